@@ -1,0 +1,1 @@
+"""The base tier: graphs run as generated Python, calling NumPy by name."""

@@ -1,0 +1,62 @@
+"""The library's own errors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from recursive.core.ir import Span
+
+
+class ScriptError(Exception):
+    """The base of every error that the library raises on its own account."""
+
+
+class ArgumentError(ScriptError, TypeError):
+    """A value passed or assigned from Python does not fit its declaration."""
+
+
+@dataclass(frozen=True)
+class CallSite:
+    """One link in a chain of calls: `callee` was called at `span`, or is the entry."""
+
+    callee: str
+    span: Span | None = None
+
+    def __str__(self) -> str:
+        return f"in {self.callee}" + (f", called from {self.span}" if self.span else "")
+
+
+class CompileError(ScriptError):
+    """Code that cannot be compiled. `chain` lists the calls that reach it, innermost first."""
+
+    def __init__(
+        self,
+        span: Span | None,
+        message: str,
+        hint: str | None = None,
+        chain: Sequence[CallSite] = (),
+    ) -> None:
+        super().__init__(span, message, hint, tuple(chain))
+        self.span, self.message, self.hint, self.chain = span, message, hint, tuple(chain)
+
+    def reached_by(self, *calls: CallSite) -> CompileError:
+        """A copy with more of the chain, so that a cached error is never changed."""
+        return type(self)(self.span, self.message, self.hint, (*self.chain, *calls))
+
+    def __str__(self) -> str:
+        lines = [self.message]
+        if span := self.span:
+            lines = [f"{span}:{span.column + 1}: {self.message}", *_excerpt(span)]
+        lines += map(str, self.chain)
+        if self.hint:
+            lines.append(f"hint: {self.hint}")
+        return "\n".join(lines)
+
+
+def _excerpt(span: Span) -> list[str]:
+    if not (text := span.text):
+        return []
+    end = span.end_column if span.end_line == span.line else len(text)
+    margin = "".join(c if c == "\t" else " " for c in text[: span.column])
+    return [text, margin + "^" * max(1, end - span.column)]

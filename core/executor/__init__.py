@@ -1,0 +1,1 @@
+"""Chooses what runs natively, caches plans, and resumes after side exits."""

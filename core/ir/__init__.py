@@ -1,0 +1,7 @@
+"""The one intermediate representation: structured SSA."""
+
+from recursive.core.ir.graph import Block, Graph, Node, Value
+from recursive.core.ir.op import Effect, Op
+from recursive.core.ir.span import Source, Span
+
+__all__ = ["Block", "Effect", "Graph", "Node", "Op", "Source", "Span", "Value"]

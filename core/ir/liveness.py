@@ -1,0 +1,83 @@
+"""Which values a generic graph still needs at a given point."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from recursive.core.ir.graph import Node, Value
+from recursive.core.ops import control
+
+
+def free_values(nodes: Iterable[Node]) -> list[Value]:
+    """The values that `nodes` use and do not define, in order of first use."""
+    used: dict[Value, None] = {}
+    defined: set[Value] = set()
+    for top in nodes:
+        for node in top.walk():
+            used.update(dict.fromkeys(node.inputs))
+            defined.update(node.results)
+            for block in node.blocks:
+                defined.update(block.params)
+    return [value for value in used if value not in defined]
+
+
+class Entry(enum.Enum):
+    BEFORE = enum.auto()
+    """Run the node."""
+    INSIDE = enum.auto()
+    """The node has begun, and a pending call finishes it and gives its result."""
+    LOOP_HEAD = enum.auto()
+    """The node is a loop, about to start another iteration."""
+
+
+@dataclass(frozen=True)
+class ResumePoint:
+    """Where the base tier takes over from native code."""
+
+    node: Node
+    entry: Entry
+
+    @cached_property
+    def open_loops(self) -> list[Node]:
+        """The `for` loops that are under way here, outermost first."""
+        inner = [self.node] if self.entry is Entry.LOOP_HEAD else []
+        node = self.node
+        for owner in self.node.ancestors():
+            if node.parent is owner.blocks[0]:
+                inner.append(owner)
+            node = owner
+        return [loop for loop in reversed(inner) if loop.op is control.FOR]
+
+    @cached_property
+    def live(self) -> list[Value]:
+        """The values that were defined before this point and may be used after it."""
+        node = self.node
+        live: list[Value] = []
+        if self.entry is Entry.BEFORE:
+            live += free_values([node])
+        elif self.entry is Entry.LOOP_HEAD:
+            live += node.blocks[0].params[node.op is control.FOR :]
+            live += _used_by_blocks(node, 0)
+        while block := node.parent:
+            later = block.nodes[block.nodes.index(node) + 1 :]
+            live += [value for value in free_values(later) if value.node is not node]
+            if not block.owner:
+                break
+            node, position = block.owner, block.owner.blocks.index(block)
+            if node.op is control.TRY:
+                live += _used_by_blocks(node, position + 1)
+            elif node.op in (control.FOR, control.LOOP) and position == 0:
+                live += _used_by_blocks(node, 0)
+        return list(dict.fromkeys(live))
+
+
+def _used_by_blocks(node: Node, first: int) -> list[Value]:
+    return [
+        value
+        for block in node.blocks[first:]
+        for value in free_values(block.nodes)
+        if value not in block.params
+    ]

@@ -1,0 +1,39 @@
+"""What passes may ask about an op."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+
+class Effect(enum.Flag):
+    NONE = 0
+    READS = enum.auto()
+    """Depends on the contents of the arrays that it is given."""
+    WRITES = enum.auto()
+    """Changes the contents of its first input."""
+    ALLOCATES = enum.auto()
+    """Its result is new and mutable, so two equal nodes are not interchangeable."""
+    VIEWS = enum.auto()
+    """Its result shares memory with its inputs."""
+    READS_HEAP = enum.auto()
+    """Depends on the contents of Python objects."""
+    WRITES_HEAP = enum.auto()
+    CAPTURES = enum.auto()
+    """Hands its inputs to Python."""
+    CHECKS = enum.auto()
+    """May raise or take a side exit, and must do so even if its result is unused."""
+    JUMPS = enum.auto()
+    """Ends a block."""
+
+    ANY = READS | WRITES | ALLOCATES | VIEWS | READS_HEAP | WRITES_HEAP | CAPTURES | CHECKS
+    OBSERVABLE = WRITES | WRITES_HEAP | CHECKS | JUMPS
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    name: str
+    effects: Effect = Effect.NONE
+
+    def __repr__(self) -> str:
+        return self.name

@@ -1,0 +1,1 @@
+"""Typed graphs to machine code."""

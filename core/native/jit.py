@@ -1,0 +1,91 @@
+"""Optimise an LLVM module for this CPU, and load it into the process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+_lock = threading.RLock()
+_library_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Target:
+    """What schedules need to know about a CPU."""
+
+    vector_bytes: int
+    vector_registers: int
+    has_fma: bool
+
+
+@functools.cache
+def host() -> Target:
+    features = llvm.get_host_cpu_features()
+    if features.get("avx512f"):
+        return Target(64, 32, True)
+    if features.get("avx2"):
+        return Target(32, 16, bool(features.get("fma")))
+    is_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
+    return Target(16, 32 if is_arm else 16, is_arm)
+
+
+@functools.cache
+def _machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=llvm.get_host_cpu_name(),
+        features=llvm.get_host_cpu_features().flatten(),
+        opt=2,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+@functools.cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(_machine(), suppress_errors=True)
+
+
+def optimise(text: str) -> Any:
+    machine = _machine()
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # Kernels arrive vectorised and unrolled; doing it again costs only compile time.
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Machine code, which stays in memory while this object lives."""
+
+    address: int
+    _library: Any
+
+
+@functools.lru_cache(maxsize=256)
+def _load(text: str, entry: str, symbols: tuple[tuple[str, int], ...]) -> Loaded:
+    with _lock:
+        builder = llvm.JITLibraryBuilder().add_object_img(_machine().emit_object(optimise(text)))
+        for name, address in symbols:
+            builder.import_symbol(name, address)
+        builder.add_current_process().export_symbol(entry)
+        library = builder.link(_linker(), f"recursive{next(_library_numbers)}")
+        return Loaded(library[entry], library)
+
+
+def load(module: ir.Module, entry: str, symbols: Mapping[str, int] | None = None) -> Loaded:
+    """Compile `module`, or find it compiled. `symbols` adds to those of the process."""
+    return _load(str(module), entry, tuple((symbols or {}).items()))

@@ -1,0 +1,52 @@
+"""Control flow, shared by generic and typed graphs.
+
+Early exits stay as jumps that carry values, because both targets have them: Python as `break`,
+`continue` and `return`, and LLVM as branches.
+"""
+
+from recursive.core.ir import Effect, Op
+
+CONSTANT = Op("constant")
+"""`constant[value]`"""
+
+IF = Op("if")
+"""`if(condition)` with two blocks. It tests the truth of `condition` once."""
+
+FOR = Op("for", Effect.ANY)
+"""`for(iterable, *initial)` with blocks `body(item, *carried)` and `exhausted(*carried)`.
+
+`exhausted` is Python's `else`. Its `end`, or a `break`, gives the results.
+"""
+
+LOOP = Op("loop")
+"""`loop(*initial)` with the block `body(*carried)`, repeated until a `break` gives the results."""
+
+SCOPE = Op("scope")
+"""One block that a `break` may leave from any depth: an inlined call. Typed graphs only."""
+
+TRY = Op("try", Effect.ANY)
+"""Blocks `body`, `handler(exception)`, `otherwise` and `cleanup`, always all four.
+
+`body` passes its values to the parameters of `otherwise`. The `end` of `handler` or `otherwise`
+gives the results. `handler` tests the exception itself and raises again what it does not catch.
+`cleanup` is `finally`, and passes nothing. What `handler` or `cleanup` sees of the variables
+assigned in the earlier blocks, it reads from cells.
+"""
+
+WITH = Op("with", Effect.ANY)
+"""`with(manager)` with the block `body(entered)`. No results: the body may be cut short."""
+
+END = Op("end", Effect.JUMPS)
+"""`end(*values)` gives the owner's results. A loop's body ends with `continue` instead."""
+
+BREAK = Op("break", Effect.JUMPS)
+"""`break[target](*results)`, where `target` is the node that it leaves."""
+
+CONTINUE = Op("continue", Effect.JUMPS)
+"""`continue[target](*carried)`"""
+
+RETURN = Op("return", Effect.JUMPS | Effect.CAPTURES)
+"""`return(value)`"""
+
+RAISE = Op("raise", Effect.JUMPS | Effect.ANY)
+"""`raise()`, `raise(exception)` or `raise(exception, cause)`"""

@@ -1,0 +1,143 @@
+"""The ops of generic graphs: Python's own operations, on values of any type."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from recursive.core.ir import Effect, Op
+
+
+class Unbound(enum.Enum):
+    UNBOUND = enum.auto()
+
+    def __repr__(self) -> str:
+        return "UNBOUND"
+
+
+UNBOUND = Unbound.UNBOUND
+"""The constant that a variable holds on a path that has not assigned it."""
+
+BIND = Op("bind", Effect.VIEWS)
+"""`bind(value)`: the same object, in another variable."""
+CHECK_BOUND = Op("check_bound", Effect.CHECKS)
+"""`check_bound[name](value)` raises `UnboundLocalError` if `value` is `UNBOUND`. No result."""
+
+GLOBAL = Op("global", Effect.READS_HEAP | Effect.CHECKS)
+"""`global[name]`: a global or a builtin."""
+SET_GLOBAL = Op("set_global", Effect.ANY)
+
+CELL = Op("cell", Effect.ALLOCATES)
+"""`cell[name]()` or `cell[name](initial)`"""
+CELL_GET = Op("cell_get", Effect.READS_HEAP | Effect.CHECKS)
+"""`cell_get[name](cell)`"""
+CELL_SET = Op("cell_set", Effect.WRITES_HEAP | Effect.CAPTURES)
+"""`cell_set[name](cell, value)`"""
+CLOSURE = Op("closure", Effect.ALLOCATES | Effect.CAPTURES)
+"""`closure[graph, defaults](*cells, *values)`; `defaults` names the parameter of each value."""
+
+GETATTR = Op("getattr", Effect.ANY)
+"""`getattr[name](object)`, with private names already mangled."""
+SETATTR = Op("setattr", Effect.ANY)
+"""`setattr[name](object, value)`"""
+GETITEM = Op("getitem", Effect.ANY)
+SETITEM = Op("setitem", Effect.ANY)
+"""`setitem(container, key, value)`"""
+
+CALL = Op("call", Effect.ANY)
+"""`call[keywords](callee, *arguments)`; each argument's keyword is None, a name, "*" or "**"."""
+INVOKE = Op("invoke", Effect.ANY)
+"""`invoke[unit](*arguments)` is `unit.run(*arguments)`: a region, placed by the executor.
+
+One result is the returned value. Several are unpacked from it, and with none it is dropped.
+"""
+
+TUPLE = Op("tuple", Effect.CAPTURES)
+"""`tuple(*items)`. A display with starred items is a `list`, extended, then `to_tuple`."""
+LIST = Op("list", Effect.ALLOCATES | Effect.CAPTURES)
+DICT = Op("dict", Effect.ANY)
+"""`dict(key, value, key, value, ...)`"""
+SLICE = Op("slice", Effect.CAPTURES)
+"""`slice(start, stop, step)`"""
+APPEND = Op("append", Effect.WRITES_HEAP | Effect.CAPTURES)
+"""`append(list, item)`, for displays and comprehensions."""
+EXTEND = Op("extend", Effect.ANY)
+TO_TUPLE = Op("to_tuple", Effect.READS_HEAP)
+UNPACK = Op("unpack", Effect.ANY)
+"""`unpack[star](iterable)` has one result per target; `star` is the starred one's index or None."""
+
+ITER = Op("iter", Effect.ANY)
+"""`iter(iterable)`: the argument of the closure that a generator expression calls."""
+YIELD = Op("yield", Effect.ANY)
+"""`yield(value)` gives what was sent."""
+
+NOT = Op("not", Effect.ANY)
+IS = Op("is")
+IS_NOT = Op("is_not")
+IN = Op("in", Effect.ANY)
+"""`in(item, container)`"""
+NOT_IN = Op("not_in", Effect.ANY)
+
+UNSUPPORTED = Op("unsupported", Effect.ANY)
+"""`unsupported[error]` raises the `CompileError` of code that has no graph."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Operator(Op):
+    """An operator that classes overload."""
+
+    symbol: str
+    reference: Callable[..., Any]
+    method: str
+    reflected: str | None = None
+    plain: Operator | None = None
+    """For an augmented assignment, the operator that it falls back on."""
+
+
+def _operator(name: str, symbol: str, reflected: str | None = None, **rest: Any) -> Operator:
+    method = f"__{name}__"
+    return Operator(
+        name,
+        Effect.ANY,
+        symbol=symbol,
+        reference=getattr(operator, method),
+        method=method,
+        reflected=reflected and f"__{reflected}__",
+        **rest,
+    )
+
+
+UNARY = {s: _operator(name, s) for s, name in {"-": "neg", "+": "pos", "~": "invert"}.items()}
+BINARY = {
+    symbol: _operator(name, symbol, f"r{name}")
+    for symbol, name in {
+        "+": "add",
+        "-": "sub",
+        "*": "mul",
+        "/": "truediv",
+        "//": "floordiv",
+        "%": "mod",
+        "**": "pow",
+        "@": "matmul",
+        "&": "and",
+        "|": "or",
+        "^": "xor",
+        "<<": "lshift",
+        ">>": "rshift",
+    }.items()
+}
+AUGMENTED = {f"{s}=": _operator(f"i{op.name}", f"{s}=", plain=op) for s, op in BINARY.items()}
+COMPARISONS = {
+    symbol: _operator(name, symbol, mirror)
+    for symbol, name, mirror in [
+        ("==", "eq", "eq"),
+        ("!=", "ne", "ne"),
+        ("<", "lt", "gt"),
+        ("<=", "le", "ge"),
+        (">", "gt", "lt"),
+        (">=", "ge", "le"),
+    ]
+}

@@ -1,0 +1,1 @@
+"""Inference: a generic graph and real arguments to a typed graph."""

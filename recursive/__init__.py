@@ -1,0 +1,1 @@
+"""A compiler for ordinary Python classes written with NumPy."""

@@ -1,0 +1,1 @@
+"""Loop nests over strided arrays."""

@@ -1,0 +1,32 @@
+"""The ways of folding many elements into one. Back ends supply the arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, repr=False)
+class Reduction:
+    name: str
+    reference: Callable[..., Any]
+    needs_elements: bool = False
+    """It has no identity, so NumPy refuses to reduce an empty axis."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+SUM = Reduction("sum", np.sum)
+PROD = Reduction("prod", np.prod)
+MAX = Reduction("max", np.max, needs_elements=True)
+MIN = Reduction("min", np.min, needs_elements=True)
+ANY = Reduction("any", np.any)
+ALL = Reduction("all", np.all)
+
+# Over one axis, or over all, giving the flat index in C order. The first NaN or extreme wins.
+ARGMAX = Reduction("argmax", np.argmax, needs_elements=True)
+ARGMIN = Reduction("argmin", np.argmin, needs_elements=True)

@@ -81,8 +81,37 @@ IN = Op("in", Effect.ANY)
 """`in(item, container)`"""
 NOT_IN = Op("not_in", Effect.ANY)
 
+DELATTR = Op("delattr", Effect.ANY)
+"""`delattr[name](object)`. `del x` of a local is `check_bound`, then `x` holds `UNBOUND`."""
+DELITEM = Op("delitem", Effect.ANY)
+"""`delitem(container, key)`"""
+DEL_GLOBAL = Op("del_global", Effect.ANY)
+"""`del_global[name]()`; its counterpart is `set_global[name](value)`."""
+CELL_DEL = Op("cell_del", Effect.WRITES_HEAP | Effect.CHECKS)
+"""`cell_del[name](cell)` empties the cell, and raises as `cell_get` does if it is empty."""
+GLOBALS = Op("globals", Effect.READS_HEAP)
+"""`globals()`: the namespace of the function's module."""
+
+SET = Op("set", Effect.ANY)
+"""`set(*items)`. Starred items and comprehensions go through its `update` and `add` methods."""
+FORMAT = Op("format", Effect.ANY)
+"""`format[conversion](value)` or `(value, spec)`: a field of an f-string. None, "r", "s" or "a"."""
+CONCAT = Op("concat")
+"""`concat(*strings)` joins the parts of an f-string."""
+
+IMPORT = Op("import", Effect.ANY)
+"""`import[module, level, name]()` is `from module import name`, after `level` leading dots.
+
+With `name` None it is `import module as result`. `module` is "" in `from . import name`.
+"""
+YIELD_FROM = Op("yield_from", Effect.ANY)
+"""`yield_from(iterable)` gives what the iterable returned."""
+
 UNSUPPORTED = Op("unsupported", Effect.ANY)
-"""`unsupported[error]` raises the `CompileError` of code that has no graph."""
+"""`unsupported[error]` raises the `CompileError` of code that has no graph. No result.
+
+Like any other node that control never passes, it is followed by a `raise()` that never runs.
+"""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

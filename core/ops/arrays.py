@@ -1,0 +1,38 @@
+"""The array ops of typed graphs, besides the element-wise ones.
+
+None of them can fail: guards have already checked every index and size, and casts have made the
+dtypes agree. Sizes and indices are `int` inputs. Broadcasting is by type: it stretches an axis that
+is missing or is known to have size 1, and no other. A new array is dense in its type's layout.
+"""
+
+from recursive.core.ir import Effect, Op
+
+DIM = Op("dim")
+"""`dim[axis](array)`"""
+
+PICK = Op("pick", Effect.VIEWS)
+"""`pick[axis](array, index)`: the view without that axis."""
+SLICE = Op("slice_axis", Effect.VIEWS)
+"""`slice_axis[axis, step](array, start, count)`. If `count` is 0, `start` is too."""
+REMAP = Op("remap", Effect.VIEWS)
+"""`remap[sources](array, *sizes)`: axis `i` steps along all the axes in `sources[i]` at once.
+
+One source for each axis transposes, none broadcasts, two take a diagonal, and a source that two
+axes share slides a window.
+"""
+RESHAPE = Op("reshape", Effect.VIEWS)
+"""`reshape(array, *sizes)`: the memory of a dense array, as another dense array."""
+
+EMPTY = Op("empty", Effect.ALLOCATES)
+"""`empty(*sizes)`"""
+ELEMENT = Op("element", Effect.READS)
+"""`element(array, *indices)` gives a scalar."""
+SET_ELEMENT = Op("set_element", Effect.WRITES)
+"""`set_element(array, scalar, *indices)`"""
+STORE = Op("store", Effect.READS | Effect.WRITES)
+"""`store(target, source)` broadcasts an array or a scalar. The source is read in full first."""
+
+REDUCE = Op("reduce", Effect.READS | Effect.ALLOCATES)
+"""`reduce[reduction, axes, keepdims](array)` gives a scalar if no axis is left."""
+MATMUL = Op("matmul", Effect.READS | Effect.ALLOCATES)
+"""`matmul(a, b)`, as `np.matmul`: either may be a vector, and two vectors give a scalar."""

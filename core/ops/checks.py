@@ -1,0 +1,42 @@
+"""Checks in typed graphs, and the side exits that they take.
+
+A check's last input is a checkpoint: the latest point since which nothing visible has happened.
+A failed check hands that point's values to the base tier, which runs on from there.
+"""
+
+from dataclasses import dataclass
+
+from recursive.annotations.types import Type
+from recursive.core.ir import Effect, Op
+
+
+@dataclass(frozen=True)
+class CheckpointType(Type):
+    """Has no value at run time."""
+
+    def __str__(self) -> str:
+        return "checkpoint"
+
+
+CHECKPOINT = Op("checkpoint", Effect.READS | Effect.CAPTURES)
+"""`checkpoint[_resume](*live)`. Its exit returns `_resume(error, *boxed live values)`.
+
+`error` is None, or what a signal handler raised in `poll`. The inputs are read when the exit is
+taken, so they live as long as the result is in use.
+"""
+MISS = Op("miss")
+"""The checkpoint of the entry guards. Its exit passes the call on to the next plan."""
+
+GUARD = Op("guard", Effect.CHECKS)
+"""`guard(condition, checkpoint)` exits unless `condition` holds."""
+EXIT = Op("exit", Effect.CHECKS | Effect.JUMPS)
+"""`exit(checkpoint)`"""
+POLL = Op("poll", Effect.CHECKS)
+"""`poll(checkpoint)` now and then lets other threads and signal handlers run."""
+CHECKED = Op("checked")
+"""`checked[operation](a, b, checkpoint)`: "add", "sub" or "mul" of ints, exiting past 64 bits.
+
+Overflow is no error in Python, so an unused one may go.
+"""
+FLOAT_ERRORS_PASS = Op("float_errors_pass")
+"""A `bool`: whether `np.errstate` now only ignores or warns of floating-point errors."""

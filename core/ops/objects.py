@@ -1,0 +1,51 @@
+"""The ops of typed graphs on unions and on Python objects.
+
+A value of type `Dynamic` or `Instance` is a pointer to a Python object, as is each parameter of
+the graph and what it returns. A `Singleton` takes no room. Typed graphs also use `tuple`, `list`
+and `append` from `python.py`, on pointers. No op here runs Python code.
+"""
+
+from recursive.core.ir import Effect, Op
+
+WIDEN = Op("widen", Effect.VIEWS)
+"""`widen[tags](value)` gives the same value a more general type.
+
+An array may forget sizes and strides. Into a union, `tags` has the index of the member that takes
+the value, or of one for each of its members if it is a union itself. Otherwise `tags` is empty.
+"""
+TAG = Op("tag")
+"""`tag(union)`: the index of the member that it holds, as an `int`."""
+NARROW = Op("narrow", Effect.VIEWS)
+"""`narrow[tag](union)`, where the tag is known."""
+
+BOX = Op("box", Effect.VIEWS | Effect.CAPTURES)
+"""`box(value)`. An array that was unboxed or allocated whole gives that very object."""
+UNBOX = Op("unbox", Effect.VIEWS | Effect.CHECKS)
+"""`unbox(object, checkpoint)` exits unless the object has exactly the type of the result.
+
+That covers an int's range, and an array's class, dtype, byte order, alignment, rank, known sizes,
+layout and writeability. Strides do not matter on an axis of size 1, nor in an empty array.
+"""
+
+LOAD_ATTRIBUTE = Op("load_attribute", Effect.READS_HEAP)
+"""`load_attribute[name](object)`, as `object.__getattribute__`, but `UNBOUND` if it is missing."""
+STORE_ATTRIBUTE = Op("store_attribute", Effect.WRITES_HEAP | Effect.CAPTURES)
+"""`store_attribute[name](object, value)`, as `object.__setattr__`."""
+HAS_METHOD = Op("has_method", Effect.READS_HEAP)
+"""`has_method[name, function](object)`: whether that attribute is `function`, bound to it."""
+
+LENGTH = Op("length", Effect.READS_HEAP)
+"""`length(container)`, of an `Instance` of `list`, `dict`, or `tuple` or a subclass of it."""
+LOAD_ITEM = Op("load_item", Effect.READS_HEAP)
+"""`load_item(sequence, index)`, of a list or tuple, with an `int` that is known to be in range."""
+STORE_ITEM = Op("store_item", Effect.WRITES_HEAP | Effect.CAPTURES)
+"""`store_item(list, value, index)`"""
+LOOKUP = Op("lookup", Effect.READS_HEAP)
+"""`lookup(dict, key)`, or `UNBOUND` if it is missing."""
+
+SAME = Op("same")
+"""`same(a, b)`: `a is b`."""
+EQUAL = Op("equal_objects")
+"""`equal_objects(a, b)`: whether two immutable objects have the same class and are equal."""
+CALL_BUILTIN = Op("call_builtin", Effect.ANY)
+"""`call_builtin[function](*objects)` calls a function written in C, such as `object.__new__`."""

@@ -7,7 +7,7 @@ sizes that are known folds before LLVM sees it. Nothing here sets a fast-math fl
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -72,6 +72,12 @@ class Reg:
         mask = self.code.vector(picks, I32).ir
         shuffled = self.code.builder.shuffle_vector(self.ir, (other or self).ir, mask)
         return Reg(self.code, shuffled, self.dtype, len(picks))
+
+    def any(self) -> Reg:
+        """Whether any lane is nonzero."""
+        builder, mask = self.code.builder, ir.IntType(self.lanes)
+        bits = builder.bitcast(self.cast(BOOL).ir, mask)
+        return Reg(self.code, builder.icmp_unsigned("!=", bits, mask(0)), BOOL)
 
     def cast(self, dtype: DType) -> Reg:
         """Convert as C does. A float that does not fit an integer gives an arbitrary one."""
@@ -326,6 +332,28 @@ class Code:
             lane = Reg(self, value, model.dtype)
             model = lane if model.lanes == 1 else model.with_lane(i, lane)
         return model
+
+    def maths(self, name: str, x: Reg) -> Reg:
+        """One of our own maths functions, which takes all lanes at once."""
+        from recursive.core.native import maths  # which is written with this module
+
+        return maths.call(name, x)
+
+    def iterate(self, step: Callable[..., Sequence[Reg]], start: Sequence[Reg]) -> list[Reg]:
+        """`while state[0]: state = step(*state)`, where each lane stops in its own time."""
+        builder, variables = self.builder, [Variable(value) for value in start]
+        test, body, done = (self.function.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        state = [variable.get() for variable in variables]
+        is_running = state[0].cast(BOOL)
+        builder.cbranch(is_running.any().ir, body, done)
+        builder.position_at_end(body)
+        for variable, old, new in zip(variables, state, step(*state), strict=True):
+            variable.set(is_running.select(new, old))
+        builder.branch(test)
+        builder.position_at_end(done)
+        return state
 
     @contextmanager
     def when(self, condition: Reg, likely: bool | None = None) -> Iterator[None]:

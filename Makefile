@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+TYPING := build/typing
+
+.PHONY: demo test lint typecheck format clean
+
+demo: $(READY)
+	$(BIN)/python -m samples
+
+test: $(READY)
+	$(BIN)/python -m pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy does not read setuptools' package-dir, so it gets the installed layout as a folder of links.
+typecheck: $(READY)
+	@mkdir -p $(TYPING)/recursive
+	@find $(TYPING)/recursive -type l ! -exec test -e {} \; -exec rm {} +
+	@for source in recursive/*.py recursive/py.typed core annotations; do \
+		link=$(TYPING)/recursive/$${source##*/}; \
+		test -L $$link || ln -s ../../../$$source $$link; \
+	done
+	@test -L $(TYPING)/samples || ln -s ../../samples $(TYPING)/samples
+	cd $(TYPING) && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --strict -p recursive -p samples
+
+format: $(READY)
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+clean:
+	rm -rf build dist *.egg-info .hypothesis .pytest_cache .ruff_cache
+
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,99 @@
+"""The declared types of a function's parameters, from annotations and type comments."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from inspect import Parameter
+from types import FunctionType
+from typing import Any
+
+from recursive.annotations.declared import ANYTHING, CollectionOf, Declared, Mismatch, optional
+from recursive.annotations.hints import Scope, declare
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    python: inspect.Signature
+    declared: Mapping[str, Declared]
+    """By parameter. For `*args` and `**kwargs`, the type of each item."""
+    result: Declared
+
+    def binds(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        try:
+            self.python.bind(*args, **kwargs)
+        except TypeError:
+            return False
+        return True
+
+    def fits(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        try:
+            bound = self.python.bind(*args, **kwargs)
+        except TypeError:
+            return False
+        return not any(self.mismatch(name, value) for name, value in bound.arguments.items())
+
+    def mismatch(self, name: str, value: Any) -> Mismatch | None:
+        """Test what the parameter `name` receives. Its own default always passes."""
+        parameter, declared = self.python.parameters[name], self.declared[name]
+        if parameter.kind is Parameter.VAR_POSITIONAL:
+            return CollectionOf(tuple, declared).mismatch(value)
+        if parameter.kind is Parameter.VAR_KEYWORD:
+            found = ((key, declared.mismatch(item)) for key, item in value.items())
+            return next((each.under(f"[{key!r}]") for key, each in found if each), None)
+        return None if value is parameter.default else declared.mismatch(value)
+
+    def __str__(self) -> str:
+        parameters = [
+            parameter.replace(annotation=_shown(self.declared[name]))
+            for name, parameter in self.python.parameters.items()
+        ]
+        shown = inspect.Signature(parameters, return_annotation=_shown(self.result))
+        return f"{self.name}{shown}"
+
+
+class _Verbatim(str):
+    __repr__ = str.__str__
+
+
+def _shown(declared: Declared) -> object:
+    return Parameter.empty if declared is ANYTHING else _Verbatim(declared)
+
+
+def read_signature(
+    fn: FunctionType,
+    scope: Scope,
+    type_comment: str | None = None,
+    parameter_comments: Mapping[str, str] | None = None,
+) -> Signature:
+    """The signature that `fn` itself has: a decorator's wrapper may change what it is passed."""
+    bare = FunctionType(fn.__code__, fn.__globals__, None, fn.__defaults__, fn.__closure__)
+    bare.__kwdefaults__ = fn.__kwdefaults__  # without `__wrapped__` and `__signature__`
+    python = inspect.signature(bare)
+    hints: dict[str, Any] = _comment_hints(type_comment, list(python.parameters))
+    hints.update(parameter_comments or {})
+    if not hasattr(fn, "__wrapped__"):  # else the annotations are copies of another function's
+        hints.update(fn.__annotations__)
+    declared = {}
+    for name, parameter in python.parameters.items():
+        stated = declare(hints.get(name, Any), scope)
+        declared[name] = optional(stated) if parameter.default is None else stated
+    return Signature(fn.__name__, python, declared, declare(hints.get("return", Any), scope))
+
+
+def _comment_hints(comment: str | None, names: list[str]) -> dict[str, str]:
+    """Split `(A, B) -> R`. In a method, the type of `self` may be left out."""
+    if comment is None:
+        return {}
+    try:
+        tree = ast.parse(comment.lstrip("# ").removeprefix("type:").strip(), mode="func_type")
+    except SyntaxError:
+        return {}
+    texts = [ast.unparse(argument) for argument in tree.argtypes]
+    hints = {"return": ast.unparse(tree.returns)}
+    if len(names) - len(texts) in (0, 1):
+        hints.update(zip(reversed(names), reversed(texts), strict=False))
+    return hints

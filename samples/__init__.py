@@ -1,0 +1,1 @@
+"""Plain NumPy models, none of which needs the compiler in order to run."""

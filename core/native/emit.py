@@ -21,6 +21,8 @@ BOOL, I8, I32, I64, U8, U32, U64, F32, F64 = (
     np.dtype(name) for name in ("?", "i1", "i4", "i8", "u1", "u4", "u8", "f4", "f8")
 )
 POINTER = ir.PointerType()
+# LLVM may drop or share a call, but not rewrite it: its `exp2(3 * x)` is not `pow(8, x)`.
+_LIBM_ATTRIBUTES = ("nobuiltin", "nounwind", "readnone", "willreturn")
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
@@ -331,6 +333,7 @@ class Code:
             value = self.call(name, scalar, *(argument.lane(i) for argument in arguments))
             lane = Reg(self, value, model.dtype)
             model = lane if model.lanes == 1 else model.with_lane(i, lane)
+        self.module.globals[name].attributes.update(_LIBM_ATTRIBUTES)
         return model
 
     def maths(self, name: str, x: Reg) -> Reg:

@@ -101,7 +101,7 @@ def fmin(a: Reg, b: Reg) -> Reg:
 
 
 def clip(x: Reg, low: Reg, high: Reg) -> Reg:
-    """A zero keeps its sign when a bound is the other zero, as in NumPy's loop for scalar bounds."""
+    """A zero that equals a bound keeps its sign, as in NumPy's loop for scalar bounds."""
     return minimum(high, maximum(low, x))
 
 

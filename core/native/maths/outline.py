@@ -1,0 +1,22 @@
+"""Write a function once for each module, dtype and number of lanes, however often it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from llvmlite import ir
+
+from recursive.core.native.emit import Code, Reg
+
+
+def call_outlined(name: str, body: Callable[[Reg], Reg], x: Reg, inlining: str) -> Reg:
+    """`body(x)`, as a call of an internal function that has the attribute `inlining`."""
+    module, type = x.code.module, x.ir.type
+    symbol = f"maths.{name}.{x.dtype}x{x.lanes}"
+    if symbol not in module.globals:
+        function = ir.Function(module, ir.FunctionType(type, [type]), symbol)
+        function.linkage = "internal"
+        function.attributes.add(inlining)
+        code = Code(function)
+        code.builder.ret(body(Reg(code, function.args[0], x.dtype, x.lanes)).ir)
+    return Reg(x.code, x.code.call(symbol, type, x), x.dtype, x.lanes)

@@ -1,0 +1,62 @@
+"""Compile scalar rules into loops over arrays, many to a module, since each module costs time."""
+
+import ctypes
+
+import numpy as np
+from llvmlite import ir
+
+from recursive.core.native import jit
+from recursive.core.native.emit import I64, POINTER, Code, Pointer, Reg, llvm_type
+
+
+class Kernels:
+    """`rules` maps any key to a rule and the dtypes of its operands."""
+
+    def __init__(self, rules, lanes):
+        module, word = ir.Module(), llvm_type(I64)
+        signature = ir.FunctionType(ir.VoidType(), [word, word, POINTER])
+        code = Code(ir.Function(module, signature, "run"))
+        choice, size = (Reg(code, argument, I64) for argument in code.function.args[:2])
+        arrays = Pointer(code, code.function.args[2], I64)
+        self.lanes, self.kernels = lanes, {}
+        for number, (key, (rule, dtypes)) in enumerate(rules.items()):
+            with code.when(choice.eq(number)), code.range(0, size, lanes) as i:
+                inputs = [(arrays + k).load_pointer(dtype) for k, dtype in enumerate(dtypes)]
+                result = rule(*((data + i).load(lanes) for data in inputs))
+                ((arrays + len(dtypes)).load_pointer(result.dtype) + i).store(result)
+            self.kernels[key] = number, result.dtype
+        code.builder.ret_void()
+        self.loaded = jit.load(module, "run")
+        prototype = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+        self.run = prototype(self.loaded.address)
+
+    def __call__(self, key, *operands):
+        (number, dtype), size = self.kernels[key], len(operands[0])
+        padded = size + -size % self.lanes
+        arrays = [np.pad(x, (0, padded - size)) for x in operands] + [np.empty(padded, dtype)]
+        self.run(number, padded, (ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays)))
+        return arrays[-1][:size]
+
+
+def assert_identical(actual, expected, label=""):
+    """Equal in dtype and value, and in the signs of zeros. Any NaN is as good as another."""
+    np.testing.assert_array_equal(actual, expected, err_msg=label, strict=True)
+    zeros = expected == 0
+    np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]), label)
+
+
+def ulp_errors(actual, precise):
+    """How far each value is from a wider one. Where that rounds to no number, they must agree."""
+    with np.errstate(all="ignore"):
+        rounded = precise.astype(actual.dtype)
+        is_number = np.isfinite(rounded) & (precise != 0)
+        assert_identical(actual[~is_number], rounded[~is_number])
+        info, precise = np.finfo(actual.dtype), precise[is_number]
+        exponents = np.maximum(np.frexp(precise)[1] - 1, info.minexp)
+        return np.abs(np.ldexp(actual[is_number] - precise, info.nmant - exponents))
+
+
+def random_bits(rng, dtype, size):
+    """Every value of the dtype is as likely as any other, so floats have all magnitudes."""
+    values = np.frombuffer(rng.bytes(size * dtype.itemsize), dtype)
+    return np.where(np.isnan(values), np.nan, values) if dtype.kind == "f" else values

@@ -1,0 +1,148 @@
+"""Reuse what an earlier node, in this block or one around it, has already found or checked.
+
+    %a = load_attribute[w](%self)       becomes        %a = load_attribute[w](%self)
+    %b = unbox(%a, %first)                             %b = unbox(%a, %first)
+    %c = load_attribute[w](%self)                      return(%a)
+    %d = unbox(%c, %second)
+    %e = box(%d)
+    return(%e)
+
+A read is reused only if no write that could change it lies between. On entering a loop, all its
+writes count as done. Arrays that Python could tell apart stay apart.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from recursive.annotations.types import Array, Scalar, Singleton
+from recursive.core.ir import Block, Effect, Graph, Node, Value
+from recursive.core.ops import arrays, checks, control, objects
+from recursive.core.passes import heap, queries
+from recursive.core.passes.aliases import Aliases
+
+_UNREPEATABLE = Effect.WRITES | Effect.WRITES_HEAP | Effect.CAPTURES | Effect.JUMPS
+_KEEP_IDENTITY = (objects.BOX, objects.UNBOX, objects.WIDEN, objects.NARROW)
+
+
+def merge_common_subexpressions(graph: Graph) -> None:
+    _Merger(graph).visit(graph.body, ChainMap())
+
+
+@dataclass(frozen=True)
+class _Known:
+    results: list[Value]
+    time: int
+
+
+class _Merger:
+    def __init__(self, graph: Graph) -> None:
+        self.aliases = Aliases(graph)
+        self.exposed = {
+            value for node in graph.body.walk() if _may_expose(node) for value in node.inputs
+        }
+        self.replacements: dict[Value, Value] = {}
+        self.time = 0
+        self.last_write: dict[Value | heap.Place, int] = {}
+
+    def visit(self, block: Block, known: ChainMap[Hashable, _Known]) -> None:
+        kept = []
+        for node in block.nodes:
+            queries.substitute(node, self.replacements)
+            results = _shortcut(node)
+            if results is None and self._is_repeatable(node):
+                results = self._recall(node, known)
+            if results is not None:
+                self.replacements.update(zip(node.results, results, strict=True))
+                continue
+            kept.append(node)
+            for writer in node.walk() if node.op is control.LOOP else [node]:
+                self._note_writes(writer)
+            if node.op is objects.STORE_ATTRIBUTE:
+                self._forward(node, known)
+            for inner in node.blocks:
+                self.visit(inner, known.new_child())
+        block.replace_nodes(kept)
+
+    def _is_repeatable(self, node: Node) -> bool:
+        if node.op in _KEEP_IDENTITY:
+            return True
+        if node.blocks or node.op.effects & _UNREPEATABLE or node.op is checks.POLL:
+            return False
+        if queries.allocates_array(node):
+            aliases = self.aliases
+            return node.result not in aliases.written and node.result not in aliases.escaping
+        return True
+
+    def _recall(self, node: Node, known: ChainMap[Hashable, _Known]) -> list[Value] | None:
+        """The results of an equal node that still hold. Failing that, remember these."""
+        key = _key(node)
+        needs_own_object = node.op not in _KEEP_IDENTITY and any(
+            isinstance(result.type, Array) and result in self.exposed for result in node.results
+        )
+        if (earlier := known.get(key)) and not needs_own_object:
+            places: list[Value | heap.Place] = [*heap.places_read(node)]
+            if Effect.READS in node.op.effects:
+                places += [root for value in node.inputs for root in self.aliases.roots(value)]
+            if all(self.last_write.get(place, 0) <= earlier.time for place in places):
+                return earlier.results
+        known[key] = _Known(node.results, self.time)
+        return None
+
+    def _note_writes(self, node: Node) -> None:
+        self.time += 1
+        places = {heap.Part.EVERYTHING} if node.op is checks.POLL else heap.places_written(node)
+        self.last_write.update(dict.fromkeys(places, self.time))
+        self.last_write.update(dict.fromkeys(self.aliases.written_by(node), self.time))
+
+    def _forward(self, store: Node, known: ChainMap[Hashable, _Known]) -> None:
+        owner, value = store.inputs
+        if not isinstance(value.type, Singleton):
+            load = Node(objects.LOAD_ATTRIBUTE, [owner], store.span, store.attrs)
+            load.add_result()
+            known[_key(load)] = _Known([value], self.time)
+
+
+def _may_expose(node: Node) -> bool:
+    """Whether Python may come to see the inputs as objects."""
+    passes_on = node.op is objects.WIDEN or queries.destination(node) is not None
+    return passes_on or Effect.CAPTURES in node.op.effects
+
+
+def _shortcut(node: Node) -> list[Value] | None:
+    """The results of a node that has nothing to do, or that undoes the one before it."""
+    if node.op is arrays.STORE and node.inputs[0] is node.inputs[1]:
+        return []
+    if not node.inputs or not (source := node.inputs[0].node):
+        return None
+    if node.op is checks.GUARD and source.op is control.CONSTANT and source.attrs["value"]:
+        return []
+    if node.op is objects.BOX and source.op is objects.UNBOX:
+        return source.inputs[:1] if source.inputs[0].type == node.result.type else None
+    if node.op is objects.UNBOX and source.op is objects.BOX:
+        return source.inputs[:1] if source.inputs[0].type == node.result.type else None
+    return None
+
+
+def _key(node: Node) -> Hashable:
+    types = tuple(result.type for result in node.results)
+    if node.op is control.CONSTANT:
+        return types, constant_key(node)
+    attrs = tuple((name, _frozen(value)) for name, value in sorted(node.attrs.items()))
+    return node.op, tuple(queries.operands(node)), attrs, types
+
+
+def constant_key(node: Node) -> Hashable:
+    """Tells apart all that differ, even 0.0 and -0.0."""
+    type, value = node.result.type, node.attrs.get("value")
+    return np.array(value, type.dtype).tobytes() if isinstance(type, Scalar) else id(value)
+
+
+def _frozen(attribute: object) -> Hashable:
+    if isinstance(attribute, tuple | list):
+        return tuple(map(_frozen, attribute))
+    return attribute if isinstance(attribute, int | str) else (None, id(attribute))

@@ -1,0 +1,64 @@
+"""Erase what nothing observable depends on.
+
+    %n, %unused = loop(%zero, %one):        becomes        %n = loop(%zero):
+      body(%i, %product):                                    body(%i):
+        %exit = checkpoint(%i, %product)                       ...
+        %next = multiply(%product, %i)                         continue(%j)
+        ...
+        continue(%j, %next)
+
+Liveness spreads backwards from effects, so values that only feed each other round a loop go too.
+A loop always stays, because it may never end.
+"""
+
+from __future__ import annotations
+
+from recursive.core.ir import Block, Effect, Graph, Node, Value
+from recursive.core.ops import control, kernels
+from recursive.core.passes import queries
+
+
+def remove_dead_code(graph: Graph) -> None:
+    _sweep(graph.body, *_mark(graph))
+
+
+def _mark(graph: Graph) -> tuple[set[Node], set[Value]]:
+    senders: dict[Value, list[Value]] = {}
+    pending: list[Node | Value] = []
+    for node in graph.body.walk():
+        for source, receiver in queries.transfers(node):
+            senders.setdefault(receiver, []).append(source)
+        # An `end` only does what control would do anyway.
+        if node.op is control.LOOP or (
+            node.op.effects & Effect.OBSERVABLE and node.op is not control.END
+        ):
+            pending.append(node)
+
+    nodes: set[Node] = set()
+    values: set[Value] = set()
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Value) and item not in values:
+            values.add(item)
+            pending += senders.get(item, ())
+            pending += [item.node] if item.node else []
+        elif isinstance(item, Node) and item not in nodes:
+            nodes.add(item)
+            pending += [block.terminator for block in item.blocks]
+            pending += [item.parent.owner] if item.parent and item.parent.owner else []
+            pending += item.inputs if queries.destination(item) is None else []
+    return nodes, values
+
+
+def _sweep(block: Block, nodes: set[Node], values: set[Value]) -> None:
+    block.replace_nodes(node for node in block.nodes if node in nodes)
+    for node in block.nodes:
+        if queries.destination(node) is not None:
+            node.inputs = [sent for sent, receiver in queries.transfers(node) if receiver in values]
+        for inner in node.blocks:
+            _sweep(inner, nodes, values)
+        # Only now, because the jumps inside were matched against the full lists.
+        if node.blocks and node.op not in kernels.KERNELS:
+            node.results = [value for value in node.results if value in values]
+            for inner in node.blocks:
+                inner.params = [value for value in inner.params if value in values]

@@ -1,0 +1,182 @@
+"""Turn array arithmetic into kernels, each as large as pays.
+
+    %t = multiply(%x, %x)          becomes        %s = map_reduce[sum](%x, %y):
+    %u = add(%t, %y)                                body(%a, %b):
+    %s = reduce[sum](%u)                              end(add(multiply(%a, %a), %b))
+
+Afterwards no element-wise op on arrays, `reduce` or `store` is left. A producer moves into its
+consumers if they are all kernels of its own block, nothing writes its operands on the way, and
+little work is repeated, whether by broadcasting or by there being several consumers.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from recursive.annotations.layout import Layout
+from recursive.annotations.types import Array, Scalar
+from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.ops import arrays, control, kernels
+from recursive.core.ops.elementwise import Elementwise
+from recursive.core.passes import queries
+from recursive.core.passes.aliases import Aliases, viewed_array
+
+MAX_KERNEL_NODES = 48
+MAX_REPEATED_COST = 4
+"""What one kernel may spend, for each element, on work that is also done elsewhere."""
+MAX_CONSUMERS = 3
+LARGE_ARRAY = 2048
+"""Fewer elements stay in the nearest cache, where reading them again beats computing them."""
+
+
+def fuse(graph: Graph) -> None:
+    aliases, users = Aliases(graph), queries.users(graph.body)
+    for block in [graph.body, *(inner for node in graph.body.walk() for inner in node.blocks)]:
+        groups = _group(block, aliases, users)
+        nodes = []
+        for node in block.nodes:
+            if node not in groups:
+                nodes.append(node)
+            elif groups[node][0].root is node:
+                nodes += _replace(groups[node][0])
+        block.replace_nodes(nodes)
+
+
+@dataclass(eq=False)
+class _Group:
+    """The nodes that will make one kernel."""
+
+    root: Node
+    position: int
+    members: list[Node]
+    """The element-wise ones, last first."""
+    repeated_cost: int = 0
+
+    @property
+    def domain(self) -> Array:
+        """The array over whose elements the kernel runs."""
+        is_map = isinstance(self.root.op, Elementwise)
+        return queries.array_type(self.root.result if is_map else self.root.inputs[0])
+
+    def stretches(self, value: Value) -> bool:
+        def axes(type: Array) -> int:
+            return sum(size != 1 for size in type.shape)
+
+        return axes(queries.array_type(value)) < axes(self.domain)
+
+
+def _group(
+    block: Block, aliases: Aliases, users: dict[Value, list[Node]]
+) -> dict[Node, list[_Group]]:
+    groups: dict[Node, list[_Group]] = {}
+    next_write: dict[Value, int] = {}
+    for position, node in reversed(list(enumerate(block.nodes))):
+        if node.op in (arrays.REDUCE, arrays.STORE):
+            groups[node] = [_Group(node, position, [])]
+        elif queries.is_array_arithmetic(node):
+            roots = [root for value in node.inputs for root in aliases.roots(value)]
+            deadline = min((next_write.get(root, math.inf) for root in roots), default=math.inf)
+            consumers = _consumers(node.result, users.get(node.result, []), groups)
+            in_time = all(group.position <= deadline for group in consumers)
+            if consumers and in_time and _join(node, consumers):
+                groups[node] = consumers
+            else:
+                groups[node] = [_Group(node, position, [node])]
+        for writer in node.walk():
+            next_write.update(dict.fromkeys(aliases.written_by(writer), position))
+    return groups
+
+
+def _consumers(value: Value, users: list[Node], groups: dict[Node, list[_Group]]) -> list[_Group]:
+    """The kernels that read `value`, or none if something needs it in memory."""
+    for user in users:
+        if user not in groups or (user.op is arrays.STORE and user.inputs[0] is value):
+            return []
+    return list(dict.fromkeys(group for user in users for group in groups[user]))
+
+
+def _join(node: Node, consumers: list[_Group]) -> bool:
+    """Add `node` to all these kernels, if that pays."""
+    assert isinstance(node.op, Elementwise)
+    is_shared = len(consumers) > 1
+    size = math.prod(LARGE_ARRAY if n is None else n for n in queries.array_type(node.result).shape)
+    if is_shared and (len(consumers) > MAX_CONSUMERS or size < LARGE_ARRAY):
+        return False
+    repeating = [group for group in consumers if is_shared or group.stretches(node.result)]
+    if any(group.repeated_cost + node.op.cost > MAX_REPEATED_COST for group in repeating):
+        return False
+    if any(len(group.members) >= MAX_KERNEL_NODES for group in consumers):
+        return False
+    for group in consumers:
+        group.members.append(node)
+    for group in repeating:
+        group.repeated_cost += node.op.cost
+    return True
+
+
+def _replace(group: _Group) -> list[Node]:
+    root, members = group.root, group.members[::-1]
+    if root.op is arrays.STORE:
+        return _store(root, members)
+    if root.op is arrays.REDUCE:
+        kernel = Node(kernels.MAP_REDUCE, [], root.span, {**root.attrs, "over": group.domain})
+        _fill(kernel, members, root.inputs[0])
+    else:
+        kernel = _fill(Node(kernels.MAP, [], root.span), members, root.result)
+    kernel.results = root.results
+    kernel.result.node = kernel
+    return [kernel]
+
+
+def _store(store: Node, members: list[Node]) -> list[Node]:
+    target, source = store.inputs
+    direct = _fill(Node(kernels.MAP_INTO, [target], store.span), members, source)
+    if not any(_likely_overlaps(target, operand) for operand in direct.inputs[1:]):
+        return [direct]
+    compute = _fill(Node(kernels.MAP, [], store.span), members, source)
+    type = queries.array_type(source)
+    order = dict.fromkeys([*type.layout.order, *range(type.rank)])
+    temporary = compute.add_result(replace(type, layout=Layout.dense(type.shape, order)))
+    return [compute, _fill(Node(kernels.MAP_INTO, [target], store.span), [], temporary)]
+
+
+def _likely_overlaps(target: Value, operand: Value) -> bool:
+    """Whether the test of bounds that a kernel makes at run time would probably be in vain."""
+    if operand is target or viewed_array(operand) is not viewed_array(target):
+        return False
+    return not (_is_row(target) and _is_row(operand))
+
+
+def _is_row(value: Value) -> bool:
+    type = queries.array_type(value)
+    return bool(value.node and value.node.op is arrays.PICK and type.layout.is_dense(type.shape))
+
+
+def _fill(kernel: Node, members: list[Node], output: Value) -> Node:
+    """Give `kernel` its operands, and a block that computes one element of `output`."""
+    body = kernel.add_block()
+    elements: dict[Value, Value] = {}
+
+    def copy(node: Node) -> Value:
+        inputs = [element(value) for value in node.inputs]
+        scalar = body.append(Node(node.op, inputs, node.span, node.attrs))
+        return scalar.add_result(_element_type(node.result))
+
+    def element(value: Value) -> Value:
+        if value in elements:
+            return elements[value]
+        if members and value.node and value.node.op is control.CONSTANT:
+            return elements.setdefault(value, copy(value.node))
+        kernel.inputs.append(value)
+        return elements.setdefault(value, body.add_param(_element_type(value)))
+
+    for member in members:
+        elements[member.result] = copy(member)
+    body.append(Node(control.END, [element(output)], kernel.span))
+    return kernel
+
+
+def _element_type(value: Value) -> Scalar:
+    type = value.type
+    return type if isinstance(type, Scalar) else Scalar(queries.array_type(value).dtype.type)

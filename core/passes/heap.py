@@ -1,0 +1,58 @@
+"""Which writes to Python objects can change which reads.
+
+Objects are not told apart, only their parts: a write to `a.x` may change `b.x`, but not `a.y`.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Set
+
+from recursive.annotations.types import Instance, Singleton
+from recursive.core.ir import Effect, Node, Value
+from recursive.core.ops import control
+
+
+class Part(enum.Enum):
+    LIST_ITEMS = enum.auto()
+    SOME_ATTRIBUTE = enum.auto()
+    """Changes with every attribute, as an object's `__dict__` does."""
+    EVERYTHING = enum.auto()
+
+
+Place = Part | str
+"""A string stands for the attributes of that name."""
+
+
+def places_read(node: Node) -> Set[Place]:
+    if Effect.READS_HEAP not in node.op.effects:
+        return set()
+    if "name" in node.attrs:
+        return {node.attrs["name"], Part.EVERYTHING}
+    container = _class_of(node.inputs[0])
+    if issubclass(container, tuple):
+        return set()
+    if container is list:
+        return {Part.LIST_ITEMS, Part.EVERYTHING}
+    if isinstance(key := _constant(node.inputs[-1]), str):
+        return {key, Part.EVERYTHING}
+    return set(Part)
+
+
+def places_written(node: Node) -> Set[Place]:
+    """What `node` itself writes, whatever its blocks and other threads do."""
+    if node.op.effects == Effect.ANY:
+        return {Part.EVERYTHING}
+    if Effect.WRITES_HEAP not in node.op.effects:
+        return set()
+    return {node.attrs["name"], Part.SOME_ATTRIBUTE} if "name" in node.attrs else {Part.LIST_ITEMS}
+
+
+def _class_of(value: Value) -> type:
+    return value.type.cls if isinstance(value.type, Instance) else type(_constant(value))
+
+
+def _constant(value: Value) -> object:
+    if isinstance(value.type, Singleton):
+        return value.type.value
+    return value.node.attrs["value"] if value.node and value.node.op is control.CONSTANT else None

@@ -1,0 +1,102 @@
+"""Load and unbox before a loop what the loop itself cannot change.
+
+    %before = checkpoint()               becomes      %before = checkpoint()
+    loop:                                             %a = load_attribute[w](%self)
+      %inside = checkpoint()                          %w = unbox(%a, %before)
+      poll(%inside)                                   loop:
+      %a = load_attribute[w](%self)                     %inside = checkpoint()
+      %w = unbox(%a, %inside)                           poll(%inside):
+                                                          %now = load_attribute[w](%self)
+                                                          guard(same(%now, %a), %inside)
+
+Another thread or a signal handler still can, but only while a `poll` pauses. So each poll gets a
+block, run after such a pause, that leaves the loop if a load has gone stale.
+
+Nodes move out of branches too: a load cannot fail, and a check that fails needlessly only hands
+the loop to the base tier. Arithmetic is left to LLVM.
+"""
+
+from __future__ import annotations
+
+from recursive.annotations.types import BOOL
+from recursive.core.ir import Block, Effect, Graph, Node, Value
+from recursive.core.ops import checks, control, objects
+from recursive.core.passes import heap, queries
+
+_OBJECT_TESTS = (objects.SAME, objects.EQUAL, objects.HAS_METHOD)
+
+
+def hoist_invariant_loads(graph: Graph) -> None:
+    _visit(graph.body, None)
+
+
+def _visit(block: Block, checkpoint: Value | None) -> None:
+    """`checkpoint` is one since which nothing visible has happened, if there is any."""
+    nodes = []
+    for node in block.nodes:
+        is_loop = node.op is control.LOOP
+        for inner in node.blocks:  # first, so that a load climbs out of a whole nest
+            _visit(inner, None if is_loop else checkpoint)
+        if is_loop:
+            nodes += _hoist(node, checkpoint)
+        nodes.append(node)
+        if node.results and queries.is_checkpoint(node.results[0]):
+            checkpoint = node.result
+        elif node.may(Effect.WRITES | Effect.WRITES_HEAP):
+            checkpoint = None
+    block.replace_nodes(nodes)
+
+
+def _hoist(loop: Node, checkpoint: Value | None) -> list[Node]:
+    """Take the invariant nodes out of `loop`."""
+    inside = list(loop.walk())
+    written = {place for node in inside for place in heap.places_written(node)}
+    varying = {value for node in inside for value in node.results}
+    varying.update(value for node in inside for block in node.blocks for value in block.params)
+    hoisted: list[Node] = []
+
+    def is_invariant(node: Node) -> bool:
+        if not varying.isdisjoint(queries.operands(node)):
+            return False
+        if node.op is checks.GUARD:
+            test = node.inputs[0].node
+            return bool(checkpoint and test and test.op in _OBJECT_TESTS)
+        if node.op is objects.UNBOX:
+            return checkpoint is not None
+        if node.op.effects == Effect.READS_HEAP:
+            return written.isdisjoint(heap.places_read(node))
+        return node.op is control.CONSTANT or node.op in _OBJECT_TESTS
+
+    def sift(block: Block) -> None:
+        kept = []
+        for node in block.nodes:
+            if is_invariant(node):
+                if checkpoint and Effect.CHECKS in node.op.effects:
+                    node.inputs[-1] = checkpoint
+                hoisted.append(node)
+                varying.difference_update(node.results)
+                continue
+            kept.append(node)
+            if node.op is not checks.POLL:
+                for inner in node.blocks:
+                    sift(inner)
+        block.replace_nodes(kept)
+
+    sift(loop.blocks[0])
+    if loads := [node for node in hoisted if heap.places_read(node)]:
+        for node in inside:
+            if node.op is checks.POLL:
+                _recheck(loads, node)
+    return hoisted
+
+
+def _recheck(loads: list[Node], poll: Node) -> None:
+    if not poll.blocks:
+        poll.add_block().append(Node(control.END, [], poll.span))
+    *nodes, end = poll.blocks[0].nodes
+    for load in loads:
+        again = Node(load.op, list(load.inputs), load.span, load.attrs)
+        same = Node(objects.SAME, [again.add_result(load.result.type), load.result], load.span)
+        guard = Node(checks.GUARD, [same.add_result(BOOL), poll.inputs[-1]], load.span)
+        nodes += [again, same, guard]
+    poll.blocks[0].replace_nodes([*nodes, end])

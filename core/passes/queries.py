@@ -1,0 +1,78 @@
+"""Questions about typed graphs that several passes ask."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from recursive.annotations.types import Array, Type, Union
+from recursive.core.ir import Block, Effect, Node, Value
+from recursive.core.ops import control
+from recursive.core.ops.checks import CheckpointType
+from recursive.core.ops.elementwise import Elementwise
+
+
+def array_type(value: Value) -> Array:
+    assert isinstance(value.type, Array), f"{value} is not an array"
+    return value.type
+
+
+def holds_array(type: Type) -> bool:
+    if isinstance(type, Union):
+        return any(map(holds_array, type.members))
+    return isinstance(type, Array)
+
+
+def is_checkpoint(value: Value) -> bool:
+    return isinstance(value.type, CheckpointType)
+
+
+def operands(node: Node) -> list[Value]:
+    """The inputs that decide the results: all but the checkpoint."""
+    return [value for value in node.inputs if not is_checkpoint(value)]
+
+
+def is_array_arithmetic(node: Node) -> bool:
+    return isinstance(node.op, Elementwise) and isinstance(node.result.type, Array)
+
+
+def allocates_array(node: Node) -> bool:
+    allocates = Effect.ALLOCATES in node.op.effects or isinstance(node.op, Elementwise)
+    return allocates and any(isinstance(result.type, Array) for result in node.results)
+
+
+def destination(node: Node) -> list[Value] | None:
+    """The values that receive the inputs of `node`, if it passes them on to a construct."""
+    if node.op is control.END:
+        assert node.parent and node.parent.owner
+        owner = node.parent.owner
+        return owner.results if owner.op in (control.IF, control.SCOPE) else None
+    if node.op is control.BREAK:
+        target: Node = node.attrs["target"]
+        return target.results
+    if node.op in (control.CONTINUE, control.LOOP):
+        loop: Node = node if node.op is control.LOOP else node.attrs["target"]
+        return loop.blocks[0].params
+    return None
+
+
+def transfers(node: Node) -> Iterator[tuple[Value, Value]]:
+    """Each value that `node` passes on, with the one that receives it."""
+    if (receivers := destination(node)) is not None:
+        yield from zip(node.inputs, receivers, strict=True)
+
+
+def users(block: Block) -> dict[Value, list[Node]]:
+    found: dict[Value, list[Node]] = {}
+    for node in block.walk():
+        for value in node.inputs:
+            found.setdefault(value, []).append(node)
+    return found
+
+
+def substitute(node: Node, replacements: Mapping[Value, Value]) -> None:
+    node.inputs = [replacements.get(value, value) for value in node.inputs]
+
+
+def enclosing_loops(node: Node) -> list[Node]:
+    """Innermost first."""
+    return [owner for owner in node.ancestors() if owner.op is control.LOOP]

@@ -1,1 +1,11 @@
-"""Python source to graphs."""
+"""From a Python function to its generic graph.
+
+`source` finds the text, `syntax` parses it, `statements` and the classes under it write a draft,
+and `ssa` finishes that. libcst is imported only when the first function is parsed.
+"""
+
+from recursive.core.frontend.definition import Definition
+from recursive.core.frontend.functions import definition_of, graph_of, graphs_from_source
+from recursive.core.frontend.source import NoSourceError
+
+__all__ = ["Definition", "NoSourceError", "definition_of", "graph_of", "graphs_from_source"]

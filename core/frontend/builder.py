@@ -1,0 +1,153 @@
+"""The cursor that lowering writes drafts with.
+
+Every block is closed with a jump even if it has jumped already; `reachability.py` tidies up.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any
+
+import libcst as cst
+
+from recursive.core.errors import CompileError
+from recursive.core.frontend import scopes
+from recursive.core.frontend.limits import MAX_BLOCK_DEPTH
+from recursive.core.frontend.scopes import Draft, Scope
+from recursive.core.frontend.syntax import Syntax
+from recursive.core.ir import Block, Graph, Node, Op, Value
+from recursive.core.ops import control, python
+
+Arm = Callable[[], Sequence[Value] | None]
+"""Writes one side of a branch, and returns what it gives to the results."""
+
+
+class Builder:
+    """Methods take `at`, the syntax whose span the new nodes get."""
+
+    draft: Draft
+
+    def __init__(
+        self, syntax: Syntax, qualified_name: str, outside: Scope, module_names: Container[str]
+    ) -> None:
+        self.syntax = syntax
+        self._root_name = qualified_name
+        self.scope = outside
+        self.module_names = module_names
+        self.block = Block()
+        self._depth = 0
+
+    def emit(self, op: Op, at: cst.CSTNode, /, *inputs: Value, **attrs: Any) -> Node:
+        return self.block.append(Node(op, list(inputs), self.syntax.span(at), attrs))
+
+    def value(self, op: Op, at: cst.CSTNode, /, *inputs: Value, **attrs: Any) -> Value:
+        return self.emit(op, at, *inputs, **attrs).add_result()
+
+    def constant(self, at: cst.CSTNode, value: object) -> Value:
+        return self.value(control.CONSTANT, at, value=value)
+
+    def call(self, at: cst.CSTNode, callee: Value | Callable[..., Any], *arguments: Value) -> Value:
+        if not isinstance(callee, Value):
+            callee = self.constant(at, callee)
+        return self.value(python.CALL, at, callee, *arguments, keywords=(None,) * len(arguments))
+
+    def call_method(self, at: cst.CSTNode, receiver: Value, name: str, argument: Value) -> Value:
+        return self.call(at, self.value(python.GETATTR, at, receiver, name=name), argument)
+
+    def unpack(
+        self, at: cst.CSTNode, iterable: Value, count: int, star: int | None = None
+    ) -> list[Value]:
+        node = self.emit(python.UNPACK, at, iterable, star=star)
+        return [node.add_result() for _ in range(count)]
+
+    def unsupported(self, at: cst.CSTNode, what: str, hint: str) -> Value:
+        """Refuse if control gets here. The result stands in for a value in the dead code after."""
+        error = CompileError(self.syntax.span(at), f"{what} cannot be compiled", hint)
+        self.emit(python.UNSUPPORTED, at, error=error)
+        self.emit(control.RAISE, at)
+        return self.constant(at, None)
+
+    # Names
+
+    def load(self, at: cst.CSTNode, name: str) -> Value:
+        return self._mention(scopes.LOAD, at, name).add_result()
+
+    def store(self, at: cst.CSTNode, name: str, value: Value, scope: Scope | None = None) -> None:
+        (scope or self.scope).declare(name)
+        self._mention(scopes.STORE, at, name, value)
+
+    def delete(self, at: cst.CSTNode, name: str) -> None:
+        self.scope.declare(name)
+        self._mention(scopes.DELETE, at, name)
+
+    def is_builtin(self, name: str) -> bool:
+        return name not in self.module_names and self.scope.lookup(name) is None
+
+    def _mention(self, op: Op, at: cst.CSTNode, name: str, *inputs: Value) -> Node:
+        self.draft.mentions.append(self.emit(op, at, *inputs, name=name, scope=self.scope))
+        return self.draft.mentions[-1]
+
+    # Blocks and scopes
+
+    @contextlib.contextmanager
+    def inside(self, node: Node) -> Iterator[Block]:
+        """Write a new block of `node`."""
+        if self._depth == MAX_BLOCK_DEPTH:
+            raise CompileError(
+                node.span,
+                f"branches and loops are nested more than {MAX_BLOCK_DEPTH} deep, "
+                "which is the limit",
+                hint="each `elif`, `case`, `and` and `or` counts: use a table, or return early",
+            )
+        outer, self.block = self.block, node.add_block()
+        self._depth += 1
+        yield self.block
+        self._depth -= 1
+        self.block = outer
+
+    def branch(self, at: cst.CSTNode, condition: Value, then: Arm, otherwise: Arm) -> list[Value]:
+        node = self.emit(control.IF, at, condition)
+        for arm in (then, otherwise):
+            with self.inside(node):
+                end = self.emit(control.END, at, *(arm() or ()))
+        return [node.add_result() for _ in end.inputs]
+
+    def choose(
+        self,
+        at: cst.CSTNode,
+        condition: Value,
+        then: Callable[[], Value],
+        otherwise: Callable[[], Value],
+    ) -> Value:
+        return self.branch(at, condition, lambda: [then()], lambda: [otherwise()])[0]
+
+    @contextlib.contextmanager
+    def comprehension_scope(self, at: cst.CSTNode) -> Iterator[None]:
+        outer, self.scope = self.scope, Scope(self.draft, self.scope, is_comprehension=True)
+        self.draft.scopes.append(self.scope)
+        self.emit(scopes.ENTER, at, scope=self.scope)
+        yield
+        self.scope = outer
+
+    @contextlib.contextmanager
+    def function(self, at: cst.CSTNode, name: str) -> Iterator[Draft]:
+        """Write the body of a new function, which returns None if it runs off its end."""
+        scope, block, parent = self.scope, self.block, self.scope.owner
+        qualified_name = name if parent else self._root_name
+        if parent and name not in scope.globals:
+            qualified_name = f"{parent.graph.qualified_name}.<locals>.{name}"
+        draft = Draft(Graph(name, qualified_name, self.syntax.span(at)), parent)
+        draft.scopes.append(Scope(draft, scope))
+        self.draft, self.scope, self.block = draft, draft.scopes[0], draft.graph.body
+        yield draft
+        self.emit(control.RETURN, at, self.constant(at, None))
+        self.scope, self.block = scope, block
+        if parent:
+            parent.children.append(draft)
+            self.draft = parent
+
+    def add_parameter(self, name: str, kind: inspect._ParameterKind) -> None:
+        self.scope.declare(name)
+        self.draft.parameters[self.scope.variables[name]] = kind

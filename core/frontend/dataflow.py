@@ -1,0 +1,105 @@
+"""Which variables a draft assigns in each construct, and where each may still be read."""
+
+from __future__ import annotations
+
+from recursive.core.frontend import scopes
+from recursive.core.frontend.scopes import Variable
+from recursive.core.ir import Block, Node
+from recursive.core.ops import control
+
+Variables = frozenset[Variable]
+_NONE: Variables = frozenset()
+
+
+class Dataflow:
+    def __init__(self, body: Block) -> None:
+        self.assigned: dict[Block, Variables] = {}
+        """What a block, or one within it, stores or deletes."""
+        self.deleted: dict[Block, Variables] = {}
+        self.live_after: dict[Node, Variables] = {}
+        self.live_at_head: dict[Node, Variables] = {}
+        """What the next iteration of a loop, or its exhaustion, may read."""
+        self.live_into: dict[Block, Variables] = {}
+        self.exposed: set[Variable] = set()
+        """What may be read after control has left a block at a point that carries no values."""
+        self._is_estimate = False
+        self._find_writes(body)
+        self._block(body, _NONE)
+
+    def assigned_in(self, *blocks: Block) -> Variables:
+        return _NONE.union(*(self.assigned[block] for block in blocks))
+
+    def _find_writes(self, block: Block) -> None:
+        assigned: set[Variable] = set()
+        deleted: set[Variable] = set()
+        for node in block.nodes:
+            if node.op in (scopes.STORE, scopes.DELETE) and (variable := node.attrs["variable"]):
+                assigned.add(variable)
+                if node.op is scopes.DELETE:
+                    deleted.add(variable)
+            for inner in node.blocks:
+                self._find_writes(inner)
+                assigned |= self.assigned[inner]
+                deleted |= self.deleted[inner]
+        self.assigned[block], self.deleted[block] = frozenset(assigned), frozenset(deleted)
+
+    def _block(self, block: Block, at_end: Variables) -> Variables:
+        jump = block.terminator
+        if jump.op is control.BREAK:
+            live = set(self.live_after[jump.attrs["target"]])
+        elif jump.op is control.CONTINUE:
+            live = set(self.live_at_head[jump.attrs["target"]])
+        else:
+            live = set(at_end if jump.op is control.END else ())
+        for node in reversed(block.nodes):
+            if node.op is scopes.STORE:
+                live.discard(node.attrs["variable"])
+            elif node.op in (scopes.LOAD, scopes.DELETE) and node.attrs["variable"]:
+                live.add(node.attrs["variable"])
+            elif node.op is scopes.ENTER:
+                live.difference_update(node.attrs["scope"].variables.values())
+            elif node.blocks:
+                self.live_after[node] = frozenset(live)
+                live = set(self._construct(node, self.live_after[node]))
+        self.live_into[block] = frozenset(live)
+        return self.live_into[block]
+
+    def _construct(self, node: Node, after: Variables) -> Variables:
+        if node.op is control.IF:
+            return _NONE.union(*(self._block(block, after) for block in node.blocks))
+        if node.op is control.TRY:
+            return self._try(node, after)
+        if node.op is control.WITH:
+            self.exposed |= self.assigned_in(*node.blocks) & after
+            return self._block(node.blocks[0], after) | after
+        return self._loop(node, after)
+
+    def _loop(self, node: Node, after: Variables) -> Variables:
+        """One pass finds what is live at the head, and a second carries that round the back edge.
+
+        The first needs no second passes of the loops within, which keeps nests quadratic.
+        """
+        body, *exhausted = node.blocks
+        self.live_at_head[node] = self._block(exhausted[0], after) if exhausted else _NONE
+        was_estimate, self._is_estimate = self._is_estimate, True
+        self.live_at_head[node] |= self._block(body, _NONE)
+        self._is_estimate = was_estimate
+        if not was_estimate:
+            self._block(body, _NONE)
+        return self.live_at_head[node]
+
+    def _try(self, node: Node, after: Variables) -> Variables:
+        body, handler, otherwise, cleanup = node.blocks
+        for_cleanup = self._block(cleanup, _NONE)
+        for_handler = self._block(handler, after)
+        live = self._block(body, self._block(otherwise, after))
+        self.exposed |= self.assigned[body] & for_handler
+        self.exposed |= self.assigned_in(body, handler, otherwise) & for_cleanup
+
+        # `cleanup` also runs on the way to wherever a `break` or `continue` is going.
+        beyond = set(after)
+        for outer in node.ancestors():
+            if outer in self.live_at_head:
+                beyond |= self.live_at_head[outer] | self.live_after[outer]
+        self.exposed |= self.assigned[cleanup] & beyond
+        return live | for_handler | for_cleanup

@@ -1,0 +1,39 @@
+"""The frontend's stages, from one function's syntax to its graph."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+
+import libcst as cst
+
+from recursive.core.errors import CompileError
+from recursive.core.frontend.scopes import Scope, resolve_names
+from recursive.core.frontend.ssa import convert_to_ssa
+from recursive.core.frontend.statements import Statements
+from recursive.core.frontend.syntax import Syntax
+from recursive.core.ir import Graph
+
+
+def lower(
+    syntax: Syntax, qualified_name: str, free_names: Sequence[str], module_names: Container[str]
+) -> Graph:
+    """`module_names` tells a module's own `eval` or `vars` from the builtin."""
+    outside = Scope(owner=None)
+    for name in free_names:
+        outside.declare(name)
+    builder = Statements(syntax, qualified_name, outside, module_names)
+    if isinstance(node := syntax.function, cst.Lambda):
+        root = builder.lambda_draft(node)
+    elif node.asynchronous:
+        raise CompileError(
+            syntax.location.span,
+            f"`{qualified_name}` is an `async def`, which cannot be compiled",
+            hint="script the functions that it calls, or mark it `@ignore`",
+        )
+    else:
+        root = builder.function_draft(node)
+    root.free = list(outside.variables.values())
+    resolve_names(root)
+    for draft in root.walk():
+        convert_to_ssa(draft)
+    return root.graph

@@ -1,0 +1,230 @@
+"""Find the text of a running function.
+
+No file name or time stamp is trusted. Each text that might be the source is compiled by Python,
+and counts only if that gives the very bytecode that is running.
+"""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import contextlib
+import functools
+import importlib.util
+import inspect
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+from recursive.core.errors import CompileError
+from recursive.core.ir import Source, Span
+
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+class NoSourceError(CompileError):
+    """The function came from `exec`, a bare prompt or a `.pyc` file without its source."""
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a function is written."""
+
+    source: Source
+    node: FunctionNode
+    class_name: str | None = None
+    """The innermost enclosing class, which private names are mangled with."""
+
+    @property
+    def is_lambda(self) -> bool:
+        return isinstance(self.node, ast.Lambda)
+
+    @property
+    def span(self) -> Span:
+        """From `def` or `lambda` to the end of the body."""
+        return span_of(self.node, self.source)
+
+
+def span_of(node: ast.stmt | ast.expr, source: Source) -> Span:
+    def column(line: int, utf8_offset: int) -> int:
+        return len(source.lines[line - 1].encode()[:utf8_offset].decode())
+
+    line, end_line = node.lineno, node.end_lineno or node.lineno
+    end_column = column(end_line, node.end_col_offset or 0)
+    return Span(source, line, column(line, node.col_offset), end_line, end_column)
+
+
+def source_from_text(text: str, path: str) -> Source:
+    # Not `splitlines`, which also breaks at form feeds and other characters that Python reads past.
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return Source(path, [line + "\n" for line in text.removesuffix("\n").split("\n")])
+
+
+def locate(function: FunctionType) -> Location:
+    code = function.__code__
+    path = code.co_filename
+    has_text = False
+    for text in _candidate_texts(function):
+        has_text = True
+        with contextlib.suppress(SyntaxError, ValueError):
+            if location := _read(text, path).find(function):
+                return location
+
+    span = Span(Source(path, ()), code.co_firstlineno, 0, code.co_firstlineno, 0)
+    if has_text and not path.startswith("<"):
+        raise CompileError(
+            span,
+            f"the source of `{code.co_qualname}` has changed since it was imported, "
+            "and is not the code that is running",
+            hint="reload the module or restart Python; "
+            "if an import hook rewrites this function, mark it `@ignore`",
+        )
+    raise NoSourceError(
+        span,
+        f"`{code.co_qualname}` has no source code to compile",
+        hint="define it in a file or a notebook cell, record it with `trace`, "
+        "or leave it to Python with `@ignore`",
+    )
+
+
+def _candidate_texts(function: FunctionType) -> Iterator[str]:
+    """Notebook cells, then the file, then what the module's loader has, such as a zip member."""
+    code, namespace = function.__code__, function.__globals__
+    if lines := linecache.getlines(code.co_filename):
+        yield "".join(lines)
+    # Python 3.13 keeps what was typed at its prompt apart from the rest of the cache.
+    if (typed := getattr(linecache, "_getlines_from_code", None)) and (lines := typed(code)):
+        yield "".join(line.removesuffix("\n") + "\n" for line in lines)
+
+    paths = [code.co_filename]
+    module_path = namespace.get("__file__")
+    if isinstance(module_path, str) and Path(module_path).name == Path(paths[0]).name:
+        paths.append(module_path)  # the folder may have moved since the bytecode was cached
+    get_data = getattr(namespace.get("__loader__"), "get_data", None)
+    for path in paths:
+        with contextlib.suppress(OSError, ImportError, SyntaxError, ValueError):
+            if os.path.isfile(path):
+                yield importlib.util.decode_source(Path(path).read_bytes())
+            elif get_data:
+                yield importlib.util.decode_source(get_data(path))
+
+
+class _File:
+    def __init__(self, text: str, path: str) -> None:
+        self.source = source_from_text(text, path)
+        self.text = "".join(self.source.lines)
+        self.tree = ast.parse(self.text, path)
+        self._compiled: dict[tuple[int, bool], list[CodeType]] = {}
+
+    def find(self, function: FunctionType) -> Location | None:
+        running = function.__code__
+        wanted = _fingerprint(running)
+        for code in self._recompiled(function):
+            if code.co_firstlineno == running.co_firstlineno and _fingerprint(code) == wanted:
+                candidates = list(self._definitions_at(code.co_firstlineno, code.co_name))
+                if len(candidates) > 1:  # lambdas, told apart by their columns
+                    if list(code.co_positions()) != list(running.co_positions()):
+                        continue
+                    candidates = [found for found in candidates if _holds(found.node, code)]
+                # A lambda's body also holds the lambdas within it, which come later.
+                return candidates[-1] if candidates else None
+        return None
+
+    def _recompiled(self, function: FunctionType) -> Iterator[CodeType]:
+        running = function.__code__
+        flags = running.co_flags & __future__.annotations.compiler_flag
+        rewritten = any("@pytest_ar" in code.co_names for code in _nested(running))
+        if (flags, rewritten) not in self._compiled:
+            tree = self._as_pytest_rewrites(function.__globals__) if rewritten else self.tree
+            self._compiled[flags, rewritten] = self._compile(tree, flags)
+        yield from self._compiled[flags, rewritten]
+
+        # IPython compiles statement by statement, and calls into imported modules then differ.
+        for statement in self.tree.body:
+            if _first_line(statement) <= running.co_firstlineno <= (statement.end_lineno or 0):
+                yield from self._compile(ast.Module([statement], []), flags)
+
+    def _compile(self, tree: ast.Module, flags: int) -> list[CodeType]:
+        flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        return list(_nested(compile(tree, self.source.path, "exec", flags, dont_inherit=True)))
+
+    def _as_pytest_rewrites(self, namespace: dict[str, Any]) -> ast.Module:
+        tree = ast.parse(self.text, self.source.path)
+        if rewriter := sys.modules.get("_pytest.assertion.rewrite"):
+            config = getattr(namespace.get("__loader__"), "config", None)
+            rewriter.rewrite_asserts(tree, self.text.encode(), self.source.path, config)
+        return tree
+
+    def _definitions_at(self, line: int, name: str) -> Iterator[Location]:
+        """The functions of this name that start on this line, outer ones first."""
+        pending: list[tuple[ast.AST, str | None]] = [(self.tree, None)]
+        while pending:
+            node, class_name = pending.pop()
+            if isinstance(node, ast.stmt) and not (
+                _first_line(node) <= line <= (node.end_lineno or line)
+            ):
+                continue
+            if (
+                isinstance(node, FunctionNode)
+                and _first_line(node) == line
+                and getattr(node, "name", "<lambda>") == name
+            ):
+                yield Location(self.source, node, class_name)
+            for child in ast.iter_child_nodes(node):
+                if isinstance(node, ast.ClassDef) and isinstance(child, ast.stmt):
+                    pending.append((child, node.name))
+                else:
+                    pending.append((child, class_name))
+
+
+_read = functools.lru_cache(maxsize=32)(_File)
+
+
+def _first_line(node: ast.stmt | ast.expr) -> int:
+    decorators: list[ast.expr] = getattr(node, "decorator_list", [])
+    return (decorators[0] if decorators else node).lineno
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _fingerprint(constant: object) -> object:
+    """Equal for code that does the same. `==` would confuse 1 with 1.0, and no NaN with itself."""
+    match constant:
+        case CodeType() as code:
+            return (
+                (code.co_name, code.co_code, code.co_exceptiontable, _fingerprint(code.co_consts)),
+                (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars),
+                (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),
+                code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS),
+            )
+        case tuple():
+            return tuple(map(_fingerprint, constant))
+        case frozenset():
+            return frozenset(map(_fingerprint, constant))
+        case float() | complex():
+            return type(constant), repr(constant)
+    return type(constant), constant
+
+
+def _holds(node: FunctionNode, code: CodeType) -> bool:
+    """Whether the instructions of `code` come from the body of this lambda."""
+    if not isinstance(node, ast.Lambda):
+        return False
+    body = node.body
+    start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+    inside = [
+        start <= (line, column) and (end_line, end_column) <= end
+        for line, end_line, column, end_column in code.co_positions()
+        if line and end_line and column is not None and end_column
+    ]
+    return bool(inside) and all(inside)

@@ -1,0 +1,277 @@
+"""Turn a draft into its graph, by replacing names with values and cells.
+
+    store x (1)                     %x = constant 1
+    if c: store x (2)    becomes    %x.2 = if c: %x.1 = constant 2; end(%x.1)
+    return load x                          else: end(%x)
+                                    return %x.2
+
+The graph keeps these promises:
+- A value that a variable holds names it, and two values of one variable are never live together.
+- A construct carries just the variables that it assigns and that are read afterwards.
+- A variable that may be unassigned holds `UNBOUND`, and is read only after `check_bound`.
+- A variable has a cell if a closure captures it, or if a handler may see it half way. Its own
+  function still reads a captured variable as a value, unless some closure assigns it.
+"""
+
+from __future__ import annotations
+
+import bisect
+import inspect
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from recursive.core.frontend import scopes
+from recursive.core.frontend.dataflow import Dataflow
+from recursive.core.frontend.reachability import remove_unreachable
+from recursive.core.frontend.scopes import Draft, Variable
+from recursive.core.ir import Block, Node, Op, Span, Value
+from recursive.core.ops import control, python
+
+
+def convert_to_ssa(draft: Draft) -> None:
+    remove_unreachable(draft.graph.body)
+    _Converter(draft).convert()
+
+
+@dataclass
+class _State:
+    """What the variables hold at one point. One that is missing from `values` is unbound."""
+
+    values: dict[Variable, Value] = field(default_factory=dict)
+    surely_bound: set[Variable] = field(default_factory=set)
+
+    def copy(self) -> _State:
+        return _State(dict(self.values), set(self.surely_bound))
+
+
+@dataclass
+class _Join:
+    """A point where paths meet, and the variables that jumps carry to it."""
+
+    variables: list[Variable]
+    maybe_unbound: set[Variable] = field(default_factory=set)
+
+
+class _Lifetimes:
+    """Tells whether a value is still needed when its variable is next assigned."""
+
+    def __init__(self, body: Block) -> None:
+        self._position = {node: position for position, node in enumerate(body.walk())}
+        self._last_use: dict[Value, int] = {}
+        self._writes: dict[Variable, list[int]] = defaultdict(list)
+        for node, position in self._position.items():
+            self._last_use.update(dict.fromkeys(node.inputs, position))
+            if node.op in (scopes.STORE, scopes.DELETE):
+                self._writes[node.attrs["variable"]].append(position)
+
+    def outlives(self, value: Value, mention: Node) -> bool:
+        writes = self._writes[mention.attrs["variable"]]
+        following = bisect.bisect_right(writes, self._position[mention])
+        return following < len(writes) and writes[following] < self._last_use.get(value, 0)
+
+
+class _Converter:
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        self.block = draft.graph.body
+        self.flow = Dataflow(self.block)
+        self.lifetimes = _Lifetimes(self.block)
+        self.state = _State()
+        self.cells: dict[Variable, Value] = {}
+        self.loaded: dict[Value, Value] = {}
+        self.joins: dict[tuple[Op, Node], _Join] = {}
+
+        own = draft.scopes[0].variables
+        self.taken = {*own, *(node.attrs["name"] for node in draft.mentions)}
+        self.taken.update(variable.name for variable in draft.free)
+        self.names = {
+            variable: name if name.isidentifier() else self._fresh("iterator")
+            for name, variable in own.items()
+        }
+        for scope in draft.scopes[1:]:
+            self.names |= {
+                variable: self._fresh(name) for name, variable in scope.variables.items()
+            }
+
+    def convert(self) -> None:
+        draft, graph = self.draft, self.draft.graph
+        graph.free_variables = tuple(variable.name for variable in draft.free)
+        graph.signature = inspect.Signature(
+            [inspect.Parameter(self.names[one], kind) for one, kind in draft.parameters.items()]
+        )
+        nodes, graph.body.nodes = graph.body.nodes, []
+        for variable in draft.free:
+            self.cells[variable] = graph.body.add_param(variable=self._cell_name(variable))
+        for variable in draft.parameters:
+            self._hold(variable, graph.body.add_param())
+        self._enter(draft.scopes[0].variables.values(), graph.span)
+        self._nodes(nodes)
+
+    def _fresh(self, stem: str) -> str:
+        options = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(1)))
+        name = next(option for option in options if option not in self.taken)
+        self.taken.add(name)
+        return name
+
+    def _cell_name(self, variable: Variable) -> str:
+        return self._fresh(f"{variable.name}_cell")
+
+    def _is_value(self, variable: Variable) -> bool:
+        """Whether this function reads the variable without going to a cell."""
+        return (
+            variable.owner is self.draft
+            and not variable.is_written_by_closure
+            and variable not in self.flow.exposed
+        )
+
+    def _emit(self, op: Op, span: Span, *inputs: Value, **attrs: Any) -> Node:
+        return self.block.append(Node(op, list(inputs), span, attrs))
+
+    def _nodes(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            originals, node.inputs = node.inputs, [self.loaded.get(v, v) for v in node.inputs]
+            if node.op is scopes.LOAD:
+                self.loaded[node.result] = self._load(node)
+            elif node.op is scopes.STORE:
+                self._store(node, self.lifetimes.outlives(originals[0], node))
+            elif node.op is scopes.DELETE:
+                self._delete(node)
+            elif node.op is scopes.ENTER:
+                self._enter(node.attrs["scope"].variables.values(), node.span)
+            elif node.blocks:
+                self._construct(node)
+            else:
+                if node.op is python.CLOSURE:
+                    inner: Draft = node.attrs.pop("draft")
+                    node.attrs = {"graph": inner.graph, **node.attrs}
+                    node.inputs[:0] = [self.cells[variable] for variable in inner.free]
+                elif node.op in (control.END, control.BREAK, control.CONTINUE):
+                    target = node.attrs.get("target", self.block.owner)
+                    node.inputs += self._carry(self.joins[node.op, target], node.span)
+                self.block.append(node)
+
+    # Variables
+
+    def _enter(self, variables: Iterable[Variable], span: Span) -> None:
+        for variable in variables:
+            if variable.is_captured or not self._is_value(variable):
+                initial = [self.state.values[variable]] if variable in self.draft.parameters else []
+                cell = self._emit(python.CELL, span, *initial, name=variable.name)
+                self.cells[variable] = cell.add_result(variable=self._cell_name(variable))
+
+    def _hold(self, variable: Variable, value: Value, is_bound: bool = True) -> None:
+        value.variable = self.names[variable]
+        self.state.values[variable] = value
+        if is_bound:
+            self.state.surely_bound.add(variable)
+        else:
+            self.state.surely_bound.discard(variable)
+
+    def _current(self, variable: Variable, span: Span) -> Value:
+        return self.state.values.get(variable) or self._unbound(span)
+
+    def _unbound(self, span: Span) -> Value:
+        return self._emit(control.CONSTANT, span, value=python.UNBOUND).add_result()
+
+    def _checked(self, variable: Variable, span: Span) -> Value:
+        value = self._current(variable, span)
+        if variable not in self.state.surely_bound:
+            self._emit(python.CHECK_BOUND, span, value, name=variable.name)
+            self.state.surely_bound.add(variable)
+        return value
+
+    def _load(self, node: Node) -> Value:
+        name, variable = node.attrs["name"], node.attrs["variable"]
+        if variable is None:
+            return self._emit(python.GLOBAL, node.span, name=name).add_result()
+        if not self._is_value(variable):
+            cell = self.cells[variable]
+            return self._emit(python.CELL_GET, node.span, cell, name=name).add_result()
+        value = self._checked(variable, node.span)
+        if self.lifetimes.outlives(node.result, node):
+            return self._emit(python.BIND, node.span, value).add_result()
+        return value
+
+    def _store(self, node: Node, outlives_variable: bool) -> None:
+        name, variable, (value,) = node.attrs["name"], node.attrs["variable"], node.inputs
+        if variable is None:
+            self._emit(python.SET_GLOBAL, node.span, value, name=name)
+            return
+        if self._is_value(variable):
+            # A temporary can become the variable only if nothing has happened since it was made.
+            newest = self.block.nodes[-1].results if self.block.nodes else self.block.params
+            is_taken = any(other.variable == self.names[variable] for other in newest)
+            if (
+                value.variable
+                or value not in newest
+                or outlives_variable
+                or (is_taken and self.block.nodes)
+            ):
+                value = self._emit(python.BIND, node.span, value).add_result()
+            self._hold(variable, value)
+        if variable in self.cells:
+            self._emit(python.CELL_SET, node.span, self.cells[variable], value, name=name)
+
+    def _delete(self, node: Node) -> None:
+        name, variable = node.attrs["name"], node.attrs["variable"]
+        if variable is None:
+            self._emit(python.DEL_GLOBAL, node.span, name=name)
+            return
+        if self._is_value(variable):
+            self._checked(variable, node.span)
+            self._hold(variable, self._unbound(node.span), is_bound=False)
+        if variable in self.cells:
+            self._emit(python.CELL_DEL, node.span, self.cells[variable], name=name)
+
+    # Constructs
+
+    def _join(self, variables: Iterable[Variable]) -> _Join:
+        return _Join(sorted(filter(self._is_value, variables), key=self.names.__getitem__))
+
+    def _carry(self, join: _Join, span: Span) -> list[Value]:
+        join.maybe_unbound.update(set(join.variables) - self.state.surely_bound)
+        return [self._current(variable, span) for variable in join.variables]
+
+    def _inner(self, block: Block, state: _State, entry: _Join | None = None) -> None:
+        outer, self.block, self.state = self.block, block, state.copy()
+        for variable in entry.variables if entry else ():
+            self._hold(
+                variable, block.add_param(), not entry or variable not in entry.maybe_unbound
+            )
+        nodes, block.nodes = block.nodes, []
+        self._nodes(nodes)
+        self.block = outer
+
+    def _construct(self, node: Node) -> None:
+        before, flow = self.state, self.flow
+        after = self._join(flow.assigned_in(*node.blocks) & flow.live_after[node])
+        self.joins[control.END, node] = self.joins[control.BREAK, node] = after
+        if node.op in (control.FOR, control.LOOP):
+            body = node.blocks[0]
+            head = self._join(flow.assigned[body] & flow.live_at_head[node])
+            head.maybe_unbound |= flow.deleted[body]
+            self.joins[control.CONTINUE, node] = head
+            node.inputs += self._carry(head, node.span)
+            for block in node.blocks:
+                self._inner(block, before, head)
+        elif node.op is control.TRY:
+            body, handler, otherwise, cleanup = node.blocks
+            success = self._join(flow.assigned[body] & flow.live_into[otherwise])
+            for block, entry, end in [
+                (body, None, success),
+                (handler, None, after),
+                (otherwise, success, after),
+                (cleanup, None, _Join([])),
+            ]:
+                self.joins[control.END, node] = end
+                self._inner(block, before, entry)
+        else:
+            for block in node.blocks:
+                self._inner(block, before)
+        self.block.append(node)
+        self.state = before
+        for variable in after.variables:
+            self._hold(variable, node.add_result(), variable not in after.maybe_unbound)

@@ -1,0 +1,101 @@
+"""Parse one function with libcst, and map its nodes back to their places in the file."""
+
+from __future__ import annotations
+
+import inspect
+import unicodedata
+from collections.abc import Mapping
+from functools import cached_property
+
+import libcst as cst
+from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
+
+from recursive.core.errors import CompileError
+from recursive.core.frontend.limits import check_syntax_depth
+from recursive.core.frontend.source import Location
+from recursive.core.ir import Span
+
+
+class Syntax:
+    """The tree of one `def` or `lambda`, without its decorators."""
+
+    def __init__(self, location: Location) -> None:
+        check_syntax_depth(location)
+        self.location = location
+        self._span = location.span
+        try:
+            self._module = cst.parse_module(self._excerpt())
+        except (cst.ParserSyntaxError, cst.CSTValidationError) as error:
+            raise CompileError(
+                self._span,
+                f"libcst cannot parse this function: {str(error).splitlines()[0]}",
+                hint="respell the code, or leave it to Python with `@ignore`",
+            ) from None
+
+    def _excerpt(self) -> str:
+        """One line of our own, then the function at its own columns.
+
+        Nothing is dedented, so strings and comments that start left of the `def` stay as they are.
+        """
+        span = self._span
+        lines = list(span.source.lines[span.line - 1 : span.end_line])
+        if self.location.is_lambda:
+            lines[-1] = lines[-1][: span.end_column]
+            lines[0] = " " * span.column + lines[0][span.column :]
+            return "".join(["(\n", *lines, ")\n"])
+        is_indented = lines[0][: span.column].rpartition("\f")[2]
+        return "".join(["if 1:\n" if is_indented else "\n", *lines])
+
+    @cached_property
+    def function(self) -> cst.FunctionDef | cst.Lambda:
+        match self._module.body[0]:
+            case (cst.FunctionDef() as function) | cst.If(
+                body=cst.IndentedBlock(body=[cst.FunctionDef() as function])
+            ):
+                return function
+            case cst.SimpleStatementLine(body=[cst.Expr(value=cst.Lambda() as expression)]):
+                return expression
+        raise AssertionError(f"no function at {self._span}")
+
+    @cached_property
+    def _positions(self) -> Mapping[cst.CSTNode, CodeRange]:
+        return MetadataWrapper(self._module, unsafe_skip_copy=True).resolve(PositionProvider)
+
+    def span(self, node: cst.CSTNode) -> Span:
+        place, shift = self._positions[node], self._span.line - 2
+        start, end = place.start, place.end
+        return Span(
+            self._span.source, start.line + shift, start.column, end.line + shift, end.column
+        )
+
+    def text(self, node: cst.CSTNode) -> str:
+        return self._module.code_for_node(node)
+
+    def mangle(self, name: str) -> str:
+        """`__x` in class `C` means `_C__x`."""
+        owner = (self.location.class_name or "").lstrip("_")
+        is_private = name.startswith("__") and not name.endswith("__") and "." not in name
+        return f"_{owner}{name}" if owner and is_private else name
+
+    def identifier(self, name: cst.Name) -> str:
+        """The name of a variable or an attribute, as the running code spells it."""
+        return self.mangle(spelling(name))
+
+
+def spelling(name: cst.BaseExpression) -> str:
+    """A name or a dotted name, normalised as Python does: the micro sign is the letter mu."""
+    if isinstance(name, cst.Attribute):
+        return f"{spelling(name.value)}.{spelling(name.attr)}"
+    assert isinstance(name, cst.Name)
+    return unicodedata.normalize("NFKC", name.value)
+
+
+def parameters_of(parameters: cst.Parameters) -> list[tuple[cst.Param, inspect._ParameterKind]]:
+    groups = [
+        (parameters.posonly_params, inspect.Parameter.POSITIONAL_ONLY),
+        (parameters.params, inspect.Parameter.POSITIONAL_OR_KEYWORD),
+        ([parameters.star_arg], inspect.Parameter.VAR_POSITIONAL),
+        (parameters.kwonly_params, inspect.Parameter.KEYWORD_ONLY),
+        ([parameters.star_kwarg], inspect.Parameter.VAR_KEYWORD),
+    ]
+    return [(one, kind) for group, kind in groups for one in group if isinstance(one, cst.Param)]

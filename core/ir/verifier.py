@@ -1,0 +1,143 @@
+"""Check the structure that every graph, generic or typed, must have. A failure is our own fault."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+from recursive.core.ir.graph import Block, Graph, Node, Value
+from recursive.core.ir.op import Effect
+from recursive.core.ir.printer import Printer
+from recursive.core.ops import control, python
+
+_BLOCK_COUNTS = {
+    control.IF: 2,
+    control.FOR: 2,
+    control.LOOP: 1,
+    control.SCOPE: 1,
+    control.TRY: 4,
+    control.WITH: 1,
+}
+_INPUT_COUNTS = {
+    control.CONSTANT: (0,),
+    control.IF: (1,),
+    control.TRY: (0,),
+    control.WITH: (1,),
+    control.RETURN: (0, 1),
+    control.RAISE: (0, 1, 2),
+}
+
+
+class InvalidGraph(AssertionError):
+    """Its message shows the graph, with the offending node marked."""
+
+
+def verify(graph: Graph) -> None:
+    """Check `graph` and the graphs of its closures."""
+    _Verifier(graph).block(graph.body, None)
+
+
+class _Verifier:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.visible: set[Value] = set()
+        self.defined: set[Value] = set()
+
+    def fail(self, node: Node | None, problem: str, value: Value | None = None) -> NoReturn:
+        printer = Printer(self.graph, marked=node)
+        subject = printer.name(value) if value else f"`{node.op.name}`" if node else "the graph"
+        raise InvalidGraph(f"{subject} {problem}\n{printer.text}")
+
+    def block(self, block: Block, owner: Node | None) -> None:
+        if block.owner is not owner:
+            self.fail(owner, "has a block that names another owner")
+        if not block.nodes or not block.terminator.op.effects & Effect.JUMPS:
+            self.fail(owner, "has a block that does not end with a jump")
+        self._define(block.params, None, owner)
+        for node in block.nodes:
+            if node.parent is not block:
+                self.fail(node, "names another block as its parent")
+            for value in node.inputs:
+                if value not in self.visible:
+                    self.fail(node, "is used where it is not visible", value)
+            self._check_shape(node)
+            if node.op.effects & Effect.JUMPS:
+                self._check_jump(node, block)
+            for inner in node.blocks:
+                self.block(inner, node)
+            self._define(node.results, node, node)
+        self.visible.difference_update(block.params, *(node.results for node in block.nodes))
+
+    def _define(self, values: list[Value], definer: Node | None, at: Node | None) -> None:
+        for value in values:
+            if value in self.defined:
+                self.fail(at, "is defined twice", value)
+            if value.node is not definer:
+                self.fail(at, "names another node as its definition", value)
+            self.defined.add(value)
+            self.visible.add(value)
+
+    def _check_shape(self, node: Node) -> None:
+        op, inputs = node.op, len(node.inputs)
+        if op in _INPUT_COUNTS and inputs not in _INPUT_COUNTS[op]:
+            self.fail(node, f"has {inputs} inputs")
+        if op in _BLOCK_COUNTS and len(node.blocks) != _BLOCK_COUNTS[op]:
+            self.fail(node, f"has {len(node.blocks)} blocks, not {_BLOCK_COUNTS[op]}")
+        found = [len(block.params) for block in node.blocks]
+        if op is control.TRY:
+            expected = [0, 1, found[2], 0]
+        else:
+            expected = {
+                control.IF: [0, 0],
+                control.FOR: [inputs, inputs - 1],
+                control.LOOP: [inputs],
+                control.WITH: [1],
+            }.get(op, found)
+        if found != expected:
+            self.fail(node, f"has blocks with {found} parameters, not {expected}")
+        if node.results and (op is control.WITH or op.effects & Effect.JUMPS):
+            self.fail(node, "cannot have results")
+        if op is python.CLOSURE:
+            inner = node.attrs["graph"]
+            if inputs != len(inner.free_variables) + len(node.attrs["defaults"]):
+                self.fail(node, "needs one input for each cell and default")
+            verify(inner)
+
+    def _check_jump(self, node: Node, block: Block) -> None:
+        if node is not block.terminator:
+            self.fail(node, "is not the last node of its block")
+        if node.op is control.END:
+            expected = self._expected_by_end(node, block)
+        elif node.op in (control.BREAK, control.CONTINUE):
+            expected = self._expected_by_target(node)
+        else:
+            return
+        if len(node.inputs) != expected:
+            self.fail(node, f"carries {len(node.inputs)} values, not {expected}")
+
+    def _expected_by_end(self, node: Node, block: Block) -> int:
+        if (owner := block.owner) is None:
+            self.fail(node, "cannot end a function")
+        position = owner.blocks.index(block)
+        if owner.op in (control.FOR, control.LOOP) and position == 0:
+            self.fail(node, "cannot end the body of a loop")
+        if owner.op is control.TRY and position in (0, 3):
+            return len(owner.blocks[2].params) if position == 0 else 0
+        return len(owner.results)
+
+    def _expected_by_target(self, node: Node) -> int:
+        target: Node | None = node.attrs.get("target")
+        inner = node
+        for outer in node.ancestors():
+            if outer is target:
+                break
+            inner = outer
+        else:
+            self.fail(node, "is not inside its target")
+        assert target
+        if node.op is control.BREAK:
+            if target.op not in (control.FOR, control.LOOP, control.SCOPE):
+                self.fail(node, f"cannot leave `{target.op.name}`")
+            return len(target.results)
+        if target.op not in (control.FOR, control.LOOP) or inner.parent is not target.blocks[0]:
+            self.fail(node, "is not in the body of a loop that it targets")
+        return len(target.inputs) - (target.op is control.FOR)

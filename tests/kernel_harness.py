@@ -9,7 +9,7 @@ from recursive.core.native import jit
 from recursive.core.native.emit import I64, POINTER, Code, Pointer, Strided
 from recursive.core.native.kernels import blas_symbols
 
-DTYPES = [np.dtype(name) for name in "? i1 u1 i2 u2 i4 u4 i8 u8 f4 f8 f4 f8 f4 f8".split()]
+DTYPES = [np.dtype(code) for code in "?bBhHiIqQfdfdfd"]
 
 
 class Kernel:

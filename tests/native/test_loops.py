@@ -144,3 +144,11 @@ def test_argmax_takes_the_first_of_equals_in_c_order(axes):
     x = np.full((45, 37), -np.inf).T
     x[[30, 9, 9], [2, 40, 20]] = 1
     assert_array_equal(*check_reduce(Kernel(), ARGMAX, x, axes))
+
+
+@pytest.mark.parametrize("hidden", [0, 0.5])
+@pytest.mark.parametrize("reduction", [SUM, MIN, ALL], ids=repr)
+def test_columns_of_a_large_matrix(reduction, hidden):
+    rng = np.random.default_rng(1)
+    x = rng.integers(-2, 400, (203, 141)).astype(float)
+    assert_array_equal(*check_reduce(Kernel(rng, hidden), reduction, x, [0]), strict=True)

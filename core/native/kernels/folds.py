@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recursive.annotations.types import DType
-from recursive.core.native.emit import I64, Code, Reg, Variable
+from recursive.core.native.emit import I32, I64, Code, Reg, Variable
 from recursive.core.ops import reductions
 from recursive.core.ops.reductions import Reduction
 
@@ -82,16 +82,12 @@ class Extreme(Fold):
 
     @property
     def identity(self) -> float:
-        if self.dtype.kind == "b":
-            return not self.largest
         if self.dtype.kind == "f":
             return -math.inf if self.largest else math.inf
         limits = np.iinfo(self.dtype)
         return limits.min if self.largest else limits.max
 
     def combine(self, a: Reg, b: Reg) -> Reg:
-        if self.dtype.kind == "b":
-            return a | b if self.largest else a & b
         winner = (a > b if self.largest else a < b).select(a, b)
         return a.ne(a).select(a, winner) if self.dtype.kind == "f" else winner
 
@@ -125,8 +121,12 @@ def _choose(condition: Reg, chosen: State, otherwise: State) -> State:
     return tuple(condition.select(a, b) for a, b in zip(chosen, otherwise, strict=True))
 
 
-def fold_for(reduction: Reduction, dtype: DType, position_dtype: DType) -> Fold:
-    is_bool = dtype.kind == "b"
+def fold_for(reduction: Reduction, dtype: DType, read: Sequence[DType], count: float) -> Fold:
+    """The fold of `count` elements of `dtype`, which are computed from arrays of dtypes `read`."""
+    if is_bool := dtype.kind == "b":
+        # Vectors of bits are slow to carry. Integers as wide as the operands need no packing.
+        dtype = np.dtype(f"u{min(max((source.itemsize for source in read), default=1), 4)}")
+    position_dtype = I32 if dtype.itemsize <= 4 and count < 2**30 else I64
     match reduction:
         case reductions.SUM:
             return Extreme(dtype, largest=True) if is_bool else Sum(dtype)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided, is_known
 from recursive.core.native.kernels.axes import Axis, axes_of, merged, nest
 from recursive.core.native.kernels.blas import blas_accepts, both, call_blas
@@ -9,11 +13,13 @@ from recursive.core.native.kernels.gemm import direct_gemm, is_tiny, packed_gemm
 from recursive.core.native.kernels.reduce import emit_reduce
 from recursive.core.ops.reductions import SUM
 
+Case = tuple[bool | Reg, Callable[[], None]]
+
 CACHED_BYTES = 64 * 1024
 """A right operand that spans no more than this gains nothing from packing."""
 FEW_ROWS = 12
 """Nor does one that so few rows are multiplied by."""
-BLAS_PRODUCTS = 1 << 22
+BLAS_BEATS_DIRECT, BLAS_BEATS_PACKED = 1 << 21, 1 << 20
 """From this many multiplications, the threads of BLAS outweigh the cost of waking them."""
 
 
@@ -54,8 +60,7 @@ def _as_reduction(code: Code, out: Strided, a: Strided, b: Strided) -> None:
         Strided(b.data, shape, (*b.strides[:-2], 0, b.strides[-1], b.strides[-2])),
     ]
     *outer, n, k = range(len(shape))
-    # Lacking strides, expect C order: a column is read along `k`, and anything wider along `n`.
-    order = [*outer, k, n]
+    order = [*outer, k, n]  # lacking strides, expect `b` in C order
     body = None if out.data.dtype.kind == "f" else _multiply
     sums = Strided(out.data, (*out.shape, 1), (*out.strides, 0))
     emit_reduce(code, sums, operands, body, order, _multiply, SUM, [k], shape)
@@ -67,16 +72,40 @@ def _multiply(factors: list[Reg]) -> Reg:
 
 def _multiply_matrices(code: Code, out: Strided, a: Strided, b: Strided) -> None:
     (m, k), n = a.shape, b.shape[1]
-    generated = direct_gemm if _needs_no_packing(m, b) else packed_gemm
-    use_blas = both(m * n * k >= BLAS_PRODUCTS, blas_accepts(a, b))
-    if isinstance(use_blas, bool):
-        (call_blas if use_blas else generated)(code, out, a, b)
+    blas = partial(call_blas, code, out, a, b)
+    if _needs_no_packing(m, b):
+        use_blas = both(m * n * k > BLAS_BEATS_DIRECT, blas_accepts(a, b))
+        _first_that_holds(code, [(use_blas, blas), (True, partial(direct_gemm, code, out, a, b))])
         return
-    with code.builder.if_else(use_blas.ir) as (large, small):
-        with large:
-            call_blas(code, out, a, b)
-        with small:
-            generated(code, out, a, b)
+
+    # An unknown size may turn out to be 1, and packing a matrix for one vector is wasted work.
+    cases: list[Case] = []
+    if isinstance(m, Reg):
+        row, vector = replace(out, shape=(1, n)), replace(a, shape=(1, k))
+        cases.append((m.eq(1), partial(_as_reduction, code, row, vector, b)))
+    if isinstance(n, Reg):
+        column, vector = replace(out, shape=(m, 1)), replace(b, shape=(k, 1))
+        cases.append((n.eq(1), partial(_as_reduction, code, column, a, vector)))
+    # Where BLAS is sure to accept the operands, the general routine need not be compiled at all.
+    products = m * n * k
+    is_large = isinstance(products, Reg) or products >= BLAS_BEATS_PACKED
+    cases.append((both(is_large, blas_accepts(a, b)), blas))
+    _first_that_holds(code, [*cases, (True, partial(packed_gemm, code, out, a, b))])
+
+
+def _first_that_holds(code: Code, cases: Sequence[Case]) -> None:
+    """Emit an `if`/`elif` chain, leaving out what is decided already."""
+    (condition, emit), *others = cases
+    if isinstance(condition, Reg):
+        with code.builder.if_else(condition.ir) as (then, otherwise):
+            with then:
+                emit()
+            with otherwise:
+                _first_that_holds(code, others)
+    elif condition:
+        emit()
+    else:
+        _first_that_holds(code, others)
 
 
 def _needs_no_packing(m: Index, b: Strided) -> bool:

@@ -13,7 +13,13 @@ import sys
 import sysconfig
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import FunctionType, MethodType, ModuleType
+from typing import Any
 
+from recursive.core.directives import functions_in, is_ignored
+
+CACHE_WRAPPER = type(functools.cache(len))
+
+_HOLDERS = (property, functools.cached_property, staticmethod, classmethod, MethodType)
 _PACKAGES = frozenset({"numpy", "scipy", "typing_extensions", "recursive"})
 _COMPILED_LIKE_USER_CODE = frozenset({"recursive.containers", "recursive.module"})
 _HEAP_TYPE = 1 << 9
@@ -39,6 +45,26 @@ def is_generated(function: FunctionType) -> bool:
         code.co_qualname.startswith("__create_fn__.")
         or str(function.__globals__.get("__name__")).startswith("namedtuple_")
     )
+
+
+def user_functions_in(member: object) -> list[FunctionType]:
+    """The user's functions behind a descriptor or a library's decorator, less the ignored ones."""
+    found: list[FunctionType] = []
+    pending: list[Any] = [member]
+    while pending:
+        kind = type(item := pending.pop())
+        if issubclass(kind, _HOLDERS):
+            pending += functions_in(item)
+        elif kind in (FunctionType, CACHE_WRAPPER) and not is_ignored(item):
+            if is_library(item):
+                pending.append(vars(item).get("__wrapped__"))
+            elif not is_generated(item):
+                found.append(item)
+    return found
+
+
+def holds_user_code(member: object) -> bool:
+    return bool(user_functions_in(member))
 
 
 def _is_library_class(cls: type) -> bool:

@@ -1,0 +1,100 @@
+"""What a function's global names mean.
+
+A name is bound to its object when the function is compiled, or at its first use if it has none yet.
+A name that the module's code declares `global` is live: every use looks it up again.
+"""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import re
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from recursive.core.directives import functions_in
+from recursive.core.ir import Graph, Node, Source
+from recursive.core.ops import python
+
+_DECLARATION = re.compile(r"(?:^|[:;])[ \t]*global[ \t]+((?:[\w, \t]|\\\n)+)(?:$|[#;])", re.M)
+_declared: WeakKeyDictionary[Source, frozenset[str]] = WeakKeyDictionary()
+
+
+class Bindings:
+    """The globals of one function, shared with the closures inside it."""
+
+    def __init__(self, graph: Graph, namespace: dict[str, Any]) -> None:
+        self.namespace = namespace
+        self.bound: dict[str, object] = {}
+        nodes = list(_all_nodes(graph))
+        self.live = set(_declared_in(graph.span.source))
+        self.live.update(
+            node.attrs["name"]
+            for node in nodes
+            if node.op in (python.SET_GLOBAL, python.DEL_GLOBAL)
+        )
+        if namespace.get("__file__") != graph.span.source.path:  # a notebook has other cells
+            self.live.update(_written_by_members(namespace))
+        for name in {node.attrs["name"] for node in nodes if node.op is python.GLOBAL}:
+            if name not in self.live and (name in namespace or name in vars(builtins)):
+                self.read(name)
+
+    def read(self, name: str) -> object:
+        if name in self.bound:
+            return self.bound[name]
+        scope = self.namespace if name in self.namespace else vars(builtins)
+        if name not in scope:
+            raise _undefined(name)
+        if name not in self.live:
+            self.bound[name] = scope[name]
+        return scope[name]
+
+    def delete(self, name: str) -> None:
+        if name not in self.namespace:
+            raise _undefined(name)
+        del self.namespace[name]
+
+
+def code_objects(code: CodeType) -> Iterator[CodeType]:
+    """`code`, and that of every function defined inside it."""
+    pending = [code]
+    while pending:
+        yield (code := pending.pop())
+        pending.extend(inner for inner in code.co_consts if isinstance(inner, CodeType))
+
+
+def _undefined(name: str) -> NameError:
+    return NameError(f"name {name!r} is not defined", name=name)
+
+
+def _all_nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph.body.walk():
+        yield node
+        if node.op is python.CLOSURE:
+            yield from _all_nodes(node.attrs["graph"])
+
+
+def _declared_in(source: Source) -> frozenset[str]:
+    """Found in the text, to spare parsing the file. A false match only keeps a name live."""
+    if source not in _declared:
+        text = "\n".join(line.rstrip() for line in source.lines)
+        _declared[source] = frozenset(re.findall(r"\w+", " ".join(_DECLARATION.findall(text))))
+    return _declared[source]
+
+
+def _written_by_members(namespace: dict[str, Any]) -> Iterator[str]:
+    for value in list(namespace.values()):
+        for member in vars(value).values() if issubclass(type(value), type) else [value]:
+            if type(member) in (FunctionType, property, staticmethod, classmethod):
+                for fn in functions_in(member):
+                    if isinstance(fn, FunctionType) and fn.__globals__ is namespace:
+                        yield from _written_by(fn.__code__)
+
+
+def _written_by(outermost: CodeType) -> Iterator[str]:
+    writes = {dis.opmap["STORE_GLOBAL"], dis.opmap["DELETE_GLOBAL"]}
+    for code in code_objects(outermost):
+        if not writes.isdisjoint(code.co_code[::2]):
+            yield from (step.argval for step in dis.get_instructions(code) if step.opcode in writes)

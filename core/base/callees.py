@@ -1,0 +1,194 @@
+"""From any callable to what compiled code calls in its place.
+
+`resolve` returns before the call is made, so compiled code recurses as deeply as Python does.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from recursive.core import directives
+from recursive.core.base import runtime, wrappers
+from recursive.core.base.boundary import CACHE_WRAPPER, holds_user_code, is_generated, is_library
+from recursive.core.base.hooks import lookup
+from recursive.core.base.objects import Objects
+from recursive.core.base.roles import Callback, Role, Roles, roles_of
+from recursive.core.errors import CompileError
+from recursive.core.ir import Span
+
+if TYPE_CHECKING:
+    from recursive.core.base.program import Program
+
+_MAX_METHODS = 10_000
+
+
+def unused_called(span: Span | None, fn: FunctionType) -> CompileError:
+    message = f"`{fn.__qualname__}` is marked @unused, so compiled code cannot call it"
+    return CompileError(span, message, "mark it @ignore to call it as plain Python")
+
+
+class _Methods(dict[Any, Any]):
+    """`resolve` for the members of classes, as a table that generated code indexes directly."""
+
+    def __init__(self, resolve: Callable[[Any], Any]) -> None:
+        self._resolve = resolve
+
+    def __missing__(self, member: object) -> Any:
+        if len(self) > _MAX_METHODS:  # a program that makes new methods as it runs
+            self.clear()
+        self[member] = resolved = self._resolve(member)
+        return resolved
+
+
+class Callees:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._twins: dict[int, Any] = {}
+        """By the identity of a function that is still alive. None means the function itself."""
+        self._classes: dict[type, Any] = {}
+        self._selectors: dict[directives.Overloads, Callable[..., Any]] = {}
+        self.methods = _Methods(self.resolve)
+        self.objects = Objects(self)
+
+    def resolve(self, callee: Any) -> Any:
+        """What to call in place of `callee`, which need not be callable: the call will say so."""
+        kind = type(callee)
+        if kind is FunctionType or kind is CACHE_WRAPPER:
+            try:
+                twin = self._twins[id(callee)]
+            except KeyError:
+                pass
+            else:
+                return twin or callee
+            return self._function(callee)
+        if kind is MethodType:
+            return MethodType(self.methods[callee.__func__], callee.__self__)
+        if kind is np.ufunc:
+            return callee
+        call = lookup(kind, "__call__")
+        if type(call) is FunctionType and kind is not np.vectorize:
+            if kind not in self._program.hierarchy.met:
+                self._program.see(kind)
+            return MethodType(self.methods[call], callee)
+        if call is vars(type)["__call__"]:
+            return self._classes.get(callee) or self._class(callee)
+        return self._library_object(callee)
+
+    def adapt(self, role: Role, argument: Any) -> Any:
+        """What a library function gets in place of an argument that it calls back into."""
+        if isinstance(role, Callback):
+            is_function = type(argument) in (FunctionType, MethodType, functools.partial)
+            return self.resolve(argument) if is_function or role is Callback.CALLED else argument
+        if type(argument) in self._program.hierarchy.concerned(role):
+            return role.stand_in(self.objects, argument)
+        return argument
+
+    def selector(self, overloads: directives.Overloads) -> Callable[..., Any]:
+        """A function that runs the first of `overloads` to fit its arguments."""
+        if overloads not in self._selectors:
+            strict = self._program.check_types
+            bodies = _Methods(self._body)
+
+            def select(*args: Any, **kwargs: Any) -> Any:
+                return bodies[overloads.select(args, kwargs, strict)](*args, **kwargs)
+
+            self._selectors[overloads] = select
+        return self._selectors[overloads]
+
+    def _function(self, fn: Any) -> Any:
+        emission = getattr(fn, "__globals__", {}).get(runtime.EMISSION)
+        if emission and emission.function.program is self._program:
+            if fn.__code__ is not emission.code:  # a closure from before the code was remade
+                fn.__code__ = emission.code
+            return fn
+        with self._program.lock:
+            if id(fn) not in self._twins:
+                twin = self._make_twin(fn)
+                self._twins[id(fn)] = None if twin is fn else twin
+                weakref.finalize(fn, _forget, weakref.ref(self), id(fn)).atexit = False
+            return self._twins[id(fn)] or fn
+
+    def _make_twin(self, fn: Any) -> Any:
+        if fn is directives.is_scripting:
+            return lambda: True
+        if directives.is_ignored(fn):
+            return fn
+        if type(fn) is CACHE_WRAPPER:
+            return wrappers.rewrap_cache(fn, self.resolve) if holds_user_code(fn) else fn
+        if is_generated(fn):
+            return wrappers.rewrap_dataclass_init(fn, self.resolve)
+        if is_library(fn):
+            roles = roles_of(fn)
+            return (
+                self._adapting(fn, roles) if roles else wrappers.rewrap_decorator(fn, self.resolve)
+            )
+        if overloads := directives.overloads_of(fn):
+            return functools.wraps(fn)(self.selector(overloads))
+        return self._body(fn)
+
+    def _body(self, fn: FunctionType) -> Any:
+        if directives.is_unused(fn):
+
+            def refuse(*args: object, **kwargs: object) -> NoReturn:
+                runtime.refuse(unused_called(None, fn))
+
+            return refuse
+        if not self._program.is_compiled(fn):
+            return fn
+        try:
+            function = self._program.function(fn)
+        except CompileError as error:
+            runtime.refuse(error, fn.__qualname__)
+        return function.twin_of(fn)
+
+    def _class(self, cls: Any) -> Any:
+        self._program.see(cls)
+        if roles := roles_of(cls):
+            made = self._adapting(cls, roles)
+        elif not is_library(cls) and FunctionType in (type(cls.__new__), type(cls.__init__)):
+            made = self.objects.constructor(cls)
+        else:
+            made = cls
+        return self._classes.setdefault(cls, made)
+
+    def _library_object(self, callee: Any) -> Any:
+        kind = type(callee)
+        if kind is functools.partial:
+            return functools.partial(self.resolve(callee.func), *callee.args, **callee.keywords)
+        if kind is staticmethod:
+            return self.resolve(callee.__func__)
+        if kind is np.vectorize and callable(callee.pyfunc):
+            return wrappers.rewrap_vectorize(callee, self.resolve)
+        if kind is BuiltinFunctionType and type(callee.__self__) is CACHE_WRAPPER:
+            return self._cache_method(callee)
+        roles = roles_of(callee)
+        return self._adapting(callee, roles) if roles else callee
+
+    def _cache_method(self, method: Any) -> Any:
+        of_twin = getattr(self.resolve(method.__self__), method.__name__)
+        if method.__name__ != "cache_clear":
+            return of_twin
+        return lambda: method() or of_twin()
+
+    def _adapting(self, callee: Any, roles: Roles) -> Callable[..., Any]:
+        def adapted(place: int | str, argument: object, count: int) -> object:
+            role = roles.of(place, count)
+            return self.adapt(role, argument) if role else argument
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            count = len(args)
+            keywords = {name: adapted(name, value, count) for name, value in kwargs.items()}
+            return callee(*[adapted(*pair, count) for pair in enumerate(args)], **keywords)
+
+        return call
+
+
+def _forget(owner: weakref.ref[Callees], key: int) -> None:
+    if callees := owner():
+        callees._twins.pop(key, None)

@@ -1,0 +1,212 @@
+"""Generated code that finds the compiled version of whatever an operation would call.
+
+    a + b      becomes      operate(add, a, b) if type(a) in hooked or type(b) in hooked else a + b
+
+but only once the program has met a class with `__add__` or `__radd__`, and likewise for the rest.
+"""
+
+from __future__ import annotations
+
+import ast
+import collections
+import functools
+import itertools
+from types import MethodType
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from recursive.core.base import hooks, syntax
+from recursive.core.base.boundary import holds_user_code, is_library
+from recursive.core.base.emitter import Emitter
+from recursive.core.base.hooks import Hook, Read, Special, Write
+from recursive.core.base.roles import Callback, Role, Roles, roles_of
+from recursive.core.base.writer import Argument, call_with
+from recursive.core.directives import is_scripting
+from recursive.core.ir import Graph, Node, Value
+from recursive.core.ops import python
+from recursive.core.ops.python import Operator
+
+if TYPE_CHECKING:
+    from recursive.core.base.function import Emission
+
+_MAX_REPEATED = 60
+"""The size up to which a call's arguments are written once for each kind of callee."""
+
+
+class DispatchingEmitter(Emitter):
+    def __init__(self, emission: Emission, graph: Graph) -> None:
+        super().__init__(emission, graph)
+        self._callees = self.function.program.callees
+        self._objects = self._callees.objects
+
+    def condition(self, value: ast.expr) -> ast.expr:
+        if isinstance(value, ast.Compare):  # of plain data, or it would have been dispatched
+            return value
+        return self._adapt(hooks.TRUTH, value)
+
+    def iterable(self, value: ast.expr) -> ast.expr:
+        return self._adapt(hooks.ITERATION, value)
+
+    def manager(self, value: ast.expr) -> ast.expr:
+        return self._adapt(hooks.CONTEXT, value)
+
+    def receiver(self, node: Node, owner: ast.expr) -> ast.expr:
+        if node.op in (python.SETATTR, python.DELATTR):
+            return self._adapt(Write(node.attrs["name"]), owner)
+        return self._adapt(Special((f"__{node.op.name}__",)), owner)
+
+    def express_in(self, node: Node, item: ast.expr, container: ast.expr) -> ast.expr:
+        return super().express_in(node, item, self._adapt(hooks.MEMBERSHIP, container))
+
+    def express_not_in(self, node: Node, item: ast.expr, container: ast.expr) -> ast.expr:
+        return super().express_not_in(node, item, self._adapt(hooks.MEMBERSHIP, container))
+
+    def express_format(self, node: Node, value: ast.expr, spec: ast.expr | None = None) -> ast.expr:
+        hook = {None: hooks.FORMAT, "s": hooks.STR}.get(node.attrs["conversion"], hooks.REPR)
+        return super().express_format(node, self._adapt(hook, value), spec)
+
+    def express_getattr(self, node: Node, owner: ast.expr) -> ast.expr:
+        name = node.attrs["name"]
+        if not (classes := self._concerned(Read(name))):
+            return super().express_getattr(node, owner)
+        first, again = self._hold(owner)
+        hooked = syntax.call(self.helper(self._objects.reader, again, name))
+        return ast.IfExp(self._is_among(first, classes), hooked, syntax.attribute(again, name))
+
+    # Operators
+
+    def operate(self, op: Operator, left: ast.expr, right: ast.expr | None = None) -> ast.expr:
+        if right is None:
+            return super().operate(op, self._adapt(Special((op.method,)), left))
+        if not (classes := self._concerned(_hook_of(op))):
+            return super().operate(op, left, right)
+        test, left, right = self._either_among(classes, left, right)
+        hooked = self.helper(self._objects.operate, op, left, right)
+        return ast.IfExp(test, hooked, super().operate(op, left, right))
+
+    def augment(self, result: Value, op: Operator, left: ast.expr, right: ast.expr) -> None:
+        augment = super().augment
+        if not (classes := self._concerned(_hook_of(op))):
+            return augment(result, op, left, right)
+        test, left, right = self._either_among(classes, left, right)
+        hooked = self.helper(self._objects.operate, op, left, right)
+        plain = self.statements(lambda: augment(result, op, left, right))
+        self.add(ast.If(test, [syntax.assign(self.name(result), hooked)], plain))
+
+    def _either_among(
+        self, classes: set[type], left: ast.expr, right: ast.expr
+    ) -> tuple[ast.expr, ast.expr, ast.expr]:
+        """A test that evaluates both operands, and the expressions that read them again."""
+        (left_first, left), (right_first, right) = self._hold(left), self._hold(right)
+        one, other = self._is_among(left_first, classes), self._is_among(right_first, classes)
+        if right_first is right:
+            return ast.BoolOp(ast.Or(), [one, other]), left, right
+        return ast.BinOp(one, ast.BitOr(), other), left, right
+
+    # Calls
+
+    def call(self, node: Node, callee: ast.expr, arguments: list[Argument]) -> ast.expr:
+        value = node.inputs[0]
+        arguments = [(k, self.iterable(v) if k == "*" else v) for k, v in arguments]
+        if value.node and value.node.op is python.CLOSURE:
+            return call_with(callee, arguments)
+        if value in self.known:
+            return self._call_known(self.known[value], arguments)
+        if isinstance(callee, ast.Attribute):
+            return self._call_method(callee, arguments)
+        return call_with(self._resolved(callee), arguments)
+
+    def _call_known(self, callee: object, arguments: list[Argument]) -> ast.expr:
+        if callee is is_scripting and not arguments:
+            return ast.Constant(True)
+        roles = roles_of(callee)
+        if roles and not any(keyword in ("*", "**") for keyword, _ in arguments):
+            return call_with(self.reference(callee), self._in_roles(roles, arguments))
+        resolve = functools.partial(self._callees.resolve, callee)
+        if is_library(callee) and not holds_user_code(callee) and not _may_wrap(callee):
+            return call_with(self.reference(resolve()), arguments)
+        return call_with(self.on_first_use(resolve), arguments)
+
+    def _in_roles(self, roles: Roles, arguments: list[Argument]) -> list[Argument]:
+        count = sum(keyword is None for keyword, _ in arguments)
+        adapted = []
+        for position, (keyword, value) in enumerate(arguments):
+            role = roles.of(keyword or position, count)
+            adapted.append((keyword, self._adapt(role, value) if role else value))
+        return adapted
+
+    def _call_method(self, callee: ast.Attribute, arguments: list[Argument]) -> ast.expr:
+        """`owner.name(...)`, with a short cut for plain data or else for the user's methods."""
+        trees = (tree for _, value in arguments for tree in ast.walk(value))
+        is_large = any(itertools.islice(trees, _MAX_REPEATED, None))
+        if is_large or any(keyword in ("key", "**") for keyword, _ in arguments):
+            return call_with(self._resolved(callee), arguments)
+        if plain := _plain_types_with(callee.attr):
+            first, owner = self._hold(callee.value)
+            method: ast.expr = ast.copy_location(syntax.attribute(owner, callee.attr), callee)
+            test, quick = self._is_among(first, plain), call_with(method, arguments)
+            syntax.locate(owner, self.span)
+        else:
+            first, method = self._hold(callee)
+            test = syntax.compare(self.helper(type, first), "is", self.reference(MethodType))
+            function, owner = (syntax.attribute(method, n) for n in ("__func__", "__self__"))
+            compiled = ast.Subscript(self.reference(self._callees.methods), function, ast.Load())
+            quick = call_with(compiled, [(None, owner), *arguments])
+        return ast.IfExp(test, quick, call_with(self._resolved(method), arguments))
+
+    def _resolved(self, callee: ast.expr) -> ast.expr:
+        return self.helper(self._callees.resolve, callee)
+
+    # Tests of class
+
+    def _concerned(self, hook: Hook) -> set[type]:
+        return self.function.program.hierarchy.concerned(hook, self.emission)
+
+    def _adapt(self, role: Role, value: ast.expr) -> ast.expr:
+        if isinstance(value, ast.Constant):
+            return value
+        if isinstance(role, Callback):
+            return self.helper(self._callees.adapt, role, value)
+        if not (classes := self._concerned(role)):
+            return value
+        first, again = self._hold(value)
+        stand_in = self.helper(role.stand_in, self._objects, again)
+        return ast.IfExp(self._is_among(first, classes), stand_in, again)
+
+    def _is_among(self, value: ast.expr, classes: set[type] | frozenset[type]) -> ast.expr:
+        return syntax.compare(self.helper(type, value), "in", self.reference(classes))
+
+    def _hold(self, value: ast.expr) -> tuple[ast.expr, ast.expr]:
+        """An expression that evaluates `value`, and one that gives the same object afterwards."""
+        if isinstance(value, ast.Constant) or (
+            isinstance(value, ast.Name) and value.id not in self.cell_variables.values()
+        ):
+            return value, value
+        self.suite.spent.append(name := self.fresh_name())
+        return ast.NamedExpr(syntax.store(name), value), syntax.load(name)
+
+
+def _hook_of(op: Operator) -> Special:
+    names = [op.method, op.reflected, "__eq__" if op.symbol == "!=" else None]
+    if op.plain:
+        names += [op.plain.method, op.plain.reflected]
+    return Special(tuple(name for name in names if name))
+
+
+def _may_wrap(callee: object) -> bool:
+    """Whether resolving this library object could mean compiling something."""
+    return type(callee) in (functools.partial, staticmethod, np.vectorize)
+
+
+@functools.cache
+def _plain_types_with(method: str) -> frozenset[type]:
+    """Common library types that have this method, which no instance of them can replace."""
+    types = [np.ndarray, np.float64, np.float32, np.int64, np.ufunc, list, dict, set, str, tuple]
+    types += [
+        collections.deque,
+        collections.defaultdict,
+        np.random.Generator,
+        np.random.RandomState,
+    ]
+    return frozenset(cls for cls in types if callable(getattr(cls, method, None)))

@@ -1,0 +1,143 @@
+"""One function of a program, and the Python code generated for it."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import itertools
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from recursive.core.base.bindings import Bindings
+from recursive.core.base.dispatch import DispatchingEmitter
+from recursive.core.base.resume import ResumingEmitter
+from recursive.core.base.runtime import EMISSION
+from recursive.core.ir import Graph
+from recursive.core.ir.liveness import ResumePoint
+
+if TYPE_CHECKING:
+    from recursive.core.base.program import Program
+
+_MODULE_IDENTITY = ("__name__", "__file__", "__package__", "__spec__", "__loader__")
+
+
+class Emission:
+    """Generated code with its globals. When it is made again, its function objects follow."""
+
+    def __init__(self, function: Function, generate: Callable[[Emission], CodeType]) -> None:
+        self.function = function
+        namespace = function.namespace
+        self.scope: dict[str, Any] = {k: namespace[k] for k in _MODULE_IDENTITY if k in namespace}
+        self.scope.update({"__builtins__": builtins, EMISSION: self})
+        self.followers: WeakSet[FunctionType] = WeakSet()
+        self._generate = generate
+        self._code: CodeType | None = None
+        self._names: dict[object, str] = {}
+        self._counter = itertools.count()
+
+    @property
+    def code(self) -> CodeType:
+        if self._code is None:
+            with self.function.program.compiling():
+                self._code = self._code or self._generate(self)
+        return self._code
+
+    def refresh(self) -> None:
+        with self.function.program.compiling():
+            if self._code is not None:
+                self._code = self._generate(self)
+                for follower in list(self.followers):
+                    follower.__code__ = self._code
+
+    def reserve(self) -> str:
+        """A new global, holding None. Old code may still be running, so none is ever reused."""
+        self.scope[name := f"<{next(self._counter)}>"] = None
+        return name
+
+    def name_for(self, value: object) -> str:
+        """The global that holds `value`."""
+        if id(value) not in self._names:
+            self._names[id(value)] = name = self.reserve()
+            self.scope[name] = value
+        return self._names[id(value)]
+
+    def follower(self, cells: tuple[CellType, ...] = ()) -> FunctionType:
+        with self.function.program.lock:
+            self.followers.add(made := FunctionType(self.code, self.scope, None, None, cells))
+        return made
+
+
+class Function:
+    """A generic graph, together with the globals that it runs in."""
+
+    def __init__(self, program: Program, graph: Graph, bindings: Bindings) -> None:
+        self.program, self.graph, self.bindings = program, graph, bindings
+        self.name = graph.qualified_name
+        self.namespace = bindings.namespace
+        self._installed = graph
+        self._body = Emission(
+            self, lambda e: DispatchingEmitter(e, self._installed).compile_direct()
+        )
+        self._resumes: dict[ResumePoint, Callable[..., Any]] = {}
+        free = graph.free_variables
+        self._cell_order = [free.index(name) for name in sorted(free)]  # as Python sorts them
+
+    def read_global(self, name: str) -> object:
+        """The object that a global or builtin name is bound to. Raises `NameError`."""
+        return self.bindings.read(name)
+
+    def is_live_global(self, name: str) -> bool:
+        """Whether the name has to be looked up at every use."""
+        return name in self.bindings.live
+
+    def nested(self, graph: Graph) -> Function:
+        """The function for the graph of one of this function's `closure` nodes."""
+        return self.program.function_for(graph, self.bindings)
+
+    def instantiate(self, cells: tuple[CellType, ...], defaults: dict[str, object]) -> FunctionType:
+        """What a `closure` node makes. `cells` are in the order of `graph.free_variables`."""
+        if len(cells) > 1:
+            cells = tuple([cells[index] for index in self._cell_order])
+        made = FunctionType(self._body.code, self._body.scope, None, None, cells)
+        if defaults:
+            positional, by_keyword = [], {}
+            for name, parameter in self.graph.signature.parameters.items():
+                if name in defaults and parameter.kind is inspect.Parameter.KEYWORD_ONLY:
+                    by_keyword[name] = defaults[name]
+                elif name in defaults:
+                    positional.append(defaults[name])
+            made.__defaults__, made.__kwdefaults__ = tuple(positional) or None, by_keyword or None
+        return made
+
+    def twin_of(self, fn: FunctionType) -> FunctionType:
+        """This function with the cells, defaults and attributes of `fn`, which has its code."""
+        cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
+        twin = self._body.follower(tuple(cells[name] for name in self._body.code.co_freevars))
+        for name in ("defaults", "kwdefaults", "name", "qualname", "doc", "annotations", "dict"):
+            setattr(twin, f"__{name}__", getattr(fn, f"__{name}__"))
+        return twin
+
+    def emit(self, graph: Graph) -> Callable[..., Any]:
+        """Any generic graph in this function's globals, taking its body's parameters in order."""
+        return Emission(self, lambda e: DispatchingEmitter(e, graph).compile_flat()).follower()
+
+    def emit_resume(self, graph: Graph, point: ResumePoint) -> Callable[..., Any]:
+        """`resume(pending, *iterables, *values)`, which runs the rest of `graph` from `point`.
+
+        It takes the remaining items of each of `point.open_loops`, then the values of `point.live`.
+        It calls `pending` first, at the point. For `Entry.INSIDE` that gives the node's result.
+        """
+        if point not in self._resumes:
+            emission = Emission(self, lambda e: ResumingEmitter(e, graph, point).compile_resume())
+            self._resumes[point] = emission.follower()
+        return self._resumes[point]
+
+    def install(self, graph: Graph) -> None:
+        """Run `graph`, which has the parameters of `self.graph`, for all calls from now on."""
+        self._installed = graph
+        self._body.refresh()
+
+    def __repr__(self) -> str:
+        return f"<function {self.name} at {self.graph.span}>"

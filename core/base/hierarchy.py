@@ -1,0 +1,120 @@
+"""Class-hierarchy analysis: which of the user's classes a program may meet.
+
+Generated code tests for a hook only if some class here has it, so plain data costs nothing. Code
+that relied on there being none is made again when one turns up. A frame that is already running
+cannot be, so classes are looked for ahead of time, by the names that the code mentions.
+
+Missing a class never changes a result. Python would then run that class's own methods.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from types import FunctionType, ModuleType
+from typing import Protocol
+from weakref import WeakSet
+
+from recursive.core.base.bindings import code_objects
+from recursive.core.base.boundary import is_library, user_functions_in
+from recursive.core.base.hooks import Hook, Read
+
+
+class Dependent(Protocol):
+    def refresh(self) -> None: ...
+
+
+class Hierarchy:
+    def __init__(self, lock: threading.RLock) -> None:
+        self.met: set[type] = set()
+        """Every class that was shown to us, the library's too."""
+        self._lock = lock
+        self._classes: list[type] = []
+        self._concerned: dict[Hook, set[type]] = {}
+        self._dependents: dict[Hook, WeakSet[Dependent]] = {}
+        self._surveyed: WeakSet[FunctionType] = WeakSet()
+        self._mentioned: set[str] = set()
+        self._unmentioned: dict[str, list[FunctionType]] = {}
+
+    def concerned(self, hook: Hook, dependent: Dependent | None = None) -> set[type]:
+        """The growing set of classes that `hook` concerns. `dependent` hears of its first."""
+        if hook not in self._concerned:
+            with self._lock:
+                classes: set[type] = set()
+                for cls in filter(hook.concerns, self._classes):
+                    _include(classes, cls, hook)
+                self._concerned.setdefault(hook, classes)
+        if dependent and not self._concerned[hook]:
+            self._dependents.setdefault(hook, WeakSet()).add(dependent)
+        return self._concerned[hook]
+
+    def explore(self, root: object) -> None:
+        """Note a class or a function, and the classes that its code could come to name."""
+        with self._lock:
+            known = len(self._classes)
+            pending = [root]
+            while pending:
+                found = pending.pop()
+                if issubclass(type(found), type):
+                    pending += self._meet(found)  # type: ignore[arg-type]
+                elif type(found) is not FunctionType:
+                    pending += [*user_functions_in(found), *self._meet(type(found))]
+                else:
+                    for fn in user_functions_in(found):
+                        pending += self._survey(fn)
+            self._announce(self._classes[known:])
+
+    def _meet(self, cls: type) -> list[object]:
+        """Record a class, and give those of its methods that may run."""
+        if cls in self.met:
+            return []
+        self.met.add(cls)
+        if is_library(cls):
+            return []
+        self._classes.append(cls)
+        found: list[object] = [type(cls)]
+        for base in cls.__mro__:
+            for name, member in () if is_library(base) else list(vars(base).items()):
+                if name in self._mentioned or name.startswith("__"):
+                    found += user_functions_in(member)
+                else:
+                    self._unmentioned.setdefault(name, []).extend(user_functions_in(member))
+        return found
+
+    def _survey(self, fn: FunctionType) -> list[object]:
+        """What a function may name. Its code object tells, with no parsing."""
+        if fn in self._surveyed:
+            return []
+        self._surveyed.add(fn)
+        names = {name for code in code_objects(fn.__code__) for name in code.co_names}
+        found = _members(fn.__globals__, names)
+        for module in [m for m in found if type(m) is ModuleType and not is_library(m)]:
+            found += _members(vars(module), names)
+        for cell in fn.__closure__ or ():
+            with suppress(ValueError):  # it is empty
+                found.append(cell.cell_contents)
+        for name in names - self._mentioned:
+            found += self._unmentioned.pop(name, ())
+        self._mentioned |= names
+        return found
+
+    def _announce(self, new: list[type]) -> None:
+        stale: set[Dependent] = set()
+        for cls in new:
+            for hook, classes in list(self._concerned.items()):
+                if hook.concerns(cls):
+                    _include(classes, cls, hook)
+                    stale.update(self._dependents.pop(hook, ()))
+        for dependent in stale:
+            dependent.refresh()
+
+
+def _include(classes: set[type], cls: type, hook: Hook) -> None:
+    classes.add(cls)
+    if isinstance(hook, Read):
+        classes.add(super)  # which reads properties of the classes behind it
+
+
+def _members(namespace: dict[str, object], names: Iterable[str]) -> list[object]:
+    return [namespace[name] for name in names if name in namespace]

@@ -1,0 +1,200 @@
+"""Python's rules for attributes, operators and construction, calling compiled methods.
+
+Each routine is right for any object. Generated code comes here only for the classes that need it.
+"""
+
+from __future__ import annotations
+
+import array
+import collections
+import functools
+from collections.abc import Callable
+from types import FunctionType, MethodType, WrapperDescriptorType
+from typing import TYPE_CHECKING, Any
+
+from recursive.core.base import runtime
+from recursive.core.base.hooks import MISSING, lookup
+from recursive.core.directives import constants_of, declared_overloads
+from recursive.core.errors import CompileError
+from recursive.core.ir import Span
+from recursive.core.ops.python import COMPARISONS, Operator
+
+if TYPE_CHECKING:
+    from recursive.core.base.callees import Callees
+
+CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__setstate__")
+_SEQUENCES = (list, tuple, str, bytes, bytearray, collections.deque, array.array)
+
+
+def constant_assigned(span: Span | None, cls: type, name: str) -> CompileError:
+    message = f"`{name}` is a constant of {cls.__name__}, and cannot be assigned outside __init__"
+    return CompileError(span, message, "if it has to change, drop its `Final` or `__constants__`")
+
+
+class Objects:
+    def __init__(self, callees: Callees) -> None:
+        self._callees = callees
+        self._resolve, self._methods = callees.resolve, callees.methods
+
+    def bind(self, member: Any, target: object) -> Any:
+        """The compiled method that a member of a class gives for an instance."""
+        if type(member) is FunctionType:
+            return MethodType(self._methods[member], target)
+        if (get := lookup(type(member), "__get__")) is not MISSING:
+            member = get(member, target, type(target))
+        return self._resolve(member)
+
+    def constructor(self, cls: Any) -> Callable[..., Any]:
+        """What calling a class does, unless its metaclass has other ideas."""
+        methods = self._methods
+
+        def construct(*args: Any, **kwargs: Any) -> Any:
+            new = cls.__new__
+            made = new(cls) if new is object.__new__ else methods[new](cls, *args, **kwargs)
+            if type(made) is cls or cls in type(made).__mro__:
+                returned = methods[type(made).__init__](made, *args, **kwargs)
+                if returned is not None:
+                    kind = type(returned).__name__
+                    raise TypeError(f"__init__() should return None, not {kind!r}")
+            return made
+
+        return construct
+
+    # Attributes
+
+    def reader(self, target: object, name: str) -> Callable[[], object]:
+        """`read`, to be called by the caller, so that a recursive property costs one frame."""
+        cls = type(target)
+        member = lookup(cls, name)
+        if type(member) is property and member.fget and not hasattr(cls, "__getattr__"):
+            default: object = object.__getattribute__
+            if cls.__getattribute__ is default:
+                return MethodType(self._methods[member.fget], target)
+        return functools.partial(self.read, target, name)
+
+    def read(self, target: Any, name: str) -> object:
+        cls = type(target)
+        if cls is super:
+            return self._read_inherited(target, name)
+        if issubclass(cls, type):
+            return getattr(target, name)
+        try:
+            return self._read_present(target, name)
+        except AttributeError:
+            if (fallback := lookup(cls, "__getattr__")) is MISSING:
+                raise
+        return self.bind(fallback, target)(name)
+
+    def _read_present(self, target: Any, name: str) -> object:
+        cls = type(target)
+        generic = lookup(cls, "__getattribute__")
+        if type(generic) is not WrapperDescriptorType:
+            return self.bind(generic, target)(name)
+        member = lookup(cls, name)
+        kind = type(member)
+        if hasattr(cls, "__overloads__") and (overloads := declared_overloads(cls).get(name)):
+            return MethodType(self._callees.selector(overloads), target)
+        get = MISSING if member is MISSING else lookup(kind, "__get__")
+        if get is property.__get__ and member.fget:
+            return self._methods[member.fget](target)
+        if type(get) is FunctionType:
+            state = generic(target, "__dict__") if cls.__dictoffset__ else None
+            if kind is functools.cached_property and state is not None:
+                if member.attrname not in state:
+                    state[member.attrname] = self._methods[member.func](target)
+                return state[member.attrname]
+            if hasattr(kind, "__set__") or hasattr(kind, "__delete__") or name not in (state or ()):
+                return self._methods[get](member, target, cls)
+        return generic(target, name)
+
+    def _read_inherited(self, proxy: Any, name: str) -> object:
+        target, cls = proxy.__self__, proxy.__self_class__
+        if cls is not None and target is not cls:
+            later = cls.__mro__[cls.__mro__.index(proxy.__thisclass__) + 1 :]
+            member = next((vars(base)[name] for base in later if name in vars(base)), None)
+            if type(member) is property and member.fget:
+                return self._methods[member.fget](target)
+        return getattr(proxy, name)
+
+    def write(self, target: object, name: str, value: object) -> None:
+        cls = type(target)
+        if name in constants_of(cls) and not _is_being_constructed(target):
+            runtime.refuse(constant_assigned(None, cls, name))
+        change = self._changer(target, name, "__setattr__", "__set__", "fset")
+        change(value) if change else setattr(target, name, value)
+
+    def delete(self, target: object, name: str) -> None:
+        change = self._changer(target, name, "__delattr__", "__delete__", "fdel")
+        change() if change else delattr(target, name)
+
+    def _changer(
+        self, target: object, name: str, of_class: str, of_descriptor: str, of_property: str
+    ) -> Callable[..., object] | None:
+        """The Python code that a change to an attribute runs, if there is any."""
+        if type(method := lookup(type(target), of_class)) is not WrapperDescriptorType:
+            return functools.partial(self.bind(method, target), name)
+        member = lookup(type(target), name)
+        method = lookup(type(member), of_descriptor)
+        if type(method) is FunctionType:
+            return functools.partial(self._methods[method], member, target)
+        if method is vars(property)[of_descriptor] and (fn := getattr(member, of_property)):
+            return MethodType(self._methods[fn], target)
+        return None
+
+    # Operators
+
+    def operate(self, op: Operator, left: object, right: object) -> object:
+        """A binary operator, a comparison or an augmented assignment."""
+        symbol = op.symbol
+        if op.plain:
+            in_place = lookup(type(left), op.method)
+            if type(in_place) is FunctionType:
+                if (result := self._methods[in_place](left, right)) is not NotImplemented:
+                    return result
+            elif in_place is not MISSING or issubclass(type(left), _SEQUENCES):
+                return op.reference(left, right)
+            op = op.plain
+        attempts = _attempts(op, left, right)
+        if attempts is None:
+            return op.reference(left, right)
+        for member, target, other in attempts:
+            if member is object.__ne__:
+                result = self.bind(lookup(type(target), "__eq__"), target)(other)
+                result = result if result is NotImplemented else not result
+            else:
+                result = self.bind(member, target)(other)
+            if result is not NotImplemented:
+                return result
+        if symbol in ("==", "!="):
+            return (left is right) == (symbol == "==")
+        kinds = f"{type(left).__name__!r} and {type(right).__name__!r}"
+        if symbol in COMPARISONS:
+            raise TypeError(f"{symbol!r} not supported between instances of {kinds}")
+        raise TypeError(f"unsupported operand type(s) for {symbol}: {kinds}")
+
+
+def _attempts(op: Operator, left: object, right: object) -> list[tuple[Any, object, object]] | None:
+    """The methods that Python tries, in order. None where it is better left to Python."""
+    assert op.reflected
+    first, second = type(left), type(right)
+    forward, backward = lookup(first, op.method), lookup(second, op.reflected)
+    is_comparison = op.symbol in COMPARISONS
+    if FunctionType not in (type(forward), type(backward)) and op.symbol != "!=":
+        return None
+    if op.symbol in ("+", "*") and any(
+        getattr(member, "__objclass__", None) in _SEQUENCES for member in (forward, backward)
+    ):
+        return None  # concatenation and repetition come last, and raise rather than decline
+    attempts = [(forward, left, right)]
+    if is_comparison or first is not second:
+        overrides = is_comparison or backward is not lookup(first, op.reflected)
+        has_priority = first is not second and first in second.__mro__ and overrides
+        attempts.insert(0 if has_priority else 1, (backward, right, left))
+    return [attempt for attempt in attempts if attempt[0] is not MISSING]
+
+
+def _is_being_constructed(target: object) -> bool:
+    return any(
+        function.graph.name in CONSTRUCTORS and any(v is target for v in frame.f_locals.values())
+        for function, frame in runtime.compiled_frames()
+    )

@@ -1,0 +1,115 @@
+"""All the code that one `script` call reaches, compiled as it is first needed."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import CodeType, FunctionType
+from typing import Any
+
+from recursive.core.base.bindings import Bindings
+from recursive.core.base.boundary import is_generated, is_library
+from recursive.core.base.callees import Callees
+from recursive.core.base.function import Function
+from recursive.core.base.hierarchy import Hierarchy
+from recursive.core.base.runtime import EMISSION
+from recursive.core.directives import is_ignored, is_unused
+from recursive.core.ir import Graph
+
+__all__ = ["Function", "Program"]
+
+_COMPILER_FRAMES = 3000
+_lock = threading.RLock()
+"""One for all programs, because compiling changes the interpreter's recursion limit."""
+
+
+class Program:
+    """`on_compile` hears of each function before it first runs. `check_types` is for overloads."""
+
+    def __init__(
+        self, on_compile: Callable[[Function], None] | None = None, check_types: bool = True
+    ) -> None:
+        self.check_types = check_types
+        self.lock = _lock
+        self.hierarchy = Hierarchy(self.lock)
+        self.callees = Callees(self)
+        self._on_compile = on_compile
+        self._by_graph: dict[tuple[Graph, int], Function] = {}
+        self._by_code: dict[tuple[int, int], tuple[Function, CodeType]] = {}
+        """By the identities of the code and the globals, both of which the entry keeps alive."""
+        self._is_compiling = False
+
+    @property
+    def functions(self) -> list[Function]:
+        """Those compiled so far."""
+        return list(self._by_graph.values())
+
+    def is_compiled(self, fn: object) -> bool:
+        """Whether `fn` is a Python function that compiled code runs as a graph."""
+        return type(fn) is FunctionType and not (
+            is_library(fn) or is_generated(fn) or is_ignored(fn) or is_unused(fn)
+        )
+
+    def function(self, fn: FunctionType) -> Function:
+        """The compiled form of a Python function. Raises `CompileError`."""
+        if emission := fn.__globals__.get(EMISSION):
+            return self.function_for(emission.function.graph, emission.function.bindings)
+        key = id(fn.__code__), id(fn.__globals__)
+        if key not in self._by_code:
+            from recursive.core.frontend import graph_of
+
+            with self.compiling():
+                graph = graph_of(fn)
+                self.hierarchy.explore(fn)
+                function = self.function_for(graph, Bindings(graph, fn.__globals__))
+                self._by_code[key] = function, fn.__code__
+        return self._by_code[key][0]
+
+    def function_for(self, graph: Graph, bindings: Bindings) -> Function:
+        key = graph, id(bindings.namespace)
+        with self.lock:
+            if key not in self._by_graph:
+                self._by_graph[key] = function = Function(self, graph, bindings)
+                if self._on_compile:
+                    with self.compiling():
+                        self._on_compile(function)
+            return self._by_graph[key]
+
+    def entry(self, callee: Any) -> Callable[..., Any]:
+        """The compiled counterpart of any callable. It stays valid, so it can be kept."""
+        self.see(getattr(callee, "__self__", callee))
+        compiled: Callable[..., Any] = self.callees.resolve(callee)
+        return compiled
+
+    def see(self, value: object) -> None:
+        """Note this class, or the class of this object, as one that compiled code may meet."""
+        cls: Any = value if issubclass(type(value), type) else type(value)
+        if cls not in self.hierarchy.met:
+            self.hierarchy.explore(cls)
+
+    def get_attribute(self, obj: object, name: str) -> Any:
+        """`getattr`, as compiled code does it."""
+        self.see(obj)
+        return self.callees.objects.read(obj, name)
+
+    def set_attribute(self, obj: object, name: str, value: object) -> None:
+        """`setattr`, as compiled code does it."""
+        self.see(obj)
+        self.callees.objects.write(obj, name, value)
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Take the lock, and room on the stack: a first call may come deep in a recursion."""
+        with self.lock:
+            limit, was_compiling = sys.getrecursionlimit(), self._is_compiling
+            self._is_compiling = True
+            if not was_compiling:
+                sys.setrecursionlimit(limit + _COMPILER_FRAMES)
+            try:
+                yield
+            finally:
+                self._is_compiling = was_compiling
+                if not was_compiling:
+                    sys.setrecursionlimit(limit)

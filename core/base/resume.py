@@ -1,0 +1,89 @@
+"""The rest of a generic graph from a given point, for native code to fall back into.
+
+Python cannot jump into a loop, so the rest of the current iteration becomes a loop of its own:
+
+    for _ in (None,):
+        <the rest of the body, where `break` and `continue` mean what they did>
+    else:
+        <the loop, over the remaining items>
+"""
+
+from __future__ import annotations
+
+import ast
+from types import CodeType
+from typing import TYPE_CHECKING
+
+from recursive.core.base import syntax
+from recursive.core.base.dispatch import DispatchingEmitter
+from recursive.core.ir import Block, Graph, Node
+from recursive.core.ir.liveness import Entry, ResumePoint
+from recursive.core.ops import control
+
+if TYPE_CHECKING:
+    from recursive.core.base.function import Emission
+
+
+class ResumingEmitter(DispatchingEmitter):
+    def __init__(self, emission: Emission, graph: Graph, point: ResumePoint) -> None:
+        super().__init__(emission, graph)
+        self._point = point
+        self._pending = self.fresh_name()
+        self._remaining = {loop: self.fresh_name() for loop in point.open_loops}
+        self._path = [point.node, *point.node.ancestors()]
+        """The nodes still to be entered, outermost last."""
+
+    def compile_resume(self) -> CodeType:
+        """Code for `resume(pending, *iterables, *values)`."""
+        live = self.distinct_names(self._point.live)
+        arguments = syntax.positional([self._pending, *self._remaining.values(), *live])
+        return self.compile(arguments, self.statements(self._resume_block))
+
+    def _resume_block(self) -> None:
+        node = self._path.pop()
+        assert node.parent
+        self.span = node.span
+        if self._path:
+            inner = self._path[-1].parent
+            assert inner
+            self._resume_within(node, inner)
+        else:
+            self._resume_at(node)
+        if later := node.parent.nodes[node.parent.nodes.index(node) + 1 :]:
+            self.retire(node)
+            self.write_nodes(later)
+
+    def _resume_at(self, node: Node) -> None:
+        pending = syntax.call(syntax.load(self._pending))
+        if self._point.entry is Entry.INSIDE:
+            is_folded = len(node.results) == 1 and self.folded(node.result)
+            self.define_all([] if is_folded else node.results, pending)
+            return
+        self.add(ast.Expr(pending))
+        if self._point.entry is Entry.LOOP_HEAD:
+            self._repeat_remaining(node)
+        else:
+            self.write(node)
+
+    def _resume_within(self, node: Node, block: Block) -> None:
+        index = node.blocks.index(block)
+        if node.op in (control.FOR, control.LOOP) and index == 0:
+
+            def once(rest: list[ast.stmt]) -> ast.stmt:
+                loop = self.statements(lambda: self._repeat_remaining(node))
+                return ast.For(syntax.store(self.fresh_name()), self.constant((None,)), rest, loop)
+
+            self.add_loop(node, self._resume_block, once)
+        elif node.op is control.TRY and index == 0:
+            self.add_try(node, self.statements(self._resume_block))
+        elif node.op is control.TRY and index < 3:
+            rest, cleanup = self.statements(self._resume_block), self.body(node.blocks[3])
+            self.add(ast.Try(rest or [ast.Pass()], [], [], cleanup or [ast.Pass()]))
+        else:
+            assert node.op is not control.WITH, "its manager has not been entered"
+            self._resume_block()
+            self.flush()
+
+    def _repeat_remaining(self, loop: Node) -> None:
+        self.span = loop.span
+        self.repeat(loop, syntax.load(self._remaining[loop]) if loop in self._remaining else None)

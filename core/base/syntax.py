@@ -1,0 +1,130 @@
+"""Shorthand for building Python's `ast`."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from recursive.core.ir import Span
+
+Tree = TypeVar("Tree", bound=ast.AST)
+
+UNARY: dict[str, ast.unaryop] = {"-": ast.USub(), "+": ast.UAdd(), "~": ast.Invert()}
+BINARY: dict[str, ast.operator] = {
+    "+": ast.Add(),
+    "-": ast.Sub(),
+    "*": ast.Mult(),
+    "/": ast.Div(),
+    "//": ast.FloorDiv(),
+    "%": ast.Mod(),
+    "**": ast.Pow(),
+    "@": ast.MatMult(),
+    "&": ast.BitAnd(),
+    "|": ast.BitOr(),
+    "^": ast.BitXor(),
+    "<<": ast.LShift(),
+    ">>": ast.RShift(),
+}
+COMPARISONS: dict[str, ast.cmpop] = {
+    "==": ast.Eq(),
+    "!=": ast.NotEq(),
+    "<": ast.Lt(),
+    "<=": ast.LtE(),
+    ">": ast.Gt(),
+    ">=": ast.GtE(),
+    "is": ast.Is(),
+    "is not": ast.IsNot(),
+    "in": ast.In(),
+    "not in": ast.NotIn(),
+}
+_LITERALS = (type(None), type(...), bool, int, float, complex, str, bytes)
+
+
+def is_literal(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(is_literal, value))
+    return type(value) in _LITERALS
+
+
+def load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def store(name: str) -> ast.Name:
+    return ast.Name(name, ast.Store())
+
+
+def assign(name: str, value: ast.expr) -> ast.Assign:
+    return ast.Assign([store(name)], value)
+
+
+def attribute(owner: ast.expr, name: str) -> ast.Attribute:
+    return ast.Attribute(owner, name, ast.Load())
+
+
+def call(callee: ast.expr, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(callee, list(arguments), [])
+
+
+def compare(left: ast.expr, symbol: str, right: ast.expr) -> ast.Compare:
+    return ast.Compare(left, [COMPARISONS[symbol]], [right])
+
+
+def tuple_of(items: Iterable[ast.expr]) -> ast.Tuple:
+    return ast.Tuple(list(items), ast.Load())
+
+
+def is_name(expression: ast.expr, name: str) -> bool:
+    return isinstance(expression, ast.Name) and expression.id == name
+
+
+def parameters(signature: inspect.Signature, names: Sequence[str]) -> ast.arguments:
+    """The parameter list of `signature` under other names, without defaults."""
+    groups: dict[object, list[ast.arg]] = {}
+    for parameter, name in zip(signature.parameters.values(), names, strict=True):
+        groups.setdefault(parameter.kind, []).append(ast.arg(name))
+    kinds = inspect.Parameter
+    keyword_only = groups.get(kinds.KEYWORD_ONLY, [])
+    return ast.arguments(
+        posonlyargs=groups.get(kinds.POSITIONAL_ONLY, []),
+        args=groups.get(kinds.POSITIONAL_OR_KEYWORD, []),
+        vararg=next(iter(groups.get(kinds.VAR_POSITIONAL, [])), None),
+        kwonlyargs=keyword_only,
+        kw_defaults=[None] * len(keyword_only),
+        kwarg=next(iter(groups.get(kinds.VAR_KEYWORD, [])), None),
+        defaults=[],
+    )
+
+
+def positional(names: Iterable[str]) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def function(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:
+    lists: dict[str, Any] = {"decorator_list": [], "type_params": []}  # the second is new in 3.12
+    return ast.FunctionDef(name=name, args=arguments, body=body or [ast.Pass()], **lists)
+
+
+def locate(tree: Tree, span: Span) -> Tree:
+    """Give `span` to all of `tree` that has no position yet."""
+    position = {
+        "lineno": span.line,
+        "col_offset": _byte_offset(span, span.line, span.column),
+        "end_lineno": span.end_line,
+        "end_col_offset": _byte_offset(span, span.end_line, span.end_column),
+    }
+    pending: list[ast.AST] = [tree]
+    while pending:
+        if not hasattr(node := pending.pop(), "lineno"):
+            if node._attributes:
+                vars(node).update(position)
+            pending.extend(ast.iter_child_nodes(node))
+    return tree
+
+
+def _byte_offset(span: Span, line: int, column: int) -> int:
+    lines = span.source.lines
+    text = lines[line - 1] if 0 < line <= len(lines) else ""
+    return column if text.isascii() else len(text[:column].encode(errors="replace"))

@@ -152,3 +152,18 @@ def test_columns_of_a_large_matrix(reduction, hidden):
     rng = np.random.default_rng(1)
     x = rng.integers(-2, 400, (203, 141)).astype(float)
     assert_array_equal(*check_reduce(Kernel(rng, hidden), reduction, x, [0]), strict=True)
+
+
+@pytest.mark.parametrize("hidden", [0, 1])
+@pytest.mark.parametrize("shape", [(130, 128), (130, 131), (9, 3)])
+def test_long_body(shape, hidden):
+    def polynomial(values):
+        total = values[0]
+        for coefficient in range(8):
+            total = total * values[0] + coefficient
+        return total
+
+    x = np.random.default_rng(0).standard_normal((shape[0], shape[1] + 1), np.float32)[:, 1:]
+    out = np.zeros(shape, np.float32)
+    run_map(Kernel(hidden=hidden), out, [x], polynomial)
+    assert_array_equal(out, polynomial([x]), strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from functools import partial
 
@@ -29,7 +30,7 @@ from recursive.core.native.kernels.tiles import (
 
 TINY = 16
 """Up to this many elements, a call costs about as much as the work."""
-LARGE = 4096
+LARGE = 16384
 """From this many elements, speed is worth more than compile time."""
 
 
@@ -81,7 +82,7 @@ def _emit(code: Code, places: Sequence[Place], axes: Sequence[Axis], body: Body)
     if short:
         width = max(lanes // lanes_of(short), 1)
     else:
-        width = _width(axis, lanes, is_light or known_count(axes) >= LARGE)
+        width = _width(axis, lanes, 2 if is_light else 4 if known_count(axes) >= LARGE else 1)
     crossing = [] if short else _take_crossing_axis(outer, axis)
     for row in nest(code, outer, places):
         with code.when(code.index(axis.size) > 0):
@@ -102,13 +103,13 @@ def _split_short_axes(axes: Sequence[Axis], most_lanes: int) -> tuple[list[Axis]
     return outer, short
 
 
-def _width(axis: Axis, lanes: int, may_double: bool) -> int:
-    """Two registers at a time hide latency, unless they would leave a longer ragged end."""
-    if not isinstance(axis.size, int):
+def _width(axis: Axis, lanes: int, most_registers: int) -> int:
+    """Several registers at a time hide latency, but are not worth a ragged end of their own."""
+    if not isinstance(axis.size, int) or any(access_cost(stride) > 1 for stride in axis.strides):
         return lanes
-    is_dense = all(access_cost(stride) <= 1 for stride in axis.strides)
-    adds_an_end = axis.size % lanes == 0 and axis.size % (2 * lanes) != 0
-    return 2 * lanes if may_double and is_dense and not adds_an_end else lanes
+    if axis.size % lanes:
+        return lanes * min(most_registers, 2)
+    return lanes * math.gcd(axis.size // lanes, most_registers)
 
 
 def _take_crossing_axis(outer: list[Axis], inner: Axis) -> list[Axis]:

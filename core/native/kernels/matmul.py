@@ -80,10 +80,10 @@ def _multiply_matrices(code: Code, out: Strided, a: Strided, b: Strided) -> None
 
     # An unknown size may turn out to be 1, and packing a matrix for one vector is wasted work.
     cases: list[Case] = []
-    if isinstance(m, Reg):
+    if isinstance(m, Reg) and _has_unit_stride(b):
         row, vector = replace(out, shape=(1, n)), replace(a, shape=(1, k))
         cases.append((m.eq(1), partial(_as_reduction, code, row, vector, b)))
-    if isinstance(n, Reg):
+    if isinstance(n, Reg) and _has_unit_stride(a):
         column, vector = replace(out, shape=(m, 1)), replace(b, shape=(k, 1))
         cases.append((n.eq(1), partial(_as_reduction, code, column, a, vector)))
     # Where BLAS is sure to accept the operands, the general routine need not be compiled at all.
@@ -91,6 +91,10 @@ def _multiply_matrices(code: Code, out: Strided, a: Strided, b: Strided) -> None
     is_large = isinstance(products, Reg) or products >= BLAS_BEATS_PACKED
     cases.append((both(is_large, blas_accepts(a, b)), blas))
     _first_that_holds(code, [*cases, (True, partial(packed_gemm, code, out, a, b))])
+
+
+def _has_unit_stride(matrix: Strided) -> bool:
+    return any(is_known(stride, 1) for stride in matrix.strides)
 
 
 def _first_that_holds(code: Code, cases: Sequence[Case]) -> None:

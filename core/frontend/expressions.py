@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import abc
+import enum
 import itertools
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 
 import libcst as cst
 
@@ -19,8 +21,18 @@ from recursive.core.ops import python
 # Builtins that look into their caller's frame, unless they get at least this many arguments.
 _FRAME_READERS = {"locals": 1, "vars": 1, "dir": 1, "eval": 2, "exec": 2}
 
+# For the value of `a and b or c` on one line, Python 3.11 tests a false `a` once, and later twice.
+_REMEMBERS_TRUTH = sys.version_info < (3, 12)
+
 Item = tuple[cst.BaseExpression, bool]
 """An element of a display, and whether it is starred."""
+
+
+class _Wanted(enum.Flag):
+    """What an `and` or `or` is lowered for. It gives one result for each, in this order."""
+
+    VALUE = enum.auto()
+    TRUTH = enum.auto()
 
 
 class Expressions(Builder, abc.ABC):
@@ -48,9 +60,9 @@ class Expressions(Builder, abc.ABC):
             case cst.Comparison():
                 return self._comparison(node, self.expression(node.left), node.comparisons, False)
             case cst.BooleanOperation():
-                return self._short_circuit(node, _operands(node), False)
+                return self._short_circuit(node, _operands(node), _Wanted.VALUE)[0]
             case cst.IfExp():
-                return self._conditional(node, False)
+                return self._conditional(node, self.expression)
             case cst.Tuple():
                 return self._tuple(node, _items(node.elements))
             case cst.List():
@@ -86,41 +98,48 @@ class Expressions(Builder, abc.ABC):
         """
         match node:
             case cst.BooleanOperation():
-                return self._short_circuit(node, _operands(node), True)
+                return self._short_circuit(node, _operands(node), _Wanted.TRUTH)[0]
             case cst.Comparison():
                 return self._comparison(node, self.expression(node.left), node.comparisons, True)
             case cst.IfExp():
-                return self._conditional(node, True)
+                return self._conditional(node, self.condition)
             case cst.UnaryOperation(operator=cst.Not()):
                 return self.value(python.NOT, node, self.condition(node.expression))
         return self.expression(node)
 
-    def _operand(self, node: cst.BaseExpression, is_condition: bool) -> Value:
-        return self.condition(node) if is_condition else self.expression(node)
-
-    def _conditional(self, node: cst.IfExp, is_condition: bool) -> Value:
-        return self.choose(
-            node,
-            self.condition(node.test),
-            lambda: self._operand(node.body, is_condition),
-            lambda: self._operand(node.orelse, is_condition),
-        )
+    def _conditional(self, node: cst.IfExp, lower: Callable[[cst.BaseExpression], Value]) -> Value:
+        test = self.condition(node.test)
+        return self.choose(node, test, lambda: lower(node.body), lambda: lower(node.orelse))
 
     def _short_circuit(
-        self, node: cst.BooleanOperation, operands: Sequence[cst.BaseExpression], is_condition: bool
-    ) -> Value:
-        first = self._operand(operands[0], is_condition)
+        self, node: cst.BooleanOperation, operands: Sequence[cst.BaseExpression], wanted: _Wanted
+    ) -> list[Value]:
         if len(operands) == 1:
-            return first
+            return self._operand(node, operands[0], wanted)
         is_or = isinstance(node.operator, cst.Or)
+        first = self._operand(node, operands[0], wanted | _Wanted.TRUTH)
 
-        def stop() -> Value:
-            return self.constant(node, is_or) if is_condition else first
+        def stop() -> list[Value]:
+            value = first[:1] if _Wanted.VALUE in wanted else []
+            return [*value, self.constant(node, is_or)] if _Wanted.TRUTH in wanted else value
 
-        def go_on() -> Value:
-            return self._short_circuit(node, operands[1:], is_condition)
+        def go_on() -> list[Value]:
+            return self._short_circuit(node, operands[1:], wanted)
 
-        return self.choose(node, first, *((stop, go_on) if is_or else (go_on, stop)))
+        return self.branch(node, first[-1], *((stop, go_on) if is_or else (go_on, stop)))
+
+    def _operand(
+        self, parent: cst.BooleanOperation, node: cst.BaseExpression, wanted: _Wanted
+    ) -> list[Value]:
+        if wanted is _Wanted.TRUTH:
+            return [self.condition(node)]
+        if (
+            _REMEMBERS_TRUTH
+            and isinstance(node, cst.BooleanOperation)
+            and self.syntax.span(node).line == self.syntax.span(parent).line
+        ):
+            return self._short_circuit(node, _operands(node), wanted)
+        return [self.expression(node)] * len(wanted)
 
     def _comparison(
         self,

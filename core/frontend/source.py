@@ -227,4 +227,8 @@ def _holds(node: FunctionNode, code: CodeType) -> bool:
         for line, end_line, column, end_column in code.co_positions()
         if line and end_line and column is not None and end_column
     ]
-    return bool(inside) and all(inside)
+    if inside:
+        return all(inside)
+    # Python 3.12 records no columns for a lambda that returns a constant, which needs no context.
+    alone = compile(ast.Expression(node), code.co_filename, "eval", dont_inherit=True)
+    return _fingerprint(code) in map(_fingerprint, alone.co_consts)

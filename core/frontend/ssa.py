@@ -21,7 +21,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from recursive.core.frontend import scopes
 from recursive.core.frontend.dataflow import Dataflow
@@ -51,7 +51,7 @@ class _State:
 class _Join:
     """A point where paths meet, and the variables that jumps carry to it."""
 
-    variables: list[Variable]
+    variables: list[Variable] = field(default_factory=list)
     maybe_unbound: set[Variable] = field(default_factory=set)
 
 
@@ -149,7 +149,7 @@ class _Converter:
                     node.attrs = {"graph": inner.graph, **node.attrs}
                     node.inputs[:0] = [self.cells[variable] for variable in inner.free]
                 elif node.op in (control.END, control.BREAK, control.CONTINUE):
-                    target = node.attrs.get("target", self.block.owner)
+                    target: Node = node.attrs.get("target") or cast(Node, self.block.owner)
                     node.inputs += self._carry(self.joins[node.op, target], node.span)
                 self.block.append(node)
 
@@ -201,19 +201,20 @@ class _Converter:
             self._emit(python.SET_GLOBAL, node.span, value, name=name)
             return
         if self._is_value(variable):
-            # A temporary can become the variable only if nothing has happened since it was made.
-            newest = self.block.nodes[-1].results if self.block.nodes else self.block.params
-            is_taken = any(other.variable == self.names[variable] for other in newest)
-            if (
-                value.variable
-                or value not in newest
-                or outlives_variable
-                or (is_taken and self.block.nodes)
-            ):
+            if outlives_variable or not self._can_become(value, variable):
                 value = self._emit(python.BIND, node.span, value).add_result()
             self._hold(variable, value)
         if variable in self.cells:
             self._emit(python.CELL_SET, node.span, self.cells[variable], value, name=name)
+
+    def _can_become(self, value: Value, variable: Variable) -> bool:
+        """A temporary needs no `bind` if nothing has happened since it was made."""
+        if value.variable:
+            return False
+        if not self.block.nodes:
+            return value in self.block.params
+        newest = self.block.nodes[-1].results
+        return value in newest and all(one.variable != self.names[variable] for one in newest)
 
     def _delete(self, node: Node) -> None:
         name, variable = node.attrs["name"], node.attrs["variable"]
@@ -235,12 +236,10 @@ class _Converter:
         join.maybe_unbound.update(set(join.variables) - self.state.surely_bound)
         return [self._current(variable, span) for variable in join.variables]
 
-    def _inner(self, block: Block, state: _State, entry: _Join | None = None) -> None:
+    def _inner(self, block: Block, state: _State, entry: _Join) -> None:
         outer, self.block, self.state = self.block, block, state.copy()
-        for variable in entry.variables if entry else ():
-            self._hold(
-                variable, block.add_param(), not entry or variable not in entry.maybe_unbound
-            )
+        for variable in entry.variables:
+            self._hold(variable, block.add_param(), variable not in entry.maybe_unbound)
         nodes, block.nodes = block.nodes, []
         self._nodes(nodes)
         self.block = outer
@@ -261,16 +260,16 @@ class _Converter:
             body, handler, otherwise, cleanup = node.blocks
             success = self._join(flow.assigned[body] & flow.live_into[otherwise])
             for block, entry, end in [
-                (body, None, success),
-                (handler, None, after),
+                (body, _Join(), success),
+                (handler, _Join(), after),
                 (otherwise, success, after),
-                (cleanup, None, _Join([])),
+                (cleanup, _Join(), _Join()),
             ]:
                 self.joins[control.END, node] = end
                 self._inner(block, before, entry)
         else:
             for block in node.blocks:
-                self._inner(block, before)
+                self._inner(block, before, _Join())
         self.block.append(node)
         self.state = before
         for variable in after.variables:

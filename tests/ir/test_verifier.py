@@ -1,0 +1,49 @@
+import pytest
+
+from recursive.core.frontend import graphs_from_source
+from recursive.core.ir import Node
+from recursive.core.ir.verifier import InvalidGraph, verify
+from recursive.core.ops import control
+
+TEXT = """
+def f(xs, total):
+    for x in xs:
+        total += x
+    return total
+"""
+
+
+def use_outside_its_block(loop):
+    loop.parent.terminator.inputs = [loop.blocks[0].params[0]]
+
+
+def jump_from_outside(loop):
+    jump = loop.parent.terminator
+    jump.op, jump.attrs = control.BREAK, {"target": loop}
+
+
+def end_a_loop_body(loop):
+    loop.blocks[0].terminator.op = control.END
+
+
+FAULTS = {
+    "%x is used where it is not visible": use_outside_its_block,
+    "is not inside its target": jump_from_outside,
+    "cannot end the body of a loop": end_a_loop_body,
+    "does not end with a jump": lambda loop: loop.blocks[0].nodes.pop(),
+    "carries 0 values, not 1": lambda loop: loop.blocks[0].terminator.inputs.clear(),
+    "has blocks with": lambda loop: loop.blocks[1].add_param(),
+    "is not the last node": lambda loop: loop.parent.append(Node(control.RAISE, [], loop.span)),
+    "names another block": lambda loop: setattr(loop, "parent", None),
+    "names another owner": lambda loop: setattr(loop.blocks[1], "owner", None),
+    "names another node": lambda loop: setattr(loop.result, "node", None),
+}
+
+
+@pytest.mark.parametrize("problem", FAULTS)
+def test_fault_is_named_and_shown(problem):
+    graph = graphs_from_source(TEXT, "model.py")["f"]
+    verify(graph)
+    FAULTS[problem](graph.body.nodes[0])
+    with pytest.raises(InvalidGraph, match=f"(?s){problem}.*graph f.*<-- here"):
+        verify(graph)

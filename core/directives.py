@@ -7,20 +7,40 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_overloads
 from weakref import WeakKeyDictionary
 
-from typing_extensions import get_overloads
-
-from recursive.annotations.declared import describe
-from recursive.annotations.hints import Scope, is_final
+from recursive.annotations.declared import ANYTHING, Declared, describe
+from recursive.annotations.hints import Scope, declare, is_final
 from recursive.annotations.signatures import Signature, read_signature
 from recursive.core.errors import ArgumentError, CompileError
 
+if TYPE_CHECKING:
+    from recursive.core.frontend import Definition
+
 T = TypeVar("T")
+
+_TYPE_COMMENT = re.compile(r"#\s*type:(?!\s*ignore)")
+_ATTRIBUTE_HINT = re.compile(rf"(^|[;:])\s*\w+\.\w+\s*:|{_TYPE_COMMENT.pattern}", re.MULTILINE)
+
+
+def per_class(compute: Callable[[type], T]) -> Callable[[type], T]:
+    """Cache a fact about a class."""
+    cache: WeakKeyDictionary[type, T] = WeakKeyDictionary()
+
+    @functools.wraps(compute)
+    def cached(cls: type) -> T:
+        try:
+            return cache[cls]
+        except KeyError:
+            pass
+        return cache.setdefault(cls, compute(cls))
+
+    return cached
 
 
 def export(target: T) -> T:
@@ -48,6 +68,24 @@ def is_ignored(fn: object) -> bool:
 
 def is_unused(fn: object) -> bool:
     return _has_mark(fn, "_recursive_unused")
+
+
+def stores_plainly(hook: T) -> T:
+    """Mark a `__setattr__` of ours that only acts on `Parameter`, `Buffer` and `Attribute`."""
+    return _mark(hook, "_recursive_plain")
+
+
+@per_class
+def has_plain_setattr(cls: type) -> bool:
+    """Whether assigning anything but those three markers does what `object.__setattr__` does."""
+    hooks = (vars(base).get("__setattr__") for base in cls.__mro__[:-1])
+    return all(hook is None or _has_mark(hook, "_recursive_plain") for hook in hooks)
+
+
+class Scripted:
+    """A scripted function or method. Compiled code may call `original` in its place."""
+
+    original: Callable[..., Any]
 
 
 def is_scripting() -> bool:
@@ -89,19 +127,7 @@ def _has_mark(member: object, mark: str) -> bool:
     return bool(functions) and mark in getattr(functions[0], "__dict__", ())
 
 
-def _per_class(compute: Callable[[type], T]) -> Callable[[type], T]:
-    cache: WeakKeyDictionary[type, T] = WeakKeyDictionary()
-
-    @functools.wraps(compute)
-    def cached(cls: type) -> T:
-        if cls not in cache:
-            cache[cls] = compute(cls)
-        return cache[cls]
-
-    return cached
-
-
-@_per_class
+@per_class
 def constants_of(cls: type) -> frozenset[str]:
     """The attributes that `Final` or `__constants__` names, anywhere in the MRO."""
     names: set[str] = set()
@@ -110,10 +136,27 @@ def constants_of(cls: type) -> frozenset[str]:
         if not _lists_names(listed):
             raise CompileError(None, f"{base.__name__}.__constants__ must be a list of names")
         names.update(listed)
-        if hints := inspect.get_annotations(base):
-            scope = Scope.of_class(base)
-            names.update(name for name, hint in hints.items() if is_final(hint, scope))
+        names.update(name for name, hint, scope in _own_hints(base) if is_final(hint, scope))
     return frozenset(names)
+
+
+@per_class
+def declared_attributes(cls: type) -> dict[str, Declared]:
+    """The types that annotations give to attributes, in class bodies and in `__init__`."""
+    hints = (hint for base in reversed(cls.__mro__) for hint in _own_hints(base))
+    declared = {name: declare(hint, scope) for name, hint, scope in hints}
+    return {name: stated for name, stated in declared.items() if stated is not ANYTHING}
+
+
+@per_class
+def _own_hints(cls: type) -> list[tuple[str, object, Scope]]:
+    hints: list[tuple[str, object, Scope]] = []
+    init = inspect.unwrap(vars(cls).get("__init__", object))
+    if isinstance(init, FunctionType) and (definition := _parsed_if(_ATTRIBUTE_HINT, init)):
+        scope = Scope.of_function(init, cls)
+        hints += [(name, text, scope) for name, text in definition.attribute_annotations.items()]
+    scope = Scope.of_class(cls)
+    return hints + [(name, hint, scope) for name, hint in inspect.get_annotations(cls).items()]
 
 
 def _lists_names(value: object) -> bool:
@@ -125,23 +168,24 @@ def _lists_names(value: object) -> bool:
 def signature_of(fn: FunctionType, owner: type | None = None) -> Signature:
     """What `fn` declares. `owner` is the class that it was found on, which hints may name."""
     scope = Scope.of_function(fn, owner)
-    if "type:" not in source_text(fn):  # parsing is slow, and type comments are rare
-        return read_signature(fn, scope)
+    if definition := _parsed_if(_TYPE_COMMENT, fn):
+        return read_signature(fn, scope, definition.type_comment, definition.parameter_comments)
+    return read_signature(fn, scope)
+
+
+def _parsed_if(pattern: re.Pattern[str], fn: FunctionType) -> Definition | None:
+    """The definition of `fn`, unless its text shows that parsing, which is slow, is no use."""
+    try:
+        if not pattern.search(inspect.getsource(fn.__code__)):
+            return None
+    except Exception:  # no source, or a tokenizer's error in a file that has since changed
+        return None
     from recursive.core.frontend import definition_of
 
     try:
-        definition = definition_of(fn)
+        return definition_of(fn)
     except CompileError:
-        return read_signature(fn, scope)
-    return read_signature(fn, scope, definition.type_comment, definition.parameter_comments)
-
-
-def source_text(fn: FunctionType) -> str:
-    """The unparsed source of `fn`, or nothing if there is none."""
-    try:
-        return inspect.getsource(fn.__code__)
-    except Exception:  # also a tokenizer's errors, if the file has changed
-        return ""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,7 +238,7 @@ def overloads_of(fn: object) -> Overloads | None:
     return Overloads(fn.__qualname__, tuple((signature_of(stub), fn) for stub in stubs), fn)
 
 
-@_per_class
+@per_class
 def declared_overloads(cls: type) -> dict[str, Overloads]:
     """What `__overloads__` declares over the MRO. A subclass's own `def` replaces an entry."""
     table: dict[str, Sequence[str]] = {}

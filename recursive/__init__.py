@@ -1,1 +1,37 @@
-"""A compiler for ordinary Python classes written with NumPy."""
+"""A compiler for ordinary Python classes written with NumPy.
+
+fast = recursive.script(Model())
+fast(x)  # native code, NumPy's answer
+"""
+
+from recursive.callables import ScriptFunction, ScriptMethod
+from recursive.containers import ModuleDict, ModuleList, Sequential
+from recursive.core.directives import annotate, export, ignore, is_scripting, unused
+from recursive.core.errors import ArgumentError, CompileError, ScriptError
+from recursive.markers import Attribute, Buffer, Parameter
+from recursive.module import Module
+from recursive.script_module import ScriptModule
+from recursive.scripting import explain, script
+
+__all__ = [
+    "ArgumentError",
+    "Attribute",
+    "Buffer",
+    "CompileError",
+    "Module",
+    "ModuleDict",
+    "ModuleList",
+    "Parameter",
+    "ScriptError",
+    "ScriptFunction",
+    "ScriptMethod",
+    "ScriptModule",
+    "Sequential",
+    "annotate",
+    "explain",
+    "export",
+    "ignore",
+    "is_scripting",
+    "script",
+    "unused",
+]

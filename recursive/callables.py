@@ -1,0 +1,116 @@
+"""Scripted functions and methods, as Python sees them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Self
+
+from recursive.core.directives import Scripted
+from recursive.core.errors import ScriptError
+from recursive.gateways import Gateway, OverloadedGateway
+
+if TYPE_CHECKING:
+    from recursive.core.executor import Entry, Report
+    from recursive.core.ir import Graph
+
+
+class ScriptCallable(functools.partial[Any], Scripted):
+    """A `partial`, because that is the quickest callable which can also have properties."""
+
+    _gateway: Gateway | OverloadedGateway
+
+    def __new__(cls, gateway: Gateway | OverloadedGateway, original: Callable[..., Any]) -> Self:
+        receiver = [original.__self__] if isinstance(original, MethodType) else []
+        self = super().__new__(cls, gateway.call, *receiver)
+        functools.update_wrapper(self, original, updated=())
+        self._gateway, self.original = gateway, original
+        return self
+
+    @property
+    def graph(self) -> Graph:
+        """The generic graph, which assumes nothing about types."""
+        first, *others = self._gateway.choices
+        if others:
+            names = ", ".join(choice.fn.__name__ for choice in self._gateway.choices)
+            raise ScriptError(
+                f"an overloaded method has a graph for each of {names}; ask for those"
+            )
+        return self._entry(first).graph
+
+    @property
+    def code(self) -> str:
+        """The graph, as Python."""
+        from recursive.core.base.code import code_of
+
+        return "\n".join(code_of(self._entry(choice).graph) for choice in self._gateway.choices)
+
+    @property
+    def schema(self) -> str:
+        """The declared signature, or one line for each overload."""
+        return "\n".join(self._gateway.schemas)
+
+    @property
+    def hits(self) -> int:
+        """How many calls have found a plan ready."""
+        return sum(entry.hits for entry in self._compiled_entries())
+
+    @property
+    def misses(self) -> int:
+        """How many calls have had to make a plan."""
+        return sum(entry.misses for entry in self._compiled_entries())
+
+    def clear_cache(self) -> None:
+        for entry in self._compiled_entries():
+            entry.clear_cache()
+
+    def graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
+        """The graph as specialised and optimised for these arguments. Runs nothing."""
+        call = self._gateway.admit((*self.args, *args), kwargs)
+        return self._entry(call.gateway).graph_for(*call.args, **call.kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+        """What would run natively for these arguments, and why the rest would not."""
+        call = self._gateway.admit((*self.args, *args), kwargs)
+        return self._entry(call.gateway).explain(*call.args, **call.kwargs)
+
+    def prepare(self, /, *args: Any, **kwargs: Any) -> None:
+        """Specialise for these arguments now, so that the first call is quick. Runs nothing."""
+        call = self._gateway.admit((*self.args, *args), kwargs)
+        if call.gateway.is_compiled:
+            self._entry(call.gateway).prepare(*call.args, **call.kwargs)
+
+    def compile(self) -> None:
+        """Compile now, and report mistakes in what the function reaches."""
+        for choice in self._gateway.choices:
+            if choice.is_compiled:
+                self._entry(choice)
+
+    def _entry(self, gateway: Gateway) -> Entry:
+        if not gateway.is_compiled:
+            raise ScriptError(f"{gateway.fn.__qualname__} is not compiled, so it has no graph")
+        return gateway.compile(self.args[0] if self.args else None)
+
+    def _compiled_entries(self) -> list[Entry]:
+        return [choice.entry for choice in self._gateway.choices if choice.entry]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._gateway.choices[0].fn.__qualname__}>"
+
+
+class ScriptMethod(ScriptCallable):
+    """A compiled method of a `ScriptModule`."""
+
+
+class ScriptFunction(ScriptCallable):
+    """A compiled function."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __copy__(self) -> Self:
+        return self

@@ -1,0 +1,104 @@
+"""Hold the values in slots to what is declared of them."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.declared import Declared, Mismatch, describe, optional
+from recursive.core.directives import Scripted, constants_of, declared_attributes
+from recursive.core.errors import ArgumentError
+from recursive.objects import (
+    ABSENT,
+    CONTAINERS,
+    SCALARS,
+    attributes,
+    class_member,
+    is_module_class,
+    items_in,
+    nested_items,
+)
+from recursive.slots import Record, Slots, unwrap
+
+_CONSTANTS = (
+    *(*SCALARS, enum.Enum, np.dtype, np.ufunc, type(np.sum)),
+    *(functools.partial, Scripted, tuple, list),
+)
+
+
+def type_error(mismatch: Mismatch, where: str) -> ArgumentError:
+    hint = "hint: if the annotation is untrue, script with check_types=False"
+    return ArgumentError(f"{mismatch.describe(where)}\n{hint}")
+
+
+def check_converted(record: Record) -> None:
+    """Check an object's first values. A slot that starts as None may be None again."""
+    cls, held = type(record.target), attributes(record.target)
+    for name in sorted(constants_of(cls)):
+        value = held.get(name, class_member(cls, name))
+        if value is not ABSENT and (name in held or not inspect.isdatadescriptor(value)):
+            _check_constant(value, record, name)
+    if not record.session.options.check_types:
+        return
+    for name in {**declared_attributes(cls), **record.slots.declared}:
+        if name not in held or (declared := _declared(record, record.slots, name)) is None:
+            continue
+        if held[name] is None:
+            record.slots.declared[name] = optional(declared)
+        elif mismatch := declared.mismatch(held[name]):
+            raise type_error(mismatch, f"{record.place}.{name}")
+
+
+def check_rebindable(record: Record, name: str) -> None:
+    if name in constants_of(type(record.target)):
+        raise ArgumentError(
+            f"{record.place}.{name} is a constant, and cannot be changed\n"
+            "hint: take it out of `Final` or `__constants__`, or set it before scripting"
+        )
+
+
+def check_assignment(record: Record, slots: Slots, name: str, value: Any) -> None:
+    """Check a value for the slot `name`, as `slots` describes it."""
+    kind = slots.kinds.get((name,))
+    if kind and value is not None and not isinstance(value, np.ndarray):
+        expected = f"expected np.ndarray or None for a {kind.value}"
+        raise ArgumentError(f"{record.place}.{name}: {expected}, found {describe(value)}")
+    declared = _declared(record, slots, name) if record.session.options.check_types else None
+    if declared and (mismatch := declared.mismatch(value)):
+        raise type_error(mismatch, f"{record.place}.{name}")
+
+
+def _declared(record: Record, slots: Slots, name: str) -> Declared | None:
+    cls = type(record.target)
+    declared = slots.declared.get(name) or declared_attributes(cls).get(name)
+    return optional(declared) if declared and class_member(cls, name) is None else declared
+
+
+def _check_constant(value: Any, record: Record, name: str) -> None:
+    is_container = isinstance(value, CONTAINERS)
+    parts = [value, *nested_items(value)] if is_container else [value]
+    containers = (part for part in parts if isinstance(part, CONTAINERS))
+    if _is_state(value) or any(_is_state(it) for each in containers for it in items_in(each)):
+        return  # it keeps its kind, and merely cannot be rebound
+    for part in parts:
+        if not _is_constant(part):
+            found = describe(value) + (f" holding {describe(part)}" if part is not value else "")
+            raise ArgumentError(
+                f"{record.place}.{name} is not a valid constant: expected a bool, number, string, "
+                f"None, dtype, enum or function, or a tuple or list of these, found {found}\n"
+                "hint: take it out of `Final` or `__constants__`"
+            )
+
+
+def _is_state(value: object) -> bool:
+    return isinstance(value, np.ndarray) or is_module_class(type(unwrap(value)))
+
+
+def _is_constant(value: object) -> bool:
+    if isinstance(value, type):  # the usual spellings of a dtype
+        return value in (bool, int, float, complex) or issubclass(value, np.generic)
+    return isinstance(value, _CONSTANTS) or inspect.isroutine(value)

@@ -1,0 +1,145 @@
+"""The way from Python into one function of a session: check the arguments, call, wrap the result.
+
+A gateway serves every receiver of its class, and compiles its function on first use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from inspect import Parameter
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from recursive.checks import type_error
+from recursive.core.directives import Overloads, is_ignored, is_unused, signature_of
+from recursive.core.errors import ArgumentError
+from recursive.objects import ABSENT
+from recursive.wrappers import CALLEE, make_wrapper
+
+if TYPE_CHECKING:
+    from recursive.core.executor import Entry
+    from recursive.session import Session
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call as compiled code would receive it."""
+
+    gateway: Gateway
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Gateway:
+    def __init__(self, session: Session, fn: FunctionType, owner: type | None, bound: bool) -> None:
+        """`bound` says that the first argument is the receiver, which needs no check."""
+        self.session, self.fn, self._bound = session, fn, bound
+        self.signature = signature_of(fn, owner)
+        self.entry: Entry | None = None
+        # Python asks any object whether it is equal, whatever the annotation says.
+        self._check_types = session.options.check_types and fn.__name__ not in ("__eq__", "__ne__")
+        self.call = self._wrapper(self._first_call)
+
+    @property
+    def choices(self) -> list[Gateway]:
+        return [self]
+
+    @property
+    def schemas(self) -> list[str]:
+        return [str(self.signature)]
+
+    @property
+    def is_compiled(self) -> bool:
+        is_compiled: bool = self.session.executor.program.is_compiled(self.fn)
+        return is_compiled and not is_ignored(self.fn) and not is_unused(self.fn)
+
+    def compile(self, receiver: Any) -> Entry:
+        """Compile the function and check what it reaches, once."""
+        if self.entry is None:
+            from recursive.core.base.reach import check_reach
+
+            executor = self.session.executor
+            entry = executor.entry(self.fn)
+            path = self.session.path_of(receiver)
+            check_reach(executor.program, self.fn, receiver, path=path)
+            self.entry, self.call.__globals__[CALLEE] = entry, entry.call
+        return self.entry
+
+    def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """Check and unwrap arguments as a call would, but call nothing."""
+        call: Call = self._rehearse(*args, **kwargs)
+        return call
+
+    @cached_property
+    def _rehearse(self) -> FunctionType:
+        return self._wrapper(lambda *args, **kwargs: Call(self, args, kwargs))
+
+    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.is_compiled:
+            self.compile(args[0] if self._bound else None)
+        else:
+            self.call.__globals__[CALLEE] = self.session.executor.program.entry(self.fn)
+        return self.call.__globals__[CALLEE](*args, **kwargs)
+
+    def _wrapper(self, callee: Callable[..., Any]) -> FunctionType:
+        crossing = self.session.crossing
+        is_iterator = self.fn.__name__ in ("__iter__", "__reversed__")
+        return make_wrapper(
+            self.signature,
+            has_receiver=self._bound,
+            check_types=self._check_types,
+            callee=callee,
+            admit=self._admit,
+            refuse=self._refuse,
+            finish=crossing.iterated if is_iterator else crossing.result,
+        )
+
+    def _admit(self, receiver: Any, name: str, value: Any) -> Any:
+        if value is ABSENT:
+            raise self._bad_call(receiver, f"is missing the argument `{name}`")
+        unwrap, kind = self.session.crossing.argument, self.signature.python.parameters[name].kind
+        if kind is Parameter.VAR_KEYWORD:
+            value = {key: unwrap(item) for key, item in value.items()}
+        else:
+            value = unwrap(value)
+        if self._check_types and (mismatch := self.signature.mismatch(name, value)):
+            raise type_error(mismatch, f"{self._name(receiver)}(): argument {name}")
+        return value
+
+    def _refuse(self, receiver: Any, extra: tuple[Any, ...], unknown: dict[str, Any]) -> None:
+        if extra:
+            count = f"{len(extra)} positional argument{'s' * (len(extra) > 1)}"
+            raise self._bad_call(receiver, f"was given {count} too many")
+        raise self._bad_call(receiver, f"takes no keyword argument `{next(iter(unknown))}`")
+
+    def _bad_call(self, receiver: Any, fault: str) -> ArgumentError:
+        return ArgumentError(f"{self._name(receiver)}() {fault}: expected {self.signature}")
+
+    def _name(self, receiver: Any) -> str:
+        return ".".join(filter(None, [self.session.path_of(receiver), self.fn.__name__]))
+
+
+class OverloadedGateway:
+    """Chooses among gateways by the types of the arguments."""
+
+    def __init__(
+        self, session: Session, overloads: Overloads, owner: type | None, bound: bool
+    ) -> None:
+        self.session, self._overloads = session, overloads
+        functions = [*overloads.functions, *filter(None, [overloads.implementation])]
+        self._gateways = {fn: session.methods.gateway(fn, owner, bound) for fn in functions}
+        self.choices = [self._gateways[fn] for fn in overloads.functions]
+        self.schemas = [str(signature) for signature, _ in overloads.candidates]
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._choose(args, kwargs).call(*args, **kwargs)
+
+    def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        return self._choose(args, kwargs).admit(args, kwargs)
+
+    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Gateway:
+        unwrap, strict = self.session.crossing.argument, self.session.options.check_types
+        named = {name: unwrap(value) for name, value in kwargs.items()}
+        return self._gateways[self._overloads.select(unwrap(args), named, strict)]

@@ -1,0 +1,151 @@
+"""Make a handle act as the object that it is on.
+
+Python finds special methods on the class, so each of the user's classes gets a class of handles,
+with the same name and the same special methods.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from recursive.core.directives import Overloads, constants_of, declared_overloads, per_class
+from recursive.methods import is_housekeeping
+from recursive.module import Module
+from recursive.objects import (
+    ABSENT,
+    PLAIN,
+    assigns,
+    class_member,
+    class_members,
+    instance_dict,
+)
+from recursive.slots import Handle, Record
+
+_NEVER_FORWARDED = frozenset(
+    f"__{name}__"
+    for name in """call class_getitem copy deepcopy del delattr delete dir get getattr getattribute
+    getnewargs getnewargs_ex getstate init init_subclass new post_init prepare_scriptable reduce
+    reduce_ex replace set set_name setattr setstate subclasshook""".split()  # noqa: SIM905
+)
+
+
+def read(handle: Handle, name: str) -> Any:
+    record = handle.__record__
+    session, target, cls = record.session, record.target, type(record.target)
+    if name in vars(handle):
+        return vars(handle)[name]
+    if method := session.methods.find(record, name):
+        if not _may_be_rebound(cls, name):
+            vars(handle)[name] = method  # from now on Python finds it without us
+        return method
+    if getter := session.methods.getter(record, name):
+        return getter()
+    if name == "training" and not has_member(record, name):
+        return record.training
+    value = session.executor.program.get_attribute(target, name)
+    if type(value) in PLAIN:
+        return value
+    exposed = session.crossing.attribute(value, record, name)
+    # Compiled code may have folded a constant's items, so they must not change.
+    return list(value) if type(exposed) is list and name in constants_of(cls) else exposed
+
+
+def write(handle: Handle, name: str, value: Any) -> None:
+    record = handle.__record__
+    if name == "training" and not has_member(record, name):
+        record.training = bool(value)
+        return
+    record.session.crossing.assign(record, name, value)
+    forget(handle, name)
+
+
+def forget(handle: Handle, name: str) -> None:
+    """Drop whatever relies on `name` being the method that it was."""
+    record = handle.__record__
+    cls = type(record.target)
+    if isinstance(class_member(cls, name), FunctionType) or name in declared_overloads(cls):
+        record.session.executor.invalidate()
+    vars(handle).pop(name, None)
+    if name == main_name(record):
+        _arm(handle)
+
+
+def has_member(record: Record, name: str) -> bool:
+    """Whether the user has given `name` a meaning."""
+    member = class_member(type(record.target), name)
+    if member is not ABSENT and not is_housekeeping(member):
+        return True
+    return name in instance_dict(record.target) or name in declared_overloads(type(record.target))
+
+
+def main_name(record: Record) -> str | None:
+    """The method that calling the handle runs."""
+    return next((name for name in ("__call__", "forward") if has_member(record, name)), None)
+
+
+def make_handle(record: Record, base: type[Handle]) -> Any:
+    handle = object.__new__(
+        _handle_classes(type(record.target))(base, main_name(record) is not None)
+    )
+    object.__setattr__(handle, "__record__", record)
+    _arm(handle)
+    return handle
+
+
+def _arm(handle: Handle) -> None:
+    """Fill the `__call__` slot. After the first call it holds the method itself, with no detour."""
+    record = handle.__record__
+    if (name := main_name(record)) is None:
+        return
+
+    def first_call(*args: Any, **kwargs: Any) -> Any:
+        method = record.session.methods.entry(record, name)
+        if not _may_be_rebound(type(record.target), name):
+            object.__setattr__(handle, "__call__", method)
+        return method(*args, **kwargs)
+
+    object.__setattr__(handle, "__call__", first_call)
+
+
+def _may_be_rebound(cls: type, name: str) -> bool:
+    return _rebinding_test(cls)(name)
+
+
+@per_class
+def _rebinding_test(cls: type) -> Callable[[str], bool]:
+    return functools.cache(functools.partial(assigns, cls))
+
+
+@per_class
+def _handle_classes(cls: type) -> Callable[[type[Handle], bool], type[Handle]]:
+    @functools.cache
+    def handle_class(base: type[Handle], is_callable: bool) -> type[Handle]:
+        namespace: dict[str, Any] = {
+            "__slots__": ("__call__",) if is_callable else (),
+            "__module__": base.__module__,
+            "__hash__": base.__hash__,
+        }
+        for name, member in {**class_members(cls), **declared_overloads(cls)}.items():
+            if _is_forwarded(name, member):
+                namespace[name] = None if member is None else _forwarder(name)
+        return type(cls.__name__, (base,), namespace)
+
+    return handle_class
+
+
+def _is_forwarded(name: str, member: object) -> bool:
+    if not (name.startswith("__") and name.endswith("__")) or name in _NEVER_FORWARDED:
+        return False
+    if isinstance(member, FunctionType):
+        return member is not Module.__repr__
+    return isinstance(member, Overloads) or (member is None and name != "__doc__")
+
+
+def _forwarder(name: str) -> Callable[..., Any]:
+    def forward(handle: Handle, /, *args: Any, **kwargs: Any) -> Any:
+        return read(handle, name)(*args, **kwargs)
+
+    return forward

@@ -1,0 +1,89 @@
+"""Values that say what kind of slot they are assigned to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from recursive.annotations.declared import describe
+from recursive.core.errors import ArgumentError
+
+
+class MarkedArray(np.ndarray[Any, Any]):
+    """A view of an array that carries a mark, which nothing computed from it inherits."""
+
+    def __new__(cls, array: ArrayLike | None) -> Any:
+        if array is None:
+            return None
+        data = np.asarray(array)
+        if data.dtype.hasobject or data.dtype.kind in "SU" or np.ma.isMaskedArray(array):
+            message = f"{cls.__name__} takes a plain array of numbers, found {describe(array)}"
+            raise ArgumentError(message)
+        return data.view(cls)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        result = getattr(ufunc, method)(*_unmark_all(inputs), **_unmark_options(options))
+        if not (out := options.get("out")):
+            return result
+        # Giving back the very `out` keeps the mark through `self.weight -= step`.
+        if len(out) == 1:
+            return out[0]
+        return tuple(made if o is None else o for o, made in zip(out, result, strict=True))
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        types = tuple(np.ndarray if issubclass(cls, MarkedArray) else cls for cls in types)
+        plain = unmark(self)
+        return plain.__array_function__(func, types, _unmark_all(args), _unmark_options(kwargs))
+
+
+class Parameter(MarkedArray):
+    """A learnt array: `self.weight = Parameter(w)`. A scripted module shares its memory."""
+
+
+class Buffer(MarkedArray):
+    """An array that is state but is not learnt: `self.mean = Buffer(np.zeros(n))`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Attribute:
+    """A value with a declared type: `self.names = Attribute([], list[str])`."""
+
+    value: Any
+    type: Any
+
+
+def unmark(value: Any) -> Any:
+    return np.ndarray.view(value, np.ndarray) if isinstance(value, MarkedArray) else value
+
+
+def _unmark_all(value: Any) -> Any:
+    return type(value)(map(_unmark_all, value)) if type(value) in (list, tuple) else unmark(value)
+
+
+def _unmark_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: _unmark_all(value) for name, value in options.items()}
+
+
+def _on_plain_view(name: str) -> Callable[..., Any]:
+    def method(self: NDArray[Any], *args: Any, **kwargs: Any) -> Any:
+        return getattr(unmark(self), name)(*_unmark_all(args), **_unmark_options(kwargs))
+
+    return method
+
+
+def _plain_attribute(name: str) -> property:
+    return property(lambda self: getattr(unmark(self), name), getattr(np.ndarray, name).__set__)
+
+
+# These reach neither hook above, and NumPy would give their results the subclass.
+_METHODS = """__getitem__ argmax argmin argpartition argsort astype byteswap choose compress conj
+    conjugate copy diagonal dot flatten getfield ravel repeat reshape round squeeze swapaxes take
+    transpose view"""
+for _name in _METHODS.split():
+    setattr(MarkedArray, _name, _on_plain_view(_name))
+for _name in ("T", "flat", "imag", "mT", "real"):
+    setattr(MarkedArray, _name, _plain_attribute(_name))

@@ -1,0 +1,124 @@
+"""An optional base class for models. It is compiled as the user's own classes are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from recursive import tree
+from recursive.arrays import Array
+from recursive.core.directives import stores_plainly
+from recursive.core.errors import ArgumentError, CompileError
+from recursive.markers import Attribute, Buffer, Parameter
+from recursive.slots import Kind, Slots, slots_of
+from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
+
+
+class Module:
+    """A callable model that knows its parameters, buffers and submodules.
+
+    class Linear(Module):
+        def __init__(self, weight):
+            super().__init__()
+            self.weight = Parameter(weight)
+
+        def forward(self, x):
+            return x @ self.weight
+    """
+
+    forward: Callable[..., Any]
+
+    def __init__(self) -> None:
+        self._module_slots = Slots()
+        self.training = True
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    @stores_plainly
+    def __setattr__(self, name: str, value: Any) -> None:
+        if type(value) in (Attribute, Buffer, Parameter):
+            value = _slots(self, name).note(type(self), name, value)
+        super().__setattr__(name, value)
+
+    def register_parameter(self, name: str, array: ArrayLike | None) -> None:
+        setattr(self, _checked(name), array if type(array) is Parameter else Parameter(array))
+        _slots(self, name).kinds[name,] = Kind.PARAMETER
+
+    def register_buffer(self, name: str, array: ArrayLike | None) -> None:
+        setattr(self, _checked(name), array if type(array) is Buffer else Buffer(array))
+        _slots(self, name).kinds[name,] = Kind.BUFFER
+
+    def add_module(self, name: str, module: object) -> None:
+        setattr(self, _checked(name), module)
+
+    def train(self, mode: bool = True) -> Self:
+        tree.set_training(self, mode)
+        return self
+
+    def eval(self) -> Self:
+        tree.set_training(self, False)
+        return self
+
+    def named_parameters(self) -> Iterator[tuple[str, Array]]:
+        return tree.named_arrays(self, Kind.PARAMETER)
+
+    def parameters(self) -> Iterator[Array]:
+        return (array for _, array in tree.named_arrays(self, Kind.PARAMETER))
+
+    def named_buffers(self) -> Iterator[tuple[str, Array]]:
+        return tree.named_arrays(self, Kind.BUFFER)
+
+    def buffers(self) -> Iterator[Array]:
+        return (array for _, array in tree.named_arrays(self, Kind.BUFFER))
+
+    def named_children(self) -> Iterator[tuple[str, Any]]:
+        return tree.named_children(self)
+
+    def children(self) -> Iterator[Any]:
+        return (child for _, child in tree.named_children(self))
+
+    def named_modules(self) -> Iterator[tuple[str, Any]]:
+        return tree.named_modules(self)
+
+    def modules(self) -> Iterator[Any]:
+        return tree.modules(self)
+
+    def apply(self, fn: Callable[[Any], object]) -> Self:
+        for module in tree.children_first(self):
+            fn(module)
+        return self
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        astype(self, dtype)
+        return self
+
+    def state_dict(self) -> dict[str, Array]:
+        return state_dict(self)
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+        return load_state_dict(self, state, strict)
+
+    def __repr__(self) -> str:
+        return tree.outline(self)
+
+
+def uninitialised(cls: type, where: str) -> CompileError:
+    message = f"{where}: {cls.__name__} is a Module, but Module.__init__ has not run"
+    return CompileError(
+        None, message, f"call `super().__init__()` first in {cls.__name__}.__init__"
+    )
+
+
+def _slots(module: Module, name: str) -> Slots:
+    if (slots := slots_of(module)) is None:
+        raise uninitialised(type(module), f"{type(module).__name__}.{name}")
+    return slots
+
+
+def _checked(name: str) -> str:
+    if not isinstance(name, str) or not name or "." in name:
+        raise ArgumentError(f"expected a name with no dot in it, found {name!r}")
+    return name

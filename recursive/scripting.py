@@ -1,0 +1,160 @@
+"""The functions that users call: `script` and `explain`."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from recursive.annotations.declared import describe
+from recursive.callables import ScriptCallable
+from recursive.core.base.boundary import is_library
+from recursive.core.directives import declared_overloads, functions_in
+from recursive.core.errors import ArgumentError, CompileError
+from recursive.handles import has_member
+from recursive.methods import is_housekeeping
+from recursive.objects import class_member, class_members, instance_dict, is_module_class
+from recursive.script_module import ScriptModule, main_entry
+from recursive.session import Options, Session, exported_names
+from recursive.slots import Record
+
+if TYPE_CHECKING:
+    from recursive.core.executor import Report
+
+
+def script(
+    target: Any,
+    *,
+    methods: Iterable[str] | None = None,
+    example_inputs: Any = None,
+    optimize: bool = True,
+    require_native: bool = False,
+    check_types: bool = True,
+) -> Any:
+    """Compile an object or a function. The original is not changed.
+
+        fast = script(Model())
+        fast(x)
+
+    An instance gives a `ScriptModule`, and a function a `ScriptFunction`. A class, and anything
+    already scripted, is given back: compiled code can use any class as it is.
+
+    `methods` names entries besides `forward` and the `@export` methods. `example_inputs`, a tuple
+    of arguments or `{method: tuple}`, specialises now and not on the first call. `optimize=False`
+    runs through NumPy alone. `require_native` makes it an error to leave native code.
+    `check_types=False` is for code whose annotations are untrue.
+    """
+    is_disabled = os.environ.get("RECURSIVE_DISABLE", "") not in ("", "0")
+    if is_disabled or issubclass(type(target), (type, ScriptCallable, ScriptModule)):
+        return target
+    options = Options(optimize, require_native, check_types)
+    if isinstance(target, MethodType) and is_module_class(type(target.__self__)):
+        if methods is not None:
+            raise ArgumentError("`methods` is for scripting an object, but this is one method")
+        session = Session(options)
+        owner = session.convert(target.__self__)
+        scripted = session.methods.bind(MethodType(target.__func__, owner), owner)
+    elif isinstance(target, FunctionType) and not is_library(target):
+        if methods is not None:
+            raise ArgumentError("`methods` is for scripting an object, but this is a function")
+        scripted = Session(options).methods.function(target)
+    else:
+        return _script_object(target, options, _names_in(methods), example_inputs)
+    scripted.compile()
+    if example_inputs is not None:
+        scripted.prepare(*_arguments(example_inputs))
+    return scripted
+
+
+def explain(scripted: Any, /, *args: Any, **kwargs: Any) -> Report:
+    """Say what a call with these arguments would run natively, and why not the rest.
+
+    Nothing runs, and no state changes.
+    """
+    if isinstance(scripted, ScriptModule):
+        scripted = main_entry(scripted)
+    if not isinstance(scripted, ScriptCallable):
+        expected = "a scripted module, method or function"
+        raise ArgumentError(f"explain: expected {expected}, found {describe(scripted)}")
+    return scripted.explain(*args, **kwargs)
+
+
+def _script_object(model: Any, options: Options, methods: list[str], examples: Any) -> Any:
+    _check_scriptable(model)
+    session = Session(options)
+    clone = session.convert(model)
+    if not is_module_class(type(clone)):  # it is what `__prepare_scriptable__` returned
+        return script(clone, methods=methods or None, example_inputs=examples, **vars(options))
+    module = session.handle_on(clone)
+    record = module.__record__
+    for name in methods:
+        _check_method(record, name, "methods")
+    main = [name for name in ("forward", "__call__") if has_member(record, name)]
+    session.entry_names = [*main, *methods, *exported_names(type(clone))]
+    if not session.entry_names:
+        raise _no_entry(record)
+    for name in session.entry_names:
+        session.compile(record, name)
+    if isinstance(examples, Mapping):
+        for name, arguments in examples.items():
+            _check_method(record, name, "example_inputs")
+            method = session.methods.entry(record, name)
+            if isinstance(method, ScriptCallable):
+                method.prepare(*_arguments(arguments))
+    elif examples is not None:
+        main_entry(module).prepare(*_arguments(examples))
+    return module
+
+
+def _check_scriptable(model: object) -> None:
+    if not is_module_class(type(model)):
+        raise ArgumentError(
+            "script: expected a function, a class, or an instance of a class of your own, "
+            f"found {describe(model)}\nhint: use it in a function or class, and script that"
+        )
+
+
+def _names_in(methods: Iterable[str] | None) -> list[str]:
+    if methods is None or isinstance(methods, str):
+        return [] if methods is None else [methods]
+    names = list(methods) if isinstance(methods, Iterable) else [methods]
+    for name in names:
+        if not isinstance(name, str):
+            raise ArgumentError(f"methods: expected names, found {describe(name)}")
+    return names
+
+
+def _arguments(example: Any) -> tuple[Any, ...]:
+    return example if type(example) is tuple else (example,)
+
+
+def _check_method(record: Record, name: str, option: str) -> None:
+    cls = type(record.target)
+    member = instance_dict(record.target).get(name, class_member(cls, name))
+    is_method = any(map(callable, functions_in(member))) or inspect.ismethoddescriptor(member)
+    if not (is_method or name in declared_overloads(cls)):
+        public = _public_methods(cls)
+        close = get_close_matches(str(name), public, n=1)
+        hint = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(public) or 'none'}"
+        raise CompileError(None, f"{option}: {record.place} has no method `{name}`", hint)
+
+
+def _no_entry(record: Record) -> CompileError:
+    public = _public_methods(type(record.target))
+    listed = f"Its public methods are {', '.join(public)}" if public else "It has no public methods"
+    message = f"{record.place} has no entry: no `forward`, `__call__` or `@export` method. {listed}"
+    hint = f"name one, as in `script(model, methods=[{public[0]!r}])`" if public else None
+    return CompileError(None, message, hint)
+
+
+def _public_methods(cls: type) -> list[str]:
+    return [
+        name
+        for name, member in class_members(cls).items()
+        if isinstance(member, (FunctionType, staticmethod, classmethod))
+        and not name.startswith("_")
+        and not is_housekeeping(member)
+    ]

@@ -1,0 +1,108 @@
+"""What one call of `script` makes: an executor, the converted objects, and their handles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from recursive.arrays import Array
+from recursive.callables import ScriptCallable
+from recursive.conversion import Conversion
+from recursive.core.directives import declared_overloads, is_exported
+from recursive.crossing import Crossing
+from recursive.handles import make_handle
+from recursive.methods import Methods
+from recursive.objects import class_members
+from recursive.script_module import ScriptModule
+from recursive.slots import RECORDS, Place, Record, Slots, slots_of
+
+
+@dataclass(frozen=True)
+class Options:
+    optimize: bool = True
+    require_native: bool = False
+    check_types: bool = True
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        from recursive.core.executor import Executor  # late: it brings in libcst and llvmlite
+
+        self.options = options
+        self.executor = Executor(
+            optimize=options.optimize,
+            require_native=options.require_native,
+            check_types=options.check_types,
+        )
+        self.crossing, self.methods = Crossing(self), Methods(self)
+        self.records: dict[int, Record] = {}
+        """The converted objects, by `id`."""
+        self.entry_names: list[str] = []
+        self._visitors: WeakValueDictionary[int, Record] = WeakValueDictionary()
+        """Objects that compiled code has put in the state, for as long as a handle is on them."""
+        self._arrays: WeakValueDictionary[int, Array] = WeakValueDictionary()
+        self._classes: set[type] = set()
+
+    def convert(self, model: object, share_memory: bool = True) -> Any:
+        conversion = Conversion(self, share_memory)
+        clone = conversion.of_model(model, Place(type(model).__name__))
+        conversion.commit()
+        return clone
+
+    def fork(self) -> Session:
+        """An empty session with the same settings."""
+        fork = Session(self.options)
+        fork.entry_names = self.entry_names
+        return fork
+
+    def adopt(self, records: list[Record], arrays: Iterable[Array]) -> None:
+        """Take in converted objects, and compile the exported methods of classes new to us."""
+        for record in records:
+            self.executor.program.see(record.target)
+        for record in records:
+            self.records[id(record.target)] = RECORDS[id(record.target)] = record
+        self._arrays.update((id(array), array) for array in arrays)
+        for record in records:
+            if (cls := type(record.target)) not in self._classes:
+                for name in exported_names(cls):
+                    self.compile(record, name)
+                self._classes.add(cls)
+
+    def compile(self, record: Record, name: str) -> None:
+        method = self.methods.getter(record, name) or self.methods.entry(record, name)
+        if isinstance(method, ScriptCallable):
+            method.compile()
+
+    def owns(self, value: object) -> bool:
+        """Whether this is already part of our state, and so needs no converting."""
+        key = id(value)
+        return key in self.records or key in self._arrays or key in self._visitors
+
+    def handle(self, record: Record) -> ScriptModule:
+        if record.handle is None:
+            record.handle = make_handle(record, ScriptModule)
+        handle: ScriptModule = record.handle
+        return handle
+
+    def handle_on(self, target: object, place: Place | None = None) -> ScriptModule:
+        record = self.records.get(id(target)) or self._visitors.get(id(target))
+        if record is None:
+            place = place or Place(type(target).__name__)
+            record = Record(target, slots_of(target) or Slots(), place, self)
+            self._visitors[id(target)] = record
+            self.executor.program.see(target)
+        return self.handle(record)
+
+    def path_of(self, receiver: object) -> str:
+        if record := self.records.get(id(receiver)):
+            return str(record.place)
+        if receiver is None:
+            return ""
+        return receiver.__name__ if isinstance(receiver, type) else type(receiver).__name__
+
+
+def exported_names(cls: type) -> list[str]:
+    declared_overloads(cls)  # a malformed table is reported now
+    return [name for name, member in class_members(cls).items() if is_exported(member)]

@@ -1,0 +1,106 @@
+"""What is known about the slots of an object, beyond the values in them.
+
+A slot's kind and declared type outlive its value. An eager `Module` keeps them in an attribute.
+A converted object has no marks left in it, so they are kept beside it, in a `Record`.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+from recursive.annotations.declared import Declared, optional
+from recursive.annotations.hints import Scope, declare
+from recursive.markers import Attribute, Buffer, Parameter
+from recursive.objects import instance_dict
+
+if TYPE_CHECKING:
+    from recursive.session import Session
+
+SLOTS_ATTRIBUTE = "_module_slots"
+
+
+class Kind(enum.Enum):
+    PARAMETER = "parameter"
+    BUFFER = "buffer"
+
+    @staticmethod
+    def marked_on(value: object) -> Kind | None:
+        return {Parameter: Kind.PARAMETER, Buffer: Kind.BUFFER}.get(type(value))
+
+
+Keys = tuple[Any, ...]
+"""An attribute's name, then the keys that lead through containers."""
+
+
+@dataclass
+class Slots:
+    kinds: dict[Keys, Kind] = field(default_factory=dict)
+    declared: dict[str, Declared] = field(default_factory=dict)
+
+    def note(self, owner: type, name: str, value: Any) -> Any:
+        """Remember what a marker says of the slot `name`, and give the value to store there."""
+        if type(value) is Attribute:
+            declared = declare(value.type, Scope.of_class(owner))
+            value = value.value
+            self.declared[name] = optional(declared) if value is None else declared
+        if kind := Kind.marked_on(value):
+            self.kinds[name,] = kind
+        return value
+
+    def copy(self) -> Slots:
+        return Slots(dict(self.kinds), dict(self.declared))
+
+    def __deepcopy__(self, memo: object) -> Slots:
+        return self.copy()
+
+
+@dataclass(eq=False)
+class Place:
+    """Where a value lies in a model. Linked, so that a long chain takes linear space."""
+
+    step: str
+    parent: Place | None = None
+
+    def __str__(self) -> str:
+        steps, place = [self.step], self
+        while place.parent:
+            place = place.parent
+            steps.append(place.step)
+        return "".join(reversed(steps))
+
+
+@dataclass(eq=False)
+class Record:
+    """A converted object. Its session keeps the record alive, and so its `id` valid."""
+
+    target: Any
+    slots: Slots
+    place: Place
+    session: Session
+    training: bool = True
+    """The mode of an object that has no `training` attribute to hold it."""
+    handle: Any = None
+
+
+RECORDS: WeakValueDictionary[int, Record] = WeakValueDictionary()
+"""By the `id` of the object, for `Module.parameters` and the like when compiled code calls them."""
+
+
+class Handle:
+    """The part of a `ScriptModule` that the code below it needs."""
+
+    __slots__ = ("__dict__", "__record__", "__weakref__")
+    __record__: Record
+
+
+def unwrap(value: Any) -> Any:
+    return value.__record__.target if issubclass(type(value), Handle) else value
+
+
+def slots_of(obj: object) -> Slots | None:
+    obj = unwrap(obj)
+    record = RECORDS.get(id(obj))
+    return record.slots if record else instance_dict(obj).get(SLOTS_ATTRIBUTE)

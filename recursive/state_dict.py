@@ -1,0 +1,128 @@
+"""Read, load and cast all the arrays of a model, eager or converted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from recursive.annotations.declared import describe
+from recursive.arrays import Array, cast_together, overlapping_groups
+from recursive.core.errors import ArgumentError
+from recursive.markers import MarkedArray, unmark
+from recursive.objects import attributes, store
+from recursive.tree import Leaf, dotted, modules, own_arrays, submodules
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def state_dict(root: object) -> dict[str, Array]:
+    return {name: unmark(leaf.value) for name, leaf in _named_leaves(root)}
+
+
+def _named_leaves(root: object) -> Iterator[tuple[str, Leaf]]:
+    """A shared module is listed under each of its names.
+
+    Within such a repeat each module comes only once, or a lattice would take exponential time.
+    """
+    pending: list[tuple[int, str, Any, set[int] | None]] = [(0, "", root, None)]
+    seen: set[int] = set()
+    ancestors: dict[int, None] = {}
+    while pending:
+        depth, prefix, module, repeat = pending.pop()
+        while len(ancestors) > depth:
+            ancestors.popitem()
+        if id(module) in ancestors or id(module) in (repeat or ()):
+            continue
+        if repeat is None and id(module) in seen:
+            repeat = set()
+        (seen if repeat is None else repeat).add(id(module))
+        ancestors[id(module)] = None
+        yield from ((dotted(prefix, leaf.name), leaf) for leaf in own_arrays(module))
+        for leaf in reversed(list(submodules(module))):
+            pending.append((depth + 1, dotted(prefix, leaf.name), leaf.value, repeat))
+
+
+def load_state_dict(root: object, state: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
+    """Copy values into the model's arrays, after checking all of them."""
+    where = f"{type(root).__name__}.load_state_dict"
+    if not isinstance(state, Mapping):
+        raise ArgumentError(f"{where}: expected a mapping, found {describe(state)}")
+    targets = {name: leaf.value for name, leaf in _named_leaves(root)}
+    keys = IncompatibleKeys(
+        [name for name in targets if name not in state],
+        [name for name in state if name not in targets],
+    )
+    # Copied first, since a value may be a view of an array that is about to be overwritten.
+    values = {name: np.array(state[name], subok=True) for name in targets if name in state}
+    faults = [f"`{name}` is missing" for name in keys.missing_keys if strict]
+    faults += [f"`{name}` is unexpected" for name in keys.unexpected_keys if strict]
+    for name, value in values.items():
+        target = targets[name]
+        if value.shape != target.shape:
+            faults.append(f"`{name}`: expected shape {target.shape}, found {value.shape}")
+        elif not np.can_cast(value.dtype, target.dtype, "same_kind"):
+            faults.append(f"`{name}`: expected dtype {target.dtype}, found {value.dtype}")
+    if faults:
+        raise ArgumentError(f"{where}: " + "; ".join(faults))
+
+    for name, value in values.items():
+        if targets[name].flags.writeable:
+            targets[name][...] = value
+    replacements = {}
+    for name, value in values.items():
+        target = targets[name]
+        # A read-only view of a writeable array has the new values by now, and stays a view.
+        if not target.flags.writeable and target.tobytes() != value.tobytes():
+            replacements[id(target)] = fresh = value.astype(target.dtype)
+            fresh.flags.writeable = False
+    _replace_arrays(root, replacements)
+    return keys
+
+
+def astype(root: object, dtype: DTypeLike) -> None:
+    """Cast the real floating-point arrays. Those that shared memory still do."""
+    try:
+        wanted = np.dtype(dtype)
+    except TypeError:
+        wanted = None
+    if wanted is None or wanted.kind != "f":
+        where = f"{type(root).__name__}.astype"
+        raise ArgumentError(f"{where}: expected a floating-point dtype, found {dtype!r}")
+    held = {id(leaf.value): leaf.value for module in modules(root) for leaf in own_arrays(module)}
+    replacements = {}
+    for source in {array.dtype for array in held.values() if array.dtype.kind == "f"} - {wanted}:
+        for group in overlapping_groups(a for a in held.values() if a.dtype == source):
+            for old, new in zip(group, cast_together(group, wanted), strict=True):
+                is_plain = type(unmark(old)) is np.ndarray
+                replacements[id(old)] = new if is_plain else old.astype(wanted)
+    _replace_arrays(root, replacements)
+
+
+def _replace_arrays(root: object, replacements: dict[int, Array]) -> None:
+    for leaf in [leaf for module in modules(root) for leaf in own_arrays(module)]:
+        if (new := replacements.get(id(leaf.value))) is not None:
+            if isinstance(leaf.value, MarkedArray) and type(new) is not type(leaf.value):
+                new = replacements[id(leaf.value)] = new.view(type(leaf.value))
+            _put(leaf, new)
+
+
+def _put(leaf: Leaf, value: Any) -> None:
+    """Store a value in place of a leaf, rebuilding the tuples that lead to it."""
+    holders = [attributes(leaf.owner)]
+    for key in leaf.keys[:-1]:
+        item = holders[-1][key]
+        holders.append(vars(item) if isinstance(item, SimpleNamespace) else item)
+    holder: Any
+    for holder, key in zip(holders[:0:-1], leaf.keys[:0:-1], strict=True):
+        if not isinstance(holder, tuple):
+            holder[key] = value
+            return
+        value = tuple.__new__(type(holder), (*holder[:key], value, *holder[key + 1 :]))
+    store(leaf.owner, {leaf.keys[0]: value})

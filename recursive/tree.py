@@ -1,0 +1,154 @@
+"""Walk the state of a model, eager or converted, by dotted names such as `layers.0.weight`.
+
+Walks are iterative and end on cycles. They read what is stored, and call none of the model's code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recursive.annotations.declared import describe
+from recursive.core.errors import ArgumentError
+from recursive.objects import (
+    ABSENT,
+    CONTAINERS,
+    SCALARS,
+    attributes,
+    class_member,
+    entries,
+    is_module_class,
+    items_in,
+    store,
+)
+from recursive.slots import RECORDS, Keys, Kind, Slots, slots_of, unwrap
+
+
+class Leaf(NamedTuple):
+    """Something that `owner` holds, directly or through containers."""
+
+    owner: Any
+    keys: Keys
+    value: Any
+
+    @property
+    def name(self) -> str:
+        unnamed = self.keys[0] == class_member(type(self.owner), "__items_in__")
+        return ".".join(map(str, self.keys[unnamed:]))
+
+    @property
+    def kind(self) -> Kind:
+        """For an array. A mark on the value decides, then the slot's history."""
+        slots = slots_of(self.owner) or Slots()
+        return Kind.marked_on(self.value) or slots.kinds.get(self.keys, Kind.BUFFER)
+
+
+def leaves(owner: object, held: dict[str, Any] | None = None) -> Iterator[Leaf]:
+    """What an object holds, other than scalars and containers, in the order of assignment."""
+    stack: list[tuple[Keys, int, Iterator[tuple[Any, Any]]]]
+    stack = [((), id(owner), iter((attributes(owner) if held is None else held).items()))]
+    open_containers = {id(owner)}
+    while stack:
+        prefix, container, rest = stack[-1]
+        for key, value in rest:
+            if type(value) in SCALARS:
+                continue
+            if not issubclass(type(value), CONTAINERS):
+                yield Leaf(owner, (*prefix, key), unwrap(value))
+            elif not (id(value) in open_containers or _only_scalars(value)):
+                open_containers.add(id(value))
+                stack.append(((*prefix, key), id(value), iter(entries(value))))
+                break
+        else:
+            stack.pop()
+            open_containers.remove(container)
+
+
+def _only_scalars(container: object) -> bool:
+    return SCALARS.issuperset(map(type, items_in(container)))
+
+
+def own_arrays(owner: object) -> Iterator[Leaf]:
+    return (leaf for leaf in leaves(owner) if issubclass(type(leaf.value), np.ndarray))
+
+
+def submodules(owner: object) -> Iterator[Leaf]:
+    return (leaf for leaf in leaves(owner) if is_module_class(type(leaf.value)))
+
+
+def named_children(owner: object) -> Iterator[tuple[str, Any]]:
+    seen = {id(owner)}
+    for leaf in submodules(owner):
+        if id(leaf.value) not in seen:
+            seen.add(id(leaf.value))
+            yield leaf.name, leaf.value
+
+
+def depth_first(root: object) -> Iterator[tuple[int, str, Any]]:
+    """Each module once, parents first, with its depth and the name that its parent gives it."""
+    pending: list[tuple[int, str, Any]] = [(0, "", root)]
+    seen = set()
+    while pending:
+        depth, name, module = pending.pop()
+        if id(module) not in seen:
+            seen.add(id(module))
+            yield depth, name, module
+            pending += reversed([(depth + 1, *child) for child in named_children(module)])
+
+
+def modules(root: object) -> Iterator[Any]:
+    return (module for _, _, module in depth_first(root))
+
+
+def children_first(root: object) -> list[Any]:
+    done: list[Any] = []
+    ancestors: list[Any] = []
+    for depth, _, module in depth_first(root):
+        done += reversed(ancestors[depth:])
+        ancestors[depth:] = [module]
+    return done + ancestors[::-1]
+
+
+def named_modules(root: object) -> Iterator[tuple[str, Any]]:
+    names: list[str] = []
+    for depth, name, module in depth_first(root):
+        names[depth:] = [name]
+        yield ".".join(names[1:]), module
+
+
+def named_arrays(root: object, kind: Kind) -> Iterator[tuple[str, Any]]:
+    """Each array once, under its first name."""
+    seen = set()
+    for prefix, module in named_modules(root):
+        for leaf in own_arrays(module):
+            if leaf.kind is kind and id(leaf.value) not in seen:
+                seen.add(id(leaf.value))
+                yield dotted(prefix, leaf.name), leaf.value
+
+
+def dotted(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def set_training(root: object, mode: bool) -> None:
+    if not isinstance(mode, (bool, np.bool_)):
+        raise ArgumentError(f"{type(root).__name__}.train: expected bool, found {describe(mode)}")
+    for module in list(modules(root)):
+        member = class_member(type(module), "training")
+        if isinstance(member, property):
+            if member.fset:
+                member.fset(module, bool(mode))
+        elif isinstance(attributes(module).get("training", member), (bool, np.bool_)):
+            store(module, {"training": bool(mode)})
+        elif member is ABSENT and (record := RECORDS.get(id(module))):
+            record.training = bool(mode)
+
+
+def outline(root: object) -> str:
+    """One line for each module, indented under its parent."""
+    return "\n".join(
+        f"{'  ' * depth}{name}{': ' * bool(depth)}{type(module).__name__}"
+        for depth, name, module in depth_first(root)
+    )

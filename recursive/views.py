@@ -1,0 +1,70 @@
+"""Lists and dicts of submodules, as Python sees them: of handles, and writing through.
+
+A view has the container's own type as a base, and is refilled whenever its slot is read.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+
+class View:
+    original: Any
+    expose: Callable[[Any], Any]
+    """Turns an item of `original` into what Python sees."""
+    edit: Callable[[str, tuple[Any, ...], dict[str, Any]], Any]
+    """Calls a method of `original` on converted arguments, and checks the outcome."""
+    base: Any
+
+    def refill(self) -> None:
+        self.base.clear(self)
+        if self.base is list:
+            self.base.extend(self, map(self.expose, self.original))
+            return
+        for key, item in self.original.items():
+            self.base.__setitem__(self, key, self.expose(item))
+
+    def copy(self) -> Any:
+        """A container of the same handles that does not write through."""
+        held: Any = self
+        plain = self.original.copy()
+        plain.clear()
+        plain.extend(held) if self.base is list else plain.update(held.items())
+        return plain
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.copy().__reduce_ex__(protocol)
+
+
+def _writing(name: str) -> Callable[..., Any]:
+    def method(self: View, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(list(arg) if _is_lazy(name, arg) else arg for arg in args)
+        result = self.edit(name, args, kwargs)
+        self.refill()
+        return self if result is self.original else self.expose(result)
+
+    return method
+
+
+def _is_lazy(method: str, argument: Any) -> bool:
+    """Whether this is an iterable of items, which must be drawn before they can be converted."""
+    if method in ("extend", "__iadd__", "update", "__ior__"):
+        return not isinstance(argument, Mapping)
+    return method == "__setitem__" and isinstance(argument, Iterator)
+
+
+def _view_class(base: type, writers: str) -> type[View]:
+    names = f"__setitem__ __delitem__ clear pop {writers}".split()
+    return type(base.__name__, (View, base), {"base": base, **{n: _writing(n) for n in names}})
+
+
+_DICT_WRITERS = "__ior__ popitem setdefault update"
+
+VIEW_CLASSES = {
+    list: _view_class(list, "__iadd__ __imul__ append extend insert remove reverse sort"),
+    dict: _view_class(dict, _DICT_WRITERS),
+    OrderedDict: _view_class(OrderedDict, f"{_DICT_WRITERS} move_to_end"),
+    defaultdict: _view_class(defaultdict, f"{_DICT_WRITERS} __missing__"),
+}

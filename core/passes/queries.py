@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from recursive.annotations.types import Array, Type, Union
 from recursive.core.ir import Block, Effect, Node, Value
-from recursive.core.ops import control
+from recursive.core.ops import control, objects
 from recursive.core.ops.checks import CheckpointType
 from recursive.core.ops.elementwise import Elementwise
 
@@ -38,6 +38,13 @@ def is_array_arithmetic(node: Node) -> bool:
 def allocates_array(node: Node) -> bool:
     allocates = Effect.ALLOCATES in node.op.effects or isinstance(node.op, Elementwise)
     return allocates and any(isinstance(result.type, Array) for result in node.results)
+
+
+def before_widening(value: Value) -> Value:
+    """The same object, under the first type that it had."""
+    while value.node and value.node.op is objects.WIDEN:
+        value = value.node.inputs[0]
+    return value
 
 
 def destination(node: Node) -> list[Value] | None:

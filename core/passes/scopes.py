@@ -1,9 +1,9 @@
 """Dissolve each scope that is left only at its end, so that kernels fuse across inlined calls.
 
-    %y = scope:                 becomes        %t = exp(%x)
-      %t = exp(%x)                             %z = add(%t, %t)
-      break(%t)
-    %z = add(%y, %y)
+%y = scope:                 becomes        %t = exp(%x)
+  %t = exp(%x)                             %z = add(%t, %t)
+  break(%t)
+%z = add(%y, %y)
 """
 
 from __future__ import annotations

@@ -1,0 +1,88 @@
+"""The binary interfaces of CPython 3.11 to 3.13 and NumPy 2, on 64-bit machines."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import functools
+import importlib
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any
+
+_multiarray = importlib.import_module("numpy._core._multiarray_umath")
+
+ERROR_STATE = _multiarray._extobj_contextvar
+"""The context variable that `np.errstate` sets."""
+
+
+class Object(enum.IntEnum):
+    """Offsets in bytes, as are those below."""
+
+    REFERENCES = 0
+    TYPE = 8
+    NUMBER = 16
+    """In a float or a NumPy scalar."""
+    LENGTH = 16
+    """In a tuple, a list or a dict."""
+    ITEMS = 24
+    """A tuple's items, or the pointer to a list's."""
+    BYTES = 32
+
+
+class Method(enum.IntEnum):
+    FUNCTION = 16
+    SELF = 24
+
+
+class NdArray(enum.IntEnum):
+    DATA = 16
+    RANK = 24
+    SHAPE = 32
+    STRIDES = 40
+    DTYPE = 56
+    FLAGS = 64
+    WEAK_REFERENCES = 72
+
+
+class Descriptor(enum.IntEnum):
+    BYTE_ORDER = 26
+    TYPE_NUMBER = 28
+    METADATA = 56
+    FIELD_NAMES = 104
+
+
+ALIGNED, WRITEABLE = 0x100, 0x400
+SWAPPED = ord(">" if sys.byteorder == "little" else "<")
+COMPARE_EQUAL = 2
+
+_METH_FASTCALL = 0x80
+_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+
+
+def _c_function(name: str, returns: Any, *parameters: Any) -> Any:
+    # A prototype of our own: those cached on `pythonapi` are shared with the whole process.
+    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
+
+
+@functools.cache
+def numpy_symbols() -> dict[str, int]:
+    unwrap = _c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    table = ctypes.cast(unwrap(_multiarray._ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))
+    return {name: table[index] for name, index in _NUMPY_FUNCTIONS.items()}
+
+
+def new_builtin(name: str, address: int, held: tuple[object, ...]) -> Callable[..., Any]:
+    """A `METH_FASTCALL` function whose `self` is a tuple that starts with `held`.
+
+    Its definition lies in bytes in that tuple, which the collector cannot clear too early.
+    """
+    text = name.encode(errors="replace")
+    definition = struct.pack("PPiP", id(text) + Object.BYTES, address, _METH_FASTCALL, 0)
+    pointer, handle = ctypes.c_void_p, ctypes.py_object
+    create = _c_function("PyCFunction_NewEx", handle, pointer, handle, pointer)
+    builtin: Callable[..., Any] = create(
+        id(definition) + Object.BYTES, (*held, text, definition), None
+    )
+    return builtin

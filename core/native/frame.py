@@ -1,0 +1,263 @@
+"""The state of the entry function while its nodes are lowered, and the ways out of it.
+
+Each value that owns an object has a slot in one zeroed table. Defining the value releases what the
+slot held before, and every way out clears the whole table, so no path has references of its own to
+count. All other values borrow from a definition that dominates them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from llvmlite import ir
+
+from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
+from recursive.core.ir import Graph, Node, Op, Value
+from recursive.core.native import boxing, ndarrays
+from recursive.core.native.emit import I32, I64, POINTER, U8, Index, Pointer, Reg, Variable
+from recursive.core.native.runtime import Runtime, choose, clear, helper, is_null, put
+from recursive.core.native.values import ArrayValue, Held, Junction, element_count, known_strides
+from recursive.core.ops import checks
+from recursive.core.passes import queries
+from recursive.core.passes.aliases import Aliases, viewed_array
+from recursive.core.passes.memory import plan_memory
+
+POLL_INTERVAL = 1 << 25
+"""Work between pauses, in units of about one instruction.
+
+It must last longer than Python's switch interval, or a waiting thread never asks for its turn.
+"""
+
+Rule = Callable[["Frame", Node], Held]
+"""Emits a node, and gives the value of its result if it has exactly one."""
+
+
+class Rules(dict[Op, Rule]):
+    def of(self, *ops: Op) -> Callable[[Rule], Rule]:
+        def register(rule: Rule) -> Rule:
+            self.update(dict.fromkeys(ops, rule))
+            return rule
+
+        return register
+
+
+class Frame:
+    def __init__(self, rt: Runtime, graph: Graph) -> None:
+        self.rt, self.code = rt, rt.code
+        self.aliases, self.memory = Aliases(graph), plan_memory(graph)
+        self.held: dict[Value, Held] = {}
+        self.loop_depth = 0
+        self.countdown = Variable(self.code.index(POLL_INTERVAL))
+
+        self._slots = Pointer(self.code, self.code.reserve(POINTER), I64)
+        self.slot_count = 0
+        self._slot_numbers: dict[Value, int] = {}
+        self._prologue = self.code.builder.block
+        self._start = self.code.function.append_basic_block()
+        self.code.builder.position_at_end(self._start)
+
+        calls = [n for n in graph.body.walk() if n.op is checks.CHECKPOINT]
+        self._exit_arguments = self.code.stack(I64, max([len(n.inputs) for n in calls] or [0]) + 1)
+        self.error_slot = self.new_slot()
+        """Holds what a signal handler raised."""
+        self._exits: dict[Value, ir.Block] = {}
+        self.returning = Junction(self.code, [DYNAMIC])
+        """Takes a new reference, or null with an error set."""
+        self.missing = Junction(self.code, [])
+        self._resuming = Junction(self.code, [DYNAMIC, INT])
+        self._failure: ir.Block | None = None
+
+    def reg(self, value: Value) -> Reg:
+        held = self.held[value]
+        assert isinstance(held, Reg), f"{value} is not a scalar"
+        return held
+
+    def index(self, value: Value) -> Index:
+        """A Python int where possible, so that kernels can be shaped to it."""
+        reg = self.reg(value)
+        return int(reg.ir.constant or 0) if isinstance(reg.ir, ir.Constant) else reg.cast(I64)
+
+    def array(self, value: Value) -> ArrayValue:
+        held = self.held[value]
+        assert isinstance(held, ArrayValue), f"{value} is not an array"
+        return held
+
+    def pointer(self, value: Value) -> Pointer:
+        if isinstance(value.type, Singleton):
+            return self.rt.object(value.type.value)
+        held = self.held[value]
+        assert isinstance(held, Pointer), f"{value} is not an object"
+        return held
+
+    def define(self, value: Value, held: Held) -> None:
+        may_be_view = isinstance(held, ArrayValue) and held.is_whole is not True
+        if may_be_view and value in self.memory.boxed:
+            assert isinstance(held, ArrayValue)
+            held = replace(held, box_slot=(slot := self.new_slot()))
+            if self.loop_depth:
+                put(self.rt, slot, self.code.null())
+        self.held[value] = held
+
+    def new_slot(self, value: Value | None = None, count: int = 1) -> Pointer:
+        if value:
+            self._slot_numbers[value] = self.slot_count
+        self.slot_count += count
+        return self._slots + (self.slot_count - count)
+
+    def own(self, reference: Pointer) -> Pointer:
+        """Keep a new reference, or fail if it is null."""
+        put(self.rt, self.new_slot(), reference)
+        self.fail_if(is_null(reference))
+        return reference
+
+    def release(self, value: Value) -> None:
+        if value in self._slot_numbers:
+            put(self.rt, self._slots + self._slot_numbers[value], self.code.null())
+
+    def arrive(self, junction: Junction, receivers: Sequence[Value]) -> None:
+        """Go on from `junction`, with values that outlive the ones they came from."""
+        arrived = junction.enter()
+        owners = junction.owners
+        # All first: what one slot lets go may be on its way to another.
+        for owner in owners.values():
+            self.rt.retain(owner)
+        for position, owner in owners.items():
+            put(self.rt, self.new_slot(receivers[position]), owner)
+        for value, held in zip(receivers, arrived, strict=True):
+            self.define(value, held)
+
+    def release_all(self, numbers: range) -> None:
+        if numbers:
+            clear(self.rt, self._slots + numbers.start, self.code.index(len(numbers)))
+
+    def allocate(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
+        type, code = queries.array_type(value), self.code
+        if value in self.memory.overwrites:
+            return self.array(self.memory.overwrites[value])
+        if value in self.memory.on_stack:
+            count = element_count(shape)
+            assert isinstance(count, int)
+            data = code.stack(type.dtype, count)
+            return ArrayValue(data, shape, known_strides(type, shape), code.null(), False)
+        if not self.loop_depth:
+            return self._on_heap(type, shape, ndarrays.allocate, self.new_slot(value))
+        self.charge(100)
+        return self._on_heap(type, shape, ndarrays.recycle, self.new_slot(value, 2))
+
+    def _on_heap(
+        self, type: Array, shape: tuple[Index, ...], make: Callable[..., Pointer], slot: Pointer
+    ) -> ArrayValue:
+        array = make(self.rt, type, shape, slot)
+        self.fail_if(is_null(array))
+        return ndarrays.whole_array(type, array, shape)
+
+    def charge(self, work: Index) -> None:
+        """Bring the next pause of `poll` nearer."""
+        if self.loop_depth:
+            self.countdown.set(self.countdown.get() - work)
+
+    def fail_if(self, condition: Reg) -> None:
+        """Return null, with the error that is already set."""
+        if self._failure is None:
+            with self._aside() as self._failure:
+                self.returning.jump([self.code.null()])
+        self._branch_off(condition, self._failure)
+
+    def exit_if(self, condition: Reg, checkpoint: Value) -> None:
+        self._branch_off(condition, self._exit_block(checkpoint))
+
+    def exit(self, checkpoint: Value) -> None:
+        self.code.builder.branch(self._exit_block(checkpoint))
+
+    def _branch_off(self, condition: Reg, cold: ir.Block) -> None:
+        builder, onward = self.code.builder, self.code.function.append_basic_block()
+        builder.cbranch(condition.ir, cold, onward).set_weights([1, 1 << 20])
+        builder.position_at_end(onward)
+
+    @contextmanager
+    def _aside(self) -> Iterator[Any]:
+        """Write a new block, then come back."""
+        builder = self.code.builder
+        here, block = builder.block, self.code.function.append_basic_block()
+        builder.position_at_end(block)
+        yield block
+        builder.position_at_end(here)
+
+    def _exit_block(self, checkpoint: Value) -> ir.Block:
+        if checkpoint not in self._exits:
+            assert checkpoint.node
+            with self._aside() as self._exits[checkpoint]:
+                if checkpoint.node.op is checks.MISS:
+                    self.missing.jump([])
+                else:
+                    self._hand_over(checkpoint.node)
+        return self._exits[checkpoint]
+
+    def _hand_over(self, checkpoint: Node) -> None:
+        copies: dict[Value, ArrayValue] = {}
+        live = {value: self._off_stack(value, copies) for value in dict.fromkeys(checkpoint.inputs)}
+        boxes: dict[Value, Pointer] = {}
+        for position, value in enumerate(checkpoint.inputs, start=1):
+            if value in boxes:
+                self.rt.retain(boxes[value])
+            else:
+                boxes[value] = boxing.box(self.rt, value.type, live[value])
+            (self._exit_arguments + position).store_pointer(boxes[value])
+        resume = self.rt.object(checkpoint.attrs["_resume"])
+        self._resuming.jump([resume, self.code.index(len(checkpoint.inputs) + 1)])
+
+    def _off_stack(self, value: Value, copies: dict[Value, ArrayValue]) -> Held:
+        """`value`, with its memory on the heap. Views of one array stay views of one copy."""
+        if (root := viewed_array(value)) not in self.memory.on_stack:
+            return self.held[value]
+        type, original, view = queries.array_type(root), self.array(root), self.array(value)
+        if root not in copies:
+            copies[root] = self._on_heap(type, original.shape, ndarrays.allocate, self.new_slot())
+            size = element_count(original.shape) * type.dtype.itemsize
+            self.rt.copy_bytes(copies[root].data, original.data, size)
+        copy = copies[root]
+        if queries.before_widening(value) is root:
+            return copy
+        data = copy.data.view(U8) + (view.data.address - original.data.address)
+        return replace(view, data=data.view(view.data.dtype), owner=copy.owner)
+
+    def finish(self, miss: Callable[[], Pointer]) -> None:
+        """Write the ways out. `miss` emits the call that takes over when an entry guard fails."""
+        rt, code, count = self.rt, self.code, self.code.index(self.slot_count)
+        if self.returning.is_reached:
+            (result,) = self.returning.enter()
+            assert isinstance(result, Pointer)
+            clear(rt, self._slots, count)
+            rt.give(result)
+        if self.missing.is_reached:
+            self.missing.enter()
+            clear(rt, self._slots, count)
+            rt.give(miss())
+        if self._resuming.is_reached:
+            resume, length = self._resuming.enter()
+            assert isinstance(resume, Pointer) and isinstance(length, Reg)
+            error = self.error_slot.load_pointer()
+            error = rt.retain(choose(is_null(error), rt.object(None), error))
+            self._exit_arguments.store_pointer(error)
+            clear(rt, self._slots, count)
+            rt.give(_call_and_release(rt, resume, self._exit_arguments, length))
+
+        # Only now is the size of the table known.
+        self._slots.ir.operands = (ir.IntType(32)(self.slot_count),)
+        code.builder.position_at_end(self._prologue)
+        rt.call("memset", self._slots, code.constant(0, I32), count * 8)
+        code.builder.branch(self._start)
+
+
+@helper(Pointer)
+def _call_and_release(rt: Runtime, callee: Pointer, arguments: Pointer, count: Reg) -> Pointer:
+    """An argument is null, with an error set, if it could not be boxed."""
+    with rt.code.range(0, count) as i, rt.code.when(is_null((arguments + i).load_pointer())):
+        clear(rt, arguments, count)
+        rt.give(rt.code.null())
+    result = rt.vectorcall(callee, arguments, count)
+    clear(rt, arguments, count)
+    return result

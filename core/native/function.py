@@ -1,0 +1,91 @@
+"""Turn an optimised typed graph into a builtin function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from recursive.core.ir import Graph
+from recursive.core.native import abi, boxing, jit
+from recursive.core.native.emit import I64, POINTER, Pointer, Reg, llvm_type
+from recursive.core.native.frame import Frame
+from recursive.core.native.kernels import blas_symbols
+from recursive.core.native.lowering import Lowering
+from recursive.core.native.runtime import Runtime, Unit, pointer_at
+from recursive.core.passes.memory import describe_allocations
+
+_ENTRY = "entry"
+
+
+class NativeFunction:
+    """`builtin` takes one positional argument for each parameter of the graph's body.
+
+    It holds its code, its constants and its fallback, and does not need this object.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._fallback: list[Callable[..., Any]] = [_no_fallback]
+        self._hits = np.zeros(1, np.int64)
+        module, unit = ir.Module(), Unit()
+        signature = ir.FunctionType(POINTER, [POINTER, POINTER, llvm_type(I64)])
+        self._emit(Runtime(ir.Function(module, signature, _ENTRY), unit), graph)
+        self.notes = describe_allocations(graph)
+        """The allocations and direct BLAS calls that remain."""
+        self.notes += [f"may call BLAS: {n}" for n in blas_symbols() if n in module.globals]
+        loaded = jit.load(module, _ENTRY, {**abi.numpy_symbols(), **blas_symbols()})
+        self.builtin = abi.new_builtin(graph.name, loaded.address, (*unit.objects, loaded))
+
+    @property
+    def fallback(self) -> Callable[..., Any]:
+        """What is called instead, with the same arguments, when an entry guard fails."""
+        return self._fallback[0]
+
+    @fallback.setter
+    def fallback(self, function: Callable[..., Any]) -> None:
+        self._fallback[0] = function
+
+    @property
+    def hits(self) -> int:
+        """How many calls did not go to the fallback."""
+        return int(self._hits[0])
+
+    def _emit(self, rt: Runtime, graph: Graph) -> None:
+        code, params = rt.code, graph.body.params
+        code.function.attributes.add("nounwind")
+        arguments = Pointer(code, code.function.args[1])
+        count = Reg(code, code.function.args[2], I64)
+        with code.when(count.ne(len(params)), likely=False):
+            message = f"{graph.name}() takes exactly {len(params)} positional arguments"
+            rt.run("PyErr_SetObject", rt.object(TypeError), rt.object(message))
+            rt.give(code.null())
+
+        def count_hits(change: int) -> None:
+            counter = pointer_at(rt.object(self._hits), abi.NdArray.DATA, I64)
+            counter.store(counter.load() + change)
+
+        def miss() -> Pointer:
+            count_hits(-1)
+            holder = pointer_at(rt.object(self._fallback), abi.Object.ITEMS)
+            fallback = rt.retain(holder.load_pointer())  # it may be replaced while it runs
+            result = rt.vectorcall(fallback, arguments, count)
+            rt.release(fallback)
+            return result
+
+        count_hits(1)
+        frame = Frame(rt, graph)
+        for position, param in enumerate(params):
+            frame.define(param, boxing.read(rt, param.type, pointer_at(arguments, 8 * position)))
+        Lowering(frame).block(graph.body)
+        frame.finish(miss)
+
+
+def _no_fallback(*arguments: object) -> None:
+    raise TypeError("the arguments do not fit this native function, and it has no fallback")
+
+
+def compile_graph(graph: Graph) -> NativeFunction:
+    """`graph` must have been through `passes.pipeline.optimise`."""
+    return NativeFunction(graph)

@@ -1,0 +1,120 @@
+"""Walk an optimised graph, lowering its control flow here and all other nodes by their rules."""
+
+from __future__ import annotations
+
+from recursive.annotations.types import Scalar, Singleton
+from recursive.core.ir import Block, Effect, Node
+from recursive.core.native import array_rules, boxing, check_rules, object_rules, values
+from recursive.core.native.frame import POLL_INTERVAL, Frame
+from recursive.core.native.values import Held, Junction
+from recursive.core.ops import checks, control
+from recursive.core.passes import queries
+
+_RULES = {**array_rules.RULES, **check_rules.RULES, **object_rules.RULES}
+_OBJECT_WORK = 30
+"""What a node that deals with Python objects costs, where arithmetic costs 1."""
+
+
+class Lowering:
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.code = frame, frame.code
+        self._ends: dict[Node, Junction] = {}
+        self._heads: dict[Node, Junction] = {}
+
+    def block(self, block: Block) -> None:
+        for node in block.nodes:
+            self._node(node)
+            if self.code.builder.block.is_terminated:
+                return  # at the block's jump, or after a construct whose end nothing reaches
+            for value in self.frame.memory.last_uses.get(node, ()):
+                self.frame.release(value)
+
+    def _node(self, node: Node) -> None:
+        frame = self.frame
+        match node.op:
+            case control.IF | control.LOOP | control.SCOPE:
+                self._construct(node)
+            case control.END:
+                assert node.parent and node.parent.owner
+                self._jump(node, self._ends[node.parent.owner])
+            case control.BREAK:
+                self._jump(node, self._ends[node.attrs["target"]])
+            case control.CONTINUE:
+                self._jump(node, self._heads[node.attrs["target"]])
+            case control.RETURN:
+                (value,) = node.inputs
+                frame.returning.jump([boxing.box(frame.rt, value.type, frame.held[value])])
+            case checks.POLL:
+                self._poll(node)
+            case _:
+                held = self._compute(node)
+                for result in node.results:
+                    frame.define(result, held)
+
+    def _compute(self, node: Node) -> Held:
+        frame = self.frame
+        if node.op in _RULES:
+            return _RULES[node.op](frame, node)
+        if node.op is not control.CONSTANT:
+            return array_rules.arithmetic(node, [frame.reg(value) for value in node.inputs])
+        if isinstance(type := node.result.type, Scalar):
+            return array_rules.number(self.code, node)
+        return None if isinstance(type, Singleton) else frame.rt.object(node.attrs["value"])
+
+    def _jump(self, node: Node, junction: Junction) -> None:
+        frame = self.frame
+        # A load that was replaced by what had been stored may have a more exact type.
+        sent = [
+            frame.held[value]
+            if value.type == receiver.type
+            else values.widen(frame.rt, frame.held[value], value.type, receiver.type)
+            for value, receiver in queries.transfers(node)
+        ]
+        junction.jump(sent)
+
+    def _construct(self, node: Node) -> None:
+        frame = self.frame
+        end = self._ends[node] = Junction(self.code, [value.type for value in node.results])
+        first_slot = frame.slot_count
+        if node.op is control.IF:
+            self._branches(node)
+        elif node.op is control.LOOP:
+            self._loop(node)
+        else:
+            self.block(node.blocks[0])
+        inner_slots = range(first_slot, frame.slot_count)
+        if end.is_reached:
+            frame.arrive(end, node.results)
+            if not frame.loop_depth:
+                frame.release_all(inner_slots)
+
+    def _branches(self, node: Node) -> None:
+        builder = self.code.builder
+        starts = [self.code.function.append_basic_block() for _ in node.blocks]
+        builder.cbranch(self.frame.reg(node.inputs[0]).ir, *starts)
+        for start, block in zip(starts, node.blocks, strict=True):
+            builder.position_at_end(start)
+            self.block(block)
+
+    def _loop(self, node: Node) -> None:
+        frame, (body,) = self.frame, node.blocks
+        head = self._heads[node] = Junction(self.code, [value.type for value in body.params])
+        self._jump(node, head)
+        frame.loop_depth += 1
+        frame.arrive(head, body.params)
+        self.block(body)
+        frame.loop_depth -= 1
+
+    def _poll(self, node: Node) -> None:
+        frame, loops = self.frame, queries.enclosing_loops(node)
+        frame.charge(sum(map(_work, loops[0].walk())) if loops else 0)
+        with self.code.when(frame.countdown.get() < 0, likely=False):
+            frame.countdown.set(self.code.index(POLL_INTERVAL))
+            frame.exit_if(check_rules.pause(frame.rt, frame.error_slot), node.inputs[0])
+            for block in node.blocks:
+                for recheck in block.nodes[:-1]:
+                    self._node(recheck)
+
+
+def _work(node: Node) -> int:
+    return _OBJECT_WORK if node.op.effects & (Effect.READS_HEAP | Effect.WRITES_HEAP) else 1

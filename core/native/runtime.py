@@ -1,0 +1,199 @@
+"""How generated code reaches Python: constants, C functions, references and shared helpers.
+
+No address of an object is compiled in. Objects come from a table, the builtin's `self`, so equal
+graphs give equal text. A *slot* is a place that holds null or one counted reference.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from llvmlite import ir
+
+from recursive.annotations.types import DType
+from recursive.core.native import abi
+from recursive.core.native.emit import I32, I64, POINTER, U8, Code, Index, Pointer, Reg, llvm_type
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+VOID = ir.VoidType()
+
+
+@dataclass
+class Unit:
+    """What the functions of one LLVM module have in common."""
+
+    objects: list[object] = field(default_factory=list)
+    positions: dict[int, int] = field(default_factory=dict)
+    helpers: dict[Hashable, ir.Function] = field(default_factory=dict)
+
+
+class Runtime:
+    """One function under construction, whose first parameter is the table."""
+
+    def __init__(self, function: ir.Function, unit: Unit) -> None:
+        self.code, self.unit = Code(function), unit
+        self.table = Pointer(self.code, function.args[0])
+
+    def object(self, value: object) -> Pointer:
+        """A borrowed reference to a constant."""
+        unit = self.unit
+        position = unit.positions.setdefault(id(value), len(unit.objects))
+        if position == len(unit.objects):
+            unit.objects.append(value)
+        loaded = pointer_at(self.table, abi.Object.ITEMS + 8 * position)
+        loaded.ir.set_metadata("invariant.load", self.code.module.add_metadata([]))
+        return loaded
+
+    def call(self, name: str, *arguments: Reg | Pointer) -> Pointer:
+        """Call a C function that returns a pointer."""
+        return Pointer(self.code, self.code.call(name, POINTER, *arguments))
+
+    def number(self, name: str, *arguments: Reg | Pointer, dtype: DType = I32) -> Reg:
+        return Reg(self.code, self.code.call(name, llvm_type(dtype), *arguments), dtype)
+
+    def run(self, name: str, *arguments: Reg | Pointer) -> None:
+        self.code.call(name, VOID, *arguments)
+
+    def retain(self, reference: Pointer) -> Pointer:
+        """Count one more reference, unless it is null. CPython knows which objects are immortal."""
+        self.run("Py_IncRef", reference)
+        return reference
+
+    def release(self, reference: Pointer) -> None:
+        self.run("Py_DecRef", reference)
+
+    def vectorcall(self, callee: Pointer, arguments: Pointer, count: Index) -> Pointer:
+        code = self.code
+        return self.call("PyObject_Vectorcall", callee, arguments, code.index(count), code.null())
+
+    def copy_bytes(self, target: Pointer, source: Pointer, count: Index) -> None:
+        self.call("memcpy", target, source, self.code.index(count))
+
+    def has_class(self, reference: Pointer, cls: type) -> Reg:
+        return same(pointer_at(reference, abi.Object.TYPE), self.object(cls))
+
+    def integers(self, values: Sequence[Index]) -> Pointer:
+        room = self.code.stack(I64, len(values))
+        for i, value in enumerate(values):
+            (room + i).store(self.code.index(value))
+        return room
+
+    def give(self, result: Reg | Pointer) -> None:
+        """Return early."""
+        self.code.builder.ret(result.ir)
+
+
+def pointer_at(base: Pointer, offset: Index, dtype: DType = U8) -> Pointer:
+    return (base.view(U8) + _plain(offset)).load_pointer(dtype)
+
+
+def number_at(base: Pointer, offset: Index, dtype: DType = I64) -> Reg:
+    return (base.view(U8) + _plain(offset)).view(dtype).load()
+
+
+def _plain(offset: Index) -> Index:
+    return int(offset) if isinstance(offset, int) else offset
+
+
+def same(a: Pointer, b: Pointer) -> Reg:
+    return a.address.eq(b.address)
+
+
+def is_null(pointer: Pointer) -> Reg:
+    return pointer.address.eq(0)
+
+
+def choose(condition: Reg, chosen: Pointer, otherwise: Pointer) -> Pointer:
+    code = condition.code
+    return Pointer(code, code.builder.select(condition.ir, chosen.ir, otherwise.ir), chosen.dtype)
+
+
+def helper(
+    returns: DType | type[Pointer] | None,
+) -> Callable[
+    [Callable[Concatenate[Runtime, Arguments], Result]],
+    Callable[Concatenate[Runtime, Arguments], Result],
+]:
+    """Emit a function once for each module, and calls to it wherever it is used.
+
+    Registers and pointers become its parameters. Other arguments are compiled in, so each
+    combination of them gets a function of its own.
+    """
+
+    def decorate(
+        build: Callable[Concatenate[Runtime, Arguments], Result],
+    ) -> Callable[Concatenate[Runtime, Arguments], Result]:
+        @functools.wraps(build)
+        def call(rt: Runtime, /, *arguments: Arguments.args, **_: Arguments.kwargs) -> Result:
+            key = build, *((type(a), a.dtype) if _is_passed(a) else a for a in arguments)
+            if key not in rt.unit.helpers:
+                rt.unit.helpers[key] = _define(rt, build, returns, arguments)
+            passed: list[Any] = [rt.table, *filter(_is_passed, arguments)]
+            value = rt.code.builder.call(rt.unit.helpers[key], [a.ir for a in passed])
+            result: Any = None
+            if returns is not None:
+                is_pointer = isinstance(returns, type)
+                result = Pointer(rt.code, value) if is_pointer else Reg(rt.code, value, returns)
+            return result
+
+        return call
+
+    return decorate
+
+
+def _is_passed(argument: object) -> bool:
+    return isinstance(argument, Reg | Pointer)
+
+
+def _define(
+    caller: Runtime,
+    build: Callable[..., Any],
+    returns: DType | type[Pointer] | None,
+    arguments: Sequence[Any],
+) -> ir.Function:
+    module = caller.code.module
+    result_type = VOID if returns is None else POINTER
+    if returns is not None and not isinstance(returns, type):
+        result_type = llvm_type(returns)
+    types = [POINTER, *(argument.ir.type for argument in arguments if _is_passed(argument))]
+    name = module.get_unique_name(f"helper.{build.__name__.lstrip('_')}")
+    function = ir.Function(module, ir.FunctionType(result_type, types), name)
+    function.linkage = "internal"
+    function.attributes.update(("noinline", "nounwind"))
+    rt, parameters = Runtime(function, caller.unit), iter(function.args[1:])
+    inner = [type(a)(rt.code, next(parameters), a.dtype) if _is_passed(a) else a for a in arguments]
+    result = build(rt, *inner)
+    if returns is None:
+        rt.code.builder.ret_void()
+    else:
+        rt.give(result)
+    return function
+
+
+def keep(rt: Runtime, slot: Pointer, reference: Pointer) -> Pointer:
+    """Give a counted reference, or null, to `slot`, and release what was there."""
+    former = slot.load_pointer()
+    slot.store_pointer(reference)
+    with rt.code.when(~is_null(former)):
+        rt.release(former)
+    return reference
+
+
+@helper(None)
+def put(rt: Runtime, slot: Pointer, reference: Pointer) -> None:
+    """`keep`, out of line."""
+    keep(rt, slot, reference)
+
+
+@helper(None)
+def clear(rt: Runtime, slots: Pointer, count: Reg) -> None:
+    with rt.code.range(0, count) as i:
+        slot = slots.view(I64) + i
+        with rt.code.when(~is_null(reference := slot.load_pointer())):
+            slot.store_pointer(rt.code.null())
+            rt.release(reference)

@@ -1,0 +1,125 @@
+"""Decide where each new array lives, and when it can be let go.
+
+A small array of known size lives on the stack, unless it may become an object or travel along a
+jump. Being in a checkpoint does not count: the exit copies it to the heap. A `map` on the heap
+overwrites an operand that nothing else will read, which keeps fewer large arrays in the cache.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from recursive.annotations.types import Array, Union
+from recursive.core.ir import Block, Effect, Graph, Node, Value
+from recursive.core.ops import checks, kernels, objects
+from recursive.core.passes import queries
+from recursive.core.passes.aliases import viewed_array
+
+MAX_STACK_ARRAY = 16 * 1024
+MAX_STACK_TOTAL = 96 * 1024
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    on_stack: set[Value]
+    overwrites: dict[Value, Value]
+    """The operand whose memory a result takes over."""
+    last_uses: dict[Node, list[Value]]
+    """After each node, the arrays that are no longer needed. Loops keep theirs to use again."""
+    boxed: set[Value]
+    """What may be boxed several times, and must then give one object."""
+
+
+def plan_memory(graph: Graph) -> MemoryPlan:
+    nodes = list(graph.body.walk())
+    boxed = {queries.before_widening(node.inputs[0]) for node in nodes if node.op is objects.BOX}
+    on_stack = _choose_stack_arrays(nodes)
+    overwrites = _choose_overwrites(nodes, queries.users(graph.body), on_stack)
+    return MemoryPlan(on_stack, overwrites, _find_last_uses(nodes, overwrites), boxed)
+
+
+def describe_allocations(graph: Graph) -> list[str]:
+    """The arrays that an optimised graph makes on the heap, by source line."""
+    plan = plan_memory(graph)
+    return [
+        f"{node.span}: allocates {node.result.type}"
+        for node in graph.body.walk()
+        if queries.allocates_array(node)
+        and not (node.result in plan.on_stack or node.result in plan.overwrites)
+    ]
+
+
+def _choose_stack_arrays(nodes: list[Node]) -> set[Value]:
+    needs_owner = {viewed_array(v) for node in nodes if _needs_owners(node) for v in node.inputs}
+    sizes = {
+        node.result: _bytes(queries.array_type(node.result))
+        for node in nodes
+        if queries.allocates_array(node) and node.result not in needs_owner
+    }
+    chosen, total = set(), 0.0
+    for value, size in sorted(sizes.items(), key=lambda item: item[1]):
+        total += size
+        if size > MAX_STACK_ARRAY or total > MAX_STACK_TOTAL:
+            break
+        chosen.add(value)
+    return chosen
+
+
+def _needs_owners(node: Node) -> bool:
+    if Effect.CAPTURES in node.op.effects:
+        return node.op is not checks.CHECKPOINT
+    makes_union = any(isinstance(result.type, Union) for result in node.results)
+    return makes_union or queries.destination(node) is not None
+
+
+def _bytes(type: Array) -> float:
+    sizes = [size for size in type.shape if size is not None]
+    return math.prod(sizes) * type.dtype.itemsize if len(sizes) == type.rank else math.inf
+
+
+def _choose_overwrites(
+    nodes: list[Node], users: dict[Value, list[Node]], on_stack: set[Value]
+) -> dict[Value, Value]:
+    def is_spent(operand: Value, node: Node) -> bool:
+        source = operand.node
+        return (
+            source is not None
+            and queries.allocates_array(source)
+            and source.parent is node.parent
+            and operand.type == node.result.type
+            and operand not in on_stack
+            and users[operand][-1] is node
+            and all(Effect.READS in user.op.effects for user in users[operand])
+            and not any(Effect.CAPTURES in user.op.effects for user in users[operand])
+        )
+
+    return {
+        node.result: operand
+        for node in nodes
+        if node.op is kernels.MAP and node.result not in on_stack
+        for operand in node.inputs
+        if is_spent(operand, node)
+    }
+
+
+def _find_last_uses(nodes: list[Node], overwrites: dict[Value, Value]) -> dict[Node, list[Value]]:
+    lenders: dict[Value, list[Value]] = {}
+    last: dict[Value, Node] = {}
+    for node in nodes:
+        borrowed = list(dict.fromkeys(v for value in node.inputs for v in lenders.get(value, ())))
+        if borrowed:
+            holders: dict[Block | None, Node] = {n.parent: n for n in (node, *node.ancestors())}
+            last.update((v, holders[v.node.parent]) for v in borrowed if v.node)
+        if node.op.effects & (Effect.VIEWS | Effect.READS_HEAP) or node.op is checks.CHECKPOINT:
+            # An item that is loaded from a tuple borrows from it.
+            lenders.update(dict.fromkeys(node.results, borrowed))
+        elif node.op is kernels.MAP and node.result in overwrites:
+            lenders[node.result] = lenders.get(overwrites[node.result], [])
+        elif not queries.enclosing_loops(node):
+            lenders.update((v, [v]) for v in node.results if queries.holds_array(v.type))
+
+    last_uses: dict[Node, list[Value]] = {}
+    for value, node in last.items():
+        last_uses.setdefault(node, []).append(value)
+    return last_uses

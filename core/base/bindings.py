@@ -1,6 +1,6 @@
 """What a function's global names mean.
 
-A name is bound to its object when the function is compiled, or at its first use if it has none yet.
+A name is bound to its object when the function is reached, or at its first use if it has none yet.
 A name that the module's code declares `global` is live: every use looks it up again.
 """
 
@@ -23,12 +23,15 @@ _declared: WeakKeyDictionary[Source, frozenset[str]] = WeakKeyDictionary()
 
 
 class Bindings:
-    """The globals of one function, shared with the closures inside it."""
+    """The globals of one function, shared with the closures inside it.
 
-    def __init__(self, graph: Graph, namespace: dict[str, Any]) -> None:
+    `earlier` is what the names meant when the function was reached, which may be long before this.
+    """
+
+    def __init__(self, graph: Graph, namespace: dict[str, Any], earlier: dict[str, object]) -> None:
         self.namespace = namespace
         self.bound: dict[str, object] = {}
-        nodes = list(_all_nodes(graph))
+        nodes = list(all_nodes(graph))
         self.live = set(_declared_in(graph.span.source))
         self.live.update(
             node.attrs["name"]
@@ -37,8 +40,10 @@ class Bindings:
         )
         if namespace.get("__file__") != graph.span.source.path:  # a notebook has other cells
             self.live.update(_written_by_members(namespace))
-        for name in {node.attrs["name"] for node in nodes if node.op is python.GLOBAL}:
-            if name not in self.live and (name in namespace or name in vars(builtins)):
+        for name in {node.attrs["name"] for node in nodes if node.op is python.GLOBAL} - self.live:
+            if name in earlier:
+                self.bound[name] = earlier[name]
+            elif name in namespace or name in vars(builtins):
                 self.read(name)
 
     def read(self, name: str) -> object:
@@ -65,15 +70,24 @@ def code_objects(code: CodeType) -> Iterator[CodeType]:
         pending.extend(inner for inner in code.co_consts if isinstance(inner, CodeType))
 
 
+def names_used(fn: FunctionType, *instructions: str) -> Iterator[str]:
+    """The names that these instructions act on in the bytecode of `fn` and its closures."""
+    opcodes = {dis.opmap[instruction] for instruction in instructions}
+    for code in code_objects(fn.__code__):
+        if not opcodes.isdisjoint(code.co_code[::2]):
+            yield from (i.argval for i in dis.get_instructions(code) if i.opcode in opcodes)
+
+
 def _undefined(name: str) -> NameError:
     return NameError(f"name {name!r} is not defined", name=name)
 
 
-def _all_nodes(graph: Graph) -> Iterator[Node]:
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """The nodes of `graph`, and of every closure inside it."""
     for node in graph.body.walk():
         yield node
         if node.op is python.CLOSURE:
-            yield from _all_nodes(node.attrs["graph"])
+            yield from all_nodes(node.attrs["graph"])
 
 
 def _declared_in(source: Source) -> frozenset[str]:
@@ -90,11 +104,4 @@ def _written_by_members(namespace: dict[str, Any]) -> Iterator[str]:
             if type(member) in (FunctionType, property, staticmethod, classmethod):
                 for fn in functions_in(member):
                     if isinstance(fn, FunctionType) and fn.__globals__ is namespace:
-                        yield from _written_by(fn.__code__)
-
-
-def _written_by(outermost: CodeType) -> Iterator[str]:
-    writes = {dis.opmap["STORE_GLOBAL"], dis.opmap["DELETE_GLOBAL"]}
-    for code in code_objects(outermost):
-        if not writes.isdisjoint(code.co_code[::2]):
-            yield from (step.argval for step in dis.get_instructions(code) if step.opcode in writes)
+                        yield from names_used(fn, "STORE_GLOBAL", "DELETE_GLOBAL")

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Protocol
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from recursive.core.base.bindings import code_objects
 from recursive.core.base.boundary import is_library, user_functions_in
@@ -33,9 +33,23 @@ class Hierarchy:
         self._classes: list[type] = []
         self._concerned: dict[Hook, set[type]] = {}
         self._dependents: dict[Hook, WeakSet[Dependent]] = {}
-        self._surveyed: WeakSet[FunctionType] = WeakSet()
+        self._surveyed: WeakKeyDictionary[FunctionType, dict[str, object]] = WeakKeyDictionary()
         self._mentioned: set[str] = set()
         self._unmentioned: dict[str, list[FunctionType]] = {}
+
+    @property
+    def version(self) -> int:
+        """Changes when `functions` may have."""
+        return len(self._surveyed) + len(self._classes)
+
+    def functions(self) -> list[FunctionType]:
+        """All the user's functions that were found, with every method of the classes met."""
+        with self._lock:
+            return [*self._surveyed, *(fn for fns in self._unmentioned.values() for fn in fns)]
+
+    def globals_of(self, fn: FunctionType) -> dict[str, object]:
+        """What the globals that `fn` may name were when it was found."""
+        return self._surveyed.get(fn, {})
 
     def concerned(self, hook: Hook, dependent: Dependent | None = None) -> set[type]:
         """The growing set of classes that `hook` concerns. `dependent` hears of its first."""
@@ -86,11 +100,11 @@ class Hierarchy:
         """What a function may name. Its code object tells, with no parsing."""
         if fn in self._surveyed:
             return []
-        self._surveyed.add(fn)
         names = {name for code in code_objects(fn.__code__) for name in code.co_names}
-        found = _members(fn.__globals__, names)
+        self._surveyed[fn] = _members(fn.__globals__, names)
+        found = list(self._surveyed[fn].values())
         for module in [m for m in found if type(m) is ModuleType and not is_library(m)]:
-            found += _members(vars(module), names)
+            found += _members(vars(module), names).values()
         for cell in fn.__closure__ or ():
             with suppress(ValueError):  # it is empty
                 found.append(cell.cell_contents)
@@ -116,5 +130,5 @@ def _include(classes: set[type], cls: type, hook: Hook) -> None:
         classes.add(super)  # which reads properties of the classes behind it
 
 
-def _members(namespace: dict[str, object], names: Iterable[str]) -> list[object]:
-    return [namespace[name] for name in names if name in namespace]
+def _members(namespace: dict[str, object], names: Iterable[str]) -> dict[str, object]:
+    return {name: namespace[name] for name in names if name in namespace}

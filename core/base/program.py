@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,13 +15,14 @@ from recursive.core.base.function import Function
 from recursive.core.base.hierarchy import Hierarchy
 from recursive.core.base.runtime import EMISSION
 from recursive.core.directives import is_ignored, is_unused
+from recursive.core.frontend import graph_of
+from recursive.core.frontend.limits import deep_stack
 from recursive.core.ir import Graph
 
 __all__ = ["Function", "Program"]
 
-_COMPILER_FRAMES = 3000
 _lock = threading.RLock()
-"""One for all programs, because compiling changes the interpreter's recursion limit."""
+"""One for all programs, since compiling in one may call another."""
 
 
 class Program:
@@ -39,7 +39,6 @@ class Program:
         self._by_graph: dict[tuple[Graph, int], Function] = {}
         self._by_code: dict[tuple[int, int], tuple[Function, CodeType]] = {}
         """By the identities of the code and the globals, both of which the entry keeps alive."""
-        self._is_compiling = False
 
     @property
     def functions(self) -> list[Function]:
@@ -58,13 +57,11 @@ class Program:
             return self.function_for(emission.function.graph, emission.function.bindings)
         key = id(fn.__code__), id(fn.__globals__)
         if key not in self._by_code:
-            from recursive.core.frontend import graph_of
-
             with self.compiling():
                 graph = graph_of(fn)
                 self.hierarchy.explore(fn)
-                function = self.function_for(graph, Bindings(graph, fn.__globals__))
-                self._by_code[key] = function, fn.__code__
+                bindings = Bindings(graph, fn.__globals__, self.hierarchy.globals_of(fn))
+                self._by_code[key] = self.function_for(graph, bindings), fn.__code__
         return self._by_code[key][0]
 
     def function_for(self, graph: Graph, bindings: Bindings) -> Function:
@@ -102,14 +99,5 @@ class Program:
     @contextmanager
     def compiling(self) -> Iterator[None]:
         """Take the lock, and room on the stack: a first call may come deep in a recursion."""
-        with self.lock:
-            limit, was_compiling = sys.getrecursionlimit(), self._is_compiling
-            self._is_compiling = True
-            if not was_compiling:
-                sys.setrecursionlimit(limit + _COMPILER_FRAMES)
-            try:
-                yield
-            finally:
-                self._is_compiling = was_compiling
-                if not was_compiling:
-                    sys.setrecursionlimit(limit)
+        with self.lock, deep_stack():
+            yield

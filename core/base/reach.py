@@ -1,0 +1,332 @@
+"""At `script` time, compile what an entry is sure to run, and report what of it cannot run.
+
+The walk follows generic graphs over the real objects, and stops wherever it is no longer sure: at a
+branch, in a `try`, after a possible `return`, at an attribute that something may rebind. What lies
+beyond compiles on first use, and raises the same errors then.
+
+Each step is a generator that yields the walks of its callees, so a deep model needs no deep stack.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any, NoReturn
+
+from recursive.core.base import facts
+from recursive.core.base.assignments import Assignments
+from recursive.core.base.bindings import all_nodes
+from recursive.core.base.boundary import is_library
+from recursive.core.base.callees import unused_called
+from recursive.core.base.emitter import is_fixed_member
+from recursive.core.base.facts import Fact, Known
+from recursive.core.base.hooks import MISSING, lookup
+from recursive.core.base.objects import CONSTRUCTORS, constant_assigned
+from recursive.core.base.program import Function, Program
+from recursive.core.directives import constants_of, is_scripting, is_unused
+from recursive.core.errors import CallSite, CompileError
+from recursive.core.ir import Block, Graph, Node, Span, Value
+from recursive.core.ops import control, python
+
+MAX_STEPS = 200_000
+"""After so many nodes the walk ends, and leaves the rest to be compiled on first use."""
+
+Walk = Generator[Any, Any, Any]
+
+
+def check_reach(
+    program: Program, function: Function | FunctionType, receiver: object = None, path: str = "Net"
+) -> None:
+    """Raise a `CompileError` if calling `function`, on `receiver` if any, is sure to meet one."""
+    program.see(receiver)
+    callee: Known = Known(function)
+    arguments: list[Fact] = []
+    if receiver is not None:
+        arguments.append(owner := Known(receiver, path))
+        name = function.graph.name if isinstance(function, Function) else function.__name__
+        callee = Known(function, f".{name}", owner)
+    stack, result = [_Walker(program).enter(None, None, callee, function, arguments, {})], None
+    while stack:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as finished:
+            stack.pop()
+            result = finished.value
+
+
+@dataclass
+class _Frame:
+    function: Function
+    callee: Known
+    caller: _Frame | None
+    called_at: Span | None
+    facts: dict[Value, Fact] = field(default_factory=dict)
+    returned: Fact = None
+
+
+def _fail(error: CompileError, frame: _Frame | None, *innermost: CallSite) -> NoReturn:
+    chain = list(innermost)
+    while frame:
+        chain.append(CallSite(_label(frame.callee, frame.function.name), frame.called_at))
+        frame = frame.caller
+    raise error.reached_by(*chain) from None
+
+
+def _label(callee: Known, name: str) -> str:
+    return callee.path if callee.parent else name
+
+
+class _Walker:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._results: dict[object, tuple[Fact, object]] = {}
+        self._rebound: dict[Graph, set[str]] = {}
+        self._disturbed: set[int] = set()
+        """The lists and dicts that the walk has seen changed."""
+        self._steps = 0
+        self._assignments_as_of: tuple[int, Assignments] | None = None
+
+    # Calls
+
+    def enter(
+        self,
+        caller: _Frame | None,
+        span: Span | None,
+        callee: Known,
+        fn: Function | FunctionType,
+        arguments: Sequence[Fact],
+        keywords: dict[str, Fact],
+    ) -> Walk:
+        """Walk a function. `arguments` are the first so many; any others are unknown."""
+        if not (function := self._compile(caller, span, callee, fn)):
+            return None
+        given = (*arguments, *keywords.values())
+        key = (fn, facts.identity(given), *keywords)
+        if key not in self._results and not function.graph.is_generator:
+            self._results[key] = None, given  # which keeps the identities in the key unique
+            frame = _Frame(function, callee, caller, span)
+            _bind_parameters(frame, fn, arguments, keywords)
+            yield from self._block(frame, function.graph.body)
+            self._results[key] = frame.returned, given
+        return self._results.get(key, (None,))[0]
+
+    def _compile(
+        self, caller: _Frame | None, span: Span | None, callee: Known, fn: Function | FunctionType
+    ) -> Function | None:
+        if isinstance(fn, Function):
+            return fn
+        if is_unused(fn) and caller:
+            _fail(unused_called(span, fn), caller)
+        if not self._program.is_compiled(fn):
+            return None
+        try:
+            return self._program.function(fn)
+        except CompileError as error:
+            _fail(error, caller, CallSite(_label(callee, fn.__qualname__), span))
+
+    def _call(
+        self, frame: _Frame, node: Node, callee: Known, args: list[Fact], keywords: dict[str, Fact]
+    ) -> Walk:
+        target, kind = callee.value, type(callee.value)
+        if kind is MethodType:
+            args = [facts.receiver_of(callee), *args]
+            target, kind = target.__func__, type(target.__func__)
+        if target is is_scripting:
+            return Known(True)
+        if kind is FunctionType:
+            return (yield self.enter(frame, node.span, callee, target, args, keywords))
+        if kind is type and type(init := lookup(target, "__init__")) is FunctionType:
+            if target.__new__ is object.__new__:
+                yield self.enter(frame, node.span, Known(init), init, [None, *args], keywords)
+            return None
+        if type(method := lookup(kind, "__call__")) is FunctionType:
+            return (yield self.enter(frame, node.span, callee, method, [callee, *args], keywords))
+        return None
+
+    def _call_node(self, frame: _Frame, node: Node, callee: Fact, values: list[Fact]) -> Walk:
+        if not isinstance(callee, Known):
+            return None
+        names = node.attrs["keywords"]
+        is_builtin = type(callee.value) in (type, BuiltinFunctionType) and is_library(callee.value)
+        if is_builtin and not any(names):
+            return (yield from self._call_builtin(frame, node, callee, values))
+        count = next((index for index, name in enumerate(names) if name), len(names))
+        pairs = zip(names, values, strict=True)
+        keywords = {name: value for name, value in pairs if name not in (None, "*", "**")}
+        return (yield from self._call(frame, node, callee, values[:count], keywords))
+
+    def _call_builtin(self, frame: _Frame, node: Node, callee: Known, args: list[Fact]) -> Walk:
+        builtin, known = callee.value, [arg for arg in args if isinstance(arg, Known)]
+        if builtin in facts.REARRANGING:
+            sources = []
+            for argument in args:
+                sources.append((yield from self._items(frame, node, argument)))
+            return None if None in sources else facts.rearranged(builtin, sources)
+        if len(known) == len(args) == 2 and builtin is super:
+            with suppress(TypeError):
+                return Known(super(known[0].value, known[1].value), "", known[1])
+        if len(known) == len(args) == 2 and builtin is hasattr and type(known[1].value) is str:
+            owner, name = known[0].value, known[1].value
+            if type(lookup(type(owner), name)) is FunctionType:
+                return Known(True)
+            return Known(False) if self._is_absent(owner, name) else None
+        if callee.parent and isinstance(callee.parent.value, (list, dict)):
+            if builtin.__name__ in ("keys", "values", "items"):
+                return facts.view_of(callee.parent, builtin.__name__)
+            self._disturbed.add(id(callee.parent.value))
+        return None
+
+    def _special(self, frame: _Frame, node: Node, owner: Known, name: str, *args: Fact) -> Walk:
+        method = lookup(type(owner.value), name)
+        if type(method) is not FunctionType:
+            return None
+        callee = Known(method, f".{name}", owner)
+        return (yield self.enter(frame, node.span, callee, method, [owner, *args], {}))
+
+    # Statements
+
+    def _block(self, frame: _Frame, block: Block) -> Walk:
+        """Gives the jump that ends the block, or None if it is not sure to be reached."""
+        for node in block.nodes[:-1]:
+            self._steps += 1
+            if self._steps > MAX_STEPS:
+                return None
+            inputs = [frame.facts.get(value) for value in node.inputs]
+            if not node.blocks:
+                result = yield from self._evaluate(frame, node, inputs)
+                _assign(frame, node.results, result if node.op is python.UNPACK else (result,))
+            elif not (yield from self._compound(frame, node, inputs)):
+                return None
+        if block.terminator.op is control.RETURN:
+            frame.returned = frame.facts.get(block.terminator.inputs[0])
+        return block.terminator
+
+    def _compound(self, frame: _Frame, node: Node, inputs: list[Fact]) -> Walk:
+        """Gives whether what follows is sure to run, short of an exception."""
+        first = inputs[0] if inputs else None
+        if node.op is control.IF and isinstance(first, Known) and type(first.value) is bool:
+            jump = yield from self._block(frame, node.blocks[not first.value])
+            if jump and jump.op is control.END:
+                _assign(frame, node.results, tuple(map(frame.facts.get, jump.inputs)))
+            return bool(jump and jump.op is control.END)
+        if node.op is control.FOR:
+            for item in (yield from self._items(frame, node, first)) or ():
+                frame.facts[node.blocks[0].params[0]] = item
+                jump = yield from self._block(frame, node.blocks[0])
+                if not jump or jump.op is not control.CONTINUE:
+                    break
+        inside = list(node.walk())
+        loops = {inner for inner in inside if inner.blocks}
+        return not any(
+            inner.op is control.RETURN or inner.attrs.get("target", node) not in loops
+            for inner in inside
+        )
+
+    def _evaluate(self, frame: _Frame, node: Node, inputs: list[Fact]) -> Walk:
+        op, name = node.op, node.attrs.get("name", "")
+        first = inputs[0] if inputs else None
+        if op is python.UNSUPPORTED:
+            _fail(node.attrs["error"], frame)
+        if op is control.CONSTANT:
+            return Known(node.attrs["value"])
+        if op is python.GLOBAL and name in (bound := frame.function.bindings.bound):
+            return Known(bound[name], name)
+        if op in (python.BIND, python.CELL_GET):
+            return first
+        if op is python.CELL and name not in self._rebound_cells(frame.function.graph):
+            return first
+        if op is python.CALL:
+            return (yield from self._call_node(frame, node, first, inputs[1:]))
+        if op is python.UNPACK and node.attrs["star"] is None:
+            return (yield from self._items(frame, node, first))
+        if not isinstance(first, Known):
+            return None
+        if op is python.NOT and type(first.value) is bool:
+            return Known(not first.value)
+        if op is python.GETATTR:
+            return (yield from self._attribute(frame, node, first, name))
+        if op is python.GETITEM and id(first.value) not in self._disturbed:
+            item = facts.item_of(first, inputs[1])
+            return item or (yield from self._special(frame, node, first, "__getitem__", inputs[1]))
+        if op in (python.SETITEM, python.DELITEM):
+            self._disturbed.add(id(first.value))
+        is_constructor = frame.function.graph.name in CONSTRUCTORS
+        if op is python.SETATTR and not is_constructor and name in constants_of(type(first.value)):
+            _fail(constant_assigned(node.span, type(first.value), name), frame)
+        return None
+
+    def _items(self, frame: _Frame, node: Node, fact: Fact) -> Walk:
+        if not isinstance(fact, Known):
+            return fact
+        if id(fact.value) in self._disturbed:
+            return None
+        items = facts.items_of(fact)
+        return items or facts.items_of((yield from self._special(frame, node, fact, "__iter__")))
+
+    def _rebound_cells(self, graph: Graph) -> set[str]:
+        if graph not in self._rebound:
+            writes = (n for n in all_nodes(graph) if n.op in (python.CELL_SET, python.CELL_DEL))
+            self._rebound[graph] = {node.attrs["name"] for node in writes}
+        return self._rebound[graph]
+
+    # Attributes
+
+    def _attribute(self, frame: _Frame, node: Node, owner: Known, name: str) -> Walk:
+        target = owner.value
+        self._program.see(target)
+        step = "" if facts.holds_items(target, name) else f".{name}"
+        if self._is_absent(target, name):
+            _fail(_no_attribute(node.span, target, name), frame)
+        if is_fixed_member(target, name):
+            return Known(vars(target)[name])
+        if self._assignments().may_change(name):
+            return None
+        member = facts.peek(target, name)
+        if type(member) is property and type(member.fget) is FunctionType:
+            callee = Known(member.fget, step, owner)
+            return (yield self.enter(frame, node.span, callee, member.fget, [owner], {}))
+        # A flag is there to be changed from Python, so no branch may rest on it.
+        return None if member is MISSING or type(member) is bool else Known(member, step, owner)
+
+    def _is_absent(self, target: object, name: str) -> bool:
+        return facts.lacks(target, name) and not self._assignments().may_create(name)
+
+    def _assignments(self) -> Assignments:
+        hierarchy = self._program.hierarchy
+        if not self._assignments_as_of or self._assignments_as_of[0] != hierarchy.version:
+            self._assignments_as_of = hierarchy.version, Assignments(hierarchy.functions())
+        return self._assignments_as_of[1]
+
+
+def _assign(frame: _Frame, values: Sequence[Value], known: tuple[Fact, ...] | None) -> None:
+    fits = known is not None and len(known) == len(values)
+    frame.facts.update(zip(values, known, strict=True) if known and fits else dict.fromkeys(values))
+
+
+def _bind_parameters(
+    frame: _Frame, fn: Function | FunctionType, args: Sequence[Fact], keywords: dict[str, Fact]
+) -> None:
+    graph = frame.function.graph
+    params = dict(
+        zip([*graph.free_variables, *graph.signature.parameters], graph.body.params, strict=True)
+    )
+    if isinstance(fn, FunctionType):
+        for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+            with suppress(ValueError):  # the cell is empty
+                if name == "__class__" or type(cell.cell_contents) is FunctionType:
+                    frame.facts[params[name]] = Known(cell.cell_contents)
+    for index, (name, parameter) in enumerate(graph.signature.parameters.items()):
+        if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD and index < len(args):
+            frame.facts[params[name]] = args[index]
+        elif parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            frame.facts[params[name]] = keywords.get(name)
+
+
+def _no_attribute(span: Span, target: object, name: str) -> CompileError:
+    message = f"{type(target).__name__} has no attribute `{name}`, and nothing assigns one"
+    close = difflib.get_close_matches(name, object.__dir__(target), n=1)
+    return CompileError(span, message, f"did you mean `{close[0]}`?" if close else None)

@@ -1,0 +1,55 @@
+"""The names in printed source that the graph does not supply."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import sys
+from collections.abc import Iterator
+
+from recursive.core.ir import Graph
+from recursive.core.ops import python
+
+
+class Vocabulary:
+    """What a function and its closures share: one supply of names, and the objects they mention."""
+
+    def __init__(self, graph: Graph, constants: dict[str, object]) -> None:
+        self._constants = constants
+        self._taken = {*constants, *_names_in(graph)}
+        self._names: dict[int, str] = {}
+        self._imports: dict[str, ast.stmt] = {}
+
+    def fresh(self, stem: str) -> str:
+        numbered = (f"{stem}_{number}" for number in itertools.count(1))
+        options = itertools.chain([stem] if stem else [], numbered)
+        self._taken.add(name := next(one for one in options if one not in self._taken))
+        return name
+
+    def name_for(self, value: object) -> str:
+        """Even a builtin is imported, since the function's module may have its own `len`."""
+        if id(value) not in self._names:
+            module, name = getattr(value, "__module__", ""), getattr(value, "__name__", "")
+            if isinstance(name, str) and getattr(sys.modules.get(module), name, None) is value:
+                alias = self.fresh(name)
+                imported = ast.alias(name, None if alias == name else alias)
+                self._imports[alias] = ast.ImportFrom(module, [imported], 0)
+            else:
+                self._constants[alias := self.fresh("constant")] = value
+            self._names[id(value)] = alias
+        return self._names[id(value)]
+
+    def imports_for(self, tree: ast.AST) -> list[ast.stmt]:
+        used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        return [statement for name, statement in self._imports.items() if name in used]
+
+
+def _names_in(graph: Graph) -> Iterator[str]:
+    yield from (*graph.free_variables, *graph.signature.parameters)
+    for node in graph.body.walk():
+        values = [*node.results, *(param for block in node.blocks for param in block.params)]
+        yield from (value.variable for value in values if value.variable)
+        if node.op is python.CLOSURE:
+            yield from _names_in(node.attrs["graph"])
+        elif node.op not in (python.GETATTR, python.SETATTR):
+            yield from (node.attrs[key] for key in ("name", "_variable") if node.attrs.get(key))

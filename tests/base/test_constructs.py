@@ -1,7 +1,7 @@
 """Generated code does what Python does, in the same order."""
 
-import python_constructs
 import pytest
+import python_constructs
 from python_constructs import CASES, Log
 
 from recursive.core.base.program import Program

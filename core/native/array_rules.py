@@ -192,7 +192,7 @@ def _map_into(frame: Frame, node: Node) -> None:
 
 
 def _apart_from(frame: Frame, out: Strided, operand: Strided) -> Strided:
-    """`operand`, or a copy with the same strides if it may overlap `out`: one kernel serves both."""
+    """`operand`, or a copy if it may overlap `out`. One kernel serves both: the strides stay."""
     (start, stop), (out_start, out_stop) = ndarrays.extent(operand), ndarrays.extent(out)
     data = Variable(operand.data)
     overlaps = (start.address < out_stop.address) & (out_start.address < stop.address)

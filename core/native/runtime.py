@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeGuard, TypeVar, cast
 
 from llvmlite import ir
 
@@ -133,20 +133,18 @@ def helper(
             key = build, *((type(a), a.dtype) if _is_passed(a) else a for a in arguments)
             if key not in rt.unit.helpers:
                 rt.unit.helpers[key] = _define(rt, build, returns, arguments)
-            passed: list[Any] = [rt.table, *filter(_is_passed, arguments)]
+            passed = [rt.table, *filter(_is_passed, arguments)]
             value = rt.code.builder.call(rt.unit.helpers[key], [a.ir for a in passed])
-            result: Any = None
-            if returns is not None:
-                is_pointer = isinstance(returns, type)
-                result = Pointer(rt.code, value) if is_pointer else Reg(rt.code, value, returns)
-            return result
+            if isinstance(returns, type):
+                return cast(Result, Pointer(rt.code, value))
+            return cast(Result, None if returns is None else Reg(rt.code, value, returns))
 
         return call
 
     return decorate
 
 
-def _is_passed(argument: object) -> bool:
+def _is_passed(argument: object) -> TypeGuard[Reg | Pointer]:
     return isinstance(argument, Reg | Pointer)
 
 

@@ -28,10 +28,8 @@ def _mark(graph: Graph) -> tuple[set[Node], set[Value]]:
     for node in graph.body.walk():
         for source, receiver in queries.transfers(node):
             senders.setdefault(receiver, []).append(source)
-        # An `end` only does what control would do anyway.
-        if node.op is control.LOOP or (
-            node.op.effects & Effect.OBSERVABLE and node.op is not control.END
-        ):
+        only_ends_block = node.op in (control.END, kernels.GIVE)
+        if node.op is control.LOOP or (node.op.effects & Effect.OBSERVABLE and not only_ends_block):
             pending.append(node)
 
     nodes: set[Node] = set()

@@ -2,7 +2,7 @@
 
     %t = multiply(%x, %x)          becomes        %s = map_reduce[sum](%x, %y):
     %u = add(%t, %y)                                body(%a, %b):
-    %s = reduce[sum](%u)                              end(add(multiply(%a, %a), %b))
+    %s = reduce[sum](%u)                              give(add(multiply(%a, %a), %b))
 
 Afterwards no element-wise op on arrays, `reduce` or `store` is left. A producer moves into its
 consumers if they are all kernels of its own block, nothing writes its operands on the way, and
@@ -173,7 +173,7 @@ def _fill(kernel: Node, members: list[Node], output: Value) -> Node:
 
     for member in members:
         elements[member.result] = copy(member)
-    body.append(Node(control.END, [element(output)], kernel.span))
+    body.append(Node(kernels.GIVE, [element(output)], kernel.span))
     return kernel
 
 

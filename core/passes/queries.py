@@ -51,8 +51,7 @@ def destination(node: Node) -> list[Value] | None:
     """The values that receive the inputs of `node`, if it passes them on to a construct."""
     if node.op is control.END:
         assert node.parent and node.parent.owner
-        owner = node.parent.owner
-        return owner.results if owner.op in (control.IF, control.SCOPE) else None
+        return node.parent.owner.results
     if node.op is control.BREAK:
         target: Node = node.attrs["target"]
         return target.results

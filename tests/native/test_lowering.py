@@ -336,3 +336,29 @@ def test_a_result_outlives_the_operand_that_it_overwrites():
     assert function.notes == ["<test>:1: allocates float64[?]"] * 2
     x = np.arange(9.0)
     assert_allclose(function.builtin(x), [-x, np.exp(x) / np.exp(x).sum()])
+
+
+def test_stores_fill_and_reach_arrays_of_rank_zero():
+    b = Builder(dense(), VECTOR)
+    point, x = b.arguments
+    b.add(arrays.STORE, x, b.constant(np.float64(2)))
+    b.add(arrays.STORE, point, b.add(arrays.PICK, x, 1, axis=0, type=dense()))
+    point, x = native(b.returns(point, x))(np.zeros(()), np.zeros(3))
+    assert_array_equal(point, np.array(2.0), strict=True)
+    assert_array_equal(x, [2, 2, 2])
+
+
+def test_a_jump_may_leave_a_loop_whose_end_nothing_reaches():
+    b = Builder(VECTOR, BOOL)
+    x, is_wanted = b.arguments
+    with b.inside(scope := b.add(control.SCOPE)):
+        with b.inside(loop := b.add(control.LOOP)):
+            with b.inside(branch := b.add(control.IF, is_wanted)):
+                b.add(control.BREAK, b.add(ew.NEGATIVE, x, type=VECTOR), target=scope)
+            with b.inside(branch):
+                b.add(checks.EXIT, b.checkpoint(is_wanted))
+            b.add(control.CONTINUE, target=loop)
+        b.add(control.END, loop.add_result(VECTOR))
+    function = native(b.returns(scope.add_result(VECTOR)))
+    assert_array_equal(function(np.ones(2), True), [-1, -1])
+    assert function(np.ones(2), False) == ("exit", None, False)

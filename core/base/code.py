@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from recursive.core.base import idioms, syntax
 from recursive.core.base.flow import carried
 from recursive.core.base.vocabulary import Vocabulary
-from recursive.core.base.writer import Argument, Writer
+from recursive.core.base.writer import Writer
 from recursive.core.errors import CompileError
 from recursive.core.frontend import support
 from recursive.core.frontend.limits import deep_stack
@@ -60,6 +60,7 @@ class _SourceWriter(Writer):
         self._globals: set[str] = set()
         self._nonlocals: set[str] = set()
         self._needs_local: set[str] = set()
+        self._generators: dict[Value, ast.GeneratorExp] = {}
         captured = {cell.name for cell in free}
         self._renamed = {name: vocabulary.fresh(name) for name in self.locals & captured}
         for node in graph.body.walk():
@@ -214,7 +215,10 @@ class _SourceWriter(Writer):
 
         boxes = [cell.name for cell in cells if cell.is_boxed]
         if not boxes and (expression := idioms.as_expression(function)):
-            self.define(result, expression)
+            if isinstance(expression, ast.GeneratorExp):
+                self._generators[result] = expression
+            else:
+                self.define(result, expression)
             return
         if result.variable != graph.name or boxes:
             function.name = self.vocabulary.fresh(_identifier(graph.name))
@@ -231,13 +235,17 @@ class _SourceWriter(Writer):
             self.add(statement)
         self.define(result, made)
 
-    def call(self, node: Node, callee: ast.expr, arguments: list[Argument]) -> ast.expr:
-        if not (isinstance(callee, ast.GeneratorExp) and _is_generator_expression(node)):
-            return super().call(node, callee, arguments)
-        match arguments[0][1]:
-            case ast.Call(args=[items]) | items:  # the expression takes `iter` of it by itself
-                callee.generators[0].iter = items
-        return callee
+    def express_iter(self, node: Node, items: ast.expr) -> ast.expr:
+        if any(call.inputs[0] in self._generators for call in self.users.get(node.result, ())):
+            return items  # a generator expression takes `iter` of it by itself
+        return super().express_iter(node, items)
+
+    def write_call(self, node: Node) -> None:
+        if generator := self._generators.get(node.inputs[0]):
+            generator.generators[0].iter = self.operand(node.inputs[1])
+            self.define(node.result, generator)
+        else:
+            super().write_call(node)
 
     # Strings, errors and dead ends
 
@@ -289,10 +297,6 @@ def _is_unbound(value: Value) -> bool:
     return (
         node is not None and node.op is control.CONSTANT and node.attrs["value"] is python.UNBOUND
     )
-
-
-def _is_generator_expression(call: Node) -> bool:
-    return any(value.node and value.node.op is python.ITER for value in call.inputs)
 
 
 def _is_dead_end(jump: Node) -> bool:

@@ -39,9 +39,8 @@ class Bindings(Expressions):
         if isinstance(node, cst.Lambda):
             return self.closure(node, lambda: self.lambda_draft(node))
         assert isinstance(node, cst.ListComp | cst.SetComp | cst.DictComp | cst.GeneratorExp)
-        iterable = self.expression(node.for_in.iter)  # the one part that is outside the new scope
         if isinstance(node, cst.GeneratorExp):
-            return self._generator_expression(node, iterable)
+            return self._generator_expression(node)
         displays = {cst.ListComp: python.LIST, cst.SetComp: python.SET, cst.DictComp: python.DICT}
         result = self.value(displays[type(node)], node)
 
@@ -54,11 +53,12 @@ class Bindings(Expressions):
             else:
                 self.emit(python.APPEND, node, result, self.expression(node.elt))
 
+        iterable = self.expression(node.for_in.iter)  # the one part that is outside the new scope
         with self.comprehension_scope(node):
             self._clause(node, node.for_in, iterable, add)
         return result
 
-    def _generator_expression(self, node: cst.GeneratorExp, iterable: Value) -> Value:
+    def _generator_expression(self, node: cst.GeneratorExp) -> Value:
         def produce() -> None:
             self.value(python.YIELD, node.elt, self.expression(node.elt))
 
@@ -66,8 +66,9 @@ class Bindings(Expressions):
             draft.graph.is_generator = self.scope.is_comprehension = True
             self.add_parameter(ITERATOR, inspect.Parameter.POSITIONAL_OR_KEYWORD)
             self._clause(node, node.for_in, self.load(node, ITERATOR), produce)
-        iterator = self.value(python.ITER, node.for_in.iter, iterable)
-        return self.call(node, self.value(python.CLOSURE, node, draft=draft, defaults=()), iterator)
+        function = self.value(python.CLOSURE, node, draft=draft, defaults=())
+        items = node.for_in.iter
+        return self.call(node, function, self.value(python.ITER, items, self.expression(items)))
 
     def _clause(
         self, at: cst.BaseComp, clause: cst.CompFor, iterable: Value, innermost: Callable[[], None]

@@ -7,7 +7,7 @@ import contextlib
 import re
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import Generic, TypeVar
 
@@ -84,8 +84,11 @@ def _definition_of(function: FunctionType) -> Definition:
     return read_definition(Syntax(location))
 
 
-def graphs_from_source(text: str, path: str) -> dict[str, Graph]:
-    """The graphs of the top-level `def`s. Nothing is run: not decorators, nor other statements."""
+def graphs_from_source(text: str, path: str, module_names: Iterable[str] = ()) -> dict[str, Graph]:
+    """The graphs of the top-level `def`s. Nothing is run: not decorators, nor other statements.
+
+    `module_names` are the globals that the functions will have besides those in the text.
+    """
     from recursive.core.frontend.lowering import lower
     from recursive.core.frontend.syntax import Syntax
 
@@ -101,8 +104,9 @@ def graphs_from_source(text: str, path: str) -> dict[str, Graph]:
             reason = error if isinstance(error, ValueError) else "it is nested too deeply"
             message = f"Python cannot parse this text: {reason}"
             raise CompileError(Span(source, 1, 0, 1, 0), message) from None
+        names = {*module_names, *module.co_names}
         return {
-            node.name: lower(Syntax(Location(source, node)), node.name, (), module.co_names)
+            node.name: lower(Syntax(Location(source, node)), node.name, (), names)
             for node in tree.body
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         }

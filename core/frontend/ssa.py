@@ -160,6 +160,7 @@ class _Converter:
             if variable.is_captured or not self._is_value(variable):
                 initial = [self.state.values[variable]] if variable in self.draft.parameters else []
                 cell = self._emit(python.CELL, span, *initial, name=variable.name)
+                cell.attrs["_variable"] = self.names[variable]  # differs in a comprehension
                 self.cells[variable] = cell.add_result(variable=self._cell_name(variable))
 
     def _hold(self, variable: Variable, value: Value, is_bound: bool = True) -> None:

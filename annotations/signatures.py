@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter
@@ -89,7 +90,7 @@ def _comment_hints(comment: str | None, names: list[str]) -> dict[str, str]:
     if comment is None:
         return {}
     try:
-        tree = ast.parse(comment.lstrip("# ").removeprefix("type:").strip(), mode="func_type")
+        tree = ast.parse(re.sub(r"([(,]\s*)\*+", r"\1", comment.strip()), mode="func_type")
     except SyntaxError:
         return {}
     texts = [ast.unparse(argument) for argument in tree.argtypes]

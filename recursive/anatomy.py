@@ -64,7 +64,7 @@ def _fill_array(clone: Any, original: Any, items: Parts) -> None:
 def _mapping(base: Any) -> Anatomy:
     def fill(clone: Any, original: Any, parts: Parts) -> None:
         if base is defaultdict:
-            base.default_factory.__set__(clone, parts.pop())
+            object.__setattr__(clone, "default_factory", parts.pop())
         for key, item in zip(parts[::2], parts[1::2], strict=True):
             base.__setitem__(clone, key, item)
 
@@ -79,11 +79,23 @@ def _empty(base: Any) -> Callable[[Any], Any]:
     return lambda original: base.__new__(type(original))
 
 
+def _unfilled_list(original: list[Any]) -> list[Any]:
+    """At its full length already, or an iterator that is copied over it would lose its place."""
+    clone = list.__new__(type(original))
+    list.extend(clone, list.__iter__(original))
+    return clone
+
+
 def _cell_contents(cell: types.CellType) -> Parts:
     try:
         return [cell.cell_contents]
     except ValueError:
         return []
+
+
+def _fill_cell(clone: types.CellType, original: types.CellType, parts: Parts) -> None:
+    if parts:
+        (clone.cell_contents,) = parts
 
 
 def _function_parts(fn: types.FunctionType) -> Parts:
@@ -126,7 +138,9 @@ _PROXY = _built(_proxied, lambda _, target: weakref.proxy(target), owns=False)
 _ANATOMIES: dict[type, Anatomy] = {
     np.ndarray: ARRAY,
     list: Anatomy(
-        list.__iter__, empty=_empty(list), fill=lambda new, _, parts: list.extend(new, parts)
+        list.__iter__,
+        empty=_unfilled_list,
+        fill=lambda new, _, parts: list.__setitem__(new, slice(None), parts),
     ),
     deque: Anatomy(
         deque.__iter__,
@@ -144,7 +158,7 @@ _ANATOMIES: dict[type, Anatomy] = {
     tuple: Anatomy(tuple.__iter__, lambda old, parts: tuple.__new__(type(old), parts)),
     frozenset: Anatomy(
         frozenset.__iter__,
-        lambda old, parts: frozenset.__new__(type(old), parts),  # type: ignore[call-arg]
+        lambda old, parts: frozenset.__new__(type(old), parts),
         hashes_parts=True,
     ),
     Attribute: _built(lambda marker: [marker.value], lambda _, value: value),
@@ -167,7 +181,7 @@ _ANATOMIES: dict[type, Anatomy] = {
     types.CellType: Anatomy(
         _cell_contents,
         empty=lambda _: types.CellType(),
-        fill=lambda new, _, parts: [setattr(new, "cell_contents", part) for part in parts],
+        fill=_fill_cell,
         has_attributes=False,
     ),
     type(functools.cache(len)): _built(

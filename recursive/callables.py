@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Self
 
+from recursive.core.base.code import code_of
 from recursive.core.directives import Scripted
 from recursive.core.errors import ScriptError
 from recursive.gateways import Gateway, OverloadedGateway
@@ -42,8 +43,6 @@ class ScriptCallable(functools.partial[Any], Scripted):
     @property
     def code(self) -> str:
         """The graph, as Python."""
-        from recursive.core.base.code import code_of
-
         return "\n".join(code_of(self._entry(choice).graph) for choice in self._gateway.choices)
 
     @property

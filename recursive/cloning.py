@@ -91,7 +91,7 @@ class Cloner:
                 return value
             if holder and anatomy is INSTANCE and self._is_sentinel(value):
                 return value
-            place = Place(step, holder and holder.place)
+            place = Place(step, holder.place if holder else None)
             node = self._nodes[id(value)] = Node(value, anatomy, place, is_state)
             self._unexplored.append(node)
         if holder:
@@ -172,12 +172,9 @@ class Cloner:
             is_mutable = node.anatomy.build is None and node.anatomy is not ARRAY
             is_marker = issubclass(type(node.original), MARKERS)
             node.is_copied |= node.is_state and (is_mutable or is_marker)
-        pending = [node for node in self._nodes.values() if node.is_copied]
-        while pending:
-            for holder in pending.pop().holders:
-                if not holder.is_copied and holder.anatomy is not ARRAY:
-                    holder.is_copied = True
-                    pending.append(holder)
+        copied = [node for node in self._nodes.values() if node.is_copied]
+        for node in _with_holders(copied, lambda holder: holder.anatomy is not ARRAY):
+            node.is_copied = True
 
     # Making the copies
 
@@ -192,17 +189,38 @@ class Cloner:
             self._clones[id(original)] = original
 
     def _fill(self, nodes: list[Node]) -> None:
-        """Keys go in last, and inner ones first: a hash may depend on the key's attributes."""
+        """Hashing comes last, and from the inside out, since a hash may read the key's state."""
+        frozen = [node for node in nodes if node.anatomy.hashes_parts and node.anatomy.build]
+        waiting = {id(node.original) for node in _with_holders(frozen, lambda n: n.anatomy.build)}
+        late = []
         for node in reversed(nodes):
-            if node.anatomy.has_attributes and node.attributes:
-                clone = self.clone_of(node.original)
-                namespace = self._nodes.get(id(instance_dict(node.original)))
-                if namespace and namespace.is_copied:  # as after `self.__dict__ = self`
-                    object.__setattr__(clone, "__dict__", self.clone_of(namespace.original))
-                store(clone, {name: self.clone_of(it) for name, it in node.attributes.items()})
-        for node in sorted(nodes[::-1], key=lambda node: node.anatomy.hashes_parts):
-            parts = [self.clone_of(part) for part in node.parts]
-            node.anatomy.fill(self.clone_of(node.original), node.original, parts)
+            if node.anatomy.hashes_parts or not waiting.isdisjoint(map(id, node.parts)):
+                late.append(node)
+                continue
+            self._fill_parts(node)
+            self._fill_attributes(node, waiting)
+            if not waiting.isdisjoint(map(id, node.attributes.values())):
+                late.append(node)
+        for node in late:
+            self._fill_parts(node)
+            self._fill_attributes(node, set())
+
+    def _fill_parts(self, node: Node) -> None:
+        parts = [self.clone_of(part) for part in node.parts]
+        node.anatomy.fill(self.clone_of(node.original), node.original, parts)
+
+    def _fill_attributes(self, node: Node, waiting: set[int]) -> None:
+        """What is `waiting` goes in uncopied for now, which keeps the order of the attributes."""
+        if not (held := node.attributes):
+            return
+        clone = self.clone_of(node.original)
+        namespace = self._nodes.get(id(instance_dict(node.original)))
+        if namespace and namespace.is_copied:  # as after `self.__dict__ = self`
+            object.__setattr__(clone, "__dict__", self.clone_of(namespace.original))
+        store(
+            clone,
+            {name: it if id(it) in waiting else self.clone_of(it) for name, it in held.items()},
+        )
 
     def clone_of(self, value: Any) -> Any:
         """The copy of `value`. An immutable one is built now, after those that it is made of."""
@@ -223,7 +241,19 @@ class Cloner:
         return (node for node in nodes if node and node.is_copied)
 
 
+def _with_holders(nodes: list[Node], counts: Callable[[Node], object]) -> set[Node]:
+    """The nodes, and all that hold them by way of holders that count."""
+    found, pending = set(nodes), list(nodes)
+    while pending:
+        for holder in pending.pop().holders:
+            if holder not in found and counts(holder):
+                found.add(holder)
+                pending.append(holder)
+    return found
+
+
 def _global_generators() -> list[object]:
     """`np.random.normal` is a bound method of one of these, and must keep drawing from it."""
-    bound: list[Any] = [np.random.normal, random.random]
-    return [np.random.get_bit_generator(), *(method.__self__ for method in bound)]
+    methods: list[Any] = [np.random.normal, random.random]
+    of_numpy, of_python = (method.__self__ for method in methods)
+    return [of_numpy, of_numpy._bit_generator, of_python]

@@ -19,7 +19,7 @@ class ModuleList(Module):
 
     def __init__(self, modules: Iterable[Any] | None = None) -> None:
         super().__init__()
-        self._items = [] if modules is None else list(modules)
+        self._items: list[Any] = [] if modules is None else list(modules)
 
     def __len__(self) -> int:
         return len(self._items)

@@ -78,7 +78,7 @@ class Crossing:
         if cls in PLAIN:
             return value
         if is_module_class(cls) and (session.owns(value) or record):
-            return session.handle_on(value, record and Place(f".{name}", record.place))
+            return session.handle_on(value, Place(f".{name}", record.place) if record else None)
         if cls is MethodType and (owner := session.records.get(id(value.__self__))):
             return session.methods.bind(value, owner.target)
         is_tuple = issubclass(cls, tuple) and (cls is tuple or hasattr(cls, "_make"))

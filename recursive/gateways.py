@@ -13,7 +13,8 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from recursive.checks import type_error
-from recursive.core.directives import Overloads, is_ignored, is_unused, signature_of
+from recursive.core.base.reach import check_reach
+from recursive.core.directives import Overloads, signature_of
 from recursive.core.errors import ArgumentError
 from recursive.objects import ABSENT
 from recursive.wrappers import CALLEE, make_wrapper
@@ -52,14 +53,11 @@ class Gateway:
 
     @property
     def is_compiled(self) -> bool:
-        is_compiled: bool = self.session.executor.program.is_compiled(self.fn)
-        return is_compiled and not is_ignored(self.fn) and not is_unused(self.fn)
+        return self.session.executor.program.is_compiled(self.fn)
 
     def compile(self, receiver: Any) -> Entry:
         """Compile the function and check what it reaches, once."""
         if self.entry is None:
-            from recursive.core.base.reach import check_reach
-
             executor = self.session.executor
             entry = executor.entry(self.fn)
             path = self.session.path_of(receiver)

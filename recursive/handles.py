@@ -120,7 +120,7 @@ def _rebinding_test(cls: type) -> Callable[[str], bool]:
 
 
 @per_class
-def _handle_classes(cls: type) -> Callable[[type[Handle], bool], type[Handle]]:
+def _handle_classes(cls: type) -> Callable[..., type[Handle]]:
     @functools.cache
     def handle_class(base: type[Handle], is_callable: bool) -> type[Handle]:
         namespace: dict[str, Any] = {

@@ -35,7 +35,7 @@ class Methods:
         self._session = session
         self._gateways: dict[tuple[FunctionType, bool], Gateway] = {}
 
-    def find(self, record: Record, name: str) -> Callable[..., Any] | None:
+    def find(self, record: Record, name: str) -> Any:
         """The method that the object's class gives to `name`, unless an attribute hides it."""
         target, cls = record.target, type(record.target)
         if name in instance_dict(target):

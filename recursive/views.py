@@ -20,8 +20,8 @@ class View:
 
     def refill(self) -> None:
         self.base.clear(self)
-        if self.base is list:
-            self.base.extend(self, map(self.expose, self.original))
+        if isinstance(self, list):
+            list.extend(self, map(self.expose, self.original))
             return
         for key, item in self.original.items():
             self.base.__setitem__(self, key, self.expose(item))
@@ -62,7 +62,7 @@ def _view_class(base: type, writers: str) -> type[View]:
 
 _DICT_WRITERS = "__ior__ popitem setdefault update"
 
-VIEW_CLASSES = {
+VIEW_CLASSES: dict[type, type[View]] = {
     list: _view_class(list, "__iadd__ __imul__ append extend insert remove reverse sort"),
     dict: _view_class(dict, _DICT_WRITERS),
     OrderedDict: _view_class(OrderedDict, f"{_DICT_WRITERS} move_to_end"),

@@ -22,6 +22,13 @@ from recursive.annotations.declared import ANYTHING, Declared
 from recursive.annotations.signatures import Signature
 from recursive.objects import ABSENT, PLAIN
 
+_KINDS = (
+    Parameter.POSITIONAL_ONLY,
+    Parameter.POSITIONAL_OR_KEYWORD,
+    Parameter.VAR_POSITIONAL,
+    Parameter.KEYWORD_ONLY,
+    Parameter.VAR_KEYWORD,
+)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 CALLEE = "_recursive_callee"
@@ -74,7 +81,7 @@ def _wrapper_code(parameters: tuple[tuple[str, Any], ...], has_receiver: bool) -
     """Only the names of parameters, which are identifiers, go into the text."""
     has_receiver = has_receiver and bool(parameters) and parameters[0][1] not in _VARIADIC
     receiver = parameters[0][0] if has_receiver else "None"
-    spelled: dict[Any, list[str]] = {kind: [] for kind in type(Parameter.KEYWORD_ONLY)}
+    spelled: dict[Any, list[str]] = {kind: [] for kind in _KINDS}
     body, passed = [], []
     for index, (name, kind) in enumerate(parameters):
         admit = f"{name} = _recursive_admit({receiver}, {name!r}, {name})"

@@ -280,8 +280,10 @@ def imports(log, n):
     import math, os.path
     import xml.dom as dom
     from collections import abc, deque as Queue
-    if n == 3:
+    try:
         from math import nothing
+    except ImportError as error:
+        log(error.name)
     return math.pi, os.__name__, dom.__name__, abc.__name__, Queue([n])
 
 
@@ -389,6 +391,15 @@ def emptied_cell(log, n):
     if n == 2:
         del x
     return read()
+
+@case
+def cell_assigned_to_itself(log, n):
+    def clear():
+        nonlocal n
+        del n
+    if n:
+        clear()
+    n = n
 
 @case
 def parameters(log, n):

@@ -190,7 +190,10 @@ class _SourceWriter(Writer):
 
     def write_cell_set(self, node: Node) -> None:
         target, value = self._contents(node, ast.Store()), self.operand(node.inputs[1])
-        if not syntax.is_name(value, self.cells[node.inputs[0]].name):
+        is_mirror = node.inputs[1].variable and syntax.is_name(
+            value, self.cells[node.inputs[0]].name
+        )
+        if not is_mirror:  # else the variable is a value as well as a cell, and has just been set
             self.add(ast.Assign([target], value))
 
     def write_cell_del(self, node: Node) -> None:

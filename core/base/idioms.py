@@ -172,7 +172,8 @@ def as_assert(statement: ast.stmt, failure: str) -> ast.stmt:
 
 def clauses(handler: ast.ExceptHandler, catches: str) -> list[ast.ExceptHandler]:
     """Split a handler that takes everything, and tests it by calling the function `catches`."""
-    found, rest = [], handler.body
+    found: list[ast.ExceptHandler] = []
+    rest = handler.body
     while True:
         match rest:
             case [ast.Raise(exc=None)]:

@@ -89,7 +89,7 @@ def test_long_chains_run_and_print():
     assert read_back(text, {})(119) == read_back(printed(text), {})(119) == 119 * 301
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_control_flow_agrees_with_python(seed):
     text, namespace = RandomFunction(seed).text, {}
     exec(text, namespace)

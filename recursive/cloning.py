@@ -67,16 +67,11 @@ class Cloner:
         self._fill(copied)
         return self.clone_of(root)
 
-    def instances(self) -> Iterator[tuple[Node, Any]]:
-        """Each copied instance, with its clone."""
+    def outcomes(self) -> Iterator[tuple[Node, Any]]:
+        """Each object that is state or was copied, with what stands for it in the copy."""
         for node in self._nodes.values():
-            if node.is_copied and node.anatomy is INSTANCE:
-                yield node, self._clones[id(node.original)]
-
-    def arrays(self) -> Iterator[Any]:
-        """The arrays that the copy holds as state."""
-        state = (node for node in self._nodes.values() if node.is_state)
-        return (self._clones[id(node.original)] for node in state if node.anatomy is ARRAY)
+            if (node.is_copied or node.is_state) and not issubclass(type(node.original), MARKERS):
+                yield node, self.clone_of(node.original)
 
     # Finding the graph
 

@@ -28,7 +28,7 @@ class ModuleList(Module):
         return iter(self._items)
 
     def __reversed__(self) -> Iterator[Any]:
-        return reversed(self._items)
+        return iter(self._items[::-1])
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):

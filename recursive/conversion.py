@@ -7,7 +7,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from recursive.anatomy import Wrapped
+from recursive.arrays import Array
 from recursive.checks import check_converted
 from recursive.cloning import Cloner, Node
 from recursive.core.directives import Scripted
@@ -17,9 +20,10 @@ from recursive.objects import (
     ABSENT,
     CONTAINERS,
     PLAIN,
-    attributes,
     class_member,
+    contents,
     instance_dict,
+    is_model_class,
     is_module_class,
     names_used_by,
     nested_items,
@@ -40,14 +44,21 @@ class Conversion:
         self._session = session
         self._cloner = Cloner(self._substitute, session.owns, share_memory)
         self._records: dict[int, Record] = {}
+        self._arrays: list[Array] = []
 
     def of_model(self, value: Any, place: Place) -> Any:
         clone = self._cloner.clone(value, place)
-        found = [pair for pair in self._cloner.instances() if is_module_class(type(pair[1]))]
+        found = []
+        for node, copy in self._cloner.outcomes():
+            is_root = copy is clone and place.parent is None
+            if (is_model_class if is_root else is_module_class)(type(copy)):
+                found.append((node, copy))
+            elif isinstance(copy, np.ndarray):
+                self._arrays.append(copy)
         hides_training = _reads_own_namespace({type(instance) for _, instance in found})
         for node, instance in found:
             record = self._describe(node, instance)
-            if type(instance).__dictoffset__ and not hides_training:
+            if is_module_class(type(instance)) and not hides_training:
                 _give_training_slot(record)
         for record in self._records.values():
             check_converted(record)
@@ -67,7 +78,7 @@ class Conversion:
         return value
 
     def commit(self) -> None:
-        self._session.adopt(list(self._records.values()), self._cloner.arrays())
+        self._session.adopt(list(self._records.values()), self._arrays)
 
     def _needs_converting(self, value: Any) -> bool:
         if is_module_class(type(value)):
@@ -85,8 +96,7 @@ class Conversion:
                 return target
             # Its holder may call it, which only the handle allows.
             return Wrapped(target, lambda clone: self._session.handle(self._record(clone)))
-        is_prepared = not is_module_class(cls) or self._session.owns(value)
-        if is_prepared or class_member(cls, "__prepare_scriptable__") is ABSENT:
+        if class_member(cls, "__prepare_scriptable__") is ABSENT or self._session.owns(value):
             return value
         prepared = value.__prepare_scriptable__()
         return self._substitute(prepared) if issubclass(type(prepared), Handle) else prepared
@@ -105,7 +115,7 @@ class Conversion:
             if SLOTS_ATTRIBUTE not in instance_dict(clone):
                 raise uninitialised(type(clone), str(node.place))
             store(clone, {SLOTS_ATTRIBUTE: record.slots})
-        for name, value in node.attributes.items():
+        for name, value in contents(node.original).items():
             if type(value) not in PLAIN:
                 note_markers(record.slots, clone, name, value)
         return record
@@ -120,8 +130,8 @@ def note_markers(slots: Slots, owner: object, name: str, value: Any) -> None:
 
 def _give_training_slot(record: Record) -> None:
     target = record.target
-    if class_member(type(target), "training") is ABSENT and "training" not in attributes(target):
-        store(target, {"training": True})
+    if class_member(type(target), "training") is ABSENT:
+        instance_dict(target).setdefault("training", True)
 
 
 def _reads_own_namespace(classes: set[type]) -> bool:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, MethodDescriptorType, MethodType, WrapperDescriptorType
 from typing import Any
 
+from recursive.callables import ScriptMethod
 from recursive.core.directives import Overloads, constants_of, declared_overloads, per_class
 from recursive.methods import is_housekeeping
 from recursive.module import Module
@@ -23,6 +24,7 @@ from recursive.objects import (
     instance_dict,
 )
 from recursive.slots import Handle, Record
+from recursive.views import View
 
 _NEVER_FORWARDED = frozenset(
     f"__{name}__"
@@ -49,6 +51,8 @@ def read(handle: Handle, name: str) -> Any:
     if type(value) in PLAIN:
         return value
     exposed = session.crossing.attribute(value, record, name)
+    if issubclass(type(exposed), View):
+        record.views[name] = exposed
     # Compiled code may have folded a constant's items, so they must not change.
     return list(value) if type(exposed) is list and name in constants_of(cls) else exposed
 
@@ -104,7 +108,9 @@ def _arm(handle: Handle) -> None:
     def first_call(*args: Any, **kwargs: Any) -> Any:
         method = record.session.methods.entry(record, name)
         if not _may_be_rebound(type(record.target), name):
-            object.__setattr__(handle, "__call__", method)
+            is_bound = isinstance(method, ScriptMethod) and method.args
+            quickest = MethodType(method.func, *method.args) if is_bound else method
+            object.__setattr__(handle, "__call__", quickest)
         return method(*args, **kwargs)
 
     object.__setattr__(handle, "__call__", first_call)
@@ -139,7 +145,7 @@ def _handle_classes(cls: type) -> Callable[..., type[Handle]]:
 def _is_forwarded(name: str, member: object) -> bool:
     if not (name.startswith("__") and name.endswith("__")) or name in _NEVER_FORWARDED:
         return False
-    if isinstance(member, FunctionType):
+    if isinstance(member, (FunctionType, MethodDescriptorType, WrapperDescriptorType)):
         return member is not Module.__repr__
     return isinstance(member, Overloads) or (member is None and name != "__doc__")
 

@@ -12,7 +12,7 @@ from recursive.core.base.boundary import is_library
 from recursive.core.directives import Scripted, declared_overloads, overloads_of
 from recursive.gateways import Gateway, OverloadedGateway
 from recursive.module import Module
-from recursive.objects import class_member, instance_dict
+from recursive.objects import class_member, instance_dict, is_module_class
 from recursive.slots import Place, Record
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Methods:
         if method := self.find(record, name):
             return method
         held = self._session.executor.program.get_attribute(record.target, name)
-        if isinstance(held, (FunctionType, MethodType)):
+        if callable(held) and not is_module_class(type(held)):
             return self.bind(held, record.target)
         return self._session.crossing.attribute(held, record, name)
 
@@ -74,8 +74,8 @@ class Methods:
         """The scripted form of a function or bound method that was found on `target`."""
         bound = isinstance(callee, MethodType)
         fn = callee.__func__ if bound else callee
-        if not isinstance(fn, FunctionType) or is_library(fn):
-            return callee
+        if not isinstance(fn, FunctionType) or is_library(fn):  # as behind `lru_cache`
+            return self._session.executor.program.entry(callee)
         return ScriptMethod(self._dispatcher(fn, type(target), bound), callee)
 
     def function(self, fn: FunctionType) -> ScriptFunction:

@@ -12,7 +12,7 @@ from recursive.arrays import Array
 from recursive.core.directives import stores_plainly
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.markers import Attribute, Buffer, Parameter
-from recursive.slots import Kind, Slots, slots_of
+from recursive.slots import SLOTS_ATTRIBUTE, Kind, Slots, slots_of, unwrap
 from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
 
 
@@ -29,9 +29,10 @@ class Module:
     """
 
     forward: Callable[..., Any]
+    _module_slots: Slots | None
 
     def __init__(self) -> None:
-        self._module_slots = Slots()
+        self._module_slots = None  # made on demand, so that native code can construct a module
         self.training = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -113,8 +114,10 @@ def uninitialised(cls: type, where: str) -> CompileError:
 
 
 def _slots(module: Module, name: str) -> Slots:
-    if (slots := slots_of(module)) is None:
+    namespace = vars(unwrap(module))
+    if SLOTS_ATTRIBUTE not in namespace:
         raise uninitialised(type(module), f"{type(module).__name__}.{name}")
+    namespace[SLOTS_ATTRIBUTE] = slots = slots_of(module) or Slots()
     return slots
 
 

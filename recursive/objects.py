@@ -37,6 +37,11 @@ def is_module_class(cls: type) -> bool:
     return solid is object
 
 
+def is_model_class(cls: type) -> bool:
+    """Whether an instance can be scripted. Inside another, a subclass of `list` is a container."""
+    return is_module_class(cls) or (issubclass(cls, CONTAINERS) and not is_library(cls))
+
+
 def class_member(cls: type, name: str) -> Any:
     for base in cls.__mro__:
         if name in vars(base):
@@ -61,6 +66,17 @@ def attributes(obj: object) -> dict[str, Any]:
         with suppress(AttributeError):
             found[name] = descriptor.__get__(obj)
     return {**found, **instance_dict(obj)}
+
+
+def contents(model: object) -> dict[Any, Any]:
+    """A model's attributes, after its items if it is also a container."""
+    if not issubclass(type(model), CONTAINERS):
+        return attributes(model)
+    fields = getattr(type(model), "_fields", None)
+    return {
+        **{fields[key] if fields else key: it for key, it in entries(model)},
+        **attributes(model),
+    }
 
 
 def store(obj: object, values: dict[str, Any]) -> None:

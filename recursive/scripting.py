@@ -16,7 +16,7 @@ from recursive.core.directives import declared_overloads, functions_in
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.handles import has_member
 from recursive.methods import is_housekeeping
-from recursive.objects import class_member, class_members, instance_dict, is_module_class
+from recursive.objects import class_member, class_members, instance_dict, is_model_class
 from recursive.script_module import ScriptModule, main_entry
 from recursive.session import Options, Session, exported_names
 from recursive.slots import Record
@@ -51,7 +51,7 @@ def script(
     if is_disabled or issubclass(type(target), (type, ScriptCallable, ScriptModule)):
         return target
     options = Options(optimize, require_native, check_types)
-    if isinstance(target, MethodType) and is_module_class(type(target.__self__)):
+    if isinstance(target, MethodType) and is_model_class(type(target.__self__)):
         if methods is not None:
             raise ArgumentError("`methods` is for scripting an object, but this is one method")
         session = Session(options)
@@ -86,7 +86,7 @@ def _script_object(model: Any, options: Options, methods: list[str], examples: A
     _check_scriptable(model)
     session = Session(options)
     clone = session.convert(model)
-    if not is_module_class(type(clone)):  # it is what `__prepare_scriptable__` returned
+    if not is_model_class(type(clone)):  # it is what `__prepare_scriptable__` returned
         return script(clone, methods=methods or None, example_inputs=examples, **vars(options))
     module = session.handle_on(clone)
     record = module.__record__
@@ -110,7 +110,7 @@ def _script_object(model: Any, options: Options, methods: list[str], examples: A
 
 
 def _check_scriptable(model: object) -> None:
-    if not is_module_class(type(model)):
+    if not is_model_class(type(model)):
         raise ArgumentError(
             "script: expected a function, a class, or an instance of a class of your own, "
             f"found {describe(model)}\nhint: use it in a function or class, and script that"

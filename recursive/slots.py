@@ -83,6 +83,8 @@ class Record:
     training: bool = True
     """The mode of an object that has no `training` attribute to hold it."""
     handle: Any = None
+    views: dict[str, Any] = field(default_factory=dict)
+    """The last view read from each slot, kept so that the next read need not build it again."""
 
 
 RECORDS: WeakValueDictionary[int, Record] = WeakValueDictionary()

@@ -13,7 +13,7 @@ from recursive.annotations.declared import describe
 from recursive.arrays import Array, cast_together, overlapping_groups
 from recursive.core.errors import ArgumentError
 from recursive.markers import MarkedArray, unmark
-from recursive.objects import attributes, store
+from recursive.objects import attributes, contents, store
 from recursive.tree import Leaf, dotted, modules, own_arrays, submodules
 
 
@@ -115,7 +115,7 @@ def _replace_arrays(root: object, replacements: dict[int, Array]) -> None:
 
 def _put(leaf: Leaf, value: Any) -> None:
     """Store a value in place of a leaf, rebuilding the tuples that lead to it."""
-    holders = [attributes(leaf.owner)]
+    holders = [contents(leaf.owner)]
     for key in leaf.keys[:-1]:
         item = holders[-1][key]
         holders.append(vars(item) if isinstance(item, SimpleNamespace) else item)
@@ -125,4 +125,7 @@ def _put(leaf: Leaf, value: Any) -> None:
             holder[key] = value
             return
         value = tuple.__new__(type(holder), (*holder[:key], value, *holder[key + 1 :]))
-    store(leaf.owner, {leaf.keys[0]: value})
+    if leaf.keys[0] in attributes(leaf.owner):
+        store(leaf.owner, {leaf.keys[0]: value})
+    else:
+        leaf.owner[leaf.keys[0]] = value

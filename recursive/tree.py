@@ -18,6 +18,7 @@ from recursive.objects import (
     SCALARS,
     attributes,
     class_member,
+    contents,
     entries,
     is_module_class,
     items_in,
@@ -48,7 +49,7 @@ class Leaf(NamedTuple):
 def leaves(owner: object, held: dict[str, Any] | None = None) -> Iterator[Leaf]:
     """What an object holds, other than scalars and containers, in the order of assignment."""
     stack: list[tuple[Keys, int, Iterator[tuple[Any, Any]]]]
-    stack = [((), id(owner), iter((attributes(owner) if held is None else held).items()))]
+    stack = [((), id(owner), iter((contents(owner) if held is None else held).items()))]
     open_containers = {id(owner)}
     while stack:
         prefix, container, rest = stack[-1]

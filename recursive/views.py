@@ -5,9 +5,12 @@ A view has the container's own type as a base, and is refilled whenever its slot
 
 from __future__ import annotations
 
+import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+
+from recursive.objects import CONTAINERS
 
 
 class View:
@@ -18,11 +21,17 @@ class View:
     """Calls a method of `original` on converted arguments, and checks the outcome."""
     base: Any
 
+    _mirrored: list[Any] | None = None
+    """What a flat list held when it was last copied, so that `m.layers[i]` in a loop is quick."""
+
     def refill(self) -> None:
-        self.base.clear(self)
         if isinstance(self, list):
-            list.extend(self, map(self.expose, self.original))
+            if not _same_items(self._mirrored, self.original):
+                list.__setitem__(self, slice(None), list(map(self.expose, self.original)))
+                is_flat = not any(issubclass(type(item), CONTAINERS) for item in self.original)
+                self._mirrored = list(self.original) if is_flat else None
             return
+        self.base.clear(self)
         for key, item in self.original.items():
             self.base.__setitem__(self, key, self.expose(item))
 
@@ -36,6 +45,10 @@ class View:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.copy().__reduce_ex__(protocol)
+
+
+def _same_items(old: list[Any] | None, new: list[Any]) -> bool:
+    return old is not None and len(old) == len(new) and all(map(operator.is_, old, new))
 
 
 def _writing(name: str) -> Callable[..., Any]:

@@ -31,6 +31,14 @@ _KINDS = (
 )
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
+_RETURN = """\
+if _recursive_type(_recursive_result) in _recursive_plain: return _recursive_result
+if _recursive_type(_recursive_result) is _recursive_tuple:
+    for _recursive_item in _recursive_result:
+        if _recursive_type(_recursive_item) not in _recursive_plain: break
+    else: return _recursive_result
+return _recursive_finish(_recursive_result)"""
+
 CALLEE = "_recursive_callee"
 """The global of a wrapper that holds what it calls. It may be replaced."""
 
@@ -54,6 +62,7 @@ def make_wrapper(
         "_recursive_refuse": refuse,
         "_recursive_finish": finish,
         "_recursive_plain": PLAIN,
+        "_recursive_tuple": tuple,
         "_recursive_type": type,
     }
     parameters = list(signature.python.parameters.values())
@@ -111,7 +120,6 @@ def _wrapper_code(parameters: tuple[tuple[str, Any], ...], has_receiver: bool) -
         f"def _recursive_wrapper({', '.join(text for each in spelled.values() for text in each)}):",
         *body,
         f"_recursive_result = {CALLEE}({', '.join(passed)})",
-        "if _recursive_type(_recursive_result) in _recursive_plain: return _recursive_result",
-        "return _recursive_finish(_recursive_result)",
+        *_RETURN.splitlines(),
     ]
     return compile("\n    ".join(lines), "<call from Python>", "exec")

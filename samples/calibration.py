@@ -29,7 +29,8 @@ class Calibration:
         return value - self.offsets[sensor]
 
     def forward(self, sensor: str, raw: np.ndarray) -> np.ndarray:
-        return np.clip(self.convert(sensor, raw), -self.limit, self.limit)
+        clipped: np.ndarray = np.clip(self.convert(sensor, raw), -self.limit, self.limit)
+        return clipped
 
     @export
     def tare(self, sensor: str, raw: float) -> None:

@@ -16,7 +16,7 @@ class EchoCanceller:
     def step(self, played: float, heard: float) -> float:
         self.recent[1:] = self.recent[:-1]
         self.recent[0] = played
-        error: float = heard - self.weights @ self.recent
+        error = heard - float(self.weights @ self.recent)
         self.weights += self.rate * error / (self.recent @ self.recent + self.floor) * self.recent
         return error
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import threading
-from typing import Final, overload
+from typing import Final, NamedTuple, overload
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from recursive import (
     ArgumentError,
     CompileError,
+    Parameter,
     ScriptError,
     ScriptFunction,
     annotate,
@@ -265,3 +267,34 @@ def test_overloads():
     with pytest.raises(ArgumentError, match=r"twice\(self, x: int\) -> int"):
         fast.twice([1])
     assert script(Overloaded(), check_types=False).twice([1]) == [1, 1]
+
+
+def test_model_that_is_also_a_container():
+    class Weights(NamedTuple):
+        gain: np.ndarray
+
+        def forward(self, x):
+            return x * self.gain
+
+    class Pipeline(list):
+        def forward(self, x):
+            for stage in self:
+                x = stage.forward(x)
+            return x
+
+    weights = script(Weights(Parameter(X)))
+    assert weights(X).tolist() == [0, 1, 4]
+    assert [name for name, _ in weights.named_parameters()] == ["gain"]
+    pipeline = script(Pipeline([Counter(), Weights(X)]))
+    assert (pipeline(X).tolist(), len(pipeline)) == ([0, 1, 4], 2)
+    assert list(pipeline.state_dict()) == ["1.0"]
+
+
+def test_method_behind_a_librarys_decorator_is_compiled():
+    class Cached:
+        @functools.cache  # noqa: B019
+        def forward(self):
+            return is_scripting()
+
+    fast = script(Cached())
+    assert fast() is fast.forward() is True

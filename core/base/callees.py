@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import weakref
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -18,7 +19,7 @@ from recursive.core.base import runtime, wrappers
 from recursive.core.base.boundary import CACHE_WRAPPER, holds_user_code, is_generated, is_library
 from recursive.core.base.hooks import lookup
 from recursive.core.base.objects import Objects
-from recursive.core.base.roles import Callback, Role, Roles, roles_of
+from recursive.core.base.roles import NAMES_WITH_ROLES, Callback, Role, Roles, roles_of
 from recursive.core.errors import CompileError
 from recursive.core.ir import Span
 
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from recursive.core.base.program import Program
 
 _MAX_METHODS = 10_000
+_CONSTRUCT = vars(type)["__call__"]
+_NOTABLE_BUILTINS = NAMES_WITH_ROLES | {"cache_clear", "cache_info"}
 
 
 def unused_called(span: Span | None, fn: FunctionType) -> CompileError:
@@ -34,7 +37,7 @@ def unused_called(span: Span | None, fn: FunctionType) -> CompileError:
 
 
 class _Methods(dict[Any, Any]):
-    """`resolve` for the members of classes, as a table that generated code indexes directly."""
+    """What the members of classes resolve to, as a table that generated code indexes directly."""
 
     def __init__(self, resolve: Callable[[Any], Any]) -> None:
         self._resolve = resolve
@@ -53,6 +56,7 @@ class Callees:
         """By the identity of a function that is still alive. None means the function itself."""
         self._classes: dict[type, Any] = {}
         self._selectors: dict[directives.Overloads, Callable[..., Any]] = {}
+        self._getters: dict[str, _Methods] = {}
         self.methods = _Methods(self.resolve)
         self.objects = Objects(self)
 
@@ -69,14 +73,18 @@ class Callees:
             return self._function(callee)
         if kind is MethodType:
             return MethodType(self.methods[callee.__func__], callee.__self__)
+        if kind is BuiltinFunctionType:
+            return self._builtin(callee) if callee.__name__ in _NOTABLE_BUILTINS else callee
         if kind is np.ufunc:
             return callee
+        if kind is type:
+            return self._classes.get(callee) or self._class(callee)
         call = lookup(kind, "__call__")
         if type(call) is FunctionType and kind is not np.vectorize:
             if kind not in self._program.hierarchy.met:
                 self._program.see(kind)
             return MethodType(self.methods[call], callee)
-        if call is vars(type)["__call__"]:
+        if call is _CONSTRUCT:
             return self._classes.get(callee) or self._class(callee)
         return self._library_object(callee)
 
@@ -88,6 +96,16 @@ class Callees:
         if type(argument) in self._program.hierarchy.concerned(role):
             return role.stand_in(self.objects, argument)
         return argument
+
+    def getters(self, name: str) -> dict[Any, Any]:
+        """From what a class holds as `name`, normally a property, to what reads it on instances."""
+
+        def getter(member: object) -> Any:
+            if type(member) is property and member.fget:
+                return self.methods[member.fget]
+            return operator.attrgetter(name)
+
+        return self._getters.setdefault(name, _Methods(getter))
 
     def selector(self, overloads: directives.Overloads) -> Callable[..., Any]:
         """A function that runs the first of `overloads` to fit its arguments."""
@@ -165,12 +183,13 @@ class Callees:
             return self.resolve(callee.__func__)
         if kind is np.vectorize and callable(callee.pyfunc):
             return wrappers.rewrap_vectorize(callee, self.resolve)
-        if kind is BuiltinFunctionType and type(callee.__self__) is CACHE_WRAPPER:
-            return self._cache_method(callee)
         roles = roles_of(callee)
         return self._adapting(callee, roles) if roles else callee
 
-    def _cache_method(self, method: Any) -> Any:
+    def _builtin(self, method: Any) -> Any:
+        if type(method.__self__) is not CACHE_WRAPPER:
+            roles = roles_of(method)
+            return self._adapting(method, roles) if roles else method
         of_twin = getattr(self.resolve(method.__self__), method.__name__)
         if method.__name__ != "cache_clear":
             return of_twin

@@ -16,10 +16,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recursive.core.base import hooks, syntax
+from recursive.core.base import hooks, ordering, syntax
 from recursive.core.base.boundary import holds_user_code, is_library
 from recursive.core.base.emitter import Emitter
-from recursive.core.base.hooks import Hook, Read, Special, Write
+from recursive.core.base.hooks import Hook, Property, Read, Special, Write
+from recursive.core.base.nesting import Suite
 from recursive.core.base.roles import Callback, Role, Roles, roles_of
 from recursive.core.base.writer import Argument, call_with
 from recursive.core.directives import is_scripting
@@ -41,7 +42,8 @@ class DispatchingEmitter(Emitter):
         self._objects = self._callees.objects
 
     def condition(self, value: ast.expr) -> ast.expr:
-        if isinstance(value, ast.Compare):  # of plain data, or it would have been dispatched
+        is_negation = isinstance(value, ast.UnaryOp) and isinstance(value.op, ast.Not)
+        if is_negation or isinstance(value, ast.Compare):  # a comparison that needed no dispatch
             return value
         return self._adapt(hooks.TRUTH, value)
 
@@ -71,8 +73,32 @@ class DispatchingEmitter(Emitter):
         if not (classes := self._concerned(Read(name))):
             return super().express_getattr(node, owner)
         first, again = self._hold(owner)
-        hooked = syntax.call(self.helper(self._objects.reader, again, name))
+        hooked = self.helper(self._objects.read, again, name)
+        if with_property := self._concerned(Property(name)):
+            member = syntax.attribute(self.helper(type, again), name)
+            getter = ast.Subscript(self.reference(self._callees.getters(name)), member, ast.Load())
+            quick = syntax.call(getter, again)
+            hooked = ast.IfExp(self._is_among(again, with_property), quick, hooked)
         return ast.IfExp(self._is_among(first, classes), hooked, syntax.attribute(again, name))
+
+    # What a statement's heading held for a test must not live on through its body.
+
+    def write_if(self, node: Node) -> None:
+        count = len(self.suite.statements)
+        super().write_if(node)
+        added, spent = self.suite.statements[count:], self.suite.spent
+        if spent and added and isinstance(statement := added[-1], ast.If):
+            with self.inside(Suite(spent=spent)) as opening:
+                self.release()
+            statement.body[:0] = statement.orelse[:0] = opening.statements
+            self.suite.spent = []
+
+    def repeat(self, node: Node, items: ast.expr | None) -> None:
+        if self.suite.spent and items and not isinstance(items, ast.Name):
+            self.add(syntax.assign(name := self.fresh_name(), items))
+            self.release()
+            self.suite.spent, items = [name], syntax.load(name)
+        super().repeat(node, items)
 
     # Operators
 
@@ -122,11 +148,19 @@ class DispatchingEmitter(Emitter):
             return ast.Constant(True)
         roles = roles_of(callee)
         if roles and not any(keyword in ("*", "**") for keyword, _ in arguments):
-            return call_with(self.reference(callee), self._in_roles(roles, arguments))
+            return call_with(self._comparing(callee, arguments), self._in_roles(roles, arguments))
         resolve = functools.partial(self._callees.resolve, callee)
         if is_library(callee) and not holds_user_code(callee) and not _may_wrap(callee):
-            return call_with(self.reference(resolve()), arguments)
+            return call_with(self._comparing(resolve(), arguments), arguments)
         return call_with(self.on_first_use(resolve), arguments)
+
+    def _comparing(self, callee: object, arguments: list[Argument]) -> ast.expr:
+        """A library function, or our own version if it may compare the user's objects."""
+        name = ordering.replacement(callee, len(arguments))
+        is_plain = not any(keyword for keyword, _ in arguments)
+        if name and is_plain and (classes := self._concerned(ordering.ORDER)):
+            callee = getattr(ordering.Ordering(self._objects, classes), name)
+        return self.reference(callee)
 
     def _in_roles(self, roles: Roles, arguments: list[Argument]) -> list[Argument]:
         count = sum(keyword is None for keyword, _ in arguments)

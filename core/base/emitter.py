@@ -80,7 +80,13 @@ class Emitter(Writer):
         inner = syntax.function("<inner>", arguments, self.suite.statements + body)
         outer = syntax.function("<outer>", syntax.positional(free), [inner])
         module = ast.Module([syntax.locate(outer, source.span)], [])
-        code = compile(module, source.span.source.path, "exec", dont_inherit=True)
+        try:
+            code = compile(module, source.span.source.path, "exec", dont_inherit=True)
+        except SyntaxError as error:
+            if "nested" not in error.msg:
+                raise
+            message = "this function nests more loops, comprehensions and `try` blocks than fit"
+            raise CompileError(source.span, message, "move the inner ones to a function") from None
         for _ in (outer, inner):
             (code,) = (constant for constant in code.co_consts if isinstance(constant, CodeType))
         return code.replace(co_name=source.name, co_qualname=source.qualified_name)
@@ -237,8 +243,21 @@ class Emitter(Writer):
     def write_unsupported(self, node: Node) -> None:
         self.add(ast.Expr(self.helper(runtime.refuse, node.attrs["error"])))
 
+    # Python would not have raised a `CompileError`, so swallowing one would change the answer.
+
+    def write_with(self, node: Node) -> None:
+        super().write_with(node)
+        statement = self.suite.statements[-1]
+        assert isinstance(statement, ast.With)
+        caught, kept = self.fresh_name(), self.fresh_name()
+        keep = [syntax.assign(kept, syntax.load(caught)), ast.Raise()]
+        handler = ast.ExceptHandler(self.reference(CompileError), caught, keep)
+        statement.body = [syntax.locate(ast.Try(statement.body, [handler], [], []), node.span)]
+        reset = syntax.locate(syntax.assign(kept, ast.Constant(None)), node.span)
+        self.suite.statements.insert(-1, reset)
+        self.add(ast.If(syntax.load(kept), [ast.Raise(syntax.load(kept))], []))
+
     def handlers(self, block: Block) -> list[ast.ExceptHandler]:
-        # Python would not have raised it, so a handler that took it would change the answer.
         refusal = ast.ExceptHandler(self.reference(CompileError), None, [ast.Raise()])
         handlers = super().handlers(block)
         return handlers and [refusal, *handlers]

@@ -104,6 +104,22 @@ class Read(Hook):
 
 
 @dataclass(frozen=True)
+class Property(Hook):
+    """The usual case of `Read`: a property, with nothing in front of it or behind it."""
+
+    name: str
+
+    def concerns(self, cls: type) -> bool:
+        return (
+            type(lookup(cls, self.name)) is property
+            and Read(self.name).concerns(cls)
+            and lookup(type(cls), self.name) is MISSING
+            and lookup(cls, "__getattr__") is MISSING
+            and type(lookup(cls, "__getattribute__")) is not FunctionType
+        )
+
+
+@dataclass(frozen=True)
 class Write(Hook):
     """Assigning or deleting the attribute `name`, or any if it is None."""
 
@@ -156,15 +172,15 @@ def _with_methods(methods: dict[str, Any]) -> object:
     """An object with these special methods. They are slots, so calling one adds no frame."""
     cls, setters = _class_with(tuple(methods))
     instance = cls()
-    for setter, method in zip(setters, methods.values(), strict=True):
-        setter(instance, method)
+    for name in methods:
+        setters[name](instance, methods[name])
     return instance
 
 
 @functools.cache
-def _class_with(names: tuple[str, ...]) -> tuple[type, list[Callable[[object, object], None]]]:
+def _class_with(names: tuple[str, ...]) -> tuple[type, dict[str, Callable[..., None]]]:
     cls = type("StandIn", (), {"__slots__": names})
-    return cls, [vars(cls)[name].__set__ for name in names]
+    return cls, {name: vars(cls)[name].__set__ for name in names}
 
 
 class _Stepper:

@@ -62,16 +62,6 @@ class Objects:
 
     # Attributes
 
-    def reader(self, target: object, name: str) -> Callable[[], object]:
-        """`read`, to be called by the caller, so that a recursive property costs one frame."""
-        cls = type(target)
-        member = lookup(cls, name)
-        if type(member) is property and member.fget and not hasattr(cls, "__getattr__"):
-            default: object = object.__getattribute__
-            if cls.__getattribute__ is default:
-                return MethodType(self._methods[member.fget], target)
-        return functools.partial(self.read, target, name)
-
     def read(self, target: Any, name: str) -> object:
         cls = type(target)
         if cls is super:
@@ -158,6 +148,8 @@ class Objects:
         if attempts is None:
             return op.reference(left, right)
         for member, target, other in attempts:
+            if member is MISSING:
+                continue
             if member is object.__ne__:
                 result = self.bind(lookup(type(target), "__eq__"), target)(other)
                 result = result if result is NotImplemented else not result
@@ -177,20 +169,23 @@ def _attempts(op: Operator, left: object, right: object) -> list[tuple[Any, obje
     """The methods that Python tries, in order. None where it is better left to Python."""
     assert op.reflected
     first, second = type(left), type(right)
-    forward, backward = lookup(first, op.method), lookup(second, op.reflected)
-    is_comparison = op.symbol in COMPARISONS
+    forward, is_comparison = lookup(first, op.method), op.symbol in COMPARISONS
+    if first is second and not is_comparison:
+        return [(forward, left, right)] if type(forward) is FunctionType else None
+    backward = lookup(second, op.reflected)
     if FunctionType not in (type(forward), type(backward)) and op.symbol != "!=":
         return None
-    if op.symbol in ("+", "*") and any(
-        getattr(member, "__objclass__", None) in _SEQUENCES for member in (forward, backward)
-    ):
+    if op.symbol in ("+", "*") and (_is_of_sequence(forward) or _is_of_sequence(backward)):
         return None  # concatenation and repetition come last, and raise rather than decline
-    attempts = [(forward, left, right)]
-    if is_comparison or first is not second:
-        overrides = is_comparison or backward is not lookup(first, op.reflected)
-        has_priority = first is not second and first in second.__mro__ and overrides
-        attempts.insert(0 if has_priority else 1, (backward, right, left))
-    return [attempt for attempt in attempts if attempt[0] is not MISSING]
+    attempts = [(forward, left, right), (backward, right, left)]
+    is_subclass = first is not second and first in second.__mro__
+    if is_subclass and (is_comparison or backward is not lookup(first, op.reflected)):
+        attempts.reverse()
+    return attempts
+
+
+def _is_of_sequence(member: object) -> bool:
+    return type(member) is WrapperDescriptorType and member.__objclass__ in _SEQUENCES
 
 
 def _is_being_constructed(target: object) -> bool:

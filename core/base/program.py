@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from recursive.core.base.bindings import Bindings
@@ -76,7 +76,7 @@ class Program:
 
     def entry(self, callee: Any) -> Callable[..., Any]:
         """The compiled counterpart of any callable. It stays valid, so it can be kept."""
-        self.see(getattr(callee, "__self__", callee))
+        self.see(callee.__self__ if type(callee) is MethodType else callee)
         compiled: Callable[..., Any] = self.callees.resolve(callee)
         return compiled
 

@@ -98,6 +98,7 @@ _ROLES: dict[object, Roles] = {
     np.fromiter: _CONSUMER,
 }
 _BY_IDENTITY = {id(callee): roles for callee, roles in _ROLES.items()}  # not all callees hash
+NAMES_WITH_ROLES = {"sort", *(getattr(callee, "__name__", None) for callee in _ROLES)}
 
 
 def roles_of(callee: object) -> Roles | None:

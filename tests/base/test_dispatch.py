@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import heapq
 import sys
 import typing
 
@@ -97,6 +98,16 @@ def unsupported_operands():
         return Money(1) + "a"
     except TypeError as error:
         return str(error)
+
+
+@case
+def ties_in_heaps_and_sorts():
+    coins, heap = [Money(n * 7 % 5) for n in range(40)], []
+    for coin in coins:
+        heapq.heappush(heap, coin)
+    popped = [heapq.heappop(heap) for _ in coins]
+    places = {id(coin): index for index, coin in enumerate(coins)}
+    return [places[id(coin)] for coin in (*popped, *sorted(coins), min(coins), max(coins))]
 
 
 class Countdown:

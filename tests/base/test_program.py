@@ -1,5 +1,6 @@
 """What generated code promises beyond the right answer."""
 
+import contextlib
 import inspect
 import sys
 import traceback
@@ -51,9 +52,11 @@ def test_temporaries_die_when_pythons_do():
     def use(refs):
         watched(refs)[0] += 1
         total = watched(refs) + [n for n in range(2) if n]
-        return total.tolist(), [ref() for ref in refs]
+        if watched(refs).any():
+            for _ in watched(refs).tolist():
+                return total.tolist(), [ref() for ref in refs]
 
-    assert Program().entry(use)([]) == ([2, 2], [None, None])
+    assert Program().entry(use)([]) == use([]) == ([2, 2], [None] * 4)
 
 
 def scaled(x):
@@ -147,6 +150,12 @@ def test_cold_refusal_has_the_chain_and_cannot_be_caught():
         except Exception:
             return -1
 
+    def suppressing():
+        with contextlib.suppress(Exception):
+            inner(True)
+
+    with pytest.raises(CompileError, match="@unused"):
+        Program().entry(suppressing)()
     compiled = Program().entry(outer)
     assert compiled(False) == 0
     with pytest.raises(CompileError, match="@unused") as caught:

@@ -20,7 +20,7 @@ import numpy as np
 from recursive.anatomy import ARRAY, INSTANCE, MARKERS, OPAQUE, Anatomy, anatomy_of
 from recursive.arrays import copy_together, overlapping_groups
 from recursive.markers import MarkedArray, Parameter, unmark
-from recursive.objects import ABSENT, SCALARS, attributes, class_member, instance_dict, store
+from recursive.objects import SCALARS, attributes, class_member, class_members, instance_dict, store
 from recursive.slots import Kind, Place, slots_of
 from recursive.tree import own_arrays
 
@@ -124,9 +124,11 @@ class Cloner:
                     held[name] = self._meet(value, node, step, is_state)
 
     def _is_sentinel(self, instance: object) -> bool:
-        """Whether this is a global with no state, whose only use is to be compared with `is`."""
+        """Whether this is a global with no state or methods, which is there to be tested with `is`."""
         cls = type(instance)
-        if attributes(instance) or callable(instance) or class_member(cls, "forward") is not ABSENT:
+        if attributes(instance) or callable(instance):
+            return False
+        if not all(name.startswith("__") for name in class_members(cls)):
             return False
         if cls.__module__ not in self._sentinels:
             namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})

@@ -134,6 +134,10 @@ class Function:
             self._resumes[point] = emission.follower()
         return self._resumes[point]
 
+    def prepare(self) -> CodeType:
+        """Generate the code now, sparing the first call."""
+        return self._body.code
+
     def install(self, graph: Graph) -> None:
         """Run `graph`, which has the parameters of `self.graph`, for all calls from now on."""
         self._installed = graph

@@ -48,7 +48,8 @@ def check_reach(
         arguments.append(owner := Known(receiver, path))
         name = function.graph.name if isinstance(function, Function) else function.__name__
         callee = Known(function, f".{name}", owner)
-    stack, result = [_Walker(program).enter(None, None, callee, function, arguments, {})], None
+    walker = _Walker(program)
+    stack, result = [walker.enter(None, None, callee, function, arguments, {})], None
     while stack:
         try:
             stack.append(stack[-1].send(result))
@@ -56,6 +57,8 @@ def check_reach(
         except StopIteration as finished:
             stack.pop()
             result = finished.value
+    for reached in walker.reached:  # last, when the classes that shape their code have been seen
+        reached.prepare()
 
 
 @dataclass
@@ -82,6 +85,7 @@ def _label(callee: Known, name: str) -> str:
 
 class _Walker:
     def __init__(self, program: Program) -> None:
+        self.reached: set[Function] = set()
         self._program = program
         self._results: dict[object, tuple[Fact, object]] = {}
         self._rebound: dict[Graph, set[str]] = {}
@@ -104,6 +108,7 @@ class _Walker:
         """Walk a function. `arguments` are the first so many; any others are unknown."""
         if not (function := self._compile(caller, span, callee, fn)):
             return None
+        self.reached.add(function)
         given = (*arguments, *keywords.values())
         key = (fn, facts.identity(given), *keywords)
         if key not in self._results and not function.graph.is_generator:

@@ -115,12 +115,14 @@ def locate(tree: Tree, span: Span) -> Tree:
         "end_lineno": span.end_line,
         "end_col_offset": _byte_offset(span, span.end_line, span.end_column),
     }
-    pending: list[ast.AST] = [tree]
-    while pending:
-        if not hasattr(node := pending.pop(), "lineno"):
-            if node._attributes:
-                vars(node).update(position)
-            pending.extend(ast.iter_child_nodes(node))
+    pending: list[object] = [tree]
+    for part in pending:  # not `ast.walk`, which is slow and would enter what is already located
+        if type(part) is list:
+            pending += part
+        elif isinstance(part, ast.AST) and "lineno" not in (fields := part.__dict__):
+            pending += fields.values()
+            if part._attributes:
+                fields.update(position)
     return tree
 
 

@@ -124,7 +124,7 @@ class Cloner:
                     held[name] = self._meet(value, node, step, is_state)
 
     def _is_sentinel(self, instance: object) -> bool:
-        """Whether this is a global with no state or methods, which is there to be tested with `is`."""
+        """Whether this is a global with no state or methods, made to be tested with `is`."""
         cls = type(instance)
         if attributes(instance) or callable(instance):
             return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,6 +22,14 @@ def free_values(nodes: Iterable[Node]) -> list[Value]:
             for block in node.blocks:
                 defined.update(block.params)
     return [value for value in used if value not in defined]
+
+
+def leaves(jump: Node, nodes: Collection[Node]) -> bool:
+    """Whether `jump`, which lies in `nodes`, is a return, break or continue that goes outside."""
+    if jump.op in (control.BREAK, control.CONTINUE):
+        target = jump.attrs["target"]
+        return not any(node in nodes for node in (target, *target.ancestors()))
+    return jump.op is control.RETURN
 
 
 class Entry(enum.Enum):

@@ -1,0 +1,64 @@
+"""From a generic graph and arguments to machine code, or to the reasons why not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from recursive.annotations.types import Array, Scalar
+from recursive.core.base.program import Function
+from recursive.core.ir import Effect, Graph, Node
+from recursive.core.ops import control
+from recursive.core.passes.pipeline import optimise
+from recursive.core.specialise.frames import ExitLog
+from recursive.core.specialise.lessons import History
+from recursive.core.specialise.specialiser import Specialised, specialise
+
+if TYPE_CHECKING:
+    from recursive.core.native.function import NativeFunction
+
+_ARRAY_OP, _BREAK_EVEN = 4, 8
+"""The time that native code saves, and that entering it costs, in operations on NumPy scalars."""
+
+
+@dataclass
+class Plan:
+    native: NativeFunction
+    exits: ExitLog
+    is_on_trial: bool = False
+    """It is running the very call that it was made for."""
+
+
+def analyse(
+    function: Function, graph: Graph, arguments: Sequence[object], history: History
+) -> Specialised:
+    """The typed graph, optimised if it can run. No user code runs."""
+    with function.program.compiling():
+        result = specialise(function, graph, arguments, history)
+        if not result.blockers:
+            optimise(result.graph)
+    return result
+
+
+def build(result: Specialised) -> Plan:
+    from recursive.core.native.function import compile_graph  # late: llvmlite is slow to import
+
+    return Plan(compile_graph(result.graph), result.exits)
+
+
+def is_worthwhile(graph: Graph) -> bool:
+    """Whether the graph saves more than a call into it costs."""
+    return sum(map(_saving, graph.body.walk())) >= _BREAK_EVEN
+
+
+def _saving(node: Node) -> int:
+    if node.op is control.LOOP:
+        return _BREAK_EVEN
+    if not node.op.effects & (Effect.READS | Effect.WRITES) or Effect.CAPTURES in node.op.effects:
+        return 0
+    types = [value.type for value in (*node.inputs, *node.results)]
+    is_in_kernel = any(owner.op.effects & Effect.READS for owner in node.ancestors())
+    if is_in_kernel or (node.blocks or all(isinstance(type, Array) for type in types)):
+        return _ARRAY_OP
+    return any(isinstance(type, Scalar) and not type.is_python for type in types)

@@ -1,0 +1,54 @@
+"""What `explain` gives: whether a call is native, and by source line what is not."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator
+
+from recursive.core.ir import Graph
+from recursive.core.ops import arrays
+from recursive.core.passes.memory import describe_allocations
+from recursive.core.specialise.flow import Blocker
+from recursive.core.specialise.specialiser import Specialised
+
+
+class Report:
+    def __init__(self, result: Specialised, optimize: bool) -> None:
+        self.graph: Graph = result.graph
+        self.blockers: list[Blocker] = list(result.blockers)
+        """What stays outside native code, each with its `span` and `reason`."""
+        self.fully_native = optimize and result.returns and not result.blockers
+        self._optimize, self._returns = optimize, result.returns
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    __repr__ = __str__
+
+    def to_html(self) -> str:
+        title, text = html.escape(self.graph.qualified_name), html.escape(str(self))
+        return f'<!doctype html><meta charset="utf-8"><title>{title}</title><pre>{text}</pre>'
+
+    def _lines(self) -> Iterator[str]:
+        name = self.graph.qualified_name
+        if not self._optimize:
+            yield f"{name} runs through NumPy, because of `optimize=False`"
+        elif self.blockers:
+            yield f"{name} is not fully native. These run through Python and NumPy:"
+            for blocker in self.blockers:
+                yield from _describe(blocker)
+            yield "The code between them is specialised on the values that arrive."
+        elif not self._returns:
+            yield f"{name} raises an exception for these arguments"
+        else:
+            yield f"{name} is fully native"
+            yield from (f"  {note}" for note in describe_allocations(self.graph))
+            products = (node for node in self.graph.body.walk() if node.op is arrays.MATMUL)
+            for place in dict.fromkeys(str(node.span) for node in products):
+                yield f"  {place}: a matrix product, which calls BLAS directly if it is large"
+
+
+def _describe(blocker: Blocker) -> Iterator[str]:
+    yield f"  {blocker.span}: {blocker.reason}"
+    yield f"      {blocker.span.text.strip()}"
+    yield from (f"      {call}" for call in blocker.calls if call.span)

@@ -1,0 +1,217 @@
+"""A graph with its plan cache.
+
+The plans form a chain. Each checks its own guards in native code, and passes a call that does not
+fit to the next, so a hit runs no Python. The chain ends in `_miss`, which specialises.
+
+A graph that cannot run natively as a whole runs as glue round its regions, which are units too.
+"""
+
+from __future__ import annotations
+
+import abc
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from recursive.core.base.program import Function
+from recursive.core.executor import plans
+from recursive.core.executor.plans import Plan
+from recursive.core.executor.stretches import Outline, Stretch, find_stretches, forwarding, glue
+from recursive.core.ir import Graph, Node
+from recursive.core.specialise.lessons import History
+from recursive.core.specialise.specialiser import Specialised
+
+MAX_PLANS = 16
+"""For one graph. Calls that fit none of them run in the base tier."""
+MAX_SIGNATURES = 256
+_RETRIES = frozenset(8**power for power in range(12))
+"""The state may have changed by these calls, as when the first one made the weights."""
+_EXITS_BEFORE_RETIRING = 16
+_MAX_RETIREMENTS = 3
+_SILENT = ("ignore", "warn")
+
+
+class Unit:
+    def __init__(self, function: Function, graph: Graph) -> None:
+        self.function, self.graph = function, graph
+        self.reset()
+
+    def reset(self) -> None:
+        self.run: Callable[..., Any] = self._miss
+        self.history = History()
+        self.misses = 0
+        """Calls that found no decision already made."""
+        self._base_calls = 0
+        self._plans: list[Plan] = []
+        self._retired: list[int] = []
+        self._signatures: dict[Hashable, int] = {}
+        """The kinds of arguments that have no plan, with the calls that each has had."""
+        self._cuts: set[Node] = set()
+        self._too_small: set[Stretch] = set()
+        self._regions: dict[Stretch, Region] = {}
+        self._base: Callable[..., Any] | None = None
+
+    @property
+    def calls(self) -> int:
+        native = sum(plan.native.hits for plan in self._plans) + sum(self._retired)
+        return native + self._base_calls
+
+    def analyse(self, arguments: Sequence[object]) -> Specialised:
+        """What a call would run, leaving the cache as it is."""
+        return plans.analyse(self.function, self.graph, arguments, self.history.copy())
+
+    def _miss(self, *arguments: Any) -> Any:
+        signature = _signature(arguments)
+        calls = self._signatures.get(signature)
+        if calls is None or calls in _RETRIES:
+            with self.function.program.lock:
+                plan = self.specialise(arguments)
+            self.misses += calls is None or plan is not None
+            if len(self._signatures) >= MAX_SIGNATURES:
+                self._signatures.clear()
+            if plan:
+                self._signatures.pop(signature, None)
+                return self._try(plan, arguments)
+        self._signatures[signature] = (calls or 0) + 1
+        self._base_calls += 1
+        return (self._base or self._emit_base())(*arguments)
+
+    def _try(self, plan: Plan, arguments: Sequence[object]) -> Any:
+        plan.is_on_trial = True
+        try:
+            return plan.native.builtin(*arguments)
+        finally:
+            plan.is_on_trial = False
+
+    def specialise(self, arguments: Sequence[object]) -> Plan | None:
+        if not self._may_specialise():
+            return None
+        result = plans.analyse(self.function, self.graph, arguments, self.history)
+        if not (result.returns or result.blockers):  # this call raises, but others need not
+            return None
+        if not self._accepts(result):
+            self._decline({blocker.node for blocker in result.blockers})
+            return None
+        plan = plans.build(result)
+        plan.exits.observer = functools.partial(self._note_exit, plan)
+        self._plans.append(plan)
+        self._link()
+        return plan
+
+    def _may_specialise(self) -> bool:
+        return (
+            len(self._plans) < MAX_PLANS
+            and len(self._retired) < _MAX_RETIREMENTS
+            and not any(plan.is_on_trial and not plan.native.hits for plan in self._plans)
+            and all(mode in _SILENT for mode in np.geterr().values())
+        )
+
+    def _accepts(self, result: Specialised) -> bool:
+        return not result.blockers and plans.is_worthwhile(result.graph)
+
+    def _decline(self, cuts: set[Node]) -> None:
+        self.learn(cuts, ())
+
+    def _link(self) -> None:
+        head: Callable[..., Any] = self._miss
+        for plan in self._plans:
+            plan.native.fallback, head = head, plan.native.builtin
+        self.run = head
+
+    def _note_exit(self, plan: Plan) -> None:
+        """A plan that keeps exiting has guessed wrongly. The next one guesses less."""
+        exits, hits = plan.exits.count, plan.native.hits
+        if exits >= _EXITS_BEFORE_RETIRING and 4 * exits > hits:
+            with self.function.program.lock:
+                if plan in self._plans:
+                    self._plans.remove(plan)
+                    self._retired.append(hits)
+                    self.history.trusts_examples = False
+                    self._link()
+
+    # The base tier
+
+    def learn(self, cuts: Collection[Node], too_small: Iterable[Stretch]) -> None:
+        known = len(self._cuts) + len(self._too_small)
+        self._cuts.update(cuts)
+        self._too_small.update(too_small)
+        if len(self._cuts) + len(self._too_small) > known:
+            self._base = None
+
+    def glue(self) -> Graph:
+        if not (self._cuts or self.graph.is_generator):
+            return self.graph
+        stretches = [s for s in find_stretches(self.graph, self._cuts) if s not in self._too_small]
+        known = self._regions
+        self._regions = {s: known.get(s) or Region(self, s) for s in stretches}
+        return glue(self.graph, {region.outline: region for region in self._regions.values()})
+
+    def _emit_base(self) -> Callable[..., Any]:
+        with self.function.program.compiling():
+            self._base = base = self.function.emit(self.glue())
+        return base
+
+
+def _signature(arguments: Sequence[Any]) -> Hashable:
+    return tuple([(a.dtype, a.ndim) if type(a) is np.ndarray else type(a) for a in arguments])
+
+
+class Inner(Unit, abc.ABC):
+    """A unit that other compiled code calls. If it has no plan, it steps out of the way."""
+
+    is_dissolved = False
+
+    def _decline(self, cuts: set[Node]) -> None:
+        self.is_dissolved = not self._plans
+        self.learn(cuts, ())
+
+    def _emit_base(self) -> Callable[..., Any]:
+        base = super()._emit_base()
+        if self.is_dissolved:
+            self.run = base
+        return base
+
+    def learn(self, cuts: Collection[Node], too_small: Iterable[Stretch]) -> None:
+        too_small = list(too_small)
+        super().learn(cuts, too_small)
+        if self.is_dissolved:
+            self._hand_over(cuts, too_small)
+
+    @abc.abstractmethod
+    def _hand_over(self, cuts: Collection[Node], too_small: list[Stretch]) -> None:
+        """Let the callers run the glue in place."""
+
+
+class Callee(Inner):
+    """A whole function."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function, function.graph)
+
+    def reset(self) -> None:
+        super().reset()
+        self.is_dissolved = self.graph.is_generator
+        self.function.install(self.glue() if self.is_dissolved else forwarding(self.graph, self))
+
+    def _hand_over(self, cuts: Collection[Node], too_small: list[Stretch]) -> None:
+        self.function.install(self.glue())
+
+
+class Region(Inner):
+    """A stretch of another unit."""
+
+    def __init__(self, parent: Unit, stretch: Stretch) -> None:
+        self._parent, self.outline = parent, Outline(parent.function, parent.graph, stretch)
+        super().__init__(parent.function, self.outline.graph)
+
+    def _hand_over(self, cuts: Collection[Node], too_small: list[Stretch]) -> None:
+        origins, stretch = self.outline.origins, self.outline.stretch
+        inside = {node for top in stretch.nodes for node in top.walk()}
+        outer_cuts = {origins[node] for node in cuts if origins.get(node) in inside}
+        small = [
+            Stretch(tuple(origins[n] for n in s.nodes if origins.get(n) in inside))
+            for s in too_small
+        ]
+        self._parent.learn(outer_cuts, small if outer_cuts or too_small else [stretch])

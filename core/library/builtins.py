@@ -1,0 +1,267 @@
+"""Builtins that convert, inspect or wrap one value."""
+
+from __future__ import annotations
+
+import abc
+import copy
+import functools
+import operator
+import types
+import typing
+
+import numpy as np
+
+from recursive.annotations.types import BOOL, FLOAT, INT, Scalar
+from recursive.core import directives
+from recursive.core.library import indexing, maths, numbers, operators, subscripts, ufuncs
+from recursive.core.library.operands import as_index, is_numeric, truncate, type_of_operand
+from recursive.core.library.registry import rule
+from recursive.core.ops import elementwise, python
+from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
+from recursive.core.specialise.builder import as_symbol
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    MISSING,
+    NONE,
+    TRUE,
+    Built,
+    Known,
+    Symbol,
+    array_type,
+    class_of,
+    describe,
+    is_array,
+    is_built,
+    is_constant,
+    is_static,
+    scalar_type,
+    tuple_of,
+)
+
+_ZERO, _ONE = Known(0), Known(1)
+
+
+def _number(cx: Context, x: Symbol) -> Symbol:
+    if is_array(x):
+        cx.ir.guard(array_type(x).rank == 0)
+        return indexing.first_element(cx, x)
+    if not scalar_type(x):
+        raise Unsupported(f"converting {describe(x)} to a number has no native form")
+    return x
+
+
+@rule(float)
+def _float(cx: Context, x: Symbol, /) -> Symbol:
+    return numbers.as_float(cx, _number(cx, x))
+
+
+@rule(int)
+def _int(cx: Context, x: Symbol, /) -> Symbol:
+    kind = type_of_operand(x := _number(cx, x)).dtype.kind
+    if kind == "f":
+        return truncate(cx, cx.ir.value(x))
+    return cx.ir.cast(cx.ir.value(x), INT) if kind == "b" else as_symbol(as_index(cx, x))
+
+
+@rule(bool, operator.truth)
+def _bool(cx: Context, x: Symbol, /) -> Symbol:
+    truth = operators.truth(cx, x)
+    return Known(truth) if isinstance(truth, bool) else cx.ir.cast(truth, BOOL)
+
+
+@rule(np.ndarray.item)
+def _item(cx: Context, a: Symbol, /) -> Symbol:
+    if is_array(a):
+        cx.ir.guard(cx.ir.equal(cx.ir.product(cx.ir.sizes(a)), 1))
+        a = indexing.first_element(cx, a)
+    return {"f": _float, "b": _bool}.get(type_of_operand(a).dtype.kind, _int)(cx, a)
+
+
+@rule(abs)
+def _abs(cx: Context, x: Symbol, /) -> Symbol:
+    ir, type = cx.ir, scalar_type(x)
+    if type == FLOAT:
+        return ir.emit(elementwise.ABSOLUTE, [ir.value(x)], FLOAT)
+    if type in (BOOL, INT):
+        return as_symbol(ir.maximum(value := as_index(cx, x), ir.checked("sub", 0, value)))
+    if is_numeric(x):
+        return ufuncs.apply(cx, np.absolute, x)
+    return _special(cx, x, "__abs__")
+
+
+@rule(round)
+def _round(cx: Context, number: Symbol) -> Symbol:
+    if not scalar_type(number):
+        raise Unsupported(f"rounding {describe(number)} has no native form")
+    return maths.to_integer(elementwise.RINT, cx, number)
+
+
+@rule(divmod)
+def _divmod(cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
+    type_of_operand(a), type_of_operand(b)
+    return tuple_of(operators.binary(cx, python.BINARY[symbol], a, b) for symbol in ("//", "%"))
+
+
+def _operator(op: python.Operator, cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
+    return operators.binary(cx, op, a, b)
+
+
+for _op in (*python.BINARY.values(), *python.COMPARISONS.values()):
+    rule(_op.reference)(functools.partial(_operator, _op))
+rule(pow)(functools.partial(_operator, python.BINARY["**"]))
+rule(operator.getitem)(subscripts.get_item)
+
+
+def _special(cx: Context, owner: Symbol, name: str) -> Symbol:
+    if not (method := attributes.special_method(owner, name)):
+        raise Unsupported(f"`{name.strip('_')}` of {describe(owner)} has no native form")
+    return calls.call(cx, method, [])
+
+
+@rule(len, forwards=True)
+def _len(cx: Context, sized: Symbol, /) -> Symbol:
+    ir, sized = cx.ir, cx.member(sized)
+    if is_array(sized):
+        ir.guard(array_type(sized).rank > 0)
+        return as_symbol(ir.sizes(sized)[0])
+    if sequences.is_sequence(sized):
+        return as_symbol(sequences.length(cx, sized))
+    if dicts.is_dict(sized):
+        return Known(len(dicts.keys(cx, sized)))
+    if is_built(sized, range):
+        return as_symbol(iteration.range_length(cx, *(as_index(cx, part) for part in sized.parts)))
+    with cx.atomically():
+        length = as_index(cx, _special(cx, sized, "__len__"))
+    ir.guard(ir.at_most(0, length))
+    return as_symbol(length)
+
+
+@rule(range)
+def _range(cx: Context, *bounds: Symbol) -> Symbol:
+    cx.ir.guard(1 <= len(bounds) <= 3)
+    padded = [_ZERO, *bounds] if len(bounds) == 1 else bounds
+    start, stop, step = (as_index(cx, bound) for bound in [*padded, _ONE][:3])
+    cx.ir.guard(cx.ir.negate(cx.ir.equal(step, 0)))
+    return Built(range, tuple(map(as_symbol, (start, stop, step))))
+
+
+@rule(slice, forwards=True)
+def _slice(cx: Context, *bounds: Symbol) -> Symbol:
+    cx.ir.guard(1 <= len(bounds) <= 3)
+    return Built(slice, (*([NONE, *bounds] if len(bounds) == 1 else bounds), NONE)[:3])
+
+
+@rule(type, forwards=True)
+def _type(cx: Context, x: Symbol, /) -> Symbol:
+    return Known(_exact_class(cx, x))
+
+
+def _exact_class(cx: Context, x: Symbol) -> type:
+    x = cx.member(x)
+    if iteration.is_iterator(cx, x):
+        raise Unsupported("the type of an iterator has no native form")
+    return class_of(x)
+
+
+@rule(isinstance, forwards=True)
+def _isinstance(cx: Context, x: Symbol, classes: Symbol, /) -> Symbol:
+    wanted = cx.constant(classes, "the class")
+    cls = _exact_class(cx, x)
+    if attributes.class_member(cls, "__class__") is not vars(object)["__class__"]:
+        raise Unsupported(f"{describe(x)} defines `__class__`")
+    if not _goes_by_class(wanted):
+        raise Unsupported("`isinstance` with a custom check has no native form")
+    return Known(issubclass(cls, wanted))
+
+
+def _goes_by_class(wanted: object) -> bool:
+    if isinstance(wanted, tuple | types.UnionType):
+        return all(map(_goes_by_class, wanted if isinstance(wanted, tuple) else wanted.__args__))
+    check = getattr(type(wanted), "__instancecheck__", None)
+    return isinstance(wanted, type) and check in (
+        type.__instancecheck__,
+        abc.ABCMeta.__instancecheck__,
+    )
+
+
+@rule(np.isscalar)
+def _isscalar(cx: Context, element: Symbol) -> Symbol:
+    if isinstance(element, Known):
+        return Known(np.isscalar(element.value))
+    if is_numeric(element) or sequences.is_sequence(element):
+        return Known(isinstance(getattr(element, "type", None), Scalar))
+    raise Unsupported(f"`np.isscalar` of {describe(element)} has no native form")
+
+
+@rule(callable, forwards=True)
+def _callable(cx: Context, x: Symbol, /) -> Symbol:
+    return Known(attributes.class_member(_exact_class(cx, x), "__call__") is not UNBOUND)
+
+
+def _attribute(cx: Context, owner: Symbol, name: Symbol) -> Symbol:
+    text = cx.constant(name, "the attribute's name")
+    cx.ir.guard(isinstance(text, str))
+    return attributes.get_attribute(cx, owner, text)
+
+
+@rule(getattr, forwards=True)
+def _getattr(cx: Context, owner: Symbol, name: Symbol, default: Symbol = MISSING, /) -> Symbol:
+    with cx.atomically():  # the default also stands in when a property raises
+        found = cx.member(_attribute(cx, owner, name))
+    result = default if is_constant(found, UNBOUND) else found
+    cx.ir.guard(result is not MISSING)
+    return result
+
+
+@rule(hasattr)
+def _hasattr(cx: Context, owner: Symbol, name: Symbol, /) -> Symbol:
+    cls, text = class_of(owner), cx.constant(name, "the attribute's name")
+    if is_numeric(owner) or cls in (list, tuple, dict, str, types.NoneType):
+        if text not in ("mT", "__dict__"):  # the only ones that depend on the value
+            return Known(attributes.class_member(cls, text) is not UNBOUND)
+    return Known(not is_constant(cx.member(_attribute(cx, owner, name)), UNBOUND))
+
+
+@rule(setattr, forwards=True)
+def _setattr(cx: Context, owner: Symbol, name: Symbol, value: Symbol, /) -> Symbol:
+    with cx.atomically():
+        attributes.set_attribute(cx, owner, cx.constant(name, "the attribute's name"), value)
+    return NONE
+
+
+@rule(object.__setattr__, forwards=True)
+def _object_setattr(cx: Context, owner: Symbol, name: Symbol, value: Symbol, /) -> Symbol:
+    with cx.atomically():
+        attributes.set_plainly(cx, cx.member(owner), cx.constant(name, "the name"), value)
+    return NONE
+
+
+@rule(object.__init__)
+def _object_init(cx: Context, owner: Symbol, /) -> Symbol:
+    return NONE
+
+
+@rule(super)
+def _super(cx: Context, cls: Symbol, owner: Symbol, /) -> Symbol:
+    return Built(super, (cls, owner))
+
+
+@rule(copy.copy, copy.deepcopy)
+def _copy(cx: Context, x: Symbol) -> Symbol:
+    if is_array(x):
+        return calls.call(cx, Known(np.copy), [x])
+    if scalar_type(x) or is_static(x):
+        return x
+    raise Unsupported(f"copying {describe(x)} has no native form")
+
+
+@rule(directives.is_scripting)
+def _is_scripting(cx: Context) -> Symbol:
+    return TRUE
+
+
+@rule(directives.annotate, typing.cast, forwards=True)
+def _annotate(cx: Context, type: Symbol, value: Symbol) -> Symbol:
+    return value

@@ -1,0 +1,66 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from recursive.annotations.types import Scalar
+from recursive.core.ir import Value
+from recursive.core.library import ufuncs, views
+from recursive.core.library.operands import (
+    as_array,
+    broadcast,
+    cast,
+    dtype_of,
+    machine_dtype,
+    order_of,
+)
+from recursive.core.library.registry import rule
+from recursive.core.ops import arrays
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import Symbol, array_type
+
+
+@rule(np.matmul, np.linalg.matmul)
+def matmul(cx: Context, x1: Symbol, x2: Symbol, /) -> Value:
+    ir, a, b = cx.ir, as_array(cx, x1), as_array(cx, x2)
+    left, right = ir.sizes(a), ir.sizes(b)
+    ir.guard(bool(left and right))
+    ir.same_size(left[-1], right[-min(2, len(right))])
+    batch = broadcast(cx, left[:-2], right[:-2])
+    sizes = (*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
+    dtype = machine_dtype(np.result_type(dtype_of(a), dtype_of(b)))
+    inputs = [cast(cx, a, dtype), cast(cx, b, dtype)]
+    if not sizes:
+        return ir.emit(arrays.MATMUL, inputs, Scalar(dtype.type))
+    order = order_of(_batch_product, a, b) if len(batch) > 1 else None
+    order = order and (*order, *range(len(batch), len(sizes)))
+    return ir.new_array(arrays.MATMUL, inputs, dtype, sizes, order)
+
+
+def _batch_product(a: np.typing.NDArray[np.generic], b: np.typing.NDArray[np.generic]) -> object:
+    """Has the memory order of the batch axes of `a @ b`."""
+    return np.multiply(*(x[..., 0, 0] if x.ndim > 1 else x[0] for x in (a, b)))
+
+
+@rule(np.dot, np.ndarray.dot)
+def dot(cx: Context, a: Symbol, b: Symbol) -> Symbol:
+    left, right = as_array(cx, a), as_array(cx, b)
+    ranks = array_type(left).rank, array_type(right).rank
+    if 0 in ranks:
+        return ufuncs.apply(cx, np.multiply, left, right)
+    if ranks[1] > 2 or ranks[0] > 3:
+        raise Unsupported("`dot` of stacks of matrices has no native form")
+    return matmul(cx, left, right)
+
+
+@rule(np.vdot)
+def _vdot(cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
+    return matmul(cx, *(views.flattened(cx, as_array(cx, x)) for x in (a, b)))
+
+
+@rule(np.outer)
+def _outer(cx: Context, a: Symbol, b: Symbol) -> Symbol:
+    column, row = (views.flattened(cx, as_array(cx, x)) for x in (a, b))
+    return ufuncs.apply(cx, np.multiply, views.insert_axes(cx, column, [1]), row)

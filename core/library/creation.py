@@ -1,0 +1,291 @@
+"""Functions that make arrays, and conversions between dtypes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.join import members
+from recursive.annotations.types import INT, DType, Scalar
+from recursive.core.ir import Value
+from recursive.core.library import indexing, views
+from recursive.core.library.operands import (
+    as_array,
+    as_dtype,
+    as_flag,
+    as_index,
+    as_operand,
+    as_sizes,
+    cast,
+    cast_for_storing,
+    copy,
+    dtype_of,
+    empty,
+    machine_dtype,
+    order_of,
+    sizes_of,
+    type_of_operand,
+)
+from recursive.core.library.registry import is_default, rule
+from recursive.core.specialise import iteration, sequences
+from recursive.core.specialise.builder import Size, as_symbol
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    NONE,
+    TRUE,
+    Built,
+    Known,
+    Symbol,
+    array_type,
+    is_array,
+    is_built,
+    scalar_type,
+)
+
+_LARGEST_ARRAY = 2**32
+"""In elements. A larger request may fail, and must then do so in the base tier."""
+_C = Known("C")
+
+
+def allocate(cx: Context, sizes: Sequence[Size], dtype: DType, order: Symbol = _C) -> Value:
+    """An array of sizes that the user chose."""
+    ir, total = cx.ir, 1
+    for size in sizes:
+        ir.guard(ir.at_most(0, size))
+        total = ir.checked("mul", total, ir.maximum(size, 1))  # type: ignore[assignment]
+    ir.guard(ir.at_most(total, _LARGEST_ARRAY))
+    letter = cx.constant(order, "the order")
+    if letter not in ("C", "F"):
+        raise Unsupported(f"order {letter!r} has no native form")
+    return empty(cx, sizes, dtype, range(len(sizes))[:: 1 if letter == "C" else -1])
+
+
+def _filled(cx: Context, array: Value, value: Symbol) -> Value:
+    if not is_default(value):
+        indexing.fill(cx, array, value)
+    return array
+
+
+def _new(
+    fill: Symbol, cx: Context, shape: Symbol, dtype: Symbol = NONE, order: Symbol = _C
+) -> Value:
+    return _filled(cx, allocate(cx, as_sizes(cx, shape), as_dtype(cx, dtype, float), order), fill)
+
+
+def _new_like(fill: Symbol, cx: Context, a: Symbol, /, dtype: Symbol = NONE) -> Value:
+    model = as_array(cx, a)
+    element, order = as_dtype(cx, dtype, dtype_of(model)), order_of(np.empty_like, model)
+    return _filled(cx, empty(cx, cx.ir.sizes(model), element, order), fill)
+
+
+for _plain, _like, _fill in [
+    (np.empty, np.empty_like, NONE),
+    (np.zeros, np.zeros_like, Known(0)),
+    (np.ones, np.ones_like, Known(1)),
+]:
+    rule(_plain)(functools.partial(_new, _fill))
+    rule(_like)(functools.partial(_new_like, _fill))
+
+
+@rule(np.full)
+def _full(cx: Context, shape: Symbol, fill_value: Symbol, dtype: Symbol = NONE) -> Symbol:
+    value = as_operand(cx, fill_value)
+    return _new(value, cx, shape, Known(as_dtype(cx, dtype, dtype_of(value))))
+
+
+@rule(np.full_like)
+def _full_like(cx: Context, a: Symbol, fill_value: Symbol, dtype: Symbol = NONE) -> Symbol:
+    return _new_like(as_operand(cx, fill_value), cx, a, dtype)
+
+
+@rule(np.ndarray.fill)
+def _fill_method(cx: Context, a: Symbol, value: Symbol, /) -> Symbol:
+    cx.ir.guard(not is_array(value := as_operand(cx, value)))
+    indexing.fill(cx, as_array(cx, a), value)
+    return NONE
+
+
+@rule(np.eye)
+def _eye(
+    cx: Context, N: Symbol, M: Symbol = NONE, k: Symbol = Known(0), dtype: Symbol = NONE
+) -> Symbol:
+    ir, offset = cx.ir, as_index(cx, k)
+    rows, columns = as_index(cx, N), as_index(cx, N if is_default(M) else M)
+    result = _filled(cx, allocate(cx, [rows, columns], as_dtype(cx, dtype, float)), Known(0))
+    corner = result
+    if offset != 0:
+        starts = ir.maximum(ir.checked("sub", 0, offset), 0), ir.maximum(offset, 0)
+        corner = indexing.select(
+            cx, result, [Built(slice, (as_symbol(s), NONE, NONE)) for s in starts]
+        )
+    _filled(cx, views.remap(cx, corner, [(0, 1)], [ir.minimum(*ir.sizes(corner))]), Known(1))
+    return result
+
+
+@rule(np.identity)
+def _identity(cx: Context, n: Symbol, dtype: Symbol = NONE) -> Symbol:
+    return _eye(cx, n, dtype=dtype)
+
+
+@rule(np.arange)
+def _arange(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
+    if not 1 <= len(bounds) <= 3 or any(
+        scalar_type(b) not in (INT, Scalar(np.int64)) for b in bounds
+    ):
+        raise Unsupported("only `np.arange` of ints has a native form")
+    padded = [Known(0), *bounds] if len(bounds) == 1 else bounds
+    start, stop, step = (as_index(cx, bound) for bound in [*padded, Known(1)][:3])
+    ir, element = cx.ir, as_dtype(cx, dtype, np.int64)
+    if element.kind == "b" or (element.itemsize < 8 and len(bounds) > 1):
+        raise Unsupported(f"this `np.arange` of {element} has no native form")
+    length = iteration.range_length(cx, start, stop, step)
+    result = allocate(cx, [length], element)
+
+    def put(i: Size) -> None:
+        value = as_symbol(ir.add(start, ir.multiply(i, step)))
+        indexing.set_element(cx, result, [i], cast(cx, value, element))
+
+    iteration.count(cx, lambda: length, put)
+    return result
+
+
+@rule(np.ndarray.copy)
+def _copy_method(cx: Context, a: Symbol, /) -> Symbol:
+    return copy(cx, as_array(cx, a))
+
+
+@rule(np.ndarray.astype)
+def _astype(cx: Context, a: Symbol, /, dtype: Symbol, *, copy: Symbol = TRUE) -> Symbol:
+    if not is_array(a):
+        return cast(cx, a, as_dtype(cx, dtype, float))
+    return _array(
+        cx, a, Known(as_dtype(cx, dtype, float)), copy=TRUE if as_flag(cx, copy, "copy") else NONE
+    )
+
+
+@rule(np.copy)
+def _copy(cx: Context, a: Symbol) -> Symbol:
+    return _array(cx, a)
+
+
+@rule(np.asarray, np.asanyarray)
+def _asarray(cx: Context, a: Symbol, dtype: Symbol = NONE) -> Symbol:
+    return _array(cx, a, dtype, copy=NONE)
+
+
+@rule(np.ascontiguousarray)
+def _ascontiguousarray(cx: Context, a: Symbol, dtype: Symbol = NONE) -> Symbol:
+    array = views.with_rank(cx, as_array(cx, _asarray(cx, a, dtype)), 1)
+    return views.contiguous(cx, array)
+
+
+@rule(np.array)
+def _array(
+    cx: Context,
+    object: Symbol,
+    dtype: Symbol = NONE,
+    *,
+    copy: Symbol = TRUE,
+    ndmin: Symbol = Known(0),
+) -> Symbol:
+    wanted = None if is_default(dtype) else as_dtype(cx, dtype)
+    if cx.constant(copy, "`copy`") not in (True, None):
+        raise Unsupported("`copy=False` has no native form")
+    if is_built(object, range):
+        result = as_array(cx, _arange(cx, *object.parts, dtype=dtype))
+        cx.ir.guard(cx.ir.less(0, cx.ir.sizes(result)[0]))  # else it is of floats
+    elif not is_array(object):
+        result = _from_nested(cx, object, wanted)
+    elif is_default(copy) and (wanted is None or wanted == dtype_of(object)):
+        result = object
+    else:
+        result = _converted(cx, object, wanted)
+    return views.with_rank(cx, result, cx.constant(ndmin, "`ndmin`"))
+
+
+def _converted(cx: Context, array: Value, dtype: DType | None) -> Value:
+    return copy(cx, array, dtype, order_of(np.array, array))
+
+
+def _from_nested(cx: Context, nested: Symbol, dtype: DType | None) -> Value:
+    if (isinstance(nested, Value) and sequences.is_sequence(nested)) or _is_long(cx, nested):
+        return _from_list_in_memory(cx, nested, dtype)
+    leaves: dict[tuple[int, ...], Symbol] = {}
+    sizes = _collect(cx, nested, (), leaves)
+    if dtype is None:
+        dtype = machine_dtype(np.result_type(*map(dtype_of, leaves.values())) if leaves else float)
+    result = empty(cx, sizes, dtype)
+    for position, leaf in leaves.items():
+        _put(cx, result, position, leaf)
+    return result
+
+
+def _is_long(cx: Context, nested: Symbol) -> bool:
+    found = sequences.is_sequence(nested) and sequences.window(cx, nested)
+    return bool(found) and len(found[1]) > sequences.MAX_UNROLLED  # type: ignore[index]
+
+
+def _put(cx: Context, array: Value, position: Sequence[Size], leaf: Symbol) -> None:
+    value = cast_for_storing(cx, as_operand(cx, leaf), array_type(array).dtype)
+    if len(position) == array_type(array).rank:
+        indexing.set_element(cx, array, position, value)
+        return
+    for index in position:
+        array = indexing.pick(cx, array, 0, index)
+    indexing.store(cx, array, value)
+
+
+def _collect(
+    cx: Context, nested: Symbol, position: tuple[int, ...], leaves: dict[tuple[int, ...], Symbol]
+) -> Sequence[Size]:
+    """Gather the numbers and arrays in nested sequences, and give the shape that they form."""
+    if not sequences.is_sequence(nested := cx.member(nested)):
+        type_of_operand(nested)
+        leaves[position] = nested
+        return sizes_of(cx, nested)
+    items = sequences.items(cx, nested)
+    shapes = [_collect(cx, item, (*position, i), leaves) for i, item in enumerate(items)]
+    cx.ir.guard(len(set(map(len, shapes))) <= 1)
+    inner = [functools.reduce(cx.ir.same_size, sizes) for sizes in zip(*shapes, strict=True)]
+    return [len(items), *inner]
+
+
+def _from_list_in_memory(cx: Context, items: Symbol, dtype: DType | None) -> Value:
+    ir, length = cx.ir, sequences.length(cx, items)
+    ir.guard(ir.less(0, length))
+    first = sequences.item(cx, items, ir.value(Known(0)))
+    types: Sequence[Any] = members(first.type) if isinstance(first, Value) else [scalar_type(first)]
+    if not all(isinstance(type, Scalar) for type in types) and not is_array(first):
+        raise Unsupported("only a list of numbers or of like arrays becomes an array natively")
+    if dtype is None and len({type.dtype for type in types}) > 1:
+        raise Unsupported("the dtype of this list depends on which numbers it holds")
+    inner = sizes_of(cx, first)
+    result = empty(cx, [length, *inner], types[0].dtype if dtype is None else dtype)
+
+    def put(index: Size) -> None:
+        item = sequences.item(cx, items, index)
+
+        def store() -> Sequence[Symbol]:
+            for size, wanted in zip(sizes_of(cx, cx.member(item)), inner, strict=True):
+                ir.same_size(size, wanted)
+            _put(cx, result, [index], item)
+            return []
+
+        cx.for_each_member([item], store)
+
+    iteration.count(cx, lambda: length, put)
+    return result
+
+
+def _scalar(cls: type, cx: Context, value: Symbol, /) -> Symbol:
+    if is_array(value) and array_type(value).rank:
+        return _array(cx, value, Known(cls), copy=NONE)
+    return cast_for_storing(cx, as_operand(cx, value), np.dtype(cls))
+
+
+for _code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"):
+    rule(np.dtype(_code).type)(functools.partial(_scalar, np.dtype(_code).type))

@@ -1,0 +1,247 @@
+"""Conversions between symbols, numbers and arrays, as NumPy makes them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.layout import Layout
+from recursive.annotations.types import BOOL, FLOAT, INT, Array, DType, Scalar
+from recursive.annotations.values import INT_RANGE, is_machine_dtype
+from recursive.core.ir import Value
+from recursive.core.ops import arrays, elementwise
+from recursive.core.specialise import calls, sequences
+from recursive.core.specialise.builder import Size, as_symbol, known_sizes
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.examples import probe
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    Known,
+    Symbol,
+    array_type,
+    describe,
+    is_array,
+    is_built,
+    scalar_type,
+)
+
+EXACT_IN_FLOAT = 2**53
+"""Every int up to this size is a float too."""
+
+
+def is_numeric(symbol: Symbol) -> bool:
+    return is_array(symbol) or scalar_type(symbol) is not None
+
+
+def type_of_operand(operand: Symbol) -> Array | Scalar:
+    found = array_type(operand) if is_array(operand) else scalar_type(operand)
+    if not found:
+        raise Unsupported(f"computing with {describe(operand)} has no native form")
+    return found
+
+
+def dtype_of(operand: Symbol) -> DType:
+    return type_of_operand(operand).dtype
+
+
+def sizes_of(cx: Context, operand: Symbol) -> tuple[Size, ...]:
+    return cx.ir.sizes(operand) if is_array(operand) else ()
+
+
+def machine_dtype(dtype: Any) -> DType:
+    try:
+        found: DType = np.dtype(dtype)
+    except TypeError as error:
+        raise Unsupported(str(error)) from None
+    if not is_machine_dtype(found):
+        raise Unsupported(f"dtype {found} has no native form")
+    return found
+
+
+def as_dtype(cx: Context, symbol: Symbol, default: Any = None) -> DType:
+    chosen = cx.constant(symbol, "the dtype")
+    return machine_dtype(default if chosen is None else chosen)
+
+
+def as_flag(cx: Context, symbol: Symbol, role: str) -> bool:
+    return bool(cx.constant(symbol, f"`{role}`"))
+
+
+def as_index(cx: Context, symbol: Symbol) -> Size:
+    """`operator.index`"""
+    type = scalar_type(symbol := cx.member(symbol))
+    if not type or not (type.dtype.kind in "iu" or type.cls is bool):
+        raise Unsupported(f"{describe(symbol)} as an index or size has no native form")
+    if isinstance(symbol, Known):
+        cx.ir.guard(int(symbol.value) in INT_RANGE)
+        return int(symbol.value)
+    index = cx.ir.cast(cx.ir.value(symbol), INT)
+    if type.cls is np.uint64:
+        cx.ir.guard(cx.ir.at_most(0, index))
+    return index
+
+
+def as_sizes(cx: Context, shape: Symbol) -> list[Size]:
+    parts = sequences.items(cx, shape) if sequences.is_sequence(shape) else [shape]
+    cx.ir.guard(all(scalar_type(cx.member(part)) != BOOL for part in parts))
+    return [as_index(cx, part) for part in parts]
+
+
+def as_axis(cx: Context, symbol: Symbol, rank: int) -> int:
+    return _axis(cx, cx.constant(symbol, "the axis"), rank)
+
+
+def as_axes(cx: Context, symbol: Symbol, rank: int) -> tuple[int, ...]:
+    """None stands for them all."""
+    given = cx.constant(symbol, "the axis")
+    listed = range(rank) if given is None else given if isinstance(given, tuple) else [given]
+    axes = tuple(_axis(cx, axis, rank) for axis in listed)
+    cx.ir.guard(len(set(axes)) == len(axes))
+    return axes
+
+
+def _axis(cx: Context, axis: Any, rank: int) -> int:
+    is_integer = isinstance(axis, int | np.integer) and not isinstance(axis, bool)
+    cx.ir.guard(bool(is_integer and -rank <= axis < rank))
+    return int(axis) % rank
+
+
+def as_array(cx: Context, symbol: Symbol) -> Value:
+    """`np.asarray`"""
+    if is_array(symbol := cx.member(symbol)):
+        return symbol
+    array = calls.call(cx, Known(np.array), [symbol])
+    assert is_array(array)
+    return array
+
+
+def as_operand(cx: Context, symbol: Symbol) -> Symbol:
+    """A scalar, or an array of rank 1 or more."""
+    symbol = cx.member(symbol)
+    if sequences.is_sequence(symbol) or is_built(symbol, range):
+        symbol = as_array(cx, symbol)
+    type = type_of_operand(symbol)
+    if isinstance(type, Array) and type.rank == 0:
+        return cx.ir.emit(arrays.ELEMENT, [cx.ir.value(symbol)], Scalar(type.dtype.type))
+    return symbol
+
+
+def cast(cx: Context, operand: Symbol, dtype: DType) -> Value:
+    """An operand in the dtype that a ufunc computes in. A Python int must fit."""
+    ir, type, target = cx.ir, type_of_operand(operand), Scalar(dtype.type)
+    if isinstance(operand, Known):
+        if type == INT and dtype.kind in "iu":
+            ir.guard(np.iinfo(dtype).min <= operand.value <= np.iinfo(dtype).max)
+        with np.errstate(all="ignore"):
+            return ir.value(Known(np.asarray(operand.value).astype(dtype)[()]))
+    value = ir.value(operand)
+    if isinstance(type, Array):
+        if type.dtype == dtype:
+            return value
+        return ir.new_array(elementwise.CAST, [value], dtype, ir.sizes(value), full_order(type))
+    if type == INT and dtype.kind in "iu":
+        _guard_range(cx, value, dtype)
+    elif type == INT and dtype.kind == "f":
+        value = ir.cast(value, FLOAT)
+    return ir.cast(value, target)
+
+
+def cast_for_storing(cx: Context, operand: Symbol, dtype: DType) -> Value:
+    """An operand that is assigned into an array, where a scalar that does not fit may raise."""
+    type = type_of_operand(operand)
+    if isinstance(type, Scalar) and dtype.kind in "iu" and not np.can_cast(type.dtype, dtype):
+        is_float = type.dtype.kind == "f"
+        operand = as_symbol(
+            truncate(cx, cx.ir.value(operand)) if is_float else as_index(cx, operand)
+        )
+    return cast(cx, operand, dtype)
+
+
+def truncate(cx: Context, number: Value) -> Value:
+    """`int(number)` of a float."""
+    ir, wide = cx.ir, cx.ir.cast(number, FLOAT)
+    size = ir.emit(elementwise.ABSOLUTE, [wide], FLOAT)
+    ir.guard(ir.emit(elementwise.LESS, [size, ir.value(Known(2.0**63))], BOOL))
+    return ir.cast(wide, INT)
+
+
+def _guard_range(cx: Context, value: Value, dtype: DType) -> None:
+    ir, limits = cx.ir, np.iinfo(dtype)
+    if limits.min > INT_RANGE.start:
+        ir.guard(ir.at_most(int(limits.min), value))
+    if limits.max < INT_RANGE.stop - 1:
+        ir.guard(ir.at_most(value, int(limits.max)))
+
+
+def broadcast(cx: Context, *shapes: Sequence[Size]) -> tuple[Size, ...]:
+    """A size that turns out to be 1 only at run time takes a side exit."""
+    result = []
+    for axis in range(-max(map(len, shapes), default=0), 0):
+        sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
+        result.append(functools.reduce(cx.ir.same_size, sizes) if sizes else 1)
+    return tuple(result)
+
+
+def guard_fits(cx: Context, sizes: Sequence[Size], target: Sequence[Size]) -> None:
+    """That `sizes` broadcasts to `target`."""
+    cx.ir.guard(len(sizes) <= len(target))
+    for size, wanted in zip(reversed(sizes), reversed(target), strict=False):
+        if size != 1:
+            cx.ir.same_size(size, wanted)
+
+
+def full_order(type: Array) -> tuple[int, ...]:
+    """The memory order, with the axes that have no say in it first."""
+    return (*(a for a in range(type.rank) if a not in type.layout.order), *type.layout.order)
+
+
+def order_of(function: Callable[..., Any], *operands: Symbol) -> tuple[int, ...] | None:
+    """The memory order of `function(*operands)`, found by asking NumPy. None means C order."""
+    types = [type_of_operand(operand) for operand in operands]
+    if all(isinstance(type, Scalar) or _runs_forwards(type) for type in types):
+        return None
+    with np.errstate(all="ignore"):
+        result = np.asarray(function(*map(probe, types)))
+    layout = Layout.of(result.shape, result.strides, result.itemsize)
+    return full_order(Array(result.dtype, result.shape, layout))
+
+
+def _runs_forwards(type: Array) -> bool:
+    return type.layout.order == Layout.dense(type.shape).order
+
+
+def empty(
+    cx: Context, sizes: Sequence[Size], dtype: DType, order: Sequence[int] | None = None
+) -> Value:
+    """`sizes` are known not to be negative."""
+    return cx.ir.new_array(arrays.EMPTY, sizes, dtype, sizes, order)
+
+
+def copy(
+    cx: Context, array: Value, dtype: DType | None = None, order: Sequence[int] | None = None
+) -> Value:
+    dtype, sizes = array_type(array).dtype if dtype is None else dtype, cx.ir.sizes(array)
+    if sizes:
+        return cx.ir.new_array(elementwise.CAST, [array], dtype, sizes, order)
+    result = empty(cx, (), dtype)
+    cx.ir.node(arrays.SET_ELEMENT, [result, cast(cx, as_operand(cx, array), dtype)])
+    return result
+
+
+def view(
+    cx: Context,
+    op: Any,
+    inputs: Sequence[Size],
+    sizes: Sequence[Size],
+    layout: Layout,
+    **attrs: Any,
+) -> Value:
+    """A view of `inputs[0]`."""
+    assert isinstance(inputs[0], Value)
+    source = array_type(inputs[0])
+    writeable = attrs.pop("writeable", source.writeable)
+    type = Array(source.dtype, known_sizes(sizes), layout, writeable)
+    return cx.ir.array(op, inputs, type, sizes, **attrs)

@@ -1,0 +1,174 @@
+"""Finds the rule for a call of a library function.
+
+A rule takes the context and then the call's arguments as symbols, and emits primitive ops. Its
+Python signature says which arguments it supports. It is one atomic step: a failed guard makes the
+base tier run the whole call, so a rule never has to word NumPy's errors, only to notice them. In
+return it must not check anything after its first visible write.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import inspect
+import math
+import types
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    Known,
+    Symbol,
+    class_of,
+    is_static,
+    lift,
+    static_value,
+)
+
+if TYPE_CHECKING:
+    from recursive.core.specialise.context import Context
+
+RuleT = TypeVar("RuleT", bound=Callable[..., Symbol])
+
+_MODULES = (
+    "builtins",
+    "containers",
+    "contractions",
+    "creation",
+    "folds",
+    "maths",
+    "reductions",
+    "ufuncs",
+    "views",
+)
+_SCALAR_MEMBERS = frozenset(
+    [
+        "all",
+        "any",
+        "astype",
+        "clip",
+        "dtype",
+        "item",
+        "itemsize",
+        "max",
+        "mean",
+        "min",
+        "ndim",
+        "real",
+        "shape",
+        "size",
+        "sum",
+    ]
+)
+"""Those that a NumPy scalar shares with `ndarray`, and whose rules take either."""
+_PURE = (
+    *(abs, bool, complex, divmod, float, int, len, max, min, pow, round, str),
+    *(np.can_cast, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.result_type),
+)
+
+
+@dataclass(frozen=True)
+class _Rule:
+    function: Callable[..., Symbol]
+    signature: inspect.Signature
+    forwards: bool
+
+
+_rules: dict[object, _Rule] = {}
+
+
+def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
+    """Declare the rule of these functions, methods or attributes.
+
+    Arguments arrive free of unions. A rule that `forwards` gets them as they are, and is not
+    atomic: it passes them on to user code, and gives whatever that gives.
+    """
+
+    def register(function: RuleT) -> RuleT:
+        _rules.update(
+            dict.fromkeys(callees, _Rule(function, inspect.signature(function), forwards))
+        )
+        return function
+
+    return register
+
+
+@functools.cache
+def rules() -> Mapping[object, _Rule]:
+    for name in _MODULES:
+        importlib.import_module(f"{__package__}.{name}")
+    return _rules
+
+
+def has_rule(callee: object) -> bool:
+    return callee in rules() or _is_pure(callee)
+
+
+def member(owner: Symbol, name: str) -> object:
+    """The descriptor under which the rule for a method or attribute is declared."""
+    cls = class_of(owner)
+    if issubclass(cls, np.generic) and name in _SCALAR_MEMBERS:
+        cls = np.ndarray
+    found = getattr(cls, name, None)
+    is_descriptor = isinstance(found, types.MethodDescriptorType | types.GetSetDescriptorType)
+    return found if is_descriptor else None
+
+
+def apply(
+    cx: Context, callee: object, args: Sequence[Symbol], kwargs: Mapping[str, Symbol]
+) -> Symbol | None:
+    """The result of the call, or None if there is no rule for it."""
+    if _is_pure(callee) and (folded := fold(callee, args, kwargs)):
+        return folded
+    if not (found := rules().get(callee)):
+        return None
+    try:
+        found.signature.bind(cx, *args, **kwargs)
+    except TypeError as error:
+        raise Unsupported(f"this call of `{name_of(callee)}` has no native form: {error}") from None
+    if found.forwards:
+        return found.function(cx, *args, **kwargs)
+    with cx.atomically():
+        keywords = {name: cx.concrete(value) for name, value in kwargs.items()}
+        return found.function(cx, *map(cx.concrete, args), **keywords)
+
+
+def fold(callee: Any, args: Sequence[Symbol], kwargs: Mapping[str, Symbol] = {}) -> Symbol | None:
+    """Call a pure function now, if its arguments are known and it neither fails nor warns."""
+    if not all(map(is_static, (*args, *kwargs.values()))):
+        return None
+    values = [static_value(argument) for argument in args]
+    with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="raise"):
+        warnings.simplefilter("error")
+        result = callee(*values, **{name: static_value(value) for name, value in kwargs.items()})
+        if not isinstance(result, np.ndarray | list | dict):
+            return lift(result)
+    return None
+
+
+def _is_pure(callee: object) -> bool:
+    if isinstance(callee, type) and issubclass(callee, np.number | np.bool):
+        return True
+    owner = getattr(callee, "__objclass__", None) or getattr(callee, "__self__", None)
+    return owner is str or owner is math or any(callee is pure for pure in _PURE)
+
+
+def is_written_in_python(function: types.FunctionType) -> bool:
+    """Whether this is one of the library's algorithms, which are inlined like user code."""
+    return function.__module__.startswith(f"{__package__}.")
+
+
+def name_of(callee: object) -> str:
+    name = str(getattr(callee, "__qualname__", None) or getattr(callee, "__name__", callee))
+    module = getattr(callee, "__module__", None) or "builtins"
+    return name if module == "builtins" else f"{module}.{name}"
+
+
+def is_default(symbol: Symbol) -> bool:
+    return isinstance(symbol, Known) and symbol.value is None

@@ -1,0 +1,79 @@
+"""`container[key]` and `item in container`, sent on by the type of the container."""
+
+from __future__ import annotations
+
+from recursive.core.library import indexing, operators
+from recursive.core.library.operands import as_index
+from recursive.core.library.registry import fold
+from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
+from recursive.core.specialise.builder import Condition, Size
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    Known,
+    Symbol,
+    class_of,
+    describe,
+    is_array,
+    is_built,
+    is_constant,
+)
+
+
+def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
+    container = cx.member(container)
+    if is_array(container):
+        with cx.atomically():
+            return indexing.get(cx, container, cx.concrete(key))
+    if sequences.is_sequence(container):
+        if is_built(key, slice):
+            return sequences.sliced(cx, container, cx.constant(key, "a bound of this slice"))
+        return sequences.item(cx, container, _position(cx, container, key))
+    if dicts.is_dict(container):
+        found = dicts.lookup(cx, container, key)
+        cx.ir.guard(not is_constant(found, UNBOUND))
+        return found
+    if method := attributes.special_method(container, "__getitem__"):
+        return calls.call(cx, method, [key])
+    if class_of(container) in (str, range) and (
+        folded := fold(lambda c, k: c[k], [container, key])
+    ):
+        return folded
+    raise Unsupported(f"indexing {describe(container)} has no native form")
+
+
+def set_item(cx: Context, container: Symbol, key: Symbol, value: Symbol) -> None:
+    container = cx.member(container)
+    if is_array(container):
+        with cx.atomically():
+            indexing.assign(cx, container, cx.concrete(key), cx.member(value))
+    elif class_of(container) is list:
+        sequences.set_item(cx, container, _position(cx, container, key), value)
+    elif dicts.is_dict(container):
+        dicts.store(cx, container, key, value)
+    elif method := attributes.special_method(container, "__setitem__"):
+        calls.call(cx, method, [key, value])
+    else:
+        raise Unsupported(f"assigning to an item of {describe(container)} has no native form")
+
+
+def _position(cx: Context, sequence: Symbol, key: Symbol) -> Size:
+    return cx.ir.position(as_index(cx, key), sequences.length(cx, sequence))
+
+
+def contains(cx: Context, container: Symbol, item: Symbol) -> Condition:
+    ir, container = cx.ir, cx.member(container)
+    if dicts.is_dict(container):
+        return not is_constant(dicts.lookup(cx, container, item), UNBOUND)
+    if isinstance(container, Known) and (folded := fold(lambda c, i: i in c, [container, item])):
+        return operators.as_condition(folded)
+    with cx.atomically():
+        if method := attributes.special_method(container, "__contains__"):
+            return operators.truth(cx, calls.call(cx, method, [item]))
+        if sequences.is_sequence(container) or is_built(container, dict.keys):
+            absent: Condition = True
+            for candidate in iteration.items_of(cx, container):
+                absent = ir.both(absent, ir.negate(operators.is_equal_item(cx, candidate, item)))
+            return ir.negate(absent)
+    raise Unsupported(f"`in` on {describe(container)} has no native form")

@@ -1,0 +1,184 @@
+"""Element-wise functions. NumPy itself is asked for the dtypes and the memory order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.types import BOOL, DType, Scalar
+from recursive.core.ir import Op, Value
+from recursive.core.library import indexing, reductions
+from recursive.core.library.operands import (
+    as_array,
+    as_operand,
+    broadcast,
+    cast,
+    dtype_of,
+    guard_fits,
+    machine_dtype,
+    order_of,
+    sizes_of,
+    type_of_operand,
+)
+from recursive.core.library.registry import fold, is_default, rule
+from recursive.core.ops import elementwise, python
+from recursive.core.ops.reductions import ANY
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.examples import probe
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    NONE,
+    Known,
+    Symbol,
+    array_type,
+    is_array,
+    scalar_type,
+)
+
+_OPERATORS = python.BINARY | python.COMPARISONS
+UFUNC_OF: dict[python.Operator, np.ufunc] = {
+    python.UNARY["-"]: np.negative,
+    python.UNARY["+"]: np.positive,
+    python.UNARY["~"]: np.invert,
+    _OPERATORS["+"]: np.add,
+    _OPERATORS["-"]: np.subtract,
+    _OPERATORS["*"]: np.multiply,
+    _OPERATORS["/"]: np.divide,
+    _OPERATORS["//"]: np.floor_divide,
+    _OPERATORS["%"]: np.remainder,
+    _OPERATORS["**"]: np.power,
+    _OPERATORS["&"]: np.bitwise_and,
+    _OPERATORS["|"]: np.bitwise_or,
+    _OPERATORS["^"]: np.bitwise_xor,
+    _OPERATORS["<<"]: np.left_shift,
+    _OPERATORS[">>"]: np.right_shift,
+    _OPERATORS["=="]: np.equal,
+    _OPERATORS["!="]: np.not_equal,
+    _OPERATORS["<"]: np.less,
+    _OPERATORS["<="]: np.less_equal,
+    _OPERATORS[">"]: np.greater,
+    _OPERATORS[">="]: np.greater_equal,
+}
+_SPECIAL_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+
+
+def apply(cx: Context, ufunc: np.ufunc, *arguments: Symbol) -> Symbol:
+    operands = [as_operand(cx, argument) for argument in arguments]
+    if (folded := fold(ufunc, operands)) and scalar_type(folded):
+        return folded
+    op = elementwise.UFUNCS[ufunc]
+    *inputs, output = _loop_dtypes(cx, ufunc, operands)
+    if len(set(inputs)) > 1 or inputs[0].kind not in op.kinds:
+        raise Unsupported(f"`np.{ufunc.__name__}` of {inputs[0]} and the like has no native form")
+    if ufunc is np.power and inputs[0].kind == "i":
+        negative = apply(cx, np.less, operands[1], Known(0))
+        cx.ir.guard(cx.ir.negate(cx.ir.value(reductions.reduce_all(cx, ANY, negative))))
+    if ufunc is np.power and (special := _special_power(np.power, *operands)):
+        return apply(cx, special, cast(cx, operands[0], inputs[0]))
+    return emit(cx, op, ufunc, operands, inputs, output)
+
+
+def power(cx: Context, base: Symbol, exponent: Symbol) -> Symbol:
+    """`base ** exponent`, which NumPy does not always leave to `np.power`."""
+    if is_array(base) and array_type(base).rank:
+        if special := _special_power(pow, base, exponent):
+            return apply(cx, special, base)
+        if dtype_of(base).kind == "b":
+            raise Unsupported("a power of booleans has no native form")
+    return apply(cx, np.power, base, exponent)
+
+
+def _special_power(function: Any, base: Symbol, exponent: Symbol) -> np.ufunc | None:
+    """The cheaper ufunc that gives the same, down to what becomes of minus infinity."""
+    if not (is_array(base) and dtype_of(base).kind == "f" and isinstance(exponent, Known)):
+        return None
+    if special := _SPECIAL_POWERS.get(exponent.value):
+        corner = np.full(2, -np.inf, dtype_of(base))
+        with np.errstate(all="ignore"):
+            expected, found = function(corner, exponent.value), special(corner)
+        if expected.dtype == found.dtype and np.array_equal(expected, found, equal_nan=True):
+            return special
+    return None
+
+
+def _loop_dtypes(cx: Context, ufunc: np.ufunc, operands: Sequence[Symbol]) -> list[DType]:
+    types = [type_of_operand(operand) for operand in operands]
+    weak = [isinstance(t, Scalar) and t.is_python and t != BOOL for t in types]
+    given = [
+        t.cls if isinstance(t, Scalar) and is_weak and not all(weak) else t.dtype
+        for t, is_weak in zip(types, weak, strict=True)
+    ]
+    try:
+        return [machine_dtype(dtype) for dtype in ufunc.resolve_dtypes((*given, None))]
+    except TypeError:
+        cx.ir.exit()
+
+
+def emit(
+    cx: Context,
+    op: Op,
+    reference: Callable[..., Any],
+    operands: Sequence[Symbol],
+    inputs: Sequence[DType],
+    output: DType,
+) -> Value:
+    sizes = broadcast(cx, *(sizes_of(cx, operand) for operand in operands))
+    values = [cast(cx, operand, dtype) for operand, dtype in zip(operands, inputs, strict=True)]
+    if not sizes:
+        return cx.ir.emit(op, values, Scalar(output.type))
+    return cx.ir.new_array(op, values, output, sizes, order_of(reference, *operands))
+
+
+def store_result(cx: Context, result: Symbol, out: Symbol) -> Symbol:
+    """Put a ufunc's result into `out`, if that is given."""
+    if is_default(out):
+        return result
+    if not is_array(out):
+        raise Unsupported("only an array as `out` has a native form")
+    cx.ir.guard(bool(np.can_cast(dtype_of(result), dtype_of(out), "same_kind")))
+    guard_fits(cx, sizes_of(cx, result), sizes_of(cx, out))
+    indexing.store(cx, out, cast(cx, result, dtype_of(out)))
+    return out
+
+
+def _call_ufunc(ufunc: np.ufunc, cx: Context, *args: Symbol, out: Symbol = NONE) -> Symbol:
+    cx.ir.guard(ufunc.nin <= len(args) <= ufunc.nin + is_default(out))
+    return store_result(cx, apply(cx, ufunc, *args[: ufunc.nin]), (*args, out)[ufunc.nin])
+
+
+for _ufunc in elementwise.UFUNCS:
+    rule(_ufunc)(functools.partial(_call_ufunc, _ufunc))
+
+
+def _common_dtype(*operands: Symbol) -> DType:
+    return machine_dtype(np.result_type(*(probe(type_of_operand(x)) for x in operands)))
+
+
+@rule(np.where)
+def where(cx: Context, condition: Symbol, x: Symbol, y: Symbol, /) -> Symbol:
+    operands = [as_operand(cx, argument) for argument in (condition, x, y)]
+    dtype = _common_dtype(*operands[1:])
+    inputs = [np.dtype(bool), dtype, dtype]
+    return as_array(cx, emit(cx, elementwise.WHERE, np.where, operands, inputs, dtype))
+
+
+@rule(np.clip)
+def _clip(cx: Context, a: Symbol, a_min: Symbol, a_max: Symbol, out: Symbol = NONE) -> Symbol:
+    return _clip_method(cx, as_array(cx, a), a_min, a_max, out)
+
+
+@rule(np.ndarray.clip)
+def _clip_method(
+    cx: Context, a: Symbol, /, min: Symbol = NONE, max: Symbol = NONE, out: Symbol = NONE
+) -> Symbol:
+    if is_default(min) and is_default(max):
+        raise Unsupported("`clip` with no bounds has no native form")
+    if is_default(min) or is_default(max):
+        ufunc, bound = (np.minimum, max) if is_default(min) else (np.maximum, min)
+        return store_result(cx, apply(cx, ufunc, a, bound), out)
+    operands = [as_operand(cx, argument) for argument in (a, min, max)]
+    dtype = _common_dtype(*operands)
+    return store_result(cx, emit(cx, elementwise.CLIP, np.clip, operands, [dtype] * 3, dtype), out)

@@ -1,0 +1,256 @@
+"""Attribute access, by Python's rules for classes, descriptors and instances."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import types
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.types import BOOL, DYNAMIC, Instance
+from recursive.core.base.boundary import is_library
+from recursive.core.directives import constants_of, declared_overloads
+from recursive.core.ir import Value
+from recursive.core.library import registry
+from recursive.core.ops import objects
+from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise import calls, sequences
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.loading import Trust, is_plain_class, is_plain_tuple, peek
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    MISSING,
+    Built,
+    Known,
+    Record,
+    Symbol,
+    class_of,
+    describe,
+    is_built,
+    is_constant,
+    lift,
+    scalar_type,
+)
+
+_TUPLE_FIELD = type(vars(collections.namedtuple("_", "field"))["field"])
+_FROZEN = (np.dtype, np.finfo, np.iinfo, np.ufunc, str, bytes, complex, types.NoneType)
+_HOT_LOOP_UNROLL = 32
+
+
+def class_member(cls: type, name: str, after: type | None = None) -> Any:
+    """What the class or its bases define under this name, or `UNBOUND`."""
+    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    return next((vars(base)[name] for base in bases if name in vars(base)), UNBOUND)
+
+
+def special_method(owner: Symbol, name: str) -> Symbol | None:
+    """A special method that is written in Python, bound."""
+    member = class_member(class_of(owner), name)
+    return bind(member, owner) if isinstance(member, types.FunctionType) else None
+
+
+def bind(function: object, owner: Symbol) -> Built:
+    return Built(types.MethodType, (Known(function), owner))
+
+
+def get_attribute(cx: Context, owner: Symbol, name: str) -> Symbol:
+    """`MISSING` if there is no such attribute."""
+    owner = cx.member(owner)
+    cls = class_of(owner)
+    if isinstance(owner, Known) and not scalar_type(owner):
+        return _of_constant(cx, owner.value, name)
+    if is_built(owner, super):
+        return _of_super(cx, owner, name)
+    if name == "__class__" and class_member(cls, name) is vars(object)[name]:
+        return Known(cls)
+    if is_plain_class(cls) or (is_plain_tuple(cls) and cls is not tuple):
+        return _of_object(cx, owner, name)
+    return _of_builtin(cx, owner, name)
+
+
+def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
+    if isinstance(owner, type | types.ModuleType):
+        member = class_member(owner, name) if isinstance(owner, type) else vars(owner).get(name)
+        if isinstance(member, classmethod):
+            return bind(member.__func__, Known(owner))
+        value = getattr(owner, name, UNBOUND)
+        if is_library(owner) or callable(value) or isinstance(value, enum.Enum | types.ModuleType):
+            return cx.loader.adopt_constant(value, (owner, name))
+        return _of_namespace(cx, owner, name)
+    if isinstance(owner, enum.Enum) and name in ("name", "value"):
+        return cx.loader.adopt_constant(getattr(owner, name), (owner, name))
+    if not isinstance(owner, _FROZEN):
+        raise Unsupported(f"attribute `{name}` of {describe(Known(owner))} has no native form")
+    value = getattr(owner, name, UNBOUND)
+    if isinstance(value, types.BuiltinMethodType):
+        return Built(getattr, (Known(owner), Known(name)))
+    return cx.loader.adopt_constant(value, (type(owner), name))
+
+
+def _of_namespace(cx: Context, owner: Any, name: str) -> Symbol:
+    """Data in a user's class or module, which Python may rebind between calls."""
+    ir, value = cx.ir, getattr(owner, name, UNBOUND)
+    is_final = isinstance(owner, type) and name in constants_of(owner)
+    with ir.at_entry():
+        inputs = [ir.pointer(owner), ir.pointer(name), ir.pointer(UNBOUND)]
+        pointer = ir.emit(objects.CALL_BUILTIN, inputs, DYNAMIC, function=getattr)
+        trust = Trust.ALWAYS if is_final else Trust.UNTIL_IT_VARIES
+        return cx.loader.adopt(pointer, value, (owner, name), trust)
+
+
+def _of_super(cx: Context, proxy: Built, name: str) -> Symbol:
+    start, owner = cx.constant(proxy.parts[0], "the class"), proxy.parts[1]
+    cls = class_of(owner)
+    if not issubclass(cls, start):
+        raise Unsupported("`super()` outside an instance method has no native form")
+    member = class_member(cls, name, after=start)
+    if isinstance(member, property):
+        return calls.call(cx, Known(member.fget), [owner])
+    if isinstance(member, types.FunctionType | types.WrapperDescriptorType):
+        return bind(member, owner)
+    if isinstance(member, staticmethod):
+        return Known(member.__func__)
+    raise Unsupported(f"`super().{name}` is no method or property")
+
+
+def _of_object(cx: Context, owner: Symbol, name: str) -> Symbol:
+    cls = class_of(owner)
+    member = class_member(cls, name)
+    if isinstance(class_member(cls, "__getattribute__"), types.FunctionType):
+        raise Unsupported(f"{describe(owner)} defines `__getattribute__`")
+    if overloads := declared_overloads(cls).get(name):
+        return Built(calls.Overloaded(overloads, cx.program, name), (owner,))
+    if type(member) is property and member.fget:
+        if special_method(owner, "__getattr__"):  # which takes over if the property fails
+            with cx.atomically():
+                return calls.call(cx, Known(member.fget), [owner])
+        return calls.call(cx, Known(member.fget), [owner])
+    if isinstance(member, _TUPLE_FIELD):
+        return sequences.item(cx, owner, cls._fields.index(name))  # type: ignore[attr-defined]
+    if isinstance(member, types.FunctionType) and _has_method(cx, owner, name, member):
+        return bind(member, owner)
+    if not _is_passive(member):
+        raise Unsupported(f"`{name}` is a `{type(member).__name__}`, which has no native form")
+    value = read_field(cx, owner, name)
+    is_new = not (isinstance(owner, Value) or getattr(owner, "pointer", None)) or is_plain_tuple(
+        cls
+    )
+    if (
+        is_constant(value, UNBOUND)
+        and is_new
+        and not isinstance(member, types.MemberDescriptorType)
+    ):
+        value = MISSING if member is UNBOUND else _of_constant(cx, cls, name)
+    if is_constant(value, UNBOUND) and (fallback := special_method(owner, "__getattr__")):
+        return calls.call(cx, fallback, [Known(name)])
+    return value
+
+
+def _is_passive(member: object) -> bool:
+    """Whether reading through this class member runs no Python code."""
+    if isinstance(member, staticmethod | classmethod):
+        return isinstance(member.__func__, types.FunctionType)
+    passive = types.FunctionType | types.MemberDescriptorType
+    return isinstance(member, passive) or not hasattr(type(member), "__get__")
+
+
+def _has_method(cx: Context, owner: Symbol, name: str, function: object) -> bool:
+    """Whether the instance leaves the method of its class in force, with a guard if it does."""
+    ir = cx.ir
+    if isinstance(owner, Built):
+        return True
+    if isinstance(owner, Record) and name in cx.heap.state.get(owner, {}):
+        return False
+    if isinstance(owner, Record) and not owner.pointer:
+        return True
+    pointer, examples = _pointer_and_examples(cx, owner)
+    if any(name in getattr(example, "__dict__", ()) for example in examples):
+        return False
+    cx.heap.note_memory_access(class_of(owner), name, is_write=False)
+    with ir.at_entry() if isinstance(owner, Record) else ir.inside(ir.block):
+        ir.guard(ir.emit(objects.HAS_METHOD, [pointer], BOOL, name=name, function=function))
+    return True
+
+
+def _of_builtin(cx: Context, owner: Symbol, name: str) -> Symbol:
+    if is_built(owner, slice, range) and name in ("start", "stop", "step"):
+        return owner.parts[("start", "stop", "step").index(name)]
+    cls = class_of(owner)
+    if not hasattr(cls, name) and not cls.__dictoffset__ and not hasattr(cls, "__getattr__"):
+        return MISSING
+    member = registry.member(owner, name)
+    if isinstance(member, types.GetSetDescriptorType) and registry.has_rule(member):
+        return calls.call(cx, Known(member), [owner])
+    if registry.has_rule(member):
+        return Built(getattr, (owner, lift(name)))
+    raise Unsupported(f"`.{name}` of {describe(owner)} has no native form")
+
+
+def _pointer_and_examples(cx: Context, owner: Symbol) -> tuple[Value, list[Any]]:
+    if isinstance(owner, Record):
+        assert owner.pointer
+        return owner.pointer, [owner.example]
+    assert isinstance(owner, Value) and isinstance(owner.type, Instance)
+    return owner, list(cx.loader.examples_of(owner))
+
+
+def _is_tracked(cx: Context, owner: Record, name: str) -> bool:
+    return not (owner.pointer and cx.heap.stays_in_memory(owner.cls, name))
+
+
+def read_field(cx: Context, owner: Symbol, name: str) -> Symbol:
+    if isinstance(owner, Built):
+        return MISSING
+    if isinstance(owner, Record) and _is_tracked(cx, owner, name):
+        return cx.heap.read(owner, name)
+    cls, (pointer, examples) = class_of(owner), _pointer_and_examples(cx, owner)
+    cx.heap.note_memory_access(cls, name, is_write=False)
+    found = [peek(example, name) for example in examples]
+    present = [value for value in found if value is not UNBOUND]  # a rare gap takes a side exit
+    loaded = cx.ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name=name)
+    return cx.loader.load(loaded, present or found, (cls, name))
+
+
+def write_field(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
+    if isinstance(owner, Record) and _is_tracked(cx, owner, name):
+        cx.heap.write(owner, name, value)
+        return
+    pointer, _ = _pointer_and_examples(cx, owner)
+    if len(cx.rolled) > 1:  # a store to memory would dominate an inner loop
+        sequences.unroll_loop_behind(cx, pointer, _HOT_LOOP_UNROLL)
+    boxed = cx.box(value)
+    cx.heap.note_memory_access(class_of(owner), name, is_write=True)
+    sequences.note_stored(cx, (class_of(owner), name), value)
+    cx.ir.node(objects.STORE_ATTRIBUTE, [pointer, boxed], name=name)
+    cx.ir.checkpoint = None
+
+
+def set_attribute(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
+    owner = cx.member(owner)
+    is_new = isinstance(owner, Record) and not owner.pointer
+    if name in constants_of(class_of(owner)) and not is_new:
+        cx.ir.exit()
+    if not isinstance(owner, Known) and (hook := special_method(owner, "__setattr__")):
+        calls.call(cx, hook, [Known(name), value])
+    else:
+        set_plainly(cx, owner, name, value)
+
+
+def set_plainly(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
+    """`object.__setattr__`"""
+    cls = class_of(owner)
+    if isinstance(owner, Known) or not is_plain_class(cls):
+        raise Unsupported(f"assigning to an attribute of {describe(owner)} has no native form")
+    member = class_member(cls, name)
+    if type(member) is property and member.fset:
+        calls.call(cx, Known(member.fset), [owner, value])
+    elif isinstance(member, types.MemberDescriptorType):
+        write_field(cx, owner, name, value)
+    elif hasattr(type(member), "__set__"):
+        raise Unsupported(f"`{name}` is a `{type(member).__name__}`, which has no native form")
+    elif cls.__dictoffset__:
+        write_field(cx, owner, name, value)
+    else:
+        cx.ir.exit()

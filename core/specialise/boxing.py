@@ -1,0 +1,175 @@
+"""Turns symbols back into Python objects.
+
+One walk serves two ends. For results and stores it emits nodes. For side exits, which are rare, it
+records a recipe that Python follows, so they add little machine code.
+"""
+
+from __future__ import annotations
+
+import abc
+import operator
+import types
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from recursive.annotations.types import DYNAMIC, Dynamic, Instance
+from recursive.core.ir import Value
+from recursive.core.ops import objects, python
+from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise.builder import Builder
+from recursive.core.specialise.heap import CONTENTS, Heap, Item
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, is_constant
+
+Boxed = TypeVar("Boxed")
+SPENT = Known(object())
+"""The contents of an iterator that has been used."""
+
+
+class _Materialiser(abc.ABC, Generic[Boxed]):
+    def __init__(self, heap: Heap) -> None:
+        self._heap = heap
+        self._done: dict[Symbol, Boxed] = {}
+
+    @abc.abstractmethod
+    def _leaf(self, value: Value) -> Boxed: ...
+
+    @abc.abstractmethod
+    def _constant(self, value: object) -> Boxed: ...
+
+    @abc.abstractmethod
+    def _call(self, function: Callable[..., Any], *arguments: Boxed) -> Boxed: ...
+
+    def _set_attribute(self, target: Boxed, name: str, value: Boxed) -> None:
+        self._call(_set_attribute, target, self._constant(name), value)
+
+    def box(self, symbol: Symbol) -> Boxed:
+        if symbol not in self._done:
+            self._done[symbol] = self._build(symbol)
+        return self._done[symbol]
+
+    def write_back(self) -> None:
+        """Bring the objects from outside up to date."""
+        for record in self._heap.state:
+            if record.pointer:
+                self._fill(record, self.box(record))
+
+    def _build(self, symbol: Symbol) -> Boxed:
+        if isinstance(symbol, Value):
+            return self._leaf(symbol)
+        if isinstance(symbol, Known):
+            if symbol is SPENT:
+                raise Unsupported("an iterator is used again after a loop over it")
+            return self._constant(symbol.value)
+        if symbol.pointer:
+            return self._leaf(symbol.pointer)
+        if isinstance(symbol, Built):
+            return self._call(symbol.maker, *map(self.box, symbol.parts))
+        if CONTENTS in self._heap.state[symbol]:
+            return self._build(self._heap.read(symbol, CONTENTS))
+        if symbol.cls is types.CellType:
+            held = self._heap.read(symbol, "cell_contents")
+            if isinstance(held, Value):  # it may turn out to be UNBOUND
+                return self._call(_new_cell, self.box(held))
+        if symbol.cls in (dict, types.CellType, types.SimpleNamespace):
+            empty = self._call(symbol.cls)
+        else:
+            empty = self._call(object.__new__, self._constant(symbol.cls))
+        self._done[symbol] = empty  # before its fields, which may lead back to it
+        self._fill(symbol, empty)
+        return empty
+
+    def _fill(self, record: Record, target: Boxed) -> None:
+        for field in self._heap.state[record]:
+            value = self._heap.read(record, field)
+            if isinstance(field, Item):
+                self._call(operator.setitem, target, self._constant(field.key), self.box(value))
+            elif not is_constant(value, UNBOUND):
+                self._set_attribute(target, field, self.box(value))
+
+
+def _set_attribute(target: object, name: str, value: object) -> None:
+    object.__setattr__(target, name, value)
+
+
+def _new_cell(value: object) -> types.CellType:
+    return types.CellType() if value is UNBOUND else types.CellType(value)
+
+
+class Boxer(_Materialiser[Value]):
+    """Emits the nodes that make the objects."""
+
+    def __init__(self, ir: Builder, heap: Heap) -> None:
+        super().__init__(heap)
+        self._ir = ir
+
+    def _leaf(self, value: Value) -> Value:
+        if isinstance(value.type, Instance | Dynamic):
+            return value
+        if value.node and value.node.op is objects.UNBOX:
+            return value.node.inputs[0]
+        return self._ir.emit(objects.BOX, [value], DYNAMIC)
+
+    def _constant(self, value: object) -> Value:
+        return self._ir.pointer(value)
+
+    def _call(self, function: Callable[..., Any], *arguments: Value) -> Value:
+        if not isinstance(function, Items):
+            return self._ir.emit(objects.CALL_BUILTIN, arguments, DYNAMIC, function=function)
+        if function.cls is list:
+            return self._ir.emit(python.LIST, arguments, Instance(list))
+        items = self._ir.emit(python.TUPLE, arguments, Instance(tuple))
+        if function.cls is tuple:
+            return items
+        return self._call(tuple.__new__, self._constant(function.cls), items)
+
+    def _set_attribute(self, target: Value, name: str, value: Value) -> None:
+        self._ir.node(objects.STORE_ATTRIBUTE, [target, value], name=name)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One object of a recipe: a call, or with no function a constant or a live value."""
+
+    function: Callable[..., Any] | None = None
+    arguments: tuple[Step, ...] = ()
+    constant: object = None
+
+
+class Recipe(_Materialiser[Step]):
+    """Records how to make the objects from the boxed values of `inputs`."""
+
+    def __init__(self, heap: Heap) -> None:
+        super().__init__(heap)
+        self.inputs: dict[Value, Step] = {}
+        self.steps: list[Step] = []
+
+    def _leaf(self, value: Value) -> Step:
+        return self.inputs.setdefault(value, Step())
+
+    def _constant(self, value: object) -> Step:
+        self.steps.append(Step(constant=value))
+        return self.steps[-1]
+
+    def _call(self, function: Callable[..., Any], *arguments: Step) -> Step:
+        self.steps.append(Step(function, arguments))
+        return self.steps[-1]
+
+
+def follow(steps: Sequence[Step], given: Iterator[tuple[Step, object]]) -> dict[Step, Any]:
+    """Make each object of a recipe."""
+    made: dict[Step, Any] = dict(given)
+    for step in steps:
+        arguments = [made[argument] for argument in step.arguments]
+        made[step] = step.function(*arguments) if step.function else step.constant
+    return made
+
+
+def local_records(symbol: Symbol) -> Iterator[Record]:
+    """The mutable objects in `symbol` that exist only while compiling."""
+    if isinstance(symbol, Built):
+        for part in symbol.parts:
+            yield from local_records(part)
+    elif isinstance(symbol, Record) and not symbol.pointer:
+        yield symbol

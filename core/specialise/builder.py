@@ -1,0 +1,253 @@
+"""Appends typed nodes to a block, folding the arithmetic on sizes that is known."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from recursive.annotations.join import is_subtype, members
+from recursive.annotations.layout import Layout
+from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, DType, Scalar, Type, Union
+from recursive.annotations.values import INT_RANGE
+from recursive.core.ir import Block, Effect, Node, Op, Span, Value
+from recursive.core.ops import arrays, checks, control, elementwise, objects
+from recursive.core.specialise.outcomes import PathEnded, Unsupported
+from recursive.core.specialise.symbols import Known, Symbol, array_type, runtime_type
+
+Size = int | Value
+"""An `int` that may be known while compiling."""
+Condition = bool | Value
+
+
+def known_sizes(sizes: Sequence[Size]) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in sizes)
+
+
+def as_symbol(value: Size | Condition) -> Symbol:
+    return value if isinstance(value, Value) else Known(value)
+
+
+class Builder:
+    def __init__(self, span: Span) -> None:
+        self.span = span
+        self.block = self.prologue = Block()
+        self.clock = 0
+        self._births: dict[Value, int] = {}
+        self._sizes: dict[Value, tuple[Size, ...]] = {}
+        self.miss = self.emit(checks.MISS, [], checks.CheckpointType())
+        self.checkpoint: Value | None = None
+        """Where a failed check resumes, or None just after a visible effect."""
+
+    def node(self, op: Op, inputs: Sequence[Value | int], **attrs: Any) -> Node:
+        values = [self.value(as_symbol(item)) for item in inputs]
+        return self.block.append(Node(op, values, self.span, attrs))
+
+    def emit(self, op: Op, inputs: Sequence[Value | int], type: Type, **attrs: Any) -> Value:
+        return self.define(self.node(op, inputs, **attrs).add_result(type))
+
+    def define(self, value: Value) -> Value:
+        self.clock += 1
+        self._births[value] = 0 if self.block is self.prologue else self.clock
+        return value
+
+    def born(self, value: Value) -> int:
+        """The clock when it was defined. What the prologue defines is visible everywhere."""
+        return self._births.get(value, 0)
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        outer, self.block = self.block, block
+        try:
+            yield
+        finally:
+            self.block = outer
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Emit into the prologue, whose checks decide whether the plan applies."""
+        checkpoint, self.checkpoint = self.checkpoint, self.miss
+        try:
+            with self.inside(self.prologue):
+                yield
+        finally:
+            self.checkpoint = checkpoint
+
+    # Values
+
+    def value(self, symbol: Symbol) -> Value:
+        """A run-time value for a symbol that can have one."""
+        type = runtime_type(symbol)
+        if isinstance(symbol, Known):
+            return self.emit(control.CONSTANT, [], type, value=symbol.value)
+        return symbol if isinstance(symbol, Value) else symbol.pointer  # type: ignore[union-attr,return-value]
+
+    def pointer(self, constant: object) -> Value:
+        return self.emit(control.CONSTANT, [], DYNAMIC, value=constant)
+
+    def widen(self, value: Value, type: Type) -> Value:
+        if value.type == type:
+            return value
+        tags: list[int] = []
+        if isinstance(type, Union):
+            for member in members(value.type):
+                tags.append([is_subtype(member, wide) for wide in type.members].index(True))
+        return self.emit(objects.WIDEN, [value], type, tags=tuple(tags))
+
+    def cast(self, scalar: Value, type: Scalar) -> Value:
+        return scalar if scalar.type == type else self.emit(elementwise.CAST, [scalar], type)
+
+    # Checks and effects
+
+    def exit_target(self) -> Value:
+        if not self.checkpoint:
+            raise Unsupported("this could fail halfway, after a write that cannot be undone")
+        return self.checkpoint
+
+    def guard(self, condition: Condition) -> None:
+        if condition is False:
+            self.exit()
+        if condition is not True:
+            self.node(checks.GUARD, [condition, self.exit_target()])
+
+    def exit(self) -> NoReturn:
+        """Leave the rest to the base tier: this path raises."""
+        self.node(checks.EXIT, [self.exit_target()])
+        raise PathEnded
+
+    def note_write(self, target: Value) -> None:
+        """A write outdates the checkpoint, unless resuming there would make `target` anew."""
+        while target.node and target.node.op.effects == Effect.VIEWS:
+            target = target.node.inputs[0]
+        maker = target.node and target.node.op
+        is_new = isinstance(maker, elementwise.Elementwise) or (
+            maker and maker.effects & (Effect.ALLOCATES | Effect.VIEWS) == Effect.ALLOCATES
+        )
+        if not (is_new and self.checkpoint and self.born(target) > self.born(self.checkpoint)):
+            self.checkpoint = None
+
+    # Arrays
+
+    def sizes(self, array: Value) -> tuple[Size, ...]:
+        """An array that an op made has the sizes it was made with, which keeps it fusible."""
+        if (sizes := self._sizes.get(array)) is not None:
+            return sizes
+        return tuple(
+            self.emit(arrays.DIM, [array], INT, axis=axis) if size is None else size
+            for axis, size in enumerate(array_type(array).shape)
+        )
+
+    def array(
+        self,
+        op: Op,
+        inputs: Sequence[Value | int],
+        type: Array,
+        sizes: Sequence[Size],
+        **attrs: Any,
+    ) -> Value:
+        result = self.emit(op, inputs, type, **attrs)
+        self._sizes[result] = tuple(sizes)
+        return result
+
+    def new_array(
+        self,
+        op: Op,
+        inputs: Sequence[Value | int],
+        dtype: DType,
+        sizes: Sequence[Size],
+        order: Sequence[int] | None = None,
+        **attrs: Any,
+    ) -> Value:
+        shape = known_sizes(sizes)
+        return self.array(
+            op, inputs, Array(dtype, shape, Layout.dense(shape, order)), sizes, **attrs
+        )
+
+    # Sizes and indices, which are too small to overflow
+
+    def _fold(self, op: Op, fold: Callable[[Any, Any], Any], a: Size, b: Size, type: Type) -> Any:
+        if isinstance(a, Value) or isinstance(b, Value):
+            return self.emit(op, [a, b], type)
+        return fold(a, b)
+
+    def _arithmetic(self, op: Op, fold: Callable[[int, int], int], a: Size, b: Size) -> Size:
+        result: Size = self._fold(op, fold, a, b, INT)
+        return result
+
+    def _test(self, op: Op, fold: Callable[[int, int], bool], a: Size, b: Size) -> Condition:
+        result: Condition = fold(0, 0) if a is b else self._fold(op, fold, a, b, BOOL)
+        return result
+
+    def add(self, a: Size, b: Size) -> Size:
+        if 0 in (a, b):
+            return b if a == 0 else a
+        return self._arithmetic(elementwise.ADD, operator.add, a, b)
+
+    def subtract(self, a: Size, b: Size) -> Size:
+        return a if b == 0 else self._arithmetic(elementwise.SUBTRACT, operator.sub, a, b)
+
+    def multiply(self, a: Size, b: Size) -> Size:
+        if 1 in (a, b):
+            return b if a == 1 else a
+        return self._arithmetic(elementwise.MULTIPLY, operator.mul, a, b)
+
+    def divide(self, a: Size, b: Size) -> Size:
+        return a if b == 1 else self._arithmetic(elementwise.FLOOR_DIVIDE, operator.floordiv, a, b)
+
+    def maximum(self, a: Size, b: Size) -> Size:
+        return self._arithmetic(elementwise.MAXIMUM, max, a, b)
+
+    def minimum(self, a: Size, b: Size) -> Size:
+        return self._arithmetic(elementwise.MINIMUM, min, a, b)
+
+    def product(self, sizes: Sequence[Size]) -> Size:
+        total: Size = 1
+        for size in sizes:
+            total = self.multiply(total, size)
+        return total
+
+    def checked(self, operation: str, a: Size, b: Size) -> Size:
+        """`a + b`, `a - b` or `a * b` of any ints, with an exit past 64 bits."""
+        if isinstance(a, int) and isinstance(b, int):
+            result: int = getattr(operator, operation)(a, b)
+            self.guard(result in INT_RANGE)
+            return result
+        return self.emit(checks.CHECKED, [a, b, self.exit_target()], INT, operation=operation)
+
+    def less(self, a: Size, b: Size) -> Condition:
+        return self._test(elementwise.LESS, operator.lt, a, b)
+
+    def at_most(self, a: Size, b: Size) -> Condition:
+        return self._test(elementwise.LESS_EQUAL, operator.le, a, b)
+
+    def equal(self, a: Size, b: Size) -> Condition:
+        return self._test(elementwise.EQUAL, operator.eq, a, b)
+
+    def negate(self, condition: Condition) -> Condition:
+        if isinstance(condition, bool):
+            return not condition
+        return self.emit(elementwise.LOGICAL_NOT, [condition], BOOL)
+
+    def both(self, a: Condition, b: Condition) -> Condition:
+        if isinstance(a, bool):
+            return a and b
+        if isinstance(b, bool):
+            return b and a
+        return self.emit(elementwise.LOGICAL_AND, [a, b], BOOL)
+
+    def select(self, condition: Condition, chosen: Size, otherwise: Size) -> Size:
+        if isinstance(condition, bool):
+            return chosen if condition else otherwise
+        return self.emit(elementwise.WHERE, [condition, chosen, otherwise], INT)
+
+    def same_size(self, a: Size, b: Size) -> Size:
+        """Guard that two sizes are equal, and give the better known."""
+        self.guard(self.equal(a, b))
+        return b if isinstance(b, int) else a
+
+    def position(self, index: Size, length: Size) -> Size:
+        """Wrap a negative index once, and guard that it is then in range."""
+        wrapped = self.select(self.less(index, 0), self.add(index, length), index)
+        self.guard(self.both(self.at_most(0, wrapped), self.less(wrapped, length)))
+        return wrapped

@@ -1,0 +1,298 @@
+"""Calls: Python functions are inlined, classes make records, and the library has rules."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import functools
+import inspect
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from recursive.core.base.boundary import is_generated
+from recursive.core.base.program import Function, Program
+from recursive.core.directives import Overloads, is_ignored, is_unused, overloads_of
+from recursive.core.errors import ArgumentError, CompileError
+from recursive.core.library import registry
+from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise import attributes, dicts, sequences
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.examples import example_of
+from recursive.core.specialise.flow import Label
+from recursive.core.specialise.frames import Frame
+from recursive.core.specialise.heap import CONTENTS
+from recursive.core.specialise.loading import is_plain_class, is_plain_tuple
+from recursive.core.specialise.outcomes import Restart, Unsupported
+from recursive.core.specialise.symbols import (
+    Built,
+    Known,
+    Record,
+    Symbol,
+    describe,
+    is_built,
+    is_constant,
+    tuple_of,
+)
+
+MAX_INLINE_DEPTH = 32
+MAX_RECURSION = 6
+Keywords = Mapping[str, Symbol]
+Defaults = Callable[[str], Symbol | None]
+
+
+@dataclass(frozen=True)
+class Closure:
+    """Makes a nested function from its cells, followed by its defaults."""
+
+    cls: ClassVar[type] = types.FunctionType
+    function: Function
+    defaults: tuple[str, ...]
+
+    def __call__(self, *parts: Any) -> object:
+        count = len(parts) - len(self.defaults)
+        defaults = dict(zip(self.defaults, parts[count:], strict=True))
+        return self.function.instantiate(parts[:count], defaults)
+
+
+@dataclass(frozen=True)
+class Started:
+    """Makes a generator from the values of its graph's parameters."""
+
+    cls: ClassVar[type] = types.GeneratorType
+    function: Function
+
+    def __call__(self, *parts: object) -> object:
+        return self._generator(*parts)
+
+    @functools.cached_property
+    def _generator(self) -> Callable[..., object]:
+        return self.function.emit(self.function.graph)
+
+
+@dataclass(frozen=True)
+class Overloaded:
+    """Binds a method that `__overloads__` declares."""
+
+    cls: ClassVar[type] = types.MethodType
+    overloads: Overloads
+    program: Program
+    name: str
+
+    def __call__(self, owner: object) -> object:
+        return self.program.get_attribute(owner, self.name)
+
+
+def call(cx: Context, callee: Symbol, args: Sequence[Symbol], kwargs: Keywords = {}) -> Symbol:
+    callee = cx.member(callee)
+    if is_built(callee, types.MethodType):
+        return call(cx, callee.parts[0], [callee.parts[1], *args], kwargs)
+    if is_built(callee, getattr):
+        owner, name = callee.parts
+        return call(
+            cx, Known(registry.member(owner, cx.constant(name, ""))), [owner, *args], kwargs
+        )
+    if is_built(callee, functools.partial):
+        function, leading, preset = callee.parts
+        all_args = [*sequences.items(cx, leading), *args]
+        return call(cx, function, all_args, {**spread_keywords(cx, preset), **kwargs})
+    if isinstance(callee, Built) and isinstance(callee.maker, Closure):
+        count = len(callee.parts) - len(callee.maker.defaults)
+        defaults = dict(zip(callee.maker.defaults, callee.parts[count:], strict=True))
+        return _enter(cx, callee.maker.function, callee.parts[:count], defaults.get, args, kwargs)
+    if isinstance(callee, Built) and isinstance(callee.maker, Overloaded):
+        args = [*callee.parts, *args]
+        return call(cx, Known(_select(cx, callee.maker.overloads, args, kwargs)), args, kwargs)
+    if isinstance(callee, Known):
+        return _call_constant(cx, callee.value, args, kwargs)
+    if isinstance(callee, Record) and callee.cls is types.FunctionType:
+        return _call_function(cx, callee.example, args, kwargs, holder=callee)
+    if method := attributes.special_method(callee, "__call__"):
+        return call(cx, method, args, kwargs)
+    raise Unsupported(f"calling {describe(callee)} has no native form")
+
+
+def spread_keywords(cx: Context, mapping: Symbol) -> dict[str, Symbol]:
+    if not dicts.is_dict(mapping := cx.member(mapping)):
+        raise Unsupported(f"`**` of {describe(mapping)} has no native form")
+    keys = dicts.keys(cx, mapping)
+    spread = {cx.constant(key, "a keyword"): dicts.lookup(cx, mapping, key) for key in keys}
+    cx.ir.guard(all(isinstance(name, str) for name in spread))
+    return spread
+
+
+def _call_constant(cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Keywords) -> Symbol:
+    if (result := registry.apply(cx, callee, args, kwargs)) is not None:
+        return result
+    if isinstance(callee, types.FunctionType):
+        return _call_function(cx, callee, args, kwargs)
+    if isinstance(callee, type):
+        return _construct(cx, callee, args, kwargs)
+    raise Unsupported(f"`{registry.name_of(callee)}` has no native form")
+
+
+def _call_function(
+    cx: Context,
+    fn: types.FunctionType,
+    args: Sequence[Symbol],
+    kwargs: Keywords,
+    holder: Record | None = None,
+    replacement: Symbol | None = None,
+) -> Symbol:
+    """`holder` is there if `fn` is only an example, and other calls bring other closures."""
+    if is_unused(fn):
+        cx.ir.exit()
+    if is_ignored(fn):
+        raise Unsupported(f"`{fn.__qualname__}` is marked `@ignore`")
+    if not (cx.program.is_compiled(fn) or registry.is_written_in_python(fn)):
+        raise Unsupported(f"`{registry.name_of(fn)}` has no native form")
+    if overloads := overloads_of(fn):
+        _select(cx, overloads, args, kwargs)
+    try:
+        function = cx.program.function(fn)
+    except CompileError as error:
+        raise Unsupported(error.message) from None
+
+    def part(name: str) -> Symbol:
+        if holder:
+            return cx.heap.read(holder, name)
+        return cx.loader.adopt_constant(getattr(fn, name), (fn.__code__, name))
+
+    def default(name: str) -> Symbol | None:
+        if name in (fn.__kwdefaults__ or ()):
+            return dicts.lookup(cx, part("__kwdefaults__"), Known(name))
+        positional = fn.__code__.co_varnames[: fn.__code__.co_argcount]
+        values = sequences.items(cx, part("__defaults__")) if fn.__defaults__ else ()
+        return dict(zip(reversed(positional), reversed(values), strict=False)).get(name)
+
+    if holder:
+        cx.heap.expect_same(holder, "__code__", "__globals__")
+    cells = sequences.items(cx, part("__closure__")) if fn.__closure__ else ()
+    return _enter(cx, function, cells, default, args, kwargs, replacement)
+
+
+def _select(cx: Context, overloads: Overloads, args: Sequence[Symbol], kwargs: Keywords) -> object:
+    examples = {name: example_of(cx, value) for name, value in kwargs.items()}
+    try:
+        return overloads.select([example_of(cx, a) for a in args], examples, cx.program.check_types)
+    except ArgumentError:
+        cx.ir.exit()
+
+
+def _bind(
+    cx: Context,
+    signature: inspect.Signature,
+    defaults: Defaults,
+    args: Sequence[Symbol],
+    kwargs: Keywords,
+) -> list[Symbol]:
+    try:
+        given = signature.bind_partial(*args, **kwargs).arguments
+    except TypeError:
+        cx.ir.exit()
+    values: list[Symbol] = []
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            values.append(tuple_of(given.get(name, ())))
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            values.append(
+                dicts.new_dict(cx, ((Known(k), v) for k, v in given.get(name, {}).items()))
+            )
+        else:
+            values.append(given.get(name) or defaults(name) or cx.ir.exit())
+    return values
+
+
+def _enter(
+    cx: Context,
+    function: Function,
+    cells: Sequence[Symbol],
+    defaults: Defaults,
+    args: Sequence[Symbol],
+    kwargs: Keywords,
+    replacement: Symbol | None = None,
+) -> Symbol:
+    values = (*cells, *_bind(cx, function.graph.signature, defaults, args, kwargs))
+    if function.graph.is_generator:
+        started = Built(Started(function), values)
+        return cx.heap.new(types.GeneratorType, cx.site, {CONTENTS: started})
+    result = inline(cx, function, values, replacement=replacement)
+    if replacement and not is_constant(cx.member(result), None):
+        cx.ir.exit()
+    return replacement or result
+
+
+def inline(cx: Context, function: Function, values: Sequence[Symbol], **roles: Any) -> Symbol:
+    graph = function.graph
+    depth = sum(frame.function is function for frame in cx.frames)
+    if depth >= MAX_RECURSION or function in cx.lessons.recursive:
+        if cx.lessons.learn(cx.lessons.recursive, function):
+            raise Restart  # rather than try every path down to the limit
+        raise Unsupported(f"`{graph.qualified_name}` is recursive")
+    if len(cx.frames) >= MAX_INLINE_DEPTH:
+        raise Unsupported(f"calls are nested more than {MAX_INLINE_DEPTH} deep")
+
+    def body(returned: Label) -> Sequence[Symbol]:
+        span = cx.ir.span
+        cx.frames.append(Frame(function, graph, returned, graph.body.nodes[0], **roles))
+        try:
+            return cx.run(graph.body, values)
+        finally:
+            cx.frames.pop()
+            cx.ir.span = span
+
+    return cx.flow.scope(body)[0]
+
+
+def _construct(cx: Context, cls: type, args: Sequence[Symbol], kwargs: Keywords) -> Symbol:
+    new, init = (attributes.class_member(cls, name) for name in ("__new__", "__init__"))
+    if is_plain_tuple(cls) and hasattr(cls, "_fields") and is_generated(cls.__new__):  # type: ignore[arg-type]
+        return tuple_of(_bind_generated(cx, cls, args, kwargs).values(), cls)
+    if (
+        not is_plain_class(cls)
+        or type(cls) not in (type, abc.ABCMeta)
+        or new is not vars(object)["__new__"]
+        or hasattr(cls, "__del__")
+        or inspect.isabstract(cls)
+    ):
+        raise Unsupported(f"making a `{cls.__name__}` has no native form")
+    cx.program.see(cls)
+    made = cx.heap.new(cls, cx.site, {})
+    if not isinstance(init, types.FunctionType):
+        cx.ir.guard(not args and not kwargs)
+    elif is_generated(init):
+        with cx.atomically():
+            _fill_dataclass(cx, made, _bind_generated(cx, cls, args, kwargs))
+    else:
+        _call_function(cx, init, [made, *args], kwargs, replacement=made)
+    return made
+
+
+def _bind_generated(cx: Context, cls: type, args: Sequence[Symbol], kwargs: Keywords) -> Keywords:
+    signature = inspect.signature(cls)
+    factories = {
+        field.name: field.default_factory
+        for field in (dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ())
+        if field.default_factory is not dataclasses.MISSING
+    }
+
+    def default(name: str) -> Symbol | None:
+        if name in factories:
+            return call(cx, cx.loader.adopt_constant(factories[name], (cls, name)), [])
+        value = signature.parameters[name].default
+        return None if value is signature.empty else cx.loader.adopt_constant(value, (cls, name))
+
+    return dict(zip(signature.parameters, _bind(cx, signature, default, args, kwargs), strict=True))
+
+
+def _fill_dataclass(cx: Context, made: Record, values: Keywords) -> None:
+    fields = dataclasses.fields(made.cls)
+    if {field.name for field in fields} != values.keys():
+        raise Unsupported(f"`{made.cls.__name__}` has fields that its constructor does not take")
+    is_frozen = attributes.class_member(made.cls, "__dataclass_params__").frozen
+    store = attributes.set_plainly if is_frozen else attributes.set_attribute
+    for field in fields:
+        store(cx, made, field.name, values[field.name])
+    if (finish := attributes.class_member(made.cls, "__post_init__")) is not UNBOUND:
+        call(cx, Known(finish), [made])

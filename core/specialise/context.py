@@ -1,0 +1,252 @@
+"""One attempt at specialising a graph: its state, and the walk over generic nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from recursive.annotations.types import DYNAMIC, INT, Singleton, Union
+from recursive.core.base.program import Function
+from recursive.core.errors import CallSite
+from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
+from recursive.core.ir.liveness import Entry
+from recursive.core.ops import checks, control, objects
+from recursive.core.specialise.boxing import Boxer, Recipe, local_records
+from recursive.core.specialise.builder import Builder, Condition
+from recursive.core.specialise.flow import Blocker, Flow, Label, Symbols
+from recursive.core.specialise.frames import ExitLog, Frame, Resume
+from recursive.core.specialise.heap import Heap
+from recursive.core.specialise.lessons import History, Lessons
+from recursive.core.specialise.loading import Loader
+from recursive.core.specialise.outcomes import NeedsSplit, Undecided, Unsupported
+from recursive.core.specialise.patterns import Mismatch
+from recursive.core.specialise.symbols import (
+    Built,
+    Known,
+    Symbol,
+    describe,
+    is_dynamic,
+    is_static,
+    static_value,
+)
+
+MAX_STEPS = 60_000
+"""Generic nodes visited in one attempt, counting each inlined and unrolled copy."""
+MAX_SPLITS = 5
+"""Unions that one operation may use, since the copies multiply."""
+
+Handler = Callable[..., Symbols]
+"""`handler(context, node, *inputs)` gives the node's results."""
+
+
+class TooLarge(Exception):
+    """The attempt has passed `MAX_STEPS`."""
+
+
+@dataclass(frozen=True)
+class RolledLoop:
+    site: Hashable
+    trips: int | None
+    counter: Value | None
+
+
+class Context:
+    def __init__(
+        self,
+        function: Function,
+        graph: Graph,
+        arguments: Sequence[object],
+        handlers: Mapping[Op, Handler],
+        lessons: Lessons,
+        history: History,
+    ) -> None:
+        self.program, self.lessons, self._handlers = function.program, lessons, handlers
+        self.ir = Builder(graph.span)
+        self.loader = Loader(self.ir, lessons, history, arguments)
+        self.heap = Heap(self.ir, self.loader, lessons)
+        self.flow = Flow(self.ir, self.heap)
+        self.frames = [Frame(function, graph, Label(), graph.body.nodes[0])]
+        self.rolled: list[RolledLoop] = []
+        self.exits = ExitLog()
+        self.doubtful_copies: list[tuple[Value, Value, Blocker]] = []
+        self.is_atomic = False
+        self._narrowed: dict[Value, Symbol] = {}
+        self._steps = 0
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @property
+    def site(self) -> Hashable:
+        """Names the present node and the calls that led to it, the same way in every attempt."""
+        return tuple(frame.node for frame in self.frames)
+
+    @contextmanager
+    def atomically(self) -> Iterator[None]:
+        """Make no checkpoints, because the base tier could not resume in the middle of this."""
+        outer, self.is_atomic = self.is_atomic, True
+        try:
+            yield
+        finally:
+            self.is_atomic = outer
+
+    def checkpoint(self, entry: Entry) -> None:
+        if self.flow.blockers:  # the graph will never run
+            self.ir.checkpoint = self.ir.miss
+        elif not self.is_atomic:
+            recipe = Recipe(self.heap)
+            resume = Resume(self.frames, entry, recipe, self.exits)
+            self.ir.checkpoint = self.ir.emit(
+                checks.CHECKPOINT, list(recipe.inputs), checks.CheckpointType(), _resume=resume
+            )
+
+    def run(self, block: Block, arguments: Symbols = ()) -> Symbols:
+        """Specialise a block of the present frame, and give the values of its `end`."""
+        frame = self.frame
+        frame.values.update(zip(block.params, arguments, strict=True))
+        for node in block.nodes:
+            if node.op is control.END:
+                break
+            frame.values.update(zip(node.results, self._visit(node), strict=True))
+        return [frame.values[value] for value in block.terminator.inputs]
+
+    def concrete(self, symbol: Symbol) -> Symbol:
+        """`symbol`, which an op is about to use, with no union in it."""
+        if isinstance(symbol, Built) and not symbol.pointer:
+            parts = tuple(map(self.concrete, symbol.parts))
+            return symbol if parts == symbol.parts else Built(symbol.maker, parts)
+        return self.member(symbol)
+
+    def member(self, symbol: Symbol) -> Symbol:
+        """Like `concrete`, but without looking inside tuples."""
+        if is_dynamic(symbol):
+            raise Undecided
+        if isinstance(symbol, Value) and isinstance(symbol.type, Union):
+            if symbol not in self._narrowed:
+                raise NeedsSplit(symbol)
+            return self._narrowed[symbol]
+        return symbol
+
+    def constant(self, symbol: Symbol, role: str) -> Any:
+        """The value of something that must be known while compiling, such as an axis."""
+        if isinstance(symbol, Built) and not is_static(symbol):
+            return symbol.maker(*(self.constant(part, role) for part in symbol.parts))
+        if isinstance(symbol, Value):
+            symbol = self.loader.pin(symbol) or self.member(symbol)
+        if not is_static(symbol):
+            raise Unsupported(f"{role} is {describe(symbol)}, known only at run time")
+        return static_value(symbol)
+
+    def box(self, symbol: Symbol) -> Value:
+        """The Python object, to be stored in another while the plan runs."""
+        if records := list(local_records(symbol)):
+            reason = f"a new {describe(records[0])} is stored in an object picked at run time"
+            self.heap.resolve(Mismatch(reason), *records)
+        return Boxer(self.ir, self.heap).box(symbol)
+
+    def _visit(self, node: Node) -> Symbols:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise TooLarge
+        frame, mark = self.frame, self.flow.mark()
+        self._stand_at(node)
+        inputs = [frame.values[value] for value in node.inputs]
+        try:
+            if not self.ir.checkpoint or node.op in (control.FOR, control.LOOP, control.TRY):
+                self.checkpoint(Entry.BEFORE)
+            return self._split(node, inputs)
+        except (Unsupported, Undecided) as error:
+            self.flow.roll_back(mark, keep_blockers=True)
+            self._stand_at(node)
+            if isinstance(error, Unsupported) or not self.flow.blockers:
+                reason = str(error) or "this depends on a value of unknown type"
+                self.flow.blockers.append(self._blocker(reason))
+        return self._leave_generic(node, inputs)
+
+    def _stand_at(self, node: Node) -> None:
+        self.frame.node = node
+        if not _is_ours(self.frame):
+            self.ir.span = node.span
+
+    def _split(self, node: Node, inputs: Symbols) -> Symbols:
+        """Run the node's handler, once for each member of each union that it asks about."""
+        if not (handler := self._handlers.get(node.op)):
+            error = node.attrs.get("error")
+            raise Unsupported(error.message if error else f"`{node.op.name}` has no native form")
+        mark = self.flow.mark()
+        try:
+            return handler(self, node, *inputs)
+        except NeedsSplit as split:
+            self.flow.roll_back(mark)
+            self._stand_at(node)
+            if self.ir.born(split.union) > mark.clock:
+                raise Unsupported(f"a value in here may be {describe(split.union)}") from None
+            return self._switch(split.union, lambda: self._split(node, inputs))
+
+    def _switch(self, union: Value, body: Callable[[], Symbols], tag: int = 0) -> Symbols:
+        """Specialise `body` once for each member of `union`, which `member` then gives."""
+        assert isinstance(union.type, Union)
+        if len(self._narrowed) >= MAX_SPLITS:
+            raise Unsupported("too many values here have types that depend on the data")
+        ir, type, node = self.ir, union.type.members[tag], self.frame.node
+
+        def narrowed() -> Symbols:
+            self._stand_at(node)
+            if isinstance(type, Singleton):
+                self._narrowed[union] = Known(type.value)
+            else:
+                self._narrowed[union] = member = ir.emit(objects.NARROW, [union], type, tag=tag)
+                self.loader.inherit(member, union)
+            try:
+                return body()
+            finally:
+                del self._narrowed[union]
+
+        if tag == len(union.type.members) - 1:
+            return narrowed()
+        is_member = ir.equal(ir.emit(objects.TAG, [union], INT), tag)
+        return self.flow.branch(is_member, narrowed, lambda: self._switch(union, body, tag + 1))
+
+    def for_each_member(self, symbols: Symbols, body: Callable[[], Symbols]) -> Symbols:
+        """Specialise `body` for each way that the unions among `symbols` can turn out."""
+        for symbol in symbols:
+            is_union = isinstance(symbol, Value) and isinstance(symbol.type, Union)
+            if isinstance(symbol, Value) and is_union and symbol not in self._narrowed:
+                return self._switch(symbol, lambda: self.for_each_member(symbols, body))
+        return body()
+
+    def decide(self, subject: Symbol, test: Callable[[], Symbol]) -> Condition:
+        """A test of `subject`, split by itself so that the code it controls is not copied."""
+        if isinstance(subject, Value) and is_dynamic(subject):
+            return subject
+        (outcome,) = self.for_each_member([subject], lambda: [test()])
+        return outcome if isinstance(outcome, Value) else bool(static_value(outcome))
+
+    def note_doubtful_copy(self, source: Value, copy: Value) -> None:
+        """NumPy may give a view here. The copy stands if nothing can tell the difference."""
+        reason = "whether this is a view or a copy depends on strides, and the code can tell"
+        self.doubtful_copies.append((source, copy, self._blocker(reason)))
+
+    def _blocker(self, reason: str) -> Blocker:
+        visible = [frame for frame in self.frames if not _is_ours(frame)]
+        spans = [None, *(frame.node.span for frame in visible)]
+        calls = [CallSite(f.graph.qualified_name, s) for f, s in zip(visible, spans, strict=False)]
+        return Blocker(self.ir.span, reason, (*calls[::-1],), self.frames[0].node)
+
+    def _leave_generic(self, node: Node, inputs: Symbols) -> Symbols:
+        """Go on with results of unknown type, to find what else is in the way."""
+        self.ir.checkpoint = self.ir.miss
+        if node.op.effects & Effect.JUMPS:
+            self.flow.jump(Label())
+        typed = [symbol for symbol in inputs if isinstance(symbol, Value | Known)]
+        attrs = {} if node.blocks else node.attrs
+        copy = self.ir.node(node.op, [*map(self.ir.value, typed)], **attrs)
+        return [self.ir.define(copy.add_result(DYNAMIC)) for _ in node.results]
+
+
+def _is_ours(frame: Frame) -> bool:
+    """Whether the frame is of the library's own Python, which users should not be shown."""
+    return str(frame.function.namespace.get("__name__")).startswith("recursive.core.")

@@ -1,0 +1,39 @@
+"""Checks the copies that stand where NumPy might have made a view.
+
+Whether `reshape` copies depends on strides that types do not always have. Native code then copies,
+which is right as long as nothing writes either array afterwards and Python does not get both.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from recursive.core.ir import Effect, Graph, Value
+from recursive.core.passes import queries
+from recursive.core.passes.aliases import OUTSIDE, Aliases
+from recursive.core.passes.dead_code import remove_dead_code
+from recursive.core.specialise.flow import Blocker
+
+
+def telling_copies(graph: Graph, copies: Sequence[tuple[Value, Value, Blocker]]) -> list[Blocker]:
+    """The blockers of those `(source, copy, blocker)` where a view would behave differently."""
+    if not copies:
+        return []
+    positions = {node: position for position, node in enumerate(graph.body.walk())}
+    remove_dead_code(graph)  # an unused checkpoint makes its arrays seem to escape
+    aliases = Aliases(graph)
+    writes = [node for node in graph.body.walk() if Effect.WRITES in node.op.effects]
+
+    def tells(source: Value, copy: Value) -> bool:
+        if not copy.node or copy.node not in positions:  # it was rolled back
+            return False
+        sources, loops = aliases.reach(source), set(queries.enclosing_loops(copy.node))
+        if copy in aliases.escaping and sources & {OUTSIDE, *aliases.escaping}:
+            return True
+        return any(
+            aliases.written_by(write) & {copy, *sources}
+            for write in writes
+            if positions[write] > positions[copy.node] or loops.intersection(write.ancestors())
+        )
+
+    return [blocker for source, copy, blocker in copies if tells(source, copy)]

@@ -1,0 +1,63 @@
+"""Dicts, whose keys must be known while compiling."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from recursive.annotations.types import DYNAMIC
+from recursive.core.ir import Value
+from recursive.core.ops import objects
+from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.heap import Item
+from recursive.core.specialise.loading import DICTS
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import Record, Symbol, class_of, lift
+
+_PICKED = "this dict is picked at run time"
+
+
+def is_dict(symbol: Symbol) -> bool:
+    return class_of(symbol) in DICTS
+
+
+def new_dict(cx: Context, entries: Iterable[tuple[Symbol, Symbol]]) -> Record:
+    return cx.heap.new(dict, cx.site, {_field(cx, key): value for key, value in entries})
+
+
+def lookup(cx: Context, mapping: Symbol, key: Symbol) -> Symbol:
+    """`MISSING` if there is no such key."""
+    field = _field(cx, key)
+    if isinstance(mapping, Record) and not cx.heap.stays_in_memory(mapping.cls, field):
+        return cx.heap.read(mapping, field)
+    if not isinstance(mapping, Value):
+        raise Unsupported("this entry is written, and also read from a dict picked at run time")
+    cx.heap.note_memory_access(class_of(mapping), field, is_write=False)
+    pointer = cx.ir.emit(objects.LOOKUP, [mapping, cx.ir.pointer(field.key)], DYNAMIC)
+    examples = [example.get(field.key, UNBOUND) for example in cx.loader.examples_of(mapping)]
+    return cx.member(cx.loader.load(pointer, examples, (dict, field)))
+
+
+def store(cx: Context, mapping: Symbol, key: Symbol, value: Symbol) -> None:
+    if not isinstance(mapping, Record):
+        raise Unsupported(_PICKED)
+    cx.heap.write(mapping, _field(cx, key), value)
+
+
+def keys(cx: Context, mapping: Symbol) -> list[Symbol]:
+    if not isinstance(mapping, Record):
+        raise Unsupported(_PICKED)
+    if not all(_is_plain_key(key) for key in mapping.example or ()):
+        raise Unsupported("this dict has keys other than strings and ints")
+    return [lift(key) for key in cx.heap.keys(mapping)]
+
+
+def _is_plain_key(key: object) -> bool:
+    return type(key) in (str, int)
+
+
+def _field(cx: Context, key: Symbol) -> Item:
+    value = cx.constant(key, "the key")
+    if not isinstance(value, Hashable):
+        cx.ir.exit()
+    return Item(value)

@@ -1,0 +1,316 @@
+"""Typed control flow: branches, scopes and loops, with the heap's state merged where paths meet.
+
+Bodies are callbacks, so Python's statements and the library's own loops use the same three forms.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from recursive.annotations.join import members
+from recursive.annotations.types import DYNAMIC, Singleton, Type
+from recursive.core.errors import CallSite
+from recursive.core.ir import Block, Node, Op, Span, Value
+from recursive.core.ops import checks, control
+from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise.builder import Builder, Condition
+from recursive.core.specialise.heap import Field, Heap, Item, State
+from recursive.core.specialise.outcomes import PathEnded
+from recursive.core.specialise.patterns import Mismatch, fill, generalise, hole, holes
+from recursive.core.specialise.symbols import Built, Known, Record, Symbol
+
+Symbols = Sequence[Symbol]
+Slot = tuple[Record, Field] | int
+"""A field of the heap, or the position of a value that a jump carries."""
+Pattern = dict[Slot, Symbol]
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """Something that keeps code from running natively."""
+
+    span: Span
+    reason: str
+    calls: tuple[CallSite, ...]
+    node: Node
+    """The node of the outermost function that led here."""
+
+
+class Label:
+    """The destination of some jumps."""
+
+
+@dataclass(frozen=True)
+class Edge:
+    """A jump from the end of `block`. It is emitted when all jumps to its label are known."""
+
+    label: Label
+    block: Block
+    values: Symbols
+    state: State
+    checkpoint: Value | None
+
+
+@dataclass(frozen=True)
+class Mark:
+    block: Block
+    nodes: int
+    edges: int
+    blockers: int
+    state: State
+    checkpoint: Value | None
+    clock: int
+
+
+class Flow:
+    def __init__(self, ir: Builder, heap: Heap) -> None:
+        self._ir, self._heap = ir, heap
+        self.edges: list[Edge] = []
+        self.blockers: list[Blocker] = []
+
+    def mark(self) -> Mark:
+        ir = self._ir
+        counts = len(ir.block.nodes), len(self.edges), len(self.blockers)
+        return Mark(ir.block, *counts, self._heap.state, ir.checkpoint, ir.clock)
+
+    def roll_back(self, mark: Mark, keep_blockers: bool = False) -> None:
+        del mark.block.nodes[mark.nodes :], self.edges[mark.edges :]
+        if not keep_blockers:
+            del self.blockers[mark.blockers :]
+        self._ir.block = mark.block
+        self._restore(mark)
+
+    def jump(self, label: Label, values: Symbols = ()) -> NoReturn:
+        ir = self._ir
+        self.edges.append(Edge(label, ir.block, values, self._heap.state, ir.checkpoint))
+        raise PathEnded
+
+    def branch(
+        self, condition: Condition, then: Callable[[], Symbols], otherwise: Callable[[], Symbols]
+    ) -> Symbols:
+        """`if`. An arm that can only raise becomes a guard, whatever it holds."""
+        if isinstance(condition, bool):
+            return then() if condition else otherwise()
+        ir, label, start = self._ir, Label(), self.mark()
+        first = self._arm(label, then)
+        if not self._reached(label):
+            self._restore(start)
+            self._leave_if(condition, first, start)
+            return otherwise()
+        middle = self.mark()
+        self._restore(start)
+        second = self._arm(label, otherwise)
+        if len(edges := self._take(label)) == 2:
+            node = ir.node(control.IF, [condition])
+            node.add_block(first), node.add_block(second)
+            return self._merge(node, control.END, edges, start)
+        self._restore(start)
+        self._leave_if(ir.negate(condition), second, middle, taken=1)
+        return self._continue_from(edges[0])
+
+    def scope(self, body: Callable[[Label], Symbols]) -> Symbols:
+        """Run `body`, which may end early by a jump to the label."""
+        label, start = Label(), self.mark()
+        block = self._arm(label, lambda: body(label))
+        edges = self._take(label)
+        if len(edges) == 1 and edges[0].block is block:
+            return self._continue_from(edges[0])
+        node = self._ir.node(control.SCOPE, [])
+        node.add_block(block)
+        return self._merge(node, control.BREAK, edges, start)
+
+    def repeat(self, body: Callable[[Label], None], short_loop: Hashable = None) -> Symbols:
+        """Run `body` until it jumps to the label. What it carries round is in the heap's state.
+
+        The first guess is that an iteration changes nothing. It is widened until it holds.
+        """
+        ir, start = self._ir, self.mark()
+        entry = Edge(Label(), ir.block, (), start.state, start.checkpoint)
+        pattern = self._snapshot(entry, self._slots([entry]))
+        checkpoint = start.checkpoint
+        while True:
+            again, done, block = Label(), Label(), Block()
+            self._enter(pattern, (ir.define(block.add_param(t)) for t, _ in _holes(pattern)))
+            ir.checkpoint = checkpoint
+            with ir.inside(block), contextlib.suppress(PathEnded):
+                body(done)
+                self.jump(again)
+            back = self._take(again)
+            wider = self._generalise([entry, *back], pattern, short_loop)
+            keeps_checkpoint = all(edge.checkpoint is checkpoint for edge in back)
+            if wider == pattern and (keeps_checkpoint or not checkpoint):
+                break
+            pattern, checkpoint = wider, checkpoint if keeps_checkpoint else None
+            self.roll_back(start)
+        node = ir.node(control.LOOP, self._arguments(entry, pattern))
+        node.add_block(block)
+        for edge in back:
+            self._emit_jump(edge, control.CONTINUE, node, pattern)
+        return self._merge(node, control.BREAK, self._take(done), start)
+
+    def _arm(self, label: Label, body: Callable[[], Symbols]) -> Block:
+        block = Block()
+        with self._ir.inside(block), contextlib.suppress(PathEnded):
+            self.jump(label, body())
+        return block
+
+    def _leave_if(self, condition: Condition, arm: Block, before: Mark, taken: int = 0) -> None:
+        ir = self._ir
+        if len(self.edges) + taken == before.edges and ir.checkpoint:
+            del self.blockers[before.blockers :]
+            ir.guard(ir.negate(condition))
+            return
+        node = ir.node(control.IF, [condition])
+        node.add_block(arm)
+        with ir.inside(node.add_block()):
+            ir.node(control.END, [])
+
+    def _restore(self, origin: Mark | Edge) -> None:
+        self._heap.state, self._ir.checkpoint = origin.state, origin.checkpoint
+
+    def _reached(self, label: Label) -> bool:
+        return any(edge.label is label for edge in self.edges)
+
+    def _take(self, label: Label) -> list[Edge]:
+        taken = [edge for edge in self.edges if edge.label is label]
+        self.edges = [edge for edge in self.edges if edge.label is not label]
+        return taken
+
+    def _continue_from(self, edge: Edge) -> Symbols:
+        """With one way through, its nodes need no block of their own."""
+        for node in edge.block.nodes:
+            self._ir.block.append(node)
+        self._restore(edge)
+        return edge.values
+
+    def _merge(self, node: Node, jump: Op, edges: list[Edge], start: Mark) -> Symbols:
+        ir = self._ir
+        if not edges:
+            ir.node(checks.EXIT, [ir.miss])  # never reached
+            raise PathEnded
+        pattern = self._generalise(edges, {})
+        pattern = {slot: self._hide_inner(symbol, start) for slot, symbol in pattern.items()}
+        for edge in edges:
+            self._emit_jump(edge, jump, node, pattern)
+        values = self._enter(pattern, (ir.define(node.add_result(t)) for t, _ in _holes(pattern)))
+        is_current = all(edge.checkpoint is start.checkpoint for edge in edges)
+        ir.checkpoint = start.checkpoint if is_current else None
+        for value in values:
+            if isinstance(value, Known) and isinstance(value.value, Mismatch):
+                self._heap.resolve(value.value)
+        return values
+
+    def _hide_inner(self, pattern: Symbol, start: Mark) -> Symbol:
+        """Values from inside a construct get out only as its results."""
+        if isinstance(pattern, Built):
+            parts = tuple(self._hide_inner(part, start) for part in pattern.parts)
+            return pattern if parts == pattern.parts else Built(pattern.maker, parts)
+        is_inner = isinstance(pattern, Value) and self._ir.born(pattern) > start.clock
+        return hole(pattern.type) if isinstance(pattern, Value) and is_inner else pattern
+
+    def _slots(self, edges: Sequence[Edge]) -> list[Slot]:
+        """An object that only some paths have made is out of reach where they meet."""
+        slots: dict[Slot, None] = dict.fromkeys(range(len(edges[0].values)))
+        for edge in edges:
+            for record, fields in edge.state.items():
+                if record.pointer or all(record in other.state for other in edges):
+                    slots.update(dict.fromkeys((record, field) for field in [_EXISTS, *fields]))
+        return list(slots)
+
+    def _snapshot(self, edge: Edge, slots: Sequence[Slot]) -> Pattern:
+        def at(slot: Slot) -> Symbol:
+            if isinstance(slot, int):
+                return edge.values[slot]
+            if slot[1] is _EXISTS:
+                return _PRESENT
+            return edge.state.get(slot[0], {}).get(slot[1]) or self._heap.initial(*slot)
+
+        return {slot: at(slot) for slot in slots}
+
+    def _generalise(self, edges: list[Edge], seed: Pattern, short_loop: Hashable = None) -> Pattern:
+        slots = list(dict.fromkeys([*seed, *self._slots(edges)]))
+        pattern = self._snapshot(edges[0], slots) | seed
+        for edge in edges[1:]:
+            for slot, symbol in self._snapshot(edge, slots).items():
+                pattern[slot] = _generalise_slot(slot, pattern[slot], symbol, short_loop)
+        return pattern
+
+    def _arguments(self, edge: Edge, pattern: Pattern) -> list[Value]:
+        ir = self._ir
+        return [
+            ir.emit(control.CONSTANT, [], DYNAMIC, value=None)  # only in a blocked graph
+            if type == DYNAMIC
+            else ir.widen(ir.value(symbol), type)
+            for type, symbol in _holes(pattern, self._snapshot(edge, list(pattern)))
+        ]
+
+    def _emit_jump(self, edge: Edge, jump: Op, target: Node, pattern: Pattern) -> None:
+        with self._ir.inside(edge.block):
+            attrs = {} if jump is control.END else {"target": target}
+            self._ir.node(jump, self._arguments(edge, pattern), **attrs)
+
+    def _enter(self, pattern: Pattern, values: Iterator[Value]) -> list[Symbol]:
+        """Make `pattern` the present state, and give the values that the jumps carried."""
+        carried: list[Symbol] = []
+        state: dict[Record, dict[Field, Symbol]] = {}
+        for slot, symbol in pattern.items():
+            if isinstance(slot, int):
+                carried.append(fill(symbol, values))
+            elif slot[1] is _EXISTS:
+                state[slot[0]] = {}
+            else:
+                state[slot[0]][slot[1]] = fill(symbol, values)
+        self._heap.state = state
+        return carried
+
+
+_EXISTS, _PRESENT = "<exists>", Known(True)
+"""A slot that every object has, so that one with no fields survives a merge."""
+
+
+def _holes(pattern: Pattern, symbols: Pattern | None = None) -> Iterator[tuple[Type, Symbol]]:
+    for slot, inner in pattern.items():
+        yield from holes(inner, (symbols or pattern)[slot])
+
+
+def _generalise_slot(slot: Slot, pattern: Symbol, symbol: Symbol, short_loop: Hashable) -> Symbol:
+    """A mismatch is kept in the slot, and matters only if the slot is read."""
+    for side in (pattern, symbol):
+        if isinstance(side, Known) and isinstance(side.value, Mismatch):
+            return side
+    try:
+        wider = generalise(pattern, symbol)
+        is_field = isinstance(slot, tuple) and slot[0].cls not in (types.CellType, Variables)
+        if is_field and isinstance(wider, Value) and Singleton(UNBOUND) in members(wider.type):
+            raise Mismatch("an attribute or key exists on only some paths")
+    except Mismatch as mismatch:
+        mismatch.short_loop = short_loop
+        return Known(mismatch.with_traceback(None))
+    return wider
+
+
+class Variables:
+    """Values that a loop carries round. They live in the heap's state, where merges see them."""
+
+    def __init__(self, heap: Heap, initial: Symbols) -> None:
+        self._heap, self._fields = heap, [Item(i) for i in range(len(initial))]
+        self._record = heap.new(Variables, None, dict(zip(self._fields, initial, strict=True)))
+
+    def get(self) -> list[Symbol]:
+        return [self._heap.read(self._record, field) for field in self._fields]
+
+    def set(self, *values: Symbol) -> None:
+        for field, value in zip(self._fields, values, strict=True):
+            self._heap.write(self._record, field, value)
+
+    def finish(self) -> list[Symbol]:
+        values = self.get()
+        self.discard()
+        return values
+
+    def discard(self) -> None:
+        self._heap.forget(self._record)

@@ -1,0 +1,105 @@
+"""The calls being inlined, and the checkpoints from which the base tier can finish them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from recursive.core.base.program import Function
+from recursive.core.ir import Graph, Node, Value
+from recursive.core.ir.liveness import Entry, ResumePoint
+from recursive.core.specialise.boxing import Recipe, Step, follow
+from recursive.core.specialise.flow import Label
+from recursive.core.specialise.symbols import Symbol
+
+
+@dataclass
+class OpenLoop:
+    done: Label
+    next: Label
+    remaining: Symbol | None
+    """For a `for` loop, an iterable of the items after this one."""
+
+
+@dataclass
+class Frame:
+    function: Function
+    graph: Graph
+    returned: Label
+    node: Node
+    """The node being specialised."""
+    replacement: Symbol | None = None
+    """What the call gives in place of what the function returns, as for `__init__`."""
+    consumer: Callable[[Symbol], None] | None = None
+    """Takes what a generator yields."""
+    values: dict[Value, Symbol] = field(default_factory=dict)
+    loops: dict[Node, OpenLoop] = field(default_factory=dict)
+
+
+@dataclass
+class ExitLog:
+    """Counts the side exits of a plan that did not end in an exception."""
+
+    count: int = 0
+    observer: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class _SavedFrame:
+    function: Function
+    graph: Graph
+    point: ResumePoint
+    arguments: Sequence[Step]
+    replacement: Step | None
+
+
+class Resume:
+    """Finishes a call in the base tier: rebuilds the objects, then runs the rest of each frame."""
+
+    def __init__(self, frames: Sequence[Frame], entry: Entry, recipe: Recipe, log: ExitLog) -> None:
+        self._frames = [
+            _save(frame, entry if frame is frames[-1] else Entry.INSIDE, recipe)
+            for frame in reversed(frames)
+        ]
+        recipe.write_back()
+        self._inputs, self._steps, self._log = list(recipe.inputs.values()), recipe.steps, log
+
+    def __call__(self, error: BaseException | None, *live: object) -> Any:
+        made = follow(self._steps, zip(self._inputs, live, strict=True))
+        pending: Callable[[], Any] = functools.partial(_raise_if, error)
+        for frame in self._frames:
+            rest = frame.function.emit_resume(frame.graph, frame.point)
+            pending = functools.partial(rest, pending, *(made[step] for step in frame.arguments))
+            if frame.replacement:
+                pending = functools.partial(_replace, pending, made[frame.replacement])
+        result = pending()
+        self._log.count += 1
+        if self._log.observer:
+            self._log.observer()
+        return result
+
+
+@functools.lru_cache(maxsize=4096)
+def _point(node: Node, entry: Entry) -> ResumePoint:
+    """One object for each point, because it caches its live values."""
+    return ResumePoint(node, entry)
+
+
+def _save(frame: Frame, entry: Entry, recipe: Recipe) -> _SavedFrame:
+    point = _point(frame.node, entry)
+    remaining = [symbol for loop in point.open_loops if (symbol := frame.loops[loop].remaining)]
+    symbols = [*remaining, *(frame.values[value] for value in point.live)]
+    replacement = frame.replacement and recipe.box(frame.replacement)
+    return _SavedFrame(frame.function, frame.graph, point, [*map(recipe.box, symbols)], replacement)
+
+
+def _raise_if(error: BaseException | None) -> None:
+    if error:
+        raise error
+
+
+def _replace(call: Callable[[], object], result: object) -> object:
+    call()
+    return result

@@ -1,0 +1,199 @@
+"""Keeps the contents of objects in SSA values.
+
+No Python code runs inside a plan, so an object with a fixed path from the arguments is read once,
+in the prologue, and written once, on the way out. An object that is picked at run time is read and
+written where the code says. A field that is written and reached both ways stays in memory.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from recursive.annotations.types import BOOL, DYNAMIC, INT
+from recursive.core.directives import constants_of
+from recursive.core.ir import Node, Value
+from recursive.core.ops import objects
+from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise.builder import Builder
+from recursive.core.specialise.lessons import Lessons
+from recursive.core.specialise.loading import Loader, Trust, peek
+from recursive.core.specialise.outcomes import Restart, Unsupported
+from recursive.core.specialise.patterns import Mismatch, leaves
+from recursive.core.specialise.symbols import MISSING, Known, Record, Symbol
+
+
+@dataclass(frozen=True)
+class Item:
+    """The field of a list or dict with this index or key. Other fields are attribute names."""
+
+    key: Hashable
+
+
+CONTENTS = "<contents>"
+"""The one field of a list or an iterator that the compiled code made."""
+
+Field = str | Item
+State = Mapping[Record, Mapping[Field, Symbol]]
+"""The fields written so far. It is never changed in place, so keeping one is free."""
+
+
+class Heap:
+    def __init__(self, ir: Builder, loader: Loader, lessons: Lessons) -> None:
+        self._ir, self._loader, self._lessons = ir, loader, lessons
+        self.state: State = {}
+        self._initial: dict[tuple[Record, Field], Symbol] = {}
+        self._written: dict[tuple[Record, Field], None] = {}
+        self._in_memory: set[tuple[type, Field]] = set()
+        self._stored_in_memory: set[tuple[type, Field]] = set()
+        self._lengths: dict[Record, int] = {}
+        self._keys: dict[Record, tuple[Any, ...]] = {}
+        self._list_writes: list[tuple[Node, Value]] = []
+
+    def new(self, cls: type, site: Hashable, fields: Mapping[Field, Symbol]) -> Record:
+        record = Record(cls, site)
+        self.state = {**self.state, record: fields}
+        return record
+
+    def forget(self, record: Record) -> None:
+        self.state = {other: fields for other, fields in self.state.items() if other is not record}
+
+    def read(self, record: Record, field: Field) -> Symbol:
+        """`MISSING` if there is no such field."""
+        value = self.state.get(record, {}).get(field) or self.initial(record, field)
+        if isinstance(value, Known) and isinstance(value.value, Mismatch):
+            self.resolve(value.value, record)
+        return value
+
+    def resolve(self, mismatch: Mismatch, *culprits: Symbol) -> NoReturn:
+        """Start again in a way that avoids the mismatch, if there is one."""
+        lessons = self._lessons
+        lists = [
+            record.place
+            for culprit in (*culprits, *mismatch.culprits)
+            for record in leaves(culprit)
+            if isinstance(record, Record) and record.cls is list and not record.pointer
+        ]
+        if mismatch.short_loop and lessons.learn(lessons.unrolled, mismatch.short_loop):
+            raise Restart
+        if sum(lessons.learn(lessons.real_lists, site) for site in lists):
+            raise Restart
+        raise Unsupported(str(mismatch))
+
+    def write(self, record: Record, field: Field, value: Symbol) -> None:
+        self.state = {**self.state, record: {**self.state.get(record, {}), field: value}}
+        if record.pointer:
+            self._written[record, field] = None
+            if (record, field) in self._initial:
+                self._lessons.learn(self._lessons.written, (id(record.example), field))
+
+    def initial(self, record: Record, field: Field) -> Symbol:
+        """What the field held on entry."""
+        if not record.pointer:
+            return MISSING
+        if (record, field) not in self._initial:
+            with self._ir.at_entry():
+                pointer, example = self._fetch(record, field)
+                trust = self._trust(record, field)
+                symbol = self._loader.adopt(pointer, example, (record.place, field), trust)
+            self._initial[record, field] = symbol
+        return self._initial[record, field]
+
+    def length(self, record: Record) -> int:
+        """Of a list or tuple from outside."""
+        if record not in self._lengths:
+            ir, length = self._ir, len(record.example)
+            assert record.pointer
+            with ir.at_entry():
+                ir.guard(ir.equal(ir.emit(objects.LENGTH, [record.pointer], INT), length))
+            self._lengths[record] = length
+        return self._lengths[record]
+
+    def keys(self, record: Record) -> list[Any]:
+        """Of a dict, in order."""
+        ir = self._ir
+        if record.pointer and record not in self._keys:
+            self._keys[record] = tuple(record.example)
+            with ir.at_entry():
+                found = ir.emit(objects.CALL_BUILTIN, [record.pointer], DYNAMIC, function=tuple)
+                ir.guard(ir.emit(objects.EQUAL, [found, ir.pointer(self._keys[record])], BOOL))
+        added = [field.key for field in self.state.get(record, {}) if isinstance(field, Item)]
+        return list(dict.fromkeys([*self._keys.get(record, ()), *added]))
+
+    def expect_same(self, record: Record, *names: str) -> None:
+        """Guard that these attributes are the very objects that the example has."""
+        ir = self._ir
+        with ir.at_entry():
+            for name in names:
+                found, expected = self._fetch(record, name)
+                ir.guard(ir.emit(objects.SAME, [found, ir.pointer(expected)], BOOL))
+
+    def stays_in_memory(self, cls: type, field: Field) -> bool:
+        return (cls, field) in self._lessons.shared
+
+    def note_memory_access(self, cls: type, field: Field, is_write: bool) -> None:
+        self._in_memory.add((cls, field))
+        if is_write:
+            self._stored_in_memory.add((cls, field))
+
+    def note_list_write(self, write: Node) -> None:
+        """`write` changes a list in memory, which must not be one that the prologue read."""
+        target = write.inputs[0]
+        if not (target.node and target.node.op is not objects.UNBOX):
+            self._list_writes.append((write, self._ir.exit_target()))
+        self._ir.note_write(target)
+
+    def finish(self) -> None:
+        """Guard that objects which were taken to be different really are."""
+        users: dict[tuple[type, Field], dict[Record, None]] = {}
+        for record, field in [*self._initial, *self._written]:
+            users.setdefault((record.cls, field), {})[record] = None
+        written = {(record.cls, field) for record, field in self._written}
+        for key in users.keys() & self._in_memory & (written | self._stored_in_memory):
+            self._lessons.learn(self._lessons.shared, key)
+        pairs = {
+            tuple(sorted((record, other), key=list(self._loader.records.values()).index)): None
+            for record, field in self._written
+            for other in [*users[record.cls, field], *self._keys]
+            if other is not record and other.cls is record.cls
+        }
+        with self._ir.at_entry():
+            for a, b in pairs:
+                self._guard_distinct(a.pointer, b.pointer)
+        lists = [record for record in self._lengths if record.cls is list]
+        for (write, checkpoint), record in itertools.product(self._list_writes, lists):
+            self._guard_before(write, checkpoint, record)
+
+    def _guard_before(self, write: Node, checkpoint: Value, record: Record) -> None:
+        block = write.parent
+        if not block or write not in block.nodes:  # it was rolled back
+            return
+        position = block.nodes.index(write)
+        block.nodes, rest = block.nodes[:position], block.nodes[position:]
+        self._ir.checkpoint = checkpoint
+        with self._ir.inside(block):
+            self._guard_distinct(write.inputs[0], record.pointer)
+        block.nodes += rest
+
+    def _guard_distinct(self, a: Value | None, b: Value | None) -> None:
+        assert a and b
+        self._ir.guard(self._ir.negate(self._ir.emit(objects.SAME, [a, b], BOOL)))
+
+    def _fetch(self, record: Record, field: Field) -> tuple[Value, Any]:
+        ir, pointer, example = self._ir, record.pointer, record.example
+        assert pointer
+        if isinstance(field, str):
+            loaded = ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name=field)
+            return loaded, peek(example, field)
+        if isinstance(example, dict):
+            loaded = ir.emit(objects.LOOKUP, [pointer, ir.pointer(field.key)], DYNAMIC)
+            return loaded, example.get(field.key, UNBOUND)
+        assert isinstance(field.key, int) and field.key < self.length(record)
+        return ir.emit(objects.LOAD_ITEM, [pointer, field.key], DYNAMIC), example[field.key]
+
+    def _trust(self, record: Record, field: Field) -> Trust:
+        if (id(record.example), field) in self._lessons.written:
+            return Trust.NEVER
+        return Trust.ALWAYS if field in constants_of(record.cls) else Trust.UNTIL_IT_VARIES

@@ -1,0 +1,353 @@
+"""Loops over anything iterable, rolled or unrolled.
+
+Most iterables are a length and an item at each index. Generators instead push their items: the
+generator's body is inlined, with the consumer at each `yield`.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from recursive.annotations.values import type_of
+from recursive.core.ir import Value
+from recursive.core.library import indexing
+from recursive.core.library.operands import as_index
+from recursive.core.ops import checks
+from recursive.core.specialise import attributes, calls, dicts, sequences
+from recursive.core.specialise.boxing import SPENT
+from recursive.core.specialise.builder import Size, as_symbol
+from recursive.core.specialise.context import Context, RolledLoop
+from recursive.core.specialise.flow import Label, Variables
+from recursive.core.specialise.heap import CONTENTS
+from recursive.core.specialise.loading import contents
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import MAX_UNROLLED
+from recursive.core.specialise.symbols import (
+    Built,
+    Known,
+    Record,
+    Symbol,
+    array_type,
+    class_of,
+    describe,
+    is_array,
+    is_built,
+    is_tuple,
+    tuple_of,
+)
+
+ALWAYS_UNROLLED = 4
+UNROLLED_IN_A_LOOP = 16
+"""Of a list inside another loop, whose items would be guarded again on every pass."""
+DICT_VIEWS = (dict.keys, dict.values, dict.items)
+
+Body = Callable[[Symbol, Symbol], None]
+"""Takes an item, and an iterable of the items after it."""
+
+
+@dataclass(frozen=True)
+class Walk:
+    length: Callable[[], Size]
+    """Asked again before each item, because a loop may grow its own list."""
+    item: Callable[[Size], Symbol]
+    unroll: bool = False
+
+
+def new_iterator(cx: Context, maker: Callable[..., Any], *parts: Symbol) -> Record:
+    """`maker(*parts)`, which can be used once."""
+    cls = maker if isinstance(maker, type) else type(iter(()))
+    return cx.heap.new(cls, cx.site, {CONTENTS: Built(maker, parts)})
+
+
+def is_iterator(cx: Context, symbol: Symbol) -> TypeGuard[Record]:
+    """Whether this is an iterator that the compiled code made."""
+    is_record = isinstance(symbol, Record) and symbol.cls is not list
+    return is_record and CONTENTS in cx.heap.state.get(symbol, {})  # type: ignore[call-overload]
+
+
+def source_of(cx: Context, iterable: Symbol) -> Symbol:
+    """What `iterable` draws its items from. An iterator is spent by this."""
+    iterable = cx.member(iterable)
+    if is_iterator(cx, iterable):
+        if (source := cx.heap.read(iterable, CONTENTS)) is SPENT:
+            raise Unsupported("an iterator is used again after a loop over it")
+        cx.heap.write(iterable, CONTENTS, SPENT)
+        return source
+    if not isinstance(iterable, Known) and (
+        method := attributes.special_method(iterable, "__iter__")
+    ):
+        with cx.atomically():
+            iterator = cx.member(calls.call(cx, method, []))
+        if not is_iterator(cx, iterator):
+            raise Unsupported(f"iterating with {describe(iterator)} has no native form")
+        return source_of(cx, iterator)
+    return iterable
+
+
+def length_of(cx: Context, source: Symbol) -> Size:
+    return _walk(cx, source).length()
+
+
+def iterate(cx: Context, iterable: Symbol, body: Body, head: Callable[[Symbol], None]) -> None:
+    """Run `body` on each item. `head` gets all the remaining items, before a rolled iteration."""
+    source = source_of(cx, iterable)
+    if _pushes(source):
+        with cx.atomically():
+            _push(cx, source, lambda item: body(item, SPENT))
+        return
+    walk = _walk(cx, source)
+
+    def after(position: Size) -> Symbol:
+        return Built(_skip, (source, as_symbol(position)))
+
+    def step(position: Size) -> None:
+        body(walk.item(position), after(cx.ir.add(position, 1)))
+
+    trips = walk.length()
+    if isinstance(trips, int) and (walk.unroll or trips <= 1 or cx.site in cx.lessons.unrolled):
+        position = 0
+        while cx.ir.less(position, _known_length(walk)):
+            step(position)
+            position += 1
+    else:
+        count(cx, walk.length, step, lambda position: head(after(position)))
+
+
+def for_each(cx: Context, iterable: Symbol, consume: Callable[[Symbol], None]) -> None:
+    """A loop within one operation, such as `sum`."""
+    with cx.atomically():
+        iterate(cx, iterable, lambda item, _: consume(item), lambda _: None)
+
+
+def items_of(cx: Context, iterable: Symbol) -> Sequence[Symbol]:
+    """All the items, of which there must be a known number."""
+    source = source_of(cx, iterable)
+    if _pushes(source):
+        collected = sequences.new_list(cx, [])
+        for_each(cx, source, lambda item: sequences.append(cx, collected, item))
+        return sequences.items(cx, collected)
+    walk = _walk(cx, source)
+    return [walk.item(position) for position in range(_known_length(walk))]
+
+
+def unpack(cx: Context, iterable: Symbol, targets: int) -> Sequence[Symbol]:
+    source = source_of(cx, iterable)
+    if _pushes(source):
+        items = items_of(cx, source)
+        cx.ir.guard(len(items) == targets)
+        return items
+    walk = _walk(cx, source)
+    cx.ir.guard(cx.ir.equal(walk.length(), targets))
+    return [walk.item(position) for position in range(targets)]
+
+
+def count(
+    cx: Context,
+    length: Callable[[], Size],
+    body: Callable[[Size], None],
+    head: Callable[[Size], None] = lambda _: None,
+) -> None:
+    """A rolled loop over `range(length())`."""
+    ir, site = cx.ir, cx.site
+    trips = known if isinstance(known := length(), int) else None
+    counter = Variables(cx.heap, [ir.value(Known(0))])
+
+    def iteration(done: Label) -> None:
+        (position,) = counter.get()
+        assert isinstance(position, Value)
+        head(position)
+        poll(cx)
+        cx.flow.branch(ir.less(position, length()), tuple, lambda: cx.flow.jump(done))
+        counter.set(as_symbol(ir.add(position, 1)))
+        cx.rolled.append(RolledLoop(site, trips, position))
+        try:
+            body(position)
+        finally:
+            cx.rolled.pop()
+
+    is_short = trips is not None and trips <= UNROLLED_IN_A_LOOP
+    repeat(cx, iteration, site if is_short else None)
+    counter.discard()
+
+
+def repeat(
+    cx: Context, body: Callable[[Label], None], short_loop: Hashable = None
+) -> Sequence[Symbol]:
+    if not cx.is_atomic:
+        cx.ir.checkpoint = None  # each iteration makes its own
+    return cx.flow.repeat(body, short_loop)
+
+
+def poll(cx: Context) -> None:
+    if cx.ir.checkpoint:
+        cx.ir.node(checks.POLL, [cx.ir.checkpoint])
+
+
+def _known_length(walk: Walk) -> int:
+    if not isinstance(length := walk.length(), int):
+        raise Unsupported("the number of items is known only at run time")
+    if length > 4 * MAX_UNROLLED:
+        raise Unsupported(f"{length} items are too many to unroll")
+    return length
+
+
+def _skip(iterable: Iterable[Any], count: int) -> Iterable[Any]:
+    if isinstance(iterable, range | np.ndarray):
+        return iterable[count:]
+    return itertools.islice(iterable, count, None)
+
+
+def _pushes(source: Symbol) -> bool:
+    if is_built(source, iter, enumerate):
+        return _pushes(source.parts[0])
+    is_started = isinstance(source, Built) and isinstance(source.maker, calls.Started)
+    return is_started or is_built(source, map)
+
+
+def _push(cx: Context, source: Symbol, consume: Callable[[Symbol], None]) -> None:
+    assert isinstance(source, Built)
+    if isinstance(source.maker, calls.Started):
+        frames = list(cx.frames)
+
+        def in_consumer(item: Symbol) -> None:
+            inner, cx.frames = cx.frames, list(frames)
+            node = cx.frame.node
+            try:
+                consume(item)
+            finally:
+                cx.frame.node, cx.frames = node, inner
+
+        calls.inline(cx, source.maker.function, source.parts, consumer=in_consumer)
+    elif source.maker is map:
+        function, *columns = source.parts
+        rows = Built(zip, tuple(columns))
+        for_each(cx, rows, lambda row: consume(calls.call(cx, function, sequences.items(cx, row))))
+    elif source.maker is enumerate:
+        counter = Variables(cx.heap, source.parts[1:])
+
+        def numbered(item: Symbol) -> None:
+            (number,) = counter.get()
+            counter.set(as_symbol(cx.ir.checked("add", as_index(cx, number), 1)))
+            consume(tuple_of([number, item]))
+
+        _push(cx, source.parts[0], numbered)
+    else:
+        _push(cx, source.parts[0], consume)
+
+
+def _walk(cx: Context, source: Symbol) -> Walk:
+    ir = cx.ir
+    if is_array(source):
+        ir.guard(array_type(source).rank > 0)
+        rows = ir.sizes(source)[0]
+        return Walk(lambda: rows, lambda i: indexing.row(cx, source, i))
+    if is_built(source, range):
+        start, stop, step = (as_index(cx, part) for part in source.parts)
+        length = range_length(cx, start, stop, step)
+        return Walk(lambda: length, lambda i: as_symbol(ir.add(start, ir.multiply(i, step))))
+    if is_built(source, iter):
+        return _walk(cx, source.parts[0])
+    if is_built(source, enumerate):
+        inner, first = _walk(cx, source.parts[0]), as_index(cx, source.parts[1])
+        return Walk(
+            inner.length,
+            lambda i: tuple_of(
+                [as_symbol(ir.checked("add", i, first) if first != 0 else i), inner.item(i)]
+            ),
+            inner.unroll,
+        )
+    if is_built(source, zip) and source.parts:
+        columns = [_walk(cx, part) for part in source.parts]
+        return Walk(
+            lambda: functools.reduce(ir.minimum, [column.length() for column in columns]),
+            lambda i: tuple_of([column.item(i) for column in columns]),
+            any(column.unroll for column in columns),
+        )
+    if is_built(source, reversed):
+        return _backwards(cx, source.parts[0])
+    if is_built(source, *DICT_VIEWS):
+        return _over_dict(cx, source.parts[0], source.maker)
+    if isinstance(source, Known) and isinstance(text := source.value, str):
+        return _walk(cx, tuple_of(map(Known, text)))
+    if _pushes(source):
+        raise Unsupported("a generator is native only where a loop uses it directly")
+    if dicts.is_dict(source):
+        return _over_dict(cx, source, dict.keys)
+    if sequences.is_sequence(source):
+        length_of = functools.partial(sequences.length, cx, source)
+        return Walk(length_of, functools.partial(sequences.item, cx, source), _unrolls(cx, source))
+    raise Unsupported(f"iterating over {describe(source)} has no native form")
+
+
+def range_length(cx: Context, start: Size, stop: Size, step: Size) -> Size:
+    ir = cx.ir
+    ir.guard(ir.negate(ir.equal(step, 0)))
+    if isinstance(step, int) and step > 0:
+        span, stride = ir.checked("sub", stop, start) if start != 0 else stop, step
+    else:
+        sign = ir.select(ir.less(step, 0), -1, 1)
+        span = ir.checked("mul", ir.checked("sub", stop, start), sign)
+        stride = ir.checked("mul", step, sign)
+    if stride == 1:
+        return ir.maximum(span, 0)
+    return ir.add(ir.divide(ir.subtract(ir.maximum(span, 0), 1), stride), 1)
+
+
+def _backwards(cx: Context, source: Symbol) -> Walk:
+    if isinstance(source, Value) and class_of(source) is list:
+        raise Unsupported("`reversed` of a list that changes has no native form")
+    inner = _walk(cx, source)
+    length = inner.length()
+
+    def item(position: Size) -> Symbol:
+        if class_of(source) is list and inner.length() != length:
+            raise Unsupported("`reversed` of a list that changes has no native form")
+        return inner.item(cx.ir.subtract(cx.ir.subtract(length, 1), position))
+
+    return Walk(lambda: length, item, inner.unroll)
+
+
+def _over_dict(cx: Context, mapping: Symbol, view: object) -> Walk:
+    keys = dicts.keys(cx, mapping)
+
+    def length() -> int:
+        if len(dicts.keys(cx, mapping)) != len(keys):
+            raise Unsupported("this dict changes size while a loop runs over it")
+        return len(keys)
+
+    def item(position: Size) -> Symbol:
+        key = sequences.item(cx, tuple_of(keys), position)
+        if view is dict.keys:
+            return key
+        value = dicts.lookup(cx, mapping, key)
+        return value if view is dict.values else tuple_of([key, value])
+
+    return Walk(length, item, unroll=True)
+
+
+def _unrolls(cx: Context, sequence: Symbol) -> bool:
+    """Equal items make a loop, unless they are few."""
+    if isinstance(sequence, Value):
+        return False
+    if is_tuple(sequence) or not (found := sequences.window(cx, sequence)):
+        return True
+    record, positions = found
+    if len(positions) <= (UNROLLED_IN_A_LOOP if cx.rolled else ALWAYS_UNROLLED):
+        return True
+    if len(positions) > MAX_UNROLLED:
+        return False
+    return len({_outline(record.example[i], depth=4) for i in positions}) > 1
+
+
+def _outline(example: object, depth: int) -> Hashable:
+    """Equal for objects that the same code suits. Tables of different lengths count as equal."""
+    if isinstance(example, np.ndarray):
+        return example.dtype, example.shape[1:]
+    inner = contents(example) if depth else []
+    return type_of(example), tuple(_outline(item, depth - 1) for item in inner[:MAX_UNROLLED])

@@ -1,0 +1,61 @@
+"""What specialising learns, and keeps for the next try."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+
+from recursive.annotations.join import join
+from recursive.annotations.types import Array, Type
+
+
+@dataclass
+class Lessons:
+    """Corrections to optimistic guesses. One specialisation starts again until none is new."""
+
+    written: set[Hashable] = field(default_factory=set)
+    """Fields that are assigned, so their first value is no constant."""
+    shared: set[Hashable] = field(default_factory=set)
+    """Fields that are also reached through objects picked at run time, and so stay in memory."""
+    real_lists: set[Hashable] = field(default_factory=set)
+    recursive: set[Hashable] = field(default_factory=set)
+    unrolled: set[Hashable] = field(default_factory=set)
+    stored: dict[Hashable, Type] = field(default_factory=dict)
+    """What is put into the fields and lists that stay in memory."""
+    count: int = 0
+
+    def learn(self, kind: set[Hashable], key: Hashable) -> bool:
+        """Returns whether this was new."""
+        is_new = key not in kind
+        kind.add(key)
+        self.count += is_new
+        return is_new
+
+    def learn_stored(self, key: Hashable, type: Type) -> None:
+        joined = join(self.stored.get(key, type), type)
+        self.count += joined != self.stored.get(key)
+        self.stored[key] = joined
+
+
+@dataclass
+class History:
+    """The arguments of earlier plans. A size or an int is a constant until a second one is seen."""
+
+    _seen: dict[Hashable, object] = field(default_factory=dict)
+    trusts_examples: bool = True
+    """Whether the objects that are picked at run time may be assumed to keep their sizes."""
+
+    def copy(self) -> History:
+        return replace(self, _seen=dict(self._seen))
+
+    def has_varied(self, path: Hashable, value: int) -> bool:
+        if self._seen.setdefault(path, value) != value:
+            self._seen[path] = None
+        return self._seen[path] is None
+
+    def generalise(self, path: Hashable, array: Array) -> Array:
+        shape = tuple(
+            None if size != 1 and self.has_varied((path, array.rank, axis), size or 0) else size
+            for axis, size in enumerate(array.shape)
+        )
+        return replace(array, shape=shape)

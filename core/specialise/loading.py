@@ -1,0 +1,281 @@
+"""Turns pointers to Python objects into symbols, with guards for all that it assumes.
+
+The objects seen now are examples of those that will be there at run time. A load in the prologue
+has one, and its guards are the plan's argument spec. A load from an object that is picked at run
+time has many, and its guards take a side exit.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import types
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.join import join, members
+from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Singleton, Type, Union
+from recursive.annotations.values import type_of
+from recursive.core.base.boundary import is_library
+from recursive.core.ir import Value
+from recursive.core.ops import objects
+from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise.builder import Builder
+from recursive.core.specialise.lessons import History, Lessons
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    Built,
+    Known,
+    Record,
+    Symbol,
+    same_constant,
+    tuple_of,
+)
+
+MAX_DEPTH = 128
+"""Tuples nested deeper than this are passed around whole."""
+MAX_SPREAD_TUPLE = 64
+_MAX_SURVEYED_OBJECTS = 200_000
+_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE = 1 << 8
+_PARTS = {
+    slice: ("start", "stop", "step"),
+    range: ("start", "stop", "step"),
+    types.MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+}
+DICTS = (dict, OrderedDict)
+
+
+class Trust(enum.Enum):
+    """How far a number may be taken for a constant."""
+
+    NEVER = enum.auto()
+    UNTIL_IT_VARIES = enum.auto()
+    ALWAYS = enum.auto()
+
+
+def is_plain_class(cls: type) -> bool:
+    """Whether all the state of an instance is in its attributes."""
+    if cls is types.SimpleNamespace:
+        return True
+    flags = [base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) for base in cls.__mro__[:-1]]
+    return not is_library(cls) and set(flags) == {_HEAP_TYPE}
+
+
+def is_plain_tuple(cls: type) -> bool:
+    """A tuple, or a named tuple that has no other state."""
+    return cls is tuple or (cls.__bases__ == (tuple,) and vars(cls).get("__slots__") == ())
+
+
+def peek(example: object, name: str) -> Any:
+    """An attribute that is known not to be a property."""
+    try:
+        return object.__getattribute__(example, name)
+    except (AttributeError, ValueError):  # an empty cell raises the second
+        return UNBOUND
+
+
+def contents(example: object) -> list[Any]:
+    """What a container or a plain object holds directly."""
+    cls = type(example)
+    if isinstance(example, list | tuple):
+        return list(example)
+    if isinstance(example, dict):
+        return list(example.values())
+    if not is_plain_class(cls):
+        return []
+    slots = [
+        peek(example, name)
+        for base in cls.__mro__
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    ]
+    fields = peek(example, "__dict__")
+    return slots if fields is UNBOUND else [*slots, *fields.values()]
+
+
+class Loader:
+    def __init__(
+        self, ir: Builder, lessons: Lessons, history: History, roots: Sequence[object]
+    ) -> None:
+        self._ir, self._lessons, self._history, self._roots = ir, lessons, history, roots
+        self.records: dict[int, Record] = {}
+        self.examples: dict[Value, Sequence[Any]] = {}
+        self.sources: dict[Value, Hashable] = {}
+        """Names a list in memory, for `Lessons.stored`."""
+        self._numbers: dict[Value, object] = {}
+        self._survey: dict[type, list[object]] | None = None
+
+    def adopt(
+        self, pointer: Value, example: Any, path: Hashable, trust: Trust, depth: int = 0
+    ) -> Symbol:
+        """Load in the prologue."""
+        ir, cls, found = self._ir, type(example), type_of(example)
+        if self._is_constant(example, found, path, trust):
+            return self._expect(pointer, example)
+        if isinstance(found, Array):
+            return self._unbox(pointer, self._history.generalise(path, found))
+        if not isinstance(found, Instance | Singleton):
+            number = self._unbox(pointer, found)
+            self._numbers[number] = example
+            return number
+        pointer = self._unbox(pointer, Instance(cls))
+        if depth < MAX_DEPTH and (parts := self._take_apart(pointer, [example])):
+            maker, loaded = parts
+            symbols = [
+                self.adopt(part, value, (path, position), trust, depth + 1)
+                for position, (part, (value,)) in enumerate(loaded)
+            ]
+            return Built(maker, tuple(symbols), pointer)
+        if not self._can_track(example, path):
+            self.examples[pointer], self.sources[pointer] = [example], path
+            return pointer
+        if record := self.records.get(id(example)):
+            assert record.pointer
+            ir.guard(ir.emit(objects.SAME, [pointer, record.pointer], BOOL))
+        return self.records.setdefault(id(example), Record(cls, path, pointer, example))
+
+    def adopt_constant(self, example: object, path: Hashable) -> Symbol:
+        """An object that is bound by reference, such as a global."""
+        if _is_immutable(example):
+            return Known(example)
+        if is_plain_tuple(type(example)):
+            assert isinstance(example, tuple)
+            items = (self.adopt_constant(item, (path, i)) for i, item in enumerate(example))
+            return tuple_of(items, type(example))
+        with self._ir.at_entry():
+            return self.adopt(self._ir.pointer(example), example, path, Trust.ALWAYS)
+
+    def load(self, pointer: Value, examples: Sequence[Any], source: Hashable) -> Symbol:
+        """Load where the code is, expecting what `examples` and earlier stores suggest."""
+        stored = self._lessons.stored.get(source)
+        trusted = self._history.trusts_examples
+        if examples and not stored:
+            first = examples[0]
+            may_fold = _is_immutable(first) and not isinstance(first, float | np.floating)
+            may_fold &= trusted or type(first) is not int
+            if may_fold and all(same_constant(first, other) for other in examples):
+                return self._expect(pointer, first)
+        found = [*dict.fromkeys(map(_type_of_example, examples)), *([stored] if stored else [])]
+        if not found:
+            raise Unsupported("nothing shows what type this item has")
+        if (joined := join(*(found if trusted else map(_without_sizes, found)))) == DYNAMIC:
+            raise Unsupported("this holds values of too many types")
+        value = self._unbox(pointer, joined)
+        if not stored and isinstance(joined, Instance) and joined.cls is not functools.partial:
+            if parts := self._take_apart(value, examples):
+                maker, loaded = parts
+                symbols = [self.load(*part, (source, i)) for i, part in enumerate(loaded)]
+                return Built(maker, tuple(symbols))
+        self.examples[value], self.sources[value] = examples, (source, "items")
+        return Known(joined.value) if isinstance(joined, Singleton) else value
+
+    def examples_of(self, pointer: Value) -> Sequence[Any]:
+        assert isinstance(pointer.type, Instance)
+        cls = pointer.type.cls
+        if pointer in self.examples:
+            return [example for example in self.examples[pointer] if type(example) is cls]
+        if self._survey is None:
+            self._survey = {}
+            for example in _reachable(self._roots):
+                self._survey.setdefault(type(example), []).append(example)
+        return self._survey.get(cls, [])
+
+    def inherit(self, member: Value, union: Value) -> None:
+        if union in self.examples:
+            self.examples[member], self.sources[member] = self.examples[union], self.sources[union]
+
+    def pin(self, value: Value) -> Known | None:
+        """Make a constant of a number that the prologue loaded, because an op needs one."""
+        if value not in self._numbers:
+            return None
+        assert value.node
+        with self._ir.at_entry():
+            return self._expect(value.node.inputs[0], self._numbers[value])
+
+    def _is_constant(self, example: Any, found: Type, path: Hashable, trust: Trust) -> bool:
+        if type(example) is types.FunctionType and "<locals>" in example.__code__.co_qualname:
+            return trust is Trust.ALWAYS  # else probably made anew for each call
+        if isinstance(found, Singleton) or isinstance(example, str | np.dtype):
+            return True
+        if trust is Trust.UNTIL_IT_VARIES and found == INT:
+            return not self._history.has_varied(path, example)
+        if trust is Trust.UNTIL_IT_VARIES:
+            return found == BOOL
+        # Equality cannot guard a NaN, nor the sign of a zero.
+        is_exact = isinstance(example, int | np.integer | np.bool) or (
+            isinstance(example, float | np.floating) and abs(example) > 0
+        )
+        return trust is Trust.ALWAYS and is_exact
+
+    def _can_track(self, example: Any, path: Hashable) -> bool:
+        cls = type(example)
+        if cls in (list, tuple):
+            if id(example) in self._lessons.real_lists:
+                return False
+            return not self._history.has_varied((path, "length"), len(example))
+        return cls in (*DICTS, types.CellType, types.FunctionType) or is_plain_class(cls)
+
+    def _take_apart(
+        self, pointer: Value, examples: Sequence[Any]
+    ) -> tuple[Any, list[tuple[Value, list[Any]]]] | None:
+        """The maker of an immutable object, and a pointer and examples for each of its parts."""
+        ir, cls = self._ir, type(examples[0])
+        if cls in _PARTS:
+            return cls, [
+                (
+                    ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name=name),
+                    [getattr(example, name) for example in examples],
+                )
+                for name in _PARTS[cls]
+            ]
+        if not is_plain_tuple(cls) or len({len(example) for example in examples}) > 1:
+            return None
+        if (length := len(examples[0])) > MAX_SPREAD_TUPLE:
+            return None
+        ir.guard(ir.equal(ir.emit(objects.LENGTH, [pointer], INT), length))
+        return tuple_of([], cls).maker, [
+            (ir.emit(objects.LOAD_ITEM, [pointer, i], DYNAMIC), [item[i] for item in examples])
+            for i in range(length)
+        ]
+
+    def _expect(self, pointer: Value, constant: object) -> Known:
+        ir = self._ir
+        is_unique = isinstance(type_of(constant), Singleton) or isinstance(constant, bool)
+        test = objects.SAME if is_unique else objects.EQUAL
+        ir.guard(ir.emit(test, [pointer, ir.pointer(constant)], BOOL))
+        return Known(constant)
+
+    def _unbox(self, pointer: Value, type: Type) -> Value:
+        return self._ir.emit(objects.UNBOX, [pointer, self._ir.exit_target()], type)
+
+
+def _is_immutable(example: object) -> bool:
+    simple = int | float | complex | str | bytes | np.number | np.bool | np.dtype
+    return isinstance(type_of(example), Singleton) or isinstance(example, simple)
+
+
+def _type_of_example(example: object) -> Type:
+    return Singleton(example) if type(example) is str else type_of(example)
+
+
+def _without_sizes(type: Type) -> Type:
+    if isinstance(type, Union):
+        return join(*map(_without_sizes, members(type)))
+    if isinstance(type, Array):
+        return replace(type, shape=tuple(1 if size == 1 else None for size in type.shape))
+    return type
+
+
+def _reachable(roots: Sequence[object]) -> Iterator[object]:
+    pending, seen = list(roots), set()
+    while pending and len(seen) < _MAX_SURVEYED_OBJECTS:
+        if id(example := pending.pop()) not in seen:
+            seen.add(id(example))
+            pending += contents(example)
+            yield example

@@ -1,0 +1,28 @@
+"""The ways in which specialising a node can end without a result."""
+
+from __future__ import annotations
+
+from recursive.core.ir import Value
+
+
+class Unsupported(Exception):
+    """The node has no native form. The message says why, in the user's terms."""
+
+
+class Undecided(Exception):
+    """The node uses a value that comes from outside native code, so its type is not yet known."""
+
+
+class PathEnded(Exception):
+    """Control has jumped or exited, so nothing follows in this block."""
+
+
+class NeedsSplit(Exception):
+    """The node must be specialised once for each member of a union."""
+
+    def __init__(self, union: Value) -> None:
+        self.union = union
+
+
+class Restart(Exception):
+    """An earlier guess was wrong. `Lessons` has the correction."""

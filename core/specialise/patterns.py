@@ -1,0 +1,97 @@
+"""What several symbols have in common, where paths meet.
+
+    (x, 1, self)  and  (y, 2.0, self)    give    (<float64[3]>, <int | float>, self)
+
+Each hole becomes a result of the `if` or a parameter of the loop. The rest needs no run-time value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from recursive.annotations.join import join
+from recursive.annotations.types import DYNAMIC, Type
+from recursive.core.ir import Value
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    Built,
+    Items,
+    Known,
+    Record,
+    Symbol,
+    is_dynamic,
+    runtime_type,
+    same_constant,
+)
+
+
+class Mismatch(Unsupported):
+    """Two symbols have no common run-time form."""
+
+    def __init__(self, message: str, *culprits: Symbol) -> None:
+        super().__init__(message)
+        self.culprits = culprits
+        self.short_loop: Hashable = None
+        """The loop at whose head they met, if unrolling it is an option."""
+
+
+def hole(type: Type) -> Value:
+    return _Hole(type)
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class _Hole(Value):
+    """A place in a pattern that differs from path to path."""
+
+
+def generalise(pattern: Symbol, symbol: Symbol) -> Symbol:
+    """The least pattern that also matches `symbol`: `pattern` itself, if it already does."""
+    if pattern is symbol:
+        return pattern
+    if isinstance(pattern, Known) and isinstance(symbol, Known):
+        if same_constant(pattern.value, symbol.value):
+            return pattern
+    elif isinstance(pattern, Built) and isinstance(symbol, Built):
+        if pattern.maker == symbol.maker and len(pattern.parts) == len(symbol.parts):
+            parts = tuple(map(generalise, pattern.parts, symbol.parts))
+            return pattern if parts == pattern.parts else Built(pattern.maker, parts)
+    if is_dynamic(pattern) or is_dynamic(symbol):
+        joined: Type = DYNAMIC
+    else:
+        try:
+            joined = join(runtime_type(pattern), runtime_type(symbol))
+        except Unsupported as error:
+            is_list = isinstance(pattern, Built) and pattern.maker == Items(list)
+            reason = "the length of this list depends on the data" if is_list else str(error)
+            raise Mismatch(reason, pattern, symbol) from None
+        if joined == DYNAMIC:
+            raise Mismatch("a variable takes too many types")
+    return pattern if isinstance(pattern, _Hole) and pattern.type == joined else hole(joined)
+
+
+def holes(pattern: Symbol, symbol: Symbol) -> Iterator[tuple[Type, Symbol]]:
+    """The type of each hole, and what `symbol` has there."""
+    if isinstance(pattern, _Hole):
+        yield pattern.type, symbol
+    elif isinstance(pattern, Built):
+        assert isinstance(symbol, Built)
+        for inner, part in zip(pattern.parts, symbol.parts, strict=True):
+            yield from holes(inner, part)
+
+
+def fill(pattern: Symbol, values: Iterator[Value]) -> Symbol:
+    if isinstance(pattern, _Hole):
+        return next(values)
+    if isinstance(pattern, Built):
+        parts = tuple(fill(part, values) for part in pattern.parts)
+        return pattern if parts == pattern.parts else Built(pattern.maker, parts)
+    return pattern
+
+
+def leaves(symbol: Symbol) -> Iterator[Value | Known | Record]:
+    if isinstance(symbol, Built):
+        for part in symbol.parts:
+            yield from leaves(part)
+    else:
+        yield symbol

@@ -1,0 +1,201 @@
+"""Tuples and lists, in each of their forms.
+
+A list that the code makes is a tuple of symbols while its length is known. A list from outside is
+read in the prologue while nothing changes it. Otherwise it is a real list in memory, whose items
+are guarded as they are loaded.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from recursive.annotations.types import DYNAMIC, INT, Instance
+from recursive.core.ir import Value
+from recursive.core.ops import checks, objects, python
+from recursive.core.specialise.builder import Size
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.heap import CONTENTS, Item
+from recursive.core.specialise.loading import is_plain_tuple
+from recursive.core.specialise.outcomes import Restart, Unsupported
+from recursive.core.specialise.symbols import (
+    Built,
+    Items,
+    Record,
+    Symbol,
+    class_of,
+    describe,
+    is_built,
+    is_tuple,
+    lift,
+    runtime_type,
+    static_value,
+)
+
+MAX_UNROLLED = 64
+_ANY_LIST = "any list"
+"""The source of a list in memory whose origin a merge has hidden."""
+
+
+def is_sequence(symbol: Symbol) -> bool:
+    return class_of(symbol) is list or is_plain_tuple(class_of(symbol))
+
+
+def new_list(cx: Context, items: Iterable[Symbol]) -> Symbol:
+    if cx.site not in cx.lessons.real_lists:
+        return cx.heap.new(list, cx.site, {CONTENTS: Built(Items(list), tuple(items))})
+    boxed = [_box_item(cx, cx.site, item) for item in items]
+    real = cx.ir.emit(python.LIST, boxed, Instance(list))
+    cx.loader.examples[real], cx.loader.sources[real] = [], cx.site
+    return real
+
+
+def _unwrap(cx: Context, sequence: Symbol) -> Symbol:
+    is_new = isinstance(sequence, Record) and not sequence.pointer
+    return cx.heap.read(sequence, CONTENTS) if isinstance(sequence, Record) and is_new else sequence
+
+
+def window(cx: Context, sequence: Symbol) -> tuple[Record, range] | None:
+    """For a list from outside or a slice of one: that list, and the positions in it."""
+    sequence, part = _unwrap(cx, sequence), slice(None)
+    if is_built(sequence, operator.getitem):
+        sequence, part = sequence.parts[0], static_value(sequence.parts[1])
+    if isinstance(sequence, Record):
+        return sequence, range(cx.heap.length(sequence))[part]
+    return None
+
+
+def length(cx: Context, sequence: Symbol) -> Size:
+    if found := window(cx, sequence):
+        return len(found[1])
+    sequence = _unwrap(cx, sequence)
+    if isinstance(sequence, Value):
+        return cx.ir.emit(objects.LENGTH, [sequence], INT)
+    assert is_tuple(sequence)
+    return len(sequence.parts)
+
+
+def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
+    """`index` is known to be in range."""
+    ir = cx.ir
+    if isinstance(sequence, Value):
+        examples = [value for example in cx.loader.examples_of(sequence) for value in example]
+        return _load(cx, sequence, index, examples, cx.loader.sources.get(sequence, _ANY_LIST))
+    if found := window(cx, sequence):
+        record, positions = found
+        if isinstance(index, int):
+            return cx.heap.read(record, Item(positions[index]))
+        assert record.pointer
+        position = ir.add(ir.multiply(index, positions.step), positions.start)
+        examples = [record.example[i] for i in positions]
+        return _load(cx, record.pointer, position, examples, record.place)
+    parts = items(cx, sequence)
+    if isinstance(index, int):
+        return parts[index]
+    unroll_loop_behind(cx, index)
+    return _select(cx, parts, index, 0)
+
+
+def _load(cx: Context, pointer: Value, index: Size, examples: list[Any], key: Hashable) -> Symbol:
+    return cx.loader.load(cx.ir.emit(objects.LOAD_ITEM, [pointer, index], DYNAMIC), examples, key)
+
+
+def _select(cx: Context, parts: Sequence[Symbol], index: Size, first: int) -> Symbol:
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    return cx.flow.branch(
+        cx.ir.less(index, first + half),
+        lambda: [_select(cx, parts[:half], index, first)],
+        lambda: [_select(cx, parts[half:], index, first + half)],
+    )[0]
+
+
+def items(cx: Context, sequence: Symbol) -> Sequence[Symbol]:
+    """All the items, of a sequence whose length is known."""
+    if is_tuple(unwrapped := _unwrap(cx, sequence)):
+        return unwrapped.parts
+    count = length(cx, sequence)
+    if not isinstance(count, int):
+        raise Unsupported(f"the length of this {describe(sequence)} is known only at run time")
+    if count > 4 * MAX_UNROLLED:
+        raise Unsupported(f"a {describe(sequence)} of {count} items is too long to unroll")
+    return [item(cx, sequence, i) for i in range(count)]
+
+
+def sliced(cx: Context, sequence: Symbol, part: slice) -> Symbol:
+    if class_of(sequence) is not list:
+        return Built(Items(tuple), tuple(items(cx, sequence)[part]))
+    if isinstance(sequence, Record) and sequence.pointer and cx.site not in cx.lessons.real_lists:
+        # Lazy, so that a loop over `layers[:-1]` stays a loop.
+        contents = Built(operator.getitem, (sequence, lift(part)))
+        return cx.heap.new(list, cx.site, {CONTENTS: contents})
+    return new_list(cx, items(cx, sequence)[part])
+
+
+def replace_items(cx: Context, target: Symbol, new: Iterable[Symbol]) -> None:
+    """Change a list whose length is known."""
+    if not isinstance(target := _writable(cx, target), Record):
+        raise Unsupported("only `append` and item assignment change a list of unknown length")
+    cx.heap.write(target, CONTENTS, Built(Items(list), tuple(new)))
+
+
+def append(cx: Context, target: Symbol, value: Symbol) -> None:
+    if isinstance(target := _writable(cx, target), Record):
+        replace_items(cx, target, [*items(cx, target), value])
+    else:
+        boxed = _box_item(cx, cx.loader.sources.get(target, _ANY_LIST), value)
+        cx.heap.note_list_write(cx.ir.node(python.APPEND, [target, boxed]))
+
+
+def set_item(cx: Context, target: Symbol, index: Size, value: Symbol) -> None:
+    if isinstance(target := _writable(cx, target), Value):
+        boxed = _box_item(cx, cx.loader.sources.get(target, _ANY_LIST), value)
+        cx.heap.note_list_write(cx.ir.node(objects.STORE_ITEM, [target, boxed, index]))
+    elif isinstance(index, int):
+        parts = list(items(cx, target))
+        parts[index] = value
+        replace_items(cx, target, parts)
+    else:
+        unroll_loop_behind(cx, index)
+        cx.lessons.learn(cx.lessons.real_lists, target.place)
+        raise Restart
+
+
+def _writable(cx: Context, target: Symbol) -> Record | Value:
+    if isinstance(target, Record) and target.pointer:
+        cx.lessons.learn(cx.lessons.real_lists, id(target.example))
+        raise Restart
+    assert isinstance(target, Record | Value)
+    return target
+
+
+def _box_item(cx: Context, source: Hashable, value: Symbol) -> Value:
+    boxed = cx.box(value)
+    for key in (source, _ANY_LIST):
+        note_stored(cx, key, value)
+    return boxed
+
+
+def note_stored(cx: Context, key: Hashable, value: Symbol) -> None:
+    type = Instance(class_of(value)) if isinstance(value, Built) else runtime_type(value)
+    cx.lessons.learn_stored(key, type)
+
+
+def unroll_loop_behind(cx: Context, value: Value, limit: int = MAX_UNROLLED) -> None:
+    """Start again with a short loop unrolled, if that would make `value` better known."""
+    pending, sources = [value], set()
+    while pending:
+        if (source := pending.pop()) not in sources:
+            sources.add(source)
+            pending += source.node.inputs if source.node and not source.node.blocks else []
+            pending = [v for v in pending if not (v.node and v.node.op is checks.CHECKPOINT)]
+    for loop in reversed(cx.rolled):
+        is_short = loop.trips is not None and loop.trips <= limit
+        if (
+            is_short
+            and loop.counter in sources
+            and cx.lessons.learn(cx.lessons.unrolled, loop.site)
+        ):
+            raise Restart

@@ -1,0 +1,85 @@
+"""Specialise a generic graph for real arguments.
+
+This is inference, inlining and constant propagation in one walk, because each feeds the others:
+a type picks a method, whose inlined body folds a branch, which settles another type.
+
+    def forward(self, x):                  guard self is a Net, x is float32[3], ...
+        return self.act(x @ self.w)        %h = matmul(%x, %w)
+                                           return box(tanh(%h))
+
+The typed graph is right for every call that passes its prologue. Whatever else it assumes is
+guarded where it matters, with a side exit.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from recursive.annotations.types import BOOL
+from recursive.core.base.program import Function
+from recursive.core.errors import CallSite
+from recursive.core.ir import Block, Graph
+from recursive.core.ops import checks, control, python
+from recursive.core.specialise.context import MAX_STEPS, Context, TooLarge
+from recursive.core.specialise.copies import telling_copies
+from recursive.core.specialise.flow import Blocker
+from recursive.core.specialise.frames import ExitLog
+from recursive.core.specialise.lessons import History, Lessons
+from recursive.core.specialise.loading import Trust
+from recursive.core.specialise.outcomes import PathEnded, Restart
+from recursive.core.specialise.statements import HANDLERS
+
+MAX_ATTEMPTS = 64
+
+
+@dataclass(frozen=True)
+class Specialised:
+    graph: Graph
+    """Runnable only if there are no blockers."""
+    blockers: Sequence[Blocker]
+    returns: bool
+    """False if every path raises."""
+    exits: ExitLog
+
+
+def specialise(
+    function: Function, graph: Graph, arguments: Sequence[object], history: History
+) -> Specialised:
+    lessons = Lessons()
+    with contextlib.suppress(TooLarge, RecursionError):
+        for _ in range(MAX_ATTEMPTS):
+            learned = lessons.count
+            cx = Context(function, graph, arguments, HANDLERS, lessons, history)
+            with contextlib.suppress(Restart):
+                result = _attempt(cx, graph, arguments)
+                if lessons.count == learned:
+                    return result
+    return Specialised(graph, _too_large(graph), returns=True, exits=ExitLog())
+
+
+def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Specialised:
+    ir, body = cx.ir, Block()
+    with ir.at_entry():
+        pointers = [ir.prologue.add_param(variable=param.variable) for param in graph.body.params]
+        ir.guard(ir.emit(checks.FLOAT_ERRORS_PASS, [], BOOL))
+        symbols = [
+            cx.loader.adopt(pointer, argument, position, Trust.UNTIL_IT_VARIES)
+            for position, (pointer, argument) in enumerate(zip(pointers, arguments, strict=True))
+        ]
+    with ir.inside(body), contextlib.suppress(PathEnded):
+        cx.run(graph.body, symbols)
+    cx.heap.finish()
+    ir.prologue.replace_nodes([*ir.prologue.nodes, *body.nodes])
+    typed = Graph(graph.name, graph.qualified_name, graph.span, ir.prologue)
+    blockers = cx.flow.blockers or telling_copies(typed, cx.doubtful_copies)
+    return Specialised(typed, [*dict.fromkeys(blockers)], bool(cx.flow.edges), cx.exits)
+
+
+def _too_large(graph: Graph) -> list[Blocker]:
+    """Leave the calls and loops to be specialised one by one."""
+    reason = f"this inlines to more than {MAX_STEPS:,} operations, or is nested too deeply"
+    parts = [n for n in graph.body.walk() if n.op in (python.CALL, control.FOR, control.LOOP)]
+    entry = (CallSite(graph.qualified_name),)
+    return [Blocker(node.span, reason, entry, node) for node in parts or graph.body.nodes[:1]]

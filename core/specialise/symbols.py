@@ -1,0 +1,167 @@
+"""What the specialiser knows about a Python value.
+
+A `Value` exists at run time. Everything else exists only while compiling, and costs nothing unless
+it must be handed to Python: see `boxing.py`.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from recursive.annotations.types import DYNAMIC, Array, Instance, Scalar, Singleton, Type
+from recursive.annotations.values import type_of
+from recursive.core.ir import Value
+from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise.outcomes import Undecided, Unsupported
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """An immutable constant, other than a tuple."""
+
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Built:
+    """The immutable object `maker(*parts)`: a tuple, slice, range, bound method or closure."""
+
+    maker: Callable[..., Any]
+    parts: tuple[Symbol, ...]
+    pointer: Value | None = None
+    """The real object, if the prologue took it apart."""
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One mutable object, whose contents are tracked in the heap's state."""
+
+    cls: type
+    place: Hashable
+    """The path to it from the arguments, or the site that made it."""
+    pointer: Value | None = None
+    """The real object. One that the compiled code made has none."""
+    example: Any = None
+
+
+Symbol = Value | Known | Built | Record
+NONE, TRUE, FALSE, MISSING = Known(None), Known(True), Known(False), Known(UNBOUND)
+
+
+@dataclass(frozen=True)
+class Items:
+    """Makes a tuple, named tuple or list of its arguments."""
+
+    cls: type
+
+    def __call__(self, *items: object) -> object:
+        return list(items) if self.cls is list else tuple.__new__(self.cls, items)
+
+
+def tuple_of(items: Iterable[Symbol], cls: type = tuple) -> Built:
+    return Built(Items(cls), tuple(items))
+
+
+def is_tuple(symbol: Symbol) -> TypeGuard[Built]:
+    return isinstance(symbol, Built) and isinstance(symbol.maker, Items)
+
+
+def is_built(symbol: Symbol, *makers: object) -> TypeGuard[Built]:
+    return isinstance(symbol, Built) and symbol.maker in makers
+
+
+def is_constant(symbol: Symbol, value: object) -> bool:
+    return isinstance(symbol, Known) and symbol.value is value
+
+
+def is_array(symbol: Symbol) -> TypeGuard[Value]:
+    return isinstance(symbol, Value) and isinstance(symbol.type, Array)
+
+
+def is_dynamic(symbol: Symbol) -> bool:
+    return isinstance(symbol, Value) and symbol.type == DYNAMIC
+
+
+def array_type(array: Value) -> Array:
+    assert isinstance(array.type, Array)
+    return array.type
+
+
+def scalar_type(symbol: Symbol) -> Scalar | None:
+    found = type_of(symbol.value) if isinstance(symbol, Known) else getattr(symbol, "type", None)
+    return found if isinstance(found, Scalar) else None
+
+
+def lift(value: object) -> Symbol:
+    """The symbol of an immutable object."""
+    if type(value) is tuple:
+        return tuple_of(map(lift, value))
+    if isinstance(value, slice | range):
+        return Built(type(value), tuple(map(lift, (value.start, value.stop, value.step))))
+    return Known(value)
+
+
+def is_static(symbol: Symbol) -> bool:
+    """Whether `static_value` can give its value."""
+    if is_tuple(symbol) or is_built(symbol, slice, range):
+        return all(map(is_static, symbol.parts))
+    return isinstance(symbol, Known)
+
+
+def static_value(symbol: Symbol) -> Any:
+    if isinstance(symbol, Built):
+        return symbol.maker(*map(static_value, symbol.parts))
+    assert isinstance(symbol, Known)
+    return symbol.value
+
+
+def runtime_type(symbol: Symbol) -> Type:
+    """The type of a run-time value that could stand for `symbol`."""
+    if isinstance(symbol, Value):
+        return symbol.type
+    if isinstance(symbol, Known):
+        return scalar_type(symbol) or Singleton(symbol.value)
+    if isinstance(symbol, Record) and symbol.pointer:
+        return Instance(symbol.cls)
+    raise Unsupported(f"which {describe(symbol)} this is depends on the data")
+
+
+def class_of(symbol: Symbol) -> type:
+    """`type(x)`, for anything but a union."""
+    match symbol:
+        case Known(value=value):
+            return type(value)
+        case Record(cls=cls) | Value(type=Scalar(cls=cls) | Instance(cls=cls)):
+            return cls
+        case Value(type=Array()):
+            return np.ndarray
+        case Value():
+            raise Undecided
+    if symbol.maker is getattr:
+        return types.BuiltinMethodType
+    made: type = getattr(symbol.maker, "cls", symbol.maker)  # type: ignore[arg-type]
+    return made
+
+
+def describe(symbol: Symbol) -> str:
+    if isinstance(symbol, Value):
+        if symbol.type == Instance(np.ndarray):
+            return "an array whose dtype, byte order or alignment has no native form"
+        return f"`{symbol.type}`"
+    return f"`{class_of(symbol).__name__}`"
+
+
+def same_constant(a: object, b: object) -> bool:
+    """Equality that tells 0.0 from -0.0, and 1 from True."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, float | complex | np.inexact):
+        return repr(a) == repr(b)
+    return isinstance(a, int | str | bytes | np.generic | np.dtype) and bool(a == b)

@@ -1,0 +1,168 @@
+"""Runs the same calls on plain Python, the base tier and native code, and compares what shows.
+
+    assert_same_behaviour(Filter, lambda: [(np.ones(3),), (np.ones((2, 3)).T,)])
+
+After each call it compares the result or the exception's type, the arguments, the attributes, and
+every earlier result: exact types, values (a zero's sign too), dtypes, shapes, memory order,
+writeability, which objects are the same one, and which arrays share memory.
+"""
+
+import collections
+import itertools
+import math
+import types
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+import recursive
+from recursive.objects import attributes
+from recursive.slots import unwrap
+
+
+@dataclass(frozen=True)
+class Summary:
+    fully_native: bool
+    """What `explain` said of the first call."""
+    raised: list
+    """For each call, the type of its exception, or None."""
+
+
+def assert_same_behaviour(target, calls, *, method="forward", rtol=0.0, **options):
+    """`target` is a function, or a class (or `partial`) that makes a model from no arguments.
+
+    `calls()` makes a fresh list of argument tuples for each tier. `rtol` is for floats that went
+    through reductions or maths functions. `options` go to `script`.
+    """
+    is_function = isinstance(target, types.FunctionType)
+
+    def scripted(optimize):
+        if is_function:
+            return recursive.script(target, optimize=optimize, **options), None
+        module = recursive.script(target(), methods=[method], optimize=optimize, **options)
+        return getattr(module, method), unwrap(module)
+
+    model = None if is_function else target()
+    expected = observe(target if is_function else getattr(model, method), model, calls())
+    _compare("optimize=False", observe(*scripted(False), calls()), expected, rtol)
+    entry, state = scripted(True)
+    arguments = calls()
+    fully_native = recursive.explain(entry, *arguments[0]).fully_native
+    _compare("optimize=True", observe(entry, state, arguments), expected, rtol)
+    return Summary(fully_native, [facts["raised"] for facts in expected])
+
+
+def observe(function, state, calls):
+    """For each call, all that can be seen after it, as `{place: fact}`."""
+    results, observations = [], []
+    for arguments in calls:
+        error = None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # native code gives no floating-point warnings
+            try:
+                results.append(function(*arguments))
+            except Exception as raised:
+                results.append(None)
+                error = raised
+        facts = _Facts(error)
+        facts.add("self", state)
+        facts.add("arguments", calls[: len(results)])
+        facts.add("results", results)
+        observations.append(facts)
+    return observations
+
+
+class _Facts(dict):
+    def __init__(self, error):
+        super().__init__(raised=None if error is None else type(error))
+        self.error = error
+        self._seen, self._arrays = {}, []
+
+    def add(self, place, value):
+        value = unwrap(value)
+        self[f"type of {place}"] = type(value)
+        if isinstance(value, (float, complex, np.generic)):
+            self[place] = np.array(value)
+        elif isinstance(value, tuple):
+            self._add_items(place, enumerate(value))
+        elif not _has_identity(value):
+            self[place] = value
+        elif id(value) in self._seen:
+            self[f"identity of {place}"] = self._seen[id(value)][0]
+        else:
+            self._seen[id(value)] = place, value
+            self[f"identity of {place}"] = place
+            self._add_contents(place, value)
+
+    def _add_contents(self, place, value):
+        if isinstance(value, np.ndarray):
+            self._add_array(place, value)
+        elif isinstance(value, dict):
+            self._add_items(place, value.items())
+        elif isinstance(value, (list, collections.deque)):
+            self._add_items(place, enumerate(value))
+        elif isinstance(value, set):
+            self[place] = set(value)
+        elif isinstance(value, np.random.Generator):
+            self.add(f"{place}.state", value.bit_generator.state)
+        elif isinstance(value, np.random.RandomState):
+            self.add(f"{place}.state", value.get_state())
+        elif not isinstance(value, (types.MethodType, np.ufunc)):
+            held = dict(attributes(value))
+            if held.get("training") is True:  # what conversion gives a module that has none
+                del held["training"]
+            self[f"attributes of {place}"] = list(held)
+            for name, item in held.items():
+                self.add(f"{place}.{name}", item)
+
+    def _add_items(self, place, items):
+        items = list(items)
+        self[f"keys of {place}"] = [key for key, _ in items]
+        for key, item in items:
+            self.add(f"{place}[{key!r}]", item)
+
+    def _add_array(self, place, array):
+        self[f"dtype of {place}"] = array.dtype
+        self[f"shape of {place}"] = array.shape
+        self[place] = np.array(array)
+        self[f"writeability of {place}"] = array.flags.writeable
+        self[f"memory order of {place}"] = _memory_order(array)
+        shared = [other for other, held in self._arrays if np.shares_memory(array, held)]
+        self[f"what shares memory with {place}"] = shared
+        self._arrays.append((place, array))
+
+
+def _has_identity(value):
+    plain = (int, str, bytes, range, slice, type, np.dtype, types.FunctionType, types.NoneType)
+    return not isinstance(value, plain)
+
+
+def _memory_order(array):
+    """The axes from slowest to fastest, without those whose stride means nothing."""
+    axes = [axis for axis, size in enumerate(array.shape) if size > 1 and array.size]
+    order = sorted(axes, key=lambda axis: -abs(array.strides[axis]))
+    return order, {"C": array.flags.c_contiguous, "F": array.flags.f_contiguous}
+
+
+def _compare(tier, actual, expected, rtol):
+    for number, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
+        for place in dict.fromkeys(itertools.chain(wanted, found)):
+            ours, theirs = found.get(place, "absent"), wanted.get(place, "absent")
+            if not _agree(ours, theirs, rtol):
+                raise AssertionError(
+                    f"{tier}, after call {number}: {place} differs\n"
+                    f"compiled: {ours!r}\n  Python: {theirs!r}"
+                ) from (found.error or wanted.error)
+
+
+def _agree(ours, theirs, rtol):
+    if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)):
+        return type(ours) is type(theirs) and ours == theirs
+    if theirs.dtype.kind not in "fc":
+        return np.array_equal(ours, theirs)
+    if rtol:
+        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=math.ulp(0))
+        return np.allclose(ours, theirs, rtol, rtol * scale, equal_nan=True)
+    signs_agree = (np.signbit(ours.real) == np.signbit(theirs.real)) | np.isnan(theirs)
+    return np.array_equal(ours, theirs, equal_nan=True) and signs_agree.all()

@@ -154,7 +154,7 @@ class Unit:
         return base
 
 
-def _signature(arguments: Sequence[Any]) -> Hashable:
+def _signature(arguments: Sequence[Any]) -> tuple[object, ...]:
     return tuple([(a.dtype, a.ndim) if type(a) is np.ndarray else type(a) for a in arguments])
 
 

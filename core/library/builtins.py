@@ -25,7 +25,9 @@ from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     MISSING,
     NONE,
+    ONE,
     TRUE,
+    ZERO,
     Built,
     Known,
     Symbol,
@@ -39,8 +41,6 @@ from recursive.core.specialise.symbols import (
     scalar_type,
     tuple_of,
 )
-
-_ZERO, _ONE = Known(0), Known(1)
 
 
 def _number(cx: Context, x: Symbol) -> Symbol:
@@ -141,8 +141,8 @@ def _len(cx: Context, sized: Symbol, /) -> Symbol:
 @rule(range)
 def _range(cx: Context, *bounds: Symbol) -> Symbol:
     cx.ir.guard(1 <= len(bounds) <= 3)
-    padded = [_ZERO, *bounds] if len(bounds) == 1 else bounds
-    start, stop, step = (as_index(cx, bound) for bound in [*padded, _ONE][:3])
+    padded = [ZERO, *bounds] if len(bounds) == 1 else bounds
+    start, stop, step = (as_index(cx, bound) for bound in [*padded, ONE][:3])
     cx.ir.guard(cx.ir.negate(cx.ir.equal(step, 0)))
     return Built(range, tuple(map(as_symbol, (start, stop, step))))
 
@@ -218,9 +218,9 @@ def _getattr(cx: Context, owner: Symbol, name: Symbol, default: Symbol = MISSING
 @rule(hasattr)
 def _hasattr(cx: Context, owner: Symbol, name: Symbol, /) -> Symbol:
     cls, text = class_of(owner), cx.constant(name, "the attribute's name")
-    if is_numeric(owner) or cls in (list, tuple, dict, str, types.NoneType):
-        if text not in ("mT", "__dict__"):  # the only ones that depend on the value
-            return Known(attributes.class_member(cls, text) is not UNBOUND)
+    is_builtin = is_numeric(owner) or cls in (list, tuple, dict, str, types.NoneType)
+    if is_builtin and text != "mT":  # the only one that depends on the value
+        return Known(attributes.class_member(cls, text) is not UNBOUND)
     return Known(not is_constant(cx.member(_attribute(cx, owner, name)), UNBOUND))
 
 

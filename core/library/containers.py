@@ -11,6 +11,7 @@ from recursive.core.specialise import dicts, iteration, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
+    DICT_VIEWS,
     NONE,
     Built,
     Known,
@@ -104,5 +105,5 @@ def _view(kind: Any, cx: Context, mapping: Symbol, /) -> Symbol:
     return Built(kind, (mapping,))
 
 
-for _kind in iteration.DICT_VIEWS:
+for _kind in DICT_VIEWS:
     rule(_kind)(functools.partial(_view, _kind))

@@ -36,7 +36,9 @@ from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     NONE,
+    ONE,
     TRUE,
+    ZERO,
     Built,
     Known,
     Symbol,
@@ -53,10 +55,11 @@ _C = Known("C")
 
 def allocate(cx: Context, sizes: Sequence[Size], dtype: DType, order: Symbol = _C) -> Value:
     """An array of sizes that the user chose."""
-    ir, total = cx.ir, 1
+    ir = cx.ir
+    total: Size = 1
     for size in sizes:
         ir.guard(ir.at_most(0, size))
-        total = ir.checked("mul", total, ir.maximum(size, 1))  # type: ignore[assignment]
+        total = ir.checked("mul", total, ir.maximum(size, 1))
     ir.guard(ir.at_most(total, _LARGEST_ARRAY))
     letter = cx.constant(order, "the order")
     if letter not in ("C", "F"):
@@ -84,8 +87,8 @@ def _new_like(fill: Symbol, cx: Context, a: Symbol, /, dtype: Symbol = NONE) -> 
 
 for _plain, _like, _fill in [
     (np.empty, np.empty_like, NONE),
-    (np.zeros, np.zeros_like, Known(0)),
-    (np.ones, np.ones_like, Known(1)),
+    (np.zeros, np.zeros_like, ZERO),
+    (np.ones, np.ones_like, ONE),
 ]:
     rule(_plain)(functools.partial(_new, _fill))
     rule(_like)(functools.partial(_new_like, _fill))
@@ -111,18 +114,18 @@ def _fill_method(cx: Context, a: Symbol, value: Symbol, /) -> Symbol:
 
 @rule(np.eye)
 def _eye(
-    cx: Context, N: Symbol, M: Symbol = NONE, k: Symbol = Known(0), dtype: Symbol = NONE
+    cx: Context, N: Symbol, M: Symbol = NONE, k: Symbol = ZERO, dtype: Symbol = NONE
 ) -> Symbol:
     ir, offset = cx.ir, as_index(cx, k)
     rows, columns = as_index(cx, N), as_index(cx, N if is_default(M) else M)
-    result = _filled(cx, allocate(cx, [rows, columns], as_dtype(cx, dtype, float)), Known(0))
+    result = _filled(cx, allocate(cx, [rows, columns], as_dtype(cx, dtype, float)), ZERO)
     corner = result
     if offset != 0:
         starts = ir.maximum(ir.checked("sub", 0, offset), 0), ir.maximum(offset, 0)
         corner = indexing.select(
             cx, result, [Built(slice, (as_symbol(s), NONE, NONE)) for s in starts]
         )
-    _filled(cx, views.remap(cx, corner, [(0, 1)], [ir.minimum(*ir.sizes(corner))]), Known(1))
+    _filled(cx, views.remap(cx, corner, [(0, 1)], [ir.minimum(*ir.sizes(corner))]), ONE)
     return result
 
 
@@ -137,8 +140,8 @@ def _arange(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
         scalar_type(b) not in (INT, Scalar(np.int64)) for b in bounds
     ):
         raise Unsupported("only `np.arange` of ints has a native form")
-    padded = [Known(0), *bounds] if len(bounds) == 1 else bounds
-    start, stop, step = (as_index(cx, bound) for bound in [*padded, Known(1)][:3])
+    padded = [ZERO, *bounds] if len(bounds) == 1 else bounds
+    start, stop, step = (as_index(cx, bound) for bound in [*padded, ONE][:3])
     ir, element = cx.ir, as_dtype(cx, dtype, np.int64)
     if element.kind == "b" or (element.itemsize < 8 and len(bounds) > 1):
         raise Unsupported(f"this `np.arange` of {element} has no native form")
@@ -190,7 +193,7 @@ def _array(
     dtype: Symbol = NONE,
     *,
     copy: Symbol = TRUE,
-    ndmin: Symbol = Known(0),
+    ndmin: Symbol = ZERO,
 ) -> Symbol:
     wanted = None if is_default(dtype) else as_dtype(cx, dtype)
     if cx.constant(copy, "`copy`") not in (True, None):
@@ -257,7 +260,7 @@ def _collect(
 def _from_list_in_memory(cx: Context, items: Symbol, dtype: DType | None) -> Value:
     ir, length = cx.ir, sequences.length(cx, items)
     ir.guard(ir.less(0, length))
-    first = sequences.item(cx, items, ir.value(Known(0)))
+    first = sequences.item(cx, items, ir.value(ZERO))
     types: Sequence[Any] = members(first.type) if isinstance(first, Value) else [scalar_type(first)]
     if not all(isinstance(type, Scalar) for type in types) and not is_array(first):
         raise Unsupported("only a list of numbers or of like arrays becomes an array natively")

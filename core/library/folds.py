@@ -21,6 +21,7 @@ from recursive.core.specialise.symbols import (
     FALSE,
     MISSING,
     NONE,
+    ZERO,
     Known,
     Symbol,
     describe,
@@ -31,7 +32,7 @@ from recursive.core.specialise.symbols import (
     tuple_of,
 )
 
-_ZERO, _EMPTY = Known(0), tuple_of(())
+_EMPTY = tuple_of(())
 
 
 @rule(iter, forwards=True)
@@ -42,7 +43,7 @@ def _iter(cx: Context, iterable: Symbol, /) -> Symbol:
 
 
 @rule(enumerate, forwards=True)
-def _enumerate(cx: Context, iterable: Symbol, start: Symbol = _ZERO) -> Symbol:
+def _enumerate(cx: Context, iterable: Symbol, start: Symbol = ZERO) -> Symbol:
     return new_iterator(cx, enumerate, source_of(cx, iterable), as_symbol(as_index(cx, start)))
 
 
@@ -84,7 +85,7 @@ def _tuple(cx: Context, iterable: Symbol = _EMPTY, /) -> Symbol:
 
 
 @rule(sum, forwards=True)
-def _sum(cx: Context, iterable: Symbol, /, start: Symbol = _ZERO) -> Symbol:
+def _sum(cx: Context, iterable: Symbol, /, start: Symbol = ZERO) -> Symbol:
     state = Variables(cx.heap, [start, Known(0.0)])
 
     def add(item: Symbol) -> None:

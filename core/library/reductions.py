@@ -28,9 +28,15 @@ from recursive.core.ops.reductions import ALL, ANY, ARGMAX, ARGMIN, MAX, MIN, PR
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import FALSE, NONE, Known, Symbol, array_type, is_array
+from recursive.core.specialise.symbols import (
+    FALSE,
+    NONE,
+    ZERO,
+    Symbol,
+    array_type,
+    is_array,
+)
 
-_ZERO = Known(0)
 _OF_UFUNC = {
     np.add: SUM,
     np.multiply: PROD,
@@ -54,7 +60,7 @@ def reduce(
         dtype = reduction.reference(np.ones(1, dtype_of(array))).dtype
     gives_position = reduction in (ARGMAX, ARGMIN)
     if not sizes:
-        return cast(cx, _ZERO if gives_position else as_operand(cx, array), dtype)
+        return cast(cx, ZERO if gives_position else as_operand(cx, array), dtype)
     if not axes:
         raise Unsupported("a reduction over no axes has no native form")
     if reduction.needs_elements:
@@ -66,7 +72,7 @@ def reduce(
     if not kept:
         return ir.emit(arrays.REDUCE, [source], Scalar(dtype.type), **attrs)
     order = None if gives_position else order_of(lambda x: x.sum(axes, keepdims=keepdims), array)
-    return ir.new_array(arrays.REDUCE, [source], dtype, kept, order, **attrs)  # type: ignore[arg-type]
+    return ir.new_array(arrays.REDUCE, [source], dtype, kept, order, **attrs)
 
 
 def reduce_all(cx: Context, reduction: Reduction, operand: Symbol) -> Symbol:
@@ -110,7 +116,7 @@ rule(np.amin)(functools.partial(_fold, MIN))
 
 @rule(np.ufunc.reduce)
 def _ufunc_reduce(
-    cx: Context, ufunc: Symbol, array: Symbol, /, axis: Symbol = _ZERO, *, keepdims: Symbol = FALSE
+    cx: Context, ufunc: Symbol, array: Symbol, /, axis: Symbol = ZERO, *, keepdims: Symbol = FALSE
 ) -> Symbol:
     if not (reduction := _OF_UFUNC.get(cx.constant(ufunc, "the ufunc"))):
         raise Unsupported("`reduce` of this ufunc has no native form")
@@ -129,22 +135,22 @@ def _average(cx: Context, array: Value, axes: Sequence[int], keep: bool, ddof: S
 def _mean(cx: Context, a: Symbol, axis: Symbol = NONE, *, keepdims: Symbol = FALSE) -> Symbol:
     array = as_array(cx, a)
     axes = as_axes(cx, axis, array_type(array).rank)
-    return _average(cx, array, axes, as_flag(cx, keepdims, "keepdims"), _ZERO)
+    return _average(cx, array, axes, as_flag(cx, keepdims, "keepdims"), ZERO)
 
 
 @rule(np.var, np.ndarray.var)
 def _var(
-    cx: Context, a: Symbol, axis: Symbol = NONE, *, ddof: Symbol = _ZERO, keepdims: Symbol = FALSE
+    cx: Context, a: Symbol, axis: Symbol = NONE, *, ddof: Symbol = ZERO, keepdims: Symbol = FALSE
 ) -> Symbol:
     array = as_array(cx, a)
     axes = as_axes(cx, axis, array_type(array).rank)
-    deviations = ufuncs.apply(cx, np.subtract, array, _average(cx, array, axes, True, _ZERO))
+    deviations = ufuncs.apply(cx, np.subtract, array, _average(cx, array, axes, True, ZERO))
     squares = as_array(cx, ufuncs.apply(cx, np.square, deviations))
     return _average(cx, squares, axes, as_flag(cx, keepdims, "keepdims"), ddof)
 
 
 @rule(np.std, np.ndarray.std)
 def _std(
-    cx: Context, a: Symbol, axis: Symbol = NONE, *, ddof: Symbol = _ZERO, keepdims: Symbol = FALSE
+    cx: Context, a: Symbol, axis: Symbol = NONE, *, ddof: Symbol = ZERO, keepdims: Symbol = FALSE
 ) -> Symbol:
     return ufuncs.apply(cx, np.sqrt, _var(cx, a, axis, ddof=ddof, keepdims=keepdims))

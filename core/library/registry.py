@@ -23,6 +23,7 @@ import numpy as np
 
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
+    NO_KEYWORDS,
     Known,
     Symbol,
     class_of,
@@ -42,6 +43,8 @@ _MODULES = (
     "contractions",
     "creation",
     "folds",
+    "joins",
+    "linalg",
     "maths",
     "reductions",
     "ufuncs",
@@ -139,7 +142,9 @@ def apply(
         return found.function(cx, *map(cx.concrete, args), **keywords)
 
 
-def fold(callee: Any, args: Sequence[Symbol], kwargs: Mapping[str, Symbol] = {}) -> Symbol | None:
+def fold(
+    callee: Any, args: Sequence[Symbol], kwargs: Mapping[str, Symbol] = NO_KEYWORDS
+) -> Symbol | None:
     """Call a pure function now, if its arguments are known and it neither fails nor warns."""
     if not all(map(is_static, (*args, *kwargs.values()))):
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -131,12 +132,12 @@ def _must_copy(array: Value, shape: Sequence[int | None]) -> bool:
         return False
     boundaries = set(np.cumprod([1, *shape]).tolist())
     axes = [axis for axis, size in enumerate(type.shape) if size != 1]
-    neighbours = set(zip(type.layout.order, type.layout.order[1:], strict=False))
+    neighbours = set(itertools.pairwise(type.layout.order))
     return any(
         int(np.prod(type.shape[: outer + 1])) not in boundaries  # type: ignore[arg-type]
         and (outer, inner) not in neighbours
         and (outer in type.layout.order or inner in type.layout.order)
-        for outer, inner in zip(axes, axes[1:], strict=False)
+        for outer, inner in itertools.pairwise(axes)
     )
 
 
@@ -247,16 +248,17 @@ def _moveaxis(cx: Context, a: Symbol, source: Symbol, destination: Symbol) -> Sy
 def _reshape(cx: Context, a: Symbol, /, shape: Symbol) -> Symbol:
     ir, sizes = cx.ir, as_sizes(cx, shape)
     array = as_array(cx, a) if sizes else _only_array(cx, a)
-    total, rest = ir.product(ir.sizes(array)), 1
+    total = ir.product(ir.sizes(array))
+    rest: Size = 1
     ir.guard(sizes.count(-1) <= 1)
     for size in sizes:
         if size != -1:
             ir.guard(ir.at_most(0, size))
-            rest = ir.checked("mul", rest, size) if rest != 1 else size  # type: ignore[assignment]
+            rest = ir.checked("mul", rest, size)
     if -1 in sizes:
         ir.guard(ir.less(0, rest))
         sizes[sizes.index(-1)] = missing = ir.divide(total, rest)
-        rest = ir.multiply(rest, missing)  # type: ignore[assignment]
+        rest = ir.multiply(rest, missing)
     ir.guard(ir.equal(rest, total))
     return reshaped(cx, array, sizes)
 

@@ -82,9 +82,9 @@ def viewed_array(value: Value) -> Value:
 
 
 def _is_view(node: Node) -> bool:
-    return Effect.VIEWS in node.op.effects and all(
-        queries.holds_array(value.type) for value in (node.inputs[0], node.result)
-    )
+    if Effect.VIEWS not in node.op.effects or runs_foreign_code(node):
+        return False
+    return all(queries.holds_array(value.type) for value in (node.inputs[0], node.result))
 
 
 def _receives_array(node: Node) -> bool:

@@ -76,7 +76,8 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
         if isinstance(member, classmethod):
             return bind(member.__func__, Known(owner))
         value = getattr(owner, name, UNBOUND)
-        if is_library(owner) or callable(value) or isinstance(value, enum.Enum | types.ModuleType):
+        is_data = not (callable(value) or isinstance(value, types.ModuleType | float | None))
+        if isinstance(owner, enum.EnumType) or (is_library(owner) and not is_data):
             return cx.loader.adopt_constant(value, (owner, name))
         return _of_namespace(cx, owner, name)
     if isinstance(owner, enum.Enum) and name in ("name", "value"):
@@ -86,11 +87,11 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
     value = getattr(owner, name, UNBOUND)
     if isinstance(value, types.BuiltinMethodType):
         return Built(getattr, (Known(owner), Known(name)))
-    return cx.loader.adopt_constant(value, (type(owner), name))
+    return cx.loader.adopt_constant(value, (id(owner), name))
 
 
 def _of_namespace(cx: Context, owner: Any, name: str) -> Symbol:
-    """Data in a user's class or module, which Python may rebind between calls."""
+    """A name in a class or module that Python may rebind between calls."""
     ir, value = cx.ir, getattr(owner, name, UNBOUND)
     is_final = isinstance(owner, type) and name in constants_of(owner)
     with ir.at_entry():

@@ -81,7 +81,9 @@ class Builder:
         type = runtime_type(symbol)
         if isinstance(symbol, Known):
             return self.emit(control.CONSTANT, [], type, value=symbol.value)
-        return symbol if isinstance(symbol, Value) else symbol.pointer  # type: ignore[union-attr,return-value]
+        found = symbol if isinstance(symbol, Value) else symbol.pointer
+        assert found
+        return found
 
     def pointer(self, constant: object) -> Value:
         return self.emit(control.CONSTANT, [], DYNAMIC, value=constant)
@@ -213,6 +215,9 @@ class Builder:
             result: int = getattr(operator, operation)(a, b)
             self.guard(result in INT_RANGE)
             return result
+        identity = int(operation == "mul")
+        if b == identity or (a == identity and operation != "sub"):
+            return a if b == identity else b
         return self.emit(checks.CHECKED, [a, b, self.exit_target()], INT, operation=operation)
 
     def less(self, a: Size, b: Size) -> Condition:

@@ -26,6 +26,7 @@ from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.loading import is_plain_class, is_plain_tuple
 from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.symbols import (
+    NO_KEYWORDS,
     Built,
     Known,
     Record,
@@ -84,7 +85,9 @@ class Overloaded:
         return self.program.get_attribute(owner, self.name)
 
 
-def call(cx: Context, callee: Symbol, args: Sequence[Symbol], kwargs: Keywords = {}) -> Symbol:
+def call(
+    cx: Context, callee: Symbol, args: Sequence[Symbol], kwargs: Keywords = NO_KEYWORDS
+) -> Symbol:
     callee = cx.member(callee)
     if is_built(callee, types.MethodType):
         return call(cx, callee.parts[0], [callee.parts[1], *args], kwargs)

@@ -115,9 +115,8 @@ class Context:
 
     def concrete(self, symbol: Symbol) -> Symbol:
         """`symbol`, which an op is about to use, with no union in it."""
-        if isinstance(symbol, Built) and not symbol.pointer:
-            parts = tuple(map(self.concrete, symbol.parts))
-            return symbol if parts == symbol.parts else Built(symbol.maker, parts)
+        if isinstance(symbol, Built):
+            return symbol.with_parts(map(self.concrete, symbol.parts))
         return self.member(symbol)
 
     def member(self, symbol: Symbol) -> Symbol:

@@ -207,8 +207,7 @@ class Flow:
     def _hide_inner(self, pattern: Symbol, start: Mark) -> Symbol:
         """Values from inside a construct get out only as its results."""
         if isinstance(pattern, Built):
-            parts = tuple(self._hide_inner(part, start) for part in pattern.parts)
-            return pattern if parts == pattern.parts else Built(pattern.maker, parts)
+            return pattern.with_parts(self._hide_inner(part, start) for part in pattern.parts)
         is_inner = isinstance(pattern, Value) and self._ir.born(pattern) > start.clock
         return hole(pattern.type) if isinstance(pattern, Value) and is_inner else pattern
 

@@ -91,7 +91,7 @@ def _save(frame: Frame, entry: Entry, recipe: Recipe) -> _SavedFrame:
     point = _point(frame.node, entry)
     remaining = [symbol for loop in point.open_loops if (symbol := frame.loops[loop].remaining)]
     symbols = [*remaining, *(frame.values[value] for value in point.live)]
-    replacement = frame.replacement and recipe.box(frame.replacement)
+    replacement = recipe.box(frame.replacement) if frame.replacement else None
     return _SavedFrame(frame.function, frame.graph, point, [*map(recipe.box, symbols)], replacement)
 
 

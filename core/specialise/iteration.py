@@ -10,7 +10,7 @@ import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from recursive.core.specialise.loading import contents
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import MAX_UNROLLED
 from recursive.core.specialise.symbols import (
+    DICT_VIEWS,
     Built,
     Known,
     Record,
@@ -45,7 +46,6 @@ from recursive.core.specialise.symbols import (
 ALWAYS_UNROLLED = 4
 UNROLLED_IN_A_LOOP = 16
 """Of a list inside another loop, whose items would be guarded again on every pass."""
-DICT_VIEWS = (dict.keys, dict.values, dict.items)
 
 Body = Callable[[Symbol, Symbol], None]
 """Takes an item, and an iterable of the items after it."""
@@ -65,16 +65,17 @@ def new_iterator(cx: Context, maker: Callable[..., Any], *parts: Symbol) -> Reco
     return cx.heap.new(cls, cx.site, {CONTENTS: Built(maker, parts)})
 
 
-def is_iterator(cx: Context, symbol: Symbol) -> TypeGuard[Record]:
+def is_iterator(cx: Context, symbol: Symbol) -> bool:
     """Whether this is an iterator that the compiled code made."""
-    is_record = isinstance(symbol, Record) and symbol.cls is not list
-    return is_record and CONTENTS in cx.heap.state.get(symbol, {})  # type: ignore[call-overload]
+    if not isinstance(symbol, Record) or symbol.cls is list:
+        return False
+    return CONTENTS in cx.heap.state.get(symbol, {})
 
 
 def source_of(cx: Context, iterable: Symbol) -> Symbol:
     """What `iterable` draws its items from. An iterator is spent by this."""
     iterable = cx.member(iterable)
-    if is_iterator(cx, iterable):
+    if isinstance(iterable, Record) and is_iterator(cx, iterable):
         if (source := cx.heap.read(iterable, CONTENTS)) is SPENT:
             raise Unsupported("an iterator is used again after a loop over it")
         cx.heap.write(iterable, CONTENTS, SPENT)
@@ -257,9 +258,7 @@ def _walk(cx: Context, source: Symbol) -> Walk:
         inner, first = _walk(cx, source.parts[0]), as_index(cx, source.parts[1])
         return Walk(
             inner.length,
-            lambda i: tuple_of(
-                [as_symbol(ir.checked("add", i, first) if first != 0 else i), inner.item(i)]
-            ),
+            lambda i: tuple_of([as_symbol(ir.checked("add", i, first)), inner.item(i)]),
             inner.unroll,
         )
     if is_built(source, zip) and source.parts:
@@ -288,12 +287,9 @@ def _walk(cx: Context, source: Symbol) -> Walk:
 def range_length(cx: Context, start: Size, stop: Size, step: Size) -> Size:
     ir = cx.ir
     ir.guard(ir.negate(ir.equal(step, 0)))
-    if isinstance(step, int) and step > 0:
-        span, stride = ir.checked("sub", stop, start) if start != 0 else stop, step
-    else:
-        sign = ir.select(ir.less(step, 0), -1, 1)
-        span = ir.checked("mul", ir.checked("sub", stop, start), sign)
-        stride = ir.checked("mul", step, sign)
+    sign = ir.select(ir.less(step, 0), -1, 1)
+    span = ir.checked("mul", ir.checked("sub", stop, start), sign)
+    stride = ir.checked("mul", step, sign)
     if stride == 1:
         return ir.maximum(span, 0)
     return ir.add(ir.divide(ir.subtract(ir.maximum(span, 0), 1), stride), 1)

@@ -167,11 +167,11 @@ class Loader:
         if (joined := join(*(found if trusted else map(_without_sizes, found)))) == DYNAMIC:
             raise Unsupported("this holds values of too many types")
         value = self._unbox(pointer, joined)
-        if not stored and isinstance(joined, Instance) and joined.cls is not functools.partial:
-            if parts := self._take_apart(value, examples):
-                maker, loaded = parts
-                symbols = [self.load(*part, (source, i)) for i, part in enumerate(loaded)]
-                return Built(maker, tuple(symbols))
+        is_uniform = not stored and isinstance(joined, Instance)
+        if is_uniform and (parts := self._take_apart(value, examples)):
+            maker, loaded = parts
+            symbols = [self.load(*part, (source, i)) for i, part in enumerate(loaded)]
+            return Built(maker, tuple(symbols))
         self.examples[value], self.sources[value] = examples, (source, "items")
         return Known(joined.value) if isinstance(joined, Singleton) else value
 
@@ -209,7 +209,7 @@ class Loader:
             return found == BOOL
         # Equality cannot guard a NaN, nor the sign of a zero.
         is_exact = isinstance(example, int | np.integer | np.bool) or (
-            isinstance(example, float | np.floating) and abs(example) > 0
+            isinstance(example, float | np.floating) and abs(float(example)) > 0
         )
         return trust is Trust.ALWAYS and is_exact
 
@@ -273,7 +273,7 @@ def _without_sizes(type: Type) -> Type:
 
 
 def _reachable(roots: Sequence[object]) -> Iterator[object]:
-    pending, seen = list(roots), set()
+    pending, seen = list(roots), set[int]()
     while pending and len(seen) < _MAX_SURVEYED_OBJECTS:
         if id(example := pending.pop()) not in seen:
             seen.add(id(example))

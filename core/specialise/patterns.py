@@ -49,13 +49,11 @@ def generalise(pattern: Symbol, symbol: Symbol) -> Symbol:
     """The least pattern that also matches `symbol`: `pattern` itself, if it already does."""
     if pattern is symbol:
         return pattern
-    if isinstance(pattern, Known) and isinstance(symbol, Known):
-        if same_constant(pattern.value, symbol.value):
+    match pattern, symbol:
+        case Known(value=a), Known(value=b) if same_constant(a, b):
             return pattern
-    elif isinstance(pattern, Built) and isinstance(symbol, Built):
-        if pattern.maker == symbol.maker and len(pattern.parts) == len(symbol.parts):
-            parts = tuple(map(generalise, pattern.parts, symbol.parts))
-            return pattern if parts == pattern.parts else Built(pattern.maker, parts)
+        case Built() as a, Built() as b if a.maker == b.maker and len(a.parts) == len(b.parts):
+            return a.with_parts(map(generalise, a.parts, b.parts))
     if is_dynamic(pattern) or is_dynamic(symbol):
         joined: Type = DYNAMIC
     else:
@@ -84,8 +82,7 @@ def fill(pattern: Symbol, values: Iterator[Value]) -> Symbol:
     if isinstance(pattern, _Hole):
         return next(values)
     if isinstance(pattern, Built):
-        parts = tuple(fill(part, values) for part in pattern.parts)
-        return pattern if parts == pattern.parts else Built(pattern.maker, parts)
+        return pattern.with_parts(fill(part, values) for part in pattern.parts)
     return pattern
 
 

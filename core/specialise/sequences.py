@@ -34,6 +34,7 @@ from recursive.core.specialise.symbols import (
 )
 
 MAX_UNROLLED = 64
+_ALL = lift(slice(None))
 _ANY_LIST = "any list"
 """The source of a list in memory whose origin a merge has hidden."""
 
@@ -58,11 +59,10 @@ def _unwrap(cx: Context, sequence: Symbol) -> Symbol:
 
 def window(cx: Context, sequence: Symbol) -> tuple[Record, range] | None:
     """For a list from outside or a slice of one: that list, and the positions in it."""
-    sequence, part = _unwrap(cx, sequence), slice(None)
-    if is_built(sequence, operator.getitem):
-        sequence, part = sequence.parts[0], static_value(sequence.parts[1])
-    if isinstance(sequence, Record):
-        return sequence, range(cx.heap.length(sequence))[part]
+    contents = _unwrap(cx, sequence)
+    whole, part = contents.parts if is_built(contents, operator.getitem) else (contents, _ALL)
+    if isinstance(whole, Record):
+        return whole, range(cx.heap.length(whole))[static_value(part)]
     return None
 
 

@@ -7,7 +7,7 @@ it must be handed to Python: see `boxing.py`.
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
@@ -36,6 +36,10 @@ class Built:
     pointer: Value | None = None
     """The real object, if the prologue took it apart."""
 
+    def with_parts(self, parts: Iterable[Symbol]) -> Built:
+        """This very symbol, if the parts are the same."""
+        return self if (new := tuple(parts)) == self.parts else Built(self.maker, new)
+
 
 @dataclass(frozen=True, eq=False)
 class Record:
@@ -51,6 +55,9 @@ class Record:
 
 Symbol = Value | Known | Built | Record
 NONE, TRUE, FALSE, MISSING = Known(None), Known(True), Known(False), Known(UNBOUND)
+NO_KEYWORDS: Mapping[str, Symbol] = types.MappingProxyType({})
+ZERO, ONE = Known(0), Known(1)
+DICT_VIEWS: tuple[Callable[..., Any], ...] = (dict.keys, dict.values, dict.items)
 
 
 @dataclass(frozen=True)
@@ -142,10 +149,15 @@ def class_of(symbol: Symbol) -> type:
             return np.ndarray
         case Value():
             raise Undecided
-    if symbol.maker is getattr:
-        return types.BuiltinMethodType
-    made: type = getattr(symbol.maker, "cls", symbol.maker)  # type: ignore[arg-type]
-    return made
+    maker = symbol.maker
+    return maker if isinstance(maker, type) else getattr(maker, "cls", None) or _MADE_BY[maker]
+
+
+_MADE_BY: dict[object, type] = {
+    getattr: types.BuiltinMethodType,
+    iter: type(iter(())),
+    **{view: type(view({})) for view in DICT_VIEWS},
+}
 
 
 def describe(symbol: Symbol) -> str:

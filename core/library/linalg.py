@@ -1,0 +1,219 @@
+"""`np.linalg`: norms, and factorisations of matrices so small that calling LAPACK costs the most.
+
+As in NumPy, factorisations work in float64. A matrix that is nearly singular takes a side exit,
+because there rounding decides the answer, and even whether there is one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from recursive.annotations.types import DType, Scalar
+from recursive.core.library import reductions, views
+from recursive.core.library.operands import as_axes, as_flag, copy
+from recursive.core.library.registry import is_default, rule
+from recursive.core.library.terms import Term, array_term, fold, iterate, limit, loop, new, term
+from recursive.core.ops import elementwise
+from recursive.core.ops.reductions import MAX, MIN, SUM, Reduction
+from recursive.core.specialise.builder import Size
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import FALSE, NONE, Symbol, tuple_of
+
+_MOST_ROWS, _MOST_RIGHT_SIDES = 24, 64
+_CANCELLATION = 1e-8
+"""A pivot that is this much smaller than what it was computed from has lost half its digits."""
+_TINY = 1e-290
+"""A pivot whose reciprocal is in no danger of overflowing."""
+_SLOGDET_RESULT = type(np.linalg.slogdet(np.eye(1)))
+
+
+def _square(cx: Context, a: Symbol) -> tuple[Term, Size]:
+    matrix = array_term(cx, a)
+    cx.ir.guard(len(matrix.sizes) >= 2)
+    if len(matrix.sizes) > 2:
+        raise Unsupported("factorising a stack of matrices has no native form")
+    rows = cx.ir.same_size(*matrix.sizes)
+    limit(cx, rows, _MOST_ROWS, "factorising a matrix")
+    return matrix, rows
+
+
+def _result_dtype(*operands: Term) -> DType:
+    return np.dtype(np.float32 if all(x.dtype == np.float32 for x in operands) else np.float64)
+
+
+def _workspace(cx: Context, matrix: Term) -> Term:
+    return Term(cx, copy(cx, matrix.value, np.dtype(np.float64)))
+
+
+def _finished(result: Term, dtype: DType) -> Symbol:
+    result = result.astype(dtype)
+    result.apply(np.isfinite).guard()
+    return result.symbol
+
+
+def _eliminate(cx: Context, a: Term, n: Size, b: Term | None = None) -> Term:
+    """Make `a` upper triangular, doing the same to `b`. Gives the sign of the row permutation."""
+
+    def each_column(k: Term, change: Callable[[Term, Term], None]) -> None:
+        loop(cx, k, n)(lambda j: change(a, j))
+        if b is not None:
+            loop(cx, 0, b.sizes[1])(lambda j: change(b, j))
+
+    def clear_column(k: Term, sign: Term) -> Term:
+        best = _pivot_row(cx, a, n, k)
+
+        def swap(m: Term, j: Term) -> None:
+            m[k, j], m[best, j] = m[best, j], m[k, j]
+
+        each_column(k, swap)
+        reciprocal = a[k, k].apply(np.reciprocal)
+
+        @loop(cx, k + 1, n)
+        def _(i: Term) -> None:
+            factor = a[i, k] * reciprocal
+
+            def subtract(m: Term, j: Term) -> None:
+                m[i, j] -= factor * m[k, j]
+
+            each_column(k + 1, subtract)
+
+        return best.equals(k).select(sign, sign * -1)
+
+    return fold(cx, 0, n, 1.0, clear_column)
+
+
+def _pivot_row(cx: Context, a: Term, n: Size, k: Term) -> Term:
+    def step(i: Term, best: Term, pivot: Term, scale: Term) -> list[Term]:
+        size = abs(a[i, k])
+        wins = (i >= k) & (size > pivot)
+        return [i + 1, wins.select(i, best), wins.select(size, pivot), scale + size]
+
+    start = [term(cx, 0), k, term(cx, 0.0), term(cx, 0.0)]
+    _, best, pivot, scale = iterate(cx, start, lambda i, *_: i < n, step)
+    (pivot > scale * _CANCELLATION + _TINY).guard()  # also false if the column is not finite
+    return best
+
+
+def _solve_in_place(cx: Context, a: Term, n: Size, b: Term) -> None:
+    limit(cx, b.sizes[1], _MOST_RIGHT_SIDES, "solving a system")
+    _eliminate(cx, a, n, b)
+
+    @loop(cx, 0, n)
+    def _(done: Term) -> None:
+        i = term(cx, n) - 1 - done
+
+        @loop(cx, i + 1, n)
+        def _(k: Term) -> None:
+            factor = a[i, k]
+
+            @loop(cx, 0, b.sizes[1])
+            def _(j: Term) -> None:
+                b[i, j] -= factor * b[k, j]
+
+        pivot = a[i, i]
+
+        @loop(cx, 0, b.sizes[1])
+        def _(j: Term) -> None:
+            b[i, j] /= pivot
+
+
+@rule(np.linalg.solve)
+def _solve(cx: Context, a: Symbol, b: Symbol) -> Symbol:
+    (matrix, n), right = _square(cx, a), array_term(cx, b)
+    cx.ir.guard(bool(right.sizes))
+    if len(right.sizes) > 2:
+        raise Unsupported("solving for a stack of matrices has no native form")
+    n, solution = cx.ir.same_size(n, right.sizes[0]), _workspace(cx, right)
+    columns = views.insert_axes(cx, solution.value, range(len(right.sizes), 2))
+    _solve_in_place(cx, _workspace(cx, matrix), n, Term(cx, columns))
+    return _finished(solution, _result_dtype(matrix, right))
+
+
+@rule(np.linalg.inv)
+def _inv(cx: Context, a: Symbol) -> Symbol:
+    matrix, n = _square(cx, a)
+    inverse = new(cx, [n, n], np.float64, 0)
+
+    @loop(cx, 0, n)
+    def _(i: Term) -> None:
+        inverse[i, i] = 1
+
+    _solve_in_place(cx, _workspace(cx, matrix), n, inverse)
+    return _finished(inverse, _result_dtype(matrix))
+
+
+def _libm(function: Callable[[float], float], x: Term) -> Term:
+    return Term(x.cx, x.cx.ir.emit(elementwise.LIBM[function], [x.value], Scalar(np.float64)))
+
+
+def _sign_and_logarithm(cx: Context, matrix: Term, n: Size) -> list[Term]:
+    a = _workspace(cx, matrix)
+
+    def step(i: Term, sign: Term, total: Term) -> list[Term]:
+        return [i + 1, sign * a[i, i].apply(np.sign), total + _libm(math.log, abs(a[i, i]))]
+
+    start = [term(cx, 0), _eliminate(cx, a, n), term(cx, 0.0)]
+    return iterate(cx, start, lambda i, *_: i < n, step)[1:]
+
+
+@rule(np.linalg.slogdet)
+def _slogdet(cx: Context, a: Symbol) -> Symbol:
+    matrix, n = _square(cx, a)
+    parts = [x.astype(_result_dtype(matrix)).symbol for x in _sign_and_logarithm(cx, matrix, n)]
+    return tuple_of(parts, _SLOGDET_RESULT)
+
+
+@rule(np.linalg.det)
+def _det(cx: Context, a: Symbol) -> Symbol:
+    matrix, n = _square(cx, a)
+    sign, logarithm = _sign_and_logarithm(cx, matrix, n)  # NumPy too goes by way of logarithms
+    return _finished(sign * _libm(math.exp, logarithm), _result_dtype(matrix))
+
+
+@rule(np.linalg.cholesky)
+def _cholesky(cx: Context, a: Symbol, /) -> Symbol:
+    matrix, n = _square(cx, a)
+    lower = new(cx, [n, n], np.float64, 0)
+
+    def remainder(i: Term, j: Term) -> Term:
+        entry = matrix[i, j].astype(np.float64)
+        return fold(cx, 0, j, entry, lambda k, rest: rest - lower[i, k] * lower[j, k])
+
+    @loop(cx, 0, n)
+    def _(j: Term) -> None:
+        pivot = remainder(j, j)
+        (pivot > abs(matrix[j, j].astype(np.float64)) * _CANCELLATION + _TINY).guard()
+        lower[j, j] = root = pivot.apply(np.sqrt)
+
+        @loop(cx, j + 1, n)
+        def _(i: Term) -> None:
+            lower[i, j] = remainder(i, j) / root
+
+    return _finished(lower, _result_dtype(matrix))
+
+
+@rule(np.linalg.norm)
+def _norm(
+    cx: Context, x: Symbol, ord: Symbol = NONE, axis: Symbol = NONE, keepdims: Symbol = FALSE
+) -> Symbol:
+    array, kind = array_term(cx, x), cx.constant(ord, "`ord`")
+    if not array.sizes:
+        raise Unsupported("the norm of a scalar has no native form")
+    axes, keep = as_axes(cx, axis, len(array.sizes)), as_flag(cx, keepdims, "keepdims")
+    cx.ir.guard(len(axes) in (1, 2) or (kind is None and is_default(axis)))
+    array = array if array.dtype.kind == "f" else array.astype(np.float64)
+
+    def along(reduction: Reduction, values: Term) -> Term:
+        return Term(cx, reductions.reduce(cx, reduction, values.value, axes, keep))
+
+    if kind is None or kind == (2 if len(axes) == 1 else "fro"):
+        return along(SUM, array * array).apply(np.sqrt).symbol
+    if len(axes) == 1 and kind in (1, math.inf, -math.inf):
+        return along({1: SUM, math.inf: MAX, -math.inf: MIN}[kind], abs(array)).symbol
+    if len(axes) == 1 and kind == 0:
+        return along(SUM, array.differs(0).astype(array.dtype)).symbol
+    raise Unsupported(f"the norm of order {kind!r} has no native form")

@@ -3,14 +3,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 TYPING := build/typing
+FUZZ_PROGRAMS ?= 20000
+FUZZ_SEED ?= 0
 
-.PHONY: demo test lint typecheck format clean
+.PHONY: demo test fuzz lint typecheck format clean
 
 demo: $(READY)
 	$(BIN)/python -m samples
 
 test: $(READY)
 	$(BIN)/python -m pytest
+
+fuzz: $(READY)
+	PYTHONPATH=tests $(BIN)/python -m fuzz --programs $(FUZZ_PROGRAMS) --seed $(FUZZ_SEED) $(FUZZ_FLAGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,85 @@
+"""Finds how many of a program's calls have only one right answer, so no tolerance is needed.
+
+Native code may reorder a sum and round a maths function differently, and NumPy itself leaves open
+the larger of two zeros and the integer that a NaN casts to. A watched run in plain Python stops at
+the first operation whose result could depend on any of these.
+"""
+
+import ast
+import contextlib
+import operator
+import warnings
+
+import numpy as np
+
+_SUMS = {"sum", "mean", "cumsum"}
+_PRODUCTS = {"matmul", "dot"}
+_EXTREMES = {"max", "min", "maximum", "minimum", "clip"}
+_MATHS = {"tanh", "sin", "cos"}
+"""The programs use these only as `rint(4 * f(x))`."""
+
+
+def count_exact_calls(source):
+    doubts = []
+
+    def watched(function, /, *args, **kwargs):
+        result = function(*args, **kwargs)
+        if function not in (sum, max, min):
+            owner = getattr(function, "__self__", None)
+            operands = [owner] if isinstance(owner, (np.ndarray, np.generic)) else []
+            name = getattr(function, "__name__", "")
+            if not _is_exact(name, [*operands, *args], result):
+                doubts.append(name)
+        return result
+
+    namespace = {"_call": watched, "_matmul": operator.matmul}
+    tree = ast.fix_missing_locations(_Watch().visit(ast.parse(source)))
+    exec(compile(tree, "<watched>", "exec"), namespace)
+    model, calls = namespace["Model"](), namespace["calls"]()
+    for count, arguments in enumerate(calls):
+        with warnings.catch_warnings(record=True) as caught, contextlib.suppress(Exception):
+            warnings.simplefilter("always")
+            model.forward(*arguments)
+        if doubts or any("invalid value encountered in cast" in str(w.message) for w in caught):
+            return count
+    return len(calls)
+
+
+class _Watch(ast.NodeTransformer):
+    def visit_Call(self, node):
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Name) and node.func.id == "super":
+            return node
+        return ast.Call(ast.Name("_call", ast.Load()), [node.func, *node.args], node.keywords)
+
+    def visit_BinOp(self, node):
+        self.generic_visit(node)
+        if not isinstance(node.op, ast.MatMult):
+            return node
+        operands = [ast.Name("_matmul", ast.Load()), node.left, node.right]
+        return ast.Call(ast.Name("_call", ast.Load()), operands, [])
+
+
+def _is_exact(name, operands, result):
+    if name not in _SUMS | _PRODUCTS | _EXTREMES | _MATHS or np.asarray(result).dtype.kind != "f":
+        return True
+    arrays = [np.asarray(operand, float) for operand in operands]
+    if name in _EXTREMES:
+        signs = {sign for array in arrays for sign in np.signbit(array[array == 0])}
+        return len(signs) < 2
+    if name in _MATHS:
+        return not (abs(4 * np.asarray(result, float) % 1 - 0.5) < 1e-3).any()
+    factors = arrays[: 1 + (name in _PRODUCTS)]
+    terms = max(array.size for array in factors)
+    return sum(map(_bits, factors)) + terms.bit_length() <= np.finfo(result.dtype).nmant
+
+
+def _bits(array):
+    """The width of a fixed-point format that holds every finite element."""
+    sizes = abs(array[np.isfinite(array) & (array != 0)])
+    if not sizes.size:
+        return 0
+    if sizes.max() > 2**40 or sizes.min() < 2**-40:  # a product may overflow or underflow
+        return np.inf
+    ratios = [float(size).as_integer_ratio() for size in sizes]
+    return np.log2(sizes.max() / min((top & -top) / bottom for top, bottom in ratios)) + 1

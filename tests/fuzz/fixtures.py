@@ -1,0 +1,43 @@
+"""What the generated programs import."""
+
+import numpy as np
+
+import recursive
+
+
+def data(seed, shape, dtype="float64", layout="C"):
+    """Small integers or quarters, so that sums and products are exact in any order."""
+    whole = np.random.default_rng(seed).integers(0 if dtype == "uint8" else -8, 9, shape)
+    array = (whole / 4 if dtype.startswith("float") else whole).astype(dtype)
+    if layout == "F":
+        return np.asfortranarray(array)
+    if layout == "strided":
+        return np.repeat(array, 2, axis=-1)[..., ::2]
+    if layout == "reversed":
+        return array[::-1]
+    if layout == "broadcast":
+        return np.broadcast_to(array[:1], array.shape)
+    array.flags.writeable = layout != "read-only"
+    return array
+
+
+@recursive.ignore
+def outside(value):
+    """Stays a Python call, and changes what native code may have been holding on to."""
+    if isinstance(value, list):
+        value.append(len(value))
+    elif hasattr(value, "history"):
+        value.count += 1
+        value.bias = value.bias + 1
+    return value
+
+
+class Pair:
+    def __init__(self, gain, data):
+        self.gain, self.data = gain, data
+
+    def __add__(self, other):
+        return Pair(self.gain + other.gain, other.data)
+
+    def size(self):
+        return self.gain * len(self.data)

@@ -1,0 +1,218 @@
+"""What the generated programs are made of.
+
+In a template `$K` is an expression of kind K, `#K` is a variable or attribute that holds one, and
+`!K` is a name to bind one to. Every array axis has length n, which changes from call to call, or m,
+which belongs to the model. So shapes usually fit, and most programs run to the end.
+
+    I  Python int    N  any integer    F  any real    B  truth value    O  real or None
+    V  floats[n]     K  integers[n]    Q  bools[n]    A  any array      P  floats[m] or None
+    W  floats[m]     M  floats[n, m]   G  floats[m, m]                  X  the kind being made
+    L  list of reals    T  (real, floats[n])    D  dict of reals    R  Pair    C  another Part
+"""
+
+
+def _choices(*groups):
+    """Templates are separated by ` ; `. A group given twice is twice as likely."""
+    lines = [line.strip() for group in groups for line in group.strip().splitlines()]
+    return [template.replace("\\n", "\n") for line in lines for template in line.split(" ; ")]
+
+
+_FLOAT_ARRAYS = """
+    ($X + $X) ; ($X - $X) ; ($X * $X) ; ($X * $F) ; ($F - $X) ; ($X + $N) ; ($X / 2) ; (-$X)
+    ($X + $X) ; ($X * 0.5) ; ($X / $X) ; ($X // 2) ; ($X % 1.5) ; ($X ** 2) ; abs($X) ; (+$X)
+    np.maximum($X, $X) ; np.minimum($X, 1) ; np.where($X > $F, $X, $F) ; np.clip($X, -1, 2.5)
+    np.sqrt(np.abs($X)) ; np.floor($X) ; np.sign($X) ; np.rint(4 * np.$maths($X)) ; $X[::-1]
+    $X.copy() ; $X.astype($float) ; np.asarray($X) ; np.array($X) ; np.ascontiguousarray($X)
+    np.zeros_like($X) ; np.full_like($X, $F) ; #X[...] ; #X[:] ; np.flip($X) ; ($X if $B else $X)
+    np.add($X, $F, out=#X) ; np.multiply(#X, $X, out=#X) ; np.asarray($X, dtype=$float)
+"""
+_ROWS = """
+    $X.T.copy().T ; $X[:, ::-1] ; ($X + $W) ; ($W * $X) ; ($X @ $G) ; np.dot($X, $G.T)
+    ($X - $X.$fold(axis=1, keepdims=True)) ; #X.ravel().reshape(-1, m) ; $X.T.swapaxes(0, 1)
+"""
+
+EXPRESSIONS = {
+    "I": _choices("""
+        ($I + $I) ; ($I - $I) ; ($I * $small) ; ($I // $small) ; ($I % $small) ; (-$I) ; abs($I)
+        ($I + 1) ; ($I * $I % 11) ; ($I * $huge % 7) ; (($I + $huge) // $huge) ; ($I + $huge)
+        ($I & 6) ; ($I ^ $I) ; ($I >> 1) ; (($I << 62) >> 61) ; (($I % 5) ** 2) ; (12 // ($I or 5))
+        len($V) ; $M.shape[$axis] ; $A.size ; $A.ndim ; len($L) ; len($D) ; int($N) ; int($B)
+        min($I, $I) ; max($I, 0) ; ($I if $B else $I) ; int($F) ; round($F) ; divmod($I, 3)[$axis]
+        sum(q * $I for q in range($count)) ; ($I and $I) ; ($I + bool($B))
+    """),
+    "N": _choices("""
+        $I ; $I ; $K[$index] ; $K.$fold() ; $Q.sum() ; $V.argmax() ; np.argmin($W) ; ($N + $N)
+        ($N * $small) ; ($N // $N) ; ($N % 3) ; np.int32($I % 100) ; np.int64($I) ; ($K @ $K)
+    """),
+    "F": _choices(
+        "($F + $F) ; ($F - $F) ; ($F * $F) ; ($F / 4) ; $V[$index] ; $W[$index] ; $N ; $I",
+        """
+        ($F + $F) ; ($F * $N) ; ($F / ($F or 2)) ; ($F // 2) ; ($F % 2) ; (-$F) ; abs($F)
+        float($F) ; np.float32($F) ; np.float64($F) ; min($F, $F) ; max($F, $F, 0) ; ($F or $F)
+        $V.$fold() ; np.$fold($M) ; $A.sum() ; ($V @ $V) ; np.dot($W, $W) ; $V.mean()
+        $M[$index, $index] ; $G[$index][$index] ; $V[$index].item() ; ($F if $B else $F)
+        math.sqrt(abs($F)) ; math.floor($F) ; np.maximum($F, $F) ; self.zero_d[()] ; self.level
+        (self.zero_d * $F) ; $L[$index] ; sum($L) ; $T[0] ; $D[$key] ; $D.get($key, $F) ; $R.gain
+        ($F if #O is None else #O) ; (#O or $F) ; sum(q * $F for q in $reals) ; #C.total
+        max(q + $F for q in $reals) ; $R.size() ; (lambda q: q * $F)($F) ; #g($F)
+        """,
+        "#C.score($V, $I) ; #score($V, $I) ; #score(i=$I, x=$V) ; #S[$index].score($V, $I)",
+    ),
+    "B": _choices("""
+        ($I < $I) ; ($I == $I) ; ($I % 2 == 0) ; ($F > $F) ; ($F <= 1) ; ($N != $N) ; (not $B)
+        ($I > 1) ; ($F > 0) ; ($B and $B) ; ($B or $B) ; (0 <= $I < $I) ; $Q.any() ; np.all($Q)
+        (#O is None) ; (#P is not None) ; isinstance($F, float) ; isinstance($F, int) ; $Q[$index]
+        (#V is #V) ; ($key in $D) ; ($I in (0, 2, 5)) ; any(q > $F for q in $reals) ; bool($L)
+    """),
+    "V": _choices(
+        _FLOAT_ARRAYS,
+        """
+        ($M @ $W) ; $M.$fold(axis=1) ; $M[:, $index] ; $M.T[$index] ; ($V * $K) ; ($K / 2)
+        ($V * $Q) ; np.where($Q, $V, $V) ; $K.astype($float) ; np.zeros(len(x)) ; $T[1] ; $R.data
+        np.ones(x.shape, $float) ; np.full(x.size, 0.5) ; $V[:, None].T[0] ; $V.reshape(-1)
+        ($V + self.zero_d) ; $V.flatten() ; sum(q * $V for q in (1, 0.5)) ; [$V, $V][$index]
+        #C.forward($V, $I) ; #step($V, $I) ; #step($V) ; #S[$index].forward($V, $I)
+        #C.forward($V) ; #step($V, $I) ; np.concatenate([#V[1:], #V[:1]]) ; np.cumsum($V)
+        """,
+    ),
+    "W": _choices(
+        _FLOAT_ARRAYS,
+        """
+        ($V @ $M) ; ($G @ $W) ; $W.dot($G) ; $M.sum(axis=0) ; $G.$fold(axis=$axis) ; $M[$index]
+        $G[$index] ; $G[:, $index] ; $G.diagonal() ; np.zeros(m) ; np.arange(m, dtype=$float)
+        ($W if #P is None else #P) ; #C.bias ; $G.mean(axis=$axis) ; $W[$positions]
+        """,
+    ),
+    "M": _choices(
+        _FLOAT_ARRAYS,
+        _ROWS,
+        """
+        ($V[:, None] * $W) ; np.outer($V, $W) ; ($M + $K[:, None]) ; np.zeros((len(x), m))
+        np.broadcast_to($W, (len(x), m)) ; ($G @ $M.T).T ; ($M[:, :, None] * $G).sum(axis=$axis + 1)
+        """,
+    ),
+    "G": _choices(
+        _FLOAT_ARRAYS, _ROWS, "$G.T ; $G.T ; ($M.T @ $M) ; np.eye(m) ; np.outer($W, $W) ; #C.weight"
+    ),
+    "K": _choices("""
+        ($K + $K) ; ($K * $K) ; ($K - 1) ; ($K * $N) ; ($K // $K) ; ($K % 3) ; (-$K) ; ($K & 5)
+        ($K << 2) ; ($K >> 1) ; (~$K) ; abs($K) ; $K[::-1] ; $K.astype($int) ; $Q.astype($int)
+        ($K + $Q) ; np.arange(len(x)) ; np.where($Q, $K, 2) ; $M.argmax(axis=1) ; $K.copy()
+        np.maximum($K, $K) ; $V.astype(np.int64) ; ($K ** 2) ; np.clip($K, 0, 3)
+    """),
+    "Q": _choices("""
+        ($V > $F) ; ($V <= $V) ; ($K == $N) ; ($K < $V) ; ($Q & $Q) ; ($Q | $Q) ; (~$Q) ; ($Q ^ $B)
+        np.isnan($V) ; ($M > 0).any(axis=1) ; $K.astype(bool) ; ($Q + $Q) ; $Q[::-1]
+    """),
+    "A": _choices("""
+        $V ; $M ; $K ; $G ; $Q ; $V[$slice] ; $M[$slice] ; $M[$slice, $slice] ; $G[:, $slice] ; $A.copy()
+        $A.T ; $A.ravel() ; $A.reshape(-1, 1) ; $A[None] ; $A[..., None] ; np.squeeze($A)
+        $M.reshape(m, -1) ; $M.T.reshape(-1) ; np.asarray($F) ; $V[$index, ...] ; self.zero_d
+        np.array([$F, $F]) ; np.array($L) ; np.zeros($count) ; np.arange($count) ; np.atleast_2d($A)
+        np.asarray($A * $F) ; np.asarray($A + $A.sum()) ; $A.astype($float) ; $V[$Q] ; $M[$Q]
+        ($M[:, None] + $G) ; ($M[None] @ $G) ; ($V[:, None] - $V) ; np.stack([$V, $V], axis=$axis)
+    """),
+    "O": _choices("None ; $F ; $F ; ($F if $B else None) ; $D.get($key)"),
+    "P": _choices("None ; $W ; $W ; ($W if $B else None)"),
+    "L": _choices("""
+        [$F, $F] ; [$I, $F, $F] ; [q * $F for q in $reals] ; [q for q in $reals if q > $F]
+        list($reals) ; ($L + [$F]) ; $L[::-1] ; ([$F] * 2) ; [q + r for q, r in zip($reals, $reals)]
+    """),
+    "T": _choices("($F, $V) ; ($F, $V) ; ($T if $B else $T) ; ($V, $F)[::-1]"),
+    "D": _choices("""
+        {"a": $F, "b": $F} ; dict(b=$F, a=$I) ; {q: r * $F for q, r in $D.items()} ; $D.copy()
+    """),
+    "R": _choices("Pair($F, $V) ; Pair(data=$V, gain=$I) ; ($R if $B else $R) ; ($R + $R)"),
+}
+
+LEAVES = {
+    "I": _choices("0 ; 1 ; 2 ; 3 ; -1"),
+    "N": _choices("$I ; np.int64(2)"),
+    "F": _choices("0.5 ; -1.5 ; 2.0 ; 0.25 ; 3 ; $I"),
+    "B": _choices("($I > 1) ; ($F < 1) ; ($I % 2 == 1)"),
+    "V": _choices("x"),
+    "W": _choices("self.bias"),
+    "M": _choices("($V[:, None] + $W)"),
+    "G": _choices("self.weight"),
+    "K": _choices("np.arange(len(x))"),
+    "Q": _choices("($V > 0)"),
+    "A": _choices("$V ; $M ; $K"),
+    "O": _choices("None ; $F"),
+    "P": _choices("None ; $W"),
+    "L": _choices("[$F, $F]"),
+    "T": _choices("($F, $V)"),
+    "D": _choices('{"a": $F, "b": 1}'),
+    "R": _choices("Pair($F, $V)"),
+}
+
+WORDS = {
+    "small": _choices("2 ; 3 ; -2 ; 5"),
+    "huge": _choices("2**62 ; 2**62 ; (2**63 - 1) ; (-(2**63)) ; 3037000500"),
+    "index": _choices("0 ; 0 ; 0 ; -1 ; -1 ; 1 ; $I % 2 ; $I % 2 - 1 ; #j ; #j ; #j - 1"),
+    "count": _choices("2 ; 3 ; m ; $I % 4 ; $I % 3 + 1 ; len(x) % 5"),
+    "slice": _choices("1: ; :-1 ; ::2 ; ::-1 ; :$I ; $I: ; $I:$I ; $I::-2 ; 1:1 ; ::$small"),
+    "positions": _choices("np.arange(m)[::-1] ; self.ids % m"),
+    "axis": _choices("0 ; 1 ; -1"),
+    "key": _choices('"a" ; "b" ; "a" ; "b" ; "a" ; "b" ; "c" ; self.mode'),
+    "fold": _choices("sum ; sum ; max ; min"),
+    "maths": _choices("tanh ; sin ; cos"),
+    "float": _choices("np.float32 ; np.float64 ; float ; x.dtype"),
+    "int": _choices("np.int64 ; np.int32 ; np.int8 ; np.uint8 ; int"),
+    "reals": _choices("$W ; $V[:3] ; range($count) ; ($F, $F) ; $L[:3] ; self.gains"),
+    "update": _choices("+= ; += ; -= ; *="),
+    "error": _choices("""
+        Exception ; Exception ; (IndexError, ZeroDivisionError) ; (ArithmeticError, LookupError)
+    """),
+    "risk": _choices("""
+        !F = $V[$I] ; !I = 6 // ($I % 3) ; !F = 1.5 / ($I % 2) ; #W[$I] = $F ; !F = $L[$I]
+        if $B:\\n    raise KeyError($I) ; !F = #O + 1 ; #F += #G[$I, #j] ; #I += 6 % (#j - 1)
+        !F = #score($V, 4 // ($I % 2)) ; !A = $V + $W ; #K += $F ; !F = math.sqrt($F)
+    """),
+}
+
+_BINDINGS = """
+    !I = $I ; !F = $F ; !V = $V ; !V = $V ; !W = $W ; !M = $M ; #I = $I ; #F = $F ; #V = $V
+    #W = $W ; #I += $I ; #F $update $F ; #F += $F ; #V $update $V ; #W $update $W ; #I += 1
+"""
+STATEMENTS = _choices(
+    _BINDINGS,
+    _BINDINGS,
+    """
+    !N = $N ; !B = $B ; !K = $K ; !Q = $Q ; !G = $G ; !A = $A ; !A = $A ; !L = $L ; !T = $T
+    !D = $D ; !R = $R ; !O = $O ; !P = $P ; #O = $O ; #P = $P ; #G = $G ; #M = $M ; #B = $B
+    !F, !V = $T ; #V, #V = $V, $V ; #I, #F = $I, $F ; #F = #F = $F ; !V = #V ; !W = #W ; !L = #L
+    #V[$index] = $F ; #V[$index] $update $F ; #W[$index] $update $F ; #V[:] = $V ; #V[$slice] = $F
+    #V[1:] = #V[:-1] ; #V[:-1] $update #V[1:] ; #W[::-1] = #W ; #V[::-1] $update #V ; #V *= $F
+    #M[$index] = $W ; #M[:, $index] $update $V ; #M $update $W ; #M[$slice, $slice] = $F
+    #G $update #G.T ; #G[...] = $G ; #G[$index, $index] = $F ; #G -= #G[$index] ; #W[:] = #G @ #W
+    #K[$index] = $N ; #K += 1 ; #K[...] = $K ; #A[...] = $F ; #W.fill($F) ; #V[$Q] = $F
+    self.zero_d += $F ; self.zero_d[...] = $F ; self.ids[$index] += 1 ; self.level = $F
+    #L.append($F) ; #L[$index] = $F ; #L[$index] += $F ; #L += [$F] ; #D[$key] = $F ; #D["a"] += $F
+    #R.gain = $F ; #R.data $update $V ; #C.total += $F ; #C.bias = $W ; #S[$index].count += $I
+    self.kept = $A ; self.kept = $R ; self.kept = $T ; self.kept = $L ; self.mode = $key ; $F ; $V
+    if #O is None:\\n    #O = $F ; if self.cache is None:\\n    self.cache = $W ; #I *= $huge
+    if len(#L) > 2:\\n    !F = #L.pop() ; assert $I != 3 ; #I = ($I + $huge + $huge) % 5
+    """,
+)
+OUTSIDE = _choices("""
+    !F = outside($F) ; !V = outside($V) ; #W = outside($W) ; outside(self) ; #I = outside($I)
+    !V = np.sort($V + 0.0) ; !I = len(str($I)) ; outside(#L) ; !R = outside($R) ; #V += outside($F)
+""")
+JUMPS = _choices("if $B:\\n    break ; if $B:\\n    continue")
+COMPOUNDS = _choices(
+    """
+    if $B:$block ; if $B:$block\\nelse:$block ; for !j in range($count):$loop
+    for !j in range(len(x)):$loop ; try:$risky\\nexcept $error:$block
+    """,
+    """
+    if $B:$block ; if $B:$block\\nelif $B:$block\\nelse:$block ; if #P is not None:$block
+    for !j in range(m):$loop ; for !I in range($I % 5, -1, -2):$loop ; for !F in $reals:$loop
+    for !j in range($count):$loop\\nelse:$block ; for !W in $M[:3]:$loop ; for !V in ($V, $V):$loop
+    for !j, !F in enumerate($W):$loop ; for !F, !N in zip($V, $K):$loop ; for !C in #S:$loop
+    for !C in #S:\\n    x = #C.forward(x, $I) ; for !F in #items($V, $I):$loop
+    for !F in list(#D.values()):$loop ; for !j in reversed(range($count)):$loop
+    $while ; $while ; $while\\nelse:$block ; try:$risky\\nfinally:$block
+    try:$risky\\nexcept $error:$block\\nelse:$block\\nfinally:$block
+    def !g(q):\\n    return q + $F
+    """,
+)

@@ -16,6 +16,8 @@ from recursive.core.executor.units import Callee, Unit
 from recursive.core.ir import Graph
 from recursive.core.specialise.specialiser import Specialised
 
+_FORBIDDEN = "`require_native=True` forbids leaving native code; `explain` lists all such places"
+
 
 class Executor:
     """Runs one program. Without `optimize`, the base tier runs all of it."""
@@ -84,17 +86,19 @@ class Entry(Unit):
 
     def specialise(self, arguments: Sequence[object]) -> Plan | None:
         if not self._executor.optimize:
-            if self._executor.require_native:
-                raise CompileError(self.graph.span, "nothing is native with `optimize=False`")
+            self._give_up("nothing is native with `optimize=False`")
             return None
         return super().specialise(arguments)
 
     def _accepts(self, result: Specialised) -> bool:
         if result.blockers and self._executor.require_native:
             first = result.blockers[0]
-            hint = "`require_native=True` forbids this; `explain` lists all such places"
-            raise CompileError(first.span, first.reason, hint, first.calls)
+            raise CompileError(first.span, first.reason, _FORBIDDEN, first.calls)
         return not result.blockers
+
+    def _give_up(self, reason: str) -> None:
+        if self._executor.require_native:
+            raise CompileError(self.graph.span, reason, _FORBIDDEN)
 
     def _flatten(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
         """The values of the graph's parameters."""

@@ -30,6 +30,8 @@ _RETRIES = frozenset(8**power for power in range(12))
 """The state may have changed by these calls, as when the first one made the weights."""
 _EXITS_BEFORE_RETIRING = 16
 _MAX_RETIREMENTS = 3
+_MODES = frozenset({bool, str})
+"""Arguments that pick branches, so that one value may be native where another is not."""
 _SILENT = ("ignore", "warn")
 
 
@@ -86,7 +88,8 @@ class Unit:
             plan.is_on_trial = False
 
     def specialise(self, arguments: Sequence[object]) -> Plan | None:
-        if not self._may_specialise():
+        if obstacle := self._obstacle():
+            self._give_up(obstacle)
             return None
         result = plans.analyse(self.function, self.graph, arguments, self.history)
         if not (result.returns or result.blockers):  # this call raises, but others need not
@@ -100,13 +103,20 @@ class Unit:
         self._link()
         return plan
 
-    def _may_specialise(self) -> bool:
-        return (
-            len(self._plans) < MAX_PLANS
-            and len(self._retired) < _MAX_RETIREMENTS
-            and not any(plan.is_on_trial and not plan.native.hits for plan in self._plans)
-            and all(mode in _SILENT for mode in np.geterr().values())
-        )
+    def _obstacle(self) -> str | None:
+        """Why no plan should be made now, whatever the code is."""
+        if any(mode not in _SILENT for mode in np.geterr().values()):
+            return "`np.errstate` asks for floating-point errors, which only NumPy reports"
+        if len(self._plans) >= MAX_PLANS:
+            return f"these arguments fit none of the {MAX_PLANS} plans that a function may have"
+        if len(self._retired) >= _MAX_RETIREMENTS:
+            return "most calls have left native code by a side exit"
+        if any(plan.is_on_trial and not plan.native.hits for plan in self._plans):
+            return "these arguments do not fit the plan that was made for them"
+        return None
+
+    def _give_up(self, reason: str) -> None:
+        """This call is about to run in the base tier."""
 
     def _accepts(self, result: Specialised) -> bool:
         return not result.blockers and plans.is_worthwhile(result.graph)
@@ -155,7 +165,12 @@ class Unit:
 
 
 def _signature(arguments: Sequence[Any]) -> tuple[object, ...]:
-    return tuple([(a.dtype, a.ndim) if type(a) is np.ndarray else type(a) for a in arguments])
+    return tuple(
+        [
+            (a.dtype, a.ndim) if (cls := type(a)) is np.ndarray else a if cls in _MODES else cls
+            for a in arguments
+        ]
+    )
 
 
 class Inner(Unit, abc.ABC):

@@ -11,11 +11,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from recursive.annotations.types import DYNAMIC
 from recursive.core.base.boundary import is_generated
 from recursive.core.base.program import Function, Program
-from recursive.core.directives import Overloads, is_ignored, is_unused, overloads_of
+from recursive.core.directives import Overloads, Scripted, is_ignored, is_unused, overloads_of
 from recursive.core.errors import ArgumentError, CompileError
+from recursive.core.ir import Value
 from recursive.core.library import registry
+from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import attributes, dicts, sequences
 from recursive.core.specialise.context import Context
@@ -31,6 +34,7 @@ from recursive.core.specialise.symbols import (
     Known,
     Record,
     Symbol,
+    class_of,
     describe,
     is_built,
     is_constant,
@@ -111,9 +115,17 @@ def call(
         return _call_constant(cx, callee.value, args, kwargs)
     if isinstance(callee, Record) and callee.cls is types.FunctionType:
         return _call_function(cx, callee.example, args, kwargs, holder=callee)
+    if isinstance(callee, Value) and issubclass(class_of(callee), Scripted):
+        return call(cx, _original_of(cx, callee), args, kwargs)
     if method := attributes.special_method(callee, "__call__"):
         return call(cx, method, args, kwargs)
     raise Unsupported(f"calling {describe(callee)} has no native form")
+
+
+def _original_of(cx: Context, scripted: Value) -> Symbol:
+    originals = [example.original for example in cx.loader.examples_of(scripted)]
+    pointer = cx.ir.emit(objects.LOAD_ATTRIBUTE, [scripted], DYNAMIC, name="original")
+    return cx.loader.load(pointer, originals, (Scripted, "original"))
 
 
 def spread_keywords(cx: Context, mapping: Symbol) -> dict[str, Symbol]:

@@ -199,8 +199,14 @@ class Context:
             else:
                 self._narrowed[union] = member = ir.emit(objects.NARROW, [union], type, tag=tag)
                 self.loader.inherit(member, union)
+            mark = self.flow.mark()
             try:
                 return body()
+            except Unsupported:
+                if type != Singleton(None):
+                    raise
+                self.flow.roll_back(mark)
+                ir.exit()  # computing with None: an error, or ruled out by an earlier test
             finally:
                 del self._narrowed[union]
 

@@ -226,7 +226,7 @@ class Flow:
                 return edge.values[slot]
             if slot[1] is _EXISTS:
                 return _PRESENT
-            return edge.state.get(slot[0], {}).get(slot[1]) or self._heap.initial(*slot)
+            return edge.state.get(slot[0], {}).get(slot[1]) or self._heap.unwritten(*slot)
 
         return {slot: at(slot) for slot in slots}
 

@@ -8,6 +8,7 @@ written where the code says. A field that is written and reached both ways stays
 from __future__ import annotations
 
 import itertools
+import types
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -100,6 +101,21 @@ class Heap:
                 symbol = self._loader.adopt(pointer, example, (record.place, field), trust)
             self._initial[record, field] = symbol
         return self._initial[record, field]
+
+    def unwritten(self, record: Record, field: Field) -> Symbol:
+        """What to write back on a path that left the field alone, while another path wrote it."""
+        inherited = isinstance(field, str) and getattr(record.cls, field, UNBOUND)
+        if not record.pointer or isinstance(field, Item) or inherited is UNBOUND:
+            return self.initial(record, field)
+        if isinstance(inherited, types.MemberDescriptorType | types.GetSetDescriptorType):
+            return self.initial(record, field)
+        with self._ir.at_entry():  # writing back the value of the class would shadow it
+            own = self._fetch(record, "__dict__")[0]
+            found = self._ir.emit(objects.LOOKUP, [own, self._ir.pointer(field)], DYNAMIC)
+            if field not in vars(record.example):
+                return MISSING
+            self._guard_distinct(found, self._ir.pointer(UNBOUND))
+        return self.initial(record, field)
 
     def length(self, record: Record) -> int:
         """Of a list or tuple from outside."""

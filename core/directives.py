@@ -70,18 +70,6 @@ def is_unused(fn: object) -> bool:
     return _has_mark(fn, "_recursive_unused")
 
 
-def stores_plainly(hook: T) -> T:
-    """Mark a `__setattr__` of ours that only acts on `Parameter`, `Buffer` and `Attribute`."""
-    return _mark(hook, "_recursive_plain")
-
-
-@per_class
-def has_plain_setattr(cls: type) -> bool:
-    """Whether assigning anything but those three markers does what `object.__setattr__` does."""
-    hooks = (vars(base).get("__setattr__") for base in cls.__mro__[:-1])
-    return all(hook is None or _has_mark(hook, "_recursive_plain") for hook in hooks)
-
-
 class Scripted:
     """A scripted function or method. Compiled code may call `original` in its place."""
 

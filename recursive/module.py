@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from recursive import tree
 from recursive.arrays import Array
-from recursive.core.directives import stores_plainly
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.markers import Attribute, Buffer, Parameter
 from recursive.slots import SLOTS_ATTRIBUTE, Kind, Slots, slots_of, unwrap
@@ -38,7 +37,6 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 
-    @stores_plainly
     def __setattr__(self, name: str, value: Any) -> None:
         if type(value) in (Attribute, Buffer, Parameter):
             value = _slots(self, name).note(type(self), name, value)

@@ -20,6 +20,7 @@ from typing import Any
 
 from recursive.annotations.declared import ANYTHING, Declared
 from recursive.annotations.signatures import Signature
+from recursive.core.base.tracebacks import tidy
 from recursive.objects import ABSENT, PLAIN
 
 _KINDS = (
@@ -62,6 +63,7 @@ def make_wrapper(
         "_recursive_refuse": refuse,
         "_recursive_finish": finish,
         "_recursive_plain": PLAIN,
+        "_recursive_tidy": tidy,
         "_recursive_tuple": tuple,
         "_recursive_type": type,
     }
@@ -119,7 +121,8 @@ def _wrapper_code(parameters: tuple[tuple[str, Any], ...], has_receiver: bool) -
     lines = [
         f"def _recursive_wrapper({', '.join(text for each in spelled.values() for text in each)}):",
         *body,
-        f"_recursive_result = {CALLEE}({', '.join(passed)})",
+        f"try: _recursive_result = {CALLEE}({', '.join(passed)})",
+        "except BaseException as _recursive_error: _recursive_tidy(_recursive_error); raise",
         *_RETURN.splitlines(),
     ]
     return compile("\n    ".join(lines), "<call from Python>", "exec")

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
-from types import TracebackType
-from typing import Any
+from types import CodeType, TracebackType
+from typing import Any, TypeVar
 
 from recursive.core.base.runtime import EMISSION
 
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
 _STANDS_IN = "<stands in>"
+_take_over: set[CodeType] = set()
+
+
+def takes_over(function: FunctionT) -> FunctionT:
+    """Mark a function of ours that runs the rest of its caller in another frame."""
+    _take_over.add(function.__code__)
+    return function
 
 
 def standing_in(code: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,8 +48,7 @@ def _shows(entry: TracebackType, following: TracebackType) -> bool:
     if not _is_generated(entry):
         return not _module_of(entry).startswith("recursive.")
     inner = following.tb_frame
-    hands_on = inner.f_code.co_qualname in ("Unit._miss", "Resume.__call__")
-    return not (hands_on or _STANDS_IN in inner.f_globals)
+    return not (inner.f_code in _take_over or _STANDS_IN in inner.f_globals)
 
 
 def _is_generated(entry: TracebackType) -> bool:

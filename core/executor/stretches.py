@@ -102,7 +102,9 @@ class Outline:
 
         cloner, body = Cloner(), Block()
         cloner.parameters(self.inputs, body)
-        cloner.all([*repeated_inside, *nodes], body)
+        cloner.all(repeated_inside, body)
+        cloner.nodes.clear()
+        cloner.all(nodes, body)
         if not stretch.returns:
             _return(body, [cloner.values[value] for value in self.outputs], nodes[-1])
         self.graph = Graph(whole.name, whole.qualified_name, nodes[0].span, body)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.base.program import Function
+from recursive.core.base.tracebacks import standing_in, takes_over
 from recursive.core.executor import plans
 from recursive.core.executor.plans import Plan
 from recursive.core.executor.stretches import Outline, Stretch, find_stretches, forwarding, glue
@@ -64,6 +65,7 @@ class Unit:
         """What a call would run, leaving the cache as it is."""
         return plans.analyse(self.function, self.graph, arguments, self.history.copy())
 
+    @takes_over
     def _miss(self, *arguments: Any) -> Any:
         signature = _signature(arguments)
         calls = self._signatures.get(signature)
@@ -160,7 +162,7 @@ class Unit:
 
     def _emit_base(self) -> Callable[..., Any]:
         with self.function.program.compiling():
-            self._base = base = self.function.emit(self.glue())
+            self._base = base = standing_in(self.function.emit(self.glue()))
         return base
 
 
@@ -221,12 +223,19 @@ class Region(Inner):
         self._parent, self.outline = parent, Outline(parent.function, parent.graph, stretch)
         super().__init__(parent.function, self.outline.graph)
 
+    def _decline(self, cuts: set[Node]) -> None:
+        """A cut at what outlining added would only give this same region again."""
+        own = {node for top in self.outline.stretch.nodes for node in top.walk()}
+        super()._decline({node for node in cuts if self.outline.origins.get(node) in own})
+
+    def _decline(self, cuts: set[Node]) -> None:
+        """A cut in what outlining added would leave the same stretch again, so it moves."""
+        own = [node for node in self.graph.body.nodes if node in self.outline.origins]
+        instead = next((node for node in reversed(own) if node.blocks), own[-1])
+        super()._decline({node if node in self.outline.origins else instead for node in cuts})
+
     def _hand_over(self, cuts: Collection[Node], too_small: list[Stretch]) -> None:
         origins, stretch = self.outline.origins, self.outline.stretch
-        inside = {node for top in stretch.nodes for node in top.walk()}
-        outer_cuts = {origins[node] for node in cuts if origins.get(node) in inside}
-        small = [
-            Stretch(tuple(origins[n] for n in s.nodes if origins.get(n) in inside))
-            for s in too_small
-        ]
+        outer_cuts = {origins[node] for node in cuts if node in origins}
+        small = [Stretch(tuple(origins[n] for n in s.nodes if n in origins)) for s in too_small]
         self._parent.learn(outer_cuts, small if outer_cuts or too_small else [stretch])

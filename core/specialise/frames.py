@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from recursive.core.base.program import Function
+from recursive.core.base.tracebacks import takes_over
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ir.liveness import Entry, ResumePoint
 from recursive.core.specialise.boxing import Recipe, Step, follow
@@ -66,6 +67,7 @@ class Resume:
         recipe.write_back()
         self._inputs, self._steps, self._log = list(recipe.inputs.values()), recipe.steps, log
 
+    @takes_over
     def __call__(self, error: BaseException | None, *live: object) -> Any:
         made = follow(self._steps, zip(self._inputs, live, strict=True))
         pending: Callable[[], Any] = functools.partial(_raise_if, error)

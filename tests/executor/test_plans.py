@@ -116,8 +116,7 @@ def test_no_python_runs_in_a_native_call():
         scripted(x)
     finally:
         sys.setprofile(None)
-    assert set(seen) <= {"forward", "__call__"}
-    assert len(seen) <= 3  # only the wrappers that bind and check the arguments
+    assert seen == ["_recursive_wrapper", "forward"]  # which check and bind the arguments
 
 
 def test_eight_threads_with_changing_shapes():

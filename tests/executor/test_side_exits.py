@@ -74,7 +74,7 @@ def test_traceback_has_the_users_lines_and_numpys_message():
     with pytest.raises(IndexError, match="index 3 is out of bounds for axis 0") as caught:
         scripted(np.ones(3), 5)
     lines = [frame.line for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
-    assert lines[-2:] == ["total += element(x, i)", "return x[i]  # the failing line"]
+    assert lines[1:] == ["total += element(x, i)", "return x[i]  # the failing line"]
 
 
 class Spinner:

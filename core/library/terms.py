@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from recursive.annotations.layout import Layout
 from recursive.annotations.types import DType
 from recursive.core.ir import Value
 from recursive.core.library import indexing, reductions, ufuncs
@@ -24,18 +25,20 @@ from recursive.core.library.operands import (
     as_index,
     as_operand,
     cast,
+    copy,
     dtype_of,
     empty,
     type_of_operand,
 )
 from recursive.core.ops.elementwise import WHERE
 from recursive.core.ops.reductions import ALL, Reduction
+from recursive.core.specialise import calls
 from recursive.core.specialise.builder import Condition, Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
 from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import Built, Known, Record, Symbol, is_array
+from recursive.core.specialise.symbols import Built, Known, Record, Symbol, array_type, is_array
 
 
 def _operator(ufunc: np.ufunc) -> Callable[[Term, Operand], Term]:
@@ -144,11 +147,23 @@ def array_term(cx: Context, symbol: Symbol) -> Term:
     return Term(cx, as_array(cx, symbol))
 
 
+def call(cx: Context, function: object, *arguments: Operand, **keywords: Operand) -> Term:
+    """By the function's own rule."""
+    named = {name: _symbol(value) for name, value in keywords.items()}
+    return Term(cx, calls.call(cx, Known(function), list(map(_symbol, arguments)), named))
+
+
 def new(cx: Context, sizes: Sequence[Size], dtype: Any, fill: Operand | None = None) -> Term:
     array = empty(cx, sizes, np.dtype(dtype))
     if fill is not None:
         indexing.fill(cx, array, _symbol(fill))
     return Term(cx, array)
+
+
+def in_order(cx: Context, array: Value, order: Sequence[int] | None = None) -> Value:
+    """`array` if it is dense in this memory order, or else a copy that is."""
+    type = array_type(array)
+    return array if type.layout == Layout.dense(type.shape, order) else copy(cx, array, None, order)
 
 
 def iterate(

@@ -15,7 +15,8 @@ from recursive.core.specialise.specialiser import Specialised
 class Report:
     def __init__(self, result: Specialised, optimize: bool) -> None:
         self.graph: Graph = result.graph
-        self.blockers: list[Blocker] = list(result.blockers)
+        by_line = {(str(found.span), found.reason): found for found in result.blockers}
+        self.blockers: list[Blocker] = list(by_line.values())
         """What stays outside native code, each with its `span` and `reason`."""
         self.fully_native = optimize and result.returns and not result.blockers
         self._optimize, self._returns = optimize, result.returns

@@ -134,8 +134,7 @@ def _identity(cx: Context, n: Symbol, dtype: Symbol = NONE) -> Symbol:
     return _eye(cx, n, dtype=dtype)
 
 
-@rule(np.arange)
-def _arange(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
+def int_range(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
     if not 1 <= len(bounds) <= 3 or any(
         scalar_type(b) not in (INT, Scalar(np.int64)) for b in bounds
     ):
@@ -199,7 +198,7 @@ def _array(
     if cx.constant(copy, "`copy`") not in (True, None):
         raise Unsupported("`copy=False` has no native form")
     if is_built(object, range):
-        result = as_array(cx, _arange(cx, *object.parts, dtype=dtype))
+        result = as_array(cx, int_range(cx, *object.parts, dtype=dtype))
         cx.ir.guard(cx.ir.less(0, cx.ir.sizes(result)[0]))  # else it is of floats
     elif not is_array(object):
         result = _from_nested(cx, object, wanted)

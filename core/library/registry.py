@@ -27,6 +27,7 @@ from recursive.core.specialise.symbols import (
     Known,
     Symbol,
     class_of,
+    describe,
     is_static,
     lift,
     static_value,
@@ -44,34 +45,22 @@ _MODULES = (
     "creation",
     "einsum",
     "folds",
+    "formulas",
     "joins",
     "linalg",
     "maths",
     "matrices",
     "rearranging",
     "reductions",
+    "selections",
+    "series",
+    "sorting",
     "ufuncs",
     "views",
 )
 _SCALAR_MEMBERS = frozenset(
-    [
-        "all",
-        "any",
-        "astype",
-        "clip",
-        "dtype",
-        "item",
-        "itemsize",
-        "max",
-        "mean",
-        "min",
-        "ndim",
-        "real",
-        "shape",
-        "size",
-        "sum",
-    ]
-)
+    ("dtype", "itemsize", "ndim", "real", "shape", "size", "astype", "clip", "item")
+) | {"all", "any", "max", "mean", "min", "sum"}
 """Those that a NumPy scalar shares with `ndarray`, and whose rules take either."""
 _PURE = (
     *(abs, bool, complex, divmod, float, int, len, max, min, pow, round, str),
@@ -112,18 +101,16 @@ def rules() -> Mapping[object, _Rule]:
     return _rules
 
 
-def has_rule(callee: object) -> bool:
-    return callee in rules() or _is_pure(callee)
-
-
-def member(owner: Symbol, name: str) -> object:
+def supported_member(owner: Symbol, name: str) -> object:
     """The descriptor under which the rule for a method or attribute is declared."""
     cls = class_of(owner)
     if issubclass(cls, np.generic) and name in _SCALAR_MEMBERS:
         cls = np.ndarray
     found = getattr(cls, name, None)
     is_descriptor = isinstance(found, types.MethodDescriptorType | types.GetSetDescriptorType)
-    return found if is_descriptor else None
+    if not (is_descriptor and (found in rules() or _is_pure(found))):
+        raise Unsupported(f"`.{name}` of {describe(owner)} has no native form")
+    return found
 
 
 def apply(

@@ -157,7 +157,6 @@ def _common_dtype(*operands: Symbol) -> DType:
     return machine_dtype(np.result_type(*(probe(type_of_operand(x)) for x in operands)))
 
 
-@rule(np.where)
 def where(cx: Context, condition: Symbol, x: Symbol, y: Symbol, /) -> Symbol:
     operands = [as_operand(cx, argument) for argument in (condition, x, y)]
     dtype = _common_dtype(*operands[1:])

@@ -181,12 +181,10 @@ def _of_builtin(cx: Context, owner: Symbol, name: str) -> Symbol:
     cls = class_of(owner)
     if not hasattr(cls, name) and not cls.__dictoffset__ and not hasattr(cls, "__getattr__"):
         return MISSING
-    member = registry.member(owner, name)
-    if isinstance(member, types.GetSetDescriptorType) and registry.has_rule(member):
+    member = registry.supported_member(owner, name)
+    if isinstance(member, types.GetSetDescriptorType):
         return calls.call(cx, Known(member), [owner])
-    if registry.has_rule(member):
-        return Built(getattr, (owner, lift(name)))
-    raise Unsupported(f"`.{name}` of {describe(owner)} has no native form")
+    return Built(getattr, (owner, lift(name)))
 
 
 def _pointer_and_examples(cx: Context, owner: Symbol) -> tuple[Value, list[Any]]:

@@ -96,10 +96,8 @@ def call(
     if is_built(callee, types.MethodType):
         return call(cx, callee.parts[0], [callee.parts[1], *args], kwargs)
     if is_built(callee, getattr):
-        owner, name = callee.parts
-        return call(
-            cx, Known(registry.member(owner, cx.constant(name, ""))), [owner, *args], kwargs
-        )
+        owner, name = callee.parts[0], cx.constant(callee.parts[1], "the method's name")
+        return call(cx, Known(registry.supported_member(owner, name)), [owner, *args], kwargs)
     if is_built(callee, functools.partial):
         function, leading, preset = callee.parts
         all_args = [*sequences.items(cx, leading), *args]
@@ -119,6 +117,9 @@ def call(
         return call(cx, _original_of(cx, callee), args, kwargs)
     if method := attributes.special_method(callee, "__call__"):
         return call(cx, method, args, kwargs)
+    examples = cx.loader.examples.get(callee) if isinstance(callee, Value) else None
+    if examples and hasattr(type(examples[0]), "__get__"):  # a function of an extension module
+        raise Unsupported(f"`{registry.name_of(examples[0])}` has no native form")
     raise Unsupported(f"calling {describe(callee)} has no native form")
 
 

@@ -41,6 +41,14 @@ Handler = Callable[..., Symbols]
 """`handler(context, node, *inputs)` gives the node's results."""
 
 
+@dataclass(frozen=True)
+class Semantics:
+    """What generic nodes mean. It is passed in, because it is written in terms of the context."""
+
+    handlers: Mapping[Op, Handler]
+    predict: Callable[[Context, Node, Symbols, Node], Symbol | None]
+
+
 class TooLarge(Exception):
     """The attempt has passed `MAX_STEPS`."""
 
@@ -58,11 +66,11 @@ class Context:
         function: Function,
         graph: Graph,
         arguments: Sequence[object],
-        handlers: Mapping[Op, Handler],
+        semantics: Semantics,
         lessons: Lessons,
         history: History,
     ) -> None:
-        self.program, self.lessons, self._handlers = function.program, lessons, handlers
+        self.program, self.lessons, self._semantics = function.program, lessons, semantics
         self.ir = Builder(graph.span)
         self.loader = Loader(self.ir, lessons, history, arguments)
         self.heap = Heap(self.ir, self.loader, lessons)
@@ -172,7 +180,7 @@ class Context:
 
     def _split(self, node: Node, inputs: Symbols) -> Symbols:
         """Run the node's handler, once for each member of each union that it asks about."""
-        if not (handler := self._handlers.get(node.op)):
+        if not (handler := self._semantics.handlers.get(node.op)):
             error = node.attrs.get("error")
             raise Unsupported(error.message if error else f"`{node.op.name}` has no native form")
         mark = self.flow.mark()
@@ -242,13 +250,15 @@ class Context:
         return Blocker(self.ir.span, reason, (*calls[::-1],), self.frames[0].node)
 
     def _leave_generic(self, node: Node, inputs: Symbols) -> Symbols:
-        """Go on with results of unknown type, to find what else is in the way."""
+        """Go on with predicted or unknown results, to find what else is in the way."""
         self.ir.checkpoint = self.ir.miss
         if node.op.effects & Effect.JUMPS:
             self.flow.jump(Label())
         typed = [symbol for symbol in inputs if isinstance(symbol, Value | Known)]
         attrs = {} if node.blocks else node.attrs
         copy = self.ir.node(node.op, [*map(self.ir.value, typed)], **attrs)
+        if prediction := self._semantics.predict(self, node, inputs, copy):
+            return [prediction]
         return [self.ir.define(copy.add_result(DYNAMIC)) for _ in node.results]
 
 

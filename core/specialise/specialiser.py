@@ -21,8 +21,9 @@ from recursive.annotations.types import BOOL
 from recursive.core.base.program import Function
 from recursive.core.errors import CallSite
 from recursive.core.ir import Block, Graph
+from recursive.core.library.predictions import predict
 from recursive.core.ops import checks, control, python
-from recursive.core.specialise.context import MAX_STEPS, Context, TooLarge
+from recursive.core.specialise.context import MAX_STEPS, Context, Semantics, TooLarge
 from recursive.core.specialise.copies import telling_copies
 from recursive.core.specialise.flow import Blocker
 from recursive.core.specialise.frames import ExitLog
@@ -32,6 +33,7 @@ from recursive.core.specialise.outcomes import PathEnded, Restart
 from recursive.core.specialise.statements import HANDLERS
 
 MAX_ATTEMPTS = 64
+_SEMANTICS = Semantics(HANDLERS, predict)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def specialise(
     with contextlib.suppress(TooLarge, RecursionError):
         for _ in range(MAX_ATTEMPTS):
             learned = lessons.count
-            cx = Context(function, graph, arguments, HANDLERS, lessons, history)
+            cx = Context(function, graph, arguments, _SEMANTICS, lessons, history)
             with contextlib.suppress(Restart):
                 result = _attempt(cx, graph, arguments)
                 if lessons.count == learned:

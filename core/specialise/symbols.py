@@ -163,7 +163,7 @@ _MADE_BY: dict[object, type] = {
 def describe(symbol: Symbol) -> str:
     if isinstance(symbol, Value):
         if symbol.type == Instance(np.ndarray):
-            return "an array whose dtype, byte order or alignment has no native form"
+            return "an array that is not of aligned real numbers in native byte order"
         return f"`{symbol.type}`"
     return f"`{class_of(symbol).__name__}`"
 

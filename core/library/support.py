@@ -1,0 +1,67 @@
+"""Writes the manual's table of what is native, from the rules themselves: `make docs`."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import operator
+import textwrap
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from recursive.core.library.predictions import predicted
+from recursive.core.library.registry import rules
+
+_INTRODUCTION = """\
+# Library support
+
+Compiled code can call every function of NumPy, SciPy and the standard library. This page says which
+calls stay in native code. `make docs` generates it from the compiler's tables.
+
+- **Native** holds for bool, integer, `float32` and `float64` data, and for the usual arguments.
+  `explain` names any call that falls outside.
+- **Typed** calls run through NumPy, and inference knows what they give.
+- After any call that is not native, the next region specialises on the value that arrives.
+"""
+_OWNERS: dict[str, object] = {
+    "numpy": np,
+    "numpy.linalg": np.linalg,
+    "numpy.fft": np.fft,
+    "numpy.lib.stride_tricks": np.lib.stride_tricks,
+    "numpy.ndarray": np.ndarray,
+    "numpy.ufunc": np.ufunc,
+    "numpy.random.Generator": np.random.Generator,
+    "numpy.random.RandomState": np.random.RandomState,
+    "math": math,
+    "operator": operator,
+    "builtins": builtins,
+    "list": list,
+    "dict": dict,
+}
+
+
+def _names(owner: object, functions: Collection[object]) -> list[str]:
+    wanted = {id(function) for function in functions}
+    public = (item for item in vars(owner).items() if not item[0].startswith("_"))
+    return sorted(name for name, value in public if id(value) in wanted)
+
+
+def _lines() -> Iterator[str]:
+    yield _INTRODUCTION
+    native = rules().keys()
+    for title, owner in _OWNERS.items():
+        yield f"## `{title}`\n"
+        for label, functions in (("Native", native), ("Typed", predicted() - native)):
+            if names := _names(owner, functions):
+                yield (
+                    textwrap.fill(f"**{label}:** " + ", ".join(f"`{n}`" for n in names), 100) + "\n"
+                )
+
+
+def support_page() -> str:
+    return "\n".join(_lines())
+
+
+if __name__ == "__main__":
+    print(support_page(), end="")

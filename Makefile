@@ -6,7 +6,7 @@ TYPING := build/typing
 FUZZ_PROGRAMS ?= 20000
 FUZZ_SEED ?= 0
 
-.PHONY: demo test fuzz lint typecheck format clean
+.PHONY: docs demo test fuzz lint typecheck format clean
 
 demo: $(READY)
 	$(BIN)/python -m samples
@@ -31,6 +31,9 @@ typecheck: $(READY)
 	done
 	@test -L $(TYPING)/samples || ln -s ../../samples $(TYPING)/samples
 	cd $(TYPING) && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --strict -p recursive -p samples
+
+docs: $(READY)
+	$(BIN)/python -m recursive.core.library.support > docs/support.md
 
 format: $(READY)
 	$(BIN)/ruff check --fix .

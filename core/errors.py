@@ -16,6 +16,10 @@ class ArgumentError(ScriptError, TypeError):
     """A value passed or assigned from Python does not fit its declaration."""
 
 
+class ArchiveError(ScriptError):
+    """An archive cannot be written or read, or its code needs a permission that it lacks."""
+
+
 @dataclass(frozen=True)
 class CallSite:
     """One link in a chain of calls: `callee` was called at `span`, or is the entry."""

@@ -1,0 +1,101 @@
+"""Library objects by name, as "module:qualname", or "module:" for the module itself."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from types import BuiltinFunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from recursive.core.sandbox import catalogue
+from recursive.core.sandbox.standins import Inert, unguarded
+
+_PUBLIC_FACES = {
+    **dict.fromkeys(["posix", "nt"], "os"),
+    **dict.fromkeys(["posixpath", "ntpath", "genericpath"], "os.path"),
+    "_collections_abc": "collections.abc",
+}
+_WITH_HOMELESS_MEMBERS = ("numpy", "scipy.special", "scipy.linalg.blas", "scipy.linalg.lapack")
+_HIDDEN_CLASSES = ("types", "numpy.dtypes")
+
+
+def is_dunder(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
+
+
+def is_class(value: object) -> bool:
+    """Unlike `isinstance`, this does not ask the value."""
+    return issubclass(type(value), type)
+
+
+def is_module(value: object) -> bool:
+    return issubclass(type(value), ModuleType)
+
+
+def is_within(module: str, package: str) -> bool:
+    return module == package or module.startswith(f"{package}.")
+
+
+def public_face(module: str) -> str:
+    """The name that users know a module by: `os` for `posix`, and `socket` for `_socket`."""
+    is_accelerator = module.startswith("_") and module[1:] in sys.stdlib_module_names
+    return _PUBLIC_FACES.get(module, module[1:] if is_accelerator else module)
+
+
+def home_of(value: Any) -> str | None:
+    """The module that defines a module, class or function, or else the class of an instance."""
+    if is_module(value):
+        return public_face(value.__name__)
+    if type(value) is MethodType:
+        return home_of(value.__func__)
+    if type(value) is BuiltinFunctionType and value.__module__ is None:
+        return home_of(value.__self__)
+    home = getattr(getattr(value, "__objclass__", value), "__module__", None)
+    if not isinstance(home, str):
+        home = None if callable(value) else type(value).__module__
+    return home and public_face(home)
+
+
+def package_of(value: object) -> str:
+    """What `allow=` has to name for this object."""
+    return (home_of(value) or "builtins").partition(".")[0]
+
+
+def name_of(value: Any) -> str | None:
+    if type(value) is Inert:
+        return value.name
+    if is_module(value := unguarded(value)):
+        return f"{public_face(value.__name__)}:"
+    if listed := catalogue.name_of(value):
+        return listed
+    qualname = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+    for module in _candidate_modules(value):
+        if isinstance(qualname, str) and _is_at(value, module, qualname):
+            return f"{module}:{qualname}"
+        for name, member in list(vars(sys.modules[module]).items()):
+            if member is value and not name.startswith("_") and callable(value):
+                return f"{module}:{name}"
+    return None
+
+
+def _candidate_modules(value: object) -> Iterator[str]:
+    """The shortest path first, since private modules move between releases."""
+    parts = (home_of(value) or "").split(".")
+    modules = [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
+    if type(value) is np.ufunc or not parts[0]:
+        modules += _WITH_HOMELESS_MEMBERS
+    elif is_class(value):
+        modules += _HIDDEN_CLASSES
+    elif type(value) is BuiltinFunctionType:
+        modules += [value.__module__, "builtins"]
+    return (module for module in modules if module in sys.modules)
+
+
+def _is_at(value: object, module: str, qualname: str) -> bool:
+    found: Any = sys.modules[module]
+    for part in qualname.split("."):
+        found = vars(found).get(part) if is_module(found) else getattr(found, part, None)
+    is_bound = type(value) in (BuiltinFunctionType, MethodType)  # made anew at each look-up
+    return found is value or (is_bound and type(found) is type(value) and found == value)

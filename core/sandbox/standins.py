@@ -1,0 +1,109 @@
+"""What confined code holds in place of an object that it may not have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, NoReturn
+
+from recursive.core.sandbox.refusal import Forbidden
+
+
+class StandIn:
+    __slots__ = ("__weakref__",)
+
+    def __copy__(self) -> StandIn:
+        return self
+
+    def __deepcopy__(self, memo: object) -> StandIn:
+        return self
+
+
+class Inert(StandIn):
+    """A name that is not permitted. It can be stored and passed around, and nothing else."""
+
+    __slots__ = ("name", "needs")
+
+    def __init__(self, name: str, needs: str) -> None:
+        self.name, self.needs = name, needs
+
+    def refusal(self, member: str = "") -> Forbidden:
+        parts = [*self.name.removeprefix("builtins:").split(":"), member]
+        return Forbidden(f"use `{'.'.join(filter(None, parts))}`", self.needs)
+
+    def __call__(self, /, *args: object, **kwargs: object) -> NoReturn:
+        raise self.refusal()
+
+    __getitem__ = __setitem__ = __delitem__ = __iter__ = __contains__ = __call__
+    __enter__ = __exit__ = __instancecheck__ = __subclasscheck__ = __mro_entries__ = __call__
+    __array__ = __index__ = __float__ = __call__
+
+    def __repr__(self) -> str:
+        return f"<forbidden {self.name}>"
+
+
+class Guarded(StandIn):
+    """A callable whose arguments are checked: `check` is called in place of `original`."""
+
+    __slots__ = ("check", "original")
+
+    def __init__(self, original: Any, check: Callable[..., Any]) -> None:
+        self.original, self.check = original, check
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.check(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return repr(self.original)
+
+
+class GuardedMethod(Guarded):
+    """One that binds to instances, as the member of a class that it stands for does."""
+
+    __slots__ = ()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+
+class GuardedIndexer(Guarded):
+    """One that is subscripted, such as `np.r_`."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: object) -> Any:
+        return self.check(key)
+
+
+class GuardedClass(Guarded):
+    """A class that answers every question about types. It never shows itself to another object."""
+
+    __slots__ = ()
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(unguarded(instance), self.original)
+
+    def __subclasscheck__(self, cls: type) -> bool:
+        return issubclass(unguarded(cls), self.original)
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        return (self.original,)
+
+    def __eq__(self, other: object) -> bool:
+        return unguarded(other) is self.original
+
+    def __hash__(self) -> int:
+        return hash(self.original)
+
+    def __getitem__(self, parameters: object) -> GuardedClass:
+        return self
+
+    def __or__(self, other: object) -> tuple[object, object]:
+        return self, type(None) if other is None else other  # which `isinstance` takes as a union
+
+    __ror__ = __or__
+
+
+def unguarded(value: Any) -> Any:
+    """The object behind a guard. Confined code must never get to see the result."""
+    return value.original if issubclass(type(value), Guarded) else value

@@ -27,8 +27,8 @@ from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     NONE,
+    ZERO,
     Built,
-    Known,
     Symbol,
     array_type,
     describe,
@@ -36,7 +36,6 @@ from recursive.core.specialise.symbols import (
     tuple_of,
 )
 
-_ZERO = Known(0)
 _MOST_UNROLLED = 16
 
 
@@ -117,7 +116,7 @@ def _join(
         parts = [part(index) for index in range(count)]
         return concatenated(cx, parts, axis_of(array_type(parts[0]).rank), dtype)
 
-    first = part(ir.value(_ZERO))
+    first = part(ir.value(ZERO))
     sizes = list(ir.sizes(first))
     axis = axis_of(len(sizes))
 
@@ -141,7 +140,7 @@ def _join(
 
 @rule(np.concatenate)
 def _concatenate(
-    cx: Context, arrays: Symbol, /, axis: Symbol = _ZERO, *, dtype: Symbol = NONE
+    cx: Context, arrays: Symbol, /, axis: Symbol = ZERO, *, dtype: Symbol = NONE
 ) -> Value:
     if not is_default(axis):
         return _join(cx, arrays, lambda part: part, functools.partial(as_axis, cx, axis), dtype)
@@ -151,7 +150,7 @@ def _concatenate(
 
 
 @rule(np.stack)
-def _stack(cx: Context, arrays: Symbol, axis: Symbol = _ZERO, *, dtype: Symbol = NONE) -> Value:
+def _stack(cx: Context, arrays: Symbol, axis: Symbol = ZERO, *, dtype: Symbol = NONE) -> Value:
     def shaped(part: Value) -> Value:
         return views.insert_axes(cx, part, [as_axis(cx, axis, array_type(part).rank + 1)])
 
@@ -182,14 +181,14 @@ def _append(cx: Context, arr: Symbol, values: Symbol, axis: Symbol = NONE) -> Va
 
 
 def _cut(
-    is_even: bool, cx: Context, ary: Symbol, indices_or_sections: Symbol, axis: Symbol = _ZERO
+    is_even: bool, cx: Context, ary: Symbol, indices_or_sections: Symbol, axis: Symbol = ZERO
 ) -> Symbol:
     if not is_array(ary):
         raise Unsupported(f"splitting {describe(ary)} has no native form")
     ir, along = cx.ir, as_axis(cx, axis, array_type(ary).rank)
     length = ir.sizes(ary)[along]
     if sequences.is_sequence(indices_or_sections):
-        bounds = [_ZERO, *sequences.items(cx, indices_or_sections), as_symbol(length)]
+        bounds = [ZERO, *sequences.items(cx, indices_or_sections), as_symbol(length)]
         whole = [Built(slice, (NONE, NONE, NONE))] * along
         keys = [[*whole, Built(slice, (*pair, NONE))] for pair in itertools.pairwise(bounds)]
         return sequences.new_list(cx, [indexing.select(cx, ary, key) for key in keys])

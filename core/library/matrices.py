@@ -24,9 +24,8 @@ from recursive.core.ops.reductions import SUM
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import NONE, Built, Known, Symbol, array_type, is_array
+from recursive.core.specialise.symbols import NONE, ZERO, Built, Known, Symbol, array_type, is_array
 
-_ZERO = Known(0)
 _FARTHEST_DIAGONAL = 2**30
 
 
@@ -48,20 +47,20 @@ def _diagonal(cx: Context, matrix: Value, offset: Size, writeable: bool) -> Valu
 
 
 @rule(np.trace, np.ndarray.trace)
-def _trace(cx: Context, a: Symbol, offset: Symbol = _ZERO) -> Symbol:
+def _trace(cx: Context, a: Symbol, offset: Symbol = ZERO) -> Symbol:
     return reductions.reduce_all(
         cx, SUM, _diagonal(cx, as_array(cx, a), _offset(cx, offset), False)
     )
 
 
 @rule(np.diag)
-def _diag(cx: Context, v: Symbol, k: Symbol = _ZERO) -> Symbol:
+def _diag(cx: Context, v: Symbol, k: Symbol = ZERO) -> Symbol:
     ir, array, offset = cx.ir, as_array(cx, v), _offset(cx, k)
     if array_type(array).rank != 1:
         return _diagonal(cx, array, offset, writeable=False)
     size = ir.add(ir.sizes(array)[0], ir.maximum(offset, ir.subtract(0, offset)))
     result = creation.allocate(cx, [size, size], dtype_of(array))
-    indexing.fill(cx, result, _ZERO)
+    indexing.fill(cx, result, ZERO)
     indexing.fill(cx, _diagonal(cx, result, offset, writeable=True), array)
     return result
 
@@ -81,7 +80,7 @@ def _lower_mask(cx: Context, rows: Size, columns: Size, offset: Size) -> Term:
 
 @rule(np.tri)
 def _tri(
-    cx: Context, N: Symbol, M: Symbol = NONE, k: Symbol = _ZERO, dtype: Symbol = NONE
+    cx: Context, N: Symbol, M: Symbol = NONE, k: Symbol = ZERO, dtype: Symbol = NONE
 ) -> Symbol:
     rows, columns = as_index(cx, N), as_index(cx, N if is_default(M) else M)
     result = creation.allocate(cx, [rows, columns], as_dtype(cx, dtype, float))
@@ -89,7 +88,7 @@ def _tri(
     return result
 
 
-def _triangle(is_lower: bool, cx: Context, m: Symbol, k: Symbol = _ZERO) -> Symbol:
+def _triangle(is_lower: bool, cx: Context, m: Symbol, k: Symbol = ZERO) -> Symbol:
     array = array_term(cx, m)
     if len(array.sizes) < 2:
         raise Unsupported("the triangle of a vector has no native form")

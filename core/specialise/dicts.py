@@ -15,6 +15,7 @@ from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Record, Symbol, class_of, lift
 
 _PICKED = "this dict is picked at run time"
+_SHARED = "this entry is written, and also read from a dict that is picked at run time"
 
 
 def is_dict(symbol: Symbol) -> bool:
@@ -28,10 +29,10 @@ def new_dict(cx: Context, entries: Iterable[tuple[Symbol, Symbol]]) -> Record:
 def lookup(cx: Context, mapping: Symbol, key: Symbol) -> Symbol:
     """`MISSING` if there is no such key."""
     field = _field(cx, key)
-    if isinstance(mapping, Record) and not cx.heap.stays_in_memory(mapping.cls, field):
+    if isinstance(mapping, Record) and _is_tracked(cx, mapping, field):
         return cx.heap.read(mapping, field)
     if not isinstance(mapping, Value):
-        raise Unsupported("this entry is written, and also read from a dict picked at run time")
+        raise Unsupported(_SHARED)
     cx.heap.note_memory_access(class_of(mapping), field, is_write=False)
     pointer = cx.ir.emit(objects.LOOKUP, [mapping, cx.ir.pointer(field.key)], DYNAMIC)
     examples = [example.get(field.key, UNBOUND) for example in cx.loader.examples_of(mapping)]
@@ -41,7 +42,9 @@ def lookup(cx: Context, mapping: Symbol, key: Symbol) -> Symbol:
 def store(cx: Context, mapping: Symbol, key: Symbol, value: Symbol) -> None:
     if not isinstance(mapping, Record):
         raise Unsupported(_PICKED)
-    cx.heap.write(mapping, _field(cx, key), value)
+    if not _is_tracked(cx, mapping, field := _field(cx, key)):
+        raise Unsupported(_SHARED)
+    cx.heap.write(mapping, field, value)
 
 
 def keys(cx: Context, mapping: Symbol) -> list[Symbol]:

@@ -146,8 +146,9 @@ class Heap:
                 found, expected = self._fetch(record, name)
                 ir.guard(ir.emit(objects.SAME, [found, ir.pointer(expected)], BOOL))
 
-    def stays_in_memory(self, cls: type, field: Field) -> bool:
-        return (cls, field) in self._lessons.shared
+    def tracks(self, record: Record, field: Field) -> bool:
+        """Whether the field is in the state, and not in memory."""
+        return not (record.pointer and (record.cls, field) in self._lessons.shared)
 
     def note_memory_access(self, cls: type, field: Field, is_write: bool) -> None:
         self._in_memory.add((cls, field))

@@ -400,3 +400,50 @@ def reshape_then_write(x):
 def test_what_cannot_be_native_still_agrees(function):
     calls = lambda: [(ramp(3, 4),), (ramp(3, 2),), (ramp(3, 4) + 2,)]  # noqa: E731
     assert not assert_same_behaviour(function, calls).fully_native
+
+
+class SharedEntries:
+    def __init__(self):
+        self.main = {"gain": 1.0}
+        self.all = [self.main, *({"gain": 2.0} for _ in range(8))]
+
+    def forward(self, gain, pick):
+        self.main["gain"] = gain
+        return self.all[pick]["gain"]
+
+
+class SharedLists:
+    def __init__(self):
+        self.rows = [[1.0] for _ in range(8)]
+        self.first = self.rows[0]
+
+    def forward(self, value, pick):
+        (self.rows[pick] if value else self.rows[pick - 1]).append(value)
+        return len(self.first)
+
+
+class SharedFields:
+    def __init__(self):
+        self.layers = [Gain(1.0) for _ in range(8)]
+
+    def forward(self, gain, pick):
+        self.layers[0].uses += 1
+        self.layers[pick].uses += 10
+        return self.layers[0].uses, self.layers[pick].uses
+
+
+@pytest.mark.parametrize("model", [SharedEntries, SharedLists, SharedFields])
+def test_object_reached_by_a_fixed_path_and_picked_at_run_time(model):
+    assert_same_behaviour(model, lambda: [(5.0, 1), (6.0, 2), (7.0, 0), (8.0, 0)])
+
+
+def bump_both(a, b):
+    a.uses += 1
+    b.uses += 1
+    return a.uses
+
+
+def test_arguments_that_turn_out_to_be_one_object():
+    one = lambda gain: (gain, gain)  # noqa: E731
+    calls = lambda: [(Gain(1.0), Gain(1.0)), one(Gain(1.0)), (Gain(1.0), Gain(1.0))]  # noqa: E731
+    assert assert_same_behaviour(bump_both, calls).fully_native

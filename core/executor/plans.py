@@ -26,8 +26,8 @@ _ARRAY_OP, _BREAK_EVEN = 4, 8
 class Plan:
     native: NativeFunction
     exits: ExitLog
-    is_on_trial: bool = False
-    """It is running the very call that it was made for."""
+    tried_by: int | None = None
+    """The thread that is running the very call that it was made for."""
 
 
 def analyse(

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import abc
 import functools
+import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -70,8 +71,12 @@ class Unit:
         signature = _signature(arguments)
         calls = self._signatures.get(signature)
         if calls is None or calls in _RETRIES:
+            chain = self.run
             with self.function.program.lock:
-                plan = self.specialise(arguments)
+                is_stale = self.run != chain  # another thread has made a plan meanwhile
+                plan = None if is_stale else self.specialise(arguments)
+            if is_stale:
+                return self.run(*arguments)
             self.misses += calls is None or plan is not None
             if len(self._signatures) >= MAX_SIGNATURES:
                 self._signatures.clear()
@@ -83,11 +88,11 @@ class Unit:
         return (self._base or self._emit_base())(*arguments)
 
     def _try(self, plan: Plan, arguments: Sequence[object]) -> Any:
-        plan.is_on_trial = True
+        plan.tried_by = threading.get_ident()
         try:
             return plan.native.builtin(*arguments)
         finally:
-            plan.is_on_trial = False
+            plan.tried_by = None
 
     def specialise(self, arguments: Sequence[object]) -> Plan | None:
         if obstacle := self._obstacle():
@@ -113,7 +118,7 @@ class Unit:
             return f"these arguments fit none of the {MAX_PLANS} plans that a function may have"
         if len(self._retired) >= _MAX_RETIREMENTS:
             return "most calls have left native code by a side exit"
-        if any(plan.is_on_trial and not plan.native.hits for plan in self._plans):
+        if any(p.tried_by == threading.get_ident() and not p.native.hits for p in self._plans):
             return "these arguments do not fit the plan that was made for them"
         return None
 

@@ -195,14 +195,10 @@ def _pointer_and_examples(cx: Context, owner: Symbol) -> tuple[Value, list[Any]]
     return owner, list(cx.loader.examples_of(owner))
 
 
-def _is_tracked(cx: Context, owner: Record, name: str) -> bool:
-    return not (owner.pointer and cx.heap.stays_in_memory(owner.cls, name))
-
-
 def read_field(cx: Context, owner: Symbol, name: str) -> Symbol:
     if isinstance(owner, Built):
         return MISSING
-    if isinstance(owner, Record) and _is_tracked(cx, owner, name):
+    if isinstance(owner, Record) and cx.heap.tracks(owner, name):
         return cx.heap.read(owner, name)
     cls, (pointer, examples) = class_of(owner), _pointer_and_examples(cx, owner)
     cx.heap.note_memory_access(cls, name, is_write=False)
@@ -213,7 +209,7 @@ def read_field(cx: Context, owner: Symbol, name: str) -> Symbol:
 
 
 def write_field(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
-    if isinstance(owner, Record) and _is_tracked(cx, owner, name):
+    if isinstance(owner, Record) and cx.heap.tracks(owner, name):
         cx.heap.write(owner, name, value)
         return
     pointer, _ = _pointer_and_examples(cx, owner)

@@ -10,9 +10,8 @@ from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.heap import Item
-from recursive.core.specialise.loading import DICTS
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import Record, Symbol, class_of, lift
+from recursive.core.specialise.symbols import DICTS, Record, Symbol, class_of, lift
 
 _PICKED = "this dict is picked at run time"
 _SHARED = "this entry is written, and also read from a dict that is picked at run time"
@@ -29,7 +28,7 @@ def new_dict(cx: Context, entries: Iterable[tuple[Symbol, Symbol]]) -> Record:
 def lookup(cx: Context, mapping: Symbol, key: Symbol) -> Symbol:
     """`MISSING` if there is no such key."""
     field = _field(cx, key)
-    if isinstance(mapping, Record) and _is_tracked(cx, mapping, field):
+    if isinstance(mapping, Record) and cx.heap.tracks(mapping, field):
         return cx.heap.read(mapping, field)
     if not isinstance(mapping, Value):
         raise Unsupported(_SHARED)
@@ -42,7 +41,7 @@ def lookup(cx: Context, mapping: Symbol, key: Symbol) -> Symbol:
 def store(cx: Context, mapping: Symbol, key: Symbol, value: Symbol) -> None:
     if not isinstance(mapping, Record):
         raise Unsupported(_PICKED)
-    if not _is_tracked(cx, mapping, field := _field(cx, key)):
+    if not cx.heap.tracks(mapping, field := _field(cx, key)):
         raise Unsupported(_SHARED)
     cx.heap.write(mapping, field, value)
 

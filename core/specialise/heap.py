@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from recursive.annotations.types import BOOL, DYNAMIC, INT
 from recursive.core.directives import constants_of
 from recursive.core.ir import Node, Value
-from recursive.core.ops import objects
+from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import Builder
 from recursive.core.specialise.lessons import Lessons
@@ -158,7 +158,7 @@ class Heap:
     def note_list_write(self, write: Node) -> None:
         """`write` changes a list in memory, which must not be one that the prologue read."""
         target = write.inputs[0]
-        if not (target.node and target.node.op is not objects.UNBOX):
+        if not (target.node and target.node.op is python.LIST):
             self._list_writes.append((write, self._ir.exit_target()))
         self._ir.note_write(target)
 

@@ -271,13 +271,13 @@ def _walk(cx: Context, source: Symbol) -> Walk:
     if is_built(source, reversed):
         return _backwards(cx, source.parts[0])
     if is_built(source, *DICT_VIEWS):
-        return _over_dict(cx, source.parts[0], source.maker)
+        return _over_dict(cx, source.parts[0], source.maker.__name__)
     if isinstance(source, Known) and isinstance(text := source.value, str):
         return _walk(cx, tuple_of(map(Known, text)))
     if _pushes(source):
         raise Unsupported("a generator is native only where a loop uses it directly")
     if dicts.is_dict(source):
-        return _over_dict(cx, source, dict.keys)
+        return _over_dict(cx, source, "keys")
     if sequences.is_sequence(source):
         length_of = functools.partial(sequences.length, cx, source)
         return Walk(length_of, functools.partial(sequences.item, cx, source), _unrolls(cx, source))
@@ -309,7 +309,7 @@ def _backwards(cx: Context, source: Symbol) -> Walk:
     return Walk(lambda: length, item, inner.unroll)
 
 
-def _over_dict(cx: Context, mapping: Symbol, view: object) -> Walk:
+def _over_dict(cx: Context, mapping: Symbol, view: str) -> Walk:
     keys = dicts.keys(cx, mapping)
 
     def length() -> int:
@@ -319,10 +319,10 @@ def _over_dict(cx: Context, mapping: Symbol, view: object) -> Walk:
 
     def item(position: Size) -> Symbol:
         key = sequences.item(cx, tuple_of(keys), position)
-        if view is dict.keys:
+        if view == "keys":
             return key
         value = dicts.lookup(cx, mapping, key)
-        return value if view is dict.values else tuple_of([key, value])
+        return value if view == "values" else tuple_of([key, value])
 
     return Walk(length, item, unroll=True)
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 import enum
 import functools
 import types
-from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -28,6 +27,7 @@ from recursive.core.specialise.builder import Builder
 from recursive.core.specialise.lessons import History, Lessons
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
+    DICTS,
     Built,
     Known,
     Record,
@@ -48,7 +48,6 @@ _PARTS = {
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
 }
-DICTS = (dict, OrderedDict)
 
 
 class Trust(enum.Enum):

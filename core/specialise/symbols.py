@@ -7,6 +7,7 @@ it must be handed to Python: see `boxing.py`.
 from __future__ import annotations
 
 import types
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeGuard
@@ -57,7 +58,8 @@ Symbol = Value | Known | Built | Record
 NONE, TRUE, FALSE, MISSING = Known(None), Known(True), Known(False), Known(UNBOUND)
 NO_KEYWORDS: Mapping[str, Symbol] = types.MappingProxyType({})
 ZERO, ONE = Known(0), Known(1)
-DICT_VIEWS: tuple[Callable[..., Any], ...] = (dict.keys, dict.values, dict.items)
+DICTS = (dict, OrderedDict)
+DICT_VIEWS = {getattr(cls, name): cls for cls in DICTS for name in ("keys", "values", "items")}
 
 
 @dataclass(frozen=True)
@@ -156,7 +158,7 @@ def class_of(symbol: Symbol) -> type:
 _MADE_BY: dict[object, type] = {
     getattr: types.BuiltinMethodType,
     iter: type(iter(())),
-    **{view: type(view({})) for view in DICT_VIEWS},
+    **{view: type(view(cls())) for view, cls in DICT_VIEWS.items()},
 }
 
 

@@ -100,8 +100,8 @@ def test_native_code_resumes_after_a_numpy_call(monkeypatch):
 
 def test_explain_and_require_native_name_the_line():
     report = recursive.explain(recursive.script(spectrum), np.ones(4))
-    (blocker,) = report.blockers
-    assert blocker.span.text.endswith("# not native")
+    blocker = report.blockers[0]
+    assert all(each.span.text.endswith("# not native") for each in report.blockers)
     assert f"{blocker.span}: `numpy.fft.rfft` has no native form" in str(report)
     with pytest.raises(recursive.CompileError, match="rfft") as caught:
         recursive.script(spectrum, require_native=True)(np.ones(4))

@@ -619,6 +619,27 @@ def failed_pattern_binds_nothing(log, n):
     return x, n
 
 @case
+def locals_lists_what_is_bound(log, n, *rest, **flag):
+    seen = [COUNTER for COUNTER in range(2)]
+    if n > 1:
+        late = n * 2
+    captured = lambda: seen
+    del captured
+    for step in range(n):
+        log([(k, v) for k, v in locals().items() if k != "log"])
+    if n == 3:
+        del flag
+    return list(vars()), COUNTER
+
+@case
+def locals_called_twice(log, n):
+    first = locals()
+    first["extra"] = first["n"] = -1
+    later = n
+    second = locals()
+    return first is second, list(first), list(second), second["n"], n
+
+@case
 def bad_class_pattern(log, n):
     match Point(1, 2):
         case Point(1, 2, 3) if n:

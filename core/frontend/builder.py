@@ -30,12 +30,17 @@ class Builder:
     draft: Draft
 
     def __init__(
-        self, syntax: Syntax, qualified_name: str, outside: Scope, module_names: Container[str]
+        self,
+        syntax: Syntax,
+        qualified_name: str,
+        outside: Scope,
+        module_names: Container[str],
+        frame_names: Sequence[str] | None,
     ) -> None:
         self.syntax = syntax
         self._root_name = qualified_name
         self.scope = outside
-        self.module_names = module_names
+        self.module_names, self.frame_names = module_names, frame_names
         self.block = Block()
         self._depth = 0
 

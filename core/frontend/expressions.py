@@ -13,6 +13,7 @@ import libcst as cst
 from recursive.core.frontend import support
 from recursive.core.frontend.builder import Builder
 from recursive.core.frontend.literals import NOT_A_LITERAL, Field, literal_value, string_pieces
+from recursive.core.frontend.locals import read_locals
 from recursive.core.frontend.operators import op_of
 from recursive.core.frontend.syntax import spelling
 from recursive.core.ir import Value
@@ -270,6 +271,9 @@ class Expressions(Builder, abc.ABC):
                 return self.call(node, callee, owner, self.load(node, first.name))
         if name == "globals" and not node.args and self.is_builtin(name):
             return self.value(python.GLOBALS, node)
+        is_locals = name in ("locals", "vars") and not node.args and self.is_builtin(name)
+        if is_locals and (variables := read_locals(self, node)):
+            return variables
         explicit = [
             one for one in node.args if literal_value(one.value) is not None or one is node.args[0]
         ]

@@ -66,7 +66,9 @@ def _graph_of(function: FunctionType) -> Graph:
     from recursive.core.frontend.lowering import lower
     from recursive.core.frontend.syntax import Syntax
 
-    return lower(Syntax(location), code.co_qualname, code.co_freevars, function.__globals__)
+    names = function.__globals__
+    frame_names = tuple(dict.fromkeys(code.co_varnames + code.co_cellvars + code.co_freevars))
+    return lower(Syntax(location), code.co_qualname, code.co_freevars, names, frame_names)
 
 
 @_PerCode

@@ -15,13 +15,20 @@ from recursive.core.ir import Graph
 
 
 def lower(
-    syntax: Syntax, qualified_name: str, free_names: Sequence[str], module_names: Container[str]
+    syntax: Syntax,
+    qualified_name: str,
+    free_names: Sequence[str],
+    module_names: Container[str],
+    frame_names: Sequence[str] | None = None,
 ) -> Graph:
-    """`module_names` tells a module's own `eval` or `vars` from the builtin."""
+    """`module_names` tells a module's own `eval` or `vars` from the builtin.
+
+    `frame_names` are the function's variables in the order that `locals()` lists them, if known.
+    """
     outside = Scope(owner=None)
     for name in free_names:
         outside.declare(name)
-    builder = Statements(syntax, qualified_name, outside, module_names)
+    builder = Statements(syntax, qualified_name, outside, module_names, frame_names)
     if isinstance(node := syntax.function, cst.Lambda):
         root = builder.lambda_draft(node)
     elif node.asynchronous:

@@ -88,7 +88,7 @@ class _Converter:
         self.taken = {*own, *(node.attrs["name"] for node in draft.mentions)}
         self.taken.update(variable.name for variable in draft.free)
         self.names = {
-            variable: name if name.isidentifier() else self._fresh("iterator")
+            variable: name if name.isidentifier() else self._fresh(name.lstrip(".0") or "iterator")
             for name, variable in own.items()
         }
         for scope in draft.scopes[1:]:
@@ -186,6 +186,9 @@ class _Converter:
 
     def _load(self, node: Node) -> Value:
         name, variable = node.attrs["name"], node.attrs["variable"]
+        if variable is None and node.attrs.get("never_global"):
+            self._emit(python.CHECK_BOUND, node.span, absent := self._unbound(node.span), name=name)
+            return absent
         if variable is None:
             return self._emit(python.GLOBAL, node.span, name=name).add_result()
         if not self._is_value(variable):

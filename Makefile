@@ -15,7 +15,7 @@ test: $(READY)
 	$(BIN)/python -m pytest
 
 fuzz: $(READY)
-	PYTHONPATH=tests $(BIN)/python -m fuzz --programs $(FUZZ_PROGRAMS) --seed $(FUZZ_SEED) $(FUZZ_FLAGS)
+	RECURSIVE_CACHE_DIR= PYTHONPATH=tests $(BIN)/python -m fuzz --programs $(FUZZ_PROGRAMS) --seed $(FUZZ_SEED) $(FUZZ_FLAGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

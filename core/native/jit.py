@@ -9,8 +9,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
+
+from recursive.core.native import cache
+
+_SPEED_LEVEL = 2
+_REVISION = 1
+"""Raise it when the settings below change, or cached code made with the old ones stays in use."""
 
 _lock = threading.RLock()
 _library_numbers = itertools.count()
@@ -43,7 +50,7 @@ def _machine() -> Any:
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=llvm.get_host_cpu_name(),
         features=llvm.get_host_cpu_features().flatten(),
-        opt=2,
+        opt=_SPEED_LEVEL,
         reloc="pic",
         codemodel="small",
     )
@@ -59,12 +66,27 @@ def optimise(text: str) -> Any:
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
     # Kernels arrive vectorised and unrolled; doing it again costs only compile time.
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     return module
+
+
+@functools.cache
+def _toolchain() -> str:
+    """All that decides the machine code, besides the module itself."""
+    cpu = (
+        llvm.get_process_triple(),
+        llvm.get_host_cpu_name(),
+        llvm.get_host_cpu_features().flatten(),
+    )
+    return repr((cpu, llvmlite.__version__, llvm.llvm_version_info, _SPEED_LEVEL, _REVISION))
+
+
+def _object_code(text: str) -> bytes:
+    return cache.cached(_toolchain() + text, lambda: _machine().emit_object(optimise(text)))
 
 
 @dataclass(frozen=True)
@@ -78,7 +100,7 @@ class Loaded:
 @functools.lru_cache(maxsize=256)
 def _load(text: str, entry: str, symbols: tuple[tuple[str, int], ...]) -> Loaded:
     with _lock:
-        builder = llvm.JITLibraryBuilder().add_object_img(_machine().emit_object(optimise(text)))
+        builder = llvm.JITLibraryBuilder().add_object_img(_object_code(text))
         for name, address in symbols:
             builder.import_symbol(name, address)
         builder.add_current_process().export_symbol(entry)

@@ -1,0 +1,68 @@
+"""The machine-code cache on disk."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from recursive.core.native import cache
+
+PROGRAM = """
+import numpy as np, recursive
+from recursive.core.native import jit
+from samples import EXAMPLES
+
+generated, optimise = [], jit.optimise
+jit.optimise = lambda text: generated.append(text) or optimise(text)
+for make in EXAMPLES.values():
+    model, args = make(np.random.default_rng(0))
+    recursive.script(model)(*args)
+print(len(generated))
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("RECURSIVE_CACHE_DIR", str(tmp_path))
+    return tmp_path / "code"
+
+
+def test_a_second_process_generates_no_code(folder):
+    def generated():
+        root = Path(__file__).parents[2]
+        return int(subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=root))
+
+    assert generated() > 0
+    assert generated() == 0
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-1], lambda b: b"", lambda b: b[:-1] + b"!"])
+def test_a_damaged_entry_is_made_again(folder, damage):
+    cache.cached("key", lambda: b"first")
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert cache.cached("key", lambda: b"second") == b"second"
+    assert cache.cached("key", lambda: b"third") == b"second"
+
+
+def test_a_folder_that_cannot_be_made_or_trusted_is_not_used(folder):
+    folder.touch()
+    assert cache.cached("key", lambda: b"code") == b"code"
+    folder.unlink()
+    cache.cached("key", lambda: b"planted")
+    folder.chmod(0o777)
+    assert cache.cached("key", lambda: b"code") == b"code"
+
+
+def test_the_least_recently_used_entries_go(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 2500)
+    monkeypatch.setattr(cache, "_WRITES_BETWEEN_TRIMS", 1)
+    for key in "ab":
+        cache.cached(key, lambda: bytes(1000))
+    for entry in folder.iterdir():
+        os.utime(entry, (0, 0))
+    cache.cached("a", bytes)
+    cache.cached("c", lambda: bytes(1000))
+    assert [len(cache.cached(key, bytes)) for key in "acb"] == [1000, 1000, 0]

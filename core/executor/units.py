@@ -229,11 +229,6 @@ class Region(Inner):
         super().__init__(parent.function, self.outline.graph)
 
     def _decline(self, cuts: set[Node]) -> None:
-        """A cut at what outlining added would only give this same region again."""
-        own = {node for top in self.outline.stretch.nodes for node in top.walk()}
-        super()._decline({node for node in cuts if self.outline.origins.get(node) in own})
-
-    def _decline(self, cuts: set[Node]) -> None:
         """A cut in what outlining added would leave the same stretch again, so it moves."""
         own = [node for node in self.graph.body.nodes if node in self.outline.origins]
         instead = next((node for node in reversed(own) if node.blocks), own[-1])

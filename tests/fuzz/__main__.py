@@ -46,7 +46,7 @@ class Campaign:
         with self._lock:
             self.counts.update(
                 programs=1,
-                compared=bool(verdict.calls),
+                compared=int(verdict.calls > 0),
                 native=verdict.fully_native,
                 calls=verdict.calls,
                 raised=verdict.raised,

@@ -6,15 +6,17 @@ the first operation whose result could depend on any of these.
 """
 
 import ast
+import builtins
 import contextlib
 import operator
 import warnings
 
 import numpy as np
 
-_SUMS = {"sum", "mean", "cumsum"}
+_NUMERIC = (int, float, np.ndarray, np.generic)
+_SUMS = {"sum", "mean", "cumsum", "reduce"}
 _PRODUCTS = {"matmul", "dot"}
-_EXTREMES = {"max", "min", "maximum", "minimum", "clip"}
+_EXTREMES = {"max", "min", "maximum", "minimum", "fmin", "clip"}
 _MATHS = {"tanh", "sin", "cos"}
 """The programs use these only as `rint(4 * f(x))`."""
 
@@ -23,13 +25,14 @@ def count_exact_calls(source):
     doubts = []
 
     def watched(function, /, *args, **kwargs):
+        name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+        if name not in _SUMS | _PRODUCTS | _EXTREMES | _MATHS or owner is builtins:
+            return function(*args, **kwargs)
+        operands = [owner, *args, kwargs.get("max")]
+        before = [np.array(x, float) for x in operands if isinstance(x, _NUMERIC)]
         result = function(*args, **kwargs)
-        if function not in (sum, max, min):
-            owner = getattr(function, "__self__", None)
-            operands = [owner] if isinstance(owner, (np.ndarray, np.generic)) else []
-            name = getattr(function, "__name__", "")
-            if not _is_exact(name, [*operands, *args], result):
-                doubts.append(name)
+        if np.asarray(result).dtype.kind == "f" and not _is_exact(name, before, result):
+            doubts.append(name)
         return result
 
     namespace = {"_call": watched, "_matmul": operator.matmul}
@@ -60,10 +63,7 @@ class _Watch(ast.NodeTransformer):
         return ast.Call(ast.Name("_call", ast.Load()), operands, [])
 
 
-def _is_exact(name, operands, result):
-    if name not in _SUMS | _PRODUCTS | _EXTREMES | _MATHS or np.asarray(result).dtype.kind != "f":
-        return True
-    arrays = [np.asarray(operand, float) for operand in operands]
+def _is_exact(name, arrays, result):
     if name in _EXTREMES:
         signs = {sign for array in arrays for sign in np.signbit(array[array == 0])}
         return len(signs) < 2

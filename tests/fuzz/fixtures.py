@@ -32,6 +32,18 @@ def outside(value):
     return value
 
 
+class Clock:
+    """Provokes a side exit at any chosen moment of a call, without changing its answer."""
+
+    def __init__(self):
+        self.left = 0
+
+    def tick(self):
+        """Zero, by way of an int past 64 bits when the time is up."""
+        self.left -= 1
+        return (self.left == 0) * 2**62 * 4 % 2
+
+
 class Pair:
     def __init__(self, gain, data):
         self.gain, self.data = gain, data

@@ -8,6 +8,9 @@ which belongs to the model. So shapes usually fit, and most programs run to the 
     V  floats[n]     K  integers[n]    Q  bools[n]    A  any array      P  floats[m] or None
     W  floats[m]     M  floats[n, m]   G  floats[m, m]                  X  the kind being made
     L  list of reals    T  (real, floats[n])    D  dict of reals    R  Pair    C  another Part
+    U  any number or array            Y  an array of any dtype          Z  a number of any type
+
+The last three take no care to fit. They reach the corners of promotion, layout and indexing.
 """
 
 
@@ -24,7 +27,8 @@ _FLOAT_ARRAYS = """
     np.sqrt(np.abs($X)) ; np.floor($X) ; np.sign($X) ; np.rint(4 * np.$maths($X)) ; $X[::-1]
     $X.copy() ; $X.astype($float) ; np.asarray($X) ; np.array($X) ; np.ascontiguousarray($X)
     np.zeros_like($X) ; np.full_like($X, $F) ; #X[...] ; #X[:] ; np.flip($X) ; ($X if $B else $X)
-    np.add($X, $F, out=#X) ; np.multiply(#X, $X, out=#X) ; np.asarray($X, dtype=$float)
+    ($X + $tick) ; np.add($X, $F, out=#X) ; np.multiply(#X, $X, out=#X)
+    np.asarray($X, dtype=$float)
 """
 _ROWS = """
     $X.T.copy().T ; $X[:, ::-1] ; ($X + $W) ; ($W * $X) ; ($X @ $G) ; np.dot($X, $G.T)
@@ -34,11 +38,11 @@ _ROWS = """
 EXPRESSIONS = {
     "I": _choices("""
         ($I + $I) ; ($I - $I) ; ($I * $small) ; ($I // $small) ; ($I % $small) ; (-$I) ; abs($I)
-        ($I + 1) ; ($I * $I % 11) ; ($I * $huge % 7) ; (($I + $huge) // $huge) ; ($I + $huge)
+        ($I + 1) ; ($I * $I % 11) ; ($I * $huge % 7) ; (($I + $huge) // $huge) ; ($I + $tick)
         ($I & 6) ; ($I ^ $I) ; ($I >> 1) ; (($I << 62) >> 61) ; (($I % 5) ** 2) ; (12 // ($I or 5))
         len($V) ; $M.shape[$axis] ; $A.size ; $A.ndim ; len($L) ; len($D) ; int($N) ; int($B)
         min($I, $I) ; max($I, 0) ; ($I if $B else $I) ; int($F) ; round($F) ; divmod($I, 3)[$axis]
-        sum(q * $I for q in range($count)) ; ($I and $I) ; ($I + bool($B))
+        sum(q * $I for q in range($count)) ; ($I and $I) ; ($I + bool($B)) ; $tick
     """),
     "N": _choices("""
         $I ; $I ; $K[$index] ; $K.$fold() ; $Q.sum() ; $V.argmax() ; np.argmin($W) ; ($N + $N)
@@ -54,7 +58,7 @@ EXPRESSIONS = {
         math.sqrt(abs($F)) ; math.floor($F) ; np.maximum($F, $F) ; self.zero_d[()] ; self.level
         (self.zero_d * $F) ; $L[$index] ; sum($L) ; $T[0] ; $D[$key] ; $D.get($key, $F) ; $R.gain
         ($F if #O is None else #O) ; (#O or $F) ; sum(q * $F for q in $reals) ; #C.total
-        max(q + $F for q in $reals) ; $R.size() ; (lambda q: q * $F)($F) ; #g($F)
+        max(q + $F for q in $reals) ; ($F + $tick) ; $R.size() ; (lambda q: q * $F)($F) ; #g($F)
         """,
         "#C.score($V, $I) ; #score($V, $I) ; #score(i=$I, x=$V) ; #S[$index].score($V, $I)",
     ),
@@ -105,13 +109,46 @@ EXPRESSIONS = {
         np.isnan($V) ; ($M > 0).any(axis=1) ; $K.astype(bool) ; ($Q + $Q) ; $Q[::-1]
     """),
     "A": _choices("""
-        $V ; $M ; $K ; $G ; $Q ; $V[$slice] ; $M[$slice] ; $M[$slice, $slice] ; $G[:, $slice] ; $A.copy()
+        $V ; $M ; $K ; $G ; $Q ; $V[$slice] ; $M[$slice] ; $M[$slice, $slice]
         $A.T ; $A.ravel() ; $A.reshape(-1, 1) ; $A[None] ; $A[..., None] ; np.squeeze($A)
+        $G[:, $slice] ; $A.copy() ; np.asarray($U)
         $M.reshape(m, -1) ; $M.T.reshape(-1) ; np.asarray($F) ; $V[$index, ...] ; self.zero_d
         np.array([$F, $F]) ; np.array($L) ; np.zeros($count) ; np.arange($count) ; np.atleast_2d($A)
         np.asarray($A * $F) ; np.asarray($A + $A.sum()) ; $A.astype($float) ; $V[$Q] ; $M[$Q]
         ($M[:, None] + $G) ; ($M[None] @ $G) ; ($V[:, None] - $V) ; np.stack([$V, $V], axis=$axis)
     """),
+    "U": _choices("$Y ; $Y ; $Z"),
+    "Y": _choices(
+        """
+        ($Y $operator $U) ; ($U $operator $Y) ; np.$binary($Y, $U) ; np.$unary($Y) ; $Y[$subscript]
+        ($Y $operator $Z) ; $Y[$subscript] ; $Y.astype($dtype) ; $Y.$reduction($axes) ; $Y.T
+        """,
+        """
+        (-$Y) ; (~$Y) ; abs($Y) ; ($Y ** $exponent) ; ($Y @ $Y) ; np.dot($U, $U) ; np.outer($Y, $Y)
+        np.where($U, $U, $U) ; np.clip($Y, $Z, $Z) ; $Y.clip(max=$U) ; np.$reduction($U, $axes)
+        $Y.sum(dtype=$dtype) ; np.add.reduce($Y) ; np.round($Y) ; $Y.cumsum(axis=$axis) ; $Y.mT
+        $Y.reshape($shape) ; $Y.ravel($order) ; $Y.flatten($order) ; $Y.copy($order) ; np.copy($Y)
+        np.array($U, $dtype) ; np.asarray($U, $dtype) ; np.array($Y, $order) ; np.array([$U, $U])
+        np.ascontiguousarray($U) ; $Y.astype($dtype, copy=False) ; np.full($shape, $U) ; $Y.real
+        np.ones_like($U) ; np.zeros_like($Y, $dtype) ; np.full_like($Y, $Z) ; np.eye(m, k=$I % 3)
+        np.zeros($shape, $dtype, $order) ; np.arange($I % 9, $I % 7, $small) ; np.atleast_1d($U)
+        np.expand_dims($U, $axis) ; np.swapaxes($Y, $axis, $axis) ; np.moveaxis($Y, $axis, $axis)
+        np.broadcast_to($U, $shape) ; np.flip($Y, $axis) ; np.squeeze($Y) ; $Y.diagonal($I % 3 - 1)
+        np.concatenate([$Y, $Y], $axis) ; np.stack([$U, $U], $axis) ; np.hstack([$Y, $U])
+        np.vstack([$Y, $Y]) ; np.roll($Y, $I) ; np.diff($Y) ; np.pad($Y, 1) ; np.tile($Y, 2)
+        np.repeat($Y, 2, $axis) ; np.take($Y, $K % 2, $axis) ; np.triu($Y) ; np.diag($Y)
+        ($Y if $B else $Y) ; np.$binary($U, $U, out=#Y) ; ($Y + $tick)
+        """,
+    ),
+    "Z": _choices(
+        "($Z $operator $Z) ; ($Z $operator $Z) ; $scalar($Z) ; $Y.flatten()[$index]",
+        """
+        (-$Z) ; (~$Z) ; abs($Z) ; ($Z ** $exponent) ; np.$binary($Z, $Z) ; np.$unary($Z) ; (not $Z)
+        $Y.$reduction() ; $Y.flatten()[$index].item() ; min($Z, $Z) ; max($Z, $Z) ; round($Z)
+        divmod($Z, $Z)[$axis] ; ($Z if $Z else $Z) ; ($Z or $Z) ; sum([$Z, $Z, $Z]) ; $Y.size
+        math.$math($Z) ; ($Z << $I % 70) ; ($Z >> $I % 70) ; ($Z == $Z) ; ($Z in ($Z, 1))
+        """,
+    ),
     "O": _choices("None ; $F ; $F ; ($F if $B else None) ; $D.get($key)"),
     "P": _choices("None ; $W ; $W ; ($W if $B else None)"),
     "L": _choices("""
@@ -137,6 +174,9 @@ LEAVES = {
     "K": _choices("np.arange(len(x))"),
     "Q": _choices("($V > 0)"),
     "A": _choices("$V ; $M ; $K"),
+    "U": _choices("$Y ; $Z"),
+    "Y": _choices("$V ; $W ; $M ; $M ; $G ; $K ; $Q ; self.zero_d ; self.ids ; self.cube"),
+    "Z": _choices("$I ; $F ; $I ; $F ; $B ; $corner ; $corner ; $scalar($I) ; $K[0]"),
     "O": _choices("None ; $F"),
     "P": _choices("None ; $W"),
     "L": _choices("[$F, $F]"),
@@ -146,9 +186,10 @@ LEAVES = {
 }
 
 WORDS = {
+    "tick": _choices("self.clock.tick()"),
     "small": _choices("2 ; 3 ; -2 ; 5"),
-    "huge": _choices("2**62 ; 2**62 ; (2**63 - 1) ; (-(2**63)) ; 3037000500"),
-    "index": _choices("0 ; 0 ; 0 ; -1 ; -1 ; 1 ; $I % 2 ; $I % 2 - 1 ; #j ; #j ; #j - 1"),
+    "huge": _choices("2**62 ; 2**62 ; (2**63 - 1) ; (-(2**62) * 2) ; 3037000500"),
+    "index": _choices("0 ; 0 ; 0 ; -1 ; -1 ; 1 ; $tick ; $I % 2 ; $I % 2 - 1 ; #j ; #j ; #j - 1"),
     "count": _choices("2 ; 3 ; m ; $I % 4 ; $I % 3 + 1 ; len(x) % 5"),
     "slice": _choices("1: ; :-1 ; ::2 ; ::-1 ; :$I ; $I: ; $I:$I ; $I::-2 ; 1:1 ; ::$small"),
     "positions": _choices("np.arange(m)[::-1] ; self.ids % m"),
@@ -158,6 +199,31 @@ WORDS = {
     "maths": _choices("tanh ; sin ; cos"),
     "float": _choices("np.float32 ; np.float64 ; float ; x.dtype"),
     "int": _choices("np.int64 ; np.int32 ; np.int8 ; np.uint8 ; int"),
+    "dtype": _choices("$float ; $int ; $int ; bool ; np.uint64 ; np.int16 ; np.uint32"),
+    "scalar": _choices(
+        "int ; float ; bool ; np.float32 ; np.float64 ; np.bool_ ; $int ; np.uint64"
+    ),
+    "corner": _choices("""
+        0.0 ; (-0.0) ; math.inf ; (-math.inf) ; math.nan ; 1e300 ; 0.1 ; True ; 127 ; 256 ; (-129)
+        (2**53 + 1) ; (2.0**63) ; (2**31) ; $huge ; (-1)
+    """),
+    "operator": _choices("+ ; - ; * ; + ; - ; * ; / ; // ; % ; & ; | ; ^ ; < ; >= ; == ; !="),
+    "augmented": _choices("+= ; -= ; *= ; += ; /= ; //= ; %= ; &= ; |="),
+    "exponent": _choices("2 ; 2 ; 1 ; 0 ; 2.0"),
+    "binary": _choices("""
+        add ; subtract ; multiply ; divide ; floor_divide ; fmod ; maximum ; fmin ; less ; equal
+        logical_and ; logical_xor ; left_shift ; right_shift ; copysign ; heaviside ; gcd
+    """),
+    "unary": _choices("""
+        negative ; abs ; sign ; square ; sqrt ; floor ; rint ; trunc ; isfinite ; logical_not
+    """),
+    "math": _choices("floor ; ceil ; trunc ; sqrt ; fabs ; isnan ; isfinite ; exp ; log"),
+    "reduction": _choices("sum ; sum ; max ; min ; any ; all ; argmax ; argmin ; mean"),
+    "axes": _choices("axis=$axis ; axis=0 ; axis=$axis, keepdims=True ; axis=(0, -1) ; axis=None"),
+    "order": _choices('order="C" ; order="F" ; order="K"'),
+    "shape": _choices("-1 ; m ; (m, -1) ; (-1, 1, m) ; (len(x), m) ; (1, m) ; () ; (2, $count)"),
+    "part": _choices("$slice ; $slice ; $slice ; : ; $index ; $I ; None ; ... ; $K % 2 ; $Q ; $N"),
+    "subscript": _choices("$part ; $part, $part ; ..., $part ; $part, $part, $part"),
     "reals": _choices("$W ; $V[:3] ; range($count) ; ($F, $F) ; $L[:3] ; self.gains"),
     "update": _choices("+= ; += ; -= ; *="),
     "error": _choices("""
@@ -171,6 +237,7 @@ WORDS = {
 }
 
 _BINDINGS = """
+    !V = #step($V, $I) ; #F += #score($V, $I) ; #V = #C.forward($V, $I) ; #C.score(#V, $I)
     !I = $I ; !F = $F ; !V = $V ; !V = $V ; !W = $W ; !M = $M ; #I = $I ; #F = $F ; #V = $V
     #W = $W ; #I += $I ; #F $update $F ; #F += $F ; #V $update $V ; #W $update $W ; #I += 1
 """
@@ -194,6 +261,11 @@ STATEMENTS = _choices(
     if len(#L) > 2:\\n    !F = #L.pop() ; assert $I != 3 ; #I = ($I + $huge + $huge) % 5
     """,
 )
+LOOSE = _choices("""
+    !Y = $Y ; !Y = $Y ; !Y = $Y ; !Z = $Z ; !Z = $Z ; #Y = $Y ; #Z = $Z ; #Z $augmented $Z
+    #Y $augmented $U ; #Y[$subscript] = $U ; #Y[$subscript] $augmented $U ; #Y[...] = $U ; !Y = #Y.T
+    !Y = #Y[$subscript] ; #Y[$subscript] = #Y[$subscript] ; #Y.fill($Z) ; self.kept = $U
+""")
 OUTSIDE = _choices("""
     !F = outside($F) ; !V = outside($V) ; #W = outside($W) ; outside(self) ; #I = outside($I)
     !V = np.sort($V + 0.0) ; !I = len(str($I)) ; outside(#L) ; !R = outside($R) ; #V += outside($F)
@@ -202,6 +274,7 @@ JUMPS = _choices("if $B:\\n    break ; if $B:\\n    continue")
 COMPOUNDS = _choices(
     """
     if $B:$block ; if $B:$block\\nelse:$block ; for !j in range($count):$loop
+    for !j in range(m):$loop ; for !C in #S:$loop
     for !j in range(len(x)):$loop ; try:$risky\\nexcept $error:$block
     """,
     """

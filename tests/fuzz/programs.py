@@ -5,6 +5,8 @@ Each program comes to an end, and is a function of its seed alone.
 
 import random
 import re
+import warnings
+from dataclasses import dataclass
 from textwrap import indent
 
 from fuzz import grammar
@@ -16,18 +18,20 @@ import math
 
 import numpy as np
 
-from fuzz.fixtures import Pair, data, outside
+from fuzz.fixtures import Clock, Pair, data, outside
 
 m = {m}
 
 
 class State:
-    def __init__(self, seed):
+    def __init__(self, seed, clock):
+        self.clock = clock
         self.weight, self.bias = {weight}, {bias}
         self.row, self.ids = {row}, data(seed, m, "int32")
         self.count, self.total, self.rate, self.flag = seed, 0, 0.5, True
         self.last, self.cache, self.mode = None, None, "a"
         self.zero_d, self.gains = np.array(1.5), (2, 0.5)
+        self.cube = data(seed, (2, m, m), "int16", "F" if m % 2 else "C")
         self.history, self.table = [1.0, 2.5], {{"a": 1, "b": 0.5}}
 
     @property
@@ -41,8 +45,8 @@ class State:
 _MODEL = """\
 class Model(State):
     def __init__(self):
-        super().__init__(0)
-        self.part = Part(1)
+        super().__init__(0, clock := Clock())
+        self.part = Part(1, clock)
         self.layers = {layers}
 """
 _STATE = {
@@ -57,7 +61,13 @@ _STATE = {
     "D": ["self.table"],
 }
 _HELPERS = {"step": "V", "score": "F", "items": None}
-_LAYERS = ["[Part(2), Part(3)]", "[Part(2), self.part, Part(4)]", "(Part(2), Other(3))"]
+_LAYERS = [
+    "[Part(2, clock), Part(3, clock)]",
+    "[Part(2, clock), self.part, Part(4, clock)]",
+    "(Part(2, clock), Other(3, clock))",
+    "[Part(seed, clock) for seed in range(6)]",
+    "[Part(2, clock), Other(3, clock)] * 3",
+]
 _LAYOUTS = ["C"] * 10 + ["F", "F", "strided", "strided", "reversed"]
 
 
@@ -67,21 +77,52 @@ def programs():
 
 
 def program(seed):
+    """A program whose first call raises gets no plan, so few of those are kept."""
     rng = random.Random(seed)
+    style = _Style(is_loose=rng.random() < 0.4, leaves_native_code=rng.random() < 0.2)
+    may_raise = rng.random() < 0.05
+    while True:
+        source = _write(rng, style)
+        if may_raise or _first_call_returns(source):
+            return source
+
+
+@dataclass(frozen=True)
+class _Style:
+    is_loose: bool
+    """Odd operands and little control flow, instead of the reverse."""
+    leaves_native_code: bool
+
+
+def _first_call_returns(source):
+    namespace = {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        exec(source, namespace)
+        try:
+            namespace["Model"]().forward(*namespace["calls"]()[0])
+        except Exception:
+            return False
+    return True
+
+
+def _write(rng, style):
     m = rng.choice([2, 2, 3, 3, 4, 9])
     row = rng.choice(["self.weight[0]", "self.weight[:, 1]", "self.bias", "data(seed, m)"])
     weight, bias = _array(rng, "(m, m)", "seed + "), _array(rng, "m", "seed + ")
-    leaves_native_code = rng.random() < 0.2
+    is_late = rng.random() < 0.8
     parts = {"C": ["self.part"], "S": ["self.layers"]}
     helpers = {name: [f"self.{name}"] for name in _HELPERS}
     arguments = {"V": ["x", "y"], "M": ["a"], "K": ["k"], "I": ["i"], "F": ["f"]}
 
     def method(name, kind, scope=()):
-        writer = _Writer(rng, kind, leaves_native_code, _STATE, {"V": ["x"], "I": ["i"]}, *scope)
-        return writer.method(f"{name}(self, x, i=1)", rng.randint(0, 2))
+        writer = _Writer(rng, kind, style, _STATE, {"V": ["x"], "I": ["i"]}, *scope)
+        return writer.method(f"{name}(self, x, i=1)", rng.randint(1, 2))
 
-    writer = _Writer(rng, "result", leaves_native_code, _STATE, parts, helpers, arguments)
-    model = writer.method("forward(self, x, y, a, k, i, f)", rng.randint(2, 5))
+    writer = _Writer(rng, "result", style, _STATE, parts, helpers, arguments)
+    # A NumPy integer is never taken for a constant, as a Python int is at first.
+    opening = ["self.clock.left = int(alarm)", *["i = int(i)"] * is_late]
+    model = writer.method("forward(self, x, y, a, k, i, f, alarm)", rng.randint(2, 4), opening)
     for name, kind in _HELPERS.items():
         model += method(name, kind, [parts]) if f"self.{name}(" in model else ""
     part = other = "\n    pass\n"
@@ -93,7 +134,7 @@ def program(seed):
             f"class Part(State):{part}",
             f"class Other(Part):{other}",
             _MODEL.format(layers=rng.choice(_LAYERS)) + model,
-            _calls(rng),
+            _calls(rng, "np.int64" if is_late else "int"),
         ]
     )
 
@@ -110,7 +151,7 @@ def _float(rng):
     return rng.choice(["float64", "float64", "float32"])
 
 
-def _calls(rng):
+def _calls(rng, integer):
     """Mostly the same kinds with new values, so that a plan runs on more than it was made for."""
     choices = {
         "n": lambda: rng.choice([0, 1, 2, 2, 3, 3, 3, 4, 4, 5, 5, 9, 19, 37]),
@@ -118,19 +159,21 @@ def _calls(rng):
         "a": lambda: (_float(rng), rng.choice([*_LAYOUTS, "read-only", "broadcast"])),
         "k": lambda: (rng.choice(["int64", "int64", "int32", "int8", "uint8"]), "C"),
         "y": lambda: rng.choice(["x", "x[::-1]", "a[:, 0]", "x + 1", "x * x", "1 - x", "-x"]),
-        "i": lambda: rng.choice([0, 1, 1, 2, 2, 3, 4, -1, -2, 7, 2**62]),
+        "i": lambda: rng.choice([0, 1, 2, 3] * 3 + [4, 5, -1, -2, 7, 2**62]),
         "f": lambda: rng.choice(["{}"] * 5 + ["np.float32({})", "np.float64({})", "int({})"]),
     }
     now = {name: choose() for name, choose in choices.items()}
     lines = ["def calls():", "    made = []"]
-    for _ in range(rng.randint(2, 4)):
+    for _ in range(rng.randint(4, 6)):
         for name, shape in [("x", now["n"]), ("a", f"({now['n']}, m)"), ("k", now["n"])]:
             dtype, layout = now[name]
             lines.append(f"    {name} = data({rng.randrange(99)}, {shape}, {dtype!r}, {layout!r})")
         real = now["f"].format(rng.randint(-8, 8) / 4)
-        lines.append(f"    made.append((x, {now['y']}, a, k, {now['i']}, {real}))")
-        if rng.random() < 0.5:
-            for name in rng.sample([*choices, "n", "n", "i", "i"], 2):
+        alarm = f"np.int64({rng.choice([0, 0, 0, 1, 1, 2, 2, 3, 4, 6])})"
+        i = f"{integer}({choices['i']()})"
+        lines.append(f"    made.append((x, {now['y']}, a, k, {i}, {real}, {alarm}))")
+        if rng.random() < 0.15:
+            for name in rng.sample([*choices, "n", "n", "n"], 2):
                 now[name] = choices[name]()
     return "\n".join([*lines, "    return made\n"])
 
@@ -138,16 +181,16 @@ def _calls(rng):
 class _Writer:
     """Writes one method, keeping track of the names that are bound."""
 
-    def __init__(self, rng, returns, leaves_native_code, *scopes):
-        self._rng, self._returns, self._leaves_native_code = rng, returns, leaves_native_code
+    def __init__(self, rng, returns, style, *scopes):
+        self._rng, self._returns, self._style = rng, returns, style
         self._places = [(k, name) for scope in scopes for k in scope for name in scope[k]]
         self._pending = []
         self._names = 0
         self._nesting = self._loops = 0
 
-    def method(self, signature, length):
+    def method(self, signature, length, opening=()):
         lines = [self._statement() for _ in range(length)]
-        body = "\n".join([*lines, self._return(is_last=True)])
+        body = "\n".join([*opening, *lines, self._return(is_last=True)])
         return "\n" + indent(f"def {signature}:\n{indent(body, '    ')}\n", "    ")
 
     def _return(self, is_last=False):
@@ -158,19 +201,30 @@ class _Writer:
         if self._returns != "result":
             return f"return {self._expression(self._returns, 2 if is_last else 1)}"
         names = [name for kind, name in self._places if "." not in name and kind not in "gC"]
-        kept = [name for name in names if self._rng.random() < (0.7 if name[1:] else 0.15)]
-        last = self._expression(self._rng.choice("VVFFMWAI"), 1 + is_last)
+        kept = [
+            name for name in names if self._rng.random() < (0.8 if name[-1].isdigit() else 0.15)
+        ]
+        kinds = "YYZ" if self._style.is_loose else "VVFFMWAI"
+        last = self._expression(self._rng.choice(kinds), 1 + is_last)
         return f"return {', '.join([*kept, last])}"
 
     def _statement(self):
+        statement = self._plain_statement()
+        is_risky = self._loops or self._returns != "result"
+        ticks = self._rng.random() < (0.6 if is_risky else 0.2)
+        return f"{statement}\nself.clock.tick()" if ticks else statement
+
+    def _plain_statement(self):
         rng, roll = self._rng, self._rng.random()
+        if self._style.is_loose and rng.random() < 0.85:
+            return self._choose(grammar.LOOSE, depth=rng.choice([1, 1, 2]))
         if roll < (0.4, 0.25, 0.1, 0)[self._nesting]:
             return self._choose(grammar.COMPOUNDS)
         if self._loops and roll > 0.85:
             return self._choose(grammar.JUMPS)
         if rng.random() < 0.04:
             return f"if {self._expression('B', 1)}:\n    {self._return()}"
-        if self._leaves_native_code and rng.random() < 0.25:
+        if self._style.leaves_native_code and rng.random() < 0.25:
             return self._choose(grammar.OUTSIDE)
         return self._choose(grammar.STATEMENTS, depth=rng.choice([1, 1, 2]))
 
@@ -196,7 +250,7 @@ class _Writer:
     def _expression(self, kind, depth):
         if depth > 0 and self._rng.random() < 0.75:
             return self._choose(grammar.EXPRESSIONS[kind], kind, depth - 1, binds=False)
-        if self._holding(kind) and self._rng.random() < (0.65 if kind in "IFB" else 0.95):
+        if self._holding(kind) and self._rng.random() < (0.65 if kind in "IFBYZ" else 0.95):
             return self._place(kind)
         return self._choose(grammar.LEAVES[kind], kind, 0, binds=False)
 
@@ -233,7 +287,7 @@ class _Writer:
         return self._expression(name, depth)
 
     def _holding(self, kind):
-        kinds = {"I": "Ij", "F": "FN"}.get(kind, [kind])
+        kinds = {"I": "Ij", "F": "FN", "Y": "YVWMGKA"}.get(kind, [kind])
         return [name for k, name in self._places if k in list(kinds)]
 
     def _place(self, kind):

@@ -23,7 +23,13 @@ def reduce(source, still_fails):
 
 def _drop_calls(body, is_kept):
     for statement in [node for node in reversed(body) if isinstance(node, ast.Expr)]:
-        _try_items(body, statement, [], is_kept)
+        end = start = body.index(statement)
+        while isinstance(body[start - 1], ast.Assign) and start > 1:  # its arguments
+            start -= 1
+        before = list(body)
+        del body[start : end + 1]
+        if not is_kept():
+            body[:] = before
 
 
 def _shrink(node, is_kept):

@@ -1,12 +1,14 @@
 """Checks one program, here or in a process that may crash or hang."""
 
 import faulthandler
+import gc
 import hashlib
 import linecache
 import multiprocessing
 import sys
 import traceback
 import types
+import warnings
 from dataclasses import dataclass
 
 from differential import assert_same_behaviour
@@ -78,12 +80,15 @@ class Worker:
 
 def _serve(pipe):
     faulthandler.enable()
+    warnings.simplefilter("ignore", SyntaxWarning)  # from what the reducer tries
+    gc.set_threshold(200_000)  # compiling makes many objects, and few of them are garbage yet
     while True:
         source = pipe.recv()
         try:
             pipe.send(check(source))
         except Exception as error:
-            pipe.send(Verdict(f"{_kind(error)}\n{''.join(traceback.format_exception(error, -6))}"))
+            details = "".join(traceback.format_exception(error, limit=-6))
+            pipe.send(Verdict(f"{_kind(error)}\n{details}"))
 
 
 def _kind(error):

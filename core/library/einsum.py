@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array
 from recursive.core.ir import Value
 from recursive.core.library import contractions, indexing, reductions, ufuncs, views
@@ -32,14 +31,14 @@ from recursive.core.library.operands import (
     full_order,
 )
 from recursive.core.library.registry import rule
-from recursive.core.library.terms import in_order
+from recursive.core.library.terms import in_order, memory_order
 from recursive.core.ops.reductions import SUM
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import FALSE, Known, Symbol, array_type, scalar_type
+from recursive.core.specialise.symbols import FALSE, ZERO, Known, Symbol, array_type, scalar_type
 
 Label = str | int
 Labels = Sequence[Label]
@@ -215,9 +214,10 @@ def _ask_numpy(subscripts: str, types: Sequence[Array], optimize: Any) -> Any:
         raise Unsupported(f"NumPy rejects {subscripts!r} for operands like these") from None
     if optimize is False or len(types) < 3 or np.ndim(result) < 2:
         return result
-    if any(None in type.shape for type in types):
+    shapes: list[Any] = [type.shape for type in types]
+    if any(None in shape for shape in shapes):
         raise Unsupported("the layout of this `einsum` depends on sizes known only at run time")
-    stand_ins = [np.zeros_like(x, shape=t.shape) for x, t in zip(stand_ins, types, strict=True)]
+    stand_ins = [np.zeros_like(x, shape=shape) for x, shape in zip(stand_ins, shapes, strict=True)]
     return np.einsum(subscripts, *stand_ins, optimize=optimize)
 
 
@@ -244,8 +244,14 @@ def _einsum(cx: Context, subscripts: Symbol, /, *given: Symbol, optimize: Symbol
         return views.remap(cx, arrays[0], sources, [sizes[label] for label in output])
     if not output and isinstance(model, np.ndarray) and not types[0].rank:
         raise Unsupported("`einsum` of a 0-d array has no native form")
-    layout = Layout.of(model.shape, model.strides, model.itemsize)
-    result = _contract(cx, operands, output, full_order(Array(model.dtype, model.shape, layout)))
+    summed = [size for label, size in sizes.items() if label not in output and size != 1]
+    if len(output) > 1:
+        if 0 in summed:
+            raise Unsupported("the layout of a sum of no terms depends on strides")
+        cx.ir.guard(cx.ir.less(0, cx.ir.product(summed)))
+    result = _contract(cx, operands, output, memory_order(model))
+    if strategy is False and not summed:  # NumPy adds to zeros, which loses the sign of -0.0
+        result = as_array(cx, ufuncs.apply(cx, np.add, result, ZERO))
     if dtype_of(result) != model.dtype:
         raise Unsupported(f"this `einsum` gives {model.dtype}, which its operands do not")
     return result if isinstance(model, np.ndarray) else as_operand(cx, result)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 import numpy as np
@@ -22,6 +21,7 @@ from recursive.core.library.registry import is_default, rule
 from recursive.core.library.terms import Term, array_term, call, in_order
 from recursive.core.ops.reductions import ALL
 from recursive.core.specialise import sequences
+from recursive.core.specialise.builder import Condition
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
@@ -116,7 +116,9 @@ def _array_equal(cx: Context, a1: Symbol, a2: Symbol) -> Symbol:
     ir, x, y = cx.ir, array_term(cx, a1), array_term(cx, a2)
     if len(x.sizes) != len(y.sizes):
         return FALSE
-    same_shape = functools.reduce(ir.both, map(ir.equal, x.sizes, y.sizes), True)
+    same_shape: Condition = True
+    for left, right in zip(x.sizes, y.sizes, strict=True):
+        same_shape = ir.both(same_shape, ir.equal(left, right))
     (result,) = cx.flow.branch(
         same_shape, lambda: [_as_python(x.equals(y).reduce(ALL))], lambda: [FALSE]
     )
@@ -172,10 +174,11 @@ def _copyto(cx: Context, dst: Symbol, src: Symbol) -> Symbol:
 
 @rule(np.ndarray.tolist)
 def _tolist(cx: Context, a: Symbol, /) -> Symbol:
-    array = array_term(cx, a)
+    array = Term(cx, a)
     if not array.sizes:
         return _as_python(array)
-    length, *inner = array.sizes
-    if inner or not isinstance(length, int) or length > sequences.MAX_UNROLLED:
-        raise Unsupported("`tolist` is native for a short vector of known length")
-    return sequences.new_list(cx, [_as_python(array[k]) for k in range(length)])
+    shape = array_type(array.value).shape
+    if math.prod(size or math.inf for size in shape) > sequences.MAX_UNROLLED:
+        raise Unsupported("`tolist` is native for a small array of known shape")
+    rows = (indexing.row(cx, array.value, k) for k in range(shape[0] or 0))
+    return sequences.new_list(cx, [_tolist(cx, row) for row in rows])

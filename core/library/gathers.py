@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from recursive.annotations.layout import Layout
-from recursive.annotations.types import Array
 from recursive.core.ir import Value
 from recursive.core.library import indexing, terms, ufuncs, views
 from recursive.core.library.operands import (
@@ -25,7 +23,6 @@ from recursive.core.library.operands import (
     copy,
     dtype_of,
     empty,
-    full_order,
     sizes_of,
 )
 from recursive.core.library.registry import is_default
@@ -45,6 +42,10 @@ from recursive.core.specialise.symbols import (
 )
 
 _WHOLE = lift(slice(None))
+_LARGEST_MASK = 16384
+"""NumPy skips over runs of equal truths, which wins on large masks."""
+_MOST_SCATTERED = 16384
+"""NumPy copies values and indices only if they overlap the target, and this code always does."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,7 @@ class _Selection:
         for index in self.indices:
             key.append(probe(array_type(index)))
             key[-1][...] = 0
-        model = probe(array_type(self.view))[tuple(key)]
-        layout = Layout.of(model.shape, model.strides, model.itemsize)
-        return full_order(Array(model.dtype, model.shape, layout))
+        return terms.memory_order(probe(array_type(self.view))[tuple(key)])
 
 
 def gather(cx: Context, array: Value, parts: Sequence[Symbol]) -> Symbol:
@@ -102,6 +101,7 @@ def scatter(
     if is_array(value):
         if array_type(value).rank > len(chosen.sizes(cx)) or not _is_written_in_order(parts):
             raise Unsupported("this assignment through index arrays has no native form")
+        terms.limit(cx, cx.ir.product(chosen.shape), _MOST_SCATTERED, "scattering an array")
         value = views.broadcast_to(cx, copy(cx, value), chosen.sizes(cx))
     lengths = cx.ir.sizes(chosen.view)[chosen.first :]
     checked = [
@@ -121,6 +121,7 @@ def scatter(
 
 def positions_of(cx: Context, mask: Value) -> list[Value]:
     """`np.nonzero`: the columns of one table."""
+    terms.limit(cx, cx.ir.product(cx.ir.sizes(mask)), _LARGEST_MASK, "scanning a mask")
     truths = terms.Term(cx, mask).astype(bool)
     sizes, count = truths.sizes, terms.call(cx, np.sum, truths).index
     # Each position is written to the next free row, which a spare row allows without a branch.

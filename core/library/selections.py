@@ -35,7 +35,7 @@ from recursive.core.specialise.symbols import (
     tuple_of,
 )
 
-_COUNTS_IN_PYTHON_INTS = type(np.count_nonzero(np.ones(1))) is int
+_COUNTS_IN_PYTHON_INTS = not isinstance(np.count_nonzero(np.ones(1)), np.generic)
 """Until NumPy 2.3."""
 
 

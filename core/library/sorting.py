@@ -31,10 +31,10 @@ from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import NONE, Known, Symbol, is_array
 
 _LAST, _LEFT = Known(-1), Known("left")
-_MOST_COMPARISONS = 2048
-_MOST_FOR_MEDIAN = 16384
+_MOST_COMPARISONS = 1024
+_MOST_FOR_MEDIAN = 8192
 """`np.median` takes far longer to get started than `np.sort`."""
-_LONGEST_CHECKED_TABLE = 4096
+_LONGEST_CHECKED_TABLE = 2048
 _MOST_INTERPOLATED = 256
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import DType
+from recursive.annotations.types import Array, DType
 from recursive.core.ir import Value
 from recursive.core.library import indexing, reductions, ufuncs
 from recursive.core.library.operands import (
@@ -28,6 +28,7 @@ from recursive.core.library.operands import (
     copy,
     dtype_of,
     empty,
+    full_order,
     type_of_operand,
 )
 from recursive.core.ops.elementwise import WHERE
@@ -164,6 +165,12 @@ def in_order(cx: Context, array: Value, order: Sequence[int] | None = None) -> V
     """`array` if it is dense in this memory order, or else a copy that is."""
     type = array_type(array)
     return array if type.layout == Layout.dense(type.shape, order) else copy(cx, array, None, order)
+
+
+def memory_order(model: Any) -> tuple[int, ...]:
+    """Of what NumPy made of some probes."""
+    layout = Layout.of(model.shape, model.strides, model.itemsize)
+    return full_order(Array(model.dtype, model.shape, layout))
 
 
 def iterate(

@@ -1,0 +1,348 @@
+"""NumPy's functions, compiled, against NumPy.
+
+Each row of a table is an expression. Those of one table compile as one function, over the
+arguments that `arguments` makes for a dtype, a layout and a size.
+"""
+
+import linecache
+import warnings
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import recursive
+from recursive.annotations.layout import Layout
+from recursive.core.ops.arrays import DIM
+from recursive.core.specialise.frames import Resume
+
+NATIVE = {
+    "joins": """
+        np.concatenate((m, m * 2, m[:1]))
+        np.concatenate([t, t], axis=-1)
+        np.concatenate((m, i), axis=None)
+        np.concatenate((v, v[:0], [1.5]))
+        np.stack([m, m + 1], axis=1)
+        np.stack((v[0], v[1]))
+        np.vstack((v, m))
+        np.hstack((v, 1, i))
+        np.column_stack((v, m.T))
+        np.append(m, 2.5)
+        np.stack(rows(m), axis=-1)
+        np.concatenate(prefixes(v))
+        np.hstack(rows(v))
+        np.split(m, 3)
+        np.array_split(v, 2)
+        np.split(t, [1, 3], axis=2)
+    """,
+    "linalg": """
+        np.linalg.solve(s, v)
+        np.linalg.solve(s[::-1], m.T)
+        np.linalg.inv(s)
+        np.linalg.det(s[::-1])
+        np.linalg.slogdet(s[::-1])
+        np.linalg.cholesky(s)
+        np.linalg.norm(t)
+        np.linalg.norm(m, axis=1, keepdims=True)
+        np.linalg.norm(v, np.inf)
+        np.linalg.norm(t, 1, 0)
+    """,
+    "contractions": """
+        np.einsum("ij,kj", m, m)
+        np.einsum("ij,jk->ki", m, s, optimize=True)
+        np.einsum("ij,ij->i", m, m)
+        np.einsum("ii->i", s)
+        np.einsum("ii", s)
+        np.einsum("abc->ca", t)
+        np.einsum("i,ij,j", v, s, v)
+        np.einsum("...j,j->...", t, v)
+        np.einsum("abj,bj->ab", t, m[:1])
+        np.einsum("aij,akj->aik", t, t, optimize=True)
+        np.einsum("chwij,oij->ohw", windows(t, (2, 2), (1, 2)), t[:, :2, :2], optimize=True)
+        np.tensordot(t, m)
+        np.tensordot(t, t, ([0, 2], [0, 2]))
+        np.tensordot(v, v, 1)
+        np.inner(t, m)
+    """,
+    "matrices": """
+        np.trace(m, 1)
+        np.diag(v, -1)
+        np.diag(m)
+        np.tri(n, 3, 1)
+        np.tril(t, 1)
+        np.triu(m)
+        np.cross(m.T, v[:3])
+        np.kron(m.copy(), v.copy())
+        np.subtract.outer(m, v)
+        changed(np.fill_diagonal, m, 7)
+    """,
+    "rearranging": """
+        np.pad(t, ((0, 0), (1, 2), (n, 1)))
+        np.pad(m, 1, constant_values=((1, 2), (3, 4)))
+        np.pad(m, (1, 2), "edge")
+        np.pad(v, (2, 1), "wrap")
+        np.pad(m, 2, mode="reflect")
+        np.pad(v, (0, 3), mode="symmetric")
+        np.roll(m, n + 1)
+        np.roll(t, (1, -2), (0, 2))
+        np.tile(m.copy(), (2, 1, n))
+        np.repeat(m, 2)
+        t.repeat(n, axis=1)
+    """,
+    "gathers": """
+        v[i]
+        m[:, i]
+        m[[0, 2], 1:]
+        m[j, i[:2]]
+        t[0, :, i]
+        t[:, 1, i]
+        t[:, None, j, ..., i[:2]]
+        t[j, :, i]
+        m[m > 0]
+        t[:, m > 0]
+        m[..., v > 0]
+        v[[]]
+        np.take(m, i)
+        t.take(j, axis=1)
+        np.take(m, 1, 1)
+        np.take_along_axis(m, m.argmax(1)[:, None], 1)
+        np.where(m > 0)
+        np.flatnonzero(t)
+        np.count_nonzero(m)
+        np.count_nonzero(t, axis=1)
+        np.unravel_index(m.argmax(), m.shape)
+    """,
+    "scatters": """
+        assigned(v, i, 3)
+        assigned(v, [1, 1, 0], v[:3])
+        assigned(m, (slice(None), i), m[:, :1])
+        assigned(t, (0, slice(None), i), m[:, 0])
+        assigned(m, m > 0, 0)
+        assigned(m, m > 0, m[m > 0] * 2)
+        assigned(t, (slice(None), m > 0), 1)
+        overlapped(v)
+        changed(np.add.at, v, i, v[i])
+        changed(np.put_along_axis, m, m.argmin(1)[:, None], 9, 1)
+        changed(np.copyto, m, v)
+    """,
+    "series": """
+        np.cumsum(m)
+        t.cumsum(1)
+        np.cumprod(m, axis=0)
+        np.diff(m, 2)
+        np.diff(m > 0, axis=0)
+        np.convolve(v, v[:2])
+        np.convolve(v, m[0], "same")
+        np.correlate(v, v[:3])
+        np.polyval(v, m)
+        np.polyval([1, 2], v[0])
+        np.linspace(-1, 0.3, n)
+        np.linspace(0, n, 7, endpoint=False)
+        np.arange(0.1, n, 0.7)
+        np.bincount(i % 3, minlength=n)
+        np.bincount(i % 3, v[i])
+    """,
+    "sorting": """
+        np.sort(t, 1)
+        np.argsort(m, axis=None)
+        np.argsort(m > 0, kind="stable")
+        np.median(v)
+        np.median(t, axis=2)
+        np.searchsorted(np.sort(v), m, "right")
+        np.sort(v).searchsorted(0.1)
+        np.interp(m, np.sort(v), s[0], right=2)
+    """,
+    "formulas": """
+        np.round(m / 3, 2)
+        (v[0] / 3).round()
+        np.nan_to_num(np.where(m > 1, np.inf, np.where(m < 0, np.nan, m)), nan=2)
+        np.isclose(m, v, atol=1)
+        np.isclose(v[0], 0.5)
+        np.allclose(m, m + 1e-9)
+        np.array_equal(m, m.copy())
+        np.array_equal(v, i)
+        np.ptp(t, axis=1)
+        np.average(m, 1, abs(v) + 1)
+        np.average(t)
+        np.cumsum([[1, 2], [3, n]], 0).tolist()
+    """,
+}
+REORDERED = ("linalg", "einsum", "dot", "inner", "trace", "convolve", "correlate", "average")
+"""Words in the expressions whose sums may round differently."""
+AWKWARD = """
+    np.concatenate((m, v))
+    np.stack(rows(m[:0]))
+    np.stack(prefixes(v))
+    np.linalg.solve(s * 0, v)
+    np.linalg.inv(np.arange(9.0).reshape(3, 3))
+    np.linalg.det(s * np.nan)
+    np.linalg.cholesky(-s)
+    np.einsum("ij,ij", m, s)
+    np.einsum("ij,jk", m[:, :0], s[:0])
+    np.pad(v, -n)
+    np.pad(v, 9, "reflect")
+    v[i + n]
+    m[v > 0]
+    m[m > 99]
+    v[v]
+    store(m, (0, np.append(i, n)), 0)
+    np.sort(np.append(v, np.nan))
+    np.argsort(m > 0)
+    np.median(v[:0])
+    np.searchsorted(v, m)
+    np.bincount(i)
+    np.average(v, weights=v * 0)
+    np.convolve(v, [np.inf, 1])
+    np.cumsum(m[:0], 0)
+    np.signbit(np.einsum("i,j", v * 0, v))
+    np.signbit(np.sort(v * 0))
+"""
+
+
+def rows(array):
+    found = []
+    for k in range(len(array)):
+        found.append(array[k] + 1)
+    return found
+
+
+def prefixes(vector):
+    found = []
+    for k in range(len(vector)):
+        found.append(vector[:k] * 2)
+    return found
+
+
+def assigned(array, key, value):
+    array = np.array(array)
+    array[key] = value
+    return array
+
+
+def store(array, key, value):
+    array[key] = value
+
+
+def overlapped(vector):
+    vector = vector.copy()
+    vector[[1, 2, 3]] = vector[:3]
+    return vector
+
+
+def changed(function, array, *rest):
+    array = np.array(array)
+    function(array, *rest)
+    return array
+
+
+def arguments(dtype, layout, n):
+    """A vector, a matrix, a tensor, a positive definite matrix, two index arrays and a size."""
+    rng = np.random.default_rng(n)
+
+    def laid_out(array):
+        array = array.astype(dtype)
+        if layout == "strided":
+            return np.repeat(array[::-1], 2, axis=-1)[::-1, ...][..., ::2]
+        return np.asarray(array, order=layout)
+
+    def distinct(*shape):
+        count = np.prod(shape)
+        values = (rng.permutation(count) - count // 2).reshape(shape)
+        return laid_out(values if np.dtype(dtype).kind != "f" else values / 4 + 0.1)
+
+    root = rng.integers(-2, 3, (n, n))
+    square = laid_out(root @ root.T + 2 * np.eye(n))
+    indices = np.array([1, -1, 0, 1, -n]), np.array([[1], [-2], [0]])
+    return distinct(n), distinct(3, n), distinct(2, 3, n), square, *indices, n
+
+
+def function_of(expressions):
+    source = f"def function(v, m, t, s, i, j, n):\n    return ({', '.join(expressions)},)\n"
+    name = f"<table {hash(source)}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    namespace = {**globals(), "windows": sliding_window_view}
+    exec(compile(source, name, "exec"), namespace)
+    return namespace["function"]
+
+
+def outcome(function, given):
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("error")
+        try:
+            return function(*given)
+        except Exception as error:
+            return error
+
+
+def traits(array, given):
+    layout = Layout.of(array.shape, array.strides, array.itemsize)
+    aliases = [np.shares_memory(array, argument) for argument in given]
+    return array.dtype, array.shape, layout, array.flags.writeable, aliases
+
+
+def assert_same(found, expected, ours, theirs, label):
+    assert type(found) is type(expected), f"{label}: {found!r}, not {expected!r}"
+    if isinstance(expected, tuple | list):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair, ours, theirs, label)
+    elif not isinstance(expected, Exception):
+        if isinstance(expected, np.ndarray):
+            assert traits(found, ours) == traits(expected, theirs), label
+        dtype = np.asarray(expected).dtype
+        if dtype.kind == "f" and any(word in label for word in REORDERED):
+            slack = 200 * np.finfo(dtype).eps
+            np.testing.assert_allclose(found, expected, slack, slack, err_msg=label)
+        else:
+            np.testing.assert_array_equal(found, expected, err_msg=label)
+            signs = [np.signbit(x) & np.equal(x, 0) for x in (found, expected)]
+            np.testing.assert_array_equal(*signs, err_msg=label)
+
+
+def compare(scripted, function, expressions, *description):
+    ours, theirs = arguments(*description), arguments(*description)
+    found, expected = outcome(scripted, ours), outcome(function, theirs)
+    assert type(found) is type(expected), f"{found!r}, not {expected!r}"
+    if not isinstance(expected, Exception):
+        for label, *pair in zip(expressions, found, expected, strict=True):
+            assert_same(*pair, ours, theirs, label)
+    assert_same(ours, theirs, (), (), "the arguments afterwards")
+    return expected
+
+
+def lines(table):
+    return [line.strip() for line in table.strip().splitlines()]
+
+
+@pytest.fixture
+def side_exits(monkeypatch):
+    taken, resume = [], Resume.__call__
+    monkeypatch.setattr(Resume, "__call__", lambda *args: taken.append(args) or resume(*args))
+    return taken
+
+
+@pytest.mark.parametrize("table", NATIVE)
+def test_native_functions_match_numpy_as_dtypes_layouts_and_sizes_change(table, side_exits):
+    expressions = lines(NATIVE[table])
+    function = function_of(expressions)
+    scripted = recursive.script(function, require_native=True)
+    other = [("float32", "F", 5), ("int32", "strided", 6)][list(NATIVE).index(table) % 2]
+    for description in [("float64", "C", 4), other]:
+        assert isinstance(compare(scripted, function, expressions, *description), tuple)
+    assert not side_exits
+    graph = scripted.graph_for(*arguments(*other))
+    assert any(node.op is DIM for node in graph.body.walk()), "sizes should now be unknown"
+
+
+@pytest.mark.parametrize("expression", lines(AWKWARD))
+def test_errors_and_awkward_values_match_numpy(expression):
+    function = function_of([expression])
+    compare(recursive.script(function), function, [expression], "float64", "C", 4)
+
+
+def test_a_size_at_which_numpy_is_faster_is_left_to_it():
+    function = function_of(["np.sort(v)"])
+    scripted = recursive.script(function)
+    report = recursive.explain(scripted, *arguments("float64", "C", 100))
+    assert "faster in NumPy" in str(report)
+    for size in (4, 5, 100):
+        compare(scripted, function, ["np.sort(v)"], "float64", "C", size)

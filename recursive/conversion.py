@@ -29,7 +29,7 @@ from recursive.objects import (
     nested_items,
     store,
 )
-from recursive.slots import SLOTS_ATTRIBUTE, Handle, Kind, Place, Record, Slots, slots_of
+from recursive.slots import RECORDS, SLOTS_ATTRIBUTE, Handle, Kind, Place, Record, Slots, slots_of
 from recursive.tree import leaves
 from recursive.views import View
 
@@ -45,11 +45,13 @@ class Conversion:
         self._cloner = Cloner(self._substitute, session.owns, share_memory)
         self._records: dict[int, Record] = {}
         self._arrays: list[Array] = []
+        self._classes: set[type] = set()
 
     def of_model(self, value: Any, place: Place) -> Any:
         clone = self._cloner.clone(value, place)
         found = []
         for node, copy in self._cloner.outcomes():
+            self._classes.add(type(copy))
             is_root = copy is clone and place.parent is None
             if (is_model_class if is_root else is_module_class)(type(copy)):
                 found.append((node, copy))
@@ -78,6 +80,8 @@ class Conversion:
         return value
 
     def commit(self) -> None:
+        for cls in self._classes:  # a subclass of ndarray or dict is no module, but has methods
+            self._session.executor.program.see(cls)
         self._session.adopt(list(self._records.values()), self._arrays)
 
     def _needs_converting(self, value: Any) -> bool:
@@ -111,6 +115,8 @@ class Conversion:
         """Move what the markers in the original say into the record of its clone."""
         record, known = self._record(clone), slots_of(node.original)
         record.place, record.slots = node.place, known.copy() if known else Slots()
+        if earlier := RECORDS.get(id(node.original)):
+            record.training = earlier.training
         if isinstance(clone, Module):
             if SLOTS_ATTRIBUTE not in instance_dict(clone):
                 raise uninitialised(type(clone), str(node.place))

@@ -44,7 +44,7 @@ class Crossing:
             return value.original
         elif issubclass(cls, MarkedArray):
             return unmark(value)
-        if is_module_class(type(value)):
+        if type(value) not in PLAIN:
             self._session.executor.program.see(value)
         return value
 

@@ -74,7 +74,7 @@ class Methods:
         """The scripted form of a function or bound method that was found on `target`."""
         bound = isinstance(callee, MethodType)
         fn = callee.__func__ if bound else callee
-        if not isinstance(fn, FunctionType) or is_library(fn):  # as behind `lru_cache`
+        if not isinstance(fn, FunctionType) or is_library(fn):  # as behind `np.errstate`
             return self._session.executor.program.entry(callee)
         return ScriptMethod(self._dispatcher(fn, type(target), bound), callee)
 

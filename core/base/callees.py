@@ -15,11 +15,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from recursive.core import directives
-from recursive.core.base import runtime, wrappers
-from recursive.core.base.boundary import CACHE_WRAPPER, holds_user_code, is_generated, is_library
-from recursive.core.base.hooks import lookup
+from recursive.core.base import mixins, runtime, wrappers
+from recursive.core.base.boundary import CACHE_WRAPPER, is_generated, is_library
+from recursive.core.base.hooks import Hook, lookup
 from recursive.core.base.objects import Objects
-from recursive.core.base.roles import NAMES_WITH_ROLES, Callback, Role, Roles, roles_of
+from recursive.core.base.ordering import ORDER, Ordering
+from recursive.core.base.roles import KEYED, NAMES_WITH_ROLES, Callback, Role, Roles, roles_of
+from recursive.core.base.substitutes import substitute_for
 from recursive.core.errors import CompileError
 from recursive.core.ir import Span
 
@@ -28,7 +30,6 @@ if TYPE_CHECKING:
 
 _MAX_METHODS = 10_000
 _CONSTRUCT = vars(type)["__call__"]
-_NOTABLE_BUILTINS = NAMES_WITH_ROLES | {"cache_clear", "cache_info"}
 
 
 def unused_called(span: Span | None, fn: FunctionType) -> CompileError:
@@ -63,7 +64,7 @@ class Callees:
     def resolve(self, callee: Any) -> Any:
         """What to call in place of `callee`, which need not be callable: the call will say so."""
         kind = type(callee)
-        if kind is FunctionType or kind is CACHE_WRAPPER:
+        if kind is FunctionType:
             try:
                 twin = self._twins[id(callee)]
             except KeyError:
@@ -74,8 +75,9 @@ class Callees:
         if kind is MethodType:
             return MethodType(self.methods[callee.__func__], callee.__self__)
         if kind is BuiltinFunctionType:
-            return self._builtin(callee) if callee.__name__ in _NOTABLE_BUILTINS else callee
-        if kind is np.ufunc:
+            return self._builtin(callee) if callee.__name__ in NAMES_WITH_ROLES else callee
+        # An `lru_cache` cannot be filled from outside, and a second one would drift from it.
+        if kind is np.ufunc or kind is CACHE_WRAPPER:
             return callee
         if kind is type:
             return self._classes.get(callee) or self._class(callee)
@@ -90,12 +92,31 @@ class Callees:
 
     def adapt(self, role: Role, argument: Any) -> Any:
         """What a library function gets in place of an argument that it calls back into."""
+        if role is Callback.IN_LIST:
+            is_list = type(argument) in (list, tuple)
+            return (
+                [self.adapt(Callback.IF_FUNCTION, one) for one in argument] if is_list else argument
+            )
         if isinstance(role, Callback):
+            if role is Callback.CALLED and (ours := self._substitute(argument)):
+                return ours
             is_function = type(argument) in (FunctionType, MethodType, functools.partial)
             return self.resolve(argument) if is_function or role is Callback.CALLED else argument
-        if type(argument) in self._program.hierarchy.concerned(role):
+        if type(argument) in self.concerned(role):
             return role.stand_in(self.objects, argument)
         return argument
+
+    def concerned(self, hook: Hook) -> set[type]:
+        return self._program.hierarchy.concerned(hook)
+
+    def _substitute(self, callee: Any) -> Callable[..., Any] | None:
+        """For a callback such as `operator.add`."""
+        substitute = substitute_for(callee)
+        if not (substitute and self.concerned(substitute.hook)):
+            return None
+        fits = functools.cache(substitute.fits)
+        ours = functools.partial(substitute.run, self.objects)
+        return lambda *args: (ours if fits(len(args), ()) else callee)(*args)
 
     def getters(self, name: str) -> dict[Any, Any]:
         """From what a class holds as `name`, normally a property, to what reads it on instances."""
@@ -137,8 +158,8 @@ class Callees:
             return lambda: True
         if directives.is_ignored(fn):
             return fn
-        if type(fn) is CACHE_WRAPPER:
-            return wrappers.rewrap_cache(fn, self.resolve) if holds_user_code(fn) else fn
+        if mixins.is_mixin(fn):
+            return mixins.delegating(fn, self.objects)
         if is_generated(fn):
             return wrappers.rewrap_dataclass_init(fn, self.resolve)
         if is_library(fn):
@@ -187,13 +208,12 @@ class Callees:
         return self._adapting(callee, roles) if roles else callee
 
     def _builtin(self, method: Any) -> Any:
-        if type(method.__self__) is not CACHE_WRAPPER:
-            roles = roles_of(method)
-            return self._adapting(method, roles) if roles else method
-        of_twin = getattr(self.resolve(method.__self__), method.__name__)
-        if method.__name__ != "cache_clear":
-            return of_twin
-        return lambda: method() or of_twin()
+        if method.__name__ == "sort" and (ordered := self.concerned(ORDER)):
+            key = Ordering(self.objects, ordered).key_for(method.__self__)
+            if key:
+                return self._adapting(functools.partial(method, key=key), KEYED)
+        roles = roles_of(method)
+        return self._adapting(method, roles) if roles else method
 
     def _adapting(self, callee: Any, roles: Roles) -> Callable[..., Any]:
         def adapted(place: int | str, argument: object, count: int) -> object:

@@ -22,6 +22,7 @@ from recursive.core.base.emitter import Emitter
 from recursive.core.base.hooks import Hook, Property, Read, Special, Write
 from recursive.core.base.nesting import Suite
 from recursive.core.base.roles import Callback, Role, Roles, roles_of
+from recursive.core.base.substitutes import hook_of, substitute_for
 from recursive.core.base.writer import Argument, call_with
 from recursive.core.directives import is_scripting
 from recursive.core.ir import Graph, Node, Value
@@ -56,6 +57,8 @@ class DispatchingEmitter(Emitter):
     def receiver(self, node: Node, owner: ast.expr) -> ast.expr:
         if node.op in (python.SETATTR, python.DELATTR):
             return self._adapt(Write(node.attrs["name"]), owner)
+        if node.op is python.GETITEM:
+            return self._adapt(hooks.ITEM, owner)
         return self._adapt(Special((f"__{node.op.name}__",)), owner)
 
     def express_in(self, node: Node, item: ast.expr, container: ast.expr) -> ast.expr:
@@ -105,7 +108,7 @@ class DispatchingEmitter(Emitter):
     def operate(self, op: Operator, left: ast.expr, right: ast.expr | None = None) -> ast.expr:
         if right is None:
             return super().operate(op, self._adapt(Special((op.method,)), left))
-        if not (classes := self._concerned(_hook_of(op))):
+        if not (classes := self._concerned(hook_of(op))):
             return super().operate(op, left, right)
         test, left, right = self._either_among(classes, left, right)
         hooked = self.helper(self._objects.operate, op, left, right)
@@ -113,7 +116,7 @@ class DispatchingEmitter(Emitter):
 
     def augment(self, result: Value, op: Operator, left: ast.expr, right: ast.expr) -> None:
         augment = super().augment
-        if not (classes := self._concerned(_hook_of(op))):
+        if not (classes := self._concerned(hook_of(op))):
             return augment(result, op, left, right)
         test, left, right = self._either_among(classes, left, right)
         hooked = self.helper(self._objects.operate, op, left, right)
@@ -148,18 +151,21 @@ class DispatchingEmitter(Emitter):
             return ast.Constant(True)
         roles = roles_of(callee)
         if roles and not any(keyword in ("*", "**") for keyword, _ in arguments):
-            return call_with(self._comparing(callee, arguments), self._in_roles(roles, arguments))
+            return call_with(self._ours(callee, arguments), self._in_roles(roles, arguments))
         resolve = functools.partial(self._callees.resolve, callee)
         if is_library(callee) and not holds_user_code(callee) and not _may_wrap(callee):
-            return call_with(self._comparing(resolve(), arguments), arguments)
+            return call_with(self._ours(resolve(), arguments), arguments)
         return call_with(self.on_first_use(resolve), arguments)
 
-    def _comparing(self, callee: object, arguments: list[Argument]) -> ast.expr:
-        """A library function, or our own version if it may compare the user's objects."""
-        name = ordering.replacement(callee, len(arguments))
-        is_plain = not any(keyword for keyword, _ in arguments)
-        if name and is_plain and (classes := self._concerned(ordering.ORDER)):
+    def _ours(self, callee: object, arguments: list[Argument]) -> ast.expr:
+        """A library function, or our own version if it may call the user's special methods."""
+        keywords = [keyword for keyword, _ in arguments if keyword]
+        count = len(arguments) - len(keywords)
+        name, substitute = ordering.replacement(callee, count, keywords), substitute_for(callee)
+        if name and (classes := self._concerned(ordering.ORDER)):
             callee = getattr(ordering.Ordering(self._objects, classes), name)
+        elif substitute and self._concerned(substitute.hook) and substitute.fits(count, keywords):
+            callee = functools.partial(substitute.run, self._objects)
         return self.reference(callee)
 
     def _in_roles(self, roles: Roles, arguments: list[Argument]) -> list[Argument]:
@@ -174,7 +180,8 @@ class DispatchingEmitter(Emitter):
         """`owner.name(...)`, with a short cut for plain data or else for the user's methods."""
         trees = (tree for _, value in arguments for tree in ast.walk(value))
         is_large = any(itertools.islice(trees, _MAX_REPEATED, None))
-        if is_large or any(keyword in ("key", "**") for keyword, _ in arguments):
+        may_compare = callee.attr == "sort" and self._concerned(ordering.ORDER)
+        if is_large or may_compare or any(keyword in ("key", "**") for keyword, _ in arguments):
             return call_with(self._resolved(callee), arguments)
         if plain := _plain_types_with(callee.attr):
             first, owner = self._hold(callee.value)
@@ -219,13 +226,6 @@ class DispatchingEmitter(Emitter):
             return value, value
         self.suite.spent.append(name := self.fresh_name())
         return ast.NamedExpr(syntax.store(name), value), syntax.load(name)
-
-
-def _hook_of(op: Operator) -> Special:
-    names = [op.method, op.reflected, "__eq__" if op.symbol == "!=" else None]
-    if op.plain:
-        names += [op.plain.method, op.plain.reflected]
-    return Special(tuple(name for name in names if name))
 
 
 def _may_wrap(callee: object) -> bool:

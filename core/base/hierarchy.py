@@ -9,16 +9,19 @@ Missing a class never changes a result. Python would then run that class's own m
 
 from __future__ import annotations
 
+import sys
 import threading
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
-from recursive.core.base.bindings import code_objects
+from recursive.core.base import mixins
+from recursive.core.base.bindings import code_objects, names_used
 from recursive.core.base.boundary import is_library, user_functions_in
-from recursive.core.base.hooks import Hook, Read
+from recursive.core.base.hooks import ITERATION, Hook, Read
 
 
 class Dependent(Protocol):
@@ -84,7 +87,7 @@ class Hierarchy:
         if cls in self.met:
             return []
         self.met.add(cls)
-        if is_library(cls):
+        if is_library(cls) and cls is not defaultdict:  # which may call the user's factory
             return []
         self._classes.append(cls)
         found: list[object] = [type(cls)]
@@ -103,8 +106,14 @@ class Hierarchy:
         names = {name for code in code_objects(fn.__code__) for name in code.co_names}
         self._surveyed[fn] = _members(fn.__globals__, names)
         found = list(self._surveyed[fn].values())
-        for module in [m for m in found if type(m) is ModuleType and not is_library(m)]:
-            found += _members(vars(module), names).values()
+        found += _imported_by(fn)
+        opened: set[ModuleType] = set()
+        for module in found:  # which grows, since a package leads on to its modules
+            if type(module) is ModuleType and module not in opened and not is_library(module):
+                opened.add(module)
+                found += _members(vars(module), names).values()
+        if "defaultdict" in names:
+            found.append(defaultdict)
         for cell in fn.__closure__ or ():
             with suppress(ValueError):  # it is empty
                 found.append(cell.cell_contents)
@@ -128,6 +137,16 @@ def _include(classes: set[type], cls: type, hook: Hook) -> None:
     classes.add(cls)
     if isinstance(hook, Read):
         classes.add(super)  # which reads properties of the classes behind it
+    if hook == ITERATION and Mapping in cls.__mro__:
+        classes.update(mixins.VIEWS)
+
+
+def _imported_by(fn: FunctionType) -> Iterator[object]:
+    """The modules, already loaded, that the function's own `import` statements may mean."""
+    package = fn.__globals__.get("__package__")
+    for name in names_used(fn, "IMPORT_NAME"):
+        for meant in (name, name.partition(".")[0], f"{package}.{name}".rstrip(".")):
+            yield sys.modules.get(meant)
 
 
 def _members(namespace: dict[str, object], names: Iterable[str]) -> dict[str, object]:

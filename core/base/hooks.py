@@ -7,13 +7,15 @@ with its own checks and errors.
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from recursive.core.base.boundary import holds_user_code
+from recursive.core.base import mixins
+from recursive.core.base.boundary import holds_user_code, is_library
 from recursive.core.directives import constants_of, declared_overloads
 from recursive.core.errors import CompileError
 
@@ -33,7 +35,8 @@ def lookup(cls: type, name: str) -> Any:
 
 def defines(cls: type, *names: str) -> bool:
     """Whether the class has user code under any of these names."""
-    return any(holds_user_code(lookup(cls, name)) for name in names)
+    members = (lookup(cls, name) for name in names)
+    return any(holds_user_code(member) or mixins.is_mixin(member) for member in members)
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,87 @@ class Iteration(Special):
     """Taking all the items, where nothing gets to see the iterator."""
 
     def stand_in(self, objects: Objects, target: Any) -> Any:
+        if type(target) in mixins.VIEWS:
+            return mixins.iterate_view(target, objects)
         iterator = iter(super().stand_in(objects, target))
         advance = lookup(type(iterator), "__next__")
         if type(advance) is FunctionType:
             return _Stepper(iterator, objects.bind(advance, iterator))
         return iterator
+
+
+@dataclass(frozen=True)
+class Elements(Iteration):
+    """What `set` takes. It copies another set without asking it."""
+
+    def concerns(self, cls: type) -> bool:
+        return not issubclass(cls, (set, frozenset)) and super().concerns(cls)
+
+
+@dataclass(frozen=True)
+class Pairs(Iteration):
+    """What `dict` takes: a mapping, which is whatever has `keys`, or else pairs."""
+
+    def concerns(self, cls: type) -> bool:
+        return (
+            not issubclass(cls, dict) and super().concerns(cls) and not Read("keys").concerns(cls)
+        )
+
+    def stand_in(self, objects: Objects, target: Any) -> Any:
+        if (keys := getattr(target, "keys", MISSING)) is MISSING:
+            return super().stand_in(objects, target)
+        if lookup(type(target), "__getitem__") is MISSING:
+            return target
+
+        def list_keys() -> object:
+            found = objects.resolve(keys)()
+            is_hooked = type(found) in objects.concerned(ITERATION)
+            return ITERATION.stand_in(objects, found) if is_hooked else found
+
+        item = objects.special(target, "__getitem__")
+        return _with_methods({"keys": list_keys, "__getitem__": item})
+
+
+@dataclass(frozen=True)
+class Item(Special):
+    """Subscripting, which for a dict may go on to `__missing__` or to a default factory."""
+
+    def concerns(self, cls: type) -> bool:
+        if lookup(cls, "__getitem__") is dict.__getitem__:
+            return cls is collections.defaultdict or defines(cls, "__missing__")
+        return super().concerns(cls)
+
+    def stand_in(self, objects: Objects, target: Any) -> Any:
+        if lookup(type(target), "__getitem__") is not dict.__getitem__:
+            return super().stand_in(objects, target)
+        is_default = type(target) is collections.defaultdict
+        if is_default and is_library(target.default_factory):
+            return target
+
+        def item(key: object) -> object:
+            if (found := dict.get(target, key, MISSING)) is not MISSING:
+                return found
+            if not is_default:
+                return objects.special(target, "__missing__")(key)
+            target[key] = made = objects.resolve(target.default_factory)()
+            return made
+
+        return _with_methods({"__getitem__": item})
+
+
+@dataclass(frozen=True)
+class Array(Special):
+    """Conversion by NumPy, where it has no way in that it prefers to `__array__`."""
+
+    def concerns(self, cls: type) -> bool:
+        preferred = ("__buffer__", "__array_struct__", "__array_interface__", "__getattr__")
+        is_plain = not any(map(is_library, cls.__mro__[:-1]))
+        has_other = any(lookup(cls, name) is not MISSING for name in preferred)
+        return is_plain and not has_other and super().concerns(cls)
+
+    def stand_in(self, objects: Objects, target: Any) -> Any:
+        is_overridden = any(name.startswith("__array") for name in getattr(target, "__dict__", ()))
+        return target if is_overridden else super().stand_in(objects, target)
 
 
 @dataclass(frozen=True)
@@ -140,6 +219,9 @@ class Write(Hook):
 
 TRUTH = Special(("__bool__", "__len__"))
 ITERATION = Iteration(("__iter__", "__getitem__"))
+ELEMENTS, PAIRS = Elements(ITERATION.names), Pairs(ITERATION.names)
+ITEM = Item(("__getitem__",))
+ARRAY = Array(("__array__",))
 MEMBERSHIP = Special(("__contains__", "__iter__", "__getitem__"))
 CONTEXT = Special(("__enter__", "__exit__"), together=True)
 REPR = Special(("__repr__",))

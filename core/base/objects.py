@@ -34,7 +34,8 @@ def constant_assigned(span: Span | None, cls: type, name: str) -> CompileError:
 class Objects:
     def __init__(self, callees: Callees) -> None:
         self._callees = callees
-        self._resolve, self._methods = callees.resolve, callees.methods
+        self.resolve, self._methods = callees.resolve, callees.methods
+        self.concerned = callees.concerned
 
     def bind(self, member: Any, target: object) -> Any:
         """The compiled method that a member of a class gives for an instance."""
@@ -42,7 +43,11 @@ class Objects:
             return MethodType(self._methods[member], target)
         if (get := lookup(type(member), "__get__")) is not MISSING:
             member = get(member, target, type(target))
-        return self._resolve(member)
+        return self.resolve(member)
+
+    def special(self, target: object, name: str) -> Any:
+        """The compiled special method, which the class must have."""
+        return self.bind(lookup(type(target), name), target)
 
     def constructor(self, cls: Any) -> Callable[..., Any]:
         """What calling a class does, unless its metaclass has other ideas."""

@@ -6,8 +6,9 @@ way. Plain data goes to Python's own.
 
 from __future__ import annotations
 
+import functools
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from recursive.core.base.hooks import Special
@@ -27,14 +28,20 @@ class Ordering:
     def greater(self, left: object, right: object) -> object:
         return self._objects.operate(COMPARISONS[">"], left, right)
 
-    def sorted(self, items: Any) -> list[Any]:
-        return self._with_key(sorted, items)  # type: ignore[no-any-return]
+    def key_for(self, items: Any) -> Callable[[object], Any] | None:
+        """The `key` that makes Python compare these items with compiled methods, if need be."""
+        if type(items) in (list, tuple) and items and type(items[0]) in self._ordered:
+            return functools.partial(_Key, self)
+        return None
 
-    def min(self, items: Any) -> Any:
-        return self._with_key(min, items)
+    def sorted(self, items: Any, **options: Any) -> list[Any]:
+        return sorted(items, key=self.key_for(items), **options)
 
-    def max(self, items: Any) -> Any:
-        return self._with_key(max, items)
+    def min(self, items: Any, **options: Any) -> Any:
+        return min(items, key=self.key_for(items), **options)
+
+    def max(self, items: Any, **options: Any) -> Any:
+        return max(items, key=self.key_for(items), **options)
 
     def heappush(self, heap: Any, item: Any) -> None:
         if not (type(heap) is list and type(item) in self._ordered):
@@ -58,11 +65,6 @@ class Ordering:
         while index and self.less(heap[index], heap[parent := (index - 1) // 2]):
             heap[index], heap[parent], index = heap[parent], heap[index], parent
 
-    def _with_key(self, builtin: Callable[..., Any], items: Any) -> Any:
-        if type(items) in (list, tuple) and items and type(items[0]) in self._ordered:
-            return builtin(items, key=lambda item: _Key(self, item))
-        return builtin(items)
-
 
 class _Key:
     def __init__(self, ordering: Ordering, item: object) -> None:
@@ -75,7 +77,10 @@ class _Key:
         return self.ordering.greater(self.item, other.item)
 
 
-def replacement(callee: object, arguments: int) -> str | None:
-    """The method of `Ordering` for a call with so many arguments, all of them positional."""
-    ours = [(sorted, 1), (min, 1), (max, 1), (heapq.heappop, 1), (heapq.heappush, 2)]
-    return next((fn.__name__ for fn, count in ours if fn is callee and count == arguments), None)
+def replacement(callee: object, arguments: int, keywords: Collection[str]) -> str | None:
+    """The method of `Ordering` for a call with so many positional arguments."""
+    ours: list[tuple[Any, int]] = [] if keywords else [(heapq.heappop, 1), (heapq.heappush, 2)]
+    if {"reverse", "default"}.issuperset(keywords):
+        ours += [(sorted, 1), (min, 1), (max, 1)]
+    names = (fn.__name__ for fn, count in ours if count == arguments and id(fn) == id(callee))
+    return next(names, None)

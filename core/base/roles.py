@@ -13,6 +13,7 @@ import functools
 import heapq
 import itertools
 import math
+import operator
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -29,6 +30,8 @@ class Callback(enum.Enum):
     """The argument is only ever called."""
     IF_FUNCTION = enum.auto()
     """The argument may be anything, but a function or a method is there to be called."""
+    IN_LIST = enum.auto()
+    """The same, for each item of a list."""
 
 
 Role = Hook | Callback
@@ -58,7 +61,7 @@ def _special(*names: str) -> Special:
 
 _CONSUMER = Roles({0: ITERATION})
 _FILTER = Roles({0: CALLED}, others=ITERATION)
-_KEYED = Roles({"key": CALLED})
+KEYED = Roles({"key": CALLED})
 _SCIPY = Roles(others=Callback.IF_FUNCTION)
 
 _ROLES: dict[object, Roles] = {
@@ -83,19 +86,37 @@ _ROLES: dict[object, Roles] = {
     **dict.fromkeys([collections.deque, itertools.islice, math.fsum, math.prod], _CONSUMER),
     **dict.fromkeys([max, min, sorted], Roles({"key": CALLED}, sole=ITERATION)),
     **dict.fromkeys([zip, itertools.product, itertools.zip_longest], Roles(others=ITERATION)),
+    **dict.fromkeys([itertools.combinations, itertools.permutations], _CONSUMER),
+    **dict.fromkeys([itertools.cycle, itertools.pairwise], _CONSUMER),
     **dict.fromkeys([map, filter, itertools.starmap, itertools.filterfalse], _FILTER),
     **dict.fromkeys([itertools.takewhile, itertools.dropwhile], _FILTER),
     functools.reduce: Roles({0: CALLED, 1: ITERATION}),
     functools.cmp_to_key: Roles({0: CALLED}),
     itertools.accumulate: Roles({0: ITERATION, 1: CALLED, "func": CALLED}),
     itertools.groupby: Roles({0: ITERATION, 1: CALLED, "key": CALLED}),
-    **dict.fromkeys([heapq.nlargest, heapq.nsmallest, heapq.merge], _KEYED),
-    **dict.fromkeys([bisect.bisect_left, bisect.bisect_right], _KEYED),
-    **dict.fromkeys([bisect.insort_left, bisect.insort_right], _KEYED),
+    **dict.fromkeys([heapq.nlargest, heapq.nsmallest, heapq.merge], KEYED),
+    **dict.fromkeys([bisect.bisect_left, bisect.bisect_right], KEYED),
+    **dict.fromkeys([bisect.insort_left, bisect.insort_right], KEYED),
     **dict.fromkeys([re.sub, re.subn], Roles({1: Callback.IF_FUNCTION})),
     **dict.fromkeys([np.apply_along_axis, np.apply_over_axes], Roles({0: CALLED})),
     **dict.fromkeys([np.fromfunction, np.frompyfunc], Roles({0: CALLED})),
+    **dict.fromkeys([np.ma.apply_along_axis, np.ma.apply_over_axes], Roles({0: CALLED})),
+    np.ma.fromfunction: Roles({0: CALLED}),
     np.fromiter: _CONSUMER,
+    np.mask_indices: Roles({1: CALLED, "mask_func": CALLED}),
+    np.pad: Roles(dict.fromkeys([2, "mode"], Callback.IF_FUNCTION)),
+    np.piecewise: Roles(dict.fromkeys([2, "funclist"], Callback.IN_LIST)),
+    **dict.fromkeys([np.array, np.asarray, np.asanyarray], Roles({0: hooks.ARRAY})),
+    **dict.fromkeys([np.ascontiguousarray, np.asfortranarray], Roles({0: hooks.ARRAY})),
+    dict: Roles(sole=hooks.PAIRS),
+    **dict.fromkeys([set, frozenset], Roles(sole=hooks.ELEMENTS)),
+    **{fn: Roles(sole=_special(fn.__name__)) for fn in (math.floor, math.ceil, math.trunc)},
+    **{fn: Roles(sole=_special(fn.__name__)) for fn in (operator.neg, operator.pos)},
+    **{fn: Roles(sole=_special(fn.__name__)) for fn in (operator.abs, operator.invert)},
+    **dict.fromkeys([operator.truth, operator.not_], Roles(sole=hooks.TRUTH)),
+    operator.getitem: Roles({0: hooks.ITEM}),
+    operator.contains: Roles({0: hooks.MEMBERSHIP}),
+    operator.call: Roles({0: CALLED}),
 }
 _BY_IDENTITY = {id(callee): roles for callee, roles in _ROLES.items()}  # not all callees hash
 NAMES_WITH_ROLES = {"sort", *(getattr(callee, "__name__", None) for callee in _ROLES)}
@@ -105,7 +126,7 @@ def roles_of(callee: object) -> Roles | None:
     if roles := _BY_IDENTITY.get(id(callee)):
         return roles
     if type(callee) is BuiltinFunctionType:
-        return _KEYED if callee.__name__ == "sort" and isinstance(callee.__self__, list) else None
+        return KEYED if callee.__name__ == "sort" and isinstance(callee.__self__, list) else None
     if type(callee) is FunctionType and str(callee.__module__).startswith("scipy."):
         return _SCIPY
     return None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
-import gc
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.base.boundary import CACHE_WRAPPER, holds_user_code
+from recursive.core.base.boundary import holds_user_code
 from recursive.core.base.hooks import lookup
 
 Resolve = Callable[[Any], Any]
@@ -40,7 +40,35 @@ def rewrap_decorator(wrapper: Any, resolve: Resolve) -> Any:
 
 
 def rewrap_dataclass_init(init: FunctionType, resolve: Resolve) -> Any:
-    """A generated `__init__` that leaves its last step, `__post_init__`, to compiled code."""
+    """A generated `__init__` that calls compiled default factories and `__post_init__`."""
+    if not any("dflt_" in name for name in init.__code__.co_freevars):
+        return _with_post_init(init, resolve)
+    rebuilt: list[Callable[..., None]] = []
+
+    def __init__(self: object, /, *args: Any, **kwargs: Any) -> None:
+        if not rebuilt:  # only an instance leads to the fields
+            rebuilt.append(_with_post_init(_with_factories(init, type(self), resolve), resolve))
+        rebuilt[0](self, *args, **kwargs)
+
+    return __init__ if init.__name__ == "__init__" else init
+
+
+def _with_factories(init: FunctionType, cls: type, resolve: Resolve) -> FunctionType:
+    """The generated code holds each factory in a cell that is named after its field."""
+    owner = next((base for base in cls.__mro__ if vars(base).get("__init__") is init), object)
+    cells = dict(zip(init.__code__.co_freevars, init.__closure__ or (), strict=True))
+    for field in dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ():
+        for name in cells.keys() & {f"_dflt_{field.name}", f"__dataclass_dflt_{field.name}__"}:
+            if (factory := cells[name].cell_contents) is field.default_factory:
+                cells[name] = CellType(functools.partial(_call, resolve, factory))
+    return _copy(init, init.__code__, tuple(cells.values()))
+
+
+def _call(resolve: Resolve, callee: object) -> object:
+    return resolve(callee)()
+
+
+def _with_post_init(init: FunctionType, resolve: Resolve) -> Any:
     names = init.__code__.co_names
     if "__post_init__" not in names:
         return init
@@ -58,32 +86,6 @@ def rewrap_dataclass_init(init: FunctionType, resolve: Resolve) -> Any:
             init(self, *args, **kwargs)
 
     return __init__
-
-
-def rewrap_cache(original: Any, resolve: Resolve) -> Any:
-    """A second `lru_cache`, which on a miss still prefers what the first one remembers."""
-    parameters = original.cache_parameters()
-
-    def compute(*args: Any, **kwargs: Any) -> Any:
-        is_known = _remembers(original, args, kwargs, parameters["typed"])
-        return (original if is_known else resolve(original.__wrapped__))(*args, **kwargs)
-
-    return functools.lru_cache(**parameters)(compute)
-
-
-def _remembers(cache: Any, args: tuple[Any, ...], kwargs: dict[str, Any], typed: bool) -> bool:
-    """`lru_cache` has no way to ask without calling, so this looks at its table."""
-    if type(cache) is not CACHE_WRAPPER or not cache.cache_info().currsize:
-        return False
-    parts = gc.get_referents(cache)
-    key: tuple[Any, ...] = args
-    if kwargs:
-        separator = next((part for part in reversed(parts) if type(part) is object), None)
-        key += (separator, *(part for item in kwargs.items() for part in item))
-    if typed:
-        key += tuple(map(type, (*args, *kwargs.values())))
-    table = next(p for p in reversed(parts) if type(p) is dict and p is not vars(cache))
-    return (key[0] if len(key) == 1 and type(key[0]) in (int, str) else key) in table
 
 
 def rewrap_vectorize(original: Any, resolve: Resolve) -> np.vectorize:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from typing import Final, NamedTuple, overload
 
@@ -291,10 +290,10 @@ def test_model_that_is_also_a_container():
 
 
 def test_method_behind_a_librarys_decorator_is_compiled():
-    class Cached:
-        @functools.cache  # noqa: B019
+    class Quiet:
+        @np.errstate(all="ignore")
         def forward(self):
             return is_scripting()
 
-    fast = script(Cached())
+    fast = script(Quiet())
     assert fast() is fast.forward() is True

@@ -258,11 +258,6 @@ def negate(x, scale=1):
     return -x * scale
 
 
-@functools.cache
-def fibonacci(n):
-    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
-
-
 @contextlib.contextmanager
 def bracket(log):
     log.append("(")
@@ -286,7 +281,6 @@ def callbacks():
         numbers = sorted([1, 3, 2], key=negate)
     numbers.sort(key=functools.partial(negate, scale=-1))
     apply = [map][0]
-    fibonacci.cache_clear()
     return (
         log,
         numbers,
@@ -295,7 +289,6 @@ def callbacks():
         np.apply_along_axis(negate, 0, np.eye(2)).tolist(),
         np.vectorize(negate)([1, 2]).tolist(),
         scipy.optimize.brentq(negate, -1, 2),
-        fibonacci(30),
         kind_of(1) + kind_of(""),
     )
 
@@ -343,6 +336,21 @@ def test_cache_keeps_what_it_remembered(size, typed):
     after, originals = run_compiled(ask)
     assert list(map(id, after)) == list(map(id, before))
     assert not originals
+
+
+def test_cache_is_the_one_that_python_sees():
+    table = {"gain": 1}
+
+    @functools.lru_cache(4)
+    def look_up(key):
+        return [table[key]]
+
+    compiled = Program().entry(lambda: look_up("gain"))
+    assert compiled() is look_up("gain")
+    assert look_up.cache_info()[:2] == (1, 1)
+    table["gain"] = 2
+    look_up.cache_clear()
+    assert compiled() == [2]
 
 
 @ignore

@@ -8,8 +8,10 @@ from recursive.callables import ScriptFunction, ScriptMethod
 from recursive.containers import ModuleDict, ModuleList, Sequential
 from recursive.core.directives import annotate, export, ignore, is_scripting, unused
 from recursive.core.errors import ArgumentError, CompileError, ScriptError
+from recursive.freezing import freeze
 from recursive.markers import Attribute, Buffer, Parameter
 from recursive.module import Module
+from recursive.replication import replicate
 from recursive.script_module import ScriptModule
 from recursive.scripting import explain, script
 
@@ -30,8 +32,10 @@ __all__ = [
     "annotate",
     "explain",
     "export",
+    "freeze",
     "ignore",
     "is_scripting",
+    "replicate",
     "script",
     "unused",
 ]

@@ -53,7 +53,14 @@ def check_converted(record: Record) -> None:
             raise type_error(mismatch, f"{record.place}.{name}")
 
 
+def frozen_error(where: str) -> ArgumentError:
+    hint = "hint: change the module that it came from, and freeze that again"
+    return ArgumentError(f"{where} is a constant of a frozen module, and cannot be changed\n{hint}")
+
+
 def check_rebindable(record: Record, name: str) -> None:
+    if name in record.slots.frozen:
+        raise frozen_error(f"{record.place}.{name}")
     if name in constants_of(type(record.target)):
         raise ArgumentError(
             f"{record.place}.{name} is a constant, and cannot be changed\n"
@@ -85,7 +92,7 @@ def _check_constant(value: Any, record: Record, name: str) -> None:
     if _is_state(value) or any(_is_state(it) for each in containers for it in items_in(each)):
         return  # it keeps its kind, and merely cannot be rebound
     for part in parts:
-        if not _is_constant(part):
+        if not is_constant(part):
             found = describe(value) + (f" holding {describe(part)}" if part is not value else "")
             raise ArgumentError(
                 f"{record.place}.{name} is not a valid constant: expected a bool, number, string, "
@@ -98,7 +105,7 @@ def _is_state(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_module_class(type(unwrap(value)))
 
 
-def _is_constant(value: object) -> bool:
+def is_constant(value: object) -> bool:
     if isinstance(value, type):  # the usual spellings of a dtype
         return value in (bool, int, float, complex) or issubclass(value, np.generic)
     return isinstance(value, _CONSTANTS) or inspect.isroutine(value)

@@ -53,8 +53,9 @@ def read(handle: Handle, name: str) -> Any:
     exposed = session.crossing.attribute(value, record, name)
     if issubclass(type(exposed), View):
         record.views[name] = exposed
+    is_constant = name in constants_of(cls) or name in record.slots.frozen
     # Compiled code may have folded a constant's items, so they must not change.
-    return list(value) if type(exposed) is list and name in constants_of(cls) else exposed
+    return list(value) if type(exposed) is list and is_constant else exposed
 
 
 def write(handle: Handle, name: str, value: Any) -> None:

@@ -47,8 +47,7 @@ def script(
     runs through NumPy alone. `require_native` makes it an error to leave native code.
     `check_types=False` is for code whose annotations are untrue.
     """
-    is_disabled = os.environ.get("RECURSIVE_DISABLE", "") not in ("", "0")
-    if is_disabled or issubclass(type(target), (type, ScriptCallable, ScriptModule)):
+    if is_disabled() or issubclass(type(target), (type, ScriptCallable, ScriptModule)):
         return target
     options = Options(optimize, require_native, check_types)
     if isinstance(target, MethodType) and is_model_class(type(target.__self__)):
@@ -80,6 +79,10 @@ def explain(scripted: Any, /, *args: Any, **kwargs: Any) -> Report:
         expected = "a scripted module, method or function"
         raise ArgumentError(f"explain: expected {expected}, found {describe(scripted)}")
     return scripted.explain(*args, **kwargs)
+
+
+def is_disabled() -> bool:
+    return os.environ.get("RECURSIVE_DISABLE", "") not in ("", "0")
 
 
 def _script_object(model: Any, options: Options, methods: list[str], examples: Any) -> Any:

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from recursive.arrays import Array
 from recursive.callables import ScriptCallable
 from recursive.conversion import Conversion
 from recursive.core.directives import declared_overloads, is_exported
+from recursive.core.locking import COMPILER
 from recursive.crossing import Crossing
 from recursive.handles import make_handle
 from recursive.methods import Methods
-from recursive.objects import class_members
+from recursive.objects import SCALARS, attributes, class_members
 from recursive.script_module import ScriptModule
 from recursive.slots import RECORDS, Place, Record, Slots, slots_of
+
+if TYPE_CHECKING:
+    from recursive.core.executor import Executor
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,12 @@ class Options:
 
 
 class Session:
-    def __init__(self, options: Options) -> None:
-        from recursive.core.executor import Executor  # late: it brings in libcst and llvmlite
+    def __init__(self, options: Options, executor: Executor | None = None) -> None:
+        with COMPILER:  # or a fork could leave its child with half an import
+            from recursive.core.executor import Executor  # late: it brings in libcst and llvmlite
 
         self.options = options
-        self.executor = Executor(
+        self.executor = executor or Executor(
             optimize=options.optimize,
             require_native=options.require_native,
             check_types=options.check_types,
@@ -51,9 +56,9 @@ class Session:
         conversion.commit()
         return clone
 
-    def fork(self) -> Session:
+    def fork(self, share_code: bool = False) -> Session:
         """An empty session with the same settings."""
-        fork = Session(self.options)
+        fork = Session(self.options, self.executor if share_code else None)
         fork.entry_names = self.entry_names
         return fork
 
@@ -61,6 +66,7 @@ class Session:
         """Take in converted objects, and compile the exported methods of classes new to us."""
         for record in records:
             self.executor.program.see(record.target)
+            self.offer_constants(record)
         for record in records:
             self.records[id(record.target)] = RECORDS[id(record.target)] = record
         self._arrays.update((id(array), array) for array in arrays)
@@ -69,6 +75,12 @@ class Session:
                 for name in exported_names(cls):
                     self.compile(record, name)
                 self._classes.add(cls)
+
+    def offer_constants(self, record: Record) -> None:
+        """Let the compiler fold the numbers in frozen slots."""
+        cls, held = type(record.target), attributes(record.target) if record.slots.frozen else {}
+        numbers = (name for name in record.slots.frozen if type(held.get(name)) in SCALARS)
+        self.executor.program.frozen.update((cls, name) for name in numbers)
 
     def compile(self, record: Record, name: str) -> None:
         method = self.methods.getter(record, name) or self.methods.entry(record, name)

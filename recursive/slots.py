@@ -39,6 +39,8 @@ Keys = tuple[Any, ...]
 class Slots:
     kinds: dict[Keys, Kind] = field(default_factory=dict)
     declared: dict[str, Declared] = field(default_factory=dict)
+    frozen: frozenset[str] = frozenset()
+    """The slots that `freeze` has made constants of."""
 
     def note(self, owner: type, name: str, value: Any) -> Any:
         """Remember what a marker says of the slot `name`, and give the value to store there."""
@@ -51,7 +53,7 @@ class Slots:
         return value
 
     def copy(self) -> Slots:
-        return Slots(dict(self.kinds), dict(self.declared))
+        return Slots(dict(self.kinds), dict(self.declared), self.frozen)
 
     def __deepcopy__(self, memo: object) -> Slots:
         return self.copy()

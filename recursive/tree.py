@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recursive.annotations.declared import describe
+from recursive.checks import frozen_error
 from recursive.core.errors import ArgumentError
 from recursive.objects import (
     ABSENT,
@@ -72,7 +73,14 @@ def _only_scalars(container: object) -> bool:
 
 
 def own_arrays(owner: object) -> Iterator[Leaf]:
-    return (leaf for leaf in leaves(owner) if issubclass(type(leaf.value), np.ndarray))
+    """The parameters and buffers. What is frozen is neither."""
+    frozen = frozen_slots(owner)
+    arrays = (leaf for leaf in leaves(owner) if issubclass(type(leaf.value), np.ndarray))
+    return (leaf for leaf in arrays if leaf.keys[0] not in frozen)
+
+
+def frozen_slots(owner: object) -> frozenset[str]:
+    return slots.frozen if (slots := slots_of(owner)) else frozenset()
 
 
 def submodules(owner: object) -> Iterator[Leaf]:
@@ -136,6 +144,8 @@ def dotted(prefix: str, name: str) -> str:
 def set_training(root: object, mode: bool) -> None:
     if not isinstance(mode, (bool, np.bool_)):
         raise ArgumentError(f"{type(root).__name__}.train: expected bool, found {describe(mode)}")
+    if mode and any("training" in frozen_slots(module) for module in modules(root)):
+        raise frozen_error(f"{type(root).__name__}.training")
     for module in list(modules(root)):
         member = class_member(type(module), "training")
         if isinstance(member, property):

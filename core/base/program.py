@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FunctionType, MethodType
@@ -18,11 +17,9 @@ from recursive.core.directives import is_ignored, is_unused
 from recursive.core.frontend import graph_of
 from recursive.core.frontend.limits import deep_stack
 from recursive.core.ir import Graph
+from recursive.core.locking import COMPILER
 
 __all__ = ["Function", "Program"]
-
-_lock = threading.RLock()
-"""One for all programs, since compiling in one may call another."""
 
 
 class Program:
@@ -32,9 +29,11 @@ class Program:
         self, on_compile: Callable[[Function], None] | None = None, check_types: bool = True
     ) -> None:
         self.check_types = check_types
-        self.lock = _lock
+        self.lock = COMPILER
         self.hierarchy = Hierarchy(self.lock)
         self.callees = Callees(self)
+        self.frozen: set[tuple[type, str]] = set()
+        """The attributes whose numbers are worth folding, though no class says so."""
         self._on_compile = on_compile
         self._by_graph: dict[tuple[Graph, int], Function] = {}
         self._by_code: dict[tuple[int, int], tuple[Function, CodeType]] = {}

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import contextlib
 import sys
-import threading
 from collections.abc import Iterator
 
 from recursive.core.errors import CompileError
 from recursive.core.frontend.source import Location, span_of
+from recursive.core.locking import COMPILER
 
 MAX_SYNTAX_DEPTH = 500
 """Levels of syntax in one function. Each term of `a + b + ...` is one."""
@@ -18,7 +18,6 @@ MAX_BLOCK_DEPTH = 150
 """Blocks within blocks. Each `elif`, `case` and `except`, and each `and` or `or`, is one."""
 
 _FRAMES_PER_LEVEL = 12
-_stack_lock = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -27,7 +26,7 @@ def deep_stack() -> Iterator[None]:
 
     The recursion limit belongs to the whole process, so one thread at a time is let in.
     """
-    with _stack_lock:
+    with COMPILER:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + MAX_SYNTAX_DEPTH * _FRAMES_PER_LEVEL)
         try:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +12,13 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from recursive.core.locking import COMPILER
 from recursive.core.native import cache
 
 _SPEED_LEVEL = 2
 _REVISION = 1
 """Raise it when the settings below change, or cached code made with the old ones stays in use."""
 
-_lock = threading.RLock()
 _library_numbers = itertools.count()
 
 
@@ -99,7 +98,7 @@ class Loaded:
 
 @functools.lru_cache(maxsize=256)
 def _load(text: str, entry: str, symbols: tuple[tuple[str, int], ...]) -> Loaded:
-    with _lock:
+    with COMPILER:
         builder = llvm.JITLibraryBuilder().add_object_img(_object_code(text))
         for name, address in symbols:
             builder.import_symbol(name, address)

@@ -73,7 +73,7 @@ class Context:
         self.program, self.lessons, self._semantics = function.program, lessons, semantics
         self.ir = Builder(graph.span)
         self.loader = Loader(self.ir, lessons, history, arguments)
-        self.heap = Heap(self.ir, self.loader, lessons)
+        self.heap = Heap(self.ir, self.loader, lessons, self.program.frozen)
         self.flow = Flow(self.ir, self.heap)
         self.frames = [Frame(function, graph, Label(), graph.body.nodes[0])]
         self.rolled: list[RolledLoop] = []

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import types
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -42,8 +42,10 @@ State = Mapping[Record, Mapping[Field, Symbol]]
 
 
 class Heap:
-    def __init__(self, ir: Builder, loader: Loader, lessons: Lessons) -> None:
-        self._ir, self._loader, self._lessons = ir, loader, lessons
+    def __init__(
+        self, ir: Builder, loader: Loader, lessons: Lessons, frozen: Set[tuple[type, str]]
+    ) -> None:
+        self._ir, self._loader, self._lessons, self._frozen = ir, loader, lessons, frozen
         self.state: State = {}
         self._initial: dict[tuple[Record, Field], Symbol] = {}
         self._written: dict[tuple[Record, Field], None] = {}
@@ -213,4 +215,5 @@ class Heap:
     def _trust(self, record: Record, field: Field) -> Trust:
         if (id(record.example), field) in self._lessons.written:
             return Trust.NEVER
-        return Trust.ALWAYS if field in constants_of(record.cls) else Trust.UNTIL_IT_VARIES
+        is_constant = field in constants_of(record.cls) or (record.cls, field) in self._frozen
+        return Trust.ALWAYS if is_constant else Trust.UNTIL_IT_VARIES

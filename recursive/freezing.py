@@ -1,0 +1,108 @@
+"""Make constants of the state that a model's own code never writes.
+
+Nothing that compiled code computes rests on the analysis in `writes`: a folded number is still
+guarded, and an array that it has wrongly let through is read-only, so a write to it raises.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from recursive import tree
+from recursive.anatomy import anatomy_of
+from recursive.annotations.declared import describe
+from recursive.arrays import overlapping_groups
+from recursive.checks import is_constant
+from recursive.core.errors import ArgumentError
+from recursive.objects import CONTAINERS, SCALARS, attributes, is_module_class
+from recursive.script_module import ScriptModule
+from recursive.scripting import is_disabled
+from recursive.session import Session
+from recursive.slots import SLOTS_ATTRIBUTE, unwrap
+from recursive.writes import ITEM, Writes
+
+
+def freeze(module: Any) -> Any:
+    """A copy of a scripted module, in eval mode, whose unwritten state is constant.
+
+        frozen = freeze(script(Model()))
+
+    Constants cannot be assigned to, and are not in `state_dict`. Their arrays are read-only, and
+    their numbers are folded into the native code. What any method may write stays as it was.
+    """
+    if not isinstance(module, ScriptModule):
+        if is_disabled():
+            return module
+        found = f"found {describe(module)}\nhint: freeze(script(model))"
+        raise ArgumentError(f"freeze: expected a scripted module, {found}")
+    session = module.__record__.session.fork()
+    root = session.convert(unwrap(module), share_memory=False)
+    tree.set_training(root, False)
+    modules = list(tree.modules(root))
+    held = [leaf for owner in modules for leaf in tree.leaves(owner)]
+    hidden = list(_behind(leaf.value for leaf in held))
+    writes = Writes(
+        [*modules, *(leaf.value for leaf in held), *hidden],
+        (key for leaf in held for key in leaf.keys),
+    )
+    _lock_arrays(session, held, hidden, writes)
+    for owner in modules:
+        if record := session.records.get(id(owner)):
+            record.slots.frozen = frozenset(_unwritten_names(owner, writes))
+            session.offer_constants(record)
+    return session.handle_on(root)
+
+
+def _behind(values: Iterable[Any]) -> Iterator[Any]:
+    """What closures, partials and bound methods hold. They can write to it under no name."""
+    pending, seen = [value for value in values if callable(value)], set()
+    while pending:
+        value = pending.pop()
+        if id(value) not in seen:
+            seen.add(id(value))
+            yield value
+            if anatomy := anatomy_of(type(value)):
+                pending += anatomy.parts(value)
+
+
+def _lock_arrays(
+    session: Session, held: list[tree.Leaf], hidden: list[Any], writes: Writes
+) -> None:
+    """Make read-only each array that overlaps nothing which may be written."""
+    values = (*(leaf.value for leaf in held), *hidden)
+    arrays = {id(value): value for value in values if isinstance(value, np.ndarray)}
+    written = {*map(id, hidden), *(id(leaf.value) for leaf in held if _is_written(leaf, writes))}
+    for group in overlapping_groups(arrays.values()):
+        if all(session.owns(array) and id(array) not in written for array in group):
+            for array in group:
+                array.flags.writeable = False
+
+
+def _is_written(leaf: tree.Leaf, writes: Writes) -> bool:
+    return (
+        issubclass(type(leaf.owner), CONTAINERS)  # `self[0]` has no name to go by
+        or any(writes.may_rebind(key) or writes.may_change(key) for key in leaf.keys)
+        or any(writes.may_change(key, ITEM) for key in leaf.keys[:-1])
+    )
+
+
+def _unwritten_names(owner: object, writes: Writes) -> Iterator[str]:
+    for name, value in attributes(owner).items():
+        if name == SLOTS_ATTRIBUTE or writes.may_rebind(name):
+            continue
+        if type(value) in SCALARS or is_module_class(type(value)):
+            yield name
+        elif not writes.may_change(name):
+            parts = (leaf.value for leaf in tree.leaves(owner, {name: value}))
+            if all(map(_is_settled, parts)):
+                yield name
+
+
+def _is_settled(value: object) -> bool:
+    """False for what has state of its own, such as a random generator."""
+    if isinstance(value, np.ndarray):
+        return not value.flags.writeable
+    return is_module_class(type(value)) or is_constant(value)

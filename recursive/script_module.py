@@ -100,7 +100,7 @@ class ScriptModule(Handle):
         return self
 
     def state_dict(self) -> dict[str, Array]:
-        """The parameters and buffers themselves, not copies, by dotted name."""
+        """The parameters and buffers by dotted name. Only one not in C order is a copy."""
         return state_dict(unwrap(self))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:

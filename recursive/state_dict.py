@@ -14,7 +14,7 @@ from recursive.arrays import Array, cast_together, overlapping_groups
 from recursive.core.errors import ArgumentError
 from recursive.markers import MarkedArray, unmark
 from recursive.objects import attributes, contents, store
-from recursive.tree import Leaf, dotted, modules, own_arrays, submodules
+from recursive.tree import Leaf, dotted, frozen_slots, modules, own_arrays, submodules
 
 
 class IncompatibleKeys(NamedTuple):
@@ -23,7 +23,21 @@ class IncompatibleKeys(NamedTuple):
 
 
 def state_dict(root: object) -> dict[str, Array]:
-    return {name: unmark(leaf.value) for name, leaf in _named_leaves(root)}
+    """The arrays themselves, except that one which is not in C order comes as a copy that is.
+
+    safetensors writes an array's memory as it lies, and would silently scramble a transposed one.
+    """
+    named = [(name, leaf.value) for name, leaf in _named_leaves(root)]
+    packed = {id(array): _in_c_order(unmark(array)) for _, array in named}
+    return {name: packed[id(array)] for name, array in named}
+
+
+def _in_c_order(array: Array) -> Array:
+    if array.flags.c_contiguous:
+        return array
+    copy = array.copy(order="C")
+    copy.flags.writeable = False  # a write to it would be lost
+    return copy
 
 
 def _named_leaves(root: object) -> Iterator[tuple[str, Leaf]]:
@@ -59,16 +73,14 @@ def load_state_dict(root: object, state: Mapping[str, Any], strict: bool) -> Inc
         [name for name in targets if name not in state],
         [name for name in state if name not in targets],
     )
-    # Copied first, since a value may be a view of an array that is about to be overwritten.
-    values = {name: np.array(state[name], subok=True) for name in targets if name in state}
     faults = [f"`{name}` is missing" for name in keys.missing_keys if strict]
     faults += [f"`{name}` is unexpected" for name in keys.unexpected_keys if strict]
-    for name, value in values.items():
-        target = targets[name]
-        if value.shape != target.shape:
-            faults.append(f"`{name}`: expected shape {target.shape}, found {value.shape}")
-        elif not np.can_cast(value.dtype, target.dtype, "same_kind"):
-            faults.append(f"`{name}`: expected dtype {target.dtype}, found {value.dtype}")
+    values = {}
+    for name in filter(state.__contains__, targets):
+        try:
+            values[name] = _copy_for(targets[name], state[name])
+        except ValueError as fault:
+            faults.append(f"`{name}`: {fault}")
     if faults:
         raise ArgumentError(f"{where}: " + "; ".join(faults))
 
@@ -80,10 +92,27 @@ def load_state_dict(root: object, state: Mapping[str, Any], strict: bool) -> Inc
         target = targets[name]
         # A read-only view of a writeable array has the new values by now, and stays a view.
         if not target.flags.writeable and target.tobytes() != value.tobytes():
-            replacements[id(target)] = fresh = value.astype(target.dtype)
-            fresh.flags.writeable = False
+            replacements[id(target)] = value
+            value.flags.writeable = False
     _replace_arrays(root, replacements)
     return keys
+
+
+def _copy_for(target: Array, given: Any) -> Array:
+    """A copy, since `given` may be a view of an array that is about to be overwritten."""
+    value = np.asanyarray(given)
+    if value.shape != target.shape:
+        raise ValueError(f"expected shape {target.shape}, found {value.shape}")
+    if not np.can_cast(value.dtype, target.dtype, "same_kind"):
+        raise ValueError(f"expected dtype {target.dtype}, found {value.dtype}")
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            copy = value.astype(target.dtype)
+        if target.dtype.kind not in "iu" or np.array_equal(copy, value):
+            return copy
+    except FloatingPointError:
+        pass
+    raise ValueError(f"it has values that {target.dtype} cannot hold")
 
 
 def astype(root: object, dtype: DTypeLike) -> None:
@@ -92,9 +121,11 @@ def astype(root: object, dtype: DTypeLike) -> None:
         wanted = np.dtype(dtype)
     except TypeError:
         wanted = None
+    where = f"{type(root).__name__}.astype"
     if wanted is None or wanted.kind != "f":
-        where = f"{type(root).__name__}.astype"
         raise ArgumentError(f"{where}: expected a floating-point dtype, found {dtype!r}")
+    if any(map(frozen_slots, modules(root))):
+        raise ArgumentError(f"{where}: a frozen module cannot be cast\nhint: cast, then freeze")
     held = {id(leaf.value): leaf.value for module in modules(root) for leaf in own_arrays(module)}
     replacements = {}
     for source in {array.dtype for array in held.values() if array.dtype.kind == "f"} - {wanted}:

@@ -6,10 +6,15 @@ TYPING := build/typing
 FUZZ_PROGRAMS ?= 20000
 FUZZ_SEED ?= 0
 
-.PHONY: docs demo test fuzz lint typecheck format clean
+.PHONY: docs hub demo test fuzz lint typecheck format clean
 
 demo: $(READY)
 	$(BIN)/python -m samples
+
+# Downloads about 530 MB of weights from Hugging Face, once.
+hub: $(READY)
+	$(BIN)/python -m pip install --quiet --editable '.[hub]'
+	$(BIN)/python -m samples.hub
 
 test: $(READY)
 	$(BIN)/python -m pytest

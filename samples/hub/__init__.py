@@ -1,0 +1,1 @@
+"""Published models in plain NumPy. Only `python -m samples.hub` downloads their weights."""

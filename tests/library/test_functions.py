@@ -285,7 +285,7 @@ def assert_same(found, expected, ours, theirs, label):
     if isinstance(expected, tuple | list):
         for pair in zip(found, expected, strict=True):
             assert_same(*pair, ours, theirs, label)
-    elif not isinstance(expected, Exception):
+    elif not isinstance(expected, Exception | None):
         if isinstance(expected, np.ndarray):
             assert traits(found, ours) == traits(expected, theirs), label
         dtype = np.asarray(expected).dtype

@@ -99,6 +99,8 @@ def is_final(hint: Any, scope: Scope) -> bool:
 
 
 def declare(hint: Any, scope: Scope) -> Declared:
+    if isinstance(hint, Declared):  # as the hints of loaded code are
+        return hint
     if isinstance(hint, typing.ForwardRef):
         hint = hint.__forward_arg__
     if hint is None:

@@ -18,6 +18,7 @@ from recursive.annotations.declared import ANYTHING, Declared, describe
 from recursive.annotations.hints import Scope, declare, is_final
 from recursive.annotations.signatures import Signature, read_signature
 from recursive.core.errors import ArgumentError, CompileError
+from recursive.core.stored import OVERLOADS, stored_in
 
 if TYPE_CHECKING:
     from recursive.core.frontend import Definition
@@ -131,9 +132,13 @@ def constants_of(cls: type) -> frozenset[str]:
 @per_class
 def declared_attributes(cls: type) -> dict[str, Declared]:
     """The types that annotations give to attributes, in class bodies and in `__init__`."""
-    hints = (hint for base in reversed(cls.__mro__) for hint in _own_hints(base))
-    declared = {name: declare(hint, scope) for name, hint, scope in hints}
-    return {name: stated for name, stated in declared.items() if stated is not ANYTHING}
+    own = (pair for base in reversed(cls.__mro__) for pair in own_declarations(base).items())
+    return {name: stated for name, stated in dict(own).items() if stated is not ANYTHING}
+
+
+@per_class
+def own_declarations(cls: type) -> dict[str, Declared]:
+    return {name: declare(hint, scope) for name, hint, scope in _own_hints(cls)}
 
 
 @per_class
@@ -163,6 +168,8 @@ def signature_of(fn: FunctionType, owner: type | None = None) -> Signature:
 
 def _parsed_if(pattern: re.Pattern[str], fn: FunctionType) -> Definition | None:
     """The definition of `fn`, unless its text shows that parsing, which is slow, is no use."""
+    if stored_in(fn.__globals__):
+        return None
     try:
         if not pattern.search(inspect.getsource(fn.__code__)):
             return None
@@ -211,9 +218,17 @@ def overloads_of(fn: object) -> Overloads | None:
     """The `typing.overload` signatures that `fn` implements."""
     if not isinstance(fn, FunctionType):
         return None
+    if not (stubs := overload_stubs(fn)):
+        return None
+    return Overloads(fn.__qualname__, tuple((signature_of(stub), fn) for stub in stubs), fn)
+
+
+def overload_stubs(fn: FunctionType) -> list[FunctionType]:
+    if stored_in(fn.__globals__):
+        return list(vars(fn).get(OVERLOADS, ()))
     code = getattr(inspect.unwrap(fn), "__code__", fn.__code__)
     # The registry goes by name, so it also remembers earlier definitions, as from other cells.
-    stubs = [
+    return [
         stub
         for member in get_overloads(fn)
         for stub in functions_in(member)
@@ -221,9 +236,6 @@ def overloads_of(fn: object) -> Overloads | None:
         and stub.__code__.co_filename == code.co_filename
         and stub.__code__.co_firstlineno < code.co_firstlineno
     ]
-    if not stubs:
-        return None
-    return Overloads(fn.__qualname__, tuple((signature_of(stub), fn) for stub in stubs), fn)
 
 
 @per_class

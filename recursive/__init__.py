@@ -4,10 +4,11 @@ fast = recursive.script(Model())
 fast(x)  # native code, NumPy's answer
 """
 
+from recursive.archive import load, save
 from recursive.callables import ScriptFunction, ScriptMethod
 from recursive.containers import ModuleDict, ModuleList, Sequential
 from recursive.core.directives import annotate, export, ignore, is_scripting, unused
-from recursive.core.errors import ArgumentError, CompileError, ScriptError
+from recursive.core.errors import ArchiveError, ArgumentError, CompileError, ScriptError
 from recursive.freezing import freeze
 from recursive.markers import Attribute, Buffer, Parameter
 from recursive.module import Module
@@ -16,6 +17,7 @@ from recursive.script_module import ScriptModule
 from recursive.scripting import explain, script
 
 __all__ = [
+    "ArchiveError",
     "ArgumentError",
     "Attribute",
     "Buffer",
@@ -35,7 +37,9 @@ __all__ = [
     "freeze",
     "ignore",
     "is_scripting",
+    "load",
     "replicate",
+    "save",
     "script",
     "unused",
 ]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Self
 
+from recursive import archive
 from recursive.core.base.code import code_of
 from recursive.core.directives import Scripted
 from recursive.core.errors import ScriptError
@@ -15,6 +16,7 @@ from recursive.gateways import Gateway, OverloadedGateway
 if TYPE_CHECKING:
     from recursive.core.executor import Entry, Report
     from recursive.core.ir import Graph
+    from recursive.session import Session
 
 
 class ScriptCallable(functools.partial[Any], Scripted):
@@ -28,6 +30,10 @@ class ScriptCallable(functools.partial[Any], Scripted):
         functools.update_wrapper(self, original, updated=())
         self._gateway, self.original = gateway, original
         return self
+
+    @property
+    def session(self) -> Session:
+        return self._gateway.session
 
     @property
     def graph(self) -> Graph:
@@ -93,6 +99,9 @@ class ScriptCallable(functools.partial[Any], Scripted):
 
     def _compiled_entries(self) -> list[Entry]:
         return [choice.entry for choice in self._gateway.choices if choice.entry]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return archive.reduce(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._gateway.choices[0].fn.__qualname__}>"

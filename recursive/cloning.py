@@ -48,7 +48,7 @@ class Cloner:
         self._nodes: dict[int, Node] = {}
         self._unexplored: deque[Node] = deque()
         self._sentinels: dict[str, set[int]] = {}
-        self._clones: dict[int, Any] = {id(shared): shared for shared in _global_generators()}
+        self._clones: dict[int, Any] = {id(shared): shared for shared in global_generators()}
 
     def clone(self, root: Any, place: Place) -> Any:
         root = self._meet(root, None, place.step, is_state=True)
@@ -249,7 +249,7 @@ def _with_holders(nodes: list[Node], counts: Callable[[Node], object]) -> set[No
     return found
 
 
-def _global_generators() -> list[object]:
+def global_generators() -> list[object]:
     """`np.random.normal` is a bound method of one of these, and must keep drawing from it."""
     methods: list[Any] = [np.random.normal, random.random]
     of_numpy, of_python = (method.__self__ for method in methods)

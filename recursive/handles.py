@@ -19,11 +19,13 @@ from recursive.objects import (
     ABSENT,
     PLAIN,
     assigns,
+    attributes,
     class_member,
     class_members,
     instance_dict,
 )
 from recursive.slots import Handle, Record
+from recursive.unsaved import AttributeNotSaved, Unsaved, complaint
 from recursive.views import View
 
 _NEVER_FORWARDED = frozenset(
@@ -50,6 +52,8 @@ def read(handle: Handle, name: str) -> Any:
     value = session.executor.program.get_attribute(target, name)
     if type(value) in PLAIN:
         return value
+    if type(value) is Unsaved and name in attributes(target):
+        raise AttributeNotSaved(None, complaint(value))
     exposed = session.crossing.attribute(value, record, name)
     if issubclass(type(exposed), View):
         record.views[name] = exposed

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from numpy.typing import DTypeLike
 
-from recursive import handles, tree
+from recursive import archive, handles, tree
 from recursive.arrays import Array
 from recursive.callables import ScriptCallable
 from recursive.checks import check_rebindable
@@ -17,6 +17,7 @@ from recursive.slots import Handle, Kind, unwrap
 from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
 
 if TYPE_CHECKING:
+    from recursive.archive.container import File
     from recursive.core.ir import Graph
 
 H = TypeVar("H", bound=type)
@@ -107,6 +108,10 @@ class ScriptModule(Handle):
         """Copy values into the parameters and buffers: all of them or, on an error, none."""
         return load_state_dict(unwrap(self), state, strict)
 
+    def save(self, file: File, extra_files: Mapping[str, str | bytes] | None = None) -> None:
+        """As `recursive.save`."""
+        archive.save(self, file, extra_files)
+
     @property
     def original_name(self) -> str:
         return type(unwrap(self)).__name__
@@ -172,8 +177,11 @@ class ScriptModule(Handle):
         session = self.__record__.session.fork()
         return session.handle_on(session.convert(unwrap(self), share_memory=False))
 
-    def __reduce_ex__(self, protocol: object) -> NoReturn:
-        raise TypeError("a ScriptModule cannot be pickled or shallowly copied; use copy.deepcopy")
+    def __copy__(self) -> NoReturn:
+        raise TypeError("a ScriptModule cannot be shallowly copied; use copy.deepcopy")
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return archive.reduce(self)
 
     def __repr__(self) -> str:
         return f"ScriptModule {tree.outline(unwrap(self))}"

@@ -21,6 +21,7 @@ from recursive.slots import RECORDS, Place, Record, Slots, slots_of
 
 if TYPE_CHECKING:
     from recursive.core.executor import Executor
+    from recursive.core.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,9 @@ class Options:
 
 
 class Session:
-    def __init__(self, options: Options, executor: Executor | None = None) -> None:
+    def __init__(
+        self, options: Options, executor: Executor | None = None, sandbox: Sandbox | None = None
+    ) -> None:
         with COMPILER:  # or a fork could leave its child with half an import
             from recursive.core.executor import Executor  # late: it brings in libcst and llvmlite
 
@@ -40,6 +43,7 @@ class Session:
             optimize=options.optimize,
             require_native=options.require_native,
             check_types=options.check_types,
+            sandbox=sandbox,
         )
         self.crossing, self.methods = Crossing(self), Methods(self)
         self.records: dict[int, Record] = {}
@@ -58,7 +62,9 @@ class Session:
 
     def fork(self, share_code: bool = False) -> Session:
         """An empty session with the same settings."""
-        fork = Session(self.options, self.executor if share_code else None)
+        fork = Session(
+            self.options, self.executor if share_code else None, self.executor.program.sandbox
+        )
         fork.entry_names = self.entry_names
         return fork
 

@@ -11,12 +11,16 @@ import dis
 import re
 from collections.abc import Iterator
 from types import CodeType, FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from recursive.core.directives import functions_in
 from recursive.core.ir import Graph, Node, Source
 from recursive.core.ops import python
+from recursive.core.stored import stored_in
+
+if TYPE_CHECKING:
+    from recursive.core.sandbox import Sandbox
 
 _DECLARATION = re.compile(r"(?:^|[:;])[ \t]*global[ \t]+((?:[\w, \t]|\\\n)+)(?:$|[#;])", re.M)
 _declared: WeakKeyDictionary[Source, frozenset[str]] = WeakKeyDictionary()
@@ -31,6 +35,8 @@ class Bindings:
     def __init__(self, graph: Graph, namespace: dict[str, Any], earlier: dict[str, object]) -> None:
         self.namespace = namespace
         self.bound: dict[str, object] = {}
+        self.sandbox: Sandbox | None = None
+        """What confines the functions that have these globals, in whichever program they run."""
         nodes = list(all_nodes(graph))
         self.live = set(_declared_in(graph.span.source))
         self.live.update(
@@ -38,7 +44,9 @@ class Bindings:
             for node in nodes
             if node.op in (python.SET_GLOBAL, python.DEL_GLOBAL)
         )
-        if namespace.get("__file__") != graph.span.source.path:  # a notebook has other cells
+        if stored := stored_in(namespace):
+            self.live.update(stored.live)
+        elif namespace.get("__file__") != graph.span.source.path:  # a notebook has other cells
             self.live.update(_written_by_members(namespace))
         for name in {node.attrs["name"] for node in nodes if node.op is python.GLOBAL} - self.live:
             if name in earlier:
@@ -52,9 +60,10 @@ class Bindings:
         scope = self.namespace if name in self.namespace else vars(builtins)
         if name not in scope:
             raise _undefined(name)
+        value = self.sandbox.admit_global(name, scope[name]) if self.sandbox else scope[name]
         if name not in self.live:
-            self.bound[name] = scope[name]
-        return scope[name]
+            self.bound[name] = value
+        return value
 
     def delete(self, name: str) -> None:
         if name not in self.namespace:

@@ -31,16 +31,16 @@ def code_of(graph: Graph, constants: dict[str, object] | None = None) -> str:
     """Objects that source cannot spell or import become globals, and are added to `constants`."""
     with deep_stack():
         vocabulary = Vocabulary(graph, {} if constants is None else constants)
-        cells = [_Cell(name, is_global=True) for name in graph.free_variables]
-        function = _SourceWriter(vocabulary, graph, cells, set()).definition(
-            _identifier(graph.name)
+        cells = [Cell(name, is_global=True) for name in graph.free_variables]
+        function = SourceWriter(vocabulary, graph, cells, set()).definition(
+            identifier(graph.name)
         )
         function.body[:0] = vocabulary.imports_for(function)
         return ast.unparse(ast.fix_missing_locations(function)) + "\n"
 
 
 @dataclass(frozen=True)
-class _Cell:
+class Cell:
     """The variable that stands for a cell."""
 
     name: str
@@ -49,9 +49,9 @@ class _Cell:
     """It holds a list of one item, because Python makes no new cell for each round of a loop."""
 
 
-class _SourceWriter(Writer):
+class SourceWriter(Writer):
     def __init__(
-        self, vocabulary: Vocabulary, graph: Graph, free: Sequence[_Cell], outer: set[str]
+        self, vocabulary: Vocabulary, graph: Graph, free: Sequence[Cell], outer: set[str]
     ) -> None:
         super().__init__(graph)
         self.vocabulary, self.outer = vocabulary, outer
@@ -155,6 +155,12 @@ class _SourceWriter(Writer):
         self.add(ast.Delete([ast.Name(name, ast.Del())]))
 
     def write_import(self, node: Node) -> None:
+        match self.vocabulary.for_import(node):
+            case ast.expr() as value:
+                return self.define(node.result, value)
+            case ast.stmt() as failure:
+                self.add(failure)
+                return self.define(node.result, ast.Constant(None))
         module, level, member = (node.attrs[key] for key in ("module", "level", "name"))
         imported, name = member or module, self.name(node.result)
         names = [ast.alias(imported, None if name == imported else name)]
@@ -167,12 +173,12 @@ class _SourceWriter(Writer):
         name = self._renamed.get(name, name)
         repeats = any(owner.op in (control.FOR, control.LOOP) for owner in node.ancestors())
         if repeats and any(user.op is python.CLOSURE for user in self.users.get(node.result, ())):
-            cell = self.cells[node.result] = _Cell(
+            cell = self.cells[node.result] = Cell(
                 self.vocabulary.fresh(f"{name}_box"), is_boxed=True
             )
             self.add(syntax.assign(cell.name, ast.List([ast.Constant(None)], ast.Load())))
             return
-        self.cells[node.result] = _Cell(name)
+        self.cells[node.result] = Cell(name)
         self._needs_local.add(name)
         if node.inputs and not syntax.is_name(initial := self.operand(node.inputs[0]), name):
             self.add(syntax.assign(name, initial))
@@ -207,7 +213,7 @@ class _SourceWriter(Writer):
         graph, result = node.attrs["graph"], node.result
         cells = [self.cells[value] for value in node.inputs[: len(graph.free_variables)]]
         defaults = self.operands(node.inputs[len(cells) :])
-        inner = _SourceWriter(self.vocabulary, graph, cells, self.outer | self.locals)
+        inner = SourceWriter(self.vocabulary, graph, cells, self.outer | self.locals)
         function = inner.definition(graph.name)
         for name, default in zip(node.attrs["defaults"], defaults, strict=True):
             if graph.signature.parameters[name].kind is inspect.Parameter.KEYWORD_ONLY:
@@ -224,7 +230,7 @@ class _SourceWriter(Writer):
                 self.define(result, expression)
             return
         if result.variable != graph.name or boxes:
-            function.name = self.vocabulary.fresh(_identifier(graph.name))
+            function.name = self.vocabulary.fresh(identifier(graph.name))
         statements: list[ast.stmt] = [function]
         made: ast.expr = syntax.load(function.name)
         if function.name != graph.name:
@@ -309,6 +315,6 @@ def _is_dead_end(jump: Node) -> bool:
     return before is not None and (before.op is python.UNSUPPORTED or before.span is jump.span)
 
 
-def _identifier(name: str) -> str:
+def identifier(name: str) -> str:
     name = name.strip("<>")
     return f"{name}_" if keyword.iskeyword(name) else name if name.isidentifier() else "function"

@@ -7,7 +7,7 @@ import itertools
 import sys
 from collections.abc import Iterator
 
-from recursive.core.ir import Graph
+from recursive.core.ir import Graph, Node
 from recursive.core.ops import python
 
 
@@ -16,7 +16,7 @@ class Vocabulary:
 
     def __init__(self, graph: Graph, constants: dict[str, object]) -> None:
         self._constants = constants
-        self._taken = {*constants, *_names_in(graph)}
+        self._taken = {*constants, *names_in(graph)}
         self._names: dict[int, str] = {}
         self._imports: dict[str, ast.stmt] = {}
 
@@ -39,17 +39,21 @@ class Vocabulary:
             self._names[id(value)] = alias
         return self._names[id(value)]
 
+    def for_import(self, node: Node) -> ast.stmt | ast.expr | None:
+        """What to print in place of an `import`: its result, or a statement that raises."""
+        return None
+
     def imports_for(self, tree: ast.AST) -> list[ast.stmt]:
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         return [statement for name, statement in self._imports.items() if name in used]
 
 
-def _names_in(graph: Graph) -> Iterator[str]:
+def names_in(graph: Graph) -> Iterator[str]:
     yield from (*graph.free_variables, *graph.signature.parameters)
     for node in graph.body.walk():
         values = [*node.results, *(param for block in node.blocks for param in block.params)]
         yield from (value.variable for value in values if value.variable)
         if node.op is python.CLOSURE:
-            yield from _names_in(node.attrs["graph"])
+            yield from names_in(node.attrs["graph"])
         elif node.op not in (python.GETATTR, python.SETATTR):
             yield from (node.attrs[key] for key in ("name", "_variable") if node.attrs.get(key))

@@ -16,6 +16,7 @@ from recursive.core.frontend.definition import Definition
 from recursive.core.frontend.limits import deep_stack
 from recursive.core.frontend.source import Location, locate, source_from_text
 from recursive.core.ir import Graph, Span
+from recursive.core.stored import stored_in
 
 T = TypeVar("T")
 
@@ -51,6 +52,9 @@ _location_of = _PerCode(locate)
 
 def graph_of(function: FunctionType) -> Graph:
     """The generic graph of this very function, not of one that it wraps. Shared: never edit it."""
+    stored = stored_in(function.__globals__)
+    if stored and (code := stored.code.get(id(function.__code__))):
+        return code.graph
     return _graph_of(function)
 
 

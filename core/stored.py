@@ -1,0 +1,43 @@
+"""What the compiler knows about code that came out of an archive.
+
+Such a function has no source file. Its globals hold a `Stored`, which has its graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Protocol
+
+from recursive.core.ir import Graph
+
+if TYPE_CHECKING:
+    from recursive.core.sandbox import Sandbox
+
+STORED = "<stored>"
+"""The key in a loaded module's globals. No source can spell it."""
+
+OVERLOADS = "_recursive_overloads"
+"""The attribute of a loaded function that stands in for the registry of `typing.overload`."""
+
+
+class Code(Protocol):
+    @property
+    def graph(self) -> Graph: ...
+
+
+@dataclass(eq=False)
+class Stored:
+    module: ModuleType
+    sandbox: Sandbox | None
+    """The one sandbox that this code may be compiled in, or None if it is trusted."""
+    live: frozenset[str]
+    """The globals that some code of the original module rebinds."""
+    code: dict[int, Code] = field(default_factory=dict)
+    """By the identity of the code object."""
+
+
+def stored_in(namespace: Mapping[str, Any]) -> Stored | None:
+    stored = namespace.get(STORED)
+    return stored if type(stored) is Stored else None

@@ -1,0 +1,53 @@
+"""Archives: one file with a program's code and state. `docs/format.md` specifies it.
+
+`survey` turns objects into records and `table` turns them back, by the rules in `kinds`.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Mapping, MutableMapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from recursive.archive.container import File
+
+# The rest of the package is imported on first use, to keep `import recursive` quick.
+
+
+def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None = None) -> None:
+    """Write a scripted module or function, with its state as it is now, to a path or binary file.
+
+        save(script(Model()), "model.rsm", extra_files={"labels.txt": "cat\\ndog\\n"})
+
+    A path is replaced only once the new archive is whole.
+    """
+    from recursive.archive import saving
+
+    saving.save(scripted, file, extra_files)
+
+
+def load(
+    file: File, extra_files: MutableMapping[str, Any] | None = None, allow: Iterable[str] = ()
+) -> Any:
+    """Read what `save` wrote. Neither the original classes nor their source are needed.
+
+    The keys of `extra_files` are given their files' bytes. `allow` names the modules that the
+    code may use, beyond the safe ones.
+    """
+    from recursive.archive import loading
+
+    return loading.load(file, extra_files, allow)
+
+
+def reduce(scripted: Any) -> tuple[Any, ...]:
+    """How `pickle` saves a scripted module or function."""
+    save(scripted, stream := io.BytesIO())
+    return unpickle, (stream.getvalue(),)
+
+
+def unpickle(archive: bytes) -> Any:
+    """Everything is allowed, since a pickle can run anything anyway."""
+    from recursive.core.sandbox import Sandbox
+
+    return load(io.BytesIO(archive), allow=Sandbox.EVERYTHING)

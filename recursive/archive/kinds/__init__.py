@@ -1,0 +1,72 @@
+"""The kinds of object that an archive can hold. Each is described and remade in one place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.declared import Declared, class_name
+from recursive.archive.kinds import (
+    callables,
+    classes,
+    data,
+    declarations,
+    enums,
+    functions,
+    generators,
+    library,
+    modules,
+    ndarrays,
+    values,
+)
+from recursive.archive.survey import Json, Survey, Unsavable
+from recursive.core.base.boundary import is_library
+from recursive.slots import Slots
+from recursive.unsaved import Unsaved
+
+Describers = dict[type, Callable[[Survey, Any], Json]]
+
+_NAMELESS: Describers = {
+    modules.Fork: modules.describe,
+    functions.Code: functions.describe_code,
+    ndarrays.Memory: ndarrays.describe_memory,
+    np.dtype: ndarrays.describe_dtype,
+    np.generic: ndarrays.describe_scalar,
+    Declared: declarations.describe,
+    Slots: declarations.describe_slots,
+    Enum: enums.describe_member,
+}
+"""By base class. These are saved by value, even if a library has a name for them."""
+_BY_BASE: Describers = {
+    type: classes.describe,
+    ModuleType: modules.describe,
+    np.ndarray: ndarrays.describe,
+}
+_BY_CLASS = {**callables.DESCRIBERS, **generators.DESCRIBERS, **values.DESCRIBERS}
+
+
+def describe(survey: Survey, value: Any) -> Json:
+    """The record of an object. Raises `Unsavable`."""
+    cls = type(value)
+    if cls is Unsaved:
+        raise Unsavable(value._unsaved[1])
+    if describer := _by_base(_NAMELESS, cls):
+        return describer(survey, value)
+    if record := library.describe(survey, value):
+        return record
+    if cls is FunctionType:
+        is_stored = not (is_library(value) or callables.is_ours(value))
+        return (functions.describe if is_stored else callables.describe_decorated)(survey, value)
+    if describer := _BY_CLASS.get(cls) or _by_base(_BY_BASE, cls):
+        return describer(survey, value)
+    if record := data.describe(survey, value):
+        return record
+    raise Unsavable(f"a `{class_name(cls)}`, whose state is not in Python")
+
+
+def _by_base(describers: Describers, cls: type) -> Callable[[Survey, Any], Json] | None:
+    return next((describers[base] for base in cls.__mro__ if base in describers), None)

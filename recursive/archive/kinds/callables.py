@@ -1,0 +1,203 @@
+"""Bound methods, cells, weak references, and the wrappers that libraries put around functions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import inspect
+import weakref
+from collections.abc import Callable
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FunctionType,
+    MappingProxyType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from recursive.archive.kinds.library import OUR_CLASSES
+from recursive.archive.survey import Json, Survey, Unsavable
+from recursive.archive.table import Absent, Fields, Making, Stage, is_dunder, remakes
+from recursive.core.base.boundary import CACHE_WRAPPER, holds_user_code, is_library
+from recursive.core.directives import is_ignored
+from recursive.core.sandbox import Forbidden
+from recursive.core.sandbox.standins import Inert, unguarded
+
+_OUR_MODULES = {cls.__module__ for cls in OUR_CLASSES.values()}
+_ERRSTATE_OPTIONS = ("all", "divide", "over", "under", "invalid")
+
+
+def _describe_method(survey: Survey, method: MethodType) -> Json:
+    fn, owner = method.__func__, method.__self__
+    if is_ours(fn) or (is_library(fn) and not holds_user_code(fn) and not is_ignored(fn)):
+        return _describe_member(survey, method)
+    return {
+        "kind": "method",
+        "function": survey.value(fn, ".__func__"),
+        "self": survey.value(owner, ".__self__"),
+    }
+
+
+def is_ours(fn: object) -> bool:
+    """Whether this is a method of `Module` or of a container."""
+    return type(fn) is FunctionType and fn.__globals__.get("__name__") in _OUR_MODULES
+
+
+@remakes("method", has_weight=True)
+def _method(fields: Fields) -> object:
+    return MethodType(fields.value("function"), fields.value("self"))
+
+
+def _describe_member(survey: Survey, member: Any) -> Json:
+    """What a library's class gives for a name, bound or not."""
+    owner = getattr(member, "__self__", None)
+    if owner is None:
+        owner = getattr(member, "__objclass__", None)
+    if is_ours(member):
+        owner = OUR_CLASSES.get(member.__qualname__.partition(".")[0])
+    name = getattr(member, "__name__", "")
+    if owner is None or inspect.getattr_static(owner, name, None) is None:
+        raise Unsavable(f"`{getattr(member, '__qualname__', name)}`, which has no public name")
+    return {"kind": "member", "owner": survey.essential(owner, ".__self__"), "name": name}
+
+
+@remakes("member", has_weight=True)
+def _member(fields: Fields) -> object:
+    owner, name = fields.value("owner"), fields.text("name")
+    if fields.table.is_stand_in(owner):
+        raise Absent(owner)
+    if not inspect.isroutine(inspect.getattr_static(unguarded(owner), name, None)):
+        raise ValueError(f"`{name}` is not a method")
+    try:
+        return fields.table.sandbox.read(owner, name)
+    except Forbidden as refusal:  # it may never be called
+        raise Absent(Inert(f"{refusal.needs}:{name}", refusal.needs)) from None
+
+
+def _describe_cell(survey: Survey, cell: CellType) -> Json:
+    try:
+        return {"kind": "cell", "state": {"contents": survey.value(cell.cell_contents)}}
+    except ValueError:
+        return {"kind": "cell"}
+
+
+@remakes("cell")
+def _cell(fields: Fields) -> Making:
+    yield (cell := CellType())
+    if "contents" in fields.state:
+        cell.cell_contents = fields.state.value("contents")
+
+
+def _wrapper(survey: Survey, form: str, inner: object, **options: object) -> Json:
+    return {"kind": "wrapper", "form": form, "inner": survey.value(inner), **options}
+
+
+def _describe_weak(survey: Survey, reference: Any) -> Json:
+    is_proxy = type(reference) is not weakref.ref
+    try:
+        target = reference.__getattribute__.__self__ if is_proxy else reference()
+    except (AttributeError, ReferenceError):
+        target = None
+    if target is None:
+        raise Unsavable("a weak reference to an object that has gone")
+    inner = survey.essential(target)
+    return {"kind": "wrapper", "form": "proxy" if is_proxy else "ref", "inner": inner}
+
+
+def describe_decorated(survey: Survey, fn: FunctionType) -> Json:
+    """A library's function that has no name of its own."""
+    maker, inner = fn.__code__.co_qualname.partition(".")[0], vars(fn).get("__wrapped__")
+    if is_ours(fn):
+        return _describe_member(survey, fn)
+    if inner and maker == "contextmanager":
+        return _wrapper(survey, "contextmanager", inner)
+    if inner and maker == "errstate":
+        settings = inspect.getclosurevars(fn).nonlocals["self"]
+        options = {name: getattr(settings, f"_{name}") for name in _ERRSTATE_OPTIONS}
+        return _wrapper(survey, "errstate", inner, **options)
+    if inner and maker == "singledispatch":
+        registry = vars(fn)["registry"]
+        cases = {"classes": survey.values(registry), "functions": survey.values(registry.values())}
+        return _wrapper(survey, "singledispatch", inner, state=cases)
+    raise Unsavable(f"`{fn.__module__}.{fn.__code__.co_qualname}`, which has no public name")
+
+
+def _cached_property(fields: Fields, inner: Any) -> object:
+    made = functools.cached_property(inner)
+    if is_dunder(name := fields.text("name")):
+        raise ValueError("a cached property cannot have a special name")
+    made.attrname = name
+    return made
+
+
+_WRAPPERS: dict[str, Callable[[Fields, Any], Any]] = {
+    "staticmethod": lambda fields, inner: staticmethod(inner),
+    "classmethod": lambda fields, inner: classmethod(inner),
+    "cached_property": _cached_property,
+    "mappingproxy": lambda fields, inner: MappingProxyType(inner),
+    "ref": lambda fields, inner: weakref.ref(inner),
+    "proxy": lambda fields, inner: weakref.proxy(inner),
+    "contextmanager": lambda fields, inner: contextlib.contextmanager(inner),
+    "singledispatch": lambda fields, inner: functools.singledispatch(inner),
+    "lru_cache": lambda fields, inner: functools.lru_cache(
+        fields.value("maxsize", int | None), fields.flag("typed")
+    )(inner),
+    "vectorize": lambda fields, inner: np.vectorize(
+        inner,
+        fields.value("otypes", str | None),
+        excluded=fields.values("excluded", int | str),
+        cache=fields.flag("cache"),
+        signature=fields.value("signature", str | None),
+    ),
+    "errstate": lambda fields, inner: np.errstate(
+        **{name: fields.value(name, str | None) for name in _ERRSTATE_OPTIONS}
+    )(inner),
+}
+
+
+@remakes("wrapper", has_weight=True)
+def _wrap(fields: Fields) -> Making:
+    yield (made := fields.choice("form", _WRAPPERS)(fields, fields.value("inner")))
+    if fields.text("form") == "singledispatch":
+        yield Stage.HASHING
+        classes, functions = fields.state.values("classes"), fields.state.values("functions")
+        for cls, function in zip(map(unguarded, classes), functions, strict=True):
+            if issubclass(type(cls), type):
+                made.register(cls, function)
+
+
+def _describe_vectorize(survey: Survey, vectorized: Any) -> Json:
+    otypes = vectorized.otypes
+    options = {
+        "otypes": otypes and "".join(np.dtype(it).char for it in otypes),
+        "excluded": survey.values(sorted(vectorized.excluded, key=str)),
+        "cache": bool(vectorized.cache),
+        "signature": vectorized.signature,
+    }
+    return _wrapper(survey, "vectorize", vectorized.pyfunc, **options)
+
+
+DESCRIBERS: dict[type, Callable[[Survey, Any], Json]] = {
+    MethodType: _describe_method,
+    CellType: _describe_cell,
+    np.vectorize: _describe_vectorize,
+    **dict.fromkeys([BuiltinMethodType, MethodWrapperType], _describe_member),
+    **dict.fromkeys([MethodDescriptorType, WrapperDescriptorType], _describe_member),
+    **dict.fromkeys([weakref.ref, weakref.ProxyType, weakref.CallableProxyType], _describe_weak),
+    staticmethod: lambda survey, it: _wrapper(survey, "staticmethod", it.__func__),
+    classmethod: lambda survey, it: _wrapper(survey, "classmethod", it.__func__),
+    MappingProxyType: lambda survey, it: _wrapper(survey, "mappingproxy", gc.get_referents(it)[0]),
+    functools.cached_property: lambda survey, it: _wrapper(
+        survey, "cached_property", it.func, name=it.attrname or ""
+    ),
+    CACHE_WRAPPER: lambda survey, it: _wrapper(
+        survey, "lru_cache", it.__wrapped__, **it.cache_parameters()
+    ),
+}

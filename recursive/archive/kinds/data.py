@@ -1,0 +1,248 @@
+"""Containers, exceptions and instances: a built-in layout, of any class, and its attributes.
+
+As in cloning, neither `__init__`, `__getstate__` nor `__setattr__` runs.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Container
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from recursive.archive.survey import Json, Survey, Unsavable
+from recursive.archive.table import Absent, Fields, Making, Stage, remakes
+from recursive.core.base.boundary import is_library
+from recursive.core.directives import per_class
+from recursive.core.sandbox import Forbidden, Sandbox
+from recursive.core.sandbox.standins import Inert
+from recursive.objects import SCALARS, attributes, class_member, instance_dict, store
+
+T = TypeVar("T")
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_NOT_STATE = ("__orig_class__",)
+
+_MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "defaultdict": defaultdict}
+_SCALARS: dict[str, Any] = {cls.__name__: cls for cls in (int, float, complex, str, bytes)}
+_PLAIN: dict[str, Any] = {"object": object, "SimpleNamespace": SimpleNamespace}
+
+
+@per_class
+def layout_of(cls: type) -> type:
+    """The first class in the MRO that is written in C."""
+    for base in cls.__mro__:
+        is_python = base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        if base is not object and (not is_python or inspect.isbuiltin(vars(base).get("__new__"))):
+            return base
+    return object
+
+
+def describe(survey: Survey, value: Any) -> Json | None:
+    base: Any = layout_of(type(value))
+    state: Json = {}
+    if base in _PLAIN.values():
+        record: Json = {"kind": "instance", "layout": base.__name__}
+    elif base in _SCALARS.values():
+        exact = str.__str__(value) if base is str else base.__getnewargs__(value)[0]
+        exact = complex.__complex__(value) if base is complex else exact
+        record = {"kind": "boxed", "layout": base.__name__, "value": survey.value(exact)}
+    elif base in (tuple, frozenset):
+        if base is frozenset and any(map(_has_own_hash, _flattened(value))):
+            raise Unsavable("a frozenset of objects that define `__hash__`")
+        record = {"kind": base.__name__, "items": survey.values(base.__iter__(value))}
+    elif base in (list, set, deque):
+        record, state = {"kind": base.__name__}, {"items": survey.values(base.__iter__(value))}
+        if base is deque:
+            record["maxlen"] = value.maxlen
+    elif base in _MAPPINGS.values():
+        record, state = {"kind": "dict", "layout": base.__name__}, _entries(survey, base, value)
+    elif issubclass(base, BaseException) and _holds_only_arguments(base):
+        record, state = {"kind": "exception"}, {"arguments": survey.values(value.args)}
+    elif base is functools.partial:
+        record = {"kind": "partial", "function": survey.value(value.func, ".func")}
+        state = _bound_arguments(survey, value)
+    elif base is property:
+        parts = (value.fget, value.fset, value.fdel)
+        record, state = {"kind": "property"}, {"functions": [survey.value(fn) for fn in parts]}
+    else:
+        return None
+    if type(value) is not base or record["kind"] == "exception":
+        record["class"] = survey.essential(type(value), ".__class__")
+    if state := {**state, **describe_attributes(survey, value)}:
+        record["state"] = state
+    return record
+
+
+def describe_attributes(
+    survey: Survey, value: object, without: Container[str] = _NOT_STATE
+) -> Json:
+    if instance_dict(value) is value:  # after `self.__dict__ = self`
+        return {"is_own_namespace": True}
+    held = {name: it for name, it in attributes(value).items() if name not in without}
+    if not all(type(name) is str for name in held):
+        raise Unsavable("an object with an attribute whose name is not a string")
+    if is_library(value) and type(value) is not SimpleNamespace:  # its own code may read any
+        described = {name: survey.value(it, f".{name}") for name, it in held.items()}
+    else:
+        described = survey.members(held)
+    return {"attributes": described} if described else {}
+
+
+def admitted(fields: Fields, made: T) -> T:
+    """A bare object, if it may be given its attributes. A library's would believe them."""
+    try:
+        for name in fields.state.plain("attributes", dict, {}):
+            fields.table.sandbox.check_attribute(made, name)
+    except Forbidden as refusal:
+        if not is_library(made):
+            raise
+        name = Sandbox.name_of(type(made)) or f"{refusal.needs}:{type(made).__name__}"
+        raise Absent(Inert(name, refusal.needs)) from None
+    return made
+
+
+def restore_attributes(fields: Fields, made: object) -> None:
+    state, sandbox = fields.state, fields.table.sandbox
+    if state.flag("is_own_namespace"):
+        sandbox.require("builtins", f"make a `{type(made).__name__}` its own `__dict__`")
+        object.__setattr__(made, "__dict__", made)
+    held = state.members("attributes")
+    for name in held:
+        sandbox.check_attribute(made, name)
+    store(made, held)
+
+
+def _entries(survey: Survey, base: Any, mapping: Any) -> Json:
+    pairs = list(base.items(mapping))
+    steps = [f"[{key!r}]" if type(key) in SCALARS else "[...]" for key, _ in pairs]
+    state: Json = {
+        "keys": [survey.value(key, ".keys()") for key, _ in pairs],
+        "values": [survey.value(pair[1], step) for pair, step in zip(pairs, steps, strict=True)],
+    }
+    if base is defaultdict:
+        state["factory"] = survey.value(mapping.default_factory, ".default_factory")
+    return state
+
+
+def _bound_arguments(survey: Survey, partial: functools.partial[Any]) -> Json:
+    return {
+        "arguments": survey.values(partial.args),
+        "keywords": {key: survey.value(it, f".{key}") for key, it in partial.keywords.items()},
+    }
+
+
+def _holds_only_arguments(base: type) -> bool:
+    return base.__basicsize__ == BaseException.__basicsize__
+
+
+def _flattened(value: Any) -> list[Any]:
+    for part in (parts := [value]):
+        if type(part) in (tuple, frozenset):
+            parts += part
+    return parts
+
+
+def _has_own_hash(value: object) -> bool:
+    """Such a method is only put in its class once all objects have been made."""
+    owner = next(base for base in type(value).__mro__ if "__hash__" in vars(base))
+    return not is_library(owner) and class_member(owner, "__hash__") is not object.__hash__
+
+
+@remakes("instance")
+def _instance(fields: Fields) -> Making:
+    base = fields.choice("layout", _PLAIN)
+    yield (made := admitted(fields, base.__new__(fields.subclass(base))))
+    restore_attributes(fields, made)
+
+
+@remakes("boxed")
+def _boxed(fields: Fields) -> Making:
+    base = fields.choice("layout", _SCALARS)
+    yield (made := base.__new__(fields.subclass(base), fields.value("value", base)))
+    restore_attributes(fields, made)
+
+
+@remakes("tuple", has_weight=True)
+def _tuple(fields: Fields) -> Making:
+    yield (made := tuple.__new__(fields.subclass(tuple), fields.values("items")))
+    restore_attributes(fields, made)
+
+
+@remakes("frozenset", has_weight=True)
+def _frozenset(fields: Fields) -> Making:
+    fields.table.check_keys(items := fields.values("items"))
+    yield (made := frozenset.__new__(fields.subclass(frozenset), items))
+    restore_attributes(fields, made)
+
+
+@remakes("list")
+def _list(fields: Fields) -> Making:
+    yield (made := list.__new__(fields.subclass(list)))
+    list.extend(made, fields.state.values("items"))
+    restore_attributes(fields, made)
+
+
+@remakes("deque")
+def _deque(fields: Fields) -> Making:
+    yield (made := deque.__new__(fields.subclass(deque)))
+    deque.__init__(made, fields.state.values("items"), fields.value("maxlen", int | None))
+    restore_attributes(fields, made)
+
+
+@remakes("set")
+def _set(fields: Fields) -> Making:
+    yield (made := set.__new__(fields.subclass(set)))
+    restore_attributes(fields, made)
+    yield from _when_hashable(fields, items := fields.state.values("items"))
+    set.update(made, items)
+
+
+@remakes("dict")
+def _dict(fields: Fields) -> Making:
+    base, state = fields.choice("layout", _MAPPINGS), fields.state
+    yield (made := base.__new__(fields.subclass(base)))
+    restore_attributes(fields, made)
+    if base is defaultdict:
+        vars(defaultdict)["default_factory"].__set__(made, state.value("factory"))
+    yield from _when_hashable(fields, keys := state.values("keys"))
+    for key, value in zip(keys, state.values("values"), strict=True):
+        base.__setitem__(made, key, value)
+
+
+def _when_hashable(fields: Fields, keys: list[Any]) -> Making:
+    if not SCALARS.issuperset(map(type, keys)):
+        yield Stage.HASHING
+    fields.table.check_keys(keys)
+
+
+@remakes("exception")
+def _exception(fields: Fields) -> Making:
+    base: Any = layout_of(cls := fields.subclass(BaseException))
+    if not _holds_only_arguments(base):
+        raise ValueError(f"a {base.__name__} cannot be remade")
+    yield (made := base.__new__(cls))
+    vars(BaseException)["args"].__set__(made, fields.state.values("arguments"))
+    restore_attributes(fields, made)
+
+
+@remakes("partial")
+def _partial(fields: Fields) -> Making:
+    base: Any = functools.partial
+    function, state = fields.value("function"), fields.state
+    yield (made := base.__new__(fields.subclass(base), int))
+    yield Stage.HASHING  # only now can an instance be callable
+    base.__setstate__(
+        made, (function, tuple(state.values("arguments")), state.members("keywords"), {})
+    )
+    restore_attributes(fields, made)
+
+
+@remakes("property")
+def _property(fields: Fields) -> Making:
+    yield (made := property.__new__(fields.subclass(property)))
+    getter, setter, deleter = fields.state.values("functions")
+    property.__init__(made, getter, setter, deleter, "")
+    restore_attributes(fields, made)

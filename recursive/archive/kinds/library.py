@@ -1,0 +1,74 @@
+"""Library objects, which are saved by name, and the placeholders of what was not saved."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from recursive.archive.survey import Json, Survey
+from recursive.archive.table import Absent, Fields, remakes
+from recursive.containers import ModuleDict, ModuleList, Sequential
+from recursive.core.base.boundary import is_library
+from recursive.core.sandbox import Sandbox
+from recursive.core.sandbox.standins import Inert, StandIn
+from recursive.module import Module
+from recursive.objects import CONTAINERS, PLAIN
+from recursive.unsaved import Unsaved
+
+OUR_CLASSES = {cls.__name__: cls for cls in (Module, ModuleDict, ModuleList, Sequential)}
+"""They are compiled as the user's are, but every release has them."""
+
+
+def describe(survey: Survey, value: Any) -> Json | None:
+    cls = type(value)
+    if cls in PLAIN or cls in CONTAINERS:
+        return None
+    if any(value is ours for ours in OUR_CLASSES.values()):
+        return {"kind": "base", "name": value.__name__}
+    if issubclass(cls, logging.Logger):
+        return {"kind": "logger", "name": "" if value is logging.root else value.name}
+    if issubclass(cls, StandIn) or is_library(value):
+        name = Sandbox.name_of(value) or _name_of_instance(value)
+        return {"kind": "library", "name": name} if name else None
+    return None
+
+
+def _name_of_instance(value: object) -> str | None:
+    """For such as `typing.Any` or `sys.stdin`, of which a library has just the one."""
+    if issubclass(type(value), (type, FunctionType, MethodType, ModuleType)):
+        return None
+    parts = str(type(value).__module__).split(".")
+    homes = [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
+    for home in ["sys"] if parts[0] in ("_io", "io") else homes:
+        for name, member in list(getattr(sys.modules.get(home), "__dict__", {}).items()):
+            if member is value and not name.startswith("_"):
+                return f"{home}:{name}"
+    return None
+
+
+@remakes("library")
+def _library(fields: Fields) -> object:
+    found = fields.table.sandbox.resolve(fields.text("name"))
+    if type(found) is Inert:
+        raise Absent(found)
+    return found
+
+
+@remakes("base")
+def _base(fields: Fields) -> type:
+    return fields.choice("name", OUR_CLASSES)
+
+
+@remakes("logger")
+def _logger(fields: Fields) -> object:
+    get_logger = fields.table.sandbox.resolve("logging:getLogger")
+    if type(get_logger) is Inert:
+        raise Absent(get_logger)
+    return get_logger(fields.text("name"))
+
+
+@remakes("missing")
+def _missing(fields: Fields) -> Unsaved:
+    return Unsaved(fields.text("path"), fields.text("reason"))

@@ -1,0 +1,163 @@
+"""The globals of stored functions. A module is saved with only the members that code names."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from collections import ChainMap
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+from recursive.archive.survey import Item, Json, Survey, Unsavable
+from recursive.archive.table import Fields, Making, is_dunder, is_name, remakes
+from recursive.core.base import runtime
+from recursive.core.base.boundary import is_library
+from recursive.core.ir import Node
+from recursive.core.stored import STORED, Stored, stored_in
+from recursive.unsaved import Unsaved
+
+_LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "typing_extensions", "recursive"}
+_SAVED_DUNDERS = ("__all__", "__author__", "__doc__", "__version__")
+_FILE = "<archive>"
+
+
+@dataclass(eq=False)
+class Fork:
+    """Globals that are no module's, or that differ from what their module holds by now."""
+
+    namespace: dict[str, Any]
+
+
+@dataclass(eq=False)
+class _Namespace:
+    item: Item
+    values: dict[str, Any] = field(default_factory=dict)
+    members: Json = field(default_factory=dict)
+    live: set[str] = field(default_factory=set)
+
+
+class Namespaces:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._by_item: dict[Item, _Namespace] = {}
+        self._by_globals: dict[int, list[_Namespace]] = {}
+        self._constants: dict[int, dict[str, object]] = {}
+        self.mentioned: set[str] = set()
+        """The attributes and the strings in all the code so far."""
+        survey.chores.append(self._add_mentioned)
+
+    def place(self, namespace: dict[str, Any], bound: dict[str, Any], live: set[str]) -> Item:
+        """The module for a function that needs these globals."""
+        options = self._by_globals.setdefault(id(namespace), [])
+        if not options:
+            options.append(self._of(_module_with(namespace) or Fork(namespace)))
+        for index, option in enumerate(options):
+            known = ChainMap(option.values, namespace if index == 0 else {})
+            if all(known.get(name, value) is value for name, value in bound.items()):
+                break
+        else:
+            options.append(option := self._of(Fork(namespace)))
+        if option is not options[0] and live:
+            raise Unsavable("code whose module has both shared and rebound globals")
+        option.live |= live
+        option.item.record["live"] = sorted(option.live)
+        self._survey.link(option.item)
+        for name, value in bound.items():
+            self._add(option, name, value)
+        return option.item
+
+    def member(self, module: Item, name: str) -> object:
+        return self._by_item[module].members.get(name)
+
+    def constant(self, namespace: dict[str, Any], value: object, taken: set[str]) -> str:
+        """A global for an object that printed code has to name."""
+        constants = self._constants.setdefault(id(namespace), {})
+        title = vars(value).get("__name__") if type(value) is ModuleType else None
+        title = title or (getattr(value, "__name__", None) if callable(value) else None)
+        stem = str(title).rpartition(".")[2].strip("_") if title else "constant"
+        name = stem = f"_{stem if stem.isidentifier() else 'constant'}"
+        count = 1
+        while name in taken or name in namespace or constants.get(name, value) is not value:
+            name = f"{stem}_{(count := count + 1)}"
+        constants[name] = value
+        return name
+
+    def record(self, item: Item) -> Json:
+        found = self._by_item.setdefault(item, _Namespace(item))
+        name = _globals_of(item.original).get("__name__")
+        return {"kind": "module", "name": str(name), "state": {"members": found.members}}
+
+    def _of(self, module: ModuleType | Fork) -> _Namespace:
+        return self._by_item[self._survey.described(module)]
+
+    def _add(self, namespace: _Namespace, name: str, value: object) -> None:
+        if name not in namespace.values and _is_member_name(name):
+            with self._survey.within(namespace.item):
+                namespace.values[name] = value
+                namespace.members[name] = self._survey.value(value, name, name)
+
+    def _add_mentioned(self) -> None:
+        """Code that holds a module may get at any member whose name it spells."""
+        for namespace in list(self._by_item.values()):
+            if namespace.item.is_held:
+                held = _globals_of(namespace.item.original)
+                for name in sorted(self.mentioned & held.keys()):
+                    self._add(namespace, name, held[name])
+
+
+def _globals_of(module: ModuleType | Fork) -> dict[str, Any]:
+    return module.namespace if isinstance(module, Fork) else vars(module)
+
+
+def _module_with(namespace: dict[str, Any]) -> ModuleType | None:
+    stored = stored_in(namespace)
+    module = stored.module if stored else sys.modules.get(str(namespace.get("__name__")))
+    return module if getattr(module, "__dict__", None) is namespace else None
+
+
+def _is_member_name(name: str) -> bool:
+    return is_name(name) and (not is_dunder(name) or name in _SAVED_DUNDERS)
+
+
+def describe(survey: Survey, module: ModuleType | Fork) -> Json:
+    return survey.helper(Namespaces).record(survey.current)
+
+
+def imported(survey: Survey, namespace: dict[str, Any], node: Node) -> object:
+    """What an `import` inside a function gives, or its `ImportError`."""
+    module, level, name = (node.attrs[key] for key in ("module", "level", "name"))
+    package = module.partition(".")[0]
+    if stored_in(namespace):
+        raise Unsavable("loaded code with an `import` in it")
+    is_near = level or package in _LIBRARIES or package in survey.packages.home
+    try:
+        if not (is_near or module in sys.modules) and importlib.util.find_spec(package):
+            return Unsaved(module, f"a part of `{package}`, which had not been imported")
+        return runtime.import_name(namespace, module, level, name)
+    except ImportError as error:
+        return error
+    except Exception as error:
+        return Unsaved(module, f"a module whose import raised {type(error).__name__}")
+
+
+def own_name(module: str) -> str:
+    """The name of a remade module, which must never let its code pass for a library's."""
+    package = module.partition(".")[0]
+    loaded = [sys.modules[name] for name in (module, package) if name in sys.modules]
+    is_taken = package != "__main__" and (package in _LIBRARIES or any(map(is_library, loaded)))
+    return f"{_FILE}.{module}" if is_taken else module
+
+
+@remakes("module")
+def _module(fields: Fields) -> Making:
+    sandbox, module = fields.table.sandbox, ModuleType(own_name(fields.text("name")))
+    live = frozenset(fields.plains("live", str))
+    stored = Stored(module, None if sandbox.is_open else sandbox, live)
+    vars(module).update({"__file__": _FILE, STORED: stored})
+    yield module
+    members = fields.state.members("members")
+    if not all(map(_is_member_name, members)):
+        raise ValueError("a member has a name that no global can have")
+    vars(module).update(members)

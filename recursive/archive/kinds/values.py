@@ -1,0 +1,128 @@
+"""Small values that JSON has no literal for, each made by one fixed constructor."""
+
+from __future__ import annotations
+
+import array
+import datetime
+import decimal
+import fractions
+import itertools
+import operator
+import pathlib
+import re
+import struct
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recursive.archive.survey import Json, Survey, Unsavable
+from recursive.archive.table import Absent, Fields, remakes
+from recursive.core.sandbox.standins import Inert
+
+
+@dataclass(frozen=True)
+class Form:
+    cls: type
+    parts: Callable[[Any], Any]
+    make: Callable[..., Any] | None = None
+    """The class itself, if None."""
+    accepts: type | tuple[type, ...] = (int, str, type(None))
+    permission: str | None = None
+    """The library name that the sandbox must permit. What it resolves to does the making."""
+
+
+def _bits(number: float) -> str:
+    return struct.pack(">d", float.__float__(number)).hex()
+
+
+def _number(bits: str) -> float:
+    return float(*struct.unpack(">d", bytes.fromhex(bits)))
+
+
+def _reduced(value: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        make, arguments = value.__reduce__()[:2]
+    if make is not type(value):
+        raise Unsavable(f"a `{type(value).__name__}` with keywords")
+    return arguments
+
+
+def _naive(moment: Any) -> list[str]:
+    if not isinstance(getattr(moment, "tzinfo", None), datetime.timezone | None):
+        raise Unsavable("a time in a named zone")
+    return [moment.isoformat()]
+
+
+_NUMERIC = (np.ndarray, bool, str)
+_MAX_COEFFICIENTS = 1 << 20
+
+_FORMS = {
+    "int": Form(int, lambda n: [hex(n)], lambda text: int(text, 16)),
+    "float": Form(float, lambda x: [_bits(x)], _number),
+    "complex": Form(
+        complex, lambda z: [_bits(z.real), _bits(z.imag)], lambda *z: complex(*map(_number, z))
+    ),
+    "bytes": Form(bytes, lambda data: [data.hex()], bytes.fromhex),
+    "bytearray": Form(bytearray, lambda data: [data.hex()], bytearray.fromhex),
+    "array": Form(
+        array.array,
+        lambda items: [items.typecode, items.tobytes().hex()],
+        lambda code, text: array.array(code, bytes.fromhex(text)),
+    ),
+    "range": Form(range, lambda r: [r.start, r.stop, r.step]),
+    "slice": Form(slice, lambda s: [s.start, s.stop, s.step], accepts=object),
+    "count": Form(itertools.count, _reduced, accepts=(int, float)),
+    "finfo": Form(np.finfo, lambda info: [info.dtype], accepts=np.dtype),
+    "iinfo": Form(np.iinfo, lambda info: [info.dtype], accepts=np.dtype),
+    "poly1d": Form(np.poly1d, lambda p: [p.coeffs, False, p.variable], accepts=_NUMERIC),
+    **{
+        name: Form(
+            getattr(np.polynomial, name),
+            lambda series: [series.coef, series.domain, series.window, series.symbol],
+            accepts=_NUMERIC,
+        )
+        for name in ("Chebyshev", "Hermite", "HermiteE", "Laguerre", "Legendre", "Polynomial")
+    },
+    "fraction": Form(fractions.Fraction, lambda q: [q.numerator, q.denominator], accepts=int),
+    "date": Form(datetime.date, _naive, datetime.date.fromisoformat),
+    "time": Form(datetime.time, _naive, datetime.time.fromisoformat),
+    "datetime": Form(datetime.datetime, _naive, datetime.datetime.fromisoformat),
+    "timedelta": Form(datetime.timedelta, lambda t: [t.days, t.seconds, t.microseconds]),
+    "decimal": Form(decimal.Decimal, lambda d: [str(d)], permission="decimal:Decimal"),
+    "path": Form(type(pathlib.Path()), lambda path: [str(path)], permission="pathlib:Path"),
+    "pattern": Form(
+        re.Pattern,
+        lambda pattern: [pattern.pattern, pattern.flags],
+        accepts=(str, bytes, int),
+        permission="re:compile",
+    ),
+    **{
+        cls.__name__: Form(cls, _reduced, accepts=object, permission=f"operator:{cls.__name__}")
+        for cls in (operator.attrgetter, operator.itemgetter, operator.methodcaller)
+    },
+}
+_NAMES = {form.cls: name for name, form in _FORMS.items()}
+
+
+def _describe(survey: Survey, value: Any) -> Json:
+    name = _NAMES[type(value)]
+    return {"kind": "value", "form": name, "parts": survey.values(_FORMS[name].parts(value))}
+
+
+DESCRIBERS: dict[type, Callable[[Survey, Any], Json]] = dict.fromkeys(_NAMES, _describe)
+
+
+@remakes("value", has_weight=True)
+def _value(fields: Fields) -> object:
+    form = fields.choice("form", _FORMS)
+    make = form.make or form.cls
+    if form.permission and type(make := fields.table.sandbox.resolve(form.permission)) is Inert:
+        raise Absent(make)
+    parts = fields.values("parts", form.accepts)
+    if any(type(part) is np.ndarray and part.size > _MAX_COEFFICIENTS for part in parts):
+        raise ValueError(f"it has more than {_MAX_COEFFICIENTS} coefficients")
+    return make(*parts)

@@ -1,0 +1,105 @@
+"""Read an archive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, MutableMapping
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+import recursive.archive.kinds  # noqa: F401 (it registers them)
+from recursive.annotations.declared import describe
+from recursive.archive import container
+from recursive.archive.buffers import read_buffers
+from recursive.archive.container import File, Reader
+from recursive.archive.table import Fields, Table, blaming
+from recursive.callables import ScriptCallable
+from recursive.core.errors import ArchiveError, ArgumentError, CompileError
+from recursive.core.sandbox import Sandbox
+from recursive.core.sandbox.standins import Inert
+from recursive.core.stored import stored_in
+from recursive.handles import has_member
+from recursive.objects import is_model_class
+from recursive.session import Options, Session
+from recursive.slots import Place, Record, Slots
+
+
+def load(file: File, extra_files: MutableMapping[str, Any] | None, allow: Iterable[str]) -> Any:
+    if not isinstance(extra_files, MutableMapping | None):
+        raise ArgumentError(f"extra_files: expected a dict, found {describe(extra_files)}")
+    sandbox = Sandbox(allow if allow is Sandbox.EVERYTHING else _module_names(allow))
+    with container.reading(file) as stream, blaming("its zip file"):
+        reader = Reader(stream)
+        manifest = reader.manifest()
+        extras = {name: _extra_file(reader, name) for name in extra_files or ()}
+        table = Table(reader, read_buffers(reader), sandbox)
+        with blaming(container.MANIFEST):
+            scripted = _remake(Fields(manifest, table))
+    if extra_files is not None:
+        extra_files.update(extras)
+    return scripted
+
+
+def _module_names(allow: Any) -> list[str]:
+    names = list(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else [allow]
+    for name in names:
+        if not isinstance(name, str):
+            raise ArgumentError(f"allow: expected the names of modules, found {describe(name)}")
+    return names
+
+
+def _extra_file(reader: Reader, name: str) -> bytes:
+    if (member := f"{container.EXTRA}{name}") not in reader.sizes:
+        extras = [it for it in reader.sizes if it.startswith(container.EXTRA)]
+        held = ", ".join(repr(it.removeprefix(container.EXTRA)) for it in extras) or "none"
+        raise ArchiveError(f"the archive has no extra file {name!r}; it has {held}")
+    return reader.read(member)
+
+
+def _remake(manifest: Fields) -> Any:
+    table, saved = manifest.table, manifest.group("options")
+    flags = {
+        name: saved.plain(name, bool) for name in ("optimize", "require_native", "check_types")
+    }
+    sandbox = None if table.sandbox.is_open else table.sandbox
+    session = table.session = Session(Options(**flags), sandbox=sandbox)
+    table.remake(manifest.plains("objects", dict))
+    root = manifest.value("root")
+    if type(root) is Inert:
+        raise root.refusal()
+    records = [_record(fields, session) for fields in manifest.groups("converted")]
+    arrays = [made for made in table.objects if issubclass(type(made), np.ndarray)]
+    try:
+        session.adopt([record for record in records if record], arrays)
+        return _scripted(session, root, manifest.plains("entries", str))
+    except CompileError as error:
+        raise ArchiveError(f"the archive's code cannot be compiled: {error}") from error
+
+
+def _record(fields: Fields, session: Session) -> Record | None:
+    if not is_model_class(type(target := fields.value("object"))):
+        return None  # its class is not permitted
+    slots = fields.value("slots", Slots | None) or Slots()
+    return Record(target, slots, Place(fields.text("path")), session, fields.flag("training"))
+
+
+def _scripted(session: Session, root: Any, entries: list[str]) -> Any:
+    if type(root) in (FunctionType, MethodType):
+        fn = getattr(root, "__func__", root)
+        if type(fn) is not FunctionType or not stored_in(fn.__globals__):
+            raise ValueError("its root is not a stored function")
+        methods = session.methods
+        scripted = methods.function(fn) if fn is root else methods.bind(root, root.__self__)
+        assert isinstance(scripted, ScriptCallable)
+        scripted.compile()
+        return scripted
+    if not is_model_class(type(root)):
+        raise ValueError("its root is neither a module nor a function")
+    module = session.handle_on(root)
+    session.entry_names = entries
+    for name in entries:
+        if not has_member(module.__record__, name):
+            raise ValueError(f"its root has no entry {name!r}")
+        session.compile(module.__record__, name)
+    return module

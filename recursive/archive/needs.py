@@ -1,0 +1,151 @@
+"""Refuse to save a program whose entries need something that had to be left out.
+
+The walk goes by names: a member of an object counts as used once any code that is reached spells
+its name. An attribute, or a function marked `@ignore`, stops the save if an entry may use it. A
+global stops it only if it is used on no branch, since a logger or a plot so often lies on one.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
+
+from recursive.archive.kinds.functions import Code
+from recursive.archive.survey import ASIDE, Item
+from recursive.core.directives import is_scripting
+from recursive.core.errors import ArchiveError
+from recursive.core.ir import Block, Node, Span, Value
+from recursive.core.ops import control, python
+from recursive.core.sandbox.standins import unguarded
+
+
+@dataclass(frozen=True)
+class _Use:
+    span: Span | None
+    is_sure: bool
+    is_state: bool = False
+
+
+def check_needs(root: Item, entries: Iterable[str]) -> None:
+    walk = _Walk()
+    for name in (*entries, "__call__"):
+        walk.mention(name, _Use(None, is_sure=True))
+    walk.run(root)
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._pending: deque[tuple[Item, _Use]] = deque()
+        self._seen: set[tuple[Item, bool, bool]] = set()
+        self._mentions: dict[str, _Use] = {}
+        self._members: dict[str, list[tuple[Item, _Use]]] = {}
+        """By name: what the objects reached so far hold, and how each of those was reached."""
+
+    def run(self, root: Item) -> None:
+        self._pending.append((root, _Use(None, is_sure=True, is_state=True)))
+        while self._pending:
+            item, use = self._pending.popleft()
+            if (key := (item, use.is_sure, use.is_state)) not in self._seen:
+                self._seen.add(key)
+                self._visit(item, use)
+
+    def mention(self, name: str, use: _Use) -> None:
+        if name not in self._mentions or use.is_sure > self._mentions[name].is_sure:
+            self._mentions[name] = use
+            for member, holder in self._members.get(name, ()):
+                self._follow(member, holder, use)
+
+    def _follow(self, member: Item, holder: _Use, use: _Use) -> None:
+        joined = _Use(use.span or holder.span, use.is_sure and holder.is_sure, holder.is_state)
+        self._pending.append((member, joined))
+
+    def _visit(self, item: Item, use: _Use) -> None:
+        if problem := item.problem:
+            if (use.is_sure or use.is_state) if problem.blocks is None else problem.blocks:
+                raise _refusal(item, use)
+        elif item.record["kind"] == "function":
+            self._visit_function(item, use)
+        else:
+            if issubclass(type(item.original), (type, ModuleType)):
+                use = _Use(use.span, use.is_sure)
+            self._visit_links(item.links, use)
+
+    def _visit_links(self, links: Iterable[tuple[str | None, Item]], use: _Use) -> None:
+        for name, linked in links:
+            if name is None:
+                self._pending.append((linked, use))
+            elif name != ASIDE:
+                self._members.setdefault(name, []).append((linked, use))
+                if name in self._mentions:
+                    self._follow(linked, use, self._mentions[name])
+
+    def _visit_function(self, item: Item, use: _Use) -> None:
+        code: Code = item.record["code"].original
+        cells = {name: linked for name, linked in item.links if linked in item.record["cells"]}
+        others = [
+            link for link in item.links if link[1] not in (item.record["code"], *cells.values())
+        ]
+        self._visit_links(others, _Use(use.span, is_sure=False))
+        for node, is_sure in _live_nodes(code, code.graph.body, use.is_sure):
+            name, here = node.attrs.get("name"), _Use(node.span, is_sure)
+            if node.op is python.GETATTR:
+                self.mention(node.attrs["name"], here)
+            elif node.op is python.CELL_GET and name in cells:
+                self._pending.append((cells[name], here))
+            elif node.op is python.GLOBAL:
+                self._use_global(code.globals.get(node.attrs["name"]), here)
+            elif node.op is python.IMPORT:
+                self._use_global(code.globals.get(code.imports.get(node, "")), here)
+
+    def _use_global(self, found: object, use: _Use) -> None:
+        if isinstance(found, Item):
+            self._pending.append((found, use))
+
+
+def _live_nodes(code: Code, block: Block, is_sure: bool) -> Iterator[tuple[Node, bool]]:
+    """The nodes that compiled code may run, and whether each is sure to."""
+    for node in block.nodes:
+        yield node, is_sure
+        blocks = node.blocks
+        if node.op is python.CLOSURE:
+            yield from _live_nodes(code, node.attrs["graph"].body, False)
+        elif node.op is control.IF and (known := _truth(code, node.inputs[0])) is not None:
+            blocks = [blocks[not known]]
+            if blocks[0].terminator.op is not control.END:
+                yield from _live_nodes(code, blocks[0], is_sure)
+                return
+        for inner in blocks:
+            yield from _live_nodes(code, inner, is_sure and node.op in (control.FOR, control.WITH))
+        if blocks and any(part.op is control.RETURN for part in node.walk()):
+            is_sure = False
+
+
+def _truth(code: Code, value: Value) -> bool | None:
+    """That of a test of `is_scripting()`."""
+    node = value.node
+    if node and node.op is python.NOT:
+        return None if (inner := _truth(code, node.inputs[0])) is None else not inner
+    if not (node and node.op is python.CALL and (callee := node.inputs[0].node)):
+        return None
+    name = callee.attrs.get("name", "")
+    found = code.namespace.get(name) if callee.op is python.GLOBAL else None
+    is_test = unguarded(found) is is_scripting or (callee.op, name) == (
+        python.GETATTR,
+        "is_scripting",
+    )
+    return is_test or None
+
+
+def _refusal(item: Item, use: _Use) -> ArchiveError:
+    assert item.problem
+    lines = [f"cannot save {item.path}: it is {item.problem.reason}, and an entry needs it"]
+    if use.span:
+        lines = [f"{use.span}: {lines[0]}", *filter(None, [use.span.text])]
+    hint = (
+        "mark it @unused instead" if item.problem.blocks else "keep it out of what the entries use"
+    )
+    return ArchiveError(
+        "\n".join([*lines, f"hint: {hint}, or use it under `if not is_scripting()`"])
+    )

@@ -1,0 +1,86 @@
+"""Which Python code is worth storing.
+
+The packages that the program has been compiled from are stored as far as they are reached. Any
+other is first sized up from its bytecode, so that one call of a plotting library, in a method
+that never runs, does not bring in the whole of it.
+"""
+
+from __future__ import annotations
+
+from types import FunctionType, ModuleType
+from typing import Any
+
+from recursive.core.base.bindings import code_objects
+from recursive.core.base.boundary import is_library, user_functions_in
+from recursive.core.base.program import Program
+from recursive.core.stored import stored_in
+
+MAX_FOREIGN_FUNCTIONS = 500
+"""The most that one function or class of another package may bring along."""
+
+
+def package_of(subject: Any) -> str:
+    """The top-level package of a function, a class or a module."""
+    if isinstance(subject, type):
+        name = subject.__module__
+    else:
+        name = vars(subject).get("__name__") if isinstance(subject, ModuleType) else None
+        name = name or getattr(subject, "__globals__", {}).get("__name__")
+    return str(name).partition(".")[0]
+
+
+class Packages:
+    def __init__(self, program: Program) -> None:
+        names = (function.namespace.get("__name__") for function in program.functions)
+        self.home = {str(name).partition(".")[0] for name in names}
+        self._small: set[int] = set()
+        self._large: set[str] = set()
+
+    def is_too_large(self, subject: FunctionType | type) -> bool:
+        if self._is_settled(subject):
+            return False
+        if package_of(subject) not in self._large:
+            if (found := self._footprint(subject)) is None:
+                self._large.add(package_of(subject))
+            self._small.update(found or ())
+        return package_of(subject) in self._large
+
+    def _is_settled(self, subject: FunctionType | type) -> bool:
+        if isinstance(subject, FunctionType) and stored_in(subject.__globals__):
+            return True
+        return id(subject) in self._small or package_of(subject) in self.home or is_library(subject)
+
+    def _footprint(self, subject: FunctionType | type) -> set[int] | None:
+        """The functions and classes that `subject` brings along, unless they are too many."""
+        found: set[int] = set()
+        functions = 0
+        for value in (pending := list[Any]([subject])):
+            kind = type(value)
+            if not issubclass(kind, (type, FunctionType)):
+                pending += [kind, *user_functions_in(value)]
+            elif id(value) not in found and not self._is_settled(value):
+                found.add(id(value))
+                functions += kind is FunctionType
+                if functions > MAX_FOREIGN_FUNCTIONS:
+                    return None
+                is_function = kind is FunctionType
+                pending += _named_by(value) if is_function else _members_of(value)
+        return found
+
+
+def _members_of(cls: type) -> list[object]:
+    return [*cls.__bases__, *vars(cls).values()]
+
+
+def _named_by(fn: FunctionType) -> list[object]:
+    names = {name for code in code_objects(fn.__code__) for name in code.co_names}
+    found = [vars(fn).get("__wrapped__")]
+    namespaces, seen = [fn.__globals__], set()
+    for namespace in namespaces:
+        for value in (namespace[name] for name in names if name in namespace):
+            if type(value) is not ModuleType:
+                found.append(value)
+            elif value not in seen and not is_library(value):
+                seen.add(value)
+                namespaces.append(vars(value))
+    return found

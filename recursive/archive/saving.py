@@ -1,0 +1,102 @@
+"""Write an archive."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from recursive.annotations.declared import describe
+from recursive.archive import container, kinds
+from recursive.archive.buffers import write_buffers
+from recursive.archive.container import File
+from recursive.archive.needs import check_needs
+from recursive.archive.stubs import MAX_CODE_BYTES
+from recursive.archive.survey import Item, Json, Survey, in_order, reached_from
+from recursive.callables import ScriptCallable
+from recursive.core.errors import ArchiveError, ArgumentError
+from recursive.handles import has_member
+from recursive.slots import Handle, Slots
+
+
+def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> None:
+    extras = _checked_extras({} if extra_files is None else extra_files)
+    if issubclass(type(scripted), Handle):
+        record = scripted.__record__
+        session, target, label = record.session, record.target, str(record.place)
+        entries = [name for name in session.entry_names if has_member(record, name)]
+    elif isinstance(scripted, ScriptCallable):
+        session, target, entries = scripted.session, scripted.original, []
+        label = target.__qualname__
+    else:
+        raise ArgumentError(
+            f"save: expected a scripted module or function, found {describe(scripted)}\n"
+            "hint: save what `script` returns"
+        )
+    survey = Survey(session, kinds.describe)
+    root = survey.item(target, label)
+    survey.finish()
+    check_needs(root, entries)
+    if root.problem:
+        raise ArchiveError(f"cannot save {label}: it is {root.problem.reason}")
+    converted = _describe_converted(survey, root)
+    items = in_order(root)
+    for item in items:
+        if item.record["kind"] == "class" and item.original in survey.called_through_handles:
+            item.record["state"]["calls_forward"] = True
+    manifest = {
+        "format": container.FORMAT,
+        "version": container.VERSION,
+        "options": vars(session.options),
+        "root": root,
+        "entries": entries,
+        "converted": converted,
+    }
+    members = {container.MANIFEST: _spell(manifest, items)}
+    for item in items:
+        if item.record["kind"] == "code":
+            members[item.record["file"]] = survey.code[item.record["file"]].encode()
+    for name, data in members.items():
+        if len(data) > (MAX_CODE_BYTES if name != container.MANIFEST else container.MAX_JSON_BYTES):
+            raise ArchiveError(f"cannot save {label}: {name} is too large, at {len(data)} bytes")
+    with container.writing(file) as writer:
+        for name, data in {**members, **extras}.items():
+            writer.write(name, data)
+        write_buffers(writer, survey.buffers)
+
+
+def _checked_extras(extra_files: Mapping[str, str | bytes]) -> dict[str, bytes]:
+    if not isinstance(extra_files, Mapping):
+        raise ArgumentError(f"extra_files: expected a dict, found {describe(extra_files)}")
+    for name, contents in extra_files.items():
+        parts = name.split("/") if isinstance(name, str) and name.isprintable() else [""]
+        if any(part in ("", ".", "..") or "\\" in part for part in parts):
+            raise ArgumentError(f"extra_files: expected a relative file name, found {name!r}")
+        if not isinstance(contents, (str, bytes, bytearray, memoryview)):
+            found = describe(contents)
+            raise ArgumentError(f"extra_files[{name!r}]: expected bytes or str, found {found}")
+    return {
+        container.EXTRA + name: contents.encode() if isinstance(contents, str) else bytes(contents)
+        for name, contents in sorted(extra_files.items())
+    }
+
+
+def _describe_converted(survey: Survey, root: Item) -> list[Json]:
+    """What the session knows of its objects, beyond their attributes."""
+    described = []
+    for item in reached_from(root):
+        if (record := survey.session.records.get(id(item.original))) and not item.problem:
+            described.append({"object": item, "path": item.path, "training": record.training})
+            if record.slots != Slots():
+                with survey.within(item):
+                    described[-1]["slots"] = survey.item(record.slots)
+    survey.finish()
+    return described
+
+
+def _spell(manifest: Json, items: list[Item]) -> bytes:
+    """JSON with one line for each object, in which a reference is `[index]`."""
+    references = {item: [index] for index, item in enumerate(items)}
+    encode = json.JSONEncoder(separators=(",", ":"), default=references.__getitem__).encode
+    objects = ",\n".join(encode(item.record) for item in items)
+    return f'{encode(manifest)[:-1]},"objects":[\n{objects}\n]}}\n'.encode()

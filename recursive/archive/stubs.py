@@ -1,0 +1,160 @@
+"""Stored text as a Python function, without that text ever being run.
+
+A stub has the parameters and the free variables of the stored function, and passes them to the
+base tier's code for it. The text is parsed by the frontend when that code is first needed. Its
+bytecode rides along among the stub's constants, for the analyses that ask what a function names.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import warnings
+from collections.abc import Iterator
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from recursive.archive.printing import Listing
+from recursive.core.base import syntax
+from recursive.core.base.bindings import code_objects
+from recursive.core.base.program import Function, Program
+from recursive.core.base.writer import Argument, call_with
+from recursive.core.errors import CompileError
+from recursive.core.frontend.limits import deep_stack
+from recursive.core.frontend.source import Location, source_from_text
+from recursive.core.ir import Graph, Source, Span
+from recursive.core.ops import python
+from recursive.core.stored import STORED
+
+MAX_CODE_BYTES = 1 << 22
+
+
+class StoredCode:
+    """One stored `def`, in one namespace. Its stubs run it in `program`, and so in its sandbox."""
+
+    def __init__(
+        self,
+        listing: Listing,
+        name: str,
+        qualname: str,
+        namespace: dict[str, Any],
+        program: Program,
+    ) -> None:
+        self.listing, self._namespace, self._program = listing, namespace, program
+        self._source = source_from_text(listing.text, listing.path)
+        if len(listing.lines) != len(self._source.lines) or len(listing.spans) % 4:
+            raise ValueError("its line map does not fit its code")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse("".join(self._source.lines))
+            bytecode = compile(tree, "<stored>", "exec", dont_inherit=True)
+        self._definition, self._free = _take_apart(tree)
+        key = f"<code {len(namespace[STORED].code)}>"
+        stub = self._stub(key)
+        self.code = stub.replace(
+            co_name=name, co_qualname=qualname, co_consts=(*stub.co_consts, *_functions(bytecode))
+        )
+        namespace[key] = namespace[STORED].code[id(self.code)] = self
+
+    def function(self, cells: list[CellType]) -> FunctionType:
+        """`cells` are in the alphabetical order of their variables."""
+        return FunctionType(self.code, self._namespace, None, None, tuple(cells))
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        from recursive.core.frontend.lowering import lower  # late: they bring in libcst
+        from recursive.core.frontend.syntax import Syntax
+
+        original = _Original(self.listing)
+        try:
+            with deep_stack():
+                parsed = Syntax(Location(self._source, self._definition))
+                graph = lower(parsed, self.code.co_qualname, self._free, self._namespace)
+        except CompileError as error:
+            raise original.error(error) from None
+        graph.name = self.code.co_name
+        original.relocate(graph)
+        return graph
+
+    def __call__(self, capture: FunctionType) -> FunctionType:
+        """The compiled function, with the cells of the stub that has made `capture`."""
+        if type(capture) is not FunctionType or capture.__globals__ is not self._namespace:
+            raise TypeError("only a stub can run stored code")
+        return self._compiled.instantiate(capture.__closure__ or (), {})
+
+    @functools.cached_property
+    def _compiled(self) -> Function:
+        return self._program.function(self.function([CellType() for _ in self._free]))
+
+    def _stub(self, key: str) -> CodeType:
+        """Only the names of parameters and free variables come from the stored text."""
+        stored = self._definition.args
+        groups = [stored.posonlyargs, stored.args, [stored.vararg], stored.kwonlyargs]
+        names = [[arg.arg for arg in group if arg] for group in [*groups, [stored.kwarg]]]
+        if any(name in self._free for group in names for name in group):
+            raise ValueError("a parameter has the name of a free variable")
+        only, either, star, named, stars = ([ast.arg(name) for name in group] for group in names)
+        arguments = ast.arguments(
+            only, either, *(star or [None]), named, [None] * len(named), *(stars or [None]), []
+        )
+        capture = ast.Lambda(syntax.positional([]), syntax.tuple_of(map(syntax.load, self._free)))
+        passed: list[Argument] = [
+            (name if keyword == "=" else keyword, syntax.load(name))
+            for keyword, group in zip((None, None, "*", "=", "**"), names, strict=True)
+            for name in group
+        ]
+        call = call_with(syntax.call(syntax.load(key), capture), passed)
+        inner = syntax.function("<inner>", arguments, [ast.Return(call)])
+        outer = syntax.function("<outer>", syntax.positional(self._free), [inner])
+        span = _Original(self.listing).line(self._definition.lineno)
+        module = ast.Module([syntax.locate(outer, span)], [])
+        code = compile(module, self.listing.path, "exec", dont_inherit=True)
+        return next(code for code in code_objects(code) if code.co_name == "<inner>")
+
+
+def _take_apart(tree: ast.Module) -> tuple[ast.FunctionDef, list[str]]:
+    match tree.body:
+        case [ast.FunctionDef(name="closure", body=[ast.FunctionDef() as inner]) as outer]:
+            return inner, sorted(arg.arg for arg in outer.args.args)
+        case [ast.FunctionDef() as only]:
+            return only, []
+    raise ValueError("its code is not one `def`")
+
+
+def _functions(module: CodeType) -> Iterator[CodeType]:
+    return (constant for constant in module.co_consts if isinstance(constant, CodeType))
+
+
+class _Original:
+    """Leads from places in the stored text back to the user's file."""
+
+    def __init__(self, listing: Listing) -> None:
+        self._source, self._lines = Source(listing.path, ()), listing.lines
+        spans = listing.spans
+        self._exact = {tuple(spans[i : i + 3]): spans[i + 3] for i in range(0, len(spans), 4)}
+        self._spans: dict[int, tuple[Span, Span]] = {}
+        """By identity, which the printer relies on to tell a dead end."""
+
+    def line(self, printed: int) -> Span:
+        return self._at(self._lines[printed - 1])
+
+    def span(self, printed: Span) -> Span:
+        if id(printed) not in self._spans:
+            exact = self._exact.get((printed.line, printed.column, printed.end_column))
+            self._spans[id(printed)] = printed, self._at(exact or self._lines[printed.line - 1])
+        return self._spans[id(printed)][1]
+
+    def error(self, error: CompileError) -> CompileError:
+        return CompileError(error.span and self.span(error.span), error.message, error.hint)
+
+    def relocate(self, graph: Graph) -> None:
+        graph.span = self.span(graph.span)
+        for node in graph.body.walk():
+            node.span = self.span(node.span)
+            if node.op is python.CLOSURE:
+                self.relocate(node.attrs["graph"])
+            elif node.op is python.UNSUPPORTED:
+                node.attrs["error"] = self.error(node.attrs["error"])
+
+    def _at(self, line: int) -> Span:
+        return Span(self._source, line, 0, line, 0)

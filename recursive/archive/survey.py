@@ -1,0 +1,227 @@
+"""Turn everything that a root leads to into the manifest's table of objects.
+
+Each object becomes one record. What it takes to make the object comes earlier in the table. What
+is under the record's "state" is filled in afterwards, and so may lead anywhere, cycles included.
+The modules of `kinds` say how each kind of object is described.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from recursive.archive.packages import Packages
+from recursive.arrays import Array
+from recursive.core.directives import Scripted
+from recursive.core.errors import ArchiveError
+from recursive.slots import Handle, unwrap
+from recursive.views import View
+
+if TYPE_CHECKING:
+    from recursive.session import Session
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+MAX_DEPTH = 500
+"""How deeply objects that cannot be made without one another, such as tuples, may nest."""
+_PATH_STEPS = 32
+
+ASIDE = "<aside>"
+"""The name of a link to something that running code has no need of, such as a hint."""
+
+
+class Unsavable(Exception):
+    """Says what an object is, as in "a `lock`". A placeholder is saved in its stead."""
+
+    def __init__(self, reason: str, blocks: bool | None = None) -> None:
+        """`blocks` says whether an entry that may use it stops the save, where that is fixed."""
+        self.reason, self.blocks = reason, blocks
+
+
+@dataclass(eq=False)
+class Item:
+    """One object. Records hold items where the manifest has references."""
+
+    original: Any
+    holder: Item | None
+    step: str
+    record: Json = field(default_factory=dict)
+    links: list[tuple[str | None, Item]] = field(default_factory=list)
+    """What it refers to, each with the name that code would have to spell to get there."""
+    problem: Unsavable | None = None
+    is_described: bool = False
+    is_held: bool = False
+    """Whether it is a value somewhere, and not only the globals of a function."""
+
+    @property
+    def path(self) -> str:
+        """A step that starts with a name, and not with `.` or `[`, starts a new path."""
+        steps, item = [self.step], self
+        while item.holder and item.step[:1] in ".[" and len(steps) < _PATH_STEPS:
+            steps.append((item := item.holder).step)
+        return "..." * (len(steps) == _PATH_STEPS) + "".join(reversed(steps))
+
+
+class Survey:
+    def __init__(self, session: Session, describe: Callable[[Survey, Any], Json]) -> None:
+        self.session, self._describe = session, describe
+        self.packages = Packages(session.executor.program)
+        self.buffers: list[Array] = []
+        self.code: dict[str, str] = {}
+        self._items: dict[int, Item] = {}
+        self._pending: deque[Item] = deque()
+        self._open: list[Item] = []
+        self._helpers: dict[Callable[[Survey], Any], Any] = {}
+        self.chores: list[Callable[[], object]] = []
+        """Run again whenever no object is left to describe, until they find no more."""
+        self.last_chores: list[Callable[[], object]] = []
+        """Run when the others have found nothing."""
+        self.called_through_handles: set[type] = set()
+        self._is_aside = False
+
+    @property
+    def current(self) -> Item:
+        return self._open[-1]
+
+    def helper(self, make: Callable[[Survey], T]) -> T:
+        """This survey's own instance of a class that keeps track of one kind."""
+        if make not in self._helpers:
+            self._helpers[make] = make(self)
+        found: T = self._helpers[make]
+        return found
+
+    def value(self, value: Any, step: str = "", name: str | None = None) -> Any:
+        """What stands for `value` in a record: itself if JSON has it, or else its item."""
+        cls = type(value)
+        if issubclass(cls, (Handle, Scripted, View)):
+            return self.item(self._behind(value), step, name)
+        is_literal = (
+            value is None
+            or cls in (bool, str)
+            or (cls is int and abs(value) < 1 << 63)
+            or (cls is float and math.isfinite(value))
+        )
+        return value if is_literal else self.item(value, step, name)
+
+    def values(self, values: Iterable[Any]) -> list[Any]:
+        return [self.value(value, f"[{index}]") for index, value in enumerate(values)]
+
+    def members(self, members: dict[str, Any]) -> Json:
+        """Attributes, which code only gets at by name."""
+        return {name: self.value(value, f".{name}", name) for name, value in members.items()}
+
+    def item(self, value: Any, step: str = "", name: str | None = None) -> Item:
+        item = self._find(value, step)
+        item.is_held = True
+        self.link(item, name)
+        return item
+
+    def link(self, item: Item, name: str | None = None) -> None:
+        if self._open:
+            self.current.links.append((ASIDE if self._is_aside else name, item))
+
+    def described(self, value: Any) -> Item:
+        """The item of an object, with its record made now. Nothing is said to refer to it."""
+        self._examine(item := self._find(value, ""))
+        return item
+
+    def essential(self, value: Any, step: str = "") -> Item:
+        """The item of something, such as its class, without which an object is unsavable too."""
+        self._examine(item := self.item(value, step))
+        if item.problem:
+            raise Unsavable(item.problem.reason, item.problem.blocks)
+        return item
+
+    @contextmanager
+    def within(self, item: Item) -> Iterator[None]:
+        self._open.append(item)
+        try:
+            with self.aside(False):
+                yield
+        finally:
+            self._open.pop()
+
+    @contextmanager
+    def aside(self, is_aside: bool = True) -> Iterator[None]:
+        before, self._is_aside = self._is_aside, is_aside
+        try:
+            yield
+        finally:
+            self._is_aside = before
+
+    def finish(self) -> None:
+        while self._pending:
+            while self._pending:
+                self._examine(self._pending.popleft())
+            for chore in list(self.chores):
+                chore()
+            for chore in () if self._pending else self.last_chores:
+                chore()
+
+    def _find(self, value: Any, step: str) -> Item:
+        if (item := self._items.get(id(value))) is None:
+            item = self._items[id(value)] = Item(value, self.current if self._open else None, step)
+            self._pending.append(item)
+        return item
+
+    def _behind(self, value: Any) -> object:
+        """What a handle, a view or a scripted function stands for."""
+        if not issubclass(type(value), Handle):
+            return value.original
+        if callable(value) and not callable(target := unwrap(value)):
+            self.called_through_handles.add(type(target))
+        return unwrap(value)
+
+    def _examine(self, item: Item) -> None:
+        if item.is_described:
+            return
+        item.is_described = True
+        try:
+            with self.within(item):
+                item.record = self._describe(self, item.original)
+        except Unsavable as problem:
+            item.problem, item.links = problem, []
+            item.record = {"kind": "missing", "path": item.path, "reason": problem.reason}
+
+
+def reached_from(root: Item) -> list[Item]:
+    reached = {root}
+    for item in (queue := [root]):
+        for _, linked in item.links:
+            if linked not in reached:
+                reached.add(linked)
+                queue.append(linked)
+    return queue
+
+
+def in_order(root: Item) -> list[Item]:
+    """All that `root` leads to, each after what it takes to make it."""
+    depths: dict[Item, int] = {}
+    for item in reached_from(root):
+        stack = [(item, _parts(item))]
+        while stack:
+            top, parts = stack[-1]
+            if part := next((part for part in parts if part not in depths), None):
+                stack.append((part, _parts(part)))
+            else:
+                depth = 1 + max(map(depths.__getitem__, _parts(top)), default=0)
+                depths[stack.pop()[0]] = depth
+            if len(stack) > MAX_DEPTH or depths.get(top, 0) > MAX_DEPTH:
+                raise ArchiveError(
+                    f"cannot save {item.path}: it is nested past the limit of {MAX_DEPTH} levels"
+                )
+    return list(depths)
+
+
+def _parts(item: Item) -> Iterator[Item]:
+    pending = [value for key, value in item.record.items() if key != "state"]
+    for value in pending:
+        if type(value) is Item:
+            yield value
+        elif type(value) in (list, dict):
+            pending += value.values() if type(value) is dict else value

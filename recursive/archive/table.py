@@ -1,0 +1,250 @@
+"""Remake the manifest's table of objects, believing nothing in it.
+
+Objects are made in the order of the table, from earlier ones only. A maker that has more to do is
+a generator: it yields the bare object, and is resumed at each `Stage` that it yields after that.
+"""
+
+from __future__ import annotations
+
+import enum
+import keyword
+import reprlib
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from inspect import isgeneratorfunction
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from recursive.archive.container import Reader
+from recursive.archive.survey import MAX_DEPTH, Json
+from recursive.arrays import Array
+from recursive.core.base.boundary import is_library
+from recursive.core.errors import ArchiveError
+from recursive.core.sandbox.standins import unguarded
+
+if TYPE_CHECKING:
+    from recursive.core.sandbox import Sandbox
+    from recursive.session import Session
+
+T = TypeVar("T")
+Making = Generator[Any, None, None]
+
+MAX_WEIGHT = 10_000
+"""How many parts a key, a dtype or a declared type may have, counting shared ones each time."""
+MAX_COLLISIONS = 256
+"""How many keys of one set or dict may have the same hash."""
+
+
+class Stage(enum.IntEnum):
+    ATTRIBUTES = 0
+    """Every object exists. This one needs no yielding."""
+    CLASSES = 1
+    """Objects have their attributes, and classes get their members."""
+    HASHING = 2
+    """Stored code can run, so keys can be hashed."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    make: Callable[[Fields], Any]
+    has_weight: bool
+
+
+KINDS: dict[str, Kind] = {}
+
+
+def remakes(kind: str, has_weight: bool = False) -> Callable[[T], T]:
+    """`has_weight` is for kinds whose parts are all visited when one is hashed or compared."""
+
+    def register(make: Any) -> Any:
+        KINDS[kind] = Kind(make, has_weight)
+        return make
+
+    return register
+
+
+class Absent(Exception):
+    """The object cannot be made, for want of its class, and `stand_in` takes its place."""
+
+    def __init__(self, stand_in: object) -> None:
+        self.stand_in = stand_in
+
+
+class Table:
+    session: Session
+
+    def __init__(self, reader: Reader, buffers: list[Array], sandbox: Sandbox) -> None:
+        self.reader, self.buffers, self.sandbox = reader, buffers, sandbox
+        self._claimed: set[object] = set()
+        self.objects: list[Any] = []
+        self.kinds: dict[int, str] = {}
+        """By the identity of each object."""
+        self._weights: dict[int, int] = {}
+        self._depths: list[int] = []
+        self._parts: list[int] = []
+
+    def remake(self, records: list[Json]) -> None:
+        waiting: dict[Stage, list[tuple[str, Making]]] = {stage: [] for stage in Stage}
+        for index, record in enumerate(records):
+            name = record.get("kind")
+            if type(name) is not str or name not in KINDS:
+                raise ArchiveError(f"object {index} is of the unknown kind {reprlib.repr(name)}")
+            with blaming(where := f"object {index} ({name})"):
+                if rest := self._make(name, record):
+                    waiting[Stage.ATTRIBUTES].append((where, rest))
+        for stage in Stage:
+            # A hash may read what its key holds, and that comes later in the table.
+            for where, rest in waiting[stage][:: -1 if stage is Stage.HASHING else 1]:
+                with blaming(where):
+                    if (later := next(rest, None)) is not None:
+                        waiting[later].append((where, rest))
+
+    def decode(self, value: Any) -> Any:
+        if type(value) is list:
+            if len(value) != 1 or type(value[0]) is not int or value[0] < 0:
+                raise ValueError(f"{reprlib.repr(value)} is not a reference")
+            if value[0] >= len(self.objects):
+                raise ValueError(f"it refers to object {value[0]}, which does not exist by then")
+            self._parts.append(value[0])
+            return self.objects[value[0]]
+        if type(value) is dict:
+            raise ValueError("expected a value, found a JSON object")
+        return value
+
+    def check_keys(self, keys: list[Any]) -> None:
+        """Hashing must take time in proportion to the size of the manifest."""
+        if any(self._weights.get(id(key), 1) > MAX_WEIGHT for key in keys):
+            raise ValueError(f"a key has more than {MAX_WEIGHT} parts")
+        if len(keys) > MAX_COLLISIONS:
+            hashes = Counter(str(hash(key)) for key in keys if is_library(key))
+            if max(hashes.values(), default=0) > MAX_COLLISIONS:
+                raise ValueError(f"more than {MAX_COLLISIONS} keys have the same hash")
+
+    def is_stand_in(self, value: object) -> bool:
+        return self.kinds.get(id(value)) == "missing"
+
+    def claim(self, key: object) -> bool:
+        """Whether no other object has yet taken this member or this memory for its own."""
+        is_free = key not in self._claimed
+        self._claimed.add(key)
+        return is_free
+
+    def weight_so_far(self) -> int:
+        """That of the object being made."""
+        return 1 + sum(self._weights.get(id(self.objects[part]), 1) for part in self._parts)
+
+    def _make(self, name: str, record: Json) -> Making | None:
+        kind, self._parts, rest = KINDS[name], [], None
+        try:
+            made = kind.make(Fields(record, self))
+            if isgeneratorfunction(kind.make):
+                rest, made = made, next(made)
+        except Absent as absent:
+            made, name = absent.stand_in, "missing"
+        self._depths.append(1 + max((self._depths[part] for part in self._parts), default=0))
+        if self._depths[-1] > MAX_DEPTH:
+            raise ValueError(f"it is nested past the limit of {MAX_DEPTH} levels")
+        if kind.has_weight:
+            self._weights[id(made)] = min(self.weight_so_far(), MAX_WEIGHT + 1)
+        self.kinds.setdefault(id(made), name)
+        self.objects.append(made)
+        return rest
+
+
+@contextmanager
+def blaming(where: str) -> Iterator[None]:
+    """Whatever goes wrong with a part of an archive is that part's fault."""
+    try:
+        yield
+    except ArchiveError:
+        raise
+    except Exception as error:
+        reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        raise ArchiveError(f"the archive is corrupted: {where}: {reason}") from error
+
+
+def is_name(text: object) -> bool:
+    return type(text) is str and text.isidentifier() and not keyword.iskeyword(text)
+
+
+def is_dunder(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
+
+
+class Fields:
+    """One JSON object of the manifest. Each way of reading a field checks it."""
+
+    def __init__(self, record: Json, table: Table) -> None:
+        self._record, self.table = record, table
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._record
+
+    @property
+    def state(self) -> Fields:
+        return self.group("state")
+
+    def group(self, key: str) -> Fields:
+        return Fields(self.plain(key, dict, {}), self.table)
+
+    def groups(self, key: str) -> list[Fields]:
+        return [Fields(record, self.table) for record in self.plains(key, dict)]
+
+    def plain(self, key: str, cls: type[T], default: T | None = None) -> T:
+        """A field that is JSON's own, of exactly this class. Without a default it must be there."""
+        found = self._record.get(key, default)
+        if type(found) is not cls:
+            raise ValueError(f"`{key}` should be a {cls.__name__}, but is {reprlib.repr(found)}")
+        return found
+
+    def plains(self, key: str, cls: type[T]) -> list[T]:
+        found: list[Any] = self.plain(key, list, [])
+        if not all(type(item) is cls for item in found):
+            raise ValueError(f"`{key}` should list only {cls.__name__}s")
+        return found
+
+    def text(self, key: str, default: str | None = None) -> str:
+        return self.plain(key, str, default)
+
+    def flag(self, key: str) -> bool:
+        return self.plain(key, bool, False)
+
+    def integer(self, key: str, stop: int = 1 << 63, start: int = 0) -> int:
+        if not start <= (found := self.plain(key, int)) < stop:
+            raise ValueError(f"`{key}` is {reprlib.repr(found)}, outside [{start}, {stop})")
+        return found
+
+    def choice(self, key: str, options: Mapping[str, T]) -> T:
+        if (found := self.text(key)) not in options:
+            raise ValueError(f"`{key}` is {reprlib.repr(found)}, not one of {', '.join(options)}")
+        return options[found]
+
+    def value(self, key: str, cls: Any = object) -> Any:
+        """A literal or a reference, of this class or tuple of classes. An absent one is None."""
+        return _checked(key, self.table.decode(self._record.get(key)), cls)
+
+    def values(self, key: str, cls: Any = object) -> list[Any]:
+        found = list(map(self.table.decode, self.plain(key, list, [])))
+        return found if cls is object else [_checked(key, value, cls) for value in found]
+
+    def members(self, key: str, cls: Any = object) -> dict[str, Any]:
+        group = self.group(key)
+        return {name: group.value(name, cls) for name in group._record}
+
+    def subclass(self, base: type[T], key: str = "class") -> type[T]:
+        """The class of the object, which is `base` unless the record names another."""
+        if key not in self:
+            return base
+        if self.table.is_stand_in(found := self.value(key)):
+            raise Absent(found)
+        cls: type[T] = unguarded(found)
+        if not issubclass(type(cls), type) or base not in cls.__mro__:
+            raise ValueError(f"`{key}` should be a subclass of {base.__name__}")
+        return cls
+
+
+def _checked(key: str, value: Any, cls: Any) -> Any:
+    if not issubclass(type(value), cls):
+        raise ValueError(f"`{key}` cannot hold a {type(value).__name__}")
+    return value

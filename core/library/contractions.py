@@ -49,6 +49,9 @@ def dot(cx: Context, a: Symbol, b: Symbol) -> Symbol:
     left, right = as_array(cx, a), as_array(cx, b)
     ranks = array_type(left).rank, array_type(right).rank
     if 0 in ranks:
+        if any(ranks) and np.result_type(dtype_of(left), dtype_of(right)).kind == "f":
+            # NumPy adds into zeros, and skips a zero factor even if the other is infinite.
+            raise Unsupported("`dot` of a number and an array has no native form; use `*`")
         return ufuncs.apply(cx, np.multiply, left, right)
     if ranks[1] > 2 or ranks[0] > 3:
         raise Unsupported("`dot` of stacks of matrices has no native form")

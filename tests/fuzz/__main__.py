@@ -79,6 +79,7 @@ def main():
     parser.add_argument("--reduce", action="store_true", help="make failing programs small")
     options = parser.parse_args()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers already fill the cores
+    os.environ["RECURSIVE_CACHE_DIR"] = ""  # no program is compiled twice
     campaign = Campaign(range(options.seed, options.seed + options.programs), options.reduce)
     campaign.run(options.jobs)
     print(f"done: {campaign}")

@@ -44,6 +44,18 @@ class Clock:
         return (self.left == 0) * 2**62 * 4 % 2
 
 
+class Counted:
+    def __init__(self, owner):
+        self.owner = owner
+
+    def __enter__(self):
+        self.owner.count += 1
+
+    def __exit__(self, kind, error, traceback):
+        self.owner.total += 1
+        return kind is ZeroDivisionError
+
+
 class Pair:
     def __init__(self, gain, data):
         self.gain, self.data = gain, data

@@ -8,6 +8,7 @@ which belongs to the model. So shapes usually fit, and most programs run to the 
     V  floats[n]     K  integers[n]    Q  bools[n]    A  any array      P  floats[m] or None
     W  floats[m]     M  floats[n, m]   G  floats[m, m]                  X  the kind being made
     L  list of reals    T  (real, floats[n])    D  dict of reals    R  Pair    C  another Part
+    H  list of floats[m]              E  dict of floats[m]
     U  any number or array            Y  an array of any dtype          Z  a number of any type
 
 The last three take no care to fit. They reach the corners of promotion, layout and indexing.
@@ -85,6 +86,7 @@ EXPRESSIONS = {
         ($V @ $M) ; ($G @ $W) ; $W.dot($G) ; $M.sum(axis=0) ; $G.$fold(axis=$axis) ; $M[$index]
         $G[$index] ; $G[:, $index] ; $G.diagonal() ; np.zeros(m) ; np.arange(m, dtype=$float)
         ($W if #P is None else #P) ; #C.bias ; $G.mean(axis=$axis) ; $W[$positions]
+        $H[$index] ; #H[-1] ; $E[$key] ; sum($H) ; np.array($H)[-1] ; #S[$index].row
         """,
     ),
     "M": _choices(
@@ -155,6 +157,11 @@ EXPRESSIONS = {
         [$F, $F] ; [$I, $F, $F] ; [q * $F for q in $reals] ; [q for q in $reals if q > $F]
         list($reals) ; ($L + [$F]) ; $L[::-1] ; ([$F] * 2) ; [q + r for q, r in zip($reals, $reals)]
     """),
+    "H": _choices("""
+        [$W] ; [$W, $W] ; [q * $W for q in $reals] ; list($G) ; ($H + [$W]) ; $H[-2:] ; ([$W] * 2)
+        [q + $F for q in $H[-2:]] ; list($E.values()) ; ($H if $B else $H)
+    """),
+    "E": _choices('{"a": $W, "b": $W} ; {q: r + $F for q, r in $E.items()} ; dict($E, b=$W)'),
     "T": _choices("($F, $V) ; ($F, $V) ; ($T if $B else $T) ; ($V, $F)[::-1]"),
     "D": _choices("""
         {"a": $F, "b": $F} ; dict(b=$F, a=$I) ; {q: r * $F for q, r in $D.items()} ; $D.copy()
@@ -180,6 +187,8 @@ LEAVES = {
     "O": _choices("None ; $F"),
     "P": _choices("None ; $W"),
     "L": _choices("[$F, $F]"),
+    "H": _choices("[$W, $W]"),
+    "E": _choices('{"a": $W, "b": $W}'),
     "T": _choices("($F, $V)"),
     "D": _choices('{"a": $F, "b": 1}'),
     "R": _choices("Pair($F, $V)"),
@@ -258,6 +267,11 @@ STATEMENTS = _choices(
     #R.gain = $F ; #R.data $update $V ; #C.total += $F ; #C.bias = $W ; #S[$index].count += $I
     self.kept = $A ; self.kept = $R ; self.kept = $T ; self.kept = $L ; self.mode = $key ; $F ; $V
     if #O is None:\\n    #O = $F ; if self.cache is None:\\n    self.cache = $W ; #I *= $huge
+    !H = $H ; !H = #H ; #H = $H ; #H.append($W) ; #H.append(#W) ; #H[$index] = $W ; #H[-1] += $F
+    !E = $E ; #E[$key] = $W ; #E["b"] *= $F ; #W, #W = #W, $W ; #V, #V = #V, #V ; !R = #R ; #R = $R
+    !C = #S[$index] ; self.part = #S[$index] ; #C.row $update $W ; #C.cache = $P ; #C.last = $O
+    #C.history.append($F) ; #C.table[$key] = $F ; #C.history = #L ; #L = $L ; #D = $D ; #T = $T
+    #L.extend(($F, $I)) ; !F, *!L = $L ; #D.setdefault($key, $F) ; #g($F) ; #C.arrays.append($W)
     if len(#L) > 2:\\n    !F = #L.pop() ; assert $I != 3 ; #I = ($I + $huge + $huge) % 5
     """,
 )
@@ -286,6 +300,8 @@ COMPOUNDS = _choices(
     for !F in list(#D.values()):$loop ; for !j in reversed(range($count)):$loop
     $while ; $while ; $while\\nelse:$block ; try:$risky\\nfinally:$block
     try:$risky\\nexcept $error:$block\\nelse:$block\\nfinally:$block
-    def !g(q):\\n    return q + $F
+    def !g(q):\\n    return q + $F ; for !W in #H[:3]:$loop ; for !R in ($R, $R):$loop
+    def !g(q):\\n    nonlocal i\\n    i += 1\\n    return q * i + $tick ; with Counted(self):$block
+    !H = []\\nfor !j in range($count):$loop\\n    #H.append($W) ; for !F in iter(#L[:3]):$loop
     """,
 )

@@ -5,20 +5,22 @@ Each program comes to an end, and is a function of its seed alone.
 
 import random
 import re
-import warnings
 from dataclasses import dataclass
 from textwrap import indent
 
 from fuzz import grammar
+from fuzz.repair import repair
 from hypothesis import strategies
 
+_LONGEST = 5000
+"""Characters. The time to compile a program grows faster than what it tests."""
 _HOLE = re.compile(r"(\$[a-zA-Z]+|#[a-zA-Z]+|![a-zA-Z]\b)")
 _HEADER = """\
 import math
 
 import numpy as np
 
-from fuzz.fixtures import Clock, Pair, data, outside
+from fuzz.fixtures import Clock, Counted, Pair, data, outside
 
 m = {m}
 
@@ -32,6 +34,7 @@ class State:
         self.last, self.cache, self.mode = None, None, "a"
         self.zero_d, self.gains = np.array(1.5), (2, 0.5)
         self.cube = data(seed, (2, m, m), "int16", "F" if m % 2 else "C")
+        self.arrays, self.named = [self.bias, -self.bias], {{"a": self.row, "b": self.bias + 1}}
         self.history, self.table = [1.0, 2.5], {{"a": 1, "b": 0.5}}
 
     @property
@@ -59,6 +62,8 @@ _STATE = {
     "P": ["self.cache"],
     "L": ["self.history"],
     "D": ["self.table"],
+    "H": ["self.arrays"],
+    "E": ["self.named"],
 }
 _HELPERS = {"step": "V", "score": "F", "items": None}
 _LAYERS = [
@@ -77,13 +82,12 @@ def programs():
 
 
 def program(seed):
-    """A program whose first call raises gets no plan, so few of those are kept."""
     rng = random.Random(seed)
     style = _Style(is_loose=rng.random() < 0.4, leaves_native_code=rng.random() < 0.2)
     may_raise = rng.random() < 0.05
     while True:
         source = _write(rng, style)
-        if may_raise or _first_call_returns(source):
+        if len(source) < _LONGEST and (source := source if may_raise else repair(source)):
             return source
 
 
@@ -92,18 +96,6 @@ class _Style:
     is_loose: bool
     """Odd operands and little control flow, instead of the reverse."""
     leaves_native_code: bool
-
-
-def _first_call_returns(source):
-    namespace = {}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        exec(source, namespace)
-        try:
-            namespace["Model"]().forward(*namespace["calls"]()[0])
-        except Exception:
-            return False
-    return True
 
 
 def _write(rng, style):
@@ -120,9 +112,10 @@ def _write(rng, style):
         return writer.method(f"{name}(self, x, i=1)", rng.randint(1, 2))
 
     writer = _Writer(rng, "result", style, _STATE, parts, helpers, arguments)
+    length = rng.randint(7, 11) if style.is_loose else rng.randint(2, 4)
     # A NumPy integer is never taken for a constant, as a Python int is at first.
     opening = ["self.clock.left = int(alarm)", *["i = int(i)"] * is_late]
-    model = writer.method("forward(self, x, y, a, k, i, f, alarm)", rng.randint(2, 4), opening)
+    model = writer.method("forward(self, x, y, a, k, i, f, alarm)", length, opening)
     for name, kind in _HELPERS.items():
         model += method(name, kind, [parts]) if f"self.{name}(" in model else ""
     part = other = "\n    pass\n"
@@ -200,7 +193,7 @@ class _Writer:
             )
         if self._returns != "result":
             return f"return {self._expression(self._returns, 2 if is_last else 1)}"
-        names = [name for kind, name in self._places if "." not in name and kind not in "gC"]
+        names = [name for kind, name in self._places if "." not in name and kind != "g"]
         kept = [
             name for name in names if self._rng.random() < (0.8 if name[-1].isdigit() else 0.15)
         ]
@@ -211,7 +204,7 @@ class _Writer:
     def _statement(self):
         statement = self._plain_statement()
         is_risky = self._loops or self._returns != "result"
-        ticks = self._rng.random() < (0.6 if is_risky else 0.2)
+        ticks = self._rng.random() < (0.6 if is_risky else 0.15)
         return f"{statement}\nself.clock.tick()" if ticks else statement
 
     def _plain_statement(self):
@@ -259,7 +252,8 @@ class _Writer:
             template = self._rng.choice(templates)
             template = template.replace("$X", f"${kind}").replace("#X", f"#{kind}")
             needed = re.findall(r"#(\w+)", template)
-            if all(self._holding(k) or f"!{k}" in template for k in needed):
+            earlier_lines = template.rpartition("\n")[0]
+            if all(self._holding(k) or f"!{k}" in earlier_lines for k in needed):
                 return self._fill(template, depth, binds)
 
     def _fill(self, template, depth=1, binds=True):

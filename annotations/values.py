@@ -16,7 +16,16 @@ _NUMPY_SCALARS = frozenset(
     np.dtype(name).type
     for name in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
 )
+
+
+class Unique:
+    """A base for objects that, as functions and classes do, mean nothing but their identity."""
+
+    __slots__ = ()
+
+
 _UNIQUE = (
+    Unique,
     type,
     enum.Enum,
     np.ufunc,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recursive.core.base.program import Function, Program
 from recursive.core.errors import ArgumentError, CompileError
@@ -18,17 +18,24 @@ from recursive.core.specialise.specialiser import Specialised
 
 _FORBIDDEN = "`require_native=True` forbids leaving native code; `explain` lists all such places"
 
+if TYPE_CHECKING:
+    from recursive.core.sandbox import Sandbox
+
 
 class Executor:
     """Runs one program. Without `optimize`, the base tier runs all of it."""
 
     def __init__(
-        self, optimize: bool = True, require_native: bool = False, check_types: bool = True
+        self,
+        optimize: bool = True,
+        require_native: bool = False,
+        check_types: bool = True,
+        sandbox: Sandbox | None = None,
     ) -> None:
         self.optimize, self.require_native = optimize, require_native
         self._units: list[Unit] = []
         self._entries: dict[FunctionType, Entry] = {}
-        self.program = Program(self._adopt if optimize else None, check_types)
+        self.program = Program(self._adopt if optimize else None, check_types, sandbox)
 
     def entry(self, fn: FunctionType) -> Entry:
         with self.program.lock:

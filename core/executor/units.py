@@ -28,7 +28,7 @@ from recursive.core.specialise.specialiser import Specialised
 MAX_PLANS = 16
 """For one graph. Calls that fit none of them run in the base tier."""
 MAX_SIGNATURES = 256
-_RETRIES = frozenset(8**power for power in range(12))
+_RETRIES = frozenset(64**power for power in range(6))
 """The state may have changed by these calls, as when the first one made the weights."""
 _EXITS_BEFORE_RETIRING = 16
 _MAX_RETIREMENTS = 3

@@ -13,7 +13,7 @@ from recursive.annotations.types import BOOL, FLOAT, INT, Instance, Singleton, U
 from recursive.core.base.boundary import is_library
 from recursive.core.ir import Value
 from recursive.core.library import contractions, indexing, numbers, ufuncs
-from recursive.core.library.operands import as_operand, is_numeric
+from recursive.core.library.operands import as_index, as_operand, is_numeric
 from recursive.core.library.registry import fold
 from recursive.core.ops import objects
 from recursive.core.ops.python import COMPARISONS, UNBOUND, Operator
@@ -94,9 +94,15 @@ def _is_cheap_to_fold(operator: Operator, left: Symbol, right: Symbol) -> bool:
 def _is_numpy_operation(operator: Operator, left: Symbol, right: Symbol) -> bool:
     if is_numeric(left) and is_numeric(right):
         return True
-    if is_array(right) and sequences.is_sequence(left):
-        return not operator.plain
-    return is_array(left) and sequences.is_sequence(right)
+    for number, sequence in ((left, right), (right, left)):
+        if is_numeric(number) and not _is_python_number(number) and sequences.is_sequence(sequence):
+            repeats_or_extends = operator.symbol in ("*", "*=", "+=")
+            return (
+                is_array(left)
+                or not repeats_or_extends
+                or (is_array(number) and not operator.plain)
+            )
+    return False
 
 
 def _of_arrays(cx: Context, operator: Operator, left: Symbol, right: Symbol) -> Symbol:
@@ -124,7 +130,10 @@ def _of_sequences(cx: Context, operator: Operator, left: Symbol, right: Symbol) 
     if symbol in ("+", "+=") and is_same_kind:
         items = [*sequences.items(cx, left), *sequences.items(cx, right)]
     elif symbol == "*" and scalar_type(right) == INT:
-        count, items = cx.constant(right, "the count"), list(sequences.items(cx, left))
+        items = list(sequences.items(cx, left))
+        if is_list and len(items) == 1:
+            return sequences.repeated(cx, items[0], as_index(cx, right))
+        count = cx.constant(right, "the count")
         if count * len(items) > 4 * sequences.MAX_UNROLLED:
             raise Unsupported("this repetition is too long to unroll")
         items *= count

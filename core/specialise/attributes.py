@@ -58,6 +58,8 @@ def bind(function: object, owner: Symbol) -> Built:
 def get_attribute(cx: Context, owner: Symbol, name: str) -> Symbol:
     """`MISSING` if there is no such attribute."""
     owner = cx.member(owner)
+    if (sandbox := cx.sandbox) and (held := sandbox.native.read(cx, owner, name)) is not None:
+        return held
     cls = class_of(owner)
     if isinstance(owner, Known) and not scalar_type(owner):
         return _of_constant(cx, owner.value, name)
@@ -224,6 +226,8 @@ def write_field(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
 
 def set_attribute(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
     owner = cx.member(owner)
+    if cx.sandbox:
+        cx.sandbox.native.check_write(owner, name)
     is_new = isinstance(owner, Record) and not owner.pointer
     if name in constants_of(class_of(owner)) and not is_new:
         cx.ir.exit()

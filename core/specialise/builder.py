@@ -30,8 +30,8 @@ def as_symbol(value: Size | Condition) -> Symbol:
 
 
 class Builder:
-    def __init__(self, span: Span) -> None:
-        self.span = span
+    def __init__(self, span: Span, spend: Callable[[], None]) -> None:
+        self.span, self._spend = span, spend
         self.block = self.prologue = Block()
         self.clock = 0
         self._births: dict[Value, int] = {}
@@ -41,6 +41,7 @@ class Builder:
         """Where a failed check resumes, or None just after a visible effect."""
 
     def node(self, op: Op, inputs: Sequence[Value | int], **attrs: Any) -> Node:
+        self._spend()
         values = [self.value(as_symbol(item)) for item in inputs]
         return self.block.append(Node(op, values, self.span, attrs))
 

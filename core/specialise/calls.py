@@ -139,6 +139,8 @@ def spread_keywords(cx: Context, mapping: Symbol) -> dict[str, Symbol]:
 
 
 def _call_constant(cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Keywords) -> Symbol:
+    if cx.sandbox and (result := cx.sandbox.native.call(cx, callee, args, kwargs)) is not None:
+        return result
     if (result := registry.apply(cx, callee, args, kwargs)) is not None:
         return result
     if isinstance(callee, types.FunctionType):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.types import DYNAMIC, INT, Singleton, Union
 from recursive.core.base.program import Function
@@ -32,8 +32,9 @@ from recursive.core.specialise.symbols import (
     static_value,
 )
 
-MAX_STEPS = 60_000
-"""Generic nodes visited in one attempt, counting each inlined and unrolled copy."""
+if TYPE_CHECKING:
+    from recursive.core.sandbox import Sandbox
+
 MAX_SPLITS = 5
 """Unions that one operation may use, since the copies multiply."""
 
@@ -47,10 +48,6 @@ class Semantics:
 
     handlers: Mapping[Op, Handler]
     predict: Callable[[Context, Node, Symbols, Node], Symbol | None]
-
-
-class TooLarge(Exception):
-    """The attempt has passed `MAX_STEPS`."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,7 @@ class Context:
         history: History,
     ) -> None:
         self.program, self.lessons, self._semantics = function.program, lessons, semantics
-        self.ir = Builder(graph.span)
+        self.ir = Builder(graph.span, lessons.spend)
         self.loader = Loader(self.ir, lessons, history, arguments)
         self.heap = Heap(self.ir, self.loader, lessons, self.program.frozen)
         self.flow = Flow(self.ir, self.heap)
@@ -81,11 +78,14 @@ class Context:
         self.doubtful_copies: list[tuple[Value, Value, Blocker]] = []
         self.is_atomic = False
         self._narrowed: dict[Value, Symbol] = {}
-        self._steps = 0
 
     @property
     def frame(self) -> Frame:
         return self.frames[-1]
+
+    @property
+    def sandbox(self) -> Sandbox | None:
+        return self.frame.function.sandbox
 
     @property
     def site(self) -> Hashable:
@@ -155,9 +155,7 @@ class Context:
         return Boxer(self.ir, self.heap).box(symbol)
 
     def _visit(self, node: Node) -> Symbols:
-        self._steps += 1
-        if self._steps > MAX_STEPS:
-            raise TooLarge
+        self.lessons.spend()
         frame, mark = self.frame, self.flow.mark()
         self._stand_at(node)
         inputs = [frame.values[value] for value in node.inputs]

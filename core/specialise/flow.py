@@ -21,7 +21,14 @@ from recursive.core.specialise.builder import Builder, Condition
 from recursive.core.specialise.heap import Field, Heap, Item, State
 from recursive.core.specialise.outcomes import PathEnded
 from recursive.core.specialise.patterns import Mismatch, fill, generalise, hole, holes
-from recursive.core.specialise.symbols import Built, Known, Record, Symbol
+from recursive.core.specialise.symbols import (
+    Built,
+    Known,
+    Record,
+    Symbol,
+    runtime_type,
+    scalar_type,
+)
 
 Symbols = Sequence[Symbol]
 Slot = tuple[Record, Field] | int
@@ -71,6 +78,7 @@ class Flow:
         self._ir, self._heap = ir, heap
         self.edges: list[Edge] = []
         self.blockers: list[Blocker] = []
+        self._carried: set[Record] = set()
 
     def mark(self) -> Mark:
         ir = self._ir
@@ -126,11 +134,13 @@ class Flow:
     def repeat(self, body: Callable[[Label], None], short_loop: Hashable = None) -> Symbols:
         """Run `body` until it jumps to the label. What it carries round is in the heap's state.
 
-        The first guess is that an iteration changes nothing. It is widened until it holds.
+        The first guess is that only the loop's own variables change, and keep their types. It is
+        widened until it holds. Each further pass is repeated by every loop round this one.
         """
         ir, start = self._ir, self.mark()
         entry = Edge(Label(), ir.block, (), start.state, start.checkpoint)
         pattern = self._snapshot(entry, self._slots([entry]))
+        pattern |= self._own_variables(pattern)
         checkpoint = start.checkpoint
         while True:
             again, done, block = Label(), Label(), Block()
@@ -151,6 +161,17 @@ class Flow:
         for edge in back:
             self._emit_jump(edge, control.CONTINUE, node, pattern)
         return self._merge(node, control.BREAK, self._take(done), start)
+
+    def _own_variables(self, pattern: Pattern) -> Pattern:
+        """Holes for the variables that no loop has taken yet."""
+        fresh = {record for record in self._heap.state if record.cls is Variables} - self._carried
+        self._carried |= fresh
+        return {
+            slot: hole(runtime_type(symbol))
+            for slot, symbol in pattern.items()
+            if isinstance(slot, tuple) and slot[0] in fresh and slot[1] is not _EXISTS
+            if isinstance(symbol, Value) or scalar_type(symbol)
+        }
 
     def _arm(self, label: Label, body: Callable[[], Symbols]) -> Block:
         block = Block()

@@ -329,7 +329,7 @@ def _over_dict(cx: Context, mapping: Symbol, view: str) -> Walk:
 
 def _unrolls(cx: Context, sequence: Symbol) -> bool:
     """Equal items make a loop, unless they are few."""
-    if isinstance(sequence, Value):
+    if isinstance(sequence, Value) or sequences.is_uniform(cx, sequence):
         return False
     if is_tuple(sequence) or not (found := sequences.window(cx, sequence)):
         return True

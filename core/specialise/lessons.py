@@ -7,6 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from recursive.annotations.join import join
 from recursive.annotations.types import Array, Type
+from recursive.core.specialise.outcomes import TooLarge
+
+MAX_WORK = 150_000
+"""Nodes visited and emitted in all the attempts at one graph, which bounds them to seconds."""
 
 
 @dataclass
@@ -23,6 +27,12 @@ class Lessons:
     stored: dict[Hashable, Type] = field(default_factory=dict)
     """What is put into the fields and lists that stay in memory."""
     count: int = 0
+    _work: int = 0
+
+    def spend(self) -> None:
+        self._work += 1
+        if self._work > MAX_WORK:
+            raise TooLarge
 
     def learn(self, kind: set[Hashable], key: Hashable) -> bool:
         """Returns whether this was new."""

@@ -24,5 +24,9 @@ class NeedsSplit(Exception):
         self.union = union
 
 
+class TooLarge(Exception):
+    """Specialising would take too long, or give too much code."""
+
+
 class Restart(Exception):
     """An earlier guess was wrong. `Lessons` has the correction."""

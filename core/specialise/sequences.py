@@ -14,7 +14,7 @@ from typing import Any
 from recursive.annotations.types import DYNAMIC, INT, Instance
 from recursive.core.ir import Value
 from recursive.core.ops import checks, objects, python
-from recursive.core.specialise.builder import Size
+from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.heap import CONTENTS, Item
 from recursive.core.specialise.loading import is_plain_tuple
@@ -34,6 +34,7 @@ from recursive.core.specialise.symbols import (
 )
 
 MAX_UNROLLED = 64
+_LONGEST_REPETITION = 2**28
 _ALL = lift(slice(None))
 _ANY_LIST = "any list"
 """The source of a list in memory whose origin a merge has hidden."""
@@ -47,9 +48,36 @@ def new_list(cx: Context, items: Iterable[Symbol]) -> Symbol:
     if cx.site not in cx.lessons.real_lists:
         return cx.heap.new(list, cx.site, {CONTENTS: Built(Items(list), tuple(items))})
     boxed = [_box_item(cx, cx.site, item) for item in items]
-    real = cx.ir.emit(python.LIST, boxed, Instance(list))
+    return _in_memory(cx, cx.ir.emit(python.LIST, boxed, Instance(list)))
+
+
+def _in_memory(cx: Context, real: Value) -> Value:
     cx.loader.examples[real], cx.loader.sources[real] = [], cx.site
     return real
+
+
+def repeated(cx: Context, value: Symbol, count: Size) -> Symbol:
+    """`[value] * count`, which needs no items of its own until something changes it."""
+    ir, single = cx.ir, Built(Items(list), (value,))
+    ir.guard(ir.at_most(count, _LONGEST_REPETITION))
+    length = as_symbol(ir.maximum(count, 0))
+    if cx.site not in cx.lessons.real_lists:
+        return cx.heap.new(list, cx.site, {CONTENTS: Built(operator.mul, (single, length))})
+    inputs = [new_list(cx, [value]), length]
+    made = ir.emit(objects.CALL_BUILTIN, [*map(cx.box, inputs)], DYNAMIC, function=operator.mul)
+    return _in_memory(cx, ir.emit(objects.UNBOX, [made, ir.exit_target()], Instance(list)))
+
+
+def _repetition(cx: Context, sequence: Symbol) -> tuple[Symbol, Size] | None:
+    if not is_built(contents := _unwrap(cx, sequence), operator.mul):
+        return None
+    single, count = contents.parts
+    assert isinstance(single, Built)
+    return single.parts[0], count if isinstance(count, Value) else static_value(count)
+
+
+def is_uniform(cx: Context, sequence: Symbol) -> bool:
+    return _repetition(cx, sequence) is not None
 
 
 def _unwrap(cx: Context, sequence: Symbol) -> Symbol:
@@ -69,6 +97,8 @@ def window(cx: Context, sequence: Symbol) -> tuple[Record, range] | None:
 def length(cx: Context, sequence: Symbol) -> Size:
     if found := window(cx, sequence):
         return len(found[1])
+    if repetition := _repetition(cx, sequence):
+        return repetition[1]
     sequence = _unwrap(cx, sequence)
     if isinstance(sequence, Value):
         return cx.ir.emit(objects.LENGTH, [sequence], INT)
@@ -90,6 +120,8 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
         position = ir.add(ir.multiply(index, positions.step), positions.start)
         examples = [record.example[i] for i in positions]
         return _load(cx, record.pointer, position, examples, record.place)
+    if repetition := _repetition(cx, sequence):
+        return repetition[0]
     parts = items(cx, sequence)
     if isinstance(index, int):
         return parts[index]
@@ -167,6 +199,11 @@ def _writable(cx: Context, target: Symbol) -> Record | Value:
     if isinstance(target, Record) and target.pointer:
         cx.lessons.learn(cx.lessons.real_lists, id(target.example))
         raise Restart
+    if isinstance(target, Record) and is_uniform(cx, target):
+        count = length(cx, target)
+        if isinstance(count, Value) or count > MAX_UNROLLED:
+            cx.lessons.learn(cx.lessons.real_lists, target.place)
+            raise Restart
     assert isinstance(target, Record | Value)
     return target
 

@@ -23,16 +23,17 @@ from recursive.core.errors import CallSite
 from recursive.core.ir import Block, Graph
 from recursive.core.library.predictions import predict
 from recursive.core.ops import checks, control, python
-from recursive.core.specialise.context import MAX_STEPS, Context, Semantics, TooLarge
+from recursive.core.specialise.context import Context, Semantics
 from recursive.core.specialise.copies import telling_copies
 from recursive.core.specialise.flow import Blocker
 from recursive.core.specialise.frames import ExitLog
 from recursive.core.specialise.lessons import History, Lessons
 from recursive.core.specialise.loading import Trust
-from recursive.core.specialise.outcomes import PathEnded, Restart
+from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
 from recursive.core.specialise.statements import HANDLERS
 
-MAX_ATTEMPTS = 64
+MAX_NODES = 20_000
+"""In a typed graph before the passes, which bounds the time that LLVM takes."""
 _SEMANTICS = Semantics(HANDLERS, predict)
 
 
@@ -51,7 +52,7 @@ def specialise(
 ) -> Specialised:
     lessons = Lessons()
     with contextlib.suppress(TooLarge, RecursionError):
-        for _ in range(MAX_ATTEMPTS):
+        while True:
             learned = lessons.count
             cx = Context(function, graph, arguments, _SEMANTICS, lessons, history)
             with contextlib.suppress(Restart):
@@ -74,6 +75,8 @@ def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Speciali
         cx.run(graph.body, symbols)
     cx.heap.finish()
     ir.prologue.replace_nodes([*ir.prologue.nodes, *body.nodes])
+    if sum(1 for _ in ir.prologue.walk()) > MAX_NODES:
+        raise TooLarge
     typed = Graph(graph.name, graph.qualified_name, graph.span, ir.prologue)
     blockers = cx.flow.blockers or telling_copies(typed, cx.doubtful_copies)
     return Specialised(typed, [*dict.fromkeys(blockers)], bool(cx.flow.edges), cx.exits)
@@ -81,7 +84,7 @@ def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Speciali
 
 def _too_large(graph: Graph) -> list[Blocker]:
     """Leave the calls and loops to be specialised one by one."""
-    reason = f"this inlines to more than {MAX_STEPS:,} operations, or is nested too deeply"
+    reason = "the function is too large to inline and unroll as a whole"
     parts = [n for n in graph.body.walk() if n.op in (python.CALL, control.FOR, control.LOOP)]
     entry = (CallSite(graph.qualified_name),)
     return [Blocker(node.span, reason, entry, node) for node in parts or graph.body.nodes[:1]]

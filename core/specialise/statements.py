@@ -73,6 +73,8 @@ def _check_bound(cx: Context, node: Node, value: Symbol) -> None:
 def _global(cx: Context, node: Node) -> Symbol:
     function, name = cx.frame.function, node.attrs["name"]
     if function.is_live_global(name):
+        if cx.sandbox:
+            cx.sandbox.native.check_live_global(function, name)
         namespace = cx.loader.adopt_constant(function.namespace, id(function.namespace))
         return _present(cx, dicts.lookup(cx, namespace, Known(name)))
     try:

@@ -109,6 +109,14 @@ def folds(x):
     )
 
 
+@native((V, 3), (W, 300), (W, 0))
+def repeated_lists(x, n):
+    gains, totals = [x] * n, [0.0] * len(x)
+    for i, gain in enumerate(gains):
+        totals[i % len(x)] += float(gain[0])
+    return totals, len(gains), [1, 2] - x[0]
+
+
 def pairs(x):
     for i in range(len(x) - 1):
         yield x[i], x[i + 1]

@@ -195,3 +195,17 @@ def test_deeply_nested_objects():
     for _ in range(300):
         model = Wrapper(model)
     assert recursive.script(model)(np.zeros(2)).tolist() == [300, 300]
+
+
+class SometimesAddsAnAttribute:
+    def forward(self, x):
+        y = x * 2 + 1
+        if x[0] > 0:
+            self.late = []
+        total = (y * y).sum()
+        print(end="")
+        return total
+
+
+def test_a_region_that_cannot_return_natively_is_not_outlined_forever():
+    assert_same_behaviour(SometimesAddsAnAttribute, lambda: [(np.ones(2),), (-np.ones(2),)])

@@ -109,7 +109,7 @@ def _add(cx: Context, total: Symbol, error: Symbol, item: Symbol) -> Sequence[Sy
 
 
 def _settled(cx: Context, total: Symbol, error: Symbol) -> Symbol:
-    if (isinstance(error, Known) and not error.value) or scalar_type(total) != FLOAT:
+    if sys.version_info < (3, 12) or scalar_type(total) != FLOAT:
         return total
     with cx.atomically():
         return calls.call(cx, Known(_add_error), [total, error])

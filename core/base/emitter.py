@@ -30,6 +30,9 @@ _CELL_ACCESS = (python.CELL_GET, python.CELL_SET, python.CELL_DEL)
 class Emitter(Writer):
     """Makes one code object. Nothing here knows about the user's classes: see `dispatch.py`."""
 
+    uncatchable: Any = CompileError
+    """The errors that no handler in the user's code gets to see."""
+
     def __init__(self, emission: Emission, graph: Graph) -> None:
         super().__init__(graph)
         self.emission, self.function = emission, emission.function
@@ -129,7 +132,10 @@ class Emitter(Writer):
         elif node.op is python.GETATTR:
             owner, name = self.known.get(node.inputs[0]), node.attrs["name"]
             if is_fixed_member(owner, name):
-                self.known[node.result] = vars(owner)[name]
+                self.fold_member(node.result, owner, name)
+
+    def fold_member(self, result: Value, module: Any, name: str) -> None:
+        self.known[result] = vars(module)[name]
 
     def write(self, node: Node) -> None:
         if len(node.results) != 1 or node.result not in self.known:
@@ -251,14 +257,14 @@ class Emitter(Writer):
         assert isinstance(statement, ast.With)
         caught, kept = self.fresh_name(), self.fresh_name()
         keep = [syntax.assign(kept, syntax.load(caught)), ast.Raise()]
-        handler = ast.ExceptHandler(self.reference(CompileError), caught, keep)
+        handler = ast.ExceptHandler(self.reference(self.uncatchable), caught, keep)
         statement.body = [syntax.locate(ast.Try(statement.body, [handler], [], []), node.span)]
         reset = syntax.locate(syntax.assign(kept, ast.Constant(None)), node.span)
         self.suite.statements.insert(-1, reset)
         self.add(ast.If(syntax.load(kept), [ast.Raise(syntax.load(kept))], []))
 
     def handlers(self, block: Block) -> list[ast.ExceptHandler]:
-        refusal = ast.ExceptHandler(self.reference(CompileError), None, [ast.Raise()])
+        refusal = ast.ExceptHandler(self.reference(self.uncatchable), None, [ast.Raise()])
         handlers = super().handlers(block)
         return handlers and [refusal, *handlers]
 

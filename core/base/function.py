@@ -75,10 +75,13 @@ class Function:
     def __init__(self, program: Program, graph: Graph, bindings: Bindings) -> None:
         self.program, self.graph, self.bindings = program, graph, bindings
         self.name = graph.qualified_name
-        self.namespace = bindings.namespace
+        self.namespace, self.sandbox = bindings.namespace, bindings.sandbox
         self._installed = graph
+        self._emitter, self._resumer = DispatchingEmitter, ResumingEmitter
+        if sandbox := self.sandbox:
+            self._emitter, self._resumer = sandbox.emitters
         self._body = Emission(
-            self, lambda e: DispatchingEmitter(e, self._installed).compile_direct()
+            self, lambda e: self._emitter(e, self._installed).compile_direct()
         )
         self._resumes: dict[ResumePoint, Callable[..., Any]] = {}
         free = graph.free_variables
@@ -121,7 +124,7 @@ class Function:
 
     def emit(self, graph: Graph) -> Callable[..., Any]:
         """Any generic graph in this function's globals, taking its body's parameters in order."""
-        return Emission(self, lambda e: DispatchingEmitter(e, graph).compile_flat()).follower()
+        return Emission(self, lambda e: self._emitter(e, graph).compile_flat()).follower()
 
     def emit_resume(self, graph: Graph, point: ResumePoint) -> Callable[..., Any]:
         """`resume(pending, *iterables, *values)`, which runs the rest of `graph` from `point`.
@@ -130,7 +133,7 @@ class Function:
         It calls `pending` first, at the point. For `Entry.INSIDE` that gives the node's result.
         """
         if point not in self._resumes:
-            emission = Emission(self, lambda e: ResumingEmitter(e, graph, point).compile_resume())
+            emission = Emission(self, lambda e: self._resumer(e, graph, point).compile_resume())
             self._resumes[point] = emission.follower()
         return self._resumes[point]
 

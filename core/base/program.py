@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.boundary import is_generated, is_library
@@ -18,6 +18,10 @@ from recursive.core.frontend import graph_of
 from recursive.core.frontend.limits import deep_stack
 from recursive.core.ir import Graph
 from recursive.core.locking import COMPILER
+from recursive.core.stored import stored_in
+
+if TYPE_CHECKING:
+    from recursive.core.sandbox import Sandbox
 
 __all__ = ["Function", "Program"]
 
@@ -26,9 +30,12 @@ class Program:
     """`on_compile` hears of each function before it first runs. `check_types` is for overloads."""
 
     def __init__(
-        self, on_compile: Callable[[Function], None] | None = None, check_types: bool = True
+        self,
+        on_compile: Callable[[Function], None] | None = None,
+        check_types: bool = True,
+        sandbox: Sandbox | None = None,
     ) -> None:
-        self.check_types = check_types
+        self.check_types, self.sandbox = check_types, sandbox
         self.lock = COMPILER
         self.hierarchy = Hierarchy(self.lock)
         self.callees = Callees(self)
@@ -60,6 +67,9 @@ class Program:
                 graph = graph_of(fn)
                 self.hierarchy.explore(fn)
                 bindings = Bindings(graph, fn.__globals__, self.hierarchy.globals_of(fn))
+                stored = stored_in(fn.__globals__)  # loaded code takes its sandbox along
+                if sandbox := stored.sandbox if stored else self.sandbox:
+                    sandbox.confine(bindings)
                 self._by_code[key] = self.function_for(graph, bindings), fn.__code__
         return self._by_code[key][0]
 

@@ -236,6 +236,8 @@ class _Walker:
         first = inputs[0] if inputs else None
         if op is python.UNSUPPORTED:
             _fail(node.attrs["error"], frame)
+        if (sandbox := frame.function.sandbox) and (held := sandbox.foresee(node, first)):
+            return held
         if op is control.CONSTANT:
             return Known(node.attrs["value"])
         if op is python.GLOBAL and name in (bound := frame.function.bindings.bound):

@@ -53,7 +53,7 @@ def without_keys(subject: Any, keys: tuple[Any, ...]) -> dict[Any, Any]:
 
 
 def match_class(
-    subject: object, cls: Any, positional: int, keywords: tuple[str, ...]
+    subject: object, cls: Any, positional: int, keywords: tuple[str, ...], read: Any = getattr
 ) -> tuple[Any, ...] | None:
     """The values for the sub-patterns of `cls(...)`, or None if `subject` does not fit."""
     if not isinstance(cls, type):
@@ -64,7 +64,7 @@ def match_class(
     for name in (*_positional_attributes(cls, positional), *keywords):
         if name in found:
             raise TypeError(f"{cls.__name__}() got multiple sub-patterns for attribute {name!r}")
-        found[name] = subject if name is None else getattr(subject, name, _MISSING)
+        found[name] = subject if name is None else read(subject, name, _MISSING)
         if found[name] is _MISSING:
             return None
     return tuple(found.values())

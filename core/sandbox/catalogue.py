@@ -211,7 +211,7 @@ _LISTED = {
         time_ns
     """,
     "types": """
-        BuiltinFunctionType EllipsisType FunctionType GeneratorType LambdaType MappingProxyType
+        BuiltinFunctionType EllipsisType FunctionType GeneratorType MappingProxyType
         MethodType NoneType NotImplementedType SimpleNamespace
     """,
     "typing": """

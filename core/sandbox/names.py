@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from types import BuiltinFunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from recursive.core.base.boundary import is_library
+from recursive.core.base.runtime import EMISSION
 from recursive.core.sandbox import catalogue
 from recursive.core.sandbox.standins import Inert, unguarded
+from recursive.core.stored import STORED
 
 _PUBLIC_FACES = {
     **dict.fromkeys(["posix", "nt"], "os"),
@@ -38,6 +41,20 @@ def is_within(module: str, package: str) -> bool:
     return module == package or module.startswith(f"{package}.")
 
 
+def is_loaded(value: Any) -> bool:
+    """Whether this is a function that always runs as generated code, even when Python calls it."""
+    return type(value) is FunctionType and any(k in value.__globals__ for k in (EMISSION, STORED))
+
+
+def is_own(value: Any) -> bool:
+    """Whether a class, function or module belongs to the program, and not to a library or to us."""
+    if is_loaded(value):
+        return True
+    if is_module(value):  # the loader's modules are not imported, and the host's are not its to use
+        return sys.modules.get(value.__name__) is not value and not is_library(value)
+    return not is_library(value) and not is_within(str(value.__module__), "recursive")
+
+
 def public_face(module: str) -> str:
     """The name that users know a module by: `os` for `posix`, and `socket` for `_socket`."""
     is_accelerator = module.startswith("_") and module[1:] in sys.stdlib_module_names
@@ -52,7 +69,8 @@ def home_of(value: Any) -> str | None:
         return home_of(value.__func__)
     if type(value) is BuiltinFunctionType and value.__module__ is None:
         return home_of(value.__self__)
-    home = getattr(getattr(value, "__objclass__", value), "__module__", None)
+    definer = value if is_class(value) else getattr(value, "__objclass__", value)
+    home = getattr(definer, "__module__", None)
     if not isinstance(home, str):
         home = None if callable(value) else type(value).__module__
     return home and public_face(home)
@@ -68,6 +86,8 @@ def name_of(value: Any) -> str | None:
         return value.name
     if is_module(value := unguarded(value)):
         return f"{public_face(value.__name__)}:"
+    if type(value) in (BuiltinFunctionType, MethodType) and (method := _method_name(value)):
+        return method
     if listed := catalogue.name_of(value):
         return listed
     qualname = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
@@ -78,6 +98,16 @@ def name_of(value: Any) -> str | None:
             if member is value and not name.startswith("_") and callable(value):
                 return f"{module}:{name}"
     return None
+
+
+def _method_name(method: Any) -> str | None:
+    """For a method of a library object that has a name itself, as `np.add.reduce` is."""
+    owner = method.__self__
+    if owner is None or is_module(owner) or catalogue.name_of(method):
+        return None
+    path = name_of(owner)
+    is_found = path and getattr(owner, method.__name__, None) == method
+    return f"{path}.{method.__name__}" if is_found else None
 
 
 def _candidate_modules(value: object) -> Iterator[str]:

@@ -1,36 +1,72 @@
-"""Which objects confined code may hold."""
+"""Which objects confined code may hold, and the ways in which it gets them by name."""
 
 from __future__ import annotations
 
+import builtins
+import functools
 import importlib
+import importlib.util
+import sys
 from collections.abc import Iterable
-from typing import Any, Final
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, Final, NoReturn
 
+import numpy as np
+
+from recursive.core.base.facts import Fact, Known
 from recursive.core.errors import ArchiveError
-from recursive.core.sandbox import catalogue, names
-from recursive.core.sandbox.standins import Inert, unguarded
+from recursive.core.ir import Node
+from recursive.core.ops import python
+from recursive.core.sandbox import catalogue, classes, guards, names
+from recursive.core.sandbox.attributes import Attributes
+from recursive.core.sandbox.emitter import ConfinedEmitter, ConfinedResumer
+from recursive.core.sandbox.names import home_of, is_class, is_dunder, is_module, is_own, is_within
+from recursive.core.sandbox.refusal import Forbidden
+from recursive.core.sandbox.standins import GuardedClass, Inert, StandIn, Stream, unguarded
+
+if TYPE_CHECKING:
+    from recursive.core.base.bindings import Bindings
+    from recursive.core.sandbox.native import NativeRules
+
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, type(np.sum), type(np.random.default_rng))
+_SAFE_PACKAGES = frozenset(module.partition(".")[0] for module in catalogue.SAFE)
+_HARMLESS_GLOBALS = ("__debug__", "__doc__", "__file__", "__name__", "__version__")
+_DATA = (bool, bytes, complex, float, int, str, type(None), np.generic, np.ndarray, np.dtype)
 
 
 class Sandbox:
+    """`allow` names the modules whose own members may be used, besides the safe ones."""
+
     EVERYTHING: Final = ("*",)
     name_of = staticmethod(names.name_of)
+    emitters = ConfinedEmitter, ConfinedResumer
 
     def __init__(self, allow: Iterable[str] = ()) -> None:
         self.is_open = allow is self.EVERYTHING
         self.allow = frozenset([allow] if isinstance(allow, str) else allow)
+        self.attributes = Attributes(self)
+        self._admitted: dict[int, tuple[object, object]] = {}
+        """By the identity of a library object: what is held in its place, and the object."""
+
+    def allows(self, module: str) -> bool:
+        return self.is_open or any(is_within(module, package) for package in self.allow)
+
+    def require(self, module: str, action: str) -> None:
+        if not self.allows(module):
+            raise Forbidden(action, module.partition(".")[0])
+
+    # For the loader
 
     def resolve(self, name: str) -> Any:
         """The object for a global or for state. It may be a stand-in, even for a safe class."""
         module, _, path = name.partition(":")
-        allowed = self.is_open or any(names.is_within(module, one) for one in self.allow)
-        listed = catalogue.SAFE.get(module, ())
-        if not (allowed or (listed and (not path or path in listed))):
-            return Inert(name, module.partition(".")[0])
         try:
-            found = importlib.import_module(module)
+            found = self.import_module(module)
             for part in filter(None, path.split(".")):
-                found = getattr(found, part)
-        except (ImportError, AttributeError) as error:
+                found = self.read(found, part)
+        except Forbidden as refusal:
+            return Inert(name, refusal.needs)
+        except (ImportError, AttributeError, TypeError, ValueError) as error:
             raise ArchiveError(f"the archive needs `{name}`: {error}") from None
         return found
 
@@ -43,11 +79,180 @@ class Sandbox:
         return found
 
     def check_class(self, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
-        """Call before making a class from `namespace`, to which this may add guards."""
+        """Call before making a class from `namespace`, to which this may add a guard."""
+        if not self.is_open:
+            classes.check(self, name, tuple(map(unguarded, bases)), namespace)
 
     def check_attribute(self, owner: object, name: str) -> None:
         """Call before restoring an attribute of an instance, a class or a function."""
+        if not self.is_open:
+            self.attributes.check_write(owner, name)
 
     def read(self, owner: object, name: str) -> Any:
         """`getattr` as confined code does it: the way to restore a bound method."""
-        return getattr(owner, name)
+        return getattr(owner, name) if self.is_open else self.attributes.read(owner, name)
+
+    # For the compiler
+
+    def confine(self, bindings: Bindings) -> None:
+        """Confine the functions that have these globals, unless they are a permitted module's."""
+        name = bindings.namespace.get("__name__")
+        module = sys.modules.get(name) if isinstance(name, str) else None
+        is_real = module is not None and vars(module) is bindings.namespace
+        is_trusted = is_real and (self.allows(str(name)) or is_within(str(name), "recursive"))
+        if not (self.is_open or is_trusted):
+            bindings.sandbox = self
+            bindings.bound.update({n: self.admit_global(n, v) for n, v in bindings.bound.items()})
+
+    def admit_global(self, name: str, value: object) -> Any:
+        if (is_dunder(name) and name not in _HARMLESS_GLOBALS) or not name.isidentifier():
+            return Inert(f"builtins:{name}", "builtins")
+        if name in vars(builtins) and value is vars(builtins)[name] and not is_dunder(name):
+            return self.resolve(f"builtins:{name}" if name != "open" else "io:open")
+        return self.admit(value)
+
+    def foresee(self, node: Node, subject: Fact) -> Known | None:
+        """Raise if `node`, which is sure to run, is forbidden. Else give its result, if known."""
+        try:
+            if node.op is python.IMPORT and not node.attrs["level"]:
+                return Known(
+                    self.import_name({}, *map(node.attrs.get, ("module", "level", "name")))
+                )
+            if not isinstance(subject, Known):
+                return None
+            if node.op in (python.CALL, python.GETITEM) and type(subject.value) is Inert:
+                raise subject.value.refusal()
+            if node.op in (python.SETATTR, python.DELATTR) and is_module(subject.value):
+                self.attributes.check_write(subject.value, node.attrs["name"])
+            if node.op is not python.GETATTR:
+                return None
+            if self.attributes.is_free_on(subject.value, name := node.attrs["name"]):
+                return None
+            found = self.read(subject.value, name)
+            return Known(found) if callable(found) or is_module(found) else None
+        except Forbidden as refusal:
+            raise refusal.at(node.span) from None
+        except (AttributeError, ImportError):
+            return None
+
+    @functools.cached_property
+    def native(self) -> NativeRules:
+        from recursive.core.sandbox.native import NativeRules  # late, as the specialiser is
+
+        return NativeRules(self)
+
+    # Values
+
+    def admit(self, value: Any) -> Any:
+        """What confined code gets for a value: the value itself, or a stand-in."""
+        if known := self._admitted.get(id(value)):
+            return known[0]
+        kind = type(value)
+        if kind is MethodType or issubclass(kind, (StandIn, *_DATA)):
+            return value
+        is_named = kind in _FUNCTIONS or is_class(value) or is_module(value)
+        if is_own(value if is_named else kind) or _is_product(value):
+            return value
+        held = self._of_library(value) if is_named else self._of_instance(value)
+        if is_named or held is not value:
+            held = self._admitted.setdefault(id(value), (held, value))[0]
+        return held
+
+    def _of_library(self, value: Any) -> Any:
+        if is_module(value):
+            return value if self._may_hold(home_of(value) or "") else _inert(value)
+        if guarded := guards.guard(self, value):
+            return guarded
+        if catalogue.name_of(value) or self.allows(home_of(value) or "builtins"):
+            return value
+        if not is_class(value):
+            return _inert(value)
+        if issubclass(value, Exception | np.generic):
+            return value
+        return GuardedClass(value, functools.partial(_refuse_call, value))  # as `type(x)` may give
+
+    def _of_instance(self, value: object) -> Any:
+        home = home_of(type(value)) or ""
+        is_safe = home.partition(".")[0] in _SAFE_PACKAGES and type(value) is not memoryview
+        kept = value if is_safe or self.allows(home) else _inert(type(value))
+        return guards.guard(self, value) or kept
+
+    # Modules
+
+    def import_module(self, name: str) -> ModuleType:
+        if not self.is_open and (
+            not self._may_hold(name) or any(map(is_dunder, name.split(".")))  # `__main__` runs
+        ):
+            raise Forbidden(f"import `{name}`", name.partition(".")[0])
+        return importlib.import_module(name)
+
+    def import_name(self, namespace: dict[str, Any], module: Any, level: Any, name: Any) -> object:
+        """An `import` statement."""
+        module = importlib.util.resolve_name("." * level + module, namespace.get("__package__"))
+        source = self.import_module(module)
+        if name is None:
+            return source
+        try:
+            return self.member(source, name)
+        except AttributeError:
+            if not (hasattr(source, "__path__") and importlib.util.find_spec(f"{module}.{name}")):
+                raise ImportError(f"cannot import name {name!r} from {module!r}") from None
+        return self.import_module(f"{module}.{name}")
+
+    def member(self, module: ModuleType, name: str) -> Any:
+        """An attribute of a module."""
+        home = home_of(module) or ""
+        if home == "sys" and name in ("stderr", "stdout") and not self.allows(home):
+            return Stream(name)
+        if name in catalogue.SAFE.get(home, ()) or name in ("__name__", "__version__"):
+            return self.admit(getattr(module, name))
+        action, needs = f"use `{home}.{name}`", home.partition(".")[0]
+        if is_dunder(name):
+            self.require("builtins", action)
+            return getattr(module, name)
+        if is_own(module):
+            return self.admit(getattr(module, name))
+        if name in vars(module) or self._may_hold(f"{home}.{name}"):
+            value = getattr(module, name)
+            if self._is_open_member(home, value):
+                return self.admit(value)
+            if self.allows(home) or is_module(value):
+                needs = names.package_of(value)
+        elif name not in dir(module):  # which also lists what would be imported on demand
+            raise AttributeError(f"module {home!r} has no attribute {name!r}")
+        raise Forbidden(action, needs)
+
+    def _is_open_member(self, home: str, value: Any) -> bool:
+        if is_module(value):
+            return self._may_hold(home_of(value) or "")
+        if catalogue.name_of(value) or not self.allows(home):
+            return catalogue.name_of(value) is not None
+        if type(value) in (dict, frozenset, list, set, tuple):  # it may be a table of imports
+            items = [*value, *value.values()] if type(value) is dict else value
+            return home == "sys" or all(self._is_open_member(home, item) for item in items)
+        return isinstance(value, (*_DATA, np.ufunc)) or self.allows(home_of(value) or home)
+
+    def _may_hold(self, module: str) -> bool:
+        """Whether this is a permitted module, or a package on the way to one."""
+        wanted = (*catalogue.SAFE, *self.allow)
+        return self.allows(module) or any(is_within(inner, module) for inner in wanted)
+
+
+def _is_product(value: Any) -> bool:
+    """Whether a callable has no name of its own, and so came from something that was permitted."""
+    if type(value) is FunctionType:
+        return "<locals>" in value.__code__.co_qualname and not catalogue.name_of(value)
+    return (
+        type(value) is BuiltinFunctionType
+        and not is_module(value.__self__)
+        and not guards.has_guard(value)
+    )
+
+
+def _inert(value: Any) -> Inert:
+    name = names.name_of(value) or f"{home_of(value)}:{value.__qualname__}"
+    return Inert(name, names.package_of(value))
+
+
+def _refuse_call(cls: type, /, *args: object, **kwargs: object) -> NoReturn:
+    raise _inert(cls).refusal()

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, NoReturn
 
+from recursive.annotations.values import Unique
 from recursive.core.sandbox.refusal import Forbidden
 
 
-class StandIn:
+class StandIn(Unique):
     __slots__ = ("__weakref__",)
 
     def __copy__(self) -> StandIn:
@@ -89,12 +91,6 @@ class GuardedClass(Guarded):
     def __mro_entries__(self, bases: object) -> tuple[type]:
         return (self.original,)
 
-    def __eq__(self, other: object) -> bool:
-        return unguarded(other) is self.original
-
-    def __hash__(self) -> int:
-        return hash(self.original)
-
     def __getitem__(self, parameters: object) -> GuardedClass:
         return self
 
@@ -102,6 +98,21 @@ class GuardedClass(Guarded):
         return self, type(None) if other is None else other  # which `isinstance` takes as a union
 
     __ror__ = __or__
+
+
+class Stream:
+    """`sys.stdout` or `sys.stderr`, with no way to close it."""
+
+    __slots__ = ("_name",)
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def write(self, text: str) -> object:
+        return getattr(sys, self._name).write(text)
+
+    def flush(self) -> None:
+        getattr(sys, self._name).flush()
 
 
 def unguarded(value: Any) -> Any:

@@ -1,0 +1,152 @@
+"""Guards for the parts of NumPy that could reach memory outside an array, or a caller's frame."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from recursive.core.sandbox import guards
+from recursive.core.sandbox.standins import unguarded
+
+if TYPE_CHECKING:
+    from recursive.core.sandbox.sandbox import Sandbox
+
+_MT19937_WORDS = 624
+_PHILOX_WORDS = 4
+
+
+@guards.function("numpy:ndarray")
+def _ndarray(sandbox: Sandbox, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _allocate(sandbox, cls, *args, **kwargs)
+
+
+@guards.member(np.ndarray, "__new__")
+def _new(sandbox: Sandbox, new: Any, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if new is not np.ndarray.__new__:
+        return new(cls, *args, **kwargs)
+    return _allocate(sandbox, unguarded(cls), *args, **kwargs)
+
+
+def _allocate(
+    sandbox: Sandbox,
+    cls: Any,
+    /,
+    shape: Any,
+    dtype: Any = float,
+    buffer: Any = None,
+    offset: Any = 0,
+    strides: Any = None,
+    order: Any = None,
+) -> Any:
+    if buffer is not None or strides is not None:
+        sandbox.require("numpy", "make an `ndarray` from a buffer or with strides")
+    return np.ndarray.__new__(cls, shape, dtype, buffer, offset, strides, order)
+
+
+@guards.member(np.ndarray, "view")
+def _view(sandbox: Sandbox, method: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """This only puts the real `ndarray` for its stand-in. NumPy itself refuses to view objects."""
+
+    def real(value: object) -> object:
+        return np.ndarray if unguarded(value) is np.ndarray else value
+
+    classes = {name: real(kwargs[name]) for name in ("dtype", "type") if name in kwargs}
+    return method(array, *map(real, args[:2]), *args[2:], **{**kwargs, **classes})
+
+
+@guards.function("numpy:frombuffer")
+def _frombuffer(sandbox: Sandbox, original: Any, buffer: Any, *args: Any, **kwargs: Any) -> Any:
+    is_numeric = type(buffer) is np.ndarray and not buffer.dtype.hasobject
+    if not (is_numeric or type(buffer) in (bytes, bytearray)):
+        sandbox.require("numpy", f"view the memory of {type(buffer).__name__} with `frombuffer`")
+    return original(buffer, *args, **kwargs)
+
+
+@guards.function("numpy.lib.stride_tricks:as_strided")
+def _as_strided(
+    sandbox: Sandbox,
+    original: Any,
+    x: Any,
+    shape: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    subok: bool = False,
+    writeable: bool = True,
+) -> Any:
+    x = np.asarray(x)
+    sizes = x.shape if shape is None else tuple(map(operator.index, shape))
+    steps = None if strides is None else tuple(map(operator.index, strides))
+    view = original(x, sizes, steps, writeable=writeable)  # which reads no element
+    if subok or not _lies_within(view, x):
+        sandbox.require("numpy", "use `as_strided` to reach beyond the numbers of an array")
+    return view
+
+
+def _lies_within(view: Any, source: Any) -> bool:
+    """Whether `view` keeps to the memory that holds `source`, and that has no pointers in it."""
+    owner = link = source
+    while link is not None:
+        if isinstance(link, np.ndarray):
+            owner = np.asarray(link)
+            if owner.dtype.hasobject:
+                return False
+        link = getattr(link, "base", None)
+    low = high = view.__array_interface__["data"][0]
+    for size, step in zip(view.shape, view.strides, strict=True):
+        low, high = low + min(0, (size - 1) * step), high + max(0, (size - 1) * step)
+    start, end = byte_bounds(owner)
+    return 0 in view.shape or bool(start <= low and high + view.itemsize <= end)
+
+
+@guards.function("numpy:bmat")
+def _bmat(sandbox: Sandbox, original: Any, obj: Any) -> Any:
+    _refuse_text(sandbox, obj)
+    return original(obj)
+
+
+@guards.function("numpy:r_", "numpy:c_")
+def _concatenator(sandbox: Sandbox, original: Any, key: Any) -> Any:
+    _refuse_text(sandbox, key)
+    return original[key]
+
+
+def _refuse_text(sandbox: Sandbox, blocks: object) -> None:
+    if isinstance(blocks, str):
+        sandbox.require("numpy", "build a matrix from the names of variables")
+
+
+# A generator's state has a position in it, which NumPy uses as an index without checking it.
+
+
+@guards.setter(np.random.BitGenerator, "state")
+def _bit_generator_state(sandbox: Sandbox, owner: Any, state: Any) -> Any:
+    scratch = type(owner)(0)
+    scratch.state = state
+    return checked_state(scratch.state)
+
+
+@guards.member(np.random.RandomState, "set_state")
+def _set_state(sandbox: Sandbox, method: Any, owner: Any, state: Any) -> None:
+    kind = np.random.RandomState.get_state(owner, legacy=False)["bit_generator"]
+    scratch = np.random.RandomState(getattr(np.random, kind)(0))
+    scratch.set_state(state)
+    method(owner, checked_state(scratch.get_state(legacy=False)))
+
+
+@guards.function("numpy.random:set_state")
+def _set_global_state(sandbox: Sandbox, original: Any, state: Any) -> None:
+    _set_state(sandbox, np.random.RandomState.set_state, original.__self__, state)
+
+
+def checked_state(state: Any) -> Any:
+    """`state` must be one that a generator gave, so that it holds only plain data."""
+    positions = (
+        (state["state"].get("pos", 0), _MT19937_WORDS),
+        (state.get("buffer_pos", 0), _PHILOX_WORDS),
+    )
+    if not all(0 <= position <= limit for position, limit in positions):
+        raise ValueError("the position in this generator's state is out of range")
+    return state

@@ -1,0 +1,290 @@
+"""Reading and writing attributes, by who defines them.
+
+What the program's own classes define is the program's. What a library's class defines has to be
+listed, even on an instance of a subclass. A name with double underscores has to be listed anyway,
+because Python and NumPy give such names meanings of their own.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from recursive.core.base.boundary import is_generated
+from recursive.core.base.hooks import MISSING, lookup
+from recursive.core.sandbox import guards, members
+from recursive.core.sandbox.names import home_of, is_class, is_dunder, is_module, is_own
+from recursive.core.sandbox.namespaces import Namespace, exact
+from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, StandIn, unguarded
+
+if TYPE_CHECKING:
+    from recursive.core.sandbox.sandbox import Sandbox
+
+_JUDGED_SINGLY = (type, super, StandIn, types.ModuleType, types.FunctionType, types.MethodType)
+"""Classes whose instances differ in what they may show."""
+_OF_FUNCTIONS = ("__defaults__", "__kwdefaults__", "__wrapped__")
+_MARKS = "_recursive_"
+
+
+class Attributes:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self.readable: dict[str, set[type]] = collections.defaultdict(set)
+        """By name, the classes whose instances are known to need no check. Generated code asks."""
+        self.writable: dict[str, set[type]] = collections.defaultdict(set)
+        self._guarded: dict[tuple[type, str], Guarded] = {}
+
+    # Reading
+
+    def is_free(self, cls: type, name: str) -> bool:
+        """Whether Python's own look-up is safe on every instance of `cls`."""
+        if cls in self.readable[name]:
+            return True
+        if is_free := not issubclass(cls, _JUDGED_SINGLY) and self._is_free_member(cls, name):
+            self.readable[name].add(cls)
+        return is_free
+
+    def is_free_on(self, owner: Any, name: str) -> bool:
+        kind = type(owner)
+        if kind is super:
+            return self.is_free(owner.__self_class__, name) and not is_class(owner.__self__)
+        if is_class(owner):
+            if name in members.LABELS:
+                return True
+            is_inherited = _definer(owner, name) or lookup(kind, name) is not MISSING
+            return is_own(owner) and not is_inherited and _may_be_own(name)
+        if kind is types.FunctionType and is_own(owner) and not is_dunder(name):
+            return not name.startswith(_MARKS)
+        return self.is_free(kind, name)
+
+    def _is_free_member(self, cls: type, name: str) -> bool:
+        if (definer := _definer(cls, name)) is None:
+            return (_holds_anything(cls) and _may_be_own(name)) or members.is_readable(cls, name)
+        if name == "__init__":
+            return is_own(cls)
+        is_checked = guards.of_member(cls, name) or (definer, name) in members.MAY_HOLD_ANYTHING
+        return name in members.LABELS or (members.is_readable(cls, name) and not is_checked)
+
+    def read(self, owner: Any, name: str) -> Any:
+        kind, name = type(owner), exact(name)
+        if self.is_free_on(owner, name):
+            return getattr(owner, name)
+        if kind is Inert:
+            raise owner.refusal(name)
+        if name == "__class__":
+            return self._sandbox.admit(type(unguarded(owner)))
+        if is_module(owner):
+            return self._sandbox.member(owner, name)
+        if name in members.LABELS:
+            return getattr(unguarded(owner), name)
+        if name == "__dict__":
+            return self.namespace(owner)
+        if is_class(unguarded(owner)):
+            return self._of_class(owner, name)
+        if kind is super:
+            return self._of_super(owner, name)
+        return self._of_instance(owner, name)
+
+    def gate(self, owner: object, name: str) -> Any:
+        """An object on which Python's own look-up of `name`, which is no dunder, is safe."""
+        if self.is_free_on(owner, name):
+            return owner
+        return types.SimpleNamespace(**{name: self.read(owner, name)})
+
+    def namespace(self, owner: Any) -> Any:
+        """`vars`"""
+        if is_class(owner) and is_own(owner):
+            names = [name for name in vars(owner) if self.is_free_on(owner, name)]
+            return types.MappingProxyType({name: vars(owner)[name] for name in names})
+        if not _holds_anything(type(owner)):
+            self._require("builtins", "read", owner, "__dict__")
+            return vars(owner)
+        state = object.__getattribute__(owner, "__dict__")
+        return Namespace(state, functools.partial(self.check_write, owner))
+
+    def _of_instance(self, owner: Any, name: str) -> Any:
+        cls = type(owner)
+        function = owner.__func__ if cls is types.MethodType else owner
+        if type(function) is types.FunctionType and is_own(function):
+            is_part = name in ("__func__", "__self__", *_OF_FUNCTIONS) and not is_generated(
+                function
+            )
+            if is_part or self.is_free_on(function, name):
+                return getattr(owner, name)
+        if guards.of_member(cls, name) and (definer := _definer(cls, name)):
+            if lookup(cls, name) is not vars(definer)[name]:  # the program's class overrides it
+                return getattr(owner, name)
+            return self._bound(definer, name, owner)
+        if not issubclass(cls, StandIn) and members.is_readable(cls, name):
+            return self._sandbox.admit(getattr(owner, name))
+        if _is_absent(unguarded(owner), name):
+            raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+        return self._unlisted(owner, _definer(cls, name) or cls, name)
+
+    def _of_super(self, proxy: Any, name: str) -> Any:
+        owner, order = proxy.__self__, proxy.__self_class__.__mro__
+        later = order[order.index(proxy.__thisclass__) + 1 :]
+        definer = next((base for base in later if name in vars(base)), None)
+        if definer is None and not is_dunder(name):
+            return getattr(proxy, name)
+        if definer and is_own(definer) and _may_be_own(name):
+            return getattr(proxy, name)
+        if definer and guards.of_member(definer, name):
+            return self._bound(definer, name, None if is_class(owner) else owner)
+        if definer and (members.is_readable(definer, name) or _is_constructor(definer, name)):
+            return self._sandbox.admit(getattr(proxy, name))
+        if definer is None and _may_be_own(name):
+            raise AttributeError(f"'super' object has no attribute {name!r}")
+        return self._unlisted(proxy, definer or super, name)
+
+    def _of_class(self, held: Any, name: str) -> Any:
+        cls = unguarded(held)
+        if name in ("__bases__", "__mro__"):
+            return tuple(map(self._sandbox.admit, getattr(cls, name)))
+        definer = next((base for base in cls.__mro__ if name in vars(base)), None)
+        if definer is None:
+            if lookup(type(cls), name) is MISSING or (
+                held is cls and members.is_readable(type(cls), name)
+            ):
+                return getattr(cls, name)
+            return self._unlisted(cls, type(cls), name)
+        if is_own(definer) and _may_be_own(name):
+            return getattr(cls, name)
+        if guards.of_member(definer, name):
+            return self._bound(definer, name, None)
+        member = vars(definer)[name]
+        is_listed = members.is_readable(cls, name) or _is_constructor(definer, name)
+        if not is_listed or hasattr(type(member), "__set__"):  # whose setter would be unchecked
+            return self._unlisted(cls, definer, name)
+        if type(member) is types.FunctionType:  # which, unlike a method in C, takes any `self`
+            return self._method(definer, name, functools.partial(_on_instance, definer))
+        return getattr(cls, name)
+
+    def _bound(self, definer: type, name: str, owner: object) -> Any:
+        check = guards.of_member(definer, name)
+        assert check
+        method = self._method(definer, name, functools.partial(check, self._sandbox))
+        return method if owner is None or name == "__new__" else types.MethodType(method, owner)
+
+    def _method(self, definer: type, name: str, check: Callable[..., Any]) -> Guarded:
+        if (definer, name) not in self._guarded:
+            original, kind = getattr(definer, name), Guarded if name == "__new__" else GuardedMethod
+            self._guarded[definer, name] = kind(original, functools.partial(check, original))
+        return self._guarded[definer, name]
+
+    def _unlisted(self, owner: object, definer: type, name: str) -> Any:
+        is_internal = is_own(definer) or (is_dunder(name) and not name.startswith("__array"))
+        self._require("builtins" if is_internal else home_of(definer), "read", owner, name)
+        return self._sandbox.admit(getattr(unguarded(owner), name))
+
+    # Writing
+
+    def is_freely_written(self, cls: type, name: str) -> bool:
+        if cls in self.writable[name]:
+            return True
+        if issubclass(cls, _JUDGED_SINGLY) or guards.of_setter(cls, name):
+            return False
+        if is_free := members.is_writable(cls, name) or (
+            _holds_anything(cls) and _may_hide(cls, name)
+        ):
+            self.writable[name].add(cls)
+        return is_free
+
+    def check_write(self, owner: Any, name: str) -> None:
+        """Raise unless any value may be assigned to this attribute, and it may be deleted."""
+        cls = type(owner)
+        if self.is_freely_written(cls, name):
+            return
+        if cls is Inert:
+            raise owner.refusal(name)
+        needs: str | None = "builtins"
+        if is_class(owner) or is_module(owner) or cls is types.FunctionType:
+            is_label = name in members.LABELS and name != "__module__"
+            is_plain = is_label or _may_hide(owner if is_class(owner) else cls, name)
+            if is_own(owner) and is_plain and not name.startswith(_MARKS):
+                return
+        elif not is_dunder(name) and not issubclass(cls, StandIn):
+            if not (_definer(cls, name) or cls.__dictoffset__):
+                return  # Python has its own error for this
+            needs = home_of(_definer(cls, name) or cls)
+        elif name.startswith("__array"):
+            needs = "numpy"
+        self._require(needs, "assign", owner, name)
+
+    def write(self, owner: object, name: str, value: object) -> None:
+        if check := guards.of_setter(type(owner), name := exact(name)):
+            value = check(self._sandbox, owner, value)
+        else:
+            self.check_write(owner, name)
+        setattr(owner, name, value)
+
+    def delete(self, owner: object, name: str) -> None:
+        self.check_write(owner, name := exact(name))
+        delattr(owner, name)
+
+    def write_gate(self, owner: object, name: str) -> Any:
+        """An object on which Python's own assignment or deletion of `name` is safe."""
+        if guards.of_setter(type(owner), name):
+            return _Assignee(self, owner)
+        self.check_write(owner, name)
+        return owner
+
+    def _require(self, module: str | None, verb: str, owner: Any, name: str) -> None:
+        subject = owner.__self__ if type(owner) is super else unguarded(owner)
+        label = subject if is_class(subject) or is_module(subject) else type(subject)
+        self._sandbox.require(module or "builtins", f"{verb} `{label.__name__}.{name}`")
+
+
+class _Assignee:
+    def __init__(self, attributes: Attributes, owner: object) -> None:
+        vars(self).update(attributes=attributes, owner=owner)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        vars(self)["attributes"].write(vars(self)["owner"], name, value)
+
+
+def _definer(cls: type, name: str) -> type | None:
+    """The first library class with this member, even one that an override now hides."""
+    return next((base for base in cls.__mro__ if name in vars(base) and not is_own(base)), None)
+
+
+def _holds_anything(cls: type) -> bool:
+    return is_own(cls) or members.is_record(cls)
+
+
+def _may_be_own(name: str) -> bool:
+    return not is_dunder(name) or name in members.PROTOCOLS or name in members.OWN_SPECIALS
+
+
+def _may_hide(cls: type, name: str) -> bool:
+    """Whether giving this name to an instance, or to `cls` itself, is only the program's affair."""
+    if is_dunder(name):
+        return False
+    definer = _definer(cls, name)
+    if definer and issubclass(cls, np.ndarray):  # NumPy believes what its own members say
+        return False
+    return not (definer and hasattr(type(vars(definer)[name]), "__set__"))
+
+
+def _is_constructor(definer: type, name: str) -> bool:
+    return name in ("__init__", "__new__") and members.is_safe_base(definer)
+
+
+def _is_absent(owner: object, name: str) -> bool:
+    cls = type(owner)
+    if lookup(cls, name) is not MISSING or cls in (types.GenericAlias, types.MethodType):
+        return False
+    if lookup(cls, "__getattr__") is not MISSING and not is_own(cls):
+        return False
+    return not (cls.__dictoffset__ and name in object.__getattribute__(owner, "__dict__"))
+
+
+def _on_instance(cls: type, method: Any, owner: object, /, *args: Any, **kwargs: Any) -> Any:
+    if not issubclass(type(owner), cls):
+        raise TypeError(f"`{method.__qualname__}` needs a {cls.__name__} to act on")
+    return method(owner, *args, **kwargs)

@@ -1,0 +1,133 @@
+"""The base tier's code for a confined function.
+
+    x.name      becomes      (x if type(x) in readable["name"] else gate(x, "name")).name
+
+The set grows as classes prove to need no check, so code that has run once pays for one look-up.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+from collections.abc import Callable
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+from recursive.core.base import syntax
+from recursive.core.base.dispatch import DispatchingEmitter
+from recursive.core.base.resume import ResumingEmitter
+from recursive.core.base.writer import Argument, call_with
+from recursive.core.errors import CompileError
+from recursive.core.frontend import support
+from recursive.core.ir import Node, Value
+from recursive.core.ops import control, python
+from recursive.core.sandbox import members, reflection
+from recursive.core.sandbox.classes import ATTRIBUTE_HOOKS
+from recursive.core.sandbox.names import is_dunder
+from recursive.core.sandbox.namespaces import Namespace
+from recursive.core.sandbox.refusal import Forbidden
+
+if TYPE_CHECKING:
+    from recursive.core.sandbox.sandbox import Sandbox
+
+
+class ConfinedEmitter(DispatchingEmitter):
+    uncatchable = (CompileError, Forbidden)
+
+    @property
+    def _sandbox(self) -> Sandbox:
+        assert self.function.sandbox
+        return self.function.sandbox
+
+    def compile_direct(self) -> CodeType:
+        self._check_hook(list(self.graph.signature.parameters))
+        return super().compile_direct()
+
+    def compile_flat(self) -> CodeType:
+        if self.graph is self.function.graph:  # and not a stretch of it
+            names = self.distinct_names(self.graph.body.params)
+            self._check_hook(names[len(self.graph.free_variables) :])
+        return super().compile_flat()
+
+    def _check_hook(self, parameters: list[str]) -> None:
+        if self.function.graph.name in ATTRIBUTE_HOOKS and len(parameters) >= 2:
+            owner, name = map(syntax.load, parameters[:2])
+            plain = self.helper(object.__getattribute__, owner, name)
+            self.add(ast.If(self.helper(_is_reserved, name), [ast.Return(plain)], []))
+
+    # Names
+
+    def constant(self, value: Any) -> ast.expr:
+        if value is support.match_class:
+            value = functools.partial(reflection.match_class, self._sandbox)
+        return super().constant(value)
+
+    def fold_member(self, result: Value, module: Any, name: str) -> None:
+        with contextlib.suppress(Forbidden):  # which is raised again if the code gets there
+            self.known[result] = self._sandbox.member(module, name)
+
+    def express_globals(self, node: Node) -> ast.expr:
+        check = functools.partial(_check_global, self._sandbox)
+        return self.reference(Namespace(self.function.namespace, check, self._sandbox.admit_global))
+
+    def write_del_global(self, node: Node) -> None:
+        self.add(ast.Expr(self.helper(_check_global, self._sandbox, node.attrs["name"])))
+        super().write_del_global(node)
+
+    def express_import(self, node: Node) -> ast.expr:
+        what = (node.attrs[key] for key in ("module", "level", "name"))
+        namespace = self.reference(self.function.namespace)
+        return self.helper(self._sandbox.import_name, namespace, *what)
+
+    # Attributes
+
+    def express_getattr(self, node: Node, owner: ast.expr) -> ast.expr:
+        name, attributes = node.attrs["name"], self._sandbox.attributes
+        if is_dunder(name):
+            return self.helper(attributes.read, owner, name)
+        gated = self._gated(owner, name, attributes.readable[name], attributes.gate)
+        return super().express_getattr(node, gated)
+
+    def receiver(self, node: Node, owner: ast.expr) -> ast.expr:
+        if node.op in (python.SETATTR, python.DELATTR):
+            name, attributes = node.attrs["name"], self._sandbox.attributes
+            owner = self._gated(owner, name, attributes.writable[name], attributes.write_gate)
+        return super().receiver(node, owner)
+
+    def _gated(
+        self, owner: ast.expr, name: str, free: set[type], gate: Callable[[Any, str], Any]
+    ) -> ast.expr:
+        first, again = self._hold(owner)
+        return ast.IfExp(self._is_among(first, free), again, self.helper(gate, again, name))
+
+    # Calls
+
+    def call(self, node: Node, callee: ast.expr, arguments: list[Argument]) -> ast.expr:
+        source = node.inputs[0].node
+        if source and source.op is control.CONSTANT:  # the frontend's choice, or a literal
+            return call_with(super()._resolved(callee), self._spread(arguments))
+        return super().call(node, callee, arguments)
+
+    def _spread(self, arguments: list[Argument]) -> list[Argument]:
+        return [(key, self.iterable(value) if key == "*" else value) for key, value in arguments]
+
+    def _resolved(self, callee: ast.expr) -> ast.expr:
+        """A second line of defence, for a function that the host or a library handed over."""
+        return super()._resolved(self.helper(self._sandbox.admit, callee))
+
+
+class ConfinedResumer(ResumingEmitter, ConfinedEmitter):
+    pass
+
+
+def _is_reserved(name: object) -> bool:
+    """Whether an attribute hook must leave this name to Python, as NumPy would trust the answer."""
+    if type(name) is not str:
+        return False  # it comes from confined code, which may tell itself anything
+    return is_dunder(name) and name not in members.PROTOCOLS and name != "__array_struct__"
+
+
+def _check_global(sandbox: Sandbox, name: str) -> None:
+    if is_dunder(name) or not name.isidentifier():
+        sandbox.require("builtins", f"assign the global `{name}`")

@@ -1,0 +1,79 @@
+"""The table of guards: checks that stand in front of functions that are safe only for some uses.
+
+A guard takes the sandbox, the real function, and then the call's own arguments.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from recursive.core.sandbox import catalogue
+from recursive.core.sandbox.names import is_class
+from recursive.core.sandbox.standins import Guarded, GuardedClass, GuardedIndexer
+
+if TYPE_CHECKING:
+    from recursive.core.sandbox.sandbox import Sandbox
+
+Check = Callable[..., Any]
+CheckT = TypeVar("CheckT", bound=Check)
+
+_MODULES = ("arrays", "copying", "reflection")
+_functions: dict[str, Check] = {}
+_members: dict[tuple[type | str, str], Check] = {}
+_setters: dict[tuple[type | str, str], Check] = {}
+
+
+def function(*names: str) -> Callable[[CheckT], CheckT]:
+    """Declare the guard of these entries of the catalogue."""
+    return functools.partial(_register, _functions, names)
+
+
+def member(cls: type | str, *names: str) -> Callable[[CheckT], CheckT]:
+    """Declare the guard of methods of a class, or of the classes of a module, and of subclasses."""
+    return functools.partial(_register, _members, [(cls, name) for name in names])
+
+
+def setter(cls: type, name: str) -> Callable[[CheckT], CheckT]:
+    """Declare `check(sandbox, owner, value)`, which gives the value to assign."""
+    return functools.partial(_register, _setters, [(cls, name)])
+
+
+def _register(table: dict[Any, Check], keys: Any, check: CheckT) -> CheckT:
+    table.update(dict.fromkeys(keys, check))
+    return check
+
+
+@functools.cache
+def _load() -> None:
+    for name in _MODULES:
+        importlib.import_module(f"{__package__}.{name}")
+
+
+def has_guard(value: object) -> bool:
+    _load()
+    return catalogue.name_of(value) in _functions
+
+
+def guard(sandbox: Sandbox, value: object) -> Guarded | None:
+    if not has_guard(value):
+        return None
+    check = functools.partial(_functions[str(catalogue.name_of(value))], sandbox, value)
+    kind = GuardedClass if is_class(value) else Guarded if callable(value) else GuardedIndexer
+    return kind(value, check)
+
+
+def of_member(cls: type, name: str) -> Check | None:
+    return _inherited(_members, cls, name)
+
+
+def of_setter(cls: type, name: str) -> Check | None:
+    return _inherited(_setters, cls, name)
+
+
+def _inherited(table: dict[tuple[type | str, str], Check], cls: type, name: str) -> Check | None:
+    _load()
+    keys = ((owner, name) for base in cls.__mro__ for owner in (base, base.__module__))
+    return next((table[key] for key in keys if key in table), None)

@@ -1,0 +1,190 @@
+"""The members of library classes that need no permission. A class that is not here is opaque."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import collections.abc
+import dataclasses
+import enum
+import fractions
+import functools
+import inspect
+import logging
+import numbers
+import random
+import re
+import sys
+import types
+import typing
+import warnings
+
+import numpy as np
+
+from recursive.core.base.boundary import CACHE_WRAPPER
+from recursive.core.ops import python
+from recursive.core.sandbox import catalogue
+from recursive.core.sandbox.names import is_own
+from recursive.core.sandbox.namespaces import Namespace
+from recursive.core.sandbox.standins import Stream
+
+
+def _dunders(stems: str) -> frozenset[str]:
+    return frozenset(f"__{stem}__" for stem in stems.split())
+
+
+_OPERATORS = (python.UNARY, python.BINARY, python.AUGMENTED, python.COMPARISONS)
+PROTOCOLS = _dunders("""
+    abs array array_finalize array_priority array_ufunc array_wrap bool bytes call ceil complex
+    contains delitem divmod enter exit float floor format getitem hash index init_subclass int iter
+    len length_hint missing next rdivmod repr reversed round setitem str trunc
+""") | {n for ops in _OPERATORS for op in ops.values() for n in (op.method, op.reflected) if n}
+"""Special members that do no more than the syntax that uses them, so any object may show them."""
+
+LABELS = _dunders("doc module name qualname")
+OWN_SPECIALS = _dunders("""
+    author class_getitem constants copy deepcopy del delattr delete dir get getattr getattribute
+    getnewargs getnewargs_ex getstate init isabstractmethod items_in match_args new overloads
+    post_init prepare_scriptable reduce reduce_ex set set_name setattr setstate slots version
+""")
+"""Special members that loaded classes may define and use, but not take from a library's."""
+
+_ARRAY = """
+    T all any argmax argmin argpartition argsort astype base byteswap choose clip compress conj
+    conjugate copy cumprod cumsum device diagonal dot dtype fill flags flat flatten imag item
+    itemsize mT max mean min nbytes ndim nonzero partition prod put ravel real repeat reshape round
+    searchsorted setflags shape size sort squeeze std strides sum swapaxes take tobytes tolist trace
+    transpose var view __array_struct__
+"""
+_LIMITS = "bits dtype max min"
+_DRAWS = " ".join(catalogue.SAFE["numpy.random"])
+_LISTED: dict[type, str] = {
+    np.ndarray: _ARRAY,
+    np.generic: f"{_ARRAY} as_integer_ratio bit_count denominator is_integer numerator",
+    np.matrix: "A A1 H I",
+    np.ma.MaskedArray: """
+        anom compressed count data fill_value filled harden_mask mask ptp soften_mask unshare_mask
+    """,
+    np.dtype: """
+        alignment base byteorder char descr fields hasobject isnative itemsize kind name names ndim
+        newbyteorder num shape str subdtype type
+    """,
+    type(np.empty(0).flags): "aligned c_contiguous contiguous f_contiguous owndata writeable",
+    np.flatiter: "coords copy index",
+    np.broadcast: "index nd ndim numiter reset shape size",
+    np.nditer: "finished index iternext itersize multi_index ndim operands reset shape value",
+    np.finfo: f"""
+        {_LIMITS} eps epsneg maxexp minexp nexp nmant precision resolution smallest_normal
+        smallest_subnormal tiny
+    """,
+    np.iinfo: _LIMITS,
+    np.ufunc: "accumulate at identity nargs nin nout outer reduce reduceat signature",
+    np.vectorize: "otypes",
+    np.poly1d: "c coef coefficients coeffs deriv integ o order r roots",
+    np.polynomial.Polynomial.__mro__[1]: "coef convert degree deriv domain fit integ roots window",
+    np.random.Generator: f"{_DRAWS} bit_generator integers permuted spawn",
+    np.random.RandomState: f"{_DRAWS} tomaxint",
+    np.random.BitGenerator: "advance jumped random_raw seed_seq spawn state",
+    np.random.SeedSequence: "entropy generate_state spawn spawn_key",
+    BaseException: "add_note args with_traceback __cause__ __context__ __notes__ __traceback__",
+    AttributeError: "name",
+    NameError: "name",
+    OSError: "errno strerror",
+    StopIteration: "value",
+    BaseExceptionGroup: "exceptions message",
+    property: "deleter fdel fget fset getter setter __delete__ __get__ __set__",
+    types.FunctionType: "__get__",
+    types.GeneratorType: "close send throw",
+    CACHE_WRAPPER: "cache_clear cache_info",
+    functools.partial: "args func keywords",
+    dataclasses.Field: "default default_factory init name",
+    enum.Enum: "name value _name_ _value_",
+    enum.EnumType: "__members__",
+    inspect.Signature: "parameters",
+    inspect.Parameter: """
+        KEYWORD_ONLY POSITIONAL_ONLY POSITIONAL_OR_KEYWORD VAR_KEYWORD VAR_POSITIONAL default empty
+        kind name
+    """,
+    logging.Logger: """
+        critical debug error exception getEffectiveLevel info isEnabledFor log warning
+    """,
+    random.Random: " ".join(catalogue.SAFE["random"]),
+    warnings.WarningMessage: "category message",
+    Namespace: "copy",
+    Stream: "flush write",
+}
+_CONTAINERS = (
+    *(dict, frozenset, list, set, tuple),
+    *(collections.Counter, collections.OrderedDict, collections.defaultdict, collections.deque),
+)
+_INTERFACES = [getattr(collections.abc, name) for name in catalogue.SAFE["collections.abc"]]
+_WHOLLY_SAFE = (
+    *(*_CONTAINERS, *_INTERFACES, collections.ChainMap, types.MappingProxyType),
+    *(bytearray, bytes, complex, float, fractions.Fraction, int, range, slice, str),
+    *(re.Match, re.Pattern, type(sys.float_info), type(sys.version_info)),
+    *(type({}.keys()), type({}.items())),
+)
+_READABLE = {cls: frozenset(names.split()) for cls, names in _LISTED.items()} | {
+    cls: frozenset(name for name in dir(cls) if not name.startswith("_")) for cls in _WHOLLY_SAFE
+}
+_OF_MODULE = frozenset(
+    """
+    add_module append apply astype buffers children eval extend forward insert items keys
+    load_state_dict modules named_buffers named_children named_modules named_parameters parameters
+    pop register_buffer register_parameter state_dict train training update values
+    """.split()  # noqa: SIM905
+)
+_WRITABLE: dict[type, tuple[str, ...]] = {
+    np.ndarray: ("flat", "imag", "real", "shape"),
+    np.ma.MaskedArray: ("fill_value", "mask"),
+    type(np.empty(0).flags): ("writeable",),
+    np.random.BitGenerator: ("state",),
+    collections.defaultdict: ("default_factory",),
+    BaseException: ("args", "__cause__", "__context__", "__suppress_context__"),
+}
+_BASES = frozenset[object](
+    [
+        *(*_CONTAINERS, *_INTERFACES, object, bytes, complex, float, int, property, str),
+        *(abc.ABC, typing.Generic, typing.Protocol, numbers.Number, numbers.Real),
+        *(enum.Enum, enum.Flag, enum.IntEnum, enum.IntFlag, enum.StrEnum),
+        *(np.ndarray, np.matrix, np.ma.MaskedArray),
+    ]
+)
+
+MAY_HOLD_ANYTHING = frozenset(
+    [(np.ndarray, "base"), (dataclasses.Field, "default_factory"), (inspect.Parameter, "default")]
+)
+"""Listed members whose value did not come from confined code, and so has to be checked."""
+
+
+def is_ours(cls: type) -> bool:
+    """Whether this is `Module` or one of its containers, which lie above this package."""
+    return cls.__module__ in ("recursive.module", "recursive.containers")
+
+
+def is_readable(cls: type, name: str) -> bool:
+    if issubclass(cls, tuple) and not is_own(cls):  # a named tuple, such as `eigh` gives
+        fields = vars(cls).get("_fields", ())
+        if fields and name in (*fields, "_asdict", "_fields", "_replace"):
+            return True
+    return name in PROTOCOLS or any(
+        name in (_OF_MODULE if is_ours(base) else _READABLE.get(base, ())) for base in cls.__mro__
+    )
+
+
+def is_writable(cls: type, name: str) -> bool:
+    return any(name in _WRITABLE.get(base, ()) for base in cls.__mro__)
+
+
+def is_described(cls: type) -> bool:
+    return any(base in _READABLE for base in cls.__mro__)
+
+
+def is_record(cls: type) -> bool:
+    """Whether the instances of a library class hold any attributes that their user gives them."""
+    return cls is types.SimpleNamespace or issubclass(cls, BaseException) or is_ours(cls)
+
+
+def is_safe_base(cls: type) -> bool:
+    is_listed_error = issubclass(cls, BaseException) and catalogue.name_of(cls) is not None
+    return cls in _BASES or is_ours(cls) or is_listed_error

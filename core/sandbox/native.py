@@ -1,0 +1,102 @@
+"""The sandbox's rules while specialising.
+
+Native code does only what needs no check. Everything else is left to the base tier, whose guards
+then decide, so the two tiers cannot disagree.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from recursive.core.library import registry
+from recursive.core.sandbox.names import is_module
+from recursive.core.sandbox.refusal import Forbidden
+from recursive.core.sandbox.standins import Guarded, StandIn, Stream, unguarded
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import Built, Known, Symbol, class_of, describe, is_built
+
+if TYPE_CHECKING:
+    from recursive.core.base.function import Function
+    from recursive.core.sandbox.sandbox import Sandbox
+    from recursive.core.specialise.calls import Keywords
+    from recursive.core.specialise.context import Context
+
+_SAFE_RULES = (copy.copy, copy.deepcopy, getattr, hasattr, setattr)
+"""Guarded functions whose rules come back here for each attribute, or take only numbers."""
+
+
+class NativeRules:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+
+    def read(self, cx: Context, owner: Symbol, name: str) -> Symbol | None:
+        """The attribute, or None if it may be read in the usual way."""
+        if isinstance(owner, Known) and is_module(owner.value):
+            return self._member(cx, owner.value, name)
+        cls = class_of(owner.parts[1] if is_built(owner, super) else owner)
+        if isinstance(owner, Known) and self._sandbox.attributes.is_free_on(owner.value, name):
+            return None
+        if self._sandbox.attributes.is_free(cls, name) or (cls is np.ndarray and name == "view"):
+            return None
+        if name == "__class__" and not (is_built(owner, super) or issubclass(cls, StandIn)):
+            return Known(self._sandbox.admit(cls))
+        if cls in (np.ndarray, list, tuple, dict, int, float, type(None)) and not hasattr(
+            cls, name
+        ):
+            return None
+        raise Unsupported(f"`.{name}` of {describe(owner)} is checked in loaded code")
+
+    def _member(self, cx: Context, module: Any, name: str) -> Symbol | None:
+        try:
+            found = self._sandbox.member(module, name)
+        except Forbidden:
+            cx.ir.exit()
+        except AttributeError:
+            found = None
+        if (found is None and name not in vars(module)) or type(found) is Stream:
+            raise Unsupported(f"`{module.__name__}.{name}` is checked in loaded code")
+        return Known(found) if isinstance(found, StandIn) else None
+
+    def check_write(self, owner: Symbol, name: str) -> None:
+        if not self._sandbox.attributes.is_freely_written(class_of(owner), name):
+            raise Unsupported(f"assigning `.{name}` of {describe(owner)} is checked in loaded code")
+
+    def call(
+        self, cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Keywords
+    ) -> Symbol | None:
+        """The result, or None if the call may be made in the usual way."""
+        if callee is isinstance and len(args) == 2 and not _is_stand_in(cx.member(args[0])):
+            return registry.apply(cx, isinstance, [args[0], _real_classes(args[1])], kwargs)
+        if callee is isinstance or (callee is callable and any(map(_is_stand_in, args))):
+            raise Unsupported(f"this call of `{callee.__name__}` is checked in loaded code")
+        if not isinstance(callee, StandIn):
+            return None
+        if not isinstance(callee, Guarded):
+            cx.ir.exit()
+        if callee.original is type and len(args) == 1 and not _is_stand_in(cx.member(args[0])):
+            found = registry.apply(cx, type, args, kwargs)
+            assert isinstance(found, Known)
+            return Known(self._sandbox.admit(found.value))
+        if any(callee.original is safe for safe in _SAFE_RULES):
+            return registry.apply(cx, callee.original, args, kwargs)
+        raise Unsupported(f"`{registry.name_of(callee.original)}` is checked in loaded code")
+
+    def check_live_global(self, function: Function, name: str) -> None:
+        """Native code reads the namespace itself, to which loaded code adds only what it holds."""
+        value = function.namespace.get(name)
+        if self._sandbox.admit_global(name, value) is not value:
+            raise Unsupported(f"`{name}` is checked in loaded code")
+
+
+def _is_stand_in(symbol: Symbol) -> bool:
+    return isinstance(symbol, Known) and isinstance(symbol.value, StandIn)
+
+
+def _real_classes(classes: Symbol) -> Symbol:
+    if isinstance(classes, Built):
+        return classes.with_parts(map(_real_classes, classes.parts))
+    return Known(unguarded(classes.value)) if isinstance(classes, Known) else classes

@@ -34,15 +34,15 @@ class Executor:
     ) -> None:
         self.optimize, self.require_native = optimize, require_native
         self._units: list[Unit] = []
-        self._entries: dict[FunctionType, Entry] = {}
+        self.entries: dict[FunctionType, Entry] = {}
         self.program = Program(self._adopt if optimize else None, check_types, sandbox)
 
     def entry(self, fn: FunctionType) -> Entry:
         with self.program.lock:
-            if fn not in self._entries:
-                self._entries[fn] = entry = Entry(self, fn)
+            if fn not in self.entries:
+                self.entries[fn] = entry = Entry(self, fn)
                 self._units.append(entry)
-            return self._entries[fn]
+            return self.entries[fn]
 
     def invalidate(self) -> None:
         """Drop every plan."""

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from recursive.annotations.join import members
+from recursive.annotations.types import Scalar
+from recursive.core.ir import Value
 from recursive.core.library import indexing, operators
 from recursive.core.library.operands import as_index
 from recursive.core.library.registry import fold
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
-from recursive.core.specialise.builder import Condition, Size
+from recursive.core.specialise.builder import Condition, Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
+    Built,
     Known,
     Symbol,
     class_of,
@@ -25,7 +29,7 @@ def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
     container = cx.member(container)
     if is_array(container):
         with cx.atomically():
-            return indexing.get(cx, container, cx.concrete(key))
+            return indexing.get(cx, container, _array_key(cx, key))
     if sequences.is_sequence(container):
         if is_built(key, slice):
             return sequences.sliced(cx, container, cx.constant(key, "a bound of this slice"))
@@ -47,7 +51,7 @@ def set_item(cx: Context, container: Symbol, key: Symbol, value: Symbol) -> None
     container = cx.member(container)
     if is_array(container):
         with cx.atomically():
-            indexing.assign(cx, container, cx.concrete(key), cx.member(value))
+            indexing.assign(cx, container, _array_key(cx, key), cx.member(value))
     elif class_of(container) is list:
         sequences.set_item(cx, container, _position(cx, container, key), value)
     elif dicts.is_dict(container):
@@ -56,6 +60,16 @@ def set_item(cx: Context, container: Symbol, key: Symbol, value: Symbol) -> None
         calls.call(cx, method, [key, value])
     else:
         raise Unsupported(f"assigning to an item of {describe(container)} has no native form")
+
+
+def _array_key(cx: Context, key: Symbol) -> Symbol:
+    """All kinds of integer index alike, so `node = 0; node = left[node]` needs no second copy."""
+    if isinstance(key, Built):
+        return key.with_parts(_array_key(cx, part) for part in key.parts)
+    kinds = members(key.type) if isinstance(key, Value) else ()
+    if len(kinds) > 1 and all(isinstance(k, Scalar) and k.dtype.kind in "iu" for k in kinds):
+        return cx.for_each_member([key], lambda: [as_symbol(as_index(cx, key))])[0]
+    return cx.member(key)
 
 
 def _position(cx: Context, sequence: Symbol, key: Symbol) -> Size:

@@ -6,8 +6,9 @@ from recursive.annotations.types import Scalar, Singleton
 from recursive.core.ir import Block, Effect, Node
 from recursive.core.native import array_rules, boxing, check_rules, object_rules, values
 from recursive.core.native.frame import POLL_INTERVAL, Frame
+from recursive.core.native.rows import Row
 from recursive.core.native.values import Held, Junction
-from recursive.core.ops import checks, control
+from recursive.core.ops import checks, control, objects
 from recursive.core.passes import queries
 
 _RULES = {**array_rules.RULES, **check_rules.RULES, **object_rules.RULES}
@@ -44,6 +45,8 @@ class Lowering:
             case control.RETURN:
                 (value,) = node.inputs
                 frame.returning.jump([boxing.box(frame.rt, value.type, frame.held[value])])
+            case objects.RECALL:
+                self._recall(node)
             case checks.POLL:
                 self._poll(node)
             case _:
@@ -104,6 +107,16 @@ class Lowering:
         frame.arrive(head, body.params)
         self.block(body)
         frame.loop_depth -= 1
+
+    def _recall(self, node: Node) -> None:
+        frame, types = self.frame, [value.type for value in node.results]
+        row = Row(frame, types, node.attrs["length"], frame.index(node.inputs[0]))
+        with self.code.when(row.is_empty(), likely=False):
+            end = self._ends[node] = Junction(self.code, types)
+            self.block(node.blocks[0])
+            row.fill(end.enter())
+        for value, held in zip(node.results, row.read(), strict=True):
+            frame.define(value, held)
 
     def _poll(self, node: Node) -> None:
         frame, loops = self.frame, queries.enclosing_loops(node)

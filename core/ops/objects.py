@@ -37,7 +37,15 @@ HAS_METHOD = Op("has_method", Effect.READS_HEAP)
 LENGTH = Op("length", Effect.READS_HEAP)
 """`length(container)`, of an `Instance` of `list`, `dict`, or `tuple` or a subclass of it."""
 LOAD_ITEM = Op("load_item", Effect.READS_HEAP)
-"""`load_item(sequence, index)`, of a list or tuple, with an `int` that is known to be in range."""
+"""`load_item(sequence, index)`, of a list or tuple, with an `int` that is known to be in range.
+
+`_length`, if there, is the length that the prologue found.
+"""
+RECALL = Op("recall")
+"""`recall[length](index)` gives the results of its block, which runs once for each index.
+
+It forgets them when the outermost loop round it ends.
+"""
 STORE_ITEM = Op("store_item", Effect.WRITES_HEAP | Effect.CAPTURES)
 """`store_item(list, value, index)`"""
 LOOKUP = Op("lookup", Effect.READS_HEAP)
@@ -47,5 +55,7 @@ SAME = Op("same")
 """`same(a, b)`: `a is b`."""
 EQUAL = Op("equal_objects")
 """`equal_objects(a, b)`: whether two immutable objects have the same class and are equal."""
+TESTS = (SAME, EQUAL, HAS_METHOD)
+
 CALL_BUILTIN = Op("call_builtin", Effect.ANY)
 """`call_builtin[function](*objects)` calls a function written in C, such as `object.__new__`."""

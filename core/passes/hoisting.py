@@ -23,8 +23,6 @@ from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import checks, control, objects
 from recursive.core.passes import heap, queries
 
-_OBJECT_TESTS = (objects.SAME, objects.EQUAL, objects.HAS_METHOD)
-
 
 def hoist_invariant_loads(graph: Graph) -> None:
     _visit(graph.body, None)
@@ -35,14 +33,15 @@ def _visit(block: Block, checkpoint: Value | None) -> None:
     nodes = []
     for node in block.nodes:
         is_loop = node.op is control.LOOP
+        writes = node.may(Effect.WRITES | Effect.WRITES_HEAP)
         for inner in node.blocks:  # first, so that a load climbs out of a whole nest
-            _visit(inner, None if is_loop else checkpoint)
+            _visit(inner, None if is_loop and writes else checkpoint)
         if is_loop:
             nodes += _hoist(node, checkpoint)
         nodes.append(node)
         if node.results and queries.is_checkpoint(node.results[0]):
             checkpoint = node.result
-        elif node.may(Effect.WRITES | Effect.WRITES_HEAP):
+        elif writes:
             checkpoint = None
     block.replace_nodes(nodes)
 
@@ -60,12 +59,12 @@ def _hoist(loop: Node, checkpoint: Value | None) -> list[Node]:
             return False
         if node.op is checks.GUARD:
             test = node.inputs[0].node
-            return bool(checkpoint and test and test.op in _OBJECT_TESTS)
+            return bool(checkpoint and test and test.op in objects.TESTS)
         if node.op is objects.UNBOX:
             return checkpoint is not None
         if node.op.effects == Effect.READS_HEAP:
             return written.isdisjoint(heap.places_read(node))
-        return node.op is control.CONSTANT or node.op in _OBJECT_TESTS
+        return node.op is control.CONSTANT or node.op in objects.TESTS
 
     def sift(block: Block) -> None:
         kept = []

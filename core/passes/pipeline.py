@@ -7,6 +7,7 @@ from recursive.core.passes.common_subexpressions import merge_common_subexpressi
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.fusion import fuse
 from recursive.core.passes.hoisting import hoist_invariant_loads
+from recursive.core.passes.recall import recall_items
 from recursive.core.passes.scopes import dissolve_scopes
 
 PASSES = (
@@ -15,6 +16,7 @@ PASSES = (
     remove_dead_code,  # an unused checkpoint makes its arrays seem to escape
     merge_common_subexpressions,
     remove_dead_code,
+    recall_items,
     fuse,
     remove_dead_code,
 )

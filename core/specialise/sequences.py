@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
 
 from recursive.annotations.types import DYNAMIC, INT, Instance
 from recursive.core.ir import Value
@@ -111,7 +110,8 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
     ir = cx.ir
     if isinstance(sequence, Value):
         examples = [value for example in cx.loader.examples_of(sequence) for value in example]
-        return _load(cx, sequence, index, examples, cx.loader.sources.get(sequence, _ANY_LIST))
+        loaded = ir.emit(objects.LOAD_ITEM, [sequence, index], DYNAMIC)
+        return cx.loader.load(loaded, examples, cx.loader.sources.get(sequence, _ANY_LIST))
     if found := window(cx, sequence):
         record, positions = found
         if isinstance(index, int):
@@ -119,7 +119,10 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
         assert record.pointer
         position = ir.add(ir.multiply(index, positions.step), positions.start)
         examples = [record.example[i] for i in positions]
-        return _load(cx, record.pointer, position, examples, record.place)
+        loaded = ir.emit(
+            objects.LOAD_ITEM, [record.pointer, position], DYNAMIC, _length=len(record.example)
+        )
+        return cx.loader.load(loaded, examples, record.place)
     if repetition := _repetition(cx, sequence):
         return repetition[0]
     parts = items(cx, sequence)
@@ -127,10 +130,6 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
         return parts[index]
     unroll_loop_behind(cx, index)
     return _select(cx, parts, index, 0)
-
-
-def _load(cx: Context, pointer: Value, index: Size, examples: list[Any], key: Hashable) -> Symbol:
-    return cx.loader.load(cx.ir.emit(objects.LOAD_ITEM, [pointer, index], DYNAMIC), examples, key)
 
 
 def _select(cx: Context, parts: Sequence[Symbol], index: Size, first: int) -> Symbol:

@@ -298,6 +298,28 @@ class Cascade:
                 x[i] = stage(x[i])
 
 
+class Lookup:
+    def __init__(self, size):
+        self.table, self.span, self.hits = ramp(size), (0, size), 0
+
+    def __call__(self, i):
+        return self.table[i] + self.span[1]
+
+
+@native((4, 3), (5, 3), (2, 4))
+class Ensemble:
+    def __init__(self):
+        self.members = [Lookup(4 + i % 3) for i in range(80)]
+
+    def forward(self, rounds, i):
+        total = 0.0
+        for _ in range(rounds):
+            for member in self.members[1:]:
+                member.hits += 1
+                total += member(i)
+        return total
+
+
 class Node:
     def __init__(self, depth):
         self.threshold = depth - 2.0

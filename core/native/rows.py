@@ -1,0 +1,51 @@
+"""A table on the stack that remembers typed values by index, for `recall`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from recursive.annotations.types import Type
+from recursive.core.native import values
+from recursive.core.native.emit import I64, Index, Pointer, Reg
+from recursive.core.native.frame import Frame
+from recursive.core.native.runtime import is_null, put
+from recursive.core.native.values import OWNER, Held
+
+
+class Row:
+    """The entry at `index`. Its owners are in the frame's slots, and go when those are cleared."""
+
+    def __init__(self, frame: Frame, types: Sequence[Type], length: int, index: Index) -> None:
+        self._frame, self._types = frame, types
+        parts = [values.part_types(type) for type in types]
+        words = sum(map(len, parts))
+        start = frame.code.stack(I64, length * words) + index * words
+        offsets = iter(range(words))
+        self._places = [{name: start + next(offsets) for name in names} for names in parts]
+        slots = 1 + sum(OWNER in names for names in parts)
+        self._slots = frame.new_slot(count=length * slots) + index * slots
+
+    def is_empty(self) -> Reg:
+        return is_null(self._slots.load_pointer())
+
+    def fill(self, held: Sequence[Held]) -> None:
+        rt, code = self._frame.rt, self._frame.code
+        owners = [rt.object(None)]  # marks the row as filled
+        for type, value, places in zip(self._types, held, self._places, strict=True):
+            parts = values.take_apart(code, type, value)
+            for name, place in places.items():
+                code.builder.store(parts[name], place.ir)
+            owners += [Pointer(code, parts[OWNER])] if OWNER in parts else []
+        for position, owner in enumerate(owners):
+            put(rt, self._slots + position, rt.retain(owner))
+
+    def read(self) -> list[Held]:
+        code = self._frame.code
+
+        def parts(type: Type, places: dict[values.PartName, Pointer]) -> dict[Any, Any]:
+            machine_types = values.part_types(type)
+            return {n: code.builder.load(p.ir, typ=machine_types[n]) for n, p in places.items()}
+
+        pairs = zip(self._types, self._places, strict=True)
+        return [values.assemble(code, type, parts(type, places)) for type, places in pairs]

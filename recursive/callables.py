@@ -23,13 +23,32 @@ class ScriptCallable(functools.partial[Any], Scripted):
     """A `partial`, because that is the quickest callable which can also have properties."""
 
     _gateway: Gateway | OverloadedGateway
+    _receiver: list[Any]
+    direct: Callable[..., Any]
+    """The same call, with no `partial` in the way."""
 
     def __new__(cls, gateway: Gateway | OverloadedGateway, original: Callable[..., Any]) -> Self:
         receiver = [original.__self__] if isinstance(original, MethodType) else []
         self = super().__new__(cls, gateway.call, *receiver)
         functools.update_wrapper(self, original, updated=())
-        self._gateway, self.original = gateway, original
+        self._gateway, self._receiver, self.original = gateway, receiver, original
+        self.direct = MethodType(gateway.call, *receiver) if receiver else gateway.call
         return self
+
+    # Dask takes any `partial` apart to name its tasks, so the parts stand for the whole.
+
+    @property
+    def func(self) -> Callable[..., Any]:
+        @functools.wraps(self.original, updated=())
+        def whole(*args: Any, **kwargs: Any) -> Any:
+            return self(*args, **kwargs)
+
+        vars(whole)["__dask_tokenize__"] = functools.partial(archive.token, self)
+        return whole
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return ()
 
     @property
     def session(self) -> Session:
@@ -72,17 +91,17 @@ class ScriptCallable(functools.partial[Any], Scripted):
 
     def graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph as specialised and optimised for these arguments. Runs nothing."""
-        call = self._gateway.admit((*self.args, *args), kwargs)
+        call = self._gateway.admit((*self._receiver, *args), kwargs)
         return self._entry(call.gateway).graph_for(*call.args, **call.kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What would run natively for these arguments, and why the rest would not."""
-        call = self._gateway.admit((*self.args, *args), kwargs)
+        call = self._gateway.admit((*self._receiver, *args), kwargs)
         return self._entry(call.gateway).explain(*call.args, **call.kwargs)
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
         """Specialise for these arguments now, so that the first call is quick. Runs nothing."""
-        call = self._gateway.admit((*self.args, *args), kwargs)
+        call = self._gateway.admit((*self._receiver, *args), kwargs)
         if call.gateway.is_compiled:
             self._entry(call.gateway).prepare(*call.args, **call.kwargs)
 
@@ -95,10 +114,12 @@ class ScriptCallable(functools.partial[Any], Scripted):
     def _entry(self, gateway: Gateway) -> Entry:
         if not gateway.is_compiled:
             raise ScriptError(f"{gateway.fn.__qualname__} is not compiled, so it has no graph")
-        return gateway.compile(self.args[0] if self.args else None)
+        return gateway.compile(self._receiver[0] if self._receiver else None)
 
     def _compiled_entries(self) -> list[Entry]:
-        return [choice.entry for choice in self._gateway.choices if choice.entry]
+        """A replica's entry may have been compiled by another, so the executor is asked."""
+        entries = self.session.executor.entries
+        return [entries[choice.fn] for choice in self._gateway.choices if choice.fn in entries]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return archive.reduce(self)

@@ -6,17 +6,17 @@ guarded, and an array that it has wrongly let through is read-only, so a write t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from recursive import tree
-from recursive.anatomy import anatomy_of
 from recursive.annotations.declared import describe
 from recursive.arrays import overlapping_groups
 from recursive.checks import is_constant
 from recursive.core.errors import ArgumentError
+from recursive.inventory import Inventory
 from recursive.objects import CONTAINERS, SCALARS, attributes, is_module_class
 from recursive.script_module import ScriptModule
 from recursive.scripting import is_disabled
@@ -41,37 +41,19 @@ def freeze(module: Any) -> Any:
     session = module.__record__.session.fork()
     root = session.convert(unwrap(module), share_memory=False)
     tree.set_training(root, False)
-    modules = list(tree.modules(root))
-    held = [leaf for owner in modules for leaf in tree.leaves(owner)]
-    hidden = list(_behind(leaf.value for leaf in held))
-    writes = Writes(
-        [*modules, *(leaf.value for leaf in held), *hidden],
-        (key for leaf in held for key in leaf.keys),
-    )
-    _lock_arrays(session, held, hidden, writes)
-    for owner in modules:
+    inventory = Inventory(root)
+    writes = Writes(inventory)
+    _lock_arrays(session, inventory, writes)
+    for owner in inventory.modules:
         if record := session.records.get(id(owner)):
             record.slots.frozen = frozenset(_unwritten_names(owner, writes))
             session.offer_constants(record)
     return session.handle_on(root)
 
 
-def _behind(values: Iterable[Any]) -> Iterator[Any]:
-    """What closures, partials and bound methods hold. They can write to it under no name."""
-    pending, seen = [value for value in values if callable(value)], set()
-    while pending:
-        value = pending.pop()
-        if id(value) not in seen:
-            seen.add(id(value))
-            yield value
-            if anatomy := anatomy_of(type(value)):
-                pending += anatomy.parts(value)
-
-
-def _lock_arrays(
-    session: Session, held: list[tree.Leaf], hidden: list[Any], writes: Writes
-) -> None:
+def _lock_arrays(session: Session, inventory: Inventory, writes: Writes) -> None:
     """Make read-only each array that overlaps nothing which may be written."""
+    held, hidden = inventory.leaves, inventory.hidden
     values = (*(leaf.value for leaf in held), *hidden)
     arrays = {id(value): value for value in values if isinstance(value, np.ndarray)}
     written = {*map(id, hidden), *(id(leaf.value) for leaf in held if _is_written(leaf, writes))}

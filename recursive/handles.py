@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from types import FunctionType, MethodDescriptorType, MethodType, WrapperDescriptorType
+from types import FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 from recursive.callables import ScriptMethod
@@ -113,8 +113,7 @@ def _arm(handle: Handle) -> None:
     def first_call(*args: Any, **kwargs: Any) -> Any:
         method = record.session.methods.entry(record, name)
         if not _may_be_rebound(type(record.target), name):
-            is_bound = isinstance(method, ScriptMethod) and method.args
-            quickest = MethodType(method.func, *method.args) if is_bound else method
+            quickest = method.direct if isinstance(method, ScriptMethod) else method
             object.__setattr__(handle, "__call__", quickest)
         return method(*args, **kwargs)
 

@@ -183,6 +183,9 @@ class ScriptModule(Handle):
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return archive.reduce(self)
 
+    def __dask_tokenize__(self) -> str:
+        return archive.token(self)
+
     def __repr__(self) -> str:
         return f"ScriptModule {tree.outline(unwrap(self))}"
 

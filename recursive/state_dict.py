@@ -107,7 +107,7 @@ def _copy_for(target: Array, given: Any) -> Array:
         raise ValueError(f"expected dtype {target.dtype}, found {value.dtype}")
     try:
         with np.errstate(all="ignore", over="raise"):
-            copy = value.astype(target.dtype)
+            copy: Array = value.astype(target.dtype)
         if target.dtype.kind not in "iu" or np.array_equal(copy, value):
             return copy
     except FloatingPointError:

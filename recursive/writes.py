@@ -7,32 +7,23 @@
 
 Every value in the generic graphs gets edges to those that it may have come from, and a search runs
 back from each write. Attributes and methods go by name alone, whatever their class, and the order
-of statements is ignored, so the answer errs towards "written". Constructors do not count, nor does
-code that only a caller supplies.
+of statements is ignored, so the answer errs towards "written". Code that only a caller supplies
+is not seen.
 """
 
 from __future__ import annotations
 
-import builtins
-import inspect
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from contextlib import suppress
-from types import FunctionType, ModuleType
-from typing import Any
-
-import numpy as np
+from types import FunctionType
 
 from recursive import mutators
-from recursive.core.base.boundary import is_generated, is_library
+from recursive.core.base.bindings import all_nodes
+from recursive.core.base.boundary import is_library
 from recursive.core.base.objects import CONSTRUCTORS
-from recursive.core.directives import functions_in, is_unused
-from recursive.core.errors import CompileError
-from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control, python
-from recursive.methods import is_housekeeping
-from recursive.objects import ABSENT
+from recursive.inventory import Inventory, arguments_of
 
 # A write changes either a value or something that the value holds. An edge says what that means for
 # the value's source, as pairs of a level here and a level there.
@@ -48,6 +39,7 @@ ANY_NAME = "<any>"
 """The attribute, or the function, that code picks at run time."""
 _STORED = "<stored>"
 """All that is put into a container that already exists."""
+_SURROUNDINGS = "<surroundings>"
 
 _LISTINGS = ("__dict__", "buffers", "named_buffers", "named_parameters", "parameters", "state_dict")
 _UPHEAVALS = ("add_module", "load_state_dict", "register_buffer", "register_parameter")
@@ -62,24 +54,23 @@ _SPECIAL_METHODS = {
 
 
 class Writes:
-    """`held` is all that the model holds, and `attributes` the names that it is held under."""
-
-    def __init__(self, held: Iterable[object], attributes: Iterable[str]) -> None:
-        self._attributes = set(attributes)
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
         self._rebound: set[str] = set()
         self._sources: dict[tuple[Hashable, int], list[tuple[Hashable, int]]] = defaultdict(list)
         self._written: list[tuple[Hashable, int]] = []
-        self._definitions: dict[Hashable, list[tuple[Graph, int]]] = defaultdict(list)
-        """By name or by function: each graph, with the number of parameters that binding fills."""
         self._calls: list[tuple[Hashable, Node, Sequence[Value]]] = []
-        self._passed_around: set[Hashable] = {"__call__", "forward"}
-        self._classes: set[type] = set()
-        self._graphs: dict[FunctionType, Graph | None] = {}
-        self._unread: list[tuple[Graph, dict[str, Any]]] = []
-        for value in held:
-            self._meet(value)
-        while self._unread:
-            self._read(*self._unread.pop())
+        self._passed_around = set(inventory.passed_around)
+        for holder in inventory.shared:
+            self._derive(holder, SAME, _SURROUNDINGS)
+        for fn, graph in inventory.graphs.items():
+            if graph:
+                closures = (n.attrs["graph"] for n in all_nodes(graph) if n.op is python.CLOSURE)
+                for each in (graph, *closures):
+                    self._read(each)
+            else:  # it may write anything that it names
+                self._give_away([*fn.__code__.co_names, _SURROUNDINGS])
+                self._rebound.update(fn.__code__.co_names)
         self._link_calls()
         self._changed = self._search()
 
@@ -90,61 +81,25 @@ class Writes:
         """Whether an array or container of this name, or else an item of it, may be written to."""
         return (name, level) in self._changed or (ANY_NAME, level) in self._changed
 
-    # Finding the code
-
-    def _meet(self, value: object) -> None:
-        if type(value) is FunctionType:
-            self._define(value, value, bound=0)
-            self._passed_around.add(value)
-            return
-        for cls in (value if isinstance(value, type) else type(value)).__mro__:
-            if cls not in self._classes and not is_library(cls):
-                self._classes.add(cls)
-                for name, member in vars(cls).items():
-                    if name not in CONSTRUCTORS and not is_housekeeping(member):
-                        self._define(name, member, bound=not isinstance(member, staticmethod))
-
-    def _define(self, key: Hashable, member: object, bound: int) -> None:
-        for fn in functions_in(member):
-            fn = inspect.unwrap(fn) if callable(fn) and is_library(fn) else fn
-            if type(fn) is not FunctionType or is_library(fn) or is_generated(fn) or is_unused(fn):
-                continue
-            if (graph := self._graph(fn)) and (graph, bound) not in self._definitions[key]:
-                self._definitions[key].append((graph, bound))
-
-    def _graph(self, fn: FunctionType) -> Graph | None:
-        if fn not in self._graphs:
-            self._graphs[fn] = None
-            try:
-                self._graphs[fn] = graph = graph_of(fn)
-                self._unread.append((graph, fn.__globals__))
-            except CompileError:  # so anything that it names may be written
-                self._written += [(name, SELF) for name in fn.__code__.co_names]
-                self._rebound.update(fn.__code__.co_names)
-            for cell in fn.__closure__ or ():
-                with suppress(ValueError):  # it is empty
-                    self._meet(cell.cell_contents)
-        return self._graphs[fn]
-
-    # Drawing the edges
+    def may_change_surroundings(self) -> bool:
+        return self.may_change(_SURROUNDINGS) or self.may_change(_SURROUNDINGS, ITEM)
 
     def _derive(self, target: Hashable, edge: Edge, *sources: Hashable) -> None:
         for here, there in edge:
             self._sources[target, here] += [(source, there) for source in sources]
 
-    def _give_away(self, values: Iterable[Value]) -> None:
+    def _give_away(self, values: Iterable[Hashable]) -> None:
         self._written += [(value, level) for value in values for level in (SELF, ITEM)]
 
-    def _read(self, graph: Graph, namespace: dict[str, Any]) -> None:
-        nodes = list(graph.body.walk())
-        callees = {node.inputs[0] for node in nodes if node.op is python.CALL}
-        for node in nodes:
+    def _read(self, graph: Graph) -> None:
+        for node in graph.body.walk():
             if node.op is python.CALL:
-                self._call(node, namespace)
-            elif node.op in (python.GETATTR, python.GLOBAL):
-                self._lookup(node, namespace, is_called=node.result in callees)
+                self._call(node)
+            elif node.op is python.GETATTR:
+                self._attribute(node)
             elif node.op is python.CLOSURE:
-                self._closure(node, namespace)
+                for param in node.attrs["graph"].body.params:
+                    self._derive(param, SAME, *node.inputs)
             elif node.op in (control.RETURN, python.YIELD, python.YIELD_FROM):
                 self._derive(graph, SAME if node.op is control.RETURN else MADE_FROM, *node.inputs)
             elif node.blocks or node.op in (control.END, control.BREAK, control.CONTINUE):
@@ -158,6 +113,7 @@ class Writes:
         """The values that a jump carries are the last of those that its target receives."""
         assert node.parent
         target = node if node.blocks else node.attrs.get("target", node.parent.owner)
+        assert target
         receivers = [block.params for block in target.blocks]
         if node.op in (control.END, control.BREAK):
             receivers = [target.results, *(receivers if target.op is control.TRY else ())]
@@ -178,8 +134,10 @@ class Writes:
             self._derive(inputs[0], HOLDING, inputs[1])
         elif op in (python.CELL, python.CELL_SET):
             self._derive(("cell", name), SAME, *inputs[op is python.CELL_SET :])
-        elif op is python.SET_GLOBAL:
-            self._give_away(inputs)
+            if not (op is python.CELL or inputs[0].node) and name in self._inventory.captured:
+                self._give_away([_SURROUNDINGS])  # by `nonlocal`
+        elif op in (python.SET_GLOBAL, python.DEL_GLOBAL):
+            self._give_away([*inputs, _SURROUNDINGS])
         elif op is python.CELL_GET:
             edge, sources = SAME, [("cell", name)]
         elif op is python.BIND:
@@ -204,29 +162,27 @@ class Writes:
         self._calls.append((name, node, value))  # a property's setter
         if name in mutators.MEMBERS:  # as in `array.flat = 0`
             self._written.append((owner, SELF))
+        if self._is_shared_namespace(owner):
+            self._written.append((_SURROUNDINGS, SELF))
 
-    def _closure(self, node: Node, namespace: dict[str, Any]) -> None:
-        graph = node.attrs["graph"]
-        self._unread.append((graph, namespace))
-        self._definitions[ANY_NAME].append((graph, 0))
-        for param in graph.body.params:
-            self._derive(param, SAME, *node.inputs)
+    def _is_shared_namespace(self, value: Value) -> bool:
+        """Whether this is spelt as a class or a global would be."""
+        if not (node := value.node):
+            return value.variable == "cls"
+        if node.op is python.BIND:
+            return self._is_shared_namespace(node.inputs[0])
+        if node.op is python.CALL:
+            return self._inventory.known.get(node.inputs[0]) is type
+        if node.op is python.CELL_GET:
+            return node.attrs["name"] in self._inventory.captured
+        return value in self._inventory.known or node.attrs.get("name") == "__class__"
 
-    def _lookup(self, node: Node, namespace: dict[str, Any], is_called: bool) -> None:
-        name, result = node.attrs["name"], node.result
-        if (known := _static(result, namespace)) is not ABSENT:
-            if type(known) is FunctionType and is_called:
-                self._define(known, known, bound=0)
-            else:
-                self._meet(known)
+    def _attribute(self, node: Node) -> None:
+        name, owner, result = node.attrs["name"], node.inputs[0], node.result
+        if result in self._inventory.known:
             return
-        if node.op is python.GLOBAL:
-            return
-        owner = node.inputs[0]
         self._derive(result, SAME, name)
         self._calls += [(name, node, ()), ("__getattr__", node, ())]
-        if not is_called:
-            self._passed_around.add(name)
         if name in mutators.CHANGING_MEMBERS:
             self._written.append((owner, SELF))
         if name in mutators.MEMBERS and name not in mutators.FRESH_MEMBERS:
@@ -238,14 +194,14 @@ class Writes:
         if name in ("train", "eval"):
             self._rebound.add("training")
 
-    def _call(self, node: Node, namespace: dict[str, Any]) -> None:
+    def _call(self, node: Node) -> None:
         (callee, *arguments), keywords = node.inputs, node.attrs["keywords"]
-        known, source = _static(callee, namespace), callee.node
+        known, source = self._inventory.known.get(callee), callee.node
         self._give_away(it for it, key in zip(arguments, keywords, strict=True) if key == "out")
         name = source.attrs["name"] if source and source.op is python.GETATTR else ANY_NAME
         if known in (getattr, setattr, delattr, vars) or name == "__setattr__":
             self._reflect(node, known)
-        elif known is ABSENT or not (is_library(known) or isinstance(known, type)):
+        elif known is None or not (is_library(known) or isinstance(known, type)):
             key = known if type(known) is FunctionType else name
             self._calls.append((key, node, arguments))
             self._derive(node.result, SAME, callee)
@@ -270,14 +226,15 @@ class Writes:
             self._assign(name, node, *arguments)
 
     def _link_calls(self) -> None:
-        definitions = self._definitions
-        keys = list(definitions) if ANY_NAME in self._passed_around else self._passed_around
-        definitions[ANY_NAME] += [definition for key in keys for definition in definitions[key]]
+        definitions = self._inventory.definitions
+        attributes = {key for leaf in self._inventory.leaves for key in leaf.keys}
+        keys = definitions if ANY_NAME in self._passed_around else self._passed_around
+        unnamed = [definition for key in keys for definition in definitions.get(key, ())]
         for key, node, arguments in self._calls:
-            targets = definitions[key]
+            targets = unnamed if key == ANY_NAME else definitions.get(key, [])
             if node.op is python.CALL and isinstance(key, str) and arguments:
-                if key in self._attributes or key == "forward":
-                    targets = targets + definitions[ANY_NAME]
+                if key in attributes or key == "forward":
+                    targets = targets + unnamed
                 elif key in mutators.MEMBERS:
                     changed = mutators.changed_by_member(key, node.attrs["keywords"])
                     self._give_away(arguments[index] for index in changed)
@@ -291,11 +248,10 @@ class Writes:
     def _bind(self, node: Node, arguments: Sequence[Value], graph: Graph, bound: int) -> None:
         for result in node.blocks[0].params[:1] if node.blocks else node.results:
             self._derive(result, PART_OF if node.blocks else SAME, graph)
-        values = graph.body.params[len(graph.free_variables) :]
         keywords = node.attrs.get("keywords") or [None] * len(arguments)
         is_spread = "*" in keywords or "**" in keywords
         for index, (parameter, value) in enumerate(
-            zip(graph.signature.parameters.values(), values, strict=True)
+            zip(graph.signature.parameters.values(), arguments_of(graph), strict=True)
         ):
             if is_spread or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 self._derive(value, MADE_FROM, *arguments)
@@ -312,19 +268,3 @@ class Writes:
             seen |= fresh
             pending += fresh
         return seen
-
-
-def _static(value: Value, namespace: dict[str, Any]) -> Any:
-    """What a global, or a member of a global module, class or ufunc, is now. Else `ABSENT`."""
-    if not value.node or value.node.op not in (python.GLOBAL, python.GETATTR):
-        return ABSENT
-    name = value.node.attrs["name"]
-    if value.node.op is python.GLOBAL:
-        found = namespace.get(name, vars(builtins).get(name, ABSENT))
-    elif isinstance(
-        owner := _static(value.node.inputs[0], namespace), (ModuleType, type, np.ufunc)
-    ):
-        found = getattr(owner, name, ABSENT)
-    else:
-        return ABSENT
-    return found if callable(found) or isinstance(found, ModuleType) else ABSENT

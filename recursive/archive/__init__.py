@@ -5,9 +5,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
+
+from recursive.core.locking import COMPILER
 
 if TYPE_CHECKING:
     from recursive.archive.container import File
@@ -42,12 +45,21 @@ def load(
 
 def reduce(scripted: Any) -> tuple[Any, ...]:
     """How `pickle` saves a scripted module or function."""
-    save(scripted, stream := io.BytesIO())
-    return unpickle, (stream.getvalue(),)
+    return unpickle, (_bytes_of(scripted),)
 
 
 def unpickle(archive: bytes) -> Any:
-    """Everything is allowed, since a pickle can run anything anyway."""
-    from recursive.core.sandbox import Sandbox
+    with COMPILER:  # or a fork could leave its child with half an import
+        from recursive.archive import unpickling
 
-    return load(io.BytesIO(archive), allow=Sandbox.EVERYTHING)
+    return unpickling.unpickle(archive)
+
+
+def token(scripted: Any) -> str:
+    """Equal for equal code and state, in any process. Dask names its tasks by it."""
+    return hashlib.sha256(_bytes_of(scripted)).hexdigest()
+
+
+def _bytes_of(scripted: Any) -> bytes:
+    save(scripted, stream := io.BytesIO())
+    return stream.getvalue()

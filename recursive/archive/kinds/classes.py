@@ -60,6 +60,8 @@ def describe(survey: Survey, cls: type) -> Json:
         kinds = (MemberDescriptorType, GetSetDescriptorType)
         record["slots"] = [name for name, it in vars(cls).items() if _is_slot(cls, it, kinds)]
     members = {name: it for name, it in vars(cls).items() if _is_member(cls, name, it)}
+    if "__doc__" in members:  # first, as in a remade class, so that one saves to the same bytes
+        members = {"__doc__": None, **members}
     state: Json = {}
     for special in (enums.describe_class, records.describe_namedtuple, records.describe_dataclass):
         special(survey, cls, record, state, members)

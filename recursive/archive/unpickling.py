@@ -1,0 +1,92 @@
+"""Compile once in each worker, though every task brings the same pickle again.
+
+The first load of an archive is kept as a template, which is never run. Each unpickling gets a copy
+of its state, and shares its classes and plans. That shares globals, class attributes and captured
+variables too, so a program that may change those is loaded afresh each time.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+from collections import OrderedDict
+from types import MethodType
+from typing import Any, NamedTuple
+
+from recursive import tree
+from recursive.archive.loading import load
+from recursive.callables import ScriptCallable
+from recursive.core.locking import COMPILER
+from recursive.core.sandbox import Sandbox
+from recursive.inventory import Inventory
+from recursive.session import Session
+from recursive.slots import Kind, unwrap
+from recursive.writes import Writes
+
+MAX_TEMPLATES = 16
+MAX_TEMPLATE_BYTES = 1 << 30
+"""For all of them together. The latest is kept, whatever its size."""
+
+
+class _Template(NamedTuple):
+    scripted: Any
+    """None for a program whose copies would not be independent."""
+    size: int
+
+
+_templates: OrderedDict[bytes, _Template] = OrderedDict()
+
+
+def unpickle(archive: bytes) -> Any:
+    digest = hashlib.sha256(archive).digest()
+    with COMPILER:  # a worker's threads often start on the same pickle together
+        if digest not in _templates:
+            if not _is_reusable(scripted := _load(archive)):
+                _keep(digest, _Template(None, 0))
+                return scripted
+            _keep(digest, _Template(scripted, len(archive)))
+        _templates.move_to_end(digest)
+        template = _templates[digest].scripted
+    return _load(archive) if template is None else _copy(template)
+
+
+def _load(archive: bytes) -> Any:
+    """Everything is allowed, since a pickle can run anything anyway."""
+    return load(io.BytesIO(archive), None, Sandbox.EVERYTHING)
+
+
+def _keep(digest: bytes, template: _Template) -> None:
+    while _templates and (
+        len(_templates) >= MAX_TEMPLATES
+        or sum(kept.size for kept in _templates.values()) + template.size > MAX_TEMPLATE_BYTES
+    ):
+        _templates.popitem(last=False)
+    _templates[digest] = template
+
+
+def _parts(scripted: Any) -> tuple[Session, Any]:
+    """The session, and the object or function that was scripted."""
+    if not isinstance(scripted, ScriptCallable):
+        return scripted.__record__.session, unwrap(scripted)
+    return scripted.session, getattr(scripted.original, "__self__", scripted.original)
+
+
+def _is_reusable(scripted: Any) -> bool:
+    session, root = _parts(scripted)
+    inventory = Inventory(root)
+    is_passive = inventory.has_passive_surroundings(session.records)
+    return is_passive and not Writes(inventory).may_change_surroundings()
+
+
+def _copy(template: Any) -> Any:
+    session, root = _parts(template)
+    is_callable = isinstance(template, ScriptCallable)
+    if is_callable and root is template.original:
+        return template  # a function has no state
+    session = session.fork(share_code=True)
+    # Sharing spares a copy of what is read-only, but would tie the parameters as well.
+    has_parameters = any(tree.named_arrays(root, Kind.PARAMETER))
+    root = session.convert(root, share_memory=not has_parameters)
+    if is_callable:
+        return session.methods.bind(MethodType(template.original.__func__, root), root)
+    return session.handle_on(root)

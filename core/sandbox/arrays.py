@@ -19,9 +19,9 @@ _MT19937_WORDS = 624
 _PHILOX_WORDS = 4
 
 
-@guards.function("numpy:ndarray")
-def _ndarray(sandbox: Sandbox, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _allocate(sandbox, cls, *args, **kwargs)
+@guards.function("numpy:ndarray", "numpy.typing:NDArray")
+def _ndarray(sandbox: Sandbox, _: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _allocate(sandbox, np.ndarray, *args, **kwargs)
 
 
 @guards.member(np.ndarray, "__new__")
@@ -56,6 +56,12 @@ def _view(sandbox: Sandbox, method: Any, array: Any, /, *args: Any, **kwargs: An
 
     classes = {name: real(kwargs[name]) for name in ("dtype", "type") if name in kwargs}
     return method(array, *map(real, args[:2]), *args[2:], **{**kwargs, **classes})
+
+
+@guards.function("numpy.ma:getdata")
+def _getdata(sandbox: Sandbox, original: Any, a: Any, subok: Any = True) -> Any:
+    """Without `subok`, it would hand the real `ndarray` to any object's `view`."""
+    return original(a) if subok else np.asarray(original(a))
 
 
 @guards.function("numpy:frombuffer")

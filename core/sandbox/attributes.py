@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import functools
 import types
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -18,14 +19,17 @@ import numpy as np
 from recursive.core.base.boundary import is_generated
 from recursive.core.base.hooks import MISSING, lookup
 from recursive.core.sandbox import guards, members
-from recursive.core.sandbox.names import home_of, is_class, is_dunder, is_module, is_own
+from recursive.core.sandbox.names import home_of, is_class, is_module, is_own, is_special
 from recursive.core.sandbox.namespaces import Namespace, exact
 from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, StandIn, unguarded
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
 
-_JUDGED_SINGLY = (type, super, StandIn, types.ModuleType, types.FunctionType, types.MethodType)
+_JUDGED_SINGLY = (
+    *(type, super, StandIn, *weakref.ProxyTypes),
+    *(types.FunctionType, types.MethodType, types.ModuleType),
+)
 """Classes whose instances differ in what they may show."""
 _OF_FUNCTIONS = ("__defaults__", "__kwdefaults__", "__wrapped__")
 _MARKS = "_recursive_"
@@ -58,7 +62,7 @@ class Attributes:
                 return True
             is_inherited = _definer(owner, name) or lookup(kind, name) is not MISSING
             return is_own(owner) and not is_inherited and _may_be_own(name)
-        if kind is types.FunctionType and is_own(owner) and not is_dunder(name):
+        if kind is types.FunctionType and is_own(owner) and not is_special(name):
             return not name.startswith(_MARKS)
         return self.is_free(kind, name)
 
@@ -76,6 +80,8 @@ class Attributes:
             return getattr(owner, name)
         if kind is Inert:
             raise owner.refusal(name)
+        if kind in weakref.ProxyTypes:
+            return self.read(_referent(owner), name)
         if name == "__class__":
             return self._sandbox.admit(type(unguarded(owner)))
         if is_module(owner):
@@ -116,10 +122,11 @@ class Attributes:
             )
             if is_part or self.is_free_on(function, name):
                 return getattr(owner, name)
-        if guards.of_member(cls, name) and (definer := _definer(cls, name)):
-            if lookup(cls, name) is not vars(definer)[name]:  # the program's class overrides it
+        if guards.of_member(cls, name) and _definer(cls, name):
+            first = next(base for base in cls.__mro__ if name in vars(base))
+            if _is_programs(first, name):
                 return getattr(owner, name)
-            return self._bound(definer, name, owner)
+            return self._bound(first, name, owner)
         if not issubclass(cls, StandIn) and members.is_readable(cls, name):
             return self._sandbox.admit(getattr(owner, name))
         if _is_absent(unguarded(owner), name):
@@ -130,9 +137,9 @@ class Attributes:
         owner, order = proxy.__self__, proxy.__self_class__.__mro__
         later = order[order.index(proxy.__thisclass__) + 1 :]
         definer = next((base for base in later if name in vars(base)), None)
-        if definer is None and not is_dunder(name):
+        if definer is None and not is_special(name):
             return getattr(proxy, name)
-        if definer and is_own(definer) and _may_be_own(name):
+        if definer and _is_programs(definer, name):
             return getattr(proxy, name)
         if definer and guards.of_member(definer, name):
             return self._bound(definer, name, None if is_class(owner) else owner)
@@ -148,12 +155,11 @@ class Attributes:
             return tuple(map(self._sandbox.admit, getattr(cls, name)))
         definer = next((base for base in cls.__mro__ if name in vars(base)), None)
         if definer is None:
-            if lookup(type(cls), name) is MISSING or (
-                held is cls and members.is_readable(type(cls), name)
-            ):
+            is_open = held is cls and self._is_free_member(type(cls), name) and name != "__init__"
+            if is_open or lookup(type(cls), name) is MISSING:
                 return getattr(cls, name)
             return self._unlisted(cls, type(cls), name)
-        if is_own(definer) and _may_be_own(name):
+        if _is_programs(definer, name):
             return getattr(cls, name)
         if guards.of_member(definer, name):
             return self._bound(definer, name, None)
@@ -178,7 +184,7 @@ class Attributes:
         return self._guarded[definer, name]
 
     def _unlisted(self, owner: object, definer: type, name: str) -> Any:
-        is_internal = is_own(definer) or (is_dunder(name) and not name.startswith("__array"))
+        is_internal = is_own(definer) or (is_special(name) and not name.startswith("__array"))
         self._require("builtins" if is_internal else home_of(definer), "read", owner, name)
         return self._sandbox.admit(getattr(unguarded(owner), name))
 
@@ -202,13 +208,15 @@ class Attributes:
             return
         if cls is Inert:
             raise owner.refusal(name)
+        if cls in weakref.ProxyTypes:
+            return self.check_write(_referent(owner), name)
         needs: str | None = "builtins"
         if is_class(owner) or is_module(owner) or cls is types.FunctionType:
-            is_label = name in members.LABELS and name != "__module__"
+            is_label = name in members.LABELS and name != "__module__" and not is_module(owner)
             is_plain = is_label or _may_hide(owner if is_class(owner) else cls, name)
-            if is_own(owner) and is_plain and not name.startswith(_MARKS):
+            if is_own(owner) and is_plain and name.isidentifier() and not name.startswith(_MARKS):
                 return
-        elif not is_dunder(name) and not issubclass(cls, StandIn):
+        elif not is_special(name) and not issubclass(cls, StandIn):
             if not (_definer(cls, name) or cls.__dictoffset__):
                 return  # Python has its own error for this
             needs = home_of(_definer(cls, name) or cls)
@@ -253,17 +261,28 @@ def _definer(cls: type, name: str) -> type | None:
     return next((base for base in cls.__mro__ if name in vars(base) and not is_own(base)), None)
 
 
+def _is_programs(definer: type, name: str) -> bool:
+    """Not so a method that `dataclass` wrote: it is not confined, and would act on any `self`."""
+    member = vars(definer)[name]
+    is_foreign = type(member) is types.FunctionType and (is_generated(member) or not is_own(member))
+    return is_own(definer) and _may_be_own(name) and not is_foreign
+
+
+def _referent(proxy: Any) -> object:
+    return proxy.__sizeof__.__self__  # a method that loaded code can neither define nor fake
+
+
 def _holds_anything(cls: type) -> bool:
     return is_own(cls) or members.is_record(cls)
 
 
 def _may_be_own(name: str) -> bool:
-    return not is_dunder(name) or name in members.PROTOCOLS or name in members.OWN_SPECIALS
+    return not is_special(name) or name in members.PROTOCOLS or name in members.OWN_SPECIALS
 
 
 def _may_hide(cls: type, name: str) -> bool:
     """Whether giving this name to an instance, or to `cls` itself, is only the program's affair."""
-    if is_dunder(name):
+    if is_special(name):
         return False
     definer = _definer(cls, name)
     if definer and issubclass(cls, np.ndarray):  # NumPy believes what its own members say
@@ -272,7 +291,7 @@ def _may_hide(cls: type, name: str) -> bool:
 
 
 def _is_constructor(definer: type, name: str) -> bool:
-    return name in ("__init__", "__new__") and members.is_safe_base(definer)
+    return name in ("__init__", "__new__") and (is_own(definer) or members.is_safe_base(definer))
 
 
 def _is_absent(owner: object, name: str) -> bool:

@@ -153,7 +153,7 @@ _LISTED = {
         assert_ assert_allclose assert_almost_equal assert_approx_equal assert_array_almost_equal
         assert_array_equal assert_array_less assert_equal
     """,
-    "numpy.typing": "ArrayLike DTypeLike NDArray",
+    "numpy.typing": "NDArray",
     "abc": "ABC ABCMeta abstractmethod",
     "bisect": "bisect bisect_left bisect_right insort insort_left insort_right",
     "cmath": """
@@ -220,6 +220,7 @@ _LISTED = {
     """,
     "typing_extensions": "Final Literal Protocol",
     "warnings": "catch_warnings filterwarnings simplefilter warn",
+    "weakref": "proxy ref",
     "recursive": """
         ArgumentError Attribute Buffer Module ModuleDict ModuleList Parameter Sequential annotate
         is_scripting

@@ -24,7 +24,7 @@ from recursive.core.ir import Node, Value
 from recursive.core.ops import control, python
 from recursive.core.sandbox import members, reflection
 from recursive.core.sandbox.classes import ATTRIBUTE_HOOKS
-from recursive.core.sandbox.names import is_dunder
+from recursive.core.sandbox.names import is_special
 from recursive.core.sandbox.namespaces import Namespace
 from recursive.core.sandbox.refusal import Forbidden
 
@@ -41,20 +41,13 @@ class ConfinedEmitter(DispatchingEmitter):
         return self.function.sandbox
 
     def compile_direct(self) -> CodeType:
-        self._check_hook(list(self.graph.signature.parameters))
-        return super().compile_direct()
-
-    def compile_flat(self) -> CodeType:
-        if self.graph is self.function.graph:  # and not a stretch of it
-            names = self.distinct_names(self.graph.body.params)
-            self._check_hook(names[len(self.graph.free_variables) :])
-        return super().compile_flat()
-
-    def _check_hook(self, parameters: list[str]) -> None:
-        if self.function.graph.name in ATTRIBUTE_HOOKS and len(parameters) >= 2:
+        """An attribute hook starts by passing on the names that it may not answer for."""
+        parameters = list(self.graph.signature.parameters)
+        if (hook := self.function.graph.name) in ATTRIBUTE_HOOKS and len(parameters) >= 2:
             owner, name = map(syntax.load, parameters[:2])
-            plain = self.helper(object.__getattribute__, owner, name)
-            self.add(ast.If(self.helper(_is_reserved, name), [ast.Return(plain)], []))
+            answer = self.helper(_reserved_attribute, self._sandbox, owner, name)
+            self.add(ast.If(self.helper(_is_reserved, hook, name), [ast.Return(answer)], []))
+        return super().compile_direct()
 
     # Names
 
@@ -84,7 +77,7 @@ class ConfinedEmitter(DispatchingEmitter):
 
     def express_getattr(self, node: Node, owner: ast.expr) -> ast.expr:
         name, attributes = node.attrs["name"], self._sandbox.attributes
-        if is_dunder(name):
+        if is_special(name):
             return self.helper(attributes.read, owner, name)
         gated = self._gated(owner, name, attributes.readable[name], attributes.gate)
         return super().express_getattr(node, gated)
@@ -121,13 +114,20 @@ class ConfinedResumer(ResumingEmitter, ConfinedEmitter):
     pass
 
 
-def _is_reserved(name: object) -> bool:
-    """Whether an attribute hook must leave this name to Python, as NumPy would trust the answer."""
-    if type(name) is not str:
-        return False  # it comes from confined code, which may tell itself anything
-    return is_dunder(name) and name not in members.PROTOCOLS and name != "__array_struct__"
+def _is_reserved(hook: str, name: object) -> bool:
+    """A name that is no `str` comes from confined code, which may tell itself anything."""
+    if type(name) is not str or not is_special(name) or name == "__array_struct__":
+        return False
+    is_member = hook == "__getattribute__" and name in members.OWN_SPECIALS | members.LABELS
+    return not (is_member or name in members.PROTOCOLS)
+
+
+def _reserved_attribute(sandbox: Sandbox, owner: object, name: str) -> object:
+    if name in ("__class__", "__dict__"):
+        return sandbox.read(owner, name)
+    raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
 
 
 def _check_global(sandbox: Sandbox, name: str) -> None:
-    if is_dunder(name) or not name.isidentifier():
+    if is_special(name) or not name.isidentifier():
         sandbox.require("builtins", f"assign the global `{name}`")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from recursive.core.sandbox import catalogue
@@ -61,8 +62,10 @@ def guard(sandbox: Sandbox, value: object) -> Guarded | None:
     if not has_guard(value):
         return None
     check = functools.partial(_functions[str(catalogue.name_of(value))], sandbox, value)
-    kind = GuardedClass if is_class(value) else Guarded if callable(value) else GuardedIndexer
-    return kind(value, check)
+    if not callable(value):
+        return GuardedIndexer(value, check)
+    is_type = is_class(value) or type(value) is GenericAlias
+    return GuardedClass(value, check) if is_type else Guarded(value, check)
 
 
 def of_member(cls: type, name: str) -> Check | None:

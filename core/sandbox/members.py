@@ -41,6 +41,8 @@ PROTOCOLS = _dunders("""
 """) | {n for ops in _OPERATORS for op in ops.values() for n in (op.method, op.reflected) if n}
 """Special members that do no more than the syntax that uses them, so any object may show them."""
 
+OF_METACLASSES = _dunders("call contains getitem init iter len new prepare repr str")
+"""All that a loaded metaclass may define. Its classes must hash and compare by identity."""
 LABELS = _dunders("doc module name qualname")
 OWN_SPECIALS = _dunders("""
     author class_getitem constants copy deepcopy del delattr delete dir get getattr getattribute
@@ -147,7 +149,7 @@ _BASES = frozenset[object](
         *(*_CONTAINERS, *_INTERFACES, object, bytes, complex, float, int, property, str),
         *(abc.ABC, typing.Generic, typing.Protocol, numbers.Number, numbers.Real),
         *(enum.Enum, enum.Flag, enum.IntEnum, enum.IntFlag, enum.StrEnum),
-        *(np.ndarray, np.matrix, np.ma.MaskedArray),
+        *(np.ndarray, np.matrix),
     ]
 )
 

@@ -21,11 +21,18 @@ _PUBLIC_FACES = {
     "_collections_abc": "collections.abc",
 }
 _WITH_HOMELESS_MEMBERS = ("numpy", "scipy.special", "scipy.linalg.blas", "scipy.linalg.lapack")
+_MACHINERY = ("_basedict", "_create_", "_optinfo")
+"""A masked array takes the first and last for its own attributes. The other makes an enum."""
 _HIDDEN_CLASSES = ("types", "numpy.dtypes")
 
 
 def is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
+
+
+def is_special(name: str) -> bool:
+    """Whether Python or NumPy acts on an attribute of this name, whichever object has it."""
+    return is_dunder(name) or name in _MACHINERY
 
 
 def is_class(value: object) -> bool:

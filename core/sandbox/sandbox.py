@@ -63,6 +63,8 @@ class Sandbox:
         try:
             found = self.import_module(module)
             for part in filter(None, path.split(".")):
+                if part == "__class__":  # which would name classes that are not listed
+                    self.require("builtins", f"use `{name}`")
                 found = self.read(found, part)
         except Forbidden as refusal:
             return Inert(name, refusal.needs)
@@ -70,16 +72,11 @@ class Sandbox:
             raise ArchiveError(f"the archive needs `{name}`: {error}") from None
         return found
 
-    def resolve_class(self, name: str) -> type:
-        """The real class, for a base, a metaclass or an instance. Never let loaded code see it."""
-        if type(found := unguarded(self.resolve(name))) is Inert:
-            raise found.refusal()
-        if not isinstance(found, type):
-            raise ArchiveError(f"`{name}` is not a class")
-        return found
-
     def check_class(self, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
-        """Call before making a class from `namespace`, to which this may add a guard."""
+        """Call on a class's members, and first on the namespace that it is to be made from.
+
+        That one has `__module__` in it, and may gain an entry that seals the class once it is made.
+        """
         if not self.is_open:
             classes.check(self, name, tuple(map(unguarded, bases)), namespace)
 
@@ -210,7 +207,7 @@ class Sandbox:
         if is_dunder(name):
             self.require("builtins", action)
             return getattr(module, name)
-        if is_own(module):
+        if is_own(module) and name.isidentifier():
             return self.admit(getattr(module, name))
         if name in vars(module) or self._may_hold(f"{home}.{name}"):
             value = getattr(module, name)

@@ -137,8 +137,9 @@ def matches(x):
 
 
 def imports(x):
-    import numpy.linalg
     from math import sqrt
+
+    import numpy.linalg
 
     x = x.copy()
     x.shape, x.flags.writeable = (3, 1), False

@@ -1,6 +1,8 @@
-"""What confined code may not do. Each probe is harmless: it reads an attribute or makes a marker."""
+"""What confined code may not do. Probes are harmless: they read an attribute or make a marker."""
 
+import contextlib
 import copy
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -10,6 +12,7 @@ import os
 import sys
 import types
 import warnings
+import weakref
 from os import mkdir
 
 import numpy as np
@@ -17,6 +20,7 @@ import pytest
 import scipy.linalg
 import scipy.special
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
 
 from recursive.core.base.reach import check_reach
 from recursive.core.executor.entry import Executor
@@ -69,8 +73,6 @@ def swallows(path):
 
 
 def suppresses(path):
-    import contextlib
-
     with contextlib.suppress(Exception):
         os.mkdir(path)
 
@@ -151,7 +153,20 @@ def assigns_a_class_hook(x):
     Box.__getattr__ = None
 
 
+def poses_as_a_hook(x):
+    def __getattr__(owner, name):
+        return None
+
+    with contextlib.suppress(AttributeError):
+        return __getattr__(Box.inherited, "__globals__")
+    return __getattr__(math, "__dict__")
+
+
 PROBES = [
+    poses_as_a_hook,
+    lambda x: NDArray[np.uint8](1, np.uint8, b"a"),
+    lambda x: weakref.proxy(x).ctypes,
+    lambda x: setattr(Box(), "_optinfo", {}),
     lambda x: x.ctypes,
     lambda x: x.data,
     lambda x: x.resize,
@@ -206,12 +221,12 @@ PROBES = [
     lambda x: sys.stdin.name,
     lambda x: vars(math),
     lambda x: "{0.__globals__}".format(Box.inherited),  # noqa: UP030, UP032
-    lambda x: "{0:{1.ctypes}}".format(1, x),  # noqa: UP030, UP032
+    lambda x: "{0:{1.ctypes}}".format(1, x),
     lambda x: str.format("{.__dict__}", math),
     lambda x: "{x.ctypes}".format_map({"x": x}),
     lambda x: operator.attrgetter("T.ctypes")(x),
     lambda x: inspect.signature(Box).parameters.__class__.__base__,
-    lambda x: setattr(Box(), "__array_interface__", None),  # noqa: B010
+    lambda x: setattr(Box(), "__array_interface__", None),
     lambda x: vars(Box()).update(__array_interface__=None),
     lambda x: Box().__dict__.setdefault("__array_interface__"),
     lambda x: types.SimpleNamespace(__array_interface__=None),
@@ -246,6 +261,24 @@ def test_a_function_that_the_caller_hands_over_is_still_checked(tmp_path):
     with pytest.raises(Forbidden, match=r"os\.mkdir"):
         confined(lambda make, path: make(path))(os.mkdir, str(tmp_path / "marker"))
     assert not list(tmp_path.iterdir())
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    marker: int
+
+
+class Heir(Record):
+    pass
+
+
+def test_generated_methods_act_only_on_their_own_instances():
+    target = types.ModuleType("target")
+    with pytest.raises(TypeError, match="needs a Record"):
+        confined(lambda module: Record.__init__(module, 1))(target)
+    assert not hasattr(target, "marker")
+    with pytest.raises(Forbidden, match="__array_interface__"):
+        confined(lambda: Heir(1).__setattr__("__array_interface__", None))()
 
 
 def test_a_generator_refuses_a_position_outside_its_state():

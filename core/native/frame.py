@@ -94,7 +94,11 @@ class Frame:
 
     def define(self, value: Value, held: Held) -> None:
         may_be_view = isinstance(held, ArrayValue) and held.is_whole is not True
-        if may_be_view and value in self.memory.boxed:
+        if may_be_view and value in self.memory.boxed_at_once:
+            assert isinstance(held, ArrayValue)
+            owner = self.own(boxing.box(self.rt, value.type, held))
+            held = replace(held, owner=owner, is_whole=True)
+        elif may_be_view and value in self.memory.boxed:
             assert isinstance(held, ArrayValue)
             held = replace(held, box_slot=(slot := self.new_slot()))
             if self.loop_depth:

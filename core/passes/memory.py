@@ -15,6 +15,7 @@ from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import checks, kernels, objects
 from recursive.core.passes import queries
 from recursive.core.passes.aliases import viewed_array
+from recursive.core.passes.identity import views_with_several_names
 
 MAX_STACK_ARRAY = 16 * 1024
 MAX_STACK_TOTAL = 96 * 1024
@@ -29,6 +30,8 @@ class MemoryPlan:
     """After each node, the arrays that are no longer needed. Loops keep theirs to use again."""
     boxed: set[Value]
     """What may be boxed several times, and must then give one object."""
+    boxed_at_once: set[Value]
+    """Views that may be boxed under several names."""
 
 
 def plan_memory(graph: Graph) -> MemoryPlan:
@@ -36,7 +39,8 @@ def plan_memory(graph: Graph) -> MemoryPlan:
     boxed = {queries.before_widening(node.inputs[0]) for node in nodes if node.op is objects.BOX}
     on_stack = _choose_stack_arrays(nodes)
     overwrites = _choose_overwrites(nodes, queries.users(graph.body), on_stack)
-    return MemoryPlan(on_stack, overwrites, _find_last_uses(nodes, overwrites), boxed)
+    at_once = {v for v in views_with_several_names(nodes) if viewed_array(v) not in on_stack}
+    return MemoryPlan(on_stack, overwrites, _find_last_uses(nodes, overwrites), boxed, at_once)
 
 
 def describe_allocations(graph: Graph) -> list[str]:

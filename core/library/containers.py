@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from recursive.core.library.registry import rule
@@ -33,9 +34,17 @@ def _append(cx: Context, target: Symbol, item: Symbol, /) -> Symbol:
 @rule(list.extend, forwards=True)
 def _extend(cx: Context, target: Symbol, iterable: Symbol, /) -> Symbol:
     with cx.atomically():
-        for item in iteration.items_of(cx, iterable):
-            sequences.append(cx, cx.member(target), item)
+        _consume(cx, iterable, lambda item: sequences.append(cx, cx.member(target), item))
     return NONE
+
+
+def _consume(cx: Context, iterable: Symbol, store: Callable[[Symbol], None]) -> None:
+    """A generator sees each item stored before it makes the next."""
+    if iteration.is_iterator(cx, iterable):
+        iteration.for_each(cx, iterable, store)
+    else:
+        for item in iteration.items_of(cx, iterable):
+            store(item)
 
 
 @rule(list.insert)
@@ -82,8 +91,7 @@ def _update(cx: Context, target: Symbol, source: Symbol = _EMPTY, /, **entries: 
         raise Unsupported(f"a dict made from {describe(source)} has no native form")
     with cx.atomically():
         pairs = Built(dict.items, (source,)) if dicts.is_dict(source) else source
-        for pair in iteration.items_of(cx, pairs):
-            dicts.store(cx, target, *iteration.unpack(cx, pair, 2))
+        _consume(cx, pairs, lambda pair: dicts.store(cx, target, *iteration.unpack(cx, pair, 2)))
     for name, value in entries.items():
         dicts.store(cx, target, Known(name), value)
     return NONE

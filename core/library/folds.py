@@ -63,6 +63,7 @@ def _reversed(cx: Context, sequence: Symbol, /) -> Symbol:
     if not (is_array(sequence) or is_built(sequence, range) or sequences.is_sequence(sequence)):
         raise Unsupported(f"reversing {describe(sequence)} has no native form")
     iteration.length_of(cx, sequence)
+    cx.heap.reversed.add(sequence)
     return new_iterator(cx, reversed, sequence)
 
 

@@ -18,7 +18,7 @@ from recursive.core.ir import Block, Node, Op, Span, Value
 from recursive.core.ops import checks, control
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import Builder, Condition
-from recursive.core.specialise.heap import Field, Heap, Item, State
+from recursive.core.specialise.heap import Field, Heap, Item, State, had_field
 from recursive.core.specialise.outcomes import PathEnded
 from recursive.core.specialise.patterns import Mismatch, fill, generalise, hole, holes
 from recursive.core.specialise.symbols import (
@@ -257,6 +257,9 @@ class Flow:
         for edge in edges[1:]:
             for slot, symbol in self._snapshot(edge, slots).items():
                 pattern[slot] = _generalise_slot(slot, pattern[slot], symbol, short_loop)
+            for slot in _added_in_another_order(edges[0].state, edge.state):
+                reason = "the order of these attributes or keys depends on the data"
+                pattern[slot] = Known(Mismatch(reason))
         return pattern
 
     def _arguments(self, edge: Edge, pattern: Pattern) -> list[Value]:
@@ -295,6 +298,16 @@ _EXISTS, _PRESENT = "<exists>", Known(True)
 def _holes(pattern: Pattern, symbols: Pattern | None = None) -> Iterator[tuple[Type, Symbol]]:
     for slot, inner in pattern.items():
         yield from holes(inner, (symbols or pattern)[slot])
+
+
+def _added_in_another_order(state: State, other: State) -> Iterator[Slot]:
+    """Dicts and objects keep their fields in the order in which they first got them."""
+    for record, fields in state.items():
+        if (others := other.get(record, fields)) is not fields:
+            added = [f for f in fields if f in others and not had_field(record, f)]
+            for field, rival in zip(added, filter(set(added).__contains__, others), strict=True):
+                if field != rival:
+                    yield record, field
 
 
 def _generalise_slot(slot: Slot, pattern: Symbol, symbol: Symbol, short_loop: Hashable) -> Symbol:

@@ -41,12 +41,23 @@ State = Mapping[Record, Mapping[Field, Symbol]]
 """The fields written so far. It is never changed in place, so keeping one is free."""
 
 
+def had_field(record: Record, field: Field) -> bool:
+    """Whether the example of an object from outside has this field."""
+    if not record.pointer:
+        return False
+    if isinstance(field, str):
+        return peek(record.example, field) is not UNBOUND
+    return field.key in record.example
+
+
 class Heap:
     def __init__(
         self, ir: Builder, loader: Loader, lessons: Lessons, frozen: Set[tuple[type, str]]
     ) -> None:
         self._ir, self._loader, self._lessons, self._frozen = ir, loader, lessons, frozen
         self.state: State = {}
+        self.reversed: set[Symbol] = set()
+        """Sequences whose length an iterator has taken, to count down from."""
         self._initial: dict[tuple[Record, Field], Symbol] = {}
         self._written: dict[tuple[Record, Field], None] = {}
         self._in_memory: set[tuple[type, Field]] = set()
@@ -137,8 +148,10 @@ class Heap:
             with ir.at_entry():
                 found = ir.emit(objects.CALL_BUILTIN, [record.pointer], DYNAMIC, function=tuple)
                 ir.guard(ir.emit(objects.EQUAL, [found, ir.pointer(self._keys[record])], BOOL))
-        added = [field.key for field in self.state.get(record, {}) if isinstance(field, Item)]
-        return list(dict.fromkeys([*self._keys.get(record, ()), *added]))
+        written = [field for field in self.state.get(record, {}) if isinstance(field, Item)]
+        for field in written:
+            self.read(record, field)  # refuses a key that only some paths have added
+        return list(dict.fromkeys([*self._keys.get(record, ()), *(f.key for f in written)]))
 
     def expect_same(self, record: Record, *names: str) -> None:
         """Guard that these attributes are the very objects that the example has."""

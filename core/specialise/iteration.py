@@ -302,8 +302,6 @@ def _backwards(cx: Context, source: Symbol) -> Walk:
     length = inner.length()
 
     def item(position: Size) -> Symbol:
-        if class_of(source) is list and inner.length() != length:
-            raise Unsupported("`reversed` of a list that changes has no native form")
         return inner.item(cx.ir.subtract(cx.ir.subtract(length, 1), position))
 
     return Walk(lambda: length, item, inner.unroll)

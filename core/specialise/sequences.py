@@ -169,7 +169,10 @@ def replace_items(cx: Context, target: Symbol, new: Iterable[Symbol]) -> None:
     """Change a list whose length is known."""
     if not isinstance(target := _writable(cx, target), Record):
         raise Unsupported("only `append` and item assignment change a list of unknown length")
-    cx.heap.write(target, CONTENTS, Built(Items(list), tuple(new)))
+    parts = tuple(new)
+    if target in cx.heap.reversed and len(parts) != length(cx, target):
+        raise Unsupported("`reversed` of a list that changes has no native form")
+    cx.heap.write(target, CONTENTS, Built(Items(list), parts))
 
 
 def append(cx: Context, target: Symbol, value: Symbol) -> None:

@@ -69,6 +69,8 @@ def _is_exact(name, arrays, result):
         return len(signs) < 2
     if name in _MATHS:
         return not (abs(4 * np.asarray(result, float) % 1 - 0.5) < 1e-3).any()
+    if name == "dot" and any(array.size == 1 for array in arrays):  # BLAS skips a zero factor
+        return all(array.all() for array in arrays) and _is_exact("matmul", arrays, result)
     factors = arrays[: 1 + (name in _PRODUCTS)]
     terms = max(array.size for array in factors)
     return sum(map(_bits, factors)) + terms.bit_length() <= np.finfo(result.dtype).nmant

@@ -1,7 +1,7 @@
-"""Faults that the fuzzer found, each cut down to what showed it."""
+"""Faults that fuzzing and review found, each cut down to what showed it."""
 
 import numpy as np
-
+import pytest
 from differential import assert_same_behaviour
 
 
@@ -10,3 +10,94 @@ def test_dot_with_a_number_is_not_a_plain_product():
         return np.dot(factor, a)
 
     assert_same_behaviour(scale, lambda: [(k, np.array([0.0, np.inf, 2.0])) for k in (-1.0, 0.0)])
+
+
+class Plain:
+    pass
+
+
+def view_through_a_branch(x, c):
+    tail = x[1:]
+    return tail, tail if c else x[:3]
+
+
+def view_round_a_loop(x, c):
+    tail = current = x[1:]
+    for _ in range(c):
+        current = current[::-1]
+    return tail, current
+
+
+def view_under_two_names_at_an_exit(x, c):
+    tail = x[1:]
+    chosen = tail if c else x[:3]
+    x[0] = 1
+    return tail, chosen, int(c) * 2**62
+
+
+def keys_added_in_either_order(x, c):
+    table = {}
+    if c:
+        table["a"], table["b"] = 1, 2
+    else:
+        table["b"], table["a"] = 3, 4
+    return list(table.values())
+
+
+def attributes_added_in_either_order(x, c):
+    made = Plain()
+    if c:
+        made.a, made.b = 1, 2
+    else:
+        made.b, made.a = 3, 4
+    return made
+
+
+def key_added_on_one_path(x, c):
+    table = {}
+    if c:
+        table["a"] = 1
+    return len(table)
+
+
+def list_that_grows_after_reversed(x, c):
+    items = [1, 2]
+    backwards = reversed(items)
+    items.append(5)
+    return list(backwards)
+
+
+def list_that_grows_at_an_exit_from_reversed(x, c):
+    items, total = [1, 2, 3], 0
+    for item in reversed(items):
+        items.append(8)
+        x[0] += 1
+        total = 3 * total + item + int(c) * 2**62
+        items.pop()
+    return total
+
+
+def generator_that_watches_what_it_fills(x, c):
+    items, table = [1], {}
+    items.extend(len(items) for _ in range(3))
+    table.update((key, len(table)) for key in "ab")
+    return items, table
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        view_through_a_branch,
+        view_round_a_loop,
+        view_under_two_names_at_an_exit,
+        keys_added_in_either_order,
+        attributes_added_in_either_order,
+        key_added_on_one_path,
+        list_that_grows_after_reversed,
+        list_that_grows_at_an_exit_from_reversed,
+        generator_that_watches_what_it_fills,
+    ],
+)
+def test_every_path_behaves_as_in_python(function):
+    """A NumPy integer is never folded, so one plan takes all three calls. The last overflows."""
+    assert_same_behaviour(function, lambda: [(np.arange(4.0), np.int64(c)) for c in (0, 1, 3)])

@@ -42,9 +42,26 @@ def _allocate(
     strides: Any = None,
     order: Any = None,
 ) -> Any:
-    if buffer is not None or strides is not None:
-        sandbox.require("numpy", "make an `ndarray` from a buffer or with strides")
-    return np.ndarray.__new__(cls, shape, dtype, buffer, offset, strides, order)
+    dtype, action = np.dtype(dtype), "make an `ndarray` over memory that is not an array's numbers"
+    if buffer is None and strides is None:
+        return np.ndarray.__new__(cls, shape, dtype, order=order)
+    layout = shape, dtype, buffer, offset, strides, order
+    if dtype.hasobject or not _holds_numbers(buffer):
+        sandbox.require("numpy", action)
+        return np.ndarray.__new__(cls, *layout)
+    plain = np.ndarray(*layout)  # checked first, since a subclass's code would get to see it
+    if not _lies_within(plain, np.asarray(buffer)):
+        sandbox.require("numpy", action)
+    start = _address(plain) - _address(np.asarray(buffer))
+    return np.ndarray.__new__(cls, plain.shape, plain.dtype, buffer, start, plain.strides)
+
+
+def _holds_numbers(buffer: Any) -> bool:
+    return issubclass(type(buffer), np.ndarray) and not np.asarray(buffer).dtype.hasobject
+
+
+def _address(array: Any) -> int:
+    return int(array.__array_interface__["data"][0])
 
 
 @guards.member(np.ndarray, "view")
@@ -55,7 +72,7 @@ def _view(sandbox: Sandbox, method: Any, array: Any, /, *args: Any, **kwargs: An
         return np.ndarray if unguarded(value) is np.ndarray else value
 
     classes = {name: real(kwargs[name]) for name in ("dtype", "type") if name in kwargs}
-    return method(array, *map(real, args[:2]), *args[2:], **{**kwargs, **classes})
+    return method(array, *map(real, args[:2]), *args[2:], **(kwargs | classes))
 
 
 @guards.function("numpy.ma:getdata")
@@ -66,8 +83,7 @@ def _getdata(sandbox: Sandbox, original: Any, a: Any, subok: Any = True) -> Any:
 
 @guards.function("numpy:frombuffer")
 def _frombuffer(sandbox: Sandbox, original: Any, buffer: Any, *args: Any, **kwargs: Any) -> Any:
-    is_numeric = type(buffer) is np.ndarray and not buffer.dtype.hasobject
-    if not (is_numeric or type(buffer) in (bytes, bytearray)):
+    if not (_holds_numbers(buffer) or type(buffer) in (bytes, bytearray)):
         sandbox.require("numpy", f"view the memory of {type(buffer).__name__} with `frombuffer`")
     return original(buffer, *args, **kwargs)
 
@@ -100,7 +116,7 @@ def _lies_within(view: Any, source: Any) -> bool:
             if owner.dtype.hasobject:
                 return False
         link = getattr(link, "base", None)
-    low = high = view.__array_interface__["data"][0]
+    low = high = _address(view)
     for size, step in zip(view.shape, view.strides, strict=True):
         low, high = low + min(0, (size - 1) * step), high + max(0, (size - 1) * step)
     start, end = byte_bounds(owner)

@@ -26,7 +26,7 @@ from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, Stand
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
 
-_JUDGED_SINGLY = (
+_JUDGED_SINGLY: tuple[type, ...] = (
     *(type, super, StandIn, *weakref.ProxyTypes),
     *(types.FunctionType, types.MethodType, types.ModuleType),
 )
@@ -185,7 +185,8 @@ class Attributes:
 
     def _unlisted(self, owner: object, definer: type, name: str) -> Any:
         is_internal = is_own(definer) or (is_special(name) and not name.startswith("__array"))
-        self._require("builtins" if is_internal else home_of(definer), "read", owner, name)
+        subject = definer if type(owner) is super else owner
+        self._require("builtins" if is_internal else home_of(definer), "read", subject, name)
         return self._sandbox.admit(getattr(unguarded(owner), name))
 
     # Writing
@@ -243,7 +244,7 @@ class Attributes:
         return owner
 
     def _require(self, module: str | None, verb: str, owner: Any, name: str) -> None:
-        subject = owner.__self__ if type(owner) is super else unguarded(owner)
+        subject = unguarded(owner)
         label = subject if is_class(subject) or is_module(subject) else type(subject)
         self._sandbox.require(module or "builtins", f"{verb} `{label.__name__}.{name}`")
 

@@ -143,7 +143,7 @@ class _Copier:
         recipe: Any = reduce(x) if reduce else lookup(cls, "__reduce_ex__")(x, 4)
         if isinstance(recipe, str):
             return x
-        make, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
+        make, arguments, state, items, pairs = [*recipe, *[None] * (5 - len(recipe))]
         made = self._note(x, make(*(self.copy(part, is_library) for part in arguments)))
         if state is not None:
             self._restore(made, self.copy(_detached(state), is_library), is_library)

@@ -64,7 +64,7 @@ def guard(sandbox: Sandbox, value: object) -> Guarded | None:
     check = functools.partial(_functions[str(catalogue.name_of(value))], sandbox, value)
     if not callable(value):
         return GuardedIndexer(value, check)
-    is_type = is_class(value) or type(value) is GenericAlias
+    is_type = is_class(value) or isinstance(value, GenericAlias)
     return GuardedClass(value, check) if is_type else Guarded(value, check)
 
 

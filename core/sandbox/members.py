@@ -120,7 +120,7 @@ _CONTAINERS = (
     *(collections.Counter, collections.OrderedDict, collections.defaultdict, collections.deque),
 )
 _INTERFACES = [getattr(collections.abc, name) for name in catalogue.SAFE["collections.abc"]]
-_WHOLLY_SAFE = (
+_WHOLLY_SAFE: tuple[type, ...] = (
     *(*_CONTAINERS, *_INTERFACES, collections.ChainMap, types.MappingProxyType),
     *(bytearray, bytes, complex, float, fractions.Fraction, int, range, slice, str),
     *(re.Match, re.Pattern, type(sys.float_info), type(sys.version_info)),

@@ -111,8 +111,8 @@ def _methodcaller(sandbox: Sandbox, _: Any, name: str, /, *args: Any, **kwargs: 
     return lambda owner: sandbox.read(owner, name)(*args, **kwargs)
 
 
-def match_class(sandbox: Sandbox, subject: object, cls: Any, *pattern: Any) -> Any:
-    return support.match_class(subject, unguarded(cls), *pattern, read=sandbox.admit(getattr))
+def match_class(sandbox: Sandbox, subject: object, cls: Any, count: int, names: Any) -> Any:
+    return support.match_class(subject, unguarded(cls), count, names, sandbox.admit(getattr))
 
 
 @guards.member(str, "format", "format_map")

@@ -147,6 +147,7 @@ def imports(x):
 
 
 PROGRAMS = [
+    lambda x: np.ndarray.__new__(Tagged, (2,), float, x, 8).tolist(),
     *(copies, namespaces, quietly, decorated, restores_generators, handles, matches, imports),
     lambda x: (Layer(x).size, Layer(x).__class__.__name__, type(x).__name__, x.dtype.kind),
     lambda x: (Tagged(2)[:1].tag, type(Tagged(2).view(np.ndarray)) is type(x), np.ndarray(2).shape),

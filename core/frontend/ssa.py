@@ -187,7 +187,8 @@ class _Converter:
     def _load(self, node: Node) -> Value:
         name, variable = node.attrs["name"], node.attrs["variable"]
         if variable is None and node.attrs.get("never_global"):
-            self._emit(python.CHECK_BOUND, node.span, absent := self._unbound(node.span), name=name)
+            absent = self._unbound(node.span)
+            self._emit(python.CHECK_BOUND, node.span, absent, name=self._fresh(name))
             return absent
         if variable is None:
             return self._emit(python.GLOBAL, node.span, name=name).add_result()

@@ -160,6 +160,7 @@ def sliced(cx: Context, sequence: Symbol, part: slice) -> Symbol:
         return Built(Items(tuple), tuple(items(cx, sequence)[part]))
     if isinstance(sequence, Record) and sequence.pointer and cx.site not in cx.lessons.real_lists:
         # Lazy, so that a loop over `layers[:-1]` stays a loop.
+        cx.heap.length(sequence)  # so that a write to it by another path is guarded against
         contents = Built(operator.getitem, (sequence, lift(part)))
         return cx.heap.new(list, cx.site, {CONTENTS: contents})
     return new_list(cx, items(cx, sequence)[part])

@@ -6,6 +6,7 @@ it must be handed to Python: see `boxing.py`.
 
 from __future__ import annotations
 
+import operator
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -158,6 +159,8 @@ def class_of(symbol: Symbol) -> type:
 _MADE_BY: dict[object, type] = {
     getattr: types.BuiltinMethodType,
     iter: type(iter(())),
+    operator.getitem: list,  # the lazy contents of a slice
+    operator.mul: list,
     **{view: type(view(cls())) for view, cls in DICT_VIEWS.items()},
 }
 

@@ -84,6 +84,13 @@ def generator_that_watches_what_it_fills(x, c):
     return items, table
 
 
+def repeated_list_that_grows_in_a_loop(x, c):
+    rows = [x] * 2
+    for _ in range(c):
+        rows.append(x)
+    return rows
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -96,8 +103,28 @@ def generator_that_watches_what_it_fills(x, c):
         list_that_grows_after_reversed,
         list_that_grows_at_an_exit_from_reversed,
         generator_that_watches_what_it_fills,
+        repeated_list_that_grows_in_a_loop,
     ],
 )
 def test_every_path_behaves_as_in_python(function):
     """A NumPy integer is never folded, so one plan takes all three calls. The last overflows."""
     assert_same_behaviour(function, lambda: [(np.arange(4.0), np.int64(c)) for c in (0, 1, 3)])
+
+
+def test_slice_is_a_copy_though_its_list_is_then_written_by_another_path():
+    def overwrite(rows, c):
+        head = rows[0][:2]
+        rows[c][0] = 9
+        return head
+
+    assert_same_behaviour(overwrite, lambda: [([[1, 2], [3, 4]], np.int64(c)) for c in (1, 0)])
+
+
+def test_slice_of_an_argument_that_grows_in_a_loop():
+    def grow(items, c):
+        head = items[:1]
+        for _ in range(c):
+            head.append(0)
+        return head
+
+    assert_same_behaviour(grow, lambda: [([1, 2], np.int64(c)) for c in (2, 0)])

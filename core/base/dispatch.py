@@ -181,7 +181,9 @@ class DispatchingEmitter(Emitter):
         trees = (tree for _, value in arguments for tree in ast.walk(value))
         is_large = any(itertools.islice(trees, _MAX_REPEATED, None))
         may_compare = callee.attr == "sort" and self._concerned(ordering.ORDER)
-        if is_large or may_compare or any(keyword in ("key", "**") for keyword, _ in arguments):
+        counts_references = callee.attr == "resize"  # and would find the short cut's
+        is_keyed = any(keyword in ("key", "**") for keyword, _ in arguments)
+        if is_large or may_compare or counts_references or is_keyed:
             return call_with(self._resolved(callee), arguments)
         if plain := _plain_types_with(callee.attr):
             first, owner = self._hold(callee.value)

@@ -4,9 +4,10 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 TYPING := build/typing
 FUZZ_PROGRAMS ?= 20000
+FUZZ_ARCHIVES ?= 10000
 FUZZ_SEED ?= 0
 
-.PHONY: docs hub demo test fuzz lint typecheck format clean
+.PHONY: docs hub demo test fuzz fuzz-archives lint typecheck format clean
 
 demo: $(READY)
 	$(BIN)/python -m samples
@@ -22,6 +23,9 @@ test: $(READY)
 fuzz: $(READY)
 	RECURSIVE_CACHE_DIR= PYTHONPATH=tests $(BIN)/python -m fuzz --programs $(FUZZ_PROGRAMS) --seed $(FUZZ_SEED) $(FUZZ_FLAGS)
 
+fuzz-archives: $(READY)
+	RECURSIVE_CACHE_DIR= PYTHONPATH=tests $(BIN)/python -m archive_fuzzer $(FUZZ_ARCHIVES) $(FUZZ_SEED)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -30,7 +34,7 @@ lint: $(READY)
 typecheck: $(READY)
 	@mkdir -p $(TYPING)/recursive
 	@find $(TYPING)/recursive -type l ! -exec test -e {} \; -exec rm {} +
-	@for source in recursive/*.py recursive/py.typed core annotations; do \
+	@for source in recursive/*.py recursive/py.typed recursive/archive core annotations; do \
 		link=$(TYPING)/recursive/$${source##*/}; \
 		test -L $$link || ln -s ../../../$$source $$link; \
 	done

@@ -20,13 +20,15 @@ from recursive.core.directives import Scripted
 from recursive.markers import MarkedArray, unmark
 from recursive.objects import PLAIN, attributes, is_module_class, items_in, nested_items
 from recursive.slots import Handle, Place, Record
-from recursive.views import VIEW_CLASSES, View
+from recursive.views import VIEW_CLASSES, View, replace_contents
 
 if TYPE_CHECKING:
     from recursive.session import Session
 
 TUPLE_DEPTH = 8
 """How deep in nested tuples handles are looked for."""
+VIEW_DEPTH = 32
+"""How deep in nested containers submodules read as handles."""
 
 
 class Crossing:
@@ -44,6 +46,8 @@ class Crossing:
             return value.original
         elif issubclass(cls, MarkedArray):
             return unmark(value)
+        elif self._session.namesakes and not self._session.owns(value):
+            value = self._session.namesakes.counterpart(value)
         if type(value) not in PLAIN:
             self._session.executor.program.see(value)
         return value
@@ -71,9 +75,11 @@ class Crossing:
 
     def attribute(self, value: Any, record: Record | None, name: str) -> Any:
         """What Python sees of a value that was read from the slot `name`."""
-        return self._expose(record, name, set(), value)
+        return self._expose(record, name, set(), VIEW_DEPTH, value)
 
-    def _expose(self, record: Record | None, name: str, open_views: set[int], value: Any) -> Any:
+    def _expose(
+        self, record: Record | None, name: str, open_views: set[int], depth: int, value: Any
+    ) -> Any:
         cls, session = type(value), self._session
         if cls in PLAIN:
             return value
@@ -82,9 +88,9 @@ class Crossing:
         if cls is MethodType and (owner := session.records.get(id(value.__self__))):
             return session.methods.bind(value, owner.target)
         is_tuple = issubclass(cls, tuple) and (cls is tuple or hasattr(cls, "_make"))
-        if not (is_tuple or cls in VIEW_CLASSES) or not _holds_modules(value):
+        if not (is_tuple or cls in VIEW_CLASSES) or not depth or not _holds_modules(value):
             return value
-        expose = partial(self._expose, record, name, open_views)
+        expose = partial(self._expose, record, name, open_views, depth - 1)
         if is_tuple:
             return tuple.__new__(cls, map(expose, value))
         if (view := self._views.get(id(value))) is None:
@@ -139,8 +145,7 @@ class Crossing:
             if record and name in (held := attributes(record.target)):
                 check_assignment(record, record.slots, name, held[name])
         except Exception:
-            container.clear()
-            container.extend(before) if type(container) is list else container.update(before)
+            replace_contents(container, before)
             raise
         return result
 

@@ -12,7 +12,9 @@ from types import FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 from recursive.callables import ScriptMethod
+from recursive.checks import check_mode
 from recursive.core.directives import Overloads, constants_of, declared_overloads, per_class
+from recursive.core.unsaved import AttributeNotSaved, Unsaved, complaint
 from recursive.methods import is_housekeeping
 from recursive.module import Module
 from recursive.objects import (
@@ -25,7 +27,6 @@ from recursive.objects import (
     instance_dict,
 )
 from recursive.slots import Handle, Record
-from recursive.unsaved import AttributeNotSaved, Unsaved, complaint
 from recursive.views import View
 
 _NEVER_FORWARDED = frozenset(
@@ -64,9 +65,11 @@ def read(handle: Handle, name: str) -> Any:
 
 def write(handle: Handle, name: str, value: Any) -> None:
     record = handle.__record__
-    if name == "training" and not has_member(record, name):
-        record.training = bool(value)
-        return
+    if name == "training":
+        check_mode(record, value)
+        if not has_member(record, name):
+            record.training = bool(value)
+            return
     record.session.crossing.assign(record, name, value)
     forget(handle, name)
 

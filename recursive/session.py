@@ -15,9 +15,10 @@ from recursive.core.locking import COMPILER
 from recursive.crossing import Crossing
 from recursive.handles import make_handle
 from recursive.methods import Methods
+from recursive.namesakes import Namesakes
 from recursive.objects import SCALARS, attributes, class_members
 from recursive.script_module import ScriptModule
-from recursive.slots import RECORDS, Place, Record, Slots, slots_of
+from recursive.slots import RECORDS, Place, Record, Slots, path_in_model, slots_of
 
 if TYPE_CHECKING:
     from recursive.core.executor import Executor
@@ -45,10 +46,12 @@ class Session:
             check_types=options.check_types,
             sandbox=sandbox,
         )
+        self.executor.program.path_of = path_in_model
         self.crossing, self.methods = Crossing(self), Methods(self)
         self.records: dict[int, Record] = {}
         """The converted objects, by `id`."""
         self.entry_names: list[str] = []
+        self.namesakes = Namesakes()
         self._visitors: WeakValueDictionary[int, Record] = WeakValueDictionary()
         """Objects that compiled code has put in the state, for as long as a handle is on them."""
         self._arrays: WeakValueDictionary[int, Array] = WeakValueDictionary()
@@ -65,7 +68,7 @@ class Session:
         fork = Session(
             self.options, self.executor if share_code else None, self.executor.program.sandbox
         )
-        fork.entry_names = self.entry_names
+        fork.entry_names, fork.namesakes = self.entry_names, self.namesakes
         return fork
 
     def adopt(self, records: list[Record], arrays: Iterable[Array]) -> None:

@@ -19,9 +19,10 @@ import numpy as np
 from recursive.core.base.boundary import is_generated
 from recursive.core.base.hooks import MISSING, lookup
 from recursive.core.sandbox import guards, members
-from recursive.core.sandbox.names import home_of, is_class, is_module, is_own, is_special
+from recursive.core.sandbox.names import home_of, is_class, is_module, is_own, is_special, referent
 from recursive.core.sandbox.namespaces import Namespace, exact
 from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, StandIn, unguarded
+from recursive.core.unsaved import Unsaved, refuse
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
@@ -80,8 +81,10 @@ class Attributes:
             return getattr(owner, name)
         if kind is Inert:
             raise owner.refusal(name)
+        if kind is Unsaved:
+            refuse(owner)
         if kind in weakref.ProxyTypes:
-            return self.read(_referent(owner), name)
+            return self.read(referent(owner), name)
         if name == "__class__":
             return self._sandbox.admit(type(unguarded(owner)))
         if is_module(owner):
@@ -210,7 +213,7 @@ class Attributes:
         if cls is Inert:
             raise owner.refusal(name)
         if cls in weakref.ProxyTypes:
-            return self.check_write(_referent(owner), name)
+            return self.check_write(referent(owner), name)
         needs: str | None = "builtins"
         if is_class(owner) or is_module(owner) or cls is types.FunctionType:
             is_label = name in members.LABELS and name != "__module__" and not is_module(owner)
@@ -267,10 +270,6 @@ def _is_programs(definer: type, name: str) -> bool:
     member = vars(definer)[name]
     is_foreign = type(member) is types.FunctionType and (is_generated(member) or not is_own(member))
     return is_own(definer) and _may_be_own(name) and not is_foreign
-
-
-def _referent(proxy: Any) -> object:
-    return proxy.__sizeof__.__self__  # a method that loaded code can neither define nor fake
 
 
 def _holds_anything(cls: type) -> bool:

@@ -36,8 +36,8 @@ def _dunders(stems: str) -> frozenset[str]:
 _OPERATORS = (python.UNARY, python.BINARY, python.AUGMENTED, python.COMPARISONS)
 PROTOCOLS = _dunders("""
     abs array array_finalize array_priority array_ufunc array_wrap bool bytes call ceil complex
-    contains delitem divmod enter exit float floor format getitem hash index init_subclass int iter
-    len length_hint missing next rdivmod repr reversed round setitem str trunc
+    contains delitem dir divmod enter exit float floor format getitem hash index init_subclass int
+    iter len length_hint missing next rdivmod repr reversed round setitem str trunc
 """) | {n for ops in _OPERATORS for op in ops.values() for n in (op.method, op.reflected) if n}
 """Special members that do no more than the syntax that uses them, so any object may show them."""
 
@@ -45,9 +45,10 @@ OF_METACLASSES = _dunders("call contains getitem init iter len new prepare repr 
 """All that a loaded metaclass may define. Its classes must hash and compare by identity."""
 LABELS = _dunders("doc module name qualname")
 OWN_SPECIALS = _dunders("""
-    author class_getitem constants copy deepcopy del delattr delete dir get getattr getattribute
-    getnewargs getnewargs_ex getstate init isabstractmethod items_in match_args new overloads
-    post_init prepare_scriptable reduce reduce_ex set set_name setattr setstate slots version
+    author class_getitem constants copy deepcopy del delattr delete div get getattr getattribute
+    getnewargs getnewargs_ex getstate idiv init isabstractmethod items_in match_args new nonzero
+    overloads post_init prepare_scriptable rdiv reduce reduce_ex set set_name setattr setstate slots
+    version
 """)
 """Special members that loaded classes may define and use, but not take from a library's."""
 

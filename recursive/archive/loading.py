@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, MutableMapping
 from types import FunctionType, MethodType
 from typing import Any
@@ -12,6 +13,7 @@ import recursive.archive.kinds  # noqa: F401 (it registers them)
 from recursive.annotations.declared import describe
 from recursive.archive import container
 from recursive.archive.buffers import read_buffers
+from recursive.archive.chains import check_chains
 from recursive.archive.container import File, Reader
 from recursive.archive.table import Fields, Table, blaming
 from recursive.callables import ScriptCallable
@@ -20,6 +22,7 @@ from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import Inert
 from recursive.core.stored import stored_in
 from recursive.handles import has_member
+from recursive.namesakes import full_name
 from recursive.objects import is_model_class
 from recursive.session import Options, Session
 from recursive.slots import Place, Record, Slots
@@ -64,7 +67,9 @@ def _remake(manifest: Fields) -> Any:
     }
     sandbox = None if table.sandbox.is_open else table.sandbox
     session = table.session = Session(Options(**flags), sandbox=sandbox)
-    table.remake(manifest.plains("objects", dict))
+    check_chains(objects := manifest.plains("objects", dict))
+    table.remake(objects)
+    session.namesakes.update(_namesakes(table))
     root = manifest.value("root")
     if type(root) is Inert:
         raise root.refusal()
@@ -75,6 +80,13 @@ def _remake(manifest: Fields) -> Any:
         return _scripted(session, root, manifest.plains("entries", str))
     except CompileError as error:
         raise ArchiveError(f"the archive's code cannot be compiled: {error}") from error
+
+
+def _namesakes(table: Table) -> dict[tuple[str, str], type]:
+    """A name that several classes have, as those from one factory do, tells none apart."""
+    classes = [made for made in table.objects if table.kinds[id(made)] == "class"]
+    counts = Counter(map(full_name, classes))
+    return {full_name(cls): cls for cls in classes if counts[full_name(cls)] == 1}
 
 
 def _record(fields: Fields, session: Session) -> Record | None:

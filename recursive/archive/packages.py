@@ -19,13 +19,8 @@ MAX_FOREIGN_FUNCTIONS = 500
 """The most that one function or class of another package may bring along."""
 
 
-def package_of(subject: Any) -> str:
-    """The top-level package of a function, a class or a module."""
-    if isinstance(subject, type):
-        name = subject.__module__
-    else:
-        name = vars(subject).get("__name__") if isinstance(subject, ModuleType) else None
-        name = name or getattr(subject, "__globals__", {}).get("__name__")
+def package_of(subject: FunctionType | type) -> str:
+    name = subject.__module__ if isinstance(subject, type) else subject.__globals__.get("__name__")
     return str(name).partition(".")[0]
 
 

@@ -9,13 +9,16 @@ from typing import Any
 from recursive.annotations.declared import describe
 from recursive.archive import container, kinds
 from recursive.archive.buffers import write_buffers
+from recursive.archive.chains import MAX_CHAIN, check_chains
 from recursive.archive.container import File
 from recursive.archive.needs import check_needs
+from recursive.archive.packages import package_of
 from recursive.archive.stubs import MAX_CODE_BYTES
 from recursive.archive.survey import Item, Json, Survey, in_order, reached_from
 from recursive.callables import ScriptCallable
 from recursive.core.errors import ArchiveError, ArgumentError
 from recursive.handles import has_member
+from recursive.objects import ABSENT, class_member
 from recursive.slots import Handle, Slots
 
 
@@ -34,16 +37,15 @@ def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | Non
             "hint: save what `script` returns"
         )
     survey = Survey(session, kinds.describe)
+    survey.packages.home.add(package_of(type(target)))
     root = survey.item(target, label)
     survey.finish()
+    _make_callable(survey, root)
     check_needs(root, entries)
     if root.problem:
         raise ArchiveError(f"cannot save {label}: it is {root.problem.reason}")
     converted = _describe_converted(survey, root)
     items = in_order(root)
-    for item in items:
-        if item.record["kind"] == "class" and item.original in survey.called_through_handles:
-            item.record["state"]["calls_forward"] = True
     manifest = {
         "format": container.FORMAT,
         "version": container.VERSION,
@@ -53,6 +55,8 @@ def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | Non
         "converted": converted,
     }
     members = {container.MANIFEST: _spell(manifest, items)}
+    if len(items) > MAX_CHAIN:  # never write what could not be read
+        check_chains(json.loads(members[container.MANIFEST])["objects"])
     for item in items:
         if item.record["kind"] == "code":
             members[item.record["file"]] = survey.code[item.record["file"]].encode()
@@ -79,6 +83,19 @@ def _checked_extras(extra_files: Mapping[str, str | bytes]) -> dict[str, bytes]:
         container.EXTRA + name: contents.encode() if isinstance(contents, str) else bytes(contents)
         for name, contents in sorted(extra_files.items())
     }
+
+
+def _make_callable(survey: Survey, root: Item) -> None:
+    """A scripted module inside another is saved as its object, which must be as callable."""
+    called = tuple(survey.called_through_handles)
+    for item in reached_from(root) if called else ():
+        if item.record["kind"] != "class" or not issubclass(cls := item.original, called):
+            continue
+        forward = class_member(cls, "forward")
+        if class_member(cls, "__call__") is ABSENT and forward is not ABSENT:
+            with survey.within(item):
+                item.record["state"]["members"].update(survey.members({"__call__": forward}))
+    survey.finish()
 
 
 def _describe_converted(survey: Survey, root: Item) -> list[Json]:

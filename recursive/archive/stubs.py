@@ -89,14 +89,19 @@ class StoredCode:
     def _stub(self, key: str) -> CodeType:
         """Only the names of parameters and free variables come from the stored text."""
         stored = self._definition.args
-        groups = [stored.posonlyargs, stored.args, [stored.vararg], stored.kwonlyargs]
-        names = [[arg.arg for arg in group if arg] for group in [*groups, [stored.kwarg]]]
+        groups: list[list[ast.arg | None]] = [
+            [*stored.posonlyargs],
+            [*stored.args],
+            [stored.vararg],
+            [*stored.kwonlyargs],
+            [stored.kwarg],
+        ]
+        names = [[arg.arg for arg in group if arg] for group in groups]
         if any(name in self._free for group in names for name in group):
             raise ValueError("a parameter has the name of a free variable")
         only, either, star, named, stars = ([ast.arg(name) for name in group] for group in names)
-        arguments = ast.arguments(
-            only, either, *(star or [None]), named, [None] * len(named), *(stars or [None]), []
-        )
+        vararg, kwarg = next(iter(star), None), next(iter(stars), None)
+        arguments = ast.arguments(only, either, vararg, named, [None] * len(named), kwarg, [])
         capture = ast.Lambda(syntax.positional([]), syntax.tuple_of(map(syntax.load, self._free)))
         passed: list[Argument] = [
             (name if keyword == "=" else keyword, syntax.load(name))

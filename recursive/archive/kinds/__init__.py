@@ -25,8 +25,8 @@ from recursive.archive.kinds import (
 )
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.core.base.boundary import is_library
+from recursive.core.unsaved import Unsaved
 from recursive.slots import Slots
-from recursive.unsaved import Unsaved
 
 Describers = dict[type, Callable[[Survey, Any], Json]]
 

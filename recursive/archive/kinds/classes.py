@@ -7,7 +7,7 @@ import enum
 import functools
 import inspect
 import typing
-from types import FunctionType, GenericAlias, GetSetDescriptorType, MemberDescriptorType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 import typing_extensions
@@ -16,12 +16,13 @@ from recursive.annotations.declared import Declared
 from recursive.archive.kinds import enums, records
 from recursive.archive.kinds.functions import check_size
 from recursive.archive.kinds.modules import own_name
+from recursive.archive.packages import package_of
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, is_name, remakes
 from recursive.core.base.boundary import is_library
 from recursive.core.directives import constants_of, own_declarations
-from recursive.core.sandbox.standins import unguarded
-from recursive.module import Module
+from recursive.core.sandbox import Forbidden
+from recursive.core.sandbox.standins import Inert, unguarded
 
 MAX_ANCESTORS = 100
 
@@ -77,6 +78,8 @@ def _is_slot(cls: type, member: Any, kinds: Any = MemberDescriptorType) -> bool:
 def _is_member(cls: type, name: object, member: object) -> bool:
     if type(name) is not str or name in _NOT_MEMBERS:
         return False
+    if type(member) is classmethod and getattr(member.__func__, "__module__", "") == __name__:
+        return False  # `_restore_traits` made it
     if type(member) is MemberDescriptorType:
         return not _is_slot(cls, member)
     fn = member.__func__ if type(member) is classmethod else member
@@ -96,7 +99,7 @@ def _describe_traits(survey: Survey, cls: type, members: dict[str, Any]) -> Json
     ]
     for name in derived:
         del members[name]
-    protocol = None
+    protocol = getattr(vars(cls).get("__subclasshook__"), "protocol", None)
     if vars(cls).get("_is_runtime_protocol") and typing_extensions.is_protocol(cls):
         protocol = sorted(typing_extensions.get_protocol_members(cls))
         if not all(callable(getattr(cls, name, None)) for name in protocol):
@@ -108,7 +111,8 @@ def _describe_traits(survey: Survey, cls: type, members: dict[str, Any]) -> Json
             "constants": sorted(constants_of(cls)),
             "declared": {name: survey.item(it) for name, it in own_declarations(cls).items()},
             "is_totally_ordered": bool(derived),
-            "is_generic": any(base in _TYPING_BASES for base in cls.__bases__),
+            "is_generic": any(base in _TYPING_BASES for base in cls.__bases__)
+            or ("__class_getitem__" in vars(cls) and "__class_getitem__" not in members),
             "protocol": protocol,
             "virtual_subclasses": survey.values(virtual),
         }
@@ -129,14 +133,15 @@ def _class(fields: Fields) -> Making:
         namespace["__slots__"] = tuple(fields.plains("slots", str))
         if not all(map(is_name, namespace["__slots__"])):
             raise ValueError("a slot has a name that no attribute can have")
-    sandbox.check_class(name, bases, namespace)
+    try:
+        sandbox.check_class(name, bases, namespace)
+    except Forbidden as refusal:  # it may never be used
+        raise Absent(Inert(f"{refusal.needs}:{name}", refusal.needs)) from None
     yield (cls := _bare_class(fields, name, bases, namespace))
     yield Stage.CLASSES
     members = state.members("members")
     if not _NOT_MEMBERS.isdisjoint(members):
         raise ValueError("it has a member that a class may not be given")
-    if state.flag("calls_forward"):
-        members.setdefault("__call__", vars(Module)["__call__"])
     sandbox.check_class(name, bases, members)
     for key, member in members.items():
         _set(cls, key, member)
@@ -160,6 +165,10 @@ def _bare_class(
     metaclass: Any = abc.ABCMeta if "abstract" in fields else type
     if "metaclass" in fields:
         metaclass = _real_class(fields, fields.value("metaclass"))
+        if is_library(metaclass):
+            fields.table.sandbox.require(
+                package_of(metaclass), f"use it as the metaclass of `{name}`"
+            )
     if "enum" in fields:
         metaclass = enum.EnumType if metaclass is type else metaclass
         return enums.bare_class(fields.group("enum"), metaclass, name, bases, namespace)
@@ -184,14 +193,16 @@ def _restore_traits(state: Fields, cls: type) -> None:
     if state.flag("is_totally_ordered"):
         functools.total_ordering(cls)
     if state.flag("is_generic") and "__class_getitem__" not in vars(cls):
-        _set(cls, "__class_getitem__", classmethod(GenericAlias))  # type: ignore[arg-type]
+        _set(cls, "__class_getitem__", classmethod(lambda generic, parameters: generic))
     if methods := state.plains("protocol", str):
 
         def has_methods(asked: type, other: type) -> Any:
             fits = asked is cls and all(getattr(other, name, None) for name in methods)
             return fits or NotImplemented
 
-        _set(cls, "__subclasshook__", classmethod(has_methods))
+        hook: Any = classmethod(has_methods)
+        _set(cls, "__subclasshook__", hook)
+        vars(hook)["protocol"] = methods
     for subclass in map(unguarded, state.values("virtual_subclasses")):
         if issubclass(type(subclass), type) and isinstance(cls, abc.ABCMeta):
             abc.ABCMeta.register(cls, subclass)

@@ -151,50 +151,57 @@ def _has_own_hash(value: object) -> bool:
     return not is_library(owner) and class_member(owner, "__hash__") is not object.__hash__
 
 
+def _class_of(fields: Fields, layout: type) -> Any:
+    cls: type = fields.subclass(layout)
+    if layout_of(cls) is not layout:
+        raise ValueError(f"a `{cls.__name__}` is more than a {layout.__name__} with attributes")
+    return cls
+
+
 @remakes("instance")
 def _instance(fields: Fields) -> Making:
     base = fields.choice("layout", _PLAIN)
-    yield (made := admitted(fields, base.__new__(fields.subclass(base))))
+    yield (made := admitted(fields, base.__new__(_class_of(fields, base))))
     restore_attributes(fields, made)
 
 
 @remakes("boxed")
 def _boxed(fields: Fields) -> Making:
     base = fields.choice("layout", _SCALARS)
-    yield (made := base.__new__(fields.subclass(base), fields.value("value", base)))
+    yield (made := base.__new__(_class_of(fields, base), fields.value("value", base)))
     restore_attributes(fields, made)
 
 
 @remakes("tuple", has_weight=True)
 def _tuple(fields: Fields) -> Making:
-    yield (made := tuple.__new__(fields.subclass(tuple), fields.values("items")))
+    yield (made := tuple.__new__(_class_of(fields, tuple), fields.values("items")))
     restore_attributes(fields, made)
 
 
 @remakes("frozenset", has_weight=True)
 def _frozenset(fields: Fields) -> Making:
     fields.table.check_keys(items := fields.values("items"))
-    yield (made := frozenset.__new__(fields.subclass(frozenset), items))
+    yield (made := frozenset.__new__(_class_of(fields, frozenset), items))
     restore_attributes(fields, made)
 
 
 @remakes("list")
 def _list(fields: Fields) -> Making:
-    yield (made := list.__new__(fields.subclass(list)))
+    yield (made := list.__new__(_class_of(fields, list)))
     list.extend(made, fields.state.values("items"))
     restore_attributes(fields, made)
 
 
 @remakes("deque")
 def _deque(fields: Fields) -> Making:
-    yield (made := deque.__new__(fields.subclass(deque)))
+    yield (made := deque.__new__(_class_of(fields, deque)))
     deque.__init__(made, fields.state.values("items"), fields.value("maxlen", int | None))
     restore_attributes(fields, made)
 
 
 @remakes("set")
 def _set(fields: Fields) -> Making:
-    yield (made := set.__new__(fields.subclass(set)))
+    yield (made := set.__new__(_class_of(fields, set)))
     restore_attributes(fields, made)
     yield from _when_hashable(fields, items := fields.state.values("items"))
     set.update(made, items)
@@ -203,7 +210,7 @@ def _set(fields: Fields) -> Making:
 @remakes("dict")
 def _dict(fields: Fields) -> Making:
     base, state = fields.choice("layout", _MAPPINGS), fields.state
-    yield (made := base.__new__(fields.subclass(base)))
+    yield (made := base.__new__(_class_of(fields, base)))
     restore_attributes(fields, made)
     if base is defaultdict:
         vars(defaultdict)["default_factory"].__set__(made, state.value("factory"))
@@ -232,7 +239,7 @@ def _exception(fields: Fields) -> Making:
 def _partial(fields: Fields) -> Making:
     base: Any = functools.partial
     function, state = fields.value("function"), fields.state
-    yield (made := base.__new__(fields.subclass(base), int))
+    yield (made := base.__new__(_class_of(fields, base), int))
     yield Stage.HASHING  # only now can an instance be callable
     base.__setstate__(
         made, (function, tuple(state.values("arguments")), state.members("keywords"), {})
@@ -242,7 +249,7 @@ def _partial(fields: Fields) -> Making:
 
 @remakes("property")
 def _property(fields: Fields) -> Making:
-    yield (made := property.__new__(fields.subclass(property)))
+    yield (made := property.__new__(_class_of(fields, property)))
     getter, setter, deleter = fields.state.values("functions")
     property.__init__(made, getter, setter, deleter, "")
     restore_attributes(fields, made)

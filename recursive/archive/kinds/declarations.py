@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from recursive.annotations.declared import ANYTHING, Declared
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, remakes
 from recursive.core.sandbox.standins import unguarded
+from recursive.namesakes import InstanceOfNamesake
 from recursive.objects import SCALARS
 from recursive.slots import Kind, Slots
 
@@ -52,10 +54,16 @@ def _take_apart(survey: Survey, declared: Declared) -> tuple[str, Any, Any, Json
     return "any", (), (), {}
 
 
+def _instance_of(fields: Fields, cls: type) -> Declared:
+    """The member of another enum is never as good: it is only ever told by its identity."""
+    is_remade = fields.table.kinds.get(id(cls)) == "class" and not issubclass(cls, enum.Enum)
+    return InstanceOfNamesake(cls) if is_remade else types.InstanceOf(cls)
+
+
 _FORMS: dict[str, Callable[[Fields, list[Any], list[Any]], Declared]] = {
     "any": lambda fields, classes, parts: ANYTHING,
     "none": lambda fields, classes, parts: types.NONE,
-    "instance": lambda fields, classes, parts: types.InstanceOf(*classes),
+    "instance": lambda fields, classes, parts: _instance_of(fields, *classes),
     "array": lambda fields, classes, parts: types.ArrayOf(
         tuple(cls for cls in classes if issubclass(cls, np.generic))
     ),

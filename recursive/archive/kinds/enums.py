@@ -55,8 +55,8 @@ def bare_class(
     body = enum.EnumType.__prepare__(name, bases)
     for key, value in {**namespace, **values}.items():
         body[key] = value
-    options = {"boundary": fields.choice("boundary", _BOUNDARIES)} if "boundary" in fields else {}
-    made: type = enum.EnumType.__new__(metaclass, name, bases, body, **options)
+    boundary = fields.choice("boundary", _BOUNDARIES) if "boundary" in fields else None
+    made: type = enum.EnumType.__new__(metaclass, name, bases, body, boundary=boundary)
     return made
 
 

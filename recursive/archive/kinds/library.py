@@ -13,9 +13,9 @@ from recursive.containers import ModuleDict, ModuleList, Sequential
 from recursive.core.base.boundary import is_library
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import Inert, StandIn
+from recursive.core.unsaved import Unsaved
 from recursive.module import Module
 from recursive.objects import CONTAINERS, PLAIN
-from recursive.unsaved import Unsaved
 
 OUR_CLASSES = {cls.__name__: cls for cls in (Module, ModuleDict, ModuleList, Sequential)}
 """They are compiled as the user's are, but every release has them."""
@@ -29,9 +29,13 @@ def describe(survey: Survey, value: Any) -> Json | None:
         return {"kind": "base", "name": value.__name__}
     if issubclass(cls, logging.Logger):
         return {"kind": "logger", "name": "" if value is logging.root else value.name}
-    if issubclass(cls, StandIn) or is_library(value):
-        name = Sandbox.name_of(value) or _name_of_instance(value)
-        return {"kind": "library", "name": name} if name else None
+    is_stand_in = issubclass(cls, StandIn)
+    if not (is_stand_in or is_library(value)):
+        return None
+    name = Sandbox.name_of(value) or _name_of_instance(value)
+    # A library's decorator gives its wrapper the name of the user's function.
+    if name and (is_stand_in or is_library(sys.modules.get(name.partition(":")[0]))):
+        return {"kind": "library", "name": name}
     return None
 
 

@@ -16,7 +16,7 @@ from recursive.core.base import runtime
 from recursive.core.base.boundary import is_library
 from recursive.core.ir import Node
 from recursive.core.stored import STORED, Stored, stored_in
-from recursive.unsaved import Unsaved
+from recursive.core.unsaved import Unsaved
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "typing_extensions", "recursive"}
 _SAVED_DUNDERS = ("__all__", "__author__", "__doc__", "__version__")
@@ -146,7 +146,7 @@ def own_name(module: str) -> str:
     """The name of a remade module, which must never let its code pass for a library's."""
     package = module.partition(".")[0]
     loaded = [sys.modules[name] for name in (module, package) if name in sys.modules]
-    is_taken = package != "__main__" and (package in _LIBRARIES or any(map(is_library, loaded)))
+    is_taken = package in _LIBRARIES or any(map(is_library, loaded))
     return f"{_FILE}.{module}" if is_taken else module
 
 

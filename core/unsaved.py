@@ -27,7 +27,7 @@ class Unsaved:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name.endswith("__"):  # libraries probe for these
             raise AttributeError(name)
-        _refuse(self)
+        refuse(self)
 
     def __copy__(self) -> Self:
         return self
@@ -43,7 +43,7 @@ def complaint(unsaved: Unsaved) -> str:
     return "{} was left out of the archive, because it is {}".format(*unsaved._unsaved)
 
 
-def _refuse(unsaved: Unsaved, *args: object, **kwargs: object) -> NoReturn:
+def refuse(unsaved: Unsaved, *args: object, **kwargs: object) -> NoReturn:
     runtime.refuse(NotSaved(None, complaint(unsaved)))
 
 
@@ -51,4 +51,4 @@ _OPERATORS = "add and floordiv lshift matmul mod mul or pow rshift sub truediv x
 _USES = """abs array bool call contains delitem enter exit float format ge getitem gt index
     instancecheck int invert iter le len lt neg next pos setattr setitem str subclasscheck"""
 for _name in (*_USES.split(), *(side + op for op in _OPERATORS.split() for side in ("", "r"))):
-    setattr(Unsaved, f"__{_name}__", _refuse)
+    setattr(Unsaved, f"__{_name}__", refuse)

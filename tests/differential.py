@@ -13,10 +13,12 @@ import math
 import types
 import warnings
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 
 import recursive
+from recursive.core.executor import units
 from recursive.objects import attributes
 from recursive.slots import unwrap
 
@@ -49,7 +51,8 @@ def assert_same_behaviour(target, calls, *, method="forward", rtol=0.0, **option
     entry, state = scripted(True)
     arguments = calls()
     fully_native = recursive.explain(entry, *arguments[0]).fully_native
-    _compare("optimize=True", observe(entry, state, arguments), expected, rtol)
+    with mock.patch.object(units, "WARM_UP", 0):  # so that a few calls reach every region
+        _compare("optimize=True", observe(entry, state, arguments), expected, rtol)
     return Summary(fully_native, [facts["raised"] for facts in expected])
 
 

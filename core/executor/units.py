@@ -22,11 +22,18 @@ from recursive.core.executor import plans
 from recursive.core.executor.plans import Plan
 from recursive.core.executor.stretches import Outline, Stretch, find_stretches, forwarding, glue
 from recursive.core.ir import Graph, Node
+from recursive.core.ops import control
 from recursive.core.specialise.lessons import History
 from recursive.core.specialise.specialiser import Specialised
 
 MAX_PLANS = 16
 """For one graph. Calls that fit none of them run in the base tier."""
+WARM_UP = 32
+"""Calls after which inner code with no loop and no large array is worth compiling.
+
+It is a count, not a time, so that the same calls always give the same last bits.
+"""
+_LARGE_ARRAY = 1 << 16
 MAX_SIGNATURES = 256
 _RETRIES = frozenset(64**power for power in range(6))
 """The state may have changed by these calls, as when the first one made the weights."""
@@ -180,10 +187,25 @@ def _signature(arguments: Sequence[Any]) -> tuple[object, ...]:
     )
 
 
+def _is_large(argument: object) -> bool:
+    return type(argument) is np.ndarray and argument.size >= _LARGE_ARRAY
+
+
 class Inner(Unit, abc.ABC):
     """A unit that other compiled code calls. If it has no plan, it steps out of the way."""
 
     is_dissolved = False
+
+    def __init__(self, function: Function, graph: Graph) -> None:
+        self._has_loop = any(node.op in (control.FOR, control.LOOP) for node in graph.body.walk())
+        super().__init__(function, graph)
+
+    @takes_over
+    def _miss(self, *arguments: Any) -> Any:
+        if self._base_calls < WARM_UP and not (self._has_loop or any(map(_is_large, arguments))):
+            self._base_calls += 1
+            return (self._base or self._emit_base())(*arguments)
+        return super()._miss(*arguments)
 
     def _decline(self, cuts: set[Node]) -> None:
         self.is_dissolved = not self._plans

@@ -98,6 +98,19 @@ def test_native_code_resumes_after_a_numpy_call(monkeypatch):
     assert loops == ["for value in x:", "for i in range(1, len(peaks)):"]
 
 
+def smooth(x):
+    return np.fft.irfft(np.fft.rfft(np.tanh(x * 2) * x + np.sqrt(x) / 3 - x.mean()))
+
+
+def test_short_regions_are_compiled_once_they_are_warm(monkeypatch):
+    built, build = [], units.plans.build
+    monkeypatch.setattr(units.plans, "build", lambda result: built.append(result) or build(result))
+    scripted, x = recursive.script(smooth), np.arange(8.0)
+    for call in range(units.WARM_UP + 1):
+        np.testing.assert_allclose(scripted(x), smooth(x), rtol=1e-12)
+        assert len(built) == (call == units.WARM_UP)
+
+
 def test_explain_and_require_native_name_the_line():
     report = recursive.explain(recursive.script(spectrum), np.ones(4))
     blocker = report.blockers[0]

@@ -77,6 +77,13 @@ class Scripted:
     original: Callable[..., Any]
 
 
+class ScriptedObject:
+    """Python's handle on an object. Compiled code may use `__record__.target` in its place."""
+
+    __slots__ = ()
+    __record__: Any
+
+
 def is_scripting() -> bool:
     """True in compiled code, where the branch for plain Python is not compiled."""
     return False
@@ -164,6 +171,19 @@ def signature_of(fn: FunctionType, owner: type | None = None) -> Signature:
     if definition := _parsed_if(_TYPE_COMMENT, fn):
         return read_signature(fn, scope, definition.type_comment, definition.parameter_comments)
     return read_signature(fn, scope)
+
+
+def signature_for_callers(fn: FunctionType, owner: type | None = None) -> Signature:
+    """As `signature_of`, but it looks behind the wrappers that only pass their arguments on."""
+    seen = set()
+    while hasattr(fn, "__wrapped__") and fn not in seen:
+        from recursive.core.frontend.forwarding import forwards_to_wrapped
+
+        if not forwards_to_wrapped(fn):
+            break
+        seen.add(fn)
+        fn = fn.__wrapped__
+    return signature_of(fn, owner)
 
 
 def _parsed_if(pattern: re.Pattern[str], fn: FunctionType) -> Definition | None:
@@ -259,7 +279,7 @@ def _overloads_named(cls: type, name: str, methods: Sequence[str]) -> Overloads:
         if not isinstance(fn, FunctionType):
             where = f"{cls.__name__}.__overloads__[{name!r}]"
             raise CompileError(None, f"{where} names `{method}`, which is not a method")
-        candidates.append((signature_of(fn, cls), fn))
+        candidates.append((signature_for_callers(fn, cls), fn))
     own = inspect.getattr_static(cls, name, None)
     implementation = own if isinstance(own, FunctionType) else None
     return Overloads(f"{cls.__name__}.{name}", tuple(candidates), implementation)

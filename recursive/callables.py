@@ -97,6 +97,10 @@ class ScriptCallable(functools.partial[Any], Scripted):
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What would run natively for these arguments, and why the rest would not."""
         call = self._gateway.admit((*self._receiver, *args), kwargs)
+        if not call.gateway.is_compiled:
+            from recursive.core.executor import Report
+
+            return Report(call.gateway.fn.__qualname__, None, optimize=False)
         return self._entry(call.gateway).explain(*call.args, **call.kwargs)
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:

@@ -68,6 +68,14 @@ def check_rebindable(record: Record, name: str) -> None:
         )
 
 
+def check_mode(record: Record, value: Any) -> None:
+    """Check a value for `training`, unless the class uses that name for something else."""
+    held = attributes(record.target).get("training", class_member(type(record.target), "training"))
+    is_ours = held is ABSENT or type(held) is bool
+    if is_ours and record.session.options.check_types and not isinstance(value, (bool, np.bool_)):
+        raise ArgumentError(f"{record.place}.training: expected bool, found {describe(value)}")
+
+
 def check_assignment(record: Record, slots: Slots, name: str, value: Any) -> None:
     """Check a value for the slot `name`, as `slots` describes it."""
     kind = slots.kinds.get((name,))

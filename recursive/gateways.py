@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.checks import type_error
 from recursive.core.base.reach import check_reach
-from recursive.core.directives import Overloads, signature_of
-from recursive.core.errors import ArgumentError
+from recursive.core.directives import Overloads, is_ignored, signature_for_callers
+from recursive.core.errors import ArgumentError, CompileError
 from recursive.objects import ABSENT
 from recursive.wrappers import CALLEE, make_wrapper
 
@@ -37,7 +37,7 @@ class Gateway:
     def __init__(self, session: Session, fn: FunctionType, owner: type | None, bound: bool) -> None:
         """`bound` says that the first argument is the receiver, which needs no check."""
         self.session, self.fn, self._bound = session, fn, bound
-        self.signature = signature_of(fn, owner)
+        self.signature = signature_for_callers(fn, owner)
         self.entry: Entry | None = None
         # Python asks any object whether it is equal, whatever the annotation says.
         self._check_types = session.options.check_types and fn.__name__ not in ("__eq__", "__ne__")
@@ -77,6 +77,9 @@ class Gateway:
     def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
         if self.is_compiled:
             self.compile(args[0] if self._bound else None)
+        elif self.session.options.require_native and is_ignored(self.fn):
+            message = f"`{self.fn.__qualname__}` is marked `@ignore`, so it cannot run natively"
+            raise CompileError(None, message, "drop the mark, or `require_native=True`")
         else:
             self.call.__globals__[CALLEE] = self.session.executor.program.entry(self.fn)
         return self.call.__globals__[CALLEE](*args, **kwargs)

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 from recursive.annotations.declared import Declared, optional
 from recursive.annotations.hints import Scope, declare
+from recursive.core.directives import ScriptedObject
 from recursive.markers import Attribute, Buffer, Parameter
 from recursive.objects import instance_dict
 
@@ -93,7 +94,7 @@ RECORDS: WeakValueDictionary[int, Record] = WeakValueDictionary()
 """By the `id` of the object, for `Module.parameters` and the like when compiled code calls them."""
 
 
-class Handle:
+class Handle(ScriptedObject):
     """The part of a `ScriptModule` that the code below it needs."""
 
     __slots__ = ("__dict__", "__record__", "__weakref__")
@@ -102,6 +103,11 @@ class Handle:
 
 def unwrap(value: Any) -> Any:
     return value.__record__.target if issubclass(type(value), Handle) else value
+
+
+def path_in_model(obj: object) -> str | None:
+    record = RECORDS.get(id(obj))
+    return str(record.place) if record else None
 
 
 def slots_of(obj: object) -> Slots | None:

@@ -1,4 +1,4 @@
-"""Lists and dicts of submodules, as Python sees them: of handles, and writing through.
+"""Lists, deques and dicts of submodules, as Python sees them: of handles, and writing through.
 
 A view has the container's own type as a base, and is refilled whenever its slot is read.
 """
@@ -6,7 +6,7 @@ A view has the container's own type as a base, and is refilled whenever its slot
 from __future__ import annotations
 
 import operator
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -31,20 +31,26 @@ class View:
                 is_flat = not any(issubclass(type(item), CONTAINERS) for item in self.original)
                 self._mirrored = list(self.original) if is_flat else None
             return
+        if isinstance(self, deque):
+            deque.__init__(self, map(self.expose, self.original), self.original.maxlen)
+            return
         self.base.clear(self)
         for key, item in self.original.items():
             self.base.__setitem__(self, key, self.expose(item))
 
     def copy(self) -> Any:
         """A container of the same handles that does not write through."""
-        held: Any = self
         plain = self.original.copy()
-        plain.clear()
-        plain.extend(held) if self.base is list else plain.update(held.items())
+        replace_contents(plain, self)
         return plain
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.copy().__reduce_ex__(protocol)
+
+
+def replace_contents(container: Any, source: Any) -> None:
+    container.clear()
+    container.update(source.items()) if isinstance(container, dict) else container.extend(source)
 
 
 def _same_items(old: list[Any] | None, new: list[Any]) -> bool:
@@ -63,7 +69,7 @@ def _writing(name: str) -> Callable[..., Any]:
 
 def _is_lazy(method: str, argument: Any) -> bool:
     """Whether this is an iterable of items, which must be drawn before they can be converted."""
-    if method in ("extend", "__iadd__", "update", "__ior__"):
+    if method in ("extend", "extendleft", "__iadd__", "update", "__ior__"):
         return not isinstance(argument, Mapping)
     return method == "__setitem__" and isinstance(argument, Iterator)
 
@@ -73,10 +79,12 @@ def _view_class(base: type, writers: str) -> type[View]:
     return type(base.__name__, (View, base), {"base": base, **{n: _writing(n) for n in names}})
 
 
+_SEQUENCE_WRITERS = "__iadd__ __imul__ append extend insert remove reverse"
 _DICT_WRITERS = "__ior__ popitem setdefault update"
 
 VIEW_CLASSES: dict[type, type[View]] = {
-    list: _view_class(list, "__iadd__ __imul__ append extend insert remove reverse sort"),
+    list: _view_class(list, f"{_SEQUENCE_WRITERS} sort"),
+    deque: _view_class(deque, f"{_SEQUENCE_WRITERS} appendleft extendleft popleft rotate"),
     dict: _view_class(dict, _DICT_WRITERS),
     OrderedDict: _view_class(OrderedDict, f"{_DICT_WRITERS} move_to_end"),
     defaultdict: _view_class(defaultdict, f"{_DICT_WRITERS} __missing__"),

@@ -41,6 +41,8 @@ class Program:
         self.callees = Callees(self)
         self.frozen: set[tuple[type, str]] = set()
         """The attributes whose numbers are worth folding, though no class says so."""
+        self.path_of: Callable[[object], str | None] = lambda _: None
+        """Where an object lies in its model, for errors."""
         self._on_compile = on_compile
         self._by_graph: dict[tuple[Graph, int], Function] = {}
         self._by_code: dict[tuple[int, int], tuple[Function, CodeType]] = {}

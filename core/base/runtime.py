@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import CellType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -30,17 +31,25 @@ def compiled_frames() -> Iterator[tuple[Function, FrameType]]:
 def refuse(error: CompileError, callee: str | None = None) -> NoReturn:
     """Raise `error` with the chain of running calls. It arose in `callee`, or else in the last."""
     stack: list[tuple[str, Span]] = []
-    previous = None
-    for function, frame in compiled_frames():
-        if function is not previous:  # a function's stretches, or its recursion, are one link
-            stack.append((function.name, _line_of(function, frame)))
-        previous = function
+    # A function's stretches, or its recursion, are one link.
+    for _, group in itertools.groupby(compiled_frames(), lambda pair: pair[0].graph):
+        functions, frames = zip(*group, strict=True)
+        stack.append((_label(functions[0], frames), _line_of(functions[0], frames[0])))
     names, spans = [name for name, _ in stack], [span for _, span in stack]
     if error.span is None and stack:
         error, callee = type(error)(spans[0], error.message, error.hint, error.chain), None
     callers: list[Span | None] = [*spans, None]
     links = zip([callee, *names], callers, strict=True)
     raise error.reached_by(*(CallSite(name, span) for name, span in links if name)) from None
+
+
+def _label(function: Function, frames: Sequence[FrameType]) -> str:
+    """A method goes by the path of its object in the model, if that is known."""
+    receiver = next(iter(function.graph.signature.parameters), "")
+    is_method = function.name.rpartition(".")[0].rpartition(".")[2].isidentifier()
+    paths = (function.program.path_of(frame.f_locals.get(receiver)) for frame in frames)
+    path = next(filter(None, paths), None) if is_method else None
+    return f"{path}.{function.graph.name}" if path else function.name
 
 
 def _line_of(function: Function, frame: FrameType) -> Span:

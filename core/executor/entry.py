@@ -89,7 +89,8 @@ class Entry(Unit):
         return self.analyse(self._flatten(args, kwargs)).graph
 
     def explain(self, *args: object, **kwargs: object) -> Report:
-        return Report(self.analyse(self._flatten(args, kwargs)), self._executor.optimize)
+        result = self.analyse(self._flatten(args, kwargs))
+        return Report(self.graph.qualified_name, result, self._executor.optimize)
 
     def specialise(self, arguments: Sequence[object]) -> Plan | None:
         if not self._executor.optimize:

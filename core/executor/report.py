@@ -13,13 +13,16 @@ from recursive.core.specialise.specialiser import Specialised
 
 
 class Report:
-    def __init__(self, result: Specialised, optimize: bool) -> None:
-        self.graph: Graph = result.graph
-        by_line = {(str(found.span), found.reason): found for found in result.blockers}
+    """`result` is None for a function that is not compiled at all."""
+
+    def __init__(self, name: str, result: Specialised | None, optimize: bool) -> None:
+        self.graph: Graph | None = result.graph if result else None
+        blockers = result.blockers if result else ()
+        by_line = {(str(found.span), found.reason): found for found in blockers}
         self.blockers: list[Blocker] = list(by_line.values())
         """What stays outside native code, each with its `span` and `reason`."""
-        self.fully_native = optimize and result.returns and not result.blockers
-        self._optimize, self._returns = optimize, result.returns
+        self._name, self._optimize, self._returns = name, optimize, bool(result and result.returns)
+        self.fully_native = optimize and self._returns and not blockers
 
     def __str__(self) -> str:
         return "\n".join(self._lines())
@@ -27,12 +30,14 @@ class Report:
     __repr__ = __str__
 
     def to_html(self) -> str:
-        title, text = html.escape(self.graph.qualified_name), html.escape(str(self))
+        title, text = html.escape(self._name), html.escape(str(self))
         return f'<!doctype html><meta charset="utf-8"><title>{title}</title><pre>{text}</pre>'
 
     def _lines(self) -> Iterator[str]:
-        name = self.graph.qualified_name
-        if not self._optimize:
+        name = self._name
+        if not self.graph:
+            yield f"{name} is not compiled, because it is marked `@ignore` or `@unused`"
+        elif not self._optimize:
             yield f"{name} runs through NumPy, because of `optimize=False`"
         elif self.blockers:
             yield f"{name} is not fully native. These run through Python and NumPy:"

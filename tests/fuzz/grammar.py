@@ -302,6 +302,7 @@ COMPOUNDS = _choices(
     try:$risky\\nexcept $error:$block\\nelse:$block\\nfinally:$block
     def !g(q):\\n    return q + $F ; for !W in #H[:3]:$loop ; for !R in ($R, $R):$loop
     def !g(q):\\n    nonlocal i\\n    i += 1\\n    return q * i + $tick ; with Counted(self):$block
+    for !F in reversed($L[:3]):$loop ; for !F in (q + $tick for q in $reals):$loop
     !H = []\\nfor !j in range($count):$loop\\n    #H.append($W) ; for !F in iter(#L[:3]):$loop
     """,
 )

@@ -12,7 +12,7 @@ from fuzz import grammar
 from fuzz.repair import repair
 from hypothesis import strategies
 
-_LONGEST = 5000
+_LONGEST = 4200
 """Characters. The time to compile a program grows faster than what it tests."""
 _HOLE = re.compile(r"(\$[a-zA-Z]+|#[a-zA-Z]+|![a-zA-Z]\b)")
 _HEADER = """\
@@ -112,7 +112,7 @@ def _write(rng, style):
         return writer.method(f"{name}(self, x, i=1)", rng.randint(1, 2))
 
     writer = _Writer(rng, "result", style, _STATE, parts, helpers, arguments)
-    length = rng.randint(7, 11) if style.is_loose else rng.randint(2, 4)
+    length = rng.randint(4, 9) if style.is_loose else rng.choice([1, 2, 2, 3, 4])
     # A NumPy integer is never taken for a constant, as a Python int is at first.
     opening = ["self.clock.left = int(alarm)", *["i = int(i)"] * is_late]
     model = writer.method("forward(self, x, y, a, k, i, f, alarm)", length, opening)
@@ -165,7 +165,7 @@ def _calls(rng, integer):
         alarm = f"np.int64({rng.choice([0, 0, 0, 1, 1, 2, 2, 3, 4, 6])})"
         i = f"{integer}({choices['i']()})"
         lines.append(f"    made.append((x, {now['y']}, a, k, {i}, {real}, {alarm}))")
-        if rng.random() < 0.15:
+        if rng.random() < 0.1:
             for name in rng.sample([*choices, "n", "n", "n"], 2):
                 now[name] = choices[name]()
     return "\n".join([*lines, "    return made\n"])

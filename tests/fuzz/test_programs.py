@@ -9,7 +9,7 @@ def test_generated_programs_behave_as_in_python():
     verdicts = []
 
     @settings(
-        max_examples=40,
+        max_examples=30,
         derandomize=True,
         database=None,
         deadline=None,

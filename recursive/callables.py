@@ -100,7 +100,7 @@ class ScriptCallable(functools.partial[Any], Scripted):
         if not call.gateway.is_compiled:
             from recursive.core.executor import Report
 
-            return Report(call.gateway.fn.__qualname__, None, optimize=False)
+            return Report(call.gateway.fn.__qualname__, call.gateway.why_uncompiled)
         return self._entry(call.gateway).explain(*call.args, **call.kwargs)
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
@@ -117,7 +117,9 @@ class ScriptCallable(functools.partial[Any], Scripted):
 
     def _entry(self, gateway: Gateway) -> Entry:
         if not gateway.is_compiled:
-            raise ScriptError(f"{gateway.fn.__qualname__} is not compiled, so it has no graph")
+            raise ScriptError(
+                f"{gateway.fn.__qualname__} has no graph: it {gateway.why_uncompiled}"
+            )
         return gateway.compile(self._receiver[0] if self._receiver else None)
 
     def _compiled_entries(self) -> list[Entry]:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.checks import type_error
 from recursive.core.base.reach import check_reach
-from recursive.core.directives import Overloads, is_ignored, signature_for_callers
+from recursive.core.directives import Overloads, is_ignored, is_unused, signature_for_callers
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.objects import ABSENT
 from recursive.wrappers import CALLEE, make_wrapper
@@ -55,6 +55,12 @@ class Gateway:
     def is_compiled(self) -> bool:
         return self.session.executor.program.is_compiled(self.fn)
 
+    @property
+    def why_uncompiled(self) -> str:
+        if is_ignored(self.fn) or is_unused(self.fn):
+            return f"is marked `@{'ignore' if is_ignored(self.fn) else 'unused'}`"
+        return "is entered through a library's code, which runs as Python"
+
     def compile(self, receiver: Any) -> Entry:
         """Compile the function and check what it reaches, once."""
         if self.entry is None:
@@ -77,9 +83,9 @@ class Gateway:
     def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
         if self.is_compiled:
             self.compile(args[0] if self._bound else None)
-        elif self.session.options.require_native and is_ignored(self.fn):
-            message = f"`{self.fn.__qualname__}` is marked `@ignore`, so it cannot run natively"
-            raise CompileError(None, message, "drop the mark, or `require_native=True`")
+        elif self.session.options.require_native:
+            message = f"`{self.fn.__qualname__}` {self.why_uncompiled}"
+            raise CompileError(None, message, "`require_native=True` forbids leaving native code")
         else:
             self.call.__globals__[CALLEE] = self.session.executor.program.entry(self.fn)
         return self.call.__globals__[CALLEE](*args, **kwargs)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.callables import ScriptFunction, ScriptMethod
 from recursive.containers import ModuleDict, ModuleList
-from recursive.core.base.boundary import is_library
+from recursive.core.base.boundary import holds_user_code, is_library
 from recursive.core.directives import Scripted, declared_overloads, overloads_of
 from recursive.gateways import Gateway, OverloadedGateway
 from recursive.module import Module
@@ -28,6 +28,11 @@ def is_housekeeping(member: object) -> bool:
     if not isinstance(member, FunctionType):
         return False
     return member.__module__ in _OUR_MODULES and member.__name__ != "forward"
+
+
+def is_scriptable_function(fn: object) -> bool:
+    """The user's function, perhaps behind a library's decorator such as `np.errstate`."""
+    return isinstance(fn, FunctionType) and (not is_library(fn) or holds_user_code(fn))
 
 
 class Methods:
@@ -74,7 +79,7 @@ class Methods:
         """The scripted form of a function or bound method that was found on `target`."""
         bound = isinstance(callee, MethodType)
         fn = callee.__func__ if bound else callee
-        if not isinstance(fn, FunctionType) or is_library(fn):  # as behind `np.errstate`
+        if not is_scriptable_function(fn):
             return self._session.executor.program.entry(callee)
         return ScriptMethod(self._dispatcher(fn, type(target), bound), callee)
 

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.declared import describe
 from recursive.callables import ScriptCallable
-from recursive.core.base.boundary import is_library
 from recursive.core.directives import declared_overloads, functions_in
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.handles import has_member
-from recursive.methods import is_housekeeping
+from recursive.methods import is_housekeeping, is_scriptable_function
 from recursive.objects import class_member, class_members, instance_dict, is_model_class
 from recursive.script_module import ScriptModule, main_entry
 from recursive.session import Options, Session, exported_names
@@ -56,7 +55,7 @@ def script(
         session = Session(options)
         owner = session.convert(target.__self__)
         scripted = session.methods.bind(MethodType(target.__func__, owner), owner)
-    elif isinstance(target, FunctionType) and not is_library(target):
+    elif is_scriptable_function(target):
         if methods is not None:
             raise ArgumentError("`methods` is for scripting an object, but this is a function")
         scripted = Session(options).methods.function(target)

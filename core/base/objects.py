@@ -112,15 +112,18 @@ class Objects:
         return getattr(proxy, name)
 
     def write(self, target: object, name: str, value: object) -> None:
-        cls = type(target)
-        if name in constants_of(cls) and not _is_being_constructed(target):
-            runtime.refuse(constant_assigned(None, cls, name))
+        self._check_changeable(target, name)
         change = self._changer(target, name, "__setattr__", "__set__", "fset")
         change(value) if change else setattr(target, name, value)
 
     def delete(self, target: object, name: str) -> None:
+        self._check_changeable(target, name)
         change = self._changer(target, name, "__delattr__", "__delete__", "fdel")
         change() if change else delattr(target, name)
+
+    def _check_changeable(self, target: object, name: str) -> None:
+        if name in constants_of(type(target)) and not _is_being_constructed(target):
+            runtime.refuse(constant_assigned(None, type(target), name))
 
     def _changer(
         self, target: object, name: str, of_class: str, of_descriptor: str, of_property: str

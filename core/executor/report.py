@@ -13,9 +13,10 @@ from recursive.core.specialise.specialiser import Specialised
 
 
 class Report:
-    """`result` is None for a function that is not compiled at all."""
+    """For a function that is not compiled, `outcome` says why, as in "is marked `@ignore`"."""
 
-    def __init__(self, name: str, result: Specialised | None, optimize: bool) -> None:
+    def __init__(self, name: str, outcome: Specialised | str, optimize: bool = True) -> None:
+        result, self._why = (None, outcome) if isinstance(outcome, str) else (outcome, "")
         self.graph: Graph | None = result.graph if result else None
         blockers = result.blockers if result else ()
         by_line = {(str(found.span), found.reason): found for found in blockers}
@@ -36,7 +37,7 @@ class Report:
     def _lines(self) -> Iterator[str]:
         name = self._name
         if not self.graph:
-            yield f"{name} is not compiled, because it is marked `@ignore` or `@unused`"
+            yield f"{name} is not fully native: it {self._why}"
         elif not self._optimize:
             yield f"{name} runs through NumPy, because of `optimize=False`"
         elif self.blockers:

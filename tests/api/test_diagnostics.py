@@ -2,11 +2,21 @@
 
 import functools
 from collections import deque
+from typing import Final
 
 import numpy as np
 import pytest
 
-from recursive import ArgumentError, CompileError, ScriptModule, explain, ignore, script, unused
+from recursive import (
+    ArgumentError,
+    CompileError,
+    ScriptModule,
+    explain,
+    ignore,
+    is_scripting,
+    script,
+    unused,
+)
 
 X = np.arange(3.0)
 
@@ -98,6 +108,35 @@ def test_ignored_entry_is_explained_and_is_not_native():
     assert "@ignore" in str(report) and "Ignored.forward" in report.to_html()
     with pytest.raises(CompileError, match="@ignore"):
         script(Ignored(), require_native=True)(X)
+
+
+def test_entry_behind_a_decorator_of_the_library():
+    class Model:
+        @np.errstate(all="raise")
+        def forward(self, x: np.ndarray):
+            return 1 / x, is_scripting()
+
+    fast = script(Model(), example_inputs=X)
+    assert fast(X + 1)[1] and script(Model.forward)(None, X + 1)[1]
+    assert not explain(fast, X).fully_native
+    with pytest.raises(FloatingPointError):
+        fast(X)
+    with pytest.raises(ArgumentError, match=r"expected np\.ndarray"):
+        fast(1.0)
+    with pytest.raises(CompileError, match="require_native"):
+        script(Model(), require_native=True)(X)
+
+
+def test_compiled_code_cannot_delete_a_constant():
+    class Model:
+        def __init__(self):
+            self.size: Final = 1
+
+        def forward(self):
+            del self.size
+
+    with pytest.raises(CompileError, match="`size` is a constant"):
+        script(Model())()
 
 
 class Block:

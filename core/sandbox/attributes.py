@@ -27,7 +27,7 @@ from recursive.core.unsaved import Unsaved, refuse
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
 
-_JUDGED_SINGLY: tuple[type, ...] = (
+_JUDGED_SINGLY: tuple[Any, ...] = (
     *(type, super, StandIn, *weakref.ProxyTypes),
     *(types.FunctionType, types.MethodType, types.ModuleType),
 )

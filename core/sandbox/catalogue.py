@@ -203,7 +203,6 @@ _LISTED = {
         DOTALL I IGNORECASE MULTILINE compile escape findall finditer fullmatch match search split
         sub subn
     """,
-    "statistics": "fmean mean median mode pstdev pvariance stdev variance",
     "string": "ascii_letters ascii_lowercase ascii_uppercase digits punctuation whitespace",
     "sys": "float_info maxsize stderr stdout version_info",
     "time": """
@@ -215,8 +214,8 @@ _LISTED = {
         MethodType NoneType NotImplementedType SimpleNamespace
     """,
     "typing": """
-        Any Callable ClassVar Dict Final Generic Iterable Iterator List Literal Mapping Optional
-        Protocol Sequence Set TYPE_CHECKING Tuple Union cast
+        Any Callable ClassVar Deque Dict Final Generic Iterable Iterator List Literal Mapping
+        Optional Protocol Sequence Set TYPE_CHECKING Tuple Union cast
     """,
     "typing_extensions": "Final Literal Protocol",
     "warnings": "catch_warnings filterwarnings simplefilter warn",

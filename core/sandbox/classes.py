@@ -13,6 +13,8 @@ import numpy as np
 
 from recursive.core.sandbox import members
 from recursive.core.sandbox.names import is_loaded, is_own, is_special, package_of
+from recursive.core.sandbox.refusal import Forbidden
+from recursive.core.sandbox.standins import Inert
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
@@ -61,9 +63,13 @@ def check(sandbox: Sandbox, name: str, bases: tuple[type, ...], namespace: dict[
     if str(module := namespace.get("__module__")).partition(".")[0] in _LIBRARIES:
         sandbox.require("builtins", f"pass `{name}` off as a class of `{module}`")
     for key, member in namespace.items():
-        if not _may_define(key, member, is_metaclass):
-            needs = "numpy" if key.startswith("__array") else "builtins"
-            sandbox.require(needs, f"define `{name}.{key}`")
+        needs = "numpy" if key.startswith("__array") else "builtins"
+        if _may_define(key, member, is_metaclass) or sandbox.allows(needs):
+            continue
+        is_method = is_loaded(member) or type(member) is Inert
+        if is_metaclass or key in ATTRIBUTE_HOOKS or not is_method:
+            raise Forbidden(f"define `{name}.{key}`", needs)
+        namespace[key] = Inert(f"{name}:{key}", needs)  # a method that may never be called
     for slot in namespace.get("__slots__", ()):
         if is_special(slot) and slot not in ("__dict__", "__weakref__"):
             sandbox.require("builtins", f"give `{name}` the slot `{slot}`")

@@ -13,13 +13,14 @@ import enum
 import operator
 import re
 import types
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from recursive.core.base.hooks import MISSING, lookup
 from recursive.core.sandbox import guards, members
-from recursive.core.sandbox.names import home_of, is_own
+from recursive.core.sandbox.names import home_of, is_own, referent
 from recursive.core.sandbox.namespaces import Namespace
 from recursive.core.sandbox.standins import StandIn
 
@@ -28,15 +29,15 @@ if TYPE_CHECKING:
 
 _ATOMS = (bool, bytes, complex, float, int, range, str, types.NoneType, types.EllipsisType)
 _SHARED = (
-    *(type, property, enum.Enum, re.Pattern, StandIn, np.dtype, np.number, np.bool, np.ufunc),
+    *(type, property, enum.Enum, re.Pattern, weakref.ref, StandIn),
+    *(np.bool, np.dtype, np.number, np.ufunc, type(np.ma.masked)),
     *(types.BuiltinFunctionType, types.FunctionType, type(np.sum), type(np.random.default_rng)),
-    type(np.ma.masked),
 )
 
 
 @guards.function("copy:copy")
 def _copy(sandbox: Sandbox, original: Any, x: Any) -> Any:
-    if type(x) is Namespace:
+    if type(x := referent(x)) is Namespace:
         return x.copy()
     if not is_own(type(x)) or issubclass(type(x), _SHARED):
         return original(x)
@@ -85,7 +86,7 @@ class _Copier:
 
     def copy(self, x: Any, is_private: bool = False) -> Any:
         """The state of a library's object `is_private`: the memo has no say in it."""
-        cls = type(x)
+        cls = type(x := referent(x))
         if self._memo is None or cls in _ATOMS or issubclass(cls, _SHARED):
             return x
         if not is_private and id(x) in self._memo:
@@ -143,7 +144,8 @@ class _Copier:
         recipe: Any = reduce(x) if reduce else lookup(cls, "__reduce_ex__")(x, 4)
         if isinstance(recipe, str):
             return x
-        make, arguments, state, items, pairs = [*recipe, *[None] * (5 - len(recipe))]
+        padded: list[Any] = [*recipe, None, None, None]
+        make, arguments, state, items, pairs = padded[:5]
         made = self._note(x, make(*(self.copy(part, is_library) for part in arguments)))
         if state is not None:
             self._restore(made, self.copy(_detached(state), is_library), is_library)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -42,6 +43,11 @@ def is_class(value: object) -> bool:
 
 def is_module(value: object) -> bool:
     return issubclass(type(value), ModuleType)
+
+
+def referent(value: Any) -> Any:
+    """The object behind a weak proxy, found by a method that loaded code cannot define or fake."""
+    return value.__sizeof__.__self__ if type(value) in weakref.ProxyTypes else value
 
 
 def is_within(module: str, package: str) -> bool:

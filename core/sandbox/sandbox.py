@@ -75,7 +75,8 @@ class Sandbox:
     def check_class(self, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
         """Call on a class's members, and first on the namespace that it is to be made from.
 
-        That one has `__module__` in it, and may gain an entry that seals the class once it is made.
+        That one has `__module__` in it, and gains an entry that seals the class once it is made.
+        A special method that is not listed is replaced by a stand-in.
         """
         if not self.is_open:
             classes.check(self, name, tuple(map(unguarded, bases)), namespace)

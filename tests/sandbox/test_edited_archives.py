@@ -36,6 +36,9 @@ class Lenient:
     def __getattr__(self, name):
         return {"asked": name}
 
+    def __array_function__(self, function, types, args, kwargs):
+        return types
+
 
 class Model:
     def __init__(self):
@@ -90,6 +93,7 @@ def test_load_refuses_what_is_sure_to_run(archive, line, needs):
         "list(map(self.parts[0], [1], [np.uint8], [b'a']))",
         "self.parts[1]('Made', {'member': 1})",
         "delattr(self.parts[1], '_create_')",
+        "np.sum(self.parts[3])",
         "type(self.parts[2])('Made', (), {})",
     ],
 )

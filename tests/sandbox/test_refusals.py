@@ -237,6 +237,7 @@ PROBES = [
     lambda x: copy.deepcopy([Forger()]),
     lambda x: copy.deepcopy(np.array([Forger()])),
     lambda x: copy.copy(Redirector()),
+    lambda x: (kept := Redirector(), copy.copy(weakref.proxy(kept))),
     lambda x: functools.wraps(len)(math),
     lambda x: warnings.simplefilter("default"),
     lambda x: warnings.catch_warnings(module=math).__enter__(),

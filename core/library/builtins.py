@@ -169,7 +169,7 @@ def _exact_class(cx: Context, x: Symbol) -> type:
 def _isinstance(cx: Context, x: Symbol, classes: Symbol, /) -> Symbol:
     wanted = cx.constant(classes, "the class")
     cls = _exact_class(cx, x)
-    if attributes.class_member(cls, "__class__") is not vars(object)["__class__"]:
+    if not attributes.shows_its_class(cls):
         raise Unsupported(f"{describe(x)} defines `__class__`")
     if not _goes_by_class(wanted):
         raise Unsupported("`isinstance` with a custom check has no native form")
@@ -200,16 +200,15 @@ def _callable(cx: Context, x: Symbol, /) -> Symbol:
     return Known(attributes.class_member(_exact_class(cx, x), "__call__") is not UNBOUND)
 
 
-def _attribute(cx: Context, owner: Symbol, name: Symbol) -> Symbol:
+def _name(cx: Context, name: Symbol) -> str:
     text = cx.constant(name, "the attribute's name")
-    cx.ir.guard(isinstance(text, str))
-    return attributes.get_attribute(cx, owner, text)
+    return text if isinstance(text, str) else cx.ir.exit()
 
 
 @rule(getattr, forwards=True)
 def _getattr(cx: Context, owner: Symbol, name: Symbol, default: Symbol = MISSING, /) -> Symbol:
     with cx.atomically():  # the default also stands in when a property raises
-        found = cx.member(_attribute(cx, owner, name))
+        found = cx.member(attributes.get_attribute(cx, owner, _name(cx, name)))
     result = default if is_constant(found, UNBOUND) else found
     cx.ir.guard(result is not MISSING)
     return result
@@ -217,24 +216,24 @@ def _getattr(cx: Context, owner: Symbol, name: Symbol, default: Symbol = MISSING
 
 @rule(hasattr)
 def _hasattr(cx: Context, owner: Symbol, name: Symbol, /) -> Symbol:
-    cls, text = class_of(owner), cx.constant(name, "the attribute's name")
+    cls, text = class_of(owner), _name(cx, name)
     is_builtin = is_numeric(owner) or cls in (list, tuple, dict, str, types.NoneType)
     if is_builtin and text != "mT":  # the only one that depends on the value
         return Known(attributes.class_member(cls, text) is not UNBOUND)
-    return Known(not is_constant(cx.member(_attribute(cx, owner, name)), UNBOUND))
+    return Known(not is_constant(cx.member(attributes.get_attribute(cx, owner, text)), UNBOUND))
 
 
 @rule(setattr, forwards=True)
 def _setattr(cx: Context, owner: Symbol, name: Symbol, value: Symbol, /) -> Symbol:
     with cx.atomically():
-        attributes.set_attribute(cx, owner, cx.constant(name, "the attribute's name"), value)
+        attributes.set_attribute(cx, owner, _name(cx, name), value)
     return NONE
 
 
 @rule(object.__setattr__, forwards=True)
 def _object_setattr(cx: Context, owner: Symbol, name: Symbol, value: Symbol, /) -> Symbol:
     with cx.atomically():
-        attributes.set_plainly(cx, cx.member(owner), cx.constant(name, "the name"), value)
+        attributes.set_plainly(cx, cx.member(owner), _name(cx, name), value)
     return NONE
 
 

@@ -49,8 +49,10 @@ def _consume(cx: Context, iterable: Symbol, store: Callable[[Symbol], None]) -> 
 
 @rule(list.insert)
 def _insert(cx: Context, target: Symbol, index: Symbol, item: Symbol, /) -> Symbol:
-    items = list(sequences.items(cx, target))
-    items.insert(cx.constant(index, "the index"), item)
+    items, position = list(sequences.items(cx, target)), cx.constant(index, "the index")
+    if not isinstance(position, int):
+        raise Unsupported(f"inserting at {describe(index)} has no native form")
+    items.insert(position, item)
     sequences.replace_items(cx, target, items)
     return NONE
 
@@ -66,7 +68,7 @@ def _pop(cx: Context, target: Symbol, index: Symbol = _LAST, /) -> Symbol:
 
 @rule(list.reverse)
 def _reverse(cx: Context, target: Symbol, /) -> Symbol:
-    sequences.replace_items(cx, target, reversed(sequences.items(cx, target)))
+    sequences.reverse(cx, target)
     return NONE
 
 

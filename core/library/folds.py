@@ -87,6 +87,7 @@ def _tuple(cx: Context, iterable: Symbol = _EMPTY, /) -> Symbol:
 
 @rule(sum, forwards=True)
 def _sum(cx: Context, iterable: Symbol, /, start: Symbol = ZERO) -> Symbol:
+    cx.ir.guard(not (isinstance(start, Known) and isinstance(start.value, str | bytes)))
     state = Variables(cx.heap, [start, Known(0.0)])
 
     def add(item: Symbol) -> None:
@@ -124,6 +125,29 @@ def _add_carrying(total: float, error: float, item: float) -> tuple[float, float
 
 def _add_error(total: float, error: float) -> float:
     return total + error if error and error - error == 0.0 else total
+
+
+@rule(functools.reduce, forwards=True)
+def _reduce(cx: Context, fn: Symbol, iterable: Symbol, initial: Symbol = MISSING, /) -> Symbol:
+    state = Variables(cx.heap, [initial])
+
+    def step(item: Symbol) -> None:
+        (total,) = state.get()
+
+        def combine() -> Sequence[Symbol]:
+            is_first = is_constant(so_far := cx.member(total), UNBOUND)
+            return [item if is_first else calls.call(cx, fn, [so_far, item])]
+
+        state.set(*cx.for_each_member([total], combine))
+
+    for_each(cx, iterable, step)
+    (total,) = state.finish()
+
+    def result() -> Sequence[Symbol]:
+        cx.ir.guard(not is_constant(found := cx.member(total), UNBOUND))
+        return [found]
+
+    return cx.for_each_member([total], result)[0]
 
 
 def _extreme(

@@ -20,7 +20,6 @@ from recursive.core.ops.python import COMPARISONS, UNBOUND, Operator
 from recursive.core.specialise import attributes, calls, dicts, sequences
 from recursive.core.specialise.builder import Condition, as_symbol
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.loading import is_plain_class
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     Built,
@@ -65,6 +64,8 @@ def binary(cx: Context, operator: Operator, left: Symbol, right: Symbol) -> Symb
     with cx.atomically():
         if _is_python_number(left) and _is_python_number(right):
             return numbers.binary(cx, plain, left, right)
+        if _is_overloaded(operator, left, right):
+            return _of_objects(cx, operator, left, right)
         if _is_numpy_operation(operator, left, right):
             result = _of_arrays(cx, plain, left, right)
             if not (operator.plain and is_array(left)):
@@ -91,6 +92,13 @@ def _is_cheap_to_fold(operator: Operator, left: Symbol, right: Symbol) -> bool:
     return not grows or all(not isinstance(v, int) or v < _LARGEST_FOLDED_COUNT for v in values)
 
 
+def _is_overloaded(operator: Operator, left: Symbol, right: Symbol) -> bool:
+    """Whether a method in Python takes part, as one of a named tuple may."""
+    plain = operator.plain or operator
+    candidates = (left, operator.method), (left, plain.method), (right, plain.reflected)
+    return any(name and attributes.special_method(owner, name) for owner, name in candidates)
+
+
 def _is_numpy_operation(operator: Operator, left: Symbol, right: Symbol) -> bool:
     if is_numeric(left) and is_numeric(right):
         return True
@@ -115,7 +123,8 @@ def _of_arrays(cx: Context, operator: Operator, left: Symbol, right: Symbol) -> 
 
 def _of_sequences(cx: Context, operator: Operator, left: Symbol, right: Symbol) -> Symbol:
     symbol = operator.symbol
-    if symbol == "+=" and class_of(left) is list:
+    # An array on the right adds itself to the list before the list is asked to grow.
+    if symbol == "+=" and class_of(left) is list and not hasattr(class_of(right), "__radd__"):
         calls.call(cx, Known(list.extend), [left, right])
         return left
     if symbol == "*" and _is_python_number(left):
@@ -180,7 +189,7 @@ def _of_objects(cx: Context, operator: Operator, left: Symbol, right: Symbol) ->
             result = cx.member(calls.call(cx, method, [other]))
             if not is_constant(result, NotImplemented):
                 return result
-        elif not _declines(owner, name):
+        elif not _declines(owner, name, other):
             break
     else:
         if plain.symbol not in ("==", "!="):
@@ -192,13 +201,15 @@ def _of_objects(cx: Context, operator: Operator, left: Symbol, right: Symbol) ->
     )
 
 
-def _declines(owner: Symbol, name: str) -> bool:
-    """Whether a special method that is not in Python gives `NotImplemented` for an object."""
+def _declines(owner: Symbol, name: str, other: Symbol) -> bool:
+    """Whether a special method that is not in Python gives `NotImplemented` for `other`."""
     cls = class_of(owner)
     if name == "__ne__" and attributes.special_method(owner, "__eq__"):
         return False
+    if _is_python_number(owner):
+        return not issubclass(class_of(other), int | float)
     inherited = attributes.class_member(cls, name) is attributes.class_member(object, name)
-    return _is_python_number(owner) or cls is types.NoneType or (is_plain_class(cls) and inherited)
+    return cls is types.NoneType or inherited
 
 
 def truth(cx: Context, symbol: Symbol) -> Condition:

@@ -23,6 +23,7 @@ import numpy as np
 
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
+    DICTS,
     NO_KEYWORDS,
     Known,
     Symbol,
@@ -63,7 +64,7 @@ _SCALAR_MEMBERS = frozenset(
 ) | {"all", "any", "max", "mean", "min", "sum"}
 """Those that a NumPy scalar shares with `ndarray`, and whose rules take either."""
 _PURE = (
-    *(abs, bool, complex, divmod, float, int, len, max, min, pow, round, str),
+    *(abs, bool, complex, divmod, float, int, len, max, min, round, str),
     *(np.can_cast, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.result_type),
 )
 
@@ -117,7 +118,7 @@ def apply(
     cx: Context, callee: object, args: Sequence[Symbol], kwargs: Mapping[str, Symbol]
 ) -> Symbol | None:
     """The result of the call, or None if there is no rule for it."""
-    if _is_pure(callee) and (folded := fold(callee, args, kwargs)):
+    if _is_pure(callee) and "key" not in kwargs and (folded := fold(callee, args, kwargs)):
         return folded
     if not (found := rules().get(callee)):
         return None
@@ -125,6 +126,8 @@ def apply(
         found.signature.bind(cx, *args, **kwargs)
     except TypeError as error:
         raise Unsupported(f"this call of `{name_of(callee)}` has no native form: {error}") from None
+    if (owner := getattr(callee, "__objclass__", None)) in (list, *DICTS):
+        cx.ir.guard(issubclass(class_of(cx.member(args[0])), owner))
     if found.forwards:
         return found.function(cx, *args, **kwargs)
     with cx.atomically():

@@ -5,13 +5,14 @@ from __future__ import annotations
 import collections
 import enum
 import types
+import weakref
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.types import BOOL, DYNAMIC, Instance
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import constants_of, declared_overloads
+from recursive.core.directives import ScriptedObject, constants_of, declared_overloads
 from recursive.core.ir import Value
 from recursive.core.library import registry
 from recursive.core.ops import objects
@@ -36,6 +37,11 @@ from recursive.core.specialise.symbols import (
 
 _TUPLE_FIELD = type(vars(collections.namedtuple("_", "field"))["field"])
 _FROZEN = (np.dtype, np.finfo, np.iinfo, np.ufunc, str, bytes, complex, types.NoneType)
+_BUILTIN_DESCRIPTORS = (
+    types.GetSetDescriptorType | types.MethodDescriptorType | types.WrapperDescriptorType
+)
+_CLOSED = (list, tuple, dict, range, slice, np.ndarray)
+"""Unlike a bound method or a proxy, these have only the attributes of their class."""
 _HOT_LOOP_UNROLL = 32
 
 
@@ -43,6 +49,12 @@ def class_member(cls: type, name: str, after: type | None = None) -> Any:
     """What the class or its bases define under this name, or `UNBOUND`."""
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
     return next((vars(base)[name] for base in bases if name in vars(base)), UNBOUND)
+
+
+def shows_its_class(cls: type) -> bool:
+    """Whether the `__class__` of an instance is its type."""
+    is_inherited = class_member(cls, "__class__") is vars(object)["__class__"]
+    return is_inherited and cls not in weakref.ProxyTypes
 
 
 def special_method(owner: Symbol, name: str) -> Symbol | None:
@@ -65,14 +77,40 @@ def get_attribute(cx: Context, owner: Symbol, name: str) -> Symbol:
         return _of_constant(cx, owner.value, name)
     if is_built(owner, super):
         return _of_super(cx, owner, name)
-    if name == "__class__" and class_member(cls, name) is vars(object)[name]:
+    if issubclass(cls, ScriptedObject):
+        return _of_handle(cx, owner, name)
+    if name == "__class__" and shows_its_class(cls):
         return Known(cls)
     if is_plain_class(cls) or (is_plain_tuple(cls) and cls is not tuple):
         return _of_object(cx, owner, name)
     return _of_builtin(cx, owner, name)
 
 
+def behind_handle(cx: Context, handle: Symbol) -> Symbol:
+    """The object that a `ScriptModule` is on."""
+    pointer, examples = _pointer_and_examples(cx, handle)
+    for name in ("__record__", "target"):
+        examples = [getattr(example, name) for example in examples]
+        loaded = cx.ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name=name)
+        found = cx.loader.load(loaded, examples, (class_of(handle), name))
+        if not (isinstance(found, Value) and isinstance(found.type, Instance)):
+            raise Unsupported(f"this scripted {describe(handle)} has no native form")
+        pointer = found
+    return pointer
+
+
+def _of_handle(cx: Context, handle: Symbol, name: str) -> Symbol:
+    """What the handle adds to its object is left to Python."""
+    if class_member(class_of(handle), name) is UNBOUND:
+        found = get_attribute(cx, behind_handle(cx, handle), name)
+        if name != "training" or not is_constant(found, UNBOUND):
+            return found
+    raise Unsupported(f"`.{name}` of a `ScriptModule` has no native form")
+
+
 def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
+    if isinstance(owner, type) and _class_computes(owner, name):
+        raise Unsupported(f"`{owner.__name__}.{name}` is computed by a descriptor or metaclass")
     if isinstance(owner, type | types.ModuleType):
         member = class_member(owner, name) if isinstance(owner, type) else vars(owner).get(name)
         if isinstance(member, classmethod):
@@ -92,6 +130,16 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
     return cx.loader.adopt_constant(value, (id(owner), name))
 
 
+def _class_computes(cls: type, name: str) -> bool:
+    """Whether reading this attribute of the class itself may run the user's code."""
+    if is_library(cls) or isinstance(cls, enum.EnumType):
+        return False
+    if any(special_method(Known(cls), hook) for hook in ("__getattr__", "__getattribute__")):
+        return True
+    members = class_member(cls, name), class_member(type(cls), name)
+    return not all(_is_passive(m) or isinstance(m, _BUILTIN_DESCRIPTORS) for m in members)
+
+
 def _of_namespace(cx: Context, owner: Any, name: str) -> Symbol:
     """A name in a class or module that Python may rebind between calls."""
     ir, value = cx.ir, getattr(owner, name, UNBOUND)
@@ -106,7 +154,7 @@ def _of_namespace(cx: Context, owner: Any, name: str) -> Symbol:
 def _of_super(cx: Context, proxy: Built, name: str) -> Symbol:
     start, owner = cx.constant(proxy.parts[0], "the class"), proxy.parts[1]
     cls = class_of(owner)
-    if not issubclass(cls, start):
+    if start not in cls.__mro__:
         raise Unsupported("`super()` outside an instance method has no native form")
     member = class_member(cls, name, after=start)
     if isinstance(member, property):
@@ -137,14 +185,9 @@ def _of_object(cx: Context, owner: Symbol, name: str) -> Symbol:
     if not _is_passive(member):
         raise Unsupported(f"`{name}` is a `{type(member).__name__}`, which has no native form")
     value = read_field(cx, owner, name)
-    is_new = not (isinstance(owner, Value) or getattr(owner, "pointer", None)) or is_plain_tuple(
-        cls
-    )
-    if (
-        is_constant(value, UNBOUND)
-        and is_new
-        and not isinstance(member, types.MemberDescriptorType)
-    ):
+    was_loaded = isinstance(owner, Value) or (isinstance(owner, Record) and owner.pointer)
+    is_slot = isinstance(member, types.MemberDescriptorType)
+    if is_constant(value, UNBOUND) and not (was_loaded or is_slot):
         value = MISSING if member is UNBOUND else _of_constant(cx, cls, name)
     if is_constant(value, UNBOUND) and (fallback := special_method(owner, "__getattr__")):
         return calls.call(cx, fallback, [Known(name)])
@@ -153,10 +196,10 @@ def _of_object(cx: Context, owner: Symbol, name: str) -> Symbol:
 
 def _is_passive(member: object) -> bool:
     """Whether reading through this class member runs no Python code."""
-    if isinstance(member, staticmethod | classmethod):
+    if isinstance(member, classmethod):
         return isinstance(member.__func__, types.FunctionType)
-    passive = types.FunctionType | types.MemberDescriptorType
-    return isinstance(member, passive) or not hasattr(type(member), "__get__")
+    is_simple = isinstance(member, types.FunctionType | types.MemberDescriptorType | staticmethod)
+    return is_simple or not hasattr(type(member), "__get__")
 
 
 def _has_method(cx: Context, owner: Symbol, name: str, function: object) -> bool:
@@ -181,7 +224,7 @@ def _of_builtin(cx: Context, owner: Symbol, name: str) -> Symbol:
     if is_built(owner, slice, range) and name in ("start", "stop", "step"):
         return owner.parts[("start", "stop", "step").index(name)]
     cls = class_of(owner)
-    if not hasattr(cls, name) and not cls.__dictoffset__ and not hasattr(cls, "__getattr__"):
+    if not hasattr(cls, name) and (cls in _CLOSED or scalar_type(owner)):
         return MISSING
     member = registry.supported_member(owner, name)
     if isinstance(member, types.GetSetDescriptorType):

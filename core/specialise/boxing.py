@@ -46,7 +46,8 @@ class _Materialiser(abc.ABC, Generic[Boxed]):
 
     def box(self, symbol: Symbol) -> Boxed:
         if symbol not in self._done:
-            self._done[symbol] = self._build(symbol)
+            # A cycle through its parts may have made it meanwhile.
+            self._done.setdefault(symbol, self._build(symbol))
         return self._done[symbol]
 
     def write_back(self) -> None:

@@ -14,7 +14,14 @@ from typing import Any, ClassVar
 from recursive.annotations.types import DYNAMIC
 from recursive.core.base.boundary import is_generated
 from recursive.core.base.program import Function, Program
-from recursive.core.directives import Overloads, Scripted, is_ignored, is_unused, overloads_of
+from recursive.core.directives import (
+    Overloads,
+    Scripted,
+    ScriptedObject,
+    is_ignored,
+    is_unused,
+    overloads_of,
+)
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.core.ir import Value
 from recursive.core.library import registry
@@ -32,6 +39,7 @@ from recursive.core.specialise.symbols import (
     NO_KEYWORDS,
     Built,
     Known,
+    Partial,
     Record,
     Symbol,
     class_of,
@@ -98,7 +106,7 @@ def call(
     if is_built(callee, getattr):
         owner, name = callee.parts[0], cx.constant(callee.parts[1], "the method's name")
         return call(cx, Known(registry.supported_member(owner, name)), [owner, *args], kwargs)
-    if is_built(callee, functools.partial):
+    if is_built(callee, Partial()):
         function, leading, preset = callee.parts
         all_args = [*sequences.items(cx, leading), *args]
         return call(cx, function, all_args, {**spread_keywords(cx, preset), **kwargs})
@@ -115,6 +123,8 @@ def call(
         return _call_function(cx, callee.example, args, kwargs, holder=callee)
     if isinstance(callee, Value) and issubclass(class_of(callee), Scripted):
         return call(cx, _original_of(cx, callee), args, kwargs)
+    if issubclass(class_of(callee), ScriptedObject) and "__call__" in vars(class_of(callee)):
+        return call(cx, _main_method(cx, attributes.behind_handle(cx, callee)), args, kwargs)
     if method := attributes.special_method(callee, "__call__"):
         return call(cx, method, args, kwargs)
     examples = cx.loader.examples.get(callee) if isinstance(callee, Value) else None
@@ -127,6 +137,14 @@ def _original_of(cx: Context, scripted: Value) -> Symbol:
     originals = [example.original for example in cx.loader.examples_of(scripted)]
     pointer = cx.ir.emit(objects.LOAD_ATTRIBUTE, [scripted], DYNAMIC, name="original")
     return cx.loader.load(pointer, originals, (Scripted, "original"))
+
+
+def _main_method(cx: Context, model: Symbol) -> Symbol:
+    """What a call of the handle on `model` runs."""
+    name = "__call__" if attributes.special_method(model, "__call__") else "forward"
+    if is_constant(method := attributes.get_attribute(cx, model, name), UNBOUND):
+        raise Unsupported(f"calling {describe(model)} has no native form")
+    return method
 
 
 def spread_keywords(cx: Context, mapping: Symbol) -> dict[str, Symbol]:
@@ -271,6 +289,7 @@ def _construct(cx: Context, cls: type, args: Sequence[Symbol], kwargs: Keywords)
         not is_plain_class(cls)
         or type(cls) not in (type, abc.ABCMeta)
         or new is not vars(object)["__new__"]
+        or not (init is vars(object)["__init__"] or isinstance(init, types.FunctionType))
         or hasattr(cls, "__del__")
         or inspect.isabstract(cls)
     ):
@@ -282,6 +301,8 @@ def _construct(cx: Context, cls: type, args: Sequence[Symbol], kwargs: Keywords)
     elif is_generated(init):
         with cx.atomically():
             _fill_dataclass(cx, made, _bind_generated(cx, cls, args, kwargs))
+            if "__post_init__" in init.__code__.co_names:  # not if only a subclass has one
+                call(cx, attributes.get_attribute(cx, made, "__post_init__"), [])
     else:
         _call_function(cx, init, [made, *args], kwargs, replacement=made)
     return made
@@ -312,5 +333,3 @@ def _fill_dataclass(cx: Context, made: Record, values: Keywords) -> None:
     store = attributes.set_plainly if is_frozen else attributes.set_attribute
     for field in fields:
         store(cx, made, field.name, values[field.name])
-    if (finish := attributes.class_member(made.cls, "__post_init__")) is not UNBOUND:
-        call(cx, Known(finish), [made])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 from recursive.annotations.types import DYNAMIC
 from recursive.core.ir import Value
@@ -13,6 +13,7 @@ from recursive.core.specialise.heap import Item
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import DICTS, Record, Symbol, class_of, lift
 
+_MAX_KEYS = 256
 _PICKED = "this dict is picked at run time"
 _SHARED = "this entry is written, and also read from a dict that is picked at run time"
 
@@ -49,6 +50,8 @@ def store(cx: Context, mapping: Symbol, key: Symbol, value: Symbol) -> None:
 def keys(cx: Context, mapping: Symbol) -> list[Symbol]:
     if not isinstance(mapping, Record):
         raise Unsupported(_PICKED)
+    if len(mapping.example or ()) > _MAX_KEYS:
+        raise Unsupported(f"this dict has more than {_MAX_KEYS} keys")
     if not all(_is_plain_key(key) for key in mapping.example or ()):
         raise Unsupported("this dict has keys other than strings and ints")
     return [lift(key) for key in cx.heap.keys(mapping)]
@@ -60,6 +63,8 @@ def _is_plain_key(key: object) -> bool:
 
 def _field(cx: Context, key: Symbol) -> Item:
     value = cx.constant(key, "the key")
-    if not isinstance(value, Hashable):
+    try:
+        hash(value)
+    except TypeError:
         cx.ir.exit()
     return Item(value)

@@ -60,11 +60,11 @@ class Resume:
     """Finishes a call in the base tier: rebuilds the objects, then runs the rest of each frame."""
 
     def __init__(self, frames: Sequence[Frame], entry: Entry, recipe: Recipe, log: ExitLog) -> None:
+        recipe.write_back()  # first, since an iterator over a dict notes its size
         self._frames = [
             _save(frame, entry if frame is frames[-1] else Entry.INSIDE, recipe)
             for frame in reversed(frames)
         ]
-        recipe.write_back()
         self._inputs, self._steps, self._log = list(recipe.inputs.values()), recipe.steps, log
 
     @takes_over
@@ -103,5 +103,6 @@ def _raise_if(error: BaseException | None) -> None:
 
 
 def _replace(call: Callable[[], object], result: object) -> object:
-    call()
+    if (returned := call()) is not None:
+        raise TypeError(f"__init__() should return None, not '{type(returned).__name__}'")
     return result

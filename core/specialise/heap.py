@@ -13,7 +13,7 @@ from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from recursive.annotations.types import BOOL, DYNAMIC, INT
+from recursive.annotations.types import BOOL, DYNAMIC, INT, Instance
 from recursive.core.directives import constants_of
 from recursive.core.ir import Node, Value
 from recursive.core.ops import objects, python
@@ -23,7 +23,7 @@ from recursive.core.specialise.lessons import Lessons
 from recursive.core.specialise.loading import Loader, Trust, peek
 from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.patterns import Mismatch, leaves
-from recursive.core.specialise.symbols import MISSING, Known, Record, Symbol
+from recursive.core.specialise.symbols import DICTS, MISSING, Known, Record, Symbol
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,8 @@ class Heap:
         raise Unsupported(str(mismatch))
 
     def write(self, record: Record, field: Field, value: Symbol) -> None:
+        if record.cls in DICTS and field in self.state.get(record, {}):
+            self.read(record, field)  # a key that only some paths have added has no one position
         self.state = {**self.state, record: {**self.state.get(record, {}), field: value}}
         if record.pointer:
             self._written[record, field] = None
@@ -117,9 +119,9 @@ class Heap:
 
     def unwritten(self, record: Record, field: Field) -> Symbol:
         """What to write back on a path that left the field alone, while another path wrote it."""
-        inherited = isinstance(field, str) and getattr(record.cls, field, UNBOUND)
-        if not record.pointer or isinstance(field, Item) or inherited is UNBOUND:
+        if not record.pointer or isinstance(field, Item) or not hasattr(record.cls, field):
             return self.initial(record, field)
+        inherited = getattr(record.cls, field)
         if isinstance(inherited, types.MemberDescriptorType | types.GetSetDescriptorType):
             return self.initial(record, field)
         with self._ir.at_entry():  # writing back the value of the class would shadow it
@@ -144,10 +146,14 @@ class Heap:
         """Of a dict, in order."""
         ir = self._ir
         if record.pointer and record not in self._keys:
-            self._keys[record] = tuple(record.example)
+            self._keys[record] = expected = tuple(record.example)
             with ir.at_entry():
                 found = ir.emit(objects.CALL_BUILTIN, [record.pointer], DYNAMIC, function=tuple)
-                ir.guard(ir.emit(objects.EQUAL, [found, ir.pointer(self._keys[record])], BOOL))
+                found = ir.emit(objects.UNBOX, [found, ir.miss], Instance(tuple))
+                ir.guard(ir.equal(ir.emit(objects.LENGTH, [found], INT), len(expected)))
+                for position, key in enumerate(expected):  # one by one, to tell 1 from 1.0
+                    item = ir.emit(objects.LOAD_ITEM, [found, position], DYNAMIC)
+                    ir.guard(ir.emit(objects.EQUAL, [item, ir.pointer(key)], BOOL))
         written = [field for field in self.state.get(record, {}) if isinstance(field, Item)]
         for field in written:
             self.read(record, field)  # refuses a key that only some paths have added

@@ -88,6 +88,10 @@ def source_of(cx: Context, iterable: Symbol) -> Symbol:
         if not is_iterator(cx, iterator):
             raise Unsupported(f"iterating with {describe(iterator)} has no native form")
         return source_of(cx, iterator)
+    if is_array(iterable):
+        cx.ir.guard(array_type(iterable).rank > 0)
+    if not callable(attributes.class_member(class_of(iterable), "__iter__")):
+        raise Unsupported(f"iterating over {describe(iterable)} has no native form")
     return iterable
 
 
@@ -201,7 +205,9 @@ def _known_length(walk: Walk) -> int:
 def _skip(iterable: Iterable[Any], count: int) -> Iterable[Any]:
     if isinstance(iterable, range | np.ndarray):
         return iterable[count:]
-    return itertools.islice(iterable, count, None)
+    items = iter(iterable)
+    next(itertools.islice(items, count, count), None)  # now, before a list under it can shrink
+    return items
 
 
 def _pushes(source: Symbol) -> bool:
@@ -273,6 +279,8 @@ def _walk(cx: Context, source: Symbol) -> Walk:
     if is_built(source, *DICT_VIEWS):
         return _over_dict(cx, source.parts[0], source.maker.__name__)
     if isinstance(source, Known) and isinstance(text := source.value, str):
+        if len(text) > 4 * MAX_UNROLLED:
+            raise Unsupported(f"{len(text)} characters are too many to unroll")
         return _walk(cx, tuple_of(map(Known, text)))
     if _pushes(source):
         raise Unsupported("a generator is native only where a loop uses it directly")

@@ -30,6 +30,7 @@ from recursive.core.specialise.symbols import (
     DICTS,
     Built,
     Known,
+    Partial,
     Record,
     Symbol,
     same_constant,
@@ -42,6 +43,9 @@ MAX_SPREAD_TUPLE = 64
 _MAX_SURVEYED_OBJECTS = 200_000
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
+_CONTAINER_METHODS = frozenset(
+    ("__bool__", "__contains__", "__getitem__", "__iter__", "__len__", "__reversed__")
+) | {"__array__", "__array_function__", "__array_priority__", "__array_ufunc__"}
 _PARTS = {
     slice: ("start", "stop", "step"),
     range: ("start", "stop", "step"),
@@ -67,8 +71,22 @@ def is_plain_class(cls: type) -> bool:
 
 
 def is_plain_tuple(cls: type) -> bool:
-    """A tuple, or a named tuple that has no other state."""
-    return cls is tuple or (cls.__bases__ == (tuple,) and vars(cls).get("__slots__") == ())
+    """A tuple, or a named tuple that has no other state and gives its items as a tuple does."""
+    if cls.__bases__ != (tuple,):
+        return cls is tuple
+    return vars(cls).get("__slots__") == () and _CONTAINER_METHODS.isdisjoint(vars(cls))
+
+
+def is_type_expression(value: object) -> bool:
+    """Whether this is something like `Optional` or `list[int]`, and is immutable throughout."""
+    is_alias = isinstance(value, types.GenericAlias | types.UnionType)
+    if not (is_alias or type(value).__module__ == "typing"):
+        return False
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def peek(example: object, name: str) -> Any:
@@ -139,12 +157,11 @@ class Loader:
             ir.guard(ir.emit(objects.SAME, [pointer, record.pointer], BOOL))
         return self.records.setdefault(id(example), Record(cls, path, pointer, example))
 
-    def adopt_constant(self, example: object, path: Hashable) -> Symbol:
+    def adopt_constant(self, example: Any, path: Hashable) -> Symbol:
         """An object that is bound by reference, such as a global."""
-        if _is_immutable(example):
+        if _is_immutable(example) or is_type_expression(example):
             return Known(example)
-        if is_plain_tuple(type(example)):
-            assert isinstance(example, tuple)
+        if is_plain_tuple(type(example)) and len(example) <= MAX_SPREAD_TUPLE:
             items = (self.adopt_constant(item, (path, i)) for i, item in enumerate(example))
             return tuple_of(items, type(example))
         with self._ir.at_entry():
@@ -200,6 +217,8 @@ class Loader:
     def _is_constant(self, example: Any, found: Type, path: Hashable, trust: Trust) -> bool:
         if type(example) is types.FunctionType and "<locals>" in example.__code__.co_qualname:
             return trust is Trust.ALWAYS  # else probably made anew for each call
+        if not _is_immutable(example):
+            return False
         if isinstance(found, Singleton) or isinstance(example, str | np.dtype):
             return True
         if trust is Trust.UNTIL_IT_VARIES and found == INT:
@@ -226,7 +245,7 @@ class Loader:
         """The maker of an immutable object, and a pointer and examples for each of its parts."""
         ir, cls = self._ir, type(examples[0])
         if cls in _PARTS:
-            return cls, [
+            return Partial() if cls is functools.partial else cls, [
                 (
                     ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name=name),
                     [getattr(example, name) for example in examples],
@@ -256,7 +275,8 @@ class Loader:
 
 def _is_immutable(example: object) -> bool:
     simple = int | float | complex | str | bytes | np.number | np.bool | np.dtype
-    return isinstance(type_of(example), Singleton) or isinstance(example, simple)
+    is_simple = isinstance(example, simple) and is_library(example)  # a subclass may have state
+    return is_simple or isinstance(type_of(example), Singleton)
 
 
 def _type_of_example(example: object) -> Type:

@@ -156,20 +156,45 @@ def items(cx: Context, sequence: Symbol) -> Sequence[Symbol]:
 
 
 def sliced(cx: Context, sequence: Symbol, part: slice) -> Symbol:
+    try:
+        part.indices(0)
+    except (TypeError, ValueError):
+        cx.ir.exit()
     if class_of(sequence) is not list:
         return Built(Items(tuple), tuple(items(cx, sequence)[part]))
     if isinstance(sequence, Record) and sequence.pointer and cx.site not in cx.lessons.real_lists:
         # Lazy, so that a loop over `layers[:-1]` stays a loop.
+        cx.heap.length(sequence)  # which rules out writes through another name
         cx.heap.length(sequence)  # so that a write to it by another path is guarded against
         contents = Built(operator.getitem, (sequence, lift(part)))
         return cx.heap.new(list, cx.site, {CONTENTS: contents})
+    if isinstance(sequence, Value):
+        return _slice_in_memory(cx, sequence, part)
     return new_list(cx, items(cx, sequence)[part])
+
+
+def _slice_in_memory(cx: Context, real: Value, part: slice) -> Value:
+    ir, loader = cx.ir, cx.loader
+    inputs = [real, ir.pointer(part)]
+    made = ir.emit(objects.CALL_BUILTIN, inputs, DYNAMIC, function=operator.getitem)
+    result = ir.emit(objects.UNBOX, [made, ir.exit_target()], Instance(list))
+    loader.inherit(result, real)
+    return result
+
+
+def reverse(cx: Context, target: Symbol) -> None:
+    if isinstance(target := _writable(cx, target), Record):
+        replace_items(cx, target, reversed(items(cx, target)))
+    else:
+        call = cx.ir.node(objects.CALL_BUILTIN, [target], function=list.reverse)
+        call.add_result()
+        cx.heap.note_list_write(call)
 
 
 def replace_items(cx: Context, target: Symbol, new: Iterable[Symbol]) -> None:
     """Change a list whose length is known."""
     if not isinstance(target := _writable(cx, target), Record):
-        raise Unsupported("only `append` and item assignment change a list of unknown length")
+        raise Unsupported("this change to a list of unknown length has no native form")
     parts = tuple(new)
     if target in cx.heap.reversed and len(parts) != length(cx, target):
         raise Unsupported("`reversed` of a list that changes has no native form")

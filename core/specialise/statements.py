@@ -303,9 +303,8 @@ def _return(cx: Context, node: Node, value: Symbol) -> None:
     if len(cx.frames) > 1:
         cx.flow.jump(cx.frame.returned, [value])
     boxer = Boxer(cx.ir, cx.heap)
-    result = boxer.box(value)
     boxer.write_back()
-    cx.ir.node(control.RETURN, [result])
+    cx.ir.node(control.RETURN, [boxer.box(value)])
     cx.flow.jump(cx.frame.returned)
 
 

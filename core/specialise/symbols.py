@@ -6,12 +6,13 @@ it must be handed to Python: see `boxing.py`.
 
 from __future__ import annotations
 
+import functools
 import operator
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeGuard
+from typing import Any, ClassVar, TypeGuard
 
 import numpy as np
 
@@ -71,6 +72,16 @@ class Items:
 
     def __call__(self, *items: object) -> object:
         return list(items) if self.cls is list else tuple.__new__(self.cls, items)
+
+
+@dataclass(frozen=True)
+class Partial:
+    """Makes a `partial` from its function, arguments and keywords."""
+
+    cls: ClassVar[type] = functools.partial
+
+    def __call__(self, function: Any, args: Any, keywords: Any) -> object:
+        return functools.partial(function, *args, **keywords)
 
 
 def tuple_of(items: Iterable[Symbol], cls: type = tuple) -> Built:

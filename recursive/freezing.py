@@ -16,6 +16,7 @@ from recursive.annotations.declared import describe
 from recursive.arrays import overlapping_groups
 from recursive.checks import is_constant
 from recursive.core.errors import ArgumentError
+from recursive.handles import has_member
 from recursive.inventory import Inventory
 from recursive.objects import CONTAINERS, SCALARS, attributes, is_module_class
 from recursive.script_module import ScriptModule
@@ -48,7 +49,11 @@ def freeze(module: Any) -> Any:
         if record := session.records.get(id(owner)):
             record.slots.frozen = frozenset(_unwritten_names(owner, writes))
             session.offer_constants(record)
-    return session.handle_on(root)
+    frozen = session.handle_on(root)
+    for name in session.entry_names:  # now, as `script` does
+        if has_member(frozen.__record__, name):
+            session.compile(frozen.__record__, name)
+    return frozen
 
 
 def _lock_arrays(session: Session, inventory: Inventory, writes: Writes) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import builtins
 import functools
 import inspect
+import sys
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
 from contextlib import suppress
@@ -129,7 +130,9 @@ class Inventory:
         if node.op is python.GLOBAL:
             found = namespace.get(name, vars(builtins).get(name, ABSENT))
         elif isinstance(owner, (ModuleType, type, np.ufunc)):
-            found = getattr(owner, name, ABSENT)
+            read: Any = getattr if is_library(owner) else inspect.getattr_static  # runs no code
+            found = read(owner, name, ABSENT)
+            found = found.__func__ if type(found) is staticmethod else found
         else:
             self._names_read.add(name)
             self.passed_around.update(() if is_called else [name])
@@ -174,7 +177,13 @@ def _behind(values: Iterable[Any]) -> Iterator[Any]:
 
 def _is_passive(value: object) -> bool:
     if not isinstance(value, (MethodType, BuiltinMethodType, functools.partial)):
-        return isinstance(value, _PASSIVE) or is_constant(value)
+        return isinstance(value, _PASSIVE) or is_constant(value) or _is_the_process_own(value)
     owner = getattr(value, "__self__", value)
-    is_the_process_own = any(owner is generator for generator in global_generators())
-    return is_the_process_own or isinstance(owner, (ModuleType, NoneType, type, np.ufunc))
+    return isinstance(owner, (ModuleType, NoneType, type, np.ufunc)) or _is_the_process_own(owner)
+
+
+def _is_the_process_own(value: object) -> bool:
+    """Whether this is a library's one object, such as `scipy.stats.norm`, which no load copies."""
+    home = sys.modules.get(type(value).__module__) if is_library(value) else None
+    named = (sys.stdout, sys.stderr, *global_generators(), *getattr(home, "__dict__", {}).values())
+    return any(value is other for other in named)

@@ -82,7 +82,10 @@ class Writes:
         return (name, level) in self._changed or (ANY_NAME, level) in self._changed
 
     def may_change_surroundings(self) -> bool:
-        return self.may_change(_SURROUNDINGS) or self.may_change(_SURROUNDINGS, ITEM)
+        class_data = (name for name in self._inventory.shared if isinstance(name, str))
+        return any((_SURROUNDINGS, level) in self._changed for level in (SELF, ITEM)) or any(
+            self.may_change(name, level) for name in class_data for level in (SELF, ITEM)
+        )
 
     def _derive(self, target: Hashable, edge: Edge, *sources: Hashable) -> None:
         for here, there in edge:

@@ -118,6 +118,14 @@ class Base:
     def add(self, source, target):
         target += source
 
+    @staticmethod
+    def clear(array):
+        array[:] = -1
+
+    @classmethod
+    def raise_all(cls, array):
+        array += 1
+
     @property
     def head(self):
         return self.a[:2]
@@ -166,6 +174,14 @@ def by_function(m):
 
 def by_method(m):
     m.add(m.b, m.a)
+
+
+def by_static_method(m):
+    Base.clear(m.a)
+
+
+def by_class_method(m):
+    Base.raise_all(m.a)
 
 
 def by_property(m):

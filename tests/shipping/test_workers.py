@@ -12,6 +12,7 @@ import pytest
 from dask.base import tokenize
 from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import norm
 
 from recursive import ArgumentError, Parameter, freeze, script
 from recursive.core.locking import COMPILER
@@ -47,6 +48,18 @@ def test_unpickling_again_reuses_the_plans_and_none_of_the_state(part):
     late = pickle.loads(pickled)
     assert_array_equal(late(X), Accumulator(1.5).forward(X))
     assert (late.misses, late.hits) == (1, 2)
+
+
+def test_the_objects_of_a_library_and_reflection_do_not_prevent_reuse():
+    class Density:
+        def forward(self, x):
+            return norm.pdf(x)
+
+        def restore(self, state):
+            self.__dict__.update(state)
+
+    pickled = pickle.dumps(script(Density(), optimize=False))
+    assert pickle.loads(pickled).__class__ is pickle.loads(pickled).__class__
 
 
 def test_unpickled_modules_have_their_own_parameters():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from recursive.annotations.types import DType
+from recursive.annotations.types import BOOL, DType
 from recursive.core.ir import Value
 from recursive.core.library import indexing, views
 from recursive.core.library.operands import (
@@ -18,24 +18,31 @@ from recursive.core.library.operands import (
     cast,
     dtype_of,
     empty,
+    type_of_operand,
 )
 from recursive.core.library.registry import is_default, rule
 from recursive.core.library.terms import Term, fold
+from recursive.core.ops import objects
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
+from recursive.core.specialise.examples import probe
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     NONE,
     ZERO,
     Built,
+    Known,
     Symbol,
     array_type,
+    class_of,
     describe,
     is_array,
+    scalar_type,
     tuple_of,
 )
 
+BY_SUBSCRIPT: dict[type, object] = {type(np.r_): np.r_, type(np.c_): np.c_}
 _MOST_UNROLLED = 16
 
 
@@ -173,6 +180,27 @@ def _column_stack(cx: Context, tup: Symbol) -> Value:
         return views.insert_axes(cx, part, range(array_type(part).rank, 2))
 
     return _join(cx, tup, shaped, lambda _: 1, NONE)
+
+
+def by_subscript(cx: Context, joiner: Symbol, key: Symbol) -> Value:
+    """`np.r_[...]` and `np.c_[...]`, in which Python's numbers adopt the dtype of the arrays."""
+    ir, expected = cx.ir, BY_SUBSCRIPT[class_of(joiner)]
+    ir.guard(ir.emit(objects.SAME, [cx.box(joiner), ir.pointer(expected)], BOOL))
+    items = [*map(cx.member, sequences.items(cx, key) if class_of(key) is tuple else [key])]
+    if not items or any(class_of(item) in (slice, str) for item in items):
+        raise Unsupported("only arrays and numbers are joined natively by `np.r_` and `np.c_`")
+    items = [item if scalar_type(item) else as_array(cx, item) for item in items]
+    dtype = np.result_type(*(probe(type_of_operand(item)) for item in items))
+    parts = tuple_of(
+        as_array(cx, cast(cx, item, dtype) if scalar_type(item) else item) for item in items
+    )
+
+    def shaped(part: Value) -> Value:
+        if expected is np.r_:
+            return views.with_rank(cx, part, 1)
+        return views.insert_axes(cx, part, range(array_type(part).rank, 2))
+
+    return _join(cx, parts, shaped, lambda rank: 0 if expected is np.r_ else rank - 1, Known(dtype))
 
 
 @rule(np.append)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from recursive.annotations.join import members
 from recursive.annotations.types import Scalar
+from recursive.core.base.boundary import is_library
 from recursive.core.ir import Value
-from recursive.core.library import indexing, operators
+from recursive.core.library import indexing, joins, operators
 from recursive.core.library.operands import as_index
 from recursive.core.library.registry import fold
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
 from recursive.core.specialise.builder import Condition, Size, as_symbol
 from recursive.core.specialise.context import Context
+from recursive.core.specialise.loading import is_type_expression
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     Built,
@@ -38,13 +40,23 @@ def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
         found = dicts.lookup(cx, container, key)
         cx.ir.guard(not is_constant(found, UNBOUND))
         return found
+    if _has_constant_items(container) and (folded := fold(lambda c, k: c[k], [container, key])):
+        return folded
+    if class_of(container) in joins.BY_SUBSCRIPT:
+        with cx.atomically():
+            return joins.by_subscript(cx, container, cx.concrete(key))
     if method := attributes.special_method(container, "__getitem__"):
         return calls.call(cx, method, [key])
-    if class_of(container) in (str, range) and (
-        folded := fold(lambda c, k: c[k], [container, key])
-    ):
-        return folded
     raise Unsupported(f"indexing {describe(container)} has no native form")
+
+
+def _has_constant_items(container: Symbol) -> bool:
+    """Generic types are among these, for the sake of `annotate(list[int], [])`."""
+    if not isinstance(container, Known):
+        return class_of(container) in (str, range)
+    value = container.value
+    is_generic = is_type_expression(value) or (isinstance(value, type) and is_library(value))
+    return is_generic or type(value) is str
 
 
 def set_item(cx: Context, container: Symbol, key: Symbol, value: Symbol) -> None:

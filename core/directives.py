@@ -11,14 +11,14 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, TypeVar, get_overloads
+from typing import TYPE_CHECKING, Any, TypeVar, cast, get_overloads
 from weakref import WeakKeyDictionary
 
 from recursive.annotations.declared import ANYTHING, Declared, describe
 from recursive.annotations.hints import Scope, declare, is_final
 from recursive.annotations.signatures import Signature, read_signature
 from recursive.core.errors import ArgumentError, CompileError
-from recursive.core.stored import OVERLOADS, stored_in
+from recursive.core.stored import OVERLOADS, Facts, stored_in
 
 if TYPE_CHECKING:
     from recursive.core.frontend import Definition
@@ -39,7 +39,11 @@ def per_class(compute: Callable[[type], T]) -> Callable[[type], T]:
             return cache[cls]
         except KeyError:
             pass
-        return cache.setdefault(cls, compute(cls))
+        if (facts := Facts.about(cls)) is None:
+            return cache.setdefault(cls, compute(cls))
+        if (compute, cls) not in facts:
+            facts[compute, cls] = compute(cls)
+        return cast(T, facts[compute, cls])
 
     return cached
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from weakref import WeakKeyDictionary, ref
 
 from recursive.core.ir import Graph
 
@@ -27,6 +28,23 @@ class Code(Protocol):
     def graph(self) -> Graph: ...
 
 
+class Facts(dict[tuple[object, type], object]):
+    """What `per_class` knows about the classes of one archive, kept alive only by its code.
+
+    A fact often refers to its class, so in a global cache it would keep every loaded program.
+    """
+
+    _homes: ClassVar[WeakKeyDictionary[type, ref[Facts]]] = WeakKeyDictionary()
+
+    def adopt(self, cls: type) -> None:
+        self._homes[cls] = ref(self)
+
+    @classmethod
+    def about(cls, subject: type) -> Facts | None:
+        home = cls._homes.get(subject)
+        return home() if home else None
+
+
 @dataclass(eq=False)
 class Stored:
     module: ModuleType
@@ -34,6 +52,7 @@ class Stored:
     """The one sandbox that this code may be compiled in, or None if it is trusted."""
     live: frozenset[str]
     """The globals that some code of the original module rebinds."""
+    facts: Facts
     code: dict[int, Code] = field(default_factory=dict)
     """By the identity of the code object."""
 

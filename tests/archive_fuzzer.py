@@ -13,6 +13,7 @@ import enum
 import faulthandler
 import fractions
 import functools
+import itertools
 import json
 import random
 import re
@@ -73,6 +74,7 @@ class Specimen:
         self.log, self.parent = collections.deque([1], 4), weakref.ref(self)
         self.note, self.bound = self.log.append, self.stage.apply
         self.index = {Size(): Heading(), Mode.FAST | Mode.EXACT: {1, 2}, (1, b"a"): range(3)}
+        self.turns = itertools.cycle([1, 2])
         self.numbers = 1 << 70, 1j, fractions.Fraction(1, 3), frozenset("a"), KeyError("k")
 
     @property

@@ -22,6 +22,7 @@ from recursive.arrays import Array
 from recursive.core.base.boundary import is_library
 from recursive.core.errors import ArchiveError
 from recursive.core.sandbox.standins import unguarded
+from recursive.core.stored import Facts
 
 if TYPE_CHECKING:
     from recursive.core.sandbox import Sandbox
@@ -76,6 +77,7 @@ class Table:
 
     def __init__(self, reader: Reader, buffers: list[Array], sandbox: Sandbox) -> None:
         self.reader, self.buffers, self.sandbox = reader, buffers, sandbox
+        self.facts = Facts()
         self._claimed: set[object] = set()
         self.objects: list[Any] = []
         self.kinds: dict[int, str] = {}

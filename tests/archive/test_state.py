@@ -7,6 +7,7 @@ import datetime
 import decimal
 import fractions
 import functools
+import gc
 import itertools
 import logging
 import operator
@@ -49,6 +50,7 @@ VALUES = [
     collections.OrderedDict(b=1, a=2),
     collections.defaultdict(list, a=[1]),
     collections.Counter("aab"),
+    collections.ChainMap({1: 2}, {3: 4}),
     collections.deque([1, 2], maxlen=3),
     types.SimpleNamespace(a=1),
     types.MappingProxyType({"a": 1}),
@@ -200,8 +202,19 @@ def test_other_libraries_need_permission():
     assert "forbidden" in repr(through(values)[1])
 
 
-def test_sparse_matrix():
-    sparse = pytest.importorskip("scipy.sparse")
+def test_iterators_carry_on():
+    items = [1, 2, 3]
+    iterators = [iter(items), iter(range(3)), itertools.cycle("ab"), itertools.cycle(items)]
+    for iterator in (*iterators, *iterators[2:] * 2):
+        next(iterator)
+    got = through(iterators)
+    for iterator, expected in zip(got, iterators, strict=True):
+        assert list(itertools.islice(iterator, 5)) == list(itertools.islice(expected, 5))
+
+
+def test_objects_of_scipy():
+    sparse, stats = map(pytest.importorskip, ["scipy.sparse", "scipy.stats"])
+    assert through(stats.norm(1, 2), ["scipy"]).cdf(1) == 0.5
     assert_array_equal(through(sparse.csr_matrix(np.eye(2)), ["scipy"]).toarray(), np.eye(2))
 
 
@@ -276,6 +289,16 @@ def test_an_unsavable_attribute_that_an_entry_reads_is_named_with_its_line():
         saved(script(Counter(), methods=["guarded"]))
     with pytest.raises(ArchiveError, match=r"Holder\.value\['a'\]\[0\]: it is a `generator`"):
         saved(script(Holder(value={"a": [(n for n in ())]})))
+
+
+def test_a_loaded_program_is_freed():
+    module = loaded(saved(script(Layer(np.eye(2)))))
+    module(np.ones(2))
+    remade = weakref.ref(module.__class__)
+    del module
+    for _ in range(3):
+        gc.collect()
+    assert remade() is None
 
 
 def test_extra_files(tmp_path):

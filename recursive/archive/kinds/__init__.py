@@ -18,6 +18,7 @@ from recursive.archive.kinds import (
     enums,
     functions,
     generators,
+    iterators,
     library,
     modules,
     ndarrays,
@@ -46,7 +47,12 @@ _BY_BASE: Describers = {
     ModuleType: modules.describe,
     np.ndarray: ndarrays.describe,
 }
-_BY_CLASS = {**callables.DESCRIBERS, **generators.DESCRIBERS, **values.DESCRIBERS}
+_BY_CLASS = {
+    **callables.DESCRIBERS,
+    **generators.DESCRIBERS,
+    **iterators.DESCRIBERS,
+    **values.DESCRIBERS,
+}
 
 
 def describe(survey: Survey, value: Any) -> Json:

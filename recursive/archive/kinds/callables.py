@@ -24,13 +24,15 @@ import numpy as np
 
 from recursive.archive.kinds.library import OUR_CLASSES
 from recursive.archive.survey import Json, Survey, Unsavable
-from recursive.archive.table import Absent, Fields, Making, Stage, is_dunder, remakes
+from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.base.boundary import CACHE_WRAPPER, holds_user_code, is_library
 from recursive.core.directives import is_ignored
 from recursive.core.sandbox import Forbidden
+from recursive.core.sandbox.names import is_class, is_module, is_special
 from recursive.core.sandbox.standins import Inert, unguarded
 
 _OUR_MODULES = {cls.__module__ for cls in OUR_CLASSES.values()}
+_COPY_ATTRIBUTES = ("contextmanager", "errstate", "lru_cache", "singledispatch", "vectorize")
 _ERRSTATE_OPTIONS = ("all", "divide", "over", "under", "invalid")
 
 
@@ -95,7 +97,13 @@ def _cell(fields: Fields) -> Making:
         cell.cell_contents = fields.state.value("contents")
 
 
+def _has_unchecked_members(inner: object) -> bool:
+    return is_module(inner) or (is_class(inner) and is_library(inner))
+
+
 def _wrapper(survey: Survey, form: str, inner: object, **options: object) -> Json:
+    if form in _COPY_ATTRIBUTES and _has_unchecked_members(inner):
+        raise Unsavable(f"`{form}` around a library's class")
     return {"kind": "wrapper", "form": form, "inner": survey.value(inner), **options}
 
 
@@ -131,7 +139,7 @@ def describe_decorated(survey: Survey, fn: FunctionType) -> Json:
 
 def _cached_property(fields: Fields, inner: Any) -> object:
     made = functools.cached_property(inner)
-    if is_dunder(name := fields.text("name")):
+    if is_special(name := fields.text("name")):
         raise ValueError("a cached property cannot have a special name")
     made.attrname = name
     return made
@@ -164,7 +172,10 @@ _WRAPPERS: dict[str, Callable[[Fields, Any], Any]] = {
 
 @remakes("wrapper", has_weight=True)
 def _wrap(fields: Fields) -> Making:
-    yield (made := fields.choice("form", _WRAPPERS)(fields, fields.value("inner")))
+    wrap, inner = fields.choice("form", _WRAPPERS), fields.value("inner")
+    if fields.text("form") in _COPY_ATTRIBUTES and _has_unchecked_members(inner):
+        raise ValueError("it would copy the members of a module or of a library's class")
+    yield (made := wrap(fields, inner))
     if fields.text("form") == "singledispatch":
         yield Stage.HASHING
         classes, functions = fields.state.values("classes"), fields.state.values("functions")

@@ -137,7 +137,8 @@ def _class(fields: Fields) -> Making:
         sandbox.check_class(name, bases, namespace)
     except Forbidden as refusal:  # it may never be used
         raise Absent(Inert(f"{refusal.needs}:{name}", refusal.needs)) from None
-    yield (cls := _bare_class(fields, name, bases, namespace))
+    fields.table.facts.adopt(cls := _bare_class(fields, name, bases, namespace))
+    yield cls
     yield Stage.CLASSES
     members = state.members("members")
     if not _NOT_MEMBERS.isdisjoint(members):

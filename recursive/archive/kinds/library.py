@@ -32,7 +32,7 @@ def describe(survey: Survey, value: Any) -> Json | None:
     is_stand_in = issubclass(cls, StandIn)
     if not (is_stand_in or is_library(value)):
         return None
-    name = Sandbox.name_of(value) or _name_of_instance(value)
+    name = Sandbox.name_of(value) or _name_of_instance(value) or _name_of_distribution(value)
     # A library's decorator gives its wrapper the name of the user's function.
     if name and (is_stand_in or is_library(sys.modules.get(name.partition(":")[0]))):
         return {"kind": "library", "name": name}
@@ -50,6 +50,18 @@ def _name_of_instance(value: object) -> str | None:
             if member is value and not name.startswith("_"):
                 return f"{home}:{name}"
     return None
+
+
+def _name_of_distribution(value: Any) -> str | None:
+    """`script` copies such as `scipy.stats.norm`, whose methods SciPy makes by running text."""
+    stats = sys.modules.get("scipy.stats")
+    if not (stats and isinstance(value, (stats.rv_continuous, stats.rv_discrete))):
+        return None
+    named = vars(stats).get(value.name)
+    is_alike = type(named) is type(value) and all(
+        getattr(named, part) == getattr(value, part) for part in ("a", "b", "random_state")
+    )
+    return f"scipy.stats:{value.name}" if is_alike else None
 
 
 @remakes("library")

@@ -154,7 +154,7 @@ def own_name(module: str) -> str:
 def _module(fields: Fields) -> Making:
     sandbox, module = fields.table.sandbox, ModuleType(own_name(fields.text("name")))
     live = frozenset(fields.plains("live", str))
-    stored = Stored(module, None if sandbox.is_open else sandbox, live)
+    stored = Stored(module, None if sandbox.is_open else sandbox, live, fields.table.facts)
     vars(module).update({"__file__": _FILE, STORED: stored})
     yield module
     members = fields.state.members("members")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import collections
 import datetime
 import decimal
 import fractions
@@ -11,13 +12,13 @@ import operator
 import pathlib
 import re
 import struct
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from recursive.archive.kinds.iterators import reduced
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, remakes
 from recursive.core.sandbox.standins import Inert
@@ -42,10 +43,8 @@ def _number(bits: str) -> float:
     return float(*struct.unpack(">d", bytes.fromhex(bits)))
 
 
-def _reduced(value: Any) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        make, arguments = value.__reduce__()[:2]
+def _arguments(value: Any) -> Any:
+    make, arguments = reduced(value)[:2]
     if make is not type(value):
         raise Unsavable(f"a `{type(value).__name__}` with keywords")
     return arguments
@@ -75,7 +74,8 @@ _FORMS = {
     ),
     "range": Form(range, lambda r: [r.start, r.stop, r.step]),
     "slice": Form(slice, lambda s: [s.start, s.stop, s.step], accepts=object),
-    "count": Form(itertools.count, _reduced, accepts=(int, float)),
+    "ChainMap": Form(collections.ChainMap, lambda chain: chain.maps, accepts=object),
+    "count": Form(itertools.count, _arguments, accepts=(int, float)),
     "finfo": Form(np.finfo, lambda info: [info.dtype], accepts=np.dtype),
     "iinfo": Form(np.iinfo, lambda info: [info.dtype], accepts=np.dtype),
     "poly1d": Form(np.poly1d, lambda p: [p.coeffs, False, p.variable], accepts=_NUMERIC),
@@ -101,7 +101,7 @@ _FORMS = {
         permission="re:compile",
     ),
     **{
-        cls.__name__: Form(cls, _reduced, accepts=object, permission=f"operator:{cls.__name__}")
+        cls.__name__: Form(cls, _arguments, accepts=object, permission=f"operator:{cls.__name__}")
         for cls in (operator.attrgetter, operator.itemgetter, operator.methodcaller)
     },
 }

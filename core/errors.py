@@ -12,6 +12,10 @@ class ScriptError(Exception):
     """The base of every error that the library raises on its own account."""
 
 
+class CompilerWarning(RuntimeWarning):
+    """The compiler itself failed on some code, which runs through NumPy instead."""
+
+
 class ArgumentError(ScriptError, TypeError):
     """A value passed or assigned from Python does not fit its declaration."""
 

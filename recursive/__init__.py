@@ -8,7 +8,13 @@ from recursive.archive import load, save
 from recursive.callables import ScriptFunction, ScriptMethod
 from recursive.containers import ModuleDict, ModuleList, Sequential
 from recursive.core.directives import annotate, export, ignore, is_scripting, unused
-from recursive.core.errors import ArchiveError, ArgumentError, CompileError, ScriptError
+from recursive.core.errors import (
+    ArchiveError,
+    ArgumentError,
+    CompileError,
+    CompilerWarning,
+    ScriptError,
+)
 from recursive.freezing import freeze
 from recursive.markers import Attribute, Buffer, Parameter
 from recursive.module import Module
@@ -22,6 +28,7 @@ __all__ = [
     "Attribute",
     "Buffer",
     "CompileError",
+    "CompilerWarning",
     "Module",
     "ModuleDict",
     "ModuleList",

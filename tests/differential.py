@@ -63,6 +63,7 @@ def observe(function, state, calls):
         error = None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # native code gives no floating-point warnings
+            warnings.simplefilter("error", recursive.CompilerWarning)
             try:
                 results.append(function(*arguments))
             except Exception as raised:

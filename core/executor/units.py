@@ -11,6 +11,7 @@ from __future__ import annotations
 import abc
 import functools
 import threading
+import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ import numpy as np
 
 from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import standing_in, takes_over
+from recursive.core.errors import CompilerWarning, ScriptError
 from recursive.core.executor import plans
 from recursive.core.executor.plans import Plan
 from recursive.core.executor.stretches import Outline, Stretch, find_stretches, forwarding, glue
@@ -105,6 +107,18 @@ class Unit:
         if obstacle := self._obstacle():
             self._give_up(obstacle)
             return None
+        try:
+            return self._make_plan(arguments)
+        except ScriptError:
+            raise
+        except Exception as fault:  # nothing has run yet, and the base tier needs none of this
+            reason = f"the compiler failed on `{self.graph.qualified_name}` ({fault!r})"
+            self._give_up(reason)
+            warnings.warn(f"{self.graph.span}: {reason}, so NumPy runs it", CompilerWarning, 1)
+            self._decline(set())
+            return None
+
+    def _make_plan(self, arguments: Sequence[object]) -> Plan | None:
         result = plans.analyse(self.function, self.graph, arguments, self.history)
         if not (result.returns or result.blockers):  # this call raises, but others need not
             return None

@@ -41,6 +41,14 @@ def test_calls_past_the_last_plan_run_in_the_base_tier(monkeypatch):
         [strict(*call) for call in calls()]
 
 
+def test_a_fault_of_the_compiler_costs_only_speed(monkeypatch):
+    monkeypatch.setattr(units.plans, "build", lambda result: {}["no such rule"])
+    with pytest.warns(recursive.CompilerWarning, match="affine.*no such rule"):
+        assert recursive.script(affine)(np.ones(2)).tolist() == [3, 3]
+    with pytest.raises(recursive.CompileError, match="no such rule"):
+        recursive.script(affine, require_native=True)(np.ones(2))
+
+
 class Layer:
     def __init__(self):
         self.weight = np.eye(4) * 0.5

@@ -14,6 +14,7 @@ from recursive.core.ir import Value
 from recursive.core.library import indexing, views
 from recursive.core.library.operands import (
     as_array,
+    as_constant_int,
     as_dtype,
     as_flag,
     as_index,
@@ -206,7 +207,7 @@ def _array(
         result = object
     else:
         result = _converted(cx, object, wanted)
-    return views.with_rank(cx, result, cx.constant(ndmin, "`ndmin`"))
+    return views.with_rank(cx, result, as_constant_int(cx, ndmin, "ndmin"))
 
 
 def _converted(cx: Context, array: Value, dtype: DType | None) -> Value:

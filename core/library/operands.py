@@ -54,7 +54,7 @@ def sizes_of(cx: Context, operand: Symbol) -> tuple[Size, ...]:
 def machine_dtype(dtype: Any) -> DType:
     try:
         found: DType = np.dtype(dtype)
-    except TypeError as error:
+    except (TypeError, ValueError, SyntaxError) as error:
         raise Unsupported(str(error)) from None
     if not is_machine_dtype(found):
         raise Unsupported(f"dtype {found} has no native form")
@@ -67,7 +67,13 @@ def as_dtype(cx: Context, symbol: Symbol, default: Any = None) -> DType:
 
 
 def as_flag(cx: Context, symbol: Symbol, role: str) -> bool:
-    return bool(cx.constant(symbol, f"`{role}`"))
+    return bool(as_constant_int(cx, symbol, role))
+
+
+def as_constant_int(cx: Context, symbol: Symbol, role: str) -> int:
+    if not isinstance(value := cx.constant(symbol, f"`{role}`"), int | np.integer):
+        raise Unsupported(f"{describe(symbol)} as `{role}` has no native form")
+    return int(value)
 
 
 def as_index(cx: Context, symbol: Symbol) -> Size:

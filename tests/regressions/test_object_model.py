@@ -152,6 +152,18 @@ def test_builtins_given_the_wrong_kind_of_object(case):
     assert_same_behaviour(misuse, lambda: [(case,)])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.array(x, ndmin=1.5),
+        lambda x: np.zeros_like(x, dtype=(float, -1)),
+        lambda x: x.sum(keepdims=None),
+    ],
+)
+def test_numpy_given_the_wrong_kind_of_option(function):
+    assert_same_behaviour(function, lambda: [(np.ones(2),)])
+
+
 class Tree:
     def __init__(self, parent):
         self.parent, self.children = parent, []

@@ -74,17 +74,17 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def measure(prepare: Callable[..., Any], path: Path, count: int) -> tuple[float, int]:
+def measure(prepare: Callable[..., Any], path: Path, count: int) -> tuple[float, float, int]:
     warm = path.with_suffix(".warm")  # so that imports are not measured
     recursive.save(scripted({"0": np.ones((1, 1))}), warm)
     recursive.load(warm)
     before, step = peak_bytes(), prepare(path, count)
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     step()
-    return time.perf_counter() - start, peak_bytes() - before
+    return time.perf_counter() - start, time.process_time() - cpu_start, peak_bytes() - before
 
 
-def best(prepare: Callable[..., Any], path: Path, count: int) -> tuple[float, int]:
+def best(prepare: Callable[..., Any], path: Path, count: int) -> tuple[float, float, int]:
     results = []
     for _ in range(ROUNDS):
         if prepare in (save_archive, save_tensors):
@@ -97,16 +97,19 @@ def best(prepare: Callable[..., Any], path: Path, count: int) -> tuple[float, in
 def main(gigabytes: float = 1.0) -> int:
     count = round(gigabytes * 2**30 / (4 * WIDTH**2))
     size, is_met = count * 4 * WIDTH**2, True
-    print(f"{size / 2**30:.2f} GiB   archive   safetensors + CRC-32   time ratio   peak / size")
+    print(
+        f"{size / 2**30:.2f} GiB   archive   safetensors + CRC-32   time ratio   CPU ratio   peak / size"
+    )
     with tempfile.TemporaryDirectory() as folder:
         for verb, ours, theirs in (
             ("save", save_archive, save_tensors),
             ("load", load_archive, load_tensors),
         ):
-            seconds, peak = best(ours, Path(folder, "model.rsm"), count)
-            baseline, _ = best(theirs, Path(folder, "model.safetensors"), count)
+            seconds, cpu, peak = best(ours, Path(folder, "model.rsm"), count)
+            baseline, baseline_cpu, _ = best(theirs, Path(folder, "model.safetensors"), count)
             ratio = seconds / baseline
-            print(f"{verb:8} {seconds:7.2f} s {baseline:20.2f} s {ratio:12.2f} {peak / size:13.2f}")
+            ratios = f"{ratio:12.2f} {cpu / baseline_cpu:11.2f} {peak / size:13.2f}"
+            print(f"{verb:8} {seconds:7.2f} s {baseline:20.2f} s {ratios}")
             is_met &= ratio <= TIME_LIMIT and peak <= MEMORY_LIMIT * size
     return 0 if is_met else 1
 

@@ -14,7 +14,7 @@ from recursive.core.base.boundary import is_library
 from recursive.core.ir import Value
 from recursive.core.library import contractions, indexing, numbers, ufuncs
 from recursive.core.library.operands import as_index, as_operand, is_numeric
-from recursive.core.library.registry import fold
+from recursive.core.library.registry import fold, runs_user_code
 from recursive.core.ops import objects
 from recursive.core.ops.python import COMPARISONS, UNBOUND, Operator
 from recursive.core.specialise import attributes, calls, dicts, sequences
@@ -214,7 +214,7 @@ def _declines(owner: Symbol, name: str, other: Symbol) -> bool:
 
 def truth(cx: Context, symbol: Symbol) -> Condition:
     ir, symbol = cx.ir, cx.member(symbol)
-    if isinstance(symbol, Known):
+    if isinstance(symbol, Known) and not runs_user_code(symbol):
         return bool(symbol.value)
     if is_array(symbol):
         ir.guard(ir.equal(ir.product(ir.sizes(symbol)), 1))

@@ -21,7 +21,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from recursive.core.base.boundary import is_library
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.patterns import leaves
 from recursive.core.specialise.symbols import (
     DICTS,
     NO_KEYWORDS,
@@ -141,6 +143,8 @@ def fold(
     """Call a pure function now, if its arguments are known and it neither fails nor warns."""
     if not all(map(is_static, (*args, *kwargs.values()))):
         return None
+    if any(map(runs_user_code, args)):
+        return None
     values = [static_value(argument) for argument in args]
     with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="raise"):
         warnings.simplefilter("error")
@@ -148,6 +152,18 @@ def fold(
         if not isinstance(result, np.ndarray | list | dict):
             return lift(result)
     return None
+
+
+def runs_user_code(symbol: Symbol) -> bool:
+    """Whether computing with a constant, such as a member of an enum, may call the user."""
+    return any(
+        name.startswith("__") and name not in ("__init__", "__new__") and not is_library(member)
+        for leaf in leaves(symbol)
+        for base in class_of(leaf).__mro__
+        if not is_library(base)
+        for name, member in vars(base).items()
+        if isinstance(member, types.FunctionType)
+    )
 
 
 def _is_pure(callee: object) -> bool:

@@ -1,5 +1,6 @@
 """Corners of Python's object model in which native code once differed from Python."""
 
+import enum
 import functools
 import weakref
 from dataclasses import dataclass
@@ -371,3 +372,27 @@ class Settings:
 def test_descriptor_read_through_its_class(x):
     Settings.source[0] = x
     return Settings.doubled
+
+
+SWITCHES = {}
+
+
+class Feature(enum.Enum):
+    SMOOTHING = 1
+
+    def __bool__(self):
+        return SWITCHES[self.name] > 0
+
+    def __add__(self, other):
+        return SWITCHES[self.name] + other
+
+
+def use_feature(x):
+    return (x if Feature.SMOOTHING else -x), Feature.SMOOTHING + 1
+
+
+def test_an_enums_own_operators_are_not_folded():
+    scripted = recursive.script(use_feature)
+    for level in (1, 0, 2):
+        SWITCHES["SMOOTHING"] = level
+        assert scripted(3.0) == use_feature(3.0)

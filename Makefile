@@ -18,7 +18,7 @@ hub: $(READY)
 	$(BIN)/python -m samples.hub
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 fuzz: $(READY)
 	RECURSIVE_CACHE_DIR= PYTHONPATH=tests $(BIN)/python -m fuzz --programs $(FUZZ_PROGRAMS) --seed $(FUZZ_SEED) $(FUZZ_FLAGS)

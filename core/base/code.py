@@ -32,9 +32,7 @@ def code_of(graph: Graph, constants: dict[str, object] | None = None) -> str:
     with deep_stack():
         vocabulary = Vocabulary(graph, {} if constants is None else constants)
         cells = [Cell(name, is_global=True) for name in graph.free_variables]
-        function = SourceWriter(vocabulary, graph, cells, set()).definition(
-            identifier(graph.name)
-        )
+        function = SourceWriter(vocabulary, graph, cells, set()).definition(identifier(graph.name))
         function.body[:0] = vocabulary.imports_for(function)
         return ast.unparse(ast.fix_missing_locations(function)) + "\n"
 

@@ -80,9 +80,7 @@ class Function:
         self._emitter, self._resumer = DispatchingEmitter, ResumingEmitter
         if sandbox := self.sandbox:
             self._emitter, self._resumer = sandbox.emitters
-        self._body = Emission(
-            self, lambda e: self._emitter(e, self._installed).compile_direct()
-        )
+        self._body = Emission(self, lambda e: self._emitter(e, self._installed).compile_direct())
         self._resumes: dict[ResumePoint, Callable[..., Any]] = {}
         free = graph.free_variables
         self._cell_order = [free.index(name) for name in sorted(free)]  # as Python sorts them

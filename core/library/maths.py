@@ -59,4 +59,5 @@ rule(math.ceil)(functools.partial(to_integer, elementwise.CEIL))
 @rule(math.hypot)
 def _hypot(cx: Context, x: Symbol, y: Symbol, /) -> Symbol:
     """CPython has its own algorithm, so this one may differ in the last bit."""
-    return guard_finite(cx, cx.ir.emit(elementwise.HYPOT, [_real(cx, x), _real(cx, y)], FLOAT))
+    sides = [_real(cx, x), _real(cx, y)]
+    return guard_finite(cx, cx.ir.emit(elementwise.MATH_HYPOT, sides, FLOAT))

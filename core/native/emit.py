@@ -336,11 +336,11 @@ class Code:
         self.module.globals[name].attributes.update(_LIBM_ATTRIBUTES)
         return model
 
-    def maths(self, name: str, x: Reg) -> Reg:
+    def maths(self, name: str, *operands: Reg) -> Reg:
         """One of our own maths functions, which takes all lanes at once."""
         from recursive.core.native import maths  # which is written with this module
 
-        return maths.call(name, x)
+        return maths.call(name, *operands)
 
     def iterate(self, step: Callable[..., Sequence[Reg]], start: Sequence[Reg]) -> list[Reg]:
         """`while state[0]: state = step(*state)`, where each lane stops in its own time."""

@@ -51,7 +51,8 @@ def _ufunc(ufunc: np.ufunc, kinds: str, scalar: Rule, cost: int = 1) -> Elementw
 
 def _maths(ufunc: np.ufunc) -> Elementwise:
     """One of our own maths functions, which work on whole vectors."""
-    return _ufunc(ufunc, _FLOATS, lambda x: x.code.maths(ufunc.__name__, x), _MATHS_COST)
+    name = ufunc.__name__
+    return _ufunc(ufunc, _FLOATS, lambda x, *rest: x.code.maths(name, x, *rest), _MATHS_COST)
 
 
 def _calling(symbol: str) -> Rule:
@@ -144,21 +145,21 @@ LOG1P = _maths(np.log1p)
 LOGADDEXP = _ufunc(np.logaddexp, _FLOATS, rules.logaddexp, 2 * _MATHS_COST)
 LOGADDEXP2 = _ufunc(np.logaddexp2, _FLOATS, rules.logaddexp2, 2 * _MATHS_COST)
 CBRT = _libm(np.cbrt, "cbrt")
-HYPOT = _libm(np.hypot, "hypot")
+HYPOT = _maths(np.hypot)
 
 SIN = _maths(np.sin)
 COS = _maths(np.cos)
-TAN = _libm(np.tan, "tan")
-ARCSIN = _libm(np.arcsin, "asin")
-ARCCOS = _libm(np.arccos, "acos")
-ARCTAN = _libm(np.arctan, "atan")
-ARCTAN2 = _libm(np.arctan2, "atan2")
-SINH = _libm(np.sinh, "sinh")
-COSH = _libm(np.cosh, "cosh")
+TAN = _maths(np.tan)
+ARCSIN = _maths(np.arcsin)
+ARCCOS = _maths(np.arccos)
+ARCTAN = _maths(np.arctan)
+ARCTAN2 = _maths(np.arctan2)
+SINH = _maths(np.sinh)
+COSH = _maths(np.cosh)
 TANH = _maths(np.tanh)
-ARCSINH = _libm(np.arcsinh, "asinh")
-ARCCOSH = _libm(np.arccosh, "acosh")
-ARCTANH = _libm(np.arctanh, "atanh")
+ARCSINH = _maths(np.arcsinh)
+ARCCOSH = _maths(np.arccosh)
+ARCTANH = _maths(np.arctanh)
 DEG2RAD = _ufunc(np.deg2rad, _FLOATS, lambda x: x * (x.like(math.pi) / 180))
 RAD2DEG = _ufunc(np.rad2deg, _FLOATS, lambda x: x * (180 / x.like(math.pi)))
 RADIANS = _ufunc(np.radians, _FLOATS, DEG2RAD.scalar)
@@ -175,6 +176,7 @@ ERF = _from_math(math.erf, _calling("erf"))
 ERFC = _from_math(math.erfc, _calling("erfc"))
 GAMMA = _from_math(math.gamma, _calling("tgamma"))
 LGAMMA = _from_math(math.lgamma, _calling("lgamma"))
+MATH_HYPOT = _from_math(math.hypot, _calling("hypot"))
 
 # CPython has its own `gamma`, `lgamma` and `hypot`, whose last bits differ from the C library's.
 _CALLED_BY_PYTHON: tuple[Callable[..., float], ...] = (

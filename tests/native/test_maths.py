@@ -8,14 +8,16 @@ from scalar_kernels import Kernels, assert_identical, random_bits, ulp_errors
 from recursive.core.native import maths
 from recursive.core.native.emit import F32, F64, Code
 
-MAX_ULP = 3
 CASES = [(name, dtype) for name in maths.FUNCTIONS for dtype in (F32, F64)]
 every_function = pytest.mark.parametrize(("name", "dtype"), CASES, ids=str)
 every_dtype = pytest.mark.parametrize("dtype", [F32, F64], ids=str)
 
 
 def compile_all(lanes):
-    rules = {case: (functools.partial(maths.call, case[0]), [case[1]]) for case in CASES}
+    rules = {
+        (name, dtype): (functools.partial(maths.call, name), [dtype] * getattr(np, name).nin)
+        for name, dtype in CASES
+    }
     return Kernels(rules, lanes)
 
 
@@ -39,17 +41,31 @@ def arguments(dtype, size=10_000):
     return np.concatenate([edges, -edges, *ranges, near_one, -near_one, anywhere])
 
 
-def worst_ulp(kernels, name, x):
-    wider = F64 if x.dtype == F32 else np.longdouble
-    if np.finfo(wider).nmant <= np.finfo(x.dtype).nmant:
+def operands(name, dtype):
+    """For two operands: unrelated values, values of like size, and every pair of special ones."""
+    x, rng, info = arguments(dtype), np.random.default_rng(1), np.finfo(dtype)
+    if getattr(np, name).nin == 1:
+        return [x]
+    special = np.array([0, info.smallest_subnormal, 1, info.max, np.inf, np.nan], dtype)
+    left, right = (grid.ravel() for grid in np.meshgrid(*[np.r_[special, -special]] * 2))
+    with np.errstate(all="ignore"):
+        alike = x * rng.uniform(-3, 3, len(x)).astype(dtype)
+    return [np.r_[x, x, left], np.r_[rng.permutation(x), alike, right]]
+
+
+def check_error(kernels, name, dtype):
+    wider, inputs = F64 if dtype == F32 else np.longdouble, operands(name, dtype)
+    if np.finfo(wider).nmant <= np.finfo(dtype).nmant:
         pytest.skip("long double is no wider than float64 here")
     with np.errstate(all="ignore"):
-        return ulp_errors(kernels((name, x.dtype), x), getattr(np, name)(x.astype(wider))).max()
+        precise = getattr(np, name)(*(x.astype(wider) for x in inputs))
+    limit = 4 if name in ("tan", "arctan2") else 3
+    assert ulp_errors(kernels((name, dtype), *inputs), precise).max() <= limit
 
 
 @every_function
 def test_error_is_small_over_the_whole_range(name, dtype):
-    assert worst_ulp(compiled(8), name, arguments(dtype)) <= MAX_ULP
+    check_error(compiled(8), name, dtype)
 
 
 @functools.cache
@@ -66,14 +82,14 @@ def compiled_without_fma():
 
 @every_function
 def test_error_is_small_on_a_cpu_without_fma(name, dtype):
-    assert worst_ulp(compiled_without_fma(), name, arguments(dtype)) <= MAX_ULP
+    check_error(compiled_without_fma(), name, dtype)
 
 
 @every_function
 @pytest.mark.parametrize("lanes", [8, 64])
 def test_vectors_give_the_same_bits_as_scalars(name, dtype, lanes):
-    x = np.random.default_rng(0).permutation(arguments(dtype))
-    assert_identical(compiled(lanes)((name, dtype), x), compiled(1)((name, dtype), x))
+    inputs = np.random.default_rng(0).permutation(operands(name, dtype), axis=1)
+    assert_identical(compiled(lanes)((name, dtype), *inputs), compiled(1)((name, dtype), *inputs))
 
 
 @every_dtype
@@ -96,9 +112,25 @@ def test_bounded_functions_reach_one_and_never_pass_it(name, dtype):
 
 
 @every_dtype
-@pytest.mark.parametrize("name", ["exp", "cos"])
+@pytest.mark.parametrize("name", ["exp", "cos", "cosh"])
 def test_zero_gives_exactly_one(name, dtype):
     assert_identical(compiled(8)((name, dtype), np.array([0, -0.0], dtype)), np.ones(2, dtype))
+
+
+@every_dtype
+def test_axes_and_diagonals_have_the_nearest_angles(dtype):
+    """Programs compare headings with `np.pi`, and cut the circle into sectors."""
+    y, x = (grid.ravel().astype(dtype) for grid in np.meshgrid([-1, 0, 1], [-1, 0, 1]))
+    run = compiled(8)
+    for name, inputs in ("arctan2", [y, x]), ("arcsin", [x]), ("arccos", [x]), ("arctan", [x]):
+        nearest = getattr(np, name)(*(each.astype(F64) for each in inputs)).astype(dtype)
+        assert_identical(run((name, dtype), *inputs), nearest, name)
+
+
+@every_dtype
+def test_whole_triangles_are_exact(dtype):
+    m, n = (each.astype(dtype) for each in np.tril_indices(60))
+    assert_identical(compiled(8)(("hypot", dtype), m * m - n * n, 2 * m * n), m * m + n * n)
 
 
 def test_a_function_is_written_once_for_each_type():

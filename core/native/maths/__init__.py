@@ -2,7 +2,7 @@
 
 Each is within 4 ulp everywhere, subnormals included, and treats infinities, NaN and signed zeros
 as C does. On one machine, a result does not depend on the number of lanes or on the other lanes.
-None branches, except that `sin` and `cos` leave huge arguments to the C library.
+None branches, except that `sin`, `cos` and `tan` leave huge arguments to the C library.
 """
 
 from __future__ import annotations
@@ -10,16 +10,20 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from recursive.core.native.emit import Reg
-from recursive.core.native.maths.exponential import exp, exp2, expm1, tanh
-from recursive.core.native.maths.logarithm import log, log1p, log2, log10
+from recursive.core.native.maths.angles import arccos, arcsin, arctan, arctan2, hypot
+from recursive.core.native.maths.exponential import cosh, exp, exp2, expm1, sinh, tanh
+from recursive.core.native.maths.logarithm import arccosh, arcsinh, arctanh, log, log1p, log2, log10
 from recursive.core.native.maths.outline import call_outlined
-from recursive.core.native.maths.trigonometric import cos, sin
+from recursive.core.native.maths.trigonometric import cos, sin, tan
 
-FUNCTIONS: dict[str, Callable[[Reg], Reg]] = {
-    function.__name__: function
-    for function in (exp, exp2, expm1, tanh, log, log2, log10, log1p, sin, cos)
-}
+_ALL: tuple[Callable[..., Reg], ...] = (
+    *(exp, exp2, expm1, log, log2, log10, log1p),
+    *(sin, cos, tan, arcsin, arccos, arctan, arctan2, hypot),
+    *(sinh, cosh, tanh, arcsinh, arccosh, arctanh),
+)
+FUNCTIONS = {function.__name__: function for function in _ALL}
 
 
-def call(name: str, x: Reg) -> Reg:
-    return call_outlined(name, FUNCTIONS[name], x, "inlinehint")
+def call(name: str, *operands: Reg) -> Reg:
+    lanes = max(x.lanes for x in operands)
+    return call_outlined(name, FUNCTIONS[name], [x.splat(lanes) for x in operands], "inlinehint")

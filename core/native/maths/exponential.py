@@ -1,9 +1,9 @@
-"""Exponentials and `tanh`, from `exp(x) = 2**n * exp(r)` where `x = n * ln(2) + r`."""
+"""Exponentials and hyperbolics, from `exp(x) = 2**n * exp(r)` where `x = n * ln(2) + r`."""
 
 from __future__ import annotations
 
 from recursive.core.native.emit import Reg
-from recursive.core.native.maths.coefficients import EXP, LN_2
+from recursive.core.native.maths.coefficients import EXP, LN_2, SINH
 from recursive.core.native.maths.floats import (
     BIAS,
     MANTISSA_BITS,
@@ -12,10 +12,12 @@ from recursive.core.native.maths.floats import (
     from_exponent,
     muladd,
     nearest_integer,
+    odd_series,
     polynomial,
     split,
     subtract_multiple,
 )
+from recursive.core.ops.scalar_rules import copysign
 
 _LN_2 = float(LN_2)
 _SATURATED = 40.0
@@ -65,10 +67,28 @@ def expm1(x: Reg) -> Reg:
     return (fabs(x) < 2.0**-60).select(x, half + half)  # halving would round a subnormal
 
 
+def _half_exp(size: Reg) -> Reg:
+    """`exp(size) / 2`, which is finite a little further than `exp(size)`."""
+    reach = 2 * BIAS[size.dtype]
+    excess, fields = _reduce((size > reach * _LN_2).select(reach * _LN_2, size), reach - 1)
+    return _scale(excess + 1, fields)
+
+
+def sinh(x: Reg) -> Reg:
+    size = fabs(x)
+    half = _half_exp(size)
+    return copysign((size < 1).select(odd_series(size, x * x, SINH), half - 0.25 / half), x)
+
+
+def cosh(x: Reg) -> Reg:
+    half = _half_exp(fabs(x))
+    return half + 0.25 / half
+
+
 def tanh(x: Reg) -> Reg:
     """`expm1(2x) / (expm1(2x) + 2)`, in which nothing cancels for positive `x`."""
     doubled = fabs(x + x)
     excess, field = _reduce((doubled > _SATURATED).select(_SATURATED, doubled), BIAS[x.dtype])
     power = from_exponent(field, x.dtype)
     grown = muladd(power, excess, power - 1)
-    return x.code.intrinsic("copysign", grown / (grown + 2), x)
+    return copysign(grown / (grown + 2), x)

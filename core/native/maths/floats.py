@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -27,6 +27,10 @@ def fabs(x: Reg) -> Reg:
     return x.code.intrinsic("fabs", x)
 
 
+def sqrt(x: Reg) -> Reg:
+    return x.code.intrinsic("sqrt", x)
+
+
 def muladd(a: Reg, b: Reg | float, c: Reg | float) -> Reg:
     """`a * b + c`, fused if the CPU can. No function relies on that for its accuracy."""
     return a.code.intrinsic("fmuladd", a, b, c)
@@ -49,6 +53,11 @@ def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
         return total
 
     return muladd(horner(coefficients[1::2]), x, horner(coefficients[::2]))
+
+
+def odd_series(r: Reg, square: Reg, coefficients: Mapping[DType, Sequence[float]]) -> Reg:
+    """`r + r**3 * P(r**2)`"""
+    return muladd(r * square, polynomial(square, coefficients[r.dtype]), r)
 
 
 def nearest_integer(x: Reg, factor: float, offset: int = 0) -> tuple[Reg, Reg]:

@@ -1,4 +1,4 @@
-"""Logarithms, from `log(x) = n * ln(2) + log(1 + f)` where `x = 2**n * (1 + f)`."""
+"""Logarithms and inverse hyperbolics, from `log(2**n * (1 + f)) = n * ln(2) + log(1 + f)`."""
 
 from __future__ import annotations
 
@@ -12,10 +12,13 @@ from recursive.core.native.maths.floats import (
     MANTISSA_BITS,
     bits,
     bits_of,
+    fabs,
     muladd,
     polynomial,
     split,
+    sqrt,
 )
+from recursive.core.ops.scalar_rules import copysign
 
 
 def _decompose(x: Reg) -> tuple[Reg, Reg]:
@@ -63,3 +66,25 @@ def log1p(x: Reg) -> Reg:
     rounded = x + 1
     lost = x - (rounded - 1)
     return x.eq(0).select(x, _logarithm(rounded, Fraction(1), lost / rounded))
+
+
+def _log1p_or_doubled(excess: Reg, x: Reg) -> Reg:
+    """`log1p(excess)`, or `log(2 * x)` where `x` is too large to have been squared."""
+    is_huge = x > 2.0**60
+    return log1p(is_huge.select(x, excess)) + is_huge.select(float(LN_2), x.like(0))
+
+
+def arcsinh(x: Reg) -> Reg:
+    size, square = fabs(x), x * x
+    return copysign(_log1p_or_doubled(size + square / (sqrt(square + 1) + 1), size), x)
+
+
+def arccosh(x: Reg) -> Reg:
+    excess = x - 1
+    excess += sqrt(muladd(excess, excess, excess + excess))
+    return (x < 1).select(math.nan, _log1p_or_doubled(excess, x))
+
+
+def arctanh(x: Reg) -> Reg:
+    size = fabs(x)
+    return copysign(log1p((size + size) / (1 - size)) * 0.5, x)

@@ -1,10 +1,15 @@
 """The compiler's one lock. Running compiled code never needs it."""
 
+import contextlib
+import gc
 import os
 import threading
+from collections.abc import Iterator
 
 COMPILER = threading.RLock()
 """For all programs, since compiling in one may call another, and for what the process shares."""
+
+_OBJECTS_BETWEEN_COLLECTIONS = 30_000
 
 # A child has only the thread that forked. Any other would leave the lock taken, and its work half
 # done, so a fork waits for it.
@@ -12,3 +17,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=COMPILER.acquire, after_in_parent=COMPILER.release, after_in_child=COMPILER.release
     )
+
+
+@contextlib.contextmanager
+def compiler_at_work() -> Iterator[None]:
+    """Take the lock, and collect garbage rarely: most of what a compile makes lasts to its end."""
+    with COMPILER:
+        young, *older = gc.get_threshold()
+        gc.set_threshold(young and max(young, _OBJECTS_BETWEEN_COLLECTIONS), *older)
+        try:
+            yield
+        finally:
+            gc.set_threshold(young, *older)

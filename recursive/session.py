@@ -11,7 +11,7 @@ from recursive.arrays import Array
 from recursive.callables import ScriptCallable
 from recursive.conversion import Conversion
 from recursive.core.directives import declared_overloads, is_exported
-from recursive.core.locking import COMPILER
+from recursive.core.locking import compiler_at_work
 from recursive.crossing import Crossing
 from recursive.handles import make_handle
 from recursive.methods import Methods
@@ -36,7 +36,7 @@ class Session:
     def __init__(
         self, options: Options, executor: Executor | None = None, sandbox: Sandbox | None = None
     ) -> None:
-        with COMPILER:  # or a fork could leave its child with half an import
+        with compiler_at_work():  # or a fork could leave its child with half an import
             from recursive.core.executor import Executor  # late: it brings in libcst and llvmlite
 
         self.options = options

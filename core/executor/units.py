@@ -125,7 +125,8 @@ class Unit:
         if not self._accepts(result):
             self._decline({blocker.node for blocker in result.blockers})
             return None
-        plan = plans.build(result)
+        with self.function.program.compiling():
+            plan = plans.build(result)
         plan.exits.observer = functools.partial(self._note_exit, plan)
         self._plans.append(plan)
         self._link()

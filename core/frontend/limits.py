@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from recursive.core.errors import CompileError
 from recursive.core.frontend.source import Location, span_of
-from recursive.core.locking import COMPILER
+from recursive.core.locking import compiler_at_work
 
 MAX_SYNTAX_DEPTH = 500
 """Levels of syntax in one function. Each term of `a + b + ...` is one."""
@@ -26,7 +26,7 @@ def deep_stack() -> Iterator[None]:
 
     The recursion limit belongs to the whole process, so one thread at a time is let in.
     """
-    with COMPILER:
+    with compiler_at_work():
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + MAX_SYNTAX_DEPTH * _FRAMES_PER_LEVEL)
         try:

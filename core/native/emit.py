@@ -7,6 +7,7 @@ sizes that are known folds before LLVM sees it. Nothing here sets a fast-math fl
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,12 +26,19 @@ POINTER = ir.PointerType()
 _LIBM_ATTRIBUTES = ("nobuiltin", "nounwind", "readnone", "willreturn")
 
 
+@functools.cache
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
     if dtype.kind == "f":
         element = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
     else:
         element = ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
     return element if lanes == 1 else ir.VectorType(element, lanes)
+
+
+@functools.lru_cache(maxsize=4096)
+def _integer(value: int, dtype: DType) -> ir.Constant:
+    """Most operands are the same few numbers, and each object is printed only once."""
+    return ir.Constant(llvm_type(dtype), value)
 
 
 def _stored(dtype: DType) -> DType:
@@ -277,6 +285,8 @@ class Code:
         self._locals.position_before(self._locals.branch(self.builder.block))
 
     def constant(self, value: float, dtype: DType, lanes: int = 1) -> Reg:
+        if lanes == 1 and dtype.kind != "f":
+            return Reg(self, _integer(int(value), dtype), dtype)
         return self.vector([value] * lanes, dtype)
 
     def vector(self, values: Sequence[float], dtype: DType) -> Reg:

@@ -9,15 +9,13 @@ import numpy as np
 from llvmlite import ir
 
 from recursive.core.ir import Graph
-from recursive.core.native import abi, boxing, jit
+from recursive.core.native import abi, boxing
 from recursive.core.native.emit import I64, POINTER, Pointer, Reg, llvm_type
 from recursive.core.native.frame import Frame
 from recursive.core.native.kernels import blas_symbols
 from recursive.core.native.lowering import Lowering
 from recursive.core.native.runtime import Runtime, Unit, pointer_at
 from recursive.core.passes.memory import describe_allocations
-
-_ENTRY = "entry"
 
 
 class NativeFunction:
@@ -31,12 +29,13 @@ class NativeFunction:
         self._hits = np.zeros(1, np.int64)
         module, unit = ir.Module(), Unit()
         signature = ir.FunctionType(POINTER, [POINTER, POINTER, llvm_type(I64)])
-        self._emit(Runtime(ir.Function(module, signature, _ENTRY), unit), graph)
+        entry = ir.Function(module, signature, "entry")
+        self._emit(Runtime(entry, unit), graph)
         self.notes = describe_allocations(graph)
         """The allocations and direct BLAS calls that remain."""
         self.notes += [f"may call BLAS: {n}" for n in blas_symbols() if n in module.globals]
-        loaded = jit.load(module, _ENTRY, {**abi.numpy_symbols(), **blas_symbols()})
-        self.builtin = abi.new_builtin(graph.name, loaded.address, (*unit.objects, loaded))
+        linked = unit.load(entry, {**abi.numpy_symbols(), **blas_symbols()})
+        self.builtin = abi.new_builtin(graph.name, linked.address, linked.table)
 
     @property
     def fallback(self) -> Callable[..., Any]:

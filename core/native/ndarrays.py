@@ -13,9 +13,16 @@ from recursive.core.native.emit import BOOL, I32, I64, U8, Index, Pointer, Reg, 
 from recursive.core.native.runtime import Runtime, helper, is_null, number_at, pointer_at, put
 from recursive.core.native.values import ArrayValue, flag, known_shape, known_strides, loose_axes
 
+_ANY_SIZE = -1
+
+
+def is_array(rt: Runtime, type: Array, candidate: Pointer) -> Reg:
+    sizes = (rt.code.index(_ANY_SIZE if size is None else size) for size in type.shape)
+    return _is_array(rt, _without_sizes(type), candidate, *sizes)
+
 
 @helper(BOOL)
-def is_array(rt: Runtime, type: Array, candidate: Pointer) -> Reg:
+def _is_array(rt: Runtime, type: Array, candidate: Pointer, *expected_sizes: Reg) -> Reg:
     code = rt.code
     with code.when(~rt.has_class(candidate, np.ndarray), likely=False):
         rt.give(flag(code, False))
@@ -31,12 +38,10 @@ def is_array(rt: Runtime, type: Array, candidate: Pointer) -> Reg:
     fits = number_at(dtype, Descriptor.BYTE_ORDER, U8).ne(abi.SWAPPED)
     fits &= (number_at(dtype, Descriptor.METADATA) | number_at(dtype, Descriptor.FIELD_NAMES)).eq(0)
     sizes = _vector(candidate, NdArray.SHAPE, type.rank)
-    is_empty = flag(code, 0 in type.shape)
-    for size, expected in zip(sizes, type.shape, strict=True):
-        if expected is None:
-            is_empty |= size.eq(0)
-        else:
-            fits &= size.eq(expected)
+    is_empty = flag(code, False)
+    for size, expected in zip(sizes, expected_sizes, strict=True):
+        is_empty |= size.eq(0)
+        fits &= size.eq(expected) | expected.eq(_ANY_SIZE)
     shape = [code.index(size) for size in known_shape(type, sizes)]
     strides = _vector(candidate, NdArray.STRIDES, type.rank)
     return fits & (is_empty | _has_layout(rt, type, shape, strides))
@@ -136,14 +141,8 @@ def _recycle(rt: Runtime, type: Array, slots: Pointer, *sizes: Reg) -> Pointer:
             is_alone = number_at(array, abi.Object.REFERENCES).eq(1)
             is_alone &= number_at(array, NdArray.WEAK_REFERENCES).eq(0)
             # Python may have seen it, and changed its flags or its shape.
-            with code.when(is_alone), code.when(is_array(rt, type, array)):
-                fits = flag(code, True)
-                for size, found in zip(
-                    sizes, _vector(array, NdArray.SHAPE, type.rank), strict=True
-                ):
-                    fits &= size.eq(found)
-                with code.when(fits):
-                    rt.give(array)
+            with code.when(is_alone), code.when(_is_array(rt, type, array, *sizes)):
+                rt.give(array)
         slots.store_pointer(spare.load_pointer())
         spare.store_pointer(array)
     # The newer array is the likelier to be still in use, and to come free by the next time.

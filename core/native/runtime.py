@@ -7,18 +7,19 @@ graphs give equal text. A *slot* is a place that holds null or one counted refer
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, ParamSpec, TypeGuard, TypeVar, cast
 
 from llvmlite import ir
 
-from recursive.annotations.types import DType
-from recursive.core.native import abi
+from recursive.annotations.types import Array, DType
+from recursive.core.native import abi, jit
 from recursive.core.native.emit import I32, I64, POINTER, U8, Code, Index, Pointer, Reg, llvm_type
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Returns = DType | type[Pointer] | None
 
 VOID = ir.VoidType()
 
@@ -30,6 +31,24 @@ class Unit:
     objects: list[object] = field(default_factory=list)
     positions: dict[int, int] = field(default_factory=dict)
     helpers: dict[Hashable, ir.Function] = field(default_factory=dict)
+    imports: dict[str, int] = field(default_factory=dict)
+    """The addresses of the helpers that other modules hold."""
+
+    def load(self, entry: ir.Function, symbols: Mapping[str, int]) -> Linked:
+        loaded = jit.load(entry.module, entry.name, {**symbols, **self.imports})
+        return Linked(entry.ftype, loaded.address, (*self.objects, loaded))
+
+
+@dataclass(frozen=True)
+class Linked:
+    """A function that is ready to call. Its table keeps its code in memory."""
+
+    type: ir.FunctionType
+    address: int
+    table: tuple[object, ...]
+
+
+_shared_helpers: dict[Hashable, Linked] = {}
 
 
 class Runtime:
@@ -114,15 +133,16 @@ def choose(condition: Reg, chosen: Pointer, otherwise: Pointer) -> Pointer:
 
 
 def helper(
-    returns: DType | type[Pointer] | None,
+    returns: Returns,
 ) -> Callable[
     [Callable[Concatenate[Runtime, Arguments], Result]],
     Callable[Concatenate[Runtime, Arguments], Result],
 ]:
-    """Emit a function once for each module, and calls to it wherever it is used.
+    """Compile a function once, and emit calls to it wherever it is used.
 
     Registers and pointers become its parameters. Other arguments are compiled in, so each
-    combination of them gets a function of its own.
+    combination of them gets a function of its own. The process keeps that for all modules, unless
+    the arguments could hold something of the user's.
     """
 
     def decorate(
@@ -130,11 +150,9 @@ def helper(
     ) -> Callable[Concatenate[Runtime, Arguments], Result]:
         @functools.wraps(build)
         def call(rt: Runtime, /, *arguments: Arguments.args, **_: Arguments.kwargs) -> Result:
-            key = build, *((type(a), a.dtype) if _is_passed(a) else a for a in arguments)
-            if key not in rt.unit.helpers:
-                rt.unit.helpers[key] = _define(rt, build, returns, arguments)
-            passed = [rt.table, *filter(_is_passed, arguments)]
-            value = rt.code.builder.call(rt.unit.helpers[key], [a.ir for a in passed])
+            function, table = _callee(rt, build, returns, arguments)
+            passed = [table, *filter(_is_passed, arguments)]
+            value = rt.code.builder.call(function, [a.ir for a in passed])
             if isinstance(returns, type):
                 return cast(Result, Pointer(rt.code, value))
             return cast(Result, None if returns is None else Reg(rt.code, value, returns))
@@ -148,22 +166,46 @@ def _is_passed(argument: object) -> TypeGuard[Reg | Pointer]:
     return isinstance(argument, Reg | Pointer)
 
 
+def _callee(
+    rt: Runtime, build: Callable[..., Any], returns: Returns, arguments: Sequence[Any]
+) -> tuple[ir.Function, Pointer]:
+    """The helper as this module knows it, and the table that it takes."""
+    unit, module = rt.unit, rt.code.module
+    key: Hashable = build, *((type(a), a.dtype) if _is_passed(a) else a for a in arguments)
+    if not all(isinstance(argument, Reg | Pointer | Array) for argument in arguments):
+        if key not in unit.helpers:
+            unit.helpers[key] = _define(module, unit, build, returns, arguments)
+            unit.helpers[key].linkage = "internal"
+        return unit.helpers[key], rt.table
+    if key not in _shared_helpers:
+        function = _define(ir.Module(), own := Unit(), build, returns, arguments)
+        _shared_helpers[key] = own.load(function, abi.numpy_symbols())
+    shared = _shared_helpers[key]
+    if key not in unit.helpers:
+        unit.helpers[key] = function = ir.Function(module, shared.type, _name(module, build))
+        function.attributes.add("nounwind")
+        unit.imports[function.name] = shared.address
+    return unit.helpers[key], rt.object(shared.table)
+
+
+def _name(module: ir.Module, build: Callable[..., Any]) -> str:
+    return str(module.get_unique_name(f"helper.{build.__name__.lstrip('_')}"))
+
+
 def _define(
-    caller: Runtime,
+    module: ir.Module,
+    unit: Unit,
     build: Callable[..., Any],
-    returns: DType | type[Pointer] | None,
+    returns: Returns,
     arguments: Sequence[Any],
 ) -> ir.Function:
-    module = caller.code.module
     result_type = VOID if returns is None else POINTER
     if returns is not None and not isinstance(returns, type):
         result_type = llvm_type(returns)
     types = [POINTER, *(argument.ir.type for argument in arguments if _is_passed(argument))]
-    name = module.get_unique_name(f"helper.{build.__name__.lstrip('_')}")
-    function = ir.Function(module, ir.FunctionType(result_type, types), name)
-    function.linkage = "internal"
+    function = ir.Function(module, ir.FunctionType(result_type, types), _name(module, build))
     function.attributes.update(("noinline", "nounwind"))
-    rt, parameters = Runtime(function, caller.unit), iter(function.args[1:])
+    rt, parameters = Runtime(function, unit), iter(function.args[1:])
     inner = [type(a)(rt.code, next(parameters), a.dtype) if _is_passed(a) else a for a in arguments]
     result = build(rt, *inner)
     if returns is None:

@@ -21,12 +21,15 @@ from recursive.module import Module
 from recursive.replication import replicate
 from recursive.script_module import ScriptModule
 from recursive.scripting import explain, script
+from recursive.strings import CompilationUnit
+from recursive.subclassing import script_method
 
 __all__ = [
     "ArchiveError",
     "ArgumentError",
     "Attribute",
     "Buffer",
+    "CompilationUnit",
     "CompileError",
     "CompilerWarning",
     "Module",
@@ -48,5 +51,6 @@ __all__ = [
     "replicate",
     "save",
     "script",
+    "script_method",
     "unused",
 ]

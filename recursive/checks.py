@@ -66,6 +66,26 @@ def check_rebindable(record: Record, name: str) -> None:
             f"{record.place}.{name} is a constant, and cannot be changed\n"
             "hint: take it out of `Final` or `__constants__`, or set it before scripting"
         )
+    if _is_sealed(record) and _holds_submodule(attributes(record.target).get(name)):
+        raise ArgumentError(
+            f"{record.place}.{name} is a compiled submodule, and cannot be replaced\n"
+            "hint: change its state, as with `load_state_dict`, or make a new module"
+        )
+
+
+def check_deletable(record: Record, name: str) -> None:
+    if _is_sealed(record):
+        raise ArgumentError(f"{record.place}.{name} cannot be deleted from a ScriptModule subclass")
+    check_rebindable(record, name)
+
+
+def _is_sealed(record: Record) -> bool:
+    return class_member(type(record.target), "__is_sealed__") is True
+
+
+def _holds_submodule(value: object) -> bool:
+    parts = nested_items(value) if isinstance(value, CONTAINERS) else [value]
+    return any(is_module_class(type(unwrap(part))) for part in parts)
 
 
 def check_mode(record: Record, value: Any) -> None:

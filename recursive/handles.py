@@ -7,7 +7,7 @@ with the same name and the same special methods.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
@@ -105,6 +105,20 @@ def make_handle(record: Record, base: type[Handle]) -> Any:
     object.__setattr__(handle, "__record__", record)
     _arm(handle)
     return handle
+
+
+def refit(handle: Handle, names: Collection[str]) -> None:
+    """Follow an object that has gained these methods. The handle's layout cannot change."""
+    cls, members = type(handle), class_members(type(handle.__record__.target))
+    gained = {name: _forwarder(name) for name in names if _is_forwarded(name, members[name])}
+    if main_name(handle.__record__) and not callable(handle):
+        gained["__call__"] = lambda self, /, *args, **kwargs: vars(self)["__call__"](
+            *args, **kwargs
+        )
+    namespace = {"__slots__": (), "__module__": cls.__module__, "__hash__": cls.__hash__, **gained}
+    vars(object)["__class__"].__set__(handle, type(cls.__name__, (cls,), namespace))
+    for name in names:
+        forget(handle, name)
 
 
 def _arm(handle: Handle) -> None:

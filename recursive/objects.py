@@ -7,7 +7,7 @@ import enum
 import inspect
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import CodeType, FunctionType, MemberDescriptorType, NoneType, SimpleNamespace
 from typing import Any
 
@@ -52,6 +52,20 @@ def class_member(cls: type, name: str) -> Any:
 def class_members(cls: type) -> dict[str, Any]:
     """What the class defines or inherits, except from `object`."""
     return {name: it for base in reversed(cls.__mro__[:-1]) for name, it in vars(base).items()}
+
+
+@contextmanager
+def overriding(cls: type, name: str, member: object) -> Iterator[None]:
+    """Give a class another member for a while."""
+    own = vars(cls).get(name, ABSENT)
+    type.__setattr__(cls, name, member)
+    try:
+        yield
+    finally:
+        if own is ABSENT:
+            type.__delattr__(cls, name)
+        else:
+            type.__setattr__(cls, name, own)
 
 
 def instance_dict(obj: object) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
@@ -10,11 +11,13 @@ from numpy.typing import DTypeLike
 from recursive import archive, handles, tree
 from recursive.arrays import Array
 from recursive.callables import ScriptCallable
-from recursive.checks import check_rebindable
+from recursive.checks import check_deletable
 from recursive.core.errors import ScriptError
+from recursive.extending import define_methods
 from recursive.objects import attributes
 from recursive.slots import Handle, Kind, unwrap
 from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
+from recursive.subclassing import Authored, ScriptClass
 
 if TYPE_CHECKING:
     from recursive.archive.container import File
@@ -43,16 +46,16 @@ def _yielding_to_the_user(cls: H) -> H:
 
 
 @_yielding_to_the_user
-class ScriptModule(Handle):
+class ScriptModule(Handle, metaclass=ScriptClass):
     """What `script` gives for an object: its state and its compiled methods, by name.
 
     The user's names win over those below, which stay reachable as `ScriptModule.train(module)`.
+    An instance of a subclass is scripted when its `__init__` returns: see `script_method`.
     """
 
     __slots__ = ()
 
-    def __init__(self) -> None:
-        raise ScriptError("a ScriptModule comes from `script(instance)`")
+    __init__ = Authored.__init__  # for a subclass that names this class in place of `super()`
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` on this module and on all below it."""
@@ -60,7 +63,8 @@ class ScriptModule(Handle):
         return self
 
     def eval(self) -> Self:
-        return ScriptModule.train(self, False)
+        tree.set_training(unwrap(self), False)
+        return self
 
     def named_parameters(self) -> Iterator[tuple[str, Array]]:
         return tree.named_arrays(unwrap(self), Kind.PARAMETER)
@@ -108,6 +112,10 @@ class ScriptModule(Handle):
         """Copy values into the parameters and buffers: all of them or, on an error, none."""
         return load_state_dict(unwrap(self), state, strict)
 
+    def define(self, source: str) -> None:
+        """Compile the `def`s in a string as methods of this one module."""
+        define_methods(unwrap(self), source, sys._getframe(1))
+
     def save(self, file: File, extra_files: Mapping[str, str | bytes] | None = None) -> None:
         """As `recursive.save`."""
         archive.save(self, file, extra_files)
@@ -153,7 +161,7 @@ class ScriptModule(Handle):
         handles.write(self, name, value)
 
     def __delattr__(self, name: str) -> None:
-        check_rebindable(self.__record__, name)
+        check_deletable(self.__record__, name)
         delattr(unwrap(self), name)
         self.__record__.slots.kinds.pop((name,), None)
         handles.forget(self, name)

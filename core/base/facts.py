@@ -136,9 +136,14 @@ def lacks(target: object, name: str) -> bool:
         or name in getattr(target, "__dict__", ())
         or name in declared_overloads(cls)
         or any(name in inspect.get_annotations(base) for base in cls.__mro__)
-        # We do not read library code, so its methods might assign anything.
-        or any(is_library(base) and "__init__" in vars(base) for base in cls.__mro__[:-1])
+        or any(map(_may_assign_anything, cls.__mro__[:-1]))
     )
+
+
+def _may_assign_anything(base: type) -> bool:
+    """We do not read library code, but we know our own."""
+    is_ours = base.__module__.startswith("recursive.")
+    return is_library(base) and "__init__" in vars(base) and not is_ours
 
 
 def holds_items(target: object, name: str) -> bool:

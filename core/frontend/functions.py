@@ -11,11 +11,10 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import Generic, TypeVar
 
-from recursive.core.errors import CompileError
 from recursive.core.frontend.definition import Definition
 from recursive.core.frontend.limits import deep_stack
-from recursive.core.frontend.source import Location, locate, source_from_text
-from recursive.core.ir import Graph, Span
+from recursive.core.frontend.source import Location, locate, parse, source_from_text
+from recursive.core.ir import Graph
 from recursive.core.stored import stored_in
 
 T = TypeVar("T")
@@ -100,16 +99,8 @@ def graphs_from_source(text: str, path: str, module_names: Iterable[str] = ()) -
 
     source = source_from_text(text, path)
     with _parsing():
-        try:
-            tree = ast.parse("".join(source.lines), path)
-            module = compile(tree, path, "exec", dont_inherit=True)  # finds a stray `break` too
-        except SyntaxError as error:
-            line, column = error.lineno or 1, max((error.offset or 1) - 1, 0)
-            raise CompileError(Span(source, line, column, line, column), error.msg) from None
-        except (ValueError, RecursionError, MemoryError) as error:
-            reason = error if isinstance(error, ValueError) else "it is nested too deeply"
-            message = f"Python cannot parse this text: {reason}"
-            raise CompileError(Span(source, 1, 0, 1, 0), message) from None
+        tree = parse(source)
+        module = compile(tree, path, "exec", dont_inherit=True)
         names = {*module_names, *module.co_names}
         return {
             node.name: lower(Syntax(Location(source, node)), node.name, (), names)

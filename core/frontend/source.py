@@ -65,6 +65,21 @@ def source_from_text(text: str, path: str) -> Source:
     return Source(path, [line + "\n" for line in text.removesuffix("\n").split("\n")])
 
 
+def parse(source: Source) -> ast.Module:
+    """Raises `CompileError` for text that Python would not compile."""
+    try:
+        tree = ast.parse("".join(source.lines), source.path)
+        compile(tree, source.path, "exec", dont_inherit=True)  # finds a stray `break` too
+    except SyntaxError as error:
+        line, column = error.lineno or 1, max((error.offset or 1) - 1, 0)
+        raise CompileError(Span(source, line, column, line, column), error.msg) from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        reason = error if isinstance(error, ValueError) else "it is nested too deeply"
+        message = f"Python cannot parse this text: {reason}"
+        raise CompileError(Span(source, 1, 0, 1, 0), message) from None
+    return tree
+
+
 def locate(function: FunctionType) -> Location:
     code = function.__code__
     path = code.co_filename

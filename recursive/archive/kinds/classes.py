@@ -23,6 +23,8 @@ from recursive.core.base.boundary import is_library
 from recursive.core.directives import constants_of, own_declarations
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.standins import Inert, unguarded
+from recursive.module import Module
+from recursive.subclassing import Authored, ScriptClass
 
 MAX_ANCESTORS = 100
 
@@ -44,6 +46,8 @@ def describe(survey: Survey, cls: type) -> Json:
         return {"kind": "library", "name": "builtins:dict"}
     check_size(survey, cls)
     bases = [base for base in cls.__bases__ if base not in (object, *_TYPING_BASES)]
+    if Authored in bases and sum(issubclass(base, Module) for base in bases) > 1:
+        bases.remove(Authored)  # it is saved as `Module`, which could not come before a subclass
     record: Json = {
         "kind": "class",
         "name": cls.__name__,
@@ -53,7 +57,7 @@ def describe(survey: Survey, cls: type) -> Json:
     }
     metaclass = type(cls)
     is_typing = metaclass.__module__ in ("typing", "typing_extensions")
-    if not (is_typing or metaclass in (type, abc.ABCMeta, enum.EnumType)):
+    if not (is_typing or metaclass in (type, abc.ABCMeta, enum.EnumType, ScriptClass)):
         record["metaclass"] = survey.essential(metaclass, metaclass.__name__)
     if isinstance(cls, abc.ABCMeta):
         record["abstract"] = sorted(cls.__abstractmethods__)

@@ -16,6 +16,7 @@ from recursive.core.sandbox.standins import Inert, StandIn
 from recursive.core.unsaved import Unsaved
 from recursive.module import Module
 from recursive.objects import CONTAINERS, PLAIN
+from recursive.subclassing import Authored
 
 OUR_CLASSES = {cls.__name__: cls for cls in (Module, ModuleDict, ModuleList, Sequential)}
 """They are compiled as the user's are, but every release has them."""
@@ -25,6 +26,8 @@ def describe(survey: Survey, value: Any) -> Json | None:
     cls = type(value)
     if cls in PLAIN or cls in CONTAINERS:
         return None
+    if value is Authored:  # all that it adds is over once `__init__` has returned
+        value = Module
     if any(value is ours for ours in OUR_CLASSES.values()):
         return {"kind": "base", "name": value.__name__}
     if issubclass(cls, logging.Logger):

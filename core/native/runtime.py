@@ -171,7 +171,7 @@ def _callee(
 ) -> tuple[ir.Function, Pointer]:
     """The helper as this module knows it, and the table that it takes."""
     unit, module = rt.unit, rt.code.module
-    key: Hashable = build, *((type(a), a.dtype) if _is_passed(a) else a for a in arguments)
+    key: tuple[object, ...] = build, *((type(a), a.dtype) if _is_passed(a) else a for a in arguments)
     if not all(isinstance(argument, Reg | Pointer | Array) for argument in arguments):
         if key not in unit.helpers:
             unit.helpers[key] = _define(module, unit, build, returns, arguments)

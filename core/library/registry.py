@@ -175,7 +175,7 @@ def _is_pure(callee: object) -> bool:
 
 def is_written_in_python(function: types.FunctionType) -> bool:
     """Whether this is one of the library's algorithms, which are inlined like user code."""
-    return function.__module__.startswith(f"{__package__}.")
+    return str(function.__module__).startswith(f"{__package__}.")
 
 
 def name_of(callee: object) -> str:

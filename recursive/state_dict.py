@@ -108,11 +108,18 @@ def _copy_for(target: Array, given: Any) -> Array:
     try:
         with np.errstate(all="ignore", over="raise"):
             copy: Array = value.astype(target.dtype)
-        if target.dtype.kind not in "iu" or np.array_equal(copy, value):
+        if _is_faithful(copy, value):
             return copy
     except FloatingPointError:
         pass
     raise ValueError(f"it has values that {target.dtype} cannot hold")
+
+
+def _is_faithful(copy: Array, value: Array) -> bool:
+    """Floats may be rounded, but no integer may wrap round, and no string be cut short."""
+    if copy.dtype.kind in "SU":
+        return np.array_equal(copy, value.astype(copy.dtype.kind))
+    return copy.dtype.kind not in "iu" or np.array_equal(copy, value)
 
 
 def astype(root: object, dtype: DTypeLike) -> None:

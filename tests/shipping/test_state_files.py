@@ -89,3 +89,12 @@ def test_astype_and_deepcopy_keep_ties_and_leave_their_source_alone():
     assert (cast.decode.dtype, cast.table["steps"].dtype) == (np.float16, np.int8)
     assert [name for name, _ in cast.named_parameters()] == ["encode"]
     assert snapshot(fast) == before
+
+
+def test_a_string_is_never_cut_short():
+    (model := Tied(1)).labels = np.array(["a", "b"])
+    fast = script(model)
+    with pytest.raises(ArgumentError, match="`labels`: it has values that <U1 cannot hold"):
+        fast.load_state_dict({"labels": np.array(["long", "er"])}, strict=False)
+    fast.load_state_dict({"labels": np.array(["c", "d"], "U5")}, strict=False)
+    assert fast.labels.tolist() == ["c", "d"]

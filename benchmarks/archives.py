@@ -97,9 +97,8 @@ def best(prepare: Callable[..., Any], path: Path, count: int) -> tuple[float, fl
 def main(gigabytes: float = 1.0) -> int:
     count = round(gigabytes * 2**30 / (4 * WIDTH**2))
     size, is_met = count * 4 * WIDTH**2, True
-    print(
-        f"{size / 2**30:.2f} GiB   archive   safetensors + CRC-32   time ratio   CPU ratio   peak / size"
-    )
+    columns = "archive   safetensors + CRC-32   time ratio   CPU ratio   peak / size"
+    print(f"{size / 2**30:.2f} GiB   {columns}")
     with tempfile.TemporaryDirectory() as folder:
         for verb, ours, theirs in (
             ("save", save_archive, save_tensors),

@@ -9,7 +9,6 @@ import collections
 import contextlib
 import copy
 import dataclasses
-import enum
 import faulthandler
 import fractions
 import functools
@@ -21,22 +20,15 @@ import sys
 import threading
 import warnings
 import weakref
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal
 
 import numpy as np
+from archive_kinds import Everything, Heading, Mode
 from archives import loaded, members_of, saved, zipped
 
 import recursive
 
 SECONDS_EACH = 60
-
-
-class Mode(enum.IntFlag):
-    FAST, EXACT = 1, 2
-
-
-class Heading(NamedTuple):
-    north: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -192,10 +184,12 @@ def attempt(data, saves_again):
 
 def run(count, seed):
     specimens = [saved(recursive.script(Specimen(), optimize=it)) for it in (False, True)]
+    specimens.append(saved(recursive.script(Everything(), optimize=False)))
     assert attempt(specimens[1], True) == "loaded"
     outcomes = collections.Counter()
     for number in range(seed, seed + count):
-        mutant = mutate(random.Random(number), specimens[number % 50 == 49])
+        specimen = specimens[2 if number % 5 == 2 else number % 50 == 49]
+        mutant = mutate(random.Random(number), specimen)
         faulthandler.dump_traceback_later(SECONDS_EACH, exit=True, file=sys.__stderr__)
         try:
             with warnings.catch_warnings(action="ignore"):

@@ -48,3 +48,12 @@ def with_record(data, kind, /, **fields):
     return with_manifest(
         data, lambda m: next(it for it in m["objects"] if it["kind"] == kind).update(fields)
     )
+
+
+def with_body(archive, *lines):
+    """`forward` with its one line, `return np.abs(x)`, replaced."""
+    members = members_of(archive)
+    (name,) = (name for name in members if name.endswith("forward.py"))
+    text = members[name].decode()
+    assert "return np.abs(x)" in text
+    return zipped({**members, name: text.replace("return np.abs(x)", "; ".join(lines)).encode()})

@@ -18,7 +18,8 @@ import numpy as np
 
 from recursive.core.base.boundary import is_generated
 from recursive.core.base.hooks import MISSING, lookup
-from recursive.core.sandbox import guards, members
+from recursive.core.sandbox import classes, guards, members
+from recursive.core.sandbox.masking import VIEW
 from recursive.core.sandbox.names import home_of, is_class, is_module, is_own, is_special, referent
 from recursive.core.sandbox.namespaces import Namespace, exact
 from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, StandIn, unguarded
@@ -199,23 +200,29 @@ class Attributes:
             return True
         if issubclass(cls, _JUDGED_SINGLY) or guards.of_setter(cls, name):
             return False
-        if is_free := members.is_writable(cls, name) or (
-            _holds_anything(cls) and _may_hide(cls, name)
-        ):
+        is_free = members.is_writable(cls, name) or (_holds_anything(cls) and _may_hide(cls, name))
+        if is_free and name != VIEW:  # which has to come to `check_write`
             self.writable[name].add(cls)
         return is_free
 
     def check_write(self, owner: Any, name: str) -> None:
         """Raise unless any value may be assigned to this attribute, and it may be deleted."""
+        self.check_name(owner, name)
+        self._sandbox.masking.note_names([name])
+
+    def check_name(self, owner: Any, name: str) -> None:
+        """The same, for a caller that shows the value to `Masking` itself."""
         cls = type(owner)
         if self.is_freely_written(cls, name):
             return
         if cls is Inert:
             raise owner.refusal(name)
         if cls in weakref.ProxyTypes:
-            return self.check_write(referent(owner), name)
+            return self.check_name(referent(owner), name)
         needs: str | None = "builtins"
-        if is_class(owner) or is_module(owner) or cls is types.FunctionType:
+        if is_class(owner) and is_own(owner) and classes.would_mislead_numpy(owner, name):
+            needs = "numpy"
+        elif is_class(owner) or is_module(owner) or cls is types.FunctionType:
             is_label = name in members.LABELS and name != "__module__" and not is_module(owner)
             is_plain = is_label or _may_hide(owner if is_class(owner) else cls, name)
             if is_own(owner) and is_plain and name.isidentifier() and not name.startswith(_MARKS):

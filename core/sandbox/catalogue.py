@@ -221,8 +221,11 @@ _LISTED = {
     "warnings": "catch_warnings filterwarnings simplefilter warn",
     "weakref": "proxy ref",
     "recursive": """
-        ArgumentError Attribute Buffer Module ModuleDict ModuleList Parameter Sequential annotate
-        is_scripting
+        ArgumentError Attribute Buffer CompileError Module ModuleDict ModuleList Parameter
+        Sequential annotate is_scripting
+    """,
+    "recursive.core.frontend.support": """
+        catches is_mapping is_sequence match_class match_keys merge_mapping without_keys
     """,
 }
 SAFE = {module: frozenset(names.split()) for module, names in _LISTED.items()}

@@ -81,6 +81,25 @@ def check(sandbox: Sandbox, name: str, bases: tuple[type, ...], namespace: dict[
         namespace["__seal__"] = _Seal(sandbox)
 
 
+def check_dataclass(sandbox: Sandbox, cls: type, fields: list[str]) -> None:
+    """Its generated methods would reach the real descriptors, such as that of `strides`."""
+    for base, needs in ((np.ndarray, "numpy"), (type, "builtins")):
+        if issubclass(cls, base):
+            sandbox.require(needs, f"derive the dataclass `{cls.__name__}` from `{base.__name__}`")
+    for field in filter(is_special, fields):
+        sandbox.require("builtins", f"give `{cls.__name__}` the field `{field}`")
+    sandbox.masking.note_names(fields)
+
+
+def would_mislead_numpy(cls: type, name: str) -> bool:
+    """Whether an array class would inherit this member of `cls`, as it may from a mixin."""
+    if name not in _BELIEVED_OF_ARRAYS:
+        return False
+    for heir in (heirs := [cls]):
+        heirs += set[type](type.__subclasses__(heir)).difference(heirs)
+    return any(issubclass(heir, np.ndarray) for heir in heirs)
+
+
 def _may_inherit(base: type, is_metaclass: bool) -> bool:
     if is_metaclass:
         return base in (type, abc.ABCMeta) or (is_own(base) and issubclass(base, type))

@@ -22,7 +22,7 @@ from recursive.core.errors import CompileError
 from recursive.core.frontend import support
 from recursive.core.ir import Node, Value
 from recursive.core.ops import control, python
-from recursive.core.sandbox import members, reflection
+from recursive.core.sandbox import members
 from recursive.core.sandbox.classes import ATTRIBUTE_HOOKS
 from recursive.core.sandbox.names import is_special
 from recursive.core.sandbox.namespaces import Namespace
@@ -46,14 +46,15 @@ class ConfinedEmitter(DispatchingEmitter):
         if (hook := self.function.graph.name) in ATTRIBUTE_HOOKS and len(parameters) >= 2:
             owner, name = map(syntax.load, parameters[:2])
             answer = self.helper(_reserved_attribute, self._sandbox, owner, name)
-            self.add(ast.If(self.helper(_is_reserved, hook, name), [ast.Return(answer)], []))
+            is_reserved = self.helper(_is_reserved, self._sandbox, hook, name)
+            self.add(ast.If(is_reserved, [ast.Return(answer)], []))
         return super().compile_direct()
 
     # Names
 
     def constant(self, value: Any) -> ast.expr:
         if value is support.match_class:
-            value = functools.partial(reflection.match_class, self._sandbox)
+            value = self._sandbox.admit(value)
         return super().constant(value)
 
     def fold_member(self, result: Value, module: Any, name: str) -> None:
@@ -114,9 +115,12 @@ class ConfinedResumer(ResumingEmitter, ConfinedEmitter):
     pass
 
 
-def _is_reserved(hook: str, name: object) -> bool:
+def _is_reserved(sandbox: Sandbox, hook: str, name: object) -> bool:
     """A name that is no `str` comes from confined code, which may tell itself anything."""
-    if type(name) is not str or not is_special(name) or name == "__array_struct__":
+    if type(name) is not str:
+        return False
+    sandbox.masking.note_names([name])
+    if not is_special(name) or name == "__array_struct__":
         return False
     is_member = hook == "__getattribute__" and name in members.OWN_SPECIALS | members.LABELS
     return not (is_member or name in members.PROTOCOLS)
@@ -131,3 +135,4 @@ def _reserved_attribute(sandbox: Sandbox, owner: object, name: str) -> object:
 def _check_global(sandbox: Sandbox, name: str) -> None:
     if is_special(name) or not name.isidentifier():
         sandbox.require("builtins", f"assign the global `{name}`")
+    sandbox.masking.note_names([name])

@@ -64,6 +64,10 @@ class NativeRules:
     def check_write(self, owner: Symbol, name: str) -> None:
         if not self._sandbox.attributes.is_freely_written(class_of(owner), name):
             raise Unsupported(f"assigning `.{name}` of {describe(owner)} is checked in loaded code")
+        try:
+            self._sandbox.masking.note_names([name])
+        except Forbidden:
+            raise Unsupported(f"assigning `.{name}` is checked in loaded code") from None
 
     def call(
         self, cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Keywords

@@ -111,10 +111,6 @@ def _methodcaller(sandbox: Sandbox, _: Any, name: str, /, *args: Any, **kwargs: 
     return lambda owner: sandbox.read(owner, name)(*args, **kwargs)
 
 
-def match_class(sandbox: Sandbox, subject: object, cls: Any, count: int, names: Any) -> Any:
-    return support.match_class(subject, unguarded(cls), count, names, sandbox.admit(getattr))
-
-
 @guards.member(str, "format", "format_map")
 def _format(sandbox: Sandbox, method: Any, template: str, /, *args: Any, **kwargs: Any) -> Any:
     if not _reads_attributes(template := exact(template)):
@@ -157,6 +153,24 @@ class _Formatter(string.Formatter):
             else:
                 value, _ = super().get_field(f"0{step}", [value], {})
         return value, key
+
+
+# The steps of `match` and `**`. Stored code calls them by name, and so with any arguments.
+
+
+@guards.function(f"{support.__name__}:match_class")
+def _match_class(
+    sandbox: Sandbox, original: Any, subject: object, cls: Any, count: int, names: Any, /
+) -> Any:
+    return original(subject, unguarded(cls), count, names, sandbox.admit(getattr))
+
+
+@guards.function(f"{support.__name__}:match_keys", f"{support.__name__}:merge_mapping")
+def _on_mapping(sandbox: Sandbox, original: Any, mapping: object, other: object, /) -> Any:
+    """They would call the `get` or the `update` of any object."""
+    if not support.is_mapping(mapping):
+        raise TypeError(f"{type(mapping).__name__!r} object is not a mapping")
+    return original(mapping, other)
 
 
 # Classes and functions

@@ -20,6 +20,7 @@ from recursive.core.ops import python
 from recursive.core.sandbox import catalogue, classes, guards, names
 from recursive.core.sandbox.attributes import Attributes
 from recursive.core.sandbox.emitter import ConfinedEmitter, ConfinedResumer
+from recursive.core.sandbox.masking import Masking
 from recursive.core.sandbox.names import home_of, is_class, is_dunder, is_module, is_own, is_within
 from recursive.core.sandbox.refusal import Forbidden
 from recursive.core.sandbox.standins import GuardedClass, Inert, StandIn, Stream, unguarded
@@ -44,7 +45,7 @@ class Sandbox:
     def __init__(self, allow: Iterable[str] = ()) -> None:
         self.is_open = allow is self.EVERYTHING
         self.allow = frozenset([allow] if isinstance(allow, str) else allow)
-        self.attributes = Attributes(self)
+        self.attributes, self.masking = Attributes(self), Masking(self)
         self._admitted: dict[int, tuple[object, object]] = {}
         """By the identity of a library object: what is held in its place, and the object."""
 
@@ -81,10 +82,14 @@ class Sandbox:
         if not self.is_open:
             classes.check(self, name, tuple(map(unguarded, bases)), namespace)
 
+    def check_dataclass(self, cls: type, fields: list[str]) -> None:
+        """Call before `dataclass` writes methods for `cls`, since those are not confined."""
+        classes.check_dataclass(self, cls, fields)
+
     def check_attribute(self, owner: object, name: str) -> None:
         """Call before restoring an attribute of an instance, a class or a function."""
         if not self.is_open:
-            self.attributes.check_write(owner, name)
+            self.attributes.check_name(owner, name)
 
     def read(self, owner: object, name: str) -> Any:
         """`getattr` as confined code does it: the way to restore a bound method."""
@@ -203,7 +208,7 @@ class Sandbox:
         if home == "sys" and name in ("stderr", "stdout") and not self.allows(home):
             return Stream(name)
         if name in catalogue.SAFE.get(home, ()) or name in ("__name__", "__version__"):
-            return self.admit(getattr(module, name))
+            return self._admit_member(getattr(module, name))
         action, needs = f"use `{home}.{name}`", home.partition(".")[0]
         if is_dunder(name):
             self.require("builtins", action)
@@ -213,12 +218,16 @@ class Sandbox:
         if name in vars(module) or self._may_hold(f"{home}.{name}"):
             value = getattr(module, name)
             if self._is_open_member(home, value):
-                return self.admit(value)
+                return self._admit_member(value)
             if self.allows(home) or is_module(value):
                 needs = names.package_of(value)
         elif name not in dir(module):  # which also lists what would be imported on demand
             raise AttributeError(f"module {home!r} has no attribute {name!r}")
         raise Forbidden(action, needs)
+
+    def _admit_member(self, value: object) -> Any:
+        self.masking.note_member(value)
+        return self.admit(value)
 
     def _is_open_member(self, home: str, value: Any) -> bool:
         if is_module(value):

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 # The rest of the package is imported on first use, to keep `import recursive` quick.
 
+Permissions = tuple[str, ...] | None
+"""The `allow` of a program that came from `load`, or None for one that is not confined."""
+
 
 def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None = None) -> None:
     """Write a scripted module or function, with its state as it is now, to a path or binary file.
@@ -44,22 +47,26 @@ def load(
 
 
 def reduce(scripted: Any) -> tuple[Any, ...]:
-    """How `pickle` saves a scripted module or function."""
-    return unpickle, (_bytes_of(scripted),)
+    """How `pickle` saves a scripted module or function. A loaded one stays confined."""
+    return unpickle, _packed(scripted)
 
 
-def unpickle(archive: bytes) -> Any:
+def unpickle(archive: bytes, allow: Permissions) -> Any:
     with COMPILER:  # or a fork could leave its child with half an import
         from recursive.archive import unpickling
 
-    return unpickling.unpickle(archive)
+    return unpickling.unpickle(archive, allow)
 
 
 def token(scripted: Any) -> str:
-    """Equal for equal code and state, in any process. Dask names its tasks by it."""
-    return hashlib.sha256(_bytes_of(scripted)).hexdigest()
+    """Equal for equal code, state and permissions. Dask names its tasks by it."""
+    archive, allow = _packed(scripted)
+    (digest := hashlib.sha256(archive)).update(repr(allow).encode())
+    return digest.hexdigest()
 
 
-def _bytes_of(scripted: Any) -> bytes:
-    save(scripted, stream := io.BytesIO())
-    return stream.getvalue()
+def _packed(scripted: Any) -> tuple[bytes, Permissions]:
+    from recursive.archive import saving
+
+    allow = saving.save(scripted, stream := io.BytesIO(), None)
+    return stream.getvalue(), allow

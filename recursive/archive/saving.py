@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recursive.annotations.declared import describe
-from recursive.archive import container, kinds
+from recursive.archive import Permissions, container, kinds
 from recursive.archive.buffers import write_buffers
 from recursive.archive.chains import MAX_CHAIN, check_chains
 from recursive.archive.container import File
@@ -17,12 +17,16 @@ from recursive.archive.stubs import MAX_CODE_BYTES
 from recursive.archive.survey import Item, Json, Survey, in_order, reached_from
 from recursive.callables import ScriptCallable
 from recursive.core.errors import ArchiveError, ArgumentError
+from recursive.core.sandbox import Sandbox
+from recursive.core.sandbox.standins import StandIn
+from recursive.core.stored import stored_in
 from recursive.handles import has_member
 from recursive.objects import ABSENT, class_member
 from recursive.slots import Handle, Slots
 
 
-def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> None:
+def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> Permissions:
+    """Returns what a copy may do without gaining on the original. The file does not say."""
     extras = _checked_extras({} if extra_files is None else extra_files)
     if issubclass(type(scripted), Handle):
         record = scripted.__record__
@@ -67,6 +71,18 @@ def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | Non
         for name, data in {**members, **extras}.items():
             writer.write(name, data)
         write_buffers(writer, survey.buffers)
+    return _permissions(session.executor.program.sandbox, items)
+
+
+def _permissions(sandbox: Sandbox | None, items: list[Item]) -> Permissions:
+    """An archive is loaded into one sandbox, so that allows only what those of all its parts do."""
+    codes = (item.original for item in items if item.record["kind"] == "code")
+    stored = filter(None, (stored_in(code.namespace) for code in codes))
+    sandboxes = set(filter(None, [sandbox, *(it.sandbox for it in stored)]))
+    if not sandboxes:  # a stand-in is saved by name, and must not come back as the real thing
+        return () if any(issubclass(type(item.original), StandIn) for item in items) else None
+    names = {name for it in sandboxes for name in it.allow}
+    return tuple(sorted(name for name in names if all(it.allows(name) for it in sandboxes)))
 
 
 def _checked_extras(extra_files: Mapping[str, str | bytes]) -> dict[str, bytes]:

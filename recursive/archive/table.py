@@ -232,7 +232,10 @@ class Fields:
 
     def members(self, key: str, cls: Any = object) -> dict[str, Any]:
         group = self.group(key)
-        return {name: group.value(name, cls) for name in group._record}
+        found = {name: group.value(name, cls) for name in group._record}
+        if cls is object:  # whichever kind reads them, they may become attributes
+            self.table.sandbox.masking.note_values(found)
+        return found
 
     def subclass(self, base: type[T], key: str = "class") -> type[T]:
         """The class of the object, which is `base` unless the record names another."""

@@ -14,6 +14,7 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from recursive import tree
+from recursive.archive import Permissions
 from recursive.archive.loading import load
 from recursive.callables import ScriptCallable
 from recursive.core.locking import COMPILER
@@ -27,6 +28,8 @@ MAX_TEMPLATES = 16
 MAX_TEMPLATE_BYTES = 1 << 30
 """For all of them together. The latest is kept, whatever its size."""
 
+_Key = tuple[bytes, Permissions]
+
 
 class _Template(NamedTuple):
     scripted: Any
@@ -34,34 +37,34 @@ class _Template(NamedTuple):
     size: int
 
 
-_templates: OrderedDict[bytes, _Template] = OrderedDict()
+_templates: OrderedDict[_Key, _Template] = OrderedDict()
 
 
-def unpickle(archive: bytes) -> Any:
-    digest = hashlib.sha256(archive).digest()
+def unpickle(archive: bytes, allow: Permissions) -> Any:
+    key = hashlib.sha256(archive).digest(), allow
     with COMPILER:  # a worker's threads often start on the same pickle together
-        if digest not in _templates:
-            if not _is_reusable(scripted := _load(archive)):
-                _keep(digest, _Template(None, 0))
+        if key not in _templates:
+            if not _is_reusable(scripted := _load(archive, allow)):
+                _keep(key, _Template(None, 0))
                 return scripted
-            _keep(digest, _Template(scripted, len(archive)))
-        _templates.move_to_end(digest)
-        template = _templates[digest].scripted
-    return _load(archive) if template is None else _copy(template)
+            _keep(key, _Template(scripted, len(archive)))
+        _templates.move_to_end(key)
+        template = _templates[key].scripted
+    return _load(archive, allow) if template is None else _copy(template)
 
 
-def _load(archive: bytes) -> Any:
-    """Everything is allowed, since a pickle can run anything anyway."""
-    return load(io.BytesIO(archive), None, Sandbox.EVERYTHING)
+def _load(archive: bytes, allow: Permissions) -> Any:
+    """What was not confined is allowed everything, since a pickle can run anything anyway."""
+    return load(io.BytesIO(archive), None, Sandbox.EVERYTHING if allow is None else allow)
 
 
-def _keep(digest: bytes, template: _Template) -> None:
+def _keep(key: _Key, template: _Template) -> None:
     while _templates and (
         len(_templates) >= MAX_TEMPLATES
         or sum(kept.size for kept in _templates.values()) + template.size > MAX_TEMPLATE_BYTES
     ):
         _templates.popitem(last=False)
-    _templates[digest] = template
+    _templates[key] = template
 
 
 def _parts(scripted: Any) -> tuple[Session, Any]:

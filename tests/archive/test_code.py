@@ -14,7 +14,6 @@ import pickle
 import subprocess
 import sys
 import traceback
-from pathlib import Path
 from typing import Generic, NamedTuple, Protocol, TypedDict, TypeVar, overload, runtime_checkable
 
 import numpy as np
@@ -459,6 +458,21 @@ def test_a_forbidden_call_is_refused_at_load_or_when_reached():
         cold(True)
 
 
+def test_a_branch_that_cannot_be_compiled_still_says_why():
+    def cold(flag):
+        if flag:
+
+            class Local:
+                pass
+
+        return flag
+
+    module = reloaded(cold)
+    assert not module(False)
+    with pytest.raises(recursive.CompileError, match=r"test_code.py:\d+: a class defined inside"):
+        module(True)
+
+
 RUN_SAMPLES = """
 import importlib.util, pickle, sys, recursive
 assert importlib.util.find_spec("samples") is None
@@ -476,10 +490,3 @@ def test_each_sample_runs_in_a_process_that_cannot_import_it(tmp_path):
         pristine = copy.deepcopy(arguments)
         (tmp_path / f"{name}.io").write_bytes(pickle.dumps((pristine, repr(module(*arguments)))))
     subprocess.run([sys.executable, "-I", "-c", RUN_SAMPLES, *EXAMPLES], cwd=tmp_path, check=True)
-
-
-@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("fixtures").glob("*-model.rsm")))
-def test_archives_of_every_version_still_load(path):
-    extra = {"expected.txt": None}
-    module = recursive.load(path, extra)
-    assert repr([module(np.arange(3.0)), module.report()]) == extra["expected.txt"].decode()

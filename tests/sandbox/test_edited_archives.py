@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
-from archives import loaded, members_of, reloaded, saved, with_manifest, zipped
+from archives import loaded, reloaded, saved, with_body, with_manifest
 
 from recursive import script
 from recursive.core.sandbox import Forbidden, Sandbox
@@ -53,15 +53,6 @@ class Model:
 @pytest.fixture(scope="module")
 def archive():
     return saved(script(Model()))
-
-
-def with_body(archive, *lines):
-    """`forward` with its one line replaced."""
-    members = members_of(archive)
-    (name,) = (name for name in members if name.endswith("forward.py"))
-    text = members[name].decode()
-    assert "return np.abs(x)" in text
-    return zipped({**members, name: text.replace("return np.abs(x)", "; ".join(lines)).encode()})
 
 
 @pytest.mark.parametrize(
@@ -122,6 +113,21 @@ def test_an_attribute_hook_cannot_describe_memory_to_numpy(archive):
     lenient = loaded(with_body(archive, "return [self.parts[3]]"))(0)[0]
     assert lenient.other == {"asked": "other"}
     assert not hasattr(lenient, "__array_interface__")
+
+
+def test_the_steps_of_match_are_checked_when_called_by_hand():
+    def forward(x):
+        match x:
+            case {"a": found} | np.ndarray(size=found):
+                return found
+        return np.abs(x)
+
+    data = saved(script(forward))
+    assert loaded(data)(np.ones(3)) == 3
+    with pytest.raises(Forbidden, match="tofile"):
+        loaded(with_body(data, "return _match_class(np.ones(1), np.ndarray, 0, ('tofile',))"))(0)
+    with pytest.raises(TypeError, match="not a mapping"):
+        loaded(with_body(data, "return _match_keys(np, ('a',))"))(0)
 
 
 class Outer:

@@ -141,6 +141,7 @@ def _cached_property(fields: Fields, inner: Any) -> object:
     made = functools.cached_property(inner)
     if is_special(name := fields.text("name")):
         raise ValueError("a cached property cannot have a special name")
+    fields.table.sandbox.masking.note_names([name])
     made.attrname = name
     return made
 

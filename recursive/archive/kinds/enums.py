@@ -49,6 +49,7 @@ def bare_class(
     fields.table.check_keys(list(values.values()))
     if any(map(_is_reserved, values)) or len(values) > _MAX_MEMBERS:
         raise ValueError("its members are too many, or one has a reserved name")
+    fields.table.sandbox.masking.note_names(values)
     layouts = {layout_of(base) for base in bases} - {object}
     if not all(isinstance(value, layout) for layout in layouts for value in values.values()):
         raise ValueError("a value is not of the enum's own type")

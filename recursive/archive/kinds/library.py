@@ -11,8 +11,9 @@ from recursive.archive.survey import Json, Survey
 from recursive.archive.table import Absent, Fields, remakes
 from recursive.containers import ModuleDict, ModuleList, Sequential
 from recursive.core.base.boundary import is_library
+from recursive.core.frontend import support
 from recursive.core.sandbox import Sandbox
-from recursive.core.sandbox.standins import Inert, StandIn
+from recursive.core.sandbox.standins import Inert, StandIn, unguarded
 from recursive.core.unsaved import Unsaved
 from recursive.module import Module
 from recursive.objects import CONTAINERS, PLAIN
@@ -20,6 +21,17 @@ from recursive.subclassing import Authored
 
 OUR_CLASSES = {cls.__name__: cls for cls in (Module, ModuleDict, ModuleList, Sequential)}
 """They are compiled as the user's are, but every release has them."""
+
+STEPS = {
+    "catches": support.catches,
+    "is_mapping": support.is_mapping,
+    "is_sequence": support.is_sequence,
+    "match_class": support.match_class,
+    "match_keys": support.match_keys,
+    "merge_mapping": support.merge_mapping,
+    "without_keys": support.without_keys,
+}
+"""What printed code calls, by names that belong to the format, wherever the functions move."""
 
 
 def describe(survey: Survey, value: Any) -> Json | None:
@@ -30,6 +42,8 @@ def describe(survey: Survey, value: Any) -> Json | None:
         value = Module
     if any(value is ours for ours in OUR_CLASSES.values()):
         return {"kind": "base", "name": value.__name__}
+    if step := next((name for name, fn in STEPS.items() if fn is unguarded(value)), None):
+        return {"kind": "step", "name": step}
     if issubclass(cls, logging.Logger):
         return {"kind": "logger", "name": "" if value is logging.root else value.name}
     is_stand_in = issubclass(cls, StandIn)
@@ -78,6 +92,12 @@ def _library(fields: Fields) -> object:
 @remakes("base")
 def _base(fields: Fields) -> type:
     return fields.choice("name", OUR_CLASSES)
+
+
+@remakes("step")
+def _step(fields: Fields) -> object:
+    fn = fields.choice("name", STEPS)
+    return fields.table.sandbox.resolve(f"{fn.__module__}:{fn.__name__}")
 
 
 @remakes("logger")

@@ -48,6 +48,7 @@ def describe_namedtuple(
 
 def bare_namedtuple(fields: Fields, name: str, namespace: dict[str, Any]) -> type:
     names = _checked_names(fields.plains("namedtuple", str))
+    fields.table.sandbox.masking.note_names(names)
     cls = collections.namedtuple("Record", names, rename=True)  # type: ignore[misc]
     cls.__name__, cls.__qualname__ = name, namespace["__qualname__"]
     cls.__module__ = namespace["__module__"]
@@ -109,6 +110,7 @@ def _make_dataclass(described: Fields, cls: Any) -> None:
     names = _checked_names([group.text("name") for group in groups])
     for base in cls.__mro__[1:]:  # inherited fields go into the text too
         _checked_names([field.name for field in _fields_of(base)])
+    described.table.sandbox.check_dataclass(cls, names)
     before, module = dict(vars(cls)), cls.__module__
     temporary = {
         **{name: _field(group) for name, group in zip(names, groups, strict=True)},

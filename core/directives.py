@@ -152,15 +152,21 @@ def own_declarations(cls: type) -> dict[str, Declared]:
     return {name: declare(hint, scope) for name, hint, scope in _own_hints(cls)}
 
 
-@per_class
 def _own_hints(cls: type) -> list[tuple[str, object, Scope]]:
+    """Not cached, since a scope would keep the class alive."""
     hints: list[tuple[str, object, Scope]] = []
-    init = inspect.unwrap(vars(cls).get("__init__", object))
-    if isinstance(init, FunctionType) and (definition := _parsed_if(_ATTRIBUTE_HINT, init)):
-        scope = Scope.of_function(init, cls)
-        hints += [(name, text, scope) for name, text in definition.attribute_annotations.items()]
+    if written := _hints_in_init(cls):
+        scope = Scope.of_function(inspect.unwrap(vars(cls)["__init__"]), cls)
+        hints += [(name, text, scope) for name, text in written.items()]
     scope = Scope.of_class(cls)
     return hints + [(name, hint, scope) for name, hint in inspect.get_annotations(cls).items()]
+
+
+@per_class
+def _hints_in_init(cls: type) -> dict[str, str]:
+    init = inspect.unwrap(vars(cls).get("__init__", object))
+    definition = isinstance(init, FunctionType) and _parsed_if(_ATTRIBUTE_HINT, init)
+    return definition.attribute_annotations if definition else {}
 
 
 def _lists_names(value: object) -> bool:

@@ -68,8 +68,19 @@ class Gateway:
             entry = executor.entry(self.fn)
             path = self.session.path_of(receiver)
             check_reach(executor.program, self.fn, receiver, path=path)
-            self.entry, self.call.__globals__[CALLEE] = entry, entry.call
+            self.link(entry)
+            return entry
         return self.entry
+
+    def link(self, entry: Entry) -> None:
+        self.entry = entry
+        if list(self.signature.python.parameters) == list(entry.graph.signature.parameters):
+            entry.connect(self)
+        else:  # the signature is that of a function behind a decorator
+            self.aim(entry.call)
+
+    def aim(self, callee: Callable[..., Any]) -> None:
+        self.call.__globals__[CALLEE] = callee
 
     def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """Check and unwrap arguments as a call would, but call nothing."""
@@ -87,7 +98,7 @@ class Gateway:
             message = f"`{self.fn.__qualname__}` {self.why_uncompiled}"
             raise CompileError(None, message, "`require_native=True` forbids leaving native code")
         else:
-            self.call.__globals__[CALLEE] = self.session.executor.program.entry(self.fn)
+            self.aim(self.session.executor.program.entry(self.fn))
         return self.call.__globals__[CALLEE](*args, **kwargs)
 
     def _wrapper(self, callee: Callable[..., Any]) -> FunctionType:

@@ -138,29 +138,33 @@ def _arm(handle: Handle) -> None:
 
 
 def _may_be_rebound(cls: type, name: str) -> bool:
-    return _rebinding_test(cls)(name)
+    if name not in (known := _rebinding(cls)):
+        known[name] = assigns(cls, name)
+    return known[name]
 
 
 @per_class
-def _rebinding_test(cls: type) -> Callable[[str], bool]:
-    return functools.cache(functools.partial(assigns, cls))
+def _rebinding(cls: type) -> dict[str, bool]:
+    return {}
 
 
 @per_class
 def _handle_classes(cls: type) -> Callable[..., type[Handle]]:
-    @functools.cache
-    def handle_class(base: type[Handle], is_callable: bool) -> type[Handle]:
-        namespace: dict[str, Any] = {
-            "__slots__": ("__call__",) if is_callable else (),
-            "__module__": base.__module__,
-            "__hash__": base.__hash__,
-        }
-        for name, member in {**class_members(cls), **declared_overloads(cls)}.items():
-            if _is_forwarded(name, member):
-                namespace[name] = None if member is None else _forwarder(name)
-        return type(cls.__name__, (base,), namespace)
+    members = {**class_members(cls), **declared_overloads(cls)}
+    special = {
+        name: None if member is None else _forwarder(name)
+        for name, member in members.items()
+        if _is_forwarded(name, member)
+    }
+    return functools.cache(functools.partial(_handle_class, cls.__name__, special))
 
-    return handle_class
+
+def _handle_class(
+    name: str, special: dict[str, Any], base: type[Handle], is_callable: bool
+) -> type[Handle]:
+    slots = ("__call__",) if is_callable else ()
+    namespace = {"__slots__": slots, "__module__": base.__module__, "__hash__": base.__hash__}
+    return type(name, (base,), namespace | special)
 
 
 def _is_forwarded(name: str, member: object) -> bool:

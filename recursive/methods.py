@@ -91,6 +91,12 @@ class Methods:
             self._gateways.setdefault((fn, bound), Gateway(self._session, fn, owner, bound))
         return self._gateways[fn, bound]
 
+    def relink(self) -> None:
+        """Follow the executor to another program."""
+        for gateway in self._gateways.values():
+            if gateway.entry:
+                gateway.link(self._session.executor.entry(gateway.fn))
+
     def _dispatcher(
         self, fn: FunctionType, owner: type | None, bound: bool
     ) -> Gateway | OverloadedGateway:

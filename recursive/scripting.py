@@ -18,6 +18,7 @@ from recursive.methods import is_housekeeping, is_scriptable_function
 from recursive.objects import class_member, class_members, instance_dict, is_model_class
 from recursive.script_module import ScriptModule, main_entry
 from recursive.session import Options, Session, exported_names
+from recursive.sharing import share
 from recursive.slots import Record
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ def script(
     else:
         return _script_object(target, options, _names_in(methods), example_inputs)
     scripted.compile()
+    share(scripted.session, target if isinstance(target, FunctionType) else None)
     if example_inputs is not None:
         scripted.prepare(*_arguments(example_inputs))
     return scripted
@@ -100,6 +102,7 @@ def _script_object(model: Any, options: Options, methods: list[str], examples: A
         raise _no_entry(record)
     for name in session.entry_names:
         session.compile(record, name)
+    share(session)
     if isinstance(examples, Mapping):
         for name, arguments in examples.items():
             _check_method(record, name, "example_inputs")

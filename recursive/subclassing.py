@@ -18,6 +18,7 @@ from recursive.core.errors import ArgumentError
 from recursive.extending import define_methods
 from recursive.handles import has_member
 from recursive.module import Module
+from recursive.sharing import share
 from recursive.slots import Handle
 
 T = TypeVar("T")
@@ -99,4 +100,5 @@ def _scripted(instance: Authored, optimize: bool) -> Any:
     module = session.handle_on(session.convert(instance))
     main = [name for name in ("forward", "__call__") if has_member(module.__record__, name)]
     session.entry_names = list(dict.fromkeys([*main, *exported_names(type(instance))]))
+    share(session)
     return module

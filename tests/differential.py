@@ -18,7 +18,7 @@ from unittest import mock
 import numpy as np
 
 import recursive
-from recursive.core.executor import units
+from recursive.core.executor import glue
 from recursive.objects import attributes
 from recursive.slots import unwrap
 
@@ -51,7 +51,7 @@ def assert_same_behaviour(target, calls, *, method="forward", rtol=0.0, **option
     entry, state = scripted(True)
     arguments = calls()
     fully_native = recursive.explain(entry, *arguments[0]).fully_native
-    with mock.patch.object(units, "WARM_UP", 0):  # so that a few calls reach every region
+    with mock.patch.object(glue, "WARM_UP", 0):  # so that a few calls reach every region
         _compare("optimize=True", observe(entry, state, arguments), expected, rtol)
     return Summary(fully_native, [facts["raised"] for facts in expected])
 

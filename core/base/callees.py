@@ -55,6 +55,7 @@ class Callees:
         self._program = program
         self._twins: dict[int, Any] = {}
         """By the identity of a function that is still alive. None means the function itself."""
+        self._watchers: dict[int, weakref.ref[Any]] = {}
         self._classes: dict[type, Any] = {}
         self._selectors: dict[directives.Overloads, Callable[..., Any]] = {}
         self._getters: dict[str, _Methods] = {}
@@ -147,11 +148,18 @@ class Callees:
                 fn.__code__ = emission.code
             return fn
         with self._program.lock:
-            if id(fn) not in self._twins:
+            if (twin := self._twins.get(id(fn), fn)) is fn:
                 twin = self._make_twin(fn)
                 self._twins[id(fn)] = None if twin is fn else twin
-                weakref.finalize(fn, _forget, weakref.ref(self), id(fn)).atexit = False
-            return self._twins[id(fn)] or fn
+                forget = functools.partial(_forget, weakref.ref(self), id(fn))
+                self._watchers[id(fn)] = weakref.ref(fn, forget)
+            return twin or fn
+
+    def forget_closures(self) -> None:
+        """A twin holds its function's cells, and so perhaps the module that holds the function."""
+        for key, watcher in self._watchers.copy().items():
+            if (fn := watcher()) and "<locals>" in fn.__code__.co_qualname:
+                self._twins.pop(key, None)
 
     def _make_twin(self, fn: Any) -> Any:
         if fn is directives.is_scripting:
@@ -228,6 +236,7 @@ class Callees:
         return call
 
 
-def _forget(owner: weakref.ref[Callees], key: int) -> None:
+def _forget(owner: weakref.ref[Callees], key: int, watcher: object) -> None:
     if callees := owner():
         callees._twins.pop(key, None)
+        callees._watchers.pop(key, None)

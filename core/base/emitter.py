@@ -132,6 +132,7 @@ class Emitter(Writer):
         elif node.op is python.GETATTR:
             owner, name = self.known.get(node.inputs[0]), node.attrs["name"]
             if is_fixed_member(owner, name):
+                self.function.program.assumptions.about_member(owner, name)
                 self.fold_member(node.result, owner, name)
 
     def fold_member(self, result: Value, module: Any, name: str) -> None:

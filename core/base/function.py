@@ -91,7 +91,7 @@ class Function:
 
     def is_live_global(self, name: str) -> bool:
         """Whether the name has to be looked up at every use."""
-        return name in self.bindings.live
+        return self.bindings.is_live(name)
 
     def nested(self, graph: Graph) -> Function:
         """The function for the graph of one of this function's `closure` nodes."""

@@ -12,7 +12,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Protocol
@@ -29,10 +29,10 @@ class Dependent(Protocol):
 
 
 class Hierarchy:
-    def __init__(self, lock: threading.RLock) -> None:
+    def __init__(self, lock: threading.RLock, on_meeting: Callable[[type], None]) -> None:
         self.met: set[type] = set()
         """Every class that was shown to us, the library's too."""
-        self._lock = lock
+        self._lock, self._on_meeting = lock, on_meeting
         self._classes: list[type] = []
         self._concerned: dict[Hook, set[type]] = {}
         self._dependents: dict[Hook, WeakSet[Dependent]] = {}
@@ -50,8 +50,13 @@ class Hierarchy:
         with self._lock:
             return [*self._surveyed, *(fn for fns in self._unmentioned.values() for fn in fns)]
 
+    def surveyed(self) -> list[FunctionType]:
+        """Those of them that may run."""
+        with self._lock:
+            return list(self._surveyed)
+
     def globals_of(self, fn: FunctionType) -> dict[str, object]:
-        """What the globals that `fn` may name were when it was found."""
+        """What the globals that `fn` names were when it was found."""
         return self._surveyed.get(fn, {})
 
     def concerned(self, hook: Hook, dependent: Dependent | None = None) -> set[type]:
@@ -90,6 +95,7 @@ class Hierarchy:
         if is_library(cls) and cls is not defaultdict:  # which may call the user's factory
             return []
         self._classes.append(cls)
+        self._on_meeting(cls)
         found: list[object] = [type(cls)]
         for base in cls.__mro__:
             for name, member in () if is_library(base) else list(vars(base).items()):
@@ -104,7 +110,7 @@ class Hierarchy:
         if fn in self._surveyed:
             return []
         names = {name for code in code_objects(fn.__code__) for name in code.co_names}
-        self._surveyed[fn] = _members(fn.__globals__, names)
+        self._surveyed[fn] = _members(fn.__globals__, names_used(fn, "LOAD_GLOBAL"))
         found = list(self._surveyed[fn].values())
         found += _imported_by(fn)
         opened: set[ModuleType] = set()

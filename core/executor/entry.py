@@ -3,80 +3,69 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
+from weakref import WeakSet
 
-from recursive.core.base.program import Function, Program
+from recursive.core.base.program import Function
+from recursive.core.base.tracebacks import takes_over
 from recursive.core.errors import ArgumentError, CompileError
+from recursive.core.executor.glue import Glue
 from recursive.core.executor.plans import Plan
+from recursive.core.executor.precedents import Precedents, Stage
 from recursive.core.executor.report import Report
 from recursive.core.executor.stretches import forwarding
-from recursive.core.executor.units import Callee, Unit
-from recursive.core.ir import Graph
+from recursive.core.executor.tallies import Signature, signature_of
+from recursive.core.executor.units import Unit
+from recursive.core.ir import Graph, Node
+from recursive.core.specialise.loading import peek
 from recursive.core.specialise.specialiser import Specialised
 
 _FORBIDDEN = "`require_native=True` forbids leaving native code; `explain` lists all such places"
 
-if TYPE_CHECKING:
-    from recursive.core.sandbox import Sandbox
 
-
-class Executor:
-    """Runs one program. Without `optimize`, the base tier runs all of it."""
-
-    def __init__(
-        self,
-        optimize: bool = True,
-        require_native: bool = False,
-        check_types: bool = True,
-        sandbox: Sandbox | None = None,
-    ) -> None:
-        self.optimize, self.require_native = optimize, require_native
-        self._units: list[Unit] = []
-        self.entries: dict[FunctionType, Entry] = {}
-        self.program = Program(self._adopt if optimize else None, check_types, sandbox)
-
-    def entry(self, fn: FunctionType) -> Entry:
-        with self.program.lock:
-            if fn not in self.entries:
-                self.entries[fn] = entry = Entry(self, fn)
-                self._units.append(entry)
-            return self.entries[fn]
-
-    def invalidate(self) -> None:
-        """Drop every plan."""
-        with self.program.lock:
-            for unit in self._units:
-                unit.reset()
-
-    def _adopt(self, function: Function) -> None:
-        self._units.append(Callee(function))
+class Caller(Protocol):
+    def aim(self, callee: Callable[..., Any]) -> None: ...
 
 
 class Entry(Unit):
     """`call` has the signature of the function. The methods that take arguments do too."""
 
-    def __init__(self, executor: Executor, fn: FunctionType) -> None:
-        self._executor, self._fn = executor, fn
-        function = executor.program.function(fn)
-        super().__init__(function, function.graph)
+    _has_declined = False
+
+    def __init__(
+        self, fn: FunctionType, precedents: Precedents, optimize: bool, require_native: bool
+    ) -> None:
+        self._fn, self._optimize, self._require_native = fn, optimize, require_native
+        self._callers: WeakSet[Caller] = WeakSet()
+        self._precedents, self._stage, self._prepared = precedents, precedents.root, 0
+        super().__init__(precedents.glue)
         # A function of its own, so that recursive calls do not come through the entry.
-        doorway = Function(executor.program, function.graph, function.bindings)
-        doorway.install(forwarding(function.graph, self))
+        doorway = Function(self.function.program, self.graph, self.function.bindings)
+        doorway.install(forwarding(self.graph, self))
         self.call: Callable[..., Any] = doorway.twin_of(fn)
 
     @property
     def hits(self) -> int:
         return self.calls - (self.misses - self._prepared)
 
-    def reset(self) -> None:
-        super().reset()
-        self._prepared = 0
+    def connect(self, caller: Caller) -> None:
+        """Keep a caller that passes every argument by position aimed at the quickest way in."""
+        kinds = (parameter.kind for parameter in self.graph.signature.parameters.values())
+        if self.graph.free_variables or max(kinds, default=0) >= inspect.Parameter.VAR_POSITIONAL:
+            caller.aim(self.call)
+            return
+        with self.function.program.lock:
+            self._callers.add(caller)
+            caller.aim(self.run)
 
     def clear_cache(self) -> None:
+        """Start again, and borrow nothing from other modules."""
         with self.function.program.lock:
-            self.reset()
+            self._precedents = Precedents(Glue(self.function, self.graph))
+            self._stage, self._prepared = self._precedents.root, 0
+            self._start(self._precedents.glue)
 
     def prepare(self, *args: object, **kwargs: object) -> None:
         """Specialise now, and run nothing."""
@@ -90,22 +79,82 @@ class Entry(Unit):
 
     def explain(self, *args: object, **kwargs: object) -> Report:
         result = self.analyse(self._flatten(args, kwargs))
-        return Report(self.graph.qualified_name, result, self._executor.optimize)
+        return Report(self.graph.qualified_name, result, self._optimize)
 
     def specialise(self, arguments: Sequence[object]) -> Plan | None:
-        if not self._executor.optimize:
+        if not self._optimize:
             self._give_up("nothing is native with `optimize=False`")
             return None
         return super().specialise(arguments)
 
+    @takes_over
+    def _decide(self, signature: Signature, arguments: Sequence[object]) -> Any:
+        """Only a plan's own guards can tell whether it fits, and if it does it has run."""
+        stage = self._stage
+        for offer, following in stage.offers:
+            plan = offer.copy()
+            plan.native.fallback = _does_not_fit
+            try:
+                result = plan.native.builtin(*arguments)
+            finally:
+                if plan.native.hits:
+                    self._take(plan, signature, stage, following)
+            if plan.native.hits:
+                return result
+        return super()._decide(signature, arguments)
+
+    def _take(self, plan: Plan, signature: Signature, stage: Stage, following: Stage) -> None:
+        with self.function.program.lock:
+            if self._stage is not stage:  # another thread was quicker
+                self._other_calls += 1
+                return
+            self._move_to(following)
+            self._add(plan)
+            self._count(signature, plan)
+
+    def _make_plan(self, arguments: Sequence[object]) -> Plan | None:
+        stage, occasion = self._stage, self._occasion(arguments)
+        if occasion in stage.planless:
+            self._move_to(stage.planless[occasion])
+            return None
+        self._has_declined = False
+        if plan := super()._make_plan(arguments):
+            self._stage = self._precedents.after_plan(stage, plan, self.history)
+        elif self._has_declined:  # and not a call that raises, which says nothing of others
+            self._stage = self._precedents.after(stage, occasion, self.history)
+        return plan
+
+    def _decline(self, cuts: set[Node]) -> None:
+        self._has_declined = True
+        super()._decline(cuts)
+
+    def _occasion(self, arguments: Sequence[object]) -> Hashable:
+        """Calls that are alike in this are taken to be blocked by the same things."""
+        signature = signature_of(arguments)
+        tally = self._tallies.get(signature)
+        return signature, tally.limit if tally else 0, *map(_fields_of, arguments)
+
+    def _move_to(self, stage: Stage) -> None:
+        self._stage, self.history = stage, stage.history.copy()
+
+    def _remove(self, plan: Plan) -> None:
+        position = self._plans.index(plan)
+        super()._remove(plan)
+        self._stage = self._precedents.after(self._stage, position, self.history)
+
+    def _link(self) -> None:
+        super()._link()
+        for caller in self._callers:
+            caller.aim(self.run)
+
     def _accepts(self, result: Specialised) -> bool:
-        if result.blockers and self._executor.require_native:
+        if result.blockers and self._require_native:
             first = result.blockers[0]
             raise CompileError(first.span, first.reason, _FORBIDDEN, first.calls)
         return not result.blockers
 
     def _give_up(self, reason: str) -> None:
-        if self._executor.require_native:
+        if self._require_native:
             raise CompileError(self.graph.span, reason, _FORBIDDEN)
 
     def _flatten(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
@@ -117,3 +166,12 @@ class Entry(Unit):
         bound.apply_defaults()
         cells = dict(zip(self._fn.__code__.co_freevars, self._fn.__closure__ or (), strict=True))
         return [*(cells[name] for name in self.graph.free_variables), *bound.arguments.values()]
+
+
+def _does_not_fit(*arguments: object) -> None:
+    pass
+
+
+def _fields_of(argument: object) -> Signature:
+    fields = peek(argument, "__dict__") if type(argument).__dictoffset__ else None
+    return signature_of([*fields.values()]) if type(fields) is dict else ()

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from recursive.annotations.types import Array, Scalar
 from recursive.core.base.program import Function
+from recursive.core.base.tracebacks import takes_over
 from recursive.core.ir import Effect, Graph, Node
 from recursive.core.ops import control
 from recursive.core.passes.pipeline import optimise
-from recursive.core.specialise.frames import ExitLog
 from recursive.core.specialise.lessons import History
 from recursive.core.specialise.specialiser import Specialised, specialise
 
@@ -20,14 +19,29 @@ if TYPE_CHECKING:
 
 _ARRAY_OP, _BREAK_EVEN = 4, 8
 """The time that native code saves, and that entering it costs, in operations on NumPy scalars."""
+_EXITS_BEFORE_RETIRING = 16
 
 
-@dataclass
 class Plan:
-    native: NativeFunction
-    exits: ExitLog
-    tried_by: int | None = None
-    """The thread that is running the very call that it was made for."""
+    def __init__(self, native: NativeFunction) -> None:
+        self.native, native.on_exit = native, self._finish
+        self.retire: Callable[[Plan], None] | None = None
+        self.tried_by: int | None = None
+        """The thread that is running the very call that it was made for."""
+        self._exits = 0
+
+    def copy(self) -> Plan:
+        """The same code, with no calls behind it."""
+        return Plan(self.native.copy())
+
+    @takes_over
+    def _finish(self, resume: Callable[..., object], *arguments: object) -> object:
+        """Side exits that end in an exception are no wrong guesses, and do not count."""
+        result = resume(*arguments)
+        self._exits += 1
+        if self.retire and self._exits >= max(_EXITS_BEFORE_RETIRING, self.native.hits // 4 + 1):
+            self.retire(self)
+        return result
 
 
 def analyse(
@@ -44,7 +58,7 @@ def analyse(
 def build(result: Specialised) -> Plan:
     from recursive.core.native.function import compile_graph  # late: llvmlite is slow to import
 
-    return Plan(compile_graph(result.graph), result.exits)
+    return Plan(compile_graph(result.graph))
 
 
 def is_worthwhile(graph: Graph) -> bool:

@@ -1,75 +1,60 @@
 """A graph with its plan cache.
 
 The plans form a chain. Each checks its own guards in native code, and passes a call that does not
-fit to the next, so a hit runs no Python. The chain ends in `_miss`, which specialises.
-
-A graph that cannot run natively as a whole runs as glue round its regions, which are units too.
+fit to the next, so a hit runs no Python. After them come the gates of calls that are known to have
+no plan. The chain ends in `_miss`, which specialises.
 """
 
 from __future__ import annotations
 
-import abc
-import functools
+import itertools
 import threading
 import warnings
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.base.program import Function
-from recursive.core.base.tracebacks import standing_in, takes_over
+from recursive.core.base.tracebacks import takes_over
 from recursive.core.errors import CompilerWarning, ScriptError
 from recursive.core.executor import plans
 from recursive.core.executor.plans import Plan
-from recursive.core.executor.stretches import Outline, Stretch, find_stretches, forwarding, glue
-from recursive.core.ir import Graph, Node
-from recursive.core.ops import control
+from recursive.core.executor.tallies import Signature, Tally, gate, signature_of
+from recursive.core.ir import Node
 from recursive.core.specialise.lessons import History
 from recursive.core.specialise.specialiser import Specialised
 
+if TYPE_CHECKING:
+    from recursive.core.executor.glue import Glue
+
 MAX_PLANS = 16
 """For one graph. Calls that fit none of them run in the base tier."""
-WARM_UP = 32
-"""Calls after which inner code with no loop and no large array is worth compiling.
-
-It is a count, not a time, so that the same calls always give the same last bits.
-"""
-_LARGE_ARRAY = 1 << 16
 MAX_SIGNATURES = 256
-_RETRIES = frozenset(64**power for power in range(6))
-"""The state may have changed by these calls, as when the first one made the weights."""
-_EXITS_BEFORE_RETIRING = 16
+_MAX_GATES = 6
 _MAX_RETIREMENTS = 3
-_MODES = frozenset({bool, str})
-"""Arguments that pick branches, so that one value may be native where another is not."""
 _SILENT = ("ignore", "warn")
 
 
 class Unit:
-    def __init__(self, function: Function, graph: Graph) -> None:
-        self.function, self.graph = function, graph
-        self.reset()
+    def __init__(self, glue: Glue) -> None:
+        self.function, self.graph = glue.function, glue.graph
+        self._start(glue)
 
-    def reset(self) -> None:
-        self.run: Callable[..., Any] = self._miss
-        self.history = History()
+    def _start(self, glue: Glue) -> None:
+        self.glue, self.history = glue, History()
         self.misses = 0
         """Calls that found no decision already made."""
-        self._base_calls = 0
+        self._other_calls = 0
+        """Those that no plan or tally still counts."""
+        self._retirements = 0
         self._plans: list[Plan] = []
-        self._retired: list[int] = []
-        self._signatures: dict[Hashable, int] = {}
-        """The kinds of arguments that have no plan, with the calls that each has had."""
-        self._cuts: set[Node] = set()
-        self._too_small: set[Stretch] = set()
-        self._regions: dict[Stretch, Region] = {}
-        self._base: Callable[..., Any] | None = None
+        self._tallies: dict[Signature, Tally] = {}
+        self._link()
 
     @property
     def calls(self) -> int:
-        native = sum(plan.native.hits for plan in self._plans) + sum(self._retired)
-        return native + self._base_calls
+        native = sum(plan.native.hits for plan in self._plans)
+        return native + sum(tally.calls for tally in [*self._tallies.values()]) + self._other_calls
 
     def analyse(self, arguments: Sequence[object]) -> Specialised:
         """What a call would run, leaving the cache as it is."""
@@ -77,24 +62,37 @@ class Unit:
 
     @takes_over
     def _miss(self, *arguments: Any) -> Any:
-        signature = _signature(arguments)
-        calls = self._signatures.get(signature)
-        if calls is None or calls in _RETRIES:
-            chain = self.run
-            with self.function.program.lock:
-                is_stale = self.run != chain  # another thread has made a plan meanwhile
-                plan = None if is_stale else self.specialise(arguments)
-            if is_stale:
-                return self.run(*arguments)
-            self.misses += calls is None or plan is not None
-            if len(self._signatures) >= MAX_SIGNATURES:
-                self._signatures.clear()
-            if plan:
-                self._signatures.pop(signature, None)
-                return self._try(plan, arguments)
-        self._signatures[signature] = (calls or 0) + 1
-        self._base_calls += 1
-        return (self._base or self._emit_base())(*arguments)
+        signature = signature_of(arguments)
+        if (tally := self._tallies.get(signature)) and next(tally.ticks, False):
+            return self.glue.run(*arguments)
+        return self._decide(signature, arguments)
+
+    @takes_over
+    def _decide(self, signature: Signature, arguments: Sequence[object]) -> Any:
+        chain = self.run
+        with self.function.program.lock:
+            is_stale = self.run != chain  # another thread has decided something meanwhile
+            plan = None if is_stale else self.specialise(arguments)
+            if not is_stale:
+                self._count(signature, plan)
+        if is_stale:
+            return self.run(*arguments)
+        return self._try(plan, arguments) if plan else self.glue.run(*arguments)
+
+    def _count(self, signature: Signature, plan: Plan | None) -> None:
+        is_new = signature not in self._tallies
+        self.misses += is_new or plan is not None
+        if plan and is_new:
+            return
+        if plan or (is_new and len(self._tallies) >= MAX_SIGNATURES):
+            dropped = signature if plan else next(reversed(self._tallies))
+            self._other_calls += self._tallies.pop(dropped).calls
+        if not plan:
+            tally = self._tallies.setdefault(signature, Tally())
+            tally.extend()
+            next(tally.ticks, False)
+        if plan or is_new:
+            self._link()
 
     def _try(self, plan: Plan, arguments: Sequence[object]) -> Any:
         plan.tried_by = threading.get_ident()
@@ -119,18 +117,20 @@ class Unit:
             return None
 
     def _make_plan(self, arguments: Sequence[object]) -> Plan | None:
-        result = plans.analyse(self.function, self.graph, arguments, self.history)
-        if not (result.returns or result.blockers):  # this call raises, but others need not
-            return None
-        if not self._accepts(result):
-            self._decline({blocker.node for blocker in result.blockers})
-            return None
         with self.function.program.compiling():
-            plan = plans.build(result)
-        plan.exits.observer = functools.partial(self._note_exit, plan)
+            result = plans.analyse(self.function, self.graph, arguments, self.history)
+            if not (result.returns or result.blockers):  # this call raises, but others need not
+                return None
+            if not self._accepts(result):
+                self._decline({blocker.node for blocker in result.blockers})
+                return None
+            self._add(plan := plans.build(result))
+        return plan
+
+    def _add(self, plan: Plan) -> None:
+        plan.retire = self._retire
         self._plans.append(plan)
         self._link()
-        return plan
 
     def _obstacle(self) -> str | None:
         """Why no plan should be made now, whatever the code is."""
@@ -138,7 +138,7 @@ class Unit:
             return "`np.errstate` asks for floating-point errors, which only NumPy reports"
         if len(self._plans) >= MAX_PLANS:
             return f"these arguments fit none of the {MAX_PLANS} plans that a function may have"
-        if len(self._retired) >= _MAX_RETIREMENTS:
+        if self._retirements >= _MAX_RETIREMENTS:
             return "most calls have left native code by a side exit"
         if any(p.tried_by == threading.get_ident() and not p.native.hits for p in self._plans):
             return "these arguments do not fit the plan that was made for them"
@@ -151,128 +151,25 @@ class Unit:
         return not result.blockers and plans.is_worthwhile(result.graph)
 
     def _decline(self, cuts: set[Node]) -> None:
-        self.learn(cuts, ())
+        self.glue.learn(cuts, ())
 
     def _link(self) -> None:
         head: Callable[..., Any] = self._miss
+        for signature, tally in itertools.islice(self._tallies.items(), _MAX_GATES):
+            head = gate(signature, tally, self.glue, head)
         for plan in self._plans:
             plan.native.fallback, head = head, plan.native.builtin
         self.run = head
 
-    def _note_exit(self, plan: Plan) -> None:
+    def _retire(self, plan: Plan) -> None:
         """A plan that keeps exiting has guessed wrongly. The next one guesses less."""
-        exits, hits = plan.exits.count, plan.native.hits
-        if exits >= _EXITS_BEFORE_RETIRING and 4 * exits > hits:
-            with self.function.program.lock:
-                if plan in self._plans:
-                    self._plans.remove(plan)
-                    self._retired.append(hits)
-                    self.history.trusts_examples = False
-                    self._link()
+        with self.function.program.lock:
+            if plan in self._plans:
+                self._remove(plan)
+                self._link()
 
-    # The base tier
-
-    def learn(self, cuts: Collection[Node], too_small: Iterable[Stretch]) -> None:
-        known = len(self._cuts) + len(self._too_small)
-        self._cuts.update(cuts)
-        self._too_small.update(too_small)
-        if len(self._cuts) + len(self._too_small) > known:
-            self._base = None
-
-    def glue(self) -> Graph:
-        if not (self._cuts or self.graph.is_generator):
-            return self.graph
-        stretches = [s for s in find_stretches(self.graph, self._cuts) if s not in self._too_small]
-        known = self._regions
-        self._regions = {s: known.get(s) or Region(self, s) for s in stretches}
-        return glue(self.graph, {region.outline: region for region in self._regions.values()})
-
-    def _emit_base(self) -> Callable[..., Any]:
-        with self.function.program.compiling():
-            self._base = base = standing_in(self.function.emit(self.glue()))
-        return base
-
-
-def _signature(arguments: Sequence[Any]) -> tuple[object, ...]:
-    return tuple(
-        [
-            (a.dtype, a.ndim) if (cls := type(a)) is np.ndarray else a if cls in _MODES else cls
-            for a in arguments
-        ]
-    )
-
-
-def _is_large(argument: object) -> bool:
-    return type(argument) is np.ndarray and argument.size >= _LARGE_ARRAY
-
-
-class Inner(Unit, abc.ABC):
-    """A unit that other compiled code calls. If it has no plan, it steps out of the way."""
-
-    is_dissolved = False
-
-    def __init__(self, function: Function, graph: Graph) -> None:
-        self._has_loop = any(node.op in (control.FOR, control.LOOP) for node in graph.body.walk())
-        super().__init__(function, graph)
-
-    @takes_over
-    def _miss(self, *arguments: Any) -> Any:
-        if self._base_calls < WARM_UP and not (self._has_loop or any(map(_is_large, arguments))):
-            self._base_calls += 1
-            return (self._base or self._emit_base())(*arguments)
-        return super()._miss(*arguments)
-
-    def _decline(self, cuts: set[Node]) -> None:
-        self.is_dissolved = not self._plans
-        self.learn(cuts, ())
-
-    def _emit_base(self) -> Callable[..., Any]:
-        base = super()._emit_base()
-        if self.is_dissolved:
-            self.run = base
-        return base
-
-    def learn(self, cuts: Collection[Node], too_small: Iterable[Stretch]) -> None:
-        too_small = list(too_small)
-        super().learn(cuts, too_small)
-        if self.is_dissolved:
-            self._hand_over(cuts, too_small)
-
-    @abc.abstractmethod
-    def _hand_over(self, cuts: Collection[Node], too_small: list[Stretch]) -> None:
-        """Let the callers run the glue in place."""
-
-
-class Callee(Inner):
-    """A whole function."""
-
-    def __init__(self, function: Function) -> None:
-        super().__init__(function, function.graph)
-
-    def reset(self) -> None:
-        super().reset()
-        self.is_dissolved = self.graph.is_generator
-        self.function.install(self.glue() if self.is_dissolved else forwarding(self.graph, self))
-
-    def _hand_over(self, cuts: Collection[Node], too_small: list[Stretch]) -> None:
-        self.function.install(self.glue())
-
-
-class Region(Inner):
-    """A stretch of another unit."""
-
-    def __init__(self, parent: Unit, stretch: Stretch) -> None:
-        self._parent, self.outline = parent, Outline(parent.function, parent.graph, stretch)
-        super().__init__(parent.function, self.outline.graph)
-
-    def _decline(self, cuts: set[Node]) -> None:
-        """A cut in what outlining added would leave the same stretch again, so it moves."""
-        own = [node for node in self.graph.body.nodes if node in self.outline.origins]
-        instead = next((node for node in reversed(own) if node.blocks), own[-1])
-        super()._decline({node if node in self.outline.origins else instead for node in cuts})
-
-    def _hand_over(self, cuts: Collection[Node], too_small: list[Stretch]) -> None:
-        origins, stretch = self.outline.origins, self.outline.stretch
-        outer_cuts = {origins[node] for node in cuts if node in origins}
-        small = [Stretch(tuple(origins[n] for n in s.nodes if n in origins)) for s in too_small]
-        self._parent.learn(outer_cuts, small if outer_cuts or too_small else [stretch])
+    def _remove(self, plan: Plan) -> None:
+        self._plans.remove(plan)
+        self._other_calls += plan.native.hits
+        self._retirements += 1
+        self.history.trusts_examples = False

@@ -61,6 +61,7 @@ _METH_FASTCALL = 0x80
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 
 
+@functools.cache
 def _c_function(name: str, returns: Any, *parameters: Any) -> Any:
     # A prototype of our own: those cached on `pythonapi` are shared with the whole process.
     return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
@@ -73,16 +74,18 @@ def numpy_symbols() -> dict[str, int]:
     return {name: table[index] for name, index in _NUMPY_FUNCTIONS.items()}
 
 
-def new_builtin(name: str, address: int, held: tuple[object, ...]) -> Callable[..., Any]:
-    """A `METH_FASTCALL` function whose `self` is a tuple that starts with `held`.
+def define_builtin(name: str, address: int) -> tuple[bytes, bytes]:
+    """The definition of a `METH_FASTCALL` function, and the name that it points to."""
+    text = name.encode(errors="replace")
+    return struct.pack("PPiP", id(text) + Object.BYTES, address, _METH_FASTCALL, 0), text
+
+
+def new_builtin(definition: tuple[bytes, bytes], held: tuple[object, ...]) -> Callable[..., Any]:
+    """A function whose `self` is a tuple that starts with `held`.
 
     Its definition lies in bytes in that tuple, which the collector cannot clear too early.
     """
-    text = name.encode(errors="replace")
-    definition = struct.pack("PPiP", id(text) + Object.BYTES, address, _METH_FASTCALL, 0)
     pointer, handle = ctypes.c_void_p, ctypes.py_object
     create = _c_function("PyCFunction_NewEx", handle, pointer, handle, pointer)
-    builtin: Callable[..., Any] = create(
-        id(definition) + Object.BYTES, (*held, text, definition), None
-    )
+    builtin: Callable[..., Any] = create(id(definition[0]) + Object.BYTES, held + definition, None)
     return builtin

@@ -60,7 +60,7 @@ class Frame:
         self.code.builder.position_at_end(self._start)
 
         calls = [n for n in graph.body.walk() if n.op is checks.CHECKPOINT]
-        self._exit_arguments = self.code.stack(I64, max([len(n.inputs) for n in calls] or [0]) + 1)
+        self._exit_arguments = self.code.stack(I64, max([len(n.inputs) for n in calls] or [0]) + 2)
         self.error_slot = self.new_slot()
         """Holds what a signal handler raised."""
         self._exits: dict[Value, ir.Block] = {}
@@ -204,14 +204,14 @@ class Frame:
         copies: dict[Value, ArrayValue] = {}
         live = {value: self._off_stack(value, copies) for value in dict.fromkeys(checkpoint.inputs)}
         boxes: dict[Value, Pointer] = {}
-        for position, value in enumerate(checkpoint.inputs, start=1):
+        for position, value in enumerate(checkpoint.inputs, start=2):
             if value in boxes:
                 self.rt.retain(boxes[value])
             else:
                 boxes[value] = boxing.box(self.rt, value.type, live[value])
             (self._exit_arguments + position).store_pointer(boxes[value])
         resume = self.rt.object(checkpoint.attrs["_resume"])
-        self._resuming.jump([resume, self.code.index(len(checkpoint.inputs) + 1)])
+        self._resuming.jump([resume, self.code.index(len(checkpoint.inputs) + 2)])
 
     def _off_stack(self, value: Value, copies: dict[Value, ArrayValue]) -> Held:
         """`value`, with its memory on the heap. Views of one array stay views of one copy."""
@@ -228,8 +228,12 @@ class Frame:
         data = copy.data.view(U8) + (view.data.address - original.data.address)
         return replace(view, data=data.view(view.data.dtype), owner=copy.owner)
 
-    def finish(self, miss: Callable[[], Pointer]) -> None:
-        """Write the ways out. `miss` emits the call that takes over when an entry guard fails."""
+    def finish(self, miss: Callable[[], Pointer], on_exit: Callable[[], Pointer]) -> None:
+        """Write the ways out.
+
+        `miss` emits the call that takes over when an entry guard fails. `on_exit` loads what a side
+        exit calls, with the checkpoint's `resume`, any error, and the live values.
+        """
         rt, code, count = self.rt, self.code, self.code.index(self.slot_count)
         if self.returning.is_reached:
             (result,) = self.returning.enter()
@@ -245,9 +249,10 @@ class Frame:
             assert isinstance(resume, Pointer) and isinstance(length, Reg)
             error = self.error_slot.load_pointer()
             error = rt.retain(choose(is_null(error), rt.object(None), error))
-            self._exit_arguments.store_pointer(error)
+            self._exit_arguments.store_pointer(rt.retain(resume))
+            (self._exit_arguments + 1).store_pointer(error)
             clear(rt, self._slots, count)
-            rt.give(_call_and_release(rt, resume, self._exit_arguments, length))
+            rt.give(_call_and_release(rt, on_exit(), self._exit_arguments, length))
 
         # Only now is the size of the table known.
         self._slots.ir.operands = (ir.IntType(32)(self.slot_count),)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -17,6 +19,19 @@ from recursive.core.native.lowering import Lowering
 from recursive.core.native.runtime import Runtime, Unit, pointer_at
 from recursive.core.passes.memory import describe_allocations
 
+_FALLBACK, _ON_EXIT = range(2)
+
+
+class _Own(NamedTuple):
+    """What each copy of a function has to itself. It comes first in the table."""
+
+    callbacks: list[Callable[..., Any]]
+    hits: np.ndarray[Any, Any]
+
+    @staticmethod
+    def new() -> _Own:
+        return _Own([_no_fallback, operator.call], np.zeros(1, np.int64))
+
 
 class NativeFunction:
     """`builtin` takes one positional argument for each parameter of the graph's body.
@@ -25,31 +40,50 @@ class NativeFunction:
     """
 
     def __init__(self, graph: Graph) -> None:
-        self._fallback: list[Callable[..., Any]] = [_no_fallback]
-        self._hits = np.zeros(1, np.int64)
+        self._own = _Own.new()
         module, unit = ir.Module(), Unit()
         signature = ir.FunctionType(POINTER, [POINTER, POINTER, llvm_type(I64)])
         entry = ir.Function(module, signature, "entry")
+        for own in self._own:
+            unit.position_of(own)
         self._emit(Runtime(entry, unit), graph)
         self.notes = describe_allocations(graph)
         """The allocations and direct BLAS calls that remain."""
         self.notes += [f"may call BLAS: {n}" for n in blas_symbols() if n in module.globals]
         linked = unit.load(entry, {**abi.numpy_symbols(), **blas_symbols()})
-        self.builtin = abi.new_builtin(graph.name, linked.address, linked.table)
+        self._definition = abi.define_builtin(graph.name, linked.address)
+        self._constants = linked.table[len(self._own) :]
+        self.builtin = abi.new_builtin(self._definition, linked.table)
+
+    def copy(self) -> NativeFunction:
+        """The same code, with no hits and no callbacks."""
+        twin = copy.copy(self)
+        twin._own = _Own.new()
+        twin.builtin = abi.new_builtin(self._definition, twin._own + self._constants)
+        return twin
 
     @property
     def fallback(self) -> Callable[..., Any]:
         """What is called instead, with the same arguments, when an entry guard fails."""
-        return self._fallback[0]
+        return self._own.callbacks[_FALLBACK]
 
     @fallback.setter
     def fallback(self, function: Callable[..., Any]) -> None:
-        self._fallback[0] = function
+        self._own.callbacks[_FALLBACK] = function
+
+    @property
+    def on_exit(self) -> Callable[..., Any]:
+        """Finishes a call after a side exit, given its `resume` and the arguments for that."""
+        return self._own.callbacks[_ON_EXIT]
+
+    @on_exit.setter
+    def on_exit(self, function: Callable[..., Any]) -> None:
+        self._own.callbacks[_ON_EXIT] = function
 
     @property
     def hits(self) -> int:
         """How many calls did not go to the fallback."""
-        return int(self._hits[0])
+        return int(self._own.hits[0])
 
     def _emit(self, rt: Runtime, graph: Graph) -> None:
         code, params = rt.code, graph.body.params
@@ -62,13 +96,16 @@ class NativeFunction:
             rt.give(code.null())
 
         def count_hits(change: int) -> None:
-            counter = pointer_at(rt.object(self._hits), abi.NdArray.DATA, I64)
+            counter = pointer_at(rt.object(self._own.hits), abi.NdArray.DATA, I64)
             counter.store(counter.load() + change)
+
+        def callback(position: int) -> Pointer:
+            items = pointer_at(rt.object(self._own.callbacks), abi.Object.ITEMS)
+            return pointer_at(items, 8 * position)
 
         def miss() -> Pointer:
             count_hits(-1)
-            holder = pointer_at(rt.object(self._fallback), abi.Object.ITEMS)
-            fallback = rt.retain(holder.load_pointer())  # it may be replaced while it runs
+            fallback = rt.retain(callback(_FALLBACK))  # it may be replaced while it runs
             result = rt.vectorcall(fallback, arguments, count)
             rt.release(fallback)
             return result
@@ -78,7 +115,7 @@ class NativeFunction:
         for position, param in enumerate(params):
             frame.define(param, boxing.read(rt, param.type, pointer_at(arguments, 8 * position)))
         Lowering(frame).block(graph.body)
-        frame.finish(miss)
+        frame.finish(miss, lambda: callback(_ON_EXIT))
 
 
 def _no_fallback(*arguments: object) -> None:

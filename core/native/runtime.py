@@ -34,6 +34,12 @@ class Unit:
     imports: dict[str, int] = field(default_factory=dict)
     """The addresses of the helpers that other modules hold."""
 
+    def position_of(self, value: object) -> int:
+        position = self.positions.setdefault(id(value), len(self.objects))
+        if position == len(self.objects):
+            self.objects.append(value)
+        return position
+
     def load(self, entry: ir.Function, symbols: Mapping[str, int]) -> Linked:
         loaded = jit.load(entry.module, entry.name, {**symbols, **self.imports})
         return Linked(entry.ftype, loaded.address, (*self.objects, loaded))
@@ -60,11 +66,7 @@ class Runtime:
 
     def object(self, value: object) -> Pointer:
         """A borrowed reference to a constant."""
-        unit = self.unit
-        position = unit.positions.setdefault(id(value), len(unit.objects))
-        if position == len(unit.objects):
-            unit.objects.append(value)
-        loaded = pointer_at(self.table, abi.Object.ITEMS + 8 * position)
+        loaded = pointer_at(self.table, abi.Object.ITEMS + 8 * self.unit.position_of(value))
         loaded.ir.set_metadata("invariant.load", self.code.module.add_metadata([]))
         return loaded
 
@@ -171,7 +173,10 @@ def _callee(
 ) -> tuple[ir.Function, Pointer]:
     """The helper as this module knows it, and the table that it takes."""
     unit, module = rt.unit, rt.code.module
-    key: tuple[object, ...] = build, *((type(a), a.dtype) if _is_passed(a) else a for a in arguments)
+    key: tuple[object, ...] = (
+        build,
+        *((type(a), a.dtype) if _is_passed(a) else a for a in arguments),
+    )
     if not all(isinstance(argument, Reg | Pointer | Array) for argument in arguments):
         if key not in unit.helpers:
             unit.helpers[key] = _define(module, unit, build, returns, arguments)

@@ -109,6 +109,7 @@ def _of_handle(cx: Context, handle: Symbol, name: str) -> Symbol:
 
 
 def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
+    cx.program.assumptions.about_class(owner if isinstance(owner, type) else type(owner))
     if isinstance(owner, type) and _class_computes(owner, name):
         raise Unsupported(f"`{owner.__name__}.{name}` is computed by a descriptor or metaclass")
     if isinstance(owner, type | types.ModuleType):
@@ -118,6 +119,7 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
         value = getattr(owner, name, UNBOUND)
         is_data = not (callable(value) or isinstance(value, types.ModuleType | float | None))
         if isinstance(owner, enum.EnumType) or (is_library(owner) and not is_data):
+            cx.program.assumptions.about_member(owner, name)
             return cx.loader.adopt_constant(value, (owner, name))
         return _of_namespace(cx, owner, name)
     if isinstance(owner, enum.Enum) and name in ("name", "value"):

@@ -16,7 +16,7 @@ from recursive.core.ops import checks, control, objects
 from recursive.core.specialise.boxing import Boxer, Recipe, local_records
 from recursive.core.specialise.builder import Builder, Condition
 from recursive.core.specialise.flow import Blocker, Flow, Label, Symbols
-from recursive.core.specialise.frames import ExitLog, Frame, Resume
+from recursive.core.specialise.frames import Frame, Resume
 from recursive.core.specialise.heap import Heap
 from recursive.core.specialise.lessons import History, Lessons
 from recursive.core.specialise.loading import Loader
@@ -69,12 +69,11 @@ class Context:
     ) -> None:
         self.program, self.lessons, self._semantics = function.program, lessons, semantics
         self.ir = Builder(graph.span, lessons.spend)
-        self.loader = Loader(self.ir, lessons, history, arguments)
+        self.loader = Loader(self.ir, lessons, history, arguments, self.program.assumptions)
         self.heap = Heap(self.ir, self.loader, lessons, self.program.frozen)
         self.flow = Flow(self.ir, self.heap)
         self.frames = [Frame(function, graph, Label(), graph.body.nodes[0])]
         self.rolled: list[RolledLoop] = []
-        self.exits = ExitLog()
         self.doubtful_copies: list[tuple[Value, Value, Blocker]] = []
         self.is_atomic = False
         self._narrowed: dict[Value, Symbol] = {}
@@ -106,7 +105,7 @@ class Context:
             self.ir.checkpoint = self.ir.miss
         elif not self.is_atomic:
             recipe = Recipe(self.heap)
-            resume = Resume(self.frames, entry, recipe, self.exits)
+            resume = Resume(self.frames, entry, recipe)
             self.ir.checkpoint = self.ir.emit(
                 checks.CHECKPOINT, list(recipe.inputs), checks.CheckpointType(), _resume=resume
             )

@@ -39,14 +39,6 @@ class Frame:
     loops: dict[Node, OpenLoop] = field(default_factory=dict)
 
 
-@dataclass
-class ExitLog:
-    """Counts the side exits of a plan that did not end in an exception."""
-
-    count: int = 0
-    observer: Callable[[], None] | None = None
-
-
 @dataclass(frozen=True)
 class _SavedFrame:
     function: Function
@@ -59,13 +51,13 @@ class _SavedFrame:
 class Resume:
     """Finishes a call in the base tier: rebuilds the objects, then runs the rest of each frame."""
 
-    def __init__(self, frames: Sequence[Frame], entry: Entry, recipe: Recipe, log: ExitLog) -> None:
+    def __init__(self, frames: Sequence[Frame], entry: Entry, recipe: Recipe) -> None:
         recipe.write_back()  # first, since an iterator over a dict notes its size
         self._frames = [
             _save(frame, entry if frame is frames[-1] else Entry.INSIDE, recipe)
             for frame in reversed(frames)
         ]
-        self._inputs, self._steps, self._log = list(recipe.inputs.values()), recipe.steps, log
+        self._inputs, self._steps = list(recipe.inputs.values()), recipe.steps
 
     @takes_over
     def __call__(self, error: BaseException | None, *live: object) -> Any:
@@ -76,11 +68,7 @@ class Resume:
             pending = functools.partial(rest, pending, *(made[step] for step in frame.arguments))
             if frame.replacement:
                 pending = functools.partial(_replace, pending, made[frame.replacement])
-        result = pending()
-        self._log.count += 1
-        if self._log.observer:
-            self._log.observer()
-        return result
+        return pending()
 
 
 @functools.lru_cache(maxsize=4096)

@@ -19,6 +19,7 @@ import numpy as np
 from recursive.annotations.join import join, members
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Singleton, Type, Union
 from recursive.annotations.values import type_of
+from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.boundary import is_library
 from recursive.core.ir import Value
 from recursive.core.ops import objects
@@ -118,8 +119,14 @@ def contents(example: object) -> list[Any]:
 
 class Loader:
     def __init__(
-        self, ir: Builder, lessons: Lessons, history: History, roots: Sequence[object]
+        self,
+        ir: Builder,
+        lessons: Lessons,
+        history: History,
+        roots: Sequence[object],
+        assumptions: Assumptions,
     ) -> None:
+        self._assumptions = assumptions
         self._ir, self._lessons, self._history, self._roots = ir, lessons, history, roots
         self.records: dict[int, Record] = {}
         self.examples: dict[Value, Sequence[Any]] = {}
@@ -270,6 +277,9 @@ class Loader:
         return Known(constant)
 
     def _unbox(self, pointer: Value, type: Type) -> Value:
+        for member in members(type):
+            if isinstance(member, Instance):
+                self._assumptions.about_class(member.cls)
         return self._ir.emit(objects.UNBOX, [pointer, self._ir.exit_target()], type)
 
 

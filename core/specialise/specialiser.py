@@ -26,7 +26,6 @@ from recursive.core.ops import checks, control, python
 from recursive.core.specialise.context import Context, Semantics
 from recursive.core.specialise.copies import telling_copies
 from recursive.core.specialise.flow import Blocker
-from recursive.core.specialise.frames import ExitLog
 from recursive.core.specialise.lessons import History, Lessons
 from recursive.core.specialise.loading import Trust
 from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
@@ -44,13 +43,13 @@ class Specialised:
     blockers: Sequence[Blocker]
     returns: bool
     """False if every path raises."""
-    exits: ExitLog
 
 
 def specialise(
     function: Function, graph: Graph, arguments: Sequence[object], history: History
 ) -> Specialised:
     lessons = Lessons()
+    function.program.assumptions.review_classes()
     with contextlib.suppress(TooLarge, RecursionError):
         while True:
             learned = lessons.count
@@ -59,7 +58,7 @@ def specialise(
                 result = _attempt(cx, graph, arguments)
                 if lessons.count == learned:
                     return result
-    return Specialised(graph, _too_large(graph), returns=True, exits=ExitLog())
+    return Specialised(graph, _too_large(graph), returns=True)
 
 
 def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Specialised:
@@ -79,7 +78,7 @@ def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Speciali
         raise TooLarge
     typed = Graph(graph.name, graph.qualified_name, graph.span, ir.prologue)
     blockers = cx.flow.blockers or telling_copies(typed, cx.doubtful_copies)
-    return Specialised(typed, [*dict.fromkeys(blockers)], bool(cx.flow.edges), cx.exits)
+    return Specialised(typed, [*dict.fromkeys(blockers)], bool(cx.flow.edges))
 
 
 def _too_large(graph: Graph) -> list[Blocker]:

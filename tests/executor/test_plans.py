@@ -10,7 +10,7 @@ import pytest
 from differential import assert_same_behaviour
 
 import recursive
-from recursive.core.executor import units
+from recursive.core.executor import glue, units
 from recursive.core.ir.verifier import verify
 from recursive.core.ops import control
 
@@ -114,9 +114,9 @@ def test_short_regions_are_compiled_once_they_are_warm(monkeypatch):
     built, build = [], units.plans.build
     monkeypatch.setattr(units.plans, "build", lambda result: built.append(result) or build(result))
     scripted, x = recursive.script(smooth), np.arange(8.0)
-    for call in range(units.WARM_UP + 1):
+    for call in range(glue.WARM_UP + 1):
         np.testing.assert_allclose(scripted(x), smooth(x), rtol=1e-12)
-        assert len(built) == (call == units.WARM_UP)
+        assert len(built) == (call == glue.WARM_UP)
 
 
 def test_explain_and_require_native_name_the_line():
@@ -137,7 +137,7 @@ def test_no_python_runs_in_a_native_call():
         scripted(x)
     finally:
         sys.setprofile(None)
-    assert seen == ["_recursive_wrapper", "forward"]  # which check and bind the arguments
+    assert seen == ["_recursive_wrapper"]  # which checks and binds the arguments
 
 
 def test_eight_threads_with_changing_shapes():

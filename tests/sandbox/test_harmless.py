@@ -22,7 +22,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from recursive.core.executor.entry import Executor
+from recursive.core.executor import Executor
 from recursive.core.sandbox import Sandbox
 
 Point = collections.namedtuple("Point", "x y")

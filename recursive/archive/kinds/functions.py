@@ -66,7 +66,7 @@ class _Codes:
     def bindings(self, code: Code) -> Bindings:
         """What the program has bound its globals to, or else what it would bind them to now."""
         known = code.bindings or self._compiled.get((code.graph, id(code.namespace)))
-        earlier = self._program.hierarchy.globals_of(code.example)
+        earlier = self._program.globals_of(code.example)
         return known or Bindings(code.graph, code.namespace, earlier)
 
 

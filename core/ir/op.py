@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 
 class Effect(enum.Flag):
@@ -34,6 +36,8 @@ class Effect(enum.Flag):
 class Op:
     name: str
     effects: Effect = Effect.NONE
+    vjp: Callable[..., Sequence[Any]] | None = field(default=None, kw_only=True)
+    """Its gradient rule: see `ops/gradient_rules.py`."""
 
     def __repr__(self) -> str:
         return self.name

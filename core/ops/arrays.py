@@ -3,9 +3,12 @@
 None of them can fail: guards have already checked every index and size, and casts have made the
 dtypes agree. Sizes and indices are `int` inputs. Broadcasting is by type: it stretches an axis that
 is missing or is known to have size 1, and no other. A new array is dense in its type's layout.
+
+Views, loads and stores need no gradient rules: they act on a gradient's memory as on the array's.
 """
 
 from recursive.core.ir import Effect, Op
+from recursive.core.ops import gradient_rules
 
 DIM = Op("dim")
 """`dim[axis](array)`"""
@@ -34,5 +37,5 @@ STORE = Op("store", Effect.READS | Effect.WRITES)
 
 REDUCE = Op("reduce", Effect.READS | Effect.ALLOCATES)
 """`reduce[reduction, axes, keepdims](array)` gives a scalar if no axis is left."""
-MATMUL = Op("matmul", Effect.READS | Effect.ALLOCATES)
+MATMUL = Op("matmul", Effect.READS | Effect.ALLOCATES, vjp=gradient_rules.matmul)
 """`matmul(a, b)`, as `np.matmul`: either may be a vector, and two vectors give a scalar."""

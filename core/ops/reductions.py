@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from recursive.core.ops import gradient_rules
+
 
 @dataclass(frozen=True, repr=False)
 class Reduction:
@@ -15,15 +17,17 @@ class Reduction:
     reference: Callable[..., Any]
     needs_elements: bool = False
     """It has no identity, so NumPy refuses to reduce an empty axis."""
+    vjp: gradient_rules.Vjp | None = None
+    """Also takes the axes, which `g` and `out` still have. What it gives is then broadcast."""
 
     def __repr__(self) -> str:
         return self.name
 
 
-SUM = Reduction("sum", np.sum)
-PROD = Reduction("prod", np.prod)
-MAX = Reduction("max", np.max, needs_elements=True)
-MIN = Reduction("min", np.min, needs_elements=True)
+SUM = Reduction("sum", np.sum, vjp=lambda ir, g, out, x, axes: (g,))
+PROD = Reduction("prod", np.prod, vjp=gradient_rules.product)
+MAX = Reduction("max", np.max, needs_elements=True, vjp=gradient_rules.extreme)
+MIN = Reduction("min", np.min, needs_elements=True, vjp=gradient_rules.extreme)
 ANY = Reduction("any", np.any)
 ALL = Reduction("all", np.all)
 

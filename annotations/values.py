@@ -32,7 +32,6 @@ _UNIQUE = (
     type(np.sum),
     types.EllipsisType,
     types.FunctionType,
-    types.MethodDescriptorType,
     types.ModuleType,
     types.NoneType,
     types.NotImplementedType,
@@ -52,13 +51,19 @@ def type_of(value: Any) -> Type:
     if cls is np.ndarray and _is_machine_array(value):
         layout = Layout.of(value.shape, value.strides, value.itemsize)
         return Array(value.dtype, value.shape, layout, value.flags.writeable)
-    if issubclass(cls, _UNIQUE) or _is_builtin_function(value):
+    if issubclass(cls, _UNIQUE) or _is_builtin_function(value) or is_compiled_function(value):
         return Singleton(value)
     return Instance(cls)
 
 
 def _is_machine_array(array: np.ndarray[Any, Any]) -> bool:
     return is_machine_dtype(array.dtype) and array.flags.aligned
+
+
+def is_compiled_function(value: object) -> bool:
+    """A method of a class that is written in C, or any function that is written in Cython."""
+    cls = type(value)
+    return cls is types.MethodDescriptorType or cls.__name__ == "cython_function_or_method"
 
 
 def _is_builtin_function(value: object) -> bool:

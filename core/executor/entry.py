@@ -148,8 +148,8 @@ class Entry(Unit):
             caller.aim(self.run)
 
     def _accepts(self, result: Specialised) -> bool:
-        if result.blockers and self._require_native:
-            first = result.blockers[0]
+        if self._require_native and result.obstacles:
+            first = result.obstacles[0]
             raise CompileError(first.span, first.reason, _FORBIDDEN, first.calls)
         return not result.blockers
 

@@ -18,7 +18,7 @@ class Report:
     def __init__(self, name: str, outcome: Specialised | str, optimize: bool = True) -> None:
         result, self._why = (None, outcome) if isinstance(outcome, str) else (outcome, "")
         self.graph: Graph | None = result.graph if result else None
-        blockers = result.blockers if result else ()
+        blockers = result.obstacles if result else ()
         by_line = {(str(found.span), found.reason): found for found in blockers}
         self.blockers: list[Blocker] = list(by_line.values())
         """What stays outside native code, each with its `span` and `reason`."""

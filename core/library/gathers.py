@@ -26,12 +26,14 @@ from recursive.core.library.operands import (
     sizes_of,
 )
 from recursive.core.library.registry import is_default
+from recursive.core.ops import arrays
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
+    Known,
     Symbol,
     array_type,
     describe,
@@ -42,8 +44,7 @@ from recursive.core.specialise.symbols import (
 )
 
 _WHOLE = lift(slice(None))
-_LARGEST_MASK = 16384
-"""NumPy skips over runs of equal truths, which wins on large masks."""
+_SHORT_MASK = 128
 _MOST_SCATTERED = 16384
 """NumPy copies values and indices only if they overlap the target, and this code always does."""
 
@@ -71,7 +72,11 @@ class _Selection:
 
 
 def gather(cx: Context, array: Value, parts: Sequence[Symbol]) -> Symbol:
-    chosen = _select(cx, array, [_as_part(cx, part) for part in parts])
+    parts = [_as_part(cx, part) for part in parts]
+    if _is_whole_mask(array, parts) and is_array(mask := parts[0]) and _is_long(cx, mask):
+        _guard_mask(cx, mask, cx.ir.sizes(array))
+        return _compressed(cx, mask, array)
+    chosen = _select(cx, array, parts)
     result = empty(cx, chosen.sizes(cx), dtype_of(array), chosen.order())
     lengths = cx.ir.sizes(chosen.view)[chosen.first :]
 
@@ -121,7 +126,8 @@ def scatter(
 
 def positions_of(cx: Context, mask: Value) -> list[Value]:
     """`np.nonzero`: the columns of one table."""
-    terms.limit(cx, cx.ir.product(cx.ir.sizes(mask)), _LARGEST_MASK, "scanning a mask")
+    if array_type(mask).rank == 1 and _is_long(cx, mask):
+        return [_compressed(cx, mask)]
     truths = terms.Term(cx, mask).astype(bool)
     sizes, count = truths.sizes, terms.call(cx, np.sum, truths).index
     # Each position is written to the next free row, which a spare row allows without a branch.
@@ -137,6 +143,35 @@ def positions_of(cx: Context, mask: Value) -> list[Value]:
     scan(terms.term(cx, 0))
     filled = indexing.narrow(cx, table.value, 0, 0, count)
     return [indexing.pick(cx, filled, 1, axis) for axis in range(len(sizes))]
+
+
+def _is_long(cx: Context, mask: Value) -> bool:
+    size = cx.ir.product(cx.ir.sizes(mask))
+    return not isinstance(size, int) or size > _SHORT_MASK
+
+
+def _compressed(cx: Context, mask: Value, *source: Value) -> Value:
+    truths = terms.Term(cx, mask).astype(bool).value
+    vectors = [views.flattened(cx, terms.in_order(cx, array)) for array in (truths, *source)]
+    dtype = dtype_of(source[0]) if source else np.dtype(np.intp)
+    result = empty(cx, [_count(cx, vectors[0])], dtype)
+    cx.ir.node(arrays.COMPRESS, [result, *vectors])
+    return result
+
+
+def _count(cx: Context, truths: Value) -> Size:
+    """Of a vector. Most are first added up in bytes, many to a register."""
+    ir, (length,) = cx.ir, cx.ir.sizes(truths)
+    rows = ir.divide(length, _SHORT_MASK)
+    split = ir.multiply(rows, _SHORT_MASK)
+    head = views.reshaped(cx, indexing.narrow(cx, truths, 0, 0, split), [rows, _SHORT_MASK])
+    tail = indexing.narrow(
+        cx, truths, 0, ir.select(ir.less(split, length), split, 0), ir.subtract(length, split)
+    )
+    subtotals = terms.call(cx, np.sum, head, 1, Known(np.uint8))
+    return ir.add(
+        *(terms.call(cx, np.sum, x, dtype=Known(np.intp)).index for x in (subtotals, tail))
+    )
 
 
 def _as_part(cx: Context, part: Symbol) -> Symbol:

@@ -1,34 +1,38 @@
-"""`np.linalg`: norms, and factorisations of matrices so small that calling LAPACK costs the most.
+"""`np.linalg`: norms and factorisations. As in NumPy, the latter work in float64.
 
-As in NumPy, factorisations work in float64. A matrix that is nearly singular takes a side exit,
-because there rounding decides the answer, and even whether there is one.
+Matrices go to the LAPACK routines that NumPy would call, unless they are known to be small.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from recursive.annotations.types import DType, Scalar
-from recursive.core.library import reductions, views
-from recursive.core.library.operands import as_axes, as_flag, copy
+from recursive.annotations.types import BOOL, DType, Scalar
+from recursive.core.library import elimination, indexing, reductions, views
+from recursive.core.library.operands import as_axes, as_flag, copy, empty
 from recursive.core.library.registry import is_default, rule
-from recursive.core.library.terms import Term, array_term, fold, iterate, limit, loop, new, term
-from recursive.core.ops import elementwise
+from recursive.core.library.terms import (
+    Term,
+    array_term,
+    call,
+    iterate,
+    term,
+)
+from recursive.core.native.symbols import lapack
+from recursive.core.ops import elementwise, routines
 from recursive.core.ops.reductions import MAX, MIN, SUM, Reduction
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import FALSE, NONE, Symbol, tuple_of
+from recursive.core.specialise.symbols import FALSE, NONE, Known, Symbol, tuple_of
 
-_MOST_ROWS, _MOST_RIGHT_SIDES = 24, 64
-_CANCELLATION = 1e-8
-"""A pivot that is this much smaller than what it was computed from has lost half its digits."""
-_TINY = 1e-290
-"""A pivot whose reciprocal is in no danger of overflowing."""
-_SLOGDET_RESULT = type(np.linalg.slogdet(np.eye(1)))
+_MOST_ROWS, _MOST_STEPS = 12, 4096
+_LOWER = Known("L")
+_SLOGDET_RESULT, _EIGH_RESULT = (type(f(np.eye(1))) for f in (np.linalg.slogdet, np.linalg.eigh))
 
 
 def _square(cx: Context, a: Symbol) -> tuple[Term, Size]:
@@ -36,17 +40,37 @@ def _square(cx: Context, a: Symbol) -> tuple[Term, Size]:
     cx.ir.guard(len(matrix.sizes) >= 2)
     if len(matrix.sizes) > 2:
         raise Unsupported("factorising a stack of matrices has no native form")
-    rows = cx.ir.same_size(*matrix.sizes)
-    limit(cx, rows, _MOST_ROWS, "factorising a matrix")
-    return matrix, rows
+    return matrix, cx.ir.same_size(*matrix.sizes)
+
+
+def _is_small(cx: Context, n: Size, sides: Size = 0) -> bool:
+    if cx.is_cautious or not (isinstance(n, int) and isinstance(sides, int)):
+        return False
+    return n <= _MOST_ROWS and n * n * sides <= _MOST_STEPS
+
+
+def _lapack(task: str, matrix: Term, n: Size, sides: Term | None = None) -> tuple[Term, Term, Term]:
+    """What the task leaves in the three parts of its block."""
+    cx, ir, width = matrix.cx, matrix.cx.ir, 0 if sides is None else sides.sizes[1]
+    if not lapack("dgesv") or n == 0:
+        raise Unsupported("this factorisation has no native form")
+    ir.guard(ir.less(0, n))
+    block = empty(cx, [n, ir.add(last := ir.add(n, width), 1)], np.dtype(np.float64), (1, 0))
+    a, b = indexing.narrow(cx, block, 1, 0, n), indexing.narrow(cx, block, 1, n, width)
+    matrix.apply(np.isfinite).guard()
+    indexing.fill(cx, a, matrix.value)
+    if sides is not None:
+        indexing.fill(cx, b, sides.value)
+    ir.guard(ir.emit(routines.LAPACK, [block], BOOL, task=task))
+    return Term(cx, a), Term(cx, b), Term(cx, indexing.pick(cx, block, 1, last))
 
 
 def _result_dtype(*operands: Term) -> DType:
     return np.dtype(np.float32 if all(x.dtype == np.float32 for x in operands) else np.float64)
 
 
-def _workspace(cx: Context, matrix: Term) -> Term:
-    return Term(cx, copy(cx, matrix.value, np.dtype(np.float64)))
+def _workspace(matrix: Term) -> Term:
+    return Term(matrix.cx, copy(matrix.cx, matrix.value, np.dtype(np.float64)))
 
 
 def _finished(result: Term, dtype: DType) -> Symbol:
@@ -55,70 +79,12 @@ def _finished(result: Term, dtype: DType) -> Symbol:
     return result.symbol
 
 
-def _eliminate(cx: Context, a: Term, n: Size, b: Term | None = None) -> Term:
-    """Make `a` upper triangular, doing the same to `b`. Gives the sign of the row permutation."""
-
-    def each_column(k: Term, change: Callable[[Term, Term], None]) -> None:
-        loop(cx, k, n)(lambda j: change(a, j))
-        if b is not None:
-            loop(cx, 0, b.sizes[1])(lambda j: change(b, j))
-
-    def clear_column(k: Term, sign: Term) -> Term:
-        best = _pivot_row(cx, a, n, k)
-
-        def swap(m: Term, j: Term) -> None:
-            m[k, j], m[best, j] = m[best, j], m[k, j]
-
-        each_column(k, swap)
-        reciprocal = a[k, k].apply(np.reciprocal)
-
-        @loop(cx, k + 1, n)
-        def _(i: Term) -> None:
-            factor = a[i, k] * reciprocal
-
-            def subtract(m: Term, j: Term) -> None:
-                m[i, j] -= factor * m[k, j]
-
-            each_column(k + 1, subtract)
-
-        return best.equals(k).select(sign, sign * -1)
-
-    return fold(cx, 0, n, 1.0, clear_column)
-
-
-def _pivot_row(cx: Context, a: Term, n: Size, k: Term) -> Term:
-    def step(i: Term, best: Term, pivot: Term, scale: Term) -> list[Term]:
-        size = abs(a[i, k])
-        wins = (i >= k) & (size > pivot)
-        return [i + 1, wins.select(i, best), wins.select(size, pivot), scale + size]
-
-    start = [term(cx, 0), k, term(cx, 0.0), term(cx, 0.0)]
-    _, best, pivot, scale = iterate(cx, start, lambda i, *_: i < n, step)
-    (pivot > scale * _CANCELLATION + _TINY).guard()  # also false if the column is not finite
-    return best
-
-
-def _solve_in_place(cx: Context, a: Term, n: Size, b: Term) -> None:
-    limit(cx, b.sizes[1], _MOST_RIGHT_SIDES, "solving a system")
-    _eliminate(cx, a, n, b)
-
-    @loop(cx, 0, n)
-    def _(done: Term) -> None:
-        i = term(cx, n) - 1 - done
-
-        @loop(cx, i + 1, n)
-        def _(k: Term) -> None:
-            factor = a[i, k]
-
-            @loop(cx, 0, b.sizes[1])
-            def _(j: Term) -> None:
-                b[i, j] -= factor * b[k, j]
-
-        pivot = a[i, i]
-
-        @loop(cx, 0, b.sizes[1])
-        def _(j: Term) -> None:
-            b[i, j] /= pivot
+def _solve_in_place(matrix: Term, n: Size, sides: Term) -> None:
+    cx = matrix.cx
+    if _is_small(cx, n, sides.sizes[1]):
+        elimination.solve_in_place(cx, _workspace(matrix), n, sides)
+    else:
+        indexing.store(cx, sides.value, _lapack("solve", matrix, n, sides)[1].value)
 
 
 @rule(np.linalg.solve)
@@ -127,22 +93,16 @@ def _solve(cx: Context, a: Symbol, b: Symbol) -> Symbol:
     cx.ir.guard(bool(right.sizes))
     if len(right.sizes) > 2:
         raise Unsupported("solving for a stack of matrices has no native form")
-    n, solution = cx.ir.same_size(n, right.sizes[0]), _workspace(cx, right)
+    n, solution = cx.ir.same_size(n, right.sizes[0]), _workspace(right)
     columns = views.insert_axes(cx, solution.value, range(len(right.sizes), 2))
-    _solve_in_place(cx, _workspace(cx, matrix), n, Term(cx, columns))
+    _solve_in_place(matrix, n, Term(cx, columns))
     return _finished(solution, _result_dtype(matrix, right))
 
 
 @rule(np.linalg.inv)
 def _inv(cx: Context, a: Symbol) -> Symbol:
     matrix, n = _square(cx, a)
-    inverse = new(cx, [n, n], np.float64, 0)
-
-    @loop(cx, 0, n)
-    def _(i: Term) -> None:
-        inverse[i, i] = 1
-
-    _solve_in_place(cx, _workspace(cx, matrix), n, inverse)
+    _solve_in_place(matrix, n, inverse := call(cx, np.eye, n))
     return _finished(inverse, _result_dtype(matrix))
 
 
@@ -151,12 +111,16 @@ def _libm(function: Callable[[float], float], x: Term) -> Term:
 
 
 def _sign_and_logarithm(cx: Context, matrix: Term, n: Size) -> list[Term]:
-    a = _workspace(cx, matrix)
+    if _is_small(cx, n):
+        parity = elimination.eliminate(cx, a := _workspace(matrix), n)
+    else:
+        a, _, spare = _lapack("solve", matrix, n)
+        parity = spare[0]
 
     def step(i: Term, sign: Term, total: Term) -> list[Term]:
         return [i + 1, sign * a[i, i].apply(np.sign), total + _libm(math.log, abs(a[i, i]))]
 
-    start = [term(cx, 0), _eliminate(cx, a, n), term(cx, 0.0)]
+    start = [term(cx, 0), parity, term(cx, 0.0)]
     return iterate(cx, start, lambda i, *_: i < n, step)[1:]
 
 
@@ -177,23 +141,24 @@ def _det(cx: Context, a: Symbol) -> Symbol:
 @rule(np.linalg.cholesky)
 def _cholesky(cx: Context, a: Symbol, /) -> Symbol:
     matrix, n = _square(cx, a)
-    lower = new(cx, [n, n], np.float64, 0)
-
-    def remainder(i: Term, j: Term) -> Term:
-        entry = matrix[i, j].astype(np.float64)
-        return fold(cx, 0, j, entry, lambda k, rest: rest - lower[i, k] * lower[j, k])
-
-    @loop(cx, 0, n)
-    def _(j: Term) -> None:
-        pivot = remainder(j, j)
-        (pivot > abs(matrix[j, j].astype(np.float64)) * _CANCELLATION + _TINY).guard()
-        lower[j, j] = root = pivot.apply(np.sqrt)
-
-        @loop(cx, j + 1, n)
-        def _(i: Term) -> None:
-            lower[i, j] = remainder(i, j) / root
-
+    if _is_small(cx, n):
+        return _finished(elimination.cholesky(cx, matrix, n), _result_dtype(matrix))
+    lower = call(cx, np.tril, _workspace(_lapack("cholesky", matrix, n)[0]))
     return _finished(lower, _result_dtype(matrix))
+
+
+def _spectrum(task: str, cx: Context, a: Symbol, UPLO: Symbol = _LOWER) -> Symbol:
+    matrix, n = _square(cx, a)
+    if cx.constant(UPLO, "`UPLO`") != "L":
+        raise Unsupported("eigenvalues are native from the lower triangle")
+    vectors, _, values = _lapack(task, matrix, n)
+    parts = [values, vectors] if task == "eigh" else [values]
+    results = [_finished(_workspace(part), _result_dtype(matrix)) for part in parts]
+    return tuple_of(results, _EIGH_RESULT) if task == "eigh" else results[0]
+
+
+rule(np.linalg.eigh)(functools.partial(_spectrum, "eigh"))
+rule(np.linalg.eigvalsh)(functools.partial(_spectrum, "eigvalsh"))
 
 
 @rule(np.linalg.norm)
@@ -202,7 +167,10 @@ def _norm(
 ) -> Symbol:
     array, kind = array_term(cx, x), cx.constant(ord, "`ord`")
     if not array.sizes:
-        raise Unsupported("the norm of a scalar has no native form")
+        cx.ir.guard(kind is None and is_default(axis))
+        if as_flag(cx, keepdims, "keepdims"):
+            raise Unsupported("the norm of a scalar is native as a scalar")
+        array = Term(cx, views.flattened(cx, array.value))
     axes, keep = as_axes(cx, axis, len(array.sizes)), as_flag(cx, keepdims, "keepdims")
     cx.ir.guard(len(axes) in (1, 2) or (kind is None and is_default(axis)))
     array = array if array.dtype.kind == "f" else array.astype(np.float64)

@@ -13,6 +13,7 @@ import functools
 import importlib
 import inspect
 import math
+import sys
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +22,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from recursive.annotations.values import is_compiled_function
 from recursive.core.base.boundary import is_library
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.patterns import leaves
@@ -46,6 +48,7 @@ _MODULES = (
     "containers",
     "contractions",
     "creation",
+    "draws",
     "einsum",
     "folds",
     "formulas",
@@ -55,6 +58,7 @@ _MODULES = (
     "matrices",
     "rearranging",
     "reductions",
+    "searching",
     "selections",
     "series",
     "sorting",
@@ -110,10 +114,16 @@ def supported_member(owner: Symbol, name: str) -> object:
     if issubclass(cls, np.generic) and name in _SCALAR_MEMBERS:
         cls = np.ndarray
     found = getattr(cls, name, None)
-    is_descriptor = isinstance(found, types.MethodDescriptorType | types.GetSetDescriptorType)
-    if not (is_descriptor and (found in rules() or _is_pure(found))):
+    is_member = isinstance(found, types.GetSetDescriptorType) or is_compiled_function(found)
+    if not (is_member and (found in rules() or _is_pure(found) or _has_detour(found))):
         raise Unsupported(f"`.{name}` of {describe(owner)} has no native form")
     return found
+
+
+def _has_detour(member: object) -> bool:
+    from recursive.core.library import detours  # which is written with this module
+
+    return detours.is_permitted(member)
 
 
 def apply(
@@ -124,10 +134,7 @@ def apply(
         return folded
     if not (found := rules().get(callee)):
         return None
-    try:
-        found.signature.bind(cx, *args, **kwargs)
-    except TypeError as error:
-        raise Unsupported(f"this call of `{name_of(callee)}` has no native form: {error}") from None
+    check_arguments(found.signature, name_of(callee), [cx, *args], kwargs)
     if (owner := getattr(callee, "__objclass__", None)) in (list, *DICTS):
         cx.ir.guard(issubclass(class_of(cx.member(args[0])), owner))
     if found.forwards:
@@ -135,6 +142,23 @@ def apply(
     with cx.atomically():
         keywords = {name: cx.concrete(value) for name, value in kwargs.items()}
         return found.function(cx, *map(cx.concrete, args), **keywords)
+
+
+def check_arguments(
+    signature: inspect.Signature, name: str, args: Sequence[object], kwargs: Mapping[str, Symbol]
+) -> None:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise Unsupported(f"this call of `{name}` has no native form: {error}") from None
+
+
+def find(path: str) -> Any:
+    """A member of a module or of a class in one, or None. Nothing is imported."""
+    owner, _, name = path.rpartition(".")
+    if not (holder := sys.modules.get(owner) or (owner and find(owner))):
+        return None
+    return vars(holder).get(name)
 
 
 def fold(

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from recursive.core.library.predictions import predicted
+from recursive.core.library.detours import listed
 from recursive.core.library.registry import rules
 
 _INTRODUCTION = """\
@@ -21,8 +21,10 @@ calls stay in native code. `make docs` generates it from the compiler's tables.
 
 - **Native** holds for bool, integer, `float32` and `float64` data, and for the usual arguments.
   `explain` names any call that falls outside.
-- **Typed** calls run through NumPy, and inference knows what they give.
-- After any call that is not native, the next region specialises on the value that arrives.
+- **Typed** calls run through NumPy from inside native code, which goes on with the result. So do
+  the other forms of the native functions, every ufunc, and the common functions of `scipy.linalg`,
+  `scipy.special`, `scipy.signal` and `scipy.spatial.distance`.
+- After any other call, the next region specialises on the value that arrives.
 """
 _OWNERS: dict[str, object] = {
     "numpy": np,
@@ -52,7 +54,7 @@ def _lines() -> Iterator[str]:
     native = rules().keys()
     for title, owner in _OWNERS.items():
         yield f"## `{title}`\n"
-        for label, functions in (("Native", native), ("Typed", predicted() - native)):
+        for label, functions in (("Native", native), ("Typed", listed() - native)):
             if names := _names(owner, functions):
                 yield (
                     textwrap.fill(f"**{label}:** " + ", ".join(f"`{n}`" for n in names), 100) + "\n"

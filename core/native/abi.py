@@ -53,12 +53,30 @@ class Descriptor(enum.IntEnum):
     FIELD_NAMES = 104
 
 
+class ArrayFunctions(enum.IntEnum):
+    """Each has one function for each kind of sort."""
+
+    SORT = 264
+    ARGSORT = 288
+
+
+class BitGenerator(enum.IntEnum):
+    STATE = 0
+    NEXT_DOUBLE = 24
+
+
+STABLE_SORT = 2
 ALIGNED, WRITEABLE = 0x100, 0x400
 SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 COMPARE_EQUAL = 2
 
 _METH_FASTCALL = 0x80
-_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+_NUMPY_FUNCTIONS = {
+    "_PyDataType_GetArrFuncs": 365,
+    "PyArray_Scalar": 60,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_SetBaseObject": 282,
+}
 
 
 @functools.cache
@@ -72,6 +90,12 @@ def numpy_symbols() -> dict[str, int]:
     unwrap = _c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     table = ctypes.cast(unwrap(_multiarray._ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))
     return {name: table[index] for name, index in _NUMPY_FUNCTIONS.items()}
+
+
+def array_functions(dtype: object) -> int:
+    """The address of a dtype's `PyArray_ArrFuncs`."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)
+    return int(prototype(numpy_symbols()["_PyDataType_GetArrFuncs"])(dtype))
 
 
 def define_builtin(name: str, address: int) -> tuple[bytes, bytes]:

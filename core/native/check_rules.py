@@ -52,6 +52,14 @@ def pause(rt: Runtime, error_slot: Pointer) -> Reg:
     rt.run("PyEval_RestoreThread", rt.call("PyEval_SaveThread"))
     with code.when(rt.number("PyErr_CheckSignals").eq(0), likely=True):
         rt.give(flag(code, False))
+    catch(rt, error_slot)
+    return flag(code, True)
+
+
+@helper(None)
+def catch(rt: Runtime, error_slot: Pointer) -> None:
+    """Move the exception that is set to an empty slot."""
+    code = rt.code
     cls, traceback = code.stack(I64, 1), code.stack(I64, 1)
     rt.run("PyErr_Fetch", cls, error_slot, traceback)
     rt.run("PyErr_NormalizeException", cls, error_slot, traceback)
@@ -59,7 +67,6 @@ def pause(rt: Runtime, error_slot: Pointer) -> Reg:
         rt.number("PyException_SetTraceback", error_slot.load_pointer(), traceback.load_pointer())
     rt.release(cls.load_pointer())
     rt.release(traceback.load_pointer())
-    return flag(code, True)
 
 
 def _approve_error_state() -> bool:

@@ -4,14 +4,28 @@ from __future__ import annotations
 
 from recursive.annotations.types import Scalar, Singleton
 from recursive.core.ir import Block, Effect, Node
-from recursive.core.native import array_rules, boxing, check_rules, object_rules, values
+from recursive.core.native import (
+    array_rules,
+    boxing,
+    check_rules,
+    compress,
+    object_rules,
+    routine_rules,
+    values,
+)
 from recursive.core.native.frame import POLL_INTERVAL, Frame
 from recursive.core.native.rows import Row
 from recursive.core.native.values import Held, Junction
 from recursive.core.ops import checks, control, objects
 from recursive.core.passes import queries
 
-_RULES = {**array_rules.RULES, **check_rules.RULES, **object_rules.RULES}
+_RULES = {
+    **array_rules.RULES,
+    **check_rules.RULES,
+    **object_rules.RULES,
+    **routine_rules.RULES,
+    **compress.RULES,
+}
 _OBJECT_WORK = 30
 """What a node that deals with Python objects costs, where arithmetic costs 1."""
 

@@ -32,7 +32,7 @@ class Unit:
     positions: dict[int, int] = field(default_factory=dict)
     helpers: dict[Hashable, ir.Function] = field(default_factory=dict)
     imports: dict[str, int] = field(default_factory=dict)
-    """The addresses of the helpers that other modules hold."""
+    """The addresses of the helpers that other modules hold, and of NumPy's routines."""
 
     def position_of(self, value: object) -> int:
         position = self.positions.setdefault(id(value), len(self.objects))
@@ -69,6 +69,12 @@ class Runtime:
         loaded = pointer_at(self.table, abi.Object.ITEMS + 8 * self.unit.position_of(value))
         loaded.ir.set_metadata("invariant.load", self.code.module.add_metadata([]))
         return loaded
+
+    def link(self, name: str, address: int | None) -> str:
+        """Give a name to a C function that the process does not export."""
+        assert address, f"`{name}` was not found"
+        self.unit.imports[name] = address
+        return name
 
     def call(self, name: str, *arguments: Reg | Pointer) -> Pointer:
         """Call a C function that returns a pointer."""

@@ -39,3 +39,8 @@ REDUCE = Op("reduce", Effect.READS | Effect.ALLOCATES)
 """`reduce[reduction, axes, keepdims](array)` gives a scalar if no axis is left."""
 MATMUL = Op("matmul", Effect.READS | Effect.ALLOCATES, vjp=gradient_rules.matmul)
 """`matmul(a, b)`, as `np.matmul`: either may be a vector, and two vectors give a scalar."""
+COMPRESS = Op("compress", Effect.READS | Effect.WRITES)
+"""`compress(target, mask, *source)` stores the elements where `mask` holds, or their positions.
+
+All are contiguous vectors, and `target` has one place for each truth.
+"""

@@ -39,15 +39,10 @@ MAX_SPLITS = 5
 """Unions that one operation may use, since the copies multiply."""
 
 Handler = Callable[..., Symbols]
-"""`handler(context, node, *inputs)` gives the node's results."""
+"""`handler(context, node, *inputs)` gives the node's results.
 
-
-@dataclass(frozen=True)
-class Semantics:
-    """What generic nodes mean. It is passed in, because it is written in terms of the context."""
-
-    handlers: Mapping[Op, Handler]
-    predict: Callable[[Context, Node, Symbols, Node], Symbol | None]
+The handlers are passed in, because they are written in terms of the context.
+"""
 
 
 @dataclass(frozen=True)
@@ -63,11 +58,11 @@ class Context:
         function: Function,
         graph: Graph,
         arguments: Sequence[object],
-        semantics: Semantics,
+        handlers: Mapping[Op, Handler],
         lessons: Lessons,
         history: History,
     ) -> None:
-        self.program, self.lessons, self._semantics = function.program, lessons, semantics
+        self.program, self.lessons, self._handlers = function.program, lessons, handlers
         self.ir = Builder(graph.span, lessons.spend)
         self.loader = Loader(self.ir, lessons, history, arguments, self.program.assumptions)
         self.heap = Heap(self.ir, self.loader, lessons, self.program.frozen)
@@ -76,6 +71,8 @@ class Context:
         self.rolled: list[RolledLoop] = []
         self.doubtful_copies: list[tuple[Value, Value, Blocker]] = []
         self.is_atomic = False
+        self.is_cautious = not history.trusts_examples
+        """Whether an earlier plan kept exiting, so that this one should rely on fewer guesses."""
         self._narrowed: dict[Value, Symbol] = {}
 
     @property
@@ -100,12 +97,13 @@ class Context:
         finally:
             self.is_atomic = outer
 
-    def checkpoint(self, entry: Entry) -> None:
+    def checkpoint(self, entry: Entry, result: Value | None = None) -> None:
+        """With a `result`, it resumes just after the present node, which gave that."""
         if self.flow.blockers:  # the graph will never run
             self.ir.checkpoint = self.ir.miss
         elif not self.is_atomic:
             recipe = Recipe(self.heap)
-            resume = Resume(self.frames, entry, recipe)
+            resume = Resume(self.frames, entry, recipe, result)
             self.ir.checkpoint = self.ir.emit(
                 checks.CHECKPOINT, list(recipe.inputs), checks.CheckpointType(), _resume=resume
             )
@@ -167,7 +165,7 @@ class Context:
             self._stand_at(node)
             if isinstance(error, Unsupported) or not self.flow.blockers:
                 reason = str(error) or "this depends on a value of unknown type"
-                self.flow.blockers.append(self._blocker(reason))
+                self.flow.blockers.append(self.blocker(reason))
         return self._leave_generic(node, inputs)
 
     def _stand_at(self, node: Node) -> None:
@@ -177,7 +175,7 @@ class Context:
 
     def _split(self, node: Node, inputs: Symbols) -> Symbols:
         """Run the node's handler, once for each member of each union that it asks about."""
-        if not (handler := self._semantics.handlers.get(node.op)):
+        if not (handler := self._handlers.get(node.op)):
             error = node.attrs.get("error")
             raise Unsupported(error.message if error else f"`{node.op.name}` has no native form")
         mark = self.flow.mark()
@@ -238,24 +236,22 @@ class Context:
     def note_doubtful_copy(self, source: Value, copy: Value) -> None:
         """NumPy may give a view here. The copy stands if nothing can tell the difference."""
         reason = "whether this is a view or a copy depends on strides, and the code can tell"
-        self.doubtful_copies.append((source, copy, self._blocker(reason)))
+        self.doubtful_copies.append((source, copy, self.blocker(reason)))
 
-    def _blocker(self, reason: str) -> Blocker:
+    def blocker(self, reason: str) -> Blocker:
         visible = [frame for frame in self.frames if not _is_ours(frame)]
         spans = [None, *(frame.node.span for frame in visible)]
         calls = [CallSite(f.graph.qualified_name, s) for f, s in zip(visible, spans, strict=False)]
         return Blocker(self.ir.span, reason, (*calls[::-1],), self.frames[0].node)
 
     def _leave_generic(self, node: Node, inputs: Symbols) -> Symbols:
-        """Go on with predicted or unknown results, to find what else is in the way."""
+        """Go on with unknown results, to find what else is in the way."""
         self.ir.checkpoint = self.ir.miss
         if node.op.effects & Effect.JUMPS:
             self.flow.jump(Label())
         typed = [symbol for symbol in inputs if isinstance(symbol, Value | Known)]
         attrs = {} if node.blocks else node.attrs
         copy = self.ir.node(node.op, [*map(self.ir.value, typed)], **attrs)
-        if prediction := self._semantics.predict(self, node, inputs, copy):
-            return [prediction]
         return [self.ir.define(copy.add_result(DYNAMIC)) for _ in node.results]
 
 

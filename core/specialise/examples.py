@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,15 @@ def probe(type: Array | Scalar) -> Any:
     """Ones with the dtype, the memory order and the axes of size 1 of `type`. Other sizes are 2."""
     if isinstance(type, Scalar):
         return type.cls(1)
+    return laid_out(type, [1 if size == 1 else 2 for size in type.shape])
+
+
+def laid_out(type: Array, shape: Sequence[int]) -> Any:
+    """Ones of this shape, with the dtype and the memory order of `type`."""
     strides, step = [0] * type.rank, 1
     for axis in reversed(type.layout.order):
         strides[axis] = step if axis in type.layout.packed_axes else 2 * step
-        step = 2 * strides[axis]
-    shape = [1 if size == 1 else 2 for size in type.shape]
+        step = max(shape[axis], 1) * strides[axis]
     return as_strided(np.ones(step, type.dtype), shape, [s * type.dtype.itemsize for s in strides])
 
 

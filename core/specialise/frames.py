@@ -51,18 +51,22 @@ class _SavedFrame:
 class Resume:
     """Finishes a call in the base tier: rebuilds the objects, then runs the rest of each frame."""
 
-    def __init__(self, frames: Sequence[Frame], entry: Entry, recipe: Recipe) -> None:
+    def __init__(
+        self, frames: Sequence[Frame], entry: Entry, recipe: Recipe, result: Value | None
+    ) -> None:
         recipe.write_back()  # first, since an iterator over a dict notes its size
         self._frames = [
             _save(frame, entry if frame is frames[-1] else Entry.INSIDE, recipe)
             for frame in reversed(frames)
         ]
+        self._result = recipe.box(result) if result else None
         self._inputs, self._steps = list(recipe.inputs.values()), recipe.steps
 
     @takes_over
     def __call__(self, error: BaseException | None, *live: object) -> Any:
         made = follow(self._steps, zip(self._inputs, live, strict=True))
-        pending: Callable[[], Any] = functools.partial(_raise_if, error)
+        given = made[self._result] if self._result else None
+        pending: Callable[[], Any] = functools.partial(_raise_or_give, error, given)
         for frame in self._frames:
             rest = frame.function.emit_resume(frame.graph, frame.point)
             pending = functools.partial(rest, pending, *(made[step] for step in frame.arguments))
@@ -85,9 +89,10 @@ def _save(frame: Frame, entry: Entry, recipe: Recipe) -> _SavedFrame:
     return _SavedFrame(frame.function, frame.graph, point, [*map(recipe.box, symbols)], replacement)
 
 
-def _raise_if(error: BaseException | None) -> None:
+def _raise_or_give(error: BaseException | None, result: object) -> object:
     if error:
         raise error
+    return result
 
 
 def _replace(call: Callable[[], object], result: object) -> object:

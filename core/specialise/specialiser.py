@@ -21,9 +21,8 @@ from recursive.annotations.types import BOOL
 from recursive.core.base.program import Function
 from recursive.core.errors import CallSite
 from recursive.core.ir import Block, Graph
-from recursive.core.library.predictions import predict
-from recursive.core.ops import checks, control, python
-from recursive.core.specialise.context import Context, Semantics
+from recursive.core.ops import checks, control, python, routines
+from recursive.core.specialise.context import Context
 from recursive.core.specialise.copies import telling_copies
 from recursive.core.specialise.flow import Blocker
 from recursive.core.specialise.lessons import History, Lessons
@@ -33,7 +32,6 @@ from recursive.core.specialise.statements import HANDLERS
 
 MAX_NODES = 20_000
 """In a typed graph before the passes, which bounds the time that LLVM takes."""
-_SEMANTICS = Semantics(HANDLERS, predict)
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,12 @@ class Specialised:
     returns: bool
     """False if every path raises."""
 
+    @property
+    def obstacles(self) -> list[Blocker]:
+        """All that is not native: the blockers, and the calls that the plan makes to Python."""
+        detours = (node for node in self.graph.body.walk() if node.op is routines.DETOUR)
+        return [*(node.attrs["_blocker"] for node in detours), *self.blockers]
+
 
 def specialise(
     function: Function, graph: Graph, arguments: Sequence[object], history: History
@@ -53,7 +57,7 @@ def specialise(
     with contextlib.suppress(TooLarge, RecursionError):
         while True:
             learned = lessons.count
-            cx = Context(function, graph, arguments, _SEMANTICS, lessons, history)
+            cx = Context(function, graph, arguments, HANDLERS, lessons, history)
             with contextlib.suppress(Restart):
                 result = _attempt(cx, graph, arguments)
                 if lessons.count == learned:

@@ -8,7 +8,7 @@ from typing import Any
 
 from recursive.core.ir import Node, Op
 from recursive.core.ir.liveness import Entry, leaves
-from recursive.core.library import operators, subscripts
+from recursive.core.library import detours, operators, subscripts
 from recursive.core.ops import control, python
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
 from recursive.core.specialise.boxing import Boxer
@@ -140,7 +140,7 @@ def _call(cx: Context, node: Node, callee: Symbol, *arguments: Symbol) -> Symbol
             added = calls.spread_keywords(cx, argument) if keyword == "**" else {keyword: argument}
             cx.ir.guard(kwargs.keys().isdisjoint(added))
             kwargs |= added
-    return calls.call(cx, callee, args, kwargs)
+    return detours.call(cx, callee, args, kwargs)
 
 
 # Operators

@@ -4,17 +4,11 @@ Each row of a table is an expression. Those of one table compile as one function
 arguments that `arguments` makes for a dtype, a layout and a size.
 """
 
-import linecache
-import warnings
-
-import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
+from expression_tables import arguments, compare, function_of, lines
 
 import recursive
-from recursive.annotations.layout import Layout
 from recursive.core.ops.arrays import DIM
-from recursive.core.specialise.frames import Resume
 
 NATIVE = {
     "joins": """
@@ -167,8 +161,24 @@ NATIVE = {
         np.cumsum([[1, 2], [3, n]], 0).tolist()
     """,
 }
-REORDERED = ("linalg", "einsum", "dot", "inner", "trace", "convolve", "correlate", "average")
-"""Words in the expressions whose sums may round differently."""
+LARGE = """
+    np.sort(np.where(t > 3, np.nan, t // 9 * 0), 1)
+    np.argsort(t // 9)
+    np.argsort(m > 0, 0, stable=True)
+    np.sort(t.astype(np.int8), None)
+    np.searchsorted(np.sort(v // 2), t // 2)
+    np.searchsorted(np.sort(v // 2), t // 2, "right")
+    t[t > 0]
+    s[s > -99999]
+    np.flatnonzero(np.sort(t, None) > 0)
+    np.flatnonzero(s > 99999)
+    np.linalg.solve(s[::-1], m.T)
+    np.linalg.inv(s)
+    np.linalg.slogdet(s[::-1])
+    np.linalg.cholesky(s)
+    np.linalg.eigh(s)
+    np.linalg.eigvalsh(s[:1, :1])
+"""
 AWKWARD = """
     np.concatenate((m, v))
     np.stack(rows(m[:0]))
@@ -177,6 +187,9 @@ AWKWARD = """
     np.linalg.inv(np.arange(9.0).reshape(3, 3))
     np.linalg.det(s * np.nan)
     np.linalg.cholesky(-s)
+    np.linalg.inv(np.ones((20, 20)))
+    np.linalg.cholesky(-np.eye(20))
+    np.linalg.eigh(s * np.nan)
     np.einsum("ij,ij", m, s)
     np.einsum("ij,jk", m[:, :0], s[:0])
     np.pad(v, -n)
@@ -199,127 +212,6 @@ AWKWARD = """
 """
 
 
-def rows(array):
-    found = []
-    for k in range(len(array)):
-        found.append(array[k] + 1)
-    return found
-
-
-def prefixes(vector):
-    found = []
-    for k in range(len(vector)):
-        found.append(vector[:k] * 2)
-    return found
-
-
-def assigned(array, key, value):
-    array = np.array(array)
-    array[key] = value
-    return array
-
-
-def store(array, key, value):
-    array[key] = value
-
-
-def overlapped(vector):
-    vector = vector.copy()
-    vector[[1, 2, 3]] = vector[:3]
-    return vector
-
-
-def changed(function, array, *rest):
-    array = np.array(array)
-    function(array, *rest)
-    return array
-
-
-def arguments(dtype, layout, n):
-    """A vector, a matrix, a tensor, a positive definite matrix, two index arrays and a size."""
-    rng = np.random.default_rng(n)
-
-    def laid_out(array):
-        array = array.astype(dtype)
-        if layout == "strided":
-            return np.repeat(array[::-1], 2, axis=-1)[::-1, ...][..., ::2]
-        return np.asarray(array, order=layout)
-
-    def distinct(*shape):
-        count = np.prod(shape)
-        values = (rng.permutation(count) - count // 2).reshape(shape)
-        return laid_out(values if np.dtype(dtype).kind != "f" else values / 4 + 0.1)
-
-    root = rng.integers(-2, 3, (n, n))
-    square = laid_out(root @ root.T + 2 * np.eye(n))
-    indices = np.array([1, -1, 0, 1, -n]), np.array([[1], [-2], [0]])
-    return distinct(n), distinct(3, n), distinct(2, 3, n), square, *indices, n
-
-
-def function_of(expressions):
-    source = f"def function(v, m, t, s, i, j, n):\n    return ({', '.join(expressions)},)\n"
-    name = f"<table {hash(source)}>"
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    namespace = {**globals(), "windows": sliding_window_view}
-    exec(compile(source, name, "exec"), namespace)
-    return namespace["function"]
-
-
-def outcome(function, given):
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("error")
-        try:
-            return function(*given)
-        except Exception as error:
-            return error
-
-
-def traits(array, given):
-    layout = Layout.of(array.shape, array.strides, array.itemsize)
-    aliases = [np.shares_memory(array, argument) for argument in given]
-    return array.dtype, array.shape, layout, array.flags.writeable, aliases
-
-
-def assert_same(found, expected, ours, theirs, label):
-    assert type(found) is type(expected), f"{label}: {found!r}, not {expected!r}"
-    if isinstance(expected, tuple | list):
-        for pair in zip(found, expected, strict=True):
-            assert_same(*pair, ours, theirs, label)
-    elif not isinstance(expected, Exception | None):
-        if isinstance(expected, np.ndarray):
-            assert traits(found, ours) == traits(expected, theirs), label
-        dtype = np.asarray(expected).dtype
-        if dtype.kind == "f" and any(word in label for word in REORDERED):
-            slack = 200 * np.finfo(dtype).eps
-            np.testing.assert_allclose(found, expected, slack, slack, err_msg=label)
-        else:
-            np.testing.assert_array_equal(found, expected, err_msg=label)
-            signs = [np.signbit(x) & np.equal(x, 0) for x in (found, expected)]
-            np.testing.assert_array_equal(*signs, err_msg=label)
-
-
-def compare(scripted, function, expressions, *description):
-    ours, theirs = arguments(*description), arguments(*description)
-    found, expected = outcome(scripted, ours), outcome(function, theirs)
-    assert type(found) is type(expected), f"{found!r}, not {expected!r}"
-    if not isinstance(expected, Exception):
-        for label, *pair in zip(expressions, found, expected, strict=True):
-            assert_same(*pair, ours, theirs, label)
-    assert_same(ours, theirs, (), (), "the arguments afterwards")
-    return expected
-
-
-def lines(table):
-    return [line.strip() for line in table.strip().splitlines()]
-
-
-@pytest.fixture
-def side_exits(monkeypatch):
-    taken, resume = [], Resume.__call__
-    monkeypatch.setattr(Resume, "__call__", lambda *args: taken.append(args) or resume(*args))
-    return taken
-
-
 @pytest.mark.parametrize("table", NATIVE)
 def test_native_functions_match_numpy_as_dtypes_layouts_and_sizes_change(table, side_exits):
     expressions = lines(NATIVE[table])
@@ -340,9 +232,26 @@ def test_errors_and_awkward_values_match_numpy(expression):
 
 
 def test_a_size_at_which_numpy_is_faster_is_left_to_it():
-    function = function_of(["np.sort(v)"])
+    function = function_of(["np.median(np.tile(v, 100))"])
     scripted = recursive.script(function)
     report = recursive.explain(scripted, *arguments("float64", "C", 100))
     assert "faster in NumPy" in str(report)
     for size in (4, 5, 100):
-        compare(scripted, function, ["np.sort(v)"], "float64", "C", size)
+        compare(scripted, function, ["np.median"], "float64", "C", size)
+
+
+@pytest.mark.parametrize(("dtype", "layout"), [("float64", "C"), ("float32", "F")])
+def test_numpys_own_routines_serve_large_arrays_ties_and_nans(dtype, layout, side_exits):
+    expressions = lines(LARGE)
+    function = function_of(expressions)
+    scripted = recursive.script(function, require_native=True)
+    assert isinstance(compare(scripted, function, expressions, dtype, layout, 67), tuple)
+    assert not side_exits
+
+
+def test_a_plan_that_keeps_meeting_ties_is_replaced_by_one_that_can_take_them(side_exits):
+    function = function_of(["np.argsort(m > 0)"])
+    scripted = recursive.script(function, require_native=True)
+    for _ in range(40):
+        compare(scripted, function, ["ties"], "float64", "C", 4)
+    assert 0 < len(side_exits) < 20

@@ -1,0 +1,41 @@
+"""The ops that hand work to NumPy: to one of its C routines, or to a whole Python function."""
+
+from recursive.core.ir import Effect, Op
+
+SORT = Op("sort", Effect.READS | Effect.WRITES)
+"""`sort[is_stable](vector)` sorts a contiguous vector in place."""
+ARGSORT = Op("argsort", Effect.READS | Effect.WRITES)
+"""`argsort[is_stable](positions, vector)` fills `positions`. Both are contiguous."""
+
+LAPACK = Op("lapack", Effect.READS | Effect.WRITES)
+"""`lapack[task](block)` works in place on `[A | B | spare]`, a float64 matrix in Fortran order.
+
+`A` is square, and `spare` is one column. It gives a `bool`: whether LAPACK succeeded. The tasks:
+
+- "solve" leaves the solution in `B`, the LU factors in `A`, and the sign of their permutation at
+  the top of `spare`.
+- "cholesky" leaves the factor in the lower triangle of `A`.
+- "eigh" and "eigvalsh" read that triangle, and leave vectors in `A` and values in `spare`.
+"""
+
+STREAM = "<stream>"
+"""The `name` of the next three ops, as if they wrote such an attribute of the generator."""
+CLAIM_STREAM = Op("claim_stream", Effect.CHECKS | Effect.WRITES_HEAP)
+"""`claim_stream[name](generator, checkpoint)` exits if a thread holds the generator's lock.
+
+Otherwise none can use the generator until native code next lets go of the GIL.
+"""
+DRAW = Op("draw", Effect.WRITES_HEAP)
+"""`draw[name, kind](generator, *highest)`: the next number of a claimed stream, as NumPy gives it.
+
+The kinds "uniform", "normal" and "exponential" give a standard float, and "position" gives an `int`
+from 0 to `highest`, as `shuffle` picks it.
+"""
+DRAW_INTEGERS = Op("draw_integers", Effect.WRITES | Effect.WRITES_HEAP)
+"""`draw_integers[name](array, generator, lowest, span)` fills a dense array of int64."""
+
+DETOUR = Op("detour", Effect.ANY)
+"""`detour[function, keywords, _blocker](*objects)` calls a library function and gives its result.
+
+If that raises, it gives `UNBOUND`, and the next side exit raises the error.
+"""

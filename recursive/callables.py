@@ -11,6 +11,7 @@ from recursive import archive
 from recursive.core.base.code import code_of
 from recursive.core.directives import Scripted
 from recursive.core.errors import ScriptError
+from recursive.core.native.abi import inherit_vectorcall
 from recursive.gateways import Gateway, OverloadedGateway
 
 if TYPE_CHECKING:
@@ -26,6 +27,9 @@ class ScriptCallable(functools.partial[Any], Scripted):
     _receiver: list[Any]
     direct: Callable[..., Any]
     """The same call, with no `partial` in the way."""
+
+    def __init_subclass__(cls) -> None:
+        inherit_vectorcall(cls)
 
     def __new__(cls, gateway: Gateway | OverloadedGateway, original: Callable[..., Any]) -> Self:
         receiver = [original.__self__] if isinstance(original, MethodType) else []

@@ -5,7 +5,8 @@ A gateway serves every receiver of its class, and compiles its function on first
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from inspect import Parameter
@@ -16,11 +17,13 @@ from recursive.checks import type_error
 from recursive.core.base.reach import check_reach
 from recursive.core.directives import Overloads, is_ignored, is_unused, signature_for_callers
 from recursive.core.errors import ArgumentError, CompileError
-from recursive.objects import ABSENT
-from recursive.wrappers import CALLEE, make_wrapper
+from recursive.core.locking import compiler_at_work
+from recursive.objects import ABSENT, PLAIN
+from recursive.wrappers import CALLEE, expectations, make_wrapper
 
 if TYPE_CHECKING:
     from recursive.core.executor import Entry
+    from recursive.core.native.door import Door, Expected
     from recursive.session import Session
 
 
@@ -41,7 +44,12 @@ class Gateway:
         self.entry: Entry | None = None
         # Python asks any object whether it is equal, whatever the annotation says.
         self._check_types = session.options.check_types and fn.__name__ not in ("__eq__", "__ne__")
-        self.call = self._wrapper(self._first_call)
+        is_iterator = fn.__name__ in ("__iter__", "__reversed__")
+        self._finish = session.crossing.iterated if is_iterator else session.crossing.result
+        wrapper = self._wrapper(self._first_call)
+        self._scope, self._takes_run = wrapper.__globals__, False
+        self._door = self._new_door(wrapper) if session.options.optimize else None
+        self.call: Callable[..., Any] = self._door.builtin if self._door else wrapper
 
     @property
     def choices(self) -> list[Gateway]:
@@ -73,14 +81,39 @@ class Gateway:
         return self.entry
 
     def link(self, entry: Entry) -> None:
-        self.entry = entry
-        if list(self.signature.python.parameters) == list(entry.graph.signature.parameters):
-            entry.connect(self)
-        else:  # the signature is that of a function behind a decorator
-            self.aim(entry.call)
+        """Leave out `entry.call` wherever the arguments are already bound as it would bind them."""
+        self.entry, self._scope[CALLEE] = entry, entry.call
+        parameters = self.signature.python.parameters
+        kinds = [parameter.kind for parameter in parameters.values()]
+        is_decorated = list(parameters) != list(entry.graph.signature.parameters)
+        if is_decorated or Parameter.VAR_POSITIONAL in kinds or Parameter.VAR_KEYWORD in kinds:
+            return
+        self._takes_run = not entry.cells and Parameter.KEYWORD_ONLY not in kinds
+        if self._door:
+            by_position = len(kinds) - kinds.count(Parameter.KEYWORD_ONLY)
+            self._door.fit(entry.cells, list(self._door_parameters()), by_position)
+        entry.connect(self)
 
-    def aim(self, callee: Callable[..., Any]) -> None:
-        self.call.__globals__[CALLEE] = callee
+    def aim(self, run: Callable[..., Any]) -> None:
+        if self._takes_run:
+            self._scope[CALLEE] = run
+        if self._door:
+            self._door.aim(run)
+
+    def _new_door(self, wrapper: FunctionType) -> Door:
+        with compiler_at_work():
+            from recursive.core.native.door import Door  # late: it brings in llvmlite
+
+            return Door(self.signature.name, wrapper, PLAIN, self._finish)
+
+    def _door_parameters(self) -> Iterator[Expected]:
+        expected = expectations(self.signature, self._check_types)
+        for index, parameter in enumerate(self.signature.python.parameters.values()):
+            default, passing = next(expected)
+            is_named = parameter.kind is not Parameter.POSITIONAL_ONLY
+            is_receiver = self._bound and index == 0
+            keyword = sys.intern(parameter.name) if is_named else None
+            yield keyword, default, None if is_receiver else passing
 
     def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """Check and unwrap arguments as a call would, but call nothing."""
@@ -98,12 +131,10 @@ class Gateway:
             message = f"`{self.fn.__qualname__}` {self.why_uncompiled}"
             raise CompileError(None, message, "`require_native=True` forbids leaving native code")
         else:
-            self.aim(self.session.executor.program.entry(self.fn))
-        return self.call.__globals__[CALLEE](*args, **kwargs)
+            self._scope[CALLEE] = self.session.executor.program.entry(self.fn)
+        return self._scope[CALLEE](*args, **kwargs)
 
     def _wrapper(self, callee: Callable[..., Any]) -> FunctionType:
-        crossing = self.session.crossing
-        is_iterator = self.fn.__name__ in ("__iter__", "__reversed__")
         return make_wrapper(
             self.signature,
             has_receiver=self._bound,
@@ -111,7 +142,7 @@ class Gateway:
             callee=callee,
             admit=self._admit,
             refuse=self._refuse,
-            finish=crossing.iterated if is_iterator else crossing.result,
+            finish=self._finish,
         )
 
     def _admit(self, receiver: Any, name: str, value: Any) -> Any:

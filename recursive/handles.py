@@ -42,6 +42,8 @@ def read(handle: Handle, name: str) -> Any:
     session, target, cls = record.session, record.target, type(record.target)
     if name in vars(handle):
         return vars(handle)[name]
+    if type(value := instance_dict(target).get(name, ABSENT)) in PLAIN and _is_bare(cls, name):
+        return value
     if method := session.methods.find(record, name):
         if not _may_be_rebound(cls, name):
             vars(handle)[name] = method  # from now on Python finds it without us
@@ -61,6 +63,12 @@ def read(handle: Handle, name: str) -> Any:
     is_constant = name in constants_of(cls) or name in record.slots.frozen
     # Compiled code may have folded a constant's items, so they must not change.
     return list(value) if type(exposed) is list and is_constant else exposed
+
+
+def _is_bare(cls: type, name: str) -> bool:
+    """Whether the class leaves this attribute wholly to the instance."""
+    is_generic = class_member(cls, "__getattribute__") is vars(object)["__getattribute__"]
+    return is_generic and class_member(cls, name) is ABSENT and name not in declared_overloads(cls)
 
 
 def write(handle: Handle, name: str, value: Any) -> None:

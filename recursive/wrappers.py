@@ -1,7 +1,7 @@
 """Generate the function that Python calls on its way into compiled code.
 
-This is the hot path, so the wrapper has the callee's real parameters, and tests each argument with
-one set lookup. For `forward(self, x: np.ndarray)` it is, in short:
+It takes the calls that the native door does not, so it too is hot. It has the callee's real
+parameters, and tests each argument with one set lookup. For `forward(self, x: np.ndarray)` it is:
 
     def wrapper(self=MISSING, x=MISSING, *extra, **unknown):
         if extra or unknown: refuse(extra, unknown)
@@ -13,7 +13,7 @@ one set lookup. For `forward(self, x: np.ndarray)` it is, in short:
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from inspect import Parameter
 from types import CodeType, FunctionType
 from typing import Any
@@ -68,15 +68,21 @@ def make_wrapper(
         "_recursive_type": type,
     }
     parameters = list(signature.python.parameters.values())
-    for index, parameter in enumerate(parameters):
-        declared = signature.declared[parameter.name] if check_types else ANYTHING
-        default = ABSENT if parameter.default is parameter.empty else parameter.default
-        namespace[f"_recursive_passes_{index}"] = _passing_classes(declared)
+    for index, (default, passing) in enumerate(expectations(signature, check_types)):
+        namespace[f"_recursive_passes_{index}"] = passing
         namespace[f"_recursive_default_{index}"] = default
     exec(_wrapper_code(tuple((p.name, p.kind) for p in parameters), has_receiver), namespace)
     wrapper: FunctionType = namespace["_recursive_wrapper"]
     wrapper.__name__ = wrapper.__qualname__ = signature.name
     return wrapper
+
+
+def expectations(signature: Signature, check_types: bool) -> Iterator[tuple[Any, frozenset[type]]]:
+    """For each parameter, its default or `ABSENT`, and the classes that pass as they are."""
+    for parameter in signature.python.parameters.values():
+        declared = signature.declared[parameter.name] if check_types else ANYTHING
+        default = ABSENT if parameter.default is parameter.empty else parameter.default
+        yield default, _passing_classes(declared)
 
 
 def _passing_classes(declared: Declared) -> frozenset[type]:

@@ -38,10 +38,11 @@ def tidy(error: BaseException) -> None:
     kept = [
         entry
         for position, entry in enumerate(entries)
-        if position == 0 or position >= last or _shows(entry, entries[position + 1])
+        if position >= last or _shows(entry, entries[position + 1])
     ]
     for outer, inner in itertools.pairwise(kept):
         outer.tb_next = inner
+    BaseException.with_traceback(error, kept[0] if kept else None)
 
 
 def _shows(entry: TracebackType, following: TracebackType) -> bool:

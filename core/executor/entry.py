@@ -26,7 +26,7 @@ _FORBIDDEN = "`require_native=True` forbids leaving native code; `explain` lists
 
 
 class Caller(Protocol):
-    def aim(self, callee: Callable[..., Any]) -> None: ...
+    def aim(self, run: Callable[..., Any]) -> None: ...
 
 
 class Entry(Unit):
@@ -50,12 +50,14 @@ class Entry(Unit):
     def hits(self) -> int:
         return self.calls - (self.misses - self._prepared)
 
+    @property
+    def cells(self) -> list[object]:
+        """What `run` takes before the values of the parameters."""
+        cells = dict(zip(self._fn.__code__.co_freevars, self._fn.__closure__ or (), strict=True))
+        return [cells[name] for name in self.graph.free_variables]
+
     def connect(self, caller: Caller) -> None:
-        """Keep a caller that passes every argument by position aimed at the quickest way in."""
-        kinds = (parameter.kind for parameter in self.graph.signature.parameters.values())
-        if self.graph.free_variables or max(kinds, default=0) >= inspect.Parameter.VAR_POSITIONAL:
-            caller.aim(self.call)
-            return
+        """Keep `caller` told of what `run` is."""
         with self.function.program.lock:
             self._callers.add(caller)
             caller.aim(self.run)
@@ -164,8 +166,7 @@ class Entry(Unit):
         except TypeError as error:
             raise ArgumentError(f"{self.graph.qualified_name}: {error}") from None
         bound.apply_defaults()
-        cells = dict(zip(self._fn.__code__.co_freevars, self._fn.__closure__ or (), strict=True))
-        return [*(cells[name] for name in self.graph.free_variables), *bound.arguments.values()]
+        return [*self.cells, *bound.arguments.values()]
 
 
 def _does_not_fit(*arguments: object) -> None:

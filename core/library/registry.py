@@ -45,6 +45,7 @@ RuleT = TypeVar("RuleT", bound=Callable[..., Symbol])
 
 _MODULES = (
     "builtins",
+    "clocks",
     "containers",
     "contractions",
     "creation",

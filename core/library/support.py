@@ -6,6 +6,7 @@ import builtins
 import math
 import operator
 import textwrap
+import time
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -37,6 +38,7 @@ _OWNERS: dict[str, object] = {
     "numpy.random.RandomState": np.random.RandomState,
     "math": math,
     "operator": operator,
+    "time": time,
     "builtins": builtins,
     "list": list,
     "dict": dict,

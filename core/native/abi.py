@@ -20,6 +20,7 @@ ERROR_STATE = _multiarray._extobj_contextvar
 class Object(enum.IntEnum):
     """Offsets in bytes, as are those below."""
 
+    MANAGED_DICT = -24
     REFERENCES = 0
     TYPE = 8
     NUMBER = 16
@@ -29,6 +30,26 @@ class Object(enum.IntEnum):
     ITEMS = 24
     """A tuple's items, or the pointer to a list's."""
     BYTES = 32
+
+
+class Class(enum.IntEnum):
+    FLAGS = 168
+    VERSION = 384
+
+
+class Dict(enum.IntEnum):
+    VERSION = 24
+    KEYS = 32
+    VALUES = 40
+    """Null, unless the keys are shared with other instances."""
+
+
+class Keys(enum.IntEnum):
+    LOG_INDEX_BYTES = 9
+    KIND = 10
+    ENTRY_COUNT = 24
+    INDICES = 32
+    """The entries follow them."""
 
 
 class Method(enum.IntEnum):
@@ -66,11 +87,16 @@ class BitGenerator(enum.IntEnum):
 
 
 STABLE_SORT = 2
+HAS_MANAGED_DICT, HAS_COLLECTOR = 1 << 4, 1 << 14
+FIRST_VALUE = 8 if sys.version_info >= (3, 13) else 0
+WATCHED = 0xFF if sys.version_info >= (3, 12) else 0
+"""The bits of a dict's version that say who wants to hear of changes."""
 ALIGNED, WRITEABLE = 0x100, 0x400
 SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 COMPARE_EQUAL = 2
 
-_METH_FASTCALL = 0x80
+_HAS_VECTORCALL = 1 << 11
+_METH_KEYWORDS, _METH_FASTCALL = 0x2, 0x80
 _NUMPY_FUNCTIONS = {
     "_PyDataType_GetArrFuncs": 365,
     "PyArray_Scalar": 60,
@@ -98,10 +124,11 @@ def array_functions(dtype: object) -> int:
     return int(prototype(numpy_symbols()["_PyDataType_GetArrFuncs"])(dtype))
 
 
-def define_builtin(name: str, address: int) -> tuple[bytes, bytes]:
+def define_builtin(name: str, address: int, takes_keywords: bool = False) -> tuple[bytes, bytes]:
     """The definition of a `METH_FASTCALL` function, and the name that it points to."""
     text = name.encode(errors="replace")
-    return struct.pack("PPiP", id(text) + Object.BYTES, address, _METH_FASTCALL, 0), text
+    flags = _METH_FASTCALL | _METH_KEYWORDS * takes_keywords
+    return struct.pack("PPiP", id(text) + Object.BYTES, address, flags, 0), text
 
 
 def new_builtin(definition: tuple[bytes, bytes], held: tuple[object, ...]) -> Callable[..., Any]:
@@ -113,3 +140,9 @@ def new_builtin(definition: tuple[bytes, bytes], held: tuple[object, ...]) -> Ca
     create = _c_function("PyCFunction_NewEx", handle, pointer, handle, pointer)
     builtin: Callable[..., Any] = create(id(definition[0]) + Object.BYTES, held + definition, None)
     return builtin
+
+
+def inherit_vectorcall(cls: type) -> None:
+    """Let a class that leaves `__call__` to a builtin base be called as quickly, as 3.12 does."""
+    owner = next(base for base in cls.__mro__ if "__call__" in vars(base))
+    ctypes.c_ulong.from_address(id(cls) + Class.FLAGS).value |= owner.__flags__ & _HAS_VECTORCALL

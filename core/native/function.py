@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -57,8 +56,8 @@ class NativeFunction:
 
     def copy(self) -> NativeFunction:
         """The same code, with no hits and no callbacks."""
-        twin = copy.copy(self)
-        twin._own = _Own.new()
+        twin = object.__new__(NativeFunction)
+        vars(twin).update(vars(self), _own=_Own.new())
         twin.builtin = abi.new_builtin(self._definition, twin._own + self._constants)
         return twin
 

@@ -7,7 +7,7 @@ from types import MethodType
 
 from recursive.annotations.types import Instance, Singleton, Union
 from recursive.core.ir import Node
-from recursive.core.native import abi, boxing, values
+from recursive.core.native import abi, boxing, fields, values
 from recursive.core.native.emit import BOOL, I32, I64, U64, Pointer, Reg
 from recursive.core.native.frame import Frame, Rules
 from recursive.core.native.runtime import (
@@ -31,10 +31,6 @@ def _union(frame: Frame, node: Node) -> UnionValue:
     held = frame.held[node.inputs[0]]
     assert isinstance(held, UnionValue)
     return held
-
-
-def _name(frame: Frame, node: Node) -> Pointer:
-    return frame.rt.object(sys.intern(node.attrs["name"]))
 
 
 @RULES.of(objects.WIDEN)
@@ -81,28 +77,19 @@ def _unbox(frame: Frame, node: Node) -> Held:
 @RULES.of(objects.LOAD_ATTRIBUTE)
 def _load_attribute(frame: Frame, node: Node) -> Held:
     owner = frame.pointer(node.inputs[0])
-    return _attribute(frame.rt, frame.new_slot(), owner, _name(frame, node))
-
-
-@helper(Pointer)
-def _attribute(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer) -> Pointer:
-    found = rt.call("PyObject_GenericGetAttr", owner, name)
-    with rt.code.when(is_null(found), likely=False):
-        rt.run("PyErr_Clear")
-        rt.give(rt.object(python.UNBOUND))
-    return keep(rt, slot, found)
+    return fields.load(frame.rt, frame.new_slot(), owner, node.attrs["name"])
 
 
 @RULES.of(objects.STORE_ATTRIBUTE)
 def _store_attribute(frame: Frame, node: Node) -> None:
     owner, value = map(frame.pointer, node.inputs)
-    frame.fail_if(frame.rt.number("PyObject_GenericSetAttr", owner, _name(frame, node), value) < 0)
+    frame.fail_if(fields.store(frame.rt, owner, node.attrs["name"], value) < 0)
 
 
 @RULES.of(objects.HAS_METHOD)
 def _has_method(frame: Frame, node: Node) -> Held:
     owner, function = frame.pointer(node.inputs[0]), frame.rt.object(node.attrs["function"])
-    return _is_method(frame.rt, owner, _name(frame, node), function)
+    return _is_method(frame.rt, owner, frame.rt.object(sys.intern(node.attrs["name"])), function)
 
 
 @helper(BOOL)

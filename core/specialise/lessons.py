@@ -56,7 +56,7 @@ class History:
     """Whether the objects that are picked at run time may be assumed to keep their sizes."""
 
     def copy(self) -> History:
-        return replace(self, _seen=dict(self._seen))
+        return History(dict(self._seen), self.trusts_examples)
 
     def has_varied(self, path: Hashable, value: int) -> bool:
         if self._seen.setdefault(path, value) != value:

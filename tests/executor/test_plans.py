@@ -137,7 +137,7 @@ def test_no_python_runs_in_a_native_call():
         scripted(x)
     finally:
         sys.setprofile(None)
-    assert seen == ["_recursive_wrapper"]  # which checks and binds the arguments
+    assert seen == []
 
 
 def test_eight_threads_with_changing_shapes():

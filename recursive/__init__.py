@@ -15,6 +15,7 @@ from recursive.core.errors import (
     CompilerWarning,
     ScriptError,
 )
+from recursive.core.threads import get_num_threads, set_num_threads
 from recursive.freezing import freeze
 from recursive.markers import Attribute, Buffer, Parameter
 from recursive.module import Module
@@ -45,6 +46,7 @@ __all__ = [
     "explain",
     "export",
     "freeze",
+    "get_num_threads",
     "ignore",
     "is_scripting",
     "load",
@@ -52,5 +54,6 @@ __all__ = [
     "save",
     "script",
     "script_method",
+    "set_num_threads",
     "unused",
 ]

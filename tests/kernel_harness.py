@@ -7,7 +7,6 @@ from llvmlite import ir
 
 from recursive.core.native import jit
 from recursive.core.native.emit import I64, POINTER, Code, Pointer, Strided
-from recursive.core.native.kernels import blas_symbols
 
 DTYPES = [np.dtype(code) for code in "?bBhHiIqQfdfdfd"]
 
@@ -46,7 +45,7 @@ class Kernel:
 
     def compile(self):
         self.code.builder.ret_void()
-        self.loaded = jit.load(self.module, "run", blas_symbols())
+        self.loaded = jit.load(self.module, "run")
         words = (ctypes.c_int64 * len(self.words))(*self.words)
         function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.loaded.address)
         return lambda: function(words)

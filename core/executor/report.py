@@ -6,7 +6,6 @@ import html
 from collections.abc import Iterator
 
 from recursive.core.ir import Graph
-from recursive.core.ops import arrays
 from recursive.core.passes.memory import describe_allocations
 from recursive.core.specialise.flow import Blocker
 from recursive.core.specialise.specialiser import Specialised
@@ -50,9 +49,6 @@ class Report:
         else:
             yield f"{name} is fully native"
             yield from (f"  {note}" for note in describe_allocations(self.graph))
-            products = (node for node in self.graph.body.walk() if node.op is arrays.MATMUL)
-            for place in dict.fromkeys(str(node.span) for node in products):
-                yield f"  {place}: a matrix product, which calls BLAS directly if it is large"
 
 
 def _describe(blocker: Blocker) -> Iterator[str]:

@@ -179,6 +179,9 @@ class Reg:
     def __rtruediv__(self, other: float) -> Reg:
         return self.like(other) / self
 
+    def __rfloordiv__(self, other: int) -> Reg:
+        return self.like(other) // self
+
     def __neg__(self) -> Reg:
         return self._with(self.code.builder.fneg(self.ir)) if self.dtype.kind == "f" else 0 - self
 
@@ -372,6 +375,22 @@ class Code:
     def when(self, condition: Reg, likely: bool | None = None) -> Iterator[None]:
         with self.builder.if_then(condition.ir, likely=likely):
             yield
+
+    @contextmanager
+    def loop(self) -> Iterator[Callable[[Reg], None]]:
+        """An endless loop. What it gives emits `if condition: break`."""
+        builder = self.builder
+        head, done = (self.function.append_basic_block() for _ in range(2))
+
+        def leave_if(condition: Reg) -> None:
+            builder.cbranch(condition.ir, done, onward := self.function.append_basic_block())
+            builder.position_at_end(onward)
+
+        builder.branch(head)
+        builder.position_at_end(head)
+        yield leave_if
+        builder.branch(head)
+        builder.position_at_end(done)
 
     @contextmanager
     def range(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:

@@ -15,10 +15,11 @@ from typing import Any
 from llvmlite import ir
 
 from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
-from recursive.core.ir import Graph, Node, Op, Value
+from recursive.core.ir import Graph, Node, Value
 from recursive.core.native import boxing, ndarrays
 from recursive.core.native.emit import I32, I64, POINTER, U8, Index, Pointer, Reg, Variable
 from recursive.core.native.runtime import Runtime, choose, clear, helper, is_null, put
+from recursive.core.native.scope import Scope, Table
 from recursive.core.native.values import ArrayValue, Held, Junction, element_count, known_strides
 from recursive.core.ops import checks
 from recursive.core.passes import queries
@@ -31,24 +32,15 @@ POLL_INTERVAL = 1 << 25
 It must last longer than Python's switch interval, or a waiting thread never asks for its turn.
 """
 
-Rule = Callable[["Frame", Node], Held]
-"""Emits a node, and gives the value of its result if it has exactly one."""
+Rules = Table["Frame", Held | list[Held]]
+"""A rule emits a node, and gives the value of its result, or a list if there may be several."""
 
 
-class Rules(dict[Op, Rule]):
-    def of(self, *ops: Op) -> Callable[[Rule], Rule]:
-        def register(rule: Rule) -> Rule:
-            self.update(dict.fromkeys(ops, rule))
-            return rule
-
-        return register
-
-
-class Frame:
+class Frame(Scope):
     def __init__(self, rt: Runtime, graph: Graph) -> None:
-        self.rt, self.code = rt, rt.code
+        super().__init__(rt.code)
+        self.rt = rt
         self.aliases, self.memory = Aliases(graph), plan_memory(graph)
-        self.held: dict[Value, Held] = {}
         self.loop_depth = 0
         self.countdown = Variable(self.code.index(POLL_INTERVAL))
 
@@ -69,21 +61,6 @@ class Frame:
         self.missing = Junction(self.code, [])
         self._resuming = Junction(self.code, [DYNAMIC, INT])
         self._failure: ir.Block | None = None
-
-    def reg(self, value: Value) -> Reg:
-        held = self.held[value]
-        assert isinstance(held, Reg), f"{value} is not a scalar"
-        return held
-
-    def index(self, value: Value) -> Index:
-        """A Python int where possible, so that kernels can be shaped to it."""
-        reg = self.reg(value)
-        return int(reg.ir.constant or 0) if isinstance(reg.ir, ir.Constant) else reg.cast(I64)
-
-    def array(self, value: Value) -> ArrayValue:
-        held = self.held[value]
-        assert isinstance(held, ArrayValue), f"{value} is not an array"
-        return held
 
     def pointer(self, value: Value) -> Pointer:
         if isinstance(value.type, Singleton):

@@ -13,7 +13,6 @@ from recursive.core.ir import Graph
 from recursive.core.native import abi, boxing
 from recursive.core.native.emit import I64, POINTER, Pointer, Reg, llvm_type
 from recursive.core.native.frame import Frame
-from recursive.core.native.kernels import blas_symbols
 from recursive.core.native.lowering import Lowering
 from recursive.core.native.runtime import Runtime, Unit, pointer_at
 from recursive.core.passes.memory import describe_allocations
@@ -47,9 +46,8 @@ class NativeFunction:
             unit.position_of(own)
         self._emit(Runtime(entry, unit), graph)
         self.notes = describe_allocations(graph)
-        """The allocations and direct BLAS calls that remain."""
-        self.notes += [f"may call BLAS: {n}" for n in blas_symbols() if n in module.globals]
-        linked = unit.load(entry, {**abi.numpy_symbols(), **blas_symbols()})
+        """The allocations that remain."""
+        linked = unit.load(entry, abi.numpy_symbols())
         self._definition = abi.define_builtin(graph.name, linked.address)
         self._constants = linked.table[len(self._own) :]
         self.builtin = abi.new_builtin(self._definition, linked.table)

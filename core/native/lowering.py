@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from recursive.annotations.types import Scalar, Singleton
-from recursive.core.ir import Block, Effect, Node
+from recursive.core.ir import Block, Effect, Node, Op
 from recursive.core.native import (
+    arithmetic,
     array_rules,
     boxing,
     check_rules,
     compress,
+    jobs,
     object_rules,
     routine_rules,
+    stores,
+    strips,
     values,
 )
 from recursive.core.native.frame import POLL_INTERVAL, Frame
 from recursive.core.native.rows import Row
 from recursive.core.native.values import Held, Junction
-from recursive.core.ops import checks, control, objects
+from recursive.core.ops import checks, control, kernels, objects
 from recursive.core.passes import queries
 
-_RULES = {
+_RULES: dict[Op, Callable[[Frame, Node], Held | list[Held]]] = {
     **array_rules.RULES,
     **check_rules.RULES,
     **object_rules.RULES,
     **routine_rules.RULES,
     **compress.RULES,
+    **dict.fromkeys(jobs.JOBS, jobs.lower),
+    kernels.MAP_INTO: stores.lower,
+    kernels.STRIPS: strips.lower,
 }
 _OBJECT_WORK = 30
 """What a node that deals with Python objects costs, where arithmetic costs 1."""
@@ -64,18 +73,19 @@ class Lowering:
             case checks.POLL:
                 self._poll(node)
             case _:
-                held = self._compute(node)
-                for result in node.results:
+                made = self._compute(node)
+                outcome = made if isinstance(made, list) else [made] * len(node.results)
+                for result, held in zip(node.results, outcome, strict=True):
                     frame.define(result, held)
 
-    def _compute(self, node: Node) -> Held:
+    def _compute(self, node: Node) -> Held | list[Held]:
         frame = self.frame
         if node.op in _RULES:
             return _RULES[node.op](frame, node)
         if node.op is not control.CONSTANT:
-            return array_rules.arithmetic(node, [frame.reg(value) for value in node.inputs])
+            return arithmetic.apply(node, [frame.reg(value) for value in node.inputs])
         if isinstance(type := node.result.type, Scalar):
-            return array_rules.number(self.code, node)
+            return arithmetic.number(self.code, node)
         return None if isinstance(type, Singleton) else frame.rt.object(node.attrs["value"])
 
     def _jump(self, node: Node, junction: Junction) -> None:

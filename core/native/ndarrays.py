@@ -190,6 +190,11 @@ def extent(array: Strided) -> tuple[Pointer, Pointer]:
     return (array.data + low).view(U8), (array.data + is_empty.select(low, high)).view(U8)
 
 
+def may_overlap(a: Strided, b: Strided) -> Reg:
+    (start, stop), (other_start, other_stop) = extent(a), extent(b)
+    return (start.address < other_stop.address) & (other_start.address < stop.address)
+
+
 @helper(Pointer)
 def snapshot(rt: Runtime, slot: Pointer, data: Pointer, start: Pointer, stop: Pointer) -> Pointer:
     """Copy an extent to a buffer in `slot`. Gives where `data` lies in it, or null."""

@@ -4,6 +4,8 @@ A kernel's block has one scalar parameter for each operand, and gives one elemen
 only constants and element-wise ops, and uses no value from outside. Operands broadcast by type.
 """
 
+from dataclasses import dataclass
+
 from recursive.core.ir import Effect, Op
 
 MAP = Op("map", Effect.READS | Effect.ALLOCATES)
@@ -11,12 +13,37 @@ MAP = Op("map", Effect.READS | Effect.ALLOCATES)
 MAP_REDUCE = Op("map_reduce", Effect.READS | Effect.ALLOCATES)
 """`map_reduce[reduction, axes, keepdims, over](*operands)` reduces what `map` would give.
 
-`over` is the type of that array, which is never made.
+`over` is the type of that array, which is never made. `argmax` and `argmin` may have a second
+result, the extreme itself.
 """
 MAP_INTO = Op("map_into", Effect.READS | Effect.WRITES)
-"""`map_into(target, *operands)` stores the elements, as if it had first read all the operands."""
+"""`map_into(target, *operands)` stores the elements, as if it had first read all the operands.
+
+`staged` says that operands probably overlap the target, as in a stencil, and `large` that it may be
+worth threads.
+"""
+
+STRIPS = Op("strips", Effect.READS | Effect.ALLOCATES)
+"""`strips[cuts, joins](length, *operands)` runs its block on consecutive ranges of `length` rows.
+
+The ranges are of the back end's choosing, and may run in any order or at once. The block has a
+parameter for each operand: its share of those rows if it has a `Cut`, and otherwise all of it. It
+holds kernels, `matmul`, `empty` and views, and gives its share of each result. It makes those in
+place, so it may take views of one only if that is cut along its outermost axis.
+"""
 
 GIVE = Op("give", Effect.JUMPS)
-"""`give(element)` ends a kernel's block."""
+"""`give(*values)` ends the block of a kernel or of `strips`."""
 
 KERNELS = (MAP, MAP_REDUCE, MAP_INTO)
+
+
+@dataclass(frozen=True, repr=False)
+class Cut:
+    """Each row is `step` consecutive positions along `axis`. Of a size, it is `step`."""
+
+    axis: int
+    step: int = 1
+
+    def __repr__(self) -> str:
+        return f"{self.axis}" + f"*{self.step}" * (self.step != 1)

@@ -98,7 +98,7 @@ def _find_roots(nodes: list[Node]) -> dict[Value, frozenset[Value]]:
         if _receives_array(node):
             roots[node.result] = frozenset([OUTSIDE])
         elif queries.allocates_array(node):
-            roots[node.result] = frozenset([node.result])
+            roots.update((result, frozenset([result])) for result in node.results)
         elif _is_view(node):
             flows.setdefault(node.inputs[0], []).append(node.result)
         for source, receiver in queries.transfers(node):

@@ -28,6 +28,7 @@ MAX_REPEATED_COST = 4
 MAX_CONSUMERS = 3
 LARGE_ARRAY = 2048
 """Fewer elements stay in the nearest cache, where reading them again beats computing them."""
+MIN_STAGED = 8192
 
 
 def fuse(graph: Graph) -> None:
@@ -134,11 +135,22 @@ def _store(store: Node, members: list[Node]) -> list[Node]:
     direct = _fill(Node(kernels.MAP_INTO, [target], store.span), members, source)
     if not any(_likely_overlaps(target, operand) for operand in direct.inputs[1:]):
         return [direct]
+    if _is_worth_staging(queries.array_type(target)):
+        direct.attrs["staged"] = True
+        return [direct]
     compute = _fill(Node(kernels.MAP, [], store.span), members, source)
     type = queries.array_type(source)
     order = dict.fromkeys([*type.layout.order, *range(type.rank)])
     temporary = compute.add_result(replace(type, layout=Layout.dense(type.shape, order)))
     return [compute, _fill(Node(kernels.MAP_INTO, [target], store.span), [], temporary)]
+
+
+def _is_worth_staging(target: Array) -> bool:
+    """A small temporary is on the stack, and quicker than one that is made a band at a time."""
+    return (
+        queries.has_distinct_elements(target)
+        and math.prod(n or MIN_STAGED for n in target.shape) >= MIN_STAGED
+    )
 
 
 def _likely_overlaps(target: Value, operand: Value) -> bool:

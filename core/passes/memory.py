@@ -7,6 +7,7 @@ overwrites an operand that nothing else will read, which keeps fewer large array
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -35,7 +36,7 @@ class MemoryPlan:
 
 
 def plan_memory(graph: Graph) -> MemoryPlan:
-    nodes = list(graph.body.walk())
+    nodes = [node for node in graph.body.walk() if not _is_in_strips(node)]
     boxed = {queries.before_widening(node.inputs[0]) for node in nodes if node.op is objects.BOX}
     on_stack = _choose_stack_arrays(nodes)
     overwrites = _choose_overwrites(nodes, queries.users(graph.body), on_stack)
@@ -47,19 +48,51 @@ def describe_allocations(graph: Graph) -> list[str]:
     """The arrays that an optimised graph makes on the heap, by source line."""
     plan = plan_memory(graph)
     return [
-        f"{node.span}: allocates {node.result.type}"
+        f"{node.span}: allocates {result.type}"
         for node in graph.body.walk()
-        if queries.allocates_array(node)
-        and not (node.result in plan.on_stack or node.result in plan.overwrites)
+        if queries.allocates_array(node) and not _is_in_strips(node)
+        for result in node.results
+        if not (result in plan.on_stack or result in plan.overwrites)
     ]
+
+
+def share_buffers(block: Block) -> dict[Value, int]:
+    """A buffer's number for each array that the block of a `strips` makes and does not give."""
+    last = {viewed_array(value): node for node in block.nodes for value in node.inputs}
+    buffers: dict[Value, int] = {}
+    free: list[int] = []
+    numbers = itertools.count()
+    for node in block.nodes:
+        roots = dict.fromkeys(map(viewed_array, node.inputs))
+        spent = [root for root in roots if root in buffers and last[root] is node]
+        for result in node.results if queries.allocates_array(node) else ():
+            if result in block.terminator.inputs:
+                continue
+            if operand := next((root for root in spent if _may_overwrite(node, root)), None):
+                spent.remove(operand)
+                free.append(buffers[operand])
+            buffers[result] = free.pop() if free else next(numbers)
+        free += [buffers[root] for root in spent]
+    return buffers
+
+
+def _may_overwrite(node: Node, operand: Value) -> bool:
+    is_only_view = all(v is operand or viewed_array(v) is not operand for v in node.inputs)
+    return node.op is kernels.MAP and operand.type == node.result.type and is_only_view
+
+
+def _is_in_strips(node: Node) -> bool:
+    return any(owner.op is kernels.STRIPS for owner in node.ancestors())
 
 
 def _choose_stack_arrays(nodes: list[Node]) -> set[Value]:
     needs_owner = {viewed_array(v) for node in nodes if _needs_owners(node) for v in node.inputs}
     sizes = {
-        node.result: _bytes(queries.array_type(node.result))
+        result: _bytes(queries.array_type(result))
         for node in nodes
-        if queries.allocates_array(node) and node.result not in needs_owner
+        if queries.allocates_array(node)
+        for result in node.results
+        if result not in needs_owner
     }
     chosen, total = set(), 0.0
     for value, size in sorted(sizes.items(), key=lambda item: item[1]):

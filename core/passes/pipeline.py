@@ -9,6 +9,7 @@ from recursive.core.passes.fusion import fuse
 from recursive.core.passes.hoisting import hoist_invariant_loads
 from recursive.core.passes.recall import recall_items
 from recursive.core.passes.scopes import dissolve_scopes
+from recursive.core.passes.strips import cut_into_strips
 
 PASSES = (
     dissolve_scopes,
@@ -19,6 +20,7 @@ PASSES = (
     recall_items,
     fuse,
     remove_dead_code,
+    cut_into_strips,
 )
 
 

@@ -22,6 +22,11 @@ def holds_array(type: Type) -> bool:
     return isinstance(type, Array)
 
 
+def has_distinct_elements(type: Array) -> bool:
+    """Whether no axis is broadcast."""
+    return len(type.layout.order) == sum(size != 1 for size in type.shape)
+
+
 def is_checkpoint(value: Value) -> bool:
     return isinstance(value.type, CheckpointType)
 

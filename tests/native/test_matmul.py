@@ -3,7 +3,7 @@ import pytest
 from kernel_harness import DTYPES, Kernel, random_view, small_values
 from numpy.testing import assert_allclose, assert_array_equal
 
-from recursive.core.native.kernels import blas, blas_symbols, emit_matmul
+from recursive.core.native.kernels import emit_matmul
 
 SIZES = [0, 1, 1, 1, 2, 3, 6, 7, 8, 13, 16, 33, 64, 150, 300]
 
@@ -45,14 +45,10 @@ def test_small_shapes_in_either_order(sizes, orders):
 
 @pytest.mark.parametrize("hidden", [0, 1])
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC"])
-@pytest.mark.parametrize("with_blas", [True, False])
-def test_large_product(with_blas, orders, hidden, monkeypatch):
-    if not with_blas:
-        monkeypatch.setattr(blas, "blas_symbols", dict)
+def test_large_product(orders, hidden):
     rng, kernel = np.random.default_rng(0), Kernel(hidden=hidden)
     a, b = (small_values(rng, shape, np.dtype("f4")) for shape in [(203, 521), (521, 275)])
     check(kernel, np.asarray(a, order=orders[0]), np.asarray(b, order=orders[1]))
-    assert ("numpy.sgemm" in kernel.functions()) == (with_blas and bool(blas_symbols()))
 
 
 def test_general_routine_is_emitted_once():

@@ -2,12 +2,11 @@
 
 Kernels are vectorised here, not by LLVM, and kept short, because compile time grows with every
 copy of a loop body. The caller has checked the shapes. Sizes may be 0, strides may be negative or
-0, and data need only be aligned to its elements. Load the module with `blas_symbols()`.
+0, and data need only be aligned to its elements.
 """
 
-from recursive.core.native.kernels.blas import blas_symbols
 from recursive.core.native.kernels.elementwise import emit_map
 from recursive.core.native.kernels.matmul import emit_matmul
 from recursive.core.native.kernels.reduce import emit_reduce
 
-__all__ = ["blas_symbols", "emit_map", "emit_matmul", "emit_reduce"]
+__all__ = ["emit_map", "emit_matmul", "emit_reduce"]

@@ -116,3 +116,15 @@ def smaller(a: Index, b: Index) -> Index:
     less = a < b
     assert isinstance(less, Reg)
     return less.select(a, b)
+
+
+def larger(a: Index, b: Index) -> Index:
+    if isinstance(a, int) and isinstance(b, int):
+        return max(a, b)
+    less = a < b
+    assert isinstance(less, Reg)
+    return less.select(b, a)
+
+
+def rounded_up(size: Index, power_of_two: int) -> Index:
+    return (size + (power_of_two - 1)) & -power_of_two

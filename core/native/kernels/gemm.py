@@ -152,20 +152,26 @@ def _pack_rows(code: Code, a: Strided, height: int) -> list[Pointer]:
 
 
 def _write_block(code: Code, block: Strided, sums: Sequence[Reg], accumulate: Reg) -> None:
-    """Write as much of `sums` as `block` has room for. Going through memory keeps loops rolled."""
+    """Write as much of `sums` as `block` has room for."""
     (rows, columns), width = block.shape, sums[0].lanes
-    spilled = code.stack(block.data.dtype, len(sums) * width)
-    for known, row in enumerate(sums):
-        (spilled + known * width).store(row)
 
-    def write(i: Index, j: Index, lanes: int) -> None:
-        target, value = block.at((i, j)), Variable((spilled + (i * width + j)).load(lanes))
+    def write(i: Index, j: Index, part: Reg) -> None:
+        target, value = block.at((i, j)), Variable(part)
         with code.when(accumulate):
-            value.set(value.get() + target.load(lanes))
+            value.set(part + target.load(part.lanes))
         target.store(value.get())
 
-    with code.builder.if_else(code.index(columns).eq(width).ir, likely=True) as (whole, ragged):
-        with whole, code.range(0, rows) as i:
-            write(i, 0, width)
-        with ragged, code.range(0, rows) as i, code.range(0, columns) as j:
-            write(i, j, 1)
+    is_wide = code.index(columns).eq(width)
+    with code.builder.if_else((is_wide & code.index(rows).eq(len(sums))).ir, True) as (whole, ragged):
+        with whole:
+            for known, row in enumerate(sums):
+                write(known, 0, row)
+        with ragged:  # going through memory keeps the loops rolled
+            spilled = code.stack(block.data.dtype, len(sums) * width)
+            for known, row in enumerate(sums):
+                (spilled + known * width).store(row)
+            with code.range(0, rows) as i:
+                with code.when(is_wide):
+                    write(i, 0, (spilled + i * width).load(width))
+                with code.range(0, is_wide.select(0, code.index(columns))) as j:
+                    write(i, j, (spilled + (i * width + j)).load())

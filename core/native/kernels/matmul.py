@@ -1,4 +1,7 @@
-"""Matrix products: pick the kernel that suits the dtype, sizes and strides."""
+"""Matrix products: pick the kernel that suits the dtype, sizes and strides.
+
+None calls BLAS, which measures no faster, and whose threads would compete with ours.
+"""
 
 from __future__ import annotations
 
@@ -8,19 +11,16 @@ from functools import partial
 
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided, is_known
 from recursive.core.native.kernels.axes import Axis, axes_of, merged, nest
-from recursive.core.native.kernels.blas import blas_accepts, both, call_blas
 from recursive.core.native.kernels.gemm import direct_gemm, is_tiny, packed_gemm
 from recursive.core.native.kernels.reduce import emit_reduce
 from recursive.core.ops.reductions import SUM
 
-Case = tuple[bool | Reg, Callable[[], None]]
+Case = tuple[Reg, Callable[[], None]]
 
 CACHED_BYTES = 64 * 1024
 """A right operand that spans no more than this gains nothing from packing."""
 FEW_ROWS = 12
 """Nor does one that so few rows are multiplied by."""
-BLAS_BEATS_DIRECT, BLAS_BEATS_PACKED = 1 << 21, 1 << 20
-"""From this many multiplications, the threads of BLAS outweigh the cost of waking them."""
 
 
 def emit_matmul(code: Code, out: Strided, a: Strided, b: Strided) -> None:
@@ -72,10 +72,8 @@ def _multiply(factors: list[Reg]) -> Reg:
 
 def _multiply_matrices(code: Code, out: Strided, a: Strided, b: Strided) -> None:
     (m, k), n = a.shape, b.shape[1]
-    blas = partial(call_blas, code, out, a, b)
     if _needs_no_packing(m, b):
-        use_blas = both(m * n * k > BLAS_BEATS_DIRECT, blas_accepts(a, b))
-        _first_that_holds(code, [(use_blas, blas), (True, partial(direct_gemm, code, out, a, b))])
+        direct_gemm(code, out, a, b)
         return
 
     # An unknown size may turn out to be 1, and packing a matrix for one vector is wasted work.
@@ -86,30 +84,24 @@ def _multiply_matrices(code: Code, out: Strided, a: Strided, b: Strided) -> None
     if isinstance(n, Reg) and _has_unit_stride(a):
         column, vector = replace(out, shape=(m, 1)), replace(b, shape=(k, 1))
         cases.append((n.eq(1), partial(_as_reduction, code, column, a, vector)))
-    # Where BLAS is sure to accept the operands, the general routine need not be compiled at all.
-    products = m * n * k
-    is_large = isinstance(products, Reg) or products >= BLAS_BEATS_PACKED
-    cases.append((both(is_large, blas_accepts(a, b)), blas))
-    _first_that_holds(code, [*cases, (True, partial(packed_gemm, code, out, a, b))])
+    _first_that_holds(code, cases, partial(packed_gemm, code, out, a, b))
 
 
 def _has_unit_stride(matrix: Strided) -> bool:
     return any(is_known(stride, 1) for stride in matrix.strides)
 
 
-def _first_that_holds(code: Code, cases: Sequence[Case]) -> None:
-    """Emit an `if`/`elif` chain, leaving out what is decided already."""
+def _first_that_holds(code: Code, cases: Sequence[Case], default: Callable[[], None]) -> None:
+    """Emit an `if`/`elif`/`else` chain."""
+    if not cases:
+        default()
+        return
     (condition, emit), *others = cases
-    if isinstance(condition, Reg):
-        with code.builder.if_else(condition.ir) as (then, otherwise):
-            with then:
-                emit()
-            with otherwise:
-                _first_that_holds(code, others)
-    elif condition:
-        emit()
-    else:
-        _first_that_holds(code, others)
+    with code.builder.if_else(condition.ir) as (then, otherwise):
+        with then:
+            emit()
+        with otherwise:
+            _first_that_holds(code, others, default)
 
 
 def _needs_no_packing(m: Index, b: Strided) -> bool:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from llvmlite import ir
 
-from recursive.core.native.emit import Code, Pointer, Reg
+from recursive.core.native.emit import Code, Pointer, Reg, Strided
 from recursive.core.native.kernels.axes import Axis
 
 # Names, not functions, which would keep their module alive.
@@ -40,7 +40,7 @@ def call_kernel(
             passed.append(value)
         return numbers[identity]
 
-    pattern = _substitute(arguments, lambda value: (number(value), type(value), value.dtype))
+    pattern = substitute(arguments, lambda value: (number(value), type(value), value.dtype))
     names, signature = _names.setdefault(code.module, {}), (name, key, pattern)
     if signature not in names:
         function_type = ir.FunctionType(ir.VoidType(), [value.ir.type for value in passed])
@@ -57,18 +57,21 @@ def call_kernel(
         def parameter(value: Reg | Pointer) -> Reg | Pointer:
             return type(value)(inner, function.args[number(value)], value.dtype)
 
-        emit(inner, *_substitute(arguments, parameter))
+        emit(inner, *substitute(arguments, parameter))
         inner.builder.ret_void()
         names[signature] = unique
     code.call(names[signature], ir.VoidType(), *passed)
 
 
-def _substitute(item: Any, replace: Callable[[Reg | Pointer], Any]) -> Any:
+def substitute(item: Any, replace: Callable[[Reg | Pointer], Any]) -> Any:
+    """`item`, with each register and pointer in it replaced."""
     match item:
         case Reg() | Pointer():
             return replace(item)
         case Axis(size, strides):
-            return Axis(*_substitute((size, strides), replace))
+            return Axis(*substitute((size, strides), replace))
+        case Strided(data, shape, strides):
+            return Strided(*substitute((data, shape, strides), replace))
         case list() | tuple():
-            return tuple(_substitute(part, replace) for part in item)
+            return tuple(substitute(part, replace) for part in item)
     return item

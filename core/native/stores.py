@@ -1,0 +1,68 @@
+"""Lower `map_into`, whose operands may overlap its target, and which may be worth threads."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from recursive.core.ir import Node
+from recursive.core.native import ndarrays, stencils
+from recursive.core.native.emit import Code, Pointer, Reg, Strided, Variable
+from recursive.core.native.frame import Frame
+from recursive.core.native.jobs import fill_map, operands_of
+from recursive.core.native.kernels.axes import larger, smaller
+from recursive.core.native.runtime import is_null
+from recursive.core.native.stencils import band
+from recursive.core.native.tasks import parallel_for
+from recursive.core.native.values import element_count
+from recursive.core.passes import work
+from recursive.core.passes.queries import array_type, has_distinct_elements
+
+_BAND_WORK = work.WORTH_THREADS // 8
+
+
+def lower(frame: Frame, node: Node) -> None:
+    target, *sources = node.inputs
+    type, view = array_type(target), frame.array(target)
+    out = Strided(view.data, view.shape, view.strides)
+    operands = operands_of(frame, sources, type.rank)
+    frame.charge(element_count(out.shape))
+    if node.attrs.get("staged"):
+        stencils.lower(frame, node, out, operands)
+        return
+    for i, (source, operand) in enumerate(zip(sources, operands, strict=True)):
+        is_harmless = source is target and has_distinct_elements(type)
+        if not is_harmless and frame.aliases.may_overlap(target, source):
+            assert isinstance(operand, Strided)
+            operands[i] = _apart_from(frame, out, operand)
+    if node.attrs.get("large"):
+        _in_bands(frame, node, out, operands)
+    else:
+        fill_map(frame.code, node, out, operands)
+
+
+def _apart_from(frame: Frame, out: Strided, operand: Strided) -> Strided:
+    """`operand`, or a copy if it may overlap `out`. One kernel serves both: the strides stay."""
+    start, stop = ndarrays.extent(operand)
+    data = Variable(operand.data)
+    with frame.code.when(ndarrays.may_overlap(operand, out), likely=False):
+        copy = ndarrays.snapshot(frame.rt, frame.new_slot(), operand.data, start, stop)
+        frame.fail_if(is_null(copy))
+        data.set(copy)
+    return replace(operand, data=data.get())
+
+
+def _in_bands(frame: Frame, node: Node, out: Strided, operands: list[Strided | Reg]) -> None:
+    axis = array_type(node.inputs[0]).layout.order[0]
+    length, total = out.shape[axis], element_count(out.shape) * int(work.weight(node))
+    height = larger(length * _BAND_WORK // larger(total, 1), 1)
+
+    def body(code: Code, index: Reg, _: Pointer, height: Reg, *arrays: Strided | Reg) -> None:
+        out, *operands = arrays
+        assert isinstance(out, Strided)
+        start = index * height
+        count = smaller(out.shape[axis] - start, height)
+        parts = [band(x, axis, start, count) for x in operands]
+        fill_map(code, node, band(out, axis, start, count), parts)
+
+    count = (length + height - 1) // height
+    parallel_for(frame, count, body, [height, out, *operands], work=total)

@@ -1,0 +1,176 @@
+"""Find a run of nodes that treats the rows along one axis independently.
+
+The axis is followed from a first node through kernels, matrix products and views, wherever
+transposes and reshapes move it. Nodes in between that have nothing to do with the run may go before
+it, because the run writes only to its own new arrays.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from recursive.annotations.types import Array
+from recursive.core.ir import Effect, Node, Value
+from recursive.core.ops import arrays, control, kernels
+from recursive.core.ops.kernels import Cut
+from recursive.core.passes.aliases import viewed_array
+from recursive.core.passes.queries import array_type, has_distinct_elements
+from recursive.core.passes.sizes import Size, Sizes, product, space_axes
+from recursive.core.passes.work import weight
+
+LOOPS = (*kernels.KERNELS, arrays.MATMUL)
+VIEWS = (arrays.PICK, arrays.SLICE, arrays.REMAP, arrays.RESHAPE)
+MAX_MEMBERS = 256
+_MAX_GAP = 96
+_STAYS_BEHIND = Effect.WRITES | Effect.WRITES_HEAP | Effect.JUMPS
+_CACHED_ELEMENTS, _ENOUGH_REUSE = 16384, 256
+
+Cuts = list[Cut | None]
+
+
+@dataclass
+class Run:
+    sizes: Sizes
+    typical: int
+    """Stands for an unknown size, in estimates."""
+    length: Size
+    members: dict[Node, Cuts] = field(default_factory=dict)
+    """With how each input is cut."""
+    cuts: dict[Value, Cut] = field(default_factory=dict)
+    """Of the members' results."""
+    others: list[Node] = field(default_factory=list)
+    """The nodes among the members that can go first."""
+    _outer: dict[Value, Cut] = field(default_factory=dict)
+    _lengths: set[Size] = field(default_factory=set)
+    """Other spellings of `length`."""
+
+    @property
+    def work(self) -> float:
+        return sum(weight(n) * self._points(n) for n in self.members if n.op in LOOPS)
+
+    def _points(self, node: Node) -> int:
+        return self.sizes.estimate(self.sizes.space(node).values(), self.typical)
+
+    def start(self, node: Node, axis: int) -> bool:
+        self._lengths.add(self.length)
+        if node.op is arrays.EMPTY:
+            return self._add_sized(node, Cut(axis))
+        return self._add_loops(node, space_axes(node)[-1][axis], 1)
+
+    def extend(self, nodes: Iterable[Node]) -> None:
+        gap: list[Node] = []
+        for node in nodes:
+            if len(self.members) < MAX_MEMBERS and self._add(node):
+                self.others += gap
+                gap.clear()
+            elif len(gap) < _MAX_GAP and self._is_apart(node):
+                gap.append(node)
+            else:
+                return
+
+    def _is_apart(self, node: Node) -> bool:
+        def is_harmless(inner: Node) -> bool:
+            only_ends_block = inner.op in (control.END, kernels.GIVE)
+            is_movable = only_ends_block or not inner.op.effects & _STAYS_BEHIND
+            return is_movable and self.cuts.keys().isdisjoint(inner.inputs)
+
+        return node.op is not control.END and all(map(is_harmless, node.walk()))
+
+    def _add(self, node: Node) -> bool:
+        if node.op is arrays.EMPTY:
+            shape = self.sizes.shape(node.result)
+            axis = next((i for i, size in enumerate(shape) if size in self._lengths), None)
+            return axis is not None and self._add_sized(node, Cut(axis))
+        if node.op in VIEWS:
+            return node.inputs[0] in self.cuts and self._add_view(node)
+        if node.op not in LOOPS or (node.op is kernels.MAP_INTO and not self._is_private(node)):
+            return False
+        for known in (self.cuts, self._outer):
+            for value, loops in zip(node.inputs, space_axes(node), strict=False):
+                if cut := known.get(value):
+                    return self._add_loops(node, loops[cut.axis], cut.step)
+        return False
+
+    def _is_private(self, store: Node) -> bool:
+        """Whether a store is to the run's own memory, and no other row or element reads that."""
+        target, *sources = store.inputs
+        root = viewed_array(target)
+        is_apart = all(source is target or viewed_array(source) is not root for source in sources)
+        return target in self.cuts and is_apart and has_distinct_elements(array_type(target))
+
+    def _add_loops(self, node: Node, loop: int, step: int) -> bool:
+        def cut(value: Value, loops: list[int]) -> Cut | None:
+            if loop not in loops or array_type(value).shape[axis := loops.index(loop)] == 1:
+                return None
+            return Cut(axis, step)
+
+        values, count = [*node.inputs, *node.results], len(node.inputs)
+        found = [cut(*pair) for pair in zip(values, space_axes(node), strict=True)]
+        inputs = list(zip(node.inputs, found, strict=False))
+        if loop < 0 or None in found[count:] or not any(found[:count]):
+            return False
+        if any(value in self.cuts and self.cuts[value] != cut for value, cut in inputs):
+            return False
+        if node.op is arrays.MATMUL and self._would_repack(node, found):
+            return False
+        for value, own in inputs:
+            if own and value not in self.cuts:
+                self._outer[value] = own
+                if length := self.sizes.shape(value)[own.axis].over(Size(step)):
+                    self._lengths.add(length)
+        self.members[node] = found[:count]
+        self.cuts.update((v, c) for v, c in zip(node.results, found[count:], strict=True) if c)
+        return True
+
+    def _would_repack(self, node: Node, cuts: Cuts) -> bool:
+        """Whether every strip would read a large matrix for a few rows, where columns do better."""
+        for value, cut in zip(node.inputs, cuts, strict=False):
+            shared = self.sizes.estimate(self.sizes.shape(value), self.typical)
+            if not cut and shared > _CACHED_ELEMENTS:
+                whole = self.sizes.estimate(self.sizes.shape(node.result), self.typical)
+                reuse = max(self._points(node) // shared, 1)
+                return reuse < min(whole // reuse, _ENOUGH_REUSE)
+        return False
+
+    def _add_view(self, node: Node) -> bool:
+        cut = self.cuts[node.inputs[0]]
+        if node.op is arrays.REMAP:
+            sources = node.attrs["sources"]
+            axes = [i for i, along in enumerate(sources) if cut.axis in along]
+            is_kept = len(axes) == 1 and len(sources[axes[0]]) == 1
+            return is_kept and self._add_sized(node, Cut(axes[0], cut.step))
+        if node.op is arrays.RESHAPE:
+            return any(self._add_sized(node, new) for new in self._reshaped(node, cut))
+        if node.attrs["axis"] != cut.axis:
+            shift = node.op is arrays.PICK and node.attrs["axis"] < cut.axis
+            self.members[node] = [cut, *[None] * (len(node.inputs) - 1)]
+            self.cuts[node.result] = Cut(cut.axis - shift, cut.step)
+            return True
+        is_slice = node.op is arrays.SLICE and node.attrs["step"] == 1
+        return is_slice and self.sizes.of(node.inputs[1]) == Size(0) and self._add_sized(node, cut)
+
+    def _reshaped(self, node: Node, cut: Cut) -> Iterator[Cut]:
+        """The axis that starts where the cut one did, in memory."""
+
+        def outside(array: Value, axis: int) -> Size:
+            order, shape = array_type(array).layout.order, self.sizes.shape(array)
+            return product(shape[other] for other in order[: order.index(axis)])
+
+        for axis in array_type(node.result).layout.order:
+            if outside(node.result, axis) == outside(node.inputs[0], cut.axis):
+                for length in self._lengths:
+                    step = self.sizes.shape(node.result)[axis].over(length)
+                    if step and step.factor and not step.unknowns:
+                        yield Cut(axis, step.factor)
+
+    def _add_sized(self, node: Node, cut: Cut) -> bool:
+        """Add a node that is told its sizes, if the one on this axis is that of all the rows."""
+        type, size = array_type(node.result), self.sizes.shape(node.result)[cut.axis]
+        if size.over(Size(cut.step)) not in self._lengths or cut.axis not in type.layout.order:
+            return False
+        cuts: Cuts = [self.cuts.get(value) for value in node.inputs]
+        is_view = isinstance(node.inputs[0].type, Array)
+        cuts[-1 if node.op is arrays.SLICE else cut.axis + is_view] = Cut(0, cut.step)
+        self.members[node], self.cuts[node.result] = cuts, cut
+        return True

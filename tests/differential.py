@@ -8,6 +8,7 @@ writeability, which objects are the same one, and which arrays share memory.
 """
 
 import collections
+import contextlib
 import itertools
 import math
 import types
@@ -19,6 +20,8 @@ import numpy as np
 
 import recursive
 from recursive.core.executor import glue
+from recursive.core.native import stencils
+from recursive.core.passes import fusion, strips, work
 from recursive.objects import attributes
 from recursive.slots import unwrap
 
@@ -54,6 +57,18 @@ def assert_same_behaviour(target, calls, *, method="forward", rtol=0.0, **option
     with mock.patch.object(glue, "WARM_UP", 0):  # so that a few calls reach every region
         _compare("optimize=True", observe(entry, state, arguments), expected, rtol)
     return Summary(fully_native, [facts["raised"] for facts in expected])
+
+
+@contextlib.contextmanager
+def everything_is_large():
+    """Give arrays of a few elements the strips, bands and threads that large ones get."""
+    with (
+        mock.patch.object(work, "WORTH_THREADS", 1),
+        mock.patch.object(strips, "SMALLEST_START", 1),
+        mock.patch.object(fusion, "MIN_STAGED", 2),
+        mock.patch.multiple(stencils, BAND_BYTES=1, BANDS_IN_GROUP=3),
+    ):
+        yield
 
 
 def observe(function, state, calls):

@@ -17,6 +17,8 @@ def apply(node: Node, operands: Sequence[Reg]) -> Reg:
     assert isinstance(type, Scalar), "arithmetic on arrays must first be made into kernels"
     lanes = max(operand.lanes for operand in operands)
     result = op.scalar(*(operand.splat(lanes) for operand in operands))
+    if node.attrs.get("_unpredictable"):  # or LLVM may make a branch of the select again
+        result.ir.set_metadata("unpredictable", result.code.module.add_metadata([]))
     return elementwise.cast(result, type.dtype) if op is elementwise.CAST else result
 
 

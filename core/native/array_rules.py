@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from recursive.core.ir import Node
-from recursive.core.native.emit import Index, Pointer
+from recursive.core.native.emit import Index, Pointer, Reg, Strided
 from recursive.core.native.scope import Scope, Table
 from recursive.core.native.values import ArrayValue, Held, conform
 from recursive.core.ops import arrays
 from recursive.core.passes.queries import array_type
+
+Operand = TypeVar("Operand", Strided, Strided | Reg)
 
 RULES = Table[Scope, Held]()
 
@@ -28,6 +31,14 @@ def _view(
 
 def spliced(items: Sequence[Index], start: int, stop: int, *new: Index) -> tuple[Index, ...]:
     return (*items[:start], *new, *items[stop:])
+
+
+def band(operand: Operand, axis: int, start: Index, count: Index) -> Operand:
+    """A range along one axis. A scalar is the same everywhere."""
+    if isinstance(operand, Reg):
+        return operand
+    data = operand.data + start * operand.strides[axis]
+    return Strided(data, spliced(operand.shape, axis, axis + 1, count), operand.strides)
 
 
 @RULES.of(arrays.PICK)

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from recursive.core.ir import Node
 from recursive.core.native import abi
-from recursive.core.native.emit import BOOL, I32, I64, Pointer, Reg, llvm_type
+from recursive.core.native.emit import BOOL, I32, I64, U64, Pointer, Reg, Variable, llvm_type
 from recursive.core.native.frame import Frame, Rules
 from recursive.core.native.runtime import Runtime, helper, is_null, pointer_at, same
 from recursive.core.native.values import Held, flag
@@ -28,6 +28,23 @@ def _checkpoint(frame: Frame, node: Node) -> None:
 def _guard(frame: Frame, node: Node) -> None:
     condition, checkpoint = node.inputs
     frame.exit_if(~frame.reg(condition), checkpoint)
+
+
+@RULES.of(checks.IN_RANGE)
+def _in_range(frame: Frame, node: Node) -> Held:
+    index, length = (frame.reg(value).view(U64) for value in node.inputs)
+    return index < length
+
+
+@RULES.of(checks.POSITION)
+def _position(frame: Frame, node: Node) -> Held:
+    """A branch, since an index is seldom negative, and a load that waits for it should not wait."""
+    index, length = (frame.reg(value).view(U64) for value in node.inputs[:2])
+    position = Variable(index)
+    with frame.code.when(index >= length, likely=False):
+        position.set(wrapped := index + length)
+        frame.exit_if(wrapped >= length, node.inputs[2])
+    return position.get().view(I64)
 
 
 @RULES.of(checks.EXIT)

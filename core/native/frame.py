@@ -85,8 +85,14 @@ class Frame(Scope):
     def new_slot(self, value: Value | None = None, count: int = 1) -> Pointer:
         if value:
             self._slot_numbers[value] = self.slot_count
+        return self.slot(self.reserve_slots(count))
+
+    def reserve_slots(self, count: int) -> int:
         self.slot_count += count
-        return self._slots + (self.slot_count - count)
+        return self.slot_count - count
+
+    def slot(self, number: Index) -> Pointer:
+        return self._slots + number
 
     def own(self, reference: Pointer) -> Pointer:
         """Keep a new reference, or fail if it is null."""

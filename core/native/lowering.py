@@ -20,7 +20,7 @@ from recursive.core.native import (
     values,
 )
 from recursive.core.native.frame import POLL_INTERVAL, Frame
-from recursive.core.native.rows import Row
+from recursive.core.native.rows import Row, RowTable, new_table
 from recursive.core.native.values import Held, Junction
 from recursive.core.ops import checks, control, kernels, objects
 from recursive.core.passes import queries
@@ -44,6 +44,7 @@ class Lowering:
         self.frame, self.code = frame, frame.code
         self._ends: dict[Node, Junction] = {}
         self._heads: dict[Node, Junction] = {}
+        self._tables: dict[object, RowTable] = {}
 
     def block(self, block: Block) -> None:
         for node in block.nodes:
@@ -118,7 +119,9 @@ class Lowering:
     def _branches(self, node: Node) -> None:
         builder = self.code.builder
         starts = [self.code.function.append_basic_block() for _ in node.blocks]
-        builder.cbranch(self.frame.reg(node.inputs[0]).ir, *starts)
+        branch = builder.cbranch(self.frame.reg(node.inputs[0]).ir, *starts)
+        if node.attrs.get("_likely"):
+            branch.set_weights([1 << 10, 1])
         for start, block in zip(starts, node.blocks, strict=True):
             builder.position_at_end(start)
             self.block(block)
@@ -134,7 +137,9 @@ class Lowering:
 
     def _recall(self, node: Node) -> None:
         frame, types = self.frame, [value.type for value in node.results]
-        row = Row(frame, types, node.attrs["length"], frame.index(node.inputs[0]))
+        if (key := node.attrs["_table"]) not in self._tables:
+            self._tables[key] = new_table(frame, types, node.attrs["length"])
+        row = Row(frame, self._tables[key], types, frame.index(node.inputs[0]))
         with self.code.when(row.is_empty(), likely=False):
             end = self._ends[node] = Junction(self.code, types)
             self.block(node.blocks[0])
@@ -154,4 +159,6 @@ class Lowering:
 
 
 def _work(node: Node) -> int:
+    if any(owner.op in (checks.POLL, objects.RECALL) for owner in node.ancestors()):
+        return 0  # these seldom run
     return _OBJECT_WORK if node.op.effects & (Effect.READS_HEAP | Effect.WRITES_HEAP) else 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from recursive.annotations.types import Type
 from recursive.core.native import values
@@ -13,18 +13,31 @@ from recursive.core.native.runtime import is_null, put
 from recursive.core.native.values import OWNER, Held
 
 
-class Row:
-    """The entry at `index`. Its owners are in the frame's slots, and go when those are cleared."""
+class RowTable(NamedTuple):
+    words: Pointer
+    first_slot: int
+    """The owners go when the frame's slots are cleared."""
 
-    def __init__(self, frame: Frame, types: Sequence[Type], length: int, index: Index) -> None:
+
+def _widths(types: Sequence[Type]) -> tuple[int, int]:
+    """The words and the slots in a row."""
+    parts = [values.part_types(type) for type in types]
+    return sum(map(len, parts)), 1 + sum(OWNER in names for names in parts)
+
+
+def new_table(frame: Frame, types: Sequence[Type], length: int) -> RowTable:
+    words, slots = _widths(types)
+    return RowTable(frame.code.stack(I64, length * words), frame.reserve_slots(length * slots))
+
+
+class Row:
+    def __init__(self, frame: Frame, table: RowTable, types: Sequence[Type], index: Index) -> None:
         self._frame, self._types = frame, types
-        parts = [values.part_types(type) for type in types]
-        words = sum(map(len, parts))
-        start = frame.code.stack(I64, length * words) + index * words
-        offsets = iter(range(words))
+        words, slots = _widths(types)
+        start, offsets = table.words + index * words, iter(range(words))
+        parts = map(values.part_types, types)
         self._places = [{name: start + next(offsets) for name in names} for names in parts]
-        slots = 1 + sum(OWNER in names for names in parts)
-        self._slots = frame.new_slot(count=length * slots) + index * slots
+        self._slots = frame.slot(table.first_slot + index * slots)
 
     def is_empty(self) -> Reg:
         return is_null(self._slots.load_pointer())

@@ -10,13 +10,13 @@ operands are not simply shifted, one band has all the rows.
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import Any
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array
 from recursive.core.ir import Node
 from recursive.core.native import ndarrays
-from recursive.core.native.array_rules import spliced
+from recursive.core.native.array_rules import band, spliced
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.native.frame import Frame
 from recursive.core.native.jobs import fill_map, loop_order
@@ -28,17 +28,8 @@ from recursive.core.native.values import element_count, known_strides
 from recursive.core.passes import work
 from recursive.core.passes.queries import array_type
 
-Operand = TypeVar("Operand", Strided, Strided | Reg)
-
-_BAND_BYTES = 4096
-_BANDS_IN_GROUP, _MOST_GROUPS = 48, 32
-
-
-def band(operand: Operand, axis: int, start: Index, count: Index) -> Operand:
-    if isinstance(operand, Reg):
-        return operand
-    data = operand.data + start * operand.strides[axis]
-    return Strided(data, spliced(operand.shape, axis, axis + 1, count), operand.strides)
+BAND_BYTES = 4096
+BANDS_IN_GROUP, _MOST_GROUPS = 48, 32
 
 
 def lower(frame: Frame, node: Node, out: Strided, operands: list[Strided | Reg]) -> None:
@@ -46,24 +37,24 @@ def lower(frame: Frame, node: Node, out: Strided, operands: list[Strided | Reg])
     axis, itemsize = type.layout.order[0], type.dtype.itemsize
     length = code.index(out.shape[axis])
     row_bytes = element_count(band(out, axis, 0, 1).shape) * itemsize
-    height = larger(_BAND_BYTES // larger(row_bytes, 1), 1)
+    height = larger(BAND_BYTES // larger(row_bytes, 1), 1)
     for operand in operands:
         if isinstance(operand, Strided):
             height = larger(height, _reach(out, operand, axis))
     height = smaller(height, larger(length, 1))
     bands = (length + height - 1) // height
-    groups = smaller(larger(bands // _BANDS_IN_GROUP, 1), _MOST_GROUPS)
+    groups = smaller(larger(bands // BANDS_IN_GROUP, 1), _MOST_GROUPS)
     size = rounded_up(row_bytes * height, 64)
     edge_bytes = code.index(smaller(2 * groups, bands) * size)
     edges = frame.own(rt.call("PyByteArray_FromStringAndSize", code.null(), edge_bytes))
     captured = height, bands, groups, size, rt.call("PyByteArray_AsString", edges), out, operands
 
-    def compute(code: Code, group: Reg, scratch: Pointer, *captured: object) -> None:
-        _Group(code, node, type, group, *captured).compute(scratch)  # type: ignore[arg-type]
+    def compute(code: Code, group: Reg, scratch: Pointer, *captured: Any) -> None:
+        _Group(code, node, type, group, *captured).compute(scratch)
 
     total = element_count(out.shape) * int(work.weight(node))
     scratch_bytes = (bands > 2).select(code.index(size) * 2, 0)
-    parallel_for(frame, groups, compute, captured, scratch_bytes=scratch_bytes, work=total)
+    parallel_for(frame, groups, compute, captured, scratch_bytes=scratch_bytes, cost=total)
     with code.range(0, groups) as group:
         _Group(code, node, type, group, *captured).write_edges()
 

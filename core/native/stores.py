@@ -6,18 +6,19 @@ from dataclasses import replace
 
 from recursive.core.ir import Node
 from recursive.core.native import ndarrays, stencils
+from recursive.core.native.array_rules import band
 from recursive.core.native.emit import Code, Pointer, Reg, Strided, Variable
 from recursive.core.native.frame import Frame
 from recursive.core.native.jobs import fill_map, operands_of
 from recursive.core.native.kernels.axes import larger, smaller
 from recursive.core.native.runtime import is_null
-from recursive.core.native.stencils import band
 from recursive.core.native.tasks import parallel_for
 from recursive.core.native.values import element_count
 from recursive.core.passes import work
 from recursive.core.passes.queries import array_type, has_distinct_elements
 
-_BAND_WORK = work.WORTH_THREADS // 8
+_BANDS_AT_THRESHOLD = 8
+"""In a store that is just worth threads."""
 
 
 def lower(frame: Frame, node: Node) -> None:
@@ -54,7 +55,7 @@ def _apart_from(frame: Frame, out: Strided, operand: Strided) -> Strided:
 def _in_bands(frame: Frame, node: Node, out: Strided, operands: list[Strided | Reg]) -> None:
     axis = array_type(node.inputs[0]).layout.order[0]
     length, total = out.shape[axis], element_count(out.shape) * int(work.weight(node))
-    height = larger(length * _BAND_WORK // larger(total, 1), 1)
+    height = larger(length * work.WORTH_THREADS // larger(total * _BANDS_AT_THRESHOLD, 1), 1)
 
     def body(code: Code, index: Reg, _: Pointer, height: Reg, *arrays: Strided | Reg) -> None:
         out, *operands = arrays
@@ -65,4 +66,4 @@ def _in_bands(frame: Frame, node: Node, out: Strided, operands: list[Strided | R
         fill_map(code, node, band(out, axis, start, count), parts)
 
     count = (length + height - 1) // height
-    parallel_for(frame, count, body, [height, out, *operands], work=total)
+    parallel_for(frame, count, body, [height, out, *operands], cost=total)

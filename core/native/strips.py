@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from recursive.core.ir import Block, Node, Value
+from recursive.core.ir import Node, Value
 from recursive.core.native import array_rules
+from recursive.core.native.array_rules import band, spliced
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.native.frame import Frame
 from recursive.core.native.jobs import JOBS, Job
@@ -35,76 +37,73 @@ Operand = Strided | Reg
 
 
 def lower(frame: Frame, node: Node) -> list[Held]:
-    (block,), length = node.blocks, frame.index(node.inputs[0])
+    length, joins = frame.index(node.inputs[0]), node.attrs["joins"]
     operands = [_operand(frame.held[value]) for value in node.inputs[1:]]
-    cuts, joins, given = node.attrs["cuts"], node.attrs["joins"], block.terminator.inputs
-    row = _Row(
-        frame.code,
-        block,
-        [_share(x, cut, 0, 1, frame.code) for x, cut in zip(operands, cuts, strict=True)],
-    )
+    row = _Row(_Strip(frame.code, node, operands, start=0, count=1))
     results = [
-        frame.allocate(result, _repeated(row.array(value).shape, cut.axis, length))
-        for result, value, cut in zip(node.results, given, joins, strict=True)
+        frame.allocate(result, _repeated(row.strip.array(value).shape, cut.axis, length))
+        for result, value, cut in zip(node.results, row.strip.given, joins, strict=True)
     ]
-    cut_arrays = [
-        (array, cut)
-        for array, cut in zip([*operands, *results], [*cuts, *joins], strict=True)
-        if cut and isinstance(array, Strided)
-    ]
-    height = _height(row, length, cut_arrays)
-    offsets: list[Index] = [0]
-    for size in row.buffer_bytes:
-        offsets.append(offsets[-1] + rounded_up(size * height, 64))
-    is_even = isinstance(length, int) and isinstance(height, int) and length % height == 0
+    parts = zip([*operands, *results], [*node.attrs["cuts"], *joins], strict=True)
+    height = _height(row, length, [(x, cut) for x, cut in parts if cut and isinstance(x, Strided)])
+    offsets = [*itertools.accumulate((rounded_up(n * height, 64) for n in row.bytes), initial=0)]
 
-    def body(code: Code, index: Reg, scratch: Pointer, *captured: Sequence[Operand]) -> None:
-        inputs, outputs, starts, (length, height) = captured
+    def body(
+        code: Code,
+        index: Reg,
+        scratch: Pointer,
+        operands: Sequence[Operand],
+        results: Sequence[Strided],
+        offsets: Sequence[Index],
+        length: Index,
+        height: Index,
+    ) -> None:
+        is_even = isinstance(length, int) and isinstance(height, int) and length % height == 0
         start = index * height
         count = height if is_even else smaller(length - start, height)
-        strip = _Strip(
-            code,
-            block,
-            [_share(*pair, start, count, code) for pair in zip(inputs, cuts, strict=True)],
-        )
-        for value, output, cut in zip(given, outputs, joins, strict=True):
-            strip.outputs[value] = _share(output, cut, start, count, code)
-        strip.buffers = {value: scratch + starts[i] for value, i in row.buffers.items()}
+        strip = _Strip(code, node, operands, start, count)
+        for value, result, cut in zip(strip.given, results, joins, strict=True):
+            strip.outputs[value] = band(result, cut.axis, start * cut.step, count * cut.step)
+        strip.buffers = {value: scratch + offsets[i] for value, i in row.buffers.items()}
         strip.walk(lambda node, job, made: job.fill(made))
 
-    frame.charge(total := row.work * length)
-    captured = operands, [*map(_operand, results)], offsets, (length, height)
+    frame.charge(cost := row.work * length)
+    captured = operands, results, offsets, length, height
     count = (length + height - 1) // height
-    parallel_for(frame, count, body, captured, scratch_bytes=offsets[-1], work=total)
+    parallel_for(frame, count, body, captured, scratch_bytes=offsets[-1], cost=cost)
     return list(results)
 
 
 def _operand(held: Held) -> Operand:
     assert isinstance(held, ArrayValue | Reg)
-    return Strided(held.data, held.shape, held.strides) if isinstance(held, ArrayValue) else held
+    return held
 
 
 def _repeated(shape: tuple[Index, ...], axis: int, times: Index) -> tuple[Index, ...]:
-    return array_rules.spliced(shape, axis, axis + 1, shape[axis] * times)
-
-
-def _share(operand: Operand, cut: Cut | None, start: Index, count: Index, code: Code) -> Operand:
-    if cut is None:
-        return operand
-    if isinstance(operand, Reg):
-        return code.index(count * cut.step)
-    data = operand.data + start * cut.step * operand.strides[cut.axis]
-    shape = array_rules.spliced(operand.shape, cut.axis, cut.axis + 1, count * cut.step)
-    return Strided(data, shape, operand.strides)
+    return spliced(shape, axis, axis + 1, shape[axis] * times)
 
 
 class _Strip(Scope):
-    def __init__(self, code: Code, block: Block, operands: Sequence[Operand]) -> None:
+    """The block of `node`, on `count` rows from `start`."""
+
+    def __init__(
+        self, code: Code, node: Node, operands: Sequence[Operand], start: Index, count: Index
+    ) -> None:
         super().__init__(code)
-        self.block = block
+        (self.block,) = node.blocks
+        self.given = self.block.terminator.inputs
+        self.shared: set[Value] = set()
         self.outputs: dict[Value, Strided] = {}
         self.buffers: dict[Value, Pointer] = {}
-        for param, operand in zip(block.params, operands, strict=True):
+        for param, operand, cut in zip(
+            self.block.params, operands, node.attrs["cuts"], strict=True
+        ):
+            if not cut:
+                self.shared.add(param)
+            elif isinstance(operand, Reg):
+                operand = code.index(count * cut.step)
+            else:
+                operand = band(operand, cut.axis, start * cut.step, count * cut.step)
             self.held[param] = operand if isinstance(operand, Reg) else self._unowned(operand)
 
     def _unowned(self, array: Strided) -> ArrayValue:
@@ -131,17 +130,13 @@ class _Strip(Scope):
 class _Row:
     """What one row needs. Everything grows in step with the rows."""
 
-    def __init__(self, code: Code, block: Block, operands: Sequence[Operand]) -> None:
-        assert block.owner
-        self._strip = strip = _Strip(code, block, operands)
-        cuts = zip(block.params, block.owner.attrs["cuts"], strict=True)
-        self._shared = {param for param, cut in cuts if cut is None}
-        self.buffers = share_buffers(block)
-        self.buffer_bytes: list[Index] = [0] * len(set(self.buffers.values()))
+    def __init__(self, strip: _Strip) -> None:
+        self.strip, self.buffers = strip, share_buffers(strip.block)
+        self.bytes: list[Index] = [0] * len(set(self.buffers.values()))
+        """Of each buffer."""
         self.work: Index = 0
         self.fewest: Index = 1
         """The rows that a strip needs for its matrix products to be efficient."""
-        self.array = strip.array
         strip.walk(self._note)
 
     def _note(self, node: Node, job: Job, made: list[Strided]) -> None:
@@ -149,9 +144,11 @@ class _Row:
         self.work = self.work + points * math.ceil(2 * work.weight(node)) // 2
         for value, array in zip(node.results, made, strict=True):
             if (buffer := self.buffers.get(value)) is not None:
-                self.buffer_bytes[buffer] = larger(self.buffer_bytes[buffer], _bytes(array))
-        for value in self._shared.intersection(node.inputs) if node.op is arrays.MATMUL else ():
-            size = element_count(self.array(value).shape)
+                self.bytes[buffer] = larger(self.bytes[buffer], _bytes(array))
+        for value in (
+            self.strip.shared.intersection(node.inputs) if node.op is arrays.MATMUL else ()
+        ):
+            size = element_count(self.strip.array(value).shape)
             reuse = _REUSE_IF_SMALL if isinstance(size, int) and size <= _SMALL_MATRIX else _REUSE
             self.fewest = larger(self.fewest, size * reuse // larger(points, 1))
 
@@ -162,7 +159,7 @@ def _bytes(array: Strided) -> Index:
 
 def _height(row: _Row, length: Index, arrays: Sequence[tuple[Strided, Cut]]) -> Index:
     """The rows in a strip."""
-    touched: Index = sum(row.buffer_bytes)
+    touched: Index = sum(row.bytes)
     for array, _ in arrays:
         touched = touched + _bytes(array) // larger(length, 1)
     height = STRIP_BYTES // larger(touched, 1)

@@ -11,7 +11,7 @@ from recursive.core.native import pool
 from recursive.core.native.emit import I32, I64, POINTER, Code, Index, Pointer, Reg, Variable
 from recursive.core.native.frame import Frame
 from recursive.core.native.kernels.outline import substitute
-from recursive.core.passes.work import WORTH_THREADS
+from recursive.core.passes import work
 
 
 def parallel_for(
@@ -21,7 +21,7 @@ def parallel_for(
     captured: Sequence[Any],
     *,
     scratch_bytes: Index = 0,
-    work: Index,
+    cost: Index,
 ) -> None:
     """Run `body(code, index, scratch, *captured)` for each index. It must not touch Python.
 
@@ -60,7 +60,7 @@ def parallel_for(
             (context + position).view(value.dtype).store(value)
 
     rt.unit.imports[pool.RUN] = pool.address_of_run()
-    is_large, thread = code.index(work) >= WORTH_THREADS, Variable(code.null())
+    is_large, thread = code.index(cost) >= work.WORTH_THREADS, Variable(code.null())
     with code.when(is_large):
         thread.set(rt.call("PyEval_SaveThread"))
     entry = Pointer(code, code.builder.bitcast(task, POINTER))

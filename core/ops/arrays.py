@@ -36,7 +36,10 @@ STORE = Op("store", Effect.READS | Effect.WRITES)
 """`store(target, source)` broadcasts an array or a scalar. The source is read in full first."""
 
 REDUCE = Op("reduce", Effect.READS | Effect.ALLOCATES)
-"""`reduce[reduction, axes, keepdims](array)` gives a scalar if no axis is left."""
+"""`reduce[reduction, axes, keepdims](array)` gives a scalar if no axis is left.
+
+A pass may give `argmax` and `argmin` a second result, the extreme itself.
+"""
 MATMUL = Op("matmul", Effect.READS | Effect.ALLOCATES, vjp=gradient_rules.matmul)
 """`matmul(a, b)`, as `np.matmul`: either may be a vector, and two vectors give a scalar."""
 COMPRESS = Op("compress", Effect.READS | Effect.WRITES)

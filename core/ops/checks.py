@@ -29,6 +29,10 @@ MISS = Op("miss")
 
 GUARD = Op("guard", Effect.CHECKS)
 """`guard(condition, checkpoint)` exits unless `condition` holds."""
+POSITION = Op("position", Effect.CHECKS)
+"""`position(index, length, checkpoint)` wraps a negative index, and exits unless it is in range."""
+IN_RANGE = Op("in_range")
+"""`in_range(index, length)`: `0 <= index < length`."""
 EXIT = Op("exit", Effect.CHECKS | Effect.JUMPS)
 """`exit(checkpoint)`"""
 POLL = Op("poll", Effect.CHECKS)

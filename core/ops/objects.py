@@ -44,7 +44,7 @@ LOAD_ITEM = Op("load_item", Effect.READS_HEAP)
 RECALL = Op("recall")
 """`recall[length](index)` gives the results of its block, which runs once for each index.
 
-It forgets them when the outermost loop round it ends.
+It forgets them when the outermost loop round it ends. Nodes with one `_table` share them.
 """
 STORE_ITEM = Op("store_item", Effect.WRITES_HEAP | Effect.CAPTURES)
 """`store_item(list, value, index)`"""

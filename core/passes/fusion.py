@@ -15,7 +15,7 @@ import math
 from dataclasses import dataclass, replace
 
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import Array, Scalar
+from recursive.annotations.types import Array, Scalar, Type
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import arrays, control, kernels
 from recursive.core.ops.elementwise import Elementwise
@@ -126,8 +126,16 @@ def _replace(group: _Group) -> list[Node]:
     else:
         kernel = _fill(Node(kernels.MAP, [], root.span), members, root.result)
     kernel.results = root.results
-    kernel.result.node = kernel
+    for result in kernel.results:
+        result.node = kernel
     return [kernel]
+
+
+def copy_of(array: Value, type: Type, at: Node) -> Node:
+    """A kernel that copies `array`, which is yet to be put in a block."""
+    kernel = _fill(Node(kernels.MAP, [], at.span), [], array)
+    kernel.add_result(type)
+    return kernel
 
 
 def _store(store: Node, members: list[Node]) -> list[Node]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from recursive.annotations.types import Array, Union
@@ -124,7 +125,6 @@ def _choose_overwrites(
             source is not None
             and queries.allocates_array(source)
             and source.parent is node.parent
-            and operand.type == node.result.type
             and operand not in on_stack
             and users[operand][-1] is node
             and all(Effect.READS in user.op.effects for user in users[operand])
@@ -132,12 +132,30 @@ def _choose_overwrites(
         )
 
     return {
-        node.result: operand
+        result: operand
         for node in nodes
-        if node.op is kernels.MAP and node.result not in on_stack
-        for operand in node.inputs
-        if is_spent(operand, node)
+        for result, operand in _element_for_element(node)
+        if operand.type == result.type and result not in on_stack and is_spent(operand, node)
     }
+
+
+def _element_for_element(node: Node) -> Iterator[tuple[Value, Value]]:
+    """Results, each with an operand of which an element is last read to make the same element."""
+    if node.op is kernels.MAP:
+        yield from ((node.result, operand) for operand in node.inputs)
+    elif node.op is kernels.STRIPS:
+        (block,), operands = node.blocks, node.inputs[1:]
+        last = {value: inner for inner in block.nodes for value in inner.inputs}
+        readers = {
+            reader: whole
+            for part, whole in zip(block.params, operands, strict=True)
+            if (reader := last[part]).op is kernels.MAP
+            and part.type == reader.result.type
+            and operands.count(whole) == 1
+        }
+        for result, given in zip(node.results, block.terminator.inputs, strict=True):
+            if given.node in readers:
+                yield result, readers[given.node]
 
 
 def _find_last_uses(nodes: list[Node], overwrites: dict[Value, Value]) -> dict[Node, list[Value]]:
@@ -151,10 +169,12 @@ def _find_last_uses(nodes: list[Node], overwrites: dict[Value, Value]) -> dict[N
         if node.op.effects & (Effect.VIEWS | Effect.READS_HEAP) or node.op is checks.CHECKPOINT:
             # An item that is loaded from a tuple borrows from it.
             lenders.update(dict.fromkeys(node.results, borrowed))
-        elif node.op is kernels.MAP and node.result in overwrites:
-            lenders[node.result] = lenders.get(overwrites[node.result], [])
-        elif not queries.enclosing_loops(node):
-            lenders.update((v, [v]) for v in node.results if queries.holds_array(v.type))
+            continue
+        for result in node.results:
+            if result in overwrites:
+                lenders[result] = lenders.get(overwrites[result], [])
+            elif queries.holds_array(result.type) and not queries.enclosing_loops(node):
+                lenders[result] = [result]
 
     last_uses: dict[Node, list[Value]] = {}
     for value, node in last.items():

@@ -3,23 +3,35 @@
 from __future__ import annotations
 
 from recursive.core.ir import Graph
+from recursive.core.passes.bounds import drop_proved_bounds
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
 from recursive.core.passes.dead_code import remove_dead_code
+from recursive.core.passes.extremes import pair_extremes
 from recursive.core.passes.fusion import fuse
 from recursive.core.passes.hoisting import hoist_invariant_loads
+from recursive.core.passes.lookahead import look_ahead
 from recursive.core.passes.recall import recall_items
+from recursive.core.passes.recurrences import join_recurrences
 from recursive.core.passes.scopes import dissolve_scopes
+from recursive.core.passes.selects import turn_branches_into_selects
 from recursive.core.passes.strips import cut_into_strips
+from recursive.core.passes.transposing import transpose_reused_operands
 
 PASSES = (
     dissolve_scopes,
     hoist_invariant_loads,  # while each loop still has its checkpoint
+    drop_proved_bounds,
+    join_recurrences,
     remove_dead_code,  # an unused checkpoint makes its arrays seem to escape
+    turn_branches_into_selects,
     merge_common_subexpressions,
     remove_dead_code,
     recall_items,
+    pair_extremes,
     fuse,
+    transpose_reused_operands,
     remove_dead_code,
+    look_ahead,
     cut_into_strips,
 )
 

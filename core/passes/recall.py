@@ -58,7 +58,8 @@ def _wrap(chain: list[Node], nest: Node) -> None:
     checkpoint = next(node for node in chain if Effect.CHECKS in node.op.effects).inputs[-1]
     if checkpoint.node in block.nodes[block.nodes.index(load) :]:
         return
-    recall = Node(objects.RECALL, [load.inputs[1]], load.span, {"length": load.attrs["_length"]})
+    attrs = {"length": load.attrs["_length"], "_table": object()}
+    recall = Node(objects.RECALL, [load.inputs[1]], load.span, attrs)
     block.replace_nodes(recall if n is load else n for n in block.nodes if n not in chain[1:])
     used = {value for node in nest.walk() for value in node.inputs}
     kept = [value for node in chain for value in node.results if value in used]

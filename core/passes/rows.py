@@ -44,6 +44,8 @@ class Run:
     _outer: dict[Value, Cut] = field(default_factory=dict)
     _lengths: set[Size] = field(default_factory=set)
     """Other spellings of `length`."""
+    _unread: set[Value] = field(default_factory=set)
+    """New arrays among the others, which can be filled first as long as no member reads them."""
 
     @property
     def work(self) -> float:
@@ -64,15 +66,18 @@ class Run:
             if len(self.members) < MAX_MEMBERS and self._add(node):
                 self.others += gap
                 gap.clear()
+                self._unread.difference_update(map(viewed_array, node.inputs))
             elif len(gap) < _MAX_GAP and self._is_apart(node):
                 gap.append(node)
+                self._unread.update(node.results if node.op is arrays.EMPTY else ())
             else:
                 return
 
     def _is_apart(self, node: Node) -> bool:
         def is_harmless(inner: Node) -> bool:
             only_ends_block = inner.op in (control.END, kernels.GIVE)
-            is_movable = only_ends_block or not inner.op.effects & _STAYS_BEHIND
+            fills = inner.op is kernels.MAP_INTO and viewed_array(inner.inputs[0]) in self._unread
+            is_movable = only_ends_block or fills or not inner.op.effects & _STAYS_BEHIND
             return is_movable and self.cuts.keys().isdisjoint(inner.inputs)
 
         return node.op is not control.END and all(map(is_harmless, node.walk()))

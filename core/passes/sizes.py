@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from recursive.annotations.types import Array
-from recursive.core.ir import Node, Value
+from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import arrays, checks, control, elementwise, kernels, objects
 from recursive.core.passes.queries import array_type
 
@@ -65,9 +65,12 @@ def space_axes(node: Node) -> list[list[int]]:
 class Sizes:
     """Equal answers are equal sizes. Different ones may be equal too."""
 
-    def __init__(self) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._shapes: dict[Value, list[Size]] = {}
         self._bounds: dict[Hashable, int] = {}
+        for value in (value for node in graph.body.walk() for value in node.results):
+            if isinstance(value.type, Array):
+                self.shape(value)  # in order, so that a long chain needs no deep recursion
 
     def estimate(self, sizes: Iterable[Size], typical: int) -> int:
         """Their product, if each unknown is `typical`, or as near to that as it can be."""
@@ -82,9 +85,16 @@ class Sizes:
         if node.op is control.CONSTANT:
             return Size(int(node.attrs["value"]))
         if node.op is arrays.DIM:
-            return self.shape(node.inputs[0])[node.attrs["axis"]]
+            return self.shape(node.inputs[0])[int(node.attrs["axis"])]
         if node.op is elementwise.MULTIPLY or is_checked_product:
             return product(map(self.of, node.inputs[:2]))
+        if node.op is elementwise.MAXIMUM and self.of(node.inputs[1]) == Size(0):
+            source = node.inputs[0].node  # as in `range(len(x))`
+            return (
+                self.of(node.inputs[0])
+                if source and source.op is arrays.DIM
+                else Size.unknown(number)
+            )
         if node.op is elementwise.FLOOR_DIVIDE:
             return self.of(node.inputs[0]).over(self.of(node.inputs[1])) or Size.unknown(number)
         return Size.unknown(number)

@@ -25,6 +25,7 @@ from recursive.core.ops import arrays, kernels
 from recursive.core.ops.kernels import Cut
 from recursive.core.passes import queries, work
 from recursive.core.passes.aliases import viewed_array
+from recursive.core.passes.fusion import copy_of
 from recursive.core.passes.rows import LOOPS, VIEWS, Run
 from recursive.core.passes.sizes import Sizes
 
@@ -36,9 +37,7 @@ _ENOUGH_ROWS = 8
 
 
 def cut_into_strips(graph: Graph) -> None:
-    sizes, nodes = Sizes(), list(graph.body.walk())
-    for value in (v for node in nodes for v in node.results if isinstance(v.type, Array)):
-        sizes.shape(value)  # in order, so that a long chain needs no deep recursion
+    sizes, nodes = Sizes(graph), list(graph.body.walk())
     users = queries.users(graph.body)
     for block in [graph.body, *(b for node in nodes if node.op not in LOOPS for b in node.blocks)]:
         _cut_block(block, sizes, users)
@@ -74,7 +73,7 @@ def _best_run(nodes: Sequence[Node], sizes: Sizes, typical: int) -> Run | None:
     space = shape if first.op is arrays.EMPTY else sizes.space(first).values()
     if sizes.estimate(space, typical) < SMALLEST_START:
         return None
-    runs = []
+    runs: list[Run] = []
     for axis in type.layout.order:
         # Strips across the innermost axis waste cache lines, but a wide product has no better.
         if axis != type.layout.order[-1] or not runs or first.op is arrays.MATMUL:
@@ -128,7 +127,9 @@ def _wrap(run: Run, users: dict[Value, list[Node]]) -> list[Node]:
             is_in_place = (
                 value not in viewed or queries.array_type(value).layout.order[0] == cut.axis
             )
-            given.append(made if is_in_place else _copy(body, made, strips))
+            given.append(
+                made if is_in_place else body.append(copy_of(made, made.type, strips)).result
+            )
             value.node = strips
             strips.results.append(value)
             strips.attrs["joins"].append(cut)
@@ -161,10 +162,3 @@ def _sliced(type: Type, cut: Cut | None) -> Type:
     if cut.axis in order:
         packed = min(packed, len(order) - order.index(cut.axis))
     return replace(_resized(type, cut.axis), layout=Layout(order, packed))
-
-
-def _copy(block: Block, array: Value, at: Node) -> Value:
-    copy = block.append(Node(kernels.MAP, [array], at.span))
-    element = copy.add_block().add_param(Scalar(queries.array_type(array).dtype.type))
-    copy.blocks[0].append(Node(kernels.GIVE, [element], at.span))
-    return copy.add_result(array.type)

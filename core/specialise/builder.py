@@ -254,6 +254,8 @@ class Builder:
 
     def position(self, index: Size, length: Size) -> Size:
         """Wrap a negative index once, and guard that it is then in range."""
+        if isinstance(index, Value):
+            return self.emit(checks.POSITION, [index, length, self.exit_target()], INT)
         wrapped = self.select(self.less(index, 0), self.add(index, length), index)
         self.guard(self.both(self.at_most(0, wrapped), self.less(wrapped, length)))
         return wrapped

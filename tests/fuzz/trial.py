@@ -1,5 +1,6 @@
 """Checks one program, here or in a process that may crash or hang."""
 
+import contextlib
 import faulthandler
 import gc
 import hashlib
@@ -11,7 +12,7 @@ import types
 import warnings
 from dataclasses import dataclass
 
-from differential import assert_same_behaviour
+from differential import assert_same_behaviour, everything_is_large
 from fuzz.exactness import count_exact_calls
 
 _PATIENCE = 120
@@ -38,7 +39,8 @@ def check(source):
     module = sys.modules[name] = types.ModuleType(name)
     try:
         exec(compile(source, path, "exec"), vars(module))
-        summary = assert_same_behaviour(module.Model, lambda: module.calls()[:count])
+        with everything_is_large() if int(name[-1], 16) % 2 else contextlib.nullcontext():
+            summary = assert_same_behaviour(module.Model, lambda: module.calls()[:count])
     finally:
         del sys.modules[name]
     return Verdict("", count, sum(map(bool, summary.raised)), summary.fully_native)

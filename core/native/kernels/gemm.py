@@ -162,7 +162,10 @@ def _write_block(code: Code, block: Strided, sums: Sequence[Reg], accumulate: Re
         target.store(value.get())
 
     is_wide = code.index(columns).eq(width)
-    with code.builder.if_else((is_wide & code.index(rows).eq(len(sums))).ir, True) as (whole, ragged):
+    with code.builder.if_else((is_wide & code.index(rows).eq(len(sums))).ir, True) as (
+        whole,
+        ragged,
+    ):
         with whole:
             for known, row in enumerate(sums):
                 write(known, 0, row)

@@ -61,11 +61,13 @@ def emit_reduce(
     reduction: Reduction,
     axes: Sequence[int],
     shape: Sequence[Index],
+    extremes: Pointer | None = None,
 ) -> None:
     """Reduce `body` of the operands, which have the shape `shape`, over `axes`.
 
     `out` is fresh, and has size 1 on `axes`. The other arguments are those of `emit_map`, except
-    that a sum with no `body` is the dot product of two float operands.
+    that a sum with no `body` is the dot product of two float operands. A search for positions also
+    writes what it found to `extremes`, if given, with the strides of `out`.
     """
     assert body is not None or reduction == SUM
     wants_position = reduction in (ARGMAX, ARGMIN)
@@ -88,7 +90,7 @@ def emit_reduce(
     call_kernel(
         code,
         functools.partial(_emit, body=body),
-        (places_of(operands), out.data, kept, reduced, reduction, ends_reduced),
+        (places_of(operands), out.data, extremes, kept, reduced, reduction, ends_reduced),
         name=reduction.name if body else "dot",
         key=key,
         tiny=known_count(space) <= TINY,
@@ -108,6 +110,7 @@ def _emit(
     code: Code,
     operands: Sequence[Place],
     out: Pointer,
+    extremes: Pointer | None,
     kept: Sequence[Axis],
     reduced: Sequence[Axis],
     reduction: Reduction,
@@ -146,6 +149,10 @@ def _emit(
                         total.set(fold.combine(earlier, state[0]))
                     state = (total.get(),)
                 store(start[-1], target, fold.result(state).cast(out.dtype))
+                if extremes:
+                    assert isinstance(start[-1], Pointer)
+                    offset = (start[-1].address - out.address) // out.dtype.itemsize
+                    store(extremes + offset, target, state[0])
 
 
 def _bands(

@@ -1,0 +1,37 @@
+"""Drop the check of an index that counts along that very axis.
+
+    loop(%i < dim(%x)):                 becomes        loop(%i < dim(%x)):
+      %j = position(%i, dim(%x))                         element(%x, %i)
+      element(%x, %j)
+
+LLVM would find most of these too, but later passes need to see that the index is the counter.
+"""
+
+from __future__ import annotations
+
+from recursive.core.ir import Graph, Node, Value
+from recursive.core.ops import checks
+from recursive.core.passes import queries
+from recursive.core.passes.counting import counted
+from recursive.core.passes.sizes import Sizes
+
+
+def drop_proved_bounds(graph: Graph) -> None:
+    if not (loops := [*filter(None, map(counted, graph.body.walk()))]):
+        return
+    sizes, proved = Sizes(graph), dict[Value, Value]()
+
+    def is_proved(check: Node, trips: Value) -> bool:
+        count, length = sizes.of(trips), sizes.of(check.inputs[1])
+        is_known = not (count.unknowns or length.unknowns)
+        return count == length or (is_known and count.factor <= length.factor)
+
+    for loop in loops:
+        for node in (inner for top in loop.body for inner in top.walk()):
+            is_by_counter = node.op is checks.POSITION and node.inputs[0] is loop.counter
+            if is_by_counter and is_proved(node, loop.trips):
+                proved[node.result] = loop.counter
+    for block in {value.node.parent for value in proved if value.node and value.node.parent}:
+        block.replace_nodes(n for n in block.nodes if not (n.results and n.results[0] in proved))
+    for node in graph.body.walk():
+        queries.substitute(node, proved)

@@ -1,0 +1,72 @@
+"""Write new typed nodes, for the passes that add loops or branches of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from recursive.annotations.types import BOOL, INT, Type
+from recursive.core.ir import Block, Node, Op, Span, Value
+from recursive.core.ops import control, elementwise
+
+Operand = Value | int
+
+
+class Writer:
+    """Appends to `block`, which at first belongs to nothing."""
+
+    def __init__(self, span: Span) -> None:
+        self.span, self.block = span, Block()
+
+    def node(self, op: Op, *inputs: Operand, **attrs: Any) -> Node:
+        values = [item if isinstance(item, Value) else self.constant(item) for item in inputs]
+        return self.block.append(Node(op, values, self.span, attrs))
+
+    def value(self, op: Op, *inputs: Operand, type: Type = INT, **attrs: Any) -> Value:
+        return self.node(op, *inputs, **attrs).add_result(type)
+
+    def constant(self, number: int) -> Value:
+        return self.value(
+            control.CONSTANT, type=BOOL if type(number) is bool else INT, value=number
+        )
+
+    def test(self, op: Op, *inputs: Operand) -> Value:
+        return self.value(op, *inputs, type=BOOL)
+
+    @property
+    def enclosing_loop(self) -> Node:
+        assert self.block.owner
+        owners = self.block.owner, *self.block.owner.ancestors()
+        return next(owner for owner in owners if owner.op is control.LOOP)
+
+    @contextmanager
+    def inside(self, node: Node) -> Iterator[Block]:
+        """Write a new block of `node`."""
+        outer, self.block = self.block, node.add_block()
+        yield self.block
+        self.block = outer
+
+    @contextmanager
+    def when(self, condition: Value, holds: bool = True) -> Iterator[None]:
+        branch = self.node(control.IF, condition)
+        for arm in (True, False):
+            with self.inside(branch) as block:
+                if arm is holds:
+                    yield
+                if not block.nodes or block.terminator.op not in (control.BREAK, control.CONTINUE):
+                    self.node(control.END)
+
+    def count(
+        self, trips: Operand, body: Callable[..., Sequence[Operand] | None], *initial: Operand
+    ) -> list[Value]:
+        """`for i in range(trips): state = body(i, *state)`, where the state is ints."""
+        loop = self.node(control.LOOP, 0, *initial)
+        with self.inside(loop) as block:
+            counter, *state = (block.add_param(INT) for _ in loop.inputs)
+            with self.when(self.test(elementwise.LESS, counter, trips), holds=False):
+                self.node(control.BREAK, *state, target=loop)
+            following = body(counter, *state) or ()
+            after = self.value(elementwise.ADD, counter, 1)
+            self.node(control.CONTINUE, after, *following, target=loop)
+        return [loop.add_result(INT) for _ in initial]

@@ -1,0 +1,87 @@
+"""Recognise the loops that count, as the specialiser writes a `for`.
+
+loop(0, ...):
+  body(%i, ...):
+    if(logical_not(less(%i, %n))): break
+    ...
+    continue(add(%i, 1), ...)
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from recursive.core.ir import Effect, Node, Value
+from recursive.core.ops import arrays, checks, control, elementwise
+
+
+@dataclass(frozen=True)
+class Counted:
+    loop: Node
+    counter: Value
+    trips: Value
+    """The same in every iteration, though the loop may hold the node that gives it."""
+    exit: Node
+    """The `if` that ends the count. Nothing before it has an effect, other than a poll."""
+
+    @property
+    def header(self) -> list[Node]:
+        nodes = self.loop.blocks[0].nodes
+        return nodes[: nodes.index(self.exit)]
+
+    @property
+    def body(self) -> list[Node]:
+        nodes = self.loop.blocks[0].nodes
+        return nodes[nodes.index(self.exit) + 1 :]
+
+    @property
+    def poll(self) -> Node | None:
+        return next((node for node in self.header if node.op is checks.POLL), None)
+
+
+def counted(loop: Node) -> Counted | None:
+    if loop.op is not control.LOOP:
+        return None
+    (block,) = loop.blocks
+    exit = next(n for n in block.nodes if n.op is not checks.POLL and n.may(Effect.OBSERVABLE))
+    if exit.op is not control.IF or not _only_leaves(exit, loop):
+        return None
+    match exit.inputs[0].node:
+        case Node(op=elementwise.LOGICAL_NOT, inputs=[Value(node=Node() as test)]):
+            if test.op is not elementwise.LESS or test.inputs[0] not in block.params:
+                return None
+        case _:
+            return None
+    (counter, trips), inside = test.inputs, set(loop.walk())
+    position = block.params.index(counter)
+    repeats = (n for n in inside if n.op is control.CONTINUE and n.attrs["target"] is loop)
+    if not is_constant(loop.inputs[position], 0) or not _is_invariant(trips, loop, inside):
+        return None
+    if not all(_is_successor(repeat.inputs[position], counter) for repeat in repeats):
+        return None
+    return Counted(loop, counter, trips, exit)
+
+
+def is_constant(value: Value, number: int) -> bool:
+    node = value.node
+    return node is not None and node.op is control.CONSTANT and node.attrs["value"] == number
+
+
+def _only_leaves(branch: Node, loop: Node) -> bool:
+    leaving, staying = branch.blocks
+    is_break = leaving.terminator.op is control.BREAK and leaving.terminator.attrs["target"] is loop
+    return is_break and [node.op for node in staying.nodes] == [control.END] and not branch.results
+
+
+def _is_invariant(value: Value, loop: Node, inside: set[Node]) -> bool:
+    if (node := value.node) not in inside:
+        return value not in loop.blocks[0].params
+    assert node
+    is_pure = node.op in (control.CONSTANT, arrays.DIM)
+    return is_pure and all(_is_invariant(operand, loop, inside) for operand in node.inputs)
+
+
+def _is_successor(value: Value, counter: Value) -> bool:
+    if not (node := value.node) or node.op is not elementwise.ADD:
+        return False
+    return node.inputs[0] is counter and is_constant(node.inputs[1], 1)

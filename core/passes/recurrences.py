@@ -1,0 +1,178 @@
+"""Run consecutive recurrences in one loop, where the processor can overlap them.
+
+    for i in range(n): a[i] = s = f(s, x[i])     becomes     for i in range(n):
+    for i in range(n): b[i] = t = g(t, a[i])                     a[i] = s = f(s, x[i])
+                                                                 b[i] = t = g(t, a[i])
+
+The base tier knows nothing of a loop that is half done beside another. So both must write only to
+arrays that are newer than some checkpoint, and all their checks go back to that one. Runs while the
+graph still has its unused checkpoints.
+"""
+
+from __future__ import annotations
+
+from recursive.annotations.join import members
+from recursive.annotations.types import Scalar
+from recursive.core.ir import Block, Effect, Graph, Node, Value
+from recursive.core.ir.liveness import free_values
+from recursive.core.ops import arrays, checks, control
+from recursive.core.passes import queries
+from recursive.core.passes.aliases import Aliases, viewed_array
+from recursive.core.passes.counting import Counted, counted
+from recursive.core.passes.sizes import Sizes
+
+MAX_STATE = 24
+"""Values that a joined loop may carry. Many more would not stay in registers."""
+_HEAVY = Effect.ALLOCATES | Effect.WRITES_HEAP
+
+
+def join_recurrences(graph: Graph) -> None:
+    blocks = [node.parent for node in graph.body.walk() if node.op is control.LOOP]
+    crowded = [block for block in dict.fromkeys(blocks) if block and blocks.count(block) > 1]
+    if crowded:
+        joiner = _Joiner(graph)
+        for block in crowded:
+            joiner.join_all(block)
+
+
+def _recurrence(node: Node) -> Counted | None:
+    """A loop over scalars that carries a float, and is left only at the end of its count."""
+    if not (loop := counted(node)) or not any(map(_holds_float, node.blocks[0].params)):
+        return None
+    *steps, last = [inner for top in loop.body for inner in top.walk()]
+    for step in steps:
+        is_jump = step.op in (control.LOOP, control.BREAK, control.CONTINUE, control.RETURN)
+        is_kernel = step.op is arrays.STORE or queries.is_array_arithmetic(step)
+        if is_jump or is_kernel or step.op.effects & _HEAVY:
+            return None
+    leaves_plainly = not any(n.may(Effect.READS) for n in loop.exit.blocks[0].nodes)
+    return loop if last.op is control.CONTINUE and leaves_plainly else None
+
+
+def _holds_float(value: Value) -> bool:
+    return any(isinstance(t, Scalar) and t.dtype.kind == "f" for t in members(value.type))
+
+
+class _Joiner:
+    def __init__(self, graph: Graph) -> None:
+        self._aliases, self._sizes = Aliases(graph), Sizes(graph)
+
+    def join_all(self, block: Block) -> None:
+        first = None
+        for loop in [node for node in block.nodes if node.op is control.LOOP]:
+            second = _recurrence(loop)
+            if not (first and second and self._join(block, first, second)):
+                first = second
+
+    def _join(self, block: Block, first: Counted, second: Counted) -> bool:
+        start, stop = block.nodes.index(first.loop), block.nodes.index(second.loop)
+        if len(first.loop.inputs) + len(second.loop.inputs) > MAX_STATE:
+            return False
+        if self._sizes.of(first.trips) != self._sizes.of(second.trips):
+            return False
+        if not (anchor := _anchor(block.nodes[: stop + 1], start)):
+            return False
+        before, after, late = list[Node](), list[Node](), set(first.loop.results)
+        for node in block.nodes[start + 1 : stop]:
+            if node.may(Effect.WRITES | Effect.CAPTURES) and node.op is not checks.CHECKPOINT:
+                return False
+            if node.op is checks.CHECKPOINT or not late.isdisjoint(_operands(node)):
+                after.append(node)
+                late.update(node.results)
+            elif self._reads_result_of(node, first.loop):
+                return False
+            else:
+                before.append(node)
+        if not late.isdisjoint(_operands(second.loop)) or not self._stays_in_step(first, second):
+            return False
+        if any(
+            node.may(Effect.READS | Effect.CHECKS)
+            for node in after
+            if node.op is not checks.CHECKPOINT
+        ):
+            return False
+
+        for node in (inner for top in (*before, first.loop, second.loop) for inner in top.walk()):
+            node.inputs = [anchor if queries.is_checkpoint(v) else v for v in node.inputs]
+        _append(first, second)
+        rest = block.nodes[stop + 1 :]
+        block.replace_nodes([*block.nodes[:start], *before, first.loop, *after, *rest])
+        return True
+
+    def _reads_result_of(self, node: Node, loop: Node) -> bool:
+        written = {
+            root
+            for step in loop.walk()
+            if step.op is not checks.POLL
+            for root in self._aliases.written_by(step)
+        }
+        read = (v for step in node.walk() if step.op.effects & Effect.READS for v in step.inputs)
+        return any(not written.isdisjoint(self._aliases.roots(value)) for value in read)
+
+    def _stays_in_step(self, first: Counted, second: Counted) -> bool:
+        """Whether the loops meet in an array only at the element that each has counted to."""
+        for one in _accesses(first):
+            for other in _accesses(second):
+                is_read_only = one.op is other.op is arrays.ELEMENT
+                if is_read_only or not self._aliases.may_overlap(one.inputs[0], other.inputs[0]):
+                    continue
+                array, rank = one.inputs[0], queries.array_type(one.inputs[0]).rank
+                pairs = zip(one.inputs[::-1][:rank], other.inputs[::-1], strict=False)
+                is_root = array is other.inputs[0] is viewed_array(array)
+                if not is_root or (first.counter, second.counter) not in pairs:
+                    return False
+        return True
+
+
+def _operands(node: Node) -> list[Value]:
+    """What it takes from outside, once its checks go elsewhere."""
+    needed = {v for n in node.walk() if n.op is not checks.CHECKPOINT for v in queries.operands(n)}
+    return [value for value in free_values([node]) if value in needed]
+
+
+def _accesses(loop: Counted) -> list[Node]:
+    return [node for node in loop.loop.walk() if node.op in (arrays.ELEMENT, arrays.SET_ELEMENT)]
+
+
+def _anchor(nodes: list[Node], start: int) -> Value | None:
+    """The last checkpoint before `nodes[start]` since which only new arrays have been written."""
+    older: set[Value] = set()
+    for position in reversed(range(len(nodes))):
+        node = nodes[position]
+        if node.op is checks.CHECKPOINT and position < start and not older:
+            return node.result
+        if node.may(Effect.WRITES_HEAP):
+            return None
+        older.update(
+            viewed_array(n.inputs[0]) for n in node.walk() if Effect.WRITES in n.op.effects
+        )
+        if queries.allocates_array(node):
+            older.difference_update(node.results)
+    return None
+
+
+def _append(first: Counted, second: Counted) -> None:
+    """Move all that `second` does into `first`."""
+    block, other = first.loop.blocks[0], second.loop.blocks[0]
+    position = other.params.index(second.counter)
+    header = [node for node in second.header if node.op is not checks.CHECKPOINT]
+    *own, repeat = [node for node in first.body if node.op is not checks.CHECKPOINT]
+    *added, other_repeat = second.body
+    for node in second.loop.walk():
+        queries.substitute(node, {second.counter: first.counter})
+
+    def without_counter(values: list[Value]) -> list[Value]:
+        return values[:position] + values[position + 1 :]
+
+    first.loop.inputs += without_counter(second.loop.inputs)
+    block.params += without_counter(other.params)
+    repeat.inputs += without_counter(other_repeat.inputs)
+    leaving, other_leaving = first.exit.blocks[0], second.exit.blocks[0]
+    leaving.terminator.inputs += other_leaving.terminator.inputs
+    leaving.replace_nodes([*leaving.nodes[:-1], *other_leaving.nodes[:-1], leaving.terminator])
+    for result in second.loop.results:
+        result.node = first.loop
+        first.loop.results.append(result)
+    # A poll that has loads to check again must stay. Otherwise one is enough.
+    header = [n for n in header if n.op is not checks.POLL or n.blocks or not first.poll]
+    block.replace_nodes([*first.header, *header, first.exit, *own, *added, repeat])

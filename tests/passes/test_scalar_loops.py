@@ -1,0 +1,182 @@
+"""The passes that hide latency in loops over scalars."""
+
+import numpy as np
+import pytest
+from differential import assert_same_behaviour
+
+import recursive
+from recursive.core.ir.verifier import verify
+from recursive.core.ops import checks, control, elementwise
+
+
+def ops_of(target, *arguments):
+    graph = recursive.script(target).graph_for(*arguments)
+    verify(graph)
+    return [node.op for node in graph.body.walk()]
+
+
+def ramp(n):
+    return np.sin(np.arange(n, dtype=float))
+
+
+def smooth(x, rate):
+    out, level = np.empty_like(x), 0.0
+    for i in range(len(x)):
+        level += rate * (x[i] - level)
+        out[i] = level
+    return out
+
+
+def cascade(x):
+    return smooth(smooth(smooth(x, 0.5), 0.25), 0.125)
+
+
+def reads_ahead(x):
+    y, total = smooth(x, 0.5), 0.0
+    for i in range(len(x)):
+        total = 0.5 * total + y[-1 - i]
+    return total
+
+
+def needs_the_total(x):
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i]
+    return smooth(x, total)
+
+
+def writes_argument(x):
+    level = 0.0
+    for i in range(len(x)):
+        x[i] = level = 0.5 * level + x[i]
+    return smooth(x, 0.5)
+
+
+def fails_in_the_second(x):
+    y, total = smooth(x, 0.5), 0.0
+    for i in range(len(x)):
+        total += y[i] * x[2 * i]
+    return total
+
+
+@pytest.mark.parametrize(
+    ("function", "loops"),
+    [
+        (cascade, 1),
+        (fails_in_the_second, 1),
+        (reads_ahead, 2),
+        (needs_the_total, 2),
+        (writes_argument, 2),
+    ],
+)
+def test_recurrences_join_only_where_they_stay_in_step(function, loops):
+    assert ops_of(function, ramp(50)).count(control.LOOP) == loops
+    assert_same_behaviour(function, lambda: [(ramp(n),) for n in (50, 1, 0, 70)])
+
+
+def test_an_index_that_counts_along_its_axis_is_not_checked():
+    assert checks.POSITION not in ops_of(cascade, ramp(50))
+
+
+def pick(flags, low, high):
+    total = 0.0
+    for i in range(len(flags)):
+        j = i - 2
+        total += low[j] if flags[i] > 0 else high[j]
+    return total
+
+
+def test_a_select_checks_only_the_arm_that_is_taken():
+    def calls():
+        short, positive = ramp(3), np.ones(9)
+        return [(ramp(9), ramp(9), -ramp(9)), (positive, ramp(9), short), (ramp(9), ramp(9), short)]
+
+    assert elementwise.WHERE in ops_of(pick, *calls()[0])
+    assert assert_same_behaviour(pick, calls).raised == [None, None, IndexError]
+
+
+class Tree:
+    def __init__(self, seed):
+        rng, inner = np.random.default_rng(seed), np.arange(15)
+        self.left, self.right = (np.r_[2 * inner + side, [-1] * 16] for side in (1, 2))
+        self.left[rng.integers(1, 15, 2)] = -1
+        self.column, self.limit = rng.integers(-1, 3, 31), rng.standard_normal(31)
+
+    def leaf(self, row):
+        node = 0
+        while self.left[node] >= 0:
+            if row[self.column[node]] < self.limit[node]:
+                node = self.left[node]
+            else:
+                node = self.right[node]
+        return node
+
+
+class Wood:
+    def __init__(self):
+        self.trees = [Tree(seed) for seed in range(20)]
+
+    def forward(self, rows):
+        out = np.zeros((len(rows), len(self.trees)), int)
+        for i, row in enumerate(rows):
+            for j, tree in enumerate(self.trees):
+                out[i, j] = tree.leaf(row)
+        return out
+
+
+def test_trees_are_walked_side_by_side():
+    def calls():
+        return [(ramp(n * width).reshape(n, width),) for n, width in [(70, 3), (5, 3), (9, 2)]]
+
+    assert elementwise.BITWISE_AND in ops_of(Wood(), *calls()[0])
+    assert assert_same_behaviour(Wood, calls).raised == [None, None, IndexError]
+
+
+def search(table, keys):
+    found = np.empty(len(keys), int)
+    for i in range(len(keys)):
+        low, high = 0, len(table)
+        while low < high:
+            middle = (low + high) // 2
+            if table[middle] < keys[i]:
+                low = middle + 1
+            else:
+                high = middle
+        found[i] = low
+    return found
+
+
+def follow(links, starts):
+    ends = np.empty_like(starts)
+    for i, node in enumerate(starts):
+        while links[node] != node:
+            node = links[node]
+        ends[i] = node
+    return ends
+
+
+def follow_and_cut(links, starts):
+    total = 0
+    for node in starts:
+        while links[node] != node:
+            node = links[node]
+        links[node + 1] = node + 1
+        total += node
+    return total
+
+
+def chain():
+    return [(np.maximum(np.arange(200) - 1, 0), np.arange(150, 0, -1))]
+
+
+@pytest.mark.parametrize(
+    ("function", "calls", "looks_ahead"),
+    [
+        (search, lambda: [(np.sort(ramp(n)), ramp(130)) for n in (100, 0, 7)], True),
+        (follow, chain, True),
+        (follow_and_cut, chain, False),
+    ],
+)
+def test_walks_look_ahead_unless_the_loop_changes_their_way(function, calls, looks_ahead):
+    assert (elementwise.BITWISE_AND in ops_of(function, *calls()[0])) == looks_ahead
+    assert_same_behaviour(function, calls)

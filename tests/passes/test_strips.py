@@ -1,0 +1,117 @@
+"""Large kernels run in strips and bands. Sizes change between calls, so both plans are tried."""
+
+import numpy as np
+import pytest
+from differential import assert_same_behaviour, everything_is_large
+from numpy.lib.stride_tricks import sliding_window_view
+
+import recursive
+from recursive.core.ir.verifier import verify
+from recursive.core.ops import kernels
+
+
+def softmax(x):
+    e = np.exp(x - x.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
+
+
+def attention(x):
+    batch, length, _ = x.shape
+    q, k = (x * 0.5).reshape(batch, length, 2, 2, 3).transpose(2, 0, 3, 1, 4)
+    mixed = softmax(q @ k.swapaxes(-1, -2)) @ k
+    return mixed.transpose(0, 2, 1, 3).reshape(batch, length, 6) + 1
+
+
+def convolution(x):
+    windows = sliding_window_view(np.pad(x, ((0, 0), (0, 0), (1, 1))), 3, axis=2)
+    y = np.einsum("ncwi,oci->now", windows, np.ones((4, x.shape[1], 3)), optimize=True)
+    return np.maximum(y[..., ::2], y[..., 1::2])
+
+
+def mixes_rows(x):
+    y = np.exp(x)
+    return y - y.mean(axis=0), y[::-1] + y, y.T * 2
+
+
+def keeps_views(x):
+    y = np.tanh(x.transpose(1, 0, 2))
+    z = y[:, :, :3].sum(axis=0)
+    return y, y[1], y.T, z
+
+
+def nearest(x):
+    distances = ((x[0, :, None] - x[:, 0]) ** 2).sum(axis=-1)
+    return distances.argmin(axis=1), distances.min(axis=1), distances.max(axis=0)
+
+
+def joins(x):
+    return np.concatenate([np.exp(x), x * 2], axis=-1).sum(axis=1)
+
+
+def updates_argument(x):
+    x *= softmax(x)
+    x[0] = x[1] + 1
+
+
+def normals(*shapes):
+    return lambda: [(np.random.default_rng(0).standard_normal(shape),) for shape in shapes]
+
+
+@pytest.mark.parametrize(
+    "function", [attention, convolution, mixes_rows, keeps_views, nearest, joins, updates_argument]
+)
+def test_strips_match_numpy(function):
+    calls = normals((16, 9, 12), (19, 9, 12), (3, 5, 12))
+    with everything_is_large():
+        assert assert_same_behaviour(function, calls, rtol=1e-12).fully_native
+
+
+@pytest.mark.parametrize("function", [softmax, attention, convolution])
+def test_a_whole_layer_is_one_run_of_strips(function):
+    graph = recursive.script(function).graph_for(np.ones((32, 64, 12)).repeat(4, axis=0))
+    verify(graph)
+    (strips,) = [node for node in graph.body.nodes if node.op is kernels.STRIPS]
+    assert len(strips.results) == 1
+    assert not any(node.op is kernels.MAP_REDUCE for node in graph.body.nodes)
+
+
+def test_small_kernels_are_left_whole():
+    graph = recursive.script(softmax).graph_for(np.ones((8, 64)))
+    assert all(node.op is not kernels.STRIPS for node in graph.body.walk())
+
+
+def diffuse(u):
+    u[1:-1, 1:-1] += u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+
+
+def shift_far(u):
+    u[5:] = u[:-5] * 2
+    u[:-3] -= u[3:]
+
+
+def shift_flat(u):
+    flat = u.reshape(-1)
+    flat[1:] += flat[:-1]
+
+
+def mirror(u):
+    u[:] = u[::-1] + u[0]
+    u[::-1][1:] += u[::-1][:-1]
+
+
+def transpose_corner(u):
+    u[:6, :6] += u[:6, :6].T
+    u[::2][:3] = u[1:4] + 1
+
+
+@pytest.mark.parametrize("function", [diffuse, shift_far, shift_flat, mirror, transpose_corner])
+def test_a_store_reads_all_its_operands_first(function):
+    def calls():
+        return [*normals((41, 7), (6, 9), (100, 6))(), (np.arange(140.0).reshape(7, 20).T,)]
+
+    with everything_is_large():
+        assert assert_same_behaviour(function, calls).fully_native
+
+
+def test_a_stencil_makes_no_array():
+    assert "allocates" not in str(recursive.explain(recursive.script(diffuse), np.ones((200, 200))))

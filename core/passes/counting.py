@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from recursive.annotations.types import INT, Scalar
 from recursive.core.ir import Effect, Node, Value
 from recursive.core.ops import arrays, checks, control, elementwise
 
@@ -53,6 +54,8 @@ def counted(loop: Node) -> Counted | None:
         case _:
             return None
     (counter, trips), inside = test.inputs, set(loop.walk())
+    if not all(isinstance(v.type, Scalar) and v.type.dtype == INT.dtype for v in test.inputs):
+        return None
     position = block.params.index(counter)
     repeats = (n for n in inside if n.op is control.CONTINUE and n.attrs["target"] is loop)
     if not is_constant(loop.inputs[position], 0) or not _is_invariant(trips, loop, inside):

@@ -15,11 +15,10 @@ the trees of a forest, each of its iterations gets walks of its own.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-
-import numpy as np
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, INT, Array, Scalar
@@ -110,7 +109,7 @@ def _nests(walk: Node) -> list[list[Counted]]:
 
 def _known_trips(loop: Counted) -> float:
     node = loop.trips.node
-    return node.attrs["value"] if node and node.op is control.CONSTANT else np.inf
+    return int(node.attrs["value"]) if node and node.op is control.CONSTANT else math.inf
 
 
 @dataclass(frozen=True)

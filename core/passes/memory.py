@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from recursive.annotations.types import Array, Union
 from recursive.core.ir import Block, Effect, Graph, Node, Value
-from recursive.core.ops import checks, kernels, objects
+from recursive.core.ops import arrays, checks, kernels, objects
 from recursive.core.passes import queries
 from recursive.core.passes.aliases import viewed_array
 from recursive.core.passes.identity import views_with_several_names
@@ -127,7 +127,7 @@ def _choose_overwrites(
             and source.parent is node.parent
             and operand not in on_stack
             and users[operand][-1] is node
-            and all(Effect.READS in user.op.effects for user in users[operand])
+            and all(Effect.READS in u.op.effects or u.op is arrays.DIM for u in users[operand])
             and not any(Effect.CAPTURES in user.op.effects for user in users[operand])
         )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from recursive.core.ir import Span
@@ -60,6 +60,18 @@ class CompileError(ScriptError):
         if self.hint:
             lines.append(f"hint: {self.hint}")
         return "\n".join(lines)
+
+
+class ExportError(ScriptError):
+    """A model cannot be exported. `places` has every place in its code that is in the way."""
+
+    def __init__(self, message: str, places: Iterable[CompileError] = ()) -> None:
+        by_line = {(str(place.span), place.message): place for place in places}
+        self.message, self.places = message, tuple(by_line.values())
+        super().__init__(message, self.places)
+
+    def __str__(self) -> str:
+        return "\n\n".join([self.message, *map(str, self.places)])
 
 
 def _excerpt(span: Span) -> list[str]:

@@ -13,6 +13,7 @@ from recursive.core.errors import (
     ArgumentError,
     CompileError,
     CompilerWarning,
+    ExportError,
     ScriptError,
 )
 from recursive.core.threads import get_num_threads, set_num_threads
@@ -33,6 +34,7 @@ __all__ = [
     "CompilationUnit",
     "CompileError",
     "CompilerWarning",
+    "ExportError",
     "Module",
     "ModuleDict",
     "ModuleList",

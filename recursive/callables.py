@@ -12,7 +12,7 @@ from recursive.core.base.code import code_of
 from recursive.core.directives import Scripted
 from recursive.core.errors import ScriptError
 from recursive.core.native.abi import inherit_vectorcall
-from recursive.gateways import Gateway, OverloadedGateway
+from recursive.gateways import Call, Gateway, OverloadedGateway
 
 if TYPE_CHECKING:
     from recursive.core.executor import Entry, Report
@@ -67,12 +67,12 @@ class ScriptCallable(functools.partial[Any], Scripted):
             raise ScriptError(
                 f"an overloaded method has a graph for each of {names}; ask for those"
             )
-        return self._entry(first).graph
+        return self.entry_of(first).graph
 
     @property
     def code(self) -> str:
         """The graph, as Python."""
-        return "\n".join(code_of(self._entry(choice).graph) for choice in self._gateway.choices)
+        return "\n".join(code_of(self.entry_of(choice).graph) for choice in self._gateway.choices)
 
     @property
     def schema(self) -> str:
@@ -95,31 +95,35 @@ class ScriptCallable(functools.partial[Any], Scripted):
 
     def graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph as specialised and optimised for these arguments. Runs nothing."""
-        call = self._gateway.admit((*self._receiver, *args), kwargs)
-        return self._entry(call.gateway).graph_for(*call.args, **call.kwargs)
+        call = self.admit(*args, **kwargs)
+        return self.entry_of(call.gateway).graph_for(*call.args, **call.kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What would run natively for these arguments, and why the rest would not."""
-        call = self._gateway.admit((*self._receiver, *args), kwargs)
+        call = self.admit(*args, **kwargs)
         if not call.gateway.is_compiled:
             from recursive.core.executor import Report
 
             return Report(call.gateway.fn.__qualname__, call.gateway.why_uncompiled)
-        return self._entry(call.gateway).explain(*call.args, **call.kwargs)
+        return self.entry_of(call.gateway).explain(*call.args, **call.kwargs)
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
         """Specialise for these arguments now, so that the first call is quick. Runs nothing."""
-        call = self._gateway.admit((*self._receiver, *args), kwargs)
+        call = self.admit(*args, **kwargs)
         if call.gateway.is_compiled:
-            self._entry(call.gateway).prepare(*call.args, **call.kwargs)
+            self.entry_of(call.gateway).prepare(*call.args, **call.kwargs)
 
     def compile(self) -> None:
         """Compile now, and report mistakes in what the function reaches."""
         for choice in self._gateway.choices:
             if choice.is_compiled:
-                self._entry(choice)
+                self.entry_of(choice)
 
-    def _entry(self, gateway: Gateway) -> Entry:
+    def admit(self, /, *args: Any, **kwargs: Any) -> Call:
+        """Check the arguments and choose an overload, as a call would."""
+        return self._gateway.admit((*self._receiver, *args), kwargs)
+
+    def entry_of(self, gateway: Gateway) -> Entry:
         if not gateway.is_compiled:
             raise ScriptError(
                 f"{gateway.fn.__qualname__} has no graph: it {gateway.why_uncompiled}"

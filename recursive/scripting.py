@@ -65,7 +65,7 @@ def script(
     scripted.compile()
     share(scripted.session, target if isinstance(target, FunctionType) else None)
     if example_inputs is not None:
-        scripted.prepare(*_arguments(example_inputs))
+        scripted.prepare(*example_arguments(example_inputs))
     return scripted
 
 
@@ -95,7 +95,7 @@ def _script_object(model: Any, options: Options, methods: list[str], examples: A
     module = session.handle_on(clone)
     record = module.__record__
     for name in methods:
-        _check_method(record, name, "methods")
+        check_method(record, name, "methods")
     main = [name for name in ("forward", "__call__") if has_member(record, name)]
     session.entry_names = [*main, *methods, *exported_names(type(clone))]
     if not session.entry_names:
@@ -105,12 +105,12 @@ def _script_object(model: Any, options: Options, methods: list[str], examples: A
     share(session)
     if isinstance(examples, Mapping):
         for name, arguments in examples.items():
-            _check_method(record, name, "example_inputs")
+            check_method(record, name, "example_inputs")
             method = session.methods.entry(record, name)
             if isinstance(method, ScriptCallable):
-                method.prepare(*_arguments(arguments))
+                method.prepare(*example_arguments(arguments))
     elif examples is not None:
-        main_entry(module).prepare(*_arguments(examples))
+        main_entry(module).prepare(*example_arguments(examples))
     return module
 
 
@@ -132,11 +132,11 @@ def _names_in(methods: Iterable[str] | None) -> list[str]:
     return names
 
 
-def _arguments(example: Any) -> tuple[Any, ...]:
+def example_arguments(example: Any) -> tuple[Any, ...]:
     return example if type(example) is tuple else (example,)
 
 
-def _check_method(record: Record, name: str, option: str) -> None:
+def check_method(record: Record, name: str, option: str) -> None:
     cls = type(record.target)
     member = instance_dict(record.target).get(name, class_member(cls, name))
     is_method = any(map(callable, functions_in(member))) or inspect.ismethoddescriptor(member)

@@ -72,15 +72,15 @@ class Entry(Unit):
     def prepare(self, *args: object, **kwargs: object) -> None:
         """Specialise now, and run nothing."""
         with self.function.program.lock:
-            if self.specialise(self._flatten(args, kwargs)):
+            if self.specialise(self.flatten(args, kwargs)):
                 self.misses += 1
                 self._prepared += 1
 
     def graph_for(self, *args: object, **kwargs: object) -> Graph:
-        return self.analyse(self._flatten(args, kwargs)).graph
+        return self.analyse(self.flatten(args, kwargs)).graph
 
     def explain(self, *args: object, **kwargs: object) -> Report:
-        result = self.analyse(self._flatten(args, kwargs))
+        result = self.analyse(self.flatten(args, kwargs))
         return Report(self.graph.qualified_name, result, self._optimize)
 
     def specialise(self, arguments: Sequence[object]) -> Plan | None:
@@ -159,7 +159,7 @@ class Entry(Unit):
         if self._require_native:
             raise CompileError(self.graph.span, reason, _FORBIDDEN)
 
-    def _flatten(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
+    def flatten(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
         """The values of the graph's parameters."""
         try:
             bound = inspect.signature(self._fn, follow_wrapped=False).bind(*args, **kwargs)

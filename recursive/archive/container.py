@@ -6,8 +6,6 @@ import contextlib
 import io
 import json
 import os
-import secrets
-import stat
 import zipfile
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -16,6 +14,7 @@ import numpy as np
 
 from recursive.annotations.declared import describe
 from recursive.core.errors import ArchiveError, ArgumentError
+from recursive.files import replacing
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -168,7 +167,7 @@ def reading(file: File) -> Iterator[IO[bytes]]:
 def writing(file: File) -> Iterator[Writer]:
     with contextlib.ExitStack() as stack:
         if isinstance(file, (str, os.PathLike)):
-            stream = stack.enter_context(_replacing(os.path.realpath(file)))
+            stream = stack.enter_context(replacing(os.path.realpath(file)))
         else:
             _check_binary(file, "write", lambda: not isinstance(file, io.TextIOBase))
             stream = file
@@ -178,27 +177,3 @@ def writing(file: File) -> Iterator[Writer]:
 def _check_binary(file: object, method: str, is_binary: Callable[[], bool]) -> None:
     if not (hasattr(file, method) and is_binary()):
         raise ArgumentError(f"expected a path or a binary file, found {describe(file)}")
-
-
-@contextlib.contextmanager
-def _replacing(path: str) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole."""
-    mode = os.stat(path).st_mode if os.path.exists(path) else None
-    if mode is not None and not stat.S_ISREG(mode):  # a pipe or a device must not be replaced
-        with open(path, "wb") as stream:
-            yield stream
-        return
-    draft = os.path.join(os.path.dirname(path), f".{secrets.token_hex(8)}.partial")
-    try:
-        with open(draft, "xb") as stream:
-            if mode is not None:
-                os.chmod(draft, stat.S_IMODE(mode))
-            yield stream
-        os.replace(draft, path)
-    except OSError as error:
-        if error.filename == draft:
-            error.filename = path
-        raise
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)

@@ -20,6 +20,18 @@ class ArgumentError(ScriptError, TypeError):
     """A value passed or assigned from Python does not fit its declaration."""
 
 
+class TraceMismatch(ArgumentError):
+    """A trace was called with inputs or state unlike those that it took for granted."""
+
+    def __str__(self) -> str:
+        hint = "trace again with such inputs and state, or use `compile`, which does so by itself"
+        return f"{super().__str__()}\nhint: {hint}"
+
+
+class TracerWarning(UserWarning):
+    """A trace may not hold for other data: a value decided a branch, or left the trace."""
+
+
 class ArchiveError(ScriptError):
     """An archive cannot be written or read, or its code needs a permission that it lacks."""
 

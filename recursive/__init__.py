@@ -15,6 +15,8 @@ from recursive.core.errors import (
     CompilerWarning,
     ExportError,
     ScriptError,
+    TraceMismatch,
+    TracerWarning,
 )
 from recursive.core.threads import get_num_threads, set_num_threads
 from recursive.freezing import freeze
@@ -25,6 +27,8 @@ from recursive.script_module import ScriptModule
 from recursive.scripting import explain, script
 from recursive.strings import CompilationUnit
 from recursive.subclassing import script_method
+from recursive.tracing.api import trace
+from recursive.tracing.compiling import compile
 
 __all__ = [
     "ArchiveError",
@@ -44,7 +48,10 @@ __all__ = [
     "ScriptMethod",
     "ScriptModule",
     "Sequential",
+    "TraceMismatch",
+    "TracerWarning",
     "annotate",
+    "compile",
     "explain",
     "export",
     "freeze",
@@ -57,5 +64,6 @@ __all__ = [
     "script",
     "script_method",
     "set_num_threads",
+    "trace",
     "unused",
 ]

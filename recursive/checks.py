@@ -54,8 +54,10 @@ def check_converted(record: Record) -> None:
 
 
 def frozen_error(where: str) -> ArgumentError:
-    hint = "hint: change the module that it came from, and freeze that again"
-    return ArgumentError(f"{where} is a constant of a frozen module, and cannot be changed\n{hint}")
+    hint = "hint: change the module that it came from, and freeze or trace that again"
+    return ArgumentError(
+        f"{where} is a constant of a frozen module or a trace, and cannot change\n{hint}"
+    )
 
 
 def check_rebindable(record: Record, name: str) -> None:

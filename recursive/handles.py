@@ -20,6 +20,7 @@ from recursive.module import Module
 from recursive.objects import (
     ABSENT,
     PLAIN,
+    Addition,
     assigns,
     attributes,
     class_member,
@@ -96,7 +97,7 @@ def forget(handle: Handle, name: str) -> None:
 def has_member(record: Record, name: str) -> bool:
     """Whether the user has given `name` a meaning."""
     member = class_member(type(record.target), name)
-    if member is not ABSENT and not is_housekeeping(member):
+    if member is not ABSENT and not (is_housekeeping(member) or isinstance(member, Addition)):
         return True
     return name in instance_dict(record.target) or name in declared_overloads(type(record.target))
 

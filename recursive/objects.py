@@ -28,6 +28,10 @@ ABSENT: Any = object()
 _NOT_MODULES = (*CONTAINERS, set, frozenset, np.ndarray, enum.Enum, type, str, bytes, BaseException)
 
 
+class Addition:
+    """A member that we have put on a class of the user's, which a handle's own members hide."""
+
+
 @per_class
 def is_module_class(cls: type) -> bool:
     """Whether instances are submodules: objects of the user's, made only of their attributes."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.declared import describe
 from recursive.callables import ScriptCallable
-from recursive.core.directives import declared_overloads, functions_in
+from recursive.core.directives import Scripted, declared_overloads, functions_in
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.handles import has_member
 from recursive.methods import is_housekeeping, is_scriptable_function
@@ -49,6 +49,8 @@ def script(
     """
     if is_disabled() or issubclass(type(target), (type, ScriptCallable, ScriptModule)):
         return target
+    if issubclass(type(target), Scripted):  # by `compile`
+        target = target.original
     options = Options(optimize, require_native, check_types)
     if isinstance(target, MethodType) and is_model_class(type(target.__self__)):
         if methods is not None:
@@ -74,8 +76,12 @@ def explain(scripted: Any, /, *args: Any, **kwargs: Any) -> Report:
 
     Nothing runs, and no state changes.
     """
+    from recursive.tracing.compiling import compiled_behind  # late: it imports this module
+
     if isinstance(scripted, ScriptModule):
         scripted = main_entry(scripted)
+    elif compiled := compiled_behind(scripted):
+        return compiled.explain(*args, **kwargs)
     if not isinstance(scripted, ScriptCallable):
         expected = "a scripted module, method or function"
         raise ArgumentError(f"explain: expected {expected}, found {describe(scripted)}")

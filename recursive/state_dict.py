@@ -14,7 +14,7 @@ from recursive.arrays import Array, cast_together, overlapping_groups
 from recursive.core.errors import ArgumentError
 from recursive.markers import MarkedArray, unmark
 from recursive.objects import attributes, contents, store
-from recursive.tree import Leaf, dotted, frozen_slots, modules, own_arrays, submodules
+from recursive.tree import Leaf, dotted, frozen_slots, leaves, modules, own_arrays, submodules
 
 
 class IncompatibleKeys(NamedTuple):
@@ -122,6 +122,11 @@ def _is_faithful(copy: Array, value: Array) -> bool:
     return copy.dtype.kind not in "iu" or np.array_equal(copy, value)
 
 
+def _has_frozen_array(owner: object) -> bool:
+    frozen = frozen_slots(owner)
+    return any(it.keys[0] in frozen and isinstance(it.value, np.ndarray) for it in leaves(owner))
+
+
 def astype(root: object, dtype: DTypeLike) -> None:
     """Cast the real floating-point arrays. Those that shared memory still do."""
     try:
@@ -131,7 +136,7 @@ def astype(root: object, dtype: DTypeLike) -> None:
     where = f"{type(root).__name__}.astype"
     if wanted is None or wanted.kind != "f":
         raise ArgumentError(f"{where}: expected a floating-point dtype, found {dtype!r}")
-    if any(map(frozen_slots, modules(root))):
+    if any(map(_has_frozen_array, modules(root))):
         raise ArgumentError(f"{where}: a frozen module cannot be cast\nhint: cast, then freeze")
     held = {id(leaf.value): leaf.value for module in modules(root) for leaf in own_arrays(module)}
     replacements = {}

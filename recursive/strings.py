@@ -11,7 +11,7 @@ import sys
 import textwrap
 import weakref
 from collections.abc import Container
-from types import FrameType, FunctionType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -29,21 +29,23 @@ from recursive.core.ops import python
 _numbers = itertools.count(1)
 
 
-class CompilationUnit:
+class CompilationUnit(ModuleType):
     """Compiled functions from strings, as attributes.
 
         unit = CompilationUnit("def double(x): return 2 * x")
         unit.define("def quadruple(x): return double(double(x))")
         unit.quadruple(x)
 
-    Free names mean what they do in the caller's scope at the time.
+    Free names mean what they do in the caller's scope at the time. To compiled code, a unit is
+    a module of the user's like any other.
     """
 
-    __slots__ = ("__defined", "__dict__", "__session", "__weakref__")
+    __slots__ = ("__defined", "__session")
 
     def __init__(self, source: str | None = None, optimize: bool = True) -> None:
         from recursive.session import Options, Session  # late: it imports this module
 
+        super().__init__("<string>")
         self.__session = Session(Options(optimize))
         self.__defined: dict[str, Any] = {}
         if source is not None:
@@ -67,7 +69,7 @@ class CompilationUnit:
         vars(self).update(compiled)
 
     def __getattr__(self, name: str) -> ScriptFunction:
-        known = ", ".join(vars(self)) or "none"
+        known = ", ".join(self.__defined) or "none"
         raise AttributeError(f"this CompilationUnit has no function `{name}`; it has {known}")
 
 

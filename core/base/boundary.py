@@ -30,11 +30,11 @@ def is_library(subject: object) -> bool:
     """Whether a module, class or function is library code. Anything else goes by its class."""
     kind = type(subject)
     if kind is FunctionType:
-        return _is_library_namespace(subject.__globals__)  # type: ignore[attr-defined]
+        return is_library_namespace(subject.__globals__)  # type: ignore[attr-defined]
     if kind is MethodType:
         return is_library(subject.__func__)  # type: ignore[attr-defined]
     if issubclass(kind, ModuleType):
-        return _is_library_namespace(vars(subject))
+        return is_library_namespace(vars(subject))
     return _is_library_class(subject if issubclass(kind, type) else kind)  # type: ignore[arg-type]
 
 
@@ -71,13 +71,13 @@ def _is_library_class(cls: type) -> bool:
     if cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE:
         return True
     module = sys.modules.get(getattr(cls, "__module__", ""))
-    if module is None or not _is_library_namespace(vars(module)):
+    if module is None or not is_library_namespace(vars(module)):
         return False
     # `make_dataclass` and `types.new_class` stamp their own module on the user's classes.
     return module.__name__ not in ("types", "abc") or vars(module).get(cls.__name__) is cls
 
 
-def _is_library_namespace(namespace: dict[str, object]) -> bool:
+def is_library_namespace(namespace: dict[str, object]) -> bool:
     name, file = namespace.get("__name__"), namespace.get("__file__")
     if not isinstance(name, str):
         return False
@@ -88,7 +88,7 @@ def _is_library_namespace(namespace: dict[str, object]) -> bool:
         return True
     # Extension modules make submodules that have no file of their own.
     parent = sys.modules.get(name.rpartition(".")[0])
-    return parent is not None and _is_library_namespace(vars(parent))
+    return parent is not None and is_library_namespace(vars(parent))
 
 
 @functools.cache

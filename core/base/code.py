@@ -30,11 +30,16 @@ _NOTHING = "<unbound>"
 def code_of(graph: Graph, constants: dict[str, object] | None = None) -> str:
     """Objects that source cannot spell or import become globals, and are added to `constants`."""
     with deep_stack():
-        vocabulary = Vocabulary(graph, {} if constants is None else constants)
-        cells = [Cell(name, is_global=True) for name in graph.free_variables]
-        function = SourceWriter(vocabulary, graph, cells, set()).definition(identifier(graph.name))
-        function.body[:0] = vocabulary.imports_for(function)
-        return ast.unparse(ast.fix_missing_locations(function)) + "\n"
+        return ast.unparse(definition_for(graph, {} if constants is None else constants)) + "\n"
+
+
+def definition_for(graph: Graph, constants: dict[str, object]) -> ast.FunctionDef:
+    """What `code_of` prints, at the lines of the graph's source."""
+    vocabulary = Vocabulary(graph, constants)
+    cells = [Cell(name, is_global=True) for name in graph.free_variables]
+    function = SourceWriter(vocabulary, graph, cells, set()).definition(identifier(graph.name))
+    function.body[:0] = vocabulary.imports_for(function)
+    return ast.fix_missing_locations(syntax.locate(function, graph.span))
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,8 @@ class Printer:
 
     def _block(self, block: Block, indent: str) -> Iterator[str]:
         for node in block.nodes:
-            yield f"{indent}{self._node(node)}{'  <-- here' if node is self._marked else ''}\n"
+            scope = f"  # {node.span.scope}" if node.span.scope else ""
+            yield f"{indent}{self._node(node)}{scope}{'  <-- here' * (node is self._marked)}\n"
             labels = _BLOCK_LABELS.get(node.op.name, ("body",))
             for position, inner in enumerate(node.blocks):
                 label = labels[position] if position < len(labels) else f"block{position}"

@@ -23,6 +23,8 @@ class Span:
     column: int
     end_line: int
     end_column: int
+    scope: str = ""
+    """In a trace, the path of the submodule that was running."""
 
     @property
     def text(self) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from recursive.annotations.types import BOOL, DYNAMIC, Instance
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import ScriptedObject, constants_of, declared_overloads
+from recursive.core.directives import Scripted, ScriptedObject, constants_of, declared_overloads
 from recursive.core.ir import Value
 from recursive.core.library import registry
 from recursive.core.ops import objects
@@ -60,6 +60,7 @@ def shows_its_class(cls: type) -> bool:
 def special_method(owner: Symbol, name: str) -> Symbol | None:
     """A special method that is written in Python, bound."""
     member = class_member(class_of(owner), name)
+    member = member.original if issubclass(type(member), Scripted) else member
     return bind(member, owner) if isinstance(member, types.FunctionType) else None
 
 

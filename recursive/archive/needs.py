@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from types import ModuleType
+from dataclasses import dataclass, replace
+from types import FunctionType, ModuleType
 
 from recursive.archive.kinds.functions import Code
 from recursive.archive.survey import ASIDE, Item
@@ -19,6 +19,7 @@ from recursive.core.errors import ArchiveError
 from recursive.core.ir import Block, Node, Span, Value
 from recursive.core.ops import control, python
 from recursive.core.sandbox.standins import unguarded
+from recursive.tracing.activity import TRACE_MARK
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class _Use:
     span: Span | None
     is_sure: bool
     is_state: bool = False
+    is_traced: bool = False
+    """It lies in a traced model, whose trace has taken the place of its methods."""
 
 
 def check_needs(root: Item, entries: Iterable[str]) -> None:
@@ -38,7 +41,7 @@ def check_needs(root: Item, entries: Iterable[str]) -> None:
 class _Walk:
     def __init__(self) -> None:
         self._pending: deque[tuple[Item, _Use]] = deque()
-        self._seen: set[tuple[Item, bool, bool]] = set()
+        self._seen: set[tuple[Item, bool, bool, bool]] = set()
         self._mentions: dict[str, _Use] = {}
         self._members: dict[str, list[tuple[Item, _Use]]] = {}
         """By name: what the objects reached so far hold, and how each of those was reached."""
@@ -47,7 +50,7 @@ class _Walk:
         self._pending.append((root, _Use(None, is_sure=True, is_state=True)))
         while self._pending:
             item, use = self._pending.popleft()
-            if (key := (item, use.is_sure, use.is_state)) not in self._seen:
+            if (key := (item, use.is_sure, use.is_state, use.is_traced)) not in self._seen:
                 self._seen.add(key)
                 self._visit(item, use)
 
@@ -58,10 +61,17 @@ class _Walk:
                 self._follow(member, holder, use)
 
     def _follow(self, member: Item, holder: _Use, use: _Use) -> None:
-        joined = _Use(use.span or holder.span, use.is_sure and holder.is_sure, holder.is_state)
+        joined = replace(
+            holder, span=use.span or holder.span, is_sure=use.is_sure and holder.is_sure
+        )
         self._pending.append((member, joined))
 
     def _visit(self, item: Item, use: _Use) -> None:
+        if use.is_traced and issubclass(type(item.original), (type, FunctionType)):
+            return
+        if traces := _traces_of(item):
+            self._pending += [(trace, _Use(use.span, use.is_sure)) for trace in traces]
+            use = replace(use, is_traced=True)
         if problem := item.problem:
             if (use.is_sure or use.is_state) if problem.blocks is None else problem.blocks:
                 raise _refusal(item, use)
@@ -88,6 +98,7 @@ class _Walk:
             link for link in item.links if link[1] not in (item.record["code"], *cells.values())
         ]
         self._visit_links(others, _Use(use.span, is_sure=False))
+        is_trace = TRACE_MARK in vars(item.original)
         for node, is_sure in _live_nodes(code, code.graph.body, use.is_sure):
             name, here = node.attrs.get("name"), _Use(node.span, is_sure)
             if node.op is python.GETATTR:
@@ -95,13 +106,25 @@ class _Walk:
             elif node.op is python.CELL_GET and name in cells:
                 self._pending.append((cells[name], here))
             elif node.op is python.GLOBAL:
-                self._use_global(code.globals.get(node.attrs["name"]), here)
+                found = code.globals.get(node.attrs["name"])
+                is_called = isinstance(found, Item) and type(found.original) is FunctionType
+                self._use_global(found, replace(here, is_traced=is_trace and not is_called))
             elif node.op is python.IMPORT:
                 self._use_global(code.globals.get(code.imports.get(node, "")), here)
 
     def _use_global(self, found: object, use: _Use) -> None:
         if isinstance(found, Item):
             self._pending.append((found, use))
+
+
+def _traces_of(instance: Item) -> list[Item]:
+    cls = instance.record.get("class") if not instance.problem else None
+    members = (member for _, member in cls.links) if isinstance(cls, Item) else ()
+    return [
+        it
+        for it in members
+        if type(it.original) is FunctionType and TRACE_MARK in vars(it.original)
+    ]
 
 
 def _live_nodes(code: Code, block: Block, is_sure: bool) -> Iterator[tuple[Node, bool]]:

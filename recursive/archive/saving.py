@@ -22,12 +22,16 @@ from recursive.core.sandbox.standins import StandIn
 from recursive.core.stored import stored_in
 from recursive.handles import has_member
 from recursive.objects import ABSENT, class_member
+from recursive.scripting import script
 from recursive.slots import Handle, Slots
+from recursive.tracing.compiling import compiled_behind
 
 
 def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> Permissions:
     """Returns what a copy may do without gaining on the original. The file does not say."""
     extras = _checked_extras({} if extra_files is None else extra_files)
+    if not issubclass(type(scripted), Handle) and compiled_behind(scripted):
+        scripted = script(scripted)  # which serves every signature, as no one trace does
     if issubclass(type(scripted), Handle):
         record = scripted.__record__
         session, target, label = record.session, record.target, str(record.place)

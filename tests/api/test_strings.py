@@ -28,6 +28,7 @@ def test_functions_call_each_other_and_the_callers_scope():
     unit.define("def third(x): return -first(x)")
     assert_array_equal(unit.third(X), -2 * (3 * X + 100))
     assert recursive.explain(unit.third, X).fully_native
+    assert recursive.explain(recursive.script(lambda x: unit.third(x)), X).fully_native
     assert "second(x)" in unit.first.code
     with pytest.raises(ArgumentError, match="argument x"):
         unit.first("text")
@@ -37,10 +38,9 @@ def test_functions_call_each_other_and_the_callers_scope():
 
 def test_scripted_code_calls_them_and_they_save():
     unit = CompilationUnit("def fact(n):\n  return 1 if n < 2 else n * fact(n - 1)", optimize=False)
-    fact = unit.fact
     linecache.clearcache()
-    assert reloaded(fact)(5) == 120
-    assert reloaded(lambda n: fact(n) + 1, optimize=False)(4) == 25
+    assert reloaded(unit.fact)(5) == 120
+    assert reloaded(lambda n: unit.fact(n) + 1, optimize=False)(4) == 25
 
 
 @pytest.mark.parametrize(

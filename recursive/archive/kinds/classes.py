@@ -24,6 +24,7 @@ from recursive.core.directives import constants_of, own_declarations
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.standins import Inert, unguarded
 from recursive.module import Module
+from recursive.objects import Addition
 from recursive.subclassing import Authored, ScriptClass
 
 MAX_ANCESTORS = 100
@@ -82,6 +83,8 @@ def _is_slot(cls: type, member: Any, kinds: Any = MemberDescriptorType) -> bool:
 def _is_member(cls: type, name: object, member: object) -> bool:
     if type(name) is not str or name in _NOT_MEMBERS:
         return False
+    if issubclass(type(member), Addition):
+        return name == "__call__"  # which is saved as the function behind it
     if type(member) is classmethod and getattr(member.__func__, "__module__", "") == __name__:
         return False  # `_restore_traits` made it
     if type(member) is MemberDescriptorType:

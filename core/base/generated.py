@@ -1,0 +1,35 @@
+"""A graph that no source gave, as an ordinary function that plain Python can run too."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from recursive.core.base.code import definition_for
+from recursive.core.frontend.limits import deep_stack
+from recursive.core.ir import Graph
+from recursive.core.stored import STORED, Facts, Stored
+
+
+@dataclass(frozen=True)
+class _Generated:
+    graph: Graph
+    code: CodeType
+    """Kept, since its `id` is the key."""
+
+
+def function_from(graph: Graph, names: dict[str, Any], module_name: str) -> FunctionType:
+    """`names` are its globals. The graph must have no free variables."""
+    namespace = vars(module := ModuleType(module_name))
+    namespace.update(names)
+    with deep_stack():
+        tree = ast.Module([definition_for(graph, namespace)], [])
+        outer = compile(tree, graph.span.source.path, "exec", dont_inherit=True)
+    code = next(it for it in outer.co_consts if isinstance(it, CodeType))
+    code = code.replace(co_qualname=graph.qualified_name)
+    namespace[STORED] = Stored(
+        module, None, frozenset(), Facts(), {id(code): _Generated(graph, code)}
+    )
+    return FunctionType(code, namespace)

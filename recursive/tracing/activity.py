@@ -1,0 +1,47 @@
+"""A call to trace, and whether one is being traced. Threads take turns, since each patches code."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from recursive.core.errors import ScriptError
+
+TRACE_MARK = "_recursive_trace"
+"""The attribute of a function that is a trace."""
+
+TRACING = threading.RLock()
+_thread: list[int] = []
+
+
+@dataclass(frozen=True)
+class Call:
+    fn: Callable[..., Any]
+    args: tuple[Any, ...]
+    keywords: tuple[str, ...] = ()
+    """The names of the last so many arguments."""
+    is_method: bool = False
+    """Whether the first argument is the model."""
+
+    def run(self, fn: Callable[..., Any], args: Sequence[Any]) -> Any:
+        count = len(args) - len(self.keywords)
+        return fn(*args[:count], **dict(zip(self.keywords, args[count:], strict=True)))
+
+
+def is_tracing() -> bool:
+    return bool(_thread) and threading.get_ident() in _thread
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    if is_tracing():
+        raise ScriptError("`trace` was called by code that is being traced; trace that part first")
+    with TRACING:
+        _thread.append(threading.get_ident())
+        try:
+            yield
+        finally:
+            _thread.pop()

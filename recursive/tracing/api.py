@@ -1,0 +1,154 @@
+"""`trace`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from recursive import tree
+from recursive.annotations.declared import describe
+from recursive.callables import ScriptCallable
+from recursive.conversion import Conversion
+from recursive.core.directives import Scripted
+from recursive.core.errors import ArgumentError
+from recursive.extending import add_methods
+from recursive.methods import is_housekeeping
+from recursive.objects import ABSENT, Addition, class_member, instance_dict, is_model_class
+from recursive.scripting import is_disabled
+from recursive.session import Options, Session
+from recursive.slots import Handle, Place, Record
+from recursive.tracing.activity import Call
+
+if TYPE_CHECKING:
+    from recursive.tracing.recorder import Trace
+
+
+def trace(
+    target: Any = ABSENT, example_inputs: Any = ABSENT, *more: Any, optimize: bool = True
+) -> Any:
+    """Record what one call does to its arrays, and compile that. No source is needed.
+
+        fast = trace(Model(), (x,))
+
+        @trace(x, y)
+        def blend(x, y): ...
+
+    An object gives a `ScriptModule`, and a function a `ScriptFunction`. `example_inputs` is a tuple
+    of arguments; a bare value counts as one. Loops are unrolled, and only the branches that the
+    example takes are recorded. Where data decided one, there is a `TracerWarning`.
+    """
+    if not _is_target(target):
+        examples = tuple(it for it in (target, example_inputs, *more) if it is not ABSENT)
+        return lambda target: _trace(target, examples, optimize)
+    if example_inputs is ABSENT:
+        raise ArgumentError("trace: expected example inputs, as in `trace(model, (x,))`")
+    if more and not (len(more) == 1 and type(more[0]) is bool):
+        raise ArgumentError("trace: expected the example inputs in one tuple")
+    examples = example_inputs if type(example_inputs) is tuple else (example_inputs,)
+    return _trace(target, examples, more[0] if more else optimize)
+
+
+def _is_target(value: object) -> bool:
+    """As against the first example of `@trace(...)`, which may be a named tuple or a dataclass."""
+    if callable(value) or issubclass(type(value), Handle):
+        return True
+    if not is_model_class(type(value)) or isinstance(value, (tuple, list, dict)):
+        return hasattr(value, "forward")
+    return hasattr(value, "forward") or not dataclasses.is_dataclass(value)
+
+
+def _trace(target: Any, examples: tuple[Any, ...], optimize: bool) -> Any:
+    if is_disabled() or issubclass(type(target), (Handle, ScriptCallable)):
+        return target
+    if isinstance(target, type) or not _is_target(target):
+        raise ArgumentError(f"trace: expected a function or an instance, found {describe(target)}")
+    session = Session(Options(optimize, check_types=False))
+    if isinstance(target, MethodType) and is_model_class(type(target.__self__)):
+        name, model = target.__name__, target.__self__
+        return getattr(_trace_method(session, model, name, target.__func__, examples), name)
+    if is_model_class(type(target)):
+        return _trace_method(session, target, *main_method(target), examples)
+    fn = target.original if isinstance(target, Scripted) else target
+    name = getattr(fn, "__qualname__", type(fn).__name__)
+    scripted = session.methods.function(_record(fn, name, examples, is_method=False).function)
+    scripted.compile()
+    return scripted
+
+
+def main_method(model: object) -> tuple[str, Callable[..., Any]]:
+    """The name of what calling the model runs, and that as a function of the model."""
+    for name in ("__call__", "forward"):
+        member = class_member(type(model), name)
+        if name == "forward" and name in instance_dict(model):
+            member = None
+        if member is ABSENT or is_housekeeping(member) or isinstance(member, Addition):
+            continue
+        member = member.original if isinstance(member, Scripted) else member
+        return name, member if type(member) is FunctionType else calling(name)
+    raise ArgumentError(
+        f"{type(model).__name__} has no `forward` or `__call__` to trace\n"
+        "hint: name a method, as in `trace(model.predict, inputs)`"
+    )
+
+
+@functools.cache
+def calling(name: str) -> Callable[..., Any]:
+    return lambda self, /, *args, **kwargs: getattr(self, name)(*args, **kwargs)
+
+
+def _trace_method(
+    session: Session, model: Any, name: str, fn: Callable[..., Any], examples: tuple[Any, ...]
+) -> Any:
+    made = _record(fn, f"{type(model).__name__}.{name}", (model, *examples), is_method=True)
+    conversion = _AsTraced(session)
+    clone = conversion.of_model(model, Place(type(model).__name__))
+    instance_dict(clone).pop(name, None)
+    add_methods(clone, {name: made.function})
+    conversion.pin(made.pinned)
+    conversion.commit()
+    module = session.handle_on(clone)
+    session.entry_names = [name]
+    session.compile(module.__record__, name)
+    return module
+
+
+def _record(fn: Any, name: str, examples: tuple[Any, ...], is_method: bool) -> Trace:
+    from recursive.tracing.recorder import record  # late, to keep `import recursive` quick
+
+    defaults = []
+    try:
+        signature = inspect.signature(fn)
+    except (TypeError, ValueError):
+        signature = None
+    if signature:
+        try:
+            given = signature.bind(*examples).arguments
+        except TypeError as error:
+            raise ArgumentError(f"trace: the example inputs do not fit `{name}`: {error}") from None
+        defaults = [signature.parameters[it].default for it in given]
+    made = record(Call(fn, examples, is_method=is_method), name, is_reused=True)
+    if defaults and defaults[-1] is not inspect.Parameter.empty:
+        made.function.__defaults__ = tuple(
+            it for it in defaults if it is not inspect.Parameter.empty
+        )
+    return made
+
+
+class _AsTraced(Conversion):
+    """The copy that a trace runs on, which must have the parts that the trace has read."""
+
+    def _substitute(self, value: Any) -> Any:
+        is_prepared = class_member(type(value), "__prepare_scriptable__") is not ABSENT
+        is_plain = is_prepared and not issubclass(type(value), Handle)
+        return value if is_plain else super()._substitute(value)
+
+    def pin(self, slots: list[tuple[object, str]]) -> None:
+        """Make constants of the slots that hold functions, unless they hold state as well."""
+        for owner, name in slots:
+            record: Record | None = self._records.get(id(self._cloner.clone_of(owner)))
+            if record and all(it.keys[0] != name for it in tree.own_arrays(record.target)):
+                record.slots.frozen |= {name}

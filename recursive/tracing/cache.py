@@ -1,0 +1,135 @@
+"""The traces of one `@compile` function or instance."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from recursive.callables import ScriptFunction
+from recursive.core.errors import ScriptError, TraceMismatch, TracerWarning
+from recursive.session import Options, Session
+from recursive.tracing.activity import TRACING, Call, is_tracing
+from recursive.tracing.signatures import signature_of
+
+if TYPE_CHECKING:
+    from recursive.tracing.recorder import Trace
+
+MAX_SIGNATURES = 256
+"""Past that, the one that was traced first is dropped."""
+MAX_VARIANTS = 8
+"""Traces of one signature, for different settings or branches. Past that, plain Python runs."""
+
+_MISSED: Any = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    trace: Trace
+    compiled: ScriptFunction
+
+    @property
+    def is_current(self) -> bool:
+        return all(variable.read() is value for variable, value in self.trace.constants)
+
+    def attempt(self, args: tuple[Any, ...]) -> Any:
+        """Gives `_MISSED`, with all state as it was, if one of the trace's own guards fails."""
+        snapshot = self.trace.snapshot(args) if self.trace.may_fail_late else None
+        try:
+            return self.compiled.direct(*args)
+        except TraceMismatch as error:
+            if not error.args[0].startswith(self.trace.guards):
+                raise
+        if snapshot:
+            snapshot.restore()
+        return _MISSED
+
+
+class Traces:
+    """It holds no instance: for a method, that comes as the first argument of each call."""
+
+    def __init__(self, name: str, nderivs: int, optimize: bool) -> None:
+        self.name, self.nderivs, self._optimize = name, nderivs, optimize
+        self._is_recording = False
+        self.clear()
+
+    def clear(self) -> None:
+        self.hits = self.misses = 0
+        self._variants: dict[object, list[Variant]] = {}
+        self._latest: Variant | None = None
+
+    @property
+    def latest(self) -> ScriptFunction:
+        if self._latest is None:
+            raise ScriptError(f"{self.name} has no trace yet: it makes one at its first call")
+        return self._latest.compiled
+
+    def run(self, call: Call) -> Any:
+        if is_tracing():
+            return call.run(call.fn, call.args)
+        if self._is_recording:  # in another thread, which has put tracers in the state
+            with TRACING:
+                pass
+        variants = self._variants.get(key := _key(call), [])
+        for variant in variants:
+            if variant.is_current and (result := variant.attempt(call.args)) is not _MISSED:
+                if variant is not variants[0]:
+                    self._variants[key] = [variant, *(it for it in variants if it is not variant)]
+                self.hits += 1
+                return result
+        self.misses += 1
+        if len(variants) < MAX_VARIANTS:
+            if (result := self._record(call).attempt(call.args)) is not _MISSED:
+                return result
+        else:
+            message = f"{self.name} has been traced {MAX_VARIANTS} times for these arguments"
+            warnings.warn(f"{message}, and now runs as Python; use `script`", TracerWarning, 3)
+        return call.run(call.fn, call.args)
+
+    def find(self, call: Call) -> Variant | None:
+        """The trace that this call would start on. Nothing runs but its opening guards."""
+        for variant in self._variants.get(_key(call), []):
+            with contextlib.suppress(TraceMismatch):
+                if variant.is_current:
+                    variant.trace.opening_guards(*call.args)
+                    return variant
+        return None
+
+    def compiled_for(self, call: Call) -> ScriptFunction:
+        """It takes `call.args`."""
+        return (self.find(call) or self._record(call)).compiled
+
+    def _record(self, call: Call) -> Variant:
+        from recursive.tracing.recorder import record  # late, to keep `import recursive` quick
+
+        with TRACING:
+            self._is_recording = True
+            try:
+                trace = record(call, self.name, is_reused=False)
+            finally:
+                self._is_recording = False
+            session = Session(Options(self._optimize, check_types=False))
+            self._latest = variant = Variant(trace, session.methods.function(trace.function))
+            if len(self._variants) >= MAX_SIGNATURES:
+                del self._variants[next(iter(self._variants))]
+            key = _key(call)
+            self._variants[key] = [variant, *self._variants.get(key, [])]
+        return variant
+
+
+def call_of(
+    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], is_method: bool
+) -> Call:
+    """The same for an argument that is passed by position and by name."""
+    if kwargs:
+        with contextlib.suppress(TypeError, ValueError):  # the call itself will say so
+            bound = inspect.signature(fn, follow_wrapped=False).bind(*args, **kwargs)
+            args, kwargs = bound.args, bound.kwargs
+    return Call(fn, (*args, *kwargs.values()), tuple(kwargs), is_method)
+
+
+def _key(call: Call) -> object:
+    return call.fn, call.keywords, *map(signature_of, call.args[call.is_method :])

@@ -1,0 +1,100 @@
+"""Compare what two runs gave and left behind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recursive.objects import SCALARS
+from recursive.tracing import contents
+from recursive.tracing.effects import GENERATORS
+from recursive.tracing.snapshot import Snapshot, is_holder
+
+Parts = dict[Any, Any]
+
+
+@dataclass(frozen=True)
+class _Made:
+    """A container or an object that the run has made."""
+
+    cls: type
+    parts: Parts
+
+
+def outcome(run: Callable[[], Any], snapshot: Snapshot, ignored: Container[int]) -> Parts:
+    """A copy of the result and of the state, by name. The caller puts the state back."""
+    parts: Parts = {"the result": run()}
+    for key, state in snapshot.now().items():
+        if key not in ignored:
+            value, place = snapshot.objects[key]
+            is_random = issubclass(type(value), GENERATORS)
+            parts[f"the generator `{place}`" if is_random else f"`{place}`", key] = state
+    return {name: _copied(part, snapshot, {}) for name, part in parts.items()}
+
+
+def _copied(value: Any, snapshot: Snapshot, seen: dict[int, Any]) -> Any:
+    cls = type(value)
+    if issubclass(cls, np.ndarray):
+        return (
+            np.array(value)
+            if id(value) in snapshot.objects or not np.ma.isMA(value)
+            else value.copy()
+        )
+    if id(value) in snapshot.states or not (issubclass(cls, tuple) or is_holder(cls)):
+        return value
+    if id(value) not in seen:
+        made = seen[id(value)] = _Made(cls, {})
+        held = dict(enumerate(value)) if issubclass(cls, tuple) else contents.of(value)
+        made.parts.update((key, _copied(item, snapshot, seen)) for key, item in held.items())
+    return seen[id(value)]
+
+
+def difference(expected: Parts, found: Parts) -> str | None:
+    """The first, in words."""
+    for name, part in expected.items():
+        if how := _difference(part, found[name]):
+            return f"{name if isinstance(name, str) else name[0]}{how}"
+    return None
+
+
+def _difference(expected: Any, found: Any) -> str | None:
+    cls = type(expected)
+    if expected is found:
+        return None
+    if _class_of(expected) is not _class_of(found):
+        return f" is a `{_class_of(found).__name__}`, and not a `{_class_of(expected).__name__}`"
+    if cls is _Made:
+        if expected.parts.keys() != found.parts.keys():
+            return " has other items or attributes"
+        for key, part in expected.parts.items():
+            if how := _difference(part, found.parts[key]):
+                return contents.step(key) + how
+        return None
+    if issubclass(cls, (np.ndarray, np.generic, float, complex)):
+        return _difference_of_arrays(np.asarray(expected), np.asarray(found))
+    is_comparable = cls in SCALARS or issubclass(cls, (set, frozenset, range, slice, np.dtype))
+    return f" is {found!r}, and not {expected!r}" if is_comparable and expected != found else None
+
+
+def _class_of(value: object) -> type:
+    return value.cls if type(value) is _Made else type(value)
+
+
+def _difference_of_arrays(expected: Any, found: Any) -> str | None:
+    if (expected.dtype, expected.shape) != (found.dtype, found.shape):
+        return (
+            f" is {found.dtype}{list(found.shape)}, and not {expected.dtype}{list(expected.shape)}"
+        )
+    if expected.tobytes() == found.tobytes():
+        return None
+    if expected.dtype.kind not in "fc":
+        return None if np.array_equal(expected, found) else " has other values"
+    # Both runs make the same calls, but the last bits of a sum may depend on where an array lies.
+    scale = np.abs(expected).max(where=np.isfinite(expected), initial=0)
+    tolerance = scale * np.finfo(expected.dtype).eps ** 0.7
+    if np.allclose(found, expected, rtol=0, atol=tolerance, equal_nan=True):
+        return None
+    return f" differs by {np.abs(found - expected).max():.3g}"

@@ -1,0 +1,84 @@
+"""Read and replace what a container or an object holds, running none of the user's code."""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from recursive.objects import attributes, store
+
+
+@dataclass(frozen=True)
+class Name:
+    """The key of an attribute, as against that of an item."""
+
+    name: str
+
+
+Contents = dict[Any, Any]
+_BASES: tuple[Any, ...] = (OrderedDict, dict, list, deque)
+
+
+def base_of(holder: object) -> Any:
+    """The standard container that it is one of, if any."""
+    return next((base for base in _BASES if issubclass(type(holder), base)), None)
+
+
+def of(holder: Any) -> Contents:
+    """Its items, then its attributes."""
+    pairs: Iterable[tuple[Any, Any]] = ()
+    if base := base_of(holder):
+        pairs = base.items(holder) if issubclass(base, dict) else enumerate(base.__iter__(holder))
+    is_namespace = type(holder) is SimpleNamespace
+    named = vars(holder) if is_namespace else attributes(holder)
+    return {**dict(pairs), **{Name(name): it for name, it in named.items() if named is not holder}}
+
+
+def refill(holder: Any, wanted: Contents) -> None:
+    """Leaves alone what is as wanted already, since the code may be iterating over it."""
+    held = of(holder)
+    is_alike = list(held) == list(wanted)
+    if is_alike:
+        wanted = {key: it for key, it in wanted.items() if it is not held[key]}
+    items = {key: it for key, it in wanted.items() if type(key) is not Name}
+    base = base_of(holder)
+    if base and not is_alike:
+        base.clear(holder)
+    if base in (list, deque) and not is_alike:
+        base.extend(holder, items.values())
+    else:
+        for key, item in items.items():
+            base.__setitem__(holder, key, item)
+    for key in () if is_alike else held.keys() - wanted.keys():
+        if type(key) is Name:
+            object.__delattr__(holder, key.name)
+    store(holder, {key.name: it for key, it in wanted.items() if type(key) is Name})
+
+
+def are_same(one: Contents, other: Contents) -> bool:
+    return list(one) == list(other) and all(map(operator.is_, one.values(), other.values()))
+
+
+def with_items(original: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
+    """The very same tuple, unless an item differs."""
+    if all(map(operator.is_, original, items)):
+        return original
+    return tuple.__new__(type(original), items)
+
+
+def step(key: object) -> str:
+    return f".{key.name}" if type(key) is Name else f"[{key!r}]"
+
+
+def replace(holder: Any, key: Any, old: object, new: object) -> None:
+    """Put `new` in one place, if that still holds `old`."""
+    if new is old:
+        return
+    if type(key) is not Name:
+        base_of(holder).__setitem__(holder, key, new)
+    elif attributes(holder).get(key.name, new) is old:
+        store(holder, {key.name: new})

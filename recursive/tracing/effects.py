@@ -1,0 +1,101 @@
+"""What a recorded operation does, besides computing a result from its operands."""
+
+from __future__ import annotations
+
+import functools
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recursive import mutators
+from recursive.callables import ScriptCallable
+from recursive.core.base.boundary import is_library
+from recursive.core.ir import Op
+from recursive.core.ops import python
+from recursive.slots import Handle
+from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer
+from recursive.views import View
+
+GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+
+_METADATA = frozenset({"dtype", "itemsize", "nbytes", "ndim", "shape", "size", "strides"})
+_ON_METADATA = (
+    np.iscomplexobj,
+    np.isrealobj,
+    np.isscalar,
+    np.ndim,
+    np.result_type,
+    np.shape,
+    np.size,
+)
+_ALLOCATORS = (np.empty, np.full, np.ones, np.zeros)
+
+
+@dataclass(frozen=True)
+class Effects:
+    written: Sequence[Any] = ()
+    """The operands that it may write to."""
+    is_sure: bool = True
+    """Whether `written` is more than caution."""
+    is_random: bool = False
+    is_opaque: bool = False
+    """It runs compiled code, or code of the user's that is not traced."""
+    is_metadata: bool = False
+    """It tells of an array's size or type, and not of its contents."""
+    fixes_sizes: bool = False
+
+    @property
+    def gives_data(self) -> bool:
+        return self.is_random or self.is_opaque
+
+
+def of_operation(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Effects:
+    owner = _value(operands[op is python.IN])
+    is_write = op in (python.SETATTR, python.SETITEM) or getattr(op, "plain", None)
+    is_opaque = _is_opaque(owner)
+    is_metadata = op is python.GETATTR and (is_opaque or attrs["name"] in _METADATA)
+    return Effects(operands[:1] if is_write else (), is_opaque=is_opaque, is_metadata=is_metadata)
+
+
+def of_call(callee: Any, operands: Sequence[Any], keywords: Sequence[str | None]) -> Effects:
+    fn = _value(callee)
+    if _is_opaque(fn):
+        return Effects(operands, is_sure=False, is_opaque=True)
+    if isinstance(owner := getattr(fn, "__self__", None), GENERATORS):
+        return of_method(owner, fn.__name__, operands, keywords)
+    home = str(getattr(fn, "__module__", None) or "numpy")
+    return Effects(
+        [operands[index] for index in mutators.changed_by(fn, keywords)],
+        is_sure=home.startswith("numpy"),
+        is_random=home.startswith("numpy.random"),
+        is_metadata=any(fn is known for known in _ON_METADATA),
+        fixes_sizes=any(fn is known for known in _ALLOCATORS) and None in keywords,
+    )
+
+
+def of_method(
+    receiver: Any, name: str, operands: Sequence[Any], keywords: Sequence[str | None]
+) -> Effects:
+    owner = _value(receiver)
+    if _is_opaque(owner):
+        return Effects(operands, is_sure=False, is_opaque=True)
+    written = [operands[index] for index in mutators.changed_by_member(name, keywords)]
+    if name in mutators.CHANGING_MEMBERS:
+        written.append(receiver)
+    return Effects(written, is_random=isinstance(owner, GENERATORS) or name == "rvs")
+
+
+def _value(operand: Any) -> Any:
+    return operand._value if issubclass(type(operand), Tracer) else operand
+
+
+def _is_opaque(value: Any) -> bool:
+    cls = type(value)
+    if issubclass(cls, (*ARRAYS, *NUMBERS, tuple)):
+        return False
+    if issubclass(cls, (Handle, ScriptCallable, functools.partial, np.vectorize, View)):
+        return True
+    return not is_library(value)

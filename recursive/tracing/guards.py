@@ -1,0 +1,135 @@
+"""What a trace has taken for granted, as `if`s that raise `TraceMismatch`."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from recursive.core.errors import TraceMismatch
+from recursive.core.ir import Block, Node, Op, Span, Value
+from recursive.core.ops import control, python
+from recursive.tracing.spelling import Speller
+from recursive.tracing.tape import Tape
+
+_NE, _EQ = python.COMPARISONS["!="], python.COMPARISONS["=="]
+_ARITHMETIC = frozenset([*python.BINARY.values(), python.GETATTR, python.GETITEM])
+
+
+class Guards:
+    def __init__(self, tape: Tape, speller: Speller, where: Callable[[], Span]) -> None:
+        self._tape, self._speller, self._where = tape, speller, where
+        self._known: set[Hashable] = set()
+        self.nodes: list[Node] = []
+        self.opening: list[str] = []
+        """How the messages start, of the guards that come before all effects."""
+        self.later: list[str] = []
+
+    def equal(self, value: Value, expected: Any, spelled: Value | None = None) -> None:
+        tape, spell = self._tape, self._speller.spell
+        if issubclass(type(expected), np.ndarray):
+            has_nan = tape.constant(expected.dtype.kind in "fc")
+            same = self._speller.call(np.array_equal, value, spell(expected), has_nan)
+            self._add(value, self._negated(same), "the contents of {}", is_shown=False)
+        elif expected is None or isinstance(expected, (bool, enum.Enum, type)):
+            self._add(value, tape.floating(python.IS_NOT, [value, spell(expected)]), _at(expected))
+        elif isinstance(expected, (float, np.floating)) and np.isnan(expected):
+            self._add(value, tape.floating(_EQ, [value, value]), _at(expected))
+        else:
+            self._add(value, tape.floating(_NE, [value, spelled or spell(expected)]), _at(expected))
+
+    def truth(self, value: Value, expected: bool, is_mutable: bool = False) -> None:
+        tested = self._speller.call(bool, value) if is_mutable else value  # here, and not earlier
+        fails = self._negated(tested) if expected else tested
+        self._add(value, fails, f"{{}} as {'true' if expected else 'false'}", is_shown=False)
+
+    def identical(self, value: Value, expected: Value) -> None:
+        fails = self._tape.floating(python.IS_NOT, [value, expected])
+        self._add(value, fails, "which object {} is", is_shown=False)
+
+    def length(self, value: Value, expected: int) -> None:
+        self.equal(self._builtin(len, value), expected)
+
+    def kind(self, value: Value, expected: type) -> None:
+        self.equal(self._builtin(type, value), expected)
+
+    def instance(self, value: Value, expected: type) -> None:
+        spell = self._speller.spell
+        fails = self._negated(self._tape.call(spell(isinstance), value, spell(expected)))
+        self._add(value, fails, f"{{}} as of class `{expected.__name__}`", is_shown=False)
+
+    def keys(self, value: Value, expected: list[Any]) -> None:
+        self.equal(self._builtin(list, value), expected)
+
+    def present(self, values: list[Value], is_sparing: bool) -> None:
+        """No `is None` can be seen. If `is_sparing`, leave those on which None fails by itself."""
+        if is_sparing:
+            users = (node for node in self._tape.users() if node.op in _ARITHMETIC)
+            refusing = {v for n in users for v in n.inputs[: 1 if n.op is python.GETITEM else 2]}
+            values = [value for value in values if value not in refusing]
+        for value in values:
+            fails = self._tape.floating(python.IS, [value, self._tape.constant(None)])
+            self._add(value, fails, "{} as not None", is_shown=False)
+
+    def _builtin(self, fn: object, value: Value) -> Value:
+        return self._tape.shared(python.CALL, [self._speller.spell(fn), value], keywords=(None,))
+
+    def _negated(self, value: Value) -> Value:
+        return self._tape.floating(python.NOT, [value])
+
+    def _add(self, value: Value, fails: Value, what: str, is_shown: bool = True) -> None:
+        """`what` has a `{}` for the name of `value`."""
+        if (key := self._tape.key(fails)) in self._known:
+            return
+        self._known.add(key)
+        self.nodes.append(node := self._tape.node(control.IF, [fails]))
+        span, text = self._where(), describe(value)
+        subject = f"`{text}`" if text else "a value on this line"
+        message = f"{span}: the trace fixed {what.replace('{}', subject, 1)}"
+        self._raise(node.add_block(), node.span, message, value if is_shown else None)
+        node.add_block().append(Node(control.END, [], node.span))
+        (self.opening if self._tape.guard(node) else self.later).append(message)
+
+    def _raise(self, block: Block, span: Span, message: str, found: Value | None) -> None:
+        def emit(op: Op, *inputs: Value, **attrs: Any) -> Value:
+            return block.append(Node(op, list(inputs), span, attrs)).add_result()
+
+        error = emit(python.GLOBAL, name=self._speller.name_for(TraceMismatch))
+        if found is None:
+            text = emit(control.CONSTANT, value=f"{message}, which no longer holds")
+        else:
+            start = emit(control.CONSTANT, value=f"{message}, but it is now ")
+            shown = emit(python.FORMAT, found, conversion=None)
+            text = emit(python.CONCAT, start, shown)
+        raised = emit(python.CALL, error, text, keywords=(None,))
+        # A span of its own, or the printer would take it for a dead end.
+        block.append(Node(control.RAISE, [raised], dataclasses.replace(span)))
+
+
+def _at(expected: object) -> str:
+    text = expected.__name__ if isinstance(expected, type) else str(expected)
+    return "{} at " + (text if len(text) < 60 else f"{text[:57]}...")
+
+
+def describe(value: Value, depth: int = 8) -> str | None:
+    """A short expression for a size or a part of the state."""
+    if not (node := value.node):
+        return value.variable
+    parts = [describe(operand, depth - 1) if depth else None for operand in node.inputs]
+    if None in parts:
+        return None
+    if node.op is control.CONSTANT:
+        return repr(node.attrs["value"])
+    if node.op in (python.GLOBAL, python.GETATTR):
+        return ".".join([*map(str, parts), node.attrs["name"]])
+    if node.op is python.GETITEM:
+        return f"{parts[0]}[{parts[1]}]"
+    if node.op is python.CALL and not any(node.attrs["keywords"]):
+        return f"{parts[0]}({', '.join(map(str, parts[1:]))})"
+    if isinstance(node.op, python.Operator) and len(parts) == 2:
+        text = f"{parts[0]} {node.op.symbol} {parts[1]}"
+        return text if depth == 8 else f"({text})"
+    return None

@@ -1,0 +1,71 @@
+"""Where in the user's code, and in which submodule, the traced run now is."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import linecache
+import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType
+
+from recursive.core.ir import Source, Span
+
+_STORES = {dis.opmap[name] for name in ("STORE_SUBSCR", "STORE_SLICE") if name in dis.opmap}
+
+
+class Places:
+    def __init__(self, start: CodeType | None) -> None:
+        """`start` is the code that is traced, as far as that is known."""
+        self._scopes: dict[int, tuple[CodeType, str]] = {}
+        """By the `id` of each frame of the user's: its code, and the path of its module."""
+        self._source = functools.cache(lambda path: Source(path, linecache.getlines(path)))
+        self._positions = functools.cache(lambda code: list(code.co_positions()))
+        self._start = start
+
+    def enter(self, frame: FrameType, scope: str | None) -> None:
+        """A frame with no scope of its own has that of its caller."""
+        code = frame.f_code
+        inherited = next((scope for _, scope in self._frames(frame.f_back)), "")
+        self._scopes[id(frame)] = code, scope or inherited
+        if self._start is None and not str(frame.f_globals.get("__name__")).startswith(
+            "recursive."
+        ):
+            self._start = code
+
+    @property
+    def start(self) -> Span:
+        code = self._start
+        path, line = (code.co_filename, code.co_firstlineno) if code else ("<trace>", 1)
+        return Span(self._source(path), line, 0, line, 0)
+
+    def innermost(self) -> Span:
+        """For messages."""
+        return next((self._span(*pair) for pair in self._frames(sys._getframe(1))), self.start)
+
+    def for_node(self) -> Span:
+        """A graph lies in one file, so code in another one goes by the line that called it."""
+        start, innermost = self.start, None
+        for frame, scope in self._frames(sys._getframe(1)):
+            innermost = scope if innermost is None else innermost
+            if frame.f_code.co_filename == start.source.path:
+                return self._span(frame, innermost)
+        return Span(start.source, start.line, 0, start.line, 0, innermost or "")
+
+    def is_storing(self) -> bool:
+        """Whether the user's code is in the middle of an assignment to an item."""
+        frame = next((frame for frame, _ in self._frames(sys._getframe(1))), None)
+        return frame is not None and frame.f_code.co_code[frame.f_lasti] in _STORES
+
+    def _frames(self, frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:
+        while frame:
+            code, scope = self._scopes.get(id(frame), (None, ""))
+            if code is frame.f_code:
+                yield frame, scope
+            frame = frame.f_back
+
+    def _span(self, frame: FrameType, scope: str) -> Span:
+        source = self._source(frame.f_code.co_filename)
+        line, end_line, column, end_column = self._positions(frame.f_code)[frame.f_lasti // 2]
+        line = line or frame.f_code.co_firstlineno
+        return Span(source, line, column or 0, end_line or line, end_column or 0, scope)

@@ -1,0 +1,238 @@
+"""Record one call, check the trace against plain Python, and leave all state as it was."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import gc
+import inspect
+import keyword
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+from typing import Any
+
+from recursive.cloning import global_generators
+from recursive.core.base.boundary import is_library
+from recursive.core.base.generated import function_from
+from recursive.core.errors import CompileError, TraceMismatch, TracerWarning
+from recursive.core.frontend import graph_of
+from recursive.core.ir import Block, Node
+from recursive.core.ir.clone import Cloner
+from recursive.core.ops import control
+from recursive.tracing import checking
+from recursive.tracing.activity import TRACE_MARK, Call, tracing
+from recursive.tracing.places import Places
+from recursive.tracing.recording import Recording
+from recursive.tracing.snapshot import Snapshot, States, Variable
+from recursive.tracing.state import Origin
+from recursive.tracing.watching import Watcher
+
+
+@dataclass(frozen=True)
+class Trace:
+    function: FunctionType
+    """It takes all the arguments of the call, by position."""
+    guards: tuple[str, ...]
+    """How the message of each of its own guards starts."""
+    opening: int
+    """How many of those come before any effect."""
+    pinned: list[tuple[object, str]]
+    constants: list[tuple[Variable, Any]]
+    may_fail_late: bool
+    """Whether a guard comes after a change to lasting state."""
+    writes_arrays: bool
+    calls_compiled_code: bool
+
+    @functools.cached_property
+    def opening_guards(self) -> FunctionType:
+        """A function that makes only the tests which come before any effect."""
+        graph = graph_of(self.function)
+        ends = [0, *(i for i, node in enumerate(graph.body.nodes, 1) if node.op is control.IF)]
+        head, cloner = dataclasses.replace(graph, body=Block()), Cloner()
+        cloner.parameters(graph.body.params, head.body)
+        cloner.all(graph.body.nodes[: ends[self.opening]], head.body)
+        nothing = head.body.append(Node(control.CONSTANT, [], graph.span, {"value": None}))
+        head.body.append(Node(control.RETURN, [nothing.add_result()], graph.span))
+        return function_from(head, self.function.__globals__, "<trace>")
+
+    def snapshot(self, args: tuple[Any, ...]) -> Snapshot:
+        """Of all that a call may change."""
+        snapshot = Snapshot(copies_arrays=self.writes_arrays)
+        outside = [it for name, it in self.function.__globals__.items() if name.isidentifier()]
+        snapshot.add((*args, *outside, *global_generators()), "state", self.calls_compiled_code)
+        return snapshot
+
+
+def record(call: Call, name: str, is_reused: bool) -> Trace:
+    """`is_reused` says that the trace is the only one that there will be, and runs on a copy.
+
+    Otherwise the caller traces again when a guard fails, so data is guarded too.
+    """
+    with tracing():
+        recorder = _Recorder(call, is_reused)
+        recording = recorder.recording
+        kept: States = {}
+        try:
+            trace, kept = recorder.record(name)
+            _note_escapes(recording)
+            _check(call, trace, recording, kept, is_reused)
+        finally:
+            recording.snapshot.restore()
+        recording.snapshot.restore(kept)
+    notes = list(recording.warnings.values())
+    recording.forget()
+    for span, message in notes:
+        warnings.warn_explicit(message, TracerWarning, span.source.path, span.line)
+    return trace
+
+
+class _Recorder:
+    def __init__(self, call: Call, is_reused: bool) -> None:
+        self._call, self._is_reused = call, is_reused
+        self._names = _parameter_names(call)
+        places = Places(_own_code(call.fn))
+        self.recording = Recording(places, self._names, guards_data=not is_reused)
+        self.recording.suspend = self._suspend
+        self._watcher = Watcher(self.recording, is_copied=is_reused)
+        self._state = self._watcher.state
+
+    def record(self, name: str) -> tuple[Trace, States]:
+        recording, surroundings = self.recording, self._state.surroundings
+        for index, generator in enumerate(global_generators()):
+            recording.snapshot.add(generator, "random" if index == 2 else "np.random")
+        try:
+            result = self._run()
+            built: dict[Any, Any] = {}
+            returned = recording.speller.spell(result, built)
+            self._state.flush(built, is_last=True)
+            constants = surroundings.finish()
+        except Exception:
+            if recording.failure:
+                raise recording.failure from None
+            raise
+        finally:
+            recording.stop()
+            self._watcher.close()
+            recording.snapshot.restore()
+            self._state.close()
+            del recording.suspend
+        if recording.failure:
+            raise recording.failure
+        guards, before = recording.guards, recording.guards_before_effects
+        guards.present(self._state.required, is_sparing=self._is_reused)
+        recording.tape.fixed(control.RETURN, [returned])
+        graph = recording.tape.graph(name, recording.places.start)
+        function = function_from(graph, recording.speller.namespace, "<trace>")
+        vars(function)[TRACE_MARK] = True
+        function.__doc__ = inspect.getdoc(self._call.fn)
+        may_fail_late = before is not None and len(guards.later) > before
+        messages = (*guards.opening, *guards.later)
+        trace = Trace(
+            function,
+            messages,
+            recording.tape.opening_count,
+            self._state.pinned,
+            constants,
+            may_fail_late,
+            recording.writes_arrays,
+            recording.calls_compiled_code,
+        )
+        return trace, surroundings.kept
+
+    def _run(self) -> Any:
+        call, state, recording = self._call, self._state, self.recording
+        for name, value in zip(self._names, call.args, strict=True):
+            recording.snapshot.add(value, name)
+        nodes = list(map(recording.tape.parameter, self._names))
+        args = list(call.args[: call.is_method])
+        if call.is_method:
+            state.open_model(args[0], nodes[0])
+        origin = Origin(is_fixed=not self._is_reused)
+        pairs = list(zip(call.args, nodes, strict=True))[call.is_method :]
+        args += [state.open(value, node, origin) for value, node in pairs]
+        fn = state.surroundings.stand_in(call.fn)
+        with state.surroundings.following():
+            return call.run(fn, args)
+
+    @contextlib.contextmanager
+    def _suspend(self, operands: Sequence[Any]) -> Iterator[None]:
+        """The first operand is the callee, whose code may have state of its own."""
+        state = self._state
+        with state.concealed(operands), state.surroundings.lifted(), self._watcher.lifted():
+            for callee in operands[:1]:
+                self.recording.snapshot.add(callee, "a compiled callee", follows_code=True)
+            yield
+
+
+def _own_code(fn: Any) -> CodeType | None:
+    """Unless it is a library's, or one of our containers'."""
+    fn = inspect.unwrap(fn)
+    is_users = type(fn) is FunctionType and not is_library(fn)
+    return fn.__code__ if is_users and not str(fn.__module__).startswith("recursive.") else None
+
+
+def _parameter_names(call: Call) -> list[str]:
+    try:
+        parameters = list(inspect.signature(call.fn).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    own = [it.name for it in parameters if it.kind <= it.POSITIONAL_OR_KEYWORD]
+    count = len(call.args) - len(call.keywords)
+    names: list[str] = []
+    for index, name in enumerate([*own[:count], *[""] * (count - len(own)), *call.keywords]):
+        name = name if name.isidentifier() and not keyword.iskeyword(name) else f"input_{index}"
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names
+
+
+def _note_escapes(recording: Recording) -> None:
+    """Nothing of ours holds a tracer any longer, so one that lives on is in a place unknown."""
+    if any(ref() is not None for ref in recording.data):
+        gc.collect()
+    for tracer in (ref() for ref in recording.data):
+        if tracer is not None:
+            node = tracer._node.node
+            message = "a traced value was left outside the trace, which later calls will not do"
+            recording.warn(message, node.span if node else None)
+
+
+def _check(call: Call, trace: Trace, recording: Recording, kept: States, is_reused: bool) -> None:
+    snapshot, span = recording.snapshot, recording.places.start
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the recorded run has given them
+        expected = checking.outcome(lambda: call.run(call.fn, call.args), snapshot, kept)
+        snapshot.restore()
+        inputs = Snapshot()
+        inputs.add(call.args[call.is_method :], "the inputs")
+        try:
+            found = checking.outcome(lambda: trace.function(*call.args), snapshot, kept)
+            difference = checking.difference(expected, found)
+        except Exception as error:
+            difference = f"it raises {type(error).__name__}: {error}"
+        if difference:
+            hint = (
+                "the code may use a clock, a random generator or a `type` that tracing cannot see"
+            )
+            raise CompileError(span, f"the trace differs from plain Python: {difference}", hint)
+        if is_reused and recording.guards.opening:
+            inputs.restore()
+            _check_second_call(call, trace, recording)
+
+
+def _check_second_call(call: Call, trace: Trace, recording: Recording) -> None:
+    try:
+        trace.function(*call.args)
+    except TraceMismatch as error:
+        if error.args[0].startswith(tuple(recording.guards.opening)):
+            message = (
+                f"the call changes what its own trace depends on. On a second call: {error.args[0]}"
+            )
+            hint = "call it once before tracing, if that settles its state; or use `script`"
+            raise CompileError(recording.places.start, message, hint) from None
+    except Exception:  # plain Python would raise it too
+        pass

@@ -1,0 +1,301 @@
+"""Runs each operation on real values, writes it on the tape, and hands back tracers."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from recursive.core.errors import CompileError
+from recursive.core.ir import Op, Span, Value
+from recursive.core.ops import python
+from recursive.tracing import contents, effects
+from recursive.tracing.effects import Effects
+from recursive.tracing.guards import Guards
+from recursive.tracing.operands import Operands
+from recursive.tracing.places import Places
+from recursive.tracing.snapshot import Snapshot, memory_of
+from recursive.tracing.spelling import Speller, is_same_array
+from recursive.tracing.tape import Tape
+from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer, make_tracer
+
+_PLAIN_STORE = (
+    "a traced value is stored in an array that the trace does not follow",
+    "make that array with a function such as `np.zeros`, and import NumPy outside any function",
+)
+
+
+class Recording:
+    def __init__(self, places: Places, names: Iterable[str], guards_data: bool) -> None:
+        """With `guards_data`, data that leaves the trace is guarded as well as warned about."""
+        self.places, self.snapshot, self.tape = places, Snapshot(), Tape(places.for_node)
+        self.speller = Speller(self.tape, names, self.refuse)
+        self.guards = Guards(self.tape, self.speller, places.innermost)
+        self.guards_data = guards_data
+        self.warnings: dict[str, tuple[Span, str]] = {}
+        self.failure: CompileError | None = None
+        """The first refusal, which the traced code may have caught."""
+        self.data: list[weakref.ref[Tracer]] = []
+        self.suspend: Callable[[Sequence[Any]], contextlib.AbstractContextManager[None]]
+        """Shows the real objects to a callee that is not traced, given its arguments."""
+        self.guards_before_effects: int | None = None
+        """How many of the later guards came before the first change to lasting state."""
+        self.writes_arrays = self.calls_compiled_code = False
+        self._thread: int | None = threading.get_ident()
+        self._is_busy = False
+        self._overwritten: dict[int, object] = {}
+        """The memory that data was written to."""
+        self._errors: dict[str, object] = {**np.geterr()}
+
+    @property
+    def is_listening(self) -> bool:
+        """If not, tracers act as their values."""
+        return not self._is_busy and self._thread == threading.get_ident()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        was_busy, self._is_busy = self._is_busy, True
+        try:
+            yield
+        finally:
+            self._is_busy = was_busy
+
+    def stop(self) -> None:
+        self._thread = None
+        self._overwritten.clear()
+
+    def forget(self) -> None:
+        """A tracer that has escaped keeps us alive, but need not keep the copies of the state."""
+        self.snapshot = Snapshot()
+
+    def tracer(self, value: Any, node: Value, is_data: bool) -> Tracer:
+        tracer = make_tracer(self, value, node, is_data)
+        if is_data:
+            self.data.append(weakref.ref(tracer))
+        return tracer
+
+    def refuse(self, message: str, hint: str | None = None) -> NoReturn:
+        error = CompileError(self.places.innermost(), message, hint)
+        self.failure = self.failure or error
+        raise error
+
+    def warn(self, message: str, span: Span | None = None) -> None:
+        """Warnings wait for the end, so that no `except` in the traced code can catch one."""
+        span = span or self.places.innermost()
+        self.warnings.setdefault(f"{span}: {message}", (span, message))
+
+    # Operations
+
+    def operate(self, op: Op, perform: Callable[..., Any], *operands: Any, **attrs: Any) -> Any:
+        def inputs(values: list[Value]) -> tuple[Op, list[Value], dict[str, Any]]:
+            return op, values, attrs
+
+        return self._record(perform, operands, inputs, effects.of_operation(op, operands, attrs))
+
+    def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        keywords = (*[None] * len(args), *kwargs)
+        operands = (*args, *kwargs.values())
+        with self.paused():  # it may run Python, which is none of the user's
+            known = effects.of_call(callee, operands, keywords)
+        if known.fixes_sizes:
+            operands = (self._fixed_sizes(operands[0]), *operands[1:])
+
+        def perform(fn: Any, *values: Any) -> Any:
+            return fn(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
+
+        def inputs(values: list[Value]) -> tuple[Op, list[Value], dict[str, Any]]:
+            return python.CALL, values, {"keywords": keywords}
+
+        return self._record(perform, (callee, *operands), inputs, known)
+
+    def call_method(self, owner: Tracer, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        keywords = (*[None] * len(args), *kwargs)
+        operands = (*args, *kwargs.values())
+
+        def perform(it: Any, *values: Any) -> Any:
+            named = dict(zip(kwargs, values[len(args) :], strict=True))
+            return getattr(it, name)(*values[: len(args)], **named)
+
+        def inputs(values: list[Value]) -> tuple[Op, list[Value], dict[str, Any]]:
+            method = self.tape.floating(python.GETATTR, values[:1], name=name)
+            return python.CALL, [method, *values[1:]], {"keywords": keywords}
+
+        with self.paused():
+            known = effects.of_method(owner, name, operands, keywords)
+        return self._record(perform, (owner, *operands), inputs, known)
+
+    def _record(
+        self,
+        perform: Callable[..., Any],
+        operands: Sequence[Any],
+        inputs: Callable[[list[Value]], tuple[Op, list[Value], dict[str, Any]]],
+        known: Effects,
+    ) -> Any:
+        found = Operands(self.speller.known if known.is_opaque else ())
+        values = list(map(found.unwrap, operands))
+        if not self.is_listening:
+            self._note_unheard(found.tracers)
+            return perform(*values)
+        is_data = known.gives_data or any(map(self._is_data, found.tracers))
+        self._note_writes(known, is_data)
+        if known.is_opaque:
+            with self.suspend([values[0], *found.holders]):
+                result = self._perform(perform, values, found)
+        else:
+            result = self._perform(perform, values, found)
+        if not (found.tracers or known.is_random or known.written or _holds_array(result)):
+            return result
+        built: dict[int, Value | None] | None = {} if known.is_opaque else None
+        op, spelled, attrs = inputs([self.speller.spell(it, built) for it in operands])
+        is_data = is_data and not (known.is_metadata and _is_setting(result))
+        reads_nothing = known.is_metadata or all(_is_setting(it._value) for it in found.tracers)
+        if reads_nothing and _is_setting(result) and not (is_data or known.is_opaque):
+            return self._wrap(result, self.tape.shared(op, spelled, **attrs), False)
+        node = self.tape.fixed(op, spelled, **attrs)
+        if op in (python.SETATTR, python.SETITEM):
+            return None
+        if result is None and not known.is_opaque:
+            node.add_result()
+            return None
+        return self._wrap(result, node.add_result(), is_data)
+
+    def _perform(self, perform: Callable[..., Any], values: list[Any], found: Operands) -> Any:
+        arrays = [(array, array.copy()) for array in found.plain_arrays]
+        holders = [(holder, contents.of(holder)) for holder in found.holders]
+        errors = np.geterr().items()
+        if any(mode not in ("ignore", "warn", self._errors[kind]) for kind, mode in errors):
+            self.warn("`np.errstate` is not recorded, so the trace will not raise for it")
+        try:
+            with self.paused():
+                result = perform(*values)
+        except (ArithmeticError, LookupError, ValueError) as error:
+            if found.tracers:
+                name = type(error).__name__
+                self.warn(f"a caught `{name}` decided a branch, which the trace will always take")
+            raise
+        if not all(is_same_array(*pair) for pair in arrays):
+            self.refuse(*_PLAIN_STORE)
+        if not all(contents.are_same(contents.of(holder), held) for holder, held in holders):
+            self.refuse("this call changes a container or an object, which cannot be traced")
+        return result
+
+    def _note_writes(self, known: Effects, is_data: bool) -> None:
+        written = Operands()
+        written.unwrap(tuple(known.written))
+        if written.plain_arrays and is_data and known.is_sure:
+            self.refuse(*_PLAIN_STORE)
+        arrays = [it._value for it in written.tracers if isinstance(it._value, np.ndarray)]
+        if is_data:
+            self._overwritten.update((id(owner), owner) for owner in map(memory_of, arrays))
+        writes_arrays = known.is_opaque or any(map(self.snapshot.holds_memory, arrays))
+        self.writes_arrays |= writes_arrays
+        self.calls_compiled_code |= known.is_opaque
+        if (writes_arrays or known.is_random) and self.guards_before_effects is None:
+            self.guards_before_effects = len(self.guards.later)
+
+    def _note_unheard(self, tracers: list[Tracer]) -> None:
+        """Globals are tracers too, and code that has nothing to do with the trace may use them."""
+        if self._thread is not None and any(tracer._is_data for tracer in tracers):
+            where = "a library's callback" if self._is_busy else "another thread"
+            message = f"a traced value is used in {where}, where nothing is recorded"
+            self.failure = self.failure or CompileError(self.places.innermost(), message)
+
+    def _wrap(self, result: Any, node: Value, is_data: bool) -> Any:
+        cls = type(result)
+        if result is None or issubclass(cls, (str, bytes, type)) or (cls is bool and not is_data):
+            if is_data and result is not None:
+                return self.force(self.tracer(result, node, True), f"giving a `{cls.__name__}`")
+            self._guard(node, result)
+            return result
+        if _is_setting(result) and not (is_data and issubclass(cls, tuple)):
+            return self.tracer(result, node, is_data)
+        if cls is dict:
+            self.guards.keys(node, list(result))
+            keys = map(self.speller.spell, result)
+            nodes = [self.tape.fixed(python.GETITEM, [node, key]).add_result() for key in keys]
+            return dict(zip(result, self._wrap_all(result.values(), nodes, is_data), strict=True))
+        if cls is list or issubclass(cls, tuple):
+            self.guards.length(node, len(result))
+            unpack = self.tape.fixed(python.UNPACK, [node], star=None) if result else None
+            nodes = [unpack.add_result() for _ in result] if unpack else []
+            items = self._wrap_all(result, nodes, is_data)
+            return tuple.__new__(cls, items) if issubclass(cls, tuple) else items
+        return self.tracer(result, node, is_data)
+
+    def _wrap_all(self, results: Iterable[Any], nodes: list[Value], is_data: bool) -> list[Any]:
+        return [self._wrap(*pair, is_data) for pair in zip(results, nodes, strict=True)]
+
+    # Values that Python needs
+
+    def force(self, tracer: Tracer, how: str, is_copied: bool = False) -> Any:
+        """The value, which becomes a constant of the trace."""
+        value = tracer._value
+        if not self.is_listening:
+            self._note_unheard([tracer])
+        elif isinstance(value, (*ARRAYS, *NUMBERS, np.dtype, np.flatiter, tuple, str, bytes, type)):
+            if is_data := self._is_data(tracer):
+                if is_copied and self.places.is_storing():
+                    self.refuse(*_PLAIN_STORE)
+                self.warn(
+                    f"{how} takes a value out of the trace, which will treat it as a constant"
+                )
+            if self.guards_data or not is_data:
+                self.guards.equal(tracer._node, value[:] if type(value) is np.flatiter else value)
+        return value
+
+    def branch(self, tracer: Tracer) -> bool:
+        truth = bool(tracer._value)
+        if not self.is_listening:
+            self._note_unheard([tracer])
+            return truth
+        if is_data := self._is_data(tracer) and isinstance(tracer._value, (*ARRAYS, *NUMBERS)):
+            self.warn("data decided a branch, which the trace will always take")
+        if self.guards_data or not is_data:
+            self.guards.truth(tracer._node, truth, isinstance(tracer._value, np.ndarray))
+        return truth
+
+    def length(self, tracer: Tracer) -> int:
+        length = len(tracer._value)
+        if self.is_listening:
+            self.guards.length(tracer._node, length)
+        return length
+
+    def fix_class(self, tracer: Tracer) -> None:
+        """For `isinstance`. A size is an `int` whatever its value."""
+        value = tracer._value
+        if self.is_listening and isinstance(value, (*ARRAYS, *NUMBERS)):
+            self.guards.instance(
+                tracer._node, np.ndarray if isinstance(value, np.ndarray) else type(value)
+            )
+
+    def _guard(self, node: Value, value: object) -> None:
+        if type(value) is bool:
+            self.guards.truth(node, value)
+        else:
+            self.guards.equal(node, value)
+
+    def _fixed_sizes(self, shape: Any) -> Any:
+        if issubclass(type(shape), Tracer):
+            return self.force(shape, "using it as a size")
+        return type(shape)(map(self._fixed_sizes, shape)) if type(shape) in (list, tuple) else shape
+
+    def _is_data(self, tracer: Tracer) -> bool:
+        value = tracer._value
+        is_array = isinstance(value, np.ndarray)
+        return tracer._is_data or (is_array and id(memory_of(value)) in self._overwritten)
+
+
+def _is_setting(value: object) -> bool:
+    """Whether it is a number, a dtype or a shape, which nothing can change."""
+    if type(value) is tuple:
+        return all(isinstance(item, (int, np.integer)) for item in value)
+    return isinstance(value, (*NUMBERS, np.number, np.bool_, np.dtype))
+
+
+def _holds_array(result: object) -> bool:
+    items = result if isinstance(result, (list, tuple)) else [result]
+    return any(isinstance(item, np.ndarray) for item in items)

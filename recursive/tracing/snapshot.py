@@ -1,0 +1,183 @@
+"""All the mutable state that a run may reach, kept so that it can be compared and put back."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import BuiltinMethodType, CellType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from recursive.core.base.bindings import code_objects
+from recursive.core.base.boundary import is_library, user_functions_in
+from recursive.core.directives import Scripted
+from recursive.objects import (
+    ABSENT,
+    CONTAINERS,
+    SCALARS,
+    attributes,
+    class_members,
+    is_module_class,
+)
+from recursive.slots import Handle, Place, unwrap
+from recursive.tracing import contents
+from recursive.tracing.spelling import is_same_array
+from recursive.views import View
+
+
+@dataclass(eq=False)
+class Variable:
+    """A global, a closure's variable, or a member of a class."""
+
+    home: Any
+    name: str
+
+    def read(self) -> Any:
+        if type(self.home) is CellType:
+            with contextlib.suppress(ValueError):
+                return self.home.cell_contents
+            return ABSENT
+        if type(self.home) is FunctionType:
+            return getattr(self.home, self.name)
+        return (self.home if type(self.home) is dict else vars(self.home)).get(self.name, ABSENT)
+
+    def write(self, value: Any) -> None:
+        if value is self.read():
+            return
+        home, name = self.home, "cell_contents" if type(self.home) is CellType else self.name
+        if type(home) is dict:
+            home.pop(name) if value is ABSENT else home.update({name: value})
+        else:
+            base: Any = type if issubclass(type(home), type) else object
+            base.__delattr__(home, name) if value is ABSENT else base.__setattr__(home, name, value)
+
+
+States = dict[int, Any]
+"""By the `id` of what has the state."""
+
+
+class Snapshot:
+    def __init__(self, copies_arrays: bool = True) -> None:
+        self._copies_arrays = copies_arrays
+        self.objects: dict[int, tuple[Any, Place]] = {}
+        self.states: States = {}
+        self._variables: dict[tuple[int, str], Variable] = {}
+        self._memory: set[int] = set()
+        self._followed: set[int] = set()
+
+    def variable(self, home: object, name: str) -> Variable:
+        return self._variables.setdefault((id(home), name), Variable(home, name))
+
+    def add(self, root: Any, name: str, follows_code: bool = False) -> None:
+        """Keep what `root` holds as it is now. With `follows_code`, also what its code names."""
+        seen = self._followed if follows_code else self.objects
+        for value, place in (pending := [(root, Place(name))]):
+            if type(value) in SCALARS or id(value) in seen:
+                continue
+            if follows_code:
+                self._followed.add(id(value))
+                pending += [(it, Place(it.name)) for it in self._named_by(value)]
+            if id(value) not in self.objects:
+                self.objects[id(value)] = value, place
+                if (state := self._state_of(value)) is not ABSENT:
+                    self.states[id(value)] = state
+                if issubclass(type(value), np.ndarray):
+                    self._memory.add(id(memory_of(value)))
+            pending += [(part, Place(step, place)) for step, part in _parts(value)]
+
+    def holds_memory(self, array: Any) -> bool:
+        return id(memory_of(array)) in self._memory
+
+    def now(self) -> States:
+        return {key: self._state_of(self.objects[key][0]) for key in self.states}
+
+    def restore(self, states: States | None = None) -> None:
+        """Last to first: of two arrays that overlap, the first was kept before any write."""
+        for key, state in reversed((self.states if states is None else states).items()):
+            _set_state(self.objects[key][0], state)
+
+    def _state_of(self, value: Any) -> Any:
+        cls = type(value)
+        if issubclass(cls, np.ndarray):
+            is_kept = self._copies_arrays and (value.flags.writeable or id(value) in self.states)
+            return np.array(value, order="K") if is_kept else ABSENT
+        if cls is Variable:
+            return value.read()
+        if issubclass(cls, np.random.BitGenerator):
+            return value.state
+        if issubclass(cls, np.random.RandomState):
+            return value.get_state(legacy=False)
+        if issubclass(cls, random.Random) and not issubclass(cls, random.SystemRandom):
+            return value.getstate()
+        if issubclass(cls, set):
+            return set(value)
+        return contents.of(value) if is_holder(cls) else ABSENT
+
+    def _named_by(self, value: object) -> Iterator[Variable]:
+        members = class_members(type(value)).values() if is_module_class(type(value)) else [value]
+        for fn in (fn for member in members for fn in user_functions_in(member)):
+            names = {name for code in code_objects(fn.__code__) for name in code.co_names}
+            yield from (self.variable(fn.__globals__, it) for it in names & fn.__globals__.keys())
+            cells = zip(fn.__closure__ or (), fn.__code__.co_freevars, strict=True)
+            yield from (self.variable(*pair) for pair in cells)
+
+
+def is_holder(cls: type) -> bool:
+    return (issubclass(cls, CONTAINERS) and not issubclass(cls, (tuple, View))) or (
+        is_module_class(cls)
+    )
+
+
+def memory_of(array: Any) -> object:
+    """The object that owns an array's memory."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return array
+
+
+def _set_state(value: Any, state: Any) -> None:
+    cls = type(value)
+    if issubclass(cls, np.ndarray):
+        if not is_same_array(plain := np.asarray(value), state):
+            np.copyto(plain, state)
+    elif cls is Variable:
+        value.write(state)
+    elif issubclass(cls, np.random.BitGenerator):
+        value.state = state
+    elif issubclass(cls, np.random.RandomState):
+        value.set_state(state)
+    elif issubclass(cls, random.Random):
+        value.setstate(state)
+    elif issubclass(cls, set):
+        value.intersection_update(state)
+        value.update(state)
+    else:
+        contents.refill(value, state)
+
+
+def _parts(value: Any) -> list[tuple[str, Any]]:
+    cls = type(value)
+    if issubclass(cls, Handle):
+        return [("", unwrap(value))]
+    if issubclass(cls, (Scripted, View)):
+        return [("", value.original)]
+    if cls is Variable:
+        return [("", value.read())]
+    if issubclass(cls, tuple):
+        return [(f"[{index}]", item) for index, item in enumerate(value)]
+    if is_holder(cls):
+        held = contents.of(value).items()
+        return [(contents.step(key), it) for key, it in held if type(it) not in SCALARS]
+    if cls is np.random.Generator:
+        return [("", value.bit_generator)]
+    if cls in (MethodType, BuiltinMethodType):
+        return [("", value.__self__)]
+    if cls is functools.partial:
+        return [("", part) for part in (value.func, value.args, *value.keywords.values())]
+    if is_library(cls) and cls.__module__.startswith("scipy.stats"):  # it has a generator inside
+        return [(f".{name}", part) for name, part in attributes(value).items()]
+    return []

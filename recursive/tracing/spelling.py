@@ -1,0 +1,183 @@
+"""Python values as nodes of a trace: displays for containers, and globals for other objects."""
+
+from __future__ import annotations
+
+import builtins
+import cmath
+import functools
+import inspect
+import sys
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from recursive.anatomy import anatomy_of
+from recursive.annotations.declared import describe
+from recursive.core.base.boundary import is_library
+from recursive.core.base.code import identifier
+from recursive.core.ir import Node, Value
+from recursive.core.ops import python
+from recursive.module import Module
+from recursive.objects import CONTAINERS, attributes, is_module_class
+from recursive.tracing.tape import Tape
+from recursive.tracing.tracers import Intercepted, Tracer
+
+_LITERALS = (type(None), type(...), bool, int, str, bytes)
+_NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.random", "numpy.lib.stride_tricks")
+
+
+class Speller:
+    def __init__(self, tape: Tape, taken: Iterable[str], refuse: Callable[..., NoReturn]) -> None:
+        self._tape, self._refuse = tape, refuse
+        self._taken = {*taken}
+        self.namespace: dict[str, Any] = {}
+        self._names: dict[int, str] = {}
+        self._copies: dict[int, Any] = {}
+        self.known: dict[int, Value] = {}
+        """The objects and containers that outlive the call, by `id`."""
+
+    def spell(self, value: Any, built: dict[int, Value | None] | None = None) -> Value:
+        """Pass `built` for a value that leaves the trace, where its identity comes to matter."""
+        cls, tape = type(value), self._tape
+        if issubclass(cls, Tracer):
+            return value._node if value._tape is tape else self.spell(value._value, built)
+        if cls is Intercepted:
+            return self.spell(value.__wrapped__)
+        if cls in _LITERALS or (cls in (float, complex) and cmath.isfinite(value)):
+            return tape.constant(value)
+        if id(value) in self.known and (built is not None or is_module_class(cls)):
+            return self.known[id(value)]
+        if cls is slice:
+            return tape.floating(
+                python.SLICE, map(self.spell, [value.start, value.stop, value.step])
+            )
+        if issubclass(cls, np.ndarray):
+            return self._plain_array(value, built)
+        if issubclass(cls, CONTAINERS) or is_module_class(cls):
+            return self._once(value, built)
+        if cls is FunctionType and value.__closure__ and not is_library(value):
+            self._refuse(f"the closure `{value.__qualname__}` cannot be a value in a trace")
+        if cls is functools.partial or (cls is MethodType and not is_library(value)):
+            self._refuse(f"{describe(value)} cannot be a value in a trace")
+        if cls is set:
+            return tape.fixed(python.SET, map(self.spell, value)).add_result()
+        if issubclass(cls, Iterator) or (built is not None and _has_state(value)):
+            self._refuse(f"{describe(value)} cannot be a value in a trace")
+        return self.named(value)
+
+    def named(self, value: object, stem: str | None = None) -> Value:
+        """The very object, as an attribute of NumPy or else as a global."""
+        owner = getattr(value, "__self__", None) if callable(value) else None
+        if type(owner) is np.ufunc:
+            return self._attribute(self.named(owner), value.__name__)  # type: ignore[attr-defined]
+        if (path := _path_in_numpy(value)) is None:
+            return self._tape.floating(python.GLOBAL, name=self.name_for(value, stem))
+        return functools.reduce(self._attribute, path, self.named(np, "np"))
+
+    def name_for(self, value: object, stem: str | None = None) -> str:
+        if id(value) not in self._names:
+            own = getattr(value, "__name__", None) if callable(value) else None
+            name = stem = identifier((stem or (own if type(own) is str else "constant")).strip("_"))
+            count = 1
+            while name in self._taken or vars(builtins).get(name, value) is not value:
+                name = f"{stem}_{(count := count + 1)}"
+            self._taken.add(name)
+            self._names[id(value)] = name
+            if name not in vars(builtins):
+                self.namespace[name] = value
+        return self._names[id(value)]
+
+    def _attribute(self, owner: Value, name: str) -> Value:
+        return self._tape.floating(python.GETATTR, [owner], name=name)
+
+    def _plain_array(self, array: Any, built: dict[int, Value | None] | None) -> Value:
+        """As it is now: the code may yet change it, and each call has made it anew."""
+        copy = self._copies.get(id(array))
+        if copy is None or not is_same_array(copy, array):
+            copy = self._copies[id(array)] = array.copy(order="K")
+            copy.flags.writeable = False
+        if built is None:
+            return self.named(copy)
+        return self.call(np.copy, self.named(copy))
+
+    def _once(self, value: Any, built: dict[int, Value | None] | None) -> Value:
+        if built is None:
+            return self._build(value, None)
+        if id(value) not in built:
+            built[id(value)] = None
+            built[id(value)] = self._build(value, built)
+        return built[id(value)] or self._refuse(f"{describe(value)} contains itself")
+
+    def _build(self, value: Any, built: dict[int, Value | None] | None) -> Value:
+        cls, tape = type(value), self._tape
+
+        def parts(items: Iterable[Any]) -> list[Value]:
+            return [self.spell(item, built) for item in items]
+
+        if cls in (tuple, list):
+            return tape.floating(python.TUPLE if cls is tuple else python.LIST, parts(value))
+        if cls is dict:
+            return tape.floating(python.DICT, parts(it for pair in value.items() for it in pair))
+        if issubclass(cls, tuple) and hasattr(cls, "_make"):
+            return self.call(cls, *parts(value))
+        if cls is OrderedDict:
+            return self.call(cls, self._build(dict(value), built))
+        if cls is deque:
+            return self.call(
+                cls, tape.floating(python.LIST, parts(value)), self.spell(value.maxlen)
+            )
+        if cls is SimpleNamespace:
+            inputs = [self.named(cls), *parts(vars(value).values())]
+            return tape.floating(python.CALL, inputs, keywords=tuple(vars(value)))
+        if not is_module_class(cls):
+            self._refuse(f"{describe(value)} cannot be a value in a trace")
+        held = attributes(value)
+        made = self.call_method(self.named(object), "__new__", self.named(cls)).result
+        for name, part in zip(held, parts(held.values()), strict=True):
+            self.store(made, cls, name, part)
+        return made
+
+    def store(self, owner: Value, cls: type, name: str, value: Value) -> Node:
+        """Set an attribute past the user's `__setattr__`, whose work the trace already holds."""
+        own: Any = inspect.unwrap(cls.__setattr__)  # behind the hook that a trace puts there
+        if own is Module.__setattr__ or type(own) is not FunctionType:
+            return self._tape.fixed(python.SETATTR, [owner, value], name=name)
+        store = self._attribute(self.named(object), "__setattr__")
+        return self._call_node(store, owner, self._tape.constant(name), value)
+
+    def call_method(self, owner: Value, name: str, *arguments: Value) -> Node:
+        return self._call_node(self._attribute(owner, name), *arguments)
+
+    def call(self, callee: object, *arguments: Value) -> Value:
+        """A fixed call."""
+        return self._call_node(self.named(callee), *arguments).result
+
+    def _call_node(self, callee: Value, *arguments: Value) -> Node:
+        node = self._tape.fixed(
+            python.CALL, [callee, *arguments], keywords=(None,) * len(arguments)
+        )
+        node.add_result()
+        return node
+
+
+def is_same_array(one: Any, other: Any) -> bool:
+    alike = type(one) is type(other) and (one.dtype, one.shape) == (other.dtype, other.shape)
+    return bool(alike and one.tobytes() == other.tobytes())
+
+
+def _has_state(value: object) -> bool:
+    """Whether one such object could not serve for those that each call would make."""
+    cls = type(value)
+    is_value = cls.__hash__ not in (None, object.__hash__)
+    return not (is_value or callable(value) or anatomy_of(cls) is None)
+
+
+def _path_in_numpy(value: object) -> list[str] | None:
+    name = getattr(value, "__name__", None) if callable(value) else None
+    for module in _NUMPY_MODULES if isinstance(name, str) else ():
+        if getattr(sys.modules.get(module), "__dict__", {}).get(name) is value:
+            return [*module.split(".")[1:], str(name)]
+    return None

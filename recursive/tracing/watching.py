@@ -1,0 +1,140 @@
+"""Hooks on the user's classes, for as long as a trace runs, which report on their attributes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from recursive.core.ops import python
+from recursive.module import Module
+from recursive.objects import ABSENT, attributes, class_member, overriding
+from recursive.slots import SLOTS_ATTRIBUTE
+from recursive.tracing.contents import Name
+from recursive.tracing.operands import Operands
+from recursive.tracing.recording import Recording
+from recursive.tracing.state import Holder, Origin, State
+
+_LISTINGS = ("buffers", "named_buffers", "named_parameters", "parameters", "state_dict")
+_UNHEARD = ("astype", "load_state_dict")
+
+
+class Watcher:
+    def __init__(self, recording: Recording, is_copied: bool) -> None:
+        self._recording = recording
+        self._classes: list[type] = []
+        self._hooks = contextlib.ExitStack()
+        self.state = State(recording, self.watch, is_copied)
+
+    def watch(self, cls: type) -> None:
+        if cls not in self._classes:
+            self._classes.append(cls)
+            self._hook(cls)
+            self.state.surroundings.stand_in(cls)  # which `type(self)` leads to
+
+    def close(self) -> None:
+        self._hooks.close()
+
+    @contextlib.contextmanager
+    def lifted(self) -> Iterator[None]:
+        """The compiler must not see the hooks."""
+        self.close()
+        try:
+            yield
+        finally:
+            for cls in self._classes:
+                self._hook(cls)
+
+    def _hook(self, cls: type) -> None:
+        get, set_ = class_member(cls, "__getattribute__"), class_member(cls, "__setattr__")
+
+        def holder_of(obj: object) -> Holder | None:
+            if type(obj) is not cls or not self._recording.is_listening:
+                return None
+            return None if self.state.find(obj) is None else self.state.holders[id(obj)]
+
+        def read(obj: object, name: str) -> Any:
+            if holder := holder_of(obj):
+                return self._read(holder, name, get)
+            return get(obj, name)
+
+        def write(obj: object, name: str, value: object) -> None:
+            holder = holder_of(obj)
+            set_(obj, name, value)
+            if holder and name in attributes(obj) and not _has_setter(cls, name):
+                holder.assigned.add(Name(name))
+
+        vars(write)["__wrapped__"] = set_
+        self._hooks.enter_context(overriding(cls, "__getattribute__", read))
+        self._hooks.enter_context(overriding(cls, "__setattr__", write))
+
+    def _read(self, holder: Holder, name: str, get: Callable[[object, str], Any]) -> Any:
+        obj, state, key = holder.target, self.state, Name(name)
+        member = class_member(type(obj), name)
+        if name == "__dict__":
+            for each in holder.first:
+                self._open(holder, each)
+        if name.startswith("__") and name.endswith("__"):
+            return get(obj, name)
+        if name in attributes(obj):
+            self._open(holder, key)
+            return get(obj, name)
+        if name in (*_LISTINGS, *_UNHEARD) and member is vars(Module)[name]:
+            return functools.partial(self._housekeep, obj, name)
+        if member is ABSENT:
+            self._guard_absence(holder, name)
+        elif not hasattr(type(member), "__get__"):
+            return self._read_through_instance(holder, name, lambda: Operands().unwrap(member))
+        elif type(member) is functools.cached_property:
+            return self._read_through_instance(holder, name, lambda: self._cached(member, obj))
+        if type(member) is property:
+            state.surroundings.stand_in(member.fget)
+            return get(obj, name)
+        return get(obj, name) if member is ABSENT else state.surroundings.stand_in(get(obj, name))
+
+    def _open(self, holder: Holder, key: Any) -> None:
+        if key in holder.first and key not in holder.assigned and key != Name(SLOTS_ATTRIBUTE):
+            self.state.read(holder, key)
+
+    def _read_through_instance(self, holder: Holder, name: str, find: Callable[[], Any]) -> Any:
+        """A value that the class supplies, and that an attribute could come to hide."""
+        if (key := (Name, name)) not in holder.seen:
+            recording, origin = self._recording, Origin(slot=(holder.target, name))
+            recording.snapshot.add(value := find(), name)
+            holder.reads[key] = recording.tape.shared(python.GETATTR, [holder.node], name=name)
+            holder.seen[key] = self.state.open(value, holder.reads[key], origin)
+        return holder.seen[key]
+
+    def _cached(self, member: functools.cached_property[Any], obj: object) -> Any:
+        """Compiled code fills the cache when it first reads it, as Python would."""
+        with self._recording.suspend([obj]), self._recording.paused():
+            return member.func(obj)
+
+    def _guard_absence(self, holder: Holder, name: str) -> None:
+        """Conversion gives every module a `training`."""
+        has_fallback = class_member(type(holder.target), "__getattr__") is not ABSENT
+        if not (has_fallback or name == "training" or Name(name) in holder.first):
+            tape, spell = self._recording.tape, self._recording.speller.spell
+            found = tape.call(spell(hasattr), holder.node, spell(name))
+            self._recording.guards.truth(found, False)
+
+    def _housekeep(self, module: Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """`Module` finds its arrays without asking for attributes, so no hook hears of it."""
+        recording = self._recording
+        if name in _UNHEARD:
+            recording.refuse(f"`{name}` cannot be traced", "call it before or after the trace")
+        with recording.suspend([]), recording.paused():
+            listed = getattr(Module, name)(module, *args, **kwargs)
+            items = list(listed.items() if name == "state_dict" else listed)
+
+        def traced(array: Any) -> Any:
+            found = self.state.find(array)
+            return recording.refuse(f"`{name}` gives an untraced array") if found is None else found
+
+        found = [(it[0], traced(it[1])) if type(it) is tuple else traced(it) for it in items]
+        return dict(found) if name == "state_dict" else iter(found)
+
+
+def _has_setter(cls: type, name: str) -> bool:
+    return isinstance(class_member(cls, name), property)

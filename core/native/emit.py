@@ -283,6 +283,8 @@ class Code:
 
     def __init__(self, function: ir.Function) -> None:
         self.function, self.module = function, function.module
+        self.is_hot = False
+        """Whether what is emitted now will run many times in a call."""
         self._locals = ir.IRBuilder(function.append_basic_block())
         self.builder = ir.IRBuilder(function.append_basic_block())
         self._locals.position_before(self._locals.branch(self.builder.block))

@@ -16,7 +16,7 @@ from llvmlite import ir
 
 from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
 from recursive.core.ir import Graph, Node, Value
-from recursive.core.native import boxing, ndarrays
+from recursive.core.native import abi, boxing, ndarrays
 from recursive.core.native.emit import I32, I64, POINTER, U8, Index, Pointer, Reg, Variable
 from recursive.core.native.runtime import Runtime, choose, clear, helper, is_null, put
 from recursive.core.native.scope import Scope, Table
@@ -140,6 +140,13 @@ class Frame(Scope):
         array = make(self.rt, type, shape, slot)
         self.fail_if(is_null(array))
         return ndarrays.whole_array(type, array, shape)
+
+    def temporary(self, size: Index) -> Pointer:
+        """`size` bytes, which last until this place is reached again."""
+        buffer = self.own(
+            self.rt.call("PyBytes_FromStringAndSize", self.code.null(), self.code.index(size))
+        )
+        return buffer + int(abi.Object.BYTES)
 
     def charge(self, work: Index) -> None:
         """Bring the next pause of `poll` nearer."""

@@ -29,11 +29,13 @@ class Job:
     """Emits the loops, given memory for the results."""
 
 
+Reducer = Callable[[Node, list[Strided], list[Strided | Reg]], None]
+
 JOBS = Table[Scope, Job]()
 
 
-def lower(frame: Frame, node: Node) -> list[Held]:
-    job = JOBS[node.op](frame, node)
+def lower(frame: Frame, node: Node, job: Job | None = None) -> list[Held]:
+    job = job or JOBS[node.op](frame, node)
     outputs = [
         Strided(frame.code.stack(result.type.dtype, 1), (), ())
         if isinstance(result.type, Scalar)
@@ -92,6 +94,11 @@ def _with_unit_axes(array: Strided, axes: Sequence[int]) -> Strided:
     return Strided(array.data, shape, strides)
 
 
+def unchanged(elements: list[Reg]) -> Reg:
+    """The body of a copy."""
+    return elements[0]
+
+
 def fill_map(code: Code, node: Node, out: Strided, operands: Sequence[Strided | Reg]) -> None:
     """The loops of a `map` or a `map_into`."""
     (block,), type = node.blocks, array_type((node.results or node.inputs)[0])
@@ -121,21 +128,32 @@ def _map_into(scope: Scope, node: Node) -> Job:
     return Job((), target.shape, lambda outputs: fill_map(scope.code, node, target, operands))
 
 
-@JOBS.of(kernels.MAP_REDUCE)
-def _map_reduce(scope: Scope, node: Node) -> Job:
-    over, axes, (block,) = node.attrs["over"], node.attrs["axes"], node.blocks
+def fill_reduction(
+    code: Code, node: Node, outputs: Sequence[Strided], operands: Sequence[Strided | Reg]
+) -> None:
+    """The outputs have size 1 on the reduced axes, and the operands have the shape of the loops."""
+    (out, *extreme), (block,) = outputs, node.blocks
+    space = next(operand.shape for operand in operands if isinstance(operand, Strided))
+    kernel = operands, partial(evaluate, block), loop_order(node.attrs["over"]), body_key(block)
+    fold = node.attrs["reduction"], node.attrs["axes"], space
+    emit_reduce(code, out, *kernel, *fold, *(x.data for x in extreme))
+
+
+def reduction(scope: Scope, node: Node, emit: Reducer | None = None) -> Job:
+    over, axes = node.attrs["over"], node.attrs["axes"]
     operands = operands_of(scope, node.inputs, over.rank)
     space = _common_shape(over, operands)
     keeps_axes = node.attrs["keepdims"] and isinstance(node.results[0].type, Array)
     sizes = [1 if i in axes else n for i, n in enumerate(space) if keeps_axes or i not in axes]
 
     def fill(outputs: list[Strided]) -> None:
-        out, *extreme = (_with_unit_axes(x, () if keeps_axes else axes) for x in outputs)
-        kernel = _stretched(operands, space), partial(evaluate, block), loop_order(over)
-        fold = node.attrs["reduction"], axes, space
-        emit_reduce(scope.code, out, *kernel, body_key(block), *fold, *(x.data for x in extreme))
+        full = [_with_unit_axes(out, () if keeps_axes else axes) for out in outputs]
+        (emit or partial(fill_reduction, scope.code))(node, full, _stretched(operands, space))
 
     return Job(_shape_of(node.results[0], sizes), space, fill)
+
+
+JOBS[kernels.MAP_REDUCE] = reduction
 
 
 @JOBS.of(arrays.MATMUL)

@@ -14,6 +14,7 @@ from recursive.core.native import (
     compress,
     jobs,
     object_rules,
+    partials,
     routine_rules,
     stores,
     strips,
@@ -32,6 +33,7 @@ _RULES: dict[Op, Callable[[Frame, Node], Held | list[Held]]] = {
     **routine_rules.RULES,
     **compress.RULES,
     **dict.fromkeys(jobs.JOBS, jobs.lower),
+    kernels.MAP_REDUCE: partials.lower,
     kernels.MAP_INTO: stores.lower,
     kernels.STRIPS: strips.lower,
 }
@@ -131,9 +133,11 @@ class Lowering:
         head = self._heads[node] = Junction(self.code, [value.type for value in body.params])
         self._jump(node, head)
         frame.loop_depth += 1
+        self.code.is_hot = True
         frame.arrive(head, body.params)
         self.block(body)
         frame.loop_depth -= 1
+        self.code.is_hot = frame.loop_depth > 0
 
     def _recall(self, node: Node) -> None:
         frame, types = self.frame, [value.type for value in node.results]
@@ -161,4 +165,5 @@ class Lowering:
 def _work(node: Node) -> int:
     if any(owner.op in (checks.POLL, objects.RECALL) for owner in node.ancestors()):
         return 0  # these seldom run
-    return _OBJECT_WORK if node.op.effects & (Effect.READS_HEAP | Effect.WRITES_HEAP) else 1
+    trips: int = max([owner.attrs.get("_trips", 1) for owner in node.ancestors()], default=1)
+    return _OBJECT_WORK if node.op.effects & (Effect.READS_HEAP | Effect.WRITES_HEAP) else trips

@@ -19,7 +19,7 @@ from recursive.core.native import ndarrays
 from recursive.core.native.array_rules import band, spliced
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.native.frame import Frame
-from recursive.core.native.jobs import fill_map, loop_order
+from recursive.core.native.jobs import fill_map, loop_order, unchanged
 from recursive.core.native.kernels import emit_map
 from recursive.core.native.kernels.axes import larger, rounded_up, smaller
 from recursive.core.native.runtime import choose
@@ -33,7 +33,7 @@ BANDS_IN_GROUP, _MOST_GROUPS = 48, 32
 
 
 def lower(frame: Frame, node: Node, out: Strided, operands: list[Strided | Reg]) -> None:
-    rt, code, type = frame.rt, frame.code, array_type(node.inputs[0])
+    code, type = frame.code, array_type(node.inputs[0])
     axis, itemsize = type.layout.order[0], type.dtype.itemsize
     length = code.index(out.shape[axis])
     row_bytes = element_count(band(out, axis, 0, 1).shape) * itemsize
@@ -45,9 +45,8 @@ def lower(frame: Frame, node: Node, out: Strided, operands: list[Strided | Reg])
     bands = (length + height - 1) // height
     groups = smaller(larger(bands // BANDS_IN_GROUP, 1), _MOST_GROUPS)
     size = rounded_up(row_bytes * height, 64)
-    edge_bytes = code.index(smaller(2 * groups, bands) * size)
-    edges = frame.own(rt.call("PyByteArray_FromStringAndSize", code.null(), edge_bytes))
-    captured = height, bands, groups, size, rt.call("PyByteArray_AsString", edges), out, operands
+    edges = frame.temporary(smaller(2 * groups, bands) * size)
+    captured = height, bands, groups, size, edges, out, operands
 
     def compute(code: Code, group: Reg, scratch: Pointer, *captured: Any) -> None:
         _Group(code, node, type, group, *captured).compute(scratch)
@@ -103,7 +102,7 @@ class _Group:
     def _write(self, position: Index, buffer: Pointer) -> None:
         staged, (target, *_) = self._parts(position, buffer)
         assert isinstance(target, Strided)
-        emit_map(self._code, target, [staged], _first, self._order, _first)
+        emit_map(self._code, target, [staged], unchanged, self._order, unchanged)
 
     def compute(self, scratch: Pointer) -> None:
         code, first, last = self._code, self._first, self._stop - 1
@@ -124,7 +123,3 @@ class _Group:
         with code.range(0, smaller(self._stop - self._first, 2)) as edge:
             position = code.index(edge).eq(0).select(self._first, self._stop - 1)
             self._write(position, self._edges + edge * self._size)
-
-
-def _first(elements: list[Reg]) -> Reg:
-    return elements[0]

@@ -34,6 +34,7 @@ def parallel_for(
     task.linkage = "internal"
     task.attributes.add("nounwind")
     inner = Code(task)
+    inner.is_hot = True
 
     def carry(value: Reg | Pointer) -> Reg | Pointer:
         if isinstance(value.ir, ir.Constant):

@@ -13,7 +13,7 @@ MAP = Op("map", Effect.READS | Effect.ALLOCATES)
 MAP_REDUCE = Op("map_reduce", Effect.READS | Effect.ALLOCATES)
 """`map_reduce[reduction, axes, keepdims, over](*operands)` reduces what `map` would give.
 
-`over` is the type of that array, which is never made.
+`over` is the type of that array, which is never made. `large` says that it may be worth threads.
 """
 MAP_INTO = Op("map_into", Effect.READS | Effect.WRITES)
 """`map_into(target, *operands)` stores the elements, as if it had first read all the operands.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,12 @@ from recursive.core.ir import Block, Node, Op, Span, Value
 from recursive.core.ops import control, elementwise
 
 Operand = Value | int
+
+
+def insert_before(node: Node, new: Iterable[Node]) -> None:
+    assert node.parent
+    nodes, position = node.parent.nodes, node.parent.nodes.index(node)
+    node.parent.replace_nodes([*nodes[:position], *new, *nodes[position:]])
 
 
 class Writer:

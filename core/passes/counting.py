@@ -9,6 +9,7 @@ loop(0, ...):
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from recursive.annotations.types import INT, Scalar
@@ -34,6 +35,12 @@ class Counted:
     def body(self) -> list[Node]:
         nodes = self.loop.blocks[0].nodes
         return nodes[nodes.index(self.exit) + 1 :]
+
+    @property
+    def known_trips(self) -> float:
+        """Infinite if only the run can tell."""
+        node = self.trips.node
+        return int(node.attrs["value"]) if node and node.op is control.CONSTANT else math.inf
 
     @property
     def poll(self) -> Node | None:

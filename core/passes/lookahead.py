@@ -15,7 +15,6 @@ the trees of a forest, each of its iterations gets walks of its own.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -29,7 +28,7 @@ from recursive.core.ops import arrays, checks, control, objects
 from recursive.core.ops import elementwise as ew
 from recursive.core.passes import heap, queries
 from recursive.core.passes.aliases import Aliases
-from recursive.core.passes.building import Writer
+from recursive.core.passes.building import Writer, insert_before
 from recursive.core.passes.counting import Counted, counted
 from recursive.core.passes.recall import MAX_ITEMS
 
@@ -102,14 +101,9 @@ def _nests(walk: Node) -> list[list[Counted]]:
         if not (loop := counted(owner)):
             break
         loops.insert(0, loop)
-    is_short = len(loops) == 2 and _known_trips(loops[1]) <= MAX_ITEMS
+    is_short = len(loops) == 2 and loops[1].known_trips <= MAX_ITEMS
     nests = [loops] * is_short + [loops[-1:]] * bool(loops)
-    return [nest for nest in nests if nest[0].poll and _known_trips(nest[0]) >= FEWEST_LANES]
-
-
-def _known_trips(loop: Counted) -> float:
-    node = loop.trips.node
-    return int(node.attrs["value"]) if node and node.op is control.CONSTANT else math.inf
+    return [nest for nest in nests if nest[0].poll and nest[0].known_trips >= FEWEST_LANES]
 
 
 @dataclass(frozen=True)
@@ -173,7 +167,7 @@ class _Rewriter:
     def __init__(self, plan: _Plan) -> None:
         self._plan, self._walk, self._outer = plan, plan.walk, plan.nest[0]
         self._writer = writer = Writer(plan.walk.span)
-        self._groups = int(_known_trips(plan.nest[1])) if len(plan.nest) > 1 else 1
+        self._groups = int(plan.nest[1].known_trips) if len(plan.nest) > 1 else 1
         assert self._outer.poll
         self._checkpoint = self._outer.poll.inputs[-1]
 
@@ -187,9 +181,7 @@ class _Rewriter:
         self._insert_before(self._outer.loop)
 
     def _insert_before(self, node: Node) -> None:
-        assert node.parent
-        nodes, position = node.parent.nodes, node.parent.nodes.index(node)
-        node.parent.replace_nodes([*nodes[:position], *self._writer.block.nodes, *nodes[position:]])
+        insert_before(node, self._writer.block.nodes)
         self._writer.block = Block()
 
     def run(self) -> None:

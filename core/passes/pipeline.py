@@ -10,6 +10,7 @@ from recursive.core.passes.extremes import pair_extremes
 from recursive.core.passes.fusion import fuse
 from recursive.core.passes.hoisting import hoist_invariant_loads
 from recursive.core.passes.lookahead import look_ahead
+from recursive.core.passes.polls import drop_needless_polls
 from recursive.core.passes.recall import recall_items
 from recursive.core.passes.recurrences import join_recurrences
 from recursive.core.passes.scopes import dissolve_scopes
@@ -30,6 +31,7 @@ PASSES = (
     pair_extremes,
     fuse,
     transpose_reused_operands,
+    drop_needless_polls,
     remove_dead_code,
     look_ahead,
     cut_into_strips,

@@ -21,7 +21,7 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import INT, Array, Scalar, Type
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
-from recursive.core.ops import arrays, kernels
+from recursive.core.ops import arrays, kernels, reductions
 from recursive.core.ops.kernels import Cut
 from recursive.core.passes import queries, work
 from recursive.core.passes.aliases import viewed_array
@@ -31,6 +31,9 @@ from recursive.core.passes.sizes import Sizes
 
 _TYPICAL, _TYPICAL_IN_LOOP = 1 << 20, 32
 """An unknown size may be huge, and strips cost little if it is not. In a loop, even that counts."""
+_ASSOCIATIVE = (reductions.SUM, reductions.MAX, reductions.MIN, reductions.ANY, reductions.ALL)
+_TALL = 256
+"""Partial results of fewer rows would take about as much room as the rows."""
 SMALLEST_START = 1024
 _ENOUGH_ROWS = 8
 """To keep several threads busy."""
@@ -56,11 +59,22 @@ def _cut_block(block: Block, sizes: Sizes, users: dict[Value, list[Node]]) -> No
             too_small.update(node for node in (run.members if run else ()) if node.op in LOOPS)
             done.append(pending.popleft())
     block.replace_nodes(done)
-    for store in (node for node in done if node.op is kernels.MAP_INTO):
-        type, points = queries.array_type(store.inputs[0]), sizes.shape(store.inputs[0])
-        is_large = work.weight(store) * sizes.estimate(points, typical) >= work.WORTH_THREADS
-        if is_large and type.layout.order and queries.has_distinct_elements(type):
-            store.attrs["large"] = True
+    for node in filter(_can_be_banded, done):
+        points = sizes.estimate(sizes.space(node).values(), typical)
+        if work.weight(node) * points >= work.WORTH_THREADS:
+            node.attrs["large"] = True
+
+
+def _can_be_banded(node: Node) -> bool:
+    """Whether threads can share a kernel that gives no rows: a store, or a sum of rows."""
+    if node.op is kernels.MAP_INTO:
+        target = queries.array_type(node.inputs[0])
+        return bool(target.layout.order) and queries.has_distinct_elements(target)
+    if node.op is not kernels.MAP_REDUCE or node.attrs["reduction"] not in _ASSOCIATIVE:
+        return False
+    over: Array = node.attrs["over"]
+    outermost = over.layout.order[:1]
+    return any(a in node.attrs["axes"] and (over.shape[a] or _TYPICAL) >= _TALL for a in outermost)
 
 
 def _best_run(nodes: Sequence[Node], sizes: Sizes, typical: int) -> Run | None:

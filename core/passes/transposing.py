@@ -1,9 +1,10 @@
-"""Transpose what a reduction over a short axis reads again and again.
+"""Transpose, once, what a kernel would read crosswise again and again.
 
     ((points[:, None, :] - centres) ** 2).sum(axis=-1)
 
 Along the short axis, every result would need the lanes of a vector added up. With a transposed copy
-of `centres`, each lane has a result of its own.
+of `centres`, each lane has a result of its own. Likewise `h @ weight.T` in a loop would pack the
+weight in every iteration.
 """
 
 from __future__ import annotations
@@ -13,9 +14,12 @@ from dataclasses import replace
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array
 from recursive.core.ir import Graph, Node
-from recursive.core.ops import kernels
+from recursive.core.ops import arrays, checks, kernels
+from recursive.core.passes.aliases import Aliases
+from recursive.core.passes.building import insert_before
+from recursive.core.passes.counting import counted
 from recursive.core.passes.fusion import copy_of
-from recursive.core.passes.queries import array_type
+from recursive.core.passes.queries import array_type, enclosing_loops
 from recursive.core.passes.sizes import Sizes, space_axes
 
 SHORT_BYTES = 128
@@ -28,6 +32,49 @@ def transpose_reused_operands(graph: Graph) -> None:
         sizes = Sizes(graph)
         for node in found:
             _transpose(node, sizes)
+    if found := [node for node in graph.body.walk() if _repacks_in_a_loop(node)]:
+        aliases, sizes = Aliases(graph), Sizes(graph)
+        for node in found:
+            _transpose_before_loop(node, aliases, sizes)
+
+
+def _repacks_in_a_loop(node: Node) -> bool:
+    if node.op is not arrays.MATMUL or not (loops := enclosing_loops(node)):
+        return False
+    a, b = map(array_type, node.inputs)
+    has_rows = any(size != 1 for size in a.shape[:-1])
+    is_long = not (loop := counted(loops[0])) or loop.known_trips >= _ENOUGH
+    return (
+        has_rows
+        and is_long
+        and b.rank == 2
+        and b.layout.order == (1, 0)
+        and node.parent is loops[0].blocks[0]
+    )
+
+
+def _transpose_before_loop(product: Node, aliases: Aliases, sizes: Sizes) -> None:
+    loop, matrix = enclosing_loops(product)[0], product.inputs[1]
+    inside, views = set(loop.walk()), list[Node]()
+    while (view := matrix.node) and view in inside and view.op is arrays.REMAP:
+        views.insert(0, view)
+        matrix = view.inputs[0]
+    needed = [matrix, *(size for view in views for size in view.inputs[1:])]
+    if any(value.node in inside or value in loop.blocks[0].params for value in needed):
+        return
+    for view in views:  # they will go before the loop's checks, so must need none
+        if (sources := view.attrs["sources"]) not in (((0,), (1,)), ((1,), (0,))):
+            return
+        if sizes.shape(view.result) != [sizes.shape(view.inputs[0])[axis] for (axis,) in sources]:
+            return
+    written = (aliases.written_by(node) for node in inside if node.op is not checks.POLL)
+    if not all(roots.isdisjoint(aliases.roots(matrix)) for roots in written):
+        return
+    type = array_type(product.inputs[1])
+    copy = copy_of(product.inputs[1], replace(type, layout=Layout.dense(type.shape)), product)
+    product.inputs[1] = copy.result
+    loop.blocks[0].replace_nodes(node for node in loop.blocks[0].nodes if node not in views)
+    insert_before(loop, [*views, copy])
 
 
 def _reduces_short_axis(node: Node) -> bool:
@@ -60,8 +107,6 @@ def _transpose(node: Node, sizes: Sizes) -> None:
         ):
             return
         layouts[value] = Layout.dense(type.shape, sorted(range(type.rank), key=axis.__eq__))
-    assert node.parent
     copies = {v: copy_of(v, replace(array_type(v), layout=to), node) for v, to in layouts.items()}
     node.inputs = [copies[value].result if value in copies else value for value in node.inputs]
-    nodes, position = node.parent.nodes, node.parent.nodes.index(node)
-    node.parent.replace_nodes([*nodes[:position], *copies.values(), *nodes[position:]])
+    insert_before(node, copies.values())

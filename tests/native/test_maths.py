@@ -105,6 +105,11 @@ def test_whole_powers_are_exact(dtype):
     assert_identical(run(("log10", dtype), powers), decimal.astype(dtype))
 
 
+def test_whole_powers_of_float32_are_exact():
+    base, exponent = (grid.ravel().astype(F32) for grid in np.meshgrid(range(-10, 11), range(8)))
+    assert_identical(compiled(8)(("power", F32), base, exponent), np.power(base, exponent))
+
+
 @every_dtype
 @pytest.mark.parametrize("name", ["sin", "cos", "tanh"])
 def test_bounded_functions_reach_one_and_never_pass_it(name, dtype):

@@ -48,6 +48,18 @@ def joins(x):
     return np.concatenate([np.exp(x), x * 2], axis=-1).sum(axis=1)
 
 
+def totals(x):
+    flat = x.reshape(-1, 3)
+    return np.exp(x).sum(), flat.max(axis=0), (flat > 3).any(), x.argmax(axis=-1), x.max(axis=-1)
+
+
+def recurs(x):
+    weight, h = x[0] * 0.1, x[:, 0]
+    for _ in range(8):
+        h = np.tanh(h @ weight.T) @ weight
+    return h
+
+
 def updates_argument(x):
     x *= softmax(x)
     x[0] = x[1] + 1
@@ -58,7 +70,18 @@ def normals(*shapes):
 
 
 @pytest.mark.parametrize(
-    "function", [attention, convolution, mixes_rows, keeps_views, nearest, joins, updates_argument]
+    "function",
+    [
+        attention,
+        convolution,
+        mixes_rows,
+        keeps_views,
+        nearest,
+        joins,
+        totals,
+        recurs,
+        updates_argument,
+    ],
 )
 def test_strips_match_numpy(function):
     calls = normals((16, 9, 12), (19, 9, 12), (3, 5, 12))

@@ -53,7 +53,7 @@ def emit_map(
     unordered = axes_of(out.shape, arrays)
     axes = merged(_in_memory_order([unordered[i] for i in order]))
     if count := known_count(axes):
-        arguments = places_of(arrays), axes
+        arguments = places_of(arrays), axes, code.is_hot or count >= LARGE
         emit = partial(_emit, body=body)
         call_kernel(code, emit, arguments, name="map", key=key, tiny=count <= TINY)
 
@@ -66,7 +66,9 @@ def _in_memory_order(axes: list[Axis]) -> list[Axis]:
     return sorted(axes, key=lambda axis: steps.get(axis) == 1)
 
 
-def _emit(code: Code, places: Sequence[Place], axes: Sequence[Axis], body: Body) -> None:
+def _emit(
+    code: Code, places: Sequence[Place], axes: Sequence[Axis], is_hot: bool, body: Body
+) -> None:
     lanes = register_lanes(*(p.dtype for p in places if isinstance(p, Pointer)))
     is_light = profile(body, places[:-1]).is_light
 
@@ -82,7 +84,7 @@ def _emit(code: Code, places: Sequence[Place], axes: Sequence[Axis], body: Body)
     if short:
         width = max(lanes // lanes_of(short), 1)
     else:
-        width = _width(axis, lanes, 2 if is_light else 4 if known_count(axes) >= LARGE else 1)
+        width = _width(axis, lanes, 4 if is_hot else 2 if is_light else 1)
     crossing = [] if short else _take_crossing_axis(outer, axis)
     for row in nest(code, outer, places):
         with code.when(code.index(axis.size) > 0):

@@ -33,7 +33,15 @@ from recursive.core.native.kernels.axes import (
     strips,
 )
 from recursive.core.native.kernels.bodies import Body, evaluate, load_operands, profile
-from recursive.core.native.kernels.folds import ArgExtreme, Dot, Fold, State, accumulator, fold_for
+from recursive.core.native.kernels.folds import (
+    ArgExtreme,
+    Dot,
+    Extreme,
+    Fold,
+    State,
+    accumulator,
+    fold_for,
+)
 from recursive.core.native.kernels.outline import call_kernel
 from recursive.core.native.kernels.tiles import (
     access_cost,
@@ -193,7 +201,7 @@ class _Folder:
                 assert isinstance(strip.size, int)
                 tile = self.tiling.tile(kept, strip)
                 accumulators[strip.size].add(self._read_item(here, tile, strip.size))
-        states = [self._fold_lanes(held.get(), padded(n)) for n, held in accumulators.items()]
+        states = [self._finish(held.get(), padded(n)) for n, held in accumulators.items()]
         return functools.reduce(fold.merge, states)
 
     def _read_item(self, places: Sequence[Place], tile: list[Axis], width: int) -> list[Reg]:
@@ -212,7 +220,19 @@ class _Folder:
             item.append(position.cast(dtype) + code.vector(offsets, dtype))
         return item
 
-    def _fold_lanes(self, state: State, width: int) -> State:
+    def _finish(self, state: State, width: int) -> State:
+        """Finding the extreme, and then the first lane that has it, beats folding the pairs."""
+        if not isinstance(fold := self.fold, ArgExtreme) or width == 1:
+            return self._fold_lanes(fold, state, width)
+        (values, positions), last = state, Extreme(fold.position_dtype, largest=False)
+        (best,) = self._fold_lanes(Extreme(fold.dtype, fold.largest), (values,), width)
+        spread = (
+            best.shuffle(self.tiling.kept_offsets(values.lanes, width)) if best.lanes > 1 else best
+        )
+        found = (values.eq(spread) | values.ne(values)).select(positions, last.identity)
+        return best, *self._fold_lanes(last, (found,), width)
+
+    def _fold_lanes(self, fold: Fold, state: State, width: int) -> State:
         """Halve the reduced axis of a tile until only the kept one is left."""
         while width > 1:
             offsets = self.tiling.reduced_offsets(state[0].lanes, width)
@@ -220,5 +240,5 @@ class _Folder:
             low = [lane for lane, offset in enumerate(offsets) if offset < width]
             high = [lane for lane, offset in enumerate(offsets) if offset >= width]
             halves = (tuple(part.shuffle(half) for part in state) for half in (low, high))
-            state = self.fold.merge(*halves)
+            state = fold.merge(*halves)
         return state

@@ -37,6 +37,9 @@ class Tiling:
         run = 1 if self.along_reduced else lanes // width
         return [lane // run % width for lane in range(lanes)]
 
+    def kept_offsets(self, lanes: int, width: int) -> list[int]:
+        return [i // width if self.along_reduced else i % (lanes // width) for i in range(lanes)]
+
 
 def choose_tiling(
     kept: Axis, reduced: Axis, fold: Fold, lanes: int, is_light: bool, along_reduced: bool

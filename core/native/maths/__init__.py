@@ -2,7 +2,8 @@
 
 Each is within 4 ulp everywhere, subnormals included, and treats infinities, NaN and signed zeros
 as C does. On one machine, a result does not depend on the number of lanes or on the other lanes.
-None branches, except that `sin`, `cos` and `tan` leave huge arguments to the C library.
+None branches, except that `sin`, `cos` and `tan` leave huge arguments to the C library,
+as `power` leaves float64.
 """
 
 from __future__ import annotations
@@ -14,10 +15,11 @@ from recursive.core.native.maths.angles import arccos, arcsin, arctan, arctan2, 
 from recursive.core.native.maths.exponential import cosh, exp, exp2, expm1, sinh, tanh
 from recursive.core.native.maths.logarithm import arccosh, arcsinh, arctanh, log, log1p, log2, log10
 from recursive.core.native.maths.outline import call_outlined
+from recursive.core.native.maths.power import power
 from recursive.core.native.maths.trigonometric import cos, sin, tan
 
 _ALL: tuple[Callable[..., Reg], ...] = (
-    *(exp, exp2, expm1, log, log2, log10, log1p),
+    *(exp, exp2, expm1, log, log2, log10, log1p, power),
     *(sin, cos, tan, arcsin, arccos, arctan, arctan2, hypot),
     *(sinh, cosh, tanh, arcsinh, arccosh, arctanh),
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 import types
 from typing import Any
 
@@ -30,6 +31,7 @@ _UNIQUE = (
     enum.Enum,
     np.ufunc,
     type(np.sum),
+    type(sys.float_info),
     types.EllipsisType,
     types.FunctionType,
     types.ModuleType,

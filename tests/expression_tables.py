@@ -8,7 +8,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from recursive.annotations.layout import Layout
 
-REORDERED = ("linalg", "einsum", "dot", "inner", "trace", "convolve", "correlate", "average")
+REORDERED = (
+    "linalg",
+    "cov",
+    "special",
+    "einsum",
+    "dot",
+    "inner",
+    "trace",
+    "convolve",
+    "correlate",
+    "average",
+)
 """Words in the expressions whose sums may round differently."""
 
 

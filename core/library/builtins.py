@@ -13,7 +13,7 @@ import numpy as np
 
 from recursive.annotations.types import BOOL, FLOAT, INT, Scalar
 from recursive.core import directives
-from recursive.core.library import indexing, maths, numbers, operators, subscripts, ufuncs
+from recursive.core.library import deques, indexing, maths, numbers, operators, subscripts, ufuncs
 from recursive.core.library.operands import as_index, is_numeric, truncate, type_of_operand
 from recursive.core.library.registry import rule
 from recursive.core.ops import elementwise, python
@@ -21,6 +21,7 @@ from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
+from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     MISSING,
@@ -128,6 +129,8 @@ def _len(cx: Context, sized: Symbol, /) -> Symbol:
         return as_symbol(ir.sizes(sized)[0])
     if sequences.is_sequence(sized):
         return as_symbol(sequences.length(cx, sized))
+    if deques.is_deque(sized):
+        return as_symbol(deques.length(cx, sized))
     if dicts.is_dict(sized):
         return Known(len(dicts.keys(cx, sized)))
     if is_built(sized, range):
@@ -190,7 +193,7 @@ def _goes_by_class(wanted: object) -> bool:
 def _isscalar(cx: Context, element: Symbol) -> Symbol:
     if isinstance(element, Known):
         return Known(np.isscalar(element.value))
-    if is_numeric(element) or sequences.is_sequence(element):
+    if is_numeric(element) or sequences.is_sequence(element) or dicts.is_dict(element):
         return Known(isinstance(getattr(element, "type", None), Scalar))
     raise Unsupported(f"`np.isscalar` of {describe(element)} has no native form")
 
@@ -247,12 +250,31 @@ def _super(cx: Context, cls: Symbol, owner: Symbol, /) -> Symbol:
     return Built(super, (cls, owner))
 
 
-@rule(copy.copy, copy.deepcopy)
+@rule(np.errstate)
+def _errstate(cx: Context, **modes: Symbol) -> Symbol:
+    """Native code gives no floating-point warnings, so these modes mean nothing to it."""
+    chosen = {name: cx.constant(mode, f"`{name}`") for name, mode in modes.items()}
+    if not (chosen.keys() <= {"all", *np.geterr()} and {*chosen.values()} <= {"ignore", "warn"}):
+        raise Unsupported("`np.errstate` is native if it only ignores or warns")
+    maker = functools.partial(np.errstate, **chosen)
+    return cx.heap.new(np.errstate, cx.site, {CONTENTS: Built(maker, ())})
+
+
+@rule(copy.copy)
 def _copy(cx: Context, x: Symbol) -> Symbol:
+    if class_of(x) in (list, dict):
+        return calls.call(cx, Known(vars(class_of(x))["copy"]), [x])
+    return x if class_of(x) is tuple else _deepcopy(cx, x)
+
+
+@rule(copy.deepcopy)
+def _deepcopy(cx: Context, x: Symbol) -> Symbol:
     if is_array(x):
         return calls.call(cx, Known(np.copy), [x])
     if scalar_type(x) or is_static(x):
         return x
+    if class_of(x) in (list, tuple) and all(map(scalar_type, sequences.items(cx, x))):
+        return _copy(cx, x)
     raise Unsupported(f"copying {describe(x)} has no native form")
 
 

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from recursive.core.library import subscripts
 from recursive.core.library.registry import rule
-from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import dicts, iteration, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
@@ -18,7 +18,6 @@ from recursive.core.specialise.symbols import (
     Known,
     Symbol,
     describe,
-    is_constant,
     tuple_of,
 )
 
@@ -101,8 +100,7 @@ def _update(cx: Context, target: Symbol, source: Symbol = _EMPTY, /, **entries: 
 
 @rule(dict.get, forwards=True)
 def _get(cx: Context, mapping: Symbol, key: Symbol, default: Symbol = NONE, /) -> Symbol:
-    found = dicts.lookup(cx, mapping, key)
-    return default if is_constant(found, UNBOUND) else found
+    return subscripts.look_up(cx, mapping, key, lambda: default)
 
 
 @rule(dict.setdefault, forwards=True)

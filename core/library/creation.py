@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.join import members
+from recursive.annotations.layout import Layout
 from recursive.annotations.types import INT, DType, Scalar
 from recursive.core.ir import Value
-from recursive.core.library import indexing, views
+from recursive.core.library import deques, indexing, views
 from recursive.core.library.operands import (
     as_array,
     as_constant_int,
@@ -36,6 +37,7 @@ from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
+    FALSE,
     NONE,
     ONE,
     TRUE,
@@ -51,7 +53,7 @@ from recursive.core.specialise.symbols import (
 
 _LARGEST_ARRAY = 2**32
 """In elements. A larger request may fail, and must then do so in the base tier."""
-_C = Known("C")
+_C, _K = Known("C"), Known("K")
 
 
 def allocate(cx: Context, sizes: Sequence[Size], dtype: DType, order: Symbol = _C) -> Value:
@@ -62,10 +64,13 @@ def allocate(cx: Context, sizes: Sequence[Size], dtype: DType, order: Symbol = _
         ir.guard(ir.at_most(0, size))
         total = ir.checked("mul", total, ir.maximum(size, 1))
     ir.guard(ir.at_most(total, _LARGEST_ARRAY))
-    letter = cx.constant(order, "the order")
+    return empty(cx, sizes, dtype, _named_order(cx.constant(order, "the order"), len(sizes)))
+
+
+def _named_order(letter: object, rank: int) -> Sequence[int]:
     if letter not in ("C", "F"):
         raise Unsupported(f"order {letter!r} has no native form")
-    return empty(cx, sizes, dtype, range(len(sizes))[:: 1 if letter == "C" else -1])
+    return range(rank)[:: 1 if letter == "C" else -1]
 
 
 def _filled(cx: Context, array: Value, value: Symbol) -> Value:
@@ -80,10 +85,18 @@ def _new(
     return _filled(cx, allocate(cx, as_sizes(cx, shape), as_dtype(cx, dtype, float), order), fill)
 
 
-def _new_like(fill: Symbol, cx: Context, a: Symbol, /, dtype: Symbol = NONE) -> Value:
+def _order_like(cx: Context, model: Value, order: Symbol) -> Sequence[int] | None:
+    if (letter := cx.constant(order, "the order")) in ("K", None):
+        return order_of(np.empty_like, model)
+    return _named_order(letter, array_type(model).rank)
+
+
+def _new_like(
+    fill: Symbol, cx: Context, a: Symbol, /, dtype: Symbol = NONE, order: Symbol = _K
+) -> Value:
     model = as_array(cx, a)
-    element, order = as_dtype(cx, dtype, dtype_of(model)), order_of(np.empty_like, model)
-    return _filled(cx, empty(cx, cx.ir.sizes(model), element, order), fill)
+    element = as_dtype(cx, dtype, dtype_of(model))
+    return _filled(cx, empty(cx, cx.ir.sizes(model), element, _order_like(cx, model, order)), fill)
 
 
 for _plain, _like, _fill in [
@@ -96,9 +109,11 @@ for _plain, _like, _fill in [
 
 
 @rule(np.full)
-def _full(cx: Context, shape: Symbol, fill_value: Symbol, dtype: Symbol = NONE) -> Symbol:
+def _full(
+    cx: Context, shape: Symbol, fill_value: Symbol, dtype: Symbol = NONE, order: Symbol = _C
+) -> Symbol:
     value = as_operand(cx, fill_value)
-    return _new(value, cx, shape, Known(as_dtype(cx, dtype, dtype_of(value))))
+    return _new(value, cx, shape, Known(as_dtype(cx, dtype, dtype_of(value))), order)
 
 
 @rule(np.full_like)
@@ -157,8 +172,9 @@ def int_range(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
 
 
 @rule(np.ndarray.copy)
-def _copy_method(cx: Context, a: Symbol, /) -> Symbol:
-    return copy(cx, as_array(cx, a))
+def _copy_method(cx: Context, a: Symbol, /, order: Symbol = _C) -> Symbol:
+    array = as_array(cx, a)
+    return copy(cx, array, None, _order_like(cx, array, _C if is_default(order) else order))
 
 
 @rule(np.ndarray.astype)
@@ -171,13 +187,13 @@ def _astype(cx: Context, a: Symbol, /, dtype: Symbol, *, copy: Symbol = TRUE) ->
 
 
 @rule(np.copy)
-def _copy(cx: Context, a: Symbol) -> Symbol:
-    return _array(cx, a)
+def _copy(cx: Context, a: Symbol, order: Symbol = _K) -> Symbol:
+    return _array(cx, a, order=order)
 
 
 @rule(np.asarray, np.asanyarray)
-def _asarray(cx: Context, a: Symbol, dtype: Symbol = NONE) -> Symbol:
-    return _array(cx, a, dtype, copy=NONE)
+def _asarray(cx: Context, a: Symbol, dtype: Symbol = NONE, order: Symbol = _K) -> Symbol:
+    return _array(cx, a, dtype, copy=NONE, order=order)
 
 
 @rule(np.ascontiguousarray)
@@ -193,12 +209,20 @@ def _array(
     dtype: Symbol = NONE,
     *,
     copy: Symbol = TRUE,
+    order: Symbol = _K,
+    subok: Symbol = FALSE,
     ndmin: Symbol = ZERO,
 ) -> Symbol:
     wanted = None if is_default(dtype) else as_dtype(cx, dtype)
     if cx.constant(copy, "`copy`") not in (True, None):
         raise Unsupported("`copy=False` has no native form")
-    if is_built(object, range):
+    as_flag(cx, subok, "subok")  # no subclass gets this far
+    if cx.constant(order, "the order") not in ("K", None):
+        plain = as_array(cx, _array(cx, object, dtype, copy=NONE, ndmin=ndmin))
+        return _in_named_order(cx, plain, order, may_stay=is_default(copy))
+    if deques.is_deque(object):
+        result = _from_list_in_memory(cx, deques.as_list(cx, object), wanted)
+    elif is_built(object, range):
         result = as_array(cx, int_range(cx, *object.parts, dtype=dtype))
         cx.ir.guard(cx.ir.less(0, cx.ir.sizes(result)[0]))  # else it is of floats
     elif not is_array(object):
@@ -210,6 +234,15 @@ def _array(
     return views.with_rank(cx, result, as_constant_int(cx, ndmin, "ndmin"))
 
 
+def _in_named_order(cx: Context, array: Value, order: Symbol, may_stay: bool) -> Value:
+    type, axes = array_type(array), _order_like(cx, array, order)
+    if may_stay and type.layout == Layout.dense(type.shape, axes):
+        return array
+    if may_stay and (None in type.shape or 0 in type.shape):
+        raise Unsupported("whether this array is copied depends on its sizes")
+    return copy(cx, array, None, axes)
+
+
 def _converted(cx: Context, array: Value, dtype: DType | None) -> Value:
     return copy(cx, array, dtype, order_of(np.array, array))
 
@@ -218,7 +251,7 @@ def _from_nested(cx: Context, nested: Symbol, dtype: DType | None) -> Value:
     if (isinstance(nested, Value) and sequences.is_sequence(nested)) or _is_long(cx, nested):
         return _from_list_in_memory(cx, nested, dtype)
     leaves: dict[tuple[int, ...], Symbol] = {}
-    sizes = _collect(cx, nested, (), leaves)
+    sizes = _collect(cx, nested, (), leaves, dtype)
     if dtype is None:
         dtype = machine_dtype(np.result_type(*map(dtype_of, leaves.values())) if leaves else float)
     result = empty(cx, sizes, dtype)
@@ -243,15 +276,21 @@ def _put(cx: Context, array: Value, position: Sequence[Size], leaf: Symbol) -> N
 
 
 def _collect(
-    cx: Context, nested: Symbol, position: tuple[int, ...], leaves: dict[tuple[int, ...], Symbol]
+    cx: Context,
+    nested: Symbol,
+    position: tuple[int, ...],
+    leaves: dict[tuple[int, ...], Symbol],
+    dtype: DType | None,
 ) -> Sequence[Size]:
     """Gather the numbers and arrays in nested sequences, and give the shape that they form."""
-    if not sequences.is_sequence(nested := cx.member(nested)):
+    if isinstance(nested := cx.member(nested), Value) and sequences.is_sequence(nested):
+        nested = _from_list_in_memory(cx, nested, dtype)
+    if not sequences.is_sequence(nested):
         type_of_operand(nested)
         leaves[position] = nested
         return sizes_of(cx, nested)
     items = sequences.items(cx, nested)
-    shapes = [_collect(cx, item, (*position, i), leaves) for i, item in enumerate(items)]
+    shapes = [_collect(cx, item, (*position, i), leaves, dtype) for i, item in enumerate(items)]
     cx.ir.guard(len(set(map(len, shapes))) <= 1)
     inner = [functools.reduce(cx.ir.same_size, sizes) for sizes in zip(*shapes, strict=True)]
     return [len(items), *inner]

@@ -54,6 +54,7 @@ _NAMES = {
     "numpy.ndarray": "argpartition choose compress partition put",
     "numpy.ufunc": "accumulate reduceat",
     "numpy.testing": "assert_allclose assert_array_almost_equal assert_array_equal",
+    "builtins": "round",
     "math": "dist fsum gamma isclose lgamma",
     "scipy.linalg": """
         block_diag cho_factor cho_solve cholesky circulant det eig eigh eigvalsh expm inv logm lstsq
@@ -64,7 +65,7 @@ _NAMES = {
     "scipy.signal": "convolve convolve2d correlate fftconvolve filtfilt lfilter sosfilt",
     "scipy.spatial.distance": "cdist cosine euclidean mahalanobis pdist squareform",
 }
-"""Besides these, any ufunc may be called, and any function of these owners that has a rule."""
+"""Besides these, any ufunc may be called, and any numeric function that has a rule."""
 _DRAWS = """
     beta binomial chisquare choice dirichlet exponential f gamma geometric gumbel hypergeometric
     integers laplace logistic lognormal multinomial multivariate_normal negative_binomial normal
@@ -91,7 +92,8 @@ def is_permitted(function: object) -> bool:
     if isinstance(function, np.ufunc):  # as opposed to one that was made of the user's function
         return any(function is registry.find(f"{m}.{name}") for m in ("numpy", "scipy.special"))
     homes = [owner for owner in _NAMES if name and function is registry.find(f"{owner}.{name}")]
-    return any(function in registry.rules() or name in _NAMES[owner].split() for owner in homes)
+    has_rule = any(owner != "builtins" for owner in homes) and function in registry.rules()
+    return has_rule or any(name in _NAMES[owner].split() for owner in homes)
 
 
 def call(

@@ -42,6 +42,20 @@ def _iter(cx: Context, iterable: Symbol, /) -> Symbol:
     return new_iterator(cx, iter, source_of(cx, iterable))
 
 
+@rule(next, forwards=True)
+def _next(cx: Context, iterator: Symbol, default: Symbol = MISSING, /) -> Symbol:
+    """Of one that is not used again, as in `next(iter(x))` and `next(y for y in x if test(y))`."""
+    if not iteration.is_iterator(cx, iterator := cx.member(iterator)):
+        raise Unsupported(f"`next` of {describe(iterator)} has no native form")
+
+    def search(found: Label) -> Sequence[Symbol]:
+        for_each(cx, iterator, lambda item: cx.flow.jump(found, [item]))
+        cx.ir.guard(default is not MISSING)
+        return [default]
+
+    return cx.flow.scope(search)[0]
+
+
 @rule(enumerate, forwards=True)
 def _enumerate(cx: Context, iterable: Symbol, start: Symbol = ZERO) -> Symbol:
     return new_iterator(cx, enumerate, source_of(cx, iterable), as_symbol(as_index(cx, start)))

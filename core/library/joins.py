@@ -10,7 +10,7 @@ import numpy as np
 
 from recursive.annotations.types import BOOL, DType
 from recursive.core.ir import Value
-from recursive.core.library import indexing, views
+from recursive.core.library import deques, indexing, views
 from recursive.core.library.operands import (
     as_array,
     as_axis,
@@ -111,6 +111,7 @@ def _join(
     dtype: Symbol,
 ) -> Value:
     """Concatenate `shaped(item)` for each item, along `axis_of(their rank)`."""
+    items = deques.as_list(cx, items) if deques.is_deque(items) else items
     if not sequences.is_sequence(items):
         raise Unsupported(f"joining the items of {describe(items)} has no native form")
     ir, count = cx.ir, sequences.length(cx, items)

@@ -184,4 +184,7 @@ def _norm(
         return along({1: SUM, math.inf: MAX, -math.inf: MIN}[kind], abs(array)).symbol
     if len(axes) == 1 and kind == 0:
         return along(SUM, array.differs(0).astype(array.dtype)).symbol
+    if len(axes) == 2 and kind in (1, math.inf):
+        sums = reductions.reduce(cx, SUM, abs(array).value, [axes[kind != 1]], keepdims=True)
+        return along(MAX, Term(cx, sums)).symbol
     raise Unsupported(f"the norm of order {kind!r} has no native form")

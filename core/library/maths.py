@@ -29,6 +29,9 @@ def _real(cx: Context, symbol: Symbol) -> Value:
 
 
 def _libm(function: Callable[..., Any], cx: Context, *args: Symbol) -> Symbol:
+    if function is math.log and len(args) == 2:
+        x, base = (cx.ir.value(_libm(math.log, cx, argument)) for argument in args)
+        return guard_finite(cx, cx.ir.emit(elementwise.DIVIDE, [x, base], FLOAT))
     if len(args) != 1 + (function in _BINARY):
         raise Unsupported(f"`{name_of(function)}` of {len(args)} arguments has no native form")
     values = [_real(cx, argument) for argument in args]

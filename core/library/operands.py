@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,9 +23,9 @@ from recursive.core.specialise.symbols import (
     Known,
     Symbol,
     array_type,
+    class_of,
     describe,
     is_array,
-    is_built,
     scalar_type,
 )
 
@@ -127,7 +128,7 @@ def as_array(cx: Context, symbol: Symbol) -> Value:
 def as_operand(cx: Context, symbol: Symbol) -> Symbol:
     """A scalar, or an array of rank 1 or more."""
     symbol = cx.member(symbol)
-    if sequences.is_sequence(symbol) or is_built(symbol, range):
+    if sequences.is_sequence(symbol) or class_of(symbol) in (range, deque):
         symbol = as_array(cx, symbol)
     type = type_of_operand(symbol)
     if isinstance(type, Array) and type.rank == 0:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import operator as std
 import types
+from collections import deque
 
 import numpy as np
 
@@ -227,7 +228,7 @@ def truth(cx: Context, symbol: Symbol) -> Condition:
             result = cx.member(calls.call(cx, method, []))
             ir.guard(scalar_type(result) == BOOL)
             return as_condition(result)
-        is_sized = sequences.is_sequence(symbol) or dicts.is_dict(symbol) or cls is range
+        is_sized = sequences.is_sequence(symbol) or dicts.is_dict(symbol) or cls in (range, deque)
         if is_sized or attributes.special_method(symbol, "__len__"):
             return truth(cx, calls.call(cx, Known(len), [symbol]))
     if hasattr(cls, "__bool__") or hasattr(cls, "__len__"):
@@ -246,7 +247,7 @@ def is_same(cx: Context, left: Symbol, right: Symbol) -> Condition:
     if class_of(left) is not class_of(right):
         return False
     if class_of(left) in (bool, np.bool):
-        return as_condition(binary(cx, COMPARISONS["=="], left, right))
+        return truth(cx, binary(cx, COMPARISONS["=="], left, right))
     if isinstance(left, Known) and isinstance(right, Known):
         if not (scalar_type(left) or isinstance(left.value, str | np.dtype)):
             return std.is_(left.value, right.value)

@@ -24,6 +24,7 @@ import numpy as np
 
 from recursive.annotations.values import is_compiled_function
 from recursive.core.base.boundary import is_library
+from recursive.core.ir import Value
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.patterns import leaves
 from recursive.core.specialise.symbols import (
@@ -31,8 +32,10 @@ from recursive.core.specialise.symbols import (
     NO_KEYWORDS,
     Known,
     Symbol,
+    array_type,
     class_of,
     describe,
+    is_array,
     is_static,
     lift,
     static_value,
@@ -49,6 +52,7 @@ _MODULES = (
     "containers",
     "contractions",
     "creation",
+    "deques",
     "draws",
     "einsum",
     "folds",
@@ -57,11 +61,14 @@ _MODULES = (
     "linalg",
     "maths",
     "matrices",
+    "optional",
     "rearranging",
     "reductions",
     "searching",
     "selections",
     "series",
+    "shorthands",
+    "sorted_lists",
     "sorting",
     "ufuncs",
     "views",
@@ -74,6 +81,10 @@ _PURE = (
     *(abs, bool, complex, divmod, float, int, len, max, min, round, str),
     *(np.can_cast, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.result_type),
 )
+_COMPUTED_THEN_STORED = frozenset(
+    (np.cumprod, np.cumsum, np.dot, np.matmul, np.max, np.mean, np.min, np.outer, np.sum)
+)
+"""Those whose `out` is served here, for all alike."""
 
 
 @dataclass(frozen=True)
@@ -84,10 +95,11 @@ class _Rule:
 
 
 _rules: dict[object, _Rule] = {}
+_paths: list[str] = []
 
 
 def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
-    """Declare the rule of these functions, methods or attributes.
+    """Declare the rule of these functions, methods or attributes, or of those with these paths.
 
     Arguments arrive free of unions. A rule that `forwards` gets them as they are, and is not
     atomic: it passes them on to user code, and gives whatever that gives.
@@ -97,6 +109,7 @@ def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
         _rules.update(
             dict.fromkeys(callees, _Rule(function, inspect.signature(function), forwards))
         )
+        _paths.extend(callee for callee in callees if isinstance(callee, str))
         return function
 
     return register
@@ -133,8 +146,10 @@ def apply(
     """The result of the call, or None if there is no rule for it."""
     if _is_pure(callee) and "key" not in kwargs and (folded := fold(callee, args, kwargs)):
         return folded
-    if not (found := rules().get(callee)):
+    if not (found := _rule_of(callee)):
         return None
+    if "out" in kwargs and callee in _COMPUTED_THEN_STORED:
+        return _into(cx, callee, args, **kwargs)
     check_arguments(found.signature, name_of(callee), [cx, *args], kwargs)
     if (owner := getattr(callee, "__objclass__", None)) in (list, *DICTS):
         cx.ir.guard(issubclass(class_of(cx.member(args[0])), owner))
@@ -143,6 +158,28 @@ def apply(
     with cx.atomically():
         keywords = {name: cx.concrete(value) for name, value in kwargs.items()}
         return found.function(cx, *map(cx.concrete, args), **keywords)
+
+
+def _into(
+    cx: Context, callee: object, args: Sequence[Symbol], /, out: Symbol, **kwargs: Symbol
+) -> Symbol | None:
+    """Only where `out` is just like the result: otherwise each function has rules of its own."""
+    with cx.atomically():
+        result = apply(cx, callee, args, kwargs)
+        if is_default(out := cx.member(out)):
+            return result
+        if not (result and is_array(result) and is_array(out) and _is_alike(result, out)):
+            raise Unsupported(f"this `out` of `{name_of(callee)}` has no native form")
+        for size, wanted in zip(cx.ir.sizes(result), cx.ir.sizes(out), strict=True):
+            cx.ir.same_size(size, wanted)
+        apply(cx, np.copyto, [out, result], {})
+    return out
+
+
+def _is_alike(result: Value, out: Value) -> bool:
+    given, wanted = array_type(result), array_type(out)
+    is_packed = wanted.layout.is_c_contiguous(wanted.shape)
+    return is_packed and (given.dtype, given.rank) == (wanted.dtype, wanted.rank)
 
 
 def check_arguments(
@@ -155,11 +192,18 @@ def check_arguments(
 
 
 def find(path: str) -> Any:
-    """A member of a module or of a class in one, or None. Nothing is imported."""
+    """A library's member, or None if it has not been imported or the user has replaced it."""
     owner, _, name = path.rpartition(".")
     if not (holder := sys.modules.get(owner) or (owner and find(owner))):
         return None
-    return vars(holder).get(name)
+    found = vars(holder).get(name)
+    return found if is_library(found) and getattr(found, "__name__", name) == name else None
+
+
+def _rule_of(callee: object) -> _Rule | None:
+    if callee is None or isinstance(callee, str):
+        return None
+    return rules().get(callee) or next((_rules[p] for p in _paths if find(p) is callee), None)
 
 
 def fold(

@@ -136,7 +136,11 @@ def _at(cx: Context, ufunc: Symbol, a: Symbol, indices: Symbol, b: Symbol, /) ->
 def _unravel_index(cx: Context, indices: Symbol, shape: Symbol) -> Symbol:
     ir, sizes, total = cx.ir, as_sizes(cx, shape), 1
     ir.guard(scalar_type(indices) != BOOL)
-    rest = term(cx, as_index(cx, indices)).astype(np.intp)
+    if is_array(indices) and array_type(indices).rank == 1:
+        rest = Term(cx, _positions(cx, indices)).astype(np.intp)
+        ir.guard(ir.less(0, rest.sizes[0]))
+    else:
+        rest = term(cx, as_index(cx, indices)).astype(np.intp)
     for size in sizes:
         ir.guard(ir.less(0, size))
         total = ir.checked("mul", total, size)  # type: ignore[assignment]
@@ -145,7 +149,10 @@ def _unravel_index(cx: Context, indices: Symbol, shape: Symbol) -> Symbol:
     for size in reversed(sizes):
         positions.append((rest % size).symbol)
         rest //= size
-    return tuple_of(reversed(positions))
+    if not rest.sizes:
+        return tuple_of(reversed(positions))
+    table = call(cx, np.stack, tuple_of(reversed(positions)), 1).value  # NumPy gives its columns
+    return tuple_of(indexing.pick(cx, table, 1, axis) for axis in range(len(sizes)))
 
 
 @rule(np.bincount)

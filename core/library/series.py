@@ -35,6 +35,7 @@ from recursive.core.specialise.symbols import (
 )
 
 _LAST, _FIFTY, _FULL, _VALID = map(Known, (-1, 50, "full", "valid"))
+_BOUNDS = ("start", "stop", "step")
 _MOST_UNROLLED = 16
 _DOUBLES, _INTS = (FLOAT, Scalar(np.float64)), (INT, Scalar(np.int64))
 
@@ -65,6 +66,15 @@ def _running(
 
 rule(np.cumsum, np.ndarray.cumsum)(functools.partial(_running, np.add))
 rule(np.cumprod, np.ndarray.cumprod)(functools.partial(_running, np.multiply))
+
+
+@rule(np.ufunc.accumulate)
+def _accumulate(cx: Context, ufunc: Symbol, array: Symbol, /, axis: Symbol = ZERO) -> Symbol:
+    function, given = cx.constant(ufunc, "the ufunc"), array_term(cx, array)
+    if function not in (np.add, np.multiply, np.maximum, np.minimum) or is_default(axis):
+        raise Unsupported("this use of `ufunc.accumulate` has no native form")
+    cx.ir.guard(bool(given.sizes))
+    return _running(function, cx, given.symbol, axis)
 
 
 @rule(np.diff)
@@ -178,7 +188,11 @@ def _linspace(
 
 
 @rule(np.arange)
-def _arange(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
+def _arange(cx: Context, *bounds: Symbol, dtype: Symbol = NONE, **named: Symbol) -> Symbol:
+    names = _BOUNDS[len(bounds) :][: len(named)]
+    if named and (named.keys() != set(names) or names == ("start",)):
+        raise Unsupported("this call of `np.arange` has no native form")
+    bounds = (*bounds, *map(named.__getitem__, names))
     if len(bounds) > 3 or not any(scalar_type(bound) in _DOUBLES for bound in bounds):
         return creation.int_range(cx, *bounds, dtype=dtype)
     start, stop, step = [*([ZERO] if len(bounds) == 1 else []), *bounds, ONE][:3]

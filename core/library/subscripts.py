@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from recursive.annotations.join import members
-from recursive.annotations.types import Scalar
+from recursive.annotations.types import INT, Scalar
 from recursive.core.base.boundary import is_library
 from recursive.core.ir import Value
-from recursive.core.library import indexing, joins, operators
+from recursive.core.library import deques, indexing, joins, operators
 from recursive.core.library.operands import as_index
 from recursive.core.library.registry import fold
 from recursive.core.ops.python import UNBOUND
@@ -24,7 +26,10 @@ from recursive.core.specialise.symbols import (
     is_array,
     is_built,
     is_constant,
+    scalar_type,
 )
+
+_MOST_COMPARED = 16
 
 
 def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
@@ -36,10 +41,11 @@ def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
         if is_built(key, slice):
             return sequences.sliced(cx, container, cx.constant(key, "a bound of this slice"))
         return sequences.item(cx, container, _position(cx, container, key))
+    if deques.is_deque(container):
+        position = cx.ir.position(as_index(cx, key), deques.length(cx, container))
+        return deques.item(cx, container, position)
     if dicts.is_dict(container):
-        found = dicts.lookup(cx, container, key)
-        cx.ir.guard(not is_constant(found, UNBOUND))
-        return found
+        return look_up(cx, container, key, cx.ir.exit)
     if _has_constant_items(container) and (folded := fold(lambda c, k: c[k], [container, key])):
         return folded
     if class_of(container) in joins.BY_SUBSCRIPT:
@@ -48,6 +54,27 @@ def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
     if method := attributes.special_method(container, "__getitem__"):
         return calls.call(cx, method, [key])
     raise Unsupported(f"indexing {describe(container)} has no native form")
+
+
+def look_up(cx: Context, mapping: Symbol, key: Symbol, otherwise: Callable[[], Symbol]) -> Symbol:
+    """An int that is known only at run time is compared with each key of a small dict."""
+    if not (isinstance(key, Value) and indexing.is_integer(key)) or cx.loader.pin(key):
+        found = dicts.lookup(cx, mapping, key)
+        return otherwise() if is_constant(found, UNBOUND) else found
+    wanted, keys = as_index(cx, key), dicts.keys(cx, mapping)
+    if len(keys) > _MOST_COMPARED or not all(scalar_type(k) == INT for k in keys):
+        raise Unsupported("a key known only at run time is native in a small dict of ints")
+
+    def search(position: int) -> Symbol:
+        if position == len(keys):
+            return otherwise()
+        return cx.flow.branch(
+            cx.ir.equal(wanted, as_index(cx, keys[position])),
+            lambda: [dicts.lookup(cx, mapping, keys[position])],
+            lambda: [search(position + 1)],
+        )[0]
+
+    return search(0)
 
 
 def _has_constant_items(container: Symbol) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import math
 import operator
 import textwrap
@@ -33,6 +34,7 @@ _OWNERS: dict[str, object] = {
     "numpy.fft": np.fft,
     "numpy.lib.stride_tricks": np.lib.stride_tricks,
     "numpy.ndarray": np.ndarray,
+    "numpy.generic": np.generic,
     "numpy.ufunc": np.ufunc,
     "numpy.random.Generator": np.random.Generator,
     "numpy.random.RandomState": np.random.RandomState,
@@ -42,6 +44,7 @@ _OWNERS: dict[str, object] = {
     "builtins": builtins,
     "list": list,
     "dict": dict,
+    "collections.deque": collections.deque,
 }
 
 
@@ -61,6 +64,9 @@ def _lines() -> Iterator[str]:
                 yield (
                     textwrap.fill(f"**{label}:** " + ", ".join(f"`{n}`" for n in names), 100) + "\n"
                 )
+    by_path = ", ".join(f"`{path}`" for path in sorted(p for p in native if isinstance(p, str)))
+    yield "## Other modules\n"
+    yield textwrap.fill(f"**Native:** {by_path}", 100) + "\n"
 
 
 def support_page() -> str:

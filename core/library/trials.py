@@ -107,7 +107,9 @@ def results_of(
         named = {name: trial.stand_in(value) for name, value in kwargs.items()}
         if trial.is_exact and trial.work > _MOST_ELEMENTS:
             return run(_Trial(cx, trial.size, trial.number, is_exact=False))
-        if function.__name__ == "shuffle" and list in map(type, (*given, *named.values())):
+        if getattr(function, "__name__", "") == "shuffle" and list in map(
+            type, (*given, *named.values())
+        ):
             raise _NoStandIn  # the call would get a copy of the list
         with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")

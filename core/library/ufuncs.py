@@ -31,6 +31,7 @@ from recursive.core.specialise.examples import probe
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     NONE,
+    TRUE,
     Known,
     Symbol,
     array_type,
@@ -144,9 +145,20 @@ def store_result(cx: Context, result: Symbol, out: Symbol) -> Symbol:
     return out
 
 
-def _call_ufunc(ufunc: np.ufunc, cx: Context, *args: Symbol, out: Symbol = NONE) -> Symbol:
+def _call_ufunc(
+    ufunc: np.ufunc, cx: Context, *args: Symbol, out: Symbol = NONE, where: Symbol = TRUE
+) -> Symbol:
     cx.ir.guard(ufunc.nin <= len(args) <= ufunc.nin + is_default(out))
-    return store_result(cx, apply(cx, ufunc, *args[: ufunc.nin]), (*args, out)[ufunc.nin])
+    result, out = apply(cx, ufunc, *args[: ufunc.nin]), (*args, out)[ufunc.nin]
+    return store_result(cx, result if where is TRUE else _merged(cx, where, result, out), out)
+
+
+def _merged(cx: Context, mask: Symbol, result: Symbol, out: Symbol) -> Symbol:
+    """`result` where `mask` holds, and elsewhere what `out` has."""
+    is_plain = is_array(out) and array_type(out).layout.is_dense(array_type(out).shape)
+    if not (is_plain and dtype_of(mask).kind == "b" and dtype_of(result) == dtype_of(out)):
+        raise Unsupported("`where` is native with a mask, and an `out` like the result")
+    return where(cx, mask, result, out)
 
 
 for _ufunc in elementwise.UFUNCS:

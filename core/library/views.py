@@ -38,6 +38,8 @@ from recursive.core.specialise.symbols import (
     tuple_of,
 )
 
+_C = Known("C")
+
 
 def remap(
     cx: Context,
@@ -270,14 +272,22 @@ def _reshape_method(cx: Context, a: Symbol, /, *shape: Symbol) -> Symbol:
 
 
 @rule(np.ravel, np.ndarray.ravel)
-def _ravel(cx: Context, a: Symbol) -> Symbol:
-    array = contiguous(cx, as_array(cx, a))
+def _ravel(cx: Context, a: Symbol, order: Symbol = _C) -> Symbol:
+    array = contiguous(cx, _read_in(cx, a, order))
     return reshaped(cx, array, [cx.ir.product(cx.ir.sizes(array))])
 
 
 @rule(np.ndarray.flatten)
-def _flatten(cx: Context, a: Symbol, /) -> Symbol:
-    return _ravel(cx, copy(cx, as_array(cx, a)))
+def _flatten(cx: Context, a: Symbol, /, order: Symbol = _C) -> Symbol:
+    return _ravel(cx, copy(cx, _read_in(cx, a, order)))
+
+
+def _read_in(cx: Context, a: Symbol, order: Symbol) -> Value:
+    """A view whose C order is that order of `a`."""
+    array, letter = as_array(cx, a), cx.constant(order, "the order")
+    if letter not in ("C", "F"):
+        raise Unsupported(f"order {letter!r} has no native form")
+    return array if letter == "C" else transposed(cx, array, range(array_type(array).rank)[::-1])
 
 
 @rule(np.expand_dims)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import sys
 import types
 import weakref
 from typing import Any
@@ -36,7 +37,17 @@ from recursive.core.specialise.symbols import (
 )
 
 _TUPLE_FIELD = type(vars(collections.namedtuple("_", "field"))["field"])
-_FROZEN = (np.dtype, np.finfo, np.iinfo, np.ufunc, str, bytes, complex, types.NoneType)
+_FROZEN = (
+    np.dtype,
+    np.finfo,
+    np.iinfo,
+    np.ufunc,
+    str,
+    bytes,
+    complex,
+    types.NoneType,
+    type(sys.float_info),
+)
 _BUILTIN_DESCRIPTORS = (
     types.GetSetDescriptorType | types.MethodDescriptorType | types.WrapperDescriptorType
 )

@@ -56,6 +56,7 @@ class Heap:
     ) -> None:
         self._ir, self._loader, self._lessons, self._frozen = ir, loader, lessons, frozen
         self.state: State = {}
+        self.loops_over_deques: set[Hashable] = set()
         self.reversed: set[Symbol] = set()
         """Sequences whose length an iterator has taken, to count down from."""
         self._initial: dict[tuple[Record, Field], Symbol] = {}

@@ -16,7 +16,7 @@ import numpy as np
 
 from recursive.annotations.values import type_of
 from recursive.core.ir import Value
-from recursive.core.library import indexing
+from recursive.core.library import deques, indexing
 from recursive.core.library.operands import as_index
 from recursive.core.ops import checks
 from recursive.core.specialise import attributes, calls, dicts, sequences
@@ -286,6 +286,8 @@ def _walk(cx: Context, source: Symbol) -> Walk:
         raise Unsupported("a generator is native only where a loop uses it directly")
     if dicts.is_dict(source):
         return _over_dict(cx, source, "keys")
+    if deques.is_deque(source):
+        return Walk(lambda: deques.length(cx, source), lambda i: deques.next_item(cx, source, i))
     if sequences.is_sequence(source):
         length_of = functools.partial(sequences.length, cx, source)
         return Walk(length_of, functools.partial(sequences.item, cx, source), _unrolls(cx, source))

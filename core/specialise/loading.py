@@ -223,6 +223,8 @@ class Loader:
 
     def _is_constant(self, example: Any, found: Type, path: Hashable, trust: Trust) -> bool:
         if type(example) is types.FunctionType and "<locals>" in example.__code__.co_qualname:
+            if is_library(example) and "<locals>" not in example.__qualname__:
+                return True  # a library's own function, behind its own decorator
             return trust is Trust.ALWAYS  # else probably made anew for each call
         if not _is_immutable(example):
             return False

@@ -223,6 +223,14 @@ def set_item(cx: Context, target: Symbol, index: Size, value: Symbol) -> None:
         raise Restart
 
 
+def in_memory(cx: Context, target: Symbol) -> Value:
+    """The real list, starting again if it was not going to be one."""
+    if isinstance(target := _writable(cx, target), Record):
+        cx.lessons.learn(cx.lessons.real_lists, target.place)
+        raise Restart
+    return target
+
+
 def _writable(cx: Context, target: Symbol) -> Record | Value:
     if isinstance(target, Record) and target.pointer:
         cx.lessons.learn(cx.lessons.real_lists, id(target.example))

@@ -6,6 +6,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from recursive.core.ir import Node, Op
 from recursive.core.ir.liveness import Entry, leaves
 from recursive.core.library import detours, operators, subscripts
@@ -23,6 +25,7 @@ from recursive.core.specialise.symbols import (
     Built,
     Known,
     Symbol,
+    class_of,
     is_dynamic,
     lift,
     tuple_of,
@@ -324,6 +327,23 @@ def _try(cx: Context, node: Node) -> Symbols:
         with cx.atomically():
             cx.run(cleanup)
     return results
+
+
+@_handles(control.WITH)
+def _with(cx: Context, node: Node, manager: Symbol) -> None:
+    """The base tier cannot resume in the body, so an exit from there starts the statement again."""
+    manager, blockers = cx.member(manager), len(cx.flow.blockers)
+    is_quiet = class_of(manager) is np.errstate and iteration.is_iterator(cx, manager)
+    if not is_quiet or any(inner.op in (control.FOR, control.LOOP) for inner in node.walk()):
+        raise Unsupported("this `with` has no native form")
+    iteration.source_of(cx, manager)  # like an iterator, it can be used once
+    try:
+        with cx.atomically():
+            cx.run(node.blocks[0], [NONE])
+    finally:
+        if len(cx.flow.blockers) > blockers:  # which a region of its own may not have
+            del cx.flow.blockers[blockers:]
+            raise Unsupported("this `with` holds code that is not native as one step")
 
 
 @_handles(python.YIELD)

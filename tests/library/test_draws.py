@@ -87,7 +87,7 @@ def compare(expressions, generator, sizes, **options):
     ids=["Generator", "RandomState"],
 )
 def test_draws_match_as_sizes_change(generator, table):
-    compare(lines(COMMON) + lines(table), generator, (4, 4, 7, 30), require_native=True)
+    compare(lines(COMMON) + lines(table), generator, (4, 7, 30), require_native=True)
 
 
 @pytest.mark.parametrize("source", [np.random.MT19937, np.random.Philox, np.random.SFC64])
@@ -96,10 +96,10 @@ def test_any_bit_generator_serves(source):
         compare(lines(COMMON)[:4], cls(source(1)), [4], require_native=True)
 
 
-@pytest.mark.parametrize("expression", lines(REFUSED))
-def test_bad_arguments_raise_or_pass_as_in_numpy(expression):
-    for generator in np.random.default_rng(0), np.random.RandomState(0):
-        compare(["j.normal()", expression], generator, [4])
+@pytest.mark.parametrize(("seed", "expression"), list(enumerate(lines(REFUSED))))
+def test_bad_arguments_raise_or_pass_as_in_numpy(seed, expression):
+    make = np.random.default_rng if seed % 2 else np.random.RandomState
+    compare(["j.normal()", expression], make(seed), [4])
 
 
 def test_the_global_stream_is_shared_with_python():

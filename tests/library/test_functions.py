@@ -146,6 +146,38 @@ NATIVE = {
         np.sort(v).searchsorted(0.1)
         np.interp(m, np.sort(v), s[0], right=2)
     """,
+    "options": """
+        np.array(t, order="F", subok=True)
+        m.copy("F")
+        np.zeros_like(t, order="C")
+        np.full((2, n), 1.5, order="F")
+        m.flatten("F")
+        np.arange(1, stop=n, step=2)
+        np.cumsum(m, 1, out=np.cumsum(m, 0).copy())
+        np.dot(m, v, out=m[:, 0] * 2)
+        np.max(m, out=None)
+        np.subtract(m, v, out=m * 2, where=v > 0)
+        np.maximum.accumulate(m, 1)
+        np.unravel_index(i % 3 + 2, m.shape)
+        np.linalg.norm(m, 1)
+        np.linalg.norm(t, np.inf, (2, 0))
+        np.linalg.norm(v[0])
+    """,
+    "shorthands": """
+        np.fliplr(t)
+        np.flipud(v)
+        np.iscomplexobj(m)
+        np.zeros(2, np.result_type(m, 1.0))
+        v[0].copy().T.conj()
+        v[0].reshape(1, -1)
+        s[np.diag_indices_from(s)]
+        np.meshgrid(v, i, m[:, 0])
+        np.meshgrid(v, i, indexing="ij")
+        np.cov(m)
+        np.cov(m, rowvar=False, bias=True)
+        np.nansum(np.where(m > 1, np.nan, np.floor(m)), 0)
+        np.ma.getmask(m) is np.ma.nomask
+    """,
     "formulas": """
         np.round(m / 3, 2)
         (v[0] / 3).round()

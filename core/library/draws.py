@@ -1,139 +1,30 @@
-"""Random numbers, from the very stream of a `Generator`, a `RandomState` or `np.random` itself.
-
-A draw cannot be undone, so each rule makes all its checks before it claims the stream.
-"""
+"""Random numbers of the common distributions."""
 
 from __future__ import annotations
-
-import functools
-import inspect
-from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.random import Generator, RandomState
 
-from recursive.annotations.types import BOOL, FLOAT, INT, Scalar
-from recursive.core.library import creation, indexing, views
+from recursive.annotations.types import FLOAT, INT, Scalar
 from recursive.core.library.operands import (
     as_dtype,
     as_flag,
     as_index,
-    as_sizes,
-    broadcast,
 )
-from recursive.core.library.registry import check_arguments, is_default, rule
-from recursive.core.library.searching import bisect
-from recursive.core.library.terms import Term, array_term, call, loop, nest, new, term
-from recursive.core.native.symbols import stream_layout
-from recursive.core.ops import routines
-from recursive.core.specialise.builder import Size
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.library.registry import is_default
+from recursive.core.library.streams import Stream, draws
+from recursive.core.library.terms import Term
 from recursive.core.specialise.symbols import (
     FALSE,
     NONE,
     ONE,
-    TRUE,
     ZERO,
     Symbol,
-    array_type,
-    class_of,
-    describe,
-    is_array,
-    scalar_type,
     tuple_of,
 )
 
-_SUM_TOLERANCE = {np.dtype(name): 0.99 * float(np.finfo(name).eps) ** 0.5 for name in "fd"}
-"""How far probabilities may be from adding up to 1: a little less than NumPy allows."""
 
-
-class _Stream:
-    def __init__(self, cx: Context, generator: Symbol, owner: type) -> None:
-        if class_of(generator) is not owner or not stream_layout(owner):
-            raise Unsupported(f"drawing from {describe(generator)} has no native form")
-        self.cx, self.is_legacy = cx, owner is RandomState
-        self._generator = cx.ir.value(generator)
-
-    def claim(self) -> None:
-        ir = self.cx.ir
-        ir.node(routines.CLAIM_STREAM, [self._generator, ir.exit_target()], name=routines.STREAM)
-
-    def draw(self, kind: str, *highest: Size, type: Scalar = FLOAT) -> Term:
-        ir, inputs = self.cx.ir, [self._generator, *highest]
-        number = ir.emit(routines.DRAW, inputs, type, name=routines.STREAM, kind=kind)
-        ir.checkpoint = None
-        return Term(self.cx, number)
-
-    def sample(
-        self, size: Symbol, type: Scalar, formula: Callable[..., Term], *parameters: Term
-    ) -> Symbol:
-        """`formula` of each element of the parameters, in C order. A lone number has `type`."""
-        cx = self.cx
-        if is_default(size):
-            sizes: Sequence[Size] = broadcast(cx, *(parameter.sizes for parameter in parameters))
-            if not sizes:
-                self.claim()
-                return cx.ir.cast(formula(*parameters).value, type)
-        else:
-            sizes = as_sizes(cx, size)
-        result = Term(cx, creation.allocate(cx, sizes, type.dtype))
-        spread = [
-            Term(cx, views.broadcast_to(cx, x.value, sizes)) if x.sizes else x for x in parameters
-        ]
-        self.claim()
-
-        @nest(cx, sizes)
-        def _(*at: Term) -> None:
-            result[at] = formula(*(x[at] if is_array(x.symbol) else x for x in spread))
-
-        return result.symbol
-
-    def integers(self, size: Symbol, type: Scalar, lowest: Size, span: Size) -> Symbol:
-        cx, ir = self.cx, self.cx.ir
-        array = creation.allocate(cx, [] if is_default(size) else as_sizes(cx, size), type.dtype)
-        self.claim()
-        inputs = [array, self._generator, lowest, span]
-        ir.node(routines.DRAW_INTEGERS, inputs, name=routines.STREAM)
-        ir.checkpoint = None
-        return ir.cast(indexing.first_element(cx, array), type) if is_default(size) else array
-
-    def shuffle(self, vector: Term) -> None:
-        self.cx.ir.guard(array_type(vector.value).writeable)
-        self.claim()
-
-        @loop(self.cx, 1, vector.sizes[0])
-        def _(done: Term) -> None:
-            i = term(self.cx, vector.sizes[0]) - done
-            j = self.draw("position", i.index, type=INT)
-            vector[i], vector[j] = vector[j], vector[i]
-
-    def permutation(self, length: Size) -> Term:
-        positions = call(self.cx, np.arange, length)
-        self.shuffle(positions)
-        return positions
-
-
-def _draws(name: str, *owners: type) -> Callable[[Callable[..., Symbol]], None]:
-    """Declare the rule of a method, which takes the stream in place of the context and `self`."""
-
-    def register(function: Callable[..., Symbol]) -> None:
-        for owner in owners or (Generator, RandomState):
-            rule(getattr(owner, name))(functools.partial(_on_stream, function, owner))
-
-    return register
-
-
-def _on_stream(
-    function: Callable[..., Symbol], owner: type, cx: Context, /, *args: Symbol, **kwargs: Symbol
-) -> Symbol:
-    cx.ir.guard(bool(args))
-    stream = _Stream(cx, args[0], owner)
-    check_arguments(inspect.signature(function), function.__name__[1:], args, kwargs)
-    return function(stream, *args[1:], **kwargs)
-
-
-def _standard(kind: str, stream: _Stream, size: Symbol, dtype: Symbol = NONE) -> Symbol:
+def _standard(kind: str, stream: Stream, size: Symbol, dtype: Symbol = NONE) -> Symbol:
     element = as_dtype(stream.cx, dtype, float)
     stream.cx.ir.guard(element.kind == "f" and not (stream.is_legacy and dtype is not NONE))
     type = Scalar(element.type)
@@ -142,32 +33,32 @@ def _standard(kind: str, stream: _Stream, size: Symbol, dtype: Symbol = NONE) ->
     )
 
 
-@_draws("random")
-def _random(stream: _Stream, size: Symbol = NONE, dtype: Symbol = NONE) -> Symbol:
+@draws("random")
+def _random(stream: Stream, size: Symbol = NONE, dtype: Symbol = NONE) -> Symbol:
     return _standard("uniform", stream, size, dtype)
 
 
-@_draws("random_sample", RandomState)
-def _random_sample(stream: _Stream, size: Symbol = NONE) -> Symbol:
+@draws("random_sample", RandomState)
+def _random_sample(stream: Stream, size: Symbol = NONE) -> Symbol:
     return _standard("uniform", stream, size)
 
 
-@_draws("standard_normal")
-def _standard_normal(stream: _Stream, size: Symbol = NONE, dtype: Symbol = NONE) -> Symbol:
+@draws("standard_normal")
+def _standard_normal(stream: Stream, size: Symbol = NONE, dtype: Symbol = NONE) -> Symbol:
     return _standard("normal", stream, size, dtype)
 
 
-@_draws("rand", RandomState)
-def _rand(stream: _Stream, *sizes: Symbol) -> Symbol:
+@draws("rand", RandomState)
+def _rand(stream: Stream, *sizes: Symbol) -> Symbol:
     return _standard("uniform", stream, tuple_of(sizes) if sizes else NONE)
 
 
-@_draws("randn", RandomState)
-def _randn(stream: _Stream, *sizes: Symbol) -> Symbol:
+@draws("randn", RandomState)
+def _randn(stream: Stream, *sizes: Symbol) -> Symbol:
     return _standard("normal", stream, tuple_of(sizes) if sizes else NONE)
 
 
-def _real(stream: _Stream, parameter: Symbol) -> Term:
+def _real(stream: Stream, parameter: Symbol) -> Term:
     return Term(stream.cx, parameter).astype(np.float64)
 
 
@@ -176,10 +67,8 @@ def _spread(value: Term) -> Term:
     return value
 
 
-@_draws("uniform")
-def _uniform(
-    stream: _Stream, low: Symbol = ZERO, high: Symbol = ONE, size: Symbol = NONE
-) -> Symbol:
+@draws("uniform")
+def _uniform(stream: Stream, low: Symbol = ZERO, high: Symbol = ONE, size: Symbol = NONE) -> Symbol:
     start = _real(stream, low)
     span = _real(stream, high) - start
     span.apply(np.isfinite).guard()
@@ -187,22 +76,20 @@ def _uniform(
     return stream.sample(size, FLOAT, lambda a, b: a + b * stream.draw("uniform"), start, span)
 
 
-@_draws("normal")
-def _normal(
-    stream: _Stream, loc: Symbol = ZERO, scale: Symbol = ONE, size: Symbol = NONE
-) -> Symbol:
+@draws("normal")
+def _normal(stream: Stream, loc: Symbol = ZERO, scale: Symbol = ONE, size: Symbol = NONE) -> Symbol:
     parameters = _real(stream, loc), _spread(_real(stream, scale))
     return stream.sample(size, FLOAT, lambda a, b: a + b * stream.draw("normal"), *parameters)
 
 
-@_draws("exponential")
-def _exponential(stream: _Stream, scale: Symbol = ONE, size: Symbol = NONE) -> Symbol:
+@draws("exponential")
+def _exponential(stream: Stream, scale: Symbol = ONE, size: Symbol = NONE) -> Symbol:
     mean = _spread(_real(stream, scale))
     return stream.sample(size, FLOAT, lambda a: a * stream.draw("exponential"), mean)
 
 
 def _between(
-    stream: _Stream, low: Symbol, high: Symbol, size: Symbol, is_closed: bool, type: Scalar
+    stream: Stream, low: Symbol, high: Symbol, size: Symbol, is_closed: bool, type: Scalar
 ) -> Symbol:
     cx, ir = stream.cx, stream.cx.ir
     first, last = (as_index(cx, x) for x in ((ZERO, low) if is_default(high) else (low, high)))
@@ -211,14 +98,14 @@ def _between(
     return stream.integers(size, type, first, span)
 
 
-@_draws("randint", RandomState)
-def _randint(stream: _Stream, low: Symbol, high: Symbol = NONE, size: Symbol = NONE) -> Symbol:
+@draws("randint", RandomState)
+def _randint(stream: Stream, low: Symbol, high: Symbol = NONE, size: Symbol = NONE) -> Symbol:
     return _between(stream, low, high, size, False, INT)
 
 
-@_draws("integers", Generator)
+@draws("integers", Generator)
 def _integers(
-    stream: _Stream,
+    stream: Stream,
     low: Symbol,
     high: Symbol = NONE,
     size: Symbol = NONE,
@@ -227,94 +114,3 @@ def _integers(
 ) -> Symbol:
     is_closed = as_flag(stream.cx, endpoint, "endpoint")
     return _between(stream, low, high, size, is_closed, Scalar(np.int64))
-
-
-def _rows(cx: Context, array: Term, positions: Term) -> Symbol:
-    """`array.take(positions, 0)`, with no check that could fail."""
-    result = new(cx, [*positions.sizes, *array.sizes[1:]], array.dtype)
-
-    @nest(cx, positions.sizes)
-    def _(*at: Term) -> None:
-        @nest(cx, array.sizes[1:])
-        def _(*rest: Term) -> None:
-            result[*at, *rest] = array[positions[at], *rest]
-
-    return result.symbol
-
-
-def _population(cx: Context, x: Symbol) -> Term:
-    """An array whose rows NumPy copies in C order."""
-    array = array_term(cx, x)
-    type = array_type(array.value)
-    if not type.rank or (type.rank > 1 and not type.layout.is_c_contiguous(type.shape)):
-        raise Unsupported(f"drawing from {describe(array.value)} has no native form")
-    return array
-
-
-@_draws("shuffle")
-def _shuffle(stream: _Stream, x: Symbol) -> Symbol:
-    cx = stream.cx
-    if not is_array(x):
-        raise Unsupported(f"shuffling {describe(x)} has no native form")
-    array = _population(cx, x)
-    if len(array.sizes) == 1:
-        stream.shuffle(array)
-    else:
-        cx.ir.guard(cx.ir.both(array_type(x).writeable, cx.ir.less(0, cx.ir.product(array.sizes))))
-        indexing.store(cx, x, cx.ir.value(_rows(cx, array, stream.permutation(array.sizes[0]))))
-    return NONE
-
-
-@_draws("permutation")
-def _permutation(stream: _Stream, x: Symbol) -> Symbol:
-    if scalar_type(x) in (INT, Scalar(np.int64)):
-        return stream.permutation(as_index(stream.cx, x)).symbol
-    array = _population(stream.cx, x)
-    return _rows(stream.cx, array, stream.permutation(array.sizes[0]))
-
-
-@_draws("choice")
-def _choice(
-    stream: _Stream, a: Symbol, size: Symbol = NONE, replace: Symbol = TRUE, p: Symbol = NONE
-) -> Symbol:
-    cx, ir = stream.cx, stream.cx.ir
-    array = None if scalar_type(a) and scalar_type(a) != BOOL else _population(cx, a)
-    length = as_index(cx, a) if array is None else array.sizes[0]
-    ir.guard(ir.less(0, length))
-    if (array is not None and len(array.sizes) > 1) or not (is_default(size) or as_sizes(cx, size)):
-        raise Unsupported("`choice` is native from a vector, for a result that has an axis")
-    if not as_flag(cx, replace, "replace"):
-        positions = _distinct(stream, length, size, p)
-    elif is_default(p):
-        positions = stream.integers(size, INT, 0, ir.subtract(length, 1))
-    else:
-        shares = _running_shares(cx, p, length)
-        positions = stream.sample(size, INT, lambda: _landing(shares, stream.draw("uniform")))
-    if array is None:
-        return positions
-    return _rows(cx, array, Term(cx, positions)) if is_array(positions) else array[positions].symbol
-
-
-def _distinct(stream: _Stream, length: Size, size: Symbol, p: Symbol) -> Symbol:
-    cx = stream.cx
-    if not (stream.is_legacy and is_default(p) and indexing.is_integer(size)):
-        raise Unsupported("this choice without replacement has no native form")
-    count = as_index(cx, size)
-    cx.ir.guard(cx.ir.both(cx.ir.at_most(0, count), cx.ir.at_most(count, length)))
-    return indexing.narrow(cx, stream.permutation(length).value, 0, 0, count)
-
-
-def _running_shares(cx: Context, p: Symbol, length: Size) -> Term:
-    given = array_term(cx, p)
-    cx.ir.guard(len(given.sizes) == 1)
-    cx.ir.same_size(given.sizes[0], length)
-    (given >= 0).guard()
-    totals = call(cx, np.cumsum, given.astype(np.float64))
-    whole = totals[cx.ir.subtract(length, 1)]
-    is_single = is_array(p) and given.dtype == np.float32
-    (abs(whole - 1) < _SUM_TOLERANCE[np.dtype("f" if is_single else "d")]).guard()
-    return totals / whole
-
-
-def _landing(shares: Term, point: Term) -> Term:
-    return bisect(shares, lambda share: share <= point)

@@ -49,8 +49,10 @@ RuleT = TypeVar("RuleT", bound=Callable[..., Symbol])
 _MODULES = (
     "builtins",
     "clocks",
+    "choices",
     "containers",
     "contractions",
+    "conversions",
     "creation",
     "deques",
     "draws",

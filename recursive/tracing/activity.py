@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import MethodType
+from typing import Any, ParamSpec, TypeVar
 
 from recursive.core.errors import ScriptError
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 TRACE_MARK = "_recursive_trace"
 """The attribute of a function that is a trace."""
@@ -45,3 +50,20 @@ def tracing() -> Iterator[None]:
             yield
         finally:
             _thread.pop()
+
+
+def unprofiled(fn: Callable[P, T]) -> Callable[P, T]:
+    """Spare our own code the hook that follows the user's, which would triple its time."""
+    if sys.version_info >= (3, 12):  # where changing the hook costs more than it saves
+        return fn
+
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        if type(hook := sys.getprofile()) is not MethodType:  # a profiler in C cannot be put back
+            return fn(*args, **kwargs)
+        sys.setprofile(None)
+        try:
+            return fn(*args, **kwargs)
+        finally:
+            sys.setprofile(hook)
+
+    return run

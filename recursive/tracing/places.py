@@ -6,6 +6,7 @@ import dis
 import functools
 import linecache
 import sys
+import traceback
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
@@ -51,6 +52,14 @@ class Places:
             if frame.f_code.co_filename == start.source.path:
                 return self._span(frame, innermost)
         return Span(start.source, start.line, 0, start.line, 0, innermost or "")
+
+    def of_error(self, error: BaseException) -> Span:
+        lines = traceback.walk_tb(error.__traceback__)
+        known = {code for code, _ in self._scopes.values()}
+        for frame, line in reversed(list(lines)):
+            if frame.f_code in known:
+                return Span(self._source(frame.f_code.co_filename), line, 0, line, 0)
+        return self.start
 
     def is_storing(self) -> bool:
         """Whether the user's code is in the middle of an assignment to an item."""

@@ -76,7 +76,12 @@ def record(call: Call, name: str, is_reused: bool) -> Trace:
         recording = recorder.recording
         kept: States = {}
         try:
-            trace, kept = recorder.record(name)
+            try:
+                trace, kept = recorder.record(name)
+            except Exception as error:
+                if error is recording.failure or _fails(call):
+                    raise
+                raise _unsupported(error, recording) from error
             _note_escapes(recording)
             _check(call, trace, recording, kept, is_reused)
         finally:
@@ -188,6 +193,22 @@ def _parameter_names(call: Call) -> list[str]:
             name += "_"
         names.append(name)
     return names
+
+
+def _fails(call: Call) -> bool:
+    try:
+        call.run(call.fn, call.args)
+    except Exception:
+        return True
+    return False
+
+
+def _unsupported(error: Exception, recording: Recording) -> CompileError:
+    message = (
+        f"this runs in plain Python, but not on traced values: {type(error).__name__}: {error}"
+    )
+    hint = "move it into a scripted function, which a trace can call"
+    return CompileError(recording.places.of_error(error), message, hint)
 
 
 def _note_escapes(recording: Recording) -> None:

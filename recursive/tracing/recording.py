@@ -14,6 +14,7 @@ from recursive.core.errors import CompileError
 from recursive.core.ir import Op, Span, Value
 from recursive.core.ops import python
 from recursive.tracing import contents, effects
+from recursive.tracing.activity import unprofiled
 from recursive.tracing.effects import Effects
 from recursive.tracing.guards import Guards
 from recursive.tracing.operands import Operands
@@ -128,6 +129,7 @@ class Recording:
             known = effects.of_method(owner, name, operands, keywords)
         return self._record(perform, (owner, *operands), inputs, known)
 
+    @unprofiled
     def _record(
         self,
         perform: Callable[..., Any],

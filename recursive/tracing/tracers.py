@@ -139,7 +139,7 @@ def _defers(value: object, other: object) -> bool:
     if issubclass(cls, (Tracer, *ARRAYS, *NUMBERS)):
         return False
     if issubclass(cls, (list, tuple, str)):
-        return isinstance(value, NUMBERS)
+        return type(value) in NUMBERS
     return not is_library(cls) and not hasattr(cls, "__array__")
 
 

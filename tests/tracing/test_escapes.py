@@ -159,6 +159,7 @@ def uses_a_thread(x):
         (lambda x: np.random.shuffle([x, -x, 2 * x, 3 * x, 4 * x] * 9), "changes a container"),
         (lambda x: (row for row in x), "cannot be a value in a trace"),
         (lambda x: np.random.RandomState(0), "cannot be a value in a trace"),
+        (lambda x: memoryview(x).nbytes, "not on traced values: TypeError"),
         (lambda x: lambda: x, "cannot be a value in a trace"),
     ],
 )

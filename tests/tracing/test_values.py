@@ -79,6 +79,7 @@ CASES = {
     "asarray": lambda x: (
         np.asarray(x, dtype=np.float32) + asarray(x) + np.array([x[0, 0], 1, 2, 3])
     ),
+    "lists": lambda x: ([1, 2] - x.sum(), [1, 2, 3, 4] * x, [x[0, 0]] * x.ndim),
     "indexed global": lambda x: TABLE[x.argmax(axis=1)],
     "methods": lambda x: x.T.astype(x.dtype).clip(0, None).sum(axis=0, keepdims=True).real,
     "ufunc methods": lambda x: (np.add.reduce(x), np.multiply.outer(x[0], x[1]), np.modf(x)),

@@ -10,8 +10,10 @@ import numpy as np
 
 from recursive.annotations.join import members
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import DType, Scalar
+from recursive.annotations.types import DYNAMIC, DType, Scalar
 from recursive.core.ir import Value
+from recursive.core.ops import objects
+from recursive.core.specialise.loading import Trust
 from recursive.core.library import deques, indexing, views
 from recursive.core.library.creation import int_range, order_like
 from recursive.core.library.operands import (
@@ -71,7 +73,20 @@ def _copy(cx: Context, a: Symbol, order: Symbol = _K) -> Symbol:
     return _array(cx, a, order=order)
 
 
-@rule(np.asarray, np.asanyarray)
+@rule(np.asarray)
+def _plain_array(cx: Context, a: Symbol, dtype: Symbol = NONE, order: Symbol = _K) -> Symbol:
+    """An instance of a subclass, such as `Parameter`, is viewed once, in the prologue."""
+    if isinstance(a, Value) and a.node and a.node.parent is cx.ir.prologue:
+        examples = cx.loader.examples.get(a, ())
+        if len(examples) == 1 and issubclass(type(examples[0]), np.ndarray):
+            with cx.ir.at_entry():
+                view = cx.ir.emit(objects.CALL_BUILTIN, [a], DYNAMIC, function=np.asarray)
+                path = cx.loader.sources[a], np.asarray
+                a = cx.loader.adopt(view, np.asarray(examples[0]), path, Trust.NEVER)
+    return _asarray(cx, a, dtype, order)
+
+
+@rule(np.asanyarray)
 def _asarray(cx: Context, a: Symbol, dtype: Symbol = NONE, order: Symbol = _K) -> Symbol:
     return _array(cx, a, dtype, copy=NONE, order=order)
 

@@ -6,9 +6,8 @@ import contextlib
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from types import MethodType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from recursive.core.errors import ScriptError
 
@@ -22,8 +21,7 @@ TRACING = threading.RLock()
 _thread: list[int] = []
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     fn: Callable[..., Any]
     args: tuple[Any, ...]
     keywords: tuple[str, ...] = ()

@@ -33,7 +33,10 @@ class Variant:
 
     @property
     def is_current(self) -> bool:
-        return all(variable.read() is value for variable, value in self.trace.constants)
+        for variable, value in self.trace.constants:  # noqa: SIM110, since every call asks
+            if variable.read() is not value:
+                return False
+        return True
 
     def attempt(self, args: tuple[Any, ...]) -> Any:
         """Gives `_MISSED`, with all state as it was, if one of the trace's own guards fails."""

@@ -37,13 +37,15 @@ class Variable:
     name: str
 
     def read(self) -> Any:
+        if type(self.home) is dict:
+            return self.home.get(self.name, ABSENT)
         if type(self.home) is CellType:
             with contextlib.suppress(ValueError):
                 return self.home.cell_contents
             return ABSENT
         if type(self.home) is FunctionType:
             return getattr(self.home, self.name)
-        return (self.home if type(self.home) is dict else vars(self.home)).get(self.name, ABSENT)
+        return vars(self.home).get(self.name, ABSENT)
 
     def write(self, value: Any) -> None:
         if value is self.read():

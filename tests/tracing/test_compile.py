@@ -80,7 +80,11 @@ def test_runs_natively():
             return 2 * super().__call__(x)
 
     assert_same(Twice(X[0])(X), 2 * (X * X[0] + 1))
-    assert recursive.explain(Scale(X[0]), X).fully_native
+    model = Scale(Parameter(X[0].copy()))
+    assert recursive.explain(model, X).fully_native
+    for gain in (model.gain, Parameter(X[1]), Parameter(X[:, :1])):
+        model.gain = gain
+        assert_same(model(X), X * gain + 1)
 
 
 def test_failed_guard_traces_again_and_repeats_no_effect():

@@ -12,8 +12,6 @@ from recursive.annotations.join import members
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import DYNAMIC, DType, Scalar
 from recursive.core.ir import Value
-from recursive.core.ops import objects
-from recursive.core.specialise.loading import Trust
 from recursive.core.library import deques, indexing, views
 from recursive.core.library.creation import int_range, order_like
 from recursive.core.library.operands import (
@@ -33,9 +31,11 @@ from recursive.core.library.operands import (
     type_of_operand,
 )
 from recursive.core.library.registry import is_default, rule
+from recursive.core.ops import objects
 from recursive.core.specialise import iteration, sequences
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
+from recursive.core.specialise.loading import Trust
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     FALSE,

@@ -103,7 +103,9 @@ def fill_map(code: Code, node: Node, out: Strided, operands: Sequence[Strided | 
     """The loops of a `map` or a `map_into`."""
     (block,), type = node.blocks, array_type((node.results or node.inputs)[0])
     body, operands = partial(evaluate, block), _stretched(operands, out.shape)
-    emit_map(code, out, operands, body, loop_order(type), body_key(block))
+    is_store = node.op is kernels.MAP_INTO  # a `map` may take over the memory of an operand
+    is_apart = is_store and (node.attrs.get("staged") or node.inputs[0] not in node.inputs[1:])
+    emit_map(code, out, operands, body, loop_order(type), body_key(block), is_apart)
 
 
 @JOBS.of(arrays.EMPTY)

@@ -44,7 +44,7 @@ def lower(frame: Frame, node: Node, out: Strided, operands: list[Strided | Reg])
     height = smaller(height, larger(length, 1))
     bands = (length + height - 1) // height
     groups = smaller(larger(bands // BANDS_IN_GROUP, 1), _MOST_GROUPS)
-    size = rounded_up(row_bytes * height, 64)
+    size = rounded_up(row_bytes * height + 64, 64)
     edges = frame.temporary(smaller(2 * groups, bands) * size)
     captured = height, bands, groups, size, edges, out, operands
 
@@ -91,18 +91,22 @@ class _Group:
         self._height, self._size, self._edges = height, size, edges + number * 2 * size
         self._first, self._stop = bands * number // groups, bands * (number + 1) // groups
 
-    def _parts(self, position: Index, buffer: Pointer) -> tuple[Strided, list[Strided | Reg]]:
+    def _parts(
+        self, position: Index, buffer: Pointer
+    ) -> tuple[Strided, Strided, list[Strided | Reg]]:
         """The band in `buffer`, and then in the target and each operand."""
         axis, start = self._axis, position * self._height
         count = smaller(self._out.shape[axis] - start, self._height)
         shape = spliced(self._out.shape, axis, axis + 1, count)
-        staged = Strided(buffer.view(self._dense.dtype), shape, known_strides(self._dense, shape))
-        return staged, [band(x, axis, start, count) for x in (self._out, *self._operands)]
+        parts = [band(x, axis, start, count) for x in self._operands]
+        target = band(self._out, axis, start, count)
+        data = buffer + ((target.data.address - buffer.address) & 63)  # aligned as the target is
+        staged = Strided(data.view(self._dense.dtype), shape, known_strides(self._dense, shape))
+        return staged, target, parts
 
     def _write(self, position: Index, buffer: Pointer) -> None:
-        staged, (target, *_) = self._parts(position, buffer)
-        assert isinstance(target, Strided)
-        emit_map(self._code, target, [staged], unchanged, self._order, unchanged)
+        staged, target, _ = self._parts(position, buffer)
+        emit_map(self._code, target, [staged], unchanged, self._order, unchanged, is_apart=True)
 
     def compute(self, scratch: Pointer) -> None:
         code, first, last = self._code, self._first, self._stop - 1
@@ -110,7 +114,7 @@ class _Group:
             position = code.index(index)
             buffer = choose(position.eq(last), self._edges + self._size, self._ring(scratch, index))
             buffer = choose(position.eq(first), self._edges, buffer)
-            staged, (_, *operands) = self._parts(position, buffer)
+            staged, _, operands = self._parts(position, buffer)
             fill_map(code, self._node, staged, operands)
             with code.when(position - 1 > first):
                 self._write(position - 1, self._ring(scratch, position - 1))

@@ -122,6 +122,10 @@ def mirror(u):
     u[::-1][1:] += u[::-1][:-1]
 
 
+def copy_row(u):
+    u[0, 1:] = u[2, :-1]
+
+
 def transpose_corner(u):
     u[:6, :6] += u[:6, :6].T
     u[::2][:3] = u[1:4] + 1
@@ -134,6 +138,17 @@ def test_a_store_reads_all_its_operands_first(function):
 
     with everything_is_large():
         assert assert_same_behaviour(function, calls).fully_native
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u1"])
+def test_long_rows_are_stored_whole_at_any_alignment(dtype):
+    def calls():
+        flat = np.arange(4 * 1101 + 9).astype(dtype)
+        return [(flat[start : start + 4 * 1101].reshape(4, -1),) for start in range(9)]
+
+    with everything_is_large():
+        assert_same_behaviour(diffuse, calls)
+        assert_same_behaviour(copy_row, calls)
 
 
 def test_a_stencil_makes_no_array():

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
 from recursive.core.native.emit import Code, Pointer, Reg, Strided, is_known
+from recursive.core.native.jit import host
 from recursive.core.native.kernels.axes import (
     Axis,
     Place,
     axes_of,
     known_count,
+    larger,
     merged,
     nest,
     places_of,
+    smaller,
     strips,
 )
 from recursive.core.native.kernels.bodies import Body, evaluate, profile
@@ -32,6 +35,8 @@ TINY = 16
 """Up to this many elements, a call costs about as much as the work."""
 LARGE = 16384
 """From this many elements, speed is worth more than compile time."""
+_ALIGNED_FROM = 16
+"""Strips in a row, of which aligning may add one."""
 
 
 def emit_map(
@@ -41,19 +46,21 @@ def emit_map(
     body: Body,
     order: Sequence[int],
     key: Hashable,
+    is_apart: bool = False,
 ) -> None:
     """Set each element of `out` to `body` of the operands' elements there.
 
     Operands are scalars or have the shape of `out`, which may be the very same view as one of them
     but overlaps none otherwise. `order` is the likely order of the axes in memory, outermost first.
     Bodies with equal keys must be equal. `body` may be called several times, and must emit into
-    the `code` of its arguments.
+    the `code` of its arguments. If `out` `is_apart` from all operands, some elements may be
+    written twice, so that the vectors between them are aligned.
     """
     arrays = [*operands, out]
     unordered = axes_of(out.shape, arrays)
     axes = merged(_in_memory_order([unordered[i] for i in order]))
     if count := known_count(axes):
-        arguments = places_of(arrays), axes, code.is_hot or count >= LARGE
+        arguments = places_of(arrays), axes, code.is_hot or count >= LARGE, is_apart
         emit = partial(_emit, body=body)
         call_kernel(code, emit, arguments, name="map", key=key, tiny=count <= TINY)
 
@@ -67,7 +74,12 @@ def _in_memory_order(axes: list[Axis]) -> list[Axis]:
 
 
 def _emit(
-    code: Code, places: Sequence[Place], axes: Sequence[Axis], is_hot: bool, body: Body
+    code: Code,
+    places: Sequence[Place],
+    axes: Sequence[Axis],
+    is_hot: bool,
+    is_apart: bool,
+    body: Body,
 ) -> None:
     lanes = register_lanes(*(p.dtype for p in places if isinstance(p, Pointer)))
     is_light = profile(body, places[:-1]).is_light
@@ -81,17 +93,39 @@ def _emit(
         compute(places, short)
         return
     axis = outer.pop()
+    walk = strips
     if short:
         width = max(lanes // lanes_of(short), 1)
+    elif is_hot and is_apart and _is_long(axis, 4 * lanes):
+        width, walk = 4 * lanes, _aligned_strips
     else:
         width = _width(axis, lanes, 4 if is_hot else 2 if is_light else 1)
     crossing = [] if short else _take_crossing_axis(outer, axis)
     for row in nest(code, outer, places):
         with code.when(code.index(axis.size) > 0):
             row = _load_invariants(row, [axis, *crossing, *short])
-            for start, strip in strips(code, axis, width, row):
+            for start, strip in walk(code, axis, width, row):
                 for here in nest(code, crossing, start):
                     compute(here, [strip, *short])
+
+
+def _is_long(axis: Axis, width: int) -> bool:
+    is_dense = all(is_known(stride, 0) or is_known(stride, 1) for stride in axis.strides)
+    return is_dense and isinstance(axis.size, int) and axis.size >= _ALIGNED_FROM * width
+
+
+def _aligned_strips(
+    code: Code, axis: Axis, width: int, places: Sequence[Place]
+) -> Iterator[tuple[list[Place], Axis]]:
+    """The first and the last strip overlap their neighbours. Views of a stencil gain the most."""
+    out = places[-1]
+    assert isinstance(out, Pointer)
+    early = (out.address & (host().vector_bytes - 1)) // out.dtype.itemsize
+    with code.range(-early, axis.size, width) as position:
+        yield (
+            axis.advance(places, smaller(larger(position, 0), axis.size - width)),
+            axis.first(width),
+        )
 
 
 def _split_short_axes(axes: Sequence[Axis], most_lanes: int) -> tuple[list[Axis], list[Axis]]:

@@ -249,6 +249,11 @@ class Pointer:
         stored = _stored(self.dtype)
         self.code.builder.store(value.cast(stored).ir, self.ir, align=stored.itemsize)
 
+    def prefetch(self) -> None:
+        """Start to fetch this address into the cache. It need not be valid."""
+        read, keep, data = (self.code.constant(flag, I32) for flag in (0, 3, 1))
+        self.code.call("llvm.prefetch.p0", ir.VoidType(), self, read, keep, data)
+
     def load_pointer(self, dtype: DType = U8) -> Pointer:
         return Pointer(self.code, self.code.builder.load(self.ir, typ=POINTER), dtype)
 

@@ -24,7 +24,7 @@ from recursive.core.passes.queries import array_type
 
 STRIP_BYTES = 128 * 1024
 """All that a strip touches should stay in the second-level cache."""
-_CONTIGUOUS_BYTES = 4096
+CONTIGUOUS_BYTES = 4096
 """Prefetchers need runs of about a page."""
 _REUSE, _REUSE_IF_SMALL, _SMALL_MATRIX = 192, 48, 16384
 """How often a strip should use each element of a matrix that all strips multiply by."""
@@ -162,14 +162,14 @@ def _height(row: _Row, length: Index, arrays: Sequence[tuple[Strided, Cut]]) -> 
     touched: Index = sum(row.bytes)
     for array, _ in arrays:
         touched = touched + _bytes(array) // larger(length, 1)
-    height = STRIP_BYTES // larger(touched, 1)
+    share = (length + _STRIPS_FOR_THREADS - 1) // _STRIPS_FOR_THREADS
+    height, fewest = smaller(STRIP_BYTES // larger(touched, 1), share), row.fewest
     for array, cut in arrays:
         stride, sizes = array.strides[cut.axis], array.shape[: cut.axis]
         if isinstance(stride, int) and stride and any(size != 1 for size in sizes):
             step = abs(stride) * cut.step * array.data.dtype.itemsize
-            height = larger(height, _CONTIGUOUS_BYTES // step)
-    height = smaller(height, (length + _STRIPS_FOR_THREADS - 1) // _STRIPS_FOR_THREADS)
-    height = larger(larger(height, smaller(row.fewest, (length + 1) // 2)), 1)
+            fewest = larger(fewest, CONTIGUOUS_BYTES // step)
+    height = larger(larger(height, smaller(fewest, (length + 1) // 2)), 1)
     if isinstance(length, int) and isinstance(height, int):
         return _nearby_divisor(length, height)
     code = next(x for x in (length, height) if isinstance(x, Reg)).code

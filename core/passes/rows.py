@@ -131,10 +131,12 @@ class Run:
     def _would_repack(self, node: Node, cuts: Cuts) -> bool:
         """Whether every strip would read a large matrix for a few rows, where columns do better."""
         for value, cut in zip(node.inputs, cuts, strict=False):
-            shared = self.sizes.estimate(self.sizes.shape(value), self.typical)
-            if not cut and shared > _CACHED_ELEMENTS:
-                whole = self.sizes.estimate(self.sizes.shape(node.result), self.typical)
-                reuse = max(self._points(node) // shared, 1)
+            shape = self.sizes.shape(value)
+            if not cut and self.sizes.estimate(shape, self.typical) > _CACHED_ELEMENTS:
+                # Columns serve any number of rows well, and an unknown number may be 1.
+                loops, result = self.sizes.space(node).values(), self.sizes.shape(node.result)
+                shared, points, whole = (self.sizes.estimate(x, 1) for x in (shape, loops, result))
+                reuse = max(points // shared, 1)
                 return reuse < min(whole // reuse, _ENOUGH_REUSE)
         return False
 

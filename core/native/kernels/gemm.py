@@ -13,6 +13,7 @@ from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided, Varia
 from recursive.core.native.jit import host
 from recursive.core.native.kernels.axes import Axis, smaller, strips
 from recursive.core.native.kernels.outline import call_kernel
+from recursive.core.native.kernels.packing import pack_panels, pack_rows
 from recursive.core.native.kernels.tiles import load, padded, register_lanes, store
 
 DEPTH = 256
@@ -110,45 +111,19 @@ def _emit_packed(code: Code, out: Pointer, a: Pointer, b: Pointer, *numbers: Reg
         with code.range(0, n, span) as left:
             columns = smaller(n - left, span)
             corner = b + done * b_down + left * b_across
-            _pack_panels(code, panels, Strided(corner, (depth, columns), (b_down, b_across)), width)
+            pack_panels(code, panels, Strided(corner, (depth, columns), (b_down, b_across)), width)
             with code.range(0, m, height) as top:
                 rows = smaller(m - top, height)
                 corner = a + top * a_down + done * a_across
-                lines = _pack_rows(code, Strided(corner, (rows, depth), (a_down, a_across)), height)
+                lines = pack_rows(
+                    code, Strided(corner, (rows, depth), (a_down, a_across)), height, DEPTH
+                )
                 with code.range(0, columns, width) as column:
                     panel = Strided(panels + column * depth, (depth, width), (width, 1))
                     sums = _multiply_block(code, lines, 1, panel)
                     shape = rows, smaller(columns - column, width)
                     block = Strided(out + top * out_down + (left + column), shape, (out_down, 1))
                     _write_block(code, block, sums, accumulate=code.index(done) > 0)
-
-
-def _pack_panels(code: Code, panels: Pointer, b: Strided, width: int) -> None:
-    """Copy `b` as contiguous panels of `width` columns, filling the last with zeros."""
-    depth, columns = b.shape
-    with code.range(0, columns, width) as left, code.range(0, depth) as i:
-        source, target = b.at((i, left)), panels + (left * depth + i * width)
-        remaining = code.index(columns - left)
-        with code.builder.if_else((remaining >= width).ir, likely=True) as (whole, ragged):
-            with whole:
-                target.store(load(source, [(width, b.strides[1])]))
-            with ragged:
-                target.store(code.constant(0, panels.dtype, width))
-                with code.range(0, remaining) as j:
-                    (target + j).store((source + j * b.strides[1]).load())
-
-
-def _pack_rows(code: Code, a: Strided, height: int) -> list[Pointer]:
-    """`height` contiguous rows: those of `a`, copied if need be, and then its last again."""
-    rows, depth = a.shape
-    first, stride = Variable(a.data), Variable(code.index(a.strides[0]))
-    with code.when(code.index(a.strides[1]).ne(1)):
-        copy = code.stack(a.data.dtype, height * DEPTH)
-        with code.range(0, depth) as j, code.range(0, rows) as i:
-            (copy + (i * DEPTH + j)).store(a.at((i, j)).load())
-        first.set(copy)
-        stride.set(code.index(DEPTH))
-    return [first.get() + smaller(rows - 1, i) * stride.get() for i in range(height)]
 
 
 def _write_block(code: Code, block: Strided, sums: Sequence[Reg], accumulate: Reg) -> None:

@@ -19,8 +19,8 @@ Case = tuple[Reg, Callable[[], None]]
 
 CACHED_BYTES = 64 * 1024
 """A right operand that spans no more than this gains nothing from packing."""
-FEW_ROWS = 12
-"""Nor does one that so few rows are multiplied by."""
+FEW_ROWS, NEAR_BYTES = 12, 512 * 1024
+"""Nor does one that so few rows are multiplied by, unless it is too large for the next cache."""
 
 
 def emit_matmul(code: Code, out: Strided, a: Strided, b: Strided) -> None:
@@ -110,5 +110,6 @@ def _needs_no_packing(m: Index, b: Strided) -> bool:
         return False
     if is_tiny(k, n):
         return True
-    is_cached = isinstance(down, int) and abs(down) * k * b.data.dtype.itemsize <= CACHED_BYTES
-    return is_known(across, 1) and (is_cached or (isinstance(m, int) and m <= FEW_ROWS))
+    limit = NEAR_BYTES if isinstance(m, int) and m <= FEW_ROWS else CACHED_BYTES
+    is_near = isinstance(down, int) and abs(down) * k * b.data.dtype.itemsize <= limit
+    return is_known(across, 1) and is_near

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from types import FunctionType, MethodType, WrapperDescriptorType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from recursive.core.base import runtime
 from recursive.core.base.hooks import MISSING, lookup
 from recursive.core.directives import constants_of, declared_overloads
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from recursive.core.base.callees import Callees
 
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__setstate__")
+_NUMERIC = frozenset({int, float, np.float64, np.ndarray})
 _SEQUENCES = (list, tuple, str, bytes, bytearray, collections.deque, array.array)
 
 
@@ -143,19 +146,23 @@ class Objects:
 
     def operate(self, op: Operator, left: object, right: object) -> object:
         """A binary operator, a comparison or an augmented assignment."""
-        symbol = op.symbol
-        if op.plain:
-            in_place = lookup(type(left), op.method)
-            if type(in_place) is FunctionType:
-                if (result := self._methods[in_place](left, right)) is not NotImplemented:
-                    return result
-            elif in_place is not MISSING or issubclass(type(left), _SEQUENCES):
-                return op.reference(left, right)
-            op = op.plain
+        first, has_declined = type(left), False
+        own = lookup(first, op.method)
+        goes_first = op.plain or first is type(right) or type(right) in _NUMERIC
+        if goes_first and type(own) is FunctionType:  # the usual case
+            if (result := self._methods[own](left, right)) is not NotImplemented:
+                return result
+            has_declined = not op.plain
+        elif op.plain and (own is not MISSING or issubclass(first, _SEQUENCES)):
+            return op.reference(left, right)
+        return self._negotiate(op, left, right, has_declined)
+
+    def _negotiate(self, op: Operator, left: object, right: object, has_declined: bool) -> object:
+        symbol, op = op.symbol, op.plain or op
         attempts = _attempts(op, left, right)
         if attempts is None:
             return op.reference(left, right)
-        for member, target, other in attempts:
+        for member, target, other in attempts[has_declined:]:
             if member is MISSING:
                 continue
             if member is object.__ne__:

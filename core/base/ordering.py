@@ -20,13 +20,9 @@ ORDER = Special(("__lt__", "__gt__"))
 
 class Ordering:
     def __init__(self, objects: Objects, ordered: set[type]) -> None:
-        self._objects, self._ordered = objects, ordered
-
-    def less(self, left: object, right: object) -> object:
-        return self._objects.operate(COMPARISONS["<"], left, right)
-
-    def greater(self, left: object, right: object) -> object:
-        return self._objects.operate(COMPARISONS[">"], left, right)
+        self._ordered = ordered
+        self.less = functools.partial(objects.operate, COMPARISONS["<"])
+        self.greater = functools.partial(objects.operate, COMPARISONS[">"])
 
     def key_for(self, items: Any) -> Callable[[object], Any] | None:
         """The `key` that makes Python compare these items with compiled methods, if need be."""

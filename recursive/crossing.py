@@ -52,6 +52,11 @@ class Crossing:
             self._session.executor.program.see(value)
         return value
 
+    def leaves_alone(self, cls: type) -> bool:
+        """Whether `argument` has nothing to do for any instance, once it has seen one."""
+        is_special = cls is tuple or issubclass(cls, (Handle, Scripted, View, MarkedArray, type))
+        return not (is_special or self._session.namesakes)
+
     def result(self, value: Any, depth: int = TUPLE_DEPTH) -> Any:
         """Only converted objects become handles: one that a method has made is just a value."""
         cls, session = type(value), self._session

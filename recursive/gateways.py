@@ -13,13 +13,14 @@ from inspect import Parameter
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from recursive.annotations.declared import ANYTHING
 from recursive.checks import type_error
 from recursive.core.base.reach import check_reach
 from recursive.core.directives import Overloads, is_ignored, is_unused, signature_for_callers
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.core.locking import compiler_at_work
 from recursive.objects import ABSENT, PLAIN
-from recursive.wrappers import CALLEE, expectations, make_wrapper
+from recursive.wrappers import CALLEE, Expectation, make_wrapper
 
 if TYPE_CHECKING:
     from recursive.core.executor import Entry
@@ -44,6 +45,10 @@ class Gateway:
         self.entry: Entry | None = None
         # Python asks any object whether it is equal, whatever the annotation says.
         self._check_types = session.options.check_types and fn.__name__ not in ("__eq__", "__ne__")
+        self._expected = {
+            name: Expectation(it, self.signature.declared[name] if self._check_types else ANYTHING)
+            for name, it in self.signature.python.parameters.items()
+        }
         is_iterator = fn.__name__ in ("__iter__", "__reversed__")
         self._finish = session.crossing.iterated if is_iterator else session.crossing.result
         wrapper = self._wrapper(self._first_call)
@@ -107,13 +112,11 @@ class Gateway:
             return Door(self.signature.name, wrapper, PLAIN, self._finish)
 
     def _door_parameters(self) -> Iterator[Expected]:
-        expected = expectations(self.signature, self._check_types)
-        for index, parameter in enumerate(self.signature.python.parameters.values()):
-            default, passing = next(expected)
-            is_named = parameter.kind is not Parameter.POSITIONAL_ONLY
-            is_receiver = self._bound and index == 0
-            keyword = sys.intern(parameter.name) if is_named else None
-            yield keyword, default, None if is_receiver else passing
+        for index, (name, parameter) in enumerate(self.signature.python.parameters.items()):
+            expected, is_receiver = self._expected[name], self._bound and index == 0
+            keyword = None if parameter.kind is Parameter.POSITIONAL_ONLY else sys.intern(name)
+            passing = None if is_receiver else expected.passing
+            yield keyword, expected.default, passing, expected.is_sure_of(tuple)
 
     def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """Check and unwrap arguments as a call would, but call nothing."""
@@ -138,7 +141,7 @@ class Gateway:
         return make_wrapper(
             self.signature,
             has_receiver=self._bound,
-            check_types=self._check_types,
+            expected=self._expected,
             callee=callee,
             admit=self._admit,
             refuse=self._refuse,
@@ -152,7 +155,9 @@ class Gateway:
         if kind is Parameter.VAR_KEYWORD:
             value = {key: unwrap(item) for key, item in value.items()}
         else:
-            value = unwrap(value)
+            cls, value = type(value), unwrap(value)
+            if self.session.crossing.leaves_alone(cls):
+                self._expected[name].learn(cls)
         if self._check_types and (mismatch := self.signature.mismatch(name, value)):
             raise type_error(mismatch, f"{self._name(receiver)}(): argument {name}")
         return value

@@ -13,7 +13,7 @@ parameters, and tests each argument with one set lookup. For `forward(self, x: n
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from inspect import Parameter
 from types import CodeType, FunctionType
 from typing import Any
@@ -30,6 +30,7 @@ _KINDS = (
     Parameter.KEYWORD_ONLY,
     Parameter.VAR_KEYWORD,
 )
+_MAX_PASSING = 128
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 _RETURN = """\
@@ -44,11 +45,29 @@ CALLEE = "_recursive_callee"
 """The global of a wrapper that holds what it calls. It may be replaced."""
 
 
+class Expectation:
+    """What one parameter takes with no closer look."""
+
+    def __init__(self, parameter: Parameter, declared: Declared) -> None:
+        self.default = ABSENT if parameter.default is parameter.empty else parameter.default
+        self._sure = (object,) if declared is ANYTHING else declared.sure_classes
+        self.passing = set(filter(self.is_sure_of, PLAIN | {list, dict}))
+        """The classes that need neither a check nor unwrapping. It only ever grows."""
+
+    def is_sure_of(self, cls: type) -> bool:
+        return issubclass(cls, self._sure)
+
+    def learn(self, cls: type) -> None:
+        """Instances of this class need no unwrapping."""
+        if len(self.passing) < _MAX_PASSING and cls is not type(ABSENT) and self.is_sure_of(cls):
+            self.passing.add(cls)
+
+
 def make_wrapper(
     signature: Signature,
     *,
     has_receiver: bool,
-    check_types: bool,
+    expected: Mapping[str, Expectation],
     callee: Callable[..., Any],
     admit: Callable[[Any, str, Any], Any],
     refuse: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any],
@@ -68,29 +87,13 @@ def make_wrapper(
         "_recursive_type": type,
     }
     parameters = list(signature.python.parameters.values())
-    for index, (default, passing) in enumerate(expectations(signature, check_types)):
-        namespace[f"_recursive_passes_{index}"] = passing
-        namespace[f"_recursive_default_{index}"] = default
+    for index, expectation in enumerate(expected.values()):
+        namespace[f"_recursive_passes_{index}"] = expectation.passing
+        namespace[f"_recursive_default_{index}"] = expectation.default
     exec(_wrapper_code(tuple((p.name, p.kind) for p in parameters), has_receiver), namespace)
     wrapper: FunctionType = namespace["_recursive_wrapper"]
     wrapper.__name__ = wrapper.__qualname__ = signature.name
     return wrapper
-
-
-def expectations(signature: Signature, check_types: bool) -> Iterator[tuple[Any, frozenset[type]]]:
-    """For each parameter, its default or `ABSENT`, and the classes that pass as they are."""
-    for parameter in signature.python.parameters.values():
-        declared = signature.declared[parameter.name] if check_types else ANYTHING
-        default = ABSENT if parameter.default is parameter.empty else parameter.default
-        yield default, _passing_classes(declared)
-
-
-def _passing_classes(declared: Declared) -> frozenset[type]:
-    """The classes of arguments that need neither a check nor unwrapping."""
-    untouched = PLAIN | {list, dict}
-    if declared is ANYTHING:
-        return untouched
-    return frozenset(cls for cls in untouched if issubclass(cls, declared.sure_classes))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -29,12 +29,11 @@ from recursive.core.native.runtime import (
 
 MAX_PARAMETERS = 32
 
-Expected = tuple[str | None, object, Set[type] | None]
-"""A parameter's interned keyword if it has one, its default, and the classes that pass, if not all.
-
-The classes must last as long as the process.
+Expected = tuple[str | None, object, Set[type] | None, bool]
+"""Of a parameter: its interned keyword if it has one, its default, the classes that pass unless all
+do, and whether tuples of plain items pass too. No class may ever leave the set.
 """
-_KEYWORD, _DEFAULT, _PASSING = range(3)
+_KEYWORD, _DEFAULT, _PASSING, _TAKES_TUPLES = range(4)
 
 
 class _State(enum.IntEnum):
@@ -72,7 +71,7 @@ class Door:
         if len(leading) + len(parameters) > MAX_PARAMETERS:
             return
         self._fits = True
-        fixed = [(None, value, None) for value in leading]
+        fixed = [(None, value, None, True) for value in leading]
         self._state[_State.PARAMETERS] = (*fixed, *parameters)
         self._numbers[: _Number.PASSED_CLASSES] = len(fixed), len(fixed) + by_position
 
@@ -118,7 +117,10 @@ class _Emitter:
         with code.range(0, total) as i:
             passing = self._field(i, _PASSING)
             with code.when(~same(passing, rt.object(None))):
-                self._refuse_if(~self._passes((self._bound + i).load_pointer(), passing, i))
+                value = (self._bound + i).load_pointer()
+                with code.when(~self._passes(value, passing, i), likely=False):
+                    self._refuse_if(~same(self._field(i, _TAKES_TUPLES), rt.object(True)))
+                    self._refuse_if(~self._is_plain_tuple(value))
         result = rt.vectorcall(rt.retain(target), self._bound, total)  # it may be replaced
         rt.release(target)
         with code.when(is_null(result), likely=False):
@@ -149,10 +151,7 @@ class _Emitter:
 
     def _return(self, result: Pointer) -> None:
         rt, code, plain = self._rt, self._code, self._state(_State.PLAIN)
-        is_plain = Variable(rt.has_class(result, tuple))
-        with code.when(is_plain.get()), code.range(0, _length(result)) as i:
-            is_plain.set(is_plain.get() & self._passes(_item(result, i), plain, MAX_PARAMETERS))
-        with code.when(is_plain.get()):
+        with code.when(self._is_plain_tuple(result)):
             rt.give(result)
         with code.when(self._passes(result, plain, MAX_PARAMETERS)):
             rt.give(result)
@@ -160,8 +159,15 @@ class _Emitter:
         rt.release(result)
         rt.give(finished)
 
+    def _is_plain_tuple(self, value: Pointer) -> Reg:
+        code, plain = self._code, self._state(_State.PLAIN)
+        is_plain = Variable(self._rt.has_class(value, tuple))
+        with code.when(is_plain.get()), code.range(0, _length(value)) as i:
+            is_plain.set(is_plain.get() & self._passes(_item(value, i), plain, MAX_PARAMETERS))
+        return is_plain.get()
+
     def _passes(self, value: Pointer, classes: Pointer, place: Index) -> Reg:
-        """A class whose metaclass might have its own hash is none of ours."""
+        """No class with a metaclass does, since hashing it could run anything."""
         rt, code, cls = self._rt, self._code, pointer_at(value, abi.Object.TYPE)
         last = self._number(_Number.PASSED_CLASSES) + place
         with (

@@ -125,3 +125,23 @@ def test_clocks_are_read_each_time():
     before, (seconds, nanoseconds, start) = time.perf_counter(), fast(10_000)
     assert before <= start < start + seconds <= time.perf_counter()
     assert type(nanoseconds) is int and nanoseconds > 0
+
+
+def kinds(first, second: Point = None):
+    return type(first[0]), second
+
+
+def test_a_class_that_has_passed_lets_no_other_through():
+    fast, point, module = script(kinds), Point(), script(Base())
+    for _ in range(3):
+        assert fast((1.0,), point) == (float, point)
+        assert fast((module,), point)[0] is Base
+        with pytest.raises(recursive.ArgumentError, match="second"):
+            fast((1.0,), Base())
+
+
+def test_a_sentinel_does_not_excuse_a_missing_argument():
+    fast = script(lambda x: x is None)
+    assert not any(fast(object()) for _ in range(3))
+    with pytest.raises(recursive.ArgumentError, match="missing"):
+        fast()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import linecache
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -201,7 +202,7 @@ def _parsed_if(pattern: re.Pattern[str], fn: FunctionType) -> Definition | None:
     if stored_in(fn.__globals__):
         return None
     try:
-        if not pattern.search(inspect.getsource(fn.__code__)):
+        if not pattern.search(_text_of(fn)):
             return None
     except Exception:  # no source, or a tokenizer's error in a file that has since changed
         return None
@@ -211,6 +212,14 @@ def _parsed_if(pattern: re.Pattern[str], fn: FunctionType) -> Definition | None:
         return definition_of(fn)
     except CompileError:
         return None
+
+
+def _text_of(fn: FunctionType) -> str:
+    """As `inspect.getsource`, which first goes through every module that is loaded."""
+    code = fn.__code__
+    linecache.checkcache(code.co_filename)
+    lines = linecache.getlines(code.co_filename, fn.__globals__)
+    return "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
 
 
 @dataclass(frozen=True, eq=False)

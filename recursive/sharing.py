@@ -42,12 +42,14 @@ def share(session: Session, function: FunctionType | None = None) -> None:
     executor, targets = session.executor, [record.target for record in session.records.values()]
     state = frozenset(slot for target in targets for slot in _slot_types(target))
     with COMPILER:
-        key = session.options, executor.program.seal(), state
+        code = session.options, executor.program.seal()
+        key = code, state
         if (earlier := _known.get(key)) and earlier.program.is_current():
             earlier.welcome()
             executor.join(earlier)
             session.methods.relink()
-        _known[key] = executor.compilation
+        executor.program.is_popular |= code in _known
+        _known[key] = _known[code] = executor.compilation
         origins: list[Any] = [*dict.fromkeys(map(type, targets)), *filter(None, [function])]
         _keep(key, _Kept(executor.compilation, origins))
     weakref.finalize(executor, _tidy, weakref.ref(executor.compilation)).atexit = False

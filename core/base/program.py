@@ -50,8 +50,8 @@ class Program:
         self.lock = COMPILER
         self.assumptions = Assumptions()
         self.hierarchy = Hierarchy(self.lock, self.assumptions.about_class)
-        self.is_shared = False
-        """Whether a later `script` has come to use it."""
+        self.is_popular = False
+        """Whether its code has been scripted more than once, and so is worth compiling at once."""
         self.callees = Callees(self)
         self.frozen: set[tuple[type, str]] = set()
         """The attributes whose numbers are worth folding, though no class says so."""

@@ -18,6 +18,7 @@ class Compilation:
     """A program, with all that has been made of it that belongs to no one module."""
 
     def __init__(self, optimize: bool, check_types: bool, sandbox: Sandbox | None) -> None:
+        self.is_shared = False
         self._callees: list[Callee] = []
         self._precedents: dict[Function, Precedents] = {}
         self.program = Program(self._adopt if optimize else None, check_types, sandbox)
@@ -30,10 +31,9 @@ class Compilation:
     def welcome(self) -> None:
         """Another module is about to run this.
 
-        Code that is used again is worth compiling at once. Retries go by the calls of one module,
-        or a run of short-lived ones would keep meeting them.
+        Retries go by the calls of one module, or short-lived ones would keep meeting them.
         """
-        self.program.is_shared = True
+        self.is_shared = self.program.is_popular = True
         glues = [callee.glue for callee in self._callees]
         glues += [precedents.glue for precedents in self._precedents.values()]
         for glue in glues:
@@ -78,7 +78,7 @@ class Executor:
     def invalidate(self) -> None:
         """Make room for new plans. Those that other modules may need stay, and have guards."""
         with self.program.lock:
-            if not self.program.is_shared:
+            if not self.compilation.is_shared:
                 self.compilation.reset()
             for entry in self.entries.values():
                 entry.clear_cache()

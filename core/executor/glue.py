@@ -94,7 +94,7 @@ class Inner(Unit, abc.ABC):
         if self.glue.on_lesson:
             self.run = self.glue.emit()
             return self.run(*arguments)
-        is_cold = self._other_calls < WARM_UP and not self.function.program.is_shared
+        is_cold = self._other_calls < WARM_UP and not self.function.program.is_popular
         if is_cold and not (self._has_loop or any(map(_is_large, arguments))):
             self._other_calls += 1
             return self.glue.run(*arguments)

@@ -38,7 +38,8 @@ class Compilation:
         glues += [precedents.glue for precedents in self._precedents.values()]
         for glue in glues:
             glue.catch_up()
-        for unit in (*self._callees, *(region for glue in glues for region in glue.regions())):
+        regions = [region for glue in glues for region in glue.regions.values()]
+        for unit in (*self._callees, *regions):
             unit.restart_tallies()
 
     def reset(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import standing_in, takes_over
 from recursive.core.executor.stretches import Outline, Stretch, find_stretches, forwarding, glue
 from recursive.core.executor.units import Unit
-from recursive.core.ir import Graph, Node
+from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control
 
 WARM_UP = 32
@@ -26,14 +26,15 @@ _LARGE_ARRAY = 1 << 16
 class Glue:
     """`run` calls a region for each stretch between the cuts that are known so far."""
 
-    def __init__(self, function: Function, graph: Graph) -> None:
-        self.function, self.graph = function, graph
+    def __init__(self, function: Function, graph: Graph, owner: Region | None = None) -> None:
+        self.function, self.graph, self._owner = function, graph, owner
         self.run: Callable[..., Any] = self._emit_and_run
         self.on_lesson: Callable[[Collection[Node], list[Stretch]], None] | None = None
+        self.regions: dict[Hashable, Region] = owner.parent.regions if owner else {}
+        """All those of the function, however deep, so that one outlasts the glue that made it."""
         self._has_run = False
         self._cuts: set[Node] = set()
         self._too_small: set[Stretch] = set()
-        self._regions: dict[Stretch, Region] = {}
 
     def learn(self, cuts: Collection[Node], too_small: Iterable[Stretch]) -> None:
         known, too_small = len(self._cuts) + len(self._too_small), list(too_small)
@@ -47,10 +48,28 @@ class Glue:
     def cut(self) -> Graph:
         if not (self._cuts or self.graph.is_generator):
             return self.graph
-        stretches = [s for s in find_stretches(self.graph, self._cuts) if s not in self._too_small]
-        known = self._regions
-        self._regions = {s: known.get(s) or Region(self, s) for s in stretches}
-        return glue(self.graph, {region.outline: region for region in self._regions.values()})
+        cuts = set(self._cuts)
+        if self._owner:  # what outlining added would make stretches that the parent has not got
+            cuts.update(self._owner.outline.ending)
+        stretches = (s for s in find_stretches(self.graph, cuts) if s not in self._too_small)
+        outlines = (Outline(self.function, self.graph, stretch) for stretch in stretches)
+        return glue(self.graph, {outline: self._region_for(outline) for outline in outlines})
+
+    def _region_for(self, outline: Outline) -> Region:
+        key = self._in_function(outline.stretch.nodes, outline.inputs, outline.outputs)
+        if key not in self.regions or self.regions[key].glue.on_lesson:
+            self.regions[key] = Region(self, outline)
+        return self.regions[key]
+
+    def _in_function(
+        self, nodes: Iterable[Node], inputs: Iterable[Value], outputs: Iterable[Value]
+    ) -> Hashable:
+        """What these are copies of, in the graph of the whole function."""
+        if not self._owner:
+            return tuple(nodes), tuple(inputs), tuple(outputs)
+        origins, source = self._owner.outline.origins, self._owner.outline.sources.__getitem__
+        originals = (origins[node] for node in nodes if node in origins)
+        return self._owner.parent._in_function(originals, map(source, inputs), map(source, outputs))
 
     def emit(self) -> Callable[..., Any]:
         with self.function.program.compiling():
@@ -62,12 +81,6 @@ class Glue:
         """Act now on what it has learned, if it is in use."""
         if self._has_run and not self.on_lesson:
             self.emit()
-
-    def regions(self) -> Iterator[Region]:
-        """Those that it calls, and those that they call."""
-        for region in self._regions.values():
-            yield region
-            yield from region.glue.regions()
 
     @takes_over
     def _emit_and_run(self, *arguments: Any) -> Any:
@@ -81,9 +94,9 @@ def _is_large(argument: object) -> bool:
 class Inner(Unit, abc.ABC):
     """A unit that other compiled code calls. If it has no plan, it steps out of the way."""
 
-    def __init__(self, function: Function, graph: Graph) -> None:
-        self._has_loop = any(node.op in (control.FOR, control.LOOP) for node in graph.body.walk())
-        super().__init__(Glue(function, graph))
+    def __init__(self, glue: Glue) -> None:
+        super().__init__(glue)
+        self._has_loop = any(n.op in (control.FOR, control.LOOP) for n in self.graph.body.walk())
 
     def restart_tallies(self) -> None:
         for tally in self._tallies.values():
@@ -123,7 +136,7 @@ class Callee(Inner):
     """A whole function."""
 
     def __init__(self, function: Function) -> None:
-        super().__init__(function, function.graph)
+        super().__init__(Glue(function, function.graph))
         self._install()
 
     def reset(self) -> None:
@@ -144,9 +157,9 @@ class Callee(Inner):
 class Region(Inner):
     """A stretch of another unit."""
 
-    def __init__(self, parent: Glue, stretch: Stretch) -> None:
-        self._parent, self.outline = parent, Outline(parent.function, parent.graph, stretch)
-        super().__init__(parent.function, self.outline.graph)
+    def __init__(self, parent: Glue, outline: Outline) -> None:
+        self.parent, self.outline = parent, outline
+        super().__init__(Glue(parent.function, outline.graph, self))
 
     def _decline(self, cuts: set[Node]) -> None:
         """A cut in what outlining added would leave the same stretch again, so it moves."""
@@ -158,4 +171,4 @@ class Region(Inner):
         origins, stretch = self.outline.origins, self.outline.stretch
         outer_cuts = {origins[node] for node in cuts if node in origins}
         small = [Stretch(tuple(origins[n] for n in s.nodes if n in origins)) for s in too_small]
-        self._parent.learn(outer_cuts, small if outer_cuts or too_small else [stretch])
+        self.parent.learn(outer_cuts, small if outer_cuts or too_small else [stretch])

@@ -105,10 +105,13 @@ class Outline:
         cloner.all(repeated_inside, body)
         cloner.nodes.clear()
         cloner.all(nodes, body)
+        length = len(body.nodes)
         if not stretch.returns:
             _return(body, [cloner.values[value] for value in self.outputs], nodes[-1])
+        self.ending = body.nodes[length:]
         self.graph = Graph(whole.name, whole.qualified_name, nodes[0].span, body)
         self.origins = {copy: node for node, copy in cloner.nodes.items()}
+        self.sources = {copy: value for value, copy in cloner.values.items()}
 
     def _sort(self, values: Iterable[Value]) -> tuple[list[Value], list[Node]]:
         """Those to pass across, and the nodes of those that are better computed again."""

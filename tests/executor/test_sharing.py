@@ -217,3 +217,22 @@ def test_threads_script_and_call_side_by_side():
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
+
+
+def in_stages(x, report):
+    report = {report}.pop()  # so that only the region can tell that the call is not native
+    for i in range(len(x)):
+        x[i] += i
+    report(x)
+    for i in range(len(x)):
+        x[i] *= 2
+    return x
+
+
+def test_a_region_outlasts_the_cutting_of_its_parent(analysed):
+    for number in range(2):
+        analysed.clear()
+        fast = script(in_stages)
+        for x in (np.ones(3), np.ones(3, "f4")):
+            assert_allclose(fast(x.copy(), repr), in_stages(x.copy(), repr))
+        assert bool(analysed) == (number == 0)

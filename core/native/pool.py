@@ -7,8 +7,8 @@ no memory for the scratch. Each thread has its own scratch, and starts on its ow
 indices, so that it meets the same data on each call. Then it helps the others.
 
 The caller works too, and waits only for threads that have joined in, so one that the system has no
-time for holds nothing up. Idle workers yield for a moment and then sleep. One caller at a time has
-the pool; any other does all its work itself.
+time for holds nothing up. If one is stopped halfway, the machine is busy, and for a while callers
+work alone. So does any caller that finds the pool in use. Idle workers yield briefly, then sleep.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ import ctypes
 import enum
 import functools
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -37,6 +38,8 @@ _OPEN, _GENERATION = 1 << 31, 1 << 32
 _YIELDS_BEFORE_SLEEP = 400
 _SPINS_BEFORE_YIELDING = 1 << 18
 """On a busy machine, a caller that yields loses its turn for milliseconds."""
+_STALL_NANOSECONDS, _REST_AFTER_STALL = 1_000_000, 16
+"""A wait this much longer than two tasks is a stall. The pool then rests for a multiple of it."""
 _KEPT_SCRATCH = 4 << 20
 """For each thread. More than this is freed after the call."""
 
@@ -47,7 +50,7 @@ class _Word(enum.IntEnum):
     GATE = 0
     """The number of the job times `_GENERATION`, plus `_OPEN`, plus the workers inside."""
     TASK, CONTEXT, COUNT, THREADS, SCRATCH, STRIDE = range(1, 7)
-    IS_TAKEN, WORKERS, SLEEPERS, KEPT, KEPT_BYTES = range(_LINE, _LINE + 5)
+    IS_TAKEN, WORKERS, SLEEPERS, KEPT, KEPT_BYTES, ALONE_UNTIL = range(_LINE, _LINE + 6)
     MUTEX = 2 * _LINE
     CONDITION = 4 * _LINE
     NEXT = 6 * _LINE
@@ -80,6 +83,11 @@ class _Pool:
 
     def system(self, name: str, *arguments: Reg | Pointer) -> Reg:
         return Reg(self.code, self.code.call(name, llvm_type(I32), *arguments), I32)
+
+    def nanoseconds(self) -> Reg:
+        now = self.code.stack(I64, 2)
+        self.system("clock_gettime", self.code.constant(time.CLOCK_MONOTONIC, I32), now)
+        return now.load() * 1_000_000_000 + (now + 1).load()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -170,14 +178,18 @@ def _run_together(pool: _Pool, count: Reg) -> None:
     pool.update("add", pool[_Word.GATE], _GENERATION + _OPEN)
     with code.when(pool.peek(_Word.SLEEPERS) > 0), pool.locked():
         pool.system("pthread_cond_broadcast", pool[_Word.CONDITION])
+    start = pool.nanoseconds()
     _work(pool, code.index(0))
     pool.update("sub", pool[_Word.GATE], _OPEN)
-    spins = Variable(code.index(0))
+    done, spins = pool.nanoseconds(), Variable(code.index(0))
     with code.loop() as leave_if:
         leave_if((pool.peek(_Word.GATE) & (_OPEN - 1)).eq(0))
         spins.set(spins.get() + 1)
         with code.when(spins.get() > _SPINS_BEFORE_YIELDING):
             pool.system("sched_yield")
+    end, task = pool.nanoseconds(), (done - start) * count // pool[_Word.COUNT].load()
+    with code.when(end - done > 2 * task + _STALL_NANOSECONDS):
+        pool[_Word.ALONE_UNTIL].store(end + (end - done) * _REST_AFTER_STALL)
 
 
 @contextmanager
@@ -208,7 +220,8 @@ def _emit_run(module: ir.Module) -> None:
     count, scratch_bytes, is_large = (Reg(code, argument, I64) for argument in function.args[2:])
 
     has_pool, team = pool.update("xchg", pool[_Word.IS_TAKEN], 1).eq(0), Variable(code.index(1))
-    with code.when(has_pool & is_large.ne(0) & (count > 1)):
+    may_share = has_pool & is_large.ne(0) & (count > 1)
+    with code.when(may_share), code.when(pool.nanoseconds() >= pool[_Word.ALONE_UNTIL].load()):
         team.set(_hire(pool, code.intrinsic("smin", _external(code, _LIMIT).load(), count), worker))
     stride = (scratch_bytes + 63) & -64
     with _memory(pool, stride * team.get() + 64, has_pool & (stride <= _KEPT_SCRATCH)) as memory:

@@ -162,14 +162,12 @@ def _height(row: _Row, length: Index, arrays: Sequence[tuple[Strided, Cut]]) -> 
     touched: Index = sum(row.bytes)
     for array, _ in arrays:
         touched = touched + _bytes(array) // larger(length, 1)
-    share = (length + _STRIPS_FOR_THREADS - 1) // _STRIPS_FOR_THREADS
-    height, fewest = smaller(STRIP_BYTES // larger(touched, 1), share), row.fewest
-    for array, cut in arrays:
-        stride, sizes = array.strides[cut.axis], array.shape[: cut.axis]
-        if isinstance(stride, int) and stride and any(size != 1 for size in sizes):
-            step = abs(stride) * cut.step * array.data.dtype.itemsize
-            fewest = larger(fewest, CONTIGUOUS_BYTES // step)
-    height = larger(larger(height, smaller(fewest, (length + 1) // 2)), 1)
+    share, half = (length + _STRIPS_FOR_THREADS - 1) // _STRIPS_FOR_THREADS, (length + 1) // 2
+    contiguous = max(itertools.starmap(_rows_to_prefetch, arrays), default=1)
+    height = larger(smaller(STRIP_BYTES // larger(touched, 1), share), smaller(row.fewest, half))
+    if isinstance(share, int) and contiguous >= share and isinstance(height, Reg):
+        height = 1  # columns of a known number beat a finer choice at run time
+    height = larger(larger(height, smaller(contiguous, half)), 1)
     if isinstance(length, int) and isinstance(height, int):
         return _nearby_divisor(length, height)
     code = next(x for x in (length, height) if isinstance(x, Reg)).code
@@ -177,6 +175,14 @@ def _height(row: _Row, length: Index, arrays: Sequence[tuple[Strided, Cut]]) -> 
     height = (height > _ALIGNMENT).select(rounded_up(height, _ALIGNMENT), height)
     is_large = code.index(row.work * length) >= work.WORTH_THREADS
     return is_large.select(height, larger(length, 1))
+
+
+def _rows_to_prefetch(array: Strided, cut: Cut) -> int:
+    """The rows that make a long enough run in memory, if a strip of this array is many runs."""
+    stride, is_split = array.strides[cut.axis], any(size != 1 for size in array.shape[: cut.axis])
+    if not (isinstance(stride, int) and stride and is_split):
+        return 1
+    return CONTIGUOUS_BYTES // (abs(stride) * cut.step * array.data.dtype.itemsize)
 
 
 def _nearby_divisor(length: int, height: int) -> int:

@@ -151,8 +151,8 @@ def power(base: Reg, exponent: Reg) -> Reg:
         result = base.code.maths("power", base, exponent)
         x = (base.eq(0) | base.eq(-math.inf)).select(absolute(base), base)  # as `pow` takes them
         root = x.code.intrinsic("sqrt", x)
-        wholes = {2: square, 3: square * base, 4: square * square}
-        for small, product in {**wholes, 1.5: x * root, -0.5: 1 / root, -1.5: 1 / x / root}.items():
+        wholes = (2, square), (3, square * base), (4, square * square)
+        for small, product in (*wholes, (1.5, x * root), (-0.5, 1 / root), (-1.5, 1 / x / root)):
             result = exponent.eq(small).select(product, result)
         return result
 

@@ -46,10 +46,14 @@ def plan_memory(graph: Graph) -> MemoryPlan:
 
 
 def describe_allocations(graph: Graph) -> list[str]:
-    """The arrays that an optimised graph makes on the heap, by source line."""
+    return [f"{node.span}: allocates {array.type}" for node, array in heap_allocations(graph)]
+
+
+def heap_allocations(graph: Graph) -> list[tuple[Node, Value]]:
+    """The arrays that an optimised graph makes on the heap."""
     plan = plan_memory(graph)
     return [
-        f"{node.span}: allocates {result.type}"
+        (node, result)
         for node in graph.body.walk()
         if queries.allocates_array(node) and not _is_in_strips(node)
         for result in node.results

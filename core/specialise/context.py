@@ -31,6 +31,7 @@ from recursive.core.specialise.symbols import (
     is_static,
     static_value,
 )
+from recursive.core.specialise.visits import Visit
 
 if TYPE_CHECKING:
     from recursive.core.sandbox import Sandbox
@@ -84,7 +85,7 @@ class Context:
         return self.frame.function.sandbox
 
     @property
-    def site(self) -> Hashable:
+    def site(self) -> tuple[Node, ...]:
         """Names the present node and the calls that led to it, the same way in every attempt."""
         return tuple(frame.node for frame in self.frames)
 
@@ -156,16 +157,23 @@ class Context:
         frame, mark = self.frame, self.flow.mark()
         self._stand_at(node)
         inputs = [frame.values[value] for value in node.inputs]
+        visit = Visit(frame.graph, self.site, inputs)
+        if not _is_ours(frame):
+            self.flow.visits.append(visit)
         try:
             if not self.ir.checkpoint or node.op in (control.FOR, control.LOOP, control.TRY):
                 self.checkpoint(Entry.BEFORE)
-            return self._split(node, inputs)
+            visit.results = self._split(node, inputs)
+            return visit.results
         except (Unsupported, Undecided) as error:
             self.flow.roll_back(mark, keep_blockers=True)
             self._stand_at(node)
             if isinstance(error, Unsupported) or not self.flow.blockers:
                 reason = str(error) or "this depends on a value of unknown type"
                 self.flow.blockers.append(self.blocker(reason))
+                visit.is_blocked = True
+            else:
+                visit.is_undecided = True
         return self._leave_generic(node, inputs)
 
     def _stand_at(self, node: Node) -> None:

@@ -29,6 +29,7 @@ from recursive.core.specialise.symbols import (
     runtime_type,
     scalar_type,
 )
+from recursive.core.specialise.visits import Visit
 
 Symbols = Sequence[Symbol]
 Slot = tuple[Record, Field] | int
@@ -68,6 +69,7 @@ class Mark:
     nodes: int
     edges: int
     blockers: int
+    visits: int
     state: State
     checkpoint: Value | None
     clock: int
@@ -78,17 +80,18 @@ class Flow:
         self._ir, self._heap = ir, heap
         self.edges: list[Edge] = []
         self.blockers: list[Blocker] = []
+        self.visits: list[Visit] = []
         self._carried: set[Record] = set()
 
     def mark(self) -> Mark:
         ir = self._ir
-        counts = len(ir.block.nodes), len(self.edges), len(self.blockers)
+        counts = len(ir.block.nodes), len(self.edges), len(self.blockers), len(self.visits)
         return Mark(ir.block, *counts, self._heap.state, ir.checkpoint, ir.clock)
 
     def roll_back(self, mark: Mark, keep_blockers: bool = False) -> None:
         del mark.block.nodes[mark.nodes :], self.edges[mark.edges :]
         if not keep_blockers:
-            del self.blockers[mark.blockers :]
+            del self.blockers[mark.blockers :], self.visits[mark.visits :]
         self._ir.block = mark.block
         self._restore(mark)
 
@@ -182,7 +185,7 @@ class Flow:
     def _leave_if(self, condition: Condition, arm: Block, before: Mark, taken: int = 0) -> None:
         ir = self._ir
         if len(self.edges) + taken == before.edges and ir.checkpoint:
-            del self.blockers[before.blockers :]
+            del self.blockers[before.blockers :], self.visits[before.visits :]
             ir.guard(ir.negate(condition))
             return
         node = ir.node(control.IF, [condition])

@@ -29,6 +29,7 @@ from recursive.core.specialise.lessons import History, Lessons
 from recursive.core.specialise.loading import Trust
 from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
 from recursive.core.specialise.statements import HANDLERS
+from recursive.core.specialise.visits import Visit
 
 MAX_NODES = 20_000
 """In a typed graph before the passes, which bounds the time that LLVM takes."""
@@ -41,6 +42,7 @@ class Specialised:
     blockers: Sequence[Blocker]
     returns: bool
     """False if every path raises."""
+    visits: Sequence[Visit] = ()
 
     @property
     def obstacles(self) -> list[Blocker]:
@@ -82,7 +84,7 @@ def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Speciali
         raise TooLarge
     typed = Graph(graph.name, graph.qualified_name, graph.span, ir.prologue)
     blockers = cx.flow.blockers or telling_copies(typed, cx.doubtful_copies)
-    return Specialised(typed, [*dict.fromkeys(blockers)], bool(cx.flow.edges))
+    return Specialised(typed, [*dict.fromkeys(blockers)], bool(cx.flow.edges), cx.flow.visits)
 
 
 def _too_large(graph: Graph) -> list[Blocker]:

@@ -1,0 +1,132 @@
+"""A report as plain data. The names of the fields are the keys of `Report.to_dict`."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from recursive.core.ir import Span
+
+Mark = Literal["native", "later", "numpy"]
+MEANINGS: dict[Mark, str] = {
+    "native": "compiled to machine code",
+    "later": "uses what NumPy gives, and is compiled for those values if it can be",
+    "numpy": "runs through Python and NumPy",
+}
+"""From best to worst. A line has the worst mark of what is on it."""
+REGIONS = (
+    "A numpy line with no reason of its own holds, calls or lies close by one that has.",
+    "Each native stretch between them is fused and compiled by itself, if and when that pays.",
+)
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    """Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int
+
+    @staticmethod
+    def of(span: Span) -> Place:
+        return Place(span.source.path, span.line, span.column + 1)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    text: str
+    mark: Mark | None
+    """None where there is no code, or it is not reached, or only on the way to an exception."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One of the user's functions."""
+
+    name: str
+    file: str
+    lines: list[Line]
+    types: dict[str, str]
+
+    @property
+    def origin(self) -> str:
+        """An archive has the numbers of its lines, but not their text."""
+        return self.file + " (no source)" * (not any(line.text for line in self.lines))
+
+    def dedented(self) -> Iterator[tuple[Line, str]]:
+        texts = textwrap.dedent("\n".join(line.text for line in self.lines)).split("\n")
+        return zip(self.lines, texts, strict=True)
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    place: Place
+    reason: str
+    remedy: str
+    calls: list[str]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    place: Place
+    formula: str
+    type: str
+    in_strips: bool
+
+
+@dataclass(frozen=True)
+class Note:
+    place: Place
+    text: str
+
+
+@dataclass(eq=False)
+class Step:
+    """A piece of work, or a loop or branch that holds some."""
+
+    id: int
+    kind: Literal["input", "kernel", "native", "numpy", "output", "block"]
+    label: str
+    type: str
+    place: Place | None
+    inputs: list[int] = field(default_factory=list)
+    """The steps that it uses. One that does not come before it is from the last time round."""
+    steps: list[Step] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Step]:
+        yield self
+        for inner in self.steps:
+            yield from inner.walk()
+
+
+@dataclass
+class Findings:
+    name: str
+    fully_native: bool
+    summary: str
+    is_one_plan: bool = False
+    obstacles: list[Obstacle] = field(default_factory=list)
+    functions: list[Listing] = field(default_factory=list)
+    kernels: list[Kernel] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    graph: list[Step] = field(default_factory=list)
+    ir: str = ""
+
+    @property
+    def has_regions(self) -> bool:
+        """As opposed to one plan, which may make calls to NumPy."""
+        return bool(self.obstacles) and not self.is_one_plan
+
+    def obstacles_at(self, file: str, line: int) -> list[Obstacle]:
+        return [it for it in self.obstacles if (it.place.file, it.place.line) == (file, line)]
+
+    def marks(self) -> list[Mark]:
+        used = {line.mark for listing in self.functions for line in listing.lines}
+        return [mark for mark in MEANINGS if mark in used]

@@ -154,8 +154,6 @@ def _plan(walk: Node, nest: Sequence[Counted], aliases: Aliases) -> _Plan | None
                 (plan.own if is_own else plan.shared).append(node)
                 unknown.difference_update(node.results)
                 varying.update(node.results if is_own else ())
-            elif node.op is checks.GUARD and not unknown.issuperset(needs):
-                return None
     steps = _steps(walk)
     local = {*walk.blocks[0].params, *(value for node in steps for value in node.results)}
     needs = [v for node in (walk, *steps) for v in queries.operands(node) if v not in local]

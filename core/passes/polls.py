@@ -6,27 +6,22 @@ compile. The loop notes its trips, so that the polls round it can count its work
 
 from __future__ import annotations
 
-from recursive.core.ir import Effect, Graph, Node
-from recursive.core.ops import arrays, checks, control
-from recursive.core.ops.elementwise import Elementwise
+from recursive.core.ir import Graph
 from recursive.core.passes.counting import counted
+from recursive.core.passes.queries import is_scalar_work
 
 MAX_WORK = 1 << 22
 """In nodes run: a few milliseconds."""
-_SCALAR_ACCESS = (arrays.ELEMENT, arrays.SET_ELEMENT, checks.CHECKPOINT)
-_SLOW = Effect.ALLOCATES | Effect.READS_HEAP | Effect.WRITES_HEAP
 
 
 def drop_needless_polls(graph: Graph) -> None:
     for loop in [*filter(None, map(counted, graph.body.walk()))]:
         steps = [node for top in loop.body for node in top.walk()]
-        if loop.poll and loop.known_trips * len(steps) <= MAX_WORK and all(map(_is_quick, steps)):
+        if (
+            loop.poll
+            and loop.known_trips * len(steps) <= MAX_WORK
+            and all(map(is_scalar_work, steps))
+        ):
             (block,), poll = loop.loop.blocks, loop.poll
             block.replace_nodes(node for node in block.nodes if node is not poll)
             loop.loop.attrs["_trips"] = loop.known_trips
-
-
-def _is_quick(node: Node) -> bool:
-    if node.op.effects & (Effect.READS | Effect.WRITES) and node.op not in _SCALAR_ACCESS:
-        return isinstance(node.op, Elementwise)
-    return node.op is not control.LOOP and not node.op.effects & _SLOW

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from recursive.annotations.types import Array, Type, Union
 from recursive.core.ir import Block, Effect, Node, Value
-from recursive.core.ops import control, objects
+from recursive.core.ops import arrays, checks, control, objects
 from recursive.core.ops.checks import CheckpointType
 from recursive.core.ops.elementwise import Elementwise
 
@@ -38,6 +38,16 @@ def operands(node: Node) -> list[Value]:
 
 def is_array_arithmetic(node: Node) -> bool:
     return isinstance(node.op, Elementwise) and isinstance(node.result.type, Array)
+
+
+def is_scalar_work(node: Node) -> bool:
+    """Whether it takes a bounded time, makes no array, and changes at most one element."""
+    if isinstance(node.op, Elementwise):
+        return not is_array_arithmetic(node)
+    touches_arrays = Effect.READS | Effect.WRITES | Effect.ALLOCATES
+    if node.op is control.LOOP or node.op.effects & (touches_arrays | Effect.WRITES_HEAP):
+        return node.op in (arrays.ELEMENT, arrays.SET_ELEMENT, checks.CHECKPOINT)
+    return True
 
 
 def allocates_array(node: Node) -> bool:

@@ -23,7 +23,7 @@ from recursive.core.passes.sizes import Sizes
 
 MAX_STATE = 24
 """Values that a joined loop may carry. Many more would not stay in registers."""
-_HEAVY = Effect.ALLOCATES | Effect.WRITES_HEAP
+_JUMPS = (control.BREAK, control.CONTINUE, control.RETURN)
 
 
 def join_recurrences(graph: Graph) -> None:
@@ -41,9 +41,7 @@ def _recurrence(node: Node) -> Counted | None:
         return None
     *steps, last = [inner for top in loop.body for inner in top.walk()]
     for step in steps:
-        is_jump = step.op in (control.LOOP, control.BREAK, control.CONTINUE, control.RETURN)
-        is_kernel = step.op is arrays.STORE or queries.is_array_arithmetic(step)
-        if is_jump or is_kernel or step.op.effects & _HEAVY:
+        if step.op in _JUMPS or not queries.is_scalar_work(step):
             return None
     leaves_plainly = not any(n.may(Effect.READS) for n in loop.exit.blocks[0].nodes)
     return loop if last.op is control.CONTINUE and leaves_plainly else None
@@ -75,6 +73,8 @@ class _Joiner:
         before, after, late = list[Node](), list[Node](), set(first.loop.results)
         for node in block.nodes[start + 1 : stop]:
             if node.may(Effect.WRITES | Effect.CAPTURES) and node.op is not checks.CHECKPOINT:
+                return False
+            if any(inner.op in _JUMPS for inner in node.walk()):
                 return False
             if node.op is checks.CHECKPOINT or not late.isdisjoint(_operands(node)):
                 after.append(node)

@@ -135,12 +135,13 @@ def _wrap(run: Run, users: dict[Value, list[Node]]) -> list[Node]:
             parts[value, cut] = copy.add_result(_resized(queries.array_type(value), cut.axis))
 
     given, viewed = [], {viewed_array(node.result) for node in run.members if node.op in VIEWS}
+    twins = {value for node in run.members if len(node.results) > 1 for value in node.results}
     for value, cut in run.cuts.items():
         if value in needed and viewed_array(value) is value:
             made = parts[value, cut]
-            is_in_place = (
-                value not in viewed or queries.array_type(value).layout.order[0] == cut.axis
-            )
+            # Its share of the result is dense only then. Views and twin results count on that.
+            is_dense = queries.array_type(value).layout.order[0] == cut.axis
+            is_in_place = is_dense or (value not in viewed and value not in twins)
             given.append(
                 made if is_in_place else body.append(copy_of(made, made.type, strips)).result
             )

@@ -45,6 +45,17 @@ def needs_the_total(x):
     return smooth(x, total)
 
 
+def perhaps_twice(x):
+    y = smooth(x, 0.5)
+    if x.size and x[0] == 0:
+        return y
+    return smooth(y, 0.5)
+
+
+def may_return_early(x):
+    return perhaps_twice(x) + 1
+
+
 def writes_argument(x):
     level = 0.0
     for i in range(len(x)):
@@ -66,6 +77,7 @@ def fails_in_the_second(x):
         (fails_in_the_second, 1),
         (reads_ahead, 2),
         (needs_the_total, 2),
+        (may_return_early, 2),
         (writes_argument, 2),
     ],
 )

@@ -44,6 +44,11 @@ def nearest(x):
     return distances.argmin(axis=1), distances.min(axis=1), distances.max(axis=0)
 
 
+def nearest_of_few(x):
+    y = np.exp(x[:2])
+    return y.argmax(axis=-1), np.sin(y.max(axis=-1))
+
+
 def joins(x):
     return np.concatenate([np.exp(x), x * 2], axis=-1).sum(axis=1)
 
@@ -77,6 +82,7 @@ def normals(*shapes):
         mixes_rows,
         keeps_views,
         nearest,
+        nearest_of_few,
         joins,
         totals,
         recurs,

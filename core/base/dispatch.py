@@ -129,6 +129,8 @@ class DispatchingEmitter(Emitter):
         """A test that evaluates both operands, and the expressions that read them again."""
         (left_first, left), (right_first, right) = self._hold(left), self._hold(right)
         one, other = self._is_among(left_first, classes), self._is_among(right_first, classes)
+        if isinstance(left, ast.Constant) or isinstance(right, ast.Constant):
+            return other if isinstance(left, ast.Constant) else one, left, right
         if right_first is right:
             return ast.BoolOp(ast.Or(), [one, other]), left, right
         return ast.BinOp(one, ast.BitOr(), other), left, right

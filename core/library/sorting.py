@@ -112,7 +112,8 @@ def _sorted(
     cx, order = array.cx, _last(array, axis)
     dtype = np.dtype(np.intp) if gives_positions else array.dtype
     comparisons = cx.ir.product([*array.sizes, array.sizes[axis]])
-    if isinstance(comparisons, int) and comparisons <= most and not cx.is_cautious:
+    may_exit = cx.has_base_tier and not cx.is_cautious
+    if isinstance(comparisons, int) and comparisons <= most and may_exit:
         result = Term(cx, empty(cx, array.sizes, dtype, order))
         _for_each_row(axis, result, array)(
             lambda to, row: _rank(to, row, gives_positions, is_stable)

@@ -105,5 +105,6 @@ def try_members(rt: Runtime, type: Union, source: Pointer) -> Junction:
     found = Junction(rt.code, [type])
     for tag, member in enumerate(type.members):
         with rt.code.when(has_type(rt, member, source)):
-            found.jump([values.widen(rt, read(rt, member, source), member, type, [tag])])
+            held = read(rt, member, source)
+            found.jump([values.widen(rt.code, held, member, type, [tag], rt.object)])
     return found

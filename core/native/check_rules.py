@@ -1,13 +1,12 @@
-"""Lower the checks."""
+"""Lower the checks that ask Python: for signals, and for NumPy's error state."""
 
 from __future__ import annotations
 
 import numpy as np
-from llvmlite import ir
 
 from recursive.core.ir import Node
 from recursive.core.native import abi
-from recursive.core.native.emit import BOOL, I32, I64, U64, Pointer, Reg, Variable, llvm_type
+from recursive.core.native.emit import BOOL, I32, I64, Pointer, Reg
 from recursive.core.native.frame import Frame, Rules
 from recursive.core.native.runtime import Runtime, helper, is_null, pointer_at, same
 from recursive.core.native.values import Held, flag
@@ -17,49 +16,6 @@ RULES = Rules()
 
 _approved_error_state: list[object] = [None]
 """The last value of NumPy's error state that was found harmless. Native code reads it."""
-
-
-@RULES.of(checks.CHECKPOINT, checks.MISS)
-def _checkpoint(frame: Frame, node: Node) -> None:
-    """Its exit is written when a check first needs it."""
-
-
-@RULES.of(checks.GUARD)
-def _guard(frame: Frame, node: Node) -> None:
-    condition, checkpoint = node.inputs
-    frame.exit_if(~frame.reg(condition), checkpoint)
-
-
-@RULES.of(checks.IN_RANGE)
-def _in_range(frame: Frame, node: Node) -> Held:
-    index, length = (frame.reg(value).view(U64) for value in node.inputs)
-    return index < length
-
-
-@RULES.of(checks.POSITION)
-def _position(frame: Frame, node: Node) -> Held:
-    """A branch, since an index is seldom negative, and a load that waits for it should not wait."""
-    index, length = (frame.reg(value).view(U64) for value in node.inputs[:2])
-    position = Variable(index)
-    with frame.code.when(index >= length, likely=False):
-        position.set(wrapped := index + length)
-        frame.exit_if(wrapped >= length, node.inputs[2])
-    return position.get().view(I64)
-
-
-@RULES.of(checks.EXIT)
-def _exit(frame: Frame, node: Node) -> None:
-    frame.exit(node.inputs[0])
-
-
-@RULES.of(checks.CHECKED)
-def _checked(frame: Frame, node: Node) -> Held:
-    code, (a, b, checkpoint) = frame.code, node.inputs
-    name = f"llvm.s{node.attrs['operation']}.with.overflow.i64"
-    returns = ir.LiteralStructType([llvm_type(I64), llvm_type(BOOL)])
-    pair = code.call(name, returns, frame.reg(a), frame.reg(b))
-    frame.exit_if(Reg(code, code.builder.extract_value(pair, 1), BOOL), checkpoint)
-    return Reg(code, code.builder.extract_value(pair, 0), I64)
 
 
 @helper(BOOL)

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from recursive.core.ir import Node
 from recursive.core.native.emit import I64, U64, Index, Pointer, Reg, Variable, llvm_type
-from recursive.core.native.frame import Frame, Rules
-from recursive.core.ops import arrays
-
-RULES = Rules()
+from recursive.core.native.scope import Body
 
 _WORD, _LANES = 64, 8
 
 
-@RULES.of(arrays.COMPRESS)
-def _compress(frame: Frame, node: Node) -> None:
+def lower(frame: Body, node: Node) -> None:
     code, (target, mask, *sources) = frame.code, map(frame.array, node.inputs)
     (length,), (room,) = map(code.index, mask.shape), map(code.index, target.shape)
     filled, whole = Variable(code.index(0)), length & -_WORD

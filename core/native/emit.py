@@ -294,6 +294,14 @@ class Code:
         self.builder = ir.IRBuilder(function.append_basic_block())
         self._locals.position_before(self._locals.branch(self.builder.block))
 
+    @property
+    def inherited(self) -> Sequence[Pointer]:
+        """What each function that this one calls takes after its own parameters."""
+        return ()
+
+    def callee(self, function: ir.Function) -> Code:
+        return Code(function)
+
     def constant(self, value: float, dtype: DType, lanes: int = 1) -> Reg:
         if lanes == 1 and dtype.kind != "f":
             return Reg(self, _integer(int(value), dtype), dtype)

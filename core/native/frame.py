@@ -16,14 +16,14 @@ from llvmlite import ir
 
 from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
 from recursive.core.ir import Graph, Node, Value
-from recursive.core.native import abi, boxing, ndarrays
+from recursive.core.native import abi, boxing, ndarrays, tasks
 from recursive.core.native.emit import I32, I64, POINTER, U8, Index, Pointer, Reg, Variable
 from recursive.core.native.runtime import Runtime, choose, clear, helper, is_null, put
-from recursive.core.native.scope import Scope, Table
+from recursive.core.native.scope import Body, Table
 from recursive.core.native.values import ArrayValue, Held, Junction, element_count, known_strides
 from recursive.core.ops import checks
 from recursive.core.passes import queries
-from recursive.core.passes.aliases import Aliases, viewed_array
+from recursive.core.passes.aliases import viewed_array
 from recursive.core.passes.memory import plan_memory
 
 POLL_INTERVAL = 1 << 25
@@ -36,12 +36,10 @@ Rules = Table["Frame", Held | list[Held]]
 """A rule emits a node, and gives the value of its result, or a list if there may be several."""
 
 
-class Frame(Scope):
+class Frame(Body):
     def __init__(self, rt: Runtime, graph: Graph) -> None:
-        super().__init__(rt.code)
-        self.rt = rt
-        self.aliases, self.memory = Aliases(graph), plan_memory(graph)
-        self.loop_depth = 0
+        super().__init__(rt.code, graph)
+        self.rt, self.memory = rt, plan_memory(graph)
         self.countdown = Variable(self.code.index(POLL_INTERVAL))
 
         self._slots = Pointer(self.code, self.code.reserve(POINTER), I64)
@@ -61,6 +59,9 @@ class Frame(Scope):
         self.missing = Junction(self.code, [])
         self._resuming = Junction(self.code, [DYNAMIC, INT])
         self._failure: ir.Block | None = None
+
+    def constant(self, value: object) -> Pointer:
+        return self.rt.object(value)
 
     def pointer(self, value: Value) -> Pointer:
         if isinstance(value.type, Singleton):
@@ -142,11 +143,17 @@ class Frame(Scope):
         return ndarrays.whole_array(type, array, shape)
 
     def temporary(self, size: Index) -> Pointer:
-        """`size` bytes, which last until this place is reached again."""
         buffer = self.own(
             self.rt.call("PyBytes_FromStringAndSize", self.code.null(), self.code.index(size))
         )
         return buffer + int(abi.Object.BYTES)
+
+    def snapshot(self, data: Pointer, start: Pointer, stop: Pointer) -> Pointer:
+        copy = ndarrays.snapshot(self.rt, self.new_slot(), data, start, stop)
+        self.fail_if(is_null(copy))
+        return copy
+
+    parallel_for = tasks.parallel_for
 
     def charge(self, work: Index) -> None:
         """Bring the next pause of `poll` nearer."""
@@ -165,11 +172,6 @@ class Frame(Scope):
 
     def exit(self, checkpoint: Value) -> None:
         self.code.builder.branch(self._exit_block(checkpoint))
-
-    def _branch_off(self, condition: Reg, cold: ir.Block) -> None:
-        builder, onward = self.code.builder, self.code.function.append_basic_block()
-        builder.cbranch(condition.ir, cold, onward).set_weights([1, 1 << 20])
-        builder.position_at_end(onward)
 
     @contextmanager
     def _aside(self) -> Iterator[Any]:

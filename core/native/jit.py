@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +44,23 @@ def host() -> Target:
     return Target(16, 32 if is_arm else 16, is_arm)
 
 
+_chosen: ContextVar[Target | None] = ContextVar("target", default=None)
+
+
+def target() -> Target:
+    """The CPU for which code is being written."""
+    return _chosen.get() or host()
+
+
+@contextmanager
+def writing_for(cpu: Target) -> Iterator[None]:
+    token = _chosen.set(cpu)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
 @functools.cache
 def _machine() -> Any:
     llvm.initialize_native_target()
@@ -60,8 +79,8 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(_machine(), suppress_errors=True)
 
 
-def optimise(text: str) -> Any:
-    machine = _machine()
+def optimise(text: str, machine: Any = None) -> Any:
+    machine = machine or _machine()
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()

@@ -11,9 +11,8 @@ from recursive.core.ir import Node, Value
 from recursive.core.native.arithmetic import body_key, evaluate
 from recursive.core.native.array_rules import spliced
 from recursive.core.native.emit import Code, Index, Reg, Strided, is_known
-from recursive.core.native.frame import Frame
 from recursive.core.native.kernels import emit_map, emit_matmul, emit_reduce
-from recursive.core.native.scope import Scope, Table
+from recursive.core.native.scope import Body, Scope, Table
 from recursive.core.native.values import ArrayValue, Held, element_count, known_shape
 from recursive.core.ops import arrays, kernels
 from recursive.core.passes.queries import array_type
@@ -34,7 +33,7 @@ Reducer = Callable[[Node, list[Strided], list[Strided | Reg]], None]
 JOBS = Table[Scope, Job]()
 
 
-def lower(frame: Frame, node: Node, job: Job | None = None) -> list[Held]:
+def lower(frame: Body, node: Node, job: Job | None = None) -> list[Held]:
     job = job or JOBS[node.op](frame, node)
     outputs = [
         Strided(frame.code.stack(result.type.dtype, 1), (), ())

@@ -1,4 +1,4 @@
-"""Lower the ops on unions and Python objects."""
+"""Lower the ops on Python objects."""
 
 from __future__ import annotations
 
@@ -21,32 +21,10 @@ from recursive.core.native.runtime import (
     put,
     same,
 )
-from recursive.core.native.values import ArrayValue, Held, UnionValue
+from recursive.core.native.values import ArrayValue, Held
 from recursive.core.ops import objects, python
 
 RULES = Rules()
-
-
-def _union(frame: Frame, node: Node) -> UnionValue:
-    held = frame.held[node.inputs[0]]
-    assert isinstance(held, UnionValue)
-    return held
-
-
-@RULES.of(objects.WIDEN)
-def _widen(frame: Frame, node: Node) -> Held:
-    (value,), tags = node.inputs, node.attrs.get("tags", ())
-    return values.widen(frame.rt, frame.held[value], value.type, node.result.type, tags)
-
-
-@RULES.of(objects.TAG)
-def _tag(frame: Frame, node: Node) -> Held:
-    return _union(frame, node).tag
-
-
-@RULES.of(objects.NARROW)
-def _narrow(frame: Frame, node: Node) -> Held:
-    return values.assemble(frame.code, node.result.type, _union(frame, node).parts)
 
 
 @RULES.of(objects.BOX)

@@ -8,10 +8,9 @@ from recursive.core.ir import Node
 from recursive.core.native import jobs
 from recursive.core.native.array_rules import band
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
-from recursive.core.native.frame import Frame
 from recursive.core.native.kernels import emit_reduce
 from recursive.core.native.kernels.axes import larger, rounded_up, smaller
-from recursive.core.native.tasks import parallel_for
+from recursive.core.native.scope import Body
 from recursive.core.native.values import Held, element_count
 from recursive.core.passes import work
 
@@ -19,12 +18,12 @@ _MOST_BANDS = 16
 """Not the number of threads, since results must not depend on that."""
 
 
-def lower(frame: Frame, node: Node) -> list[Held]:
+def lower(frame: Body, node: Node) -> list[Held]:
     emit = partial(_emit, frame) if node.attrs.get("large") else None
     return jobs.lower(frame, node, jobs.reduction(frame, node, emit))
 
 
-def _emit(frame: Frame, node: Node, outputs: list[Strided], operands: list[Strided | Reg]) -> None:
+def _emit(frame: Body, node: Node, outputs: list[Strided], operands: list[Strided | Reg]) -> None:
     (out,) = outputs
     space = next(operand.shape for operand in operands if isinstance(operand, Strided))
     axis, dtype = node.attrs["over"].layout.order[0], out.data.dtype
@@ -48,7 +47,7 @@ def _emit(frame: Frame, node: Node, outputs: list[Strided], operands: list[Strid
 
     strides = tuple(stride if i == axis else step for i, step in enumerate(out.strides))
     partials = band(Strided(room, out.shape, strides), axis, 0, bands)
-    parallel_for(frame, bands, body, [height, partials, *operands], cost=cost)
+    frame.parallel_for(bands, body, [height, partials, *operands], cost=cost)
     order = jobs.loop_order(node.attrs["over"])
     fold = node.attrs["reduction"], [axis], partials.shape
     emit_reduce(frame.code, out, [partials], jobs.unchanged, order, jobs.unchanged, *fold)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
 
 from llvmlite import ir
 
-from recursive.core.ir import Node, Op, Value
-from recursive.core.native.emit import I64, Code, Index, Reg
+from recursive.core.ir import Graph, Node, Op, Value
+from recursive.core.native.emit import I64, Code, Index, Pointer, Reg
 from recursive.core.native.values import ArrayValue, Held
+from recursive.core.passes.aliases import Aliases
 
 Where = TypeVar("Where", bound="Scope")
 Made = TypeVar("Made")
@@ -39,6 +40,58 @@ class Scope(abc.ABC):
     @abc.abstractmethod
     def allocate(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
         """Memory for a new array."""
+
+
+class Body(Scope):
+    """A whole function, with control flow and ways out: a plan's, or one that C calls."""
+
+    def __init__(self, code: Code, graph: Graph) -> None:
+        super().__init__(code)
+        self.aliases, self.loop_depth = Aliases(graph), 0
+
+    def define(self, value: Value, held: Held) -> None:
+        self.held[value] = held
+
+    def charge(self, work: Index) -> None:
+        """Note work that has been done, for a function that must pause now and then."""
+
+    @abc.abstractmethod
+    def constant(self, value: object) -> Pointer:
+        """A constant."""
+
+    @abc.abstractmethod
+    def exit_if(self, condition: Reg, checkpoint: Value) -> None: ...
+
+    @abc.abstractmethod
+    def exit(self, checkpoint: Value) -> None: ...
+
+    @abc.abstractmethod
+    def temporary(self, size: Index) -> Pointer:
+        """`size` bytes, which last until the present node is done."""
+
+    @abc.abstractmethod
+    def snapshot(self, data: Pointer, start: Pointer, stop: Pointer) -> Pointer:
+        """Copy an extent to a temporary, and give where `data` lies in that."""
+
+    @abc.abstractmethod
+    def parallel_for(
+        self,
+        count: Index,
+        body: Callable[..., None],
+        captured: Sequence[Any],
+        *,
+        scratch_bytes: Index = 0,
+        cost: Index,
+    ) -> None:
+        """Run `body(code, index, scratch, *captured)` for each index, in any order or at once.
+
+        `captured` holds all the registers and pointers that it needs. It must not touch Python.
+        """
+
+    def _branch_off(self, condition: Reg, cold: ir.Block) -> None:
+        builder, onward = self.code.builder, self.code.function.append_basic_block()
+        builder.cbranch(condition.ir, cold, onward).set_weights([1, 1 << 20])
+        builder.position_at_end(onward)
 
 
 class Table(dict[Op, Callable[[Where, Node], Made]], Generic[Where, Made]):

@@ -18,12 +18,11 @@ from recursive.core.ir import Node
 from recursive.core.native import ndarrays
 from recursive.core.native.array_rules import band, spliced
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
-from recursive.core.native.frame import Frame
 from recursive.core.native.jobs import fill_map, loop_order, unchanged
 from recursive.core.native.kernels import emit_map
 from recursive.core.native.kernels.axes import larger, rounded_up, smaller
 from recursive.core.native.runtime import choose
-from recursive.core.native.tasks import parallel_for
+from recursive.core.native.scope import Body
 from recursive.core.native.values import element_count, known_strides
 from recursive.core.passes import work
 from recursive.core.passes.queries import array_type
@@ -32,7 +31,7 @@ BAND_BYTES = 4096
 BANDS_IN_GROUP, _MOST_GROUPS = 48, 32
 
 
-def lower(frame: Frame, node: Node, out: Strided, operands: list[Strided | Reg]) -> None:
+def lower(frame: Body, node: Node, out: Strided, operands: list[Strided | Reg]) -> None:
     code, type = frame.code, array_type(node.inputs[0])
     axis, itemsize = type.layout.order[0], type.dtype.itemsize
     length = code.index(out.shape[axis])
@@ -53,7 +52,7 @@ def lower(frame: Frame, node: Node, out: Strided, operands: list[Strided | Reg])
 
     total = element_count(out.shape) * int(work.weight(node))
     scratch_bytes = (bands > 2).select(code.index(size) * 2, 0)
-    parallel_for(frame, groups, compute, captured, scratch_bytes=scratch_bytes, cost=total)
+    frame.parallel_for(groups, compute, captured, scratch_bytes=scratch_bytes, cost=total)
     with code.range(0, groups) as group:
         _Group(code, node, type, group, *captured).write_edges()
 

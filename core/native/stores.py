@@ -8,11 +8,9 @@ from recursive.core.ir import Node
 from recursive.core.native import ndarrays, stencils
 from recursive.core.native.array_rules import band
 from recursive.core.native.emit import Code, Pointer, Reg, Strided, Variable
-from recursive.core.native.frame import Frame
 from recursive.core.native.jobs import fill_map, operands_of
 from recursive.core.native.kernels.axes import larger, smaller
-from recursive.core.native.runtime import is_null
-from recursive.core.native.tasks import parallel_for
+from recursive.core.native.scope import Body
 from recursive.core.native.values import element_count
 from recursive.core.passes import work
 from recursive.core.passes.queries import array_type, has_distinct_elements
@@ -21,7 +19,7 @@ _BANDS_AT_THRESHOLD = 8
 """In a store that is just worth threads."""
 
 
-def lower(frame: Frame, node: Node) -> None:
+def lower(frame: Body, node: Node) -> None:
     target, *sources = node.inputs
     type, view = array_type(target), frame.array(target)
     out = Strided(view.data, view.shape, view.strides)
@@ -41,18 +39,16 @@ def lower(frame: Frame, node: Node) -> None:
         fill_map(frame.code, node, out, operands)
 
 
-def _apart_from(frame: Frame, out: Strided, operand: Strided) -> Strided:
+def _apart_from(frame: Body, out: Strided, operand: Strided) -> Strided:
     """`operand`, or a copy if it may overlap `out`. One kernel serves both: the strides stay."""
     start, stop = ndarrays.extent(operand)
     data = Variable(operand.data)
     with frame.code.when(ndarrays.may_overlap(operand, out), likely=False):
-        copy = ndarrays.snapshot(frame.rt, frame.new_slot(), operand.data, start, stop)
-        frame.fail_if(is_null(copy))
-        data.set(copy)
+        data.set(frame.snapshot(operand.data, start, stop))
     return replace(operand, data=data.get())
 
 
-def _in_bands(frame: Frame, node: Node, out: Strided, operands: list[Strided | Reg]) -> None:
+def _in_bands(frame: Body, node: Node, out: Strided, operands: list[Strided | Reg]) -> None:
     axis = array_type(node.inputs[0]).layout.order[0]
     length, total = out.shape[axis], element_count(out.shape) * int(work.weight(node))
     height = larger(length * work.WORTH_THREADS // larger(total * _BANDS_AT_THRESHOLD, 1), 1)
@@ -66,4 +62,4 @@ def _in_bands(frame: Frame, node: Node, out: Strided, operands: list[Strided | R
         fill_map(code, node, band(out, axis, start, count), parts)
 
     count = (length + height - 1) // height
-    parallel_for(frame, count, body, [height, out, *operands], cost=total)
+    frame.parallel_for(count, body, [height, out, *operands], cost=total)

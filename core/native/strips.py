@@ -10,11 +10,9 @@ from recursive.core.ir import Node, Value
 from recursive.core.native import array_rules
 from recursive.core.native.array_rules import band, spliced
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
-from recursive.core.native.frame import Frame
 from recursive.core.native.jobs import JOBS, Job
 from recursive.core.native.kernels.axes import larger, rounded_up, smaller
-from recursive.core.native.scope import Scope
-from recursive.core.native.tasks import parallel_for
+from recursive.core.native.scope import Body, Scope
 from recursive.core.native.values import ArrayValue, Held, element_count, known_strides
 from recursive.core.ops import arrays
 from recursive.core.ops.kernels import Cut
@@ -36,7 +34,7 @@ _ALIGNMENT = 16
 Operand = Strided | Reg
 
 
-def lower(frame: Frame, node: Node) -> list[Held]:
+def lower(frame: Body, node: Node) -> list[Held]:
     length, joins = frame.index(node.inputs[0]), node.attrs["joins"]
     operands = [_operand(frame.held[value]) for value in node.inputs[1:]]
     row = _Row(_Strip(frame.code, node, operands, start=0, count=1))
@@ -70,7 +68,7 @@ def lower(frame: Frame, node: Node) -> list[Held]:
     frame.charge(cost := row.work * length)
     captured = operands, results, offsets, length, height
     count = (length + height - 1) // height
-    parallel_for(frame, count, body, captured, scratch_bytes=offsets[-1], cost=cost)
+    frame.parallel_for(count, body, captured, scratch_bytes=offsets[-1], cost=cost)
     return list(results)
 
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
 from recursive.core.native import pool
 from recursive.core.native.emit import I32, I64, POINTER, Code, Index, Pointer, Reg, Variable
-from recursive.core.native.frame import Frame
 from recursive.core.native.kernels.outline import substitute
 from recursive.core.passes import work
+
+if TYPE_CHECKING:
+    from recursive.core.native.frame import Frame
 
 
 def parallel_for(
@@ -23,10 +25,7 @@ def parallel_for(
     scratch_bytes: Index = 0,
     cost: Index,
 ) -> None:
-    """Run `body(code, index, scratch, *captured)` for each index. It must not touch Python.
-
-    `captured` holds all the registers and pointers that it needs. A large loop releases the GIL.
-    """
+    """A large loop releases the GIL."""
     rt, code = frame.rt, frame.code
     passed: list[Reg | Pointer] = []
     carried: dict[object, Reg | Pointer] = {}

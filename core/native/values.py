@@ -13,7 +13,7 @@ the object, if any, that keeps the value alive.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,7 +31,7 @@ from recursive.core.native.emit import (
     Strided,
     llvm_type,
 )
-from recursive.core.native.runtime import Runtime, choose, is_null
+from recursive.core.native.runtime import choose, is_null
 
 PartName = tuple[str, int]
 Parts = dict[PartName, Any]
@@ -166,18 +166,24 @@ def _assemble_array(code: Code, type: Array, pieces: Iterator[Any]) -> ArrayValu
     return ArrayValue(data, shape, known_strides(type, shape, strides), owner, is_whole)
 
 
-def widen(rt: Runtime, held: Held, source: Type, target: Type, tags: Sequence[int] = ()) -> Held:
-    code = rt.code
+def widen(
+    code: Code,
+    held: Held,
+    source: Type,
+    target: Type,
+    tags: Sequence[int],
+    constant: Callable[[object], Pointer],
+) -> Held:
     if not isinstance(source, Union) and not isinstance(target, Union):
         if isinstance(source, Singleton) and not isinstance(target, Singleton):
-            return rt.object(source.value)
+            return constant(source.value)
         if isinstance(held, ArrayValue) and isinstance(target, Array):
             return conform(held, target)
         return held
 
     def convert(member: Held, type: Type, position: int) -> Parts:
         into = target.members[tags[position]] if isinstance(target, Union) else target
-        parts = take_apart(code, into, widen(rt, member, type, into))
+        parts = take_apart(code, into, widen(code, member, type, into, (), constant))
         return {**parts, TAG: code.index(tags[position]).ir} if tags else parts
 
     types = part_types(target)

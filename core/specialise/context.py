@@ -54,6 +54,9 @@ class RolledLoop:
 
 
 class Context:
+    has_base_tier = True
+    """False in exported code, where a check must not fail for anything as common as a tie."""
+
     def __init__(
         self,
         function: Function,

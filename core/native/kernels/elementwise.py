@@ -6,8 +6,8 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
+from recursive.core.native import jit
 from recursive.core.native.emit import Code, Pointer, Reg, Strided, is_known
-from recursive.core.native.jit import host
 from recursive.core.native.kernels.axes import (
     Axis,
     Place,
@@ -120,7 +120,7 @@ def _aligned_strips(
     """The first and the last strip overlap their neighbours. Views of a stencil gain the most."""
     out = places[-1]
     assert isinstance(out, Pointer)
-    early = (out.address & (host().vector_bytes - 1)) // out.dtype.itemsize
+    early = (out.address & (jit.target().vector_bytes - 1)) // out.dtype.itemsize
     with code.range(-early, axis.size, width) as position:
         yield (
             axis.advance(places, smaller(larger(position, 0), axis.size - width)),

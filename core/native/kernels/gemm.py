@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from recursive.annotations.types import DType
+from recursive.core.native import jit
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided, Variable
-from recursive.core.native.jit import host
 from recursive.core.native.kernels.axes import Axis, smaller, strips
 from recursive.core.native.kernels.outline import call_kernel
 from recursive.core.native.kernels.packing import pack_panels, pack_rows
@@ -26,7 +26,7 @@ PACKED_BYTES = 128 * 1024
 
 def _block_shape(dtype: DType) -> tuple[int, int]:
     """Rows of two registers each, leaving a few registers for the operands."""
-    return 6 if host().vector_registers < 32 else 8, 2 * register_lanes(dtype)
+    return 6 if jit.target().vector_registers < 32 else 8, 2 * register_lanes(dtype)
 
 
 def _multiply_block(

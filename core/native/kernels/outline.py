@@ -41,6 +41,7 @@ def call_kernel(
         return numbers[identity]
 
     pattern = substitute(arguments, lambda value: (number(value), type(value), value.dtype))
+    passed += code.inherited
     names, signature = _names.setdefault(code.module, {}), (name, key, pattern)
     if signature not in names:
         function_type = ir.FunctionType(ir.VoidType(), [value.ir.type for value in passed])
@@ -52,7 +53,7 @@ def call_kernel(
             function.attributes.add("noinline")
         if fresh is not None:
             function.args[number(fresh)].add_attribute("noalias")
-        inner = Code(function)
+        inner = code.callee(function)
 
         def parameter(value: Reg | Pointer) -> Reg | Pointer:
             return type(value)(inner, function.args[number(value)], value.dtype)

@@ -11,8 +11,8 @@ import math
 from collections.abc import Sequence
 
 from recursive.annotations.types import DType
+from recursive.core.native import jit
 from recursive.core.native.emit import BOOL, U8, Index, Pointer, Reg, Variable, is_known
-from recursive.core.native.jit import host
 from recursive.core.native.kernels.axes import Axis, Place
 
 Extent = tuple[int, Index]
@@ -23,7 +23,7 @@ MOST_LANES = 16
 
 
 def register_lanes(*dtypes: DType) -> int:
-    return min(host().vector_bytes // max(dtype.itemsize for dtype in dtypes), MOST_LANES)
+    return min(jit.target().vector_bytes // max(dtype.itemsize for dtype in dtypes), MOST_LANES)
 
 
 def padded(size: int) -> int:

@@ -20,7 +20,14 @@ from recursive.core.native import abi, boxing, ndarrays, tasks
 from recursive.core.native.emit import I32, I64, POINTER, U8, Index, Pointer, Reg, Variable
 from recursive.core.native.runtime import Runtime, choose, clear, helper, is_null, put
 from recursive.core.native.scope import Body, Table
-from recursive.core.native.values import ArrayValue, Held, Junction, element_count, known_strides
+from recursive.core.native.values import (
+    ArrayValue,
+    Held,
+    Junction,
+    element_count,
+    known_shape,
+    known_strides,
+)
 from recursive.core.ops import checks
 from recursive.core.passes import queries
 from recursive.core.passes.aliases import viewed_array
@@ -126,6 +133,7 @@ class Frame(Body):
         if value in self.memory.overwrites:
             return self.array(self.memory.overwrites[value])
         if value in self.memory.on_stack:
+            shape = known_shape(type, shape)  # the type may know more than the operands do
             count = element_count(shape)
             assert isinstance(count, int)
             data = code.stack(type.dtype, count)

@@ -34,6 +34,7 @@ class Object(enum.IntEnum):
 
 class Class(enum.IntEnum):
     FLAGS = 168
+    DESCRIPTOR_SET = 280
     VERSION = 384
 
 
@@ -87,7 +88,7 @@ class BitGenerator(enum.IntEnum):
 
 
 STABLE_SORT = 2
-HAS_MANAGED_DICT, HAS_COLLECTOR = 1 << 4, 1 << 14
+HAS_MANAGED_DICT, IS_HEAP_TYPE, HAS_COLLECTOR = 1 << 4, 1 << 9, 1 << 14
 FIRST_VALUE = 8 if sys.version_info >= (3, 13) else 0
 WATCHED = 0xFF if sys.version_info >= (3, 12) else 0
 """The bits of a dict's version that say who wants to hear of changes."""

@@ -94,13 +94,20 @@ def _remember(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> No
     with (
         code.when(has_dict),
         _entries(rt, owner) as (_, entries, count),
-        code.when(is_null(rt.call("_PyType_Lookup", cls, name))),  # which gives it a version
+        code.when(_gives_way(rt, rt.call("_PyType_Lookup", cls, name))),  # which sets a version
         code.when(_version_of(cls).ne(_FILLED)),
         code.range(0, count) as position,
         code.when(same((entries + 2 * position).load_pointer(), name)),
     ):
         words.store(_version_of(cls))
         (words + 1).store(code.index(position))
+
+
+def _gives_way(rt: Runtime, member: Pointer) -> Reg:
+    """Whether a class's member, if any, is a mere default, and of a type that cannot change."""
+    cls = _class_of(choose(is_null(member), rt.object(None), member))
+    is_fixed = (number_at(cls, Class.FLAGS) & abi.IS_HEAP_TYPE).eq(0)
+    return is_fixed & is_null(pointer_at(cls, Class.DESCRIPTOR_SET))
 
 
 @contextmanager

@@ -104,6 +104,15 @@ def test_a_whole_layer_is_one_run_of_strips(function):
     assert not any(node.op is kernels.MAP_REDUCE for node in graph.body.nodes)
 
 
+def test_strips_may_give_a_result_whose_size_only_its_type_knows():
+    def scaled(x, weights):
+        y = np.exp(x[x > 0] * weights)
+        return y[0] + y[-1]
+
+    with everything_is_large():
+        assert_same_behaviour(scaled, lambda: [(np.arange(5.0), np.ones(4))], rtol=1e-12)
+
+
 def test_small_kernels_are_left_whole():
     graph = recursive.script(softmax).graph_for(np.ones((8, 64)))
     assert all(node.op is not kernels.STRIPS for node in graph.body.walk())

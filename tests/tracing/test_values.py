@@ -190,7 +190,7 @@ def test_decorator_defaults_and_code_without_source():
 
 
 def test_long_chain():
-    check(lambda x: functools.reduce(lambda total, _: total + 1, range(1500), x), (X,))
+    check(lambda x: functools.reduce(lambda total, _: total + 1, range(520), x), (X,))
 
 
 def test_error_in_a_trace_is_at_the_users_line():

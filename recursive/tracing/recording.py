@@ -41,6 +41,7 @@ class Recording:
         self.failure: CompileError | None = None
         """The first refusal, which the traced code may have caught."""
         self.data: list[weakref.ref[Tracer]] = []
+        self.float_arguments: set[Value] = set()
         self.suspend: Callable[[Sequence[Any]], contextlib.AbstractContextManager[None]]
         """Shows the real objects to a callee that is not traced, given its arguments."""
         self.guards_before_effects: int | None = None
@@ -245,6 +246,8 @@ class Recording:
                 self.warn(
                     f"{how} takes a value out of the trace, which will treat it as a constant"
                 )
+            elif is_copied and self.tape.depends(tracer._node, self.float_arguments):
+                self.warn(f"{how} makes a guarded constant of an argument, which has no gradient")
             if self.guards_data or not is_data:
                 self.guards.equal(tracer._node, value[:] if type(value) is np.flatiter else value)
         return value

@@ -130,9 +130,11 @@ class State:
                 self._arrays.setdefault(id(value), tracer)
             return tracer
         if cls in NUMBERS or issubclass(cls, np.number):
-            if origin.is_fixed and cls in NUMBERS:
+            if origin.is_fixed and cls is int:  # a float stays a value, which may need a gradient
                 return value
-            self.required.append(node)
+            if isinstance(value, (float, np.floating)) and not (origin.slot or origin.outside):
+                recording.float_arguments.add(node)
+            self.required += [] if origin.is_fixed else [node]
             return recording.tracer(value, node, is_data=False)
         if is_driven(value):
             return recording.tracer(value, node, is_data=False)

@@ -60,6 +60,15 @@ class Tape:
     def key(self, value: Value) -> Hashable:
         return self._keys.get(value, value)
 
+    def depends(self, value: Value, sources: set[Value]) -> bool:
+        """Whether floating nodes alone compute it from one of `sources`."""
+        seen = {value}
+        for each in (pending := [value]):
+            new = {*each.node.inputs} - seen if each in self._keys and each.node else set()
+            seen |= new
+            pending += new
+        return not seen.isdisjoint(sources)
+
     def constant(self, literal: object) -> Value:
         return self.floating(control.CONSTANT, value=literal)
 

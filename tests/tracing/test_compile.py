@@ -122,6 +122,11 @@ def test_guard_on_contents_sees_earlier_writes():
     assert cleared.hits == 1
 
 
+def test_float_argument_stays_a_value():
+    square = compile_plainly(lambda x: x * x)
+    assert square(3.0) == 9.0 and "x * x" in square.code
+
+
 def test_rebound_closure_traces_again():
     gain = 2
     fn = compile_plainly(lambda x: x * gain)

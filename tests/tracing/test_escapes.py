@@ -60,6 +60,13 @@ def test_data_written_into_a_constant_is_data():
     assert "decided a branch" in str(warning_for(flagged)[1].message)
 
 
+def test_float_argument_that_leaves_is_guarded_and_warned_about():
+    with pytest.warns(TracerWarning, match="has no gradient"):
+        traced = recursive.trace(lambda rate: math.exp(-rate), 1.0, optimize=False)
+    with pytest.raises(recursive.TraceMismatch):
+        traced(2.0)
+
+
 def test_caught_error_and_errstate():
     def factor(x):
         try:

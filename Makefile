@@ -7,7 +7,7 @@ FUZZ_PROGRAMS ?= 20000
 FUZZ_ARCHIVES ?= 10000
 FUZZ_SEED ?= 0
 
-.PHONY: docs hub demo test fuzz fuzz-archives lint typecheck format clean
+.PHONY: bench docs hub demo test fuzz fuzz-archives lint typecheck format clean
 
 demo: $(READY)
 	$(BIN)/python -m samples
@@ -16,6 +16,10 @@ demo: $(READY)
 hub: $(READY)
 	$(BIN)/python -m pip install --quiet --editable '.[hub]'
 	$(BIN)/python -m samples.hub
+
+# Compares with the peers that are installed. docs/performance.md lists the flags.
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(BENCH_FLAGS)
 
 test: $(READY)
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4

@@ -1,0 +1,1 @@
+"""Times `recursive` beside NumPy and hand ports. docs/performance.md gives the method."""

@@ -4,31 +4,35 @@ fast = recursive.script(Model())
 fast(x)  # native code, NumPy's answer
 """
 
-from recursive.archive import load, save
-from recursive.callables import ScriptFunction, ScriptMethod
-from recursive.containers import ModuleDict, ModuleList, Sequential
-from recursive.core.directives import annotate, export, ignore, is_scripting, unused
-from recursive.core.errors import (
-    ArchiveError,
-    ArgumentError,
-    CompileError,
-    CompilerWarning,
-    ExportError,
-    ScriptError,
-    TraceMismatch,
-    TracerWarning,
-)
-from recursive.core.threads import get_num_threads, set_num_threads
-from recursive.freezing import freeze
-from recursive.markers import Attribute, Buffer, Parameter
-from recursive.module import Module
-from recursive.replication import replicate
-from recursive.script_module import ScriptModule
-from recursive.scripting import explain, script
-from recursive.strings import CompilationUnit
-from recursive.subclassing import script_method
-from recursive.tracing.api import trace
-from recursive.tracing.compiling import compile
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from recursive.archive import load, save
+    from recursive.callables import ScriptFunction, ScriptMethod
+    from recursive.containers import ModuleDict, ModuleList, Sequential
+    from recursive.core.directives import annotate, export, ignore, is_scripting, unused
+    from recursive.core.errors import (
+        ArchiveError,
+        ArgumentError,
+        CompileError,
+        CompilerWarning,
+        ExportError,
+        ScriptError,
+        TraceMismatch,
+        TracerWarning,
+    )
+    from recursive.core.threads import get_num_threads, set_num_threads
+    from recursive.freezing import freeze
+    from recursive.markers import Attribute, Buffer, Parameter
+    from recursive.module import Module
+    from recursive.replication import replicate
+    from recursive.script_module import ScriptModule
+    from recursive.scripting import explain, script
+    from recursive.strings import CompilationUnit
+    from recursive.subclassing import script_method
+    from recursive.tracing.api import trace
+    from recursive.tracing.compiling import compile
 
 __all__ = [
     "ArchiveError",
@@ -67,3 +71,55 @@ __all__ = [
     "trace",
     "unused",
 ]
+
+_HOMES = {
+    "ArchiveError": "core.errors",
+    "ArgumentError": "core.errors",
+    "Attribute": "markers",
+    "Buffer": "markers",
+    "CompilationUnit": "strings",
+    "CompileError": "core.errors",
+    "CompilerWarning": "core.errors",
+    "ExportError": "core.errors",
+    "Module": "module",
+    "ModuleDict": "containers",
+    "ModuleList": "containers",
+    "Parameter": "markers",
+    "ScriptError": "core.errors",
+    "ScriptFunction": "callables",
+    "ScriptMethod": "callables",
+    "ScriptModule": "script_module",
+    "Sequential": "containers",
+    "TraceMismatch": "core.errors",
+    "TracerWarning": "core.errors",
+    "annotate": "core.directives",
+    "compile": "tracing.compiling",
+    "explain": "scripting",
+    "export": "core.directives",
+    "freeze": "freezing",
+    "get_num_threads": "core.threads",
+    "ignore": "core.directives",
+    "is_scripting": "core.directives",
+    "load": "archive",
+    "replicate": "replication",
+    "save": "archive",
+    "script": "scripting",
+    "script_method": "subclassing",
+    "set_num_threads": "core.threads",
+    "trace": "tracing.api",
+    "unused": "core.directives",
+}
+"""Each name is imported at its first use, so that `import recursive` costs next to nothing."""
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # or a misspelt name would pass
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals().setdefault(name, found)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Self
@@ -35,6 +36,8 @@ class ScriptCallable(functools.partial[Any], Scripted):
         receiver = [original.__self__] if isinstance(original, MethodType) else []
         self = super().__new__(cls, gateway.call, *receiver)
         functools.update_wrapper(self, original, updated=())
+        if not (self.__doc__ or inspect.isroutine(self)):  # or `help` would describe our class
+            self.__doc__ = "Compiled code."
         self._gateway, self._receiver, self.original = gateway, receiver, original
         self.direct = MethodType(gateway.call, *receiver) if receiver else gateway.call
         return self
@@ -139,11 +142,17 @@ class ScriptCallable(functools.partial[Any], Scripted):
         return archive.reduce(self)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._gateway.choices[0].fn.__qualname__}>"
+        """With the signature, because Python 3.13's `help` shows no other for a `partial`."""
+        owner, dot, _ = self._gateway.choices[0].fn.__qualname__.rpartition(".")
+        return f"<{type(self).__name__} {owner}{dot}{' or '.join(self._gateway.schemas)}>"
 
 
 class ScriptMethod(ScriptCallable):
     """A compiled method of a `ScriptModule`."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """It is bound already. Having this makes `help` take it for a method."""
+        return self
 
 
 class ScriptFunction(ScriptCallable):

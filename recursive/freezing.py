@@ -6,6 +6,7 @@ guarded, and an array that it has wrongly let through is read-only, so a write t
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,7 +37,8 @@ def freeze(module: Any) -> Any:
     """
     if not isinstance(module, ScriptModule):
         if is_disabled():
-            return module
+            tree.set_training(plain := copy.deepcopy(module), False)
+            return plain
         found = f"found {describe(module)}\nhint: freeze(script(model))"
         raise ArgumentError(f"freeze: expected a scripted module, {found}")
     session = module.__record__.session.fork()

@@ -165,7 +165,8 @@ def _handle_classes(cls: type) -> Callable[..., type[Handle]]:
         for name, member in members.items()
         if _is_forwarded(name, member)
     }
-    return functools.cache(functools.partial(_handle_class, cls.__name__, special))
+    doc = {"__doc__": cls.__doc__}
+    return functools.cache(functools.partial(_handle_class, cls.__name__, special | doc))
 
 
 def _handle_class(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
@@ -55,7 +56,12 @@ class ScriptModule(Handle, metaclass=ScriptClass):
 
     __slots__ = ()
 
-    __init__ = Authored.__init__  # for a subclass that names this class in place of `super()`
+    if TYPE_CHECKING:  # mypy takes a class whose `__init__` is assigned for `Any`
+
+        def __init__(self, optimize: bool = True) -> None: ...
+
+    else:
+        __init__ = Authored.__init__  # for a subclass that names this class in place of `super()`
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` on this module and on all below it."""
@@ -155,6 +161,8 @@ class ScriptModule(Handle, metaclass=ScriptClass):
         def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__signature__" and (main := handles.main_name(record := self.__record__)):
+            return inspect.signature(record.session.methods.entry(record, main))
         return handles.read(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:

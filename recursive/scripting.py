@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from recursive.annotations.declared import describe
 from recursive.callables import ScriptCallable
 from recursive.core.directives import Scripted, declared_overloads, functions_in
 from recursive.core.errors import ArgumentError, CompileError
+from recursive.core.switches import is_on
+from recursive.debugging import left_callable
 from recursive.handles import has_member
 from recursive.methods import is_housekeeping, is_scriptable_function
 from recursive.objects import class_member, class_members, instance_dict, is_model_class
@@ -23,8 +24,26 @@ from recursive.slots import Record
 
 if TYPE_CHECKING:
     from recursive.core.executor import Report
+    from recursive.typed import PlainFunction, TypedFunction
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
+class _Keywords(TypedDict, total=False):
+    methods: Iterable[str] | None
+    example_inputs: Any
+    optimize: bool
+    require_native: bool
+    check_types: bool
+
+
+@overload
+def script(target: type[T], **options: Unpack[_Keywords]) -> type[T]: ...
+@overload
+def script(target: PlainFunction[P, T], **options: Unpack[_Keywords]) -> TypedFunction[P, T]: ...
+@overload
+def script(target: T, **options: Unpack[_Keywords]) -> T: ...
 def script(
     target: Any,
     *,
@@ -47,8 +66,10 @@ def script(
     runs through NumPy alone. `require_native` makes it an error to leave native code.
     `check_types=False` is for code whose annotations are untrue.
     """
-    if is_disabled() or issubclass(type(target), (type, ScriptCallable, ScriptModule)):
+    if issubclass(type(target), (type, ScriptCallable, ScriptModule)):
         return target
+    if is_disabled():
+        return left_callable(target, type(target))
     if issubclass(type(target), Scripted):  # by `compile`
         target = target.original
     options = Options(optimize, require_native, check_types)
@@ -83,13 +104,18 @@ def explain(scripted: Any, /, *args: Any, **kwargs: Any) -> Report:
     elif compiled := compiled_behind(scripted):
         return compiled.explain(*args, **kwargs)
     if not isinstance(scripted, ScriptCallable):
+        if is_disabled():
+            from recursive.core.executor import Report
+
+            name = getattr(scripted, "__qualname__", type(scripted).__qualname__)
+            return Report(name, "runs as plain Python, because of `RECURSIVE_DISABLE`")
         expected = "a scripted module, method or function"
         raise ArgumentError(f"explain: expected {expected}, found {describe(scripted)}")
     return scripted.explain(*args, **kwargs)
 
 
 def is_disabled() -> bool:
-    return os.environ.get("RECURSIVE_DISABLE", "") not in ("", "0")
+    return is_on("DISABLE")
 
 
 def _script_object(model: Any, options: Options, methods: list[str], examples: Any) -> Any:

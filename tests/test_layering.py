@@ -38,6 +38,17 @@ def test_layer_imports_only_those_below_it(folder, allowed):
     assert breaches == []
 
 
-def test_importing_the_package_loads_neither_the_parser_nor_llvm():
-    program = "import sys, recursive; print(sorted({'libcst', 'llvmlite'} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+def test_the_compiler_is_imported_only_as_it_is_needed():
+    program = """
+import sys, numpy
+before = set(sys.modules)
+import recursive
+print(*set(sys.modules) - before)
+assert set(recursive.__all__) <= set(dir(recursive))
+from recursive import *
+print(*sys.modules)
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], text=True)
+    at_first, with_all_names = (set(line.split()) for line in output.splitlines())
+    assert at_first == {"recursive"}
+    assert not with_all_names & {"libcst", "llvmlite", "onnx", "recursive.core.specialise"}

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from recursive.annotations.types import Array, Scalar
+from recursive.core import meters
 from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import takes_over
+from recursive.core.executor.dumps import Dump
 from recursive.core.ir import Effect, Graph, Node
 from recursive.core.ops import control
 from recursive.core.passes.pipeline import optimise
@@ -23,8 +25,9 @@ _EXITS_BEFORE_RETIRING = 16
 
 
 class Plan:
-    def __init__(self, native: NativeFunction) -> None:
-        self.native, native.on_exit = native, self._finish
+    def __init__(self, name: str, native: NativeFunction) -> None:
+        self._name, self.native, native.on_exit = name, native, self._finish
+        meters.count_at_exit(name, "native calls", native.read_hits)
         self.retire: Callable[[Plan], None] | None = None
         self.tried_by: int | None = None
         """The thread that is running the very call that it was made for."""
@@ -32,14 +35,16 @@ class Plan:
 
     def copy(self) -> Plan:
         """The same code, with no calls behind it."""
-        return Plan(self.native.copy())
+        return Plan(self._name, self.native.copy())
 
     @takes_over
     def _finish(self, resume: Callable[..., object], *arguments: object) -> object:
         """Side exits that end in an exception are no wrong guesses, and do not count."""
+        meters.count(self._name, "side exits")
         result = resume(*arguments)
         self._exits += 1
         if self.retire and self._exits >= max(_EXITS_BEFORE_RETIRING, self.native.hits // 4 + 1):
+            meters.count(self._name, "plans retired")
             self.retire(self)
         return result
 
@@ -49,16 +54,24 @@ def analyse(
 ) -> Specialised:
     """The typed graph, optimised if it can run. No user code runs."""
     with function.program.compiling():
-        result = specialise(function, graph, arguments, history)
+        dump = Dump(graph)
+        with meters.timed(graph.qualified_name, "specialising"):
+            result = specialise(function, graph, arguments, history)
+        meters.count(graph.qualified_name, "blocked" if result.blockers else "specialised")
+        if result.graph is not graph:  # as it is if that was too large
+            dump.after("specialise", result.graph)
         if not result.blockers:
-            optimise(result.graph)
+            optimise(result.graph, dump.after)
     return result
 
 
 def build(result: Specialised) -> Plan:
     from recursive.core.native.function import compile_graph  # late: llvmlite is slow to import
 
-    return Plan(compile_graph(result.graph))
+    name = result.graph.qualified_name
+    meters.count(name, "plans built")
+    with meters.timed(name, "machine code"):
+        return Plan(name, compile_graph(result.graph))
 
 
 def is_worthwhile(graph: Graph) -> bool:

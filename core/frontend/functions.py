@@ -15,6 +15,7 @@ from recursive.core.frontend.definition import Definition
 from recursive.core.frontend.limits import deep_stack
 from recursive.core.frontend.source import Location, locate, parse, source_from_text
 from recursive.core.ir import Graph
+from recursive.core.meters import timed
 from recursive.core.stored import stored_in
 
 T = TypeVar("T")
@@ -71,7 +72,8 @@ def _graph_of(function: FunctionType) -> Graph:
 
     names = function.__globals__
     frame_names = tuple(dict.fromkeys(code.co_varnames + code.co_cellvars + code.co_freevars))
-    return lower(Syntax(location), code.co_qualname, code.co_freevars, names, frame_names)
+    with timed(code.co_qualname, "parsing"):
+        return lower(Syntax(location), code.co_qualname, code.co_freevars, names, frame_names)
 
 
 @_PerCode

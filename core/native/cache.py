@@ -14,6 +14,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from recursive.core.meters import count
+
 MAX_BYTES = 256 << 20
 _SUFFIX = ".code"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -27,7 +29,10 @@ def cached(key: str, generate: Callable[[], bytes]) -> bytes:
         return generate()
     path = folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
     if (code := _read(path)) is None:
+        count("machine code", "generated")
         _write(path, code := generate())
+    else:
+        count("machine code", "found on disk")
     return code
 
 

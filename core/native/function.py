@@ -82,6 +82,11 @@ class NativeFunction:
         """How many calls did not go to the fallback."""
         return int(self._own.hits[0])
 
+    @property
+    def read_hits(self) -> Callable[[], int]:
+        """Gives `hits`, and keeps nothing else alive."""
+        return self._own.hits.item
+
     def _emit(self, rt: Runtime, graph: Graph) -> None:
         code, params = rt.code, graph.body.params
         code.function.attributes.add("nounwind")

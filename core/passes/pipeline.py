@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from recursive.core.ir import Graph
+from recursive.core.meters import timed
 from recursive.core.passes.bounds import drop_proved_bounds
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
 from recursive.core.passes.dead_code import remove_dead_code
@@ -38,7 +41,10 @@ PASSES = (
 )
 
 
-def optimise(graph: Graph) -> None:
-    """Rewrite `graph` in place, into the form that the back end takes."""
+def optimise(graph: Graph, after: Callable[[str, Graph], None] | None = None) -> None:
+    """Rewrite `graph` in place, into the form that the back end takes. `after` sees each pass."""
     for run in PASSES:
-        run(graph)
+        with timed(graph.qualified_name, run.__name__):
+            run(graph)
+        if after:
+            after(run.__name__, graph)

@@ -245,6 +245,8 @@ def name_of(value: object) -> str | None:
 
 def _index(module: str) -> None:
     members = vars(sys.modules[module])
+    if module == "recursive":  # which imports each name at its first use
+        members = {name: getattr(sys.modules[module], name) for name in SAFE[module]}
     present = [(name, members[name]) for name in sorted(SAFE[module]) if name in members]
     # An object's own name comes before its aliases, such as `np.intp`, which vary by platform.
     present.sort(key=lambda pair: getattr(pair[1], "__name__", None) != pair[0])

@@ -15,6 +15,7 @@ from recursive.callables import ScriptCallable
 from recursive.conversion import Conversion
 from recursive.core.directives import Scripted
 from recursive.core.errors import ArgumentError
+from recursive.debugging import left_callable
 from recursive.extending import add_methods
 from recursive.methods import is_housekeeping
 from recursive.objects import ABSENT, Addition, class_member, instance_dict, is_model_class
@@ -62,8 +63,10 @@ def _is_target(value: object) -> bool:
 
 
 def _trace(target: Any, examples: tuple[Any, ...], optimize: bool) -> Any:
-    if is_disabled() or issubclass(type(target), (Handle, ScriptCallable)):
+    if issubclass(type(target), (Handle, ScriptCallable)):
         return target
+    if is_disabled():
+        return left_callable(target, type(target))
     if isinstance(target, type) or not _is_target(target):
         raise ArgumentError(f"trace: expected a function or an instance, found {describe(target)}")
     session = Session(Options(optimize, check_types=False))

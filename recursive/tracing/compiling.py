@@ -12,6 +12,7 @@ from recursive.annotations.declared import describe
 from recursive.callables import ScriptCallable
 from recursive.core.directives import Scripted
 from recursive.core.errors import ArgumentError
+from recursive.debugging import left_callable
 from recursive.module import Module
 from recursive.objects import ABSENT, Addition, class_member, instance_dict, is_model_class
 from recursive.scripting import is_disabled
@@ -46,8 +47,10 @@ def compile(
         raise ArgumentError(f"compile: expected an `nderivs` of 0 or more, found {nderivs!r}")
     if target is ABSENT:
         return functools.partial(compile, nderivs=nderivs, optimize=optimize, enabled=enabled)
-    if not enabled or is_disabled() or issubclass(type(target), (Handle, ScriptCallable)):
+    if not enabled or issubclass(type(target), (Handle, ScriptCallable)):
         return target
+    if is_disabled():
+        return left_callable(target, target) if isinstance(target, type) else target
     if isinstance(target, type):
         return _compile_class(target, nderivs, optimize)
     if is_model_class(type(target)) or not callable(target):

@@ -64,7 +64,7 @@ def embeddings() -> bool:
     model = SentenceEncoder(download.config(name), download.weights(name))
     fast = recursive.script(model)
     is_right = compare(model, fast, tokens, mask)
-    vectors = fast(tokens, mask)
+    vectors = fast.forward(tokens, mask)
 
     session = download.onnx_session("Xenova/all-MiniLM-L6-v2")
     inputs = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(tokens)}
@@ -87,7 +87,7 @@ def generation() -> bool:
     model = TextGenerator(download.config(name), download.weights(name))
     fast = recursive.script(model)
     is_right = compare(model, fast, prompt, NEW_TOKENS)
-    tokens = fast(prompt, NEW_TOKENS)
+    tokens = fast.forward(prompt, NEW_TOKENS)
 
     model.cached = 0
     uncached = model.feed(np.concatenate([prompt, tokens]))

@@ -1,4 +1,4 @@
-"""The README's example runs, and the manual's links lead somewhere."""
+"""The manual's examples run, its links lead somewhere, and it has every public name."""
 
 import re
 import runpy
@@ -7,22 +7,68 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import recursive
+from recursive.core.library import registry
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OPTIONAL = ("dask", "onnx", "onnxruntime", "safetensors", "scipy")
 
 
-def test_readme_example(tmp_path, monkeypatch, capsys):
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def examples_in(page):
+    return re.findall(r"^```python\n(.*?)^```", text_of(page), re.DOTALL | re.MULTILINE)
+
+
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", text_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Run the examples of a page as one file, and take back any library rule that they add."""
     monkeypatch.chdir(tmp_path)
-    example = re.search(r"```python\n(.*?)```", PAGES[0].read_text(), re.S)[1]
-    Path("example.py").write_text(example)
-    names = runpy.run_path("example.py")
+    rules = dict(registry.rules())
+
+    def run(page):
+        Path("example.py").write_text(program := "\n".join(examples_in(page)), encoding="utf-8")
+        for package in OPTIONAL:
+            if re.search(rf"(import |from |to_){package}\b", program):
+                pytest.importorskip(package)
+        return runpy.run_path("example.py")
+
+    yield run
+    registry.rules().clear()
+    registry.rules().update(rules)
+
+
+def test_readme_example(run, capsys):
+    names = run(PAGES[0])
     assert capsys.readouterr().out.startswith("Smoother.forward is fully native")
     eager, samples = names["Smoother"](0.1), names["samples"]
     eager.forward(samples)
     np.testing.assert_array_equal(names["loaded"](samples), eager.forward(samples))
 
 
+@pytest.mark.parametrize("page", [*filter(examples_in, PAGES[1:])], ids=lambda page: page.name)
+def test_examples(page, run):
+    assert run(page)["recursive"] is recursive
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    targets = re.findall(r"\]\(([\w./]+\.md)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\(([\w./-]+\.\w+)?(?:#([\w-]+))?\)", text_of(page)):
+        assert (target := page.parent / path if path else page).exists()
+        assert not anchor or anchor in anchors_in(target), f"{path}#{anchor}"
+
+
+def test_every_public_name_is_documented():
+    """In the reference pages, as the start of a piece of code."""
+    aside = ("README.md", "adding-an-op.md", "architecture.md", "migrating.md", "support.md")
+    manual = "".join(text_of(page) for page in PAGES if page.name not in aside)
+    named = set(re.findall(r"`@?(?:recursive\.)?(\w+)", manual))
+    assert sorted(set(recursive.__all__) - named) == []

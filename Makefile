@@ -38,7 +38,7 @@ lint: $(READY)
 typecheck: $(READY)
 	@mkdir -p $(TYPING)/recursive
 	@find $(TYPING)/recursive -type l ! -exec test -e {} \; -exec rm {} +
-	@for source in recursive/*.py recursive/py.typed recursive/archive recursive/exporting recursive/tracing core annotations; do \
+	@for source in recursive/*.py recursive/py.typed recursive/analysis recursive/annotator recursive/archive recursive/cli recursive/exporting recursive/tracing core annotations; do \
 		link=$(TYPING)/recursive/$${source##*/}; \
 		test -L $$link || ln -s ../../../$$source $$link; \
 	done

@@ -56,12 +56,12 @@ class Signature:
         return f"{self.name}{shown}"
 
 
-class _Verbatim(str):
+class Verbatim(str):
     __repr__ = str.__str__
 
 
 def _shown(declared: Declared) -> object:
-    return Parameter.empty if declared is ANYTHING else _Verbatim(declared)
+    return Parameter.empty if declared is ANYTHING else Verbatim(declared)
 
 
 def read_signature(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -36,13 +37,18 @@ def type_error(mismatch: Mismatch, where: str) -> ArgumentError:
 
 
 def check_converted(record: Record) -> None:
-    """Check an object's first values. A slot that starts as None may be None again."""
+    for _, error in first_value_errors(record, record.session.options.check_types):
+        raise error
+
+
+def first_value_errors(record: Record, check_types: bool) -> Iterator[tuple[str, ArgumentError]]:
+    """What is wrong with an object's slots. One that starts as None may be None again."""
     cls, held = type(record.target), attributes(record.target)
     for name in sorted(constants_of(cls)):
         value = held.get(name, class_member(cls, name))
         if value is not ABSENT and (name in held or not inspect.isdatadescriptor(value)):
-            _check_constant(value, record, name)
-    if not record.session.options.check_types:
+            yield from ((name, error) for error in _constant_errors(value, record, name))
+    if not check_types:
         return
     for name in {**declared_attributes(cls), **record.slots.declared}:
         if name not in held or (declared := _declared(record, record.slots, name)) is None:
@@ -50,7 +56,7 @@ def check_converted(record: Record) -> None:
         if held[name] is None:
             record.slots.declared[name] = optional(declared)
         elif mismatch := declared.mismatch(held[name]):
-            raise type_error(mismatch, f"{record.place}.{name}")
+            yield name, type_error(mismatch, f"{record.place}.{name}")
 
 
 def frozen_error(where: str) -> ArgumentError:
@@ -115,7 +121,7 @@ def _declared(record: Record, slots: Slots, name: str) -> Declared | None:
     return optional(declared) if declared and class_member(cls, name) is None else declared
 
 
-def _check_constant(value: Any, record: Record, name: str) -> None:
+def _constant_errors(value: Any, record: Record, name: str) -> Iterator[ArgumentError]:
     is_container = isinstance(value, CONTAINERS)
     parts = [value, *nested_items(value)] if is_container else [value]
     containers = (part for part in parts if isinstance(part, CONTAINERS))
@@ -124,11 +130,12 @@ def _check_constant(value: Any, record: Record, name: str) -> None:
     for part in parts:
         if not is_constant(part):
             found = describe(value) + (f" holding {describe(part)}" if part is not value else "")
-            raise ArgumentError(
+            yield ArgumentError(
                 f"{record.place}.{name} is not a valid constant: expected a bool, number, string, "
                 f"None, dtype, enum or function, or a tuple or list of these, found {found}\n"
                 "hint: take it out of `Final` or `__constants__`"
             )
+            return
 
 
 def _is_state(value: object) -> bool:

@@ -173,21 +173,21 @@ def check_method(record: Record, name: str, option: str) -> None:
     member = instance_dict(record.target).get(name, class_member(cls, name))
     is_method = any(map(callable, functions_in(member))) or inspect.ismethoddescriptor(member)
     if not (is_method or name in declared_overloads(cls)):
-        public = _public_methods(cls)
+        public = public_methods(cls)
         close = get_close_matches(str(name), public, n=1)
         hint = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(public) or 'none'}"
         raise CompileError(None, f"{option}: {record.place} has no method `{name}`", hint)
 
 
 def _no_entry(record: Record) -> CompileError:
-    public = _public_methods(type(record.target))
+    public = public_methods(type(record.target))
     listed = f"Its public methods are {', '.join(public)}" if public else "It has no public methods"
     message = f"{record.place} has no entry: no `forward`, `__call__` or `@export` method. {listed}"
     hint = f"name one, as in `script(model, methods=[{public[0]!r}])`" if public else None
     return CompileError(None, message, hint)
 
 
-def _public_methods(cls: type) -> list[str]:
+def public_methods(cls: type) -> list[str]:
     return [
         name
         for name, member in class_members(cls).items()

@@ -287,7 +287,7 @@ class _Walker:
         self._program.see(target)
         step = "" if facts.holds_items(target, name) else f".{name}"
         if self._is_absent(target, name):
-            _fail(_no_attribute(node.span, target, name), frame)
+            _fail(no_attribute(node.span, target, name), frame)
         if is_fixed_member(target, name):
             return Known(vars(target)[name])
         if self._assignments().may_change(name):
@@ -333,7 +333,7 @@ def _bind_parameters(
             frame.facts[params[name]] = keywords.get(name)
 
 
-def _no_attribute(span: Span, target: object, name: str) -> CompileError:
+def no_attribute(span: Span, target: object, name: str) -> CompileError:
     message = f"{type(target).__name__} has no attribute `{name}`, and nothing assigns one"
     close = difflib.get_close_matches(name, object.__dir__(target), n=1)
     return CompileError(span, message, f"did you mean `{close[0]}`?" if close else None)

@@ -48,7 +48,7 @@ class StoredCode:
             warnings.simplefilter("ignore")
             tree = ast.parse("".join(self._source.lines))
             bytecode = compile(tree, "<stored>", "exec", dont_inherit=True)
-        self._definition, self._free = _take_apart(tree)
+        self._definition, self._free = take_apart(tree)
         key = f"<code {len(namespace[STORED].code)}>"
         stub = self._stub(key)
         self.code = stub.replace(
@@ -117,7 +117,7 @@ class StoredCode:
         return next(code for code in code_objects(code) if code.co_name == "<inner>")
 
 
-def _take_apart(tree: ast.Module) -> tuple[ast.FunctionDef, list[str]]:
+def take_apart(tree: ast.Module) -> tuple[ast.FunctionDef, list[str]]:
     match tree.body:
         case [ast.FunctionDef(name="closure", body=[ast.FunctionDef() as inner]) as outer]:
             return inner, sorted(arg.arg for arg in outer.args.args)

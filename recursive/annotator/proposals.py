@@ -1,0 +1,142 @@
+"""Choose the annotations to add to the file that defines a model.
+
+A slot gets one only if everything that may flow into it is known, from the code or from a run, and
+only where an annotation changes nothing else, as it would in a dataclass.
+"""
+
+from __future__ import annotations
+
+import abc
+import keyword
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from types import FunctionType, ModuleType
+from typing import Any
+
+from recursive.analysis import hints
+from recursive.analysis.hints import Hint
+from recursive.analysis.inference import Inference
+from recursive.analysis.reading import Reading
+from recursive.analysis.witness import RESULT, Slot, Witness
+from recursive.annotations.declared import ANYTHING
+from recursive.annotator.spelling import Annotation, Speller
+from recursive.core.base.boundary import is_library
+from recursive.core.directives import (
+    constants_of,
+    declared_overloads,
+    overload_stubs,
+    own_declarations,
+)
+from recursive.core.frontend import definition_of
+from recursive.objects import is_model_class
+from recursive.slots import SLOTS_ATTRIBUTE, unwrap
+from recursive.subclassing import ScriptClass
+
+
+@dataclass
+class Proposals:
+    attributes: dict[str, dict[str, Annotation]] = field(default_factory=dict)
+    """By the qualified name of the class."""
+    signatures: dict[int, dict[str, Annotation]] = field(default_factory=dict)
+    """By the first line of the function."""
+    unknown: list[str] = field(default_factory=list)
+    """The attributes that are left as they are, for want of a type that is sure."""
+
+
+def propose(root: Any, module: ModuleType, words: Collection[str], witness: Witness) -> Proposals:
+    """`module` defines the class of `root`, or the function. `words` are those in its text."""
+    others = (unwrap(value) for value in vars(module).values())
+    instances = [it for it in others if is_model_class(type(it)) and it is not root]
+    inference, proposals = Inference([root, *instances], witness), Proposals()
+    for cls in inference.classes:
+        if cls.__module__ == module.__name__ and _takes_annotations(cls):
+            _propose_attributes(inference, cls, Speller(module, vars(cls), words), proposals)
+    for reading in inference.readings.values():
+        if reading.fn.__globals__ is vars(module) and _takes_signature(inference, reading):
+            speller = Speller(module, _class_scope(inference, reading.fn), words)
+            found = ((name, speller.spell(hint)) for name, hint in _signature(inference, reading))
+            line = reading.fn.__code__.co_firstlineno
+            proposals.signatures[line] = {name: it for name, it in found if it}
+    return proposals
+
+
+def _propose_attributes(
+    inference: Inference, cls: type, speller: Speller, proposals: Proposals
+) -> None:
+    family, found = inference.family(cls), {}
+    inherited = {name for base in cls.__mro__[1:] for name in _assigned_by(inference, base)}
+    for name in _assigned_by(inference, cls):
+        if name in inherited or _is_declared(cls, family, name) or not _is_plain_name(name):
+            continue
+        hint = hints.join(*(inference.evidence(Slot(member, name)) for member in family))
+        if annotation := hint != hints.NONE and speller.spell(hint):
+            prefix = f"_{cls.__name__.lstrip('_')}"
+            is_private = name.startswith(f"{prefix}__")
+            found[name.removeprefix(prefix) if is_private else name] = annotation
+        else:
+            proposals.unknown.append(f"{cls.__name__}.{name}")
+    proposals.attributes[cls.__qualname__] = found
+
+
+def _assigned_by(inference: Inference, cls: type) -> list[str]:
+    """The attributes that the class's own methods give its instances, in the order of the text."""
+    readings = (reading for reading in inference.readings.values() if reading.owner is cls)
+    flows = (flow for reading in readings for flow in reading.flows)
+    return list({flow.slot.name: None for flow in flows if flow.is_sure and flow.slot.owner is cls})
+
+
+def _is_declared(cls: type, family: list[type], name: str) -> bool:
+    is_stated = any(name in own_declarations(base) for base in cls.__mro__)
+    return is_stated or any(name in constants_of(member) for member in family)
+
+
+def _is_plain_name(name: str) -> bool:
+    is_special = name.startswith("__") or name == SLOTS_ATTRIBUTE
+    return name.isidentifier() and not keyword.iskeyword(name) and not is_special
+
+
+def _takes_annotations(cls: type) -> bool:
+    """A metaclass, or a base that is told of its subclasses, may make fields of them."""
+    is_told = any("__init_subclass__" in vars(b) and not is_library(b) for b in cls.__mro__[1:])
+    return type(cls) in (type, abc.ABCMeta, ScriptClass) and not is_told
+
+
+def _takes_signature(inference: Inference, reading: Reading) -> bool:
+    """Overloads are chosen by their annotations, and type comments cannot be mixed with them."""
+    fn = reading.fn
+    if not reading.graph or "<" in fn.__qualname__ or overload_stubs(fn):
+        return False
+    tables = (declared_overloads(cls).values() for cls in inference.classes)
+    definition = definition_of(fn)
+    is_listed = any(fn in overloads.functions for table in tables for overloads in table)
+    return not (is_listed or definition.type_comment or definition.parameter_comments)
+
+
+def _class_scope(inference: Inference, fn: FunctionType) -> Mapping[str, object]:
+    holder = fn.__qualname__.rpartition(".")[0]
+    return next((vars(cls) for cls in inference.classes if cls.__qualname__ == holder), {})
+
+
+def _signature(inference: Inference, reading: Reading) -> Iterator[tuple[str, Hint]]:
+    code, overriders = reading.fn.__code__, _overriders(inference, reading)
+    signature = inference.signature(code)
+    parameters = list(signature.python.parameters.values())
+    member = _class_scope(inference, reading.fn).get(code.co_name)
+    is_bound = "." in code.co_qualname and not isinstance(member, staticmethod)
+    for parameter in parameters[is_bound:]:
+        hint = inference.evidence(Slot(code, parameter.name))
+        if hint != hints.NONE and signature.declared[parameter.name] is ANYTHING:
+            yield parameter.name, hint
+    results = (inference.evidence(Slot(it.fn.__code__, RESULT)) for it in (reading, *overriders))
+    yield RESULT, hints.join(*results)
+
+
+def _overriders(inference: Inference, reading: Reading) -> list[Reading]:
+    """What a subclass returns in its place is its result too."""
+    family = inference.family(reading.owner) if reading.owner else []
+    return [
+        other
+        for other in inference.readings.values()
+        if other.owner in family and other.fn.__name__ == reading.fn.__name__
+        if other.owner is not reading.owner
+    ]

@@ -1,0 +1,139 @@
+"""Say from an archive's text what its code would need in `allow=`.
+
+The sandbox itself is asked about each name, so only the safe modules are imported. This is a
+forecast: what code finds by `getattr`, or on a value that it computes, shows only when it runs.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from recursive.archive.manifest import Manifest
+from recursive.archive.survey import Json
+from recursive.core.base.objects import CONSTRUCTORS
+from recursive.core.errors import ArchiveError
+from recursive.core.sandbox import Sandbox
+from recursive.core.sandbox.names import is_dunder
+from recursive.core.sandbox.standins import Inert
+
+_ONE = ("class", "contents", "factory", "function", "inner", "metaclass", "owner", "self")
+_MANY = ("arguments", "bases", "cells", "defaults", "functions", "items", "keys", "values")
+_NAMED = ("attributes", "keyword_defaults", "keywords", "members")
+"""The fields of a record that lead to others."""
+
+
+@dataclass
+class Permission:
+    module: str
+    uses: list[str]
+    is_for_entries: bool
+    """If not, only other methods, or constructors that no entry calls, need it."""
+
+
+def permissions_of(manifest: Manifest) -> list[Permission]:
+    root, entries = manifest.fields["root"], manifest.fields["entries"]
+    needed = _Walk(manifest, {*entries}).needs([root])
+    functions = [[n] for n, record in enumerate(manifest.records) if record["kind"] == "function"]
+    others = _Walk(manifest, set()).needs(functions)
+    return [
+        *(Permission(module, _longest(needed[module]), True) for module in sorted(needed)),
+        *(Permission(it, _longest(others[it]), False) for it in sorted(others.keys() - needed)),
+    ]
+
+
+def _longest(uses: set[str]) -> list[str]:
+    """`json.dumps` says all that `json` does."""
+    return sorted(uses - {use.rpartition(".")[0] for use in uses})
+
+
+class _Walk:
+    """A member counts as used once any code that is reached spells its name."""
+
+    def __init__(self, manifest: Manifest, names: set[str]) -> None:
+        self._manifest, self._names, self._sandbox = manifest, names, Sandbox()
+        self._waiting: dict[str, list[Any]] = defaultdict(list)
+        self._pending: list[Any] = []
+        self._needs: dict[str, set[str]] = defaultdict(set)
+
+    def needs(self, roots: list[Any]) -> dict[str, set[str]]:
+        self._pending += roots
+        seen = set()
+        while self._pending:
+            record = self._manifest.record(value := self._pending.pop())
+            if record and value[0] not in seen:
+                seen.add(value[0])
+                self._visit(record)
+        return self._needs
+
+    def _visit(self, record: Json) -> None:
+        if record["kind"] == "library":
+            self._ask(record["name"])
+        elif record["kind"] == "function":
+            self._read(record)
+        self._pending += [record[key] for key in _ONE if key in record]
+        self._pending += [value for key in _MANY for value in record.get(key, ())]
+        is_selective = record["kind"] in ("class", "instance", "module")
+        for name, value in (pair for key in _NAMED for pair in record.get(key, {}).items()):
+            is_implied = not is_selective or (is_dunder(name) and name not in CONSTRUCTORS)
+            (self._pending if is_implied or name in self._names else self._waiting[name]).append(
+                value
+            )
+
+    def _read(self, function: Json) -> None:
+        manifest, definition = self._manifest, self._manifest.definition(function)
+        namespace = manifest.record(manifest.record(function["code"])["module"]).get("members", {})
+        meanings = _meanings(definition)
+        for first, *steps in _chains(definition):
+            for name in set(steps) - self._names:
+                self._names.add(name)
+                self._pending += self._waiting.pop(name, ())
+            first = meanings.get(first, first)
+            record = manifest.record(namespace.get(first))
+            if record.get("kind") == "library":
+                self._ask(record["name"], *steps)
+            elif first in namespace:
+                self._pending.append(namespace[first])
+                if record.get("kind") == "class":
+                    self._pending += [manifest.member(namespace[first], it) for it in CONSTRUCTORS]
+            elif first in vars(builtins):
+                self._ask("io:open" if first == "open" else f"builtins:{first}", *steps)
+
+    def _ask(self, name: str, *steps: str) -> None:
+        module, _, path = name.partition(":")
+        path = ".".join(filter(None, [path, *steps]))
+        with suppress(ArchiveError):  # it does not exist, which no permission mends
+            if type(found := self._sandbox.resolve(f"{module}:{path}")) is Inert:
+                spelled = f"{module}.{path}".strip(".").removeprefix("builtins.")
+                self._needs[found.needs].add(spelled)
+
+
+def _meanings(definition: ast.FunctionDef) -> dict[str, str]:
+    """The global that each local stands for, as after an `import`, or else an empty name."""
+    nodes = list(ast.walk(definition))
+    meanings = {node.arg: "" for node in nodes if isinstance(node, ast.arg)}
+    stored = (node for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store)
+    meanings |= {node.id: "" for node in stored}
+    for node in nodes:
+        match node:
+            case ast.Assign(targets=[ast.Name(id=local)], value=ast.Name(id=other)):
+                meanings[local] = meanings.get(other, other)
+    return meanings
+
+
+def _chains(definition: ast.FunctionDef) -> Iterator[list[str]]:
+    """Each longest run such as `np.linalg.norm`. One that starts at no name starts with ""."""
+    inner = {node.value for node in ast.walk(definition) if isinstance(node, ast.Attribute)}
+    for node in ast.walk(definition):
+        if isinstance(node, ast.Attribute | ast.Name) and node not in inner:
+            steps: list[str] = []
+            start: ast.expr = node
+            while isinstance(start, ast.Attribute):
+                steps.append(start.attr)
+                start = start.value
+            yield [start.id if isinstance(start, ast.Name) else "", *reversed(steps)]

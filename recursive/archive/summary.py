@@ -1,0 +1,198 @@
+"""Describe an archive without loading it: no object is made, and no stored code is compiled."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from inspect import Parameter, Signature
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.signatures import Verbatim
+from recursive.archive import container
+from recursive.archive.container import File, Reader
+from recursive.archive.manifest import Manifest
+from recursive.archive.permissions import Permission, permissions_of
+from recursive.archive.survey import Json
+from recursive.archive.table import blaming
+
+_MAX_TEXT = 200
+"""Declared types share their parts, so the text of one could be of any length."""
+_KINDS = (
+    *(Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD, Parameter.VAR_POSITIONAL),
+    *(Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD),
+)
+_PLAIN_DTYPE = re.compile(r"[<>|=][biufcmMSU]\d+(\[\w+\])?")
+
+
+@dataclass
+class Part:
+    """A submodule or an array, under the name that its module gives it."""
+
+    depth: int
+    name: str
+    kind: str
+    """`module`, `parameter` or `buffer`."""
+    type: str
+    bytes: int = 0
+
+
+@dataclass
+class Summary:
+    version: int
+    sizes: dict[str, int]
+    tree: list[Part]
+    schemas: list[str]
+    permissions: list[Permission]
+    extra_files: dict[str, int]
+
+
+def summarise(file: File) -> Summary:
+    with container.reading(file) as stream, blaming("its zip file"):
+        reader = Reader(stream)
+        with blaming(container.MANIFEST):
+            manifest = Manifest(reader)
+            tree, schemas = list(_tree(manifest)), list(_Schemas(manifest).of_entries())
+            permissions = permissions_of(manifest)
+    arrays = reader.sizes.get(container.ARRAYS, 0)
+    code = sum(size for name, size in reader.sizes.items() if name.startswith(container.CODE))
+    sizes = {"total": sum(reader.sizes.values()), "arrays": arrays, "code": code}
+    extras = {
+        name.removeprefix(container.EXTRA): size
+        for name, size in reader.sizes.items()
+        if name.startswith(container.EXTRA)
+    }
+    return Summary(manifest.fields["version"], sizes, tree, schemas, permissions, extras)
+
+
+def _tree(manifest: Manifest) -> Iterator[Part]:
+    """Each object once, under its first name."""
+    kinds = {
+        (it["object"][0], *map(str, slot["keys"])): slot["is"]
+        for it in manifest.fields["converted"]
+        for slot in manifest.record(it.get("slots")).get("kinds", ())
+    }
+    root = manifest.fields["root"]
+    root = manifest.record(root).get("self", root)
+    if (record := manifest.record(root))["kind"] == "function":
+        yield Part(0, "", "module", f"function {record['qualname']}")
+        return
+    modules = {root[0], *(it["object"][0] for it in manifest.fields["converted"])}
+    pending: list[tuple[int, int, tuple[str, ...], Any]] = [(0, root[0], (), root)]
+    seen = set()
+    while pending:
+        depth, owner, keys, value = pending.pop()
+        if not (record := manifest.record(value)) or value[0] in seen:
+            continue
+        seen.add(value[0])
+        name = ".".join(keys[keys[:1] == ("_items",) :])  # as in `Sequential`
+        if record["kind"] == "array":
+            kind = str(kinds.get((owner, *keys), "buffer"))
+            yield Part(depth, name, kind, *_describe_array(manifest, record))
+            continue
+        if value[0] in modules:
+            yield Part(depth, name, "module", _name(manifest.record(record.get("class"))))
+            depth, owner, keys = depth + 1, value[0], ()
+        pending += reversed([(depth, owner, (*keys, str(key)), it) for key, it in _held(record)])
+
+
+def _held(record: Json) -> Iterator[tuple[object, Any]]:
+    if record["kind"] in ("list", "tuple", "deque"):
+        yield from enumerate(record.get("items", ()))
+    elif record["kind"] == "dict":
+        yield from zip(record.get("keys", ()), record.get("values", ()), strict=True)
+    yield from record.get("attributes", {}).items()
+
+
+def _describe_array(manifest: Manifest, record: Json) -> tuple[str, int]:
+    shape, dtype = [int(n) for n in record["shape"]], manifest.record(record["dtype"])
+    name, itemsize = "object" if "code" in dtype else "record", int(dtype.get("itemsize", 8))
+    if _PLAIN_DTYPE.fullmatch(code := dtype.get("code", "")):
+        name, itemsize = np.dtype(code).name, np.dtype(code).itemsize
+    if len(shape) > 64 or not 0 <= (size := math.prod(shape) * itemsize) < 1 << 63:
+        raise ValueError("an array has an impossible shape")
+    return f"{name}[{','.join(map(str, shape))}]", size
+
+
+def _name(record: Json) -> str:
+    """That of a class."""
+    module, _, name = str(record.get("name", "Any")).rpartition(":")
+    return f"np.{name}" if module == "numpy" else name
+
+
+class _Schemas:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._declared: dict[int, str] = {}
+        for index, record in enumerate(manifest.records):  # its parts come before it
+            if record["kind"] == "declared":
+                self._declared[index] = self._spell(record)[:_MAX_TEXT]
+
+    def of_entries(self) -> Iterator[str]:
+        manifest, root = self._manifest, self._manifest.record(self._manifest.fields["root"])
+        if root["kind"] in ("function", "method"):
+            yield from self._of_function(root.get("function", manifest.fields["root"]), "")
+        for name in dict.fromkeys(manifest.fields["entries"]):
+            table = manifest.record(manifest.member(root.get("class"), "__overloads__"))
+            listed = manifest.record(dict(_held(table)).get(name) if table else None)
+            for meant in listed.get("items", [name]):
+                own = root.get("attributes", {}).get(meant)
+                yield from self._of_function(own or manifest.member(root.get("class"), meant), name)
+
+    def _of_function(self, value: Any, name: str) -> Iterator[str]:
+        record = self._manifest.record(value)
+        inner = record.get("inner") or record.get("attributes", {}).get("__wrapped__")
+        record = self._manifest.record(inner) or record
+        if record.get("kind") != "function":
+            yield f"{name}(...)"
+            return
+        for function in [*map(self._manifest.record, record.get("overloads", ()))] or [record]:
+            yield self._signature(function, name or function["name"])
+
+    def _signature(self, function: Json, name: str) -> str:
+        stored = self._manifest.definition(function).args
+        star, stars = ([arg] if arg else [] for arg in (stored.vararg, stored.kwarg))
+        groups = stored.posonlyargs, stored.args, star, stored.kwonlyargs, stars
+        positional = [arg.arg for arg in (*stored.posonlyargs, *stored.args)]
+        defaults = dict(zip(positional[::-1], function.get("defaults", [])[::-1], strict=False))
+        defaults |= function.get("keyword_defaults", {})
+        declared = function.get("declared", {})
+        hints = {key: Verbatim(self._declared[index]) for key, (index,) in declared.items()}
+        parameters = [
+            Parameter(
+                arg.arg,
+                kind,
+                default=_shown(defaults.get(arg.arg, Parameter.empty)),
+                annotation=hints.get(arg.arg, Parameter.empty),
+            )
+            for kind, group in zip(_KINDS, groups, strict=True)
+            for arg in group
+        ]
+        return (
+            f"{name}{Signature(parameters, return_annotation=hints.get('return', Signature.empty))}"
+        )
+
+    def _spell(self, record: Json) -> str:
+        parts = [self._declared[index] for (index,) in record.get("parts", ())]
+        classes = [_name(self._manifest.record(cls)) for cls in record.get("classes", ())]
+        match record["form"], classes:
+            case "none", _:
+                return "None"
+            case "union", _:
+                return " | ".join(parts)
+            case "array", _:
+                return f"NDArray[{' | '.join(classes)}]"
+            case "literal", _:
+                return f"Literal[{', '.join(repr(_shown(v)) for v in record['values'])}]"
+            case "collection", ["tuple"]:
+                return f"tuple[{parts[0]}, ...]"
+            case ("collection" | "mapping", [cls]) | ("tuple", ["tuple" as cls]):
+                return f"{cls}[{', '.join(parts) or '()'}]"
+        return classes[0] if classes else str(record.get("name", "Any"))
+
+
+def _shown(value: Any) -> object:
+    return Verbatim("...") if type(value) is list else value

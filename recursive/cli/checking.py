@@ -1,0 +1,124 @@
+"""The command `check`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FunctionType
+from typing import Any
+
+import click
+
+from recursive.analysis.problems import Problem, find_problems
+from recursive.analysis.state import span_of_definition
+from recursive.analysis.witness import Witness
+from recursive.cli import options, terminal
+from recursive.cli.failures import reworded, users_code
+from recursive.cli.inputs import read_inputs
+from recursive.cli.targets import Request, Target
+from recursive.conversion import Conversion
+from recursive.core.errors import ArgumentError, CompileError, ScriptError
+from recursive.core.ir import Span
+from recursive.scripting import public_methods, script
+from recursive.session import Options, Session
+from recursive.slots import Handle, Place
+
+
+@options.command()
+@options.as_json
+def check(request: Request, inputs: tuple[str, ...], as_json: bool) -> None:
+    """Report every problem in a model, on all its paths.
+
+    With INPUT it also calls the model as plain Python, and holds what passes through each method to
+    its annotations. Exits with 1 if there is an error. What no entry reaches is only a warning.
+    """
+    target, witness = _find(request), Witness()
+    with terminal.working("checking"):
+        problems = list(_problems(target, inputs, witness))
+    whole = span_of_definition(target.plain if _is_function(target) else type(target.plain))
+    records = {tuple(it.values())[:4]: it for it in (_record(p, whole, request) for p in problems)}
+    found = [records[key] for key in sorted(records)]
+    errors = sum(record["severity"] == "error" for record in found)
+    if as_json:
+        terminal.echo_json(found)
+    else:
+        for record in found:
+            terminal.echo(_line(record))
+        counts = [(errors, "error"), (len(found) - errors, "warning")]
+        summary = ", ".join(terminal.count(*pair) for pair in counts if pair[0])
+        terminal.echo(summary or "no problems", err=bool(found))
+    click.get_current_context().exit(1 if errors else 0)
+
+
+def watch_call(target: Target, inputs: tuple[str, ...], witness: Witness) -> None:
+    entry = target.eager_entry()
+    arguments = read_inputs(inputs, entry)
+    with users_code("the call"), witness.watching():
+        arguments.pass_to(entry)
+
+
+def _find(request: Request) -> Target:
+    """A module that scripts its own model would stop at the first problem."""
+    try:
+        return request.find()
+    except (ArgumentError, CompileError):
+        with _scripting_disabled():
+            return request.find()
+
+
+@contextmanager
+def _scripting_disabled() -> Iterator[None]:
+    os.environ["RECURSIVE_DISABLE"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["RECURSIVE_DISABLE"]
+
+
+def _is_function(target: Target) -> bool:
+    return type(target.plain) is FunctionType
+
+
+def _problems(target: Target, inputs: tuple[str, ...], witness: Witness) -> Iterator[Problem]:
+    """With no entry, each public method counts as one."""
+    root, check_types = target.plain, target.request.check_types
+    entries = target.entries or ([] if _is_function(target) else public_methods(type(root)))
+    session = Session(Options(optimize=False, check_types=False))
+    if issubclass(type(target.found), Handle):
+        check_types &= target.found.__record__.session.options.check_types
+    elif not _is_function(target):
+        with users_code("copying the model"), suppress(ScriptError):  # it is found again below
+            conversion = Conversion(session)
+            root = conversion.of_model(root, Place(type(root).__name__))
+            conversion.commit()
+    if inputs:
+        watch_call(target, inputs, witness)
+    yield from (found := find_problems(root, entries, witness, check_types))
+    try:
+        with users_code("scripting"):
+            script(target.plain, methods=entries or target.methods or None, **vars(session.options))
+    except CompileError as error:
+        yield Problem(error)
+    except ArgumentError as error:
+        if not any(str(error).startswith(problem.error.message) for problem in found):
+            yield Problem(CompileError(None, str(error).partition("\n")[0]))
+
+
+def _record(problem: Problem, whole: Span | None, request: Request) -> dict[str, Any]:
+    error, span = problem.error, problem.error.span or whole
+    return {
+        "file": terminal.short_path(span.source.path) if span else request.text,
+        "line": span.line if span else 1,
+        "column": span.column + 1 if span else 1,
+        "message": reworded(error.message),
+        "hint": error.hint and reworded(error.hint),
+        "severity": "error" if problem.is_reached else "warning",
+    }
+
+
+def _line(record: dict[str, Any]) -> str:
+    place = terminal.printable("{file}:{line}:{column}:".format(**record))
+    label = click.style("warning: ", fg="yellow") * (record["severity"] == "warning")
+    text = record["message"] + (f" ({record['hint']})" if record["hint"] else "")
+    return f"{click.style(place, bold=True)} {label}{terminal.printable(text)}"

@@ -1,0 +1,157 @@
+"""Read the INPUT arguments of a command."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import inspect
+import os
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from tokenize import TokenError
+from typing import Any
+
+import click
+import numpy as np
+
+from recursive.arrays import Array
+from recursive.cli.failures import Failure
+
+_KEYWORD = re.compile(r"([^\W\d]\w*)=(.*)", re.DOTALL)
+_SHAPE = re.compile(r"(?:np\.)?(\w+)\[(.*)\]")
+_TYPED = re.compile(r"(?:np\.)?(\w+)\((.*)\)", re.DOTALL)
+_FORMS = "an INPUT is a .npy or .npz file, a shape such as 'float32[8,64]', or a Python literal"
+_INTEGERS = 10
+"""Random integers are below this, so that most are valid as indices."""
+
+
+@dataclass
+class Arguments:
+    positional: list[Any] = field(default_factory=list)
+    named: dict[str, Any] = field(default_factory=dict)
+
+    def pass_to(self, callee: Callable[..., Any]) -> Any:
+        return callee(*self.positional, **self.named)
+
+    def copy(self) -> Arguments:
+        return copy.deepcopy(self)
+
+    def add(self, name: str, value: object) -> None:
+        if name in self.named:
+            raise Failure(f"the argument `{name}` is given twice")
+        self.named[name] = value
+
+
+def read_inputs(texts: Iterable[str], callee: Callable[..., Any]) -> Arguments:
+    """The arrays of an `.npz` file go by name if `callee` has such parameters, or else in order."""
+    arguments, rng = Arguments(), np.random.default_rng(0)
+    parameters = inspect.signature(callee).parameters
+    for text in texts:
+        keyword = None if os.path.isfile(text) else _KEYWORD.fullmatch(text)
+        value = _read(keyword[2] if keyword else text, rng)
+        arrays = value if type(value) is _Bundle else None
+        if keyword and arrays is not None and len(arrays) != 1:
+            raise Failure(f"{keyword[2]} has {len(arrays)} arrays, but `{keyword[1]}` takes one")
+        if keyword:
+            arguments.add(keyword[1], value if arrays is None else next(iter(arrays.values())))
+        elif arrays is None:
+            arguments.positional.append(value)
+        else:
+            _unpack(arrays, arguments, by_name=not parameters.keys().isdisjoint(arrays))
+    return arguments
+
+
+class _Bundle(dict[str, Array]):
+    """The arrays of an `.npz` file."""
+
+
+def _unpack(arrays: _Bundle, arguments: Arguments, by_name: bool) -> None:
+    for name, array in arrays.items():
+        value = array.item() if array.ndim == 0 else array  # `savez` has made it of a scalar
+        if by_name and not re.fullmatch(r"arr_\d+", name):
+            arguments.add(name, value)
+        else:
+            arguments.positional.append(value)
+
+
+def _read(text: str, rng: np.random.Generator) -> Any:
+    if text.lower().endswith((".npy", ".npz")):
+        return _load(text)
+    if shape := _SHAPE.fullmatch(text.strip()):
+        return _random(text, _dtype(text, shape[1]), shape[2], rng)
+    if typed := _TYPED.fullmatch(text.strip()):
+        dtype, values = _dtype(text, typed[1]), _literal(typed[2])
+        try:
+            return np.array(values, dtype)[()]
+        except (ValueError, TypeError, OverflowError) as error:
+            raise Failure(f"`{text}` is not an array of {dtype}: {error}") from None
+    return _literal(text)
+
+
+class _SpecialFloats(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(float(node.id)) if node.id in ("nan", "inf") else node
+
+
+def _literal(text: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(_SpecialFloats().visit(ast.parse(text.strip(), mode="eval")))
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        if re.match(r"--?[^\W\d]", text):
+            raise click.NoSuchOption(text.partition("=")[0]) from None
+    if os.path.exists(text):
+        raise Failure(f"{text} is not a .npy or .npz file", "write the array with `np.save`")
+    hint = f"for a string, write \"'{text}'\"" if text.isidentifier() else _FORMS
+    raise Failure(f"cannot read the input `{text}`", hint)
+
+
+def _dtype(text: str, name: str) -> np.dtype[Any]:
+    scalar = np.sctypeDict.get(name)
+    if scalar is None or np.dtype(scalar).kind not in "biufc":
+        hint = "there are bool, int8 to int64, uint8 to uint64, float16 to float64, and complex128"
+        raise Failure(f"`{name}` in `{text}` is not a dtype of numbers", hint)
+    return np.dtype(scalar)
+
+
+def _random(text: str, dtype: np.dtype[Any], sizes: str, rng: np.random.Generator) -> Array:
+    parts = [part.strip() for part in sizes.strip().removesuffix(",").split(",")]
+    if sizes.strip() and not all(part.isdecimal() for part in parts):
+        hint = f"a shape is written '{dtype}[8,64]', and values '{dtype}([1.5,2])'"
+        raise Failure(f"the sizes in `{text}` are not whole numbers", hint)
+    shape = tuple(map(int, filter(None, parts)))
+    try:
+        if dtype.kind in "biu":
+            return np.asarray(
+                rng.integers(2 if dtype.kind == "b" else _INTEGERS, size=shape), dtype
+            )
+        values = rng.standard_normal(shape)
+        return np.asarray(
+            values + 1j * rng.standard_normal(shape) if dtype.kind == "c" else values, dtype
+        )
+    except (MemoryError, ValueError) as error:
+        raise Failure(f"cannot make `{text}`: {error}") from None
+
+
+def _load(path: str) -> Array | _Bundle:
+    with open(path, "rb") as stream:
+        if not stream.read(6).startswith((b"\x93NUMPY", b"PK")):
+            raise Failure(f"{path} is not a NumPy file", "write the array with `np.save`")
+        stream.seek(0)
+        try:
+            loaded = np.load(stream, allow_pickle=False)
+            found = loaded if isinstance(loaded, np.ndarray) else _Bundle(loaded)
+        except (
+            *(ValueError, EOFError, MemoryError, RuntimeError, SyntaxError, TokenError),
+            *(zipfile.BadZipFile, zlib.error),
+        ) as error:
+            is_pickled = "allow_pickle" in str(error)
+            reason = "it holds Python objects, and loading those runs code" if is_pickled else error
+            raise Failure(f"cannot read {path}: {reason}") from None
+    if type(found) is _Bundle and not all(type(it) is np.ndarray for it in found.values()):
+        raise Failure(f"{path} is a zip file, but not of arrays")
+    return found

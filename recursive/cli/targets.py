@@ -1,0 +1,176 @@
+"""Find the model that a TARGET names, and script it."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import os
+from contextlib import nullcontext
+from dataclasses import dataclass
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import click
+
+from recursive import archive
+from recursive.analysis.witness import Witness
+from recursive.annotations.declared import describe
+from recursive.callables import ScriptCallable
+from recursive.cli import terminal
+from recursive.cli.failures import Failure, users_code
+from recursive.cli.importing import import_module
+from recursive.core.base.boundary import is_library
+from recursive.core.directives import Scripted, declared_overloads
+from recursive.core.errors import ArchiveError
+from recursive.methods import is_scriptable_function
+from recursive.objects import ABSENT, is_model_class
+from recursive.script_module import ScriptModule, main_entry
+from recursive.scripting import check_method, is_disabled, script
+from recursive.session import exported_names
+from recursive.slots import Handle, unwrap
+
+_FORMS = "a TARGET is file.py:Name, package.module:Name, or an .rsm file"
+
+
+@dataclass(frozen=True)
+class Request:
+    """A TARGET as it was typed, with the options that say how to script it."""
+
+    text: str
+    methods: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    check_types: bool = True
+
+    @property
+    def is_archive(self) -> bool:
+        is_file = os.path.isfile(self.text) and not self.text.endswith(".py")
+        return is_file or self.text.lower().endswith(".rsm")
+
+    def find(self, witness: Witness | None = None) -> Target:
+        """`witness` sees the module being imported, and the class being called."""
+        if self.text.startswith("-"):
+            raise click.NoSuchOption(self.text)
+        with terminal.working(f"loading {self.text}"):
+            if self.is_archive:
+                return Target(self, self._load(), self.methods)
+            place, _, name = self.text.rpartition(":")
+            if not (place and name):
+                raise Failure(f"`{self.text}` does not name a model", _FORMS)
+            with witness.watching(installed_too=False) if witness else nullcontext():
+                module = import_module(place)
+            found, methods = _look_up(module, place, name), self.methods
+            if type(found) is MethodType and is_model_class(type(found.__self__)):
+                found, methods = found.__self__, (name.rpartition(".")[2], *methods)
+            if isinstance(found, type):
+                with witness.watching() if witness else nullcontext():
+                    found = _instance(found, place)
+        if not (
+            _is_scripted(found) or is_scriptable_function(found) or is_model_class(type(found))
+        ):
+            expected = "an instance, a function or a class of your own"
+            raise Failure(f"`{name}` in {place}: expected {expected}, found {describe(found)}")
+        return Target(self, found, methods)
+
+    def _load(self) -> Any:
+        try:
+            return archive.load(self.text, allow=self.allow)
+        except ArchiveError as error:
+            raise Failure(f"{self.text}: {error}") from error
+
+
+@dataclass(frozen=True)
+class Target:
+    request: Request
+    found: Any
+    """An instance or a function, which may already be scripted."""
+    methods: tuple[str, ...]
+
+    @property
+    def plain(self) -> Any:
+        """The instance or function that is behind any scripting."""
+        found = self.found.original if issubclass(type(self.found), Scripted) else self.found
+        return found.__self__ if type(found) is MethodType else unwrap(found)
+
+    @property
+    def entries(self) -> list[str]:
+        """The first is the one that INPUT goes to."""
+        if type(plain := self.plain) is FunctionType:
+            return []
+        known = [*dir(plain), *declared_overloads(type(plain))]
+        names = [*self.methods, *(name for name in ("__call__", "forward") if name in known)]
+        if issubclass(type(self.found), Handle):
+            names += self.found.__record__.session.entry_names
+        elif issubclass(type(self.found), ScriptCallable):
+            names.insert(0, self.found.__name__)
+        return [*names, *exported_names(type(plain))]
+
+    def eager_entry(self) -> Any:
+        """What INPUT goes to, as plain Python."""
+        if type(plain := self.plain) is FunctionType:
+            return plain
+        if not self.entries:
+            raise Failure(f"{type(plain).__name__} has no `forward`", "name an entry with --method")
+        if not callable(method := getattr(plain, name := self.entries[0], None)):
+            raise Failure(f"{type(plain).__name__} has no method `{name}` for plain Python to run")
+        return method
+
+    def script(self) -> Any:
+        if is_disabled():
+            raise Failure("RECURSIVE_DISABLE is set, so nothing can be compiled")
+        with terminal.working("scripting"), users_code(f"scripting {self.request.text}"):
+            scripted = script(
+                self.found, methods=self.methods or None, check_types=self.request.check_types
+            )
+        for name in self.methods:  # which `script` ignores for what is already scripted
+            if not issubclass(type(scripted), Handle):
+                raise Failure(f"--method is for an object, but {self.request.text} is a function")
+            check_method(record := scripted.__record__, name, "--method")
+            if name not in record.session.entry_names:
+                record.session.compile(record, name)
+                record.session.entry_names = [*record.session.entry_names, name]
+        return scripted
+
+    def entry(self, scripted: Any) -> ScriptCallable:
+        """What INPUT goes to."""
+        found = getattr(scripted, self.methods[0]) if self.methods else scripted
+        found = main_entry(found) if isinstance(found, ScriptModule) else found
+        if not isinstance(found, ScriptCallable):
+            raise Failure(f"`{self.methods[0]}` is not a method that can be compiled")
+        return found
+
+
+def _is_scripted(found: object) -> bool:
+    return issubclass(type(found), (Scripted, Handle))
+
+
+def _look_up(module: ModuleType, place: str, name: str) -> Any:
+    found: Any = module
+    for step in name.split("."):
+        with users_code(f"reading `{name}`"):
+            holder, found = found, getattr(found, step, ABSENT)
+        if found is ABSENT:
+            close = difflib.get_close_matches(step, dir(holder), n=1)
+            own = [key for key, value in vars(module).items() if _is_own(value, module, key)]
+            hint = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(own) or 'none'}"
+            raise Failure(f"{place} has no `{name}`", hint)
+    return found
+
+
+def _is_own(value: object, module: ModuleType, name: str) -> bool:
+    if isinstance(value, type | FunctionType):
+        return value.__module__ == module.__name__ and not name.startswith("_")
+    return is_model_class(type(value)) or _is_scripted(value)
+
+
+def _instance(cls: type, place: str) -> object:
+    if is_library(cls):
+        raise Failure(f"`{cls.__name__}` is a library's class, which is called as it is")
+    init = inspect.getattr_static(cls, "__init__")
+    parameters = [*inspect.signature(init).parameters.values()][1:]
+    needed = [it for it in parameters if it.default is it.empty and "*" not in str(it)[:1]]
+    if needed:
+        names = ", ".join(parameter.name for parameter in needed)
+        hint = f"write `model = {cls.__name__}({names})` in a file, and name that: file.py:model"
+        raise Failure(f"`{cls.__name__}` in {place} cannot be called without arguments", hint)
+    with users_code(f"calling {cls.__name__}()"):
+        return cls()

@@ -10,6 +10,8 @@ from reported import Layer, Net, X, explained, mixed, opaque, total_of
 
 import recursive
 
+RNG = np.random.default_rng(0)
+
 
 def marks(report, position=0):
     lines = report.to_dict()["functions"][position]["lines"]
@@ -69,6 +71,17 @@ def test_a_blocker_in_a_callee_has_its_chain_of_calls():
     assert obstacle["calls"][0].startswith(f"in mixed, called from {__file__}:")
 
 
+def test_a_nested_function_is_listed_with_its_outer_one():
+    def outer(x):
+        def inner(y):
+            return y + 1
+
+        return inner(x)
+
+    report = explained(outer, X)
+    assert len(report.to_dict()["functions"]) == 1 and marks(report)["return y + 1"] == "native"
+
+
 def count_down(n):
     return 0 if n <= 0 else 1 + count_down(n - 1)
 
@@ -84,6 +97,7 @@ def count_down(n):
         (lambda x: print(x), "text and logging"),
         (lambda x: {x[0, 0]}, "array of flags"),
         (lambda x: random.gauss(0, 1), "np.random.Generator"),
+        (lambda x: RNG.gamma(2.0), "docs/support.md"),
         (lambda x: np.fft.rfft(x), "docs/support.md"),
     ],
 )
@@ -147,6 +161,42 @@ def test_a_loop_carries_its_values_round():
     report = explained(powers, X, 100)
     assert ("sin(a)", {"x", "sin(a)"}) in uses(report)
     assert [step["label"] for step in report.to_dict()["graph"]] == ["loop", "return"]
+
+
+def test_a_read_uses_the_last_write():
+    def filled(x):
+        out = np.empty_like(x)
+        out[0] = 1
+        out[1:] = np.sin(x[1:])
+        return out
+
+    *_, first, _, second, result = uses(explained(filled, X))
+    assert first[0] in second[1] and result == ("return", {second[0]})
+
+
+def test_a_list_is_read_after_the_loop_that_fills_it():
+    def sums(xs):
+        out = []
+        for x in xs:
+            out.append(x.sum())
+        return np.array(out)
+
+    assert ("np.array(out)", {"append"}) in uses(explained(sums, np.ones((100, 3))))
+
+
+def test_the_loops_of_a_library_function_are_one_step():
+    report = explained(lambda a, b: np.linalg.solve(a, b) + 1, np.eye(3), np.ones(3))
+    assert uses(report)[2:4] == [
+        ("np.linalg.solve(a, b)", {"a", "b"}),
+        ("a + 1.0", {"np.linalg.solve(a, b)"}),
+    ]
+
+
+def test_a_long_graph_is_cut_short(net, monkeypatch):
+    monkeypatch.setattr("recursive.core.executor.report.text.MAX_STEPS", 3)
+    monkeypatch.setattr("recursive.core.executor.report.picture.MAX_STEPS", 3)
+    left_out = len(uses(net)) - 3
+    assert f"and {left_out} more" in str(net) and f"and {left_out} more" in net.to_html()
 
 
 def test_text_and_data_agree(net):

@@ -40,7 +40,10 @@ def formula_of(kernel: Node) -> str:
     (block,) = kernel.blocks
     paths = [path_of(_outside_strips(value, kernel)) for value in kernel.inputs]
     letters = _letters(taken=paths)
-    names = [path or next(letters) for path in paths]
+    names = [
+        path or literal_of(value) or next(letters)
+        for path, value in zip(paths, kernel.inputs, strict=True)
+    ]
     terms = dict(zip(block.params, names[len(names) - len(block.params) :], strict=True))
     uses = Counter(value for node in block.nodes for value in node.inputs)
     sums: set[Value] = set()
@@ -49,6 +52,10 @@ def formula_of(kernel: Node) -> str:
         operands = [terms[value] for value in node.inputs]
         if literal := literal_of(node.result):
             terms[node.result] = literal
+            continue
+        if _is_copy(node):
+            terms[node.result] = operands[0]
+            sums.update([node.result] if node.inputs[0] in sums else [])
             continue
         if symbol := _INFIX.get(node.op.name):
             bracketed = (f"({terms[v]})" if v in sums else terms[v] for v in node.inputs)
@@ -74,7 +81,11 @@ def _whole(kernel: Node, element: str, names: list[str]) -> str:
         axis = f", axis={axes[0] if len(axes) == 1 else tuple(axes)}"
         is_whole = len(axes) == kernel.attrs["over"].rank
         return f"{kernel.attrs['reduction'].name}({element}{'' if is_whole else axis})"
-    return element if len(kernel.blocks[0].nodes) > 1 else f"copy({element})"
+    return f"copy({element})" if element in names else element
+
+
+def _is_copy(node: Node) -> bool:
+    return node.op is elementwise.CAST and node.inputs[0].type == node.result.type
 
 
 def _outside_strips(value: Value, user: Node) -> Value:

@@ -71,13 +71,14 @@ def _glue(result: Specialised) -> set[Node]:
 
 
 def _outermost(graph: Graph, graphs: Sequence[Graph]) -> Graph:
-    prefix = graph.qualified_name.partition(".<locals>.")[0]
-    span = graph.span
-    for other in graphs:
-        is_round = other.span.line <= span.line <= span.end_line <= other.span.end_line
-        if is_round and other.qualified_name == prefix and other.span.source is span.source:
-            return other
-    return graph
+    holders = [
+        other
+        for other in graphs
+        if graph.qualified_name.startswith(f"{other.qualified_name}.<locals>.")
+        and other.span.source is graph.span.source
+        and other.span.line <= graph.span.line <= other.span.end_line
+    ]
+    return min(holders, key=lambda other: len(other.qualified_name), default=graph)
 
 
 def _lines_of(graph: Graph, visits: Sequence[Visit]) -> list[tuple[Source, set[int]]]:

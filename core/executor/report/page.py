@@ -1,4 +1,4 @@
-"""A report as HTML. It has no script and loads nothing, so it also shows in an untrusted notebook.
+"""A report as HTML. It has no script, and loads nothing.
 
 Every rule of the style is under a class of ours, and leaves the page round it alone.
 """

@@ -27,7 +27,13 @@ _REMEDIES = {
     "which .* this is depends": "do the work in each branch, and pass on only numbers and arrays",
     "nothing shows what type": "start with one item in it, or explain again after a first call",
     "depends on strides|in C order": "pass the array through `np.ascontiguousarray` first",
-    "`yield`|generator|iterator": "loop over it where it is made, or make a list or an array of it",
+    "`yield`|a generator|`generator`|iterat(or|ing with)": (
+        "loop over it where it is made, or make a list or an array of it"
+    ),
+    "changes in a loop|changes size": "loop over a copy, or make the changes after the loop",
+    "picked at run time": "keep this data in arrays, and pick a row of those",
+    "fail halfway": "split the statement, so that each part writes to one place",
+    "^making a": "make it outside the hot code, or use a plain class, dataclass or named tuple",
     "`with`|`finally`": "move the hot code into a function of its own, and call that here",
     "descriptor|__getattribute__|is a `": "read it into a local variable before the hot code",
     "`(format|concat|print|str|repr)`|logging": "move text and logging out of the hot code",

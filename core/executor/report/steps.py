@@ -6,6 +6,7 @@ goes straight from the step that made it to the step that uses it.
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,8 +15,17 @@ from recursive.annotations.types import DYNAMIC, Array
 from recursive.core.executor.report.findings import Place, Step
 from recursive.core.executor.report.kernels import formula_of
 from recursive.core.executor.report.names import path_of
-from recursive.core.ir import Block, Effect, Graph, Node, Value
-from recursive.core.ops import arrays, checks, control, elementwise, kernels, objects, routines
+from recursive.core.ir import Block, Effect, Graph, Node, Span, Value
+from recursive.core.ops import (
+    arrays,
+    checks,
+    control,
+    elementwise,
+    kernels,
+    objects,
+    python,
+    routines,
+)
 from recursive.core.passes import queries
 from recursive.core.passes.aliases import viewed_array
 
@@ -40,7 +50,7 @@ class _Outline:
         for node in nodes:
             for sender, receiver in _transfers(node):
                 self._senders[receiver].append(sender)
-            if Effect.WRITES in node.op.effects and not _is_python(node) and node.inputs:
+            if _writes_first_input(node):
                 self._writers[viewed_array(node.inputs[0])].append(node)
 
         self._uses: dict[Node, list[Node | Value]] = {}
@@ -55,8 +65,9 @@ class _Outline:
         self._made: dict[Node | Value, Step] = {}
         self.steps = [*self._block(graph.body)]
         for node, origins in self._uses.items():
-            if node in self._made:
-                self._made[node].inputs = [self._made[origin].id for origin in origins]
+            if step := self._made.get(node):
+                ids = [self._made[origin].id for origin in origins]
+                step.inputs += dict.fromkeys(id for id in ids if id not in step.inputs)
 
     def _origins(self, user: Node) -> list[Node | Value]:
         """The nodes that made what `user` uses, and the values that came from outside."""
@@ -80,26 +91,44 @@ class _Outline:
         return [*found]
 
     def _last_writer(self, array: Value, user: Node) -> Node | None:
-        position = self._positions[user]
-        earlier = [w for w in self._writers.get(array, ()) if self._positions[w] < position]
-        return earlier[-1] if earlier else None
+        writers = self._writers.get(array, [])
+        earlier = bisect.bisect_left(
+            writers, self._positions[user], key=self._positions.__getitem__
+        )
+        return writers[earlier - 1] if earlier else None
 
     def _block(self, block: Block) -> Iterator[Step]:
-        for node in block.nodes:
-            if node not in self._uses:
-                continue
-            if node.op is control.SCOPE:
-                yield from self._block(node.blocks[0])
-                continue
-            for origin in self._uses[node]:
-                if isinstance(origin, Value) and origin not in self._made:
-                    name, type = path_of(origin) or "constant", _type([origin])
-                    self._made[origin] = Step(next(self._ids), "input", name, type, None)
-                    yield self._made[origin]
-            self._made[node] = step = _step(next(self._ids), node)
-            if _is_construct(node):
-                step.steps = [*self._arms(node)]
-            yield step
+        shown = [node for node in block.nodes if node in self._uses]
+        for span, group in itertools.groupby(shown, lambda node: node.span):
+            nodes = [*group]
+            parts = [part for node in nodes for part in node.walk() if part in self._uses]
+            has_loop = any(part.op is control.LOOP for part in parts)
+            if has_loop and all(part.span == span for part in parts):  # one library function
+                yield from self._inputs(parts)
+                step = Step(next(self._ids), "native", _excerpt(span), "", Place.of(span))
+                self._made.update(dict.fromkeys(parts, step))
+                for part in parts:
+                    self._uses[part] = [it for it in self._uses[part] if self._made.get(it) != step]
+                yield step
+            else:
+                yield from (step for node in nodes for step in self._node(node))
+
+    def _node(self, node: Node) -> Iterator[Step]:
+        if node.op is control.SCOPE:
+            yield from self._block(node.blocks[0])
+            return
+        yield from self._inputs([node])
+        self._made[node] = step = _step(next(self._ids), node)
+        if _is_construct(node):
+            step.steps = [*self._arms(node)]
+        yield step
+
+    def _inputs(self, users: Sequence[Node]) -> Iterator[Step]:
+        for origin in (origin for user in users for origin in self._uses[user]):
+            if isinstance(origin, Value) and origin not in self._made:
+                name, type = path_of(origin) or "constant", _type([origin])
+                self._made[origin] = Step(next(self._ids), "input", name, type, None)
+                yield self._made[origin]
 
     def _arms(self, node: Node) -> Iterator[Step]:
         for label, block in zip(("then", "else"), node.blocks, strict=False):
@@ -115,6 +144,8 @@ def _step(id: int, node: Node) -> Step:
     step = Step(id, "native", node.op.name, _type(node.results), Place.of(node.span))
     if _is_construct(node):
         step.kind, step.type = "block", ""
+        if node.op is control.IF and (test := node.inputs[0].node):  # its own span is an arm's
+            step.place = Place.of(test.span)
     elif node.op in kernels.KERNELS:
         step.kind, step.label = "kernel", formula_of(node)
     elif node.op is control.RETURN:
@@ -125,15 +156,15 @@ def _step(id: int, node: Node) -> Step:
     elif node.op is routines.DETOUR:
         step.kind, step.label = "numpy", node.attrs["function"].__name__
     elif _is_python(node):
-        step.kind, step.label = "numpy", _excerpt(node)
+        step.kind, step.label = "numpy", _excerpt(node.span)
     elif detail := next((node.attrs[k] for k in ("operation", "task") if k in node.attrs), None):
         step.label = str(detail)
     return step
 
 
-def _excerpt(node: Node) -> str:
-    span = node.span
-    return span.text[span.column : span.end_column if span.line == span.end_line else None]
+def _excerpt(span: Span) -> str:
+    end = span.end_column if span.line == span.end_line else None
+    return span.text[span.column : end] or f"line {span.line}"
 
 
 def _type(values: Sequence[Value]) -> str:
@@ -151,6 +182,11 @@ def _is_in_kernel(node: Node) -> bool:
 
 def _is_python(node: Node) -> bool:
     return node.op.effects == Effect.ANY and node.op is not objects.CALL_BUILTIN
+
+
+def _writes_first_input(node: Node) -> bool:
+    is_to_list = node.op in (python.APPEND, objects.STORE_ITEM)
+    return is_to_list or (Effect.WRITES in node.op.effects and node.op.effects != Effect.ANY)
 
 
 def _is_work(node: Node) -> bool:

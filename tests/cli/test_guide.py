@@ -1,7 +1,7 @@
 """The examples in the guide run, in their order."""
 
 import re
-import sys
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +9,13 @@ import numpy as np
 GUIDE = Path(__file__).parents[2] / "docs" / "guide.md"
 
 
-def test_guide(cli, monkeypatch):
+def test_guide(cli):
     (_, model), *steps = re.findall(r"```(\w+)\n(.*?)```", GUIDE.read_text(), re.S)
     Path("detector.py").write_text(model)
-    monkeypatch.syspath_prepend(".")
-    names, output = {}, ""
+    names, output = runpy.run_path("detector.py"), ""
     for language, text in steps:
         if language == "python":
             exec(text, names)
-            sys.modules.pop("detector", None)  # each command has a process of its own
         else:
             output += "".join(cli(it.removeprefix("recursive ")).stdout for it in text.splitlines())
     assert "no problems" in output

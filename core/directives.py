@@ -80,6 +80,14 @@ class Scripted:
     """A scripted function or method. Compiled code may call `original` in its place."""
 
     original: Callable[..., Any]
+    highest_order: int | None = None
+    """Of the derivatives that may be asked of it, if that is limited."""
+
+
+class Marked:
+    """A subclass of `ndarray` that only says what kind of slot it is for."""
+
+    __slots__ = ()
 
 
 class ScriptedObject:

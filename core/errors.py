@@ -86,6 +86,14 @@ class ExportError(ScriptError):
         return "\n\n".join([self.message, *map(str, self.places)])
 
 
+class VerifyError(ScriptError):
+    """Compiled code does not agree with its original, or cannot be compared with it."""
+
+
+class GradientError(CompileError):
+    """A gradient that does not exist, or cannot be made."""
+
+
 def _excerpt(span: Span) -> list[str]:
     if not (text := span.text):
         return []

@@ -18,12 +18,16 @@ if TYPE_CHECKING:
         CompileError,
         CompilerWarning,
         ExportError,
+        GradientError,
         ScriptError,
         TraceMismatch,
         TracerWarning,
+        VerifyError,
     )
+    from recursive.core.gradients.directives import differentiate
     from recursive.core.threads import get_num_threads, set_num_threads
     from recursive.freezing import freeze
+    from recursive.gradients import grad, value_and_grad
     from recursive.markers import Attribute, Buffer, Parameter
     from recursive.module import Module
     from recursive.replication import replicate
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
     from recursive.subclassing import script_method
     from recursive.tracing.api import trace
     from recursive.tracing.compiling import compile
+    from recursive.verifying import verify
 
 __all__ = [
     "ArchiveError",
@@ -43,6 +48,7 @@ __all__ = [
     "CompileError",
     "CompilerWarning",
     "ExportError",
+    "GradientError",
     "Module",
     "ModuleDict",
     "ModuleList",
@@ -54,12 +60,15 @@ __all__ = [
     "Sequential",
     "TraceMismatch",
     "TracerWarning",
+    "VerifyError",
     "annotate",
     "compile",
+    "differentiate",
     "explain",
     "export",
     "freeze",
     "get_num_threads",
+    "grad",
     "ignore",
     "is_scripting",
     "load",
@@ -70,6 +79,8 @@ __all__ = [
     "set_num_threads",
     "trace",
     "unused",
+    "value_and_grad",
+    "verify",
 ]
 
 _HOMES = {
@@ -81,6 +92,7 @@ _HOMES = {
     "CompileError": "core.errors",
     "CompilerWarning": "core.errors",
     "ExportError": "core.errors",
+    "GradientError": "core.errors",
     "Module": "module",
     "ModuleDict": "containers",
     "ModuleList": "containers",
@@ -92,12 +104,15 @@ _HOMES = {
     "Sequential": "containers",
     "TraceMismatch": "core.errors",
     "TracerWarning": "core.errors",
+    "VerifyError": "core.errors",
     "annotate": "core.directives",
     "compile": "tracing.compiling",
+    "differentiate": "core.gradients.directives",
     "explain": "scripting",
     "export": "core.directives",
     "freeze": "freezing",
     "get_num_threads": "core.threads",
+    "grad": "gradients",
     "ignore": "core.directives",
     "is_scripting": "core.directives",
     "load": "archive",
@@ -108,6 +123,8 @@ _HOMES = {
     "set_num_threads": "core.threads",
     "trace": "tracing.api",
     "unused": "core.directives",
+    "value_and_grad": "gradients",
+    "verify": "verifying",
 }
 """Each name is imported at its first use, so that `import recursive` costs next to nothing."""
 

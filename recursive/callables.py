@@ -12,6 +12,7 @@ from recursive import archive
 from recursive.core.base.code import code_of
 from recursive.core.directives import Scripted
 from recursive.core.errors import ScriptError
+from recursive.core.gradients.directives import GRADIENT_OF
 from recursive.core.native.abi import inherit_vectorcall
 from recursive.gateways import Call, Gateway, OverloadedGateway
 
@@ -74,8 +75,11 @@ class ScriptCallable(functools.partial[Any], Scripted):
 
     @property
     def code(self) -> str:
-        """The graph, as Python."""
-        return "\n".join(code_of(self.entry_of(choice).graph) for choice in self._gateway.choices)
+        """The graph, as Python. A gradient's is followed by the derivatives made so far."""
+        graphs = [self.entry_of(choice).graph for choice in self._gateway.choices]
+        if request := getattr(self.original, GRADIENT_OF, None):
+            graphs += self.session.executor.program.derivatives.graphs(*request)
+        return "\n".join(map(code_of, graphs))
 
     @property
     def schema(self) -> str:
@@ -95,6 +99,8 @@ class ScriptCallable(functools.partial[Any], Scripted):
     def clear_cache(self) -> None:
         for entry in self._compiled_entries():
             entry.clear_cache()
+        if request := getattr(self.original, GRADIENT_OF, None):
+            self.session.executor.program.derivatives.forget(*request)
 
     def graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph as specialised and optimised for these arguments. Runs nothing."""

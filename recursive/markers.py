@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from recursive.annotations.declared import describe
+from recursive.core.directives import Marked
 from recursive.core.errors import ArgumentError
 
 
-class MarkedArray(np.ndarray[Any, Any]):
+class MarkedArray(np.ndarray[Any, Any], Marked):
     """A view of an array that carries a mark, which nothing computed from it inherits."""
 
     def __new__(cls, array: ArrayLike | None) -> Any:

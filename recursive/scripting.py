@@ -66,13 +66,20 @@ def script(
     runs through NumPy alone. `require_native` makes it an error to leave native code.
     `check_types=False` is for code whose annotations are untrue.
     """
-    if issubclass(type(target), (type, ScriptCallable, ScriptModule)):
-        return target
-    if is_disabled():
+    if is_disabled() and not _is_scripted(target):
         return left_callable(target, type(target))
+    options = Options(optimize, require_native, check_types)
+    return script_with(options, target, methods, example_inputs)
+
+
+def script_with(
+    options: Options, target: Any, methods: Iterable[str] | None = None, example_inputs: Any = None
+) -> Any:
+    """`script`, whether or not it is disabled."""
+    if _is_scripted(target):
+        return target
     if issubclass(type(target), Scripted):  # by `compile`
         target = target.original
-    options = Options(optimize, require_native, check_types)
     if isinstance(target, MethodType) and is_model_class(type(target.__self__)):
         if methods is not None:
             raise ArgumentError("`methods` is for scripting an object, but this is one method")
@@ -116,6 +123,10 @@ def explain(scripted: Any, /, *args: Any, **kwargs: Any) -> Report:
 
 def is_disabled() -> bool:
     return is_on("DISABLE")
+
+
+def _is_scripted(target: object) -> bool:
+    return issubclass(type(target), (type, ScriptCallable, ScriptModule))
 
 
 def _script_object(model: Any, options: Options, methods: list[str], examples: Any) -> Any:

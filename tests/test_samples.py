@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from recursive import script
-from samples import EXAMPLES
+from samples import EXAMPLES, training
 from samples.__main__ import main
 
 
@@ -42,3 +42,8 @@ def test_demo_prints_a_row_and_refuses_unknown_names(capsys):
     assert main(["calibration"]) == 0
     assert capsys.readouterr().out.splitlines()[1].split()[:2] == ["calibration", "yes"]
     assert main(["nonesuch"]) == 2
+
+
+def test_training_learns_and_the_loaded_model_predicts(capsys):
+    assert training.main(steps=300) == 0
+    assert "the loaded model is off by" in capsys.readouterr().out

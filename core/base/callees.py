@@ -23,6 +23,7 @@ from recursive.core.base.ordering import ORDER, Ordering
 from recursive.core.base.roles import KEYED, NAMES_WITH_ROLES, Callback, Role, Roles, roles_of
 from recursive.core.base.substitutes import substitute_for
 from recursive.core.errors import CompileError
+from recursive.core.gradients.directives import differentiate
 from recursive.core.ir import Span
 
 if TYPE_CHECKING:
@@ -164,6 +165,8 @@ class Callees:
     def _make_twin(self, fn: Any) -> Any:
         if fn is directives.is_scripting:
             return lambda: True
+        if fn is differentiate:
+            return self._program.derivatives.call
         if directives.is_ignored(fn):
             return fn
         if mixins.is_mixin(fn):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,6 +23,7 @@ from recursive.core.locking import COMPILER
 from recursive.core.stored import stored_in
 
 if TYPE_CHECKING:
+    from recursive.core.gradients.cache import Derivatives
     from recursive.core.sandbox import Sandbox
 
 __all__ = ["Function", "Program"]
@@ -68,6 +70,16 @@ class Program:
     def functions(self) -> list[Function]:
         """Those compiled so far."""
         return list(self._by_graph.values())
+
+    @cached_property
+    def derivatives(self) -> Derivatives:
+        from recursive.core.gradients.cache import Derivatives  # late: few programs have any
+
+        return Derivatives(self)
+
+    def forget_derivatives(self) -> None:
+        if "derivatives" in vars(self):
+            self.derivatives.clear()
 
     def is_compiled(self, fn: object) -> bool:
         """Whether `fn` is a Python function that compiled code runs as a graph."""

@@ -81,5 +81,6 @@ class Executor:
         with self.program.lock:
             if not self.compilation.is_shared:
                 self.compilation.reset()
+            self.program.forget_derivatives()
             for entry in self.entries.values():
                 entry.clear_cache()

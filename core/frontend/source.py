@@ -107,6 +107,12 @@ def locate(function: FunctionType) -> Location:
     )
 
 
+def place_of(function: FunctionType) -> Span:
+    """Its first line, whether or not there is any text."""
+    path, line = function.__code__.co_filename, function.__code__.co_firstlineno
+    return Span(Source(path, linecache.getlines(path)), line, 0, line, 0)
+
+
 def _candidate_texts(function: FunctionType) -> Iterator[str]:
     """Notebook cells, then the file, then what the module's loader has, such as a zip member."""
     code, namespace = function.__code__, function.__globals__

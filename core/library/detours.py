@@ -104,16 +104,16 @@ def call(
     try:
         return calls.call(cx, callee, args, kwargs)
     except Unsupported as obstacle:
-        function, args = _unbound(cx, cx.member(callee), args)
+        function, args = unbound(cx, cx.member(callee), args)
         if cx.is_atomic or cx.is_cautious or not is_permitted(function):
             raise
         cx.flow.roll_back(mark)
-        if not _have_one_type(examples := trials.results_of(cx, function, args, kwargs)):
+        if not have_one_type(examples := trials.results_of(cx, function, args, kwargs)):
             raise
-        return _detour(cx, function, args, kwargs, examples, str(obstacle))
+        return detour(cx, function, args, kwargs, examples, str(obstacle))
 
 
-def _unbound(cx: Context, callee: Symbol, args: Sequence[Symbol]) -> tuple[Any, Sequence[Symbol]]:
+def unbound(cx: Context, callee: Symbol, args: Sequence[Symbol]) -> tuple[Any, Sequence[Symbol]]:
     if is_built(callee, getattr):
         owner, name = callee.parts[0], cx.constant(callee.parts[1], "the method's name")
         return getattr(class_of(owner), name, None), [owner, *args]
@@ -125,19 +125,19 @@ def _unbound(cx: Context, callee: Symbol, args: Sequence[Symbol]) -> tuple[Any, 
     return (callee.value if is_admitted else None), args
 
 
-def _have_one_type(examples: Sequence[Any]) -> bool:
+def have_one_type(examples: Sequence[Any]) -> bool:
     """Whether they are all None, or numbers, arrays of numbers or tuples of such, of one form."""
     if len({type(example) for example in examples}) != 1:
         return False
     if is_plain_tuple(type(first := examples[0])):
         is_even = len(set(map(len, examples))) == 1
-        return is_even and all(map(_have_one_type, zip(*examples, strict=True)))
+        return is_even and all(map(have_one_type, zip(*examples, strict=True)))
     if isinstance(first, np.ndarray | np.generic):
         return first.dtype.kind in "biufc" and not isinstance(join(*map(type_of, examples)), Union)
     return first is None or isinstance(first, int | float)
 
 
-def _detour(
+def detour(
     cx: Context,
     function: Callable[..., Any],
     args: Sequence[Symbol],

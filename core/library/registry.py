@@ -55,6 +55,7 @@ _MODULES = (
     "conversions",
     "creation",
     "deques",
+    "derivatives",
     "draws",
     "einsum",
     "folds",

@@ -233,7 +233,7 @@ def nest(cx: Context, sizes: Sequence[Size]) -> Callable[[Callable[..., None]], 
 
 def limit(cx: Context, size: Size, most: int, work: str) -> None:
     """Leave larger sizes to NumPy, which is faster there."""
-    fits = cx.ir.at_most(size, most)
+    fits = cx.ignores_speed or cx.ir.at_most(size, most)
     if fits is False or (fits is not True and cx.is_cautious):
         raise Unsupported(f"{work} of this size is faster in NumPy")
     cx.ir.guard(fits)

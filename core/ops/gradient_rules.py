@@ -20,6 +20,8 @@ Vjp = Callable[..., Partials]
 def summed_to(term: Term, shape: Shape, wanted: Shape) -> Term:
     """Undo the broadcasting of `wanted` to `shape`."""
     extra = len(shape) - len(wanted)
+    if extra and wanted and set(shape[:extra]) == {1}:
+        return summed_to(term[(0,) * extra], shape[extra:], wanted)
     stretched = [extra + k for k, size in enumerate(wanted) if size == 1 != shape[extra + k]]
     if not stretched:
         return term.sum(tuple(range(extra))) if extra else term
@@ -98,7 +100,7 @@ def matmul(ir: Term, g: Term, out: Term, a: Term, b: Term) -> Partials:
     if a.ndim == 1 and b.ndim == 1:
         return g * b, g * a
     if b.ndim == 1:
-        return g[..., None] * b, ir.tensordot(g, a, out.ndim)
+        return g[..., None] * b, g @ a if a.ndim == 2 else ir.tensordot(g, a, out.ndim)
     if a.ndim == 1:
         rows = b @ g if b.ndim == 2 else (b @ g[..., None])[..., 0]
         return summed_to(rows, b.shape[:-1], a.shape), a[:, None] * g[..., None, :]

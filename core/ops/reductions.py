@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ class Reduction:
     reference: Callable[..., Any]
     needs_elements: bool = False
     """It has no identity, so NumPy refuses to reduce an empty axis."""
-    vjp: gradient_rules.Vjp | None = None
+    vjp: gradient_rules.Vjp | None = field(default=None, repr=False)
     """Also takes the axes, which `g` and `out` still have. What it gives is then broadcast."""
 
     def __repr__(self) -> str:

@@ -75,7 +75,7 @@ class _Merger:
             return False
         if queries.allocates_array(node):
             aliases = self.aliases
-            return node.result not in aliases.written and node.result not in aliases.escaping
+            return not any(it in aliases.written or it in aliases.escaping for it in node.results)
         return True
 
     def _recall(self, node: Node, known: ChainMap[Hashable, _Known]) -> list[Value] | None:

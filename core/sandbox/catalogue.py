@@ -222,7 +222,7 @@ _LISTED = {
     "weakref": "proxy ref",
     "recursive": """
         ArgumentError Attribute Buffer CompileError Module ModuleDict ModuleList Parameter
-        Sequential TraceMismatch annotate is_scripting
+        Sequential TraceMismatch annotate differentiate is_scripting
     """,
     "recursive.core.frontend.support": """
         catches is_mapping is_sequence match_class match_keys merge_mapping without_keys

@@ -77,6 +77,8 @@ class Context:
         self.is_atomic = False
         self.is_cautious = not history.trusts_examples
         """Whether an earlier plan kept exiting, so that this one should rely on fewer guesses."""
+        self.ignores_speed = False
+        """Whether to specialise even what NumPy would do faster."""
         self._narrowed: dict[Value, Symbol] = {}
 
     @property

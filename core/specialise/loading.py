@@ -21,6 +21,7 @@ from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Sin
 from recursive.annotations.values import type_of
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.boundary import is_library
+from recursive.core.directives import Marked
 from recursive.core.ir import Value
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
@@ -47,7 +48,7 @@ _IMMUTABLE_TYPE = 1 << 8
 _CONTAINER_METHODS = frozenset(
     ("__bool__", "__contains__", "__getitem__", "__iter__", "__len__", "__reversed__")
 ) | {"__array__", "__array_function__", "__array_priority__", "__array_ufunc__"}
-_PARTS = {
+PARTS = {
     slice: ("start", "stop", "step"),
     range: ("start", "stop", "step"),
     types.MethodType: ("__func__", "__self__"),
@@ -132,6 +133,8 @@ class Loader:
         self.examples: dict[Value, Sequence[Any]] = {}
         self.sources: dict[Value, Hashable] = {}
         """Names a list in memory, for `Lessons.stored`."""
+        self.sees_through_marks = False
+        """Whether the prologue loads the `Parameter` of an unconverted model as a plain view."""
         self._numbers: dict[Value, object] = {}
         self._survey: dict[type, list[object]] | None = None
 
@@ -139,6 +142,8 @@ class Loader:
         self, pointer: Value, example: Any, path: Hashable, trust: Trust, depth: int = 0
     ) -> Symbol:
         """Load in the prologue."""
+        if self.sees_through_marks:
+            pointer, example = self.unmarked(pointer, example)
         ir, cls, found = self._ir, type(example), type_of(example)
         if self._is_constant(example, found, path, trust):
             return self._expect(pointer, example)
@@ -163,6 +168,13 @@ class Loader:
             assert record.pointer
             ir.guard(ir.emit(objects.SAME, [pointer, record.pointer], BOOL))
         return self.records.setdefault(id(example), Record(cls, path, pointer, example))
+
+    def unmarked(self, pointer: Value, example: Any) -> tuple[Value, Any]:
+        if not issubclass(type(example), Marked):
+            return pointer, example
+        marked = self._unbox(pointer, Instance(type(example)))
+        view = self._ir.emit(objects.CALL_BUILTIN, [marked], DYNAMIC, function=np.asarray)
+        return view, np.asarray(example)
 
     def adopt_constant(self, example: Any, path: Hashable) -> Symbol:
         """An object that is bound by reference, such as a global."""
@@ -253,13 +265,13 @@ class Loader:
     ) -> tuple[Any, list[tuple[Value, list[Any]]]] | None:
         """The maker of an immutable object, and a pointer and examples for each of its parts."""
         ir, cls = self._ir, type(examples[0])
-        if cls in _PARTS:
+        if cls in PARTS:
             return Partial() if cls is functools.partial else cls, [
                 (
                     ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name=name),
                     [getattr(example, name) for example in examples],
                 )
-                for name in _PARTS[cls]
+                for name in PARTS[cls]
             ]
         if not is_plain_tuple(cls) or len({len(example) for example in examples}) > 1:
             return None

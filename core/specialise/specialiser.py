@@ -14,15 +14,15 @@ guarded where it matters, with a side exit.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from recursive.annotations.types import BOOL
 from recursive.core.base.program import Function
 from recursive.core.errors import CallSite
-from recursive.core.ir import Block, Graph
+from recursive.core.ir import Block, Graph, Op
 from recursive.core.ops import checks, control, python, routines
-from recursive.core.specialise.context import Context
+from recursive.core.specialise.context import Context, Handler
 from recursive.core.specialise.copies import telling_copies
 from recursive.core.specialise.flow import Blocker
 from recursive.core.specialise.lessons import History, Lessons
@@ -52,14 +52,18 @@ class Specialised:
 
 
 def specialise(
-    function: Function, graph: Graph, arguments: Sequence[object], history: History
+    function: Function,
+    graph: Graph,
+    arguments: Sequence[object],
+    history: History,
+    handlers: Mapping[Op, Handler] = HANDLERS,
 ) -> Specialised:
     lessons = Lessons()
     function.program.assumptions.review_classes()
     with contextlib.suppress(TooLarge, RecursionError):
         while True:
             learned = lessons.count
-            cx = Context(function, graph, arguments, HANDLERS, lessons, history)
+            cx = Context(function, graph, arguments, handlers, lessons, history)
             with contextlib.suppress(Restart):
                 result = _attempt(cx, graph, arguments)
                 if lessons.count == learned:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 from recursive.core.errors import ScriptError
 
@@ -16,6 +17,9 @@ T = TypeVar("T")
 
 TRACE_MARK = "_recursive_trace"
 """The attribute of a function that is a trace."""
+
+TRACED_FROM: WeakKeyDictionary[Callable[..., Any], Callable[..., Any]] = WeakKeyDictionary()
+"""The function of which each trace was made."""
 
 TRACING = threading.RLock()
 _thread: list[int] = []

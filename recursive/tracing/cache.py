@@ -7,6 +7,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from recursive.callables import ScriptFunction
@@ -55,7 +56,7 @@ class Traces:
     """It holds no instance: for a method, that comes as the first argument of each call."""
 
     def __init__(self, name: str, nderivs: int, optimize: bool) -> None:
-        self.name, self.nderivs, self._optimize = name, nderivs, optimize
+        self.name, self.nderivs, self.optimize = name, nderivs, optimize
         self._is_recording = False
         self.clear()
 
@@ -72,7 +73,7 @@ class Traces:
 
     def run(self, call: Call) -> Any:
         if is_tracing():
-            return call.run(call.fn, call.args)
+            return call.run(self.untraced(call.fn), call.args)
         if self._is_recording:  # in another thread, which has put tracers in the state
             with TRACING:
                 pass
@@ -90,7 +91,7 @@ class Traces:
         else:
             message = f"{self.name} has been traced {MAX_VARIANTS} times for these arguments"
             warnings.warn(f"{message}, and now runs as Python; use `script`", TracerWarning, 3)
-        return call.run(call.fn, call.args)
+        return call.run(self.untraced(call.fn), call.args)
 
     def find(self, call: Call) -> Variant | None:
         """The trace that this call would start on. Nothing runs but its opening guards."""
@@ -105,6 +106,13 @@ class Traces:
         """It takes `call.args`."""
         return (self.find(call) or self._record(call)).compiled
 
+    def compile(self, session: Session, trace: FunctionType) -> ScriptFunction:
+        return session.methods.function(trace)
+
+    def untraced(self, fn: Any) -> Any:
+        """What runs in place of a trace of `fn`."""
+        return fn
+
     def _record(self, call: Call) -> Variant:
         from recursive.tracing.recorder import record  # late, to keep `import recursive` quick
 
@@ -114,8 +122,8 @@ class Traces:
                 trace = record(call, self.name, is_reused=False)
             finally:
                 self._is_recording = False
-            session = Session(Options(self._optimize, check_types=False))
-            self._latest = variant = Variant(trace, session.methods.function(trace.function))
+            session = Session(Options(self.optimize, check_types=False))
+            self._latest = variant = Variant(trace, self.compile(session, trace.function))
             if len(self._variants) >= MAX_SIGNATURES:
                 del self._variants[next(iter(self._variants))]
             key = _key(call)

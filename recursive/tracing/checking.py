@@ -52,15 +52,15 @@ def _copied(value: Any, snapshot: Snapshot, seen: dict[int, Any]) -> Any:
     return seen[id(value)]
 
 
-def difference(expected: Parts, found: Parts) -> str | None:
-    """The first, in words."""
+def difference(expected: Parts, found: Parts, digits: float = 0.7) -> str | None:
+    """The first, in words. Floats must agree in this share of their digits."""
     for name, part in expected.items():
-        if how := _difference(part, found[name]):
+        if how := _difference(part, found[name], digits):
             return f"{name if isinstance(name, str) else name[0]}{how}"
     return None
 
 
-def _difference(expected: Any, found: Any) -> str | None:
+def _difference(expected: Any, found: Any, digits: float) -> str | None:
     cls = type(expected)
     if expected is found:
         return None
@@ -70,11 +70,11 @@ def _difference(expected: Any, found: Any) -> str | None:
         if expected.parts.keys() != found.parts.keys():
             return " has other items or attributes"
         for key, part in expected.parts.items():
-            if how := _difference(part, found.parts[key]):
+            if how := _difference(part, found.parts[key], digits):
                 return contents.step(key) + how
         return None
     if issubclass(cls, (np.ndarray, np.generic, float, complex)):
-        return _difference_of_arrays(np.asarray(expected), np.asarray(found))
+        return _difference_of_arrays(np.asarray(expected), np.asarray(found), digits)
     is_comparable = cls in SCALARS or issubclass(cls, (set, frozenset, range, slice, np.dtype))
     return f" is {found!r}, and not {expected!r}" if is_comparable and expected != found else None
 
@@ -83,7 +83,7 @@ def _class_of(value: object) -> type:
     return value.cls if type(value) is _Made else type(value)
 
 
-def _difference_of_arrays(expected: Any, found: Any) -> str | None:
+def _difference_of_arrays(expected: Any, found: Any, digits: float) -> str | None:
     if (expected.dtype, expected.shape) != (found.dtype, found.shape):
         return (
             f" is {found.dtype}{list(found.shape)}, and not {expected.dtype}{list(expected.shape)}"
@@ -92,9 +92,9 @@ def _difference_of_arrays(expected: Any, found: Any) -> str | None:
         return None
     if expected.dtype.kind not in "fc":
         return None if np.array_equal(expected, found) else " has other values"
-    # Both runs make the same calls, but the last bits of a sum may depend on where an array lies.
+    # Even for the same calls, the last bits of a sum may depend on where an array lies.
     scale = np.abs(expected).max(where=np.isfinite(expected), initial=0)
-    tolerance = scale * np.finfo(expected.dtype).eps ** 0.7
+    tolerance = scale * np.finfo(expected.dtype).eps ** digits
     if np.allclose(found, expected, rtol=0, atol=tolerance, equal_nan=True):
         return None
     return f" differs by {np.abs(found - expected).max():.3g}"

@@ -66,13 +66,13 @@ class Compiled:
     """What a compiled function and a compiled instance have in common."""
 
     def __init__(self, fn: Callable[..., Any], traces: Traces, *receiver: object) -> None:
-        self._fn, self.traces, self._receiver = fn, traces, receiver
+        self.fn, self.traces, self.receiver = fn, traces, receiver
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.traces.run(self.call_with(*args, **kwargs))
 
     def call_with(self, /, *args: Any, **kwargs: Any) -> Call:
-        return call_of(self._fn, (*self._receiver, *args), kwargs, bool(self._receiver))
+        return call_of(self.fn, (*self.receiver, *args), kwargs, bool(self.receiver))
 
     @property
     def hits(self) -> int:
@@ -112,7 +112,7 @@ class Compiled:
 class CompiledFunction(Compiled, Scripted):
     def __init__(self, fn: Callable[..., Any], nderivs: int, optimize: bool) -> None:
         functools.update_wrapper(self, fn, updated=())
-        self.original = fn
+        self.original, self.highest_order = fn, nderivs
         name = getattr(fn, "__qualname__", type(fn).__name__)
         super().__init__(fn, Traces(name, nderivs, optimize))
 
@@ -134,7 +134,7 @@ class _CompiledCall(Scripted):
     """The `__call__` of a compiled class. Scripted code calls `original` in its place."""
 
     def __init__(self, original: Callable[..., Any], nderivs: int, optimize: bool) -> None:
-        self.original, self._nderivs, self._optimize = original, nderivs, optimize
+        self.original, self.highest_order, self._optimize = original, nderivs, optimize
         self._traces: dict[int, Traces] = {}
         """By `id`, and not in the instances, so that their copies and pickles are without."""
 
@@ -147,7 +147,9 @@ class _CompiledCall(Scripted):
             if type(fn) is not FunctionType or name in instance_dict(instance):
                 fn = calling(name)
         if (traces := self._traces.get(id(instance))) is None:
-            made = Traces(f"{type(instance).__name__}.{name}", self._nderivs, self._optimize)
+            made = Traces(
+                f"{type(instance).__name__}.{name}", self.highest_order or 0, self._optimize
+            )
             weakref.finalize(instance, self._traces.pop, id(instance), None).atexit = False
             traces = self._traces.setdefault(id(instance), made)
         return Compiled(fn, traces, instance)

@@ -23,7 +23,7 @@ from recursive.core.ir import Block, Node
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import control
 from recursive.tracing import checking
-from recursive.tracing.activity import TRACE_MARK, Call, tracing
+from recursive.tracing.activity import TRACE_MARK, TRACED_FROM, Call, tracing
 from recursive.tracing.places import Places
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import Snapshot, States, Variable
@@ -132,6 +132,7 @@ class _Recorder:
         graph = recording.tape.graph(name, recording.places.start)
         function = function_from(graph, recording.speller.namespace, "<trace>")
         vars(function)[TRACE_MARK] = True
+        TRACED_FROM[function] = self._call.fn
         function.__doc__ = inspect.getdoc(self._call.fn)
         may_fail_late = before is not None and len(guards.later) > before
         messages = (*guards.opening, *guards.later)

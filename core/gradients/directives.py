@@ -1,0 +1,57 @@
+"""What code calls to ask for a derivative, or to limit the order of those that may be asked."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from recursive.core.errors import GradientError
+from recursive.core.ir import Span
+
+if TYPE_CHECKING:
+    from recursive.core.base.program import Program
+
+Positions = int | tuple[int, ...]
+GRADIENT_OF = "_recursive_gradient_of"
+"""The attribute of what `grad` makes that has its function and positions."""
+
+
+def differentiate(function: FunctionType, wrt: Positions, /, *args: Any, **kwargs: Any) -> Any:
+    """The result of `function(*args, **kwargs)`, and its gradient for the arguments at `wrt`.
+
+    Compiled code does not run this body: it uses the derivatives of its own program.
+    """
+    return _plain_program().derivatives.call(function, wrt, *args, **kwargs)
+
+
+@functools.cache
+def _plain_program() -> Program:
+    from recursive.core.base.program import Program
+
+    return Program()
+
+
+def limit_order(highest: int, name: str) -> None:
+    """A derivative that calls this may be differentiated only `highest` times more."""
+
+
+def past_highest_order(span: Span | None, name: str) -> GradientError:
+    message = f"this derivative of `{name}` is of a higher order than its `nderivs`"
+    return GradientError(span, message, "raise it, as in `@compile(nderivs=2)`")
+
+
+@dataclass(frozen=True)
+class Step:
+    """From an object to one of its attributes or items."""
+
+    key: Hashable
+    is_attribute: bool
+
+
+@functools.singledispatch
+def parameters_of(model: object) -> Iterable[tuple[str, tuple[Step, ...]]]:
+    """The name of each parameter, and the way to it. The layer above registers this."""
+    return ()

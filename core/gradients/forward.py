@@ -1,0 +1,212 @@
+"""Write the forward pass: the typed graph again, leaving gaps in which to save values."""
+
+from __future__ import annotations
+
+import operator
+
+from recursive.annotations.types import INT, Array
+from recursive.core.gradients import runtime, spelling
+from recursive.core.gradients.directives import limit_order
+from recursive.core.gradients.memory import Memory
+from recursive.core.gradients.ops import LIMIT, SCAN, base_of, is_floating, shape_of
+from recursive.core.gradients.runtime import Check
+from recursive.core.gradients.writer import Term, Variable, Writer, apply, call
+from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.ops import arrays, checks, control, objects, python
+from recursive.core.ops.elementwise import Elementwise
+from recursive.core.ops.reductions import SUM
+from recursive.core.ops.routines import DETOUR
+from recursive.core.passes.queries import array_type
+
+_WRITTEN_IN_PLACE = (control.CONSTANT, objects.BOX, python.TUPLE)
+"""Too simple to be given a variable."""
+_OVERLAPPING = (
+    "this writes to an array that shares memory with another input, which hides a gradient"
+)
+
+
+class Forward:
+    def __init__(self, code: Writer, graph: Graph, memory: Memory, is_exact: bool) -> None:
+        self._guesses = not is_exact and any(_is_guess(it, memory) for it in memory.nodes)
+        self._code, self._memory = code, memory
+        self.terms: dict[Value, Term] = dict(zip(graph.body.params, code.params, strict=True))
+        self.after: dict[Node, Block] = {}
+        self.at_end: dict[Block, Block] = {}
+        self.before: dict[Node, Block] = {}
+        """The gaps after each node, at the end of each block, and before each construct."""
+        self._at_entry = Check(graph.span, is_at_entry=True)
+        self._effects = [node for node in memory.nodes if self._is_visible(node)]
+        self._checks: dict[tuple[object, bool], Check] = {}
+        self._is_in_prologue = True
+        self._tail: dict[Node, Block] = {}
+        """The arithmetic on numbers outside constructs, each with the gap that it is written in."""
+        self._block(graph.body)
+
+    def finish(self, needed: set[Value]) -> None:
+        """Move here the steps that only lead to the result, which would keep the passes apart."""
+        moved: list[Block] = []
+        for node in reversed(self._memory.nodes[:-1]):
+            if node in self._tail and node.result not in needed:
+                moved.append(self._tail[node])
+            elif node.op is not objects.BOX or node.result in needed:
+                needed.update(node.inputs)
+        for gap in reversed(moved):
+            self._code.move_here(gap)
+
+    def _block(self, block: Block) -> list[Term]:
+        code = self._code
+        for node in block.nodes[:-1]:
+            if self._is_in_prologue and node not in self._memory.prologue:
+                self._is_in_prologue = False
+                self._require_separate_inputs()
+            code.stand_at(node.span)
+            if node.blocks:
+                self.before[node] = code.gap()
+                (self._scan if node.op is SCAN else self._if)(node)
+            elif not block.owner and self._may_wait(node):
+                self._write_movably(node)
+                self.after[node] = code.gap()
+            else:
+                self._simple(node, [self.terms[value] for value in node.inputs])
+                self.after[node] = code.gap()
+        self.at_end[block] = code.gap()
+        return [self.terms[value] for value in block.terminator.inputs]
+
+    def _may_wait(self, node: Node) -> bool:
+        if node.op is arrays.REDUCE and node.attrs["reduction"] is SUM:
+            is_whole = is_floating(node.result) and not shape_of(node.result)
+            return is_whole and len(array_type(node.inputs[0]).layout.order) > 1
+        is_arithmetic = isinstance(node.op, Elementwise) and is_floating(node.result)
+        return is_arithmetic and not shape_of(node.result) and not self._is_in_prologue
+
+    def _write_movably(self, node: Node) -> None:
+        """Of a sum, only the part that goes across the rows can be moved."""
+        code, inputs = self._code, [self.terms[value] for value in node.inputs]
+        if node.op is arrays.REDUCE:
+            outermost = array_type(node.inputs[0]).layout.order[0]
+            inner = tuple(axis for axis in node.attrs["axes"] if axis != outermost)
+            term = code.let("rows", inputs[0].sum(inner)).sum()
+        else:
+            term = spelling.spell(node, inputs)
+        self._tail[node] = gap = code.gap()
+        with code.inside(gap):
+            self.terms[node.result] = code.let(_stem(node), term)
+
+    def _simple(self, node: Node, inputs: list[Term]) -> None:
+        code, op = self._code, node.op
+        if op is checks.GUARD:
+            self._require(inputs[0], node)
+        elif op is LIMIT:
+            code.run(call(limit_order, *node.attrs.values()))
+        elif op is arrays.STORE:
+            code.set_item(inputs[0], ..., inputs[1])
+        elif op is arrays.SET_ELEMENT:
+            code.set_item(inputs[0], tuple(inputs[2:]), inputs[1])
+        elif op is objects.STORE_ITEM:
+            code.set_item(inputs[0], inputs[2], inputs[1])
+        elif node.attrs.get("function") is operator.setitem:
+            code.set_item(*inputs)
+        elif op is objects.STORE_ATTRIBUTE:
+            code.run(call(runtime.set_field, inputs[0], node.attrs["name"], inputs[1]))
+        elif op is python.APPEND:
+            code.run(inputs[0].append(inputs[1]))
+        else:
+            if op is checks.POSITION:
+                node.attrs["check"] = self._check(node)
+            elif op is objects.UNBOX:
+                is_strict = self._is_in_prologue and None in getattr(node.result.type, "shape", ())
+                self._require(spelling.fits(inputs[0], node.result.type, is_strict), node)
+            self._define(node, spelling.spell(node, inputs), inputs)
+
+    def _define(self, node: Node, term: Term, inputs: list[Term]) -> None:
+        is_test = self._is_in_prologue and node.op in (*objects.TESTS, objects.LENGTH)
+        if not (node.op in _WRITTEN_IN_PLACE or is_test or any(term is it for it in inputs)):
+            term = self._code.let(_stem(node), term)
+        for position, result in enumerate(node.results):
+            self.terms[result] = term if len(node.results) == 1 else term[position]
+
+    def _if(self, node: Node) -> None:
+        code, results = self._code, self._variables(node.results, "chosen")
+        for arm, block in zip(code.branch(self.terms[node.inputs[0]]), node.blocks, strict=True):
+            with arm:
+                self._assign(results, self._block(block))
+
+    def _scan(self, node: Node) -> None:
+        code, (body,) = self._code, node.blocks
+        start, stop, *initial = (self.terms[value] for value in node.inputs)
+        end, *state = self._variables(node.results, "state")
+        counter, *carried = self._variables(body.params, "carried")
+        self._assign(state, initial)
+        if node.attrs["is_counted"]:
+            code.assign(end, call(int, spelling.NUMPY.maximum(start, stop)))
+            loop = code.for_each(counter, call(range, start, stop))
+        else:
+            code.assign(end, 0)
+            loop = code.repeat_while(Term(lambda code: code.value(goes_on)))
+        with loop:
+            if not node.attrs["is_counted"]:
+                self._assign([counter, end], [end, counter + 1])
+            self._assign(carried, list(state))
+            goes_on, *following = self._block(body)
+            self._assign(state, following)
+
+    def _variables(self, values: list[Value], stem: str) -> list[Variable]:
+        variables = [self._code.variable(stem) for _ in values]
+        self.terms.update(zip(values, variables, strict=True))
+        return variables
+
+    def _assign(self, variables: list[Variable], terms: list[Term]) -> None:
+        for variable, term in zip(variables, terms, strict=True):
+            self._code.assign(variable, term)
+
+    # Checks
+
+    def _require(self, condition: Term, node: Node) -> None:
+        self._code.run(call(runtime.require, condition, self._check(node)))
+
+    def _check(self, node: Node) -> Check:
+        if self._is_in_prologue:
+            return self._at_entry
+        is_late = any(self._memory.may_follow(node, effect) for effect in self._effects)
+        new = Check(node.span, may_be_a_guess=self._guesses and not is_late)
+        return self._checks.setdefault((node.span, is_late), new)
+
+    def _is_visible(self, node: Node) -> bool:
+        """Whether running `node` twice would show."""
+        memory = self._memory
+        if node.op in (arrays.STORE, arrays.SET_ELEMENT):
+            source = base_of(node.inputs[0]).node
+            return memory.is_entangled(node.inputs[0]) or not source or source.op is objects.UNBOX
+        if node.op in (python.APPEND, objects.STORE_ITEM):
+            return not memory.is_listed(node.inputs[0])
+        if node.op is objects.CALL_BUILTIN:
+            return node not in memory.prologue and not memory.is_listed(node.result)
+        return node.op in (DETOUR, objects.STORE_ATTRIBUTE)
+
+    def _require_separate_inputs(self) -> None:
+        """The analyses take each array from outside to have memory of its own."""
+        memory = self._memory
+        used = {value for node in memory.nodes[:-1] for value in node.inputs}
+        loaded = [node.result for node in memory.nodes if node in memory.prologue and node.results]
+        inputs = [value for value in loaded if isinstance(value.type, Array) and value in used]
+        done = set()
+        for written in inputs:
+            if writes := memory.writes_to(written):
+                done.add(written)
+                check = Check(writes[0].span, reason=_OVERLAPPING)
+                for other in (other for other in inputs if other not in done):
+                    overlap = call(runtime.overlap, self.terms[written], self.terms[other])
+                    self._code.run(call(runtime.require, apply(python.NOT, overlap), check))
+
+
+def _is_guess(node: Node, memory: Memory) -> bool:
+    """Whether `node` loads what other calls may find to be of another size or type."""
+    if node.op is not objects.UNBOX or memory.is_listed(node.inputs[0]):
+        return False
+    return node not in memory.prologue or node.result.type == INT or None in shape_of(node.result)
+
+
+def _stem(node: Node) -> str:
+    source = node.inputs[0].node if node.op is objects.UNBOX else None
+    name = node.attrs.get("name") or node.attrs.get("reduction") or (source and _stem(source))
+    return str(name or node.op.name).strip("_")

@@ -1,0 +1,91 @@
+"""The normal form in which a typed graph is differentiated, and the ops that only it has.
+
+It has no unions, checkpoints or scopes, and every block is left only by its `end`. A check that
+fails gives up the whole derivative, so `guard` and `unbox` take no checkpoint.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from recursive.annotations.types import Array, Scalar
+from recursive.core.ir import Block, Effect, Node, Op, Value
+from recursive.core.ops import arrays, control
+
+RESULT = Op("result", Effect.JUMPS | Effect.CAPTURES)
+"""`result(object, number, *leaves)`: what the call gives, as a float64, and what it varies with."""
+
+SCAN = Op("scan")
+"""`scan[is_counted](start, stop, *initial)` with the block `body(counter, *carried)`.
+
+The body ends with `end(goes_on, *carried)`. A counted one runs up to `stop`, and any other until
+`goes_on` is false. The results are the counter's next value and what is carried last.
+"""
+
+FITS = Op("fits")
+"""`fits[type](object)`: whether `unbox` would take it."""
+LIMIT = Op("limit", Effect.CHECKS)
+"""`limit[highest, name]()`: how many more times the derivative itself may be differentiated."""
+
+_NEW = Effect.READS | Effect.ALLOCATES
+SORTING_ORDER = Op("sorting_order", _NEW)
+"""`sorting_order[is_stable](vector)`, as `np.argsort`."""
+TRUE_POSITIONS = Op("true_positions", _NEW)
+"""`true_positions(mask)`, as `np.flatnonzero`."""
+TAKE = Op("take", _NEW, vjp=lambda ir, g, out, x, positions: (ir.spread(g, positions, x), None))
+"""`take(vector, positions)`, of which no two are equal."""
+
+ZEROS_LIKE = Op("zeros_like", Effect.ALLOCATES)
+"""`zeros_like(value)`. For a number, it is a float64 vector of one element."""
+AS_ARRAY = Op("as_array", Effect.VIEWS)
+"""`as_array(object)`, of one that is known to be an array."""
+FIND = Op("find", Effect.READS_HEAP)
+"""`find(array, arrays, others)`: the item of `others` at the place of `array`, or else zeros."""
+
+VIEWS = (arrays.PICK, arrays.SLICE, arrays.REMAP, arrays.RESHAPE)
+
+
+def base_of(value: Value) -> Value:
+    """The array of which `value` is a view, or else `value` itself."""
+    while value.node and value.node.op in VIEWS:
+        value = value.node.inputs[0]
+    return value
+
+
+def is_floating(value: Value) -> bool:
+    return isinstance(value.type, Array | Scalar) and value.type.dtype.kind == "f"
+
+
+def is_object(value: Value) -> bool:
+    return not isinstance(value.type, Array | Scalar)
+
+
+def shape_of(value: Value) -> tuple[int | None, ...]:
+    return value.type.shape if isinstance(value.type, Array) else ()
+
+
+def transfers(node: Node) -> Iterator[tuple[Value, Value]]:
+    """Each value that a construct passes on, with one that receives it."""
+    if node.op is control.IF:
+        for arm in node.blocks:
+            yield from zip(arm.terminator.inputs, node.results, strict=True)
+    elif node.op is SCAN:
+        (body,) = node.blocks
+        for senders in (node.inputs[2:], body.terminator.inputs[1:]):
+            yield from zip(senders, body.params[1:], strict=True)
+            yield from zip(senders, node.results[1:], strict=True)
+
+
+def homes(body: Block) -> dict[Value, Block]:
+    """The block that defines each value."""
+    found = dict.fromkeys(body.params, body)
+    for node in body.walk():
+        assert node.parent
+        found.update(dict.fromkeys(node.results, node.parent))
+        found.update((param, block) for block in node.blocks for param in block.params)
+    return found
+
+
+def constructs_round(block: Block) -> list[Node]:
+    """Outermost first."""
+    return [*reversed([block.owner, *block.owner.ancestors()])] if block.owner else []

@@ -1,0 +1,47 @@
+"""What derivatives call besides NumPy. Each function has its rule for the specialiser beside it."""
+
+from recursive.core.gradients.runtime.checks import (
+    Check,
+    Misfit,
+    describe_array,
+    is_array,
+    narrowed,
+    overlap,
+    position,
+    require,
+    same,
+)
+from recursive.core.gradients.runtime.contents import (
+    field,
+    find,
+    has_method,
+    new_list,
+    repeated,
+    set_field,
+    unmarked,
+)
+from recursive.core.gradients.runtime.shapes import remap, reshaped, spread, where, window
+
+__all__ = [
+    "Check",
+    "Misfit",
+    "describe_array",
+    "field",
+    "find",
+    "has_method",
+    "is_array",
+    "narrowed",
+    "new_list",
+    "overlap",
+    "position",
+    "remap",
+    "repeated",
+    "require",
+    "reshaped",
+    "same",
+    "set_field",
+    "spread",
+    "unmarked",
+    "where",
+    "window",
+]

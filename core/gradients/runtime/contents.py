@@ -1,0 +1,115 @@
+"""The contents of objects and lists, past any property or special method."""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+import numpy as np
+
+from recursive.core.gradients.runtime.checks import NDArray, same, same_symbols
+from recursive.core.gradients.runtime.inlining import inlined
+from recursive.core.ir import Value
+from recursive.core.library.operands import as_index
+from recursive.core.library.registry import rule
+from recursive.core.specialise import attributes, sequences
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.loading import PARTS, Trust, peek
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    FALSE,
+    NONE,
+    Built,
+    Known,
+    Record,
+    Symbol,
+    class_of,
+    is_built,
+)
+from recursive.core.specialise.symbols import is_array as holds_array
+
+
+def field(owner: object, name: str) -> Any:
+    return peek(owner, name)
+
+
+@rule(field)
+def _field(cx: Context, owner: Symbol, name: Symbol) -> Symbol:
+    text = cx.constant(name, "the name")
+    if isinstance(owner, Known):
+        return cx.loader.adopt_constant(peek(owner.value, text), (id(owner.value), text))
+    if isinstance(owner, Built) and text in PARTS.get(class_of(owner), ()):
+        return owner.parts[PARTS[class_of(owner)].index(text)]
+    if isinstance(owner, Value) or owner.pointer or class_of(owner) is types.CellType:
+        return attributes.read_field(cx, owner, text)
+    return attributes.get_attribute(cx, owner, text)  # of a new object, so also in its class
+
+
+def set_field(owner: object, name: str, value: object) -> None:
+    object.__setattr__(owner, name, value)
+
+
+@rule(set_field, forwards=True)
+def _set_field(cx: Context, owner: Symbol, name: Symbol, value: Symbol) -> Symbol:
+    attributes.write_field(cx, cx.member(owner), cx.constant(name, "the name"), value)
+    return NONE
+
+
+def has_method(owner: object, name: str, function: object) -> bool:
+    found = peek(owner, name)
+    return (
+        type(found) is types.MethodType and found.__func__ is function and found.__self__ is owner
+    )
+
+
+@rule(has_method)
+def _has_method(cx: Context, owner: Symbol, name: Symbol, function: Symbol) -> Symbol:
+    found = attributes.get_attribute(cx, owner, cx.constant(name, "the name"))
+    if not is_built(found, types.MethodType) or found.parts[1] is not owner:
+        return FALSE
+    return same_symbols(cx, found.parts[0], function)
+
+
+def unmarked(array: NDArray) -> NDArray:
+    return np.asarray(array)
+
+
+@rule(unmarked)
+def _unmarked(cx: Context, array: Symbol) -> Symbol:
+    if holds_array(array):
+        return array
+    if not isinstance(array, Value) or cx.ir.born(array):
+        raise Unsupported("this array is not one that the prologue has loaded")
+    loader, (example,) = cx.loader, cx.loader.examples_of(array)
+    with cx.ir.at_entry():
+        return loader.adopt(*loader.unmarked(array, example), loader.sources[array], Trust.NEVER)
+
+
+def new_list(*items: object) -> list[Any]:
+    return list(items)
+
+
+@rule(new_list, forwards=True)
+def _new_list(cx: Context, *items: Symbol) -> Symbol:
+    """In memory from the start. Finding that out would cost a new attempt for each list."""
+    if not any(isinstance(item, Built | Record) for item in items):
+        cx.lessons.real_lists.add(cx.site)
+    return sequences.new_list(cx, items)
+
+
+def repeated(single: list[Any], count: int) -> list[Any]:
+    return single * count
+
+
+@rule(repeated)
+def _repeated(cx: Context, single: Symbol, count: Symbol) -> Symbol:
+    cx.lessons.real_lists.add(cx.site)
+    return sequences.repeated(cx, sequences.item(cx, single, 0), as_index(cx, count))
+
+
+@inlined
+def find(array: NDArray, arrays: list[NDArray], others: list[NDArray]) -> NDArray:
+    for position in range(len(arrays)):
+        if same(arrays[position], array):
+            return others[position]
+    return np.zeros_like(array)

@@ -1,0 +1,142 @@
+"""`grad` and `value_and_grad`. A gradient is a small scripted function, or method:
+
+    def loss_gradient(self, x):
+        return differentiate(loss, 0, self, x)[1]
+
+So it is called, inlined, copied and saved like any other. `core/gradients` does the rest.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+from recursive.annotations.declared import describe
+from recursive.callables import ScriptCallable
+from recursive.core.base import syntax
+from recursive.core.base.code import identifier
+from recursive.core.directives import signature_for_callers
+from recursive.core.errors import ArgumentError, GradientError
+from recursive.core.frontend.source import place_of
+from recursive.core.gradients.directives import (
+    GRADIENT_OF,
+    Positions,
+    differentiate,
+    parameters_of,
+)
+from recursive.methods import is_scriptable_function
+from recursive.objects import is_model_class
+from recursive.script_module import main_entry
+from recursive.scripting import is_disabled, script_with
+from recursive.session import Options
+from recursive.slots import Handle
+from recursive.strings import Text
+from recursive.tracing.compiling import compiled_behind
+from recursive.tracing.gradients import CompiledGradient
+
+Wrt = int | str | tuple[int | str, ...]
+PARAMETERS = "parameters"
+
+
+def grad(target: Any, wrt: Wrt = 0) -> Any:
+    """The compiled gradient of a function, method or module whose result is one real number.
+
+        slope = grad(loss)(w, x)                    # for the first argument
+        steps = grad(model, "parameters")(x, y)     # a dict, keyed as `named_parameters()`
+
+    `wrt` is the position of an argument, `"parameters"`, or a tuple of those.
+    """
+    return _gradient(target, wrt, with_value=False)
+
+
+def value_and_grad(target: Any, wrt: Wrt = 0) -> Any:
+    """As `grad`, but each call gives the result as well: `(value, gradient)`."""
+    return _gradient(target, wrt, with_value=True)
+
+
+def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
+    if compiled := compiled_behind(target):
+        positions = _positions(compiled.fn, wrt, compiled.receiver)
+        return CompiledGradient(compiled, lambda fn: gradient_function(fn, positions, with_value))
+    scripted = scripted_callable(target, "grad")
+    original, methods = scripted.original, scripted.session.methods
+    receiver = [original.__self__] if isinstance(original, MethodType) else []
+    fn: Any = original.__func__ if isinstance(original, MethodType) else original
+    if not is_scriptable_function(fn):
+        raise GradientError(None, f"{scripted!r} is overloaded", "name one of its overloads")
+    positions = _positions(fn, wrt, receiver)
+    wrapper = gradient_function(fn, positions, with_value, *map(type, receiver))
+    if receiver:
+        return methods.bind(MethodType(wrapper, *receiver), *receiver)
+    return methods.function(wrapper)
+
+
+def scripted_callable(target: Any, caller: str) -> ScriptCallable:
+    """The scripted function or method that calling `target` would run."""
+    is_model = is_model_class(type(target)) or issubclass(type(target), Handle)
+    if isinstance(target, type) or not (is_model or callable(target)):
+        expected = "a function, a method or a module"
+        raise ArgumentError(f"{caller}: expected {expected}, found {describe(target)}")
+    scripted = script_with(Options(optimize=not is_disabled()), target)
+    return main_entry(scripted) if issubclass(type(scripted), Handle) else scripted
+
+
+def _positions(fn: Any, wrt: Any, receiver: Sequence[Any]) -> Positions:
+    """Among all the arguments, of which a method's first is its object."""
+    declared = inspect.signature(fn).parameters.values()
+    count = sum(it.kind < inspect.Parameter.VAR_POSITIONAL for it in declared) - len(receiver)
+    is_open = any(it.kind is inspect.Parameter.VAR_POSITIONAL for it in declared)
+
+    def position(one: object) -> int:
+        if type(one) is str and one == PARAMETERS:
+            if not (receiver and any(parameters_of(*receiver))):
+                hint = "differentiate a module or its method, and mark its weights as `Parameter`s"
+                message = f"`{fn.__qualname__}` has no parameters"
+                raise GradientError(place_of(fn), message, hint)
+            return 0
+        if type(one) is not int or one < 0:
+            expected = 'a position, "parameters" or a tuple of those'
+            raise ArgumentError(f"wrt: expected {expected}, found {wrt!r}")
+        if one >= count and not is_open:
+            takes = f"takes {count} argument{'s' * (count != 1)} by position"
+            raise ArgumentError(f"wrt: there is no argument {one}: `{fn.__qualname__}` {takes}")
+        return one + len(receiver)
+
+    return tuple(map(position, wrt)) if type(wrt) in (tuple, list) and wrt else position(wrt)
+
+
+def gradient_function(
+    fn: FunctionType, wrt: Positions, with_value: bool, owner: type | None = None
+) -> FunctionType:
+    """Only the names of parameters, which are identifiers, go into the text."""
+    signature = signature_for_callers(fn, owner)
+    declared = signature.python.parameters
+    inner, step = identifier(fn.__name__), differentiate.__name__
+    while inner in (*declared, step):
+        inner += "_"
+    while step in (*declared, inner):
+        step += "_"
+    name = f"{inner}_{'value_and_' * with_value}gradient"
+    passed = [_PASSING[it.kind].format(it.name) for it in declared.values()]
+    parameters = ast.unparse(syntax.parameters(signature.python, list(declared)))
+    result = f"{step}({', '.join([inner, repr(wrt), *passed])}){'' if with_value else '[1]'}"
+    text = f"def {name}({parameters}):\n    return {result}\n"
+    wrapper: FunctionType = Text(text, {inner: fn, step: differentiate}).define((), False)[name]
+    defaults = [it for it in declared.values() if it.default is not it.empty]
+    wrapper.__defaults__ = tuple(it.default for it in defaults if it.kind < it.KEYWORD_ONLY) or None
+    wrapper.__kwdefaults__ = {it.name: it.default for it in defaults if it.kind is it.KEYWORD_ONLY}
+    wrapper.__annotations__ = dict(signature.declared)
+    vars(wrapper)[GRADIENT_OF] = fn, wrt
+    return wrapper
+
+
+_PASSING = {
+    inspect.Parameter.POSITIONAL_ONLY: "{}",
+    inspect.Parameter.POSITIONAL_OR_KEYWORD: "{}",
+    inspect.Parameter.VAR_POSITIONAL: "*{}",
+    inspect.Parameter.KEYWORD_ONLY: "{0}={0}",
+    inspect.Parameter.VAR_KEYWORD: "**{}",
+}

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy import special
 
 ROWS = np.array([2, 0, 2, 1])
 OFFSETS = np.linspace(-1, 1, 4)
@@ -69,6 +70,13 @@ def factorisations(a, v):
 def spectra(a, v):
     values, vectors = np.linalg.eigh(a.T @ a + np.diag(v))
     return values @ v + (vectors[:, 0] ** 2) @ OFFSETS + np.linalg.eigvalsh(a @ a.T)[0]
+
+
+def library_formulas(a, v):
+    odds = special.softmax(a, axis=1) * special.log_softmax(a) + special.erf(a) * special.expit(v)
+    powers = np.linalg.matrix_power(a[:, :3], 2) + np.linalg.multi_dot([a, a.T, a[:, 1:]])
+    sums = np.vecdot(odds, v) @ special.logsumexp(powers, 0) + special.logsumexp(v)
+    return sums + np.trapezoid(a[0], v)
 
 
 def python_numbers(a, v):

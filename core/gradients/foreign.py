@@ -7,6 +7,7 @@ no native form, as long as that is known not to write to anything that the graph
 from __future__ import annotations
 
 import functools
+import inspect
 import logging
 import warnings
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ from recursive.core.gradients.directives import limit_order, past_highest_order
 from recursive.core.gradients.ops import LIMIT
 from recursive.core.ir import Node, Op, Value
 from recursive.core.library import detours, indexing, trials, views
+from recursive.core.library.equivalents import equivalent_of
 from recursive.core.library.operands import as_array, broadcast, cast, dtype_of
 from recursive.core.ops import checks, control, python
 from recursive.core.ops.linalg import FACTORISATIONS, SOLVE, Factorisation
@@ -69,6 +71,8 @@ def _call(cx: Context, node: Node, callee: Symbol, *arguments: Symbol) -> Symbol
             return [_QUIET]
     if (op := FACTORISATIONS.get(function)) and keywords == (None,) * (1 + (op is SOLVE)):
         return [_factorise(cx, op, [as_array(cx, argument) for argument in arguments])]
+    if (formula := equivalent_of(function)) and _takes(formula, keywords):
+        callee = Known(formula)
     if _is_draw(detours.unbound(cx, callee, ())[0]):  # kept whole, to be native in the derivative
         obstacle = Unsupported("this draw changes an array, or gives more than numbers")
         return [_call_outside(cx, callee, arguments, keywords, obstacle)]
@@ -168,6 +172,15 @@ def _factorise(cx: Context, op: Factorisation, operands: list[Value]) -> Symbol:
     if len(node.results) > 1:
         return tuple_of(node.results, type(op.reference(np.eye(1))))
     return indexing.pick(cx, node.result, len(stack) + 1, 0) if is_vector else node.result
+
+
+def _takes(formula: Callable[..., Any], keywords: Sequence[str | None]) -> bool:
+    named = dict.fromkeys(filter(None, keywords))
+    try:
+        inspect.signature(formula).bind(*[None] * keywords.count(None), **named)
+    except TypeError:
+        return False
+    return True
 
 
 def _is_draw(function: object) -> bool:

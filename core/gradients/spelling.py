@@ -162,6 +162,8 @@ def _elementwise(node: Node, op: elementwise.Elementwise, inputs: Sequence[Term]
     if op in _OPERATORS and not (is_python and type not in (INT, BOOL)):
         result = apply(_OPERATORS[op], *inputs)
     elif op.name.startswith("math_"):
+        if type != FLOAT:  # as `scipy.special` has it
+            return call(runtime.mapped, op.reference, *inputs)
         return _converted(call(op.reference, *inputs), FLOAT)
     else:
         function = runtime.where if op is elementwise.WHERE else getattr(NUMPY, op.name)

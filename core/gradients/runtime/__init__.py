@@ -20,7 +20,7 @@ from recursive.core.gradients.runtime.contents import (
     set_field,
     unmarked,
 )
-from recursive.core.gradients.runtime.shapes import remap, reshaped, spread, where, window
+from recursive.core.gradients.runtime.shapes import mapped, remap, reshaped, spread, where, window
 
 __all__ = [
     "Check",
@@ -30,6 +30,7 @@ __all__ = [
     "find",
     "has_method",
     "is_array",
+    "mapped",
     "narrowed",
     "new_list",
     "overlap",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from numpy.lib.stride_tricks import as_strided
 
 from recursive.core.gradients.runtime.checks import NDArray
 from recursive.core.gradients.runtime.inlining import inlined
-from recursive.core.library import indexing, terms, views
-from recursive.core.library.operands import as_array, as_index, as_operand, as_sizes
+from recursive.core.library import indexing, terms, ufuncs, views
+from recursive.core.library.operands import as_array, as_index, as_operand, as_sizes, dtype_of
 from recursive.core.library.registry import rule
+from recursive.core.ops.elementwise import LIBM
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.symbols import (
     TRUE,
@@ -30,6 +31,18 @@ def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
 def _where(cx: Context, condition: Symbol, chosen: Symbol, otherwise: Symbol) -> Symbol:
     test, *choices = (as_operand(cx, symbol) for symbol in (condition, chosen, otherwise))
     return terms.Term(cx, test).select(*choices).symbol
+
+
+def mapped(function: Callable[[float], float], x: Any) -> Any:
+    """A function of `math` on each element, in the dtype of `x`."""
+    result = np.vectorize(function, [x.dtype])(x)
+    return result if result.ndim else result[()]
+
+
+@rule(mapped)
+def _mapped(cx: Context, function: Symbol, x: Symbol) -> Symbol:
+    op, dtype = LIBM[cx.constant(function, "the function")], dtype_of(x)
+    return ufuncs.emit(cx, op, np.positive, [as_operand(cx, x)], [dtype], dtype)
 
 
 def remap(

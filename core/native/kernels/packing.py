@@ -7,14 +7,14 @@ to prefetch, so the copies ask for what comes next themselves.
 from __future__ import annotations
 
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided, Variable
-from recursive.core.native.kernels.axes import smaller
+from recursive.core.native.kernels.axes import rounded_up, smaller
 
 ROWS_AHEAD = 16
 _SQUARE = 8
 
 
 def pack_panels(code: Code, panels: Pointer, b: Strided, width: int) -> None:
-    """Copy `b` as contiguous panels of `width` columns, filling the last with zeros."""
+    """Copy `b` as contiguous panels of `width` columns, padding the last."""
     (depth, columns), (down, across) = map(code.index, b.shape), map(code.index, b.strides)
     whole, side = columns & -width, min(_SQUARE, width // 2)
     by_rows, by_columns = across.eq(1), across.ne(1) & down.eq(1)
@@ -26,17 +26,17 @@ def pack_panels(code: Code, panels: Pointer, b: Strided, width: int) -> None:
         b.at((i + ROWS_AHEAD, j)).prefetch()
         target(i, j).store(b.at((i, j)).load(width))
     squares = by_columns.select(depth & -side, 0)
-    with code.range(0, whole, side) as j, code.range(0, squares, side) as i:
-        lines = [b.data + i + (j + line) * across for line in range(side)]
+    with code.range(0, rounded_up(columns, width), side) as j, code.range(0, squares, side) as i:
+        lines = [b.data + i + smaller(j + line, columns - 1) * across for line in range(side)]
         for line in lines:
             (line + across * ROWS_AHEAD).prefetch()
         for row, elements in enumerate(_transposed([line.load(side) for line in lines])):
             (target(i, j) + row * width).store(elements)
 
-    with code.range(0, depth) as i:  # what is left, one element at a time
+    with code.range(squares, depth) as i:  # what is left, one element at a time
         with code.when(whole < columns):
             target(i, whole).store(code.constant(0, panels.dtype, width))
-        with code.range((by_rows | (i < squares)).select(whole, 0), columns) as j:
+        with code.range(by_rows.select(whole, 0), columns) as j:
             target(i, j).store(b.at((i, j)).load())
 
 

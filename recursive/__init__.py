@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
     from recursive.core.gradients.directives import differentiate
     from recursive.core.threads import get_num_threads, set_num_threads
+    from recursive.exporting.native import to_native
     from recursive.freezing import freeze
     from recursive.gradients import grad, value_and_grad
     from recursive.markers import Attribute, Buffer, Parameter
@@ -77,6 +78,7 @@ __all__ = [
     "script",
     "script_method",
     "set_num_threads",
+    "to_native",
     "trace",
     "unused",
     "value_and_grad",
@@ -121,6 +123,7 @@ _HOMES = {
     "script": "scripting",
     "script_method": "subclassing",
     "set_num_threads": "core.threads",
+    "to_native": "exporting.native",
     "trace": "tracing.api",
     "unused": "core.directives",
     "value_and_grad": "gradients",

@@ -28,6 +28,11 @@ def lower(frame: Body, node: Node) -> None:
     if node.attrs.get("staged"):
         stencils.lower(frame, node, out, operands)
         return
+    if node.attrs.get("in_order") and frame.aliases.may_overlap(target, *sources):
+        (source,) = operands
+        assert isinstance(source, Strided)
+        _copy_in_order(frame, out, source)
+        return
     for i, (source, operand) in enumerate(zip(sources, operands, strict=True)):
         is_harmless = source is target and has_distinct_elements(type)
         if not is_harmless and frame.aliases.may_overlap(target, source):
@@ -37,6 +42,23 @@ def lower(frame: Body, node: Node) -> None:
         _in_bands(frame, node, out, operands)
     else:
         fill_map(frame.code, node, out, operands)
+
+
+def _copy_in_order(frame: Body, out: Strided, source: Strided) -> None:
+    """As NumPy does: it copies the source first only if the two run in opposite directions."""
+    code, (count,) = frame.code, map(frame.code.index, out.shape)
+    (to,), (step,) = map(code.index, out.strides), map(code.index, source.strides)
+    data = Variable(source.data)
+    with code.when((to < 0).ne(step < 0)):
+        data.set(_apart_from(frame, out, source).data)
+    source = replace(source, data=data.get())
+    lowest = (to < 0).select(count - 1, 0)
+    start, target = source.at([lowest]), out.at([lowest]).address
+    stop = start + count * (to < 0).select(-step, step)
+    is_backwards = (to < 0).ne((start.address < target) & (target < stop.address))
+    with code.range(0, count) as i:
+        position = is_backwards.select(count - 1 - i, i)
+        out.at([position]).store(source.at([position]).load())
 
 
 def _apart_from(frame: Body, out: Strided, operand: Strided) -> Strided:

@@ -19,7 +19,8 @@ MAP_INTO = Op("map_into", Effect.READS | Effect.WRITES)
 """`map_into(target, *operands)` stores the elements, as if it had first read all the operands.
 
 `staged` says that operands probably overlap the target, as in a stencil, and `large` that it may be
-worth threads.
+worth threads. `in_order` marks the one exception, a copy of a vector that NumPy makes element by
+element, whatever that overwrites.
 """
 
 STRIPS = Op("strips", Effect.READS | Effect.ALLOCATES)

@@ -141,6 +141,9 @@ def copy_of(array: Value, type: Type, at: Node) -> Node:
 def _store(store: Node, members: list[Node]) -> list[Node]:
     target, source = store.inputs
     direct = _fill(Node(kernels.MAP_INTO, [target], store.span), members, source)
+    if not members and _is_strided_copy(target, source):
+        direct.attrs["in_order"] = True
+        return [direct]
     if not any(_likely_overlaps(target, operand) for operand in direct.inputs[1:]):
         return [direct]
     if _is_worth_staging(queries.array_type(target)):
@@ -151,6 +154,13 @@ def _store(store: Node, members: list[Node]) -> list[Node]:
     order = dict.fromkeys([*type.layout.order, *range(type.rank)])
     temporary = compute.add_result(replace(type, layout=Layout.dense(type.shape, order)))
     return [compute, _fill(Node(kernels.MAP_INTO, [target], store.span), [], temporary)]
+
+
+def _is_strided_copy(target: Value, source: Value) -> bool:
+    """Whether this copies one vector to another, which may have a different stride."""
+    types = [value.type for value in (target, source) if isinstance(value.type, Array)]
+    are_vectors = len(types) == 2 and all(type.rank == 1 and type.layout.order for type in types)
+    return are_vectors and not all(type.layout.packed for type in types)
 
 
 def _is_worth_staging(target: Array) -> bool:

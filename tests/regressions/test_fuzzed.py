@@ -1,8 +1,13 @@
 """Faults that fuzzing and review found, each cut down to what showed it."""
 
+import itertools
+
 import numpy as np
 import pytest
 from differential import assert_same_behaviour
+from numpy.testing import assert_array_equal
+
+import recursive
 
 
 def test_dot_with_a_number_is_not_a_plain_product():
@@ -128,3 +133,21 @@ def test_slice_of_an_argument_that_grows_in_a_loop():
         return head
 
     assert_same_behaviour(grow, lambda: [([1, 2], np.int64(c)) for c in (2, 0)])
+
+
+def test_a_vector_is_copied_over_itself_in_the_order_that_numpy_takes():
+    def copy(target, source):
+        target[:] = source
+
+    def calls():
+        steps, starts = (-3, -2, -1, 1, 2, 3), (20, 21, 24, 29)
+        return [
+            ((memory := np.arange(60.0))[24::to][:6], memory[start::step][:6])
+            for to, step, start in itertools.product(steps, steps, starts)
+        ]
+
+    fast = recursive.script(copy, require_native=True)
+    for (target, source), (expected, given) in zip(calls(), calls(), strict=True):
+        fast(target, source)
+        copy(expected, given)
+        assert_array_equal(target.base, expected.base)

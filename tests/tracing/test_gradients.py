@@ -1,0 +1,107 @@
+"""The gradient of each way in, alone and mixed."""
+
+import numpy as np
+import pytest
+from archives import loaded, saved
+from traces import array, assert_same, quietly, sourceless
+
+import recursive
+from recursive import GradientError, Parameter, grad
+
+X, OTHER = array(3), array(5, seed=1)
+CUBES = "def cubes(x): return (x * x * x).sum() / x.shape[0]"
+
+
+def cubes(x):
+    return (x * x * x).sum() / x.shape[0]
+
+
+class Authored(recursive.ScriptModule):
+    @recursive.script_method
+    def forward(self, x):
+        return cubes(x)
+
+
+def defined():
+    (module := recursive.ScriptModule()).define("def forward(self, x): return cubes(x)")
+    return module
+
+
+def traced():
+    return quietly(sourceless(CUBES, "cubes"), X)
+
+
+def in_scripted(inner):
+    return recursive.script(lambda x: inner(x), optimize=False)
+
+
+def in_traced(inner):
+    return quietly(lambda x: inner(x), X)
+
+
+WAYS = {
+    "subclass": Authored,
+    "define": defined,
+    "unit": lambda: recursive.CompilationUnit(CUBES, optimize=False).cubes,
+    "trace": traced,
+    "loaded trace": lambda: loaded(saved(traced())),
+    "compile": lambda: recursive.compile(cubes),
+    "traced in scripted": lambda: in_scripted(traced()),
+    "scripted in traced": lambda: in_traced(recursive.script(cubes, optimize=False)),
+    "subclass in traced": lambda: in_traced(Authored()),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_gradient(way):
+    assert_same(grad(WAYS[way]())(OTHER), 3 * OTHER**2 / 5)
+
+
+def test_gradient_saves_and_is_called_under_a_trace():
+    slope = grad(traced())
+    assert_same([loaded(saved(slope))(OTHER), in_traced(slope)(OTHER)], [3 * OTHER**2 / 5] * 2)
+
+
+class Weighted:
+    def __init__(self):
+        self.first = self.second = Parameter(np.arange(3.0))
+
+    def forward(self, x):
+        out = np.zeros(2)
+        out[0] = (self.first * self.second) @ x
+        return out.sum()
+
+
+@recursive.compile
+class CompiledWeighted(Weighted):
+    pass
+
+
+def test_gradient_for_tied_parameters():
+    for model in (quietly(Weighted(), X), CompiledWeighted()):
+        assert_same(grad(model, "parameters")(X), {"first": 2 * np.arange(3.0) * X})
+
+
+def cube(x):
+    return x * x * x
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, in_scripted])
+@pytest.mark.parametrize("nderivs", [0, 2])
+def test_nderivs_is_the_highest_order(nderivs, wrap):
+    fn = wrap(recursive.compile(cube, nderivs=nderivs, optimize=False))
+    for expected in [12.0, 12.0][:nderivs]:
+        fn = grad(fn)
+        assert fn(2.0) == expected
+    with pytest.raises(GradientError, match="nderivs") as caught:
+        grad(fn)(2.0)
+    assert caught.value.span.source.path == __file__
+
+
+def test_nderivs_of_a_class():
+    @recursive.compile(nderivs=0)
+    class Flat(Weighted):
+        pass
+
+    with pytest.raises(GradientError, match="nderivs"):
+        grad(Flat())(X)

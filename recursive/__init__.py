@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
     from recursive.core.gradients.directives import differentiate
     from recursive.core.threads import get_num_threads, set_num_threads
+    from recursive.exporting import to_onnx
     from recursive.exporting.native import to_native
     from recursive.freezing import freeze
     from recursive.gradients import grad, value_and_grad
@@ -79,6 +80,7 @@ __all__ = [
     "script_method",
     "set_num_threads",
     "to_native",
+    "to_onnx",
     "trace",
     "unused",
     "value_and_grad",
@@ -124,6 +126,7 @@ _HOMES = {
     "script_method": "subclassing",
     "set_num_threads": "core.threads",
     "to_native": "exporting.native",
+    "to_onnx": "exporting",
     "trace": "tracing.api",
     "unused": "core.directives",
     "value_and_grad": "gradients",

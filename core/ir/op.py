@@ -38,6 +38,8 @@ class Op:
     effects: Effect = Effect.NONE
     vjp: Callable[..., Sequence[Any]] | None = field(default=None, kw_only=True)
     """Its gradient rule: see `ops/gradient_rules.py`."""
+    onnx: Callable[..., Any] | None = field(default=None, kw_only=True)
+    """Its form in ONNX: see `ops/onnx_rules.py`."""
 
     def __repr__(self) -> str:
         return self.name

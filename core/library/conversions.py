@@ -31,7 +31,7 @@ from recursive.core.library.operands import (
     type_of_operand,
 )
 from recursive.core.library.registry import is_default, rule
-from recursive.core.ops import objects
+from recursive.core.ops import objects, wholes
 from recursive.core.specialise import iteration, sequences
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
@@ -201,6 +201,8 @@ def _from_list_in_memory(cx: Context, items: Symbol, dtype: DType | None) -> Val
     if dtype is None and len({type.dtype for type in types}) > 1:
         raise Unsupported("the dtype of this list depends on which numbers it holds")
     inner = sizes_of(cx, first)
+    if cx.tailoring and isinstance(items, Value) and len(types) == 1 and dtype is None:
+        return ir.new_array(wholes.JOIN_ITEMS, [items], types[0].dtype, [length, *inner], axis=0)
     result = empty(cx, [length, *inner], types[0].dtype if dtype is None else dtype)
 
     def put(index: Size) -> None:

@@ -22,6 +22,8 @@ from recursive.core.library.operands import (
     order_of,
 )
 from recursive.core.library.registry import is_default, rule
+from recursive.core.library.terms import Term
+from recursive.core.ops import wholes
 from recursive.core.specialise import iteration
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
@@ -148,6 +150,8 @@ def int_range(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
     if element.kind == "b" or (element.itemsize < 8 and len(bounds) > 1):
         raise Unsupported(f"this `np.arange` of {element} has no native form")
     length = iteration.range_length(cx, start, stop, step)
+    if cx.tailoring:
+        return _whole_range(cx, start, length, step, element)
     result = allocate(cx, [length], element)
 
     def put(i: Size) -> None:
@@ -156,3 +160,9 @@ def int_range(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
 
     iteration.count(cx, lambda: length, put)
     return result
+
+
+def _whole_range(cx: Context, start: Size, length: Size, step: Size, dtype: DType) -> Value:
+    counts = Term(cx, cx.ir.new_array(wholes.ARANGE, [length], np.dtype(np.int64), [length]))
+    counts = counts if step == 1 else counts * step
+    return (counts if start == 0 else counts + start).astype(dtype).value

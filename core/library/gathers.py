@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from recursive.annotations.layout import Layout
+from recursive.annotations.types import Array
 from recursive.core.ir import Value
 from recursive.core.library import indexing, terms, ufuncs, views
 from recursive.core.library.operands import (
@@ -19,6 +21,7 @@ from recursive.core.library.operands import (
     as_index,
     as_operand,
     broadcast,
+    cast,
     cast_for_storing,
     copy,
     dtype_of,
@@ -26,7 +29,7 @@ from recursive.core.library.operands import (
     sizes_of,
 )
 from recursive.core.library.registry import is_default
-from recursive.core.ops import arrays
+from recursive.core.ops import arrays, wholes
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
@@ -77,6 +80,11 @@ def gather(cx: Context, array: Value, parts: Sequence[Symbol]) -> Symbol:
         _guard_mask(cx, mask, cx.ir.sizes(array))
         return _compressed(cx, mask, array)
     chosen = _select(cx, array, parts)
+    if cx.tailoring:
+        inputs, sizes = [chosen.view, *chosen.indices], chosen.sizes(cx)
+        return cx.ir.new_array(
+            wholes.GATHER, inputs, dtype_of(array), sizes, chosen.order(), first=chosen.first
+        )
     result = empty(cx, chosen.sizes(cx), dtype_of(array), chosen.order())
     lengths = cx.ir.sizes(chosen.view)[chosen.first :]
 
@@ -108,6 +116,12 @@ def scatter(
             raise Unsupported("this assignment through index arrays has no native form")
         terms.limit(cx, cx.ir.product(chosen.shape), _MOST_SCATTERED, "scattering an array")
         value = views.broadcast_to(cx, copy(cx, value), chosen.sizes(cx))
+    if cx.tailoring:
+        cx.ir.guard(array_type(array).writeable)
+        inputs = [chosen.view, cast(cx, value, dtype_of(array)), *chosen.indices]
+        cx.ir.node(wholes.SCATTER, inputs, first=chosen.first, combine=combine)
+        cx.ir.note_write(array)
+        return
     lengths = cx.ir.sizes(chosen.view)[chosen.first :]
     checked = [
         _checked(cx, index, size) for index, size in zip(chosen.indices, lengths, strict=False)
@@ -129,6 +143,12 @@ def positions_of(cx: Context, mask: Value) -> list[Value]:
     if array_type(mask).rank == 1 and _is_long(cx, mask):
         return [_compressed(cx, mask)]
     truths = terms.Term(cx, mask).astype(bool)
+    if cx.tailoring:
+        shape = (rank := len(truths.sizes), None)
+        found = cx.ir.emit(
+            wholes.NONZERO, [truths.value], Array(np.dtype(np.intp), shape, Layout.dense(shape))
+        )
+        return [indexing.pick(cx, found, 0, axis) for axis in range(rank)]
     sizes, count = truths.sizes, terms.call(cx, np.sum, truths).index
     # Each position is written to the next free row, which a spare row allows without a branch.
     table = terms.new(cx, [cx.ir.add(count, 1), len(sizes)], np.intp)
@@ -147,7 +167,7 @@ def positions_of(cx: Context, mask: Value) -> list[Value]:
 
 def _is_long(cx: Context, mask: Value) -> bool:
     size = cx.ir.product(cx.ir.sizes(mask))
-    return not isinstance(size, int) or size > _SHORT_MASK
+    return not cx.tailoring and (not isinstance(size, int) or size > _SHORT_MASK)
 
 
 def _compressed(cx: Context, mask: Value, *source: Value) -> Value:

@@ -22,7 +22,7 @@ from recursive.core.library.operands import (
 )
 from recursive.core.library.registry import is_default, rule
 from recursive.core.library.terms import Term, fold
-from recursive.core.ops import objects
+from recursive.core.ops import objects, wholes
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
@@ -52,7 +52,11 @@ def concatenated(cx: Context, parts: Sequence[Value], axis: int, dtype: Symbol =
         sizes = _matched(cx, sizes, part, axis)
     lengths = [ir.sizes(part)[axis] for part in parts]
     *starts, sizes[axis] = itertools.accumulate([0, *lengths], ir.add)
-    result = empty(cx, sizes, _joint_dtype(cx, parts, dtype), _joint_order(parts))
+    joint, order = _joint_dtype(cx, parts, dtype), _joint_order(parts)
+    if cx.tailoring:
+        inputs = [cast(cx, part, joint) for part in parts]
+        return ir.new_array(wholes.CONCATENATE, inputs, joint, sizes, order, axis=axis)
+    result = empty(cx, sizes, joint, order)
     for part, start in zip(parts, starts, strict=True):
         _place(cx, result, part, axis, start)
     return result
@@ -141,7 +145,12 @@ def _join(
     sizes[axis] = (
         ir.multiply(count, sizes[axis]) if is_regular else fold(cx, 0, count, 0, measure).index
     )
-    result = empty(cx, sizes, _joint_dtype(cx, [first], dtype), _joint_order([first]))
+    joint, order = _joint_dtype(cx, [first], dtype), _joint_order([first])
+    if cx.tailoring and isinstance(items, Value):
+        item = as_array(cx, sequences.item(cx, items, ir.value(ZERO)))
+        if array_type(item).rank >= len(sizes) - 1:
+            return ir.new_array(wholes.JOIN_ITEMS, [items], joint, sizes, order, axis=axis)
+    result = empty(cx, sizes, joint, order)
     fold(cx, 0, count, 0, place)
     return result
 

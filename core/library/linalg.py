@@ -44,7 +44,7 @@ def _square(cx: Context, a: Symbol) -> tuple[Term, Size]:
 
 
 def _is_small(cx: Context, n: Size, sides: Size = 0) -> bool:
-    if cx.is_cautious or not (isinstance(n, int) and isinstance(sides, int)):
+    if cx.is_cautious or cx.tailoring or not (isinstance(n, int) and isinstance(sides, int)):
         return False
     return n <= _MOST_ROWS and n * n * sides <= _MOST_STEPS
 

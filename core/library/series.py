@@ -20,6 +20,7 @@ from recursive.core.library.operands import (
 )
 from recursive.core.library.registry import is_default, rule
 from recursive.core.library.terms import Term, array_term, call, fold, loop, nest, new, term
+from recursive.core.ops import wholes
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
@@ -50,6 +51,8 @@ def _running(
     wide = as_dtype(cx, dtype, ufunc.accumulate(np.ones(1, array.dtype)).dtype)
     result = copy(cx, array.value, wide, order_of(lambda x: x.cumsum(along), array.value))
     order = full_order(array_type(result))
+    if cx.tailoring and ufunc is np.add:
+        return cx.ir.new_array(wholes.CUMSUM, [result], wide, array.sizes, order, axis=along)
     totals, depth = Term(cx, views.transposed(cx, result, order)), order.index(along)
 
     @nest(cx, totals.sizes[:depth])

@@ -8,6 +8,7 @@ exported, but it takes a side exit where the order of equal elements would show.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from recursive.core.library.terms import (
     term,
 )
 from recursive.core.native.symbols import sorter
-from recursive.core.ops import routines
+from recursive.core.ops import routines, wholes
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import NONE, Known, Symbol, is_array
@@ -111,6 +112,11 @@ def _sorted(
     """In any memory order."""
     cx, order = array.cx, _last(array, axis)
     dtype = np.dtype(np.intp) if gives_positions else array.dtype
+    if cx.tailoring:
+        attrs: dict[str, Any] = {"axis": axis, "gives_positions": gives_positions}
+        return Term(
+            cx, cx.ir.new_array(wholes.SORTED, [array.value], dtype, array.sizes, order, **attrs)
+        )
     comparisons = cx.ir.product([*array.sizes, array.sizes[axis]])
     may_exit = cx.has_base_tier and not cx.is_cautious
     if isinstance(comparisons, int) and comparisons <= most and may_exit:

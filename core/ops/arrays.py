@@ -8,39 +8,58 @@ Views, loads and stores need no gradient rules: they act on a gradient's memory 
 """
 
 from recursive.core.ir import Effect, Op
-from recursive.core.ops import gradient_rules
+from recursive.core.ops import gradient_rules, onnx_array_rules
 
 DIM = Op("dim")
 """`dim[axis](array)`"""
 
-PICK = Op("pick", Effect.VIEWS)
+PICK = Op("pick", Effect.VIEWS, onnx=lambda graph, array, index, axis: array.take(index, axis))
 """`pick[axis](array, index)`: the view without that axis."""
-SLICE = Op("slice_axis", Effect.VIEWS)
+SLICE = Op(
+    "slice_axis",
+    Effect.VIEWS,
+    onnx=lambda graph, array, start, count, axis, step: array.narrow(axis, start, count, step),
+)
 """`slice_axis[axis, step](array, start, count)`. If `count` is 0, `start` is too."""
-REMAP = Op("remap", Effect.VIEWS)
+REMAP = Op("remap", Effect.VIEWS, onnx=onnx_array_rules.remap)
 """`remap[sources](array, *sizes)`: axis `i` steps along all the axes in `sources[i]` at once.
 
 One source for each axis transposes, none broadcasts, two take a diagonal, and a source that two
 axes share slides a window.
 """
-RESHAPE = Op("reshape", Effect.VIEWS)
+RESHAPE = Op("reshape", Effect.VIEWS, onnx=lambda graph, array, *sizes: array.reshape(sizes))
 """`reshape(array, *sizes)`: the memory of a dense array, as another dense array."""
 
-EMPTY = Op("empty", Effect.ALLOCATES)
+EMPTY = Op(
+    "empty", Effect.ALLOCATES, onnx=lambda graph, *sizes: graph.literal(0, bool).expand(sizes)
+)
 """`empty(*sizes)`"""
-ELEMENT = Op("element", Effect.READS)
+ELEMENT = Op("element", Effect.READS, onnx=onnx_array_rules.element)
 """`element(array, *indices)` gives a scalar."""
-SET_ELEMENT = Op("set_element", Effect.WRITES)
+SET_ELEMENT = Op("set_element", Effect.WRITES, onnx=onnx_array_rules.set_element)
 """`set_element(array, scalar, *indices)`"""
-STORE = Op("store", Effect.READS | Effect.WRITES)
+STORE = Op(
+    "store",
+    Effect.READS | Effect.WRITES,
+    onnx=lambda graph, target, source: source.expand(target.shape),
+)
 """`store(target, source)` broadcasts an array or a scalar. The source is read in full first."""
 
-REDUCE = Op("reduce", Effect.READS | Effect.ALLOCATES)
+REDUCE = Op(
+    "reduce",
+    Effect.READS | Effect.ALLOCATES,
+    onnx=lambda graph, x, reduction, **options: reduction.onnx(graph, x, **options),
+)
 """`reduce[reduction, axes, keepdims](array)` gives a scalar if no axis is left.
 
 A pass may give `argmax` and `argmin` a second result, the extreme itself.
 """
-MATMUL = Op("matmul", Effect.READS | Effect.ALLOCATES, vjp=gradient_rules.matmul)
+MATMUL = Op(
+    "matmul",
+    Effect.READS | Effect.ALLOCATES,
+    vjp=gradient_rules.matmul,
+    onnx=onnx_array_rules.matmul,
+)
 """`matmul(a, b)`, as `np.matmul`: either may be a vector, and two vectors give a scalar."""
 COMPRESS = Op("compress", Effect.READS | Effect.WRITES)
 """`compress(target, mask, *source)` stores the elements where `mask` holds, or their positions.

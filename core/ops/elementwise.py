@@ -17,8 +17,10 @@ import numpy as np
 
 from recursive.core.ir import Effect, Op
 from recursive.core.ops import gradient_rules as grads
+from recursive.core.ops import onnx_rules as onnx
 from recursive.core.ops import scalar_rules as rules
 from recursive.core.ops.gradient_rules import Vjp
+from recursive.core.ops.onnx_rules import Onnx
 from recursive.core.ops.scalar_rules import cast as cast
 
 if TYPE_CHECKING:
@@ -47,27 +49,42 @@ _LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 
 
 def _ufunc(
-    ufunc: np.ufunc, kinds: str, scalar: Rule, cost: int = 1, vjp: Vjp | None = None
+    ufunc: np.ufunc,
+    kinds: str,
+    scalar: Rule,
+    cost: int = 1,
+    vjp: Vjp | None = None,
+    onnx: Onnx | None = None,
 ) -> Elementwise:
     op = Elementwise(
-        name=ufunc.__name__, reference=ufunc, scalar=scalar, kinds=kinds, cost=cost, vjp=vjp
+        name=ufunc.__name__,
+        reference=ufunc,
+        scalar=scalar,
+        kinds=kinds,
+        cost=cost,
+        vjp=vjp,
+        onnx=onnx,
     )
     UFUNCS[ufunc] = op
     return op
 
 
-def _maths(ufunc: np.ufunc, vjp: Vjp) -> Elementwise:
+def _maths(ufunc: np.ufunc, vjp: Vjp, onnx: Onnx) -> Elementwise:
     """One of our own maths functions, which work on whole vectors."""
     name = ufunc.__name__
-    return _ufunc(ufunc, _FLOATS, lambda x, *rest: x.code.maths(name, x, *rest), _MATHS_COST, vjp)
+    return _ufunc(
+        ufunc, _FLOATS, lambda x, *rest: x.code.maths(name, x, *rest), _MATHS_COST, vjp, onnx
+    )
 
 
 def _calling(symbol: str) -> Rule:
     return lambda x, *rest: x.code.libm(symbol, x, *rest)
 
 
-def _libm(ufunc: np.ufunc, symbol: str, vjp: Vjp | None = None) -> Elementwise:
-    return _ufunc(ufunc, _FLOATS, _calling(symbol), _CALL_COST, vjp)
+def _libm(
+    ufunc: np.ufunc, symbol: str, vjp: Vjp | None = None, onnx: Onnx | None = None
+) -> Elementwise:
+    return _ufunc(ufunc, _FLOATS, _calling(symbol), _CALL_COST, vjp, onnx)
 
 
 def _rounding(intrinsic: str) -> Rule:
@@ -78,11 +95,25 @@ def _logical(combine: Rule) -> Rule:
     return lambda *operands: combine(*map(rules.truth, operands))
 
 
-def _from_math(function: Callable[..., float], scalar: Rule, vjp: Vjp | None = None) -> Elementwise:
+def _from_math(
+    function: Callable[..., float], scalar: Rule, vjp: Vjp | None = None, onnx: Onnx | None = None
+) -> Elementwise:
     name = f"math_{function.__name__}"
     return Elementwise(
-        name=name, reference=function, scalar=scalar, kinds=_FLOATS, cost=_CALL_COST, vjp=vjp
+        name=name,
+        reference=function,
+        scalar=scalar,
+        kinds=_FLOATS,
+        cost=_CALL_COST,
+        vjp=vjp,
+        onnx=onnx,
     )
+
+
+def _like_ufunc(function: Callable[..., float]) -> Elementwise:
+    twin = UFUNCS[getattr(np, function.__name__)]
+    in_onnx = None if function is math.remainder else twin.onnx  # which rounds to the nearest
+    return _from_math(function, _calling(function.__name__), twin.vjp, in_onnx)
 
 
 ADD = _ufunc(
@@ -90,32 +121,64 @@ ADD = _ufunc(
     _ALL,
     lambda a, b: a | b if a.dtype.kind == "b" else a + b,
     vjp=lambda ir, g, out, a, b: (g, g),
+    onnx=onnx.node("Add"),
 )
-SUBTRACT = _ufunc(np.subtract, _NUMBERS, operator.sub, vjp=lambda ir, g, out, a, b: (g, -g))
-MULTIPLY = _ufunc(np.multiply, _ALL, operator.mul, vjp=lambda ir, g, out, a, b: (g * b, g * a))
+SUBTRACT = _ufunc(
+    np.subtract, _NUMBERS, operator.sub, vjp=lambda ir, g, out, a, b: (g, -g), onnx=onnx.node("Sub")
+)
+MULTIPLY = _ufunc(
+    np.multiply,
+    _ALL,
+    operator.mul,
+    vjp=lambda ir, g, out, a, b: (g * b, g * a),
+    onnx=onnx.node("Mul"),
+)
 DIVIDE = _ufunc(
     np.divide,
     _FLOATS,
     operator.truediv,
     _DIVISION_COST,
     vjp=lambda ir, g, out, a, b: (g / b, -(g / b) * out),
+    onnx=onnx.node("Div"),
 )
-FLOOR_DIVIDE = _ufunc(np.floor_divide, _NUMBERS, rules.floor_divide, _CALL_COST, vjp=grads.flat)
-REMAINDER = _ufunc(np.remainder, _NUMBERS, rules.remainder, _CALL_COST, vjp=grads.modulo)
-FMOD = _ufunc(np.fmod, _NUMBERS, rules.fmod, _CALL_COST, vjp=grads.modulo)
-POWER = _ufunc(np.power, _NUMBERS, rules.power, _CALL_COST, vjp=grads.power)
+FLOOR_DIVIDE = _ufunc(
+    np.floor_divide,
+    _NUMBERS,
+    rules.floor_divide,
+    _CALL_COST,
+    vjp=grads.flat,
+    onnx=onnx.floor_divide,
+)
+REMAINDER = _ufunc(
+    np.remainder, _NUMBERS, rules.remainder, _CALL_COST, vjp=grads.modulo, onnx=onnx.remainder
+)
+FMOD = _ufunc(np.fmod, _NUMBERS, rules.fmod, _CALL_COST, vjp=grads.modulo, onnx=onnx.fmod)
+POWER = _ufunc(np.power, _NUMBERS, rules.power, _CALL_COST, vjp=grads.power, onnx=onnx.power)
 """NumPy raises for a negative integer exponent, so the caller must check for one."""
-FLOAT_POWER = _libm(np.float_power, "pow", vjp=grads.power)
-NEGATIVE = _ufunc(np.negative, _NUMBERS, operator.neg, vjp=lambda ir, g, out, x: (-g,))
-POSITIVE = _ufunc(np.positive, _NUMBERS, lambda x: x, cost=0, vjp=grads.identity)
-CONJUGATE = _ufunc(np.conjugate, _NUMBERS, lambda x: x, cost=0, vjp=grads.identity)
-SQUARE = _ufunc(np.square, _NUMBERS, lambda x: x * x, vjp=lambda ir, g, out, x: (2 * g * x,))
+FLOAT_POWER = _libm(np.float_power, "pow", vjp=grads.power, onnx=onnx.node("Pow"))
+NEGATIVE = _ufunc(
+    np.negative, _NUMBERS, operator.neg, vjp=lambda ir, g, out, x: (-g,), onnx=onnx.node("Neg")
+)
+POSITIVE = _ufunc(
+    np.positive, _NUMBERS, lambda x: x, cost=0, vjp=grads.identity, onnx=onnx.identity
+)
+CONJUGATE = _ufunc(
+    np.conjugate, _NUMBERS, lambda x: x, cost=0, vjp=grads.identity, onnx=onnx.identity
+)
+SQUARE = _ufunc(
+    np.square,
+    _NUMBERS,
+    lambda x: x * x,
+    vjp=lambda ir, g, out, x: (2 * g * x,),
+    onnx=lambda graph, x: x * x,
+)
 RECIPROCAL = _ufunc(
     np.reciprocal,
     _NUMBERS,
     rules.reciprocal,
     _DIVISION_COST,
     vjp=lambda ir, g, out, x: (-g * out * out,),
+    onnx=onnx.reciprocal,
 )
 SQRT = _ufunc(
     np.sqrt,
@@ -123,19 +186,27 @@ SQRT = _ufunc(
     lambda x: x.code.intrinsic("sqrt", x),
     _DIVISION_COST,
     vjp=lambda ir, g, out, x: (0.5 * g / out,),
+    onnx=onnx.node("Sqrt"),
 )
 GCD = _ufunc(np.gcd, _INTEGERS, rules.gcd, _CALL_COST)
 LCM = _ufunc(np.lcm, _INTEGERS, rules.lcm, _CALL_COST)
 
-ABSOLUTE = _ufunc(np.absolute, _ALL, rules.absolute, vjp=lambda ir, g, out, x: (g * ir.sign(x),))
-FABS = _ufunc(np.fabs, _FLOATS, rules.absolute, vjp=ABSOLUTE.vjp)
-SIGN = _ufunc(np.sign, _NUMBERS, rules.sign, cost=4, vjp=grads.flat)
-SIGNBIT = _ufunc(np.signbit, _FLOATS, rules.signbit)
+ABSOLUTE = _ufunc(
+    np.absolute,
+    _ALL,
+    rules.absolute,
+    vjp=lambda ir, g, out, x: (g * ir.sign(x),),
+    onnx=lambda graph, x: abs(x),
+)
+FABS = _ufunc(np.fabs, _FLOATS, rules.absolute, vjp=ABSOLUTE.vjp, onnx=onnx.node("Abs"))
+SIGN = _ufunc(np.sign, _NUMBERS, rules.sign, cost=4, vjp=grads.flat, onnx=onnx.sign)
+SIGNBIT = _ufunc(np.signbit, _FLOATS, rules.signbit, onnx=onnx.signbit)
 COPYSIGN = _ufunc(
     np.copysign,
     _FLOATS,
     rules.copysign,
     vjp=lambda ir, g, out, a, b: (g * ir.sign(a) * ir.copysign(1, b), None),
+    onnx=onnx.copysign,
 )
 HEAVISIDE = _ufunc(
     np.heaviside,
@@ -143,54 +214,76 @@ HEAVISIDE = _ufunc(
     rules.heaviside,
     cost=4,
     vjp=lambda ir, g, out, a, b: (None, ir.where(ir.equal(a, 0), g, 0)),
+    onnx=onnx.heaviside,
 )
-MAXIMUM = _ufunc(np.maximum, _ALL, rules.maximum, cost=2, vjp=grads.extreme_of_two(operator.gt))
-MINIMUM = _ufunc(np.minimum, _ALL, rules.minimum, cost=2, vjp=grads.extreme_of_two(operator.lt))
-FMAX = _ufunc(np.fmax, _ALL, rules.fmax, cost=2, vjp=grads.choice)
-FMIN = _ufunc(np.fmin, _ALL, rules.fmin, cost=2, vjp=grads.choice)
+MAXIMUM = _ufunc(
+    np.maximum,
+    _ALL,
+    rules.maximum,
+    cost=2,
+    vjp=grads.extreme_of_two(operator.gt),
+    onnx=onnx.node("Max"),
+)
+MINIMUM = _ufunc(
+    np.minimum,
+    _ALL,
+    rules.minimum,
+    cost=2,
+    vjp=grads.extreme_of_two(operator.lt),
+    onnx=onnx.node("Min"),
+)
+FMAX = _ufunc(np.fmax, _ALL, rules.fmax, cost=2, vjp=grads.choice, onnx=onnx.ignoring_nan("Max"))
+FMIN = _ufunc(np.fmin, _ALL, rules.fmin, cost=2, vjp=grads.choice, onnx=onnx.ignoring_nan("Min"))
 
-FLOOR = _ufunc(np.floor, _ALL, _rounding("floor"), vjp=grads.flat)
-CEIL = _ufunc(np.ceil, _ALL, _rounding("ceil"), vjp=grads.flat)
-TRUNC = _ufunc(np.trunc, _ALL, _rounding("trunc"), vjp=grads.flat)
-RINT = _ufunc(np.rint, _FLOATS, _rounding("rint"), vjp=grads.flat)
+FLOOR = _ufunc(np.floor, _ALL, _rounding("floor"), vjp=grads.flat, onnx=onnx.rounding("Floor"))
+CEIL = _ufunc(np.ceil, _ALL, _rounding("ceil"), vjp=grads.flat, onnx=onnx.rounding("Ceil"))
+TRUNC = _ufunc(np.trunc, _ALL, _rounding("trunc"), vjp=grads.flat, onnx=onnx.trunc)
+RINT = _ufunc(np.rint, _FLOATS, _rounding("rint"), vjp=grads.flat, onnx=onnx.node("Round"))
 NEXTAFTER = _libm(np.nextafter, "nextafter")
 SPACING = _ufunc(np.spacing, _FLOATS, rules.spacing, cost=3)
 
-LESS = _ufunc(np.less, _ALL, operator.lt)
-LESS_EQUAL = _ufunc(np.less_equal, _ALL, operator.le)
-GREATER = _ufunc(np.greater, _ALL, operator.gt)
-GREATER_EQUAL = _ufunc(np.greater_equal, _ALL, operator.ge)
-EQUAL = _ufunc(np.equal, _ALL, lambda a, b: a.eq(b))
-NOT_EQUAL = _ufunc(np.not_equal, _ALL, lambda a, b: a.ne(b))
-ISNAN = _ufunc(np.isnan, _ALL, lambda x: x.ne(x))
-ISINF = _ufunc(np.isinf, _ALL, rules.isinf)
-ISFINITE = _ufunc(np.isfinite, _ALL, rules.isfinite)
+LESS = _ufunc(np.less, _ALL, operator.lt, onnx=onnx.node("Less"))
+LESS_EQUAL = _ufunc(np.less_equal, _ALL, operator.le, onnx=onnx.node("LessOrEqual"))
+GREATER = _ufunc(np.greater, _ALL, operator.gt, onnx=lambda graph, a, b: a > b)
+GREATER_EQUAL = _ufunc(np.greater_equal, _ALL, operator.ge, onnx=lambda graph, a, b: a >= b)
+EQUAL = _ufunc(np.equal, _ALL, lambda a, b: a.eq(b), onnx=onnx.node("Equal"))
+NOT_EQUAL = _ufunc(np.not_equal, _ALL, lambda a, b: a.ne(b), onnx=lambda graph, a, b: a.ne(b))
+ISNAN = _ufunc(np.isnan, _ALL, lambda x: x.ne(x), onnx=onnx.isnan)
+ISINF = _ufunc(np.isinf, _ALL, rules.isinf, onnx=onnx.isinf)
+ISFINITE = _ufunc(np.isfinite, _ALL, rules.isfinite, onnx=onnx.isfinite)
 
-LOGICAL_AND = _ufunc(np.logical_and, _ALL, _logical(operator.and_))
-LOGICAL_OR = _ufunc(np.logical_or, _ALL, _logical(operator.or_))
-LOGICAL_XOR = _ufunc(np.logical_xor, _ALL, _logical(operator.xor))
-LOGICAL_NOT = _ufunc(np.logical_not, _ALL, _logical(operator.invert))
-BITWISE_AND = _ufunc(np.bitwise_and, _BITS, operator.and_)
-BITWISE_OR = _ufunc(np.bitwise_or, _BITS, operator.or_)
-BITWISE_XOR = _ufunc(np.bitwise_xor, _BITS, operator.xor)
-INVERT = _ufunc(np.invert, _BITS, operator.invert)
-LEFT_SHIFT = _ufunc(np.left_shift, _INTEGERS, rules.left_shift, cost=2)
-RIGHT_SHIFT = _ufunc(np.right_shift, _INTEGERS, rules.right_shift, cost=2)
-BITWISE_COUNT = _ufunc(np.bitwise_count, _INTEGERS, rules.bitwise_count, cost=4)
+LOGICAL_AND = _ufunc(np.logical_and, _ALL, _logical(operator.and_), onnx=onnx.logical("And"))
+LOGICAL_OR = _ufunc(np.logical_or, _ALL, _logical(operator.or_), onnx=onnx.logical("Or"))
+LOGICAL_XOR = _ufunc(np.logical_xor, _ALL, _logical(operator.xor), onnx=onnx.logical("Xor"))
+LOGICAL_NOT = _ufunc(np.logical_not, _ALL, _logical(operator.invert), onnx=onnx.logical("Not"))
+BITWISE_AND = _ufunc(np.bitwise_and, _BITS, operator.and_, onnx=lambda graph, a, b: a & b)
+BITWISE_OR = _ufunc(np.bitwise_or, _BITS, operator.or_, onnx=lambda graph, a, b: a | b)
+BITWISE_XOR = _ufunc(np.bitwise_xor, _BITS, operator.xor, onnx=lambda graph, a, b: a ^ b)
+INVERT = _ufunc(np.invert, _BITS, operator.invert, onnx=lambda graph, x: ~x)
+LEFT_SHIFT = _ufunc(np.left_shift, _INTEGERS, rules.left_shift, cost=2, onnx=onnx.left_shift)
+RIGHT_SHIFT = _ufunc(np.right_shift, _INTEGERS, rules.right_shift, cost=2, onnx=onnx.right_shift)
+BITWISE_COUNT = _ufunc(
+    np.bitwise_count, _INTEGERS, rules.bitwise_count, cost=4, onnx=onnx.bitwise_count
+)
 
-EXP = _maths(np.exp, vjp=lambda ir, g, out, x: (g * out,))
-EXP2 = _maths(np.exp2, vjp=lambda ir, g, out, x: (g * out * _LN2,))
-EXPM1 = _maths(np.expm1, vjp=lambda ir, g, out, x: (g * ir.exp(x),))
-LOG = _maths(np.log, vjp=lambda ir, g, out, x: (g / x,))
-LOG2 = _maths(np.log2, vjp=lambda ir, g, out, x: (g / (x * _LN2),))
-LOG10 = _maths(np.log10, vjp=lambda ir, g, out, x: (g / (x * _LN10),))
-LOG1P = _maths(np.log1p, vjp=lambda ir, g, out, x: (g / (1 + x),))
+EXP = _maths(np.exp, vjp=lambda ir, g, out, x: (g * out,), onnx=onnx.node("Exp"))
+EXP2 = _maths(
+    np.exp2,
+    vjp=lambda ir, g, out, x: (g * out * _LN2,),
+    onnx=lambda graph, x: x.like(2).apply("Pow", x),
+)
+EXPM1 = _maths(np.expm1, vjp=lambda ir, g, out, x: (g * ir.exp(x),), onnx=onnx.expm1)
+LOG = _maths(np.log, vjp=lambda ir, g, out, x: (g / x,), onnx=onnx.node("Log"))
+LOG2 = _maths(np.log2, vjp=lambda ir, g, out, x: (g / (x * _LN2),), onnx=onnx.logarithm(2))
+LOG10 = _maths(np.log10, vjp=lambda ir, g, out, x: (g / (x * _LN10),), onnx=onnx.logarithm(10))
+LOG1P = _maths(np.log1p, vjp=lambda ir, g, out, x: (g / (1 + x),), onnx=onnx.log1p)
 LOGADDEXP = _ufunc(
     np.logaddexp,
     _FLOATS,
     rules.logaddexp,
     2 * _MATHS_COST,
     vjp=lambda ir, g, out, a, b: (g * ir.exp(a - out), g * ir.exp(b - out)),
+    onnx=onnx.logaddexp(1),
 )
 LOGADDEXP2 = _ufunc(
     np.logaddexp2,
@@ -198,37 +291,50 @@ LOGADDEXP2 = _ufunc(
     rules.logaddexp2,
     2 * _MATHS_COST,
     vjp=lambda ir, g, out, a, b: (g * ir.exp2(a - out), g * ir.exp2(b - out)),
+    onnx=onnx.logaddexp(_LN2),
 )
-CBRT = _libm(np.cbrt, "cbrt", vjp=lambda ir, g, out, x: (g / (3 * out * out),))
-HYPOT = _maths(np.hypot, vjp=lambda ir, g, out, a, b: (g * (a / out), g * (b / out)))
+CBRT = _libm(np.cbrt, "cbrt", vjp=lambda ir, g, out, x: (g / (3 * out * out),), onnx=onnx.cbrt)
+HYPOT = _maths(
+    np.hypot, vjp=lambda ir, g, out, a, b: (g * (a / out), g * (b / out)), onnx=onnx.hypot
+)
 
-SIN = _maths(np.sin, vjp=lambda ir, g, out, x: (g * ir.cos(x),))
-COS = _maths(np.cos, vjp=lambda ir, g, out, x: (-g * ir.sin(x),))
-TAN = _maths(np.tan, vjp=lambda ir, g, out, x: (g * (1 + out * out),))
-ARCSIN = _maths(np.arcsin, vjp=lambda ir, g, out, x: (g / ir.sqrt((1 - x) * (1 + x)),))
-ARCCOS = _maths(np.arccos, vjp=lambda ir, g, out, x: (-g / ir.sqrt((1 - x) * (1 + x)),))
-ARCTAN = _maths(np.arctan, vjp=lambda ir, g, out, x: (g / (1 + x * x),))
-ARCTAN2 = _maths(np.arctan2, vjp=grads.arctan2)
-SINH = _maths(np.sinh, vjp=lambda ir, g, out, x: (g * ir.cosh(x),))
-COSH = _maths(np.cosh, vjp=lambda ir, g, out, x: (g * ir.sinh(x),))
-TANH = _maths(np.tanh, vjp=lambda ir, g, out, x: (g * (1 - out * out),))
-ARCSINH = _maths(np.arcsinh, vjp=lambda ir, g, out, x: (g / ir.hypot(x, 1),))
-ARCCOSH = _maths(np.arccosh, vjp=lambda ir, g, out, x: (g / ir.sqrt((x - 1) * (x + 1)),))
-ARCTANH = _maths(np.arctanh, vjp=lambda ir, g, out, x: (g / ((1 - x) * (1 + x)),))
+SIN = _maths(np.sin, vjp=lambda ir, g, out, x: (g * ir.cos(x),), onnx=onnx.node("Sin"))
+COS = _maths(np.cos, vjp=lambda ir, g, out, x: (-g * ir.sin(x),), onnx=onnx.node("Cos"))
+TAN = _maths(np.tan, vjp=lambda ir, g, out, x: (g * (1 + out * out),), onnx=onnx.tan)
+ARCSIN = _maths(
+    np.arcsin, vjp=lambda ir, g, out, x: (g / ir.sqrt((1 - x) * (1 + x)),), onnx=onnx.arcsin
+)
+ARCCOS = _maths(
+    np.arccos, vjp=lambda ir, g, out, x: (-g / ir.sqrt((1 - x) * (1 + x)),), onnx=onnx.arccos
+)
+ARCTAN = _maths(np.arctan, vjp=lambda ir, g, out, x: (g / (1 + x * x),), onnx=onnx.arctan)
+ARCTAN2 = _maths(np.arctan2, vjp=grads.arctan2, onnx=onnx.arctan2)
+SINH = _maths(np.sinh, vjp=lambda ir, g, out, x: (g * ir.cosh(x),), onnx=onnx.sinh)
+COSH = _maths(np.cosh, vjp=lambda ir, g, out, x: (g * ir.sinh(x),), onnx=onnx.cosh)
+TANH = _maths(np.tanh, vjp=lambda ir, g, out, x: (g * (1 - out * out),), onnx=onnx.node("Tanh"))
+ARCSINH = _maths(np.arcsinh, vjp=lambda ir, g, out, x: (g / ir.hypot(x, 1),), onnx=onnx.arcsinh)
+ARCCOSH = _maths(
+    np.arccosh, vjp=lambda ir, g, out, x: (g / ir.sqrt((x - 1) * (x + 1)),), onnx=onnx.arccosh
+)
+ARCTANH = _maths(
+    np.arctanh, vjp=lambda ir, g, out, x: (g / ((1 - x) * (1 + x)),), onnx=onnx.arctanh
+)
 DEG2RAD = _ufunc(
     np.deg2rad,
     _FLOATS,
     lambda x: x * (x.like(math.pi) / 180),
     vjp=lambda ir, g, out, x: (ir.deg2rad(g),),
+    onnx=lambda graph, x: x * (x.like(math.pi) / 180),
 )
 RAD2DEG = _ufunc(
     np.rad2deg,
     _FLOATS,
     lambda x: x * (180 / x.like(math.pi)),
     vjp=lambda ir, g, out, x: (ir.rad2deg(g),),
+    onnx=lambda graph, x: x * (180 / x.like(math.pi)),
 )
-RADIANS = _ufunc(np.radians, _FLOATS, DEG2RAD.scalar, vjp=DEG2RAD.vjp)
-DEGREES = _ufunc(np.degrees, _FLOATS, RAD2DEG.scalar, vjp=RAD2DEG.vjp)
+RADIANS = _ufunc(np.radians, _FLOATS, DEG2RAD.scalar, vjp=DEG2RAD.vjp, onnx=DEG2RAD.onnx)
+DEGREES = _ufunc(np.degrees, _FLOATS, RAD2DEG.scalar, vjp=RAD2DEG.vjp, onnx=RAD2DEG.onnx)
 
 WHERE = Elementwise(
     name="where",
@@ -236,24 +342,42 @@ WHERE = Elementwise(
     scalar=lambda test, a, b: test.select(a, b),
     kinds="b",
     vjp=lambda ir, g, out, test, a, b: (None, ir.where(test, g, 0), ir.where(test, 0, g)),
+    onnx=onnx.node("Where"),
 )
 CLIP = Elementwise(
-    name="clip", reference=np.clip, scalar=rules.clip, kinds=_ALL, cost=4, vjp=grads.clip
+    name="clip",
+    reference=np.clip,
+    scalar=rules.clip,
+    kinds=_ALL,
+    cost=4,
+    vjp=grads.clip,
+    onnx=lambda graph, x, low, high: x.maximum(low).minimum(high),
 )
 CAST = Elementwise(
-    name="cast", reference=np.asarray, scalar=lambda x: x, kinds=_ALL, vjp=grads.identity
+    name="cast",
+    reference=np.asarray,
+    scalar=lambda x: x,
+    kinds=_ALL,
+    vjp=grads.identity,
+    onnx=onnx.identity,
 )
 """The conversion is the `cast` of what `scalar` gives to the dtype of the node's result."""
 
 ERF = _from_math(
-    math.erf, _calling("erf"), vjp=lambda ir, g, out, x: (g * _ERF_SLOPE * ir.exp(-x * x),)
+    math.erf,
+    _calling("erf"),
+    vjp=lambda ir, g, out, x: (g * _ERF_SLOPE * ir.exp(-x * x),),
+    onnx=onnx.erf,
 )
 ERFC = _from_math(
-    math.erfc, _calling("erfc"), vjp=lambda ir, g, out, x: (-g * _ERF_SLOPE * ir.exp(-x * x),)
+    math.erfc,
+    _calling("erfc"),
+    vjp=lambda ir, g, out, x: (-g * _ERF_SLOPE * ir.exp(-x * x),),
+    onnx=onnx.erfc,
 )
 GAMMA = _from_math(math.gamma, _calling("tgamma"))
 LGAMMA = _from_math(math.lgamma, _calling("lgamma"))
-MATH_HYPOT = _from_math(math.hypot, _calling("hypot"))
+MATH_HYPOT = _from_math(math.hypot, _calling("hypot"), onnx=onnx.hypot)
 
 # CPython has its own `gamma`, `lgamma` and `hypot`, whose last bits differ from the C library's.
 _CALLED_BY_PYTHON: tuple[Callable[..., float], ...] = (
@@ -263,10 +387,7 @@ _CALLED_BY_PYTHON: tuple[Callable[..., float], ...] = (
     *(math.pow, math.cbrt, math.fmod, math.remainder, math.nextafter),
 )
 LIBM: dict[Callable[..., float], Elementwise] = {
-    **{
-        f: _from_math(f, _calling(f.__name__), UFUNCS[getattr(np, f.__name__)].vjp)
-        for f in _CALLED_BY_PYTHON
-    },
+    **{f: _like_ufunc(f) for f in _CALLED_BY_PYTHON},
     math.erf: ERF,
     math.erfc: ERFC,
     math.sqrt: SQRT,

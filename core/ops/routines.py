@@ -1,13 +1,14 @@
 """The ops that hand work to NumPy: to one of its C routines, or to a whole Python function."""
 
 from recursive.core.ir import Effect, Op
+from recursive.core.ops import onnx_array_rules
 
 SORT = Op("sort", Effect.READS | Effect.WRITES)
 """`sort[is_stable](vector)` sorts a contiguous vector in place."""
 ARGSORT = Op("argsort", Effect.READS | Effect.WRITES)
 """`argsort[is_stable](positions, vector)` fills `positions`. Both are contiguous."""
 
-LAPACK = Op("lapack", Effect.READS | Effect.WRITES)
+LAPACK = Op("lapack", Effect.READS | Effect.WRITES, onnx=onnx_array_rules.lapack)
 """`lapack[task](block)` works in place on `[A | B | spare]`, a float64 matrix in Fortran order.
 
 `A` is square, and `spare` is one column. It gives a `bool`: whether LAPACK succeeded. The tasks:

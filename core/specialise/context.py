@@ -77,8 +77,9 @@ class Context:
         self.is_atomic = False
         self.is_cautious = not history.trusts_examples
         """Whether an earlier plan kept exiting, so that this one should rely on fewer guesses."""
-        self.ignores_speed = False
+        self.ignores_speed = history.tailoring is not None
         """Whether to specialise even what NumPy would do faster."""
+        self.tailoring = history.tailoring
         self._narrowed: dict[Value, Symbol] = {}
 
     @property

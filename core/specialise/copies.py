@@ -15,8 +15,13 @@ from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.specialise.flow import Blocker
 
 
-def telling_copies(graph: Graph, copies: Sequence[tuple[Value, Value, Blocker]]) -> list[Blocker]:
-    """The blockers of those `(source, copy, blocker)` where a view would behave differently."""
+def telling_copies(
+    graph: Graph, copies: Sequence[tuple[Value, Value, Blocker]], gives_objects: bool = True
+) -> list[Blocker]:
+    """The blockers of those `(source, copy, blocker)` where a view would behave differently.
+
+    Without `gives_objects` the caller gets only the values of what is returned.
+    """
     if not copies:
         return []
     positions = {node: position for position, node in enumerate(graph.body.walk())}
@@ -24,11 +29,13 @@ def telling_copies(graph: Graph, copies: Sequence[tuple[Value, Value, Blocker]])
     aliases = Aliases(graph)
     writes = [node for node in graph.body.walk() if Effect.WRITES in node.op.effects]
 
+    keeps_objects = gives_objects or any(node.may(Effect.WRITES_HEAP) for node in graph.body.nodes)
+
     def tells(source: Value, copy: Value) -> bool:
         if not copy.node or copy.node not in positions:  # it was rolled back
             return False
         sources, loops = aliases.reach(source), set(queries.enclosing_loops(copy.node))
-        if copy in aliases.escaping and sources & {OUTSIDE, *aliases.escaping}:
+        if keeps_objects and copy in aliases.escaping and sources & {OUTSIDE, *aliases.escaping}:
             return True
         return any(
             aliases.written_by(write) & {copy, *sources}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
 from recursive.annotations.join import join
@@ -47,6 +47,16 @@ class Lessons:
         self.stored[key] = joined
 
 
+@dataclass(frozen=True)
+class Tailoring:
+    """Asks for a graph that suits ONNX, which has ops on whole arrays and has no pointers."""
+
+    assumed: Callable[[Hashable], Type | None]
+    """The type of the input at a path, which is then no constant, whatever its example is."""
+    unrolls: bool
+    """Whether to unroll a loop over the items of a list from outside."""
+
+
 @dataclass
 class History:
     """The arguments of earlier plans. A size or an int is a constant until a second one is seen."""
@@ -54,9 +64,10 @@ class History:
     _seen: dict[Hashable, object] = field(default_factory=dict)
     trusts_examples: bool = True
     """Whether the objects that are picked at run time may be assumed to keep their sizes."""
+    tailoring: Tailoring | None = None
 
     def copy(self) -> History:
-        return History(dict(self._seen), self.trusts_examples)
+        return History(dict(self._seen), self.trusts_examples, self.tailoring)
 
     def has_varied(self, path: Hashable, value: int) -> bool:
         if self._seen.setdefault(path, value) != value:

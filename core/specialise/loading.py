@@ -145,12 +145,13 @@ class Loader:
         if self.sees_through_marks:
             pointer, example = self.unmarked(pointer, example)
         ir, cls, found = self._ir, type(example), type_of(example)
-        if self._is_constant(example, found, path, trust):
+        assumed = self._history.tailoring and self._history.tailoring.assumed(path)
+        if not assumed and self._is_constant(example, found, path, trust):
             return self._expect(pointer, example)
         if isinstance(found, Array):
-            return self._unbox(pointer, self._history.generalise(path, found))
+            return self._unbox(pointer, assumed or self._history.generalise(path, found))
         if not isinstance(found, Instance | Singleton):
-            number = self._unbox(pointer, found)
+            number = self._unbox(pointer, assumed or found)
             self._numbers[number] = example
             return number
         pointer = self._unbox(pointer, Instance(cls))

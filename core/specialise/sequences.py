@@ -117,6 +117,8 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
         if isinstance(index, int):
             return cx.heap.read(record, Item(positions[index]))
         assert record.pointer
+        if cx.tailoring and cx.tailoring.unrolls:
+            unroll_loop_behind(cx, index)
         position = ir.add(ir.multiply(index, positions.step), positions.start)
         examples = [record.example[i] for i in positions]
         loaded = ir.emit(

@@ -87,7 +87,7 @@ def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Speciali
     if sum(1 for _ in ir.prologue.walk()) > MAX_NODES:
         raise TooLarge
     typed = Graph(graph.name, graph.qualified_name, graph.span, ir.prologue)
-    blockers = cx.flow.blockers or telling_copies(typed, cx.doubtful_copies)
+    blockers = cx.flow.blockers or telling_copies(typed, cx.doubtful_copies, not cx.tailoring)
     return Specialised(typed, [*dict.fromkeys(blockers)], bool(cx.flow.edges), cx.flow.visits)
 
 

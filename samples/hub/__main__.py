@@ -1,12 +1,17 @@
 """Script the published models, and check them: `python -m samples.hub [name ...]`."""
 
+import functools
 import sys
+import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+import onnxruntime
 
 import recursive
 from samples.hub import download
@@ -58,6 +63,21 @@ def compare(model: Any, fast: Any, *args: Any) -> bool:
     return agrees("agrees, loaded in a new process", run_elsewhere(fast, *args), expected) and here
 
 
+def exported(model: Any, fast: Any, tokens: np.ndarray, mask: np.ndarray) -> bool:
+    """Our own ONNX model, made from one short sentence and run on them all."""
+    free = {0: "sentences", 1: "tokens"}
+    with tempfile.TemporaryDirectory() as folder:
+        path, example = f"{folder}/model.onnx", (tokens[:1, :4], mask[:1, :4])
+        recursive.to_onnx(fast, path, example, dynamic_axes={"tokens": free, "mask": free})
+        onnx.checker.check_model(path, full_check=True)
+        files = sorted(Path(folder).iterdir())
+        show("to_onnx", ", ".join(f"{f.name} {f.stat().st_size / 1e6:.2f} MB" for f in files))
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        run = functools.partial(session.run, None, {"tokens": tokens, "mask": mask})
+        show_time("exported, in ONNX Runtime", run)
+        return agrees("agrees, exported", run()[0], model.forward(tokens, mask))
+
+
 def embeddings() -> bool:
     print(name := "sentence-transformers/all-MiniLM-L6-v2")
     tokens, mask = download.tokens_and_mask(name, SENTENCES)
@@ -74,6 +94,7 @@ def embeddings() -> bool:
 
     is_right &= agrees("agrees with ONNX Runtime", vectors, reference())
     show_time("ONNX Runtime", reference)
+    is_right &= exported(model, fast, tokens, mask)
     for sentence, similarity in zip(SENTENCES, vectors @ vectors[0], strict=True):
         print(f"  {similarity:5.2f}  {sentence}")
     return is_right

@@ -7,15 +7,19 @@ import sys
 import numpy as np
 import pytest
 from llvmlite import ir
-from scalar_kernels import Kernels, assert_identical, random_bits, ulp_errors
+from scalar_kernels import (
+    DTYPES,
+    Kernels,
+    assert_identical,
+    has_loop,
+    operands,
+    ulp_errors,
+)
 
 from recursive.core.native import jit
 from recursive.core.native.emit import BOOL, F32, F64, I64, U32, Code, Reg, llvm_type
 from recursive.core.ops import elementwise as ops
 
-DTYPES = [
-    np.dtype(name) for name in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f", "d")
-]
 TRANSCENDENTAL = {
     *(np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p),
     *(np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2),
@@ -32,39 +36,6 @@ every_width = pytest.mark.parametrize("lanes", [1, 8])
 def quiet_numpy():
     with np.errstate(all="ignore"):
         yield
-
-
-def edge_values(dtype):
-    if dtype.kind == "b":
-        return np.array([False, True])
-    if dtype.kind == "f":
-        info = np.finfo(dtype)
-        values = [0, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, 4, 300, 7e4, 2.0**31, 5e9, 2.0**63, 2.0**64]
-        values = np.array([*values, info.smallest_subnormal, info.tiny, info.max, np.inf], dtype)
-        return np.concatenate([values, -values, np.array([np.nan], dtype)])
-    info = np.iinfo(dtype)
-    values = [0, 1, 2, 3, 7, 12, info.bits - 1, info.bits, info.bits + 1, info.max - 1, info.max]
-    values = np.array(values, dtype)
-    return np.concatenate([values, ~values])
-
-
-@functools.cache
-def operands(dtype, count):
-    """Every combination of edge values, then small random values, then any at all."""
-    rng = np.random.default_rng(0)
-
-    def random_values():
-        if dtype.kind == "b":
-            return []
-        small = rng.normal(0, 2, 200), rng.integers(-40, 40, 200)
-        return [*(values.astype(dtype) for values in small), random_bits(rng, dtype, 200)]
-
-    grids = np.meshgrid(*[edge_values(dtype)] * count)
-    return [np.concatenate([edges.ravel(), *random_values()]) for edges in grids]
-
-
-def has_loop(ufunc, dtype):
-    return any(loop.startswith(dtype.char * ufunc.nin + "->") for loop in ufunc.types)
 
 
 def check_ufunc(ufunc, run, inputs):

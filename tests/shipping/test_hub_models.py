@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx_runs import check
 
 from recursive import explain, freeze, script
 from samples.hub.gpt2 import TextGenerator
@@ -85,3 +86,12 @@ def test_freezing_leaves_only_the_cache():
     assert freeze(script(encoder())).state_dict() == {}
     state = freeze(script(generator())).state_dict()
     assert list(state) == ["blocks.0.attention.keys", "blocks.0.attention.values"]
+
+
+def test_encoder_in_onnx_runtime():
+    free = {"tokens": [0, 1], "mask": [0, 1]}
+    check(encoder(), (TOKENS[:1, :3], MASK[:1, :3]), (TOKENS, MASK), dynamic_axes=free)
+
+
+def test_generator_in_onnx_runtime():
+    check(generator(), (TOKENS[0], 4), (TOKENS[1, :2], 6), dynamic_axes={"prompt": 0})

@@ -89,3 +89,7 @@ def homes(body: Block) -> dict[Value, Block]:
 def constructs_round(block: Block) -> list[Node]:
     """Outermost first."""
     return [*reversed([block.owner, *block.owner.ancestors()])] if block.owner else []
+
+
+DISTINCT = Op("distinct")
+"""`distinct(*objects)`: whether no two are the same one."""

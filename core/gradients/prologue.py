@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from recursive.annotations.join import is_subtype
 from recursive.annotations.types import BOOL, Array, Singleton, Type
 from recursive.core.errors import GradientError
-from recursive.core.gradients import runtime
+from recursive.core.gradients import ops, runtime
 from recursive.core.gradients.capture import Capture
 from recursive.core.gradients.spelling import OBJECT_FUNCTIONS
 from recursive.core.ir import Graph, Node, Span, Value
@@ -55,6 +55,9 @@ class Prologue:
                 guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
             else:
                 _refuse_view(array, capture, _first_use(self._graph, value))
+        for group in _alike(owners.values()):  # or they may have been tied since
+            test = Node(ops.DISTINCT, [*map(_origin, group)], span)
+            guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
         for node in body.walk():
             queries.substitute(node, ties)
         count = sum(node in self.nodes for node in body.nodes)
@@ -81,6 +84,14 @@ def candidates_for(array: Value, parameters: Sequence[Value]) -> list[Value]:
         return is_subtype(exact, wide) or (is_alike and None in wide.shape)
 
     return list(filter(may_be, parameters))
+
+
+def _alike(arrays: Iterable[Value]) -> list[list[Value]]:
+    """The groups of two or more that have one type."""
+    groups: dict[Type, list[Value]] = {}
+    for array in arrays:
+        groups.setdefault(array.type, []).append(array)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def _origin(value: Value) -> Value:

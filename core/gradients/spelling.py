@@ -46,6 +46,7 @@ OBJECT_FUNCTIONS: dict[Op, Callable[..., Any]] = {
     objects.EQUAL: runtime.same,
     python.LIST: runtime.new_list,
     ops.FIND: runtime.find,
+    ops.DISTINCT: runtime.distinct,
 }
 """Each takes the inputs of its op, and then the attributes."""
 

@@ -305,3 +305,23 @@ def test_no_order_past_nderivs(nderivs):
 def test_gradients_work_while_scripting_is_disabled(monkeypatch):
     monkeypatch.setenv("RECURSIVE_DISABLE", "1")
     assert_allclose(grad(script(cube))(X), 3 * X**2)
+
+
+class Terms:
+    def __init__(self, count, is_tied):
+        self.weights = tuple(recursive.Parameter(np.ones(2)) for _ in range(count))
+        self.last = self.weights[0] if is_tied else recursive.Parameter(np.ones(2))
+
+    def forward(self, x):
+        return (self.weights[0] * x + 2 * self.last).sum()
+
+
+@pytest.mark.parametrize("count", [1, 10])
+def test_a_derivative_notices_that_parameters_are_tied(count):
+    x, first = np.array([3.0, 4.0]), recursive.script(Terms(count, is_tied=False))
+    gradient = grad(first, "parameters")
+    assert gradient(x)["weights.0"].tolist() == [3, 4]
+    first.last = first.weights[0]
+    for tied in (gradient, grad(Terms(count, is_tied=True), "parameters")):
+        assert tied(x)["weights.0"].tolist() == [5, 6] and "last" not in tied(x)
+        assert recursive.explain(tied, x).fully_native

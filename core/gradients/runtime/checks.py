@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +11,13 @@ import numpy as np
 
 from recursive.annotations.join import is_subtype, members
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Type
+from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Type
 from recursive.annotations.values import Unique, type_of
 from recursive.core.ir import Span, Value
 from recursive.core.library import operators
 from recursive.core.library.operands import as_index
 from recursive.core.library.registry import rule
-from recursive.core.ops import objects
+from recursive.core.ops import objects, python
 from recursive.core.ops.python import COMPARISONS
 from recursive.core.specialise.builder import Condition, as_symbol
 from recursive.core.specialise.context import Context
@@ -34,6 +36,7 @@ from recursive.core.specialise.symbols import (
 from recursive.core.specialise.symbols import is_array as holds_array
 
 NDArray = np.ndarray[Any, Any]
+_COMPARED_IN_PAIRS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +141,23 @@ def same_symbols(cx: Context, a: Symbol, b: Symbol) -> Symbol:
     if any(isinstance(symbol, Record) and not symbol.pointer for symbol in (a, b)) or a is b:
         return Known(a is b)
     return cx.ir.emit(objects.SAME, [cx.box(a), cx.box(b)], BOOL)
+
+
+def distinct(*values: object) -> bool:
+    return len(set(map(id, values))) == len(values)
+
+
+@rule(distinct)
+def _distinct(cx: Context, *values: Symbol) -> Symbol:
+    ir, pointers = cx.ir, [cx.box(value) for value in values]
+    if len(values) <= _COMPARED_IN_PAIRS:
+        pairs = (ir.emit(objects.SAME, pair, BOOL) for pair in itertools.combinations(pointers, 2))
+        return as_symbol(functools.reduce(ir.both, map(ir.negate, pairs), True))
+    items = ir.emit(python.TUPLE, pointers, Instance(tuple))
+    found = ir.emit(objects.CALL_BUILTIN, [ir.pointer(id), items], DYNAMIC, function=map)
+    found = ir.emit(objects.CALL_BUILTIN, [found], DYNAMIC, function=set)
+    count = ir.emit(objects.CALL_BUILTIN, [found], DYNAMIC, function=len)
+    return ir.emit(objects.EQUAL, [count, ir.pointer(len(values))], BOOL)
 
 
 def overlap(a: NDArray, b: NDArray) -> bool:

@@ -13,6 +13,7 @@ import inspect
 from collections.abc import Sequence
 from types import FunctionType, MethodType
 from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from recursive.annotations.declared import describe
 from recursive.callables import ScriptCallable
@@ -39,6 +40,9 @@ from recursive.tracing.gradients import CompiledGradient
 
 Wrt = int | str | tuple[int | str, ...]
 PARAMETERS = "parameters"
+
+_twins: WeakKeyDictionary[FunctionType, WeakValueDictionary[object, FunctionType]]
+_twins = WeakKeyDictionary()
 
 
 def grad(target: Any, wrt: Wrt = 0) -> Any:
@@ -68,10 +72,26 @@ def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
     if not is_scriptable_function(fn):
         raise GradientError(None, f"{scripted!r} is overloaded", "name one of its overloads")
     positions = _positions(fn, wrt, receiver)
+    if not receiver:
+        return methods.function(gradient_function(fn, positions, with_value))
+    if 0 in (positions if isinstance(positions, tuple) else [positions]):
+        fn = _for_parameters(fn, *receiver)
     wrapper = gradient_function(fn, positions, with_value, *map(type, receiver))
-    if receiver:
-        return methods.bind(MethodType(wrapper, *receiver), *receiver)
-    return methods.function(wrapper)
+    return methods.bind(MethodType(wrapper, *receiver), *receiver)
+
+
+def _for_parameters(fn: FunctionType, model: object) -> FunctionType:
+    """A twin of `fn` for the models that have these parameters.
+
+    Modules of one class share the derivatives of a function, and no guard can see a slot's kind.
+    """
+    twins, names = _twins.setdefault(fn, WeakValueDictionary()), tuple(parameters_of(model))
+    if (twin := twins.get(names)) is None:
+        twin = FunctionType(fn.__code__, fn.__globals__, None, fn.__defaults__, fn.__closure__)
+        twin.__kwdefaults__, twin.__annotations__ = fn.__kwdefaults__, fn.__annotations__
+        twin.__name__, twin.__qualname__, twin.__dict__ = fn.__name__, fn.__qualname__, vars(fn)
+        twins[names] = twin
+    return twin
 
 
 def scripted_callable(target: Any, caller: str) -> ScriptCallable:

@@ -325,3 +325,10 @@ def test_a_derivative_notices_that_parameters_are_tied(count):
     for tied in (gradient, grad(Terms(count, is_tied=True), "parameters")):
         assert tied(x)["weights.0"].tolist() == [5, 6] and "last" not in tied(x)
         assert recursive.explain(tied, x).fully_native
+
+
+def test_modules_of_one_class_may_have_different_parameters():
+    models = [Terms(1, is_tied=False) for _ in range(2)]
+    models[1].last = np.ones(2)
+    gradients = [grad(model, "parameters") for model in models]
+    assert [[*each(np.ones(2))] for each in gradients] == [["weights.0", "last"], ["weights.0"]]

@@ -66,7 +66,7 @@ class Stepper(bdb.Bdb):
     """Steps through the user's lines, and notes the locals that a debugger would show."""
 
     def __init__(self):
-        super().__init__(skip=["recursive.*"])
+        super().__init__(skip=["bdb", "recursive.*"])
         self.stops = []
 
     def user_line(self, frame):

@@ -29,9 +29,9 @@ def lower(frame: Body, node: Node) -> None:
         stencils.lower(frame, node, out, operands)
         return
     if node.attrs.get("in_order") and frame.aliases.may_overlap(target, *sources):
-        (source,) = operands
-        assert isinstance(source, Strided)
-        _copy_in_order(frame, out, source)
+        (copied,) = operands
+        assert isinstance(copied, Strided)
+        _copy_in_order(frame, out, copied)
         return
     for i, (source, operand) in enumerate(zip(sources, operands, strict=True)):
         is_harmless = source is target and has_distinct_elements(type)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from dataclasses import dataclass, replace
 from typing import Any
@@ -151,8 +150,10 @@ def distinct(*values: object) -> bool:
 def _distinct(cx: Context, *values: Symbol) -> Symbol:
     ir, pointers = cx.ir, [cx.box(value) for value in values]
     if len(values) <= _COMPARED_IN_PAIRS:
-        pairs = (ir.emit(objects.SAME, pair, BOOL) for pair in itertools.combinations(pointers, 2))
-        return as_symbol(functools.reduce(ir.both, map(ir.negate, pairs), True))
+        holds: Condition = True
+        for pair in itertools.combinations(pointers, 2):
+            holds = ir.both(holds, ir.negate(ir.emit(objects.SAME, pair, BOOL)))
+        return as_symbol(holds)
     items = ir.emit(python.TUPLE, pointers, Instance(tuple))
     found = ir.emit(objects.CALL_BUILTIN, [ir.pointer(id), items], DYNAMIC, function=map)
     found = ir.emit(objects.CALL_BUILTIN, [found], DYNAMIC, function=set)

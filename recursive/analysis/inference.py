@@ -24,9 +24,9 @@ from recursive.objects import ABSENT, class_member, is_model_class
 
 
 class Inference:
-    """`roots` are instances and functions. All the methods of their classes are read."""
+    """`root` is an instance or a function. All the methods of its classes are read."""
 
-    def __init__(self, roots: Iterable[Any], witness: Witness) -> None:
+    def __init__(self, root: Any, witness: Witness) -> None:
         self.witness = witness
         self.instances: list[Any] = []
         self.classes: list[type] = []
@@ -34,13 +34,20 @@ class Inference:
         self.readings: dict[CodeType, Reading] = {}
         self._signatures: dict[CodeType, Signature] = {}
         self._flowing: dict[Slot, Hint] = defaultdict(frozenset)
-        self._is_growing = True
-        for root in roots:
-            self._add_root(root)
-        while self._is_growing:
-            self._is_growing = False
-            for reading in list(self.readings.values()):
-                reading.read()
+        self._is_growing, self._is_outside = True, False
+        self._add_root(root)
+        self.present = set(map(type, self.instances))
+        self._settle()
+
+    def hear(self, others: Iterable[Any]) -> None:
+        """Add what instances, classes and functions outside the model are known to do to it."""
+        self._is_outside = True
+        for other in others:
+            if isinstance(other, type):
+                self.add_class(other)
+            else:
+                self._add_root(other)
+        self._settle()
 
     def family(self, cls: type) -> list[type]:
         """The class, and those that derive from it."""
@@ -100,13 +107,14 @@ class Inference:
             return None
         if fn.__code__ not in self.readings:
             self._signatures[fn.__code__] = signature_of(fn, owner)
-            self.readings[fn.__code__] = Reading(self, fn, owner if wrapped is None else None)
+            receiver = owner if wrapped is None else None
+            self.readings[fn.__code__] = Reading(self, fn, receiver, self._is_outside)
             self._is_growing = True
         return fn if wrapped is None else None
 
     def add_class(self, cls: type) -> None:
         for base in cls.__mro__:
-            if base not in self.classes and not _is_foreign(base):
+            if base not in self.classes and not is_foreign(base):
                 self.classes.append(base)
                 for member in vars(base).values():
                     takes_instance = not isinstance(member, staticmethod | classmethod)
@@ -120,11 +128,18 @@ class Inference:
         packages = {cls.__module__.partition(".")[0] for cls in self.classes}
         return str(fn.__module__).partition(".")[0] in packages
 
+    def _settle(self) -> None:
+        self._is_growing = True
+        while self._is_growing:
+            self._is_growing = False
+            for reading in list(self.readings.values()):
+                reading.read()
+
     def _add_root(self, root: Any) -> None:
         self.add_function(root)
         for instance in tree.modules(root) if is_model_class(type(root)) else ():
             self.instances.append(instance)
-            self.witness.see_attributes(instance)
+            self.witness.see_whole(instance)
             for cls in _with_subclasses(type(instance)):
                 self.add_class(cls)
             for leaf in tree.leaves(instance):
@@ -132,13 +147,13 @@ class Inference:
                     self.add_function(leaf.value)
 
 
-def _is_foreign(cls: type) -> bool:
+def is_foreign(cls: type) -> bool:
     return is_library(cls) or cls.__module__.startswith("recursive.")
 
 
 def _with_subclasses(cls: type) -> Iterator[type]:
     """An annotation on any of its bases is also a promise about all that derive from that."""
-    pending = [base for base in cls.__mro__ if not _is_foreign(base)]
+    pending = [base for base in cls.__mro__ if not is_foreign(base)]
     for found in pending:
         yield found
         subclasses: list[type] = type.__subclasses__(found)

@@ -44,7 +44,7 @@ def find_problems(
     root: Any, entries: Iterable[str], witness: Witness, check_types: bool = True
 ) -> list[Problem]:
     """`root` is a function, or an object as `script` converts it."""
-    inference = Inference([root], witness)
+    inference = Inference(root, witness)
     liveness, finder = Liveness(inference, root, entries), _Finder(inference)
     problems = [Problem(error) for error in state_errors(root, check_types)]
     for reading in inference.readings.values():

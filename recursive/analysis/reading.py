@@ -44,10 +44,15 @@ class Flow:
 
 
 class Reading:
-    """`owner` is the class of the first argument, for a method."""
+    """`owner` is the class of the first argument, for a method.
 
-    def __init__(self, inference: Inference, fn: FunctionType, owner: type | None) -> None:
-        self.inference, self.fn, self.owner = inference, fn, owner
+    Code that `is_outside` the model is one caller among many, so only its known types count.
+    """
+
+    def __init__(
+        self, inference: Inference, fn: FunctionType, owner: type | None, is_outside: bool
+    ) -> None:
+        self.inference, self.fn, self.owner, self.is_outside = inference, fn, owner, is_outside
         self.graph: Graph | None = None
         self.error: CompileError | None = None
         try:
@@ -99,7 +104,10 @@ class Reading:
     def put(self, slot: Slot, hint: Hint, node: Node, is_sure: bool = True) -> None:
         """What a run has put there, the witness has seen."""
         self.flows.append(Flow(slot, hint, node, is_sure))
-        self.inference.flow(slot, hints.settled(hint, NOTHING if self._ran(node) else UNKNOWN))
+        hint = hints.settled(hint, NOTHING if self._ran(node) else UNKNOWN)
+        self.inference.flow(
+            slot, hint - UNKNOWN if self.is_outside and slot.name != RESULT else hint
+        )
 
     def _ran(self, node: Node) -> bool:
         """The witness sees lines, so it cannot vouch for a branch within one."""
@@ -216,7 +224,7 @@ class Reading:
         if member is not ABSENT and not self.inference.witness.seen[slot]:
             return self.inference.evidence(slot)
         # A relative of which the model has no instance says nothing, unless there are only such.
-        present = {type(instance) for instance in self.inference.instances}
+        present = self.inference.present
         is_idle = owner.cls not in present and any(
             f.cls in present for f in self.hint(node.inputs[0])
         )

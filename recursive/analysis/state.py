@@ -11,11 +11,12 @@ from typing import Any
 
 from recursive import tree
 from recursive.analysis.witness import RESULT
-from recursive.checks import first_value_errors
-from recursive.core.errors import CompileError
+from recursive.checks import first_value_errors, type_error
+from recursive.core.directives import declared_attributes
+from recursive.core.errors import ArgumentError, CompileError
 from recursive.core.frontend.source import source_from_text
 from recursive.core.ir import Span
-from recursive.objects import is_model_class
+from recursive.objects import ABSENT, class_member, is_model_class
 from recursive.session import Options, Session
 from recursive.slots import RECORDS, Place, Record, Slots, slots_of
 
@@ -29,11 +30,21 @@ def state_errors(root: Any, check_types: bool) -> Iterator[CompileError]:
         known = RECORDS.get(id(module))
         place = known.place if known else Place(f"{type(root).__name__}.{path}".rstrip("."))
         record = Record(module, (slots_of(module) or Slots()).copy(), place, session)
-        for name, error in first_value_errors(record, check_types):
+        shared = _class_errors(type(module)) if check_types else ()
+        for name, error in [*first_value_errors(record, check_types), *shared]:
             if (key := (type(module), name)) not in reported:
                 reported.add(key)
                 message, _, hint = str(error).partition("\nhint: ")
                 yield CompileError(_declaration(type(module), name), message, hint)
+
+
+def _class_errors(cls: type) -> Iterator[tuple[str, ArgumentError]]:
+    """`script` does not look at the values that the class itself holds."""
+    for name, declared in declared_attributes(cls).items():
+        value = class_member(cls, name)
+        is_data = value is not ABSENT and value is not None and not hasattr(type(value), "__get__")
+        if is_data and (mismatch := declared.mismatch(value)):
+            yield name, type_error(mismatch, f"{cls.__name__}.{name}")
 
 
 def span_of_definition(subject: Any) -> Span | None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import itertools
 import os
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
@@ -19,6 +20,8 @@ from recursive.core.base.boundary import is_library_namespace
 from recursive.objects import attributes
 
 RESULT = "return"
+_IN_FULL, _LATEST = 100, 8
+"""After so many looks at a slot, only so many of its last items are looked at."""
 
 
 class Slot(NamedTuple):
@@ -37,15 +40,28 @@ class Witness:
     def __init__(self) -> None:
         self.seen: dict[Slot, Hint] = defaultdict(frozenset)
         self.lines: set[tuple[str, int]] = set()
+        self._sightings: Counter[Slot] = Counter()
 
-    def see(self, slot: Slot, value: object) -> None:
+    def see_whole(self, instance: object) -> None:
+        for name, value in attributes(instance).items():
+            self._note(Slot(type(instance), name), value)
+
+    def _note(self, slot: Slot, value: object) -> None:
         if not (hint := hints.of_value(value)) <= self.seen[slot]:
             self.seen[slot] = hints.join(self.seen[slot], hint)
 
-    def see_attributes(self, instance: object, names: frozenset[str] | None = None) -> None:
+    def _see(self, slot: Slot, value: Any) -> None:
+        """Going through all of a growing container at each step would take quadratic time."""
+        self._sightings[slot] += 1
+        if self._sightings[slot] > _IN_FULL and type(value) in (list, deque, dict):
+            items = value.items() if type(value) is dict else value
+            value = type(value)(itertools.islice(reversed(items), _LATEST))
+        self._note(slot, value)
+
+    def _see_attributes(self, instance: object, names: frozenset[str]) -> None:
         for name, value in attributes(instance).items():
-            if type(name) is str and (names is None or name in names):
-                self.see(Slot(type(instance), name), value)
+            if name in names:
+                self._see(Slot(type(instance), name), value)
 
     @contextmanager
     def watching(self, installed_too: bool = True) -> Iterator[None]:
@@ -75,18 +91,18 @@ class Witness:
         receiver = given.get(names[0]) if names else None
         stores, changed = _stores(code), frozenset(code.co_names)
         if not (code.co_flags & inspect.CO_GENERATOR and line != code.co_firstlineno):
-            for name in given.keys() & names:  # on entering, and not on resuming
-                self.see(Slot(code, name), given[name])
+            for name in filter(given.__contains__, names):  # on entering, and not on resuming
+                self._see(Slot(code, name), given[name])
 
         def on_event(frame: FrameType, event: str, result: object) -> Any:
             nonlocal line
             if line in stores:
-                self.see_attributes(receiver, stores[line])
+                self._see_attributes(receiver, stores[line])
             self.lines.add((code.co_filename, line := frame.f_lineno))
             if event == "return":
-                self.see_attributes(receiver, changed)  # its containers may have grown
+                self._see_attributes(receiver, changed)  # its containers may have grown
                 if dis.opname[code.co_code[frame.f_lasti]].startswith("RETURN"):
-                    self.see(Slot(code, RESULT), result)
+                    self._see(Slot(code, RESULT), result)
             return on_event
 
         return on_event

@@ -104,9 +104,11 @@ class _Planner:
 
     def _within(self, node: cst.CSTNode, prefix: str) -> Iterator[_Insertion]:
         if isinstance(node, cst.ClassDef):
-            name = prefix + node.name.value
-            if (found := self._proposals.attributes.get(name)) and _is_plain(node):
-                yield from self._attributes(node, found)
+            name, span = prefix + node.name.value, self._positions[node]
+            for (meant, line), found in self._proposals.attributes.items():
+                is_meant = meant == name and span.start.line <= line <= span.end.line
+                if is_meant and found and _is_plain(node):
+                    yield from self._attributes(node, found)
             prefix = f"{name}."
         if isinstance(node, cst.FunctionDef):
             first = self._start(node.decorators[0] if node.decorators else node).line

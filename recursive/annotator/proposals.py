@@ -7,6 +7,7 @@ only where an annotation changes nothing else, as it would in a dataclass.
 from __future__ import annotations
 
 import abc
+import inspect
 import keyword
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -28,15 +29,17 @@ from recursive.core.directives import (
     own_declarations,
 )
 from recursive.core.frontend import definition_of
-from recursive.objects import is_model_class
+from recursive.objects import is_model_class, names_used_by
 from recursive.slots import SLOTS_ATTRIBUTE, unwrap
 from recursive.subclassing import ScriptClass
+
+_READERS = {"__annotations__", "get_annotations", "get_type_hints"}
 
 
 @dataclass
 class Proposals:
-    attributes: dict[str, dict[str, Annotation]] = field(default_factory=dict)
-    """By the qualified name of the class."""
+    attributes: dict[tuple[str, int], dict[str, Annotation]] = field(default_factory=dict)
+    """By the qualified name of the class and a line in it, since a file may define a name twice."""
     signatures: dict[int, dict[str, Annotation]] = field(default_factory=dict)
     """By the first line of the function."""
     unknown: list[str] = field(default_factory=list)
@@ -45,19 +48,34 @@ class Proposals:
 
 def propose(root: Any, module: ModuleType, words: Collection[str], witness: Witness) -> Proposals:
     """`module` defines the class of `root`, or the function. `words` are those in its text."""
-    others = (unwrap(value) for value in vars(module).values())
-    instances = [it for it in others if is_model_class(type(it)) and it is not root]
-    inference, proposals = Inference([root, *instances], witness), Proposals()
-    for cls in inference.classes:
+    inference, proposals = Inference(root, witness), Proposals()
+    inference.hear(
+        value for value in map(unwrap, list(vars(module).values())) if _is_of(module, value)
+    )
+    classes = [
+        it for it in inference.classes if not inference.present.isdisjoint(inference.family(it))
+    ]
+    for cls in classes:
         if cls.__module__ == module.__name__ and _takes_annotations(cls):
             _propose_attributes(inference, cls, Speller(module, vars(cls), words), proposals)
+    wanted = {cls.__qualname__ for cls in classes if cls.__module__ == module.__name__}
     for reading in inference.readings.values():
-        if reading.fn.__globals__ is vars(module) and _takes_signature(inference, reading):
+        fn = reading.fn
+        is_wanted = fn.__qualname__.rpartition(".")[0] in wanted or (
+            type(root) is FunctionType and fn is inspect.unwrap(root)
+        )
+        if is_wanted and fn.__globals__ is vars(module) and _takes_signature(inference, reading):
             speller = Speller(module, _class_scope(inference, reading.fn), words)
             found = ((name, speller.spell(hint)) for name, hint in _signature(inference, reading))
             line = reading.fn.__code__.co_firstlineno
             proposals.signatures[line] = {name: it for name, it in found if it}
     return proposals
+
+
+def _is_of(module: ModuleType, value: Any) -> bool:
+    if issubclass(type(value), (type, FunctionType)):
+        return bool(value.__module__ == module.__name__)
+    return is_model_class(type(value))
 
 
 def _propose_attributes(
@@ -75,7 +93,10 @@ def _propose_attributes(
             found[name.removeprefix(prefix) if is_private else name] = annotation
         else:
             proposals.unknown.append(f"{cls.__name__}.{name}")
-    proposals.attributes[cls.__qualname__] = found
+    for reading in inference.readings.values():
+        if reading.owner is cls and reading.fn.__qualname__.startswith(f"{cls.__qualname__}."):
+            proposals.attributes[cls.__qualname__, reading.fn.__code__.co_firstlineno] = found
+            break
 
 
 def _assigned_by(inference: Inference, cls: type) -> list[str]:
@@ -98,7 +119,8 @@ def _is_plain_name(name: str) -> bool:
 def _takes_annotations(cls: type) -> bool:
     """A metaclass, or a base that is told of its subclasses, may make fields of them."""
     is_told = any("__init_subclass__" in vars(b) and not is_library(b) for b in cls.__mro__[1:])
-    return type(cls) in (type, abc.ABCMeta, ScriptClass) and not is_told
+    is_read = "__dataclass_fields__" in vars(cls) or names_used_by(cls) & _READERS
+    return type(cls) in (type, abc.ABCMeta, ScriptClass) and not (is_told or is_read)
 
 
 def _takes_signature(inference: Inference, reading: Reading) -> bool:

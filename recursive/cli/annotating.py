@@ -12,10 +12,13 @@ from types import FunctionType, ModuleType
 
 import click
 
+from recursive import tree
+from recursive.analysis.inference import is_foreign
 from recursive.analysis.witness import Witness, is_installed
 from recursive.cli import options, terminal
 from recursive.cli.checking import watch_call
 from recursive.cli.failures import Failure
+from recursive.cli.inputs import is_required, parameters_of
 from recursive.cli.targets import Request, Target
 from recursive.files import replacing
 
@@ -63,13 +66,19 @@ def annotate(request: Request, inputs: tuple[str, ...], write: bool) -> None:
 
 
 def _needs_no_input(target: Target) -> bool:
-    """Naming a method that has no parameters is the only way to ask for a call of it."""
-    return bool(target.methods) and not inspect.signature(target.eager_entry()).parameters
+    """Naming a method that needs no arguments is the only way to ask for a call of it."""
+    parameters = parameters_of(target.eager_entry()) if target.methods else None
+    return parameters is not None and not any(map(is_required, parameters.values()))
 
 
 def _home(target: Target) -> tuple[ModuleType, Path]:
-    plain = target.plain
-    subject = inspect.unwrap(plain) if type(plain) is FunctionType else type(plain)
+    """For a container such as `Sequential`, that of the first of the user's layers."""
+    if type(plain := target.plain) is FunctionType:
+        subject = inspect.unwrap(plain)
+    else:
+        subject = next((it for it in map(type, tree.modules(plain)) if not is_foreign(it)), None)
+    if subject is None:
+        raise Failure(f"{target.request.text} has no class of your own to annotate")
     module = sys.modules.get(subject.__module__)
     file = getattr(module, "__file__", None)
     if module is None or not file or not os.path.isfile(file) or file.endswith(".pyc"):

@@ -69,11 +69,11 @@ def _find(request: Request) -> Target:
 
 @contextmanager
 def _scripting_disabled() -> Iterator[None]:
-    os.environ["RECURSIVE_DISABLE"] = "1"
+    earlier, os.environ["RECURSIVE_DISABLE"] = os.environ.get("RECURSIVE_DISABLE", ""), "1"
     try:
         yield
     finally:
-        del os.environ["RECURSIVE_DISABLE"]
+        os.environ["RECURSIVE_DISABLE"] = earlier
 
 
 def _is_function(target: Target) -> bool:

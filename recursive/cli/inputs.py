@@ -10,7 +10,7 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from tokenize import TokenError
 from typing import Any
@@ -49,7 +49,7 @@ class Arguments:
 def read_inputs(texts: Iterable[str], callee: Callable[..., Any]) -> Arguments:
     """The arrays of an `.npz` file go by name if `callee` has such parameters, or else in order."""
     arguments, rng = Arguments(), np.random.default_rng(0)
-    parameters = inspect.signature(callee).parameters
+    parameters = parameters_of(callee)
     for text in texts:
         keyword = None if os.path.isfile(text) else _KEYWORD.fullmatch(text)
         value = _read(keyword[2] if keyword else text, rng)
@@ -63,6 +63,18 @@ def read_inputs(texts: Iterable[str], callee: Callable[..., Any]) -> Arguments:
         else:
             _unpack(arrays, arguments, by_name=not parameters.keys().isdisjoint(arrays))
     return arguments
+
+
+def parameters_of(callee: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(callee).parameters
+    except (TypeError, ValueError):  # it is written in C
+        return {}
+
+
+def is_required(parameter: inspect.Parameter) -> bool:
+    is_starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not is_starred
 
 
 class _Bundle(dict[str, Array]):

@@ -19,6 +19,7 @@ from recursive.callables import ScriptCallable
 from recursive.cli import terminal
 from recursive.cli.failures import Failure, users_code
 from recursive.cli.importing import import_module
+from recursive.cli.inputs import is_required, parameters_of
 from recursive.core.base.boundary import is_library
 from recursive.core.directives import Scripted, declared_overloads
 from recursive.core.errors import ArchiveError
@@ -151,7 +152,9 @@ def _look_up(module: ModuleType, place: str, name: str) -> Any:
         if found is ABSENT:
             close = difflib.get_close_matches(step, dir(holder), n=1)
             own = [key for key, value in vars(module).items() if _is_own(value, module, key)]
-            hint = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(own) or 'none'}"
+            hint = (
+                f"did you mean `{close[0]}`?" if close else f"it has {', '.join(own) or 'no model'}"
+            )
             raise Failure(f"{place} has no `{name}`", hint)
     return found
 
@@ -166,9 +169,7 @@ def _instance(cls: type, place: str) -> object:
     if is_library(cls):
         raise Failure(f"`{cls.__name__}` is a library's class, which is called as it is")
     init = inspect.getattr_static(cls, "__init__")
-    parameters = [*inspect.signature(init).parameters.values()][1:]
-    needed = [it for it in parameters if it.default is it.empty and "*" not in str(it)[:1]]
-    if needed:
+    if needed := [*filter(is_required, [*parameters_of(init).values()][1:])]:
         names = ", ".join(parameter.name for parameter in needed)
         hint = f"write `model = {cls.__name__}({names})` in a file, and name that: file.py:model"
         raise Failure(f"`{cls.__name__}` in {place} cannot be called without arguments", hint)

@@ -175,6 +175,23 @@ CASES = {
         "",
     ),
     "another instance": (model("self.n = 1") + "b = Net()\nb.n = 0.5\n", "n: float", ""),
+    "a function beside it": (
+        model("self.n = 1") + "def reset(net, y):\n    net.n = ''\n    net.forward(y.z)\n",
+        "n: int | str",
+        "reset(net, y) ->",
+    ),
+    "a class beside it": (model("pass") + "class B:\n def f(self): self.n = 1\n", "", "n:"),
+    "an older namesake": (model("self.n = ''") + model("self.n = 1"), "Net:\n    def", ""),
+    "a reader of annotations": (model("self.n = 1", COLD("Net.__annotations__")), "", "n:"),
+    "a long history": (
+        model(
+            "self.h = []",
+            "for n in range(300): self.log(n)",
+            members="def log(self, n): self.h.append((n, n.real))",
+        ),
+        "h: list[tuple[int, int]]",
+        "",
+    ),
     "only None": (model("self.n = None"), "", "n:"),
     "a hidden builtin": (model("self.n = 1.5", above="float = 3"), "n: builtins.float", ""),
     "a member's name": (model("self.n = [1]", members="def list(self): ..."), "builtins.list[", ""),
@@ -232,3 +249,23 @@ def test_a_function_under_a_comment(cli, write):
         "#!/usr/bin/env python\nimport numpy as np\n\n\n# Doubles.\n"
         "def double(x: np.ndarray) -> np.ndarray:\n    return x * 2\n"
     )
+
+
+def test_layers_in_a_container_and_subclasses_of_script_module(cli, write):
+    file = write("""
+        import recursive
+        class Layer:
+            def forward(self, x): return x
+        class Counter(recursive.ScriptModule):
+            def __init__(self):
+                super().__init__()
+                self.n = 0
+            @recursive.script_method
+            def forward(self, x): return x
+        net = recursive.Sequential(Layer())
+    """)
+    cli("annotate model.py:net 1 --write")
+    cli("annotate model.py:Counter 1.5 --write")
+    assert "(self, x: int) -> int:" in (text := file.read_text())
+    assert "(self, x: float) -> float:" in text
+    assert "    n: int\n" in text

@@ -24,6 +24,7 @@ class Net:
     table: Final  # Net.table is not a valid constant
     gain: Final = 2.0
     total: int
+    rate: int = 0.5  # Net.rate: expected int, found float
 
     def __init__(self):
         self.steps, self.names, self.table, self.total = 0.5, ["a", 1], {1}, 0

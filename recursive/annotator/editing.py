@@ -105,10 +105,10 @@ class _Planner:
     def _within(self, node: cst.CSTNode, prefix: str) -> Iterator[_Insertion]:
         if isinstance(node, cst.ClassDef):
             name, span = prefix + node.name.value, self._positions[node]
-            for (meant, line), found in self._proposals.attributes.items():
+            for (meant, line), attributes in self._proposals.attributes.items():
                 is_meant = meant == name and span.start.line <= line <= span.end.line
-                if is_meant and found and _is_plain(node):
-                    yield from self._attributes(node, found)
+                if is_meant and attributes and _is_plain(node):
+                    yield from self._attributes(node, attributes)
             prefix = f"{name}."
         if isinstance(node, cst.FunctionDef):
             first = self._start(node.decorators[0] if node.decorators else node).line

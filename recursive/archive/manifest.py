@@ -28,9 +28,9 @@ class Manifest:
             raise ValueError("it refers to an object that does not exist")
         return {**self.records[index], **self.records[index].get("state", {})}
 
-    def definition(self, function: Json) -> ast.FunctionDef:
+    def definition(self, code: Json) -> ast.FunctionDef:
         """The stored text of a function, parsed and never compiled."""
-        text = self._reader.read(self.record(function["code"])["file"], MAX_CODE_BYTES)
+        text = self._reader.read(code["file"], MAX_CODE_BYTES)
         with warnings.catch_warnings(action="ignore"):
             return take_apart(ast.parse(text))[0]
 

@@ -22,7 +22,7 @@ from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.names import is_dunder
 from recursive.core.sandbox.standins import Inert
 
-_ONE = ("class", "contents", "factory", "function", "inner", "metaclass", "owner", "self")
+_ONE = ("class", "code", "contents", "factory", "function", "inner", "metaclass", "owner", "self")
 _MANY = ("arguments", "bases", "cells", "defaults", "functions", "items", "keys", "values")
 _NAMED = ("attributes", "keyword_defaults", "keywords", "members")
 """The fields of a record that lead to others."""
@@ -74,7 +74,7 @@ class _Walk:
     def _visit(self, record: Json) -> None:
         if record["kind"] == "library":
             self._ask(record["name"])
-        elif record["kind"] == "function":
+        elif record["kind"] == "code":
             self._read(record)
         self._pending += [record[key] for key in _ONE if key in record]
         self._pending += [value for key in _MANY for value in record.get(key, ())]
@@ -85,9 +85,9 @@ class _Walk:
                 value
             )
 
-    def _read(self, function: Json) -> None:
-        manifest, definition = self._manifest, self._manifest.definition(function)
-        namespace = manifest.record(manifest.record(function["code"])["module"]).get("members", {})
+    def _read(self, code: Json) -> None:
+        manifest, definition = self._manifest, self._manifest.definition(code)
+        namespace = manifest.record(code["module"]).get("members", {})
         meanings = _meanings(definition)
         for first, *steps in _chains(definition):
             for name in set(steps) - self._names:

@@ -153,7 +153,7 @@ class _Schemas:
             yield self._signature(function, name or function["name"])
 
     def _signature(self, function: Json, name: str) -> str:
-        stored = self._manifest.definition(function).args
+        stored = self._manifest.definition(self._manifest.record(function["code"])).args
         star, stars = ([arg] if arg else [] for arg in (stored.vararg, stored.kwarg))
         groups = stored.posonlyargs, stored.args, star, stored.kwonlyargs, stars
         positional = [arg.arg for arg in (*stored.posonlyargs, *stored.args)]

@@ -2,7 +2,7 @@
 
 import click
 
-from recursive.cli import annotating, archives, benchmarking, checking, running
+from recursive.cli import annotating, archives, benchmarking, checking, exporting, running
 from recursive.cli.failures import Commands
 
 
@@ -26,3 +26,4 @@ main.add_command(archives.save)
 main.add_command(running.run)
 main.add_command(archives.inspect)
 main.add_command(benchmarking.bench)
+main.add_command(exporting.export)

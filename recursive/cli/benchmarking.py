@@ -42,7 +42,7 @@ _COMPARED = (*PLAIN, set, frozenset, enum.Enum)
 )
 @options.as_json
 def bench(request: Request, inputs: tuple[str, ...], seconds: float, as_json: bool) -> None:
-    """Time plain Python beside compiled code, and check that they agree.
+    """Time plain Python beside compiled code, and compare them.
 
     Exits with 1 if their results, their arguments or their state differ.
     """

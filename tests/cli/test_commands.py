@@ -208,7 +208,7 @@ def test_progress_shows_on_a_terminal_and_is_taken_away(monkeypatch):
 def test_help_lists_every_command(cli):
     listed = cli("--help").stdout.partition("Commands:\n")[2].splitlines()
     names = [line.split()[0] for line in listed]
-    assert names == ["check", "explain", "annotate", "save", "run", "inspect", "bench"]
+    assert names == ["check", "explain", "annotate", "save", "run", "inspect", "bench", "export"]
     assert "float32[8,64]" in cli("run --help").stdout
 
 

@@ -22,6 +22,7 @@ from recursive.core.onnx.values import (
     Series,
     View,
     as_tensor,
+    each,
     options_of,
 )
 from recursive.core.ops.python import UNBOUND
@@ -77,7 +78,8 @@ def tensor_of(flow: Flow, name: str, leaf: Item) -> Tensor:
     if len({(tensor.rank, tensor.is_sequence) for tensor in tensors}) > 1:
         raise Refusal(f"how many axes `{name}` has depends on the data")
     dtype = np.result_type(*(tensor.dtype for tensor in tensors))
-    return as_tensor(flow.switch(leaf, lambda option: option.parts[0].cast(dtype)))
+    held = each(leaf, lambda option: option.parts[0])
+    return as_tensor(flow.switch(held, lambda tensor: tensor.cast(dtype)))
 
 
 def packed(leaves: Leaves) -> Group:

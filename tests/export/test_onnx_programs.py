@@ -110,6 +110,12 @@ def test_function(function):
     check(function, (X,), (Y,), (-abs(Y),))
 
 
+def test_result_whose_dtype_depends_on_the_path():
+    exported = Exported(recursive.script(lambda x: x if x[0] > 0 else x > 0), X)
+    assert_close(exported(X)["output"], X)
+    assert_close(exported(Y)["output"], (Y > 0) * 1.0)
+
+
 def test_branches_and_loops_stay():
     ops = collections.Counter(check(early_returns, (X,)).ops())
     assert ops["If"] >= 2 and ops["Loop"] == 1

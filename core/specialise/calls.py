@@ -105,6 +105,7 @@ def call(
         return call(cx, callee.parts[0], [callee.parts[1], *args], kwargs)
     if is_built(callee, getattr):
         owner, name = callee.parts[0], cx.constant(callee.parts[1], "the method's name")
+        owner = cx.member(owner)
         return call(cx, Known(registry.supported_member(owner, name)), [owner, *args], kwargs)
     if is_built(callee, Partial()):
         function, leading, preset = callee.parts

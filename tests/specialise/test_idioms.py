@@ -127,3 +127,10 @@ def test_what_a_handle_adds_is_left_to_python():
 
     assert not explain(script(switched), X).fully_native
     np.testing.assert_array_equal(script(switched)(X), X)
+
+
+def test_method_of_an_array_that_has_one_of_several_types():
+    def total(x):
+        return (x if x[0] > 0 else x[:1]).sum()
+
+    assert assert_same_behaviour(total, lambda: [(X + 1,), (X - 1,)]).fully_native

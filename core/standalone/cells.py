@@ -127,9 +127,6 @@ class Cells:
         for i, word in enumerate(cell[: self._image.cell_words]):
             (place + i).store(word)
 
-    def clear(self, place: Pointer) -> None:
-        self.store(place, [self._code.index(0)] * (OWNER + 1), is_counted=True)
-
     def _count(self, owner: Reg, change: int) -> None:
         count = self.state + owner
         count.store(count.load() + change)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from recursive.annotations.types import DYNAMIC, Instance, Singleton, Type
@@ -52,6 +53,16 @@ class _Builder(Builder):
         return self.fail_here() if self.fail_here and self.block is not self.prologue else self.miss
 
 
+class _Loader(Loader):
+    def load(self, pointer: Value, examples: Sequence[Any], source: Hashable) -> Symbol:
+        self.loads[pointer] = source, (symbol := super().load(pointer, examples, source))
+        return symbol
+
+    @functools.cached_property
+    def loads(self) -> dict[Value, tuple[Hashable, Symbol]]:
+        return {}
+
+
 class _Heap(Heap):
     def __init__(self, cx: Context, usage: Usage) -> None:
         super().__init__(cx.ir, cx.loader, cx.lessons, cx.program.frozen)
@@ -93,6 +104,7 @@ class Standalone(Context):
 
     has_base_tier = False
     ir: _Builder
+    loader: _Loader
 
     def __init__(
         self,
@@ -105,9 +117,10 @@ class Standalone(Context):
     ) -> None:
         super().__init__(function, graph, arguments, handlers, lessons, history := History())
         self.ir = _Builder(graph.span, lessons.spend)
-        self.loader = Loader(self.ir, lessons, history, arguments, self.program.assumptions)
+        self.loader = _Loader(self.ir, lessons, history, arguments, self.program.assumptions)
         self.heap = _Heap(self, usage)
         self.flow = _Flow(self)
+        self.ignores_speed = True
         self._generic: set[Node] = set()
 
     def enter(self, phases: Phases, phase: int) -> None:

@@ -9,15 +9,17 @@ from recursive.annotations.types import Array, Singleton
 from recursive.core.ir import Node, Value
 from recursive.core.native import values
 from recursive.core.native.emit import I32, I64, U8, Index, Pointer, Reg, Variable
+from recursive.core.native.kernels.axes import rounded_up
 from recursive.core.native.runtime import choose
 from recursive.core.native.scope import Body
 from recursive.core.native.values import ArrayValue, element_count, known_strides
 from recursive.core.ops import kernels
 from recursive.core.passes import queries
+from recursive.core.specialise.heap import Field
 from recursive.core.standalone import failures
 from recursive.core.standalone.cells import Cell, Cells
 from recursive.core.standalone.failures import Failure
-from recursive.core.standalone.image import LINE, OWNER, PHASE, aligned
+from recursive.core.standalone.image import LINE, OWNER, PHASE
 from recursive.core.standalone.interface import Port
 from recursive.core.standalone.methods import Variant
 from recursive.core.standalone.phases import Memory
@@ -39,7 +41,8 @@ class Frame(Body):
         self.boxed: dict[Value, Cell] = {}
         """The values of type `Dynamic`, other than constants."""
         self._scratch, code.room = unit.scratch_of(self.cells.state)
-        self._planned = self._used = unit.storage.plan(variant, outputs)
+        self._planned = unit.storage.plan(variant, outputs)
+        self._used: Index = self._planned
         unit.scratch_bytes = max(unit.scratch_bytes, self._planned)
         self._node = variant.graph.body.nodes[0]
         ports = zip([*variant.inputs, *outputs], parameters, strict=True)
@@ -72,6 +75,10 @@ class Frame(Body):
             if isinstance(held, Pointer)
             else self.cells.state + self.cell(value)[OWNER]
         )
+
+    def holds_objects(self, container: Value, field: Field) -> bool:
+        """Whether stores to this field must keep the counts of what it holds."""
+        return any(self.origins.held_at((root, field)) for root in self.origins.roots(container))
 
     # Memory
 
@@ -134,22 +141,23 @@ class Frame(Body):
         return number.get(), self.cells.state + word
 
     def temporary(self, size: Index) -> Pointer:
-        most = size if isinstance(size, int) else self._most_temporary_bytes()
-        if isinstance(size, Reg):
-            self.check_room(size, most)
-        start, self._used = self._used, self._used + aligned(most)
-        self.unit.scratch_bytes = max(self.unit.scratch_bytes, self._used)
+        start, self._used = self._used, self._used + rounded_up(size, LINE)
+        most = self._used if isinstance(self._used, int) else self._planned + self._most_needed()
+        if isinstance(self._used, Reg):
+            self.check_room(self._used, most)
+        self.unit.scratch_bytes = max(self.unit.scratch_bytes, most)
         return self._scratch + start
 
-    def _most_temporary_bytes(self) -> int:
+    def _most_needed(self) -> int:
+        """By all the temporaries of the present node."""
         node, bounds = self._node, self.unit.storage.bounds
         if node.op is kernels.STRIPS:
             made = (
                 v for n in node.blocks[0].nodes if queries.allocates_array(n) for v in n.results
             )
             return int(sum(bounds.bytes(value) + LINE for value in made))
-        # The bands of a stencil, of which the last may be nearly empty, each padded to a line.
-        return int(bounds.bytes(node.inputs[0], node) * 2.125) + 2 * LINE
+        # A stencil has two bands that may each be nearly all of it, or four that are at most half.
+        return int(bounds.bytes(node.inputs[0], node) * 2.125) + 4 * LINE
 
     def snapshot(self, data: Pointer, start: Pointer, stop: Pointer) -> Pointer:
         bounds, size = self.unit.storage.bounds, stop.address - start.address

@@ -11,7 +11,7 @@ offset of its data in the struct, or with no owner its address.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +28,7 @@ from recursive.core.standalone.origins import (
     Place,
     Root,
     class_of,
+    room_of,
     type_of_constant,
 )
 
@@ -35,6 +36,8 @@ WORD, LINE = 8, 64
 NO_OWNER, THE_STATE, PHASE = range(3)
 """The first words. Two take the counts that nothing reads."""
 COUNT, LENGTH, CELLS = range(3)
+HEAD, ROOM = CELLS, CELLS + 1
+"""Of a deque, in place of its first cell."""
 TAG, OWNER, PAYLOAD, SIZES = range(4)
 
 
@@ -103,7 +106,9 @@ class Image:
         for field in self._reached.get(existing, ()):
             first = self._origins.first_contents(existing, field)
             if field is ITEMS:
-                yield from ((i, [item]) for i, item in enumerate(first))
+                is_ring = isinstance(existing.value, deque)
+                yield from ((i, [item]) for i, item in enumerate(first, is_ring))
+                yield from [(room_of(existing), [])] * is_ring
             else:
                 yield self._fields[class_of(existing)][field], first
 
@@ -145,7 +150,9 @@ class Image:
 
     def _fill(self, existing: Singleton, start: int) -> None:
         owner, width = existing.value, self.cell_words
-        words = {LENGTH: len(owner)} if isinstance(owner, list | tuple | dict) else {}
+        words = {LENGTH: len(owner)} if isinstance(owner, list | tuple | dict | deque) else {}
+        if isinstance(owner, deque) and existing in self._reached:
+            words[ROOM] = room_of(existing)
         for position, held in self._cells_of(existing):
             first = CELLS + position * width
             for content in held:

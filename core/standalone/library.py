@@ -29,7 +29,7 @@ from recursive.core.passes.memory import plan_memory
 from recursive.core.specialise.flow import Blocker
 from recursive.core.standalone.bounds import Bounds
 from recursive.core.standalone.frame import Frame
-from recursive.core.standalone.image import PHASE, Image
+from recursive.core.standalone.image import LINE, PHASE, Image
 from recursive.core.standalone.interface import Port
 from recursive.core.standalone.machines import Machine
 from recursive.core.standalone.methods import Method, Variant, specialise_all
@@ -54,8 +54,8 @@ class Library:
 
 
 def compile_library(name: str, methods: Sequence[Method], machine: Machine) -> Library:
-    phases, variants = specialise_all(methods)
-    origins, bounds = _analyse(phases, variants)
+    phases, variants, unoptimised = specialise_all(methods)
+    origins, bounds = _analyse(phases, variants, unoptimised)
     blockers, signatures = list[Blocker](), list[Signature]()
     for method in methods:
         own = [variant for variant in variants if variant.method is method]
@@ -80,10 +80,11 @@ def compile_library(name: str, methods: Sequence[Method], machine: Machine) -> L
         )
 
 
-def _analyse(phases: Phases, variants: Sequence[Variant]) -> tuple[Origins, Bounds]:
+def _analyse(
+    phases: Phases, variants: Sequence[Variant], unoptimised: Origins
+) -> tuple[Origins, Bounds]:
     """Blocked graphs too, as far as they go, so that one error can list everything."""
     graphs, overwrites = [variant.graph for variant in variants], dict[Value, Value]()
-    unoptimised = Origins(graphs, phases, {})
     for variant in variants:
         if not variant.blockers:
             optimise(variant.graph, unoptimised)
@@ -174,6 +175,9 @@ def _text(unit: Unit) -> str:
     """llvmlite would escape the weights a byte at a time."""
     data = np.frombuffer(unit.image.constants, np.uint8)
     escapes = np.array([b"\\%02X" % byte for byte in range(256)])
-    value = f'[{len(data)} x i8] c"{escapes[data].tobytes().decode()}"'
-    definition = f"{unit.constants.get_reference()} = private constant {value}, align 64\n"
-    return str(unit.module).replace(str(unit.constants), definition, 1)
+    chunks = (
+        escapes[part].tobytes().decode() for part in np.array_split(data, 1 + (len(data) >> 20))
+    )
+    before, after = str(unit.module).split(str(unit.constants), 1)
+    head = f'{unit.constants.get_reference()} = private constant [{len(data)} x i8] c"'
+    return "".join([before, head, *chunks, f'", align {LINE}\n', after])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from recursive.annotations.types import Singleton, Type
 from recursive.core.base.program import Function
 from recursive.core.errors import CallSite
-from recursive.core.ir import Block, Graph, Node
+from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import control
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.copies import telling_copies
@@ -19,10 +20,12 @@ from recursive.core.specialise.loading import Trust
 from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
 from recursive.core.specialise.specialiser import MAX_NODES
 from recursive.core.specialise.statements import HANDLERS
-from recursive.core.specialise.symbols import Symbol
+from recursive.core.specialise.symbols import Built, Known, Symbol, runtime_type
 from recursive.core.standalone.context import Standalone, Usage
 from recursive.core.standalone.interface import Inputs, Port, outputs_of
+from recursive.core.standalone.origins import Origins
 from recursive.core.standalone.phases import Phases, Slot
+from recursive.core.standalone.proofs import always_fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +55,15 @@ class Variant:
     graph: Graph
     inputs: list[Port]
     blockers: list[Blocker]
+    loads: Mapping[Value, tuple[Hashable, Symbol]] = field(default_factory=dict)
+    """Of each object that is loaded at run time: its source, and what it was taken to be."""
 
     @property
     def returns(self) -> list[Node]:
         return [node for node in self.graph.body.walk() if node.op is control.RETURN]
 
 
-def specialise_all(methods: Sequence[Method]) -> tuple[Phases, list[Variant]]:
+def specialise_all(methods: Sequence[Method]) -> tuple[Phases, list[Variant], Origins]:
     lessons, usage, phases = Lessons(), Usage(), Phases([])
     while True:
         learned, before = lessons.count, (usage.count, phases.changes)
@@ -70,7 +75,24 @@ def specialise_all(methods: Sequence[Method]) -> tuple[Phases, list[Variant]]:
         if (slots := _kept_slots(usage, lessons)) != phases.slots or lessons.count != learned:
             phases = Phases(slots)
         elif (usage.count, phases.changes) == before:
-            return phases, variants
+            origins = Origins([variant.graph for variant in variants], phases, {})
+            _learn_what_is_stored(variants, origins, lessons)
+            if lessons.count == learned:
+                return phases, variants, origins
+
+
+def _learn_what_is_stored(variants: Sequence[Variant], origins: Origins, lessons: Lessons) -> None:
+    """A plan only guesses from its examples what a tuple in memory holds."""
+    for variant in variants:
+        for pointer, (source, symbol) in variant.loads.items():
+            stored = origins.types_of(c for c in origins.contents(pointer) if isinstance(c, Value))
+            if not isinstance(symbol, Built) and not always_fit(stored, _assumed(symbol)):
+                for type in stored:
+                    lessons.learn_stored(source, type)
+
+
+def _assumed(symbol: Symbol) -> Type:
+    return Singleton(symbol.value) if isinstance(symbol, Known) else runtime_type(symbol)
 
 
 def _kept_slots(usage: Usage, lessons: Lessons) -> list[Slot]:
@@ -134,4 +156,4 @@ def _attempt(method: Method, phases: Phases, phase: int, lessons: Lessons, usage
     blockers = cx.flow.blockers or telling_copies(typed, cx.doubtful_copies)
     cx.drop_generic(typed)
     refused = [*map(method.blocker, inputs.refused), *blockers]
-    return Variant(method, phase, typed, inputs.ports, refused)
+    return Variant(method, phase, typed, inputs.ports, refused, cx.loader.loads)

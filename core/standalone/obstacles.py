@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from recursive.annotations.types import Array
 from recursive.core.ir import Effect, Node
@@ -15,6 +16,8 @@ from recursive.core.standalone.failures import Failure
 from recursive.core.standalone.methods import Variant
 from recursive.core.standalone.origins import (
     ON_CONSTANTS,
+    PUSHES,
+    REARRANGING,
     Origins,
     calls,
     makes_sequence,
@@ -23,6 +26,7 @@ from recursive.core.standalone.origins import (
 from recursive.core.standalone.routines import TASKS
 
 _NO_HEAP = "C has no heap to grow into"
+_RING = "an array or a deque with a `maxlen` can keep the latest items"
 _LIMIT = f"nothing limits the size of this {{}}, and {_NO_HEAP}; `min(size, limit)` would"
 
 
@@ -61,7 +65,7 @@ def _needs_python(node: Node) -> str | None:
         return f"`{node.attrs['task']}` needs LAPACK"
     if node.op is not objects.CALL_BUILTIN:
         return None
-    if calls(node, *ON_CONSTANTS, operator.mul, operator.getitem, list.reverse):
+    if calls(node, *ON_CONSTANTS, *REARRANGING, operator.mul, operator.getitem, list):
         return None
     if calls(node, tuple.__new__):
         return "a named tuple in a list that a loop builds needs Python; use a plain tuple"
@@ -73,7 +77,11 @@ def _needs_python(node: Node) -> str | None:
 def _grows(node: Node, origins: Origins, bounds: Bounds) -> str | None:
     if node.op is python.APPEND:
         if any(bounds.appended(root, node) == UNBOUNDED for root in origins.roots(node.inputs[0])):
-            return f"nothing limits how long this list grows, and {_NO_HEAP}"
+            return f"nothing limits how long this list grows, and {_NO_HEAP}; {_RING}"
+    elif calls(node, *PUSHES):
+        rings: list[Any] = [*origins.roots(node.inputs[0])]
+        if any(ring.value.maxlen is None for ring in rings):
+            return f"this deque has no `maxlen`, and {_NO_HEAP}"
     elif makes_sequence(node) and bounds.first_length(node.result) == UNBOUNDED:
         return _LIMIT.format("list")
     return None

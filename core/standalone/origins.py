@@ -10,7 +10,7 @@ Nothing but the methods can change the state, so a field that none of them write
 from __future__ import annotations
 
 import operator
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeGuard
 
@@ -37,16 +37,30 @@ ITEMS = "<items>"
 """The one field of a list or a tuple."""
 LOADS = (objects.LOAD_ATTRIBUTE, objects.LOAD_ITEM, objects.LOOKUP)
 STORES = (objects.STORE_ATTRIBUTE, objects.STORE_ITEM, python.APPEND)
-ON_CONSTANTS = (getattr, tuple)
+ON_CONSTANTS = (getattr, tuple, np.asarray)
 """The builtins that the prologue calls."""
+PUSHES = (deque.append, deque.appendleft)
+REARRANGING = (*PUSHES, deque.pop, deque.popleft, deque.clear, list.reverse)
 
 
 def calls(node: Node, *functions: object) -> bool:
     return node.op is objects.CALL_BUILTIN and node.attrs["function"] in functions
 
 
+def is_load(node: Node) -> bool:
+    is_of_deque = calls(node, operator.getitem) and node.inputs[0].type == Instance(deque)
+    return is_of_deque or node.op in LOADS
+
+
 def makes_sequence(node: Node) -> bool:
-    return node.op in (python.LIST, python.TUPLE) or calls(node, operator.mul, operator.getitem)
+    is_copy = calls(node, operator.mul, operator.getitem, list) and not is_load(node)
+    return is_copy or node.op in (python.LIST, python.TUPLE)
+
+
+def room_of(existing: Singleton) -> int:
+    """The items that a sequence from outside can hold."""
+    sequence: Any = existing.value
+    return getattr(sequence, "maxlen", None) or len(sequence)
 
 
 def _is_reference(content: Content) -> TypeGuard[Value]:
@@ -150,6 +164,11 @@ class Origins:
         name: str = access.attrs.get("name", ITEMS)
         return name
 
+    def slice_of(self, copy: Node) -> slice:
+        """The items that a new list takes from another sequence."""
+        part: Any = self.constant(copy.inputs[-1]) if calls(copy, operator.getitem) else None
+        return part.value if part else slice(None)
+
     def first_contents(self, root: Root, field: Field, index: int | None = None) -> list[Content]:
         """What a field holds before any store."""
         if isinstance(root, Value):
@@ -180,9 +199,9 @@ class Origins:
             kinds = [getattr(t, "cls", np.ndarray) for t in members(node.result.type)]
             roots = [root for root in self.roots(node.inputs[0]) if class_of(root) in kinds]
             self._add(self._found[node.result], roots)
-        elif node.op in LOADS:
+        elif is_load(node):
             self._add(self._found[node.result], self._loaded(node))
-        elif node.op in STORES:
+        elif node.op in STORES or calls(node, *PUSHES):
             for root in self.roots(node.inputs[0]):
                 self._add(self.stored[root, self.field(node)], self.contents(node.inputs[1]))
                 self._add(self.changed, [root])
@@ -216,7 +235,7 @@ class Origins:
             self._add(self.stored[node.result, ITEMS], items)
 
     def _call(self, node: Node) -> None:
-        if calls(node, list.reverse):
+        if calls(node, *REARRANGING):
             self._add(self.changed, self.roots(node.inputs[0]))
         elif calls(node, *ON_CONSTANTS) and node not in self._answers:
             arguments = [found.value for value in node.inputs if (found := self.constant(value))]
@@ -255,8 +274,8 @@ class Origins:
         """The fields that must be in memory."""
         found: dict[Root, dict[Field, None]] = defaultdict(dict)
         for node in self.nodes:
-            is_load = node.op in LOADS and not self.constant(node.result)
-            if is_load or calls(node, operator.getitem, list.reverse):
+            is_varying = node.op in LOADS and not self.constant(node.result)
+            if is_varying or calls(node, operator.getitem, list, *REARRANGING):
                 for root in self.roots(node.inputs[0]):
                     found[root][self.field(node)] = None
         for root, field in self.places:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import Array, Scalar, Type
-from recursive.core.ir import Node
-from recursive.core.ops import checks
+from recursive.annotations.types import Array, Scalar, Singleton, Type
+from recursive.core.ir import Graph, Node
+from recursive.core.ops import checks, objects
 from recursive.core.passes import queries
 from recursive.core.standalone.bounds import Bounds
 from recursive.core.standalone.interface import Path, Port, dotted, part_at
@@ -65,7 +65,9 @@ def signature_of(
         shape = part_at(example(), path).shape if known is None else known
         port = Port(path, Array(types[0].dtype, shape, Layout.dense(shape)))
         for node, value in zip(returns, values, strict=True):
-            if bounds.bytes(value, node) > port.bytes:
+            if bounds.bytes(value, node) > port.bytes and not _picks_sizes(
+                variants[0].graph, origins
+            ):
                 reason = f"the shape of `{dotted(path)}` may differ from call to call"
                 hint = "return an array of fixed size, and how much of it is filled"
                 raise Refused([method.blocker(f"{reason}; {hint}", node)])
@@ -73,6 +75,17 @@ def signature_of(
 
     outputs = [*itertools.starmap(output, enumerate(first.attrs["_paths"]))]
     return Signature(method, variants, variants[0].inputs, outputs)
+
+
+def _picks_sizes(graph: Graph, origins: Origins) -> bool:
+    """A loop over layers of many sizes has loose bounds, though it always ends with the same."""
+    unboxed = (node for node in graph.body.walk() if node.op is objects.UNBOX)
+    return any(
+        isinstance(node.result.type, Array)
+        and None in node.result.type.shape
+        and all(isinstance(root, Singleton) for root in origins.roots(node.result))
+        for node in unboxed
+    )
 
 
 def _describe(result: Node) -> str:

@@ -17,7 +17,14 @@ from recursive.core.standalone.bounds import Bounds
 from recursive.core.standalone.image import CELLS, LINE, WORD, Image, aligned
 from recursive.core.standalone.interface import Port
 from recursive.core.standalone.methods import Variant
-from recursive.core.standalone.origins import ITEMS, LOADS, Origins, Root, makes_sequence, nodes_of
+from recursive.core.standalone.origins import (
+    ITEMS,
+    Origins,
+    Root,
+    is_load,
+    makes_sequence,
+    nodes_of,
+)
 
 MAX_STACK_ARRAY = 512
 """In bytes. LLVM may keep so small an array in registers."""
@@ -104,7 +111,7 @@ class Storage:
             assert inner.parent
             yield from inner.parent.params if inner.parent.owner else ()
             for node in inner.parent.nodes[: inner.parent.nodes.index(inner)]:
-                if node.op in LOADS or (node.blocks and not queries.allocates_array(node)):
+                if is_load(node) or (node.blocks and not queries.allocates_array(node)):
                     yield from node.results
 
     def _reserve(self, value: Value, site: Site) -> None:

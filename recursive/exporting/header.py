@@ -68,7 +68,7 @@ def is_identifier(name: str) -> bool:
 
 
 def is_reserved(name: str) -> bool:
-    return name in _RESERVED.split() or name.endswith("_t")
+    return name in _RESERVED.split() or re.fullmatch(r"u?int\w*_t", name) is not None
 
 
 def header_of(name: str, library: Library, machine: Machine) -> str:

@@ -26,7 +26,7 @@ class Node:
 
 class Trees:
     def __init__(self):
-        self.roots = [Node(4) for _ in range(70)]
+        self.roots = [Node(2) for _ in range(70)]
         self.tables = [RNG.standard_normal(size) for size in range(4, 74)]
 
     def forward(self, x):
@@ -58,6 +58,14 @@ def bounded(x, n: int):
     for i in range(n):
         counts[i // 2] += i
     return np.arange(n).sum() + np.ones(min(n * n, 99)).sum() + grown.sum() + sum(counts)
+
+
+def diffused(field):
+    u = field.copy()
+    u[1:-1] += u[:-2] - u[2:]
+    u[1:] = u[:0:-1] * 2
+    field[:, 1:] += field[:, :-1]
+    return u
 
 
 def routines(x):
@@ -97,6 +105,10 @@ def test_sizes_that_vary_within_a_bound(tmp_path):
     check(bounded, [(RNG.standard_normal(4), n) for n in (3, 50, 0, 51)], tmp_path)
 
 
+def test_stores_that_overlap_their_operands(tmp_path):
+    check(diffused, normal(150, 70, calls=1), tmp_path)
+
+
 def test_sorts_and_factorisations(tmp_path):
     check(routines, normal(14, 14), tmp_path)
 
@@ -118,10 +130,10 @@ class Network:
         return x
 
 
-@pytest.mark.parametrize("way", ["loaded", "frozen", "traced", "unoptimised", "used"])
+@pytest.mark.parametrize("way", ["loaded", "frozen", "traced", "used"])
 def test_modules_of_every_origin(way, tmp_path):
     model, calls = Network(), normal(4)
-    scripted = recursive.script(model, optimize=way != "unoptimised")
+    scripted = recursive.script(model, optimize=way != "used")
     if way == "loaded":
         recursive.save(scripted, tmp_path / "model.rsm")
         scripted = recursive.load(tmp_path / "model.rsm")

@@ -1,11 +1,14 @@
 """What a model keeps between calls, it keeps in the state struct, just as Python would."""
 
+from collections import deque
 from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
 import pytest
-from c_programs import check, needs
+from c_programs import Program, check, needs
+
+import recursive
 
 pytestmark = needs("gcc")
 RNG = np.random.default_rng(0)
@@ -47,12 +50,13 @@ class Aliased:
 
 class Cell:
     def __init__(self, scale):
-        self.scale, self.h, self.steps = scale, np.zeros(4), 0
+        self.scale, self.h, self.steps, self.delays = scale, np.zeros(4), 0, (0, 0.0)
 
     def __call__(self, x):
         old, self.h = self.h, np.tanh(self.scale * x + self.h)
         self.steps += 1
-        return self.h - old / self.steps
+        self.delays = x[0], self.delays[0]  # items of other types than at first
+        return self.h - old / self.steps + self.delays[1]
 
 
 class Stacked:
@@ -104,13 +108,20 @@ class Window:
 
     def __init__(self):
         self.samples, self.rows = np.zeros(0), np.zeros((2, 4))
+        self.latest = deque(maxlen=3)
 
     def forward(self, x):
         self.samples = np.concatenate([self.samples, x])[-10:]
         self.rows = np.vstack([self.rows, x])
         if len(self.rows) > 4:
             self.rows = self.rows[1:]
-        return (self.samples**2).mean(), self.rows.sum(axis=0), x[x > 0].sum()
+        self.latest.append(x)
+        if x[0] < 0:
+            self.latest.appendleft(self.latest.pop() * 2)
+        if x[1] > 0 and len(self.latest) > 1:
+            self.latest.popleft()
+        recent = np.stack(self.latest).sum(axis=0) + self.latest[0]
+        return (self.samples**2).mean(), self.rows.sum(axis=0), x[x > 0].sum(), recent
 
 
 class Mode(Enum):
@@ -185,3 +196,21 @@ def test_an_error_is_a_status_and_leaves_the_state_that_python_leaves(tmp_path):
     assert "AssertionError: no ones" in messages[2]
     assert "ZeroDivisionError" in messages[3]
     assert len({failed.status for failed in results[1:5]}) == 4
+
+
+class Trimming:
+    def __init__(self):
+        self.recent = np.zeros(4)
+
+    def forward(self, i: int):
+        self.recent = np.append(self.recent, i)
+        found = self.recent[i]
+        self.recent = self.recent[1:]
+        return found
+
+
+def test_a_state_that_cannot_be_kept_is_never_used(tmp_path):
+    program = Program(recursive.script(Trimming()), tmp_path, 4)
+    first, raised, later = program([("forward", 4), ("forward", 5), ("forward", 4)])
+    assert first == [4] and "IndexError" in raised.message
+    assert later.status == 1 and "initialised again" in later.message

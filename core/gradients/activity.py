@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from recursive.annotations.types import Instance
 from recursive.core.errors import GradientError
-from recursive.core.gradients.memory import LOADS, Memory, is_list_op
-from recursive.core.gradients.ops import VIEWS, base_of, is_floating, is_object, transfers
+from recursive.core.gradients.memory import Memory, is_list_op
+from recursive.core.gradients.ops import base_of, is_floating, is_object, transfers
 from recursive.core.ir import Node, Value
 from recursive.core.library.registry import name_of
 from recursive.core.ops import arrays, gradient_rules, objects, python
@@ -80,7 +80,7 @@ class Activity:
                 for load in memory.loads_after(node):
                     if load.op is objects.LOAD_ATTRIBUTE or not memory.is_listed(load.result):
                         yield node.inputs[1], load.result, barrier
-        elif op not in VIEWS and op.vjp is not gradient_rules.flat:
+        elif op not in arrays.VIEWS and op.vjp is not gradient_rules.flat:
             problem = self._problem(node)
             yield from ((a, b, problem) for a in node.inputs for b in node.results)
             if (
@@ -106,7 +106,9 @@ class Activity:
             return f"`{op.name.replace('math_', 'math.')}` has no gradient"
         if op is objects.UNBOX and not self._memory.is_listed(node.inputs[0]):
             return _THROUGH_LISTS
-        is_known = op in (arrays.ELEMENT, objects.BOX, objects.UNBOX, *LOADS) or is_list_op(node)
+        is_known = op in (arrays.ELEMENT, objects.BOX, objects.UNBOX, *objects.LOADS) or is_list_op(
+            node
+        )
         is_opaque = any(map(is_floating, node.results)) and not (op.vjp or is_known)
         return f"`{op.name}` has no gradient" if is_opaque else None
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar
 from recursive.core.gradients import runtime, spelling
 from recursive.core.gradients.activity import Activity
-from recursive.core.gradients.ops import VIEWS, base_of, is_floating, shape_of
+from recursive.core.gradients.ops import base_of, is_floating, shape_of
 from recursive.core.gradients.overlaps import repeating_axes
 from recursive.core.gradients.spelling import NUMPY, WHOLE
 from recursive.core.gradients.tapes import Tapes
@@ -82,7 +82,7 @@ class Adjoints:
         if not self.wants(value):
             return
         code, node, found = self._code, value.node, self._found.get(value)
-        if node and node.op in VIEWS:
+        if node and node.op in arrays.VIEWS:
             if (undone := self._undo(node, gradient)) is not None:
                 self.add(node.inputs[0], undone)
             else:
@@ -103,7 +103,7 @@ class Adjoints:
 
     def part(self, array: Value) -> Term:
         """The gradient of `array` so far, which it `has`."""
-        if (node := array.node) and node.op in VIEWS:
+        if (node := array.node) and node.op in arrays.VIEWS:
             source, sizes = self.part(node.inputs[0]), [*map(self._tapes.recall, node.inputs[1:])]
             found = self._found.get(base_of(array))
             if node.op is arrays.RESHAPE and found and not found.is_buffer:

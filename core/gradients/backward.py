@@ -9,7 +9,7 @@ from recursive.core.gradients import spelling
 from recursive.core.gradients.activity import Activity
 from recursive.core.gradients.adjoints import Adjoints
 from recursive.core.gradients.memory import Memory
-from recursive.core.gradients.ops import SCAN, VIEWS, base_of, shape_of
+from recursive.core.gradients.ops import SCAN, base_of, shape_of
 from recursive.core.gradients.products import Products
 from recursive.core.gradients.shadows import Shadows
 from recursive.core.gradients.spelling import NUMPY, RULE_NAMESPACE
@@ -43,7 +43,7 @@ class Backward:
         self._products = Products(code, tapes, memory, self.adjoints)
         self._uses: dict[Value, list[Node]] = {}
         for node in memory.nodes:
-            for value in node.inputs if node.op not in (*VIEWS, arrays.DIM) else ():
+            for value in node.inputs if node.op not in (*arrays.VIEWS, arrays.DIM) else ():
                 self._uses.setdefault(base_of(value), []).append(node)
 
     def run(self, body: Block, result: Value) -> None:
@@ -62,7 +62,7 @@ class Backward:
                 self._store(node)
             elif node.op in (objects.BOX, objects.UNBOX):
                 self._pass_through_list(node)
-            elif node.op not in VIEWS and any(map(self._is_reached, node.results)):
+            elif node.op not in arrays.VIEWS and any(map(self._is_reached, node.results)):
                 self._apply_rule(node)
 
     def _is_reached(self, value: Value) -> bool:
@@ -185,7 +185,7 @@ class Backward:
             for block in construct.blocks
             for node in block.walk()
             for position, value in enumerate(node.inputs)
-            if node.op not in (*VIEWS, arrays.DIM) and self.adjoints.wants(value)
+            if node.op not in (*arrays.VIEWS, arrays.DIM) and self.adjoints.wants(value)
             if not (self._products.postpones(node, position) and node.parent is block)
         }
         return [value for value in used if not self._memory.is_inside(value, construct)]

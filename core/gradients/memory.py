@@ -24,7 +24,6 @@ from recursive.core.ops import arrays, objects, python
 from recursive.core.ops.routines import DETOUR
 
 _LIST_FUNCTIONS = (operator.mul, operator.getitem, list.reverse)
-LOADS = (objects.LOAD_ATTRIBUTE, objects.LOAD_ITEM, objects.LOOKUP)
 
 
 class Groups:
@@ -204,4 +203,4 @@ def _slot_name(value: Value) -> str:
     node = value.node
     if node and node.op is objects.LOAD_ATTRIBUTE:
         return str(node.attrs["name"])
-    return _slot_name(node.inputs[0]) if node and node.op in (objects.UNBOX, *LOADS) else ""
+    return _slot_name(node.inputs[0]) if node and node.op in (objects.UNBOX, *objects.LOADS) else ""

@@ -42,12 +42,10 @@ AS_ARRAY = Op("as_array", Effect.VIEWS)
 FIND = Op("find", Effect.READS_HEAP)
 """`find(array, arrays, others)`: the item of `others` at the place of `array`, or else zeros."""
 
-VIEWS = (arrays.PICK, arrays.SLICE, arrays.REMAP, arrays.RESHAPE)
-
 
 def base_of(value: Value) -> Value:
     """The array of which `value` is a view, or else `value` itself."""
-    while value.node and value.node.op in VIEWS:
+    while value.node and value.node.op in arrays.VIEWS:
         value = value.node.inputs[0]
     return value
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from recursive.core.gradients.adjoints import Adjoints
 from recursive.core.gradients.memory import Memory
-from recursive.core.gradients.ops import VIEWS, shape_of
+from recursive.core.gradients.ops import shape_of
 from recursive.core.gradients.spelling import NUMPY, RULE_NAMESPACE
 from recursive.core.gradients.tapes import Tapes
 from recursive.core.gradients.writer import Term, Writer
@@ -72,7 +72,7 @@ class Products:
         if any(scan in write.ancestors() for write in memory.writes_to(matrix)):
             return False
         while memory.is_inside(matrix, scan):
-            if not (view := matrix.node) or view.op not in VIEWS:
+            if not (view := matrix.node) or view.op not in arrays.VIEWS:
                 return False
             matrix, *sizes = view.inputs
             varying = (it for it in sizes if not (it.node and it.node.op is control.CONSTANT))

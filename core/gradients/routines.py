@@ -18,7 +18,7 @@ from recursive.core.passes.queries import array_type
 
 def expand_routines(graph: Graph) -> None:
     ir = Rewriter(graph.span)
-    for block in [graph.body, *(inner for node in graph.body.walk() for inner in node.blocks)]:
+    for block in graph.all_blocks():
         with ir.rebuilding(block) as nodes:
             for node in nodes:
                 if node.op in (routines.SORT, routines.ARGSORT, arrays.COMPRESS):

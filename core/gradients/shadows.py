@@ -22,7 +22,6 @@ from recursive.core.gradients.ops import (
     AS_ARRAY,
     FIND,
     SCAN,
-    VIEWS,
     ZEROS_LIKE,
     is_floating,
     is_object,
@@ -31,7 +30,7 @@ from recursive.core.gradients.overlaps import repeating_axes
 from recursive.core.gradients.rewriting import Rewriter
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.library.operands import full_order
-from recursive.core.ops import objects, python
+from recursive.core.ops import arrays, objects, python
 
 _CELL = Array(FLOAT.dtype, (1,), Layout.dense((1,)))
 
@@ -123,7 +122,7 @@ class Shadows(Rewriter):
             if is_floating(node.result):
                 pointer = self._shadow(node.inputs[0])
                 self.of[node.result] = self.emit(AS_ARRAY, [pointer], _shadow_type(node.result))
-        elif node.op not in VIEWS:
+        elif node.op not in arrays.VIEWS:
             for result in filter(is_floating, node.results):
                 if found := self._candidates.get(result):
                     tables = self._tables[found]
@@ -150,7 +149,7 @@ class Shadows(Rewriter):
                 if is_float
                 else self.filler(DYNAMIC)
             )
-        assert node and node.op in VIEWS, f"{value} has no shadow"
+        assert node and node.op in arrays.VIEWS, f"{value} has no shadow"
         if repeating_axes(value):
             message = (
                 "a gradient cannot pass this view, whose elements overlap, and which is written"

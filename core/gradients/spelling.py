@@ -65,7 +65,7 @@ def spell(node: Node, inputs: Sequence[Term]) -> Term:
         return _elementwise(node, op, inputs)
     if isinstance(op, Factorisation):
         return getattr(NUMPY.linalg, op.name)(*inputs)  # type: ignore[no-any-return]
-    if op in ops.VIEWS:
+    if op in arrays.VIEWS:
         return view(node, inputs[0], inputs[1:], array_type(node.result).writeable)
     if op in (python.TUPLE, python.FORMAT, python.CONCAT):
         return apply(op, *inputs, **attrs)

@@ -14,12 +14,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from recursive.annotations.types import BOOL, INT, Scalar
+from recursive.core.gradients.counting import Counting
 from recursive.core.gradients.ops import RESULT, SCAN
 from recursive.core.gradients.rewriting import Rewriter
 from recursive.core.ir import Block, Graph, Node, Op, Span, Value
-from recursive.core.ir.liveness import leaves
 from recursive.core.ops import checks, control, elementwise
-from recursive.core.passes import queries
 
 Way = tuple[Op, Node | None]
 """`break` or `continue`, with its target. An `end` counts as a `break` out of its owner."""
@@ -96,7 +95,7 @@ class _Structurer(Rewriter):
         if node.op is control.IF:
             return self._branch(node.inputs[0], lambda: self.lower(first), lambda: self.lower(last))
         if node.op is control.LOOP:
-            counting = _Counting.of(node)
+            counting = Counting.of(node)
             return self._counted(node, counting) if counting else self._uncounted(node)
         return self.lower(first)
 
@@ -153,7 +152,7 @@ class _Structurer(Rewriter):
             scan.add_result(param.type)
         return self._receive(scan, ways)
 
-    def _counted(self, loop: Node, counting: _Counting) -> _Exits:
+    def _counted(self, loop: Node, counting: Counting) -> _Exits:
         (old,), body, counter = loop.blocks, Block(), counting.counter
         for node in counting.invariant:
             self.keep(node)
@@ -180,74 +179,3 @@ class _Structurer(Rewriter):
 
 def _falls_through(block: Block) -> bool:
     return block.terminator.op is control.END
-
-
-@dataclass(frozen=True)
-class _Counting:
-    """A loop that starts with `if not counter < stop: break`, and has no other way out."""
-
-    counter: Value
-    stop: Value
-    test: Node
-    invariant: list[Node]
-    """Those before the test that do not depend on what is carried."""
-
-    @staticmethod
-    def of(loop: Node) -> _Counting | None:
-        (body,) = loop.blocks
-        test = next((node for node in body.nodes if node.blocks), None)
-        jumps = [
-            node
-            for node in body.walk()
-            if node.attrs.get("target") is loop or leaves(node, [loop]) or node.op is RESULT
-        ]
-        if not test or test.op is not control.IF or any(len(it.nodes) > 1 for it in test.blocks):
-            return None
-        out, again = test.blocks[0].terminator, body.terminator
-        if jumps != [out, again] or (out.op, again.op) != (control.BREAK, control.CONTINUE):
-            return None
-        if out.attrs["target"] is not loop or again.attrs["target"] is not loop or test.results:
-            return None
-        varying, invariant = set(body.params), []
-        for node in body.nodes[: body.nodes.index(test)]:
-            is_arithmetic = node.op is control.CONSTANT or isinstance(
-                node.op, elementwise.Elementwise
-            )
-            if not is_arithmetic or queries.holds_array(node.result.type):
-                return None
-            if varying.isdisjoint(node.inputs):
-                invariant.append(node)
-            else:
-                varying.add(node.result)
-        if not varying.difference(body.params).isdisjoint(out.inputs):
-            return None
-        match _inputs(test.inputs[0], elementwise.LOGICAL_NOT):
-            case [less] if bounds := _inputs(less, elementwise.LESS):
-                counter, stop = _uncast(bounds[0]), bounds[1]
-                if counter in body.params and stop not in varying and _is_index(stop):
-                    step = again.inputs[body.params.index(counter)]
-                    if _is_index(counter) and _is_successor(step, counter):
-                        return _Counting(counter, stop, test, invariant)
-        return None
-
-
-def _inputs(value: Value, op: Op) -> list[Value]:
-    return value.node.inputs if value.node and value.node.op is op else []
-
-
-def _is_index(value: Value) -> bool:
-    return isinstance(value.type, Scalar) and value.type.dtype == INT.dtype
-
-
-def _uncast(value: Value) -> Value:
-    inner = _inputs(value, elementwise.CAST)
-    return _uncast(inner[0]) if inner and _is_index(inner[0]) and _is_index(value) else value
-
-
-def _is_successor(value: Value, counter: Value) -> bool:
-    node = _uncast(value).node
-    if not node or not (node.op is elementwise.ADD or node.attrs.get("operation") == "add"):
-        return False
-    first, step = _uncast(node.inputs[0]), node.inputs[1].node
-    is_one = step is not None and step.op is control.CONSTANT and step.attrs["value"] == 1
-    return first is counter and is_one

@@ -16,7 +16,7 @@ from recursive.annotations.types import BOOL, INT, Array, Scalar
 from recursive.core.gradients import runtime, spelling
 from recursive.core.gradients.forward import Forward
 from recursive.core.gradients.memory import Memory
-from recursive.core.gradients.ops import SCAN, VIEWS, constructs_round, is_floating, shape_of
+from recursive.core.gradients.ops import SCAN, constructs_round, is_floating, shape_of
 from recursive.core.gradients.spelling import NUMPY
 from recursive.core.gradients.writer import Term, Variable, Writer, call
 from recursive.core.ir import Block, Node, Value
@@ -105,7 +105,7 @@ class Tapes:
         return self._known[value]
 
     def _is_recomputed(self, node: Node) -> bool:
-        if node.op in VIEWS or node.op in (checks.CHECKED, checks.POSITION):
+        if node.op in arrays.VIEWS or node.op in (checks.CHECKED, checks.POSITION):
             return True
         inner = [value for value in node.inputs if not self._is_at_hand(value)]
         if node.op in (arrays.DIM, arrays.ELEMENT) and node.inputs[0] in inner:
@@ -125,7 +125,7 @@ class Tapes:
 
     def _is_at_hand(self, value: Value) -> bool:
         node = value.node
-        if node and node.op in VIEWS:
+        if node and node.op in arrays.VIEWS:
             return self._is_at_hand(node.inputs[0])
         is_constant = node is not None and node.op is control.CONSTANT
         return is_constant or not self._memory.home[value].owner or value in self._readers

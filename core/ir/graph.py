@@ -122,6 +122,10 @@ class Graph:
     free_variables: tuple[str, ...] = ()
     is_generator: bool = False
 
+    def all_blocks(self) -> list[Block]:
+        """Each comes before those that it holds."""
+        return [self.body, *(block for node in self.body.walk() for block in node.blocks)]
+
     def __str__(self) -> str:
         from recursive.core.ir.printer import format_graph
 

@@ -29,6 +29,7 @@ axes share slides a window.
 """
 RESHAPE = Op("reshape", Effect.VIEWS, onnx=lambda graph, array, *sizes: array.reshape(sizes))
 """`reshape(array, *sizes)`: the memory of a dense array, as another dense array."""
+VIEWS = (PICK, SLICE, REMAP, RESHAPE)
 
 EMPTY = Op(
     "empty", Effect.ALLOCATES, onnx=lambda graph, *sizes: graph.literal(0, bool).expand(sizes)

@@ -50,6 +50,7 @@ STORE_ITEM = Op("store_item", Effect.WRITES_HEAP | Effect.CAPTURES)
 """`store_item(list, value, index)`"""
 LOOKUP = Op("lookup", Effect.READS_HEAP)
 """`lookup(dict, key)`, or `UNBOUND` if it is missing."""
+LOADS = (LOAD_ATTRIBUTE, LOAD_ITEM, LOOKUP)
 
 SAME = Op("same")
 """`same(a, b)`: `a is b`."""

@@ -54,6 +54,11 @@ class Aliases:
             return self._shared | {OUTSIDE}
         return self.reach(node.inputs[0]) if Effect.WRITES in node.op.effects else frozenset()
 
+    def written_within(self, loop: Node) -> Set[Value]:
+        """The roots that `loop` may write, leaving out what others do while it pauses."""
+        steps = (node for node in loop.walk() if node.op is not checks.POLL)
+        return {root for node in steps for root in self.written_by(node)}
+
     def _find_shared(self, nodes: list[Node]) -> set[Value]:
         """The allocations that something may reach by way of Python while the graph still runs."""
         shared: set[Value] = set()

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from recursive.annotations.types import INT, Scalar
 from recursive.core.ir import Effect, Node, Value
 from recursive.core.ops import arrays, checks, control, elementwise
+from recursive.core.passes import queries
 
 
 @dataclass(frozen=True)
@@ -61,20 +62,34 @@ def counted(loop: Node) -> Counted | None:
         case _:
             return None
     (counter, trips), inside = test.inputs, set(loop.walk())
-    if not all(isinstance(v.type, Scalar) and v.type.dtype == INT.dtype for v in test.inputs):
+    if not all(map(is_index, test.inputs)):
         return None
     position = block.params.index(counter)
     repeats = (n for n in inside if n.op is control.CONTINUE and n.attrs["target"] is loop)
-    if not is_constant(loop.inputs[position], 0) or not _is_invariant(trips, loop, inside):
+    if not queries.is_constant(loop.inputs[position], 0) or not _is_invariant(trips, loop, inside):
         return None
     if not all(_is_successor(repeat.inputs[position], counter) for repeat in repeats):
         return None
     return Counted(loop, counter, trips, exit)
 
 
-def is_constant(value: Value, number: int) -> bool:
-    node = value.node
-    return node is not None and node.op is control.CONSTANT and node.attrs["value"] == number
+def is_index(value: Value) -> bool:
+    """Whether it is an `int` or an `int64`."""
+    return isinstance(value.type, Scalar) and value.type.dtype == INT.dtype
+
+
+def uncast(index: Value) -> Value:
+    """As it was before any change between `int` and `int64`."""
+    inner = queries.inputs_of(index, elementwise.CAST)
+    return uncast(inner[0]) if inner and is_index(inner[0]) and is_index(index) else index
+
+
+def is_next(value: Value, counter: Value) -> bool:
+    """Whether it is `counter + 1` as a `while` may write it: with casts, or with a check."""
+    node = uncast(value).node
+    if not node or not (node.op is elementwise.ADD or node.attrs.get("operation") == "add"):
+        return False
+    return uncast(node.inputs[0]) is counter and queries.is_constant(node.inputs[1], 1)
 
 
 def _only_leaves(branch: Node, loop: Node) -> bool:
@@ -94,4 +109,4 @@ def _is_invariant(value: Value, loop: Node, inside: set[Node]) -> bool:
 def _is_successor(value: Value, counter: Value) -> bool:
     if not (node := value.node) or node.op is not elementwise.ADD:
         return False
-    return node.inputs[0] is counter and is_constant(node.inputs[1], 1)
+    return node.inputs[0] is counter and queries.is_constant(node.inputs[1], 1)

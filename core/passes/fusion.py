@@ -33,7 +33,7 @@ MIN_STAGED = 8192
 
 def fuse(graph: Graph) -> None:
     aliases, users = Aliases(graph), queries.users(graph.body)
-    for block in [graph.body, *(inner for node in graph.body.walk() for inner in node.blocks)]:
+    for block in graph.all_blocks():
         groups = _group(block, aliases, users)
         nodes = []
         for node in block.nodes:

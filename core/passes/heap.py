@@ -48,6 +48,10 @@ def places_written(node: Node) -> Set[Place]:
     return {node.attrs["name"], Part.SOME_ATTRIBUTE} if "name" in node.attrs else {Part.LIST_ITEMS}
 
 
+def places_written_within(loop: Node) -> Set[Place]:
+    return {place for node in loop.walk() for place in places_written(node)}
+
+
 def _class_of(value: Value) -> type:
     return value.type.cls if isinstance(value.type, Instance) else type(_constant(value))
 

@@ -49,7 +49,7 @@ def _visit(block: Block, checkpoint: Value | None) -> None:
 def _hoist(loop: Node, checkpoint: Value | None) -> list[Node]:
     """Take the invariant nodes out of `loop`."""
     inside = list(loop.walk())
-    written = {place for node in inside for place in heap.places_written(node)}
+    written = heap.places_written_within(loop)
     varying = {value for node in inside for value in node.results}
     varying.update(value for node in inside for block in node.blocks for value in block.params)
     hoisted: list[Node] = []

@@ -118,8 +118,8 @@ class _Plan:
 
 def _plan(walk: Node, nest: Sequence[Counted], aliases: Aliases) -> _Plan | None:
     inside = list(nest[0].loop.walk())
-    written = {r for n in inside if n.op is not checks.POLL for r in aliases.written_by(n)}
-    changed = {place for node in inside for place in heap.places_written(node)}
+    written = aliases.written_within(nest[0].loop)
+    changed = heap.places_written_within(nest[0].loop)
     unknown = {v for node in inside for block in node.blocks for v in block.params}
     unknown.update(value for node in inside for value in node.results)
     unknown.difference_update(loop.counter for loop in nest)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from recursive.annotations.types import Array, Type, Union
-from recursive.core.ir import Block, Effect, Node, Value
+from recursive.core.ir import Block, Effect, Node, Op, Value
 from recursive.core.ops import arrays, checks, control, objects
 from recursive.core.ops.checks import CheckpointType
 from recursive.core.ops.elementwise import Elementwise
@@ -29,6 +29,16 @@ def has_distinct_elements(type: Array) -> bool:
 
 def is_checkpoint(value: Value) -> bool:
     return isinstance(value.type, CheckpointType)
+
+
+def is_constant(value: Value, number: int) -> bool:
+    node = value.node
+    return node is not None and node.op is control.CONSTANT and node.attrs["value"] == number
+
+
+def inputs_of(value: Value, op: Op) -> list[Value]:
+    """What `op` made `value` from, or nothing if something else made it."""
+    return value.node.inputs if value.node and value.node.op is op else []
 
 
 def operands(node: Node) -> list[Value]:

@@ -32,7 +32,7 @@ def _chain(load: Node, nest: Node) -> list[Node]:
     """`load`, and the later nodes of its block whose results depend on nothing but its index."""
     assert load.parent
     inside = set(nest.walk())
-    written = {place for node in inside for place in heap.places_written(node)}
+    written = heap.places_written_within(nest)
     if load.inputs[0].node in inside or not written.isdisjoint(heap.places_read(load)):
         return []
     chain = dict.fromkeys([load])

@@ -100,12 +100,7 @@ class _Joiner:
         return True
 
     def _reads_result_of(self, node: Node, loop: Node) -> bool:
-        written = {
-            root
-            for step in loop.walk()
-            if step.op is not checks.POLL
-            for root in self._aliases.written_by(step)
-        }
+        written = self._aliases.written_within(loop)
         read = (v for step in node.walk() if step.op.effects & Effect.READS for v in step.inputs)
         return any(not written.isdisjoint(self._aliases.roots(value)) for value in read)
 

@@ -20,7 +20,6 @@ from recursive.core.passes.sizes import Size, Sizes, product, space_axes
 from recursive.core.passes.work import weight
 
 LOOPS = (*kernels.KERNELS, arrays.MATMUL)
-VIEWS = (arrays.PICK, arrays.SLICE, arrays.REMAP, arrays.RESHAPE)
 MAX_MEMBERS = 256
 _MAX_GAP = 96
 _STAYS_BEHIND = Effect.WRITES | Effect.WRITES_HEAP | Effect.JUMPS
@@ -87,7 +86,7 @@ class Run:
             shape = self.sizes.shape(node.result)
             axis = next((i for i, size in enumerate(shape) if size in self._lengths), None)
             return axis is not None and self._add_sized(node, Cut(axis))
-        if node.op in VIEWS:
+        if node.op in arrays.VIEWS:
             return node.inputs[0] in self.cuts and self._add_view(node)
         if node.op not in LOOPS or (node.op is kernels.MAP_INTO and not self._is_private(node)):
             return False

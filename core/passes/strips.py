@@ -26,7 +26,7 @@ from recursive.core.ops.kernels import Cut
 from recursive.core.passes import queries, work
 from recursive.core.passes.aliases import viewed_array
 from recursive.core.passes.fusion import copy_of
-from recursive.core.passes.rows import LOOPS, VIEWS, Run
+from recursive.core.passes.rows import LOOPS, Run
 from recursive.core.passes.sizes import Sizes
 
 _TYPICAL, _TYPICAL_IN_LOOP = 1 << 20, 32
@@ -109,7 +109,7 @@ def _wrap(run: Run, users: dict[Value, list[Node]]) -> list[Node]:
         for value in node.results:
             if any(user not in run.members for user in users.get(value, ())):
                 needed.add(value)
-        if node.op in VIEWS and node.result in needed:
+        if node.op in arrays.VIEWS and node.result in needed:
             needed.add(node.inputs[0])
     before, length = _length(first, run.members[first])
     strips = Node(kernels.STRIPS, [length], first.span, {"cuts": [], "joins": []})
@@ -134,7 +134,8 @@ def _wrap(run: Run, users: dict[Value, list[Node]]) -> list[Node]:
             cut = run.cuts[value]
             parts[value, cut] = copy.add_result(_resized(queries.array_type(value), cut.axis))
 
-    given, viewed = [], {viewed_array(node.result) for node in run.members if node.op in VIEWS}
+    given = []
+    viewed = {viewed_array(node.result) for node in run.members if node.op in arrays.VIEWS}
     twins = {value for node in run.members if len(node.results) > 1 for value in node.results}
     for value, cut in run.cuts.items():
         if value in needed and viewed_array(value) is value:
@@ -149,7 +150,7 @@ def _wrap(run: Run, users: dict[Value, list[Node]]) -> list[Node]:
             strips.results.append(value)
             strips.attrs["joins"].append(cut)
     body.append(Node(kernels.GIVE, given, first.span))
-    views = [node for node in run.members if node.op in VIEWS and node.result in needed]
+    views = [node for node in run.members if node.op in arrays.VIEWS and node.result in needed]
     return [*before, strips, *views]
 
 

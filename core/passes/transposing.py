@@ -14,7 +14,7 @@ from dataclasses import replace
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array
 from recursive.core.ir import Graph, Node
-from recursive.core.ops import arrays, checks, kernels
+from recursive.core.ops import arrays, kernels
 from recursive.core.passes.aliases import Aliases
 from recursive.core.passes.building import insert_before
 from recursive.core.passes.counting import counted
@@ -67,8 +67,7 @@ def _transpose_before_loop(product: Node, aliases: Aliases, sizes: Sizes) -> Non
             return
         if sizes.shape(view.result) != [sizes.shape(view.inputs[0])[axis] for (axis,) in sources]:
             return
-    written = (aliases.written_by(node) for node in inside if node.op is not checks.POLL)
-    if not all(roots.isdisjoint(aliases.roots(matrix)) for roots in written):
+    if not aliases.written_within(loop).isdisjoint(aliases.roots(matrix)):
         return
     type = array_type(product.inputs[1])
     copy = copy_of(product.inputs[1], replace(type, layout=Layout.dense(type.shape)), product)

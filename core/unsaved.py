@@ -6,6 +6,7 @@ from typing import Any, NoReturn, Self
 
 from recursive.core.base import runtime
 from recursive.core.errors import ArchiveError, CompileError
+from recursive.core.introspection import is_dunder
 
 
 class NotSaved(CompileError, ArchiveError):
@@ -25,7 +26,7 @@ class Unsaved:
         object.__setattr__(self, "_unsaved", (path, reason))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name.endswith("__"):  # libraries probe for these
+        if is_dunder(name):  # libraries probe for these
             raise AttributeError(name)
         refuse(self)
 

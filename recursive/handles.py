@@ -14,6 +14,7 @@ from typing import Any
 from recursive.callables import ScriptMethod
 from recursive.checks import check_mode
 from recursive.core.directives import Overloads, constants_of, declared_overloads, per_class
+from recursive.core.introspection import is_dunder
 from recursive.core.unsaved import AttributeNotSaved, Unsaved, complaint
 from recursive.methods import is_housekeeping
 from recursive.module import Module
@@ -178,7 +179,7 @@ def _handle_class(
 
 
 def _is_forwarded(name: str, member: object) -> bool:
-    if not (name.startswith("__") and name.endswith("__")) or name in _NEVER_FORWARDED:
+    if not is_dunder(name) or name in _NEVER_FORWARDED:
         return False
     if isinstance(member, (FunctionType, MethodDescriptorType, WrapperDescriptorType)):
         return member is not Module.__repr__

@@ -27,6 +27,7 @@ from recursive.core.base.objects import CONSTRUCTORS
 from recursive.core.directives import functions_in, is_unused
 from recursive.core.errors import CompileError
 from recursive.core.frontend import graph_of
+from recursive.core.introspection import cells_of
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import python
 from recursive.methods import is_housekeeping
@@ -109,7 +110,7 @@ class Inventory:
             parameters = inspect.signature(fn, follow_wrapped=False).parameters.values()
             for parameter, value in zip(parameters, arguments_of(graph), strict=True):
                 self._refer(value, parameter.default)
-        for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+        for name, cell in cells_of(fn).items():
             self.captured.add(name)
             with suppress(ValueError):  # it is empty
                 self._in_cells.add(id(cell.cell_contents))

@@ -15,6 +15,7 @@ import numpy as np
 
 from recursive.core.base.boundary import is_library
 from recursive.core.directives import functions_in, per_class
+from recursive.core.introspection import code_objects
 
 SCALARS: frozenset[type] = frozenset({NoneType, *np.ScalarType} - {memoryview, np.void})
 PLAIN = SCALARS | {np.ndarray}
@@ -172,7 +173,6 @@ def _code_in(cls: type) -> Iterator[CodeType]:
     members = (member for base in cls.__mro__ for member in vars(base).values())
     functions = [fn for it in members for fn in functions_in(it) if type(fn) is FunctionType]
     functions += [inspect.unwrap(fn) for fn in functions if hasattr(fn, "__wrapped__")]
-    pending = [fn.__code__ for fn in functions if type(fn) is FunctionType and not is_library(fn)]
-    while pending:
-        yield (code := pending.pop())
-        pending += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    for fn in functions:
+        if type(fn) is FunctionType and not is_library(fn):
+            yield from code_objects(fn.__code__)

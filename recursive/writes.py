@@ -23,6 +23,7 @@ from recursive.core.base.boundary import is_library
 from recursive.core.base.objects import CONSTRUCTORS
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control, python
+from recursive.core.reachable import reachable
 from recursive.inventory import Inventory, arguments_of
 
 # A write changes either a value or something that the value holds. An edge says what that means for
@@ -72,7 +73,7 @@ class Writes:
                 self._give_away([*fn.__code__.co_names, _SURROUNDINGS])
                 self._rebound.update(fn.__code__.co_names)
         self._link_calls()
-        self._changed = self._search()
+        self._changed = reachable(self._written, self._changed_with)
 
     def may_rebind(self, name: object) -> bool:
         return name in self._rebound or ANY_NAME in self._rebound or self.may_change(ANY_NAME)
@@ -262,12 +263,7 @@ class Writes:
                 if keyword == parameter.name or (not keyword and position + bound == index):
                     self._derive(value, SAME, argument)
 
-    def _search(self) -> set[tuple[Hashable, int]]:
-        seen, pending = set(self._written), list(self._written)
-        while pending:
-            value, level = pending.pop()
-            stored = [(_STORED, SELF), (_STORED, ITEM)] if level == ITEM else []
-            fresh = {*self._sources.get((value, level), ()), *stored} - seen
-            seen |= fresh
-            pending += fresh
-        return seen
+    def _changed_with(self, written: tuple[Hashable, int]) -> list[tuple[Hashable, int]]:
+        _, level = written
+        stored = [(_STORED, SELF), (_STORED, ITEM)] if level == ITEM else []
+        return [*self._sources.get(written, ()), *stored]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from types import FunctionType
 
-from recursive.core.base.bindings import code_objects, names_used
+from recursive.core.base.bindings import names_used
+from recursive.core.introspection import code_objects
 
 _REFLECTION = ("setattr", "vars", "__dict__", "__setattr__")
 

@@ -14,12 +14,13 @@ import dis
 import re
 import sys
 from collections.abc import Container, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from recursive.core.base.boundary import is_library
 from recursive.core.directives import functions_in
+from recursive.core.introspection import code_objects
 from recursive.core.ir import Graph, Node, Source
 from recursive.core.ops import python
 from recursive.core.stored import stored_in
@@ -101,14 +102,6 @@ def _is_import(name: str, value: object) -> bool:
     if type(value) is ModuleType:
         return True
     return callable(value) and is_library(value) and getattr(value, "__name__", None) == name
-
-
-def code_objects(code: CodeType) -> Iterator[CodeType]:
-    """`code`, and that of every function defined inside it."""
-    pending = [code]
-    while pending:
-        yield (code := pending.pop())
-        pending.extend(inner for inner in code.co_consts if isinstance(inner, CodeType))
 
 
 def names_used(fn: FunctionType, *instructions: str) -> Iterator[str]:

@@ -16,14 +16,13 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from recursive.core.directives import functions_in, is_ignored
+from recursive.core.introspection import is_python_class
 
 CACHE_WRAPPER = type(functools.cache(len))
 
 _HOLDERS = (property, functools.cached_property, staticmethod, classmethod, MethodType)
 _PACKAGES = frozenset({"numpy", "scipy", "typing_extensions", "recursive"})
 _COMPILED_LIKE_USER_CODE = frozenset({"recursive.containers", "recursive.module"})
-_HEAP_TYPE = 1 << 9
-_IMMUTABLE_TYPE = 1 << 8
 
 
 def is_library(subject: object) -> bool:
@@ -68,7 +67,7 @@ def holds_user_code(member: object) -> bool:
 
 
 def _is_library_class(cls: type) -> bool:
-    if cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE:
+    if not is_python_class(cls):
         return True
     module = sys.modules.get(getattr(cls, "__module__", ""))
     if module is None or not is_library_namespace(vars(module)):

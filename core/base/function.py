@@ -14,6 +14,7 @@ from recursive.core.base.bindings import Bindings
 from recursive.core.base.dispatch import DispatchingEmitter
 from recursive.core.base.resume import ResumingEmitter
 from recursive.core.base.runtime import EMISSION
+from recursive.core.introspection import cells_of
 from recursive.core.ir import Graph
 from recursive.core.ir.liveness import ResumePoint
 
@@ -114,7 +115,7 @@ class Function:
 
     def twin_of(self, fn: FunctionType) -> FunctionType:
         """This function with the cells, defaults and attributes of `fn`, which has its code."""
-        cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
+        cells = cells_of(fn)
         twin = self._body.follower(tuple(cells[name] for name in self._body.code.co_freevars))
         for name in ("defaults", "kwdefaults", "name", "qualname", "doc", "annotations", "dict"):
             setattr(twin, f"__{name}__", getattr(fn, f"__{name}__"))

@@ -19,9 +19,10 @@ from typing import Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
 from recursive.core.base import mixins
-from recursive.core.base.bindings import code_objects, names_used
+from recursive.core.base.bindings import names_used
 from recursive.core.base.boundary import is_library, user_functions_in
 from recursive.core.base.hooks import ITERATION, Hook, Read
+from recursive.core.introspection import mentioned_names
 
 
 class Dependent(Protocol):
@@ -109,7 +110,7 @@ class Hierarchy:
         """What a function may name. Its code object tells, with no parsing."""
         if fn in self._surveyed:
             return []
-        names = {name for code in code_objects(fn.__code__) for name in code.co_names}
+        names = mentioned_names(fn)
         self._surveyed[fn] = _members(fn.__globals__, names_used(fn, "LOAD_GLOBAL"))
         found = list(self._surveyed[fn].values())
         found += _imported_by(fn)

@@ -28,6 +28,7 @@ from recursive.core.base.objects import CONSTRUCTORS, constant_assigned
 from recursive.core.base.program import Function, Program
 from recursive.core.directives import constants_of, is_scripting, is_unused
 from recursive.core.errors import CallSite, CompileError
+from recursive.core.introspection import cells_of
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.ops import control, python
 
@@ -322,7 +323,7 @@ def _bind_parameters(
         zip([*graph.free_variables, *graph.signature.parameters], graph.body.params, strict=True)
     )
     if isinstance(fn, FunctionType):
-        for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+        for name, cell in cells_of(fn).items():
             with suppress(ValueError):  # the cell is empty
                 if name == "__class__" or type(cell.cell_contents) is FunctionType:
                     frame.facts[params[name]] = Known(cell.cell_contents)

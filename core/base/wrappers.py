@@ -15,6 +15,7 @@ import numpy as np
 
 from recursive.core.base.boundary import holds_user_code
 from recursive.core.base.hooks import lookup
+from recursive.core.introspection import cells_of
 
 Resolve = Callable[[Any], Any]
 
@@ -56,7 +57,7 @@ def rewrap_dataclass_init(init: FunctionType, resolve: Resolve) -> Any:
 def _with_factories(init: FunctionType, cls: type, resolve: Resolve) -> FunctionType:
     """The generated code holds each factory in a cell that is named after its field."""
     owner = next((base for base in cls.__mro__ if vars(base).get("__init__") is init), object)
-    cells = dict(zip(init.__code__.co_freevars, init.__closure__ or (), strict=True))
+    cells = cells_of(init)
     for field in dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ():
         for name in cells.keys() & {f"_dflt_{field.name}", f"__dataclass_dflt_{field.name}__"}:
             if (factory := cells[name].cell_contents) is field.default_factory:

@@ -18,6 +18,7 @@ from recursive.core.executor.report import Report
 from recursive.core.executor.stretches import forwarding
 from recursive.core.executor.tallies import Signature, signature_of
 from recursive.core.executor.units import Unit
+from recursive.core.introspection import cells_of
 from recursive.core.ir import Graph, Node
 from recursive.core.specialise.loading import peek
 from recursive.core.specialise.specialiser import Specialised
@@ -53,7 +54,7 @@ class Entry(Unit):
     @property
     def cells(self) -> list[object]:
         """What `run` takes before the values of the parameters."""
-        cells = dict(zip(self._fn.__code__.co_freevars, self._fn.__closure__ or (), strict=True))
+        cells = cells_of(self._fn)
         return [cells[name] for name in self.graph.free_variables]
 
     def connect(self, caller: Caller) -> None:

@@ -16,6 +16,7 @@ from types import FunctionType
 
 from recursive.core.errors import CompileError
 from recursive.core.frontend import graph_of
+from recursive.core.introspection import cells_of
 from recursive.core.ir import Node
 from recursive.core.ops import python
 
@@ -53,7 +54,7 @@ def forwards_to_wrapped(wrapper: FunctionType) -> bool:
 def _names_of(value: object, closure: FunctionType) -> set[str]:
     """The free variables that hold `value`."""
     names = set()
-    for name, cell in zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True):
+    for name, cell in cells_of(closure).items():
         with suppress(ValueError):  # the cell is empty
             if cell.cell_contents is value:
                 names.add(name)

@@ -22,6 +22,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from recursive.core.errors import CompileError
+from recursive.core.introspection import code_objects
 from recursive.core.ir import Source, Span
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -159,7 +160,7 @@ class _File:
     def _recompiled(self, function: FunctionType) -> Iterator[CodeType]:
         running = function.__code__
         flags = running.co_flags & __future__.annotations.compiler_flag
-        rewritten = any("@pytest_ar" in code.co_names for code in _nested(running))
+        rewritten = any("@pytest_ar" in code.co_names for code in code_objects(running))
         if (flags, rewritten) not in self._compiled:
             tree = self._as_pytest_rewrites(function.__globals__) if rewritten else self.tree
             self._compiled[flags, rewritten] = self._compile(tree, flags)
@@ -172,7 +173,7 @@ class _File:
 
     def _compile(self, tree: ast.Module, flags: int) -> list[CodeType]:
         flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        return list(_nested(compile(tree, self.source.path, "exec", flags, dont_inherit=True)))
+        return list(code_objects(compile(tree, self.source.path, "exec", flags, dont_inherit=True)))
 
     def _as_pytest_rewrites(self, namespace: dict[str, Any]) -> ast.Module:
         tree = ast.parse(self.text, self.source.path)
@@ -209,13 +210,6 @@ _read = functools.lru_cache(maxsize=32)(_File)
 def _first_line(node: ast.stmt | ast.expr) -> int:
     decorators: list[ast.expr] = getattr(node, "decorator_list", [])
     return (decorators[0] if decorators else node).lineno
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
 
 
 def _fingerprint(constant: object) -> object:

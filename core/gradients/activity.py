@@ -7,7 +7,7 @@ an error here, so nothing later can drop a part of the gradient unnoticed.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 from recursive.annotations.types import Instance
@@ -19,6 +19,7 @@ from recursive.core.library.registry import name_of
 from recursive.core.ops import arrays, gradient_rules, objects, python
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.ops.routines import DETOUR
+from recursive.core.reachable import reachable
 
 _THROUGH_OBJECTS = (
     "a gradient cannot pass through the state of an object that is picked at run time"
@@ -43,8 +44,8 @@ class Activity:
         for flow in flows:
             forwards.setdefault(flow.source, []).append(flow.target)
             backwards.setdefault(flow.target, []).append(flow.source)
-        varied = _reached(map(self._key, sources), forwards)
-        useful = _reached([self._key(result)], backwards)
+        varied = reachable(map(self._key, sources), lambda key: forwards.get(key, ()))
+        useful = reachable([self._key(result)], lambda key: backwards.get(key, ()))
         for flow in flows:
             if flow.problem and flow.source in varied and flow.target in useful:
                 raise GradientError(flow.node.span, flow.problem)
@@ -111,11 +112,3 @@ class Activity:
         )
         is_opaque = any(map(is_floating, node.results)) and not (op.vjp or is_known)
         return f"`{op.name}` has no gradient" if is_opaque else None
-
-
-def _reached(start: Iterable[Hashable], edges: Mapping[Hashable, list[Hashable]]) -> set[Hashable]:
-    reached = set(start)
-    for key in (pending := list(reached)):
-        pending += (new := set(edges.get(key, ())) - reached)
-        reached |= new
-    return reached

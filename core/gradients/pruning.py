@@ -7,6 +7,7 @@ from itertools import islice
 from recursive.core.gradients.ops import SCAN, transfers
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import control
+from recursive.core.reachable import reachable
 
 
 def prune(graph: Graph) -> None:
@@ -26,10 +27,7 @@ def prune(graph: Graph) -> None:
             needs[receiver].append(source)
         if node.op is SCAN or (node.op.effects & Effect.OBSERVABLE and node.op is not control.END):
             live.add(node)
-    for item in (pending := list(live)):
-        pending += (new := set(needs.get(item, ())) - live)
-        live |= new
-    _sweep(graph.body, live)
+    _sweep(graph.body, reachable(live, lambda item: needs.get(item, ())))
 
 
 def _sweep(block: Block, live: set[Value | Node]) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from recursive.core.base.boundary import is_library
 from recursive.core.base.runtime import EMISSION
+from recursive.core.introspection import is_dunder
 from recursive.core.sandbox import catalogue
 from recursive.core.sandbox.standins import Inert, unguarded
 from recursive.core.stored import STORED
@@ -25,10 +26,6 @@ _WITH_HOMELESS_MEMBERS = ("numpy", "scipy.special", "scipy.linalg.blas", "scipy.
 _MACHINERY = ("_basedict", "_create_", "_optinfo")
 """A masked array takes the first and last for its own attributes. The other makes an enum."""
 _HIDDEN_CLASSES = ("types", "numpy.dtypes")
-
-
-def is_dunder(name: str) -> bool:
-    return name.startswith("__") and name.endswith("__")
 
 
 def is_special(name: str) -> bool:

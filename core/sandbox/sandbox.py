@@ -15,13 +15,14 @@ import numpy as np
 
 from recursive.core.base.facts import Fact, Known
 from recursive.core.errors import ArchiveError
+from recursive.core.introspection import is_dunder
 from recursive.core.ir import Node
 from recursive.core.ops import python
 from recursive.core.sandbox import catalogue, classes, guards, names
 from recursive.core.sandbox.attributes import Attributes
 from recursive.core.sandbox.emitter import ConfinedEmitter, ConfinedResumer
 from recursive.core.sandbox.masking import Masking
-from recursive.core.sandbox.names import home_of, is_class, is_dunder, is_module, is_own, is_within
+from recursive.core.sandbox.names import home_of, is_class, is_module, is_own, is_within
 from recursive.core.sandbox.refusal import Forbidden
 from recursive.core.sandbox.standins import GuardedClass, Inert, StandIn, Stream, unguarded
 

@@ -22,6 +22,7 @@ from recursive.annotations.values import type_of
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.boundary import is_library
 from recursive.core.directives import Marked
+from recursive.core.introspection import is_python_class
 from recursive.core.ir import Value
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
@@ -43,8 +44,6 @@ MAX_DEPTH = 128
 """Tuples nested deeper than this are passed around whole."""
 MAX_SPREAD_TUPLE = 64
 _MAX_SURVEYED_OBJECTS = 200_000
-_HEAP_TYPE = 1 << 9
-_IMMUTABLE_TYPE = 1 << 8
 _CONTAINER_METHODS = frozenset(
     ("__bool__", "__contains__", "__getitem__", "__iter__", "__len__", "__reversed__")
 ) | {"__array__", "__array_function__", "__array_priority__", "__array_ufunc__"}
@@ -68,8 +67,7 @@ def is_plain_class(cls: type) -> bool:
     """Whether all the state of an instance is in its attributes."""
     if cls is types.SimpleNamespace:
         return True
-    flags = [base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) for base in cls.__mro__[:-1]]
-    return not is_library(cls) and set(flags) == {_HEAP_TYPE}
+    return not is_library(cls) and all(map(is_python_class, cls.__mro__[:-1]))
 
 
 def is_plain_tuple(cls: type) -> bool:

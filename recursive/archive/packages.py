@@ -10,9 +10,9 @@ from __future__ import annotations
 from types import FunctionType, ModuleType
 from typing import Any
 
-from recursive.core.base.bindings import code_objects
 from recursive.core.base.boundary import is_library, user_functions_in
 from recursive.core.base.program import Program
+from recursive.core.introspection import mentioned_names
 from recursive.core.stored import stored_in
 
 MAX_FOREIGN_FUNCTIONS = 500
@@ -68,7 +68,7 @@ def _members_of(cls: type) -> list[object]:
 
 
 def _named_by(fn: FunctionType) -> list[object]:
-    names = {name for code in code_objects(fn.__code__) for name in code.co_names}
+    names = mentioned_names(fn)
     found = [vars(fn).get("__wrapped__")]
     namespaces, seen = [fn.__globals__], set()
     for namespace in namespaces:

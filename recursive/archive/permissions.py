@@ -18,8 +18,8 @@ from recursive.archive.manifest import Manifest
 from recursive.archive.survey import Json
 from recursive.core.base.objects import CONSTRUCTORS
 from recursive.core.errors import ArchiveError
+from recursive.core.introspection import is_dunder
 from recursive.core.sandbox import Sandbox
-from recursive.core.sandbox.names import is_dunder
 from recursive.core.sandbox.standins import Inert
 
 _ONE = ("class", "code", "contents", "factory", "function", "inner", "metaclass", "owner", "self")

@@ -170,10 +170,6 @@ def is_name(text: object) -> bool:
     return type(text) is str and text.isidentifier() and not keyword.iskeyword(text)
 
 
-def is_dunder(name: str) -> bool:
-    return name.startswith("__") and name.endswith("__")
-
-
 class Fields:
     """One JSON object of the manifest. Each way of reading a field checks it."""
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.base.bindings import code_objects
 from recursive.core.base.boundary import is_library, user_functions_in
 from recursive.core.directives import Scripted
+from recursive.core.introspection import cells_of, mentioned_names
 from recursive.objects import (
     ABSENT,
     CONTAINERS,
@@ -122,10 +122,9 @@ class Snapshot:
     def _named_by(self, value: object) -> Iterator[Variable]:
         members = class_members(type(value)).values() if is_module_class(type(value)) else [value]
         for fn in (fn for member in members for fn in user_functions_in(member)):
-            names = {name for code in code_objects(fn.__code__) for name in code.co_names}
+            names = mentioned_names(fn)
             yield from (self.variable(fn.__globals__, it) for it in names & fn.__globals__.keys())
-            cells = zip(fn.__closure__ or (), fn.__code__.co_freevars, strict=True)
-            yield from (self.variable(*pair) for pair in cells)
+            yield from (self.variable(cell, name) for name, cell in cells_of(fn).items())
 
 
 def is_holder(cls: type) -> bool:

@@ -26,6 +26,7 @@ from recursive.core.base.boundary import (
     user_functions_in,
 )
 from recursive.core.directives import Scripted
+from recursive.core.introspection import cells_of
 from recursive.markers import unmark
 from recursive.objects import ABSENT, SCALARS
 from recursive.slots import Handle
@@ -174,7 +175,7 @@ class Surroundings:
 
     def _open_functions(self, member: object) -> None:
         for fn in user_functions_in(member):
-            for cell, name in zip(fn.__closure__ or (), fn.__code__.co_freevars, strict=True):
+            for name, cell in cells_of(fn).items():
                 if name != "__class__":
                     self._patch(cell, name)
             if not SCALARS.issuperset(map(type, fn.__defaults__ or ())):

@@ -13,6 +13,7 @@ from typing import Any
 
 from recursive.core.ir import Graph, Node, Op, Span, Value
 from recursive.core.ops import control, python
+from recursive.core.reachable import reachable
 
 
 class Tape:
@@ -62,12 +63,11 @@ class Tape:
 
     def depends(self, value: Value, sources: set[Value]) -> bool:
         """Whether floating nodes alone compute it from one of `sources`."""
-        seen = {value}
-        for each in (pending := [value]):
-            new = {*each.node.inputs} - seen if each in self._keys and each.node else set()
-            seen |= new
-            pending += new
-        return not seen.isdisjoint(sources)
+
+        def inputs(each: Value) -> list[Value]:
+            return each.node.inputs if each in self._keys and each.node else []
+
+        return not reachable([value], inputs).isdisjoint(sources)
 
     def constant(self, literal: object) -> Value:
         return self.floating(control.CONSTANT, value=literal)

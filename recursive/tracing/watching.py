@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from recursive.core.introspection import is_dunder
 from recursive.core.ops import python
 from recursive.module import Module
 from recursive.objects import ABSENT, attributes, class_member, overriding
@@ -75,7 +76,7 @@ class Watcher:
         if name == "__dict__":
             for each in holder.first:
                 self._open(holder, each)
-        if name.startswith("__") and name.endswith("__"):
+        if is_dunder(name):
             return get(obj, name)
         if name in attributes(obj):
             self._open(holder, key)

@@ -16,13 +16,13 @@ from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.base.boundary import is_library
 from recursive.core.directives import per_class
+from recursive.core.introspection import is_python_class
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
 from recursive.objects import SCALARS, attributes, class_member, instance_dict, store
 
 T = TypeVar("T")
 
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _NOT_STATE = ("__orig_class__",)
 
 _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "defaultdict": defaultdict}
@@ -34,8 +34,8 @@ _PLAIN: dict[str, Any] = {"object": object, "SimpleNamespace": SimpleNamespace}
 def layout_of(cls: type) -> type:
     """The first class in the MRO that is written in C."""
     for base in cls.__mro__:
-        is_python = base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
-        if base is not object and (not is_python or inspect.isbuiltin(vars(base).get("__new__"))):
+        is_in_c = not is_python_class(base) or inspect.isbuiltin(vars(base).get("__new__"))
+        if is_in_c and base is not object:
             return base
     return object
 

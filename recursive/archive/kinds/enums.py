@@ -8,8 +8,9 @@ from typing import Any
 
 from recursive.archive.kinds.data import layout_of
 from recursive.archive.survey import Json, Survey, Unsavable
-from recursive.archive.table import Fields, Making, is_dunder, remakes
+from recursive.archive.table import Fields, Making, remakes
 from recursive.core.base.boundary import holds_user_code, is_library
+from recursive.core.introspection import is_dunder
 from recursive.objects import instance_dict
 
 _BOUNDARIES = {boundary.value: boundary for boundary in enum.FlagBoundary}

@@ -16,13 +16,14 @@ from recursive.archive.packages import package_of
 from recursive.archive.printing import Listing, listing_of
 from recursive.archive.stubs import MAX_CODE_BYTES, StoredCode
 from recursive.archive.survey import Item, Json, Survey, Unsavable
-from recursive.archive.table import Fields, Making, is_dunder, remakes
-from recursive.core.base.bindings import Bindings, all_nodes, code_objects, names_used
+from recursive.archive.table import Fields, Making, remakes
+from recursive.core.base.bindings import Bindings, all_nodes, names_used
 from recursive.core.base.runtime import EMISSION
 from recursive.core.base.vocabulary import names_in
 from recursive.core.directives import is_ignored, is_unused, overload_stubs, signature_of
 from recursive.core.errors import CompileError
 from recursive.core.frontend import graph_of
+from recursive.core.introspection import cells_of, code_objects, is_dunder
 from recursive.core.ir import Graph, Node
 from recursive.core.ops import control, python
 from recursive.core.stored import OVERLOADS, stored_in
@@ -77,7 +78,7 @@ def describe(survey: Survey, fn: FunctionType) -> Json:
         raise Unsavable(f"`{fn.__qualname__}`, which is marked @ignore", blocks=True)
     check_size(survey, fn)
     code = survey.essential(survey.helper(_Codes).of(fn))
-    cells = sorted(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
+    cells = sorted(cells_of(fn).items())
     signature = signature_of(fn, _owner_of(survey.current))
     declared = {**signature.declared, "return": signature.result}
     marks = {name: it for name, it in vars(fn).items() if _is_attribute_name(name)}

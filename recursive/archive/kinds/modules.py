@@ -11,9 +11,10 @@ from types import ModuleType
 from typing import Any
 
 from recursive.archive.survey import Item, Json, Survey, Unsavable
-from recursive.archive.table import Fields, Making, is_dunder, is_name, remakes
+from recursive.archive.table import Fields, Making, is_name, remakes
 from recursive.core.base import runtime
 from recursive.core.base.boundary import is_library
+from recursive.core.introspection import is_dunder
 from recursive.core.ir import Node
 from recursive.core.stored import STORED, Stored, stored_in
 from recursive.core.unsaved import Unsaved

@@ -13,9 +13,10 @@ from types import FunctionType
 from typing import Any
 
 from recursive.archive.survey import Json, Survey, Unsavable
-from recursive.archive.table import Fields, is_dunder, is_name
+from recursive.archive.table import Fields, is_name
 from recursive.core.base.boundary import is_generated, is_library
 from recursive.core.directives import functions_in
+from recursive.core.introspection import is_dunder
 
 MAX_FIELDS = 2000
 

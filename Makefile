@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 TYPING := build/typing
+PACKAGES := $(patsubst %/__init__.py,%,$(wildcard recursive/*/__init__.py))
 FUZZ_PROGRAMS ?= 20000
 FUZZ_ARCHIVES ?= 10000
 FUZZ_SEED ?= 0
@@ -38,7 +39,7 @@ lint: $(READY)
 typecheck: $(READY)
 	@mkdir -p $(TYPING)/recursive
 	@find $(TYPING)/recursive -type l ! -exec test -e {} \; -exec rm {} +
-	@for source in recursive/*.py recursive/py.typed recursive/analysis recursive/annotator recursive/archive recursive/cli recursive/exporting recursive/tracing core annotations; do \
+	@for source in recursive/*.py recursive/py.typed $(PACKAGES) core annotations; do \
 		link=$(TYPING)/recursive/$${source##*/}; \
 		test -L $$link || ln -s ../../../$$source $$link; \
 	done

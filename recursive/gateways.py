@@ -24,7 +24,7 @@ from recursive.wrappers import CALLEE, Expectation, make_wrapper
 
 if TYPE_CHECKING:
     from recursive.core.executor import Entry
-    from recursive.core.native.door import Door, Expected
+    from recursive.core.native.plan.door import Door, Expected
     from recursive.session import Session
 
 
@@ -107,7 +107,7 @@ class Gateway:
 
     def _new_door(self, wrapper: FunctionType) -> Door:
         with compiler_at_work():
-            from recursive.core.native.door import Door  # late: it brings in llvmlite
+            from recursive.core.native.plan.door import Door  # late: it brings in llvmlite
 
             return Door(self.signature.name, wrapper, PLAIN, self._finish)
 

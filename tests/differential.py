@@ -20,7 +20,7 @@ import numpy as np
 
 import recursive
 from recursive.core.executor import glue
-from recursive.core.native import stencils
+from recursive.core.native.arrays import stencils
 from recursive.core.passes import fusion, strips, work
 from recursive.objects import attributes
 from recursive.slots import unwrap

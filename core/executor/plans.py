@@ -17,7 +17,7 @@ from recursive.core.specialise.lessons import History
 from recursive.core.specialise.specialiser import Specialised, specialise
 
 if TYPE_CHECKING:
-    from recursive.core.native.function import NativeFunction
+    from recursive.core.native.plan.function import NativeFunction
 
 _ARRAY_OP, _BREAK_EVEN = 4, 8
 """The time that native code saves, and that entering it costs, in operations on NumPy scalars."""
@@ -66,7 +66,9 @@ def analyse(
 
 
 def build(result: Specialised) -> Plan:
-    from recursive.core.native.function import compile_graph  # late: llvmlite is slow to import
+    from recursive.core.native.plan.function import (
+        compile_graph,  # late: llvmlite is slow to import
+    )
 
     name = result.graph.qualified_name
     meters.count(name, "plans built")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from llvmlite import ir
 
 from recursive.core.ir import Node
-from recursive.core.native import array_rules, compress, jobs, partials, stores, strips, values
+from recursive.core.native import values
+from recursive.core.native.arrays import array_rules, compress, jobs, partials, stores, strips
 from recursive.core.native.emit import BOOL, I64, U64, Reg, Variable, llvm_type
 from recursive.core.native.scope import Body, Table
 from recursive.core.native.values import Held, UnionValue

@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from recursive.core.ir import Node, Value
-from recursive.core.native import array_rules
-from recursive.core.native.array_rules import band, spliced
+from recursive.core.native.arrays import array_rules
+from recursive.core.native.arrays.array_rules import band, spliced
+from recursive.core.native.arrays.jobs import JOBS, Job
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
-from recursive.core.native.jobs import JOBS, Job
 from recursive.core.native.kernels.axes import larger, rounded_up, smaller
 from recursive.core.native.scope import Body, Scope
 from recursive.core.native.values import ArrayValue, Held, element_count, known_strides

@@ -10,10 +10,11 @@ import numpy as np
 from llvmlite import ir
 
 from recursive.core.ir import Graph
-from recursive.core.native import abi, boxing
+from recursive.core.native import abi
 from recursive.core.native.emit import I64, POINTER, Pointer, Reg, llvm_type
-from recursive.core.native.frame import Frame
-from recursive.core.native.lowering import Lowering
+from recursive.core.native.plan import boxing
+from recursive.core.native.plan.frame import Frame
+from recursive.core.native.plan.lowering import Lowering
 from recursive.core.native.runtime import Runtime, Unit, pointer_at
 from recursive.core.passes.memory import describe_allocations
 

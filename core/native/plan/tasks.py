@@ -13,7 +13,7 @@ from recursive.core.native.kernels.outline import substitute
 from recursive.core.passes import work
 
 if TYPE_CHECKING:
-    from recursive.core.native.frame import Frame
+    from recursive.core.native.plan.frame import Frame
 
 
 def parallel_for(

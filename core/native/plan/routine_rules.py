@@ -6,10 +6,11 @@ from llvmlite import ir
 
 from recursive.annotations.types import DType, Instance, Scalar
 from recursive.core.ir import Node, Value
-from recursive.core.native import abi, lapack, symbols
-from recursive.core.native.check_rules import catch
+from recursive.core.native import abi, symbols
 from recursive.core.native.emit import BOOL, F32, F64, I32, I64, POINTER, U8, Pointer, Reg
-from recursive.core.native.frame import Frame, Rules
+from recursive.core.native.plan import lapack
+from recursive.core.native.plan.check_rules import catch
+from recursive.core.native.plan.frame import Frame, Rules
 from recursive.core.native.runtime import (
     Runtime,
     choose,

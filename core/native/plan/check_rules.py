@@ -7,7 +7,7 @@ import numpy as np
 from recursive.core.ir import Node
 from recursive.core.native import abi
 from recursive.core.native.emit import BOOL, I32, I64, Pointer, Reg
-from recursive.core.native.frame import Frame, Rules
+from recursive.core.native.plan.frame import Frame, Rules
 from recursive.core.native.runtime import Runtime, helper, is_null, pointer_at, same
 from recursive.core.native.values import Held, flag
 from recursive.core.ops import checks

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from recursive.core.ir import Node
-from recursive.core.native import ndarrays, stencils
-from recursive.core.native.array_rules import band
+from recursive.core.native import ndarrays
+from recursive.core.native.arrays import stencils
+from recursive.core.native.arrays.array_rules import band
+from recursive.core.native.arrays.jobs import fill_map, operands_of
 from recursive.core.native.emit import Code, Pointer, Reg, Strided, Variable
-from recursive.core.native.jobs import fill_map, operands_of
 from recursive.core.native.kernels.axes import larger, smaller
 from recursive.core.native.scope import Body
 from recursive.core.native.values import element_count

@@ -16,8 +16,9 @@ from llvmlite import ir
 
 from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
 from recursive.core.ir import Graph, Node, Value
-from recursive.core.native import abi, boxing, ndarrays, tasks
+from recursive.core.native import abi, ndarrays
 from recursive.core.native.emit import I32, I64, POINTER, U8, Index, Pointer, Reg, Variable
+from recursive.core.native.plan import boxing, tasks
 from recursive.core.native.runtime import Runtime, choose, clear, helper, is_null, put
 from recursive.core.native.scope import Body, Table
 from recursive.core.native.values import (

@@ -9,7 +9,7 @@ from functools import partial
 from recursive.annotations.types import Array, Scalar
 from recursive.core.ir import Node, Value
 from recursive.core.native.arithmetic import body_key, evaluate
-from recursive.core.native.array_rules import spliced
+from recursive.core.native.arrays.array_rules import spliced
 from recursive.core.native.emit import Code, Index, Reg, Strided, is_known
 from recursive.core.native.kernels import emit_map, emit_matmul, emit_reduce
 from recursive.core.native.scope import Body, Scope, Table

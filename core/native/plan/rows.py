@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from recursive.annotations.types import Type
 from recursive.core.native import values
 from recursive.core.native.emit import I64, Index, Pointer, Reg
-from recursive.core.native.frame import Frame
+from recursive.core.native.plan.frame import Frame
 from recursive.core.native.runtime import is_null, put
 from recursive.core.native.values import OWNER, Held
 

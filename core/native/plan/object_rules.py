@@ -7,9 +7,10 @@ from types import MethodType
 
 from recursive.annotations.types import Instance, Singleton, Union
 from recursive.core.ir import Node
-from recursive.core.native import abi, boxing, fields, values
+from recursive.core.native import abi, values
 from recursive.core.native.emit import BOOL, I32, I64, U64, Pointer, Reg
-from recursive.core.native.frame import Frame, Rules
+from recursive.core.native.plan import boxing, fields
+from recursive.core.native.plan.frame import Frame, Rules
 from recursive.core.native.runtime import (
     Runtime,
     choose,

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from recursive.core.ir import Effect, Node, Op, Value
-from recursive.core.native import boxing, check_rules, object_rules, plain_rules, routine_rules
+from recursive.core.native import plain_rules
 from recursive.core.native.control_flow import Walk
-from recursive.core.native.frame import POLL_INTERVAL, Frame
-from recursive.core.native.rows import Row, RowTable, new_table
+from recursive.core.native.plan import boxing, check_rules, object_rules, routine_rules
+from recursive.core.native.plan.frame import POLL_INTERVAL, Frame
+from recursive.core.native.plan.rows import Row, RowTable, new_table
 from recursive.core.native.values import Held, Junction
 from recursive.core.ops import checks, control, objects
 from recursive.core.passes import queries

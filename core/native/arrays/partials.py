@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from recursive.core.ir import Node
-from recursive.core.native import jobs
-from recursive.core.native.array_rules import band
+from recursive.core.native.arrays import jobs
+from recursive.core.native.arrays.array_rules import band
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.native.kernels import emit_reduce
 from recursive.core.native.kernels.axes import larger, rounded_up, smaller

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import operator as std
 import types
 from collections import deque
@@ -255,7 +256,18 @@ def is_same(cx: Context, left: Symbol, right: Symbol) -> Condition:
         if left is right or any(isinstance(s, Record) and not s.pointer for s in (left, right)):
             return left is right
         return cx.ir.emit(objects.SAME, [cx.ir.value(left), cx.ir.value(right)], BOOL)
+    elif class_of(left) in (types.FunctionType, types.MethodType, functools.partial):
+        first, second = _address(cx, left), _address(cx, right)
+        if first and second:
+            return cx.ir.emit(objects.SAME, [first, second], BOOL)
     raise Unsupported(f"`is` between two of {describe(left)} has no native form")
+
+
+def _address(cx: Context, symbol: Symbol) -> Value | None:
+    """None for an object that the code has made, which does not exist yet."""
+    if isinstance(symbol, Known):
+        return cx.ir.pointer(symbol.value)
+    return symbol if isinstance(symbol, Value) else symbol.pointer
 
 
 def _is_object(symbol: Symbol) -> bool:

@@ -143,4 +143,5 @@ def call_of(
 
 
 def _key(call: Call) -> object:
-    return call.fn, call.keywords, *map(signature_of, call.args[call.is_method :])
+    seen = {id(call.args[0]): 0} if call.is_method else {}
+    return call.fn, call.keywords, *[signature_of(it, seen) for it in call.args[call.is_method :]]

@@ -50,6 +50,11 @@ class Guards:
         fails = self._tape.floating(python.IS_NOT, [value, expected])
         self._add(value, fails, "which object {} is", is_shown=False)
 
+    def distinct(self, value: Value, other: Value) -> None:
+        fails = self._tape.floating(python.IS, [value, other])
+        name = f"`{text}`" if (text := describe(other)) else "the other inputs"
+        self._add(value, fails, f"{{}} as another object than {name}", is_shown=False)
+
     def length(self, value: Value, expected: int) -> None:
         self.equal(self._builtin(len, value), expected)
 

@@ -237,9 +237,7 @@ def _check(call: Call, trace: Trace, recording: Recording, kept: States, is_reus
         except Exception as error:
             difference = f"it raises {type(error).__name__}: {error}"
         if difference:
-            hint = (
-                "the code may use a clock, a random generator or a `type` that tracing cannot see"
-            )
+            hint = "the code may use what tracing cannot see: a clock, a generator, `type` or `is`"
             raise CompileError(span, f"the trace differs from plain Python: {difference}", hint)
         if is_reused and recording.guards.opening:
             inputs.restore()

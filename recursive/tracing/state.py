@@ -235,9 +235,18 @@ class State:
                     self._tape.retract(holder.guards)
                     self.surroundings.keep(holder.target, holder.origin.outside, held)
                 continue
+            self._guard_apart(holder, changed)
             self._write(holder, held, changed, built)
             holder.seen.update((key, holder.seen.get(key)) for key in changed)
             holder.placed, holder.assigned = held, set()
+
+    def _guard_apart(self, holder: Holder, changed: list[Any]) -> None:
+        """Writes come last, so a read under another argument's name would miss them."""
+        for other in self.holders.values():
+            is_alike = type(other.target) is type(holder.target)
+            is_exposed = contents.base_of(other.target) or not other.seen.keys().isdisjoint(changed)
+            if is_alike and is_exposed and _root(other.node) is not _root(holder.node):
+                self._guards.distinct(holder.node, other.node)
 
     def _is_side_effect(self, holder: Holder, held: Contents, changed: list[Any]) -> bool:
         """Whether a global container was used as a log or a counter, and not as state."""
@@ -293,6 +302,13 @@ def _is_changed(holder: Holder, held: Contents, key: Any) -> bool:
     if key not in held or key not in holder.placed or held[key] is not holder.placed[key]:
         return True
     return key in holder.assigned and key not in holder.seen  # it may hold another value next time
+
+
+def _root(value: Value) -> Value:
+    """The argument or the global that it was read from."""
+    while value.node and value.node.inputs:
+        value = value.node.inputs[0]
+    return value
 
 
 def _has_names(held: Contents) -> bool:

@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import weakref
+from collections import defaultdict, deque
 
 import numpy as np
 import pytest
@@ -172,3 +173,47 @@ def test_disabled_and_bad_arguments():
     for target, options in [(Base(1), {}), (3, {}), (dict, {}), (Base, {"nderivs": -1})]:
         with pytest.raises(ArgumentError, match="compile: expected"):
             recursive.compile(target, **options)
+
+
+@pytest.mark.parametrize(
+    ("expression", "first", "second"),
+    [
+        ("max(it)", {1}, {1.0}),
+        ("max(it)", frozenset([1]), frozenset([1.0])),
+        ("it.start", range(0), range(3, 3)),
+        ("it.maxlen", deque(maxlen=3), deque(maxlen=4)),
+        ("it.default_factory()", defaultdict(int), defaultdict(float)),
+        ("max(it)", {np.int64(1): 0}, {np.int64(2): 0}),
+    ],
+)
+def test_equal_arguments_that_behave_differently(expression, first, second):
+    fn = compile_plainly(sourceless(f"def fn(x, it): return x * {expression}", "fn"))
+    for it in (first, second):
+        assert_same(fn(np.arange(3), it), fn.original(np.arange(3), it))
+
+
+def test_one_array_passed_twice_is_another_signature():
+    fn = compile_plainly(lambda a, b: a + 1 if a is b else a + b)
+    fn(X, X.copy())
+    with pytest.raises(recursive.CompileError, match="`is`"):
+        fn(X, X)
+
+
+def through_items(a, b):
+    a[0] = a[0] + 1
+    return b[0] * 2
+
+
+def through_attributes(a, b):
+    a.gain = a.gain + 1
+    return b.gain * 2
+
+
+@pytest.mark.parametrize(
+    ("fn", "make"), [(through_items, lambda: [X]), (through_attributes, lambda: Base(X))]
+)
+def test_a_write_shows_through_another_argument(fn, make):
+    compiled, traced = compile_plainly(fn), recursive.trace(fn, (make(), make()), optimize=False)
+    assert_same([compiled(make(), make()), compiled(it := make(), it)], [X * 2, (X + 1) * 2])
+    with pytest.raises(recursive.TraceMismatch, match="`a` as another object than `b`"):
+        traced(it, it)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from recursive.core.errors import ScriptError
 from recursive.core.gradients.directives import GRADIENT_OF
 from recursive.core.native.abi import inherit_vectorcall
 from recursive.gateways import Call, Gateway, OverloadedGateway
+from recursive.objects import is_module_class
 
 if TYPE_CHECKING:
     from recursive.core.executor import Entry, Report
@@ -159,6 +161,16 @@ class ScriptMethod(ScriptCallable):
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         """It is bound already. Having this makes `help` take it for a method."""
         return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """As in Python, it is bound to the copy of its module, which may be made along with it."""
+        if not (self._receiver and is_module_class(type(self._receiver[0]))):
+            return self
+        module = copy.deepcopy(self.session.handle_on(self._receiver[0]), memo)
+        if isinstance(self._gateway, OverloadedGateway):
+            return getattr(module, self._gateway.name)
+        record, fn = module.__record__, self._gateway.fn
+        return record.session.methods.bind(MethodType(fn, record.target), record.target)
 
 
 class ScriptFunction(ScriptCallable):

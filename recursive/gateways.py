@@ -181,7 +181,7 @@ class OverloadedGateway:
     def __init__(
         self, session: Session, overloads: Overloads, owner: type | None, bound: bool
     ) -> None:
-        self.session, self._overloads = session, overloads
+        self.session, self.name, self._overloads = session, overloads.name, overloads
         functions = [*overloads.functions, *filter(None, [overloads.implementation])]
         self._gateways = {fn: session.methods.gateway(fn, owner, bound) for fn in functions}
         self.choices = [self._gateways[fn] for fn in overloads.functions]

@@ -63,8 +63,7 @@ def value_and_grad(target: Any, wrt: Wrt = 0) -> Any:
 
 def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
     if compiled := compiled_behind(target):
-        positions = _positions(compiled.fn, wrt, compiled.receiver)
-        return CompiledGradient(compiled, lambda fn: gradient_function(fn, positions, with_value))
+        return _of_compiled(target, _positions(compiled.fn, wrt, compiled.receiver), with_value)
     scripted = scripted_callable(target, "grad")
     original, methods = scripted.original, scripted.session.methods
     receiver = [original.__self__] if isinstance(original, MethodType) else []
@@ -92,6 +91,14 @@ def _for_parameters(fn: FunctionType, model: object) -> FunctionType:
         twin.__name__, twin.__qualname__, twin.__dict__ = fn.__name__, fn.__qualname__, vars(fn)
         twins[names] = twin
     return twin
+
+
+def _of_compiled(target: Any, wrt: Positions, with_value: bool) -> CompiledGradient:
+    compiled, recipe = compiled_behind(target), (_of_compiled, (target, wrt, with_value))
+    assert compiled
+    return CompiledGradient(
+        compiled, wrt, lambda fn: gradient_function(fn, wrt, with_value), recipe
+    )
 
 
 def scripted_callable(target: Any, caller: str) -> ScriptCallable:
@@ -134,7 +141,8 @@ def gradient_function(
     """Only the names of parameters, which are identifiers, go into the text."""
     signature = signature_for_callers(fn, owner)
     declared = signature.python.parameters
-    inner, step = identifier(fn.__name__), differentiate.__name__
+    # Loaded code may not name a global such as `__call__`.
+    inner, step = identifier(fn.__name__.strip("_") or "function"), differentiate.__name__
     while inner in (*declared, step):
         inner += "_"
     while step in (*declared, inner):

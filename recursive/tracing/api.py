@@ -75,7 +75,8 @@ def _trace(target: Any, examples: tuple[Any, ...], optimize: bool) -> Any:
         return getattr(_trace_method(session, model, name, target.__func__, examples), name)
     if is_model_class(type(target)):
         return _trace_method(session, target, *main_method(target), examples)
-    fn = target.original if isinstance(target, Scripted) else target
+    # A compiled function is traced along. Its gradient wraps nothing, and is called as it is.
+    fn = getattr(target, "__wrapped__", target) if isinstance(target, Scripted) else target
     name = getattr(fn, "__qualname__", type(fn).__name__)
     scripted = session.methods.function(_record(fn, name, examples, is_method=False).function)
     scripted.compile()

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from recursive import mutators
-from recursive.callables import ScriptCallable
 from recursive.core.base.boundary import is_library
+from recursive.core.directives import Scripted
 from recursive.core.ir import Op
 from recursive.core.ops import python
 from recursive.slots import Handle
@@ -96,6 +96,6 @@ def _is_opaque(value: Any) -> bool:
     cls = type(value)
     if issubclass(cls, (*ARRAYS, *NUMBERS, tuple)):
         return False
-    if issubclass(cls, (Handle, ScriptCallable, functools.partial, np.vectorize, View)):
+    if issubclass(cls, (Handle, Scripted, functools.partial, np.vectorize, View)):
         return True
     return not is_library(value)

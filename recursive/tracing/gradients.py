@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
 from recursive.callables import ScriptFunction
 from recursive.core.directives import Scripted
+from recursive.core.errors import GradientError
 from recursive.core.frontend.source import place_of
-from recursive.core.gradients.directives import past_highest_order
+from recursive.core.gradients.directives import Positions, past_highest_order
+from recursive.core.ir import Span
 from recursive.session import Session
+from recursive.tracing.activity import Call
 from recursive.tracing.cache import Traces
 from recursive.tracing.compiling import Compiled
 
 Transform = Callable[[FunctionType], FunctionType]
+Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 class _DifferentiatedTraces(Traces):
@@ -36,14 +41,39 @@ class CompiledGradient(Compiled, Scripted):
 
     traces: _DifferentiatedTraces
 
-    def __init__(self, inner: Compiled, apply: Transform) -> None:
+    def __init__(self, inner: Compiled, wrt: Positions, apply: Transform, recipe: Recipe) -> None:
+        """`recipe` makes it again, for a copy or a pickle, which has no traces."""
         if inner.traces.nderivs < 1:
-            place = place_of(inner.fn) if type(inner.fn) is FunctionType else None
-            raise past_highest_order(place, inner.traces.name)
+            raise past_highest_order(_place(inner.fn), inner.traces.name)
         earlier = inner.traces.orders if isinstance(inner, CompiledGradient) else []
         traces = _DifferentiatedTraces(inner.traces, [*earlier, apply])
         super().__init__(inner.fn, traces, *inner.receiver)
-        self.highest_order = traces.nderivs
+        self.highest_order, self._recipe = traces.nderivs, recipe
+        self._last: int = max(
+            *(wrt if isinstance(wrt, tuple) else [wrt]),
+            inner._last if isinstance(inner, CompiledGradient) else 0,
+        )
         if type(inner.fn) is FunctionType:
             gradient = traces.untraced(inner.fn)
             self.original = MethodType(gradient, *inner.receiver) if inner.receiver else gradient
+
+    def call_with(self, /, *args: Any, **kwargs: Any) -> Call:
+        """A trace takes only what was passed, so an argument in `wrt` must not be left out."""
+        call = super().call_with(*args, **kwargs)
+        if len(call.args) - len(call.keywords) > self._last:
+            return call
+        bound = call.run(inspect.signature(self.fn, follow_wrapped=False).bind, call.args)
+        for name, parameter in [*bound.signature.parameters.items()][: self._last + 1]:
+            if parameter.kind < parameter.VAR_POSITIONAL:
+                bound.arguments.setdefault(name, parameter.default)
+        if (count := len(bound.args)) <= self._last:
+            message = f"`wrt` names argument {self._last}, but the call has {count} by position"
+            raise GradientError(_place(self.fn), message)
+        return super().call_with(*bound.args[len(self.receiver) :], **bound.kwargs)
+
+    def __reduce__(self) -> Recipe:
+        return self._recipe
+
+
+def _place(fn: object) -> Span | None:
+    return place_of(fn) if type(fn) is FunctionType else None

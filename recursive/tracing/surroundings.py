@@ -32,6 +32,7 @@ from recursive.objects import ABSENT, SCALARS
 from recursive.slots import Handle
 from recursive.tracing import contents
 from recursive.tracing.effects import GENERATORS
+from recursive.tracing.gradients import CompiledGradient
 from recursive.tracing.operands import Operands
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import Variable, is_holder
@@ -250,7 +251,7 @@ _OURS = (Tracer, Intercepted, _Library)
 def is_driven(value: object) -> bool:
     """Whether the trace calls on this object as a whole, and does not look inside it."""
     cls = type(value)
-    if issubclass(cls, (Handle, ScriptCallable, View, *GENERATORS)):
+    if issubclass(cls, (Handle, ScriptCallable, CompiledGradient, View, *GENERATORS)):
         return True
     if hasattr(cls, "__get__") or cls in (MethodType, BuiltinMethodType):
         owner = getattr(value, "__self__", None)

@@ -1,5 +1,9 @@
 """The gradient of each way in, alone and mixed."""
 
+import copy
+import functools
+import pickle
+
 import numpy as np
 import pytest
 from archives import loaded, saved
@@ -105,3 +109,71 @@ def test_nderivs_of_a_class():
 
     with pytest.raises(GradientError, match="nderivs"):
         grad(Flat())(X)
+
+
+def scaled(x, first=1.0, second=2.0, *, last=1.0):
+    return (x * first * second**2 * last).sum()
+
+
+@pytest.mark.parametrize("named", [{}, {"second": 3.0}, {"last": 3.0}])
+def test_wrt_may_name_an_argument_that_is_left_out(named):
+    slope = grad(recursive.compile(scaled, optimize=False), 1)
+    assert slope(X, **named) == pytest.approx(scaled(X, **named))
+
+
+def test_wrt_never_means_a_keyword():
+    slope = grad(recursive.compile(lambda *xs, by: (xs[0] * by).sum()), 1)
+    with pytest.raises(GradientError, match="names argument 1"):
+        slope(X, by=2.0)
+
+
+def test_gradient_of_compiled_code_under_a_trace():
+    slope = grad(recursive.compile(cubes))
+    assert_same([in_traced(slope)(OTHER), quietly(slope, X)(OTHER)], [3 * OTHER**2 / 5] * 2)
+
+
+@pytest.mark.parametrize(
+    ("make", "duplicate"),
+    [
+        (CompiledWeighted, copy.deepcopy),
+        (CompiledWeighted, lambda pair: pickle.loads(pickle.dumps(pair))),
+        (lambda: recursive.script(Weighted(), optimize=False), copy.deepcopy),
+    ],
+)
+def test_a_copied_gradient_follows_the_copy_of_its_model(make, duplicate):
+    slope = grad(model := make())
+    slope(X)
+    model, slope = duplicate((model, slope))
+    model.first[...] = 3
+    assert_same(slope(X), np.full(3, 9.0))
+
+
+class Called:
+    def __call__(self, x):
+        return cubes(x)
+
+
+def test_gradient_of_a_special_method_in_loaded_code():
+    model = recursive.script(Called(), optimize=False)
+    slopes = grad(loaded(saved(model))), loaded(saved(grad(model)))
+    assert_same([slope(OTHER) for slope in slopes], [3 * OTHER**2 / 5] * 2)
+
+
+@recursive.compile
+class Holding:
+    def __init__(self):
+        self.steps = [lambda x: x * x, functools.partial(np.multiply, 2.0), self.halve]
+
+    def halve(self, x):
+        return x / 2
+
+    def forward(self, x):
+        for step in self.steps:
+            x = step(x)
+        return x.sum()
+
+
+def test_guards_on_callables_are_native():
+    model = Holding()
+    assert recursive.explain(model, X).fully_native
+    assert_same(grad(model)(X), 2 * X)

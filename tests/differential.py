@@ -21,7 +21,7 @@ import numpy as np
 import recursive
 from recursive.core.executor import glue
 from recursive.core.native.arrays import stencils
-from recursive.core.passes import fusion, strips, work
+from recursive.core.passes import fusion, memory, strips, work
 from recursive.objects import attributes
 from recursive.slots import unwrap
 
@@ -65,6 +65,7 @@ def everything_is_large():
     with (
         mock.patch.object(work, "WORTH_THREADS", 1),
         mock.patch.object(strips, "SMALLEST_START", 1),
+        mock.patch.object(memory, "MAX_STACK_ARRAY", 16),
         mock.patch.object(fusion, "MIN_STAGED", 2),
         mock.patch.multiple(stencils, BAND_BYTES=1, BANDS_IN_GROUP=3),
     ):

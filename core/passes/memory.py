@@ -1,7 +1,8 @@
 """Decide where each new array lives, and when it can be let go.
 
 A small array of known size lives on the stack, unless it may become an object or travel along a
-jump. Being in a checkpoint does not count: the exit copies it to the heap. A `map` on the heap
+jump. Being in a checkpoint does not count: the exit copies it to the heap. A large one that
+is made outside loops lives in the arena, on the same terms. A `map` that is not on the stack
 overwrites an operand that nothing else will read, which keeps fewer large arrays in the cache.
 """
 
@@ -17,6 +18,7 @@ from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import arrays, checks, kernels, objects
 from recursive.core.passes import queries
 from recursive.core.passes.aliases import viewed_array
+from recursive.core.passes.arena import Arena, plan_arena
 from recursive.core.passes.identity import views_with_several_names
 
 MAX_STACK_ARRAY = 16 * 1024
@@ -26,6 +28,9 @@ MAX_STACK_TOTAL = 96 * 1024
 @dataclass(frozen=True)
 class MemoryPlan:
     on_stack: set[Value]
+    arena: Arena
+    unowned: set[Value]
+    """The arrays that have no object, wherever they live."""
     overwrites: dict[Value, Value]
     """The operand whose memory a result takes over."""
     last_uses: dict[Node, list[Value]]
@@ -39,10 +44,34 @@ class MemoryPlan:
 def plan_memory(graph: Graph) -> MemoryPlan:
     nodes = [node for node in graph.body.walk() if not _is_in_strips(node)]
     boxed = {queries.before_widening(node.inputs[0]) for node in nodes if node.op is objects.BOX}
-    on_stack = _choose_stack_arrays(nodes)
+    owned = {viewed_array(v) for node in nodes if _needs_owners(node) for v in node.inputs}
+    sizes = {
+        result: _bytes(queries.array_type(result))
+        for node in nodes
+        if queries.allocates_array(node)
+        for result in node.results
+        if result not in owned
+    }
+    on_stack = _choose_stack_arrays(sizes)
     overwrites = _choose_overwrites(nodes, queries.users(graph.body), on_stack)
-    at_once = {v for v in views_with_several_names(nodes) if viewed_array(v) not in on_stack}
-    return MemoryPlan(on_stack, overwrites, _find_last_uses(nodes, overwrites), boxed, at_once)
+    last_uses = _find_last_uses(nodes, overwrites)
+    first_names: dict[Value, Value] = {}
+    for result, operand in overwrites.items():
+        first_names[result] = first_names.get(operand, operand)
+    apart = {*on_stack, *overwrites, *(first_names[v] for v in first_names if v in owned)}
+    large = {
+        value: int(size)
+        for value, size in sizes.items()
+        if value not in apart and size < math.inf and not _is_in_loop(value)
+    }
+    arena = plan_arena(nodes, large, last_uses)
+    unowned = on_stack | {v for v in sizes if first_names.get(v, v) in arena.offsets}
+    at_once = {v for v in views_with_several_names(nodes) if viewed_array(v) not in unowned}
+    return MemoryPlan(on_stack, arena, unowned, overwrites, last_uses, boxed, at_once)
+
+
+def _is_in_loop(value: Value) -> bool:
+    return bool(value.node and queries.enclosing_loops(value.node))
 
 
 def describe_allocations(graph: Graph) -> list[str]:
@@ -57,7 +86,7 @@ def heap_allocations(graph: Graph) -> list[tuple[Node, Value]]:
         for node in graph.body.walk()
         if queries.allocates_array(node) and not _is_in_strips(node)
         for result in node.results
-        if not (result in plan.on_stack or result in plan.overwrites)
+        if not (result in plan.unowned or result in plan.overwrites)
     ]
 
 
@@ -90,15 +119,7 @@ def _is_in_strips(node: Node) -> bool:
     return any(owner.op is kernels.STRIPS for owner in node.ancestors())
 
 
-def _choose_stack_arrays(nodes: list[Node]) -> set[Value]:
-    needs_owner = {viewed_array(v) for node in nodes if _needs_owners(node) for v in node.inputs}
-    sizes = {
-        result: _bytes(queries.array_type(result))
-        for node in nodes
-        if queries.allocates_array(node)
-        for result in node.results
-        if result not in needs_owner
-    }
+def _choose_stack_arrays(sizes: dict[Value, float]) -> set[Value]:
     chosen, total = set(), 0.0
     for value, size in sorted(sizes.items(), key=lambda item: item[1]):
         total += size

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import recursive
 from recursive.core.ir.verifier import verify
 from recursive.core.ops import kernels
+from recursive.core.passes.memory import plan_memory
 
 
 def softmax(x):
@@ -168,3 +169,19 @@ def test_long_rows_are_stored_whole_at_any_alignment(dtype):
 
 def test_a_stencil_makes_no_array():
     assert "allocates" not in str(recursive.explain(recursive.script(diffuse), np.ones((200, 200))))
+
+
+def centred_twice(x, row):
+    y = np.exp(x)
+    z = np.sin(y - y.mean(axis=0))
+    w = np.cos(z - z.mean(axis=0)) if row > 0 else z
+    return (w - w.mean(axis=0))[row] + y[0] + z[1]
+
+
+def test_large_temporaries_share_a_kept_block_and_survive_a_side_exit():
+    def calls():
+        return [(*normals((300, 40))()[0], np.int64(row)) for row in (2, 0, 300)]
+
+    assert assert_same_behaviour(centred_twice, calls, rtol=1e-12).raised[-1] is IndexError
+    plan = plan_memory(recursive.script(centred_twice).graph_for(*calls()[0]))
+    assert plan.arena.offsets

@@ -18,7 +18,7 @@ from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.native import abi, ndarrays
 from recursive.core.native.emit import I32, I64, POINTER, U8, Index, Pointer, Reg, Variable
-from recursive.core.native.plan import boxing, tasks
+from recursive.core.native.plan import arena, boxing, tasks
 from recursive.core.native.runtime import Runtime, choose, clear, helper, is_null, put
 from recursive.core.native.scope import Body, Table
 from recursive.core.native.values import (
@@ -61,6 +61,7 @@ class Frame(Body):
         self._exit_arguments = self.code.stack(I64, max([len(n.inputs) for n in calls] or [0]) + 2)
         self.error_slot = self.new_slot()
         """Holds what a signal handler raised."""
+        self._arena_slot = self.new_slot()
         self._exits: dict[Value, ir.Block] = {}
         self.returning = Junction(self.code, [DYNAMIC])
         """Takes a new reference, or null with an error set."""
@@ -133,16 +134,22 @@ class Frame(Body):
         type, code = queries.array_type(value), self.code
         if value in self.memory.overwrites:
             return self.array(self.memory.overwrites[value])
-        if value in self.memory.on_stack:
+        if value in self.memory.unowned:
             shape = known_shape(type, shape)  # the type may know more than the operands do
             count = element_count(shape)
             assert isinstance(count, int)
-            data = code.stack(type.dtype, count)
+            is_small = value in self.memory.on_stack
+            data = code.stack(type.dtype, count) if is_small else self._in_arena(value)
             return ArrayValue(data, shape, known_strides(type, shape), code.null(), False)
         if not self.loop_depth:
             return self._on_heap(type, shape, ndarrays.allocate, self.new_slot(value))
         self.charge(100)
         return self._on_heap(type, shape, ndarrays.recycle, self.new_slot(value, 2))
+
+    def _in_arena(self, value: Value) -> Pointer:
+        start = arena.claim(self.rt, self._arena_slot, self.code.index(self.memory.arena.size))
+        self.fail_if(is_null(start))
+        return (start + self.memory.arena.offsets[value]).view(queries.array_type(value).dtype)
 
     def _on_heap(
         self, type: Array, shape: tuple[Index, ...], make: Callable[..., Pointer], slot: Pointer
@@ -216,7 +223,7 @@ class Frame(Body):
 
     def _off_stack(self, value: Value, copies: dict[Value, ArrayValue]) -> Held:
         """`value`, with its memory on the heap. Views of one array stay views of one copy."""
-        if (root := viewed_array(value)) not in self.memory.on_stack:
+        if (root := viewed_array(value)) not in self.memory.unowned:
             return self.held[value]
         type, original, view = queries.array_type(root), self.array(root), self.array(value)
         if root not in copies:

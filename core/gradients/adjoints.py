@@ -8,6 +8,8 @@ array is used or a construct uses it. A view's gradient is the same view of that
 from __future__ import annotations
 
 import contextlib
+import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -21,6 +23,9 @@ from recursive.core.gradients.tapes import Tapes
 from recursive.core.gradients.writer import Term, Variable, Writer, call
 from recursive.core.ir import Node, Value
 from recursive.core.ops import arrays
+
+_UNROLLED_WINDOW = 9
+"""With no loop round them, the sums can join the strips of the kernels before and after."""
 
 
 @dataclass
@@ -164,6 +169,13 @@ class Adjoints:
             return
         target, gradient = code.let("windows", target), code.let("grad", gradient)
         key: list[object] = [WHOLE] * len(shape_of(view))
+        counts = [shape_of(view)[axis] or math.inf for axis in repeating]
+        if math.prod(counts) <= _UNROLLED_WINDOW:
+            for positions in itertools.product(*(range(int(count)) for count in counts)):
+                for axis, known in zip(repeating, positions, strict=True):
+                    key[axis] = known
+                code.add_into(target[*key, ...], gradient[*key, ...])
+            return
         with contextlib.ExitStack() as loops:
             for axis in repeating:
                 key[axis] = position = code.variable("position")

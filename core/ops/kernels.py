@@ -29,7 +29,7 @@ STRIPS = Op("strips", Effect.READS | Effect.ALLOCATES)
 The ranges are of the back end's choosing, and may run in any order or at once. The block has a
 parameter for each operand: its share of those rows if it has a `Cut`, and otherwise all of it. It
 holds kernels, `matmul`, `empty` and views, and gives its share of each result. It makes those in
-place, so it may take views of one only if that is cut along its outermost axis.
+place, with the strides of the whole.
 """
 
 GIVE = Op("give", Effect.JUMPS)

@@ -104,13 +104,19 @@ def _best_run(nodes: Sequence[Node], sizes: Sizes, typical: int) -> Run | None:
 
 def _wrap(run: Run, users: dict[Value, list[Node]]) -> list[Node]:
     """The `strips` node, with what must go before and after it."""
-    first, needed = next(iter(run.members)), set[Value]()
+    first, needed, read = next(iter(run.members)), set[Value](), set[Value]()
     for node in reversed(run.members):
         for value in node.results:
             if any(user not in run.members for user in users.get(value, ())):
                 needed.add(value)
         if node.op in arrays.VIEWS and node.result in needed:
             needed.add(node.inputs[0])
+        if node.op not in arrays.VIEWS or node.result in read:
+            read.update(node.inputs)
+    members = [node for node in run.members if node.op not in arrays.VIEWS or node.result in read]
+    results = [value for value in run.cuts if value in needed and viewed_array(value) is value]
+    in_place = _made_in_place(results, members, run.cuts)
+
     before, length = _length(first, run.members[first])
     strips = Node(kernels.STRIPS, [length], first.span, {"cuts": [], "joins": []})
     body, parts = strips.add_block(), dict[tuple[Value, Cut | None], Value]()
@@ -123,35 +129,43 @@ def _wrap(run: Run, users: dict[Value, list[Node]]) -> list[Node]:
             parts[value, cut] = body.add_param(_sliced(value.type, cut))
         return parts[value, cut]
 
-    for node, cuts in run.members.items():
-        inputs = [part(*pair) for pair in zip(node.inputs, cuts, strict=True)]
+    for node in members:
+        inputs = [part(*pair) for pair in zip(node.inputs, run.members[node], strict=True)]
         copy = body.append(Node(node.op, inputs, node.span, dict(node.attrs)))
         for block in node.blocks:
             Cloner().block(block, copy.add_block())
         if node.op is kernels.MAP_REDUCE:
-            copy.attrs["over"] = _resized(node.attrs["over"], _loop_of(node, cuts))
+            copy.attrs["over"] = _resized(node.attrs["over"], _loop_of(node, run.members[node]))
         for value in node.results:
-            cut = run.cuts[value]
-            parts[value, cut] = copy.add_result(_resized(queries.array_type(value), cut.axis))
+            type, cut = queries.array_type(value), run.cuts[value]
+            own = (
+                _sliced(type, cut) if viewed_array(value) in in_place else _resized(type, cut.axis)
+            )
+            parts[value, cut] = copy.add_result(own)
 
     given = []
-    viewed = {viewed_array(node.result) for node in run.members if node.op in arrays.VIEWS}
-    twins = {value for node in run.members if len(node.results) > 1 for value in node.results}
-    for value, cut in run.cuts.items():
-        if value in needed and viewed_array(value) is value:
-            made = parts[value, cut]
-            # Its share of the result is dense only then. Views and twin results count on that.
-            is_dense = queries.array_type(value).layout.order[0] == cut.axis
-            is_in_place = is_dense or (value not in viewed and value not in twins)
-            given.append(
-                made if is_in_place else body.append(copy_of(made, made.type, strips)).result
-            )
-            value.node = strips
-            strips.results.append(value)
-            strips.attrs["joins"].append(cut)
+    for value in results:
+        made = parts[value, run.cuts[value]]
+        if value not in in_place:
+            made = body.append(copy_of(made, _sliced(value.type, run.cuts[value]), strips)).result
+        given.append(made)
+        value.node = strips
+        strips.results.append(value)
+        strips.attrs["joins"].append(run.cuts[value])
     body.append(Node(kernels.GIVE, given, first.span))
     views = [node for node in run.members if node.op in arrays.VIEWS and node.result in needed]
     return [*before, strips, *views]
+
+
+def _made_in_place(results: list[Value], members: list[Node], cuts: dict[Value, Cut]) -> set[Value]:
+    """A strip of a result is dense only if the cut is outermost. Reshapes and twins need that."""
+    dense = {viewed_array(node.result) for node in members if node.op is arrays.RESHAPE}
+    dense.update(value for node in members if len(node.results) > 1 for value in node.results)
+    return {
+        value
+        for value in results
+        if value not in dense or queries.array_type(value).layout.order[0] == cuts[value].axis
+    }
 
 
 def _length(first: Node, cuts: list[Cut | None]) -> tuple[list[Node], Value]:

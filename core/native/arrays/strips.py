@@ -112,7 +112,8 @@ class _Strip(Scope):
             return self._unowned(self.outputs[value])
         type = array_type(value)
         data = self.buffers.get(value, self.code.null()).view(type.dtype)
-        return self._unowned(Strided(data, shape, known_strides(type, shape)))
+        unknown = [0] * type.rank  # for a result, while a row is only measured
+        return self._unowned(Strided(data, shape, known_strides(type, shape, unknown)))
 
     def walk(self, visit: Callable[[Node, Job, list[Strided]], None]) -> None:
         for node in self.block.nodes[:-1]:

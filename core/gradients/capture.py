@@ -87,7 +87,7 @@ class Capture:
         """What each object that is loaded at run time was expected to be."""
         handlers = {**HANDLERS, **FOREIGN_HANDLERS, _CALL_AND_FINISH: self._call_and_finish}
         result = specialise(function, self._outer_graph(), self.arguments, history, handlers)
-        if result.blockers:
+        if result.blockers and not result.only_raises:
             raise _refusal(result.blockers[0])
         self.graph = result.graph if result.returns else None
 

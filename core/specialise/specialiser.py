@@ -50,6 +50,13 @@ class Specialised:
         detours = (node for node in self.graph.body.walk() if node.op is routines.DETOUR)
         return [*(node.attrs["_blocker"] for node in detours), *self.blockers]
 
+    @property
+    def only_raises(self) -> bool:
+        """Making the exception is a blocker too, but beside the point."""
+        if self.returns:
+            return False
+        return not self.blockers or any(it.node.op is control.RAISE for it in self.visits[-1:])
+
 
 def specialise(
     function: Function,

@@ -155,3 +155,13 @@ def test_the_function_s_own_errors(optimize):
     with pytest.raises(ValueError, match="mismatch in its core dimension"):
         grad(script(lambda x: x @ x[1:], optimize=optimize))(X)
     assert gradient.code.count("def f_derivative") == 1
+
+
+def test_an_error_that_a_setting_decides():
+    def f(x, mode):
+        if mode != "sum":
+            raise KeyError(f"unknown mode {mode}")
+        return x.sum()
+
+    with pytest.raises(KeyError, match="unknown mode mean"):
+        grad(f)(X, "mean")

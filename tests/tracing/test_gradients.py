@@ -177,3 +177,18 @@ def test_guards_on_callables_are_native():
     model = Holding()
     assert recursive.explain(model, X).fully_native
     assert_same(grad(model)(X), 2 * X)
+
+
+@recursive.compile(optimize=False)
+class Switched:
+    is_on = True
+
+    def forward(self, x):
+        return (x * x if self.is_on else x).sum()
+
+
+def test_gradient_is_traced_again_when_a_setting_changes():
+    slope = grad(model := Switched())
+    assert_same(slope(X), 2 * X)
+    model.is_on = False
+    assert_same(slope(X), np.ones(3))

@@ -31,6 +31,8 @@ from recursive.tracing.tracers import NUMBERS
 
 _FEW = 16
 """A longer run of numbers or strings is one constant, with one guard."""
+_MAX_ALIKE = 8
+"""Among more objects of one class in one argument, none is tested for having become another."""
 
 
 @dataclass(frozen=True)
@@ -241,11 +243,15 @@ class State:
             holder.placed, holder.assigned = held, set()
 
     def _guard_apart(self, holder: Holder, changed: list[Any]) -> None:
-        """Writes come last, so a read under another argument's name would miss them."""
-        for other in self.holders.values():
-            is_alike = type(other.target) is type(holder.target)
-            is_exposed = contents.base_of(other.target) or not other.seen.keys().isdisjoint(changed)
-            if is_alike and is_exposed and _root(other.node) is not _root(holder.node):
+        """Writes come last, so a read under another name would miss them."""
+        exposed = [
+            other
+            for other in self.holders.values()
+            if type(other.target) is type(holder.target) and other is not holder
+            if contents.base_of(other.target) or not other.seen.keys().isdisjoint(changed)
+        ]
+        for other in exposed:  # each pair costs a guard
+            if len(exposed) < _MAX_ALIKE or _root(other.node) is not _root(holder.node):
                 self._guards.distinct(holder.node, other.node)
 
     def _is_side_effect(self, holder: Holder, held: Contents, changed: list[Any]) -> bool:

@@ -217,3 +217,11 @@ def test_a_write_shows_through_another_argument(fn, make):
     assert_same([compiled(make(), make()), compiled(it := make(), it)], [X * 2, (X + 1) * 2])
     with pytest.raises(recursive.TraceMismatch, match="`a` as another object than `b`"):
         traced(it, it)
+
+
+def test_parts_that_become_one_are_traced_again():
+    fn = compile_plainly(lambda pair: through_attributes(*pair.gain))
+    pair = Base([Base(X), Base(X)])
+    fn(pair)
+    pair.gain[0] = pair.gain[1]
+    assert_same(fn(pair), (X + 1) * 2)

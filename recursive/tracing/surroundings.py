@@ -97,8 +97,8 @@ class Surroundings:
         self._mentioned.update(new)
         for home in list(self._namespaces):
             self._patch_members(home, new)
-        for name in code.co_names:
-            if name in namespace or name in _stored_globals(code):
+        for name, is_stored in _globals_used(code).items():
+            if is_stored or name in namespace:
                 self._patch(namespace, name)
 
     def _patch_members(self, home: Any, names: Any) -> None:
@@ -280,6 +280,10 @@ def _is_named_tuples(namespace: dict[str, Any]) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _stored_globals(code: CodeType) -> frozenset[str]:
-    steps = dis.get_instructions(code) if dis.opmap["STORE_GLOBAL"] in code.co_code[::2] else ()
-    return frozenset(step.argval for step in steps if step.opname == "STORE_GLOBAL")
+def _globals_used(code: CodeType) -> dict[str, bool]:
+    """Whether it assigns each. `co_names` would add any global that is named as an attribute is."""
+    used: dict[str, bool] = {}
+    for step in dis.get_instructions(code):
+        if "_GLOBAL" in step.opname or step.opname == "LOAD_NAME":
+            used[step.argval] = used.get(step.argval, False) or step.opname == "STORE_GLOBAL"
+    return used

@@ -225,3 +225,10 @@ def test_parts_that_become_one_are_traced_again():
     fn(pair)
     pair.gain[0] = pair.gain[1]
     assert_same(fn(pair), (X + 1) * 2)
+
+
+def test_a_global_that_is_named_as_an_attribute_is_no_part_of_the_trace():
+    fn = compile_plainly(sourceless("def fn(x): return x.mean()", "fn"))
+    for _ in range(3):
+        fn.original.__globals__["mean"] = fn(X)
+    assert fn.misses == 1

@@ -181,7 +181,8 @@ class OverloadedGateway:
     def __init__(
         self, session: Session, overloads: Overloads, owner: type | None, bound: bool
     ) -> None:
-        self.session, self.name, self._overloads = session, overloads.name, overloads
+        self.session, self._overloads = session, overloads
+        self.name = overloads.name.rpartition(".")[2]
         functions = [*overloads.functions, *filter(None, [overloads.implementation])]
         self._gateways = {fn: session.methods.gateway(fn, owner, bound) for fn in functions}
         self.choices = [self._gateways[fn] for fn in overloads.functions]

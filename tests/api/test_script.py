@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from typing import Final, NamedTuple, overload
 
@@ -297,3 +298,16 @@ def test_method_behind_a_librarys_decorator_is_compiled():
 
     fast = script(Quiet())
     assert fast() is fast.forward() is True
+
+
+def test_deep_copy_of_an_overloaded_method():
+    class Either:
+        __overloads__ = {"forward": ["of_int", "of_str"]}  # noqa: RUF012
+
+        def of_int(self, x: int):
+            return 1
+
+        def of_str(self, x: str):
+            return 2
+
+    assert copy.deepcopy(script(Either(), optimize=False).forward)("a") == 2

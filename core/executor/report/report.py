@@ -13,7 +13,7 @@ from recursive.core.executor.report.listings import list_functions
 from recursive.core.executor.report.remedies import remedy_for
 from recursive.core.executor.report.steps import find_steps
 from recursive.core.ir import Graph
-from recursive.core.ops import control, routines
+from recursive.core.ops import routines
 from recursive.core.passes.memory import heap_allocations
 from recursive.core.specialise.flow import Blocker
 from recursive.core.specialise.specialiser import Specialised
@@ -61,7 +61,7 @@ class Report:
         findings = Findings(self.name, self.fully_native, self._summary())
         if not (result := self._result):
             return findings
-        is_compiled = self._optimize and not _raises(result)
+        is_compiled = self._optimize and not result.only_raises
         findings.functions = list_functions(result, is_compiled)
         if is_compiled:
             findings.obstacles = sorted(map(_obstacle, self.blockers), key=lambda it: it.place)
@@ -77,7 +77,7 @@ class Report:
             return f"{self.name} is not fully native: it {self._why}"
         if not self._optimize:
             return f"{self.name} runs through NumPy, because of `optimize=False`"
-        if _raises(result):
+        if result.only_raises:
             where = f", at {result.visits[-1].node.span}" if result.visits else ""
             return f"{self.name} raises an exception for these arguments{where}"
         if self.blockers:
@@ -85,13 +85,6 @@ class Report:
             lines = f"{count} lines need" if count > 1 else "1 line needs"
             return f"{self.name} is not fully native: {lines} Python and NumPy"
         return f"{self.name} is fully native"
-
-
-def _raises(result: Specialised) -> bool:
-    """Making the exception is a blocker too, but beside the point."""
-    if result.returns:
-        return False
-    return not result.blockers or result.visits[-1].node.op is control.RAISE
 
 
 def _obstacle(blocker: Blocker) -> Obstacle:

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -11,3 +12,11 @@ os.environ["RECURSIVE_CACHE_DIR"] = ""
 @pytest.fixture(autouse=True)
 def _programs_of_its_own():
     sharing.forget()
+
+
+@pytest.fixture
+def interruptible():
+    """A shell's background job ignores Ctrl-C, so a test that waits for one would never end."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)

@@ -89,7 +89,7 @@ class Spinner:
             self.stopped = True
 
 
-def test_interrupt_stops_a_native_loop_and_keeps_its_state():
+def test_interrupt_stops_a_native_loop_and_keeps_its_state(interruptible):
     spinner = recursive.script(Spinner(), require_native=True, example_inputs=(-1,))
     timer = threading.Timer(0.05, _thread.interrupt_main)
     with pytest.raises(KeyboardInterrupt):

@@ -140,7 +140,7 @@ def chained_comparisons(log, n):
 @case
 def displays(log, n):
     s = log.spy(n)
-    return [log(1), *s, log(2)], (*s, log(3)), {log(4), *s, 5}, {log(6): log(7), **{n: 8}, log(6): 9}, {8, 0, 16}, {*()}
+    return [log(1), *s, log(2)], (*s, log(3)), {log(4), *s, 5}, {log(6): log(7), **{n: 8}, log(6): 9}, {8 * n, 0, 32}, {0, 8, 16}, {*()}
 
 @case
 def double_star_needs_a_mapping(log, n):

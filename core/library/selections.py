@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from recursive.annotations.types import BOOL
+from recursive.annotations.types import BOOL, DType
 from recursive.core.ir import Value
 from recursive.core.library import creation, gathers, indexing, ufuncs, views
 from recursive.core.library.operands import (
@@ -78,9 +78,19 @@ def _counting(cx: Context, array: Value, axis: int, rank: int) -> Value:
     return views.insert_axes(cx, positions, range(1, rank - axis))
 
 
+def _take_accepts(dtype: DType) -> bool:
+    """Older versions of NumPy refuse positions of `uint64`."""
+    try:
+        np.take([0], np.zeros(1, dtype))
+    except TypeError:
+        return False
+    return True
+
+
 @rule(np.take, np.ndarray.take)
 def _take(cx: Context, a: Symbol, indices: Symbol, axis: Symbol = NONE) -> Symbol:
     array, chosen = as_array(cx, a), _positions(cx, indices)
+    cx.ir.guard(not is_array(indices) or _take_accepts(dtype_of(indices)))
     array = views.flattened(cx, array) if is_default(axis) else array
     if not (rank := array_type(array).rank):
         raise Unsupported("taking along an axis of a scalar has no native form")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,12 +85,30 @@ def apply(cx: Context, ufunc: np.ufunc, *arguments: Symbol) -> Symbol:
 
 def power(cx: Context, base: Symbol, exponent: Symbol) -> Symbol:
     """`base ** exponent`, which NumPy does not always leave to `np.power`."""
-    if is_array(base) and array_type(base).rank:
+    if is_array(base):
         if special := _special_power(pow, base, exponent):
             return apply(cx, special, base)
         if dtype_of(base).kind == "b":
             raise Unsupported("a power of booleans has no native form")
+        if scalar_type(number := as_operand(cx, exponent)):
+            for value in _unpromoted_exponents(base, number):
+                if not isinstance(number, Known):
+                    cx.ir.guard(cx.ir.value(apply(cx, np.not_equal, number, Known(value))))
+                elif number.value == value:
+                    raise Unsupported(f"`** {number.value!r}` has no native form with this NumPy")
     return apply(cx, np.power, base, exponent)
+
+
+def _unpromoted_exponents(base: Symbol, exponent: Symbol) -> Iterator[float]:
+    """The values at which `**` gives another type than `np.power`, as some do until NumPy 2.2."""
+    ones, one = probe(type_of_operand(base)), probe(type_of_operand(exponent))
+    usual = np.power(ones, one)
+    for value in (0, 1, *_SPECIAL_POWERS):
+        with contextlib.suppress(OverflowError, ValueError):  # no such exponent, or no such power
+            example = type(one)(value)
+            found = ones**example
+            if example == value and (type(found), found.dtype) != (type(usual), usual.dtype):
+                yield value
 
 
 def _special_power(function: Any, base: Symbol, exponent: Symbol) -> np.ufunc | None:

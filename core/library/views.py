@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Iterable, Sequence
 
@@ -39,6 +40,8 @@ from recursive.core.specialise.symbols import (
 )
 
 _C = Known("C")
+_SHAPE_KEYWORD = list(inspect.signature(np.reshape).parameters)[1]
+"""It is `newshape` in NumPy 2.0."""
 
 
 def remap(
@@ -247,7 +250,13 @@ def _moveaxis(cx: Context, a: Symbol, source: Symbol, destination: Symbol) -> Sy
 
 
 @rule(np.reshape)
-def _reshape(cx: Context, a: Symbol, /, shape: Symbol) -> Symbol:
+def _reshape_function(cx: Context, a: Symbol, /, *args: Symbol, **kwargs: Symbol) -> Symbol:
+    if len(given := [*args, *kwargs.values()]) != 1 or set(kwargs) - {_SHAPE_KEYWORD}:
+        raise Unsupported("`reshape` is native with only a shape")
+    return _reshape(cx, a, *given)
+
+
+def _reshape(cx: Context, a: Symbol, shape: Symbol) -> Symbol:
     ir, sizes = cx.ir, as_sizes(cx, shape)
     array = as_array(cx, a) if sizes else _only_array(cx, a)
     total = ir.product(ir.sizes(array))

@@ -4,7 +4,9 @@ Each row of a table is an expression. Those of one table compile as one function
 arguments that `arguments` makes for a dtype, a layout and a size.
 """
 
+import numpy as np
 import pytest
+from differential import assert_same_behaviour
 from expression_tables import arguments, compare, function_of, lines
 
 import recursive
@@ -212,6 +214,11 @@ LARGE = """
     np.linalg.eigvalsh(s[:1, :1])
 """
 AWKWARD = """
+    np.reshape(m, shape=-1)
+    np.reshape(m, newshape=-1)
+    np.take(v, np.abs(i[:4]).astype(np.uint64))
+    np.array(-np.inf * abs(v[0])) ** 0.5
+    np.array(v[0] > 0) ** 2
     np.concatenate((m, v))
     np.stack(rows(m[:0]))
     np.stack(prefixes(v))
@@ -261,6 +268,19 @@ def test_native_functions_match_numpy_as_dtypes_layouts_and_sizes_change(table, 
 def test_errors_and_awkward_values_match_numpy(expression):
     function = function_of([expression])
     compare(recursive.script(function), function, [expression], "float64", "C", 4)
+
+
+def raised(x, exponent):
+    return x**exponent
+
+
+@pytest.mark.parametrize(("dtype", "cls"), [("float32", np.float64), ("int8", np.int64)])
+def test_a_power_has_numpys_dtype_whatever_the_exponents_value(dtype, cls):
+    exponents = [*map(cls, (3, 2, 1, 0, 0.5, -1)), np.array(cls(2))]
+    assert_same_behaviour(raised, lambda: [(np.array([1, 4], dtype), p) for p in exponents])
+    expressions = [f"v.astype('{dtype}') ** np.{cls.__name__}({p})" for p in (0, 1, 2)]
+    function = function_of(expressions)
+    compare(recursive.script(function), function, expressions, "float64", "C", 4)
 
 
 def test_a_size_at_which_numpy_is_faster_is_left_to_it():

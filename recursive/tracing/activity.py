@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -46,12 +47,24 @@ def is_tracing() -> bool:
 def tracing() -> Iterator[None]:
     if is_tracing():
         raise ScriptError("`trace` was called by code that is being traced; trace that part first")
-    with TRACING:
+    with TRACING, _collector_paused():
         _thread.append(threading.get_ident())
         try:
             yield
         finally:
             _thread.pop()
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Its callbacks, and the finalisers of old garbage, would pass for part of the traced call."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def unprofiled(fn: Callable[P, T]) -> Callable[P, T]:

@@ -18,7 +18,7 @@ from recursive import CompileError, ScriptError, TracerWarning
 X = array(3, 4)
 LOG = []
 OUTBOX = queue.Queue()
-calls = 0
+calls = collections = 0
 
 
 def warning_for(fn):
@@ -98,6 +98,22 @@ def test_python_side_effects_happen_once():
         traced(X)
         assert "is changed only now" in str(warning.message)
     assert_same((LOG, calls), ([X * 2], 1))
+
+
+def test_what_the_collector_runs_is_no_part_of_the_trace():
+    def count(phase, info):
+        global collections
+        collections += 1
+
+    def allocates(x):
+        return x * len([[] for _ in range(5 * gc.get_threshold()[0])])
+
+    gc.callbacks.append(count)
+    try:
+        assert_same(quietly(allocates, X)(X), allocates(X))
+    finally:
+        gc.callbacks.remove(count)
+    assert gc.isenabled()
 
 
 def test_class_attribute_and_unknown_container():

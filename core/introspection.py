@@ -1,9 +1,17 @@
-"""What CPython's own records say of a class, a function or a name. Nothing here runs user code."""
+"""What CPython's own records say of a class, a function or a name."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+import inspect
+from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+from recursive.core.stored import Facts
+
+T = TypeVar("T")
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
@@ -33,3 +41,33 @@ def code_objects(code: CodeType) -> Iterator[CodeType]:
 def mentioned_names(fn: FunctionType) -> set[str]:
     """The globals, attributes and imports that `fn` and its closures spell out."""
     return {name for code in code_objects(fn.__code__) for name in code.co_names}
+
+
+def functions_in(member: object) -> list[Any]:
+    """The functions behind a member of a class, which may be a descriptor or a bound method."""
+    if isinstance(member, property):
+        return [fn for fn in (member.fget, member.fset, member.fdel) if fn is not None]
+    if isinstance(member, functools.cached_property):
+        return [member.func]
+    if isinstance(member, (staticmethod, classmethod)) or inspect.ismethod(member):
+        return [member.__func__]
+    return [member]
+
+
+def per_class(compute: Callable[[type], T]) -> Callable[[type], T]:
+    """Cache a fact about a class."""
+    cache: WeakKeyDictionary[type, T] = WeakKeyDictionary()
+
+    @functools.wraps(compute)
+    def cached(cls: type) -> T:
+        try:
+            return cache[cls]
+        except KeyError:
+            pass
+        if (facts := Facts.about(cls)) is None:
+            return cache.setdefault(cls, compute(cls))
+        if (compute, cls) not in facts:
+            facts[compute, cls] = compute(cls)
+        return cast(T, facts[compute, cls])
+
+    return cached

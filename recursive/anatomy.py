@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import Scripted, per_class
+from recursive.core.directives import Scripted
+from recursive.core.introspection import per_class
 from recursive.markers import Attribute
 from recursive.objects import is_module_class
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.declared import Declared, Mismatch, describe, optional
-from recursive.core.directives import Scripted, constants_of, declared_attributes
+from recursive.core.declarations import constants_of, declared_attributes
+from recursive.core.directives import Scripted
 from recursive.core.errors import ArgumentError
 from recursive.objects import (
     ABSENT,

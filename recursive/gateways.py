@@ -16,9 +16,11 @@ from typing import TYPE_CHECKING, Any
 from recursive.annotations.declared import ANYTHING
 from recursive.checks import type_error
 from recursive.core.base.reach import check_reach
-from recursive.core.directives import Overloads, is_ignored, is_unused, signature_for_callers
+from recursive.core.declarations import signature_for_callers
+from recursive.core.directives import is_ignored, is_unused
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.core.locking import compiler_at_work
+from recursive.core.overloads import Overloads
 from recursive.objects import ABSENT, PLAIN
 from recursive.wrappers import CALLEE, Expectation, make_wrapper
 

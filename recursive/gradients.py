@@ -19,7 +19,7 @@ from recursive.annotations.declared import describe
 from recursive.callables import ScriptCallable
 from recursive.core.base import syntax
 from recursive.core.base.code import identifier
-from recursive.core.directives import signature_for_callers
+from recursive.core.declarations import signature_for_callers
 from recursive.core.errors import ArgumentError, GradientError
 from recursive.core.frontend.source import place_of
 from recursive.core.gradients.directives import (

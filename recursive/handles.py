@@ -13,8 +13,9 @@ from typing import Any
 
 from recursive.callables import ScriptMethod
 from recursive.checks import check_mode
-from recursive.core.directives import Overloads, constants_of, declared_overloads, per_class
-from recursive.core.introspection import is_dunder
+from recursive.core.declarations import constants_of
+from recursive.core.introspection import is_dunder, per_class
+from recursive.core.overloads import Overloads, declared_overloads
 from recursive.core.unsaved import AttributeNotSaved, Unsaved, complaint
 from recursive.methods import is_housekeeping
 from recursive.module import Module

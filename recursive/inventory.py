@@ -24,10 +24,10 @@ from recursive.cloning import global_generators
 from recursive.core.base.bindings import all_nodes
 from recursive.core.base.boundary import is_generated, is_library
 from recursive.core.base.objects import CONSTRUCTORS
-from recursive.core.directives import functions_in, is_unused
+from recursive.core.directives import is_unused
 from recursive.core.errors import CompileError
 from recursive.core.frontend import graph_of
-from recursive.core.introspection import cells_of
+from recursive.core.introspection import cells_of, functions_in
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import python
 from recursive.methods import is_housekeeping

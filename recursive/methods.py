@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from recursive.callables import ScriptFunction, ScriptMethod
 from recursive.containers import ModuleDict, ModuleList
 from recursive.core.base.boundary import holds_user_code, is_library
-from recursive.core.directives import Scripted, declared_overloads, overloads_of
+from recursive.core.directives import Scripted
+from recursive.core.overloads import declared_overloads, overloads_of
 from recursive.gateways import Gateway, OverloadedGateway
 from recursive.module import Module
 from recursive.objects import class_member, instance_dict, is_module_class

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import functions_in, per_class
-from recursive.core.introspection import code_objects
+from recursive.core.introspection import code_objects, functions_in, per_class
 
 SCALARS: frozenset[type] = frozenset({NoneType, *np.ScalarType} - {memoryview, np.void})
 PLAIN = SCALARS | {np.ndarray}

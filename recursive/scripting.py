@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, ov
 
 from recursive.annotations.declared import describe
 from recursive.callables import ScriptCallable
-from recursive.core.directives import Scripted, declared_overloads, functions_in
+from recursive.core.directives import Scripted
 from recursive.core.errors import ArgumentError, CompileError
+from recursive.core.introspection import functions_in
+from recursive.core.overloads import declared_overloads
 from recursive.core.switches import is_on
 from recursive.debugging import left_callable
 from recursive.handles import has_member

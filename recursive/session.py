@@ -10,8 +10,9 @@ from weakref import WeakValueDictionary
 from recursive.arrays import Array
 from recursive.callables import ScriptCallable
 from recursive.conversion import Conversion
-from recursive.core.directives import declared_overloads, is_exported
+from recursive.core.directives import is_exported
 from recursive.core.locking import compiler_at_work
+from recursive.core.overloads import declared_overloads
 from recursive.crossing import Crossing
 from recursive.handles import make_handle
 from recursive.methods import Methods

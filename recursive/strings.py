@@ -19,10 +19,10 @@ import numpy as np
 from recursive.annotations.declared import describe
 from recursive.callables import ScriptFunction
 from recursive.core.base.bindings import all_nodes
-from recursive.core.directives import functions_in
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.core.frontend import graph_of
 from recursive.core.frontend.source import parse, source_from_text, span_of
+from recursive.core.introspection import functions_in
 from recursive.core.ir import Source
 from recursive.core.ops import python
 

@@ -13,8 +13,9 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 from recursive.annotations.declared import describe
-from recursive.core.directives import export, functions_in
+from recursive.core.directives import export
 from recursive.core.errors import ArgumentError
+from recursive.core.introspection import functions_in
 from recursive.extending import define_methods
 from recursive.handles import has_member
 from recursive.module import Module

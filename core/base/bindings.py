@@ -19,8 +19,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import functions_in
-from recursive.core.introspection import code_objects
+from recursive.core.introspection import code_objects, functions_in
 from recursive.core.ir import Graph, Node, Source
 from recursive.core.ops import python
 from recursive.core.stored import stored_in

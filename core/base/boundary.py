@@ -15,8 +15,8 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from recursive.core.directives import functions_in, is_ignored
-from recursive.core.introspection import is_python_class
+from recursive.core.directives import is_ignored
+from recursive.core.introspection import functions_in, is_python_class
 
 CACHE_WRAPPER = type(functools.cache(len))
 

@@ -25,6 +25,7 @@ from recursive.core.base.substitutes import substitute_for
 from recursive.core.errors import CompileError
 from recursive.core.gradients.directives import differentiate
 from recursive.core.ir import Span
+from recursive.core.overloads import Overloads, overloads_of
 
 if TYPE_CHECKING:
     from recursive.core.base.program import Program
@@ -58,7 +59,7 @@ class Callees:
         """By the identity of a function that is still alive. None means the function itself."""
         self._watchers: dict[int, weakref.ref[Any]] = {}
         self._classes: dict[type, Any] = {}
-        self._selectors: dict[directives.Overloads, Callable[..., Any]] = {}
+        self._selectors: dict[Overloads, Callable[..., Any]] = {}
         self._getters: dict[str, _Methods] = {}
         self.methods = _Methods(self.resolve)
         self.objects = Objects(self)
@@ -130,7 +131,7 @@ class Callees:
 
         return self._getters.setdefault(name, _Methods(getter))
 
-    def selector(self, overloads: directives.Overloads) -> Callable[..., Any]:
+    def selector(self, overloads: Overloads) -> Callable[..., Any]:
         """A function that runs the first of `overloads` to fit its arguments."""
         if overloads not in self._selectors:
             strict = self._program.check_types
@@ -178,7 +179,7 @@ class Callees:
             return (
                 self._adapting(fn, roles) if roles else wrappers.rewrap_decorator(fn, self.resolve)
             )
-        if overloads := directives.overloads_of(fn):
+        if overloads := overloads_of(fn):
             return functools.wraps(fn)(self.selector(overloads))
         return self._body(fn)
 

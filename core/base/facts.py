@@ -13,7 +13,7 @@ from typing import Any
 
 from recursive.core.base.boundary import is_library
 from recursive.core.base.hooks import MISSING, lookup
-from recursive.core.directives import declared_overloads
+from recursive.core.overloads import declared_overloads
 
 REARRANGING = (enumerate, iter, reversed, tuple, zip)
 _SEQUENCES = (list, tuple)

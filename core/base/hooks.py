@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.core.base import mixins
 from recursive.core.base.boundary import holds_user_code, is_library
-from recursive.core.directives import constants_of, declared_overloads
+from recursive.core.declarations import constants_of
 from recursive.core.errors import CompileError
+from recursive.core.overloads import declared_overloads
 
 if TYPE_CHECKING:
     from recursive.core.base.objects import Objects

@@ -16,10 +16,11 @@ import numpy as np
 
 from recursive.core.base import runtime
 from recursive.core.base.hooks import MISSING, lookup
-from recursive.core.directives import constants_of, declared_overloads
+from recursive.core.declarations import constants_of
 from recursive.core.errors import CompileError
 from recursive.core.ir import Span
 from recursive.core.ops.python import COMPARISONS, Operator
+from recursive.core.overloads import declared_overloads
 
 if TYPE_CHECKING:
     from recursive.core.base.callees import Callees

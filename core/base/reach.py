@@ -26,7 +26,8 @@ from recursive.core.base.facts import Fact, Known
 from recursive.core.base.hooks import MISSING, lookup
 from recursive.core.base.objects import CONSTRUCTORS, constant_assigned
 from recursive.core.base.program import Function, Program
-from recursive.core.directives import constants_of, is_scripting, is_unused
+from recursive.core.declarations import constants_of
+from recursive.core.directives import is_scripting, is_unused
 from recursive.core.errors import CallSite, CompileError
 from recursive.core.introspection import cells_of
 from recursive.core.ir import Block, Graph, Node, Span, Value

@@ -13,11 +13,13 @@ import numpy as np
 
 from recursive.annotations.types import BOOL, DYNAMIC, Instance
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import Scripted, ScriptedObject, constants_of, declared_overloads
+from recursive.core.declarations import constants_of
+from recursive.core.directives import Scripted, ScriptedObject
 from recursive.core.ir import Value
 from recursive.core.library import registry
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
+from recursive.core.overloads import declared_overloads
 from recursive.core.specialise import calls, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import Trust, is_plain_class, is_plain_tuple, peek

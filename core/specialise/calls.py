@@ -14,19 +14,13 @@ from typing import Any, ClassVar
 from recursive.annotations.types import DYNAMIC
 from recursive.core.base.boundary import is_generated
 from recursive.core.base.program import Function, Program
-from recursive.core.directives import (
-    Overloads,
-    Scripted,
-    ScriptedObject,
-    is_ignored,
-    is_unused,
-    overloads_of,
-)
+from recursive.core.directives import Scripted, ScriptedObject, is_ignored, is_unused
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.core.ir import Value
 from recursive.core.library import registry
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
+from recursive.core.overloads import Overloads, overloads_of
 from recursive.core.specialise import attributes, dicts, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of

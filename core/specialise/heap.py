@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Instance
-from recursive.core.directives import constants_of
+from recursive.core.declarations import constants_of
 from recursive.core.ir import Node, Value
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND

@@ -10,9 +10,10 @@ from recursive.analysis import hints, rules
 from recursive.analysis.hints import Hint
 from recursive.analysis.witness import RESULT, Slot
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import Scripted, declared_overloads
+from recursive.core.directives import Scripted
 from recursive.core.ir import Node, Value
 from recursive.core.ops import python
+from recursive.core.overloads import declared_overloads
 from recursive.objects import ABSENT, class_member
 
 if TYPE_CHECKING:

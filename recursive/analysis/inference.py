@@ -19,7 +19,8 @@ from recursive.analysis.witness import RESULT, Slot, Witness, is_installed
 from recursive.annotations.declared import ANYTHING, Declared, optional
 from recursive.annotations.signatures import Signature
 from recursive.core.base.boundary import is_generated, is_library
-from recursive.core.directives import declared_attributes, functions_in, signature_of
+from recursive.core.declarations import declared_attributes, signature_of
+from recursive.core.introspection import functions_in
 from recursive.objects import ABSENT, class_member, is_model_class
 
 

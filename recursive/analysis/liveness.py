@@ -9,15 +9,11 @@ from recursive import tree
 from recursive.analysis.inference import Inference
 from recursive.analysis.reading import Reading
 from recursive.core.base.objects import CONSTRUCTORS
-from recursive.core.directives import (
-    declared_overloads,
-    functions_in,
-    is_ignored,
-    is_scripting,
-    is_unused,
-)
+from recursive.core.directives import is_ignored, is_scripting, is_unused
+from recursive.core.introspection import functions_in
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ops import control, python
+from recursive.core.overloads import declared_overloads
 from recursive.session import exported_names
 
 _FOR_PYTHON = (

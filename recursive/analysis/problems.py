@@ -25,7 +25,7 @@ from recursive.core.base.bindings import Bindings
 from recursive.core.base.boundary import is_library
 from recursive.core.base.objects import CONSTRUCTORS, constant_assigned
 from recursive.core.base.reach import no_attribute
-from recursive.core.directives import constants_of
+from recursive.core.declarations import constants_of
 from recursive.core.errors import CompileError
 from recursive.core.ir import Node
 from recursive.core.ops import control, python

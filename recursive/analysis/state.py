@@ -12,7 +12,7 @@ from typing import Any
 from recursive import tree
 from recursive.analysis.witness import RESULT
 from recursive.checks import first_value_errors, type_error
-from recursive.core.directives import declared_attributes
+from recursive.core.declarations import declared_attributes
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.core.frontend.source import source_from_text
 from recursive.core.ir import Span

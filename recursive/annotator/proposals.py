@@ -22,13 +22,9 @@ from recursive.analysis.witness import RESULT, Slot, Witness
 from recursive.annotations.declared import ANYTHING
 from recursive.annotator.spelling import Annotation, Speller
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import (
-    constants_of,
-    declared_overloads,
-    overload_stubs,
-    own_declarations,
-)
+from recursive.core.declarations import constants_of, own_declarations
 from recursive.core.frontend import definition_of
+from recursive.core.overloads import declared_overloads, overload_stubs
 from recursive.objects import is_model_class, names_used_by
 from recursive.slots import SLOTS_ATTRIBUTE, unwrap
 from recursive.subclassing import ScriptClass

@@ -21,8 +21,9 @@ from recursive.cli.failures import Failure, users_code
 from recursive.cli.importing import import_module
 from recursive.cli.inputs import is_required, parameters_of
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import Scripted, declared_overloads
+from recursive.core.directives import Scripted
 from recursive.core.errors import ArchiveError
+from recursive.core.overloads import declared_overloads
 from recursive.methods import is_scriptable_function
 from recursive.objects import ABSENT, is_model_class
 from recursive.script_module import ScriptModule, main_entry

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import per_class
+from recursive.core.introspection import per_class
 from recursive.core.ir import Op, Value
 from recursive.core.ops import python
 from recursive.objects import ABSENT, class_member

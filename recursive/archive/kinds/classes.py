@@ -20,7 +20,7 @@ from recursive.archive.packages import package_of
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, is_name, remakes
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import constants_of, own_declarations
+from recursive.core.declarations import constants_of, own_declarations
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.standins import Inert, unguarded
 from recursive.module import Module

@@ -15,8 +15,7 @@ from typing import Any, TypeVar
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import per_class
-from recursive.core.introspection import is_python_class
+from recursive.core.introspection import is_python_class, per_class
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
 from recursive.objects import SCALARS, attributes, class_member, instance_dict, store

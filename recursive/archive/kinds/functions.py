@@ -20,12 +20,14 @@ from recursive.archive.table import Fields, Making, remakes
 from recursive.core.base.bindings import Bindings, all_nodes, names_used
 from recursive.core.base.runtime import EMISSION
 from recursive.core.base.vocabulary import names_in
-from recursive.core.directives import is_ignored, is_unused, overload_stubs, signature_of
+from recursive.core.declarations import signature_of
+from recursive.core.directives import is_ignored, is_unused
 from recursive.core.errors import CompileError
 from recursive.core.frontend import graph_of
 from recursive.core.introspection import cells_of, code_objects, is_dunder
 from recursive.core.ir import Graph, Node
 from recursive.core.ops import control, python
+from recursive.core.overloads import overload_stubs
 from recursive.core.stored import OVERLOADS, stored_in
 
 _SAVED_DUNDERS = ("__isabstractmethod__", "__wrapped__")

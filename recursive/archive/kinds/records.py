@@ -15,8 +15,7 @@ from typing import Any
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, is_name
 from recursive.core.base.boundary import is_generated, is_library
-from recursive.core.directives import functions_in
-from recursive.core.introspection import is_dunder
+from recursive.core.introspection import functions_in, is_dunder
 
 MAX_FIELDS = 2000
 

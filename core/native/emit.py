@@ -18,8 +18,8 @@ from llvmlite import ir
 
 from recursive.annotations.types import DType
 
-BOOL, I8, I32, I64, U8, U32, U64, F32, F64 = (
-    np.dtype(name) for name in ("?", "i1", "i4", "i8", "u1", "u4", "u8", "f4", "f8")
+BOOL, I32, I64, U8, U32, U64, F32, F64 = (
+    np.dtype(name) for name in ("?", "i4", "i8", "u1", "u4", "u8", "f4", "f8")
 )
 POINTER = ir.PointerType()
 # LLVM may drop or share a call, but not rewrite it: its `exp2(3 * x)` is not `pow(8, x)`.

@@ -30,18 +30,17 @@ class Target:
 
     vector_bytes: int
     vector_registers: int
-    has_fma: bool
 
 
 @functools.cache
 def host() -> Target:
     features = llvm.get_host_cpu_features()
     if features.get("avx512f"):
-        return Target(64, 32, True)
+        return Target(64, 32)
     if features.get("avx2"):
-        return Target(32, 16, bool(features.get("fma")))
+        return Target(32, 16)
     is_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
-    return Target(16, 32 if is_arm else 16, is_arm)
+    return Target(16, 32 if is_arm else 16)
 
 
 _chosen: ContextVar[Target | None] = ContextVar("target", default=None)

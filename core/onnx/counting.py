@@ -11,10 +11,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from recursive.annotations.types import Scalar
 from recursive.core.ir import Effect, Node, Value
-from recursive.core.onnx.tensors import I64
 from recursive.core.ops import arrays, checks, control, elementwise
+from recursive.core.passes.counting import is_index, is_next, uncast
 
 _STEADY = (control.CONSTANT, arrays.DIM, elementwise.CAST)
 
@@ -44,15 +43,11 @@ def counting(loop: Node) -> Counting | None:
     negation = test.inputs[0].node
     if not negation or negation.op is not elementwise.LOGICAL_NOT:
         return None
-    comparison = _uncast(negation.inputs[0]).node
+    comparison = uncast(negation.inputs[0]).node
     if not comparison or comparison.op is not elementwise.LESS:
         return None
-    counter, limit = _uncast(comparison.inputs[0]), comparison.inputs[1]
-    if (
-        counter not in body.params
-        or not isinstance(counter.type, Scalar)
-        or counter.type.dtype != I64
-    ):
+    counter, limit = uncast(comparison.inputs[0]), comparison.inputs[1]
+    if counter not in body.params or not is_index(counter):
         return None
     slot = body.params.index(counter)
     inner = {*body.params, *(value for node in body.nodes for value in node.results)}
@@ -63,27 +58,5 @@ def counting(loop: Node) -> Counting | None:
             return value not in inner
         return node.op in _STEADY and all(map(is_steady, node.inputs))
 
-    counts = all(test not in n.ancestors() and _is_next(n.inputs[slot], counter) for n in repeats)
+    counts = all(test not in n.ancestors() and is_next(n.inputs[slot], counter) for n in repeats)
     return Counting(slot, limit, position) if counts and is_steady(limit) else None
-
-
-def _uncast(value: Value) -> Value:
-    """As it was before any change between Python's type and NumPy's."""
-    while (node := value.node) and node.op is elementwise.CAST:
-        source, result = node.inputs[0].type, value.type
-        if (
-            not (isinstance(source, Scalar) and isinstance(result, Scalar))
-            or source.dtype != result.dtype
-        ):
-            break
-        value = node.inputs[0]
-    return value
-
-
-def _is_next(value: Value, counter: Value) -> bool:
-    node = _uncast(value).node
-    if not node or not (node.op is elementwise.ADD or node.attrs.get("operation") == "add"):
-        return False
-    amount = node.inputs[1].node
-    is_one = amount is not None and amount.op is control.CONSTANT and amount.attrs["value"] == 1
-    return is_one and _uncast(node.inputs[0]) is counter

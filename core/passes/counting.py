@@ -78,10 +78,12 @@ def is_index(value: Value) -> bool:
     return isinstance(value.type, Scalar) and value.type.dtype == INT.dtype
 
 
-def uncast(index: Value) -> Value:
-    """As it was before any change between `int` and `int64`."""
-    inner = queries.inputs_of(index, elementwise.CAST)
-    return uncast(inner[0]) if inner and is_index(inner[0]) and is_index(index) else index
+def uncast(value: Value) -> Value:
+    """As it was before any change between Python's type and NumPy's."""
+    match queries.inputs_of(value, elementwise.CAST), value.type:
+        case [Value(type=Scalar() as before) as source], Scalar() as after:
+            return uncast(source) if before.dtype == after.dtype else value
+    return value
 
 
 def is_next(value: Value, counter: Value) -> bool:

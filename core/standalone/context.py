@@ -201,7 +201,7 @@ class Standalone(Context):
 
     def drop_generic(self, graph: Graph) -> None:
         """So that the rest of a blocked graph can be searched for more obstacles."""
-        for block in [graph.body, *(b for node in graph.body.walk() for b in node.blocks)]:
+        for block in graph.all_blocks():
             block.replace_nodes(node for node in block.nodes if node not in self._generic)
 
     def trim(self, raising: Block) -> None:

@@ -76,7 +76,7 @@ def machine_for(triple: str | None, cpu: str | None) -> Machine:
     assembly = _try_out(_normal(triple or own), name) if triple or cpu else ""
     is_arm = architecture in ("aarch64", "arm64")
     width = 64 if "zmm" in assembly else 32 if "ymm" in assembly else 16
-    vectors = jit.Target(width, 32 if is_arm or width == 64 else 16, is_arm or "fmadd" in assembly)
+    vectors = jit.Target(width, 32 if is_arm or width == 64 else 16)
     machine = Machine(_normal(triple or own), name, "", vectors)
     if str(machine.llvm().target_data).startswith("E"):
         raise ExportError(f"`{triple}` is big-endian, and only little-endian targets are supported")

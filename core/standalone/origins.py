@@ -35,7 +35,6 @@ Ordered = dict[Root, None]
 
 ITEMS = "<items>"
 """The one field of a list or a tuple."""
-LOADS = (objects.LOAD_ATTRIBUTE, objects.LOAD_ITEM, objects.LOOKUP)
 STORES = (objects.STORE_ATTRIBUTE, objects.STORE_ITEM, python.APPEND)
 ON_CONSTANTS = (getattr, tuple, np.asarray)
 """The builtins that the prologue calls."""
@@ -49,7 +48,7 @@ def calls(node: Node, *functions: object) -> bool:
 
 def is_load(node: Node) -> bool:
     is_of_deque = calls(node, operator.getitem) and node.inputs[0].type == Instance(deque)
-    return is_of_deque or node.op in LOADS
+    return is_of_deque or node.op in objects.LOADS
 
 
 def makes_sequence(node: Node) -> bool:
@@ -274,7 +273,7 @@ class Origins:
         """The fields that must be in memory."""
         found: dict[Root, dict[Field, None]] = defaultdict(dict)
         for node in self.nodes:
-            is_varying = node.op in LOADS and not self.constant(node.result)
+            is_varying = node.op in objects.LOADS and not self.constant(node.result)
             if is_varying or calls(node, operator.getitem, list, *REARRANGING):
                 for root in self.roots(node.inputs[0]):
                     found[root][self.field(node)] = None

@@ -14,7 +14,7 @@ from recursive.core.ops import routines as routine_ops
 from recursive.core.standalone import routines, sequences
 from recursive.core.standalone.frame import Frame
 from recursive.core.standalone.image import SIZES
-from recursive.core.standalone.origins import ITEMS, LOADS, class_of
+from recursive.core.standalone.origins import ITEMS, class_of
 from recursive.core.standalone.unit import copy_bytes
 
 RULES = Table[Frame, Held | list[Held]]({**plain_rules.RULES, **sequences.RULES})
@@ -75,7 +75,7 @@ def _place(frame: Frame, access: Node) -> Pointer:
     return frame.pointer(container) + frame.unit.image.position(cls, field)
 
 
-@RULES.of(*LOADS)
+@RULES.of(*objects.LOADS)
 def _load(frame: Frame, node: Node) -> None:
     if not frame.origins.constant(node.result):
         frame.boxed[node.result] = frame.cells.load(_place(frame, node))

@@ -10,7 +10,7 @@ from recursive.analysis.inference import Inference
 from recursive.analysis.reading import Reading
 from recursive.core.base.objects import CONSTRUCTORS
 from recursive.core.directives import is_ignored, is_scripting, is_unused
-from recursive.core.introspection import functions_in
+from recursive.core.introspection import functions_in, is_dunder
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ops import control, python
 from recursive.core.overloads import declared_overloads
@@ -59,8 +59,7 @@ class Liveness:
             for name in self._names & overloads.keys():
                 yield from overloads[name].functions
             for name, member in (pair for base in cls.__mro__ for pair in vars(base).items()):
-                is_special = name.startswith("__") and name.endswith("__")
-                is_implied = is_special and name not in (*_FOR_PYTHON, "__repr__", "__str__")
+                is_implied = is_dunder(name) and name not in (*_FOR_PYTHON, "__repr__", "__str__")
                 if is_implied or name in self._names:
                     yield from functions_in(member)
 

@@ -33,7 +33,6 @@ _WRITES = Effect.WRITES | Effect.WRITES_HEAP
 _DATA = {arrays.EMPTY: 0, arrays.ELEMENT: 1, arrays.SET_ELEMENT: 2, arrays.DIM: 0, objects.TAG: 0}
 """How many of these ops' first inputs are data. The rest are sizes and indices."""
 _SILENT = (control.CONSTANT, arrays.DIM, objects.TAG, checks.MISS, checks.CHECKPOINT)
-_LOADS = (objects.LOAD_ATTRIBUTE, objects.LOAD_ITEM, objects.LOOKUP)
 
 
 def find_steps(graph: Graph) -> list[Step]:
@@ -204,7 +203,7 @@ def _is_input(value: Value) -> bool:
         source = node.inputs[0].node
         is_global = source and source.op is control.CONSTANT and isinstance(value.type, Array)
         return bool(path_of(value) or is_global)
-    return bool(node and node.op in _LOADS and path_of(value))
+    return bool(node and node.op in objects.LOADS and path_of(value))
 
 
 def _passes_on(node: Node) -> bool:

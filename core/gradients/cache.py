@@ -123,10 +123,8 @@ class Derivatives:
             capture = Capture(self._program.function(written[0]), request, arguments, history)
             if not capture.graph:
                 return None
-            derivative, family = (
-                derive(self._program, capture, capture.graph),
-                self._family(request),
-            )
+            derivative = derive(self._program, capture, capture.graph)
+            family = self._family(request)
             family.members = [derivative, *family.members[: MAX_DERIVATIVES - 1]]
         return derivative
 

@@ -136,10 +136,8 @@ class Tapes:
         if not (constructs := constructs_round(block)):
             with code.inside(gap):
                 return code.let("before", term.copy())
-        scans, opening = (
-            [it for it in constructs if it.op is SCAN],
-            self._forward.before[constructs[0]],
-        )
+        scans = [it for it in constructs if it.op is SCAN]
+        opening = self._forward.before[constructs[0]]
         lengths = [self._length(scan) for scan in scans]
         type = value.type
         is_regular = None not in (*lengths, *shape_of(value)) and value not in self._by_reference

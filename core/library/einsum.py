@@ -131,10 +131,8 @@ class _Contraction:
         model = max((a, b), key=self._cost_of_copying)
         inner = [model.labels[axis] for axis in full_order(array_type(model.value))]
         inner = [label for label in inner if label not in needed]
-        left, right = (
-            self._matrices(a, batch, rows, inner),
-            self._matrices(b, batch, inner, columns),
-        )
+        left = self._matrices(a, batch, rows, inner)
+        right = self._matrices(b, batch, inner, columns)
         labels = [*batch, *rows, *columns]
         product = in_order(cx, contractions.matmul(cx, left, right))
         return _Tensor(views.reshaped(cx, product, [self._sizes[x] for x in labels]), labels)

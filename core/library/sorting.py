@@ -128,10 +128,8 @@ def _sorted(
     if not sorter(array.dtype, gives_positions, is_stable):
         raise Unsupported("this NumPy's sorting routines cannot be called from native code")
     if gives_positions:
-        op, arrays = (
-            routines.ARGSORT,
-            [empty(cx, array.sizes, dtype, order), in_order(cx, array.value, order)],
-        )
+        op = routines.ARGSORT
+        arrays = [empty(cx, array.sizes, dtype, order), in_order(cx, array.value, order)]
     else:
         op, arrays = routines.SORT, [copy(cx, array.value, None, order)]
 

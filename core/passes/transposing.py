@@ -94,10 +94,8 @@ def _transpose(node: Node, sizes: Sizes) -> None:
     for value, loops in zip(node.inputs, space_axes(node), strict=False):
         if across not in loops or (type := array_type(value)).shape[loops.index(across)] == 1:
             continue
-        axis, own = (
-            loops.index(across),
-            {loop for loop, n in zip(loops, type.shape, strict=True) if n != 1},
-        )
+        axis = loops.index(across)
+        own = {loop for loop, n in zip(loops, type.shape, strict=True) if n != 1}
         if type.layout.packed_axes[-1:] == (axis,):
             continue
         if (

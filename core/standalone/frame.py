@@ -211,10 +211,8 @@ class Frame(Body):
 
     def leave(self, phase: int, status: int = 0) -> None:
         """Give back what was written to copies of the arguments, and return."""
-        code, arrays = (
-            self.code,
-            (p for p in self.variant.graph.body.params if isinstance(p.type, Array)),
-        )
+        code = self.code
+        arrays = (p for p in self.variant.graph.body.params if isinstance(p.type, Array))
         for param, (port, place) in zip(arrays, self.parameters, strict=False):
             if port.is_written and param in self.origins.lasting and param in self.held:
                 copy_bytes(place, self.array(param).data, port.bytes)

@@ -9,7 +9,7 @@ from recursive.core.native.arrays import jobs
 from recursive.core.native.arrays.array_rules import band
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.native.kernels import emit_reduce
-from recursive.core.native.kernels.axes import larger, rounded_up, smaller
+from recursive.core.native.kernels.axes import divided_up, larger, rounded_up, smaller
 from recursive.core.native.scope import Body
 from recursive.core.native.values import Held, element_count
 from recursive.core.passes import work
@@ -30,8 +30,8 @@ def _emit(frame: Body, node: Node, outputs: list[Strided], operands: list[Stride
     length, size = space[axis], element_count(out.shape)
     cost = element_count(space) * int(work.weight(node))
     wanted = smaller(larger(4 * cost // work.WORTH_THREADS, 1), _MOST_BANDS)
-    height = larger((length + wanted - 1) // wanted, 1)
-    bands = larger((length + height - 1) // height, 1)
+    height = larger(divided_up(length, wanted), 1)
+    bands = larger(divided_up(length, height), 1)
     stride = rounded_up(size, 16)  # so that threads share no cache line
     room = frame.temporary(bands * stride * dtype.itemsize).view(dtype)
 

@@ -20,7 +20,7 @@ from recursive.core.native.arrays.array_rules import band, spliced
 from recursive.core.native.arrays.jobs import fill_map, loop_order, unchanged
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.native.kernels import emit_map
-from recursive.core.native.kernels.axes import larger, rounded_up, smaller
+from recursive.core.native.kernels.axes import divided_up, larger, rounded_up, smaller
 from recursive.core.native.runtime import choose
 from recursive.core.native.scope import Body
 from recursive.core.native.values import element_count, known_strides
@@ -41,7 +41,7 @@ def lower(frame: Body, node: Node, out: Strided, operands: list[Strided | Reg]) 
         if isinstance(operand, Strided):
             height = larger(height, _reach(out, operand, axis))
     height = smaller(height, larger(length, 1))
-    bands = (length + height - 1) // height
+    bands = divided_up(length, height)
     groups = smaller(larger(bands // BANDS_IN_GROUP, 1), _MOST_GROUPS)
     size = rounded_up(row_bytes * height + 64, 64)
     edges = frame.temporary(smaller(2 * groups, bands) * size)

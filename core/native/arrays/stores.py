@@ -10,7 +10,7 @@ from recursive.core.native.arrays import stencils
 from recursive.core.native.arrays.array_rules import band
 from recursive.core.native.arrays.jobs import fill_map, operands_of
 from recursive.core.native.emit import Code, Pointer, Reg, Strided, Variable
-from recursive.core.native.kernels.axes import larger, smaller
+from recursive.core.native.kernels.axes import divided_up, larger, smaller
 from recursive.core.native.scope import Body
 from recursive.core.native.values import element_count
 from recursive.core.passes import work
@@ -84,5 +84,5 @@ def _in_bands(frame: Body, node: Node, out: Strided, operands: list[Strided | Re
         parts = [band(x, axis, start, count) for x in operands]
         fill_map(code, node, band(out, axis, start, count), parts)
 
-    count = (length + height - 1) // height
+    count = divided_up(length, height)
     frame.parallel_for(count, body, [height, out, *operands], cost=total)

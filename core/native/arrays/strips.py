@@ -11,7 +11,7 @@ from recursive.core.native.arrays import array_rules
 from recursive.core.native.arrays.array_rules import band, spliced
 from recursive.core.native.arrays.jobs import JOBS, Job
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
-from recursive.core.native.kernels.axes import larger, rounded_up, smaller
+from recursive.core.native.kernels.axes import divided_up, larger, rounded_up, smaller
 from recursive.core.native.scope import Body, Scope
 from recursive.core.native.values import ArrayValue, Held, element_count, known_strides
 from recursive.core.ops import arrays
@@ -67,7 +67,7 @@ def lower(frame: Body, node: Node) -> list[Held]:
 
     frame.charge(cost := row.work * length)
     captured = operands, results, offsets, length, height
-    count = (length + height - 1) // height
+    count = divided_up(length, height)
     frame.parallel_for(count, body, captured, scratch_bytes=offsets[-1], cost=cost)
     return list(results)
 
@@ -161,7 +161,7 @@ def _height(row: _Row, length: Index, arrays: Sequence[tuple[Strided, Cut]]) -> 
     touched: Index = sum(row.bytes)
     for array, _ in arrays:
         touched = touched + _bytes(array) // larger(length, 1)
-    share, half = (length + _STRIPS_FOR_THREADS - 1) // _STRIPS_FOR_THREADS, (length + 1) // 2
+    share, half = divided_up(length, _STRIPS_FOR_THREADS), (length + 1) // 2
     contiguous = max(itertools.starmap(_rows_to_prefetch, arrays), default=1)
     height = larger(smaller(STRIP_BYTES // larger(touched, 1), share), smaller(row.fewest, half))
     if isinstance(share, int) and contiguous >= share and isinstance(height, Reg):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import overload
 
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided, is_known
 
@@ -124,6 +125,14 @@ def larger(a: Index, b: Index) -> Index:
     less = a < b
     assert isinstance(less, Reg)
     return less.select(b, a)
+
+
+@overload
+def divided_up(size: Reg, part: Index) -> Reg: ...
+@overload
+def divided_up(size: Index, part: Index) -> Index: ...
+def divided_up(size: Index, part: Index) -> Index:
+    return (size + part - 1) // part
 
 
 def rounded_up(size: Index, power_of_two: int) -> Index:

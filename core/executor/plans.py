@@ -66,9 +66,8 @@ def analyse(
 
 
 def build(result: Specialised) -> Plan:
-    from recursive.core.native.plan.function import (
-        compile_graph,  # late: llvmlite is slow to import
-    )
+    # Late, since llvmlite is slow to import.
+    from recursive.core.native.plan.function import compile_graph
 
     name = result.graph.qualified_name
     meters.count(name, "plans built")

@@ -126,5 +126,8 @@ def _load(text: str, entry: str, symbols: tuple[tuple[str, int], ...]) -> Loaded
 
 
 def load(module: ir.Module, entry: str, symbols: Mapping[str, int] | None = None) -> Loaded:
-    """Compile `module`, or find it compiled. `symbols` adds to those of the process."""
-    return _load(str(module), entry, tuple((symbols or {}).items()))
+    """Compile `module`, or find it compiled, and empty it. `symbols` adds to the process's."""
+    text = str(module)
+    for block in (block for function in module.functions for block in function.blocks):
+        block.instructions.clear()  # megabytes, in cycles that the collector would find late
+    return _load(text, entry, tuple((symbols or {}).items()))

@@ -50,8 +50,9 @@ def choose_tiling(
 
     is_dense = all(access_cost(stride) <= 1 for stride in main.strides[:-2])
     registers = (8 if is_light else 2) if is_dense else 1
-    if isinstance(fold, ArgExtreme):
-        registers = min(registers, 4 if fold.position_dtype.itemsize <= fold.dtype.itemsize else 2)
+    if isinstance(fold, ArgExtreme):  # with positions beside the values, more would spill
+        is_narrow = along_reduced and fold.position_dtype.itemsize <= fold.dtype.itemsize
+        registers = min(registers, 4 if is_narrow else 2)
     if isinstance(main.size, int):
         most = registers if isinstance(fold, Dot) and not along_reduced else min(registers, 4)
         width = min(most * lanes, padded(main.size))

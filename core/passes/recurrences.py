@@ -43,7 +43,7 @@ def _recurrence(node: Node) -> Counted | None:
     for step in steps:
         if step.op in _JUMPS or not queries.is_scalar_work(step):
             return None
-    leaves_plainly = not any(n.may(Effect.READS) for n in loop.exit.blocks[0].nodes)
+    leaves_plainly = not any(_arrays_read(loop.exit))
     return loop if last.op is control.CONTINUE and leaves_plainly else None
 
 
@@ -85,11 +85,8 @@ class _Joiner:
                 before.append(node)
         if not late.isdisjoint(_operands(second.loop)) or not self._stays_in_step(first, second):
             return False
-        if any(
-            node.may(Effect.READS | Effect.CHECKS)
-            for node in after
-            if node.op is not checks.CHECKPOINT
-        ):
+        delayed = (node for node in after if node.op is not checks.CHECKPOINT)
+        if any(node.may(Effect.CHECKS) or _arrays_read(node) for node in delayed):
             return False
 
         for node in (inner for top in (*before, first.loop, second.loop) for inner in top.walk()):
@@ -101,8 +98,7 @@ class _Joiner:
 
     def _reads_result_of(self, node: Node, loop: Node) -> bool:
         written = self._aliases.written_within(loop)
-        read = (v for step in node.walk() if step.op.effects & Effect.READS for v in step.inputs)
-        return any(not written.isdisjoint(self._aliases.roots(value)) for value in read)
+        return any(not written.isdisjoint(self._aliases.roots(v)) for v in _arrays_read(node))
 
     def _stays_in_step(self, first: Counted, second: Counted) -> bool:
         """Whether the loops meet in an array only at the element that each has counted to."""
@@ -123,6 +119,11 @@ def _operands(node: Node) -> list[Value]:
     """What it takes from outside, once its checks go elsewhere."""
     needed = {v for n in node.walk() if n.op is not checks.CHECKPOINT for v in queries.operands(n)}
     return [value for value in free_values([node]) if value in needed]
+
+
+def _arrays_read(node: Node) -> list[Value]:
+    inputs = (v for step in node.walk() if step.op.effects & Effect.READS for v in step.inputs)
+    return [value for value in inputs if queries.holds_array(value.type)]
 
 
 def _accesses(loop: Counted) -> list[Node]:

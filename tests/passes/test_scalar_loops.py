@@ -56,6 +56,13 @@ def may_return_early(x):
     return perhaps_twice(x) + 1
 
 
+def keeps_a_level(x):
+    y, level = np.empty_like(x), 0.0
+    for i in range(len(x)):
+        y[i] = level = 0.5 * level + x[i]
+    return 2 * float(level), smooth(y, 0.5)
+
+
 def writes_argument(x):
     level = 0.0
     for i in range(len(x)):
@@ -74,6 +81,7 @@ def fails_in_the_second(x):
     ("function", "loops"),
     [
         (cascade, 1),
+        (keeps_a_level, 1),
         (fails_in_the_second, 1),
         (reads_ahead, 2),
         (needs_the_total, 2),

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import Array
+from recursive.annotations.types import BOOL, DYNAMIC, Array
 from recursive.core.ir import Value
 from recursive.core.library import indexing, terms, ufuncs, views
 from recursive.core.library.operands import (
@@ -29,7 +29,7 @@ from recursive.core.library.operands import (
     sizes_of,
 )
 from recursive.core.library.registry import is_default
-from recursive.core.ops import arrays, wholes
+from recursive.core.ops import arrays, objects, wholes
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
@@ -50,6 +50,8 @@ _WHOLE = lift(slice(None))
 _SHORT_MASK = 128
 _MOST_SCATTERED = 16384
 """NumPy copies values and indices only if they overlap the target, and this code always does."""
+_REREADS_INDICES = np.lib.NumpyVersion(np.__version__) < "2.3.0"
+"""Whether an assignment that overwrites its own indices goes on with the new ones."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,10 @@ def scatter(
         cx.ir.node(wholes.SCATTER, inputs, first=chosen.first, combine=combine)
         cx.ir.note_write(array)
         return
+    if _REREADS_INDICES and cx.has_base_tier and not combine and dtype_of(array) == np.intp:
+        for part in parts:
+            if is_array(part) and dtype_of(part) == np.intp:
+                cx.ir.guard(cx.ir.negate(may_share_memory(cx, array, part)))
     lengths = cx.ir.sizes(chosen.view)[chosen.first :]
     checked = [
         _checked(cx, index, size) for index, size in zip(chosen.indices, lengths, strict=False)
@@ -136,6 +142,12 @@ def scatter(
         if combine:
             item = ufuncs.apply(cx, combine, _read(cx, chosen.view, chosen.first, there), item)
         _write(cx, chosen.view, chosen.first, there, cx.ir.value(item))
+
+
+def may_share_memory(cx: Context, a: Symbol, b: Symbol) -> Value:
+    ir, pointers = cx.ir, [cx.box(a), cx.box(b)]
+    found = ir.emit(objects.CALL_BUILTIN, pointers, DYNAMIC, function=np.may_share_memory)
+    return ir.emit(objects.SAME, [found, ir.pointer(True)], BOOL)
 
 
 def positions_of(cx: Context, mask: Value) -> list[Value]:

@@ -270,6 +270,18 @@ def test_errors_and_awkward_values_match_numpy(expression):
     compare(recursive.script(function), function, [expression], "float64", "C", 4)
 
 
+def mark(target, indices):
+    target[2:][indices] = 3
+
+
+def test_an_assignment_that_overwrites_its_own_indices():
+    def calls():
+        shared = np.arange(10)
+        return [(np.arange(10), np.arange(8)), (shared, shared[:8])]
+
+    assert assert_same_behaviour(mark, calls).fully_native
+
+
 def raised(x, exponent):
     return x**exponent
 

@@ -13,7 +13,7 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Type
 from recursive.annotations.values import Unique, type_of
 from recursive.core.ir import Span, Value
-from recursive.core.library import operators
+from recursive.core.library import gathers, operators
 from recursive.core.library.operands import as_index
 from recursive.core.library.registry import rule
 from recursive.core.ops import objects, python
@@ -165,11 +165,7 @@ def overlap(a: NDArray, b: NDArray) -> bool:
     return np.may_share_memory(a, b)
 
 
-@rule(overlap)
-def _overlap(cx: Context, a: Symbol, b: Symbol) -> Symbol:
-    ir, pointers = cx.ir, [cx.box(a), cx.box(b)]
-    found = ir.emit(objects.CALL_BUILTIN, pointers, DYNAMIC, function=np.may_share_memory)
-    return ir.emit(objects.SAME, [found, ir.pointer(True)], BOOL)
+rule(overlap)(gathers.may_share_memory)
 
 
 def narrowed(value: Any, cls: type) -> Any:

@@ -65,15 +65,15 @@ def test_an_error_reaches_the_handler_round_the_call():
 
 
 def test_a_result_of_another_type_is_used_and_not_computed_again(side_exits):
-    def spectrum(a):
-        return np.nanmean(a * np.nan), np.linalg.eigvals(a) * 2
+    def repeated(a, counts):
+        return np.nanmean(a * np.nan), np.linalg.matrix_power(a, counts[0]) * 2
 
-    turn = np.array([[0.0, -1], [1, 0]])
-    assert_same_behaviour(spectrum, lambda: [(np.eye(2),), (turn,)] * 20)
+    turn, forwards, back = np.array([[0, -1], [1, 0]]), np.array([2]), np.array([-1])
+    assert_same_behaviour(repeated, lambda: [(turn, forwards), (turn, back)] * 20)
     assert 0 < len(side_exits) < 20
     with warnings.catch_warnings(record=True) as given:
         warnings.simplefilter("always")
-        recursive.script(spectrum)(turn)
+        recursive.script(repeated)(turn, back)
     assert len(given) == 1
 
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable
-from types import GenericAlias
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from numpy.typing import NDArray
 
 from recursive.core.sandbox import catalogue
 from recursive.core.sandbox.names import is_class
@@ -62,10 +63,9 @@ def guard(sandbox: Sandbox, value: object) -> Guarded | None:
     if not has_guard(value):
         return None
     check = functools.partial(_functions[str(catalogue.name_of(value))], sandbox, value)
-    if not callable(value):
-        return GuardedIndexer(value, check)
-    is_type = is_class(value) or isinstance(value, GenericAlias)
-    return GuardedClass(value, check) if is_type else Guarded(value, check)
+    if is_class(value) or value is NDArray:  # which kind of alias that is depends on the version
+        return GuardedClass(value, check)
+    return Guarded(value, check) if callable(value) else GuardedIndexer(value, check)
 
 
 def of_member(cls: type, name: str) -> Check | None:

@@ -21,6 +21,7 @@ from collections.abc import Mapping
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from numpy.typing import NDArray
 
 from recursive.core.executor import Executor
 from recursive.core.sandbox import Sandbox
@@ -161,6 +162,7 @@ PROGRAMS = [
         inspect.getfullargspec(Layer(x).forward)[:4],
         [*inspect.signature(Layer).parameters],
     ),
+    lambda x: typing.cast(NDArray[np.float64], x).tolist(),
     lambda x: (typing.cast(typing.Optional[np.ndarray], 1), isinstance({}, Mapping)),  # noqa: UP045
     lambda x: (isinstance(x, np.ndarray | None), issubclass(Tagged, np.ndarray), callable(type)),
     lambda x: (isinstance(Layer, type), hasattr(x, "tofile"), hasattr(np, "no_such_function")),

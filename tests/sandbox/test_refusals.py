@@ -291,7 +291,7 @@ def test_a_generator_refuses_a_position_outside_its_state():
         generator.set_state((*state[:2], position))
 
     generator = np.random.RandomState(0)
-    with pytest.raises(ValueError, match="out of range"):
+    with pytest.raises(ValueError, match="position"):  # NumPy 2.5 refuses it by itself
         confined(rewinds)(generator, 625)
     assert generator.get_state()[2] == 624
 

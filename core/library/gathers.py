@@ -30,6 +30,7 @@ from recursive.core.library.operands import (
 )
 from recursive.core.library.registry import is_default
 from recursive.core.ops import arrays, objects, wholes
+from recursive.core.passes.aliases import viewed_array
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
@@ -109,8 +110,12 @@ def scatter(
     """`array[parts] = value`, or `combine.at(array, parts, value)`."""
     parts, value = [_as_part(cx, part) for part in parts], _as_stored(cx, value, array)
     if not (combine or is_array(value)) and _is_whole_mask(array, parts):
-        _guard_mask(cx, parts[0], cx.ir.sizes(array))  # type: ignore[arg-type]
-        indexing.fill(cx, array, ufuncs.where(cx, parts[0], value, array))
+        (mask,) = parts
+        assert isinstance(mask, Value)
+        if mask is not array and viewed_array(mask) is viewed_array(array):
+            raise Unsupported("NumPy reads this mask while the assignment overwrites it")
+        _guard_mask(cx, mask, cx.ir.sizes(array))
+        indexing.fill(cx, array, ufuncs.where(cx, mask, value, array))
         return
     chosen = _select(cx, array, parts)
     if is_array(value):

@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
-import gc
 import sys
 from collections.abc import Iterator, Mapping, MutableSequence
 from types import BuiltinMethodType, CodeType, FrameType, MethodType, ModuleType
@@ -63,8 +62,6 @@ class Surroundings:
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
         profiler: Any = sys.getprofile()
-        was_collecting = gc.isenabled()
-        gc.disable()  # its callbacks and finalisers would pass for part of the traced code
         sys.setprofile(self._hear)
         try:
             yield
@@ -72,8 +69,6 @@ class Surroundings:
             sys.setprofile(profiler if callable(profiler) else None)
             if hasattr(profiler, "enable"):  # `cProfile`, whose hook is in C
                 profiler.enable()
-            if was_collecting:
-                gc.enable()
 
     def _hear(self, frame: FrameType, event: str, argument: object) -> None:
         if event != "call":

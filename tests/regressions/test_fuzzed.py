@@ -151,3 +151,10 @@ def test_a_vector_is_copied_over_itself_in_the_order_that_numpy_takes():
         fast(target, source)
         copy(expected, given)
         assert_array_equal(target.base, expected.base)
+
+
+def test_a_mask_that_its_assignment_overwrites():
+    def spread(flags):
+        flags[1:][flags[:-1]] = True
+
+    assert_same_behaviour(spread, lambda: [(np.array([True, False, True, False, False]),)])

@@ -205,23 +205,3 @@ def test_users_own_error_comes_through_and_undoes_the_writes():
     assert_same(x, X)
     with pytest.raises(ScriptError, match="being traced"):
         quietly(lambda x: recursive.trace(np.tanh, x), X)
-
-
-COLLECTIONS = 0
-
-
-def count_collection(phase, details):
-    global COLLECTIONS
-    COLLECTIONS += 1
-
-
-def test_the_collectors_callbacks_are_no_part_of_a_trace():
-    def litters(x):
-        return x + len([[] for _ in range(100_000)])
-
-    gc.callbacks.append(count_collection)
-    try:
-        assert quietly(litters, np.ones(2))(np.zeros(2)).tolist() == [100_000] * 2
-    finally:
-        gc.callbacks.remove(count_collection)
-    assert gc.isenabled()

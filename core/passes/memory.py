@@ -74,10 +74,6 @@ def _is_in_loop(value: Value) -> bool:
     return bool(value.node and queries.enclosing_loops(value.node))
 
 
-def describe_allocations(graph: Graph) -> list[str]:
-    return [f"{node.span}: allocates {array.type}" for node, array in heap_allocations(graph)]
-
-
 def heap_allocations(graph: Graph) -> list[tuple[Node, Value]]:
     """The arrays that an optimised graph makes on the heap."""
     plan = plan_memory(graph)

@@ -26,6 +26,7 @@ from recursive.annotations.types import (
 from recursive.core.native.plan.function import compile_graph
 from recursive.core.ops import arrays, checks, control, objects, python, reductions
 from recursive.core.ops import elementwise as ew
+from recursive.core.passes.memory import heap_allocations
 from recursive.core.passes.pipeline import optimise
 
 MISSED = "missed"
@@ -332,8 +333,10 @@ def test_a_result_outlives_the_operand_that_it_overwrites():
     e = b.add(ew.EXP, *b.arguments, type=VECTOR)
     total = b.add(arrays.REDUCE, e, reduction=reductions.SUM, axes=(0,), keepdims=False, type=F64)
     softmax = b.add(ew.DIVIDE, e, total, type=VECTOR)
-    function = compiled(b.returns(b.add(ew.NEGATIVE, *b.arguments, type=VECTOR), softmax))
-    assert function.notes == ["<test>:1: allocates float64[?]"] * 2
+    graph = b.returns(b.add(ew.NEGATIVE, *b.arguments, type=VECTOR), softmax)
+    function = compiled(graph)
+    notes = [f"{node.span}: allocates {array.type}" for node, array in heap_allocations(graph)]
+    assert notes == ["<test>:1: allocates float64[?]"] * 2
     x = np.arange(9.0)
     assert_allclose(function.builtin(x), [-x, np.exp(x) / np.exp(x).sum()])
 

@@ -16,7 +16,6 @@ from recursive.core.native.plan import boxing
 from recursive.core.native.plan.frame import Frame
 from recursive.core.native.plan.lowering import Lowering
 from recursive.core.native.runtime import Runtime, Unit, pointer_at
-from recursive.core.passes.memory import describe_allocations
 
 _FALLBACK, _ON_EXIT = range(2)
 
@@ -46,8 +45,6 @@ class NativeFunction:
         for own in self._own:
             unit.position_of(own)
         self._emit(Runtime(entry, unit), graph)
-        self.notes = describe_allocations(graph)
-        """The allocations that remain."""
         linked = unit.load(entry, abi.numpy_symbols())
         self._definition = abi.define_builtin(graph.name, linked.address)
         self._constants = linked.table[len(self._own) :]

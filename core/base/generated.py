@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -23,7 +24,8 @@ class _Generated:
 def function_from(graph: Graph, names: dict[str, Any], module_name: str) -> FunctionType:
     """`names` are its globals. The graph must have no free variables."""
     namespace = vars(module := ModuleType(module_name))
-    namespace.update(names)
+    # C code imports through its caller's `__builtins__`, as NumPy does at the first `str(array)`.
+    namespace.update(names, __builtins__=builtins)
     with deep_stack():
         tree = ast.Module([definition_for(graph, namespace)], [])
         outer = compile(tree, graph.span.source.path, "exec", dont_inherit=True)

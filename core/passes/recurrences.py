@@ -35,6 +35,15 @@ def join_recurrences(graph: Graph) -> None:
             joiner.join_all(block)
 
 
+def chains_recurrences(loop: Node) -> bool:
+    """Whether each iteration takes an array from the last, and runs one recurrence over scalars."""
+    inner = [node for node in loop.walk() if node.op is control.LOOP and node is not loop]
+    if len(inner) != 1 or not any(queries.holds_array(v.type) for v in loop.blocks[0].params):
+        return False
+    (block,) = inner[0].blocks
+    return any(map(_holds_float, block.params)) and all(map(queries.is_scalar_work, block.walk()))
+
+
 def _recurrence(node: Node) -> Counted | None:
     """A loop over scalars that carries a float, and is left only at the end of its count."""
     if not (loop := counted(node)) or not any(map(_holds_float, node.blocks[0].params)):

@@ -18,7 +18,8 @@ from recursive.annotations.values import type_of
 from recursive.core.ir import Value
 from recursive.core.library import deques, indexing
 from recursive.core.library.operands import as_index
-from recursive.core.ops import checks
+from recursive.core.ops import checks, control
+from recursive.core.passes.recurrences import chains_recurrences
 from recursive.core.specialise import attributes, calls, dicts, sequences
 from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.builder import Size, as_symbol
@@ -26,7 +27,7 @@ from recursive.core.specialise.context import Context, RolledLoop
 from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.loading import contents
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.sequences import MAX_UNROLLED
 from recursive.core.specialise.symbols import (
     DICT_VIEWS,
@@ -46,6 +47,8 @@ from recursive.core.specialise.symbols import (
 ALWAYS_UNROLLED = 4
 UNROLLED_IN_A_LOOP = 16
 """Of a list inside another loop, whose items would be guarded again on every pass."""
+UNROLLED_FILTERS = 16
+"""Of a list of recurrences in series, which can share a loop once they are side by side."""
 
 Body = Callable[[Symbol, Symbol], None]
 """Takes an item, and an iterable of the items after it."""
@@ -120,8 +123,14 @@ def iterate(cx: Context, iterable: Symbol, body: Body, head: Callable[[Symbol], 
         while cx.ir.less(position, _known_length(walk)):
             step(position)
             position += 1
-    else:
-        count(cx, walk.length, step, lambda position: head(after(position)))
+        return
+    start = len(cx.ir.block.nodes)
+    count(cx, walk.length, step, lambda position: head(after(position)))
+    is_short = isinstance(trips, int) and trips <= UNROLLED_FILTERS
+    if is_short and not cx.tailoring and sequences.is_sequence(source):
+        loops = (node for node in cx.ir.block.nodes[start:] if node.op is control.LOOP)
+        if any(map(chains_recurrences, loops)) and cx.lessons.learn(cx.lessons.unrolled, cx.site):
+            raise Restart
 
 
 def for_each(cx: Context, iterable: Symbol, consume: Callable[[Symbol], None]) -> None:

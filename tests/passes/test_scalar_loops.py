@@ -1,5 +1,7 @@
 """The passes that hide latency in loops over scalars."""
 
+import functools
+
 import numpy as np
 import pytest
 from differential import assert_same_behaviour
@@ -92,6 +94,34 @@ def fails_in_the_second(x):
 def test_recurrences_join_only_where_they_stay_in_step(function, loops):
     assert ops_of(function, ramp(50)).count(control.LOOP) == loops
     assert_same_behaviour(function, lambda: [(ramp(n),) for n in (50, 1, 0, 70)])
+
+
+class Section:
+    def __init__(self, gain):
+        self.gain, self.level = gain, 0.0
+
+    def process(self, xs):
+        out, level = np.empty_like(xs), self.level
+        for i, x in enumerate(xs):
+            out[i] = level = self.gain * level + x
+        self.level = level
+        return out
+
+
+class Chain:
+    def __init__(self, count):
+        self.sections = [Section(0.1 + i / 50) for i in range(count)]
+
+    def forward(self, xs):
+        for section in self.sections:
+            xs = section.process(xs)
+        return xs
+
+
+@pytest.mark.parametrize(("count", "loops"), [(3, 1), (8, 1), (40, 2)])
+def test_a_short_list_of_filters_shares_one_loop(count, loops):
+    assert ops_of(Chain(count), ramp(50)).count(control.LOOP) == loops
+    assert_same_behaviour(functools.partial(Chain, count), lambda: [(ramp(n),) for n in (50, 0, 9)])
 
 
 def test_an_index_that_counts_along_its_axis_is_not_checked():

@@ -42,7 +42,10 @@ def run(tmp_path, monkeypatch):
         return runpy.run_path("example.py")
 
     yield run
-    registry.rules().clear()
+    for callee, rule in list(registry.rules().items()):
+        # An example may be the first to import one of our modules, whose rules must stay.
+        if not getattr(rule.function, "func", rule.function).__module__.startswith("recursive."):
+            del registry.rules()[callee]
     registry.rules().update(rules)
 
 

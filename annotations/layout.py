@@ -42,6 +42,18 @@ class Layout:
     def packed_axes(self) -> tuple[int, ...]:
         return self.order[len(self.order) - self.packed :]
 
+    def without(self, axis: int) -> Layout:
+        """Once `axis` has size 1."""
+        order = tuple(other for other in self.order if other != axis)
+        return Layout(order, self.narrowed(axis, has_gaps=True).packed)
+
+    def narrowed(self, axis: int, has_gaps: bool = False) -> Layout:
+        """Of a slice along `axis`."""
+        if axis not in self.order:
+            return self
+        inner = len(self.order) - self.order.index(axis) - 1
+        return Layout(self.order, min(self.packed, inner + (not has_gaps)))
+
     def is_dense(self, shape: Shape) -> bool:
         return self.packed == sum(size != 1 for size in shape)
 

@@ -112,7 +112,7 @@ def row(cx: Context, array: Value, position: Size) -> Value:
 
 
 def pick(cx: Context, array: Value, axis: int, position: Size) -> Value:
-    old, sizes = _without(array_type(array).layout, axis), cx.ir.sizes(array)
+    old, sizes = array_type(array).layout.without(axis), cx.ir.sizes(array)
     layout = Layout(tuple(other - (other > axis) for other in old.order), old.packed)
     rest = (*sizes[:axis], *sizes[axis + 1 :])
     return view(cx, arrays.PICK, [array, position], rest, layout, axis=axis)
@@ -121,12 +121,11 @@ def pick(cx: Context, array: Value, axis: int, position: Size) -> Value:
 def narrow(cx: Context, array: Value, axis: int, start: Size, count: Size, step: int = 1) -> Value:
     layout, sizes = array_type(array).layout, list(cx.ir.sizes(array))
     if count == 1:
-        layout = _without(layout, axis)
+        layout = layout.without(axis)
     elif sizes[axis] == 1:
         raise Unsupported("a slice that may empty an axis of size 1 has no native form")
     elif axis in layout.order and (count != sizes[axis] or step != 1):
-        inner = len(layout.order) - layout.order.index(axis) - 1
-        layout = Layout(layout.order, min(layout.packed, inner + (step == 1)))
+        layout = layout.narrowed(axis, has_gaps=step != 1)
         if abs(step) > 1 and sum(size != 1 for size in sizes) > 1:
             _guard_order_survives(cx, sizes[axis], step)
     sizes[axis] = count
@@ -136,15 +135,6 @@ def narrow(cx: Context, array: Value, axis: int, start: Size, count: Size, step:
 def _guard_order_survives(cx: Context, size: Size, step: int) -> None:
     """A step past the end would give the axis a longer stride than the one outside it."""
     cx.ir.guard(cx.ir.at_most(abs(step), cx.ir.maximum(size, 2)))
-
-
-def _without(layout: Layout, axis: int) -> Layout:
-    if axis not in layout.order:
-        return layout
-    inner = len(layout.order) - layout.order.index(axis) - 1
-    return Layout(
-        tuple(other for other in layout.order if other != axis), min(layout.packed, inner)
-    )
 
 
 def _parts(cx: Context, key: Symbol) -> Sequence[Symbol]:

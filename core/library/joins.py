@@ -23,6 +23,7 @@ from recursive.core.library.operands import (
 from recursive.core.library.registry import is_default, rule
 from recursive.core.library.terms import Term, fold
 from recursive.core.ops import objects, wholes
+from recursive.core.ops.arrays import REMAP
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
@@ -102,9 +103,23 @@ def _joint_order(parts: Sequence[Value]) -> tuple[int, ...] | None:
 
 
 def _place(cx: Context, result: Value, part: Value, axis: int, start: Size) -> None:
-    if (length := cx.ir.sizes(part)[axis]) != 0:
+    if layer := _before_new_axis(cx, part, axis):  # the view would keep its producer from fusing
+        target = indexing.pick(cx, result, axis, start)
+        indexing.store(cx, target, cast(cx, layer, dtype_of(result)))
+    elif (length := cx.ir.sizes(part)[axis]) != 0:
         target = indexing.narrow(cx, result, axis, start, length)
         indexing.store(cx, target, cast(cx, part, dtype_of(result)))
+
+
+def _before_new_axis(cx: Context, view: Value, axis: int) -> Value | None:
+    """The array of which `view` is a view with one more axis, if it is."""
+    if not view.node or view.node.op is not REMAP:
+        return None
+    source, sizes = view.node.inputs[0], cx.ir.sizes(view)
+    kept = [(other,) for other in range(array_type(source).rank)]
+    is_inserted = list(view.node.attrs["sources"]) == [*kept[:axis], (), *kept[axis:]]
+    is_whole = sizes[axis] == 1 and (*sizes[:axis], *sizes[axis + 1 :]) == cx.ir.sizes(source)
+    return source if kept and is_inserted and is_whole else None
 
 
 def _join(

@@ -127,7 +127,9 @@ def _border(cx: Context, array: Value, axis: int, width: Size, kind: str, is_aft
     if kind == "edge":
         ir.guard(ir.less(0, size))
         edge = indexing.narrow(cx, array, axis, ir.subtract(size, 1) if is_after else 0, 1)
-        return views.broadcast_to(cx, edge, _resized(cx, array, axis, width))
+        return (
+            edge if width == 1 else views.broadcast_to(cx, edge, _resized(cx, array, axis, width))
+        )
     skipped = int(kind == "reflect")
     if (fits := ir.at_most(ir.add(width, skipped), size)) is False:
         raise Unsupported("padding that is wider than the array has no native form")

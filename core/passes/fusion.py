@@ -15,7 +15,7 @@ import math
 from dataclasses import dataclass, replace
 
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import Array, Scalar, Type
+from recursive.annotations.types import Array, Type
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import arrays, control, kernels
 from recursive.core.ops.elementwise import Elementwise
@@ -138,6 +138,10 @@ def copy_of(array: Value, type: Type, at: Node) -> Node:
     return kernel
 
 
+def copy_into(target: Value, array: Value, at: Node) -> Node:
+    return _fill(Node(kernels.MAP_INTO, [target], at.span), [], array)
+
+
 def _store(store: Node, members: list[Node]) -> list[Node]:
     target, source = store.inputs
     direct = _fill(Node(kernels.MAP_INTO, [target], store.span), members, source)
@@ -153,7 +157,7 @@ def _store(store: Node, members: list[Node]) -> list[Node]:
     type = queries.array_type(source)
     order = dict.fromkeys([*type.layout.order, *range(type.rank)])
     temporary = compute.add_result(replace(type, layout=Layout.dense(type.shape, order)))
-    return [compute, _fill(Node(kernels.MAP_INTO, [target], store.span), [], temporary)]
+    return [compute, copy_into(target, temporary, store)]
 
 
 def _is_strided_copy(target: Value, source: Value) -> bool:
@@ -191,7 +195,7 @@ def _fill(kernel: Node, members: list[Node], output: Value) -> Node:
     def copy(node: Node) -> Value:
         inputs = [element(value) for value in node.inputs]
         scalar = body.append(Node(node.op, inputs, node.span, node.attrs))
-        return scalar.add_result(_element_type(node.result))
+        return scalar.add_result(queries.element_type(node.result))
 
     def element(value: Value) -> Value:
         if value in elements:
@@ -199,14 +203,9 @@ def _fill(kernel: Node, members: list[Node], output: Value) -> Node:
         if members and value.node and value.node.op is control.CONSTANT:
             return elements.setdefault(value, copy(value.node))
         kernel.inputs.append(value)
-        return elements.setdefault(value, body.add_param(_element_type(value)))
+        return elements.setdefault(value, body.add_param(queries.element_type(value)))
 
     for member in members:
         elements[member.result] = copy(member)
     body.append(Node(kernels.GIVE, [element(output)], kernel.span))
     return kernel
-
-
-def _element_type(value: Value) -> Scalar:
-    type = value.type
-    return type if isinstance(type, Scalar) else Scalar(queries.array_type(value).dtype.type)

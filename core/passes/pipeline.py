@@ -13,6 +13,7 @@ from recursive.core.passes.extremes import pair_extremes
 from recursive.core.passes.fusion import fuse
 from recursive.core.passes.hoisting import hoist_invariant_loads
 from recursive.core.passes.lookahead import look_ahead
+from recursive.core.passes.piecewise import fuse_through_joins
 from recursive.core.passes.polls import drop_needless_polls
 from recursive.core.passes.recall import recall_items
 from recursive.core.passes.recurrences import join_recurrences
@@ -33,6 +34,7 @@ PASSES = (
     recall_items,
     pair_extremes,
     fuse,
+    fuse_through_joins,
     transpose_reused_operands,
     drop_needless_polls,
     remove_dead_code,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from recursive.annotations.types import Array, Type, Union
+from recursive.annotations.types import Array, Scalar, Type, Union
 from recursive.core.ir import Block, Effect, Node, Op, Value
 from recursive.core.ops import arrays, checks, control, objects
 from recursive.core.ops.checks import CheckpointType
@@ -14,6 +14,10 @@ from recursive.core.ops.elementwise import Elementwise
 def array_type(value: Value) -> Array:
     assert isinstance(value.type, Array), f"{value} is not an array"
     return value.type
+
+
+def element_type(value: Value) -> Scalar:
+    return value.type if isinstance(value.type, Scalar) else Scalar(array_type(value).dtype.type)
 
 
 def holds_array(type: Type) -> bool:

@@ -17,7 +17,6 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from recursive.annotations.layout import Layout
 from recursive.annotations.types import INT, Array, Scalar, Type
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
@@ -188,7 +187,4 @@ def _resized(type: Array, axis: int) -> Array:
 def _sliced(type: Type, cut: Cut | None) -> Type:
     if not cut or not isinstance(type, Array):
         return type
-    order, packed = type.layout.order, type.layout.packed
-    if cut.axis in order:
-        packed = min(packed, len(order) - order.index(cut.axis))
-    return replace(_resized(type, cut.axis), layout=Layout(order, packed))
+    return replace(_resized(type, cut.axis), layout=type.layout.narrowed(cut.axis))

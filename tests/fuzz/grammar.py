@@ -78,6 +78,7 @@ EXPRESSIONS = {
         ($V + self.zero_d) ; $V.flatten() ; sum(q * $V for q in (1, 0.5)) ; [$V, $V][$index]
         #C.forward($V, $I) ; #step($V, $I) ; #step($V) ; #S[$index].forward($V, $I)
         #C.forward($V) ; #step($V, $I) ; np.concatenate([#V[1:], #V[:1]]) ; np.cumsum($V)
+        (np.roll($V, $count) * $V) ; np.stack([$V, $V]).$fold(axis=0) ; (np.pad($V, 1)[2:] - $V)
         """,
     ),
     "W": _choices(
@@ -95,6 +96,7 @@ EXPRESSIONS = {
         """
         ($V[:, None] * $W) ; np.outer($V, $W) ; ($M + $K[:, None]) ; np.zeros((len(x), m))
         np.broadcast_to($W, (len(x), m)) ; ($G @ $M.T).T ; ($M[:, :, None] * $G).sum(axis=$axis + 1)
+        (np.roll($M, 1, $axis) + np.roll($M, -1, $axis)) ; ($M[$K % len(x)] * $W)
         """,
     ),
     "G": _choices(

@@ -1,0 +1,112 @@
+"""Rectangular parts of an array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from recursive.annotations.types import Array
+from recursive.core.ir import Value
+from recursive.core.ops import arrays
+from recursive.core.passes.building import Operand, Writer
+from recursive.core.passes.queries import array_type
+
+
+class Range(NamedTuple):
+    start: Operand
+    length: Operand
+
+
+Box = Mapping[int, Range]
+"""By axis. It spans the whole of any other."""
+_Bounds = dict[int, tuple[int, int]]
+
+
+def is_known(box: Box) -> bool:
+    return all(isinstance(number, int) for part in box.values() for number in part)
+
+
+def _bounds(box: Box) -> _Bounds:
+    found = {}
+    for axis, (start, length) in box.items():
+        assert isinstance(start, int) and isinstance(length, int)
+        found[axis] = start, start + length
+    return found
+
+
+def _box(bounds: _Bounds) -> Box:
+    return {axis: Range(start, stop - start) for axis, (start, stop) in bounds.items()}
+
+
+def volume(box: Box) -> int:
+    return math.prod(stop - start for start, stop in _bounds(box).values())
+
+
+def overlap(a: Box, b: Box) -> Box | None:
+    found = _bounds(a)
+    for axis, (start, stop) in _bounds(b).items():
+        low, high = found.get(axis, (start, stop))
+        found[axis] = max(low, start), min(high, stop)
+    return _box(found) if all(start < stop for start, stop in found.values()) else None
+
+
+def without(box: Box, hole: Box) -> Iterator[Box]:
+    """What is left, as slabs. `box` must name all the axes that `hole` does."""
+    if (shared := overlap(box, hole)) is None:
+        yield box
+        return
+    rest = _bounds(box)
+    for axis, (low, high) in sorted(_bounds(shared).items()):
+        for start, stop in ((rest[axis][0], low), (high, rest[axis][1])):
+            if start < stop:
+                yield _box({**rest, axis: (start, stop)})
+        rest[axis] = low, high
+
+
+def placed(part: Box, frame: Box) -> Box:
+    """A part of `frame`, as a part of the whole."""
+    moved = {axis: _moved(own, frame.get(axis), +1) for axis, own in part.items()}
+    return {**frame, **moved}
+
+
+def relative(part: Box, frame: Box) -> Box:
+    """The reverse of `placed`."""
+    inner = {axis: own for axis, own in part.items() if own != frame.get(axis)}
+    return {axis: _moved(own, frame.get(axis), -1) for axis, own in inner.items()}
+
+
+def _moved(own: Range, frame: Range | None, sign: int) -> Range:
+    if frame is None:
+        return own
+    assert isinstance(own.start, int) and isinstance(frame.start, int)
+    return Range(own.start + sign * frame.start, own.length)
+
+
+def sliced(writer: Writer, operand: Value, box: Box, rank: int) -> Value:
+    """The part of an operand that a kernel with `rank` loops reads within `box`."""
+    for loop, (start, length) in box.items():
+        type = operand.type
+        if isinstance(type, Array) and (axis := loop + type.rank - rank) >= 0:
+            size = length if isinstance(length, int) else None
+            if type.shape[axis] != 1 and (size is None or size != type.shape[axis]):
+                shape = (*type.shape[:axis], size, *type.shape[axis + 1 :])
+                layout = type.layout.without(axis) if size == 1 else type.layout.narrowed(axis)
+                part = replace(type, shape=shape, layout=layout)
+                operand = writer.value(
+                    arrays.SLICE, operand, start, length, type=part, axis=axis, step=1
+                )
+    return operand
+
+
+def with_new_axis(writer: Writer, array: Value, axis: int) -> Value:
+    type = array_type(array)
+    sources: list[tuple[int, ...]] = [(old,) for old in range(type.rank)]
+    sizes: list[Operand] = [writer.value(arrays.DIM, array, axis=old) for old in range(type.rank)]
+    sources.insert(axis, ())
+    sizes.insert(axis, 1)
+    layout = replace(type.layout, order=tuple(old + (old >= axis) for old in type.layout.order))
+    wider = replace(type, shape=(*type.shape[:axis], 1, *type.shape[axis:]), layout=layout)
+    attrs = {"sources": tuple(sources), "writeable": type.writeable}
+    return writer.value(arrays.REMAP, array, *sizes, type=wider, **attrs)

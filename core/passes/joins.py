@@ -1,0 +1,131 @@
+"""Recognise a join: a new array that stores fill piece by piece, and that only kernels then read.
+
+That is how the library writes `concatenate`, `stack`, `roll` and `pad`.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from recursive.core.ir import Node, Value
+from recursive.core.ops import arrays, control, elementwise, kernels
+from recursive.core.passes import boxes
+from recursive.core.passes.boxes import Box, Range
+from recursive.core.passes.building import Operand
+from recursive.core.passes.queries import array_type
+
+
+@dataclass(frozen=True)
+class Piece:
+    store: Node
+    target: Box
+    """All that the store writes."""
+    box: Box
+    """A part of that which no later store overwrites."""
+
+
+@dataclass(frozen=True)
+class Join:
+    array: Value
+    windows: Mapping[Value, Box]
+    """The array, its slices, and the layers that a stack picks from it."""
+    stores: Sequence[Node]
+    readers: Sequence[Node]
+    pieces: Sequence[Piece]
+    """They cover the array exactly."""
+
+
+def join_of(array: Value, users: Mapping[Value, list[Node]]) -> Join | None:
+    if not (made := array.node) or made.op is not arrays.EMPTY or not made.parent:
+        return None
+    if not (windows := _windows(array, users)):
+        return None
+    touching = {user for view in windows for user in users.get(view, ())}
+    loops = {node for node in touching if node.op not in (arrays.SLICE, arrays.PICK, arrays.DIM)}
+    if any(node.op not in kernels.KERNELS or node.parent is not made.parent for node in loops):
+        return None
+    ordered = [node for node in made.parent.nodes if node in loops]
+    stores = [n for n in ordered if n.op is kernels.MAP_INTO and n.inputs[0] in windows]
+    if len(stores) < 2 or stores != ordered[: len(stores)]:
+        return None
+    if any(operand in windows for store in stores for operand in store.inputs[1:]):
+        return None
+    whole = [Piece(store, windows[store.inputs[0]], windows[store.inputs[0]]) for store in stores]
+    is_known = all(boxes.is_known(piece.box) for piece in whole)
+    pieces = _left_visible(array, whole) if is_known else _end_to_end(made, whole)
+    return Join(array, windows, stores, ordered[len(stores) :], pieces) if pieces else None
+
+
+def _windows(array: Value, users: Mapping[Value, list[Node]]) -> dict[Value, Box] | None:
+    windows: dict[Value, Box] = {array: {}}
+    for view in (pending := [array]):
+        for user in users.get(view, ()):
+            if user.op is arrays.SLICE:
+                axis, own = user.attrs["axis"], Range(*map(_number, user.inputs[1:]))
+                is_plain = boxes.is_known({axis: own}) and boxes.is_known(windows[view])
+                if user.attrs["step"] != 1 or (axis in windows[view] and not is_plain):
+                    return None
+                windows[user.result] = boxes.placed({axis: own}, windows[view])
+                pending.append(user.result)
+            elif user.op is arrays.PICK:
+                stores = users.get(user.result, ())
+                if view is not array or not all(_is_store_to(user.result, n) for n in stores):
+                    return None
+                windows[user.result] = {user.attrs["axis"]: Range(_number(user.inputs[1]), 1)}
+    return windows
+
+
+def _is_store_to(target: Value, node: Node) -> bool:
+    return node.op is kernels.MAP_INTO and node.inputs[0] is target
+
+
+def _number(value: Value) -> Operand:
+    node = value.node
+    return int(node.attrs["value"]) if node and node.op is control.CONSTANT else value
+
+
+def _left_visible(array: Value, whole: Sequence[Piece]) -> list[Piece]:
+    """Of pieces that are in known places, and may overwrite one another."""
+    shape, axes = array_type(array).shape, {axis for piece in whole for axis in piece.box}
+    if not axes or not all(shape[axis] for axis in axes):
+        return []
+    everything = {axis: Range(0, shape[axis] or 0) for axis in sorted(axes)}
+    visible: list[Piece] = []
+    for piece in whole:
+        visible = [
+            Piece(earlier.store, earlier.target, part)
+            for earlier in visible
+            for part in boxes.without(earlier.box, piece.box)
+        ]
+        if box := boxes.overlap(everything, piece.box):
+            visible.append(Piece(piece.store, piece.target, box))
+    is_covered = sum(boxes.volume(piece.box) for piece in visible) == boxes.volume(everything)
+    return visible if is_covered else []
+
+
+def _end_to_end(made: Node, whole: Sequence[Piece]) -> Sequence[Piece]:
+    """Of pieces whose places only the run can tell, if each starts where the last one stopped."""
+    if any(len(piece.box) != 1 or piece.box.keys() != whole[0].box.keys() for piece in whole):
+        return []
+    (axis,) = whole[0].box
+    reached: list[Operand] = []
+    for piece in whole:
+        if not _add_up_to(reached, piece.box[axis].start):
+            return []
+        reached.append(piece.box[axis].length)
+    return whole if _add_up_to(reached, made.inputs[axis]) else []
+
+
+def _add_up_to(parts: Sequence[Operand], total: Operand) -> bool:
+    balance = Counter[Value | None]()
+    for number, sign in (pending := [(total, -1), *((part, 1) for part in parts)]):
+        if isinstance(known := number if isinstance(number, int) else _number(number), int):
+            balance[None] += sign * known
+        elif (node := known.node) and node.op in (elementwise.ADD, elementwise.SUBTRACT):
+            other = sign if node.op is elementwise.ADD else -sign
+            pending += [(node.inputs[0], sign), (node.inputs[1], other)]
+        else:
+            balance[known] += sign
+    return not any(balance.values())

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.annotations.types import BOOL, DType, Scalar
+from recursive.annotations.types import BOOL, Array, DType, Scalar
 from recursive.core.ir import Op, Value
 from recursive.core.library import indexing, reductions
 from recursive.core.library.operands import (
@@ -67,7 +67,8 @@ UFUNC_OF: dict[python.Operator, np.ufunc] = {
 _SPECIAL_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
 
 
-def apply(cx: Context, ufunc: np.ufunc, *arguments: Symbol) -> Symbol:
+def apply(cx: Context, ufunc: np.ufunc, *arguments: Symbol, spelled: Any = None) -> Symbol:
+    """`spelled` is what the user called, if that was not the ufunc."""
     operands = [as_operand(cx, argument) for argument in arguments]
     if (folded := fold(ufunc, operands)) and scalar_type(folded):
         return folded
@@ -80,7 +81,10 @@ def apply(cx: Context, ufunc: np.ufunc, *arguments: Symbol) -> Symbol:
         cx.ir.guard(cx.ir.negate(cx.ir.value(reductions.reduce_all(cx, ANY, negative))))
     if ufunc is np.power and (special := _special_power(np.power, *operands)):
         return apply(cx, special, cast(cx, operands[0], inputs[0]))
-    return emit(cx, op, ufunc, operands, inputs, output)
+    result = emit(cx, op, ufunc, operands, inputs, output)
+    if ufunc is np.power and not cx.ignores_speed and _may_take_root(spelled or ufunc, *operands):
+        return _with_roots(cx, result, *(cast(cx, operand, output) for operand in operands))
+    return result
 
 
 def power(cx: Context, base: Symbol, exponent: Symbol) -> Symbol:
@@ -96,7 +100,7 @@ def power(cx: Context, base: Symbol, exponent: Symbol) -> Symbol:
                     cx.ir.guard(cx.ir.value(apply(cx, np.not_equal, number, Known(value))))
                 elif number.value == value:
                     raise Unsupported(f"`** {number.value!r}` has no native form with this NumPy")
-    return apply(cx, np.power, base, exponent)
+    return apply(cx, np.power, base, exponent, spelled=pow)
 
 
 def _unpromoted_exponents(base: Symbol, exponent: Symbol) -> Iterator[float]:
@@ -122,6 +126,31 @@ def _special_power(function: Any, base: Symbol, exponent: Symbol) -> np.ufunc | 
         if expected.dtype == found.dtype and np.array_equal(expected, found, equal_nan=True):
             return special
     return None
+
+
+def _may_take_root(function: Any, base: Symbol, exponent: Symbol) -> bool:
+    """Whether NumPy would take a square root, which `pow` is not at `-inf` and `-0.0`."""
+    types = [type_of_operand(operand) for operand in (base, exponent)]
+    if any(type.dtype.kind != "f" for type in types):
+        return False
+    if isinstance(exponent, Known) and exponent.value != 0.5:
+        return False
+    if isinstance(types[1], Array) and any(size != 1 for size in types[1].shape):
+        return False
+    corner, half = (
+        type.cls(value) if isinstance(type, Scalar) else np.full_like(probe(type), value)
+        for type, value in zip(types, (-np.inf, 0.5), strict=True)
+    )
+    with np.errstate(all="ignore"):
+        return bool(np.isnan(function(corner, half)).any())
+
+
+def _with_roots(cx: Context, powers: Value, base: Value, exponent: Value) -> Value:
+    is_half = apply(cx, np.equal, exponent, Known(0.5))
+    differs = apply(cx, np.logical_and, is_half, apply(cx, np.less_equal, base, Known(0)))
+    operands, dtype = [differs, apply(cx, np.sqrt, base), powers], dtype_of(powers)
+    inputs = [BOOL.dtype, dtype, dtype]
+    return emit(cx, elementwise.WHERE, lambda *xs: np.copy(xs[2]), operands, inputs, dtype)
 
 
 def _loop_dtypes(cx: Context, ufunc: np.ufunc, operands: Sequence[Symbol]) -> list[DType]:

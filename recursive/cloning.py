@@ -11,14 +11,15 @@ import copy
 import random
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from recursive.anatomy import ARRAY, INSTANCE, MARKERS, OPAQUE, Anatomy, anatomy_of
-from recursive.arrays import copy_together, overlapping_groups
+from recursive.arrays import Array, copy_together, overlapping_groups
+from recursive.core.sealed import is_sealed, is_worth_sealing, sealed_copy
 from recursive.markers import MarkedArray, Parameter, unmark
 from recursive.objects import SCALARS, attributes, class_member, class_members, instance_dict, store
 from recursive.slots import Kind, Place, slots_of
@@ -38,11 +39,19 @@ class Node:
 
 
 class Cloner:
-    """One copy. `substitute` gives what stands for an object; `keep` spares one."""
+    """One copy. `substitute` gives what stands for an object; `keep` spares one.
+
+    `sealing` has the `id` of each array whose copy is to be sealed.
+    """
 
     def __init__(
-        self, substitute: Callable[[Any], Any], keep: Callable[[Any], bool], share_memory: bool
+        self,
+        substitute: Callable[[Any], Any],
+        keep: Callable[[Any], bool],
+        share_memory: bool,
+        sealing: Container[int] = (),
     ) -> None:
+        self._sealing = sealing
         self._substitute, self._keep, self._share_memory = substitute, keep, share_memory
         self._substitutes: dict[int, tuple[Any, Any]] = {}
         self._nodes: dict[int, Node] = {}
@@ -156,12 +165,19 @@ class Cloner:
                     or not any(array.flags.writeable for array in state)
                 )
             )
-            copies = map(unmark, group) if is_shared else copy_together(group)
+            copies = map(unmark, group) if is_shared else self._copy_group(group)
             for array, clone in zip(group, copies, strict=True):
                 if not is_shared and not isinstance(array, MarkedArray):
                     clone = clone if type(array) is np.ndarray else clone.view(type(array))
                 self._clones[id(array)] = clone
                 nodes[id(array)].is_copied = clone is not array
+
+    def _copy_group(self, group: list[Array]) -> list[Array]:
+        first, *others = group
+        is_constant = id(first) in self._sealing or is_sealed(first)
+        if is_constant and not others and is_worth_sealing(first):
+            return [sealed_copy(first)]
+        return copy_together(group)
 
     def _spread_copying(self) -> None:
         """Copy mutable state and markers, then whatever holds something that is copied."""

@@ -5,6 +5,7 @@ Compiled code sees the clones, which are real instances of the user's classes.
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,9 +41,11 @@ if TYPE_CHECKING:
 class Conversion:
     """One value on its way into a session, which knows nothing of it until `commit`."""
 
-    def __init__(self, session: Session, share_memory: bool = True) -> None:
+    def __init__(
+        self, session: Session, share_memory: bool = True, sealing: Container[int] = ()
+    ) -> None:
         self._session = session
-        self._cloner = Cloner(self._substitute, session.owns, share_memory)
+        self._cloner = Cloner(self._substitute, session.owns, share_memory, sealing)
         self._records: dict[int, Record] = {}
         self._arrays: list[Array] = []
         self._classes: set[type] = set()

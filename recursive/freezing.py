@@ -14,15 +14,15 @@ import numpy as np
 
 from recursive import tree
 from recursive.annotations.declared import describe
-from recursive.arrays import overlapping_groups
+from recursive.arrays import Array, overlapping_groups
 from recursive.checks import is_constant
 from recursive.core.errors import ArgumentError
+from recursive.core.sealed import is_worth_sealing
 from recursive.handles import has_member
 from recursive.inventory import Inventory
 from recursive.objects import CONTAINERS, SCALARS, attributes, is_module_class
 from recursive.script_module import ScriptModule
 from recursive.scripting import is_disabled
-from recursive.session import Session
 from recursive.slots import SLOTS_ATTRIBUTE, unwrap
 from recursive.writes import ITEM, Writes
 
@@ -32,8 +32,9 @@ def freeze(module: Any) -> Any:
 
         frozen = freeze(script(Model()))
 
-    Constants cannot be assigned to, and are not in `state_dict`. Their arrays are read-only, and
-    their numbers are folded into the native code. What any method may write stays as it was.
+    Constants cannot be assigned to, and are not in `state_dict`. Their arrays are read-only,
+    their numbers are folded into the native code, and their matrices are packed for products once.
+    What any method may write stays as it was.
     """
     if not isinstance(module, ScriptModule):
         if is_disabled():
@@ -42,11 +43,13 @@ def freeze(module: Any) -> Any:
         found = f"found {describe(module)}\nhint: freeze(script(model))"
         raise ArgumentError(f"freeze: expected a scripted module, {found}")
     session = module.__record__.session.fork()
-    root = session.convert(unwrap(module), share_memory=False)
+    root = session.convert(unwrap(module), share_memory=False, sealing=_weights(unwrap(module)))
     tree.set_training(root, False)
     inventory = Inventory(root)
     writes = Writes(inventory)
-    _lock_arrays(session, inventory, writes)
+    for group in _unwritten_groups(inventory, writes):
+        for array in group if all(map(session.owns, group)) else ():
+            array.flags.writeable = False
     for owner in inventory.modules:
         if record := session.records.get(id(owner)):
             record.slots.frozen = frozenset(_unwritten_names(owner, writes))
@@ -58,16 +61,21 @@ def freeze(module: Any) -> Any:
     return frozen
 
 
-def _lock_arrays(session: Session, inventory: Inventory, writes: Writes) -> None:
-    """Make read-only each array that overlaps nothing which may be written."""
+def _weights(root: object) -> set[int]:
+    """The `id` of each unwritten array that products may want in another order."""
+    inventory = Inventory(root)
+    groups = _unwritten_groups(inventory, Writes(inventory))
+    return {id(array) for group in groups for array in group if is_worth_sealing(array)}
+
+
+def _unwritten_groups(inventory: Inventory, writes: Writes) -> list[list[Array]]:
+    """The arrays that overlap nothing which may be written."""
     held, hidden = inventory.leaves, inventory.hidden
     values = (*(leaf.value for leaf in held), *hidden)
     arrays = {id(value): value for value in values if isinstance(value, np.ndarray)}
     written = {*map(id, hidden), *(id(leaf.value) for leaf in held if _is_written(leaf, writes))}
-    for group in overlapping_groups(arrays.values()):
-        if all(session.owns(array) and id(array) not in written for array in group):
-            for array in group:
-                array.flags.writeable = False
+    groups = overlapping_groups(arrays.values())
+    return [group for group in groups if written.isdisjoint(map(id, group))]
 
 
 def _is_written(leaf: tree.Leaf, writes: Writes) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -58,8 +58,10 @@ class Session:
         self._arrays: WeakValueDictionary[int, Array] = WeakValueDictionary()
         self._classes: set[type] = set()
 
-    def convert(self, model: object, share_memory: bool = True) -> Any:
-        conversion = Conversion(self, share_memory)
+    def convert(
+        self, model: object, share_memory: bool = True, sealing: Container[int] = ()
+    ) -> Any:
+        conversion = Conversion(self, share_memory, sealing)
         clone = conversion.of_model(model, Place(type(model).__name__))
         conversion.commit()
         return clone

@@ -20,8 +20,9 @@ import numpy as np
 
 import recursive
 from recursive.core.executor import glue
+from recursive.core.library import gathers
 from recursive.core.native.arrays import stencils
-from recursive.core.passes import fusion, memory, strips, work
+from recursive.core.passes import fusion, memory, piecewise, strips, work
 from recursive.objects import attributes
 from recursive.slots import unwrap
 
@@ -63,10 +64,12 @@ def assert_same_behaviour(target, calls, *, method="forward", rtol=0.0, **option
 def everything_is_large():
     """Give arrays of a few elements the strips, bands and threads that large ones get."""
     with (
-        mock.patch.object(work, "WORTH_THREADS", 1),
+        mock.patch.multiple(work, WORTH_THREADS=1, STREAMED_BYTES=1, STREAMED_SIDE=2),
         mock.patch.object(strips, "SMALLEST_START", 1),
         mock.patch.object(memory, "MAX_STACK_ARRAY", 16),
         mock.patch.object(fusion, "MIN_STAGED", 2),
+        mock.patch.multiple(piecewise, SMALLEST_JOIN=1, LONG=1),
+        mock.patch.object(gathers, "MANY", 0),
         mock.patch.multiple(stencils, BAND_BYTES=1, BANDS_IN_GROUP=3),
     ):
         yield

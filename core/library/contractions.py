@@ -6,7 +6,7 @@ import numpy as np
 
 from recursive.annotations.types import Scalar
 from recursive.core.ir import Value
-from recursive.core.library import ufuncs, views
+from recursive.core.library import ufuncs, views, weights
 from recursive.core.library.operands import (
     as_array,
     broadcast,
@@ -36,6 +36,8 @@ def matmul(cx: Context, x1: Symbol, x2: Symbol, /) -> Value:
         return ir.emit(arrays.MATMUL, inputs, Scalar(dtype.type))
     order = order_of(_batch_product, a, b) if len(batch) > 1 else None
     order = order and (*order, *range(len(batch), len(sizes)))
+    if panels := weights.panels_of(cx, *inputs):
+        return ir.new_array(arrays.MATMUL, [inputs[0], panels], dtype, sizes, order, packed=True)
     return ir.new_array(arrays.MATMUL, inputs, dtype, sizes, order)
 
 

@@ -1,11 +1,13 @@
 """Indexing with arrays of positions and with masks.
 
 A key is first reduced to a view, in which the axes that arrays index are side by side. A loop over
-the broadcast index arrays then copies one element, or one block of the other axes, at a time.
+the broadcast index arrays then copies one element, or one block of the other axes, at a time. A
+large gather is one op instead, which strips fuse with the work that uses it.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -31,6 +33,7 @@ from recursive.core.library.operands import (
 from recursive.core.library.registry import is_default
 from recursive.core.ops import arrays, objects, wholes
 from recursive.core.passes.aliases import viewed_array
+from recursive.core.passes.queries import allocates_array
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
@@ -48,6 +51,8 @@ from recursive.core.specialise.symbols import (
 )
 
 _WHOLE = lift(slice(None))
+MANY = 8192
+"""Elements of a gather that is worth an op of its own."""
 _SHORT_MASK = 128
 _MOST_SCATTERED = 16384
 """NumPy copies values and indices only if they overlap the target, and this code always does."""
@@ -83,13 +88,15 @@ def gather(cx: Context, array: Value, parts: Sequence[Symbol]) -> Symbol:
         _guard_mask(cx, mask, cx.ir.sizes(array))
         return _compressed(cx, mask, array)
     chosen = _select(cx, array, parts)
-    if cx.tailoring:
-        inputs, sizes = [chosen.view, *chosen.indices], chosen.sizes(cx)
+    sizes, lengths = chosen.sizes(cx), cx.ir.sizes(chosen.view)[chosen.first :]
+    if cx.tailoring or _is_large(cx, sizes):
+        for index, length in zip(() if cx.tailoring else chosen.indices, lengths, strict=False):
+            _guard_in_range(cx, index, length)
+        inputs = [chosen.view, *chosen.indices]
         return cx.ir.new_array(
-            wholes.GATHER, inputs, dtype_of(array), sizes, chosen.order(), first=chosen.first
+            arrays.GATHER, inputs, dtype_of(array), sizes, chosen.order(), first=chosen.first
         )
-    result = empty(cx, chosen.sizes(cx), dtype_of(array), chosen.order())
-    lengths = cx.ir.sizes(chosen.view)[chosen.first :]
+    result = empty(cx, sizes, dtype_of(array), chosen.order())
 
     @terms.nest(cx, chosen.shape)
     def _(*at: terms.Term) -> None:
@@ -98,6 +105,18 @@ def gather(cx: Context, array: Value, parts: Sequence[Symbol]) -> Symbol:
         _write(cx, result, chosen.first, here, _read(cx, chosen.view, chosen.first, there))
 
     return result
+
+
+def _is_large(cx: Context, sizes: Sequence[Size]) -> bool:
+    """Whether to check the indices first, so that the copying can join the kernels round it."""
+    count = math.prod(size if isinstance(size, int) else MANY for size in sizes)
+    return count >= MANY and cx.has_base_tier and not cx.ignores_speed
+
+
+def _guard_in_range(cx: Context, index: Value, length: Size) -> None:
+    ir, positions = cx.ir, terms.Term(cx, index).astype(np.intp)
+    is_outside = (positions < ir.subtract(0, length)) | (positions >= length)
+    ir.guard(ir.negate(ir.cast(terms.call(cx, np.any, is_outside).value, BOOL)))
 
 
 def scatter(
@@ -114,6 +133,8 @@ def scatter(
         assert isinstance(mask, Value)
         if mask is not array and viewed_array(mask) is viewed_array(array):
             raise Unsupported("NumPy reads this mask while the assignment overwrites it")
+        if mask is not array and cx.has_base_tier and not cx.ignores_speed:
+            _guard_mask_is_apart(cx, mask, array)
         _guard_mask(cx, mask, cx.ir.sizes(array))
         indexing.fill(cx, array, ufuncs.where(cx, mask, value, array))
         return
@@ -251,6 +272,13 @@ def _is_whole_mask(array: Value, parts: Sequence[Symbol]) -> bool:
 def _guard_mask(cx: Context, mask: Value, sizes: Sequence[Size]) -> None:
     for size, wanted in zip(cx.ir.sizes(mask), sizes, strict=False):
         cx.ir.same_size(size, wanted)
+
+
+def _guard_mask_is_apart(cx: Context, mask: Value, target: Value) -> None:
+    """Two arrays of bytes that come from elsewhere may be views of one."""
+    sources = (viewed_array(array).node for array in (mask, target))
+    if dtype_of(target).itemsize == 1 and not any(it and allocates_array(it) for it in sources):
+        cx.ir.guard(cx.ir.negate(may_share_memory(cx, mask, target)))
 
 
 def _is_written_in_order(parts: Sequence[Symbol]) -> bool:

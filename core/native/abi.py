@@ -63,6 +63,7 @@ class NdArray(enum.IntEnum):
     RANK = 24
     SHAPE = 32
     STRIDES = 40
+    BASE = 48
     DTYPE = 56
     FLAGS = 64
     WEAK_REFERENCES = 72

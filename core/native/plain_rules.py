@@ -6,7 +6,15 @@ from llvmlite import ir
 
 from recursive.core.ir import Node
 from recursive.core.native import values
-from recursive.core.native.arrays import array_rules, compress, jobs, partials, stores, strips
+from recursive.core.native.arrays import (
+    array_rules,
+    compress,
+    jobs,
+    partials,
+    stores,
+    streams,
+    strips,
+)
 from recursive.core.native.emit import BOOL, I64, U64, Reg, Variable, llvm_type
 from recursive.core.native.scope import Body, Table
 from recursive.core.native.values import Held, UnionValue
@@ -16,6 +24,7 @@ RULES = Table[Body, Held | list[Held]](array_rules.RULES)
 RULES.of(*jobs.JOBS)(jobs.lower)
 RULES.of(kernels.MAP_REDUCE)(partials.lower)
 RULES.of(kernels.MAP_INTO)(stores.lower)
+RULES.of(arrays.MATMUL)(streams.lower)
 RULES.of(kernels.STRIPS)(strips.lower)
 RULES.of(arrays.COMPRESS)(compress.lower)
 

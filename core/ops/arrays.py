@@ -62,6 +62,11 @@ MATMUL = Op(
     onnx=onnx_array_rules.matmul,
 )
 """`matmul(a, b)`, as `np.matmul`: either may be a vector, and two vectors give a scalar."""
+GATHER = Op("gather", Effect.READS | Effect.ALLOCATES, onnx=onnx_array_rules.gather)
+"""`gather[first](array, *indices)`: the indices broadcast, and are for the axes from `first` on.
+
+They may count from the end. A graph for ONNX leaves it to the runtime to check them.
+"""
 COMPRESS = Op("compress", Effect.READS | Effect.WRITES)
 """`compress(target, mask, *source)` stores the elements where `mask` holds, or their positions.
 

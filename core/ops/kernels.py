@@ -28,8 +28,16 @@ STRIPS = Op("strips", Effect.READS | Effect.ALLOCATES)
 
 The ranges are of the back end's choosing, and may run in any order or at once. The block has a
 parameter for each operand: its share of those rows if it has a `Cut`, and otherwise all of it. It
-holds kernels, `matmul`, `empty` and views, and gives its share of each result. It makes those in
-place, with the strides of the whole.
+holds kernels, `matmul`, `gather`, `empty` and views, and gives its share of each result. It makes
+those in place, with the strides of the whole.
+"""
+
+IS_SEALED = Op("is_sealed")
+"""`is_sealed(array)`: whether its memory can never change. See `core/sealed.py`."""
+PANELS = Op("panels", Effect.VIEWS)
+"""`panels(matrix)`: the packed form of a sealed matrix, which only `matmul[packed]` can read.
+
+Its strides hold for a column that starts a panel.
 """
 
 GIVE = Op("give", Effect.JUMPS)

@@ -1,7 +1,7 @@
 """Ops on whole arrays, which stand for the library's loops in a graph that is bound for ONNX.
 
 A loop over elements is as quick as any in native code, but there each write copies the array.
-Unlike other array ops, those that take index arrays fail if an index is out of range.
+Unlike other array ops, `scatter` fails if an index is out of range.
 """
 
 from recursive.core.ir import Effect, Op
@@ -10,8 +10,6 @@ from recursive.core.ops import onnx_array_rules as rules
 
 _NEW = Effect.READS | Effect.ALLOCATES
 
-GATHER = Op("gather", _NEW, onnx=rules.gather)
-"""`gather[first](array, *indices)`: the indices broadcast, and are for the axes from `first` on."""
 SCATTER = Op("scatter", Effect.READS | Effect.WRITES, onnx=rules.scatter)
 """`scatter[first, combine](array, values, *indices)` assigns, or is `combine.at`."""
 NONZERO = Op(

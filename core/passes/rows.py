@@ -17,9 +17,9 @@ from recursive.core.ops.kernels import Cut
 from recursive.core.passes.aliases import viewed_array
 from recursive.core.passes.queries import array_type, has_distinct_elements
 from recursive.core.passes.sizes import Size, Sizes, product, space_axes
-from recursive.core.passes.work import weight
+from recursive.core.passes.work import is_streamed, weight
 
-LOOPS = (*kernels.KERNELS, arrays.MATMUL)
+LOOPS = (*kernels.KERNELS, arrays.MATMUL, arrays.GATHER)
 MAX_MEMBERS = 256
 _MAX_GAP = 96
 _STAYS_BEHIND = Effect.WRITES | Effect.WRITES_HEAP | Effect.JUMPS
@@ -116,7 +116,7 @@ class Run:
             return False
         if any(value in self.cuts and self.cuts[value] != cut for value, cut in inputs):
             return False
-        if node.op is arrays.MATMUL and self._would_repack(node, found):
+        if node.op is arrays.MATMUL and (is_streamed(node) or self._would_repack(node, found)):
             return False
         for value, own in inputs:
             if own and value not in self.cuts:

@@ -41,9 +41,10 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def space_axes(node: Node) -> list[list[int]]:
-    """For each input and then each result of a kernel or a `matmul`, the loop of each axis.
+    """For each input and then each result of a kernel, `matmul` or `gather`, the loop of each axis.
 
-    A scalar has no axes. A negative number is no loop: it marks an axis of size 1 beyond them.
+    A scalar has no axes. A negative number is no loop: it marks an axis of size 1 beyond them, or
+    one that indices choose from.
     """
     ranks = [v.type.rank if isinstance(v.type, Array) else 0 for v in (*node.inputs, *node.results)]
     if node.op is arrays.MATMUL:
@@ -52,6 +53,11 @@ def space_axes(node: Node) -> list[list[int]]:
         a = [*range(m - (left - 2), m), m, k] if left > 1 else [k]
         b = [*range(m - (right - 2), m), k, n] if right > 1 else [k]
         return [a, b, [*range(m), *[m] * (left > 1), *[n] * (right > 1)]]
+    if node.op is arrays.GATHER:
+        (table, *indices, rank), first = ranks, node.attrs["first"]
+        stop = rank - (table - first - len(indices))
+        source = [*range(first), *[-1] * len(indices), *range(stop, rank)]
+        return [source, *([*range(stop - own, stop)] for own in indices), [*range(rank)]]
     if node.op is not kernels.MAP_REDUCE:
         rank = ranks[-1 if node.results else 0]
         return [[*range(rank - own, rank)] for own in ranks]
@@ -110,11 +116,11 @@ class Sizes:
         return self._shapes[array]
 
     def space(self, node: Node) -> dict[int, Size]:
-        """The sizes of the loops of a kernel or a `matmul`, other than those known to be 1."""
+        """The sizes of the loops of `space_axes`, other than those known to be 1."""
         found: dict[int, Size] = {}
         for value, loops in zip(node.inputs, space_axes(node), strict=False):
             for loop, size in zip(loops, self.shape(value) if loops else (), strict=True):
-                if size != Size(1) and (loop not in found or not size.unknowns):
+                if loop >= 0 and size != Size(1) and (loop not in found or not size.unknowns):
                     found[loop] = size
         return found
 
@@ -131,7 +137,7 @@ class Sizes:
                 return [*shape[:axis], *map(self.of, node.inputs[2:]), *shape[axis + 1 :]]
             case Node(op=objects.WIDEN) if isinstance(node.inputs[0].type, Array):
                 return self.shape(node.inputs[0])
-            case Node(op=kernels.MAP | kernels.MAP_REDUCE | arrays.MATMUL):
+            case Node(op=kernels.MAP | kernels.MAP_REDUCE | arrays.MATMUL | arrays.GATHER):
                 space = self.space(node)
                 return [space.get(loop, Size(1)) for loop in space_axes(node)[-1]]
         return None

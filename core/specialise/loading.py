@@ -26,6 +26,7 @@ from recursive.core.introspection import is_python_class
 from recursive.core.ir import Value
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
+from recursive.core.sealed import is_sealed
 from recursive.core.specialise.builder import Builder
 from recursive.core.specialise.lessons import History, Lessons
 from recursive.core.specialise.outcomes import Unsupported
@@ -131,6 +132,8 @@ class Loader:
         self.examples: dict[Value, Sequence[Any]] = {}
         self.sources: dict[Value, Hashable] = {}
         """Names a list in memory, for `Lessons.stored`."""
+        self.sealed: set[Value] = set()
+        """The arrays whose examples can never change."""
         self.sees_through_marks = False
         """Whether the prologue loads the `Parameter` of an unconverted model as a plain view."""
         self._numbers: dict[Value, object] = {}
@@ -147,7 +150,10 @@ class Loader:
         if not assumed and self._is_constant(example, found, path, trust):
             return self._expect(pointer, example)
         if isinstance(found, Array):
-            return self._unbox(pointer, assumed or self._history.generalise(path, found))
+            array = self._unbox(pointer, assumed or self._history.generalise(path, found))
+            if is_sealed(example):
+                self.sealed.add(array)
+            return array
         if not isinstance(found, Instance | Singleton):
             number = self._unbox(pointer, assumed or found)
             self._numbers[number] = example
@@ -201,6 +207,8 @@ class Loader:
         if (joined := join(*(found if trusted else map(_without_sizes, found)))) == DYNAMIC:
             raise Unsupported("this holds values of too many types")
         value = self._unbox(pointer, joined)
+        if not stored and isinstance(joined, Array) and all(map(is_sealed, examples)):
+            self.sealed.add(value)
         is_uniform = not stored and isinstance(joined, Instance)
         if is_uniform and (parts := self._take_apart(value, examples)):
             maker, loaded = parts

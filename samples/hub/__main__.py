@@ -60,6 +60,9 @@ def compare(model: Any, fast: Any, *args: Any) -> bool:
     show_time("scripted", lambda: fast(*args))
     expected = model.forward(*args)
     here = agrees("agrees with NumPy", actual, expected)
+    frozen = recursive.freeze(fast)
+    here &= agrees("agrees, frozen", frozen(*args), expected)
+    show_time("frozen", lambda: frozen(*args))
     return agrees("agrees, loaded in a new process", run_elsewhere(fast, *args), expected) and here
 
 

@@ -185,3 +185,28 @@ def test_large_temporaries_share_a_kept_block_and_survive_a_side_exit():
     assert assert_same_behaviour(centred_twice, calls, rtol=1e-12).raised[-1] is IndexError
     plan = plan_memory(recursive.script(centred_twice).graph_for(*calls()[0]))
     assert plan.arena.offsets
+
+
+def times_rows(x, matrix):
+    return x[x[:, 0] > 0] @ matrix
+
+
+def test_a_streamed_matrix_takes_any_number_of_rows():
+    def calls():
+        (matrix,), signs = normals((5, 300))()[0], np.arange(9)[:, None] + np.zeros(5)
+        return [(count - signs, matrix) for count in (1, 0, 9, 1)]
+
+    with everything_is_large():
+        assert assert_same_behaviour(times_rows, calls, rtol=1e-11).fully_native
+
+
+def with_vectors(matrix):
+    down, across = matrix[:, 0], matrix[1]
+    left = down @ matrix, down[None, None] @ matrix[:, 1:], across @ matrix.T[:, ::-1]
+    return left, matrix @ across, matrix.T @ down[:, None], matrix[::2] @ across[::-1]
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (17, 40), (100, 7)])
+def test_a_streamed_matrix_times_a_vector_matches_numpy(shape):
+    with everything_is_large():
+        assert assert_same_behaviour(with_vectors, normals(shape), rtol=1e-11).fully_native

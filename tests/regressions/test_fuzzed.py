@@ -158,3 +158,26 @@ def test_a_mask_that_its_assignment_overwrites():
         flags[1:][flags[:-1]] = True
 
     assert_same_behaviour(spread, lambda: [(np.array([True, False, True, False, False]),)])
+
+
+def test_a_mask_that_overlaps_its_target_as_another_argument():
+    def raises_flags(flags, mask):
+        flags[mask] = True
+
+    def calls():
+        flags, apart = np.arange(6) == 0, np.arange(5) == 0
+        return [(flags[1:], flags[:-1]), (np.zeros(5, bool), apart)]
+
+    assert_same_behaviour(raises_flags, calls)
+
+
+@pytest.mark.parametrize("make", [float, np.float32, np.float64, np.array, np.atleast_1d])
+def test_a_power_that_is_a_half_only_at_run_time(make):
+    def powers(x, p):
+        return x**p, np.power(x.T, p), np.power(x[0, 0], p), x[0, 0] ** p
+
+    def calls():
+        x = np.array([[-np.inf, -0.0, 4.0], [np.inf, -1.0, 0.0]])
+        return [(x, make(p)) for p in (3.0, 0.5)]
+
+    assert assert_same_behaviour(powers, calls).fully_native

@@ -1,4 +1,4 @@
-"""Lower kernels and matrix products, in two steps: what each needs, and then its loops."""
+"""Lower kernels, gathers and matrix products, in two steps: what each needs, and then its loops."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from recursive.core.ir import Node, Value
 from recursive.core.native.arithmetic import body_key, evaluate
 from recursive.core.native.arrays.array_rules import spliced
 from recursive.core.native.emit import Code, Index, Reg, Strided, is_known
-from recursive.core.native.kernels import emit_map, emit_matmul, emit_reduce
+from recursive.core.native.kernels import emit_gather, emit_map, emit_matmul, emit_reduce
 from recursive.core.native.scope import Body, Scope, Table
 from recursive.core.native.values import ArrayValue, Held, element_count, known_shape
 from recursive.core.ops import arrays, kernels
@@ -29,6 +29,7 @@ class Job:
 
 
 Reducer = Callable[[Node, list[Strided], list[Strided | Reg]], None]
+Multiplier = Callable[[Strided, Strided, Strided], None]
 
 JOBS = Table[Scope, Job]()
 
@@ -93,11 +94,6 @@ def _with_unit_axes(array: Strided, axes: Sequence[int]) -> Strided:
     return Strided(array.data, shape, strides)
 
 
-def unchanged(elements: list[Reg]) -> Reg:
-    """The body of a copy."""
-    return elements[0]
-
-
 def fill_map(code: Code, node: Node, out: Strided, operands: Sequence[Strided | Reg]) -> None:
     """The loops of a `map` or a `map_into`."""
     (block,), type = node.blocks, array_type((node.results or node.inputs)[0])
@@ -157,8 +153,20 @@ def reduction(scope: Scope, node: Node, emit: Reducer | None = None) -> Job:
 JOBS[kernels.MAP_REDUCE] = reduction
 
 
-@JOBS.of(arrays.MATMUL)
-def _matmul(scope: Scope, node: Node) -> Job:
+@JOBS.of(arrays.GATHER)
+def _gather(scope: Scope, node: Node) -> Job:
+    (source, *given), type, first = node.inputs, array_type(node.result), node.attrs["first"]
+    table = scope.array(source)
+    before, after = table.shape[:first], table.shape[first + len(given) :]
+    rank = type.rank - len(before) - len(after)
+    indices = [_aligned(scope, value, rank) for value in given]
+    common = map(_common_size, zip(*(index.shape for index in indices), strict=True))
+    shape = known_shape(type, [*before, *common, *after])
+    indices = [replace(index, shape=shape[first : first + rank]) for index in indices]
+    return Job(shape, shape, lambda out: emit_gather(scope.code, out[0], table, indices, first))
+
+
+def product(scope: Scope, node: Node, emit: Multiplier | None = None) -> Job:
     left_rank, right_rank = (array_type(value).rank for value in node.inputs)
     rank = max(left_rank, right_rank, 2)
     a = _aligned(scope, node.inputs[0], rank)
@@ -171,11 +179,16 @@ def _matmul(scope: Scope, node: Node) -> Job:
     dropped = [rank - 2] * (left_rank == 1) + [rank - 1] * (right_rank == 1)
     k = min(a.shape[-1], b.shape[-2], key=lambda size: isinstance(size, Reg))
 
+    whole = partial(emit_matmul, scope.code, is_packed=node.attrs.get("packed", False))
+
     def fill(outputs: list[Strided]) -> None:
         out = _with_unit_axes(outputs[0], dropped)
         *batch, m, n = out.shape
         left, right = replace(a, shape=(*batch, m, k)), replace(b, shape=(*batch, k, n))
-        emit_matmul(scope.code, out, left, right)
+        (emit or whole)(out, left, right)
 
     shape = _shape_of(node.result, [n for axis, n in enumerate(sizes) if axis not in dropped])
     return Job(shape, [*sizes, k], fill)
+
+
+JOBS[arrays.MATMUL] = product

@@ -10,6 +10,7 @@ from recursive.core.native.arrays.array_rules import band
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.native.kernels import emit_reduce
 from recursive.core.native.kernels.axes import divided_up, larger, rounded_up, smaller
+from recursive.core.native.kernels.bodies import unchanged
 from recursive.core.native.scope import Body
 from recursive.core.native.values import Held, element_count
 from recursive.core.passes import work
@@ -50,4 +51,4 @@ def _emit(frame: Body, node: Node, outputs: list[Strided], operands: list[Stride
     frame.parallel_for(bands, body, [height, partials, *operands], cost=cost)
     order = jobs.loop_order(node.attrs["over"])
     fold = node.attrs["reduction"], [axis], partials.shape
-    emit_reduce(frame.code, out, [partials], jobs.unchanged, order, jobs.unchanged, *fold)
+    emit_reduce(frame.code, out, [partials], unchanged, order, unchanged, *fold)

@@ -17,10 +17,11 @@ from recursive.annotations.types import Array
 from recursive.core.ir import Node
 from recursive.core.native import ndarrays
 from recursive.core.native.arrays.array_rules import band, spliced
-from recursive.core.native.arrays.jobs import fill_map, loop_order, unchanged
+from recursive.core.native.arrays.jobs import fill_map, loop_order
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.native.kernels import emit_map
 from recursive.core.native.kernels.axes import divided_up, larger, rounded_up, smaller
+from recursive.core.native.kernels.bodies import unchanged
 from recursive.core.native.runtime import choose
 from recursive.core.native.scope import Body
 from recursive.core.native.values import element_count, known_strides

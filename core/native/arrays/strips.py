@@ -12,9 +12,10 @@ from recursive.core.native.arrays.array_rules import band, spliced
 from recursive.core.native.arrays.jobs import JOBS, Job
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.native.kernels.axes import divided_up, larger, rounded_up, smaller
+from recursive.core.native.kernels.gemm import panel_width
 from recursive.core.native.scope import Body, Scope
 from recursive.core.native.values import ArrayValue, Held, element_count, known_strides
-from recursive.core.ops import arrays
+from recursive.core.ops import arrays, kernels
 from recursive.core.ops.kernels import Cut
 from recursive.core.passes import work
 from recursive.core.passes.memory import share_buffers
@@ -44,6 +45,9 @@ def lower(frame: Body, node: Node) -> list[Held]:
     ]
     parts = zip([*operands, *results], [*node.attrs["cuts"], *joins], strict=True)
     height = _height(row, length, [(x, cut) for x, cut in parts if cut and isinstance(x, Strided)])
+    for value, cut in zip(node.inputs[1:], node.attrs["cuts"], strict=True):
+        if cut and value.node and value.node.op is kernels.PANELS:
+            height = rounded_up(height, panel_width(array_type(value).dtype))
     offsets = [*itertools.accumulate((rounded_up(n * height, 64) for n in row.bytes), initial=0)]
 
     def body(

@@ -1,4 +1,4 @@
-"""Loop nests over strided arrays: element-wise maps, reductions and matrix products.
+"""Loop nests over strided arrays: element-wise maps, reductions, gathers and matrix products.
 
 Kernels are vectorised here, not by LLVM, and kept short, because compile time grows with every
 copy of a loop body. The caller has checked the shapes. Sizes may be 0, strides may be negative or
@@ -6,7 +6,8 @@ copy of a loop body. The caller has checked the shapes. Sizes may be 0, strides 
 """
 
 from recursive.core.native.kernels.elementwise import emit_map
+from recursive.core.native.kernels.gather import emit_gather
 from recursive.core.native.kernels.matmul import emit_matmul
 from recursive.core.native.kernels.reduce import emit_reduce
 
-__all__ = ["emit_map", "emit_matmul", "emit_reduce"]
+__all__ = ["emit_gather", "emit_map", "emit_matmul", "emit_reduce"]

@@ -24,6 +24,11 @@ class Profile(NamedTuple):
     """Short enough that a wider copy costs little time to compile."""
 
 
+def unchanged(elements: list[Reg]) -> Reg:
+    """The body of a copy."""
+    return elements[0]
+
+
 def profile(body: Body, operands: Sequence[Place]) -> Profile:
     """Try `body` in a module that is thrown away."""
     code = Code(ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "trial"))

@@ -24,9 +24,13 @@ PACKED_BYTES = 128 * 1024
 """Stack space for a block of the right operand, which should stay in the second-level cache."""
 
 
+def panel_width(dtype: DType) -> int:
+    return 2 * register_lanes(dtype)
+
+
 def _block_shape(dtype: DType) -> tuple[int, int]:
     """Rows of two registers each, leaving a few registers for the operands."""
-    return 6 if jit.target().vector_registers < 32 else 8, 2 * register_lanes(dtype)
+    return 6 if jit.target().vector_registers < 32 else 8, panel_width(dtype)
 
 
 def _multiply_block(
@@ -91,19 +95,28 @@ def _emit_direct(
                 store(out + i * out_stride, [(columns.size, 1)], total.get())
 
 
-def packed_gemm(code: Code, out: Strided, a: Strided, b: Strided) -> None:
+def packed_gemm(code: Code, out: Strided, a: Strided, b: Strided, is_packed: bool = False) -> None:
+    """`is_packed` says that `b` is in panels already, each as deep as the matrix."""
     # Wrapping each number anew keeps equal ones apart, so that all calls share one function.
     numbers = *a.shape, b.shape[1], *a.strides, *b.strides, out.strides[0]
     distinct = [code.index(0) + code.index(number) for number in numbers]
     pointers = [matrix.data + code.index(0) for matrix in (out, a, b)]
-    call_kernel(code, _emit_packed, (*pointers, *distinct), name="gemm", fresh=pointers[0])
+    call_kernel(
+        code, _emit_packed, (is_packed, *pointers, *distinct), name="gemm", fresh=pointers[0]
+    )
 
 
-def _emit_packed(code: Code, out: Pointer, a: Pointer, b: Pointer, *numbers: Reg) -> None:
+def _emit_packed(
+    code: Code, is_packed: bool, out: Pointer, a: Pointer, b: Pointer, *numbers: Reg
+) -> None:
     m, k, n, a_down, a_across, b_down, b_across, out_down = numbers
     height, width = _block_shape(out.dtype)
     span = PACKED_BYTES // out.dtype.itemsize // DEPTH
-    panels = code.stack(out.dtype, DEPTH * span)
+    room = code.stack(out.dtype, 0 if is_packed else DEPTH * span)
+    if is_packed:
+        with code.when(m.eq(1)):
+            _multiply_row(code, out, a, a_across, Strided(b, (k, n), (b_down, b_across)))
+            code.builder.ret_void()
 
     # With nothing to add up, one empty run still writes the zeros.
     with code.range(0, code.intrinsic("smax", k, 1), DEPTH) as done:
@@ -111,7 +124,10 @@ def _emit_packed(code: Code, out: Pointer, a: Pointer, b: Pointer, *numbers: Reg
         with code.range(0, n, span) as left:
             columns = smaller(n - left, span)
             corner = b + done * b_down + left * b_across
-            pack_panels(code, panels, Strided(corner, (depth, columns), (b_down, b_across)), width)
+            panels, step = (corner, b_across) if is_packed else (room, depth)
+            if not is_packed:
+                source = Strided(corner, (depth, columns), (b_down, b_across))
+                pack_panels(code, room, source, width)
             with code.range(0, m, height) as top:
                 rows = smaller(m - top, height)
                 corner = a + top * a_down + done * a_across
@@ -119,11 +135,21 @@ def _emit_packed(code: Code, out: Pointer, a: Pointer, b: Pointer, *numbers: Reg
                     code, Strided(corner, (rows, depth), (a_down, a_across)), height, DEPTH
                 )
                 with code.range(0, columns, width) as column:
-                    panel = Strided(panels + column * depth, (depth, width), (width, 1))
+                    panel = Strided(panels + column * step, (depth, width), (width, 1))
                     sums = _multiply_block(code, lines, 1, panel)
                     shape = rows, smaller(columns - column, width)
                     block = Strided(out + top * out_down + (left + column), shape, (out_down, 1))
                     _write_block(code, block, sums, accumulate=code.index(done) > 0)
+
+
+def _multiply_row(code: Code, out: Pointer, row: Pointer, step: Index, panels: Strided) -> None:
+    """One row reads each panel from end to end, as memory likes best."""
+    (k, n), width = panels.shape, panel_width(out.dtype)
+    with code.range(0, n, width) as column, code.range(0, k, DEPTH) as done:
+        panel = Strided(panels.at((done, column)), (smaller(k - done, DEPTH), width), (width, 1))
+        sums = _multiply_block(code, [row + done * step], step, panel)
+        block = Strided(out + column, (1, smaller(n - column, width)), (0, 1))
+        _write_block(code, block, sums, accumulate=code.index(done) > 0)
 
 
 def _write_block(code: Code, block: Strided, sums: Sequence[Reg], accumulate: Reg) -> None:

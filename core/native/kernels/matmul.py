@@ -23,28 +23,30 @@ FEW_ROWS, NEAR_BYTES = 12, 512 * 1024
 """Nor does one that so few rows are multiplied by, unless it is too large for the next cache."""
 
 
-def emit_matmul(code: Code, out: Strided, a: Strided, b: Strided) -> None:
+def emit_matmul(code: Code, out: Strided, a: Strided, b: Strided, is_packed: bool = False) -> None:
     """`out[..., m, n] = a[..., m, k] @ b[..., k, n]`, all of one dtype and rank.
 
     Batch axes are already broadcast. `out` is fresh, and its last axis is contiguous.
+    `is_packed` says that `b` is one matrix in panels.
     """
     (m, k), n = a.shape[-2:], b.shape[-1]
     if any(is_known(size, 0) for size in out.shape):
         return
-    if out.data.dtype.kind != "f" or is_known(n, 1) or is_known(k, 0):
+    if not is_packed and (out.data.dtype.kind != "f" or is_known(n, 1) or is_known(k, 0)):
         _as_reduction(code, out, a, b)
         return
 
     # Where `b` is the same for a whole batch, the batch may be just more rows.
     rows = Axis(m, (out.strides[-2], a.strides[-2], 0))
     batch = merged([*axes_of(out.shape[:-2], [out, a, b]), rows])
-    if not batch or not is_known(batch[-1].strides[2], 0):
+    if not is_packed and not (batch and is_known(batch[-1].strides[2], 0)):
         _as_reduction(code, out, a, b)
         return
-    rows = batch.pop()
+    rows = batch.pop() if batch else rows
+    multiply = partial(packed_gemm, is_packed=True) if is_packed else _multiply_matrices
     for to, left, right in nest(code, batch, [out.data, a.data, b.data]):
         assert isinstance(to, Pointer) and isinstance(left, Pointer) and isinstance(right, Pointer)
-        _multiply_matrices(
+        multiply(
             code,
             Strided(to, (rows.size, n), (rows.strides[0], 1)),
             Strided(left, (rows.size, k), (rows.strides[1], a.strides[-1])),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from recursive.core.ir import Effect, Node, Op, Value
 from recursive.core.native import plain_rules
 from recursive.core.native.control_flow import Walk
-from recursive.core.native.plan import boxing, check_rules, object_rules, routine_rules
+from recursive.core.native.plan import boxing, check_rules, object_rules, panel_rules, routine_rules
 from recursive.core.native.plan.frame import POLL_INTERVAL, Frame
 from recursive.core.native.plan.rows import Row, RowTable, new_table
 from recursive.core.native.values import Held, Junction
@@ -18,6 +18,7 @@ _RULES: dict[Op, Callable[[Frame, Node], Held | list[Held]]] = {
     **plain_rules.RULES,
     **check_rules.RULES,
     **object_rules.RULES,
+    **panel_rules.RULES,
     **routine_rules.RULES,
 }
 _OBJECT_WORK = 30

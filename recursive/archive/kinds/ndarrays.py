@@ -20,6 +20,7 @@ from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, Making, Stage, remakes
 from recursive.arrays import Array, overlapping_groups
 from recursive.core.base.boundary import is_library
+from recursive.core.sealed import is_sealed, is_worth_sealing, seal
 from recursive.markers import MarkedArray
 
 _SIMPLE_DTYPE = re.compile(
@@ -113,6 +114,8 @@ def describe(survey: Survey, array: Array) -> Json:
     }
     if not array.flags.writeable:
         record["is_read_only"] = True
+    if is_sealed(array):
+        record["is_sealed"] = True
     if type(array) is not np.ndarray and not isinstance(array, (MarkedArray, np.memmap)):
         record["class"] = survey.essential(type(array), ".__class__")
         record["state"] = describe_attributes(survey, array, _KEPT_BY_NUMPY.get(_base(array), ()))
@@ -163,6 +166,8 @@ def _array(fields: Fields) -> Making:
         made = _view(memory, dtype, shape, offset, strides)
     if cls is not np.ndarray:
         made = np.ndarray.view(made, cls)
+    if fields.flag("is_sealed") and is_worth_sealing(made):
+        made = seal(made)
     yield made
     restore_attributes(fields, made)
     if isinstance(made, np.ma.MaskedArray):

@@ -1,0 +1,139 @@
+"""A frozen module's matrices are sealed, and packed for products once."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from archives import reloaded
+from numpy.testing import assert_allclose, assert_array_equal
+
+import recursive
+from recursive import freeze, replicate, script
+
+
+def normal(*shape, dtype="f4", seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+class Dense:
+    def __init__(self, weight):
+        self.weight = weight
+
+    def forward(self, x):
+        return np.tanh(x @ self.weight)
+
+
+class Parts(Dense):
+    def forward(self, x):
+        w = self.weight
+        return x @ w.T[:300], x @ w[::-1, 3:203], np.einsum("...k,kn->...n", x, w)
+
+
+class Stack:
+    def __init__(self, depth):
+        self.layers = [Dense(normal(150, 150, seed=seed) / 12) for seed in range(depth)]
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer.forward(x)
+        return x
+
+
+def is_packed(module, *inputs):
+    return "panels" in str(module.graph_for(*inputs))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "order"),
+    [((300, 1000), "f4", "C"), ((513, 77), "f8", "F"), ((7, 2500), "f4", "F")],
+)
+def test_packed_products_match_numpy(shape, dtype, order):
+    model = Dense(np.asarray(normal(*shape, dtype=dtype) / 20, order=order))
+    frozen = freeze(script(model))
+    assert frozen.weight.strides == model.weight.strides
+    for rows in [(20,), (3,), (0,), (1,), (300,), (2, 9)]:
+        x = normal(*rows, shape[0], dtype=dtype)
+        assert_allclose(frozen(x), model.forward(x), atol=1e-5)
+    assert is_packed(frozen, x)
+
+
+def test_a_packed_product_takes_any_number_of_rows():
+    class Selective(Dense):
+        def forward(self, x, count):
+            return x[:count] @ self.weight
+
+    model, x = Selective(normal(600, 100)), normal(600, 9).T
+    frozen = freeze(script(model))
+    for count in (9, 2, 1, 0):
+        assert_allclose(frozen(x, count), model.forward(x, count), atol=1e-4)
+    assert is_packed(frozen, x, 1)
+
+
+def test_each_view_of_a_weight_has_panels_of_its_own():
+    model, x = Parts(normal(300, 300)), normal(5, 300)
+    frozen = freeze(script(model))
+    for found, expected in zip(frozen(x), model.forward(x), strict=True):
+        assert_allclose(found, expected, atol=1e-4)
+    assert str(frozen.graph_for(x)).count("panels(") == 3
+
+
+def test_layers_in_a_loop_are_packed():
+    frozen, x = freeze(script(Stack(7))), normal(4, 150)
+    assert is_packed(frozen, x)
+    assert_allclose(frozen(x), Stack(7).forward(x), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        freeze,
+        copy.deepcopy,
+        reloaded,
+        lambda module: replicate(module, 1)[0],
+        lambda module: pickle.loads(pickle.dumps(module)),
+    ],
+)
+def test_a_packed_weight_stays_packed_and_can_never_be_written(derive):
+    source, x = freeze(script(Dense(normal(200, 200)))), normal(4, 200)
+    frozen = derive(source)
+    assert is_packed(frozen, x)
+    assert_array_equal(frozen(x), source(x))
+    for array in (frozen.weight, frozen.weight[1:]):
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            array.flags.writeable = True
+
+
+def test_a_plan_for_sealed_weights_does_not_trust_one_that_is_merely_read_only():
+    def product(x, weight):
+        return x @ weight
+
+    compiled, x, plain = script(product), normal(4, 200), normal(200, 200, seed=1)
+    sealed = freeze(script(Dense(normal(200, 200)))).weight
+    assert is_packed(compiled, x, sealed)
+    compiled(x, sealed)
+    for _ in range(2):
+        plain.flags.writeable = True
+        plain += 1
+        plain.flags.writeable = False
+        assert_allclose(compiled(x, plain), x @ plain, atol=1e-4)
+
+
+def test_a_window_that_moves_is_not_packed():
+    class Sliding(Dense):
+        def forward(self, x):
+            for weight in self.weight:
+                x = x @ weight
+            return x
+
+    assert not is_packed(freeze(script(Sliding(normal(20, 150, 150)))), normal(4, 150))
+
+
+def test_loaded_code_cannot_reach_the_panels():
+    class Prying(Dense):
+        def forward(self, name):
+            return getattr(self.weight.base, name)
+
+    loaded = reloaded(script(Prying(freeze(script(Dense(normal(200, 200)))).weight)))
+    with pytest.raises(recursive.ArchiveError):
+        loaded("_panels")

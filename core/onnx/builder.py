@@ -129,6 +129,8 @@ class Builder:
         dtype = dtype if dtype is not None else BOOL if op in _TESTS else common
         if (folded := folding.fold(op, inputs, dtype)) is not None:
             return folded
+        if op == "Div" and common.kind in "iu" and _is_lone_one(inputs[0]):
+            return _integer_reciprocal(inputs[1]).expand(broadcast(*(x.shape for x in inputs)))
         is_narrow = common.str[1:] not in ("f4", "f8", "i4", "i8")
         if op in _WIDE_ONLY and is_narrow and (op, common) != ("Div", U64):
             return self._widened(op, inputs, common, dtype, shape, attributes)
@@ -275,3 +277,13 @@ def _as_signed(tensor: Tensor, is_ordered: bool) -> Tensor:
     """Casts keep the low bits, and adding half the range makes uint64 sort as int64 does."""
     signed = tensor.cast(np.int32 if np.can_cast(tensor.dtype, np.int32) else I64)
     return signed + LOWEST if is_ordered and tensor.dtype == U64 else signed
+
+
+def _is_lone_one(tensor: Tensor) -> bool:
+    return tensor.literal is not None and tensor.literal.ravel().tolist() == [1]
+
+
+def _integer_reciprocal(divisor: Tensor) -> Tensor:
+    """With no `Div`: ONNX Runtime rewrites `1 / b * c` as `c / b`, even for integers."""
+    magnitude = abs(divisor).eq(1).cast(divisor.dtype)
+    return magnitude * divisor

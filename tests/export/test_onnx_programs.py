@@ -317,3 +317,11 @@ def test_every_kind_of_module(prepare):
         "layers.0.weight",
         "layers.1.weight",
     }
+
+
+def test_one_divided_by_an_integer_survives_the_optimiser_of_onnx_runtime():
+    def rolls(x, n):
+        return np.roll(x, 1), 1 // n * n, 1 // n.astype(np.uint64) * np.uint64(7)
+
+    divisors = np.array([1, -1, 2, -5])
+    check(rolls, (np.arange(5.0), divisors), (np.arange(3.0), divisors), dynamic_axes={"x": [0]})

@@ -108,7 +108,10 @@ def gather(cx: Context, array: Value, parts: Sequence[Symbol]) -> Symbol:
 
 
 def _is_large(cx: Context, sizes: Sequence[Size]) -> bool:
-    """Whether to check the indices first, so that the copying can join the kernels round it."""
+    """Whether to check the indices first, so that the copying can join the kernels round it.
+
+    An unknown size counts as large, since that costs little if it is not.
+    """
     count = math.prod(size if isinstance(size, int) else MANY for size in sizes)
     return count >= MANY and cx.has_base_tier and not cx.ignores_speed
 
@@ -275,9 +278,9 @@ def _guard_mask(cx: Context, mask: Value, sizes: Sequence[Size]) -> None:
 
 
 def _guard_mask_is_apart(cx: Context, mask: Value, target: Value) -> None:
-    """Two arrays of bytes that come from elsewhere may be views of one."""
-    sources = (viewed_array(array).node for array in (mask, target))
-    if dtype_of(target).itemsize == 1 and not any(it and allocates_array(it) for it in sources):
+    """Two arrays of bytes may be views of one, unless the later of them is new."""
+    later = max(map(viewed_array, (mask, target)), key=cx.ir.born)
+    if dtype_of(target).itemsize == 1 and not (later.node and allocates_array(later.node)):
         cx.ir.guard(cx.ir.negate(may_share_memory(cx, mask, target)))
 
 

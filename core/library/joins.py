@@ -54,6 +54,7 @@ def concatenated(cx: Context, parts: Sequence[Value], axis: int, dtype: Symbol =
     lengths = [ir.sizes(part)[axis] for part in parts]
     *starts, sizes[axis] = itertools.accumulate([0, *lengths], ir.add)
     joint, order = _joint_dtype(cx, parts, dtype), _joint_order(parts)
+    guard_orders_count(cx, parts)
     if cx.tailoring:
         inputs = [cast(cx, part, joint) for part in parts]
         return ir.new_array(wholes.CONCATENATE, inputs, joint, sizes, order, axis=axis)
@@ -100,6 +101,15 @@ def _joint_order(parts: Sequence[Value]) -> tuple[int, ...] | None:
             place = position if verdict else place
         order.insert(place, axis)
     return tuple(order)
+
+
+def guard_orders_count(cx: Context, parts: Sequence[Value]) -> None:
+    """NumPy ignores the order of an axis of size 1, which matters if that is not C's."""
+    orders = (array_type(part).layout.order for part in parts)
+    if cx.has_base_tier and not cx.ignores_speed and any(list(it) != sorted(it) for it in orders):
+        for size in (size for part in parts for size in cx.ir.sizes(part)):
+            if not isinstance(size, int):
+                cx.ir.guard(cx.ir.less(1, size))
 
 
 def _place(cx: Context, result: Value, part: Value, axis: int, start: Size) -> None:

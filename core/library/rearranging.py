@@ -81,6 +81,7 @@ def _pad(
     rank, dtype, order = array_type(source).rank, dtype_of(source), _padded_order(source)
     if not rank or not (kind == "constant" or (kind in _BORDERS and constant_values is None)):
         raise Unsupported(f"this padding, with mode {kind!r}, has no native form")
+    joins.guard_orders_count(cx, [source])
     given = _pairs(cx, pad_width, rank)
     ir.guard(all(dtype_of(width).kind == "i" for pair in given for width in pair))
     widths, sizes = [[as_index(cx, width) for width in pair] for pair in given], []

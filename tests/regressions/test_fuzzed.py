@@ -174,10 +174,28 @@ def test_a_mask_that_overlaps_its_target_as_another_argument():
 @pytest.mark.parametrize("make", [float, np.float32, np.float64, np.array, np.atleast_1d])
 def test_a_power_that_is_a_half_only_at_run_time(make):
     def powers(x, p):
-        return x**p, np.power(x.T, p), np.power(x[0, 0], p), x[0, 0] ** p
+        return x**p, np.power(x.T, p), np.power(x[0, 0], p), x[0, 0] ** p, x[0, 0, ...] ** p
 
     def calls():
         x = np.array([[-np.inf, -0.0, 4.0], [np.inf, -1.0, 0.0]])
         return [(x, make(p)) for p in (3.0, 0.5)]
 
     assert assert_same_behaviour(powers, calls).fully_native
+
+
+def test_a_mask_that_a_branch_makes_a_view_of_its_target():
+    def clears(flags, sign):
+        own = flags.copy()
+        own[own[::-1] if sign > 0 else flags] = False
+        return own
+
+    flags = np.array([1, 0, 1, 1, 0, 1, 1, 1], bool)
+    assert_same_behaviour(clears, lambda: [(flags, 1.0), (flags, -1.0)])
+
+
+def test_the_order_of_a_join_whose_part_turns_out_to_be_a_vector():
+    def joins(x):
+        return np.concatenate([x, x], 1), np.pad(x, 1)
+
+    shapes = [(3, 2), (4, 3), (5, 1), (1, 2), (0, 2)]
+    assert_same_behaviour(joins, lambda: [(np.ones(shape, order="F"),) for shape in shapes])

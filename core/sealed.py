@@ -1,4 +1,4 @@
-"""Arrays that can never change, so that a rearranged copy of one stays true.
+"""Arrays that stay read-only, so that a rearranged copy of one stays true.
 
 A read-only flag is not enough, since anyone may set it again. NumPy refuses to do that for an
 array whose base offers no buffer.
@@ -20,6 +20,8 @@ PANEL_KEY = struct.Struct("7q")
 _ALIGNMENT = 64
 """A cache line. A vector that straddles two costs two loads."""
 _SMALLEST = 1024
+_MOST_COPIES = 3
+"""A window that moves over a weight would leave a copy in each place that it had been."""
 
 
 class Seal:
@@ -31,13 +33,15 @@ class Seal:
         self._panels, self.__array_interface__ = _Panels(memory), memory.__array_interface__
 
 
-class _Panels(dict[bytes, Array]):
+class _Panels(dict[bytes, Array | None]):
     """For each matrix within `memory` that has been multiplied by, its columns in panels."""
 
     def __init__(self, memory: Array) -> None:
-        self._memory = memory
+        self._memory, self._room = memory, _MOST_COPIES * memory.nbytes
 
-    def __missing__(self, key: bytes) -> Array:
+    def __missing__(self, key: bytes) -> Array | None:
+        if self._room <= 0:
+            return None
         address, size, depth, columns, down, across, width = PANEL_KEY.unpack(key)
         memory, dtype = self._memory, np.dtype(f"f{size}")  # a view may have another dtype
         offset, strides = address - memory.ctypes.data, (down * size, across * size)
@@ -46,6 +50,7 @@ class _Panels(dict[bytes, Array]):
         panels = _aligned(len(starts) * depth * width, dtype).reshape(-1, depth, width)
         for panel, start in zip(panels, starts, strict=True):
             panel[:, : columns - start] = matrix[:, start : start + width]
+        self._room -= panels.nbytes
         return self.setdefault(key, panels)  # another thread may be using its own already
 
 

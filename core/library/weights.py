@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import BOOL, Array
+from recursive.annotations.types import Array
 from recursive.core.ir import Value
-from recursive.core.ops import control, kernels
+from recursive.core.ops import kernels
 from recursive.core.passes.aliases import viewed_array
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.symbols import array_type
@@ -22,11 +22,8 @@ def panels_of(cx: Context, left: Value, matrix: Value) -> Value | None:
     may_guess = cx.has_base_tier and not (cx.is_cautious or cx.tailoring) and ir.checkpoint
     if not (may_guess and root in cx.loader.sealed and _gains(*map(array_type, (left, matrix)))):
         return None
-    if not _is_fixed_part(matrix):
-        return None
-    ir.guard(ir.emit(kernels.IS_SEALED, [root], BOOL))
     type = replace(array_type(matrix), layout=Layout((0, 1), 0))
-    return ir.array(kernels.PANELS, [matrix], type, ir.sizes(matrix))
+    return ir.array(kernels.PANELS, [matrix, ir.exit_target()], type, ir.sizes(matrix))
 
 
 def _gains(left: Array, matrix: Array) -> bool:
@@ -37,12 +34,3 @@ def _gains(left: Array, matrix: Array) -> bool:
             has_rows = any(size != 1 for size in left.shape[:-1])
             return is_large and has_rows and matrix.dtype.kind == "f"
     return False
-
-
-def _is_fixed_part(view: Value) -> bool:
-    """A window that moves would leave a copy in each place that it had been."""
-    while (node := view.node) and view is not viewed_array(view):
-        if not all(it.node and it.node.op is control.CONSTANT for it in node.inputs[1:]):
-            return False
-        view = node.inputs[0]
-    return True

@@ -32,12 +32,11 @@ holds kernels, `matmul`, `gather`, `empty` and views, and gives its share of eac
 those in place, with the strides of the whole.
 """
 
-IS_SEALED = Op("is_sealed")
-"""`is_sealed(array)`: whether its memory can never change. See `core/sealed.py`."""
-PANELS = Op("panels", Effect.VIEWS)
-"""`panels(matrix)`: the packed form of a sealed matrix, which only `matmul[packed]` can read.
+PANELS = Op("panels", Effect.VIEWS | Effect.CHECKS)
+"""`panels(matrix, checkpoint)`: its packed form, which only `matmul[packed]` can read.
 
-Its strides hold for a column that starts a panel.
+It exits unless the matrix is sealed, and its seal has room. The strides of the result hold for a
+column that starts a panel.
 """
 
 GIVE = Op("give", Effect.JUMPS)

@@ -133,7 +133,7 @@ class Loader:
         self.sources: dict[Value, Hashable] = {}
         """Names a list in memory, for `Lessons.stored`."""
         self.sealed: set[Value] = set()
-        """The arrays whose examples can never change."""
+        """The arrays whose examples are sealed."""
         self.sees_through_marks = False
         """Whether the prologue loads the `Parameter` of an unconverted model as a plain view."""
         self._numbers: dict[Value, object] = {}

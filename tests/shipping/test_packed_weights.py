@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import recursive
 from recursive import freeze, replicate, script
+from recursive.core import sealed
 
 
 def normal(*shape, dtype="f4", seed=0):
@@ -109,9 +110,9 @@ def test_a_plan_for_sealed_weights_does_not_trust_one_that_is_merely_read_only()
         return x @ weight
 
     compiled, x, plain = script(product), normal(4, 200), normal(200, 200, seed=1)
-    sealed = freeze(script(Dense(normal(200, 200)))).weight
-    assert is_packed(compiled, x, sealed)
-    compiled(x, sealed)
+    frozen = freeze(script(Dense(normal(200, 200)))).weight
+    assert is_packed(compiled, x, frozen)
+    compiled(x, frozen)
     for _ in range(2):
         plain.flags.writeable = True
         plain += 1
@@ -119,14 +120,36 @@ def test_a_plan_for_sealed_weights_does_not_trust_one_that_is_merely_read_only()
         assert_allclose(compiled(x, plain), x @ plain, atol=1e-4)
 
 
-def test_a_window_that_moves_is_not_packed():
+def test_a_window_that_moves_leaves_a_bounded_number_of_copies():
     class Sliding(Dense):
-        def forward(self, x):
-            for weight in self.weight:
-                x = x @ weight
-            return x
+        def forward(self, x, start):
+            return x @ self.weight[start:][:150].reshape(150, 150)
 
-    assert not is_packed(freeze(script(Sliding(normal(20, 150, 150)))), normal(4, 150))
+    model, x = Sliding(normal(400, 150)), normal(4, 150)
+    frozen = freeze(script(model))
+    for start in range(100):
+        assert_allclose(frozen(x, start), model.forward(x, start), atol=1e-4)
+    kept = [panels.nbytes for panels in frozen.weight.base._panels.values()]
+    assert 3 < len(kept) < 10
+
+
+def test_an_interrupt_while_packing_keeps_the_state_whole(monkeypatch):
+    class Counting(Dense):
+        def forward(self, x):
+            self.calls += 1
+            self.seen += 1
+            return x @ self.weight
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model = Counting(normal(200, 200))
+    model.calls, model.seen = 0, np.zeros(1)
+    frozen = freeze(script(model))
+    monkeypatch.setattr(sealed, "_aligned", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        frozen(normal(4, 200))
+    assert frozen.calls == frozen.seen[0] == 1
 
 
 def test_loaded_code_cannot_reach_the_panels():

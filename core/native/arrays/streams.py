@@ -20,6 +20,7 @@ from recursive.core.native.scope import Body
 from recursive.core.native.values import Held, element_count
 from recursive.core.ops.reductions import SUM
 from recursive.core.passes import work
+from recursive.core.passes.queries import array_type
 
 _BANDS = 16
 """Not the number of threads, since results must not depend on that."""
@@ -28,18 +29,30 @@ _COLUMNS = 128
 
 
 def lower(frame: Body, node: Node) -> list[Held]:
-    emit = partial(_emit, frame) if work.is_streamed(node) else None
+    emit = None
+    if work.is_streamed(node):
+        has_matrix_first = any(
+            size not in (1, None) for size in array_type(node.inputs[0]).shape[:-1]
+        )
+        emit = partial(_matrix_times_vector if has_matrix_first else _rows_times_matrix, frame)
     return jobs.lower(frame, node, jobs.product(frame, node, emit))
 
 
-def _emit(frame: Body, out: Strided, a: Strided, b: Strided) -> None:
+def _matrix_times_vector(frame: Body, out: Strided, a: Strided, b: Strided) -> None:
+    vector = Strided(b.data, b.shape[-2:-1], b.strides[-2:-1])
+    _stream(frame, out.data, vector, Strided(a.data, a.shape[:-3:-1], a.strides[:-3:-1]))
+
+
+def _rows_times_matrix(frame: Body, out: Strided, a: Strided, b: Strided) -> None:
     """A number of rows that varies is often 1, as when a model generates text."""
-    if isinstance(rows := a.shape[-2], int):
-        _stream(frame, out, a, b)
+    vector = Strided(a.data, a.shape[-1:], a.strides[-1:])
+    matrix = Strided(b.data, b.shape[-2:], b.strides[-2:])
+    if is_known(rows := a.shape[-2], 1):
+        _stream(frame, out.data, vector, matrix)
         return
-    with frame.code.builder.if_else(rows.eq(1).ir) as (one, several):
+    with frame.code.builder.if_else(frame.code.index(rows).eq(1).ir) as (one, several):
         with one:
-            _stream(frame, out, band(a, 0, 0, 1), b)
+            _stream(frame, out.data, vector, matrix)
         with several:
             width = rounded_up(divided_up(b.shape[1], _BANDS), _COLUMNS)
             count, cost = divided_up(b.shape[1], width), rows * element_count(b.shape)
@@ -54,19 +67,13 @@ def _multiply_columns(
     packed_gemm(code, band(out, 1, start, count), a, band(b, 1, start, count))
 
 
-def _stream(frame: Body, out: Strided, a: Strided, b: Strided) -> None:
-    """As `out[j] = sum(vector[i] * matrix[i, j])`, whichever side the vector is on."""
-    if is_known(a.shape[-2], 1):
-        vector = Strided(a.data, a.shape[-1:], a.strides[-1:])
-        matrix = Strided(b.data, b.shape[-2:], b.strides[-2:])
-    else:
-        vector = Strided(b.data, b.shape[-2:-1], b.strides[-2:-1])
-        matrix = Strided(a.data, a.shape[:-3:-1], a.strides[:-3:-1])
-    (depth, width), dtype = matrix.shape, out.data.dtype
+def _stream(frame: Body, out: Pointer, vector: Strided, matrix: Strided) -> None:
+    """`out[j] = sum(vector[i] * matrix[i, j])`"""
+    (depth, width), dtype = matrix.shape, out.dtype
     cost = element_count(matrix.shape) * work.VECTOR_PRODUCT
     if is_known(matrix.strides[0], 1):
         height = divided_up(width, _BANDS)
-        operands = height, out.data, vector, matrix
+        operands = height, out, vector, matrix
         frame.parallel_for(divided_up(width, height), _dot_columns, operands, cost=cost)
         return
     height = divided_up(depth, _BANDS)
@@ -74,7 +81,7 @@ def _stream(frame: Body, out: Strided, a: Strided, b: Strided) -> None:
     room = frame.temporary(bands * stride * dtype.itemsize).view(dtype)
     partials = Strided(room, (bands, width), (stride, 1))
     frame.parallel_for(bands, _add_rows, (height, partials, vector, matrix), cost=cost)
-    total = Strided(out.data, (1, width), (0, 1))
+    total = Strided(out, (1, width), (0, 1))
     emit_reduce(
         frame.code, total, [partials], unchanged, (0, 1), unchanged, SUM, [0], partials.shape
     )

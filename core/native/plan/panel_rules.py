@@ -1,4 +1,4 @@
-"""Lower the ops on sealed arrays."""
+"""Lower `panels`, which finds the packed form of a sealed matrix."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from recursive.core.ir import Node
 from recursive.core.native import abi
 from recursive.core.native.emit import Pointer
 from recursive.core.native.kernels.gemm import panel_width
+from recursive.core.native.plan.check_rules import catch
 from recursive.core.native.plan.frame import Frame, Rules
-from recursive.core.native.runtime import Runtime, choose, helper, is_null, pointer_at
+from recursive.core.native.runtime import Runtime, choose, helper, is_null, pointer_at, same
 from recursive.core.native.values import Held
 from recursive.core.ops import kernels
 from recursive.core.sealed import PANEL_KEY, Seal
@@ -19,31 +20,30 @@ from recursive.core.sealed import PANEL_KEY, Seal
 RULES = Rules()
 
 
-@RULES.of(kernels.IS_SEALED)
-def _is_sealed(frame: Frame, node: Node) -> Held:
-    return frame.rt.has_class(_base(frame.rt, frame.array(node.inputs[0]).owner), Seal)
-
-
 @RULES.of(kernels.PANELS)
 def _panels(frame: Frame, node: Node) -> Held:
-    rt, matrix = frame.rt, frame.array(node.inputs[0])
+    rt, matrix, checkpoint = frame.rt, frame.array(node.inputs[0]), node.inputs[1]
+    frame.exit_if(~rt.has_class(seal := _base(rt, matrix.owner), Seal), checkpoint)
     dtype, width = matrix.data.dtype, panel_width(matrix.data.dtype)
     key = rt.integers([matrix.data.address, dtype.itemsize, *matrix.shape, *matrix.strides, width])
-    panels = _look_up(rt, _base(rt, matrix.owner), key)
-    frame.fail_if(is_null(panels))
+    panels = _look_up(rt, seal, key)
+    with rt.code.when(is_null(panels), likely=False):  # packing runs Python, so Ctrl-C can stop it
+        catch(rt, frame.error_slot)
+    frame.exit_if(is_null(panels) | same(panels, rt.object(None)), checkpoint)
     data = pointer_at(panels, abi.NdArray.DATA, dtype)
     return replace(matrix, data=data, strides=(width, matrix.shape[0]), is_whole=False)
 
 
 @helper(Pointer)
 def _base(rt: Runtime, array: Pointer) -> Pointer:
-    """The base of an array, or of the array that it views. Failing that, one of those arrays."""
+    """Follow `base` at most twice: from a view to the array that it views, and from that."""
     for _ in range(2):
+        with rt.code.when(is_null(array)):
+            rt.give(rt.object(None))
         with rt.code.when(~rt.has_class(array, np.ndarray)):
             rt.give(array)
-        base = pointer_at(array, abi.NdArray.BASE)
-        array = choose(is_null(base), array, base)
-    return array
+        array = pointer_at(array, abi.NdArray.BASE)
+    return choose(is_null(array), rt.object(None), array)
 
 
 @helper(Pointer)

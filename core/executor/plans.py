@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -54,6 +55,8 @@ def analyse(
 ) -> Specialised:
     """The typed graph, optimised if it can run. No user code runs."""
     with function.program.compiling():
+        if gc.isenabled():
+            gc.collect(1)  # the last plan's graphs and LLVM objects are megabytes, in cycles
         dump = Dump(graph)
         with meters.timed(graph.qualified_name, "specialising"):
             result = specialise(function, graph, arguments, history)

@@ -51,6 +51,15 @@ def test_large_product(orders, hidden):
     check(kernel, np.asarray(a, order=orders[0]), np.asarray(b, order=orders[1]))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("sizes", [(16, 8192, 27), (2, 1025, 2), (7, 2063, 70), (64, 1024, 5)])
+def test_few_long_rows_times_long_columns(sizes, dtype):
+    rng, kernel, (m, k, n) = np.random.default_rng(0), Kernel(), sizes
+    a, b = (small_values(rng, (rows, k), np.dtype(dtype)) for rows in (m, n))
+    check(kernel, a, b.T)
+    assert kernel.functions() == ["kernel.dots"]
+
+
 def test_general_routine_is_emitted_once():
     rng, kernel = np.random.default_rng(0), Kernel()
     matrices = [small_values(rng, (n, 2 * n), np.dtype("f4"))[:, ::2] for n in (40, 90, 130)]

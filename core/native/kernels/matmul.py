@@ -11,6 +11,7 @@ from functools import partial
 
 from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided, is_known
 from recursive.core.native.kernels.axes import Axis, axes_of, merged, nest
+from recursive.core.native.kernels.dots import dot_gemm, suits_dots
 from recursive.core.native.kernels.gemm import direct_gemm, is_tiny, packed_gemm
 from recursive.core.native.kernels.reduce import emit_reduce
 from recursive.core.ops.reductions import SUM
@@ -76,6 +77,10 @@ def _multiply_matrices(code: Code, out: Strided, a: Strided, b: Strided) -> None
     (m, k), n = a.shape, b.shape[1]
     if _needs_no_packing(m, b):
         direct_gemm(code, out, a, b)
+        return
+
+    if suits_dots(a, b):
+        dot_gemm(code, out, a, b)
         return
 
     # An unknown size may turn out to be 1, and packing a matrix for one vector is wasted work.

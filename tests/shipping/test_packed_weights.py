@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,6 +104,12 @@ def test_a_packed_weight_stays_packed_and_can_never_be_written(derive):
     for array in (frozen.weight, frozen.weight[1:]):
         with pytest.raises(ValueError, match="WRITEABLE"):
             array.flags.writeable = True
+
+
+def test_a_frozen_module_saved_in_format_1_still_loads_and_packs():
+    frozen, x = recursive.load(Path(__file__).with_name("v1-frozen.rsm")), np.ones((4, 130), "f4")
+    assert is_packed(frozen, x)
+    assert_array_equal(frozen(x), x @ (np.arange(130 * 130) % 7).reshape(130, 130))
 
 
 def test_a_plan_for_sealed_weights_does_not_trust_one_that_is_merely_read_only():

@@ -36,6 +36,7 @@ from recursive.core.specialise.symbols import (
     class_of,
     describe,
     is_array,
+    is_atom,
     is_built,
     is_constant,
     is_static,
@@ -135,6 +136,7 @@ def _len(cx: Context, sized: Symbol, /) -> Symbol:
         return Known(len(dicts.keys(cx, sized)))
     if is_built(sized, range):
         return as_symbol(iteration.range_length(cx, *(as_index(cx, part) for part in sized.parts)))
+    ir.guard(not is_atom(sized))
     with cx.atomically():
         length = as_index(cx, _special(cx, sized, "__len__"))
     ir.guard(ir.at_most(0, length))

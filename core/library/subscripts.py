@@ -24,6 +24,7 @@ from recursive.core.specialise.symbols import (
     class_of,
     describe,
     is_array,
+    is_atom,
     is_built,
     is_constant,
     scalar_type,
@@ -53,6 +54,7 @@ def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
             return joins.by_subscript(cx, container, cx.concrete(key))
     if method := attributes.special_method(container, "__getitem__"):
         return calls.call(cx, method, [key])
+    cx.ir.guard(not is_atom(container))
     raise Unsupported(f"indexing {describe(container)} has no native form")
 
 
@@ -98,6 +100,7 @@ def set_item(cx: Context, container: Symbol, key: Symbol, value: Symbol) -> None
     elif method := attributes.special_method(container, "__setitem__"):
         calls.call(cx, method, [key, value])
     else:
+        cx.ir.guard(not is_atom(container))
         raise Unsupported(f"assigning to an item of {describe(container)} has no native form")
 
 

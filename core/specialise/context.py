@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from recursive.annotations.types import DYNAMIC, INT, Singleton, Union
 from recursive.core.base.program import Function
 from recursive.core.errors import CallSite
 from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
-from recursive.core.ir.liveness import Entry
+from recursive.core.ir.liveness import Entry, leaves
 from recursive.core.ops import checks, control, objects
 from recursive.core.specialise.boxing import Boxer, Recipe, local_records
 from recursive.core.specialise.builder import Builder, Condition
@@ -20,7 +20,7 @@ from recursive.core.specialise.frames import Frame, Resume
 from recursive.core.specialise.heap import Heap
 from recursive.core.specialise.lessons import History, Lessons
 from recursive.core.specialise.loading import Loader
-from recursive.core.specialise.outcomes import NeedsSplit, Undecided, Unsupported
+from recursive.core.specialise.outcomes import NeedsSplit, PathEnded, Undecided, Unsupported
 from recursive.core.specialise.patterns import Mismatch
 from recursive.core.specialise.symbols import (
     Built,
@@ -263,6 +263,9 @@ class Context:
         self.ir.checkpoint = self.ir.miss
         if node.op.effects & Effect.JUMPS:
             self.flow.jump(Label())
+        if any(leaves(inner, [node]) for inner in node.walk()):
+            with suppress(PathEnded):  # a way out, so that the path is not taken to raise
+                self.flow.jump(Label())
         typed = [symbol for symbol in inputs if isinstance(symbol, Value | Known)]
         attrs = {} if node.blocks else node.attrs
         copy = self.ir.node(node.op, [*map(self.ir.value, typed)], **attrs)

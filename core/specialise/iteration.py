@@ -39,6 +39,7 @@ from recursive.core.specialise.symbols import (
     class_of,
     describe,
     is_array,
+    is_atom,
     is_built,
     is_tuple,
     tuple_of,
@@ -94,6 +95,7 @@ def source_of(cx: Context, iterable: Symbol) -> Symbol:
     if is_array(iterable):
         cx.ir.guard(array_type(iterable).rank > 0)
     if not callable(attributes.class_member(class_of(iterable), "__iter__")):
+        cx.ir.guard(not is_atom(iterable))
         raise Unsupported(f"iterating over {describe(iterable)} has no native form")
     return iterable
 

@@ -18,7 +18,7 @@ from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context, Handler, RolledLoop
 from recursive.core.specialise.flow import Label, Symbols, Variables
 from recursive.core.specialise.frames import OpenLoop
-from recursive.core.specialise.outcomes import Undecided, Unsupported
+from recursive.core.specialise.outcomes import PathEnded, Undecided, Unsupported
 from recursive.core.specialise.symbols import (
     MISSING,
     NONE,
@@ -322,11 +322,25 @@ def _try(cx: Context, node: Node) -> Symbols:
     body, _, otherwise, cleanup = node.blocks
     if len(cleanup.nodes) > 1 and any(leaves(jump, [node]) for jump in node.walk()):
         raise Unsupported("a jump out through `finally` has no native form")
-    results = cx.run(otherwise, cx.run(body))
+    edges = len(cx.flow.edges)
+    try:
+        values = cx.run(body)
+    except PathEnded:
+        if len(cx.flow.edges) == edges and _can_recover(node):
+            # An exit would leave all that follows to the base tier, at every call.
+            raise Unsupported("this `try` always ends in its handler") from None
+        raise
+    results = cx.run(otherwise, values)
     if len(cleanup.nodes) > 1:
         with cx.atomically():
             cx.run(cleanup)
     return results
+
+
+def _can_recover(attempt: Node) -> bool:
+    handler = attempt.blocks[1]
+    jumps_out = any(leaves(jump, [attempt]) for jump in handler.walk())
+    return jumps_out or handler.terminator.op is control.END
 
 
 @_handles(control.WITH)

@@ -176,6 +176,11 @@ _MADE_BY: dict[object, type] = {
 }
 
 
+def is_atom(symbol: Symbol) -> bool:
+    """Whether it is `None` or one of Python's numbers, so that asking for its items raises."""
+    return class_of(symbol) in (bool, int, float, complex, type(None))
+
+
 def describe(symbol: Symbol) -> str:
     if isinstance(symbol, Value):
         if symbol.type == Instance(np.ndarray):

@@ -121,3 +121,41 @@ def test_plan_that_keeps_exiting_stays_right():
     scripted = recursive.script(or_default)
     x = np.arange(3.0)
     assert [scripted(x, i) for i in range(300)] == [or_default(x, i) for i in range(300)]
+
+
+def size_or_one(value):
+    try:
+        return len(value)
+    except TypeError:
+        return 1
+
+
+def scaled_by_size(x, value):
+    return x * size_or_one(value)
+
+
+def scaled_by_rank(x, value):
+    try:
+        rank = value.ndim
+    except AttributeError:
+        rank = 0
+    return x * rank
+
+
+@pytest.mark.parametrize("function", [scaled_by_size, scaled_by_rank])
+def test_an_error_that_is_always_handled_is_a_cut_and_no_exit(function):
+    x, compiled = np.ones(3), recursive.script(function)
+    assert_same_behaviour(function, lambda: [(x, 2.0), (x, x), (x, 2.0), (x, None)])
+    report = recursive.explain(compiled, x, 2.0)
+    assert not report.raises and "always ends in its handler" in report.blockers[0].reason
+    assert recursive.explain(compiled, x, x).fully_native
+
+
+def test_an_error_that_is_always_translated_still_raises():
+    def size(value):
+        try:
+            return len(value)
+        except TypeError as error:
+            raise ValueError("no size") from error
+
+    assert recursive.explain(recursive.script(size), 2.0).raises

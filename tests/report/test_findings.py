@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 import pytest
+from differential import assert_same_behaviour
 from reported import Layer, Net, X, explained, mixed, opaque, total_of
 
 import recursive
@@ -214,6 +215,18 @@ def test_a_call_that_raises_says_where():
     assert not report.fully_native and "native" not in marks(report).values()
     assert "raises an exception" in (summary := report.to_dict()["summary"])
     assert summary.endswith(f"reported.py:{line}")
+
+
+def store(x):
+    x[0] = 1
+
+
+@pytest.mark.parametrize("atom", [3, 0.5, None])
+@pytest.mark.parametrize("function", [lambda x: [*x], lambda x: len(x), lambda x: x[0], store])
+def test_asking_a_number_for_items_is_an_error_and_no_obstacle(function, atom):
+    report = explained(function, atom)
+    assert report.raises and not report.to_dict()["obstacles"]
+    assert_same_behaviour(function, lambda: [(atom,)] * 2)
 
 
 def test_nothing_is_native_without_optimize():

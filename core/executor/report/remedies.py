@@ -34,6 +34,7 @@ _REMEDIES = {
     "picked at run time": "keep this data in arrays, and pick a row of those",
     "fail halfway": "split the statement, so that each part writes to one place",
     "^making a": "make it outside the hot code, or use a plain class, dataclass or named tuple",
+    "ends in its handler": "test with `isinstance`, `hasattr` or `in`, in place of catching",
     "`with`|`finally`": "move the hot code into a function of its own, and call that here",
     "descriptor|__getattribute__|is a `": "read it into a local variable before the hot code",
     "`(format|concat|print|str|repr)`|logging": "move text and logging out of the hot code",

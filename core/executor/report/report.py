@@ -39,6 +39,8 @@ class Report:
         self.blockers: list[Blocker] = list(by_line.values())
         """What stays outside native code, each with its `span` and `reason`."""
         self.fully_native = optimize and bool(result and result.returns) and not blockers
+        self.raises = bool(result and result.only_raises)
+        """Whether the types and shapes alone show that the call ends in an exception."""
 
     def __str__(self) -> str:
         return text.render(self._findings)
@@ -61,7 +63,7 @@ class Report:
         findings = Findings(self.name, self.fully_native, self._summary())
         if not (result := self._result):
             return findings
-        is_compiled = self._optimize and not result.only_raises
+        is_compiled = self._optimize and not self.raises
         findings.functions = list_functions(result, is_compiled)
         if is_compiled:
             findings.obstacles = sorted(map(_obstacle, self.blockers), key=lambda it: it.place)
@@ -77,7 +79,7 @@ class Report:
             return f"{self.name} is not fully native: it {self._why}"
         if not self._optimize:
             return f"{self.name} runs through NumPy, because of `optimize=False`"
-        if result.only_raises:
+        if self.raises:
             where = f", at {result.visits[-1].node.span}" if result.visits else ""
             return f"{self.name} raises an exception for these arguments{where}"
         if self.blockers:

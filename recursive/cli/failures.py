@@ -21,6 +21,8 @@ _FLAGS = {
     r"script with check_types=False": "pass --no-check-types",
     r"load it with allow=\['([\w.]+)'\]": r"pass --allow \1",
     r"^methods: ": "--method: ",
+    r"^dynamic_axes\b": "--dynamic",
+    r"^to_onnx needs": "--onnx needs",
 }
 """The library's hints speak of its keywords."""
 

@@ -40,7 +40,7 @@ def run(request: Request, inputs: tuple[str, ...], output: str | None, as_json: 
 def explain(request: Request, inputs: tuple[str, ...], html: str | None, as_json: bool) -> None:
     """Show which lines run natively, and why the others do not.
 
-    The model is not called.
+    The model is not called. Exits with 1 if it would raise for any input of this kind.
     """
     target = request.find()
     entry = target.entry(target.script())
@@ -54,3 +54,5 @@ def explain(request: Request, inputs: tuple[str, ...], html: str | None, as_json
         terminal.echo_json(report.to_dict())
     else:
         terminal.echo(terminal.printable(str(report)))
+    if report.raises:
+        click.get_current_context().exit(1)

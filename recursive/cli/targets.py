@@ -32,6 +32,7 @@ from recursive.session import exported_names
 from recursive.slots import Handle, unwrap
 
 _FORMS = "a TARGET is file.py:Name, package.module:Name, or an .rsm file"
+_MAIN = ("__call__", "forward")
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Target:
         if type(plain := self.plain) is FunctionType:
             return []
         known = [*dir(plain), *declared_overloads(type(plain))]
-        names = [*self.methods, *(name for name in ("__call__", "forward") if name in known)]
+        names = [*self.methods, *(name for name in _MAIN if name in known)]
         if issubclass(type(self.found), Handle):
             names += self.found.__record__.session.entry_names
         elif issubclass(type(self.found), ScriptCallable):
@@ -138,6 +139,9 @@ class Target:
         found = main_entry(found) if isinstance(found, ScriptModule) else found
         if not isinstance(found, ScriptCallable):
             raise Failure(f"`{self.methods[0]}` is not a method that can be compiled")
+        is_our_choice = isinstance(scripted, ScriptModule) and not self.methods
+        if is_our_choice and len(entries := {*self.entries}) > 1 and entries.isdisjoint(_MAIN):
+            terminal.echo(f"using `{self.entries[0]}`; --method picks another entry", err=True)
         return found
 
 

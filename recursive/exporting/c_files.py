@@ -40,7 +40,8 @@ def export(
         library = compile_library(name, methods, machine)
     except Refused as refusal:
         places = sorted(refusal.blockers, key=lambda b: (b.span.source.path, b.span.line))
-        raise ExportError(f"`{name}` cannot be exported to C", located(places)) from None
+        entries = ", ".join(example.graph.qualified_name for example in examples)
+        raise ExportError(f"{entries} cannot be exported to C", located(places)) from None
     files = {
         f"{name}.h": header_of(name, library, machine).encode(),
         f"{name}.o": library.object_file,

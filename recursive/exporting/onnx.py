@@ -87,7 +87,7 @@ def _free_axes(dynamic_axes: Any, types: Mapping[str, Type]) -> Labels:
         if not isinstance(type := types.get(name), Array):
             arrays = ", ".join(f"`{k}`" for k, found in types.items() if isinstance(found, Array))
             raise ArgumentError(
-                f"dynamic_axes: {name!r} is no array argument; there are {arrays or 'none'}"
+                f"dynamic_axes: {name!r} is not one of the array arguments ({arrays or 'none'})"
             )
         labels[name] = {}
         for axis in axes if isinstance(axes, Iterable) else [axes]:

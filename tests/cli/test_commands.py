@@ -95,6 +95,19 @@ def test_bench_finds_a_difference(cli, write, line, place):
     assert json.loads(result.stdout)["differs_in"] == [place]
 
 
+def test_explain_fails_for_an_input_of_the_wrong_kind(cli, write):
+    write("def first(x):\n    return x[0]\n")
+    assert "raises an exception" in cli("explain model.py:first 3", status=1).stdout
+
+
+def test_the_entry_is_named_when_none_is_the_main_one(cli, write):
+    write("class Pair:\n    def one(self): return 1\n    def two(self): return 2\n")
+    cli("save model.py:Pair -m two -m one -o pair.rsm")
+    result = cli("run pair.rsm")
+    assert result.stdout == "2\n" and "using `two`" in result.stderr
+    assert not cli("run pair.rsm -m one").stderr
+
+
 def test_inspect(cli, write):
     write(MODEL)
     cli("save model.py:Net -o net.rsm -m spectrum")

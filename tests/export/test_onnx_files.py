@@ -237,7 +237,7 @@ def test_one_error_lists_every_place_and_leaves_no_file(name, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"dynamic_axes": {"y": [0]}}, "'y' is no array argument; there are `x`"),
+        ({"dynamic_axes": {"y": [0]}}, "'y' is not one of the array arguments .`x`"),
         ({"dynamic_axes": {"x": [2]}}, r"`x` is float64\[1, 3\], and has no axis 2"),
         ({"dynamic_axes": {"x": {0: 1}}}, "expected a name for an axis"),
         ({"dynamic_axes": ["x"]}, "expected a mapping"),

@@ -158,6 +158,23 @@ def test_containers_from_python(net):
     assert_allclose(net.layers[2:](X), 0)
 
 
+def test_modules_added_by_name():
+    class Grown(Module):
+        def __init__(self):
+            super().__init__()
+            self.add_module("chain", Sequential(Scale(2)))
+            self.add_module("heads", ModuleDict())
+            self.chain.add_module("ignored", Scale(3))
+            self.heads.add_module("x", Scale(5))
+
+        def forward(self, x):
+            return self.heads["x"](self.chain(x))
+
+    fast = script(model := Grown())
+    assert list(fast.state_dict()) == ["chain.0.weight", "chain.1.weight", "heads.x.weight"]
+    assert_allclose([fast(X), model(X)], [30 * X] * 2)
+
+
 def test_module_that_skips_its_base():
     class Hasty(Module):
         def __init__(self, weight):

@@ -60,6 +60,10 @@ class Layout:
     def is_c_contiguous(self, shape: Shape) -> bool:
         return self == Layout.dense(shape)
 
+    def may_be_dense(self, shape: Shape, order: Iterable[int] | None = None) -> bool:
+        """Not knowing that axes are packed is not knowing that they have gaps."""
+        return None in shape or 0 in shape or self.order == Layout.dense(shape, order).order
+
     def __str__(self) -> str:
         """Axes in memory order, with a prime on each whose stride is not known."""
         known = self.packed_axes

@@ -133,8 +133,8 @@ def _in_named_order(cx: Context, array: Value, order: Symbol, may_stay: bool) ->
     type, axes = array_type(array), order_like(cx, array, order)
     if may_stay and type.layout == Layout.dense(type.shape, axes):
         return array
-    if may_stay and (None in type.shape or 0 in type.shape):
-        raise Unsupported("whether this array is copied depends on its sizes")
+    if may_stay and type.layout.may_be_dense(type.shape, axes):
+        raise Unsupported("whether this array is copied depends on its sizes and strides")
     return copy(cx, array, None, axes)
 
 

@@ -216,6 +216,16 @@ def order_of(function: Callable[..., Any], *operands: Symbol) -> tuple[int, ...]
     return full_order(Array(result.dtype, result.shape, layout))
 
 
+def guard_has_elements(cx: Context, array: Value) -> None:
+    """For where NumPy gives an empty array's result another layout. Only Python could tell."""
+    if not cx.has_base_tier or cx.ignores_speed:
+        return
+    if 0 in array_type(array).shape:
+        raise Unsupported("the layout of this result depends on strides, as its source is empty")
+    for size in cx.ir.sizes(array):
+        cx.ir.guard(cx.ir.less(0, size))
+
+
 def _runs_forwards(type: Array) -> bool:
     return type.layout.order == Layout.dense(type.shape).order
 

@@ -18,6 +18,7 @@ from recursive.core.library.operands import (
     copy,
     dtype_of,
     empty,
+    guard_has_elements,
     order_of,
 )
 from recursive.core.library.registry import is_default, rule
@@ -82,6 +83,8 @@ def _pad(
     if not rank or not (kind == "constant" or (kind in _BORDERS and constant_values is None)):
         raise Unsupported(f"this padding, with mode {kind!r}, has no native form")
     joins.guard_orders_count(cx, [source])
+    if order:
+        guard_has_elements(cx, source)
     given = _pairs(cx, pad_width, rank)
     ir.guard(all(dtype_of(width).kind == "i" for pair in given for width in pair))
     widths, sizes = [[as_index(cx, width) for width in pair] for pair in given], []
@@ -193,6 +196,7 @@ def _tile(cx: Context, A: Symbol, reps: Symbol) -> Symbol:
     array = views.with_rank(cx, as_array(cx, A), len(counts))
     if not counts or order_of(np.array, array):
         raise Unsupported("only an array in C order is tiled natively")
+    guard_has_elements(cx, array)  # else NumPy gives a view
     return _repeated(cx, array, [*[1] * (array_type(array).rank - len(counts)), *counts], True)
 
 

@@ -20,6 +20,7 @@ from recursive.core.library.operands import (
     as_operand,
     cast,
     dtype_of,
+    guard_has_elements,
     order_of,
 )
 from recursive.core.library.registry import is_default, rule
@@ -72,6 +73,8 @@ def reduce(
     if not kept:
         return ir.emit(arrays.REDUCE, [source], Scalar(dtype.type), **attrs)
     order = None if gives_position else order_of(lambda x: x.sum(axes, keepdims=keepdims), array)
+    if order:
+        guard_has_elements(cx, array)
     return ir.new_array(arrays.REDUCE, [source], dtype, kept, order, **attrs)
 
 

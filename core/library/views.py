@@ -125,7 +125,7 @@ def contiguous(cx: Context, array: Value) -> Value:
     if type.layout.is_c_contiguous(type.shape):
         return array
     dense = copy(cx, array)
-    if None in type.shape or 0 in type.shape:  # it may turn out to be contiguous after all
+    if type.layout.may_be_dense(type.shape):
         cx.note_doubtful_copy(array, dense)
     return dense
 

@@ -164,7 +164,7 @@ class Emitter(Writer):
 
     def write_check_bound(self, node: Node) -> None:
         test = syntax.compare(self.operand(node.inputs[0]), "is", self.reference(python.UNBOUND))
-        error = self.helper(runtime.unbound_variable, node.attrs["name"])
+        error = self.helper(runtime.unbound_variable, node.attrs["name"], _is_free(node))
         self.add(ast.If(test, [ast.Raise(error)], []))
 
     # Cells and closures
@@ -188,7 +188,8 @@ class Emitter(Writer):
         return name
 
     def _escapes(self, cell: Value) -> bool:
-        return any(user.op not in _CELL_ACCESS for user in self.users.get(cell, ()))
+        users = self.users.get(cell, ())
+        return any(user.op not in _CELL_ACCESS or _is_free(user) for user in users)
 
     def _expose(self, cell: Value) -> None:
         """Get hold of the cell object behind a variable, if anything needs it."""
@@ -223,9 +224,9 @@ class Emitter(Writer):
 
     def _read_cell(self, node: Node) -> ast.expr:
         cell, name = node.inputs[0], node.attrs["name"]
-        if cell in self.cell_variables:
+        if cell in self.cell_variables and not _is_free(node):
             return syntax.load(self.cell_variables[cell])
-        is_free = name in self.function.graph.free_variables
+        is_free = _is_free(node) or name in self.function.graph.free_variables
         return self.helper(runtime.read_cell, self.operand(cell), name, is_free)
 
     def _contents(self, node: Node, use: ast.expr_context) -> ast.expr:
@@ -276,3 +277,7 @@ def is_fixed_member(owner: object, name: str) -> bool:
         return False
     member = vars(owner)[name]
     return callable(member) or type(member) is ModuleType or owner in (np, math)
+
+
+def _is_free(read: Node) -> bool:
+    return bool(read.attrs.get("_is_free"))

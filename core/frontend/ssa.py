@@ -18,6 +18,7 @@ from __future__ import annotations
 import bisect
 import inspect
 import itertools
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -71,6 +72,13 @@ class _Lifetimes:
         writes = self._writes[mention.attrs["variable"]]
         following = bisect.bisect_right(writes, self._position[mention])
         return following < len(writes) and writes[following] < self._last_use.get(value, 0)
+
+
+def _naming(variable: Variable, mention: Node) -> dict[str, Any]:
+    """For the error if it is unbound. Before Python 3.12 a comprehension is a function."""
+    scope = mention.attrs["scope"]
+    is_outer = scope.is_comprehension and variable not in scope.variables.values()
+    return {"name": variable.name, "_is_free": is_outer and sys.version_info < (3, 12)}
 
 
 class _Converter:
@@ -177,10 +185,10 @@ class _Converter:
     def _unbound(self, span: Span) -> Value:
         return self._emit(control.CONSTANT, span, value=python.UNBOUND).add_result()
 
-    def _checked(self, variable: Variable, span: Span) -> Value:
-        value = self._current(variable, span)
+    def _checked(self, variable: Variable, mention: Node) -> Value:
+        value = self._current(variable, mention.span)
         if variable not in self.state.surely_bound:
-            self._emit(python.CHECK_BOUND, span, value, name=variable.name)
+            self._emit(python.CHECK_BOUND, mention.span, value, **_naming(variable, mention))
             self.state.surely_bound.add(variable)
         return value
 
@@ -194,8 +202,10 @@ class _Converter:
             return self._emit(python.GLOBAL, node.span, name=name).add_result()
         if not self._is_value(variable):
             cell = self.cells[variable]
-            return self._emit(python.CELL_GET, node.span, cell, name=name).add_result()
-        value = self._checked(variable, node.span)
+            return self._emit(
+                python.CELL_GET, node.span, cell, **_naming(variable, node)
+            ).add_result()
+        value = self._checked(variable, node)
         if self.lifetimes.outlives(node.result, node):
             return self._emit(python.BIND, node.span, value).add_result()
         return value
@@ -227,7 +237,7 @@ class _Converter:
             self._emit(python.DEL_GLOBAL, node.span, name=name)
             return
         if self._is_value(variable):
-            self._checked(variable, node.span)
+            self._checked(variable, node)
             self._hold(variable, self._unbound(node.span), is_bound=False)
         if variable in self.cells:
             self._emit(python.CELL_DEL, node.span, self.cells[variable], name=name)

@@ -199,3 +199,23 @@ def test_the_order_of_a_join_whose_part_turns_out_to_be_a_vector():
 
     shapes = [(3, 2), (4, 3), (5, 1), (1, 2), (0, 2)]
     assert_same_behaviour(joins, lambda: [(np.ones(shape, order="F"),) for shape in shapes])
+
+
+def test_an_unbound_name_in_a_comprehension_raises_what_this_python_does():
+    def plain(n):
+        if n:
+            gain = 2
+        return [gain * k for k in range(2)]
+
+    def in_a_cell(n):
+        def assign():
+            nonlocal gain
+            gain = 3
+
+        if n:
+            gain = 2
+            assign()
+        return [gain * k for k in range(2)]
+
+    for function in (plain, in_a_cell):
+        assert_same_behaviour(function, lambda: [(1,), (0,), (1,)])

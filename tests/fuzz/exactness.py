@@ -45,7 +45,14 @@ def count_exact_calls(source):
             model.forward(*arguments)
         if doubts or any("invalid value encountered in cast" in str(w.message) for w in caught):
             return count
+        if any(map(_is_exploding, [model, model.part, *model.layers])):
+            return count + 1
     return len(calls)
+
+
+def _is_exploding(state):
+    """An int that is squared again and again would keep even plain Python from finishing."""
+    return any(type(x) is int and x.bit_length() > 100_000 for x in vars(state).values())
 
 
 class _Watch(ast.NodeTransformer):

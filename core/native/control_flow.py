@@ -8,12 +8,12 @@ from typing import Generic, TypeVar
 from recursive.annotations.types import Scalar, Singleton
 from recursive.core.ir import Block, Node, Op, Value
 from recursive.core.native import arithmetic, values
-from recursive.core.native.scope import Body
+from recursive.core.native.scope import Flow
 from recursive.core.native.values import Held, Junction
 from recursive.core.ops import control
 from recursive.core.passes import queries
 
-Where = TypeVar("Where", bound=Body)
+Where = TypeVar("Where", bound=Flow)
 
 
 class Walk(Generic[Where]):

@@ -16,11 +16,45 @@ from recursive.core.native.arrays import (
     strips,
 )
 from recursive.core.native.emit import BOOL, I64, U64, Reg, Variable, llvm_type
-from recursive.core.native.scope import Body, Table
+from recursive.core.native.scope import Body, Flow, Table
 from recursive.core.native.values import Held, UnionValue
 from recursive.core.ops import arrays, checks, kernels, objects
 
-RULES = Table[Body, Held | list[Held]](array_rules.RULES)
+FLOW_RULES = Table[Flow, Held | list[Held]](array_rules.RULES)
+"""Those that need no way out either."""
+
+
+@FLOW_RULES.of(checks.IN_RANGE)
+def _in_range(frame: Flow, node: Node) -> Held:
+    index, length = (frame.reg(value).view(U64) for value in node.inputs)
+    return index < length
+
+
+def _union(frame: Flow, node: Node) -> UnionValue:
+    held = frame.held[node.inputs[0]]
+    assert isinstance(held, UnionValue)
+    return held
+
+
+@FLOW_RULES.of(objects.WIDEN)
+def _widen(frame: Flow, node: Node) -> Held:
+    (value,), tags = node.inputs, node.attrs.get("tags", ())
+    return values.widen(
+        frame.code, frame.held[value], value.type, node.result.type, tags, frame.constant
+    )
+
+
+@FLOW_RULES.of(objects.TAG)
+def _tag(frame: Flow, node: Node) -> Held:
+    return _union(frame, node).tag
+
+
+@FLOW_RULES.of(objects.NARROW)
+def _narrow(frame: Flow, node: Node) -> Held:
+    return values.assemble(frame.code, node.result.type, _union(frame, node).parts)
+
+
+RULES = Table[Body, Held | list[Held]](FLOW_RULES)
 RULES.of(*jobs.JOBS)(jobs.lower)
 RULES.of(kernels.MAP_REDUCE)(partials.lower)
 RULES.of(kernels.MAP_INTO)(stores.lower)
@@ -38,12 +72,6 @@ def _checkpoint(frame: Body, node: Node) -> None:
 def _guard(frame: Body, node: Node) -> None:
     condition, checkpoint = node.inputs
     frame.exit_if(~frame.reg(condition), checkpoint)
-
-
-@RULES.of(checks.IN_RANGE)
-def _in_range(frame: Body, node: Node) -> Held:
-    index, length = (frame.reg(value).view(U64) for value in node.inputs)
-    return index < length
 
 
 @RULES.of(checks.POSITION)
@@ -70,27 +98,3 @@ def _checked(frame: Body, node: Node) -> Held:
     pair = code.call(name, returns, frame.reg(a), frame.reg(b))
     frame.exit_if(Reg(code, code.builder.extract_value(pair, 1), BOOL), checkpoint)
     return Reg(code, code.builder.extract_value(pair, 0), I64)
-
-
-def _union(frame: Body, node: Node) -> UnionValue:
-    held = frame.held[node.inputs[0]]
-    assert isinstance(held, UnionValue)
-    return held
-
-
-@RULES.of(objects.WIDEN)
-def _widen(frame: Body, node: Node) -> Held:
-    (value,), tags = node.inputs, node.attrs.get("tags", ())
-    return values.widen(
-        frame.code, frame.held[value], value.type, node.result.type, tags, frame.constant
-    )
-
-
-@RULES.of(objects.TAG)
-def _tag(frame: Body, node: Node) -> Held:
-    return _union(frame, node).tag
-
-
-@RULES.of(objects.NARROW)
-def _narrow(frame: Body, node: Node) -> Held:
-    return values.assemble(frame.code, node.result.type, _union(frame, node).parts)

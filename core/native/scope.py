@@ -42,22 +42,28 @@ class Scope(abc.ABC):
         """Memory for a new array."""
 
 
-class Body(Scope):
-    """A whole function, with control flow and ways out: a plan's, or one that C calls."""
+class Flow(Scope):
+    """Code with branches, loops and unions."""
 
-    def __init__(self, code: Code, graph: Graph) -> None:
-        super().__init__(code)
-        self.aliases, self.loop_depth = Aliases(graph), 0
+    loop_depth = 0
 
     def define(self, value: Value, held: Held) -> None:
         self.held[value] = held
 
-    def charge(self, work: Index) -> None:
-        """Note work that has been done, for a function that must pause now and then."""
-
     @abc.abstractmethod
     def constant(self, value: object) -> Pointer:
         """A constant."""
+
+
+class Body(Flow):
+    """A whole function, with ways out: a plan's, or one that C calls."""
+
+    def __init__(self, code: Code, graph: Graph) -> None:
+        super().__init__(code)
+        self.aliases = Aliases(graph)
+
+    def charge(self, work: Index) -> None:
+        """Note work that has been done, for a function that must pause now and then."""
 
     @abc.abstractmethod
     def exit_if(self, condition: Reg, checkpoint: Value) -> None: ...

@@ -69,6 +69,10 @@ class UnionValue:
 Held = Reg | Pointer | ArrayValue | UnionValue | None
 
 
+def unowned(code: Code, array: Strided) -> ArrayValue:
+    return ArrayValue(array.data, array.shape, array.strides, code.null(), False)
+
+
 def flag(code: Code, value: bool | Reg) -> Reg:
     return code.constant(value, BOOL) if isinstance(value, bool) else value
 

@@ -19,7 +19,11 @@ FOR = Op("for", Effect.ANY)
 """
 
 LOOP = Op("loop")
-"""`loop(*initial)` with the block `body(*carried)`, repeated until a `break` gives the results."""
+"""`loop(*initial)` with the block `body(*carried)`, repeated until a `break` gives the results.
+
+`loop[apart](0, 0)` counts up to `apart`, and no iteration touches what another writes, so they may
+run at once. Each passes on the work that threads could share of it, which no node uses.
+"""
 
 SCOPE = Op("scope")
 """One block that a `break` may leave from any depth: an inlined call. Typed graphs only."""

@@ -64,10 +64,14 @@ class Writer:
                     self.node(control.END)
 
     def count(
-        self, trips: Operand, body: Callable[..., Sequence[Operand] | None], *initial: Operand
+        self,
+        trips: Operand,
+        body: Callable[..., Sequence[Operand] | None],
+        *initial: Operand,
+        **attrs: Any,
     ) -> list[Value]:
         """`for i in range(trips): state = body(i, *state)`, where the state is ints."""
-        loop = self.node(control.LOOP, 0, *initial)
+        loop = self.node(control.LOOP, 0, *initial, **attrs)
         with self.inside(loop) as block:
             counter, *state = (block.add_param(INT) for _ in loop.inputs)
             with self.when(self.test(elementwise.LESS, counter, trips), holds=False):

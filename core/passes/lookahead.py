@@ -9,7 +9,7 @@
 Each step of one walk waits for the loads of the last, but steps of different walks overlap. The
 walk itself stays, and merely starts further on. So looking ahead may stop anywhere: it does at
 whatever is unusual, and leaves that to the real loop. If a short loop lies between the two, as over
-the trees of a forest, each of its iterations gets walks of its own.
+the trees of a forest, each of its iterations gets walks of its own, and threads may share them out.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from recursive.core.ir.clone import Cloner
 from recursive.core.ir.liveness import free_values
 from recursive.core.ops import arrays, checks, control, objects
 from recursive.core.ops import elementwise as ew
-from recursive.core.passes import heap, queries
+from recursive.core.passes import heap, queries, work
 from recursive.core.passes.aliases import Aliases
 from recursive.core.passes.building import Writer, insert_before
 from recursive.core.passes.counting import Counted, counted
@@ -175,7 +175,8 @@ class _Rewriter:
 
         self._types = [v.type for v in _state(plan.walk) if isinstance(v.type, Scalar)]
         self._tables = [table(type, self._groups * LANES) for type in self._types]
-        self._has_moved, self._active = table(BOOL, self._groups * LANES), table(INT, LANES)
+        self._has_moved = table(BOOL, self._groups * LANES)
+        self._active = table(INT, self._groups * LANES)
         self._insert_before(self._outer.loop)
 
     def _insert_before(self, node: Node) -> None:
@@ -188,7 +189,8 @@ class _Rewriter:
         with writer.when(writer.test(ew.EQUAL, lane, 0)):
             remaining = writer.value(ew.SUBTRACT, outer.trips, outer.counter)
             lanes = writer.value(ew.MINIMUM, remaining, LANES)
-            writer.count(self._groups, partial(self._walk_group, lanes))
+            attrs = {"apart": self._groups} if self._groups > 1 else {}
+            writer.count(self._groups, partial(self._walk_group, lanes), 0, **attrs)
         self._insert_before(outer.body[0])
 
         place = self._place(nest[1].counter if len(nest) > 1 else writer.constant(0), lane)
@@ -217,27 +219,32 @@ class _Rewriter:
             cloner.node(value.node, self._writer.block)
         return cloner.values[value]
 
-    def _walk_group(self, lanes: Value, group: Value) -> None:
+    def _walk_group(self, lanes: Value, group: Value, _: Value) -> list[Value]:
         writer, cloner, nest = self._writer, Cloner(), self._plan.nest
         used = {value for node in self._outer.loop.walk() for value in node.inputs}
         cloner.values = {v: self._checkpoint if queries.is_checkpoint(v) else v for v in used}
         cloner.values.update((loop.counter, group) for loop in nest[1:])
         cloner.all(self._plan.shared, writer.block)
 
-        def round(number: Value, active: Value) -> list[Value]:
+        def round(number: Value, active: Value, steps: Value) -> list[Value]:
             with writer.when(writer.test(ew.EQUAL, active, 0)):
-                writer.node(control.BREAK, active, target=writer.enclosing_loop)
-            return writer.count(active, partial(self._step, cloner, group, False), 0)
+                writer.node(control.BREAK, active, steps, target=writer.enclosing_loop)
+            kept = writer.count(active, partial(self._step, cloner, group, False), 0)
+            return [*kept, writer.value(ew.ADD, steps, active)]
 
         started = writer.count(lanes, partial(self._step, cloner, group, True), 0)
-        writer.count(MAX_ROUNDS, round, *started)
+        overhead = writer.value(ew.MULTIPLY, lanes, -work.STEPS_TO_HAND_OVER)
+        _, steps = writer.count(MAX_ROUNDS, round, *started, overhead)
+        return [writer.value(ew.MULTIPLY, steps, work.WALK_STEP)]
 
     def _step(
         self, cloner: Cloner, group: Value, is_first: bool, turn: Value, kept: Value
     ) -> list[Value]:
         """One step of one lane. Those that go on move to the front of the active ones."""
         writer, block = self._writer, self._walk.blocks[0]
-        lane = turn if is_first else writer.value(arrays.ELEMENT, self._active, turn)
+        lane = turn
+        if not is_first:
+            lane = writer.value(arrays.ELEMENT, self._active, self._place(group, turn))
         place = self._place(group, lane)
         cloner.values[self._outer.counter] = writer.value(ew.ADD, self._outer.counter, lane)
         cloner.all(self._plan.own, writer.block)
@@ -253,7 +260,7 @@ class _Rewriter:
                 writer.node(arrays.SET_ELEMENT, table, cloner.values[value], place)
             if is_first:
                 writer.node(arrays.SET_ELEMENT, self._has_moved, True, place)
-            writer.node(arrays.SET_ELEMENT, self._active, lane, kept)
+            writer.node(arrays.SET_ELEMENT, self._active, lane, self._place(group, kept))
             writer.node(control.END, writer.value(ew.ADD, kept, 1))
         return [scope.add_result(INT)]
 

@@ -16,6 +16,8 @@ STREAMED_SIDE = 128
 
 VECTOR_PRODUCT = 3
 """A product that uses each element once is as slow as memory."""
+WALK_STEP, STEPS_TO_HAND_OVER = 128, 3
+"""A step down a tree, and the steps that it costs to pass a walk's end to another core."""
 _LOOKUP = 16
 """Of one element, by one index."""
 

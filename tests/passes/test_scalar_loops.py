@@ -4,11 +4,13 @@ import functools
 
 import numpy as np
 import pytest
-from differential import assert_same_behaviour
+from differential import assert_same_behaviour, everything_is_large
 
 import recursive
 from recursive.core.ir.verifier import verify
+from recursive.core.native.plan import apart
 from recursive.core.ops import checks, control, elementwise
+from recursive.core.passes import work
 
 
 def ops_of(target, *arguments):
@@ -180,6 +182,61 @@ def test_trees_are_walked_side_by_side():
 
     assert elementwise.BITWISE_AND in ops_of(Wood(), *calls()[0])
     assert assert_same_behaviour(Wood, calls).raised == [None, None, IndexError]
+
+
+class Thicket:
+    """Chains of links, each a row of one array."""
+
+    def __init__(self):
+        self.links = np.maximum(np.arange(90) - np.arange(1, 21)[:, None], 0)
+
+    def forward(self, starts):
+        ends = np.zeros((len(starts), 20), int)
+        for i in range(len(starts)):
+            for j in range(20):
+                node = starts[i]
+                while self.links[j, node] > 3:
+                    node = self.links[j, node]
+                ends[i, j] = node
+        return ends
+
+
+class Shelves:
+    """Its searches add ints, which may overflow, and then only Python can go on."""
+
+    def __init__(self):
+        self.tables = np.sort(ramp(20 * 300).reshape(20, 300))
+
+    def forward(self, keys):
+        found = np.zeros((len(keys), 20), int)
+        for i in range(len(keys)):
+            for j in range(20):
+                low, high = 0, 300
+                while low < high:
+                    middle = (low + high) // 2
+                    if self.tables[j, middle] < keys[i]:
+                        low = middle + 1
+                    else:
+                        high = middle
+                found[i, j] = low
+        return found
+
+
+@pytest.mark.parametrize(
+    ("model", "calls", "is_shared"),
+    [
+        (Wood, lambda: [(ramp(n * 3).reshape(n, 3),) for n in (200, 200, 65, 1)], True),
+        (Thicket, lambda: [(np.arange(n)[::-1].copy(),) for n in (90, 90, 70, 91)], True),
+        (Shelves, lambda: [(ramp(n),) for n in (130, 130, 9)], False),
+    ],
+)
+def test_threads_share_out_the_walks_that_need_no_way_out(model, calls, is_shared, monkeypatch):
+    monkeypatch.setattr(work, "STEPS_TO_HAND_OVER", 0)
+    with everything_is_large():
+        graph = recursive.script(model()).graph_for(*calls()[0])
+        (loop,) = (node for node in graph.body.walk() if "apart" in node.attrs)
+        assert apart.suits_threads(loop) == is_shared
+        assert assert_same_behaviour(model, calls).fully_native
 
 
 def search(table, keys):

@@ -14,7 +14,7 @@ from recursive.core.native.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.native.kernels.axes import divided_up, larger, rounded_up, smaller
 from recursive.core.native.kernels.gemm import panel_width
 from recursive.core.native.scope import Body, Scope
-from recursive.core.native.values import ArrayValue, Held, element_count, known_strides
+from recursive.core.native.values import ArrayValue, Held, element_count, known_strides, unowned
 from recursive.core.ops import arrays, kernels
 from recursive.core.ops.kernels import Cut
 from recursive.core.passes import work
@@ -106,18 +106,15 @@ class _Strip(Scope):
                 operand = code.index(count * cut.step)
             else:
                 operand = band(operand, cut.axis, start * cut.step, count * cut.step)
-            self.held[param] = operand if isinstance(operand, Reg) else self._unowned(operand)
-
-    def _unowned(self, array: Strided) -> ArrayValue:
-        return ArrayValue(array.data, array.shape, array.strides, self.code.null(), False)
+            self.held[param] = operand if isinstance(operand, Reg) else unowned(code, operand)
 
     def allocate(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
         if value in self.outputs:
-            return self._unowned(self.outputs[value])
+            return unowned(self.code, self.outputs[value])
         type = array_type(value)
         data = self.buffers.get(value, self.code.null()).view(type.dtype)
         unknown = [0] * type.rank  # for a result, while a row is only measured
-        return self._unowned(Strided(data, shape, known_strides(type, shape, unknown)))
+        return unowned(self.code, Strided(data, shape, known_strides(type, shape, unknown)))
 
     def walk(self, visit: Callable[[Node, Job, list[Strided]], None]) -> None:
         for node in self.block.nodes[:-1]:

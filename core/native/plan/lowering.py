@@ -7,9 +7,17 @@ from collections.abc import Callable, Sequence
 from recursive.core.ir import Effect, Node, Op, Value
 from recursive.core.native import plain_rules
 from recursive.core.native.control_flow import Walk
-from recursive.core.native.plan import boxing, check_rules, object_rules, panel_rules, routine_rules
+from recursive.core.native.emit import Index, Pointer
+from recursive.core.native.plan import (
+    apart,
+    boxing,
+    check_rules,
+    object_rules,
+    panel_rules,
+    routine_rules,
+)
 from recursive.core.native.plan.frame import POLL_INTERVAL, Frame
-from recursive.core.native.plan.rows import Row, RowTable, new_table
+from recursive.core.native.plan.rows import Row, RowTable, new_table, read_row
 from recursive.core.native.values import Held, Junction
 from recursive.core.ops import checks, control, objects
 from recursive.core.passes import queries
@@ -38,6 +46,8 @@ class Lowering(Walk[Frame]):
                 frame.returning.jump([boxing.box(frame.rt, value.type, frame.held[value])])
             case objects.RECALL:
                 self._recall(node)
+            case control.LOOP if apart.suits_threads(node):
+                self._share_out(node)
             case checks.POLL:
                 self._poll(node)
             case _:
@@ -58,17 +68,29 @@ class Lowering(Walk[Frame]):
             if not frame.loop_depth:
                 frame.release_all(inner_slots)
 
+    def _share_out(self, loop: Node) -> None:
+        with self.code.range(0, loop.attrs["apart"]) as index:
+            self.frame.define(loop.blocks[0].params[0], self.code.index(index))
+            tables = {node: self._remember(node, index) for node in apart.recalls(loop)}
+        apart.lower(self.frame, loop, tables)
+
     def _recall(self, node: Node) -> None:
+        types, index = [value.type for value in node.results], self.frame.index(node.inputs[0])
+        row = read_row(self.code, self._remember(node, index), types, index)
+        for value, held in zip(node.results, row, strict=True):
+            self.frame.define(value, held)
+
+    def _remember(self, node: Node, index: Index) -> Pointer:
+        """Run the block of a recall, unless it has run for this index. Gives the table."""
         frame, types = self.frame, [value.type for value in node.results]
         if (key := node.attrs["_table"]) not in self._tables:
             self._tables[key] = new_table(frame, types, node.attrs["length"])
-        row = Row(frame, self._tables[key], types, frame.index(node.inputs[0]))
+        row = Row(frame, self._tables[key], types, index)
         with self.code.when(row.is_empty(), likely=False):
             end = self._ends[node] = Junction(self.code, types)
             self.block(node.blocks[0])
             row.fill(end.enter())
-        for value, held in zip(node.results, row.read(), strict=True):
-            frame.define(value, held)
+        return self._tables[key].words
 
     def _poll(self, node: Node) -> None:
         frame, loops = self.frame, queries.enclosing_loops(node)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from recursive.annotations.types import Type
 from recursive.core.native import values
-from recursive.core.native.emit import I64, Index, Pointer, Reg
+from recursive.core.native.emit import I64, Code, Index, Pointer, Reg
 from recursive.core.native.plan.frame import Frame
 from recursive.core.native.runtime import is_null, put
 from recursive.core.native.values import OWNER, Held
@@ -30,14 +30,30 @@ def new_table(frame: Frame, types: Sequence[Type], length: int) -> RowTable:
     return RowTable(frame.code.stack(I64, length * words), frame.reserve_slots(length * slots))
 
 
+def _places(
+    words: Pointer, types: Sequence[Type], index: Index
+) -> list[dict[values.PartName, Pointer]]:
+    width, _ = _widths(types)
+    start, offsets = words + index * width, iter(range(width))
+    return [{name: start + next(offsets) for name in values.part_types(type)} for type in types]
+
+
+def read_row(code: Code, words: Pointer, types: Sequence[Type], index: Index) -> list[Held]:
+    """The row must have been filled."""
+
+    def parts(type: Type, places: dict[values.PartName, Pointer]) -> values.Parts:
+        machine_types = values.part_types(type)
+        return {n: code.builder.load(p.ir, typ=machine_types[n]) for n, p in places.items()}
+
+    pairs = zip(types, _places(words, types, index), strict=True)
+    return [values.assemble(code, type, parts(type, places)) for type, places in pairs]
+
+
 class Row:
     def __init__(self, frame: Frame, table: RowTable, types: Sequence[Type], index: Index) -> None:
         self._frame, self._types = frame, types
-        words, slots = _widths(types)
-        start, offsets = table.words + index * words, iter(range(words))
-        parts = map(values.part_types, types)
-        self._places = [{name: start + next(offsets) for name in names} for names in parts]
-        self._slots = frame.slot(table.first_slot + index * slots)
+        self._places = _places(table.words, types, index)
+        self._slots = frame.slot(table.first_slot + index * _widths(types)[1])
 
     def is_empty(self) -> Reg:
         return is_null(self._slots.load_pointer())
@@ -52,13 +68,3 @@ class Row:
             owners += [Pointer(code, parts[OWNER])] if OWNER in parts else []
         for position, owner in enumerate(owners):
             put(rt, self._slots + position, rt.retain(owner))
-
-    def read(self) -> list[Held]:
-        code = self._frame.code
-
-        def parts(type: Type, places: dict[values.PartName, Pointer]) -> dict[Any, Any]:
-            machine_types = values.part_types(type)
-            return {n: code.builder.load(p.ir, typ=machine_types[n]) for n, p in places.items()}
-
-        pairs = zip(self._types, self._places, strict=True)
-        return [values.assemble(code, type, parts(type, places)) for type, places in pairs]

@@ -222,11 +222,28 @@ class Shelves:
         return found
 
 
+class Grafts:
+    """It compares objects on the way to each walk."""
+
+    def __init__(self):
+        self.new = [Tree(seed) for seed in range(20)]
+        self.old = self.new[:10] + [Tree(seed) for seed in range(10)]
+
+    def forward(self, rows):
+        out = np.zeros(len(rows), int)
+        for i, row in enumerate(rows):
+            for new, old in zip(self.new, self.old):  # noqa: B905
+                is_kept = new is old
+                out[i] += new.leaf(row) + is_kept + len(old.left)
+        return out
+
+
 @pytest.mark.parametrize(
     ("model", "calls", "is_shared"),
     [
         (Wood, lambda: [(ramp(n * 3).reshape(n, 3),) for n in (200, 200, 65, 1)], True),
         (Thicket, lambda: [(np.arange(n)[::-1].copy(),) for n in (90, 90, 70, 91)], True),
+        (Grafts, lambda: [(ramp(210).reshape(70, 3),)] * 2, False),
         (Shelves, lambda: [(ramp(n),) for n in (130, 130, 9)], False),
     ],
 )

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from recursive.annotations.types import INT, Array, Dynamic, Instance, Scalar
-from recursive.core.ir import Effect, Node, Value
+from recursive.core.ir import Node, Value
 from recursive.core.ir.liveness import free_values
 from recursive.core.native import abi, plain_rules
 from recursive.core.native.control_flow import Walk
@@ -17,9 +17,14 @@ from recursive.core.native.plan.rows import read_row
 from recursive.core.native.runtime import pointer_at
 from recursive.core.native.scope import Flow
 from recursive.core.native.values import ArrayValue, Junction, unowned
-from recursive.core.ops import objects
+from recursive.core.ops import control, objects
+from recursive.core.ops.elementwise import Elementwise
 
-_NEEDS_FRAME = Effect.CHECKS | Effect.ALLOCATES | Effect.READS_HEAP | Effect.WRITES_HEAP
+_TASK_OPS = {
+    *plain_rules.FLOW_RULES,
+    *(control.CONSTANT, control.IF, control.LOOP, control.SCOPE),
+    *(control.END, control.BREAK, control.CONTINUE),
+}
 
 
 def recalls(loop: Node) -> list[Node]:
@@ -33,7 +38,7 @@ def suits_threads(loop: Node) -> bool:
     steps = [node for top in _own_nodes(loop) for node in top.walk()]
     return (
         all(recall.inputs[0] is loop.blocks[0].params[0] for recall in recalls(loop))
-        and not any(node.op.effects & _NEEDS_FRAME for node in steps)
+        and all(node.op in _TASK_OPS or _is_scalar_arithmetic(node) for node in steps)
         and not any(isinstance(v.type, Dynamic | Instance) for n in steps for v in n.results)
         and all(isinstance(value.type, Array | Scalar) for value in _captured(loop))
     )
@@ -67,6 +72,10 @@ def lower(frame: Frame, loop: Node, tables: Mapping[Node, Pointer]) -> None:
 
     shared = [frame.held[value] for value in captured], [*tables.values()], last_work
     frame.parallel_for(count, body, shared, cost=last_work.load() * count)
+
+
+def _is_scalar_arithmetic(node: Node) -> bool:
+    return isinstance(node.op, Elementwise) and isinstance(node.result.type, Scalar)
 
 
 def _own_nodes(loop: Node) -> list[Node]:

@@ -75,7 +75,9 @@ def _machine() -> Any:
 
 @functools.cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler(_machine(), suppress_errors=True)
+    # JITLink puts a module's sections in one mapping. The older linker maps each by itself, and
+    # aborts if a large array between them puts them out of reach of a 32-bit offset.
+    return llvm.create_lljit_compiler(_machine(), use_jit_link=True, suppress_errors=True)
 
 
 def optimise(text: str, machine: Any = None) -> Any:

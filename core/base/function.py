@@ -15,8 +15,8 @@ from recursive.core.base.dispatch import DispatchingEmitter
 from recursive.core.base.resume import ResumingEmitter
 from recursive.core.base.runtime import EMISSION
 from recursive.core.introspection import cells_of
-from recursive.core.ir import Graph
-from recursive.core.ir.liveness import ResumePoint
+from recursive.core.ir import Graph, Node
+from recursive.core.ir.liveness import Entry, ResumePoint
 
 if TYPE_CHECKING:
     from recursive.core.base.program import Program
@@ -82,6 +82,7 @@ class Function:
         if sandbox := self.sandbox:
             self._emitter, self._resumer = sandbox.emitters
         self._body = Emission(self, lambda e: self._emitter(e, self._installed).compile_direct())
+        self._points: dict[tuple[Node, Entry], ResumePoint] = {}
         self._resumes: dict[ResumePoint, Callable[..., Any]] = {}
         free = graph.free_variables
         self._cell_order = [free.index(name) for name in sorted(free)]  # as Python sorts them
@@ -124,6 +125,10 @@ class Function:
     def emit(self, graph: Graph) -> Callable[..., Any]:
         """Any generic graph in this function's globals, taking its body's parameters in order."""
         return Emission(self, lambda e: self._emitter(e, graph).compile_flat()).follower()
+
+    def resume_point(self, node: Node, entry: Entry) -> ResumePoint:
+        """One object for each point, because it caches its live values."""
+        return self._points.setdefault((node, entry), ResumePoint(node, entry))
 
     def emit_resume(self, graph: Graph, point: ResumePoint) -> Callable[..., Any]:
         """`resume(pending, *iterables, *values)`, which runs the rest of `graph` from `point`.

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Iterator, Mapping
+import hashlib
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from recursive.core.locking import COMPILER
 from recursive.core.native import cache
+from recursive.core.native.linker import Loaded, link
 
 _SPEED_LEVEL = 2
 _REVISION = 1
 """Raise it when the settings below change, or cached code made with the old ones stays in use."""
+_MAX_RECENT = 256
 
-_library_numbers = itertools.count()
+_recent: dict[bytes, bytes] = {}
+"""Object files by the digest of their module, the least recently used first."""
+_loaded: WeakValueDictionary[Hashable, Loaded] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -73,13 +79,6 @@ def _machine() -> Any:
     )
 
 
-@functools.cache
-def _linker() -> Any:
-    # JITLink puts a module's sections in one mapping. The older linker maps each by itself, and
-    # aborts if a large array between them puts them out of reach of a 32-bit offset.
-    return llvm.create_lljit_compiler(_machine(), use_jit_link=True, suppress_errors=True)
-
-
 def optimise(text: str, machine: Any = None) -> Any:
     machine = machine or _machine()
     module = llvm.parse_assembly(text)
@@ -89,7 +88,11 @@ def optimise(text: str, machine: Any = None) -> Any:
     # Kernels arrive vectorised and unrolled; doing it again costs only compile time.
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    pipeline = passes.getModulePassManager()
+    pipeline.run(module, passes)
+    # llvmlite's own `close` finds a base's empty `_dispose` first, and leaks 170 kB each time.
+    NewPassManager._dispose(pipeline)
+    pipeline.detach()
     return module
 
 
@@ -104,32 +107,23 @@ def _toolchain() -> str:
     return repr((cpu, llvmlite.__version__, llvm.llvm_version_info, _SPEED_LEVEL, _REVISION))
 
 
-def _object_code(text: str) -> bytes:
-    return cache.cached(_toolchain() + text, lambda: _machine().emit_object(optimise(text)))
-
-
-@dataclass(frozen=True)
-class Loaded:
-    """Machine code, which stays in memory while this object lives."""
-
-    address: int
-    _library: Any
-
-
-@functools.lru_cache(maxsize=256)
-def _load(text: str, entry: str, symbols: tuple[tuple[str, int], ...]) -> Loaded:
-    with COMPILER:
-        builder = llvm.JITLibraryBuilder().add_object_img(_object_code(text))
-        for name, address in symbols:
-            builder.import_symbol(name, address)
-        builder.add_current_process().export_symbol(entry)
-        library = builder.link(_linker(), f"recursive{next(_library_numbers)}")
-        return Loaded(library[entry], library)
+def _object_code(text: str, digest: bytes) -> bytes:
+    code = _recent.pop(digest, None) or cache.cached(
+        _toolchain() + text, lambda: _machine().emit_object(optimise(text))
+    )
+    _recent[digest] = code
+    if len(_recent) > _MAX_RECENT:
+        del _recent[next(iter(_recent))]
+    return code
 
 
 def load(module: ir.Module, entry: str, symbols: Mapping[str, int] | None = None) -> Loaded:
     """Compile `module`, or find it compiled, and empty it. `symbols` adds to the process's."""
-    text = str(module)
+    text, symbols = str(module), symbols or {}
     for block in (block for function in module.functions for block in function.blocks):
         block.instructions.clear()  # megabytes, in cycles that the collector would find late
-    return _load(text, entry, tuple((symbols or {}).items()))
+    digest = hashlib.sha256(text.encode()).digest()
+    with COMPILER:
+        if (loaded := _loaded.get(key := (digest, entry, *symbols.items()))) is None:
+            loaded = _loaded[key] = link(_object_code(text, digest), entry, symbols, _machine())
+        return loaded

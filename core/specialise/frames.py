@@ -75,14 +75,8 @@ class Resume:
         return pending()
 
 
-@functools.lru_cache(maxsize=4096)
-def _point(node: Node, entry: Entry) -> ResumePoint:
-    """One object for each point, because it caches its live values."""
-    return ResumePoint(node, entry)
-
-
 def _save(frame: Frame, entry: Entry, recipe: Recipe) -> _SavedFrame:
-    point = _point(frame.node, entry)
+    point = frame.function.resume_point(frame.node, entry)
     remaining = [symbol for loop in point.open_loops if (symbol := frame.loops[loop].remaining)]
     symbols = [*remaining, *(frame.values[value] for value in point.live)]
     replacement = recipe.box(frame.replacement) if frame.replacement else None

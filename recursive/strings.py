@@ -7,8 +7,10 @@ import ast
 import builtins
 import itertools
 import linecache
+import re
 import sys
 import textwrap
+import unicodedata
 import weakref
 from collections.abc import Container
 from types import FrameType, FunctionType, ModuleType
@@ -81,6 +83,15 @@ def scope_of(frame: FrameType) -> dict[str, Any]:
     }
 
 
+def _mentioned(scope: dict[str, Any], text: str) -> dict[str, Any]:
+    """The rest would only be kept alive: the caller's arrays, or the unit that this one replaces."""
+    text = unicodedata.normalize("NFKC", text)  # as Python does to names
+    if re.search(r"\b(globals|eval|exec|__globals__|f_globals)\b", text):
+        return scope
+    words = set(re.findall(r"\w+", text))
+    return {n: it for n, it in scope.items() if n in words or (not n.isascii() and n in text)}
+
+
 class Text:
     """A string of `def`s and imports, with the globals that they will have."""
 
@@ -89,7 +100,8 @@ class Text:
             raise ArgumentError(f"define: expected source text, found {describe(text)}")
         path = f"<string {next(_numbers)}>"
         self._source = source = source_from_text(textwrap.dedent(text), path)
-        self._namespace = {**scope, "__name__": "<string>", "__loader__": _Loader(source)}
+        needed = _mentioned(scope, text)
+        self._namespace = {**needed, "__name__": "<string>", "__loader__": _Loader(source)}
         self._tree = parse(source)
 
     def define(self, taken: Container[str], are_global: bool) -> dict[str, Any]:

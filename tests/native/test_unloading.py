@@ -16,19 +16,28 @@ def compile_and_drop(numbers):
     for k in numbers:
         unit = recursive.CompilationUnit(f"def f(v):\n    return v[0] * {k}.25\n")
         assert unit.f(np.ones(3)) == k + 0.25
-    del unit
-    while gc.collect():  # each round's callbacks let more go
-        pass
 
 
 def test_graphs_and_machine_code_go_with_their_function():
     def census():
+        for _ in range(3):  # each round's callbacks let more go
+            gc.collect()
         return sum(type(x) in (Node, jit.Loaded) for x in gc.get_objects())
 
     compile_and_drop([0])
     before = census()
     compile_and_drop(range(1, 4))
     assert census() <= before
+
+
+def test_a_unit_keeps_only_the_names_that_its_text_mentions():
+    def make():
+        scale, unrelated = 2, np.ones(3)  # noqa: F841
+        return recursive.CompilationUnit("def f(x): return x * scale"), weakref.ref(unrelated)
+
+    unit, unrelated = make()
+    assert unit.f(4) == 8
+    assert unrelated() is None
 
 
 class MallocInfo(ctypes.Structure):

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 import recursive
 from recursive.core.executor import glue
@@ -25,6 +26,8 @@ from recursive.core.native.arrays import stencils
 from recursive.core.passes import fusion, memory, piecewise, strips, work
 from recursive.objects import attributes
 from recursive.slots import unwrap
+
+_WITHOUT_IDENTITY = (int, str, bytes, range, slice, np.dtype, types.NoneType)
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,12 @@ def assert_same_behaviour(target, calls, *, method="forward", rtol=0.0, **option
 
     model = None if is_function else target()
     expected = observe(target if is_function else getattr(model, method), model, calls())
-    _compare("optimize=False", observe(*scripted(False), calls()), expected, rtol)
+    compare("optimize=False", observe(*scripted(False), calls()), expected, rtol)
     entry, state = scripted(True)
     arguments = calls()
     fully_native = recursive.explain(entry, *arguments[0]).fully_native
     with mock.patch.object(glue, "WARM_UP", 0):  # so that a few calls reach every region
-        _compare("optimize=True", observe(entry, state, arguments), expected, rtol)
+        compare("optimize=True", observe(entry, state, arguments), expected, rtol)
     return Summary(fully_native, [facts["raised"] for facts in expected])
 
 
@@ -88,7 +91,7 @@ def observe(function, state, calls):
             except Exception as raised:
                 results.append(None)
                 error = raised
-        facts = _Facts(error)
+        facts = Facts(error)
         facts.add("self", state)
         facts.add("arguments", calls[: len(results)])
         facts.add("results", results)
@@ -96,20 +99,24 @@ def observe(function, state, calls):
     return observations
 
 
-class _Facts(dict):
-    def __init__(self, error):
+class Facts(dict):
+    """`label` gives what stands for a class or a function, where each run has its own."""
+
+    def __init__(self, error, label=lambda definition: definition):
         super().__init__(raised=None if error is None else type(error))
-        self.error = error
+        self.error, self._label = error, label
         self._seen, self._arrays = {}, []
 
     def add(self, place, value):
         value = unwrap(value)
-        self[f"type of {place}"] = type(value)
+        self[f"type of {place}"] = self._label(type(value))
         if isinstance(value, (float, complex, np.generic)):
             self[place] = np.array(value)
         elif isinstance(value, tuple):
             self._add_items(place, enumerate(value))
-        elif not _has_identity(value):
+        elif isinstance(value, (type, types.FunctionType)):
+            self[place] = self._label(value)
+        elif isinstance(value, _WITHOUT_IDENTITY):
             self[place] = value
         elif id(value) in self._seen:
             self[f"identity of {place}"] = self._seen[id(value)][0]
@@ -146,33 +153,31 @@ class _Facts(dict):
             self.add(f"{place}[{key!r}]", item)
 
     def _add_array(self, place, array):
-        self[f"dtype of {place}"] = array.dtype
-        self[f"shape of {place}"] = array.shape
+        self[f"dtype and shape of {place}"] = array.dtype, array.shape
         self[place] = np.array(array)
         self[f"writeability of {place}"] = array.flags.writeable
         self[f"memory order of {place}"] = _memory_order(array)
-        shared = [other for other, held in self._arrays if np.shares_memory(array, held)]
-        self[f"what shares memory with {place}"] = shared
-        self._arrays.append((place, array))
-
-
-def _has_identity(value):
-    plain = (int, str, bytes, range, slice, type, np.dtype, types.FunctionType, types.NoneType)
-    return not isinstance(value, plain)
+        start, end = byte_bounds(array)
+        self[f"what shares memory with {place}"] = [
+            other
+            for other, held, low, high in self._arrays
+            if low < end and start < high and np.shares_memory(array, held)
+        ]
+        self._arrays.append((place, array, start, end))
 
 
 def _memory_order(array):
     """The axes from slowest to fastest, without those whose stride means nothing."""
     axes = [axis for axis, size in enumerate(array.shape) if size > 1 and array.size]
-    order = sorted(axes, key=lambda axis: -abs(array.strides[axis]))
+    order = sorted(axes, key=lambda axis: -abs(array.strides[axis])) if len(axes) > 1 else axes
     return order, {"C": array.flags.c_contiguous, "F": array.flags.f_contiguous}
 
 
-def _compare(tier, actual, expected, rtol):
+def compare(tier, actual, expected, rtol=0.0):
     for number, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
         for place in dict.fromkeys(itertools.chain(wanted, found)):
             ours, theirs = found.get(place, "absent"), wanted.get(place, "absent")
-            if not _agree(ours, theirs, rtol):
+            if ours is not theirs and not _agree(ours, theirs, rtol):
                 raise AssertionError(
                     f"{tier}, after call {number}: {place} differs\n"
                     f"compiled: {ours!r}\n  Python: {theirs!r}"
@@ -182,6 +187,8 @@ def _compare(tier, actual, expected, rtol):
 def _agree(ours, theirs, rtol):
     if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)):
         return type(ours) is type(theirs) and ours == theirs
+    if (ours.dtype, ours.shape, ours.tobytes()) == (theirs.dtype, theirs.shape, theirs.tobytes()):
+        return True
     if theirs.dtype.kind not in "fc":
         return np.array_equal(ours, theirs)
     if rtol:

@@ -1,7 +1,6 @@
 """The long run, as `make fuzz` starts it. Program number k is the one with the seed `seed + k`."""
 
 import argparse
-import collections
 import functools
 import os
 import sys
@@ -9,18 +8,21 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from fuzz.programs import program
 from fuzz.reduce import reduce
-from fuzz.trial import Worker
+from fuzz.styles import FEATURES, ROUTES
+from fuzz.tally import Tally
+from fuzz.trial import tags
+from fuzz.verdict import Verdict
+from fuzz.worker import Worker
 
 _PROGRESS_EVERY = 250
 
 
 class Campaign:
-    def __init__(self, seeds, reduces):
-        self._seeds, self._reduces = iter(seeds), reduces
+    def __init__(self, seeds, options):
+        self._seeds, self._options = iter(seeds), options
         self._lock, self._start = threading.Lock(), time.monotonic()
-        self.counts = collections.Counter()
+        self.tally = Tally()
         self.failed = []
 
     def run(self, jobs):
@@ -32,39 +34,33 @@ class Campaign:
                 self._seeds = iter(())  # after Ctrl-C, start no more
 
     def _work(self):
-        worker = Worker()
+        worker, options = Worker(), self._options
         while (seed := next(self._seeds, None)) is not None:
-            source = program(seed)
+            start = time.monotonic()
+            source = worker.write(seed, options.route, options.feature)
+            if isinstance(source, Verdict):
+                self._record(seed, "", source, 0.0)
+                continue
             verdict = worker.check(source)
-            if verdict.fault and verdict.fault != "hang" and self._reduces:
+            seconds = time.monotonic() - start
+            if verdict.fault and verdict.fault != "hang" and options.reduce:
                 source = reduce(source, functools.partial(_fails_alike, worker, verdict))
                 verdict = worker.check(source)
-            self._record(seed, source, verdict)
+            self._record(seed, source, verdict, seconds)
         worker.close()
 
-    def _record(self, seed, source, verdict):
+    def _record(self, seed, source, verdict, seconds):
         with self._lock:
-            self.counts.update(
-                programs=1,
-                compared=int(verdict.calls > 0),
-                native=verdict.fully_native,
-                calls=verdict.calls,
-                raised=verdict.raised,
-            )
+            self.tally.add(tags(source) if source else [], verdict, seconds)
             if verdict.fault:
                 self.failed.append(seed)
                 print(f"--- seed {seed}\n{source}\n--- seed {seed}: {verdict.fault}", flush=True)
-            if self.counts["programs"] % _PROGRESS_EVERY == 0:
+            if self.tally.rows["all"]["programs"] % _PROGRESS_EVERY == 0:
                 print(self, flush=True)
 
     def __str__(self):
-        counts = self.counts
-        return (
-            f"{counts['programs']} programs, {len(self.failed)} failed, "
-            f"in {time.monotonic() - self._start:.0f} s; {counts['compared']} compared, "
-            f"{counts['native'] / max(counts['compared'], 1):.0%} of them fully native; "
-            f"{counts['calls']} calls, {counts['raised'] / max(counts['calls'], 1):.0%} raised"
-        )
+        programs, seconds = self.tally.rows["all"]["programs"], time.monotonic() - self._start
+        return f"{programs} programs, {len(self.failed)} failed, in {seconds:.0f} s"
 
 
 def _fails_alike(worker, original, source):
@@ -77,12 +73,15 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1)
     parser.add_argument("--reduce", action="store_true", help="make failing programs small")
+    for flag, choices in [("--route", ROUTES), ("--feature", FEATURES)]:
+        names = [choice.name for choice in choices]
+        parser.add_argument(flag, action="append", default=[], choices=names, help="only these")
     options = parser.parse_args()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers already fill the cores
     os.environ["RECURSIVE_CACHE_DIR"] = ""  # no program is compiled twice
-    campaign = Campaign(range(options.seed, options.seed + options.programs), options.reduce)
+    campaign = Campaign(range(options.seed, options.seed + options.programs), options)
     campaign.run(options.jobs)
-    print(f"done: {campaign}")
+    print(f"{campaign.tally}\ndone: {campaign}")
     if campaign.failed:
         sys.exit(
             f"failing seeds: {sorted(campaign.failed)}\n"

@@ -7,11 +7,10 @@ the first operation whose result could depend on any of these.
 
 import ast
 import builtins
-import contextlib
 import operator
-import warnings
 
 import numpy as np
+from fuzz.runs import Run
 
 _NUMERIC = (int, float, np.ndarray, np.generic)
 _SUMS = {"sum", "mean", "cumsum", "reduce"}
@@ -19,35 +18,54 @@ _PRODUCTS = {"matmul", "dot"}
 _EXTREMES = {"max", "min", "maximum", "minimum", "fmin", "clip"}
 _MATHS = {"tanh", "sin", "cos"}
 """The programs use these only as `rint(4 * f(x))`."""
+_WATCHED = _SUMS | _PRODUCTS | _EXTREMES | _MATHS
 
 
-def count_exact_calls(source):
-    doubts = []
+class Watch:
+    """Runs a program in plain Python, and notes what it meets."""
 
-    def watched(function, /, *args, **kwargs):
+    def __init__(self, source, notes_extremes=False):
+        self.is_inexact = False
+        self.met_extreme = False
+        """An infinity, a NaN or an int past 64 bits. Known only with `notes_extremes`."""
+        self.met_root_of_zero = False
+        tree = _Instrument(notes_extremes).visit(ast.parse(source))
+        self._code = compile(ast.fix_missing_locations(tree), "<watched>", "exec")
+
+    def start(self):
+        return Run(self._code, _call=self._call, _matmul=operator.matmul, _note=self._note)
+
+    def count_exact_calls(self):
+        """With `notes_extremes`, only those before the first extreme."""
+        with self.start() as run:
+            for number in range(len(run.calls)):
+                run.call(number, warning_action="always")
+                is_cast_open = any("invalid value encountered in cast" in w for w in run.warnings)
+                if self.is_inexact or is_cast_open or self.met_extreme:
+                    return number
+                if any(map(_is_exploding, [run.model, run.model.part, *run.model.layers])):
+                    return number + 1
+            return len(run.calls)
+
+    def _call(self, function, /, *args, **kwargs):
         name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
-        if name not in _SUMS | _PRODUCTS | _EXTREMES | _MATHS or owner is builtins:
+        self.met_root_of_zero |= name == "sqrt" and not np.all(args[0])
+        if name not in _WATCHED or owner is builtins:
             return function(*args, **kwargs)
         operands = [owner, *args, kwargs.get("max")]
         before = [np.array(x, float) for x in operands if isinstance(x, _NUMERIC)]
         result = function(*args, **kwargs)
-        if np.asarray(result).dtype.kind == "f" and not _is_exact(name, before, result):
-            doubts.append(name)
+        with np.errstate(all="ignore"):  # the program may have made warnings errors
+            if np.asarray(result).dtype.kind == "f" and not _is_exact(name, before, result):
+                self.is_inexact = True
         return result
 
-    namespace = {"_call": watched, "_matmul": operator.matmul}
-    tree = ast.fix_missing_locations(_Watch().visit(ast.parse(source)))
-    exec(compile(tree, "<watched>", "exec"), namespace)
-    model, calls = namespace["Model"](), namespace["calls"]()
-    for count, arguments in enumerate(calls):
-        with warnings.catch_warnings(record=True) as caught, contextlib.suppress(Exception):
-            warnings.simplefilter("always")
-            model.forward(*arguments)
-        if doubts or any("invalid value encountered in cast" in str(w.message) for w in caught):
-            return count
-        if any(map(_is_exploding, [model, model.part, *model.layers])):
-            return count + 1
-    return len(calls)
+    def _note(self, value):
+        if isinstance(value, int):
+            self.met_extreme |= not -(2**63) <= value < 2**63
+        elif isinstance(value, _NUMERIC) and np.asarray(value).dtype.kind == "f":
+            self.met_extreme |= not np.isfinite(value).all()
+        return value
 
 
 def _is_exploding(state):
@@ -55,19 +73,39 @@ def _is_exploding(state):
     return any(type(x) is int and x.bit_length() > 100_000 for x in vars(state).values())
 
 
-class _Watch(ast.NodeTransformer):
+class _Instrument(ast.NodeTransformer):
+    def __init__(self, notes_extremes):
+        self._notes_extremes = notes_extremes
+
+    def visit_FunctionDef(self, node):
+        return node if node.name in ("__init__", "calls") else self.generic_visit(node)
+
     def visit_Call(self, node):
         self.generic_visit(node)
-        if isinstance(node.func, ast.Name) and node.func.id == "super":
+        if isinstance(node.func, ast.Name) and node.func.id == "globals":  # it reads its caller
             return node
-        return ast.Call(ast.Name("_call", ast.Load()), [node.func, *node.args], node.keywords)
+        return self._noted(_call_of("_call", node.func, *node.args, keywords=node.keywords))
 
     def visit_BinOp(self, node):
         self.generic_visit(node)
-        if not isinstance(node.op, ast.MatMult):
+        if isinstance(node.op, ast.MatMult):
+            node = _call_of("_call", ast.Name("_matmul", ast.Load()), node.left, node.right)
+        return self._noted(node)
+
+    def visit_AugAssign(self, node):
+        """The target is read again, unless that would evaluate a subscript twice."""
+        target = ast.unparse(node.target).partition("[")[0]
+        self.generic_visit(node)
+        if not self._notes_extremes or "(" in target:
             return node
-        operands = [ast.Name("_matmul", ast.Load()), node.left, node.right]
-        return ast.Call(ast.Name("_call", ast.Load()), operands, [])
+        return [node, ast.Expr(self._noted(ast.parse(target, mode="eval").body))]
+
+    def _noted(self, node):
+        return _call_of("_note", node) if self._notes_extremes else node
+
+
+def _call_of(name, *arguments, keywords=()):
+    return ast.Call(ast.Name(name, ast.Load()), [*arguments], [*keywords])
 
 
 def _is_exact(name, arrays, result):

@@ -1,5 +1,7 @@
 """What the generated programs import."""
 
+import functools
+
 import numpy as np
 
 import recursive
@@ -7,7 +9,7 @@ import recursive
 
 def data(seed, shape, dtype="float64", layout="C"):
     """Small integers or quarters, so that sums and products are exact in any order."""
-    whole = np.random.default_rng(seed).integers(0 if dtype == "uint8" else -8, 9, shape)
+    whole = _integers(seed, shape, 0 if dtype == "uint8" else -8)
     array = (whole / 4 if dtype.startswith("float") else whole).astype(dtype)
     if layout == "F":
         return np.asfortranarray(array)
@@ -19,6 +21,22 @@ def data(seed, shape, dtype="float64", layout="C"):
         return np.broadcast_to(array[:1], array.shape)
     array.flags.writeable = layout != "read-only"
     return array
+
+
+@functools.cache
+def _integers(seed, shape, lowest):
+    return np.random.default_rng(seed).integers(lowest, 9, shape)
+
+
+def weighted(value):
+    flat = np.asarray(value).ravel()
+    return (flat * (np.arange(flat.size) % 3 + 1.0)).sum()
+
+
+def guarded_ratio(x, y):
+    """The side that is not picked is infinite or NaN, and must add nothing to a gradient."""
+    whole = np.floor(y)
+    return np.where(whole != 0, x / whole, x)
 
 
 @recursive.ignore
@@ -42,6 +60,32 @@ class Clock:
         """Zero, by way of an int past 64 bits when the time is up."""
         self.left -= 1
         return (self.left == 0) * 2**62 * 4 % 2
+
+
+class Bell:
+    """Holds a call in a loop until a signal handler has run, so that it runs at a known line."""
+
+    def __init__(self):
+        self.waits_left, self.is_waiting = 0, False
+        self.in_array, self.in_attribute = np.zeros(1, int), 0
+        self.counts_agreed = True
+
+    def wait(self):
+        if self.waits_left > 0:
+            self.waits_left -= 1
+            self.is_waiting = True
+            while self.is_waiting and self.in_attribute < 2**31:  # seconds, if no one answers
+                self.in_array[0] += 1
+                self.in_attribute += 1
+            self.in_array[0] = self.in_attribute = 0
+
+    def answer(self):
+        """For the handler: whether the call was waiting. It waits no longer."""
+        if not (self.is_waiting and self.in_array[0]):
+            return False
+        self.is_waiting = False
+        self.counts_agreed &= int(self.in_array[0]) - self.in_attribute in (0, 1)
+        return True
 
 
 class Counted:

@@ -15,7 +15,7 @@ The last three take no care to fit. They reach the corners of promotion, layout 
 """
 
 
-def _choices(*groups):
+def choices(*groups):
     """Templates are separated by ` ; `. A group given twice is twice as likely."""
     lines = [line.strip() for group in groups for line in group.strip().splitlines()]
     return [template.replace("\\n", "\n") for line in lines for template in line.split(" ; ")]
@@ -29,7 +29,7 @@ _FLOAT_ARRAYS = """
     $X.copy() ; $X.astype($float) ; np.asarray($X) ; np.array($X) ; np.ascontiguousarray($X)
     np.zeros_like($X) ; np.full_like($X, $F) ; #X[...] ; #X[:] ; np.flip($X) ; ($X if $B else $X)
     ($X + $tick) ; np.add($X, $F, out=#X) ; np.multiply(#X, $X, out=#X)
-    np.asarray($X, dtype=$float)
+    np.asarray($X, dtype=$float) ; guarded_ratio($X, $X)
 """
 _ROWS = """
     $X.T.copy().T ; $X[:, ::-1] ; ($X + $W) ; ($W * $X) ; ($X @ $G) ; np.dot($X, $G.T)
@@ -37,7 +37,7 @@ _ROWS = """
 """
 
 EXPRESSIONS = {
-    "I": _choices("""
+    "I": choices("""
         ($I + $I) ; ($I - $I) ; ($I * $small) ; ($I // $small) ; ($I % $small) ; (-$I) ; abs($I)
         ($I + 1) ; ($I * $I % 11) ; ($I * $huge % 7) ; (($I + $huge) // $huge) ; ($I + $tick)
         ($I & 6) ; ($I ^ $I) ; ($I >> 1) ; (($I << 62) >> 61) ; (($I % 5) ** 2) ; (12 // ($I or 5))
@@ -45,11 +45,11 @@ EXPRESSIONS = {
         min($I, $I) ; max($I, 0) ; ($I if $B else $I) ; int($F) ; round($F) ; divmod($I, 3)[$axis]
         sum(q * $I for q in range($count)) ; ($I and $I) ; ($I + bool($B)) ; $tick
     """),
-    "N": _choices("""
+    "N": choices("""
         $I ; $I ; $K[$index] ; $K.$fold() ; $Q.sum() ; $V.argmax() ; np.argmin($W) ; ($N + $N)
         ($N * $small) ; ($N // $N) ; ($N % 3) ; np.int32($I % 100) ; np.int64($I) ; ($K @ $K)
     """),
-    "F": _choices(
+    "F": choices(
         "($F + $F) ; ($F - $F) ; ($F * $F) ; ($F / 4) ; $V[$index] ; $W[$index] ; $N ; $I",
         """
         ($F + $F) ; ($F * $N) ; ($F / ($F or 2)) ; ($F // 2) ; ($F % 2) ; (-$F) ; abs($F)
@@ -63,13 +63,13 @@ EXPRESSIONS = {
         """,
         "#C.score($V, $I) ; #score($V, $I) ; #score(i=$I, x=$V) ; #S[$index].score($V, $I)",
     ),
-    "B": _choices("""
+    "B": choices("""
         ($I < $I) ; ($I == $I) ; ($I % 2 == 0) ; ($F > $F) ; ($F <= 1) ; ($N != $N) ; (not $B)
         ($I > 1) ; ($F > 0) ; ($B and $B) ; ($B or $B) ; (0 <= $I < $I) ; $Q.any() ; np.all($Q)
         (#O is None) ; (#P is not None) ; isinstance($F, float) ; isinstance($F, int) ; $Q[$index]
         (#V is #V) ; ($key in $D) ; ($I in (0, 2, 5)) ; any(q > $F for q in $reals) ; bool($L)
     """),
-    "V": _choices(
+    "V": choices(
         _FLOAT_ARRAYS,
         """
         ($M @ $W) ; $M.$fold(axis=1) ; $M[:, $index] ; $M.T[$index] ; ($V * $K) ; ($K / 2)
@@ -81,7 +81,7 @@ EXPRESSIONS = {
         (np.roll($V, $count) * $V) ; np.stack([$V, $V]).$fold(axis=0) ; (np.pad($V, 1)[2:] - $V)
         """,
     ),
-    "W": _choices(
+    "W": choices(
         _FLOAT_ARRAYS,
         """
         ($V @ $M) ; ($G @ $W) ; $W.dot($G) ; $M.sum(axis=0) ; $G.$fold(axis=$axis) ; $M[$index]
@@ -90,7 +90,7 @@ EXPRESSIONS = {
         $H[$index] ; #H[-1] ; $E[$key] ; sum($H) ; np.array($H)[-1] ; #S[$index].row
         """,
     ),
-    "M": _choices(
+    "M": choices(
         _FLOAT_ARRAYS,
         _ROWS,
         """
@@ -99,20 +99,20 @@ EXPRESSIONS = {
         (np.roll($M, 1, $axis) + np.roll($M, -1, $axis)) ; ($M[$K % len(x)] * $W)
         """,
     ),
-    "G": _choices(
+    "G": choices(
         _FLOAT_ARRAYS, _ROWS, "$G.T ; $G.T ; ($M.T @ $M) ; np.eye(m) ; np.outer($W, $W) ; #C.weight"
     ),
-    "K": _choices("""
+    "K": choices("""
         ($K + $K) ; ($K * $K) ; ($K - 1) ; ($K * $N) ; ($K // $K) ; ($K % 3) ; (-$K) ; ($K & 5)
         ($K << 2) ; ($K >> 1) ; (~$K) ; abs($K) ; $K[::-1] ; $K.astype($int) ; $Q.astype($int)
         ($K + $Q) ; np.arange(len(x)) ; np.where($Q, $K, 2) ; $M.argmax(axis=1) ; $K.copy()
         np.maximum($K, $K) ; $V.astype(np.int64) ; ($K ** 2) ; np.clip($K, 0, 3)
     """),
-    "Q": _choices("""
+    "Q": choices("""
         ($V > $F) ; ($V <= $V) ; ($K == $N) ; ($K < $V) ; ($Q & $Q) ; ($Q | $Q) ; (~$Q) ; ($Q ^ $B)
         np.isnan($V) ; ($M > 0).any(axis=1) ; $K.astype(bool) ; ($Q + $Q) ; $Q[::-1]
     """),
-    "A": _choices("""
+    "A": choices("""
         $V ; $M ; $K ; $G ; $Q ; $V[$slice] ; $M[$slice] ; $M[$slice, $slice]
         $A.T ; $A.ravel() ; $A.reshape(-1, 1) ; $A[None] ; $A[..., None] ; np.squeeze($A)
         $G[:, $slice] ; $A.copy() ; np.asarray($U)
@@ -121,8 +121,8 @@ EXPRESSIONS = {
         np.asarray($A * $F) ; np.asarray($A + $A.sum()) ; $A.astype($float) ; $V[$Q] ; $M[$Q]
         ($M[:, None] + $G) ; ($M[None] @ $G) ; ($V[:, None] - $V) ; np.stack([$V, $V], axis=$axis)
     """),
-    "U": _choices("$Y ; $Y ; $Z"),
-    "Y": _choices(
+    "U": choices("$Y ; $Y ; $Z"),
+    "Y": choices(
         """
         ($Y $operator $U) ; ($U $operator $Y) ; np.$binary($Y, $U) ; np.$unary($Y) ; $Y[$subscript]
         ($Y $operator $Z) ; $Y[$subscript] ; $Y.astype($dtype) ; $Y.$reduction($axes) ; $Y.T
@@ -144,7 +144,7 @@ EXPRESSIONS = {
         ($Y if $B else $Y) ; np.$binary($U, $U, out=#Y) ; ($Y + $tick)
         """,
     ),
-    "Z": _choices(
+    "Z": choices(
         "($Z $operator $Z) ; ($Z $operator $Z) ; $scalar($Z) ; $Y.flatten()[$index]",
         """
         (-$Z) ; (~$Z) ; abs($Z) ; ($Z ** $exponent) ; np.$binary($Z, $Z) ; np.$unary($Z) ; (not $Z)
@@ -153,94 +153,92 @@ EXPRESSIONS = {
         math.$math($Z) ; ($Z << $I % 70) ; ($Z >> $I % 70) ; ($Z == $Z) ; ($Z in ($Z, 1))
         """,
     ),
-    "O": _choices("None ; $F ; $F ; ($F if $B else None) ; $D.get($key)"),
-    "P": _choices("None ; $W ; $W ; ($W if $B else None)"),
-    "L": _choices("""
+    "O": choices("None ; $F ; $F ; ($F if $B else None) ; $D.get($key)"),
+    "P": choices("None ; $W ; $W ; ($W if $B else None)"),
+    "L": choices("""
         [$F, $F] ; [$I, $F, $F] ; [q * $F for q in $reals] ; [q for q in $reals if q > $F]
         list($reals) ; ($L + [$F]) ; $L[::-1] ; ([$F] * 2) ; [q + r for q, r in zip($reals, $reals)]
     """),
-    "H": _choices("""
+    "H": choices("""
         [$W] ; [$W, $W] ; [q * $W for q in $reals] ; list($G) ; ($H + [$W]) ; $H[-2:] ; ([$W] * 2)
         [q + $F for q in $H[-2:]] ; list($E.values()) ; ($H if $B else $H)
     """),
-    "E": _choices('{"a": $W, "b": $W} ; {q: r + $F for q, r in $E.items()} ; dict($E, b=$W)'),
-    "T": _choices("($F, $V) ; ($F, $V) ; ($T if $B else $T) ; ($V, $F)[::-1]"),
-    "D": _choices("""
+    "E": choices('{"a": $W, "b": $W} ; {q: r + $F for q, r in $E.items()} ; dict($E, b=$W)'),
+    "T": choices("($F, $V) ; ($F, $V) ; ($T if $B else $T) ; ($V, $F)[::-1]"),
+    "D": choices("""
         {"a": $F, "b": $F} ; dict(b=$F, a=$I) ; {q: r * $F for q, r in $D.items()} ; $D.copy()
     """),
-    "R": _choices("Pair($F, $V) ; Pair(data=$V, gain=$I) ; ($R if $B else $R) ; ($R + $R)"),
+    "R": choices("Pair($F, $V) ; Pair(data=$V, gain=$I) ; ($R if $B else $R) ; ($R + $R)"),
 }
 
 LEAVES = {
-    "I": _choices("0 ; 1 ; 2 ; 3 ; -1"),
-    "N": _choices("$I ; np.int64(2)"),
-    "F": _choices("0.5 ; -1.5 ; 2.0 ; 0.25 ; 3 ; $I"),
-    "B": _choices("($I > 1) ; ($F < 1) ; ($I % 2 == 1)"),
-    "V": _choices("x"),
-    "W": _choices("self.bias"),
-    "M": _choices("($V[:, None] + $W)"),
-    "G": _choices("self.weight"),
-    "K": _choices("np.arange(len(x))"),
-    "Q": _choices("($V > 0)"),
-    "A": _choices("$V ; $M ; $K"),
-    "U": _choices("$Y ; $Z"),
-    "Y": _choices("$V ; $W ; $M ; $M ; $G ; $K ; $Q ; self.zero_d ; self.ids ; self.cube"),
-    "Z": _choices("$I ; $F ; $I ; $F ; $B ; $corner ; $corner ; $scalar($I) ; $K[0]"),
-    "O": _choices("None ; $F"),
-    "P": _choices("None ; $W"),
-    "L": _choices("[$F, $F]"),
-    "H": _choices("[$W, $W]"),
-    "E": _choices('{"a": $W, "b": $W}'),
-    "T": _choices("($F, $V)"),
-    "D": _choices('{"a": $F, "b": 1}'),
-    "R": _choices("Pair($F, $V)"),
+    "I": choices("0 ; 1 ; 2 ; 3 ; -1"),
+    "N": choices("$I ; np.int64(2)"),
+    "F": choices("0.5 ; -1.5 ; 2.0 ; 0.25 ; 3 ; $I"),
+    "B": choices("($I > 1) ; ($F < 1) ; ($I % 2 == 1)"),
+    "V": choices("x"),
+    "W": choices("self.bias"),
+    "M": choices("($V[:, None] + $W)"),
+    "G": choices("self.weight"),
+    "K": choices("np.arange(len(x))"),
+    "Q": choices("($V > 0)"),
+    "A": choices("$V ; $M ; $K"),
+    "U": choices("$Y ; $Z"),
+    "Y": choices("$V ; $W ; $M ; $M ; $G ; $K ; $Q ; self.zero_d ; self.ids ; self.cube"),
+    "Z": choices("$I ; $F ; $I ; $F ; $B ; $corner ; $corner ; $scalar($I) ; $K[0]"),
+    "O": choices("None ; $F"),
+    "P": choices("None ; $W"),
+    "L": choices("[$F, $F]"),
+    "H": choices("[$W, $W]"),
+    "E": choices('{"a": $W, "b": $W}'),
+    "T": choices("($F, $V)"),
+    "D": choices('{"a": $F, "b": 1}'),
+    "R": choices("Pair($F, $V)"),
 }
 
 WORDS = {
-    "tick": _choices("self.clock.tick()"),
-    "small": _choices("2 ; 3 ; -2 ; 5"),
-    "huge": _choices("2**62 ; 2**62 ; (2**63 - 1) ; (-(2**62) * 2) ; 3037000500"),
-    "index": _choices("0 ; 0 ; 0 ; -1 ; -1 ; 1 ; $tick ; $I % 2 ; $I % 2 - 1 ; #j ; #j ; #j - 1"),
-    "count": _choices("2 ; 3 ; m ; $I % 4 ; $I % 3 + 1 ; len(x) % 5"),
-    "slice": _choices("1: ; :-1 ; ::2 ; ::-1 ; :$I ; $I: ; $I:$I ; $I::-2 ; 1:1 ; ::$small"),
-    "positions": _choices("np.arange(m)[::-1] ; self.ids % m"),
-    "axis": _choices("0 ; 1 ; -1"),
-    "key": _choices('"a" ; "b" ; "a" ; "b" ; "a" ; "b" ; "c" ; self.mode'),
-    "fold": _choices("sum ; sum ; max ; min"),
-    "maths": _choices("tanh ; sin ; cos"),
-    "float": _choices("np.float32 ; np.float64 ; float ; x.dtype"),
-    "int": _choices("np.int64 ; np.int32 ; np.int8 ; np.uint8 ; int"),
-    "dtype": _choices("$float ; $int ; $int ; bool ; np.uint64 ; np.int16 ; np.uint32"),
-    "scalar": _choices(
-        "int ; float ; bool ; np.float32 ; np.float64 ; np.bool_ ; $int ; np.uint64"
-    ),
-    "corner": _choices("""
+    "tick": choices("self.clock.tick()"),
+    "small": choices("2 ; 3 ; -2 ; 5"),
+    "huge": choices("2**62 ; 2**62 ; (2**63 - 1) ; (-(2**62) * 2) ; 3037000500"),
+    "index": choices("0 ; 0 ; 0 ; -1 ; -1 ; 1 ; $tick ; $I % 2 ; $I % 2 - 1 ; #j ; #j ; #j - 1"),
+    "count": choices("2 ; 3 ; m ; $I % 4 ; $I % 3 + 1 ; len(x) % 5"),
+    "slice": choices("1: ; :-1 ; ::2 ; ::-1 ; :$I ; $I: ; $I:$I ; $I::-2 ; 1:1 ; ::$small"),
+    "positions": choices("np.arange(m)[::-1] ; self.ids % m"),
+    "axis": choices("0 ; 1 ; -1"),
+    "key": choices('"a" ; "b" ; "a" ; "b" ; "a" ; "b" ; "c" ; self.mode'),
+    "fold": choices("sum ; sum ; max ; min"),
+    "maths": choices("tanh ; sin ; cos"),
+    "float": choices("np.float32 ; np.float64 ; float ; x.dtype"),
+    "int": choices("np.int64 ; np.int32 ; np.int8 ; np.uint8 ; int"),
+    "dtype": choices("$float ; $int ; $int ; bool ; np.uint64 ; np.int16 ; np.uint32"),
+    "scalar": choices("int ; float ; bool ; np.float32 ; np.float64 ; np.bool_ ; $int ; np.uint64"),
+    "corner": choices("""
         0.0 ; (-0.0) ; math.inf ; (-math.inf) ; math.nan ; 1e300 ; 0.1 ; True ; 127 ; 256 ; (-129)
         (2**53 + 1) ; (2.0**63) ; (2**31) ; $huge ; (-1)
     """),
-    "operator": _choices("+ ; - ; * ; + ; - ; * ; / ; // ; % ; & ; | ; ^ ; < ; >= ; == ; !="),
-    "augmented": _choices("+= ; -= ; *= ; += ; /= ; //= ; %= ; &= ; |="),
-    "exponent": _choices("2 ; 2 ; 1 ; 0 ; 2.0"),
-    "binary": _choices("""
+    "operator": choices("+ ; - ; * ; + ; - ; * ; / ; // ; % ; & ; | ; ^ ; < ; >= ; == ; !="),
+    "augmented": choices("+= ; -= ; *= ; += ; /= ; //= ; %= ; &= ; |="),
+    "exponent": choices("2 ; 2 ; 1 ; 0 ; 2.0"),
+    "binary": choices("""
         add ; subtract ; multiply ; divide ; floor_divide ; fmod ; maximum ; fmin ; less ; equal
         logical_and ; logical_xor ; left_shift ; right_shift ; copysign ; heaviside ; gcd
     """),
-    "unary": _choices("""
+    "unary": choices("""
         negative ; abs ; sign ; square ; sqrt ; floor ; rint ; trunc ; isfinite ; logical_not
     """),
-    "math": _choices("floor ; ceil ; trunc ; sqrt ; fabs ; isnan ; isfinite ; exp ; log"),
-    "reduction": _choices("sum ; sum ; max ; min ; any ; all ; argmax ; argmin ; mean"),
-    "axes": _choices("axis=$axis ; axis=0 ; axis=$axis, keepdims=True ; axis=(0, -1) ; axis=None"),
-    "order": _choices('order="C" ; order="F" ; order="K"'),
-    "shape": _choices("-1 ; m ; (m, -1) ; (-1, 1, m) ; (len(x), m) ; (1, m) ; () ; (2, $count)"),
-    "part": _choices("$slice ; $slice ; $slice ; : ; $index ; $I ; None ; ... ; $K % 2 ; $Q ; $N"),
-    "subscript": _choices("$part ; $part, $part ; ..., $part ; $part, $part, $part"),
-    "reals": _choices("$W ; $V[:3] ; range($count) ; ($F, $F) ; $L[:3] ; self.gains"),
-    "update": _choices("+= ; += ; -= ; *="),
-    "error": _choices("""
+    "math": choices("floor ; ceil ; trunc ; sqrt ; fabs ; isnan ; isfinite ; exp ; log"),
+    "reduction": choices("sum ; sum ; max ; min ; any ; all ; argmax ; argmin ; mean"),
+    "axes": choices("axis=$axis ; axis=0 ; axis=$axis, keepdims=True ; axis=(0, -1) ; axis=None"),
+    "order": choices('order="C" ; order="F" ; order="K"'),
+    "shape": choices("-1 ; m ; (m, -1) ; (-1, 1, m) ; (len(x), m) ; (1, m) ; () ; (2, $count)"),
+    "part": choices("$slice ; $slice ; $slice ; : ; $index ; $I ; None ; ... ; $K % 2 ; $Q ; $N"),
+    "subscript": choices("$part ; $part, $part ; ..., $part ; $part, $part, $part"),
+    "reals": choices("$W ; $V[:3] ; range($count) ; ($F, $F) ; $L[:3] ; self.gains"),
+    "update": choices("+= ; += ; -= ; *="),
+    "error": choices("""
         Exception ; Exception ; (IndexError, ZeroDivisionError) ; (ArithmeticError, LookupError)
     """),
-    "risk": _choices("""
+    "risk": choices("""
         !F = $V[$I] ; !I = 6 // ($I % 3) ; !F = 1.5 / ($I % 2) ; #W[$I] = $F ; !F = $L[$I]
         if $B:\\n    raise KeyError($I) ; !F = #O + 1 ; #F += #G[$I, #j] ; #I += 6 % (#j - 1)
         !F = #score($V, 4 // ($I % 2)) ; !A = $V + $W ; #K += $F ; !F = math.sqrt($F)
@@ -252,7 +250,7 @@ _BINDINGS = """
     !I = $I ; !F = $F ; !V = $V ; !V = $V ; !W = $W ; !M = $M ; #I = $I ; #F = $F ; #V = $V
     #W = $W ; #I += $I ; #F $update $F ; #F += $F ; #V $update $V ; #W $update $W ; #I += 1
 """
-STATEMENTS = _choices(
+STATEMENTS = choices(
     _BINDINGS,
     _BINDINGS,
     """
@@ -277,17 +275,17 @@ STATEMENTS = _choices(
     if len(#L) > 2:\\n    !F = #L.pop() ; assert $I != 3 ; #I = ($I + $huge + $huge) % 5
     """,
 )
-LOOSE = _choices("""
+LOOSE = choices("""
     !Y = $Y ; !Y = $Y ; !Y = $Y ; !Z = $Z ; !Z = $Z ; #Y = $Y ; #Z = $Z ; #Z $augmented $Z
     #Y $augmented $U ; #Y[$subscript] = $U ; #Y[$subscript] $augmented $U ; #Y[...] = $U ; !Y = #Y.T
     !Y = #Y[$subscript] ; #Y[$subscript] = #Y[$subscript] ; #Y.fill($Z) ; self.kept = $U
 """)
-OUTSIDE = _choices("""
+OUTSIDE = choices("""
     !F = outside($F) ; !V = outside($V) ; #W = outside($W) ; outside(self) ; #I = outside($I)
     !V = np.sort($V + 0.0) ; !I = len(str($I)) ; outside(#L) ; !R = outside($R) ; #V += outside($F)
 """)
-JUMPS = _choices("if $B:\\n    break ; if $B:\\n    continue")
-COMPOUNDS = _choices(
+JUMPS = choices("if $B:\\n    break ; if $B:\\n    continue")
+COMPOUNDS = choices(
     """
     if $B:$block ; if $B:$block\\nelse:$block ; for !j in range($count):$loop
     for !j in range(m):$loop ; for !C in #S:$loop

@@ -2,7 +2,7 @@
 
 import ast
 
-_FIXED = ("__init__", "level")
+_FIXED = ("__init__", "level", "reach", "keeper")
 
 
 def reduce(source, still_fails):
@@ -48,6 +48,8 @@ def _shrink(node, is_kept):
 
 
 def _shrink_item(owner, items, item, is_kept):
+    if isinstance(item, ast.Assign) and ast.unparse(item.targets[0]) == "reached":
+        return  # without it, `script` is right to copy what the model shares
     if isinstance(item, ast.stmt):
         nothing = [] if len(items) > 1 else [ast.Pass()]
         options = [] if isinstance(item, ast.Pass) else [nothing]

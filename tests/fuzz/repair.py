@@ -2,7 +2,8 @@
 
 import ast
 import traceback
-import warnings
+
+from fuzz.runs import Run
 
 _PATH = "<repairing>"
 
@@ -10,12 +11,14 @@ _PATH = "<repairing>"
 def repair(source):
     """Drop the statements of `Model.forward` at which the first call raises. None if the last."""
     tree = ast.parse(source)
-    *_, model, _ = tree.body
+    model = next(node for node in tree.body if getattr(node, "name", "") == "Model")
     body = model.body[1].body
     while (error := _first_error(tree)) is not None:
         frames = traceback.extract_tb(error.__traceback__)
-        line = next(frame.lineno for frame in frames if frame.filename == _PATH)
-        culprit = next(node for node in body if node.lineno <= line <= node.end_lineno)
+        lines = [frame.lineno for frame in frames if frame.filename == _PATH]
+        culprits = (it for line in lines for it in body if it.lineno <= line <= it.end_lineno)
+        if (culprit := next(culprits, None)) is None:
+            return None
         if culprit is not body[-1]:
             body.remove(culprit)
         elif not (isinstance(error, NameError) and _drop_unbound(culprit.value, error)):
@@ -24,16 +27,9 @@ def repair(source):
 
 
 def _first_error(tree):
-    namespace = {}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        exec(compile(tree, _PATH, "exec"), namespace)
-        model, (arguments, *_) = namespace["Model"](), namespace["calls"]()
-        try:
-            model.forward(*arguments)
-        except Exception as error:
-            return error
-    return None
+    with Run(compile(tree, _PATH, "exec")) as run:
+        _, error = run.call(0)
+    return None if isinstance(error, RuntimeWarning) else error  # that one is what is tested
 
 
 def _drop_unbound(result, error):

@@ -1,26 +1,29 @@
 """The quick run of the fuzzer. `make fuzz` is the long one."""
 
-from fuzz.programs import programs
+import pytest
+from fuzz.programs import program
 from fuzz.trial import check
-from hypothesis import HealthCheck, Phase, given, settings
 
 
-def test_generated_programs_behave_as_in_python():
+def verdicts_of(count, **only):
     verdicts = []
+    for seed in range(count):
+        source = program(seed, **only)
+        try:
+            verdicts.append(check(source))
+        except Exception as error:
+            error.add_note(f"seed {seed}:\n{source}")
+            raise
+    # Programs that all raised, or were all refused, would prove little.
+    assert sum(v.calls > 0 for v in verdicts) >= count / 2
+    assert sum(v.raised for v in verdicts) < sum(v.calls for v in verdicts) / 2
+    return verdicts
 
-    @settings(
-        max_examples=30,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(programs())
-    def compare(source):
-        verdicts.append(check(source))
 
-    compare()
-    # Programs that all raised, or never left the base tier, would prove little.
-    assert sum(v.fully_native for v in verdicts) > len(verdicts) / 3
-    assert sum(v.raised for v in verdicts) < sum(v.calls for v in verdicts) / 3
+@pytest.mark.parametrize("route", ["onnx", "c"])
+def test_exports_behave_as_in_python(route):
+    verdicts_of(4, routes=[route])
+
+
+def test_gradients_agree_with_finite_differences():
+    assert sum(v.gradients for v in verdicts_of(4, routes=["grad"])) >= 2

@@ -1,102 +1,63 @@
-"""Checks one program, here or in a process that may crash or hang."""
+"""Checks one program, by the route that it names."""
 
-import contextlib
-import faulthandler
-import gc
 import hashlib
+import importlib
 import linecache
-import multiprocessing
-import sys
-import traceback
-import types
-import warnings
-from dataclasses import dataclass
+import random
+import re
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from types import CodeType
+from unittest import mock
 
-from differential import assert_same_behaviour, everything_is_large
-from fuzz.exactness import count_exact_calls
+from differential import everything_is_large
+from fuzz.exactness import Watch
+from fuzz.verdict import Verdict
 
-_PATIENCE = 120
-"""Seconds for one program."""
-_PROGRAMS_PER_PROCESS = 500
+from recursive.core.executor import glue, plans
+from recursive.core.native.plan import frame, lowering
 
 
 @dataclass(frozen=True)
-class Verdict:
-    fault: str = ""
-    """Empty if the tiers agree. The first line says what kind of fault it is."""
-    calls: int = 0
-    raised: int = 0
-    fully_native: bool = False
+class Trial:
+    source: str
+    code: CodeType
+    count: int
+    """How many calls, from the first, have only one right answer."""
+    rng: random.Random
+    """For a route's own choices. It is the same for a program and for what that is reduced to."""
+
+
+def tags(source):
+    """The program's route, and its features."""
+    return re.findall(r"'(.*?)'", re.search("^ROUTE, .*", source, re.MULTILINE)[0])
 
 
 def check(source):
-    """Raises unless the tiers agree on every call that has only one right answer."""
-    if not (count := count_exact_calls(source)):
+    """Raises unless the route gives what Python gives, or refuses at a line."""
+    route, *features = tags(source)
+    # An export may fail where Python has an infinity, a NaN or a large int.
+    if not (count := Watch(source, route in ("onnx", "c")).count_exact_calls()):
         return Verdict()
-    name = f"program_{hashlib.sha1(source.encode()).hexdigest()[:8]}"
-    path = f"<{name}>"
+    path = f"<program_{hashlib.sha1(source.encode()).hexdigest()[:8]}>"
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
-    module = sys.modules[name] = types.ModuleType(name)
-    try:
-        exec(compile(source, path, "exec"), vars(module))
-        with everything_is_large() if int(name[-1], 16) % 2 else contextlib.nullcontext():
-            summary = assert_same_behaviour(module.Model, lambda: module.calls()[:count])
-    finally:
-        del sys.modules[name]
-    return Verdict("", count, sum(map(bool, summary.raised)), summary.fully_native)
+    rng = random.Random(re.search(r"self\.weight, .*", source)[0])
+    trial = Trial(source, compile(source, path, "exec"), count, rng)
+    with (
+        everything_is_large() if rng.random() < 0.5 else nullcontext(),
+        mock.patch.object(glue, "WARM_UP", 0),  # so that a few calls reach every region
+        _frequent_pauses() if "signals" in features or rng.random() < 0.2 else nullcontext(),
+        mock.patch.object(plans, "build", wraps=plans.build) as build,
+    ):
+        verdict = importlib.import_module(f"fuzz.routes.{route}").check(trial)
+    return replace(verdict, plans=build.call_count)
 
 
-class Worker:
-    """Checks programs in a process of its own, and starts another when that one dies."""
-
-    def __init__(self):
-        self._process, self._uses = None, 0
-
-    def check(self, source):
-        if self._process is None:
-            self._start()
-        self._uses += 1
-        try:
-            self._pipe.send(source)
-            verdict = self._pipe.recv() if self._pipe.poll(_PATIENCE) else Verdict("hang")
-        except (EOFError, ConnectionError):
-            self._process.join()
-            verdict = Verdict(f"crash\nexit code {self._process.exitcode}")
-        if verdict.fault.startswith(("hang", "crash")) or self._uses == _PROGRAMS_PER_PROCESS:
-            self.close()
-        return verdict
-
-    def close(self):
-        if self._process:
-            self._process.kill()
-            self._process.join()
-        self._process, self._uses = None, 0
-
-    def _start(self):
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
-        self._process.start()
-        theirs.close()
-
-
-def _serve(pipe):
-    faulthandler.enable()
-    warnings.simplefilter("ignore", SyntaxWarning)  # from what the reducer tries
-    gc.set_threshold(200_000)  # compiling makes many objects, and few of them are garbage yet
-    while True:
-        source = pipe.recv()
-        try:
-            pipe.send(check(source))
-        except Exception as error:
-            details = "".join(traceback.format_exception(error, limit=-6))
-            pipe.send(Verdict(f"{_kind(error)}\n{details}"))
-
-
-def _kind(error):
-    """The same for a program and for smaller ones with its fault."""
-    if cause := error.__cause__:
-        return f"{_kind(cause)} while comparing"
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    is_users = frame.filename.startswith("<")
-    return type(error).__name__ + ("" if is_users else f" in {frame.name}")
+@contextmanager
+def _frequent_pauses():
+    """Have short loops pause for signal handlers and other threads, as long ones do."""
+    with (
+        mock.patch.object(frame, "POLL_INTERVAL", 100),
+        mock.patch.object(lowering, "POLL_INTERVAL", 100),
+    ):
+        yield

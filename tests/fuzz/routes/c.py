@@ -1,0 +1,45 @@
+"""Exports the model with `to_native`, and makes the calls from a C program."""
+
+import tempfile
+
+from c_programs import Failed, Program, leaves
+from fuzz.routes.exports import assert_same_values
+from fuzz.runs import Run
+from fuzz.verdict import Verdict, refused
+
+import recursive
+
+_STATE_IS_LOST = 1
+
+
+def check(trial):
+    cpu = trial.rng.choice([None, "native"])
+    with Run(trial.code) as run, tempfile.TemporaryDirectory() as folder:
+        try:
+            program = Program(recursive.script(run.model), folder, run.calls[0], ("cc",), cpu=cpu)
+        except recursive.ExportError as error:
+            return refused(error.places)
+        answers = program([("forward", arguments) for arguments in run.calls[: trial.count]])
+    raised = 0
+    with Run(trial.code) as run:
+        for number, answer in enumerate(answers):
+            has_failed = isinstance(answer, Failed)
+            if raised and has_failed and answer.status == _STATE_IS_LOST:
+                return Verdict(calls=number, raised=raised)
+            result, error = run.call(number)
+            assert has_failed == bool(error), f"call {number} gives {answer}, and Python {error!r}"
+            if error:
+                raised += 1
+            else:
+                _compare(run, number, result, answer, program.methods["forward"])
+    return Verdict(calls=trial.count, raised=raised)
+
+
+def _compare(run, number, result, answer, parameters):
+    outputs = iter(answer)
+    given, arguments = run.module.calls()[number], run.calls[number]
+    for before, after, parameter in zip(given, arguments, parameters, strict=False):
+        found = next(outputs) if parameter.role == "in and out" else before
+        assert_same_values(found, after, f"after call {number}: an argument")
+    for position, (found, expected) in enumerate(zip(outputs, leaves(result), strict=True)):
+        assert_same_values(found, expected, f"call {number}: result {position}")

@@ -58,10 +58,11 @@ class Marked:
 
 
 class ScriptedObject:
-    """Python's handle on an object. Compiled code may use `__record__.target` in its place."""
+    """Python's handle on an object. Compiled code may use `__target__` in its place."""
 
     __slots__ = ()
     __record__: Any
+    __target__: Any
 
 
 def is_scripting() -> bool:

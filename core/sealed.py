@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from recursive.core.pages import copy_pages
+
 Array = NDArray[Any]
 
 PANEL_KEY = struct.Struct("7q")
@@ -72,7 +74,7 @@ def seal(memory: Array) -> Array:
 def sealed_copy(array: Array) -> Array:
     memory = _aligned(array.size, array.dtype)
     memory = np.reshape(memory, array.shape, order="C" if array.flags.c_contiguous else "F")
-    memory[...] = array
+    copy_pages(array, memory)
     return seal(memory)
 
 

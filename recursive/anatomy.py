@@ -12,7 +12,7 @@ import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ class Anatomy:
     """Whether `__dict__` and `__slots__` are copied too."""
     owns_parts: bool = True
     """Whether the parts are state. What a closure merely refers to is copied only if it must be."""
+    bound: Callable[[Any], Iterable[Any]] | None = None
+    """For a callable, the arguments that it has been bound to, which may be its maker's."""
     hashes_parts: bool = False
 
 
@@ -127,13 +129,17 @@ def _built(parts: Callable[[Any], Parts], build: Callable[..., Any], owns: bool 
     return Anatomy(parts, lambda old, new: build(old, *new), has_attributes=False, owns_parts=owns)
 
 
+def _method(parts: Callable[[Any], Parts], build: Callable[..., Any]) -> Anatomy:
+    return replace(_built(parts, build), bound=lambda method: [method.__self__])
+
+
 INSTANCE = Anatomy(empty=_empty(object))
 ARRAY = Anatomy(_array_items, fill=_fill_array)
 """Arrays are made in groups, by `arrays.copy_together`."""
 OPAQUE = Anatomy(has_attributes=False)
 """A library's object, which `copy.deepcopy` copies if it can."""
 
-_BUILTIN_METHOD = _built(lambda m: [m.__self__], lambda m, owner: getattr(owner, m.__name__))
+_BUILTIN_METHOD = _method(lambda m: [m.__self__], lambda m, owner: getattr(owner, m.__name__))
 _PROXY = _built(_proxied, lambda _, target: weakref.proxy(target), owns=False)
 
 _ANATOMIES: dict[type, Anatomy] = {
@@ -169,8 +175,9 @@ _ANATOMIES: dict[type, Anatomy] = {
         lambda old: [old.func, old.args, old.keywords],
         empty=lambda old: functools.partial.__new__(type(old), old.func),
         fill=_fill_partial,
+        bound=lambda old: [*old.args, *old.keywords.values()],
     ),
-    types.MethodType: _built(
+    types.MethodType: _method(
         lambda method: [method.__func__, method.__self__],
         lambda _, fn, owner: types.MethodType(fn, owner),
     ),
@@ -197,13 +204,13 @@ _ANATOMIES: dict[type, Anatomy] = {
 
 _NEVER_COPIED = (
     *(int, float, complex, str, bytes, range, slice, type, enum.Enum, types.ModuleType),
-    *(np.number, np.bool_, np.dtype, np.ufunc, np.memmap, type(np.ma.masked), weakref.WeakMethod),
+    *(np.number, np.bool_, np.dtype, np.ufunc, type(np.ma.masked), weakref.WeakMethod),
 )
 
 
 @per_class
 def anatomy_of(cls: type) -> Anatomy | None:
-    """None for what the clone shares with the original: values, sentinels and mapped files."""
+    """None for what the clone shares with the original: values and sentinels."""
     if cls is object or issubclass(cls, _NEVER_COPIED):
         return None
     if is_module_class(cls):

@@ -14,6 +14,8 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from recursive.core.pages import copy_pages, is_large
+
 Array = NDArray[Any]
 
 
@@ -37,7 +39,7 @@ def copy_together(group: list[Array]) -> list[Array]:
     """Plain, writeable copies of one group. The caller fills those of object arrays."""
     plain = list(map(np.asarray, group))
     if len(plain) == 1 and (plain[0].flags.forc or not plain[0].nbytes):
-        return [plain[0].copy(order="K")]
+        return [_copy(plain[0])]
     start, stop = _extent(plain)
     if all(array.dtype == object for array in plain):
         cells = np.empty((stop - start) // plain[0].itemsize, object)
@@ -48,13 +50,19 @@ def copy_together(group: list[Array]) -> list[Array]:
     if any(array.dtype.hasobject for array in plain):  # references cannot be copied as bytes
         return [array.copy(order="K") for array in plain]
     whole = next((a for a in plain if a.flags.forc and _bounds(a) == (start, stop)), None)
-    memory = _read(start, stop) if whole is None else whole.copy(order="K")
+    memory = _read(start, stop) if whole is None else _copy(whole)
     return [
         memory
         if a is whole
         else np.ndarray(a.shape, a.dtype, memory, _address(a) - start, a.strides)
         for a in plain
     ]
+
+
+def copy_into(group: list[Array], buffer: Any, copy: Any) -> list[Array]:
+    """Arrays that lie in `copy` as those of the group do in `buffer`."""
+    start = _address(np.frombuffer(buffer, np.uint8))
+    return [np.ndarray(a.shape, a.dtype, copy, _address(a) - start, a.strides) for a in group]
 
 
 def cast_together(group: list[Array], dtype: np.dtype[Any]) -> list[Array]:
@@ -92,10 +100,20 @@ def _extent(group: list[Array]) -> tuple[int, int]:
     return min(starts), max(stops)
 
 
+def _copy(array: Array) -> Array:
+    """Of a contiguous array."""
+    if not is_large(array):
+        return array.copy(order="K")
+    copy = np.zeros(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")
+    copy_pages(array, copy)
+    return copy
+
+
 def _read(start: int, stop: int) -> Array:
     """Copy a range that live arrays span, to an address that is aligned as `start` is."""
-    alignment = 16
-    block = np.empty(stop - start + alignment, np.uint8)
+    alignment, size = 16, stop - start
+    block = np.zeros(size + alignment, np.uint8)
     memory = block[(start - _address(block)) % alignment :]
-    ctypes.memmove(_address(memory), start, stop - start)
+    spanned = memoryview((ctypes.c_char * size).from_address(start))
+    copy_pages(np.frombuffer(spanned, np.uint8), memory[:size])
     return memory

@@ -68,13 +68,18 @@ def frozen_error(where: str) -> ArgumentError:
 
 
 def check_rebindable(record: Record, name: str) -> None:
-    if name in record.slots.frozen:
-        raise frozen_error(f"{record.place}.{name}")
-    if name in constants_of(type(record.target)):
+    if name in constants_of(type(record.target)) and name not in record.slots.frozen:
         raise ArgumentError(
             f"{record.place}.{name} is a constant, and cannot be changed\n"
             "hint: take it out of `Final` or `__constants__`, or set it before scripting"
         )
+    check_changeable(record, name)
+
+
+def check_changeable(record: Record, name: str) -> None:
+    """Whether the items of the container in a slot may change. Those of a `Final` one may."""
+    if name in record.slots.frozen:
+        raise frozen_error(f"{record.place}.{name}")
     if _is_sealed(record) and _holds_submodule(attributes(record.target).get(name)):
         raise ArgumentError(
             f"{record.place}.{name} is a compiled submodule, and cannot be replaced\n"

@@ -1,69 +1,40 @@
 """Copy an object graph, keeping identity, aliasing and cycles, in linear time without recursion.
 
-What the root holds is state, and is copied. Three things are shared with the original: the memory
-of parameters and read-only arrays; what cannot be copied, such as locks; and whatever only a
-closure refers to, unless that leads back to state. Markers are dropped on the way.
+State is copied, and so is whatever leads to a copy. Arrays may share their memory with the
+original, and what cannot be copied, such as a lock, is shared. Markers are dropped on the way.
 """
 
 from __future__ import annotations
 
 import copy
-import random
-import sys
-from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass, field
+from array import array as typed_array
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from recursive.anatomy import ARRAY, INSTANCE, MARKERS, OPAQUE, Anatomy, anatomy_of
-from recursive.arrays import Array, copy_together, overlapping_groups
+from recursive.anatomy import ARRAY, MARKERS, OPAQUE
+from recursive.arrays import Array, copy_into, copy_together, overlapping_groups
 from recursive.core.sealed import is_sealed, is_worth_sealing, sealed_copy
-from recursive.markers import MarkedArray, Parameter, unmark
-from recursive.objects import SCALARS, attributes, class_member, class_members, instance_dict, store
-from recursive.slots import Kind, Place, slots_of
-from recursive.tree import own_arrays
-
-
-@dataclass(eq=False, slots=True)
-class Node:
-    original: Any
-    anatomy: Anatomy
-    place: Place
-    is_state: bool
-    parts: list[Any] = field(default_factory=list)
-    attributes: dict[str, Any] = field(default_factory=dict)
-    holders: list[Node] = field(default_factory=list)
-    is_copied: bool = False
+from recursive.markers import MarkedArray, unmark
+from recursive.memory import foreign_buffers, is_mapping, owner_of, parameters_among
+from recursive.object_graph import Node, ObjectGraph, Share
+from recursive.objects import instance_dict, store
+from recursive.streams import global_generators
 
 
 class Cloner:
-    """One copy. `substitute` gives what stands for an object; `keep` spares one.
+    """One copy. `sealing` has the `id` of each array whose copy is to be sealed."""
 
-    `sealing` has the `id` of each array whose copy is to be sealed.
-    """
+    def __init__(self, graph: ObjectGraph, share: Share, sealing: Container[int] = ()) -> None:
+        self._graph, self._nodes, self._share, self._sealing = graph, graph.nodes, share, sealing
+        self._clones: dict[int, Any] = {id(it): it for it in global_generators()}
+        if Share.SURROUNDINGS in share:  # a library's object may hold one of these too
+            self._clones.update(graph.left_out)
+        self.borrowed: set[int] = set()
+        """The `id` of each array that stands for memory outside the model."""
 
-    def __init__(
-        self,
-        substitute: Callable[[Any], Any],
-        keep: Callable[[Any], bool],
-        share_memory: bool,
-        sealing: Container[int] = (),
-    ) -> None:
-        self._sealing = sealing
-        self._substitute, self._keep, self._share_memory = substitute, keep, share_memory
-        self._substitutes: dict[int, tuple[Any, Any]] = {}
-        self._nodes: dict[int, Node] = {}
-        self._unexplored: deque[Node] = deque()
-        self._sentinels: dict[str, set[int]] = {}
-        self._clones: dict[int, Any] = {id(shared): shared for shared in global_generators()}
-
-    def clone(self, root: Any, place: Place) -> Any:
-        root = self._meet(root, None, place.step, is_state=True)
-        if node := self._nodes.get(id(root)):
-            node.place = place
-        self._explore()
+    def clone(self) -> Any:
         self._copy_arrays()
         self._spread_copying()
         copied = [node for node in self._nodes.values() if node.is_copied]
@@ -74,7 +45,7 @@ class Cloner:
             if node.anatomy is OPAQUE:
                 self._deepcopy(node.original)
         self._fill(copied)
-        return self.clone_of(root)
+        return self.clone_of(self._graph.root)
 
     def outcomes(self) -> Iterator[tuple[Node, Any]]:
         """Each object that is state or was copied, with what stands for it in the copy."""
@@ -82,98 +53,64 @@ class Cloner:
             if (node.is_copied or node.is_state) and not issubclass(type(node.original), MARKERS):
                 yield node, self.clone_of(node.original)
 
-    # Finding the graph
-
-    def _meet(self, value: Any, holder: Node | None, step: str, is_state: bool) -> Any:
-        """Note that `holder` holds `value`, and give what is to be copied in its place."""
-        if id(value) not in self._substitutes:
-            self._substitutes[id(value)] = value, self._substitute(value)
-        value = self._substitutes[id(value)][1]
-        if (node := self._nodes.get(id(value))) is None:
-            anatomy = anatomy_of(type(value))
-            if anatomy is None or id(value) in self._clones or self._keep(value):
-                return value
-            if holder and anatomy is INSTANCE and self._is_sentinel(value):
-                return value
-            place = Place(step, holder.place if holder else None)
-            node = self._nodes[id(value)] = Node(value, anatomy, place, is_state)
-            self._unexplored.append(node)
-        if holder:
-            node.holders.append(holder)
-        return value
-
-    def _explore(self) -> None:
-        """State first, so that what is both held and closed over counts as state."""
-        borrowers = []
-        while self._unexplored:
-            node = self._unexplored.popleft()
-            if node.anatomy.owns_parts:
-                self._take_apart(node, is_state=True)
-            else:
-                borrowers.append(node)
-        self._unexplored.extend(borrowers)
-        while self._unexplored:
-            self._take_apart(self._unexplored.popleft(), is_state=False)
-
-    def _take_apart(self, node: Node, is_state: bool) -> None:
-        parts = node.parts = list(node.anatomy.parts(node.original))
-        is_mapping = issubclass(type(node.original), dict)
-        for index, part in enumerate(parts):
-            if type(part) not in SCALARS:
-                key = parts[index & ~1] if is_mapping else index
-                step = f"[{key!r}]" if type(key) in SCALARS else "[...]"
-                step = "" if issubclass(type(node.original), MARKERS) else step
-                parts[index] = self._meet(part, node, step, is_state)
-        if node.anatomy.has_attributes:
-            held = node.attributes = attributes(node.original)
-            unnamed = class_member(type(node.original), "__items_in__")
-            for name, value in held.items():
-                if type(value) not in SCALARS:
-                    step = "" if name == unnamed else f".{name}"
-                    held[name] = self._meet(value, node, step, is_state)
-
-    def _is_sentinel(self, instance: object) -> bool:
-        """Whether this is a global with no state or methods, made to be tested with `is`."""
-        cls = type(instance)
-        if attributes(instance) or callable(instance):
-            return False
-        if not all(name.startswith("__") for name in class_members(cls)):
-            return False
-        if cls.__module__ not in self._sentinels:
-            namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
-            self._sentinels[cls.__module__] = set(map(id, namespace.values()))
-        return id(instance) in self._sentinels[cls.__module__]
+    def new_objects(self) -> list[Any]:
+        """All the copies, those inside a library's objects too."""
+        return [clone for key, clone in self._clones.items() if id(clone) != key]
 
     # Deciding what to copy
 
     def _copy_arrays(self) -> None:
         nodes = self._nodes
-        parameters = {
-            id(leaf.value)
-            for node in nodes.values()
-            if node.anatomy is INSTANCE and slots_of(node.original)
-            for leaf in own_arrays(node.original)
-            if leaf.kind is Kind.PARAMETER
-        }
-        for group in overlapping_groups(n.original for n in nodes.values() if n.anatomy is ARRAY):
+        held = [node.original for node in nodes.values() if node.anatomy is ARRAY]
+        outside, parameters = self._outside_arrays(held), self._parameters(held)
+        arrays = {id(array): array for array in (*held, *outside, *parameters)}
+        outside_keys, parameter_keys = set(map(id, outside)), set(map(id, parameters))
+        for overlapping in overlapping_groups(arrays.values()) if held else ():
+            group = [array for array in overlapping if id(array) in nodes]
             state = [array for array in group if nodes[id(array)].is_state]
-            is_shared = not state or (
-                self._share_memory
-                and not any(array.dtype.hasobject for array in state)
-                and (
-                    any(type(array) is Parameter or id(array) in parameters for array in state)
-                    or not any(array.flags.writeable for array in state)
-                )
-            )
+            is_borrowed = not outside_keys.isdisjoint(map(id, overlapping))
+            is_parameter = not parameter_keys.isdisjoint(map(id, overlapping))
+            is_shared = not state or is_borrowed or is_parameter or self._is_constant(state)
             copies = map(unmark, group) if is_shared else self._copy_group(group)
             for array, clone in zip(group, copies, strict=True):
                 if not is_shared and not isinstance(array, MarkedArray):
                     clone = clone if type(array) is np.ndarray else clone.view(type(array))
                 self._clones[id(array)] = clone
                 nodes[id(array)].is_copied = clone is not array
+                if is_borrowed:
+                    self.borrowed.add(id(clone))
+
+    def _outside_arrays(self, held: list[Array]) -> list[Array]:
+        """The arrays whose memory others can see: those of the surroundings, and those in maps."""
+        foreign = set(map(id, foreign_buffers(held))) if Share.MAPS in self._share else set()
+        outside = [array for array in held if self._is_in_map(array, foreign)]
+        if Share.SURROUNDINGS in self._share:
+            reached = self._graph.left_out
+            outside += [array for array in held if id(owner_of(array)) in reached]
+            outside += [it for it in reached.values() if issubclass(type(it), np.ndarray)]
+        return outside
+
+    def _is_in_map(self, array: Array, foreign: set[int]) -> bool:
+        if is_mapping(owner := owner_of(array)):
+            return Share.MAPS in self._share or not array.flags.writeable
+        return id(owner) in foreign and not self._holds_buffer(owner)
+
+    def _holds_buffer(self, owner: object) -> bool:
+        node = self._nodes.get(id(owner))
+        return bool(node and node.is_state) and type(owner) in (bytearray, typed_array)
+
+    def _parameters(self, held: list[Array]) -> list[Array]:
+        return parameters_among(held) if Share.PARAMETERS in self._share else []
+
+    def _is_constant(self, arrays: list[Array]) -> bool:
+        can_change = any(array.flags.writeable or array.dtype.hasobject for array in arrays)
+        return Share.PARAMETERS in self._share and not can_change
 
     def _copy_group(self, group: list[Array]) -> list[Array]:
         first, *others = group
+        if self._holds_buffer(owner := owner_of(first)):
+            self._deepcopy(owner)
+            return copy_into(group, owner, self._clones[id(owner)])
         is_constant = id(first) in self._sealing or is_sealed(first)
         if is_constant and not others and is_worth_sealing(first):
             return [sealed_copy(first)]
@@ -186,7 +123,7 @@ class Cloner:
             is_marker = issubclass(type(node.original), MARKERS)
             node.is_copied |= node.is_state and (is_mutable or is_marker)
         copied = [node for node in self._nodes.values() if node.is_copied]
-        for node in _with_holders(copied, lambda holder: holder.anatomy is not ARRAY):
+        for node in self._graph.with_holders(copied, lambda holder: holder.anatomy is not ARRAY):
             node.is_copied = True
 
     # Making the copies
@@ -204,7 +141,8 @@ class Cloner:
     def _fill(self, nodes: list[Node]) -> None:
         """Hashing comes last, and from the inside out, since a hash may read the key's state."""
         frozen = [node for node in nodes if node.anatomy.hashes_parts and node.anatomy.build]
-        waiting = {id(node.original) for node in _with_holders(frozen, lambda n: n.anatomy.build)}
+        unbuilt = self._graph.with_holders(frozen, lambda holder: holder.anatomy.build)
+        waiting = {id(node.original) for node in unbuilt}
         late = []
         for node in reversed(nodes):
             if node.anatomy.hashes_parts or not waiting.isdisjoint(map(id, node.parts)):
@@ -252,21 +190,3 @@ class Cloner:
     def _unbuilt(self, values: Iterable[Any]) -> Iterator[Node]:
         nodes = (self._nodes.get(id(value)) for value in values if id(value) not in self._clones)
         return (node for node in nodes if node and node.is_copied)
-
-
-def _with_holders(nodes: list[Node], counts: Callable[[Node], object]) -> set[Node]:
-    """The nodes, and all that hold them by way of holders that count."""
-    found, pending = set(nodes), list(nodes)
-    while pending:
-        for holder in pending.pop().holders:
-            if holder not in found and counts(holder):
-                found.add(holder)
-                pending.append(holder)
-    return found
-
-
-def global_generators() -> list[object]:
-    """`np.random.normal` is a bound method of one of these, and must keep drawing from it."""
-    methods: list[Any] = [np.random.normal, random.random]
-    of_numpy, of_python = (method.__self__ for method in methods)
-    return [of_numpy, of_numpy._bit_generator, of_python]

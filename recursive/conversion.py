@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.anatomy import Wrapped
+from recursive.anatomy import Wrapped, anatomy_of
 from recursive.arrays import Array
 from recursive.checks import check_converted
-from recursive.cloning import Cloner, Node
+from recursive.cloning import Cloner
 from recursive.core.directives import Scripted
 from recursive.markers import Attribute, MarkedArray, unmark
+from recursive.memory import owner_of
+from recursive.mentions import Mentions
 from recursive.module import Module, uninitialised
+from recursive.object_graph import Node, ObjectGraph, Share
 from recursive.objects import (
     ABSENT,
     CONTAINERS,
@@ -30,7 +33,17 @@ from recursive.objects import (
     nested_items,
     store,
 )
-from recursive.slots import RECORDS, SLOTS_ATTRIBUTE, Handle, Kind, Place, Record, Slots, slots_of
+from recursive.slots import (
+    RECORDS,
+    SLOTS_ATTRIBUTE,
+    Handle,
+    Kind,
+    Place,
+    Record,
+    Slots,
+    slots_of,
+    unwrap,
+)
 from recursive.tree import leaves
 from recursive.views import View
 
@@ -41,33 +54,37 @@ if TYPE_CHECKING:
 class Conversion:
     """One value on its way into a session, which knows nothing of it until `commit`."""
 
+    _cloner: Cloner
+
     def __init__(
-        self, session: Session, share_memory: bool = True, sealing: Container[int] = ()
+        self, session: Session, share: Share = Share.PARTS, sealing: Container[int] = ()
     ) -> None:
-        self._session = session
-        self._cloner = Cloner(self._substitute, session.owns, share_memory, sealing)
+        self._session, self._share, self._sealing = session, share, sealing
+        self._graph: ObjectGraph | None = None
         self._records: dict[int, Record] = {}
         self._arrays: list[Array] = []
         self._classes: set[type] = set()
 
     def of_model(self, value: Any, place: Place) -> Any:
-        clone = self._cloner.clone(value, place)
-        found = []
+        session, share = self._session, self._share
+        graph = ObjectGraph(value, place, share, self._substitute, session.owns, session.code)
+        self._graph, self._cloner = graph, Cloner(graph, share, self._sealing)
+        clone = self._cloner.clone()
         for node, copy in self._cloner.outcomes():
             self._classes.add(type(copy))
             is_root = copy is clone and place.parent is None
             if (is_model_class if is_root else is_module_class)(type(copy)):
-                found.append((node, copy))
-            elif isinstance(copy, np.ndarray):
+                self._describe(node, copy)
+            elif isinstance(copy, np.ndarray) and id(copy) not in self._cloner.borrowed:
                 self._arrays.append(copy)
-        hides_training = _reads_own_namespace({type(instance) for _, instance in found})
-        for node, instance in found:
-            record = self._describe(node, instance)
-            if is_module_class(type(instance)) and not hides_training:
-                _give_training_slot(record)
         for record in self._records.values():
+            if _may_hold_mode_unseen(type(record.target), graph.surroundings.mentions):
+                instance_dict(record.target).setdefault("training", record.training)
             check_converted(record)
         return clone
+
+    def new_objects(self) -> list[Any]:
+        return self._cloner.new_objects()
 
     def of_assigned(self, value: Any, place: Place) -> Any:
         """Submodules are cloned. Mere data is stored by reference, as Python would store it."""
@@ -85,6 +102,13 @@ class Conversion:
     def commit(self) -> None:
         for cls in self._classes:  # a subclass of ndarray or dict is no module, but has methods
             self._session.executor.program.see(cls)
+        if graph := self._graph:
+            self._session.code.update(graph.code)
+            for shared in graph.shared:
+                if is_module_class(type(shared)):
+                    self._session.meet(shared)
+            if _may_replace_submodules(graph):
+                self._session.expect_replacements()
         self._session.adopt(list(self._records.values()), self._arrays)
 
     def _needs_converting(self, value: Any) -> bool:
@@ -102,21 +126,16 @@ class Conversion:
             if is_own or callable(target) or not callable(value):
                 return target
             # Its holder may call it, which only the handle allows.
-            return Wrapped(target, lambda clone: self._session.handle(self._record(clone)))
+            session, records = self._session, self._records  # but not `self`, which holds this
+            return Wrapped(target, lambda clone: session.handle(_record(session, records, clone)))
         if class_member(cls, "__prepare_scriptable__") is ABSENT or self._session.owns(value):
             return value
         prepared = value.__prepare_scriptable__()
         return self._substitute(prepared) if issubclass(type(prepared), Handle) else prepared
 
-    def _record(self, clone: object) -> Record:
-        if id(clone) not in self._records:
-            place = Place(type(clone).__name__)
-            self._records[id(clone)] = Record(clone, Slots(), place, self._session)
-        return self._records[id(clone)]
-
-    def _describe(self, node: Node, clone: object) -> Record:
+    def _describe(self, node: Node, clone: object) -> None:
         """Move what the markers in the original say into the record of its clone."""
-        record, known = self._record(clone), slots_of(node.original)
+        record, known = _record(self._session, self._records, clone), slots_of(node.original)
         record.place, record.slots = node.place, known.copy() if known else Slots()
         if earlier := RECORDS.get(id(node.original)):
             record.training = earlier.training
@@ -127,7 +146,12 @@ class Conversion:
         for name, value in contents(node.original).items():
             if type(value) not in PLAIN:
                 note_markers(record.slots, clone, name, value)
-        return record
+
+
+def _record(session: Session, records: dict[int, Record], clone: object) -> Record:
+    if id(clone) not in records:
+        records[id(clone)] = Record(clone, Slots(), Place(type(clone).__name__), session)
+    return records[id(clone)]
 
 
 def note_markers(slots: Slots, owner: object, name: str, value: Any) -> None:
@@ -137,13 +161,34 @@ def note_markers(slots: Slots, owner: object, name: str, value: Any) -> None:
             slots.kinds[leaf.keys] = kind
 
 
-def _give_training_slot(record: Record) -> None:
-    target = record.target
-    if class_member(type(target), "training") is ABSENT:
-        instance_dict(target).setdefault("training", True)
+def shares_state(model: object) -> bool:
+    """Whether the model's code has another way to some of its state, which no copy would split."""
+    place = Place(type(model).__name__)
+    graph = ObjectGraph(model, place, Share.SURROUNDINGS | Share.ROOT, unwrap, lambda _: False)
+    reached = (it for it in graph.left_out.values() if issubclass(type(it), np.ndarray))
+    held = [it.original for it in graph.nodes.values() if issubclass(type(it.original), np.ndarray)]
+    overlaps = not {id(owner_of(it)) for it in reached}.isdisjoint(id(owner_of(it)) for it in held)
+    anatomies = filter(None, (anatomy_of(type(it)) for it in graph.shared))
+    return overlaps or any(anatomy.build is None for anatomy in anatomies)
 
 
-def _reads_own_namespace(classes: set[type]) -> bool:
-    """Whether a `training` that nothing asks for could change an answer, by way of `vars`."""
-    names = frozenset[str]().union(*map(names_used_by, classes))
-    return "training" not in names and not names.isdisjoint({"vars", "__dict__", "dir"})
+def _may_hold_mode_unseen(cls: type, code: Mentions) -> bool:
+    """Whether to add `training` now, for the methods that read it and run as plain Python.
+
+    Compiled code needs none. The attribute is added only where no code could tell that it was.
+    """
+    is_read = is_module_class(cls) and "training" in names_used_by(cls)
+    is_probed = code.is_reflective or "training" in code.quoted or "AttributeError" in code.names
+    is_supplied = any(class_member(cls, name) is not ABSENT for name in ("training", "__getattr__"))
+    return is_read and not (is_probed or is_supplied)
+
+
+def _may_replace_submodules(graph: ObjectGraph) -> bool:
+    code = graph.surroundings.mentions
+    if code.is_reflective or not code.names.isdisjoint(("setattr", "delattr", "add_module")):
+        return True
+    modules = [node for node in graph.nodes.values() if is_module_class(type(node.original))]
+    holders = graph.with_holders(modules, lambda _: True)
+    keys = {id(node.original) for node in holders}
+    slots = (name for node in holders for name, it in node.attributes.items() if id(it) in keys)
+    return not code.changed.isdisjoint(slots)

@@ -13,11 +13,12 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from recursive.checks import check_assignment, check_rebindable
+from recursive.checks import check_assignment, check_changeable, check_rebindable
 from recursive.containers import ModuleList
 from recursive.conversion import Conversion, note_markers
 from recursive.core.directives import Scripted
 from recursive.markers import MarkedArray, unmark
+from recursive.object_graph import Share
 from recursive.objects import PLAIN, attributes, is_module_class, items_in, nested_items
 from recursive.slots import Handle, Place, Record
 from recursive.views import VIEW_CLASSES, View, replace_contents
@@ -114,17 +115,20 @@ class Crossing:
     def assign(self, record: Record, name: str, value: Any) -> None:
         """Nothing changes until every check has passed."""
         check_rebindable(record, name)
-        conversion, slots = Conversion(self._session), record.slots.copy()
+        conversion, slots = Conversion(self._session, Share.ALL), record.slots.copy()
         note_markers(slots, record.target, name, value)
         converted = conversion.of_assigned(value, Place(f".{name}", record.place))
         check_assignment(record, slots, name, converted)
         conversion.commit()
+        replaces_modules = _holds_modules([attributes(record.target).get(name)])
         self._session.executor.program.set_attribute(record.target, name, converted)
         record.slots.kinds, record.slots.declared = slots.kinds, slots.declared
+        if replaces_modules:
+            self._session.release()
 
     def stored(self, values: tuple[Any, ...], place: Place) -> tuple[Any, ...]:
         """Convert arguments that a container is about to keep."""
-        conversions = [Conversion(self._session) for _ in values]
+        conversions = [Conversion(self._session, Share.ALL) for _ in values]
         converted = tuple(c.of_assigned(v, place) for c, v in zip(conversions, values, strict=True))
         for conversion in conversions:
             conversion.commit()
@@ -141,7 +145,7 @@ class Crossing:
     ) -> Any:
         place = Place(f".{name}[...]", record.place) if record else Place("result[...]")
         if record:
-            check_rebindable(record, name)
+            check_changeable(record, name)
         args = self.stored(args, place)
         kwargs = dict(zip(kwargs, self.stored(tuple(kwargs.values()), place), strict=True))
         before = container.copy()
@@ -152,6 +156,8 @@ class Crossing:
         except Exception:
             replace_contents(container, before)
             raise
+        if not set(map(id, items_in(container))).issuperset(map(id, items_in(before))):
+            self._session.release()
         return result
 
 

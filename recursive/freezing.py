@@ -20,9 +20,19 @@ from recursive.core.errors import ArgumentError
 from recursive.core.sealed import is_worth_sealing
 from recursive.handles import has_member
 from recursive.inventory import Inventory
-from recursive.objects import CONTAINERS, SCALARS, attributes, is_module_class
+from recursive.object_graph import Share
+from recursive.objects import (
+    ABSENT,
+    CONTAINERS,
+    SCALARS,
+    attributes,
+    class_member,
+    is_module_class,
+    names_used_by,
+)
 from recursive.script_module import ScriptModule
 from recursive.scripting import is_disabled
+from recursive.session import Session
 from recursive.slots import SLOTS_ATTRIBUTE, unwrap
 from recursive.writes import ITEM, Writes
 
@@ -43,8 +53,10 @@ def freeze(module: Any) -> Any:
         found = f"found {describe(module)}\nhint: freeze(script(model))"
         raise ArgumentError(f"freeze: expected a scripted module, {found}")
     session = module.__record__.session.fork()
-    root = session.convert(unwrap(module), share_memory=False, sealing=_weights(unwrap(module)))
-    tree.set_training(root, False)
+    root = session.convert(
+        unwrap(module), Share.PARTS & ~Share.PARAMETERS, _weights(unwrap(module))
+    )
+    _enter_eval_mode(root, session)
     inventory = Inventory(root)
     writes = Writes(inventory)
     for group in _unwritten_groups(inventory, writes):
@@ -59,6 +71,19 @@ def freeze(module: Any) -> Any:
         if has_member(frozen.__record__, name):
             session.compile(frozen.__record__, name)
     return frozen
+
+
+def _enter_eval_mode(root: object, session: Session) -> None:
+    """A shared submodule is the source's too, so its mode is not ours to change."""
+    for name, module in tree.named_modules(root):
+        is_asked = "training" in names_used_by(type(module))
+        mode = attributes(module).get("training", class_member(type(module), "training"))
+        if is_asked and not session.owns(module) and (mode is True or mode is ABSENT):
+            raise ArgumentError(
+                f"freeze: {type(root).__name__}.{name} is in training mode, and is shared, since "
+                "the code can also reach it from outside the model\nhint: call `eval()` first"
+            )
+    tree.set_training(root, False, only=session.owns)
 
 
 def _weights(root: object) -> set[int]:

@@ -13,7 +13,6 @@ from typing import Any
 
 from recursive.callables import ScriptMethod
 from recursive.checks import check_mode
-from recursive.core.declarations import constants_of
 from recursive.core.introspection import is_dunder, per_class
 from recursive.core.overloads import Overloads, declared_overloads
 from recursive.core.unsaved import AttributeNotSaved, Unsaved, complaint
@@ -62,10 +61,8 @@ def read(handle: Handle, name: str) -> Any:
         raise AttributeNotSaved(None, complaint(value))
     exposed = session.crossing.attribute(value, record, name)
     if issubclass(type(exposed), View):
-        record.views[name] = exposed
-    is_constant = name in constants_of(cls) or name in record.slots.frozen
-    # Compiled code may have folded a constant's items, so they must not change.
-    return list(value) if type(exposed) is list and is_constant else exposed
+        session.keep(exposed)
+    return exposed
 
 
 def _is_bare(cls: type, name: str) -> bool:
@@ -78,7 +75,7 @@ def write(handle: Handle, name: str, value: Any) -> None:
     record = handle.__record__
     if name == "training":
         check_mode(record, value)
-        if not has_member(record, name):
+        if not (has_member(record, name) or type(record.target).__dictoffset__):
             record.training = bool(value)
             return
     record.session.crossing.assign(record, name, value)
@@ -114,6 +111,7 @@ def make_handle(record: Record, base: type[Handle]) -> Any:
         _handle_classes(type(record.target))(base, main_name(record) is not None)
     )
     object.__setattr__(handle, "__record__", record)
+    object.__setattr__(handle, "__target__", record.target)
     _arm(handle)
     return handle
 
@@ -134,15 +132,16 @@ def refit(handle: Handle, names: Collection[str]) -> None:
 
 def _arm(handle: Handle) -> None:
     """Fill the `__call__` slot. After the first call it holds the method itself, with no detour."""
-    record = handle.__record__
+    record, target = handle.__record__, handle.__target__
     if (name := main_name(record)) is None:
         return
 
     def first_call(*args: Any, **kwargs: Any) -> Any:
         method = record.session.methods.entry(record, name)
-        if not _may_be_rebound(type(record.target), name):
+        # To capture the handle would make a cycle, and put off freeing a replaced submodule.
+        if record.handle is not None and not _may_be_rebound(type(target), name):
             quickest = method.direct if isinstance(method, ScriptMethod) else method
-            object.__setattr__(handle, "__call__", quickest)
+            object.__setattr__(record.handle, "__call__", quickest)
         return method(*args, **kwargs)
 
     object.__setattr__(handle, "__call__", first_call)

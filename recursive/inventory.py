@@ -20,7 +20,6 @@ import numpy as np
 from recursive import tree
 from recursive.anatomy import anatomy_of
 from recursive.checks import is_constant
-from recursive.cloning import global_generators
 from recursive.core.base.bindings import all_nodes
 from recursive.core.base.boundary import is_generated, is_library
 from recursive.core.base.objects import CONSTRUCTORS
@@ -32,6 +31,7 @@ from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import python
 from recursive.methods import is_housekeeping
 from recursive.objects import ABSENT, CONTAINERS, nested_items
+from recursive.streams import global_generators
 
 _PASSIVE = (*CONTAINERS, np.ndarray, frozenset, range, slice, type, ModuleType)
 

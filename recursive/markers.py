@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -43,6 +44,13 @@ class MarkedArray(np.ndarray[Any, Any], Marked):
 
 class Parameter(MarkedArray):
     """A learnt array: `self.weight = Parameter(w)`. A scripted module shares its memory."""
+
+    def __array_finalize__(self, source: object) -> None:
+        PARAMETERS[id(self)] = self
+
+
+PARAMETERS: WeakValueDictionary[int, Parameter] = WeakValueDictionary()
+"""All that are alive, by `id`, so that a plain view of one can be known for what it is."""
 
 
 class Buffer(MarkedArray):

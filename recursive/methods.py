@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _OUR_MODULES = (Module.__module__, ModuleList.__module__)
 _LISTINGS = (ModuleList.__iter__, ModuleList.__reversed__, ModuleDict.values, ModuleDict.items)
+_REMOVALS = ("__delitem__", "__setitem__", "add_module", "pop", "update")
 _REGISTRATIONS = (Module.add_module, Module.register_buffer, Module.register_parameter)
 
 
@@ -109,7 +110,7 @@ class Methods:
         """These only rearrange submodules, so there is nothing to gain from compiling them."""
         if fn in _REGISTRATIONS:  # they assign, and it is the handle that converts
             return MethodType(fn, self._session.handle(record))
-        crossing = self._session.crossing
+        crossing, target = self._session.crossing, record.target
         finish = crossing.iterated if fn in _LISTINGS else crossing.result
         takes_iterable = fn.__name__ in ("extend", "__iadd__", "update")
 
@@ -119,6 +120,9 @@ class Methods:
                 values = tuple(dict(it) if hasattr(it, "keys") else list(it) for it in values)
             values = crossing.stored(values, Place("[...]", record.place))
             named = dict(zip(kwargs, values[len(args) :], strict=True))
-            return finish(fn(record.target, *values[: len(args)], **named))
+            result = fn(target, *values[: len(args)], **named)
+            if fn.__name__ in _REMOVALS:
+                self._session.release()
+            return finish(result)
 
         return method

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 from numpy.typing import ArrayLike, DTypeLike
@@ -11,7 +12,7 @@ from recursive import tree
 from recursive.arrays import Array
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.markers import Attribute, Buffer, Parameter
-from recursive.slots import SLOTS_ATTRIBUTE, Kind, Slots, slots_of, unwrap
+from recursive.slots import EAGER_MODULES, SLOTS_ATTRIBUTE, Kind, Slots, slots_of, unwrap
 from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
 
 
@@ -116,6 +117,8 @@ def _slots(module: Module, name: str) -> Slots:
     if SLOTS_ATTRIBUTE not in namespace:
         raise uninitialised(type(module), f"{type(module).__name__}.{name}")
     namespace[SLOTS_ATTRIBUTE] = slots = slots_of(module) or Slots()
+    with suppress(TypeError):  # a subclass of `tuple` has no weak references
+        EAGER_MODULES[id(module)] = module
     return slots
 
 

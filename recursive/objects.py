@@ -152,7 +152,7 @@ def names_used_by(cls: type) -> frozenset[str]:
     """Every global, attribute and string that the methods of a class spell out."""
     return frozenset(
         name
-        for code in _code_in(cls)
+        for code in code_in(cls)
         for name in (*code.co_names, *code.co_consts)
         if isinstance(name, str)
     )
@@ -162,13 +162,14 @@ def assigns(cls: type, name: str) -> bool:
     """Whether a method of the class may assign the attribute `name`."""
     return name in names_used_by(cls) and any(
         step.argval == name and step.opname in ("STORE_ATTR", "LOAD_CONST")
-        for code in _code_in(cls)
+        for code in code_in(cls)
         if name in code.co_names or name in code.co_consts
         for step in dis.get_instructions(code)
     )
 
 
-def _code_in(cls: type) -> Iterator[CodeType]:
+def code_in(cls: type) -> Iterator[CodeType]:
+    """That of each method, and of each function that a method defines."""
     members = (member for base in cls.__mro__ for member in vars(base).values())
     functions = [fn for it in members for fn in functions_in(it) if type(fn) is FunctionType]
     functions += [inspect.unwrap(fn) for fn in functions if hasattr(fn, "__wrapped__")]

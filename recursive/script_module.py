@@ -15,6 +15,7 @@ from recursive.callables import ScriptCallable
 from recursive.checks import check_deletable
 from recursive.core.errors import ScriptError
 from recursive.extending import define_methods
+from recursive.object_graph import Share
 from recursive.objects import attributes
 from recursive.slots import Handle, Kind, unwrap
 from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
@@ -65,11 +66,11 @@ class ScriptModule(Handle, metaclass=ScriptClass):
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` on this module and on all below it."""
-        tree.set_training(unwrap(self), mode)
+        tree.set_training(self, mode)
         return self
 
     def eval(self) -> Self:
-        tree.set_training(unwrap(self), False)
+        tree.set_training(self, False)
         return self
 
     def named_parameters(self) -> Iterator[tuple[str, Array]]:
@@ -173,6 +174,7 @@ class ScriptModule(Handle, metaclass=ScriptClass):
         delattr(unwrap(self), name)
         self.__record__.slots.kinds.pop((name,), None)
         handles.forget(self, name)
+        self.__record__.session.release()
 
     def __dir__(self) -> list[str]:
         return sorted({*dir(ScriptModule), *dir(self.__class__), *attributes(unwrap(self))})
@@ -191,7 +193,7 @@ class ScriptModule(Handle, metaclass=ScriptClass):
     def __deepcopy__(self, memo: object) -> ScriptModule:
         """An independent module, which shares not even its parameters."""
         session = self.__record__.session.fork()
-        return session.handle_on(session.convert(unwrap(self), share_memory=False))
+        return session.handle_on(session.convert(unwrap(self), Share.SURROUNDINGS))
 
     def __copy__(self) -> NoReturn:
         raise TypeError("a ScriptModule cannot be shallowly copied; use copy.deepcopy")

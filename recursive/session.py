@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary, ref
 
 from recursive.arrays import Array
 from recursive.callables import ScriptCallable
@@ -17,6 +18,7 @@ from recursive.crossing import Crossing
 from recursive.handles import make_handle
 from recursive.methods import Methods
 from recursive.namesakes import Namesakes
+from recursive.object_graph import Share
 from recursive.objects import SCALARS, attributes, class_members
 from recursive.script_module import ScriptModule
 from recursive.slots import RECORDS, Place, Record, Slots, path_in_model, slots_of
@@ -31,6 +33,14 @@ class Options:
     optimize: bool = True
     require_native: bool = False
     check_types: bool = True
+
+
+class _Cache:
+    """A cycle, so that even with no owner it lasts until the garbage collector next looks at it."""
+
+    def __init__(self) -> None:
+        self.held: dict[int, object] = {}
+        self._cycle = self
 
 
 class Session:
@@ -50,18 +60,23 @@ class Session:
         self.executor.program.path_of = path_in_model
         self.crossing, self.methods = Crossing(self), Methods(self)
         self.records: dict[int, Record] = {}
-        """The converted objects, by `id`."""
+        """The converted objects that are alive, by `id`."""
+        self.code: WeakSet[Any] = WeakSet()
+        """The classes and the functions in the state."""
+        self.replicas_made = 0
         self.entry_names: list[str] = []
         self.namesakes = Namesakes()
         self._visitors: WeakValueDictionary[int, Record] = WeakValueDictionary()
         """Objects that compiled code has put in the state, for as long as a handle is on them."""
         self._arrays: WeakValueDictionary[int, Array] = WeakValueDictionary()
         self._classes: set[type] = set()
+        self._strong: dict[int, Record] = {}
+        """The records that keep their objects alive."""
+        self._lasting_cache: _Cache | None = _Cache()
+        self._cache = ref(self._lasting_cache)
 
-    def convert(
-        self, model: object, share_memory: bool = True, sealing: Container[int] = ()
-    ) -> Any:
-        conversion = Conversion(self, share_memory, sealing)
+    def convert(self, model: object, share: Share = Share.ALL, sealing: Container[int] = ()) -> Any:
+        conversion = Conversion(self, share, sealing)
         clone = conversion.of_model(model, Place(type(model).__name__))
         conversion.commit()
         return clone
@@ -77,16 +92,25 @@ class Session:
     def adopt(self, records: list[Record], arrays: Iterable[Array]) -> None:
         """Take in converted objects, and compile the exported methods of classes new to us."""
         for record in records:
-            self.executor.program.see(record.target)
+            self.meet(record.target)
             self.offer_constants(record)
         for record in records:
             self.records[id(record.target)] = RECORDS[id(record.target)] = record
+            if not record.is_weak:
+                self._strong[id(record.target)] = record
         self._arrays.update((id(array), array) for array in arrays)
         for record in records:
             if (cls := type(record.target)) not in self._classes:
                 for name in exported_names(cls):
                     self.compile(record, name)
                 self._classes.add(cls)
+
+    def meet(self, module: object) -> None:
+        """Note the class of a module in the state, whether that is our copy or is shared."""
+        self.code.add(cls := type(module))
+        self.executor.program.see(cls)
+        if cls.__dictoffset__:
+            self.executor.program.with_mode.add(cls)
 
     def offer_constants(self, record: Record) -> None:
         """Let the compiler fold the numbers in frozen slots."""
@@ -105,10 +129,32 @@ class Session:
         return key in self.records or key in self._arrays or key in self._visitors
 
     def handle(self, record: Record) -> ScriptModule:
-        if record.handle is None:
-            record.handle = make_handle(record, ScriptModule)
-        handle: ScriptModule = record.handle
+        handle: ScriptModule | None = record.handle
+        if handle is None:
+            record.handle = handle = make_handle(record, ScriptModule)
+            if id(record.target) in self.records:
+                self.keep(handle)
         return handle
+
+    def keep(self, stand_in: object) -> None:
+        """Keep a handle or a view, so that the next read gives the same one, and quickly."""
+        if (cache := self._cache()) is None:
+            self._cache = ref(cache := _Cache())
+        cache.held[id(stand_in)] = stand_in
+
+    def expect_replacements(self) -> None:
+        """From now on, let no handle or view keep a submodule past the next collection."""
+        self._lasting_cache = None
+
+    def release(self) -> None:
+        """Let go of the submodules that Python has just taken out of the state."""
+        self.expect_replacements()
+        if cache := self._cache():
+            cache.held.clear()
+        for key in list(self._strong):
+            # Its record has one reference, and the argument here is the other.
+            if sys.getrefcount(self._strong[key].target) <= 2:
+                self._strong.pop(key).forget(key)
 
     def handle_on(self, target: object, place: Place | None = None) -> ScriptModule:
         record = self.records.get(id(target)) or self._visitors.get(id(target))

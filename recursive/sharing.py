@@ -39,7 +39,7 @@ _kept: OrderedDict[Hashable, _Kept] = OrderedDict()
 
 def share(session: Session, function: FunctionType | None = None) -> None:
     """Call it when `session` has compiled its entries, or `function`, and has run nothing."""
-    executor, targets = session.executor, [record.target for record in session.records.values()]
+    executor, targets = session.executor, [it.target for it in list(session.records.values())]
     state = frozenset(slot for target in targets for slot in _slot_types(target))
     with COMPILER:
         code = session.options, executor.program.seal()

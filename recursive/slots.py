@@ -7,9 +7,11 @@ A converted object has no marks left in it, so they are kept beside it, in a `Re
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 from recursive.annotations.declared import Declared, optional
 from recursive.annotations.hints import Scope, declare
@@ -75,34 +77,65 @@ class Place:
         return "".join(reversed(steps))
 
 
-@dataclass(eq=False)
 class Record:
-    """A converted object. Its session keeps the record alive, and so its `id` valid."""
+    """What is known of a converted object. It keeps neither that nor its handle alive.
 
-    target: Any
-    slots: Slots
-    place: Place
-    session: Session
-    training: bool = True
-    """The mode of an object that has no `training` attribute to hold it."""
-    handle: Any = None
-    views: dict[str, Any] = field(default_factory=dict)
-    """The last view read from each slot, kept so that the next read need not build it again."""
+    The exception is an object whose class has `__slots__` and allows no weak reference.
+    """
+
+    def __init__(
+        self, target: Any, slots: Slots, place: Place, session: Session, training: bool = True
+    ) -> None:
+        self.slots, self.place, self.session = slots, place, session
+        self.training = training
+        """The mode of an object that has no `training` attribute to hold it."""
+        self.is_weak = bool(type(target).__weakrefoffset__)
+        self._target: Callable[[], Any] = lambda: target
+        self._handle: Callable[[], Any] = lambda: None
+        if self.is_weak:
+            self._target = ref(target, partial(_forget, ref(self), id(target)))
+
+    @property
+    def target(self) -> Any:
+        return self._target()
+
+    @property
+    def handle(self) -> Any:
+        return self._handle()
+
+    @handle.setter
+    def handle(self, handle: Handle) -> None:
+        self._handle = ref(handle)
+
+    def forget(self, key: int) -> None:
+        """Leave the tables, before another object can come to have the `id` that is `key`."""
+        for table in (self.session.records, RECORDS):
+            if table.get(key) is self:
+                del table[key]
+
+
+def _forget(record: ref[Record], key: int, _: object) -> None:
+    if live := record():
+        live.forget(key)
 
 
 RECORDS: WeakValueDictionary[int, Record] = WeakValueDictionary()
 """By the `id` of the object, for `Module.parameters` and the like when compiled code calls them."""
 
+EAGER_MODULES: WeakValueDictionary[int, Any] = WeakValueDictionary()
+"""Each `Module` that has been told the kind of a slot, by `id`."""
+
 
 class Handle(ScriptedObject):
     """The part of a `ScriptModule` that the code below it needs."""
 
-    __slots__ = ("__dict__", "__record__", "__weakref__")
+    __slots__ = ("__dict__", "__record__", "__target__", "__weakref__")
     __record__: Record
+    __target__: Any
 
 
 def unwrap(value: Any) -> Any:
-    return value.__record__.target if issubclass(type(value), Handle) else value
+    return value.__target__ if issubclass(type(value), Handle) else value
 
 
 def path_in_model(obj: object) -> str | None:

@@ -5,7 +5,7 @@ Walks are iterative and end on cycles. They read what is stored, and call none o
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from recursive.objects import (
     is_model_class,
     is_module_class,
     items_in,
+    names_used_by,
     store,
 )
 from recursive.slots import RECORDS, Handle, Keys, Kind, Slots, slots_of, unwrap
@@ -144,20 +145,35 @@ def dotted(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-def set_training(root: object, mode: bool) -> None:
+def set_training(root: object, mode: bool, only: Callable[[object], bool] | None = None) -> None:
+    """`root` may be a handle. In a scripted model, a module that has no `training` gains one."""
+    is_scripted = issubclass(type(root), Handle) or id(root) in RECORDS
+    root = unwrap(root)
     if not isinstance(mode, (bool, np.bool_)):
         raise ArgumentError(f"{type(root).__name__}.train: expected bool, found {describe(mode)}")
-    if mode and any("training" in frozen_slots(module) for module in modules(root)):
+    found = [module for module in modules(root) if only is None or only(module)]
+    if mode and any("training" in frozen_slots(module) for module in found):
         raise frozen_error(f"{type(root).__name__}.training")
-    for module in list(modules(root)):
+    may_add = is_scripted and not _reads_own_namespace(set(map(type, found)))
+    for module in found:
         member = class_member(type(module), "training")
+        held = attributes(module).get("training", member)
         if isinstance(member, property):
             if member.fset:
                 member.fset(module, bool(mode))
-        elif isinstance(attributes(module).get("training", member), (bool, np.bool_)):
+        elif isinstance(held, (bool, np.bool_)):
             store(module, {"training": bool(mode)})
-        elif member is ABSENT and (record := RECORDS.get(id(module))):
-            record.training = bool(mode)
+        elif held is ABSENT:
+            if may_add and is_module_class(type(module)):
+                store(module, {"training": bool(mode)})
+            if record := RECORDS.get(id(module)):
+                record.training = bool(mode)
+
+
+def _reads_own_namespace(classes: set[type]) -> bool:
+    """Whether a `training` that nothing asks for could change an answer, by way of `vars`."""
+    names = frozenset[str]().union(*map(names_used_by, classes))
+    return "training" not in names and not names.isdisjoint({"vars", "__dict__", "dir"})
 
 
 def outline(root: object) -> str:
@@ -195,4 +211,4 @@ def _steps(leaf: Leaf) -> Iterator[Step]:
             yield Step(key := held._fields.index(key) if is_field else key, is_attribute=False)
             held = dict(entries(held))[key]
     if issubclass(type(held), Handle):
-        yield from (Step(name, is_attribute=True) for name in ("__record__", "target"))
+        yield Step("__target__", is_attribute=True)

@@ -17,13 +17,14 @@ from recursive import tree
 from recursive.annotations.declared import describe
 from recursive.arrays import Array
 from recursive.callables import ScriptCallable
-from recursive.cloning import global_generators
 from recursive.core.errors import ArgumentError, GradientError, VerifyError
 from recursive.core.stored import stored_in
 from recursive.gradients import gradient_function, scripted_callable
+from recursive.object_graph import Share
 from recursive.session import Options, Session
 from recursive.slots import Kind
 from recursive.state_dict import astype
+from recursive.streams import global_generators
 from recursive.strings import Text
 from recursive.tracing import checking
 from recursive.tracing.activity import TRACED_FROM
@@ -127,9 +128,7 @@ class _Subject:
     def in_float64(self) -> tuple[Any, ...]:
         """A copy of the arguments. A frozen module keeps its dtypes."""
         first = int(self.is_method)
-        models = [
-            Session(Options(False)).convert(it, share_memory=False) for it in self.args[:first]
-        ]
+        models = [Session(Options(False)).convert(it, Share.NOTHING) for it in self.args[:first]]
         for model in models:
             with contextlib.suppress(ArgumentError):
                 astype(model, np.float64)

@@ -62,7 +62,7 @@ class Callees:
         self._selectors: dict[Overloads, Callable[..., Any]] = {}
         self._getters: dict[str, _Methods] = {}
         self.methods = _Methods(self.resolve)
-        self.objects = Objects(self)
+        self.objects = Objects(self, program.with_mode)
 
     def resolve(self, callee: Any) -> Any:
         """What to call in place of `callee`, which need not be callable: the call will say so."""

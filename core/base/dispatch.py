@@ -20,6 +20,7 @@ from recursive.core.base import hooks, ordering, syntax
 from recursive.core.base.boundary import holds_user_code, is_library
 from recursive.core.base.emitter import Emitter
 from recursive.core.base.hooks import Hook, Property, Read, Special, Write
+from recursive.core.base.modes import reads_mode
 from recursive.core.base.nesting import Suite
 from recursive.core.base.roles import Callback, Role, Roles, roles_of
 from recursive.core.base.substitutes import hook_of, substitute_for
@@ -73,6 +74,8 @@ class DispatchingEmitter(Emitter):
 
     def express_getattr(self, node: Node, owner: ast.expr) -> ast.expr:
         name = node.attrs["name"]
+        if reads_mode(node):
+            return self.helper(self._objects.read_mode, owner)
         if not (classes := self._concerned(Read(name))):
             return super().express_getattr(node, owner)
         first, again = self._hold(owner)

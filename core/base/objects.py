@@ -8,14 +8,14 @@ from __future__ import annotations
 import array
 import collections
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from types import FunctionType, MethodType, WrapperDescriptorType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from recursive.core.base import runtime
-from recursive.core.base.hooks import MISSING, lookup
+from recursive.core.base.hooks import MISSING, Read, lookup
 from recursive.core.declarations import constants_of
 from recursive.core.errors import CompileError
 from recursive.core.ir import Span
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from recursive.core.base.callees import Callees
 
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__setstate__")
+_TRAINING = Read("training")
 _NUMERIC = frozenset({int, float, np.float64, np.ndarray})
 _SEQUENCES = (list, tuple, str, bytes, bytearray, collections.deque, array.array)
 
@@ -36,8 +37,8 @@ def constant_assigned(span: Span | None, cls: type, name: str) -> CompileError:
 
 
 class Objects:
-    def __init__(self, callees: Callees) -> None:
-        self._callees = callees
+    def __init__(self, callees: Callees, with_mode: Container[type]) -> None:
+        self._callees, self._with_mode = callees, with_mode
         self.resolve, self._methods = callees.resolve, callees.methods
         self.concerned = callees.concerned
 
@@ -83,6 +84,17 @@ class Objects:
             if (fallback := lookup(cls, "__getattr__")) is MISSING:
                 raise
         return self.bind(fallback, target)(name)
+
+    def read_mode(self, target: Any) -> object:
+        """See `modes`."""
+        try:
+            is_hooked = type(target) in self.concerned(_TRAINING)
+            return self.read(target, "training") if is_hooked else target.training
+        except AttributeError:
+            cls = type(target)
+            if cls not in self._with_mode or lookup(cls, "training") is not MISSING:
+                raise
+        return True
 
     def _read_present(self, target: Any, name: str) -> object:
         cls = type(target)

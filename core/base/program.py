@@ -54,6 +54,8 @@ class Program:
         self.hierarchy = Hierarchy(self.lock, self.assumptions.about_class)
         self.is_popular = False
         """Whether its code has been scripted more than once, and so is worth compiling at once."""
+        self.with_mode: set[type] = set()
+        """The classes whose instances are in training until they are told otherwise."""
         self.callees = Callees(self)
         self.frozen: set[tuple[type, str]] = set()
         """The attributes whose numbers are worth folding, though no class says so."""

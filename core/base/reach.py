@@ -302,6 +302,8 @@ class _Walker:
         return None if member is MISSING or type(member) is bool else Known(member, step, owner)
 
     def _is_absent(self, target: object, name: str) -> bool:
+        if name == "training" and type(target) in self._program.with_mode:
+            return False
         return facts.lacks(target, name) and not self._assignments().may_create(name)
 
     def _assignments(self) -> Assignments:

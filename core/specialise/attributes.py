@@ -103,14 +103,12 @@ def get_attribute(cx: Context, owner: Symbol, name: str) -> Symbol:
 def behind_handle(cx: Context, handle: Symbol) -> Symbol:
     """The object that a `ScriptModule` is on."""
     pointer, examples = _pointer_and_examples(cx, handle)
-    for name in ("__record__", "target"):
-        examples = [getattr(example, name) for example in examples]
-        loaded = cx.ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name=name)
-        found = cx.loader.load(loaded, examples, (class_of(handle), name))
-        if not (isinstance(found, Value) and isinstance(found.type, Instance)):
-            raise Unsupported(f"this scripted {describe(handle)} has no native form")
-        pointer = found
-    return pointer
+    targets = [example.__target__ for example in examples]
+    loaded = cx.ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name="__target__")
+    found = cx.loader.load(loaded, targets, (class_of(handle), "__target__"))
+    if not (isinstance(found, Value) and isinstance(found.type, Instance)):
+        raise Unsupported(f"this scripted {describe(handle)} has no native form")
+    return found
 
 
 def _of_handle(cx: Context, handle: Symbol, name: str) -> Symbol:

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from recursive.core.base.modes import reads_mode
 from recursive.core.ir import Node, Op
 from recursive.core.ir.liveness import Entry, leaves
 from recursive.core.library import detours, operators, subscripts
 from recursive.core.ops import control, python
+from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import as_symbol
@@ -26,6 +28,7 @@ from recursive.core.specialise.symbols import (
     Known,
     Symbol,
     class_of,
+    is_constant,
     is_dynamic,
     lift,
     tuple_of,
@@ -112,7 +115,10 @@ def _closure(cx: Context, node: Node, *parts: Symbol) -> Symbol:
 
 @_handles(python.GETATTR)
 def _getattr(cx: Context, node: Node, owner: Symbol) -> Symbol:
-    return _present(cx, attributes.get_attribute(cx, owner, node.attrs["name"]))
+    found = attributes.get_attribute(cx, owner := cx.member(owner), node.attrs["name"])
+    if is_constant(found, UNBOUND) and reads_mode(node) and class_of(owner) in cx.program.with_mode:
+        return Known(True)
+    return _present(cx, found)
 
 
 @_handles(python.SETATTR)

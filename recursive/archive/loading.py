@@ -74,6 +74,7 @@ def _remake(manifest: Fields) -> Any:
     if type(root) is Inert:
         raise root.refusal()
     records = [_record(fields, session) for fields in manifest.groups("converted")]
+    session.expect_replacements()
     arrays = [made for made in table.objects if issubclass(type(made), np.ndarray)]
     try:
         session.adopt([record for record in records if record], arrays)

@@ -17,9 +17,11 @@ from recursive import tree
 from recursive.archive import Permissions
 from recursive.archive.loading import load
 from recursive.callables import ScriptCallable
+from recursive.conversion import shares_state
 from recursive.core.locking import COMPILER
 from recursive.core.sandbox import Sandbox
 from recursive.inventory import Inventory
+from recursive.object_graph import Share
 from recursive.session import Session
 from recursive.slots import Kind, unwrap
 from recursive.writes import Writes
@@ -78,6 +80,7 @@ def _is_reusable(scripted: Any) -> bool:
     session, root = _parts(scripted)
     inventory = Inventory(root)
     is_passive = inventory.has_passive_surroundings(session.records)
+    is_passive &= not shares_state(root)
     return is_passive and not Writes(inventory).may_change_surroundings()
 
 
@@ -89,7 +92,7 @@ def _copy(template: Any) -> Any:
     session = session.fork(share_code=True)
     # Sharing spares a copy of what is read-only, but would tie the parameters as well.
     has_parameters = any(tree.named_arrays(root, Kind.PARAMETER))
-    root = session.convert(root, share_memory=not has_parameters)
+    root = session.convert(root, Share.NOTHING if has_parameters else Share.PARAMETERS)
     if is_callable:
         return session.methods.bind(MethodType(template.original.__func__, root), root)
     return session.handle_on(root)

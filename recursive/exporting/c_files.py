@@ -17,6 +17,7 @@ from recursive.core.standalone.obstacles import Refused
 from recursive.exporting.examples import Example, examples_of, located, state_paths
 from recursive.exporting.header import header_of, is_identifier, is_reserved
 from recursive.files import replacing
+from recursive.object_graph import Share
 from recursive.script_module import ScriptModule
 
 
@@ -71,7 +72,7 @@ def _rehearsal(scripted: Any, example: Example) -> Callable[[Sequence[object]], 
             raise ExportError("that would change more than the model's own state")
         root = example.root
         if root is not None:
-            root = session.fork().convert(root, share_memory=False)
+            root = session.fork().convert(root, Share.NOTHING)
         arguments = [
             copy.deepcopy(it) if position in example.given else root if it is example.root else it
             for position, it in enumerate(example.arguments)

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
-from recursive.cloning import global_generators
 from recursive.core.base.boundary import is_library
 from recursive.core.base.generated import function_from
 from recursive.core.errors import CompileError, TraceMismatch, TracerWarning
@@ -22,6 +21,7 @@ from recursive.core.frontend import graph_of
 from recursive.core.ir import Block, Node
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import control
+from recursive.streams import global_generators
 from recursive.tracing import checking
 from recursive.tracing.activity import TRACE_MARK, TRACED_FROM, Call, tracing
 from recursive.tracing.places import Places

@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recursive.callables import ScriptCallable
-from recursive.cloning import global_generators
 from recursive.core.base.boundary import (
     CACHE_WRAPPER,
     is_library,
@@ -30,6 +29,7 @@ from recursive.core.introspection import cells_of
 from recursive.markers import unmark
 from recursive.objects import ABSENT, SCALARS
 from recursive.slots import Handle
+from recursive.streams import global_generators
 from recursive.tracing import contents
 from recursive.tracing.effects import GENERATORS
 from recursive.tracing.gradients import CompiledGradient

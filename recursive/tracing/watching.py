@@ -113,9 +113,8 @@ class Watcher:
             return member.func(obj)
 
     def _guard_absence(self, holder: Holder, name: str) -> None:
-        """Conversion gives every module a `training`."""
         has_fallback = class_member(type(holder.target), "__getattr__") is not ABSENT
-        if not (has_fallback or name == "training" or Name(name) in holder.first):
+        if not (has_fallback or Name(name) in holder.first):
             tape, spell = self._recording.tape, self._recording.speller.spell
             found = tape.call(spell(hasattr), holder.node, spell(name))
             self._recording.guards.truth(found, False)

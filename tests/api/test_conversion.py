@@ -31,6 +31,13 @@ class Bag:
     def get(self, name):
         return getattr(self, name)
 
+    def closure(self):
+        near = [self]
+        return lambda name: near[0].get(name)
+
+    def default(self):
+        return lambda name, part=self: part.get(name)
+
 
 class Marker:
     pass
@@ -193,15 +200,14 @@ def test_the_global_generators_stay_global():
 
 def test_callables_that_refer_to_state_are_bound_to_the_clone():
     part, log = Bag(), []
-    near = [part]
     copied = clone(
         part=part,
         log=log,
         method=part.get,
         partial=functools.partial(Bag.get, part),
         cached=functools.cache(part.get),
-        closure=lambda name: near[0].get(name),
-        default=lambda name, part=part: part.get(name),
+        closure=part.closure(),
+        default=part.default(),
         append=log.append,
         ref=weakref.ref(part),
         proxy=weakref.proxy(part),

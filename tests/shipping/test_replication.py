@@ -1,4 +1,6 @@
+import copy
 import gc
+import random
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -89,3 +91,51 @@ def test_an_unscripted_model_is_refused_unless_scripting_is_disabled(monkeypatch
     left, right = replicate(script(Recurrent()), 2)
     left.forward(X)
     assert (left.steps, right.steps) == (1, 0)
+
+
+class Noisy:
+    def __init__(self, source):
+        self.source = source
+
+    def forward(self):
+        if callable(self.source):
+            return self.source()
+        if isinstance(self.source, np.random.BitGenerator):
+            return self.source.random_raw()
+        return self.source.random()
+
+
+def with_a_normal_in_hand():
+    (legacy := np.random.RandomState(0)).normal()
+    return legacy.normal
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: np.random.default_rng(0),
+        lambda: np.random.default_rng(0).normal,
+        lambda: np.random.Generator(np.random.Philox(0)),
+        lambda: np.random.MT19937(0),
+        lambda: np.random.RandomState(0),
+        with_a_normal_in_hand,
+        lambda: random.Random(0),
+        lambda: random.Random(0).random,
+    ],
+)
+def test_replicas_have_independent_and_reproducible_streams(make):
+    def draws():
+        fast = script(Noisy(make()), optimize=False)
+        first, second = replicate(fast, 2)
+        return [it() for it in (fast, *replicate(fast, 1), *replicate(first, 1), first, second)]
+
+    found = draws()
+    assert found == draws() and len(set(found)) == 5
+    assert found[0] == Noisy(make()).forward()
+
+
+def test_replicas_draw_natively_and_spawn_apart():
+    replicas = replicate(script(Noisy(np.random.default_rng(0)), require_native=True), 2)
+    twins = [copy.deepcopy(it.source) for it in replicas]
+    assert [it() for it in replicas] == [it.random() for it in twins]
+    assert len({it.source.spawn(1)[0].random() for it in replicas}) == 2

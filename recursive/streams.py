@@ -1,0 +1,47 @@
+"""Give copies of random generators streams of their own."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import random
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+GENERATORS = (
+    *(np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence),
+    random.Random,
+)
+
+
+def branch_streams(copies: Iterable[Any], branch: int) -> None:
+    """Seed each generator among `copies` afresh, from its present state and the number `branch`.
+
+    A `Generator` or a `RandomState` draws from a bit generator, which was copied with it.
+    """
+    generators = {id(it): it for it in copies if issubclass(type(it), GENERATORS)}.values()
+    for it in generators:
+        if isinstance(it, np.random.BitGenerator):
+            seeds = np.random.SeedSequence(_seed(it.state, branch))
+            it.__setstate__(type(it)(seeds).__getstate__())  # type: ignore[attr-defined]
+        elif isinstance(it, np.random.SeedSequence):
+            np.random.SeedSequence.__init__(it, _seed(it.state, branch), pool_size=it.pool_size)
+        elif isinstance(it, random.Random):
+            it.seed(_seed(random.Random.getstate(it), branch))
+    for it in generators:
+        if isinstance(it, np.random.RandomState):  # it may have kept a normal draw in hand
+            it.set_state({**it.get_state(legacy=False), "has_gauss": 0})
+
+
+def global_generators() -> list[object]:
+    """`np.random.normal` is a bound method of one of these, and must keep drawing from it."""
+    methods: list[Any] = [np.random.normal, random.random]
+    of_numpy, of_python = (method.__self__ for method in methods)
+    return [of_numpy, of_numpy._bit_generator, of_python]
+
+
+def _seed(state: object, branch: int) -> int:
+    text = json.dumps([state, branch], default=lambda numbers: np.asarray(numbers).tolist())
+    return int.from_bytes(hashlib.sha256(text.encode()).digest())

@@ -29,7 +29,7 @@ class TraceMismatch(ArgumentError):
 
 
 class TracerWarning(UserWarning):
-    """A trace may not hold for other data: a value decided a branch, or left the trace."""
+    """A trace holds only for some data, or `compile` runs some code as plain Python."""
 
 
 class ArchiveError(ScriptError):

@@ -53,9 +53,9 @@ def verify(target: Any, args: Any, loss_fn: Callable[..., Any] = np.sum) -> None
         raise ArgumentError(f"verify: expected a function as `loss_fn`, found {describe(loss_fn)}")
     subject = _Subject.of(target, args if type(args) is tuple else (args,))
     with subject.restoring() as snapshot:
-        expected = checking.outcome(subject.run_original, snapshot, ())
+        expected = checking.outcome(subject.run_original, snapshot)
         snapshot.restore()
-        found = checking.outcome(subject.run_compiled, snapshot, ())
+        found = checking.outcome(subject.run_compiled, snapshot)
         snapshot.restore()
         result = subject.run_original()
     if how := checking.difference(expected, found, _DIGITS):

@@ -30,12 +30,12 @@ _NOTHING = "<unbound>"
 def code_of(graph: Graph, constants: dict[str, object] | None = None) -> str:
     """Objects that source cannot spell or import become globals, and are added to `constants`."""
     with deep_stack():
-        return ast.unparse(definition_for(graph, {} if constants is None else constants)) + "\n"
+        vocabulary = Vocabulary(graph, {} if constants is None else constants)
+        return ast.unparse(definition_for(graph, vocabulary)) + "\n"
 
 
-def definition_for(graph: Graph, constants: dict[str, object]) -> ast.FunctionDef:
+def definition_for(graph: Graph, vocabulary: Vocabulary) -> ast.FunctionDef:
     """What `code_of` prints, at the lines of the graph's source."""
-    vocabulary = Vocabulary(graph, constants)
     cells = [Cell(name, is_global=True) for name in graph.free_variables]
     function = SourceWriter(vocabulary, graph, cells, set()).definition(identifier(graph.name))
     function.body[:0] = vocabulary.imports_for(function)
@@ -291,6 +291,11 @@ class SourceWriter(Writer):
         if self.suite.statements:
             failure = self.vocabulary.name_for(AssertionError)
             self.suite.statements[-1] = idioms.as_assert(self.suite.statements[-1], failure)
+
+    def write_precondition(self, node: Node) -> None:
+        instances = self.operands(node.inputs)
+        if check := self.vocabulary.for_precondition(node):
+            self.add(ast.Expr(syntax.call(check, *instances)))
 
     def write_unsupported(self, node: Node) -> None:
         error = node.attrs["error"]

@@ -248,6 +248,10 @@ class Emitter(Writer):
         run = syntax.attribute(self.reference(node.attrs["unit"]), "run")
         self.define_all(node.results, syntax.call(run, *self.operands(node.inputs)))
 
+    def write_precondition(self, node: Node) -> None:
+        check = syntax.attribute(self.reference(node.attrs["_conditions"]), "check")
+        self.add(ast.Expr(syntax.call(check, *self.operands(node.inputs))))
+
     def write_unsupported(self, node: Node) -> None:
         self.add(ast.Expr(self.helper(runtime.refuse, node.attrs["error"])))
 

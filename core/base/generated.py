@@ -9,8 +9,9 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from recursive.core.base.code import definition_for
+from recursive.core.base.vocabulary import Vocabulary
 from recursive.core.frontend.limits import deep_stack
-from recursive.core.ir import Graph
+from recursive.core.ir import Graph, Node
 from recursive.core.stored import STORED, Facts, Stored
 
 
@@ -21,13 +22,23 @@ class _Generated:
     """Kept, since its `id` is the key."""
 
 
+class _InProcess(Vocabulary):
+    def __init__(self, graph: Graph, namespace: dict[str, Any]) -> None:
+        super().__init__(graph, namespace)
+        self._namespace = namespace
+
+    def for_precondition(self, node: Node) -> ast.expr:
+        self._namespace[name := "<precondition>"] = node.attrs["_conditions"].check
+        return ast.Name(name, ast.Load())
+
+
 def function_from(graph: Graph, names: dict[str, Any], module_name: str) -> FunctionType:
     """`names` are its globals. The graph must have no free variables."""
     namespace = vars(module := ModuleType(module_name))
     # C code imports through its caller's `__builtins__`, as NumPy does at the first `str(array)`.
     namespace.update(names, __builtins__=builtins)
     with deep_stack():
-        tree = ast.Module([definition_for(graph, namespace)], [])
+        tree = ast.Module([definition_for(graph, _InProcess(graph, namespace))], [])
         outer = compile(tree, graph.span.source.path, "exec", dont_inherit=True)
     code = next(it for it in outer.co_consts if isinstance(it, CodeType))
     code = code.replace(co_qualname=graph.qualified_name)

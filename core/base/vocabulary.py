@@ -43,6 +43,10 @@ class Vocabulary:
         """What to print in place of an `import`: its result, or a statement that raises."""
         return None
 
+    def for_precondition(self, node: Node) -> ast.expr | None:
+        """The function that checks it, unless the text is to mean the same in another process."""
+        return None
+
     def imports_for(self, tree: ast.AST) -> list[ast.stmt]:
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         return [statement for name, statement in self._imports.items() if name in used]

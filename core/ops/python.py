@@ -107,6 +107,9 @@ With `name` None it is `import module as result`. `module` is "" in `from . impo
 YIELD_FROM = Op("yield_from", Effect.ANY)
 """`yield_from(iterable)` gives what the iterable returned."""
 
+PRECONDITION = Op("precondition", Effect.ANY)
+"""`precondition[_conditions](*instances)` checks a trace's `Preconditions`. No result."""
+
 UNSUPPORTED = Op("unsupported", Effect.ANY)
 """`unsupported[error]` raises the `CompileError` of code that has no graph. No result.
 

@@ -194,7 +194,7 @@ def _of_object(cx: Context, owner: Symbol, name: str) -> Symbol:
         return calls.call(cx, Known(member.fget), [owner])
     if isinstance(member, _TUPLE_FIELD):
         return sequences.item(cx, owner, cls._fields.index(name))  # type: ignore[attr-defined]
-    if isinstance(member, types.FunctionType) and _has_method(cx, owner, name, member):
+    if isinstance(member, types.FunctionType) and has_method(cx, owner, name, member):
         return bind(member, owner)
     if not _is_passive(member):
         raise Unsupported(f"`{name}` is a `{type(member).__name__}`, which has no native form")
@@ -216,7 +216,7 @@ def _is_passive(member: object) -> bool:
     return is_simple or not hasattr(type(member), "__get__")
 
 
-def _has_method(cx: Context, owner: Symbol, name: str, function: object) -> bool:
+def has_method(cx: Context, owner: Symbol, name: str, function: object) -> bool:
     """Whether the instance leaves the method of its class in force, with a guard if it does."""
     ir = cx.ir
     if isinstance(owner, Built):

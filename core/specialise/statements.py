@@ -14,7 +14,7 @@ from recursive.core.ir.liveness import Entry, leaves
 from recursive.core.library import detours, operators, subscripts
 from recursive.core.ops import control, python
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
+from recursive.core.specialise import attributes, calls, dicts, iteration, preconditions, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context, Handler, RolledLoop
@@ -87,6 +87,11 @@ def _global(cx: Context, node: Node) -> Symbol:
         return cx.loader.adopt_constant(function.read_global(name), (id(function.namespace), name))
     except NameError:
         raise Unsupported(f"`{name}` is not defined yet") from None
+
+
+@_handles(python.PRECONDITION)
+def _precondition(cx: Context, node: Node, *instances: Symbol) -> None:
+    preconditions.guard(cx, node.attrs["_conditions"], instances)
 
 
 @_handles(python.CELL)

@@ -42,6 +42,9 @@ class _Globals(Vocabulary):
         self._taken.add(name := self._name_for(value))
         return name
 
+    def for_precondition(self, node: Node) -> None:
+        node.attrs["_conditions"].check()  # an outdated trace must not come back without them
+
     def for_import(self, node: Node) -> ast.stmt | ast.expr:
         if isinstance(found := self._imported(node), ImportError):
             failure = ModuleNotFoundError if isinstance(found, ModuleNotFoundError) else ImportError

@@ -11,7 +11,7 @@ from types import MethodType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
-from recursive.core.errors import ScriptError
+from recursive.core.errors import CompileError, ScriptError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,6 +24,10 @@ TRACED_FROM: WeakKeyDictionary[Callable[..., Any], Callable[..., Any]] = WeakKey
 
 TRACING = threading.RLock()
 _thread: list[int] = []
+
+
+class EffectError(CompileError):
+    """The code has an effect that a trace cannot repeat. Tracing has not let it happen."""
 
 
 class Call(NamedTuple):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from recursive.callables import ScriptFunction
 from recursive.core.errors import ScriptError, TraceMismatch, TracerWarning
 from recursive.session import Options, Session
-from recursive.tracing.activity import TRACING, Call, is_tracing
+from recursive.tracing.activity import TRACING, Call, EffectError, is_tracing
 from recursive.tracing.signatures import signature_of
 
 if TYPE_CHECKING:
@@ -34,10 +34,7 @@ class Variant:
 
     @property
     def is_current(self) -> bool:
-        for variable, value in self.trace.constants:  # noqa: SIM110, since every call asks
-            if variable.read() is not value:
-                return False
-        return True
+        return self.trace.conditions.failure() is None
 
     def attempt(self, args: tuple[Any, ...]) -> Any:
         """Gives `_MISSED`, with all state as it was, if one of the trace's own guards fails."""
@@ -64,6 +61,8 @@ class Traces:
         self.hits = self.misses = 0
         self._variants: dict[object, list[Variant]] = {}
         self._latest: Variant | None = None
+        self._refusals = 0
+        """The calls since the last trace whose effects no trace could repeat."""
 
     @property
     def latest(self) -> ScriptFunction:
@@ -86,7 +85,8 @@ class Traces:
                 return result
         self.misses += 1
         if len(variants) < MAX_VARIANTS:
-            if (result := self._record(call).attempt(call.args)) is not _MISSED:
+            made = self._record_if_possible(call)
+            if made and (result := made.attempt(call.args)) is not _MISSED:
                 return result
         else:
             message = f"{self.name} has been traced {MAX_VARIANTS} times for these arguments"
@@ -112,6 +112,22 @@ class Traces:
     def untraced(self, fn: Any) -> Any:
         """What runs in place of a trace of `fn`."""
         return fn
+
+    def _record_if_possible(self, call: Call) -> Variant | None:
+        """An effect may be that of a first call only, such as filling a cache, so keep trying."""
+        if self._refusals >= MAX_VARIANTS:
+            return None
+        try:
+            variant = self._record(call)
+        except EffectError as error:
+            self._refusals += 1
+            span = error.span
+            assert span
+            message = f"{error.message}, so this call of {self.name} runs as Python"
+            warnings.warn_explicit(message, TracerWarning, span.source.path, span.line)
+            return None
+        self._refusals = 0
+        return variant
 
     def _record(self, call: Call) -> Variant:
         from recursive.tracing.recorder import record  # late, to keep `import recursive` quick

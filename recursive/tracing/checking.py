@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,14 +24,13 @@ class _Made:
     parts: Parts
 
 
-def outcome(run: Callable[[], Any], snapshot: Snapshot, ignored: Container[int]) -> Parts:
+def outcome(run: Callable[[], Any], snapshot: Snapshot) -> Parts:
     """A copy of the result and of the state, by name. The caller puts the state back."""
     parts: Parts = {"the result": run()}
     for key, state in snapshot.now().items():
-        if key not in ignored:
-            value, place = snapshot.objects[key]
-            is_random = issubclass(type(value), GENERATORS)
-            parts[f"the generator `{place}`" if is_random else f"`{place}`", key] = state
+        value, place = snapshot.objects[key]
+        is_random = issubclass(type(value), GENERATORS)
+        parts[f"the generator `{place}`" if is_random else f"`{place}`", key] = state
     return {name: _copied(part, snapshot, {}) for name, part in parts.items()}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections import OrderedDict, deque
+from collections import ChainMap, OrderedDict, UserDict, UserList, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -26,6 +26,11 @@ _BASES: tuple[Any, ...] = (OrderedDict, dict, list, deque)
 def base_of(holder: object) -> Any:
     """The standard container that it is one of, if any."""
     return next((base for base in _BASES if issubclass(type(holder), base)), None)
+
+
+def wrapped_name(cls: type) -> str | None:
+    """The attribute in which one of the library's own containers keeps its items."""
+    return "maps" if cls is ChainMap else "data" if cls in (UserDict, UserList) else None
 
 
 def of(holder: Any) -> Contents:

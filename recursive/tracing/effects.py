@@ -46,6 +46,8 @@ class Effects:
     is_metadata: bool = False
     """It tells of an array's size or type, and not of its contents."""
     fixes_sizes: bool = False
+    name: str = ""
+    """That of the function, the method or the attribute."""
 
     @property
     def gives_data(self) -> bool:
@@ -57,7 +59,10 @@ def of_operation(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Effe
     is_write = op in (python.SETATTR, python.SETITEM) or getattr(op, "plain", None)
     is_opaque = _is_opaque(owner)
     is_metadata = op is python.GETATTR and (is_opaque or attrs["name"] in _METADATA)
-    return Effects(operands[:1] if is_write else (), is_opaque=is_opaque, is_metadata=is_metadata)
+    written = operands[:1] if is_write else ()
+    return Effects(
+        written, is_opaque=is_opaque, is_metadata=is_metadata, name=attrs.get("name", "")
+    )
 
 
 def of_call(callee: Any, operands: Sequence[Any], keywords: Sequence[str | None]) -> Effects:
@@ -73,6 +78,7 @@ def of_call(callee: Any, operands: Sequence[Any], keywords: Sequence[str | None]
         is_random=home.startswith("numpy.random"),
         is_metadata=any(fn is known for known in _ON_METADATA),
         fixes_sizes=any(fn is known for known in _ALLOCATORS) and None in keywords,
+        name=str(getattr(fn, "__name__", "")),
     )
 
 
@@ -85,7 +91,7 @@ def of_method(
     written = [operands[index] for index in mutators.changed_by_member(name, keywords)]
     if name in mutators.CHANGING_MEMBERS:
         written.append(receiver)
-    return Effects(written, is_random=isinstance(owner, GENERATORS) or name == "rvs")
+    return Effects(written, is_random=isinstance(owner, GENERATORS) or name == "rvs", name=name)
 
 
 def _value(operand: Any) -> Any:

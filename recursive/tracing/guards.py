@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from recursive.tracing.spelling import Speller
 from recursive.tracing.tape import Tape
 
 _NE, _EQ = python.COMPARISONS["!="], python.COMPARISONS["=="]
+_MAX_PAIRS = 1024
+"""Past that, one test of a set of `id`s, which is not native, stands for all the pairs."""
 _ARITHMETIC = frozenset([*python.BINARY.values(), python.GETATTR, python.GETITEM])
 
 
@@ -23,7 +25,6 @@ class Guards:
     def __init__(self, tape: Tape, speller: Speller, where: Callable[[], Span]) -> None:
         self._tape, self._speller, self._where = tape, speller, where
         self._known: set[Hashable] = set()
-        self.nodes: list[Node] = []
         self.opening: list[str] = []
         """How the messages start, of the guards that come before all effects."""
         self.later: list[str] = []
@@ -54,6 +55,24 @@ class Guards:
         fails = self._tape.floating(python.IS, [value, other])
         name = f"`{text}`" if (text := describe(other)) else "the other inputs"
         self._add(value, fails, f"{{}} as another object than {name}", is_shown=False)
+
+    def all_distinct(self, values: Sequence[Value], among: Sequence[Value] | None = None) -> None:
+        """No two are one object. With `among`, it matters only that none is one of those."""
+        among, tape = values if among is None else among, self._tape
+        if (len(values) * len(among)) > _MAX_PAIRS:
+            every = list(dict.fromkeys([*values, *among]))
+            ids = tape.floating(python.SET, [self._builtin(id, value) for value in every])
+            fails = tape.floating(_NE, [self._builtin(len, ids), tape.constant(len(every))])
+            self._add(ids, fails, f"{len(every)} objects as distinct", is_shown=False)
+            return
+        done: set[Value] = set()
+        for value in values:
+            done.add(value)
+            for other in (other for other in among if other not in done):
+                self.distinct(value, other)
+
+    def message(self, what: str, where: str | None = None) -> str:
+        return f"{where or self._where()}: the trace fixed {what}"
 
     def length(self, value: Value, expected: int) -> None:
         self.equal(self._builtin(len, value), expected)
@@ -90,10 +109,10 @@ class Guards:
         if (key := self._tape.key(fails)) in self._known:
             return
         self._known.add(key)
-        self.nodes.append(node := self._tape.node(control.IF, [fails]))
-        span, text = self._where(), describe(value)
+        node = self._tape.node(control.IF, [fails])
+        text = describe(value)
         subject = f"`{text}`" if text else "a value on this line"
-        message = f"{span}: the trace fixed {what.replace('{}', subject, 1)}"
+        message = self.message(what.replace("{}", subject, 1))
         self._raise(node.add_block(), node.span, message, value if is_shown else None)
         node.add_block().append(Node(control.END, [], node.span))
         (self.opening if self._tape.guard(node) else self.later).append(message)

@@ -7,12 +7,18 @@ import functools
 import linecache
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import CodeType, FrameType
 
 from recursive.core.ir import Source, Span
+from recursive.tracing.bytecode import caught_offsets
 
 _STORES = {dis.opmap[name] for name in ("STORE_SUBSCR", "STORE_SLICE") if name in dis.opmap}
+
+
+def is_ours(namespace: Mapping[str, object]) -> bool:
+    """Whether these are the globals of our containers, which are traced as the user's code is."""
+    return str(namespace.get("__name__")).startswith("recursive.")
 
 
 class Places:
@@ -29,9 +35,7 @@ class Places:
         code = frame.f_code
         inherited = next((scope for _, scope in self._frames(frame.f_back)), "")
         self._scopes[id(frame)] = code, scope or inherited
-        if self._start is None and not str(frame.f_globals.get("__name__")).startswith(
-            "recursive."
-        ):
+        if self._start is None and not is_ours(frame.f_globals):
             self._start = code
 
     @property
@@ -65,6 +69,24 @@ class Places:
         """Whether the user's code is in the middle of an assignment to an item."""
         frame = next((frame for frame, _ in self._frames(sys._getframe(1))), None)
         return frame is not None and frame.f_code.co_code[frame.f_lasti] in _STORES
+
+    def is_catching(self) -> bool:
+        """Whether the user's code would handle an error that was raised now."""
+        frames = (frame for frame, _ in self._frames(sys._getframe(1)))
+        return any(
+            frame.f_lasti in caught_offsets(frame.f_code) and not is_ours(frame.f_globals)
+            for frame in frames
+        )
+
+    def packages_called(self, frame: FrameType | None) -> Iterator[str]:
+        """Those of the frames from this one out to the user's, and `importlib` in an import."""
+        is_below_users = True
+        while frame and frame.f_code is not self._start:
+            is_below_users &= self._scopes.get(id(frame), [None])[0] is not frame.f_code
+            package = str(frame.f_globals.get("__name__")).partition(".")[0]
+            if is_below_users or "importlib" in package:
+                yield package
+            frame = frame.f_back
 
     def _frames(self, frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:
         while frame:

@@ -18,17 +18,22 @@ from recursive.core.base.boundary import is_library
 from recursive.core.base.generated import function_from
 from recursive.core.errors import CompileError, TraceMismatch, TracerWarning
 from recursive.core.frontend import graph_of
-from recursive.core.ir import Block, Node
+from recursive.core.ir import Block, Node, Value
 from recursive.core.ir.clone import Cloner
-from recursive.core.ops import control
+from recursive.core.ops import control, python
+from recursive.core.preconditions import Method, Preconditions
 from recursive.streams import global_generators
 from recursive.tracing import checking
-from recursive.tracing.activity import TRACE_MARK, TRACED_FROM, Call, tracing
+from recursive.tracing.activity import TRACE_MARK, TRACED_FROM, TRACING, Call, tracing
+from recursive.tracing.blocks import Blocks
+from recursive.tracing.identity import Compared
 from recursive.tracing.places import Places
 from recursive.tracing.recording import Recording
-from recursive.tracing.snapshot import Snapshot, States, Variable
+from recursive.tracing.snapshot import Snapshot
 from recursive.tracing.state import Origin
 from recursive.tracing.watching import Watcher
+
+_GUARDS = (control.IF, python.PRECONDITION)
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Trace:
     opening: int
     """How many of those come before any effect."""
     pinned: list[tuple[object, str]]
-    constants: list[tuple[Variable, Any]]
+    conditions: Preconditions
     may_fail_late: bool
     """Whether a guard comes after a change to lasting state."""
     writes_arrays: bool
@@ -50,7 +55,7 @@ class Trace:
     def opening_guards(self) -> FunctionType:
         """A function that makes only the tests which come before any effect."""
         graph = graph_of(self.function)
-        ends = [0, *(i for i, node in enumerate(graph.body.nodes, 1) if node.op is control.IF)]
+        ends = [0, *(i for i, node in enumerate(graph.body.nodes, 1) if node.op in _GUARDS)]
         head, cloner = dataclasses.replace(graph, body=Block()), Cloner()
         cloner.parameters(graph.body.params, head.body)
         cloner.all(graph.body.nodes[: ends[self.opening]], head.body)
@@ -69,24 +74,17 @@ class Trace:
 def record(call: Call, name: str, is_reused: bool) -> Trace:
     """`is_reused` says that the trace is the only one that there will be, and runs on a copy.
 
-    Otherwise the caller traces again when a guard fails, so data is guarded too.
+    Otherwise the caller traces again when a guard fails.
     """
     with tracing():
-        recorder = _Recorder(call, is_reused)
+        recorder, trace = _record_settled(call, name, is_reused)
         recording = recorder.recording
-        kept: States = {}
         try:
-            try:
-                trace, kept = recorder.record(name)
-            except Exception as error:
-                if error is recording.failure or _fails(call):
-                    raise
-                raise _unsupported(error, recording) from error
             _note_escapes(recording)
-            _check(call, trace, recording, kept, is_reused)
+            with recorder.surroundings.output.silenced():
+                _check(call, trace, recording, is_reused)
         finally:
             recording.snapshot.restore()
-        recording.snapshot.restore(kept)
     notes = list(recording.warnings.values())
     recording.forget()
     for span, message in notes:
@@ -94,18 +92,50 @@ def record(call: Call, name: str, is_reused: bool) -> Trace:
     return trace
 
 
+def _record_settled(call: Call, name: str, is_reused: bool) -> tuple[_Recorder, Trace]:
+    """Record again if the run has filled a global cache, imported a module, or compared arrays."""
+    compared, has_settled = Compared.NOTHING, False
+    with contextlib.ExitStack() as undo:
+        while True:
+            recorder = _Recorder(call, is_reused, compared)
+            recording, surroundings = recorder.recording, recorder.surroundings
+            undo.callback(recording.snapshot.restore)
+            try:
+                trace = recorder.record(name)
+            except Exception as error:
+                if recording.identities.compared in compared:
+                    with surroundings.output.silenced():
+                        if error is recording.failure or _fails(call):
+                            raise
+                    raise _unsupported(error, recording) from error
+            if recording.identities.compared not in compared:
+                compared |= recording.identities.compared
+            elif surroundings.changes:
+                if has_settled or not is_reused:
+                    changed, span = surroundings.changes[0]
+                    recording.refuse_effect(f"this change to `{changed}`", span)
+                recording.snapshot.restore(surroundings.kept)
+                has_settled = True
+            elif not surroundings.has_imported:
+                if not is_reused:
+                    recording.check_output_is_last()
+                undo.pop_all()
+                return recorder, trace
+
+
 class _Recorder:
-    def __init__(self, call: Call, is_reused: bool) -> None:
+    def __init__(self, call: Call, is_reused: bool, compared: Compared) -> None:
         self._call, self._is_reused = call, is_reused
         self._names = _parameter_names(call)
         places = Places(_own_code(call.fn))
-        self.recording = Recording(places, self._names, guards_data=not is_reused)
+        self.recording = Recording(places, self._names, compared)
         self.recording.suspend = self._suspend
         self._watcher = Watcher(self.recording, is_copied=is_reused)
         self._state = self._watcher.state
+        self.surroundings = self._state.surroundings
 
-    def record(self, name: str) -> tuple[Trace, States]:
-        recording, surroundings = self.recording, self._state.surroundings
+    def record(self, name: str) -> Trace:
+        recording, surroundings = self.recording, self.surroundings
         for index, generator in enumerate(global_generators()):
             recording.snapshot.add(generator, "random" if index == 2 else "np.random")
         try:
@@ -113,7 +143,10 @@ class _Recorder:
             built: dict[Any, Any] = {}
             returned = recording.speller.spell(result, built)
             self._state.flush(built, is_last=True)
-            constants = surroundings.finish()
+            surroundings.finish()
+            recording.identities.finish()
+            recording.check_error_state()
+            methods = [(holder.node, it) for (holder, _), it in self._watcher.methods.items()]
         except Exception:
             if recording.failure:
                 raise recording.failure from None
@@ -123,30 +156,44 @@ class _Recorder:
             self._watcher.close()
             recording.snapshot.restore()
             self._state.close()
+            self._watcher.methods.clear()
             del recording.suspend
         if recording.failure:
             raise recording.failure
         guards, before = recording.guards, recording.guards_before_effects
         guards.present(self._state.required, is_sparing=self._is_reused)
+        conditions = self._add_preconditions(methods)
         recording.tape.fixed(control.RETURN, [returned])
         graph = recording.tape.graph(name, recording.places.start)
+        blocks = Blocks(recording.speller.name_for, recording.speller.fresh_name)
+        blocks.enclose(graph.body, recording.error_handling)
         function = function_from(graph, recording.speller.namespace, "<trace>")
         vars(function)[TRACE_MARK] = True
         TRACED_FROM[function] = self._call.fn
         function.__doc__ = inspect.getdoc(self._call.fn)
         may_fail_late = before is not None and len(guards.later) > before
         messages = (*guards.opening, *guards.later)
-        trace = Trace(
+        return Trace(
             function,
             messages,
             recording.tape.opening_count,
             self._state.pinned,
-            constants,
+            conditions,
             may_fail_late,
             recording.writes_arrays,
             recording.calls_compiled_code,
         )
-        return trace, surroundings.kept
+
+    def _add_preconditions(self, methods: list[tuple[Value, Method]]) -> Preconditions:
+        """`compile` checks those of the process by itself, which spares a plan for each miss."""
+        recording = self.recording
+        bindings, queries = self.surroundings.names.finish(), list(recording.queries.values())
+        own = (bindings, queries) if self._is_reused else ([], [])
+        if methods or any(own):
+            conditions = Preconditions(*own, [method for _, method in methods], TRACING)
+            recording.tape.precondition([node for node, _ in methods], conditions)
+            recording.guards.opening += [method.message for _, method in methods]
+        return Preconditions(bindings, queries, [], TRACING)
 
     def _run(self) -> Any:
         call, state, recording = self._call, self._state, self.recording
@@ -219,25 +266,26 @@ def _note_escapes(recording: Recording) -> None:
     for tracer in (ref() for ref in recording.data):
         if tracer is not None:
             node = tracer._node.node
-            message = "a traced value was left outside the trace, which later calls will not do"
-            recording.warn(message, node.span if node else None)
+            message = "a traced value is left outside the trace, which later calls would not do"
+            span = node.span if node else recording.places.start
+            raise CompileError(span, message, "return it, or store it in an attribute")
 
 
-def _check(call: Call, trace: Trace, recording: Recording, kept: States, is_reused: bool) -> None:
+def _check(call: Call, trace: Trace, recording: Recording, is_reused: bool) -> None:
     snapshot, span = recording.snapshot, recording.places.start
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the recorded run has given them
-        expected = checking.outcome(lambda: call.run(call.fn, call.args), snapshot, kept)
+        expected = checking.outcome(lambda: call.run(call.fn, call.args), snapshot)
         snapshot.restore()
         inputs = Snapshot()
         inputs.add(call.args[call.is_method :], "the inputs")
         try:
-            found = checking.outcome(lambda: trace.function(*call.args), snapshot, kept)
+            found = checking.outcome(lambda: trace.function(*call.args), snapshot)
             difference = checking.difference(expected, found)
         except Exception as error:
             difference = f"it raises {type(error).__name__}: {error}"
         if difference:
-            hint = "the code may use what tracing cannot see: a clock, a generator, `type` or `is`"
+            hint = "the code may use what tracing cannot see: an iterator, or a library's state"
             raise CompileError(span, f"the trace differs from plain Python: {difference}", hint)
         if is_reused and recording.guards.opening:
             inputs.restore()

@@ -5,18 +5,21 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from recursive.core.errors import CompileError
-from recursive.core.ir import Op, Span, Value
+from recursive.core.ir import Node, Op, Span, Value
 from recursive.core.ops import python
+from recursive.core.preconditions import Query
 from recursive.tracing import contents, effects
-from recursive.tracing.activity import unprofiled
+from recursive.tracing.activity import EffectError, unprofiled
+from recursive.tracing.blocks import ErrorHandling
 from recursive.tracing.effects import Effects
 from recursive.tracing.guards import Guards
+from recursive.tracing.identity import Compared, Identities
 from recursive.tracing.operands import Operands
 from recursive.tracing.places import Places
 from recursive.tracing.snapshot import Snapshot, memory_of
@@ -24,6 +27,7 @@ from recursive.tracing.spelling import Speller, is_same_array
 from recursive.tracing.tape import Tape
 from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer, make_tracer
 
+_ONLY_THAT = "and the trace holds only for data that takes the same one"
 _PLAIN_STORE = (
     "a traced value is stored in an array that the trace does not follow",
     "make that array with a function such as `np.zeros`, and import NumPy outside any function",
@@ -31,12 +35,13 @@ _PLAIN_STORE = (
 
 
 class Recording:
-    def __init__(self, places: Places, names: Iterable[str], guards_data: bool) -> None:
-        """With `guards_data`, data that leaves the trace is guarded as well as warned about."""
+    def __init__(self, places: Places, names: Iterable[str], compared: Compared) -> None:
         self.places, self.snapshot, self.tape = places, Snapshot(), Tape(places.for_node)
         self.speller = Speller(self.tape, names, self.refuse)
         self.guards = Guards(self.tape, self.speller, places.innermost)
-        self.guards_data = guards_data
+        self.identities = Identities(self, compared)
+        self.queries: dict[Hashable, Query] = {}
+        self.error_handling: dict[Node, ErrorHandling] = {}
         self.warnings: dict[str, tuple[Span, str]] = {}
         self.failure: CompileError | None = None
         """The first refusal, which the traced code may have caught."""
@@ -46,6 +51,8 @@ class Recording:
         """Shows the real objects to a callee that is not traced, given its arguments."""
         self.guards_before_effects: int | None = None
         """How many of the later guards came before the first change to lasting state."""
+        self._first_output: tuple[Span, int] | None = None
+        """Its place, and how many of the later guards came before it."""
         self.writes_arrays = self.calls_compiled_code = False
         self._thread: int | None = threading.get_ident()
         self._is_busy = False
@@ -69,6 +76,7 @@ class Recording:
     def stop(self) -> None:
         self._thread = None
         self._overwritten.clear()
+        self.identities.close()
 
     def forget(self) -> None:
         """A tracer that has escaped keeps us alive, but need not keep the copies of the state."""
@@ -84,6 +92,20 @@ class Recording:
         error = CompileError(self.places.innermost(), message, hint)
         self.failure = self.failure or error
         raise error
+
+    def refuse_effect(self, what: str, span: Span | None = None) -> NoReturn:
+        hint = "move it out of the traced code, or use `script`"
+        error = EffectError(span or self.places.innermost(), f"a trace cannot repeat {what}", hint)
+        self.failure = self.failure or error
+        raise error
+
+    def note_output(self) -> None:
+        self._first_output = self._first_output or (self.places.innermost(), len(self.guards.later))
+
+    def check_output_is_last(self) -> None:
+        """If a later guard failed, the output would be made again with the next trace."""
+        if self._first_output and len(self.guards.later) > self._first_output[1]:
+            self.refuse_effect("output that comes before a guard", self._first_output[0])
 
     def warn(self, message: str, span: Span | None = None) -> None:
         """Warnings wait for the end, so that no `except` in the traced code can catch one."""
@@ -145,41 +167,74 @@ class Recording:
             return perform(*values)
         is_data = known.gives_data or any(map(self._is_data, found.tracers))
         self._note_writes(known, is_data)
-        if known.is_opaque:
-            with self.suspend([values[0], *found.holders]):
+        built: dict[int, Value | None] | None = {} if known.is_opaque else None
+        try:
+            with contextlib.ExitStack() as stack:
+                if known.is_opaque:
+                    stack.enter_context(self.suspend([values[0], *found.holders]))
                 result = self._perform(perform, values, found)
-        else:
-            result = self._perform(perform, values, found)
+        except Exception as error:
+            if found.tracers and not self.failure and self.places.is_catching():
+                op, spelled, attrs = inputs([self.speller.spell(it, built) for it in operands])
+                self._note_caught(self._fixed(op, spelled, attrs, type(error)), error)
+            raise
         if not (found.tracers or known.is_random or known.written or _holds_array(result)):
             return result
-        built: dict[int, Value | None] | None = {} if known.is_opaque else None
         op, spelled, attrs = inputs([self.speller.spell(it, built) for it in operands])
         is_data = is_data and not (known.is_metadata and _is_setting(result))
         reads_nothing = known.is_metadata or all(_is_setting(it._value) for it in found.tracers)
-        if reads_nothing and _is_setting(result) and not (is_data or known.is_opaque):
-            return self._wrap(result, self.tape.shared(op, spelled, **attrs), False)
-        node = self.tape.fixed(op, spelled, **attrs)
+        may_float = reads_nothing and _is_setting(result) and not (is_data or known.is_opaque)
+        if may_float and (known.is_metadata or self._handling() == ErrorHandling()):
+            made = self._wrap(result, self.tape.shared(op, spelled, **attrs), False)
+            return self.identities.result(made, [], None)
+        node = self._fixed(op, spelled, attrs)
         if op in (python.SETATTR, python.SETITEM):
             return None
         if result is None and not known.is_opaque:
             node.add_result()
             return None
-        return self._wrap(result, node.add_result(), is_data)
+        made = self._wrap(result, node.add_result(), is_data)
+        return self.identities.result(made, found.tracers, None if known.is_opaque else known.name)
+
+    def _fixed(
+        self,
+        op: Op,
+        inputs: list[Value],
+        attrs: dict[str, Any],
+        raised: type[Exception] | None = None,
+    ) -> Node:
+        node = self.tape.fixed(op, inputs, **attrs)
+        self.error_handling[node] = handling = self._handling(raised)
+        if handling.is_caught:
+            self.guards.later.append(handling.message)
+        return node
+
+    def _handling(self, raised: type[Exception] | None = None) -> ErrorHandling:
+        with self.paused():
+            modes = {kind: it for kind, it in np.geterr().items() if it != self._errors[kind]}
+        if not {"call", "log"}.isdisjoint(modes.values()):
+            self.refuse_effect("the callback of an `np.errstate`")
+        if not self.places.is_catching():
+            return ErrorHandling(tuple(modes.items()))
+        outcome = f"this raises `{raised.__name__}`" if raised else "this `try` catches nothing"
+        message = self.guards.message(f"that {outcome}")
+        return ErrorHandling(tuple(modes.items()), True, raised, message)
+
+    def _note_caught(self, node: Node, error: Exception) -> None:
+        if node.op not in (python.SETATTR, python.SETITEM):
+            node.add_result()
+        self.warn(f"a caught `{type(error).__name__}` decided a branch, {_ONLY_THAT}")
+
+    def check_error_state(self) -> None:
+        if np.geterr() != self._errors:
+            np.seterr(**self._errors)  # type: ignore[arg-type]
+            self.refuse_effect("a lasting change by `np.seterr`")
 
     def _perform(self, perform: Callable[..., Any], values: list[Any], found: Operands) -> Any:
         arrays = [(array, array.copy()) for array in found.plain_arrays]
         holders = [(holder, contents.of(holder)) for holder in found.holders]
-        errors = np.geterr().items()
-        if any(mode not in ("ignore", "warn", self._errors[kind]) for kind, mode in errors):
-            self.warn("`np.errstate` is not recorded, so the trace will not raise for it")
-        try:
-            with self.paused():
-                result = perform(*values)
-        except (ArithmeticError, LookupError, ValueError) as error:
-            if found.tracers:
-                name = type(error).__name__
-                self.warn(f"a caught `{name}` decided a branch, which the trace will always take")
-            raise
+        with self.paused():
+            result = perform(*values)
         if not all(is_same_array(*pair) for pair in arrays):
             self.refuse(*_PLAIN_STORE)
         if not all(contents.are_same(contents.of(holder), held) for holder, held in holders):
@@ -240,16 +295,13 @@ class Recording:
         if not self.is_listening:
             self._note_unheard([tracer])
         elif isinstance(value, (*ARRAYS, *NUMBERS, np.dtype, np.flatiter, tuple, str, bytes, type)):
-            if is_data := self._is_data(tracer):
+            if self._is_data(tracer):
                 if is_copied and self.places.is_storing():
                     self.refuse(*_PLAIN_STORE)
-                self.warn(
-                    f"{how} takes a value out of the trace, which will treat it as a constant"
-                )
+                self.warn(f"{how} takes a value out of the trace, which holds only for that value")
             elif is_copied and self.tape.depends(tracer._node, self.float_arguments):
                 self.warn(f"{how} makes a guarded constant of an argument, which has no gradient")
-            if self.guards_data or not is_data:
-                self.guards.equal(tracer._node, value[:] if type(value) is np.flatiter else value)
+            self.guards.equal(tracer._node, value[:] if type(value) is np.flatiter else value)
         return value
 
     def branch(self, tracer: Tracer) -> bool:
@@ -257,10 +309,9 @@ class Recording:
         if not self.is_listening:
             self._note_unheard([tracer])
             return truth
-        if is_data := self._is_data(tracer) and isinstance(tracer._value, (*ARRAYS, *NUMBERS)):
-            self.warn("data decided a branch, which the trace will always take")
-        if self.guards_data or not is_data:
-            self.guards.truth(tracer._node, truth, isinstance(tracer._value, np.ndarray))
+        if self._is_data(tracer) and isinstance(tracer._value, (*ARRAYS, *NUMBERS)):
+            self.warn(f"data decided a branch, {_ONLY_THAT}")
+        self.guards.truth(tracer._node, truth, isinstance(tracer._value, np.ndarray))
         return truth
 
     def length(self, tracer: Tracer) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import functools
 import random
@@ -44,7 +45,7 @@ class Variable:
                 return self.home.cell_contents
             return ABSENT
         if type(self.home) is FunctionType:
-            return getattr(self.home, self.name)
+            return getattr(self.home, self.name, ABSENT)
         return vars(self.home).get(self.name, ABSENT)
 
     def write(self, value: Any) -> None:
@@ -85,7 +86,7 @@ class Snapshot:
                 pending += [(it, Place(it.name)) for it in self._named_by(value)]
             if id(value) not in self.objects:
                 self.objects[id(value)] = value, place
-                if (state := self._state_of(value)) is not ABSENT:
+                if (state := self._state_of(value)) is not ABSENT or type(value) is Variable:
                     self.states[id(value)] = state
                 if issubclass(type(value), np.ndarray):
                     self._memory.add(id(memory_of(value)))
@@ -129,7 +130,7 @@ class Snapshot:
 
 def is_holder(cls: type) -> bool:
     return (issubclass(cls, CONTAINERS) and not issubclass(cls, (tuple, View))) or (
-        is_module_class(cls)
+        is_module_class(cls) or cls is argparse.Namespace
     )
 
 

@@ -6,6 +6,7 @@ import builtins
 import cmath
 import functools
 import inspect
+import itertools
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -38,6 +39,8 @@ class Speller:
         self._copies: dict[int, Any] = {}
         self.known: dict[int, Value] = {}
         """The objects and containers that outlive the call, by `id`."""
+        self.ids: dict[int, Value] = {}
+        """The arrays whose `id` the code has taken, which each call must take anew."""
 
     def spell(self, value: Any, built: dict[int, Value | None] | None = None) -> Value:
         """Pass `built` for a value that leaves the trace, where its identity comes to matter."""
@@ -46,6 +49,8 @@ class Speller:
             return value._node if value._tape is tape else self.spell(value._value, built)
         if cls is Intercepted:
             return self.spell(value.__wrapped__)
+        if cls is int and value in self.ids:
+            return tape.call(self.named(id), self.ids[value])
         if cls in _LITERALS or (cls in (float, complex) and cmath.isfinite(value)):
             return tape.constant(value)
         if id(value) in self.known and (built is not None or is_module_class(cls)):
@@ -72,10 +77,10 @@ class Speller:
         """The very object, as an attribute of NumPy or else as a global."""
         owner = getattr(value, "__self__", None) if callable(value) else None
         if type(owner) is np.ufunc:
-            return self._attribute(self.named(owner), value.__name__)  # type: ignore[attr-defined]
+            return self.attribute(self.named(owner), value.__name__)  # type: ignore[attr-defined]
         if (path := _path_in_numpy(value)) is None:
             return self._tape.floating(python.GLOBAL, name=self.name_for(value, stem))
-        return functools.reduce(self._attribute, path, self.named(np, "np"))
+        return functools.reduce(self.attribute, path, self.named(np, "np"))
 
     def name_for(self, value: object, stem: str | None = None) -> str:
         if id(value) not in self._names:
@@ -90,7 +95,12 @@ class Speller:
                 self.namespace[name] = value
         return self._names[id(value)]
 
-    def _attribute(self, owner: Value, name: str) -> Value:
+    def fresh_name(self, stem: str) -> str:
+        names = (f"{stem}_{count}" for count in itertools.count(len(self._taken)))
+        self._taken.add(name := next(name for name in names if name not in self._taken))
+        return name
+
+    def attribute(self, owner: Value, name: str) -> Value:
         return self._tape.floating(python.GETATTR, [owner], name=name)
 
     def _plain_array(self, array: Any, built: dict[int, Value | None] | None) -> Value:
@@ -145,11 +155,11 @@ class Speller:
         own: Any = inspect.unwrap(cls.__setattr__)  # behind the hook that a trace puts there
         if own is Module.__setattr__ or type(own) is not FunctionType:
             return self._tape.fixed(python.SETATTR, [owner, value], name=name)
-        store = self._attribute(self.named(object), "__setattr__")
+        store = self.attribute(self.named(object), "__setattr__")
         return self._call_node(store, owner, self._tape.constant(name), value)
 
     def call_method(self, owner: Value, name: str, *arguments: Value) -> Node:
-        return self._call_node(self._attribute(owner, name), *arguments)
+        return self._call_node(self.attribute(owner, name), *arguments)
 
     def call(self, callee: object, *arguments: Value) -> Value:
         """A fixed call."""

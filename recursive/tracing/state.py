@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ import numpy as np
 from recursive import tree
 from recursive.anatomy import anatomy_of
 from recursive.core.base.boundary import is_library
-from recursive.core.ir import Node, Value
+from recursive.core.ir import Value
 from recursive.core.ops import python
 from recursive.markers import MarkedArray
 from recursive.objects import SCALARS, is_module_class
@@ -31,8 +31,6 @@ from recursive.tracing.tracers import NUMBERS
 
 _FEW = 16
 """A longer run of numbers or strings is one constant, with one guard."""
-_MAX_ALIKE = 8
-"""Among more objects of one class in one argument, none is tested for having become another."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,6 @@ class Holder:
     seen: dict[Any, Any] = field(default_factory=dict)
     """What the code was given for each key that it has read."""
     assigned: set[Any] = field(default_factory=set)
-    guards: list[Node] = field(default_factory=list)
 
 
 class State:
@@ -125,9 +122,11 @@ class State:
         cls, recording = type(value), self._recording
         if issubclass(cls, np.ndarray):
             self.required += [] if origin.is_fixed else [node]
+            plain = node
             if issubclass(cls, MarkedArray) and not origin.is_copied:  # native code needs it plain
-                node = self._tape.call(recording.speller.spell(np.asarray), node)
-            tracer = recording.tracer(value, node, is_data=origin.outside is None)
+                plain = self._tape.call(recording.speller.spell(np.asarray), node)
+            tracer = recording.tracer(value, plain, is_data=origin.outside is None)
+            tracer = recording.identities.lasting(tracer, node)
             if origin.slot:
                 self._arrays.setdefault(id(value), tracer)
             return tracer
@@ -152,6 +151,11 @@ class State:
             if not contents.base_of(value):
                 self._guards.kind(node, cls)
             self._track(value, node, origin)
+            return value
+        if name := contents.wrapped_name(cls):
+            recording.snapshot.add(inner := getattr(value, name), name)
+            self._guards.kind(node, cls)
+            self.open(inner, self._item(node, Name(name)), replace(origin, is_fixed=False))
             return value
         self._pin(value, node, origin)
         return self.surroundings.stand_in(value)
@@ -179,7 +183,6 @@ class State:
         held = contents.of(target)
         holder = self.holders[id(target)] = Holder(target, node, origin, held, dict(held))
         self._recording.speller.known[id(target)] = node
-        start = len(self._guards.nodes)
         keys = [key for key in held if type(key) is not Name]
         if contents.base_of(target):
             is_open = self._guard_shape(node, target, {key: held[key] for key in keys}, origin)
@@ -190,7 +193,6 @@ class State:
             self._watch(type(target))
         for key in keys:
             self.read(holder, key)
-        holder.guards = self._guards.nodes[start:]
 
     def _guard_shape(self, node: Value, container: Any, items: Contents, origin: Origin) -> bool:
         """Gives whether the items still have to be opened."""
@@ -226,39 +228,34 @@ class State:
 
     def flush(self, built: dict[int, Value | None], is_last: bool = False) -> None:
         """Record the writes so far."""
+        written: dict[type, dict[Holder, list[Any]]] = {}
         for holder in list(self.holders.values()):
             held, placed = contents.of(holder.target), holder.placed
             changed = [key for key in {**placed, **held} if _is_changed(holder, held, key)]
             is_reordered = not changed and list(held) != list(placed) and not _has_names(held)
             if not (changed or is_reordered):
                 continue
-            if holder.origin.outside and self._is_side_effect(holder, held, changed):
+            if holder.origin.outside and held.keys() != placed.keys():  # a log, or a cache
                 if is_last:
-                    self._tape.retract(holder.guards)
                     self.surroundings.keep(holder.target, holder.origin.outside, held)
                 continue
-            self._guard_apart(holder, changed)
+            written.setdefault(type(holder.target), {})[holder] = changed
             self._write(holder, held, changed, built)
             holder.seen.update((key, holder.seen.get(key)) for key in changed)
             holder.placed, holder.assigned = held, set()
+        for cls, changes in written.items():
+            self._guard_apart(cls, changes)
 
-    def _guard_apart(self, holder: Holder, changed: list[Any]) -> None:
+    def _guard_apart(self, cls: type, changes: dict[Holder, list[Any]]) -> None:
         """Writes come last, so a read under another name would miss them."""
+        changed = {key for keys in changes.values() for key in keys}
         exposed = [
-            other
+            other.node
             for other in self.holders.values()
-            if type(other.target) is type(holder.target) and other is not holder
-            if contents.base_of(other.target) or not other.seen.keys().isdisjoint(changed)
+            if type(other.target) is cls
+            if contents.base_of(other.target) or not changed.isdisjoint(other.seen)
         ]
-        for other in exposed:  # each pair costs a guard
-            if len(exposed) < _MAX_ALIKE or _root(other.node) is not _root(holder.node):
-                self._guards.distinct(holder.node, other.node)
-
-    def _is_side_effect(self, holder: Holder, held: Contents, changed: list[Any]) -> bool:
-        """Whether a global container was used as a log or a counter, and not as state."""
-        written = Operands(self.holders)
-        written.unwrap(tuple(held.get(key) for key in changed))
-        return list(held) != list(holder.placed) or not any(it._is_data for it in written.tracers)
+        self._guards.all_distinct([holder.node for holder in changes], exposed)
 
     def _write(
         self, holder: Holder, held: Contents, changed: list[Any], built: dict[int, Value | None]
@@ -308,13 +305,6 @@ def _is_changed(holder: Holder, held: Contents, key: Any) -> bool:
     if key not in held or key not in holder.placed or held[key] is not holder.placed[key]:
         return True
     return key in holder.assigned and key not in holder.seen  # it may hold another value next time
-
-
-def _root(value: Value) -> Value:
-    """The argument or the global that it was read from."""
-    while value.node and value.node.inputs:
-        value = value.node.inputs[0]
-    return value
 
 
 def _has_names(held: Contents) -> bool:

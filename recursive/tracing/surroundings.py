@@ -7,12 +7,26 @@ other thread a stand-in acts as what it stands for.
 
 from __future__ import annotations
 
+import argparse
+import builtins
 import contextlib
-import dis
+import enum
 import functools
+import gc
+import importlib.util
+import io
+import os
 import sys
-from collections.abc import Iterator, Mapping, MutableSequence
-from types import BuiltinMethodType, CodeType, FrameType, MethodType, ModuleType
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,18 +36,23 @@ from recursive.core.base.boundary import (
     CACHE_WRAPPER,
     is_library,
     is_library_namespace,
-    user_functions_in,
 )
-from recursive.core.directives import Scripted
-from recursive.core.introspection import cells_of
+from recursive.core.introspection import cells_of, is_dunder
+from recursive.core.ir import Span
+from recursive.core.preconditions import are_alike
 from recursive.markers import unmark
 from recursive.objects import ABSENT, SCALARS
 from recursive.slots import Handle
 from recursive.streams import global_generators
 from recursive.tracing import contents
+from recursive.tracing.bytecode import summary_of
 from recursive.tracing.effects import GENERATORS
 from recursive.tracing.gradients import CompiledGradient
+from recursive.tracing.identity import stand_in_for_type
+from recursive.tracing.names import Names, functions_behind
 from recursive.tracing.operands import Operands
+from recursive.tracing.output import QUEUE_METHODS, Output
+from recursive.tracing.places import is_ours
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import Variable, is_holder
 from recursive.tracing.tracers import Intercepted, Tracer
@@ -43,80 +62,192 @@ if TYPE_CHECKING:
     from recursive.tracing.state import State
 
 _INTERCEPTED = ("numpy", "random", "scipy")
+_READING_ENVIRONMENT = type(os.environ).__getitem__.__code__
 _GATEWAY = "<call from Python>"
 
 
 class Surroundings:
     def __init__(self, recording: Recording, state: State) -> None:
         self._recording, self._state = recording, state
+        self.names, self.output = Names(recording), Output(recording)
+        self._type = stand_in_for_type(lambda it: recording.identities.type_of(plain(it)))
         self._stand_ins: dict[int, tuple[Any, Any]] = {}
         self._patches: dict[Variable, tuple[Any, Any]] = {}
         """The real value of each variable that the code names, and its stand-in."""
+        self._cells: dict[CodeType, list[Variable]] = {}
         self._is_users: dict[tuple[CodeType, int], bool] = {}
         self._mentioned: set[str] = set()
+        self._stored: set[str] = set()
         self._namespaces: list[Any] = []
-        """Modules and classes, of which any code may use any member that it mentions."""
+        """Modules, classes and functions, of which any code may use any member that it mentions."""
+        self._unimported: list[str] = []
+        self._sets: list[tuple[set[Any], str, frozenset[Any]]] = []
         self.kept: dict[int, Any] = {}
-        """What the run has left in global variables and containers. That is done only once."""
+        """What the run has left in global variables and containers, which a trace cannot do."""
+        self.changes: list[tuple[str, Span]] = []
+        """The name and the place of each of those."""
+        self._places: dict[str, Span] = {}
+        """Where each name is assigned, or else where it was first met."""
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
         profiler: Any = sys.getprofile()
         sys.setprofile(self._hear)
         try:
-            yield
+            with self.output.hearing_loggers():
+                yield
         finally:
             sys.setprofile(profiler if callable(profiler) else None)
             if hasattr(profiler, "enable"):  # `cProfile`, whose hook is in C
                 profiler.enable()
 
     def _hear(self, frame: FrameType, event: str, argument: object) -> None:
-        if event != "call":
+        if event not in ("call", "c_call") or not self._recording.is_listening:
             return
-        code, namespace = frame.f_code, frame.f_globals
+        code, namespace, recording = frame.f_code, frame.f_globals, self._recording
         is_users = self._is_users.get(key := (code, id(namespace)))
-        if is_users is False or not self._recording.is_listening:
+        if event == "c_call":
+            if is_users or not is_ours(namespace):
+                self.output.hear_builtin(argument, frame, bool(is_users))
+            return
+        if code in QUEUE_METHODS and frame.f_back and frame.f_back.f_code in self.names.started:
+            recording.refuse_effect(f"`{code.co_qualname}`")
+        if code is _READING_ENVIRONMENT and not self.output.is_background(frame):
+            self.names.fix_environment(frame.f_locals["key"])
+        if is_users is False:
             return
         if code.co_filename == _GATEWAY:
             hint = "hold it in an attribute, a global or a closure"
-            self._recording.refuse("compiled code is called by a way that tracing cannot see", hint)
+            recording.refuse("compiled code is called by a way that tracing cannot see", hint)
         if is_users is None:
             self._is_users[key] = not (
                 is_library_namespace(namespace) or _is_named_tuples(namespace)
             )
             if not self._is_users[key]:
                 return
-            self._recording.places.enter(frame, None)  # for what `_meet` may have to say
+            recording.places.enter(frame, None)  # for what `_meet` may have to say
             self._meet(code, namespace)
         # Only now: Python writes a frame's locals back, which would undo a patch to a cell.
         first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-        self._recording.places.enter(frame, self._state.paths.get(id(first)))
+        recording.places.enter(frame, self._state.paths.get(id(first)))
+        if not is_ours(namespace):
+            recording.identities.note_tests(frame, plain)
 
     def _meet(self, code: CodeType, namespace: dict[str, Any]) -> None:
-        new = [name for name in code.co_names if name not in self._mentioned]
+        summary, start = summary_of(code), self._recording.places.innermost()
+        is_users = not is_ours(namespace) and code.co_name != "<module>"
+        if is_users:
+            self.names.started[code] = str(start)
+        for name, line in summary.stores.items():
+            self._places[name] = Span(start.source, line, 0, line, 0)
+        strings = [it for it in code.co_consts if type(it) is str and "__dict__" in code.co_names]
+        new = [name for name in (*code.co_names, *strings) if name not in self._mentioned]
         self._mentioned.update(new)
+        self._stored |= summary.stored_attributes
         for home in list(self._namespaces):
-            self._patch_members(home, new)
-        for name, is_stored in _globals_used(code).items():
-            if is_stored or name in namespace:
-                self._patch(namespace, name)
+            self._patch_members(home, [*new, *summary.stored_attributes])
+        for name, is_stored in summary.globals.items():
+            if is_stored or name in namespace or is_users:
+                variable = self._patch(namespace, name, is_global=is_users)
+                if is_users:
+                    line = summary.lines[name]
+                    self._fix(variable, str(Span(start.source, line, 0, line, 0)))
+        for variable in self._cells.get(code, ()) if is_users else ():
+            self._fix(variable)
+        for name in summary.imports if is_users else ():
+            with contextlib.suppress(ImportError):
+                self._import(importlib.util.resolve_name(name, namespace.get("__package__")))
 
-    def _patch_members(self, home: Any, names: Any) -> None:
-        for name in [name for name in names if name in vars(home) and not name.startswith("__")]:
-            member = vars(home)[name]
-            if issubclass(type(home), type) and hasattr(type(member), "__get__"):
+    def _import(self, name: str) -> None:
+        """What a function imports by itself is no stand-in, but its members may be."""
+        if name not in sys.modules:
+            self._unimported.append(name)
+        for module in (sys.modules.get(it) for it in (name, name.partition(".")[0])):
+            if module and not is_library(module):
+                self.stand_in(module)
+
+    def _fix(self, variable: Variable, where: str | None = None) -> None:
+        self.names.fix(variable.home, variable.name, self._patches[variable][0], where)
+
+    def _patch_members(self, home: Any, names: Iterable[str]) -> None:
+        is_class, members = issubclass(type(home), type), vars(home)
+        is_librarys = type(home) is ModuleType and is_library(home)
+        for name in [name for name in names if not name.startswith("__")]:
+            member = members.get(name, ABSENT)
+            if member is ABSENT or (is_class and hasattr(type(member), "__get__")):
                 self._open_functions(member)
-            else:
+                if name in self._stored and not is_librarys:
+                    self._patch(home, name, is_replaced=False)
+            elif is_librarys:
+                if callable(member) or type(member) in SCALARS:  # and not `sys.stdout`
+                    self.names.fix(home, name, member)
+            elif is_class and not issubclass(type(home), enum.EnumType):
                 self._patch(home, name)
+            else:
+                self._fix(self._patch(home, name, is_replaced=not is_class))
 
-    def _patch(self, home: Any, name: str) -> None:
+    def _patch(
+        self, home: Any, name: str, is_replaced: bool = True, is_global: bool = False
+    ) -> Variable:
         snapshot = self._recording.snapshot
-        if (variable := snapshot.variable(home, name)) not in self._patches:
-            real = variable.read()
-            self._patches[variable] = real, real
-            snapshot.add(variable, name)
-            self._patches[variable] = real, (stand_in := self.stand_in(real, name))
-            variable.write(stand_in)
+        if (variable := snapshot.variable(home, name)) in self._patches:
+            return variable
+        real = stand_in = variable.read()
+        self._patches[variable] = real, real
+        self._places.setdefault(name, self._recording.places.innermost())
+        snapshot.add(variable, name)
+        if real is ABSENT:
+            builtin = vars(builtins).get(name, ABSENT) if is_global else ABSENT
+            stand_in = self._builtin(builtin) or ABSENT
+        elif is_replaced and issubclass(type(home), type):
+            stand_in = _ClassData(real, functools.partial(self._read_class_data, variable))
+        elif is_replaced:
+            stand_in = self.stand_in(real, name)
+        self._patches[variable] = real, stand_in
+        variable.write(stand_in)
+        return variable
+
+    def _read_class_data(self, variable: Variable, real: Any, cls: type) -> Any:
+        if not self._recording.is_listening:
+            return real
+        self.names.fix(variable.home, variable.name, real)
+        self.names.fix_lookup(cls, variable.name)
+        return self.stand_in(real, variable.name)
+
+    def _builtin(self, fn: object) -> Any:
+        """The stand-in for one of the few that need one. Else None."""
+        identities = self._recording.identities
+        made: Any = None
+        if fn is type:
+            made = self._type
+        elif fn is id:
+            made = Intercepted(id, lambda _, it: identities.id_of(plain(it)))
+        elif fn is print:
+            made = Intercepted(print, self.output.print)
+        elif fn is getattr or fn is hasattr:
+            made = Intercepted(fn, self._reflect)
+        elif fn is globals:
+            made = Intercepted(fn, self._globals)
+        return made
+
+    def _reflect(self, fn: Any, owner: Any, name: Any, /, *default: Any) -> Any:
+        """`getattr` or `hasattr`, with a name that the code need not mention."""
+        is_namespace = issubclass(type(owner), (type, ModuleType))
+        if self._recording.is_listening and is_namespace and type(name) is str:
+            self.stand_in(owner)
+            for home in getattr(owner, "__mro__", [owner]):
+                if not is_library(home):
+                    self._patch_members(home, [name])
+            if issubclass(type(owner), type):
+                self.names.fix_lookup(owner, name)
+            elif name not in vars(owner):
+                self.names.fix(owner, name, ABSENT)
+        return fn(owner, name, *default)
+
+    def _globals(self, fn: Any) -> dict[str, Any]:
+        if self._recording.is_listening:
+            self._recording.refuse_effect("what is done with `globals()`")
+        return sys._getframe(2).f_globals
 
     def stand_in(self, value: Any, name: str = "constant") -> Any:
         """What the code gets in place of a value that is the same object on every call."""
@@ -129,35 +260,66 @@ class Surroundings:
             self._stand_ins[id(value)] = value, self._make(value, name)
         return self._stand_ins[id(value)][1]
 
-    def member(self, value: Any, name: str) -> Any:
+    def member(self, module: ModuleType, name: str) -> Any:
         """The same, for a member of a library."""
-        return self.stand_in(value, name) if self._recording.is_listening else value
+        value = getattr(module, name)
+        if not self._recording.is_listening:
+            return value
+        if vars(module).get(name) is value:
+            self.names.fix(module, name, value)
+        return self.stand_in(value, name)
 
     def _make(self, value: Any, name: str) -> Any:
         cls, recording = type(value), self._recording
         if issubclass(cls, ModuleType) and _is_intercepted(value):
             return _Library(value, self)
-        if issubclass(cls, (ModuleType, type)):
-            homes = value.__mro__ if issubclass(cls, type) else [value]
-            for home in (it for it in homes if not is_library(it)):
-                if all(home is not known for known in self._namespaces):
-                    self._namespaces.append(home)
-                    self._open_functions(vars(home).get("__call__"))
-                    self._patch_members(home, list(self._mentioned))
+        if issubclass(cls, (ModuleType, type, argparse.Namespace)):
+            if not issubclass(cls, type):
+                self._add_namespace(value)
+            elif not is_library(value):
+                self.names.classes[id(value)] = value
+                for home in (it for it in value.__mro__ if not is_library(it)):
+                    self._add_namespace(home)
             return value
         if issubclass(cls, np.ndarray) or is_holder(cls) or is_driven(value):
             recording.snapshot.add(value, name)
             node = recording.speller.named(unmark(value), name)
             if is_holder(cls):
                 return self._state.open_outside(value, node, name)
-            return recording.tracer(value, node, is_data=False)
+            tracer = recording.tracer(value, node, is_data=False)
+            return recording.identities.lasting(tracer, node) if cls is np.ndarray else tracer
         if issubclass(cls, tuple):
             return contents.with_items(value, [self.stand_in(item, name) for item in value])
-        if issubclass(cls, (Mapping, MutableSequence)):
-            recording.warn(f"the trace takes what a `{cls.__name__}` holds to be constant")
+        if issubclass(cls, (Mapping, MutableSequence, set)):
+            return self._container(value, name)
+        if issubclass(cls, io.IOBase):
+            self.output.lasting_streams.add(id(value))
         if _is_intercepted(value):
-            return Intercepted(value, recording)
-        return self._callable(value, name)
+            return Intercepted(value, recording.call)
+        return self._builtin(value) or self._callable(value, name)
+
+    def _add_namespace(self, home: Any) -> None:
+        if all(home is not known for known in self._namespaces):
+            self._namespaces.append(home)
+            for name, member in list(vars(home).items()) if issubclass(type(home), type) else ():
+                if is_dunder(str(name)):  # which code runs without mentioning it
+                    self._open_functions(member)
+            self._patch_members(home, list(self._mentioned))
+
+    def _container(self, value: Any, name: str) -> Any:
+        """One that is no dict, list or deque."""
+        cls, recording = type(value), self._recording
+        if cls is MappingProxyType:
+            self.stand_in(gc.get_referents(value)[0], name)
+        elif inner := contents.wrapped_name(cls):
+            self.names.fix(vars(value), inner, getattr(value, inner))
+            self.stand_in(getattr(value, inner), name)
+        elif issubclass(cls, set):
+            recording.guards.equal(recording.speller.named(value, name), frozenset(value))
+            self._sets.append((value, name, frozenset(value)))
+        elif value is not os.environ:
+            self.names.fix_items(value, name)
+        return value
 
     def _callable(self, value: Any, name: str) -> Any:
         cls = type(value)
@@ -171,21 +333,27 @@ class Surroundings:
             return cls(self.stand_in(value.func), *self.stand_in(value.args, name), **keywords)
         if cls is CACHE_WRAPPER:
             return functools.wraps(value)(functools.partial(self._call_cached, value))
-        self._open_functions(value.original if issubclass(cls, Scripted) else value)
+        self._open_functions(value)
+        if cls is FunctionType and not is_library(value):
+            self._add_namespace(value)
         return value
 
     def _open_functions(self, member: object) -> None:
-        for fn in user_functions_in(member):
+        for fn in set(functions_behind(member)) - self.names.functions:
+            self.names.functions.add(fn)
             for name, cell in cells_of(fn).items():
                 if name != "__class__":
-                    self._patch(cell, name)
+                    variable = self._patch(cell, name)
+                    self._cells.setdefault(fn.__code__, []).append(variable)
+                    if fn.__code__ in self.names.started:
+                        self._fix(variable)
             if not SCALARS.issuperset(map(type, fn.__defaults__ or ())):
                 self._patch(fn, "__defaults__")
             if not SCALARS.issuperset(map(type, (fn.__kwdefaults__ or {}).values())):
                 self._patch(fn, "__kwdefaults__")
 
     def _call_cached(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """A cache must never come to hold a tracer, so what it gives is a constant."""
+        """A cache must never come to hold a tracer, so what it gives is a guarded constant."""
         recording, found = self._recording, Operands(self._state.holders)
         args, kwargs = found.unwrap((args, kwargs))
         if not recording.is_listening:
@@ -194,6 +362,7 @@ class Surroundings:
             recording.force(tracer, "passing it to a cached function")
         with recording.suspend([]), recording.paused():
             result = fn(*args, **kwargs)
+        self.names.fix_result(fn, args, kwargs, result)
         return self.stand_in(result)
 
     @contextlib.contextmanager
@@ -215,19 +384,31 @@ class Surroundings:
         found = Operands(self._state.holders)
         self.kept[id(holder)] = found.unwrap(value)
         made = (it._node.node for it in found.tracers if it._is_data)
-        span = next((node.span for node in made if node), None)
-        self._recording.warn(f"`{name}` is changed only now, and not by later calls", span)
+        place = self._places.get(name, self._recording.places.start)
+        if type(holder) is not Variable:
+            place = next((node.span for node in made if node), place)
+        self.changes.append((name, place))
 
-    def finish(self) -> list[tuple[Variable, Any]]:
-        """The variables that the trace takes to be constant, with their values."""
-        constant = []
-        for variable, (real, stand_in) in self._patches.items():
-            now = variable.read()
-            if now is stand_in or Operands(self._state.holders).unwrap(now) is real:
-                constant.append((variable, real))
+    def finish(self) -> None:
+        """Find the variables that the run has rebound, and the sets that it has changed."""
+        for items, name, before in self._sets:
+            if items != before:
+                self.keep(items, name, set(items))
+        for variable, (real, stand_in) in list(self._patches.items()):
+            if (now := variable.read()) is stand_in:
+                continue
+            if issubclass(type(now), Tracer) and type(now._value) in SCALARS and not now._is_data:
+                now = self._recording.force(now, "assigning it to a global")
+            if are_alike(plain(now), real):  # so the assignment matters only if that changes
+                self._fix(variable)
             else:
                 self.keep(variable, variable.name, now)
-        return constant
+
+    @property
+    def has_imported(self) -> bool:
+        """Whether the run has loaded a module of the user's, whose members it so read unseen."""
+        loaded = (sys.modules.get(name) for name in self._unimported)
+        return any(module and not is_library(module) for module in loaded)
 
     def close(self) -> None:
         self._patches.clear()
@@ -238,14 +419,28 @@ class _Library:
     """A module of NumPy or SciPy, or `random`."""
 
     def __init__(self, module: ModuleType, surroundings: Surroundings) -> None:
-        self.__module, self.__surroundings = module, surroundings
+        self.__wrapped__, self.__surroundings = module, surroundings
 
     def __getattr__(self, name: str) -> Any:
-        member = getattr(self.__module, name)
-        return self.__surroundings.member(member, name)
+        return self.__surroundings.member(self.__wrapped__, name)
 
 
-_OURS = (Tracer, Intercepted, _Library)
+class _ClassData:
+    """A member of a class that is mere data. It reports the reads that no instance's hook hears."""
+
+    def __init__(self, value: Any, read: Callable[[Any, type], Any]) -> None:
+        self.__wrapped__, self._read = value, read
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self._read(self.__wrapped__, owner)
+
+
+def plain(value: Any) -> Any:
+    """What a stand-in other than a tracer stands for."""
+    return value.__wrapped__ if type(value) in (_ClassData, _Library, Intercepted) else value
+
+
+_OURS = (Tracer, Intercepted, _Library, _ClassData)
 
 
 def is_driven(value: object) -> bool:
@@ -277,13 +472,3 @@ def _is_intercepted(value: Any) -> bool:
 
 def _is_named_tuples(namespace: dict[str, Any]) -> bool:
     return str(namespace.get("__name__")).startswith("namedtuple_")
-
-
-@functools.lru_cache(maxsize=256)
-def _globals_used(code: CodeType) -> dict[str, bool]:
-    """Whether it assigns each. `co_names` would add any global that is named as an attribute is."""
-    used: dict[str, bool] = {}
-    for step in dis.get_instructions(code):
-        if "_GLOBAL" in step.opname or step.opname == "LOAD_NAME":
-            used[step.argval] = used.get(step.argval, False) or step.opname == "STORE_GLOBAL"
-    return used

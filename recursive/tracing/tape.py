@@ -86,9 +86,9 @@ class Tape:
         (self._opening if is_opening else self._fixed).append(node)
         return is_opening
 
-    def retract(self, guards: Iterable[Node]) -> None:
-        unwanted = set(guards)
-        self._opening = [node for node in self._opening if node not in unwanted]
+    def precondition(self, instances: Iterable[Value], conditions: object) -> None:
+        """It comes last of the opening guards, which make sure that the instances are there."""
+        self._opening.append(self.node(python.PRECONDITION, instances, _conditions=conditions))
 
     @property
     def opening_count(self) -> int:

@@ -103,11 +103,12 @@ def make_tracer(recording: Recording, value: Any, node: Value, is_data: bool) ->
 class Intercepted:
     """A library's function, whose calls are recorded even if NumPy would not dispatch them."""
 
-    def __init__(self, fn: Any, recording: Recording) -> None:
-        self.__wrapped__, self._recording = fn, recording
+    def __init__(self, fn: Any, handler: Callable[..., Any]) -> None:
+        """`handler` takes the function, and then the arguments."""
+        self.__wrapped__, self._handler = fn, handler
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._recording.call(self.__wrapped__, *args, **kwargs)
+        return self._handler(self.__wrapped__, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)

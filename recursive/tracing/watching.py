@@ -5,17 +5,20 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
 
 from recursive.core.introspection import is_dunder
 from recursive.core.ops import python
+from recursive.core.preconditions import Method
 from recursive.module import Module
-from recursive.objects import ABSENT, attributes, class_member, overriding
+from recursive.objects import ABSENT, attributes, class_member, instance_dict, overriding
 from recursive.slots import SLOTS_ATTRIBUTE
 from recursive.tracing.contents import Name
-from recursive.tracing.operands import Operands
+from recursive.tracing.guards import describe
 from recursive.tracing.recording import Recording
 from recursive.tracing.state import Holder, Origin, State
+from recursive.tracing.surroundings import plain
 
 _LISTINGS = ("buffers", "named_buffers", "named_parameters", "parameters", "state_dict")
 _UNHEARD = ("astype", "load_state_dict")
@@ -26,6 +29,8 @@ class Watcher:
         self._recording = recording
         self._classes: list[type] = []
         self._hooks = contextlib.ExitStack()
+        self.methods: dict[tuple[Holder, str], Method] = {}
+        """Those that the code has looked up, which an attribute could come to hide."""
         self.state = State(recording, self.watch, is_copied)
 
     def watch(self, cls: type) -> None:
@@ -72,7 +77,7 @@ class Watcher:
 
     def _read(self, holder: Holder, name: str, get: Callable[[object, str], Any]) -> Any:
         obj, state, key = holder.target, self.state, Name(name)
-        member = class_member(type(obj), name)
+        member = plain(class_member(type(obj), name))
         if name == "__dict__":
             for each in holder.first:
                 self._open(holder, each)
@@ -86,9 +91,11 @@ class Watcher:
         if member is ABSENT:
             self._guard_absence(holder, name)
         elif not hasattr(type(member), "__get__"):
-            return self._read_through_instance(holder, name, lambda: Operands().unwrap(member))
+            return self._read_through_instance(holder, name, lambda: member)
         elif type(member) is functools.cached_property:
             return self._read_through_instance(holder, name, lambda: self._cached(member, obj))
+        elif type(member) in (FunctionType, classmethod, staticmethod):
+            self._guard_method(holder, name)
         if type(member) is property:
             state.surroundings.stand_in(member.fget)
             return get(obj, name)
@@ -118,6 +125,16 @@ class Watcher:
             tape, spell = self._recording.tape, self._recording.speller.spell
             found = tape.call(spell(hasattr), holder.node, spell(name))
             self._recording.guards.truth(found, False)
+
+    def _guard_method(self, holder: Holder, name: str) -> None:
+        obj = holder.target
+        if not type(obj).__dictoffset__ or (holder, name) in self.methods:
+            return
+        if holder.node.node and holder.node.node.op is python.GLOBAL:  # the same on every call
+            self.state.surroundings.names.fix(instance_dict(obj), name, ABSENT)
+        else:
+            what = f"`{describe(holder.node) or type(obj).__name__}.{name}` as its class's method"
+            self.methods[holder, name] = Method(name, self._recording.guards.message(what))
 
     def _housekeep(self, module: Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """`Module` finds its arrays without asking for attributes, so no hook hears of it."""

@@ -76,14 +76,14 @@ def test_a_gradient_that_differs_where_the_results_agree(size):
 
 
 def test_a_trace_is_held_to_the_code_that_was_traced():
-    def f(x):
-        return x * 2 if x.sum() > 0 else x
+    unseen = bytearray([2])
+    scale = unseen.__getitem__
 
-    with pytest.warns(recursive.TracerWarning):
-        traced = trace(f, X, optimize=False)
+    traced = trace(lambda x: x * scale(0), X, optimize=False)
     verify(traced, (X,))
+    unseen[0] = 1
     with pytest.raises(VerifyError, match="differs by 2"):
-        verify(traced, (-X,))
+        verify(traced, (X,))
 
 
 def test_compiled_instances_kinks_and_results_with_no_gradient():

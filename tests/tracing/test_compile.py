@@ -194,9 +194,7 @@ def test_equal_arguments_that_behave_differently(expression, first, second):
 
 def test_one_array_passed_twice_is_another_signature():
     fn = compile_plainly(lambda a, b: a + 1 if a is b else a + b)
-    fn(X, X.copy())
-    with pytest.raises(recursive.CompileError, match="`is`"):
-        fn(X, X)
+    assert_same([fn(X, X.copy()), fn(X, X)], [X + X, X + 1])
 
 
 def through_items(a, b):

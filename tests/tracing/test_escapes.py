@@ -1,12 +1,11 @@
-"""What cannot be recorded is refused or warned about."""
+"""What cannot be recorded is refused, or guarded with a warning."""
 
 import concurrent.futures
 import gc
+import itertools
 import math
-import queue
 import sys
 import time
-import types
 
 import numpy as np
 import pytest
@@ -16,9 +15,9 @@ import recursive
 from recursive import CompileError, ScriptError, TracerWarning
 
 X = array(3, 4)
-LOG = []
-OUTBOX = queue.Queue()
-calls = collections = 0
+COUNT = itertools.count()
+OUTBOX = concurrent.futures.Future()
+collections = 0
 
 
 def warning_for(fn):
@@ -45,10 +44,12 @@ def warning_for(fn):
         lambda x: np.exp([1.0, 2.0])[(x[0] > 0) * 1],
     ],
 )
-def test_escape_warns_at_its_line(fn):
+def test_escape_warns_and_is_guarded_at_its_line(fn):
     traced, warning = warning_for(fn)
     assert warning.lineno == fn.__code__.co_firstlineno
     assert_same(traced(X), fn(X))
+    with pytest.raises(recursive.TraceMismatch, match=f"py:{warning.lineno}:"):
+        traced(-X if "allclose" not in fn.__code__.co_names else 0 * X)
 
 
 def test_data_written_into_a_constant_is_data():
@@ -68,38 +69,6 @@ def test_float_argument_that_leaves_is_guarded_and_warned_about():
         traced(2.0)
 
 
-def test_caught_error_and_errstate():
-    def factor(x):
-        try:
-            return np.linalg.cholesky(-x @ x.T)
-        except np.linalg.LinAlgError:
-            return x
-
-    def strict(x):
-        with np.errstate(divide="raise"):
-            return 1 / x
-
-    assert "LinAlgError" in str(warning_for(factor)[1].message)
-    assert "errstate" in str(warning_for(strict)[1].message)
-
-
-def test_python_side_effects_happen_once():
-    def logs(x):
-        LOG.append(x * 2)
-        return x
-
-    def counts(x):
-        global calls
-        calls += 1
-        return x
-
-    for fn in (logs, counts):
-        traced, warning = warning_for(fn)
-        traced(X)
-        assert "is changed only now" in str(warning.message)
-    assert_same((LOG, calls), ([X * 2], 1))
-
-
 def test_what_the_collector_runs_is_no_part_of_the_trace():
     def count(phase, info):
         global collections
@@ -116,24 +85,10 @@ def test_what_the_collector_runs_is_no_part_of_the_trace():
     assert gc.isenabled()
 
 
-def test_class_attribute_and_unknown_container():
-    class Counted:
-        calls = 0
-
-        def __call__(self, x):
-            type(self).calls += 1
-            return x
-
-    table = types.MappingProxyType({"gain": X})
-    assert "`calls` is changed only now" in str(warning_for(Counted())[1].message)
-    assert "mappingproxy" in str(warning_for(lambda x: x * table["gain"])[1].message)
-    assert Counted.calls == 1
-
-
-def test_value_left_in_an_unknown_place_warns_and_still_works():
-    _, warning = warning_for(lambda x: OUTBOX.put(x * 2))
-    assert "left outside the trace" in str(warning.message)
-    assert_same(OUTBOX.get() + 1, X * 2 + 1)
+def test_value_left_in_an_unknown_place_is_refused_and_still_works():
+    with pytest.raises(CompileError, match="left outside the trace"):
+        quietly(lambda x: OUTBOX.set_result(x * 2), X)
+    assert_same(OUTBOX.result() + 1, X * 2 + 1)
 
 
 def stores_an_item(x):
@@ -177,8 +132,8 @@ def uses_a_thread(x):
         (reshapes_in_place, r"in place by `\.shape`"),
         (draws_unseen, "the generator `np.random`"),
         (uses_a_thread, "another thread"),
-        (lambda x: x + time.perf_counter_ns() % 10**9, "the result differs by"),
-        (lambda x: x if type(x) is np.ndarray else x[0], r"result is float64\[4\]"),
+        (lambda x: x + time.perf_counter_ns() % 10**9, "cannot repeat `perf_counter_ns`"),
+        (lambda x: x + next(COUNT), "the result differs by"),
         (lambda x: np.apply_along_axis(lambda row: row * x[0], 1, x), "callback"),
         (lambda x: np.random.shuffle([x, -x, 2 * x, 3 * x, 4 * x] * 9), "changes a container"),
         (lambda x: (row for row in x), "cannot be a value in a trace"),

@@ -1,0 +1,51 @@
+"""A trace's `precondition` node, as guards in the plan's prologue."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FunctionType
+
+from recursive.annotations.types import BOOL, DYNAMIC
+from recursive.core.ops import objects
+from recursive.core.preconditions import Preconditions, Slot, is_hidden
+from recursive.core.specialise import attributes
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import Record, Symbol, class_of
+
+
+def guard(cx: Context, conditions: Preconditions, instances: Sequence[Symbol]) -> None:
+    """The guards expect what is there now, so a plan that exits serves only while that lasts."""
+    failure = conditions.failure()
+    if cx.has_base_tier and not cx.tailoring:  # an export keeps nothing of this process
+        slots = [binding.slot for binding in conditions.bindings]
+        for query in conditions.queries:
+            if not (deciding := query.slots()):
+                raise Unsupported("what this trace takes for granted has no native test")
+            slots += deciding
+        with cx.ir.at_entry():
+            for slot in slots:
+                _guard_slot(cx, slot)
+    cx.ir.guard(failure is None)
+    for instance, method in zip(instances, conditions.methods, strict=True):
+        cx.ir.guard(_has_method(cx, cx.member(instance), method.name))
+
+
+def _guard_slot(cx: Context, slot: Slot) -> None:
+    ir, value = cx.ir, slot.read()
+    if type(slot.owner) is dict:
+        found = ir.emit(objects.LOOKUP, [ir.pointer(slot.owner), ir.pointer(slot.key)], DYNAMIC)
+    else:
+        found = ir.emit(objects.LOAD_ATTRIBUTE, [ir.pointer(slot.owner)], DYNAMIC, name=slot.key)
+    is_value = type(value) in (int, str) or (type(value) is float and abs(value) > 0)
+    ir.guard(ir.emit(objects.EQUAL if is_value else objects.SAME, [found, ir.pointer(value)], BOOL))
+
+
+def _has_method(cx: Context, instance: Symbol, name: str) -> bool:
+    member = attributes.class_member(class_of(instance), name)
+    if type(member) is FunctionType:
+        return attributes.has_method(cx, instance, name, member)
+    attributes.get_attribute(cx, instance, name)  # which guards what it finds
+    if isinstance(instance, Record):
+        return not (instance.pointer and is_hidden(instance.example, name))
+    return not any(is_hidden(example, name) for example in cx.loader.examples_of(instance))  # type: ignore[arg-type]

@@ -1,0 +1,144 @@
+"""Puts the operations that ran under `np.errstate` or a `try` into blocks of their own.
+
+    %y = truediv(1, %x)     becomes     with np.errstate(divide="raise"): y = 1 / x
+
+A trace has no handlers. So an error that the user's code might catch is a `TraceMismatch`, and so
+is the lack of one that it did catch. As in the frontend's graphs, values leave a block in cells.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from recursive.core.errors import TraceMismatch
+from recursive.core.frontend import support
+from recursive.core.ir import Block, Node, Op, Span, Value
+from recursive.core.ops import control, python
+from recursive.core.passes.queries import substitute
+
+
+@dataclass(frozen=True)
+class ErrorHandling:
+    """What becomes of the errors of one operation."""
+
+    modes: tuple[tuple[str, str], ...] = ()
+    """The arguments of `np.errstate`."""
+    is_caught: bool = False
+    raised: type[Exception] | None = None
+    """What it raised for the example."""
+    message: str = field(default="", compare=False)
+
+
+class Blocks:
+    def __init__(self, name_for: Callable[..., str], fresh_name: Callable[[str], str]) -> None:
+        self._name_for, self._fresh_name = name_for, fresh_name
+
+    def enclose(self, body: Block, handling: Mapping[Node, ErrorHandling]) -> None:
+        if all(it == ErrorHandling() for it in handling.values()):
+            return
+        nodes = body.nodes
+        users = ((index, user) for index, node in enumerate(nodes) for user in node.walk())
+        last_use = {value: index for index, user in users for value in user.inputs}
+        body.nodes, renamed, done = [], dict[Value, Value](), 0
+        for start, stop in [*_runs(nodes, handling), (len(nodes), len(nodes))]:
+            for user in (user for node in nodes[done:stop] for user in node.walk()):
+                substitute(user, renamed)
+            for node in nodes[done:start]:
+                body.append(node)
+            if run := nodes[start:stop]:
+                kept = [v for node in run for v in node.results if last_use.get(v, 0) >= stop]
+                renamed.update(self._block(body, run, kept, handling[run[0]]))
+            done = stop
+
+    def _block(
+        self, body: Block, run: Sequence[Node], kept: Sequence[Value], how: ErrorHandling
+    ) -> dict[Value, Value]:
+        span, names = run[0].span, {value: self._fresh_name("value") for value in kept}
+        cells = {
+            value: _emit(body, span, python.CELL, name=name).add_result()
+            for value, name in names.items()
+        }
+        blocks = [self._try(body, span, how)] if how.is_caught else []
+        if how.modes:
+            blocks.append(self._errstate(blocks[-1] if blocks else body, span, dict(how.modes)))
+        for node in run:
+            blocks[-1].append(node)
+        for value, cell in cells.items():
+            _emit(blocks[-1], span, python.CELL_SET, cell, value, name=names[value])
+        for block in blocks:
+            _emit(block, span, control.END)
+        return {
+            value: _emit(body, span, python.CELL_GET, cell, name=names[value]).add_result()
+            for value, cell in cells.items()
+        }
+
+    def _errstate(self, into: Block, span: Span, modes: dict[str, str]) -> Block:
+        numpy = _emit(into, span, python.GLOBAL, name=self._name_for(np, "np")).add_result()
+        maker = _emit(into, span, python.GETATTR, numpy, name="errstate").add_result()
+        values = [_constant(into, span, mode) for mode in modes.values()]
+        manager = _emit(into, span, python.CALL, maker, *values, keywords=tuple(modes))
+        block = _emit(into, span, control.WITH, manager.add_result()).add_block()
+        block.add_param()
+        return block
+
+    def _try(self, into: Block, span: Span, how: ErrorHandling) -> Block:
+        node = _emit(into, span, control.TRY)
+        body, handler, otherwise, cleanup = (node.add_block() for _ in range(4))
+        error = handler.add_param()
+        if how.raised:
+            _emit(self._clause(handler, span, error, how.raised, is_last=False), span, control.END)
+            handler = handler.nodes[-2].blocks[1]
+            self._mismatch(otherwise, span, how.message)
+        else:
+            _emit(otherwise, span, control.END)
+        self._mismatch(self._clause(handler, span, error, Exception), span, how.message)
+        _emit(cleanup, span, control.END)
+        return body
+
+    def _clause(
+        self, into: Block, span: Span, error: Value, cls: type, is_last: bool = True
+    ) -> Block:
+        """`except cls:`. Unless it is the last, the caller fills the other side of its `if`."""
+        wanted = _emit(into, span, python.GLOBAL, name=self._name_for(cls)).add_result()
+        catches = _constant(into, span, support.catches)
+        test = _emit(into, span, python.CALL, catches, error, wanted, keywords=(None, None))
+        branch = _emit(into, span, control.IF, test.add_result())
+        matched, other = branch.add_block(), branch.add_block()
+        if is_last:
+            _emit(other, dataclasses.replace(span), control.RAISE)
+        _emit(into, span, control.RAISE if is_last else control.END)
+        return matched
+
+    def _mismatch(self, into: Block, span: Span, message: str) -> None:
+        cls = _emit(into, span, python.GLOBAL, name=self._name_for(TraceMismatch)).add_result()
+        text = _constant(into, span, f"{message}, which no longer holds")
+        error = _emit(into, span, python.CALL, cls, text, keywords=(None,)).add_result()
+        # A span of its own, or the printer would take it for a dead end.
+        _emit(into, dataclasses.replace(span), control.RAISE, error)
+
+
+def _runs(nodes: list[Node], handling: Mapping[Node, ErrorHandling]) -> Iterator[tuple[int, int]]:
+    """The slices that can each share a block. A guard stays outside, to keep its own message."""
+    current, start, stop = ErrorHandling(), 0, 0
+    for index, node in enumerate(nodes):
+        is_boundary = node.op in (control.IF, control.RETURN)
+        if (how := handling.get(node, ErrorHandling() if is_boundary else None)) is None:
+            continue
+        if how != current or how.raised:
+            if current != ErrorHandling():
+                yield start, stop
+            current, start = how, index
+        stop = index + 1
+
+
+def _emit(into: Block, span: Span, op: Op, /, *inputs: Value, **attrs: Any) -> Node:
+    return into.append(Node(op, list(inputs), span, attrs))
+
+
+def _constant(into: Block, span: Span, value: object) -> Value:
+    return _emit(into, span, control.CONSTANT, value=value).add_result()

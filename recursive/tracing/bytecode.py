@@ -1,0 +1,126 @@
+"""What the bytecode of a traced function shows that no stand-in would hear of."""
+
+from __future__ import annotations
+
+import dis
+import functools
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import NamedTuple
+
+_LASTING = ("_GLOBAL", "_ATTR", "_DEREF")
+
+
+class Operand(NamedTuple):
+    """A variable and a chain of attributes, such as `self.cell.state`, or a constant."""
+
+    root: str | None
+    is_global: bool = False
+    attributes: tuple[str, ...] = ()
+    constant: object = None
+
+
+class Summary(NamedTuple):
+    globals: dict[str, bool]
+    """Whether it assigns each. `co_names` would add any that is named as an attribute is."""
+    stored_attributes: frozenset[str]
+    lines: dict[str, int]
+    """Where it first names each global."""
+    stores: dict[str, int]
+    """Where it assigns each global, attribute or variable of an outer function."""
+    imports: list[str]
+    """Each module that it may import, with its leading dots."""
+    identity_tests: list[tuple[Operand | None, Operand | None]]
+    """The operands of each `is`. None for one that cannot be told as the function starts."""
+
+
+@functools.lru_cache(maxsize=256)
+def summary_of(code: CodeType) -> Summary:
+    steps = [step for step in dis.get_instructions(code) if step.opname != "PRECALL"]
+    used: dict[str, bool] = {}
+    for step in steps:
+        if _is_global(step):
+            used[step.argval] = used.get(step.argval, False) or step.opname == "STORE_GLOBAL"
+    stores = [step for step in steps if step.opname.startswith(("STORE_", "DELETE_"))]
+    assigned = {name for step in stores for name in _names(step)}
+    tests = []
+    for index in (index for index, step in enumerate(steps) if step.opname == "IS_OP"):
+        right, end = _operand(steps, index, assigned)
+        if right != Operand(None):
+            tests.append((_operand(steps, end, assigned)[0] if end < index else None, right))
+    return Summary(
+        used,
+        frozenset(step.argval for step in stores if step.opname.endswith("_ATTR")),
+        {it.argval: _line(it, code) for it in reversed(steps) if _is_global(it)},
+        {it.argval: _line(it, code) for it in stores if it.opname.endswith(_LASTING)},
+        list(_imports(steps)),
+        tests,
+    )
+
+
+def _is_global(step: dis.Instruction) -> bool:
+    return "_GLOBAL" in step.opname or step.opname == "LOAD_NAME"
+
+
+def _line(step: dis.Instruction, code: CodeType) -> int:
+    return (step.positions and step.positions.lineno) or code.co_firstlineno
+
+
+def _imports(steps: Sequence[dis.Instruction]) -> Iterator[str]:
+    steps = [step for step in steps if step.opname != "EXTENDED_ARG"]
+    for index, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            level, members = steps[index - 2].argval, steps[index - 1].argval
+            yield (path := "." * level + step.argval)
+            yield from (path + "." * bool(step.argval) + member for member in members or ())
+
+
+def _names(step: dis.Instruction) -> tuple[str, ...]:
+    """Python 3.13 has instructions with two."""
+    return step.argval if type(step.argval) is tuple else (step.argval,)
+
+
+def _operand(
+    steps: Sequence[dis.Instruction], end: int, assigned: set[str]
+) -> tuple[Operand | None, int]:
+    """The expression that ends just before `end`, and where it starts, if it is a simple one."""
+    start = end - 1
+    while steps[start].opname in ("LOAD_ATTR", "EXTENDED_ARG"):
+        start -= 1
+    first, chain = steps[start], steps[start + 1 : end]
+    if any(step.is_jump_target for step in steps[start + 1 : end + 1]):
+        return None, end
+    if first.opname == "CALL" and first.arg == 1 and not chain:
+        callee = _operand(steps, start, assigned)[1] - 1
+        callee -= steps[callee].opname == "PUSH_NULL"
+        is_type = (steps[callee].opname, steps[callee].argval) == ("LOAD_GLOBAL", "type")
+        return (Operand(None), callee) if is_type else (None, end)  # like None, never a tracer
+    attributes = tuple(step.argval for step in chain if step.opname == "LOAD_ATTR")
+    if first.opname == "LOAD_CONST" and not attributes:
+        return Operand(None, constant=first.argval), start
+    if not first.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")):
+        return None, end
+    *earlier, root = _names(first)
+    is_settled = assigned.isdisjoint([root, *attributes])
+    operand = Operand(root, first.opname == "LOAD_GLOBAL", attributes) if is_settled else None
+    return operand, end if earlier else start
+
+
+@functools.lru_cache(maxsize=256)
+def caught_offsets(code: CodeType) -> frozenset[int]:
+    """The instructions from which an error goes to an `except`, a `finally` or a `suppress`."""
+    if not code.co_exceptiontable:
+        return frozenset()
+    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    targets = {offset: it.target for it in entries for offset in range(it.start, it.end, 2)}
+
+    def is_caught(offset: int) -> bool:
+        if (target := targets.get(offset)) is None:
+            return False
+        first, second = (dis.opname[op] for op in (code.co_code + b"\0\0")[target : target + 4 : 2])
+        is_quiet = second == "WITH_EXCEPT_START" and "suppress" not in code.co_names
+        return (first == "PUSH_EXC_INFO" and not is_quiet) or (
+            targets.get(target) != target and is_caught(target)
+        )
+
+    return frozenset(filter(is_caught, targets))

@@ -1,0 +1,131 @@
+"""The preconditions of a trace: what the names that its code used were bound to."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import os
+from collections.abc import Iterable, Mapping
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from recursive.core.base.boundary import is_library, user_functions_in
+from recursive.core.directives import Scripted
+from recursive.core.ops.python import UNBOUND
+from recursive.core.preconditions import Binding, Query, Slot, are_alike
+from recursive.objects import ABSENT, SCALARS
+from recursive.tracing.recording import Recording
+
+
+class Names:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._bindings: dict[tuple[int, object], Binding] = {}
+        self.classes: dict[int, type] = {}
+        """The user's classes that the code has met."""
+        self.functions: set[FunctionType] = set()
+        self.started: dict[CodeType, str] = {}
+        """The code that has run, and its first line."""
+
+    def fix(self, home: Any, name: str, value: Any, where: str | None = None) -> None:
+        """Take for granted that a namespace, a class, a cell or a function has this value."""
+        if type(home) is CellType:
+            slot, title = Slot(home, "cell_contents"), name
+        elif type(home) is dict:
+            slot, title = Slot(home, name), name
+        else:
+            is_builtin = type(home) is FunctionType and name.startswith("__")
+            slot = Slot(home if is_builtin else _namespace_of(home), name)
+            title = f"{getattr(home, '__name__', type(home).__name__)}.{name}"
+        if (key := (id(slot.owner), slot.key)) not in self._bindings:
+            message = self._recording.guards.message(f"what `{title}` is bound to", where)
+            self._bindings[key] = Binding(slot, UNBOUND if value is ABSENT else value, message)
+
+    def fix_lookup(self, cls: type, name: str, where: str | None = None) -> None:
+        """Take for granted that no class before the one that has this member gains one."""
+        for base in cls.__mro__:
+            if name in vars(base):
+                break
+            if not is_library(base):
+                self.fix(base, name, ABSENT, where)
+
+    def fix_result(self, fn: Any, args: Any, kwargs: Any, result: object) -> None:
+        """That of an `lru_cache` function."""
+        recording, ask = self._recording, functools.partial(fn, *args, **kwargs)
+        message = recording.guards.message(f"the result of `{fn.__name__}`")
+        slots = functools.partial(_cache_entries, ask, result)
+        recording.queries.setdefault(
+            (fn, args, *kwargs.items()), Query(ask, result, slots, message)
+        )
+
+    def fix_items(self, container: Any, name: str) -> None:
+        """Those of a library's container, into which no tracer can be put."""
+
+        def ask() -> tuple[Any, ...]:
+            is_mapping = isinstance(container, Mapping)
+            return (*container, *container.values()) if is_mapping else tuple(container)
+
+        recording = self._recording
+        if not all(type(item) in SCALARS or callable(item) for item in ask()):
+            recording.refuse_effect(f"the reading of a `{type(container).__name__}`")
+        message = recording.guards.message(f"what `{name}` holds")
+        recording.queries.setdefault(id(container), Query(ask, ask(), list, message))
+
+    def fix_environment(self, name: object) -> None:
+        if type(name) is str:
+            recording, environment = self._recording, vars(os.environ)
+            slot = Slot(environment["_data"], environment["encodekey"](name))
+            message = recording.guards.message(f"the environment variable `{name}`")
+            self._bindings.setdefault(
+                (id(slot.owner), slot.key), Binding(slot, slot.read(), message)
+            )
+
+    def finish(self) -> list[Binding]:
+        """Add the methods and functions that have run. All must be as it was before the run."""
+        for cls in self.classes.values():
+            seen: set[str] = set()
+            for base in (base for base in cls.__mro__ if not is_library(base)):
+                for name, member in vars(base).items():
+                    for fn in self._started(functions_behind(member)):
+                        self.functions.add(fn)
+                        self.fix(base, name, member, self.started[fn.__code__])
+                        if name not in seen:
+                            self.fix_lookup(cls, name, self.started[fn.__code__])
+                seen.update(vars(base))
+        for fn in sorted(self._started(self.functions), key=lambda fn: fn.__qualname__):
+            where = self.started[fn.__code__]
+            self.fix(fn, "__code__", fn.__code__, where)
+            for name in ("__defaults__", "__kwdefaults__"):
+                if defaults := getattr(fn, name):
+                    self.fix(fn, name, defaults, where)
+            for name, default in (fn.__kwdefaults__ or {}).items():
+                self.fix(fn.__kwdefaults__, name, default, where)
+        return list(self._bindings.values())
+
+    def _started(self, functions: Iterable[FunctionType]) -> list[FunctionType]:
+        return [fn for fn in functions if fn.__code__ in self.started]
+
+
+def functions_behind(member: Any) -> list[FunctionType]:
+    """The user's, of those that tracing follows into."""
+    is_wrapped = issubclass(type(member), Scripted)
+    return user_functions_in(getattr(member, "original", None) if is_wrapped else member)
+
+
+def _namespace_of(home: object) -> dict[str, Any]:
+    """For a class, the dict behind the read-only view that `vars` gives."""
+    found: Any = vars(home)
+    return found if type(found) is dict else gc.get_referents(found)[0]
+
+
+def _cache_entries(call: functools.partial[Any], result: object) -> list[Slot]:
+    """Those that may hold the result. A key is the arguments, and then perhaps more."""
+    fn, args = call.func, call.args
+    caches = [it for it in gc.get_referents(fn) if type(it) is dict and it is not vars(fn)]
+    entries = [
+        Slot(cache, key)
+        for cache in caches
+        for key in list(cache)
+        if are_alike((key if type(key) is tuple else (key,))[: len(args)], args)
+    ]
+    return entries if are_alike(call(), result) else []

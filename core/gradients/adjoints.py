@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from recursive.annotations.types import Array, Scalar
@@ -159,7 +159,9 @@ class Adjoints:
             return None
         if stretched := tuple(k for k, along in enumerate(sources) if not along and shape[k] != 1):
             gradient = gradient.sum(stretched, keepdims=True)
-        back = tuple((sources.index((k,)),) if (k,) in sources else () for k in range(len(old)))
+        back = tuple(
+            (places[k,],) if (k,) in places else _lone(sources, k) for k in range(len(old))
+        )
         return spelling.remapped(gradient, len(shape), back, self._tapes.sizes(source))
 
     def _add_to_part(self, view: Value, gradient: Term) -> None:
@@ -181,6 +183,11 @@ class Adjoints:
                 key[axis] = position = code.variable("position")
                 loops.enter_context(code.for_each(position, call(range, target.shape[axis])))
             code.add_into(target[*key, ...], gradient[*key, ...])
+
+
+def _lone(sources: Sequence[tuple[int, ...]], axis: int) -> tuple[int, ...]:
+    """Where an axis of size 1 has gone."""
+    return (sources.index((axis,)),) if (axis,) in sources else ()
 
 
 def _is_zero_dimensional(value: Value) -> bool:

@@ -5,19 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from recursive.annotations.types import Array, Scalar
-from recursive.core.gradients import spelling
+from recursive.core.gradients import spectra, spelling
 from recursive.core.gradients.activity import Activity
 from recursive.core.gradients.adjoints import Adjoints
+from recursive.core.gradients.cotangents import Cotangent, Rules
 from recursive.core.gradients.memory import Memory
-from recursive.core.gradients.ops import SCAN, base_of, shape_of
+from recursive.core.gradients.ops import RESUME, SCAN, base_of, shape_of
 from recursive.core.gradients.products import Products
 from recursive.core.gradients.shadows import Shadows
-from recursive.core.gradients.spelling import NUMPY, RULE_NAMESPACE
+from recursive.core.gradients.spelling import NUMPY
 from recursive.core.gradients.tapes import Tapes
 from recursive.core.gradients.writer import Term, Writer, call
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ops import arrays, elementwise, objects
 from recursive.core.ops.gradient_rules import summed_to
+from recursive.core.ops.linalg import EIGH
+
+_NO_USES = (*arrays.VIEWS, arrays.DIM, RESUME)
 
 
 class _Operand(Term):
@@ -32,18 +36,24 @@ class _Operand(Term):
 
 class Backward:
     def __init__(
-        self, code: Writer, tapes: Tapes, memory: Memory, active: Activity, shadows: Shadows
+        self,
+        code: Writer,
+        tapes: Tapes,
+        memory: Memory,
+        active: Activity,
+        shadows: Shadows,
+        rules: Rules,
     ) -> None:
         self._code, self._tapes, self._memory = code, tapes, memory
-        self._active, self._shadows = active, shadows
+        self._active, self._shadows, self._rules = active, shadows, rules
         self.adjoints = Adjoints(code, tapes, active, shadows.of)
         self._last: list[tuple[Value, Term]] = []
         """Parts of the inputs' gradients. They sum over the batch, and so would split a run of
         kernels that can work on a few rows at a time."""
-        self._products = Products(code, tapes, memory, self.adjoints)
+        self._products = Products(code, tapes, memory, self.adjoints, rules)
         self._uses: dict[Value, list[Node]] = {}
         for node in memory.nodes:
-            for value in node.inputs if node.op not in (*arrays.VIEWS, arrays.DIM) else ():
+            for value in node.inputs if node.op not in _NO_USES else ():
                 self._uses.setdefault(base_of(value), []).append(node)
 
     def run(self, body: Block, result: Value) -> None:
@@ -76,6 +86,7 @@ class Backward:
 
     def _apply_rule(self, node: Node) -> None:
         adjoints, op = self.adjoints, node.op
+        has_vectors = op is EIGH and self._is_reached(node.results[1])
         gradients = [adjoints.take(result) or adjoints.zeros(result) for result in node.results]
         if op is arrays.ELEMENT:
             self._add_to_element(node.inputs[0], node.inputs[1:], gradients[0])
@@ -93,8 +104,11 @@ class Backward:
             inputs = [it for it in inputs if shape_of(it) != shape_of(node.result)]
         if inputs and isinstance(op, elementwise.Elementwise):
             gradients = [gradients[0][...]]  # as a view, it is stored and not fused into each sum
-        g, out = (gradients, results) if len(results) > 1 else (*gradients, *results)
-        partials = op.vjp(RULE_NAMESPACE, g, out, *operands)
+        if op is EIGH and has_vectors:
+            self._require_distinct(node, results[0], gradients[1])
+        given = [Cotangent(gradient, self._rules) for gradient in gradients]
+        g, out = (given, results) if len(results) > 1 else (*given, *results)
+        partials = op.vjp(self._rules, g, out, *operands)
         for position, (value, partial) in enumerate(zip(node.inputs, partials, strict=True)):
             if partial is None or not adjoints.wants(value):
                 continue
@@ -110,6 +124,14 @@ class Backward:
             else:
                 adjoints.add(value, partial)
 
+    def _require_distinct(self, eigh: Node, values: Term, gradient: Term) -> None:
+        """A gradient of zero shows that a vector is idle, unless its eigenvalue is the cause."""
+        of_values, vectors = eigh.results
+        if self.adjoints.wants(of_values):
+            users = self._uses[vectors]
+            gradient = spectra.elements_read(self._code, self._tapes, self._memory, vectors, users)
+        spectra.require_distinct(self._code, eigh, values, gradient)
+
     def _can_wait(self, value: Value, user: Node) -> bool:
         """Whether `value` is an input, so that the rest of the pass does not need its gradient."""
         base, memory = base_of(value), self._memory
@@ -120,8 +142,9 @@ class Backward:
         axes = node.attrs["axes"]
         if shape_of(node.result) and not node.attrs["keepdims"]:
             g, out = NUMPY.expand_dims(g, axes), NUMPY.expand_dims(out, axes)
-        (partial,) = node.attrs["reduction"].vjp(RULE_NAMESPACE, g, out, array, axes)
-        if partial is not g:
+        given = Cotangent(g, self._rules)
+        (partial,) = node.attrs["reduction"].vjp(self._rules, given, out, array, axes)
+        if partial is not given:
             return partial  # type: ignore[no-any-return]
         if not shape_of(node.result):  # filled by a kernel, which does not hinder fusion
             g = NUMPY.full((1,) * len(axes), g)
@@ -185,7 +208,7 @@ class Backward:
             for block in construct.blocks
             for node in block.walk()
             for position, value in enumerate(node.inputs)
-            if node.op not in (*arrays.VIEWS, arrays.DIM) and self.adjoints.wants(value)
+            if node.op not in _NO_USES and self.adjoints.wants(value)
             if not (self._products.postpones(node, position) and node.parent is block)
         }
         return [value for value in used if not self._memory.is_inside(value, construct)]

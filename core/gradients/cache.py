@@ -13,9 +13,9 @@ from recursive.core.base.boundary import user_functions_in
 from recursive.core.base.program import Program
 from recursive.core.errors import ArgumentError, CompileError, GradientError
 from recursive.core.gradients.capture import Capture, Request
-from recursive.core.gradients.derivative import Derivative, derive
+from recursive.core.gradients.derivative import Derivative, NormalForm, derive
 from recursive.core.gradients.directives import Positions
-from recursive.core.gradients.runtime import Check, Misfit
+from recursive.core.gradients.runtime import Misfit, own_error_state
 from recursive.core.ir import Graph, Value
 from recursive.core.specialise import calls, dicts, sequences
 from recursive.core.specialise.context import Context
@@ -54,6 +54,7 @@ class _Family:
     history: History = field(default_factory=_History)
     members: list[Derivative] = field(default_factory=list)
     """The newest first."""
+    has_met_nan: bool = False
 
 
 class Derivatives:
@@ -79,10 +80,11 @@ class Derivatives:
         for derivative in self._family(request).members:
             try:
                 return _run(derivative, arguments)
-            except Misfit as misfit:
-                if (check := misfit.check).is_at_entry:
+            except Misfit as error:
+                if error.check.is_at_entry:
                     continue
-            return self._recover(request, check, arguments)
+                misfit = error.with_traceback(None)
+            return self._recover(request, misfit, arguments)
         return self._start_afresh(request, arguments, self._family(request).history)
 
     def inline(
@@ -96,9 +98,12 @@ class Derivatives:
         """`differentiate`, while specialising. The derivative's own checks make any choice safe."""
         request, symbols = _request(function, wrt, len(args), kwargs), [*args, *kwargs.values()]
         family, examples = self._family(request), [_stand_in(cx, symbol) for symbol in symbols]
-        fitting = (it for it in family.members if it.prologue.evaluate(examples) is not None)
+        cannot_retry = cx.ignores_speed  # as in another derivative, or in exported code
+        usable = (it for it in family.members if not (cannot_retry and it.has_plain_products))
+        fitting = (it for it in usable if it.prologue.evaluate(examples) is not None)
         try:
-            derivative = next(fitting, None) or self._derive(request, examples, family.history)
+            derivative = next(fitting, None)
+            derivative = derivative or self._derive(request, examples, family.history, cannot_retry)
         except CompileError as error:  # the base tier raises it, if this call is ever reached
             raise Unsupported(f"{error.message}, at {error.span}") from None
         if derivative is None:
@@ -115,47 +120,61 @@ class Derivatives:
         return self._families.get(request) or self._families.setdefault(request, _Family())
 
     def _derive(
-        self, request: Request, arguments: Sequence[object], history: History
+        self, request: Request, arguments: Sequence[object], history: History, skips_zeros: bool
     ) -> Derivative | None:
         if not (written := user_functions_in(request.function)):
             raise GradientError(None, f"`{request.function.__qualname__}` is not compiled code")
         with self._program.compiling():
-            capture = Capture(self._program.function(written[0]), request, arguments, history)
-            if not capture.graph:
-                return None
-            derivative = derive(self._program, capture, capture.graph)
-            family = self._family(request)
+            function, family = self._program.function(written[0]), self._family(request)
+            for can_resume in (False, True):  # few need it, and it keeps more values alive
+                capture = Capture(function, request, arguments, history)
+                if not capture.graph:
+                    return None
+                form = NormalForm(capture, capture.graph, can_resume)
+                if not form.effects.may_precede_a_check():
+                    break
+            derivative = derive(self._program, form, skips_zeros or family.has_met_nan)
             family.members = [derivative, *family.members[: MAX_DERIVATIVES - 1]]
         return derivative
 
     def _start_afresh(self, request: Request, arguments: Sequence[object], history: History) -> Any:
-        if not (derivative := self._derive(request, arguments, history)):
+        if not (derivative := self._derive(request, arguments, history, skips_zeros=False)):
             self._fail(request, None, arguments)
         try:
             return _run(derivative, arguments)
-        except Misfit as misfit:
-            check = misfit.check
-        if check.is_at_entry:
-            self._fail(request, check, arguments)
-        return self._recover(request, check, arguments)
+        except Misfit as error:
+            misfit = error.with_traceback(None)
+        if misfit.check.is_at_entry:
+            self._fail(request, misfit, arguments)
+        return self._recover(request, misfit, arguments)
 
-    def _recover(self, request: Request, check: Check, arguments: Sequence[object]) -> Any:
-        """A check has failed: a guess about sizes was wrong, or else the function raises."""
-        if check.is_at_entry:
+    def _recover(self, request: Request, misfit: Misfit, arguments: Sequence[object]) -> Any:
+        """A check has failed: a guess was wrong, or else the function raises."""
+        check, family = misfit.check, self._family(request)
+        if check.is_for_nan:
+            family.has_met_nan = True
+            family.members = [it for it in family.members if not it.has_plain_products]
+        if check.is_at_entry or check.is_for_nan:
             named = dict(zip(request.keywords, arguments[request.positional :], strict=True))
             return self.call(
                 request.function, request.wrt, *arguments[: request.positional], **named
             )
         if not check.may_be_a_guess:
-            self._fail(request, check, arguments)
+            self._fail(request, misfit, arguments)
         return self._start_afresh(request, arguments, _Exact(trusts_examples=False))
 
-    def _fail(self, request: Request, check: Check | None, arguments: Sequence[object]) -> NoReturn:
+    def _fail(
+        self, request: Request, misfit: Misfit | None, arguments: Sequence[object]
+    ) -> NoReturn:
         """Let the function raise its own error. Where it has none, it has no gradient."""
+        check = misfit and misfit.check
         if check and check.reason:
-            raise GradientError(check.span, check.reason, "pass a copy")
-        named = dict(zip(request.keywords, arguments[request.positional :], strict=True))
-        self._program.entry(request.function)(*arguments[: request.positional], **named)
+            raise GradientError(check.span, check.reason, check.hint)
+        if misfit and check and check.resume:
+            check.resume(*misfit.live)
+        elif not (check and check.is_late):
+            named = dict(zip(request.keywords, arguments[request.positional :], strict=True))
+            self._program.entry(request.function)(*arguments[: request.positional], **named)
         message = (
             "for these arguments the function leaves native code here, and no gradient follows"
         )
@@ -172,16 +191,17 @@ def _request(function: object, wrt: Any, count: int, keywords: Mapping[str, obje
 
 
 def _run(derivative: Derivative, arguments: Sequence[object]) -> Any:
-    return derivative.function.instantiate((), {})(*arguments)
+    with own_error_state():
+        return derivative.function.instantiate((), {})(*arguments)
 
 
 def _run_or_recover(derivative: Callable[..., Any], recover: Any, arguments: Any) -> Any:
     """Inlined round a derivative, so that a side exit has a handler to come to."""
     try:
         return derivative(*arguments)
-    except Misfit as misfit:
-        check = misfit.check
-    return recover(check, arguments)
+    except Misfit as error:
+        misfit = error.with_traceback(None)  # or a cycle would keep the tapes
+    return recover(misfit, arguments)
 
 
 def _stand_in(cx: Context, symbol: Symbol) -> Any:

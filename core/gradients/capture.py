@@ -101,7 +101,8 @@ class Capture:
         inner = self._function.graph
         graph = Graph(inner.name, inner.qualified_name, inner.span)
         params = [graph.body.add_param(variable=name) for name in self.names]
-        graph.body.append(Node(_CALL_AND_FINISH, params, inner.span))
+        result = graph.body.append(Node(_CALL_AND_FINISH, params, inner.span)).add_result()
+        graph.body.append(Node(control.RETURN, [result], inner.span))  # for a call that is resumed
         return graph
 
     def _call_and_finish(self, cx: Context, node: Node, *given: Symbol) -> NoReturn:

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from recursive.annotations.types import FLOAT
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.program import Function, Program
+from recursive.core.gradients import runtime
 from recursive.core.gradients.activity import Activity
-from recursive.core.gradients.adjoints import Adjoints
 from recursive.core.gradients.backward import Backward
 from recursive.core.gradients.capture import Capture, Tree
+from recursive.core.gradients.cotangents import Rules
+from recursive.core.gradients.effects import Effects
 from recursive.core.gradients.forward import Forward
 from recursive.core.gradients.memory import Memory
 from recursive.core.gradients.prologue import Prologue, candidates_for, find_picked_parameters
 from recursive.core.gradients.pruning import prune
 from recursive.core.gradients.shadows import Shadows
 from recursive.core.gradients.simplify import find_prologue, simplify
+from recursive.core.gradients.spelling import NUMPY
 from recursive.core.gradients.structure import remove_jumps
 from recursive.core.gradients.tapes import Tapes
 from recursive.core.gradients.unions import split_unions
-from recursive.core.gradients.writer import Writer, apply, call
+from recursive.core.gradients.writer import Term, Writer, apply, call
 from recursive.core.ir import Graph, Node, Span, Value
 from recursive.core.ops import python
 from recursive.core.passes.dead_code import remove_dead_code
@@ -32,25 +36,35 @@ class Derivative:
     function: Function
     """Takes all the call's arguments by position. Raises `Misfit` if an assumption fails."""
     prologue: Prologue
+    has_plain_products: bool
+    """Then it gives up if it finds a NaN, which a product that skips zeros may not give."""
 
 
-def derive(program: Program, capture: Capture, graph: Graph) -> Derivative:
-    prologue = Prologue(graph, find_prologue(graph))
-    picked_parameters = find_picked_parameters(graph, capture)
-    simplify(graph, prologue.nodes)
-    prologue.tie_parameters(capture)
-    split_unions(graph)
-    remove_dead_code(graph)
-    remove_jumps(graph)
-    prune(graph)
+class NormalForm:
+    """The graph of a capture, rewritten in place. See `add_resume_points` for `can_resume`."""
 
+    def __init__(self, capture: Capture, graph: Graph, can_resume: bool) -> None:
+        self.capture, self.graph = capture, graph
+        self.prologue = Prologue(graph, find_prologue(graph))
+        self.picked_parameters = find_picked_parameters(graph, capture)
+        simplify(graph, self.prologue.nodes, can_resume)
+        self.prologue.tie_parameters(capture)
+        split_unions(graph)
+        remove_dead_code(graph)
+        remove_jumps(graph)
+        prune(graph)
+        self.memory = Memory(graph, self.prologue.nodes)
+        self.effects = Effects(self.memory)
+
+
+def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:
+    capture, graph, memory = form.capture, form.graph, form.memory
     value, number, *leaves = graph.body.terminator.inputs
-    memory = Memory(graph, prologue.nodes)
     parameters = [leaves[leaf] for leaf in capture.parameters]
     candidates = {
         array: candidates_for(array, parameters)
         for array in memory.picked
-        if array.node and array.node.inputs[0] in picked_parameters
+        if array.node and array.node.inputs[0] in form.picked_parameters
     }
     active = Activity(memory, [*leaves, *candidates], number)
     shadows = Shadows(graph, memory, active, candidates)
@@ -58,16 +72,30 @@ def derive(program: Program, capture: Capture, graph: Graph) -> Derivative:
 
     name = f"{graph.name.strip('<>')}_derivative"
     code = Writer(name, graph.qualified_name, _home(memory.nodes), capture.names)
-    forward = Forward(code, graph, memory, capture.is_exact)
+    forward = Forward(code, graph, memory, form.effects, capture.is_exact)
+    code.run(call(runtime.silence, True))
     tapes = Tapes(code, forward, memory, {*shadows.of.values(), *shadows.of_copy.values()})
-    backward = Backward(code, tapes, memory, active, shadows)
+    rules = Rules(skips_zeros or bool(form.effects.nodes))
+    backward = Backward(code, tapes, memory, active, shadows, rules)
     with tapes.reversing(graph.body):
         backward.run(graph.body, number)
+        gradients = [code.let("gradient", backward.adjoints.final(leaf)) for leaf in leaves]
+        code.run(call(runtime.silence, False))
         forward.finish(tapes.recalled)
-        gradient = _assemble(capture.tree, leaves, backward.adjoints, set())
+        if rules.has_plain_products:
+            _require_no_nan(code, gradients, graph.span)
+        gradient = _assemble(capture.tree, leaves, gradients, set())
         generic = code.finish((forward.terms[value], gradient))
-    bindings = Bindings(generic, code.namespace, {})
-    return Derivative(program.function_for(generic, bindings), prologue)
+    function = program.function_for(generic, Bindings(generic, code.namespace, {}))
+    return Derivative(function, form.prologue, rules.has_plain_products)
+
+
+def _require_no_nan(code: Writer, gradients: Sequence[Term], span: Span) -> None:
+    found = code.let("has_nan", False)
+    for gradient in gradients:
+        code.assign(found, found | NUMPY.isnan(gradient).any())
+    check = runtime.Check(span, is_for_nan=True)
+    code.run(call(runtime.require, apply(python.NOT, found), check))
 
 
 def _home(nodes: list[Node]) -> Span:
@@ -76,9 +104,9 @@ def _home(nodes: list[Node]) -> Span:
     return next(node.span for node in nodes if not path or node.span.source.path == path[0][0])
 
 
-def _assemble(tree: Tree, leaves: list[Value], adjoints: Adjoints, used: set[int]) -> object:
+def _assemble(tree: Tree, leaves: list[Value], gradients: Sequence[Term], used: set[int]) -> object:
     if isinstance(tree, int):
-        gradient = adjoints.final(leaves[tree])
+        gradient = gradients[tree]
         if leaves[tree].type == FLOAT:
             return call(float, gradient)
         is_repeated = tree in used
@@ -86,7 +114,7 @@ def _assemble(tree: Tree, leaves: list[Value], adjoints: Adjoints, used: set[int
         return gradient.copy() if is_repeated else gradient
     if tree is None:
         return None
-    parts = {key: _assemble(part, leaves, adjoints, used) for key, part in tree.parts.items()}
+    parts = {key: _assemble(part, leaves, gradients, used) for key, part in tree.parts.items()}
     if tree.cls is dict:
         return apply(python.DICT, *(it for pair in parts.items() for it in pair))
     if tree.cls in (list, tuple):

@@ -6,11 +6,12 @@ no native form, as long as that is known not to write to anything that the graph
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Instance, Scalar
 from recursive.core.directives import Scripted
 from recursive.core.gradients.directives import limit_order, past_highest_order
-from recursive.core.gradients.ops import LIMIT
+from recursive.core.gradients.ops import LIMIT, SILENCE
+from recursive.core.gradients.runtime import silence
 from recursive.core.ir import Node, Op, Value
 from recursive.core.library import detours, indexing, trials, views
 from recursive.core.library.equivalents import equivalent_of
@@ -54,8 +56,8 @@ _REPORTING = (
     logging.Logger.info,
     logging.Logger.warning,
 )
-_QUIET = Known(np.errstate)
-"""Stands for an `np.errstate(...)` that changes no result."""
+_QUIET, _IDLE = Known(contextlib.nullcontext()), Known(contextlib.nullcontext())
+"""Stand for an `np.errstate(...)` that changes no result, and does or does not ignore errors."""
 
 
 def _call(cx: Context, node: Node, callee: Symbol, *arguments: Symbol) -> Symbols:
@@ -63,16 +65,20 @@ def _call(cx: Context, node: Node, callee: Symbol, *arguments: Symbol) -> Symbol
     function = unguarded(callee.value) if isinstance(callee, Known) else None
     if function is limit_order:
         return [_limit(cx, *(cx.constant(it, "the limit") for it in arguments))]
+    if function is silence:
+        cx.ir.node(SILENCE, [], is_start=cx.constant(*arguments, "`is_start`"))
+        return [NONE]
     for scripted in _limited(cx, callee):
         _limit(cx, scripted.highest_order, getattr(scripted.original, "__qualname__", "this"))
     if function is np.errstate and all(keywords):
         modes = {cx.constant(mode, "the mode") for mode in arguments}
         if modes <= {"ignore", "warn", None}:
-            return [_QUIET]
+            return [_QUIET if "ignore" in modes else _IDLE]
     if (op := FACTORISATIONS.get(function)) and keywords == (None,) * (1 + (op is SOLVE)):
         return [_factorise(cx, op, [as_array(cx, argument) for argument in arguments])]
     if (formula := equivalent_of(function)) and _takes(formula, keywords):
-        callee = Known(formula)
+        with _silenced(cx):
+            return HANDLERS[python.CALL](cx, node, Known(formula), *arguments)
     if _is_draw(detours.unbound(cx, callee, ())[0]):  # kept whole, to be native in the derivative
         obstacle = Unsupported("this draw changes an array, or gives more than numbers")
         return [_call_outside(cx, callee, arguments, keywords, obstacle)]
@@ -218,9 +224,17 @@ def _text(cx: Context, node: Node, *parts: Symbol) -> Symbols:
 
 
 def _with(cx: Context, node: Node, manager: Symbol) -> Symbols:
-    if manager is not _QUIET:
+    if manager is not _QUIET and manager is not _IDLE:
         return HANDLERS[control.WITH](cx, node, manager)
-    return cx.run(node.blocks[0], [NONE])
+    with _silenced(cx) if manager is _QUIET else contextlib.nullcontext():
+        return cx.run(node.blocks[0], [NONE])
+
+
+@contextlib.contextmanager
+def _silenced(cx: Context) -> Iterator[None]:
+    cx.ir.node(SILENCE, [], is_start=True)
+    yield
+    cx.ir.node(SILENCE, [], is_start=False)
 
 
 FOREIGN_HANDLERS: dict[Op, Handler] = {

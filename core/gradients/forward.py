@@ -7,15 +7,15 @@ import operator
 from recursive.annotations.types import INT, Array
 from recursive.core.gradients import runtime, spelling
 from recursive.core.gradients.directives import limit_order
+from recursive.core.gradients.effects import Effects
 from recursive.core.gradients.memory import Memory
-from recursive.core.gradients.ops import LIMIT, SCAN, base_of, is_floating, shape_of
+from recursive.core.gradients.ops import LIMIT, RESUME, SCAN, SILENCE, is_floating, shape_of
 from recursive.core.gradients.runtime import Check
 from recursive.core.gradients.writer import Term, Variable, Writer, apply, call
-from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.ops import arrays, checks, control, objects, python
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.ops.reductions import SUM
-from recursive.core.ops.routines import DETOUR
 from recursive.core.passes.queries import array_type
 
 _WRITTEN_IN_PLACE = (control.CONSTANT, objects.BOX, python.TUPLE)
@@ -26,7 +26,9 @@ _OVERLAPPING = (
 
 
 class Forward:
-    def __init__(self, code: Writer, graph: Graph, memory: Memory, is_exact: bool) -> None:
+    def __init__(
+        self, code: Writer, graph: Graph, memory: Memory, effects: Effects, is_exact: bool
+    ) -> None:
         self._guesses = not is_exact and any(_is_guess(it, memory) for it in memory.nodes)
         self._code, self._memory = code, memory
         self.terms: dict[Value, Term] = dict(zip(graph.body.params, code.params, strict=True))
@@ -35,8 +37,9 @@ class Forward:
         self.before: dict[Node, Block] = {}
         """The gaps after each node, at the end of each block, and before each construct."""
         self._at_entry = Check(graph.span, is_at_entry=True)
-        self._effects = [node for node in memory.nodes if self._is_visible(node)]
-        self._checks: dict[tuple[object, bool], Check] = {}
+        self._effects = effects
+        self._checks: dict[Span, Check] = {}
+        self._resume: Node | None = None
         self._is_in_prologue = True
         self._tail: dict[Node, Block] = {}
         """The arithmetic on numbers outside constructs, each with the gap that it is written in."""
@@ -96,6 +99,13 @@ class Forward:
         code, op = self._code, node.op
         if op is checks.GUARD:
             self._require(inputs[0], node)
+        elif op is RESUME:
+            self._resume = node
+        elif op is SILENCE:
+            code.run(call(runtime.silence, node.attrs["is_start"]))
+        elif op is checks.POSITION:
+            node.attrs["check"], *live = self._check(node)
+            self._define(node, call(runtime.position, *inputs, node.attrs["check"], *live), inputs)
         elif op is LIMIT:
             code.run(call(limit_order, *node.attrs.values()))
         elif op is arrays.STORE:
@@ -111,9 +121,7 @@ class Forward:
         elif op is python.APPEND:
             code.run(inputs[0].append(inputs[1]))
         else:
-            if op is checks.POSITION:
-                node.attrs["check"] = self._check(node)
-            elif op is objects.UNBOX:
+            if op is objects.UNBOX:
                 is_strict = self._is_in_prologue and None in getattr(node.result.type, "shape", ())
                 self._require(spelling.fits(inputs[0], node.result.type, is_strict), node)
             self._define(node, spelling.spell(node, inputs), inputs)
@@ -162,26 +170,18 @@ class Forward:
     # Checks
 
     def _require(self, condition: Term, node: Node) -> None:
-        self._code.run(call(runtime.require, condition, self._check(node)))
+        self._code.run(call(runtime.require, condition, *self._check(node)))
 
-    def _check(self, node: Node) -> Check:
+    def _check(self, node: Node) -> list[object]:
+        """The `Check`, and the live values for its `resume`."""
         if self._is_in_prologue:
-            return self._at_entry
-        is_late = any(self._memory.may_follow(node, effect) for effect in self._effects)
-        new = Check(node.span, may_be_a_guess=self._guesses and not is_late)
-        return self._checks.setdefault((node.span, is_late), new)
-
-    def _is_visible(self, node: Node) -> bool:
-        """Whether running `node` twice would show."""
-        memory = self._memory
-        if node.op in (arrays.STORE, arrays.SET_ELEMENT):
-            source = base_of(node.inputs[0]).node
-            return memory.is_entangled(node.inputs[0]) or not source or source.op is objects.UNBOX
-        if node.op in (python.APPEND, objects.STORE_ITEM):
-            return not memory.is_listed(node.inputs[0])
-        if node.op is objects.CALL_BUILTIN:
-            return node not in memory.prologue and not memory.is_listed(node.result)
-        return node.op in (DETOUR, objects.STORE_ATTRIBUTE)
+            return [self._at_entry]
+        if not self._effects.may_precede(node):
+            new = Check(node.span, may_be_a_guess=self._guesses)
+            return [self._checks.setdefault(node.span, new)]
+        assert self._resume, "a late check has a resume point"
+        check = Check(node.span, is_late=True, resume=self._resume.attrs["point"])
+        return [check, *(self.terms[value] for value in self._resume.inputs)]
 
     def _require_separate_inputs(self) -> None:
         """The analyses take each array from outside to have memory of its own."""
@@ -193,7 +193,7 @@ class Forward:
         for written in inputs:
             if writes := memory.writes_to(written):
                 done.add(written)
-                check = Check(writes[0].span, reason=_OVERLAPPING)
+                check = Check(writes[0].span, reason=_OVERLAPPING, hint="pass a copy")
                 for other in (other for other in inputs if other not in done):
                     overlap = call(runtime.overlap, self.terms[written], self.terms[other])
                     self._code.run(call(runtime.require, apply(python.NOT, overlap), check))

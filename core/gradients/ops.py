@@ -1,7 +1,8 @@
 """The normal form in which a typed graph is differentiated, and the ops that only it has.
 
 It has no unions, checkpoints or scopes, and every block is left only by its `end`. A check that
-fails gives up the whole derivative, so `guard` and `unbox` take no checkpoint.
+fails gives up the whole derivative, so `guard` and `unbox` take no checkpoint. Where it may be too
+late to start the call again, a `resume` comes before each.
 """
 
 from __future__ import annotations
@@ -26,6 +27,13 @@ FITS = Op("fits")
 """`fits[type](object)`: whether `unbox` would take it."""
 LIMIT = Op("limit", Effect.CHECKS)
 """`limit[highest, name]()`: how many more times the derivative itself may be differentiated."""
+SILENCE = Op("silence", Effect.CHECKS | Effect.WRITES_HEAP)
+"""`silence[is_start]()`: one end of a stretch in which floating-point errors are ignored."""
+RESUME = Op("resume", Effect.CHECKS | Effect.READS)
+"""`resume[point](*live)`: how the function goes on if the next check fails.
+
+A union among the live values is there as its tag and its members.
+"""
 
 _NEW = Effect.READS | Effect.ALLOCATES
 SORTING_ORDER = Op("sorting_order", _NEW)

@@ -12,9 +12,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from recursive.core.gradients.adjoints import Adjoints
+from recursive.core.gradients.cotangents import Rules
 from recursive.core.gradients.memory import Memory
 from recursive.core.gradients.ops import shape_of
-from recursive.core.gradients.spelling import NUMPY, RULE_NAMESPACE
+from recursive.core.gradients.spelling import NUMPY
 from recursive.core.gradients.tapes import Tapes
 from recursive.core.gradients.writer import Term, Writer
 from recursive.core.ir import Block, Node, Value
@@ -33,7 +34,10 @@ class _Postponed:
 
 
 class Products:
-    def __init__(self, code: Writer, tapes: Tapes, memory: Memory, adjoints: Adjoints) -> None:
+    def __init__(
+        self, code: Writer, tapes: Tapes, memory: Memory, adjoints: Adjoints, rules: Rules
+    ) -> None:
+        self._rules = rules
         self._code, self._tapes, self._memory, self._adjoints = code, tapes, memory, adjoints
         self._postponed: dict[Node, _Postponed] = {}
 
@@ -86,5 +90,5 @@ class Products:
             is_vector = len(shape_of(product.inputs[1 - position])) == 1
             axes = (0,) if is_vector else (0, 2 - position)
             pair = (others, gradients) if position else (gradients, others)
-            total = RULE_NAMESPACE.tensordot(*pair, (axes, axes))
+            total = self._rules.tensordot(*pair, (axes, axes))
             self._adjoints.add(product.inputs[position], total)

@@ -7,6 +7,7 @@ from collections import ChainMap
 from recursive.annotations.join import members
 from recursive.annotations.types import BOOL, DYNAMIC, Array, Scalar
 from recursive.core.gradients.ops import RESULT, homes
+from recursive.core.gradients.resuming import add_resume_points
 from recursive.core.gradients.routines import expand_routines
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import checks, control, objects, python
@@ -22,8 +23,10 @@ _TAKE_OBJECTS = (
 )
 
 
-def simplify(graph: Graph, prologue: set[Node]) -> None:
+def simplify(graph: Graph, prologue: set[Node], can_resume: bool) -> None:
     dissolve_scopes(graph)
+    if can_resume:
+        add_resume_points(graph)
     _drop_checkpoints(graph.body)
     expand_routines(graph)
     remove_dead_code(graph)

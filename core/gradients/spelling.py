@@ -21,22 +21,11 @@ from recursive.core.ir import Node, Op
 from recursive.core.library.operands import full_order
 from recursive.core.library.ufuncs import UFUNC_OF
 from recursive.core.ops import arrays, checks, control, elementwise, objects, python, routines
-from recursive.core.ops.linalg import Factorisation
+from recursive.core.ops.linalg import COFACTORS, Factorisation
 from recursive.core.passes.queries import array_type
 
 NUMPY = reference(np)
 WHOLE = slice(None)
-
-
-class _Namespace(Term):
-    where, spread = reference(runtime.where), reference(runtime.spread)
-
-    def tensordot(self, *args: object) -> Term:
-        return Term(lambda code: code.value(NUMPY.tensordot(*args)), is_new=True)
-
-
-RULE_NAMESPACE = _Namespace(lambda code: code.value(NUMPY))
-"""The `ir` of the gradient rules."""
 
 OBJECT_FUNCTIONS: dict[Op, Callable[..., Any]] = {
     objects.LOAD_ATTRIBUTE: runtime.field,
@@ -64,7 +53,9 @@ def spell(node: Node, inputs: Sequence[Term]) -> Term:
     if isinstance(op, elementwise.Elementwise):
         return _elementwise(node, op, inputs)
     if isinstance(op, Factorisation):
-        return getattr(NUMPY.linalg, op.name)(*inputs)  # type: ignore[no-any-return]
+        return call(
+            getattr(NUMPY.linalg, op.name) if op is not COFACTORS else op.reference, *inputs
+        )
     if op in arrays.VIEWS:
         return view(node, inputs[0], inputs[1:], array_type(node.result).writeable)
     if op in (python.TUPLE, python.FORMAT, python.CONCAT):
@@ -162,6 +153,8 @@ def _elementwise(node: Node, op: elementwise.Elementwise, inputs: Sequence[Term]
         op = elementwise.BITWISE_AND
     if op in _OPERATORS and not (is_python and type not in (INT, BOOL)):
         result = apply(_OPERATORS[op], *inputs)
+    elif op in (runtime.TIMES, runtime.OVER):
+        result = call(op.reference, *inputs)
     elif op.name.startswith("math_"):
         if type != FLOAT:  # as `scipy.special` has it
             return call(runtime.mapped, op.reference, *inputs)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Type, Union
-from recursive.core.gradients.ops import FITS, is_object
+from recursive.core.gradients.ops import FITS, RESUME, is_object
 from recursive.core.gradients.rewriting import Rewriter
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.ops import objects
@@ -45,7 +45,7 @@ class _Splitter(Rewriter):
             self._parts[node.result] = self._unbox(source, node.result.type)
         else:
             self.keep(node)
-            if queries.destination(node) is not None:
+            if node.op is RESUME or queries.destination(node) is not None:
                 node.inputs = [part for it in node.inputs for part in self._parts.get(it, [it])]
             for block in node.blocks:
                 self.visit(block)

@@ -30,11 +30,20 @@ _LITERALS = (bool, int, float, str, type(None), type(...))
 
 def _operator(symbol: str, is_reflected: bool = False) -> Callable[[Term, object], Term]:
     op = (python.BINARY | python.COMPARISONS)[symbol]
-    return lambda self, other: apply(op, *(self, other)[:: -1 if is_reflected else 1])
+
+    def method(self: Term, other: object) -> Any:
+        if symbol in ("*", "@") and isinstance(other, Term) and other.has_priority:
+            return NotImplemented
+        return apply(op, *(self, other)[:: -1 if is_reflected else 1])
+
+    return method
 
 
 class Term:
     """An expression. Nothing is emitted until a statement uses it, and then at each use."""
+
+    has_priority = False
+    """Whether it makes the products in which it is the right operand, too."""
 
     def __init__(self, emit: Callable[[Writer], Value], is_new: bool = False) -> None:
         self._emit = emit
@@ -46,10 +55,22 @@ class Term:
     __mul__, __rmul__ = _operator("*"), _operator("*", True)
     __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
     __matmul__, __and__, __or__ = _operator("@"), _operator("&"), _operator("|")
-    __lt__, __gt__ = _operator("<"), _operator(">")
+    __pow__, __rpow__ = _operator("**"), _operator("**", True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
+    __mod__, __rmod__, __xor__ = _operator("%"), _operator("%", True), _operator("^")
+    __lt__, __gt__, __le__, __ge__ = (_operator(symbol) for symbol in ("<", ">", "<=", ">="))
 
     def __neg__(self) -> Term:
         return apply(python.UNARY["-"], self)
+
+    def __pos__(self) -> Term:
+        return apply(python.UNARY["+"], self)
+
+    def __invert__(self) -> Term:
+        return apply(python.UNARY["~"], self)
+
+    def __abs__(self) -> Term:
+        return call(abs, self)
 
     def __getattr__(self, name: str) -> Term:
         if name.startswith("_"):

@@ -275,14 +275,14 @@ EXP2 = _maths(
 EXPM1 = _maths(np.expm1, vjp=lambda ir, g, out, x: (g * ir.exp(x),), onnx=onnx.expm1)
 LOG = _maths(np.log, vjp=lambda ir, g, out, x: (g / x,), onnx=onnx.node("Log"))
 LOG2 = _maths(np.log2, vjp=lambda ir, g, out, x: (g / (x * _LN2),), onnx=onnx.logarithm(2))
-LOG10 = _maths(np.log10, vjp=lambda ir, g, out, x: (g / (x * _LN10),), onnx=onnx.logarithm(10))
+LOG10 = _maths(np.log10, vjp=lambda ir, g, out, x: (g / x * (1 / _LN10),), onnx=onnx.logarithm(10))
 LOG1P = _maths(np.log1p, vjp=lambda ir, g, out, x: (g / (1 + x),), onnx=onnx.log1p)
 LOGADDEXP = _ufunc(
     np.logaddexp,
     _FLOATS,
     rules.logaddexp,
     2 * _MATHS_COST,
-    vjp=lambda ir, g, out, a, b: (g * ir.exp(a - out), g * ir.exp(b - out)),
+    vjp=grads.log_of_sum("exp"),
     onnx=onnx.logaddexp(1),
 )
 LOGADDEXP2 = _ufunc(
@@ -290,13 +290,11 @@ LOGADDEXP2 = _ufunc(
     _FLOATS,
     rules.logaddexp2,
     2 * _MATHS_COST,
-    vjp=lambda ir, g, out, a, b: (g * ir.exp2(a - out), g * ir.exp2(b - out)),
+    vjp=grads.log_of_sum("exp2"),
     onnx=onnx.logaddexp(_LN2),
 )
 CBRT = _libm(np.cbrt, "cbrt", vjp=lambda ir, g, out, x: (g / (3 * out * out),), onnx=onnx.cbrt)
-HYPOT = _maths(
-    np.hypot, vjp=lambda ir, g, out, a, b: (g * (a / out), g * (b / out)), onnx=onnx.hypot
-)
+HYPOT = _maths(np.hypot, vjp=grads.hypot, onnx=onnx.hypot)
 
 SIN = _maths(np.sin, vjp=lambda ir, g, out, x: (g * ir.cos(x),), onnx=onnx.node("Sin"))
 COS = _maths(np.cos, vjp=lambda ir, g, out, x: (-g * ir.sin(x),), onnx=onnx.node("Cos"))
@@ -314,7 +312,9 @@ COSH = _maths(np.cosh, vjp=lambda ir, g, out, x: (g * ir.sinh(x),), onnx=onnx.co
 TANH = _maths(np.tanh, vjp=lambda ir, g, out, x: (g * (1 - out * out),), onnx=onnx.node("Tanh"))
 ARCSINH = _maths(np.arcsinh, vjp=lambda ir, g, out, x: (g / ir.hypot(x, 1),), onnx=onnx.arcsinh)
 ARCCOSH = _maths(
-    np.arccosh, vjp=lambda ir, g, out, x: (g / ir.sqrt((x - 1) * (x + 1)),), onnx=onnx.arccosh
+    np.arccosh,
+    vjp=lambda ir, g, out, x: (g / (ir.sqrt(x - 1) * ir.sqrt(x + 1)),),
+    onnx=onnx.arccosh,
 )
 ARCTANH = _maths(
     np.arctanh, vjp=lambda ir, g, out, x: (g / ((1 - x) * (1 + x)),), onnx=onnx.arctanh
@@ -377,7 +377,7 @@ ERFC = _from_math(
 )
 GAMMA = _from_math(math.gamma, _calling("tgamma"))
 LGAMMA = _from_math(math.lgamma, _calling("lgamma"))
-MATH_HYPOT = _from_math(math.hypot, _calling("hypot"), onnx=onnx.hypot)
+MATH_HYPOT = _from_math(math.hypot, _calling("hypot"), vjp=grads.hypot, onnx=onnx.hypot)
 
 # CPython has its own `gamma`, `lgamma` and `hypot`, whose last bits differ from the C library's.
 _CALLED_BY_PYTHON: tuple[Callable[..., float], ...] = (

@@ -4,10 +4,13 @@ An op's `vjp(ir, g, out, *operands)` gives the gradient of each operand, from th
 the result `out`. It is written as NumPy code, with `ir` for `np`, and only the parts that are asked
 for are emitted. None stands for an operand that the result does not vary with, as for `floor`.
 While a rule runs, `shape` has None for each size that is known only at run time.
+
+In a product or quotient with `g`, a zero wins over infinity and NaN: see `gradients/cotangents.py`.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,11 +76,28 @@ def clip(ir: Term, g: Term, out: Term, x: Term, low: Term, high: Term) -> Partia
 
 def arctan2(ir: Term, g: Term, out: Term, y: Term, x: Term) -> Partials:
     radius = ir.hypot(x, y)
-    return g * (x / radius) / radius, -g * (y / radius) / radius
+    of_y, of_x = hypot(ir, g / radius, radius, x, y)
+    return of_y, -of_x
+
+
+def hypot(ir: Term, g: Term, out: Term, a: Term, b: Term) -> Partials:
+    """Zero at the origin, as for `abs`."""
+    length = ir.where(ir.equal(out, 0), 1, out)
+    return [g * ir.where(ir.isinf(x), ir.sign(x), x / length) for x in (a, b)]
+
+
+def log_of_sum(exponential: str) -> Vjp:
+    """Goes by the operands' difference, since the result of large ones has lost it."""
+
+    def share(ir: Term, g: Term, own: Term, other: Term) -> Term:
+        lead = ir.where(ir.isinf(own) & ir.equal(own, other), 0, other - own)
+        return ir.where(ir.equal(own, -math.inf), 0, g / (1 + getattr(ir, exponential)(lead)))
+
+    return lambda ir, g, out, a, b: (share(ir, g, a, b), share(ir, g, b, a))
 
 
 def extreme(ir: Term, g: Term, out: Term, x: Term, axes: tuple[int, ...]) -> Partials:
-    is_chosen = ir.equal(x, out).astype(x.dtype)
+    is_chosen = (ir.equal(x, out) | ir.isnan(x)).astype(x.dtype)
     return (is_chosen * (g / is_chosen.sum(axes, keepdims=True)),)
 
 

@@ -7,6 +7,7 @@ tuple as `g` and as `out`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -36,8 +37,27 @@ def _declare(reference: Callable[..., Any], *ranks: int) -> Callable[[Vjp], Fact
     return declare
 
 
-def _stacked(ir: Term, numbers: Term) -> Term:
-    return ir.asarray(numbers)[..., None, None]
+def cofactors(a: Any) -> Any:
+    """The gradient of the determinant."""
+    with np.errstate(all="ignore"):
+        determinants = np.linalg.det(a)
+        is_singular = abs(determinants) < np.finfo(a.dtype).tiny
+        regular = np.where(is_singular[..., None, None], np.eye(a.shape[-1], dtype=a.dtype), a)
+        found = np.linalg.inv(regular).mT * determinants[..., None, None]
+        if is_singular.any():
+            found[is_singular] = _cofactors_by_svd(a[is_singular])
+    return found
+
+
+def _cofactors_by_svd(stack: Any) -> Any:
+    u, values, vt = np.linalg.svd(stack)
+    others = np.where(np.eye(values.shape[-1], dtype=bool), 1, values[:, None, :]).prod(-1)
+    signs = np.sign(np.linalg.det(u @ vt))
+    return (u * (signs[:, None] * others)[:, None, :]) @ vt
+
+
+def _stacked(numbers: Term) -> Term:
+    return numbers[..., None, None]
 
 
 def _of_lower_triangle(ir: Term, full: Term) -> Term:
@@ -49,7 +69,8 @@ def _of_lower_triangle(ir: Term, full: Term) -> Term:
 def SOLVE(ir: Term, g: Term, out: Term, a: Term, b: Term) -> Partials:
     """`b` is a matrix too."""
     of_b = ir.linalg.solve(a.mT, g)
-    of_a = summed_to(-of_b @ out.mT, (*out.shape[:-2], *a.shape[-2:]), a.shape)
+    of_b = ir.where(ir.isnan(of_b) & ir.equal(g, 0).all(-2, keepdims=True), 0, of_b)
+    of_a = summed_to(-ir.matmul(of_b, out.mT), (*out.shape[:-2], *a.shape[-2:]), a.shape)
     return of_a, summed_to(of_b, out.shape, b.shape)
 
 
@@ -60,12 +81,23 @@ def INV(ir: Term, g: Term, out: Term, a: Term) -> Partials:
 
 @_declare(np.linalg.det, 0)
 def DET(ir: Term, g: Term, out: Term, a: Term) -> Partials:
-    return (_stacked(ir, g * out) * ir.linalg.inv(a.mT),)
+    return (_stacked(g) * ir.cofactors(a),)
+
+
+@_declare(cofactors, 2)
+def COFACTORS(ir: Term, g: Term, out: Term, a: Term) -> Partials:
+    """A row of cofactors is linear in each other row of the matrix, and constant in its own."""
+    is_row = ir.eye(ir.shape(a)[-1], dtype=bool)[:, :, None]
+    replaced = ir.where(is_row, g[..., None, :, :], a[..., None, :, :])
+    return (ir.where(is_row, 0, ir.cofactors(replaced)).sum(-3),)
 
 
 @_declare(np.linalg.slogdet, 0, 0)
 def SLOGDET(ir: Term, g: Term, out: Term, a: Term) -> Partials:
-    return (_stacked(ir, g[1]) * ir.linalg.inv(a.mT),)
+    """The logarithm of zero has no gradient, but that need not matter to the result."""
+    is_singular = _stacked(ir.equal(out[0], 0))
+    regular = ir.where(is_singular, ir.eye(ir.shape(a)[-1], dtype=a.dtype), a)
+    return (_stacked(g[1]) * ir.where(is_singular, math.nan, ir.linalg.inv(regular.mT)),)
 
 
 @_declare(np.linalg.cholesky, 2)
@@ -86,7 +118,7 @@ def EIGH(ir: Term, g: Term, out: Term, a: Term) -> Partials:
     values, vectors = out
     gaps, turning = values[..., None, :] - values[..., None], vectors.mT @ g[1]
     is_diagonal = ir.eye(ir.shape(a)[-1], dtype=bool)
-    # Equal eigenvalues do no harm unless the result depends on their vectors.
+    # Equal eigenvalues get here only if the result does not depend on their vectors.
     is_idle = is_diagonal | (ir.equal(gaps, 0) & ir.equal(turning, 0))
     inner = ir.where(is_diagonal, g[0][..., None], turning / ir.where(is_idle, 1, gaps))
     return (_of_lower_triangle(ir, vectors @ inner @ vectors.mT),)

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from numpy.testing import assert_allclose
 
 from recursive.core.ops import arrays, elementwise, reductions
 from recursive.core.ops.elementwise import LIBM, UFUNCS, Elementwise
-from recursive.core.ops.linalg import FACTORISATIONS, SOLVE
+from recursive.core.ops.linalg import FACTORISATIONS, SOLVE, cofactors
 
+IR = SimpleNamespace(**vars(np), cofactors=cofactors)
 ELEMENTWISE = {
     op.name: op
     for op in (*vars(elementwise).values(), *LIBM.values())
@@ -30,7 +32,7 @@ def check(function, vjp, *operands):
         found = function(*moved)
         return sum(np.sum(a * b) for a, b in zip(g, found if several else [found], strict=True))
 
-    partials = vjp(np, g if several else g[0], out, *operands)
+    partials = vjp(IR, g if several else g[0], out, *operands)
     for position, (operand, partial) in enumerate(zip(operands, partials, strict=True)):
         if operand.dtype.kind == "f":
             found = np.zeros_like(operand) if partial is None else partial

@@ -3,6 +3,7 @@
 from recursive.core.gradients.runtime.checks import (
     Check,
     Misfit,
+    are_distinct,
     describe_array,
     distinct,
     is_array,
@@ -12,6 +13,7 @@ from recursive.core.gradients.runtime.checks import (
     require,
     same,
 )
+from recursive.core.gradients.runtime.cofactors import cofactors
 from recursive.core.gradients.runtime.contents import (
     field,
     find,
@@ -21,11 +23,18 @@ from recursive.core.gradients.runtime.contents import (
     set_field,
     unmarked,
 )
+from recursive.core.gradients.runtime.float_errors import own_error_state, silence
 from recursive.core.gradients.runtime.shapes import mapped, remap, reshaped, spread, where, window
+from recursive.core.gradients.runtime.zeros import OVER, TIMES, contracted, over, times
 
 __all__ = [
+    "OVER",
+    "TIMES",
     "Check",
     "Misfit",
+    "are_distinct",
+    "cofactors",
+    "contracted",
     "describe_array",
     "distinct",
     "field",
@@ -35,7 +44,9 @@ __all__ = [
     "mapped",
     "narrowed",
     "new_list",
+    "over",
     "overlap",
+    "own_error_state",
     "position",
     "remap",
     "repeated",
@@ -43,7 +54,9 @@ __all__ = [
     "reshaped",
     "same",
     "set_field",
+    "silence",
     "spread",
+    "times",
     "unmarked",
     "where",
     "window",

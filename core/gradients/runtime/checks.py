@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from recursive.annotations.join import is_subtype, members
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Type
 from recursive.annotations.values import Unique, type_of
+from recursive.core.gradients.runtime.inlining import inlined
 from recursive.core.ir import Span, Value
 from recursive.core.library import gathers, operators
 from recursive.core.library.operands import as_index
@@ -36,6 +38,8 @@ from recursive.core.specialise.symbols import is_array as holds_array
 
 NDArray = np.ndarray[Any, Any]
 _COMPARED_IN_PAIRS = 8
+_EIGENVALUE_NOISE = 16
+"""How far rounding parts equal eigenvalues, in ulps of the largest."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,34 +51,52 @@ class Check(Unique):
     """Then nothing has run, and the call is for another derivative."""
     may_be_a_guess: bool = False
     """Then a derivative for exactly these arguments may do, and it is not too late to run one."""
+    is_for_nan: bool = False
+    """Then it is not too late to run a derivative whose matrix products skip zeros."""
+    is_late: bool = False
+    """Then the call has written state or drawn a number, and must not start again."""
+    resume: Callable[..., Any] | None = None
+    """For a late one, takes the live values and runs the rest of the function."""
     reason: str | None = None
     """What to tell the user, if the function itself would have nothing to complain of."""
+    hint: str | None = None
 
 
 class Misfit(Exception):
-    def __init__(self, check: Check) -> None:
-        self.check = check
+    def __init__(self, check: Check, live: tuple[object, ...]) -> None:
+        self.check, self.live = check, live
 
 
-def require(condition: object, check: Check) -> None:
+def require(condition: object, check: Check, *live: object) -> None:
     if not condition:
-        raise Misfit(check)
+        raise Misfit(check, live)
 
 
-@rule(require)
-def _require(cx: Context, condition: Symbol, check: Symbol) -> Symbol:
-    cx.ir.guard(operators.truth(cx, condition))
+@rule(require, forwards=True)
+def _require(cx: Context, condition: Symbol, check: Symbol, *live: Symbol) -> Symbol:
+    cx.ir.guard(operators.truth(cx, cx.member(condition)))
     return NONE
 
 
-def position(index: int, length: int, check: Check) -> int:
-    require(-length <= index < length, check)
+def position(index: int, length: int, check: Check, *live: object) -> int:
+    require(-length <= index < length, check, *live)
     return index + length if index < 0 else index
 
 
-@rule(position)
-def _position(cx: Context, index: Symbol, length: Symbol, check: Symbol) -> Symbol:
-    return as_symbol(cx.ir.position(as_index(cx, index), as_index(cx, length)))
+@rule(position, forwards=True)
+def _position(cx: Context, index: Symbol, length: Symbol, check: Symbol, *live: Symbol) -> Symbol:
+    return as_symbol(cx.ir.position(*(as_index(cx, cx.member(it)) for it in (index, length))))
+
+
+@inlined
+def are_distinct(values: NDArray, used: NDArray) -> Any:
+    """Whether each of these eigenvalues is apart from the rest, if its column of `used` is."""
+    if values.shape[-1] < 2:
+        return True
+    noise = _EIGENVALUE_NOISE * np.finfo(values.dtype).eps * np.abs(values).max(-1, keepdims=True)
+    is_used = (used != 0).any(-2)
+    is_repeated = values[..., 1:] - values[..., :-1] <= noise
+    return not (is_repeated & (is_used[..., 1:] | is_used[..., :-1])).any()
 
 
 def describe_array(type: Array) -> tuple[Any, ...]:

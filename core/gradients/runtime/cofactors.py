@@ -1,0 +1,20 @@
+"""The gradient of a determinant, which a singular matrix has too."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from recursive.core.library import terms
+from recursive.core.library.registry import rule
+from recursive.core.ops.linalg import cofactors
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.symbols import Symbol
+
+
+@rule(cofactors)
+def _cofactors(cx: Context, a: Symbol) -> Symbol:
+    """A singular matrix takes a side exit."""
+    determinant = terms.call(cx, np.linalg.det, a)
+    (abs(determinant) >= float(np.finfo(determinant.dtype).tiny)).guard()
+    inverse = terms.call(cx, np.linalg.inv, terms.call(cx, np.transpose, a))
+    return (inverse * determinant).symbol

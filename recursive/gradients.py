@@ -13,13 +13,14 @@ import inspect
 from collections.abc import Sequence
 from types import FunctionType, MethodType
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from recursive import parameters as _registers_parameters_of  # noqa: F401
 from recursive.annotations.declared import describe
 from recursive.callables import ScriptCallable
 from recursive.core.base import syntax
 from recursive.core.base.code import identifier
 from recursive.core.declarations import signature_for_callers
+from recursive.core.directives import Scripted
 from recursive.core.errors import ArgumentError, GradientError
 from recursive.core.frontend.source import place_of
 from recursive.core.gradients.directives import (
@@ -28,21 +29,21 @@ from recursive.core.gradients.directives import (
     differentiate,
     parameters_of,
 )
+from recursive.handles import has_member
 from recursive.methods import is_scriptable_function
-from recursive.objects import is_model_class
+from recursive.objects import ABSENT, class_member, is_model_class
 from recursive.script_module import main_entry
 from recursive.scripting import is_disabled, script_with
-from recursive.session import Options
+from recursive.session import Options, Session
+from recursive.sharing import share
 from recursive.slots import Handle
 from recursive.strings import Text
 from recursive.tracing.compiling import compiled_behind
 from recursive.tracing.gradients import CompiledGradient
+from recursive.tree import modules
 
 Wrt = int | str | tuple[int | str, ...]
 PARAMETERS = "parameters"
-
-_twins: WeakKeyDictionary[FunctionType, WeakValueDictionary[object, FunctionType]]
-_twins = WeakKeyDictionary()
 
 
 def grad(target: Any, wrt: Wrt = 0) -> Any:
@@ -64,7 +65,7 @@ def value_and_grad(target: Any, wrt: Wrt = 0) -> Any:
 def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
     if compiled := compiled_behind(target):
         return _of_compiled(target, _positions(compiled.fn, wrt, compiled.receiver), with_value)
-    scripted = scripted_callable(target, "grad")
+    scripted = _in_place(target) or scripted_callable(target, "grad")
     original, methods = scripted.original, scripted.session.methods
     receiver = [original.__self__] if isinstance(original, MethodType) else []
     fn: Any = original.__func__ if isinstance(original, MethodType) else original
@@ -73,24 +74,33 @@ def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
     positions = _positions(fn, wrt, receiver)
     if not receiver:
         return methods.function(gradient_function(fn, positions, with_value))
-    if 0 in (positions if isinstance(positions, tuple) else [positions]):
-        fn = _for_parameters(fn, *receiver)
     wrapper = gradient_function(fn, positions, with_value, *map(type, receiver))
     return methods.bind(MethodType(wrapper, *receiver), *receiver)
 
 
-def _for_parameters(fn: FunctionType, model: object) -> FunctionType:
-    """A twin of `fn` for the models that have these parameters.
-
-    Modules of one class share the derivatives of a function, and no guard can see a slot's kind.
-    """
-    twins, names = _twins.setdefault(fn, WeakValueDictionary()), tuple(parameters_of(model))
-    if (twin := twins.get(names)) is None:
-        twin = FunctionType(fn.__code__, fn.__globals__, None, fn.__defaults__, fn.__closure__)
-        twin.__kwdefaults__, twin.__annotations__ = fn.__kwdefaults__, fn.__annotations__
-        twin.__name__, twin.__qualname__, twin.__dict__ = fn.__name__, fn.__qualname__, vars(fn)
-        twins[names] = twin
-    return twin
+def _in_place(target: Any) -> ScriptCallable | None:
+    """The compiled method of a plain object, which `script` would copy."""
+    is_method = isinstance(target, MethodType)
+    model = target.__self__ if is_method else target
+    cls = type(model)
+    if issubclass(cls, (Handle, Scripted, type)) or not is_model_class(cls):
+        return None
+    if class_member(cls, "__prepare_scriptable__") is not ABSENT:  # it asks to be replaced
+        return None
+    session = Session(Options(optimize=not is_disabled()))
+    record = session.handle_on(model).__record__
+    for module in modules(model):
+        session.meet(module)
+    if is_method:
+        method = session.methods.bind(target, model)
+    else:
+        names = [name for name in ("forward", "__call__") if has_member(record, name)]
+        method = session.methods.entry(record, names[0]) if names else None
+    if not isinstance(method, ScriptCallable):
+        return None
+    method.compile()
+    share(session)
+    return method
 
 
 def _of_compiled(target: Any, wrt: Positions, with_value: bool) -> CompiledGradient:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary, ref
+from weakref import WeakValueDictionary, finalize, ref
 
 from recursive.annotations.declared import Declared, optional
 from recursive.annotations.hints import Scope, declare
@@ -121,6 +121,8 @@ def _forget(record: ref[Record], key: int, _: object) -> None:
 
 RECORDS: WeakValueDictionary[int, Record] = WeakValueDictionary()
 """By the `id` of the object, for `Module.parameters` and the like when compiled code calls them."""
+_beside: dict[int, Slots] = {}
+"""The slots of the plain objects that have been differentiated, by `id`."""
 
 EAGER_MODULES: WeakValueDictionary[int, Any] = WeakValueDictionary()
 """Each `Module` that has been told the kind of a slot, by `id`."""
@@ -146,4 +148,13 @@ def path_in_model(obj: object) -> str | None:
 def slots_of(obj: object) -> Slots | None:
     obj = unwrap(obj)
     record = RECORDS.get(id(obj))
-    return record.slots if record else instance_dict(obj).get(SLOTS_ATTRIBUTE)
+    return record.slots if record else instance_dict(obj).get(SLOTS_ATTRIBUTE, _beside.get(id(obj)))
+
+
+def attach_slots(obj: object) -> Slots:
+    """New slots for a plain object, which last as long as it does and leave it as it is."""
+    slots = Slots()
+    if type(obj).__weakrefoffset__:
+        _beside[id(obj)] = slots
+        finalize(obj, _beside.pop, id(obj), None).atexit = False
+    return slots

@@ -6,7 +6,6 @@ Walks are iterative and end on cycles. They read what is stored, and call none o
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ import numpy as np
 from recursive.annotations.declared import describe
 from recursive.checks import frozen_error
 from recursive.core.errors import ArgumentError
-from recursive.core.gradients.directives import Step, parameters_of
 from recursive.objects import (
     ABSENT,
     CONTAINERS,
@@ -23,13 +21,12 @@ from recursive.objects import (
     class_member,
     contents,
     entries,
-    is_model_class,
     is_module_class,
     items_in,
     names_used_by,
     store,
 )
-from recursive.slots import RECORDS, Handle, Keys, Kind, Slots, slots_of, unwrap
+from recursive.slots import RECORDS, Keys, Kind, Slots, slots_of, unwrap
 
 
 class Leaf(NamedTuple):
@@ -182,33 +179,3 @@ def outline(root: object) -> str:
         f"{'  ' * depth}{name}{': ' * bool(depth)}{type(module).__name__}"
         for depth, name, module in depth_first(root)
     )
-
-
-@parameters_of.register(object)
-def _parameters_of(model: object) -> Iterator[tuple[str, tuple[Step, ...]]]:
-    if not is_model_class(type(model)):
-        return
-    ways: dict[int, tuple[Step, ...]] = {id(model): ()}
-    for module in modules(model):
-        for leaf in leaves(module):
-            if id(leaf.value) not in ways:
-                ways[id(leaf.value)] = (*ways[id(module)], *_steps(leaf))
-    for name, array in named_arrays(model, Kind.PARAMETER):
-        yield name, ways[id(array)]
-
-
-def _steps(leaf: Leaf) -> Iterator[Step]:
-    held = leaf.owner
-    for key in leaf.keys:
-        is_own = held is leaf.owner and (
-            not isinstance(held, CONTAINERS) or key in attributes(held)
-        )
-        if is_own or type(held) is SimpleNamespace:
-            yield Step(key, is_attribute=True)
-            held = attributes(held)[key]
-        else:
-            is_field = isinstance(held, tuple) and type(key) is str
-            yield Step(key := held._fields.index(key) if is_field else key, is_attribute=False)
-            held = dict(entries(held))[key]
-    if issubclass(type(held), Handle):
-        yield Step("__target__", is_attribute=True)

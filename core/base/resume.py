@@ -79,8 +79,7 @@ class ResumingEmitter(DispatchingEmitter):
         elif node.op is control.TRY and index < 3:
             rest, cleanup = self.statements(self._resume_block), self.body(node.blocks[3])
             self.add(ast.Try(rest or [ast.Pass()], [], [], cleanup or [ast.Pass()]))
-        else:
-            assert node.op is not control.WITH, "its manager has not been entered"
+        else:  # or the `with` of a function being differentiated, which changes no result
             self._resume_block()
             self.flush()
 

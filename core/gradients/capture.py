@@ -11,14 +11,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from recursive.annotations.declared import describe as describe_object
-from recursive.annotations.types import DYNAMIC, INT, Array, Instance, Scalar
+from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Scalar
 from recursive.annotations.values import type_of
 from recursive.core.base.program import Function
 from recursive.core.directives import Marked
 from recursive.core.errors import GradientError
-from recursive.core.gradients.directives import Positions, Step, parameters_of
+from recursive.core.gradients.directives import Positions, Step, guard_for, parameters_of
 from recursive.core.gradients.foreign import FOREIGN_HANDLERS
 from recursive.core.gradients.ops import RESULT
+from recursive.core.gradients.runtime import has_parameters
 from recursive.core.ir import Effect, Graph, Node, Op, Span, Value
 from recursive.core.library.operands import as_operand, cast
 from recursive.core.ops import control, objects
@@ -178,6 +179,10 @@ class Capture:
         self, cx: Context, position: int, parameters: list[tuple[str, tuple[Step, ...]]]
     ) -> Tree:
         ir, parts = cx.ir, dict[str, Tree]()
+        with ir.at_entry():
+            model = [ir.pointer(guard_for(self.arguments[position])), ir.prologue.params[position]]
+            holds = ir.emit(objects.CALL_BUILTIN, model, DYNAMIC, function=has_parameters)
+            ir.guard(ir.emit(objects.SAME, [holds, ir.pointer(True)], BOOL))
         for name, steps in parameters:
             pointer, example = ir.prologue.params[position], self.arguments[position]
             with ir.at_entry():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from recursive.annotations.values import Unique
 from recursive.core.errors import GradientError
 from recursive.core.ir import Span
 
@@ -55,3 +56,16 @@ class Step:
 def parameters_of(model: object) -> Iterable[tuple[str, tuple[Step, ...]]]:
     """The name of each parameter, and the way to it. The layer above registers this."""
     return ()
+
+
+class ParameterGuard(Unique):
+    """Tests that a model has the parameters that a derivative was made for."""
+
+    def holds(self, model: object) -> bool:
+        raise NotImplementedError
+
+
+@functools.singledispatch
+def guard_for(model: object) -> ParameterGuard:
+    """The layer above registers this too."""
+    raise NotImplementedError

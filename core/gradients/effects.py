@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from recursive.core.gradients.memory import Memory
-from recursive.core.gradients.ops import base_of
+from recursive.core.gradients.ops import base_of, is_unmarking
 from recursive.core.ir import Node
 from recursive.core.ops import arrays, checks, objects, python
 from recursive.core.ops.routines import DETOUR
@@ -30,5 +30,6 @@ class Effects:
         if node.op in (python.APPEND, objects.STORE_ITEM):
             return not memory.is_listed(node.inputs[0])
         if node.op is objects.CALL_BUILTIN:
-            return node not in memory.prologue and not memory.is_listed(node.result)
+            is_idle = node in memory.prologue or is_unmarking(node)
+            return not (is_idle or memory.is_listed(node.result))
         return node.op in (DETOUR, objects.STORE_ATTRIBUTE)

@@ -9,7 +9,16 @@ from recursive.core.gradients import runtime, spelling
 from recursive.core.gradients.directives import limit_order
 from recursive.core.gradients.effects import Effects
 from recursive.core.gradients.memory import Memory
-from recursive.core.gradients.ops import LIMIT, RESUME, SCAN, SILENCE, is_floating, shape_of
+from recursive.core.gradients.ops import (
+    LIMIT,
+    RESUME,
+    SCAN,
+    SILENCE,
+    is_floating,
+    is_unmarking,
+    origin_of,
+    shape_of,
+)
 from recursive.core.gradients.runtime import Check
 from recursive.core.gradients.writer import Term, Variable, Writer, apply, call
 from recursive.core.ir import Block, Graph, Node, Span, Value
@@ -113,11 +122,12 @@ class Forward:
         elif op is arrays.SET_ELEMENT:
             code.set_item(inputs[0], tuple(inputs[2:]), inputs[1])
         elif op is objects.STORE_ITEM:
-            code.set_item(inputs[0], inputs[2], inputs[1])
+            code.set_item(inputs[0], inputs[2], self._with_mark(node.inputs[1]))
         elif node.attrs.get("function") is operator.setitem:
-            code.set_item(*inputs)
+            code.set_item(inputs[0], inputs[1], self._with_mark(node.inputs[2]))
         elif op is objects.STORE_ATTRIBUTE:
-            code.run(call(runtime.set_field, inputs[0], node.attrs["name"], inputs[1]))
+            stored = self._with_mark(node.inputs[1])
+            code.run(call(runtime.set_field, inputs[0], node.attrs["name"], stored))
         elif op is python.APPEND:
             code.run(inputs[0].append(inputs[1]))
         else:
@@ -125,6 +135,13 @@ class Forward:
                 is_strict = self._is_in_prologue and None in getattr(node.result.type, "shape", ())
                 self._require(spelling.fits(inputs[0], node.result.type, is_strict), node)
             self._define(node, spelling.spell(node, inputs), inputs)
+
+    def _with_mark(self, value: Value) -> Term:
+        """`self.weight *= 2` stores the `Parameter` again, and not a view of it."""
+        source = value.node
+        while source and source.op in (objects.BOX, objects.UNBOX):
+            source = source.inputs[0].node
+        return self.terms[origin_of(source.result) if source and is_unmarking(source) else value]
 
     def _define(self, node: Node, term: Term, inputs: list[Term]) -> None:
         is_test = self._is_in_prologue and node.op in (*objects.TESTS, objects.LENGTH)
@@ -181,7 +198,7 @@ class Forward:
             return [self._checks.setdefault(node.span, new)]
         assert self._resume, "a late check has a resume point"
         check = Check(node.span, is_late=True, resume=self._resume.attrs["point"])
-        return [check, *(self.terms[value] for value in self._resume.inputs)]
+        return [check, *map(self._with_mark, self._resume.inputs)]
 
     def _require_separate_inputs(self) -> None:
         """The analyses take each array from outside to have memory of its own."""

@@ -17,6 +17,7 @@ from recursive.core.gradients.ops import (
     constructs_round,
     homes,
     is_object,
+    is_unmarking,
     transfers,
 )
 from recursive.core.ir import Graph, Node, Value
@@ -203,4 +204,5 @@ def _slot_name(value: Value) -> str:
     node = value.node
     if node and node.op is objects.LOAD_ATTRIBUTE:
         return str(node.attrs["name"])
-    return _slot_name(node.inputs[0]) if node and node.op in (objects.UNBOX, *objects.LOADS) else ""
+    is_step = node and (node.op in (objects.UNBOX, *objects.LOADS) or is_unmarking(node))
+    return _slot_name(node.inputs[0]) if node and is_step else ""

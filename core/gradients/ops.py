@@ -9,9 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from recursive.annotations.types import Array, Scalar
 from recursive.core.ir import Block, Effect, Node, Op, Value
-from recursive.core.ops import arrays, control
+from recursive.core.ops import arrays, control, objects
 
 RESULT = Op("result", Effect.JUMPS | Effect.CAPTURES)
 """`result(object, number, *leaves)`: what the call gives, as a float64, and what it varies with."""
@@ -48,7 +50,7 @@ ZEROS_LIKE = Op("zeros_like", Effect.ALLOCATES)
 AS_ARRAY = Op("as_array", Effect.VIEWS)
 """`as_array(object)`, of one that is known to be an array."""
 FIND = Op("find", Effect.READS_HEAP)
-"""`find(array, arrays, others)`: the item of `others` at the place of `array`, or else zeros."""
+"""`find(array, key, keys, others)`: the item of `others` at the place of `key`, or else zeros."""
 
 
 def base_of(value: Value) -> Value:
@@ -56,6 +58,18 @@ def base_of(value: Value) -> Value:
     while value.node and value.node.op in arrays.VIEWS:
         value = value.node.inputs[0]
     return value
+
+
+def is_unmarking(node: Node) -> bool:
+    """Whether `node` gives the plain view of a `Parameter` or a `Buffer`."""
+    return node.op is objects.CALL_BUILTIN and node.attrs["function"] is np.asarray
+
+
+def origin_of(value: Value) -> Value:
+    """The object that an array was unboxed from, with any mark that it had."""
+    node = value.node
+    is_view = node and (node.op is objects.UNBOX or is_unmarking(node))
+    return origin_of(node.inputs[0]) if node and is_view else value
 
 
 def is_floating(value: Value) -> bool:

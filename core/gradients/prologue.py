@@ -48,15 +48,15 @@ class Prologue:
         for value in found:
             if not isinstance(value.type, Array) or value in leaves:
                 continue
-            if (pointer := _origin(value)) in body.params:  # an argument is its own variable
+            if (pointer := ops.origin_of(value)) in body.params:  # an argument is its own variable
                 continue
             if owner := owners.get(id(array := found[pointer])):
-                ties[value], test = owner, Node(objects.SAME, [pointer, _origin(owner)], span)
+                ties[value], test = owner, Node(objects.SAME, [pointer, ops.origin_of(owner)], span)
                 guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
             else:
                 _refuse_view(array, capture, _first_use(self._graph, value))
         for group in _alike(owners.values()):  # or they may have been tied since
-            test = Node(ops.DISTINCT, [*map(_origin, group)], span)
+            test = Node(ops.DISTINCT, [*map(ops.origin_of, group)], span)
             guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
         for node in body.walk():
             queries.substitute(node, ties)
@@ -94,13 +94,6 @@ def _alike(arrays: Iterable[Value]) -> list[list[Value]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _origin(value: Value) -> Value:
-    """The object that an array was unboxed from, with any mark that it had."""
-    node = value.node
-    is_view = node and (node.op is objects.UNBOX or node.attrs.get("function") is np.asarray)
-    return _origin(node.inputs[0]) if node and is_view else value
-
-
 def _refuse_view(array: Any, capture: Capture, span: Span) -> None:
     for name, parameter in capture.parameters.values():
         if np.may_share_memory(array, parameter) and np.shares_memory(array, parameter):
@@ -131,7 +124,7 @@ def _result(node: Node, inputs: list[Any]) -> Any:
     if op is objects.LOOKUP:
         return dict.get(inputs[0], inputs[1], UNBOUND)
     if op is objects.CALL_BUILTIN:
-        return node.attrs["function"](*inputs)
+        return (runtime.unmarked if ops.is_unmarking(node) else node.attrs["function"])(*inputs)
     if isinstance(op, Elementwise):
         return op.reference(*inputs)
     assert op in (control.CONSTANT, objects.UNBOX), f"`{op}` is new to prologues"

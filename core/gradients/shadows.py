@@ -25,6 +25,7 @@ from recursive.core.gradients.ops import (
     ZEROS_LIKE,
     is_floating,
     is_object,
+    origin_of,
 )
 from recursive.core.gradients.overlaps import repeating_axes
 from recursive.core.gradients.rewriting import Rewriter
@@ -81,10 +82,9 @@ class Shadows(Rewriter):
             self._mirror(node)
         for found in self._candidates.values():
             if found not in self._tables:
-                columns = found, [self.of[parameter] for parameter in found]
+                columns = [*map(origin_of, found)], [self._box(self.of[it]) for it in found]
                 self._tables[found] = [
-                    self.emit(python.LIST, [*map(self._box, column)], Instance(list))
-                    for column in columns
+                    self.emit(python.LIST, column, Instance(list)) for column in columns
                 ]
 
     def _construct(self, node: Node) -> None:
@@ -125,8 +125,8 @@ class Shadows(Rewriter):
         elif node.op not in arrays.VIEWS:
             for result in filter(is_floating, node.results):
                 if found := self._candidates.get(result):
-                    tables = self._tables[found]
-                    self.of[result] = self.emit(FIND, [result, *tables], _shadow_type(result))
+                    inputs = [result, origin_of(result), *self._tables[found]]
+                    self.of[result] = self.emit(FIND, inputs, _shadow_type(result))
                 elif self._is_carried(result) or result in self._listed:
                     self.of[result] = self._zeros(result)
 

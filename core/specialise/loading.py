@@ -201,7 +201,11 @@ class Loader:
             may_fold &= trusted or type(first) is not int
             if may_fold and all(same_constant(first, other) for other in examples):
                 return self._expect(pointer, first)
-        found = [*dict.fromkeys(map(_type_of_example, examples)), *([stored] if stored else [])]
+        plain = examples
+        if self.sees_through_marks and any(isinstance(it, Marked) for it in examples):
+            pointer = self._ir.emit(objects.CALL_BUILTIN, [pointer], DYNAMIC, function=np.asarray)
+            plain = [np.asarray(it) if isinstance(it, Marked) else it for it in examples]
+        found = [*dict.fromkeys(map(_type_of_example, plain)), *([stored] if stored else [])]
         if not found:
             raise Unsupported("nothing shows what type this item has")
         if (joined := join(*(found if trusted else map(_without_sizes, found)))) == DYNAMIC:

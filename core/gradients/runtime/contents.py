@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from recursive.annotations.types import BOOL, DYNAMIC
+from recursive.core.directives import Marked
+from recursive.core.gradients.directives import ParameterGuard
 from recursive.core.gradients.runtime.checks import NDArray, same, same_symbols
 from recursive.core.gradients.runtime.inlining import inlined
 from recursive.core.ir import Value
 from recursive.core.library.operands import as_index
 from recursive.core.library.registry import rule
+from recursive.core.ops import objects
 from recursive.core.specialise import attributes, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import PARTS, Trust, peek
@@ -70,19 +74,47 @@ def _has_method(cx: Context, owner: Symbol, name: Symbol, function: Symbol) -> S
     return same_symbols(cx, found.parts[0], function)
 
 
-def unmarked(array: NDArray) -> NDArray:
-    return np.asarray(array)
+def has_parameters(guard: ParameterGuard, model: object) -> bool:
+    return guard.holds(model)
+
+
+@rule(has_parameters)
+def _has_parameters(cx: Context, guard: Symbol, model: Symbol) -> Symbol:
+    ir, test = cx.ir, cx.constant(guard, "the guard")
+
+    def is_found(pointer: Value, answer: bool) -> Value:
+        inputs = [ir.pointer(test), pointer]
+        found = ir.emit(objects.CALL_BUILTIN, inputs, DYNAMIC, function=has_parameters)
+        return ir.emit(objects.SAME, [found, ir.pointer(answer)], BOOL)
+
+    if not (isinstance(model, Record) and model.pointer):
+        return is_found(cx.box(model), True)
+    holds = test.holds(model.example)
+    if cx.has_base_tier and not cx.tailoring:  # nothing can add to an exported model
+        with ir.at_entry():
+            ir.guard(is_found(model.pointer, holds))
+    return Known(holds)
+
+
+def unmarked(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, Marked) else value
 
 
 @rule(unmarked)
-def _unmarked(cx: Context, array: Symbol) -> Symbol:
-    if holds_array(array):
-        return array
-    if not isinstance(array, Value) or cx.ir.born(array):
-        raise Unsupported("this array is not one that the prologue has loaded")
-    loader, (example,) = cx.loader, cx.loader.examples_of(array)
+def _unmarked(cx: Context, value: Symbol) -> Symbol:
+    loader = cx.loader
+    if not (isinstance(value, Value) and issubclass(class_of(value), Marked)):
+        if holds_array(value) and any(
+            isinstance(it, Marked) for it in loader.examples.get(value, ())
+        ):
+            raise Unsupported("a gradient of a gradient needs these layers to be scripted first")
+        return value
+    examples = loader.examples_of(value)
+    if cx.ir.born(value):
+        view = cx.ir.emit(objects.CALL_BUILTIN, [value], DYNAMIC, function=np.asarray)
+        return loader.load(view, [*map(np.asarray, examples)], (unmarked, cx.site))
     with cx.ir.at_entry():
-        return loader.adopt(*loader.unmarked(array, example), loader.sources[array], Trust.NEVER)
+        return loader.adopt(*loader.unmarked(value, *examples), loader.sources[value], Trust.NEVER)
 
 
 def new_list(*items: object) -> list[Any]:
@@ -108,8 +140,8 @@ def _repeated(cx: Context, single: Symbol, count: Symbol) -> Symbol:
 
 
 @inlined
-def find(array: NDArray, arrays: list[NDArray], others: list[NDArray]) -> NDArray:
-    for position in range(len(arrays)):
-        if same(arrays[position], array):
+def find(array: NDArray, key: NDArray, keys: list[NDArray], others: list[NDArray]) -> NDArray:
+    for position in range(len(keys)):
+        if same(keys[position], key):
             return others[position]
     return np.zeros_like(array)

@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
-from recursive import parameters as _registers_parameters_of  # noqa: F401
 from recursive.annotations.declared import describe
 from recursive.callables import ScriptCallable
 from recursive.core.base import syntax

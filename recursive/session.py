@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, WeakValueDictionary, ref
 
+from recursive import parameters  # noqa: F401  (which tells derivatives of parameters)
 from recursive.arrays import Array
 from recursive.callables import ScriptCallable
 from recursive.conversion import Conversion

@@ -148,7 +148,11 @@ def path_in_model(obj: object) -> str | None:
 def slots_of(obj: object) -> Slots | None:
     obj = unwrap(obj)
     record = RECORDS.get(id(obj))
-    return record.slots if record else instance_dict(obj).get(SLOTS_ATTRIBUTE, _beside.get(id(obj)))
+    return record.slots if record else instance_dict(obj).get(SLOTS_ATTRIBUTE, attached_slots(obj))
+
+
+def attached_slots(obj: object) -> Slots | None:
+    return _beside.get(id(obj))
 
 
 def attach_slots(obj: object) -> Slots:

@@ -110,8 +110,17 @@ def _call_outside(
         raise obstacle
     if not detours.have_one_type(examples):
         raise obstacle
+    _write_back(cx)
     cx.ir.checkpoint = cx.ir.emit(checks.CHECKPOINT, [], checks.CheckpointType())  # never resumed
     return detours.detour(cx, function, args, kwargs, examples, str(obstacle))
+
+
+def _write_back(cx: Context) -> None:
+    """Store the attributes assigned so far, since an exception from the next op ends the call."""
+    is_pending = any(record.pointer and fields for record, fields in cx.heap.state.items())
+    if is_pending and not cx.is_atomic:
+        Boxer(cx.ir, cx.heap).write_back()
+        cx.ir.checkpoint = None
 
 
 def _spread(
@@ -170,6 +179,7 @@ def _factorise(cx: Context, op: Factorisation, operands: list[Value]) -> Symbol:
     shapes = [ir.sizes(operand) for operand in operands]
     ir.guard(all(len(shape) >= 2 for shape in shapes))
     stack, matrix = broadcast(cx, *(shape[:-2] for shape in shapes)), shapes[-1][-2:]
+    _write_back(cx)
     node = ir.node(op, operands)
     for rank in op.ranks:
         shape = known_sizes([*stack, *matrix[:rank]])

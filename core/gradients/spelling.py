@@ -153,6 +153,8 @@ def _elementwise(node: Node, op: elementwise.Elementwise, inputs: Sequence[Term]
         op = elementwise.BITWISE_AND
     if op in _OPERATORS and not (is_python and type not in (INT, BOOL)):
         result = apply(_OPERATORS[op], *inputs)
+    elif op is elementwise.POWER and isinstance(type, Scalar) and ops.is_floating(node.result):
+        result = inputs[0] ** inputs[1]  # `np.power` may take a square root
     elif op in (runtime.TIMES, runtime.OVER):
         result = call(op.reference, *inputs)
     elif op.name.startswith("math_"):

@@ -83,7 +83,7 @@ def apply(cx: Context, ufunc: np.ufunc, *arguments: Symbol, spelled: Any = None)
         return apply(cx, special, cast(cx, operands[0], inputs[0]))
     result = emit(cx, op, ufunc, operands, inputs, output)
     given = (a if is_array(a) else b for a, b in zip(arguments, operands, strict=True))  # even 0-d
-    if ufunc is np.power and not cx.ignores_speed and _may_take_root(spelled or ufunc, *given):
+    if ufunc is np.power and _may_take_root(spelled or ufunc, *given):
         return _with_roots(cx, result, *(cast(cx, operand, output) for operand in operands))
     return result
 

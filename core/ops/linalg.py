@@ -56,8 +56,8 @@ def _cofactors_by_svd(stack: Any) -> Any:
     return (u * (signs[:, None] * others)[:, None, :]) @ vt
 
 
-def _stacked(numbers: Term) -> Term:
-    return numbers[..., None, None]
+def _stacked(numbers: Term, matrices: Term) -> Term:
+    return numbers[..., None, None] if matrices.ndim > 2 else numbers
 
 
 def _of_lower_triangle(ir: Term, full: Term) -> Term:
@@ -81,7 +81,7 @@ def INV(ir: Term, g: Term, out: Term, a: Term) -> Partials:
 
 @_declare(np.linalg.det, 0)
 def DET(ir: Term, g: Term, out: Term, a: Term) -> Partials:
-    return (_stacked(g) * ir.cofactors(a),)
+    return (_stacked(g, a) * ir.cofactors(a),)
 
 
 @_declare(cofactors, 2)
@@ -95,9 +95,9 @@ def COFACTORS(ir: Term, g: Term, out: Term, a: Term) -> Partials:
 @_declare(np.linalg.slogdet, 0, 0)
 def SLOGDET(ir: Term, g: Term, out: Term, a: Term) -> Partials:
     """The logarithm of zero has no gradient, but that need not matter to the result."""
-    is_singular = _stacked(ir.equal(out[0], 0))
+    is_singular = _stacked(ir.equal(out[0], 0), a)
     regular = ir.where(is_singular, ir.eye(ir.shape(a)[-1], dtype=a.dtype), a)
-    return (_stacked(g[1]) * ir.where(is_singular, math.nan, ir.linalg.inv(regular.mT)),)
+    return (_stacked(g[1], a) * ir.where(is_singular, math.nan, ir.linalg.inv(regular.mT)),)
 
 
 @_declare(np.linalg.cholesky, 2)

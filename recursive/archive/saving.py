@@ -23,7 +23,7 @@ from recursive.core.stored import stored_in
 from recursive.handles import has_member
 from recursive.objects import ABSENT, class_member
 from recursive.scripting import script
-from recursive.slots import Handle, Slots
+from recursive.slots import Handle, Slots, attached_slots
 from recursive.tracing.compiling import compiled_behind
 
 
@@ -122,11 +122,15 @@ def _describe_converted(survey: Survey, root: Item) -> list[Json]:
     """What the session knows of its objects, beyond their attributes."""
     described = []
     for item in reached_from(root):
-        if (record := survey.session.records.get(id(item.original))) and not item.problem:
-            described.append({"object": item, "path": item.path, "training": record.training})
-            if record.slots != Slots():
+        record = survey.session.records.get(id(item.original))
+        if (
+            slots := record.slots if record else attached_slots(item.original)
+        ) and not item.problem:
+            training = record.training if record else True
+            described.append({"object": item, "path": item.path, "training": training})
+            if slots != Slots():
                 with survey.within(item):
-                    described[-1]["slots"] = survey.item(record.slots)
+                    described[-1]["slots"] = survey.item(slots)
     survey.finish()
     return described
 

@@ -198,10 +198,11 @@ def test_an_exponent_that_turns_out_to_be_a_half():
     def root(x, p):
         return (x**p)[0]
 
-    both = value_and_grad(root)
-    with np.errstate(all="ignore"):
-        for x in np.array([[-INF, 1], [-0.0, 1], [4, 1]]):
-            assert repr(both(x, 0.5)[0]) == repr(root(x, 0.5))
+    for function in (root, lambda x, p: x[0] ** p, lambda x, p: np.power(x[0], p)):
+        both = value_and_grad(function)
+        with np.errstate(all="ignore"):
+            for x in np.array([[-INF, 1], [-0.0, 1], [4, 1]]):
+                assert repr(both(x, 0.5)[0]) == repr(function(x, 0.5))
 
 
 def test_a_mask_that_overlaps_its_target_is_refused():

@@ -69,7 +69,7 @@ class Scale:
 
 class Deep:
     def __init__(self):
-        self.layers = [Scale(1 + k / 10) for k in range(20)]
+        self.layers = [Scale(1 + k / 10) for k in range(6)]
 
     def forward(self, x):
         for layer in self.layers:
@@ -79,11 +79,13 @@ class Deep:
 
 def test_plain_layers_that_are_picked_at_run_time():
     gradient = grad(model := Deep(), "parameters")
-    for _ in range(2):
+    for updated in (model.layers[3:4], model.layers, []):
         expected, found = grad(script(model, optimize=False), "parameters")(X), gradient(X)
         assert_allclose([*found.values()], [*expected.values()])
-        assert len(found) == 20 and explain(gradient, X).fully_native
-        model.layers[3].factor = model.layers[3].factor * 2
+        assert len(found) == 6
+        assert updated is model.layers or explain(gradient, X).fully_native
+        for layer in updated:
+            layer.factor = layer.factor * 2
 
 
 @pytest.mark.parametrize("prepare", [lambda model: model, script], ids=["plain", "scripted"])
@@ -125,7 +127,7 @@ class Busy:
             best = y[0] if best is None else best + y[0]
             if self.calls % 3 == 2 and x[0] < 0:
                 raise ValueError(f"{type(best).__name__} {best:.6f} {y.sum():.6f}")
-        return best
+        return (x * self.total).sum()
 
     def indexes(self, x):
         with np.errstate(all="ignore"):

@@ -104,8 +104,10 @@ def unmarked(value: Any) -> Any:
 def _unmarked(cx: Context, value: Symbol) -> Symbol:
     loader = cx.loader
     if not (isinstance(value, Value) and issubclass(class_of(value), Marked)):
-        if holds_array(value) and any(
-            isinstance(it, Marked) for it in loader.examples.get(value, ())
+        if (
+            loader.sees_through_marks
+            and holds_array(value)
+            and any(isinstance(it, Marked) for it in loader.examples.get(value, ()))
         ):
             raise Unsupported("a gradient of a gradient needs these layers to be scripted first")
         return value

@@ -26,7 +26,7 @@ from recursive.objects import (
     names_used_by,
     store,
 )
-from recursive.slots import RECORDS, Keys, Kind, Slots, slots_of, unwrap
+from recursive.slots import RECORDS, Handle, Keys, Kind, Slots, slots_of, unwrap
 
 
 class Leaf(NamedTuple):

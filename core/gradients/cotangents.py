@@ -22,13 +22,17 @@ class Rules(Term):
     and the derivative must check that it gives no NaN.
     """
 
-    where, spread = reference(runtime.where), reference(runtime.spread)
-    cofactors = reference(runtime.cofactors)
+    spread, cofactors = reference(runtime.spread), reference(runtime.cofactors)
 
     def __init__(self, skips_zeros: bool) -> None:
         super().__init__(lambda code: code.value(NUMPY))
         self._skips_zeros = skips_zeros
         self.has_plain_products = False
+
+    def where(self, condition: object, *choices: object) -> Term:
+        chosen = call(runtime.where, condition, *choices)
+        is_gradient = any(isinstance(choice, Cotangent) for choice in choices)
+        return Cotangent(chosen, self) if is_gradient else chosen
 
     def matmul(self, a: Term, b: Term) -> Term:
         return self.contract(NUMPY.matmul, a, b)

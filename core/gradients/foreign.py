@@ -66,7 +66,7 @@ def _call(cx: Context, node: Node, callee: Symbol, *arguments: Symbol) -> Symbol
     if function is limit_order:
         return [_limit(cx, *(cx.constant(it, "the limit") for it in arguments))]
     if function is silence:
-        cx.ir.node(SILENCE, [], is_start=cx.constant(*arguments, "`is_start`"))
+        cx.ir.node(SILENCE, [], is_start=cx.constant(arguments[0], "`is_start`"))
         return [NONE]
     for scripted in _limited(cx, callee):
         _limit(cx, scripted.highest_order, getattr(scripted.original, "__qualname__", "this"))

@@ -108,8 +108,8 @@ def remapped(
     array: Term, rank: int, sources: Any, sizes: Sequence[object], writeable: bool = True
 ) -> Term:
     axes = [axis for along in sources for axis in along]
-    pairs = zip(sources, sizes, strict=True)
-    is_simple = all(len(along) == 1 or (not along and size == 1) for along, size in pairs)
+    pairs = zip(sources, (type(size) is int and size == 1 for size in sizes), strict=True)
+    is_simple = all(len(along) == 1 or (not along and is_one) for along, is_one in pairs)
     if writeable and is_simple and sorted(axes) == list(range(rank)):
         moved = _transposed(array, axes)
         return moved if len(sources) == rank else moved[*(WHOLE if a else None for a in sources)]

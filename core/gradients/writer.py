@@ -60,6 +60,14 @@ class Term:
     __mod__, __rmod__, __xor__ = _operator("%"), _operator("%", True), _operator("^")
     __lt__, __gt__, __le__, __ge__ = (_operator(symbol) for symbol in ("<", ">", "<=", ">="))
 
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return other is not None and apply(python.COMPARISONS["=="], self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return other is None or apply(python.COMPARISONS["!="], self, other)
+
     def __neg__(self) -> Term:
         return apply(python.UNARY["-"], self)
 

@@ -76,14 +76,16 @@ def clip(ir: Term, g: Term, out: Term, x: Term, low: Term, high: Term) -> Partia
 
 def arctan2(ir: Term, g: Term, out: Term, y: Term, x: Term) -> Partials:
     radius = ir.hypot(x, y)
-    of_y, of_x = hypot(ir, g / radius, radius, x, y)
-    return of_y, -of_x
+    return g * _cosine(ir, x, radius) / radius, -g * _cosine(ir, y, radius) / radius
 
 
 def hypot(ir: Term, g: Term, out: Term, a: Term, b: Term) -> Partials:
-    """Zero at the origin, as for `abs`."""
-    length = ir.where(ir.equal(out, 0), 1, out)
-    return [g * ir.where(ir.isinf(x), ir.sign(x), x / length) for x in (a, b)]
+    return g * _cosine(ir, a, out), g * _cosine(ir, b, out)
+
+
+def _cosine(ir: Term, side: Term, length: Term) -> Term:
+    """Zero at the origin, as the slope of `abs` is."""
+    return ir.where(ir.isinf(side), ir.sign(side), side / ir.where(ir.equal(length, 0), 1, length))
 
 
 def log_of_sum(exponential: str) -> Vjp:

@@ -10,8 +10,7 @@ from numpy.linalg import det, eigh, norm, slogdet, solve
 from numpy.testing import assert_allclose
 
 from recursive import GradientError, explain, grad, script, value_and_grad
-from recursive.core.gradients.cotangents import Cotangent
-from recursive.core.gradients.writer import Term
+from recursive.core.ops import elementwise
 
 special = pytest.importorskip("scipy.special")
 
@@ -215,8 +214,11 @@ def test_a_mask_that_overlaps_its_target_is_refused():
         grad(plainly(f))(np.ones(3), flags[1:], flags[:-1])
 
 
-def test_a_rule_may_use_any_arithmetic():
-    x = Term(lambda code: code.value(1.0))
-    g = Cotangent(x, None)
-    assert type(g * x**2 / abs(2**x) * (x >= 0) * ~(x <= 1)) is Cotangent
-    assert type(x % 2 * g) is Cotangent
+def test_a_rule_may_use_any_arithmetic(monkeypatch):
+    def vjp(ir, g, out, x):
+        sign = ir.where((x >= 0) & ~(x != x) & ~(x + 1 == 0), +1, -1)
+        return (g * (1 + abs(x) ** 2) ** -1 * 2 ** (x // 99 % 1) * sign * ir.sign(x),)
+
+    monkeypatch.setitem(vars(elementwise.ARCTAN), "vjp", vjp)
+    x = np.array([-2.0, 0.5])
+    assert_allclose(grad(plainly(lambda x: np.arctan(x).sum()))(x), 1 / (1 + x * x))

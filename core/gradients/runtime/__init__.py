@@ -13,7 +13,6 @@ from recursive.core.gradients.runtime.checks import (
     require,
     same,
 )
-from recursive.core.gradients.runtime.cofactors import cofactors
 from recursive.core.gradients.runtime.contents import (
     field,
     find,
@@ -24,6 +23,7 @@ from recursive.core.gradients.runtime.contents import (
     set_field,
     unmarked,
 )
+from recursive.core.gradients.runtime.determinants import cofactors
 from recursive.core.gradients.runtime.float_errors import own_error_state, silence
 from recursive.core.gradients.runtime.shapes import mapped, remap, reshaped, spread, where, window
 from recursive.core.gradients.runtime.zeros import OVER, TIMES, contracted, over, times

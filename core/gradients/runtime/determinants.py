@@ -10,6 +10,8 @@ from recursive.core.ops.linalg import cofactors
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.symbols import Symbol
 
+__all__ = ["cofactors"]
+
 
 @rule(cofactors)
 def _cofactors(cx: Context, a: Symbol) -> Symbol:

@@ -34,10 +34,12 @@ class Cloner:
         self.borrowed: set[int] = set()
         """The `id` of each array that stands for memory outside the model."""
 
-    def clone(self) -> Any:
+    def clone(self, memo: dict[int, Any]) -> Any:
+        """`memo` has earlier copies, by the `id` of their originals, and gains ours."""
         self._copy_arrays()
         self._spread_copying()
-        copied = [node for node in self._nodes.values() if node.is_copied]
+        self._clones.update((key, memo[key]) for key in memo.keys() & self._nodes.keys())
+        copied = [node for key, node in self._nodes.items() if node.is_copied and key not in memo]
         for node in copied:
             if node.anatomy.empty:
                 self._clones[id(node.original)] = node.anatomy.empty(node.original)
@@ -45,6 +47,8 @@ class Cloner:
             if node.anatomy is OPAQUE:
                 self._deepcopy(node.original)
         self._fill(copied)
+        memo.update((id(node.original), self.clone_of(node.original)) for node in copied)
+        memo.setdefault(id(memo), []).append([node.original for node in copied])  # as `copy` does
         return self.clone_of(self._graph.root)
 
     def outcomes(self) -> Iterator[tuple[Node, Any]]:

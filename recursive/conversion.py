@@ -33,6 +33,7 @@ from recursive.objects import (
     nested_items,
     store,
 )
+from recursive.packed import Refreshing, source_of
 from recursive.slots import (
     RECORDS,
     SLOTS_ATTRIBUTE,
@@ -61,15 +62,18 @@ class Conversion:
     ) -> None:
         self._session, self._share, self._sealing = session, share, sealing
         self._graph: ObjectGraph | None = None
+        self._destination: Place | None = None
+        """The slot that the value is being assigned to, if it is."""
         self._records: dict[int, Record] = {}
         self._arrays: list[Array] = []
         self._classes: set[type] = set()
 
-    def of_model(self, value: Any, place: Place) -> Any:
+    def of_model(self, value: Any, place: Place, memo: dict[int, Any] | None = None) -> Any:
+        """`memo` is that of a `copy.deepcopy` of which this is a part."""
         session, share = self._session, self._share
         graph = ObjectGraph(value, place, share, self._substitute, session.owns, session.code)
         self._graph, self._cloner = graph, Cloner(graph, share, self._sealing)
-        clone = self._cloner.clone()
+        clone = self._cloner.clone({} if memo is None else memo)
         for node, copy in self._cloner.outcomes():
             self._classes.add(type(copy))
             is_root = copy is clone and place.parent is None
@@ -91,11 +95,12 @@ class Conversion:
         if type(value) is Attribute:
             value = value.value
         if type(value) in PLAIN or issubclass(type(value), MarkedArray):
-            return unmark(value)
+            return source_of(unmark(value))
         if issubclass(type(value), (Scripted, View)):
             return value.original
         parts = nested_items(value) if issubclass(type(value), CONTAINERS) else [value]
         if not self._session.owns(value) and any(map(self._needs_converting, parts)):
+            self._destination = place
             return self.of_model(value, place)
         return value
 
@@ -107,6 +112,9 @@ class Conversion:
             for shared in graph.shared:
                 if is_module_class(type(shared)):
                     self._session.meet(shared)
+            for node, copy in self._cloner.outcomes() if self._share is Share.ALL else ():
+                if record := self._records.get(id(copy)):
+                    self._session.originals.note(node.original, record)
             if _may_replace_submodules(graph):
                 self._session.expect_replacements()
         self._session.adopt(list(self._records.values()), self._arrays)
@@ -120,6 +128,15 @@ class Conversion:
         cls = type(value)
         if issubclass(cls, View):
             return value.original
+        if cls is Refreshing:
+            return dict(value)
+        if cls is np.ndarray:
+            return source_of(value)
+        if self._destination and is_module_class(type(target := unwrap(value))):
+            earlier = self._session.originals.copy_of(target, self._destination)
+            if earlier is not target:
+                is_called = target is not value and callable(value) and not callable(earlier)
+                return self._session.handle_on(earlier) if is_called else earlier
         if issubclass(cls, Handle):
             target = value.__record__.target
             is_own = value.__record__.session is self._session

@@ -17,7 +17,7 @@ from recursive.checks import check_assignment, check_changeable, check_rebindabl
 from recursive.containers import ModuleList
 from recursive.conversion import Conversion, note_markers
 from recursive.core.directives import Scripted
-from recursive.markers import MarkedArray, unmark
+from recursive.markers import MarkedArray, guarded, unmark
 from recursive.object_graph import Share
 from recursive.objects import PLAIN, attributes, is_module_class, items_in, nested_items
 from recursive.slots import Handle, Place, Record
@@ -88,13 +88,15 @@ class Crossing:
     ) -> Any:
         cls, session = type(value), self._session
         if cls in PLAIN:
-            return value
+            return guarded(value)
         if is_module_class(cls) and (session.owns(value) or record):
             return session.handle_on(value, Place(f".{name}", record.place) if record else None)
         if cls is MethodType and (owner := session.records.get(id(value.__self__))):
             return session.methods.bind(value, owner.target)
         is_tuple = issubclass(cls, tuple) and (cls is tuple or hasattr(cls, "_make"))
-        if not (is_tuple or cls in VIEW_CLASSES) or not depth or not _holds_modules(value):
+        if not (is_tuple or cls in VIEW_CLASSES) or not depth:
+            return value
+        if not (_holds_modules(value) or (record and name in record.slots.frozen)):
             return value
         expose = partial(self._expose, record, name, open_views, depth - 1)
         if is_tuple:

@@ -16,6 +16,7 @@ from recursive.checks import check_mode
 from recursive.core.introspection import is_dunder, per_class
 from recursive.core.overloads import Overloads, declared_overloads
 from recursive.core.unsaved import AttributeNotSaved, Unsaved, complaint
+from recursive.markers import guarded
 from recursive.methods import is_housekeeping
 from recursive.module import Module
 from recursive.objects import (
@@ -45,7 +46,7 @@ def read(handle: Handle, name: str) -> Any:
     if name in vars(handle):
         return vars(handle)[name]
     if type(value := instance_dict(target).get(name, ABSENT)) in PLAIN and _is_bare(cls, name):
-        return value
+        return guarded(value) if record.slots.frozen else value
     if method := session.methods.find(record, name):
         if not _may_be_rebound(cls, name):
             vars(handle)[name] = method  # from now on Python finds it without us
@@ -56,7 +57,7 @@ def read(handle: Handle, name: str) -> Any:
         return record.training
     value = session.executor.program.get_attribute(target, name)
     if type(value) in PLAIN:
-        return value
+        return guarded(value)
     if type(value) is Unsaved and name in attributes(target):
         raise AttributeNotSaved(None, complaint(value))
     exposed = session.crossing.attribute(value, record, name)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from recursive.annotations.declared import describe
 from recursive.core.directives import Marked
 from recursive.core.errors import ArgumentError
+from recursive.core.sealed import is_sealed
 
 
 class MarkedArray(np.ndarray[Any, Any], Marked):
@@ -39,7 +40,8 @@ class MarkedArray(np.ndarray[Any, Any], Marked):
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         types = tuple(np.ndarray if issubclass(cls, MarkedArray) else cls for cls in types)
         plain = unmark(self)
-        return plain.__array_function__(func, types, _unmark_all(args), _unmark_options(kwargs))
+        made = plain.__array_function__(func, types, _unmark_all(args), _unmark_options(kwargs))
+        return guarded(made)
 
 
 class Parameter(MarkedArray):
@@ -55,6 +57,36 @@ PARAMETERS: WeakValueDictionary[int, Parameter] = WeakValueDictionary()
 
 class Buffer(MarkedArray):
     """An array that is state but is not learnt: `self.mean = Buffer(np.zeros(n))`."""
+
+
+class Sealed(MarkedArray):
+    """Python's view of a frozen weight, whose packed copies would not see a write.
+
+    `np.add.at` and its like pay no heed to the read-only flag, so they are refused here.
+    """
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "at" and isinstance(inputs[0], Sealed) and not inputs[0].flags.writeable:
+            raise ValueError(f"{ufunc.__name__}.at: the weight of a frozen module is read-only")
+        return super().__array_ufunc__(ufunc, method, *inputs, **options)
+
+    @property
+    def base(self) -> Any:
+        """The seal, as for the array itself."""
+        return getattr(unmark(self).base, "base", None)
+
+
+def guarded(value: Any) -> Any:
+    """What Python gets for a value that may be a sealed array."""
+    if not is_sealed(value):
+        return value
+    if (guard := _GUARDS.get(id(value))) is None:
+        guard = _GUARDS[id(value)] = value.view(Sealed)
+        guard._source = value  # so that no other array comes to have its `id`
+    return guard
+
+
+_GUARDS: WeakValueDictionary[int, Sealed] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +111,15 @@ def _unmark_options(options: dict[str, Any]) -> dict[str, Any]:
 
 def _on_plain_view(name: str) -> Callable[..., Any]:
     def method(self: NDArray[Any], *args: Any, **kwargs: Any) -> Any:
-        return getattr(unmark(self), name)(*_unmark_all(args), **_unmark_options(kwargs))
+        return guarded(getattr(unmark(self), name)(*_unmark_all(args), **_unmark_options(kwargs)))
 
     return method
 
 
 def _plain_attribute(name: str) -> property:
-    return property(lambda self: getattr(unmark(self), name), getattr(np.ndarray, name).__set__)
+    return property(
+        lambda self: guarded(getattr(unmark(self), name)), getattr(np.ndarray, name).__set__
+    )
 
 
 # These reach neither hook above, and NumPy would give their results the subclass.

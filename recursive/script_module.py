@@ -15,7 +15,6 @@ from recursive.callables import ScriptCallable
 from recursive.checks import check_deletable
 from recursive.core.errors import ScriptError
 from recursive.extending import define_methods
-from recursive.object_graph import Share
 from recursive.objects import attributes
 from recursive.slots import Handle, Kind, unwrap
 from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
@@ -190,10 +189,9 @@ class ScriptModule(Handle, metaclass=ScriptClass):
     def __hash__(self) -> int:
         return object.__hash__(unwrap(self))
 
-    def __deepcopy__(self, memo: object) -> ScriptModule:
+    def __deepcopy__(self, memo: dict[int, Any]) -> ScriptModule:
         """An independent module, which shares not even its parameters."""
-        session = self.__record__.session.fork()
-        return session.handle_on(session.convert(unwrap(self), Share.SURROUNDINGS))
+        return self.__record__.session.deepcopy(unwrap(self), memo)
 
     def __copy__(self) -> NoReturn:
         raise TypeError("a ScriptModule cannot be shallowly copied; use copy.deepcopy")

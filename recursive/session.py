@@ -21,6 +21,7 @@ from recursive.methods import Methods
 from recursive.namesakes import Namesakes
 from recursive.object_graph import Share
 from recursive.objects import SCALARS, attributes, class_members
+from recursive.originals import Originals
 from recursive.script_module import ScriptModule
 from recursive.slots import RECORDS, Place, Record, Slots, path_in_model, slots_of
 
@@ -64,6 +65,7 @@ class Session:
         """The converted objects that are alive, by `id`."""
         self.code: WeakSet[Any] = WeakSet()
         """The classes and the functions in the state."""
+        self.originals = Originals(self.records)
         self.replicas_made = 0
         self.entry_names: list[str] = []
         self.namesakes = Namesakes()
@@ -81,6 +83,15 @@ class Session:
         clone = conversion.of_model(model, Place(type(model).__name__))
         conversion.commit()
         return clone
+
+    def deepcopy(self, model: object, memo: dict[int, Any]) -> ScriptModule:
+        """A copy in a session of its own, unless this `copy.deepcopy` has made one already."""
+        if id(model) in memo and (record := RECORDS.get(id(memo[id(model)]))):
+            return record.session.handle(record)
+        conversion = Conversion(fork := self.fork(), Share.SURROUNDINGS)
+        clone = conversion.of_model(model, Place(type(model).__name__), memo)
+        conversion.commit()
+        return fork.handle_on(clone)
 
     def fork(self, share_code: bool = False) -> Session:
         """An empty session with the same settings."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -10,10 +11,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from recursive.annotations.declared import describe
-from recursive.arrays import Array, cast_together, overlapping_groups
+from recursive.arrays import Array, cast_together, copy_together, overlapping_groups
 from recursive.core.errors import ArgumentError
 from recursive.markers import MarkedArray, unmark
 from recursive.objects import attributes, contents, store
+from recursive.packed import Refreshing, in_c_order
 from recursive.tree import Leaf, dotted, frozen_slots, leaves, modules, own_arrays, submodules
 
 
@@ -23,21 +25,11 @@ class IncompatibleKeys(NamedTuple):
 
 
 def state_dict(root: object) -> dict[str, Array]:
-    """The arrays themselves, except that one which is not in C order comes as a copy that is.
-
-    safetensors writes an array's memory as it lies, and would silently scramble a transposed one.
-    """
+    """The arrays themselves, except that one which is not in C order has a stand-in that is."""
     named = [(name, leaf.value) for name, leaf in _named_leaves(root)]
-    packed = {id(array): _in_c_order(unmark(array)) for _, array in named}
-    return {name: packed[id(array)] for name, array in named}
-
-
-def _in_c_order(array: Array) -> Array:
-    if array.flags.c_contiguous:
-        return array
-    copy = array.copy(order="C")
-    copy.flags.writeable = False  # a write to it would be lost
-    return copy
+    packed = {id(array): in_c_order(unmark(array)) for _, array in named}
+    state = {name: packed[id(array)] for name, array in named}
+    return state if all(array.flags.c_contiguous for _, array in named) else Refreshing(state)
 
 
 def _named_leaves(root: object) -> Iterator[tuple[str, Leaf]]:
@@ -81,6 +73,7 @@ def load_state_dict(root: object, state: Mapping[str, Any], strict: bool) -> Inc
             values[name] = _copy_for(targets[name], state[name])
         except ValueError as fault:
             faults.append(f"`{name}`: {fault}")
+    faults += _broken_ties({name: targets[name] for name in values}, values)
     if faults:
         raise ArgumentError(f"{where}: " + "; ".join(faults))
 
@@ -112,14 +105,41 @@ def _copy_for(target: Array, given: Any) -> Array:
             return copy
     except FloatingPointError:
         pass
-    raise ValueError(f"it has values that {target.dtype} cannot hold")
+    remedy = "; round them with `astype` first" if target.dtype.kind in "fc" else ""
+    raise ValueError(f"it has values that {target.dtype} cannot hold{remedy}")
 
 
 def _is_faithful(copy: Array, value: Array) -> bool:
-    """Floats may be rounded, but no integer may wrap round, and no string be cut short."""
+    """No float may be rounded, no integer wrap round, and no string or time be cut short."""
+    if copy.dtype == value.dtype or copy.dtype.kind in "OV":
+        return True
+    copy, value = np.asarray(copy), np.asarray(value)
     if copy.dtype.kind in "SU":
         return np.array_equal(copy, value.astype(copy.dtype.kind))
-    return copy.dtype.kind not in "iu" or np.array_equal(copy, value)
+    if value.dtype.kind in "iu" and copy.dtype.kind in "fc":  # to compare would round both
+        with np.errstate(invalid="ignore"):
+            return np.array_equal(copy.real.astype(value.dtype), value)
+    return np.array_equal(copy, value, equal_nan=value.dtype.kind in "fcmM")
+
+
+def _broken_ties(targets: dict[str, Array], values: dict[str, Array]) -> Iterator[str]:
+    """Rehearse the load wherever arrays share memory, to find a value that a later one undoes."""
+    names: dict[int, list[str]] = defaultdict(list)
+    for name, target in targets.items():
+        names[id(target)].append(name)
+    arrays = {id(it): it for it in targets.values() if not it.dtype.hasobject}
+    for group in overlapping_groups(arrays.values()):
+        if len(group) == 1 and len(names[id(group[0])]) == 1:
+            continue
+        is_written = any(array.flags.writeable for array in group)  # else each is replaced
+        scratch = copy_together(group) if is_written else [np.array(it) for it in group]
+        tied = {
+            name: copy for it, copy in zip(group, scratch, strict=True) for name in names[id(it)]
+        }
+        for name, copy in tied.items():
+            copy[...] = values[name]
+        if any(copy.tobytes() != np.asarray(values[name]).tobytes() for name, copy in tied.items()):
+            yield f"`{'` and `'.join(tied)}` share memory, but their values differ"
 
 
 def _has_frozen_array(owner: object) -> bool:

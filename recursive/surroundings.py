@@ -148,7 +148,12 @@ class Surroundings:
             self._open_class(value)
         else:
             self._pending.append(value)
-        if user.is_reflective and type(value) is ModuleType and not is_library(value):
+        if type(value) is not ModuleType:
+            return
+        if is_library(value):  # `os.environ` is one object too, but leads to nothing of the user's
+            members = (vars(value)[key] for key in user.names & vars(value).keys())
+            self.objects.update((id(it), it) for it in members if not callable(it))
+        elif user.is_reflective:
             self._pending += (it for key, it in vars(value).items() if not is_dunder(key))
 
     def _note(self, found: Mentions) -> None:

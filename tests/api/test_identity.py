@@ -365,3 +365,36 @@ def test_a_running_generator_keeps_what_it_reads():
     model = Model([])
     model.sizes = watch(model.held)
     assert script(model, optimize=False)() == 1
+
+
+def test_a_submodule_that_is_assigned_twice_is_one():
+    model, part = Holder([Preset()]), Holder(np.zeros(2))
+    part.rng, part.names = np.random.default_rng(0), recursive.Attribute({"a"}, set[str])
+    fast = script(model, optimize=False)
+    fast.first = fast.second = part
+    fast.held.append(Holder(part))
+    fast.third = model.held[0]
+    assert fast.first is fast.second is fast.held[1].held
+    assert fast.third is fast.held[0]
+
+
+def test_a_submodule_that_has_changed_can_replace_its_copy_but_not_join_it():
+    fast, part = script(Holder(None), optimize=False), Preset()
+    fast.first = part
+    part.uses = 1
+    with pytest.raises(ArgumentError, match=r"Holder\.second: .* copied to Holder\.first"):
+        fast.second = part
+    fast.first = fast.second = part
+    assert fast.first is fast.second and fast.first.uses == 1
+    old, fast.first, fast.second, part.uses = fast.first, None, None, 2
+    fast.second = part
+    assert (old.uses, fast.second.uses) == (1, 2)
+
+
+def test_one_deepcopy_keeps_a_model_and_its_optimiser_together():
+    model = script(Holder(Linear()), optimize=False)
+    optimiser = script(Holder(model.held.w), optimize=False)
+    twin, part, step, weight = copy.deepcopy((model, model.held, optimiser, model.held.w))
+    step(5.0)
+    assert (twin.held.w[0], model.held.w[0]) == (5, 0)
+    assert part is twin.held and weight is part.w

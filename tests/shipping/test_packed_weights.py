@@ -167,3 +167,19 @@ def test_loaded_code_cannot_reach_the_panels():
     loaded = reloaded(script(Prying(freeze(script(Dense(normal(200, 200)))).weight)))
     with pytest.raises(recursive.ArchiveError):
         loaded("_panels")
+
+
+@pytest.mark.parametrize(
+    "view", [lambda it: it, np.ravel, lambda it: it.T[3], lambda it: next(iter(it))]
+)
+def test_ufunc_at_cannot_write_behind_the_panels(view):
+    model = Dense(normal(200, 200))
+    model.others = {"a": [normal(200, 200)]}
+    frozen = freeze(script(model))
+    for weight in (view(frozen.weight), view(frozen.others["a"][0])):
+        with pytest.raises(ValueError, match="read-only"):
+            np.add.at(weight, ([0],) * weight.ndim, 1)
+    assert frozen.weight is frozen.weight
+    assert_array_equal(frozen.weight, model.weight, strict=True)
+    with pytest.raises(recursive.ArgumentError, match="constant of a frozen module"):
+        frozen.others["a"].clear()

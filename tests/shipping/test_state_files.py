@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -98,3 +99,55 @@ def test_a_string_is_never_cut_short():
         fast.load_state_dict({"labels": np.array(["long", "er"])}, strict=False)
     fast.load_state_dict({"labels": np.array(["c", "d"], "U5")}, strict=False)
     assert fast.labels.tolist() == ["c", "d"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fits", "does_not"),
+    [
+        ("f4", [0.5, np.nan, -np.inf], [0.1, 0, 0]),
+        ("c8", [0.5j, 1, 2], [0.1j, 0, 0]),
+        ("f8", [2**53, 0, -1], [2**53 + 1, 0, 0]),
+        ("m8[s]", np.array([1000, "NaT", 0], "m8[ms]"), np.array([1500, 0, 0], "m8[ms]")),
+    ],
+)
+def test_a_value_is_never_rounded(dtype, fits, does_not):
+    (model := Tied(1)).data = np.zeros(3, dtype)
+    fast = script(model, optimize=False)
+    fast.load_state_dict({"data": fits}, strict=False)
+    with pytest.raises(ArgumentError, match=r"`data`: it has values that .* cannot hold"):
+        fast.load_state_dict({"data": does_not}, strict=False)
+    assert_array_equal(fast.data, fits)
+
+
+@pytest.mark.parametrize("name", ["again", "decode"])
+def test_tied_arrays_take_no_values_that_differ(name):
+    fast = script(Tied(1), optimize=False)
+    before, state = snapshot(fast), script(Tied(2), optimize=False).state_dict()
+    state[name] = state[name] + 1
+    with pytest.raises(ArgumentError, match=rf"`{name}`.* share memory, but their values differ"):
+        fast.load_state_dict(state)
+    assert snapshot(fast) == before
+
+
+@pytest.mark.parametrize(
+    "read",
+    [dict, lambda it: it, lambda it: dict(it.items()), lambda it: pickle.loads(pickle.dumps(it))],
+)
+def test_a_state_dict_follows_an_array_out_of_c_order(read):
+    fast = script(Tied(1), optimize=False)
+    state = fast.state_dict()
+    fast.encode[0, 1] = 7
+    assert read(state)["decode"][1, 0] == 7
+
+
+def test_an_optimiser_over_a_state_dict_trains_a_transposed_parameter():
+    class Halving:
+        def __init__(self, state):
+            self.state = state
+
+        def forward(self):
+            self.state["decode"] *= 0.5
+
+    fast = script(Tied(1), optimize=False)
+    script(Halving(fast.state_dict()), require_native=True)()
+    assert_array_equal(fast.encode, Tied(1).encode * 0.5)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.anatomy import Wrapped, anatomy_of
+from recursive.anatomy import Wrapped
 from recursive.arrays import Array
 from recursive.checks import check_converted
 from recursive.cloning import Cloner
@@ -185,8 +185,7 @@ def shares_state(model: object) -> bool:
     reached = (it for it in graph.left_out.values() if issubclass(type(it), np.ndarray))
     held = [it.original for it in graph.nodes.values() if issubclass(type(it.original), np.ndarray)]
     overlaps = not {id(owner_of(it)) for it in reached}.isdisjoint(id(owner_of(it)) for it in held)
-    anatomies = filter(None, (anatomy_of(type(it)) for it in graph.shared))
-    return overlaps or any(anatomy.build is None for anatomy in anatomies)
+    return overlaps or bool(graph.shared)
 
 
 def _may_hold_mode_unseen(cls: type, code: Mentions) -> bool:

@@ -7,14 +7,14 @@ import mmap
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from recursive.arrays import Array
 from recursive.markers import PARAMETERS
-from recursive.objects import CONTAINERS, contents, entries, instance_dict
+from recursive.objects import CONTAINERS, contents, instance_dict
 from recursive.slots import EAGER_MODULES, RECORDS, Kind, Slots, slots_of
 
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes.Union, ctypes._SimpleCData)
@@ -37,7 +37,8 @@ def base_chain(array: Array) -> list[Any]:
 
 
 def owner_of(array: Array) -> Any:
-    return array if array.base is None else base_chain(array)[-1]
+    base = array if array.base is None else array.base
+    return base if type(base) is np.ndarray and base.base is None else base_chain(array)[-1]
 
 
 def is_mapping(owner: object) -> bool:
@@ -95,13 +96,18 @@ def _all_parameters() -> Iterator[Array]:
 
 
 def _parameters_in(module: object, slots: Slots) -> Iterator[Array]:
-    opened: dict[int, dict[Any, Any]] = {id(module): contents(module)}
+    namespace = instance_dict(module)
     for keys, kind in list(slots.kinds.items()):
-        held: Any = module
-        with suppress(KeyError):  # the slot has been emptied since
-            for key in keys:
-                if id(held) not in opened and issubclass(type(held), CONTAINERS):
-                    opened[id(held)] = dict(entries(held))
-                held = opened[id(held)][key]
-            if kind is Kind.PARAMETER and isinstance(held, np.ndarray):
-                yield held
+        held = namespace[keys[0]] if keys[0] in namespace else contents(module).get(keys[0])
+        for key in keys[1:]:
+            held = _item(held, key)
+        if kind is Kind.PARAMETER and isinstance(held, np.ndarray):
+            yield held
+
+
+def _item(container: Any, key: Any) -> Any:
+    """None if the slot has been given something else since."""
+    if isinstance(container, dict | SimpleNamespace):
+        return dict.get(container if isinstance(container, dict) else vars(container), key)
+    is_position = isinstance(container, CONTAINERS) and type(key) is int
+    return container[key] if is_position and key < len(container) else None

@@ -104,8 +104,8 @@ class ObjectGraph:
         """What would have been in the graph, had the code no other way to it."""
         if Share.SURROUNDINGS in share:
             self.left_out.update(self.surroundings.objects)
-        if self.shared:
             self.left_out.update((id(it), it) for it in self.shared)
+        if self.shared:
             self.nodes = {}
             self.root = self._explore(root, place)
         del self._substitute  # a bound method of our own holder, as a rule
@@ -158,6 +158,9 @@ class ObjectGraph:
                 return value
             if anatomy is OPAQUE and is_mapping(value):
                 return value
+            if holder and Share.CAPTURED not in self._share:  # a replica needs a stream of its own
+                is_captured = type(holder.original) is types.CellType or bool(holder.anatomy.bound)
+                is_state |= is_captured and issubclass(type(value), GENERATORS)
             place = Place(step, holder.place if holder else None)
             node = self.nodes[id(value)] = Node(value, anatomy, place, is_state)
             self._unexplored.append(node)
@@ -252,8 +255,13 @@ class ObjectGraph:
         met = (new for old, new in self._substitutes.values() if id(old) in reached)
         keys = ({*map(id, met), *reached} & self.nodes.keys()) - {id(self._boundary)}
         found = reachable(map(self.nodes.__getitem__, keys), self._held_by)
-        return [node.original for node in found]
+        return [node.original for node in found if _would_be_copied(node)]
 
     def _held_by(self, node: Node) -> Iterator[Node]:
         held = (self.nodes.get(id(it)) for it in (*node.parts, *node.attributes.values()))
         return (it for it in held if it and it.original is not self._boundary)
+
+
+def _would_be_copied(node: Node) -> bool:
+    """A function or a tuple is copied only for the sake of what it holds."""
+    return node.anatomy.build is None or issubclass(type(node.original), MARKERS)

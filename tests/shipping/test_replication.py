@@ -105,6 +105,11 @@ class Noisy:
         return self.source.random()
 
 
+def captured():
+    rng = np.random.default_rng(0)
+    return lambda: rng.random()
+
+
 def with_a_normal_in_hand():
     (legacy := np.random.RandomState(0)).normal()
     return legacy.normal
@@ -119,6 +124,7 @@ def with_a_normal_in_hand():
         lambda: np.random.MT19937(0),
         lambda: np.random.RandomState(0),
         with_a_normal_in_hand,
+        captured,
         lambda: random.Random(0),
         lambda: random.Random(0).random,
     ],

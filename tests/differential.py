@@ -69,7 +69,7 @@ def everything_is_large():
     with (
         mock.patch.multiple(work, WORTH_THREADS=1, STREAMED_BYTES=1, STREAMED_SIDE=2),
         mock.patch.object(strips, "SMALLEST_START", 1),
-        mock.patch.object(memory, "MAX_STACK_ARRAY", 16),
+        mock.patch.multiple(memory, MAX_STACK_ARRAY=16, LARGE_BYTES=24),
         mock.patch.object(fusion, "MIN_STAGED", 2),
         mock.patch.multiple(piecewise, SMALLEST_JOIN=1, LONG=1),
         mock.patch.object(gathers, "MANY", 0),

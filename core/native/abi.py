@@ -93,7 +93,7 @@ HAS_MANAGED_DICT, IS_HEAP_TYPE, HAS_COLLECTOR = 1 << 4, 1 << 9, 1 << 14
 FIRST_VALUE = 8 if sys.version_info >= (3, 13) else 0
 WATCHED = 0xFF if sys.version_info >= (3, 12) else 0
 """The bits of a dict's version that say who wants to hear of changes."""
-ALIGNED, WRITEABLE = 0x100, 0x400
+CONTIGUOUS_EITHER_WAY, OWNS_DATA, ALIGNED, WRITEABLE = 0x3, 0x4, 0x100, 0x400
 SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 COMPARE_EQUAL = 2
 
@@ -102,7 +102,9 @@ _METH_KEYWORDS, _METH_FASTCALL = 0x2, 0x80
 _NUMPY_FUNCTIONS = {
     "_PyDataType_GetArrFuncs": 365,
     "PyArray_Scalar": 60,
+    "PyArray_UpdateFlags": 92,
     "PyArray_NewFromDescr": 94,
+    "PyArray_Zeros": 183,
     "PyArray_SetBaseObject": 282,
 }
 

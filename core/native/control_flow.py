@@ -66,6 +66,9 @@ class Walk(Generic[Where]):
             else values.widen(code, held[value], value.type, receiver.type, (), constant)
             for value, receiver in queries.transfers(node)
         ]
+        self._send(node, junction, sent)
+
+    def _send(self, node: Node, junction: Junction, sent: Sequence[Held]) -> None:
         junction.jump(sent)
 
     def _arrive(self, junction: Junction, receivers: Sequence[Value]) -> None:

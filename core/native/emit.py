@@ -249,6 +249,13 @@ class Pointer:
         stored = _stored(self.dtype)
         self.code.builder.store(value.cast(stored).ir, self.ir, align=stored.itemsize)
 
+    def clear(self, count: Index) -> None:
+        """Set every bit of this many elements to zero."""
+        code = self.code
+        size, is_volatile = code.index(count * self.dtype.itemsize), code.constant(False, BOOL)
+        zero = code.constant(0, U8)
+        code.call("llvm.memset.p0.i64", ir.VoidType(), self, zero, size, is_volatile)
+
     def prefetch(self) -> None:
         """Start to fetch this address into the cache. It need not be valid."""
         read, keep, data = (self.code.constant(flag, I32) for flag in (0, 3, 1))

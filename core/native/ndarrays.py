@@ -18,7 +18,7 @@ _ANY_SIZE = -1
 
 def is_array(rt: Runtime, type: Array, candidate: Pointer) -> Reg:
     sizes = (rt.code.index(_ANY_SIZE if size is None else size) for size in type.shape)
-    return _is_array(rt, _without_sizes(type), candidate, *sizes)
+    return _is_array(rt, without_sizes(type), candidate, *sizes)
 
 
 @helper(BOOL)
@@ -97,7 +97,7 @@ def _create(rt: Runtime, type: Array, shape: Pointer, strides: Pointer, data: Po
     return rt.call("PyArray_NewFromDescr", *arguments)
 
 
-def _without_sizes(type: Array) -> Array:
+def without_sizes(type: Array) -> Array:
     """So that arrays of many sizes share one helper."""
     shape = tuple(1 if size == 1 else None for size in type.shape)
     return Array(type.dtype, shape, type.layout, type.writeable)
@@ -105,7 +105,7 @@ def _without_sizes(type: Array) -> Array:
 
 def allocate(rt: Runtime, type: Array, shape: Sequence[Index], slot: Pointer) -> Pointer:
     """Put a new dense array in `slot`. Gives a borrowed reference, or null with an error set."""
-    return _allocate(rt, _without_sizes(type), slot, *map(rt.code.index, shape))
+    return _allocate(rt, without_sizes(type), slot, *map(rt.code.index, shape))
 
 
 @helper(Pointer)
@@ -116,12 +116,48 @@ def _allocate(rt: Runtime, type: Array, slot: Pointer, *sizes: Reg) -> Pointer:
     if not type.layout.is_c_contiguous(type.shape):
         strides = rt.integers([s * type.dtype.itemsize for s in known_strides(type, shape)])
     array = _create(rt, type, rt.integers(shape), strides, code.null())
+    return _install(rt, type, slot, array)
+
+
+def _install(rt: Runtime, type: Array, slot: Pointer, array: Pointer) -> Pointer:
     slot.store_pointer(array)
     if not type.writeable:
-        with code.when(~is_null(array)):
+        with rt.code.when(~is_null(array)):
             flags = (array + int(NdArray.FLAGS)).view(I32)
             flags.store(flags.load() & ~abi.WRITEABLE)
     return array
+
+
+def allocate_zeros(rt: Runtime, type: Array, shape: Sequence[Index], slot: Pointer) -> Pointer:
+    """As `allocate`, but from `calloc`, which does not touch fresh pages."""
+    return _allocate_zeros(rt, without_sizes(type), slot, *map(rt.code.index, shape))
+
+
+@helper(Pointer)
+def _allocate_zeros(rt: Runtime, type: Array, slot: Pointer, *sizes: Reg) -> Pointer:
+    code, shape = rt.code, known_shape(type, sizes)
+    put(rt, slot, code.null())
+    dtype = rt.retain(rt.object(np.dtype(type.dtype.type)))  # which the call takes over
+    rank, in_c_order = code.constant(type.rank, I32), code.constant(0, I32)
+    array = rt.call("PyArray_Zeros", rank, rt.integers(shape), dtype, in_c_order)
+    if not type.layout.is_c_contiguous(type.shape):
+        with code.when(~is_null(array)):
+            strides = pointer_at(array, NdArray.STRIDES, I64)
+            for axis, stride in enumerate(known_strides(type, shape)):
+                (strides + axis).store(code.index(stride * type.dtype.itemsize))
+            rt.run("PyArray_UpdateFlags", array, code.constant(abi.CONTIGUOUS_EITHER_WAY, I32))
+    return _install(rt, type, slot, array)
+
+
+def has_shape(rt: Runtime, type: Array, shape: Sequence[Index], candidate: Pointer) -> Reg:
+    """As `is_array`, with all the sizes given."""
+    return _is_array(rt, without_sizes(type), candidate, *map(rt.code.index, shape))
+
+
+def is_alone(array: Pointer) -> Reg:
+    """Whether nothing but the caller's one reference can lead to it."""
+    is_held_once = number_at(array, abi.Object.REFERENCES).eq(1)
+    return is_held_once & number_at(array, NdArray.WEAK_REFERENCES).eq(0)
 
 
 def recycle(rt: Runtime, type: Array, shape: Sequence[Index], slots: Pointer) -> Pointer:
@@ -129,7 +165,7 @@ def recycle(rt: Runtime, type: Array, shape: Sequence[Index], slots: Pointer) ->
 
     With two, a loop can compute each array from the last one and still allocate nothing.
     """
-    return _recycle(rt, _without_sizes(type), slots, *map(rt.code.index, shape))
+    return _recycle(rt, without_sizes(type), slots, *map(rt.code.index, shape))
 
 
 @helper(Pointer)
@@ -137,12 +173,12 @@ def _recycle(rt: Runtime, type: Array, slots: Pointer, *sizes: Reg) -> Pointer:
     code, spare = rt.code, slots.view(I64) + 1
     with code.range(0, 2):
         array = slots.load_pointer()
-        with code.when(~is_null(array)):
-            is_alone = number_at(array, abi.Object.REFERENCES).eq(1)
-            is_alone &= number_at(array, NdArray.WEAK_REFERENCES).eq(0)
-            # Python may have seen it, and changed its flags or its shape.
-            with code.when(is_alone), code.when(_is_array(rt, type, array, *sizes)):
-                rt.give(array)
+        with (
+            code.when(~is_null(array)),
+            code.when(is_alone(array)),
+            code.when(_is_array(rt, type, array, *sizes)),  # Python may have changed it
+        ):
+            rt.give(array)
         slots.store_pointer(spare.load_pointer())
         spare.store_pointer(array)
     # The newer array is the likelier to be still in use, and to come free by the next time.

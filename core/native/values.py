@@ -12,6 +12,7 @@ the object, if any, that keeps the value alive.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -229,6 +230,11 @@ class Junction:
                 phis[name].add_incoming(part, code.builder.block)
         code.builder.branch(self._block)
         self.is_reached = True
+
+    def owners_in(self, values: Sequence[Held]) -> list[Pointer]:
+        """What `owners` would be after a jump with these values."""
+        parts = map(functools.partial(take_apart, self._code), self._types, values)
+        return [Pointer(self._code, pieces[OWNER]) for pieces in parts if OWNER in pieces]
 
     def enter(self) -> list[Held]:
         """Go on from here. More jumps may be made later."""

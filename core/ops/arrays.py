@@ -34,7 +34,7 @@ VIEWS = (PICK, SLICE, REMAP, RESHAPE)
 EMPTY = Op(
     "empty", Effect.ALLOCATES, onnx=lambda graph, *sizes: graph.literal(0, bool).expand(sizes)
 )
-"""`empty(*sizes)`"""
+"""`empty(*sizes)`. A late pass may mark it `zeroed`, in place of a store of zeros."""
 ELEMENT = Op("element", Effect.READS, onnx=onnx_array_rules.element)
 """`element(array, *indices)` gives a scalar."""
 SET_ELEMENT = Op("set_element", Effect.WRITES, onnx=onnx_array_rules.set_element)

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from recursive.core.ir import Node, Value
+from recursive.core.passes.lifetimes import Lenders
 
 MAX_BYTES = 128 << 20
 """The process keeps one block. What does not fit in it is allocated on each call."""
@@ -22,15 +23,9 @@ class Arena:
     size: int = 0
 
 
-def plan_arena(
-    nodes: Sequence[Node], sizes: Mapping[Value, int], last_uses: Mapping[Node, list[Value]]
-) -> Arena:
+def plan_arena(nodes: Sequence[Node], sizes: Mapping[Value, int], lenders: Lenders) -> Arena:
     """Each array takes the lowest gap that holds it. None of them may be made in a loop."""
-    arena, live, dying = Arena(), dict[Value, range](), dict[Node, list[Value]]()
-    listed = set(nodes)
-    for node, values in last_uses.items():  # a construct may use them up to its last node
-        *_, last = filter(listed.__contains__, node.walk())
-        dying.setdefault(last, []).extend(values)
+    arena, live, dying = Arena(), dict[Value, range](), _ends_of_lives(nodes, sizes, lenders)
     for node in nodes:
         for result in filter(sizes.__contains__, node.results):
             start, size = 0, -(-sizes[result] // ALIGNMENT) * ALIGNMENT
@@ -43,3 +38,14 @@ def plan_arena(
         for value in dying.get(node, ()):
             live.pop(value, None)
     return arena
+
+
+def _ends_of_lives(
+    nodes: Sequence[Node], sizes: Mapping[Value, int], lenders: Lenders
+) -> dict[Node, list[Value]]:
+    """What each node is the last to use. That may be in a loop, where nothing else is placed."""
+    last = {owner: node for node in nodes for v in node.inputs for owner in lenders.get(v, ())}
+    dying: dict[Node, list[Value]] = {}
+    for value in filter(last.__contains__, sizes):
+        dying.setdefault(last[value], []).append(value)
+    return dying

@@ -29,6 +29,9 @@ MAX_CONSUMERS = 3
 LARGE_ARRAY = 2048
 """Fewer elements stay in the nearest cache, where reading them again beats computing them."""
 MIN_STAGED = 8192
+MAX_HELD_BYTES, MAX_HELD_ARRAYS = 16 << 20, 2
+"""Of temporaries that one kernel needs all at once, where NumPy would free each after its op."""
+_GUESSED_BYTES = 2 << 20
 
 
 def fuse(graph: Graph) -> None:
@@ -80,7 +83,7 @@ def _group(
             deadline = min((next_write.get(root, math.inf) for root in roots), default=math.inf)
             consumers = _consumers(node.result, users.get(node.result, []), groups)
             in_time = all(group.position <= deadline for group in consumers)
-            if consumers and in_time and _join(node, consumers):
+            if consumers and in_time and _join(node, consumers, aliases):
                 groups[node] = consumers
             else:
                 groups[node] = [_Group(node, position, [node])]
@@ -97,7 +100,7 @@ def _consumers(value: Value, users: list[Node], groups: dict[Node, list[_Group]]
     return list(dict.fromkeys(group for user in users for group in groups[user]))
 
 
-def _join(node: Node, consumers: list[_Group]) -> bool:
+def _join(node: Node, consumers: list[_Group], aliases: Aliases) -> bool:
     """Add `node` to all these kernels, if that pays."""
     assert isinstance(node.op, Elementwise)
     is_shared = len(consumers) > 1
@@ -109,11 +112,32 @@ def _join(node: Node, consumers: list[_Group]) -> bool:
         return False
     if any(len(group.members) >= MAX_KERNEL_NODES for group in consumers):
         return False
+    if any(_holds_too_much(group, node, aliases) for group in consumers):
+        return False
     for group in consumers:
         group.members.append(node)
     for group in repeating:
         group.repeated_cost += node.op.cost
     return True
+
+
+def _holds_too_much(group: _Group, node: Node, aliases: Aliases) -> bool:
+    """Whether `node` would add to a long sum of products, say, which keeps all its terms."""
+    before = _temporaries(group.members, aliases)
+    after = before | _temporaries([node], aliases)
+    is_many = len(after) > max(len(before), MAX_HELD_ARRAYS)
+    return is_many and sum(after.values()) > MAX_HELD_BYTES
+
+
+def _temporaries(nodes: list[Node], aliases: Aliases) -> dict[Value, float]:
+    """The new arrays that these read and that no kernel can absorb, with their sizes in bytes."""
+    roots = (viewed_array(value) for node in nodes for value in node.inputs)
+    return {
+        root: _GUESSED_BYTES if math.isinf(size := queries.byte_count(root.type)) else size
+        for root in roots
+        if isinstance(root.type, Array) and root.node and queries.allocates_array(root.node)
+        if root in aliases.written or not queries.is_array_arithmetic(root.node)
+    }
 
 
 def _replace(group: _Group) -> list[Node]:

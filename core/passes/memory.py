@@ -13,16 +13,21 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from recursive.annotations.types import Array, Union
+from recursive.annotations.types import Array, Type, Union
 from recursive.core.ir import Block, Effect, Graph, Node, Value
-from recursive.core.ops import arrays, checks, kernels, objects
+from recursive.core.ops import arrays, checks, control, kernels, objects
 from recursive.core.passes import queries
 from recursive.core.passes.aliases import viewed_array
 from recursive.core.passes.arena import Arena, plan_arena
 from recursive.core.passes.identity import views_with_several_names
+from recursive.core.passes.lifetimes import LastUses, find_last_uses, find_lenders
 
 MAX_STACK_ARRAY = 16 * 1024
 MAX_STACK_TOTAL = 96 * 1024
+LARGE_BYTES = 256 * 1024
+"""From here on, what an array holds on to matters more than the time to allocate it."""
+MAX_ZEROED_IN_ARENA = 4 << 20
+"""Clearing more takes longer than being given fresh pages for the part that is used."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,8 @@ class MemoryPlan:
     """The arrays that have no object, wherever they live."""
     overwrites: dict[Value, Value]
     """The operand whose memory a result takes over."""
-    last_uses: dict[Node, list[Value]]
-    """After each node, the arrays that are no longer needed. Loops keep theirs to use again."""
+    last_uses: LastUses
+    """Loops keep their small arrays to use again, so those are not listed."""
     boxed: set[Value]
     """What may be boxed several times, and must then give one object."""
     boxed_at_once: set[Value]
@@ -46,7 +51,7 @@ def plan_memory(graph: Graph) -> MemoryPlan:
     boxed = {queries.before_widening(node.inputs[0]) for node in nodes if node.op is objects.BOX}
     owned = {viewed_array(v) for node in nodes if _needs_owners(node) for v in node.inputs}
     sizes = {
-        result: _bytes(queries.array_type(result))
+        result: queries.byte_count(queries.array_type(result))
         for node in nodes
         if queries.allocates_array(node)
         for result in node.results
@@ -54,7 +59,9 @@ def plan_memory(graph: Graph) -> MemoryPlan:
     }
     on_stack = _choose_stack_arrays(sizes)
     overwrites = _choose_overwrites(nodes, queries.users(graph.body), on_stack)
-    last_uses = _find_last_uses(nodes, overwrites)
+    renamed = views_with_several_names(nodes)
+    views = {v for v in boxed | renamed if queries.holds_array(v.type)}
+    lenders = find_lenders(nodes, overwrites, views, _is_worth_releasing)
     first_names: dict[Value, Value] = {}
     for result, operand in overwrites.items():
         first_names[result] = first_names.get(operand, operand)
@@ -62,12 +69,34 @@ def plan_memory(graph: Graph) -> MemoryPlan:
     large = {
         value: int(size)
         for value, size in sizes.items()
-        if value not in apart and size < math.inf and not _is_in_loop(value)
+        if value not in apart and size < _limit_in_arena(value) and not _is_in_loop(value)
     }
-    arena = plan_arena(nodes, large, last_uses)
+    arena = plan_arena(nodes, large, lenders)
+    last_uses = find_last_uses(graph, lenders)
     unowned = on_stack | {v for v in sizes if first_names.get(v, v) in arena.offsets}
-    at_once = {v for v in views_with_several_names(nodes) if viewed_array(v) not in unowned}
+    at_once = {v for v in renamed if viewed_array(v) not in unowned}
     return MemoryPlan(on_stack, arena, unowned, overwrites, last_uses, boxed, at_once)
+
+
+def may_be_large(type: Type) -> bool:
+    if isinstance(type, Union):
+        return any(map(may_be_large, type.members))
+    return isinstance(type, Array) and queries.byte_count(type) >= LARGE_BYTES
+
+
+def _is_worth_releasing(value: Value, source: Node) -> bool:
+    """Whether to let it go before its next definition or the end of the call does."""
+    is_carried = source.op is control.LOOP and value.node is None
+    if not (is_carried or queries.enclosing_loops(source)):
+        return source.op is not objects.BOX or queries.holds_array(source.inputs[0].type)
+    if source.op is objects.BOX:
+        return may_be_large(source.inputs[0].type)
+    is_new_object = not source.blocks and not queries.holds_array(value.type)
+    return is_new_object or may_be_large(value.type)
+
+
+def _limit_in_arena(value: Value) -> float:
+    return MAX_ZEROED_IN_ARENA if value.node and value.node.attrs.get("zeroed") else math.inf
 
 
 def _is_in_loop(value: Value) -> bool:
@@ -132,11 +161,6 @@ def _needs_owners(node: Node) -> bool:
     return makes_union or queries.destination(node) is not None
 
 
-def _bytes(type: Array) -> float:
-    sizes = [size for size in type.shape if size is not None]
-    return math.prod(sizes) * type.dtype.itemsize if len(sizes) == type.rank else math.inf
-
-
 def _choose_overwrites(
     nodes: list[Node], users: dict[Value, list[Node]], on_stack: set[Value]
 ) -> dict[Value, Value]:
@@ -177,27 +201,3 @@ def _element_for_element(node: Node) -> Iterator[tuple[Value, Value]]:
         for result, given in zip(node.results, block.terminator.inputs, strict=True):
             if given.node in readers:
                 yield result, readers[given.node]
-
-
-def _find_last_uses(nodes: list[Node], overwrites: dict[Value, Value]) -> dict[Node, list[Value]]:
-    lenders: dict[Value, list[Value]] = {}
-    last: dict[Value, Node] = {}
-    for node in nodes:
-        borrowed = list(dict.fromkeys(v for value in node.inputs for v in lenders.get(value, ())))
-        if borrowed:
-            holders: dict[Block | None, Node] = {n.parent: n for n in (node, *node.ancestors())}
-            last.update((v, holders[v.node.parent]) for v in borrowed if v.node)
-        if node.op.effects & (Effect.VIEWS | Effect.READS_HEAP) or node.op is checks.CHECKPOINT:
-            # An item that is loaded from a tuple borrows from it.
-            lenders.update(dict.fromkeys(node.results, borrowed))
-            continue
-        for result in node.results:
-            if result in overwrites:
-                lenders[result] = lenders.get(overwrites[result], [])
-            elif queries.holds_array(result.type) and not queries.enclosing_loops(node):
-                lenders[result] = [result]
-
-    last_uses: dict[Node, list[Value]] = {}
-    for value, node in last.items():
-        last_uses.setdefault(node, []).append(value)
-    return last_uses

@@ -21,6 +21,7 @@ from recursive.core.passes.scopes import dissolve_scopes
 from recursive.core.passes.selects import turn_branches_into_selects
 from recursive.core.passes.strips import cut_into_strips
 from recursive.core.passes.transposing import transpose_reused_operands
+from recursive.core.passes.zeros import allocate_zeros
 
 PASSES = (
     dissolve_scopes,
@@ -39,6 +40,7 @@ PASSES = (
     drop_needless_polls,
     remove_dead_code,
     look_ahead,
+    allocate_zeros,
     cut_into_strips,
 )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 
 from recursive.annotations.types import Array, Scalar, Type, Union
@@ -24,6 +25,12 @@ def holds_array(type: Type) -> bool:
     if isinstance(type, Union):
         return any(map(holds_array, type.members))
     return isinstance(type, Array)
+
+
+def byte_count(type: Array) -> float:
+    """Infinite if a size is unknown."""
+    sizes = [size for size in type.shape if size is not None]
+    return math.prod(sizes) * type.dtype.itemsize if len(sizes) == type.rank else math.inf
 
 
 def has_distinct_elements(type: Array) -> bool:

@@ -56,7 +56,7 @@ class Run:
     def start(self, node: Node, axis: int) -> bool:
         self._lengths.add(self.length)
         if node.op is arrays.EMPTY:
-            return self._add_sized(node, Cut(axis))
+            return not node.attrs.get("zeroed") and self._add_sized(node, Cut(axis))
         return self._add_loops(node, space_axes(node)[-1][axis], 1)
 
     def extend(self, nodes: Iterable[Node]) -> None:
@@ -82,7 +82,7 @@ class Run:
         return node.op is not control.END and all(map(is_harmless, node.walk()))
 
     def _add(self, node: Node) -> bool:
-        if node.op is arrays.EMPTY:
+        if node.op is arrays.EMPTY and not node.attrs.get("zeroed"):
             shape = self.sizes.shape(node.result)
             axis = next((i for i, size in enumerate(shape) if size in self._lengths), None)
             return axis is not None and self._add_sized(node, Cut(axis))

@@ -106,7 +106,13 @@ def fill_map(code: Code, node: Node, out: Strided, operands: Sequence[Strided | 
 @JOBS.of(arrays.EMPTY)
 def _empty(scope: Scope, node: Node) -> Job:
     sizes = [scope.index(size) for size in node.inputs]
-    return Job(_shape_of(node.result, sizes), [0], lambda outputs: None)
+    shape = _shape_of(node.result, sizes)
+
+    def fill(outputs: list[Strided]) -> None:
+        if node.attrs.get("zeroed"):
+            outputs[0].data.clear(element_count(shape))
+
+    return Job(shape, shape if node.attrs.get("zeroed") else [0], fill)
 
 
 @JOBS.of(kernels.MAP)

@@ -2,12 +2,13 @@
 
 Each value that owns an object has a slot in one zeroed table. Defining the value releases what the
 slot held before, and every way out clears the whole table, so no path has references of its own to
-count. All other values borrow from a definition that dominates them.
+count. All other values borrow from a definition that dominates them. A slot is also emptied at the
+last use of its value, unless that is a small array which its loop will use again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -18,8 +19,9 @@ from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.native import abi, ndarrays
 from recursive.core.native.emit import I32, I64, POINTER, U8, Index, Pointer, Reg, Variable
-from recursive.core.native.plan import arena, boxing, tasks
-from recursive.core.native.runtime import Runtime, choose, clear, helper, is_null, put
+from recursive.core.native.plan import arena, boxing, spares, tasks
+from recursive.core.native.plan.spares import Spares
+from recursive.core.native.runtime import Runtime, choose, clear, helper, is_null, keep, put
 from recursive.core.native.scope import Body, Table
 from recursive.core.native.values import (
     ArrayValue,
@@ -32,7 +34,7 @@ from recursive.core.native.values import (
 from recursive.core.ops import checks
 from recursive.core.passes import queries
 from recursive.core.passes.aliases import viewed_array
-from recursive.core.passes.memory import plan_memory
+from recursive.core.passes.memory import may_be_large, plan_memory
 
 POLL_INTERVAL = 1 << 25
 """Work between pauses, in units of about one instruction.
@@ -52,7 +54,9 @@ class Frame(Body):
 
         self._slots = Pointer(self.code, self.code.reserve(POINTER), I64)
         self.slot_count = 0
-        self._slot_numbers: dict[Value, int] = {}
+        self._slot_numbers: dict[Value, list[int]] = {}
+        self._made_in_loops: set[Value] = set()
+        self._temporaries: list[int] = []
         self._prologue = self.code.builder.block
         self._start = self.code.function.append_basic_block()
         self.code.builder.position_at_end(self._start)
@@ -62,6 +66,7 @@ class Frame(Body):
         self.error_slot = self.new_slot()
         """Holds what a signal handler raised."""
         self._arena_slot = self.new_slot()
+        self._spares: Spares | None = None
         self._exits: dict[Value, ir.Block] = {}
         self.returning = Junction(self.code, [DYNAMIC])
         """Takes a new reference, or null with an error set."""
@@ -83,18 +88,20 @@ class Frame(Body):
         may_be_view = isinstance(held, ArrayValue) and held.is_whole is not True
         if may_be_view and value in self.memory.boxed_at_once:
             assert isinstance(held, ArrayValue)
-            owner = self.own(boxing.box(self.rt, value.type, held))
+            owner = self.own(boxing.box(self.rt, value.type, held), value)
             held = replace(held, owner=owner, is_whole=True)
         elif may_be_view and value in self.memory.boxed:
             assert isinstance(held, ArrayValue)
-            held = replace(held, box_slot=(slot := self.new_slot()))
+            held = replace(held, box_slot=(slot := self.new_slot(value)))
             if self.loop_depth:
                 put(self.rt, slot, self.code.null())
         self.held[value] = held
 
     def new_slot(self, value: Value | None = None, count: int = 1) -> Pointer:
+        """The first of `count` slots. It is emptied when `value` is released."""
         if value:
-            self._slot_numbers[value] = self.slot_count
+            self._slot_numbers.setdefault(value, []).append(self.slot_count)
+            self._made_in_loops.update([value] if self.loop_depth else ())
         return self.slot(self.reserve_slots(count))
 
     def reserve_slots(self, count: int) -> int:
@@ -104,29 +111,44 @@ class Frame(Body):
     def slot(self, number: Index) -> Pointer:
         return self._slots + number
 
-    def own(self, reference: Pointer) -> Pointer:
+    def own(self, reference: Pointer, value: Value | None = None) -> Pointer:
         """Keep a new reference, or fail if it is null."""
-        put(self.rt, self.new_slot(), reference)
+        put(self.rt, self.new_slot(value), reference)
         self.fail_if(is_null(reference))
         return reference
 
-    def release(self, value: Value) -> None:
-        if value in self._slot_numbers:
-            put(self.rt, self._slots + self._slot_numbers[value], self.code.null())
+    def release(self, values: Iterable[Value]) -> None:
+        for value in values:
+            held = self.held.get(value)
+            for slot in map(self.slot, self._slot_numbers.get(value, ())):
+                if isinstance(held, ArrayValue) and value in self._made_in_loops:
+                    self.spares.offer(slot, queries.array_type(value), held)
+                else:
+                    put(self.rt, slot, self.code.null())
+
+    @property
+    def spares(self) -> Spares:
+        """Those of the outermost loop, which go with its other slots."""
+        if self._spares is None:
+            first, sizes = self.reserve_slots(spares.COUNT), self.code.stack(I64, spares.COUNT)
+            self._spares = Spares(self.rt, self._slots, first, sizes)
+        return self._spares
+
+    def release_temporaries(self) -> None:
+        while self._temporaries:
+            keep(self.rt, self.slot(self._temporaries.pop()), self.code.null())
 
     def arrive(self, junction: Junction, receivers: Sequence[Value]) -> None:
-        """Go on from `junction`, with values that outlive the ones they came from."""
+        """Go on from `junction`, whose jumps have each counted a reference for its owners."""
         arrived = junction.enter()
-        owners = junction.owners
-        # All first: what one slot lets go may be on its way to another.
-        for owner in owners.values():
-            self.rt.retain(owner)
-        for position, owner in owners.items():
+        for position, owner in junction.owners.items():
             put(self.rt, self.new_slot(receivers[position]), owner)
         for value, held in zip(receivers, arrived, strict=True):
             self.define(value, held)
 
     def release_all(self, numbers: range) -> None:
+        """At the end of a construct that is in no loop."""
+        self._spares = None
         if numbers:
             clear(self.rt, self._slots + numbers.start, self.code.index(len(numbers)))
 
@@ -144,7 +166,25 @@ class Frame(Body):
         if not self.loop_depth:
             return self._on_heap(type, shape, ndarrays.allocate, self.new_slot(value))
         self.charge(100)
-        return self._on_heap(type, shape, ndarrays.recycle, self.new_slot(value, 2))
+        slots = self.new_slot(value, 2)
+        if may_be_large(type):
+            self.spares.take(slots, type, shape)
+        return self._on_heap(type, shape, ndarrays.recycle, slots)
+
+    def allocate_zeros(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
+        """For an array on the heap."""
+        type, code, in_loop = queries.array_type(value), self.code, self.loop_depth > 0
+        slots = self.new_slot(value, 1 + in_loop)
+        self.charge(100 + element_count(shape))
+        with code.builder.if_else(spares.is_large(code, type, shape).ir) as (large, small):
+            with large:
+                if in_loop:
+                    self.spares.trim()
+                self._on_heap(type, shape, ndarrays.allocate_zeros, slots)
+            with small:
+                make = ndarrays.recycle if in_loop else ndarrays.allocate
+                self._on_heap(type, shape, make, slots).data.clear(element_count(shape))
+        return ndarrays.whole_array(type, slots.load_pointer(), shape)
 
     def _in_arena(self, value: Value) -> Pointer:
         start = arena.claim(self.rt, self._arena_slot, self.code.index(self.memory.arena.size))
@@ -158,14 +198,20 @@ class Frame(Body):
         self.fail_if(is_null(array))
         return ndarrays.whole_array(type, array, shape)
 
+    def _temporary_slot(self) -> Pointer:
+        self._temporaries.append(self.slot_count)
+        return self.new_slot()
+
     def temporary(self, size: Index) -> Pointer:
-        buffer = self.own(
-            self.rt.call("PyBytes_FromStringAndSize", self.code.null(), self.code.index(size))
-        )
+        slot = self._temporary_slot()
+        buffer = self.rt.call("PyBytes_FromStringAndSize", self.code.null(), self.code.index(size))
+        put(self.rt, slot, buffer)
+        self.fail_if(is_null(buffer))
         return buffer + int(abi.Object.BYTES)
 
     def snapshot(self, data: Pointer, start: Pointer, stop: Pointer) -> Pointer:
-        copy = ndarrays.snapshot(self.rt, self.new_slot(), data, start, stop)
+        slot = self._temporary_slot()
+        copy = ndarrays.snapshot(self.rt, slot, data, start, stop)
         self.fail_if(is_null(copy))
         return copy
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from recursive.core.ir import Effect, Node, Op, Value
+from recursive.core.ir import Block, Effect, Node, Op, Value
 from recursive.core.native import plain_rules
+from recursive.core.native.arrays import jobs
 from recursive.core.native.control_flow import Walk
 from recursive.core.native.emit import Index, Pointer
 from recursive.core.native.plan import (
@@ -18,8 +19,8 @@ from recursive.core.native.plan import (
 )
 from recursive.core.native.plan.frame import POLL_INTERVAL, Frame
 from recursive.core.native.plan.rows import Row, RowTable, new_table, read_row
-from recursive.core.native.values import Held, Junction
-from recursive.core.ops import checks, control, objects
+from recursive.core.native.values import ArrayValue, Held, Junction
+from recursive.core.ops import arrays, checks, control, objects
 from recursive.core.passes import queries
 
 _RULES: dict[Op, Callable[[Frame, Node], Held | list[Held]]] = {
@@ -38,6 +39,10 @@ class Lowering(Walk[Frame]):
         super().__init__(frame, _RULES)
         self._tables: dict[object, RowTable] = {}
 
+    def block(self, block: Block) -> None:
+        self.frame.release(self.frame.memory.last_uses.get(block, ()))
+        super().block(block)
+
     def _node(self, node: Node) -> None:
         frame = self.frame
         match node.op:
@@ -50,11 +55,28 @@ class Lowering(Walk[Frame]):
                 self._share_out(node)
             case checks.POLL:
                 self._poll(node)
+            case arrays.EMPTY if (
+                node.attrs.get("zeroed") and node.result not in frame.memory.unowned
+            ):
+                shape = jobs.JOBS[node.op](frame, node).shape
+                frame.define(node.result, frame.allocate_zeros(node.result, shape))
             case _:
                 super()._node(node)
         if not self.code.builder.block.is_terminated:
-            for value in frame.memory.last_uses.get(node, ()):
-                frame.release(value)
+            frame.release_temporaries()
+            frame.release(() if node.op is control.LOOP else frame.memory.last_uses.get(node, ()))
+
+    def _send(self, node: Node, junction: Junction, sent: Sequence[Held]) -> None:
+        """Count the references that the receivers will hold, and then let the senders go."""
+        frame, owner = self.frame, node.parent and node.parent.owner
+        if not (node.op is control.END and owner and owner.op is objects.RECALL):
+            # A view's object must be read from its slot before that is emptied.
+            sent = [held.settled() if isinstance(held, ArrayValue) else held for held in sent]
+            for reference in junction.owners_in(sent):
+                frame.rt.retain(reference)
+        receivers = queries.destination(node) or ()
+        frame.release(v for v in frame.memory.last_uses.get(node, ()) if v not in receivers)
+        junction.jump(sent)
 
     def _arrive(self, junction: Junction, receivers: Sequence[Value]) -> None:
         self.frame.arrive(junction, receivers)

@@ -36,7 +36,7 @@ def _box(frame: Frame, node: Node) -> Held:
         return frame.pointer(value)
     if isinstance(held, ArrayValue) and held.is_whole is True:
         return held.owner
-    boxed = frame.own(boxing.box(frame.rt, value.type, held))
+    boxed = frame.own(boxing.box(frame.rt, value.type, held), node.result)
     if isinstance(held, ArrayValue) and held.box_slot:
         put(frame.rt, held.box_slot, frame.rt.retain(boxed))
     return boxed
@@ -176,7 +176,7 @@ def _call_builtin(frame: Frame, node: Node) -> Held:
 def _display(frame: Frame, node: Node) -> Held:
     rt, is_list = frame.rt, node.op is python.LIST
     length = frame.code.index(len(node.inputs))
-    display = frame.own(rt.call("PyList_New" if is_list else "PyTuple_New", length))
+    display = frame.own(rt.call("PyList_New" if is_list else "PyTuple_New", length), node.result)
     items = display + int(abi.Object.ITEMS)
     items = (items.load_pointer() if is_list else items).view(I64)
     for position, value in enumerate(node.inputs):

@@ -34,10 +34,12 @@ def _detour(frame: Frame, node: Node) -> Held:
     arguments = rt.integers([frame.pointer(value).address for value in node.inputs])
     function, count = rt.object(node.attrs["function"]), len(node.inputs) - len(keywords)
     names = rt.object(keywords) if keywords else code.null()
+    if frame.loop_depth:
+        frame.spares.trim()
     result = rt.call("PyObject_Vectorcall", function, arguments, code.index(count), names)
     with code.when(is_null(result), likely=False):
         catch(rt, frame.error_slot)
-    put(rt, frame.new_slot(), result)
+    put(rt, frame.new_slot(node.result), result)
     frame.charge(_DETOUR_WORK)
     return choose(is_null(result), rt.object(python.UNBOUND), result)
 

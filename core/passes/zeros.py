@@ -1,0 +1,61 @@
+"""Ask for memory that is already clear, where an array of zeros may be large and little used.
+
+    %t = empty(%n, %n)              becomes        %t = empty[zeroed](%n, %n)
+    map_into(%t, %zero)
+
+The system then supplies only the pages that are touched, as it does for NumPy. If a store goes on
+to cover most of the array, the fill stays, where it can share strips and threads with that store.
+"""
+
+from __future__ import annotations
+
+import math
+
+from recursive.annotations.types import Array
+from recursive.core.ir import Graph, Node, Value
+from recursive.core.ops import arrays, control, kernels
+from recursive.core.passes import memory, queries
+from recursive.core.passes.aliases import viewed_array
+from recursive.core.passes.sizes import Sizes, product
+
+
+def allocate_zeros(graph: Graph) -> None:
+    users = queries.users(graph.body)
+    fills = {
+        fill: node.result
+        for node in graph.body.walk()
+        if node.op is arrays.EMPTY and memory.may_be_large(node.result.type)
+        if (fill := next((u for u in users.get(node.result, ()) if u.op is not arrays.DIM), None))
+        and fill.parent is node.parent
+        and _clears(fill, node.result)
+    }
+    if not fills:
+        return
+    sizes = Sizes(graph)
+    for block in dict.fromkeys(fill.parent for fill in fills if fill.parent):
+        stores = (n for n in block.nodes if n.op is kernels.MAP_INTO and n not in fills)
+        covered = {viewed_array(n.inputs[0]) for n in stores if _covers_most(n.inputs[0], sizes)}
+        dropped = {n for n in block.nodes if n in fills and fills[n] not in covered}
+        for fill in dropped:
+            made = fills[fill].node
+            assert made
+            made.attrs = {**made.attrs, "zeroed": True}
+        block.replace_nodes(node for node in block.nodes if node not in dropped)
+
+
+def _clears(node: Node, array: Value) -> bool:
+    """Whether it sets every bit of `array` to zero, which `-0.0` does not."""
+    if node.op is not kernels.MAP_INTO or len(node.inputs) != 2 or node.inputs[0] is not array:
+        return False
+    source, only_copies = node.inputs[1].node, len(node.blocks[0].nodes) == 1
+    if not (only_copies and source and source.op is control.CONSTANT):
+        return False
+    return source.attrs["value"] == 0 and math.copysign(1, source.attrs["value"]) > 0
+
+
+def _covers_most(view: Value, sizes: Sizes) -> bool:
+    """Whether it is known to have at least half as many elements as the array that it views."""
+    if not isinstance((array := viewed_array(view)).type, Array):
+        return False
+    part, whole = product(sizes.shape(view)), product(sizes.shape(array))
+    return part.unknowns == whole.unknowns and 2 * part.factor >= whole.factor

@@ -72,9 +72,11 @@ def is_reserved(name: str) -> bool:
 
 
 def header_of(name: str, library: Library, machine: Machine) -> str:
-    cpu = f" ({machine.cpu})" if machine.cpu else ""
+    platform = machine.platform
+    details = ", ".join(filter(None, (platform.cpu, platform.abi)))
+    target = f"{platform.triple} ({details})" if details else platform.triple
     return _TEMPLATE.format(
-        title=_commented(f"Exported by recursive.to_native for {machine.triple}{cpu}."),
+        title=_commented(f"Exported by recursive.to_native for {target}."),
         name=name,
         init=INIT,
         state=STATE,

@@ -192,6 +192,25 @@ def _collect(
 
 
 def _from_list_in_memory(cx: Context, items: Symbol, dtype: DType | None) -> Value:
+    """An empty list gives a vector of floats. An export goes on if a full one would too."""
+    if not cx.is_exporting:
+        return _from_full_list(cx, items, dtype)
+    found: list[Value] = []
+
+    def full() -> Sequence[Symbol]:
+        found.append(_from_full_list(cx, items, dtype))
+        return found
+
+    def hollow() -> Sequence[Symbol]:
+        wanted = np.dtype(dtype)
+        cx.ir.guard(all(dtype_of(x) == wanted and len(sizes_of(cx, x)) == 1 for x in found))
+        return [empty(cx, [0], wanted)]
+
+    (array,) = cx.flow.branch(cx.ir.less(0, sequences.length(cx, items)), full, hollow)
+    return cx.ir.value(array)
+
+
+def _from_full_list(cx: Context, items: Symbol, dtype: DType | None) -> Value:
     ir, length = cx.ir, sequences.length(cx, items)
     ir.guard(ir.less(0, length))
     first = sequences.item(cx, items, ir.value(ZERO))

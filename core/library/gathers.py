@@ -90,7 +90,7 @@ def gather(cx: Context, array: Value, parts: Sequence[Symbol]) -> Symbol:
     chosen = _select(cx, array, parts)
     sizes, lengths = chosen.sizes(cx), cx.ir.sizes(chosen.view)[chosen.first :]
     if cx.tailoring or _is_large(cx, sizes):
-        for index, length in zip(() if cx.tailoring else chosen.indices, lengths, strict=False):
+        for index, length in zip(chosen.indices, lengths, strict=False):
             _guard_in_range(cx, index, length)
         inputs = [chosen.view, *chosen.indices]
         return cx.ir.new_array(
@@ -136,7 +136,7 @@ def scatter(
         assert isinstance(mask, Value)
         if mask is not array and viewed_array(mask) is viewed_array(array):
             raise Unsupported("NumPy reads this mask while the assignment overwrites it")
-        if mask is not array and cx.has_base_tier and not cx.ignores_speed:
+        if mask is not array and (cx.is_exporting or not cx.ignores_speed):
             _guard_mask_is_apart(cx, mask, array)
         _guard_mask(cx, mask, cx.ir.sizes(array))
         indexing.fill(cx, array, ufuncs.where(cx, mask, value, array))

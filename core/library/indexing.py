@@ -65,7 +65,7 @@ def fill(cx: Context, target: Value, value: Symbol) -> None:
     while is_array(value) and array_type(value).rank > type.rank:
         cx.ir.guard(cx.ir.equal(cx.ir.sizes(value)[0], 1))
         value = as_operand(cx, pick(cx, value, 0, 0))
-    guard_fits(cx, sizes_of(cx, value), cx.ir.sizes(target))
+    guard_fits(cx, sizes_of(cx, value), cx.ir.sizes(target), is_stored=True)
     store(cx, target, cast_for_storing(cx, value, type.dtype))
 
 
@@ -126,7 +126,7 @@ def narrow(cx: Context, array: Value, axis: int, start: Size, count: Size, step:
         raise Unsupported("a slice that may empty an axis of size 1 has no native form")
     elif axis in layout.order and (count != sizes[axis] or step != 1):
         layout = layout.narrowed(axis, has_gaps=step != 1)
-        if abs(step) > 1 and sum(size != 1 for size in sizes) > 1:
+        if abs(step) > 1 and sum(size != 1 for size in sizes) > 1 and not cx.is_exporting:
             _guard_order_survives(cx, sizes[axis], step)
     sizes[axis] = count
     return view(cx, arrays.SLICE, [array, start, count], sizes, layout, axis=axis, step=step)

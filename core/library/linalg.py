@@ -24,7 +24,7 @@ from recursive.core.library.terms import (
 )
 from recursive.core.native.symbols import lapack
 from recursive.core.ops import elementwise, routines
-from recursive.core.ops.reductions import MAX, MIN, SUM, Reduction
+from recursive.core.ops.reductions import ANY, MAX, MIN, SUM, Reduction
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
@@ -54,7 +54,8 @@ def _lapack(task: str, matrix: Term, n: Size, sides: Term | None = None) -> tupl
     cx, ir, width = matrix.cx, matrix.cx.ir, 0 if sides is None else sides.sizes[1]
     if not lapack("dgesv") or n == 0:
         raise Unsupported("this factorisation has no native form")
-    ir.guard(ir.less(0, n))
+    if not cx.tailoring:
+        ir.guard(ir.less(0, n))
     block = empty(cx, [n, ir.add(last := ir.add(n, width), 1)], np.dtype(np.float64), (1, 0))
     a, b = indexing.narrow(cx, block, 1, 0, n), indexing.narrow(cx, block, 1, n, width)
     matrix.apply(np.isfinite).guard()
@@ -115,7 +116,7 @@ def _sign_and_logarithm(cx: Context, matrix: Term, n: Size) -> list[Term]:
         parity = elimination.eliminate(cx, a := _workspace(matrix), n)
     else:
         a, _, spare = _lapack("solve", matrix, n)
-        parity = spare[0]
+        parity = (spare < 0).reduce(ANY).select(-1.0, 1.0) if cx.tailoring else spare[0]
 
     def step(i: Term, sign: Term, total: Term) -> list[Term]:
         return [i + 1, sign * a[i, i].apply(np.sign), total + _libm(math.log, abs(a[i, i]))]

@@ -192,11 +192,40 @@ def broadcast(cx: Context, *shapes: Sequence[Size]) -> tuple[Size, ...]:
     return tuple(result)
 
 
-def guard_fits(cx: Context, sizes: Sequence[Size], target: Sequence[Size]) -> None:
+def stretch(cx: Context, *shapes: Sequence[Size]) -> tuple[Size, ...]:
+    """`broadcast` for element-wise ops and stores, where ONNX can stretch any size of 1."""
+    if not cx.tailoring:
+        return broadcast(cx, *shapes)
+    ir, result = cx.ir, []
+
+    def meet(a: Size, b: Size) -> Size:
+        size = a if isinstance(a, int) or a is b else b
+        if not isinstance(size, int) and a is not b:
+            size = ir.select(ir.equal(a, 1), b, a)
+        for given in (a, b):
+            _guard_stretches(cx, given, size)
+        return size
+
+    for axis in range(-max(map(len, shapes), default=0), 0):
+        sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
+        result.append(functools.reduce(meet, sizes) if sizes else 1)
+    return tuple(result)
+
+
+def _guard_stretches(cx: Context, size: Size, wanted: Size) -> None:
+    if size is not wanted:
+        cx.ir.guard(cx.ir.equal(cx.ir.select(cx.ir.equal(size, 1), wanted, size), wanted))
+
+
+def guard_fits(
+    cx: Context, sizes: Sequence[Size], target: Sequence[Size], is_stored: bool = False
+) -> None:
     """That `sizes` broadcasts to `target`."""
     cx.ir.guard(len(sizes) <= len(target))
     for size, wanted in zip(reversed(sizes), reversed(target), strict=False):
-        if size != 1:
+        if size != 1 and cx.tailoring and is_stored:
+            _guard_stretches(cx, size, wanted)
+        elif size != 1:
             cx.ir.same_size(size, wanted)
 
 

@@ -22,6 +22,7 @@ from recursive.core.library.operands import (
     order_of,
 )
 from recursive.core.library.registry import is_default, rule
+from recursive.core.library.terms import call, term
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
@@ -135,13 +136,31 @@ def _border(cx: Context, array: Value, axis: int, width: Size, kind: str, is_aft
             edge if width == 1 else views.broadcast_to(cx, edge, _resized(cx, array, axis, width))
         )
     skipped = int(kind == "reflect")
-    if (fits := ir.at_most(ir.add(width, skipped), size)) is False:
+    fits = ir.at_most(ir.add(width, skipped), size)
+    if cx.is_exporting and fits is not True:
+        return _repeated_border(cx, array, axis, width, kind, is_after)
+    if fits is False:
         raise Unsupported("padding that is wider than the array has no native form")
     ir.guard(fits)
     if kind == "wrap":
         return indexing.narrow(cx, array, axis, 0 if is_after else ir.subtract(size, width), width)
     start = ir.subtract(size, 1 + skipped) if is_after else ir.add(width, skipped - 1)
     return indexing.narrow(cx, array, axis, start, width, -1)
+
+
+def _repeated_border(
+    cx: Context, array: Value, axis: int, width: Size, kind: str, is_after: bool
+) -> Value:
+    """One that may be wider than the array."""
+    size = term(cx, cx.ir.sizes(array)[axis])
+    positions = call(cx, np.arange, width) + (size if is_after else cx.ir.subtract(0, width))
+    if kind == "wrap":
+        positions %= size
+    else:
+        period = size * 2 if kind == "symmetric" else (size * 2 - 2).maximum(1)
+        positions %= period
+        positions = positions.minimum(period - int(kind == "symmetric") - positions)
+    return call(cx, np.take, array, positions, axis).value
 
 
 @rule(np.roll)

@@ -130,7 +130,10 @@ def _average(cx: Context, array: Value, axes: Sequence[int], keep: bool, ddof: S
     ir, dtype = cx.ir, dtype_of(array) if dtype_of(array).kind == "f" else np.dtype(float)
     count = ir.product([ir.sizes(array)[axis] for axis in axes])
     count = ir.checked("sub", count, as_index(cx, ddof))
-    ir.guard(ir.less(0, count))  # NumPy warns
+    if cx.is_exporting:
+        count = ir.maximum(count, 0)
+    else:
+        ir.guard(ir.less(0, count))  # NumPy warns
     return ufuncs.apply(cx, np.divide, reduce(cx, SUM, array, axes, keep, dtype), as_symbol(count))
 
 

@@ -45,10 +45,9 @@ def _guard_sorted(table: Term, keys: Term) -> None:
     cx, ir, (length,) = table.cx, table.cx.ir, table.sizes
     excess = ir.subtract(length, ir.multiply(ir.product(keys.sizes), _CHECKS_FOR_A_KEY))
     limit(cx, excess, _CHECKS_FOR_A_CALL, "searching a table")
-    ir.guard(ir.less(0, length))
-    if length != 1:
-        pairs = ir.subtract(length, 1)
-        earlier, later = (indexing.narrow(cx, table.value, 0, k, pairs) for k in (0, 1))
+    if (pairs := ir.maximum(ir.subtract(length, 1), 0)) != 0:
+        starts = 0, ir.minimum(pairs, 1)
+        earlier, later = (indexing.narrow(cx, table.value, 0, start, pairs) for start in starts)
         (Term(cx, earlier) <= later).guard()
 
 
@@ -109,7 +108,7 @@ def _interp(
     knots, values = (array_term(cx, table).astype(np.float64) for table in (xp, fp))
     ir.guard(len(knots.sizes) == len(values.sizes) == 1)
     last = term(cx, ir.same_size(knots.sizes[0], values.sizes[0])) - 1
-    (last > 0).guard()
+    (last >= 0).guard()
     limit(cx, ir.product(keys.sizes), _MOST_INTERPOLATED, "interpolating an array")
     _guard_sorted(knots, keys)
     below = values[0] if is_default(left) else Term(cx, left).astype(np.float64)

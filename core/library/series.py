@@ -103,19 +103,34 @@ def _vectors(cx: Context, a: Symbol, v: Symbol) -> tuple[Term, Term]:
     return signal.astype(dtype), kernel.astype(dtype)
 
 
-def _slide(cx: Context, signal: Term, kernel: Term, mode: Symbol) -> Symbol:
+def _slide(
+    cx: Context, signal: Term, kernel: Term, mode: Symbol, is_flipped: bool = False
+) -> Symbol:
     ir, (length,), (width,) = cx.ir, signal.sizes, kernel.sizes
     name, fits = cx.constant(mode, "the mode"), ir.at_most(width, length)
-    if name not in ("full", "same", "valid") or fits is False:
+    if name not in ("full", "same", "valid") or (fits is False and not cx.is_exporting):
         raise Unsupported(f"this correlation, with mode {name!r}, has no native form")
-    ir.guard(ir.both(fits, ir.less(0, width)))
-    if name != "valid":
+    if not cx.is_exporting:  # NumPy would swap the two, and has less to add
+        ir.guard(fits)
+        fits = True
+    shorter = ir.select(fits, width, length)
+    ir.guard(ir.less(0, shorter))
+    if name != "valid" or fits is not True:
         kernel.apply(np.isfinite).guard()  # it is about to meet zeros that NumPy never adds
-        overhang = ir.subtract(width, 1)
-        before: Size = overhang if name == "full" else ir.divide(width, 2)
-        total = ir.add(length, ir.multiply(overhang, 2 if name == "full" else 1))
-        padded = new(cx, [total], signal.dtype, 0)
-        indexing.store(cx, indexing.narrow(cx, padded.value, 0, before, length), signal.value)
+        overhang = ir.subtract(shorter, 1)
+        # How much the mode leaves out of the full result: at its start, and in all.
+        middle = ir.divide(overhang if is_flipped else ir.select(fits, overhang, shorter), 2)
+        cuts: dict[str, tuple[Size, Size]] = {
+            "full": (0, 0),
+            "same": (middle, overhang),
+            "valid": (overhang, ir.multiply(overhang, 2)),
+        }
+        (skipped, lost), margin = cuts[name], ir.subtract(width, 1)
+        padded = new(
+            cx, [ir.subtract(ir.add(length, ir.multiply(margin, 2)), lost)], signal.dtype, 0
+        )
+        place = indexing.narrow(cx, padded.value, 0, ir.subtract(margin, skipped), length)
+        indexing.store(cx, place, signal.value)
         signal = padded
     count = ir.add(ir.subtract(signal.sizes[0], width), 1)
     if isinstance(width, int) and width <= _MOST_UNROLLED:
@@ -135,7 +150,7 @@ def _convolve(cx: Context, a: Symbol, v: Symbol, mode: Symbol = _FULL) -> Symbol
     signal, kernel = _vectors(cx, a, v)
     if cx.ir.less(signal.sizes[0], kernel.sizes[0]) is True:
         signal, kernel = kernel, signal
-    return _slide(cx, signal, Term(cx, copy(cx, call(cx, np.flip, kernel).value)), mode)
+    return _slide(cx, signal, Term(cx, copy(cx, call(cx, np.flip, kernel).value)), mode, True)
 
 
 @rule(np.polyval)
@@ -144,7 +159,8 @@ def _polyval(cx: Context, p: Symbol, x: Symbol) -> Symbol:
     if len(coefficients.sizes) != 1:
         raise Unsupported("`polyval` is native for a vector of coefficients")
     (count,), dtype = coefficients.sizes, np.result_type(coefficients.dtype, points.dtype)
-    cx.ir.guard(cx.ir.less(0, count))
+    if isinstance(count, int):
+        cx.ir.guard(count > 0)
     points, zero = points.astype(dtype), term(cx, 0).astype(dtype)
     if not points.sizes:
         return fold(cx, 0, count, zero, lambda k, y: y * points + coefficients[k]).symbol
@@ -179,14 +195,15 @@ def _linspace(
 ) -> Symbol:
     ir, (first, last), count = cx.ir, _doubles(cx, start, stop), as_index(cx, num)
     is_closed, wanted = as_flag(cx, endpoint, "endpoint"), as_dtype(cx, dtype, float)
-    if wanted.kind != "f" or count in (0, 1):
-        raise Unsupported("`linspace` is native for two or more floats")
-    ir.guard(ir.less(1, count))
-    steps, span = ir.subtract(count, int(is_closed)), last - first
+    if wanted.kind != "f":
+        raise Unsupported("`linspace` is native for floats")
+    ir.guard(ir.at_most(0, count))
+    steps, span = ir.maximum(ir.subtract(count, int(is_closed)), 1), last - first
     (span.equals(0) | (span / steps).differs(0)).guard()  # NumPy avoids the underflow
-    result = call(cx, np.arange, count) * (span / steps) + first
+    positions = call(cx, np.arange, count)
+    result = positions * (span / steps) + first
     if is_closed:
-        result[steps] = last
+        result = positions.equals(steps).select(last, result)
     return result.astype(wanted).symbol
 
 

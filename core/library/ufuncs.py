@@ -15,13 +15,13 @@ from recursive.core.library import indexing, reductions
 from recursive.core.library.operands import (
     as_array,
     as_operand,
-    broadcast,
     cast,
     dtype_of,
     guard_fits,
     machine_dtype,
     order_of,
     sizes_of,
+    stretch,
     type_of_operand,
 )
 from recursive.core.library.registry import fold, is_default, rule
@@ -175,7 +175,7 @@ def emit(
     inputs: Sequence[DType],
     output: DType,
 ) -> Value:
-    sizes = broadcast(cx, *(sizes_of(cx, operand) for operand in operands))
+    sizes = stretch(cx, *(sizes_of(cx, operand) for operand in operands))
     values = [cast(cx, operand, dtype) for operand, dtype in zip(operands, inputs, strict=True)]
     if not sizes:
         return cx.ir.emit(op, values, Scalar(output.type))
@@ -189,7 +189,7 @@ def store_result(cx: Context, result: Symbol, out: Symbol) -> Symbol:
     if not is_array(out):
         raise Unsupported("only an array as `out` has a native form")
     cx.ir.guard(bool(np.can_cast(dtype_of(result), dtype_of(out), "same_kind")))
-    guard_fits(cx, sizes_of(cx, result), sizes_of(cx, out))
+    guard_fits(cx, sizes_of(cx, result), sizes_of(cx, out), is_stored=True)
     indexing.store(cx, out, cast(cx, result, dtype_of(out)))
     return out
 

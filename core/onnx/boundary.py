@@ -6,6 +6,7 @@ Each has a dotted name. What was written comes out again, as `<name>.next`.
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from recursive.annotations.values import type_of
 from recursive.core.errors import CompileError
 from recursive.core.ir import Span
 from recursive.core.onnx.builder import Builder
-from recursive.core.onnx.flow import Flow
+from recursive.core.onnx.flow import Flow, after_check
 from recursive.core.onnx.leaves import Flattener, is_numeric, tensor_of, unpacked
 from recursive.core.onnx.outcomes import Refusal
 from recursive.core.onnx.outside import Interface, Outside, Role
@@ -30,9 +31,11 @@ from recursive.core.onnx.values import (
     Memory,
     Object,
     as_tensor,
+    tensors_in,
 )
 
 RESULT, NEXT = "output", ".next"
+_INPUTS = (Role.ARGUMENT, Role.STATE)
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,8 @@ class Boundary:
         assert isinstance(outcome, Group)
         returned, arguments, *state, checked = outcome.parts
         flow, outside, unread = self._flow, self._outside, dict[str, Item]()
-        flow.memory, signature = Memory(), Signature([*outside.argument_inputs], {}, {})
+        inputs = [outside.inputs[name][0] for name, x in self._on_entry.items() if is_numeric(x)]
+        flow.memory, signature = Memory(), Signature(inputs, {}, {})
         for name, leaf in unpacked(returned).items():
             if not (isinstance(leaf, Object) and leaf.example is None):
                 signature.outputs[name] = tensor_of(flow, name, leaf)
@@ -98,7 +102,7 @@ class Boundary:
                 if isinstance(holder, Cell) and not holder.is_read:
                     unread |= {k: v for k, v in unpacked(after).items() if is_numeric(v)}
                 else:
-                    self._add_state(signature, root, after)
+                    self._add_state(signature, root, after, outcome)
             except Refusal as refusal:
                 self.refusals.append(CompileError(spans[root], refusal.reason, refusal.hint))
         written = changing("an argument", self._on_entry, arguments)
@@ -110,14 +114,16 @@ class Boundary:
         if not (signature.outputs or self.refusals):
             raise Refusal("this gives no numbers and writes none, and an ONNX model must")
         for name, output in signature.outputs.items():
-            signature.outputs[name] = _after(as_tensor(checked), output)
+            signature.outputs[name] = after_check(as_tensor(checked), output)
         return signature
 
-    def _add_state(self, signature: Signature, root: str, after: Item) -> None:
+    def _add_state(self, signature: Signature, root: str, after: Item, outcome: Item) -> None:
         before = unpacked(Flattener(self._flow, self._outside).one(self._held(root), root))
         for name, leaf in changing(root, before, after):
             tensor, example = self._outside.inputs[name]
-            type = settled(name, before[name], leaf, example)
+            others = Counter(tensors_in(outcome)) - Counter(tensors_in(leaf))
+            type = settled(name, before[name], leaf, example, others)
+            self._check_writes(name, type)
             is_new = (type.dtype, getattr(type, "shape", ())) != (tensor.dtype, np.shape(example))
             if is_new or isinstance(type, Scalar):  # or an int may be taken for a constant
                 self._interface.types[name] = type
@@ -125,10 +131,18 @@ class Boundary:
             signature.state[name] = np.array(example, tensor.dtype, order="C")
             signature.outputs[name + NEXT] = tensor_of(self._flow, name, leaf).cast(tensor.dtype)
 
+    def _check_writes(self, name: str, type: Array | Scalar) -> None:
+        """A store into an array of integers truncates, and one into an array of floats does not."""
+        for cell in self._outside.overwritten:
+            array, own, _ = self._outside.arrays[cell]
+            if own == name and array.dtype.kind != type.dtype.kind:
+                reason = f"`{name}` is written in place as {array.dtype}, and becomes {type.dtype}"
+                raise Refusal(reason, f"make it {type.dtype} from the start")
+
     def _refuse_shared_memory(self) -> None:
         """Inputs never share memory, so none that is written in place may, now or later."""
         arrays, written = self._outside.arrays, self._outside.overwritten
-        pending = [(cell, span) for cell, span in written.items() if arrays[cell][2] is Role.STATE]
+        pending = [(cell, span) for cell, span in written.items() if arrays[cell][2] in _INPUTS]
         for cell, span in pending:
             array, name, _ = arrays[cell]
             held = self._may_hold.get(name or "", set()) & arrays.keys()
@@ -136,7 +150,7 @@ class Boundary:
             rivals += [
                 str(other_name)
                 for other, (example, other_name, role) in arrays.items()
-                if other is not cell and role is not Role.ARGUMENT
+                if other is not cell
                 if np.shares_memory(array, example) or (other in held and role is Role.CONSTANT)
             ]
             if rivals:
@@ -147,12 +161,11 @@ class Boundary:
 
 
 def argument_types(interface: Interface, span: Span) -> dict[str, Array | Scalar]:
-    """Of each number and array in the arguments."""
+    """Of each number and array in the arguments. It also fills in `interface.parts`."""
     outside = Outside(graph := Builder(span), interface)
     Boundary(Flow(graph, False, outside.note_write), outside)
+    for name, (_, example) in outside.inputs.items():
+        if name not in interface.given.values():
+            interface.parts.setdefault(id(example), []).append(name)
     found = {name: type_of(example) for name, (_, example) in outside.inputs.items()}
     return {name: type for name, type in found.items() if isinstance(type, Array | Scalar)}
-
-
-def _after(checked: Tensor, output: Tensor) -> Tensor:
-    return output if checked.known == 0 or output.is_sequence else output.unsqueeze(0).take(checked)

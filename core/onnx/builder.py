@@ -195,7 +195,8 @@ class Builder:
         parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
         if len(parts) == 1:
             return parts[0]
-        shape = list(broadcast(*(part.shape for part in parts)))
+        columns = zip(*(part.shape for part in parts), strict=True)
+        shape = [min(sizes, key=lambda size: isinstance(size, Tensor)) for sizes in columns]
         shape[axis] = sum(part.shape[axis] for part in parts)
         return self.node("Concat", *parts, shape=shape, axis=axis)
 
@@ -246,6 +247,17 @@ class Builder:
         for result, *sources in zip(results, *(arm.results for arm in arms), strict=True):
             result.needs += sources
         return results
+
+    def either(self, test: Tensor, *ways: Callable[[], Tensor]) -> Tensor:
+        """What the first way gives if `test` holds, or else the second. They agree in shape."""
+        if test.known is not None:
+            return ways[not test.known]()
+        arms, start = (Body(), Body()), self.clock
+        for arm, way in zip(arms, ways, strict=True):
+            with self.inside(arm):
+                arm.results = [result := way()]
+        shape = tuple(x if isinstance(x, int) or x.born <= start else None for x in result.shape)
+        return self.branch(test, arms, [Slot(result.dtype, shape)])[0]
 
     def loop(
         self,

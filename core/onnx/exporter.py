@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 
 from recursive.annotations.types import BOOL, INT
 from recursive.core.errors import CompileError
-from recursive.core.ir import Graph, Node
+from recursive.core.ir import Graph, Node, Span
 from recursive.core.onnx.boundary import Boundary, Signature
 from recursive.core.onnx.builder import Builder
 from recursive.core.onnx.flow import Flow
+from recursive.core.onnx.handlers import handled_spans
 from recursive.core.onnx.outcomes import Raises, Refusal, Stale
 from recursive.core.onnx.outside import Interface, Outside
 from recursive.core.onnx.translator import DRAWS, Translator, lack
@@ -27,6 +28,7 @@ from recursive.core.specialise.lessons import History, Tailoring
 from recursive.core.specialise.specialiser import Specialised
 
 Specialise = Callable[[History], Specialised]
+_UNHANDLED = "this may raise, and ONNX cannot run the `except`", "test for that case with `if`"
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,12 @@ def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Tran
     while True:
         if types != interface.types:
             types = dict(interface.types)
-            graph = _prepared(specialise(History(tailoring=Tailoring(interface.assumed, unrolls))))
+            tailoring = Tailoring(interface.assumed, interface.assumed_for, unrolls)
+            specialised = specialise(History(tailoring=tailoring))
+            graph, handled = _prepared(specialised), handled_spans(specialised.visits)
         written = len(interface.written)
         try:
-            outcome: Translation | Refused = _attempt(graph, interface, by_reference)
+            outcome: Translation | Refused = _attempt(graph, handled, interface, by_reference)
         except Refused as refused:
             outcome = refused
         if len(interface.written) > written or types != interface.types:
@@ -93,7 +97,9 @@ def _surely_lacks_rule(node: Node) -> bool:
     return node.op in DRAWS or node.attrs.get("task") in ("eigh", "eigvalsh")
 
 
-def _attempt(typed: Graph, interface: Interface, by_reference: bool) -> Translation:
+def _attempt(
+    typed: Graph, handled: set[Span], interface: Interface, by_reference: bool
+) -> Translation:
     graph = Builder(typed.span)
     places: list[CompileError] = []
     translator = None
@@ -103,6 +109,7 @@ def _attempt(typed: Graph, interface: Interface, by_reference: bool) -> Translat
         boundary = Boundary(flow, outside)
         translator = Translator(flow, outside, boundary.finish, places)
         outcome = translator.run(typed.body, outside.arguments)
+        places += [CompileError(span, *_UNHANDLED) for span in {*flow.may_raise} & handled]
         if not places:
             signature = boundary.signature(outcome)
             if not (places := boundary.refusals):

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from recursive.core.ir import Span
 from recursive.core.onnx import folding, outlines, views
 from recursive.core.onnx.builder import Body, Builder, Slot
 from recursive.core.onnx.outcomes import Raises
@@ -92,6 +93,18 @@ class Merge:
         return item, memory.linked(pairs, map(cell, self._stale))
 
 
+def after_check(checked: Tensor, output: Tensor) -> Tensor:
+    """`output`, by way of a node that fails the run unless `checked` is there and is zero."""
+    if checked.known == 0:
+        return output
+    if not output.is_sequence:
+        return output.unsqueeze(0).take(checked)
+    graph, slots = output.graph, [Slot(output.dtype, output.shape, is_sequence=True)]
+    item = graph.blank(Slot(output.dtype, output.shape))
+    (longer,) = graph.emit("SequenceInsert", [output, item, checked], slots)
+    return graph.emit("SequenceErase", [longer, checked], slots)[0]
+
+
 class Flow:
     def __init__(
         self, graph: Builder, by_reference: bool, on_write: Callable[[Cell], None]
@@ -99,6 +112,8 @@ class Flow:
         self.graph, self.memory = graph, Memory()
         self._by_reference, self._on_write = by_reference, on_write
         self._checks = Cell(0, lambda: graph.literal(0))
+        self.may_raise: list[Span] = []
+        """Where the checks are that stand for exceptions."""
 
     def outliner(self) -> Outliner:
         """For paths that part here."""
@@ -138,13 +153,15 @@ class Flow:
         """A zero that is there only once all checks so far have passed."""
         return as_tensor(self.memory[self._checks])
 
-    def check(self, condition: Tensor) -> None:
-        if condition.known is None and (condition, True) not in self.graph.facts:
-            self.graph.facts += ((condition, True),)
-            zero = self.graph.tensor([0]).take(condition.select(self.checked, 1))
-            self.memory = self.memory.written(self._checks, zero)
-        elif condition.known is False:
+    def check(self, condition: Tensor, is_exception: bool = True) -> None:
+        if condition.known or (condition, True) in self.graph.facts:
+            return
+        self.may_raise += [self.graph.span] * is_exception
+        if condition.known is False:
             raise Raises
+        self.graph.facts += ((condition, True),)
+        zero = self.graph.tensor([0]).take(condition.select(self.checked, 1))
+        self.memory = self.memory.written(self._checks, zero)
 
     # Branches
 

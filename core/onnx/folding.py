@@ -12,7 +12,7 @@ import numpy as np
 from recursive.annotations.types import DType
 from recursive.core.onnx.tensors import HIGHEST, I64, LOWEST, Tensor
 
-_EXACT: dict[str, Callable[..., Any]] = {
+EXACT: dict[str, Callable[..., Any]] = {
     **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Neg": np.negative, "Abs": np.abs},
     **{"Max": np.maximum, "Min": np.minimum, "Where": np.where, "Cast": np.asarray},
     **{"Less": np.less, "LessOrEqual": np.less_equal, "Equal": np.equal},
@@ -32,9 +32,9 @@ _OF_EQUALS = {"Equal": True, "LessOrEqual": True, "Less": False}
 def fold(op: str, inputs: Sequence[Tensor], dtype: DType) -> Tensor | None:
     """The result, if it takes no node."""
     graph, known = inputs[0].graph, [tensor.known for tensor in inputs]
-    if op in _EXACT and None not in known:
+    if op in EXACT and None not in known:
         with np.errstate(all="ignore"):
-            return graph.literal(_EXACT[op](*(tensor.literal for tensor in inputs)), dtype)
+            return graph.literal(EXACT[op](*(tensor.literal for tensor in inputs)), dtype)
     if any(tensor.shape for tensor in inputs):
         return None
     if op == "Where" and (known[0] is not None or inputs[1] is inputs[2]):
@@ -83,7 +83,7 @@ def supposing(tensor: Tensor, tag: Tensor, value: int, depth: int = _FURTHEST) -
     if tensor is tag or tensor.literal is not None:
         return np.int64(value) if tensor is tag else tensor.literal
     function = (
-        np.take if tensor.op == "Gather" and tensor.needs[0].rank == 1 else _EXACT.get(tensor.op)
+        np.take if tensor.op == "Gather" and tensor.needs[0].rank == 1 else EXACT.get(tensor.op)
     )
     if not (depth and function) or tensor.dtype.kind == "f" or tensor.shape:
         return None

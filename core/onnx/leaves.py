@@ -7,11 +7,12 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 
 from recursive.annotations.declared import describe
+from recursive.annotations.types import DType
 from recursive.core.onnx import lists
-from recursive.core.onnx.flow import Flow
+from recursive.core.onnx.flow import Flow, after_check
 from recursive.core.onnx.outcomes import Refusal
 from recursive.core.onnx.outside import Outside, dotted
-from recursive.core.onnx.tensors import Tensor
+from recursive.core.onnx.tensors import I64, U64, Tensor
 from recursive.core.onnx.values import (
     Cell,
     Choice,
@@ -25,6 +26,7 @@ from recursive.core.onnx.values import (
     each,
     options_of,
 )
+from recursive.core.ops.onnx_array_rules import any_of
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import heap
 from recursive.core.specialise.loading import peek
@@ -79,7 +81,18 @@ def tensor_of(flow: Flow, name: str, leaf: Item) -> Tensor:
         raise Refusal(f"how many axes `{name}` has depends on the data")
     dtype = np.result_type(*(tensor.dtype for tensor in tensors))
     held = each(leaf, lambda option: option.parts[0])
-    return as_tensor(flow.switch(held, lambda tensor: tensor.cast(dtype)))
+    return as_tensor(flow.switch(held, lambda tensor: _cast_exactly(tensor, dtype)))
+
+
+def _cast_exactly(tensor: Tensor, dtype: DType) -> Tensor:
+    """An integer that the float cannot hold fails the run."""
+    result = tensor.cast(dtype)
+    if dtype.kind != "f" or tensor.dtype not in (I64, U64):
+        return result
+    is_inexact = result.cast(tensor.dtype).ne(tensor) | (result >= np.iinfo(tensor.dtype).max + 1.0)
+    if is_inexact.shape:
+        is_inexact = any_of(tensor.graph, is_inexact, tuple(range(tensor.rank)), False)
+    return after_check(is_inexact.cast(I64), result)
 
 
 def packed(leaves: Leaves) -> Group:

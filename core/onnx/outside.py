@@ -7,10 +7,12 @@ import functools
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from recursive.annotations.join import join
 from recursive.annotations.types import Array, Scalar, Type
 from recursive.annotations.values import type_of
 from recursive.core.ir import Span
@@ -49,6 +51,8 @@ class Interface:
     """By `id`, the name of each module, container and array in the state."""
     types: dict[str, Type] = field(default_factory=dict)
     """Of the inputs whose examples do not tell."""
+    parts: dict[int, list[str]] = field(default_factory=dict)
+    """By the `id` of its example, the names of an input that is part of an argument."""
     written: dict[Hashable, tuple[Place, Span]] = field(default_factory=dict)
 
     def name_of(self, value: object, otherwise: str | None = None) -> str | None:
@@ -70,6 +74,11 @@ class Interface:
     def assumed(self, path: Hashable) -> Type | None:
         """The type of the input at one of the specialiser's paths, if it is not the example's."""
         return self.types.get(self._follow(path)[1] or "")
+
+    def assumed_for(self, example: object) -> Type | None:
+        """The type of the inputs inside arguments that have this very object for an example."""
+        found = [self.types[name] for name in self.parts.get(id(example), ()) if name in self.types]
+        return join(*found) if found else None
 
     def _follow(self, path: Any) -> tuple[Any, str | None, bool]:
         """The object there, its name, and whether it is in an argument."""
@@ -104,6 +113,13 @@ def is_record(cls: type) -> bool:
     return cls in DICTS or (is_plain_class(cls) and not issubclass(cls, enum.Enum))
 
 
+def _is_of_class(owner: object, key: Hashable) -> bool:
+    """Whether this is an attribute that the instance does not have itself."""
+    if key == heap.CONTENTS or not isinstance(key, str) or key in getattr(owner, "__dict__", ()):
+        return False
+    return not isinstance(getattr(type(owner), key, None), MemberDescriptorType)
+
+
 def _is_within(name: str, root: str) -> bool:
     return f"{name}.".startswith(f"{root}.")
 
@@ -133,6 +149,7 @@ class Outside:
         """The objects that stand for their fields, since they are inputs or the code made them."""
         self._places: dict[Cell, Place] = {}
         self._shared: dict[int, tuple[object, Role, Item]] = {}
+        self._containers: dict[int, str | None] = {}
         self._replaceable: set[Cell] = set()
         self.changes_replaced_state = False
         """Whether a list or an object in the state is both changed and replaced."""
@@ -145,7 +162,6 @@ class Outside:
             else self.wrap(value)
             for at, value in enumerate(interface.arguments)
         ]
-        self.argument_inputs = [tensor for tensor, _ in self.inputs.values()]
         self.state = {name: self._holder(name, place) for name, place in self._roots.items()}
         """What holds each part of the state that is known to be written."""
 
@@ -188,6 +204,8 @@ class Outside:
         if not (cls in (list, deque) or is_record(cls)):
             role = Role.CONSTANT
         if role is Role.ARGUMENT:
+            if (other := self._containers.setdefault(id(value), name)) != name:
+                raise Refusal(f"`{name}` is the same object as `{other}`", "give each its own copy")
             return self._mutable(value, name, role)
         if id(value) not in self._shared:
             usual = self._usual_name(value) if role is Role.CONSTANT else None
@@ -220,6 +238,8 @@ class Outside:
         interface = self.interface
 
         def role_of(key: Hashable) -> Role:
+            if role is not Role.CONSTANT and _is_of_class(value, key):
+                return Role.CONSTANT
             is_written = role is Role.CONSTANT and (id(value), key) in self._written
             return Role.STATE if is_written else role
 
@@ -248,6 +268,8 @@ class Outside:
             return List(cell, type(value), getattr(value, "maxlen", None))
         made = Object(value, load)
         self.records.update([made] if role is not Role.CONSTANT else [])
+        if role is Role.ARGUMENT and "training" in getattr(value, "__dict__", ()):
+            made.cell("training")  # it is an input whether or not the code uses it
         return made
 
     def _array(self, array: np.ndarray[Any, Any], name: str | None, role: Role) -> View:

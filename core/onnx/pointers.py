@@ -27,6 +27,7 @@ from recursive.core.onnx.values import (
     Step,
     View,
     as_tensor,
+    cells_in,
     choose,
     each,
 )
@@ -219,6 +220,11 @@ class Pointers:
             return outside.new(object.__new__(_constant(arguments[0])))
         if function in (getattr, tuple, np.asarray):  # which the prologue calls, on constants
             return outside.wrap(function(*map(_constant, arguments)))
+        if function is np.may_share_memory:
+            mask, target = (self._flow.memory.reach(cells_in(x)) for x in arguments)
+            if mask & target:
+                raise Refusal("this mask may overlap the array that it is used to write", "copy it")
+            return outside.wrap(False)
         if function is tuple.__new__:
             return Group(_constant(arguments[0]), self._items(arguments[1]))
         if function is operator.setitem:

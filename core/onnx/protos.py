@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -60,10 +61,21 @@ class Writer:
             opset_imports=[helper.make_opsetid("", OPSET)],
             producer_name="recursive",
         )
+        self._check(model)
         for tensor, array in self.weights.items():
             model.graph.initializer.append(store(self._names[tensor], array))
         helper.set_model_props(model, metadata)
         return model
+
+    def _check(self, model: onnx.ModelProto) -> None:
+        """With inputs in place of the weights, which may be too large for the checker."""
+        trial = copy.deepcopy(model)
+        trial.graph.input.extend(_declared(self._names[x], x) for x in self.weights)
+        try:
+            onnx.checker.check_model(trial, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            reason = f"the model would be invalid, which is a fault of the exporter: {error}"
+            raise Refusal(reason, span=self._graph.span) from error
 
     def _new_name(self) -> str:
         return f"%{next(self._numbers)}"

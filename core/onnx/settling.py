@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import INT, Array, DType, Scalar
+from recursive.annotations.types import FLOAT, INT, Array, DType, Scalar
+from recursive.annotations.values import type_of
+from recursive.core.onnx import narrowing
 from recursive.core.onnx.leaves import Leaves, described, forms, is_numeric, unpacked
 from recursive.core.onnx.outcomes import Refusal
 from recursive.core.onnx.tensors import Tensor
@@ -19,6 +21,7 @@ from recursive.core.onnx.values import (
 )
 from recursive.core.specialise.symbols import same_constant
 
+_NUMBERS = (INT, FLOAT)
 _UNSETTLED = "give it a first value like those that it gets later, or call the module once first"
 
 
@@ -42,10 +45,15 @@ def _is_same_constant(a: Item, b: Item) -> bool:
     return isinstance(a, Object) and isinstance(b, Object) and same_constant(a.example, b.example)
 
 
-def settled(name: str, before: Item, after: Item, example: Any) -> Array | Scalar:
-    """The type of an input, widened to hold what the next call will be given too."""
-    (type,) = itertools.starmap(_type, forms(before))
-    later = [*itertools.starmap(_type, forms(after))]
+def settled(
+    name: str, before: Item, after: Item, example: Any, outputs: Iterable[Tensor]
+) -> Array | Scalar:
+    """The type of an input, widened to hold what the next call will be given too.
+
+    `outputs` are the model's others.
+    """
+    ((kind, state),) = forms(before)
+    type, later = _type(kind, state), [*itertools.starmap(_type, forms(after))]
     for new in later:
         if not (wider := _common_type(type, new)):
             raise Refusal(f"`{name}` changes from {type} to {new}", _UNSETTLED)
@@ -54,6 +62,22 @@ def settled(name: str, before: Item, after: Item, example: Any) -> Array | Scala
         limits = np.iinfo(type.dtype)
         if INT in later or (isinstance(example, int) and not limits.min <= example <= limits.max):
             raise Refusal(f"`{name}` is sometimes int and sometimes {type}", _UNSETTLED)
+    numbers = [tensor for found, tensor in forms(after) if found in _NUMBERS]
+    if type.dtype.itemsize == 8 or type.dtype.kind == "b":
+        is_exact = narrowing.holds(type.dtype, example)
+    elif type_of(example) in _NUMBERS:  # judged while it still has that type
+        is_exact = kind not in _NUMBERS or narrowing.is_harmless(
+            type.dtype, state, example, numbers, outputs
+        )
+    elif kind in _NUMBERS:
+        is_exact = False
+    elif set(later) == {FLOAT} and isinstance(kind, Scalar):
+        return FLOAT
+    else:
+        is_exact = not numbers or narrowing.are_held(type.dtype, numbers)
+    if not is_exact:
+        reason = f"`{name}` is sometimes {type}, which cannot hold its other values"
+        raise Refusal(reason, "give it one type, from its first value on")
     return type
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -43,6 +44,8 @@ class Tensor:
     """Of an input or an initialiser, or of the free axis whose size this is."""
     bounds: tuple[int, int] = (LOWEST, HIGHEST)
     """Of an int64 scalar."""
+    covers: frozenset[Tensor] = frozenset()
+    """Of a size that broadcasting gave: the sizes that went into it."""
     op: str = ""
     needs: list[Tensor] = field(default_factory=list)
     """What must be computed if this is."""
@@ -145,9 +148,23 @@ def product(sizes: Sequence[Size]) -> Size:
 
 
 def broadcast(*shapes: Sequence[Size]) -> tuple[Size, ...]:
-    """Sizes that meet are equal unless one is known to be 1, so the best known stands for all."""
+    """Sizes that meet are equal or 1, so any that is known stands for all."""
     result = []
     for axis in range(-max(map(len, shapes), default=0), 0):
         sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
-        result.append(min(sizes, key=lambda size: isinstance(size, Tensor), default=1))
+        known = [size for size in sizes if isinstance(size, int)]
+        result.append(known[0] if known else functools.reduce(_stretched, sizes or [1]))
     return tuple(result)
+
+
+def _stretched(a: Size, b: Size) -> Size:
+    """If one size was itself made so of the other, it stands for both."""
+    assert isinstance(a, Tensor) and isinstance(b, Tensor)
+    if a is b or b in a.covers:
+        return a
+    if a in b.covers:
+        return b
+    size = a.eq(1).select(b, a)
+    if size is not a and size is not b:
+        size.covers = frozenset((a, b, *a.covers, *b.covers))
+    return size

@@ -33,7 +33,7 @@ from recursive.core.onnx.values import (
     each,
     options_of,
 )
-from recursive.core.ops import arrays, checks, control, routines
+from recursive.core.ops import arrays, checks, control, reductions, routines
 from recursive.core.passes import queries
 
 _IDLE = (checks.CHECKPOINT, checks.MISS, checks.POLL)
@@ -225,6 +225,8 @@ class Translator:
             return flow.switch(operands[0], write)
         if node.op is arrays.ELEMENT and isinstance(operands[0], Choice):  # so as to copy no array
             return flow.switch(operands[0], lambda view: self._apply(node, view, *operands[1:]))
+        if attrs.get("reduction") is reductions.SUM:
+            attrs["order"] = queries.array_type(node.inputs[0]).layout.order
         type: Any = node.result.type
         result: Tensor = rule(self._graph, *map(flow.read, operands), **attrs).cast(type.dtype)
         return View.holding(result) if isinstance(type, Array) else result
@@ -242,5 +244,6 @@ class Translator:
         op = node.attrs["operation"].title()
         result = a.apply(op, b)
         if not folding.bounds(op, [a, b]):
-            self._flow.check(abs(a.cast(F64).apply(op, b.cast(F64)) - result.cast(F64)) < 2.0**62)
+            error = abs(a.cast(F64).apply(op, b.cast(F64)) - result.cast(F64))
+            self._flow.check(error < 2.0**62, is_exception=False)
         return result

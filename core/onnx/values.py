@@ -153,6 +153,14 @@ def as_tensor(item: Item) -> Tensor:
     return item
 
 
+def tensors_in(item: Item) -> Iterator[Tensor]:
+    if isinstance(item, Tensor):
+        yield item
+    elif isinstance(item, Group | Choice):
+        for part in item.parts if isinstance(item, Group) else item.options:
+            yield from tensors_in(part)
+
+
 def cells_in(item: Item) -> Iterator[Cell]:
     if isinstance(item, View | List | Series):
         yield item.cell

@@ -342,7 +342,7 @@ WHERE = Elementwise(
     scalar=lambda test, a, b: test.select(a, b),
     kinds="b",
     vjp=lambda ir, g, out, test, a, b: (None, ir.where(test, g, 0), ir.where(test, 0, g)),
-    onnx=onnx.node("Where"),
+    onnx=onnx.where,
 )
 CLIP = Elementwise(
     name="clip",

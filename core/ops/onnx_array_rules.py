@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from recursive.core.onnx.outcomes import Refusal
-from recursive.core.onnx.tensors import I64, Size, Tensor, as_shape, broadcast, product
+from recursive.core.onnx.tensors import F64, I64, Size, Tensor, as_shape, broadcast, product
 
 if TYPE_CHECKING:
     from recursive.core.onnx.builder import Builder
     from recursive.core.ops.onnx_rules import Onnx
 
 Axes = tuple[int, ...]
+
+_BLOCK, _LONGEST_PRODUCT = 256, 8192
+"""How many terms a runtime, which adds them in turn, is given for a sum or for a matrix product."""
 
 
 def remap(graph: Builder, array: Tensor, *sizes: Size, sources: Sequence[Axes]) -> Tensor:
@@ -57,7 +61,18 @@ def matmul(graph: Builder, a: Tensor, b: Tensor) -> Tensor:
     """ONNX Runtime's optimiser gets the product of a transpose and a vector wrong."""
     left, right = a if a.rank > 1 else a.unsqueeze(0), b if b.rank > 1 else b.unsqueeze(1)
     batch = broadcast(a.shape[:-2], b.shape[:-2])
-    result = left.apply("MatMul", right, shape=(*batch, left.shape[-2], right.shape[-1]))
+    shape = (*batch, left.shape[-2], right.shape[-1])
+
+    def product_in(dtype: Any) -> Tensor:
+        return left.cast(dtype).apply("MatMul", right.cast(dtype), shape=shape).cast(a.dtype)
+
+    if a.dtype != np.float32:
+        result = product_in(a.dtype)
+    elif shape[-2:] == (1, 1):
+        result = product_in(a.dtype if _is_short(left.shape[-1]) else F64)
+    else:
+        is_long = graph.tensor(left.shape[-1]) > _LONGEST_PRODUCT
+        result = graph.either(is_long, lambda: product_in(F64), lambda: product_in(a.dtype))
     return result.reshape((*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ())))
 
 
@@ -84,9 +99,35 @@ def _has_nan(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
     return _reduce("ReduceL1", x, axes, keepdims).apply("IsNaN")
 
 
-def total(graph: Builder, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-    """ONNX Runtime would sum integers in float64, and multiply them so too."""
+def _is_short(count: Size) -> bool:
+    return isinstance(count, int) and count <= _BLOCK
+
+
+def _accurate_sum(x: Tensor, axes: Axes) -> Tensor:
+    """About as accurate as NumPy's pairwise sum. The axes are kept."""
+    if x.dtype != F64:
+        return _reduce("ReduceSum", x.cast(F64), axes, True).cast(x.dtype)
+    rows = _as_rows(x, axes)
+    height, length = rows.shape
+    count = x.graph.tensor(length) / _BLOCK
+    head = rows.narrow(1, 0, count * _BLOCK).reshape([height, count, _BLOCK])
+    tail = rows.narrow(1, count * _BLOCK, length - count * _BLOCK)
+    terms = x.graph.concatenate([_reduce("ReduceSum", head, (2,), False), tail], 1)
+    return _reduce("ReduceSum", terms, (1,), False).reshape(_reduced(x, axes, True))
+
+
+def total(graph: Builder, x: Tensor, axes: Axes, keepdims: bool, order: Axes = ()) -> Tensor:
+    """NumPy adds pairwise along the axes that come last in the memory `order`, and else in turn.
+
+    ONNX Runtime would sum integers in float64, and multiply them so too.
+    """
     if x.dtype.kind == "f":
+        inner = tuple(sorted(itertools.takewhile(axes.__contains__, reversed(order))))
+        if _is_short(product([x.shape[k] for k in inner])):
+            return _reduce("ReduceSum", x, axes, keepdims)
+        x = _accurate_sum(x, inner)
+        if inner == axes:
+            return x.reshape(_reduced(x, axes, keepdims))
         return _reduce("ReduceSum", x, axes, keepdims)
     rows = _as_rows(x, axes)
     ones = x.like(1).expand([rows.shape[1], 1])

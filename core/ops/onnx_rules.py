@@ -40,6 +40,23 @@ def rounding(op: str) -> Onnx:
     return lambda graph, x: x.apply(op) if x.dtype.kind == "f" else x
 
 
+def where(graph: Builder, test: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """ONNX Runtime keeps the sign of a zero only on the false side, and swaps sides after `Not`."""
+    if a.dtype.kind != "f":
+        return test.select(a, b)
+    fails = test ^ True
+    holds = fails ^ True if test.op == "Not" else test
+    if _has_no_negative_zero(a):
+        return holds.select(a, b)
+    if _has_no_negative_zero(b):
+        return fails.select(b, a)
+    return fails.select(1, a) * holds.select(1, b)
+
+
+def _has_no_negative_zero(x: Tensor) -> bool:
+    return x.known is not None and (x.known != 0 or not np.signbit(x.known))
+
+
 def trunc(graph: Builder, x: Tensor) -> Tensor:
     return (x > 0).select(x.apply("Floor"), x.apply("Ceil")) if x.dtype.kind == "f" else x
 
@@ -166,7 +183,7 @@ def bitwise_count(graph: Builder, x: Tensor) -> Tensor:
 
 def expm1(graph: Builder, x: Tensor) -> Tensor:
     grown = x.apply("Exp")
-    near = grown.eq(1).select(x, (grown - 1) * (x / grown.apply("Log")))
+    near = (grown.eq(1) ^ True).select((grown - 1) * (x / grown.apply("Log")), x)
     return (abs(x) > 0.5).select(grown - 1, near)
 
 
@@ -174,7 +191,7 @@ def log1p(graph: Builder, x: Tensor) -> Tensor:
     """The quotient undoes the rounding of the sum."""
     total = 1 + x
     logarithm = total.apply("Log")
-    near = total.ne(1).select(logarithm * (x / (total - 1)), x)
+    near = (total.eq(1) ^ True).select(logarithm * (x / (total - 1)), x)
     return (x > 1).select(logarithm, near)
 
 

@@ -104,6 +104,11 @@ class Context:
         finally:
             self.is_atomic = outer
 
+    @property
+    def is_exporting(self) -> bool:
+        """Whether a failed check is the end of the call, with no Python to take over."""
+        return self.tailoring is not None or not self.has_base_tier
+
     def checkpoint(self, entry: Entry, result: Value | None = None) -> None:
         """With a `result`, it resumes just after the present node, which gave that."""
         if self.flow.blockers:  # the graph will never run

@@ -53,6 +53,8 @@ class Tailoring:
 
     assumed: Callable[[Hashable], Type | None]
     """The type of the input at a path, which is then no constant, whatever its example is."""
+    assumed_for: Callable[[object], Type | None]
+    """The same by the example itself, for an item that is picked at run time."""
     unrolls: bool
     """Whether to unroll a loop over the items of a list from outside."""
 

@@ -195,7 +195,9 @@ class Loader:
         """Load where the code is, expecting what `examples` and earlier stores suggest."""
         stored = self._lessons.stored.get(source)
         trusted = self._history.trusts_examples
-        if examples and not stored:
+        tailoring = self._history.tailoring
+        inputs = [*filter(None, map(tailoring.assumed_for, examples))] if tailoring else []
+        if examples and not (stored or inputs):
             first = examples[0]
             may_fold = _is_immutable(first) and not isinstance(first, float | np.floating)
             may_fold &= trusted or type(first) is not int
@@ -206,6 +208,7 @@ class Loader:
             pointer = self._ir.emit(objects.CALL_BUILTIN, [pointer], DYNAMIC, function=np.asarray)
             plain = [np.asarray(it) if isinstance(it, Marked) else it for it in examples]
         found = [*dict.fromkeys(map(_type_of_example, plain)), *([stored] if stored else [])]
+        found += inputs
         if not found:
             raise Unsupported("nothing shows what type this item has")
         if (joined := join(*(found if trusted else map(_without_sizes, found)))) == DYNAMIC:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from recursive.annotations.types import Array, Singleton
 from recursive.core.ir import Node, Value
 from recursive.core.native import values
-from recursive.core.native.emit import I32, I64, U8, Index, Pointer, Reg, Variable
+from recursive.core.native.emit import BOOL, I32, I64, U8, Index, Pointer, Reg, Variable
 from recursive.core.native.kernels.axes import rounded_up
 from recursive.core.native.runtime import choose
 from recursive.core.native.scope import Body
@@ -28,6 +29,12 @@ from recursive.core.standalone.unit import FrugalCode, Unit, copy_bytes
 
 NO_PHASE = -1
 _NO_ROOM = "an array or a list is larger than the room that was set aside for it"
+_OVERLAP = "an argument that is written overlaps another"
+
+
+def _are_apart(one: tuple[Port, Pointer], other: tuple[Port, Pointer]) -> Reg:
+    distance = other[1].address - one[1].address
+    return (distance >= one[0].bytes) | (distance <= -other[0].bytes)
 
 
 class Frame(Body):
@@ -113,11 +120,23 @@ class Frame(Body):
 
     def _is_apart(self, output: int) -> Reg:
         """A caller may pass one buffer as both an input and an output."""
-        (port, start), is_apart = self.outputs[output], values.flag(self.code, True)
-        for other, place in self.parameters[: -len(self.outputs)]:
-            distance = place.address - start.address
-            is_apart &= (distance >= port.bytes) | (distance <= -other.bytes)
+        is_apart = values.flag(self.code, True)
+        for argument in self.parameters[: -len(self.outputs)]:
+            is_apart &= _are_apart(self.outputs[output], argument)
         return is_apart
+
+    def check_arguments_apart(self) -> None:
+        """Only where a write to one would not show in the other as it does in Python.
+
+        One that the state keeps is copied, and a mask is read before any of it is written.
+        """
+        arrays = (p for p in self.variant.graph.body.params if isinstance(p.type, Array))
+        pairs = itertools.permutations(zip(arrays, self.parameters, strict=False), 2)
+        for (target, written), (source, other) in pairs:
+            is_copied = target in self.origins.lasting or source in self.origins.lasting
+            may_mask = other[0].type.dtype == BOOL and written[0].type.dtype.itemsize == 1
+            if written[0].is_written and (is_copied or may_mask):
+                self.fail_if(~_are_apart(written, other), _OVERLAP, self.variant.phase)
 
     def take(self, site: Site) -> tuple[Index, Pointer]:
         """The number of a buffer that nothing holds, and its count."""

@@ -50,6 +50,8 @@ class Port:
     path: Path
     type: Array | Scalar
     is_written: bool = False
+    is_reordered: bool = False
+    """Whether the example is an array that is not in C order."""
 
     @property
     def bytes(self) -> int:
@@ -71,7 +73,8 @@ class Inputs:
         if example is None:
             return NONE
         if isinstance(passed := _passed_type(example), Array | Scalar):
-            self.ports.append(Port(path, passed))
+            is_reordered = isinstance(passed, Array) and not example.flags.c_contiguous
+            self.ports.append(Port(path, passed, is_reordered=is_reordered))
             return self._parameter(passed)
         if is_plain_tuple(cls) or cls is list:
             names = getattr(cls, "_fields", range(len(example)))

@@ -121,6 +121,7 @@ def _emit_method(unit: Unit, name: str, signature: Signature) -> None:
 
 def _emit_variant(frame: Frame, variant: Variant) -> None:
     code = frame.code
+    frame.check_arguments_apart()
     passed = zip(variant.graph.body.params, variant.inputs, code.function.args[1:], strict=False)
     for param, port, value in passed:
         if not isinstance(type := port.type, Array):

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from recursive.annotations.types import Array
 from recursive.core.ir import Effect, Node
 from recursive.core.ops import arrays, objects, python, routines
@@ -67,6 +69,8 @@ def _needs_python(node: Node) -> str | None:
         return None
     if calls(node, *ON_CONSTANTS, *REARRANGING, operator.mul, operator.getitem, list):
         return None
+    if calls(node, np.may_share_memory):
+        return "this mask may overlap the array that it is used to write; copy it"
     if calls(node, tuple.__new__):
         return "a named tuple in a list that a loop builds needs Python; use a plain tuple"
     name = getattr(node.attrs["function"], "__name__", "this")

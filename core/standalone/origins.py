@@ -9,9 +9,11 @@ Nothing but the methods can change the state, so a field that none of them write
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from types import FunctionType
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -24,8 +26,7 @@ from recursive.core.ops import checks, control, kernels, objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.passes import queries
 from recursive.core.specialise.heap import Field, Item
-from recursive.core.specialise.loading import peek
-from recursive.core.standalone.phases import Phases
+from recursive.core.standalone.phases import Phases, Slot
 
 Root = Singleton | Value
 Content = Singleton | Value
@@ -66,6 +67,13 @@ def _is_reference(content: Content) -> TypeGuard[Value]:
     return isinstance(content, Value) and isinstance(content.type, Instance)
 
 
+def _overlap(a: Root, b: Root) -> bool:
+    """Two arguments do not, which is checked on entry."""
+    if isinstance(a, Singleton) and isinstance(b, Singleton):
+        return bool(np.may_share_memory(a.value, b.value))
+    return a is b
+
+
 def class_of(root: Root) -> type:
     if isinstance(root, Singleton):
         return type(root.value)
@@ -103,6 +111,7 @@ class Origins:
         self._found: dict[Value, Ordered] = defaultdict(dict)
         self._found.update((p, {p: None}) for p in self.arguments if isinstance(p.type, Array))
         self._answers: dict[Node, Singleton] = {}
+        self._first: dict[Place, Singleton] = {}
         self._has_grown = True
         while self._has_grown:
             self._has_grown = False
@@ -122,7 +131,8 @@ class Origins:
 
     def roots(self, value: Content) -> Iterable[Root]:
         if isinstance(value, Singleton):
-            return [value] if isinstance(type_of_constant(value.value), Array | Instance) else []
+            has_parts = isinstance(type_of_constant(value.value), Array | Instance)
+            return [value] if has_parts or isinstance(value.value, FunctionType) else []
         if value.type != DYNAMIC or (value.node and makes_sequence(value.node)):
             return self._found[value]
         return {root: None for content in self._found[value] for root in self._roots_in(content)}
@@ -176,11 +186,12 @@ class Origins:
                 return []
             items = root.node.inputs if index is None else root.node.inputs[index : index + 1]
             return [content for item in items for content in self.contents(item)]
-        owner: Any = root.value
         if field is ITEMS:
+            owner: Any = root.value
             return [*map(Singleton, owner if index is None else owner[index : index + 1])]
-        found = owner.get(field.key, UNBOUND) if isinstance(field, Item) else peek(owner, field)
-        return [] if found is UNBOUND and root == self.memory else [Singleton(found)]
+        # Read once, since a class method is a new object each time.
+        found = self._first.setdefault((root, field), Singleton(Slot(root, field).first_value))
+        return [] if found.value is UNBOUND and root == self.memory else [found]
 
     def _add(self, found: Ordered, new: Iterable[Root]) -> None:
         count = len(found)
@@ -236,6 +247,10 @@ class Origins:
     def _call(self, node: Node) -> None:
         if calls(node, *REARRANGING):
             self._add(self.changed, self.roots(node.inputs[0]))
+        elif calls(node, np.may_share_memory):
+            pairs = itertools.product(*map(self.roots, node.inputs))
+            self._add(self._found[node.result], [Singleton(False)])
+            self._add(self._found[node.result], (Singleton(_overlap(*pair)) for pair in pairs))
         elif calls(node, *ON_CONSTANTS) and node not in self._answers:
             arguments = [found.value for value in node.inputs if (found := self.constant(value))]
             if len(arguments) == len(node.inputs):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from recursive.annotations.join import is_subtype, members
 from recursive.annotations.types import Instance, Singleton, Type
@@ -12,7 +15,7 @@ from recursive.core.ops import checks, control, objects
 from recursive.core.passes import hoisting, queries, recall
 from recursive.core.passes.pipeline import PASSES
 from recursive.core.specialise.symbols import same_constant
-from recursive.core.standalone.origins import Origins
+from recursive.core.standalone.origins import Origins, calls
 
 
 def optimise(graph: Graph, origins: Origins) -> None:
@@ -58,6 +61,8 @@ def _drop_sure_checks(graph: Graph, origins: Origins) -> list[Node]:
                 doubts.append(node)
         elif node.op in objects.TESTS and (answer := _answer(node, origins)) is not None:
             node.op, node.inputs, node.attrs = control.CONSTANT, [], {"value": answer}
+        elif calls(node, np.may_share_memory) and (apart := origins.constant(node.result)):
+            node.op, node.inputs, node.attrs = control.CONSTANT, [], {"value": apart.value}
         elif test and test.op in objects.TESTS:
             doubts.append(node)
         elif test and test.op is control.CONSTANT and test.attrs["value"]:
@@ -86,10 +91,46 @@ def _are_all_different(values: Sequence[Value], origins: Origins) -> bool:
     return all(isinstance(value.type, Instance) for value in values) and left.isdisjoint(right)
 
 
+def sure_failure(graph: Graph, origins: Origins) -> Node | None:
+    """A check that ends the call, if no path can get past them all to a `return`."""
+    failures: list[Node] = []
+
+    def reached(block: Block) -> Iterator[Node]:
+        """The jumps that can be taken, in the block or within its nodes."""
+        for node in block.nodes:
+            if _always_fails(node, origins):
+                failures.append(node)
+                return
+            jumps = [jump for inner in node.blocks for jump in reached(inner)]
+            yield from jumps if node is not block.terminator else [node]
+            if node.op is control.IF and not any(j.parent in node.blocks for j in _ends(jumps)):
+                return
+
+    returns = [jump for jump in reached(graph.body) if jump.op is control.RETURN]
+    return None if returns or not failures else failures[0]
+
+
+def _ends(jumps: Sequence[Node]) -> list[Node]:
+    return [jump for jump in jumps if jump.op is control.END]
+
+
+def _always_fails(node: Node, origins: Origins) -> bool:
+    if node.op is objects.UNBOX:
+        possible = origins.types_of(origins.contents(node.inputs[0]))
+        pairs = itertools.product(possible, members(node.result.type))
+        return bool(possible) and not any(itertools.starmap(fits, pairs))
+    test = node.inputs[0].node if node.op is checks.GUARD else None
+    return node.op is checks.EXIT or bool(
+        test and test.op is control.CONSTANT and not test.attrs["value"]
+    )
+
+
 def fits(found: Type, wanted: Type) -> bool:
     """Neither is a union."""
     if isinstance(found, Singleton) and isinstance(wanted, Singleton):
         return found == wanted or (type(found.value) is str and found.value == wanted.value)
+    if isinstance(found, Singleton) and isinstance(wanted, Instance):
+        return type(found.value) is wanted.cls  # a closure is unboxed to get at its cells
     return is_subtype(found, wanted)
 
 

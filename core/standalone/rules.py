@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from recursive.annotations.types import DYNAMIC, Array
 from recursive.core.ir import Node
 from recursive.core.native import plain_rules
@@ -96,6 +98,12 @@ def _return(frame: Frame, node: Node) -> None:
                 if isinstance(size, Reg) or size != wanted:
                     is_wrong = code.index(size).ne(wanted or 0)
                     frame.fail_if(is_wrong, _OTHER_SHAPE, node.attrs["_phase"])
+        elif (number := frame.reg(value)).dtype.kind in "iu" and port.type.dtype.kind == "f":
+            rounded = number.cast(port.type.dtype)
+            is_inexact = (rounded >= np.iinfo(number.dtype).max + 1.0) | (
+                rounded.cast(number.dtype).ne(number)
+            )
+            frame.fail_if(is_inexact, _ROUNDED, node.attrs["_phase"])
     for value, (port, place) in results:
         if isinstance(held := frame.held[value], Reg):
             place.store(held.cast(port.type.dtype))
@@ -106,3 +114,4 @@ def _return(frame: Frame, node: Node) -> None:
 
 
 _OTHER_SHAPE = "a result does not have the shape that it had in the example"
+_ROUNDED = "the result is an int that a float cannot hold, and elsewhere it is a float"

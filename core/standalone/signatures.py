@@ -13,13 +13,14 @@ import numpy as np
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Scalar, Singleton, Type
 from recursive.core.ir import Graph, Node
-from recursive.core.ops import checks, objects
+from recursive.core.ops import objects
 from recursive.core.passes import queries
 from recursive.core.standalone.bounds import Bounds
 from recursive.core.standalone.interface import Path, Port, dotted, part_at
 from recursive.core.standalone.methods import Method, Variant
 from recursive.core.standalone.obstacles import Refused
 from recursive.core.standalone.origins import Origins
+from recursive.core.standalone.proofs import sure_failure
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,11 @@ def signature_of(
     method: Method, variants: Sequence[Variant], origins: Origins, bounds: Bounds
 ) -> Signature:
     """Raises `Refused` if there is none."""
-    if not (returns := [node for variant in variants for node in variant.returns]):
-        exits = [node for node in variants[0].graph.body.walk() if node.op is checks.EXIT]
-        reason = "every call with arguments like the example's would raise"
-        raise Refused([method.blocker(reason, exits[0] if exits else None)])
+    returns = [node for variant in variants for node in variant.returns]
+    failures = [sure_failure(variant.graph, origins) for variant in variants]
+    if all(failures) or not returns:
+        reason = "every call with arguments like the example's would raise, or need NumPy"
+        raise Refused([method.blocker(reason, failures[0])])
     first = returns[0]
     if others := [node for node in returns if not _agree(node, first)]:
         reason = f"this returns {{}}, but line {first.span.line} may return {_describe(first)}"
@@ -47,6 +49,10 @@ def signature_of(
         is_written = any(v.graph.body.params[position] in origins.changed for v in variants)
         for variant in variants:
             variant.inputs[position].is_written = is_written
+    if odd := [port for port in variants[0].inputs if port.is_written and port.is_reordered]:
+        reason = "the example of `{}` is not in C order, which decides what a write to it changes"
+        hint = "C passes arrays in C order, so give `np.ascontiguousarray` of it"
+        raise Refused([method.blocker(f"{reason.format(dotted(p.path))}; {hint}") for p in odd])
 
     @functools.cache
     def example() -> Any:

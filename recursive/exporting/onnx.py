@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import math
 import os
 from collections.abc import Container, Iterable, Mapping
 from typing import IO, Any
@@ -12,8 +13,10 @@ from typing import IO, Any
 import numpy as np
 
 from recursive.annotations.declared import describe
+from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Type
 from recursive.core.errors import ArgumentError, CompileError, ExportError
+from recursive.core.library.operands import full_order
 from recursive.core.onnx.boundary import NEXT, argument_types
 from recursive.core.onnx.exporter import Refused, Translation, translate
 from recursive.core.onnx.outcomes import Refusal
@@ -56,7 +59,11 @@ def export(
     except Refused as refused:
         raise ExportError(headline, sorted(refused.places, key=_position)) from None
     except Refusal as refusal:
-        raise ExportError(headline, [CompileError(refusal.span, refusal.reason)]) from None
+        place = CompileError(refusal.span or example.graph.span, refusal.reason, refusal.hint)
+        raise ExportError(headline, [place]) from None
+    except RecursionError:
+        reason = "an argument is nested too deeply"
+        raise ExportError(headline, [CompileError(example.graph.span, reason)]) from None
     return translation.signature.state
 
 
@@ -102,9 +109,14 @@ def _free_axes(dynamic_axes: Any, types: Mapping[str, Type]) -> Labels:
 
 
 def _freed(type: Type, axes: Container[int]) -> Type:
+    """The example's memory order stays, since it decides where NumPy gives a view."""
     if not isinstance(type, Array):
         return type
-    return dense(type.dtype, [None if k in axes else size for k, size in enumerate(type.shape)])
+    shape = tuple(None if k in axes else size for k, size in enumerate(type.shape))
+    if type.layout.is_c_contiguous(type.shape):
+        return dense(type.dtype, shape)
+    order = [k for k in full_order(type) if shape[k] != 1]
+    return Array(type.dtype, shape, Layout(tuple(order), type.layout.packed))
 
 
 def _label(translation: Translation, labels: Labels) -> None:
@@ -147,12 +159,16 @@ def _store_outside(data: IO[bytes], location: str, name: str, array: NDArray) ->
 
 
 def _described(state: Mapping[str, NDArray]) -> str:
-    """The first values, for a program that has only the file. Equal elements are given once."""
+    """The first values, for a program that has only the file. Equal elements are given once.
+
+    JSON has no numbers for "Infinity", "-Infinity" and "NaN", so those are strings.
+    """
     entries = []
     for name, array in state.items():
         flat = array.ravel()
         values = flat[:1] if flat.tobytes() == flat[:1].tobytes() * flat.size else flat
+        numbers = [x if math.isfinite(x) else json.dumps(x) for x in values.tolist()]
         entries.append(
-            {"input": name, "output": name + NEXT, "shape": array.shape, "values": values.tolist()}
+            {"input": name, "output": name + NEXT, "shape": array.shape, "values": numbers}
         )
-    return json.dumps(entries)
+    return json.dumps(entries, allow_nan=False)

@@ -55,7 +55,9 @@ def set_field(owner: object, name: str, value: object) -> None:
 
 @rule(set_field, forwards=True)
 def _set_field(cx: Context, owner: Symbol, name: Symbol, value: Symbol) -> Symbol:
-    attributes.write_field(cx, cx.member(owner), cx.constant(name, "the name"), value)
+    if isinstance(owner := cx.member(owner), Known):  # a None that stands in on other paths
+        cx.ir.exit()
+    attributes.write_field(cx, owner, cx.constant(name, "the name"), value)
     return NONE
 
 

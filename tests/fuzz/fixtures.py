@@ -68,23 +68,28 @@ class Bell:
     def __init__(self):
         self.waits_left, self.is_waiting = 0, False
         self.in_array, self.in_attribute = np.zeros(1, int), 0
-        self.counts_agreed = True
+        self.answered_at = 0
 
     def wait(self):
         if self.waits_left > 0:
             self.waits_left -= 1
             self.is_waiting = True
-            while self.is_waiting and self.in_attribute < 2**31:  # seconds, if no one answers
+            while self.is_waiting:
                 self.in_array[0] += 1
                 self.in_attribute += 1
-            self.in_array[0] = self.in_attribute = 0
+            self.in_array[0] = self.in_attribute = self.answered_at = 0
 
     def answer(self):
-        """For the handler: whether the call was waiting. It waits no longer."""
-        if not (self.is_waiting and self.in_array[0]):
+        """For the handler: whether the call was waiting. It waits no longer.
+
+        The array is always up to date, so it shows an attribute that is not.
+        """
+        trips = int(self.in_array[0])
+        if not (self.is_waiting and trips):
+            assert trips <= self.answered_at + 1, "the call and the handler disagree on a flag"
             return False
-        self.is_waiting = False
-        self.counts_agreed &= int(self.in_array[0]) - self.in_attribute in (0, 1)
+        assert trips - self.in_attribute in (0, 1), "the handler sees an old count"
+        self.is_waiting, self.answered_at = False, trips
         return True
 
 

@@ -178,6 +178,8 @@ class _Draft:
 
     def _between(self, methods):
         rng, lines = self._rng, []
+        if self._style.route.name == "save":  # a loaded model has globals of its own
+            return []
         for feature in self._style.features:
             options = [them for text, them in feature.between.items() if text in methods]
             for them in rng.sample(options, min(len(options), rng.choice([1, 1, 2]))):

@@ -26,7 +26,7 @@ class Run:
         self.model, self.calls = self.module.Model(), self.module.calls()
         self.warnings = []
         """The messages of the last call."""
-        self._history = []
+        self._history, self._is_in_handler = [], False
 
     def __enter__(self):
         sys.modules[self.module.__name__] = self.module
@@ -93,7 +93,15 @@ class Run:
             signal.signal(signal.SIGALRM, former or signal.SIG_IGN)
 
     def _handle_signal(self, *_):
-        model = unwrap(self.model)
+        if self._is_in_handler:  # the timer may fire again meanwhile
+            return
+        self._is_in_handler = True
+        try:
+            self._answer(unwrap(self.model))
+        finally:
+            self._is_in_handler = False
+
+    def _answer(self, model):
         if model.bell.answer():
             model.heard = model.count, model.total, model.rate, model.bias
             with contextlib.suppress(Exception):

@@ -43,13 +43,14 @@ def check(source):
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
     rng = random.Random(re.search(r"self\.weight, .*", source)[0])
     trial = Trial(source, compile(source, path, "exec"), count, rng)
+    check_route = importlib.import_module(f"fuzz.routes.{route}").check  # late, as some are slow
     with (
         everything_is_large() if rng.random() < 0.5 else nullcontext(),
         mock.patch.object(glue, "WARM_UP", 0),  # so that a few calls reach every region
         _frequent_pauses() if "signals" in features or rng.random() < 0.2 else nullcontext(),
         mock.patch.object(plans, "build", wraps=plans.build) as build,
     ):
-        verdict = importlib.import_module(f"fuzz.routes.{route}").check(trial)
+        verdict = check_route(trial)
     return replace(verdict, plans=build.call_count)
 
 

@@ -1,6 +1,7 @@
 """Exports the model with `to_native`, and makes the calls from a C program."""
 
 import tempfile
+from unittest import mock
 
 from c_programs import Failed, Program, leaves
 from fuzz.routes.exports import assert_same_values
@@ -8,10 +9,14 @@ from fuzz.runs import Run
 from fuzz.verdict import Verdict, refused
 
 import recursive
+from recursive.core.native.arrays import stencils
 
 _STATE_IS_LOST = 1
+_USUAL_BANDS = {"BAND_BYTES": stencils.BAND_BYTES, "BANDS_IN_GROUP": stencils.BANDS_IN_GROUP}
+"""The room that C code sets aside for a stencil counts on these."""
 
 
+@mock.patch.multiple(stencils, **_USUAL_BANDS)
 def check(trial):
     cpu = trial.rng.choice([None, "native"])
     with Run(trial.code) as run, tempfile.TemporaryDirectory() as folder:

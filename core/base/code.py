@@ -218,8 +218,15 @@ class SourceWriter(Writer):
         defaults = self.operands(node.inputs[len(cells) :])
         inner = SourceWriter(self.vocabulary, graph, cells, self.outer | self.locals)
         function = inner.definition(graph.name)
+        for name, text in graph.annotations.items():
+            if text:
+                _annotate(function, name, ast.Constant(text))
+        if graph.doc is not None:
+            function.body.insert(0, ast.Expr(ast.Constant(graph.doc)))
         for name, default in zip(node.attrs["defaults"], defaults, strict=True):
-            if graph.signature.parameters[name].kind is inspect.Parameter.KEYWORD_ONLY:
+            if name.endswith(python.ANNOTATION):
+                _annotate(function, name.removesuffix(python.ANNOTATION), default)
+            elif graph.signature.parameters[name].kind is inspect.Parameter.KEYWORD_ONLY:
                 position = [one.arg for one in function.args.kwonlyargs].index(name)
                 function.args.kw_defaults[position] = default
             else:
@@ -307,6 +314,14 @@ class SourceWriter(Writer):
     def write_raise(self, node: Node) -> None:
         if not _is_dead_end(node):
             super().write_raise(node)
+
+
+def _annotate(function: ast.FunctionDef, name: str, annotation: ast.expr) -> None:
+    if name == "return":
+        function.returns = annotation
+    for parameter in ast.iter_child_nodes(function.args):
+        if isinstance(parameter, ast.arg) and parameter.arg == name:
+            parameter.annotation = annotation
 
 
 def _is_unbound(value: Value) -> bool:

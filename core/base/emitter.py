@@ -234,6 +234,12 @@ class Emitter(Writer):
             return ast.Name(variable, use)
         return ast.Attribute(self.operand(node.inputs[0]), "cell_contents", use)
 
+    def express_set(self, node: Node, *items: ast.expr) -> ast.expr:
+        if "_folded" not in node.attrs:
+            return super().express_set(node, *items)
+        folded = self.reference(node.attrs["_folded"])
+        return ast.Set([ast.Starred(folded, ast.Load())]) if node.attrs["_is_copied"] else folded
+
     def express_closure(self, node: Node, *inputs: ast.expr) -> ast.expr:
         graph, names = node.attrs["graph"], node.attrs["defaults"]
         count = len(graph.free_variables)

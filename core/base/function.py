@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import inspect
 import itertools
 from collections.abc import Callable
@@ -17,11 +18,17 @@ from recursive.core.base.runtime import EMISSION
 from recursive.core.introspection import cells_of
 from recursive.core.ir import Graph, Node
 from recursive.core.ir.liveness import Entry, ResumePoint
+from recursive.core.ops import python
 
 if TYPE_CHECKING:
     from recursive.core.base.program import Program
 
 _MODULE_IDENTITY = ("__name__", "__file__", "__package__", "__spec__", "__loader__")
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(annotation: str) -> CodeType:
+    return compile(f"[{annotation}][0]", "<annotation>", "eval", dont_inherit=True)
 
 
 class Emission:
@@ -104,6 +111,9 @@ class Function:
         if len(cells) > 1:
             cells = tuple([cells[index] for index in self._cell_order])
         made = FunctionType(self._body.code, self._body.scope, None, None, cells)
+        made.__doc__ = self.graph.doc
+        if self.graph.annotations:
+            made.__annotations__ = self._annotations(defaults)
         if defaults:
             positional, by_keyword = [], {}
             for name, parameter in self.graph.signature.parameters.items():
@@ -113,6 +123,12 @@ class Function:
                     positional.append(defaults[name])
             made.__defaults__, made.__kwdefaults__ = tuple(positional) or None, by_keyword or None
         return made
+
+    def _annotations(self, given: dict[str, object]) -> dict[str, object]:
+        return {
+            name: eval(_compiled(text), self.namespace) if text else given[name + python.ANNOTATION]
+            for name, text in self.graph.annotations.items()
+        }
 
     def twin_of(self, fn: FunctionType) -> FunctionType:
         """This function with the cells, defaults and attributes of `fn`, which has its code."""

@@ -1,13 +1,16 @@
 """Lower what binds names within expressions: targets, comprehensions and lambdas."""
 
 from __future__ import annotations
+import __future__
 
+import ast
 import inspect
 from collections.abc import Callable, Sequence
 
 import libcst as cst
 
 from recursive.core.frontend.expressions import Expressions
+from recursive.core.frontend.literals import docstring_of
 from recursive.core.frontend.scopes import Draft
 from recursive.core.frontend.syntax import parameters_of
 from recursive.core.ir import Value
@@ -53,7 +56,7 @@ class Bindings(Expressions):
             else:
                 self.emit(python.APPEND, node, result, self.expression(node.elt))
 
-        iterable = self.expression(node.for_in.iter)  # the one part that is outside the new scope
+        iterable = self.iterable(node.for_in.iter)  # the one part that is outside the new scope
         with self.comprehension_scope(node):
             self._clause(node, node.for_in, iterable, add)
         return result
@@ -68,7 +71,7 @@ class Bindings(Expressions):
             self._clause(node, node.for_in, self.load(node, ITERATOR), produce)
         function = self.value(python.CLOSURE, node, draft=draft, defaults=())
         items = node.for_in.iter
-        return self.call(node, function, self.value(python.ITER, items, self.expression(items)))
+        return self.call(node, function, self.value(python.ITER, items, self.iterable(items)))
 
     def _clause(
         self, at: cst.BaseComp, clause: cst.CompFor, iterable: Value, innermost: Callable[[], None]
@@ -78,7 +81,7 @@ class Bindings(Expressions):
                 test = tests[0].test
                 self.branch(test, self.condition(test), lambda: filtered(tests[1:]), lambda: None)
             elif inner := clause.inner_for_in:
-                self._clause(at, inner, self.expression(inner.iter), innermost)
+                self._clause(at, inner, self.iterable(inner.iter), innermost)
             else:
                 innermost()
 
@@ -99,9 +102,32 @@ class Bindings(Expressions):
             for parameter, _ in parameters_of(node.params)
             if parameter.default
         }
-        return self.value(
-            python.CLOSURE, node, *defaults.values(), draft=lower(), defaults=tuple(defaults)
-        )
+        written = self._annotations(node) if isinstance(node, cst.FunctionDef) else {}
+        values = {n + python.ANNOTATION: it for n, it in written.items() if isinstance(it, Value)}
+        draft, given = lower(), defaults | values
+        if isinstance(node, cst.FunctionDef):
+            draft.graph.doc = docstring_of(node)
+        draft.graph.annotations = {n: it if type(it) is str else None for n, it in written.items()}
+        return self.value(python.CLOSURE, node, *given.values(), draft=draft, defaults=tuple(given))
+
+    def _annotations(self, node: cst.FunctionDef) -> dict[str, Value | str]:
+        """In the order in which Python evaluates them."""
+        parameters = parameters_of(node.params)
+        parameters.sort(key=lambda it: it[1] is not inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        written = {self.syntax.identifier(it.name): it.annotation for it, _ in parameters}
+        written["return"] = node.returns
+        return {name: self._annotation(it.annotation) for name, it in written.items() if it}
+
+    def _annotation(self, node: cst.BaseExpression) -> Value | str:
+        if (code := self.syntax.code) is None or isinstance(node, cst.Yield):
+            return self.expression(node)
+        tree = ast.parse(f"[{self.syntax.text(node)}]", mode="eval")  # which may be starred
+        text = ast.unparse(tree)[1:-1]
+        if code.co_flags & __future__.annotations.compiler_flag:
+            return self.constant(node, text)
+        names = {part.id for part in ast.walk(tree) if isinstance(part, ast.Name)}
+        is_global = names and names.isdisjoint(self.syntax.variable_names) and "__" not in text
+        return text if is_global else self.expression(node)
 
     def lambda_draft(self, node: cst.Lambda) -> Draft:
         with self.function(node, "<lambda>") as draft:

@@ -12,7 +12,13 @@ import libcst as cst
 
 from recursive.core.frontend import support
 from recursive.core.frontend.builder import Builder
-from recursive.core.frontend.literals import NOT_A_LITERAL, Field, literal_value, string_pieces
+from recursive.core.frontend.literals import (
+    NOT_A_LITERAL,
+    Field,
+    folded_set,
+    literal_value,
+    string_pieces,
+)
 from recursive.core.frontend.locals import read_locals
 from recursive.core.frontend.operators import op_of
 from recursive.core.frontend.syntax import spelling
@@ -180,10 +186,19 @@ class Expressions(Builder, abc.ABC):
             return self.value(python.TO_TUPLE, at, self._list(at, items))
         return self.value(python.TUPLE, at, *self._leading(items))
 
+    def iterable(self, node: cst.BaseExpression) -> Value:
+        """What a `for` runs over. For a set of constants, Python takes its `frozenset` as it is."""
+        value = self.expression(node)
+        if isinstance(node, cst.Set) and value.node and (folded := folded_set(self.syntax, node)):
+            value.node.attrs.update(_folded=folded, _is_copied=False)
+        return value
+
     def _set(self, node: cst.Set) -> Value:
         items = _items(node.elements)
         leading = self._leading(items)
         result = self.value(python.SET, node, *leading)
+        if len(items) > 2 and result.node and (folded := folded_set(self.syntax, node)):
+            result.node.attrs.update(_folded=folded, _is_copied=True)
         for item, is_starred in items[len(leading) :]:
             self.call_method(item, result, "update" if is_starred else "add", self.expression(item))
         return result

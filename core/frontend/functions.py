@@ -73,7 +73,7 @@ def _graph_of(function: FunctionType) -> Graph:
     names = function.__globals__
     frame_names = tuple(dict.fromkeys(code.co_varnames + code.co_cellvars + code.co_freevars))
     with timed(code.co_qualname, "parsing"):
-        return lower(Syntax(location), code.co_qualname, code.co_freevars, names, frame_names)
+        return lower(Syntax(location, code), code.co_qualname, code.co_freevars, names, frame_names)
 
 
 @_PerCode

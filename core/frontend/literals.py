@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 import libcst as cst
 
+from recursive.core.frontend.source import fingerprint
 from recursive.core.frontend.syntax import Syntax
+from recursive.core.introspection import code_objects
 
 NOT_A_LITERAL = object()
 
@@ -36,6 +38,29 @@ def literal_value(node: cst.BaseExpression) -> object:
             if all(isinstance(string, cst.SimpleString) for string in strings):
                 return ast.literal_eval(" ".join(getattr(s, "value", "") for s in strings))
     return NOT_A_LITERAL
+
+
+def docstring_of(node: cst.FunctionDef) -> str | None:
+    """As this Python stores it, which depends on its version and on `-OO`."""
+    text = node.get_docstring(clean=False)
+    code = compile(repr(text), "", "exec", dont_inherit=True)
+    return code.co_consts[0] if code.co_names else None
+
+
+def folded_set(syntax: Syntax, node: cst.Set) -> frozenset[object] | None:
+    """The running code's constant for this display. One from a `.pyc` file has its own order."""
+    constants = (
+        (it for code in code_objects(syntax.code) for it in code.co_consts) if syntax.code else ()
+    )
+    if not (candidates := [it for it in constants if type(it) is frozenset]):
+        return None
+    try:
+        alone = compile(f"_ in ({syntax.text(node)})", "", "eval", dont_inherit=True)
+    except SyntaxError:  # a `yield`, which is no constant
+        return None
+    if alone.co_names != ("_",) or type(wanted := alone.co_consts[-1]) is not frozenset:
+        return None
+    return next((it for it in candidates if fingerprint(it) == fingerprint(wanted)), None)
 
 
 @dataclass(frozen=True)

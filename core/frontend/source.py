@@ -145,9 +145,9 @@ class _File:
 
     def find(self, function: FunctionType) -> Location | None:
         running = function.__code__
-        wanted = _fingerprint(running)
+        wanted = fingerprint(running)
         for code in self._recompiled(function):
-            if code.co_firstlineno == running.co_firstlineno and _fingerprint(code) == wanted:
+            if code.co_firstlineno == running.co_firstlineno and fingerprint(code) == wanted:
                 candidates = list(self._definitions_at(code.co_firstlineno, code.co_name))
                 if len(candidates) > 1:  # lambdas, told apart by their columns
                     if list(code.co_positions()) != list(running.co_positions()):
@@ -212,20 +212,20 @@ def _first_line(node: ast.stmt | ast.expr) -> int:
     return (decorators[0] if decorators else node).lineno
 
 
-def _fingerprint(constant: object) -> object:
+def fingerprint(constant: object) -> object:
     """Equal for code that does the same. `==` would confuse 1 with 1.0, and no NaN with itself."""
     match constant:
         case CodeType() as code:
             return (
-                (code.co_name, code.co_code, code.co_exceptiontable, _fingerprint(code.co_consts)),
+                (code.co_name, code.co_code, code.co_exceptiontable, fingerprint(code.co_consts)),
                 (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars),
                 (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),
                 code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS),
             )
         case tuple():
-            return tuple(map(_fingerprint, constant))
+            return tuple(map(fingerprint, constant))
         case frozenset():
-            return frozenset(map(_fingerprint, constant))
+            return frozenset(map(fingerprint, constant))
         case float() | complex():
             return type(constant), repr(constant)
     return type(constant), constant
@@ -246,4 +246,4 @@ def _holds(node: FunctionNode, code: CodeType) -> bool:
         return all(inside)
     # Python 3.12 records no columns for a lambda that returns a constant, which needs no context.
     alone = compile(ast.Expression(node), code.co_filename, "eval", dont_inherit=True)
-    return _fingerprint(code) in map(_fingerprint, alone.co_consts)
+    return fingerprint(code) in map(fingerprint, alone.co_consts)

@@ -208,7 +208,7 @@ class Statements(Patterns):
         self._loop = outer
 
     def _for(self, node: cst.For) -> None:
-        loop = self.emit(control.FOR, node, self.expression(node.iter))
+        loop = self.emit(control.FOR, node, self.iterable(node.iter))
         with self.inside(loop) as body:
             self.assign(node.target, body.add_param())
             self._loop_body(node, loop)

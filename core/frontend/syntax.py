@@ -3,34 +3,51 @@
 from __future__ import annotations
 
 import inspect
+import re
 import unicodedata
 from collections.abc import Mapping
 from functools import cached_property
+from types import CodeType
 
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from recursive.core.errors import CompileError
 from recursive.core.frontend.limits import check_syntax_depth
+from recursive.core.frontend.respelling import Respelling
 from recursive.core.frontend.source import Location
+from recursive.core.introspection import code_objects
 from recursive.core.ir import Span
 
 
 class Syntax:
     """The tree of one `def` or `lambda`, without its decorators."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, code: CodeType | None = None) -> None:
+        """`code` is what Python has compiled it to, if that is running."""
         check_syntax_depth(location)
-        self.location = location
+        self.location, self.code = location, code
         self._span = location.span
+        self._respelling: Respelling | None = None
+        excerpt = self._excerpt()
         try:
-            self._module = cst.parse_module(self._excerpt())
-        except (cst.ParserSyntaxError, cst.CSTValidationError) as error:
-            raise CompileError(
-                self._span,
-                f"libcst cannot parse this function: {str(error).splitlines()[0]}",
-                hint="respell the code, or leave it to Python with `@ignore`",
-            ) from None
+            self._module = cst.parse_module(excerpt)
+        except Exception:  # not only its own errors: `return(lambda: 1)()` gives a `TypeError`
+            self._module = self._parse_respelled(excerpt)
+
+    def _parse_respelled(self, excerpt: str) -> cst.Module:
+        reason = "its type comments would be lost"
+        try:
+            self._respelling = Respelling(self.location)
+            if not re.search(r"#\s*type:(?!\s*ignore\b)", excerpt):
+                return cst.parse_module(self._respelling.text)
+        except Exception as error:
+            reason = str(error).partition("\n")[0]
+        raise CompileError(
+            self._span,
+            f"libcst cannot parse this function as it is spelled: {reason}",
+            hint="run a formatter on the code, or leave it to Python with `@ignore`",
+        ) from None
 
     def _excerpt(self) -> str:
         """One line of our own, then the function at its own columns.
@@ -64,12 +81,20 @@ class Syntax:
     def span(self, node: cst.CSTNode) -> Span:
         place, shift = self._positions[node], self._span.line - 2
         start, end = place.start, place.end
+        if self._respelling:
+            return self._respelling.original((start.line, start.column), (end.line, end.column))
         return Span(
             self._span.source, start.line + shift, start.column, end.line + shift, end.column
         )
 
     def text(self, node: cst.CSTNode) -> str:
         return self._module.code_for_node(node)
+
+    @cached_property
+    def variable_names(self) -> set[str]:
+        """All that the running code has, in any of its scopes."""
+        codes = code_objects(self.code) if self.code else ()
+        return {name for it in codes for name in it.co_varnames + it.co_cellvars + it.co_freevars}
 
     def mangle(self, name: str) -> str:
         """`__x` in class `C` means `_C__x`."""

@@ -121,6 +121,14 @@ class Graph:
     signature: inspect.Signature = field(default_factory=inspect.Signature)
     free_variables: tuple[str, ...] = ()
     is_generator: bool = False
+    doc: str | None = None
+    """The docstring of a nested function. Any other has a function object to hold it."""
+    annotations: dict[str, str | None] = field(default_factory=dict)
+    """Likewise. Each is the text of an expression of globals, or None if `closure` has its value.
+
+    Text is evaluated only if the function object is made, so native code and archives need not
+    understand it.
+    """
 
     def all_blocks(self) -> list[Block]:
         """Each comes before those that it holds."""

@@ -66,6 +66,7 @@ def _zip(cx: Context, *iterables: Symbol, strict: Symbol = FALSE) -> Symbol:
     sources = [source_of(cx, iterable) for iterable in iterables]
     if as_flag(cx, strict, "strict"):
         functools.reduce(cx.ir.same_size, [iteration.length_of(cx, s) for s in sources] or [0])
+        return new_iterator(cx, iteration.StrictZip(), *sources)
     return new_iterator(cx, zip, *sources)
 
 

@@ -37,7 +37,11 @@ CELL_GET = Op("cell_get", Effect.READS_HEAP | Effect.CHECKS)
 CELL_SET = Op("cell_set", Effect.WRITES_HEAP | Effect.CAPTURES)
 """`cell_set[name](cell, value)`"""
 CLOSURE = Op("closure", Effect.ALLOCATES | Effect.CAPTURES)
-"""`closure[graph, defaults](*cells, *values)`; `defaults` names the parameter of each value."""
+"""`closure[graph, defaults](*cells, *values)`; `defaults` names the parameter of each value.
+
+A name that ends in `ANNOTATION` is that of an annotation, as in `x:` and `return:`.
+"""
+ANNOTATION = ":"
 
 GETATTR = Op("getattr", Effect.ANY)
 """`getattr[name](object)`, with private names already mangled."""
@@ -93,7 +97,11 @@ GLOBALS = Op("globals", Effect.READS_HEAP)
 """`globals()`: the namespace of the function's module."""
 
 SET = Op("set", Effect.ANY)
-"""`set(*items)`. Starred items and comprehensions go through its `update` and `add` methods."""
+"""`set(*items)`. Starred items and comprehensions go through its `update` and `add` methods.
+
+`_folded` is the `frozenset` that Python has made of constant items, which decides their order.
+Unless `_is_copied`, only a loop sees the result, and runs over that very object.
+"""
 FORMAT = Op("format", Effect.ANY)
 """`format[conversion](value)` or `(value, spec)`: a field of an f-string. None, "r", "s" or "a"."""
 CONCAT = Op("concat")

@@ -8,10 +8,11 @@ from recursive.annotations.types import DYNAMIC
 from recursive.core.ir import Value
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.heap import Item
+from recursive.core.specialise.heap import CONTENTS, Item
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import DICTS, Record, Symbol, class_of, lift
+from recursive.core.specialise.symbols import DICTS, Record, Symbol, class_of, is_constant, lift
 
 _MAX_KEYS = 256
 _PICKED = "this dict is picked at run time"
@@ -44,7 +45,15 @@ def store(cx: Context, mapping: Symbol, key: Symbol, value: Symbol) -> None:
         raise Unsupported(_PICKED)
     if not cx.heap.tracks(mapping, field := _field(cx, key)):
         raise Unsupported(_SHARED)
+    if _awaits_iterator(cx, mapping) and is_constant(cx.heap.read(mapping, field), UNBOUND):
+        raise Unsupported("this dict changes size after an iterator over it is made")
     cx.heap.write(mapping, field, value)
+
+
+def _awaits_iterator(cx: Context, mapping: Record) -> bool:
+    """Whether one has yet to start. From then on, its loop watches the size."""
+    states = (cx.heap.state.get(it, {}) for it in cx.heap.iterators.get(mapping, ()))
+    return any(state.get(CONTENTS, SPENT) is not SPENT for state in states)
 
 
 def keys(cx: Context, mapping: Symbol) -> list[Symbol]:

@@ -59,6 +59,8 @@ class Heap:
         self.loops_over_deques: set[Hashable] = set()
         self.reversed: set[Symbol] = set()
         """Sequences whose length an iterator has taken, to count down from."""
+        self.iterators: dict[Symbol, list[Record]] = {}
+        """Those that have been made over each dict."""
         self._initial: dict[tuple[Record, Field], Symbol] = {}
         self._written: dict[tuple[Record, Field], None] = {}
         self._in_memory: set[tuple[type, Field]] = set()

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -63,10 +63,31 @@ class Walk:
     unroll: bool = False
 
 
+@dataclass(frozen=True)
+class StrictZip:
+    """Makes a `zip(..., strict=True)`."""
+
+    cls: ClassVar[type] = zip
+
+    def __call__(self, *columns: Iterable[Any]) -> Iterator[Any]:
+        return zip(*columns, strict=True)
+
+
 def new_iterator(cx: Context, maker: Callable[..., Any], *parts: Symbol) -> Record:
     """`maker(*parts)`, which can be used once."""
-    cls = maker if isinstance(maker, type) else type(iter(()))
-    return cx.heap.new(cls, cx.site, {CONTENTS: Built(maker, parts)})
+    cls = maker if isinstance(maker, type) else getattr(maker, "cls", type(iter(())))
+    iterator = cx.heap.new(cls, cx.site, {CONTENTS: Built(maker, parts)})
+    for mapping in _dicts_under(parts):
+        cx.heap.iterators.setdefault(mapping, []).append(iterator)
+    return iterator
+
+
+def _dicts_under(sources: Iterable[Symbol]) -> Iterator[Record]:
+    for source in sources:
+        if isinstance(source, Record) and dicts.is_dict(source):
+            yield source
+        elif is_built(source, iter, enumerate, zip, StrictZip(), map, *DICT_VIEWS):
+            yield from _dicts_under(source.parts)
 
 
 def is_iterator(cx: Context, symbol: Symbol) -> bool:
@@ -278,10 +299,11 @@ def _walk(cx: Context, source: Symbol) -> Walk:
             lambda i: tuple_of([as_symbol(ir.checked("add", i, first)), inner.item(i)]),
             inner.unroll,
         )
-    if is_built(source, zip) and source.parts:
+    if is_built(source, zip, StrictZip()) and source.parts:
         columns = [_walk(cx, part) for part in source.parts]
+        combine = ir.minimum if source.maker is zip else functools.partial(_same_length, cx)
         return Walk(
-            lambda: functools.reduce(ir.minimum, [column.length() for column in columns]),
+            lambda: functools.reduce(combine, [column.length() for column in columns]),
             lambda i: tuple_of([column.item(i) for column in columns]),
             any(column.unroll for column in columns),
         )
@@ -303,6 +325,13 @@ def _walk(cx: Context, source: Symbol) -> Walk:
         length_of = functools.partial(sequences.length, cx, source)
         return Walk(length_of, functools.partial(sequences.item, cx, source), _unrolls(cx, source))
     raise Unsupported(f"iterating over {describe(source)} has no native form")
+
+
+def _same_length(cx: Context, one: Size, other: Size) -> Size:
+    """They were equal when the `zip` was made, but a list may have changed since."""
+    if isinstance(one, int) and isinstance(other, int) and one != other:
+        raise Unsupported("a list changes size under a `zip` that is strict")
+    return cx.ir.same_size(one, other)
 
 
 def range_length(cx: Context, start: Size, stop: Size, step: Size) -> Size:

@@ -211,7 +211,7 @@ class Recording:
 
     def _handling(self, raised: type[Exception] | None = None) -> ErrorHandling:
         with self.paused():
-            modes = {kind: it for kind, it in np.geterr().items() if it != self._errors[kind]}
+            modes = {kind: str(it) for kind, it in np.geterr().items() if it != self._errors[kind]}
         if not {"call", "log"}.isdisjoint(modes.values()):
             self.refuse_effect("the callback of an `np.errstate`")
         if not self.places.is_catching():

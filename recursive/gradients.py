@@ -33,7 +33,7 @@ from recursive.methods import is_scriptable_function
 from recursive.objects import ABSENT, class_member, is_model_class
 from recursive.script_module import main_entry
 from recursive.scripting import is_disabled, script_with
-from recursive.session import Options, Session
+from recursive.session import Options, Session, exported_names
 from recursive.sharing import share
 from recursive.slots import Handle
 from recursive.strings import Text
@@ -81,25 +81,30 @@ def _in_place(target: Any) -> ScriptCallable | None:
     """The compiled method of a plain object, which `script` would copy."""
     is_method = isinstance(target, MethodType)
     model = target.__self__ if is_method else target
-    cls = type(model)
-    if issubclass(cls, (Handle, Scripted, type)) or not is_model_class(cls):
-        return None
-    if class_member(cls, "__prepare_scriptable__") is not ABSENT:  # it asks to be replaced
+    if _is_plain_model(model) and class_member(type(model), "__prepare_scriptable__") is not ABSENT:
+        model = model.__prepare_scriptable__()
+    if not _is_plain_model(model):
         return None
     session = Session(Options(optimize=not is_disabled()))
-    record = session.handle_on(model).__record__
     for module in modules(model):
         session.meet(module)
     if is_method:
-        method = session.methods.bind(target, model)
+        fn = target.__func__
+        fn = fn.original if issubclass(type(fn), Scripted) else fn
+        method = session.methods.bind(MethodType(fn, model), model)
     else:
-        names = [name for name in ("forward", "__call__") if has_member(record, name)]
-        method = session.methods.entry(record, names[0]) if names else None
-    if not isinstance(method, ScriptCallable):
+        handle, session.entry_names = session.handle_on(model), exported_names(type(model))
+        names = ("forward", "__call__", *session.entry_names)
+        method = any(has_member(handle.__record__, it) for it in names) and main_entry(handle)
+    if not isinstance(method, ScriptCallable):  # `script` says what is wrong
         return None
     method.compile()
     share(session)
     return method
+
+
+def _is_plain_model(value: object) -> bool:
+    return is_model_class(type(value)) and not issubclass(type(value), (Handle, Scripted, type))
 
 
 def _of_compiled(target: Any, wrt: Positions, with_value: bool) -> CompiledGradient:

@@ -45,6 +45,7 @@ class Prologue:
         owners = {id(array): leaves[leaf] for leaf, (_, array) in capture.parameters.items()}
         found, ties, guards = self.evaluate(capture.arguments), {}, []
         assert found is not None, "a prologue must hold for the call that it was made from"
+        others: dict[int, Value] = {}
         for value in found:
             if not isinstance(value.type, Array) or value in leaves:
                 continue
@@ -55,7 +56,8 @@ class Prologue:
                 guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
             else:
                 _refuse_view(array, capture, _first_use(self._graph, value))
-        for group in _alike(owners.values()):  # or they may have been tied since
+                others.setdefault(id(array), value)
+        for group in _alike(owners.values(), others.values()):  # or they may have been tied since
             test = Node(ops.DISTINCT, [*map(ops.origin_of, group)], span)
             guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
         for node in body.walk():
@@ -86,11 +88,13 @@ def candidates_for(array: Value, parameters: Sequence[Value]) -> list[Value]:
     return list(filter(may_be, parameters))
 
 
-def _alike(arrays: Iterable[Value]) -> list[list[Value]]:
-    """The groups of two or more that have one type."""
+def _alike(parameters: Iterable[Value], others: Iterable[Value]) -> list[list[Value]]:
+    """The groups of two or more arrays that have one type, and a parameter among them."""
     groups: dict[Type, list[Value]] = {}
-    for array in arrays:
+    for array in parameters:
         groups.setdefault(array.type, []).append(array)
+    for array in others:
+        groups.get(array.type, []).append(array)
     return [group for group in groups.values() if len(group) > 1]
 
 

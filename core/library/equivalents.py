@@ -31,7 +31,7 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 
 def expit(x: Any, /) -> Any:
     """With no overflow, which would lose the gradient of its logarithm."""
-    real = x * 1.0
+    real = np.multiply(x, 1.0)
     odds = np.exp(np.where(real < 0, real, -real))
     return np.where(real < 0, odds, 1) / (1 + odds)
 
@@ -40,6 +40,9 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     """At a knot, the slope is the mean of those of the segments that meet there."""
     keys, knots, values = np.asarray(x, float), np.asarray(xp, float), np.asarray(fp, float)
     last = len(knots) - 1
+    is_increasing = last == 0 or np.all(knots[:-1] <= knots[1:])
+    if knots.ndim != 1 or knots.shape != values.shape or not is_increasing:
+        raise ValueError("a gradient of `np.interp` needs increasing knots, and a value for each")
     at = np.maximum(np.searchsorted(knots, keys, "right") - 1, 0)
     before, after = np.maximum(at - 1, 0), np.minimum(at + 1, last)
     rise = (values[after] - values[at]) / (knots[after] - knots[at])
@@ -59,7 +62,7 @@ def nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
-    deviations = a - nanmean(a, axis, keepdims=True)
+    deviations = np.asarray(a) - nanmean(a, axis, keepdims=True)
     return _mean_of_present(deviations * deviations, np.isnan(a), axis, ddof, keepdims)
 
 

@@ -193,6 +193,11 @@ def test_eigenvectors_of_a_repeated_eigenvalue_are_refused(function):
             both(repeated)
 
 
+def test_knots_out_of_order_are_refused():
+    with pytest.raises(GradientError, match=r"test_edges.py:\d+"):
+        grad(plainly(lambda x: np.interp(x, KNOTS[::-1], VALUES)))(0.5)
+
+
 def test_an_exponent_that_turns_out_to_be_a_half():
     def root(x, p):
         return (x**p)[0]

@@ -10,7 +10,16 @@ import pytest
 from archives import loaded, saved
 from numpy.testing import assert_allclose, assert_array_equal
 
-from recursive import Buffer, GradientError, Parameter, explain, grad, script, value_and_grad
+from recursive import (
+    Buffer,
+    GradientError,
+    Parameter,
+    explain,
+    export,
+    grad,
+    script,
+    value_and_grad,
+)
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -52,6 +61,23 @@ def test_the_gradient_of_a_plain_model_is_copied_with_it(duplicate):
     model.weight = model.weight * 2
     assert_allclose(duplicate(gradient)(X)["weight"], 4 * X * X)
     assert model.calls == 0
+
+
+class Exported:
+    scale = 1.0
+
+    def __prepare_scriptable__(self):
+        return self
+
+    @export
+    def loss(self, x):
+        return self.scale * x.sum()
+
+
+def test_a_plain_model_with_no_forward_is_not_copied_either():
+    gradient = grad(model := Exported())
+    model.scale = 3.0
+    assert gradient(X).tolist() == [3, 3, 3]
 
 
 def test_a_plain_model_is_freed():
@@ -99,6 +125,15 @@ def test_parameters_that_are_added_later(prepare):
     assert list(gradient(X)) == ["weight", "bias", "extras.0.factor"]
     model.weight = Buffer(np.ones(3))
     assert list(gradient(X)) == ["bias", "extras.0.factor"]
+
+
+@pytest.mark.parametrize("prepare", [lambda model: model, script], ids=["plain", "scripted"])
+def test_an_array_that_is_tied_to_a_parameter_later(prepare):
+    gradient = grad(model := prepare(Line()), "parameters")
+    model.weight = np.ones(3)
+    gradient(X)
+    model.bias = model.weight
+    assert_allclose(gradient(X)["weight"], 2 * (X + 1) ** 2)
 
 
 def test_one_gradient_for_models_with_different_parameters():

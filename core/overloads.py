@@ -71,9 +71,26 @@ def overload_stubs(fn: FunctionType) -> list[FunctionType]:
     ]
 
 
-@per_class
 def declared_overloads(cls: type) -> dict[str, Overloads]:
-    """What `__overloads__` declares over the MRO. A subclass's own `def` replaces an entry."""
+    """What `__overloads__` declares, with the methods that the class has now."""
+    if not (table := _overloaded_names(cls)):
+        return {}
+    known = _known_overloads(cls)
+    for name, methods in table.items():
+        members = [getattr(cls, method, None) for method in (name, *methods)]
+        if name not in known or known[name][0] != members:
+            known[name] = members, _overloads_named(cls, name, methods)
+    return {name: overloads for name, (_, overloads) in known.items()}
+
+
+@per_class
+def _known_overloads(cls: type) -> dict[str, tuple[list[object], Overloads]]:
+    return {}
+
+
+@per_class
+def _overloaded_names(cls: type) -> dict[str, Sequence[str]]:
+    """Over the MRO. A subclass's own `def` replaces an entry."""
     table: dict[str, Sequence[str]] = {}
     for base in reversed(cls.__mro__):
         table = {name: names for name, names in table.items() if name not in vars(base)}
@@ -82,7 +99,7 @@ def declared_overloads(cls: type) -> dict[str, Overloads]:
             message = f"{base.__name__}.__overloads__ must map each name to a list of method names"
             raise CompileError(None, message)
         table.update(listed)
-    return {name: _overloads_named(cls, name, names) for name, names in table.items()}
+    return table
 
 
 def _overloads_named(cls: type, name: str, methods: Sequence[str]) -> Overloads:

@@ -15,7 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.declared import ANYTHING
 from recursive.checks import type_error
+from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.reach import check_reach
+from recursive.core.base.tracebacks import tidy
 from recursive.core.declarations import signature_for_callers
 from recursive.core.directives import is_ignored, is_unused
 from recursive.core.errors import ArgumentError, CompileError
@@ -42,21 +44,47 @@ class Call:
 class Gateway:
     def __init__(self, session: Session, fn: FunctionType, owner: type | None, bound: bool) -> None:
         """`bound` says that the first argument is the receiver, which needs no check."""
-        self.session, self.fn, self._bound = session, fn, bound
-        self.signature = signature_for_callers(fn, owner)
+        self.session, self.fn, self._owner, self._bound = session, fn, owner, bound
         self.entry: Entry | None = None
         # Python asks any object whether it is equal, whatever the annotation says.
         self._check_types = session.options.check_types and fn.__name__ not in ("__eq__", "__ne__")
+        is_iterator = fn.__name__ in ("__iter__", "__reversed__")
+        self._finish = session.crossing.iterated if is_iterator else session.crossing.result
+        self._door = self._new_door() if session.options.optimize else None
+        self.call: Callable[..., Any] = self._door.builtin if self._door else self._refresh_and_call
+        self._read_definition()
+
+    def _read_definition(self) -> None:
+        """Take the function's code, parameters and defaults as they are now."""
+        definition = _definition_of(self.fn)
+        self.signature = signature_for_callers(self.fn, self._owner)
         self._expected = {
             name: Expectation(it, self.signature.declared[name] if self._check_types else ANYTHING)
             for name, it in self.signature.python.parameters.items()
         }
-        is_iterator = fn.__name__ in ("__iter__", "__reversed__")
-        self._finish = session.crossing.iterated if is_iterator else session.crossing.result
-        wrapper = self._wrapper(self._first_call)
-        self._scope, self._takes_run = wrapper.__globals__, False
-        self._door = self._new_door(wrapper) if session.options.optimize else None
-        self.call: Callable[..., Any] = self._door.builtin if self._door else wrapper
+        self._checked_call = self._wrapper(self._first_call)
+        self._scope, self._takes_run = self._checked_call.__globals__, False
+        self._definition = definition
+        if self._door:
+            self._door.open(self._checked_call, definition)
+
+    def _refresh(self) -> None:
+        if self._definition.hold():
+            return
+        with compiler_at_work():
+            if self.entry:
+                self.entry.disconnect(self)
+            self.entry = None
+            vars(self).pop("_rehearse", None)
+            self._read_definition()
+
+    def _refresh_and_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        self._refresh()
+        try:
+            return self._checked_call(*args, **kwargs)
+        except BaseException as error:
+            tidy(error)
+            raise
 
     @property
     def choices(self) -> list[Gateway]:
@@ -64,6 +92,7 @@ class Gateway:
 
     @property
     def schemas(self) -> list[str]:
+        self._refresh()
         return [str(self.signature)]
 
     @property
@@ -78,6 +107,7 @@ class Gateway:
 
     def compile(self, receiver: Any) -> Entry:
         """Compile the function and check what it reaches, once."""
+        self._refresh()
         if self.entry is None:
             executor = self.session.executor
             entry = executor.entry(self.fn)
@@ -107,11 +137,11 @@ class Gateway:
         if self._door:
             self._door.aim(run)
 
-    def _new_door(self, wrapper: FunctionType) -> Door:
+    def _new_door(self) -> Door:
         with compiler_at_work():
             from recursive.core.native.plan.door import Door  # late: it brings in llvmlite
 
-            return Door(self.signature.name, wrapper, PLAIN, self._finish)
+            return Door(self.fn.__name__, self._refresh_and_call, PLAIN, self._finish)
 
     def _door_parameters(self) -> Iterator[Expected]:
         for index, (name, parameter) in enumerate(self.signature.python.parameters.items()):
@@ -122,6 +152,7 @@ class Gateway:
 
     def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """Check and unwrap arguments as a call would, but call nothing."""
+        self._refresh()
         call: Call = self._rehearse(*args, **kwargs)
         return call
 
@@ -175,6 +206,20 @@ class Gateway:
 
     def _name(self, receiver: Any) -> str:
         return ".".join(filter(None, [self.session.path_of(receiver), self.fn.__name__]))
+
+
+def _definition_of(fn: FunctionType) -> Assumptions:
+    """What the signature rests on, which may be that of the function behind a wrapper."""
+    definition = Assumptions()
+    found: object = fn
+    while type(found) is FunctionType and found not in definition.functions:
+        definition.about_function(found)
+        if (by_keyword := found.__kwdefaults__) is not None:
+            code = found.__code__
+            for name in code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]:
+                definition.about_name(by_keyword, name)
+        found = vars(found).get("__wrapped__")
+    return definition
 
 
 class OverloadedGateway:

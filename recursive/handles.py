@@ -1,19 +1,28 @@
 """Make a handle act as the object that it is on.
 
 Python finds special methods on the class, so each of the user's classes gets a class of handles,
-with the same name and the same special methods.
+with the same name and the same special methods. It gains a property for each method that is read,
+which looks in the handle's cache and checks that the method has not been replaced.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection
-from types import FunctionType, MethodDescriptorType, WrapperDescriptorType
-from typing import Any
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    WrapperDescriptorType,
+)
+from typing import Any, NamedTuple
 
 from recursive.callables import ScriptMethod
 from recursive.checks import check_mode
+from recursive.core.directives import Forwarded, Scripted
 from recursive.core.introspection import is_dunder, per_class
+from recursive.core.locking import compiler_at_work
 from recursive.core.overloads import Overloads, declared_overloads
 from recursive.core.unsaved import AttributeNotSaved, Unsaved, complaint
 from recursive.markers import guarded
@@ -23,7 +32,6 @@ from recursive.objects import (
     ABSENT,
     PLAIN,
     Addition,
-    assigns,
     attributes,
     class_member,
     class_members,
@@ -32,6 +40,9 @@ from recursive.objects import (
 from recursive.slots import Handle, Record
 from recursive.views import View
 
+_MAIN = "<call>"
+"""The key of what a call of the handle runs."""
+_METHODS = (FunctionType, staticmethod, classmethod, Scripted)
 _NEVER_FORWARDED = frozenset(
     f"__{name}__"
     for name in """call class_getitem copy deepcopy del delattr delete dir get getattr getattribute
@@ -43,13 +54,12 @@ _NEVER_FORWARDED = frozenset(
 def read(handle: Handle, name: str) -> Any:
     record = handle.__record__
     session, target, cls = record.session, record.target, type(record.target)
-    if name in vars(handle):
-        return vars(handle)[name]
     if type(value := instance_dict(target).get(name, ABSENT)) in PLAIN and _is_bare(cls, name):
         return guarded(value) if record.slots.frozen else value
+    if method := _cached(handle, name):
+        return method
     if method := session.methods.find(record, name):
-        if not _may_be_rebound(cls, name):
-            vars(handle)[name] = method  # from now on Python finds it without us
+        _cache(handle, name, name, method)
         return method
     if getter := session.methods.getter(record, name):
         return getter()
@@ -89,9 +99,9 @@ def forget(handle: Handle, name: str) -> None:
     cls = type(record.target)
     if isinstance(class_member(cls, name), FunctionType) or name in declared_overloads(cls):
         record.session.executor.invalidate()
-    vars(handle).pop(name, None)
-    if name == main_name(record):
-        _arm(handle)
+    _cache_of(handle).pop(name, None)
+    if name in ("__call__", "forward"):
+        _cache_of(handle).pop(_MAIN, None)
 
 
 def has_member(record: Record, name: str) -> bool:
@@ -113,50 +123,91 @@ def make_handle(record: Record, base: type[Handle]) -> Any:
     )
     object.__setattr__(handle, "__record__", record)
     object.__setattr__(handle, "__target__", record.target)
-    _arm(handle)
+    object.__setattr__(handle, "__methods__", {})
     return handle
 
 
 def refit(handle: Handle, names: Collection[str]) -> None:
     """Follow an object that has gained these methods. The handle's layout cannot change."""
     cls, members = type(handle), class_members(type(handle.__record__.target))
-    gained = {name: _forwarder(name) for name in names if _is_forwarded(name, members[name])}
+    gained: dict[str, Any] = {
+        name: _forwarder(name) for name in names if _is_forwarded(name, members[name])
+    }
     if main_name(handle.__record__) and not callable(handle):
-        gained["__call__"] = lambda self, /, *args, **kwargs: vars(self)["__call__"](
-            *args, **kwargs
-        )
+        gained["__call__"] = Forwarded(_main_method)
     namespace = {"__slots__": (), "__module__": cls.__module__, "__hash__": cls.__hash__, **gained}
     vars(object)["__class__"].__set__(handle, type(cls.__name__, (cls,), namespace))
     for name in names:
         forget(handle, name)
 
 
-def _arm(handle: Handle) -> None:
-    """Fill the `__call__` slot. After the first call it holds the method itself, with no detour."""
-    record, target = handle.__record__, handle.__target__
-    if (name := main_name(record)) is None:
+class _Cached(NamedTuple):
+    """An entry of a handle's cache, in the order that native code reads it."""
+
+    target: object
+    name: str
+    original: object
+    method: Any
+
+
+def _cache_of(handle: Handle) -> dict[str, _Cached]:
+    cache: dict[str, _Cached] = object.__getattribute__(handle, "__methods__")
+    return cache
+
+
+def _cached(handle: Handle, key: str) -> Any:
+    """The method that is kept under `key`, if the object still has its original."""
+    if entry := _cache_of(handle).get(key):
+        found = _original(entry.target, entry.name)
+        if found is entry.original or (type(found) is MethodType and found == entry.original):
+            return entry.method
+    return None
+
+
+def _original(target: object, name: str) -> object:
+    """What the name means now, unless only the user's code could tell."""
+    member = class_member(type(target), name)
+    if not (member is ABSENT or isinstance(member, _METHODS)):
+        return ABSENT
+    try:
+        return object.__getattribute__(target, name)
+    except AttributeError:
+        return ABSENT
+
+
+def _cache(handle: Handle, key: str, name: str, method: object) -> None:
+    record, cls = handle.__record__, type(handle)
+    original = _original(record.target, name)
+    if original is ABSENT or name in declared_overloads(type(record.target)):
         return
+    _cache_of(handle)[key] = _Cached(record.target, name, original, method)
+    attribute = "__call__" if key == _MAIN else key
+    is_quick = isinstance(getattr(vars(cls).get(attribute), "fget", None), BuiltinFunctionType)
+    if record.session.options.optimize and not (is_quick or is_dunder(key)):
+        with compiler_at_work():
+            from recursive.core.native.plan import method_cache  # late: it brings in llvmlite
 
-    def first_call(*args: Any, **kwargs: Any) -> Any:
-        method = record.session.methods.entry(record, name)
-        # To capture the handle would make a cycle, and put off freeing a replaced submodule.
-        if record.handle is not None and not _may_be_rebound(type(target), name):
-            quickest = method.direct if isinstance(method, ScriptMethod) else method
-            object.__setattr__(record.handle, "__call__", quickest)
-        return method(*args, **kwargs)
-
-    object.__setattr__(handle, "__call__", first_call)
-
-
-def _may_be_rebound(cls: type, name: str) -> bool:
-    if name not in (known := _rebinding(cls)):
-        known[name] = assigns(cls, name)
-    return known[name]
+            otherwise = _main_method if key == _MAIN else functools.partial(_reread, cls, name)
+            setattr(cls, attribute, Forwarded(method_cache.getter(key, otherwise)))
 
 
-@per_class
-def _rebinding(cls: type) -> dict[str, bool]:
-    return {}
+def _reread(cls: type[Handle], name: str, handle: Handle) -> Any:
+    if has_member(handle.__record__, name):
+        return read(handle, name)
+    return getattr(super(cls, handle), name)
+
+
+def _main_method(handle: Handle) -> Any:
+    """What a call of the handle runs."""
+    if method := _cached(handle, _MAIN):
+        return method
+    record = handle.__record__
+    if (name := main_name(record)) is None:
+        raise TypeError(f"{type(record.target).__name__!r} object is not callable")
+    method = record.session.methods.entry(record, name)
+    method = method.direct if isinstance(method, ScriptMethod) else method
+    _cache(handle, _MAIN, name, method)
+    return method
 
 
 @per_class
@@ -174,9 +225,9 @@ def _handle_classes(cls: type) -> Callable[..., type[Handle]]:
 def _handle_class(
     name: str, special: dict[str, Any], base: type[Handle], is_callable: bool
 ) -> type[Handle]:
-    slots = ("__call__",) if is_callable else ()
-    namespace = {"__slots__": slots, "__module__": base.__module__, "__hash__": base.__hash__}
-    return type(name, (base,), namespace | special)
+    namespace = {"__slots__": ("__methods__",), "__module__": base.__module__}
+    call = {"__call__": Forwarded(_main_method)} if is_callable else {}
+    return type(name, (base,), {**namespace, "__hash__": base.__hash__, **call, **special})
 
 
 def _is_forwarded(name: str, member: object) -> bool:

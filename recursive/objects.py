@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import enum
 import inspect
 from collections import deque
@@ -155,16 +154,6 @@ def names_used_by(cls: type) -> frozenset[str]:
         for code in code_in(cls)
         for name in (*code.co_names, *code.co_consts)
         if isinstance(name, str)
-    )
-
-
-def assigns(cls: type, name: str) -> bool:
-    """Whether a method of the class may assign the attribute `name`."""
-    return name in names_used_by(cls) and any(
-        step.argval == name and step.opname in ("STORE_ATTR", "LOAD_CONST")
-        for code in code_in(cls)
-        if name in code.co_names or name in code.co_consts
-        for step in dis.get_instructions(code)
     )
 
 

@@ -1,8 +1,8 @@
 """Let the modules of one class type run one program, so that it is compiled once.
 
-Each `script` binds and checks its own program first. It gives that up for an earlier one only if
-both have reached the same code, from the same types of state, and nothing that the earlier one has
-bound has been rebound since.
+Each `script` checks its own program first. It gives that up for an earlier one only if both have
+reached the same code, from the same types of state. Code guards all that it assumes, so sharing
+never changes an answer.
 """
 
 from __future__ import annotations
@@ -42,9 +42,9 @@ def share(session: Session, function: FunctionType | None = None) -> None:
     executor, targets = session.executor, [it.target for it in list(session.records.values())]
     state = frozenset(slot for target in targets for slot in _slot_types(target))
     with COMPILER:
-        code = session.options, executor.program.seal()
+        code = session.options, executor.program.fingerprint()
         key = code, state
-        if (earlier := _known.get(key)) and earlier.program.is_current():
+        if earlier := _known.get(key):
             earlier.welcome()
             executor.join(earlier)
             session.methods.relink()
@@ -72,7 +72,7 @@ def _keep(key: Hashable, latest: _Kept) -> None:
 
 def _is_lasting(kept: _Kept) -> bool:
     """Whether its classes would live on without it. If not, it lasts as long as its modules."""
-    classes = kept.compilation.program.assumptions.classes
+    classes = kept.compilation.program.classes
     is_local = any("<locals>" in cls.__qualname__ for cls in classes)
     return not is_local and all(map(_is_importable, kept.origins))
 

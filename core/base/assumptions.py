@@ -1,85 +1,97 @@
-"""What compiled code takes for granted, and no guard checks.
+"""What a typed graph takes for granted about names, classes and functions.
 
-A later `script` may share a program only while all of it still holds. Globals are checked apart,
-by their `Bindings`.
+The specialiser folds `np.tanh`, a helper's code or a class's property as it finds them, and notes
+each here. One guard then stands for them all: see `native/plan/assumptions.py`.
 """
 
 from __future__ import annotations
 
-import gc
+import operator
 from types import FunctionType
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 from recursive.core.base.boundary import is_library
-from recursive.core.directives import is_ignored, is_unused
+from recursive.core.introspection import is_dunder
+from recursive.core.ops.python import UNBOUND
 
-_FILLED_IN_BY_PYTHON = ("__slotnames__", "__annotations__")
+_FILLED_IN_BY_PYTHON = frozenset(("__slotnames__", "__annotations__"))
+
+definition_parts = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
+"""What can be assigned to a function to change what a call of it does."""
 
 
-class _Snapshot:
-    """Equal for the very same objects. It keeps none alive that might lead back to its owner."""
+class Names(NamedTuple):
+    namespace: dict[str, Any]
+    values: dict[str, object]
+    """`UNBOUND` for a name that must be absent."""
 
-    def __init__(self, *objects: object) -> None:
-        self.identities = tuple(map(id, objects))
-        self._kept = [held for held in objects if not gc.is_tracked(held)]
+    def hold(self) -> bool:
+        return all(self.namespace.get(name, UNBOUND) is it for name, it in self.values.items())
+
+
+class _Behaviour:
+    """The members of a class, less the values of mere data, which code reads as it runs."""
+
+    def __init__(self, cls: type) -> None:
+        members = dict(vars(cls))
+        self._cls, self._bases = cls, cls.__mro__
+        self._names = members.keys() - _FILLED_IN_BY_PYTHON
+        self._code = {
+            name: member
+            for name, member in members.items()
+            if name in self._names and (_is_descriptor(member) or is_dunder(str(name)))
+        }
+        self._data = self._names - self._code.keys()
+
+    def holds(self) -> bool:
+        members = vars(self._cls)
+        return (
+            self._cls.__mro__ is self._bases
+            and members.keys() - _FILLED_IN_BY_PYTHON == self._names
+            and all(map(operator.is_, map(members.get, self._code), self._code.values()))
+            and not any(map(_is_descriptor, map(members.get, self._data)))
+        )
+
+
+def _is_descriptor(member: object) -> bool:
+    return hasattr(type(member), "__get__")
 
 
 class Assumptions:
     def __init__(self) -> None:
-        self._classes: dict[type, dict[str, object]] = {}
-        self._functions: WeakKeyDictionary[FunctionType, _Snapshot] = WeakKeyDictionary()
-        self._members: dict[tuple[object, str], object] = {}
-        self._has_failed = False
+        self.names: dict[int, Names] = {}
+        """By the identity of the namespace."""
+        self.classes: dict[type, _Behaviour] = {}
+        self.functions: dict[FunctionType, tuple[object, ...]] = {}
 
-    @property
-    def classes(self) -> list[type]:
-        return list(self._classes)
+    def __bool__(self) -> bool:
+        return bool(self.names or self.classes or self.functions)
+
+    def about_name(self, namespace: dict[str, Any], name: str) -> None:
+        names = self.names.setdefault(id(namespace), Names(namespace, {}))
+        names.values.setdefault(name, namespace.get(name, UNBOUND))
 
     def about_class(self, cls: type) -> None:
-        if cls not in self._classes and not is_library(cls):
-            self._classes[cls] = _behaviour(cls)
+        if cls not in self.classes and not is_library(cls):
+            self.classes[cls] = _Behaviour(cls)
             for base in (*cls.__bases__, type(cls)):
                 self.about_class(base)
 
     def about_function(self, fn: FunctionType) -> None:
-        parts = _parts(fn)
-        self._has_failed |= self._functions.setdefault(fn, parts).identities != parts.identities
+        self.functions.setdefault(fn, definition_parts(fn))
 
-    def about_member(self, owner: object, name: str) -> None:
-        """Of a library's module or class."""
-        member = vars(owner).get(name)
-        self._has_failed |= self._members.setdefault((owner, name), member) is not member
-
-    def review_classes(self) -> None:
-        """Code is being made now, so it will outlast a change that is later undone."""
-        self._has_failed |= not all(
-            _are_identical(members, _behaviour(cls)) for cls, members in self._classes.items()
-        )
+    def include(self, other: Assumptions) -> None:
+        for key, (namespace, values) in other.names.items():
+            self.names.setdefault(key, Names(namespace, {})).values.update(values)
+        self.classes.update(other.classes)
+        self.functions.update(other.functions)
 
     def hold(self) -> bool:
-        self.review_classes()
-        for fn in list(self._functions):
-            self.about_function(fn)
-        for owner, name in self._members:
-            self.about_member(owner, name)
-        return not self._has_failed
+        return self.definitions_hold() and all(names.hold() for names in self.names.values())
 
-
-def _parts(fn: FunctionType) -> _Snapshot:
-    named = (part for item in (fn.__kwdefaults__ or {}).items() for part in item)
-    marks = is_ignored(fn), is_unused(fn)
-    return _Snapshot(fn.__code__, *marks, *(fn.__defaults__ or ()), *named)
-
-
-def _behaviour(cls: type) -> dict[str, object]:
-    """The members of a class, less the values of mere data, which code reads as it runs."""
-    members: dict[str, object] = {
-        name: member if hasattr(type(member), "__get__") or str(name).startswith("__") else None
-        for name, member in list(vars(cls).items())
-        if name not in _FILLED_IN_BY_PYTHON
-    }
-    return members | {"__bases__": cls.__bases__}
-
-
-def _are_identical(one: dict[str, object], other: dict[str, object]) -> bool:
-    return one.keys() == other.keys() and all(other[name] is it for name, it in one.items())
+    def definitions_hold(self) -> bool:
+        """Whether those about classes and functions do."""
+        return all(behaviour.holds() for behaviour in self.classes.values()) and all(
+            all(map(operator.is_, definition_parts(fn), parts))
+            for fn, parts in self.functions.items()
+        )

@@ -1,11 +1,4 @@
-"""What a function's global names mean.
-
-A name is bound to its object when the function is reached, or at its first use if it has none yet.
-A name that the module's code declares `global` is live: every use looks it up again.
-
-So is a name that `script` has left unbound. Otherwise its meaning would depend on which of the
-modules that share the program came to it first.
-"""
+"""What a function's global names mean. As in Python, each use looks its name up again."""
 
 from __future__ import annotations
 
@@ -13,12 +6,12 @@ import builtins
 import dis
 import re
 import sys
-from collections.abc import Container, Iterator
-from types import FunctionType, ModuleType
+from collections.abc import Iterator
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from recursive.core.base.boundary import is_library
+from recursive.core.base.boundary import is_library_namespace
 from recursive.core.introspection import code_objects, functions_in
 from recursive.core.ir import Graph, Node, Source
 from recursive.core.ops import python
@@ -36,71 +29,46 @@ _declared: WeakKeyDictionary[Source, frozenset[str]] = WeakKeyDictionary()
 
 
 class Bindings:
-    """The globals of one function, shared with the closures inside it.
+    """The globals of one function, shared with the closures inside it."""
 
-    `earlier` is what the names meant when the function was reached, which may be long before this.
-    """
-
-    def __init__(self, graph: Graph, namespace: dict[str, Any], earlier: dict[str, object]) -> None:
+    def __init__(self, graph: Graph, namespace: dict[str, Any], is_fixed: bool = False) -> None:
         self.namespace = namespace
-        self.bound: dict[str, object] = {}
+        self.is_fixed = is_fixed or is_library_namespace(namespace)
+        """Whether they are our own, which nothing rebinds."""
         self.sandbox: Sandbox | None = None
         """What confines the functions that have these globals, in whichever program they run."""
-        nodes = list(all_nodes(graph))
-        self.live = set(_declared_in(graph.span.source))
-        self.live.update(
+        self.assigned = set(_declared_in(graph.span.source))
+        """The names that the module's own code assigns, and that so are likely to change."""
+        self.assigned.update(
             node.attrs["name"]
-            for node in nodes
+            for node in all_nodes(graph)
             if node.op in (python.SET_GLOBAL, python.DEL_GLOBAL)
         )
         if stored := stored_in(namespace):
-            self.live.update(stored.live)
+            self.assigned.update(stored.live)
         elif namespace.get("__file__") != graph.span.source.path:  # a notebook has other cells
-            self.live.update(_written_by_members(namespace))
-        self.late: set[str] = set()
-        """Live too, though no code rebinds them."""
-        self._names = {n.attrs["name"] for n in nodes if n.op is python.GLOBAL} - self.live
-        for name in self._names:
-            if name in earlier:
-                self.bound[name] = earlier[name]
-            elif name in namespace or name in vars(builtins):
-                self.read(name)
+            self.assigned.update(_written_by_members(namespace))
 
-    def read(self, name: str) -> object:
-        if name in self.bound:
-            return self.bound[name]
-        scope = self.namespace if name in self.namespace else vars(builtins)
-        if name not in scope:
-            raise _undefined(name)
-        value = self.sandbox.admit_global(name, scope[name]) if self.sandbox else scope[name]
-        if not self.is_live(name):
-            self.bound[name] = value
+    def scope_of(self, name: str) -> dict[str, Any]:
+        """The dict that Python would now take the name from."""
+        return self.namespace if name in self.namespace else vars(builtins)
+
+    def peek(self, name: str) -> Any:
+        """What `read` would give now, or `UNBOUND`."""
+        value = self.scope_of(name).get(name, python.UNBOUND)
+        if self.sandbox and value is not python.UNBOUND:
+            return self.sandbox.admit_global(name, value)
         return value
 
-    def is_live(self, name: str) -> bool:
-        return name in self.live or name in self.late
-
-    def seal(self, early: Container[str]) -> None:
-        """Bind no more. Of the names that are not `early`, only those of libraries stay bound."""
-        self.bound = {n: it for n, it in self.bound.items() if n in early or _is_import(n, it)}
-        self.late = self._names - self.bound.keys()
+    def read(self, name: str) -> object:
+        if (value := self.peek(name)) is python.UNBOUND:
+            raise _undefined(name)
+        return value
 
     def delete(self, name: str) -> None:
         if name not in self.namespace:
             raise _undefined(name)
         del self.namespace[name]
-
-
-def are_current(bound: dict[str, object], namespace: dict[str, Any]) -> bool:
-    """Whether the names still mean these objects."""
-    builtin = vars(builtins).get
-    return all(namespace.get(n, builtin(n, python.UNBOUND)) is it for n, it in bound.items())
-
-
-def _is_import(name: str, value: object) -> bool:
-    if type(value) is ModuleType:
-        return True
-    return callable(value) and is_library(value) and getattr(value, "__name__", None) == name
 
 
 def names_used(fn: FunctionType, *instructions: str) -> Iterator[str]:
@@ -129,7 +97,7 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
 
 
 def _declared_in(source: Source) -> frozenset[str]:
-    """Found in the text, to spare parsing the file. A false match only keeps a name live."""
+    """Found in the text, to spare parsing the file. A false match only costs a look-up."""
     if source not in _declared:
         text = "\n".join(line.rstrip() for line in source.lines)
         _declared[source] = frozenset(re.findall(r"\w+", " ".join(_DECLARATION.findall(text))))

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import weakref
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -16,6 +15,7 @@ import numpy as np
 
 from recursive.core import directives
 from recursive.core.base import mixins, runtime, wrappers
+from recursive.core.base.assumptions import definition_parts
 from recursive.core.base.boundary import CACHE_WRAPPER, is_generated, is_library
 from recursive.core.base.hooks import Hook, lookup
 from recursive.core.base.objects import Objects
@@ -30,7 +30,7 @@ from recursive.core.overloads import Overloads, overloads_of
 if TYPE_CHECKING:
     from recursive.core.base.program import Program
 
-_MAX_METHODS = 10_000
+_MAX_OVERLOADS = 64
 _CONSTRUCT = vars(type)["__call__"]
 
 
@@ -39,29 +39,17 @@ def unused_called(span: Span | None, fn: FunctionType) -> CompileError:
     return CompileError(span, message, "mark it @ignore to call it as plain Python")
 
 
-class _Methods(dict[Any, Any]):
-    """What the members of classes resolve to, as a table that generated code indexes directly."""
-
-    def __init__(self, resolve: Callable[[Any], Any]) -> None:
-        self._resolve = resolve
-
-    def __missing__(self, member: object) -> Any:
-        if len(self) > _MAX_METHODS:  # a program that makes new methods as it runs
-            self.clear()
-        self[member] = resolved = self._resolve(member)
-        return resolved
-
-
 class Callees:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._twins: dict[int, Any] = {}
-        """By the identity of a function that is still alive. None means the function itself."""
+        self._twins: dict[int, tuple[Any, ...]] = {}
+        """By the identity of a live function: its twin, and the parts that this was made from.
+
+        A twin of None means the function itself.
+        """
         self._watchers: dict[int, weakref.ref[Any]] = {}
         self._classes: dict[type, Any] = {}
         self._selectors: dict[Overloads, Callable[..., Any]] = {}
-        self._getters: dict[str, _Methods] = {}
-        self.methods = _Methods(self.resolve)
         self.objects = Objects(self, program.with_mode)
 
     def resolve(self, callee: Any) -> Any:
@@ -69,14 +57,16 @@ class Callees:
         kind = type(callee)
         if kind is FunctionType:
             try:
-                twin = self._twins[id(callee)]
+                twin, code, defaults, by_keyword = self._twins[id(callee)]
             except KeyError:
                 pass
             else:
-                return twin or callee
+                is_current = callee.__code__ is code and callee.__defaults__ is defaults
+                if is_current and callee.__kwdefaults__ is by_keyword:
+                    return twin or callee
             return self._function(callee)
         if kind is MethodType:
-            return MethodType(self.methods[callee.__func__], callee.__self__)
+            return MethodType(self.resolve(callee.__func__), callee.__self__)
         if kind is BuiltinFunctionType:
             return self._builtin(callee) if callee.__name__ in NAMES_WITH_ROLES else callee
         # An `lru_cache` cannot be filled from outside, and a second one would drift from it.
@@ -88,7 +78,7 @@ class Callees:
         if type(call) is FunctionType and kind is not np.vectorize:
             if kind not in self._program.hierarchy.met:
                 self._program.see(kind)
-            return MethodType(self.methods[call], callee)
+            return MethodType(self.resolve(call), callee)
         if call is _CONSTRUCT:
             return self._classes.get(callee) or self._class(callee)
         return self._library_object(callee)
@@ -121,24 +111,15 @@ class Callees:
         ours = functools.partial(substitute.run, self.objects)
         return lambda *args: (ours if fits(len(args), ()) else callee)(*args)
 
-    def getters(self, name: str) -> dict[Any, Any]:
-        """From what a class holds as `name`, normally a property, to what reads it on instances."""
-
-        def getter(member: object) -> Any:
-            if type(member) is property and member.fget:
-                return self.methods[member.fget]
-            return operator.attrgetter(name)
-
-        return self._getters.setdefault(name, _Methods(getter))
-
     def selector(self, overloads: Overloads) -> Callable[..., Any]:
         """A function that runs the first of `overloads` to fit its arguments."""
         if overloads not in self._selectors:
             strict = self._program.check_types
-            bodies = _Methods(self._body)
+            body = functools.lru_cache(_MAX_OVERLOADS)(lambda fn, *_: self._body(fn))
 
             def select(*args: Any, **kwargs: Any) -> Any:
-                return bodies[overloads.select(args, kwargs, strict)](*args, **kwargs)
+                fn = overloads.select(args, kwargs, strict)
+                return body(fn, *map(id, definition_parts(fn)))(*args, **kwargs)
 
             self._selectors[overloads] = select
         return self._selectors[overloads]
@@ -150,12 +131,11 @@ class Callees:
                 fn.__code__ = emission.code
             return fn
         with self._program.lock:
-            if (twin := self._twins.get(id(fn), fn)) is fn:
-                twin = self._make_twin(fn)
-                self._twins[id(fn)] = None if twin is fn else twin
-                forget = functools.partial(_forget, weakref.ref(self), id(fn))
-                self._watchers[id(fn)] = weakref.ref(fn, forget)
-            return twin or fn
+            parts, twin = definition_parts(fn), self._make_twin(fn)
+            self._twins[id(fn)] = None if twin is fn else twin, *parts
+            forget = functools.partial(_forget, weakref.ref(self), id(fn))
+            self._watchers[id(fn)] = weakref.ref(fn, forget)
+            return twin
 
     def forget_closures(self) -> None:
         """A twin holds its function's cells, and so perhaps the module that holds the function."""
@@ -177,7 +157,7 @@ class Callees:
         if is_library(fn):
             roles = roles_of(fn)
             return (
-                self._adapting(fn, roles) if roles else wrappers.rewrap_decorator(fn, self.resolve)
+                self.adapting(fn, roles) if roles else wrappers.rewrap_decorator(fn, self.resolve)
             )
         if overloads := overloads_of(fn):
             return functools.wraps(fn)(self.selector(overloads))
@@ -201,7 +181,7 @@ class Callees:
     def _class(self, cls: Any) -> Any:
         self._program.see(cls)
         if roles := roles_of(cls):
-            made = self._adapting(cls, roles)
+            made = self.adapting(cls, roles)
         elif not is_library(cls) and FunctionType in (type(cls.__new__), type(cls.__init__)):
             made = self.objects.constructor(cls)
         else:
@@ -217,17 +197,17 @@ class Callees:
         if kind is np.vectorize and callable(callee.pyfunc):
             return wrappers.rewrap_vectorize(callee, self.resolve)
         roles = roles_of(callee)
-        return self._adapting(callee, roles) if roles else callee
+        return self.adapting(callee, roles) if roles else callee
 
     def _builtin(self, method: Any) -> Any:
         if method.__name__ == "sort" and (ordered := self.concerned(ORDER)):
             key = Ordering(self.objects, ordered).key_for(method.__self__)
             if key:
-                return self._adapting(functools.partial(method, key=key), KEYED)
+                return self.adapting(functools.partial(method, key=key), KEYED)
         roles = roles_of(method)
-        return self._adapting(method, roles) if roles else method
+        return self.adapting(method, roles) if roles else method
 
-    def _adapting(self, callee: Any, roles: Roles) -> Callable[..., Any]:
+    def adapting(self, callee: Any, roles: Roles) -> Callable[..., Any]:
         def adapted(place: int | str, argument: object, count: int) -> object:
             role = roles.of(place, count)
             return self.adapt(role, argument) if role else argument

@@ -25,7 +25,6 @@ from recursive.core.base.nesting import Suite
 from recursive.core.base.roles import Callback, Role, Roles, roles_of
 from recursive.core.base.substitutes import hook_of, substitute_for
 from recursive.core.base.writer import Argument, call_with
-from recursive.core.directives import is_scripting
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import python
 from recursive.core.ops.python import Operator
@@ -81,9 +80,7 @@ class DispatchingEmitter(Emitter):
         first, again = self._hold(owner)
         hooked = self.helper(self._objects.read, again, name)
         if with_property := self._concerned(Property(name)):
-            member = syntax.attribute(self.helper(type, again), name)
-            getter = ast.Subscript(self.reference(self._callees.getters(name)), member, ast.Load())
-            quick = syntax.call(getter, again)
+            quick = syntax.call(self.helper(self._objects.getter, again, name), again)
             hooked = ast.IfExp(self._is_among(again, with_property), quick, hooked)
         return ast.IfExp(self._is_among(first, classes), hooked, syntax.attribute(again, name))
 
@@ -145,24 +142,32 @@ class DispatchingEmitter(Emitter):
         arguments = [(k, self.iterable(v) if k == "*" else v) for k, v in arguments]
         if value.node and value.node.op is python.CLOSURE:
             return call_with(callee, arguments)
-        if value in self.known:
-            return self._call_known(self.known[value], arguments)
+        if value in self.expected:
+            return self._call_expected(self.expected[value], callee, arguments)
         if isinstance(callee, ast.Attribute):
             return self._call_method(callee, arguments)
         return call_with(self._resolved(callee), arguments)
 
-    def _call_known(self, callee: object, arguments: list[Argument]) -> ast.expr:
-        if callee is is_scripting and not arguments:
-            return ast.Constant(True)
-        roles = roles_of(callee)
-        if roles and not any(keyword in ("*", "**") for keyword, _ in arguments):
-            return call_with(self._ours(callee, arguments), self._in_roles(roles, arguments))
-        resolve = functools.partial(self._callees.resolve, callee)
-        if is_library(callee) and not holds_user_code(callee) and not _may_wrap(callee):
-            return call_with(self._ours(resolve(), arguments), arguments)
-        return call_with(self.on_first_use(resolve), arguments)
+    def _call_expected(
+        self, expected: object, callee: ast.expr, arguments: list[Argument]
+    ) -> ast.expr:
+        """A call with a short cut for the library function that the name means now."""
+        if not is_library(expected) or holds_user_code(expected) or _may_wrap(expected):
+            return call_with(self._resolved(callee), arguments)
+        first, again = self._hold(callee)
+        test, other = syntax.compare(first, "is", self.reference(expected)), self._resolved(again)
+        roles = roles_of(expected)
+        if not roles or any(keyword in ("*", "**") for keyword, _ in arguments):
+            ours = self._ours(self._callees.resolve(expected), arguments)
+            return call_with(ast.IfExp(test, self.reference(ours), other), arguments)
+        ours, adapted = self._ours(expected, arguments), self._in_roles(roles, arguments)
+        if adapted != arguments and not _is_large(arguments):
+            quick = call_with(self.reference(ours), adapted)
+            return ast.IfExp(test, quick, call_with(other, arguments))
+        ours = ours if adapted == arguments else self._callees.adapting(ours, roles)
+        return call_with(ast.IfExp(test, self.reference(ours), other), arguments)
 
-    def _ours(self, callee: object, arguments: list[Argument]) -> ast.expr:
+    def _ours(self, callee: object, arguments: list[Argument]) -> object:
         """A library function, or our own version if it may call the user's special methods."""
         keywords = [keyword for keyword, _ in arguments if keyword]
         count = len(arguments) - len(keywords)
@@ -171,7 +176,7 @@ class DispatchingEmitter(Emitter):
             callee = getattr(ordering.Ordering(self._objects, classes), name)
         elif substitute and self._concerned(substitute.hook) and substitute.fits(count, keywords):
             callee = functools.partial(substitute.run, self._objects)
-        return self.reference(callee)
+        return callee
 
     def _in_roles(self, roles: Roles, arguments: list[Argument]) -> list[Argument]:
         count = sum(keyword is None for keyword, _ in arguments)
@@ -183,12 +188,10 @@ class DispatchingEmitter(Emitter):
 
     def _call_method(self, callee: ast.Attribute, arguments: list[Argument]) -> ast.expr:
         """`owner.name(...)`, with a short cut for plain data or else for the user's methods."""
-        trees = (tree for _, value in arguments for tree in ast.walk(value))
-        is_large = any(itertools.islice(trees, _MAX_REPEATED, None))
         may_compare = callee.attr == "sort" and self._concerned(ordering.ORDER)
         counts_references = callee.attr == "resize"  # and would find the short cut's
         is_keyed = any(keyword in ("key", "**") for keyword, _ in arguments)
-        if is_large or may_compare or counts_references or is_keyed:
+        if _is_large(arguments) or may_compare or counts_references or is_keyed:
             return call_with(self._resolved(callee), arguments)
         if plain := _plain_types_with(callee.attr):
             first, owner = self._hold(callee.value)
@@ -199,8 +202,9 @@ class DispatchingEmitter(Emitter):
             first, method = self._hold(callee)
             test = syntax.compare(self.helper(type, first), "is", self.reference(MethodType))
             function, owner = (syntax.attribute(method, n) for n in ("__func__", "__self__"))
-            compiled = ast.Subscript(self.reference(self._callees.methods), function, ast.Load())
-            quick = call_with(compiled, [(None, owner), *arguments])
+            quick = call_with(
+                self.helper(self._callees.resolve, function), [(None, owner), *arguments]
+            )
         return ast.IfExp(test, quick, call_with(self._resolved(method), arguments))
 
     def _resolved(self, callee: ast.expr) -> ast.expr:
@@ -233,6 +237,11 @@ class DispatchingEmitter(Emitter):
             return value, value
         self.suite.spent.append(name := self.fresh_name())
         return ast.NamedExpr(syntax.store(name), value), syntax.load(name)
+
+
+def _is_large(arguments: list[Argument]) -> bool:
+    trees = (tree for _, value in arguments for tree in ast.walk(value))
+    return any(itertools.islice(trees, _MAX_REPEATED, None))
 
 
 def _may_wrap(callee: object) -> bool:

@@ -6,10 +6,11 @@ Objects known now are globals of the generated function, under names that no sou
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import math
 from collections.abc import Callable, Sequence
-from types import CellType, CodeType, ModuleType
+from types import CellType, CodeType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,13 +37,13 @@ class Emitter(Writer):
     def __init__(self, emission: Emission, graph: Graph) -> None:
         super().__init__(graph)
         self.emission, self.function = emission, emission.function
-        self.known: dict[Value, object] = {}
-        """Bound globals, and the members of library modules."""
+        self.expected: dict[Value, object] = {}
+        """The library's modules and functions that names mean now. Code must test for them."""
         self.cell_variables: dict[Value, str] = {}
         """The cells that Python keeps for us, as variables. Others are explicit cell objects."""
         self.variables.update(graph.free_variables)
         for node in graph.body.walk():
-            self._fold(node)
+            self._expect(node)
 
     def compile_direct(self) -> CodeType:
         """Code with the graph's own signature and free variables."""
@@ -120,32 +121,32 @@ class Emitter(Writer):
         is_missing = syntax.compare(syntax.load(name), "is", ast.Constant(None))
         return ast.IfExp(is_missing, self.helper(link), syntax.load(name))
 
-    def folded(self, value: Value) -> ast.expr | None:
-        if value.variable is None and value in self.known:
-            return self.reference(self.known[value])
-        return super().folded(value)
-
-    def _fold(self, node: Node) -> None:
-        bound = self.function.bindings.bound
-        if node.op is python.GLOBAL and node.attrs["name"] in bound:
-            self.known[node.result] = bound[node.attrs["name"]]
+    def _expect(self, node: Node) -> None:
+        if node.op is python.GLOBAL:
+            if is_library_code(found := self.function.bindings.peek(node.attrs["name"])):
+                self.expected[node.result] = found
         elif node.op is python.GETATTR:
-            owner, name = self.known.get(node.inputs[0]), node.attrs["name"]
-            if is_fixed_member(owner, name):
-                self.function.program.assumptions.about_member(owner, name)
-                self.fold_member(node.result, owner, name)
+            owner, name = self.expected.get(node.inputs[0]), node.attrs["name"]
+            if is_library_member(owner, name):
+                self.expect_member(node.result, owner, name)
 
-    def fold_member(self, result: Value, module: Any, name: str) -> None:
-        self.known[result] = vars(module)[name]
-
-    def write(self, node: Node) -> None:
-        if len(node.results) != 1 or node.result not in self.known:
-            super().write(node)
-        elif node.result.variable:
-            self.define(node.result, self.reference(self.known[node.result]))
+    def expect_member(self, result: Value, module: Any, name: str) -> None:
+        self.expected[result] = vars(module)[name]
 
     def express_global(self, node: Node) -> ast.expr:
-        return self.helper(self.function.bindings.read, node.attrs["name"])
+        bindings, name = self.function.bindings, node.attrs["name"]
+        if bindings.is_fixed and (value := bindings.peek(name)) is not python.UNBOUND:
+            return self.reference(value)
+        return self.look_up(name)
+
+    def look_up(self, name: str) -> ast.expr:
+        """A global, with no call if it is where it is now."""
+        bindings, key = self.function.bindings, ast.Constant(name)
+        scope = bindings.scope_of(name) if name in vars(builtins) else bindings.namespace
+        place = "in" if scope is bindings.namespace else "not in"
+        is_there = syntax.compare(key, place, self.reference(bindings.namespace))
+        found = ast.Subscript(self.reference(scope), key, ast.Load())
+        return ast.IfExp(is_there, found, self.helper(bindings.read, name))
 
     def express_globals(self, node: Node) -> ast.expr:
         return self.reference(self.function.namespace)
@@ -281,7 +282,13 @@ class Emitter(Writer):
         return handlers and [refusal, *handlers]
 
 
-def is_fixed_member(owner: object, name: str) -> bool:
+def is_library_code(value: object) -> bool:
+    """Whether this is a library's function, class or module."""
+    is_bound = type(value) in (MethodType, functools.partial)  # it could hold the user's data
+    return (callable(value) or type(value) is ModuleType) and not is_bound and is_library(value)
+
+
+def is_library_member(owner: object, name: str) -> bool:
     """Whether this is a library's function, class, module or number, unlike `sys.stdout`."""
     if type(owner) is not ModuleType or name not in vars(owner) or not is_library(owner):
         return False

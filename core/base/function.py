@@ -94,14 +94,6 @@ class Function:
         free = graph.free_variables
         self._cell_order = [free.index(name) for name in sorted(free)]  # as Python sorts them
 
-    def read_global(self, name: str) -> object:
-        """The object that a global or builtin name is bound to. Raises `NameError`."""
-        return self.bindings.read(name)
-
-    def is_live_global(self, name: str) -> bool:
-        """Whether the name has to be looked up at every use."""
-        return self.bindings.is_live(name)
-
     def nested(self, graph: Graph) -> Function:
         """The function for the graph of one of this function's `closure` nodes."""
         return self.program.function_for(graph, self.bindings)

@@ -14,7 +14,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -37,7 +37,7 @@ class Hierarchy:
         self._classes: list[type] = []
         self._concerned: dict[Hook, set[type]] = {}
         self._dependents: dict[Hook, WeakSet[Dependent]] = {}
-        self._surveyed: WeakKeyDictionary[FunctionType, dict[str, object]] = WeakKeyDictionary()
+        self._surveyed: WeakKeyDictionary[FunctionType, CodeType] = WeakKeyDictionary()
         self._mentioned: set[str] = set()
         self._unmentioned: dict[str, list[FunctionType]] = {}
 
@@ -55,10 +55,6 @@ class Hierarchy:
         """Those of them that may run."""
         with self._lock:
             return list(self._surveyed)
-
-    def globals_of(self, fn: FunctionType) -> dict[str, object]:
-        """What the globals that `fn` names were when it was found."""
-        return self._surveyed.get(fn, {})
 
     def concerned(self, hook: Hook, dependent: Dependent | None = None) -> set[type]:
         """The growing set of classes that `hook` concerns. `dependent` hears of its first."""
@@ -108,11 +104,11 @@ class Hierarchy:
 
     def _survey(self, fn: FunctionType) -> list[object]:
         """What a function may name. Its code object tells, with no parsing."""
-        if fn in self._surveyed:
+        if self._surveyed.get(fn) is fn.__code__:
             return []
         names = mentioned_names(fn)
-        self._surveyed[fn] = _members(fn.__globals__, names_used(fn, "LOAD_GLOBAL"))
-        found = list(self._surveyed[fn].values())
+        self._surveyed[fn] = fn.__code__
+        found = list(_members(fn.__globals__, names_used(fn, "LOAD_GLOBAL")).values())
         found += _imported_by(fn)
         opened: set[ModuleType] = set()
         for module in found:  # which grows, since a package leads on to its modules

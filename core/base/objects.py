@@ -39,13 +39,13 @@ def constant_assigned(span: Span | None, cls: type, name: str) -> CompileError:
 class Objects:
     def __init__(self, callees: Callees, with_mode: Container[type]) -> None:
         self._callees, self._with_mode = callees, with_mode
-        self.resolve, self._methods = callees.resolve, callees.methods
+        self.resolve = callees.resolve
         self.concerned = callees.concerned
 
     def bind(self, member: Any, target: object) -> Any:
         """The compiled method that a member of a class gives for an instance."""
         if type(member) is FunctionType:
-            return MethodType(self._methods[member], target)
+            return MethodType(self.resolve(member), target)
         if (get := lookup(type(member), "__get__")) is not MISSING:
             member = get(member, target, type(target))
         return self.resolve(member)
@@ -56,13 +56,13 @@ class Objects:
 
     def constructor(self, cls: Any) -> Callable[..., Any]:
         """What calling a class does, unless its metaclass has other ideas."""
-        methods = self._methods
+        resolve = self.resolve
 
         def construct(*args: Any, **kwargs: Any) -> Any:
             new = cls.__new__
-            made = new(cls) if new is object.__new__ else methods[new](cls, *args, **kwargs)
+            made = new(cls) if new is object.__new__ else resolve(new)(cls, *args, **kwargs)
             if type(made) is cls or cls in type(made).__mro__:
-                returned = methods[type(made).__init__](made, *args, **kwargs)
+                returned = resolve(type(made).__init__)(made, *args, **kwargs)
                 if returned is not None:
                     kind = type(returned).__name__
                     raise TypeError(f"__init__() should return None, not {kind!r}")
@@ -96,6 +96,12 @@ class Objects:
                 raise
         return True
 
+    def getter(self, target: object, name: str) -> Any:
+        """What reads an attribute that was a property of the class when it was last looked at."""
+        if type(member := getattr(type(target), name, None)) is property and member.fget:
+            return self.resolve(member.fget)
+        return functools.partial(self.read, name=name)
+
     def _read_present(self, target: Any, name: str) -> object:
         cls = type(target)
         generic = lookup(cls, "__getattribute__")
@@ -107,15 +113,15 @@ class Objects:
             return MethodType(self._callees.selector(overloads), target)
         get = MISSING if member is MISSING else lookup(kind, "__get__")
         if get is property.__get__ and member.fget:
-            return self._methods[member.fget](target)
+            return self.resolve(member.fget)(target)
         if type(get) is FunctionType:
             state = generic(target, "__dict__") if cls.__dictoffset__ else None
             if kind is functools.cached_property and state is not None:
                 if member.attrname not in state:
-                    state[member.attrname] = self._methods[member.func](target)
+                    state[member.attrname] = self.resolve(member.func)(target)
                 return state[member.attrname]
             if hasattr(kind, "__set__") or hasattr(kind, "__delete__") or name not in (state or ()):
-                return self._methods[get](member, target, cls)
+                return self.resolve(get)(member, target, cls)
         return generic(target, name)
 
     def _read_inherited(self, proxy: Any, name: str) -> object:
@@ -124,7 +130,7 @@ class Objects:
             later = cls.__mro__[cls.__mro__.index(proxy.__thisclass__) + 1 :]
             member = next((vars(base)[name] for base in later if name in vars(base)), None)
             if type(member) is property and member.fget:
-                return self._methods[member.fget](target)
+                return self.resolve(member.fget)(target)
         return getattr(proxy, name)
 
     def write(self, target: object, name: str, value: object) -> None:
@@ -150,9 +156,9 @@ class Objects:
         member = lookup(type(target), name)
         method = lookup(type(member), of_descriptor)
         if type(method) is FunctionType:
-            return functools.partial(self._methods[method], member, target)
+            return functools.partial(self.resolve(method), member, target)
         if method is vars(property)[of_descriptor] and (fn := getattr(member, of_property)):
-            return MethodType(self._methods[fn], target)
+            return MethodType(self.resolve(fn), target)
         return None
 
     # Operators
@@ -163,7 +169,7 @@ class Objects:
         own = lookup(first, op.method)
         goes_first = op.plain or first is type(right) or type(right) in _NUMERIC
         if goes_first and type(own) is FunctionType:  # the usual case
-            if (result := self._methods[own](left, right)) is not NotImplemented:
+            if (result := self.resolve(own)(left, right)) is not NotImplemented:
                 return result
             has_declined = not op.plain
         elif op.plain and (own is not MISSING or issubclass(first, _SEQUENCES)):

@@ -6,10 +6,9 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from types import CodeType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from recursive.core.base.assumptions import Assumptions
-from recursive.core.base.bindings import Bindings, are_current, names_used
+from recursive.core.base.bindings import Bindings
 from recursive.core.base.boundary import is_generated, is_library
 from recursive.core.base.callees import Callees
 from recursive.core.base.function import Function
@@ -29,12 +28,6 @@ if TYPE_CHECKING:
 __all__ = ["Function", "Program"]
 
 
-class _Early(NamedTuple):
-    code: CodeType
-    namespace: dict[str, Any]
-    bound: dict[str, object]
-
-
 def _key(fn: FunctionType) -> tuple[int, int]:
     return id(fn.__code__), id(fn.__globals__)
 
@@ -50,8 +43,9 @@ class Program:
     ) -> None:
         self.check_types, self.sandbox = check_types, sandbox
         self.lock = COMPILER
-        self.assumptions = Assumptions()
-        self.hierarchy = Hierarchy(self.lock, self.assumptions.about_class)
+        self.classes: set[type] = set()
+        """The user's classes that its code has met, and so keeps alive."""
+        self.hierarchy = Hierarchy(self.lock, self.classes.add)
         self.is_popular = False
         """Whether its code has been scripted more than once, and so is worth compiling at once."""
         self.with_mode: set[type] = set()
@@ -65,8 +59,6 @@ class Program:
         self._by_graph: dict[tuple[Graph, int], Function] = {}
         self._by_code: dict[tuple[int, int], tuple[Function, CodeType]] = {}
         """By the identities of the code and the globals, both of which the entry keeps alive."""
-        self._early: dict[tuple[int, int], _Early] | None = None
-        """The functions that `script` has found, by the same keys, once it has finished."""
 
     @property
     def functions(self) -> list[Function]:
@@ -94,7 +86,6 @@ class Program:
         if emission := fn.__globals__.get(EMISSION):
             return self.function_for(emission.function.graph, emission.function.bindings)
         with self.lock:
-            self.assumptions.about_function(fn)
             if (key := _key(fn)) not in self._by_code:
                 with self.compiling():
                     graph = graph_of(fn)
@@ -103,46 +94,18 @@ class Program:
                     self._by_code[key] = self.function_for(graph, bindings), fn.__code__
             return self._by_code[key][0]
 
-    def globals_of(self, fn: FunctionType) -> dict[str, object]:
-        """What the globals that `fn` names were bound to before it was compiled."""
-        if self._early is None:
-            return self.hierarchy.globals_of(fn)
-        return early.bound if (early := self._early.get(_key(fn))) else {}
-
     def _bind(self, fn: FunctionType, graph: Graph) -> Bindings:
-        bindings = Bindings(graph, fn.__globals__, earlier := self.globals_of(fn))
+        bindings = Bindings(graph, fn.__globals__)
         stored = stored_in(fn.__globals__)  # loaded code takes its sandbox along
         if sandbox := stored.sandbox if stored else self.sandbox:
             sandbox.confine(bindings)
-        if self._early is not None and not (stored or is_library(fn)):
-            bindings.seal(earlier)
         return bindings
 
-    def seal(self) -> Hashable:
-        """End what `script` binds. Programs that have reached the same code give equal results."""
-        found = self.hierarchy.surveyed()
-        live = {
-            (id(fn.__globals__), name) for fn in found for name in names_used(fn, "STORE_GLOBAL")
-        }
-        self._early = {}
-        for fn in found:
-            namespace, named = fn.__globals__, self.hierarchy.globals_of(fn)
-            bound = {name: it for name, it in named.items() if (id(namespace), name) not in live}
-            self._early[_key(fn)] = _Early(fn.__code__, namespace, bound)
-        for function, _ in self._by_code.values():
-            if not stored_in(function.namespace):
-                function.bindings.seal(function.bindings.bound)
-        names = frozenset((key, *early.bound) for key, early in self._early.items())
+    def fingerprint(self) -> Hashable:
+        """Equal for programs that have reached the same code."""
+        functions = frozenset((_key(fn), is_unused(fn)) for fn in self.hierarchy.surveyed())
         frozen = frozenset((id(cls), name) for cls, name in self.frozen)
-        return names, frozenset(map(id, self.assumptions.classes)), frozen
-
-    def is_current(self) -> bool:
-        """Whether a `script` made now would bind all that this sealed program has, and alike."""
-        assert self._early is not None
-        scopes: list[_Early | Bindings] = [fn.bindings for fn, _ in self._by_code.values()]
-        scopes += [early for key, early in self._early.items() if key not in self._by_code]
-        is_bound_alike = all(are_current(scope.bound, scope.namespace) for scope in scopes)
-        return is_bound_alike and self.assumptions.hold()
+        return functions, frozenset(map(id, self.classes)), frozen
 
     def function_for(self, graph: Graph, bindings: Bindings) -> Function:
         key = graph, id(bindings.namespace)
@@ -155,7 +118,7 @@ class Program:
             return self._by_graph[key]
 
     def entry(self, callee: Any) -> Callable[..., Any]:
-        """The compiled counterpart of any callable. It stays valid, so it can be kept."""
+        """The compiled counterpart of any callable, as that is defined now."""
         self.see(callee.__self__ if type(callee) is MethodType else callee)
         compiled: Callable[..., Any] = self.callees.resolve(callee)
         return compiled

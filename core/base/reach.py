@@ -21,7 +21,7 @@ from recursive.core.base.assignments import Assignments
 from recursive.core.base.bindings import all_nodes
 from recursive.core.base.boundary import is_library
 from recursive.core.base.callees import unused_called
-from recursive.core.base.emitter import is_fixed_member
+from recursive.core.base.emitter import is_library_member
 from recursive.core.base.facts import Fact, Known
 from recursive.core.base.hooks import MISSING, lookup
 from recursive.core.base.objects import CONSTRUCTORS, constant_assigned
@@ -242,8 +242,8 @@ class _Walker:
             return held
         if op is control.CONSTANT:
             return Known(node.attrs["value"])
-        if op is python.GLOBAL and name in (bound := frame.function.bindings.bound):
-            return Known(bound[name], name)
+        if op is python.GLOBAL and name not in (bindings := frame.function.bindings).assigned:
+            return None if (value := bindings.peek(name)) is python.UNBOUND else Known(value, name)
         if op in (python.BIND, python.CELL_GET):
             return first
         if op is python.CELL and name not in self._rebound_cells(frame.function.graph):
@@ -290,7 +290,7 @@ class _Walker:
         step = "" if facts.holds_items(target, name) else f".{name}"
         if self._is_absent(target, name):
             _fail(no_attribute(node.span, target, name), frame)
-        if is_fixed_member(target, name):
+        if is_library_member(target, name):
             return Known(vars(target)[name])
         if self._assignments().may_change(name):
             return None

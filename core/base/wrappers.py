@@ -32,11 +32,15 @@ def rewrap_decorator(wrapper: Any, resolve: Resolve) -> Any:
             return chosen(*args, **kwargs)
 
         return by_class
+
+    def call_inner(*args: Any, **kwargs: Any) -> Any:
+        return resolve(inner)(*args, **kwargs)
+
     cells = list(wrapper.__closure__ or ())
     for index, cell in enumerate(cells):
         with suppress(ValueError):  # the cell is empty
             if cell.cell_contents is inner:
-                cells[index] = CellType(resolve(inner))
+                cells[index] = CellType(functools.wraps(inner)(call_inner))
     return _copy(wrapper, wrapper.__code__, tuple(cells))
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
 from typing import Any, Protocol
 from weakref import WeakSet
 
+from recursive.core.base.assumptions import definition_parts
 from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.errors import ArgumentError, CompileError
@@ -39,6 +41,7 @@ class Entry(Unit):
         self, fn: FunctionType, precedents: Precedents, optimize: bool, require_native: bool
     ) -> None:
         self._fn, self._optimize, self._require_native = fn, optimize, require_native
+        self._parts = definition_parts(fn)
         self._callers: WeakSet[Caller] = WeakSet()
         self._precedents, self._stage, self._prepared = precedents, precedents.root, 0
         super().__init__(precedents.glue)
@@ -46,6 +49,11 @@ class Entry(Unit):
         doorway = Function(self.function.program, self.graph, self.function.bindings)
         doorway.install(forwarding(self.graph, self))
         self.call: Callable[..., Any] = doorway.twin_of(fn)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the function still has the code and the defaults that this was made for."""
+        return all(map(operator.is_, definition_parts(self._fn), self._parts))
 
     @property
     def hits(self) -> int:
@@ -62,6 +70,9 @@ class Entry(Unit):
         with self.function.program.lock:
             self._callers.add(caller)
             caller.aim(self.run)
+
+    def disconnect(self, caller: Caller) -> None:
+        self._callers.discard(caller)
 
     def clear_cache(self) -> None:
         """Start again, and borrow nothing from other modules."""
@@ -141,9 +152,9 @@ class Entry(Unit):
         self._stage, self.history = stage, stage.history.copy()
 
     def _remove(self, plan: Plan) -> None:
-        position = self._plans.index(plan)
+        event = self._plans.index(plan), self._retirements
         super()._remove(plan)
-        self._stage = self._precedents.after(self._stage, position, self.history)
+        self._stage = self._precedents.after(self._stage, event, self.history)
 
     def _link(self) -> None:
         super()._link()

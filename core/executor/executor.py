@@ -71,7 +71,7 @@ class Executor:
 
     def entry(self, fn: FunctionType) -> Entry:
         with self.program.lock:
-            if fn not in self.entries:
+            if fn not in self.entries or not self.entries[fn].is_current:
                 precedents = self.compilation.precedents(self.program.function(fn))
                 self.entries[fn] = Entry(fn, precedents, self.optimize, self.require_native)
             return self.entries[fn]

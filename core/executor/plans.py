@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from recursive.annotations.types import Array, Scalar
 from recursive.core import meters
+from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.executor.dumps import Dump
@@ -26,7 +27,8 @@ _EXITS_BEFORE_RETIRING = 16
 
 
 class Plan:
-    def __init__(self, name: str, native: NativeFunction) -> None:
+    def __init__(self, name: str, native: NativeFunction, assumptions: Assumptions) -> None:
+        self.assumptions = assumptions
         self._name, self.native, native.on_exit = name, native, self._finish
         meters.count_at_exit(name, "native calls", native.read_hits)
         self.retire: Callable[[Plan], None] | None = None
@@ -36,7 +38,7 @@ class Plan:
 
     def copy(self) -> Plan:
         """The same code, with no calls behind it."""
-        return Plan(self._name, self.native.copy())
+        return Plan(self._name, self.native.copy(), self.assumptions)
 
     @takes_over
     def _finish(self, resume: Callable[..., object], *arguments: object) -> object:
@@ -75,7 +77,7 @@ def build(result: Specialised) -> Plan:
     name = result.graph.qualified_name
     meters.count(name, "plans built")
     with meters.timed(name, "machine code"):
-        return Plan(name, compile_graph(result.graph))
+        return Plan(name, compile_graph(result.graph), result.assumptions)
 
 
 def is_worthwhile(graph: Graph) -> bool:

@@ -25,7 +25,7 @@ class Stage:
     offers: tuple[tuple[Plan, Stage], ...] = ()
     """The plans that were made here, which never run themselves."""
     planless: dict[Hashable, Stage] = field(default_factory=dict)
-    """By what led there: a kind of call that got no plan, or the position of a retired plan."""
+    """By what led there: a kind of call that got no plan, or the position of a removed plan."""
 
 
 class Precedents:

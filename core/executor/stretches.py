@@ -15,6 +15,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from recursive.core.base.boundary import is_library
+from recursive.core.base.emitter import is_library_code
 from recursive.core.base.program import Function
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
@@ -125,23 +126,21 @@ class Outline:
         return passed, list(repeated)
 
     def _fixed_chain(self, value: Value) -> list[Node]:
-        """The nodes of a constant, a bound global or a name like `np.linalg.solve`."""
+        """The nodes of a constant, or of a library's name like `len` or `np.linalg.solve`."""
         if value.variable or not (node := value.node):
             return []
         if node.op is python.GETATTR and (chain := self._fixed_chain(node.inputs[0])):
             return [*chain, node] if self._is_library_module(chain) else []
-        is_bound = node.op is python.GLOBAL and not self._function.is_live_global(
-            node.attrs["name"]
+        bindings = self._function.bindings
+        is_fixed = node.op is python.GLOBAL and (
+            bindings.is_fixed or is_library_code(bindings.peek(node.attrs["name"]))
         )
-        return [node] if is_bound or node.op is control.CONSTANT else []
+        return [node] if is_fixed or node.op is control.CONSTANT else []
 
     def _is_library_module(self, chain: Sequence[Node]) -> bool:
         if chain[0].op is not python.GLOBAL:
             return False
-        try:
-            found = self._function.read_global(chain[0].attrs["name"])
-        except NameError:
-            return False
+        found = self._function.bindings.peek(chain[0].attrs["name"])
         for node in chain[1:]:
             found = getattr(found, node.attrs["name"], None)
         return isinstance(found, types.ModuleType) and is_library(found)

@@ -13,14 +13,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.errors import CompilerWarning, ScriptError
 from recursive.core.executor import plans
 from recursive.core.executor.plans import Plan
 from recursive.core.executor.tallies import Signature, Tally, gate, signature_of
 from recursive.core.ir import Node
+from recursive.core.numerical_errors import why_observed
 from recursive.core.specialise.lessons import History
 from recursive.core.specialise.specialiser import Specialised
 
@@ -32,7 +31,7 @@ MAX_PLANS = 16
 MAX_SIGNATURES = 256
 _MAX_GATES = 6
 _MAX_RETIREMENTS = 3
-_SILENT = ("ignore", "warn")
+_MAX_EVICTIONS = 64
 
 
 class Unit:
@@ -46,7 +45,7 @@ class Unit:
         """Calls that found no decision already made."""
         self._other_calls = 0
         """Those that no plan or tally still counts."""
-        self._retirements = 0
+        self._retirements = self._evictions = 0
         self._plans: list[Plan] = []
         self._tallies: dict[Signature, Tally] = {}
         self._link()
@@ -102,6 +101,7 @@ class Unit:
             plan.tried_by = None
 
     def specialise(self, arguments: Sequence[object]) -> Plan | None:
+        self._make_room()
         if obstacle := self._obstacle():
             self._give_up(obstacle)
             return None
@@ -115,6 +115,14 @@ class Unit:
             warnings.warn(f"{self.graph.span}: {reason}, so NumPy runs it", CompilerWarning, 1)
             self._decline(set())
             return None
+
+    def _make_room(self) -> None:
+        """A plan for code that has been redefined stays till now, in case the old code returns."""
+        if len(self._plans) >= MAX_PLANS and self._evictions < _MAX_EVICTIONS:
+            for plan in [plan for plan in self._plans if not plan.assumptions.hold()]:
+                self._evictions += 1
+                self._remove(plan)
+                self._link()
 
     def _make_plan(self, arguments: Sequence[object]) -> Plan | None:
         with self.function.program.compiling():
@@ -134,8 +142,8 @@ class Unit:
 
     def _obstacle(self) -> str | None:
         """Why no plan should be made now, whatever the code is."""
-        if any(mode not in _SILENT for mode in np.geterr().values()):
-            return "`np.errstate` asks for floating-point errors, which only NumPy reports"
+        if reason := why_observed():
+            return reason
         if len(self._plans) >= MAX_PLANS:
             return f"these arguments fit none of the {MAX_PLANS} plans that a function may have"
         if self._retirements >= _MAX_RETIREMENTS:
@@ -165,11 +173,11 @@ class Unit:
         """A plan that keeps exiting has guessed wrongly. The next one guesses less."""
         with self.function.program.lock:
             if plan in self._plans:
+                self._retirements += 1
+                self.history.trusts_examples = False
                 self._remove(plan)
                 self._link()
 
     def _remove(self, plan: Plan) -> None:
         self._plans.remove(plan)
         self._other_calls += plan.native.hits
-        self._retirements += 1
-        self.history.trusts_examples = False

@@ -86,7 +86,7 @@ def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:
             _require_no_nan(code, gradients, graph.span)
         gradient = _assemble(capture.tree, leaves, gradients, set())
         generic = code.finish((forward.terms[value], gradient))
-    function = program.function_for(generic, Bindings(generic, code.namespace, {}))
+    function = program.function_for(generic, Bindings(generic, code.namespace, is_fixed=True))
     return Derivative(function, form.prologue, rules.has_plain_products)
 
 

@@ -30,6 +30,8 @@ WHOLE = slice(None)
 OBJECT_FUNCTIONS: dict[Op, Callable[..., Any]] = {
     objects.LOAD_ATTRIBUTE: runtime.field,
     objects.HAS_METHOD: runtime.has_method,
+    objects.OWNS_DICT: runtime.owns_dict,
+    checks.ASSUMPTIONS_HOLD: runtime.hold,
     objects.LENGTH: len,
     objects.SAME: runtime.same,
     objects.EQUAL: runtime.same,

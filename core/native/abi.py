@@ -53,6 +53,12 @@ class Keys(enum.IntEnum):
     """The entries follow them."""
 
 
+class Function(enum.IntEnum):
+    CODE = 48
+    DEFAULTS = 56
+    KEYWORD_DEFAULTS = 64
+
+
 class Method(enum.IntEnum):
     FUNCTION = 16
     SELF = 24

@@ -123,6 +123,19 @@ def number_at(base: Pointer, offset: Index, dtype: DType = I64) -> Reg:
     return (base.view(U8) + _plain(offset)).view(dtype).load()
 
 
+def tuple_item(sequence: Pointer, position: Index) -> Pointer:
+    return pointer_at(sequence + int(abi.Object.ITEMS), _plain(position) * 8)
+
+
+def list_item(sequence: Pointer, position: Index) -> Pointer:
+    return pointer_at(pointer_at(sequence, abi.Object.ITEMS), _plain(position) * 8)
+
+
+def length_of(sequence: Pointer) -> Reg:
+    """Of a list too."""
+    return number_at(sequence, abi.Object.LENGTH)
+
+
 def _plain(offset: Index) -> Index:
     return int(offset) if isinstance(offset, int) else offset
 

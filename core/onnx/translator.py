@@ -72,6 +72,7 @@ class Translator:
             checks.POSITION: self._position,
             checks.CHECKED: self._checked,
             checks.FLOAT_ERRORS_PASS: lambda _: self._graph.literal(True, BOOL),
+            checks.ASSUMPTIONS_HOLD: lambda _: self._graph.literal(True, BOOL),
         }
 
     def run(self, block: Block, arguments: Sequence[Item] = (), start: int = 0) -> Item:

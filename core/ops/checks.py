@@ -43,4 +43,6 @@ CHECKED = Op("checked")
 Overflow is no error in Python, so an unused one may go.
 """
 FLOAT_ERRORS_PASS = Op("float_errors_pass")
-"""A `bool`: whether `np.errstate` now only ignores or warns of floating-point errors."""
+"""A `bool`: whether a floating-point error would now at most print a warning."""
+ASSUMPTIONS_HOLD = Op("assumptions_hold")
+"""`assumptions_hold[_assumptions]()`: a `bool`, for the names and definitions that were folded."""

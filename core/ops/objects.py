@@ -33,6 +33,8 @@ STORE_ATTRIBUTE = Op("store_attribute", Effect.WRITES_HEAP | Effect.CAPTURES)
 """`store_attribute[name](object, value)`, as `object.__setattr__`."""
 HAS_METHOD = Op("has_method", Effect.READS_HEAP)
 """`has_method[name, function](object)`: whether that attribute is `function`, bound to it."""
+OWNS_DICT = Op("owns_dict")
+"""`owns_dict(object)`: whether nothing else refers to its `__dict__`."""
 
 LENGTH = Op("length", Effect.READS_HEAP)
 """`length(container)`, of an `Instance` of `list`, `dict`, or `tuple` or a subclass of it."""

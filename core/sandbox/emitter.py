@@ -24,7 +24,7 @@ from recursive.core.ir import Node, Value
 from recursive.core.ops import control, python
 from recursive.core.sandbox import members
 from recursive.core.sandbox.classes import ATTRIBUTE_HOOKS
-from recursive.core.sandbox.names import is_special
+from recursive.core.sandbox.names import is_module, is_special
 from recursive.core.sandbox.namespaces import Namespace
 from recursive.core.sandbox.refusal import Forbidden
 
@@ -57,9 +57,18 @@ class ConfinedEmitter(DispatchingEmitter):
             value = self._sandbox.admit(value)
         return super().constant(value)
 
-    def fold_member(self, result: Value, module: Any, name: str) -> None:
+    def expect_member(self, result: Value, module: Any, name: str) -> None:
         with contextlib.suppress(Forbidden):  # which is raised again if the code gets there
-            self.known[result] = self._sandbox.member(module, name)
+            self.expected[result] = self._sandbox.member(module, name)
+
+    def look_up(self, name: str) -> ast.expr:
+        """A function, class or module is checked once, for as long as the name means it."""
+        bindings = self.function.bindings
+        checked, present = self.helper(bindings.read, name), bindings.scope_of(name).get(name)
+        if not (callable(present) or is_module(present)):
+            return checked
+        is_same = syntax.compare(super().look_up(name), "is", self.reference(present))
+        return ast.IfExp(is_same, self.reference(bindings.read(name)), checked)
 
     def express_globals(self, node: Node) -> ast.expr:
         check = functools.partial(_check_global, self._sandbox)
@@ -80,8 +89,18 @@ class ConfinedEmitter(DispatchingEmitter):
         name, attributes = node.attrs["name"], self._sandbox.attributes
         if is_special(name):
             return self.helper(attributes.read, owner, name)
+        first, owner = self._hold(owner) if node.result in self.expected else (owner, owner)
         gated = self._gated(owner, name, attributes.readable[name], attributes.gate)
-        return super().express_getattr(node, gated)
+        checked = super().express_getattr(node, gated)
+        if node.result not in self.expected:
+            return checked
+        module = self.expected[node.inputs[0]]
+        tests: list[ast.expr] = [
+            syntax.compare(first, "is", self.reference(module)),
+            syntax.compare(syntax.attribute(owner, name), "is", self.reference(vars(module)[name])),
+        ]
+        admitted = self.reference(self.expected[node.result])
+        return ast.IfExp(ast.BoolOp(ast.And(), tests), admitted, checked)
 
     def receiver(self, node: Node, owner: ast.expr) -> ast.expr:
         if node.op in (python.SETATTR, python.DELATTR):

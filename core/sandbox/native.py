@@ -20,7 +20,6 @@ from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Built, Known, Symbol, class_of, describe, is_built
 
 if TYPE_CHECKING:
-    from recursive.core.base.function import Function
     from recursive.core.sandbox.sandbox import Sandbox
     from recursive.core.specialise.calls import Keywords
     from recursive.core.specialise.context import Context
@@ -88,12 +87,6 @@ class NativeRules:
         if any(callee.original is safe for safe in _SAFE_RULES):
             return registry.apply(cx, callee.original, args, kwargs)
         raise Unsupported(f"`{registry.name_of(callee.original)}` is checked in loaded code")
-
-    def check_live_global(self, function: Function, name: str) -> None:
-        """Native code reads the namespace itself, to which loaded code adds only what it holds."""
-        value = function.namespace.get(name)
-        if self._sandbox.admit_global(name, value) is not value:
-            raise Unsupported(f"`{name}` is checked in loaded code")
 
 
 def _is_stand_in(symbol: Symbol) -> bool:

@@ -106,7 +106,6 @@ class Sandbox:
         is_trusted = is_real and (self.allows(str(name)) or is_within(str(name), "recursive"))
         if not (self.is_open or is_trusted):
             bindings.sandbox = self
-            bindings.bound.update({n: self.admit_global(n, v) for n, v in bindings.bound.items()})
 
     def admit_global(self, name: str, value: object) -> Any:
         if (is_dunder(name) and name not in _HARMLESS_GLOBALS) or not name.isidentifier():

@@ -14,13 +14,13 @@ import numpy as np
 from recursive.annotations.types import BOOL, DYNAMIC, Instance
 from recursive.core.base.boundary import is_library
 from recursive.core.declarations import constants_of
-from recursive.core.directives import Scripted, ScriptedObject
+from recursive.core.directives import Forwarded, Scripted, ScriptedObject
 from recursive.core.ir import Value
 from recursive.core.library import registry
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.overloads import declared_overloads
-from recursive.core.specialise import calls, sequences
+from recursive.core.specialise import calls, names, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import Trust, is_plain_class, is_plain_tuple, peek
 from recursive.core.specialise.outcomes import Unsupported
@@ -113,7 +113,8 @@ def behind_handle(cx: Context, handle: Symbol) -> Symbol:
 
 def _of_handle(cx: Context, handle: Symbol, name: str) -> Symbol:
     """What the handle adds to its object is left to Python."""
-    if class_member(class_of(handle), name) is UNBOUND:
+    member = class_member(class_of(handle), name)
+    if member is UNBOUND or (type(member) is Forwarded and name != "__call__"):
         found = get_attribute(cx, behind_handle(cx, handle), name)
         if name != "training" or not is_constant(found, UNBOUND):
             return found
@@ -121,7 +122,7 @@ def _of_handle(cx: Context, handle: Symbol, name: str) -> Symbol:
 
 
 def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
-    cx.program.assumptions.about_class(owner if isinstance(owner, type) else type(owner))
+    cx.assumptions.about_class(owner if isinstance(owner, type) else type(owner))
     if isinstance(owner, type) and _class_computes(owner, name):
         raise Unsupported(f"`{owner.__name__}.{name}` is computed by a descriptor or metaclass")
     if isinstance(owner, type | types.ModuleType):
@@ -129,9 +130,10 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
         if isinstance(member, classmethod):
             return bind(member.__func__, Known(owner))
         value = getattr(owner, name, UNBOUND)
+        if type(owner) is types.ModuleType and name in vars(owner):
+            return names.read_member(cx, owner, name)
         is_data = not (callable(value) or isinstance(value, types.ModuleType | float | None))
         if isinstance(owner, enum.EnumType) or (is_library(owner) and not is_data):
-            cx.program.assumptions.about_member(owner, name)
             return cx.loader.adopt_constant(value, (owner, name))
         return _of_namespace(cx, owner, name)
     if isinstance(owner, enum.Enum) and name in ("name", "value"):
@@ -228,8 +230,12 @@ def has_method(cx: Context, owner: Symbol, name: str, function: object) -> bool:
     pointer, examples = _pointer_and_examples(cx, owner)
     if any(name in getattr(example, "__dict__", ()) for example in examples):
         return False
-    cx.heap.note_memory_access(class_of(owner), name, is_write=False)
-    with ir.at_entry() if isinstance(owner, Record) else ir.inside(ir.block):
+    is_tracked = isinstance(owner, Record) and cx.heap.tracks(owner, name)
+    if isinstance(owner, Record) and is_tracked:
+        cx.heap.note_method(owner, name)
+    else:
+        cx.heap.note_memory_access(class_of(owner), name, is_write=False)
+    with ir.at_entry() if is_tracked else ir.inside(ir.block):
         ir.guard(ir.emit(objects.HAS_METHOD, [pointer], BOOL, name=name, function=function))
     return True
 

@@ -184,6 +184,7 @@ def _call_function(
         function = cx.program.function(fn)
     except CompileError as error:
         raise Unsupported(error.message) from None
+    holder = holder or cx.loader.assume_definition(fn)
 
     def part(name: str) -> Symbol:
         if holder:
@@ -277,6 +278,7 @@ def inline(cx: Context, function: Function, values: Sequence[Symbol], **roles: A
 
 
 def _construct(cx: Context, cls: type, args: Sequence[Symbol], kwargs: Keywords) -> Symbol:
+    cx.assumptions.about_class(cls)
     new, init = (attributes.class_member(cls, name) for name in ("__new__", "__init__"))
     if is_plain_tuple(cls) and hasattr(cls, "_fields") and is_generated(cls.__new__):  # type: ignore[arg-type]
         return tuple_of(_bind_generated(cx, cls, args, kwargs).values(), cls)
@@ -305,6 +307,7 @@ def _construct(cx: Context, cls: type, args: Sequence[Symbol], kwargs: Keywords)
 
 def _bind_generated(cx: Context, cls: type, args: Sequence[Symbol], kwargs: Keywords) -> Keywords:
     signature = inspect.signature(cls)
+    cx.assumptions.about_function(cls.__new__ if is_plain_tuple(cls) else cls.__init__)  # type: ignore[arg-type, misc]
     factories = {
         field.name: field.default_factory
         for field in (dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.types import DYNAMIC, INT, Singleton, Union
+from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
 from recursive.core.errors import CallSite
 from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
@@ -68,8 +69,9 @@ class Context:
     ) -> None:
         self.program, self.lessons, self._handlers = function.program, lessons, handlers
         self.ir = Builder(graph.span, lessons.spend)
-        self.loader = Loader(self.ir, lessons, history, arguments, self.program.assumptions)
-        self.heap = Heap(self.ir, self.loader, lessons, self.program.frozen)
+        self.history, self.assumptions = history, Assumptions()
+        self.loader = Loader(self.ir, lessons, history, arguments, self.assumptions)
+        self.heap = Heap(self.ir, self.loader, lessons, self.program.frozen, self.is_exported)
         self.flow = Flow(self.ir, self.heap)
         self.frames = [Frame(function, graph, Label(), graph.body.nodes[0])]
         self.rolled: list[RolledLoop] = []
@@ -81,6 +83,11 @@ class Context:
         """Whether to specialise even what NumPy would do faster."""
         self.tailoring = history.tailoring
         self._narrowed: dict[Value, Symbol] = {}
+
+    @property
+    def is_exported(self) -> bool:
+        """Whether the code will run with no Python, which so cannot change what it has seen."""
+        return self.history.tailoring is not None or not self.has_base_tier
 
     @property
     def frame(self) -> Frame:

@@ -43,6 +43,8 @@ def lookup(cx: Context, mapping: Symbol, key: Symbol) -> Symbol:
 def store(cx: Context, mapping: Symbol, key: Symbol, value: Symbol) -> None:
     if not isinstance(mapping, Record):
         raise Unsupported(_PICKED)
+    if "__builtins__" in (mapping.example or ()):
+        raise Unsupported("assigning to a global has no native form")
     if not cx.heap.tracks(mapping, field := _field(cx, key)):
         raise Unsupported(_SHARED)
     if _awaits_iterator(cx, mapping) and is_constant(cx.heap.read(mapping, field), UNBOUND):

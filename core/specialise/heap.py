@@ -8,8 +8,10 @@ written where the code says. A field that is written and reached both ways stays
 from __future__ import annotations
 
 import itertools
+import sys
 import types
-from collections.abc import Hashable, Mapping, Set
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -20,7 +22,7 @@ from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import Builder
 from recursive.core.specialise.lessons import Lessons
-from recursive.core.specialise.loading import Loader, Trust, peek
+from recursive.core.specialise.loading import Loader, Trust, is_plain_class, peek
 from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.patterns import Mismatch, leaves
 from recursive.core.specialise.symbols import DICTS, MISSING, Known, Record, Symbol
@@ -50,10 +52,28 @@ def had_field(record: Record, field: Field) -> bool:
     return field.key in record.example
 
 
+def owns_dict(example: object) -> bool:
+    return sys.getrefcount(peek(example, "__dict__")) <= 2  # its own, and the argument
+
+
+def _has_dict(cls: type) -> bool:
+    return is_plain_class(cls) and bool(cls.__dictoffset__)
+
+
+def _key_of(field: Field) -> Hashable:
+    return field.key if isinstance(field, Item) else field
+
+
 class Heap:
     def __init__(
-        self, ir: Builder, loader: Loader, lessons: Lessons, frozen: Set[tuple[type, str]]
+        self,
+        ir: Builder,
+        loader: Loader,
+        lessons: Lessons,
+        frozen: Set[tuple[type, str]],
+        is_exported: bool,
     ) -> None:
+        self._is_exported = is_exported
         self._ir, self._loader, self._lessons, self._frozen = ir, loader, lessons, frozen
         self.state: State = {}
         self.loops_over_deques: set[Hashable] = set()
@@ -63,6 +83,8 @@ class Heap:
         """Those that have been made over each dict."""
         self._initial: dict[tuple[Record, Field], Symbol] = {}
         self._written: dict[tuple[Record, Field], None] = {}
+        self._methods: dict[tuple[Record, Field], None] = {}
+        self._sole_owners: dict[Record, bool] = {}
         self._in_memory: set[tuple[type, Field]] = set()
         self._stored_in_memory: set[tuple[type, Field]] = set()
         self._lengths: dict[Record, int] = {}
@@ -127,6 +149,7 @@ class Heap:
         inherited = getattr(record.cls, field)
         if isinstance(inherited, types.MemberDescriptorType | types.GetSetDescriptorType):
             return self.initial(record, field)
+        self._owns_dict(record)  # now, before the plan itself holds the dict
         with self._ir.at_entry():  # writing back the value of the class would shadow it
             own = self._fetch(record, "__dict__")[0]
             found = self._ir.emit(objects.LOOKUP, [own, self._ir.pointer(field)], DYNAMIC)
@@ -174,6 +197,10 @@ class Heap:
         """Whether the field is in the state, and not in memory."""
         return not (record.pointer and (record.cls, field) in self._lessons.shared)
 
+    def note_method(self, record: Record, name: str) -> None:
+        """The prologue has found that the object leaves this name to its class."""
+        self._methods[record, name] = None
+
     def note_memory_access(self, cls: type, field: Field, is_write: bool) -> None:
         self._in_memory.add((cls, field))
         if is_write:
@@ -189,11 +216,14 @@ class Heap:
     def finish(self) -> None:
         """Guard that objects which were taken to be different really are."""
         users: dict[tuple[type, Field], dict[Record, None]] = {}
-        for record, field in [*self._initial, *self._written]:
+        for record, field in [*self._initial, *self._written, *self._methods]:
             users.setdefault((record.cls, field), {})[record] = None
         written = {(record.cls, field) for record, field in self._written}
         for key in users.keys() & self._in_memory & (written | self._stored_in_memory):
             self._lessons.learn(self._lessons.shared, key)
+        for record, field in self._methods.keys() & self._written.keys():
+            self._lessons.learn(self._lessons.shared, (record.cls, field))
+        self._separate_dicts(users)
         pairs = {
             tuple(sorted((record, other), key=list(self._loader.records.values()).index)): None
             for record, field in self._written
@@ -206,6 +236,34 @@ class Heap:
         lists = [record for record in self._lengths if record.cls is list]
         for (write, checkpoint), record in itertools.product(self._list_writes, lists):
             self._guard_before(write, checkpoint, record)
+
+    def _separate_dicts(self, users: Mapping[tuple[type, Field], Iterable[Record]]) -> None:
+        """An attribute is also an entry of a `__dict__`, which another object may have too."""
+        lessons, holders = self._lessons, Counter[Hashable]()
+        for (_, field), records in users.items():
+            holders.update(_key_of(field) for _ in records)
+        holders.update(_key_of(field) for _, field in self._in_memory)
+        written = {_key_of(field) for _, field in [*self._written, *self._stored_in_memory]}
+        for (cls, field), records in users.items():
+            is_contested = field in written and (holders[field] > 1 or self._keys)
+            if is_contested and _has_dict(cls) and not all(map(self._owns_dict, records)):
+                lessons.learn(lessons.shared, (cls, field))
+        tracked = self._loader.records
+        if any(record.cls in DICTS for record in tracked.values()):
+            for cls in {cls for cls, field in self._in_memory if field in written}:
+                known = (record.example for record in tracked.values() if record.cls is cls)
+                for example in (*known, *self._loader.instances_of(cls)) if _has_dict(cls) else ():
+                    if (key := id(peek(example, "__dict__"))) in tracked:
+                        lessons.learn(lessons.real_lists, key)
+
+    def _owns_dict(self, record: Record) -> bool:
+        """Whether nothing else refers to its `__dict__`, with a guard if so."""
+        if record not in self._sole_owners:
+            self._sole_owners[record] = is_sole = owns_dict(record.example)
+            if is_sole and record.pointer and not self._is_exported:
+                with self._ir.at_entry():
+                    self._ir.guard(self._ir.emit(objects.OWNS_DICT, [record.pointer], BOOL))
+        return self._sole_owners[record]
 
     def _guard_before(self, write: Node, checkpoint: Value, record: Record) -> None:
         block = write.parent

@@ -22,6 +22,7 @@ class Lessons:
     shared: set[Hashable] = field(default_factory=set)
     """Fields that are also reached through objects picked at run time, and so stay in memory."""
     real_lists: set[Hashable] = field(default_factory=set)
+    """The containers that stay in memory: by the site that makes one, or else by its identity."""
     recursive: set[Hashable] = field(default_factory=set)
     unrolled: set[Hashable] = field(default_factory=set)
     stored: dict[Hashable, Type] = field(default_factory=dict)

@@ -10,9 +10,9 @@ from __future__ import annotations
 import enum
 import functools
 import types
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Sized
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -184,12 +184,28 @@ class Loader:
     def adopt_constant(self, example: Any, path: Hashable) -> Symbol:
         """An object that is bound by reference, such as a global."""
         if _is_immutable(example) or is_type_expression(example):
-            return Known(example)
+            return self._known(example)
         if is_plain_tuple(type(example)) and len(example) <= MAX_SPREAD_TUPLE:
             items = (self.adopt_constant(item, (path, i)) for i, item in enumerate(example))
             return tuple_of(items, type(example))
         with self._ir.at_entry():
             return self.adopt(self._ir.pointer(example), example, path, Trust.ALWAYS)
+
+    def assume_definition(self, fn: types.FunctionType) -> Record | None:
+        """Take its code and defaults as they are or, if those keep changing, give its record."""
+        if is_library(fn):
+            return None
+        defaults = hash((id(fn.__defaults__), id(fn.__kwdefaults__)))
+        if not self._history.has_varied(path := (id(fn), id(fn.__code__)), defaults):
+            self._assumptions.about_function(fn)
+            return None
+        with self._ir.at_entry():
+            pointer = self._unbox(self._ir.pointer(fn), Instance(types.FunctionType))
+        return self.records.setdefault(id(fn), Record(types.FunctionType, path, pointer, fn))
+
+    def is_made_anew(self, fn: types.FunctionType, path: Hashable) -> bool:
+        """Whether this place has held another function with the same code."""
+        return self._history.has_varied((path, id(fn.__code__)), id(fn))
 
     def load(self, pointer: Value, examples: Sequence[Any], source: Hashable) -> Symbol:
         """Load where the code is, expecting what `examples` and earlier stores suggest."""
@@ -229,6 +245,10 @@ class Loader:
         cls = pointer.type.cls
         if pointer in self.examples:
             return [example for example in self.examples[pointer] if type(example) is cls]
+        return self.instances_of(cls)
+
+    def instances_of(self, cls: type) -> Sequence[Any]:
+        """Those that the arguments lead to."""
         if self._survey is None:
             self._survey = {}
             for example in _reachable(self._roots):
@@ -254,6 +274,8 @@ class Loader:
             return trust is Trust.ALWAYS  # else probably made anew for each call
         if not _is_immutable(example):
             return False
+        if type(example) is types.FunctionType and trust is not Trust.ALWAYS:
+            return not self.is_made_anew(example, path)
         if isinstance(found, Singleton) or isinstance(example, str | np.dtype):
             return True
         if trust is Trust.UNTIL_IT_VARIES and found == INT:
@@ -268,9 +290,9 @@ class Loader:
 
     def _can_track(self, example: Any, path: Hashable) -> bool:
         cls = type(example)
+        if id(example) in self._lessons.real_lists:
+            return False
         if cls in (list, tuple):
-            if id(example) in self._lessons.real_lists:
-                return False
             return not self._history.has_varied((path, "length"), len(example))
         return cls in (*DICTS, types.CellType, types.FunctionType) or is_plain_class(cls)
 
@@ -302,6 +324,11 @@ class Loader:
         is_unique = isinstance(type_of(constant), Singleton) or isinstance(constant, bool)
         test = objects.SAME if is_unique else objects.EQUAL
         ir.guard(ir.emit(test, [pointer, ir.pointer(constant)], BOOL))
+        return self._known(constant)
+
+    def _known(self, constant: object) -> Known:
+        cls = type(constant)
+        self._assumptions.about_class(cast(type, constant) if issubclass(cls, type) else cls)
         return Known(constant)
 
     def _unbox(self, pointer: Value, type: Type) -> Value:
@@ -309,6 +336,13 @@ class Loader:
             if isinstance(member, Instance):
                 self._assumptions.about_class(member.cls)
         return self._ir.emit(objects.UNBOX, [pointer, self._ir.exit_target()], type)
+
+
+def is_foldable(example: object) -> bool:
+    """Whether `adopt_constant` makes a constant of it, or a tuple that needs no loading."""
+    if is_plain_tuple(type(example)):
+        return len(cast(Sized, example)) <= MAX_SPREAD_TUPLE
+    return _is_immutable(example) or is_type_expression(example)
 
 
 def _is_immutable(example: object) -> bool:

@@ -15,9 +15,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from recursive.annotations.types import BOOL
+from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
 from recursive.core.errors import CallSite
 from recursive.core.ir import Block, Graph, Op
@@ -43,6 +44,7 @@ class Specialised:
     returns: bool
     """False if every path raises."""
     visits: Sequence[Visit] = ()
+    assumptions: Assumptions = field(default_factory=Assumptions)
 
     @property
     def obstacles(self) -> list[Blocker]:
@@ -66,7 +68,6 @@ def specialise(
     handlers: Mapping[Op, Handler] = HANDLERS,
 ) -> Specialised:
     lessons = Lessons()
-    function.program.assumptions.review_classes()
     with contextlib.suppress(TooLarge, RecursionError):
         while True:
             learned = lessons.count
@@ -83,6 +84,7 @@ def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Speciali
     with ir.at_entry():
         pointers = [ir.prologue.add_param(variable=param.variable) for param in graph.body.params]
         ir.guard(ir.emit(checks.FLOAT_ERRORS_PASS, [], BOOL))
+        ir.guard(ir.emit(checks.ASSUMPTIONS_HOLD, [], BOOL, _assumptions=cx.assumptions))
         symbols = [
             cx.loader.adopt(pointer, argument, position, Trust.UNTIL_IT_VARIES)
             for position, (pointer, argument) in enumerate(zip(pointers, arguments, strict=True))
@@ -95,7 +97,9 @@ def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Speciali
         raise TooLarge
     typed = Graph(graph.name, graph.qualified_name, graph.span, ir.prologue)
     blockers = cx.flow.blockers or telling_copies(typed, cx.doubtful_copies, not cx.tailoring)
-    return Specialised(typed, [*dict.fromkeys(blockers)], bool(cx.flow.edges), cx.flow.visits)
+    cx.program.classes.update(cx.assumptions.classes)
+    blockers, returns = [*dict.fromkeys(blockers)], bool(cx.flow.edges)
+    return Specialised(typed, blockers, returns, cx.flow.visits, cx.assumptions)
 
 
 def _too_large(graph: Graph) -> list[Blocker]:

@@ -14,7 +14,15 @@ from recursive.core.ir.liveness import Entry, leaves
 from recursive.core.library import detours, operators, subscripts
 from recursive.core.ops import control, python
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise import attributes, calls, dicts, iteration, preconditions, sequences
+from recursive.core.specialise import (
+    attributes,
+    calls,
+    dicts,
+    iteration,
+    names,
+    preconditions,
+    sequences,
+)
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context, Handler, RolledLoop
@@ -77,16 +85,7 @@ def _check_bound(cx: Context, node: Node, value: Symbol) -> None:
 
 @_handles(python.GLOBAL)
 def _global(cx: Context, node: Node) -> Symbol:
-    function, name = cx.frame.function, node.attrs["name"]
-    if function.is_live_global(name):
-        if cx.sandbox:
-            cx.sandbox.native.check_live_global(function, name)
-        namespace = cx.loader.adopt_constant(function.namespace, id(function.namespace))
-        return _present(cx, dicts.lookup(cx, namespace, Known(name)))
-    try:
-        return cx.loader.adopt_constant(function.read_global(name), (id(function.namespace), name))
-    except NameError:
-        raise Unsupported(f"`{name}` is not defined yet") from None
+    return _present(cx, names.read_global(cx, node.attrs["name"]))
 
 
 @_handles(python.PRECONDITION)

@@ -65,7 +65,7 @@ class _Loader(Loader):
 
 class _Heap(Heap):
     def __init__(self, cx: Context, usage: Usage) -> None:
-        super().__init__(cx.ir, cx.loader, cx.lessons, cx.program.frozen)
+        super().__init__(cx.ir, cx.loader, cx.lessons, cx.program.frozen, cx.is_exported)
         self._usage, self._asked = usage, set[tuple[Record, Field]]()
         self._in_memory, self._stored_in_memory = usage.in_memory, usage.stored_in_memory
 
@@ -117,7 +117,7 @@ class Standalone(Context):
     ) -> None:
         super().__init__(function, graph, arguments, handlers, lessons, history := History())
         self.ir = _Builder(graph.span, lessons.spend)
-        self.loader = _Loader(self.ir, lessons, history, arguments, self.program.assumptions)
+        self.loader = _Loader(self.ir, lessons, history, arguments, self.assumptions)
         self.heap = _Heap(self, usage)
         self.flow = _Flow(self)
         self.ignores_speed = True

@@ -110,7 +110,6 @@ def _specialise(
 ) -> Variant:
     own = replace(lessons, _work=0)  # the same lessons, with a budget of its own
     with method.function.program.compiling(), contextlib.suppress(TooLarge, RecursionError):
-        method.function.program.assumptions.review_classes()
         while True:
             with contextlib.suppress(Restart):
                 variant = _attempt(method, phases, phase, own, usage)

@@ -143,7 +143,7 @@ def _refusals(reading: Reading, live: list[Node]) -> Iterator[CompileError]:
 def _undefined(reading: Reading, node: Node, name: str) -> Iterator[CompileError]:
     assert reading.graph
     namespace = reading.fn.__globals__
-    if not Bindings(reading.graph, namespace, {}).is_live(name):
+    if name not in Bindings(reading.graph, namespace).assigned:
         known = [*reading.fn.__code__.co_varnames, *namespace, *vars(builtins)]
         yield CompileError(node.span, f"`{name}` is not defined", _suggestion(name, known))
 

@@ -69,22 +69,22 @@ def counted(x):
     return (scaled(x) if x else 0), CALLS
 
 
-def test_globals_are_bound_unless_written(monkeypatch):
+def test_globals_are_read_at_each_use(monkeypatch):
     compiled = Program().entry(counted)
     monkeypatch.setitem(globals(), "SCALE", 100)
     monkeypatch.setitem(globals(), "CALLS", 10)
-    assert compiled(1) == (2, 11)
+    assert compiled(1) == (100, 11)
     assert CALLS == 11
 
 
-def test_late_global_is_bound_at_first_use(monkeypatch):
+def test_global_that_is_defined_later(monkeypatch):
     compiled = Program().entry(lambda: LATE)  # noqa: F821
     with pytest.raises(NameError, match="LATE"):
         compiled()
     monkeypatch.setitem(globals(), "LATE", 1)
     assert compiled() == 1
     monkeypatch.setitem(globals(), "LATE", 2)
-    assert compiled() == 1
+    assert compiled() == 2
 
 
 def test_closure_is_a_real_function():

@@ -17,7 +17,7 @@ from recursive.core.ir.verifier import verify
 def read_back(text, namespace):
     (graph,) = graphs_from_source(text, "printed.py").values()
     verify(graph)
-    return Program().function_for(graph, Bindings(graph, namespace, {})).instantiate((), {})
+    return Program().function_for(graph, Bindings(graph, namespace)).instantiate((), {})
 
 
 def printed(text):

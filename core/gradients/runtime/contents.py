@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.types import BOOL, DYNAMIC
+from recursive.core.base.assumptions import Assumptions
 from recursive.core.directives import Marked
 from recursive.core.gradients.directives import ParameterGuard
 from recursive.core.gradients.runtime.checks import NDArray, same, same_symbols
@@ -16,13 +17,14 @@ from recursive.core.ir import Value
 from recursive.core.library.operands import as_index
 from recursive.core.library.registry import rule
 from recursive.core.ops import objects
-from recursive.core.specialise import attributes, sequences
+from recursive.core.specialise import attributes, heap, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import PARTS, Trust, peek
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     FALSE,
     NONE,
+    TRUE,
     Built,
     Known,
     Record,
@@ -76,6 +78,28 @@ def _has_method(cx: Context, owner: Symbol, name: Symbol, function: Symbol) -> S
     return same_symbols(cx, found.parts[0], function)
 
 
+def owns_dict(owner: object) -> bool:
+    return heap.owns_dict(owner)
+
+
+@rule(owns_dict)
+def _owns_dict(cx: Context, owner: Symbol) -> Symbol:
+    return TRUE  # the heap keeps the fields that the derivative reads and writes apart
+
+
+def hold(assumptions: Assumptions) -> bool:
+    return assumptions.hold()
+
+
+@rule(hold)
+def _hold(cx: Context, pointer: Value) -> Symbol:
+    (assumptions,) = cx.loader.examples[pointer]
+    if not assumptions.hold():
+        return FALSE
+    cx.assumptions.include(assumptions)
+    return TRUE
+
+
 def has_parameters(guard: ParameterGuard, model: object) -> bool:
     return guard.holds(model)
 
@@ -92,7 +116,7 @@ def _has_parameters(cx: Context, guard: Symbol, model: Symbol) -> Symbol:
     if not (isinstance(model, Record) and model.pointer):
         return is_found(cx.box(model), True)
     holds = test.holds(model.example)
-    if cx.has_base_tier and not cx.tailoring:  # nothing can add to an exported model
+    if not cx.is_exported:  # nothing can add to an exported model
         with ir.at_entry():
             ir.guard(is_found(model.pointer, holds))
     return Known(holds)

@@ -1,21 +1,33 @@
-"""Lower the checks that ask Python: for signals, and for NumPy's error state."""
+"""Lower the checks that ask Python: for signals, the error state and assumptions."""
 
 from __future__ import annotations
 
-import numpy as np
+import sys
+import warnings
 
 from recursive.core.ir import Node
 from recursive.core.native import abi
-from recursive.core.native.emit import BOOL, I32, I64, Pointer, Reg
+from recursive.core.native.emit import BOOL, I32, I64, Pointer, Reg, Variable
+from recursive.core.native.plan import assumptions
 from recursive.core.native.plan.frame import Frame, Rules
-from recursive.core.native.runtime import Runtime, helper, is_null, pointer_at, same
+from recursive.core.native.runtime import (
+    Runtime,
+    helper,
+    is_null,
+    length_of,
+    list_item,
+    same,
+    tuple_item,
+)
 from recursive.core.native.values import Held, flag
+from recursive.core.numerical_errors import why_observed
 from recursive.core.ops import checks
 
 RULES = Rules()
 
-_approved_error_state: list[object] = [None]
-"""The last value of NumPy's error state that was found harmless. Native code reads it."""
+_last_review: list[object] = [False, object(), ()]
+"""Whether errors may pass, under this error state of NumPy's and these warning filters."""
+_VERDICT, _STATE, _FILTERS = range(3)
 
 
 @helper(BOOL)
@@ -42,31 +54,55 @@ def catch(rt: Runtime, error_slot: Pointer) -> None:
     rt.release(traceback.load_pointer())
 
 
-def _approve_error_state() -> bool:
-    is_harmless = all(action in ("ignore", "warn") for action in np.geterr().values())
-    if is_harmless:
-        _approved_error_state[0] = abi.ERROR_STATE.get(None)
-    return is_harmless
+def _review_errors() -> None:
+    state, filters = abi.ERROR_STATE.get(None), tuple(warnings.filters)
+    _last_review[:] = why_observed() is None, state, filters
 
 
 @RULES.of(checks.FLOAT_ERRORS_PASS)
 def _float_errors_pass(frame: Frame, node: Node) -> Held:
-    answer = _error_state_is_harmless(frame.rt)
+    return _checked(frame, _errors_may_pass(frame.rt))
+
+
+@RULES.of(checks.ASSUMPTIONS_HOLD)
+def _assumptions_hold(frame: Frame, node: Node) -> Held:
+    frame.assumptions = frame.rt.object(assumptions.table_of(node.attrs["_assumptions"]))
+    return _checked(frame, assumptions.hold(frame.rt, frame.assumptions))
+
+
+def _checked(frame: Frame, answer: Reg) -> Reg:
     frame.fail_if(answer < 0)
     return answer > 0
 
 
 @helper(I32)
-def _error_state_is_harmless(rt: Runtime) -> Reg:
+def _errors_may_pass(rt: Runtime) -> Reg:
     """1 or 0, or -1 with an error set."""
     code, room, unset = rt.code, rt.code.stack(I64, 1), rt.object(None)
     with code.when(rt.number("PyContextVar_Get", rt.object(abi.ERROR_STATE), unset, room) < 0):
         rt.give(code.constant(-1, I32))
-    state = room.load_pointer()
+    state, review = room.load_pointer(), rt.object(_last_review)
     rt.release(state)  # only its address is needed
-    approved = pointer_at(rt.object(_approved_error_state), abi.Object.ITEMS).load_pointer()
-    with code.when(same(state, unset) | same(state, approved), likely=True):
-        rt.give(code.constant(1, I32))
-    answer = rt.vectorcall(rt.object(_approve_error_state), code.null(), 0)
-    rt.release(answer)
-    return is_null(answer).select(-1, same(answer, rt.object(True)).cast(I32))
+    is_reviewed = same(state, list_item(review, _STATE))
+    with code.when(~(is_reviewed & _are_filters(rt, list_item(review, _FILTERS))), likely=False):
+        answer = rt.vectorcall(rt.object(_review_errors), code.null(), 0)
+        with code.when(is_null(answer)):
+            rt.give(code.constant(-1, I32))
+        rt.release(answer)
+    return same(list_item(review, _VERDICT), rt.object(True)).cast(I32)
+
+
+def _are_filters(rt: Runtime, expected: Pointer) -> Reg:
+    """Whether `warnings.filters` has the items of this tuple."""
+    code = rt.code
+    filters = rt.call("PyDict_GetItem", rt.object(vars(warnings)), rt.object(sys.intern("filters")))
+    is_same = Variable(flag(code, False))
+    with (
+        code.when(~is_null(filters), likely=True),
+        code.when(rt.has_class(filters, list), likely=True),
+        code.when(length_of(filters).eq(length_of(expected)), likely=True),
+    ):
+        is_same.set(flag(code, True))
+        with code.range(0, length_of(expected)) as i:
+            is_same.set(is_same.get() & same(list_item(filters, i), tuple_item(expected, i)))
+    return is_same.get()

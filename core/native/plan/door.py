@@ -1,7 +1,8 @@
 """The usual call from Python, bound and checked without running any Python.
 
 A door takes the calls whose arguments all have classes that need no closer look. It hands every
-other call, as it came, to a function that can deal with anything. All doors run the same code.
+other call, as it came, to a function that can deal with anything, and to another if the code or the
+defaults of its function have been replaced. All doors run the same code.
 """
 
 from __future__ import annotations
@@ -14,17 +15,21 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.tracebacks import tidy
 from recursive.core.native import abi
 from recursive.core.native.emit import I64, POINTER, Index, Pointer, Reg, Variable, llvm_type
+from recursive.core.native.plan import assumptions
 from recursive.core.native.runtime import (
     Linked,
     Runtime,
     Unit,
     is_null,
-    number_at,
+    length_of,
+    list_item,
     pointer_at,
     same,
+    tuple_item,
 )
 
 MAX_PARAMETERS = 32
@@ -39,7 +44,7 @@ _KEYWORD, _DEFAULT, _PASSING, _TAKES_TUPLES = range(4)
 class _State(enum.IntEnum):
     """The items of a door's list."""
 
-    TARGET, OTHERWISE, FINISH, PLAIN, PARAMETERS, NUMBERS = range(6)
+    TARGET, OTHERWISE, ASSUMPTIONS, PARAMETERS, OUTDATED, FINISH, PLAIN, NUMBERS = range(8)
 
 
 class _Number(enum.IntEnum):
@@ -53,16 +58,22 @@ class Door:
     def __init__(
         self,
         name: str,
-        otherwise: Callable[..., Any],
+        outdated: Callable[..., Any],
         plain: Set[type],
         finish: Callable[[Any], Any],
     ) -> None:
         self._numbers = np.zeros(_Number.PASSED_CLASSES + MAX_PARAMETERS + 1, np.int64)
-        self._state: list[object] = [None, otherwise, finish, plain, (), self._numbers]
+        self._state: list[object] = [None, None, None, (), outdated, finish, plain, self._numbers]
         self._fits = False
         code = _code()
         definition = abi.define_builtin(name, code.address, takes_keywords=True)
         self.builtin = abi.new_builtin(definition, (self._state, *code.table[1:]))
+
+    def open(self, otherwise: Callable[..., Any], definition: Assumptions) -> None:
+        """Start again, with no target. Call it before the first call."""
+        self._fits = False
+        self._state[: _State.OUTDATED] = None, otherwise, assumptions.table_of(definition), ()
+        self._numbers.fill(0)
 
     def fit(
         self, leading: Sequence[object], parameters: Sequence[Expected], by_position: int
@@ -90,15 +101,6 @@ def _code() -> Linked:
     return unit.load(function, {})
 
 
-def _item(sequence: Pointer, position: Index) -> Pointer:
-    """Of a tuple."""
-    return pointer_at(sequence + int(abi.Object.ITEMS), position * 8)
-
-
-def _length(sequence: Pointer) -> Reg:
-    return number_at(sequence, abi.Object.LENGTH)
-
-
 class _Emitter:
     def __init__(self, rt: Runtime) -> None:
         self._rt, self._code = rt, (code := rt.code)
@@ -106,12 +108,19 @@ class _Emitter:
         self._arguments, self._count = Pointer(code, arguments, I64), Reg(code, count, I64)
         self._keywords = Pointer(code, keywords)
         self._numbers = pointer_at(self._state(_State.NUMBERS), abi.NdArray.DATA, I64)
-        self._parameters = self._state(_State.PARAMETERS)
         self._bound = code.stack(I64, MAX_PARAMETERS)
         self._refusal = code.function.append_basic_block()
 
     def emit(self) -> None:
-        rt, code, total = self._rt, self._code, _length(self._parameters)
+        rt, code = self._rt, self._code
+        holds = assumptions.hold(rt, table := rt.retain(self._state(_State.ASSUMPTIONS)))
+        rt.release(table)
+        with code.when(holds < 0, likely=False):
+            rt.give(code.null())
+        with code.when(holds.eq(0), likely=False):
+            self._pass_on(_State.OUTDATED)
+        self._parameters = self._state(_State.PARAMETERS)
+        total = length_of(self._parameters)
         self._refuse_if(same(target := self._state(_State.TARGET), rt.object(None)))
         self._bind(total)
         with code.range(0, total) as i:
@@ -129,8 +138,15 @@ class _Emitter:
         self._return(result)
 
         code.builder.position_at_end(self._refusal)
-        call = self._state(_State.OTHERWISE), self._arguments, self._count, self._keywords
-        rt.give(rt.call("PyObject_Vectorcall", *call))
+        self._pass_on(_State.OTHERWISE)
+
+    def _pass_on(self, item: _State) -> None:
+        rt, callee = self._rt, self._rt.retain(self._state(item))  # it may be replaced
+        result = rt.call(
+            "PyObject_Vectorcall", callee, self._arguments, self._count, self._keywords
+        )
+        rt.release(callee)
+        rt.give(result)
 
     def _bind(self, total: Reg) -> None:
         code, first = self._code, self._number(_Number.FIRST_POSITIONAL).load()
@@ -140,10 +156,10 @@ class _Emitter:
             (self._bound + i).store_pointer(self._field(i, _DEFAULT))
             with code.when((first <= i) & (end > i)):
                 (self._bound + i).store_pointer((self._arguments + (i - first)).load_pointer())
-        with code.when(~is_null(self._keywords)), code.range(0, _length(self._keywords)) as k:
+        with code.when(~is_null(self._keywords)), code.range(0, length_of(self._keywords)) as k:
             place = Variable(code.index(-1))
             with code.range(end, total) as i:
-                is_meant = same(self._field(i, _KEYWORD), _item(self._keywords, k))
+                is_meant = same(self._field(i, _KEYWORD), tuple_item(self._keywords, k))
                 place.set(is_meant.select(i, place.get()))
             self._refuse_if(place.get() < 0)
             value = (self._arguments + (self._count + k)).load_pointer()
@@ -162,8 +178,8 @@ class _Emitter:
     def _is_plain_tuple(self, value: Pointer) -> Reg:
         code, plain = self._code, self._state(_State.PLAIN)
         is_plain = Variable(self._rt.has_class(value, tuple))
-        with code.when(is_plain.get()), code.range(0, _length(value)) as i:
-            is_plain.set(is_plain.get() & self._passes(_item(value, i), plain, MAX_PARAMETERS))
+        with code.when(is_plain.get()), code.range(0, length_of(value)) as i:
+            is_plain.set(is_plain.get() & self._passes(tuple_item(value, i), plain, MAX_PARAMETERS))
         return is_plain.get()
 
     def _passes(self, value: Pointer, classes: Pointer, place: Index) -> Reg:
@@ -196,11 +212,10 @@ class _Emitter:
             self._code.builder.branch(self._refusal)
 
     def _state(self, item: _State) -> Pointer:
-        items = pointer_at(self._rt.object(_State), abi.Object.ITEMS)
-        return pointer_at(items, 8 * item)
+        return list_item(self._rt.object(_State), item)
 
     def _number(self, which: _Number) -> Pointer:
         return self._numbers + int(which)
 
     def _field(self, position: Index, field: int) -> Pointer:
-        return _item(_item(self._parameters, position), field)
+        return tuple_item(tuple_item(self._parameters, position), field)

@@ -65,6 +65,8 @@ class Frame(Body):
         self._exit_arguments = self.code.stack(I64, max([len(n.inputs) for n in calls] or [0]) + 2)
         self.error_slot = self.new_slot()
         """Holds what a signal handler raised."""
+        self.assumptions: Pointer | None = None
+        """The table that the prologue has checked."""
         self._arena_slot = self.new_slot()
         self._spares: Spares | None = None
         self._exits: dict[Value, ir.Block] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from types import MethodType
+from types import BuiltinMethodType, MethodType
 
 from recursive.annotations.types import Instance, Singleton, Union
 from recursive.core.ir import Node
@@ -89,6 +89,21 @@ def _is_method(rt: Runtime, owner: Pointer, name: Pointer, function: Pointer) ->
     return is_unbound & same(found, function)
 
 
+@RULES.of(objects.OWNS_DICT)
+def _owns_dict(frame: Frame, node: Node) -> Held:
+    return _is_sole_owner(frame.rt, frame.pointer(node.inputs[0]))
+
+
+@helper(BOOL)
+def _is_sole_owner(rt: Runtime, owner: Pointer) -> Reg:
+    namespace = rt.call("PyObject_GenericGetDict", owner, rt.code.null())
+    with rt.code.when(is_null(namespace), likely=False):
+        rt.run("PyErr_Clear")
+        rt.give(values.flag(rt.code, False))
+    rt.release(namespace)
+    return number_at(namespace, abi.Object.REFERENCES).eq(1)
+
+
 @RULES.of(objects.LENGTH)
 def _length(frame: Frame, node: Node) -> Held:
     return number_at(frame.pointer(node.inputs[0]), abi.Object.LENGTH)
@@ -163,6 +178,22 @@ def _are_equal(rt: Runtime, a: Pointer, b: Pointer) -> Reg:
     with code.when(answer < 0, likely=False):
         rt.run("PyErr_Clear")
     return answer > 0
+
+
+@helper(BOOL)
+def are_interchangeable(rt: Runtime, a: Pointer, b: Pointer) -> Reg:
+    """Whether two reads gave one object, or equal ones of a class that each read makes anew."""
+    code = rt.code
+    with code.when(same(a, b)):
+        rt.give(values.flag(code, True))
+    with code.when(rt.has_class(a, MethodType) & rt.has_class(b, MethodType)):
+        functions, owners = ([pointer_at(it, field) for it in (a, b)] for field in abi.Method)
+        rt.give(same(*functions) & same(*owners))
+    with code.when(
+        rt.has_class(a, int) | rt.has_class(a, str) | rt.has_class(a, BuiltinMethodType)
+    ):
+        rt.give(_are_equal(rt, a, b))
+    return values.flag(code, False)
 
 
 @RULES.of(objects.CALL_BUILTIN)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import dataclasses
 import re
 from types import CellType, FunctionType
@@ -39,8 +38,6 @@ class Code:
 
     example: FunctionType
     namespace: dict[str, Any]
-    bindings: Bindings | None
-    """Those of a function that compiled code has made."""
     generated: Graph | None
     globals: dict[str, object] = dataclasses.field(default_factory=dict)
     """What stands in the manifest for each global that it names."""
@@ -54,23 +51,15 @@ class Code:
 
 class _Codes:
     def __init__(self, survey: Survey) -> None:
-        self._program = survey.session.executor.program
-        self._compiled = {(f.graph, id(f.namespace)): f.bindings for f in self._program.functions}
         self._codes: dict[tuple[int, int], Code] = {}
 
     def of(self, fn: FunctionType) -> Code:
         if emission := fn.__globals__.get(EMISSION):
             made = emission.function
-            code = Code(fn, made.namespace, made.bindings, made.graph)
+            code = Code(fn, made.namespace, made.graph)
         else:
-            code = Code(fn, fn.__globals__, None, None)
+            code = Code(fn, fn.__globals__, None)
         return self._codes.setdefault((id(code.generated or fn.__code__), id(code.namespace)), code)
-
-    def bindings(self, code: Code) -> Bindings:
-        """What the program has bound its globals to, or else what it would bind them to now."""
-        known = code.bindings or self._compiled.get((code.graph, id(code.namespace)))
-        earlier = self._program.globals_of(code.example)
-        return known or Bindings(code.graph, code.namespace, earlier)
 
 
 def describe(survey: Survey, fn: FunctionType) -> Json:
@@ -179,7 +168,7 @@ def describe_code(survey: Survey, code: Code) -> Json:
 def _print(survey: Survey, code: Code) -> tuple[Listing, dict[str, object], set[str]]:
     """The text, the globals that it needs, and which of those are live."""
     namespaces, namespace, graph = survey.helper(Namespaces), code.namespace, code.graph
-    bindings, constants, taken = survey.helper(_Codes).bindings(code), {}, {*names_in(graph)}
+    constants, taken = {}, {*names_in(graph)}
     names: set[str] = set()
     for node in all_nodes(graph):
         if node.op in (python.GLOBAL, python.SET_GLOBAL, python.DEL_GLOBAL):
@@ -204,15 +193,9 @@ def _print(survey: Survey, code: Code) -> tuple[Listing, dict[str, object], set[
     spelled = set(re.findall(r"\w+", listing.text))
     bound = {
         **{name: namespace[name] for name in names & namespace.keys()},
-        **{name: it for name, it in bindings.bound.items() if _is_global(name, namespace)},
         **{name: constants[name] for name in spelled & constants.keys()},
     }
-    return listing, dict(sorted(bound.items())), bindings.live & names
-
-
-def _is_global(name: str, namespace: dict[str, Any]) -> bool:
-    """Whether a name has to be saved, unlike a builtin."""
-    return name in namespace or name not in vars(builtins)
+    return listing, dict(sorted(bound.items())), Bindings(graph, namespace).assigned & names
 
 
 @remakes("code")

@@ -20,7 +20,7 @@ from recursive.core.gradients.memory import Memory
 from recursive.core.gradients.prologue import Prologue, candidates_for, find_picked_parameters
 from recursive.core.gradients.pruning import prune
 from recursive.core.gradients.shadows import Shadows
-from recursive.core.gradients.simplify import find_prologue, simplify
+from recursive.core.gradients.simplify import simplify
 from recursive.core.gradients.spelling import NUMPY
 from recursive.core.gradients.structure import remove_jumps
 from recursive.core.gradients.tapes import Tapes
@@ -28,6 +28,7 @@ from recursive.core.gradients.unions import split_unions
 from recursive.core.gradients.writer import Term, Writer, apply, call
 from recursive.core.ir import Graph, Node, Span, Value
 from recursive.core.ops import python
+from recursive.core.passes import queries
 from recursive.core.passes.dead_code import remove_dead_code
 
 
@@ -45,7 +46,7 @@ class NormalForm:
 
     def __init__(self, capture: Capture, graph: Graph, can_resume: bool) -> None:
         self.capture, self.graph = capture, graph
-        self.prologue = Prologue(graph, find_prologue(graph))
+        self.prologue = Prologue(graph, set(queries.prologue(graph)))
         self.picked_parameters = find_picked_parameters(graph, capture)
         simplify(graph, self.prologue.nodes, can_resume)
         self.prologue.tie_parameters(capture)

@@ -37,17 +37,6 @@ def simplify(graph: Graph, prologue: set[Node], can_resume: bool) -> None:
     remove_dead_code(graph)
 
 
-def find_prologue(graph: Graph) -> set[Node]:
-    """The nodes that decide whether a typed graph applies."""
-    nodes, (miss,) = graph.body.nodes, graph.body.nodes[0].results
-    last = max(
-        position
-        for position, node in enumerate(nodes)
-        if node.op in (checks.GUARD, objects.UNBOX) and node.inputs[-1] is miss
-    )
-    return set(nodes[: last + 1])
-
-
 def _drop_checkpoints(block: Block) -> None:
     kept = []
     for node in block.nodes:

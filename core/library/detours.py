@@ -30,7 +30,15 @@ from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import is_plain_tuple
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import NONE, Known, Symbol, class_of, is_built, tuple_of
+from recursive.core.specialise.symbols import (
+    NONE,
+    Known,
+    Symbol,
+    class_of,
+    is_built,
+    scalar_type,
+    tuple_of,
+)
 
 _NAMES = {
     "numpy": """
@@ -147,9 +155,16 @@ def detour(
 ) -> Symbol:
     boxed = [*map(Boxer(cx.ir, cx.heap).box, (*args, *kwargs.values()))]
     attrs = {"function": function, "keywords": tuple(kwargs), "_blocker": cx.blocker(reason)}
+    attrs["_runs_python"] = not _is_brief(function, [*args, *kwargs.values()], examples[0])
     result = cx.ir.emit(routines.DETOUR, boxed, DYNAMIC, **attrs)
     cx.checkpoint(Entry.INSIDE, result)
     return _expect(cx, result, examples, function.__name__ in _RAGGED.split())
+
+
+def _is_brief(function: object, args: Sequence[Symbol], result: object) -> bool:
+    """Whether it is C code on a few numbers, which runs no bytecode and keeps the GIL."""
+    is_in_c = isinstance(function, np.ufunc | types.BuiltinFunctionType)
+    return is_in_c and np.isscalar(result) and all(map(scalar_type, args))
 
 
 def _expect(cx: Context, pointer: Value, examples: Sequence[Any], is_ragged: bool) -> Symbol:

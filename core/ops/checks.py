@@ -22,10 +22,14 @@ CHECKPOINT = Op("checkpoint", Effect.READS | Effect.CAPTURES)
 """`checkpoint[_resume](*live)`. Its exit returns `_resume(error, *boxed live values)`.
 
 `error` is None, or what a signal handler raised in `poll`. The inputs are read when the exit is
-taken, so they live as long as the result is in use.
+taken, so they live as long as the result is in use. `_write_back`, if there is one, has the
+assignments that are pending.
 """
 MISS = Op("miss")
-"""The checkpoint of the entry guards. Its exit passes the call on to the next plan."""
+"""The checkpoint of the entry guards. Its exit passes the call on to the next plan.
+
+`_defers_writes` says whether the graph ever has an assignment pending.
+"""
 
 GUARD = Op("guard", Effect.CHECKS)
 """`guard(condition, checkpoint)` exits unless `condition` holds."""

@@ -50,6 +50,8 @@ def plan_memory(graph: Graph) -> MemoryPlan:
     nodes = [node for node in graph.body.walk() if not _is_in_strips(node)]
     boxed = {queries.before_widening(node.inputs[0]) for node in nodes if node.op is objects.BOX}
     owned = {viewed_array(v) for node in nodes if _needs_owners(node) for v in node.inputs}
+    paused = (it.node for it in map(queries.safepoint_of, nodes) if it and it.node)
+    owned.update(viewed_array(v) for node in paused for v in queries.written_back(node))
     sizes = {
         result: queries.byte_count(queries.array_type(result))
         for node in nodes

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from recursive.annotations.types import Array, Scalar, Type, Union
-from recursive.core.ir import Block, Effect, Node, Op, Value
+from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
 from recursive.core.ops import arrays, checks, control, objects
 from recursive.core.ops.checks import CheckpointType
 from recursive.core.ops.elementwise import Elementwise
@@ -118,3 +118,28 @@ def substitute(node: Node, replacements: Mapping[Value, Value]) -> None:
 def enclosing_loops(node: Node) -> list[Node]:
     """Innermost first."""
     return [owner for owner in node.ancestors() if owner.op is control.LOOP]
+
+
+def prologue(graph: Graph) -> list[Node]:
+    """The nodes that decide whether a typed graph applies."""
+    nodes = graph.body.nodes
+    misses = {value for node in nodes if node.op is checks.MISS for value in node.results}
+    tests = (checks.GUARD, objects.UNBOX)
+    ends = (i + 1 for i, node in enumerate(nodes) if node.op in tests and node.inputs[-1] in misses)
+    return nodes[: max(ends, default=0)]
+
+
+def safepoint_of(node: Node) -> Value | None:
+    """If Python code may run at `node`, the checkpoint to go on from should it change anything."""
+    if node.op is checks.POLL:
+        return node.inputs[0]
+    if not (node.attrs.get("_runs_python") and node.parent):
+        return None
+    after = (it for it in node.parent.nodes if it.op is checks.CHECKPOINT)
+    return next((it.result for it in after if node.result in it.inputs), None)
+
+
+def written_back(checkpoint: Node) -> list[Value]:
+    """The live values that its pending assignments need."""
+    write_back = checkpoint.attrs.get("_write_back")
+    return checkpoint.inputs[: write_back.count] if write_back else []

@@ -9,14 +9,14 @@ from __future__ import annotations
 import abc
 import operator
 import types
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 from recursive.annotations.types import DYNAMIC, Dynamic, Instance
 from recursive.core.ir import Value
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
+from recursive.core.recipes import Step, pack
 from recursive.core.specialise.builder import Builder
 from recursive.core.specialise.heap import CONTENTS, Heap, Item
 from recursive.core.specialise.outcomes import Unsupported
@@ -42,7 +42,7 @@ class _Materialiser(abc.ABC, Generic[Boxed]):
     def _call(self, function: Callable[..., Any], *arguments: Boxed) -> Boxed: ...
 
     def _set_attribute(self, target: Boxed, name: str, value: Boxed) -> None:
-        self._call(_set_attribute, target, self._constant(name), value)
+        self._call(object.__setattr__, target, self._constant(name), value)
 
     def box(self, symbol: Symbol) -> Boxed:
         if symbol not in self._done:
@@ -90,10 +90,6 @@ class _Materialiser(abc.ABC, Generic[Boxed]):
                 self._set_attribute(target, field, self.box(value))
 
 
-def _set_attribute(target: object, name: str, value: object) -> None:
-    object.__setattr__(target, name, value)
-
-
 def _new_cell(value: object) -> types.CellType:
     return types.CellType() if value is UNBOUND else types.CellType(value)
 
@@ -129,15 +125,6 @@ class Boxer(_Materialiser[Value]):
         self._ir.node(objects.STORE_ATTRIBUTE, [target, value], name=name)
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
-    """One object of a recipe: a call, or with no function a constant or a live value."""
-
-    function: Callable[..., Any] | None = None
-    arguments: tuple[Step, ...] = ()
-    constant: object = None
-
-
 class Recipe(_Materialiser[Step]):
     """Records how to make the objects from the boxed values of `inputs`."""
 
@@ -154,17 +141,15 @@ class Recipe(_Materialiser[Step]):
         return self.steps[-1]
 
     def _call(self, function: Callable[..., Any], *arguments: Step) -> Step:
+        if isinstance(function, Items):  # spelled with builtins, which native code can call at once
+            items = self._call(pack, *arguments)
+            if function.cls is list:
+                return self._call(list, items)
+            if function.cls is tuple:
+                return items
+            return self._call(tuple.__new__, self._constant(function.cls), items)
         self.steps.append(Step(function, arguments))
         return self.steps[-1]
-
-
-def follow(steps: Sequence[Step], given: Iterator[tuple[Step, object]]) -> dict[Step, Any]:
-    """Make each object of a recipe."""
-    made: dict[Step, Any] = dict(given)
-    for step in steps:
-        arguments = [made[argument] for argument in step.arguments]
-        made[step] = step.function(*arguments) if step.function else step.constant
-    return made
 
 
 def local_records(symbol: Symbol) -> Iterator[Record]:

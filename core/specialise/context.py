@@ -123,8 +123,9 @@ class Context:
         elif not self.is_atomic:
             recipe = Recipe(self.heap)
             resume = Resume(self.frames, entry, recipe, result)
+            attrs = {"_resume": resume, "_write_back": resume.write_back}
             self.ir.checkpoint = self.ir.emit(
-                checks.CHECKPOINT, list(recipe.inputs), checks.CheckpointType(), _resume=resume
+                checks.CHECKPOINT, list(recipe.inputs), checks.CheckpointType(), **attrs
             )
 
     def run(self, block: Block, arguments: Symbols = ()) -> Symbols:

@@ -11,9 +11,11 @@ from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ir.liveness import Entry, ResumePoint
-from recursive.core.specialise.boxing import Recipe, Step, follow
+from recursive.core.recipes import Step, follow
+from recursive.core.specialise.boxing import Recipe
 from recursive.core.specialise.flow import Label
 from recursive.core.specialise.symbols import Symbol
+from recursive.core.specialise.write_back import WriteBack
 
 
 @dataclass
@@ -55,6 +57,8 @@ class Resume:
         self, frames: Sequence[Frame], entry: Entry, recipe: Recipe, result: Value | None
     ) -> None:
         recipe.write_back()  # first, since an iterator over a dict notes its size
+        stores = recipe.steps and WriteBack([*recipe.inputs.values()], recipe.steps)
+        self.write_back = stores or None
         self._frames = [
             _save(frame, entry if frame is frames[-1] else Entry.INSIDE, recipe)
             for frame in reversed(frames)
@@ -64,7 +68,17 @@ class Resume:
 
     @takes_over
     def __call__(self, error: BaseException | None, *live: object) -> Any:
-        made = follow(self._steps, zip(self._inputs, live, strict=True))
+        return self.after_write_back(error, None, *live)
+
+    @takes_over
+    def after_write_back(
+        self, error: BaseException | None, written: Sequence[object] | None, *live: object
+    ) -> Any:
+        """`written` has the objects that native code has made for `write_back`."""
+        known = dict(zip(self._inputs, live, strict=True))
+        if self.write_back and written is not None:
+            known.update(zip(self.write_back.steps, written, strict=True))
+        made = follow(self._steps, known)
         given = made[self._result] if self._result else None
         pending: Callable[[], Any] = functools.partial(_raise_or_give, error, given)
         for frame in self._frames:

@@ -1,8 +1,8 @@
 """Keeps the contents of objects in SSA values.
 
-No Python code runs inside a plan, so an object with a fixed path from the arguments is read once,
-in the prologue, and written once, on the way out. An object that is picked at run time is read and
-written where the code says. A field that is written and reached both ways stays in memory.
+An object with a fixed path from the arguments is read once, in the prologue, and written on the way
+out and at safepoints. An object that is picked at run time is read and written where the code says.
+A field that is written and reached both ways stays in memory.
 """
 
 from __future__ import annotations
@@ -215,6 +215,8 @@ class Heap:
 
     def finish(self) -> None:
         """Guard that objects which were taken to be different really are."""
+        assert self._ir.miss.node
+        self._ir.miss.node.attrs["_defers_writes"] = bool(self._written)
         users: dict[tuple[type, Field], dict[Record, None]] = {}
         for record, field in [*self._initial, *self._written, *self._methods]:
             users.setdefault((record.cls, field), {})[record] = None

@@ -66,8 +66,9 @@ def _float_errors_pass(frame: Frame, node: Node) -> Held:
 
 @RULES.of(checks.ASSUMPTIONS_HOLD)
 def _assumptions_hold(frame: Frame, node: Node) -> Held:
-    frame.assumptions = frame.rt.object(assumptions.table_of(node.attrs["_assumptions"]))
-    return _checked(frame, assumptions.hold(frame.rt, frame.assumptions))
+    table = frame.rt.object(assumptions.table_of(node.attrs["_assumptions"]))
+    frame.safepoints.assumptions = table
+    return _checked(frame, assumptions.hold(frame.rt, table))
 
 
 def _checked(frame: Frame, answer: Reg) -> Reg:

@@ -20,6 +20,7 @@ from recursive.core.ir import Graph, Node, Value
 from recursive.core.native import abi, ndarrays
 from recursive.core.native.emit import I32, I64, POINTER, U8, Index, Pointer, Reg, Variable
 from recursive.core.native.plan import arena, boxing, spares, tasks
+from recursive.core.native.plan.safepoints import Safepoints
 from recursive.core.native.plan.spares import Spares
 from recursive.core.native.runtime import Runtime, choose, clear, helper, is_null, keep, put
 from recursive.core.native.scope import Body, Table
@@ -62,11 +63,10 @@ class Frame(Body):
         self.code.builder.position_at_end(self._start)
 
         calls = [n for n in graph.body.walk() if n.op is checks.CHECKPOINT]
-        self._exit_arguments = self.code.stack(I64, max([len(n.inputs) for n in calls] or [0]) + 2)
+        self._exit_arguments = self.code.stack(I64, max([len(n.inputs) for n in calls] or [0]) + 3)
         self.error_slot = self.new_slot()
         """Holds what a signal handler raised."""
-        self.assumptions: Pointer | None = None
-        """The table that the prologue has checked."""
+        self.safepoints = Safepoints(self, graph)
         self._arena_slot = self.new_slot()
         self._spares: Spares | None = None
         self._exits: dict[Value, ir.Block] = {}
@@ -260,14 +260,19 @@ class Frame(Body):
         copies: dict[Value, ArrayValue] = {}
         live = {value: self._off_stack(value, copies) for value in dict.fromkeys(checkpoint.inputs)}
         boxes: dict[Value, Pointer] = {}
-        for position, value in enumerate(checkpoint.inputs, start=2):
+        resume, first = checkpoint.attrs["_resume"], 3 if checkpoint.attrs.get("_write_back") else 2
+        for position, value in enumerate(checkpoint.inputs, start=first):
             if value in boxes:
                 self.rt.retain(boxes[value])
             else:
                 boxes[value] = boxing.box(self.rt, value.type, live[value])
             (self._exit_arguments + position).store_pointer(boxes[value])
-        resume = self.rt.object(checkpoint.attrs["_resume"])
-        self._resuming.jump([resume, self.code.index(len(checkpoint.inputs) + 2)])
+        if checkpoint.attrs.get("_write_back"):  # here, as Python code could let others in first
+            written = self.safepoints.write_back(checkpoint, self._exit_arguments + first)
+            (self._exit_arguments + 2).store_pointer(self.rt.retain(written))
+            resume = resume.after_write_back
+        count = self.code.index(first + len(checkpoint.inputs))
+        self._resuming.jump([self.rt.object(resume), count])
 
     def _off_stack(self, value: Value, copies: dict[Value, ArrayValue]) -> Held:
         """`value`, with its memory on the heap. Views of one array stay views of one copy."""

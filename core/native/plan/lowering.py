@@ -20,7 +20,7 @@ from recursive.core.native.plan import (
 from recursive.core.native.plan.frame import POLL_INTERVAL, Frame
 from recursive.core.native.plan.rows import Row, RowTable, new_table, read_row
 from recursive.core.native.values import ArrayValue, Held, Junction
-from recursive.core.ops import arrays, checks, control, objects
+from recursive.core.ops import arrays, checks, control, objects, routines
 from recursive.core.passes import queries
 
 _RULES: dict[Op, Callable[[Frame, Node], Held | list[Held]]] = {
@@ -60,9 +60,14 @@ class Lowering(Walk[Frame]):
             ):
                 shape = jobs.JOBS[node.op](frame, node).shape
                 frame.define(node.result, frame.allocate_zeros(node.result, shape))
+            case routines.DETOUR if checkpoint := queries.safepoint_of(node):
+                with frame.safepoints.around(checkpoint):
+                    super()._node(node)
+                    frame.safepoints.check(checkpoint)
             case _:
                 super()._node(node)
         if not self.code.builder.block.is_terminated:
+            frame.safepoints.after(node)
             frame.release_temporaries()
             frame.release(() if node.op is control.LOOP else frame.memory.last_uses.get(node, ()))
 
@@ -119,10 +124,12 @@ class Lowering(Walk[Frame]):
         frame.charge(sum(map(_work, loops[0].walk())) if loops else 0)
         with self.code.when(frame.countdown.get() < 0, likely=False):
             frame.countdown.set(self.code.index(POLL_INTERVAL))
-            frame.exit_if(check_rules.pause(frame.rt, frame.error_slot), node.inputs[0])
-            for block in node.blocks:
-                for recheck in block.nodes[:-1]:
-                    self._node(recheck)
+            with frame.safepoints.around(checkpoint := node.inputs[0]):
+                frame.exit_if(check_rules.pause(frame.rt, frame.error_slot), checkpoint)
+                frame.safepoints.check(checkpoint)
+                for block in node.blocks:
+                    for recheck in block.nodes[:-1]:
+                        self._node(recheck)
 
 
 def _work(node: Node) -> int:

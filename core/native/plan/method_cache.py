@@ -15,7 +15,7 @@ from llvmlite import ir
 
 from recursive.core.native import abi
 from recursive.core.native.emit import I64, POINTER, Pointer, Reg, llvm_type
-from recursive.core.native.plan.object_rules import are_interchangeable
+from recursive.core.native.plan.comparisons import are_interchangeable
 from recursive.core.native.runtime import Linked, Runtime, Unit, is_null, tuple_item
 
 _OWN = object()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
-from types import BuiltinMethodType, MethodType
+from types import MethodType
 
 from recursive.annotations.types import Instance, Singleton, Union
 from recursive.core.ir import Node
 from recursive.core.native import abi, values
-from recursive.core.native.emit import BOOL, I32, I64, U64, Pointer, Reg
+from recursive.core.native.emit import BOOL, I64, U64, Pointer, Reg
 from recursive.core.native.plan import boxing, fields
+from recursive.core.native.plan.comparisons import are_equal
 from recursive.core.native.plan.frame import Frame, Rules
 from recursive.core.native.runtime import (
     Runtime,
@@ -165,35 +166,7 @@ def _same(frame: Frame, node: Node) -> Held:
 
 @RULES.of(objects.EQUAL)
 def _equal(frame: Frame, node: Node) -> Held:
-    return _are_equal(frame.rt, *map(frame.pointer, node.inputs))
-
-
-@helper(BOOL)
-def _are_equal(rt: Runtime, a: Pointer, b: Pointer) -> Reg:
-    code = rt.code
-    classes = pointer_at(a, abi.Object.TYPE), pointer_at(b, abi.Object.TYPE)
-    with code.when(same(a, b) | ~same(*classes)):
-        rt.give(same(a, b))
-    answer = rt.number("PyObject_RichCompareBool", a, b, code.constant(abi.COMPARE_EQUAL, I32))
-    with code.when(answer < 0, likely=False):
-        rt.run("PyErr_Clear")
-    return answer > 0
-
-
-@helper(BOOL)
-def are_interchangeable(rt: Runtime, a: Pointer, b: Pointer) -> Reg:
-    """Whether two reads gave one object, or equal ones of a class that each read makes anew."""
-    code = rt.code
-    with code.when(same(a, b)):
-        rt.give(values.flag(code, True))
-    with code.when(rt.has_class(a, MethodType) & rt.has_class(b, MethodType)):
-        functions, owners = ([pointer_at(it, field) for it in (a, b)] for field in abi.Method)
-        rt.give(same(*functions) & same(*owners))
-    with code.when(
-        rt.has_class(a, int) | rt.has_class(a, str) | rt.has_class(a, BuiltinMethodType)
-    ):
-        rt.give(_are_equal(rt, a, b))
-    return values.flag(code, False)
+    return are_equal(frame.rt, *map(frame.pointer, node.inputs))
 
 
 @RULES.of(objects.CALL_BUILTIN)

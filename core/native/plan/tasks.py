@@ -25,7 +25,7 @@ def parallel_for(
     scratch_bytes: Index = 0,
     cost: Index,
 ) -> None:
-    """A large loop releases the GIL."""
+    """A large loop releases the GIL, unless other threads could miss a pending assignment."""
     rt, code = frame.rt, frame.code
     passed: list[Reg | Pointer] = []
     carried: dict[object, Reg | Pointer] = {}
@@ -61,13 +61,16 @@ def parallel_for(
 
     rt.unit.imports[pool.RUN] = pool.address_of_run()
     is_large, thread = code.index(cost) >= work.WORTH_THREADS, Variable(code.null())
-    with code.when(is_large):
-        thread.set(rt.call("PyEval_SaveThread"))
+    if releases := not frame.safepoints.defers_writes:
+        with code.when(is_large):
+            frame.safepoints.note_loads()
+            thread.set(rt.call("PyEval_SaveThread"))
     entry = Pointer(code, code.builder.bitcast(task, POINTER))
     sizes = code.index(count), code.index(scratch_bytes), is_large.cast(I64)
     status = rt.number(pool.RUN, entry, context, *sizes, dtype=I32)
-    with code.when(is_large):
-        rt.run("PyEval_RestoreThread", thread.get())
+    if releases:
+        with code.when(is_large):
+            rt.run("PyEval_RestoreThread", thread.get())
     with code.when(status < 0, likely=False):
         rt.call("PyErr_NoMemory")
     frame.fail_if(status < 0)

@@ -1,0 +1,69 @@
+"""Straight-line calls that make or read Python objects, for Python or native code to follow."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One object of a recipe: a call, or with no function a constant or an input."""
+
+    function: Callable[..., Any] | None = None
+    arguments: tuple[Step, ...] = ()
+    constant: object = None
+
+
+def pack(*items: object) -> tuple[object, ...]:
+    return items
+
+
+def follow(steps: Iterable[Step], given: Mapping[Step, object]) -> dict[Step, Any]:
+    """Make each object that is not given."""
+    made: dict[Step, Any] = dict(given)
+    for step in steps:
+        if step not in made:
+            arguments = [made[argument] for argument in step.arguments]
+            made[step] = step.function(*arguments) if step.function else step.constant
+    return made
+
+
+class Flat(NamedTuple):
+    """A recipe that can be followed with no bytecode, and so with no signal handler in between.
+
+    A list starts with the constants and then the inputs. Each call adds an item to it.
+    """
+
+    constants: tuple[object, ...]
+    calls: tuple[tuple[Callable[..., Any] | None, Callable[..., Any]], ...]
+    """A function, or None for `pack`, and what picks its arguments from the list."""
+
+
+def flatten(inputs: Sequence[Step], outputs: Sequence[Step]) -> Flat:
+    """Its last call packs the outputs. The others come in the order in which they are needed."""
+    given, needed = set(inputs), dict[Step, None]()
+
+    def need(step: Step) -> None:
+        if step not in needed and step not in given:
+            for argument in step.arguments:
+                need(argument)
+            needed[step] = None
+
+    need(Step(pack, tuple(outputs)))
+    constants = [step for step in needed if not step.function]
+    calls = [step for step in needed if step.function]
+    positions = {step: i for i, step in enumerate([*constants, *inputs, *calls])}
+
+    def picker(arguments: Sequence[Step]) -> Callable[..., Any]:
+        indices = [positions[argument] for argument in arguments]
+        if len(indices) > 1:
+            return operator.itemgetter(*indices)
+        return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
+
+    return Flat(
+        tuple(step.constant for step in constants),
+        tuple((None if it.function is pack else it.function, picker(it.arguments)) for it in calls),
+    )

@@ -61,9 +61,9 @@ class Bindings:
         return value
 
     def read(self, name: str) -> object:
-        if (value := self.peek(name)) is python.UNBOUND:
+        if name not in self.scope_of(name):
             raise _undefined(name)
-        return value
+        return self.peek(name)
 
     def delete(self, name: str) -> None:
         if name not in self.namespace:

@@ -135,8 +135,8 @@ class Emitter(Writer):
 
     def express_global(self, node: Node) -> ast.expr:
         bindings, name = self.function.bindings, node.attrs["name"]
-        if bindings.is_fixed and (value := bindings.peek(name)) is not python.UNBOUND:
-            return self.reference(value)
+        if bindings.is_fixed and name in bindings.scope_of(name):
+            return self.reference(bindings.read(name))
         return self.look_up(name)
 
     def look_up(self, name: str) -> ast.expr:

@@ -24,8 +24,8 @@ def read_global(cx: Context, name: str) -> Symbol:
     """`MISSING` for a name that only the module's own code will assign."""
     bindings = cx.frame.function.bindings
     namespace, scope, value = bindings.namespace, bindings.scope_of(name), bindings.peek(name)
-    is_assigned = name in bindings.assigned and (scope is namespace or value is UNBOUND)
-    if value is UNBOUND and not is_assigned:
+    is_assigned = name in bindings.assigned and (scope is namespace or name not in scope)
+    if name not in scope and not is_assigned:
         raise Unsupported(f"`{name}` is not defined yet")
     if bindings.is_fixed:
         return cx.loader.adopt_constant(value, (id(scope), Item(name)))

@@ -85,7 +85,8 @@ def _check_bound(cx: Context, node: Node, value: Symbol) -> None:
 
 @_handles(python.GLOBAL)
 def _global(cx: Context, node: Node) -> Symbol:
-    return _present(cx, names.read_global(cx, node.attrs["name"]))
+    value = names.read_global(cx, node.attrs["name"])
+    return value if cx.frame.function.bindings.is_fixed else _present(cx, value)
 
 
 @_handles(python.PRECONDITION)

@@ -1,4 +1,4 @@
-"""Python code that runs in the middle of a plan sees its assignments, and the plan sees Python's."""
+"""Python that runs in the middle of a plan sees its assignments, and the plan sees Python's."""
 
 import signal
 import threading

@@ -29,7 +29,6 @@ class Mentions:
     globals: set[str] = field(default_factory=set)
     passed: set[str] = field(default_factory=set)
     """The globals and free variables that may be called: not just `a.b` or `isinstance(x, a)`."""
-    imports: set[str] = field(default_factory=set)
     changed: set[str] = field(default_factory=set)
     """The attributes that it may rebind, or whose items it may."""
     is_reflective: bool = False
@@ -65,8 +64,6 @@ def _read_instructions(code: CodeType, found: Mentions) -> None:
             is_in_test |= name in _CLASS_TESTS
         elif operation in _CALLS:
             is_in_test = False
-        elif operation == "IMPORT_NAME":
-            found.imports.add(code.co_names[argument])
         elif operation in ("STORE_ATTR", "DELETE_ATTR"):
             found.changed.add(code.co_names[argument])
         changes_items |= operation in _ITEM_CHANGES

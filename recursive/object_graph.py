@@ -92,13 +92,15 @@ class ObjectGraph:
         self.left_out: dict[int, Any] = {id(it): it for it in global_generators()}
         self._source = record.session if (record := RECORDS.get(id(root))) else None
         self._outside: list[Any] = []
+        self._open_cells: set[int] = set()
+        """The captured variables that code outside the model has too."""
         self._unexplored: deque[Node] = deque()
         self.nodes: dict[int, Node] = {}
         self.root = self._explore(root, place)
         self._boundary = None if Share.ROOT in share else self.root
-        state = [node.original for node in self.nodes.values() if node.is_state]
-        functions = [it for it in state if type(it) is types.FunctionType]
-        self.code: set[Any] = {*map(type, state), *functions}
+        held = [node.original for node in self.nodes.values()]
+        functions = [it for it in held if type(it) is types.FunctionType]
+        self.code: set[Any] = {*map(type, held), *functions}
         self.surroundings = self._search_surroundings({*code, *self.code})
         self.shared = self._reached_from_outside() if Share.SURROUNDINGS in share else []
         """What would have been in the graph, had the code no other way to it."""
@@ -135,6 +137,9 @@ class ObjectGraph:
             self._leave_out_lent(binders)
             for node in binders:
                 self._take_apart(node, is_state=True)
+        stored = (it.original for it in borrowers if type(it.original) is types.FunctionType)
+        cells = [cell for fn in stored for cell in fn.__closure__ or ()]
+        self._open_cells = set(map(id, held_elsewhere(cells)))
         self._unexplored.extend(borrowers)
         while self._unexplored:
             self._take_apart(self._unexplored.popleft(), is_state=False)
@@ -227,15 +232,17 @@ class ObjectGraph:
         return surroundings
 
     def _callers_closures(self, classes: list[type]) -> Iterator[types.FunctionType]:
-        """The stored functions that no method has made, and that are not about their holder."""
+        """The stored functions that no method has made, and that do not merely wire up modules."""
         own: set[int] | None = None
         for node in self.nodes.values():
             if node.is_state and type(fn := node.original) is types.FunctionType:
                 own = own or {id(code) for cls in classes for code in code_in(cls)}
-                if id(fn.__code__) not in own and not self._captures_holder(node):
+                if id(fn.__code__) not in own and not self._is_wiring(node):
                     yield fn
 
-    def _captures_holder(self, closure: Node) -> bool:
+    def _is_wiring(self, closure: Node) -> bool:
+        """Whether it captures its holder, or submodules in variables that are its alone."""
+
         def is_link(node: Node) -> bool:
             return callable(node.original) and not is_module_class(type(node.original))
 
@@ -244,7 +251,9 @@ class ObjectGraph:
             return self._held_by(node) if is_wrapping or is_link(node) else iter(())
 
         modules = (n for n in reachable([closure], behind) if is_module_class(type(n.original)))
-        places = {node.place for node in modules}
+        places = {node.place for node in modules if node.is_state}
+        if places and self._open_cells.isdisjoint(map(id, closure.parts)):
+            return True
         place: Place | None = closure.place
         while places and place and place not in places:
             place = place.parent

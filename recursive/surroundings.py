@@ -15,15 +15,15 @@ import dataclasses
 import enum
 import gc
 import logging
-import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from recursive.anatomy import OPAQUE, anatomy_of
 from recursive.core.base.boundary import CACHE_WRAPPER, is_generated, is_library
+from recursive.core.base.hierarchy import imported_by
 from recursive.core.base.objects import CONSTRUCTORS
 from recursive.core.introspection import cells_of, is_dunder, per_class
 from recursive.mentions import Mentions, mentions_of
@@ -139,7 +139,7 @@ class Surroundings:
         for name in list(namespace) if reads_any else found.globals & namespace.keys():
             if not is_dunder(name):
                 self._follow(name, namespace[name], found)
-        self._pending += _imported(found.imports, namespace)
+        self._pending += imported_by(fn)
         self._note(found)
 
     def _follow(self, name: str, value: Any, user: Mentions) -> None:
@@ -191,13 +191,6 @@ def _may_construct_own_class(method: object) -> bool:
         return False
     names = mentions_of(method.__code__).names
     return not names.isdisjoint(("type", "__class__")) and "__name__" not in names
-
-
-def _imported(names: Iterable[str], namespace: dict[str, Any]) -> Iterator[object]:
-    package = namespace.get("__package__")
-    for name in names:
-        meant = (name, name.partition(".")[0], f"{package}.{name}".rstrip("."))
-        yield from map(sys.modules.get, meant)
 
 
 def _is_internal(cls: type) -> bool:

@@ -109,7 +109,7 @@ class Hierarchy:
         names = mentioned_names(fn)
         self._surveyed[fn] = fn.__code__
         found = list(_members(fn.__globals__, names_used(fn, "LOAD_GLOBAL")).values())
-        found += _imported_by(fn)
+        found += imported_by(fn)
         opened: set[ModuleType] = set()
         for module in found:  # which grows, since a package leads on to its modules
             if type(module) is ModuleType and module not in opened and not is_library(module):
@@ -144,7 +144,7 @@ def _include(classes: set[type], cls: type, hook: Hook) -> None:
         classes.update(mixins.VIEWS)
 
 
-def _imported_by(fn: FunctionType) -> Iterator[object]:
+def imported_by(fn: FunctionType) -> Iterator[object]:
     """The modules, already loaded, that the function's own `import` statements may mean."""
     package = fn.__globals__.get("__package__")
     for name in names_used(fn, "IMPORT_NAME"):

@@ -271,6 +271,35 @@ def test_a_closure_over_its_holder_is_bound_to_the_copy():
     assert (fast.seen, model.seen) == ([1], [])
 
 
+def test_a_closure_from_a_finished_builder_is_bound_to_the_copy():
+    def build():
+        part = Preset()
+        made = Reporting(lambda x: part.use(x))
+        made.part = part
+        return made
+
+    fast = script(model := build())
+    fast(1)
+    assert (fast.part.uses, model.part.uses) == (1, 0)
+
+
+def test_a_submodule_in_the_callers_variable_is_shared():
+    part = Preset()
+    model = Reporting(lambda x: part.use(x))
+    model.part = part
+    fast = script(model)
+    fast(1)
+    assert fast.part.uses == part.uses == 1
+
+
+def test_a_helper_that_the_models_closure_captures_is_searched():
+    class Model(Holder):
+        def __init__(self, held, find):
+            self.held, self.forward = held, lambda: self.held is find()
+
+    assert script(Model(FAST, helper), optimize=False)()
+
+
 class Linear(recursive.Module):
     def __init__(self):
         super().__init__()

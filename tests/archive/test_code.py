@@ -300,10 +300,10 @@ def test_cells_and_live_globals_stay_shared():
     assert module.read() == 7
 
 
-def test_a_global_is_saved_as_it_was_bound(monkeypatch):
+def test_a_global_is_saved_as_it_is_now(monkeypatch):
     scaled = script(lambda x: x * SCALE)
     monkeypatch.setattr(sys.modules[__name__], "SCALE", 100)
-    assert loaded(saved(scaled))(3) == scaled(3) == 6
+    assert loaded(saved(scaled))(3) == scaled(3) == 300
 
 
 class Typed:

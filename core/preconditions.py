@@ -20,7 +20,7 @@ from recursive.core.ops.python import UNBOUND
 
 
 class Slot(NamedTuple):
-    """An item of a dict, or else an attribute of a function or a cell."""
+    """An item of a dict, or else an attribute of a function, a cell or an instance."""
 
     owner: Any
     key: Any
@@ -51,7 +51,7 @@ class Query(NamedTuple):
 
 
 class Method(NamedTuple):
-    """One that no attribute of an instance may hide."""
+    """One that no attribute of an instance may hide, or a name that `__getattr__` serves."""
 
     name: str
     message: str

@@ -45,7 +45,7 @@ def _has_method(cx: Context, instance: Symbol, name: str) -> bool:
     member = attributes.class_member(class_of(instance), name)
     if type(member) is FunctionType:
         return attributes.has_method(cx, instance, name, member)
-    attributes.get_attribute(cx, instance, name)  # which guards what it finds
+    attributes.read_field(cx, instance, name)  # which guards what it finds
     if isinstance(instance, Record):
         return not (instance.pointer and is_hidden(instance.example, name))
     return not any(is_hidden(example, name) for example in cx.loader.examples_of(instance))  # type: ignore[arg-type]

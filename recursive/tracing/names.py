@@ -41,6 +41,11 @@ class Names:
             message = self._recording.guards.message(f"what `{title}` is bound to", where)
             self._bindings[key] = Binding(slot, UNBOUND if value is ABSENT else value, message)
 
+    def fix_class(self, instance: object, name: str) -> None:
+        message = self._recording.guards.message(f"the class of `{name}`")
+        slot = Slot(instance, "__class__")
+        self._bindings.setdefault((id(instance), slot.key), Binding(slot, slot.read(), message))
+
     def fix_lookup(self, cls: type, name: str, where: str | None = None) -> None:
         """Take for granted that no class before the one that has this member gains one."""
         for base in cls.__mro__:

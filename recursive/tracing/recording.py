@@ -190,7 +190,7 @@ class Recording:
         node = self._fixed(op, spelled, attrs)
         if op in (python.SETATTR, python.SETITEM):
             return None
-        if result is None and not known.is_opaque:
+        if result is None and not known.is_opaque and op is python.CALL:
             node.add_result()
             return None
         made = self._wrap(result, node.add_result(), is_data)

@@ -26,7 +26,8 @@ from recursive.tracing.contents import Contents, Name
 from recursive.tracing.operands import Operands
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import is_holder
-from recursive.tracing.surroundings import Surroundings, is_driven
+from recursive.tracing.stand_ins import is_driven
+from recursive.tracing.surroundings import Surroundings
 from recursive.tracing.tracers import NUMBERS
 
 _FEW = 16

@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import builtins
 import contextlib
+import contextvars
 import enum
 import functools
 import gc
@@ -17,9 +18,9 @@ import importlib.util
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence
 from types import (
-    BuiltinMethodType,
     CodeType,
     FrameType,
     FunctionType,
@@ -31,7 +32,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.callables import ScriptCallable
 from recursive.core.base.boundary import (
     CACHE_WRAPPER,
     is_library,
@@ -41,13 +41,9 @@ from recursive.core.introspection import cells_of, is_dunder
 from recursive.core.ir import Span
 from recursive.core.preconditions import are_alike
 from recursive.markers import unmark
-from recursive.objects import ABSENT, SCALARS
-from recursive.slots import Handle
-from recursive.streams import global_generators
+from recursive.objects import ABSENT, SCALARS, is_module_class
 from recursive.tracing import contents
 from recursive.tracing.bytecode import summary_of
-from recursive.tracing.effects import GENERATORS
-from recursive.tracing.gradients import CompiledGradient
 from recursive.tracing.identity import stand_in_for_type
 from recursive.tracing.names import Names, functions_behind
 from recursive.tracing.operands import Operands
@@ -55,14 +51,21 @@ from recursive.tracing.output import QUEUE_METHODS, Output
 from recursive.tracing.places import is_ours
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import Variable, is_holder
+from recursive.tracing.stand_ins import (
+    STAND_INS,
+    ClassData,
+    Library,
+    is_driven,
+    is_intercepted,
+    plain,
+)
 from recursive.tracing.tracers import Intercepted, Tracer
-from recursive.views import View
 
 if TYPE_CHECKING:
     from recursive.tracing.state import State
 
-_INTERCEPTED = ("numpy", "random", "scipy")
 _READING_ENVIRONMENT = type(os.environ).__getitem__.__code__
+_REFLECTION = frozenset(("__dict__", "attrgetter", "import_module", "modules", "vars"))
 _GATEWAY = "<call from Python>"
 
 
@@ -77,6 +80,8 @@ class Surroundings:
         self._cells: dict[CodeType, list[Variable]] = {}
         self._is_users: dict[tuple[CodeType, int], bool] = {}
         self._mentioned: set[str] = set()
+        self._strings: set[str] = set()
+        """The names that code may look up past any descriptor, as in `vars(cls)["name"]`."""
         self._stored: set[str] = set()
         self._namespaces: list[Any] = []
         """Modules, classes and functions, of which any code may use any member that it mentions."""
@@ -135,12 +140,15 @@ class Surroundings:
 
     def _meet(self, code: CodeType, namespace: dict[str, Any]) -> None:
         summary, start = summary_of(code), self._recording.places.innermost()
-        is_users = not is_ours(namespace) and code.co_name != "<module>"
+        is_imported = code.co_name == "<module>" and code.co_filename == namespace.get("__file__")
+        is_users = not is_ours(namespace) and not is_imported
         if is_users:
             self.names.started[code] = str(start)
         for name, line in summary.stores.items():
             self._places[name] = Span(start.source, line, 0, line, 0)
-        strings = [it for it in code.co_consts if type(it) is str and "__dict__" in code.co_names]
+        is_reflective = not _REFLECTION.isdisjoint(code.co_names)
+        strings = [it for it in code.co_consts if type(it) is str] if is_reflective else []
+        self._strings.update(strings)
         new = [name for name in (*code.co_names, *strings) if name not in self._mentioned]
         self._mentioned.update(new)
         self._stored |= summary.stored_attributes
@@ -154,6 +162,9 @@ class Surroundings:
                     self._fix(variable, str(Span(start.source, line, 0, line, 0)))
         for variable in self._cells.get(code, ()) if is_users else ():
             self._fix(variable)
+        if is_users and not {"import_module", "modules"}.isdisjoint(code.co_names):
+            for name in (*strings, str(namespace.get("__name__"))):
+                self._import(name)
         for name in summary.imports if is_users else ():
             with contextlib.suppress(ImportError):
                 self._import(importlib.util.resolve_name(name, namespace.get("__package__")))
@@ -171,6 +182,7 @@ class Surroundings:
 
     def _patch_members(self, home: Any, names: Iterable[str]) -> None:
         is_class, members = issubclass(type(home), type), vars(home)
+        is_enum = issubclass(type(home), enum.EnumType)
         is_librarys = type(home) is ModuleType and is_library(home)
         for name in [name for name in names if not name.startswith("__")]:
             member = members.get(name, ABSENT)
@@ -181,10 +193,10 @@ class Surroundings:
             elif is_librarys:
                 if callable(member) or type(member) in SCALARS:  # and not `sys.stdout`
                     self.names.fix(home, name, member)
-            elif is_class and not issubclass(type(home), enum.EnumType):
+            elif is_class and not is_enum and name not in self._strings:
                 self._patch(home, name)
             else:
-                self._fix(self._patch(home, name, is_replaced=not is_class))
+                self._fix(self._patch(home, name, is_replaced=not is_enum))
 
     def _patch(
         self, home: Any, name: str, is_replaced: bool = True, is_global: bool = False
@@ -199,19 +211,20 @@ class Surroundings:
         if real is ABSENT:
             builtin = vars(builtins).get(name, ABSENT) if is_global else ABSENT
             stand_in = self._builtin(builtin) or ABSENT
-        elif is_replaced and issubclass(type(home), type):
-            stand_in = _ClassData(real, functools.partial(self._read_class_data, variable))
+        elif is_replaced and issubclass(type(home), type) and name not in self._strings:
+            stand_in = ClassData(real, functools.partial(self._read_class_data, variable))
         elif is_replaced:
             stand_in = self.stand_in(real, name)
         self._patches[variable] = real, stand_in
         variable.write(stand_in)
         return variable
 
-    def _read_class_data(self, variable: Variable, real: Any, cls: type) -> Any:
+    def _read_class_data(self, variable: Variable, real: Any, *classes: type) -> Any:
         if not self._recording.is_listening:
             return real
         self.names.fix(variable.home, variable.name, real)
-        self.names.fix_lookup(cls, variable.name)
+        for cls in classes:
+            self.names.fix_lookup(cls, variable.name)
         return self.stand_in(real, variable.name)
 
     def _builtin(self, fn: object) -> Any:
@@ -251,7 +264,7 @@ class Surroundings:
 
     def stand_in(self, value: Any, name: str = "constant") -> Any:
         """What the code gets in place of a value that is the same object on every call."""
-        if type(value) in SCALARS or value is ABSENT or issubclass(type(value), _OURS):
+        if type(value) in SCALARS or value is ABSENT or issubclass(type(value), STAND_INS):
             return value
         if (found := self._state.find(value)) is not None:
             return found
@@ -271,19 +284,22 @@ class Surroundings:
 
     def _make(self, value: Any, name: str) -> Any:
         cls, recording = type(value), self._recording
-        if issubclass(cls, ModuleType) and _is_intercepted(value):
-            return _Library(value, self)
+        if issubclass(cls, ModuleType) and is_intercepted(value):
+            return Library(value, self.member)
         if issubclass(cls, (ModuleType, type, argparse.Namespace)):
             if not issubclass(cls, type):
                 self._add_namespace(value)
             elif not is_library(value):
                 self.names.classes[id(value)] = value
+                self.stand_in(cls)
                 for home in (it for it in value.__mro__ if not is_library(it)):
                     self._add_namespace(home)
             return value
         if issubclass(cls, np.ndarray) or is_holder(cls) or is_driven(value):
             recording.snapshot.add(value, name)
             node = recording.speller.named(unmark(value), name)
+            if is_module_class(cls):
+                self.names.fix_class(value, name)
             if is_holder(cls):
                 return self._state.open_outside(value, node, name)
             tracer = recording.tracer(value, node, is_data=False)
@@ -292,9 +308,11 @@ class Surroundings:
             return contents.with_items(value, [self.stand_in(item, name) for item in value])
         if issubclass(cls, (Mapping, MutableSequence, set)):
             return self._container(value, name)
+        if issubclass(cls, (threading.local, contextvars.ContextVar)):
+            recording.refuse_effect(f"the reading of `{name}`, which differs between threads")
         if issubclass(cls, io.IOBase):
             self.output.lasting_streams.add(id(value))
-        if _is_intercepted(value):
+        if is_intercepted(value):
             return Intercepted(value, recording.call)
         return self._builtin(value) or self._callable(value, name)
 
@@ -329,6 +347,8 @@ class Surroundings:
                 value if fn is value.__func__ and owner is value.__self__ else MethodType(fn, owner)
             )
         if cls is functools.partial:
+            for key, argument in value.keywords.items():
+                self.names.fix(value.keywords, key, argument)
             keywords = {key: self.stand_in(it, key) for key, it in value.keywords.items()}
             return cls(self.stand_in(value.func), *self.stand_in(value.args, name), **keywords)
         if cls is CACHE_WRAPPER:
@@ -413,61 +433,6 @@ class Surroundings:
     def close(self) -> None:
         self._patches.clear()
         self._stand_ins.clear()
-
-
-class _Library:
-    """A module of NumPy or SciPy, or `random`."""
-
-    def __init__(self, module: ModuleType, surroundings: Surroundings) -> None:
-        self.__wrapped__, self.__surroundings = module, surroundings
-
-    def __getattr__(self, name: str) -> Any:
-        return self.__surroundings.member(self.__wrapped__, name)
-
-
-class _ClassData:
-    """A member of a class that is mere data. It reports the reads that no instance's hook hears."""
-
-    def __init__(self, value: Any, read: Callable[[Any, type], Any]) -> None:
-        self.__wrapped__, self._read = value, read
-
-    def __get__(self, instance: object, owner: type) -> Any:
-        return self._read(self.__wrapped__, owner)
-
-
-def plain(value: Any) -> Any:
-    """What a stand-in other than a tracer stands for."""
-    return value.__wrapped__ if type(value) in (_ClassData, _Library, Intercepted) else value
-
-
-_OURS = (Tracer, Intercepted, _Library, _ClassData)
-
-
-def is_driven(value: object) -> bool:
-    """Whether the trace calls on this object as a whole, and does not look inside it."""
-    cls = type(value)
-    if issubclass(cls, (Handle, ScriptCallable, CompiledGradient, View, *GENERATORS)):
-        return True
-    if hasattr(cls, "__get__") or cls in (MethodType, BuiltinMethodType):
-        owner = getattr(value, "__self__", None)
-        return isinstance(owner, GENERATORS) and not any(owner is it for it in global_generators())
-    is_value = issubclass(cls, (np.dtype, np.finfo, np.iinfo, np.generic, np.ufunc, np.errstate))
-    is_value |= issubclass(cls, (np.ndarray, type, type(np.s_), ModuleType)) or is_holder(cls)
-    return (
-        not is_value and is_library(cls) and cls.__module__.partition(".")[0] in ("numpy", "scipy")
-    )
-
-
-def _is_intercepted(value: Any) -> bool:
-    """Whether this is such a module or one of its functions. A ufunc always dispatches."""
-    if issubclass(type(value), ModuleType):
-        return is_library(value) and value.__name__.partition(".")[0] in _INTERCEPTED
-    if not callable(value) or issubclass(type(value), (type, np.ufunc, np.errstate)):
-        return False
-    if isinstance(getattr(value, "__self__", None), GENERATORS):
-        return True
-    home = str(getattr(value, "__module__", ""))
-    return is_library(value) and home.partition(".")[0] in _INTERCEPTED
 
 
 def _is_named_tuples(namespace: dict[str, Any]) -> bool:

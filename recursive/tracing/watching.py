@@ -17,8 +17,8 @@ from recursive.slots import SLOTS_ATTRIBUTE
 from recursive.tracing.contents import Name
 from recursive.tracing.guards import describe
 from recursive.tracing.recording import Recording
+from recursive.tracing.stand_ins import plain
 from recursive.tracing.state import Holder, Origin, State
-from recursive.tracing.surroundings import plain
 
 _LISTINGS = ("buffers", "named_buffers", "named_parameters", "parameters", "state_dict")
 _UNHEARD = ("astype", "load_state_dict")
@@ -121,7 +121,11 @@ class Watcher:
 
     def _guard_absence(self, holder: Holder, name: str) -> None:
         has_fallback = class_member(type(holder.target), "__getattr__") is not ABSENT
-        if not (has_fallback or Name(name) in holder.first):
+        if Name(name) in holder.first:
+            return
+        if has_fallback:
+            self._guard_method(holder, name)
+        else:
             tape, spell = self._recording.tape, self._recording.speller.spell
             found = tape.call(spell(hasattr), holder.node, spell(name))
             self._recording.guards.truth(found, False)
@@ -133,7 +137,7 @@ class Watcher:
         if holder.node.node and holder.node.node.op is python.GLOBAL:  # the same on every call
             self.state.surroundings.names.fix(instance_dict(obj), name, ABSENT)
         else:
-            what = f"`{describe(holder.node) or type(obj).__name__}.{name}` as its class's method"
+            what = f"`{describe(holder.node) or type(obj).__name__}.{name}` as what its class gives"
             self.methods[holder, name] = Method(name, self._recording.guards.message(what))
 
     def _housekeep(self, module: Module, name: str, /, *args: Any, **kwargs: Any) -> Any:

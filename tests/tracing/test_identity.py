@@ -68,6 +68,11 @@ def test_conversion_that_may_give_its_operand():
         quietly(doubled, X)(np.arange(3))
 
 
+def test_member_that_was_none():
+    with pytest.raises(TraceMismatch):
+        quietly(lambda x: x if x.base is None else x.copy(), X)(X[:])
+
+
 def test_bool_that_came_from_data():
     with pytest.warns(recursive.TracerWarning):
         traced = recursive.trace(lambda a, b: a if np.array_equal(a, b) is True else -a, (X, Y))

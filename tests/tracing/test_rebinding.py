@@ -62,11 +62,20 @@ class Base:
 class Part(Base):
     def __call__(self, x):
         return x - 1
-outside = Part()
+outside, preset = Part(), functools.partial(helper, by=2.0)
+
+class Tuning(type):
+    level = 2.0
+
+class Tuned(metaclass=Tuning):
+    def __getattr__(self, name):
+        if name == "level":
+            return 2.0
+        raise AttributeError(name)
 
 class Model(Base):
     def __init__(self):
-        self.part = Part()
+        self.part, self.fallback = Part(), Tuned()
     def act(self, x):
         return super().act(x) * 2
     def forward(self, x):
@@ -87,6 +96,14 @@ GUARDED = [
     ("x * OPTIONS.rate", "OPTIONS.rate = 3.0"),
     ("x * BYTES[0]", "BYTES[0] = 3"),
     ("x * Base.gain", "Base.gain = 3.0"),
+    ("x * vars(Base)['gain']", "Base.gain = 3.0"),
+    ("x * config.__dict__['RATE']", "config.RATE = 3.0"),
+    ("x * eval('RATE')", "RATE = 3.0"),
+    ("x * Tuned.level", "Tuning.level = 3.0"),
+    ("x * Tuned.level", "Tuned.level = 3.0"),
+    ("x * self.fallback.level", "model.fallback.level = 3.0"),
+    ("outside.act(x)", "outside.__class__ = Model"),
+    ("preset(x)", "preset.keywords['by'] = 3.0"),
     ("x * type(self).gain", "Model.gain = 3.0"),
     ("x * self.__class__.gain", "Base.gain = 3.0"),
     ("x * Part().gain", "Base.gain = 3.0"),

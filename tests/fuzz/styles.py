@@ -34,7 +34,7 @@ class Route:
         return re.search(self.refuses, template)
 
 
-_NEVER_NATIVE = r"\$huge|<< 62|try:|with |outside|str\(|np\.sort"
+_NEVER_NATIVE = r"\$huge|<< 62|try:|with |outside|str\(|np\.sort|#V is #V"
 _NO_FIXED_STATE = r"#[OP]|kept|\.mode =|cache|\.last|append|extend|pop|setdefault|#[LHDE] \+?=|#L$"
 _NO_FIXED_STATE += r"|self\.part =|\.history =|\$key\] =|\$corner"
 _EXPORT = {

@@ -1,5 +1,6 @@
 """Exports the model to ONNX, and makes the calls in ONNX Runtime."""
 
+import numpy as np
 from fuzz.routes.exports import assert_same_values
 from fuzz.runs import Run
 from fuzz.verdict import Verdict, refused
@@ -21,6 +22,8 @@ def check(trial):
             return refused(error.places)
     with Run(trial.code) as run:
         for number in range(trial.count):
+            if any(_is_narrower(_follow(run.model, it), x) for it, x in exported.state.items()):
+                return Verdict(calls=number)  # and so Python would round differently
             try:
                 found, failure = exported(*run.calls[number]), None
             except (Fail, InvalidArgument) as error:
@@ -45,7 +48,15 @@ def _compare(run, number, result, found, state):
     arguments = dict(zip(_ARGUMENTS, run.calls[number], strict=True))
     for name, value in (given | written | state).items():
         theirs = arguments[name] if name in arguments else _follow(run.model, name)
+        if name in state and _is_narrower(theirs, value):
+            theirs = theirs.astype(value.dtype)
         assert_same_values(value, theirs, f"after call {number}: {name}")
+
+
+def _is_narrower(value, held):
+    """State has one type for all calls, which holds all its values."""
+    is_typed = isinstance(value, np.ndarray | np.generic)
+    return is_typed and value.dtype != held.dtype and np.can_cast(value.dtype, held.dtype)
 
 
 def _follow(value, path):

@@ -173,13 +173,19 @@ def _median(cx: Context, a: Symbol, axis: Symbol = NONE) -> Symbol:
     ir, (array, along) = cx.ir, _along(cx, a, axis)
     ir.guard(ir.less(0, length := array.sizes[along]))
     limit(cx, length, _LONGEST_FOR_MEDIAN, "the median of a row")
-    array.equals(array).guard()
-    _guard_one_zero(array)
+    if not cx.is_exporting:
+        array.equals(array).guard()
+        _guard_one_zero(array)
     ordered = _sorted(array, along, is_stable=False, most=_COMPARISONS_FOR_MEDIAN)
     middle = ir.divide(ir.subtract(length, 1), 2), ir.divide(length, 2)
     dtype = array.dtype if array.dtype.kind == "f" else np.float64
     low, high = (Term(cx, indexing.pick(cx, ordered.value, along, k)).astype(dtype) for k in middle)
     result = term(cx, ir.equal(*middle)).select(low, (low + high) / 2).symbol
+    if cx.is_exporting:  # a NaN is sorted last
+        last = Term(cx, indexing.pick(cx, ordered.value, along, ir.subtract(length, 1))).astype(
+            dtype
+        )
+        result = last.equals(last).select(result, last).symbol
     if not is_array(result):
         return result
     return in_order(cx, result, order_of(lambda x: np.median(x, along), array.value))

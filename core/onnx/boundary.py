@@ -19,7 +19,14 @@ from recursive.core.errors import CompileError
 from recursive.core.ir import Span
 from recursive.core.onnx.builder import Builder
 from recursive.core.onnx.flow import Flow, after_check
-from recursive.core.onnx.leaves import Flattener, is_numeric, tensor_of, unpacked
+from recursive.core.onnx.leaves import (
+    Flattener,
+    cast_exactly,
+    forms,
+    is_numeric,
+    tensor_of,
+    unpacked,
+)
 from recursive.core.onnx.outcomes import Refusal
 from recursive.core.onnx.outside import Interface, Outside, Role
 from recursive.core.onnx.settling import changing, settled
@@ -123,21 +130,22 @@ class Boundary:
             tensor, example = self._outside.inputs[name]
             others = Counter(tensors_in(outcome)) - Counter(tensors_in(leaf))
             type = settled(name, before[name], leaf, example, others)
-            self._check_writes(name, type)
+            self._check_writes(name, leaf)
             is_new = (type.dtype, getattr(type, "shape", ())) != (tensor.dtype, np.shape(example))
             if is_new or isinstance(type, Scalar):  # or an int may be taken for a constant
                 self._interface.types[name] = type
             signature.inputs.append(tensor)
             signature.state[name] = np.array(example, tensor.dtype, order="C")
-            signature.outputs[name + NEXT] = tensor_of(self._flow, name, leaf).cast(tensor.dtype)
+            following = tensor_of(self._flow, name, leaf)
+            signature.outputs[name + NEXT] = cast_exactly(following, tensor.dtype)
 
-    def _check_writes(self, name: str, type: Array | Scalar) -> None:
+    def _check_writes(self, name: str, after: Item) -> None:
         """A store into an array of integers truncates, and one into an array of floats does not."""
-        for cell in self._outside.overwritten:
-            array, own, _ = self._outside.arrays[cell]
-            if own == name and array.dtype.kind != type.dtype.kind:
-                reason = f"`{name}` is written in place as {array.dtype}, and becomes {type.dtype}"
-                raise Refusal(reason, f"make it {type.dtype} from the start")
+        written = map(self._outside.arrays.__getitem__, self._outside.overwritten)
+        for (array, own, _), (_, later) in itertools.product(written, forms(after)):
+            if own == name and array.dtype.kind != later.dtype.kind:
+                reason = f"`{name}` is written in place as {array.dtype}, and becomes {later.dtype}"
+                raise Refusal(reason, "give it one dtype, from its first value on")
 
     def _refuse_shared_memory(self) -> None:
         """Inputs never share memory, so none that is written in place may, now or later."""

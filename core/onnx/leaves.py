@@ -81,10 +81,10 @@ def tensor_of(flow: Flow, name: str, leaf: Item) -> Tensor:
         raise Refusal(f"how many axes `{name}` has depends on the data")
     dtype = np.result_type(*(tensor.dtype for tensor in tensors))
     held = each(leaf, lambda option: option.parts[0])
-    return as_tensor(flow.switch(held, lambda tensor: _cast_exactly(tensor, dtype)))
+    return as_tensor(flow.switch(held, lambda tensor: cast_exactly(tensor, dtype)))
 
 
-def _cast_exactly(tensor: Tensor, dtype: DType) -> Tensor:
+def cast_exactly(tensor: Tensor, dtype: DType) -> Tensor:
     """An integer that the float cannot hold fails the run."""
     result = tensor.cast(dtype)
     if dtype.kind != "f" or tensor.dtype not in (I64, U64):

@@ -66,7 +66,7 @@ def test_cases_that_native_code_leaves_to_numpy(tmp_path):
     def corners(x, p, m):
         few = x[1:][x[1:] > 0]
         padded = np.pad(x, 4, "reflect"), np.correlate(x[1:], m[0], "same")
-        return x**p, few.mean(), m[:, ::5] + 1, np.linspace(0, 1, 1), padded
+        return x**p, few.mean(), m[:, ::5] + 1, np.linspace(0, 1, 1), np.median(x**p), padded
 
     m = np.eye(2, 3)
     with np.errstate(all="ignore"), pytest.warns(RuntimeWarning, match="empty"):

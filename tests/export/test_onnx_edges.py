@@ -211,6 +211,10 @@ def test_an_exponent_that_turns_out_to_be_a_half():
         check(lambda x, p: x**p, (np.array([-np.inf, 4.0]), 2.0), (np.array([-np.inf, 4.0]), 0.5))
 
 
+def test_a_median_of_any_values():
+    check(lambda m: np.median(m, 1), (np.array([[1, np.nan, 2], [-0.0, 0, 5]]),))
+
+
 def test_a_zero_keeps_its_sign_through_where():
     def inverses(x):
         picked = np.where(x == 0, x, x + 1), np.where(x != 0, 1, x), np.where(x == 0, x, 1)
@@ -328,6 +332,22 @@ def test_state_that_loses_nothing_by_taking_one_type(model):
 )
 def test_state_that_would_be_narrowed_is_refused(model, x):
     assert "`level` is " in refusal(model, x)
+
+
+def test_state_that_stays_a_python_number_if_a_loop_makes_no_trip():
+    class Smooths(Follows):
+        def forward(self, x):
+            for sample in x:
+                self.level += 0.25 * (sample - self.level)
+            return x - self.level
+
+    check(Smooths(0), (F32,), (F32[:0],), (F32[:1],), dynamic_axes={"x": 0})
+
+
+def test_an_int_that_state_of_floats_cannot_hold_fails_the_run():
+    exported = check(Lags(0.5), (np.array([3]),))
+    with pytest.raises(InvalidArgument):
+        exported(np.array([2**53 + 1]))
 
 
 def test_the_metadata_is_json_whatever_the_state_holds():

@@ -22,6 +22,7 @@ from recursive.namesakes import Namesakes
 from recursive.object_graph import Share
 from recursive.objects import SCALARS, attributes, class_members
 from recursive.originals import Originals
+from recursive.own_arrays import OwnArrays
 from recursive.script_module import ScriptModule
 from recursive.slots import RECORDS, Place, Record, Slots, path_in_model, slots_of
 
@@ -71,7 +72,7 @@ class Session:
         self.namesakes = Namesakes()
         self._visitors: WeakValueDictionary[int, Record] = WeakValueDictionary()
         """Objects that compiled code has put in the state, for as long as a handle is on them."""
-        self._arrays: WeakValueDictionary[int, Array] = WeakValueDictionary()
+        self._arrays = OwnArrays(self.records)
         self._classes: set[type] = set()
         self._strong: dict[int, Record] = {}
         """The records that keep their objects alive."""
@@ -110,7 +111,7 @@ class Session:
             self.records[id(record.target)] = RECORDS[id(record.target)] = record
             if not record.is_weak:
                 self._strong[id(record.target)] = record
-        self._arrays.update((id(array), array) for array in arrays)
+        self._arrays.add(arrays, records)
         for record in records:
             if (cls := type(record.target)) not in self._classes:
                 for name in exported_names(cls):
@@ -138,7 +139,7 @@ class Session:
     def owns(self, value: object) -> bool:
         """Whether this is already part of our state, and so needs no converting."""
         key = id(value)
-        return key in self.records or key in self._arrays or key in self._visitors
+        return key in self.records or key in self._visitors or value in self._arrays
 
     def handle(self, record: Record) -> ScriptModule:
         handle: ScriptModule | None = record.handle

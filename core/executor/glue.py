@@ -10,6 +10,7 @@ import numpy as np
 
 from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import standing_in, takes_over
+from recursive.core.executor.lifetimes import lifetime_cuts
 from recursive.core.executor.stretches import Outline, Stretch, find_stretches, forwarding, glue
 from recursive.core.executor.units import Unit
 from recursive.core.ir import Graph, Node, Value
@@ -48,7 +49,7 @@ class Glue:
     def cut(self) -> Graph:
         if not (self._cuts or self.graph.is_generator):
             return self.graph
-        cuts = set(self._cuts)
+        cuts = self._cuts | lifetime_cuts(self.function, self.graph)
         if self._owner:  # what outlining added would make stretches that the parent has not got
             cuts.update(self._owner.outline.ending)
         stretches = (s for s in find_stretches(self.graph, cuts) if s not in self._too_small)

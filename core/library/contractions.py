@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from recursive.annotations.types import Scalar
 from recursive.core.ir import Value
-from recursive.core.library import ufuncs, views, weights
+from recursive.core.library import reductions, ufuncs, views, weights
 from recursive.core.library.operands import (
     as_array,
     broadcast,
     cast,
     dtype_of,
+    has_one_element,
     machine_dtype,
     order_of,
 )
 from recursive.core.library.registry import rule
 from recursive.core.ops import arrays
+from recursive.core.ops.reductions import ALL
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Symbol, array_type
@@ -57,7 +61,29 @@ def dot(cx: Context, a: Symbol, b: Symbol) -> Symbol:
         return ufuncs.apply(cx, np.multiply, left, right)
     if ranks[1] > 2 or ranks[0] > 3:
         raise Unsupported("`dot` of stacks of matrices has no native form")
+    if max(ranks) == 2:
+        guard_no_skipped_zero(cx, left, right)
+    are_single = max(ranks) < 3 and {*array_type(left).shape, *array_type(right).shape} == {1}
+    if are_single and not cx.ignores_speed:  # a sum of one product would lose the sign of a zero
+        factors = (views.reshaped(cx, x, [1] * (sum(ranks) - 2)) for x in (left, right))
+        return ufuncs.apply(cx, np.multiply, *factors)
     return matmul(cx, left, right)
+
+
+def guard_no_skipped_zero(cx: Context, a: Value, b: Value) -> None:
+    """For `dot`, BLAS scales by an operand of one element, and may take `0 * inf` to be 0."""
+    if cx.ignores_speed or np.result_type(dtype_of(a), dtype_of(b)).kind != "f":
+        return
+
+    def guard(factor: Value, other: Value) -> tuple[()]:
+        is_nonzero = reductions.reduce_all(cx, ALL, cast(cx, factor, np.dtype(bool)))
+        is_finite = reductions.reduce_all(cx, ALL, ufuncs.apply(cx, np.isfinite, other))
+        cx.ir.guard(cx.ir.value(ufuncs.apply(cx, np.logical_or, is_nonzero, is_finite)))
+        return ()
+
+    for factor, other in (a, b), (b, a):
+        if set(array_type(other).shape) - {1}:
+            cx.flow.branch(has_one_element(cx, factor), partial(guard, factor, other), tuple)
 
 
 @rule(np.vdot)

@@ -34,8 +34,11 @@ from recursive.core.specialise.symbols import (
     NONE,
     Known,
     Symbol,
+    array_type,
     class_of,
+    is_array,
     is_built,
+    is_tuple,
     scalar_type,
     tuple_of,
 )
@@ -115,10 +118,21 @@ def call(
         function, args = unbound(cx, cx.member(callee), args)
         if cx.is_atomic or cx.is_cautious or not is_permitted(function):
             raise
+        if any(map(_has_lost_strides, args)):
+            raise
         cx.flow.roll_back(mark)
         if not have_one_type(examples := trials.results_of(cx, function, args, kwargs)):
             raise
         return detour(cx, function, args, kwargs, examples, str(obstacle))
+
+
+def _has_lost_strides(argument: Symbol) -> bool:
+    """Native code does not keep those of an empty array, yet they can decide a result's order."""
+    if is_tuple(argument):
+        return any(map(_has_lost_strides, argument.parts))
+    if not is_array(argument) or not argument.node or argument.node.op is objects.UNBOX:
+        return False
+    return array_type(argument).rank > 1 and 0 in array_type(argument).shape
 
 
 def unbound(cx: Context, callee: Symbol, args: Sequence[Symbol]) -> tuple[Any, Sequence[Symbol]]:

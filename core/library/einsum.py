@@ -247,6 +247,8 @@ def _einsum(cx: Context, subscripts: Symbol, /, *given: Symbol, optimize: Symbol
         if 0 in summed:
             raise Unsupported("the layout of a sum of no terms depends on strides")
         cx.ir.guard(cx.ir.less(0, cx.ir.product(summed)))
+    if strategy is not False and len(arrays) == 2:  # which may go by `tensordot`
+        contractions.guard_no_skipped_zero(cx, *arrays)
     result = _contract(cx, operands, output, memory_order(model))
     if strategy is False and not summed:  # NumPy adds to zeros, which loses the sign of -0.0
         result = as_array(cx, ufuncs.apply(cx, np.add, result, ZERO))
@@ -265,7 +267,12 @@ def _tensor_product(
         ir.same_size(ir.sizes(b)[own], ir.sizes(a)[other])
     labels = [partners.get(axis, rank + axis) for axis in range(array_type(b).rank)]
     output = [label for label in (*range(rank), *labels) if label not in left]
-    return _contract(cx, [(a, range(rank)), (b, labels)], output)
+    contractions.guard_no_skipped_zero(cx, a, b)
+    result = _contract(cx, [(a, range(rank)), (b, labels)], output)
+    has_no_sum = all(array_type(a).shape[axis] == 1 for axis in left)
+    if has_no_sum and set(array_type(result).shape) - {1} and dtype_of(result).kind == "f":
+        return as_array(cx, ufuncs.apply(cx, np.add, result, ZERO))  # as NumPy adds to zeros
+    return result
 
 
 @rule(np.tensordot)

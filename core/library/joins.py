@@ -18,6 +18,7 @@ from recursive.core.library.operands import (
     cast,
     dtype_of,
     empty,
+    guard_has_elements,
     type_of_operand,
 )
 from recursive.core.library.registry import is_default, rule
@@ -55,6 +56,9 @@ def concatenated(cx: Context, parts: Sequence[Value], axis: int, dtype: Symbol =
     *starts, sizes[axis] = itertools.accumulate([0, *lengths], ir.add)
     joint, order = _joint_dtype(cx, parts, dtype), _joint_order(parts)
     guard_orders_count(cx, parts)
+    if sum(size != 1 for size in sizes) > 1 and not _is_surely_in_c_order(parts, axis):
+        for part in parts:
+            guard_has_elements(cx, part, [axis])
     if cx.tailoring:
         inputs = [cast(cx, part, joint) for part in parts]
         return ir.new_array(wholes.CONCATENATE, inputs, joint, sizes, order, axis=axis)
@@ -101,6 +105,13 @@ def _joint_order(parts: Sequence[Value]) -> tuple[int, ...] | None:
             place = position if verdict else place
         order.insert(place, axis)
     return tuple(order)
+
+
+def _is_surely_in_c_order(parts: Sequence[Value], axis: int) -> bool:
+    """An empty part has a say too, with strides that its type does not tell. C order wins a tie."""
+    types = [array_type(part) for part in parts]
+    has_full_say = len(parts) == 2 or any((type.shape[axis] or 0) > 1 for type in types)
+    return has_full_say and all(list(t.layout.order) == sorted(t.layout.order) for t in types)
 
 
 def guard_orders_count(cx: Context, parts: Sequence[Value]) -> None:

@@ -13,9 +13,10 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, FLOAT, INT, Array, DType, Scalar
 from recursive.annotations.values import INT_RANGE, is_machine_dtype
 from recursive.core.ir import Value
-from recursive.core.ops import arrays, elementwise
+from recursive.core.ops import arrays, elementwise, scalar_rules
+from recursive.core.ops.reductions import ALL
 from recursive.core.specialise import calls, sequences
-from recursive.core.specialise.builder import Size, as_symbol, known_sizes
+from recursive.core.specialise.builder import Condition, Size, as_symbol, known_sizes
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
 from recursive.core.specialise.outcomes import Unsupported
@@ -145,6 +146,7 @@ def cast(cx: Context, operand: Symbol, dtype: DType) -> Value:
         with np.errstate(all="ignore"):
             return ir.value(Known(np.asarray(operand.value).astype(dtype)[()]))
     value = ir.value(operand)
+    _guard_castable(cx, value, dtype)
     if isinstance(type, Array):
         if type.dtype == dtype:
             return value
@@ -154,6 +156,24 @@ def cast(cx: Context, operand: Symbol, dtype: DType) -> Value:
     elif type == INT and dtype.kind == "f":
         value = ir.cast(value, FLOAT)
     return ir.cast(value, target)
+
+
+def _guard_castable(cx: Context, value: Value, dtype: DType) -> None:
+    """Leave to NumPy the floats that `dtype` cannot hold, unless it treats them as we do."""
+    ir, source = cx.ir, dtype_of(value)
+    if source.kind != "f" or dtype.kind not in "iu" or cx.ignores_speed:
+        return
+    if scalar_rules.casts_like_numpy(source, dtype):
+        return
+    limits, sizes = np.iinfo(dtype), sizes_of(cx, value)
+    for op, bound in (elementwise.GREATER, limits.min - 1), (elementwise.LESS, limits.max + 1):
+        inputs = [value, ir.value(Known(source.type(bound)))]
+        if not sizes:
+            ir.guard(ir.emit(op, inputs, BOOL))
+            continue
+        fits = ir.new_array(op, inputs, BOOL.dtype, sizes, full_order(array_type(value)))
+        axes = tuple(range(len(sizes)))
+        ir.guard(ir.emit(arrays.REDUCE, [fits], BOOL, reduction=ALL, axes=axes, keepdims=False))
 
 
 def cast_for_storing(cx: Context, operand: Symbol, dtype: DType) -> Value:
@@ -245,13 +265,20 @@ def order_of(function: Callable[..., Any], *operands: Symbol) -> tuple[int, ...]
     return full_order(Array(result.dtype, result.shape, layout))
 
 
-def guard_has_elements(cx: Context, array: Value) -> None:
+def has_one_element(cx: Context, array: Value) -> Condition:
+    if any(size not in (1, None) for size in array_type(array).shape):
+        return False
+    return cx.ir.equal(cx.ir.product(cx.ir.sizes(array)), 1)
+
+
+def guard_has_elements(cx: Context, array: Value, axes: Sequence[int] | None = None) -> None:
     """For where NumPy gives an empty array's result another layout. Only Python could tell."""
     if not cx.has_base_tier or cx.ignores_speed:
         return
-    if 0 in array_type(array).shape:
+    sizes = [size for k, size in enumerate(cx.ir.sizes(array)) if axes is None or k in axes]
+    if 0 in sizes:
         raise Unsupported("the layout of this result depends on strides, as its source is empty")
-    for size in cx.ir.sizes(array):
+    for size in sizes:
         cx.ir.guard(cx.ir.less(0, size))
 
 
@@ -271,6 +298,7 @@ def copy(
 ) -> Value:
     dtype, sizes = array_type(array).dtype if dtype is None else dtype, cx.ir.sizes(array)
     if sizes:
+        _guard_castable(cx, array, dtype)
         return cx.ir.new_array(elementwise.CAST, [array], dtype, sizes, order)
     result = empty(cx, (), dtype)
     cx.ir.node(arrays.SET_ELEMENT, [result, cast(cx, as_operand(cx, array), dtype)])

@@ -75,6 +75,8 @@ def reduce(
     order = None if gives_position else order_of(lambda x: x.sum(axes, keepdims=keepdims), array)
     if order:
         guard_has_elements(cx, array)
+    elif sum(size != 1 for size in kept) > 1:
+        guard_has_elements(cx, array, axes)
     return ir.new_array(arrays.REDUCE, [source], dtype, kept, order, **attrs)
 
 

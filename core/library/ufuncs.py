@@ -18,6 +18,7 @@ from recursive.core.library.operands import (
     cast,
     dtype_of,
     guard_fits,
+    has_one_element,
     machine_dtype,
     order_of,
     sizes_of,
@@ -33,6 +34,7 @@ from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     NONE,
     TRUE,
+    ZERO,
     Known,
     Symbol,
     array_type,
@@ -82,6 +84,8 @@ def apply(cx: Context, ufunc: np.ufunc, *arguments: Symbol, spelled: Any = None)
     if ufunc is np.power and (special := _special_power(np.power, *operands)):
         return apply(cx, special, cast(cx, operands[0], inputs[0]))
     result = emit(cx, op, ufunc, operands, inputs, output)
+    if ufunc is np.power and not cx.ignores_speed and inputs[0].kind == "f":
+        _guard_roots_agree(cx, result, *operands)
     given = (a if is_array(a) else b for a, b in zip(arguments, operands, strict=True))  # even 0-d
     if ufunc is np.power and _may_take_root(spelled or ufunc, *given):
         return _with_roots(cx, result, *(cast(cx, operand, output) for operand in operands))
@@ -144,6 +148,28 @@ def _may_take_root(function: Any, base: Symbol, exponent: Symbol) -> bool:
     )
     with np.errstate(all="ignore"):
         return bool(np.isnan(function(corner, half)).any())
+
+
+def _guard_roots_agree(cx: Context, powers: Value, base: Symbol, exponent: Symbol) -> None:
+    """Where an array of exponents repeats a 0.5, only NumPy knows whether it takes the root."""
+    if not is_array(exponent) or dtype_of(base).kind != "f" or dtype_of(exponent).kind != "f":
+        return
+    type, shape = array_type(exponent), array_type(powers).shape
+    is_stretched = len(type.layout.order) < sum(size != 1 for size in shape)
+    may_be_single = all(size in (1, None) for size in type.shape)
+    if all(size == 1 for size in type.shape) or not (is_stretched or may_be_single):
+        return
+
+    def guard() -> tuple[()]:
+        is_edge = apply(
+            cx, np.logical_or, apply(cx, np.isinf, base), apply(cx, np.equal, base, ZERO)
+        )
+        is_edge = apply(cx, np.logical_and, is_edge, apply(cx, np.signbit, base))
+        differs = apply(cx, np.logical_and, is_edge, apply(cx, np.equal, exponent, Known(0.5)))
+        cx.ir.guard(cx.ir.negate(cx.ir.value(reductions.reduce_all(cx, ANY, differs))))
+        return ()
+
+    cx.flow.branch(is_stretched or has_one_element(cx, exponent), guard, tuple)
 
 
 def _with_roots(cx: Context, powers: Value, base: Value, exponent: Value) -> Value:

@@ -20,12 +20,14 @@ from recursive.core.library.operands import (
     as_sizes,
     copy,
     dtype_of,
+    empty,
     guard_fits,
     sizes_of,
     view,
 )
 from recursive.core.library.registry import is_default, rule
 from recursive.core.ops import arrays
+from recursive.core.passes.aliases import viewed_array
 from recursive.core.specialise.builder import Size, as_symbol, known_sizes
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
@@ -282,13 +284,30 @@ def _reshape_method(cx: Context, a: Symbol, /, *shape: Symbol) -> Symbol:
 
 @rule(np.ravel, np.ndarray.ravel)
 def _ravel(cx: Context, a: Symbol, order: Symbol = _C) -> Symbol:
-    array = contiguous(cx, _read_in(cx, a, order))
-    return reshaped(cx, array, [cx.ir.product(cx.ir.sizes(array))])
+    type = array_type(array := _read_in(cx, a, order))
+    if type.layout.is_c_contiguous(type.shape):
+        return reshaped(cx, array, [cx.ir.product(cx.ir.sizes(array))])
+    flat = _flat_copy(cx, array)
+    if type.layout.may_be_dense(type.shape):
+        cx.note_doubtful_copy(array, viewed_array(flat))
+    return flat
 
 
 @rule(np.ndarray.flatten)
 def _flatten(cx: Context, a: Symbol, /, order: Symbol = _C) -> Symbol:
-    return _ravel(cx, copy(cx, _read_in(cx, a, order)))
+    return _flat_copy(cx, _read_in(cx, a, order))
+
+
+def _flat_copy(cx: Context, array: Value) -> Value:
+    """It owns its memory, as NumPy's does, wherever Python could tell."""
+    sizes = cx.ir.sizes(array)
+    if len(sizes) == 1:
+        return copy(cx, array)
+    if cx.ignores_speed or not sizes:
+        return reshaped(cx, copy(cx, array), [cx.ir.product(sizes)])
+    flat = empty(cx, [cx.ir.product(sizes)], dtype_of(array))
+    indexing.store(cx, reshaped(cx, flat, sizes), array)
+    return flat
 
 
 def _read_in(cx: Context, a: Symbol, order: Symbol) -> Value:

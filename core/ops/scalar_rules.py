@@ -6,6 +6,7 @@ leaves a result undefined, they give what NumPy gives on x86-64.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import TYPE_CHECKING
 
@@ -41,6 +42,30 @@ def _truncate(x: Reg, dtype: DType) -> Reg:
     """As the x86 instruction does: whatever does not fit becomes the lowest integer."""
     limit = 1 << (_bits(dtype) - 1)
     return (absolute(x) < limit).select(x.cast(dtype), -limit)
+
+
+@functools.cache
+def casts_like_numpy(source: DType, target: DType) -> bool:
+    """Whether `cast` gives what this NumPy does for floats that `target` cannot hold.
+
+    That depends on the processor, and can differ between a loop's vectors and its last elements.
+    """
+    sizes = [1.5, 200, 7e4, 2**31, 3e9, 2**32 + 2**20, 2**63, 1e19, 2**64, math.inf, math.nan]
+    with np.errstate(all="ignore"):
+        for x in np.array([*sizes, *(-size for size in sizes)], source):
+            many = np.full(131, x)
+            found = {*many.astype(target).tolist(), *many[::2].astype(target).tolist()}
+            if found | {int(x.astype(target))} != {_cast_number(float(x), target)}:
+                return False
+    return True
+
+
+def _cast_number(x: float, dtype: DType) -> int:
+    """`cast`, of a Python float."""
+    limit = 1 << (31 if np.can_cast(dtype, _I32) else 63)
+    offset = limit if dtype == _U64 and x >= limit else 0
+    whole = int(x - offset) if abs(x - offset) < limit else -limit
+    return int(np.array((whole ^ offset) % 2**64, _U64).astype(dtype))
 
 
 def truth(x: Reg) -> Reg:

@@ -305,6 +305,9 @@ def set_plainly(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
     cls = class_of(owner)
     if isinstance(owner, Known) or not is_plain_class(cls):
         raise Unsupported(f"assigning to an attribute of {describe(owner)} has no native form")
+    former = peek(owner.example, name) if isinstance(owner, Record) and owner.pointer else None
+    if hasattr(type(former), "__del__"):  # which must run now, and not when the call ends
+        raise Unsupported(f"`{name}` holds an object with `__del__`, so Python must replace it")
     member = class_member(cls, name)
     if type(member) is property and member.fset:
         calls.call(cx, Known(member.fset), [owner, value])

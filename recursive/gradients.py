@@ -38,7 +38,7 @@ from recursive.sharing import share
 from recursive.slots import Handle
 from recursive.strings import Text
 from recursive.tracing.compiling import compiled_behind
-from recursive.tracing.gradients import CompiledGradient
+from recursive.tracing.gradients import CompiledGradient, refuse_cut_gradient
 from recursive.tree import modules
 
 Wrt = int | str | tuple[int | str, ...]
@@ -153,6 +153,7 @@ def gradient_function(
     fn: FunctionType, wrt: Positions, with_value: bool, owner: type | None = None
 ) -> FunctionType:
     """Only the names of parameters, which are identifiers, go into the text."""
+    refuse_cut_gradient(fn, wrt)
     signature = signature_for_callers(fn, owner)
     declared = signature.python.parameters
     # Loaded code may not name a global such as `__call__`.

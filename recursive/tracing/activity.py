@@ -19,6 +19,9 @@ T = TypeVar("T")
 TRACE_MARK = "_recursive_trace"
 """The attribute of a function that is a trace."""
 
+CUT_GRADIENTS = "_recursive_cut_gradients"
+"""The attribute of a trace that has made constants of floats: pairs of an argument and a line."""
+
 TRACED_FROM: WeakKeyDictionary[Callable[..., Any], Callable[..., Any]] = WeakKeyDictionary()
 """The function of which each trace was made."""
 
@@ -27,7 +30,7 @@ _thread: list[int] = []
 
 
 class EffectError(CompileError):
-    """The code has an effect that a trace cannot repeat. Tracing has not let it happen."""
+    """The code does what a trace cannot repeat. Tracing has left no effect of it."""
 
 
 class Call(NamedTuple):

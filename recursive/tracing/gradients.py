@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
@@ -14,7 +15,7 @@ from recursive.core.frontend.source import place_of
 from recursive.core.gradients.directives import Positions, past_highest_order
 from recursive.core.ir import Span
 from recursive.session import Session
-from recursive.tracing.activity import Call
+from recursive.tracing.activity import CUT_GRADIENTS, Call, EffectError
 from recursive.tracing.cache import Traces
 from recursive.tracing.compiling import Compiled
 
@@ -33,7 +34,11 @@ class _DifferentiatedTraces(Traces):
         return fn
 
     def compile(self, session: Session, trace: FunctionType) -> ScriptFunction:
-        return super().compile(session, self.untraced(trace))
+        try:
+            gradient = self.untraced(trace)
+        except GradientError as error:  # which the gradient of the source need not have
+            raise EffectError(error.span, error.message, error.hint) from None
+        return super().compile(session, gradient)
 
 
 class CompiledGradient(Compiled, Scripted):
@@ -73,6 +78,15 @@ class CompiledGradient(Compiled, Scripted):
 
     def __reduce__(self) -> Recipe:
         return self._recipe
+
+
+def refuse_cut_gradient(fn: FunctionType, wrt: Positions) -> None:
+    """A trace that has made a constant of a float would leave that float's share out."""
+    for index, line in vars(fn).get(CUT_GRADIENTS, ()):
+        if index in (wrt if isinstance(wrt, tuple) else [wrt]):
+            span = dataclasses.replace(place_of(fn), line=line, end_line=line)
+            message = "the trace has made a constant of this value, which so has no gradient"
+            raise GradientError(span, message, "keep it in NumPy, or use `script`")
 
 
 def _place(fn: object) -> Span | None:

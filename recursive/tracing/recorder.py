@@ -24,7 +24,14 @@ from recursive.core.ops import control, python
 from recursive.core.preconditions import Method, Preconditions
 from recursive.streams import global_generators
 from recursive.tracing import checking
-from recursive.tracing.activity import TRACE_MARK, TRACED_FROM, TRACING, Call, tracing
+from recursive.tracing.activity import (
+    CUT_GRADIENTS,
+    TRACE_MARK,
+    TRACED_FROM,
+    TRACING,
+    Call,
+    tracing,
+)
 from recursive.tracing.blocks import Blocks
 from recursive.tracing.identity import Compared
 from recursive.tracing.places import Places
@@ -169,6 +176,8 @@ class _Recorder:
         blocks.enclose(graph.body, recording.error_handling)
         function = function_from(graph, recording.speller.namespace, "<trace>")
         vars(function)[TRACE_MARK] = True
+        if cuts := self._cut_gradients(graph.body.params):
+            vars(function)[CUT_GRADIENTS] = cuts
         TRACED_FROM[function] = self._call.fn
         function.__doc__ = inspect.getdoc(self._call.fn)
         may_fail_late = before is not None and len(guards.later) > before
@@ -183,6 +192,15 @@ class _Recorder:
             recording.writes_arrays,
             recording.calls_compiled_code,
         )
+
+    def _cut_gradients(self, parameters: list[Value]) -> tuple[tuple[int, int], ...]:
+        lines: dict[int, int] = {}
+        for sources, line in self.recording.cut_gradients:
+            for index, parameter in enumerate(parameters):
+                is_model = self._call.is_method and index == 0
+                if not sources.isdisjoint(self.recording.marked if is_model else [parameter]):
+                    lines.setdefault(index, line)
+        return tuple(lines.items())
 
     def _add_preconditions(self, methods: list[tuple[Value, Method]]) -> Preconditions:
         """`compile` checks those of the process by itself, which spares a plan for each miss."""

@@ -47,6 +47,11 @@ class Recording:
         """The first refusal, which the traced code may have caught."""
         self.data: list[weakref.ref[Tracer]] = []
         self.float_arguments: set[Value] = set()
+        self.marked: set[Value] = set()
+        """The parameters and buffers."""
+        self.cut_gradients: list[tuple[set[Value], int]] = []
+        """For each float that became a constant, what it was computed from, and its line."""
+        self._writes: list[Node] = []
         self.suspend: Callable[[Sequence[Any]], contextlib.AbstractContextManager[None]]
         """Shows the real objects to a callee that is not traced, given its arguments."""
         self.guards_before_effects: int | None = None
@@ -188,6 +193,7 @@ class Recording:
             made = self._wrap(result, self.tape.shared(op, spelled, **attrs), False)
             return self.identities.result(made, [], None)
         node = self._fixed(op, spelled, attrs)
+        self._writes += [node] * bool(known.written)
         if op in (python.SETATTR, python.SETITEM):
             return None
         if result is None and not known.is_opaque and op is python.CALL:
@@ -290,7 +296,7 @@ class Recording:
     # Values that Python needs
 
     def force(self, tracer: Tracer, how: str, is_copied: bool = False) -> Any:
-        """The value, which becomes a constant of the trace."""
+        """The value, which becomes a guarded constant of the trace."""
         value = tracer._value
         if not self.is_listening:
             self._note_unheard([tracer])
@@ -303,6 +309,14 @@ class Recording:
                 self.warn(f"{how} makes a guarded constant of an argument, which has no gradient")
             self.guards.equal(tracer._node, value[:] if type(value) is np.flatiter else value)
         return value
+
+    def cut_gradient(self, tracer: Tracer) -> None:
+        """Note that the code goes on computing with the plain value of `tracer`."""
+        value = tracer._value
+        is_float = isinstance(value, (*ARRAYS, *NUMBERS)) and np.asarray(value).dtype.kind in "fc"
+        if is_float and self.is_listening:
+            sources = self.tape.sources(tracer._node, self._writes if self._is_data(tracer) else ())
+            self.cut_gradients.append((sources, self.places.for_node().line))
 
     def branch(self, tracer: Tracer) -> bool:
         truth = bool(tracer._value)

@@ -124,6 +124,8 @@ class State:
         if issubclass(cls, np.ndarray):
             self.required += [] if origin.is_fixed else [node]
             plain = node
+            if issubclass(cls, MarkedArray):
+                recording.marked.add(node)
             if issubclass(cls, MarkedArray) and not origin.is_copied:  # native code needs it plain
                 plain = self._tape.call(recording.speller.spell(np.asarray), node)
             tracer = recording.tracer(value, plain, is_data=origin.outside is None)

@@ -69,6 +69,15 @@ class Tape:
 
         return not reachable([value], inputs).isdisjoint(sources)
 
+    def sources(self, value: Value, writes: Sequence[Node]) -> set[Value]:
+        """All that its contents may come from, given the nodes that have written in place."""
+
+        def inputs(each: Value) -> list[Value]:
+            is_size = each.node and each.node.attrs.get("name") in ("shape", "size", "ndim")
+            return each.node.inputs if each.node and not is_size else []
+
+        return set(reachable([value, *(it for node in writes for it in node.inputs)], inputs))
+
     def constant(self, literal: object) -> Value:
         return self.floating(control.CONSTANT, value=literal)
 

@@ -53,6 +53,7 @@ class Tracer:
             forced = recording.force(self, f"`dtype.{name}`")
             return forced if name == "dtype" else getattr(forced, name)  # `np.dtype(...)` asks so
         if isinstance(value, ARRAYS) and name in _LEAVING:
+            recording.cut_gradient(self)
             return getattr(recording.force(self, f"`.{name}`"), name)
         if isinstance(value, np.ndarray) and name == "resize":
             self._refuse_reshaping(name)
@@ -156,6 +157,8 @@ def _forcing(convert: Callable[..., Any], how: str) -> Callable[..., Any]:
     def method(self: Tracer, *args: Any, **kwargs: Any) -> Any:
         converted = convert(self._value, *args, **kwargs)  # first: NumPy probes for `__index__`
         self._recording.force(self, how, is_copied=convert in (float, int, complex))
+        if convert in (float, complex):
+            self._recording.cut_gradient(self)
         return converted
 
     return method
@@ -163,6 +166,7 @@ def _forcing(convert: Callable[..., Any], how: str) -> Callable[..., Any]:
 
 def _array(self: Tracer, dtype: Any = None, copy: bool | None = None) -> Any:
     value = self._recording.force(self, "converting it to a plain array", is_copied=True)
+    self._recording.cut_gradient(self)
     return np.array(value, dtype, copy=copy)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import math
 import os
 import queue
 import sys
@@ -219,3 +220,17 @@ def test_cache_that_the_first_call_fills():
     with warnings.catch_warnings(action="ignore"):
         assert_same([compiled(X) for _ in range(3)], [fn(X)] * 3)
     assert compiled.hits == 1
+
+
+@pytest.mark.filterwarnings("ignore::recursive.TracerWarning")
+@pytest.mark.parametrize("leave", [float, math.exp, lambda it: it.item()])
+def test_gradient_through_a_value_that_left_the_trace(leave):
+    def fn(x, y):
+        return (x * y * leave(x[0])).sum()
+
+    traced = recursive.trace(fn, (X, X + 1), optimize=False)
+    for each in (traced, loaded(saved(traced))):
+        with pytest.raises(recursive.GradientError, match="constant of this value"):
+            recursive.grad(each)
+    assert_same(recursive.grad(traced, 1)(X, X + 1), X * leave(X[0]))
+    assert_same(recursive.grad(compile_plainly(fn))(X, X + 1), recursive.grad(fn)(X, X + 1))

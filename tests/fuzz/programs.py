@@ -125,7 +125,7 @@ class _Draft:
         text = "\n".join(
             [
                 _IMPORTS,
-                f"ROUTE, FEATURES = {style.route.name!r}, {[it.name for it in style.features]}",
+                f"ROUTE, FEATURES = {style.route.name!r}, {style.tags}",
                 f"m = {rng.choice([2, 2, 3, 3, 4, 9])}\n",
                 self._base("\n".join([parts, *rest])),
                 parts,

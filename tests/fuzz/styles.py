@@ -69,6 +69,10 @@ class Style:
     """Odd operands and little control flow, instead of the reverse."""
     leaves_native_code: bool
 
+    @property
+    def tags(self):
+        return [feature.name for feature in self.features] + ["loose"] * self.is_loose
+
 
 def choose_style(rng, routes=(), features=()):
     """With names of `routes` or `features`, the style has one of each."""

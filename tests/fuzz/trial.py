@@ -22,6 +22,7 @@ from recursive.core.native.plan import frame, lowering
 class Trial:
     source: str
     code: CodeType
+    is_loose: bool
     count: int
     """How many calls, from the first, have only one right answer."""
     rng: random.Random
@@ -42,7 +43,7 @@ def check(source):
     path = f"<program_{hashlib.sha1(source.encode()).hexdigest()[:8]}>"
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
     rng = random.Random(re.search(r"self\.weight, .*", source)[0])
-    trial = Trial(source, compile(source, path, "exec"), count, rng)
+    trial = Trial(source, compile(source, path, "exec"), "loose" in features, count, rng)
     check_route = importlib.import_module(f"fuzz.routes.{route}").check  # late, as some are slow
     with (
         everything_is_large() if rng.random() < 0.5 else nullcontext(),

@@ -4,7 +4,7 @@ import tempfile
 from unittest import mock
 
 from c_programs import Failed, Program, leaves
-from fuzz.routes.exports import assert_same_values
+from fuzz.routes.exports import assert_same_values, failed_alone
 from fuzz.runs import Run
 from fuzz.verdict import Verdict, refused
 
@@ -32,9 +32,11 @@ def check(trial):
             if raised and has_failed and answer.status == _STATE_IS_LOST:
                 return Verdict(calls=number, raised=raised)
             result, error = run.call(number)
-            assert has_failed == bool(error), f"call {number} gives {answer}, and Python {error!r}"
             if error:
+                assert has_failed, f"call {number} gives a result, where Python raises {error!r}"
                 raised += 1
+            elif has_failed:
+                return failed_alone(number, answer, trial.is_loose and "room" not in answer.message)
             else:
                 _compare(run, number, result, answer, program.methods["forward"])
     return Verdict(calls=trial.count, raised=raised)

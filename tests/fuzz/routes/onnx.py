@@ -1,7 +1,7 @@
 """Exports the model to ONNX, and makes the calls in ONNX Runtime."""
 
 import numpy as np
-from fuzz.routes.exports import assert_same_values
+from fuzz.routes.exports import assert_same_values, failed_alone
 from fuzz.runs import Run
 from fuzz.verdict import Verdict, refused
 from onnx_runs import Exported, leaves
@@ -32,9 +32,16 @@ def check(trial):
             if error:  # and a failed run leaves no state to go on with
                 assert failure, f"call {number} gives a result, where Python raises {error!r}"
                 return Verdict(calls=number + 1, raised=1)
-            assert not failure, f"call {number} fails, where Python gives a result: {failure}"
+            if failure:
+                is_excused = trial.is_loose or _has_other_ints(run.calls[number], run.calls[0])
+                return failed_alone(number, failure, is_excused and "Gather node" in str(failure))
             _compare(run, number, result, found, exported.state)
     return Verdict(calls=trial.count)
+
+
+def _has_other_ints(arguments, example):
+    """The model may hold only for the example's."""
+    return any(type(x) is int and x != y for x, y in zip(arguments, example, strict=True))
 
 
 def _compare(run, number, result, found, state):

@@ -1,4 +1,4 @@
-"""The memory of arrays, as one safetensors file that is streamed in and out without a copy.
+"""The memory of arrays, as one safetensors file that is streamed in and out in chunks.
 
 The tensors are named "0", "1" and so on, and lie in that order.
 """
@@ -44,7 +44,8 @@ def write_buffers(writer: Writer, buffers: Sequence[Array]) -> None:
         member.write(len(header).to_bytes(8, "little") + header)
         for memory in map(bytes_of, buffers):
             for start in range(0, len(memory), _CHUNK):
-                member.write(memory[start : start + _CHUNK].data)
+                # A copy, or another thread could change it between the checksum and the write.
+                member.write(memory[start : start + _CHUNK].tobytes())
 
 
 def read_buffers(reader: Reader) -> list[Array]:

@@ -109,7 +109,8 @@ class Survey:
         return value if is_literal else self.item(value, step, name)
 
     def values(self, values: Iterable[Any]) -> list[Any]:
-        return [self.value(value, f"[{index}]") for index, value in enumerate(values)]
+        """They are listed in one step, since another thread may be changing their container."""
+        return [self.value(value, f"[{index}]") for index, value in enumerate(list(values))]
 
     def members(self, members: dict[str, Any]) -> Json:
         """Attributes, which code only gets at by name."""

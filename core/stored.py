@@ -55,6 +55,8 @@ class Stored:
     facts: Facts
     code: dict[int, Code] = field(default_factory=dict)
     """By the identity of the code object."""
+    marshaller: Any = None
+    """What Python's calls go through, in whichever session the code has ended up."""
 
 
 def stored_in(namespace: Mapping[str, Any]) -> Stored | None:

@@ -47,8 +47,8 @@ class Crossing:
             return value.original
         elif issubclass(cls, MarkedArray):
             return unmark(value)
-        elif self._session.namesakes and not self._session.owns(value):
-            value = self._session.namesakes.counterpart(value)
+        else:
+            value = self._inward(value)
         if type(value) not in PLAIN:
             self._session.executor.program.see(value)
         return value
@@ -56,7 +56,15 @@ class Crossing:
     def leaves_alone(self, cls: type) -> bool:
         """Whether `argument` has nothing to do for any instance, once it has seen one."""
         is_special = cls is tuple or issubclass(cls, (Handle, Scripted, View, MarkedArray, type))
-        return not (is_special or self._session.namesakes)
+        return not is_special
+
+    def _inward(self, value: Any) -> Any:
+        marshaller = self._session.marshaller
+        return marshaller.inward(value) if marshaller else value
+
+    def _outward(self, value: Any, is_state: bool = True) -> Any:
+        marshaller = self._session.marshaller
+        return marshaller.outward(value, is_state) if marshaller else value
 
     def result(self, value: Any, depth: int = TUPLE_DEPTH) -> Any:
         """Only converted objects become handles: one that a method has made is just a value."""
@@ -76,7 +84,7 @@ class Crossing:
         """The result of a method that lists what a container holds."""
         if id(value) in self._session.records or not isinstance(value, abc.Iterable):
             return self.result(value)
-        items = map(self.result, value)
+        items = map(partial(self._outward, is_state=False), map(self.result, value))
         return items if isinstance(value, abc.Iterator) else list(items)
 
     def attribute(self, value: Any, record: Record | None, name: str) -> Any:
@@ -88,16 +96,16 @@ class Crossing:
     ) -> Any:
         cls, session = type(value), self._session
         if cls in PLAIN:
-            return guarded(value)
+            return self._outward(guarded(value))
         if is_module_class(cls) and (session.owns(value) or record):
             return session.handle_on(value, Place(f".{name}", record.place) if record else None)
         if cls is MethodType and (owner := session.records.get(id(value.__self__))):
             return session.methods.bind(value, owner.target)
         is_tuple = issubclass(cls, tuple) and (cls is tuple or hasattr(cls, "_make"))
         if not (is_tuple or cls in VIEW_CLASSES) or not depth:
-            return value
+            return self._outward(value)
         if not (_holds_modules(value) or (record and name in record.slots.frozen)):
-            return value
+            return self._outward(value)
         expose = partial(self._expose, record, name, open_views, depth - 1)
         if is_tuple:
             return tuple.__new__(cls, map(expose, value))
@@ -117,6 +125,7 @@ class Crossing:
     def assign(self, record: Record, name: str, value: Any) -> None:
         """Nothing changes until every check has passed."""
         check_rebindable(record, name)
+        value = self._inward(value)
         conversion, slots = Conversion(self._session, Share.ALL), record.slots.copy()
         note_markers(slots, record.target, name, value)
         converted = conversion.of_assigned(value, Place(f".{name}", record.place))
@@ -130,6 +139,7 @@ class Crossing:
 
     def stored(self, values: tuple[Any, ...], place: Place) -> tuple[Any, ...]:
         """Convert arguments that a container is about to keep."""
+        values = tuple(map(self._inward, values))
         conversions = [Conversion(self._session, Share.ALL) for _ in values]
         converted = tuple(c.of_assigned(v, place) for c, v in zip(conversions, values, strict=True))
         for conversion in conversions:

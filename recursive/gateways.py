@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import Parameter
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -23,10 +23,12 @@ from recursive.core.directives import is_ignored, is_unused
 from recursive.core.errors import ArgumentError, CompileError
 from recursive.core.locking import compiler_at_work
 from recursive.core.overloads import Overloads
+from recursive.core.stored import stored_in
 from recursive.objects import ABSENT, PLAIN
 from recursive.wrappers import CALLEE, Expectation, make_wrapper
 
 if TYPE_CHECKING:
+    from recursive.archive.marshalling import Marshaller
     from recursive.core.executor import Entry
     from recursive.core.native.plan.door import Door, Expected
     from recursive.session import Session
@@ -50,6 +52,9 @@ class Gateway:
         self._check_types = session.options.check_types and fn.__name__ not in ("__eq__", "__ne__")
         is_iterator = fn.__name__ in ("__iter__", "__reversed__")
         self._finish = session.crossing.iterated if is_iterator else session.crossing.result
+        stored = stored_in(fn.__globals__)
+        own = stored.marshaller if stored else None
+        self._marshaller: Marshaller | None = session.marshaller or own
         self._door = self._new_door() if session.options.optimize else None
         self.call: Callable[..., Any] = self._door.builtin if self._door else self._refresh_and_call
         self._read_definition()
@@ -62,8 +67,10 @@ class Gateway:
             name: Expectation(it, self.signature.declared[name] if self._check_types else ANYTHING)
             for name, it in self.signature.python.parameters.items()
         }
-        self._checked_call = self._wrapper(self._first_call)
+        self._checked_call: Any = self._wrapper(self._first_call)
         self._scope, self._takes_run = self._checked_call.__globals__, False
+        if self._marshaller:
+            self._checked_call = partial(self._marshaller.call, self._checked_call, self._bound)
         self._definition = definition
         if self._door:
             self._door.open(self._checked_call, definition)
@@ -141,13 +148,20 @@ class Gateway:
         with compiler_at_work():
             from recursive.core.native.plan.door import Door  # late: it brings in llvmlite
 
-            return Door(self.fn.__name__, self._refresh_and_call, PLAIN, self._finish)
+            marshaller, finish = self._marshaller, self._finish
+            if not marshaller:
+                return Door(self.fn.__name__, self._refresh_and_call, PLAIN, finish)
+            door = Door(self.fn.__name__, self._refresh_and_call, PLAIN, marshaller.after(finish))
+            marshaller.watch(door)
+            return door
 
     def _door_parameters(self) -> Iterator[Expected]:
         for index, (name, parameter) in enumerate(self.signature.python.parameters.items()):
             expected, is_receiver = self._expected[name], self._bound and index == 0
             keyword = None if parameter.kind is Parameter.POSITIONAL_ONLY else sys.intern(name)
             passing = None if is_receiver else expected.passing
+            if passing is not None and self._marshaller:  # which has to look inside anything else
+                passing = passing & PLAIN
             yield keyword, expected.default, passing, expected.is_sure_of(tuple)
 
     def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:

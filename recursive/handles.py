@@ -31,6 +31,7 @@ from recursive.module import Module
 from recursive.objects import (
     ABSENT,
     PLAIN,
+    SCALARS,
     Addition,
     attributes,
     class_member,
@@ -54,7 +55,8 @@ _NEVER_FORWARDED = frozenset(
 def read(handle: Handle, name: str) -> Any:
     record = handle.__record__
     session, target, cls = record.session, record.target, type(record.target)
-    if type(value := instance_dict(target).get(name, ABSENT)) in PLAIN and _is_bare(cls, name):
+    plain = SCALARS if session.marshaller else PLAIN  # an array may hold remade objects
+    if type(value := instance_dict(target).get(name, ABSENT)) in plain and _is_bare(cls, name):
         return guarded(value) if record.slots.frozen else value
     if method := _cached(handle, name):
         return method
@@ -66,7 +68,7 @@ def read(handle: Handle, name: str) -> Any:
     if name == "training" and not has_member(record, name):
         return record.training
     value = session.executor.program.get_attribute(target, name)
-    if type(value) in PLAIN:
+    if type(value) in plain:
         return guarded(value)
     if type(value) is Unsaved and name in attributes(target):
         raise AttributeNotSaved(None, complaint(value))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.base.boundary import is_library
-from recursive.core.introspection import code_objects, functions_in, per_class
+from recursive.core.introspection import code_objects, functions_in, is_python_class, per_class
 
 SCALARS: frozenset[type] = frozenset({NoneType, *np.ScalarType} - {memoryview, np.void})
 PLAIN = SCALARS | {np.ndarray}
@@ -38,6 +38,16 @@ def is_module_class(cls: type) -> bool:
         return False
     solid = next(base for base in cls.__mro__ if inspect.isbuiltin(vars(base).get("__new__")))
     return solid is object
+
+
+@per_class
+def layout_of(cls: type) -> type:
+    """The first class in the MRO that is written in C."""
+    for base in cls.__mro__:
+        is_in_c = not is_python_class(base) or inspect.isbuiltin(vars(base).get("__new__"))
+        if is_in_c and base is not object:
+            return base
+    return object
 
 
 def is_model_class(cls: type) -> bool:

@@ -18,7 +18,6 @@ from recursive.core.overloads import declared_overloads
 from recursive.crossing import Crossing
 from recursive.handles import make_handle
 from recursive.methods import Methods
-from recursive.namesakes import Namesakes
 from recursive.object_graph import Share
 from recursive.objects import SCALARS, attributes, class_members
 from recursive.originals import Originals
@@ -27,6 +26,7 @@ from recursive.script_module import ScriptModule
 from recursive.slots import RECORDS, Place, Record, Slots, path_in_model, slots_of
 
 if TYPE_CHECKING:
+    from recursive.archive.marshalling import Marshaller
     from recursive.core.executor import Executor
     from recursive.core.sandbox import Sandbox
 
@@ -69,7 +69,8 @@ class Session:
         self.originals = Originals(self.records)
         self.replicas_made = 0
         self.entry_names: list[str] = []
-        self.namesakes = Namesakes()
+        self.marshaller: Marshaller | None = None
+        """That of the archive which the session was loaded from."""
         self._visitors: WeakValueDictionary[int, Record] = WeakValueDictionary()
         """Objects that compiled code has put in the state, for as long as a handle is on them."""
         self._arrays = OwnArrays(self.records)
@@ -99,7 +100,7 @@ class Session:
         fork = Session(
             self.options, self.executor if share_code else None, self.executor.program.sandbox
         )
-        fork.entry_names, fork.namesakes = self.entry_names, self.namesakes
+        fork.entry_names, fork.marshaller = self.entry_names, self.marshaller
         return fork
 
     def adopt(self, records: list[Record], arrays: Iterable[Array]) -> None:

@@ -21,6 +21,7 @@ import random
 import re
 import threading
 import types
+import uuid
 import weakref
 from typing import (
     Any,
@@ -40,7 +41,7 @@ from numpy.typing import NDArray
 
 import recursive
 
-ALLOW = ("decimal", "pathlib")
+ALLOW = ("pathlib",)
 SERIES = ("Chebyshev", "Hermite", "HermiteE", "Laguerre", "Legendre", "Polynomial")
 ALGORITHMS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 T = TypeVar("T")
@@ -168,6 +169,36 @@ def shape_of(x):
         return None
 
 
+class Cached:
+    __version__ = "1.0"
+
+    def __init__(self, size):
+        self.size, self.squares = size, [n * n for n in range(size)]
+
+    def __getstate__(self):
+        return {"size": self.size}
+
+    def __setstate__(self, state):
+        self.__init__(state["size"])
+
+
+class Ledger(dict):
+    def __init__(self, unit):
+        self.unit = unit
+
+    def __reduce__(self):
+        return Ledger, (self.unit,), {"unit": self.unit.upper()}, None, iter(self.items())
+
+
+class Stack(list):
+    def __reduce__(self):
+        return new_stack, (), None, iter(self)
+
+
+def new_stack():
+    return Stack()
+
+
 class Everything:
     limit: Final = 3
 
@@ -195,6 +226,9 @@ class Everything:
             *({1, 2}, frozenset([3]), collections.deque([1], 4), collections.ChainMap({1: 2})),
             *(types.SimpleNamespace(a=1), types.MappingProxyType({1: 2}), self.size),
         ]
+        self.plain += [uuid.UUID(int=5), datetime.timezone(datetime.timedelta(hours=1), "east")]
+        self.cached, self.ledger, self.stack = Cached(3), Ledger("M"), Stack([1])
+        self.ledger["a"] = 1
         self.mappings = collections.OrderedDict(a=1), collections.defaultdict(list, a=[1])
         self.boxed = [type("Boxed", (type(it),), {})(it) for it in (1, 0.5, 1j, "a", b"a")]
         self.modes, self.file = (Mode.FAST, Mode.FAST | Mode.EXACT), pathlib.Path("a")
@@ -234,6 +268,7 @@ class Everything:
             (self.python.random(), self.shared.rand() < 1, self.parent() is self, len(self.layers)),
             (self.proxy.lazy, self.rank.next, self.rank >= 0, len(Rank), Rank[int].double(2)),
             (isinstance(self.rank, Stage), isinstance(self.rank, Doubler), self.size < Size(3)),
+            (self.cached.squares, Cached.__version__, self.ledger, self.ledger.unit, self.stack),
             (sort_of(1), sort_of("a"), float(invert(0)), echo("a")),
             [shape_of(it) for it in (self.size, {"a": 1, "b": 2}, "a")],
             hinted(None, "b", {}, (1, "a"), {"depth": 1}, self.rank),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from array import array as python_array
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -83,7 +84,7 @@ def _getdata(sandbox: Sandbox, original: Any, a: Any, subok: Any = True) -> Any:
 
 @guards.function("numpy:frombuffer")
 def _frombuffer(sandbox: Sandbox, original: Any, buffer: Any, *args: Any, **kwargs: Any) -> Any:
-    if not (_holds_numbers(buffer) or type(buffer) in (bytes, bytearray)):
+    if not (_holds_numbers(buffer) or type(buffer) in (bytes, bytearray, python_array)):
         sandbox.require("numpy", f"view the memory of {type(buffer).__name__} with `frombuffer`")
     return original(buffer, *args, **kwargs)
 

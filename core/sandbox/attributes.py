@@ -1,8 +1,8 @@
 """Reading and writing attributes, by who defines them.
 
 What the program's own classes define is the program's. What a library's class defines has to be
-listed, even on an instance of a subclass. A name with double underscores has to be listed anyway,
-because Python and NumPy give such names meanings of their own.
+listed, even on an instance of a subclass. A special name has to be listed anyway, because
+Python and NumPy give it a meaning of their own.
 """
 
 from __future__ import annotations
@@ -20,8 +20,9 @@ from recursive.core.base.boundary import is_generated
 from recursive.core.base.hooks import MISSING, lookup
 from recursive.core.sandbox import classes, guards, members
 from recursive.core.sandbox.masking import VIEW
-from recursive.core.sandbox.names import home_of, is_class, is_module, is_own, is_special, referent
+from recursive.core.sandbox.names import home_of, is_class, is_module, is_own, referent
 from recursive.core.sandbox.namespaces import Namespace, exact
+from recursive.core.sandbox.specials import is_special
 from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, StandIn, unguarded
 from recursive.core.unsaved import Unsaved, refuse
 
@@ -43,6 +44,8 @@ class Attributes:
         self.readable: dict[str, set[type]] = collections.defaultdict(set)
         """By name, the classes whose instances are known to need no check. Generated code asks."""
         self.writable: dict[str, set[type]] = collections.defaultdict(set)
+        self.restoring: dict[int, list[tuple[Any, list[Any]]]] = {}
+        """For each object whose `__setstate__` is running, the dicts that it took as its own."""
         self._guarded: dict[tuple[type, str], Guarded] = {}
 
     # Reading
@@ -227,6 +230,8 @@ class Attributes:
             is_plain = is_label or _may_hide(owner if is_class(owner) else cls, name)
             if is_own(owner) and is_plain and name.isidentifier() and not name.startswith(_MARKS):
                 return
+        elif name in members.LABELS and name != "__module__" and is_own(cls):
+            return
         elif not is_special(name) and not issubclass(cls, StandIn):
             if not (_definer(cls, name) or cls.__dictoffset__):
                 return  # Python has its own error for this

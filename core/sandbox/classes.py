@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recursive.core.sandbox import members
-from recursive.core.sandbox.names import is_loaded, is_own, is_special, package_of
+from recursive.core.sandbox.names import is_loaded, is_own, package_of
 from recursive.core.sandbox.refusal import Forbidden
+from recursive.core.sandbox.specials import is_special
 from recursive.core.sandbox.standins import Inert
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def check(sandbox: Sandbox, name: str, bases: tuple[type, ...], namespace: dict[
     if str(module := namespace.get("__module__")).partition(".")[0] in _LIBRARIES:
         sandbox.require("builtins", f"pass `{name}` off as a class of `{module}`")
     for key, member in namespace.items():
-        needs = "numpy" if key.startswith("__array") else "builtins"
+        needs = _permission_for(key)
         if _may_define(key, member, is_metaclass) or sandbox.allows(needs):
             continue
         is_method = is_loaded(member) or type(member) is Inert
@@ -79,6 +80,22 @@ def check(sandbox: Sandbox, name: str, bases: tuple[type, ...], namespace: dict[
             sandbox.require("numpy", f"override `{key}` in the array class `{name}`")
     if "__module__" in namespace:
         namespace["__seal__"] = _Seal(sandbox)
+
+
+def check_names(
+    sandbox: Sandbox, name: str, bases: tuple[type, ...], keys: dict[str, bool]
+) -> None:
+    """Refuse early what `check` is sure to, so that a stand-in can take the place of the class."""
+    is_metaclass = any(issubclass(base, type) for base in bases)
+    for key, is_function in keys.items():
+        # Any `isinstance` in the process may call this hook, so no stand-in can be left in it.
+        is_replaceable = is_function and not is_metaclass and key != "__subclasshook__"
+        if not (is_replaceable or _may_define(key, "", is_metaclass)):
+            sandbox.require(_permission_for(key), f"define `{name}.{key}`")
+
+
+def _permission_for(key: str) -> str:
+    return "numpy" if key.startswith("__array") else "builtins"
 
 
 def check_dataclass(sandbox: Sandbox, cls: type, fields: list[str]) -> None:

@@ -21,7 +21,8 @@ import numpy as np
 from recursive.core.base.hooks import MISSING, lookup
 from recursive.core.sandbox import guards, members
 from recursive.core.sandbox.names import home_of, is_own, referent
-from recursive.core.sandbox.namespaces import Namespace
+from recursive.core.sandbox.namespaces import Namespace, exact
+from recursive.core.sandbox.refusal import Forbidden
 from recursive.core.sandbox.standins import StandIn
 
 if TYPE_CHECKING:
@@ -75,6 +76,42 @@ def _as_data(sandbox: Sandbox, original: Any, obj: Any) -> Any:
     if not dataclasses.is_dataclass(type(obj)):
         raise TypeError(f"{original.__name__}() should be called on dataclass instances")
     return convert(obj)
+
+
+@guards.member(object, "__getstate__")
+def _get_state(sandbox: Sandbox, method: Any, owner: object, /) -> Any:
+    if method is not vars(object)["__getstate__"] or not is_own(type(owner)):
+        sandbox.require("builtins", f"read `{type(owner).__name__}.__getstate__`")
+    return _detached(method(owner))
+
+
+@guards.setter(object, "__dict__")
+def _set_namespace(sandbox: Sandbox, owner: object, state: Any) -> Any:
+    """`self.__dict__ = state`, in `__setstate__`. Writes to `state` itself would go unchecked."""
+    if sandbox.allows("builtins"):
+        return state
+    sources = sandbox.attributes.restoring.get(id(owner))
+    if sources is None or type(state) is not dict or not is_own(type(owner)):
+        raise Forbidden(f"assign `{type(owner).__name__}.__dict__`", "builtins")
+    held = {exact(name): value for name, value in state.items()}
+    for name in held:
+        sandbox.attributes.check_write(owner, name)
+    sources.append((state, list(state.values())))
+    return held
+
+
+def set_state(sandbox: Sandbox, hook: Any, owner: object, state: object) -> None:
+    """Call a `__setstate__` of the program's. It may not notice that its `__dict__` is a copy."""
+    sandbox.attributes.restoring[id(owner)] = sources = list[tuple[Any, list[Any]]]()
+    try:
+        hook(owner, state)
+    finally:
+        sandbox.attributes.restoring.pop(id(owner), None)
+    shared = [*vars(type(owner)).values(), *getattr(hook, "__globals__", {}).values()]
+    for source, values in sources:
+        is_changed = list(map(id, source.values())) != list(map(id, values))
+        if is_changed or any(source is it for it in shared):
+            raise Forbidden(f"share the `__dict__` of a `{type(owner).__name__}`", "builtins")
 
 
 class _Copier:
@@ -158,7 +195,7 @@ class _Copier:
     def _restore(self, made: Any, state: Any, is_library: bool) -> None:
         hook = lookup(type(made), "__setstate__")
         if hook is not MISSING and (is_library or _is_confined(hook)):
-            hook(made, state)
+            set_state(self._sandbox, hook, made, state)
             return
         fields, slots = state if type(state) is tuple else (state, None)
         if fields:

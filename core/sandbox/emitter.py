@@ -24,9 +24,10 @@ from recursive.core.ir import Node, Value
 from recursive.core.ops import control, python
 from recursive.core.sandbox import members
 from recursive.core.sandbox.classes import ATTRIBUTE_HOOKS
-from recursive.core.sandbox.names import is_module, is_special
+from recursive.core.sandbox.names import is_module
 from recursive.core.sandbox.namespaces import Namespace
 from recursive.core.sandbox.refusal import Forbidden
+from recursive.core.sandbox.specials import is_special
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Check = Callable[..., Any]
 CheckT = TypeVar("CheckT", bound=Check)
 
-_MODULES = ("arrays", "copying", "reflection")
+_MODULES = ("arrays", "copying", "reflection", "switches")
 _functions: dict[str, Check] = {}
 _members: dict[tuple[type | str, str], Check] = {}
 _setters: dict[tuple[type | str, str], Check] = {}

@@ -27,14 +27,19 @@ _NEVER_CALLED = (bool, dict, float, int, list, str, tuple, type(None), np.ndarra
 class Masking:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        self._features: dict[str, None] = {}
-        """In the order in which the program asked for them."""
+        self._feature: str | None = None
+        """The one of the two that the program has asked for."""
 
     def note_member(self, value: object) -> None:
         """Call before the program gets a listed member of a module."""
         if value is collections.namedtuple:  # which makes attributes of any name
             self._note(VIEW)
         elif (catalogue.name_of(value) or "").startswith("numpy.ma:"):
+            self._note("masks")
+
+    def note_class(self, cls: type) -> None:
+        """Call before the program is handed an instance."""
+        if issubclass(cls, np.ma.MaskedArray):
             self._note("masks")
 
     def note_names(self, names: Container[str]) -> None:
@@ -47,6 +52,6 @@ class Masking:
             self._note(VIEW)
 
     def _note(self, feature: str) -> None:
-        self._features.setdefault(feature)
-        if next(iter(self._features)) != feature:
+        if self._feature not in (None, feature):
             self._sandbox.require("numpy", "use masked arrays and have a `view` of its own")
+        self._feature = feature

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import abc
+import array
 import collections
 import collections.abc
+import contextlib
 import dataclasses
+import datetime
+import decimal
 import enum
 import fractions
 import functools
+import hashlib
 import inspect
+import io
+import json
 import logging
 import numbers
+import queue
 import random
 import re
+import statistics
+import struct
 import sys
+import threading
+import time
 import types
 import typing
+import uuid
 import warnings
 
 import numpy as np
@@ -45,10 +58,9 @@ OF_METACLASSES = _dunders("call contains getitem init iter len new prepare repr 
 """All that a loaded metaclass may define. Its classes must hash and compare by identity."""
 LABELS = _dunders("doc module name qualname")
 OWN_SPECIALS = _dunders("""
-    author class_getitem constants copy deepcopy del delattr delete div get getattr getattribute
-    getnewargs getnewargs_ex getstate idiv init isabstractmethod items_in match_args new nonzero
-    overloads post_init prepare_scriptable rdiv reduce reduce_ex set set_name setattr setstate slots
-    version
+    aenter aexit aiter anext await class_getitem constants copy deepcopy del delattr delete get
+    getattr getattribute getnewargs getnewargs_ex getstate init isabstractmethod items_in match_args
+    new overloads post_init prepare_scriptable reduce reduce_ex set set_name setattr setstate slots
 """)
 """Special members that loaded classes may define and use, but not take from a library's."""
 
@@ -61,12 +73,17 @@ _ARRAY = """
 """
 _LIMITS = "bits dtype max min"
 _DRAWS = " ".join(catalogue.SAFE["numpy.random"])
+_HASHES = {type(hashlib.sha256()), type(hashlib.sha3_256()), hashlib.blake2b, hashlib.blake2s}
+_STREAMS = (io.BytesIO, io.StringIO)
+_LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Semaphore)
+_QUEUES = (queue.Queue, queue.SimpleQueue)
 _LISTED: dict[type, str] = {
     np.ndarray: _ARRAY,
     np.generic: f"{_ARRAY} as_integer_ratio bit_count denominator is_integer numerator",
     np.matrix: "A A1 H I",
     np.ma.MaskedArray: """
-        anom compressed count data fill_value filled harden_mask mask ptp soften_mask unshare_mask
+        anom compressed count data fill_value filled hardmask harden_mask mask product ptp
+        sharedmask shrink_mask soften_mask unshare_mask
     """,
     np.dtype: """
         alignment base byteorder char descr fields hasobject isnative itemsize kind name names ndim
@@ -113,6 +130,21 @@ _LISTED: dict[type, str] = {
     """,
     random.Random: " ".join(catalogue.SAFE["random"]),
     warnings.WarningMessage: "category message",
+    array.array: """
+        append byteswap count extend frombytes fromlist fromunicode index insert itemsize pop remove
+        reverse tobytes tolist tounicode typecode
+    """,
+    collections.abc.MappingView: "_mapping",
+    collections.abc.Set: "_from_iterable _hash",
+    collections.UserDict: "data fromkeys",
+    collections.UserList: "copy data sort",
+    **dict.fromkeys(_HASHES, "block_size copy digest digest_size hexdigest name update"),
+    **dict.fromkeys(_STREAMS, "close flush getvalue read readline seek tell truncate write"),
+    **dict.fromkeys(_LOCKS, "acquire locked notify notify_all release wait wait_for"),
+    **dict.fromkeys(_QUEUES, "empty full get get_nowait maxsize put put_nowait qsize"),
+    json.JSONDecodeError: "colno lineno msg pos",
+    struct.Struct: "format iter_unpack pack size unpack unpack_from",
+    threading.Event: "clear is_set set wait",
     Namespace: "copy",
     Stream: "flush write",
 }
@@ -120,15 +152,27 @@ _CONTAINERS = (
     *(dict, frozenset, list, set, tuple),
     *(collections.Counter, collections.OrderedDict, collections.defaultdict, collections.deque),
 )
-_INTERFACES = [getattr(collections.abc, name) for name in catalogue.SAFE["collections.abc"]]
+_INTERFACES = [
+    *(
+        it
+        for name, it in vars(collections.abc).items()
+        if name in catalogue.SAFE["collections.abc"]
+    ),
+    *(getattr(numbers, name) for name in catalogue.SAFE["numbers"]),
+    contextlib.AbstractContextManager,
+]
 _WHOLLY_SAFE: tuple[type, ...] = (
     *(*_CONTAINERS, *_INTERFACES, collections.ChainMap, types.MappingProxyType),
     *(bytearray, bytes, complex, float, fractions.Fraction, int, range, slice, str),
     *(re.Match, re.Pattern, type(sys.float_info), type(sys.version_info)),
-    *(type({}.keys()), type({}.items())),
+    *(type({}.keys()), type({}.items()), type(sys.int_info), time.struct_time),
+    *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta, datetime.timezone),
+    *(decimal.Decimal, statistics.NormalDist, uuid.UUID),
 )
-_READABLE = {cls: frozenset(names.split()) for cls, names in _LISTED.items()} | {
-    cls: frozenset(name for name in dir(cls) if not name.startswith("_")) for cls in _WHOLLY_SAFE
+_PUBLIC = {cls: [name for name in dir(cls) if not name.startswith("_")] for cls in _WHOLLY_SAFE}
+_READABLE = {
+    cls: frozenset([*_LISTED.get(cls, "").split(), *_PUBLIC.get(cls, ())])
+    for cls in (*_LISTED, *_PUBLIC)
 }
 _OF_MODULE = frozenset(
     """
@@ -143,16 +187,20 @@ _WRITABLE: dict[type, tuple[str, ...]] = {
     type(np.empty(0).flags): ("writeable",),
     np.random.BitGenerator: ("state",),
     collections.defaultdict: ("default_factory",),
+    collections.abc.MappingView: ("_mapping",),
+    **dict.fromkeys([collections.UserDict, collections.UserList], ("data",)),
     BaseException: ("args", "__cause__", "__context__", "__suppress_context__"),
 }
 _BASES = frozenset[object](
     [
         *(*_CONTAINERS, *_INTERFACES, object, bytes, complex, float, int, property, str),
-        *(abc.ABC, typing.Generic, typing.Protocol, numbers.Number, numbers.Real),
+        *(abc.ABC, typing.Generic, typing.Protocol, collections.UserDict, collections.UserList),
         *(enum.Enum, enum.Flag, enum.IntEnum, enum.IntFlag, enum.StrEnum),
         *(np.ndarray, np.matrix),
     ]
 )
+
+LISTED_CLASSES = frozenset([*_READABLE, threading.local])
 
 MAY_HOLD_ANYTHING = frozenset(
     [(np.ndarray, "base"), (dataclasses.Field, "default_factory"), (inspect.Parameter, "default")]
@@ -185,7 +233,8 @@ def is_described(cls: type) -> bool:
 
 def is_record(cls: type) -> bool:
     """Whether the instances of a library class hold any attributes that their user gives them."""
-    return cls is types.SimpleNamespace or issubclass(cls, BaseException) or is_ours(cls)
+    is_namespace = cls in (types.SimpleNamespace, threading.local)
+    return is_namespace or issubclass(cls, BaseException) or is_ours(cls)
 
 
 def is_safe_base(cls: type) -> bool:

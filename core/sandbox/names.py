@@ -12,7 +12,6 @@ import numpy as np
 
 from recursive.core.base.boundary import is_library
 from recursive.core.base.runtime import EMISSION
-from recursive.core.introspection import is_dunder
 from recursive.core.sandbox import catalogue
 from recursive.core.sandbox.standins import Inert, unguarded
 from recursive.core.stored import STORED
@@ -23,14 +22,7 @@ _PUBLIC_FACES = {
     "_collections_abc": "collections.abc",
 }
 _WITH_HOMELESS_MEMBERS = ("numpy", "scipy.special", "scipy.linalg.blas", "scipy.linalg.lapack")
-_MACHINERY = ("_basedict", "_create_", "_optinfo")
-"""A masked array takes the first and last for its own attributes. The other makes an enum."""
 _HIDDEN_CLASSES = ("types", "numpy.dtypes")
-
-
-def is_special(name: str) -> bool:
-    """Whether Python or NumPy acts on an attribute of this name, whichever object has it."""
-    return is_dunder(name) or name in _MACHINERY
 
 
 def is_class(value: object) -> bool:

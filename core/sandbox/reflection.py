@@ -1,4 +1,4 @@
-"""Guards for what reads or writes attributes by name, makes classes, or changes the process."""
+"""Guards for what reads or writes attributes by name, or makes classes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import functools
 import itertools
 import re
 import string
-import threading
 import types
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -240,28 +239,3 @@ def _argument_spec(sandbox: Sandbox, original: Any, func: Any) -> Any:
 def _inspect(sandbox: Sandbox, original: Any, subject: object, /) -> Any:
     """With no options, since one of them evaluates annotations."""
     return original(unguarded(subject))
-
-
-# Warnings
-
-_catching = threading.local()
-
-
-@guards.function("warnings:catch_warnings")
-@contextlib.contextmanager
-def _catch_warnings(sandbox: Sandbox, original: Any, **options: Any) -> Iterator[Any]:
-    if "module" in options:
-        sandbox.require("warnings", "give `catch_warnings` a module to change")
-    with original(**options) as log:
-        outer, _catching.is_active = getattr(_catching, "is_active", False), True
-        try:
-            yield log
-        finally:
-            _catching.is_active = outer
-
-
-@guards.function("warnings:filterwarnings", "warnings:simplefilter")
-def _filter_warnings(sandbox: Sandbox, original: Any, *args: Any, **kwargs: Any) -> None:
-    if not getattr(_catching, "is_active", False):
-        sandbox.require("warnings", "change the warning filters outside `catch_warnings`")
-    original(*args, **kwargs)

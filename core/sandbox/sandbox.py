@@ -7,6 +7,7 @@ import functools
 import importlib
 import importlib.util
 import sys
+import threading
 from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, Final, NoReturn
@@ -18,12 +19,14 @@ from recursive.core.errors import ArchiveError
 from recursive.core.introspection import is_dunder
 from recursive.core.ir import Node
 from recursive.core.ops import python
-from recursive.core.sandbox import catalogue, classes, guards, names
+from recursive.core.sandbox import catalogue, classes, guards, members, names
 from recursive.core.sandbox.attributes import Attributes
 from recursive.core.sandbox.emitter import ConfinedEmitter, ConfinedResumer
 from recursive.core.sandbox.masking import Masking
 from recursive.core.sandbox.names import home_of, is_class, is_module, is_own, is_within
 from recursive.core.sandbox.refusal import Forbidden
+from recursive.core.sandbox.settings import Settings
+from recursive.core.sandbox.specials import is_special
 from recursive.core.sandbox.standins import GuardedClass, Inert, StandIn, Stream, unguarded
 
 if TYPE_CHECKING:
@@ -31,8 +34,9 @@ if TYPE_CHECKING:
     from recursive.core.sandbox.native import NativeRules
 
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, type(np.sum), type(np.random.default_rng))
-_SAFE_PACKAGES = frozenset(module.partition(".")[0] for module in catalogue.SAFE)
-_HARMLESS_GLOBALS = ("__debug__", "__doc__", "__file__", "__name__", "__version__")
+_SAFE_PACKAGES = {module.partition(".")[0] for module in catalogue.SAFE} - {"io", "threading"}
+"""Those whose objects may all be held. The two that are left out have files and threads."""
+_HARMLESS_GLOBALS = ("__debug__", "__doc__", "__file__", "__name__")
 _DATA = (bool, bytes, complex, float, int, str, type(None), np.generic, np.ndarray, np.dtype)
 
 
@@ -47,6 +51,7 @@ class Sandbox:
         self.is_open = allow is self.EVERYTHING
         self.allow = frozenset([allow] if isinstance(allow, str) else allow)
         self.attributes, self.masking = Attributes(self), Masking(self)
+        self.settings = Settings(threading.Event())
         self._admitted: dict[int, tuple[object, object]] = {}
         """By the identity of a library object: what is held in its place, and the object."""
 
@@ -83,6 +88,11 @@ class Sandbox:
         if not self.is_open:
             classes.check(self, name, tuple(map(unguarded, bases)), namespace)
 
+    def check_member_names(self, name: str, bases: tuple[type, ...], keys: dict[str, bool]) -> None:
+        """Call before making a class. `keys` says of each member whether it is a function."""
+        if not self.is_open:
+            classes.check_names(self, name, tuple(map(unguarded, bases)), keys)
+
     def check_dataclass(self, cls: type, fields: list[str]) -> None:
         """Call before `dataclass` writes methods for `cls`, since those are not confined."""
         classes.check_dataclass(self, cls, fields)
@@ -108,7 +118,9 @@ class Sandbox:
             bindings.sandbox = self
 
     def admit_global(self, name: str, value: object) -> Any:
-        if (is_dunder(name) and name not in _HARMLESS_GLOBALS) or not name.isidentifier():
+        if (
+            is_dunder(name) and is_special(name) and name not in _HARMLESS_GLOBALS
+        ) or not name.isidentifier():
             return Inert(f"builtins:{name}", "builtins")
         if name in vars(builtins) and value is vars(builtins)[name] and not is_dunder(name):
             return self.resolve(f"builtins:{name}" if name != "open" else "io:open")
@@ -151,6 +163,7 @@ class Sandbox:
         if known := self._admitted.get(id(value)):
             return known[0]
         kind = type(value)
+        self.masking.note_class(kind)
         if kind is MethodType or issubclass(kind, (StandIn, *_DATA)):
             return value
         is_named = kind in _FUNCTIONS or is_class(value) or is_module(value)
@@ -177,7 +190,8 @@ class Sandbox:
     def _of_instance(self, value: object) -> Any:
         home = home_of(type(value)) or ""
         is_safe = home.partition(".")[0] in _SAFE_PACKAGES and type(value) is not memoryview
-        kept = value if is_safe or self.allows(home) else _inert(type(value))
+        is_kept = is_safe or type(value) in members.LISTED_CLASSES
+        kept = value if is_kept or self.allows(home) else _inert(type(value))
         return guards.guard(self, value) or kept
 
     # Modules
@@ -210,7 +224,7 @@ class Sandbox:
         if name in catalogue.SAFE.get(home, ()) or name in ("__name__", "__version__"):
             return self._admit_member(getattr(module, name))
         action, needs = f"use `{home}.{name}`", home.partition(".")[0]
-        if is_dunder(name):
+        if is_dunder(name) and (is_special(name) or not is_own(module)):
             self.require("builtins", action)
             return getattr(module, name)
         if is_own(module) and name.isidentifier():

@@ -24,12 +24,15 @@ class StandIn(Unique):
 class Inert(StandIn):
     """A name that is not permitted. It can be stored and passed around, and nothing else."""
 
-    __slots__ = ("name", "needs")
+    __slots__ = ("action", "name", "needs")
 
-    def __init__(self, name: str, needs: str) -> None:
-        self.name, self.needs = name, needs
+    def __init__(self, name: str, needs: str, action: str = "") -> None:
+        """`action` is what was refused, if that was more than the use of the name."""
+        self.name, self.needs, self.action = name, needs, action
 
     def refusal(self, member: str = "") -> Forbidden:
+        if self.action:
+            return Forbidden(self.action, self.needs)
         parts = [*self.name.removeprefix("builtins:").split(":"), member]
         return Forbidden(f"use `{'.'.join(filter(None, parts))}`", self.needs)
 

@@ -16,6 +16,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
 from recursive.annotations.types import BOOL
 from recursive.core.base.assumptions import Assumptions
@@ -57,7 +58,12 @@ class Specialised:
         """Making the exception is a blocker too, but beside the point."""
         if self.returns:
             return False
-        return not self.blockers or any(it.node.op is control.RAISE for it in self.visits[-1:])
+        if not self.blockers:
+            return True
+        # What a blocked node changes is not known, so no branch after one is sure to be taken.
+        later = [it.node for it in dropwhile(lambda visit: not visit.is_blocked, self.visits)]
+        is_raised = any(it.node.op is control.RAISE for it in self.visits[-1:])
+        return is_raised and not any(node.blocks for node in later)
 
 
 def specialise(

@@ -18,7 +18,7 @@ from recursive.files import replacing
 
 File = str | os.PathLike[str] | IO[bytes]
 
-FORMAT, VERSION = "recursive-script", 1
+FORMAT, VERSION = "recursive-script", 2
 MANIFEST, ARRAYS, CODE, EXTRA = "manifest.json", "arrays.safetensors", "code/", "extra/"
 
 MAX_JSON_BYTES = 1 << 28

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import io
 from collections.abc import Iterable, MutableMapping
 from types import FunctionType, MethodType
 from typing import Any
@@ -11,18 +11,20 @@ import numpy as np
 
 import recursive.archive.kinds  # noqa: F401 (it registers them)
 from recursive.annotations.declared import describe
-from recursive.archive import container
+from recursive.archive import Permissions, container
 from recursive.archive.buffers import read_buffers
 from recursive.archive.chains import check_chains
 from recursive.archive.container import File, Reader
+from recursive.archive.marshalling import Marshaller
+from recursive.archive.namesakes import Namesakes
 from recursive.archive.table import Fields, Table, blaming
+from recursive.arrays import Array
 from recursive.callables import ScriptCallable
 from recursive.core.errors import ArchiveError, ArgumentError, CompileError
-from recursive.core.sandbox import Sandbox
+from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
-from recursive.core.stored import stored_in
+from recursive.core.stored import STORED, stored_in
 from recursive.handles import has_member
-from recursive.namesakes import full_name
 from recursive.objects import is_model_class
 from recursive.session import Options, Session
 from recursive.slots import Place, Record, Slots
@@ -42,6 +44,25 @@ def load(file: File, extra_files: MutableMapping[str, Any] | None, allow: Iterab
     if extra_files is not None:
         extra_files.update(extras)
     return scripted
+
+
+def try_loading(
+    members: dict[str, bytes], buffers: list[Array], allow: Permissions
+) -> tuple[int | None, ArchiveError] | None:
+    """Why `load` would refuse an archive, with the object at fault if there is one."""
+    with container.writing(stream := io.BytesIO()) as writer:
+        for name, data in members.items():
+            writer.write(name, data)
+    sandbox = Sandbox(Sandbox.EVERYTHING if allow is None else allow)
+    table = Table(reader := Reader(stream), [it.view() for it in buffers], sandbox, is_trial=True)
+    try:
+        with blaming(container.MANIFEST):
+            _remake(Fields(reader.manifest(), table))
+    except Forbidden:
+        return None  # whoever loads it may allow more
+    except ArchiveError as error:
+        return table.current, error
+    return None
 
 
 def _module_names(allow: Any) -> list[str]:
@@ -68,8 +89,10 @@ def _remake(manifest: Fields) -> Any:
     sandbox = None if table.sandbox.is_open else table.sandbox
     session = table.session = Session(Options(**flags), sandbox=sandbox)
     check_chains(objects := manifest.plains("objects", dict))
-    table.remake(objects)
-    session.namesakes.update(_namesakes(table))
+    table.remake(objects, manifest.plains("order", int))
+    if table.is_trial and table.order:
+        return None  # the entries are checked against state that is not restored
+    session.marshaller = _marshaller(table)
     root = manifest.value("root")
     if type(root) is Inert:
         raise root.refusal()
@@ -83,11 +106,13 @@ def _remake(manifest: Fields) -> Any:
         raise ArchiveError(f"the archive's code cannot be compiled: {error}") from error
 
 
-def _namesakes(table: Table) -> dict[tuple[str, str], type]:
-    """A name that several classes have, as those from one factory do, tells none apart."""
+def _marshaller(table: Table) -> Marshaller:
     classes = [made for made in table.objects if table.kinds[id(made)] == "class"]
-    counts = Counter(map(full_name, classes))
-    return {full_name(cls): cls for cls in classes if counts[full_name(cls)] == 1}
+    namesakes = Namesakes(classes, table.spelled, is_trusted=table.sandbox.is_open)
+    marshaller = Marshaller(namesakes, table.sandbox)
+    for module in (made for made in table.objects if table.kinds[id(made)] == "module"):
+        vars(module)[STORED].marshaller = marshaller
+    return marshaller
 
 
 def _record(fields: Fields, session: Session) -> Record | None:

@@ -31,11 +31,11 @@ class _Use:
     """It lies in a traced model, whose trace has taken the place of its methods."""
 
 
-def check_needs(root: Item, entries: Iterable[str]) -> None:
+def check_needs(root: Item, entries: Iterable[str], restorers: Iterable[Item]) -> None:
     walk = _Walk()
     for name in (*entries, "__call__"):
         walk.mention(name, _Use(None, is_sure=True))
-    walk.run(root)
+    walk.run(root, restorers)
 
 
 class _Walk:
@@ -46,8 +46,9 @@ class _Walk:
         self._members: dict[str, list[tuple[Item, _Use]]] = {}
         """By name: what the objects reached so far hold, and how each of those was reached."""
 
-    def run(self, root: Item) -> None:
+    def run(self, root: Item, restorers: Iterable[Item]) -> None:
         self._pending.append((root, _Use(None, is_sure=True, is_state=True)))
+        self._pending += [(code, _Use(None, is_sure=True)) for code in restorers]
         while self._pending:
             item, use = self._pending.popleft()
             if (key := (item, use.is_sure, use.is_state, use.is_traced)) not in self._seen:

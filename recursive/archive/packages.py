@@ -59,7 +59,7 @@ class Packages:
                 if functions > MAX_FOREIGN_FUNCTIONS:
                     return None
                 is_function = kind is FunctionType
-                pending += _named_by(value) if is_function else _members_of(value)
+                pending += named_by(value) if is_function else _members_of(value)
         return found
 
 
@@ -67,7 +67,8 @@ def _members_of(cls: type) -> list[object]:
     return [*cls.__bases__, *vars(cls).values()]
 
 
-def _named_by(fn: FunctionType) -> list[object]:
+def named_by(fn: FunctionType) -> list[object]:
+    """The globals that a function names, also by way of the user's modules."""
     names = mentioned_names(fn)
     found = [vars(fn).get("__wrapped__")]
     namespaces, seen = [fn.__globals__], set()

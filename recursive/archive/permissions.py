@@ -22,7 +22,10 @@ from recursive.core.introspection import is_dunder
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import Inert
 
-_ONE = ("class", "code", "contents", "factory", "function", "inner", "metaclass", "owner", "self")
+_ONE = (
+    *("argument", "class", "code", "contents", "factory", "function", "inner", "maker"),
+    *("metaclass", "owner", "self", "setstate"),
+)
 _MANY = ("arguments", "bases", "cells", "defaults", "functions", "items", "keys", "values")
 _NAMED = ("attributes", "keyword_defaults", "keywords", "members")
 """The fields of a record that lead to others."""
@@ -38,7 +41,8 @@ class Permission:
 
 def permissions_of(manifest: Manifest) -> list[Permission]:
     root, entries = manifest.fields["root"], manifest.fields["entries"]
-    needed = _Walk(manifest, {*entries}).needs([root])
+    recipes = [[n] for n, record in enumerate(manifest.records) if record["kind"] == "recipe"]
+    needed = _Walk(manifest, {*entries}).needs([root, *recipes])
     functions = [[n] for n, record in enumerate(manifest.records) if record["kind"] == "function"]
     others = _Walk(manifest, set()).needs(functions)
     return [
@@ -76,6 +80,9 @@ class _Walk:
             self._ask(record["name"])
         elif record["kind"] == "code":
             self._read(record)
+        elif record.get("initialises"):
+            cls = self._manifest.record(record["object"]).get("class")
+            self._pending.append(self._manifest.member(cls, "__init__"))
         self._pending += [record[key] for key in _ONE if key in record]
         self._pending += [value for key in _MANY for value in record.get(key, ())]
         is_selective = record["kind"] in ("class", "instance", "module")

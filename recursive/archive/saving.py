@@ -1,20 +1,34 @@
-"""Write an archive."""
+"""Write an archive, once a trial has shown that `load` opens it."""
 
 from __future__ import annotations
 
+import hashlib
 import json
+import re
+from collections import deque
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from recursive.annotations.declared import describe
 from recursive.archive import Permissions, container, kinds
 from recursive.archive.buffers import write_buffers
-from recursive.archive.chains import MAX_CHAIN, check_chains
+from recursive.archive.constructors import unused_constructors
 from recursive.archive.container import File
+from recursive.archive.loading import try_loading
 from recursive.archive.needs import check_needs
 from recursive.archive.packages import package_of
 from recursive.archive.stubs import MAX_CODE_BYTES
-from recursive.archive.survey import Item, Json, Survey, in_order, reached_from
+from recursive.archive.survey import (
+    Item,
+    Json,
+    Survey,
+    Unsavable,
+    in_order,
+    parts_first,
+    reached_from,
+)
+from recursive.arrays import Array
 from recursive.callables import ScriptCallable
 from recursive.core.errors import ArchiveError, ArgumentError
 from recursive.core.sandbox import Sandbox
@@ -23,8 +37,13 @@ from recursive.core.stored import stored_in
 from recursive.handles import has_member
 from recursive.objects import ABSENT, class_member
 from recursive.scripting import script
+from recursive.session import Session
 from recursive.slots import Handle, Slots, attached_slots
 from recursive.tracing.compiling import compiled_behind
+
+_MAX_ATTEMPTS = 16
+_loadable: deque[bytes] = deque(maxlen=64)
+"""The digests of drafts that have loaded, so that a module which is sent often is tried once."""
 
 
 def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> Permissions:
@@ -44,12 +63,60 @@ def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | Non
             f"save: expected a scripted module or function, found {describe(scripted)}\n"
             "hint: save what `script` returns"
         )
-    survey = Survey(session, kinds.describe)
+    draft = _loadable_draft(session, target, label, entries)
+    with container.writing(file) as writer:
+        for name, data in {**draft.members, **extras}.items():
+            writer.write(name, data)
+        write_buffers(writer, draft.buffers)
+    return draft.permissions
+
+
+@dataclass
+class _Draft:
+    root: Item
+    items: list[Item]
+    members: dict[str, bytes]
+    buffers: list[Array]
+    permissions: Permissions
+
+    @property
+    def digest(self) -> bytes:
+        """Of all that decides whether it loads, which the numbers in its arrays do not."""
+        digests = (hashlib.sha256(data).digest() for data in self.members.values())
+        return hashlib.sha256(b"".join(digests) + repr(self.permissions).encode()).digest()
+
+
+def _loadable_draft(session: Session, target: Any, label: str, entries: list[str]) -> _Draft:
+    """An object that `load` could not make becomes a placeholder, if the entries can do without."""
+    draft = _draft(survey := Survey(session, kinds.describe, None), target, label, entries)
+    if survey.withholds_state and (constructors := unused_constructors(draft.root)):
+        for item in constructors:
+            reason = "a constructor, which may spell out what a class keeps out of its state"
+            survey.leave_out(item, Unsavable(reason, blocks=False))
+        draft = _draft(Survey(session, kinds.describe, survey), target, label, entries)
+    for attempts_left in reversed(range(_MAX_ATTEMPTS)):
+        if (digest := draft.digest) in _loadable:
+            return draft
+        if not (fault := try_loading(draft.members, draft.buffers, draft.permissions)):
+            _loadable.append(digest)
+            return draft
+        index, error = fault
+        reason = re.sub(r"^the archive is corrupted: (object \d+ \(\w+\): )?", "", str(error))
+        if index is None or not attempts_left:
+            break
+        survey.leave_out(draft.items[index], Unsavable(f"something that would not load ({reason})"))
+        draft = _draft(Survey(session, kinds.describe, survey), target, label, entries)
+    path = label if index is None else draft.items[index].path
+    raise ArchiveError(f"cannot save {path}, since it would not load: {reason}") from error
+
+
+def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> _Draft:
+    session = survey.session
     survey.packages.home.add(package_of(type(target)))
     root = survey.item(target, label)
     survey.finish()
     _make_callable(survey, root)
-    check_needs(root, entries)
+    check_needs(root, entries, survey.restorers)
     if root.problem:
         raise ArchiveError(f"cannot save {label}: it is {root.problem.reason}")
     converted = _describe_converted(survey, root)
@@ -62,20 +129,24 @@ def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | Non
         "entries": entries,
         "converted": converted,
     }
+    if any(item.record["kind"] == "recipe" for item in items):
+        manifest["order"] = _order_of_restoring(root, items)
     members = {container.MANIFEST: _spell(manifest, items)}
-    if len(items) > MAX_CHAIN:  # never write what could not be read
-        check_chains(json.loads(members[container.MANIFEST])["objects"])
     for item in items:
         if item.record["kind"] == "code":
             members[item.record["file"]] = survey.code[item.record["file"]].encode()
     for name, data in members.items():
         if len(data) > (MAX_CODE_BYTES if name != container.MANIFEST else container.MAX_JSON_BYTES):
             raise ArchiveError(f"cannot save {label}: {name} is too large, at {len(data)} bytes")
-    with container.writing(file) as writer:
-        for name, data in {**members, **extras}.items():
-            writer.write(name, data)
-        write_buffers(writer, survey.buffers)
-    return _permissions(session.executor.program.sandbox, items)
+    permissions = _permissions(session.executor.program.sandbox, items)
+    return _Draft(root, items, members, survey.buffers, permissions)
+
+
+def _order_of_restoring(root: Item, items: list[Item]) -> list[int]:
+    """As in `pickle`, an object is restored, or a key hashed, after all that it holds."""
+    indices = {item: index for index, item in enumerate(items)}
+    late = (item for item in parts_first(root) if item.record["kind"] in ("dict", "recipe", "set"))
+    return [indices[item] for item in late]
 
 
 def _permissions(sandbox: Sandbox | None, items: list[Item]) -> Permissions:

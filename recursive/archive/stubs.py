@@ -10,7 +10,7 @@ from __future__ import annotations
 import ast
 import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -49,12 +49,21 @@ class StoredCode:
             tree = ast.parse("".join(self._source.lines))
             bytecode = compile(tree, "<stored>", "exec", dont_inherit=True)
         self._definition, self._free = take_apart(tree)
+        self.spelled = _spelled_in(bytecode)
+        """Every global, attribute and string in it."""
         key = f"<code {len(namespace[STORED].code)}>"
         stub = self._stub(key)
         self.code = stub.replace(
             co_name=name, co_qualname=qualname, co_consts=(*stub.co_consts, *_functions(bytecode))
         )
         namespace[key] = namespace[STORED].code[id(self.code)] = self
+
+    @property
+    def yields_in_with(self) -> bool:
+        blocks = (node for node in ast.walk(self._definition) if isinstance(node, ast.With))
+        return any(
+            isinstance(it, ast.Yield | ast.YieldFrom) for block in blocks for it in ast.walk(block)
+        )
 
     def function(self, cells: list[CellType]) -> FunctionType:
         """`cells` are in the alphabetical order of their variables."""
@@ -76,11 +85,15 @@ class StoredCode:
         original.relocate(graph)
         return graph
 
-    def __call__(self, capture: FunctionType) -> FunctionType:
+    def __call__(self, capture: FunctionType) -> Callable[..., Any]:
         """The compiled function, with the cells of the stub that has made `capture`."""
         if type(capture) is not FunctionType or capture.__globals__ is not self._namespace:
             raise TypeError("only a stub can run stored code")
-        return self._compiled.instantiate(capture.__closure__ or (), {})
+        compiled = self._compiled.instantiate(capture.__closure__ or (), {})
+        sandbox = self._namespace[STORED].sandbox
+        if sandbox and sandbox.settings.may_change.is_set():
+            return functools.partial(sandbox.settings.run, compiled)
+        return compiled
 
     @functools.cached_property
     def _compiled(self) -> Function:
@@ -124,6 +137,11 @@ def take_apart(tree: ast.Module) -> tuple[ast.FunctionDef, list[str]]:
         case [ast.FunctionDef() as only]:
             return only, []
     raise ValueError("its code is not one `def`")
+
+
+def _spelled_in(module: CodeType) -> set[str]:
+    words = (it for code in code_objects(module) for it in (*code.co_names, *code.co_consts))
+    return {word for word in words if type(word) is str}
 
 
 def _functions(module: CodeType) -> Iterator[CodeType]:

@@ -22,6 +22,7 @@ from recursive.slots import Handle, unwrap
 from recursive.views import View
 
 if TYPE_CHECKING:
+    from recursive.archive.recipes import Recipe
     from recursive.session import Session
 
 T = TypeVar("T")
@@ -68,8 +69,14 @@ class Item:
 
 
 class Survey:
-    def __init__(self, session: Session, describe: Callable[[Survey, Any], Json]) -> None:
+    def __init__(
+        self, session: Session, describe: Callable[[Survey, Any], Json], earlier: Survey | None
+    ) -> None:
         self.session, self._describe = session, describe
+        self.left_out: dict[int, tuple[Unsavable, object]] = earlier.left_out if earlier else {}
+        self.recipes: dict[int, Recipe] = earlier.recipes if earlier else {}
+        """Kept, so that a class is asked for an object's state only once."""
+        self.withholds_state = False
         self.packages = Packages(session.executor.program)
         self.buffers: list[Array] = []
         self.code: dict[str, str] = {}
@@ -81,6 +88,8 @@ class Survey:
         """Run again whenever no object is left to describe, until they find no more."""
         self.last_chores: list[Callable[[], object]] = []
         """Run when the others have found nothing."""
+        self.restorers: list[Item] = []
+        """The functions and classes that `load` will call."""
         self.called_through_handles: set[type] = set()
         self._is_aside = False
 
@@ -155,6 +164,10 @@ class Survey:
         finally:
             self._is_aside = before
 
+    def leave_out(self, item: Item, problem: Unsavable) -> None:
+        """Have the surveys that follow this one save a placeholder for it."""
+        self.left_out[id(item.original)] = problem, item.original
+
     def finish(self) -> None:
         while self._pending:
             while self._pending:
@@ -183,6 +196,8 @@ class Survey:
             return
         item.is_described = True
         try:
+            if known := self.left_out.get(id(item.original)):
+                raise known[0]
             with self.within(item):
                 item.record = self._describe(self, item.original)
         except Unsavable as problem:
@@ -198,6 +213,18 @@ def reached_from(root: Item) -> list[Item]:
                 reached.add(linked)
                 queue.append(linked)
     return queue
+
+
+def parts_first(root: Item) -> list[Item]:
+    """All that `root` leads to, each after all that it leads to, as far as cycles allow."""
+    finished, seen, stack = [], {root}, [(root, iter(root.links))]
+    while stack:
+        if linked := next((it for _, it in stack[-1][1] if it not in seen), None):
+            seen.add(linked)
+            stack.append((linked, iter(linked.links)))
+        else:
+            finished.append(stack.pop()[0])
+    return finished
 
 
 def in_order(root: Item) -> list[Item]:

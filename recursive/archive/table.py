@@ -11,7 +11,7 @@ import keyword
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from inspect import isgeneratorfunction
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -21,6 +21,7 @@ from recursive.archive.survey import MAX_DEPTH, Json
 from recursive.arrays import Array
 from recursive.core.base.boundary import is_library
 from recursive.core.errors import ArchiveError
+from recursive.core.sandbox.settings import SWITCHES
 from recursive.core.sandbox.standins import unguarded
 from recursive.core.stored import Facts
 
@@ -44,6 +45,8 @@ class Stage(enum.IntEnum):
     """Objects have their attributes, and classes get their members."""
     HASHING = 2
     """Stored code can run, so keys can be hashed."""
+    RESTORING = 3
+    """Classes restore their own instances, in the manifest's `order`."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +78,18 @@ class Absent(Exception):
 class Table:
     session: Session
 
-    def __init__(self, reader: Reader, buffers: list[Array], sandbox: Sandbox) -> None:
-        self.reader, self.buffers, self.sandbox = reader, buffers, sandbox
+    def __init__(
+        self, reader: Reader, buffers: list[Array], sandbox: Sandbox, is_trial: bool = False
+    ) -> None:
+        """A trial only shows that the objects can be made: none is restored, or finalised."""
+        self.reader, self.buffers, self.sandbox, self.is_trial = reader, buffers, sandbox, is_trial
+        self.current: int | None = None
+        """The object that is being worked on."""
+        self.order: dict[int, int] = {}
+        """The turn of each object in `Stage.RESTORING`. Empty if no class restores its own."""
+        self.spelled: set[str] = set()
+        """The names in its code, and those of the library's objects that it holds."""
+        self._records: list[Json] = []
         self.facts = Facts()
         self._claimed: set[object] = set()
         self.objects: list[Any] = []
@@ -86,21 +99,40 @@ class Table:
         self._depths: list[int] = []
         self._parts: list[int] = []
 
-    def remake(self, records: list[Json]) -> None:
-        waiting: dict[Stage, list[tuple[str, Making]]] = {stage: [] for stage in Stage}
+    def remake(self, records: list[Json], order: list[int]) -> None:
+        self._records, self.order = records, {index: turn for turn, index in enumerate(order)}
+        waiting: dict[Stage, list[tuple[int, Making]]] = {stage: [] for stage in Stage}
         for index, record in enumerate(records):
             name = record.get("kind")
             if type(name) is not str or name not in KINDS:
                 raise ArchiveError(f"object {index} is of the unknown kind {reprlib.repr(name)}")
-            with blaming(where := f"object {index} ({name})"):
+            with self._working_on(index):
                 if rest := self._make(name, record):
-                    waiting[Stage.ATTRIBUTES].append((where, rest))
+                    waiting[Stage.ATTRIBUTES].append((index, rest))
         for stage in Stage:
-            # A hash may read what its key holds, and that comes later in the table.
-            for where, rest in waiting[stage][:: -1 if stage is Stage.HASHING else 1]:
-                with blaming(where):
+            for index, rest in self._in_turn(stage, waiting[stage]):
+                with self._working_on(index):
                     if (later := next(rest, None)) is not None:
-                        waiting[later].append((where, rest))
+                        waiting[later].append((index, rest))
+        self.current = None
+
+    def _in_turn(self, stage: Stage, waiting: list[tuple[int, Making]]) -> list[tuple[int, Making]]:
+        if stage is Stage.RESTORING:
+            in_order = sorted(waiting, key=lambda it: self.order.get(it[0], -1))
+            return [] if self.is_trial else in_order
+        # A hash may read what its key holds, and that comes later in the table.
+        return waiting[::-1] if stage is Stage.HASHING else waiting
+
+    def _working_on(self, index: int) -> AbstractContextManager[None]:
+        self.current = index
+        return blaming(f"object {index} ({self._records[index]['kind']})")
+
+    def kind_of(self, value: Any) -> object:
+        """What the record behind a reference says that it is."""
+        match value:
+            case [int(index)] if 0 <= index < len(self._records):
+                return self._records[index].get("kind")
+        return None
 
     def decode(self, value: Any) -> Any:
         if type(value) is list:
@@ -114,14 +146,22 @@ class Table:
             raise ValueError("expected a value, found a JSON object")
         return value
 
-    def check_keys(self, keys: list[Any]) -> None:
-        """Hashing must take time in proportion to the size of the manifest."""
+    def check_weights(self, keys: list[Any]) -> None:
         if any(self._weights.get(id(key), 1) > MAX_WEIGHT for key in keys):
             raise ValueError(f"a key has more than {MAX_WEIGHT} parts")
+
+    def check_keys(self, keys: list[Any]) -> None:
+        """Hashing must take time in proportion to the size of the manifest."""
+        self.check_weights(keys)
         if len(keys) > MAX_COLLISIONS:
             hashes = Counter(str(hash(key)) for key in keys if is_library(key))
             if max(hashes.values(), default=0) > MAX_COLLISIONS:
                 raise ValueError(f"more than {MAX_COLLISIONS} keys have the same hash")
+
+    def note_names(self, names: set[str], may_change_settings: bool = False) -> None:
+        self.spelled |= names
+        if (may_change_settings or names & SWITCHES) and not self.sandbox.allows("numpy"):
+            self.sandbox.settings.may_change.set()
 
     def is_stand_in(self, value: object) -> bool:
         return self.kinds.get(id(value)) == "missing"

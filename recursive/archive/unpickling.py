@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from recursive import tree
 from recursive.archive import Permissions
+from recursive.archive.container import Reader
 from recursive.archive.loading import load
 from recursive.callables import ScriptCallable
 from recursive.conversion import shares_state
@@ -46,7 +47,8 @@ def unpickle(archive: bytes, allow: Permissions) -> Any:
     key = hashlib.sha256(archive).digest(), allow
     with COMPILER:  # a worker's threads often start on the same pickle together
         if key not in _templates:
-            if not _is_reusable(scripted := _load(archive, allow)):
+            scripted = _load(archive, allow)
+            if _has_recipes(archive) or not _is_reusable(scripted):
                 _keep(key, _Template(None, 0))
                 return scripted
             _keep(key, _Template(scripted, len(archive)))
@@ -74,6 +76,11 @@ def _parts(scripted: Any) -> tuple[Session, Any]:
     if not isinstance(scripted, ScriptCallable):
         return scripted.__record__.session, unwrap(scripted)
     return scripted.session, getattr(scripted.original, "__self__", scripted.original)
+
+
+def _has_recipes(archive: bytes) -> bool:
+    """Each copy must run those itself, and have its own lock, stream or connection."""
+    return "order" in Reader(io.BytesIO(archive)).manifest()
 
 
 def _is_reusable(scripted: Any) -> bool:

@@ -60,7 +60,7 @@ def test_truncated_corrupted_and_newer(data):
     for text in (b'"objects"', b"def forward", b'"data_offsets"', np.float32(2.5).tobytes()):
         at = data.index(text) + 1
         refused(data[:at] + b"_" + data[at + 1 :], "corrupted")
-    refused(with_manifest(data, lambda m: m.update(version=2)), "version 2, which is newer")
+    refused(with_manifest(data, lambda m: m.update(version=3)), "version 3, which is newer")
 
 
 def test_an_archive_that_has_been_zipped_again_loads(data):

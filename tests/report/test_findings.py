@@ -1,5 +1,6 @@
 """What a report says, as data and as text."""
 
+import contextlib
 import io
 import json
 import random
@@ -246,3 +247,23 @@ def test_a_trace_and_a_loaded_module():
     recursive.save(recursive.script(Layer()), file := io.BytesIO())
     loaded = recursive.explain(recursive.load(io.BytesIO(file.getvalue())), X)
     assert "(no source)" in str(loaded) and "tanh(a + self.b)" in loaded.to_html()
+
+
+def test_a_raise_that_rests_on_what_python_does_is_not_reported_as_sure():
+    def parsed(x, limit):
+        with contextlib.suppress(ValueError):
+            limit = int("7")
+        if limit < 5:
+            raise ValueError("too low")
+        return x * limit
+
+    def handled(x, limit):
+        try:
+            x.shape[1]
+        except IndexError:
+            limit = 7
+        assert limit > 5
+        return x * limit
+
+    for fn in (parsed, handled):
+        assert not recursive.explain(recursive.script(fn), np.ones(2), 1).raises

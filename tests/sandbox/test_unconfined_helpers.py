@@ -173,6 +173,19 @@ def test_a_view_in_the_manifest_excludes_masked_arrays_too(archive, old):
         loaded(renamed(with_body(archive, f"return {MASKING}"), old, "view"))(0)
 
 
+@pytest.mark.parametrize("hold", [lambda it: it, lambda it: [{"a": it}], lambda it: it.copy])
+def test_a_masked_array_that_is_handed_over_excludes_a_view_too(archive, hold):
+    masked = hold(np.ma.masked_less(np.arange(3), 1))
+    data = with_body(archive, "x is None or setattr(self.plain, 'view', str)", "return 3")
+    with pytest.raises(Forbidden, match="`view`"):
+        loaded(data)(masked)
+    (module := loaded(data))(0)
+    with pytest.raises(Forbidden, match="`view`"):
+        module(masked)
+    with pytest.raises(Forbidden, match="`view`"):
+        module.kept = masked
+
+
 def test_an_array_named_view_may_be_saved_beside_a_masked_one():
     class Windowed:
         def __init__(self):

@@ -64,14 +64,15 @@ class Door:
     ) -> None:
         self._numbers = np.zeros(_Number.PASSED_CLASSES + MAX_PARAMETERS + 1, np.int64)
         self._state: list[object] = [None, None, None, (), outdated, finish, plain, self._numbers]
-        self._fits = False
+        self._fits = self._is_diverted = False
+        self._target: Callable[..., Any] | None = None
         code = _code()
         definition = abi.define_builtin(name, code.address, takes_keywords=True)
         self.builtin = abi.new_builtin(definition, (self._state, *code.table[1:]))
 
     def open(self, otherwise: Callable[..., Any], definition: Assumptions) -> None:
         """Start again, with no target. Call it before the first call."""
-        self._fits = False
+        self._fits, self._target = False, None
         self._state[: _State.OUTDATED] = None, otherwise, assumptions.table_of(definition), ()
         self._numbers.fill(0)
 
@@ -88,7 +89,13 @@ class Door:
 
     def aim(self, target: Callable[..., Any]) -> None:
         if self._fits:
-            self._state[_State.TARGET] = target
+            self._target = target
+            self.divert(self._is_diverted)
+
+    def divert(self, is_diverted: bool) -> None:
+        """Hand on every call, or stop doing so."""
+        self._is_diverted = is_diverted
+        self._state[_State.TARGET] = None if is_diverted else self._target
 
 
 @functools.cache
@@ -183,7 +190,7 @@ class _Emitter:
         return is_plain.get()
 
     def _passes(self, value: Pointer, classes: Pointer, place: Index) -> Reg:
-        """No class with a metaclass does, since hashing it could run anything."""
+        """No object array does, nor a class with a metaclass, whose hash could run anything."""
         rt, code, cls = self._rt, self._code, pointer_at(value, abi.Object.TYPE)
         last = self._number(_Number.PASSED_CLASSES) + place
         with (
@@ -192,7 +199,11 @@ class _Emitter:
             code.when(rt.number("PySet_Contains", classes, cls) > 0),
         ):
             last.store_pointer(cls)
-        return same(cls, last.load_pointer())
+        passes = Variable(same(cls, last.load_pointer()))
+        with code.when(rt.has_class(value, np.ndarray)):
+            holds_objects = same(pointer_at(value, abi.NdArray.DTYPE), rt.object(np.dtype(object)))
+            passes.set(passes.get() & ~holds_objects)
+        return passes.get()
 
     def _tidy_error(self) -> None:
         rt, code = self._rt, self._code

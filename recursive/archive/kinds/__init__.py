@@ -22,8 +22,10 @@ from recursive.archive.kinds import (
     library,
     modules,
     ndarrays,
+    restoring,
     values,
 )
+from recursive.archive.recipes import Recipe
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.core.base.boundary import is_library
 from recursive.core.unsaved import Unsaved
@@ -37,6 +39,7 @@ _NAMELESS: Describers = {
     ndarrays.Memory: ndarrays.describe_memory,
     np.dtype: ndarrays.describe_dtype,
     np.generic: ndarrays.describe_scalar,
+    Recipe: restoring.describe,
     Declared: declarations.describe,
     Slots: declarations.describe_slots,
     Enum: enums.describe_member,

@@ -28,7 +28,8 @@ from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.base.boundary import CACHE_WRAPPER, holds_user_code, is_library
 from recursive.core.directives import is_ignored
 from recursive.core.sandbox import Forbidden
-from recursive.core.sandbox.names import is_class, is_module, is_special
+from recursive.core.sandbox.names import is_class, is_module
+from recursive.core.sandbox.specials import is_special
 from recursive.core.sandbox.standins import Inert, unguarded
 
 _OUR_MODULES = {cls.__module__ for cls in OUR_CLASSES.values()}

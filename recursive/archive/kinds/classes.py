@@ -142,21 +142,33 @@ def _class(fields: Fields) -> Making:
             raise ValueError("a slot has a name that no attribute can have")
     try:
         sandbox.check_class(name, bases, namespace)
+        sandbox.check_member_names(name, bases, _member_names(state))
+        cls = _bare_class(fields, name, bases, namespace)
     except Forbidden as refusal:  # it may never be used
-        raise Absent(Inert(f"{refusal.needs}:{name}", refusal.needs)) from None
-    fields.table.facts.adopt(cls := _bare_class(fields, name, bases, namespace))
+        raise Absent(Inert(f"{refusal.needs}:{name}", refusal.needs, refusal.action)) from None
+    fields.table.facts.adopt(cls)
+    if "abstract" in fields:  # what it inherits as abstract would bar its instances until then
+        _set(cls, "__abstractmethods__", frozenset())
     yield cls
     yield Stage.CLASSES
     members = state.members("members")
-    if not _NOT_MEMBERS.isdisjoint(members):
-        raise ValueError("it has a member that a class may not be given")
     sandbox.check_class(name, bases, members)
+    if fields.table.is_trial:
+        members.pop("__del__", None)
     for key, member in members.items():
         _set(cls, key, member)
     records.finish(fields, cls)
     _restore_traits(state, cls)
     if "abstract" in fields:
         _set(cls, "__abstractmethods__", frozenset(fields.plains("abstract", str)))
+
+
+def _member_names(state: Fields) -> dict[str, bool]:
+    """Each with whether it may be a function. The members themselves need not exist yet."""
+    members, kind_of = state.plain("members", dict, {}), state.table.kind_of
+    if not _NOT_MEMBERS.isdisjoint(members):
+        raise ValueError("it has a member that a class may not be given")
+    return {key: kind_of(it) in ("function", "library") for key, it in members.items()}
 
 
 def _real_class(fields: Fields, value: object) -> type:

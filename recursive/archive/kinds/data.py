@@ -1,24 +1,27 @@
 """Containers, exceptions and instances: a built-in layout, of any class, and its attributes.
 
-As in cloning, neither `__init__`, `__getstate__` nor `__setattr__` runs.
+Neither `__init__` nor `__setattr__` runs. A class that says how it is pickled has a `Recipe`.
 """
 
 from __future__ import annotations
 
 import functools
-import inspect
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Container
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+import numpy as np
+
+from recursive.archive.kinds import restoring
+from recursive.archive.recipes import Recipe, recipe_of
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.base.boundary import is_library
-from recursive.core.introspection import is_python_class, per_class
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
-from recursive.objects import SCALARS, attributes, class_member, instance_dict, store
+from recursive.core.unsaved import Unsaved
+from recursive.objects import SCALARS, attributes, class_member, instance_dict, layout_of, store
 
 T = TypeVar("T")
 
@@ -29,19 +32,13 @@ _SCALARS: dict[str, Any] = {cls.__name__: cls for cls in (int, float, complex, s
 _PLAIN: dict[str, Any] = {"object": object, "SimpleNamespace": SimpleNamespace}
 
 
-@per_class
-def layout_of(cls: type) -> type:
-    """The first class in the MRO that is written in C."""
-    for base in cls.__mro__:
-        is_in_c = not is_python_class(base) or inspect.isbuiltin(vars(base).get("__new__"))
-        if is_in_c and base is not object:
-            return base
-    return object
-
-
 def describe(survey: Survey, value: Any) -> Json | None:
     base: Any = layout_of(type(value))
     state: Json = {}
+    recipe = recipe_of(survey, value, base)
+    is_rebuilt = base in restoring.REBUILT or issubclass(base, BaseException)
+    is_emptied = recipe and recipe.has_contents and base in restoring.FILLED
+    contents = base() if is_emptied else value
     if base in _PLAIN.values():
         record: Json = {"kind": "instance", "layout": base.__name__}
     elif base in _SCALARS.values():
@@ -53,13 +50,15 @@ def describe(survey: Survey, value: Any) -> Json | None:
             raise Unsavable("a frozenset of objects that define `__hash__`")
         record = {"kind": base.__name__, "items": survey.values(base.__iter__(value))}
     elif base in (list, set, deque):
-        record, state = {"kind": base.__name__}, {"items": survey.values(base.__iter__(value))}
+        record, state = {"kind": base.__name__}, {"items": survey.values(base.__iter__(contents))}
         if base is deque:
             record["maxlen"] = value.maxlen
     elif base in _MAPPINGS.values():
-        record, state = {"kind": "dict", "layout": base.__name__}, _entries(survey, base, value)
+        record = {"kind": "dict", "layout": base.__name__}
+        state = _entries(survey, base, contents)
     elif issubclass(base, BaseException) and _holds_only_arguments(base):
-        record, state = {"kind": "exception"}, {"arguments": survey.values(value.args)}
+        arguments = recipe.arguments if recipe and recipe.has_contents else value.args
+        record, state = {"kind": "exception"}, {"arguments": survey.values(arguments)}
     elif base is functools.partial:
         record = {"kind": "partial", "function": survey.value(value.func, ".func")}
         state = _bound_arguments(survey, value)
@@ -70,17 +69,23 @@ def describe(survey: Survey, value: Any) -> Json | None:
         return None
     if type(value) is not base or record["kind"] == "exception":
         record["class"] = survey.essential(type(value), ".__class__")
-    if state := {**state, **describe_attributes(survey, value)}:
+    if state := {**state, **describe_attributes(survey, value, recipe, is_rebuilt)}:
         record["state"] = state
     return record
 
 
 def describe_attributes(
-    survey: Survey, value: object, without: Container[str] = _NOT_STATE
+    survey: Survey,
+    value: object,
+    recipe: Recipe | None,
+    is_rebuilt: bool = False,
+    without: Container[str] = _NOT_STATE,
 ) -> Json:
-    if instance_dict(value) is value:  # after `self.__dict__ = self`
+    """`is_rebuilt` says that a bare object of this layout can follow any recipe."""
+    if instance_dict(value) is value and not recipe:  # after `self.__dict__ = self`
         return {"is_own_namespace": True}
-    held = {name: it for name, it in attributes(value).items() if name not in without}
+    held = _kept_by(survey, recipe, is_rebuilt) if recipe else attributes(value)
+    held = {name: it for name, it in held.items() if name not in without}
     if not all(type(name) is str for name in held):
         raise Unsavable("an object with an attribute whose name is not a string")
     if is_library(value) and type(value) is not SimpleNamespace:  # its own code may read any
@@ -90,6 +95,22 @@ def describe_attributes(
     return {"attributes": described} if described else {}
 
 
+def _kept_by(survey: Survey, recipe: Recipe, is_rebuilt: bool) -> dict[str, Any]:
+    """The attributes that the object has before any stored code runs."""
+    value, ours = recipe.subject, restoring.our_attributes(recipe.subject)
+    survey.withholds_state |= bool(recipe.withheld - ours.keys())
+    is_array = issubclass(type(value), np.ndarray)  # whose `__setstate__` would free its memory
+    if not is_rebuilt and (recipe.has_contents or (is_array and recipe.setstate)):
+        return {
+            name: Unsaved(name, "kept out by its class") if name in recipe.withheld else it
+            for name, it in attributes(value).items()
+        }
+    if not recipe.runs_code:
+        return recipe.attributes | ours
+    restoring.add_recipe(survey, recipe)
+    return ours
+
+
 def admitted(fields: Fields, made: T) -> T:
     """A bare object, if it may be given its attributes. A library's would believe them."""
     try:
@@ -97,7 +118,8 @@ def admitted(fields: Fields, made: T) -> T:
             fields.table.sandbox.check_attribute(made, name)
     except Forbidden as refusal:
         if not is_library(made):
-            raise
+            name = f"{refusal.needs}:{type(made).__name__}"
+            raise Absent(Inert(name, refusal.needs, refusal.action)) from None
         name = Sandbox.name_of(type(made)) or f"{refusal.needs}:{type(made).__name__}"
         raise Absent(Inert(name, refusal.needs)) from None
     return made
@@ -221,6 +243,9 @@ def _dict(fields: Fields) -> Making:
 def _when_hashable(fields: Fields, keys: list[Any]) -> Making:
     if not SCALARS.issuperset(map(type, keys)):
         yield Stage.HASHING
+        fields.table.check_weights(keys)
+        if fields.table.order and any(map(_has_own_hash, _flattened(tuple(keys)))):
+            yield Stage.RESTORING  # the hash may read what a recipe has yet to restore
     fields.table.check_keys(keys)
 
 

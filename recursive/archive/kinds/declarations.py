@@ -10,11 +10,12 @@ import numpy as np
 
 from recursive.annotations import declared as types
 from recursive.annotations.declared import ANYTHING, Declared
+from recursive.archive.namesakes import InstanceOfNamesake
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, remakes
+from recursive.core.base.boundary import holds_user_code
 from recursive.core.sandbox.standins import unguarded
-from recursive.namesakes import InstanceOfNamesake
-from recursive.objects import SCALARS
+from recursive.objects import SCALARS, class_member
 from recursive.slots import Kind, Slots
 
 
@@ -23,11 +24,19 @@ def describe(survey: Survey, declared: Declared) -> Json:
     with survey.aside():
         try:
             form, classes, parts, rest = _take_apart(survey, declared)
+            if any(map(_has_own_test, classes)):
+                raise Unsavable("a class that only says what its instances are")
             found = {"classes": [survey.essential(cls) for cls in classes]}
         except Unsavable:
             form, found, parts, rest = "any", {}, (), {}
         found = {**found, "parts": [survey.item(part) for part in parts], **rest}
     return {"kind": "declared", "form": form, **{key: it for key, it in found.items() if it}}
+
+
+def _has_own_test(cls: type) -> bool:
+    """As the shapes of `jaxtyping` have. To check such a hint would be to run its package."""
+    tests = class_member(type(cls), "__instancecheck__"), class_member(cls, "__subclasshook__")
+    return any(map(holds_user_code, tests))
 
 
 def _take_apart(survey: Survey, declared: Declared) -> tuple[str, Any, Any, Json]:

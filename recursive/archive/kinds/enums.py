@@ -6,12 +6,12 @@ import enum
 from enum import Enum
 from typing import Any
 
-from recursive.archive.kinds.data import layout_of
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, remakes
 from recursive.core.base.boundary import holds_user_code, is_library
 from recursive.core.introspection import is_dunder
-from recursive.objects import instance_dict
+from recursive.core.sandbox.specials import is_special
+from recursive.objects import instance_dict, layout_of
 
 _BOUNDARIES = {boundary.value: boundary for boundary in enum.FlagBoundary}
 _MAX_MEMBERS = 10_000
@@ -40,7 +40,9 @@ def describe_class(
 
 
 def _is_reserved(name: str) -> bool:
-    return is_dunder(name) or (name.startswith("_") and name.endswith("_"))
+    if is_dunder(name):
+        return is_special(name)
+    return name.startswith("_") and name.endswith("_")
 
 
 def bare_class(
@@ -48,7 +50,7 @@ def bare_class(
 ) -> type:
     values = fields.members("values")
     fields.table.check_keys(list(values.values()))
-    if any(map(_is_reserved, values)) or len(values) > _MAX_MEMBERS:
+    if any(_is_reserved(key) or is_dunder(key) for key in values) or len(values) > _MAX_MEMBERS:
         raise ValueError("its members are too many, or one has a reserved name")
     fields.table.sandbox.masking.note_names(values)
     layouts = {layout_of(base) for base in bases} - {object}

@@ -27,6 +27,7 @@ from recursive.core.introspection import cells_of, code_objects, is_dunder
 from recursive.core.ir import Graph, Node
 from recursive.core.ops import control, python
 from recursive.core.overloads import overload_stubs
+from recursive.core.sandbox.specials import is_special
 from recursive.core.stored import OVERLOADS, stored_in
 
 _SAVED_DUNDERS = ("__isabstractmethod__", "__wrapped__")
@@ -109,9 +110,9 @@ def _owner_of(item: Item | None) -> type | None:
 
 
 def _is_attribute_name(name: object) -> bool:
-    return (
-        type(name) is str and name != OVERLOADS and (name in _SAVED_DUNDERS or not is_dunder(name))
-    )
+    if type(name) is not str or name == OVERLOADS:
+        return False
+    return name in _SAVED_DUNDERS or not (is_dunder(name) and is_special(name))
 
 
 @remakes("function")
@@ -214,4 +215,6 @@ def _code(fields: Fields) -> StoredCode:
         path = f"<{path}>"
     listing = Listing(table.reader.read(file, MAX_CODE_BYTES).decode(), path, lines, spans)
     names = fields.text("name"), fields.text("qualname")
-    return StoredCode(listing, *names, vars(module), table.session.executor.program)
+    code = StoredCode(listing, *names, vars(module), table.session.executor.program)
+    table.note_names(code.spelled, may_change_settings=code.yields_in_with)
+    return code

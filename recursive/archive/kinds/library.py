@@ -83,7 +83,8 @@ def _name_of_distribution(value: Any) -> str | None:
 
 @remakes("library")
 def _library(fields: Fields) -> object:
-    found = fields.table.sandbox.resolve(fields.text("name"))
+    found = fields.table.sandbox.resolve(name := fields.text("name"))
+    fields.table.note_names({name.rpartition(":")[2]})
     if type(found) is Inert:
         raise Absent(found)
     return found

@@ -16,11 +16,11 @@ from recursive.core.base import runtime
 from recursive.core.base.boundary import is_library
 from recursive.core.introspection import is_dunder
 from recursive.core.ir import Node
+from recursive.core.sandbox.specials import is_special
 from recursive.core.stored import STORED, Stored, stored_in
 from recursive.core.unsaved import Unsaved
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "typing_extensions", "recursive"}
-_SAVED_DUNDERS = ("__all__", "__author__", "__doc__", "__version__")
 _FILE = "<archive>"
 
 
@@ -119,7 +119,7 @@ def _module_with(namespace: dict[str, Any]) -> ModuleType | None:
 
 
 def _is_member_name(name: str) -> bool:
-    return is_name(name) and (not is_dunder(name) or name in _SAVED_DUNDERS)
+    return is_name(name) and (not (is_dunder(name) and is_special(name)) or name == "__doc__")
 
 
 def describe(survey: Survey, module: ModuleType | Fork) -> Json:

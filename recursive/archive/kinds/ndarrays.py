@@ -16,6 +16,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from recursive.archive.buffers import bytes_of
 from recursive.archive.kinds.data import describe_attributes, restore_attributes
+from recursive.archive.recipes import recipe_of
 from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, Making, Stage, remakes
 from recursive.arrays import Array, overlapping_groups
@@ -118,7 +119,8 @@ def describe(survey: Survey, array: Array) -> Json:
         record["is_sealed"] = True
     if type(array) is not np.ndarray and not isinstance(array, (MarkedArray, np.memmap)):
         record["class"] = survey.essential(type(array), ".__class__")
-        record["state"] = describe_attributes(survey, array, _KEPT_BY_NUMPY.get(_base(array), ()))
+        recipe, numpys = recipe_of(survey, array, np.ndarray), _KEPT_BY_NUMPY.get(_base(array), ())
+        record["state"] = describe_attributes(survey, array, recipe, without=numpys)
     if isinstance(array, np.ma.MaskedArray):
         record["state"]["masking"] = {key: survey.value(vars(array)[f"_{key}"]) for key in _MASKING}
     survey.helper(_Views).items[id(array)] = survey.current

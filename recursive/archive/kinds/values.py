@@ -12,6 +12,7 @@ import operator
 import pathlib
 import re
 import struct
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -92,7 +93,11 @@ _FORMS = {
     "time": Form(datetime.time, _naive, datetime.time.fromisoformat),
     "datetime": Form(datetime.datetime, _naive, datetime.datetime.fromisoformat),
     "timedelta": Form(datetime.timedelta, lambda t: [t.days, t.seconds, t.microseconds]),
-    "decimal": Form(decimal.Decimal, lambda d: [str(d)], permission="decimal:Decimal"),
+    "timezone": Form(
+        datetime.timezone, lambda zone: zone.__getinitargs__(), accepts=(datetime.timedelta, str)
+    ),
+    "decimal": Form(decimal.Decimal, lambda d: [str(d)]),
+    "uuid": Form(uuid.UUID, lambda it: [it.hex]),
     "path": Form(type(pathlib.Path()), lambda path: [str(path)], permission="pathlib:Path"),
     "pattern": Form(
         re.Pattern,

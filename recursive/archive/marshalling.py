@@ -1,0 +1,156 @@
+"""Calls from Python into loaded code, whose classes are remade and whose settings are its own.
+
+Without this, `op is Op.ADD` would be false for the caller's own `Op.ADD`, inside and out.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Callable
+from types import GeneratorType
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+import numpy as np
+
+from recursive.archive.contents import is_fixed
+from recursive.archive.mirrors import INNER, OUTER, Mirrors
+from recursive.archive.namesakes import Namesakes, same_member
+from recursive.core.base.tracebacks import tidy
+from recursive.core.locking import COMPILER
+from recursive.core.sandbox import Sandbox
+from recursive.core.sandbox.settings import stepwise
+from recursive.objects import PLAIN, SCALARS
+
+if TYPE_CHECKING:
+    from recursive.core.native.plan.door import Door
+
+_ITERABLES: list[Any] = [[], (), set(), {}, {}.values(), {}.items(), reversed([])]
+_ITERATORS = {
+    *(GeneratorType, enumerate, filter, map, zip, itertools.chain, itertools.cycle),
+    *(itertools.islice, *(type(iter(it)) for it in _ITERABLES)),
+}
+
+
+class Marshaller:
+    """One for each loaded archive."""
+
+    def __init__(self, namesakes: Namesakes, sandbox: Sandbox) -> None:
+        self._namesakes, self._settings = namesakes, sandbox.settings
+        self._mirrors = Mirrors(namesakes, sandbox.masking.note_class)
+        self._exposed: dict[int, Any] = {}
+        """Containers of the program's that the caller has read since the last call."""
+        self._running: list[object] = []
+        """The calls that are under way. Unlike a count, a list needs no lock."""
+        self._doors: WeakSet[Door] = WeakSet()
+        self._is_diverting = self._sees_every_call = self._settings.may_change.is_set() or any(
+            issubclass(cls, BaseException) and namesakes.outer_class(cls)
+            for cls in namesakes.remade
+        )
+
+    def watch(self, door: Door) -> None:
+        """Calls with only numbers and arrays may use this door, while nothing needs carrying."""
+        self._doors.add(door)
+        door.divert(self._is_diverting)
+
+    def after(self, finish: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """What a door does with a result."""
+        return lambda result: self.outward(finish(result))
+
+    def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
+        """The first `skipped` arguments are the program's own already."""
+        given = lent = [*args[skipped:], *kwargs.values()]
+        if self._is_diverting or not all(map(_is_flat, given)):
+            given, lent = self._enter(list(map(self._lazily, given)))
+        self._running.append(callee)
+        count = len(args) - skipped
+        try:
+            kwargs = dict(zip(kwargs, given[count:], strict=True))
+            outcome = [self._settings.run(callee, *args[:skipped], *given[:count], **kwargs)]
+        except BaseException as error:
+            (raised,) = self._leave([error], lent)
+            raised.__cause__, raised.__context__ = error.__cause__, error.__context__
+            raised.__suppress_context__ = error.__suppress_context__
+            tidy(raised.with_traceback(error.__traceback__))
+            if raised is error:
+                raise
+        else:
+            del given, kwargs  # or their mirrors would count as held
+            return self._stepped(self._leave(outcome, lent).pop())
+        raise raised
+
+    def inward(self, value: Any) -> Any:
+        """For a value that the caller stores in the program's state, or asks about."""
+        if _is_flat(value):
+            return value
+        return self._enter([value])[0][0]
+
+    def outward(self, value: Any, is_state: bool = False) -> Any:
+        """For a result, or for part of the state, which the caller may go on to change."""
+        is_watched = is_state and self._namesakes.has_enums and type(value) in (dict, list, set)
+        if not (is_watched or self._is_diverting):
+            if _is_flat(value):
+                return value
+            if isinstance(value, enum.Enum):
+                outer = self._namesakes.outer_class(type(value))
+                return same_member(value, outer) if outer else value
+        with COMPILER:
+            (value,), passed = self._mirrors.carry(INNER, [value], (), not self._running)
+            if is_watched:
+                self._exposed.update((id(it), it) for it in passed)
+            self._divert()
+        return value if is_state else self._stepped(value)
+
+    def _enter(self, values: list[Any]) -> tuple[list[Any], list[Any]]:
+        with COMPILER:  # since hashing a key may compile
+            exposed, self._exposed = self._exposed, {}
+            try:
+                return self._mirrors.carry(OUTER, values, exposed.values())
+            finally:
+                self._divert()
+
+    def _leave(self, outcome: list[Any], lent: list[Any]) -> list[Any]:
+        """`outcome` is changed in place, so that no one else holds the program's side of it."""
+        self._running.pop()
+        if self._is_diverting or not all(map(_is_flat, [*outcome, *lent])):
+            mutable = [it for it in lent if not is_fixed(type(it))]
+            with COMPILER:
+                outcome[:] = self._mirrors.carry(INNER, outcome, mutable, not self._running)[0]
+                self._mirrors.collect()
+                self._divert()
+        return outcome
+
+    def _divert(self) -> None:
+        is_needed = self._sees_every_call or bool(self._mirrors.pairs[OUTER] or self._exposed)
+        if is_needed != self._is_diverting:
+            self._is_diverting = is_needed
+            for door in self._doors:
+                door.divert(is_needed)
+
+    def _stepped(self, result: Any) -> Any:
+        """Each step of a generator is a call."""
+        if type(result) is not GeneratorType or not self._namesakes.remade:
+            return result
+        return stepwise(result, lambda step, *args: self.call(step, 0, *args))
+
+    def _lazily(self, value: Any) -> Any:
+        """An iterator's items are translated as they come."""
+        if not (self._namesakes.has_enums and type(value) in _ITERATORS):
+            return value
+        if type(value) is GeneratorType:
+            return stepwise(value, lambda step, *args: self.inward(step(*args)))
+        return map(self.inward, value)
+
+
+def _is_flat(value: Any) -> bool:
+    """Whether this is a number, an array of numbers, or one plain container of such."""
+    cls = type(value)
+    if cls in PLAIN:
+        return cls is not np.ndarray or not value.dtype.hasobject
+    if cls is dict:
+        value = [*value, *value.values()]
+    elif cls is not list and cls is not tuple:
+        return False
+    classes = set(map(type, value))
+    return classes <= SCALARS or (classes <= PLAIN and all(map(_is_flat, value)))

@@ -1,0 +1,271 @@
+"""Give each side of a call into loaded code the objects in its own classes.
+
+The caller's side is OUTER, and the program's INNER. An object that holds no namesake at any depth
+is passed as it is. Any other gets a mirror on the other side, and for as long as both sides hold
+theirs, a change to one is carried to the other whenever control crosses.
+"""
+
+from __future__ import annotations
+
+import enum
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from recursive.archive.contents import (
+    Contents,
+    build_like,
+    contents_of,
+    empty_like,
+    fill,
+    has_contents,
+    is_fixed,
+    is_hashing,
+)
+from recursive.archive.namesakes import Namesakes, same_member, slots_declared_by
+from recursive.core.base.boundary import is_library
+from recursive.core.errors import ArgumentError
+from recursive.objects import ABSENT, SCALARS, class_member, instance_dict, layout_of
+from recursive.slots import RECORDS
+
+OUTER, INNER = range(2)
+
+
+@dataclass(eq=False)
+class Pair:
+    sides: list[Any]
+    seen: list[Contents]
+    """What each side held when they last agreed. Empty if the two have one store."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether they are one object, or have one `__dict__`, which is translated in place."""
+        return not self.seen
+
+    def has_changed(self, side: int) -> bool:
+        return bool(self.seen) and not contents_of(self.sides[side]).is_same(self.seen[side])
+
+    def references(self) -> Iterator[Any]:
+        yield from self.sides
+        stores = self.sides[:1] if self.is_shared else self.sides
+        for contents in (*self.seen, *map(contents_of, stores)):
+            yield from contents.parts()
+
+
+class Mirrors:
+    """`admit` hears of the class of each object that the caller hands over."""
+
+    def __init__(self, namesakes: Namesakes, admit: Callable[[type], None]) -> None:
+        self.namesakes, self.admit = namesakes, admit
+        self.pairs: tuple[dict[int, Pair], dict[int, Pair]] = {}, {}
+        """By the identity of each side."""
+
+    def carry(
+        self, side: int, values: list[Any], lent: Iterable[Any] = (), is_alone: bool = True
+    ) -> tuple[list[Any], list[Any]]:
+        """The values for the other side, and the mutable objects that it gets as they are.
+
+        What is `lent` went the other way as it was. Unless this call `is_alone`, another is still
+        running, and what is translated in place has to stay as that one needs it.
+        """
+        pairs = list(self.pairs[side].values())
+        if changed := [pair for pair in pairs if pair.has_changed(1 - side)]:
+            for pair in changed:
+                if pair.has_changed(side):
+                    self.forget(pair)
+                    raise _conflict(pair.sides[OUTER])
+            _Translation(self, 1 - side).run([], changed, ())
+        if not is_alone:
+            pairs = [pair for pair in pairs if not pair.is_shared]
+        return _Translation(self, side).run(values, pairs, lent)
+
+    def add(self, pair: Pair) -> None:
+        for table, value in zip(self.pairs, pair.sides, strict=True):
+            table[id(value)] = pair
+
+    def forget(self, pair: Pair) -> None:
+        for table, value in zip(self.pairs, pair.sides, strict=True):
+            del table[id(value)]
+
+    def collect(self) -> None:
+        """Forget the pairs of which one side is held by no one. Call it when they agree.
+
+        Lists and dicts take no weak references. So, as Python's collector does, this subtracts the
+        references among the pairs from each count, and keeps what the rest lead to.
+        """
+        pairs = list(self.pairs[OUTER].values())
+        ours = Counter(id(value) for pair in pairs for value in pair.references())
+        kept = set(pairs)
+        for side, table in enumerate(self.pairs):
+            held = [
+                it for it in pairs if sys.getrefcount(it.sides[side]) - 1 > ours[id(it.sides[side])]
+            ]
+            alive = set(held)
+            for pair in held:
+                found = {table.get(id(part)) for part in contents_of(pair.sides[side]).parts()}
+                held += (new := {it for it in found if it} - alive)
+                alive |= new
+            kept &= alive
+        for pair in set(pairs) - kept:
+            self.forget(pair)
+
+
+class _Translation:
+    """One crossing, from `side`. Objects go by their identity."""
+
+    def __init__(self, mirrors: Mirrors, side: int) -> None:
+        self._mirrors, self._namesakes, self._side = mirrors, mirrors.namesakes, side
+        self._found: dict[int, tuple[Any, Contents]] = {}
+        self._holders: dict[int, list[int]] = defaultdict(list)
+        self._classes: dict[int, type] = {}
+        """Of the mirror, for each object that needs one."""
+        self._made: dict[int, Any] = {}
+
+    def run(
+        self, values: list[Any], pairs: list[Pair], lent: Iterable[Any]
+    ) -> tuple[list[Any], list[Any]]:
+        side, known = self._side, self._mirrors.pairs[self._side]
+        in_place = {id(it): it for it in lent if id(it) not in known}
+        sources = [(pair, contents_of(pair.sides[side])) for pair in pairs]
+        self._explore([*values, *in_place.values(), *(p for _, it in sources for p in it.parts())])
+        for key in self._spread(in_place):
+            self._mirrors.add(pair := Pair([in_place[key]] * 2, []))
+            sources.append((pair, self._found[key][1]))
+        self._make_mirrors()
+        for pair, contents in sources:
+            translated = contents.map(self._other)
+            if not translated.is_same(contents if pair.is_shared else pair.seen[1 - side]):
+                fill(pair.sides[1 - side], translated)
+                if not pair.is_shared:
+                    pair.seen[1 - side] = contents_of(pair.sides[1 - side])
+            if not pair.is_shared:
+                pair.seen[side] = contents
+        passed = (it for key, (it, _) in self._found.items() if key not in self._classes)
+        return list(map(self._other, values)), [it for it in passed if not is_fixed(type(it))]
+
+    def _explore(self, values: list[Any]) -> None:
+        seen: set[int] = set()
+        for value in (pending := [it for it in values if type(it) not in SCALARS]):
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            for part in self._visit(value):
+                if type(part) not in SCALARS:
+                    self._holders[id(part)].append(id(value))
+                    pending.append(part)
+
+    def _visit(self, value: Any) -> Iterable[Any]:
+        """The parts that have to be looked at too."""
+        cls, key, side, pairs = type(value), id(value), self._side, self._mirrors.pairs
+        if cls is np.ndarray and value.dtype != object:
+            return ()
+        if side == OUTER:
+            self._mirrors.admit(type(value.__self__) if cls is MethodType else cls)
+        other_class = self._namesakes.outer_class if side == INNER else self._namesakes.inner_class
+        other: Any = value
+        if pair := pairs[side].get(key):
+            other = pair.sides[1 - side]
+        elif issubclass(cls, type):
+            is_known = issubclass(value, enum.Enum) or self._namesakes.was_passed(value)
+            other = (other_class(value) if side == OUTER or is_known else None) or value
+        elif issubclass(cls, enum.Enum):
+            other = same_member(value, found) if (found := other_class(cls)) else value
+        elif has_contents(cls) and key not in pairs[1 - side] and key not in RECORDS:
+            return self._take_apart(value, other_class(cls))
+        if other is not value:
+            self._made[key] = other
+        return ()
+
+    def _take_apart(self, value: Any, other_class: type | None) -> Iterable[Any]:
+        cls, namesakes = type(value), self._namesakes
+        if cls in namesakes.remade and (other_class is None or _has_finaliser(cls)):
+            return ()  # its methods are the program's, and so must be all that it holds
+        self._found[id(value)] = value, (contents := contents_of(value))
+        if other_class:
+            self._classes[id(value)] = other_class
+        if self._runs_callers_code(cls):
+            read = (it for name, it in contents.attributes.items() if name in namesakes.spelled)
+            return [*contents.items, *read]
+        return contents.parts()
+
+    def _runs_callers_code(self, cls: type) -> bool:
+        namesakes = self._namesakes
+        if self._side == INNER or is_library(cls) or namesakes.inner_class(cls) in namesakes.remade:
+            return False
+        return namesakes.names_an_original(cls)
+
+    def _spread(self, in_place: dict[int, Any]) -> set[int]:
+        """What holds something that is replaced needs a mirror too. Gives those `in_place`."""
+        changed = set()
+        for key in (pending := [*self._made, *self._classes]):
+            for holder in self._holders[key]:
+                cls = type(self._found[holder][0])
+                if self._runs_callers_code(cls):
+                    raise _refusal(cls, "both its own methods and loaded code test what it holds")
+                if holder in in_place and holder not in self._classes:
+                    changed.add(holder)
+                elif holder not in self._classes:
+                    self._classes[holder] = cls
+                    pending.append(holder)
+        return changed
+
+    def _make_mirrors(self) -> None:
+        """Keys are hashed last, and from the inside out, since a hash may read what they hold."""
+        keys = [key for key in reversed(self._found) if key in self._classes]
+        mutable = [key for key in keys if not is_fixed(self._classes[key])]
+        for cls in filter(_has_finaliser, self._classes.values()):
+            raise _refusal(cls, "a copy of it would run its `__del__`")
+        for key in mutable:
+            self._made[key] = empty_like(self._found[key][0], self._classes[key])
+        for key in sorted(mutable, key=lambda key: is_hashing(self._classes[key])):
+            (value, contents), mirror = self._found[key], self._made[key]
+            translated = contents.map(self._other)
+            if _is_only_a_dict(type(value)) and translated.is_same(contents):
+                object.__setattr__(mirror, "__dict__", instance_dict(value))
+                self._pair(value, mirror, [])
+                continue
+            fill(mirror, translated)
+            if isinstance(mirror, np.ndarray) and not value.flags.writeable:
+                mirror.flags.writeable = False
+            self._pair(value, mirror, [contents, contents_of(mirror)])
+
+    def _other(self, value: Any) -> Any:
+        if (key := id(value)) in self._classes and key not in self._made:
+            translated = (contents := self._found[key][1]).map(self._other)
+            self._made[key] = mirror = build_like(value, self._classes[key], translated)
+            known = self._mirrors.pairs[self._side]
+            if any(id(part) in self._classes or id(part) in known for part in contents.parts()):
+                self._pair(value, mirror, [contents, contents_of(mirror)])  # it counts as a holder
+        return self._made.get(key, value)
+
+    def _pair(self, value: Any, mirror: Any, seen: list[Contents]) -> None:
+        order = 1 if self._side == OUTER else -1
+        self._mirrors.add(Pair([value, mirror][::order], seen[::order]))
+
+
+def _is_only_a_dict(cls: type) -> bool:
+    has_slots = any(map(slots_declared_by, cls.__mro__))
+    return layout_of(cls) is object and bool(cls.__dictoffset__) and not has_slots
+
+
+def _has_finaliser(cls: type) -> bool:
+    return class_member(cls, "__del__") is not ABSENT
+
+
+def _refusal(cls: type, reason: str) -> ArgumentError:
+    return ArgumentError(
+        f"a `{cls.__name__}` cannot be given the classes of the loaded code: {reason}\n"
+        "hint: pass what the code needs of it in a dict or a plain dataclass"
+    )
+
+
+def _conflict(value: object) -> ArgumentError:
+    return ArgumentError(
+        f"a `{type(value).__name__}` was changed by loaded code and by its caller at once\n"
+        "hint: it holds the archive's enums or classes, so each has a copy; change it between calls"
+    )

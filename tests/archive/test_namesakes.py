@@ -1,0 +1,209 @@
+"""Loaded code takes the caller's enums and classes for its own, and gives the caller's back."""
+
+import collections
+import dataclasses
+import enum
+import gc
+import pickle
+import types
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from archives import loaded, saved
+
+import recursive
+from recursive import ArgumentError, script
+
+
+class Op(enum.Enum):
+    ADD, MULTIPLY = 1, 2
+
+
+class Style(enum.Flag):
+    BOLD, WIDE = 1, 2
+
+
+class Step(NamedTuple):
+    op: Op
+    amount: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    op: Op
+
+
+@dataclasses.dataclass
+class Job:
+    op: Op = None
+    log: list = dataclasses.field(default_factory=list)
+    parent: object = None
+
+
+class Slotted:
+    __slots__ = ("op",)
+
+    def __init__(self, op):
+        self.op = op
+
+
+class Failure(Exception):
+    pass
+
+
+def first(value):
+    if isinstance(value, Job | Key | Slotted) or hasattr(value, "op"):
+        return first(value.op)
+    return value if isinstance(value, Op | Style) else first(next(iter(value)))
+
+
+class Machine:
+    def __init__(self):
+        self.mode, self.plan, self.kept, self.history = Op.ADD, [], None, [Op.ADD]
+
+    def forward(self, value):
+        found = first(value)
+        return found is Op.ADD or found is Style.BOLD | Style.WIDE
+
+    @recursive.export
+    def work(self, job: Job, out, counts: dict[Op, int]):
+        job.op = Op.MULTIPLY if job.op is Op.ADD else Op.ADD
+        job.log.append(job.op)
+        out.append(Step(job.op, 1.0))
+        counts[job.op] = counts.get(job.op, 0) + 1
+        return job, {Key(job.op): [job.op]}
+
+    @recursive.export
+    def keep(self, value):
+        self.kept = value
+
+    @recursive.export
+    def advance(self):
+        self.kept.append(Op.MULTIPLY)
+        return [op is Op.ADD for op in (*self.kept, *self.plan, self.mode)]
+
+    @recursive.export
+    def run(self, callback, ops):
+        callback()
+        ops.append(Op.ADD)
+
+    @recursive.export
+    def ops(self):
+        while (yield self.mode) is Op.ADD:
+            self.mode = Op.MULTIPLY
+
+    @recursive.export
+    def fail(self, x):
+        raise Failure(Op.ADD, x)
+
+
+@pytest.fixture(scope="module")
+def archive():
+    return saved(script(Machine()))
+
+
+@pytest.fixture(scope="module", params=["load", "pickle"])
+def machine(request, archive):
+    if request.param == "load":
+        return loaded(archive)
+    return pickle.loads(pickle.dumps(script(Machine(), optimize=False)))
+
+
+class Stranger:
+    def __init__(self, op):
+        self.op = op
+
+
+class Urgent(Job):
+    pass
+
+
+HOLDERS = [
+    *(lambda op: [[op]], lambda op: {op: 1}, lambda op: {frozenset([(op,)])}),
+    *(lambda op: collections.deque([Step(op, 1)]), lambda op: collections.Counter([Key(op)])),
+    *(lambda op: np.array([[op]]), lambda op: (np.array([Job(op)]),), lambda op: [Urgent(op)]),
+    *(lambda op: [Slotted(op)], Stranger, lambda op: types.SimpleNamespace(op=[op])),
+    *(lambda op: {1: op}.values(), lambda op: (it for it in [op]), lambda op: iter([op])),
+]
+
+
+def test_at_any_depth(machine):
+    for holder in HOLDERS:
+        for op in (Op.ADD, Op.MULTIPLY, Style.BOLD | Style.WIDE, Op.ADD):
+            assert machine(holder(op)) is Machine().forward(holder(op)), holder(op)
+
+
+def test_writes_and_results_reach_the_caller(machine):
+    def use(model):
+        job, out, counts = Job(Op.ADD), [], {Op.MULTIPLY: 1}
+        log, results = job.log, [model.work(job, out, counts) for _ in range(3)]
+        assert all(result[0] is job for result in results)
+        return job, log, out, counts, results, type(out[0])
+
+    assert use(machine) == use(Machine())
+
+
+def test_what_the_program_keeps_stays_one_object(archive):
+    def use(model):
+        model.keep(ops := [Op.ADD])
+        before = model.advance()
+        ops[1] = Op.ADD
+        model.plan.append(Op.ADD)
+        model.history.append(Op.MULTIPLY)
+        model.mode = Op.MULTIPLY
+        between = model.advance()
+        model.plan = [Op.MULTIPLY, Op.ADD]
+        return before, between, model.advance(), ops, model.kept is ops, model.history, model.mode
+
+    assert use(loaded(archive)) == use(Machine())
+
+
+def test_nothing_is_kept_alive_that_the_program_has_dropped(machine):
+    job = Job(Op.ADD)
+    job.parent, alive = [(job,)], weakref.ref(job)
+    assert machine(job)
+    del job
+    gc.collect()
+    assert alive() is None
+
+
+def test_generators_and_exceptions(archive):
+    steps = (machine := loaded(archive)).ops()
+    assert [next(steps), steps.send(Op.ADD)] == [Op.ADD, Op.MULTIPLY]
+    for _ in range(2):
+        with pytest.raises(Failure) as caught:
+            machine.fail(1)
+        assert caught.value.args == (Op.ADD, 1)
+
+
+def test_threads_may_share_an_argument(machine):
+    jobs = [Job(Op.ADD)]
+    with ThreadPoolExecutor(2) as pool:
+        assert all(pool.map(machine, [jobs] * 200))
+    assert jobs == [Job(Op.ADD)]
+
+
+def test_inside_another_model(archive):
+    class Outer:
+        def __init__(self):
+            self.inner = loaded(archive)
+
+        def forward(self):
+            return self.inner([Op.ADD])
+
+    assert script(Outer())()
+
+
+def test_what_cannot_be_mirrored_is_refused(machine):
+    class Judge(Stranger):
+        def append(self):
+            return self.op is Op.ADD
+
+    with pytest.raises(ArgumentError, match=r"`Judge`.*its own methods"):
+        machine(Judge(Op.ADD))
+    ops = [Op.ADD]
+    with pytest.raises(ArgumentError, match="at once"):
+        machine.run(ops.clear, ops)

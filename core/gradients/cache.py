@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -17,6 +17,7 @@ from recursive.core.gradients.derivative import Derivative, NormalForm, derive
 from recursive.core.gradients.directives import Positions
 from recursive.core.gradients.runtime import Misfit, own_error_state
 from recursive.core.ir import Graph, Value
+from recursive.core.numerical_errors import why_observed
 from recursive.core.specialise import calls, dicts, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of, laid_out
@@ -77,6 +78,8 @@ class Derivatives:
     def call(self, function: FunctionType, wrt: Positions, /, *args: Any, **kwargs: Any) -> Any:
         """`differentiate`, in the base tier."""
         request, arguments = _request(function, wrt, len(args), kwargs), (*args, *kwargs.values())
+        if why_observed():
+            request = replace(request, arithmetic_may_raise=True)
         for derivative in self._family(request).members:
             try:
                 return _run(derivative, arguments)

@@ -17,7 +17,7 @@ from recursive.core.base.program import Function
 from recursive.core.directives import Marked
 from recursive.core.errors import GradientError
 from recursive.core.gradients.directives import Positions, Step, guard_for, parameters_of
-from recursive.core.gradients.foreign import FOREIGN_HANDLERS
+from recursive.core.gradients.foreign import FOREIGN_HANDLERS, STORING_HANDLERS
 from recursive.core.gradients.ops import RESULT
 from recursive.core.gradients.runtime import has_parameters
 from recursive.core.ir import Effect, Graph, Node, Op, Span, Value
@@ -53,6 +53,8 @@ class Request:
     positional: int
     keywords: tuple[str, ...]
     """Of the arguments after the positional ones."""
+    arithmetic_may_raise: bool = False
+    """Then attributes are stored as soon as they are assigned, and not at the end."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class Capture:
         self.examples: dict[Value, Sequence[Any]] = {}
         """What each object that is loaded at run time was expected to be."""
         handlers = {**HANDLERS, **FOREIGN_HANDLERS, _CALL_AND_FINISH: self._call_and_finish}
+        if request.arithmetic_may_raise:
+            handlers |= STORING_HANDLERS
         result = specialise(function, self._outer_graph(), self.arguments, history, handlers)
         if result.blockers and not result.only_raises:
             raise _refusal(result.blockers[0])

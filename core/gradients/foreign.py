@@ -247,6 +247,15 @@ def _silenced(cx: Context) -> Iterator[None]:
     cx.ir.node(SILENCE, [], is_start=False)
 
 
+def _assign_and_store(cx: Context, node: Node, *inputs: Symbol) -> Symbols:
+    results = HANDLERS[node.op](cx, node, *inputs)
+    _write_back(cx)
+    return results
+
+
+STORING_HANDLERS: dict[Op, Handler] = dict.fromkeys(
+    (python.SETATTR, python.SETITEM), _assign_and_store
+)
 FOREIGN_HANDLERS: dict[Op, Handler] = {
     python.CALL: _call,
     python.GETATTR: _getattr,

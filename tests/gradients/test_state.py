@@ -217,3 +217,46 @@ def test_a_call_that_fails_does_nothing_twice(name, optimize, capsys):
         assert isinstance(errors[0], GradientError)
     else:
         assert repr(errors[0]) == repr(errors[1])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_warning_that_is_an_error_leaves_the_state_so_far():
+    gradient = grad(model := Line())
+    assert_allclose(gradient(X), 2 * X)
+    with pytest.raises(RuntimeWarning, match="overflow"):
+        gradient(X * 1e200)
+    assert model.calls == 2
+
+
+FACTOR = 2.0
+
+
+def helper(x, power=2):
+    return x**power
+
+
+class Scaled:
+    def __init__(self):
+        self.weight = Parameter(np.ones(3))
+
+    def inner(self, x):
+        return helper(x * self.weight)
+
+    def forward(self, x):
+        return FACTOR * self.inner(x).sum()
+
+
+@pytest.mark.parametrize("prepare", [lambda model: model, script], ids=["plain", "scripted"])
+def test_a_gradient_follows_names_that_are_rebound(prepare, monkeypatch):
+    gradient = grad(prepare(Scaled()))
+    assert_allclose(gradient(X), 4 * X)
+    monkeypatch.setitem(globals(), "FACTOR", 3.0)
+    assert_allclose(gradient(X), 6 * X)
+    monkeypatch.setattr(helper, "__defaults__", (3,))
+    assert_allclose(gradient(X), 9 * X**2)
+    monkeypatch.setitem(globals(), "helper", lambda x: np.sin(x))
+    assert_allclose(gradient(X), 3 * np.cos(X))
+    monkeypatch.setattr(Scaled, "inner", lambda self, x: x)
+    assert_allclose(gradient(X), [3, 3, 3])
+    monkeypatch.setattr(Scaled.forward, "__code__", (lambda self, x: x[0]).__code__)
+    assert_allclose(gradient(X), [1, 0, 0])

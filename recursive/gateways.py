@@ -21,6 +21,7 @@ from recursive.core.base.tracebacks import tidy
 from recursive.core.declarations import signature_for_callers
 from recursive.core.directives import is_ignored, is_unused
 from recursive.core.errors import ArgumentError, CompileError
+from recursive.core.gradients.directives import follow_defaults
 from recursive.core.locking import compiler_at_work
 from recursive.core.overloads import Overloads
 from recursive.core.stored import stored_in
@@ -227,12 +228,13 @@ def _definition_of(fn: FunctionType) -> Assumptions:
     definition = Assumptions()
     found: object = fn
     while type(found) is FunctionType and found not in definition.functions:
+        differentiated = follow_defaults(found)
         definition.about_function(found)
         if (by_keyword := found.__kwdefaults__) is not None:
             code = found.__code__
             for name in code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]:
                 definition.about_name(by_keyword, name)
-        found = vars(found).get("__wrapped__")
+        found = differentiated or vars(found).get("__wrapped__")
     return definition
 
 

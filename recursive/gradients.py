@@ -73,7 +73,10 @@ def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
     positions = _positions(fn, wrt, receiver)
     if not receiver:
         return methods.function(gradient_function(fn, positions, with_value))
-    wrapper = gradient_function(fn, positions, with_value, *map(type, receiver))
+    owner = type(receiver[0])
+    is_module = _is_plain_model(target) or isinstance(target, Handle)
+    is_late_bound = is_module and class_member(owner, fn.__name__) is fn
+    wrapper = gradient_function(fn, positions, with_value, owner, is_late_bound)
     return methods.bind(MethodType(wrapper, *receiver), *receiver)
 
 
@@ -150,9 +153,16 @@ def _positions(fn: Any, wrt: Any, receiver: Sequence[Any]) -> Positions:
 
 
 def gradient_function(
-    fn: FunctionType, wrt: Positions, with_value: bool, owner: type | None = None
+    fn: FunctionType,
+    wrt: Positions,
+    with_value: bool,
+    owner: type | None = None,
+    is_late_bound: bool = False,
 ) -> FunctionType:
-    """Only the names of parameters, which are identifiers, go into the text."""
+    """If `is_late_bound`, each call finds the method anew in its object's class.
+
+    Only the names of parameters and methods, which are identifiers, go into the text.
+    """
     refuse_cut_gradient(fn, wrt)
     signature = signature_for_callers(fn, owner)
     declared = signature.python.parameters
@@ -165,7 +175,10 @@ def gradient_function(
     name = f"{inner}_{'value_and_' * with_value}gradient"
     passed = [_PASSING[it.kind].format(it.name) for it in declared.values()]
     parameters = ast.unparse(syntax.parameters(signature.python, list(declared)))
-    result = f"{step}({', '.join([inner, repr(wrt), *passed])}){'' if with_value else '[1]'}"
+    found = inner
+    if is_late_bound and (passed[0] + fn.__name__).isidentifier() and "type" not in declared:
+        found = f"type({passed[0]}).{fn.__name__}"
+    result = f"{step}({', '.join([found, repr(wrt), *passed])}){'' if with_value else '[1]'}"
     text = f"def {name}({parameters}):\n    return {result}\n"
     wrapper: FunctionType = Text(text, {inner: fn, step: differentiate}).define((), False)[name]
     defaults = [it for it in declared.values() if it.default is not it.empty]

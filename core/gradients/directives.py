@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from recursive.annotations.values import Unique
 from recursive.core.errors import GradientError
 from recursive.core.ir import Span
+from recursive.core.stored import stored_in
 
 if TYPE_CHECKING:
     from recursive.core.base.program import Program
@@ -18,6 +19,26 @@ if TYPE_CHECKING:
 Positions = int | tuple[int, ...]
 GRADIENT_OF = "_recursive_gradient_of"
 """The attribute of what `grad` makes that has its function and positions."""
+
+
+def follow_defaults(gradient: FunctionType) -> FunctionType | None:
+    """Give a gradient the defaults that its function has now, and return that function.
+
+    Loaded code is left alone, since it could name any function and so reach its defaults.
+    """
+    request = vars(gradient).get(GRADIENT_OF)
+    function = request[0] if type(request) is tuple and request else None
+    if type(function) is not FunctionType or stored_in(gradient.__globals__):
+        return None
+    if _names_in(function) != _names_in(gradient):  # as behind a decorator
+        return None
+    gradient.__defaults__, gradient.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return function
+
+
+def _names_in(function: FunctionType) -> tuple[str, ...]:
+    code = function.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 def differentiate(function: FunctionType, wrt: Positions, /, *args: Any, **kwargs: Any) -> Any:

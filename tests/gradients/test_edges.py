@@ -94,7 +94,7 @@ CASES = {
     "top pair": (lambda a: (s := eigh(a))[0].sum() * s[1][0, -1] ** 2, np.outer(X, X)),
     "eigenvalues": (lambda a: (eigh(a)[0] ** 2).sum(), np.eye(3)),
 }
-NATIVE = ["where", "norm", "missing rows, matrix", "det, rank 2", "logaddexp", "interp, x"]
+NATIVE = ["where", "norm", "missing rows, matrix", "det, rank 2"]
 
 
 def check(function, compiled, point):

@@ -260,3 +260,21 @@ def test_a_gradient_follows_names_that_are_rebound(prepare, monkeypatch):
     assert_allclose(gradient(X), [3, 3, 3])
     monkeypatch.setattr(Scaled.forward, "__code__", (lambda self, x: x[0]).__code__)
     assert_allclose(gradient(X), [1, 0, 0])
+    monkeypatch.setattr(Scaled, "forward", lambda self, x: x[1])
+    assert_allclose(gradient(X), [0, 1, 0])
+
+
+def test_a_gradient_follows_the_defaults_of_its_function(monkeypatch):
+    gradient = grad(helper)
+    assert gradient(3.0) == 6
+    monkeypatch.setattr(helper, "__defaults__", (3,))
+    assert gradient(3.0) == 27
+
+
+class Called:
+    def __call__(self, x):
+        return x * x
+
+
+def test_the_gradient_of_a_callable_module_is_saved():
+    assert loaded(saved(grad(script(Called(), optimize=False))))(3.0) == 6

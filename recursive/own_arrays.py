@@ -37,5 +37,5 @@ class OwnArrays:
         searched = (*holders, *self._records.values())  # it may have moved
         if any(leaf.value is value for record in searched for leaf in leaves(record.target)):
             return True
-        del self._holders[id(value)]
+        self._holders.pop(id(value), None)
         return id(value) in self._elsewhere

@@ -14,9 +14,9 @@ _OTHER_PLACES = ("accumulate", "at", "cast", "dot", "reduce")
 
 def why_observed() -> str | None:
     """Why code must run through NumPy now, if it must."""
-    if any(mode not in ("ignore", "warn") for mode in np.geterr().values()):
+    if not (modes := {*np.geterr().values()}) <= {"ignore", "warn"}:
         return "`np.errstate` asks for floating-point errors, which only NumPy reports"
-    if _may_raise():
+    if "warn" in modes and _may_raise():
         return "a warning filter makes an error of `RuntimeWarning`, which only NumPy gives"
     return None
 

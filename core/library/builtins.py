@@ -254,10 +254,10 @@ def _super(cx: Context, cls: Symbol, owner: Symbol, /) -> Symbol:
 
 @rule(np.errstate)
 def _errstate(cx: Context, **modes: Symbol) -> Symbol:
-    """Native code gives no floating-point warnings, so these modes mean nothing to it."""
+    """Native code gives no floating-point warnings, and one that is asked for may be an error."""
     chosen = {name: cx.constant(mode, f"`{name}`") for name, mode in modes.items()}
-    if not (chosen.keys() <= {"all", *np.geterr()} and {*chosen.values()} <= {"ignore", "warn"}):
-        raise Unsupported("`np.errstate` is native if it only ignores or warns")
+    if not (chosen.keys() <= {"all", *np.geterr()} and {*chosen.values()} <= {"ignore"}):
+        raise Unsupported("`np.errstate` is native if it only ignores errors")
     maker = functools.partial(np.errstate, **chosen)
     return cx.heap.new(np.errstate, cx.site, {CONTENTS: Built(maker, ())})
 

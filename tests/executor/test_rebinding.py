@@ -304,3 +304,17 @@ def test_a_warning_that_is_an_error_raises(rule, raises):
             assert fast.misses == 1
         warnings.simplefilter("ignore", RuntimeWarning)
         assert np.isinf(fast(*arguments)).all()
+
+
+def loud_ratio(a, b):
+    with np.errstate(divide="warn"):
+        return a / b
+
+
+def test_ignored_errors_stay_native_unless_the_code_asks_for_them():
+    arguments = np.ones(3), np.zeros(3)
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("error")
+        assert np.isinf(recursive.script(ratio, require_native=True)(*arguments)).all()
+        with pytest.raises(RuntimeWarning, match="divide by zero"):
+            recursive.script(loud_ratio)(*arguments)

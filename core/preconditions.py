@@ -121,4 +121,4 @@ def are_alike(one: Any, other: Any, by_contents: bool = False) -> bool:
     if issubclass(cls, np.number) or (by_contents and cls is np.ndarray):
         is_one_type = (one.dtype, one.shape) == (other.dtype, other.shape)
         return is_one_type and bool(one.tobytes() == other.tobytes())
-    return cls in (int, str, bytes) and bool(one == other)
+    return cls in (int, str, bytes, frozenset) and bool(one == other)

@@ -37,7 +37,8 @@ def _guard_slot(cx: Context, slot: Slot) -> None:
         found = ir.emit(objects.LOOKUP, [ir.pointer(slot.owner), ir.pointer(slot.key)], DYNAMIC)
     else:
         found = ir.emit(objects.LOAD_ATTRIBUTE, [ir.pointer(slot.owner)], DYNAMIC, name=slot.key)
-    is_value = type(value) in (int, str) or (type(value) is float and abs(value) > 0)
+    value = set(value) if type(value) is set else value
+    is_value = type(value) in (int, str, set) or (type(value) is float and abs(value) > 0)
     ir.guard(ir.emit(objects.EQUAL if is_value else objects.SAME, [found, ir.pointer(value)], BOOL))
 
 

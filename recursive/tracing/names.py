@@ -76,6 +76,14 @@ class Names:
         message = recording.guards.message(f"what `{name}` holds")
         recording.queries.setdefault(id(container), Query(ask, ask(), list, message))
 
+    def fix_members(self, members: set[Any], name: str) -> None:
+        def slots() -> list[Slot]:
+            return [Slot({name: members}, name)] if type(members) is set else []
+
+        ask = functools.partial(frozenset, members)
+        message = self._recording.guards.message(f"what `{name}` holds")
+        self._recording.queries.setdefault(id(members), Query(ask, ask(), slots, message))
+
     def fix_environment(self, name: object) -> None:
         if type(name) is str:
             recording, environment = self._recording, vars(os.environ)

@@ -179,7 +179,9 @@ class Recording:
                     stack.enter_context(self.suspend([values[0], *found.holders]))
                 result = self._perform(perform, values, found)
         except Exception as error:
-            if found.tracers and not self.failure and self.places.is_catching():
+            if isinstance(error, AttributeError) and found.tracers and not known.is_opaque:
+                self.fix_class(found.tracers[0])  # which decides what members it has
+            elif found.tracers and not self.failure and self.places.is_catching():
                 op, spelled, attrs = inputs([self.speller.spell(it, built) for it in operands])
                 self._note_caught(self._fixed(op, spelled, attrs, type(error)), error)
             raise

@@ -326,14 +326,14 @@ class Surroundings:
 
     def _container(self, value: Any, name: str) -> Any:
         """One that is no dict, list or deque."""
-        cls, recording = type(value), self._recording
+        cls = type(value)
         if cls is MappingProxyType:
             self.stand_in(gc.get_referents(value)[0], name)
         elif inner := contents.wrapped_name(cls):
             self.names.fix(vars(value), inner, getattr(value, inner))
             self.stand_in(getattr(value, inner), name)
         elif issubclass(cls, set):
-            recording.guards.equal(recording.speller.named(value, name), frozenset(value))
+            self.names.fix_members(value, name)
             self._sets.append((value, name, frozenset(value)))
         elif value is not os.environ:
             self.names.fix_items(value, name)

@@ -169,7 +169,9 @@ def test_change_that_a_trace_can_follow(expression, statement):
 
 
 def test_native_code_keeps_the_guards():
-    scope = program("self.act(self.static(scaled(helper(x)))) * Base.gain * table(3) * RATE")
+    scope = program(
+        "self.act(self.static(scaled(helper(x)))) * Base.gain * table(3) * RATE * len(NAMES)"
+    )
     traced = quietly(plain := scope["Model"](), X, optimize=True)
     assert recursive.explain(traced, X).fully_native
     for statement, undo in [
@@ -177,6 +179,7 @@ def test_native_code_keeps_the_guards():
         ("Base.gain = 3.0", "Base.gain = 2.0"),
         ("rescale(3.0)", "rescale(2.0)"),
         ("helper.__defaults__ = (3.0,)", "helper.__defaults__ = (2.0,)"),
+        ("NAMES.add('b')", "NAMES.remove('b')"),
         ("model.act = other", "del model.act"),
         ("model.static = other", "del model.static"),
         (

@@ -80,7 +80,9 @@ class Names:
         def slots() -> list[Slot]:
             return [Slot({name: members}, name)] if type(members) is set else []
 
-        ask = functools.partial(frozenset, members)
+        def ask() -> frozenset[Any]:
+            return frozenset(members)
+
         message = self._recording.guards.message(f"what `{name}` holds")
         self._recording.queries.setdefault(id(members), Query(ask, ask(), slots, message))
 

@@ -15,6 +15,7 @@ import inspect
 import linecache
 import os
 import sys
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,8 @@ from recursive.core.introspection import code_objects
 from recursive.core.ir import Source, Span
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+_RELOADED_CLASS = "__autoreload_class__"
 
 
 class NoSourceError(CompileError):
@@ -88,7 +91,8 @@ def locate(function: FunctionType) -> Location:
     for text in _candidate_texts(function):
         has_text = True
         with contextlib.suppress(SyntaxError, ValueError):
-            if location := _read(text, path).find(function):
+            file = _read(text, path)
+            if location := file.find(function) or file.find_reloaded(function):
                 return location
 
     span = Span(Source(path, ()), code.co_firstlineno, 0, code.co_firstlineno, 0)
@@ -127,6 +131,8 @@ def _candidate_texts(function: FunctionType) -> Iterator[str]:
     module_path = namespace.get("__file__")
     if isinstance(module_path, str) and Path(module_path).name == Path(paths[0]).name:
         paths.append(module_path)  # the folder may have moved since the bytecode was cached
+    elif isinstance(module_path, str) and code.co_filename == "<string>":
+        paths.append(module_path)  # `%autoreload` names no file for a property or a new function
     get_data = getattr(namespace.get("__loader__"), "get_data", None)
     for path in paths:
         with contextlib.suppress(OSError, ImportError, SyntaxError, ValueError):
@@ -155,6 +161,29 @@ class _File:
                     candidates = [found for found in candidates if _holds(found.node, code)]
                 # A lambda's body also holds the lambdas within it, which come later.
                 return candidates[-1] if candidates else None
+        return None
+
+    def find_reloaded(self, function: FunctionType) -> Location | None:
+        """After an edit, IPython's `%autoreload` replaces only the functions that have changed.
+
+        The others may have moved. Those that it replaces are compiled alone, from `ast.unparse`.
+        """
+        running = function.__code__
+        wanted = fingerprint(running)
+        for code in self._recompiled(function):
+            is_namesake = code.co_qualname == running.co_qualname and code.co_name != "<lambda>"
+            if is_namesake and fingerprint(code) == wanted:
+                return next(self._definitions_at(code.co_firstlineno, code.co_name), None)
+
+        is_method = running.co_qualname.startswith(f"{_RELOADED_CLASS}.")
+        name = running.co_qualname.split(".")[is_method]
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name:
+                text = ast.unparse(node)
+                if is_method:
+                    text = f"class {_RELOADED_CLASS}:\n{textwrap.indent(text, '    ')}"
+                if location := _File(text, self.source.path).find(function):
+                    return location
         return None
 
     def _recompiled(self, function: FunctionType) -> Iterator[CodeType]:

@@ -11,12 +11,12 @@ import typing
 
 import numpy as np
 
-from recursive.annotations.types import BOOL, FLOAT, INT, Scalar
+from recursive.annotations.types import BOOL, DYNAMIC, FLOAT, INT, Scalar
 from recursive.core import directives
 from recursive.core.library import deques, indexing, maths, numbers, operators, subscripts, ufuncs
 from recursive.core.library.operands import as_index, is_numeric, truncate, type_of_operand
 from recursive.core.library.registry import rule
-from recursive.core.ops import elementwise, python
+from recursive.core.ops import elementwise, objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
 from recursive.core.specialise.builder import as_symbol
@@ -176,19 +176,35 @@ def _isinstance(cx: Context, x: Symbol, classes: Symbol, /) -> Symbol:
     cls = _exact_class(cx, x)
     if not attributes.shows_its_class(cls):
         raise Unsupported(f"{describe(x)} defines `__class__`")
-    if not _goes_by_class(wanted):
+    if not all(map(_goes_by_class, _classes_in(wanted))):
         raise Unsupported("`isinstance` with a custom check has no native form")
-    return Known(issubclass(cls, wanted))
+    ir, is_instance = cx.ir, issubclass(cls, wanted)
+    if not (is_instance or cx.is_exported) and any(map(_takes_registrations, _classes_in(wanted))):
+        with ir.at_entry():
+            inputs = [ir.pointer(cls), ir.pointer(wanted)]
+            found = ir.emit(objects.CALL_BUILTIN, inputs, DYNAMIC, function=issubclass)
+            ir.guard(ir.emit(objects.SAME, [found, ir.pointer(False)], BOOL))
+    return Known(is_instance)
+
+
+def _classes_in(wanted: object) -> list[object]:
+    if not isinstance(wanted, tuple | types.UnionType):
+        return [wanted]
+    parts = wanted if isinstance(wanted, tuple) else wanted.__args__
+    return [cls for part in parts for cls in _classes_in(part)]
 
 
 def _goes_by_class(wanted: object) -> bool:
-    if isinstance(wanted, tuple | types.UnionType):
-        return all(map(_goes_by_class, wanted if isinstance(wanted, tuple) else wanted.__args__))
     check = getattr(type(wanted), "__instancecheck__", None)
     return isinstance(wanted, type) and check in (
         type.__instancecheck__,
         abc.ABCMeta.__instancecheck__,
     )
+
+
+def _takes_registrations(wanted: object) -> bool:
+    """Whether `register` could give it a subclass, which changes neither class's version."""
+    return isinstance(wanted, abc.ABCMeta)
 
 
 @rule(np.isscalar)

@@ -224,6 +224,8 @@ def _call_ufunc(
     ufunc: np.ufunc, cx: Context, *args: Symbol, out: Symbol = NONE, where: Symbol = TRUE
 ) -> Symbol:
     cx.ir.guard(ufunc.nin <= len(args) <= ufunc.nin + is_default(out))
+    if len(args) > ufunc.nin and ufunc in (np.maximum, np.minimum):  # the warning may be an error
+        raise Unsupported(f"NumPy deprecates a third argument of `np.{ufunc.__name__}`: use `out=`")
     result, out = apply(cx, ufunc, *args[: ufunc.nin]), (*args, out)[ufunc.nin]
     return store_result(cx, result if where is TRUE else _merged(cx, where, result, out), out)
 

@@ -20,7 +20,7 @@ from recursive.core.library import registry
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.overloads import declared_overloads
-from recursive.core.specialise import calls, names, sequences
+from recursive.core.specialise import calls, finalisers, names, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import Trust, is_plain_class, is_plain_tuple, peek
 from recursive.core.specialise.outcomes import Unsupported
@@ -274,6 +274,8 @@ def read_field(cx: Context, owner: Symbol, name: str) -> Symbol:
 
 
 def write_field(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
+    if not isinstance(owner, Record) or owner.pointer:
+        finalisers.check_replaceable(peek(it, name) for it in _pointer_and_examples(cx, owner)[1])
     if isinstance(owner, Record) and cx.heap.tracks(owner, name):
         cx.heap.write(owner, name, value)
         return

@@ -8,6 +8,7 @@ from recursive.annotations.types import DYNAMIC
 from recursive.core.ir import Value
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise import finalisers
 from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.heap import CONTENTS, Item
@@ -49,6 +50,8 @@ def store(cx: Context, mapping: Symbol, key: Symbol, value: Symbol) -> None:
         raise Unsupported(_SHARED)
     if _awaits_iterator(cx, mapping) and is_constant(cx.heap.read(mapping, field), UNBOUND):
         raise Unsupported("this dict changes size after an iterator over it is made")
+    if mapping.pointer:
+        finalisers.check_replaceable([mapping.example.get(field.key)])
     cx.heap.write(mapping, field, value)
 
 

@@ -1,5 +1,6 @@
 """A name means what it means now, in every tier."""
 
+import abc
 import io
 import itertools
 import sys
@@ -318,3 +319,20 @@ def test_ignored_errors_stay_native_unless_the_code_asks_for_them():
         assert np.isinf(recursive.script(ratio, require_native=True)(*arguments)).all()
         with pytest.raises(RuntimeWarning, match="divide by zero"):
             recursive.script(loud_ratio)(*arguments)
+
+
+@pytest.mark.parametrize("make", [recursive.script, recursive.grad])
+def test_a_class_that_is_registered_later_is_a_subclass(make):
+    class Marked(abc.ABC):  # noqa: B024
+        pass
+
+    class Thing:
+        pass
+
+    def total(x, thing):
+        return x.sum() * (3.0 if isinstance(thing, (int, Marked)) else 1.0)
+
+    compiled = make(total)
+    before = compiled(X, Thing())
+    Marked.register(Thing)
+    np.testing.assert_array_equal(compiled(X, Thing()), 3 * before)

@@ -42,6 +42,9 @@ from recursive.core.recipes import Flat, Step, flatten
 if TYPE_CHECKING:
     from recursive.core.native.plan.frame import Frame
 
+_READERS: dict[object, Callable[..., Any]] = {getattr: getattr, issubclass: issubclass, tuple: len}
+"""For a builtin that a prologue calls, the one whose result shows a change."""
+
 
 class _Slot(enum.IntEnum):
     WRITTEN, WRITTEN_SEEN, LOADS_SEEN = range(3)
@@ -69,7 +72,7 @@ class Safepoints:
             reader = len if node.op is objects.LENGTH else operator.getitem
             reader = object.__getattribute__ if "name" in node.attrs else reader
         elif node.op is objects.CALL_BUILTIN:
-            reader = {getattr: getattr, tuple: len}.get(node.attrs["function"])
+            reader = _READERS.get(node.attrs["function"])
         if reader is None:
             return None
         name = [Step(constant=node.attrs["name"])] if "name" in node.attrs else []

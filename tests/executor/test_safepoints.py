@@ -205,3 +205,22 @@ def test_python_that_a_library_calls_sees_and_changes_the_state():
     fast, plain = recursive.script(Summarising()), Summarising()
     assert run(fast, unwrap(fast)) == run(plain.forward, plain)
     assert "detour" in str(fast.graph_for(np.ones(3)))
+
+
+class Crew:
+    def __init__(self):
+        self.members = [Progress() for _ in range(40)]
+
+    def forward(self, n):
+        for _ in range(n):
+            for member in self.members:
+                member.steps += 1
+                if member.stop:
+                    return True
+        return False
+
+
+def test_the_items_of_a_long_list_are_read_again():
+    fast, crew = native(Crew)
+    with handling(lambda: setattr(crew.members[7], "stop", crew.members[7].steps > 0)):
+        assert fast(5_000_000)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from recursive.core.ir import Block, Effect, Node, Op, Value
@@ -109,15 +110,29 @@ class Lowering(Walk[Frame]):
 
     def _remember(self, node: Node, index: Index) -> Pointer:
         """Run the block of a recall, unless it has run for this index. Gives the table."""
-        frame, types = self.frame, [value.type for value in node.results]
-        if (key := node.attrs["_table"]) not in self._tables:
-            self._tables[key] = new_table(frame, types, node.attrs["length"])
-        row = Row(frame, self._tables[key], types, index)
+        row, types = self._row(node, index), [value.type for value in node.results]
         with self.code.when(row.is_empty(), likely=False):
             end = self._ends[node] = Junction(self.code, types)
             self.block(node.blocks[0])
             row.fill(end.enter())
-        return self._tables[key].words
+        return self._tables[node.attrs["_table"]].words
+
+    def _row(self, recall: Node, index: Index) -> Row:
+        types = [value.type for value in recall.results]
+        if (key := recall.attrs["_table"]) not in self._tables:
+            self._tables[key] = new_table(self.frame, types, recall.attrs["length"])
+        return Row(self.frame, self._tables[key], types, index)
+
+    def _forget_rows(self, nest: Node) -> None:
+        """Python has run, and may have changed what the recalls have read.
+
+        A table that a look-ahead shares stays: walks that are under way belong to its arrays.
+        """
+        recalls = [node for node in nest.walk() if node.op is objects.RECALL]
+        users = Counter(node.attrs["_table"] for node in recalls)
+        for recall in (node for node in recalls if users[node.attrs["_table"]] == 1):
+            with self.code.range(0, recall.attrs["length"]) as index:
+                self._row(recall, index).forget()
 
     def _poll(self, node: Node) -> None:
         frame, loops = self.frame, queries.enclosing_loops(node)
@@ -130,6 +145,8 @@ class Lowering(Walk[Frame]):
                 for block in node.blocks:
                     for recheck in block.nodes[:-1]:
                         self._node(recheck)
+            if loops:
+                self._forget_rows(loops[-1])
 
 
 def _work(node: Node) -> int:

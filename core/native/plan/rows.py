@@ -58,6 +58,10 @@ class Row:
     def is_empty(self) -> Reg:
         return is_null(self._slots.load_pointer())
 
+    def forget(self) -> None:
+        """Its owners stay until it is filled again, as its values may still be in use."""
+        put(self._frame.rt, self._slots, self._frame.code.null())
+
     def fill(self, held: Sequence[Held]) -> None:
         rt, code = self._frame.rt, self._frame.code
         owners = [rt.object(None)]  # marks the row as filled

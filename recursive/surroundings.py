@@ -18,6 +18,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -71,8 +72,10 @@ class Surroundings:
     def _open(self, value: Any) -> None:
         cls = type(value)
         if cls is FunctionType and is_generated(value):
-            return
-        if cls is FunctionType:
+            if value.__name__ == "__init__":  # a dataclass's, with its defaults and their factories
+                cells = [cell.cell_contents for cell in value.__closure__ or ()]
+                self._pending += [value.__defaults__, value.__kwdefaults__, *cells]
+        elif cls is FunctionType:
             self._read(value)
             self._pending += [value.__defaults__, value.__kwdefaults__, vars(value)]
             for name, cell in cells_of(value).items():
@@ -85,6 +88,8 @@ class Surroundings:
         elif issubclass(cls, ModuleType):
             if not is_library(value):
                 self._await_names(vars(value))
+        elif cls is ContextVar:  # its context holds the value
+            self._pending += [value.get(None), *gc.get_referents(value)]
         elif issubclass(cls, Handle):
             self._pending.append(unwrap(value))
         elif issubclass(cls, View):
@@ -119,6 +124,8 @@ class Surroundings:
             members = {name: it for name, it in vars(base).items() if name not in _BEFORE_SCRIPTING}
             self._await_names(members)
             for name, member in members.items():
+                if type(member) is classmethod:  # which may well call `cls(...)`
+                    self._await_names({name: _members(cls, CONSTRUCTORS)})
                 if not hasattr(type(member), "__get__"):
                     self._await_reflection(() if is_dunder(name) else [member])
                 elif is_models or is_dunder(name):
@@ -139,6 +146,8 @@ class Surroundings:
         for name in list(namespace) if reads_any else found.globals & namespace.keys():
             if not is_dunder(name):
                 self._follow(name, namespace[name], found)
+        if not found.names.isdisjoint(("import_module", "modules")):  # it may find its own module
+            self._await_names(namespace)
         self._pending += imported_by(fn)
         self._note(found)
 

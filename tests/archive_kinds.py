@@ -229,6 +229,8 @@ class Everything:
         self.plain += [uuid.UUID(int=5), datetime.timezone(datetime.timedelta(hours=1), "east")]
         self.cached, self.ledger, self.stack = Cached(3), Ledger("M"), Stack([1])
         self.ledger["a"] = 1
+        self.twin, self.four = Rank(), square(2)
+        self.twin.__dict__ = vars(self.rank)
         self.mappings = collections.OrderedDict(a=1), collections.defaultdict(list, a=[1])
         self.boxed = [type("Boxed", (type(it),), {})(it) for it in (1, 0.5, 1j, "a", b"a")]
         self.modes, self.file = (Mode.FAST, Mode.FAST | Mode.EXACT), pathlib.Path("a")

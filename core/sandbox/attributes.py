@@ -35,6 +35,8 @@ _JUDGED_SINGLY: tuple[Any, ...] = (
 )
 """Classes whose instances differ in what they may show."""
 _OF_FUNCTIONS = ("__defaults__", "__kwdefaults__", "__wrapped__")
+_OF_WRAPPERS = members.LABELS | {"__annotations__", "__wrapped__"}
+"""What `functools.update_wrapper` gives to an instance."""
 _MARKS = "_recursive_"
 
 
@@ -230,7 +232,7 @@ class Attributes:
             is_plain = is_label or _may_hide(owner if is_class(owner) else cls, name)
             if is_own(owner) and is_plain and name.isidentifier() and not name.startswith(_MARKS):
                 return
-        elif name in members.LABELS and name != "__module__" and is_own(cls):
+        elif name in _OF_WRAPPERS and is_own(cls):
             return
         elif not is_special(name) and not issubclass(cls, StandIn):
             if not (_definer(cls, name) or cls.__dictoffset__):

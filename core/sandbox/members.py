@@ -61,6 +61,7 @@ OWN_SPECIALS = _dunders("""
     aenter aexit aiter anext await class_getitem constants copy deepcopy del delattr delete get
     getattr getattribute getnewargs getnewargs_ex getstate init isabstractmethod items_in match_args
     new overloads post_init prepare_scriptable reduce reduce_ex set set_name setattr setstate slots
+    wrapped
 """)
 """Special members that loaded classes may define and use, but not take from a library's."""
 

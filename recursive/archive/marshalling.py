@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import operator
 from collections.abc import Callable
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any
@@ -37,14 +38,15 @@ class Marshaller:
     """One for each loaded archive."""
 
     def __init__(self, namesakes: Namesakes, sandbox: Sandbox) -> None:
-        self._namesakes, self._settings = namesakes, sandbox.settings
+        self._namesakes, may_change = namesakes, sandbox.settings.may_change.is_set()
+        self._run: Callable[..., Any] = sandbox.settings.run if may_change else operator.call
         self._mirrors = Mirrors(namesakes, sandbox.masking.note_class)
         self._exposed: dict[int, Any] = {}
         """Containers of the program's that the caller has read since the last call."""
         self._running: list[object] = []
         """The calls that are under way. Unlike a count, a list needs no lock."""
         self._doors: WeakSet[Door] = WeakSet()
-        self._is_diverting = self._sees_every_call = self._settings.may_change.is_set() or any(
+        self._is_diverting = self._sees_every_call = may_change or any(
             issubclass(cls, BaseException) and namesakes.outer_class(cls)
             for cls in namesakes.remade
         )
@@ -63,11 +65,12 @@ class Marshaller:
         given = lent = [*args[skipped:], *kwargs.values()]
         if self._is_diverting or not all(map(_is_flat, given)):
             given, lent = self._enter(list(map(self._lazily, given)))
-        self._running.append(callee)
-        count = len(args) - skipped
-        try:
+            count = len(args) - skipped
+            args = (*args[:skipped], *given[:count])
             kwargs = dict(zip(kwargs, given[count:], strict=True))
-            outcome = [self._settings.run(callee, *args[:skipped], *given[:count], **kwargs)]
+        self._running.append(callee)
+        try:
+            outcome = [self._run(callee, *args, **kwargs)]
         except BaseException as error:
             (raised,) = self._leave([error], lent)
             raised.__cause__, raised.__context__ = error.__cause__, error.__context__
@@ -76,7 +79,7 @@ class Marshaller:
             if raised is error:
                 raise
         else:
-            del given, kwargs  # or their mirrors would count as held
+            del given, args, kwargs  # or their mirrors would count as held
             return self._stepped(self._leave(outcome, lent).pop())
         raise raised
 

@@ -145,8 +145,8 @@ def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> _Draf
 def _order_of_restoring(root: Item, items: list[Item]) -> list[int]:
     """As in `pickle`, an object is restored, or a key hashed, after all that it holds."""
     indices = {item: index for index, item in enumerate(items)}
-    late = (item for item in parts_first(root) if item.record["kind"] in ("dict", "recipe", "set"))
-    return [indices[item] for item in late]
+    late = ("dict", "recipe", "set", "wrapper")
+    return [indices[item] for item in parts_first(root) if item.record["kind"] in late]
 
 
 def _permissions(sandbox: Sandbox | None, items: list[Item]) -> Permissions:

@@ -135,6 +135,9 @@ class Survey:
         if self._open:
             self.current.links.append((ASIDE if self._is_aside else name, item))
 
+    def has_met(self, value: object) -> bool:
+        return id(value) in self._items
+
     def described(self, value: Any) -> Item:
         """The item of an object, with its record made now. Nothing is said to refer to it."""
         self._examine(item := self._find(value, ""))

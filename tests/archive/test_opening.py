@@ -6,6 +6,7 @@ import collections
 import collections.abc as interfaces
 import datetime
 import decimal
+import functools
 import gc
 import hashlib
 import io
@@ -198,3 +199,18 @@ def test_the_file_is_on_the_disk_before_it_replaces_the_old_one(tmp_path, monkey
     (file, before), (folder, after) = synced
     assert (file.st_ino, file.st_size, before) == (path.stat().st_ino, len(after), b"old")
     assert folder.st_ino == tmp_path.stat().st_ino
+
+
+def test_a_class_based_decorator():
+    class Twice:
+        def __init__(self, fn):
+            functools.update_wrapper(self, fn)
+
+        def __call__(self, x):
+            return 2 * self.__wrapped__(x)
+
+    class Model(Holder):
+        def forward(self, x):
+            return self.part(x), self.part.__name__
+
+    assert through(Model(Twice(one)))(0) == (2, "one")

@@ -330,3 +330,51 @@ def test_a_loaded_module_can_be_copied_and_held_by_another():
     outer = Outer()
     outer.inner = module
     assert reloaded(outer)() == 10
+
+
+class Counters:
+    def __init__(self):
+        self.first, self.second = Holder(), Holder()
+        self.second.__dict__ = vars(self.first)
+
+    def forward(self):
+        self.first.count = 1
+        return self.second.count, vars(self).get("table", {}).get("count")
+
+
+def test_objects_that_share_a_dict():
+    assert reloaded(model := Counters())() == (1, None)
+    model.table = vars(model.first)
+    assert reloaded(model, allow=["builtins"])() == (1, 1)
+    with pytest.raises(ArchiveError, match="`__dict__`"):
+        reloaded(model)
+
+
+@pytest.mark.parametrize("maxsize", [None, 3])
+@pytest.mark.parametrize("typed", [False, True])
+def test_a_cache_keeps_its_entries(maxsize, typed):
+    @functools.lru_cache(maxsize, typed)
+    def noise(*args, **kwargs):
+        return np.random.random(2)
+
+    def draw():
+        return [it.tolist() for it in (noise(7), noise((1, 2), 0.5), noise("a", b=None, c=1))]
+
+    expected = draw()
+    assert reloaded(draw)() == expected
+
+
+@pytest.mark.parametrize("cut", [np.s_[::50, 3], np.s_[::-40], np.s_[::30, ::-2], np.s_[:, 1:3]])
+def test_a_packed_view_is_contiguous_along_the_same_axes(cut):
+    view = np.arange(40_000.0).reshape(200, 200)[cut].T
+    assert len(data := saved(recursive.script(lambda: view, optimize=False))) < 40_000
+    found = loaded(data)()
+    assert np.array_equal(found, view)
+    assert found.ravel("K").tolist() == view.ravel("K").tolist()
+    assert not found.flags.forc
+
+
+def test_a_time_keeps_its_fold_and_the_name_of_its_zone():
+    zone = datetime.timezone(datetime.timedelta(hours=1), "east")
+    moment = datetime.datetime(2020, 1, 2, tzinfo=zone, fold=1)
+    assert repr(through(moment)) == repr(moment)

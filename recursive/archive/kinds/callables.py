@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from recursive.archive.kinds import caches
 from recursive.archive.kinds.library import OUR_CLASSES
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
@@ -156,9 +157,7 @@ _WRAPPERS: dict[str, Callable[[Fields, Any], Any]] = {
     "proxy": lambda fields, inner: weakref.proxy(inner),
     "contextmanager": lambda fields, inner: contextlib.contextmanager(inner),
     "singledispatch": lambda fields, inner: functools.singledispatch(inner),
-    "lru_cache": lambda fields, inner: functools.lru_cache(
-        fields.value("maxsize", int | None), fields.flag("typed")
-    )(inner),
+    "lru_cache": caches.remake,
     "vectorize": lambda fields, inner: np.vectorize(
         inner,
         fields.value("otypes", str | None),
@@ -177,6 +176,9 @@ def _wrap(fields: Fields) -> Making:
     wrap, inner = fields.choice("form", _WRAPPERS), fields.value("inner")
     if fields.text("form") in _COPY_ATTRIBUTES and _has_unchecked_members(inner):
         raise ValueError("it would copy the members of a module or of a library's class")
+    if fields.text("form") == "lru_cache":
+        yield from wrap(fields, inner)
+        return
     yield (made := wrap(fields, inner))
     if fields.text("form") == "singledispatch":
         yield Stage.HASHING
@@ -184,6 +186,12 @@ def _wrap(fields: Fields) -> Making:
         for cls, function in zip(map(unguarded, classes), functions, strict=True):
             if issubclass(type(cls), type):
                 made.register(cls, function)
+
+
+def _describe_cache(survey: Survey, cache: Any) -> Json:
+    record = _wrapper(survey, "lru_cache", cache.__wrapped__, **cache.cache_parameters())
+    survey.helper(caches.Caches).add(cache)
+    return record
 
 
 def _describe_vectorize(survey: Survey, vectorized: Any) -> Json:
@@ -210,7 +218,5 @@ DESCRIBERS: dict[type, Callable[[Survey, Any], Json]] = {
     functools.cached_property: lambda survey, it: _wrapper(
         survey, "cached_property", it.func, name=it.attrname or ""
     ),
-    CACHE_WRAPPER: lambda survey, it: _wrapper(
-        survey, "lru_cache", it.__wrapped__, **it.cache_parameters()
-    ),
+    CACHE_WRAPPER: _describe_cache,
 }

@@ -15,13 +15,21 @@ import numpy as np
 
 from recursive.archive.kinds import restoring
 from recursive.archive.recipes import Recipe, recipe_of
-from recursive.archive.survey import Json, Survey, Unsavable
+from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.base.boundary import is_library
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
 from recursive.core.unsaved import Unsaved
-from recursive.objects import SCALARS, attributes, class_member, instance_dict, layout_of, store
+from recursive.objects import (
+    SCALARS,
+    attributes,
+    class_member,
+    instance_dict,
+    is_module_class,
+    layout_of,
+    store,
+)
 
 T = TypeVar("T")
 
@@ -84,6 +92,9 @@ def describe_attributes(
     """`is_rebuilt` says that a bare object of this layout can follow any recipe."""
     if instance_dict(value) is value and not recipe:  # after `self.__dict__ = self`
         return {"is_own_namespace": True}
+    if not recipe and (first := survey.helper(_Namespaces).earlier_owner(value)):
+        survey.link(first)
+        return {"shares_with": first}
     held = _kept_by(survey, recipe, is_rebuilt) if recipe else attributes(value)
     held = {name: it for name, it in held.items() if name not in without}
     if not all(type(name) is str for name in held):
@@ -93,6 +104,31 @@ def describe_attributes(
     else:
         described = survey.members(held)
     return {"attributes": described} if described else {}
+
+
+class _Namespaces:
+    """Finds the instances whose `__dict__` is another's too, or is held as a dict."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._owners: dict[int, Item] = {}
+        survey.last_chores.append(self._name_held)
+
+    def earlier_owner(self, value: object) -> Item | None:
+        if not (is_module_class(cls := type(value)) and cls.__dictoffset__):
+            return None
+        if len(attributes(value)) != len(namespace := instance_dict(value)):
+            return None
+        first = self._owners.setdefault(id(namespace), self._survey.current)
+        return None if first is self._survey.current or first.problem else first
+
+    def _name_held(self) -> None:
+        for owner in self._owners.values():
+            namespace = instance_dict(owner.original)
+            if self._survey.has_met(namespace) and not owner.problem:
+                state = owner.record.setdefault("state", {})
+                with self._survey.within(owner), self._survey.aside():
+                    state["namespace"] = state.get("namespace") or self._survey.item(namespace)
 
 
 def _kept_by(survey: Survey, recipe: Recipe, is_rebuilt: bool) -> dict[str, Any]:
@@ -130,6 +166,9 @@ def restore_attributes(fields: Fields, made: object) -> None:
     if state.flag("is_own_namespace"):
         sandbox.require("builtins", f"make a `{type(made).__name__}` its own `__dict__`")
         object.__setattr__(made, "__dict__", made)
+    if "namespace" in state:  # whoever holds that could give it any attribute
+        sandbox.require("builtins", f"hold the `__dict__` of a `{type(made).__name__}`")
+        object.__setattr__(made, "__dict__", state.value("namespace", dict))
     held = state.members("attributes")
     for name in held:
         sandbox.check_attribute(made, name)
@@ -184,6 +223,14 @@ def _instance(fields: Fields) -> Making:
     base = fields.choice("layout", _PLAIN)
     yield (made := admitted(fields, base.__new__(_class_of(fields, base))))
     restore_attributes(fields, made)
+    if "shares_with" in fields.state:
+        yield Stage.CLASSES  # the other has its own by now
+        first = fields.state.value("shares_with")
+        if type(first) is Inert:
+            raise first.refusal()
+        if not (is_module_class(type(made)) and is_module_class(type(first))):
+            raise ValueError("only the program's own plain objects can share a `__dict__`")
+        object.__setattr__(made, "__dict__", instance_dict(first))
 
 
 @remakes("boxed")

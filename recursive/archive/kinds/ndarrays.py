@@ -80,9 +80,11 @@ def _gather(group: list[Array]) -> tuple[Array, list[tuple[int, tuple[int, ...]]
     first = group[0]
     starts, stops = zip(*map(byte_bounds, group), strict=True)
     start, stop = min(starts), max(stops)
-    if len(group) == 1 and (not first.nbytes or stop - start > 4 * first.nbytes + _MAX_GAPS):
+    if len(group) == 1 and not first.nbytes:
         packed = first.copy()
         return packed, [(0, packed.strides)]
+    if len(group) == 1 and stop - start > 4 * first.nbytes + _MAX_GAPS:
+        return _pack(first)
     start -= start % max(array.dtype.alignment for array in group)
     layouts = [(array.ctypes.data - start, array.strides) for array in group]
     for array in group:
@@ -94,6 +96,23 @@ def _gather(group: list[Array]) -> tuple[Array, list[tuple[int, tuple[int, ...]]
     for array, (offset, strides) in zip(group, layouts, strict=True):
         _view(contents, array.dtype, array.shape, offset, strides)[...] = array
     return contents, layouts
+
+
+def _pack(array: Array) -> tuple[Array, list[tuple[int, tuple[int, ...]]]]:
+    """Shrink each gap to one element. So `ravel` and `reshape` still copy exactly where they did."""
+    strides, extent, old_extent = [0] * array.ndim, array.itemsize, array.itemsize
+    for axis in sorted(range(array.ndim), key=lambda axis: abs(array.strides[axis])):
+        if (size := array.shape[axis]) > 1 and (old := array.strides[axis]):
+            step = extent + array.itemsize * (abs(old) != old_extent)
+            strides[axis] = step if old > 0 else -step
+            extent, old_extent = step * size, abs(old) * size
+    offset = sum(
+        (1 - size) * step for size, step in zip(array.shape, strides, strict=True) if step < 0
+    )
+    unit = array.dtype if array.dtype.hasobject else np.dtype(np.uint8)
+    contents = np.zeros(extent // unit.itemsize, unit)
+    _view(contents, array.dtype, array.shape, offset, strides)[...] = array
+    return contents, [(offset, tuple(strides))]
 
 
 def _view(memory: Array, dtype: Any, shape: Any, offset: int, strides: Any) -> Array:
@@ -213,6 +232,8 @@ def _strings(fields: Fields) -> Array:
 def describe_dtype(survey: Survey, dtype: np.dtype[Any]) -> Json:
     if dtype.hasobject and dtype.kind != "O":
         raise Unsavable(f"of the dtype {dtype}, which mixes objects with other data")
+    if dtype.metadata or len(dtype.fields or ()) != len(dtype.names or ()):
+        raise Unsavable(f"of the dtype {dtype}, which has metadata or titles")
     if dtype.subdtype:
         base, shape = dtype.subdtype
         return {"kind": "dtype", "base": survey.essential(base), "shape": list(shape)}

@@ -51,10 +51,19 @@ def _arguments(value: Any) -> Any:
     return arguments
 
 
-def _naive(moment: Any) -> list[str]:
-    if not isinstance(getattr(moment, "tzinfo", None), datetime.timezone | None):
-        raise Unsavable("a time in a named zone")
-    return [moment.isoformat()]
+def _moment(cls: Any) -> Form:
+    """ISO text has neither the fold nor the name of the zone."""
+
+    def parts(moment: Any) -> list[Any]:
+        if not isinstance(moment.tzinfo, datetime.timezone | None):
+            raise Unsavable("a time in a named zone")
+        return [moment.isoformat(), moment.fold, moment.tzinfo]
+
+    def make(text: str, fold: int = 0, zone: datetime.timezone | None = None) -> object:
+        made = cls.fromisoformat(text)
+        return made.replace(fold=fold, tzinfo=zone or made.tzinfo)
+
+    return Form(cls, parts, make, accepts=(str, int, datetime.timezone, type(None)))
 
 
 _NUMERIC = (np.ndarray, bool, str)
@@ -89,9 +98,9 @@ _FORMS = {
         for name in ("Chebyshev", "Hermite", "HermiteE", "Laguerre", "Legendre", "Polynomial")
     },
     "fraction": Form(fractions.Fraction, lambda q: [q.numerator, q.denominator], accepts=int),
-    "date": Form(datetime.date, _naive, datetime.date.fromisoformat),
-    "time": Form(datetime.time, _naive, datetime.time.fromisoformat),
-    "datetime": Form(datetime.datetime, _naive, datetime.datetime.fromisoformat),
+    "date": Form(datetime.date, lambda day: [day.isoformat()], datetime.date.fromisoformat),
+    "time": _moment(datetime.time),
+    "datetime": _moment(datetime.datetime),
     "timedelta": Form(datetime.timedelta, lambda t: [t.days, t.seconds, t.microseconds]),
     "timezone": Form(
         datetime.timezone, lambda zone: zone.__getinitargs__(), accepts=(datetime.timedelta, str)

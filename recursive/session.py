@@ -97,6 +97,8 @@ class Session:
 
     def fork(self, share_code: bool = False) -> Session:
         """An empty session with the same settings."""
+        if self.marshaller:
+            self.marshaller.flush()
         fork = Session(
             self.options, self.executor if share_code else None, self.executor.program.sandbox
         )

@@ -40,7 +40,7 @@ class Marshaller:
     def __init__(self, namesakes: Namesakes, sandbox: Sandbox) -> None:
         self._namesakes, may_change = namesakes, sandbox.settings.may_change.is_set()
         self._run: Callable[..., Any] = sandbox.settings.run if may_change else operator.call
-        self._mirrors = Mirrors(namesakes, sandbox.masking.note_class)
+        self._mirrors = Mirrors(namesakes, sandbox.masking.note_class, self._callback)
         self._exposed: dict[int, Any] = {}
         """Containers of the program's that the caller has read since the last call."""
         self._running: list[object] = []
@@ -104,6 +104,24 @@ class Marshaller:
                 self._exposed.update((id(it), it) for it in passed)
             self._divert()
         return value if is_state else self._stepped(value)
+
+    def flush(self) -> None:
+        """Carry the caller's changes into the program's state, before that is saved or copied."""
+        if self._is_diverting:
+            self._enter([])
+
+    def _callback(self, callee: Callable[..., Any]) -> Callable[..., Any]:
+        """A function that tests for the caller's classes has to be given those."""
+
+        def call_back(*args: Any, **kwargs: Any) -> Any:
+            with COMPILER:
+                given, lent = self._mirrors.carry(INNER, [*args, *kwargs.values()], (), False)
+            named = dict(zip(kwargs, given[len(args) :], strict=True))
+            result = callee(*given[: len(args)], **named)
+            self._exposed.update((id(it), it) for it in lent)
+            return self._enter([result])[0][0]
+
+        return call_back
 
     def _enter(self, values: list[Any]) -> tuple[list[Any], list[Any]]:
         with COMPILER:  # since hashing a key may compile

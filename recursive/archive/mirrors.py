@@ -12,7 +12,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -58,10 +58,12 @@ class Pair:
 
 
 class Mirrors:
-    """`admit` hears of the class of each object that the caller hands over."""
+    """`admit` hears of each class that the caller hands over. `wrap` mirrors its functions."""
 
-    def __init__(self, namesakes: Namesakes, admit: Callable[[type], None]) -> None:
-        self.namesakes, self.admit = namesakes, admit
+    def __init__(
+        self, namesakes: Namesakes, admit: Callable[[type], None], wrap: Callable[[Any], Any]
+    ) -> None:
+        self.namesakes, self.admit, self.wrap = namesakes, admit, wrap
         self.pairs: tuple[dict[int, Pair], dict[int, Pair]] = {}, {}
         """By the identity of each side."""
 
@@ -175,6 +177,10 @@ class _Translation:
             other = (other_class(value) if side == OUTER or is_known else None) or value
         elif issubclass(cls, enum.Enum):
             other = same_member(value, found) if (found := other_class(cls)) else value
+        elif cls in (FunctionType, MethodType):
+            if side == OUTER and self._namesakes.is_named_by(value):
+                other = self._mirrors.wrap(value)
+                self._pair(value, other, [contents_of(value), contents_of(other)])
         elif has_contents(cls) and key not in pairs[1 - side] and key not in RECORDS:
             return self._take_apart(value, other_class(cls))
         if other is not value:

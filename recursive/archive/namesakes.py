@@ -13,6 +13,7 @@ from typing import Any
 from recursive.annotations.declared import InstanceOf, Mismatch
 from recursive.core.base.boundary import holds_user_code, is_library, user_functions_in
 from recursive.core.introspection import mentioned_names
+from recursive.core.sandbox.names import is_loaded
 from recursive.objects import class_member, class_members, layout_of
 
 _MAKERS = {"__init__", "__post_init__"}
@@ -41,6 +42,7 @@ class Namesakes:
         counts = Counter(map(full_name, classes))
         self._by_name = {full_name(cls): cls for cls in classes if counts[full_name(cls)] == 1}
         self.has_enums = any(issubclass(cls, enum.Enum) for cls in classes)
+        self._short_names = {cls.__name__ for cls in classes}
         self._inner: dict[type, type | None] = {}
         self._outer: dict[type, type] = {}
 
@@ -74,9 +76,13 @@ class Namesakes:
     def names_an_original(self, cls: type) -> bool:
         """Whether loaded code may call a method of `cls` that tells a remade class from its own."""
         members = (it for name, it in class_members(cls).items() if name in self.spelled - _MAKERS)
-        functions = (fn for member in members for fn in user_functions_in(member))
-        names = {remade.__name__ for remade in self.remade}
-        return any(not names.isdisjoint(mentioned_names(fn)) for fn in functions)
+        return any(map(self.is_named_by, members))
+
+    def is_named_by(self, member: object) -> bool:
+        """Whether this is code of the caller's that spells the name of a remade class."""
+        functions = (fn for fn in user_functions_in(member) if not is_loaded(fn))
+        words = (it for fn in functions for it in (*mentioned_names(fn), *fn.__code__.co_freevars))
+        return not self._short_names.isdisjoint(words)
 
     def _match(self, cls: type) -> type | None:
         if (remade := self._by_name.get(full_name(cls))) is not None:

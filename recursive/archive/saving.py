@@ -63,6 +63,8 @@ def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | Non
             f"save: expected a scripted module or function, found {describe(scripted)}\n"
             "hint: save what `script` returns"
         )
+    if session.marshaller:
+        session.marshaller.flush()
     draft = _loadable_draft(session, target, label, entries)
     with container.writing(file) as writer:
         for name, data in {**draft.members, **extras}.items():

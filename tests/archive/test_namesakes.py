@@ -1,6 +1,7 @@
 """Loaded code takes the caller's enums and classes for its own, and gives the caller's back."""
 
 import collections
+import copy
 import dataclasses
 import enum
 import gc
@@ -91,6 +92,10 @@ class Machine:
         ops.append(Op.ADD)
 
     @recursive.export
+    def ask(self, callback):
+        return callback([self.mode]) is Op.MULTIPLY, callback
+
+    @recursive.export
     def ops(self):
         while (yield self.mode) is Op.ADD:
             self.mode = Op.MULTIPLY
@@ -177,6 +182,19 @@ def test_generators_and_exceptions(archive):
         with pytest.raises(Failure) as caught:
             machine.fail(1)
         assert caught.value.args == (Op.ADD, 1)
+
+
+def test_a_callback_that_names_the_callers_enum(archive):
+    def callback(ops):
+        return Op.MULTIPLY if ops[0] is Op.ADD else None
+
+    assert loaded(archive).ask(callback) == (True, callback)
+
+
+def test_a_change_to_a_mirror_is_saved_and_copied(archive):
+    for derive in (copy.deepcopy, lambda module: loaded(saved(module))):
+        (machine := loaded(archive)).history.append(Op.MULTIPLY)
+        assert derive(machine).history == [Op.ADD, Op.MULTIPLY]
 
 
 def test_threads_may_share_an_argument(machine):

@@ -343,7 +343,8 @@ class Counters:
 
 
 def test_objects_that_share_a_dict():
-    assert reloaded(model := Counters())() == (1, None)
+    model = Counters()
+    assert reloaded(model)() == (1, None)
     model.table = vars(model.first)
     assert reloaded(model, allow=["builtins"])() == (1, 1)
     with pytest.raises(ArchiveError, match="`__dict__`"):
@@ -367,7 +368,8 @@ def test_a_cache_keeps_its_entries(maxsize, typed):
 @pytest.mark.parametrize("cut", [np.s_[::50, 3], np.s_[::-40], np.s_[::30, ::-2], np.s_[:, 1:3]])
 def test_a_packed_view_is_contiguous_along_the_same_axes(cut):
     view = np.arange(40_000.0).reshape(200, 200)[cut].T
-    assert len(data := saved(recursive.script(lambda: view, optimize=False))) < 40_000
+    data = saved(recursive.script(lambda: view, optimize=False))
+    assert len(data) < 40_000
     found = loaded(data)()
     assert np.array_equal(found, view)
     assert found.ravel("K").tolist() == view.ravel("K").tolist()

@@ -99,7 +99,7 @@ def _gather(group: list[Array]) -> tuple[Array, list[tuple[int, tuple[int, ...]]
 
 
 def _pack(array: Array) -> tuple[Array, list[tuple[int, tuple[int, ...]]]]:
-    """Shrink each gap to one element. So `ravel` and `reshape` still copy exactly where they did."""
+    """Shrink each gap to one element, so that `ravel` and `reshape` still copy where they did."""
     strides, extent, old_extent = [0] * array.ndim, array.itemsize, array.itemsize
     for axis in sorted(range(array.ndim), key=lambda axis: abs(array.strides[axis])):
         if (size := array.shape[axis]) > 1 and (old := array.strides[axis]):

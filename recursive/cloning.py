@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.anatomy import ARRAY, MARKERS, OPAQUE
+from recursive.anatomy import ARRAY, INSTANCE, MARKERS, OPAQUE
 from recursive.arrays import Array, copy_into, copy_together, overlapping_groups
 from recursive.core.sealed import is_sealed, is_worth_sealing, sealed_copy
 from recursive.markers import MarkedArray, unmark
@@ -46,6 +46,7 @@ class Cloner:
         for node in copied:
             if node.anatomy is OPAQUE:
                 self._deepcopy(node.original)
+        self._tie_namespaces(copied)
         self._fill(copied)
         memo.update((id(node.original), self.clone_of(node.original)) for node in copied)
         memo.setdefault(id(memo), []).append([node.original for node in copied])  # as `copy` does
@@ -159,6 +160,18 @@ class Cloner:
         for node in late:
             self._fill_parts(node)
             self._fill_attributes(node, set())
+
+    def _tie_namespaces(self, nodes: list[Node]) -> None:
+        """Instances that have one `__dict__` between them get copies that do."""
+        copies: dict[int, dict[str, Any]] = {}
+        for node in nodes:
+            if node.anatomy is INSTANCE and type(node.original).__dictoffset__:
+                clone, key = self.clone_of(node.original), id(instance_dict(node.original))
+                if (held := self._nodes.get(key)) and held.is_copied:
+                    copies[key] = self.clone_of(held.original)
+                if key in copies:
+                    object.__setattr__(clone, "__dict__", copies[key])
+                copies[key] = instance_dict(clone)
 
     def _fill_parts(self, node: Node) -> None:
         parts = [self.clone_of(part) for part in node.parts]

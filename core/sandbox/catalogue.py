@@ -199,7 +199,6 @@ _LISTED = {
         MappingView MutableMapping MutableSequence MutableSet Reversible Sequence Set Sized
         ValuesView
     """,
-    "colorsys": "hls_to_rgb hsv_to_rgb rgb_to_hls rgb_to_hsv rgb_to_yiq yiq_to_rgb",
     "contextlib": "AbstractContextManager closing contextmanager nullcontext suppress",
     "copy": "copy deepcopy",
     "dataclasses": "FrozenInstanceError MISSING asdict astuple fields is_dataclass replace",

@@ -112,7 +112,7 @@ def test_inspect(cli, write):
     write(MODEL)
     cli("save model.py:Net -o net.rsm -m spectrum")
     head, rest = cli("inspect net.rsm").stdout.split("\n", 1)
-    assert head.startswith("net.rsm: format version 1; total ")
+    assert head.startswith("net.rsm: format version 2; total ")
     assert rest.splitlines() == [
         *("", "Tree", "  Net", "    layers.0: Layer"),
         "      weight: float32[3,3], parameter, 36 B",

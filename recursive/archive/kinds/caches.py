@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from recursive.archive.survey import Item, Json, Survey
 from recursive.archive.table import Fields, Making, Stage
-from recursive.objects import SCALARS
+from recursive.objects import SCALARS, class_member
 
 
 class _Entry(NamedTuple):
@@ -46,7 +46,8 @@ class Caches:
         """Not so another model, which a cache on a method keeps beside this one."""
         if type(argument) is tuple:
             return all(map(self._can_recur, argument))
-        is_by_identity = type(argument).__hash__ is object.__hash__ and argument is not None
+        hashing = class_member(type(argument), "__hash__")
+        is_by_identity = hashing is vars(object)["__hash__"] and argument is not None
         return not is_by_identity or self._survey.has_met(argument)
 
     def _describe(self, entry: _Entry) -> Json:

@@ -24,6 +24,7 @@ from recursive.core.errors import ArgumentError, GradientError
 from recursive.core.frontend.source import place_of
 from recursive.core.gradients.directives import (
     GRADIENT_OF,
+    STANDS_FOR,
     Positions,
     differentiate,
     parameters_of,
@@ -159,7 +160,7 @@ def gradient_function(
     owner: type | None = None,
     is_late_bound: bool = False,
 ) -> FunctionType:
-    """If `is_late_bound`, each call finds the method anew in its object's class.
+    """If `is_late_bound`, each call finds the method anew, in its object or the class.
 
     Only the names of parameters and methods, which are identifiers, go into the text.
     """
@@ -175,17 +176,24 @@ def gradient_function(
     name = f"{inner}_{'value_and_' * with_value}gradient"
     passed = [_PASSING[it.kind].format(it.name) for it in declared.values()]
     parameters = ast.unparse(syntax.parameters(signature.python, list(declared)))
-    found = inner
-    if is_late_bound and (passed[0] + fn.__name__).isidentifier() and "type" not in declared:
-        found = f"type({passed[0]}).{fn.__name__}"
+    found, target = inner, fn
+    if is_late_bound and (passed[0] + fn.__name__).isidentifier():
+        if not fn.__name__.startswith("__"):
+            call = f"{passed[0]}.{fn.__name__}({', '.join(passed[1:])})"
+            text = f"def {inner}({parameters}):\n    return {call}\n"
+            target = Text(text, {}).define((), False)[inner]
+            target.__qualname__, vars(target)[STANDS_FOR] = fn.__qualname__, fn
+        elif "type" not in declared:  # Python looks for a special method only in the class
+            found = f"type({passed[0]}).{fn.__name__}"
     result = f"{step}({', '.join([found, repr(wrt), *passed])}){'' if with_value else '[1]'}"
     text = f"def {name}({parameters}):\n    return {result}\n"
-    wrapper: FunctionType = Text(text, {inner: fn, step: differentiate}).define((), False)[name]
+    scope = {inner: target, step: differentiate}
+    wrapper: FunctionType = Text(text, scope).define((), False)[name]
     defaults = [it for it in declared.values() if it.default is not it.empty]
     wrapper.__defaults__ = tuple(it.default for it in defaults if it.kind < it.KEYWORD_ONLY) or None
     wrapper.__kwdefaults__ = {it.name: it.default for it in defaults if it.kind is it.KEYWORD_ONLY}
     wrapper.__annotations__ = dict(signature.declared)
-    vars(wrapper)[GRADIENT_OF] = fn, wrt
+    vars(wrapper)[GRADIENT_OF] = target, wrt
     return wrapper
 
 

@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from recursive.core.gradients.directives import ParameterGuard, Step, guard_for, parameters_of
-from recursive.objects import (
-    CONTAINERS,
-    attributes,
-    contents,
-    entries,
-    instance_dict,
-    is_model_class,
-    is_module_class,
-    items_in,
-    nested_items,
-)
-from recursive.slots import RECORDS, Handle, Keys, Kind, attach_slots, slots_of, unwrap
+from recursive.memory import owner_of
+from recursive.objects import CONTAINERS, attributes, entries, is_model_class
+from recursive.outlines import Outline
+from recursive.slots import RECORDS, Handle, Kind, attach_slots, slots_of
 from recursive.tree import Leaf, leaves, modules, named_arrays
-
-_LONG = 32
-"""A longer container with no parameter or submodule in it is data, such as a log of losses."""
 
 
 @parameters_of.register(object)
@@ -62,84 +53,34 @@ def _steps(leaf: Leaf) -> Iterator[Step]:
         yield Step("__target__", is_attribute=True)
 
 
-class _Holder(NamedTuple):
-    """What one module or container of a model looked like."""
-
-    read: Callable[[Any], Iterable[Any]]
-    types: list[type]
-    """Of the things that it held."""
-    inner: list[int]
-    """The positions of those that come later in the list of holders."""
-    kinds: dict[Keys, Kind] | None
-    """For a module."""
-
-
 @guard_for.register(object)
 class _Guard(ParameterGuard):
-    """Listing the parameters takes longer than a small gradient, so it first compares types.
+    """Listing the parameters takes longer than a small gradient, so it first compares outlines.
 
-    It refers to no object of the model, and serves any other model that is laid out alike.
+    It keeps no object of the model alive, and serves any other model that is laid out alike.
     """
 
     def __init__(self, model: object) -> None:
-        self._parameters, self._holders = list(parameters_of(model)), _holders_of(model)
+        self._parameters, self._views = list(parameters_of(model)), _views_in(model)
+        self._outline = Outline(model)
 
     def holds(self, model: object) -> bool:
-        if self._looks_the_same(model):
+        if self._outline.fits(model):
             return True
-        if list(parameters_of(model)) != self._parameters:
+        if list(parameters_of(model)) != self._parameters or _views_in(model) != self._views:
             return False
-        self._holders = _holders_of(model)
-        return True
-
-    def _looks_the_same(self, model: object) -> bool:
-        found = [model]
-        for holder, (read, types, inner, kinds) in zip(found, self._holders, strict=False):
-            items = [*read(holder)]
-            if [*map(type, items)] != types or (kinds is not None and _kinds(holder) != kinds):
-                return False
-            for position in inner:
-                found.append(items[position])
+        self._outline = Outline(model)
         return True
 
 
-def _holders_of(model: object) -> list[_Holder]:
-    found, seen, holders = [model], {id(model)}, []
-    for holder in found:
-        read = _reader(holder, is_root=holder is model)
-        items, inner = [*read(holder)], []
-        for position, item in enumerate(items):
-            if id(item) not in seen and _may_hold_parameters(item):
-                seen.add(id(item))
-                found.append(item)
-                inner.append(position)
-        is_module = holder is model or is_module_class(type(unwrap(holder)))
-        kinds = dict(_kinds(holder)) if is_module else None
-        holders.append(_Holder(read, [*map(type, items)], inner, kinds))
-    return holders
+def _views_in(model: object) -> list[str]:
+    """The names of the other arrays that share memory with a parameter."""
+    parameters = {id(array): array for _, array in named_arrays(model, Kind.PARAMETER)}
+    owners = {id(owner_of(array)) for array in parameters.values()}
 
+    def is_view(array: Any) -> bool:
+        is_near = id(owner_of(array)) in owners
+        return is_near and any(np.shares_memory(array, it) for it in parameters.values())
 
-def _reader(holder: object, is_root: bool) -> Callable[[Any], Iterable[Any]]:
-    cls = type(holder)
-    if issubclass(cls, CONTAINERS) and not is_root:
-        return iter if cls in (list, tuple) else items_in
-    is_simple = cls.__getattribute__ is object.__getattribute__ and not issubclass(cls, Handle)
-    if is_simple and cls.__dictoffset__ and contents(holder).keys() == instance_dict(holder).keys():
-        return lambda module: module.__dict__.values()
-    return lambda module: contents(unwrap(module)).values()
-
-
-def _kinds(module: object) -> dict[Keys, Kind]:
-    record = RECORDS.get(id(module))
-    slots = record.slots if record else slots_of(module)
-    return slots.kinds if slots else {}
-
-
-def _may_hold_parameters(item: Any) -> bool:
-    if not issubclass(type(item), CONTAINERS):
-        return is_module_class(type(unwrap(item)))
-    items = items_in(item)
-    if len(items) <= _LONG:
-        return True
-    held = [*items, *nested_items(item)]
-    return any(Kind.marked_on(it) or is_module_class(type(unwrap(it))) for it in held)
+    others = named_arrays(model, Kind.BUFFER)
+    return [name for name, array in others if id(array) not in parameters and is_view(array)]

@@ -23,7 +23,7 @@ from recursive.core.base.ordering import ORDER, Ordering
 from recursive.core.base.roles import KEYED, NAMES_WITH_ROLES, Callback, Role, Roles, roles_of
 from recursive.core.base.substitutes import substitute_for
 from recursive.core.errors import CompileError
-from recursive.core.gradients.directives import differentiate
+from recursive.core.gradients.directives import differentiate, follow_defaults
 from recursive.core.ir import Span
 from recursive.core.overloads import Overloads, overloads_of
 
@@ -131,6 +131,8 @@ class Callees:
                 fn.__code__ = emission.code
             return fn
         with self._program.lock:
+            if follow_defaults(fn):  # not kept, since they are another function's
+                return self._make_twin(fn)
             parts, twin = definition_parts(fn), self._make_twin(fn)
             self._twins[id(fn)] = None if twin is fn else twin, *parts
             forget = functools.partial(_forget, weakref.ref(self), id(fn))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
 from recursive.annotations.types import INT, Array, Scalar
@@ -14,9 +15,9 @@ from recursive.core.base.program import Program
 from recursive.core.errors import ArgumentError, CompileError, GradientError
 from recursive.core.gradients.capture import Capture, Request
 from recursive.core.gradients.derivative import Derivative, NormalForm, derive
-from recursive.core.gradients.directives import Positions
+from recursive.core.gradients.directives import Positions, as_written
 from recursive.core.gradients.runtime import Misfit, own_error_state
-from recursive.core.ir import Graph, Value
+from recursive.core.ir import Graph, Span, Value
 from recursive.core.numerical_errors import why_observed
 from recursive.core.specialise import calls, dicts, sequences
 from recursive.core.specialise.context import Context
@@ -29,6 +30,7 @@ from recursive.core.specialise.symbols import (
     Symbol,
     class_of,
     is_tuple,
+    same_constant,
     tuple_of,
 )
 
@@ -125,10 +127,11 @@ class Derivatives:
     def _derive(
         self, request: Request, arguments: Sequence[object], history: History, skips_zeros: bool
     ) -> Derivative | None:
-        if not (written := user_functions_in(request.function)):
+        if not (written := user_functions_in(as_written(request.function))):
             raise GradientError(None, f"`{request.function.__qualname__}` is not compiled code")
         with self._program.compiling():
             function, family = self._program.function(written[0]), self._family(request)
+            _refuse_other_defaults(request.function, arguments, function.graph.span)
             for can_resume in (False, True):  # few need it, and it keeps more values alive
                 capture = Capture(function, request, arguments, history)
                 if not capture.graph:
@@ -182,7 +185,7 @@ class Derivatives:
             "for these arguments the function leaves native code here, and no gradient follows"
         )
         hint = "it may handle an exception, or broadcast a size that the data decide"
-        function = self._program.function(user_functions_in(request.function)[0])
+        function = self._program.function(user_functions_in(as_written(request.function))[0])
         raise GradientError(check.span if check else function.graph.span, message, hint)
 
 
@@ -191,6 +194,25 @@ def _request(function: object, wrt: Any, count: int, keywords: Mapping[str, obje
     if type(function) is not FunctionType or any(type(it) is not int for it in positions):
         raise ArgumentError("differentiate: expected a function, and positions of its arguments")
     return Request(function, wrt, count, tuple(keywords))
+
+
+def _refuse_other_defaults(function: FunctionType, arguments: Sequence[object], span: Span) -> None:
+    """A gradient fills in the defaults of the method that it was made for."""
+    if (first := as_written(function)) is function or not arguments:
+        return
+    found = inspect.getattr_static(arguments[0], first.__name__, None)
+    found = found.__func__ if type(found) is MethodType else found
+    if found is first or not (old := _defaults(first)):
+        return
+    new = _defaults(found) if type(found) is FunctionType else {}
+    if not all(name in new and same_constant(new[name], it) for name, it in old.items()):
+        message = f"`{first.__qualname__}` has been replaced by a function with other defaults"
+        raise GradientError(span, message, "call `grad` again")
+
+
+def _defaults(function: FunctionType) -> dict[str, object]:
+    declared = inspect.signature(function).parameters.values()
+    return {it.name: it.default for it in declared if it.default is not it.empty}
 
 
 def _run(derivative: Derivative, arguments: Sequence[object]) -> Any:

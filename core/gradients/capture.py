@@ -16,7 +16,13 @@ from recursive.annotations.values import type_of
 from recursive.core.base.program import Function
 from recursive.core.directives import Marked
 from recursive.core.errors import GradientError
-from recursive.core.gradients.directives import Positions, Step, guard_for, parameters_of
+from recursive.core.gradients.directives import (
+    STANDS_FOR,
+    Positions,
+    Step,
+    guard_for,
+    parameters_of,
+)
 from recursive.core.gradients.foreign import FOREIGN_HANDLERS, STORING_HANDLERS
 from recursive.core.gradients.ops import RESULT
 from recursive.core.gradients.runtime import has_parameters
@@ -93,7 +99,7 @@ class Capture:
             handlers |= STORING_HANDLERS
         result = specialise(function, self._outer_graph(), self.arguments, history, handlers)
         if result.blockers and not result.only_raises:
-            raise _refusal(result.blockers[0])
+            raise _refusal(result.blockers[0], 1 + (STANDS_FOR in vars(request.function)))
         self.graph = result.graph if result.returns else None
 
     def _name_arguments(self) -> list[str]:
@@ -245,7 +251,7 @@ def _own_containers(value: Any) -> Any:
     return value
 
 
-def _refusal(blocker: Blocker) -> GradientError:
+def _refusal(blocker: Blocker, own_frames: int) -> GradientError:
     message = f"this cannot be differentiated: {blocker.reason}"
     hint = "if it does not depend on `wrt`, do it outside the function and pass in the result"
-    return GradientError(blocker.span, message, hint, blocker.calls[:-1])
+    return GradientError(blocker.span, message, hint, blocker.calls[:-own_frames])

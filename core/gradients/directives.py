@@ -19,17 +19,30 @@ if TYPE_CHECKING:
 Positions = int | tuple[int, ...]
 GRADIENT_OF = "_recursive_gradient_of"
 """The attribute of what `grad` makes that has its function and positions."""
+STANDS_FOR = "_recursive_stands_for"
+"""On a function that only calls a method by its name: the method that it first found."""
+
+
+def as_written(function: FunctionType) -> FunctionType:
+    """The function whose defaults a gradient takes, and whose lines its errors show."""
+    method = vars(function).get(STANDS_FOR)
+    return method if type(method) is FunctionType else function
 
 
 def follow_defaults(gradient: FunctionType) -> FunctionType | None:
     """Give a gradient the defaults that its function has now, and return that function.
 
-    Loaded code is left alone, since it could name any function and so reach its defaults.
+    Loaded code could name any function, so it gets the defaults only of its own archive's.
     """
     request = vars(gradient).get(GRADIENT_OF)
     function = request[0] if type(request) is tuple and request else None
-    if type(function) is not FunctionType or stored_in(gradient.__globals__):
+    if type(function) is not FunctionType:
         return None
+    function = as_written(function)
+    if stored := stored_in(gradient.__globals__):
+        other = stored_in(function.__globals__)
+        if not other or other.facts is not stored.facts:
+            return None
     if _names_in(function) != _names_in(gradient):  # as behind a decorator
         return None
     gradient.__defaults__, gradient.__kwdefaults__ = function.__defaults__, function.__kwdefaults__

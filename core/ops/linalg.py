@@ -41,9 +41,12 @@ def cofactors(a: Any) -> Any:
     """The gradient of the determinant."""
     with np.errstate(all="ignore"):
         determinants = np.linalg.det(a)
-        is_singular = abs(determinants) < np.finfo(a.dtype).tiny
-        regular = np.where(is_singular[..., None, None], np.eye(a.shape[-1], dtype=a.dtype), a)
+        is_finite = np.isfinite(a).all((-2, -1))
+        is_singular = is_finite & (abs(determinants) < np.finfo(a.dtype).tiny)
+        is_regular = (is_finite & ~is_singular)[..., None, None]
+        regular = np.where(is_regular, a, np.eye(a.shape[-1], dtype=a.dtype))
         found = np.linalg.inv(regular).mT * determinants[..., None, None]
+        found[~is_finite] = np.nan
         if is_singular.any():
             found[is_singular] = _cofactors_by_svd(a[is_singular])
     return found

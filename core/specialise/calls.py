@@ -16,6 +16,7 @@ from recursive.core.base.boundary import is_generated
 from recursive.core.base.program import Function, Program
 from recursive.core.directives import Scripted, ScriptedObject, is_ignored, is_unused
 from recursive.core.errors import ArgumentError, CompileError
+from recursive.core.gradients.directives import follow_defaults
 from recursive.core.ir import Value
 from recursive.core.library import registry
 from recursive.core.ops import objects
@@ -184,6 +185,8 @@ def _call_function(
         function = cx.program.function(fn)
     except CompileError as error:
         raise Unsupported(error.message) from None
+    if differentiated := follow_defaults(fn):
+        cx.assumptions.about_function(differentiated)
     holder = holder or cx.loader.assume_definition(fn)
 
     def part(name: str) -> Symbol:

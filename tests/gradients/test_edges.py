@@ -92,6 +92,7 @@ CASES = {
     "convolve": (lambda x: np.convolve(x, x**2, "valid")[0], np.arange(20) / 9),
     "top vector": (lambda a: eigh(a)[1][:, -1] ** 2 @ VALUES, np.outer(X, X)),
     "top pair": (lambda a: (s := eigh(a))[0].sum() * s[1][0, -1] ** 2, np.outer(X, X)),
+    "det, unread NaN": (lambda a: np.linalg.det(np.stack([a, a * np.nan]))[0], np.eye(2) + 0.5),
     "eigenvalues": (lambda a: (eigh(a)[0] ** 2).sum(), np.eye(3)),
 }
 NATIVE = ["where", "norm", "missing rows, matrix", "det, rank 2"]

@@ -23,6 +23,7 @@ from recursive.core.declarations import signature_of
 from recursive.core.directives import is_ignored, is_unused
 from recursive.core.errors import CompileError
 from recursive.core.frontend import graph_of
+from recursive.core.gradients.directives import follow_defaults
 from recursive.core.introspection import cells_of, code_objects, is_dunder
 from recursive.core.ir import Graph, Node
 from recursive.core.ops import control, python
@@ -69,6 +70,7 @@ def describe(survey: Survey, fn: FunctionType) -> Json:
     if is_ignored(fn):
         raise Unsavable(f"`{fn.__qualname__}`, which is marked @ignore", blocks=True)
     check_size(survey, fn)
+    follow_defaults(fn)
     code = survey.essential(survey.helper(_Codes).of(fn))
     cells = sorted(cells_of(fn).items())
     signature = signature_of(fn, _owner_of(survey.current))

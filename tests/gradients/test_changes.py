@@ -1,0 +1,95 @@
+"""A gradient keeps up with changes to its model and its function that leave the types alone."""
+
+import types
+
+import numpy as np
+import pytest
+from archives import loaded, saved
+from numpy.testing import assert_allclose
+
+from recursive import GradientError, Parameter, explain, grad, script
+
+X = np.array([0.5, -1.0, 2.0])
+both_kinds = pytest.mark.parametrize("prepare", [lambda it: it, script], ids=["plain", "scripted"])
+
+
+class Model:
+    def __init__(self):
+        self.weight, self.other = Parameter(np.ones(3)), np.ones(3)
+        self.first = self.second = Parameter(np.zeros(2))
+        self.log, self.pairs = [0.0] * 40, [(k, [0.0]) for k in range(40)]
+
+    def forward(self, x):
+        return (x * self.weight * self.other).sum()
+
+
+@both_kinds
+def test_an_attribute_that_becomes_a_view_of_a_parameter(prepare):
+    gradient = grad(model := prepare(Model()), "parameters")
+    gradient(X)
+    model.other = np.asarray(model.weight)[:]
+    with pytest.raises(GradientError, match=r"test_changes.py:\d+.*view of the parameter `weight`"):
+        gradient(X)
+    model.other = np.full(3, 2.0)
+    assert_allclose(gradient(X)["weight"], 2 * X)
+
+
+@both_kinds
+def test_parameters_that_appear_in_data_or_are_untied(prepare):
+    gradient = grad(model := prepare(Model()), "parameters")
+    assert list(gradient(X)) == ["weight", "first"]
+    model.second = Parameter(np.zeros(2))
+    assert list(gradient(X)) == ["weight", "first", "second"]
+    model.log.append(Parameter(np.zeros(1)))
+    assert list(gradient(X))[3:] == ["log.40"]
+    model.pairs[7][1][0] = Parameter(np.zeros(1))
+    assert list(gradient(X))[3:] == ["log.40", "pairs.7.1.0"]
+    model.second = model.first
+    assert "second" not in gradient(X)
+
+
+@both_kinds
+def test_a_method_that_is_replaced_on_the_instance(prepare):
+    gradient = grad(model := prepare(Model()))
+    assert_allclose(gradient(X), [1, 1, 1])
+    assert explain(gradient, X).fully_native
+    model.forward = lambda x: (x * x).sum()
+    assert_allclose(gradient(X), 2 * X)
+    model.forward = types.MethodType(lambda self, x: 3 * x @ self.weight, model)
+    assert_allclose(gradient(X), [3, 3, 3])
+    del model.forward
+    assert_allclose(gradient(X), [1, 1, 1])
+
+
+class Power:
+    def forward(self, x, power=2):
+        return x**power
+
+
+def test_a_replacement_with_other_defaults_is_refused():
+    gradient = grad(model := Power())
+    assert gradient(3.0) == 6
+    model.forward = lambda x, power=3: x**power
+    with pytest.raises(GradientError, match="other defaults"):
+        gradient(3.0)
+
+
+def raised(x, power=2, *, scale=1.0):
+    return scale * x**power
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_an_inlined_gradient_follows_defaults(optimize, monkeypatch):
+    gradient = grad(raised)
+    caller = script(lambda x: gradient(x) + 1, optimize=optimize)
+    assert caller(3.0) == 7
+    monkeypatch.setattr(raised, "__defaults__", (3,))
+    assert caller(3.0) == 28
+    monkeypatch.setitem(raised.__kwdefaults__, "scale", 2.0)
+    assert caller(3.0) == 55
+
+
+def test_a_gradient_is_saved_with_the_defaults_of_the_time(monkeypatch):
+    gradient = grad(raised)
+    monkeypatch.setattr(raised, "__defaults__", (3,))
+    assert loaded(saved(gradient))(3.0) == 27

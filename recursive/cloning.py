@@ -29,6 +29,8 @@ class Cloner:
     def __init__(self, graph: ObjectGraph, share: Share, sealing: Container[int] = ()) -> None:
         self._graph, self._nodes, self._share, self._sealing = graph, graph.nodes, share, sealing
         self._clones: dict[int, Any] = {id(it): it for it in global_generators()}
+        self._first_clones: dict[int, Any] = {}
+        """For the `id` of a `__dict__`, the first copy of an instance that has it."""
         if Share.SURROUNDINGS in share:  # a library's object may hold one of these too
             self._clones.update(graph.left_out)
         self.borrowed: set[int] = set()
@@ -182,9 +184,11 @@ class Cloner:
         if not (held := node.attributes):
             return
         clone = self.clone_of(node.original)
-        namespace = self._nodes.get(id(instance_dict(node.original)))
+        namespace = self._nodes.get(id(own := instance_dict(node.original)))
         if namespace and namespace.is_copied:  # as after `self.__dict__ = self`
             object.__setattr__(clone, "__dict__", self.clone_of(namespace.original))
+        elif own and (first := self._first_clones.setdefault(id(own), clone)) is not clone:
+            object.__setattr__(clone, "__dict__", instance_dict(first))  # as the originals share it
         store(
             clone,
             {name: it if id(it) in waiting else self.clone_of(it) for name, it in held.items()},

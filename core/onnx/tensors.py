@@ -103,7 +103,12 @@ class Tensor:
         return self.reshape([product(self.shape)])
 
     def expand(self, shape: Sequence[Size]) -> Tensor:
-        return self if as_shape(shape) == self.shape else self.apply("Expand", shape, shape=shape)
+        source, sizes = self, as_shape(shape)
+        for axis in range(self.rank):
+            # ONNX Runtime removes an `Expand` that only takes a known size from 1 to 0.
+            if (self.shape[axis], sizes[axis - self.rank]) == (1, 0):
+                source = source.narrow(axis, 0, 0)
+        return source if sizes == source.shape else source.apply("Expand", shape, shape=shape)
 
     def unsqueeze(self, *axes: int) -> Tensor:
         shape = list(self.shape)

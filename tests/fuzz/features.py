@@ -155,7 +155,7 @@ SHARING = Feature(
         "get_row()": choices("self.row = get_row() ; self.part.bias = get_row()[:]"),
         "by_default()": choices("self.bias = by_default()"),
         "NESTED": choices('self.arrays = NESTED["rows"] ; self.row = NESTED["rows"][0]'),
-        "self.part": choices("self.part.__dict__ = self.layers[0].__dict__"),
+        "self.layers": choices("self.layers[0].__dict__ = self.layers[1].__dict__"),
     },
     between={
         "ROW": choices("ROW[0] += 1"),

@@ -6,16 +6,19 @@ the finaliser should see.
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Iterable
 
 from recursive.core.base.boundary import is_library
 from recursive.core.specialise.outcomes import Unsupported
 
+_MAX_CHECKED = 1000
+
 
 def check_replaceable(examples: Iterable[object]) -> None:
     """`examples` are what an assignment may be about to overwrite."""
-    if any(map(_has_finaliser, examples)):
+    if any(map(_has_finaliser, itertools.islice(examples, _MAX_CHECKED))):
         raise Unsupported("what this replaces has a `__del__` or a weak reference's callback")
 
 

@@ -36,7 +36,6 @@ from recursive.core.specialise.symbols import (
 MAX_UNROLLED = 64
 _LONGEST_REPETITION = 2**28
 _ALL = lift(slice(None))
-_MAX_CHECKED = 1000
 _ANY_LIST = "any list"
 """The source of a list in memory whose origin a merge has hidden."""
 
@@ -216,7 +215,7 @@ def append(cx: Context, target: Symbol, value: Symbol) -> None:
 def set_item(cx: Context, target: Symbol, index: Size, value: Symbol) -> None:
     if isinstance(target := _writable(cx, target), Value):
         lists = cx.loader.examples.get(target, ())
-        finalisers.check_replaceable(item for it in lists for item in contents(it)[:_MAX_CHECKED])
+        finalisers.check_replaceable(item for it in lists for item in contents(it))
         boxed = _box_item(cx, cx.loader.sources.get(target, _ANY_LIST), value)
         cx.heap.note_list_write(cx.ir.node(objects.STORE_ITEM, [target, boxed, index]))
     elif isinstance(index, int):

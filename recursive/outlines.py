@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from recursive.markers import Parameter
 from recursive.memory import owner_of
 from recursive.objects import (
     CONTAINERS,
     PLAIN,
+    SCALARS,
     contents,
     instance_dict,
     is_module_class,
@@ -49,18 +51,17 @@ class Outline:
             return False
         if arrays is None:
             return False
-        if all(map(operator.is_, arrays, map(operator.call, self._seen))):
+        seen = map(operator.call, self._seen)
+        if len(arrays) == len(self._seen) and all(map(operator.is_, arrays, seen)):
             return True
         return self._sharing is not None and self._sharing_of(arrays) == self._sharing
 
-    def _sharing_of(self, arrays: Sequence[Any]) -> list[int] | None:
-        """For each array, the place of the parameter that it is. None if one may be a view."""
-        first: dict[int, int] = {}
-        for place in self._parameters:
-            first.setdefault(id(owner_of(arrays[place])), place)
-        places = [first.get(id(owner_of(array)), -1) for array in arrays]
-        pairs = zip(arrays, places, strict=True)
-        return places if all(place < 0 or it is arrays[place] for it, place in pairs) else None
+    def _sharing_of(self, arrays: Sequence[Any]) -> dict[int, int] | None:
+        """For each place that has a parameter, the first that has it. None if there is a view."""
+        first = {id(owner_of(arrays[place])): place for place in reversed(self._parameters)}
+        owners = enumerate(map(id, map(owner_of, arrays)))
+        places = {place: first[owner] for place, owner in owners if owner in first}
+        return places if all(arrays[a] is arrays[b] for a, b in places.items()) else None
 
 
 class _Walk:
@@ -73,6 +74,8 @@ class _Walk:
         self._parameters = parameters
         self._lines: list[str] = []
         self._arrays: list[str] = []
+        self._data: list[str] = []
+        """These come last, since their number varies."""
         self._names: dict[str, Any] = {}
         self._count = itertools.count()
         self._holders, self._seen = [("model", model)], {id(model): "model"}
@@ -80,7 +83,7 @@ class _Walk:
             self._open(name, holder, is_root=holder is model)
 
     def function(self) -> Callable[[object], list[Any] | None]:
-        body = "\n    ".join([*self._lines, f"return [{', '.join(self._arrays)}]"])
+        body = "\n    ".join([*self._lines, f"return [{', '.join(self._arrays + self._data)}]"])
         exec(_compiled(f"def arrays_of(model):\n    {body}"), self._names)
         function: Callable[[object], list[Any] | None] = self._names.pop("arrays_of")
         return function
@@ -109,16 +112,16 @@ class _Walk:
             if (first := self._seen.setdefault(id(item), name)) != name:
                 self._require(f"{name} is {first}")
             elif self._is_data(item):
-                self._require(self._call(_holds_no_parameter, name))
+                self._require(f"(in_{name} := {self._call(_arrays_in_data, name)}) is not None")
+                self._data.append(f"*in_{name}")
             else:
                 self._holders.append((name, item))
 
     def _is_data(self, item: Any) -> bool:
         if not issubclass(type(item), CONTAINERS) or len(items_in(item)) <= _LONG:
             return False
-        inner = (it for it in nested_items(item) if issubclass(type(it), CONTAINERS))
-        held = itertools.chain.from_iterable(map(items_in, [item, *inner]))
-        return _holds_no_parameter(item) and self._parameters.isdisjoint(map(id, held))
+        arrays = _arrays_in_data(item)
+        return arrays is not None and self._parameters.isdisjoint(map(id, arrays))
 
     def _require(self, condition: str) -> None:
         self._lines.append(f"if not {condition}: return None")
@@ -154,15 +157,21 @@ def _kinds(module: object) -> dict[Keys, Kind]:
     return slots.kinds if slots else {}
 
 
-def _holds_no_parameter(container: Any) -> bool:
-    """Nor a submodule. It looks at a whole level at a time, since data may be long."""
+def _arrays_in_data(container: Any) -> list[Any] | None:
+    """None if it holds a `Parameter` or a submodule. Data may be long, so it goes by levels."""
     level = items_in(container)
     for _ in range(_LEVELS):
         classes = set(map(type, level))
+        if classes <= SCALARS:
+            return []
         if classes <= PLAIN:
-            return True
+            return [item for item in level if type(item) is np.ndarray]
         if not classes <= {list, tuple}:
             break
         level = [*itertools.chain.from_iterable(level)]
-    held = nested_items(container)
-    return not any(Kind.marked_on(it) or is_module_class(type(unwrap(it))) for it in held)
+    held = [*nested_items(container)]
+    if any(type(it) is Parameter or is_module_class(type(unwrap(it))) for it in held):
+        return None
+    inner = (item for item in held if issubclass(type(item), CONTAINERS))
+    items = itertools.chain.from_iterable(map(items_in, [container, *inner]))
+    return [item for item in items if issubclass(type(item), np.ndarray)]

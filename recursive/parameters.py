@@ -13,7 +13,7 @@ from recursive.memory import owner_of
 from recursive.objects import CONTAINERS, attributes, entries, is_model_class
 from recursive.outlines import Outline
 from recursive.slots import RECORDS, Handle, Kind, attach_slots, slots_of
-from recursive.tree import Leaf, leaves, modules, named_arrays
+from recursive.tree import Leaf, dotted, leaves, modules, named_arrays, named_modules, own_arrays
 
 
 @parameters_of.register(object)
@@ -61,26 +61,27 @@ class _Guard(ParameterGuard):
     """
 
     def __init__(self, model: object) -> None:
-        self._parameters, self._views = list(parameters_of(model)), _views_in(model)
+        self._parameters, self._aliases = list(parameters_of(model)), _aliases_in(model)
         self._outline = Outline(model)
 
     def holds(self, model: object) -> bool:
         if self._outline.fits(model):
             return True
-        if list(parameters_of(model)) != self._parameters or _views_in(model) != self._views:
+        if list(parameters_of(model)) != self._parameters or _aliases_in(model) != self._aliases:
             return False
         self._outline = Outline(model)
         return True
 
 
-def _views_in(model: object) -> list[str]:
-    """The names of the other arrays that share memory with a parameter."""
-    parameters = {id(array): array for _, array in named_arrays(model, Kind.PARAMETER)}
-    owners = {id(owner_of(array)) for array in parameters.values()}
-
-    def is_view(array: Any) -> bool:
-        is_near = id(owner_of(array)) in owners
-        return is_near and any(np.shares_memory(array, it) for it in parameters.values())
-
-    others = named_arrays(model, Kind.BUFFER)
-    return [name for name, array in others if id(array) not in parameters and is_view(array)]
+def _aliases_in(model: object) -> list[tuple[str, str, bool]]:
+    """Each name whose array shares a parameter's memory: with that one's, and whether it is it."""
+    by_owner: dict[int, list[tuple[str, Any]]] = {}
+    for name, parameter in named_arrays(model, Kind.PARAMETER):
+        by_owner.setdefault(id(owner_of(parameter)), []).append((name, parameter))
+    return [
+        (dotted(prefix, leaf.name), name, leaf.value is parameter)
+        for prefix, module in named_modules(model)
+        for leaf in own_arrays(module)
+        for name, parameter in by_owner.get(id(owner_of(leaf.value)), ())
+        if np.shares_memory(leaf.value, parameter)
+    ]

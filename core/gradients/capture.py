@@ -99,7 +99,7 @@ class Capture:
             handlers |= STORING_HANDLERS
         result = specialise(function, self._outer_graph(), self.arguments, history, handlers)
         if result.blockers and not result.only_raises:
-            raise _refusal(result.blockers[0], 1 + (STANDS_FOR in vars(request.function)))
+            raise _refusal(result.blockers[0], STANDS_FOR in vars(request.function))
         self.graph = result.graph if result.returns else None
 
     def _name_arguments(self) -> list[str]:
@@ -251,7 +251,8 @@ def _own_containers(value: Any) -> Any:
     return value
 
 
-def _refusal(blocker: Blocker, own_frames: int) -> GradientError:
+def _refusal(blocker: Blocker, is_late_bound: bool) -> GradientError:
     message = f"this cannot be differentiated: {blocker.reason}"
     hint = "if it does not depend on `wrt`, do it outside the function and pass in the result"
-    return GradientError(blocker.span, message, hint, blocker.calls[:-own_frames])
+    generated = 3 if is_late_bound else 1  # the calls of, and from, code that is ours
+    return GradientError(blocker.span, message, hint, blocker.calls[:-generated])

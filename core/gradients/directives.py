@@ -34,6 +34,16 @@ def follow_defaults(gradient: FunctionType) -> FunctionType | None:
 
     Loaded code could name any function, so it gets the defaults only of its own archive's.
     """
+    chain = [gradient]
+    while (inner := _differentiated(chain[-1])) and inner not in chain:  # as in `grad(grad(f))`
+        chain.append(inner)
+    if (function := chain[-1]) is gradient:
+        return None
+    gradient.__defaults__, gradient.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return function
+
+
+def _differentiated(gradient: FunctionType) -> FunctionType | None:
     request = vars(gradient).get(GRADIENT_OF)
     function = request[0] if type(request) is tuple and request else None
     if type(function) is not FunctionType:
@@ -43,10 +53,7 @@ def follow_defaults(gradient: FunctionType) -> FunctionType | None:
         other = stored_in(function.__globals__)
         if not other or other.facts is not stored.facts:
             return None
-    if _names_in(function) != _names_in(gradient):  # as behind a decorator
-        return None
-    gradient.__defaults__, gradient.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-    return function
+    return function if _names_in(function) == _names_in(gradient) else None  # not a decorator's
 
 
 def _names_in(function: FunctionType) -> tuple[str, ...]:

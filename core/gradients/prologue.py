@@ -60,6 +60,11 @@ class Prologue:
         for group in _alike(owners.values(), others.values()):  # or they may have been tied since
             test = Node(ops.DISTINCT, [*map(ops.origin_of, group)], span)
             guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
+        parameters = [*map(ops.origin_of, owners.values())]
+        for value in others.values():  # the model's own arrays are checked with its parameters
+            if parameters and ops.is_floating(value) and not _is_from(value, body.params):
+                test = Node(ops.APART, [ops.origin_of(value), *parameters], span)
+                guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
         for node in body.walk():
             queries.substitute(node, ties)
         count = sum(node in self.nodes for node in body.nodes)
@@ -96,6 +101,12 @@ def _alike(parameters: Iterable[Value], others: Iterable[Value]) -> list[list[Va
     for array in others:
         groups.get(array.type, []).append(array)
     return [group for group in groups.values() if len(group) > 1]
+
+
+def _is_from(value: Value, arguments: Sequence[Value]) -> bool:
+    while value.node and value.node.inputs:
+        value = value.node.inputs[0]
+    return value in arguments
 
 
 def _refuse_view(array: Any, capture: Capture, span: Span) -> None:

@@ -38,6 +38,7 @@ OBJECT_FUNCTIONS: dict[Op, Callable[..., Any]] = {
     python.LIST: runtime.new_list,
     ops.FIND: runtime.find,
     ops.DISTINCT: runtime.distinct,
+    ops.APART: runtime.apart,
 }
 """Each takes the inputs of its op, and then the attributes."""
 

@@ -93,3 +93,39 @@ def test_a_gradient_is_saved_with_the_defaults_of_the_time(monkeypatch):
     gradient = grad(raised)
     monkeypatch.setattr(raised, "__defaults__", (3,))
     assert loaded(saved(gradient))(3.0) == 27
+
+
+def test_a_second_derivative_follows_defaults(monkeypatch):
+    second = grad(grad(raised))
+    assert second(3.0) == 2
+    monkeypatch.setattr(raised, "__defaults__", (3,))
+    assert second(3.0) == 18
+
+
+SCALE = np.ones(3)
+
+
+class Table:
+    def __init__(self):
+        self.weight, self.rows = Parameter(np.ones(3)), [np.ones(3) for _ in range(40)]
+
+    def forward(self, x, row):
+        return (x * self.weight * self.rows[row] * SCALE).sum()
+
+
+@both_kinds
+def test_data_and_globals_that_come_to_share_a_parameter(prepare, monkeypatch):
+    gradient = grad(model := prepare(Table()), "parameters")
+    model.weight = np.ones(3)
+    for row in range(3):
+        assert_allclose(gradient(X, row)["weight"], X)
+    model.rows[4] = model.weight
+    assert_allclose(gradient(X, 4)["weight"], 2 * X)
+    model.rows[4] = model.weight[:]
+    with pytest.raises(GradientError, match="stored view"):
+        gradient(X, 4)
+    model.rows[4] = np.ones(3)
+    assert_allclose(gradient(X, 4)["weight"], X)
+    monkeypatch.setitem(globals(), "SCALE", model.weight[:])
+    with pytest.raises(GradientError, match="stored view"):
+        gradient(X, 4)

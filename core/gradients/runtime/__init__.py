@@ -3,6 +3,7 @@
 from recursive.core.gradients.runtime.checks import (
     Check,
     Misfit,
+    apart,
     are_distinct,
     describe_array,
     distinct,
@@ -35,6 +36,7 @@ __all__ = [
     "TIMES",
     "Check",
     "Misfit",
+    "apart",
     "are_distinct",
     "cofactors",
     "contracted",

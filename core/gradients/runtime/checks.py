@@ -183,6 +183,20 @@ def _distinct(cx: Context, *values: Symbol) -> Symbol:
     return ir.emit(objects.EQUAL, [count, ir.pointer(len(values))], BOOL)
 
 
+def apart(array: NDArray, *others: NDArray) -> bool:
+    if array.base is None:  # then only a view can overlap it
+        others = tuple([it for it in others if it.base is not None or it is array])
+    return not any(map(np.shares_memory, itertools.repeat(array), others))
+
+
+@rule(apart)
+def _apart(cx: Context, *arrays: Symbol) -> Symbol:
+    if cx.is_exported:  # it held for the examples, and nothing can rebind them
+        return Known(True)
+    found = cx.ir.emit(objects.CALL_BUILTIN, [*map(cx.box, arrays)], DYNAMIC, function=apart)
+    return cx.ir.emit(objects.SAME, [found, cx.ir.pointer(True)], BOOL)
+
+
 def overlap(a: NDArray, b: NDArray) -> bool:
     return np.may_share_memory(a, b)
 

@@ -73,11 +73,11 @@ class Marshaller:
             outcome = [self._run(callee, *args, **kwargs)]
         except BaseException as error:
             (raised,) = self._leave([error], lent)
-            raised.__cause__, raised.__context__ = error.__cause__, error.__context__
-            raised.__suppress_context__ = error.__suppress_context__
-            tidy(raised.with_traceback(error.__traceback__))
+            tidy(error)
             if raised is error:
                 raise
+            for name in ("__traceback__", "__cause__", "__context__", "__suppress_context__"):
+                object.__setattr__(raised, name, getattr(error, name))
         else:
             del given, args, kwargs  # or their mirrors would count as held
             return self._stepped(self._leave(outcome, lent).pop())

@@ -82,7 +82,7 @@ def _tree(manifest: Manifest) -> Iterator[Part]:
         return
     modules = {root[0], *(it["object"][0] for it in manifest.fields["converted"])}
     pending: list[tuple[int, int, tuple[str, ...], Any]] = [(0, root[0], (), root)]
-    seen = set()
+    seen, restored = set(), _restored(manifest)
     while pending:
         depth, owner, keys, value = pending.pop()
         if not (record := manifest.record(value)) or value[0] in seen:
@@ -96,7 +96,8 @@ def _tree(manifest: Manifest) -> Iterator[Part]:
         if value[0] in modules:
             yield Part(depth, name, "module", _name(manifest.record(record.get("class"))))
             depth, owner, keys = depth + 1, value[0], ()
-        pending += reversed([(depth, owner, (*keys, str(key)), it) for key, it in _held(record)])
+        held = [*_held(record), *restored.get(value[0], ())]
+        pending += reversed([(depth, owner, (*keys, str(key)), it) for key, it in held])
 
 
 def _held(record: Json) -> Iterator[tuple[object, Any]]:
@@ -105,6 +106,16 @@ def _held(record: Json) -> Iterator[tuple[object, Any]]:
     elif record["kind"] == "dict":
         yield from zip(record.get("keys", ()), record.get("values", ()), strict=True)
     yield from record.get("attributes", {}).items()
+
+
+def _restored(manifest: Manifest) -> dict[int, list[tuple[object, Any]]]:
+    """What the recipes give to their objects."""
+    records = (manifest.record([index]) for index in range(len(manifest.records)))
+    return {
+        it["object"][0]: [*_held(it), *_held(manifest.record(it.get("argument")))]
+        for it in records
+        if it["kind"] == "recipe"
+    }
 
 
 def _describe_array(manifest: Manifest, record: Json) -> tuple[str, int]:

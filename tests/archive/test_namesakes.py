@@ -182,6 +182,7 @@ def test_generators_and_exceptions(archive):
         with pytest.raises(Failure) as caught:
             machine.fail(1)
         assert caught.value.args == (Op.ADD, 1)
+        assert not caught.value.__suppress_context__
 
 
 def test_a_callback_that_names_the_callers_enum(archive):

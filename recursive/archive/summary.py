@@ -101,9 +101,9 @@ def _tree(manifest: Manifest) -> Iterator[Part]:
 
 
 def _held(record: Json) -> Iterator[tuple[object, Any]]:
-    if record["kind"] in ("list", "tuple", "deque"):
+    if record.get("kind") in ("list", "tuple", "deque"):
         yield from enumerate(record.get("items", ()))
-    elif record["kind"] == "dict":
+    elif record.get("kind") == "dict":
         yield from zip(record.get("keys", ()), record.get("values", ()), strict=True)
     yield from record.get("attributes", {}).items()
 

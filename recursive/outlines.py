@@ -24,7 +24,7 @@ from recursive.objects import (
     items_in,
     nested_items,
 )
-from recursive.slots import RECORDS, Handle, Keys, Kind, slots_of, unwrap
+from recursive.slots import Handle, Keys, Kind, kinds_in_plain, slots_of, unwrap
 from recursive.tree import named_arrays
 
 _LONG = 32
@@ -91,10 +91,9 @@ class _Walk:
     def _open(self, name: str, holder: Any, is_root: bool) -> None:
         cls = type(holder)
         if is_root or not issubclass(cls, CONTAINERS):
-            kinds = dict(_kinds(holder))
-            self._require(f"{self._constant(_kinds)}({name}) == {self._constant(kinds)}")
-            items = _members(holder)
-            is_simple = _has_only_a_dict(holder)
+            items, is_simple = _members(holder), _has_only_a_dict(holder)
+            kinds = self._call(kinds_in_plain if is_simple else _kinds, name)
+            self._require(f"{kinds} == {self._constant(dict(_kinds(holder)))}")
             read = f"{name}.__dict__.values()" if is_simple else self._call(_members, name)
         else:
             items = [*items_in(holder)]
@@ -152,9 +151,7 @@ def _has_only_a_dict(module: object) -> bool:
 
 
 def _kinds(module: object) -> dict[Keys, Kind]:
-    record = RECORDS.get(id(module))
-    slots = record.slots if record else slots_of(module)
-    return slots.kinds if slots else {}
+    return slots.kinds if (slots := slots_of(module)) else {}
 
 
 def _arrays_in_data(container: Any) -> list[Any] | None:

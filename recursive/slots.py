@@ -151,6 +151,14 @@ def slots_of(obj: object) -> Slots | None:
     return record.slots if record else instance_dict(obj).get(SLOTS_ATTRIBUTE, attached_slots(obj))
 
 
+def kinds_in_plain(obj: object) -> dict[Keys, Kind]:
+    """The kinds in `slots_of(obj)`, several times as fast. It must have an ordinary `__dict__`."""
+    weak = RECORDS.data.get(key := id(obj))  # type: ignore[attr-defined]  # `get` catches a KeyError
+    record = weak and weak()
+    slots = record.slots if record else obj.__dict__.get(SLOTS_ATTRIBUTE) or _beside.get(key)
+    return slots.kinds if slots else {}
+
+
 def attached_slots(obj: object) -> Slots | None:
     return _beside.get(id(obj))
 

@@ -49,7 +49,11 @@ class Activity:
         for flow in flows:
             if flow.problem and flow.source in varied and flow.target in useful:
                 raise GradientError(flow.node.span, flow.problem)
-        self._active = varied & useful
+        self._varied, self._active = varied, varied & useful
+
+    def varies(self, value: Value) -> bool:
+        """Whether it is a float that depends on `wrt`, even if the result does not use it."""
+        return is_floating(value) and self._key(value) in self._varied
 
     def __contains__(self, value: Value) -> bool:
         return (is_floating(value) or is_object(value)) and self._key(value) in self._active

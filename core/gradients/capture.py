@@ -16,7 +16,9 @@ from recursive.annotations.values import type_of
 from recursive.core.base.program import Function
 from recursive.core.directives import Marked
 from recursive.core.errors import GradientError
+from recursive.core.frontend.source import place_of
 from recursive.core.gradients.directives import (
+    CUT_GRADIENTS,
     STANDS_FOR,
     Positions,
     Step,
@@ -94,6 +96,8 @@ class Capture:
         """The name and array of each leaf that is a parameter, by its position."""
         self.examples: dict[Value, Sequence[Any]] = {}
         """What each object that is loaded at run time was expected to be."""
+        self.cut_lines: set[tuple[str, int]] = set()
+        """The files and lines at which a trace that is called has made a constant of a float."""
         handlers = {**HANDLERS, **FOREIGN_HANDLERS, _CALL_AND_FINISH: self._call_and_finish}
         if request.arithmetic_may_raise:
             handlers |= STORING_HANDLERS
@@ -138,6 +142,12 @@ class Capture:
 
         named = dict(zip(self.request.keywords, symbols[count:], strict=True))
         result = calls.call(cx, Known(self.request.function), symbols[:count], named)
+        self.cut_lines = {
+            (place_of(fn).source.path, line)
+            for fn in cx.called
+            if isinstance(fn, FunctionType)
+            for _, line in vars(fn).get(CUT_GRADIENTS, ())
+        }
         for name, container in self._containers:
             if cx.heap.state[container] != before[container]:
                 self._refuse(f"`{name}` is in `wrt`, so the function may not change what it holds")

@@ -14,9 +14,11 @@ from recursive.core.gradients.activity import Activity
 from recursive.core.gradients.backward import Backward
 from recursive.core.gradients.capture import Capture, Tree
 from recursive.core.gradients.cotangents import Rules
+from recursive.core.gradients.directives import cut_by_trace
 from recursive.core.gradients.effects import Effects
 from recursive.core.gradients.forward import Forward
 from recursive.core.gradients.memory import Memory
+from recursive.core.gradients.ops import is_floating
 from recursive.core.gradients.prologue import Prologue, candidates_for, find_picked_parameters
 from recursive.core.gradients.pruning import prune
 from recursive.core.gradients.shadows import Shadows
@@ -28,6 +30,7 @@ from recursive.core.gradients.unions import split_unions
 from recursive.core.gradients.writer import Term, Writer, apply, call
 from recursive.core.ir import Graph, Node, Span, Value
 from recursive.core.ops import python
+from recursive.core.ops.elementwise import Elementwise
 from recursive.core.passes import queries
 from recursive.core.passes.dead_code import remove_dead_code
 
@@ -68,6 +71,7 @@ def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:
         if array.node and array.node.inputs[0] in form.picked_parameters
     }
     active = Activity(memory, [*leaves, *candidates], number)
+    _refuse_cuts(memory.nodes, capture.cut_lines, active)
     shadows = Shadows(graph, memory, active, candidates)
     memory.include_new_nodes(graph)
 
@@ -89,6 +93,15 @@ def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:
         generic = code.finish((forward.terms[value], gradient))
     function = program.function_for(generic, Bindings(generic, code.namespace, is_fixed=True))
     return Derivative(function, form.prologue, rules.has_plain_products)
+
+
+def _refuse_cuts(nodes: list[Node], lines: set[tuple[str, int]], active: Activity) -> None:
+    """All that a trace keeps of a float that left it is the guard that tests its value."""
+    for node in nodes:
+        if (node.span.source.path, node.span.line) in lines and isinstance(node.op, Elementwise):
+            is_test = not any(map(is_floating, node.results))
+            if is_test and any(map(active.varies, node.inputs)):
+                raise cut_by_trace(node.span)
 
 
 def _require_no_nan(code: Writer, gradients: Sequence[Term], span: Span) -> None:

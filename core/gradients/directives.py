@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Positions = int | tuple[int, ...]
 GRADIENT_OF = "_recursive_gradient_of"
 """The attribute of what `grad` makes that has its function and positions."""
+CUT_GRADIENTS = "_recursive_cut_gradients"
+"""The attribute of a trace that has made constants of floats: pairs of an argument and a line."""
 STANDS_FOR = "_recursive_stands_for"
 """On a function that only calls a method by its name: the method that it first found."""
 
@@ -83,6 +85,11 @@ def limit_order(highest: int, name: str) -> None:
 def past_highest_order(span: Span | None, name: str) -> GradientError:
     message = f"this derivative of `{name}` is of a higher order than its `nderivs`"
     return GradientError(span, message, "raise it, as in `@compile(nderivs=2)`")
+
+
+def cut_by_trace(span: Span) -> GradientError:
+    message = "the trace has made a constant of this value, which so has no gradient"
+    return GradientError(span, message, "keep it in NumPy, or use `script`")
 
 
 @dataclass(frozen=True)

@@ -188,6 +188,7 @@ def _call_function(
     if differentiated := follow_defaults(fn):
         cx.assumptions.about_function(differentiated)
     holder = holder or cx.loader.assume_definition(fn)
+    cx.called.add(fn)
 
     def part(name: str) -> Symbol:
         if holder:

@@ -73,6 +73,8 @@ class Context:
         self.loader = Loader(self.ir, lessons, history, arguments, self.assumptions)
         self.heap = Heap(self.ir, self.loader, lessons, self.program.frozen, self.is_exported)
         self.flow = Flow(self.ir, self.heap)
+        self.called: set[Callable[..., object]] = set()
+        """The Python functions that have been inlined."""
         self.frames = [Frame(function, graph, Label(), graph.body.nodes[0])]
         self.rolled: list[RolledLoop] = []
         self.doubtful_copies: list[tuple[Value, Value, Blocker]] = []

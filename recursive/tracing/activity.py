@@ -19,9 +19,6 @@ T = TypeVar("T")
 TRACE_MARK = "_recursive_trace"
 """The attribute of a function that is a trace."""
 
-CUT_GRADIENTS = "_recursive_cut_gradients"
-"""The attribute of a trace that has made constants of floats: pairs of an argument and a line."""
-
 TRACED_FROM: WeakKeyDictionary[Callable[..., Any], Callable[..., Any]] = WeakKeyDictionary()
 """The function of which each trace was made."""
 

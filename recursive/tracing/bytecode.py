@@ -9,6 +9,29 @@ from types import CodeType
 from typing import NamedTuple
 
 _LASTING = ("_GLOBAL", "_ATTR", "_DEREF")
+_TRUTH = ("__bool__", "__len__")
+_SPECIAL_METHODS = {
+    "LOAD_ATTR": ("__getattribute__",),
+    "LOAD_METHOD": ("__getattribute__",),
+    "STORE_ATTR": ("__setattr__",),
+    "CONTAINS_OP": ("__contains__", "__iter__", "__eq__", "__hash__"),
+    "GET_ITER": ("__iter__",),
+    "UNPACK_SEQUENCE": ("__iter__",),
+    "UNARY_NOT": _TRUTH,
+    "FORMAT_VALUE": ("__format__", "__str__", "__repr__"),
+    "==": ("__eq__",),
+    "!=": ("__eq__", "__ne__"),
+    "+=": ("__iadd__",),
+    "-=": ("__isub__",),
+    "*=": ("__imul__",),
+    "/=": ("__itruediv__",),
+    "@=": ("__imatmul__",),
+    "bool": _TRUTH,
+    "callable": ("__call__",),
+    "str": ("__str__", "__repr__"),
+    "repr": ("__repr__",),
+}
+"""For an instruction, an operator or a builtin, those that it uses if a class has them."""
 
 
 class Operand(NamedTuple):
@@ -32,6 +55,8 @@ class Summary(NamedTuple):
     """Each module that it may import, with its leading dots."""
     identity_tests: list[tuple[Operand | None, Operand | None]]
     """The operands of each `is`. None for one that cannot be told as the function starts."""
+    special_methods: frozenset[str]
+    """Those that it can do without, and would use if a class gained them."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -55,7 +80,16 @@ def summary_of(code: CodeType) -> Summary:
         {it.argval: _line(it, code) for it in stores if it.opname.endswith(_LASTING)},
         list(_imports(steps)),
         tests,
+        frozenset(name for step in steps for name in _special_methods(step)),
     )
+
+
+def _special_methods(step: dis.Instruction) -> tuple[str, ...]:
+    if step.opname.endswith(("IF_TRUE", "IF_FALSE", "_OR_POP")):
+        return _TRUTH
+    if step.opname in ("BINARY_OP", "COMPARE_OP"):
+        return _SPECIAL_METHODS.get(step.argrepr.removeprefix("bool(").rstrip(")"), ())
+    return _SPECIAL_METHODS.get(step.argval if _is_global(step) else step.opname, ())
 
 
 def _is_global(step: dis.Instruction) -> bool:

@@ -12,10 +12,15 @@ from recursive.callables import ScriptFunction
 from recursive.core.directives import Scripted
 from recursive.core.errors import GradientError
 from recursive.core.frontend.source import place_of
-from recursive.core.gradients.directives import Positions, past_highest_order
+from recursive.core.gradients.directives import (
+    CUT_GRADIENTS,
+    Positions,
+    cut_by_trace,
+    past_highest_order,
+)
 from recursive.core.ir import Span
 from recursive.session import Session
-from recursive.tracing.activity import CUT_GRADIENTS, Call, EffectError
+from recursive.tracing.activity import Call, EffectError
 from recursive.tracing.cache import Traces
 from recursive.tracing.compiling import Compiled
 
@@ -84,9 +89,7 @@ def refuse_cut_gradient(fn: FunctionType, wrt: Positions) -> None:
     """A trace that has made a constant of a float would leave that float's share out."""
     for index, line in vars(fn).get(CUT_GRADIENTS, ()):
         if index in (wrt if isinstance(wrt, tuple) else [wrt]):
-            span = dataclasses.replace(place_of(fn), line=line, end_line=line)
-            message = "the trace has made a constant of this value, which so has no gradient"
-            raise GradientError(span, message, "keep it in NumPy, or use `script`")
+            raise cut_by_trace(dataclasses.replace(place_of(fn), line=line, end_line=line))
 
 
 def _place(fn: object) -> Span | None:

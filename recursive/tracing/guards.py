@@ -28,6 +28,8 @@ class Guards:
         self.opening: list[str] = []
         """How the messages start, of the guards that come before all effects."""
         self.later: list[str] = []
+        self.undo: dict[Hashable, Callable[[], object]] = {}
+        """Each records a write that takes back an assignment, for a later guard that fails."""
 
     def equal(self, value: Value, expected: Any, spelled: Value | None = None) -> None:
         tape, spell = self._tape, self._speller.spell
@@ -115,7 +117,13 @@ class Guards:
         message = self.message(what.replace("{}", subject, 1))
         self._raise(node.add_block(), node.span, message, value if is_shown else None)
         node.add_block().append(Node(control.END, [], node.span))
-        (self.opening if self._tape.guard(node) else self.later).append(message)
+        if self._tape.guard(node):
+            self.opening.append(message)
+            return
+        self.later.append(message)
+        with self._tape.inside(node.blocks[0]):
+            for undo in self.undo.values():
+                undo()
 
     def _raise(self, block: Block, span: Span, message: str, found: Value | None) -> None:
         def emit(op: Op, *inputs: Value, **attrs: Any) -> Value:

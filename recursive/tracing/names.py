@@ -9,11 +9,12 @@ from collections.abc import Iterable, Mapping
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from recursive.core.base.boundary import is_library, user_functions_in
+from recursive.core.base.boundary import is_generated, is_library, user_functions_in
 from recursive.core.directives import Scripted
 from recursive.core.ops.python import UNBOUND
 from recursive.core.preconditions import Binding, Query, Slot, are_alike
 from recursive.objects import ABSENT, SCALARS
+from recursive.tracing.bytecode import summary_of
 from recursive.tracing.recording import Recording
 
 
@@ -97,10 +98,15 @@ class Names:
 
     def finish(self) -> list[Binding]:
         """Add the methods and functions that have run. All must be as it was before the run."""
+        special = {name for code in self.started for name in summary_of(code).special_methods}
         for cls in self.classes.values():
+            for name in sorted(special):
+                self.fix_lookup(cls, name)
             seen: set[str] = set()
             for base in (base for base in cls.__mro__ if not is_library(base)):
                 for name, member in vars(base).items():
+                    if name in ("__init__", "__new__"):
+                        self._fix_generated(member)
                     for fn in self._started(functions_behind(member)):
                         self.functions.add(fn)
                         self.fix(base, name, member, self.started[fn.__code__])
@@ -110,12 +116,21 @@ class Names:
         for fn in sorted(self._started(self.functions), key=lambda fn: fn.__qualname__):
             where = self.started[fn.__code__]
             self.fix(fn, "__code__", fn.__code__, where)
-            for name in ("__defaults__", "__kwdefaults__"):
-                if defaults := getattr(fn, name):
-                    self.fix(fn, name, defaults, where)
-            for name, default in (fn.__kwdefaults__ or {}).items():
-                self.fix(fn.__kwdefaults__, name, default, where)
+            self._fix_defaults(fn, where)
         return list(self._bindings.values())
+
+    def _fix_generated(self, constructor: Any) -> None:
+        """The defaults of a dataclass or a named tuple."""
+        fn = constructor.__func__ if type(constructor) is staticmethod else constructor
+        if type(fn) is FunctionType and is_generated(fn):
+            self._fix_defaults(fn)
+
+    def _fix_defaults(self, fn: FunctionType, where: str | None = None) -> None:
+        for name in ("__defaults__", "__kwdefaults__"):
+            if defaults := getattr(fn, name):
+                self.fix(fn, name, defaults, where)
+        for name, default in (fn.__kwdefaults__ or {}).items():
+            self.fix(fn.__kwdefaults__, name, default, where)
 
     def _started(self, functions: Iterable[FunctionType]) -> list[FunctionType]:
         return [fn for fn in functions if fn.__code__ in self.started]

@@ -18,6 +18,7 @@ from recursive.core.base.boundary import is_library
 from recursive.core.base.generated import function_from
 from recursive.core.errors import CompileError, TraceMismatch, TracerWarning
 from recursive.core.frontend import graph_of
+from recursive.core.gradients.directives import CUT_GRADIENTS
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import control, python
@@ -25,7 +26,6 @@ from recursive.core.preconditions import Method, Preconditions
 from recursive.streams import global_generators
 from recursive.tracing import checking
 from recursive.tracing.activity import (
-    CUT_GRADIENTS,
     TRACE_MARK,
     TRACED_FROM,
     TRACING,
@@ -139,6 +139,7 @@ class _Recorder:
         self.recording.suspend = self._suspend
         self._watcher = Watcher(self.recording, is_copied=is_reused)
         self._state = self._watcher.state
+        self.recording.catch_up = self._state.catch_up
         self.surroundings = self._state.surroundings
 
     def record(self, name: str) -> Trace:
@@ -164,7 +165,7 @@ class _Recorder:
             recording.snapshot.restore()
             self._state.close()
             self._watcher.methods.clear()
-            del recording.suspend
+            del recording.suspend, recording.catch_up
         if recording.failure:
             raise recording.failure
         guards, before = recording.guards, recording.guards_before_effects

@@ -54,6 +54,8 @@ class Recording:
         self._writes: list[Node] = []
         self.suspend: Callable[[Sequence[Any]], contextlib.AbstractContextManager[None]]
         """Shows the real objects to a callee that is not traced, given its arguments."""
+        self.catch_up: Callable[[], None]
+        """Records the assignments that the code has made since the last operation."""
         self.guards_before_effects: int | None = None
         """How many of the later guards came before the first change to lasting state."""
         self._first_output: tuple[Span, int] | None = None
@@ -170,6 +172,7 @@ class Recording:
         if not self.is_listening:
             self._note_unheard(found.tracers)
             return perform(*values)
+        self.catch_up()
         is_data = known.gives_data or any(map(self._is_data, found.tracers))
         self._note_writes(known, is_data)
         built: dict[int, Value | None] | None = {} if known.is_opaque else None
@@ -214,6 +217,8 @@ class Recording:
         node = self.tape.fixed(op, inputs, **attrs)
         self.error_handling[node] = handling = self._handling(raised)
         if handling.is_caught:
+            if self.guards.undo:  # which this kind of guard does not run
+                self.note_effect()
             self.guards.later.append(handling.message)
         return node
 
@@ -260,7 +265,12 @@ class Recording:
         writes_arrays = known.is_opaque or any(map(self.snapshot.holds_memory, arrays))
         self.writes_arrays |= writes_arrays
         self.calls_compiled_code |= known.is_opaque
-        if (writes_arrays or known.is_random) and self.guards_before_effects is None:
+        if writes_arrays or known.is_random:
+            self.note_effect()
+
+    def note_effect(self) -> None:
+        """Note a change to lasting state that no guard takes back."""
+        if self.guards_before_effects is None:
             self.guards_before_effects = len(self.guards.later)
 
     def _note_unheard(self, tracers: list[Tracer]) -> None:

@@ -1,13 +1,16 @@
 """The inputs and the attributes of a traced run: reading them, and recording what it writes.
 
 An attribute is read when the code first asks for it, which a hook on its class reports. The slot
-then holds a tracer until the run ends. A container is opened whole. Writes are found by comparing,
-and go at the end of the trace, so a guard that fails leaves every slot as it was.
+then holds a tracer until the run ends. A container is opened whole. Writes are found by comparing.
+They go before the next operation, which may raise, and a guard that fails takes them back.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import gc
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,7 +20,7 @@ import numpy as np
 from recursive import tree
 from recursive.anatomy import anatomy_of
 from recursive.core.base.boundary import is_library
-from recursive.core.ir import Value
+from recursive.core.ir import Node, Value
 from recursive.core.ops import python
 from recursive.markers import MarkedArray
 from recursive.objects import SCALARS, is_module_class
@@ -28,10 +31,14 @@ from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import is_holder
 from recursive.tracing.stand_ins import is_driven
 from recursive.tracing.surroundings import Surroundings
-from recursive.tracing.tracers import NUMBERS
+from recursive.tracing.tracers import NUMBERS, Tracer
 
 _FEW = 16
 """A longer run of numbers or strings is one constant, with one guard."""
+_MAX_COMPARED = 4096
+"""Before each operation, a longer container is checked only for a change of length."""
+_UNFINISHED = object()
+"""Stands for a new container or object that was assigned, and that the code may yet change."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,10 @@ class State:
         self._homes: dict[int, tuple[object, str]] = {}
         """For each part of the model, the attribute that leads to it."""
         self._arrays: dict[int, Any] = {}
+        self.has_new_assignments = False
+        self._containers: list[Any] = []
+        self._last_items: tuple[list[int], list[Any]] = [], []
+        self._written: dict[type, dict[Holder, list[Any]]] = {}
 
     def open_model(self, model: object, node: Value) -> None:
         """Note where all its parts lie, since closures and bound methods also lead to them."""
@@ -106,6 +117,9 @@ class State:
         """Let go of every tracer."""
         self.holders.clear()
         self._arrays.clear()
+        self._written.clear()
+        self._guards.undo.clear()
+        self._containers, self._last_items = [], ([], [])
         self.surroundings.close()
 
     def find(self, value: object) -> Any:
@@ -187,7 +201,8 @@ class State:
         holder = self.holders[id(target)] = Holder(target, node, origin, held, dict(held))
         self._recording.speller.known[id(target)] = node
         keys = [key for key in held if type(key) is not Name]
-        if contents.base_of(target):
+        if base := contents.base_of(target):
+            self._containers.append((base, target))
             is_open = self._guard_shape(node, target, {key: held[key] for key in keys}, origin)
             keys = keys if is_open else []
         if is_library(type(target)):
@@ -229,9 +244,21 @@ class State:
 
     # Writing
 
-    def flush(self, built: dict[int, Value | None], is_last: bool = False) -> None:
-        """Record the writes so far."""
-        written: dict[type, dict[Holder, list[Any]]] = {}
+    def catch_up(self) -> None:
+        """Record the writes so far, if there are any. No hook reports those to containers."""
+        lengths = [base.__len__(it) for base, it in self._containers]
+        pairs = zip(self._containers, lengths, strict=True)
+        items = gc.get_referents(*[it for (_, it), length in pairs if length <= _MAX_COMPARED])
+        (last_lengths, last_items), self._last_items = self._last_items, (lengths, items)
+        is_same = lengths == last_lengths and all(map(operator.is_, items, last_items))
+        if self.has_new_assignments or not is_same:
+            self.has_new_assignments = False
+            self.flush({}, is_early=True)
+
+    def flush(
+        self, built: dict[int, Value | None], is_last: bool = False, is_early: bool = False
+    ) -> None:
+        """Record the writes so far. If `is_early`, those that cannot be spelled yet may wait."""
         for holder in list(self.holders.values()):
             held, placed = contents.of(holder.target), holder.placed
             changed = [key for key in {**placed, **held} if _is_changed(holder, held, key)]
@@ -242,15 +269,61 @@ class State:
                 if is_last:
                     self.surroundings.keep(holder.target, holder.origin.outside, held)
                 continue
-            written.setdefault(type(holder.target), {})[holder] = changed
+            if is_early and not all(self._is_data(held.get(key)) for key in changed):
+                continue
+            written = self._written.setdefault(type(holder.target), {})
+            written.setdefault(holder, []).extend(changed)
+            if not is_last:
+                self._prepare_undo(holder, held, changed)
             self._write(holder, held, changed, built)
             holder.seen.update((key, holder.seen.get(key)) for key in changed)
             holder.placed, holder.assigned = held, set()
-        for cls, changes in written.items():
+            if is_early:
+                held.update((key, _UNFINISHED) for key in changed if self._is_new(held.get(key)))
+        for cls, changes in self._written.items() if is_last else ():
             self._guard_apart(cls, changes)
 
+    def _is_data(self, value: Any, depth: int = 8) -> bool:
+        """Whether it is made only of what a trace can always build."""
+        cls = type(value)
+        if cls in SCALARS or issubclass(cls, (Tracer, np.ndarray, np.number)):
+            return True
+        if id(value) in self.holders:
+            return True
+        if issubclass(cls, tuple):
+            parts = list(value)
+        elif cls in (dict, list) or is_module_class(cls):
+            parts = list(contents.of(value).values())
+        else:
+            return False
+        return depth > 0 and all(self._is_data(part, depth - 1) for part in parts)
+
+    def _is_new(self, value: Any) -> bool:
+        """Whether the call has made it, and it can change unrecorded."""
+        cls = type(value)
+        if issubclass(cls, tuple):
+            return any(map(self._is_new, value))
+        return not (cls in SCALARS or issubclass(cls, Tracer) or id(value) in self.holders)
+
+    def _prepare_undo(self, holder: Holder, held: Contents, changed: list[Any]) -> None:
+        if list(held) != list(holder.first):
+            self._recording.note_effect()
+        for key in changed:
+            if key in holder.first and (type(key) is Name or held.keys() == holder.first.keys()):
+                before = holder.reads.setdefault(key, self._item(holder.node, key))
+                self._guards.undo[holder, key] = functools.partial(self._store, holder, key, before)
+        if _item_keys(held) != _item_keys(holder.first):
+            for key in _item_keys(holder.first):
+                self._guards.undo.pop((holder, key), None)
+
+    def _store(self, holder: Holder, key: Any, value: Value) -> Node:
+        speller = self._recording.speller
+        if type(key) is Name:
+            return speller.store(holder.node, type(holder.target), key.name, value)
+        return self._tape.fixed(python.SETITEM, [holder.node, speller.spell(key), value])
+
     def _guard_apart(self, cls: type, changes: dict[Holder, list[Any]]) -> None:
-        """Writes come last, so a read under another name would miss them."""
+        """Reads keep no order with the writes under another name."""
         changed = {key for keys in changes.values() for key in keys}
         exposed = [
             other.node
@@ -265,9 +338,11 @@ class State:
     ) -> None:
         tape, speller, node = self._tape, self._recording.speller, holder.node
         values = {key: speller.spell(held[key], built) for key in changed if key in held}
-        items = [key for key in held if type(key) is not Name]
+        items, earlier = _item_keys(held), _item_keys(holder.placed)
         writes = []
-        if items != [key for key in holder.placed if type(key) is not Name]:
+        if (type(holder.target) not in (dict, list) and items != earlier) or (
+            items[: len(earlier)] != earlier
+        ):
             whole = {key: held[key] for key in items}
             is_mapping = issubclass(type(holder.target), dict)
             new = speller.spell(whole if is_mapping else list(whole.values()), built)
@@ -275,10 +350,10 @@ class State:
             speller.call_method(node, "update" if is_mapping else "extend", new)
             changed = [key for key in changed if type(key) is Name]
         for key in changed:
-            if type(key) is not Name:
-                writes.append(tape.fixed(python.SETITEM, [node, speller.spell(key), values[key]]))
+            if type(holder.target) is list and key not in holder.placed:
+                writes.append(speller.call_method(node, "append", values[key]))
             elif key in held:
-                writes.append(speller.store(node, type(holder.target), key.name, values[key]))
+                writes.append(self._store(holder, key, values[key]))
             else:
                 writes.append(tape.fixed(python.DELATTR, [node], name=key.name))
         tape.keep_after(writes[0], list(holder.reads.values()))
@@ -302,6 +377,10 @@ class State:
         finally:
             for target, held in traced:
                 contents.refill(target, held)
+
+
+def _item_keys(held: Contents) -> list[Any]:
+    return [key for key in held if type(key) is not Name]
 
 
 def _is_changed(holder: Holder, held: Contents, key: Any) -> bool:

@@ -184,9 +184,12 @@ class Surroundings:
         is_class, members = issubclass(type(home), type), vars(home)
         is_enum = issubclass(type(home), enum.EnumType)
         is_librarys = type(home) is ModuleType and is_library(home)
-        for name in [name for name in names if not name.startswith("__")]:
+        for name in list(names):
             member = members.get(name, ABSENT)
-            if member is ABSENT or (is_class and hasattr(type(member), "__get__")):
+            if name.startswith("__"):  # Python reads these too, so they get no stand-ins
+                if type(member) in (*SCALARS, tuple) and not is_librarys:
+                    self.names.fix(home, name, member)
+            elif member is ABSENT or (is_class and hasattr(type(member), "__get__")):
                 self._open_functions(member)
                 if name in self._stored and not is_librarys:
                     self._patch(home, name, is_replaced=False)
@@ -239,6 +242,8 @@ class Surroundings:
             made = Intercepted(print, self.output.print)
         elif fn is getattr or fn is hasattr:
             made = Intercepted(fn, self._reflect)
+        elif fn is vars:
+            made = Intercepted(fn, self._vars)
         elif fn is globals:
             made = Intercepted(fn, self._globals)
         return made
@@ -256,6 +261,18 @@ class Surroundings:
             elif name not in vars(owner):
                 self.names.fix(owner, name, ABSENT)
         return fn(owner, name, *default)
+
+    def _vars(self, fn: Any, /, *owners: Any) -> Any:
+        """The code may go on to look up any name in a module or a class."""
+        if not owners:
+            return sys._getframe(2).f_locals
+        owner = owners[0]
+        is_namespace = issubclass(type(owner), (type, ModuleType))
+        if self._recording.is_listening and is_namespace and not is_library(owner):
+            names = [name for name in vars(owner) if not is_dunder(name)]
+            self._strings.update(names)
+            self._patch_members(owner, names)
+        return fn(*owners)
 
     def _globals(self, fn: Any) -> dict[str, Any]:
         if self._recording.is_listening:

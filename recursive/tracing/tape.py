@@ -6,12 +6,13 @@ has no effect and reads no array's contents: it is placed just before its first 
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-from recursive.core.ir import Graph, Node, Op, Span, Value
+from recursive.core.ir import Block, Graph, Node, Op, Span, Value
 from recursive.core.ops import control, python
 from recursive.core.reachable import reachable
 
@@ -41,6 +42,16 @@ class Tape:
     def fixed(self, op: Op, inputs: Iterable[Value], **attrs: Any) -> Node:
         self._fixed.append(node := self.node(op, inputs, **attrs))
         return node
+
+    @contextlib.contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        """The nodes that are fixed meanwhile go at the start of this block."""
+        outer, self._fixed = self._fixed, []
+        try:
+            yield
+            block.replace_nodes([*self._fixed, *block.nodes])
+        finally:
+            self._fixed = outer
 
     def floating(self, op: Op, inputs: Iterable[Value] = (), **attrs: Any) -> Value:
         node = self.node(op, inputs, **attrs)

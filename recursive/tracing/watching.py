@@ -70,6 +70,7 @@ class Watcher:
             set_(obj, name, value)
             if holder and name in attributes(obj) and not _has_setter(cls, name):
                 holder.assigned.add(Name(name))
+                self.state.has_new_assignments = True
 
         vars(write)["__wrapped__"] = set_
         self._hooks.enter_context(overriding(cls, "__getattribute__", read))

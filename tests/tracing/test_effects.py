@@ -233,4 +233,11 @@ def test_gradient_through_a_value_that_left_the_trace(leave):
         with pytest.raises(recursive.GradientError, match="constant of this value"):
             recursive.grad(each)
     assert_same(recursive.grad(traced, 1)(X, X + 1), X * leave(X[0]))
+
+    def caller(x, y):
+        return 2 * traced(x, y)
+
+    with pytest.raises(recursive.GradientError, match="constant of this value"):
+        recursive.grad(caller)(X, X + 1)
+    assert_same(recursive.grad(caller, 1)(X, X + 1), 2 * X * leave(X[0]))
     assert_same(recursive.grad(compile_plainly(fn))(X, X + 1), recursive.grad(fn)(X, X + 1))

@@ -16,7 +16,7 @@ from recursive import TraceMismatch
 X = array(3)
 
 PROGRAM = """
-import argparse, array, collections, functools, types
+import argparse, array, collections, dataclasses, functools, types
 import numpy as np
 
 RATE, WEIGHT, UNUSED, NAMES = 0.5, np.ones(3), 1, {"a"}
@@ -45,7 +45,13 @@ def make():
     return (lambda x: x * scale), rescale
 scaled, rescale = make()
 
+@dataclasses.dataclass
+class Options:
+    gain: float = 2.0
+Pair = collections.namedtuple("Pair", "gain", defaults=[2.0])
+
 class Base:
+    __version__ = 2
     gain = 2.0
     def act(self, x):
         return x + 1
@@ -98,6 +104,12 @@ GUARDED = [
     ("x * Base.gain", "Base.gain = 3.0"),
     ("x * vars(Base)['gain']", "Base.gain = 3.0"),
     ("x * config.__dict__['RATE']", "config.RATE = 3.0"),
+    ("x * vars(config)['rate'.upper()]", "config.RATE = 3.0"),
+    ("x * Options().gain", "Options.__init__.__defaults__ = (3.0,)"),
+    ("x * Pair().gain", "Pair.__new__.__defaults__ = (3.0,)"),
+    ("x * self.__version__", "Base.__version__ = 3"),
+    ("x if self.part else -x", "Base.__len__ = lambda self: 0"),
+    ("x * (self.part == 1)", "Part.__eq__ = lambda self, other: True"),
     ("x * eval('RATE')", "RATE = 3.0"),
     ("x * Tuned.level", "Tuning.level = 3.0"),
     ("x * Tuned.level", "Tuned.level = 3.0"),

@@ -9,6 +9,7 @@ from types import CodeType
 from typing import NamedTuple
 
 _LASTING = ("_GLOBAL", "_ATTR", "_DEREF")
+_PAST_SETATTR = frozenset(("__delattr__", "__dict__", "__setattr__", "delattr", "vars"))
 _TRUTH = ("__bool__", "__len__")
 _SPECIAL_METHODS = {
     "LOAD_ATTR": ("__getattribute__",),
@@ -57,6 +58,8 @@ class Summary(NamedTuple):
     """The operands of each `is`. None for one that cannot be told as the function starts."""
     special_methods: frozenset[str]
     """Those that it can do without, and would use if a class gained them."""
+    bypasses_setattr: bool
+    """Whether it may change an attribute without a call of `__setattr__`."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -81,6 +84,8 @@ def summary_of(code: CodeType) -> Summary:
         list(_imports(steps)),
         tests,
         frozenset(name for step in steps for name in _special_methods(step)),
+        not _PAST_SETATTR.isdisjoint(code.co_names)
+        or any(step.opname == "DELETE_ATTR" for step in stores),
     )
 
 

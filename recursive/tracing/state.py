@@ -88,7 +88,7 @@ class State:
         self._homes: dict[int, tuple[object, str]] = {}
         """For each part of the model, the attribute that leads to it."""
         self._arrays: dict[int, Any] = {}
-        self.has_new_assignments = False
+        self.has_new_assignments = self.has_unheard_assignments = False
         self._containers: list[Any] = []
         self._last_items: tuple[list[int], list[Any]] = [], []
         self._written: dict[type, dict[Holder, list[Any]]] = {}
@@ -251,7 +251,7 @@ class State:
         items = gc.get_referents(*[it for (_, it), length in pairs if length <= _MAX_COMPARED])
         (last_lengths, last_items), self._last_items = self._last_items, (lengths, items)
         is_same = lengths == last_lengths and all(map(operator.is_, items, last_items))
-        if self.has_new_assignments or not is_same:
+        if self.has_new_assignments or self.has_unheard_assignments or not is_same:
             self.has_new_assignments = False
             self.flush({}, is_early=True)
 

@@ -144,6 +144,7 @@ class Surroundings:
         is_users = not is_ours(namespace) and not is_imported
         if is_users:
             self.names.started[code] = str(start)
+            self._state.has_unheard_assignments |= summary.bypasses_setattr
         for name, line in summary.stores.items():
             self._places[name] = Span(start.source, line, 0, line, 0)
         is_reflective = not _REFLECTION.isdisjoint(code.co_names)

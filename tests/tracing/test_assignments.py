@@ -75,3 +75,18 @@ def test_compile_assigns_once_when_it_traces_again():
     for x in (X, -X, X, -X):
         assert_same(compiled(x), plain.forward(x))
         assert_same(state(compiled), state(plain))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["vars(self)['calls'] += 1", "object.__setattr__(self, 'calls', 5)", "del self.calls"],
+)
+def test_error_keeps_a_change_that_bypasses_setattr(statement):
+    source = f"def forward(self, x, i): {statement}; y = x[i]; self.calls = 0; return y"
+    exec(source, scope := {"__name__": "typed_at_a_prompt"})
+    cls = type("Model", (Counter,), {"forward": scope["forward"]})
+    plain, traced = cls(), quietly(cls(), X, np.array([1]))
+    for model in (plain, traced):
+        with pytest.raises(IndexError):
+            model.forward(X, np.array([7]))
+    assert_same(state(traced), state(plain))

@@ -8,6 +8,7 @@ from __future__ import annotations
 import enum
 import itertools
 import operator
+import sys
 from collections.abc import Callable
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any
@@ -16,13 +17,13 @@ from weakref import WeakSet
 import numpy as np
 
 from recursive.archive.contents import is_fixed
-from recursive.archive.mirrors import INNER, OUTER, Mirrors
+from recursive.archive.mirrors import INNER, OUTER, Mirrors, Pair
 from recursive.archive.namesakes import Namesakes, same_member
 from recursive.core.base.tracebacks import tidy
 from recursive.core.locking import COMPILER
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.settings import stepwise
-from recursive.objects import PLAIN, SCALARS
+from recursive.objects import PLAIN, SCALARS, instance_dict
 
 if TYPE_CHECKING:
     from recursive.core.native.plan.door import Door
@@ -63,8 +64,9 @@ class Marshaller:
     def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
         """The first `skipped` arguments are the program's own already."""
         given = lent = [*args[skipped:], *kwargs.values()]
+        twins: list[tuple[Any, Any]] = []
         if self._is_diverting or not all(map(_is_flat, given)):
-            given, lent = self._enter(list(map(self._lazily, given)))
+            given, lent = self._twin(given, twins) or self._enter(list(map(self._lazily, given)))
             count = len(args) - skipped
             args = (*args[:skipped], *given[:count])
             kwargs = dict(zip(kwargs, given[count:], strict=True))
@@ -72,7 +74,7 @@ class Marshaller:
         try:
             outcome = [self._run(callee, *args, **kwargs)]
         except BaseException as error:
-            (raised,) = self._leave([error], lent)
+            (raised,) = self._leave([error], lent, twins)
             tidy(error)
             if raised is error:
                 raise
@@ -80,7 +82,7 @@ class Marshaller:
                 object.__setattr__(raised, name, getattr(error, name))
         else:
             del given, args, kwargs  # or their mirrors would count as held
-            return self._stepped(self._leave(outcome, lent).pop())
+            return self._stepped(self._leave(outcome, lent, twins).pop())
         raise raised
 
     def inward(self, value: Any) -> Any:
@@ -131,12 +133,36 @@ class Marshaller:
             finally:
                 self._divert()
 
-    def _leave(self, outcome: list[Any], lent: list[Any]) -> list[Any]:
+    def _twin(
+        self, given: list[Any], twins: list[tuple[Any, Any]]
+    ) -> tuple[list[Any], list[Any]] | None:
+        """A short cut for the usual record of numbers, which needs no walk to share its dict."""
+        others = [index for index, it in enumerate(given) if not _is_flat(it)]
+        if self._is_diverting or len(others) != 1:
+            return None
+        (index,) = others
+        if (twin := self._mirrors.bare_twin(value := given[index])) is None:
+            return None
+        if not _is_flat(namespace := instance_dict(value)):
+            return None
+        object.__setattr__(twin, "__dict__", namespace)
+        twins.append((value, twin))
+        before, after = given[:index], given[index + 1 :]
+        return [*before, twin, *after], [*before, *after]
+
+    def _leave(
+        self, outcome: list[Any], lent: list[Any], twins: list[tuple[Any, Any]]
+    ) -> list[Any]:
         """`outcome` is changed in place, so that no one else holds the program's side of it."""
         self._running.pop()
-        if self._is_diverting or not all(map(_is_flat, [*outcome, *lent])):
+        # The tuple has one reference to a twin, and the argument here is the other.
+        if twins and sys.getrefcount(twins[0][1]) <= 2 and _is_flat(instance_dict(twins[0][0])):
+            twins.clear()
+        if twins or self._is_diverting or not all(map(_is_flat, [*outcome, *lent])):
             mutable = [it for it in lent if not is_fixed(type(it))]
             with COMPILER:
+                if twins and id(twins[0][0]) not in self._mirrors.pairs[OUTER]:
+                    self._mirrors.add(Pair([*twins.pop()], []))
                 outcome[:] = self._mirrors.carry(INNER, outcome, mutable, not self._running)[0]
                 self._mirrors.collect()
                 self._divert()

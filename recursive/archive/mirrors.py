@@ -30,6 +30,7 @@ from recursive.archive.contents import (
 from recursive.archive.namesakes import Namesakes, same_member, slots_declared_by
 from recursive.core.base.boundary import is_library
 from recursive.core.errors import ArgumentError
+from recursive.core.introspection import per_class
 from recursive.objects import ABSENT, SCALARS, class_member, instance_dict, layout_of
 from recursive.slots import RECORDS
 
@@ -85,6 +86,14 @@ class Mirrors:
         if not is_alone:
             pairs = [pair for pair in pairs if not pair.is_shared]
         return _Translation(self, side).run(values, pairs, lent)
+
+    def bare_twin(self, value: Any) -> Any:
+        """An empty mirror, if this is a namesake of the caller's with nothing but a `__dict__`."""
+        cls = type(value)
+        inner = self.namesakes.inner_class(cls) if _is_only_a_dict(cls) else None
+        if inner not in self.namesakes.remade or id(value) in RECORDS:
+            return None
+        return object.__new__(inner)
 
     def add(self, pair: Pair) -> None:
         for table, value in zip(self.pairs, pair.sides, strict=True):
@@ -254,7 +263,10 @@ class _Translation:
         self._mirrors.add(Pair([value, mirror][::order], seen[::order]))
 
 
+@per_class
 def _is_only_a_dict(cls: type) -> bool:
+    if issubclass(cls, enum.Enum) or _has_finaliser(cls):
+        return False
     has_slots = any(map(slots_declared_by, cls.__mro__))
     return layout_of(cls) is object and bool(cls.__dictoffset__) and not has_slots
 

@@ -82,6 +82,13 @@ class Machine:
         self.kept = value
 
     @recursive.export
+    def give(self, job, out=None):
+        job.op = Op.ADD
+        if out is not None:
+            out.append(self.kept)
+        return job
+
+    @recursive.export
     def advance(self):
         self.kept.append(Op.MULTIPLY)
         return [op is Op.ADD for op in (*self.kept, *self.plan, self.mode)]
@@ -164,6 +171,17 @@ def test_what_the_program_keeps_stays_one_object(archive):
         return before, between, model.advance(), ops, model.kept is ops, model.history, model.mode
 
     assert use(loaded(archive)) == use(Machine())
+
+
+def test_a_record_of_numbers_that_is_kept_or_given_an_enum(archive):
+    machine, job = loaded(archive), Job(log=None)
+    machine.keep(job)
+    job.op = Op.ADD
+    kept, other = [], Job(log=None)
+    machine.give(job, kept)
+    assert kept[0] is job
+    assert loaded(archive).give(other) is other
+    assert other.op is Op.ADD
 
 
 def test_nothing_is_kept_alive_that_the_program_has_dropped(machine):

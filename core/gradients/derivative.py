@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from recursive.annotations.types import FLOAT
+from recursive.annotations.types import FLOAT, INT
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.program import Function, Program
 from recursive.core.gradients import runtime
@@ -30,7 +30,6 @@ from recursive.core.gradients.unions import split_unions
 from recursive.core.gradients.writer import Term, Writer, apply, call
 from recursive.core.ir import Graph, Node, Span, Value
 from recursive.core.ops import python
-from recursive.core.ops.elementwise import Elementwise
 from recursive.core.passes import queries
 from recursive.core.passes.dead_code import remove_dead_code
 
@@ -98,8 +97,8 @@ def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:
 def _refuse_cuts(nodes: list[Node], lines: set[tuple[str, int]], active: Activity) -> None:
     """All that a trace keeps of a float that left it is the guard that tests its value."""
     for node in nodes:
-        if (node.span.source.path, node.span.line) in lines and isinstance(node.op, Elementwise):
-            is_test = not any(map(is_floating, node.results))
+        if (node.span.source.path, node.span.line) in lines and not node.blocks:
+            is_test = any(not is_floating(it) and it.type != INT for it in node.results)
             if is_test and any(map(active.varies, node.inputs)):
                 raise cut_by_trace(node.span)
 

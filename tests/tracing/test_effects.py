@@ -241,3 +241,10 @@ def test_gradient_through_a_value_that_left_the_trace(leave):
         recursive.grad(caller)(X, X + 1)
     assert_same(recursive.grad(caller, 1)(X, X + 1), 2 * X * leave(X[0]))
     assert_same(recursive.grad(compile_plainly(fn))(X, X + 1), recursive.grad(fn)(X, X + 1))
+
+
+@pytest.mark.filterwarnings("ignore::recursive.TracerWarning")
+def test_gradient_of_a_caller_through_an_array_that_left_the_trace():
+    traced = recursive.trace(lambda x: (x * x.tolist()[0]).sum(), X, optimize=False)
+    with pytest.raises(recursive.GradientError, match="constant of this value"):
+        recursive.grad(lambda x: 2 * traced(x))(X)

@@ -54,10 +54,10 @@ _CALLED = (
 FEATURES = [feature for feature, _ in _CALLED]
 ROUTES = [
     Route("call", 0.76, _CALLED),
-    Route("save", 0.06, ((SHARING, 0.3),), refuses="outside"),
+    Route("save", 0.035, ((SHARING, 0.3),), refuses="outside"),
     Route("grad", 0.07, ((SHARING, 0.1),), _NEVER_NATIVE, "loss", has_side_exits=False),
-    Route("onnx", 0.07, (), **_EXPORT),
-    Route("c", 0.04, ((SHARING, 0.1),), **_EXPORT),
+    Route("onnx", 0.09, (), **_EXPORT),
+    Route("c", 0.045, ((SHARING, 0.1),), **_EXPORT),
 ]
 
 

@@ -18,7 +18,7 @@ _TRIPS = {
 
 def check(trial):
     """The programs use only what needs no permission, so no refusal is in order."""
-    name = trial.rng.choice(["save", "save", "pickle", "pickle", "save twice"])
+    name = trial.rng.choice(["save", "pickle"] * 4 + ["save twice"])
     moment = min(trial.rng.choice([0, 1, 1, 2, 3]), trial.count - 1)
     optimize = trial.rng.random() < 0.5
 

@@ -19,7 +19,7 @@ from fuzz.repair import repair
 from fuzz.styles import choose_style
 from fuzz.writer import Writer
 
-_LONGEST = 1700
+_LONGEST = 1250
 """Characters of generated code. The time to compile it grows faster than what it tests."""
 _IMPORTS = """\
 import copy, functools, math, operator, warnings

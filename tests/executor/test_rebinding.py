@@ -247,6 +247,13 @@ def test_gradient_follows_rebinding(module):
     np.testing.assert_allclose(gradient(X), 8.0)
 
 
+def test_gradient_follows_defaults_that_keep_changing(module):
+    gradient, all_defaults = recursive.grad(module.scaled), [(float(n),) for n in range(6)]
+    for module.helper.__defaults__ in all_defaults:
+        for _ in range(2):
+            np.testing.assert_allclose(gradient(X), 0.5 + module.helper.__defaults__[0])
+
+
 def test_archive_has_what_the_names_mean_when_it_is_saved(module):
     fast = recursive.script(module.scaled)
     fast(X)

@@ -42,6 +42,8 @@ def field(owner: object, name: str) -> Any:
 @rule(field)
 def _field(cx: Context, owner: Symbol, name: Symbol) -> Symbol:
     text = cx.constant(name, "the name")
+    if isinstance(owner, Known) and isinstance(owner.value, types.FunctionType):
+        owner = cx.loader.assume_definition(owner.value) or owner
     if isinstance(owner, Known):
         return cx.loader.adopt_constant(peek(owner.value, text), (id(owner.value), text))
     if isinstance(owner, Built) and text in PARTS.get(class_of(owner), ()):

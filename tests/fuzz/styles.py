@@ -55,9 +55,9 @@ FEATURES = [feature for feature, _ in _CALLED]
 ROUTES = [
     Route("call", 0.76, _CALLED),
     Route("save", 0.035, ((SHARING, 0.3),), refuses="outside"),
-    Route("grad", 0.07, ((SHARING, 0.1),), _NEVER_NATIVE, "loss", has_side_exits=False),
-    Route("onnx", 0.09, (), **_EXPORT),
-    Route("c", 0.045, ((SHARING, 0.1),), **_EXPORT),
+    Route("grad", 0.05, ((SHARING, 0.1),), _NEVER_NATIVE, "loss", has_side_exits=False),
+    Route("onnx", 0.1, (), **_EXPORT),
+    Route("c", 0.055, ((SHARING, 0.1),), **_EXPORT),
 ]
 
 

@@ -20,7 +20,7 @@ _POINTS = 3
 
 
 def check(trial):
-    optimize = trial.rng.random() < 0.5
+    optimize = trial.rng.random() < 0.3  # a native derivative takes long to compile
     expected, complaints = observe_plain(trial.code, trial.count), []
     for point in range(_POINTS):
         with Run(trial.code) as run:

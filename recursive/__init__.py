@@ -8,11 +8,20 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from recursive.api.freezing import freeze
+    from recursive.api.gradients import grad, value_and_grad
+    from recursive.api.replication import replicate
+    from recursive.api.scripting import explain, script
+    from recursive.api.verifying import verify
     from recursive.archive import load, save
-    from recursive.callables import ScriptFunction, ScriptMethod
+    from recursive.binding.callables import ScriptFunction, ScriptMethod
+    from recursive.binding.script_module import ScriptModule
+    from recursive.binding.strings import CompilationUnit
+    from recursive.binding.subclassing import script_method
     from recursive.containers import ModuleDict, ModuleList, Sequential
-    from recursive.core.directives import annotate, export, ignore, is_scripting, unused
-    from recursive.core.errors import (
+    from recursive.core.autodiff.directives import differentiate
+    from recursive.core.objects.directives import annotate, export, ignore, is_scripting, unused
+    from recursive.core.support.errors import (
         ArchiveError,
         ArgumentError,
         CompileError,
@@ -24,22 +33,13 @@ if TYPE_CHECKING:
         TracerWarning,
         VerifyError,
     )
-    from recursive.core.gradients.directives import differentiate
-    from recursive.core.threads import get_num_threads, set_num_threads
+    from recursive.core.support.threads import get_num_threads, set_num_threads
     from recursive.exporting import to_onnx
     from recursive.exporting.native import to_native
-    from recursive.freezing import freeze
-    from recursive.gradients import grad, value_and_grad
     from recursive.markers import Attribute, Buffer, Parameter
     from recursive.module import Module
-    from recursive.replication import replicate
-    from recursive.script_module import ScriptModule
-    from recursive.scripting import explain, script
-    from recursive.strings import CompilationUnit
-    from recursive.subclassing import script_method
     from recursive.tracing.api import trace
     from recursive.tracing.compiling import compile
-    from recursive.verifying import verify
 
 __all__ = [
     "ArchiveError",
@@ -88,49 +88,49 @@ __all__ = [
 ]
 
 _HOMES = {
-    "ArchiveError": "core.errors",
-    "ArgumentError": "core.errors",
+    "ArchiveError": "core.support.errors",
+    "ArgumentError": "core.support.errors",
     "Attribute": "markers",
     "Buffer": "markers",
-    "CompilationUnit": "strings",
-    "CompileError": "core.errors",
-    "CompilerWarning": "core.errors",
-    "ExportError": "core.errors",
-    "GradientError": "core.errors",
+    "CompilationUnit": "binding.strings",
+    "CompileError": "core.support.errors",
+    "CompilerWarning": "core.support.errors",
+    "ExportError": "core.support.errors",
+    "GradientError": "core.support.errors",
     "Module": "module",
     "ModuleDict": "containers",
     "ModuleList": "containers",
     "Parameter": "markers",
-    "ScriptError": "core.errors",
-    "ScriptFunction": "callables",
-    "ScriptMethod": "callables",
-    "ScriptModule": "script_module",
+    "ScriptError": "core.support.errors",
+    "ScriptFunction": "binding.callables",
+    "ScriptMethod": "binding.callables",
+    "ScriptModule": "binding.script_module",
     "Sequential": "containers",
-    "TraceMismatch": "core.errors",
-    "TracerWarning": "core.errors",
-    "VerifyError": "core.errors",
-    "annotate": "core.directives",
+    "TraceMismatch": "core.support.errors",
+    "TracerWarning": "core.support.errors",
+    "VerifyError": "core.support.errors",
+    "annotate": "core.objects.directives",
     "compile": "tracing.compiling",
-    "differentiate": "core.gradients.directives",
-    "explain": "scripting",
-    "export": "core.directives",
-    "freeze": "freezing",
-    "get_num_threads": "core.threads",
-    "grad": "gradients",
-    "ignore": "core.directives",
-    "is_scripting": "core.directives",
+    "differentiate": "core.autodiff.directives",
+    "explain": "api.scripting",
+    "export": "core.objects.directives",
+    "freeze": "api.freezing",
+    "get_num_threads": "core.support.threads",
+    "grad": "api.gradients",
+    "ignore": "core.objects.directives",
+    "is_scripting": "core.objects.directives",
     "load": "archive",
-    "replicate": "replication",
+    "replicate": "api.replication",
     "save": "archive",
-    "script": "scripting",
-    "script_method": "subclassing",
-    "set_num_threads": "core.threads",
+    "script": "api.scripting",
+    "script_method": "binding.subclassing",
+    "set_num_threads": "core.support.threads",
     "to_native": "exporting.native",
     "to_onnx": "exporting",
     "trace": "tracing.api",
-    "unused": "core.directives",
-    "value_and_grad": "gradients",
-    "verify": "verifying",
+    "unused": "core.objects.directives",
+    "value_and_grad": "api.gradients",
+    "verify": "api.verifying",
 }
 """Each name is imported at its first use, so that `import recursive` costs next to nothing."""
 

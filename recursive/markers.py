@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from recursive.annotations.declared import describe
-from recursive.core.directives import Marked
-from recursive.core.errors import ArgumentError
-from recursive.core.sealed import is_sealed
+from recursive.core.objects.directives import Marked
+from recursive.core.support.errors import ArgumentError
+from recursive.core.support.sealed import is_sealed
 
 
 class MarkedArray(np.ndarray[Any, Any], Marked):

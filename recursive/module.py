@@ -8,11 +8,11 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from recursive import tree
-from recursive.arrays import Array
-from recursive.core.errors import ArgumentError, CompileError
+from recursive.core.support.errors import ArgumentError, CompileError
 from recursive.markers import Attribute, Buffer, Parameter
 from recursive.slots import EAGER_MODULES, SLOTS_ATTRIBUTE, Kind, Slots, slots_of, unwrap
+from recursive.state import tree
+from recursive.state.arrays import Array
 from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
 
 

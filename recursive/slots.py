@@ -15,12 +15,12 @@ from weakref import WeakValueDictionary, finalize, ref
 
 from recursive.annotations.declared import Declared, optional
 from recursive.annotations.hints import Scope, declare
-from recursive.core.directives import ScriptedObject
+from recursive.core.objects.directives import ScriptedObject
 from recursive.markers import Attribute, Buffer, Parameter
-from recursive.objects import instance_dict
+from recursive.state.objects import instance_dict
 
 if TYPE_CHECKING:
-    from recursive.session import Session
+    from recursive.binding.session import Session
 
 SLOTS_ATTRIBUTE = "_module_slots"
 

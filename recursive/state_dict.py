@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from recursive.annotations.declared import describe
-from recursive.arrays import Array, cast_together, copy_together, overlapping_groups
-from recursive.core.errors import ArgumentError
+from recursive.core.support.errors import ArgumentError
 from recursive.markers import MarkedArray, unmark
-from recursive.objects import attributes, contents, store
-from recursive.packed import Refreshing, in_c_order
-from recursive.tree import Leaf, dotted, frozen_slots, leaves, modules, own_arrays, submodules
+from recursive.state.arrays import Array, cast_together, copy_together, overlapping_groups
+from recursive.state.objects import attributes, contents, store
+from recursive.state.packed import Refreshing, in_c_order
+from recursive.state.tree import Leaf, dotted, frozen_slots, leaves, modules, own_arrays, submodules
 
 
 class IncompatibleKeys(NamedTuple):

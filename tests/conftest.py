@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from recursive import sharing
+from recursive.binding import sharing
 
 # Every test compiles afresh, and none leaves anything in the user's cache.
 os.environ["RECURSIVE_CACHE_DIR"] = ""

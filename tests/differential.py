@@ -20,12 +20,13 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import recursive
-from recursive.core.executor import glue
-from recursive.core.library import gathers
-from recursive.core.native.arrays import stencils
-from recursive.core.passes import fusion, memory, piecewise, strips, work
-from recursive.objects import attributes
+from recursive.core.analysis import costs
+from recursive.core.backends.llvm.arrays import stencils
+from recursive.core.passes import fusion, memory, piecewise, tiling
+from recursive.core.rules.numpy import gathers
+from recursive.core.runtime import glue
 from recursive.slots import unwrap
+from recursive.state.objects import attributes
 
 _WITHOUT_IDENTITY = (int, str, bytes, range, slice, np.dtype, types.NoneType)
 
@@ -67,8 +68,8 @@ def assert_same_behaviour(target, calls, *, method="forward", rtol=0.0, **option
 def everything_is_large():
     """Give arrays of a few elements the strips, bands and threads that large ones get."""
     with (
-        mock.patch.multiple(work, WORTH_THREADS=1, STREAMED_BYTES=1, STREAMED_SIDE=2),
-        mock.patch.object(strips, "SMALLEST_START", 1),
+        mock.patch.multiple(costs, WORTH_THREADS=1, STREAMED_BYTES=1, STREAMED_SIDE=2),
+        mock.patch.object(tiling, "SMALLEST_START", 1),
         mock.patch.multiple(memory, MAX_STACK_ARRAY=16, LARGE_BYTES=24),
         mock.patch.object(fusion, "MIN_STAGED", 2),
         mock.patch.multiple(piecewise, SMALLEST_JOIN=1, LONG=1),

@@ -5,8 +5,8 @@ import ctypes
 import numpy as np
 from llvmlite import ir
 
-from recursive.core.native import jit
-from recursive.core.native.emit import I64, POINTER, Code, Pointer, Strided
+from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm.emit import I64, POINTER, Code, Pointer, Strided
 
 DTYPES = [np.dtype(code) for code in "?bBhHiIqQfdfdfd"]
 

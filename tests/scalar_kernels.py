@@ -6,8 +6,8 @@ import functools
 import numpy as np
 from llvmlite import ir
 
-from recursive.core.native import jit
-from recursive.core.native.emit import I64, POINTER, Code, Pointer, Reg, llvm_type
+from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm.emit import I64, POINTER, Code, Pointer, Reg, llvm_type
 
 DTYPES = [
     np.dtype(name) for name in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f", "d")

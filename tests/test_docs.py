@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import recursive
-from recursive.core.library import registry
+from recursive.core.rules import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

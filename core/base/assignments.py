@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from types import FunctionType
 
 from recursive.core.base.bindings import names_used
-from recursive.core.introspection import code_objects
+from recursive.core.objects.introspection import code_objects
 
 _REFLECTION = ("setattr", "vars", "__dict__", "__setattr__")
 

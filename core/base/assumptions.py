@@ -10,8 +10,8 @@ import operator
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from recursive.core.base.boundary import is_library
-from recursive.core.introspection import is_dunder
+from recursive.core.objects.introspection import is_dunder
+from recursive.core.objects.libraries import is_library
 from recursive.core.ops.python import UNBOUND
 
 _FILLED_IN_BY_PYTHON = frozenset(("__slotnames__", "__annotations__"))

@@ -11,11 +11,11 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from recursive.core.base.boundary import is_library_namespace
-from recursive.core.introspection import code_objects, functions_in
 from recursive.core.ir import Graph, Node, Source
+from recursive.core.objects.introspection import code_objects, functions_in
+from recursive.core.objects.libraries import is_library_namespace
+from recursive.core.objects.stored import stored_in
 from recursive.core.ops import python
-from recursive.core.stored import stored_in
 
 if TYPE_CHECKING:
     from recursive.core.sandbox import Sandbox

@@ -13,19 +13,20 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from recursive.core import directives
-from recursive.core.base import mixins, runtime, wrappers
+from recursive.core.autodiff.directives import differentiate, follow_defaults
+from recursive.core.base import runtime
 from recursive.core.base.assumptions import definition_parts
-from recursive.core.base.boundary import CACHE_WRAPPER, is_generated, is_library
-from recursive.core.base.hooks import Hook, lookup
-from recursive.core.base.objects import Objects
-from recursive.core.base.ordering import ORDER, Ordering
-from recursive.core.base.roles import KEYED, NAMES_WITH_ROLES, Callback, Role, Roles, roles_of
-from recursive.core.base.substitutes import substitute_for
-from recursive.core.errors import CompileError
-from recursive.core.gradients.directives import differentiate, follow_defaults
+from recursive.core.datamodel import mixins, wrappers
+from recursive.core.datamodel.hooks import Hook, lookup
+from recursive.core.datamodel.objects import Objects
+from recursive.core.datamodel.ordering import ORDER, Ordering
+from recursive.core.datamodel.roles import KEYED, NAMES_WITH_ROLES, Callback, Role, Roles, roles_of
+from recursive.core.datamodel.substitutes import substitute_for
+from recursive.core.declarations.overloads import Overloads, overloads_of
 from recursive.core.ir import Span
-from recursive.core.overloads import Overloads, overloads_of
+from recursive.core.objects import directives
+from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
+from recursive.core.support.errors import CompileError
 
 if TYPE_CHECKING:
     from recursive.core.base.program import Program

@@ -16,18 +16,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recursive.core.base import hooks, ordering, syntax
-from recursive.core.base.boundary import holds_user_code, is_library
 from recursive.core.base.emitter import Emitter
-from recursive.core.base.hooks import Hook, Property, Read, Special, Write
-from recursive.core.base.modes import reads_mode
-from recursive.core.base.nesting import Suite
-from recursive.core.base.roles import Callback, Role, Roles, roles_of
-from recursive.core.base.substitutes import hook_of, substitute_for
-from recursive.core.base.writer import Argument, call_with
+from recursive.core.datamodel import hooks, ordering
+from recursive.core.datamodel.hooks import Hook, Property, Read, Special, Write
+from recursive.core.datamodel.modes import reads_mode
+from recursive.core.datamodel.roles import Callback, Role, Roles, roles_of
+from recursive.core.datamodel.substitutes import hook_of, substitute_for
 from recursive.core.ir import Graph, Node, Value
+from recursive.core.objects.libraries import holds_user_code, is_library
 from recursive.core.ops import python
 from recursive.core.ops.python import Operator
+from recursive.core.unparse import syntax
+from recursive.core.unparse.nesting import Suite
+from recursive.core.unparse.writer import Argument, call_with
 
 if TYPE_CHECKING:
     from recursive.core.base.function import Emission

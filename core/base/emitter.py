@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.base import runtime, syntax
-from recursive.core.base.boundary import is_library
-from recursive.core.base.writer import Writer
-from recursive.core.errors import CompileError
+from recursive.core.base import runtime
 from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.objects.libraries import is_library
 from recursive.core.ops import control, python
+from recursive.core.support.errors import CompileError
+from recursive.core.unparse import syntax
+from recursive.core.unparse.writer import Writer
 
 if TYPE_CHECKING:
     from recursive.core.base.function import Emission

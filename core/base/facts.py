@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-from recursive.core.base.boundary import is_library
-from recursive.core.base.hooks import MISSING, lookup
-from recursive.core.overloads import declared_overloads
+from recursive.core.datamodel.hooks import MISSING, lookup
+from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.objects.libraries import is_library
 
 REARRANGING = (enumerate, iter, reversed, tuple, zip)
 _SEQUENCES = (list, tuple)

@@ -11,13 +11,13 @@ from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
+from recursive.core.analysis.liveness import Entry, ResumePoint
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.dispatch import DispatchingEmitter
 from recursive.core.base.resume import ResumingEmitter
 from recursive.core.base.runtime import EMISSION
-from recursive.core.introspection import cells_of
 from recursive.core.ir import Graph, Node
-from recursive.core.ir.liveness import Entry, ResumePoint
+from recursive.core.objects.introspection import cells_of
 from recursive.core.ops import python
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from recursive.core.base.code import definition_for
-from recursive.core.base.vocabulary import Vocabulary
 from recursive.core.frontend.limits import deep_stack
 from recursive.core.ir import Graph, Node
-from recursive.core.stored import STORED, Facts, Stored
+from recursive.core.objects.stored import STORED, Facts, Stored
+from recursive.core.unparse.source import definition_for
+from recursive.core.unparse.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

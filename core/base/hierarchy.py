@@ -18,11 +18,11 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
-from recursive.core.base import mixins
 from recursive.core.base.bindings import names_used
-from recursive.core.base.boundary import is_library, user_functions_in
-from recursive.core.base.hooks import ITERATION, Hook, Read
-from recursive.core.introspection import mentioned_names
+from recursive.core.datamodel import mixins
+from recursive.core.datamodel.hooks import ITERATION, Hook, Read
+from recursive.core.objects.introspection import mentioned_names
+from recursive.core.objects.libraries import is_library, user_functions_in
 
 
 class Dependent(Protocol):

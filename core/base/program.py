@@ -9,20 +9,20 @@ from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from recursive.core.base.bindings import Bindings
-from recursive.core.base.boundary import is_generated, is_library
 from recursive.core.base.callees import Callees
 from recursive.core.base.function import Function
 from recursive.core.base.hierarchy import Hierarchy
 from recursive.core.base.runtime import EMISSION
-from recursive.core.directives import is_ignored, is_unused
 from recursive.core.frontend import graph_of
 from recursive.core.frontend.limits import deep_stack
 from recursive.core.ir import Graph
-from recursive.core.locking import COMPILER
-from recursive.core.stored import stored_in
+from recursive.core.objects.directives import is_ignored, is_unused
+from recursive.core.objects.libraries import is_generated, is_library
+from recursive.core.objects.stored import stored_in
+from recursive.core.support.locking import COMPILER
 
 if TYPE_CHECKING:
-    from recursive.core.gradients.cache import Derivatives
+    from recursive.core.autodiff.cache import Derivatives
     from recursive.core.sandbox import Sandbox
 
 __all__ = ["Function", "Program"]
@@ -67,7 +67,7 @@ class Program:
 
     @cached_property
     def derivatives(self) -> Derivatives:
-        from recursive.core.gradients.cache import Derivatives  # late: few programs have any
+        from recursive.core.autodiff.cache import Derivatives  # late: few programs have any
 
         return Derivatives(self)
 

@@ -19,19 +19,19 @@ from typing import Any, NoReturn
 from recursive.core.base import facts
 from recursive.core.base.assignments import Assignments
 from recursive.core.base.bindings import all_nodes
-from recursive.core.base.boundary import is_library
 from recursive.core.base.callees import unused_called
 from recursive.core.base.emitter import is_library_member
 from recursive.core.base.facts import Fact, Known
-from recursive.core.base.hooks import MISSING, lookup
-from recursive.core.base.objects import CONSTRUCTORS, constant_assigned
 from recursive.core.base.program import Function, Program
-from recursive.core.declarations import constants_of
-from recursive.core.directives import is_scripting, is_unused
-from recursive.core.errors import CallSite, CompileError
-from recursive.core.introspection import cells_of
+from recursive.core.datamodel.hooks import MISSING, lookup
+from recursive.core.datamodel.objects import CONSTRUCTORS, constant_assigned
+from recursive.core.declarations.hints import constants_of
 from recursive.core.ir import Block, Graph, Node, Span, Value
+from recursive.core.objects.directives import is_scripting, is_unused
+from recursive.core.objects.introspection import cells_of
+from recursive.core.objects.libraries import is_library
 from recursive.core.ops import control, python
+from recursive.core.support.errors import CallSite, CompileError
 
 MAX_STEPS = 200_000
 """After so many nodes the walk ends, and leaves the rest to be compiled on first use."""

@@ -14,11 +14,11 @@ import ast
 from types import CodeType
 from typing import TYPE_CHECKING
 
-from recursive.core.base import syntax
+from recursive.core.analysis.liveness import Entry, ResumePoint
 from recursive.core.base.dispatch import DispatchingEmitter
 from recursive.core.ir import Block, Graph, Node
-from recursive.core.ir.liveness import Entry, ResumePoint
 from recursive.core.ops import control
+from recursive.core.unparse import syntax
 
 if TYPE_CHECKING:
     from recursive.core.base.function import Emission

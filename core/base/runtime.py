@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from types import CellType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from recursive.core.errors import CallSite, CompileError
 from recursive.core.ir import Span
+from recursive.core.support.errors import CallSite, CompileError
 
 if TYPE_CHECKING:
     from recursive.core.base.function import Function

@@ -12,13 +12,13 @@ from typing import Any
 
 import libcst as cst
 
-from recursive.core.errors import CompileError
 from recursive.core.frontend import scopes
 from recursive.core.frontend.limits import MAX_BLOCK_DEPTH
 from recursive.core.frontend.scopes import Draft, Scope
 from recursive.core.frontend.syntax import Syntax
 from recursive.core.ir import Block, Graph, Node, Op, Value
 from recursive.core.ops import control, python
+from recursive.core.support.errors import CompileError
 
 Arm = Callable[[], Sequence[Value] | None]
 """Writes one side of a branch, and returns what it gives to the results."""

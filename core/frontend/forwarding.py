@@ -14,11 +14,11 @@ from contextlib import suppress
 from inspect import Parameter
 from types import FunctionType
 
-from recursive.core.errors import CompileError
 from recursive.core.frontend import graph_of
-from recursive.core.introspection import cells_of
 from recursive.core.ir import Node
+from recursive.core.objects.introspection import cells_of
 from recursive.core.ops import python
+from recursive.core.support.errors import CompileError
 
 _SPREADS: dict[object, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
 

@@ -15,8 +15,8 @@ from recursive.core.frontend.definition import Definition
 from recursive.core.frontend.limits import deep_stack
 from recursive.core.frontend.source import Location, locate, parse, source_from_text
 from recursive.core.ir import Graph
-from recursive.core.meters import timed
-from recursive.core.stored import stored_in
+from recursive.core.objects.stored import stored_in
+from recursive.core.support.meters import timed
 
 T = TypeVar("T")
 

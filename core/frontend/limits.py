@@ -7,9 +7,9 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
-from recursive.core.errors import CompileError
 from recursive.core.frontend.source import Location, span_of
-from recursive.core.locking import compiler_at_work
+from recursive.core.support.errors import CompileError
+from recursive.core.support.locking import compiler_at_work
 
 MAX_SYNTAX_DEPTH = 500
 """Levels of syntax in one function. Each term of `a + b + ...` is one."""

@@ -11,7 +11,7 @@ import libcst as cst
 
 from recursive.core.frontend.source import fingerprint
 from recursive.core.frontend.syntax import Syntax
-from recursive.core.introspection import code_objects
+from recursive.core.objects.introspection import code_objects
 
 NOT_A_LITERAL = object()
 

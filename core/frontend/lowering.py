@@ -6,12 +6,12 @@ from collections.abc import Container, Sequence
 
 import libcst as cst
 
-from recursive.core.errors import CompileError
 from recursive.core.frontend.scopes import Scope, resolve_names
 from recursive.core.frontend.ssa import convert_to_ssa
 from recursive.core.frontend.statements import Statements
 from recursive.core.frontend.syntax import Syntax
 from recursive.core.ir import Graph
+from recursive.core.support.errors import CompileError
 
 
 def lower(

@@ -22,9 +22,9 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from recursive.core.errors import CompileError
-from recursive.core.introspection import code_objects
 from recursive.core.ir import Source, Span
+from recursive.core.objects.introspection import code_objects
+from recursive.core.support.errors import CompileError
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 

@@ -12,12 +12,12 @@ from types import CodeType
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
-from recursive.core.errors import CompileError
 from recursive.core.frontend.limits import check_syntax_depth
 from recursive.core.frontend.respelling import Respelling
 from recursive.core.frontend.source import Location
-from recursive.core.introspection import code_objects
 from recursive.core.ir import Span
+from recursive.core.objects.introspection import code_objects
+from recursive.core.support.errors import CompileError
 
 
 class Syntax:

@@ -2,6 +2,6 @@
 
 from recursive.core.ir.graph import Block, Graph, Node, Value
 from recursive.core.ir.op import Effect, Op
-from recursive.core.ir.span import Source, Span
+from recursive.core.support.span import Source, Span
 
 __all__ = ["Block", "Effect", "Graph", "Node", "Op", "Source", "Span", "Value"]

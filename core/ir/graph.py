@@ -14,7 +14,7 @@ from typing import Any
 
 from recursive.annotations.types import DYNAMIC, Type
 from recursive.core.ir.op import Effect, Op
-from recursive.core.ir.span import Span
+from recursive.core.support.span import Span
 
 
 @dataclass(eq=False, repr=False, slots=True)

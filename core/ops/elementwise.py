@@ -24,7 +24,7 @@ from recursive.core.ops.onnx_rules import Onnx
 from recursive.core.ops.scalar_rules import cast as cast
 
 if TYPE_CHECKING:
-    from recursive.core.native.emit import Reg
+    from recursive.core.backends.llvm.emit import Reg
 
     Rule = Callable[..., Reg]
 

@@ -9,11 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.onnx.outcomes import Refusal
-from recursive.core.onnx.tensors import F64, I64, Size, Tensor, as_shape, broadcast, product
+from recursive.core.backends.onnx.outcomes import Refusal
+from recursive.core.backends.onnx.tensors import (
+    F64,
+    I64,
+    Size,
+    Tensor,
+    as_shape,
+    broadcast,
+    product,
+)
 
 if TYPE_CHECKING:
-    from recursive.core.onnx.builder import Builder
+    from recursive.core.backends.onnx.builder import Builder
     from recursive.core.ops.onnx_rules import Onnx
 
 Axes = tuple[int, ...]

@@ -1,6 +1,6 @@
 """The ONNX rules of element-wise ops that take more than a line.
 
-An op's `onnx(graph, *operands, **attrs)` appends nodes and gives the result: see `core/onnx/`. An
+An op's `onnx(graph, *operands, **attrs)` appends nodes and gives the result. An
 op that writes gives the new contents of its first operand, and then any result. Rules may use any
 integer dtype, but float64 only where ONNX Runtime has a kernel for it.
 """
@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from recursive.core.onnx.builder import Builder
-    from recursive.core.onnx.tensors import Tensor
+    from recursive.core.backends.onnx.builder import Builder
+    from recursive.core.backends.onnx.tensors import Tensor
 
 Onnx = Callable[..., Any]
 

@@ -14,7 +14,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from recursive.annotations.types import DType
-    from recursive.core.native.emit import Reg
+    from recursive.core.backends.llvm.emit import Reg
 
 _BOOL, _I32, _I64, _U8, _U64, _F64 = map(np.dtype, ("?", "i4", "i8", "u1", "u8", "f8"))
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from recursive.core.analysis.lifetimes import Lenders
 from recursive.core.ir import Node, Value
-from recursive.core.passes.lifetimes import Lenders
 
 MAX_BYTES = 128 << 20
 """The process keeps one block. What does not fit in it is allocated on each call."""

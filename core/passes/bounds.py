@@ -9,11 +9,11 @@ LLVM would find most of these too, but later passes need to see that the index i
 
 from __future__ import annotations
 
+from recursive.core.analysis import queries
+from recursive.core.analysis.counting import counted
+from recursive.core.analysis.sizes import Sizes
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import checks
-from recursive.core.passes import queries
-from recursive.core.passes.counting import counted
-from recursive.core.passes.sizes import Sizes
 
 
 def drop_proved_bounds(graph: Graph) -> None:

@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from recursive.annotations.types import Array
+from recursive.core.analysis.queries import array_type
 from recursive.core.ir import Value
 from recursive.core.ops import arrays
 from recursive.core.passes.building import Operand, Writer
-from recursive.core.passes.queries import array_type
 
 
 class Range(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from recursive.annotations.types import Array, Scalar
+from recursive.core.analysis.queries import array_type, element_type
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, kernels
@@ -14,7 +15,6 @@ from recursive.core.passes import boxes
 from recursive.core.passes.boxes import Box
 from recursive.core.passes.building import Writer
 from recursive.core.passes.joins import Join, Piece
-from recursive.core.passes.queries import array_type, element_type
 
 MAX_CELLS = 16
 

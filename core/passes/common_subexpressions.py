@@ -20,10 +20,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from recursive.annotations.types import Array, Scalar, Singleton
+from recursive.core.analysis import heap_effects, queries
+from recursive.core.analysis.aliases import Aliases
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import arrays, checks, control, objects
-from recursive.core.passes import heap, queries
-from recursive.core.passes.aliases import Aliases
 
 _UNREPEATABLE = Effect.WRITES | Effect.WRITES_HEAP | Effect.CAPTURES | Effect.JUMPS
 _KEEP_IDENTITY = (objects.BOX, objects.UNBOX, objects.WIDEN, objects.NARROW)
@@ -47,7 +47,7 @@ class _Merger:
         }
         self.replacements: dict[Value, Value] = {}
         self.time = 0
-        self.last_write: dict[Value | heap.Place, int] = {}
+        self.last_write: dict[Value | heap_effects.Place, int] = {}
 
     def visit(self, block: Block, known: ChainMap[Hashable, _Known]) -> None:
         kept = []
@@ -85,7 +85,7 @@ class _Merger:
             isinstance(result.type, Array) and result in self.exposed for result in node.results
         )
         if (earlier := known.get(key)) and not needs_own_object:
-            places: list[Value | heap.Place] = [*heap.places_read(node)]
+            places: list[Value | heap_effects.Place] = [*heap_effects.places_read(node)]
             if Effect.READS in node.op.effects:
                 places += [root for value in node.inputs for root in self.aliases.roots(value)]
             if all(self.last_write.get(place, 0) <= earlier.time for place in places):
@@ -95,7 +95,11 @@ class _Merger:
 
     def _note_writes(self, node: Node) -> None:
         self.time += 1
-        places = {heap.Part.EVERYTHING} if node.op is checks.POLL else heap.places_written(node)
+        places = (
+            {heap_effects.Part.EVERYTHING}
+            if node.op is checks.POLL
+            else heap_effects.places_written(node)
+        )
         self.last_write.update(dict.fromkeys(places, self.time))
         self.last_write.update(dict.fromkeys(self.aliases.written_by(node), self.time))
 

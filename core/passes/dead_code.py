@@ -13,9 +13,9 @@ A loop always stays, because it may never end.
 
 from __future__ import annotations
 
+from recursive.core.analysis import queries
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import control, kernels
-from recursive.core.passes import queries
 
 
 def remove_dead_code(graph: Graph) -> None:

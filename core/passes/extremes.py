@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from recursive.annotations.types import Array
+from recursive.core.analysis import queries
+from recursive.core.analysis.aliases import Aliases
 from recursive.core.ir import Graph, Node
 from recursive.core.ops import arrays
 from recursive.core.ops.reductions import ARGMAX, ARGMIN, MAX, MIN
-from recursive.core.passes import queries
-from recursive.core.passes.aliases import Aliases
 
 _WITH_POSITION = {MAX: ARGMAX, MIN: ARGMIN, ARGMAX: ARGMAX, ARGMIN: ARGMIN}
 

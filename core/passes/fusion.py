@@ -16,11 +16,11 @@ from dataclasses import dataclass, replace
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Type
+from recursive.core.analysis import queries
+from recursive.core.analysis.aliases import Aliases, viewed_array
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import arrays, control, kernels
 from recursive.core.ops.elementwise import Elementwise
-from recursive.core.passes import queries
-from recursive.core.passes.aliases import Aliases, viewed_array
 
 MAX_KERNEL_NODES = 48
 MAX_REPEATED_COST = 4

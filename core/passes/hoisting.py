@@ -19,9 +19,9 @@ the loop to the base tier. Arithmetic is left to LLVM.
 from __future__ import annotations
 
 from recursive.annotations.types import BOOL
+from recursive.core.analysis import heap_effects, queries
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import checks, control, objects
-from recursive.core.passes import heap, queries
 
 
 def hoist_invariant_loads(graph: Graph) -> None:
@@ -49,7 +49,7 @@ def _visit(block: Block, checkpoint: Value | None) -> None:
 def _hoist(loop: Node, checkpoint: Value | None) -> list[Node]:
     """Take the invariant nodes out of `loop`."""
     inside = list(loop.walk())
-    written = heap.places_written_within(loop)
+    written = heap_effects.places_written_within(loop)
     varying = {value for node in inside for value in node.results}
     varying.update(value for node in inside for block in node.blocks for value in block.params)
     hoisted: list[Node] = []
@@ -63,7 +63,7 @@ def _hoist(loop: Node, checkpoint: Value | None) -> list[Node]:
         if node.op is objects.UNBOX:
             return checkpoint is not None
         if node.op.effects == Effect.READS_HEAP:
-            return written.isdisjoint(heap.places_read(node))
+            return written.isdisjoint(heap_effects.places_read(node))
         return node.op is control.CONSTANT or node.op in objects.TESTS
 
     def sift(block: Block) -> None:
@@ -82,7 +82,7 @@ def _hoist(loop: Node, checkpoint: Value | None) -> list[Node]:
         block.replace_nodes(kept)
 
     sift(loop.blocks[0])
-    if loads := [node for node in hoisted if heap.places_read(node)]:
+    if loads := [node for node in hoisted if heap_effects.places_read(node)]:
         for node in inside:
             if node.op is checks.POLL:
                 _recheck(loads, node)

@@ -14,13 +14,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from recursive.annotations.types import Array, Type, Union
+from recursive.core.analysis import queries
+from recursive.core.analysis.aliases import viewed_array
+from recursive.core.analysis.identity import views_with_several_names
+from recursive.core.analysis.lifetimes import LastUses, find_last_uses, find_lenders
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import arrays, checks, control, kernels, objects
-from recursive.core.passes import queries
-from recursive.core.passes.aliases import viewed_array
 from recursive.core.passes.arena import Arena, plan_arena
-from recursive.core.passes.identity import views_with_several_names
-from recursive.core.passes.lifetimes import LastUses, find_last_uses, find_lenders
 
 MAX_STACK_ARRAY = 16 * 1024
 MAX_STACK_TOTAL = 96 * 1024

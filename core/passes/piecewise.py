@@ -18,17 +18,18 @@ from dataclasses import replace
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Scalar
+from recursive.core.analysis import queries
+from recursive.core.analysis.aliases import Aliases
+from recursive.core.analysis.queries import array_type, element_type
+from recursive.core.analysis.sizes import Sizes
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import arrays, kernels, reductions
 from recursive.core.ops import elementwise as ew
-from recursive.core.passes import boxes, queries
-from recursive.core.passes.aliases import Aliases
+from recursive.core.passes import boxes
 from recursive.core.passes.building import Writer, insert_before
 from recursive.core.passes.cells import Cell, CellKernel, domain_of, operands_of, refined
 from recursive.core.passes.fusion import MAX_REPEATED_COST, copy_into
 from recursive.core.passes.joins import Join, join_of
-from recursive.core.passes.queries import array_type, element_type
-from recursive.core.passes.sizes import Sizes
 
 SMALLEST_JOIN = 8192
 """Fewer elements are copied in less time than the extra loops take to compile."""

@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from recursive.core.ir import Graph
-from recursive.core.meters import timed
 from recursive.core.passes.bounds import drop_proved_bounds
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.extremes import pair_extremes
 from recursive.core.passes.fusion import fuse
 from recursive.core.passes.hoisting import hoist_invariant_loads
-from recursive.core.passes.lookahead import look_ahead
+from recursive.core.passes.load_forwarding import recall_items
 from recursive.core.passes.piecewise import fuse_through_joins
-from recursive.core.passes.polls import drop_needless_polls
-from recursive.core.passes.recall import recall_items
 from recursive.core.passes.recurrences import join_recurrences
+from recursive.core.passes.safepoints import drop_needless_polls
 from recursive.core.passes.scopes import dissolve_scopes
 from recursive.core.passes.selects import turn_branches_into_selects
-from recursive.core.passes.strips import cut_into_strips
+from recursive.core.passes.tiling import cut_into_strips
 from recursive.core.passes.transposing import transpose_reused_operands
+from recursive.core.passes.unroll_and_jam import look_ahead
 from recursive.core.passes.zeros import allocate_zeros
+from recursive.core.support.meters import timed
 
 PASSES = (
     dissolve_scopes,

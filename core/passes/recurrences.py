@@ -13,13 +13,13 @@ from __future__ import annotations
 
 from recursive.annotations.join import members
 from recursive.annotations.types import Scalar
+from recursive.core.analysis import queries
+from recursive.core.analysis.aliases import Aliases, viewed_array
+from recursive.core.analysis.counting import Counted, counted
+from recursive.core.analysis.liveness import free_values
+from recursive.core.analysis.sizes import Sizes
 from recursive.core.ir import Block, Effect, Graph, Node, Value
-from recursive.core.ir.liveness import free_values
 from recursive.core.ops import arrays, checks, control
-from recursive.core.passes import queries
-from recursive.core.passes.aliases import Aliases, viewed_array
-from recursive.core.passes.counting import Counted, counted
-from recursive.core.passes.sizes import Sizes
 
 MAX_STATE = 24
 """Values that a joined loop may carry. Many more would not stay in registers."""

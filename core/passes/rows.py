@@ -11,13 +11,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from recursive.annotations.types import Array
+from recursive.core.analysis.aliases import viewed_array
+from recursive.core.analysis.costs import is_streamed, weight
+from recursive.core.analysis.queries import array_type, has_distinct_elements
+from recursive.core.analysis.sizes import Size, Sizes, product, space_axes
 from recursive.core.ir import Effect, Node, Value
 from recursive.core.ops import arrays, control, kernels
 from recursive.core.ops.kernels import Cut
-from recursive.core.passes.aliases import viewed_array
-from recursive.core.passes.queries import array_type, has_distinct_elements
-from recursive.core.passes.sizes import Size, Sizes, product, space_axes
-from recursive.core.passes.work import is_streamed, weight
 
 LOOPS = (*kernels.KERNELS, arrays.MATMUL, arrays.GATHER)
 MAX_MEMBERS = 256

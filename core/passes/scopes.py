@@ -11,9 +11,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from recursive.core.analysis import queries
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import control
-from recursive.core.passes import queries
 
 
 def dissolve_scopes(graph: Graph) -> None:

@@ -15,12 +15,12 @@ import functools
 from collections.abc import Iterator
 
 from recursive.annotations.types import Scalar
+from recursive.core.analysis import queries
+from recursive.core.analysis.liveness import free_values
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
-from recursive.core.ir.liveness import free_values
 from recursive.core.ops import arrays, checks, control, elementwise, objects
 from recursive.core.ops.elementwise import Elementwise
-from recursive.core.passes import queries
 from recursive.core.passes.building import Writer
 
 MAX_COST = 6

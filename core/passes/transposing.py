@@ -13,14 +13,14 @@ from dataclasses import replace
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array
+from recursive.core.analysis.aliases import Aliases
+from recursive.core.analysis.counting import counted
+from recursive.core.analysis.queries import array_type, enclosing_loops
+from recursive.core.analysis.sizes import Sizes, space_axes
 from recursive.core.ir import Graph, Node
 from recursive.core.ops import arrays, kernels
-from recursive.core.passes.aliases import Aliases
 from recursive.core.passes.building import insert_before
-from recursive.core.passes.counting import counted
 from recursive.core.passes.fusion import copy_of
-from recursive.core.passes.queries import array_type, enclosing_loops
-from recursive.core.passes.sizes import Sizes, space_axes
 
 SHORT_BYTES = 128
 _ENOUGH = 8

@@ -12,11 +12,12 @@ from __future__ import annotations
 import math
 
 from recursive.annotations.types import Array
+from recursive.core.analysis import queries
+from recursive.core.analysis.aliases import viewed_array
+from recursive.core.analysis.sizes import Sizes, product
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import arrays, control, kernels
-from recursive.core.passes import memory, queries
-from recursive.core.passes.aliases import viewed_array
-from recursive.core.passes.sizes import Sizes, product
+from recursive.core.passes import memory
 
 
 def allocate_zeros(graph: Graph) -> None:

@@ -16,15 +16,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.base.boundary import is_generated
-from recursive.core.base.hooks import MISSING, lookup
+from recursive.core.base.unsaved import Unsaved, refuse
+from recursive.core.datamodel.hooks import MISSING, lookup
+from recursive.core.objects.libraries import is_generated
 from recursive.core.sandbox import classes, guards, members
 from recursive.core.sandbox.masking import VIEW
 from recursive.core.sandbox.names import home_of, is_class, is_module, is_own, referent
 from recursive.core.sandbox.namespaces import Namespace, exact
 from recursive.core.sandbox.specials import is_special
 from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, StandIn, unguarded
-from recursive.core.unsaved import Unsaved, refuse
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox

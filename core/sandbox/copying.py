@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.base.hooks import MISSING, lookup
+from recursive.core.datamodel.hooks import MISSING, lookup
 from recursive.core.sandbox import guards, members
 from recursive.core.sandbox.names import home_of, is_own, referent
 from recursive.core.sandbox.namespaces import Namespace, exact

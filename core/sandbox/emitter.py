@@ -14,11 +14,8 @@ from collections.abc import Callable
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from recursive.core.base import syntax
 from recursive.core.base.dispatch import DispatchingEmitter
 from recursive.core.base.resume import ResumingEmitter
-from recursive.core.base.writer import Argument, call_with
-from recursive.core.errors import CompileError
 from recursive.core.frontend import support
 from recursive.core.ir import Node, Value
 from recursive.core.ops import control, python
@@ -28,6 +25,9 @@ from recursive.core.sandbox.names import is_module
 from recursive.core.sandbox.namespaces import Namespace
 from recursive.core.sandbox.refusal import Forbidden
 from recursive.core.sandbox.specials import is_special
+from recursive.core.support.errors import CompileError
+from recursive.core.unparse import syntax
+from recursive.core.unparse.writer import Argument, call_with
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox

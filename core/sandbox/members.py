@@ -34,7 +34,7 @@ import warnings
 
 import numpy as np
 
-from recursive.core.base.boundary import CACHE_WRAPPER
+from recursive.core.objects.libraries import CACHE_WRAPPER
 from recursive.core.ops import python
 from recursive.core.sandbox import catalogue
 from recursive.core.sandbox.names import is_own

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.base.boundary import is_library
 from recursive.core.base.runtime import EMISSION
+from recursive.core.objects.libraries import is_library
+from recursive.core.objects.stored import STORED
 from recursive.core.sandbox import catalogue
 from recursive.core.sandbox.standins import Inert, unguarded
-from recursive.core.stored import STORED
 
 _PUBLIC_FACES = {
     **dict.fromkeys(["posix", "nt"], "os"),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.library import registry
+from recursive.core.rules import registry
 from recursive.core.sandbox.names import is_module
 from recursive.core.sandbox.refusal import Forbidden
 from recursive.core.sandbox.standins import Guarded, StandIn, Stream, unguarded

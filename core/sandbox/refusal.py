@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from recursive.core.base import runtime
-from recursive.core.errors import ArchiveError
 from recursive.core.ir import Span
+from recursive.core.support.errors import ArchiveError
 
 
 class Forbidden(ArchiveError):

@@ -15,9 +15,8 @@ from typing import TYPE_CHECKING, Any, Final, NoReturn
 import numpy as np
 
 from recursive.core.base.facts import Fact, Known
-from recursive.core.errors import ArchiveError
-from recursive.core.introspection import is_dunder
 from recursive.core.ir import Node
+from recursive.core.objects.introspection import is_dunder
 from recursive.core.ops import python
 from recursive.core.sandbox import catalogue, classes, guards, members, names
 from recursive.core.sandbox.attributes import Attributes
@@ -28,6 +27,7 @@ from recursive.core.sandbox.refusal import Forbidden
 from recursive.core.sandbox.settings import Settings
 from recursive.core.sandbox.specials import is_special
 from recursive.core.sandbox.standins import GuardedClass, Inert, StandIn, Stream, unguarded
+from recursive.core.support.errors import ArchiveError
 
 if TYPE_CHECKING:
     from recursive.core.base.bindings import Bindings

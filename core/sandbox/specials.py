@@ -10,7 +10,7 @@ import types
 
 import numpy as np
 
-from recursive.core.introspection import is_dunder
+from recursive.core.objects.introspection import is_dunder
 
 _DEFINERS = (
     *(builtins, type, property, super, classmethod, BaseException),

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.types import BOOL, DYNAMIC, Instance
-from recursive.core.base.boundary import is_library
-from recursive.core.declarations import constants_of
-from recursive.core.directives import Forwarded, Scripted, ScriptedObject
+from recursive.core.declarations.hints import constants_of
+from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.ir import Value
-from recursive.core.library import registry
+from recursive.core.objects.directives import Forwarded, Scripted, ScriptedObject
+from recursive.core.objects.libraries import is_library
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
-from recursive.core.overloads import declared_overloads
+from recursive.core.rules import registry
 from recursive.core.specialise import calls, finalisers, names, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import Trust, is_plain_class, is_plain_tuple, peek

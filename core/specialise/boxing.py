@@ -16,11 +16,11 @@ from recursive.annotations.types import DYNAMIC, Dynamic, Instance
 from recursive.core.ir import Value
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
-from recursive.core.recipes import Step, pack
 from recursive.core.specialise.builder import Builder
 from recursive.core.specialise.heap import CONTENTS, Heap, Item
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, is_constant
+from recursive.core.support.recipes import Step, pack
 
 Boxed = TypeVar("Boxed")
 SPENT = Known(object())

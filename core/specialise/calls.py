@@ -12,16 +12,15 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from recursive.annotations.types import DYNAMIC
-from recursive.core.base.boundary import is_generated
+from recursive.core.autodiff.directives import follow_defaults
 from recursive.core.base.program import Function, Program
-from recursive.core.directives import Scripted, ScriptedObject, is_ignored, is_unused
-from recursive.core.errors import ArgumentError, CompileError
-from recursive.core.gradients.directives import follow_defaults
+from recursive.core.declarations.overloads import Overloads, overloads_of
 from recursive.core.ir import Value
-from recursive.core.library import registry
+from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignored, is_unused
+from recursive.core.objects.libraries import is_generated
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
-from recursive.core.overloads import Overloads, overloads_of
+from recursive.core.rules import registry
 from recursive.core.specialise import attributes, dicts, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of
@@ -43,6 +42,7 @@ from recursive.core.specialise.symbols import (
     is_constant,
     tuple_of,
 )
+from recursive.core.support.errors import ArgumentError, CompileError
 
 MAX_INLINE_DEPTH = 32
 MAX_RECURSION = 6

@@ -8,21 +8,20 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.types import DYNAMIC, INT, Singleton, Union
+from recursive.core.analysis.liveness import Entry, leaves
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
-from recursive.core.errors import CallSite
 from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
-from recursive.core.ir.liveness import Entry, leaves
 from recursive.core.ops import checks, control, objects
 from recursive.core.specialise.boxing import Boxer, Recipe, local_records
 from recursive.core.specialise.builder import Builder, Condition
 from recursive.core.specialise.flow import Blocker, Flow, Label, Symbols
 from recursive.core.specialise.frames import Frame, Resume
 from recursive.core.specialise.heap import Heap
-from recursive.core.specialise.lessons import History, Lessons
 from recursive.core.specialise.loading import Loader
 from recursive.core.specialise.outcomes import NeedsSplit, PathEnded, Undecided, Unsupported
 from recursive.core.specialise.patterns import Mismatch
+from recursive.core.specialise.speculation import History, Lessons
 from recursive.core.specialise.symbols import (
     Built,
     Known,
@@ -33,6 +32,7 @@ from recursive.core.specialise.symbols import (
     static_value,
 )
 from recursive.core.specialise.visits import Visit
+from recursive.core.support.errors import CallSite
 
 if TYPE_CHECKING:
     from recursive.core.sandbox import Sandbox

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from recursive.core.analysis import queries
+from recursive.core.analysis.aliases import OUTSIDE, Aliases
 from recursive.core.ir import Effect, Graph, Value
-from recursive.core.passes import queries
-from recursive.core.passes.aliases import OUTSIDE, Aliases
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.specialise.flow import Blocker
 

@@ -10,7 +10,7 @@ import itertools
 import weakref
 from collections.abc import Iterable
 
-from recursive.core.base.boundary import is_library
+from recursive.core.objects.libraries import is_library
 from recursive.core.specialise.outcomes import Unsupported
 
 _MAX_CHECKED = 1000

@@ -13,7 +13,6 @@ from typing import NoReturn
 
 from recursive.annotations.join import members
 from recursive.annotations.types import DYNAMIC, Singleton, Type
-from recursive.core.errors import CallSite
 from recursive.core.ir import Block, Node, Op, Span, Value
 from recursive.core.ops import checks, control
 from recursive.core.ops.python import UNBOUND
@@ -30,6 +29,7 @@ from recursive.core.specialise.symbols import (
     scalar_type,
 )
 from recursive.core.specialise.visits import Visit
+from recursive.core.support.errors import CallSite
 
 Symbols = Sequence[Symbol]
 Slot = tuple[Record, Field] | int

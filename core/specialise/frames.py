@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from recursive.core.analysis.liveness import Entry, ResumePoint
 from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.ir import Graph, Node, Value
-from recursive.core.ir.liveness import Entry, ResumePoint
-from recursive.core.recipes import Step, follow
 from recursive.core.specialise.boxing import Recipe
 from recursive.core.specialise.flow import Label
 from recursive.core.specialise.symbols import Symbol
 from recursive.core.specialise.write_back import WriteBack
+from recursive.core.support.recipes import Step, follow
 
 
 @dataclass

@@ -16,15 +16,15 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Instance
-from recursive.core.declarations import constants_of
+from recursive.core.declarations.hints import constants_of
 from recursive.core.ir import Node, Value
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import Builder
-from recursive.core.specialise.lessons import Lessons
 from recursive.core.specialise.loading import Loader, Trust, is_plain_class, peek
 from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.patterns import Mismatch, leaves
+from recursive.core.specialise.speculation import Lessons
 from recursive.core.specialise.symbols import DICTS, MISSING, Known, Record, Symbol
 
 

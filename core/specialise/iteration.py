@@ -16,10 +16,11 @@ import numpy as np
 
 from recursive.annotations.values import type_of
 from recursive.core.ir import Value
-from recursive.core.library import deques, indexing
-from recursive.core.library.operands import as_index
 from recursive.core.ops import checks, control
 from recursive.core.passes.recurrences import chains_recurrences
+from recursive.core.rules.numpy import indexing
+from recursive.core.rules.numpy.operands import as_index
+from recursive.core.rules.python import deques
 from recursive.core.specialise import attributes, calls, dicts, sequences
 from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.builder import Size, as_symbol

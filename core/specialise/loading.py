@@ -20,16 +20,15 @@ from recursive.annotations.join import join, members
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Singleton, Type, Union
 from recursive.annotations.values import type_of
 from recursive.core.base.assumptions import Assumptions
-from recursive.core.base.boundary import is_library
-from recursive.core.directives import Marked
-from recursive.core.introspection import is_python_class
 from recursive.core.ir import Value
+from recursive.core.objects.directives import Marked
+from recursive.core.objects.introspection import is_python_class
+from recursive.core.objects.libraries import is_library
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
-from recursive.core.sealed import is_sealed
 from recursive.core.specialise.builder import Builder
-from recursive.core.specialise.lessons import History, Lessons
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.speculation import History, Lessons
 from recursive.core.specialise.symbols import (
     DICTS,
     Built,
@@ -40,6 +39,7 @@ from recursive.core.specialise.symbols import (
     same_constant,
     tuple_of,
 )
+from recursive.core.support.sealed import is_sealed
 
 MAX_DEPTH = 128
 """Tuples nested deeper than this are passed around whole."""

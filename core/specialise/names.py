@@ -10,7 +10,7 @@ from __future__ import annotations
 import types
 from typing import Any
 
-from recursive.core.base.boundary import is_library_namespace
+from recursive.core.objects.libraries import is_library_namespace
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import dicts
 from recursive.core.specialise.context import Context

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from types import FunctionType
 
 from recursive.annotations.types import BOOL, DYNAMIC
+from recursive.core.base.preconditions import Preconditions, Slot, is_hidden
 from recursive.core.ops import objects
-from recursive.core.preconditions import Preconditions, Slot, is_hidden
 from recursive.core.specialise import attributes
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported

@@ -21,17 +21,17 @@ from itertools import dropwhile
 from recursive.annotations.types import BOOL
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
-from recursive.core.errors import CallSite
 from recursive.core.ir import Block, Graph, Op
 from recursive.core.ops import checks, control, python, routines
+from recursive.core.rules.python.statements import HANDLERS
 from recursive.core.specialise.context import Context, Handler
 from recursive.core.specialise.copies import telling_copies
 from recursive.core.specialise.flow import Blocker
-from recursive.core.specialise.lessons import History, Lessons
 from recursive.core.specialise.loading import Trust
 from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
-from recursive.core.specialise.statements import HANDLERS
+from recursive.core.specialise.speculation import History, Lessons
 from recursive.core.specialise.visits import Visit
+from recursive.core.support.errors import CallSite
 
 MAX_NODES = 20_000
 """In a typed graph before the passes, which bounds the time that LLVM takes."""

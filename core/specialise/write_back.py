@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from recursive.core.recipes import Flat, Step, flatten
+from recursive.core.support.recipes import Flat, Step, flatten
 
 _READERS: dict[object, Callable[..., Any]] = {
     object.__setattr__: object.__getattribute__,

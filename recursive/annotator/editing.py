@@ -18,11 +18,11 @@ from libcst import matchers
 from libcst.helpers import get_full_name_for_node
 from libcst.metadata import CodePosition, MetadataWrapper, PositionProvider
 
-from recursive.analysis.witness import RESULT
 from recursive.annotator.proposals import Proposals
 from recursive.annotator.spelling import Annotation
-from recursive.core.errors import ScriptError
+from recursive.checker.witness import RESULT
 from recursive.core.frontend.syntax import parameters_of
+from recursive.core.support.errors import ScriptError
 
 _HARMLESS_DECORATORS = frozenset(
     """abstractmethod cached_property classmethod deleter errstate export final ignore property

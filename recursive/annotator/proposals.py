@@ -14,20 +14,20 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
 
-from recursive.analysis import hints
-from recursive.analysis.hints import Hint
-from recursive.analysis.inference import Inference
-from recursive.analysis.reading import Reading
-from recursive.analysis.witness import RESULT, Slot, Witness
 from recursive.annotations.declared import ANYTHING
 from recursive.annotator.spelling import Annotation, Speller
-from recursive.core.base.boundary import is_library
-from recursive.core.declarations import constants_of, own_declarations
+from recursive.binding.subclassing import ScriptClass
+from recursive.checker import hints
+from recursive.checker.hints import Hint
+from recursive.checker.inference import Inference
+from recursive.checker.reading import Reading
+from recursive.checker.witness import RESULT, Slot, Witness
+from recursive.core.declarations.hints import constants_of, own_declarations
+from recursive.core.declarations.overloads import declared_overloads, overload_stubs
 from recursive.core.frontend import definition_of
-from recursive.core.overloads import declared_overloads, overload_stubs
-from recursive.objects import is_model_class, names_used_by
+from recursive.core.objects.libraries import is_library
 from recursive.slots import SLOTS_ATTRIBUTE, unwrap
-from recursive.subclassing import ScriptClass
+from recursive.state.objects import is_model_class, names_used_by
 
 _READERS = {"__annotations__", "get_annotations", "get_type_hints"}
 

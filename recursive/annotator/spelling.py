@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from types import ModuleType, NoneType
 
-from recursive.analysis import hints
-from recursive.analysis.hints import Form, Hint
-from recursive.core.base.boundary import is_library
-from recursive.objects import ABSENT
+from recursive.checker import hints
+from recursive.checker.hints import Form, Hint
+from recursive.core.objects.libraries import is_library
+from recursive.state.objects import ABSENT
 
 _MAX_MEMBERS = 4
 

@@ -10,7 +10,7 @@ import io
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
-from recursive.core.locking import COMPILER
+from recursive.core.support.locking import COMPILER
 
 if TYPE_CHECKING:
     from recursive.archive.container import File

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from recursive.archive.container import ARRAYS, Reader, Writer, parse_json, read_exactly
-from recursive.arrays import Array
-from recursive.core.errors import ArchiveError
+from recursive.core.support.errors import ArchiveError
+from recursive.state.arrays import Array
 
 MAX_HEADER_BYTES = 100_000_000
 _CHUNK = 1 << 18

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from recursive.archive.survey import Json
-from recursive.core.errors import ArchiveError
+from recursive.core.support.errors import ArchiveError
 
 MAX_CHAIN = 2000
 

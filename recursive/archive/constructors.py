@@ -13,8 +13,8 @@ from types import FunctionType
 from recursive.archive.kinds.callables import is_ours
 from recursive.archive.kinds.functions import Code
 from recursive.archive.survey import ASIDE, Item, reached_from
-from recursive.core.base.boundary import is_generated, is_library
-from recursive.core.introspection import functions_in, mentioned_names
+from recursive.core.objects.introspection import functions_in, mentioned_names
+from recursive.core.objects.libraries import is_generated, is_library
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _SELF_MAKING = frozenset(["__class__", "__init__", "replace", "type"])

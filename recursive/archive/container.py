@@ -13,8 +13,8 @@ from typing import IO, Any
 import numpy as np
 
 from recursive.annotations.declared import describe
-from recursive.core.errors import ArchiveError, ArgumentError
-from recursive.files import replacing
+from recursive.core.support.errors import ArchiveError, ArgumentError
+from recursive.core.support.files import replacing
 
 File = str | os.PathLike[str] | IO[bytes]
 

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recursive.core.base.boundary import is_library
-from recursive.core.directives import Scripted
-from recursive.core.introspection import per_class
-from recursive.objects import attributes, instance_dict, layout_of, store
+from recursive.binding.views import View
+from recursive.core.objects.directives import Scripted
+from recursive.core.objects.introspection import per_class
+from recursive.core.objects.libraries import is_library
 from recursive.slots import Handle
-from recursive.views import View
+from recursive.state.objects import attributes, instance_dict, layout_of, store
 
 _MAPPINGS = (dict, OrderedDict, defaultdict)
 _COLLECTIONS = (list, deque, set)

@@ -18,16 +18,16 @@ from recursive.archive.container import File, Reader
 from recursive.archive.marshalling import Marshaller
 from recursive.archive.namesakes import Namesakes
 from recursive.archive.table import Fields, Table, blaming
-from recursive.arrays import Array
-from recursive.callables import ScriptCallable
-from recursive.core.errors import ArchiveError, ArgumentError, CompileError
+from recursive.binding.callables import ScriptCallable
+from recursive.binding.handles import has_member
+from recursive.binding.session import Options, Session
+from recursive.core.objects.stored import STORED, stored_in
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
-from recursive.core.stored import STORED, stored_in
-from recursive.handles import has_member
-from recursive.objects import is_model_class
-from recursive.session import Options, Session
+from recursive.core.support.errors import ArchiveError, ArgumentError, CompileError
 from recursive.slots import Place, Record, Slots
+from recursive.state.arrays import Array
+from recursive.state.objects import is_model_class
 
 
 def load(file: File, extra_files: MutableMapping[str, Any] | None, allow: Iterable[str]) -> Any:

@@ -20,13 +20,13 @@ from recursive.archive.contents import is_fixed
 from recursive.archive.mirrors import INNER, OUTER, Mirrors, Pair
 from recursive.archive.namesakes import Namesakes, same_member
 from recursive.core.base.tracebacks import tidy
-from recursive.core.locking import COMPILER
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.settings import stepwise
-from recursive.objects import PLAIN, SCALARS, instance_dict
+from recursive.core.support.locking import COMPILER
+from recursive.state.objects import PLAIN, SCALARS, instance_dict
 
 if TYPE_CHECKING:
-    from recursive.core.native.plan.door import Door
+    from recursive.core.backends.cpython.trampoline import Door
 
 _ITERABLES: list[Any] = [[], (), set(), {}, {}.values(), {}.items(), reversed([])]
 _ITERATORS = {

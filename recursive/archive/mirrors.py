@@ -28,11 +28,11 @@ from recursive.archive.contents import (
     is_hashing,
 )
 from recursive.archive.namesakes import Namesakes, same_member, slots_declared_by
-from recursive.core.base.boundary import is_library
-from recursive.core.errors import ArgumentError
-from recursive.core.introspection import per_class
-from recursive.objects import ABSENT, SCALARS, class_member, instance_dict, layout_of
+from recursive.core.objects.introspection import per_class
+from recursive.core.objects.libraries import is_library
+from recursive.core.support.errors import ArgumentError
 from recursive.slots import RECORDS
+from recursive.state.objects import ABSENT, SCALARS, class_member, instance_dict, layout_of
 
 OUTER, INNER = range(2)
 

@@ -14,11 +14,11 @@ from types import FunctionType, ModuleType
 
 from recursive.archive.kinds.functions import Code
 from recursive.archive.survey import ASIDE, Item
-from recursive.core.directives import is_scripting
-from recursive.core.errors import ArchiveError
 from recursive.core.ir import Block, Node, Span, Value
+from recursive.core.objects.directives import is_scripting
 from recursive.core.ops import control, python
 from recursive.core.sandbox.standins import unguarded
+from recursive.core.support.errors import ArchiveError
 from recursive.tracing.activity import TRACE_MARK
 
 

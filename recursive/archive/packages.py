@@ -10,10 +10,10 @@ from __future__ import annotations
 from types import FunctionType, ModuleType
 from typing import Any
 
-from recursive.core.base.boundary import is_library, user_functions_in
 from recursive.core.base.program import Program
-from recursive.core.introspection import mentioned_names
-from recursive.core.stored import stored_in
+from recursive.core.objects.introspection import mentioned_names
+from recursive.core.objects.libraries import is_library, user_functions_in
+from recursive.core.objects.stored import stored_in
 
 MAX_FOREIGN_FUNCTIONS = 500
 """The most that one function or class of another package may bring along."""

@@ -16,11 +16,11 @@ from typing import Any
 
 from recursive.archive.manifest import Manifest
 from recursive.archive.survey import Json
-from recursive.core.base.objects import CONSTRUCTORS
-from recursive.core.errors import ArchiveError
-from recursive.core.introspection import is_dunder
+from recursive.core.datamodel.objects import CONSTRUCTORS
+from recursive.core.objects.introspection import is_dunder
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import Inert
+from recursive.core.support.errors import ArchiveError
 
 _ONE = (
     *("argument", "class", "code", "contents", "factory", "function", "inner", "maker"),

@@ -13,12 +13,12 @@ import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from recursive.core.base import syntax
-from recursive.core.base.code import Cell, SourceWriter, identifier
-from recursive.core.base.vocabulary import Vocabulary
 from recursive.core.frontend.limits import deep_stack
 from recursive.core.frontend.source import source_from_text, span_of
 from recursive.core.ir import Graph, Node
+from recursive.core.unparse import syntax
+from recursive.core.unparse.source import Cell, SourceWriter, identifier
+from recursive.core.unparse.vocabulary import Vocabulary
 
 
 @dataclass

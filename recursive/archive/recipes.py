@@ -10,10 +10,10 @@ from typing import Any
 
 from recursive.archive.packages import named_by
 from recursive.archive.survey import Survey, Unsavable
-from recursive.core.base.boundary import holds_user_code, is_library
-from recursive.core.introspection import functions_in
+from recursive.core.objects.introspection import functions_in
+from recursive.core.objects.libraries import holds_user_code, is_library
 from recursive.core.sandbox.namespaces import Namespace
-from recursive.objects import (
+from recursive.state.objects import (
     CONTAINERS,
     attributes,
     class_member,

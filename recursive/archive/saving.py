@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from recursive.annotations.declared import describe
+from recursive.api.scripting import script
 from recursive.archive import Permissions, container, kinds
 from recursive.archive.buffers import write_buffers
 from recursive.archive.constructors import unused_constructors
@@ -28,17 +29,16 @@ from recursive.archive.survey import (
     parts_first,
     reached_from,
 )
-from recursive.arrays import Array
-from recursive.callables import ScriptCallable
-from recursive.core.errors import ArchiveError, ArgumentError
+from recursive.binding.callables import ScriptCallable
+from recursive.binding.handles import has_member
+from recursive.binding.session import Session
+from recursive.core.objects.stored import stored_in
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import StandIn
-from recursive.core.stored import stored_in
-from recursive.handles import has_member
-from recursive.objects import ABSENT, class_member
-from recursive.scripting import script
-from recursive.session import Session
+from recursive.core.support.errors import ArchiveError, ArgumentError
 from recursive.slots import Handle, Slots, attached_slots
+from recursive.state.arrays import Array
+from recursive.state.objects import ABSENT, class_member
 from recursive.tracing.compiling import compiled_behind
 
 _MAX_ATTEMPTS = 16

@@ -15,16 +15,16 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from recursive.archive.printing import Listing
-from recursive.core.base import syntax
 from recursive.core.base.program import Function, Program
-from recursive.core.base.writer import Argument, call_with
-from recursive.core.errors import CompileError
 from recursive.core.frontend.limits import deep_stack
 from recursive.core.frontend.source import Location, source_from_text
-from recursive.core.introspection import code_objects
 from recursive.core.ir import Graph, Source, Span
+from recursive.core.objects.introspection import code_objects
+from recursive.core.objects.stored import STORED
 from recursive.core.ops import python
-from recursive.core.stored import STORED
+from recursive.core.support.errors import CompileError
+from recursive.core.unparse import syntax
+from recursive.core.unparse.writer import Argument, call_with
 
 MAX_CODE_BYTES = 1 << 22
 

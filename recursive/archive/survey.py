@@ -15,15 +15,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from recursive.archive.packages import Packages
-from recursive.arrays import Array
-from recursive.core.directives import Scripted
-from recursive.core.errors import ArchiveError
+from recursive.binding.views import View
+from recursive.core.objects.directives import Scripted
+from recursive.core.support.errors import ArchiveError
 from recursive.slots import Handle, unwrap
-from recursive.views import View
+from recursive.state.arrays import Array
 
 if TYPE_CHECKING:
     from recursive.archive.recipes import Recipe
-    from recursive.session import Session
+    from recursive.binding.session import Session
 
 T = TypeVar("T")
 Json = dict[str, Any]

@@ -18,16 +18,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from recursive.archive.container import Reader
 from recursive.archive.survey import MAX_DEPTH, Json
-from recursive.arrays import Array
-from recursive.core.base.boundary import is_library
-from recursive.core.errors import ArchiveError
+from recursive.core.objects.libraries import is_library
+from recursive.core.objects.stored import Facts
 from recursive.core.sandbox.settings import SWITCHES
 from recursive.core.sandbox.standins import unguarded
-from recursive.core.stored import Facts
+from recursive.core.support.errors import ArchiveError
+from recursive.state.arrays import Array
 
 if TYPE_CHECKING:
+    from recursive.binding.session import Session
     from recursive.core.sandbox import Sandbox
-    from recursive.session import Session
 
 T = TypeVar("T")
 Making = Generator[Any, None, None]

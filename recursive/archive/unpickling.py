@@ -13,19 +13,19 @@ from collections import OrderedDict
 from types import MethodType
 from typing import Any, NamedTuple
 
-from recursive import tree
+from recursive.api.inventory import Inventory
+from recursive.api.writes import Writes
 from recursive.archive import Permissions
 from recursive.archive.container import Reader
 from recursive.archive.loading import load
-from recursive.callables import ScriptCallable
-from recursive.conversion import shares_state
-from recursive.core.locking import COMPILER
+from recursive.binding.callables import ScriptCallable
+from recursive.binding.session import Session
+from recursive.convert.conversion import shares_state
+from recursive.convert.object_graph import Share
 from recursive.core.sandbox import Sandbox
-from recursive.inventory import Inventory
-from recursive.object_graph import Share
-from recursive.session import Session
+from recursive.core.support.locking import COMPILER
 from recursive.slots import Kind, unwrap
-from recursive.writes import Writes
+from recursive.state import tree
 
 MAX_TEMPLATES = 16
 MAX_TEMPLATE_BYTES = 1 << 30

@@ -12,15 +12,15 @@ from types import FunctionType, ModuleType
 
 import click
 
-from recursive import tree
-from recursive.analysis.inference import is_foreign
-from recursive.analysis.witness import Witness, is_installed
+from recursive.checker.inference import is_foreign
+from recursive.checker.witness import Witness, is_installed
 from recursive.cli import options, terminal
 from recursive.cli.checking import watch_call
 from recursive.cli.failures import Failure
 from recursive.cli.inputs import is_required, parameters_of
 from recursive.cli.targets import Request, Target
-from recursive.files import replacing
+from recursive.core.support.files import replacing
+from recursive.state import tree
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 

@@ -13,7 +13,7 @@ from recursive.archive.summary import Summary, summarise
 from recursive.cli import options, terminal
 from recursive.cli.failures import Failure
 from recursive.cli.targets import Request
-from recursive.core.errors import ArchiveError
+from recursive.core.support.errors import ArchiveError
 
 
 @options.command(takes_inputs=False)

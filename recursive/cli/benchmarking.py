@@ -15,16 +15,16 @@ from typing import Any
 import click
 import numpy as np
 
-from recursive.callables import ScriptCallable
+from recursive.api.scripting import script
+from recursive.binding.callables import ScriptCallable
 from recursive.cli import options, terminal
 from recursive.cli.failures import users_code
 from recursive.cli.inputs import Arguments, read_inputs
 from recursive.cli.results import parts_of
 from recursive.cli.targets import Request, Target
 from recursive.markers import unmark
-from recursive.objects import PLAIN
-from recursive.scripting import script
 from recursive.slots import Handle
+from recursive.state.objects import PLAIN
 
 _COMPARED_CALLS = 3
 """More than one, so that the state which a call leaves for the next counts too."""

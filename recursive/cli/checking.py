@@ -10,18 +10,18 @@ from typing import Any
 
 import click
 
-from recursive.analysis.problems import Problem, find_problems
-from recursive.analysis.state import span_of_definition
-from recursive.analysis.witness import Witness
+from recursive.api.scripting import public_methods, script
+from recursive.binding.session import Options, Session
+from recursive.checker.problems import Problem, find_problems
+from recursive.checker.state import span_of_definition
+from recursive.checker.witness import Witness
 from recursive.cli import options, terminal
 from recursive.cli.failures import reworded, users_code
 from recursive.cli.inputs import read_inputs
 from recursive.cli.targets import Request, Target
-from recursive.conversion import Conversion
-from recursive.core.errors import ArgumentError, CompileError, ScriptError
+from recursive.convert.conversion import Conversion
 from recursive.core.ir import Span
-from recursive.scripting import public_methods, script
-from recursive.session import Options, Session
+from recursive.core.support.errors import ArgumentError, CompileError, ScriptError
 from recursive.slots import Handle, Place
 
 

@@ -12,8 +12,8 @@ from typing import IO, Any
 import click
 
 from recursive.cli import terminal
-from recursive.core.base.boundary import is_library_namespace
-from recursive.core.errors import ScriptError
+from recursive.core.objects.libraries import is_library_namespace
+from recursive.core.support.errors import ScriptError
 
 _MAX_FRAMES = 3
 _FLAGS = {

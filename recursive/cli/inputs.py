@@ -18,8 +18,8 @@ from typing import Any
 import click
 import numpy as np
 
-from recursive.arrays import Array
 from recursive.cli.failures import Failure
+from recursive.state.arrays import Array
 
 _KEYWORD = re.compile(r"([^\W\d]\w*)=(.*)", re.DOTALL)
 _SHAPE = re.compile(r"(?:np\.)?(\w+)\[(.*)\]")

@@ -10,7 +10,7 @@ from recursive.cli import options, results, terminal
 from recursive.cli.failures import users_code
 from recursive.cli.inputs import read_inputs
 from recursive.cli.targets import Request
-from recursive.files import replacing
+from recursive.core.support.files import replacing
 
 
 @options.command()

@@ -13,23 +13,23 @@ from typing import Any
 import click
 
 from recursive import archive
-from recursive.analysis.witness import Witness
 from recursive.annotations.declared import describe
-from recursive.callables import ScriptCallable
+from recursive.api.scripting import check_method, is_disabled, script
+from recursive.binding.callables import ScriptCallable
+from recursive.binding.methods import is_scriptable_function
+from recursive.binding.script_module import ScriptModule, main_entry
+from recursive.binding.session import exported_names
+from recursive.checker.witness import Witness
 from recursive.cli import terminal
 from recursive.cli.failures import Failure, users_code
 from recursive.cli.importing import import_module
 from recursive.cli.inputs import is_required, parameters_of
-from recursive.core.base.boundary import is_library
-from recursive.core.directives import Scripted
-from recursive.core.errors import ArchiveError
-from recursive.core.overloads import declared_overloads
-from recursive.methods import is_scriptable_function
-from recursive.objects import ABSENT, is_model_class
-from recursive.script_module import ScriptModule, main_entry
-from recursive.scripting import check_method, is_disabled, script
-from recursive.session import exported_names
+from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.objects.directives import Scripted
+from recursive.core.objects.libraries import is_library
+from recursive.core.support.errors import ArchiveError
 from recursive.slots import Handle, unwrap
+from recursive.state.objects import ABSENT, is_model_class
 
 _FORMS = "a TARGET is file.py:Name, package.module:Name, or an .rsm file"
 _MAIN = ("__call__", "forward")

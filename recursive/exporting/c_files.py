@@ -8,17 +8,17 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from recursive.callables import ScriptFunction
-from recursive.core.errors import ExportError
-from recursive.core.standalone.library import INIT, MESSAGE, STATE, compile_library
-from recursive.core.standalone.machines import machine_for
-from recursive.core.standalone.methods import Method
-from recursive.core.standalone.obstacles import Refused
+from recursive.binding.callables import ScriptFunction
+from recursive.binding.script_module import ScriptModule
+from recursive.convert.object_graph import Share
+from recursive.core.backends.c.library import INIT, MESSAGE, STATE, compile_library
+from recursive.core.backends.c.machines import machine_for
+from recursive.core.backends.c.methods import Method
+from recursive.core.backends.c.obstacles import Refused
+from recursive.core.support.errors import ExportError
+from recursive.core.support.files import replacing
 from recursive.exporting.examples import Example, examples_of, located, state_paths
 from recursive.exporting.header import header_of, is_identifier, is_reserved
-from recursive.files import replacing
-from recursive.object_graph import Share
-from recursive.script_module import ScriptModule
 
 
 def export(

@@ -7,19 +7,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from recursive import tree
 from recursive.annotations.declared import describe
-from recursive.callables import ScriptCallable
+from recursive.api.scripting import check_method, example_arguments
+from recursive.binding.callables import ScriptCallable
+from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.core.base.program import Function
-from recursive.core.errors import ArgumentError, CompileError, ExportError
 from recursive.core.ir import Graph
 from recursive.core.specialise.flow import Blocker
-from recursive.core.specialise.lessons import History
 from recursive.core.specialise.specialiser import Specialised, specialise
-from recursive.objects import CONTAINERS, contents, entries, is_model_class
-from recursive.script_module import ScriptModule, main_entry
-from recursive.scripting import check_method, example_arguments
+from recursive.core.specialise.speculation import History
+from recursive.core.support.errors import ArgumentError, CompileError, ExportError
 from recursive.slots import Keys, unwrap
+from recursive.state import tree
+from recursive.state.objects import CONTAINERS, contents, entries, is_model_class
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from recursive.annotations.types import Array
-from recursive.core.standalone.interface import Port, dotted
-from recursive.core.standalone.library import INIT, MESSAGE, STATE, Library
-from recursive.core.standalone.machines import Machine
-from recursive.core.standalone.signatures import Signature
+from recursive.core.backends.c.interface import Port, dotted
+from recursive.core.backends.c.library import INIT, MESSAGE, STATE, Library
+from recursive.core.backends.c.machines import Machine
+from recursive.core.backends.c.signatures import Signature
 
 _RESERVED = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from recursive.annotations.declared import describe
-from recursive.core.errors import ArgumentError
+from recursive.core.support.errors import ArgumentError
 
 
 def to_native(

@@ -15,18 +15,18 @@ import numpy as np
 from recursive.annotations.declared import describe
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Type
-from recursive.core.errors import ArgumentError, CompileError, ExportError
-from recursive.core.library.operands import full_order
-from recursive.core.onnx.boundary import NEXT, argument_types
-from recursive.core.onnx.exporter import Refused, Translation, translate
-from recursive.core.onnx.outcomes import Refusal
-from recursive.core.onnx.outside import Interface
-from recursive.core.onnx.settling import dense
+from recursive.core.backends.onnx.boundary import NEXT, argument_types
+from recursive.core.backends.onnx.exporter import Refused, Translation, translate
+from recursive.core.backends.onnx.outcomes import Refusal
+from recursive.core.backends.onnx.outside import Interface
+from recursive.core.backends.onnx.settling import dense
+from recursive.core.rules.numpy.operands import full_order
+from recursive.core.support.errors import ArgumentError, CompileError, ExportError
+from recursive.core.support.files import replacing
 from recursive.exporting.examples import examples_of, state_paths
-from recursive.files import replacing
 
 try:
-    from recursive.core.onnx import protos
+    from recursive.core.backends.onnx import protos
 except ModuleNotFoundError as error:
     message = f"to_onnx needs `{error.name}`\nhint: pip install 'recursive-script[onnx]'"
     raise ExportError(message) from None

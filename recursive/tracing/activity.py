@@ -11,7 +11,7 @@ from types import MethodType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
-from recursive.core.errors import CompileError, ScriptError
+from recursive.core.support.errors import CompileError, ScriptError
 
 P = ParamSpec("P")
 T = TypeVar("T")

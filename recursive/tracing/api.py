@@ -9,19 +9,19 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from recursive import tree
 from recursive.annotations.declared import describe
-from recursive.callables import ScriptCallable
-from recursive.conversion import Conversion
-from recursive.core.directives import Scripted
-from recursive.core.errors import ArgumentError
-from recursive.debugging import left_callable
-from recursive.extending import add_methods
-from recursive.methods import is_housekeeping
-from recursive.objects import ABSENT, Addition, class_member, instance_dict, is_model_class
-from recursive.scripting import is_disabled
-from recursive.session import Options, Session
+from recursive.api.debugging import left_callable
+from recursive.api.scripting import is_disabled
+from recursive.binding.callables import ScriptCallable
+from recursive.binding.extending import add_methods
+from recursive.binding.methods import is_housekeeping
+from recursive.binding.session import Options, Session
+from recursive.convert.conversion import Conversion
+from recursive.core.objects.directives import Scripted
+from recursive.core.support.errors import ArgumentError
 from recursive.slots import Handle, Place, Record
+from recursive.state import tree
+from recursive.state.objects import ABSENT, Addition, class_member, instance_dict, is_model_class
 from recursive.tracing.activity import Call
 
 if TYPE_CHECKING:

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.errors import TraceMismatch
+from recursive.core.analysis.queries import substitute
 from recursive.core.frontend import support
 from recursive.core.ir import Block, Node, Op, Span, Value
 from recursive.core.ops import control, python
-from recursive.core.passes.queries import substitute
+from recursive.core.support.errors import TraceMismatch
 
 
 @dataclass(frozen=True)

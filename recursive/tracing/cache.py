@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from recursive.callables import ScriptFunction
-from recursive.core.errors import ScriptError, TraceMismatch, TracerWarning
-from recursive.session import Options, Session
+from recursive.binding.callables import ScriptFunction
+from recursive.binding.session import Options, Session
+from recursive.core.support.errors import ScriptError, TraceMismatch, TracerWarning
 from recursive.tracing.activity import TRACING, Call, EffectError, is_tracing
 from recursive.tracing.signatures import signature_of
 

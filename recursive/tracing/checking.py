@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.objects import SCALARS
+from recursive.state.objects import SCALARS
 from recursive.tracing import contents
 from recursive.tracing.effects import GENERATORS
 from recursive.tracing.snapshot import Snapshot, is_holder

@@ -9,23 +9,23 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.declared import describe
-from recursive.callables import ScriptCallable
-from recursive.core.directives import Scripted
-from recursive.core.errors import ArgumentError
-from recursive.debugging import left_callable
+from recursive.api.debugging import left_callable
+from recursive.api.scripting import is_disabled
+from recursive.binding.callables import ScriptCallable
+from recursive.binding.strings import Text
+from recursive.binding.subclassing import Authored
+from recursive.core.objects.directives import Scripted
+from recursive.core.support.errors import ArgumentError
 from recursive.module import Module
-from recursive.objects import ABSENT, Addition, class_member, instance_dict, is_model_class
-from recursive.scripting import is_disabled
 from recursive.slots import Handle
-from recursive.strings import Text
-from recursive.subclassing import Authored
+from recursive.state.objects import ABSENT, Addition, class_member, instance_dict, is_model_class
 from recursive.tracing.activity import Call
 from recursive.tracing.api import calling
 from recursive.tracing.cache import Traces, call_of
 
 if TYPE_CHECKING:
-    from recursive.core.executor import Report
     from recursive.core.ir import Graph
+    from recursive.core.runtime import Report
 
 
 def compile(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from recursive.objects import attributes, store
+from recursive.state.objects import attributes, store
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from recursive import mutators
-from recursive.core.base.boundary import is_library
-from recursive.core.directives import Scripted
+from recursive.binding.views import View
+from recursive.convert import mutators
 from recursive.core.ir import Op
+from recursive.core.objects.directives import Scripted
+from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
 from recursive.slots import Handle
 from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer
-from recursive.views import View
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 

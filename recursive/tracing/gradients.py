@@ -8,18 +8,18 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
-from recursive.callables import ScriptFunction
-from recursive.core.directives import Scripted
-from recursive.core.errors import GradientError
-from recursive.core.frontend.source import place_of
-from recursive.core.gradients.directives import (
+from recursive.binding.callables import ScriptFunction
+from recursive.binding.session import Session
+from recursive.core.autodiff.directives import (
     CUT_GRADIENTS,
     Positions,
     cut_by_trace,
     past_highest_order,
 )
+from recursive.core.frontend.source import place_of
 from recursive.core.ir import Span
-from recursive.session import Session
+from recursive.core.objects.directives import Scripted
+from recursive.core.support.errors import GradientError
 from recursive.tracing.activity import Call, EffectError
 from recursive.tracing.cache import Traces
 from recursive.tracing.compiling import Compiled

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.errors import TraceMismatch
 from recursive.core.ir import Block, Node, Op, Span, Value
 from recursive.core.ops import control, python
+from recursive.core.support.errors import TraceMismatch
 from recursive.tracing.spelling import Speller
 from recursive.tracing.tape import Tape
 

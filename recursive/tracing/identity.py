@@ -16,7 +16,7 @@ import numpy as np
 
 from recursive.core.ir import Value
 from recursive.markers import MarkedArray
-from recursive.objects import ABSENT
+from recursive.state.objects import ABSENT
 from recursive.tracing.bytecode import Operand, summary_of
 from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer
 

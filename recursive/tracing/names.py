@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from recursive.core.base.boundary import is_generated, is_library, user_functions_in
-from recursive.core.directives import Scripted
+from recursive.core.base.preconditions import Binding, Query, Slot, are_alike
+from recursive.core.objects.directives import Scripted
+from recursive.core.objects.libraries import is_generated, is_library, user_functions_in
 from recursive.core.ops.python import UNBOUND
-from recursive.core.preconditions import Binding, Query, Slot, are_alike
-from recursive.objects import ABSENT, SCALARS
+from recursive.state.objects import ABSENT, SCALARS
 from recursive.tracing.bytecode import summary_of
 from recursive.tracing.recording import Recording
 

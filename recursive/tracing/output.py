@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
+from recursive.core.base.preconditions import Query, Slot
 from recursive.core.ops import python
-from recursive.core.preconditions import Query, Slot
-from recursive.objects import SCALARS, overriding
+from recursive.state.objects import SCALARS, overriding
 from recursive.tracing.recording import Recording
 from recursive.tracing.tracers import Tracer
 

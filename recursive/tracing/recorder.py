@@ -14,16 +14,16 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
-from recursive.core.base.boundary import is_library
+from recursive.convert.streams import global_generators
+from recursive.core.autodiff.directives import CUT_GRADIENTS
 from recursive.core.base.generated import function_from
-from recursive.core.errors import CompileError, TraceMismatch, TracerWarning
+from recursive.core.base.preconditions import Method, Preconditions
 from recursive.core.frontend import graph_of
-from recursive.core.gradients.directives import CUT_GRADIENTS
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ir.clone import Cloner
+from recursive.core.objects.libraries import is_library
 from recursive.core.ops import control, python
-from recursive.core.preconditions import Method, Preconditions
-from recursive.streams import global_generators
+from recursive.core.support.errors import CompileError, TraceMismatch, TracerWarning
 from recursive.tracing import checking
 from recursive.tracing.activity import (
     TRACE_MARK,

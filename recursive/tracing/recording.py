@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from recursive.core.errors import CompileError
+from recursive.core.base.preconditions import Query
 from recursive.core.ir import Node, Op, Span, Value
 from recursive.core.ops import python
-from recursive.core.preconditions import Query
+from recursive.core.support.errors import CompileError
 from recursive.tracing import contents, effects
 from recursive.tracing.activity import EffectError, unprofiled
 from recursive.tracing.blocks import ErrorHandling

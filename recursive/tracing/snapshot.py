@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.base.boundary import is_library, user_functions_in
-from recursive.core.directives import Scripted
-from recursive.core.introspection import cells_of, mentioned_names
-from recursive.objects import (
+from recursive.binding.views import View
+from recursive.core.objects.directives import Scripted
+from recursive.core.objects.introspection import cells_of, mentioned_names
+from recursive.core.objects.libraries import is_library, user_functions_in
+from recursive.slots import Handle, Place, unwrap
+from recursive.state.objects import (
     ABSENT,
     CONTAINERS,
     SCALARS,
@@ -24,10 +26,8 @@ from recursive.objects import (
     class_members,
     is_module_class,
 )
-from recursive.slots import Handle, Place, unwrap
 from recursive.tracing import contents
 from recursive.tracing.spelling import is_same_array
-from recursive.views import View
 
 
 @dataclass(eq=False)

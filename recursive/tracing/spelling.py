@@ -15,14 +15,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from recursive.anatomy import anatomy_of
 from recursive.annotations.declared import describe
-from recursive.core.base.boundary import is_library
-from recursive.core.base.code import identifier
+from recursive.convert.anatomy import anatomy_of
 from recursive.core.ir import Node, Value
+from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
+from recursive.core.unparse.source import identifier
 from recursive.module import Module
-from recursive.objects import CONTAINERS, attributes, is_module_class
+from recursive.state.objects import CONTAINERS, attributes, is_module_class
 from recursive.tracing.tape import Tape
 from recursive.tracing.tracers import Intercepted, Tracer
 

@@ -12,17 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from recursive.callables import ScriptCallable
-from recursive.core.base.boundary import (
-    is_library,
-)
+from recursive.binding.callables import ScriptCallable
+from recursive.binding.views import View
+from recursive.convert.streams import global_generators
+from recursive.core.objects.libraries import is_library
 from recursive.slots import Handle
-from recursive.streams import global_generators
 from recursive.tracing.effects import GENERATORS
 from recursive.tracing.gradients import CompiledGradient
 from recursive.tracing.snapshot import is_holder
 from recursive.tracing.tracers import Intercepted, Tracer
-from recursive.views import View
 
 _INTERCEPTED = ("numpy", "random", "scipy")
 

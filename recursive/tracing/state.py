@@ -17,13 +17,13 @@ from typing import Any
 
 import numpy as np
 
-from recursive import tree
-from recursive.anatomy import anatomy_of
-from recursive.core.base.boundary import is_library
+from recursive.convert.anatomy import anatomy_of
 from recursive.core.ir import Node, Value
+from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
 from recursive.markers import MarkedArray
-from recursive.objects import SCALARS, is_module_class
+from recursive.state import tree
+from recursive.state.objects import SCALARS, is_module_class
 from recursive.tracing import contents
 from recursive.tracing.contents import Contents, Name
 from recursive.tracing.operands import Operands

@@ -14,7 +14,7 @@ from typing import Any
 
 from recursive.core.ir import Block, Graph, Node, Op, Span, Value
 from recursive.core.ops import control, python
-from recursive.core.reachable import reachable
+from recursive.core.support.reachable import reachable
 
 
 class Tape:

@@ -17,11 +17,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.base.boundary import is_library
-from recursive.core.introspection import per_class
 from recursive.core.ir import Op, Value
+from recursive.core.objects.introspection import per_class
+from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
-from recursive.objects import ABSENT, class_member
+from recursive.state.objects import ABSENT, class_member
 
 if TYPE_CHECKING:
     from recursive.tracing.recording import Recording

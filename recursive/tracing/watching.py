@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
-from recursive.core.introspection import is_dunder
+from recursive.core.base.preconditions import Method
+from recursive.core.objects.introspection import is_dunder
 from recursive.core.ops import python
-from recursive.core.preconditions import Method
 from recursive.module import Module
-from recursive.objects import ABSENT, attributes, class_member, instance_dict, overriding
 from recursive.slots import SLOTS_ATTRIBUTE
+from recursive.state.objects import ABSENT, attributes, class_member, instance_dict, overriding
 from recursive.tracing.contents import Name
 from recursive.tracing.guards import describe
 from recursive.tracing.recording import Recording

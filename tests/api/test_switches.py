@@ -77,7 +77,7 @@ class Stepper(bdb.Bdb):
 @pytest.mark.parametrize("way_in", WAYS_IN)
 def test_disabled_code_can_be_stepped_through(way_in, monkeypatch):
     monkeypatch.setenv("RECURSIVE_DISABLE", "1")
-    monkeypatch.setattr("recursive.core.executor.Executor.entry", None)
+    monkeypatch.setattr("recursive.core.runtime.Executor.entry", None)
     model, debugger = WAYS_IN[way_in](), Stepper()
     np.testing.assert_array_equal(debugger.runcall(model, X), X + 1)
     assert debugger.stops == [{"x"}, {"x", "y"}]

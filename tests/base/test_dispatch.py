@@ -14,8 +14,8 @@ import scipy.optimize
 
 from recursive.core.base.program import Program
 from recursive.core.base.runtime import EMISSION
-from recursive.core.directives import ignore, is_scripting
-from recursive.core.errors import ArgumentError
+from recursive.core.objects.directives import ignore, is_scripting
+from recursive.core.support.errors import ArgumentError
 
 CASES = []
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import recursive
-from recursive.core.base.boundary import is_library
+from recursive.core.objects.libraries import is_library
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -11,11 +11,11 @@ from typing import Final
 import numpy as np
 import pytest
 
-from recursive.core.base.boundary import is_library
 from recursive.core.base.program import Program
-from recursive.core.directives import unused
-from recursive.core.errors import CompileError
 from recursive.core.frontend import graph_of
+from recursive.core.objects.directives import unused
+from recursive.core.objects.libraries import is_library
+from recursive.core.support.errors import CompileError
 
 SCALE = 2
 CALLS = 0

@@ -7,8 +7,8 @@ import pytest
 from recursive.containers import Sequential
 from recursive.core.base.program import Program
 from recursive.core.base.reach import check_reach
-from recursive.core.directives import is_scripting, unused
-from recursive.core.errors import CompileError
+from recursive.core.objects.directives import is_scripting, unused
+from recursive.core.support.errors import CompileError
 
 sourceless = eval("lambda x: x")
 

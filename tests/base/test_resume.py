@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
+from recursive.core.analysis.liveness import Entry, ResumePoint
 from recursive.core.base.program import Program
 from recursive.core.ir import Node
-from recursive.core.ir.liveness import Entry, ResumePoint
 from recursive.core.ops import control, python
 
 

@@ -7,8 +7,8 @@ import pytest
 from c_programs import Failed, Program, check, needs, run
 
 from recursive import ExportError, script, to_native
-from recursive.core.standalone import proofs
-from recursive.core.standalone.machines import machine_for
+from recursive.core.backends.c import proofs
+from recursive.core.backends.c.machines import machine_for
 
 X = np.array([1.0, -2.0, 3.0])
 

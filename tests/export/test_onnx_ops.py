@@ -9,9 +9,9 @@ from expression_tables import arguments, function_of, lines
 from onnx_runs import check, session_of
 from scalar_kernels import DTYPES, has_loop, operands
 
+from recursive.core.backends.onnx import protos
+from recursive.core.backends.onnx.builder import Builder, Slot
 from recursive.core.ir import Source, Span
-from recursive.core.onnx import protos
-from recursive.core.onnx.builder import Builder, Slot
 from recursive.core.ops import elementwise, reductions
 
 WITHOUT_RULES = {np.gcd, np.lcm, np.nextafter, np.spacing, math.nextafter, math.remainder}

@@ -6,12 +6,12 @@ import pytest
 from python_constructs import CASES, run
 from random_control_flow import RandomFunction
 
+from recursive.core.analysis.verifier import verify
 from recursive.core.base.bindings import Bindings
-from recursive.core.base.code import code_of
 from recursive.core.base.program import Program
-from recursive.core.errors import CompileError
 from recursive.core.frontend import graph_of, graphs_from_source
-from recursive.core.ir.verifier import verify
+from recursive.core.support.errors import CompileError
+from recursive.core.unparse.source import code_of
 
 
 def read_back(text, namespace):

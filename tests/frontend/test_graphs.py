@@ -6,12 +6,12 @@ from textwrap import dedent
 import pytest
 from python_constructs import CASES
 
-from recursive.core.errors import CompileError
+from recursive.core.analysis.liveness import Entry, ResumePoint
+from recursive.core.analysis.verifier import verify
 from recursive.core.frontend import graph_of, graphs_from_source
 from recursive.core.frontend.limits import MAX_BLOCK_DEPTH, MAX_SYNTAX_DEPTH
-from recursive.core.ir.liveness import Entry, ResumePoint
-from recursive.core.ir.verifier import verify
 from recursive.core.ops import control, python
+from recursive.core.support.errors import CompileError
 
 
 def graph(text):

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from recursive.core.errors import CompileError
 from recursive.core.frontend import NoSourceError, definition_of, graph_of
 from recursive.core.ops import control
+from recursive.core.support.errors import CompileError
 
 TEXT = '''\
 import math

@@ -14,8 +14,8 @@ from differential import everything_is_large
 from fuzz.exactness import Watch
 from fuzz.verdict import Verdict
 
-from recursive.core.executor import glue, plans
-from recursive.core.native.plan import frame, lowering
+from recursive.core.backends.cpython import frame, lowering
+from recursive.core.runtime import glue, plans
 
 
 @dataclass(frozen=True)

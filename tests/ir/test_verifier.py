@@ -1,8 +1,8 @@
 import pytest
 
+from recursive.core.analysis.verifier import InvalidGraph, verify
 from recursive.core.frontend import graphs_from_source
 from recursive.core.ir import Node
-from recursive.core.ir.verifier import InvalidGraph, verify
 from recursive.core.ops import control
 
 TEXT = """

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from recursive.core.native import cache
+from recursive.core.backends.llvm import cache
 
 PROGRAM = """
 import numpy as np, recursive
-from recursive.core.native import jit
+from recursive.core.backends.llvm import jit
 from samples import EXAMPLES
 
 generated, optimise = [], jit.optimise

@@ -6,7 +6,7 @@ from kernel_harness import DTYPES, Kernel, random_view
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
 
-from recursive.core.native.kernels import emit_map, emit_reduce
+from recursive.core.backends.llvm.kernels import emit_map, emit_reduce
 from recursive.core.ops.reductions import ALL, ANY, ARGMAX, ARGMIN, MAX, MIN, PROD, SUM
 
 SIZES = [0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 40, 67, 130]

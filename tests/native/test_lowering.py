@@ -23,7 +23,7 @@ from recursive.annotations.types import (
     Singleton,
     Union,
 )
-from recursive.core.native.plan.function import compile_graph
+from recursive.core.backends.cpython.function import compile_graph
 from recursive.core.ops import arrays, checks, control, objects, python, reductions
 from recursive.core.ops import elementwise as ew
 from recursive.core.passes.memory import heap_allocations

@@ -5,8 +5,8 @@ import pytest
 from llvmlite import ir
 from scalar_kernels import Kernels, assert_identical, random_bits, ulp_errors
 
-from recursive.core.native import maths
-from recursive.core.native.emit import F32, F64, Code
+from recursive.core.backends.llvm import maths
+from recursive.core.backends.llvm.emit import F32, F64, Code
 
 CASES = [(name, dtype) for name in maths.FUNCTIONS for dtype in (F32, F64)]
 every_function = pytest.mark.parametrize(("name", "dtype"), CASES, ids=str)

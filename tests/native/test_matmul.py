@@ -3,7 +3,7 @@ import pytest
 from kernel_harness import DTYPES, Kernel, random_view, small_values
 from numpy.testing import assert_allclose, assert_array_equal
 
-from recursive.core.native.kernels import emit_matmul
+from recursive.core.backends.llvm.kernels import emit_matmul
 
 SIZES = [0, 1, 1, 1, 2, 3, 6, 7, 8, 13, 16, 33, 64, 150, 300]
 

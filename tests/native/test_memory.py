@@ -10,7 +10,7 @@ import pytest
 from differential import assert_same_behaviour, everything_is_large
 
 import recursive
-from recursive.core.native.plan import arena, spares
+from recursive.core.backends.cpython import arena, spares
 from recursive.core.passes import fusion
 
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import recursive
-from recursive.core import threads
+from recursive.core.support import threads
 
 
 def layer(x, weight):

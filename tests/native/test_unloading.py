@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import recursive
+from recursive.core.backends.llvm import jit
 from recursive.core.ir import Node
-from recursive.core.native import jit
 
 
 def compile_and_drop(numbers):

@@ -16,8 +16,8 @@ from scalar_kernels import (
     ulp_errors,
 )
 
-from recursive.core.native import jit
-from recursive.core.native.emit import BOOL, F32, F64, I64, U32, Code, Reg, llvm_type
+from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm.emit import BOOL, F32, F64, I64, U32, Code, Reg, llvm_type
 from recursive.core.ops import elementwise as ops
 
 TRANSCENDENTAL = {

@@ -5,7 +5,7 @@ import pytest
 from differential import assert_same_behaviour, everything_is_large
 
 import recursive
-from recursive.core.ir.verifier import verify
+from recursive.core.analysis.verifier import verify
 from recursive.core.ops import arrays, kernels
 
 

@@ -4,10 +4,10 @@ import pytest
 from typed_graphs import F64, Builder, dense
 
 from recursive.annotations.types import DYNAMIC, FLOAT, INT, Instance
-from recursive.core.ir.verifier import verify
+from recursive.core.analysis.aliases import Aliases
+from recursive.core.analysis.verifier import verify
 from recursive.core.ops import arrays, checks, control, kernels, objects, python, reductions
 from recursive.core.ops import elementwise as ew
-from recursive.core.passes.aliases import Aliases
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.fusion import MAX_KERNEL_NODES

@@ -7,10 +7,10 @@ import pytest
 from differential import assert_same_behaviour, everything_is_large
 
 import recursive
-from recursive.core.ir.verifier import verify
-from recursive.core.native.plan import apart
+from recursive.core.analysis import costs
+from recursive.core.analysis.verifier import verify
+from recursive.core.backends.cpython import parallel
 from recursive.core.ops import checks, control, elementwise
-from recursive.core.passes import work
 
 
 def ops_of(target, *arguments):
@@ -248,11 +248,11 @@ class Grafts:
     ],
 )
 def test_threads_share_out_the_walks_that_need_no_way_out(model, calls, is_shared, monkeypatch):
-    monkeypatch.setattr(work, "STEPS_TO_HAND_OVER", 0)
+    monkeypatch.setattr(costs, "STEPS_TO_HAND_OVER", 0)
     with everything_is_large():
         graph = recursive.script(model()).graph_for(*calls()[0])
         (loop,) = (node for node in graph.body.walk() if "apart" in node.attrs)
-        assert apart.suits_threads(loop) == is_shared
+        assert parallel.suits_threads(loop) == is_shared
         assert assert_same_behaviour(model, calls).fully_native
 
 

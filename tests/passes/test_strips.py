@@ -6,7 +6,7 @@ from differential import assert_same_behaviour, everything_is_large
 from numpy.lib.stride_tricks import sliding_window_view
 
 import recursive
-from recursive.core.ir.verifier import verify
+from recursive.core.analysis.verifier import verify
 from recursive.core.ops import kernels
 from recursive.core.passes.memory import plan_memory
 

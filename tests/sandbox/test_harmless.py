@@ -23,7 +23,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from numpy.typing import NDArray
 
-from recursive.core.executor import Executor
+from recursive.core.runtime import Executor
 from recursive.core.sandbox import Sandbox
 
 Point = collections.namedtuple("Point", "x y")

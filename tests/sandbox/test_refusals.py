@@ -23,7 +23,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from recursive.core.base.reach import check_reach
-from recursive.core.executor import Executor
+from recursive.core.runtime import Executor
 from recursive.core.sandbox import Forbidden, Sandbox
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import recursive
 from recursive import freeze, replicate, script
-from recursive.core import sealed
+from recursive.core.support import sealed
 
 
 def normal(*shape, dtype="f4", seed=0):

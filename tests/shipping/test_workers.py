@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
 
 from recursive import ArgumentError, Parameter, freeze, script
-from recursive.core.locking import COMPILER
+from recursive.core.support.locking import COMPILER
 from samples import cluster
 from samples.digits import DigitClassifier
 

@@ -27,8 +27,8 @@ from recursive.archive.kinds import (
 )
 from recursive.archive.recipes import Recipe
 from recursive.archive.survey import Json, Survey, Unsavable
-from recursive.core.base.boundary import is_library
-from recursive.core.unsaved import Unsaved
+from recursive.core.base.unsaved import Unsaved
+from recursive.core.objects.libraries import is_library
 from recursive.slots import Slots
 
 Describers = dict[type, Callable[[Survey, Any], Json]]

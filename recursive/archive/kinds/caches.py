@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from recursive.archive.survey import Item, Json, Survey
 from recursive.archive.table import Fields, Making, Stage
-from recursive.objects import SCALARS, class_member
+from recursive.state.objects import SCALARS, class_member
 
 
 class _Entry(NamedTuple):

@@ -26,8 +26,8 @@ from recursive.archive.kinds import caches
 from recursive.archive.kinds.library import OUR_CLASSES
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
-from recursive.core.base.boundary import CACHE_WRAPPER, holds_user_code, is_library
-from recursive.core.directives import is_ignored
+from recursive.core.objects.directives import is_ignored
+from recursive.core.objects.libraries import CACHE_WRAPPER, holds_user_code, is_library
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.names import is_class, is_module
 from recursive.core.sandbox.specials import is_special

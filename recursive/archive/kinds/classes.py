@@ -19,13 +19,13 @@ from recursive.archive.kinds.modules import own_name
 from recursive.archive.packages import package_of
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, is_name, remakes
-from recursive.core.base.boundary import is_library
-from recursive.core.declarations import constants_of, own_declarations
+from recursive.binding.subclassing import Authored, ScriptClass
+from recursive.core.declarations.hints import constants_of, own_declarations
+from recursive.core.objects.libraries import is_library
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.standins import Inert, unguarded
 from recursive.module import Module
-from recursive.objects import Addition
-from recursive.subclassing import Authored, ScriptClass
+from recursive.state.objects import Addition
 
 MAX_ANCESTORS = 100
 

@@ -17,11 +17,11 @@ from recursive.archive.kinds import restoring
 from recursive.archive.recipes import Recipe, recipe_of
 from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
-from recursive.core.base.boundary import is_library
+from recursive.core.base.unsaved import Unsaved
+from recursive.core.objects.libraries import is_library
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
-from recursive.core.unsaved import Unsaved
-from recursive.objects import (
+from recursive.state.objects import (
     SCALARS,
     attributes,
     class_member,

@@ -13,10 +13,10 @@ from recursive.annotations.declared import ANYTHING, Declared
 from recursive.archive.namesakes import InstanceOfNamesake
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, remakes
-from recursive.core.base.boundary import holds_user_code
+from recursive.core.objects.libraries import holds_user_code
 from recursive.core.sandbox.standins import unguarded
-from recursive.objects import SCALARS, class_member
 from recursive.slots import Kind, Slots
+from recursive.state.objects import SCALARS, class_member
 
 
 def describe(survey: Survey, declared: Declared) -> Json:

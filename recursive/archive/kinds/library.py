@@ -9,15 +9,15 @@ from typing import Any
 
 from recursive.archive.survey import Json, Survey
 from recursive.archive.table import Absent, Fields, remakes
+from recursive.binding.subclassing import Authored
 from recursive.containers import ModuleDict, ModuleList, Sequential
-from recursive.core.base.boundary import is_library
+from recursive.core.base.unsaved import Unsaved
 from recursive.core.frontend import support
+from recursive.core.objects.libraries import is_library
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import Inert, StandIn, unguarded
-from recursive.core.unsaved import Unsaved
 from recursive.module import Module
-from recursive.objects import CONTAINERS, PLAIN
-from recursive.subclassing import Authored
+from recursive.state.objects import CONTAINERS, PLAIN
 
 OUR_CLASSES = {cls.__name__: cls for cls in (Module, ModuleDict, ModuleList, Sequential)}
 """They are compiled as the user's are, but every release has them."""

@@ -13,12 +13,12 @@ from typing import Any
 from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, is_name, remakes
 from recursive.core.base import runtime
-from recursive.core.base.boundary import is_library
-from recursive.core.introspection import is_dunder
+from recursive.core.base.unsaved import Unsaved
 from recursive.core.ir import Node
+from recursive.core.objects.introspection import is_dunder
+from recursive.core.objects.libraries import is_library
+from recursive.core.objects.stored import STORED, Stored, stored_in
 from recursive.core.sandbox.specials import is_special
-from recursive.core.stored import STORED, Stored, stored_in
-from recursive.core.unsaved import Unsaved
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "typing_extensions", "recursive"}
 _FILE = "<archive>"

@@ -14,8 +14,8 @@ from typing import Any
 
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, is_name
-from recursive.core.base.boundary import is_generated, is_library
-from recursive.core.introspection import functions_in, is_dunder
+from recursive.core.objects.introspection import functions_in, is_dunder
+from recursive.core.objects.libraries import is_generated, is_library
 
 MAX_FIELDS = 2000
 

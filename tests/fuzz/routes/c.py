@@ -9,7 +9,7 @@ from fuzz.runs import Run
 from fuzz.verdict import Verdict, refused
 
 import recursive
-from recursive.core.native.arrays import stencils
+from recursive.core.backends.llvm.arrays import stencils
 
 _STATE_IS_LOST = 1
 _USUAL_BANDS = {"BAND_BYTES": stencils.BAND_BYTES, "BANDS_IN_GROUP": stencils.BANDS_IN_GROUP}

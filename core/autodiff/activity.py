@@ -1,0 +1,118 @@
+"""Find the values that need a gradient: those that vary with `wrt`, and that the result uses.
+
+An array and its views count as one. If such a path passes something that has no gradient, that is
+an error here, so nothing later can drop a part of the gradient unnoticed.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+
+from recursive.annotations.types import Instance
+from recursive.core.autodiff.memory import Memory, is_list_op
+from recursive.core.autodiff.normal.ops import base_of, is_floating, is_object, transfers
+from recursive.core.ir import Node, Value
+from recursive.core.ops import arrays, gradient_rules, objects, python
+from recursive.core.ops.elementwise import Elementwise
+from recursive.core.ops.routines import DETOUR
+from recursive.core.rules.registry import name_of
+from recursive.core.support.errors import GradientError
+from recursive.core.support.reachable import reachable
+
+_THROUGH_OBJECTS = (
+    "a gradient cannot pass through the state of an object that is picked at run time"
+)
+_THROUGH_LISTS = "a gradient cannot pass through a list or deque that the function did not make"
+
+
+@dataclass(frozen=True)
+class _Flow:
+    source: Hashable
+    target: Hashable
+    node: Node
+    problem: str | None = None
+
+
+class Activity:
+    def __init__(self, memory: Memory, sources: Iterable[Value], result: Value) -> None:
+        self._memory = memory
+        flows = [flow for node in memory.nodes for flow in self._flows(node)]
+        forwards: dict[Hashable, list[Hashable]] = {}
+        backwards: dict[Hashable, list[Hashable]] = {}
+        for flow in flows:
+            forwards.setdefault(flow.source, []).append(flow.target)
+            backwards.setdefault(flow.target, []).append(flow.source)
+        varied = reachable(map(self._key, sources), lambda key: forwards.get(key, ()))
+        useful = reachable([self._key(result)], lambda key: backwards.get(key, ()))
+        for flow in flows:
+            if flow.problem and flow.source in varied and flow.target in useful:
+                raise GradientError(flow.node.span, flow.problem)
+        self._varied, self._active = varied, varied & useful
+
+    def varies(self, value: Value) -> bool:
+        """Whether it is a float that depends on `wrt`, even if the result does not use it."""
+        return is_floating(value) and self._key(value) in self._varied
+
+    def __contains__(self, value: Value) -> bool:
+        return (is_floating(value) or is_object(value)) and self._key(value) in self._active
+
+    def _key(self, value: Value) -> Hashable:
+        memory = self._memory
+        if value.type == Instance(deque):  # any of them may be any other
+            return deque
+        if is_object(value):
+            return ("list", memory.lists[value]) if memory.is_listed(value) else value
+        if memory.is_entangled(value):
+            return "array", memory.arrays[base_of(value)]
+        return base_of(value)
+
+    def _flows(self, node: Node) -> Iterator[_Flow]:
+        for source, target, problem in () if node in self._memory.prologue else self._pairs(node):
+            if all(is_floating(value) or is_object(value) for value in (source, target)):
+                yield _Flow(self._key(source), self._key(target), node, problem)
+
+    def _pairs(self, node: Node) -> Iterator[tuple[Value, Value, str | None]]:
+        op, memory = node.op, self._memory
+        if node.blocks:
+            yield from ((source, receiver, None) for source, receiver in transfers(node))
+        elif op in (arrays.STORE, arrays.SET_ELEMENT):
+            yield node.inputs[1], node.inputs[0], None
+        elif op in (objects.STORE_ATTRIBUTE, objects.STORE_ITEM, python.APPEND):
+            if op is objects.STORE_ATTRIBUTE or not memory.is_listed(node.inputs[0]):
+                barrier = _THROUGH_OBJECTS if op is objects.STORE_ATTRIBUTE else _THROUGH_LISTS
+                for load in memory.loads_after(node):
+                    if load.op is objects.LOAD_ATTRIBUTE or not memory.is_listed(load.result):
+                        yield node.inputs[1], load.result, barrier
+        elif op not in arrays.VIEWS and op.vjp is not gradient_rules.flat:
+            problem = self._problem(node)
+            yield from ((a, b, problem) for a in node.inputs for b in node.results)
+            if (
+                op is objects.CALL_BUILTIN
+                and node.inputs
+                and node.inputs[0].type == Instance(deque)
+            ):
+                yield from ((item, node.inputs[0], _THROUGH_LISTS) for item in node.inputs[1:])
+            for array in filter(memory.is_entangled, memory.picked.intersection(node.results)):
+                yield array, array, _THROUGH_OBJECTS
+
+    def _problem(self, node: Node) -> str | None:
+        op = node.op
+        if op is DETOUR:
+            return f"`{name_of(node.attrs['function'])}` has no gradient"
+        if op is arrays.REDUCE:
+            return (
+                None
+                if node.attrs["reduction"].vjp
+                else f"`{node.attrs['reduction']}` has no gradient"
+            )
+        if isinstance(op, Elementwise) and not op.vjp:
+            return f"`{op.name.replace('math_', 'math.')}` has no gradient"
+        if op is objects.UNBOX and not self._memory.is_listed(node.inputs[0]):
+            return _THROUGH_LISTS
+        is_known = op in (arrays.ELEMENT, objects.BOX, objects.UNBOX, *objects.LOADS) or is_list_op(
+            node
+        )
+        is_opaque = any(map(is_floating, node.results)) and not (op.vjp or is_known)
+        return f"`{op.name}` has no gradient" if is_opaque else None

@@ -1,0 +1,195 @@
+"""The gradients found so far, while the backward pass is being written.
+
+An array's gradient stays a plain value for as long as the array is used whole, so sums of
+gradients fuse like any arithmetic. It becomes a buffer, which is added into, once a part of the
+array is used or a construct uses it. A view's gradient is the same view of that buffer.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from recursive.annotations.types import Array, Scalar
+from recursive.core.autodiff import runtime, spelling
+from recursive.core.autodiff.activity import Activity
+from recursive.core.autodiff.normal.ops import base_of, is_floating, shape_of
+from recursive.core.autodiff.normal.overlaps import repeating_axes
+from recursive.core.autodiff.spelling import NUMPY, WHOLE
+from recursive.core.autodiff.tapes import Tapes
+from recursive.core.autodiff.writer import Term, Variable, Writer, call
+from recursive.core.ir import Node, Value
+from recursive.core.ops import arrays
+
+_UNROLLED_WINDOW = 9
+"""With no loop round them, the sums can join the strips of the kernels before and after."""
+
+
+@dataclass
+class _Adjoint:
+    variable: Variable
+    is_buffer: bool = False
+    is_own: bool = False
+    """Whether nothing else refers to its memory."""
+
+
+class Adjoints:
+    def __init__(
+        self, code: Writer, tapes: Tapes, active: Activity, shadows: Mapping[Value, Value]
+    ) -> None:
+        self._code, self._tapes, self._active = code, tapes, active
+        self._shadows = {it: shadow for it, shadow in shadows.items() if isinstance(it.type, Array)}
+        self._found: dict[Value, _Adjoint] = {}
+        self._pinned: set[Value] = set()
+
+    def wants(self, value: Value) -> bool:
+        return is_floating(value) and value in self._active
+
+    def has(self, value: Value) -> bool:
+        """Whether the gradient may be other than zero so far."""
+        return base_of(value) in self._found or base_of(value) in self._shadows
+
+    def is_shadowed(self, value: Value) -> bool:
+        return base_of(value) in self._shadows
+
+    def is_movable(self, value: Value) -> bool:
+        """Whether `take` may be used before the definition of `value` is reached."""
+        return value is base_of(value) and not (value in self._pinned or value in self._shadows)
+
+    def take(self, value: Value) -> Term | None:
+        """The gradient of a value that is no view, which then starts again from zero."""
+        if value in self._shadows:
+            return self._tapes.recall(self._shadows[value])
+        found = self._found.pop(value, None)
+        return found.variable if found else None
+
+    def zeros(self, value: Value) -> Term:
+        type = value.type
+        if isinstance(type, Array):
+            return spelling.new_array(NUMPY.zeros, type, self._tapes.sizes(value))
+        assert isinstance(type, Scalar)
+        return spelling.scalar_class(type.dtype)(0.0)
+
+    def final(self, value: Value) -> Term:
+        """The gradient of an input, in memory of its own."""
+        if value in self._shadows:
+            return self._tapes.recall(self._shadows[value])
+        if not (found := self._found.get(value)):
+            return self.zeros(value)
+        is_shared = isinstance(value.type, Array) and not found.is_own
+        return found.variable.copy() if is_shared else found.variable
+
+    def add(self, value: Value, gradient: Term) -> None:
+        """`gradient` has the shape and dtype of `value`."""
+        if not self.wants(value):
+            return
+        code, node, found = self._code, value.node, self._found.get(value)
+        if node and node.op in arrays.VIEWS:
+            if (undone := self._undo(node, gradient)) is not None:
+                self.add(node.inputs[0], undone)
+            else:
+                self._add_to_part(value, gradient)
+        elif isinstance(value.type, Scalar) and found and value in self._pinned:
+            code.assign(found.variable, found.variable + gradient)
+        elif value in self._shadows or (found and found.is_buffer) or _is_zero_dimensional(value):
+            code.add_into(self.buffer(value), gradient)
+        else:
+            total = found.variable + gradient if found else gradient
+            self._found[value] = _Adjoint(code.let("grad", total), is_own=total.is_new)
+
+    def buffer(self, array: Value) -> Term:
+        """The memory in which the gradient of `array` adds up."""
+        if (base := base_of(array)) not in self._shadows:
+            self._make_buffer(base)
+        return self.part(array)
+
+    def part(self, array: Value) -> Term:
+        """The gradient of `array` so far, which it `has`."""
+        if (node := array.node) and node.op in arrays.VIEWS:
+            source, sizes = self.part(node.inputs[0]), [*map(self._tapes.recall, node.inputs[1:])]
+            found = self._found.get(base_of(array))
+            if node.op is arrays.RESHAPE and found and not found.is_buffer:
+                return call(runtime.reshaped, source, tuple(sizes))
+            return spelling.view(node, source, sizes)
+        if array in self._shadows:
+            return self._tapes.recall(self._shadows[array])
+        return self._found[array].variable
+
+    @contextlib.contextmanager
+    def pinning(self, values: Iterable[Value]) -> Iterator[None]:
+        """Keep each gradient in one variable, so that a construct can add to it."""
+        fresh = [it for it in values if it not in self._pinned and it not in self._shadows]
+        for value in fresh:
+            if isinstance(value.type, Array):
+                self._make_buffer(value)
+            else:
+                start = self.take(value) or self.zeros(value)
+                self._found[value] = _Adjoint(self._code.let("grad", start))
+        self._pinned.update(fresh)
+        yield
+        self._pinned.difference_update(fresh)
+
+    def _make_buffer(self, array: Value) -> None:
+        code, found, type = self._code, self._found.get(array), array.type
+        assert isinstance(type, Array)
+        if not found:
+            self._found[array] = _Adjoint(code.let("grad", self.zeros(array)), True, True)
+        elif not found.is_buffer:
+            buffer = code.let(
+                "grad", spelling.new_array(NUMPY.empty, type, self._tapes.sizes(array))
+            )
+            code.set_item(buffer, ..., found.variable)
+            self._found[array] = _Adjoint(buffer, True, True)
+
+    def _undo(self, view: Node, gradient: Term) -> Term | None:
+        """The gradient of the viewed array, if the view shows all of it, and not in windows."""
+        source, shape = view.inputs[0], shape_of(view.result)
+        if view.op is arrays.RESHAPE:
+            return call(runtime.reshaped, gradient, self._tapes.sizes(source))
+        if view.op is not arrays.REMAP:
+            return None
+        sources, old = view.attrs["sources"], shape_of(source)
+        places = {along: axis for axis, along in enumerate(sources) if along and shape[axis] != 1}
+        moving = [(k,) for k, size in enumerate(old) if size != 1]
+        used = sorted(along for axis, along in enumerate(sources) if along and shape[axis] != 1)
+        if used != moving or any(shape[places[k,]] != old[k] for (k,) in moving):
+            return None
+        if stretched := tuple(k for k, along in enumerate(sources) if not along and shape[k] != 1):
+            gradient = gradient.sum(stretched, keepdims=True)
+        back = tuple(
+            (places[k,],) if (k,) in places else _lone(sources, k) for k in range(len(old))
+        )
+        return spelling.remapped(gradient, len(shape), back, self._tapes.sizes(source))
+
+    def _add_to_part(self, view: Value, gradient: Term) -> None:
+        code, target = self._code, self.buffer(view)
+        if not (repeating := repeating_axes(view)):
+            code.add_into(target, gradient)
+            return
+        target, gradient = code.let("windows", target), code.let("grad", gradient)
+        key: list[object] = [WHOLE] * len(shape_of(view))
+        counts = [shape_of(view)[axis] or math.inf for axis in repeating]
+        if math.prod(counts) <= _UNROLLED_WINDOW:
+            for positions in itertools.product(*(range(int(count)) for count in counts)):
+                for axis, known in zip(repeating, positions, strict=True):
+                    key[axis] = known
+                code.add_into(target[*key, ...], gradient[*key, ...])
+            return
+        with contextlib.ExitStack() as loops:
+            for axis in repeating:
+                key[axis] = position = code.variable("position")
+                loops.enter_context(code.for_each(position, call(range, target.shape[axis])))
+            code.add_into(target[*key, ...], gradient[*key, ...])
+
+
+def _lone(sources: Sequence[tuple[int, ...]], axis: int) -> tuple[int, ...]:
+    """Where an axis of size 1 has gone."""
+    return (sources.index((axis,)),) if (axis,) in sources else ()
+
+
+def _is_zero_dimensional(value: Value) -> bool:
+    """Arithmetic would turn such a gradient into a scalar, which has no views."""
+    return isinstance(value.type, Array) and not value.type.rank

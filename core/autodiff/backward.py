@@ -1,0 +1,271 @@
+"""Write the backward pass: each node's gradient rule, last node first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from recursive.annotations.types import Array, Scalar
+from recursive.core.autodiff import spectra, spelling
+from recursive.core.autodiff.activity import Activity
+from recursive.core.autodiff.adjoint_buffers import Shadows
+from recursive.core.autodiff.adjoints import Adjoints
+from recursive.core.autodiff.cotangents import Cotangent, Rules
+from recursive.core.autodiff.memory import Memory
+from recursive.core.autodiff.normal.ops import RESUME, SCAN, base_of, shape_of
+from recursive.core.autodiff.products import Products
+from recursive.core.autodiff.spelling import NUMPY
+from recursive.core.autodiff.tapes import Tapes
+from recursive.core.autodiff.writer import Term, Writer, call
+from recursive.core.ir import Block, Node, Value
+from recursive.core.ops import arrays, elementwise, objects
+from recursive.core.ops.gradient_rules import summed_to
+from recursive.core.ops.linalg import EIGH
+
+_NO_USES = (*arrays.VIEWS, arrays.DIM, RESUME)
+
+
+class _Operand(Term):
+    """A value of the forward pass, with what a rule may ask about its type."""
+
+    def __init__(self, term: Term, value: Value) -> None:
+        super().__init__(lambda code: code.value(term))
+        assert isinstance(value.type, Array | Scalar)
+        shape, dtype = shape_of(value), spelling.scalar_class(value.type.dtype)
+        vars(self).update(shape=shape, ndim=len(shape), dtype=dtype)
+
+
+class Backward:
+    def __init__(
+        self,
+        code: Writer,
+        tapes: Tapes,
+        memory: Memory,
+        active: Activity,
+        shadows: Shadows,
+        rules: Rules,
+    ) -> None:
+        self._code, self._tapes, self._memory = code, tapes, memory
+        self._active, self._shadows, self._rules = active, shadows, rules
+        self.adjoints = Adjoints(code, tapes, active, shadows.of)
+        self._last: list[tuple[Value, Term]] = []
+        """Parts of the inputs' gradients. They sum over the batch, and so would split a run of
+        kernels that can work on a few rows at a time."""
+        self._products = Products(code, tapes, memory, self.adjoints, rules)
+        self._uses: dict[Value, list[Node]] = {}
+        for node in memory.nodes:
+            for value in node.inputs if node.op not in _NO_USES else ():
+                self._uses.setdefault(base_of(value), []).append(node)
+
+    def run(self, body: Block, result: Value) -> None:
+        self.adjoints.add(result, NUMPY.float64(1.0))
+        self._reverse(body)
+        for value, partial in self._last:
+            self.adjoints.add(value, partial)
+
+    def _reverse(self, block: Block) -> None:
+        for node in reversed(block.nodes[:-1]):
+            self._code.stand_at(node.span)
+            if node.blocks:
+                if self._has_work(node):
+                    (self._scan if node.op is SCAN else self._if)(node)
+            elif node.op in (arrays.STORE, arrays.SET_ELEMENT):
+                self._store(node)
+            elif node.op in (objects.BOX, objects.UNBOX):
+                self._pass_through_list(node)
+            elif node.op not in arrays.VIEWS and any(map(self._is_reached, node.results)):
+                self._apply_rule(node)
+
+    def _is_reached(self, value: Value) -> bool:
+        return self.adjoints.wants(value) and self.adjoints.has(value)
+
+    def _has_work(self, construct: Node) -> bool:
+        values = (value for node in construct.walk() for value in (*node.inputs, *node.results))
+        return any(map(self.adjoints.wants, values))
+
+    # Arithmetic
+
+    def _apply_rule(self, node: Node) -> None:
+        adjoints, op = self.adjoints, node.op
+        has_vectors = op is EIGH and self._is_reached(node.results[1])
+        gradients = [adjoints.take(result) or adjoints.zeros(result) for result in node.results]
+        if op is arrays.ELEMENT:
+            self._add_to_element(node.inputs[0], node.inputs[1:], gradients[0])
+            return
+        if not any(map(adjoints.wants, node.inputs)) or op is arrays.EMPTY:
+            return
+        operands = [_Operand(self._tapes.contents(it, node), it) for it in node.inputs]
+        results = [_Operand(self._tapes.contents(it, node), it) for it in node.results]
+        if op is arrays.REDUCE:
+            adjoints.add(node.inputs[0], self._of_reduction(node, *gradients, *results, *operands))
+            return
+        assert op.vjp, f"`{op}` has no gradient, which the activity analysis must refuse"
+        inputs = [it for it in node.inputs if adjoints.wants(it) and self._can_wait(it, node)]
+        if isinstance(op, elementwise.Elementwise):
+            inputs = [it for it in inputs if shape_of(it) != shape_of(node.result)]
+        if inputs and isinstance(op, elementwise.Elementwise):
+            gradients = [gradients[0][...]]  # as a view, it is stored and not fused into each sum
+        if op is EIGH and has_vectors:
+            self._require_distinct(node, results[0], gradients[1])
+        given = [Cotangent(gradient, self._rules) for gradient in gradients]
+        g, out = (given, results) if len(results) > 1 else (*given, *results)
+        partials = op.vjp(self._rules, g, out, *operands)
+        for position, (value, partial) in enumerate(zip(node.inputs, partials, strict=True)):
+            if partial is None or not adjoints.wants(value):
+                continue
+            if self._products.postpones(node, position):
+                self._products.record(node, operands[1 - position], gradients[0])
+                continue
+            if isinstance(op, elementwise.Elementwise):
+                partial = summed_to(partial, shape_of(node.result), shape_of(value))
+            if op is elementwise.CAST:
+                partial = _converted(partial, node.result, value)
+            if value in inputs:
+                self._last.append((value, partial))
+            else:
+                adjoints.add(value, partial)
+
+    def _require_distinct(self, eigh: Node, values: Term, gradient: Term) -> None:
+        """A gradient of zero shows that a vector is idle, unless its eigenvalue is the cause."""
+        of_values, vectors = eigh.results
+        if self.adjoints.wants(of_values):
+            users = self._uses[vectors]
+            gradient = spectra.elements_read(self._code, self._tapes, self._memory, vectors, users)
+        spectra.require_distinct(self._code, eigh, values, gradient)
+
+    def _can_wait(self, value: Value, user: Node) -> bool:
+        """Whether `value` is an input, so that the rest of the pass does not need its gradient."""
+        base, memory = base_of(value), self._memory
+        is_input = base.node in memory.prologue and not memory.writes_to(base)
+        return is_input and not any(user.ancestors())
+
+    def _of_reduction(self, node: Node, g: Term, out: Term, array: Term) -> Term:
+        axes = node.attrs["axes"]
+        if shape_of(node.result) and not node.attrs["keepdims"]:
+            g, out = NUMPY.expand_dims(g, axes), NUMPY.expand_dims(out, axes)
+        given = Cotangent(g, self._rules)
+        (partial,) = node.attrs["reduction"].vjp(self._rules, given, out, array, axes)
+        if partial is not given:
+            return partial  # type: ignore[no-any-return]
+        if not shape_of(node.result):  # filled by a kernel, which does not hinder fusion
+            g = NUMPY.full((1,) * len(axes), g)
+        return NUMPY.broadcast_to(g, self._tapes.sizes(node.inputs[0]))
+
+    # Memory
+
+    def _add_to_element(self, array: Value, indices: Sequence[Value], gradient: Term) -> None:
+        if self.adjoints.wants(array):
+            buffer, key = self.adjoints.buffer(array), tuple(map(self._tapes.recall, indices))
+            self._code.set_item(buffer, key, buffer[key] + gradient)
+
+    def _store(self, node: Node) -> None:
+        """What was stored takes over the gradient of its place, and what was there gets none."""
+        code, adjoints, (target, source, *indices) = self._code, self.adjoints, node.inputs
+        if not self._is_reached(target):
+            return
+        is_element = node.op is arrays.SET_ELEMENT
+        key = tuple(map(self._tapes.recall, indices)) if is_element else ...
+        if not is_element and adjoints.is_movable(target):
+            gradient = adjoints.take(target)
+        elif self._is_first_use(node):
+            gradient = adjoints.part(target)[key] if is_element else adjoints.part(target)
+        else:
+            place = code.let("place", adjoints.buffer(target))
+            if gradient := place[key] if adjoints.wants(source) else None:
+                gradient = code.let("grad", gradient if is_element else place.copy())
+            code.set_item(place, key, 0)
+        if gradient:
+            shape = () if is_element else shape_of(target)
+            adjoints.add(source, summed_to(gradient, shape, shape_of(source)))
+
+    def _is_first_use(self, store: Node) -> bool:
+        """Whether nothing that runs before this store can have a use for the array's gradient."""
+        base, memory = base_of(store.inputs[0]), self._memory
+        if not base.node or base.node.op is not arrays.EMPTY or self.adjoints.is_shadowed(base):
+            return False
+        return base_of(store.inputs[1]) is not base and all(
+            use.op in (arrays.STORE, arrays.SET_ELEMENT) and not self.adjoints.wants(use.inputs[1])
+            for use in self._uses[base]
+            if memory.may_follow(store, use, base)
+        )
+
+    def _pass_through_list(self, node: Node) -> None:
+        shadows, value = self._shadows, node.inputs[0]
+        if (shadow := shadows.of_copy.get(node)) and self.adjoints.wants(value):
+            gradient = self._tapes.recall(shadow)
+            if isinstance(value.type, Scalar):
+                gradient = spelling.scalar_class(value.type.dtype)(gradient[0])
+            self.adjoints.add(value, gradient)
+        elif isinstance(node.result.type, Scalar) and node.result in shadows.of:
+            cell = self._tapes.recall(shadows.of[node.result])
+            if found := self.adjoints.take(node.result):
+                self._code.set_item(cell, 0, cell[0] + found)
+
+    # Constructs
+
+    def _used_from_outside(self, construct: Node) -> list[Value]:
+        used = {
+            base_of(value): None
+            for block in construct.blocks
+            for node in block.walk()
+            for position, value in enumerate(node.inputs)
+            if node.op not in _NO_USES and self.adjoints.wants(value)
+            if not (self._products.postpones(node, position) and node.parent is block)
+        }
+        return [value for value in used if not self._memory.is_inside(value, construct)]
+
+    def _is_passed_by_value(self, value: Value) -> bool:
+        return self.adjoints.wants(value) and not self.adjoints.is_shadowed(value)
+
+    def _if(self, node: Node) -> None:
+        adjoints = self.adjoints
+        gradients = [
+            adjoints.take(it) if self._is_passed_by_value(it) else None for it in node.results
+        ]
+        with adjoints.pinning(self._used_from_outside(node)):
+            arms = self._code.branch(self._tapes.recall(node.inputs[0]))
+            for arm, block in zip(arms, node.blocks, strict=True):
+                with arm, self._tapes.reversing(block):
+                    for value, gradient in zip(block.terminator.inputs, gradients, strict=True):
+                        if gradient:
+                            adjoints.add(value, gradient)
+                    self._reverse(block)
+
+    def _scan(self, node: Node) -> None:
+        code, tapes, adjoints, (body,) = self._code, self._tapes, self.adjoints, node.blocks
+        slots = [
+            slot
+            for slot in range(1, len(body.params))
+            if any(map(self._is_passed_by_value, (body.params[slot], node.results[slot])))
+        ]
+        carried = {slot: code.let("grad", self._to_carry(node.results[slot])) for slot in slots}
+        start, end = (code.let("bound", tapes.recall(it[0])) for it in (node.inputs, node.results))
+        counter, steps = code.variable("step"), call(reversed, call(range, start, end))
+        with (
+            self._products.gathered_over(node, end - start),
+            adjoints.pinning(self._used_from_outside(node)),
+            code.for_each(counter, steps),
+            tapes.reversing(body, counter),
+        ):
+            for slot, variable in carried.items():
+                adjoints.add(body.terminator.inputs[slot], variable)
+            self._reverse(body)
+            for slot, variable in carried.items():
+                code.assign(variable, self._to_carry(body.params[slot]))
+        for slot, variable in carried.items():
+            adjoints.add(node.inputs[slot + 1], variable)
+
+    def _to_carry(self, value: Value) -> Term:
+        """An array is copied in C order, so that it has the same type in every iteration."""
+        gradient, type = self.adjoints.take(value), value.type
+        if not isinstance(type, Array):
+            return gradient or self.adjoints.zeros(value)
+        if gradient:
+            return gradient.copy()
+        return NUMPY.zeros(self._tapes.sizes(value), spelling.scalar_class(type.dtype))
+
+
+def _converted(gradient: Term, old: Value, new: Value) -> Term:
+    assert isinstance(old.type, Array | Scalar) and isinstance(new.type, Array | Scalar)
+    if old.type.dtype == new.type.dtype:
+        return gradient
+    return gradient.astype(spelling.scalar_class(new.type.dtype))

@@ -1,0 +1,249 @@
+"""A program's derivatives: one for each function, `wrt` and signature, made when first needed."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import FunctionType, MethodType
+from typing import Any, NoReturn
+
+from recursive.annotations.types import INT, Array, Scalar
+from recursive.core.autodiff.capture import Capture, Request
+from recursive.core.autodiff.derivative import Derivative, NormalForm, derive
+from recursive.core.autodiff.directives import Positions, as_written
+from recursive.core.autodiff.runtime import Misfit, own_error_state
+from recursive.core.base.program import Program
+from recursive.core.ir import Graph, Span, Value
+from recursive.core.objects.libraries import user_functions_in
+from recursive.core.specialise import calls, dicts, sequences
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.examples import example_of, laid_out
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.speculation import History
+from recursive.core.specialise.symbols import (
+    Built,
+    Known,
+    Symbol,
+    class_of,
+    is_tuple,
+    same_constant,
+    tuple_of,
+)
+from recursive.core.support.errors import ArgumentError, CompileError, GradientError
+from recursive.core.support.float_errors import why_observed
+
+MAX_DERIVATIVES = 16
+"""For one request. The oldest makes way."""
+_UNKNOWN = 23
+"""In a stand-in, a size or an int that is known only at run time."""
+
+
+class _History(History):
+    def has_varied(self, path: Hashable, value: int) -> bool:
+        if isinstance(path, tuple) and path[-1] == "length":  # a gradient has its list's length
+            return False
+        return value == _UNKNOWN or super().has_varied(path, value)
+
+
+class _Exact(History):
+    def has_varied(self, path: Hashable, value: int) -> bool:
+        return False
+
+
+@dataclass
+class _Family:
+    history: History = field(default_factory=_History)
+    members: list[Derivative] = field(default_factory=list)
+    """The newest first."""
+    has_met_nan: bool = False
+
+
+class Derivatives:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._families: dict[Request, _Family] = {}
+
+    def clear(self) -> None:
+        self._families = {}
+
+    def forget(self, function: FunctionType, wrt: Positions) -> None:
+        for request in self._requests(function, wrt):
+            self._families.pop(request, None)
+
+    def graphs(self, function: FunctionType, wrt: Positions) -> list[Graph]:
+        """Those made so far."""
+        found = map(self._family, self._requests(function, wrt))
+        return [member.function.graph for family in found for member in reversed(family.members)]
+
+    def call(self, function: FunctionType, wrt: Positions, /, *args: Any, **kwargs: Any) -> Any:
+        """`differentiate`, in the base tier."""
+        request, arguments = _request(function, wrt, len(args), kwargs), (*args, *kwargs.values())
+        if why_observed():
+            request = replace(request, arithmetic_may_raise=True)
+        for derivative in self._family(request).members:
+            try:
+                return _run(derivative, arguments)
+            except Misfit as error:
+                if error.check.is_at_entry:
+                    continue
+                misfit = error.with_traceback(None)
+            return self._recover(request, misfit, arguments)
+        return self._start_afresh(request, arguments, self._family(request).history)
+
+    def inline(
+        self,
+        cx: Context,
+        function: FunctionType,
+        wrt: Positions,
+        args: Sequence[Symbol],
+        kwargs: Mapping[str, Symbol],
+    ) -> Symbol:
+        """`differentiate`, while specialising. The derivative's own checks make any choice safe."""
+        request, symbols = _request(function, wrt, len(args), kwargs), [*args, *kwargs.values()]
+        family, examples = self._family(request), [_stand_in(cx, symbol) for symbol in symbols]
+        cannot_retry = cx.ignores_speed  # as in another derivative, or in exported code
+        usable = (it for it in family.members if not (cannot_retry and it.has_plain_products))
+        fitting = (it for it in usable if it.prologue.evaluate(examples) is not None)
+        try:
+            derivative = next(fitting, None)
+            derivative = derivative or self._derive(request, examples, family.history, cannot_retry)
+        except CompileError as error:  # the base tier raises it, if this call is ever reached
+            raise Unsupported(f"{error.message}, at {error.span}") from None
+        if derivative is None:
+            cx.ir.exit()
+        callee = Built(calls.Closure(derivative.function, ()), ())
+        recover = Known(functools.partial(self._recover, request))
+        frame = self._program.function(_run_or_recover)  # type: ignore[arg-type]
+        return calls.inline(cx, frame, [callee, recover, tuple_of(symbols)])
+
+    def _requests(self, function: FunctionType, wrt: Positions) -> list[Request]:
+        return [it for it in list(self._families) if (it.function, it.wrt) == (function, wrt)]
+
+    def _family(self, request: Request) -> _Family:
+        return self._families.get(request) or self._families.setdefault(request, _Family())
+
+    def _derive(
+        self, request: Request, arguments: Sequence[object], history: History, skips_zeros: bool
+    ) -> Derivative | None:
+        if not (written := user_functions_in(as_written(request.function))):
+            raise GradientError(None, f"`{request.function.__qualname__}` is not compiled code")
+        with self._program.compiling():
+            function, family = self._program.function(written[0]), self._family(request)
+            _refuse_other_defaults(request.function, arguments, function.graph.span)
+            for can_resume in (False, True):  # few need it, and it keeps more values alive
+                capture = Capture(function, request, arguments, history)
+                if not capture.graph:
+                    return None
+                form = NormalForm(capture, capture.graph, can_resume)
+                if not form.effects.may_precede_a_check():
+                    break
+            derivative = derive(self._program, form, skips_zeros or family.has_met_nan)
+            family.members = [derivative, *family.members[: MAX_DERIVATIVES - 1]]
+        return derivative
+
+    def _start_afresh(self, request: Request, arguments: Sequence[object], history: History) -> Any:
+        if not (derivative := self._derive(request, arguments, history, skips_zeros=False)):
+            self._fail(request, None, arguments)
+        try:
+            return _run(derivative, arguments)
+        except Misfit as error:
+            misfit = error.with_traceback(None)
+        if misfit.check.is_at_entry:
+            self._fail(request, misfit, arguments)
+        return self._recover(request, misfit, arguments)
+
+    def _recover(self, request: Request, misfit: Misfit, arguments: Sequence[object]) -> Any:
+        """A check has failed: a guess was wrong, or else the function raises."""
+        check, family = misfit.check, self._family(request)
+        if check.is_for_nan:
+            family.has_met_nan = True
+            family.members = [it for it in family.members if not it.has_plain_products]
+        if check.is_at_entry or check.is_for_nan:
+            named = dict(zip(request.keywords, arguments[request.positional :], strict=True))
+            return self.call(
+                request.function, request.wrt, *arguments[: request.positional], **named
+            )
+        if not check.may_be_a_guess:
+            self._fail(request, misfit, arguments)
+        return self._start_afresh(request, arguments, _Exact(trusts_examples=False))
+
+    def _fail(
+        self, request: Request, misfit: Misfit | None, arguments: Sequence[object]
+    ) -> NoReturn:
+        """Let the function raise its own error. Where it has none, it has no gradient."""
+        check = misfit and misfit.check
+        if check and check.reason:
+            raise GradientError(check.span, check.reason, check.hint)
+        if misfit and check and check.resume:
+            check.resume(*misfit.live)
+        elif not (check and check.is_late):
+            named = dict(zip(request.keywords, arguments[request.positional :], strict=True))
+            self._program.entry(request.function)(*arguments[: request.positional], **named)
+        message = (
+            "for these arguments the function leaves native code here, and no gradient follows"
+        )
+        hint = "it may handle an exception, or broadcast a size that the data decide"
+        function = self._program.function(user_functions_in(as_written(request.function))[0])
+        raise GradientError(check.span if check else function.graph.span, message, hint)
+
+
+def _request(function: object, wrt: Any, count: int, keywords: Mapping[str, object]) -> Request:
+    positions = wrt if type(wrt) is tuple else (wrt,)
+    if type(function) is not FunctionType or any(type(it) is not int for it in positions):
+        raise ArgumentError("differentiate: expected a function, and positions of its arguments")
+    return Request(function, wrt, count, tuple(keywords))
+
+
+def _refuse_other_defaults(function: FunctionType, arguments: Sequence[object], span: Span) -> None:
+    """A gradient fills in the defaults of the method that it was made for."""
+    if (first := as_written(function)) is function or not arguments:
+        return
+    found = inspect.getattr_static(arguments[0], first.__name__, None)
+    found = found.__func__ if type(found) is MethodType else found
+    if found is first or not (old := _defaults(first)):
+        return
+    new = _defaults(found) if type(found) is FunctionType else {}
+    if not all(name in new and same_constant(new[name], it) for name, it in old.items()):
+        message = f"`{first.__qualname__}` has been replaced by a function with other defaults"
+        raise GradientError(span, message, "call `grad` again")
+
+
+def _defaults(function: FunctionType) -> dict[str, object]:
+    declared = inspect.signature(function).parameters.values()
+    return {it.name: it.default for it in declared if it.default is not it.empty}
+
+
+def _run(derivative: Derivative, arguments: Sequence[object]) -> Any:
+    with own_error_state():
+        return derivative.function.instantiate((), {})(*arguments)
+
+
+def _run_or_recover(derivative: Callable[..., Any], recover: Any, arguments: Any) -> Any:
+    """Inlined round a derivative, so that a side exit has a handler to come to."""
+    try:
+        return derivative(*arguments)
+    except Misfit as error:
+        misfit = error.with_traceback(None)  # or a cycle would keep the tapes
+    return recover(misfit, arguments)
+
+
+def _stand_in(cx: Context, symbol: Symbol) -> Any:
+    """An object of the type that `symbol` has, with its sizes."""
+    symbol = cx.member(symbol)
+    if isinstance(symbol, Value) and isinstance(symbol.type, Array):
+        shape = [_UNKNOWN if size is None else size for size in symbol.type.shape]
+        array = laid_out(symbol.type, shape)
+        array.setflags(write=None if symbol.type.writeable else False)
+        return array
+    if isinstance(symbol, Value) and isinstance(symbol.type, Scalar):
+        return _UNKNOWN if symbol.type == INT else symbol.type.cls(1)
+    if is_tuple(symbol):
+        return symbol.maker(*(_stand_in(cx, part) for part in symbol.parts))
+    if class_of(symbol) is list:
+        return [_stand_in(cx, item) for item in sequences.items(cx, symbol)]
+    if class_of(symbol) is dict:
+        keys = dicts.keys(cx, symbol)
+        return {cx.constant(k, "a key"): _stand_in(cx, dicts.lookup(cx, symbol, k)) for k in keys}
+    return example_of(cx, symbol)

@@ -1,0 +1,135 @@
+"""The stages, from a captured call to the generic graph of its value and gradient."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from recursive.annotations.types import FLOAT, INT
+from recursive.core.analysis import queries
+from recursive.core.autodiff import runtime
+from recursive.core.autodiff.activity import Activity
+from recursive.core.autodiff.adjoint_buffers import Shadows
+from recursive.core.autodiff.backward import Backward
+from recursive.core.autodiff.capture import Capture, Tree
+from recursive.core.autodiff.cotangents import Rules
+from recursive.core.autodiff.directives import cut_by_trace
+from recursive.core.autodiff.effects import Effects
+from recursive.core.autodiff.forward import Forward
+from recursive.core.autodiff.memory import Memory
+from recursive.core.autodiff.normal.ops import is_floating
+from recursive.core.autodiff.normal.pruning import prune
+from recursive.core.autodiff.normal.simplify import simplify
+from recursive.core.autodiff.normal.structure import remove_jumps
+from recursive.core.autodiff.normal.unions import split_unions
+from recursive.core.autodiff.prologue import Prologue, candidates_for, find_picked_parameters
+from recursive.core.autodiff.spelling import NUMPY
+from recursive.core.autodiff.tapes import Tapes
+from recursive.core.autodiff.writer import Term, Writer, apply, call
+from recursive.core.base.bindings import Bindings
+from recursive.core.base.program import Function, Program
+from recursive.core.ir import Graph, Node, Span, Value
+from recursive.core.ops import python
+from recursive.core.passes.dead_code import remove_dead_code
+
+
+@dataclass(frozen=True)
+class Derivative:
+    function: Function
+    """Takes all the call's arguments by position. Raises `Misfit` if an assumption fails."""
+    prologue: Prologue
+    has_plain_products: bool
+    """Then it gives up if it finds a NaN, which a product that skips zeros may not give."""
+
+
+class NormalForm:
+    """The graph of a capture, rewritten in place. See `add_resume_points` for `can_resume`."""
+
+    def __init__(self, capture: Capture, graph: Graph, can_resume: bool) -> None:
+        self.capture, self.graph = capture, graph
+        self.prologue = Prologue(graph, set(queries.prologue(graph)))
+        self.picked_parameters = find_picked_parameters(graph, capture)
+        simplify(graph, self.prologue.nodes, can_resume)
+        self.prologue.tie_parameters(capture)
+        split_unions(graph)
+        remove_dead_code(graph)
+        remove_jumps(graph)
+        prune(graph)
+        self.memory = Memory(graph, self.prologue.nodes)
+        self.effects = Effects(self.memory)
+
+
+def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:
+    capture, graph, memory = form.capture, form.graph, form.memory
+    value, number, *leaves = graph.body.terminator.inputs
+    parameters = [leaves[leaf] for leaf in capture.parameters]
+    candidates = {
+        array: candidates_for(array, parameters)
+        for array in memory.picked
+        if array.node and array.node.inputs[0] in form.picked_parameters
+    }
+    active = Activity(memory, [*leaves, *candidates], number)
+    _refuse_cuts(memory.nodes, capture.cut_lines, active)
+    shadows = Shadows(graph, memory, active, candidates)
+    memory.include_new_nodes(graph)
+
+    name = f"{graph.name.strip('<>')}_derivative"
+    code = Writer(name, graph.qualified_name, _home(memory.nodes), capture.names)
+    forward = Forward(code, graph, memory, form.effects, capture.is_exact)
+    code.run(call(runtime.silence, True))
+    tapes = Tapes(code, forward, memory, {*shadows.of.values(), *shadows.of_copy.values()})
+    rules = Rules(skips_zeros or bool(form.effects.nodes))
+    backward = Backward(code, tapes, memory, active, shadows, rules)
+    with tapes.reversing(graph.body):
+        backward.run(graph.body, number)
+        gradients = [code.let("gradient", backward.adjoints.final(leaf)) for leaf in leaves]
+        code.run(call(runtime.silence, False))
+        forward.finish(tapes.recalled)
+        if rules.has_plain_products:
+            _require_no_nan(code, gradients, graph.span)
+        gradient = _assemble(capture.tree, leaves, gradients, set())
+        generic = code.finish((forward.terms[value], gradient))
+    function = program.function_for(generic, Bindings(generic, code.namespace, is_fixed=True))
+    return Derivative(function, form.prologue, rules.has_plain_products)
+
+
+def _refuse_cuts(nodes: list[Node], lines: set[tuple[str, int]], active: Activity) -> None:
+    """All that a trace keeps of a float that left it is the guard that tests its value."""
+    for node in nodes:
+        if (node.span.source.path, node.span.line) in lines and not node.blocks:
+            is_test = any(not is_floating(it) and it.type != INT for it in node.results)
+            if is_test and any(map(active.varies, node.inputs)):
+                raise cut_by_trace(node.span)
+
+
+def _require_no_nan(code: Writer, gradients: Sequence[Term], span: Span) -> None:
+    found = code.let("has_nan", False)
+    for gradient in gradients:
+        code.assign(found, found | NUMPY.isnan(gradient).any())
+    check = runtime.Check(span, is_for_nan=True)
+    code.run(call(runtime.require, apply(python.NOT, found), check))
+
+
+def _home(nodes: list[Node]) -> Span:
+    """The first place in the file that most of the code comes from."""
+    path = Counter(node.span.source.path for node in nodes if node.op.vjp).most_common(1)
+    return next(node.span for node in nodes if not path or node.span.source.path == path[0][0])
+
+
+def _assemble(tree: Tree, leaves: list[Value], gradients: Sequence[Term], used: set[int]) -> object:
+    if isinstance(tree, int):
+        gradient = gradients[tree]
+        if leaves[tree].type == FLOAT:
+            return call(float, gradient)
+        is_repeated = tree in used
+        used.add(tree)
+        return gradient.copy() if is_repeated else gradient
+    if tree is None:
+        return None
+    parts = {key: _assemble(part, leaves, gradients, used) for key, part in tree.parts.items()}
+    if tree.cls is dict:
+        return apply(python.DICT, *(it for pair in parts.items() for it in pair))
+    if tree.cls in (list, tuple):
+        return apply(python.LIST if tree.cls is list else python.TUPLE, *parts.values())
+    return call(tree.cls, *parts.values())

@@ -1,0 +1,268 @@
+"""How calls are specialised differently in a function that is being differentiated.
+
+Factorisations stay whole. And since a derivative need not be native, it may call a library that has
+no native form, as long as that is known not to write to anything that the graph reads.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.layout import Layout
+from recursive.annotations.types import Array, Instance, Scalar
+from recursive.core.autodiff.directives import limit_order, past_highest_order
+from recursive.core.autodiff.normal.ops import LIMIT, SILENCE
+from recursive.core.autodiff.runtime import silence
+from recursive.core.ir import Node, Op, Value
+from recursive.core.objects.directives import Scripted
+from recursive.core.ops import checks, control, python
+from recursive.core.ops.linalg import FACTORISATIONS, SOLVE, Factorisation
+from recursive.core.rules import python_calls, trials
+from recursive.core.rules.equivalents import equivalent_of
+from recursive.core.rules.numpy import indexing, views
+from recursive.core.rules.numpy.operands import as_array, broadcast, cast, dtype_of
+from recursive.core.rules.python.statements import HANDLERS
+from recursive.core.sandbox.standins import unguarded
+from recursive.core.specialise import attributes, calls, sequences
+from recursive.core.specialise.boxing import Boxer
+from recursive.core.specialise.builder import known_sizes
+from recursive.core.specialise.context import Context, Handler
+from recursive.core.specialise.flow import Symbols
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    NONE,
+    Built,
+    Known,
+    Symbol,
+    array_type,
+    class_of,
+    is_array,
+    scalar_type,
+    tuple_of,
+)
+
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+_REPORTING = (
+    print,
+    warnings.warn,
+    logging.Logger.debug,
+    logging.Logger.info,
+    logging.Logger.warning,
+)
+_QUIET, _IDLE = Known(contextlib.nullcontext()), Known(contextlib.nullcontext())
+"""Stand for an `np.errstate(...)` that changes no result, and does or does not ignore errors."""
+
+
+def _call(cx: Context, node: Node, callee: Symbol, *arguments: Symbol) -> Symbols:
+    keywords, callee = node.attrs["keywords"], cx.member(callee)
+    function = unguarded(callee.value) if isinstance(callee, Known) else None
+    if function is limit_order:
+        return [_limit(cx, *(cx.constant(it, "the limit") for it in arguments))]
+    if function is silence:
+        cx.ir.node(SILENCE, [], is_start=cx.constant(arguments[0], "`is_start`"))
+        return [NONE]
+    for scripted in _limited(cx, callee):
+        _limit(cx, scripted.highest_order, getattr(scripted.original, "__qualname__", "this"))
+    if function is np.errstate and all(keywords):
+        modes = {cx.constant(mode, "the mode") for mode in arguments}
+        if modes <= {"ignore", "warn", None}:
+            return [_QUIET if "ignore" in modes else _IDLE]
+    if (op := FACTORISATIONS.get(function)) and keywords == (None,) * (1 + (op is SOLVE)):
+        return [_factorise(cx, op, [as_array(cx, argument) for argument in arguments])]
+    if (formula := equivalent_of(function)) and _takes(formula, keywords):
+        with _silenced(cx):
+            return HANDLERS[python.CALL](cx, node, Known(formula), *arguments)
+    if _is_draw(
+        python_calls.unbound(cx, callee, ())[0]
+    ):  # kept whole, to be native in the derivative
+        obstacle = Unsupported("this draw changes an array, or gives more than numbers")
+        return [_call_outside(cx, callee, arguments, keywords, obstacle)]
+    mark = cx.flow.mark()
+    try:
+        return HANDLERS[python.CALL](cx, node, callee, *arguments)
+    except Unsupported as obstacle:
+        cx.flow.roll_back(mark)
+        return [_call_outside(cx, callee, arguments, keywords, obstacle)]
+
+
+def _call_outside(
+    cx: Context,
+    callee: Symbol,
+    arguments: Sequence[Symbol],
+    keywords: Sequence[str | None],
+    obstacle: Unsupported,
+) -> Symbol:
+    if "*" in keywords or "**" in keywords:
+        return _call_outside(cx, callee, *_spread(cx, arguments, keywords), obstacle)
+    pairs = [(keyword, cx.concrete(it)) for keyword, it in zip(keywords, arguments, strict=True)]
+    kwargs = {keyword: argument for keyword, argument in pairs if keyword}
+    function, args = python_calls.unbound(cx, callee, [it for keyword, it in pairs if not keyword])
+    if unguarded(function) in _REPORTING and all(_is_data(cx, it) for _, it in pairs):
+        examples: Sequence[object] = [None]
+    elif python_calls.is_permitted(function):
+        examples = trials.results_of(cx, _leaving_arrays_alone(function), args, kwargs)
+    else:
+        raise obstacle
+    if not python_calls.have_one_type(examples):
+        raise obstacle
+    _write_back(cx)
+    cx.ir.checkpoint = cx.ir.emit(checks.CHECKPOINT, [], checks.CheckpointType())  # never resumed
+    return python_calls.detour(cx, function, args, kwargs, examples, str(obstacle))
+
+
+def _write_back(cx: Context) -> None:
+    """Store the attributes assigned so far, since an exception from the next op ends the call."""
+    is_pending = any(record.pointer and fields for record, fields in cx.heap.state.items())
+    if is_pending and not cx.is_atomic:
+        Boxer(cx.ir, cx.heap).write_back()
+        cx.ir.checkpoint = None
+
+
+def _spread(
+    cx: Context, arguments: Sequence[Symbol], keywords: Sequence[str | None]
+) -> tuple[list[Symbol], list[str | None]]:
+    pairs: list[tuple[str | None, Symbol]] = []
+    for keyword, argument in zip(keywords, arguments, strict=True):
+        if keyword == "*":
+            pairs += [(None, item) for item in sequences.items(cx, cx.member(argument))]
+        else:
+            pairs += (
+                calls.spread_keywords(cx, argument).items()
+                if keyword == "**"
+                else [(keyword, argument)]
+            )
+    return [argument for _, argument in pairs], [keyword for keyword, _ in pairs]
+
+
+def _leaving_arrays_alone(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a trial, which then fails if the function writes to an array or gives a view of one."""
+
+    @functools.wraps(function, updated=())
+    def tried(*args: Any, **kwargs: Any) -> Any:
+        given = _arrays_in([*args, *kwargs.values()])
+        for array in given:
+            array.flags.writeable = False
+        result = function(*args, **kwargs)
+        if any(np.may_share_memory(made, old) for made in _arrays_in([result]) for old in given):
+            raise ValueError("it gives a view")
+        return result
+
+    return tried
+
+
+def _limited(cx: Context, callee: Symbol) -> list[Any]:
+    """What `@compile` has made, if `callee` may be that."""
+    found = [attributes.class_member(class_of(callee), "__call__")]
+    if isinstance(callee, Value) and issubclass(class_of(callee), Scripted):
+        found += cx.loader.examples_of(callee)
+    return [it for it in found if issubclass(type(it), Scripted) and it.highest_order is not None]
+
+
+def _limit(cx: Context, highest: int, name: str) -> Symbol:
+    if highest < 1:
+        raise past_highest_order(cx.ir.span, name)
+    cx.ir.node(LIMIT, [], highest=highest - 1, name=name)
+    return NONE
+
+
+def _factorise(cx: Context, op: Factorisation, operands: list[Value]) -> Symbol:
+    ir, is_single = cx.ir, all(dtype_of(operand) == np.float32 for operand in operands)
+    dtype = np.dtype(np.float32 if is_single else np.float64)
+    operands = [as_array(cx, cast(cx, operand, dtype)) for operand in operands]
+    if is_vector := op is SOLVE and array_type(operands[1]).rank == 1:
+        operands[1] = views.insert_axes(cx, operands[1], [1])
+    shapes = [ir.sizes(operand) for operand in operands]
+    ir.guard(all(len(shape) >= 2 for shape in shapes))
+    stack, matrix = broadcast(cx, *(shape[:-2] for shape in shapes)), shapes[-1][-2:]
+    _write_back(cx)
+    node = ir.node(op, operands)
+    for rank in op.ranks:
+        shape = known_sizes([*stack, *matrix[:rank]])
+        dense = Array(dtype, shape, Layout.dense(shape))
+        ir.define(node.add_result(dense if shape else Scalar(dtype.type)))
+    if len(node.results) > 1:
+        return tuple_of(node.results, type(op.reference(np.eye(1))))
+    return indexing.pick(cx, node.result, len(stack) + 1, 0) if is_vector else node.result
+
+
+def _takes(formula: Callable[..., Any], keywords: Sequence[str | None]) -> bool:
+    named = dict.fromkeys(filter(None, keywords))
+    try:
+        inspect.signature(formula).bind(*[None] * keywords.count(None), **named)
+    except TypeError:
+        return False
+    return True
+
+
+def _is_draw(function: object) -> bool:
+    name = getattr(function, "__name__", "")
+    return any(vars(cls).get(name, NONE) is function for cls in _GENERATORS)
+
+
+def _is_data(cx: Context, symbol: Symbol) -> bool:
+    """Whether showing this runs none of the user's code."""
+    if sequences.is_sequence(symbol) and not isinstance(symbol, Value):
+        return all(_is_data(cx, cx.member(item)) for item in sequences.items(cx, symbol))
+    is_simple = class_of(symbol) in (str, type, type(None)) or issubclass(
+        class_of(symbol), np.dtype
+    )
+    return is_simple or is_array(symbol) or scalar_type(symbol) is not None
+
+
+def _arrays_in(items: Sequence[Any]) -> list[np.ndarray[Any, Any]]:
+    inner = [array for it in items if isinstance(it, list | tuple) for array in _arrays_in(it)]
+    return [*inner, *(item for item in items if isinstance(item, np.ndarray))]
+
+
+def _getattr(cx: Context, node: Node, owner: Symbol) -> Symbols:
+    name, owner = node.attrs["name"], cx.member(owner)
+    if class_of(owner) is logging.Logger and getattr(logging.Logger, name, None) in _REPORTING:
+        return [Built(getattr, (owner, Known(name)))]
+    return HANDLERS[python.GETATTR](cx, node, owner)
+
+
+def _text(cx: Context, node: Node, *parts: Symbol) -> Symbols:
+    if not all(_is_data(cx, cx.concrete(part)) for part in parts):
+        raise Unsupported("formatting an object has no native form")
+    inputs = [*map(Boxer(cx.ir, cx.heap).box, parts)]
+    return [cx.ir.emit(node.op, inputs, Instance(str), **node.attrs)]
+
+
+def _with(cx: Context, node: Node, manager: Symbol) -> Symbols:
+    if manager is not _QUIET and manager is not _IDLE:
+        return HANDLERS[control.WITH](cx, node, manager)
+    with _silenced(cx) if manager is _QUIET else contextlib.nullcontext():
+        return cx.run(node.blocks[0], [NONE])
+
+
+@contextlib.contextmanager
+def _silenced(cx: Context) -> Iterator[None]:
+    cx.ir.node(SILENCE, [], is_start=True)
+    yield
+    cx.ir.node(SILENCE, [], is_start=False)
+
+
+def _assign_and_store(cx: Context, node: Node, *inputs: Symbol) -> Symbols:
+    results = HANDLERS[node.op](cx, node, *inputs)
+    _write_back(cx)
+    return results
+
+
+STORING_HANDLERS: dict[Op, Handler] = dict.fromkeys(
+    (python.SETATTR, python.SETITEM), _assign_and_store
+)
+FOREIGN_HANDLERS: dict[Op, Handler] = {
+    python.CALL: _call,
+    python.GETATTR: _getattr,
+    python.FORMAT: _text,
+    python.CONCAT: _text,
+    control.WITH: _with,
+}

@@ -1,0 +1,229 @@
+"""Write the forward pass: the typed graph again, leaving gaps in which to save values."""
+
+from __future__ import annotations
+
+import operator
+
+from recursive.annotations.types import INT, Array
+from recursive.core.analysis.queries import array_type
+from recursive.core.autodiff import runtime, spelling
+from recursive.core.autodiff.directives import limit_order
+from recursive.core.autodiff.effects import Effects
+from recursive.core.autodiff.memory import Memory
+from recursive.core.autodiff.normal.ops import (
+    LIMIT,
+    RESUME,
+    SCAN,
+    SILENCE,
+    is_floating,
+    is_unmarking,
+    origin_of,
+    shape_of,
+)
+from recursive.core.autodiff.runtime import Check
+from recursive.core.autodiff.writer import Term, Variable, Writer, apply, call
+from recursive.core.ir import Block, Graph, Node, Span, Value
+from recursive.core.ops import arrays, checks, control, objects, python
+from recursive.core.ops.elementwise import Elementwise
+from recursive.core.ops.reductions import SUM
+
+_WRITTEN_IN_PLACE = (control.CONSTANT, objects.BOX, python.TUPLE)
+"""Too simple to be given a variable."""
+_OVERLAPPING = (
+    "this writes to an array that shares memory with another input, which hides a gradient"
+)
+
+
+class Forward:
+    def __init__(
+        self, code: Writer, graph: Graph, memory: Memory, effects: Effects, is_exact: bool
+    ) -> None:
+        self._guesses = not is_exact and any(_is_guess(it, memory) for it in memory.nodes)
+        self._code, self._memory = code, memory
+        self.terms: dict[Value, Term] = dict(zip(graph.body.params, code.params, strict=True))
+        self.after: dict[Node, Block] = {}
+        self.at_end: dict[Block, Block] = {}
+        self.before: dict[Node, Block] = {}
+        """The gaps after each node, at the end of each block, and before each construct."""
+        self._at_entry = Check(graph.span, is_at_entry=True)
+        self._effects = effects
+        self._checks: dict[Span, Check] = {}
+        self._resume: Node | None = None
+        self._is_in_prologue = True
+        self._tail: dict[Node, Block] = {}
+        """The arithmetic on numbers outside constructs, each with the gap that it is written in."""
+        self._block(graph.body)
+
+    def finish(self, needed: set[Value]) -> None:
+        """Move here the steps that only lead to the result, which would keep the passes apart."""
+        moved: list[Block] = []
+        for node in reversed(self._memory.nodes[:-1]):
+            if node in self._tail and node.result not in needed:
+                moved.append(self._tail[node])
+            elif node.op is not objects.BOX or node.result in needed:
+                needed.update(node.inputs)
+        for gap in reversed(moved):
+            self._code.move_here(gap)
+
+    def _block(self, block: Block) -> list[Term]:
+        code = self._code
+        for node in block.nodes[:-1]:
+            if self._is_in_prologue and node not in self._memory.prologue:
+                self._is_in_prologue = False
+                self._require_separate_inputs()
+            code.stand_at(node.span)
+            if node.blocks:
+                self.before[node] = code.gap()
+                (self._scan if node.op is SCAN else self._if)(node)
+            elif not block.owner and self._may_wait(node):
+                self._write_movably(node)
+                self.after[node] = code.gap()
+            else:
+                self._simple(node, [self.terms[value] for value in node.inputs])
+                self.after[node] = code.gap()
+        self.at_end[block] = code.gap()
+        return [self.terms[value] for value in block.terminator.inputs]
+
+    def _may_wait(self, node: Node) -> bool:
+        if node.op is arrays.REDUCE and node.attrs["reduction"] is SUM:
+            is_whole = is_floating(node.result) and not shape_of(node.result)
+            return is_whole and len(array_type(node.inputs[0]).layout.order) > 1
+        is_arithmetic = isinstance(node.op, Elementwise) and is_floating(node.result)
+        return is_arithmetic and not shape_of(node.result) and not self._is_in_prologue
+
+    def _write_movably(self, node: Node) -> None:
+        """Of a sum, only the part that goes across the rows can be moved."""
+        code, inputs = self._code, [self.terms[value] for value in node.inputs]
+        if node.op is arrays.REDUCE:
+            outermost = array_type(node.inputs[0]).layout.order[0]
+            inner = tuple(axis for axis in node.attrs["axes"] if axis != outermost)
+            term = code.let("rows", inputs[0].sum(inner)).sum()
+        else:
+            term = spelling.spell(node, inputs)
+        self._tail[node] = gap = code.gap()
+        with code.inside(gap):
+            self.terms[node.result] = code.let(_stem(node), term)
+
+    def _simple(self, node: Node, inputs: list[Term]) -> None:
+        code, op = self._code, node.op
+        if op is checks.GUARD:
+            self._require(inputs[0], node)
+        elif op is RESUME:
+            self._resume = node
+        elif op is SILENCE:
+            code.run(call(runtime.silence, node.attrs["is_start"]))
+        elif op is checks.POSITION:
+            node.attrs["check"], *live = self._check(node)
+            self._define(node, call(runtime.position, *inputs, node.attrs["check"], *live), inputs)
+        elif op is LIMIT:
+            code.run(call(limit_order, *node.attrs.values()))
+        elif op is arrays.STORE:
+            code.set_item(inputs[0], ..., inputs[1])
+        elif op is arrays.SET_ELEMENT:
+            code.set_item(inputs[0], tuple(inputs[2:]), inputs[1])
+        elif op is objects.STORE_ITEM:
+            code.set_item(inputs[0], inputs[2], self._with_mark(node.inputs[1]))
+        elif node.attrs.get("function") is operator.setitem:
+            code.set_item(inputs[0], inputs[1], self._with_mark(node.inputs[2]))
+        elif op is objects.STORE_ATTRIBUTE:
+            stored = self._with_mark(node.inputs[1])
+            code.run(call(runtime.set_field, inputs[0], node.attrs["name"], stored))
+        elif op is python.APPEND:
+            code.run(inputs[0].append(inputs[1]))
+        else:
+            if op is objects.UNBOX:
+                is_strict = self._is_in_prologue and None in getattr(node.result.type, "shape", ())
+                self._require(spelling.fits(inputs[0], node.result.type, is_strict), node)
+            self._define(node, spelling.spell(node, inputs), inputs)
+
+    def _with_mark(self, value: Value) -> Term:
+        """`self.weight *= 2` stores the `Parameter` again, and not a view of it."""
+        source = value.node
+        while source and source.op in (objects.BOX, objects.UNBOX):
+            source = source.inputs[0].node
+        return self.terms[origin_of(source.result) if source and is_unmarking(source) else value]
+
+    def _define(self, node: Node, term: Term, inputs: list[Term]) -> None:
+        is_test = self._is_in_prologue and node.op in (*objects.TESTS, objects.LENGTH)
+        if not (node.op in _WRITTEN_IN_PLACE or is_test or any(term is it for it in inputs)):
+            term = self._code.let(_stem(node), term)
+        for position, result in enumerate(node.results):
+            self.terms[result] = term if len(node.results) == 1 else term[position]
+
+    def _if(self, node: Node) -> None:
+        code, results = self._code, self._variables(node.results, "chosen")
+        for arm, block in zip(code.branch(self.terms[node.inputs[0]]), node.blocks, strict=True):
+            with arm:
+                self._assign(results, self._block(block))
+
+    def _scan(self, node: Node) -> None:
+        code, (body,) = self._code, node.blocks
+        start, stop, *initial = (self.terms[value] for value in node.inputs)
+        end, *state = self._variables(node.results, "state")
+        counter, *carried = self._variables(body.params, "carried")
+        self._assign(state, initial)
+        if node.attrs["is_counted"]:
+            code.assign(end, call(int, spelling.NUMPY.maximum(start, stop)))
+            loop = code.for_each(counter, call(range, start, stop))
+        else:
+            code.assign(end, 0)
+            loop = code.repeat_while(Term(lambda code: code.value(goes_on)))
+        with loop:
+            if not node.attrs["is_counted"]:
+                self._assign([counter, end], [end, counter + 1])
+            self._assign(carried, list(state))
+            goes_on, *following = self._block(body)
+            self._assign(state, following)
+
+    def _variables(self, values: list[Value], stem: str) -> list[Variable]:
+        variables = [self._code.variable(stem) for _ in values]
+        self.terms.update(zip(values, variables, strict=True))
+        return variables
+
+    def _assign(self, variables: list[Variable], terms: list[Term]) -> None:
+        for variable, term in zip(variables, terms, strict=True):
+            self._code.assign(variable, term)
+
+    # Checks
+
+    def _require(self, condition: Term, node: Node) -> None:
+        self._code.run(call(runtime.require, condition, *self._check(node)))
+
+    def _check(self, node: Node) -> list[object]:
+        """The `Check`, and the live values for its `resume`."""
+        if self._is_in_prologue:
+            return [self._at_entry]
+        if not self._effects.may_precede(node):
+            new = Check(node.span, may_be_a_guess=self._guesses)
+            return [self._checks.setdefault(node.span, new)]
+        assert self._resume, "a late check has a resume point"
+        check = Check(node.span, is_late=True, resume=self._resume.attrs["point"])
+        return [check, *map(self._with_mark, self._resume.inputs)]
+
+    def _require_separate_inputs(self) -> None:
+        """The analyses take each array from outside to have memory of its own."""
+        memory = self._memory
+        used = {value for node in memory.nodes[:-1] for value in node.inputs}
+        loaded = [node.result for node in memory.nodes if node in memory.prologue and node.results]
+        inputs = [value for value in loaded if isinstance(value.type, Array) and value in used]
+        done = set()
+        for written in inputs:
+            if writes := memory.writes_to(written):
+                done.add(written)
+                check = Check(writes[0].span, reason=_OVERLAPPING, hint="pass a copy")
+                for other in (other for other in inputs if other not in done):
+                    overlap = call(runtime.overlap, self.terms[written], self.terms[other])
+                    self._code.run(call(runtime.require, apply(python.NOT, overlap), check))
+
+
+def _is_guess(node: Node, memory: Memory) -> bool:
+    """Whether `node` loads what other calls may find to be of another size or type."""
+    if node.op is not objects.UNBOX or memory.is_listed(node.inputs[0]):
+        return False
+    return node not in memory.prologue or node.result.type == INT or None in shape_of(node.result)
+
+
+def _stem(node: Node) -> str:
+    source = node.inputs[0].node if node.op is objects.UNBOX else None
+    name = node.attrs.get("name") or node.attrs.get("reduction") or (source and _stem(source))
+    return str(name or node.op.name).strip("_")

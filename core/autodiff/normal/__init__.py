@@ -1,0 +1,1 @@
+"""The normal form in which a typed graph is differentiated."""

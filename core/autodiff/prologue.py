@@ -1,0 +1,147 @@
+"""What a derivative's prologue loads from real arguments, and which of that are parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.join import is_subtype
+from recursive.annotations.types import BOOL, Array, Singleton, Type
+from recursive.core.analysis import queries
+from recursive.core.autodiff import runtime
+from recursive.core.autodiff.capture import Capture
+from recursive.core.autodiff.normal import ops
+from recursive.core.autodiff.spelling import OBJECT_FUNCTIONS
+from recursive.core.ir import Graph, Node, Span, Value
+from recursive.core.ops import checks, control, objects
+from recursive.core.ops.elementwise import Elementwise
+from recursive.core.ops.python import UNBOUND
+from recursive.core.support.errors import GradientError
+
+
+class Prologue:
+    def __init__(self, graph: Graph, nodes: set[Node]) -> None:
+        self._graph, self.nodes = graph, nodes
+
+    def evaluate(self, arguments: Sequence[object]) -> dict[Value, Any] | None:
+        """The object of each value, or None if a check fails."""
+        found: dict[Value, Any] = dict(zip(self._graph.body.params, arguments, strict=True))
+        for node in filter(self.nodes.__contains__, self._graph.body.nodes):
+            inputs = [found[value] for value in node.inputs]
+            if node.op is checks.GUARD:
+                if not inputs[0]:
+                    return None
+            elif node.op is objects.UNBOX and not _fits(inputs[0], node.result.type):
+                return None
+            else:
+                found[node.result] = _result(node, inputs)
+        return found
+
+    def tie_parameters(self, capture: Capture) -> None:
+        """Make one value of a parameter that the code reaches in several ways."""
+        body, span = self._graph.body, self._graph.span
+        leaves = body.terminator.inputs[2:]
+        owners = {id(array): leaves[leaf] for leaf, (_, array) in capture.parameters.items()}
+        found, ties, guards = self.evaluate(capture.arguments), {}, []
+        assert found is not None, "a prologue must hold for the call that it was made from"
+        others: dict[int, Value] = {}
+        for value in found:
+            if not isinstance(value.type, Array) or value in leaves:
+                continue
+            if (pointer := ops.origin_of(value)) in body.params:  # an argument is its own variable
+                continue
+            if owner := owners.get(id(array := found[pointer])):
+                ties[value], test = owner, Node(objects.SAME, [pointer, ops.origin_of(owner)], span)
+                guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
+            else:
+                _refuse_view(array, capture, _first_use(self._graph, value))
+                others.setdefault(id(array), value)
+        for group in _alike(owners.values(), others.values()):  # or they may have been tied since
+            test = Node(ops.DISTINCT, [*map(ops.origin_of, group)], span)
+            guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
+        parameters = [*map(ops.origin_of, owners.values())]
+        for value in others.values():  # the model's own arrays are checked with its parameters
+            if parameters and ops.is_floating(value) and not _is_from(value, body.params):
+                test = Node(ops.APART, [ops.origin_of(value), *parameters], span)
+                guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
+        for node in body.walk():
+            queries.substitute(node, ties)
+        count = sum(node in self.nodes for node in body.nodes)
+        body.replace_nodes([*body.nodes[:count], *guards, *body.nodes[count:]])
+        self.nodes.update(guards)
+
+
+def find_picked_parameters(graph: Graph, capture: Capture) -> set[Value]:
+    """The objects that are loaded at run time, and may be parameters."""
+    arrays, pointers = {id(array) for _, array in capture.parameters.values()}, set()
+    for node in graph.body.walk():
+        for example in capture.examples.get(node.result, ()) if node.op is objects.UNBOX else ():
+            if id(example) in arrays:
+                pointers.add(node.inputs[0])
+            elif type(example) is np.ndarray:
+                _refuse_view(example, capture, node.span)
+    return pointers
+
+
+def candidates_for(array: Value, parameters: Sequence[Value]) -> list[Value]:
+    def may_be(parameter: Value) -> bool:
+        wide, exact = queries.array_type(array), queries.array_type(parameter)
+        is_alike = (wide.dtype, wide.rank) == (exact.dtype, exact.rank)
+        return is_subtype(exact, wide) or (is_alike and None in wide.shape)
+
+    return list(filter(may_be, parameters))
+
+
+def _alike(parameters: Iterable[Value], others: Iterable[Value]) -> list[list[Value]]:
+    """The groups of two or more arrays that have one type, and a parameter among them."""
+    groups: dict[Type, list[Value]] = {}
+    for array in parameters:
+        groups.setdefault(array.type, []).append(array)
+    for array in others:
+        groups.get(array.type, []).append(array)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _is_from(value: Value, arguments: Sequence[Value]) -> bool:
+    while value.node and value.node.inputs:
+        value = value.node.inputs[0]
+    return value in arguments
+
+
+def _refuse_view(array: Any, capture: Capture, span: Span) -> None:
+    for name, parameter in capture.parameters.values():
+        if np.may_share_memory(array, parameter) and np.shares_memory(array, parameter):
+            message = (
+                f"this array is a stored view of the parameter `{name}`, which hides a gradient"
+            )
+            raise GradientError(span, message, "take the view where it is used")
+
+
+def _first_use(graph: Graph, value: Value) -> Span:
+    return next((node.span for node in graph.body.walk() if value in node.inputs), graph.span)
+
+
+def _fits(value: object, wanted: Type) -> bool:
+    if isinstance(wanted, Array):
+        return runtime.is_array(value, runtime.describe_array(wanted), is_strict=True)
+    if isinstance(wanted, Singleton):
+        return runtime.same(value, wanted.value)
+    return type(value) is getattr(wanted, "cls", None)
+
+
+def _result(node: Node, inputs: list[Any]) -> Any:
+    op = node.op
+    if op in OBJECT_FUNCTIONS:
+        return OBJECT_FUNCTIONS[op](*inputs, *node.attrs.values())
+    if op is objects.LOAD_ITEM:
+        return inputs[0][inputs[1]]
+    if op is objects.LOOKUP:
+        return dict.get(inputs[0], inputs[1], UNBOUND)
+    if op is objects.CALL_BUILTIN:
+        return (runtime.unmarked if ops.is_unmarking(node) else node.attrs["function"])(*inputs)
+    if isinstance(op, Elementwise):
+        return op.reference(*inputs)
+    assert op in (control.CONSTANT, objects.UNBOX), f"`{op}` is new to prologues"
+    return node.attrs["value"] if op is control.CONSTANT else inputs[0]

@@ -1,0 +1,177 @@
+"""The contents of objects and lists, past any property or special method."""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.types import BOOL, DYNAMIC
+from recursive.core.autodiff.directives import ParameterGuard
+from recursive.core.autodiff.runtime.checks import NDArray, same, same_symbols
+from recursive.core.autodiff.runtime.inlining import inlined
+from recursive.core.base.assumptions import Assumptions
+from recursive.core.ir import Value
+from recursive.core.objects.directives import Marked
+from recursive.core.ops import objects
+from recursive.core.rules.numpy.operands import as_index
+from recursive.core.rules.registry import rule
+from recursive.core.specialise import attributes, heap, sequences
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.loading import PARTS, Trust, peek
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    FALSE,
+    NONE,
+    TRUE,
+    Built,
+    Known,
+    Record,
+    Symbol,
+    class_of,
+    is_built,
+)
+from recursive.core.specialise.symbols import is_array as holds_array
+
+
+def field(owner: object, name: str) -> Any:
+    return peek(owner, name)
+
+
+@rule(field)
+def _field(cx: Context, owner: Symbol, name: Symbol) -> Symbol:
+    text = cx.constant(name, "the name")
+    if isinstance(owner, Known) and isinstance(owner.value, types.FunctionType):
+        owner = cx.loader.assume_definition(owner.value) or owner
+    if isinstance(owner, Known):
+        return cx.loader.adopt_constant(peek(owner.value, text), (id(owner.value), text))
+    if isinstance(owner, Built) and text in PARTS.get(class_of(owner), ()):
+        return owner.parts[PARTS[class_of(owner)].index(text)]
+    if isinstance(owner, Value) or owner.pointer or class_of(owner) is types.CellType:
+        return attributes.read_field(cx, owner, text)
+    return attributes.get_attribute(cx, owner, text)  # of a new object, so also in its class
+
+
+def set_field(owner: object, name: str, value: object) -> None:
+    object.__setattr__(owner, name, value)
+
+
+@rule(set_field, forwards=True)
+def _set_field(cx: Context, owner: Symbol, name: Symbol, value: Symbol) -> Symbol:
+    if isinstance(owner := cx.member(owner), Known):  # a None that stands in on other paths
+        cx.ir.exit()
+    attributes.write_field(cx, owner, cx.constant(name, "the name"), value)
+    return NONE
+
+
+def has_method(owner: object, name: str, function: object) -> bool:
+    found = peek(owner, name)
+    return (
+        type(found) is types.MethodType and found.__func__ is function and found.__self__ is owner
+    )
+
+
+@rule(has_method)
+def _has_method(cx: Context, owner: Symbol, name: Symbol, function: Symbol) -> Symbol:
+    found = attributes.get_attribute(cx, owner, cx.constant(name, "the name"))
+    if not is_built(found, types.MethodType) or found.parts[1] is not owner:
+        return FALSE
+    return same_symbols(cx, found.parts[0], function)
+
+
+def owns_dict(owner: object) -> bool:
+    return heap.owns_dict(owner)
+
+
+@rule(owns_dict)
+def _owns_dict(cx: Context, owner: Symbol) -> Symbol:
+    return TRUE  # the heap keeps the fields that the derivative reads and writes apart
+
+
+def hold(assumptions: Assumptions) -> bool:
+    return assumptions.hold()
+
+
+@rule(hold)
+def _hold(cx: Context, pointer: Value) -> Symbol:
+    (assumptions,) = cx.loader.examples[pointer]
+    if not assumptions.hold():
+        return FALSE
+    cx.assumptions.include(assumptions)
+    return TRUE
+
+
+def has_parameters(guard: ParameterGuard, model: object) -> bool:
+    return guard.holds(model)
+
+
+@rule(has_parameters)
+def _has_parameters(cx: Context, guard: Symbol, model: Symbol) -> Symbol:
+    ir, test = cx.ir, cx.constant(guard, "the guard")
+
+    def is_found(pointer: Value, answer: bool) -> Value:
+        inputs = [ir.pointer(test), pointer]
+        found = ir.emit(objects.CALL_BUILTIN, inputs, DYNAMIC, function=has_parameters)
+        return ir.emit(objects.SAME, [found, ir.pointer(answer)], BOOL)
+
+    if not (isinstance(model, Record) and model.pointer):
+        return is_found(cx.box(model), True)
+    holds = test.holds(model.example)
+    if not cx.is_exported:  # nothing can add to an exported model
+        with ir.at_entry():
+            ir.guard(is_found(model.pointer, holds))
+    return Known(holds)
+
+
+def unmarked(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, Marked) else value
+
+
+@rule(unmarked)
+def _unmarked(cx: Context, value: Symbol) -> Symbol:
+    loader = cx.loader
+    if not (isinstance(value, Value) and issubclass(class_of(value), Marked)):
+        if (
+            loader.sees_through_marks
+            and holds_array(value)
+            and any(isinstance(it, Marked) for it in loader.examples.get(value, ()))
+        ):
+            raise Unsupported("a gradient of a gradient needs these layers to be scripted first")
+        return value
+    examples = loader.examples_of(value)
+    if cx.ir.born(value):
+        view = cx.ir.emit(objects.CALL_BUILTIN, [value], DYNAMIC, function=np.asarray)
+        return loader.load(view, [*map(np.asarray, examples)], (unmarked, cx.site))
+    with cx.ir.at_entry():
+        return loader.adopt(*loader.unmarked(value, *examples), loader.sources[value], Trust.NEVER)
+
+
+def new_list(*items: object) -> list[Any]:
+    return list(items)
+
+
+@rule(new_list, forwards=True)
+def _new_list(cx: Context, *items: Symbol) -> Symbol:
+    """In memory from the start. Finding that out would cost a new attempt for each list."""
+    if not any(isinstance(item, Built | Record) for item in items):
+        cx.lessons.real_lists.add(cx.site)
+    return sequences.new_list(cx, items)
+
+
+def repeated(single: list[Any], count: int) -> list[Any]:
+    return single * count
+
+
+@rule(repeated)
+def _repeated(cx: Context, single: Symbol, count: Symbol) -> Symbol:
+    cx.lessons.real_lists.add(cx.site)
+    return sequences.repeated(cx, sequences.item(cx, single, 0), as_index(cx, count))
+
+
+@inlined
+def find(array: NDArray, key: NDArray, keys: list[NDArray], others: list[NDArray]) -> NDArray:
+    for position in range(len(keys)):
+        if same(keys[position], key):
+            return others[position]
+    return np.zeros_like(array)

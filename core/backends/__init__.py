@@ -1,0 +1,1 @@
+"""What typed graphs are turned into."""

@@ -1,0 +1,184 @@
+"""Methods to an object file: the steps in order, and the functions that C sees."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import ir
+
+from recursive.annotations.types import Array
+from recursive.core.backends.c.bounds import Bounds
+from recursive.core.backends.c.frame import Frame
+from recursive.core.backends.c.image import LINE, PHASE, Image
+from recursive.core.backends.c.interface import Port
+from recursive.core.backends.c.machines import Machine
+from recursive.core.backends.c.methods import Method, Variant, specialise_all
+from recursive.core.backends.c.obstacles import Refused, find_obstacles
+from recursive.core.backends.c.origins import Origins
+from recursive.core.backends.c.phases import Phases
+from recursive.core.backends.c.proofs import optimise
+from recursive.core.backends.c.rules import Lowering
+from recursive.core.backends.c.signatures import Signature, signature_of
+from recursive.core.backends.c.storage import Storage
+from recursive.core.backends.c.unit import BROKEN, FrugalCode, Unit, copy_bytes
+from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm.emit import (
+    BOOL,
+    I32,
+    I64,
+    POINTER,
+    U8,
+    U32,
+    Code,
+    Pointer,
+    Reg,
+    llvm_type,
+)
+from recursive.core.backends.llvm.values import ArrayValue, known_strides
+from recursive.core.ir import Value
+from recursive.core.passes.memory import plan_memory
+from recursive.core.specialise.flow import Blocker
+from recursive.core.support.locking import compiler_at_work
+
+INIT, STATE, MESSAGE = "init", "state", "status_message"
+"""The names that follow the library's own, besides those of the methods."""
+
+
+@dataclass(frozen=True)
+class Library:
+    object_file: bytes
+    state_bytes: int
+    signatures: Sequence[Signature]
+
+
+def compile_library(name: str, methods: Sequence[Method], machine: Machine) -> Library:
+    phases, variants, unoptimised = specialise_all(methods)
+    origins, bounds = _analyse(phases, variants, unoptimised)
+    blockers, signatures = list[Blocker](), list[Signature]()
+    for method in methods:
+        own = [variant for variant in variants if variant.method is method]
+        try:
+            if found := [*find_obstacles(own, origins, bounds)]:
+                raise Refused(found)
+            signatures.append(signature_of(method, own, origins, bounds))
+        except Refused as refusal:
+            blockers += refusal.blockers
+    if blockers:
+        raise Refused(blockers)
+    with compiler_at_work(), jit.writing_for(machine.vectors):
+        unit = Unit(Storage(origins, bounds, Image(origins), machine.stack_bytes))
+        for signature in signatures:
+            _emit_method(unit, f"{name}_{signature.method.name}", signature)
+        state_bytes = unit.close()
+        _emit_init(unit, f"{name}_{INIT}", state_bytes)
+        _emit_messages(unit, f"{name}_{MESSAGE}")
+        target = machine.llvm()
+        return Library(
+            target.emit_object(jit.optimise(_text(unit), target)), state_bytes, signatures
+        )
+
+
+def _analyse(
+    phases: Phases, variants: Sequence[Variant], unoptimised: Origins
+) -> tuple[Origins, Bounds]:
+    """Blocked graphs too, as far as they go, so that one error can list everything."""
+    graphs, overwrites = [variant.graph for variant in variants], dict[Value, Value]()
+    for variant in variants:
+        if not variant.blockers:
+            optimise(variant.graph, unoptimised)
+            overwrites.update(plan_memory(variant.graph).overwrites)
+    origins = Origins(graphs, phases, overwrites)
+    return origins, Bounds(graphs, origins)
+
+
+def _new_function(unit: Unit, name: str, returns: ir.Type, types: Sequence[ir.Type]) -> ir.Function:
+    function = ir.Function(unit.module, ir.FunctionType(returns, types), name)
+    function.attributes.add("nounwind")
+    return function
+
+
+def _passed_as(port: Port) -> ir.Type:
+    if isinstance(port.type, Array):
+        return POINTER
+    return llvm_type(U8 if port.type.dtype == BOOL else port.type.dtype)
+
+
+def _emit_method(unit: Unit, name: str, signature: Signature) -> None:
+    types = [POINTER, *map(_passed_as, signature.inputs), *[POINTER] * len(signature.outputs)]
+    code = Code(entry := _new_function(unit, name, llvm_type(I32), types))
+    phase = (Pointer(code, entry.args[0], I64) + PHASE).load()
+    for variant in signature.variants:
+        body = _new_function(unit, f"{name}.{variant.phase}", llvm_type(I32), types)
+        body.linkage = "internal"
+        body.args[0].add_attribute("noalias")
+        _emit_variant(Frame(FrugalCode(body, unit), unit, variant, signature.outputs), variant)
+        with code.when(phase.eq(variant.phase), likely=True):
+            code.builder.ret(code.builder.call(body, entry.args))
+    code.builder.ret(code.constant(BROKEN, I32).ir)
+
+
+def _emit_variant(frame: Frame, variant: Variant) -> None:
+    code = frame.code
+    frame.check_arguments_apart()
+    passed = zip(variant.graph.body.params, variant.inputs, code.function.args[1:], strict=False)
+    for param, port, value in passed:
+        if not isinstance(type := port.type, Array):
+            stored = U8 if type.dtype == BOOL else type.dtype
+            frame.define(param, Reg(code, value, stored).cast(type.dtype))
+            continue
+        shape, data = tuple(size or 0 for size in type.shape), Pointer(code, value, type.dtype)
+        array = ArrayValue(data, shape, known_strides(type, shape), code.null(), False)
+        if param in frame.origins.lasting:  # the caller's memory is ours only during the call
+            copy_bytes((array := frame.allocate(param, shape)).data, data, port.bytes)
+        frame.define(param, array)
+    Lowering(frame).block(variant.graph.body)
+
+
+def _emit_init(unit: Unit, name: str, state_bytes: int) -> None:
+    """All of the struct is written, so that no later call waits for a page."""
+    code, image = Code(_new_function(unit, name, ir.VoidType(), [POINTER])), unit.image
+    state, zero = Pointer(code, code.function.args[0]), code.constant(0, U8)
+    is_volatile = code.constant(False, BOOL)
+    code.call(
+        "llvm.memset.p0.i64", ir.VoidType(), state, zero, code.index(state_bytes), is_volatile
+    )
+
+    def table(numbers: object) -> Pointer:
+        return unit.data(code, image.add_constant(np.array(numbers, "<i8").tobytes())).view(I64)
+
+    pieces = table([(at, image.add_constant(data), len(data)) for at, data in image.pieces])
+    with code.range(0, 3 * len(image.pieces), 3) as i:
+        at, source, size = ((pieces + i + column).load() for column in range(3))
+        copy_bytes(state + at, unit.data(code, source), size)
+    relocations = table(image.relocations)
+    with code.range(0, len(image.relocations)) as i:
+        word = state.view(I64) + (relocations + i).load()
+        word.store(word.load() + unit.data(code).address)
+    code.builder.ret_void()
+
+
+def _emit_messages(unit: Unit, name: str) -> None:
+    """By offsets, since a table of pointers would be data that the loader writes."""
+    code = Code(_new_function(unit, name, POINTER, [llvm_type(I32)]))
+    texts = [
+        text.replace("\0", " ") + "\0" for text in (*unit.statuses, "not a status of this model")
+    ]
+    starts = [unit.image.add_constant(text.encode(errors="replace"), 1) for text in texts]
+    table = unit.data(code, unit.image.add_constant(np.array(starts, "<i8").tobytes())).view(I64)
+    status = Reg(code, code.function.args[0], U32)
+    position = (status < len(starts)).select(status, len(starts) - 1).cast(I64)
+    code.builder.ret(unit.data(code, (table + position).load()).ir)
+
+
+def _text(unit: Unit) -> str:
+    """llvmlite would escape the weights a byte at a time."""
+    data = np.frombuffer(unit.image.constants, np.uint8)
+    escapes = np.array([b"\\%02X" % byte for byte in range(256)])
+    chunks = (
+        escapes[part].tobytes().decode() for part in np.array_split(data, 1 + (len(data) >> 20))
+    )
+    before, after = str(unit.module).split(str(unit.constants), 1)
+    head = f'{unit.constants.get_reference()} = private constant [{len(data)} x i8] c"'
+    return "".join([before, head, *chunks, f'", align {LINE}\n', after])

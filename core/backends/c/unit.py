@@ -1,0 +1,101 @@
+"""What the functions of one exported object file have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from recursive.annotations.types import DType
+from recursive.core.backends.c.image import LINE, aligned
+from recursive.core.backends.c.storage import MAX_STACK_ARRAY, Storage
+from recursive.core.backends.llvm.emit import (
+    BOOL,
+    I64,
+    POINTER,
+    U8,
+    Code,
+    Index,
+    Pointer,
+    Reg,
+    llvm_type,
+)
+
+BROKEN = 1
+_FIRST_MESSAGES = (
+    "success",
+    "an earlier call failed halfway through changing the state, which must be initialised again",
+)
+
+
+class Unit:
+    """After the lasting part of the struct come scratch memory, and then the kernels' own room."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.module, self.storage, self.image = ir.Module(), storage, storage.image
+        self.scratch_bytes = self.kernel_bytes = 0
+        self.statuses = {message: status for status, message in enumerate(_FIRST_MESSAGES)}
+        self.constants = ir.GlobalVariable(self.module, llvm_type(U8), "data.constant")
+        self._sizes = [self._late(name) for name in ("size.lasting", "size.scratch")]
+
+    def _late(self, name: str) -> ir.GlobalVariable:
+        """A constant that is known only when all has been written."""
+        variable = ir.GlobalVariable(self.module, llvm_type(I64), name)
+        variable.linkage, variable.global_constant = "private", True
+        return variable
+
+    def status(self, message: str) -> int:
+        return self.statuses.setdefault(message, len(self.statuses))
+
+    def data(self, code: Code, offset: Index = 0) -> Pointer:
+        return Pointer(code, code.builder.bitcast(self.constants, POINTER)) + offset
+
+    def scratch_of(self, state: Pointer) -> tuple[Pointer, Pointer]:
+        """Where the two start. The caller's struct may have any alignment, as from `malloc`."""
+        code = state.code
+        lasting, scratch = (Reg(code, code.builder.load(size), I64) for size in self._sizes)
+        end = state.view(U8) + lasting
+        start = end + (-end.address & (LINE - 1))
+        return start, start + scratch
+
+    def close(self) -> int:
+        """Gives the size of the struct."""
+        self.image.finish()
+        sizes = aligned(self.image.size, 8), aligned(self.scratch_bytes)
+        for variable, size in zip(self._sizes, sizes, strict=True):
+            variable.initializer = llvm_type(I64)(size)
+        passing = sizes[1] + self.kernel_bytes
+        return sizes[0] + (passing and passing + LINE)
+
+
+class FrugalCode(Code):
+    """Takes from the state struct what would be much for a small stack."""
+
+    def __init__(self, function: ir.Function, unit: Unit) -> None:
+        super().__init__(function)
+        self._unit = unit
+        self.room = Pointer(self, function.args[-1])
+
+    @property
+    def inherited(self) -> Sequence[Pointer]:
+        return (self.room,)
+
+    def callee(self, function: ir.Function) -> Code:
+        return FrugalCode(function, self._unit)
+
+    def stack(self, dtype: DType, count: int) -> Pointer:
+        if (size := count * dtype.itemsize) <= MAX_STACK_ARRAY:
+            return super().stack(dtype, count)
+        offset, self._unit.kernel_bytes = (
+            self._unit.kernel_bytes,
+            self._unit.kernel_bytes + aligned(size),
+        )
+        return (self.room + offset).view(dtype)
+
+
+def copy_bytes(target: Pointer, source: Pointer, count: Index) -> None:
+    code = target.code
+    is_volatile = code.constant(False, BOOL)
+    code.call(
+        "llvm.memcpy.p0.p0.i64", ir.VoidType(), target, source, code.index(count), is_volatile
+    )

@@ -1,0 +1,109 @@
+"""Lower the checks that ask Python: for signals, the error state and assumptions."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+from recursive.core.backends.cpython import assumptions
+from recursive.core.backends.cpython.frame import Frame, Rules
+from recursive.core.backends.llvm import abi
+from recursive.core.backends.llvm.emit import BOOL, I32, I64, Pointer, Reg, Variable
+from recursive.core.backends.llvm.runtime import (
+    Runtime,
+    helper,
+    is_null,
+    length_of,
+    list_item,
+    same,
+    tuple_item,
+)
+from recursive.core.backends.llvm.values import Held, flag
+from recursive.core.ir import Node
+from recursive.core.ops import checks
+from recursive.core.support.float_errors import why_observed
+
+RULES = Rules()
+
+_last_review: list[object] = [False, object(), ()]
+"""Whether errors may pass, under this error state of NumPy's and these warning filters."""
+_VERDICT, _STATE, _FILTERS = range(3)
+
+
+@helper(BOOL)
+def pause(rt: Runtime, error_slot: Pointer) -> Reg:
+    """Let other threads and signal handlers run. If one raises, say so and keep the exception."""
+    code = rt.code
+    rt.run("PyEval_RestoreThread", rt.call("PyEval_SaveThread"))
+    with code.when(rt.number("PyErr_CheckSignals").eq(0), likely=True):
+        rt.give(flag(code, False))
+    catch(rt, error_slot)
+    return flag(code, True)
+
+
+@helper(None)
+def catch(rt: Runtime, error_slot: Pointer) -> None:
+    """Move the exception that is set to an empty slot."""
+    code = rt.code
+    cls, traceback = code.stack(I64, 1), code.stack(I64, 1)
+    rt.run("PyErr_Fetch", cls, error_slot, traceback)
+    rt.run("PyErr_NormalizeException", cls, error_slot, traceback)
+    with code.when(~is_null(traceback.load_pointer())):
+        rt.number("PyException_SetTraceback", error_slot.load_pointer(), traceback.load_pointer())
+    rt.release(cls.load_pointer())
+    rt.release(traceback.load_pointer())
+
+
+def _review_errors() -> None:
+    state, filters = abi.ERROR_STATE.get(None), tuple(warnings.filters)
+    _last_review[:] = why_observed() is None, state, filters
+
+
+@RULES.of(checks.FLOAT_ERRORS_PASS)
+def _float_errors_pass(frame: Frame, node: Node) -> Held:
+    return _checked(frame, _errors_may_pass(frame.rt))
+
+
+@RULES.of(checks.ASSUMPTIONS_HOLD)
+def _assumptions_hold(frame: Frame, node: Node) -> Held:
+    table = frame.rt.object(assumptions.table_of(node.attrs["_assumptions"]))
+    frame.safepoints.assumptions = table
+    return _checked(frame, assumptions.hold(frame.rt, table))
+
+
+def _checked(frame: Frame, answer: Reg) -> Reg:
+    frame.fail_if(answer < 0)
+    return answer > 0
+
+
+@helper(I32)
+def _errors_may_pass(rt: Runtime) -> Reg:
+    """1 or 0, or -1 with an error set."""
+    code, room, unset = rt.code, rt.code.stack(I64, 1), rt.object(None)
+    with code.when(rt.number("PyContextVar_Get", rt.object(abi.ERROR_STATE), unset, room) < 0):
+        rt.give(code.constant(-1, I32))
+    state, review = room.load_pointer(), rt.object(_last_review)
+    rt.release(state)  # only its address is needed
+    is_reviewed = same(state, list_item(review, _STATE))
+    with code.when(~(is_reviewed & _are_filters(rt, list_item(review, _FILTERS))), likely=False):
+        answer = rt.vectorcall(rt.object(_review_errors), code.null(), 0)
+        with code.when(is_null(answer)):
+            rt.give(code.constant(-1, I32))
+        rt.release(answer)
+    return same(list_item(review, _VERDICT), rt.object(True)).cast(I32)
+
+
+def _are_filters(rt: Runtime, expected: Pointer) -> Reg:
+    """Whether `warnings.filters` has the items of this tuple."""
+    code = rt.code
+    filters = rt.call("PyDict_GetItem", rt.object(vars(warnings)), rt.object(sys.intern("filters")))
+    is_same = Variable(flag(code, False))
+    with (
+        code.when(~is_null(filters), likely=True),
+        code.when(rt.has_class(filters, list), likely=True),
+        code.when(length_of(filters).eq(length_of(expected)), likely=True),
+    ):
+        is_same.set(flag(code, True))
+        with code.range(0, length_of(expected)) as i:
+            is_same.set(is_same.get() & same(list_item(filters, i), tuple_item(expected, i)))
+    return is_same.get()

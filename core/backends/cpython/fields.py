@@ -1,0 +1,133 @@
+"""Read and write the attributes of objects.
+
+Each place in the code remembers a class that leaves the name to its instances, and where in their
+dicts the name was. Both are checked at each use, and any other case is left to CPython.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from recursive.core.backends.llvm import abi
+from recursive.core.backends.llvm.abi import Class, Dict, Keys
+from recursive.core.backends.llvm.emit import I32, I64, U8, U32, Pointer, Reg
+from recursive.core.backends.llvm.runtime import (
+    Runtime,
+    choose,
+    helper,
+    is_null,
+    keep,
+    number_at,
+    pointer_at,
+    same,
+)
+from recursive.core.ops import python
+
+_FILLED = 1 << 32
+"""Marks a remembered version, so that an empty memory matches no class."""
+
+
+def load(rt: Runtime, slot: Pointer, owner: Pointer, name: str) -> Pointer:
+    """A reference that `slot` holds, or `UNBOUND`."""
+    return _load(rt, slot, owner, *_site(rt, name))
+
+
+def store(rt: Runtime, owner: Pointer, name: str, value: Pointer) -> Reg:
+    """Negative if there is an error."""
+    return _store(rt, owner, value, *_site(rt, name))
+
+
+def _site(rt: Runtime, name: str) -> tuple[Pointer, Pointer]:
+    return rt.object(sys.intern(name)), rt.object(np.zeros(2, np.int64))
+
+
+@helper(Pointer)
+def _load(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Pointer) -> Pointer:
+    with _remembered(rt, owner, name, memory) as place:
+        rt.give(keep(rt, slot, rt.retain(place.load_pointer())))
+    found = rt.call("PyObject_GenericGetAttr", owner, name)
+    with rt.code.when(is_null(found), likely=False):
+        rt.run("PyErr_Clear")
+        rt.give(rt.object(python.UNBOUND))
+    _remember(rt, owner, name, memory)
+    return keep(rt, slot, found)
+
+
+@helper(I32)
+def _store(rt: Runtime, owner: Pointer, value: Pointer, name: Pointer, memory: Pointer) -> Reg:
+    # A dict has to know when it comes to hold what could be part of a cycle.
+    is_leaf = (number_at(_class_of(value), Class.FLAGS) & abi.HAS_COLLECTOR).eq(0)
+    with rt.code.when(is_leaf):
+        with _remembered(rt, owner, name, memory) as place:
+            keep(rt, place, rt.retain(value))
+            rt.give(rt.code.constant(0, I32))
+        _remember(rt, owner, name, memory)
+    return rt.number("PyObject_GenericSetAttr", owner, name, value)
+
+
+@contextmanager
+def _remembered(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> Iterator[Pointer]:
+    """Run the body, with the address of the attribute's value, if it is where it was before."""
+    code, words = rt.code, pointer_at(memory, abi.NdArray.DATA, I64)
+    with code.when(_version_of(_class_of(owner)).eq(words.load()), likely=True):
+        position = (words + 1).load()
+        with (
+            _entries(rt, owner) as (fields, entries, count),
+            code.when(position < count, likely=True),
+        ):
+            entry, apart = entries + 2 * position, pointer_at(fields, Dict.VALUES)
+            among_values = (apart + abi.FIRST_VALUE).view(I64) + position
+            place = choose(is_null(apart), entry + 1, among_values)
+            is_there = same(entry.load_pointer(), name) & ~is_null(place.load_pointer())
+            with code.when(is_there, likely=True):
+                yield place
+
+
+@helper(None)
+def _remember(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> None:
+    code, cls, words = rt.code, _class_of(owner), pointer_at(memory, abi.NdArray.DATA, I64)
+    has_dict = (number_at(cls, Class.FLAGS) & abi.HAS_MANAGED_DICT).ne(0)
+    with (
+        code.when(has_dict),
+        _entries(rt, owner) as (_, entries, count),
+        code.when(_gives_way(rt, rt.call("_PyType_Lookup", cls, name))),  # which sets a version
+        code.when(_version_of(cls).ne(_FILLED)),
+        code.range(0, count) as position,
+        code.when(same((entries + 2 * position).load_pointer(), name)),
+    ):
+        words.store(_version_of(cls))
+        (words + 1).store(code.index(position))
+
+
+def _gives_way(rt: Runtime, member: Pointer) -> Reg:
+    """Whether a class's member, if any, is a mere default, and of a type that cannot change."""
+    cls = _class_of(choose(is_null(member), rt.object(None), member))
+    is_fixed = (number_at(cls, Class.FLAGS) & abi.IS_HEAP_TYPE).eq(0)
+    return is_fixed & is_null(pointer_at(cls, Class.DESCRIPTOR_SET))
+
+
+@contextmanager
+def _entries(rt: Runtime, owner: Pointer) -> Iterator[tuple[Pointer, Pointer, Reg]]:
+    """Run the body if the managed dict is a real one, unwatched, with only strings for keys."""
+    code, fields = rt.code, pointer_at(owner, abi.Object.MANAGED_DICT)
+    with code.when(~is_null(fields) & (fields.address & 1).eq(0), likely=True):
+        keys = pointer_at(fields, Dict.KEYS)
+        is_usual = number_at(keys, Keys.KIND, U8).ne(0)
+        is_usual &= (number_at(fields, Dict.VERSION) & abi.WATCHED).eq(0)
+        with code.when(is_usual, likely=True):
+            skipped = code.index(1) << number_at(keys, Keys.LOG_INDEX_BYTES, U8).cast(I64)
+            entries = keys + (skipped + int(Keys.INDICES))
+            yield fields, entries.view(I64), number_at(keys, Keys.ENTRY_COUNT)
+
+
+def _class_of(reference: Pointer) -> Pointer:
+    return pointer_at(reference, abi.Object.TYPE)
+
+
+def _version_of(cls: Pointer) -> Reg:
+    """It is new after any change to the class or its bases."""
+    return number_at(cls, Class.VERSION, U32).cast(I64) | _FILLED

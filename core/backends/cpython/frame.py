@@ -1,0 +1,333 @@
+"""The state of the entry function while its nodes are lowered, and the ways out of it.
+
+Each value that owns an object has a slot in one zeroed table. Defining the value releases what the
+slot held before, and every way out clears the whole table, so no path has references of its own to
+count. All other values borrow from a definition that dominates them. A slot is also emptied at the
+last use of its value, unless that is a small array which its loop will use again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from llvmlite import ir
+
+from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
+from recursive.core.analysis import queries
+from recursive.core.analysis.aliases import viewed_array
+from recursive.core.backends.cpython import arena, boxing, spares, tasks
+from recursive.core.backends.cpython.safepoints import Safepoints
+from recursive.core.backends.cpython.spares import Spares
+from recursive.core.backends.llvm import abi, ndarrays
+from recursive.core.backends.llvm.emit import I32, I64, POINTER, U8, Index, Pointer, Reg, Variable
+from recursive.core.backends.llvm.runtime import Runtime, choose, clear, helper, is_null, keep, put
+from recursive.core.backends.llvm.scope import Body, Table
+from recursive.core.backends.llvm.values import (
+    ArrayValue,
+    Held,
+    Junction,
+    element_count,
+    known_shape,
+    known_strides,
+)
+from recursive.core.ir import Graph, Node, Value
+from recursive.core.ops import checks
+from recursive.core.passes.memory import may_be_large, plan_memory
+
+POLL_INTERVAL = 1 << 25
+"""Work between pauses, in units of about one instruction.
+
+It must last longer than Python's switch interval, or a waiting thread never asks for its turn.
+"""
+
+Rules = Table["Frame", Held | list[Held]]
+"""A rule emits a node, and gives the value of its result, or a list if there may be several."""
+
+
+class Frame(Body):
+    def __init__(self, rt: Runtime, graph: Graph) -> None:
+        super().__init__(rt.code, graph)
+        self.rt, self.memory = rt, plan_memory(graph)
+        self.countdown = Variable(self.code.index(POLL_INTERVAL))
+
+        self._slots = Pointer(self.code, self.code.reserve(POINTER), I64)
+        self.slot_count = 0
+        self._slot_numbers: dict[Value, list[int]] = {}
+        self._made_in_loops: set[Value] = set()
+        self._temporaries: list[int] = []
+        self._prologue = self.code.builder.block
+        self._start = self.code.function.append_basic_block()
+        self.code.builder.position_at_end(self._start)
+
+        calls = [n for n in graph.body.walk() if n.op is checks.CHECKPOINT]
+        self._exit_arguments = self.code.stack(I64, max([len(n.inputs) for n in calls] or [0]) + 3)
+        self.error_slot = self.new_slot()
+        """Holds what a signal handler raised."""
+        self.safepoints = Safepoints(self, graph)
+        self._arena_slot = self.new_slot()
+        self._spares: Spares | None = None
+        self._exits: dict[Value, ir.Block] = {}
+        self.returning = Junction(self.code, [DYNAMIC])
+        """Takes a new reference, or null with an error set."""
+        self.missing = Junction(self.code, [])
+        self._resuming = Junction(self.code, [DYNAMIC, INT])
+        self._failure: ir.Block | None = None
+
+    def constant(self, value: object) -> Pointer:
+        return self.rt.object(value)
+
+    def pointer(self, value: Value) -> Pointer:
+        if isinstance(value.type, Singleton):
+            return self.rt.object(value.type.value)
+        held = self.held[value]
+        assert isinstance(held, Pointer), f"{value} is not an object"
+        return held
+
+    def define(self, value: Value, held: Held) -> None:
+        may_be_view = isinstance(held, ArrayValue) and held.is_whole is not True
+        if may_be_view and value in self.memory.boxed_at_once:
+            assert isinstance(held, ArrayValue)
+            owner = self.own(boxing.box(self.rt, value.type, held), value)
+            held = replace(held, owner=owner, is_whole=True)
+        elif may_be_view and value in self.memory.boxed:
+            assert isinstance(held, ArrayValue)
+            held = replace(held, box_slot=(slot := self.new_slot(value)))
+            if self.loop_depth:
+                put(self.rt, slot, self.code.null())
+        self.held[value] = held
+
+    def new_slot(self, value: Value | None = None, count: int = 1) -> Pointer:
+        """The first of `count` slots. It is emptied when `value` is released."""
+        if value:
+            self._slot_numbers.setdefault(value, []).append(self.slot_count)
+            self._made_in_loops.update([value] if self.loop_depth else ())
+        return self.slot(self.reserve_slots(count))
+
+    def reserve_slots(self, count: int) -> int:
+        self.slot_count += count
+        return self.slot_count - count
+
+    def slot(self, number: Index) -> Pointer:
+        return self._slots + number
+
+    def own(self, reference: Pointer, value: Value | None = None) -> Pointer:
+        """Keep a new reference, or fail if it is null."""
+        put(self.rt, self.new_slot(value), reference)
+        self.fail_if(is_null(reference))
+        return reference
+
+    def release(self, values: Iterable[Value]) -> None:
+        for value in values:
+            held = self.held.get(value)
+            for slot in map(self.slot, self._slot_numbers.get(value, ())):
+                if isinstance(held, ArrayValue) and value in self._made_in_loops:
+                    self.spares.offer(slot, queries.array_type(value), held)
+                else:
+                    put(self.rt, slot, self.code.null())
+
+    @property
+    def spares(self) -> Spares:
+        """Those of the outermost loop, which go with its other slots."""
+        if self._spares is None:
+            first, sizes = self.reserve_slots(spares.COUNT), self.code.stack(I64, spares.COUNT)
+            self._spares = Spares(self.rt, self._slots, first, sizes)
+        return self._spares
+
+    def release_temporaries(self) -> None:
+        while self._temporaries:
+            keep(self.rt, self.slot(self._temporaries.pop()), self.code.null())
+
+    def arrive(self, junction: Junction, receivers: Sequence[Value]) -> None:
+        """Go on from `junction`, whose jumps have each counted a reference for its owners."""
+        arrived = junction.enter()
+        for position, owner in junction.owners.items():
+            put(self.rt, self.new_slot(receivers[position]), owner)
+        for value, held in zip(receivers, arrived, strict=True):
+            self.define(value, held)
+
+    def release_all(self, numbers: range) -> None:
+        """At the end of a construct that is in no loop."""
+        self._spares = None
+        if numbers:
+            clear(self.rt, self._slots + numbers.start, self.code.index(len(numbers)))
+
+    def allocate(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
+        type, code = queries.array_type(value), self.code
+        if value in self.memory.overwrites:
+            return self.array(self.memory.overwrites[value])
+        if value in self.memory.unowned:
+            shape = known_shape(type, shape)  # the type may know more than the operands do
+            count = element_count(shape)
+            assert isinstance(count, int)
+            is_small = value in self.memory.on_stack
+            data = code.stack(type.dtype, count) if is_small else self._in_arena(value)
+            return ArrayValue(data, shape, known_strides(type, shape), code.null(), False)
+        if not self.loop_depth:
+            return self._on_heap(type, shape, ndarrays.allocate, self.new_slot(value))
+        self.charge(100)
+        slots = self.new_slot(value, 2)
+        if may_be_large(type):
+            self.spares.take(slots, type, shape)
+        return self._on_heap(type, shape, ndarrays.recycle, slots)
+
+    def allocate_zeros(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
+        """For an array on the heap."""
+        type, code, in_loop = queries.array_type(value), self.code, self.loop_depth > 0
+        slots = self.new_slot(value, 1 + in_loop)
+        self.charge(100 + element_count(shape))
+        with code.builder.if_else(spares.is_large(code, type, shape).ir) as (large, small):
+            with large:
+                if in_loop:
+                    self.spares.trim()
+                self._on_heap(type, shape, ndarrays.allocate_zeros, slots)
+            with small:
+                make = ndarrays.recycle if in_loop else ndarrays.allocate
+                self._on_heap(type, shape, make, slots).data.clear(element_count(shape))
+        return ndarrays.whole_array(type, slots.load_pointer(), shape)
+
+    def _in_arena(self, value: Value) -> Pointer:
+        start = arena.claim(self.rt, self._arena_slot, self.code.index(self.memory.arena.size))
+        self.fail_if(is_null(start))
+        return (start + self.memory.arena.offsets[value]).view(queries.array_type(value).dtype)
+
+    def _on_heap(
+        self, type: Array, shape: tuple[Index, ...], make: Callable[..., Pointer], slot: Pointer
+    ) -> ArrayValue:
+        array = make(self.rt, type, shape, slot)
+        self.fail_if(is_null(array))
+        return ndarrays.whole_array(type, array, shape)
+
+    def _temporary_slot(self) -> Pointer:
+        self._temporaries.append(self.slot_count)
+        return self.new_slot()
+
+    def temporary(self, size: Index) -> Pointer:
+        slot = self._temporary_slot()
+        buffer = self.rt.call("PyBytes_FromStringAndSize", self.code.null(), self.code.index(size))
+        put(self.rt, slot, buffer)
+        self.fail_if(is_null(buffer))
+        return buffer + int(abi.Object.BYTES)
+
+    def snapshot(self, data: Pointer, start: Pointer, stop: Pointer) -> Pointer:
+        slot = self._temporary_slot()
+        copy = ndarrays.snapshot(self.rt, slot, data, start, stop)
+        self.fail_if(is_null(copy))
+        return copy
+
+    parallel_for = tasks.parallel_for
+
+    def charge(self, work: Index) -> None:
+        """Bring the next pause of `poll` nearer."""
+        if self.loop_depth:
+            self.countdown.set(self.countdown.get() - work)
+
+    def fail_if(self, condition: Reg) -> None:
+        """Return null, with the error that is already set."""
+        if self._failure is None:
+            with self._aside() as self._failure:
+                self.returning.jump([self.code.null()])
+        self._branch_off(condition, self._failure)
+
+    def exit_if(self, condition: Reg, checkpoint: Value) -> None:
+        self._branch_off(condition, self._exit_block(checkpoint))
+
+    def exit(self, checkpoint: Value) -> None:
+        self.code.builder.branch(self._exit_block(checkpoint))
+
+    @contextmanager
+    def _aside(self) -> Iterator[Any]:
+        """Write a new block, then come back."""
+        builder = self.code.builder
+        here, block = builder.block, self.code.function.append_basic_block()
+        builder.position_at_end(block)
+        yield block
+        builder.position_at_end(here)
+
+    def _exit_block(self, checkpoint: Value) -> ir.Block:
+        if checkpoint not in self._exits:
+            assert checkpoint.node
+            with self._aside() as self._exits[checkpoint]:
+                if checkpoint.node.op is checks.MISS:
+                    self.missing.jump([])
+                else:
+                    self._hand_over(checkpoint.node)
+        return self._exits[checkpoint]
+
+    def _hand_over(self, checkpoint: Node) -> None:
+        copies: dict[Value, ArrayValue] = {}
+        live = {value: self._off_stack(value, copies) for value in dict.fromkeys(checkpoint.inputs)}
+        boxes: dict[Value, Pointer] = {}
+        resume, first = checkpoint.attrs["_resume"], 3 if checkpoint.attrs.get("_write_back") else 2
+        for position, value in enumerate(checkpoint.inputs, start=first):
+            if value in boxes:
+                self.rt.retain(boxes[value])
+            else:
+                boxes[value] = boxing.box(self.rt, value.type, live[value])
+            (self._exit_arguments + position).store_pointer(boxes[value])
+        if checkpoint.attrs.get("_write_back"):  # here, as Python code could let others in first
+            written = self.safepoints.write_back(checkpoint, self._exit_arguments + first)
+            (self._exit_arguments + 2).store_pointer(self.rt.retain(written))
+            resume = resume.after_write_back
+        count = self.code.index(first + len(checkpoint.inputs))
+        self._resuming.jump([self.rt.object(resume), count])
+
+    def _off_stack(self, value: Value, copies: dict[Value, ArrayValue]) -> Held:
+        """`value`, with its memory on the heap. Views of one array stay views of one copy."""
+        if (root := viewed_array(value)) not in self.memory.unowned:
+            return self.held[value]
+        type, original, view = queries.array_type(root), self.array(root), self.array(value)
+        if root not in copies:
+            copies[root] = self._on_heap(type, original.shape, ndarrays.allocate, self.new_slot())
+            size = element_count(original.shape) * type.dtype.itemsize
+            self.rt.copy_bytes(copies[root].data, original.data, size)
+        copy = copies[root]
+        if queries.before_widening(value) is root:
+            return copy
+        data = copy.data.view(U8) + (view.data.address - original.data.address)
+        return replace(view, data=data.view(view.data.dtype), owner=copy.owner)
+
+    def finish(self, miss: Callable[[], Pointer], on_exit: Callable[[], Pointer]) -> None:
+        """Write the ways out.
+
+        `miss` emits the call that takes over when an entry guard fails. `on_exit` loads what a side
+        exit calls, with the checkpoint's `resume`, any error, and the live values.
+        """
+        rt, code, count = self.rt, self.code, self.code.index(self.slot_count)
+        if self.returning.is_reached:
+            (result,) = self.returning.enter()
+            assert isinstance(result, Pointer)
+            clear(rt, self._slots, count)
+            rt.give(result)
+        if self.missing.is_reached:
+            self.missing.enter()
+            clear(rt, self._slots, count)
+            rt.give(miss())
+        if self._resuming.is_reached:
+            resume, length = self._resuming.enter()
+            assert isinstance(resume, Pointer) and isinstance(length, Reg)
+            error = self.error_slot.load_pointer()
+            error = rt.retain(choose(is_null(error), rt.object(None), error))
+            self._exit_arguments.store_pointer(rt.retain(resume))
+            (self._exit_arguments + 1).store_pointer(error)
+            clear(rt, self._slots, count)
+            rt.give(_call_and_release(rt, on_exit(), self._exit_arguments, length))
+
+        # Only now is the size of the table known.
+        self._slots.ir.operands = (ir.IntType(32)(self.slot_count),)
+        code.builder.position_at_end(self._prologue)
+        rt.call("memset", self._slots, code.constant(0, I32), count * 8)
+        code.builder.branch(self._start)
+
+
+@helper(Pointer)
+def _call_and_release(rt: Runtime, callee: Pointer, arguments: Pointer, count: Reg) -> Pointer:
+    """An argument is null, with an error set, if it could not be boxed."""
+    with rt.code.range(0, count) as i, rt.code.when(is_null((arguments + i).load_pointer())):
+        clear(rt, arguments, count)
+        rt.give(rt.code.null())
+    result = rt.vectorcall(callee, arguments, count)
+    clear(rt, arguments, count)
+    return result

@@ -1,0 +1,156 @@
+"""Lower a plan: the walk over its graph, with the references that it holds and its pauses."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from recursive.core.analysis import queries
+from recursive.core.backends.cpython import (
+    boxing,
+    check_rules,
+    object_rules,
+    packed_weights,
+    parallel,
+    routine_rules,
+)
+from recursive.core.backends.cpython.frame import POLL_INTERVAL, Frame
+from recursive.core.backends.cpython.rows import Row, RowTable, new_table, read_row
+from recursive.core.backends.llvm import plain_rules
+from recursive.core.backends.llvm.arrays import jobs
+from recursive.core.backends.llvm.control_flow import Walk
+from recursive.core.backends.llvm.emit import Index, Pointer
+from recursive.core.backends.llvm.values import ArrayValue, Held, Junction
+from recursive.core.ir import Block, Effect, Node, Op, Value
+from recursive.core.ops import arrays, checks, control, objects, routines
+
+_RULES: dict[Op, Callable[[Frame, Node], Held | list[Held]]] = {
+    **plain_rules.RULES,
+    **check_rules.RULES,
+    **object_rules.RULES,
+    **packed_weights.RULES,
+    **routine_rules.RULES,
+}
+_OBJECT_WORK = 30
+"""What a node that deals with Python objects costs, where arithmetic costs 1."""
+
+
+class Lowering(Walk[Frame]):
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame, _RULES)
+        self._tables: dict[object, RowTable] = {}
+
+    def block(self, block: Block) -> None:
+        self.frame.release(self.frame.memory.last_uses.get(block, ()))
+        super().block(block)
+
+    def _node(self, node: Node) -> None:
+        frame = self.frame
+        match node.op:
+            case control.RETURN:
+                (value,) = node.inputs
+                frame.returning.jump([boxing.box(frame.rt, value.type, frame.held[value])])
+            case objects.RECALL:
+                self._recall(node)
+            case control.LOOP if parallel.suits_threads(node):
+                self._share_out(node)
+            case checks.POLL:
+                self._poll(node)
+            case arrays.EMPTY if (
+                node.attrs.get("zeroed") and node.result not in frame.memory.unowned
+            ):
+                shape = jobs.JOBS[node.op](frame, node).shape
+                frame.define(node.result, frame.allocate_zeros(node.result, shape))
+            case routines.DETOUR if checkpoint := queries.safepoint_of(node):
+                with frame.safepoints.around(checkpoint):
+                    super()._node(node)
+                    frame.safepoints.check(checkpoint)
+            case _:
+                super()._node(node)
+        if not self.code.builder.block.is_terminated:
+            frame.safepoints.after(node)
+            frame.release_temporaries()
+            frame.release(() if node.op is control.LOOP else frame.memory.last_uses.get(node, ()))
+
+    def _send(self, node: Node, junction: Junction, sent: Sequence[Held]) -> None:
+        """Count the references that the receivers will hold, and then let the senders go."""
+        frame, owner = self.frame, node.parent and node.parent.owner
+        if not (node.op is control.END and owner and owner.op is objects.RECALL):
+            # A view's object must be read from its slot before that is emptied.
+            sent = [held.settled() if isinstance(held, ArrayValue) else held for held in sent]
+            for reference in junction.owners_in(sent):
+                frame.rt.retain(reference)
+        receivers = queries.destination(node) or ()
+        frame.release(v for v in frame.memory.last_uses.get(node, ()) if v not in receivers)
+        junction.jump(sent)
+
+    def _arrive(self, junction: Junction, receivers: Sequence[Value]) -> None:
+        self.frame.arrive(junction, receivers)
+
+    def _construct(self, node: Node) -> None:
+        frame, first_slot = self.frame, self.frame.slot_count
+        end = self._lower_blocks(node)
+        inner_slots = range(first_slot, frame.slot_count)
+        if end.is_reached:
+            frame.arrive(end, node.results)
+            if not frame.loop_depth:
+                frame.release_all(inner_slots)
+
+    def _share_out(self, loop: Node) -> None:
+        with self.code.range(0, loop.attrs["apart"]) as index:
+            self.frame.define(loop.blocks[0].params[0], self.code.index(index))
+            tables = {node: self._remember(node, index) for node in parallel.recalls(loop)}
+        parallel.lower(self.frame, loop, tables)
+
+    def _recall(self, node: Node) -> None:
+        types, index = [value.type for value in node.results], self.frame.index(node.inputs[0])
+        row = read_row(self.code, self._remember(node, index), types, index)
+        for value, held in zip(node.results, row, strict=True):
+            self.frame.define(value, held)
+
+    def _remember(self, node: Node, index: Index) -> Pointer:
+        """Run the block of a recall, unless it has run for this index. Gives the table."""
+        row, types = self._row(node, index), [value.type for value in node.results]
+        with self.code.when(row.is_empty(), likely=False):
+            end = self._ends[node] = Junction(self.code, types)
+            self.block(node.blocks[0])
+            row.fill(end.enter())
+        return self._tables[node.attrs["_table"]].words
+
+    def _row(self, recall: Node, index: Index) -> Row:
+        types = [value.type for value in recall.results]
+        if (key := recall.attrs["_table"]) not in self._tables:
+            self._tables[key] = new_table(self.frame, types, recall.attrs["length"])
+        return Row(self.frame, self._tables[key], types, index)
+
+    def _forget_rows(self, nest: Node) -> None:
+        """Python has run, and may have changed what the recalls have read.
+
+        A table that a look-ahead shares stays: walks that are under way belong to its arrays.
+        """
+        recalls = [node for node in nest.walk() if node.op is objects.RECALL]
+        users = Counter(node.attrs["_table"] for node in recalls)
+        for recall in (node for node in recalls if users[node.attrs["_table"]] == 1):
+            with self.code.range(0, recall.attrs["length"]) as index:
+                self._row(recall, index).forget()
+
+    def _poll(self, node: Node) -> None:
+        frame, loops = self.frame, queries.enclosing_loops(node)
+        frame.charge(sum(map(_work, loops[0].walk())) if loops else 0)
+        with self.code.when(frame.countdown.get() < 0, likely=False):
+            frame.countdown.set(self.code.index(POLL_INTERVAL))
+            with frame.safepoints.around(checkpoint := node.inputs[0]):
+                frame.exit_if(check_rules.pause(frame.rt, frame.error_slot), checkpoint)
+                frame.safepoints.check(checkpoint)
+                for block in node.blocks:
+                    for recheck in block.nodes[:-1]:
+                        self._node(recheck)
+            if loops:
+                self._forget_rows(loops[-1])
+
+
+def _work(node: Node) -> int:
+    if any(owner.op in (checks.POLL, objects.RECALL) for owner in node.ancestors()):
+        return 0  # these seldom run
+    trips: int = max([owner.attrs.get("_trips", 1) for owner in node.ancestors()], default=1)
+    return _OBJECT_WORK if node.op.effects & (Effect.READS_HEAP | Effect.WRITES_HEAP) else trips

@@ -1,0 +1,193 @@
+"""Lower the ops on Python objects."""
+
+from __future__ import annotations
+
+import sys
+from types import MethodType
+
+from recursive.annotations.types import Instance, Singleton, Union
+from recursive.core.backends.cpython import boxing, fields
+from recursive.core.backends.cpython.comparisons import are_equal
+from recursive.core.backends.cpython.frame import Frame, Rules
+from recursive.core.backends.llvm import abi, values
+from recursive.core.backends.llvm.emit import BOOL, I64, U64, Pointer, Reg
+from recursive.core.backends.llvm.runtime import (
+    Runtime,
+    choose,
+    helper,
+    is_null,
+    keep,
+    number_at,
+    pointer_at,
+    put,
+    same,
+)
+from recursive.core.backends.llvm.values import ArrayValue, Held
+from recursive.core.ir import Node
+from recursive.core.ops import objects, python
+
+RULES = Rules()
+
+
+@RULES.of(objects.BOX)
+def _box(frame: Frame, node: Node) -> Held:
+    (value,) = node.inputs
+    held = frame.held[value]
+    if isinstance(held, Pointer) or isinstance(value.type, Singleton):
+        return frame.pointer(value)
+    if isinstance(held, ArrayValue) and held.is_whole is True:
+        return held.owner
+    boxed = frame.own(boxing.box(frame.rt, value.type, held), node.result)
+    if isinstance(held, ArrayValue) and held.box_slot:
+        put(frame.rt, held.box_slot, frame.rt.retain(boxed))
+    return boxed
+
+
+@RULES.of(objects.UNBOX)
+def _unbox(frame: Frame, node: Node) -> Held:
+    source, checkpoint, type = frame.pointer(node.inputs[0]), node.inputs[1], node.result.type
+    if isinstance(type, Union):
+        found = boxing.try_members(frame.rt, type, source)
+        frame.exit(checkpoint)
+        return found.enter()[0]
+    frame.exit_if(~boxing.has_type(frame.rt, type, source), checkpoint)
+    return boxing.read(frame.rt, type, source)
+
+
+@RULES.of(objects.LOAD_ATTRIBUTE)
+def _load_attribute(frame: Frame, node: Node) -> Held:
+    owner = frame.pointer(node.inputs[0])
+    return fields.load(frame.rt, frame.new_slot(), owner, node.attrs["name"])
+
+
+@RULES.of(objects.STORE_ATTRIBUTE)
+def _store_attribute(frame: Frame, node: Node) -> None:
+    owner, value = map(frame.pointer, node.inputs)
+    frame.fail_if(fields.store(frame.rt, owner, node.attrs["name"], value) < 0)
+
+
+@RULES.of(objects.HAS_METHOD)
+def _has_method(frame: Frame, node: Node) -> Held:
+    owner, function = frame.pointer(node.inputs[0]), frame.rt.object(node.attrs["function"])
+    return _is_method(frame.rt, owner, frame.rt.object(sys.intern(node.attrs["name"])), function)
+
+
+@helper(BOOL)
+def _is_method(rt: Runtime, owner: Pointer, name: Pointer, function: Pointer) -> Reg:
+    code, room = rt.code, rt.code.stack(I64, 1)
+    room.store_pointer(code.null())
+    is_unbound = rt.number("_PyObject_GetMethod", owner, name, room).ne(0)
+    found = room.load_pointer()
+    with code.when(is_null(found), likely=False):
+        rt.run("PyErr_Clear")
+        rt.give(values.flag(code, False))
+    with code.when(~is_unbound & rt.has_class(found, MethodType), likely=False):
+        matches = same(pointer_at(found, abi.Method.FUNCTION), function)
+        matches &= same(pointer_at(found, abi.Method.SELF), owner)
+        rt.release(found)
+        rt.give(matches)
+    rt.release(found)
+    return is_unbound & same(found, function)
+
+
+@RULES.of(objects.OWNS_DICT)
+def _owns_dict(frame: Frame, node: Node) -> Held:
+    return _is_sole_owner(frame.rt, frame.pointer(node.inputs[0]))
+
+
+@helper(BOOL)
+def _is_sole_owner(rt: Runtime, owner: Pointer) -> Reg:
+    namespace = rt.call("PyObject_GenericGetDict", owner, rt.code.null())
+    with rt.code.when(is_null(namespace), likely=False):
+        rt.run("PyErr_Clear")
+        rt.give(values.flag(rt.code, False))
+    rt.release(namespace)
+    return number_at(namespace, abi.Object.REFERENCES).eq(1)
+
+
+@RULES.of(objects.LENGTH)
+def _length(frame: Frame, node: Node) -> Held:
+    return number_at(frame.pointer(node.inputs[0]), abi.Object.LENGTH)
+
+
+@RULES.of(objects.LOAD_ITEM)
+def _load_item(frame: Frame, node: Node) -> Held:
+    sequence, index = node.inputs
+    arguments = frame.pointer(sequence), frame.reg(index)
+    if isinstance(sequence.type, Instance) and issubclass(sequence.type.cls, tuple):
+        return _item(frame.rt, *arguments)  # which the tuple keeps alive
+    return _kept_item(frame.rt, frame.new_slot(), *arguments)
+
+
+@helper(Pointer)
+def _item(rt: Runtime, sequence: Pointer, index: Reg) -> Pointer:
+    """Out of range gives `UNBOUND`: the load may have been hoisted, or the list shortened."""
+    length = number_at(sequence, abi.Object.LENGTH, U64)
+    with rt.code.when(index.view(U64) >= length, likely=False):
+        rt.give(rt.object(python.UNBOUND))
+    items = sequence + int(abi.Object.ITEMS)
+    is_list = rt.has_class(sequence, list)
+    return pointer_at(choose(is_list, items.load_pointer(), items), index * 8)
+
+
+@helper(Pointer)
+def _kept_item(rt: Runtime, slot: Pointer, sequence: Pointer, index: Reg) -> Pointer:
+    return keep(rt, slot, rt.retain(_item(rt, sequence, index)))
+
+
+@RULES.of(objects.STORE_ITEM)
+def _store_item(frame: Frame, node: Node) -> None:
+    rt, (target, value, index) = frame.rt, node.inputs
+    item = rt.retain(frame.pointer(value))
+    frame.fail_if(rt.number("PyList_SetItem", frame.pointer(target), frame.reg(index), item) < 0)
+
+
+@RULES.of(objects.LOOKUP)
+def _lookup(frame: Frame, node: Node) -> Held:
+    return _entry(frame.rt, frame.new_slot(), *map(frame.pointer, node.inputs))
+
+
+@helper(Pointer)
+def _entry(rt: Runtime, slot: Pointer, mapping: Pointer, key: Pointer) -> Pointer:
+    found = rt.call("PyDict_GetItemWithError", mapping, key)
+    with rt.code.when(is_null(found), likely=False):
+        rt.run("PyErr_Clear")
+        rt.give(rt.object(python.UNBOUND))
+    return keep(rt, slot, rt.retain(found))
+
+
+@RULES.of(objects.SAME)
+def _same(frame: Frame, node: Node) -> Held:
+    a, b = node.inputs
+    if isinstance(number := frame.held[a], Reg):  # as a poll compares lengths
+        return number.eq(frame.reg(b))
+    return same(frame.pointer(a), frame.pointer(b))
+
+
+@RULES.of(objects.EQUAL)
+def _equal(frame: Frame, node: Node) -> Held:
+    return are_equal(frame.rt, *map(frame.pointer, node.inputs))
+
+
+@RULES.of(objects.CALL_BUILTIN)
+def _call_builtin(frame: Frame, node: Node) -> Held:
+    rt, function = frame.rt, frame.rt.object(node.attrs["function"])
+    arguments = rt.integers([frame.pointer(value).address for value in node.inputs])
+    return frame.own(rt.vectorcall(function, arguments, len(node.inputs)))
+
+
+@RULES.of(python.TUPLE, python.LIST)
+def _display(frame: Frame, node: Node) -> Held:
+    rt, is_list = frame.rt, node.op is python.LIST
+    length = frame.code.index(len(node.inputs))
+    display = frame.own(rt.call("PyList_New" if is_list else "PyTuple_New", length), node.result)
+    items = display + int(abi.Object.ITEMS)
+    items = (items.load_pointer() if is_list else items).view(I64)
+    for position, value in enumerate(node.inputs):
+        (items + position).store_pointer(rt.retain(frame.pointer(value)))
+    return display
+
+
+@RULES.of(python.APPEND)
+def _append(frame: Frame, node: Node) -> None:
+    frame.fail_if(frame.rt.number("PyList_Append", *map(frame.pointer, node.inputs)) < 0)

@@ -1,0 +1,111 @@
+"""Give the iterations of a `loop[apart]` to the thread pool, if they need nothing from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from recursive.annotations.types import INT, Array, Dynamic, Instance, Scalar
+from recursive.core.analysis.liveness import free_values
+from recursive.core.backends.cpython.frame import Frame
+from recursive.core.backends.cpython.rows import read_row
+from recursive.core.backends.llvm import abi, plain_rules
+from recursive.core.backends.llvm.control_flow import Walk
+from recursive.core.backends.llvm.emit import I64, Code, Index, Pointer, Reg, Strided
+from recursive.core.backends.llvm.runtime import pointer_at
+from recursive.core.backends.llvm.scope import Flow
+from recursive.core.backends.llvm.values import ArrayValue, Junction, unowned
+from recursive.core.ir import Node, Value
+from recursive.core.ops import control, objects
+from recursive.core.ops.elementwise import Elementwise
+
+_TASK_OPS = {
+    *plain_rules.FLOW_RULES,
+    *(control.CONSTANT, control.IF, control.LOOP, control.SCOPE),
+    *(control.END, control.BREAK, control.CONTINUE),
+}
+
+
+def recalls(loop: Node) -> list[Node]:
+    """What must have run for every iteration before the pool starts."""
+    return [node for node in loop.blocks[0].nodes if node.op is objects.RECALL]
+
+
+def suits_threads(loop: Node) -> bool:
+    if "apart" not in loop.attrs:
+        return False
+    steps = [node for top in _own_nodes(loop) for node in top.walk()]
+    return (
+        all(recall.inputs[0] is loop.blocks[0].params[0] for recall in recalls(loop))
+        and all(node.op in _TASK_OPS or _is_scalar_arithmetic(node) for node in steps)
+        and not any(isinstance(v.type, Dynamic | Instance) for n in steps for v in n.results)
+        and all(isinstance(value.type, Array | Scalar) for value in _captured(loop))
+    )
+
+
+def lower(frame: Frame, loop: Node, tables: Mapping[Node, Pointer]) -> None:
+    """`tables` has the filled table of each recall.
+
+    Only the data knows what an iteration costs, so the first one of the last run stands for all.
+    """
+    captured, count = _captured(loop), loop.attrs["apart"]
+    last_work = pointer_at(frame.constant(np.zeros(1, np.int64)), abi.NdArray.DATA, I64)
+
+    def body(
+        code: Code,
+        index: Reg,
+        scratch: Pointer,
+        operands: Sequence[Strided | Reg],
+        filled: Sequence[Pointer],
+        last_work: Pointer,
+    ) -> None:
+        task = _Task(code)
+        for value, operand in zip(captured, operands, strict=True):
+            task.define(value, operand if isinstance(operand, Reg) else unowned(code, operand))
+        for recall, table in zip(tables, filled, strict=True):
+            row = read_row(code, table, [value.type for value in recall.results], index)
+            task.held.update(zip(recall.results, row, strict=True))
+        work = _Iteration(task, plain_rules.FLOW_RULES).run(loop, index)
+        with code.when(index.eq(0)):
+            last_work.store(work)
+
+    shared = [frame.held[value] for value in captured], [*tables.values()], last_work
+    frame.parallel_for(count, body, shared, cost=last_work.load() * count)
+
+
+def _is_scalar_arithmetic(node: Node) -> bool:
+    return isinstance(node.op, Elementwise) and isinstance(node.result.type, Scalar)
+
+
+def _own_nodes(loop: Node) -> list[Node]:
+    return [node for node in loop.blocks[0].nodes if node.op is not objects.RECALL]
+
+
+def _captured(loop: Node) -> list[Value]:
+    outside = set(free_values([loop]))
+    return [value for value in free_values(_own_nodes(loop)) if value in outside]
+
+
+class _Task(Flow):
+    def allocate(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
+        raise AssertionError("a loop that makes arrays does not suit threads")
+
+    def constant(self, value: object) -> Pointer:
+        raise AssertionError("a loop that uses objects does not suit threads")
+
+
+class _Iteration(Walk[_Task]):
+    def run(self, loop: Node, index: Reg) -> Reg:
+        """Gives the work that it passes on."""
+        (block,), code = loop.blocks, self.code
+        self.frame.held.update(zip(block.params, (index, code.index(0)), strict=True))
+        left = self._ends[loop] = Junction(code, [INT])
+        finished = self._heads[loop] = Junction(code, [INT, INT])
+        for node in _own_nodes(loop):
+            self._node(node)
+        left.enter()
+        code.builder.unreachable()  # the pool gives no index past the last
+        _, work = finished.enter()
+        assert isinstance(work, Reg)
+        return work

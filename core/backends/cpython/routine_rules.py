@@ -1,0 +1,150 @@
+"""Lower the ops that hand work to NumPy."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from recursive.annotations.types import DType, Instance, Scalar
+from recursive.core.backends.cpython import lapack
+from recursive.core.backends.cpython.check_rules import catch
+from recursive.core.backends.cpython.frame import Frame, Rules
+from recursive.core.backends.llvm import abi, symbols
+from recursive.core.backends.llvm.emit import BOOL, F32, F64, I32, I64, POINTER, U8, Pointer, Reg
+from recursive.core.backends.llvm.runtime import (
+    Runtime,
+    choose,
+    helper,
+    is_null,
+    number_at,
+    pointer_at,
+    put,
+)
+from recursive.core.backends.llvm.values import Held, element_count
+from recursive.core.ir import Node, Value
+from recursive.core.ops import python, routines
+
+RULES = Rules()
+
+_SORT_WORK, _DRAW_WORK, _DETOUR_WORK = 50, 20, 20_000
+
+
+@RULES.of(routines.DETOUR)
+def _detour(frame: Frame, node: Node) -> Held:
+    rt, code, keywords = frame.rt, frame.code, node.attrs["keywords"]
+    arguments = rt.integers([frame.pointer(value).address for value in node.inputs])
+    function, count = rt.object(node.attrs["function"]), len(node.inputs) - len(keywords)
+    names = rt.object(keywords) if keywords else code.null()
+    if frame.loop_depth:
+        frame.spares.trim()
+    result = rt.call("PyObject_Vectorcall", function, arguments, code.index(count), names)
+    with code.when(is_null(result), likely=False):
+        catch(rt, frame.error_slot)
+    put(rt, frame.new_slot(node.result), result)
+    frame.charge(_DETOUR_WORK)
+    return choose(is_null(result), rt.object(python.UNBOUND), result)
+
+
+@RULES.of(routines.SORT, routines.ARGSORT)
+def _sort(frame: Frame, node: Node) -> None:
+    rt, code, vector = frame.rt, frame.code, frame.array(node.inputs[-1])
+    dtype, is_stable, length = vector.data.dtype, node.attrs["is_stable"], vector.shape[0]
+    positions = [frame.array(value).data for value in node.inputs[:-1]]
+    for start in positions:
+        with code.range(0, length) as i:
+            (start + i).store(code.index(i))
+    address = symbols.sorter(dtype, bool(positions), is_stable)
+    name = rt.link(f"{node.op.name}.{dtype}.{is_stable}", address)
+    status = rt.number(name, vector.data, *positions, code.index(length), code.null())
+    with code.when(status < 0, likely=False):
+        rt.call("PyErr_NoMemory")
+    frame.fail_if(status < 0)
+    frame.charge(length * _SORT_WORK)
+
+
+@RULES.of(routines.LAPACK)
+def _lapack(frame: Frame, node: Node) -> Held:
+    block = frame.array(node.inputs[0])
+    rows, columns = map(frame.code.index, block.shape)
+    frame.charge(rows * rows * columns)
+    return lapack.TASKS[node.attrs["task"]](frame.rt, block.data, rows, columns)
+
+
+def _generator(frame: Frame, generator: Value) -> tuple[Pointer, symbols.StreamLayout, bool]:
+    """The object, its layout, and whether it is a `RandomState`."""
+    assert isinstance(generator.type, Instance)
+    layout = symbols.stream_layout(generator.type.cls)
+    assert layout
+    return frame.pointer(generator), layout, generator.type.cls.__name__ == "RandomState"
+
+
+@RULES.of(routines.CLAIM_STREAM)
+def _claim_stream(frame: Frame, node: Node) -> None:
+    generator, layout, _ = _generator(frame, node.inputs[0])
+    lock, checkpoint = pointer_at(generator, layout.lock), node.inputs[1]
+    frame.exit_if(~frame.rt.has_class(lock, layout.lock_class), checkpoint)
+    frame.exit_if(number_at(lock, layout.held).ne(0), checkpoint)
+
+
+@RULES.of(routines.DRAW)
+def _draw(frame: Frame, node: Node) -> Held:
+    rt, code, kind, type = frame.rt, frame.code, node.attrs["kind"], node.result.type
+    assert isinstance(type, Scalar)
+    generator, layout, is_legacy = _generator(frame, node.inputs[0])
+    bitgen, highest = generator + layout.bitgen, [*map(frame.reg, node.inputs[1:])]
+    frame.charge(_DRAW_WORK)
+    if kind == "position":
+        return _distribution(rt, "random_interval", I64, bitgen, *highest)
+    if kind == "uniform" and type.dtype == F64:
+        return _next_double(bitgen)
+    if is_legacy and kind == "normal":
+        return _polar_normal(rt, bitgen, generator + layout.spare_normal)
+    if is_legacy:
+        return -code.libm("log", 1 - _next_double(bitgen))
+    name = f"random_standard_{kind}{'_f' * (type.dtype == F32)}"
+    return _distribution(rt, name, type.dtype, bitgen)
+
+
+@RULES.of(routines.DRAW_INTEGERS)
+def _draw_integers(frame: Frame, node: Node) -> None:
+    rt, code, array = frame.rt, frame.code, frame.array(node.inputs[0])
+    generator, layout, is_legacy = _generator(frame, node.inputs[1])
+    name, count = "random_bounded_uint64_fill", code.index(element_count(array.shape))
+    lowest, span = map(frame.reg, node.inputs[2:])
+    arguments = lowest, span, count, code.constant(is_legacy, I32), array.data
+    rt.run(rt.link(name, symbols.distribution(name)), generator + layout.bitgen, *arguments)
+    frame.charge(count * _DRAW_WORK)
+
+
+def _distribution(rt: Runtime, name: str, dtype: DType, *arguments: Reg | Pointer) -> Reg:
+    return rt.number(rt.link(name, symbols.distribution(name)), *arguments, dtype=dtype)
+
+
+def _next_double(bitgen: Pointer) -> Reg:
+    code, signature = bitgen.code, ir.FunctionType(ir.DoubleType(), [POINTER])
+    address = number_at(bitgen, abi.BitGenerator.NEXT_DOUBLE)
+    function = code.builder.inttoptr(address.ir, signature.as_pointer())
+    state = pointer_at(bitgen, abi.BitGenerator.STATE)
+    return Reg(code, code.builder.call(function, [state.ir]), F64)
+
+
+@helper(F64)
+def _polar_normal(rt: Runtime, bitgen: Pointer, spare: Pointer) -> Reg:
+    """Marsaglia's method gives two numbers, of which `RandomState` keeps the first for later."""
+    code, has_spare, kept = rt.code, spare.view(I32), (spare.view(U8) + 8).view(F64)
+    with code.when(has_spare.load().ne(0)):
+        number = kept.load()
+        has_spare.store(code.constant(0, I32))
+        kept.store(code.constant(0, F64))
+        rt.give(number)
+
+    def throw(*_: Reg) -> list[Reg]:
+        x, y = (_next_double(bitgen) * 2 - 1 for _ in range(2))
+        square = x * x + y * y
+        return [(square >= 1) | square.eq(0), x, y, square]
+
+    unset = [code.constant(0, F64)] * 3
+    _, x, y, square = code.iterate(throw, [code.constant(True, BOOL), *unset])
+    stretch = code.intrinsic("sqrt", code.libm("log", square) * -2 / square)
+    has_spare.store(code.constant(1, I32))
+    kept.store(x * stretch)
+    return y * stretch

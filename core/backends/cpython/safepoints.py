@@ -1,0 +1,230 @@
+"""The places where Python code may run in the middle of a plan: pauses, and calls into Python.
+
+A plan reads attributes in its prologue and keeps them in registers. So at a safepoint it first
+makes its pending assignments, and afterwards reads everything again. If anything is not as it was,
+it takes a side exit, which does not assign again.
+
+Work for threads is no safepoint, having no checkpoint. It lets go of the GIL only if the plan never
+has an assignment pending, and what other threads change meanwhile shows at the next safepoint.
+"""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from recursive.annotations.types import Scalar
+from recursive.core.analysis import heap_effects, queries
+from recursive.core.backends.cpython import assumptions, boxing
+from recursive.core.backends.cpython.comparisons import are_interchangeable
+from recursive.core.backends.llvm import abi
+from recursive.core.backends.llvm.emit import BOOL, I64, Pointer, Reg
+from recursive.core.backends.llvm.runtime import (
+    Runtime,
+    clear,
+    helper,
+    is_null,
+    keep,
+    length_of,
+    list_item,
+    put,
+    same,
+    tuple_item,
+)
+from recursive.core.backends.llvm.values import flag
+from recursive.core.ir import Graph, Node, Value
+from recursive.core.ops import control, objects, python
+from recursive.core.support.recipes import Flat, Step, flatten
+
+if TYPE_CHECKING:
+    from recursive.core.backends.cpython.frame import Frame
+
+_READERS: dict[object, Callable[..., Any]] = {getattr: getattr, issubclass: issubclass, tuple: len}
+"""For a builtin that a prologue calls, the one whose result shows a change."""
+
+
+class _Slot(enum.IntEnum):
+    WRITTEN, WRITTEN_SEEN, LOADS_SEEN = range(3)
+    """What a write-back made, and what was read before Python ran: from that, and the prologue."""
+
+
+class Safepoints:
+    def __init__(self, frame: Frame, graph: Graph) -> None:
+        self._frame, self._rt = frame, frame.rt
+        self._slots = frame.new_slot(count=len(_Slot))
+        self.defers_writes: bool = graph.body.nodes[0].attrs.get("_defers_writes", False)
+        self.assumptions: Pointer | None = None
+        """The table that the prologue has checked."""
+        has_any = any(map(queries.safepoint_of, graph.body.walk()))
+        prologue = queries.prologue(graph) if has_any else []
+        self._last = prologue[-1] if prologue else None
+        self._owners: dict[Value, Step] = {}
+        reads = [*filter(None, map(self._read_again, prologue))]
+        self._loads = flatten([*self._owners.values()], reads) if reads else None
+        self._table = frame.code.stack(I64, max(len(self._owners), 1))
+
+    def _read_again(self, node: Node) -> Step | None:
+        reader: Callable[..., Any] | None = None
+        if heap_effects.places_read(node):
+            reader = len if node.op is objects.LENGTH else operator.getitem
+            reader = object.__getattribute__ if "name" in node.attrs else reader
+        elif node.op is objects.CALL_BUILTIN:
+            reader = _READERS.get(node.attrs["function"])
+        if reader is None:
+            return None
+        name = [Step(constant=node.attrs["name"])] if "name" in node.attrs else []
+        return Step(reader, (*map(self._operand, node.inputs), *name))
+
+    def _operand(self, value: Value) -> Step:
+        if value.node and value.node.op is control.CONSTANT:
+            return Step(constant=value.node.attrs["value"])
+        assert not isinstance(value.type, Scalar), "a prologue's indices are constants"
+        return self._owners.setdefault(value, Step())
+
+    def after(self, node: Node) -> None:
+        """At the end of the prologue, note the objects that it has read from."""
+        if node is self._last:
+            for position, owner in enumerate(self._owners):
+                (self._table + position).store_pointer(self._frame.pointer(owner))
+
+    def note_loads(self) -> None:
+        """Other threads are about to run."""
+        if self._loads:
+            self._frame.fail_if(~_note_loads(self._rt, self._slots, *self._load_arguments()))
+
+    def _load_arguments(self) -> tuple[Pointer, Pointer, Reg]:
+        return self._rt.object(self._loads), self._table, self._rt.code.index(len(self._owners))
+
+    def write_back(self, checkpoint: Node, boxes: Pointer) -> Pointer:
+        """What the write-back of a side exit makes, or has made. Null if there is an error."""
+        write_back, rt = checkpoint.attrs["_write_back"], self._rt
+        stores, count = rt.object(write_back.stores), rt.code.index(write_back.count)
+        return _write_back(rt, self._slots, stores, boxes, count)
+
+    @contextmanager
+    def around(self, checkpoint: Value) -> Iterator[None]:
+        """The body emits what may run Python, then `check`, then any further checks."""
+        assert checkpoint.node
+        frame, rt, write_back = self._frame, self._rt, checkpoint.node.attrs.get("_write_back")
+        if write_back:
+            values = queries.written_back(checkpoint.node)
+            boxes = rt.integers([boxing.box(rt, v.type, frame.held[v]).address for v in values])
+            recipes = rt.object(write_back.stores), rt.object(write_back.reads)
+            frame.fail_if(~_publish(rt, self._slots, *recipes, boxes, rt.code.index(len(values))))
+        self.note_loads()
+        yield
+        if write_back:
+            clear(rt, self._slots, rt.code.index(int(_Slot.LOADS_SEEN)))
+
+    def check(self, checkpoint: Value) -> None:
+        """Exit if Python has changed what the plan relies on."""
+        assert checkpoint.node
+        frame, rt = self._frame, self._rt
+        if self.assumptions:  # first, as it may run Python itself
+            frame.fail_if((answer := assumptions.hold(rt, self.assumptions)) < 0)
+            frame.exit_if(answer.eq(0), checkpoint)
+        if write_back := checkpoint.node.attrs.get("_write_back"):
+            frame.exit_if(~_is_as_written(rt, self._slots, rt.object(write_back.reads)), checkpoint)
+        if self._loads:
+            seen = (self._slots + int(_Slot.LOADS_SEEN)).load_pointer()
+            frame.exit_if(~_reads_alike(rt, seen, *self._load_arguments()), checkpoint)
+
+
+@helper(Pointer)
+def _follow(rt: Runtime, recipe: Pointer, inputs: Pointer, count: Reg, is_lenient: Reg) -> Pointer:
+    """A new reference to what a `Flat` gives, or null. If lenient, a failed call is `UNBOUND`."""
+    code = rt.code
+    constants, calls = (tuple_item(recipe, i) for i in range(len(Flat._fields)))
+    made = rt.call("PySequence_List", constants)
+
+    def give_up_if(condition: Reg) -> None:
+        with code.when(condition, likely=False):
+            rt.release(made)
+            rt.give(code.null())
+
+    give_up_if(is_null(made))
+    with code.range(0, count) as i:
+        give_up_if(is_null(item := (inputs.view(I64) + i).load_pointer()))
+        give_up_if(rt.number("PyList_Append", made, item) < 0)
+    result = code.stack(I64, 1)
+    with code.range(0, length_of(calls)) as i:
+        function, picker = (tuple_item(tuple_item(calls, i), k) for k in range(2))
+        give_up_if(is_null(picked := rt.call("PyObject_CallOneArg", picker, made)))
+        result.store_pointer(arguments := rt.call("PySequence_Tuple", picked))
+        rt.release(picked)
+        give_up_if(is_null(arguments))
+        with code.when(~same(function, rt.object(None))):
+            keep(rt, result, rt.call("PyObject_Call", function, arguments, code.null()))
+        with code.when(is_null(result.load_pointer()), likely=False):
+            give_up_if(~is_lenient)
+            rt.run("PyErr_Clear")
+            result.store_pointer(rt.retain(rt.object(python.UNBOUND)))
+        status = rt.number("PyList_Append", made, result.load_pointer())
+        rt.release(result.load_pointer())
+        give_up_if(status < 0)
+    last = rt.retain(list_item(made, length_of(made) - 1))
+    rt.release(made)
+    return last
+
+
+@helper(Pointer)
+def _write_back(
+    rt: Runtime, slots: Pointer, stores: Pointer, boxes: Pointer, count: Reg
+) -> Pointer:
+    written = slots + int(_Slot.WRITTEN)
+    with rt.code.when(is_null(written.load_pointer())):
+        written.store_pointer(_follow(rt, stores, boxes, count, flag(rt.code, False)))
+    return written.load_pointer()
+
+
+@helper(BOOL)
+def _publish(
+    rt: Runtime, slots: Pointer, stores: Pointer, reads: Pointer, boxes: Pointer, count: Reg
+) -> Reg:
+    """Takes over the references in `boxes`. False if there is an error."""
+    put(rt, slots + int(_Slot.LOADS_SEEN), rt.code.null())
+    written = _write_back(rt, slots, stores, boxes, count)
+    clear(rt, boxes, count)
+    with rt.code.when(is_null(written), likely=False):
+        rt.give(flag(rt.code, False))
+    seen = _follow(rt, reads, *_items(written), flag(rt.code, True))
+    return ~is_null(keep(rt, slots + int(_Slot.WRITTEN_SEEN), seen))
+
+
+@helper(BOOL)
+def _note_loads(rt: Runtime, slots: Pointer, loads: Pointer, owners: Pointer, count: Reg) -> Reg:
+    """False if there is an error."""
+    seen = slots + int(_Slot.LOADS_SEEN)
+    with rt.code.when(is_null(seen.load_pointer())):
+        seen.store_pointer(_follow(rt, loads, owners, count, flag(rt.code, True)))
+    return ~is_null(seen.load_pointer())
+
+
+@helper(BOOL)
+def _is_as_written(rt: Runtime, slots: Pointer, reads: Pointer) -> Reg:
+    written, seen = ((slots + int(it)).load_pointer() for it in (_Slot.WRITTEN, _Slot.WRITTEN_SEEN))
+    return _reads_alike(rt, seen, reads, *_items(written))
+
+
+@helper(BOOL)
+def _reads_alike(rt: Runtime, seen: Pointer, recipe: Pointer, inputs: Pointer, count: Reg) -> Reg:
+    code, now = rt.code, _follow(rt, recipe, inputs, count, flag(rt.code, True))
+    with code.when(is_null(now), likely=False):
+        rt.run("PyErr_Clear")
+        rt.give(flag(code, False))
+    with (
+        code.range(0, length_of(now)) as i,
+        code.when(~are_interchangeable(rt, tuple_item(now, i), tuple_item(seen, i)), likely=False),
+    ):
+        rt.release(now)
+        rt.give(flag(code, False))
+    rt.release(now)
+    return flag(code, True)
+
+
+def _items(sequence: Pointer) -> tuple[Pointer, Reg]:
+    """Of a tuple: where they start, and how many there are."""
+    return (sequence + int(abi.Object.ITEMS)).view(I64), length_of(sequence)

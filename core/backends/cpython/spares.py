@@ -1,0 +1,106 @@
+"""The large arrays that a loop is done with, kept for its next ones.
+
+A small array stays in the slot of the node that made it, for the next iteration. If large ones did
+too, a loop would hold all its temporaries at once. So each becomes a spare at its last use, and any
+node that needs that shape takes it. Before new memory is asked for, most spares are freed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from recursive.annotations.types import Array
+from recursive.core.backends.llvm import abi, ndarrays
+from recursive.core.backends.llvm.emit import I32, I64, Code, Index, Pointer, Reg, Variable
+from recursive.core.backends.llvm.runtime import Runtime, helper, is_null, keep, number_at
+from recursive.core.backends.llvm.values import ArrayValue, element_count, flag
+from recursive.core.passes import memory
+
+COUNT = 8
+KEPT_BYTES = 8 << 20
+"""What may stay when memory is asked for, so that a loop with several shapes keeps one of each."""
+
+
+def is_large(code: Code, type: Array, shape: Sequence[Index]) -> Reg:
+    return code.index(element_count(shape) * type.dtype.itemsize) >= memory.LARGE_BYTES
+
+
+@dataclass(frozen=True)
+class Spares:
+    rt: Runtime
+    table: Pointer
+    first_slot: int
+    sizes: Pointer
+    """In bytes, for each slot that is not null."""
+
+    @property
+    def slots(self) -> Pointer:
+        return self.table + self.first_slot
+
+    def offer(self, slot: Pointer, type: Array, array: ArrayValue) -> None:
+        """If `array` is large, empty the slot that holds its owner."""
+        code = self.rt.code
+        with code.when(is_large(code, type, array.shape)):
+            size = code.index(element_count(array.shape) * type.dtype.itemsize)
+            size = flag(code, array.is_whole).select(size, 0)
+            _offer(self.rt, self.slots, self.sizes, slot, size)
+
+    def take(self, slot: Pointer, type: Array, shape: Sequence[Index]) -> None:
+        """If such an array is large, move one to `slot`, or else make room for it."""
+        rt, code = self.rt, self.rt.code
+        with code.when(is_large(code, type, shape)):
+            general = ndarrays.without_sizes(type)
+            _take(rt, general, self.slots, self.sizes, slot, *map(code.index, shape))
+
+    def trim(self) -> None:
+        _trim(self.rt, self.slots, self.sizes)
+
+
+@helper(None)
+def _offer(rt: Runtime, spares: Pointer, sizes: Pointer, slot: Pointer, size: Reg) -> None:
+    code, array = rt.code, slot.load_pointer()
+    with (
+        code.when(~is_null(array) & (size > 0)),
+        code.when(_is_reusable(rt, array)),
+        code.range(0, COUNT) as i,
+        code.when(is_null((spares + i).load_pointer())),
+    ):
+        (spares + i).store_pointer(array)
+        (sizes + i).store(size)
+        slot.store_pointer(code.null())
+        code.builder.ret_void()
+    keep(rt, slot, code.null())
+
+
+def _is_reusable(rt: Runtime, array: Pointer) -> Reg:
+    """It may have come from Python, and be a view of memory that others can see."""
+    owns_data = (number_at(array, abi.NdArray.FLAGS, I32) & abi.OWNS_DATA).ne(0)
+    has_no_base = number_at(array, abi.NdArray.BASE).eq(0)
+    return rt.has_class(array, np.ndarray) & owns_data & has_no_base & ndarrays.is_alone(array)
+
+
+@helper(None)
+def _take(
+    rt: Runtime, type: Array, spares: Pointer, sizes: Pointer, slot: Pointer, *shape: Reg
+) -> None:
+    code = rt.code
+    with code.range(0, COUNT) as i:
+        array = (spares + i).load_pointer()
+        with code.when(~is_null(array)), code.when(ndarrays.has_shape(rt, type, shape, array)):
+            (spares + i).store_pointer(code.null())
+            keep(rt, slot, array)
+            code.builder.ret_void()
+    _trim(rt, spares, sizes)
+
+
+@helper(None)
+def _trim(rt: Runtime, spares: Pointer, sizes: Pointer) -> None:
+    code, room = rt.code, Variable(rt.code.constant(KEPT_BYTES, I64))
+    with code.range(0, COUNT) as i, code.when(~is_null((spares + i).load_pointer())):
+        fits = (size := (sizes + i).load()) <= room.get()
+        room.set(room.get() - fits.select(size, 0))
+        with code.when(~fits):
+            keep(rt, spares + i, code.null())

@@ -1,0 +1,51 @@
+"""Lower scalar arithmetic, alone or as the body of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from recursive.annotations.types import Scalar
+from recursive.core.backends.llvm.emit import Code, Reg
+from recursive.core.ir import Block, Node
+from recursive.core.ops import control, elementwise
+from recursive.core.passes.common_subexpressions import constant_key
+
+
+def apply(node: Node, operands: Sequence[Reg]) -> Reg:
+    op, type = node.op, node.result.type
+    assert isinstance(op, elementwise.Elementwise), f"{op} cannot be lowered"
+    assert isinstance(type, Scalar), "arithmetic on arrays must first be made into kernels"
+    lanes = max(operand.lanes for operand in operands)
+    result = op.scalar(*(operand.splat(lanes) for operand in operands))
+    if node.attrs.get("_unpredictable"):  # or LLVM may make a branch of the select again
+        result.ir.set_metadata("unpredictable", result.code.module.add_metadata([]))
+    return elementwise.cast(result, type.dtype) if op is elementwise.CAST else result
+
+
+def number(code: Code, constant: Node) -> Reg:
+    type = constant.result.type
+    assert isinstance(type, Scalar)
+    return code.constant(constant.attrs["value"], type.dtype)
+
+
+def evaluate(block: Block, elements: list[Reg]) -> Reg:
+    regs = dict(zip(block.params, elements, strict=True))
+    for node in block.nodes[:-1]:
+        if node.op is control.CONSTANT:
+            regs[node.result] = number(elements[0].code, node)
+        else:
+            regs[node.result] = apply(node, [regs[value] for value in node.inputs])
+    return regs[block.terminator.inputs[0]]
+
+
+def body_key(block: Block) -> Hashable:
+    """Equal for blocks that compute the same."""
+    values = [*block.params, *(result for node in block.nodes for result in node.results)]
+    numbers = {value: i for i, value in enumerate(values)}
+    steps = tuple(
+        constant_key(node)
+        if node.op is control.CONSTANT
+        else (node.op, *(numbers[value] for value in node.inputs))
+        for node in block.nodes
+    )
+    return steps, tuple(value.type for value in values)

@@ -1,0 +1,206 @@
+"""Lower `strips`: measure one row, choose how many make a strip, and emit the block as a task."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+from recursive.core.analysis import costs
+from recursive.core.analysis.queries import array_type
+from recursive.core.backends.llvm.arrays import array_rules
+from recursive.core.backends.llvm.arrays.array_rules import band, spliced
+from recursive.core.backends.llvm.arrays.jobs import JOBS, Job
+from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided
+from recursive.core.backends.llvm.kernels.axes import divided_up, larger, rounded_up, smaller
+from recursive.core.backends.llvm.kernels.gemm import panel_width
+from recursive.core.backends.llvm.scope import Body, Scope
+from recursive.core.backends.llvm.values import (
+    ArrayValue,
+    Held,
+    element_count,
+    known_strides,
+    unowned,
+)
+from recursive.core.ir import Node, Value
+from recursive.core.ops import arrays, kernels
+from recursive.core.ops.kernels import Cut
+from recursive.core.passes.memory import share_buffers
+
+STRIP_BYTES = 128 * 1024
+"""All that a strip touches should stay in the second-level cache."""
+CONTIGUOUS_BYTES = 4096
+"""Prefetchers need runs of about a page."""
+_REUSE, _REUSE_IF_SMALL, _SMALL_MATRIX = 192, 48, 16384
+"""How often a strip should use each element of a matrix that all strips multiply by."""
+_STRIPS_FOR_THREADS = 8
+"""Not the number of threads, since results must not depend on that."""
+_ALIGNMENT = 16
+"""In rows, so that vectors and register tiles are full."""
+
+Operand = Strided | Reg
+
+
+def lower(frame: Body, node: Node) -> list[Held]:
+    length, joins = frame.index(node.inputs[0]), node.attrs["joins"]
+    operands = [_operand(frame.held[value]) for value in node.inputs[1:]]
+    row = _Row(_Strip(frame.code, node, operands, start=0, count=1))
+    results = [
+        frame.allocate(result, _repeated(row.strip.array(value).shape, cut.axis, length))
+        for result, value, cut in zip(node.results, row.strip.given, joins, strict=True)
+    ]
+    parts = zip([*operands, *results], [*node.attrs["cuts"], *joins], strict=True)
+    height = _height(row, length, [(x, cut) for x, cut in parts if cut and isinstance(x, Strided)])
+    for value, cut in zip(node.inputs[1:], node.attrs["cuts"], strict=True):
+        if cut and value.node and value.node.op is kernels.PANELS:
+            height = rounded_up(height, panel_width(array_type(value).dtype))
+    offsets = [*itertools.accumulate((rounded_up(n * height, 64) for n in row.bytes), initial=0)]
+
+    def body(
+        code: Code,
+        index: Reg,
+        scratch: Pointer,
+        operands: Sequence[Operand],
+        results: Sequence[Strided],
+        offsets: Sequence[Index],
+        length: Index,
+        height: Index,
+    ) -> None:
+        is_even = isinstance(length, int) and isinstance(height, int) and length % height == 0
+        start = index * height
+        count = height if is_even else smaller(length - start, height)
+        strip = _Strip(code, node, operands, start, count)
+        for value, result, cut in zip(strip.given, results, joins, strict=True):
+            strip.outputs[value] = band(result, cut.axis, start * cut.step, count * cut.step)
+        strip.buffers = {value: scratch + offsets[i] for value, i in row.buffers.items()}
+        strip.walk(lambda node, job, made: job.fill(made))
+
+    frame.charge(cost := row.work * length)
+    captured = operands, results, offsets, length, height
+    count = divided_up(length, height)
+    frame.parallel_for(count, body, captured, scratch_bytes=offsets[-1], cost=cost)
+    return list(results)
+
+
+def _operand(held: Held) -> Operand:
+    assert isinstance(held, ArrayValue | Reg)
+    return held
+
+
+def _repeated(shape: tuple[Index, ...], axis: int, times: Index) -> tuple[Index, ...]:
+    return spliced(shape, axis, axis + 1, shape[axis] * times)
+
+
+class _Strip(Scope):
+    """The block of `node`, on `count` rows from `start`."""
+
+    def __init__(
+        self, code: Code, node: Node, operands: Sequence[Operand], start: Index, count: Index
+    ) -> None:
+        super().__init__(code)
+        (self.block,) = node.blocks
+        self.given = self.block.terminator.inputs
+        self.shared: set[Value] = set()
+        self.outputs: dict[Value, Strided] = {}
+        self.buffers: dict[Value, Pointer] = {}
+        for param, operand, cut in zip(
+            self.block.params, operands, node.attrs["cuts"], strict=True
+        ):
+            if not cut:
+                self.shared.add(param)
+            elif isinstance(operand, Reg):
+                operand = code.index(count * cut.step)
+            else:
+                operand = band(operand, cut.axis, start * cut.step, count * cut.step)
+            self.held[param] = operand if isinstance(operand, Reg) else unowned(code, operand)
+
+    def allocate(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
+        if value in self.outputs:
+            return unowned(self.code, self.outputs[value])
+        type = array_type(value)
+        data = self.buffers.get(value, self.code.null()).view(type.dtype)
+        unknown = [0] * type.rank  # for a result, while a row is only measured
+        return unowned(self.code, Strided(data, shape, known_strides(type, shape, unknown)))
+
+    def walk(self, visit: Callable[[Node, Job, list[Strided]], None]) -> None:
+        for node in self.block.nodes[:-1]:
+            if node.op not in JOBS:
+                self.held[node.result] = array_rules.RULES[node.op](self, node)
+                continue
+            job = JOBS[node.op](self, node)
+            made = [self.allocate(result, job.shape) for result in node.results]
+            self.held.update(zip(node.results, made, strict=True))
+            visit(node, job, list(made))
+
+
+class _Row:
+    """What one row needs. Everything grows in step with the rows."""
+
+    def __init__(self, strip: _Strip) -> None:
+        self.strip, self.buffers = strip, share_buffers(strip.block)
+        self.bytes: list[Index] = [0] * len(set(self.buffers.values()))
+        """Of each buffer."""
+        self.work: Index = 0
+        self.fewest: Index = 1
+        """The rows that a strip needs for its matrix products to be efficient."""
+        strip.walk(self._note)
+
+    def _note(self, node: Node, job: Job, made: list[Strided]) -> None:
+        points = element_count(job.space)
+        self.work = self.work + points * math.ceil(2 * costs.weight(node)) // 2
+        for value, array in zip(node.results, made, strict=True):
+            if (buffer := self.buffers.get(value)) is not None:
+                self.bytes[buffer] = larger(self.bytes[buffer], _bytes(array))
+        for value in (
+            self.strip.shared.intersection(node.inputs) if node.op is arrays.MATMUL else ()
+        ):
+            size = element_count(self.strip.array(value).shape)
+            reuse = _REUSE_IF_SMALL if isinstance(size, int) and size <= _SMALL_MATRIX else _REUSE
+            self.fewest = larger(self.fewest, size * reuse // larger(points, 1))
+
+
+def _bytes(array: Strided) -> Index:
+    return element_count(array.shape) * array.data.dtype.itemsize
+
+
+def _height(row: _Row, length: Index, arrays: Sequence[tuple[Strided, Cut]]) -> Index:
+    """The rows in a strip."""
+    touched: Index = sum(row.bytes)
+    for array, _ in arrays:
+        touched = touched + _bytes(array) // larger(length, 1)
+    share, half = divided_up(length, _STRIPS_FOR_THREADS), (length + 1) // 2
+    contiguous = max(itertools.starmap(_rows_to_prefetch, arrays), default=1)
+    height = larger(smaller(STRIP_BYTES // larger(touched, 1), share), smaller(row.fewest, half))
+    if isinstance(share, int) and contiguous >= share and isinstance(height, Reg):
+        height = 1  # columns of a known number beat a finer choice at run time
+    height = larger(larger(height, smaller(contiguous, half)), 1)
+    if isinstance(length, int) and isinstance(height, int):
+        return _nearby_divisor(length, height)
+    code = next(x for x in (length, height) if isinstance(x, Reg)).code
+    height = code.index(height)
+    height = (height > _ALIGNMENT).select(rounded_up(height, _ALIGNMENT), height)
+    is_large = code.index(row.work * length) >= costs.WORTH_THREADS
+    return is_large.select(height, larger(length, 1))
+
+
+def _rows_to_prefetch(array: Strided, cut: Cut) -> int:
+    """The rows that make a long enough run in memory, if a strip of this array is many runs."""
+    stride, is_split = array.strides[cut.axis], any(size != 1 for size in array.shape[: cut.axis])
+    if not (isinstance(stride, int) and stride and is_split):
+        return 1
+    return CONTIGUOUS_BYTES // (abs(stride) * cut.step * array.data.dtype.itemsize)
+
+
+def _nearby_divisor(length: int, height: int) -> int:
+    """Equal strips have a known size, for which kernels are quicker."""
+
+    def misfit(rows: int) -> float:
+        is_ragged = rows > _ALIGNMENT and rows % _ALIGNMENT != 0
+        return abs(math.log2(rows / height)) + is_ragged / 2 + (length // rows) % 2 / 2
+
+    candidates = [
+        n for n in range(-(-height // 2), 2 * height + 1) if length % n == 0 and n < length
+    ]
+    ragged = rounded_up(height, _ALIGNMENT) if height > _ALIGNMENT else height
+    assert isinstance(ragged, int)
+    return min(candidates, key=misfit, default=ragged)

@@ -1,0 +1,90 @@
+"""Machine code on disk, so that a later process need not generate it again.
+
+An entry is a checksum and an object file, named by a digest of all that went into it. It appears by
+a rename, so processes need no lock. Whatever goes wrong here costs only a recompile.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import stat
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from recursive.core.support.meters import count
+
+MAX_BYTES = 256 << 20
+_SUFFIX = ".code"
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_WRITES_BETWEEN_TRIMS = 64
+_writes = 0
+
+
+def cached(key: str, generate: Callable[[], bytes]) -> bytes:
+    """The code for `key`, which must hold everything that `generate` depends on."""
+    if not (folder := _folder()):
+        return generate()
+    path = folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
+    if (code := _read(path)) is None:
+        count("machine code", "generated")
+        _write(path, code := generate())
+    else:
+        count("machine code", "found on disk")
+    return code
+
+
+def _folder() -> Path | None:
+    """None if the cache is off, or if someone else could put code in it."""
+    if (chosen := os.environ.get("RECURSIVE_CACHE_DIR")) == "":
+        return None
+    try:
+        shared = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        folder = Path(chosen or Path(shared, "recursive"), "code")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except (OSError, RuntimeError):  # the second if there is no home
+        return None
+    is_private = status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return folder if is_private else None
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        entry = path.read_bytes()
+    except OSError:
+        return None
+    checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+    with contextlib.suppress(OSError):
+        os.utime(path)  # the least recently used go first
+    return code if checksum == _checksum(path, code) else None
+
+
+def _write(path: Path, code: bytes) -> None:
+    global _writes
+    with contextlib.suppress(OSError):
+        descriptor, draft = tempfile.mkstemp(_SUFFIX, dir=path.parent)  # trimmed, if left behind
+        with open(descriptor, "wb") as file:
+            file.write(_checksum(path, code) + code)
+        os.replace(draft, path)
+        if _writes % _WRITES_BETWEEN_TRIMS == 0:
+            _trim(path.parent)
+    _writes += 1
+
+
+def _trim(folder: Path) -> None:
+    entries = []
+    for path in folder.glob(f"*{_SUFFIX}"):
+        with contextlib.suppress(OSError):  # another process may be trimming too
+            status = path.stat()
+            entries.append((status.st_mtime_ns, status.st_size, path))
+    kept = 0
+    for _, size, path in sorted(entries, reverse=True):
+        if (kept := kept + size) > MAX_BYTES:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,111 @@
+"""Walk an optimised graph, lowering its control flow here and all other nodes by their rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+from recursive.annotations.types import Scalar, Singleton
+from recursive.core.analysis import queries
+from recursive.core.backends.llvm import arithmetic, values
+from recursive.core.backends.llvm.scope import Flow
+from recursive.core.backends.llvm.values import Held, Junction
+from recursive.core.ir import Block, Node, Op, Value
+from recursive.core.ops import control
+
+Where = TypeVar("Where", bound=Flow)
+
+
+class Walk(Generic[Where]):
+    def __init__(
+        self, frame: Where, rules: Mapping[Op, Callable[[Where, Node], Held | list[Held]]]
+    ) -> None:
+        self.frame, self.code, self._rules = frame, frame.code, rules
+        self._ends: dict[Node, Junction] = {}
+        self._heads: dict[Node, Junction] = {}
+
+    def block(self, block: Block) -> None:
+        for node in block.nodes:
+            self._node(node)
+            if self.code.builder.block.is_terminated:
+                return  # at the block's jump, or after a construct whose end nothing reaches
+
+    def _node(self, node: Node) -> None:
+        match node.op:
+            case control.IF | control.LOOP | control.SCOPE:
+                self._construct(node)
+            case control.END:
+                assert node.parent and node.parent.owner
+                self._jump(node, self._ends[node.parent.owner])
+            case control.BREAK:
+                self._jump(node, self._ends[node.attrs["target"]])
+            case control.CONTINUE:
+                self._jump(node, self._heads[node.attrs["target"]])
+            case _:
+                made = self._compute(node)
+                outcome = made if isinstance(made, list) else [made] * len(node.results)
+                for result, held in zip(node.results, outcome, strict=True):
+                    self.frame.define(result, held)
+
+    def _compute(self, node: Node) -> Held | list[Held]:
+        frame = self.frame
+        if node.op in self._rules:
+            return self._rules[node.op](frame, node)
+        if node.op is not control.CONSTANT:
+            return arithmetic.apply(node, [frame.reg(value) for value in node.inputs])
+        if isinstance(type := node.result.type, Scalar):
+            return arithmetic.number(self.code, node)
+        return None if isinstance(type, Singleton) else frame.constant(node.attrs["value"])
+
+    def _jump(self, node: Node, junction: Junction) -> None:
+        code, held, constant = self.code, self.frame.held, self.frame.constant
+        # A load that was replaced by what had been stored may have a more exact type.
+        sent = [
+            held[value]
+            if value.type == receiver.type
+            else values.widen(code, held[value], value.type, receiver.type, (), constant)
+            for value, receiver in queries.transfers(node)
+        ]
+        self._send(node, junction, sent)
+
+    def _send(self, node: Node, junction: Junction, sent: Sequence[Held]) -> None:
+        junction.jump(sent)
+
+    def _arrive(self, junction: Junction, receivers: Sequence[Value]) -> None:
+        for value, held in zip(receivers, junction.enter(), strict=True):
+            self.frame.define(value, held)
+
+    def _construct(self, node: Node) -> None:
+        if (end := self._lower_blocks(node)).is_reached:
+            self._arrive(end, node.results)
+
+    def _lower_blocks(self, node: Node) -> Junction:
+        end = self._ends[node] = Junction(self.code, [value.type for value in node.results])
+        if node.op is control.IF:
+            self._branches(node)
+        elif node.op is control.LOOP:
+            self._loop(node)
+        else:
+            self.block(node.blocks[0])
+        return end
+
+    def _branches(self, node: Node) -> None:
+        builder = self.code.builder
+        starts = [self.code.function.append_basic_block() for _ in node.blocks]
+        branch = builder.cbranch(self.frame.reg(node.inputs[0]).ir, *starts)
+        if node.attrs.get("_likely"):
+            branch.set_weights([1 << 10, 1])
+        for start, block in zip(starts, node.blocks, strict=True):
+            builder.position_at_end(start)
+            self.block(block)
+
+    def _loop(self, node: Node) -> None:
+        frame, (body,) = self.frame, node.blocks
+        head = self._heads[node] = Junction(self.code, [value.type for value in body.params])
+        self._jump(node, head)
+        frame.loop_depth += 1
+        self.code.is_hot = True
+        self._arrive(head, body.params)
+        self.block(body)
+        frame.loop_depth -= 1
+        self.code.is_hot = frame.loop_depth > 0

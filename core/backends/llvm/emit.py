@@ -1,0 +1,451 @@
+"""Write LLVM functions with Python's operators.
+
+A `Reg` is a scalar or a vector of one NumPy dtype, which picks the instruction: `a < b` is signed,
+unsigned or ordered. Python numbers take the type of the other operand, so index arithmetic on
+sizes that are known folds before LLVM sees it. Nothing here sets a fast-math flag.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from llvmlite import ir
+
+from recursive.annotations.types import DType
+
+BOOL, I32, I64, U8, U32, U64, F32, F64 = (
+    np.dtype(name) for name in ("?", "i4", "i8", "u1", "u4", "u8", "f4", "f8")
+)
+POINTER = ir.PointerType()
+# LLVM may drop or share a call, but not rewrite it: its `exp2(3 * x)` is not `pow(8, x)`.
+_LIBM_ATTRIBUTES = ("nobuiltin", "nounwind", "readnone", "willreturn")
+
+
+@functools.cache
+def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
+    if dtype.kind == "f":
+        element = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
+    else:
+        element = ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
+    return element if lanes == 1 else ir.VectorType(element, lanes)
+
+
+@functools.lru_cache(maxsize=4096)
+def _integer(value: int, dtype: DType) -> ir.Constant:
+    """Most operands are the same few numbers, and each object is printed only once."""
+    return ir.Constant(llvm_type(dtype), value)
+
+
+def _stored(dtype: DType) -> DType:
+    """A bool is a bit in a register and a byte in memory."""
+    return U8 if dtype.kind == "b" else dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Reg:
+    code: Code
+    ir: Any
+    dtype: DType
+    lanes: int = 1
+
+    def like(self, other: Reg | float) -> Reg:
+        """`other` with this value's lanes, and its dtype too if it is a Python number."""
+        if isinstance(other, Reg):
+            return other.splat(self.lanes)
+        return self.code.constant(other, self.dtype, self.lanes)
+
+    def splat(self, lanes: int) -> Reg:
+        if lanes == self.lanes:
+            return self
+        assert self.lanes == 1, "only a scalar can be spread"
+        return self.code.constant(0, self.dtype, lanes).with_lane(0, self).shuffle([0] * lanes)
+
+    def lane(self, index: int) -> Reg:
+        if self.lanes == 1:
+            return self
+        position = self.code.constant(index, I32).ir
+        return Reg(self.code, self.code.builder.extract_element(self.ir, position), self.dtype)
+
+    def with_lane(self, index: int, value: Reg) -> Reg:
+        position = self.code.constant(index, I32).ir
+        return self._with(self.code.builder.insert_element(self.ir, value.ir, position))
+
+    def shuffle(self, picks: Sequence[int], other: Reg | None = None) -> Reg:
+        """The chosen lanes of this vector followed by `other`."""
+        if len(picks) == 1:
+            return self.lane(picks[0])
+        mask = self.code.vector(picks, I32).ir
+        shuffled = self.code.builder.shuffle_vector(self.ir, (other or self).ir, mask)
+        return Reg(self.code, shuffled, self.dtype, len(picks))
+
+    def any(self) -> Reg:
+        """Whether any lane is nonzero."""
+        builder, mask = self.code.builder, ir.IntType(self.lanes)
+        bits = builder.bitcast(self.cast(BOOL).ir, mask)
+        return Reg(self.code, builder.icmp_unsigned("!=", bits, mask(0)), BOOL)
+
+    def cast(self, dtype: DType) -> Reg:
+        """Convert as C does. A float that does not fit an integer gives an arbitrary one."""
+        source, builder, target = self.dtype, self.code.builder, llvm_type(dtype, self.lanes)
+        if dtype.kind == "b":
+            return self if source.kind == "b" else self.ne(0)
+        if dtype.kind == source.kind == "f":
+            resize = builder.fpext if dtype.itemsize > source.itemsize else builder.fptrunc
+            value = resize(self.ir, target)
+        elif dtype.kind == "f":
+            value = (builder.sitofp if source.kind == "i" else builder.uitofp)(self.ir, target)
+        elif source.kind == "f":
+            value = (builder.fptosi if dtype.kind == "i" else builder.fptoui)(self.ir, target)
+            value = self.code.freeze(value)
+        elif dtype.itemsize < source.itemsize:
+            value = builder.trunc(self.ir, target)
+        else:
+            value = (builder.sext if source.kind == "i" else builder.zext)(self.ir, target)
+        return Reg(self.code, value, dtype, self.lanes)
+
+    def view(self, dtype: DType) -> Reg:
+        """The same bits, as another dtype of the same size."""
+        value = self.code.builder.bitcast(self.ir, llvm_type(dtype, self.lanes))
+        return Reg(self.code, value, dtype, self.lanes)
+
+    def _with(self, value: Any) -> Reg:
+        return Reg(self.code, value, self.dtype, self.lanes)
+
+    def _pair(self, other: Reg | float) -> tuple[Reg, Reg]:
+        if isinstance(other, Reg) and other.lanes > self.lanes:
+            return self.splat(other.lanes), other
+        return self, self.like(other)
+
+    def _binary(self, other: Reg | float, signed: str, unsigned: str = "", real: str = "") -> Reg:
+        a, b = self._pair(other)
+        name = {"i": signed, "f": real}.get(self.dtype.kind, unsigned or signed)
+        return a._with(getattr(self.code.builder, name)(a.ir, b.ir))
+
+    def _compare(self, symbol: str, other: Reg | float) -> Reg:
+        a, b = self._pair(other)
+        builder = self.code.builder
+        real = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
+        compare = {"i": builder.icmp_signed, "f": real}.get(self.dtype.kind, builder.icmp_unsigned)
+        return Reg(self.code, compare(symbol, a.ir, b.ir), BOOL, a.lanes)
+
+    def _is_unchanged_by(self, other: Reg | float, identity: int) -> bool:
+        return self.dtype.kind != "f" and isinstance(other, int) and other == identity
+
+    def __add__(self, other: Reg | float) -> Reg:
+        return self if self._is_unchanged_by(other, 0) else self._binary(other, "add", real="fadd")
+
+    def __sub__(self, other: Reg | float) -> Reg:
+        return self if self._is_unchanged_by(other, 0) else self._binary(other, "sub", real="fsub")
+
+    def __mul__(self, other: Reg | float) -> Reg:
+        return self if self._is_unchanged_by(other, 1) else self._binary(other, "mul", real="fmul")
+
+    def __truediv__(self, other: Reg | float) -> Reg:
+        return self._binary(other, "", real="fdiv")
+
+    def __floordiv__(self, other: Reg | int) -> Reg:
+        """Rounds towards zero, as the machine does."""
+        return self._binary(other, "sdiv", "udiv")
+
+    def __mod__(self, other: Reg | float) -> Reg:
+        """Has the sign of the dividend, as in C."""
+        return self._binary(other, "srem", "urem", "frem")
+
+    def __and__(self, other: Reg | int) -> Reg:
+        return self._binary(other, "and_")
+
+    def __or__(self, other: Reg | int) -> Reg:
+        return self._binary(other, "or_")
+
+    def __xor__(self, other: Reg | int) -> Reg:
+        return self._binary(other, "xor")
+
+    def __lshift__(self, other: Reg | int) -> Reg:
+        return self._binary(other, "shl")
+
+    def __rshift__(self, other: Reg | int) -> Reg:
+        return self._binary(other, "ashr", "lshr")
+
+    __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
+
+    def __rsub__(self, other: float) -> Reg:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Reg:
+        return self.like(other) / self
+
+    def __rfloordiv__(self, other: int) -> Reg:
+        return self.like(other) // self
+
+    def __neg__(self) -> Reg:
+        return self._with(self.code.builder.fneg(self.ir)) if self.dtype.kind == "f" else 0 - self
+
+    def __invert__(self) -> Reg:
+        return self ^ (True if self.dtype.kind == "b" else -1)
+
+    def __lt__(self, other: Reg | float) -> Reg:
+        return self._compare("<", other)
+
+    def __le__(self, other: Reg | float) -> Reg:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: Reg | float) -> Reg:
+        return self._compare(">", other)
+
+    def __ge__(self, other: Reg | float) -> Reg:
+        return self._compare(">=", other)
+
+    def eq(self, other: Reg | float) -> Reg:
+        return self._compare("==", other)
+
+    def ne(self, other: Reg | float) -> Reg:
+        return self._compare("!=", other)
+
+    def select(self, chosen: Reg | float, otherwise: Reg | float) -> Reg:
+        """`chosen if self else otherwise`, lane by lane. One of the two must be a `Reg`."""
+        typed = [value for value in (chosen, otherwise) if isinstance(value, Reg)]
+        model = typed[0].splat(max(value.lanes for value in (self, *typed)))
+        a, b = model.like(chosen), model.like(otherwise)
+        return model._with(self.code.builder.select(self.ir, a.ir, b.ir))
+
+
+Index = int | Reg
+"""A size, stride or position: an int64 at run time, unless it is known."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """An address, to which `+` adds whole elements."""
+
+    code: Code
+    ir: Any
+    dtype: DType = U8
+
+    def __add__(self, offset: Index) -> Pointer:
+        if isinstance(offset, int) and offset == 0:
+            return self
+        element = llvm_type(_stored(self.dtype))
+        moved = self.code.builder.gep(self.ir, [self.code.index(offset).ir], source_etype=element)
+        return Pointer(self.code, moved, self.dtype)
+
+    def view(self, dtype: DType) -> Pointer:
+        return Pointer(self.code, self.ir, dtype)
+
+    @property
+    def address(self) -> Reg:
+        return Reg(self.code, self.code.builder.ptrtoint(self.ir, llvm_type(I64)), I64)
+
+    def load(self, lanes: int = 1) -> Reg:
+        stored = _stored(self.dtype)
+        value = self.code.builder.load(self.ir, typ=llvm_type(stored, lanes), align=stored.itemsize)
+        return Reg(self.code, value, stored, lanes).cast(self.dtype)
+
+    def store(self, value: Reg) -> None:
+        stored = _stored(self.dtype)
+        self.code.builder.store(value.cast(stored).ir, self.ir, align=stored.itemsize)
+
+    def clear(self, count: Index) -> None:
+        """Set every bit of this many elements to zero."""
+        code = self.code
+        size, is_volatile = code.index(count * self.dtype.itemsize), code.constant(False, BOOL)
+        zero = code.constant(0, U8)
+        code.call("llvm.memset.p0.i64", ir.VoidType(), self, zero, size, is_volatile)
+
+    def prefetch(self) -> None:
+        """Start to fetch this address into the cache. It need not be valid."""
+        read, keep, data = (self.code.constant(flag, I32) for flag in (0, 3, 1))
+        self.code.call("llvm.prefetch.p0", ir.VoidType(), self, read, keep, data)
+
+    def load_pointer(self, dtype: DType = U8) -> Pointer:
+        return Pointer(self.code, self.code.builder.load(self.ir, typ=POINTER), dtype)
+
+    def store_pointer(self, value: Pointer) -> None:
+        self.code.builder.store(value.ir, self.ir)
+
+
+Held = TypeVar("Held", Reg, Pointer)
+
+
+class Variable(Generic[Held]):
+    """A mutable local, which LLVM turns into registers."""
+
+    def __init__(self, initial: Held) -> None:
+        self._model: Held = initial
+        self._address = initial.code.reserve(initial.ir.type)
+        self.set(initial)
+
+    def get(self) -> Held:
+        model = self._model
+        value = model.code.builder.load(self._address, typ=model.ir.type)
+        if isinstance(model, Pointer):
+            return Pointer(model.code, value, model.dtype)
+        return model._with(value)
+
+    def set(self, value: Held) -> None:
+        self._model.code.builder.store(value.ir, self._address)
+
+
+class Code:
+    """The body of one LLVM function, under construction."""
+
+    def __init__(self, function: ir.Function) -> None:
+        self.function, self.module = function, function.module
+        self.is_hot = False
+        """Whether what is emitted now will run many times in a call."""
+        self._locals = ir.IRBuilder(function.append_basic_block())
+        self.builder = ir.IRBuilder(function.append_basic_block())
+        self._locals.position_before(self._locals.branch(self.builder.block))
+
+    @property
+    def inherited(self) -> Sequence[Pointer]:
+        """What each function that this one calls takes after its own parameters."""
+        return ()
+
+    def callee(self, function: ir.Function) -> Code:
+        return Code(function)
+
+    def constant(self, value: float, dtype: DType, lanes: int = 1) -> Reg:
+        if lanes == 1 and dtype.kind != "f":
+            return Reg(self, _integer(int(value), dtype), dtype)
+        return self.vector([value] * lanes, dtype)
+
+    def vector(self, values: Sequence[float], dtype: DType) -> Reg:
+        convert = float if dtype.kind == "f" else int
+        items = [ir.Constant(llvm_type(dtype), convert(value)) for value in values]
+        lanes = len(items)
+        value = items[0] if lanes == 1 else ir.Constant(llvm_type(dtype, lanes), items)
+        return Reg(self, value, dtype, lanes)
+
+    def index(self, value: Index) -> Reg:
+        return value if isinstance(value, Reg) else self.constant(value, I64)
+
+    def null(self, dtype: DType = U8) -> Pointer:
+        return Pointer(self, ir.Constant(POINTER, None), dtype)
+
+    def freeze(self, value: Any) -> Any:
+        """Pin down a value that LLVM might treat as poison. llvmlite has no such instruction."""
+        frozen = ir.Instruction(self.builder.block, value.type, "freeze", [value])
+        self.builder._insert(frozen)
+        return frozen
+
+    def reserve(self, type: ir.Type, count: int = 1) -> Any:
+        address = self._locals.alloca(type, size=count)
+        address.type = POINTER
+        return address
+
+    def stack(self, dtype: DType, count: int) -> Pointer:
+        """Room for `count` elements, which lasts until the function returns."""
+        address = self.reserve(llvm_type(_stored(dtype)), max(count, 1))
+        address.align = 64 if count * dtype.itemsize >= 64 else 8
+        return Pointer(self, address, dtype)
+
+    def call(self, name: str, returns: ir.Type, *arguments: Reg | Pointer) -> Any:
+        """Call a function of this module or of the process, declaring it if need be."""
+        values = [argument.ir for argument in arguments]
+        if not (function := self.module.globals.get(name)):
+            signature = ir.FunctionType(returns, [value.type for value in values])
+            function = ir.Function(self.module, signature, name)
+        return self.builder.call(function, values)
+
+    def intrinsic(self, name: str, first: Reg, *rest: Reg | float) -> Reg:
+        """An LLVM intrinsic whose operands and result have one type: `sqrt`, `fma`, `smax`."""
+        model = first.splat(max(value.lanes for value in (first, *rest) if isinstance(value, Reg)))
+        suffix = f"{'f' if model.dtype.kind == 'f' else 'i'}{8 * model.dtype.itemsize}"
+        suffix = suffix if model.lanes == 1 else f"v{model.lanes}{suffix}"
+        arguments = [model, *map(model.like, rest)]
+        return model._with(self.call(f"llvm.{name}.{suffix}", model.ir.type, *arguments))
+
+    def libm(self, name: str, *arguments: Reg) -> Reg:
+        """A function of the C library, called lane by lane."""
+        model = arguments[0].splat(max(value.lanes for value in arguments))
+        scalar, name = llvm_type(model.dtype), name + "f" * (model.dtype == F32)
+        for i in range(model.lanes):
+            value = self.call(name, scalar, *(argument.lane(i) for argument in arguments))
+            lane = Reg(self, value, model.dtype)
+            model = lane if model.lanes == 1 else model.with_lane(i, lane)
+        self.module.globals[name].attributes.update(_LIBM_ATTRIBUTES)
+        return model
+
+    def maths(self, name: str, *operands: Reg) -> Reg:
+        """One of our own maths functions, which takes all lanes at once."""
+        from recursive.core.backends.llvm import maths  # which is written with this module
+
+        return maths.call(name, *operands)
+
+    def iterate(self, step: Callable[..., Sequence[Reg]], start: Sequence[Reg]) -> list[Reg]:
+        """`while state[0]: state = step(*state)`, where each lane stops in its own time."""
+        builder, variables = self.builder, [Variable(value) for value in start]
+        test, body, done = (self.function.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        state = [variable.get() for variable in variables]
+        is_running = state[0].cast(BOOL)
+        builder.cbranch(is_running.any().ir, body, done)
+        builder.position_at_end(body)
+        for variable, old, new in zip(variables, state, step(*state), strict=True):
+            variable.set(is_running.select(new, old))
+        builder.branch(test)
+        builder.position_at_end(done)
+        return state
+
+    @contextmanager
+    def when(self, condition: Reg, likely: bool | None = None) -> Iterator[None]:
+        with self.builder.if_then(condition.ir, likely=likely):
+            yield
+
+    @contextmanager
+    def loop(self) -> Iterator[Callable[[Reg], None]]:
+        """An endless loop. What it gives emits `if condition: break`."""
+        builder = self.builder
+        head, done = (self.function.append_basic_block() for _ in range(2))
+
+        def leave_if(condition: Reg) -> None:
+            builder.cbranch(condition.ir, done, onward := self.function.append_basic_block())
+            builder.position_at_end(onward)
+
+        builder.branch(head)
+        builder.position_at_end(head)
+        yield leave_if
+        builder.branch(head)
+        builder.position_at_end(done)
+
+    @contextmanager
+    def range(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
+        """A counted loop with a positive step. One known to run once is no loop."""
+        if isinstance(start, int) and isinstance(stop, int) and 0 < stop - start <= step:
+            yield start
+            return
+        builder = self.builder
+        test, body, done = (self.function.append_basic_block() for _ in range(3))
+        counter = Variable(self.index(start))
+        builder.branch(test)
+        builder.position_at_end(test)
+        position = counter.get()
+        builder.cbranch((position < stop).ir, body, done)
+        builder.position_at_end(body)
+        yield position
+        counter.set(position._with(builder.add(position.ir, position.like(step).ir, flags=["nsw"])))
+        builder.branch(test)
+        builder.position_at_end(done)
+
+
+@dataclass(frozen=True, eq=False)
+class Strided:
+    """An array in memory. Strides count elements."""
+
+    data: Pointer
+    shape: tuple[Index, ...]
+    strides: tuple[Index, ...]
+
+    def at(self, position: Sequence[Index]) -> Pointer:
+        steps = zip(position, self.strides, strict=True)
+        return self.data + sum(i * stride for i, stride in steps if not is_known(stride, 0))
+
+
+def is_known(index: Index, value: int) -> bool:
+    return isinstance(index, int) and index == value

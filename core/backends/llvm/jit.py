@@ -1,0 +1,129 @@
+"""Optimise an LLVM module for this CPU, and load it into the process."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+import llvmlite
+import llvmlite.binding as llvm
+from llvmlite import ir
+from llvmlite.binding.newpassmanagers import NewPassManager
+
+from recursive.core.backends.llvm import cache
+from recursive.core.backends.llvm.linker import Loaded, link
+from recursive.core.support.locking import COMPILER
+
+_SPEED_LEVEL = 2
+_REVISION = 1
+"""Raise it when the settings below change, or cached code made with the old ones stays in use."""
+_MAX_RECENT = 256
+
+_recent: dict[bytes, bytes] = {}
+"""Object files by the digest of their module, the least recently used first."""
+_loaded: WeakValueDictionary[Hashable, Loaded] = WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class Target:
+    """What schedules need to know about a CPU."""
+
+    vector_bytes: int
+    vector_registers: int
+
+
+@functools.cache
+def host() -> Target:
+    features = llvm.get_host_cpu_features()
+    if features.get("avx512f"):
+        return Target(64, 32)
+    if features.get("avx2"):
+        return Target(32, 16)
+    is_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
+    return Target(16, 32 if is_arm else 16)
+
+
+_chosen: ContextVar[Target | None] = ContextVar("target", default=None)
+
+
+def target() -> Target:
+    """The CPU for which code is being written."""
+    return _chosen.get() or host()
+
+
+@contextmanager
+def writing_for(cpu: Target) -> Iterator[None]:
+    token = _chosen.set(cpu)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+@functools.cache
+def _machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=llvm.get_host_cpu_name(),
+        features=llvm.get_host_cpu_features().flatten(),
+        opt=_SPEED_LEVEL,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+def optimise(text: str, machine: Any = None) -> Any:
+    machine = machine or _machine()
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
+    # Kernels arrive vectorised and unrolled; doing it again costs only compile time.
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    passes = llvm.create_pass_builder(machine, options)
+    pipeline = passes.getModulePassManager()
+    pipeline.run(module, passes)
+    # llvmlite's own `close` finds a base's empty `_dispose` first, and leaks 170 kB each time.
+    NewPassManager._dispose(pipeline)
+    pipeline.detach()
+    return module
+
+
+@functools.cache
+def _toolchain() -> str:
+    """All that decides the machine code, besides the module itself."""
+    cpu = (
+        llvm.get_process_triple(),
+        llvm.get_host_cpu_name(),
+        llvm.get_host_cpu_features().flatten(),
+    )
+    return repr((cpu, llvmlite.__version__, llvm.llvm_version_info, _SPEED_LEVEL, _REVISION))
+
+
+def _object_code(text: str, digest: bytes) -> bytes:
+    code = _recent.pop(digest, None) or cache.cached(
+        _toolchain() + text, lambda: _machine().emit_object(optimise(text))
+    )
+    _recent[digest] = code
+    if len(_recent) > _MAX_RECENT:
+        del _recent[next(iter(_recent))]
+    return code
+
+
+def load(module: ir.Module, entry: str, symbols: Mapping[str, int] | None = None) -> Loaded:
+    """Compile `module`, or find it compiled, and empty it. `symbols` adds to the process's."""
+    text, symbols = str(module), symbols or {}
+    for block in (block for function in module.functions for block in function.blocks):
+        block.instructions.clear()  # megabytes, in cycles that the collector would find late
+    digest = hashlib.sha256(text.encode()).digest()
+    with COMPILER:
+        if (loaded := _loaded.get(key := (digest, entry, *symbols.items()))) is None:
+            loaded = _loaded[key] = link(_object_code(text, digest), entry, symbols, _machine())
+        return loaded

@@ -1,0 +1,47 @@
+"""The caller's part of a kernel: the function from the operands' elements to the result's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from recursive.annotations.types import DType
+from recursive.core.backends.llvm.emit import Code, Reg
+from recursive.core.backends.llvm.kernels.axes import Axis, Place
+from recursive.core.backends.llvm.kernels.microkernel import extents, lanes_of, load
+
+Body = Callable[[list[Reg]], Reg]
+
+LIGHT_INSTRUCTIONS = 8
+
+
+class Profile(NamedTuple):
+    dtype: DType
+    is_light: bool
+    """Short enough that a wider copy costs little time to compile."""
+
+
+def unchanged(elements: list[Reg]) -> Reg:
+    """The body of a copy."""
+    return elements[0]
+
+
+def profile(body: Body, operands: Sequence[Place]) -> Profile:
+    """Try `body` in a module that is thrown away."""
+    code = Code(ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "trial"))
+    result = body([code.constant(0, operand.dtype) for operand in operands])
+    length = sum(len(block.instructions) for f in code.module.functions for block in f.blocks)
+    return Profile(result.dtype, length <= LIGHT_INSTRUCTIONS)
+
+
+def load_operands(operands: Sequence[Place], tile: Sequence[Axis]) -> list[Reg]:
+    """Operands are the first places."""
+    return [load(place, extents(tile, column)) for column, place in enumerate(operands)]
+
+
+def evaluate(code: Code, body: Body, operands: Sequence[Place], tile: Sequence[Axis]) -> Reg:
+    # A body that ignores its operands may answer with a scalar constant from any function.
+    return replace(body(load_operands(operands, tile)), code=code).splat(lanes_of(tile))

@@ -1,0 +1,100 @@
+"""Lower the checks and the ops on unions, and gather all the rules that need no Python."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from recursive.core.backends.llvm import values
+from recursive.core.backends.llvm.arrays import (
+    array_rules,
+    compress,
+    jobs,
+    partials,
+    stores,
+    streams,
+    tiles,
+)
+from recursive.core.backends.llvm.emit import BOOL, I64, U64, Reg, Variable, llvm_type
+from recursive.core.backends.llvm.scope import Body, Flow, Table
+from recursive.core.backends.llvm.values import Held, UnionValue
+from recursive.core.ir import Node
+from recursive.core.ops import arrays, checks, kernels, objects
+
+FLOW_RULES = Table[Flow, Held | list[Held]](array_rules.RULES)
+"""Those that need no way out either."""
+
+
+@FLOW_RULES.of(checks.IN_RANGE)
+def _in_range(frame: Flow, node: Node) -> Held:
+    index, length = (frame.reg(value).view(U64) for value in node.inputs)
+    return index < length
+
+
+def _union(frame: Flow, node: Node) -> UnionValue:
+    held = frame.held[node.inputs[0]]
+    assert isinstance(held, UnionValue)
+    return held
+
+
+@FLOW_RULES.of(objects.WIDEN)
+def _widen(frame: Flow, node: Node) -> Held:
+    (value,), tags = node.inputs, node.attrs.get("tags", ())
+    return values.widen(
+        frame.code, frame.held[value], value.type, node.result.type, tags, frame.constant
+    )
+
+
+@FLOW_RULES.of(objects.TAG)
+def _tag(frame: Flow, node: Node) -> Held:
+    return _union(frame, node).tag
+
+
+@FLOW_RULES.of(objects.NARROW)
+def _narrow(frame: Flow, node: Node) -> Held:
+    return values.assemble(frame.code, node.result.type, _union(frame, node).parts)
+
+
+RULES = Table[Body, Held | list[Held]](FLOW_RULES)
+RULES.of(*jobs.JOBS)(jobs.lower)
+RULES.of(kernels.MAP_REDUCE)(partials.lower)
+RULES.of(kernels.MAP_INTO)(stores.lower)
+RULES.of(arrays.MATMUL)(streams.lower)
+RULES.of(kernels.STRIPS)(tiles.lower)
+RULES.of(arrays.COMPRESS)(compress.lower)
+
+
+@RULES.of(checks.CHECKPOINT, checks.MISS)
+def _checkpoint(frame: Body, node: Node) -> None:
+    """Its exit is written when a check first needs it."""
+
+
+@RULES.of(checks.GUARD)
+def _guard(frame: Body, node: Node) -> None:
+    condition, checkpoint = node.inputs
+    frame.exit_if(~frame.reg(condition), checkpoint)
+
+
+@RULES.of(checks.POSITION)
+def _position(frame: Body, node: Node) -> Held:
+    """A branch, since an index is seldom negative, and a load that waits for it should not wait."""
+    index, length = (frame.reg(value).view(U64) for value in node.inputs[:2])
+    position = Variable(index)
+    with frame.code.when(index >= length, likely=False):
+        position.set(wrapped := index + length)
+        frame.exit_if(wrapped >= length, node.inputs[2])
+    return position.get().view(I64)
+
+
+@RULES.of(checks.EXIT)
+def _exit(frame: Body, node: Node) -> None:
+    frame.exit(node.inputs[0])
+
+
+@RULES.of(checks.CHECKED)
+def _checked(frame: Body, node: Node) -> Held:
+    code, (a, b, checkpoint) = frame.code, node.inputs
+    name = f"llvm.s{node.attrs['operation']}.with.overflow.i64"
+    returns = ir.LiteralStructType([llvm_type(I64), llvm_type(BOOL)])
+    pair = code.call(name, returns, frame.reg(a), frame.reg(b))
+    frame.exit_if(Reg(code, code.builder.extract_value(pair, 1), BOOL), checkpoint)
+    return Reg(code, code.builder.extract_value(pair, 0), I64)

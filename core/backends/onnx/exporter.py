@@ -1,0 +1,126 @@
+"""From a call to an ONNX graph, or to every reason why not.
+
+Which state is written, and what types it settles on, shows only once the code has been translated.
+So that is done again until it teaches nothing new.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from recursive.annotations.types import BOOL, INT
+from recursive.core.backends.onnx.boundary import Boundary, Signature
+from recursive.core.backends.onnx.builder import Builder
+from recursive.core.backends.onnx.flow import Flow
+from recursive.core.backends.onnx.handlers import handled_spans
+from recursive.core.backends.onnx.outcomes import Raises, Refusal, Stale
+from recursive.core.backends.onnx.outside import Interface, Outside
+from recursive.core.backends.onnx.translator import DRAWS, Translator, lack
+from recursive.core.ir import Graph, Node, Span
+from recursive.core.ops import checks
+from recursive.core.ops.elementwise import Elementwise
+from recursive.core.passes.dead_code import remove_dead_code
+from recursive.core.passes.scopes import dissolve_scopes
+from recursive.core.specialise.specialiser import Specialised
+from recursive.core.specialise.speculation import History, Tailoring
+from recursive.core.support.errors import CompileError
+
+Specialise = Callable[[History], Specialised]
+_UNHANDLED = "this may raise, and ONNX cannot run the `except`", "test for that case with `if`"
+
+
+@dataclass(frozen=True)
+class Translation:
+    graph: Builder
+    signature: Signature
+
+
+class Refused(Exception):
+    def __init__(self, places: Iterable[CompileError], met_stale: bool = False) -> None:
+        self.places, self.met_stale = list(places), met_stale
+
+
+def translate(specialise: Specialise, interface: Interface) -> Translation:
+    """Tries what gives the better model first. `interface.types` has every argument's type."""
+    fixed = {name: type for name, type in interface.types.items() if type not in (INT, BOOL)}
+    choices = [interface.types, *([fixed] if fixed != interface.types else [])]
+    refusals: list[Refused] = []
+    for types, unrolls in itertools.product(choices, (True, False)):
+        try:
+            return _settle(specialise, replace(interface, types=dict(types), written={}), unrolls)
+        except Refused as refused:
+            refusals.append(refused)
+    raise min(reversed(refusals), key=lambda refused: len({str(x.span) for x in refused.places}))
+
+
+def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Translation:
+    by_reference, types = False, None
+    while True:
+        if types != interface.types:
+            types = dict(interface.types)
+            tailoring = Tailoring(interface.assumed, interface.assumed_for, unrolls)
+            specialised = specialise(History(tailoring=tailoring))
+            graph, handled = _prepared(specialised), handled_spans(specialised.visits)
+        written = len(interface.written)
+        try:
+            outcome: Translation | Refused = _attempt(graph, handled, interface, by_reference)
+        except Refused as refused:
+            outcome = refused
+        if len(interface.written) > written or types != interface.types:
+            continue
+        if isinstance(outcome, Translation):
+            return outcome
+        if by_reference or not outcome.met_stale:
+            raise outcome
+        by_reference = True
+
+
+def _prepared(specialised: Specialised) -> Graph:
+    graph = specialised.graph
+    if specialised.blockers:
+        places = [CompileError(b.span, b.reason, None, b.calls) for b in specialised.obstacles]
+        places += [lack(node) for node in graph.body.walk() if _surely_lacks_rule(node)]
+        raise Refused(places)
+    for node in graph.body.walk():
+        if node.op is checks.CHECKPOINT:  # nothing resumes, so it need keep nothing alive
+            node.inputs = []
+    dissolve_scopes(graph)
+    remove_dead_code(graph)
+    return graph
+
+
+def _surely_lacks_rule(node: Node) -> bool:
+    if isinstance(node.op, Elementwise):
+        return not node.op.onnx
+    return node.op in DRAWS or node.attrs.get("task") in ("eigh", "eigvalsh")
+
+
+def _attempt(
+    typed: Graph, handled: set[Span], interface: Interface, by_reference: bool
+) -> Translation:
+    graph = Builder(typed.span)
+    places: list[CompileError] = []
+    translator = None
+    try:
+        outside = Outside(graph, interface)
+        flow = Flow(graph, by_reference, outside.note_write)
+        boundary = Boundary(flow, outside)
+        translator = Translator(flow, outside, boundary.finish, places)
+        outcome = translator.run(typed.body, outside.arguments)
+        places += [CompileError(span, *_UNHANDLED) for span in {*flow.may_raise} & handled]
+        if not places:
+            signature = boundary.signature(outcome)
+            if not (places := boundary.refusals):
+                return Translation(graph, signature)
+    except Refusal as refusal:
+        places.append(CompileError(graph.span, refusal.reason, refusal.hint))
+        raise Refused(places, isinstance(refusal, Stale)) from None
+    except Raises:
+        places = places or [
+            CompileError(graph.span, "this raises an exception for these arguments")
+        ]
+    except RecursionError:
+        places.append(CompileError(graph.span, "this is nested too deeply, or refers to itself"))
+    raise Refused(places, bool(translator and translator.met_stale))

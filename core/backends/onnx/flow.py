@@ -1,0 +1,257 @@
+"""Branches, loops and checks, with memory merged where paths meet.
+
+ONNX has no way to raise. A check instead reads past the end of a table, which fails the run. Each
+check needs the one before it, and each loop and output needs the last, so that none is dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from recursive.core.backends.onnx import folding, outlines, views
+from recursive.core.backends.onnx.builder import Body, Builder, Slot
+from recursive.core.backends.onnx.outcomes import Raises
+from recursive.core.backends.onnx.outlines import Outliner, Sample
+from recursive.core.backends.onnx.tensors import BOOL, I64, Tensor
+from recursive.core.backends.onnx.values import (
+    FINISHED,
+    Cell,
+    Choice,
+    Group,
+    Item,
+    Memory,
+    View,
+    as_tensor,
+    choose,
+    each,
+)
+from recursive.core.ir import Span
+
+
+class Merge:
+    """How the items and the memories of some paths become one of each."""
+
+    def __init__(self, outliner: Outliner, before: Memory, paths: Sequence[Sample]) -> None:
+        self._outliner, self._before = outliner, before
+        self._memories = memories = [memory for _, memory in paths if memory is not FINISHED]
+        self._cells = {
+            cell: outliner.outline([(other[cell], other) for other in memories])
+            for cell in dict.fromkeys(
+                cell
+                for memory in memories
+                for cell, value in memory.changed.items()
+                if cell.born <= outliner.start and value is not before.changed.get(cell)
+            )
+        }
+        self._outline = outlines.Parts(Merge, (outliner.outline(paths), *self._cells.values()))
+        self.slots = outlines.slots(self._outline)
+        self._aliases, self._stale = self._find_aliases()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Merge) and self._facts == other._facts
+
+    @property
+    def _facts(self) -> object:
+        return self._outline, [*self._cells], self._aliases, self._stale
+
+    def _find_aliases(self) -> tuple[set[tuple[int, Cell | int]], set[Cell | int]]:
+        """A number stands for the new cell that is made in that place."""
+        start, moves = self._outliner.start, [*outlines.moves(self._outline)]
+        aliases: set[tuple[int, Cell | int]] = set()
+        stale: set[Cell | int] = {c for m in self._memories for c in m.stale if c.born <= start}
+        takers: dict[tuple[Cell, Memory], list[int]] = {}
+        for place, move in enumerate(moves):
+            for cell, memory in move.sources:
+                for other in memory.reach([cell]):
+                    aliases.update((place, taker) for taker in takers.get((other, memory), ()))
+                    aliases.update([(place, other)] if other.born <= start else [])
+                stale.update([place] if cell in memory.stale else [])
+            for source in move.sources:
+                takers.setdefault(source, []).append(place)
+        return aliases, stale
+
+    def flatten(self, item: Item, memory: Memory) -> list[Tensor]:
+        held = [None if memory is FINISHED else memory[cell] for cell in self._cells]
+        pairs = zip(self._outline.parts, [item, *held], strict=True)
+        return [tensor for pair in pairs for tensor in self._outliner.flatten(*pair, memory)]
+
+    def fill(self, tensors: Sequence[Tensor]) -> Sample:
+        made: list[Cell] = []
+        whole = self._outliner.fill(self._outline, iter(tensors), made)
+        assert isinstance(whole, Group)
+        item, *held = whole.parts
+        if not self._memories:
+            return item, FINISHED
+
+        def cell(key: Cell | int) -> Cell:
+            return made[key] if isinstance(key, int) else key
+
+        changed = {**self._before.changed, **dict(zip(self._cells, held, strict=True))}
+        memory = Memory(changed, self._before.aliases)
+        pairs = ((cell(a), cell(b)) for a, b in self._aliases)
+        return item, memory.linked(pairs, map(cell, self._stale))
+
+
+def after_check(checked: Tensor, output: Tensor) -> Tensor:
+    """`output`, by way of a node that fails the run unless `checked` is there and is zero."""
+    if checked.known == 0:
+        return output
+    if not output.is_sequence:
+        return output.unsqueeze(0).take(checked)
+    graph, slots = output.graph, [Slot(output.dtype, output.shape, is_sequence=True)]
+    item = graph.blank(Slot(output.dtype, output.shape))
+    (longer,) = graph.emit("SequenceInsert", [output, item, checked], slots)
+    return graph.emit("SequenceErase", [longer, checked], slots)[0]
+
+
+class Flow:
+    def __init__(
+        self, graph: Builder, by_reference: bool, on_write: Callable[[Cell], None]
+    ) -> None:
+        self.graph, self.memory = graph, Memory()
+        self._by_reference, self._on_write = by_reference, on_write
+        self._checks = Cell(0, lambda: graph.literal(0))
+        self.may_raise: list[Span] = []
+        """Where the checks are that stand for exceptions."""
+
+    def outliner(self) -> Outliner:
+        """For paths that part here."""
+        return Outliner(self.graph, self.switch, self.graph.clock, self._by_reference)
+
+    # Memory
+
+    def load(self, cell: Cell) -> Item:
+        self.memory.require_fresh(cell)
+        return self.memory[cell]
+
+    def store(self, cell: Cell, value: Item) -> None:
+        self._note_write(cell)
+        self.memory = self.memory.written(cell, value)
+
+    def read(self, operand: Item) -> Tensor:
+        """A number, or what an array holds."""
+        if isinstance(operand, View):
+            self.memory.require_fresh(operand.cell)
+            return views.read(operand, self.memory)
+        return as_tensor(
+            self.switch(operand, self.read) if isinstance(operand, Choice) else operand
+        )
+
+    def write(self, view: View, contents: Tensor) -> None:
+        self._note_write(view.cell)
+        self.memory = views.written(view, self.memory, contents)
+
+    def _note_write(self, cell: Cell) -> None:
+        for written in self.memory.reach([cell]):
+            self._on_write(written)
+
+    # Checks
+
+    @property
+    def checked(self) -> Tensor:
+        """A zero that is there only once all checks so far have passed."""
+        return as_tensor(self.memory[self._checks])
+
+    def check(self, condition: Tensor, is_exception: bool = True) -> None:
+        if condition.known or (condition, True) in self.graph.facts:
+            return
+        self.may_raise += [self.graph.span] * is_exception
+        if condition.known is False:
+            raise Raises
+        self.graph.facts += ((condition, True),)
+        zero = self.graph.tensor([0]).take(condition.select(self.checked, 1))
+        self.memory = self.memory.written(self._checks, zero)
+
+    # Branches
+
+    def branch(self, test: Tensor, then: Callable[[], Item], otherwise: Callable[[], Item]) -> Item:
+        if test.known is not None:
+            return then() if test.known else otherwise()
+        graph, span, before, outliner = self.graph, self.graph.span, self.memory, self.outliner()
+        arms, paths = (Body(), Body()), []
+        for body, run, other in zip(arms, (then, otherwise), (otherwise, then), strict=True):
+            try:
+                with graph.inside(body):
+                    graph.facts += ((test, run is then),)
+                    paths.append((run(), self.memory))
+            except Raises:
+                self.memory = before
+                self.check(~test if run is then else test)
+                return other()
+            self.memory = before
+        merge, graph.span = Merge(outliner, before, paths), span
+        for body, (item, self.memory) in zip(arms, paths, strict=True):
+            with graph.inside(body):
+                body.results = merge.flatten(item, self.memory)
+        item, self.memory = merge.fill(graph.branch(test, arms, merge.slots))
+        return item
+
+    def possible(self, item: Item) -> Item:
+        """`item`, without the options that the tests which lead here rule out."""
+        if not isinstance(item, Choice):
+            return item
+        options: list[Item | None] = [*item.options]
+        for test, outcome in self.graph.facts:
+            for tag in range(len(options)):
+                if (found := folding.supposing(test, item.tag, tag)) is None:
+                    break
+                options[tag] = options[tag] if found == outcome else None
+        return choose(item.tag, options)
+
+    def switch(self, item: Item, body: Callable[[Any], Item]) -> Item:
+        """`body(item)`, with a branch for each option if it is a choice."""
+        if not isinstance(item, Choice):
+            return body(item)
+
+        def among(low: int, high: int) -> Item:
+            if (middle := (low + high) // 2) == low:
+                return body(item.options[low])
+            return self.branch(
+                item.tag < middle, lambda: among(low, middle), lambda: among(middle, high)
+            )
+
+        return among(0, len(item.options))
+
+    # Loops
+
+    def loop(
+        self, first: Group, step: Callable[[Group, Tensor], Item], trips: Tensor | None
+    ) -> Item:
+        """Feed `step` what it last gave, for as long as that is of the kind of `first`.
+
+        It also gets the number of the trip. The first guess is that nothing changes, and the body
+        is translated again until the guess covers all that it has given.
+        """
+        graph, span, before, outliner = self.graph, self.graph.span, self.memory, self.outliner()
+        paths: list[Sample] = [(first, before)]
+        wider = Merge(outliner, before, paths)
+
+        def goes_on(option: Group) -> bool:
+            return option.kind == first.kind
+
+        while True:
+            merge = wider
+            with graph.inside(Body()) as body:
+                trip, _, *carried = map(
+                    graph.parameter, [Slot(I64, ()), Slot(BOOL, ()), *merge.slots]
+                )
+                item, self.memory = merge.fill(carried)
+                state = each(item, lambda option: option if goes_on(option) else None)
+                assert isinstance(state, Group)
+                try:
+                    paths.append((item := step(state, trip), self.memory))
+                except Raises:
+                    self.memory = before
+                    self.check(graph.literal(False, BOOL) if trips is None else trips <= 0)
+                    return first
+                graph.span = span
+                if (wider := Merge(outliner, before, paths)) == merge:
+                    again = each(item, lambda option: graph.literal(goes_on(option), BOOL))
+                    body.results = [as_tensor(again), *merge.flatten(item, self.memory)]
+                    break
+        self.memory = before
+        control = trips, self.checked.eq(0)
+        results = graph.loop(control, merge.flatten(first, before), body, merge.slots)
+        item, self.memory = merge.fill(results)
+        return item if trips is not None else each(item, lambda x: None if goes_on(x) else x)

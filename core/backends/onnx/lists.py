@@ -1,0 +1,92 @@
+"""Lists that stay in memory: a group while the length is known, and else ONNX sequences."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from recursive.core.backends.onnx import outlines
+from recursive.core.backends.onnx.builder import Slot
+from recursive.core.backends.onnx.flow import Flow
+from recursive.core.backends.onnx.outcomes import Refusal
+from recursive.core.backends.onnx.tensors import Tensor
+from recursive.core.backends.onnx.values import (
+    Cell,
+    Group,
+    Item,
+    List,
+    Series,
+    View,
+    cells_in,
+    choose,
+)
+
+
+def contents(flow: Flow, container: Item) -> Group | Series:
+    """Of a list or a tuple."""
+    found = flow.load(container.cell) if isinstance(container, List) else container
+    if not isinstance(found, Group | Series):
+        raise Refusal("ONNX cannot hold the items of this container")
+    return found
+
+
+def item(flow: Flow, items: Group | Series, index: Tensor) -> Item:
+    if isinstance(items, Group):
+        return choose(index, items.parts)
+    flow.memory.require_fresh(items.cell)
+    outliner, cells = flow.outliner().for_items, list[Cell]()
+    outline = outliner.outline(items.samples)
+    tensors = [
+        flow.graph.emit("SequenceAt", [sequence, index], [slot])[0]
+        for sequence, slot in zip(items.sequences, outlines.slots(outline), strict=True)
+    ]
+    found = outliner.fill(outline, iter(tensors), cells)
+    others = flow.memory.reach([items.cell, *cells])
+    flow.memory = flow.memory.linked((a, b) for a in cells for b in others - {a})
+    return found
+
+
+def put(flow: Flow, target: List, new: Item, index: Tensor | None = None) -> None:
+    """Replace the item at `index`, or with none append."""
+    items = contents(flow, target)
+    if isinstance(items, Group) and (index is None or index.known is not None):
+        at = len(items.parts) if index is None else index.known
+        flow.store(target.cell, Group(list, (*items.parts[:at], new, *items.parts[at + 1 :])))
+        return
+    graph, memory, outliner = flow.graph, flow.memory, flow.outliner().for_items
+    outline = outliner.sequences([(items, memory), (Group(list, (new,)), memory)])
+    *sequences, length = outliner.flatten(outline, items, memory)
+    for column, tensor in enumerate(outliner.flatten(outline.item, new, memory)):
+        sequence, slot = sequences[column], Slot(tensor.dtype, tensor.shape, is_sequence=True)
+        if index is not None:
+            (sequence,) = graph.emit("SequenceErase", [sequence, index], [slot])
+        inputs = [sequence, tensor] if index is None else [sequence, tensor, index]
+        (sequences[column],) = graph.emit("SequenceInsert", inputs, [slot])
+    cell, held = outlines.new_list(graph, length).cell, {*cells_in(items), *cells_in(new)}
+    stale = [] if memory.stale.isdisjoint(held) else [cell]
+    flow.memory = memory.linked(((cell, other) for other in memory.reach(held)), stale)
+    length = length + 1 if index is None else length
+    flow.store(target.cell, Series(outline.samples, tuple(sequences), length, cell))
+
+
+def as_sequence(flow: Flow, items: Series) -> Tensor:
+    """The one sequence of a list of like numbers or arrays."""
+    flow.memory.require_fresh(items.cell)
+    outline = flow.outliner().for_items.outline(items.samples)
+    is_number = isinstance(outline, outlines.Parts) and not isinstance(outline.kind, type)
+    is_array = isinstance(outline, outlines.Moved) and isinstance(outline.contents, Slot)
+    if not (is_number or is_array):
+        raise Refusal("a list whose length depends on the data must hold like numbers or arrays")
+    return items.sequences[0]
+
+
+def joined(flow: Flow, container: Item, axis: int, slot: Slot) -> View:
+    """`np.stack` if `slot` has one more axis than the items, and else `np.concatenate`."""
+    items, rank = contents(flow, container), len(slot.shape)
+    if isinstance(items, Group):
+        parts = [flow.read(x.parts[0] if isinstance(x, Group) else x) for x in items.parts]
+        parts = [part if part.rank == rank else part.unsqueeze(axis) for part in parts]
+        return View.holding(flow.graph.concatenate(parts, axis).cast(slot.dtype))
+    sequence = as_sequence(flow, items)
+    slots, is_new = [replace(slot, dtype=sequence.dtype)], int(sequence.rank < rank)
+    (whole,) = flow.graph.emit("ConcatFromSequence", [sequence], slots, axis=axis, new_axis=is_new)
+    return View.holding(whole.cast(slot.dtype))

@@ -1,0 +1,102 @@
+"""Whether state that is sometimes a Python number can be kept in a narrower NumPy type.
+
+    self.level = 0.0;  self.level += x[0]       yes: a float32 holds 0.0
+    self.gain = 0.1;   self.gain += x[0]        yes: NumPy too makes a float32 of it first
+    self.time = 0.0;   self.time += 0.001       no, if another path makes it a float32
+
+It looks at a translation in which the number still has its Python type.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.types import DType
+from recursive.core.backends.onnx import folding
+from recursive.core.backends.onnx.builder import Body
+from recursive.core.backends.onnx.tensors import Tensor
+
+_MOST_VALUES = 16
+_PASSED_ON = {
+    **{"If": slice(1, None), "Loop": slice(-2, None), "Where": slice(1, None)},
+    **{"Gather": slice(1), "Unsqueeze": slice(1), "Concat": slice(None), "": slice(None)},
+}
+"""Of a tensor's `needs`, those that its elements are taken from. A parameter has no op."""
+
+
+def holds(dtype: DType, value: Any) -> bool:
+    """Whether a number or an array stays the same in this dtype."""
+    given = np.asarray(value)
+    with np.errstate(all="ignore"):
+        narrow = given.astype(dtype)
+        is_same = np.array_equal(narrow.astype(given.dtype), given, equal_nan=True)
+    return is_same and np.array_equal(narrow, given, equal_nan=True)
+
+
+def are_held(dtype: DType, numbers: Sequence[Tensor]) -> bool:
+    """Whether these are all constants that stay the same in this dtype."""
+    values = _values(numbers, numbers[0].like(0), 0)
+    return values is not None and all(holds(dtype, value) for value in values)
+
+
+def is_harmless(
+    dtype: DType, state: Tensor, first: Any, later: Sequence[Tensor], outputs: Iterable[Tensor]
+) -> bool:
+    """`state` is the input, `later` the Python numbers that it may become, `outputs` all else."""
+    if (values := _values(later, state, first)) is None:
+        return False
+    copies, users = _uses(state)
+    if dtype.kind != "f":  # arithmetic on it would now wrap round
+        values = _values([*later, *(x for x in users if x.dtype == state.dtype)], state, first)
+    if values is not None and all(holds(dtype, value) for value in values):
+        return True
+    is_only_cast = all(user.op == "Cast" and user.dtype == dtype for user in users)
+    return state.dtype != dtype and is_only_cast and copies.isdisjoint(outputs)
+
+
+def _sources(tensor: Tensor) -> Sequence[Tensor]:
+    return tensor.needs[_PASSED_ON.get(tensor.op, slice(0))]
+
+
+def _values(results: Sequence[Tensor], state: Tensor, first: Any) -> set[Any] | None:
+    """All that `state` can be if it is fed any of `results`, or None if that is not just a few."""
+    found: dict[Tensor, set[Any]] = {
+        state: {first},
+        **{x: set() for x in results if x is not state},
+    }
+    count = 0
+    while count != (count := sum(1 + len(values) for values in found.values())):
+        for tensor, values in [*found.items()]:
+            if tensor.literal is not None and tensor is not state:
+                values.update(tensor.literal.ravel().tolist())
+            elif sources := results if tensor is state else _sources(tensor):
+                values.update(*(found.setdefault(source, set()) for source in sources))
+            elif function := folding.EXACT.get(tensor.op):
+                operands = [found.setdefault(operand, set()) for operand in tensor.needs]
+                with np.errstate(all="ignore"):
+                    values.update(function(*row).item() for row in itertools.product(*operands))
+            elif tensor is not state:
+                return None
+            if len(values) > _MOST_VALUES:
+                return None
+    return found[state]
+
+
+def _uses(state: Tensor) -> tuple[set[Tensor], list[Tensor]]:
+    """The tensors that may be `state` unchanged, and those that are computed from one of them."""
+    tensors, copies = [*_tensors_in(state.graph.main)], {state}
+    while new := {x for x in tensors if not copies.isdisjoint(_sources(x))} - copies:
+        copies |= new
+    return copies, [x for x in tensors if x not in copies and not copies.isdisjoint(x.needs)]
+
+
+def _tensors_in(body: Body) -> Iterator[Tensor]:
+    yield from body.parameters
+    for operation in body.nodes:
+        yield from operation.outputs
+        for inner in operation.attributes.values():
+            yield from _tensors_in(inner) if isinstance(inner, Body) else ()

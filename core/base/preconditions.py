@@ -1,0 +1,124 @@
+"""What a trace takes for granted about the process: its globals, classes, functions and caches.
+
+These cannot be guards like the others, which would draw all that they test into an archive or an
+export. So one `precondition` node checks them, and code that leaves the process goes without it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recursive.core.ops.python import UNBOUND
+from recursive.core.support.errors import TraceMismatch
+
+
+class Slot(NamedTuple):
+    """An item of a dict, or else an attribute of a function, a cell or an instance."""
+
+    owner: Any
+    key: Any
+
+    def read(self) -> Any:
+        if type(self.owner) is dict:
+            return self.owner.get(self.key, UNBOUND)
+        try:
+            return getattr(self.owner, self.key)
+        except ValueError:  # an empty cell
+            return UNBOUND
+
+
+class Binding(NamedTuple):
+    slot: Slot
+    value: object
+    message: str
+
+
+class Query(NamedTuple):
+    """A question to a library, which must give the same answer."""
+
+    ask: Callable[[], object]
+    answer: object
+    slots: Callable[[], Sequence[Slot]]
+    """Those that now decide the answer. Empty if that is not known."""
+    message: str
+
+
+class Method(NamedTuple):
+    """One that no attribute of an instance may hide, or a name that `__getattr__` serves."""
+
+    name: str
+    message: str
+
+
+@dataclass(eq=False)
+class Preconditions:
+    bindings: Sequence[Binding]
+    queries: Sequence[Query]
+    methods: Sequence[Method]
+    """One for each input of the node."""
+    lock: contextlib.AbstractContextManager[Any]
+    """Held by a thread that is tracing, and so has put stand-ins in the slots."""
+
+    def __post_init__(self) -> None:
+        items = [it for it in self.bindings if type(it.slot.owner) is dict]
+        others = [it for it in self.bindings if type(it.slot.owner) is not dict]
+        self._items, self._attributes = (
+            ([it.slot.owner for it in group], [it.slot.key for it in group])
+            for group in (items, others)
+        )
+        self._values = [it.value for it in (*items, *others)]
+
+    def failure(self) -> str | None:
+        """The message of the first binding or query that does not hold."""
+        if not self.queries and self._are_untouched():
+            return None
+        with self.lock:
+            for slot, value, message in () if self._are_untouched() else self.bindings:
+                if not are_alike(slot.read(), value):
+                    return message
+            for query in self.queries:
+                if not are_alike(query.ask(), query.answer, by_contents=True):
+                    return query.message
+        return None
+
+    def check(self, *instances: object) -> None:
+        message = self.failure()
+        for instance, method in zip(instances, self.methods, strict=False):
+            if is_hidden(instance, method.name):
+                message = method.message
+        if message:
+            raise TraceMismatch(f"{message}, which no longer holds")
+
+    def _are_untouched(self) -> bool:
+        """Every call asks, so this loops in C."""
+        try:
+            found = *map(dict.get, *self._items, repeat(UNBOUND)), *map(getattr, *self._attributes)
+        except ValueError:  # an empty cell
+            return False
+        return all(map(operator.is_, found, self._values))
+
+
+def is_hidden(instance: object, name: str) -> bool:
+    return name in object.__getattribute__(instance, "__dict__")
+
+
+def are_alike(one: Any, other: Any, by_contents: bool = False) -> bool:
+    """Whether they are one object, or immutable and equal. `by_contents` admits equal arrays."""
+    cls = type(one)
+    if one is other or cls is not type(other):
+        return one is other
+    if issubclass(cls, tuple):
+        return len(one) == len(other) and all(map(are_alike, one, other, repeat(by_contents)))
+    if cls in (float, complex):  # `==` takes 0.0 for -0.0
+        return repr(one) == repr(other)
+    if issubclass(cls, np.number) or (by_contents and cls is np.ndarray):
+        is_one_type = (one.dtype, one.shape) == (other.dtype, other.shape)
+        return is_one_type and bool(one.tobytes() == other.tobytes())
+    return cls in (int, str, bytes, frozenset) and bool(one == other)

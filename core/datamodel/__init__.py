@@ -1,0 +1,1 @@
+"""Python's data model, calling the compiled versions of the user's special methods."""

@@ -1,0 +1,281 @@
+"""The ways in which an operation can reach code in the user's classes without naming it.
+
+A hook says which classes it concerns. For an instance of one it gives a stand-in: an object on
+which the same operation calls the compiled method. Python itself then carries the operation out,
+with its own checks and errors.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from recursive.core.datamodel import mixins
+from recursive.core.declarations.hints import constants_of
+from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.objects.libraries import holds_user_code, is_library
+from recursive.core.support.errors import CompileError
+
+if TYPE_CHECKING:
+    from recursive.core.datamodel.objects import Objects
+
+MISSING: Any = object()
+
+
+def lookup(cls: type, name: str) -> Any:
+    """What the classes of the MRO hold under `name`, with no descriptor run. Else `MISSING`."""
+    for base in cls.__mro__:
+        if name in (members := base.__dict__):
+            return members[name]
+    return MISSING
+
+
+def defines(cls: type, *names: str) -> bool:
+    """Whether the class has user code under any of these names."""
+    members = (lookup(cls, name) for name in names)
+    return any(holds_user_code(member) or mixins.is_mixin(member) for member in members)
+
+
+@dataclass(frozen=True)
+class Hook:
+    def concerns(self, cls: type) -> bool:
+        raise NotImplementedError
+
+    def stand_in(self, objects: Objects, target: Any) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Special(Hook):
+    """Special methods, of which Python uses the first that is defined, or else all `together`."""
+
+    names: tuple[str, ...]
+    together: bool = False
+
+    def concerns(self, cls: type) -> bool:
+        return defines(cls, *self.names)
+
+    def stand_in(self, objects: Objects, target: Any) -> Any:
+        methods = {}
+        for name in self.names:
+            member = lookup(type(target), name)
+            if member is None:  # the class has opted out
+                return target
+            if member is not MISSING and member is not _INHERITED.get(name):
+                methods[name] = objects.bind(member, target)
+                if not self.together:
+                    break
+        return _with_methods(methods) if methods else target
+
+
+@dataclass(frozen=True)
+class Iteration(Special):
+    """Taking all the items, where nothing gets to see the iterator."""
+
+    def stand_in(self, objects: Objects, target: Any) -> Any:
+        if type(target) in mixins.VIEWS:
+            return mixins.iterate_view(target, objects)
+        iterator = iter(super().stand_in(objects, target))
+        advance = lookup(type(iterator), "__next__")
+        if type(advance) is FunctionType:
+            return _Stepper(iterator, objects.bind(advance, iterator))
+        return iterator
+
+
+@dataclass(frozen=True)
+class Elements(Iteration):
+    """What `set` takes. It copies another set without asking it."""
+
+    def concerns(self, cls: type) -> bool:
+        return not issubclass(cls, (set, frozenset)) and super().concerns(cls)
+
+
+@dataclass(frozen=True)
+class Pairs(Iteration):
+    """What `dict` takes: a mapping, which is whatever has `keys`, or else pairs."""
+
+    def concerns(self, cls: type) -> bool:
+        return (
+            not issubclass(cls, dict) and super().concerns(cls) and not Read("keys").concerns(cls)
+        )
+
+    def stand_in(self, objects: Objects, target: Any) -> Any:
+        if (keys := getattr(target, "keys", MISSING)) is MISSING:
+            return super().stand_in(objects, target)
+        if lookup(type(target), "__getitem__") is MISSING:
+            return target
+
+        def list_keys() -> object:
+            found = objects.resolve(keys)()
+            is_hooked = type(found) in objects.concerned(ITERATION)
+            return ITERATION.stand_in(objects, found) if is_hooked else found
+
+        item = objects.special(target, "__getitem__")
+        return _with_methods({"keys": list_keys, "__getitem__": item})
+
+
+@dataclass(frozen=True)
+class Item(Special):
+    """Subscripting, which for a dict may go on to `__missing__` or to a default factory."""
+
+    def concerns(self, cls: type) -> bool:
+        if lookup(cls, "__getitem__") is dict.__getitem__:
+            return cls is collections.defaultdict or defines(cls, "__missing__")
+        return super().concerns(cls)
+
+    def stand_in(self, objects: Objects, target: Any) -> Any:
+        if lookup(type(target), "__getitem__") is not dict.__getitem__:
+            return super().stand_in(objects, target)
+        is_default = type(target) is collections.defaultdict
+        if is_default and is_library(target.default_factory):
+            return target
+
+        def item(key: object) -> object:
+            if (found := dict.get(target, key, MISSING)) is not MISSING:
+                return found
+            if not is_default:
+                return objects.special(target, "__missing__")(key)
+            target[key] = made = objects.resolve(target.default_factory)()
+            return made
+
+        return _with_methods({"__getitem__": item})
+
+
+@dataclass(frozen=True)
+class Array(Special):
+    """Conversion by NumPy, where it has no way in that it prefers to `__array__`."""
+
+    def concerns(self, cls: type) -> bool:
+        preferred = ("__buffer__", "__array_struct__", "__array_interface__", "__getattr__")
+        is_plain = not any(map(is_library, cls.__mro__[:-1]))
+        has_other = any(lookup(cls, name) is not MISSING for name in preferred)
+        return is_plain and not has_other and super().concerns(cls)
+
+    def stand_in(self, objects: Objects, target: Any) -> Any:
+        is_overridden = any(name.startswith("__array") for name in getattr(target, "__dict__", ()))
+        return target if is_overridden else super().stand_in(objects, target)
+
+
+@dataclass(frozen=True)
+class Read(Hook):
+    """Reading the attribute `name`, or any if it is None."""
+
+    name: str | None = None
+
+    def concerns(self, cls: type) -> bool:
+        if cls is super or issubclass(cls, type):
+            return False
+        if defines(cls, "__getattribute__"):
+            return True
+        overloaded = _declared(declared_overloads, cls)
+        for name in [self.name] if self.name else [*_member_names(cls), *overloaded]:
+            member = lookup(cls, name)
+            if name in overloaded or _is_computed(member, "__get__"):
+                return True
+        may_be_absent = not self.name or type(lookup(cls, self.name)) is not FunctionType
+        return may_be_absent and defines(cls, "__getattr__")
+
+    def stand_in(self, objects: Objects, target: Any) -> Any:
+        return _with_methods({"__getattribute__": functools.partial(objects.read, target)})
+
+
+@dataclass(frozen=True)
+class Property(Hook):
+    """The usual case of `Read`: a property, with nothing in front of it or behind it."""
+
+    name: str
+
+    def concerns(self, cls: type) -> bool:
+        return (
+            type(lookup(cls, self.name)) is property
+            and Read(self.name).concerns(cls)
+            and lookup(type(cls), self.name) is MISSING
+            and lookup(cls, "__getattr__") is MISSING
+            and type(lookup(cls, "__getattribute__")) is not FunctionType
+        )
+
+
+@dataclass(frozen=True)
+class Write(Hook):
+    """Assigning or deleting the attribute `name`, or any if it is None."""
+
+    name: str | None = None
+
+    def concerns(self, cls: type) -> bool:
+        constants = _declared(constants_of, cls)
+        return defines(cls, "__setattr__", "__delattr__") or any(
+            name in constants or _is_computed(lookup(cls, name), "__set__", "__delete__")
+            for name in ([self.name] if self.name else [*_member_names(cls), *constants])
+        )
+
+    def stand_in(self, objects: Objects, target: Any) -> Any:
+        write = functools.partial(objects.write, target)
+        delete = functools.partial(objects.delete, target)
+        return _with_methods({"__setattr__": write, "__delattr__": delete})
+
+
+TRUTH = Special(("__bool__", "__len__"))
+ITERATION = Iteration(("__iter__", "__getitem__"))
+ELEMENTS, PAIRS = Elements(ITERATION.names), Pairs(ITERATION.names)
+ITEM = Item(("__getitem__",))
+ARRAY = Array(("__array__",))
+MEMBERSHIP = Special(("__contains__", "__iter__", "__getitem__"))
+CONTEXT = Special(("__enter__", "__exit__"), together=True)
+REPR = Special(("__repr__",))
+STR = Special(("__str__", "__repr__"))
+FORMAT = Special(("__format__", "__str__", "__repr__"))
+
+_INHERITED = {name: vars(object)[name] for name in FORMAT.names}
+"""Defaults that defer to the next method in line, and so must be run on the stand-in."""
+
+
+def _member_names(cls: type) -> set[str]:
+    return {name for base in cls.__mro__ for name in vars(base)}
+
+
+def _is_computed(member: object, *methods: str) -> bool:
+    if issubclass(type(member), (property, functools.cached_property)):
+        return holds_user_code(member) or defines(type(member), *methods)
+    return defines(type(member), *methods)
+
+
+def _declared(read: Callable[[type], Any], cls: type) -> Any:
+    """Conversion reports a malformed declaration. On other classes it means nothing."""
+    try:
+        return read(cls)
+    except CompileError:
+        return ()
+
+
+def _with_methods(methods: dict[str, Any]) -> object:
+    """An object with these special methods. They are slots, so calling one adds no frame."""
+    cls, setters = _class_with(tuple(methods))
+    instance = cls()
+    for name in methods:
+        setters[name](instance, methods[name])
+    return instance
+
+
+@functools.cache
+def _class_with(names: tuple[str, ...]) -> tuple[type, dict[str, Callable[..., None]]]:
+    cls = type("StandIn", (), {"__slots__": names})
+    return cls, {name: vars(cls)[name].__set__ for name in names}
+
+
+class _Stepper:
+    """An iterator whose `__next__` is the compiled one."""
+
+    __slots__ = ("__next__", "_iterator")
+
+    def __init__(self, iterator: Iterator[object], advance: Callable[[], object]) -> None:
+        self._iterator, self.__next__ = iterator, advance
+
+    def __iter__(self) -> _Stepper:
+        return self
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._iterator, name)  # `yield from` may want send, throw and close

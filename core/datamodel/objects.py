@@ -1,0 +1,229 @@
+"""Python's rules for attributes, operators and construction, calling compiled methods.
+
+Each routine is right for any object. Generated code comes here only for the classes that need it.
+"""
+
+from __future__ import annotations
+
+import array
+import collections
+import functools
+from collections.abc import Callable, Container
+from types import FunctionType, MethodType, WrapperDescriptorType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from recursive.core.base import runtime
+from recursive.core.datamodel.hooks import MISSING, Read, lookup
+from recursive.core.declarations.hints import constants_of
+from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.ir import Span
+from recursive.core.ops.python import COMPARISONS, Operator
+from recursive.core.support.errors import CompileError
+
+if TYPE_CHECKING:
+    from recursive.core.base.callees import Callees
+
+CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__setstate__")
+_TRAINING = Read("training")
+_NUMERIC = frozenset({int, float, np.float64, np.ndarray})
+_SEQUENCES = (list, tuple, str, bytes, bytearray, collections.deque, array.array)
+
+
+def constant_assigned(span: Span | None, cls: type, name: str) -> CompileError:
+    message = f"`{name}` is a constant of {cls.__name__}, and cannot be assigned outside __init__"
+    return CompileError(span, message, "if it has to change, drop its `Final` or `__constants__`")
+
+
+class Objects:
+    def __init__(self, callees: Callees, with_mode: Container[type]) -> None:
+        self._callees, self._with_mode = callees, with_mode
+        self.resolve = callees.resolve
+        self.concerned = callees.concerned
+
+    def bind(self, member: Any, target: object) -> Any:
+        """The compiled method that a member of a class gives for an instance."""
+        if type(member) is FunctionType:
+            return MethodType(self.resolve(member), target)
+        if (get := lookup(type(member), "__get__")) is not MISSING:
+            member = get(member, target, type(target))
+        return self.resolve(member)
+
+    def special(self, target: object, name: str) -> Any:
+        """The compiled special method, which the class must have."""
+        return self.bind(lookup(type(target), name), target)
+
+    def constructor(self, cls: Any) -> Callable[..., Any]:
+        """What calling a class does, unless its metaclass has other ideas."""
+        resolve = self.resolve
+
+        def construct(*args: Any, **kwargs: Any) -> Any:
+            new = cls.__new__
+            made = new(cls) if new is object.__new__ else resolve(new)(cls, *args, **kwargs)
+            if type(made) is cls or cls in type(made).__mro__:
+                returned = resolve(type(made).__init__)(made, *args, **kwargs)
+                if returned is not None:
+                    kind = type(returned).__name__
+                    raise TypeError(f"__init__() should return None, not {kind!r}")
+            return made
+
+        return construct
+
+    # Attributes
+
+    def read(self, target: Any, name: str) -> object:
+        cls = type(target)
+        if cls is super:
+            return self._read_inherited(target, name)
+        if issubclass(cls, type):
+            return getattr(target, name)
+        try:
+            return self._read_present(target, name)
+        except AttributeError:
+            if (fallback := lookup(cls, "__getattr__")) is MISSING:
+                raise
+        return self.bind(fallback, target)(name)
+
+    def read_mode(self, target: Any) -> object:
+        """See `modes`."""
+        try:
+            is_hooked = type(target) in self.concerned(_TRAINING)
+            return self.read(target, "training") if is_hooked else target.training
+        except AttributeError:
+            cls = type(target)
+            if cls not in self._with_mode or lookup(cls, "training") is not MISSING:
+                raise
+        return True
+
+    def getter(self, target: object, name: str) -> Any:
+        """What reads an attribute that was a property of the class when it was last looked at."""
+        if type(member := getattr(type(target), name, None)) is property and member.fget:
+            return self.resolve(member.fget)
+        return functools.partial(self.read, name=name)
+
+    def _read_present(self, target: Any, name: str) -> object:
+        cls = type(target)
+        generic = lookup(cls, "__getattribute__")
+        if type(generic) is not WrapperDescriptorType:
+            return self.bind(generic, target)(name)
+        member = lookup(cls, name)
+        kind = type(member)
+        if hasattr(cls, "__overloads__") and (overloads := declared_overloads(cls).get(name)):
+            return MethodType(self._callees.selector(overloads), target)
+        get = MISSING if member is MISSING else lookup(kind, "__get__")
+        if get is property.__get__ and member.fget:
+            return self.resolve(member.fget)(target)
+        if type(get) is FunctionType:
+            state = generic(target, "__dict__") if cls.__dictoffset__ else None
+            if kind is functools.cached_property and state is not None:
+                if member.attrname not in state:
+                    state[member.attrname] = self.resolve(member.func)(target)
+                return state[member.attrname]
+            if hasattr(kind, "__set__") or hasattr(kind, "__delete__") or name not in (state or ()):
+                return self.resolve(get)(member, target, cls)
+        return generic(target, name)
+
+    def _read_inherited(self, proxy: Any, name: str) -> object:
+        target, cls = proxy.__self__, proxy.__self_class__
+        if cls is not None and target is not cls:
+            later = cls.__mro__[cls.__mro__.index(proxy.__thisclass__) + 1 :]
+            member = next((vars(base)[name] for base in later if name in vars(base)), None)
+            if type(member) is property and member.fget:
+                return self.resolve(member.fget)(target)
+        return getattr(proxy, name)
+
+    def write(self, target: object, name: str, value: object) -> None:
+        self._check_changeable(target, name)
+        change = self._changer(target, name, "__setattr__", "__set__", "fset")
+        change(value) if change else setattr(target, name, value)
+
+    def delete(self, target: object, name: str) -> None:
+        self._check_changeable(target, name)
+        change = self._changer(target, name, "__delattr__", "__delete__", "fdel")
+        change() if change else delattr(target, name)
+
+    def _check_changeable(self, target: object, name: str) -> None:
+        if name in constants_of(type(target)) and not _is_being_constructed(target):
+            runtime.refuse(constant_assigned(None, type(target), name))
+
+    def _changer(
+        self, target: object, name: str, of_class: str, of_descriptor: str, of_property: str
+    ) -> Callable[..., object] | None:
+        """The Python code that a change to an attribute runs, if there is any."""
+        if type(method := lookup(type(target), of_class)) is not WrapperDescriptorType:
+            return functools.partial(self.bind(method, target), name)
+        member = lookup(type(target), name)
+        method = lookup(type(member), of_descriptor)
+        if type(method) is FunctionType:
+            return functools.partial(self.resolve(method), member, target)
+        if method is vars(property)[of_descriptor] and (fn := getattr(member, of_property)):
+            return MethodType(self.resolve(fn), target)
+        return None
+
+    # Operators
+
+    def operate(self, op: Operator, left: object, right: object) -> object:
+        """A binary operator, a comparison or an augmented assignment."""
+        first, has_declined = type(left), False
+        own = lookup(first, op.method)
+        goes_first = op.plain or first is type(right) or type(right) in _NUMERIC
+        if goes_first and type(own) is FunctionType:  # the usual case
+            if (result := self.resolve(own)(left, right)) is not NotImplemented:
+                return result
+            has_declined = not op.plain
+        elif op.plain and (own is not MISSING or issubclass(first, _SEQUENCES)):
+            return op.reference(left, right)
+        return self._negotiate(op, left, right, has_declined)
+
+    def _negotiate(self, op: Operator, left: object, right: object, has_declined: bool) -> object:
+        symbol, op = op.symbol, op.plain or op
+        attempts = _attempts(op, left, right)
+        if attempts is None:
+            return op.reference(left, right)
+        for member, target, other in attempts[has_declined:]:
+            if member is MISSING:
+                continue
+            if member is object.__ne__:
+                result = self.bind(lookup(type(target), "__eq__"), target)(other)
+                result = result if result is NotImplemented else not result
+            else:
+                result = self.bind(member, target)(other)
+            if result is not NotImplemented:
+                return result
+        if symbol in ("==", "!="):
+            return (left is right) == (symbol == "==")
+        kinds = f"{type(left).__name__!r} and {type(right).__name__!r}"
+        if symbol in COMPARISONS:
+            raise TypeError(f"{symbol!r} not supported between instances of {kinds}")
+        raise TypeError(f"unsupported operand type(s) for {symbol}: {kinds}")
+
+
+def _attempts(op: Operator, left: object, right: object) -> list[tuple[Any, object, object]] | None:
+    """The methods that Python tries, in order. None where it is better left to Python."""
+    assert op.reflected
+    first, second = type(left), type(right)
+    forward, is_comparison = lookup(first, op.method), op.symbol in COMPARISONS
+    if first is second and not is_comparison:
+        return [(forward, left, right)] if type(forward) is FunctionType else None
+    backward = lookup(second, op.reflected)
+    if FunctionType not in (type(forward), type(backward)) and op.symbol != "!=":
+        return None
+    if op.symbol in ("+", "*") and (_is_of_sequence(forward) or _is_of_sequence(backward)):
+        return None  # concatenation and repetition come last, and raise rather than decline
+    attempts = [(forward, left, right), (backward, right, left)]
+    is_subclass = first is not second and first in second.__mro__
+    if is_subclass and (is_comparison or backward is not lookup(first, op.reflected)):
+        attempts.reverse()
+    return attempts
+
+
+def _is_of_sequence(member: object) -> bool:
+    return type(member) is WrapperDescriptorType and member.__objclass__ in _SEQUENCES
+
+
+def _is_being_constructed(target: object) -> bool:
+    return any(
+        function.graph.name in CONSTRUCTORS and any(v is target for v in frame.f_locals.values())
+        for function, frame in runtime.compiled_frames()
+    )

@@ -1,0 +1,1 @@
+"""What classes and functions declare: constants, types and overloads."""

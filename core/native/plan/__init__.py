@@ -1,4 +1,0 @@
-"""What only code inside a Python process needs: a plan's entry, its objects and its side exits.
-
-`core/standalone/` takes the place of this package in an object file for C.
-"""

@@ -1,0 +1,1 @@
+"""What Python's objects, classes and functions say of themselves, read without running them."""

@@ -1,0 +1,97 @@
+"""The marks with which users steer the compiler, and those by which it knows its own objects.
+
+None changes how the code behaves in plain Python.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, TypeVar
+
+from recursive.annotations.declared import describe
+from recursive.core.objects.introspection import functions_in
+from recursive.core.support.errors import ArgumentError
+
+T = TypeVar("T")
+
+
+def export(target: T) -> T:
+    """Make a method an entry, compiled by `script` along with `forward`."""
+    return _mark(target, "_recursive_export")
+
+
+def ignore(target: T) -> T:
+    """Leave a function uncompiled: compiled code calls it as plain Python."""
+    return _mark(target, "_recursive_ignore")
+
+
+def unused(target: T) -> T:
+    """Leave a function uncompiled: compiled code that calls it raises."""
+    return _mark(target, "_recursive_unused")
+
+
+def is_exported(fn: object) -> bool:
+    return _has_mark(fn, "_recursive_export")
+
+
+def is_ignored(fn: object) -> bool:
+    return _has_mark(fn, "_recursive_ignore")
+
+
+def is_unused(fn: object) -> bool:
+    return _has_mark(fn, "_recursive_unused")
+
+
+class Scripted:
+    """A scripted function or method. Compiled code may call `original` in its place."""
+
+    original: Callable[..., Any]
+    highest_order: int | None = None
+    """Of the derivatives that may be asked of it, if that is limited."""
+
+
+class Marked:
+    """A subclass of `ndarray` that only says what kind of slot it is for."""
+
+    __slots__ = ()
+
+
+class Forwarded(property):
+    """On the class of a handle: the method of that name which the handle's object has."""
+
+
+class ScriptedObject:
+    """Python's handle on an object. Compiled code may use `__target__` in its place."""
+
+    __slots__ = ()
+    __record__: Any
+    __target__: Any
+
+
+def is_scripting() -> bool:
+    """True in compiled code, where the branch for plain Python is not compiled."""
+    return False
+
+
+def annotate(type: object, value: T) -> T:
+    """State the type of a value, as in `annotate(list[int], [])`. Gives the value itself."""
+    return value
+
+
+def _mark(target: T, mark: str) -> T:
+    functions = functions_in(target)
+    if isinstance(target, type):
+        members = (fn for member in vars(target).values() for fn in functions_in(member))
+        functions = [fn for fn in members if isinstance(fn, FunctionType)]
+    for fn in functions:
+        if not (callable(fn) and isinstance(getattr(fn, "__dict__", None), dict)):
+            name = mark.rpartition("_")[2]
+            raise ArgumentError(f"@{name} takes a Python function, found {describe(fn)}")
+        vars(fn)[mark] = True
+    return target
+
+
+def _has_mark(member: object, mark: str) -> bool:
+    functions = functions_in(member)
+    return bool(functions) and mark in getattr(functions[0], "__dict__", ())

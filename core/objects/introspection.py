@@ -1,0 +1,73 @@
+"""What CPython's own records say of a class, a function or a name."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FunctionType
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+from recursive.core.objects.stored import Facts
+
+T = TypeVar("T")
+
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+
+
+def is_dunder(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
+
+
+def is_python_class(cls: type) -> bool:
+    """Whether it is like those that `class` makes. A few that are written in C are too."""
+    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
+def cells_of(fn: FunctionType) -> dict[str, CellType]:
+    """By the names of its free variables, in the order of its closure."""
+    return dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
+
+
+def code_objects(code: CodeType) -> Iterator[CodeType]:
+    """`code`, and that of every function defined inside it."""
+    pending = [code]
+    while pending:
+        yield (code := pending.pop())
+        pending.extend(inner for inner in code.co_consts if isinstance(inner, CodeType))
+
+
+def mentioned_names(fn: FunctionType) -> set[str]:
+    """The globals, attributes and imports that `fn` and its closures spell out."""
+    return {name for code in code_objects(fn.__code__) for name in code.co_names}
+
+
+def functions_in(member: object) -> list[Any]:
+    """The functions behind a member of a class, which may be a descriptor or a bound method."""
+    if isinstance(member, property):
+        return [fn for fn in (member.fget, member.fset, member.fdel) if fn is not None]
+    if isinstance(member, functools.cached_property):
+        return [member.func]
+    if isinstance(member, (staticmethod, classmethod)) or inspect.ismethod(member):
+        return [member.__func__]
+    return [member]
+
+
+def per_class(compute: Callable[[type], T]) -> Callable[[type], T]:
+    """Cache a fact about a class."""
+    cache: WeakKeyDictionary[type, T] = WeakKeyDictionary()
+
+    @functools.wraps(compute)
+    def cached(cls: type) -> T:
+        try:
+            return cache[cls]
+        except KeyError:
+            pass
+        if (facts := Facts.about(cls)) is None:
+            return cache.setdefault(cls, compute(cls))
+        if (compute, cls) not in facts:
+            facts[compute, cls] = compute(cls)
+        return cast(T, facts[compute, cls])
+
+    return cached

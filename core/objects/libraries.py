@@ -1,0 +1,111 @@
+"""The line between library code, which is called as it is, and code that we compile.
+
+Library code is NumPy, SciPy, the standard library, extension modules and our own internals. A name
+alone never decides: a user's `queue.py` is the user's, because of where its file lies.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import sys
+import sysconfig
+from importlib.machinery import EXTENSION_SUFFIXES
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from recursive.core.objects.directives import is_ignored
+from recursive.core.objects.introspection import functions_in, is_python_class
+
+CACHE_WRAPPER = type(functools.cache(len))
+
+_HOLDERS = (property, functools.cached_property, staticmethod, classmethod, MethodType)
+_PACKAGES = frozenset({"numpy", "scipy", "typing_extensions", "recursive"})
+_COMPILED_LIKE_USER_CODE = frozenset({"recursive.containers", "recursive.module"})
+
+
+def is_library(subject: object) -> bool:
+    """Whether a module, class or function is library code. Anything else goes by its class."""
+    kind = type(subject)
+    if kind is FunctionType:
+        return is_library_namespace(subject.__globals__)  # type: ignore[attr-defined]
+    if kind is MethodType:
+        return is_library(subject.__func__)  # type: ignore[attr-defined]
+    if issubclass(kind, ModuleType):
+        return is_library_namespace(vars(subject))
+    return _is_library_class(subject if issubclass(kind, type) else kind)  # type: ignore[arg-type]
+
+
+def is_generated(function: FunctionType) -> bool:
+    """Whether `dataclass` or `namedtuple` wrote this method, which so has no source."""
+    code = function.__code__
+    return code.co_filename == "<string>" and (
+        code.co_qualname.startswith("__create_fn__.")
+        or str(function.__globals__.get("__name__")).startswith("namedtuple_")
+    )
+
+
+def user_functions_in(member: object) -> list[FunctionType]:
+    """The user's functions behind a descriptor or a library's decorator, less the ignored ones."""
+    found: list[FunctionType] = []
+    pending: list[Any] = [member]
+    while pending:
+        kind = type(item := pending.pop())
+        if issubclass(kind, _HOLDERS):
+            pending += functions_in(item)
+        elif kind in (FunctionType, CACHE_WRAPPER) and not is_ignored(item):
+            if is_library(item):
+                pending.append(vars(item).get("__wrapped__"))
+            elif not is_generated(item):
+                found.append(item)
+    return found
+
+
+def holds_user_code(member: object) -> bool:
+    return bool(user_functions_in(member))
+
+
+def _is_library_class(cls: type) -> bool:
+    if not is_python_class(cls):
+        return True
+    module = sys.modules.get(getattr(cls, "__module__", ""))
+    if module is None or not is_library_namespace(vars(module)):
+        return False
+    # `make_dataclass` and `types.new_class` stamp their own module on the user's classes.
+    return module.__name__ not in ("types", "abc") or vars(module).get(cls.__name__) is cls
+
+
+def is_library_namespace(namespace: dict[str, object]) -> bool:
+    name, file = namespace.get("__name__"), namespace.get("__file__")
+    if not isinstance(name, str):
+        return False
+    if isinstance(file, str):
+        return _is_library_file(name, file)
+    origin = getattr(namespace.get("__spec__"), "origin", None)
+    if origin in ("built-in", "frozen") or name in sys.builtin_module_names:
+        return True
+    # Extension modules make submodules that have no file of their own.
+    parent = sys.modules.get(name.rpartition(".")[0])
+    return parent is not None and is_library_namespace(vars(parent))
+
+
+@functools.cache
+def _is_library_file(module: str, file: str) -> bool:
+    if file.endswith(tuple(EXTENSION_SUFFIXES)):
+        return True
+    package = module.partition(".")[0]
+    if package in _PACKAGES:
+        return module not in _COMPILED_LIKE_USER_CODE and _is_installed(package)
+    home = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
+    path = os.path.realpath(file)
+    top = path.removeprefix(home).partition(os.sep)[0].removesuffix(".py")
+    return path.startswith(home) and top in sys.stdlib_module_names
+
+
+def _is_installed(package: str) -> bool:
+    """Whether the name means the real package, and not a lone file of the user's."""
+    module = sys.modules.get(package)
+    spec = module.__spec__ if module else importlib.util.find_spec(package)
+    is_package = spec is not None and spec.submodule_search_locations is not None
+    return is_package or package == "typing_extensions"

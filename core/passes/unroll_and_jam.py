@@ -1,0 +1,298 @@
+"""Take independent walks, such as descents of a tree or binary searches, a step at a time in turn.
+
+    for i in range(n):                 becomes       for i in range(n):
+        node = 0                                         if i % LANES == 0:
+        while left[node] >= 0:                               walk for i, i + 1, ... side by side
+            node = ...                                   node = where that walk got to
+                                                         while left[node] >= 0: ...
+
+Each step of one walk waits for the loads of the last, but steps of different walks overlap. The
+walk itself stays, and merely starts further on. So looking ahead may stop anywhere: it does at
+whatever is unusual, and leaves that to the real loop. If a short loop lies between the two, as over
+the trees of a forest, each of its iterations gets walks of its own, and threads may share them out.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from recursive.annotations.layout import Layout
+from recursive.annotations.types import BOOL, INT, Array, Scalar
+from recursive.core.analysis import costs, heap_effects, queries
+from recursive.core.analysis.aliases import Aliases
+from recursive.core.analysis.counting import Counted, counted
+from recursive.core.analysis.liveness import free_values
+from recursive.core.ir import Block, Effect, Graph, Node, Value
+from recursive.core.ir.clone import Cloner
+from recursive.core.ops import arrays, checks, control, objects
+from recursive.core.ops import elementwise as ew
+from recursive.core.passes.building import Writer, insert_before
+from recursive.core.passes.load_forwarding import MAX_ITEMS
+
+LANES = 64
+FEWEST_LANES = 4
+MAX_ROUNDS = 64
+MAX_STEP_NODES = 160
+
+_CHEAP = (
+    *(control.CONSTANT, control.IF, control.END, objects.WIDEN, objects.TAG, objects.NARROW),
+    *(arrays.DIM, arrays.PICK, arrays.SLICE, arrays.ELEMENT),
+    *(checks.GUARD, checks.POSITION, checks.IN_RANGE, checks.CHECKED),
+)
+_JUMPS = (control.BREAK, control.CONTINUE, checks.EXIT)
+_RANGES = (checks.POSITION, checks.IN_RANGE)
+_PAUSES = (checks.CHECKPOINT, checks.POLL)
+
+
+def look_ahead(graph: Graph) -> None:
+    walks = [node for node in graph.body.walk() if node.op is control.LOOP and _is_walk(node)]
+    aliases = Aliases(graph) if walks else None
+    for walk in walks:
+        assert aliases
+        if plan := next(filter(None, (_plan(walk, n, aliases) for n in _nests(walk))), None):
+            _Rewriter(plan).run()
+
+
+def _is_cheap(node: Node) -> bool:
+    is_scalar = isinstance(node.op, ew.Elementwise) and not queries.is_array_arithmetic(node)
+    return is_scalar or node.op in _CHEAP
+
+
+def _steps(walk: Node) -> list[Node]:
+    return [n for top in walk.blocks[0].nodes if top.op not in _PAUSES for n in top.walk()]
+
+
+def _state(walk: Node) -> list[Value]:
+    """What the last node passes to the next step, before any widening."""
+    return [*map(queries.before_widening, walk.blocks[0].terminator.inputs)]
+
+
+def _is_walk(loop: Node) -> bool:
+    """Whether a loop over scalars loads from a place that an earlier load has chosen."""
+    (block,), steps = loop.blocks, _steps(loop)
+    if len(steps) > MAX_STEP_NODES or not all(_is_cheap(n) or n.op in _JUMPS for n in steps):
+        return False
+    if [node for node in steps if node.op is control.CONTINUE] != [block.terminator]:
+        return False
+    if block.terminator.attrs["target"] is not loop:
+        return False
+    if not all(isinstance(value.type, Scalar) for value in _state(loop)):
+        return False
+
+    def reached(start: Iterable[Value]) -> set[Value]:
+        found = set(start)
+        for node in steps:
+            found.update(to for sent, to in queries.transfers(node) if sent in found)
+            if not node.blocks and not found.isdisjoint(node.inputs):
+                found.update(node.results)
+        return found
+
+    loads = [node.result for node in steps if node.op is arrays.ELEMENT]
+    return not reached(reached(loads) & set(block.params)).isdisjoint(loads)
+
+
+def _nests(walk: Node) -> list[list[Counted]]:
+    """The loops that the walk lies directly in, outermost first: two if possible, or else one."""
+    loops: list[Counted] = []
+    for owner in [*walk.ancestors()][:2]:
+        if not (loop := counted(owner)):
+            break
+        loops.insert(0, loop)
+    is_short = len(loops) == 2 and loops[1].known_trips <= MAX_ITEMS
+    nests = [loops] * is_short + [loops[-1:]] * bool(loops)
+    return [nest for nest in nests if nest[0].poll and nest[0].known_trips >= FEWEST_LANES]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    walk: Node
+    nest: Sequence[Counted]
+    shared: list[Node]
+    """What leads up to the walk, and is the same for all lanes."""
+    own: list[Node]
+    """What each lane works out again for every step."""
+
+
+def _plan(walk: Node, nest: Sequence[Counted], aliases: Aliases) -> _Plan | None:
+    inside = list(nest[0].loop.walk())
+    written = aliases.written_within(nest[0].loop)
+    changed = heap_effects.places_written_within(nest[0].loop)
+    unknown = {v for node in inside for block in node.blocks for v in block.params}
+    unknown.update(value for node in inside for value in node.results)
+    unknown.difference_update(loop.counter for loop in nest)
+    varying, plan = {nest[0].counter}, _Plan(walk, nest, [], [])
+
+    def is_steady(nodes: Iterable[Node]) -> bool:
+        return all(
+            changed.isdisjoint(heap_effects.places_read(node))
+            and (node.op is not arrays.ELEMENT or written.isdisjoint(aliases.roots(node.inputs[0])))
+            for node in nodes
+        )
+
+    for loop, inner in zip(nest, [*(loop.loop for loop in nest[1:]), walk], strict=True):
+        for node in [*loop.header, *loop.body[: loop.body.index(inner)]]:
+            parts = list(node.walk())
+            if node.op in _PAUSES:
+                continue
+            if any(part.op in _JUMPS or part.op is control.RETURN for part in parts):
+                return None  # the checks that follow may be for only some iterations
+            needs = [value for value in free_values([node]) if not queries.is_checkpoint(value)]
+            is_cheap = node.op is objects.RECALL or all(map(_is_cheap, parts))
+            is_load = node.op.effects == Effect.READS_HEAP or node.op in (
+                objects.UNBOX,
+                *objects.TESTS,
+            )
+            is_own = not varying.isdisjoint(needs)
+            if (
+                unknown.isdisjoint(needs)
+                and is_steady(parts)
+                and (is_cheap or (is_load and not is_own))
+            ):
+                (plan.own if is_own else plan.shared).append(node)
+                unknown.difference_update(node.results)
+                varying.update(node.results if is_own else ())
+    steps = _steps(walk)
+    local = {*walk.blocks[0].params, *(value for node in steps for value in node.results)}
+    needs = [v for node in (walk, *steps) for v in queries.operands(node) if v not in local]
+    is_apart = not varying.isdisjoint(needs)
+    return plan if is_apart and unknown.isdisjoint(needs) and is_steady(steps) else None
+
+
+class _Rewriter:
+    def __init__(self, plan: _Plan) -> None:
+        self._plan, self._walk, self._outer = plan, plan.walk, plan.nest[0]
+        self._writer = writer = Writer(plan.walk.span)
+        self._groups = int(plan.nest[1].known_trips) if len(plan.nest) > 1 else 1
+        assert self._outer.poll
+        self._checkpoint = self._outer.poll.inputs[-1]
+
+        def table(type: Scalar, size: int) -> Value:
+            array = Array(type.dtype, (size,), Layout.dense((size,)))
+            return writer.value(arrays.EMPTY, size, type=array)
+
+        self._types = [v.type for v in _state(plan.walk) if isinstance(v.type, Scalar)]
+        self._tables = [table(type, self._groups * LANES) for type in self._types]
+        self._has_moved = table(BOOL, self._groups * LANES)
+        self._active = table(INT, self._groups * LANES)
+        self._insert_before(self._outer.loop)
+
+    def _insert_before(self, node: Node) -> None:
+        insert_before(node, self._writer.block.nodes)
+        self._writer.block = Block()
+
+    def run(self) -> None:
+        writer, outer, nest = self._writer, self._outer, self._plan.nest
+        lane = writer.value(ew.BITWISE_AND, outer.counter, LANES - 1)
+        with writer.when(writer.test(ew.EQUAL, lane, 0)):
+            remaining = writer.value(ew.SUBTRACT, outer.trips, outer.counter)
+            lanes = writer.value(ew.MINIMUM, remaining, LANES)
+            attrs = {"apart": self._groups} if self._groups > 1 else {}
+            writer.count(self._groups, partial(self._walk_group, lanes), 0, **attrs)
+        self._insert_before(outer.body[0])
+
+        place = self._place(nest[1].counter if len(nest) > 1 else writer.constant(0), lane)
+        has_moved = writer.value(arrays.ELEMENT, self._has_moved, place, type=BOOL)
+        branch = writer.node(control.IF, has_moved)
+        with writer.inside(branch):
+            writer.node(control.END, *self._stored_state(place))
+        with writer.inside(branch):
+            writer.node(control.END, *self._walk.inputs)
+        self._walk.inputs = [branch.add_result(v.type) for v in self._walk.blocks[0].params]
+        self._insert_before(self._walk)
+
+    def _place(self, group: Value, lane: Value) -> Value:
+        return self._writer.value(ew.ADD, self._writer.value(ew.MULTIPLY, group, LANES), lane)
+
+    def _stored_state(self, place: Value) -> list[Value]:
+        cloner = Cloner()
+        for value, table in zip(_state(self._walk), self._tables, strict=True):
+            cloner.values[value] = self._writer.value(arrays.ELEMENT, table, place, type=value.type)
+        return [self._widened(value, cloner) for value in self._walk.blocks[0].terminator.inputs]
+
+    def _widened(self, value: Value, cloner: Cloner) -> Value:
+        if value not in cloner.values:
+            assert value.node
+            self._widened(value.node.inputs[0], cloner)
+            cloner.node(value.node, self._writer.block)
+        return cloner.values[value]
+
+    def _walk_group(self, lanes: Value, group: Value, _: Value) -> list[Value]:
+        writer, cloner, nest = self._writer, Cloner(), self._plan.nest
+        used = {value for node in self._outer.loop.walk() for value in node.inputs}
+        cloner.values = {v: self._checkpoint if queries.is_checkpoint(v) else v for v in used}
+        cloner.values.update((loop.counter, group) for loop in nest[1:])
+        cloner.all(self._plan.shared, writer.block)
+
+        def round(number: Value, active: Value, steps: Value) -> list[Value]:
+            with writer.when(writer.test(ew.EQUAL, active, 0)):
+                writer.node(control.BREAK, active, steps, target=writer.enclosing_loop)
+            kept = writer.count(active, partial(self._step, cloner, group, False), 0)
+            return [*kept, writer.value(ew.ADD, steps, active)]
+
+        started = writer.count(lanes, partial(self._step, cloner, group, True), 0)
+        overhead = writer.value(ew.MULTIPLY, lanes, -costs.STEPS_TO_HAND_OVER)
+        _, steps = writer.count(MAX_ROUNDS, round, *started, overhead)
+        return [writer.value(ew.MULTIPLY, steps, costs.WALK_STEP)]
+
+    def _step(
+        self, cloner: Cloner, group: Value, is_first: bool, turn: Value, kept: Value
+    ) -> list[Value]:
+        """One step of one lane. Those that go on move to the front of the active ones."""
+        writer, block = self._writer, self._walk.blocks[0]
+        lane = turn
+        if not is_first:
+            lane = writer.value(arrays.ELEMENT, self._active, self._place(group, turn))
+        place = self._place(group, lane)
+        cloner.values[self._outer.counter] = writer.value(ew.ADD, self._outer.counter, lane)
+        cloner.all(self._plan.own, writer.block)
+        if is_first:
+            writer.node(arrays.SET_ELEMENT, self._has_moved, False, place)
+        initial = [cloner.values[value] for value in self._walk.inputs]
+        state = initial if is_first else self._stored_state(place)
+        cloner.values.update(zip(block.params, state, strict=True))
+        with writer.inside(scope := writer.node(control.SCOPE)):
+            stop = partial(writer.node, control.BREAK, kept, target=scope)
+            self._speculate((n for n in block.nodes[:-1] if n.op not in _PAUSES), cloner, stop)
+            for value, table in zip(_state(self._walk), self._tables, strict=True):
+                writer.node(arrays.SET_ELEMENT, table, cloner.values[value], place)
+            if is_first:
+                writer.node(arrays.SET_ELEMENT, self._has_moved, True, place)
+            writer.node(arrays.SET_ELEMENT, self._active, lane, self._place(group, kept))
+            writer.node(control.END, writer.value(ew.ADD, kept, 1))
+        return [scope.add_result(INT)]
+
+    def _in_range(self, check: Node, cloner: Cloner) -> Value:
+        """Of the shortest array that the walk uses this index for, so that one test serves all."""
+        writer, (index, length), steps = self._writer, check.inputs[:2], _steps(self._walk)
+        sizes = [n.inputs[1].node for n in steps if n.op in _RANGES and n.inputs[0] is index]
+        dims = [n for n in sizes if n and n.op is arrays.DIM and n.inputs[0].node not in steps]
+        lengths = [writer.value(n.op, cloner.values[n.inputs[0]], **n.attrs) for n in dims]
+        lengths += [] if length.node in dims else [cloner.values[length]]
+        shortest = functools.reduce(partial(writer.value, ew.MINIMUM), lengths)
+        return writer.test(checks.IN_RANGE, cloner.values[index], shortest)
+
+    def _speculate(self, nodes: Iterable[Node], cloner: Cloner, stop: partial[Node]) -> None:
+        """Copy `nodes`, but `stop` wherever they would leave the walk."""
+        writer = self._writer
+        for node in nodes:
+            inputs = [cloner.values[value] for value in queries.operands(node)]
+            if node.op in _JUMPS:
+                stop()
+            elif node.op in (checks.GUARD, checks.POSITION):
+                test = inputs[0] if node.op is checks.GUARD else self._in_range(node, cloner)
+                with writer.when(test, holds=False):
+                    stop()
+                cloner.values.update(dict.fromkeys(node.results, inputs[0]))
+            elif node.op is checks.IN_RANGE:  # it chooses between equal ways
+                cloner.values[node.result] = self._in_range(node, cloner)
+            elif node.op is control.IF:
+                branch = writer.node(control.IF, *inputs, **node.attrs)
+                for arm in node.blocks:
+                    with writer.inside(branch):
+                        self._speculate(arm.nodes, cloner, stop)
+                cloner.results(node.results, branch)
+            else:
+                cloner.node(node, writer.block)

@@ -1,0 +1,250 @@
+"""Conversions to arrays, and between dtypes and memory orders."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.join import members
+from recursive.annotations.layout import Layout
+from recursive.annotations.types import DYNAMIC, DType, Scalar
+from recursive.core.ir import Value
+from recursive.core.ops import objects, tensors
+from recursive.core.rules.numpy import indexing, views
+from recursive.core.rules.numpy.creation import int_range, order_like
+from recursive.core.rules.numpy.operands import (
+    as_array,
+    as_constant_int,
+    as_dtype,
+    as_flag,
+    as_operand,
+    cast,
+    cast_for_storing,
+    copy,
+    dtype_of,
+    empty,
+    machine_dtype,
+    order_of,
+    sizes_of,
+    type_of_operand,
+)
+from recursive.core.rules.python import deques
+from recursive.core.rules.registry import is_default, rule
+from recursive.core.specialise import iteration, sequences
+from recursive.core.specialise.builder import Size
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.loading import Trust
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    FALSE,
+    NONE,
+    TRUE,
+    ZERO,
+    Known,
+    Symbol,
+    array_type,
+    is_array,
+    is_built,
+    scalar_type,
+)
+
+_C, _K = Known("C"), Known("K")
+
+
+@rule(np.ndarray.copy)
+def _copy_method(cx: Context, a: Symbol, /, order: Symbol = _C) -> Symbol:
+    array = as_array(cx, a)
+    return copy(cx, array, None, order_like(cx, array, _C if is_default(order) else order))
+
+
+@rule(np.ndarray.astype)
+def _astype(cx: Context, a: Symbol, /, dtype: Symbol, *, copy: Symbol = TRUE) -> Symbol:
+    if not is_array(a):
+        return cast(cx, a, as_dtype(cx, dtype, float))
+    return _array(
+        cx, a, Known(as_dtype(cx, dtype, float)), copy=TRUE if as_flag(cx, copy, "copy") else NONE
+    )
+
+
+@rule(np.copy)
+def _copy(cx: Context, a: Symbol, order: Symbol = _K) -> Symbol:
+    return _array(cx, a, order=order)
+
+
+@rule(np.asarray)
+def _plain_array(cx: Context, a: Symbol, dtype: Symbol = NONE, order: Symbol = _K) -> Symbol:
+    """An instance of a subclass, such as `Parameter`, is viewed once, in the prologue."""
+    if isinstance(a, Value) and a.node and a.node.parent is cx.ir.prologue:
+        examples = cx.loader.examples.get(a, ())
+        if len(examples) == 1 and issubclass(type(examples[0]), np.ndarray):
+            with cx.ir.at_entry():
+                view = cx.ir.emit(objects.CALL_BUILTIN, [a], DYNAMIC, function=np.asarray)
+                path = cx.loader.sources[a], np.asarray
+                a = cx.loader.adopt(view, np.asarray(examples[0]), path, Trust.NEVER)
+    return _asarray(cx, a, dtype, order)
+
+
+@rule(np.asanyarray)
+def _asarray(cx: Context, a: Symbol, dtype: Symbol = NONE, order: Symbol = _K) -> Symbol:
+    return _array(cx, a, dtype, copy=NONE, order=order)
+
+
+@rule(np.ascontiguousarray)
+def _ascontiguousarray(cx: Context, a: Symbol, dtype: Symbol = NONE) -> Symbol:
+    array = views.with_rank(cx, as_array(cx, _asarray(cx, a, dtype)), 1)
+    return views.contiguous(cx, array)
+
+
+@rule(np.array)
+def _array(
+    cx: Context,
+    object: Symbol,
+    dtype: Symbol = NONE,
+    *,
+    copy: Symbol = TRUE,
+    order: Symbol = _K,
+    subok: Symbol = FALSE,
+    ndmin: Symbol = ZERO,
+) -> Symbol:
+    wanted = None if is_default(dtype) else as_dtype(cx, dtype)
+    if cx.constant(copy, "`copy`") not in (True, None):
+        raise Unsupported("`copy=False` has no native form")
+    as_flag(cx, subok, "subok")  # no subclass gets this far
+    if cx.constant(order, "the order") not in ("K", None):
+        plain = as_array(cx, _array(cx, object, dtype, copy=NONE, ndmin=ndmin))
+        return _in_named_order(cx, plain, order, may_stay=is_default(copy))
+    if deques.is_deque(object):
+        result = _from_list_in_memory(cx, deques.as_list(cx, object), wanted)
+    elif is_built(object, range):
+        result = as_array(cx, int_range(cx, *object.parts, dtype=dtype))
+        cx.ir.guard(cx.ir.less(0, cx.ir.sizes(result)[0]))  # else it is of floats
+    elif not is_array(object):
+        result = _from_nested(cx, object, wanted)
+    elif is_default(copy) and (wanted is None or wanted == dtype_of(object)):
+        result = object
+    else:
+        result = _converted(cx, object, wanted)
+    return views.with_rank(cx, result, as_constant_int(cx, ndmin, "ndmin"))
+
+
+def _in_named_order(cx: Context, array: Value, order: Symbol, may_stay: bool) -> Value:
+    type, axes = array_type(array), order_like(cx, array, order)
+    if may_stay and type.layout == Layout.dense(type.shape, axes):
+        return array
+    if may_stay and type.layout.may_be_dense(type.shape, axes):
+        raise Unsupported("whether this array is copied depends on its sizes and strides")
+    return copy(cx, array, None, axes)
+
+
+def _converted(cx: Context, array: Value, dtype: DType | None) -> Value:
+    return copy(cx, array, dtype, order_of(np.array, array))
+
+
+def _from_nested(cx: Context, nested: Symbol, dtype: DType | None) -> Value:
+    if (isinstance(nested, Value) and sequences.is_sequence(nested)) or _is_long(cx, nested):
+        return _from_list_in_memory(cx, nested, dtype)
+    leaves: dict[tuple[int, ...], Symbol] = {}
+    sizes = _collect(cx, nested, (), leaves, dtype)
+    if dtype is None:
+        dtype = machine_dtype(np.result_type(*map(dtype_of, leaves.values())) if leaves else float)
+    result = empty(cx, sizes, dtype)
+    for position, leaf in leaves.items():
+        _put(cx, result, position, leaf)
+    return result
+
+
+def _is_long(cx: Context, nested: Symbol) -> bool:
+    found = sequences.is_sequence(nested) and sequences.window(cx, nested)
+    return bool(found) and len(found[1]) > sequences.MAX_UNROLLED  # type: ignore[index]
+
+
+def _put(cx: Context, array: Value, position: Sequence[Size], leaf: Symbol) -> None:
+    value = cast_for_storing(cx, as_operand(cx, leaf), array_type(array).dtype)
+    if len(position) == array_type(array).rank:
+        indexing.set_element(cx, array, position, value)
+        return
+    for index in position:
+        array = indexing.pick(cx, array, 0, index)
+    indexing.store(cx, array, value)
+
+
+def _collect(
+    cx: Context,
+    nested: Symbol,
+    position: tuple[int, ...],
+    leaves: dict[tuple[int, ...], Symbol],
+    dtype: DType | None,
+) -> Sequence[Size]:
+    """Gather the numbers and arrays in nested sequences, and give the shape that they form."""
+    if isinstance(nested := cx.member(nested), Value) and sequences.is_sequence(nested):
+        nested = _from_list_in_memory(cx, nested, dtype)
+    if not sequences.is_sequence(nested):
+        type_of_operand(nested)
+        leaves[position] = nested
+        return sizes_of(cx, nested)
+    items = sequences.items(cx, nested)
+    shapes = [_collect(cx, item, (*position, i), leaves, dtype) for i, item in enumerate(items)]
+    cx.ir.guard(len(set(map(len, shapes))) <= 1)
+    inner = [functools.reduce(cx.ir.same_size, sizes) for sizes in zip(*shapes, strict=True)]
+    return [len(items), *inner]
+
+
+def _from_list_in_memory(cx: Context, items: Symbol, dtype: DType | None) -> Value:
+    """An empty list gives a vector of floats. An export goes on if a full one would too."""
+    if not cx.is_exporting:
+        return _from_full_list(cx, items, dtype)
+    found: list[Value] = []
+
+    def full() -> Sequence[Symbol]:
+        found.append(_from_full_list(cx, items, dtype))
+        return found
+
+    def hollow() -> Sequence[Symbol]:
+        wanted = np.dtype(dtype)
+        cx.ir.guard(all(dtype_of(x) == wanted and len(sizes_of(cx, x)) == 1 for x in found))
+        return [empty(cx, [0], wanted)]
+
+    (array,) = cx.flow.branch(cx.ir.less(0, sequences.length(cx, items)), full, hollow)
+    return cx.ir.value(array)
+
+
+def _from_full_list(cx: Context, items: Symbol, dtype: DType | None) -> Value:
+    ir, length = cx.ir, sequences.length(cx, items)
+    ir.guard(ir.less(0, length))
+    first = sequences.item(cx, items, ir.value(ZERO))
+    types: Sequence[Any] = members(first.type) if isinstance(first, Value) else [scalar_type(first)]
+    if not all(isinstance(type, Scalar) for type in types) and not is_array(first):
+        raise Unsupported("only a list of numbers or of like arrays becomes an array natively")
+    if dtype is None and len({type.dtype for type in types}) > 1:
+        raise Unsupported("the dtype of this list depends on which numbers it holds")
+    inner = sizes_of(cx, first)
+    if cx.tailoring and isinstance(items, Value) and len(types) == 1 and dtype is None:
+        return ir.new_array(tensors.JOIN_ITEMS, [items], types[0].dtype, [length, *inner], axis=0)
+    result = empty(cx, [length, *inner], types[0].dtype if dtype is None else dtype)
+
+    def put(index: Size) -> None:
+        item = sequences.item(cx, items, index)
+
+        def store() -> Sequence[Symbol]:
+            for size, wanted in zip(sizes_of(cx, cx.member(item)), inner, strict=True):
+                ir.same_size(size, wanted)
+            _put(cx, result, [index], item)
+            return []
+
+        cx.for_each_member([item], store)
+
+    iteration.count(cx, lambda: length, put)
+    return result
+
+
+def _scalar(cls: type, cx: Context, value: Symbol, /) -> Symbol:
+    if is_array(value) and array_type(value).rank:
+        return _array(cx, value, Known(cls), copy=NONE)
+    return cast_for_storing(cx, as_operand(cx, value), np.dtype(cls))
+
+
+for _code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"):
+    rule(np.dtype(_code).type)(functools.partial(_scalar, np.dtype(_code).type))

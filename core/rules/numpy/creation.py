@@ -1,0 +1,168 @@
+"""Functions that make arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from recursive.annotations.types import INT, DType, Scalar
+from recursive.core.ir import Value
+from recursive.core.ops import tensors
+from recursive.core.rules.numpy import indexing, views
+from recursive.core.rules.numpy.operands import (
+    as_array,
+    as_dtype,
+    as_index,
+    as_operand,
+    as_sizes,
+    cast,
+    dtype_of,
+    empty,
+    order_of,
+)
+from recursive.core.rules.numpy.terms import Term
+from recursive.core.rules.registry import is_default, rule
+from recursive.core.specialise import iteration
+from recursive.core.specialise.builder import Size, as_symbol
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    NONE,
+    ONE,
+    ZERO,
+    Built,
+    Known,
+    Symbol,
+    array_type,
+    is_array,
+    scalar_type,
+)
+
+_LARGEST_ARRAY = 2**32
+"""In elements. A larger request may fail, and must then do so in the base tier."""
+_C, _K = Known("C"), Known("K")
+
+
+def allocate(cx: Context, sizes: Sequence[Size], dtype: DType, order: Symbol = _C) -> Value:
+    """An array of sizes that the user chose."""
+    ir = cx.ir
+    total: Size = 1
+    for size in sizes:
+        ir.guard(ir.at_most(0, size))
+        total = ir.checked("mul", total, ir.maximum(size, 1))
+    ir.guard(ir.at_most(total, _LARGEST_ARRAY))
+    return empty(cx, sizes, dtype, _named_order(cx.constant(order, "the order"), len(sizes)))
+
+
+def _named_order(letter: object, rank: int) -> Sequence[int]:
+    if letter not in ("C", "F"):
+        raise Unsupported(f"order {letter!r} has no native form")
+    return range(rank)[:: 1 if letter == "C" else -1]
+
+
+def _filled(cx: Context, array: Value, value: Symbol) -> Value:
+    if not is_default(value):
+        indexing.fill(cx, array, value)
+    return array
+
+
+def _new(
+    fill: Symbol, cx: Context, shape: Symbol, dtype: Symbol = NONE, order: Symbol = _C
+) -> Value:
+    return _filled(cx, allocate(cx, as_sizes(cx, shape), as_dtype(cx, dtype, float), order), fill)
+
+
+def order_like(cx: Context, model: Value, order: Symbol) -> Sequence[int] | None:
+    if (letter := cx.constant(order, "the order")) in ("K", None):
+        return order_of(np.empty_like, model)
+    return _named_order(letter, array_type(model).rank)
+
+
+def _new_like(
+    fill: Symbol, cx: Context, a: Symbol, /, dtype: Symbol = NONE, order: Symbol = _K
+) -> Value:
+    model = as_array(cx, a)
+    element = as_dtype(cx, dtype, dtype_of(model))
+    return _filled(cx, empty(cx, cx.ir.sizes(model), element, order_like(cx, model, order)), fill)
+
+
+for _plain, _like, _fill in [
+    (np.empty, np.empty_like, NONE),
+    (np.zeros, np.zeros_like, ZERO),
+    (np.ones, np.ones_like, ONE),
+]:
+    rule(_plain)(functools.partial(_new, _fill))
+    rule(_like)(functools.partial(_new_like, _fill))
+
+
+@rule(np.full)
+def _full(
+    cx: Context, shape: Symbol, fill_value: Symbol, dtype: Symbol = NONE, order: Symbol = _C
+) -> Symbol:
+    value = as_operand(cx, fill_value)
+    return _new(value, cx, shape, Known(as_dtype(cx, dtype, dtype_of(value))), order)
+
+
+@rule(np.full_like)
+def _full_like(cx: Context, a: Symbol, fill_value: Symbol, dtype: Symbol = NONE) -> Symbol:
+    return _new_like(as_operand(cx, fill_value), cx, a, dtype)
+
+
+@rule(np.ndarray.fill)
+def _fill_method(cx: Context, a: Symbol, value: Symbol, /) -> Symbol:
+    cx.ir.guard(not is_array(value := as_operand(cx, value)))
+    indexing.fill(cx, as_array(cx, a), value)
+    return NONE
+
+
+@rule(np.eye)
+def _eye(
+    cx: Context, N: Symbol, M: Symbol = NONE, k: Symbol = ZERO, dtype: Symbol = NONE
+) -> Symbol:
+    ir, offset = cx.ir, as_index(cx, k)
+    rows, columns = as_index(cx, N), as_index(cx, N if is_default(M) else M)
+    result = _filled(cx, allocate(cx, [rows, columns], as_dtype(cx, dtype, float)), ZERO)
+    corner = result
+    if offset != 0:
+        starts = ir.maximum(ir.checked("sub", 0, offset), 0), ir.maximum(offset, 0)
+        corner = indexing.select(
+            cx, result, [Built(slice, (as_symbol(s), NONE, NONE)) for s in starts]
+        )
+    _filled(cx, views.remap(cx, corner, [(0, 1)], [ir.minimum(*ir.sizes(corner))]), ONE)
+    return result
+
+
+@rule(np.identity)
+def _identity(cx: Context, n: Symbol, dtype: Symbol = NONE) -> Symbol:
+    return _eye(cx, n, dtype=dtype)
+
+
+def int_range(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
+    if not 1 <= len(bounds) <= 3 or any(
+        scalar_type(b) not in (INT, Scalar(np.int64)) for b in bounds
+    ):
+        raise Unsupported("only `np.arange` of ints has a native form")
+    padded = [ZERO, *bounds] if len(bounds) == 1 else bounds
+    start, stop, step = (as_index(cx, bound) for bound in [*padded, ONE][:3])
+    ir, element = cx.ir, as_dtype(cx, dtype, np.int64)
+    if element.kind == "b" or (element.itemsize < 8 and len(bounds) > 1):
+        raise Unsupported(f"this `np.arange` of {element} has no native form")
+    length = iteration.range_length(cx, start, stop, step)
+    if cx.tailoring:
+        return _whole_range(cx, start, length, step, element)
+    result = allocate(cx, [length], element)
+
+    def put(i: Size) -> None:
+        value = as_symbol(ir.add(start, ir.multiply(i, step)))
+        indexing.set_element(cx, result, [i], cast(cx, value, element))
+
+    iteration.count(cx, lambda: length, put)
+    return result
+
+
+def _whole_range(cx: Context, start: Size, length: Size, step: Size, dtype: DType) -> Value:
+    counts = Term(cx, cx.ir.new_array(tensors.ARANGE, [length], np.dtype(np.int64), [length]))
+    counts = counts if step == 1 else counts * step
+    return (counts if start == 0 else counts + start).astype(dtype).value

@@ -1,0 +1,301 @@
+"""Contractions of labelled axes: `np.einsum`, `np.tensordot` and `np.inner`.
+
+Operands are contracted in pairs. Each pair is a matrix product, whose operands are copied only if
+their axes cannot be grouped in place. Over sliding windows, that copy is the usual im2col.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+import string
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.types import Array
+from recursive.core.ir import Value
+from recursive.core.ops.reductions import SUM
+from recursive.core.rules.numpy import contractions, indexing, reductions, ufuncs, views
+from recursive.core.rules.numpy.operands import (
+    as_array,
+    as_axis,
+    as_operand,
+    as_sizes,
+    broadcast,
+    cast,
+    copy,
+    dtype_of,
+    full_order,
+)
+from recursive.core.rules.numpy.terms import in_order, memory_order
+from recursive.core.rules.registry import rule
+from recursive.core.specialise import sequences
+from recursive.core.specialise.builder import Size, as_symbol
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.examples import probe
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import FALSE, ZERO, Known, Symbol, array_type, scalar_type
+
+Label = str | int
+Labels = Sequence[Label]
+
+_TYPICAL_SIZE = 64
+"""Stands for a size that is known only at run time, in estimates of cost."""
+_SHORT_ROW = 8
+_TWO = Known(2)
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    value: Value
+    """A scalar if there are no labels."""
+    labels: Labels
+    """One for each axis, all different."""
+
+
+class _Contraction:
+    """`output` lists the labels that remain, in the memory order that the result should have."""
+
+    def __init__(self, cx: Context, sizes: Mapping[Label, Size], output: Labels) -> None:
+        self._cx, self._sizes, self._output = cx, sizes, output
+
+    def run(self, operands: Sequence[tuple[Value, Labels]]) -> _Tensor:
+        dtype = np.result_type(*(dtype_of(array) for array, _ in operands))
+        if dtype.kind == "b":
+            raise Unsupported("contracting booleans has no native form")
+        tensors = [self._tensor(cast(self._cx, x, dtype), labels) for x, labels in operands]
+        while len(tensors) > 1:
+            a, b = min(itertools.combinations(tensors, 2), key=lambda p: self._cost(p, tensors))
+            tensors = [tensor for tensor in tensors if tensor is not a and tensor is not b]
+            tensors.append(self._pair(a, b, self._needed(tensors)))
+        return self._summed(tensors[0], self._output)
+
+    def arranged(self, tensor: _Tensor, labels: Labels) -> Value:
+        """A view with these axes. Those that the tensor lacks have size 1."""
+        if not tensor.labels:
+            return views.with_rank(self._cx, as_array(self._cx, tensor.value), len(labels))
+        sources = [(tensor.labels.index(x),) if x in tensor.labels else () for x in labels]
+        sizes = [self._sizes[x] if x in tensor.labels else 1 for x in labels]
+        return views.remap(self._cx, tensor.value, sources, sizes)
+
+    def _tensor(self, array: Value, labels: Labels) -> _Tensor:
+        """Takes diagonals, and drops the axes of size 1, which may be broadcast."""
+        axes = collections.defaultdict[Label, tuple[int, ...]](tuple)
+        for axis, (label, size) in enumerate(zip(labels, array_type(array).shape, strict=True)):
+            if size != 1 and self._sizes[label] != 1:
+                axes[label] += (axis,)
+        if not axes:
+            return _Tensor(indexing.first_element(self._cx, array), [])
+        sizes = [self._sizes[label] for label in axes]
+        return _Tensor(views.remap(self._cx, array, list(axes.values()), sizes), list(axes))
+
+    def _needed(self, tensors: Sequence[_Tensor]) -> set[Label]:
+        return {*self._output, *(label for tensor in tensors for label in tensor.labels)}
+
+    def _estimate(self, label: Label) -> int:
+        return size if isinstance(size := self._sizes[label], int) else _TYPICAL_SIZE
+
+    def _cost(self, pair: Sequence[_Tensor], tensors: Sequence[_Tensor]) -> int:
+        needed = self._needed([t for t in tensors if all(t is not other for other in pair)])
+        return math.prod(map(self._estimate, needed & {*pair[0].labels, *pair[1].labels}))
+
+    def _summed(self, tensor: _Tensor, needed: Collection[Label]) -> _Tensor:
+        if not (axes := [k for k, label in enumerate(tensor.labels) if label not in needed]):
+            return tensor
+        total = reductions.reduce(self._cx, SUM, tensor.value, axes, dtype=dtype_of(tensor.value))
+        return _Tensor(total, [label for label in tensor.labels if label in needed])
+
+    def _place(self, label: Label) -> int:
+        return self._output.index(label) if label in self._output else len(self._output)
+
+    def _pair(self, a: _Tensor, b: _Tensor, needed: set[Label]) -> _Tensor:
+        cx, a, b = (
+            self._cx,
+            self._summed(a, {*needed, *b.labels}),
+            self._summed(b, {*needed, *a.labels}),
+        )
+        labels = sorted(dict.fromkeys([*a.labels, *b.labels]), key=self._place)
+        rows = [label for label in labels if label not in b.labels]
+        columns = [label for label in labels if label not in a.labels]
+        if needed.issuperset(labels) or not (rows or columns):
+            factors = [self.arranged(x, labels) for x in (a, b)]
+            product = cx.ir.value(ufuncs.apply(cx, np.multiply, *factors))
+            return self._summed(_Tensor(product, labels), needed)
+        if rows and columns and self._place(columns[0]) < self._place(rows[0]):
+            a, b, rows, columns = b, a, columns, rows
+        batch = [x for x in labels if x in needed and x not in rows and x not in columns]
+        model = max((a, b), key=self._cost_of_copying)
+        inner = [model.labels[axis] for axis in full_order(array_type(model.value))]
+        inner = [label for label in inner if label not in needed]
+        left = self._matrices(a, batch, rows, inner)
+        right = self._matrices(b, batch, inner, columns)
+        labels = [*batch, *rows, *columns]
+        product = in_order(cx, contractions.matmul(cx, left, right))
+        return _Tensor(views.reshaped(cx, product, [self._sizes[x] for x in labels]), labels)
+
+    def _cost_of_copying(self, tensor: _Tensor) -> int:
+        """Nothing, for one that has gaps and will be copied anyway."""
+        type = array_type(tensor.value)
+        return type.layout.is_dense(type.shape) * math.prod(map(self._estimate, tensor.labels))
+
+    def _matrices(self, tensor: _Tensor, batch: Labels, rows: Labels, columns: Labels) -> Value:
+        cx = self._cx
+        if len(rows) <= 1 and len(columns) <= 1:
+            return self.arranged(tensor, [*batch, *(rows or [""]), *(columns or [""])])
+
+        def preference(groups: tuple[Labels, Labels]) -> tuple[bool, int, int]:
+            """No copy at all, or else one whose inner loop is long and has a short stride."""
+            type = array_type(self.arranged(tensor, [*batch, *groups[0], *groups[1]]))
+            length = min(self._estimate([*groups[0], *groups[1]][-1]), _SHORT_ROW)
+            depth = full_order(type).index(type.rank - 1)
+            return type.layout.is_c_contiguous(type.shape), length, depth
+
+        outer, inner = max((rows, columns), (columns, rows), key=preference)
+        dense = in_order(cx, self.arranged(tensor, [*batch, *outer, *inner]))
+        groups = [*([label] for label in batch), outer, inner]
+        sizes = [cx.ir.product([self._sizes[label] for label in group]) for group in groups]
+        last = [len(batch), len(batch) + 1][:: 1 if outer is rows else -1]
+        return views.transposed(cx, views.reshaped(cx, dense, sizes), [*range(len(batch)), *last])
+
+
+def _contract(
+    cx: Context,
+    operands: Sequence[tuple[Value, Labels]],
+    output: Labels,
+    order: Sequence[int] | None = None,
+) -> Value:
+    """A new array, which may be 0-d."""
+    sizes = _sizes_of_labels(cx, operands)
+    contraction = _Contraction(cx, sizes, [output[axis] for axis in order] if order else output)
+    result = contraction.run(operands)
+    arranged = contraction.arranged(result, output)
+    is_new = len(operands) > 1 or any(x not in output and sizes[x] != 1 for x in sizes)
+    return in_order(cx, arranged, order) if is_new else copy(cx, arranged, order=order)
+
+
+def _sizes_of_labels(cx: Context, operands: Sequence[tuple[Value, Labels]]) -> dict[Label, Size]:
+    sizes: dict[Label, Size] = {}
+    for array, labels in operands:
+        own: dict[Label, Size] = {}
+        for label, size in zip(labels, cx.ir.sizes(array), strict=True):
+            own[label] = cx.ir.same_size(own.get(label, size), size)
+        for label, size in own.items():
+            (sizes[label],) = broadcast(cx, [sizes.get(label, 1)], [size])
+    return sizes
+
+
+def _parse(subscripts: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
+    """Of subscripts that NumPy accepts. The axes of an ellipsis are numbered from the right."""
+
+    def expanded(text: str, count: int) -> Labels:
+        before, dots, after = text.partition("...")
+        return [*before, *range(-count if dots else 0, 0), *after]
+
+    left, arrow, right = subscripts.replace(" ", "").partition("->")
+    texts = left.split(",")
+    counts = [rank - len(text.replace("...", "")) for text, rank in zip(texts, ranks, strict=True)]
+    if not arrow:
+        right = "..." + "".join(x for x in sorted(string.ascii_letters) if left.count(x) == 1)
+    return list(map(expanded, texts, counts)), expanded(right, max(counts))
+
+
+def _ask_numpy(subscripts: str, types: Sequence[Array], optimize: Any) -> Any:
+    """The result for stand-ins. With three operands, `optimize` lets sizes decide its layout."""
+    stand_ins = [probe(type) for type in types]
+    try:
+        result = np.einsum(subscripts, *stand_ins, optimize=optimize)
+    except (ValueError, TypeError, KeyError, IndexError):
+        raise Unsupported(f"NumPy rejects {subscripts!r} for operands like these") from None
+    if optimize is False or len(types) < 3 or np.ndim(result) < 2:
+        return result
+    shapes: list[Any] = [type.shape for type in types]
+    if any(None in shape for shape in shapes):
+        raise Unsupported("the layout of this `einsum` depends on sizes known only at run time")
+    stand_ins = [np.zeros_like(x, shape=shape) for x, shape in zip(stand_ins, shapes, strict=True)]
+    return np.einsum(subscripts, *stand_ins, optimize=optimize)
+
+
+@rule(np.einsum)
+def _einsum(cx: Context, subscripts: Symbol, /, *given: Symbol, optimize: Symbol = FALSE) -> Symbol:
+    text, strategy = cx.constant(subscripts, "the subscripts"), cx.constant(optimize, "`optimize`")
+    if not isinstance(text, str) or any(map(scalar_type, given)):
+        raise Unsupported("only `einsum` of a string and arrays has a native form")
+    arrays = [as_array(cx, operand) for operand in given]
+    types = [array_type(array) for array in arrays]
+    dtypes = {type.dtype for type in types}
+    if strategy is not False and len(dtypes) > 1 and any(dtype.kind != "f" for dtype in dtypes):
+        raise Unsupported("with these dtypes, the result depends on the order of contraction")
+    try:
+        inputs, output = _parse(text, [type.rank for type in types])
+    except ValueError:
+        cx.ir.exit()
+    _ask_numpy(text, types, False)
+    operands = list(zip(arrays, inputs, strict=True))
+    sizes, model = _sizes_of_labels(cx, operands), _ask_numpy(text, types, strategy)
+
+    if len(arrays) == 1 and output and sizes.keys() == set(output):
+        sources = [tuple(k for k, x in enumerate(inputs[0]) if x == label) for label in output]
+        return views.remap(cx, arrays[0], sources, [sizes[label] for label in output])
+    if not output and isinstance(model, np.ndarray) and not types[0].rank:
+        raise Unsupported("`einsum` of a 0-d array has no native form")
+    summed = [size for label, size in sizes.items() if label not in output and size != 1]
+    if len(output) > 1 and not cx.is_exporting:
+        if 0 in summed:
+            raise Unsupported("the layout of a sum of no terms depends on strides")
+        cx.ir.guard(cx.ir.less(0, cx.ir.product(summed)))
+    if strategy is not False and len(arrays) == 2:  # which may go by `tensordot`
+        contractions.guard_no_skipped_zero(cx, *arrays)
+    result = _contract(cx, operands, output, memory_order(model))
+    if strategy is False and not summed:  # NumPy adds to zeros, which loses the sign of -0.0
+        result = as_array(cx, ufuncs.apply(cx, np.add, result, ZERO))
+    if dtype_of(result) != model.dtype:
+        raise Unsupported(f"this `einsum` gives {model.dtype}, which its operands do not")
+    return result if isinstance(model, np.ndarray) else as_operand(cx, result)
+
+
+def _tensor_product(
+    cx: Context, a: Value, b: Value, left: Sequence[int], right: Sequence[int]
+) -> Value:
+    ir, rank = cx.ir, array_type(a).rank
+    ir.guard(len(left) == len(right) == len(set(left)) == len(set(right)))
+    partners = dict(zip(right, left, strict=True))
+    for own, other in partners.items():
+        ir.same_size(ir.sizes(b)[own], ir.sizes(a)[other])
+    labels = [partners.get(axis, rank + axis) for axis in range(array_type(b).rank)]
+    output = [label for label in (*range(rank), *labels) if label not in left]
+    contractions.guard_no_skipped_zero(cx, a, b)
+    result = _contract(cx, [(a, range(rank)), (b, labels)], output)
+    has_no_sum = all(array_type(a).shape[axis] == 1 for axis in left)
+    if has_no_sum and set(array_type(result).shape) - {1} and dtype_of(result).kind == "f":
+        return as_array(cx, ufuncs.apply(cx, np.add, result, ZERO))  # as NumPy adds to zeros
+    return result
+
+
+@rule(np.tensordot)
+def _tensordot(cx: Context, a: Symbol, b: Symbol, axes: Symbol = _TWO) -> Symbol:
+    pair = as_array(cx, a), as_array(cx, b)
+    if sequences.is_sequence(axes):
+        sides = [as_sizes(cx, side) for side in sequences.items(cx, axes)]
+        cx.ir.guard(len(sides) == 2)
+    else:
+        count = cx.constant(axes, "`axes`")
+        cx.ir.guard(type(count) is int and count >= 0)
+        sides = [list(range(-count, 0)), list(range(count))]
+    left, right = (
+        [as_axis(cx, as_symbol(axis), array_type(array).rank) for axis in side]
+        for array, side in zip(pair, sides, strict=True)
+    )
+    return _tensor_product(cx, *pair, left, right)
+
+
+@rule(np.inner)
+def _inner(cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
+    pair = as_array(cx, a), as_array(cx, b)
+    left, right = (array_type(array).rank - 1 for array in pair)
+    if min(left, right) < 0:
+        raise Unsupported("`inner` of a scalar has no native form")
+    return as_operand(cx, _tensor_product(cx, *pair, [left], [right]))

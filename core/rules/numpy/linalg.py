@@ -1,0 +1,185 @@
+"""`np.linalg`: norms and factorisations. As in NumPy, the latter work in float64.
+
+Matrices go to the LAPACK routines that NumPy would call, unless they are known to be small.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from recursive.annotations.types import BOOL, DType, Scalar
+from recursive.core.backends.llvm.symbols import lapack
+from recursive.core.ops import elementwise, routines
+from recursive.core.ops.reductions import ANY, MAX, MIN, SUM, Reduction
+from recursive.core.rules.numpy import elimination, indexing, reductions, views
+from recursive.core.rules.numpy.operands import as_axes, as_flag, copy, empty
+from recursive.core.rules.numpy.terms import Term, array_term, call, iterate, term
+from recursive.core.rules.registry import is_default, rule
+from recursive.core.specialise.builder import Size
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import FALSE, NONE, Known, Symbol, tuple_of
+
+_MOST_ROWS, _MOST_STEPS = 12, 4096
+_LOWER = Known("L")
+_SLOGDET_RESULT, _EIGH_RESULT = (type(f(np.eye(1))) for f in (np.linalg.slogdet, np.linalg.eigh))
+
+
+def _square(cx: Context, a: Symbol) -> tuple[Term, Size]:
+    matrix = array_term(cx, a)
+    cx.ir.guard(len(matrix.sizes) >= 2)
+    if len(matrix.sizes) > 2:
+        raise Unsupported("factorising a stack of matrices has no native form")
+    return matrix, cx.ir.same_size(*matrix.sizes)
+
+
+def _is_small(cx: Context, n: Size, sides: Size = 0) -> bool:
+    if cx.is_cautious or cx.tailoring or not (isinstance(n, int) and isinstance(sides, int)):
+        return False
+    return n <= _MOST_ROWS and n * n * sides <= _MOST_STEPS
+
+
+def _lapack(task: str, matrix: Term, n: Size, sides: Term | None = None) -> tuple[Term, Term, Term]:
+    """What the task leaves in the three parts of its block."""
+    cx, ir, width = matrix.cx, matrix.cx.ir, 0 if sides is None else sides.sizes[1]
+    if not lapack("dgesv") or n == 0:
+        raise Unsupported("this factorisation has no native form")
+    if not cx.tailoring:
+        ir.guard(ir.less(0, n))
+    block = empty(cx, [n, ir.add(last := ir.add(n, width), 1)], np.dtype(np.float64), (1, 0))
+    a, b = indexing.narrow(cx, block, 1, 0, n), indexing.narrow(cx, block, 1, n, width)
+    matrix.apply(np.isfinite).guard()
+    indexing.fill(cx, a, matrix.value)
+    if sides is not None:
+        indexing.fill(cx, b, sides.value)
+    ir.guard(ir.emit(routines.LAPACK, [block], BOOL, task=task))
+    return Term(cx, a), Term(cx, b), Term(cx, indexing.pick(cx, block, 1, last))
+
+
+def _result_dtype(*operands: Term) -> DType:
+    return np.dtype(np.float32 if all(x.dtype == np.float32 for x in operands) else np.float64)
+
+
+def _workspace(matrix: Term) -> Term:
+    return Term(matrix.cx, copy(matrix.cx, matrix.value, np.dtype(np.float64)))
+
+
+def _finished(result: Term, dtype: DType) -> Symbol:
+    result = result.astype(dtype)
+    result.apply(np.isfinite).guard()
+    return result.symbol
+
+
+def _solve_in_place(matrix: Term, n: Size, sides: Term) -> None:
+    cx = matrix.cx
+    if _is_small(cx, n, sides.sizes[1]):
+        elimination.solve_in_place(cx, _workspace(matrix), n, sides)
+    else:
+        indexing.store(cx, sides.value, _lapack("solve", matrix, n, sides)[1].value)
+
+
+@rule(np.linalg.solve)
+def _solve(cx: Context, a: Symbol, b: Symbol) -> Symbol:
+    (matrix, n), right = _square(cx, a), array_term(cx, b)
+    cx.ir.guard(bool(right.sizes))
+    if len(right.sizes) > 2:
+        raise Unsupported("solving for a stack of matrices has no native form")
+    n, solution = cx.ir.same_size(n, right.sizes[0]), _workspace(right)
+    columns = views.insert_axes(cx, solution.value, range(len(right.sizes), 2))
+    _solve_in_place(matrix, n, Term(cx, columns))
+    return _finished(solution, _result_dtype(matrix, right))
+
+
+@rule(np.linalg.inv)
+def _inv(cx: Context, a: Symbol) -> Symbol:
+    matrix, n = _square(cx, a)
+    _solve_in_place(matrix, n, inverse := call(cx, np.eye, n))
+    return _finished(inverse, _result_dtype(matrix))
+
+
+def _libm(function: Callable[[float], float], x: Term) -> Term:
+    return Term(x.cx, x.cx.ir.emit(elementwise.LIBM[function], [x.value], Scalar(np.float64)))
+
+
+def _sign_and_logarithm(cx: Context, matrix: Term, n: Size) -> list[Term]:
+    if _is_small(cx, n):
+        parity = elimination.eliminate(cx, a := _workspace(matrix), n)
+    else:
+        a, _, spare = _lapack("solve", matrix, n)
+        parity = (spare < 0).reduce(ANY).select(-1.0, 1.0) if cx.tailoring else spare[0]
+
+    def step(i: Term, sign: Term, total: Term) -> list[Term]:
+        return [i + 1, sign * a[i, i].apply(np.sign), total + _libm(math.log, abs(a[i, i]))]
+
+    start = [term(cx, 0), parity, term(cx, 0.0)]
+    return iterate(cx, start, lambda i, *_: i < n, step)[1:]
+
+
+@rule(np.linalg.slogdet)
+def _slogdet(cx: Context, a: Symbol) -> Symbol:
+    matrix, n = _square(cx, a)
+    parts = [x.astype(_result_dtype(matrix)).symbol for x in _sign_and_logarithm(cx, matrix, n)]
+    return tuple_of(parts, _SLOGDET_RESULT)
+
+
+@rule(np.linalg.det)
+def _det(cx: Context, a: Symbol) -> Symbol:
+    matrix, n = _square(cx, a)
+    sign, logarithm = _sign_and_logarithm(cx, matrix, n)  # NumPy too goes by way of logarithms
+    return _finished(sign * _libm(math.exp, logarithm), _result_dtype(matrix))
+
+
+@rule(np.linalg.cholesky)
+def _cholesky(cx: Context, a: Symbol, /) -> Symbol:
+    matrix, n = _square(cx, a)
+    if _is_small(cx, n):
+        return _finished(elimination.cholesky(cx, matrix, n), _result_dtype(matrix))
+    lower = call(cx, np.tril, _workspace(_lapack("cholesky", matrix, n)[0]))
+    return _finished(lower, _result_dtype(matrix))
+
+
+def _spectrum(task: str, cx: Context, a: Symbol, UPLO: Symbol = _LOWER) -> Symbol:
+    matrix, n = _square(cx, a)
+    if cx.constant(UPLO, "`UPLO`") != "L":
+        raise Unsupported("eigenvalues are native from the lower triangle")
+    vectors, _, values = _lapack(task, matrix, n)
+    parts = [values, vectors] if task == "eigh" else [values]
+    results = [_finished(_workspace(part), _result_dtype(matrix)) for part in parts]
+    return tuple_of(results, _EIGH_RESULT) if task == "eigh" else results[0]
+
+
+rule(np.linalg.eigh)(functools.partial(_spectrum, "eigh"))
+rule(np.linalg.eigvalsh)(functools.partial(_spectrum, "eigvalsh"))
+
+
+@rule(np.linalg.norm)
+def _norm(
+    cx: Context, x: Symbol, ord: Symbol = NONE, axis: Symbol = NONE, keepdims: Symbol = FALSE
+) -> Symbol:
+    array, kind = array_term(cx, x), cx.constant(ord, "`ord`")
+    if not array.sizes:
+        cx.ir.guard(kind is None and is_default(axis))
+        if as_flag(cx, keepdims, "keepdims"):
+            raise Unsupported("the norm of a scalar is native as a scalar")
+        array = Term(cx, views.flattened(cx, array.value))
+    axes, keep = as_axes(cx, axis, len(array.sizes)), as_flag(cx, keepdims, "keepdims")
+    cx.ir.guard(len(axes) in (1, 2) or (kind is None and is_default(axis)))
+    array = array if array.dtype.kind == "f" else array.astype(np.float64)
+
+    def along(reduction: Reduction, values: Term) -> Term:
+        return Term(cx, reductions.reduce(cx, reduction, values.value, axes, keep))
+
+    if kind is None or kind == (2 if len(axes) == 1 else "fro"):
+        return along(SUM, array * array).apply(np.sqrt).symbol
+    if len(axes) == 1 and kind in (1, math.inf, -math.inf):
+        return along({1: SUM, math.inf: MAX, -math.inf: MIN}[kind], abs(array)).symbol
+    if len(axes) == 1 and kind == 0:
+        return along(SUM, array.differs(0).astype(array.dtype)).symbol
+    if len(axes) == 2 and kind in (1, math.inf):
+        sums = reductions.reduce(cx, SUM, abs(array).value, [axes[kind != 1]], keepdims=True)
+        return along(MAX, Term(cx, sums)).symbol
+    raise Unsupported(f"the norm of order {kind!r} has no native form")

@@ -1,0 +1,192 @@
+"""The functions that find positions in an array, or index it by them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from recursive.annotations.types import BOOL, DType
+from recursive.core.ir import Value
+from recursive.core.ops.reductions import MAX
+from recursive.core.rules.numpy import creation, gathers, indexing, ufuncs, views
+from recursive.core.rules.numpy.operands import (
+    as_array,
+    as_axis,
+    as_index,
+    as_operand,
+    as_sizes,
+    copy,
+    dtype_of,
+)
+from recursive.core.rules.numpy.terms import Term, array_term, call, in_order, loop, term
+from recursive.core.rules.registry import is_default, rule
+from recursive.core.specialise.builder import as_symbol
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    FALSE,
+    NONE,
+    ZERO,
+    Symbol,
+    array_type,
+    is_array,
+    is_tuple,
+    lift,
+    scalar_type,
+    tuple_of,
+)
+
+_COUNTS_IN_PYTHON_INTS = not isinstance(np.count_nonzero(np.ones(1)), np.generic)
+"""Until NumPy 2.3."""
+
+
+@rule(np.nonzero, np.ndarray.nonzero)
+def _nonzero(cx: Context, a: Symbol) -> Symbol:
+    array = as_array(cx, a)
+    cx.ir.guard(array_type(array).rank > 0)
+    return tuple_of(gathers.positions_of(cx, array))
+
+
+@rule(np.where)
+def _where(cx: Context, condition: Symbol, /, *choices: Symbol) -> Symbol:
+    cx.ir.guard(len(choices) in (0, 2))
+    return ufuncs.where(cx, condition, *choices) if choices else _nonzero(cx, condition)
+
+
+@rule(np.flatnonzero)
+def _flatnonzero(cx: Context, a: Symbol) -> Symbol:
+    return gathers.positions_of(cx, views.flattened(cx, as_array(cx, a)))[0]
+
+
+@rule(np.count_nonzero)
+def _count_nonzero(
+    cx: Context, a: Symbol, axis: Symbol = NONE, *, keepdims: Symbol = FALSE
+) -> Symbol:
+    count = call(cx, np.sum, array_term(cx, a).astype(bool), axis, keepdims=keepdims)
+    is_plain = is_default(axis) and not cx.constant(keepdims, "`keepdims`")
+    return as_symbol(count.index) if is_plain and _COUNTS_IN_PYTHON_INTS else count.symbol
+
+
+def _positions(cx: Context, indices: Symbol) -> Symbol:
+    if dtype_of(found := as_operand(cx, indices)).kind not in "iu":
+        raise Unsupported(f"positions of dtype {dtype_of(found)} have no native form")
+    return found
+
+
+def _counting(cx: Context, array: Value, axis: int, rank: int) -> Value:
+    """The positions along `axis`, shaped to broadcast as that axis of `rank`."""
+    positions = call(cx, np.arange, cx.ir.sizes(array)[axis]).value
+    return views.insert_axes(cx, positions, range(1, rank - axis))
+
+
+def _take_accepts(dtype: DType) -> bool:
+    """Older versions of NumPy refuse positions of `uint64`."""
+    try:
+        np.take([0], np.zeros(1, dtype))
+    except TypeError:
+        return False
+    return True
+
+
+@rule(np.take, np.ndarray.take)
+def _take(cx: Context, a: Symbol, indices: Symbol, axis: Symbol = NONE) -> Symbol:
+    array, chosen = as_array(cx, a), _positions(cx, indices)
+    cx.ir.guard(not is_array(indices) or _take_accepts(dtype_of(indices)))
+    array = views.flattened(cx, array) if is_default(axis) else array
+    if not (rank := array_type(array).rank):
+        raise Unsupported("taking along an axis of a scalar has no native form")
+    along = 0 if is_default(axis) else as_axis(cx, axis, rank)
+    if not is_array(chosen):
+        item = indexing.get(cx, array, tuple_of([*[lift(slice(None))] * along, chosen]))
+        return copy(cx, item) if is_array(item) else item
+    outer = [_counting(cx, array, k, along + array_type(chosen).rank) for k in range(along)]
+    return in_order(cx, as_array(cx, gathers.gather(cx, array, [*outer, chosen])))
+
+
+def _key_along(cx: Context, arr: Symbol, indices: Symbol, axis: Symbol) -> list[Symbol]:
+    if not (is_array(arr) and is_array(indices)) or is_default(axis):
+        raise Unsupported("indexing along an axis is native for arrays and one axis")
+    rank = array_type(arr).rank
+    cx.ir.guard(array_type(indices).rank == rank and dtype_of(indices).kind in "iu")
+    along = as_axis(cx, axis, rank)
+    return [indices if k == along else _counting(cx, arr, k, rank) for k in range(rank)]
+
+
+@rule(np.take_along_axis)
+def _take_along_axis(cx: Context, arr: Symbol, indices: Symbol, axis: Symbol) -> Symbol:
+    key = _key_along(cx, arr, indices, axis)
+    return gathers.gather(cx, as_array(cx, arr), key)
+
+
+@rule(np.put_along_axis)
+def _put_along_axis(
+    cx: Context, arr: Symbol, indices: Symbol, values: Symbol, axis: Symbol
+) -> Symbol:
+    key = _key_along(cx, arr, indices, axis)
+    gathers.scatter(cx, as_array(cx, arr), key, values)
+    return NONE
+
+
+@rule(np.ufunc.at)
+def _at(cx: Context, ufunc: Symbol, a: Symbol, indices: Symbol, b: Symbol, /) -> Symbol:
+    function = cx.constant(ufunc, "the ufunc")
+    parts = indices.parts if is_tuple(indices) else [indices]
+    if (
+        function not in (np.add, np.subtract, np.multiply)
+        or not is_array(a)
+        or all(map(indexing.is_basic, parts))
+        or not all(is_array(part) or indexing.is_integer(part) for part in parts)
+        or not np.can_cast(dtype_of(operand := as_operand(cx, b)), dtype_of(a))
+    ):
+        raise Unsupported("this use of `ufunc.at` has no native form")
+    gathers.scatter(cx, a, parts, operand, function)
+    return NONE
+
+
+@rule(np.unravel_index)
+def _unravel_index(cx: Context, indices: Symbol, shape: Symbol) -> Symbol:
+    ir, sizes, total = cx.ir, as_sizes(cx, shape), 1
+    ir.guard(scalar_type(indices) != BOOL)
+    if is_array(indices) and array_type(indices).rank == 1:
+        rest = Term(cx, _positions(cx, indices)).astype(np.intp)
+        ir.guard(ir.less(0, rest.sizes[0]))
+    else:
+        rest = term(cx, as_index(cx, indices)).astype(np.intp)
+    for size in sizes:
+        ir.guard(ir.less(0, size))
+        total = ir.checked("mul", total, size)  # type: ignore[assignment]
+    ((rest >= 0) & (rest < total)).guard()
+    positions = []
+    for size in reversed(sizes):
+        positions.append((rest % size).symbol)
+        rest //= size
+    if not rest.sizes:
+        return tuple_of(reversed(positions))
+    table = call(cx, np.stack, tuple_of(reversed(positions)), 1).value  # NumPy gives its columns
+    return tuple_of(indexing.pick(cx, table, 1, axis) for axis in range(len(sizes)))
+
+
+@rule(np.bincount)
+def _bincount(
+    cx: Context, x: Symbol, /, weights: Symbol = NONE, minlength: Symbol = ZERO
+) -> Symbol:
+    ir, bins, least = cx.ir, array_term(cx, x), as_index(cx, minlength)
+    if len(bins.sizes) != 1 or not np.can_cast(bins.dtype, np.intp):
+        raise Unsupported("`bincount` is native for a vector of integers")
+    bins, amounts = bins.astype(np.intp), None
+    if not is_default(weights):
+        amounts = array_term(cx, weights)
+        ir.guard(len(amounts.sizes) == 1)
+        ir.same_size(amounts.sizes[0], bins.sizes[0])
+    ir.guard(ir.at_most(0, least))
+    (bins >= 0).guard()
+    length = ir.maximum(ir.checked("add", bins.reduce(MAX).index, 1), least)
+    totals = Term(
+        cx, creation.allocate(cx, [length], np.dtype(np.intp if amounts is None else float))
+    )
+    indexing.fill(cx, totals.value, ZERO)
+
+    @loop(cx, 0, bins.sizes[0])
+    def _(i: Term) -> None:
+        totals[bins[i]] += 1 if amounts is None else amounts[i]
+
+    return totals.symbol

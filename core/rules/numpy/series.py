@@ -1,0 +1,240 @@
+"""Functions of a sequence of numbers: running totals, differences, filters and even spacing."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from recursive.annotations.types import FLOAT, INT, Scalar
+from recursive.core.ops import tensors
+from recursive.core.rules.numpy import contractions, creation, indexing, views
+from recursive.core.rules.numpy.operands import (
+    EXACT_IN_FLOAT,
+    as_axis,
+    as_dtype,
+    as_flag,
+    as_index,
+    copy,
+    full_order,
+    order_of,
+)
+from recursive.core.rules.numpy.terms import Term, array_term, call, fold, loop, nest, new, term
+from recursive.core.rules.registry import is_default, rule
+from recursive.core.specialise.builder import Size
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    NONE,
+    ONE,
+    TRUE,
+    ZERO,
+    Known,
+    Symbol,
+    array_type,
+    scalar_type,
+)
+
+_LAST, _FIFTY, _FULL, _VALID = map(Known, (-1, 50, "full", "valid"))
+_BOUNDS = ("start", "stop", "step")
+_MOST_UNROLLED = 16
+_DOUBLES, _INTS = (FLOAT, Scalar(np.float64)), (INT, Scalar(np.int64))
+
+
+def _running(
+    ufunc: np.ufunc, cx: Context, a: Symbol, axis: Symbol = NONE, dtype: Symbol = NONE
+) -> Symbol:
+    array = array_term(cx, a)
+    if is_default(axis) or not array.sizes:
+        array = Term(cx, views.flattened(cx, array.value))
+    along = 0 if is_default(axis) else as_axis(cx, axis, len(array.sizes))
+    wide = as_dtype(cx, dtype, ufunc.accumulate(np.ones(1, array.dtype)).dtype)
+    result = copy(cx, array.value, wide, order_of(lambda x: x.cumsum(along), array.value))
+    order = full_order(array_type(result))
+    if cx.tailoring and ufunc is np.add:
+        return cx.ir.new_array(tensors.CUMSUM, [result], wide, array.sizes, order, axis=along)
+    totals, depth = Term(cx, views.transposed(cx, result, order)), order.index(along)
+
+    @nest(cx, totals.sizes[:depth])
+    def _(*outer: Term) -> None:
+        @loop(cx, 1, totals.sizes[depth])
+        def _(i: Term) -> None:
+            @nest(cx, totals.sizes[depth + 1 :])
+            def _(*inner: Term) -> None:
+                here = (*outer, i, *inner)
+                totals[here] = totals[*outer, i - 1, *inner].apply(ufunc, totals[here])
+
+    return result
+
+
+rule(np.cumsum, np.ndarray.cumsum)(functools.partial(_running, np.add))
+rule(np.cumprod, np.ndarray.cumprod)(functools.partial(_running, np.multiply))
+
+
+@rule(np.ufunc.accumulate)
+def _accumulate(cx: Context, ufunc: Symbol, array: Symbol, /, axis: Symbol = ZERO) -> Symbol:
+    function, given = cx.constant(ufunc, "the ufunc"), array_term(cx, array)
+    if function not in (np.add, np.multiply, np.maximum, np.minimum) or is_default(axis):
+        raise Unsupported("this use of `ufunc.accumulate` has no native form")
+    cx.ir.guard(bool(given.sizes))
+    return _running(function, cx, given.symbol, axis)
+
+
+@rule(np.diff)
+def _diff(cx: Context, a: Symbol, n: Symbol = ONE, axis: Symbol = _LAST) -> Symbol:
+    ir, array, times = cx.ir, array_term(cx, a), cx.constant(n, "`n`")
+    if type(times) is not int or not 0 < times <= _MOST_UNROLLED:
+        raise Unsupported(f"a difference of order {times!r} has no native form")
+    along = as_axis(cx, axis, len(array.sizes))
+    for _ in range(times):
+        count = ir.maximum(ir.subtract(array.sizes[along], 1), 0)
+        later = indexing.narrow(cx, array.value, along, ir.minimum(count, 1), count)
+        earlier = indexing.narrow(cx, array.value, along, 0, count)
+        ufunc = np.not_equal if array.dtype.kind == "b" else np.subtract
+        array = Term(cx, later).apply(ufunc, earlier)
+    return array.symbol
+
+
+def _vectors(cx: Context, a: Symbol, v: Symbol) -> tuple[Term, Term]:
+    signal, kernel = array_term(cx, a), array_term(cx, v)
+    dtype = np.result_type(signal.dtype, kernel.dtype)
+    if not len(signal.sizes) == len(kernel.sizes) == 1 or dtype.kind == "b":
+        raise Unsupported("only vectors of numbers are correlated natively")
+    return signal.astype(dtype), kernel.astype(dtype)
+
+
+def _slide(
+    cx: Context, signal: Term, kernel: Term, mode: Symbol, is_flipped: bool = False
+) -> Symbol:
+    ir, (length,), (width,) = cx.ir, signal.sizes, kernel.sizes
+    name, fits = cx.constant(mode, "the mode"), ir.at_most(width, length)
+    if name not in ("full", "same", "valid") or (fits is False and not cx.is_exporting):
+        raise Unsupported(f"this correlation, with mode {name!r}, has no native form")
+    if not cx.is_exporting:  # NumPy would swap the two, and has less to add
+        ir.guard(fits)
+        fits = True
+    shorter = ir.select(fits, width, length)
+    ir.guard(ir.less(0, shorter))
+    if name != "valid" or fits is not True:
+        kernel.apply(np.isfinite).guard()  # it is about to meet zeros that NumPy never adds
+        overhang = ir.subtract(shorter, 1)
+        # How much the mode leaves out of the full result: at its start, and in all.
+        middle = ir.divide(overhang if is_flipped else ir.select(fits, overhang, shorter), 2)
+        cuts: dict[str, tuple[Size, Size]] = {
+            "full": (0, 0),
+            "same": (middle, overhang),
+            "valid": (overhang, ir.multiply(overhang, 2)),
+        }
+        (skipped, lost), margin = cuts[name], ir.subtract(width, 1)
+        padded = new(
+            cx, [ir.subtract(ir.add(length, ir.multiply(margin, 2)), lost)], signal.dtype, 0
+        )
+        place = indexing.narrow(cx, padded.value, 0, ir.subtract(margin, skipped), length)
+        indexing.store(cx, place, signal.value)
+        signal = padded
+    count = ir.add(ir.subtract(signal.sizes[0], width), 1)
+    if isinstance(width, int) and width <= _MOST_UNROLLED:
+        shifted = (Term(cx, indexing.narrow(cx, signal.value, 0, k, count)) for k in range(width))
+        return sum((x * kernel[k] for k, x in enumerate(shifted)), term(cx, 0)).symbol
+    windows = views.remap(cx, signal.value, [(0,), (0,)], [count, width])
+    return contractions.matmul(cx, windows, kernel.value)
+
+
+@rule(np.correlate)
+def _correlate(cx: Context, a: Symbol, v: Symbol, mode: Symbol = _VALID) -> Symbol:
+    return _slide(cx, *_vectors(cx, a, v), mode)
+
+
+@rule(np.convolve)
+def _convolve(cx: Context, a: Symbol, v: Symbol, mode: Symbol = _FULL) -> Symbol:
+    signal, kernel = _vectors(cx, a, v)
+    if cx.ir.less(signal.sizes[0], kernel.sizes[0]) is True:
+        signal, kernel = kernel, signal
+    return _slide(cx, signal, Term(cx, copy(cx, call(cx, np.flip, kernel).value)), mode, True)
+
+
+@rule(np.polyval)
+def _polyval(cx: Context, p: Symbol, x: Symbol) -> Symbol:
+    coefficients, points = array_term(cx, p), array_term(cx, x)
+    if len(coefficients.sizes) != 1:
+        raise Unsupported("`polyval` is native for a vector of coefficients")
+    (count,), dtype = coefficients.sizes, np.result_type(coefficients.dtype, points.dtype)
+    if isinstance(count, int):
+        cx.ir.guard(count > 0)
+    points, zero = points.astype(dtype), term(cx, 0).astype(dtype)
+    if not points.sizes:
+        return fold(cx, 0, count, zero, lambda k, y: y * points + coefficients[k]).symbol
+    if isinstance(count, int) and count <= _MOST_UNROLLED:
+        return functools.reduce(
+            lambda y, k: y * points + coefficients[k], range(count), zero
+        ).symbol
+    result = call(cx, np.zeros_like, points)
+
+    @loop(cx, 0, count)
+    def _(k: Term) -> None:
+        indexing.store(cx, result.value, (result * points + coefficients[k]).value)
+
+    return result.symbol
+
+
+def _doubles(cx: Context, *numbers: Symbol) -> list[Term]:
+    if any(scalar_type(number) not in _DOUBLES + _INTS for number in numbers):
+        raise Unsupported("evenly spaced numbers are native between ints and floats")
+    return [Term(cx, number).astype(np.float64) for number in numbers]
+
+
+@rule(np.linspace)
+def _linspace(
+    cx: Context,
+    start: Symbol,
+    stop: Symbol,
+    num: Symbol = _FIFTY,
+    endpoint: Symbol = TRUE,
+    *,
+    dtype: Symbol = NONE,
+) -> Symbol:
+    ir, (first, last), count = cx.ir, _doubles(cx, start, stop), as_index(cx, num)
+    is_closed, wanted = as_flag(cx, endpoint, "endpoint"), as_dtype(cx, dtype, float)
+    if wanted.kind != "f":
+        raise Unsupported("`linspace` is native for floats")
+    ir.guard(ir.at_most(0, count))
+    steps, span = ir.maximum(ir.subtract(count, int(is_closed)), 1), last - first
+    (span.equals(0) | (span / steps).differs(0)).guard()  # NumPy avoids the underflow
+    positions = call(cx, np.arange, count)
+    result = positions * (span / steps) + first
+    if is_closed:
+        result = positions.equals(steps).select(last, result)
+    return result.astype(wanted).symbol
+
+
+@rule(np.arange)
+def _arange(cx: Context, *bounds: Symbol, dtype: Symbol = NONE, **named: Symbol) -> Symbol:
+    names = _BOUNDS[len(bounds) :][: len(named)]
+    if named and (named.keys() != set(names) or names == ("start",)):
+        raise Unsupported("this call of `np.arange` has no native form")
+    bounds = (*bounds, *map(named.__getitem__, names))
+    if len(bounds) > 3 or not any(scalar_type(bound) in _DOUBLES for bound in bounds):
+        return creation.int_range(cx, *bounds, dtype=dtype)
+    start, stop, step = [*([ZERO] if len(bounds) == 1 else []), *bounds, ONE][:3]
+    return _float_range(cx, start, stop, step, dtype)
+
+
+def _float_range(cx: Context, start: Symbol, stop: Symbol, step: Symbol, dtype: Symbol) -> Symbol:
+    first, end, stride = _doubles(cx, start, stop, step)
+    if as_dtype(cx, dtype, float) != np.float64:
+        raise Unsupported("a range with float bounds is native in float64")
+    for bound in (first, end, stride):
+        (abs(bound) < EXACT_IN_FLOAT).guard()
+    steps = (end - first) / stride
+    (steps.differs(0) | end.equals(first)).guard()
+    whole = steps.apply(np.ceil)
+    (abs(whole) < EXACT_IN_FLOAT).guard()
+    length = cx.ir.maximum(whole.astype(np.int64).index, 0)
+    result = Term(cx, creation.allocate(cx, [length], np.dtype(np.float64)))
+    second = first + stride
+
+    @loop(cx, 0, length)
+    def _(i: Term) -> None:  # NumPy steps by the rounded distance between the first two
+        result[i] = (i > 1).select(first + i * (second - first), i.equals(0).select(first, second))
+
+    return result.symbol

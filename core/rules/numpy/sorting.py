@@ -1,0 +1,191 @@
+"""Sorting, and the median.
+
+Rows go to NumPy's own C routines, which are not stable unless asked. A small array is instead
+sorted by counting, for each element, those that go before it. That calls nothing, so it can be
+exported, but it takes a side exit where the order of equal elements would show.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from recursive.core.backends.llvm.symbols import sorter
+from recursive.core.ir import Value
+from recursive.core.ops import routines, tensors
+from recursive.core.rules.numpy import indexing, views
+from recursive.core.rules.numpy.operands import as_axis, copy, empty, order_of
+from recursive.core.rules.numpy.terms import (
+    Term,
+    array_term,
+    fold,
+    in_order,
+    limit,
+    loop,
+    nest,
+    term,
+)
+from recursive.core.rules.registry import is_default, rule
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import NONE, Known, Symbol, is_array
+
+_LAST = Known(-1)
+_MOST_COMPARISONS = 256
+_COMPARISONS_FOR_MEDIAN = _LONGEST_FOR_MEDIAN = 4096
+"""`np.median` only partitions, but takes long to get started."""
+
+
+def _along(cx: Context, a: Symbol, axis: Symbol) -> tuple[Term, int]:
+    array = array_term(cx, a)
+    if is_default(axis):
+        return Term(cx, views.flattened(cx, array.value)), 0
+    if not array.sizes:
+        raise Unsupported("sorting a scalar has no native form")
+    return array, as_axis(cx, axis, len(array.sizes))
+
+
+def _is_stable(cx: Context, kind: Symbol, stable: Symbol) -> bool:
+    options = cx.constant(kind, "`kind`"), cx.constant(stable, "`stable`")
+    if options in (("stable", None), ("mergesort", None), (None, True)):
+        return True
+    if options not in ((None, None), ("quicksort", None), (None, False)):
+        raise Unsupported("this kind of sort has no native form")
+    return False
+
+
+def _last(array: Term, axis: int) -> list[int]:
+    return [*(k for k in range(len(array.sizes)) if k != axis), axis]
+
+
+def _for_each_row(axis: int, *arrays: Term) -> Callable[[Callable[..., None]], None]:
+    """Runs the function that it decorates on the rows that the arrays have along `axis`."""
+    cx = arrays[0].cx
+    moved = [views.transposed(cx, array.value, _last(array, axis)) for array in arrays]
+
+    def row(array: Value, at: Iterable[Term]) -> Term:
+        for position in at:
+            array = indexing.pick(cx, array, 0, position.index)
+        return Term(cx, array)
+
+    def run(body: Callable[..., None]) -> None:
+        nest(cx, cx.ir.sizes(moved[0])[:-1])(lambda *at: body(*(row(x, at) for x in moved)))
+
+    return run
+
+
+def _rank(target: Term, source: Term, gives_positions: bool, is_stable: bool) -> None:
+    """Put each element of `source`, or its position, at that element's sorted place."""
+    cx, (length,) = source.cx, source.sizes
+
+    @loop(cx, 0, length)
+    def _(i: Term) -> None:
+        element = source[i]
+        element.equals(element).guard()
+
+        def count(j: Term, total: Term) -> Term:
+            return total + ((source[j] < element) | (source[j].equals(element) & (j < i)))
+
+        place = fold(cx, 0, length, 0, count)
+        if gives_positions and not is_stable:
+            place.equals(fold(cx, 0, length, 0, lambda j, n: n + (source[j] < element))).guard()
+        elif not is_stable:
+            _guard_one_zero(element)
+        target[place] = i if gives_positions else element
+
+
+def _guard_one_zero(values: Term) -> None:
+    """The two zeros are equal, yet differ."""
+    if values.dtype.kind == "f":
+        (values.differs(0) | ~values.apply(np.signbit)).guard()
+
+
+def _sorted(
+    array: Term,
+    axis: int,
+    is_stable: bool,
+    gives_positions: bool = False,
+    most: int = _MOST_COMPARISONS,
+) -> Term:
+    """In any memory order."""
+    cx, order = array.cx, _last(array, axis)
+    dtype = np.dtype(np.intp) if gives_positions else array.dtype
+    if cx.tailoring:
+        attrs: dict[str, Any] = {"axis": axis, "gives_positions": gives_positions}
+        return Term(
+            cx, cx.ir.new_array(tensors.SORTED, [array.value], dtype, array.sizes, order, **attrs)
+        )
+    comparisons = cx.ir.product([*array.sizes, array.sizes[axis]])
+    may_exit = cx.has_base_tier and not cx.is_cautious
+    if isinstance(comparisons, int) and comparisons <= most and may_exit:
+        result = Term(cx, empty(cx, array.sizes, dtype, order))
+        _for_each_row(axis, result, array)(
+            lambda to, row: _rank(to, row, gives_positions, is_stable)
+        )
+        return result
+    if not sorter(array.dtype, gives_positions, is_stable):
+        raise Unsupported("this NumPy's sorting routines cannot be called from native code")
+    if gives_positions:
+        op = routines.ARGSORT
+        arrays = [empty(cx, array.sizes, dtype, order), in_order(cx, array.value, order)]
+    else:
+        op, arrays = routines.SORT, [copy(cx, array.value, None, order)]
+
+    @_for_each_row(axis, *(Term(cx, x) for x in arrays))
+    def _(*rows: Term) -> None:
+        cx.ir.node(op, [row.value for row in rows], is_stable=is_stable)
+
+    return Term(cx, arrays[0])
+
+
+@rule(np.sort)
+def _sort(
+    cx: Context, a: Symbol, axis: Symbol = _LAST, kind: Symbol = NONE, *, stable: Symbol = NONE
+) -> Symbol:
+    array, along = _along(cx, a, axis)
+    result = _sorted(array, along, _is_stable(cx, kind, stable))
+    return in_order(cx, result.value, order_of(np.array, array.value))
+
+
+@rule(np.ndarray.sort)
+def _sort_in_place(
+    cx: Context, a: Symbol, /, axis: Symbol = _LAST, kind: Symbol = NONE, *, stable: Symbol = NONE
+) -> Symbol:
+    cx.ir.guard(not is_default(axis))
+    indexing.fill(cx, cx.ir.value(a), _sort(cx, a, axis, kind, stable=stable))
+    return NONE
+
+
+@rule(np.argsort, np.ndarray.argsort)
+def _argsort(
+    cx: Context, a: Symbol, axis: Symbol = _LAST, kind: Symbol = NONE, *, stable: Symbol = NONE
+) -> Symbol:
+    is_stable = _is_stable(cx, kind, stable)
+    return in_order(cx, _sorted(*_along(cx, a, axis), is_stable, gives_positions=True).value)
+
+
+@rule(np.median)
+def _median(cx: Context, a: Symbol, axis: Symbol = NONE) -> Symbol:
+    if not (is_default(axis) or indexing.is_integer(axis)):
+        raise Unsupported("the median over several axes has no native form")
+    ir, (array, along) = cx.ir, _along(cx, a, axis)
+    ir.guard(ir.less(0, length := array.sizes[along]))
+    limit(cx, length, _LONGEST_FOR_MEDIAN, "the median of a row")
+    if not cx.is_exporting:
+        array.equals(array).guard()
+        _guard_one_zero(array)
+    ordered = _sorted(array, along, is_stable=False, most=_COMPARISONS_FOR_MEDIAN)
+    middle = ir.divide(ir.subtract(length, 1), 2), ir.divide(length, 2)
+    dtype = array.dtype if array.dtype.kind == "f" else np.float64
+    low, high = (Term(cx, indexing.pick(cx, ordered.value, along, k)).astype(dtype) for k in middle)
+    result = term(cx, ir.equal(*middle)).select(low, (low + high) / 2).symbol
+    if cx.is_exporting:  # a NaN is sorted last
+        last = Term(cx, indexing.pick(cx, ordered.value, along, ir.subtract(length, 1))).astype(
+            dtype
+        )
+        result = last.equals(last).select(result, last).symbol
+    if not is_array(result):
+        return result
+    return in_order(cx, result, order_of(lambda x: np.median(x, along), array.value))

@@ -1,0 +1,1 @@
+"""What Python's statements, builtins and standard library mean in primitive ops."""

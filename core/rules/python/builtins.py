@@ -1,0 +1,307 @@
+"""Builtins that convert, inspect or wrap one value."""
+
+from __future__ import annotations
+
+import abc
+import copy
+import functools
+import operator
+import types
+import typing
+
+import numpy as np
+
+from recursive.annotations.types import BOOL, DYNAMIC, FLOAT, INT, Scalar
+from recursive.core.objects import directives
+from recursive.core.ops import elementwise, objects, python
+from recursive.core.ops.python import UNBOUND
+from recursive.core.rules.numpy import indexing, ufuncs
+from recursive.core.rules.numpy.operands import as_index, is_numeric, truncate, type_of_operand
+from recursive.core.rules.python import deques, maths, numbers, operators, subscripts
+from recursive.core.rules.registry import rule
+from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
+from recursive.core.specialise.builder import as_symbol
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.heap import CONTENTS
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    MISSING,
+    NONE,
+    ONE,
+    TRUE,
+    ZERO,
+    Built,
+    Known,
+    Symbol,
+    array_type,
+    class_of,
+    describe,
+    is_array,
+    is_atom,
+    is_built,
+    is_constant,
+    is_static,
+    scalar_type,
+    tuple_of,
+)
+
+
+def _number(cx: Context, x: Symbol) -> Symbol:
+    if is_array(x):
+        cx.ir.guard(array_type(x).rank == 0)
+        return indexing.first_element(cx, x)
+    if not scalar_type(x):
+        raise Unsupported(f"converting {describe(x)} to a number has no native form")
+    return x
+
+
+@rule(float)
+def _float(cx: Context, x: Symbol, /) -> Symbol:
+    return numbers.as_float(cx, _number(cx, x))
+
+
+@rule(int)
+def _int(cx: Context, x: Symbol, /) -> Symbol:
+    kind = type_of_operand(x := _number(cx, x)).dtype.kind
+    if kind == "f":
+        return truncate(cx, cx.ir.value(x))
+    return cx.ir.cast(cx.ir.value(x), INT) if kind == "b" else as_symbol(as_index(cx, x))
+
+
+@rule(bool, operator.truth)
+def _bool(cx: Context, x: Symbol, /) -> Symbol:
+    truth = operators.truth(cx, x)
+    return Known(truth) if isinstance(truth, bool) else cx.ir.cast(truth, BOOL)
+
+
+@rule(np.ndarray.item)
+def _item(cx: Context, a: Symbol, /) -> Symbol:
+    if is_array(a):
+        cx.ir.guard(cx.ir.equal(cx.ir.product(cx.ir.sizes(a)), 1))
+        a = indexing.first_element(cx, a)
+    return {"f": _float, "b": _bool}.get(type_of_operand(a).dtype.kind, _int)(cx, a)
+
+
+@rule(abs)
+def _abs(cx: Context, x: Symbol, /) -> Symbol:
+    ir, type = cx.ir, scalar_type(x)
+    if type == FLOAT:
+        return ir.emit(elementwise.ABSOLUTE, [ir.value(x)], FLOAT)
+    if type in (BOOL, INT):
+        return as_symbol(ir.maximum(value := as_index(cx, x), ir.checked("sub", 0, value)))
+    if is_numeric(x):
+        return ufuncs.apply(cx, np.absolute, x)
+    return _special(cx, x, "__abs__")
+
+
+@rule(round)
+def _round(cx: Context, number: Symbol) -> Symbol:
+    if not scalar_type(number):
+        raise Unsupported(f"rounding {describe(number)} has no native form")
+    return maths.to_integer(elementwise.RINT, cx, number)
+
+
+@rule(divmod)
+def _divmod(cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
+    type_of_operand(a), type_of_operand(b)
+    return tuple_of(operators.binary(cx, python.BINARY[symbol], a, b) for symbol in ("//", "%"))
+
+
+def _operator(op: python.Operator, cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
+    return operators.binary(cx, op, a, b)
+
+
+for _op in (*python.BINARY.values(), *python.COMPARISONS.values()):
+    rule(_op.reference)(functools.partial(_operator, _op))
+rule(pow)(functools.partial(_operator, python.BINARY["**"]))
+rule(operator.getitem)(subscripts.get_item)
+
+
+def _special(cx: Context, owner: Symbol, name: str) -> Symbol:
+    if not (method := attributes.special_method(owner, name)):
+        raise Unsupported(f"`{name.strip('_')}` of {describe(owner)} has no native form")
+    return calls.call(cx, method, [])
+
+
+@rule(len, forwards=True)
+def _len(cx: Context, sized: Symbol, /) -> Symbol:
+    ir, sized = cx.ir, cx.member(sized)
+    if is_array(sized):
+        ir.guard(array_type(sized).rank > 0)
+        return as_symbol(ir.sizes(sized)[0])
+    if sequences.is_sequence(sized):
+        return as_symbol(sequences.length(cx, sized))
+    if deques.is_deque(sized):
+        return as_symbol(deques.length(cx, sized))
+    if dicts.is_dict(sized):
+        return Known(len(dicts.keys(cx, sized)))
+    if is_built(sized, range):
+        return as_symbol(iteration.range_length(cx, *(as_index(cx, part) for part in sized.parts)))
+    ir.guard(not is_atom(sized))
+    with cx.atomically():
+        length = as_index(cx, _special(cx, sized, "__len__"))
+    ir.guard(ir.at_most(0, length))
+    return as_symbol(length)
+
+
+@rule(range)
+def _range(cx: Context, *bounds: Symbol) -> Symbol:
+    cx.ir.guard(1 <= len(bounds) <= 3)
+    padded = [ZERO, *bounds] if len(bounds) == 1 else bounds
+    start, stop, step = (as_index(cx, bound) for bound in [*padded, ONE][:3])
+    cx.ir.guard(cx.ir.negate(cx.ir.equal(step, 0)))
+    return Built(range, tuple(map(as_symbol, (start, stop, step))))
+
+
+@rule(slice, forwards=True)
+def _slice(cx: Context, *bounds: Symbol) -> Symbol:
+    cx.ir.guard(1 <= len(bounds) <= 3)
+    return Built(slice, (*([NONE, *bounds] if len(bounds) == 1 else bounds), NONE)[:3])
+
+
+@rule(type, forwards=True)
+def _type(cx: Context, x: Symbol, /) -> Symbol:
+    return Known(_exact_class(cx, x))
+
+
+def _exact_class(cx: Context, x: Symbol) -> type:
+    x = cx.member(x)
+    if iteration.is_iterator(cx, x):
+        raise Unsupported("the type of an iterator has no native form")
+    return class_of(x)
+
+
+@rule(isinstance, forwards=True)
+def _isinstance(cx: Context, x: Symbol, classes: Symbol, /) -> Symbol:
+    wanted = cx.constant(classes, "the class")
+    cls = _exact_class(cx, x)
+    if not attributes.shows_its_class(cls):
+        raise Unsupported(f"{describe(x)} defines `__class__`")
+    if not all(map(_goes_by_class, _classes_in(wanted))):
+        raise Unsupported("`isinstance` with a custom check has no native form")
+    ir, is_instance = cx.ir, issubclass(cls, wanted)
+    if not (is_instance or cx.is_exported) and any(map(_takes_registrations, _classes_in(wanted))):
+        with ir.at_entry():
+            inputs = [ir.pointer(cls), ir.pointer(wanted)]
+            found = ir.emit(objects.CALL_BUILTIN, inputs, DYNAMIC, function=issubclass)
+            ir.guard(ir.emit(objects.SAME, [found, ir.pointer(False)], BOOL))
+    return Known(is_instance)
+
+
+def _classes_in(wanted: object) -> list[object]:
+    if not isinstance(wanted, tuple | types.UnionType):
+        return [wanted]
+    parts = wanted if isinstance(wanted, tuple) else wanted.__args__
+    return [cls for part in parts for cls in _classes_in(part)]
+
+
+def _goes_by_class(wanted: object) -> bool:
+    check = getattr(type(wanted), "__instancecheck__", None)
+    return isinstance(wanted, type) and check in (
+        type.__instancecheck__,
+        abc.ABCMeta.__instancecheck__,
+    )
+
+
+def _takes_registrations(wanted: object) -> bool:
+    """Whether `register` could give it a subclass, which changes neither class's version."""
+    return isinstance(wanted, abc.ABCMeta)
+
+
+@rule(np.isscalar)
+def _isscalar(cx: Context, element: Symbol) -> Symbol:
+    if isinstance(element, Known):
+        return Known(np.isscalar(element.value))
+    if is_numeric(element) or sequences.is_sequence(element) or dicts.is_dict(element):
+        return Known(isinstance(getattr(element, "type", None), Scalar))
+    raise Unsupported(f"`np.isscalar` of {describe(element)} has no native form")
+
+
+@rule(callable, forwards=True)
+def _callable(cx: Context, x: Symbol, /) -> Symbol:
+    return Known(attributes.class_member(_exact_class(cx, x), "__call__") is not UNBOUND)
+
+
+def _name(cx: Context, name: Symbol) -> str:
+    text = cx.constant(name, "the attribute's name")
+    return text if isinstance(text, str) else cx.ir.exit()
+
+
+@rule(getattr, forwards=True)
+def _getattr(cx: Context, owner: Symbol, name: Symbol, default: Symbol = MISSING, /) -> Symbol:
+    with cx.atomically():  # the default also stands in when a property raises
+        found = cx.member(attributes.get_attribute(cx, owner, _name(cx, name)))
+    result = default if is_constant(found, UNBOUND) else found
+    cx.ir.guard(result is not MISSING)
+    return result
+
+
+@rule(hasattr)
+def _hasattr(cx: Context, owner: Symbol, name: Symbol, /) -> Symbol:
+    cls, text = class_of(owner), _name(cx, name)
+    is_builtin = is_numeric(owner) or cls in (list, tuple, dict, str, types.NoneType)
+    if is_builtin and text != "mT":  # the only one that depends on the value
+        return Known(attributes.class_member(cls, text) is not UNBOUND)
+    return Known(not is_constant(cx.member(attributes.get_attribute(cx, owner, text)), UNBOUND))
+
+
+@rule(setattr, forwards=True)
+def _setattr(cx: Context, owner: Symbol, name: Symbol, value: Symbol, /) -> Symbol:
+    with cx.atomically():
+        attributes.set_attribute(cx, owner, _name(cx, name), value)
+    return NONE
+
+
+@rule(object.__setattr__, forwards=True)
+def _object_setattr(cx: Context, owner: Symbol, name: Symbol, value: Symbol, /) -> Symbol:
+    with cx.atomically():
+        attributes.set_plainly(cx, cx.member(owner), _name(cx, name), value)
+    return NONE
+
+
+@rule(object.__init__)
+def _object_init(cx: Context, owner: Symbol, /) -> Symbol:
+    return NONE
+
+
+@rule(super)
+def _super(cx: Context, cls: Symbol, owner: Symbol, /) -> Symbol:
+    return Built(super, (cls, owner))
+
+
+@rule(np.errstate)
+def _errstate(cx: Context, **modes: Symbol) -> Symbol:
+    """Native code gives no floating-point warnings, and one that is asked for may be an error."""
+    chosen = {name: cx.constant(mode, f"`{name}`") for name, mode in modes.items()}
+    if not (chosen.keys() <= {"all", *np.geterr()} and {*chosen.values()} <= {"ignore"}):
+        raise Unsupported("`np.errstate` is native if it only ignores errors")
+    maker = functools.partial(np.errstate, **chosen)
+    return cx.heap.new(np.errstate, cx.site, {CONTENTS: Built(maker, ())})
+
+
+@rule(copy.copy)
+def _copy(cx: Context, x: Symbol) -> Symbol:
+    if class_of(x) in (list, dict):
+        return calls.call(cx, Known(vars(class_of(x))["copy"]), [x])
+    return x if class_of(x) is tuple else _deepcopy(cx, x)
+
+
+@rule(copy.deepcopy)
+def _deepcopy(cx: Context, x: Symbol) -> Symbol:
+    if is_array(x):
+        return calls.call(cx, Known(np.copy), [x])
+    if scalar_type(x) or is_static(x):
+        return x
+    if class_of(x) in (list, tuple) and all(map(scalar_type, sequences.items(cx, x))):
+        return _copy(cx, x)
+    raise Unsupported(f"copying {describe(x)} has no native form")
+
+
+@rule(directives.is_scripting)
+def _is_scripting(cx: Context) -> Symbol:
+    return TRUE
+
+
+@rule(directives.annotate, typing.cast, forwards=True)
+def _annotate(cx: Context, type: Symbol, value: Symbol) -> Symbol:
+    return value

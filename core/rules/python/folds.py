@@ -1,0 +1,215 @@
+"""Builtins that make or consume iterators."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+
+from recursive.annotations.types import BOOL, FLOAT, INT
+from recursive.core.ops.python import BINARY, COMPARISONS, UNBOUND
+from recursive.core.rules.numpy.operands import as_flag, as_index
+from recursive.core.rules.python import operators
+from recursive.core.rules.registry import is_default, rule
+from recursive.core.specialise import attributes, calls, iteration, sequences
+from recursive.core.specialise.builder import as_symbol
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.flow import Label, Variables
+from recursive.core.specialise.iteration import for_each, new_iterator, source_of
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    FALSE,
+    MISSING,
+    NONE,
+    ZERO,
+    Known,
+    Symbol,
+    describe,
+    is_array,
+    is_built,
+    is_constant,
+    scalar_type,
+    tuple_of,
+)
+
+_EMPTY = tuple_of(())
+
+
+@rule(iter, forwards=True)
+def _iter(cx: Context, iterable: Symbol, /) -> Symbol:
+    if iteration.is_iterator(cx, iterable):
+        return iterable
+    return new_iterator(cx, iter, source_of(cx, iterable))
+
+
+@rule(next, forwards=True)
+def _next(cx: Context, iterator: Symbol, default: Symbol = MISSING, /) -> Symbol:
+    """Of one that is not used again, as in `next(iter(x))` and `next(y for y in x if test(y))`."""
+    if not iteration.is_iterator(cx, iterator := cx.member(iterator)):
+        raise Unsupported(f"`next` of {describe(iterator)} has no native form")
+
+    def search(found: Label) -> Sequence[Symbol]:
+        for_each(cx, iterator, lambda item: cx.flow.jump(found, [item]))
+        cx.ir.guard(default is not MISSING)
+        return [default]
+
+    return cx.flow.scope(search)[0]
+
+
+@rule(enumerate, forwards=True)
+def _enumerate(cx: Context, iterable: Symbol, start: Symbol = ZERO) -> Symbol:
+    return new_iterator(cx, enumerate, source_of(cx, iterable), as_symbol(as_index(cx, start)))
+
+
+@rule(zip, forwards=True)
+def _zip(cx: Context, *iterables: Symbol, strict: Symbol = FALSE) -> Symbol:
+    sources = [source_of(cx, iterable) for iterable in iterables]
+    if as_flag(cx, strict, "strict"):
+        functools.reduce(cx.ir.same_size, [iteration.length_of(cx, s) for s in sources] or [0])
+        return new_iterator(cx, iteration.StrictZip(), *sources)
+    return new_iterator(cx, zip, *sources)
+
+
+@rule(reversed, forwards=True)
+def _reversed(cx: Context, sequence: Symbol, /) -> Symbol:
+    sequence = cx.member(sequence)
+    if method := attributes.special_method(sequence, "__reversed__"):
+        return calls.call(cx, method, [])
+    if not (is_array(sequence) or is_built(sequence, range) or sequences.is_sequence(sequence)):
+        raise Unsupported(f"reversing {describe(sequence)} has no native form")
+    iteration.length_of(cx, sequence)
+    cx.heap.reversed.add(sequence)
+    return new_iterator(cx, reversed, sequence)
+
+
+@rule(map, forwards=True)
+def _map(cx: Context, function: Symbol, first: Symbol, /, *others: Symbol) -> Symbol:
+    return new_iterator(cx, map, function, *(source_of(cx, x) for x in (first, *others)))
+
+
+@rule(list, forwards=True)
+def _list(cx: Context, iterable: Symbol = _EMPTY, /) -> Symbol:
+    result = sequences.new_list(cx, [])
+    for_each(cx, iterable, lambda item: sequences.append(cx, result, item))
+    return result
+
+
+@rule(tuple, forwards=True)
+def _tuple(cx: Context, iterable: Symbol = _EMPTY, /) -> Symbol:
+    with cx.atomically():
+        return tuple_of(iteration.items_of(cx, iterable))
+
+
+@rule(sum, forwards=True)
+def _sum(cx: Context, iterable: Symbol, /, start: Symbol = ZERO) -> Symbol:
+    cx.ir.guard(not (isinstance(start, Known) and isinstance(start.value, str | bytes)))
+    state = Variables(cx.heap, [start, Known(0.0)])
+
+    def add(item: Symbol) -> None:
+        total, error = state.get()
+        state.set(*cx.for_each_member([total, item], lambda: _add(cx, total, error, item)))
+
+    for_each(cx, iterable, add)
+    total, error = state.finish()
+    return cx.for_each_member([total], lambda: [_settled(cx, cx.member(total), error)])[0]
+
+
+def _add(cx: Context, total: Symbol, error: Symbol, item: Symbol) -> Sequence[Symbol]:
+    """From Python 3.12, `sum` carries the rounding error of its floats."""
+    total, item = cx.member(total), cx.member(item)
+    if sys.version_info >= (3, 12) and scalar_type(total) == FLOAT:
+        if scalar_type(item) == FLOAT:
+            return sequences.items(cx, calls.call(cx, Known(_add_carrying), [total, error, item]))
+        if scalar_type(item) not in (BOOL, INT):
+            total, error = _settled(cx, total, error), Known(0.0)
+    return operators.binary(cx, BINARY["+"], total, item), error
+
+
+def _settled(cx: Context, total: Symbol, error: Symbol) -> Symbol:
+    if sys.version_info < (3, 12) or scalar_type(total) != FLOAT:
+        return total
+    with cx.atomically():
+        return calls.call(cx, Known(_add_error), [total, error])
+
+
+def _add_carrying(total: float, error: float, item: float) -> tuple[float, float]:
+    new = total + item
+    lost = (total - new) + item if abs(total) >= abs(item) else (item - new) + total
+    return new, error + lost
+
+
+def _add_error(total: float, error: float) -> float:
+    return total + error if error and error - error == 0.0 else total
+
+
+@rule(functools.reduce, forwards=True)
+def _reduce(cx: Context, fn: Symbol, iterable: Symbol, initial: Symbol = MISSING, /) -> Symbol:
+    state = Variables(cx.heap, [initial])
+
+    def step(item: Symbol) -> None:
+        (total,) = state.get()
+
+        def combine() -> Sequence[Symbol]:
+            is_first = is_constant(so_far := cx.member(total), UNBOUND)
+            return [item if is_first else calls.call(cx, fn, [so_far, item])]
+
+        state.set(*cx.for_each_member([total], combine))
+
+    for_each(cx, iterable, step)
+    (total,) = state.finish()
+
+    def result() -> Sequence[Symbol]:
+        cx.ir.guard(not is_constant(found := cx.member(total), UNBOUND))
+        return [found]
+
+    return cx.for_each_member([total], result)[0]
+
+
+def _extreme(
+    symbol: str, cx: Context, *args: Symbol, key: Symbol = NONE, default: Symbol = MISSING
+) -> Symbol:
+    cx.ir.guard(len(args) == 1 or (len(args) > 1 and default is MISSING))
+    state = Variables(cx.heap, [MISSING, MISSING])
+
+    def consider(item: Symbol) -> None:
+        score = item if is_default(key) else calls.call(cx, key, [item])
+        best, to_beat = state.get()
+
+        def choose() -> Sequence[Symbol]:
+            if is_constant(cx.member(to_beat), UNBOUND):
+                return [item, cx.member(score)]
+            wins = operators.truth(cx, operators.binary(cx, COMPARISONS[symbol], score, to_beat))
+            return cx.flow.branch(wins, lambda: [item, score], lambda: [best, to_beat])
+
+        state.set(*cx.for_each_member([to_beat, score], choose))
+
+    for_each(cx, args[0] if len(args) == 1 else tuple_of(args), consider)
+    best = state.finish()[is_default(key)]
+
+    def result() -> Sequence[Symbol]:
+        found = default if is_constant(cx.member(best), UNBOUND) else cx.member(best)
+        cx.ir.guard(found is not MISSING)
+        return [found]
+
+    return cx.for_each_member([best], result)[0]
+
+
+rule(min, forwards=True)(functools.partial(_extreme, "<"))
+rule(max, forwards=True)(functools.partial(_extreme, ">"))
+
+
+def _search(wanted: bool, cx: Context, iterable: Symbol, /) -> Symbol:
+    def search(found: Label) -> Sequence[Symbol]:
+        def test(item: Symbol) -> None:
+            truth = cx.decide(item, lambda: as_symbol(operators.truth(cx, item)))
+            hit = truth if wanted else cx.ir.negate(truth)
+            cx.flow.branch(hit, lambda: cx.flow.jump(found, [Known(wanted)]), tuple)
+
+        for_each(cx, iterable, test)
+        return [Known(not wanted)]
+
+    return cx.flow.scope(search)[0]
+
+
+rule(any, forwards=True)(functools.partial(_search, True))
+rule(all, forwards=True)(functools.partial(_search, False))

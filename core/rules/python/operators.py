@@ -1,0 +1,276 @@
+"""Python's operators and truth test, sent on by the types of their operands."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator as std
+import types
+from collections import deque
+
+import numpy as np
+
+from recursive.annotations.join import members
+from recursive.annotations.types import BOOL, FLOAT, INT, Instance, Singleton, Union
+from recursive.core.ir import Value
+from recursive.core.objects.libraries import is_library
+from recursive.core.ops import objects
+from recursive.core.ops.python import COMPARISONS, UNBOUND, Operator
+from recursive.core.rules.numpy import contractions, indexing, ufuncs
+from recursive.core.rules.numpy.operands import as_index, as_operand, is_numeric
+from recursive.core.rules.python import numbers
+from recursive.core.rules.registry import fold, runs_user_code
+from recursive.core.specialise import attributes, calls, dicts, sequences
+from recursive.core.specialise.builder import Condition, as_symbol
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import (
+    Built,
+    Known,
+    Record,
+    Symbol,
+    class_of,
+    describe,
+    is_array,
+    is_constant,
+    is_static,
+    scalar_type,
+    static_value,
+    tuple_of,
+)
+
+_LARGEST_FOLDED_COUNT = 4096
+"""Past this, folding `**`, `<<` or a repetition could take any amount of time and memory."""
+
+
+def as_condition(symbol: Symbol) -> Condition:
+    return symbol if isinstance(symbol, Value) else bool(static_value(symbol))
+
+
+def unary(cx: Context, operator: Operator, operand: Symbol) -> Symbol:
+    operand = cx.member(operand)
+    if scalar_type(operand) and (folded := fold(operator.reference, [operand])):
+        return folded
+    if _is_python_number(operand):
+        return numbers.unary(cx, operator, operand)
+    if method := attributes.special_method(operand, operator.method):
+        return calls.call(cx, method, [])
+    if not is_numeric(operand):
+        raise Unsupported(f"`{operator.symbol}` of {describe(operand)} has no native form")
+    return ufuncs.apply(cx, ufuncs.UFUNC_OF[operator], operand)
+
+
+def binary(cx: Context, operator: Operator, left: Symbol, right: Symbol) -> Symbol:
+    left, right, plain = cx.member(left), cx.member(right), operator.plain or operator
+    if _is_cheap_to_fold(plain, left, right) and (folded := fold(plain.reference, [left, right])):
+        return folded
+    with cx.atomically():
+        if _is_python_number(left) and _is_python_number(right):
+            return numbers.binary(cx, plain, left, right)
+        if _is_overloaded(operator, left, right):
+            return _of_objects(cx, operator, left, right)
+        if _is_numpy_operation(operator, left, right):
+            result = _of_arrays(cx, plain, left, right)
+            if not (operator.plain and is_array(left)):
+                return result
+            if plain.symbol == "@":
+                raise Unsupported("`@=` has no native form")
+            return ufuncs.store_result(cx, result, left)
+        if sequences.is_sequence(left) or sequences.is_sequence(right):
+            return _of_sequences(cx, operator, left, right)
+        return _of_objects(cx, operator, left, right)
+
+
+def _is_python_number(symbol: Symbol) -> bool:
+    return scalar_type(symbol) in (BOOL, INT, FLOAT)
+
+
+def _is_cheap_to_fold(operator: Operator, left: Symbol, right: Symbol) -> bool:
+    if not (is_static(left) and is_static(right)):
+        return False
+    values = static_value(left), static_value(right)
+    if not all(is_library(type(value)) or isinstance(value, enum.Enum) for value in values):
+        return False
+    grows = operator.symbol in ("**", "<<") or not (scalar_type(left) and scalar_type(right))
+    return not grows or all(not isinstance(v, int) or v < _LARGEST_FOLDED_COUNT for v in values)
+
+
+def _is_overloaded(operator: Operator, left: Symbol, right: Symbol) -> bool:
+    """Whether a method in Python takes part, as one of a named tuple may."""
+    plain = operator.plain or operator
+    candidates = (left, operator.method), (left, plain.method), (right, plain.reflected)
+    return any(name and attributes.special_method(owner, name) for owner, name in candidates)
+
+
+def _is_numpy_operation(operator: Operator, left: Symbol, right: Symbol) -> bool:
+    if is_numeric(left) and is_numeric(right):
+        return True
+    for number, sequence in ((left, right), (right, left)):
+        if is_numeric(number) and not _is_python_number(number) and sequences.is_sequence(sequence):
+            repeats_or_extends = operator.symbol in ("*", "*=", "+=")
+            return (
+                is_array(left)
+                or not repeats_or_extends
+                or (is_array(number) and not operator.plain)
+            )
+    return False
+
+
+def _of_arrays(cx: Context, operator: Operator, left: Symbol, right: Symbol) -> Symbol:
+    if operator.symbol == "@":
+        return contractions.matmul(cx, left, right)
+    if operator.symbol == "**":
+        return ufuncs.power(cx, left, right)
+    return ufuncs.apply(cx, ufuncs.UFUNC_OF[operator], left, right)
+
+
+def _of_sequences(cx: Context, operator: Operator, left: Symbol, right: Symbol) -> Symbol:
+    symbol = operator.symbol
+    # An array on the right adds itself to the list before the list is asked to grow.
+    if symbol == "+=" and class_of(left) is list and not hasattr(class_of(right), "__radd__"):
+        calls.call(cx, Known(list.extend), [left, right])
+        return left
+    if symbol == "*" and _is_python_number(left):
+        left, right = right, left
+    is_list = class_of(left) is list
+    is_same_kind = all(sequences.is_sequence(side) for side in (left, right)) and (
+        is_list == (class_of(right) is list)
+    )
+    if symbol in ("==", "!=") and is_same_kind:
+        equal = _equal_items(cx, left, right)
+        return as_symbol(equal if symbol == "==" else cx.ir.negate(equal))
+    if symbol in ("+", "+=") and is_same_kind:
+        items = [*sequences.items(cx, left), *sequences.items(cx, right)]
+    elif symbol == "*" and scalar_type(right) == INT:
+        items = list(sequences.items(cx, left))
+        if is_list and len(items) == 1:
+            return sequences.repeated(cx, items[0], as_index(cx, right))
+        count = cx.constant(right, "the count")
+        if count * len(items) > 4 * sequences.MAX_UNROLLED:
+            raise Unsupported("this repetition is too long to unroll")
+        items *= count
+    else:
+        raise Unsupported(
+            f"`{symbol}` of {describe(left)} and {describe(right)} has no native form"
+        )
+    return sequences.new_list(cx, items) if is_list else tuple_of(items)
+
+
+def _equal_items(cx: Context, left: Symbol, right: Symbol) -> Condition:
+    lefts, rights = sequences.items(cx, left), sequences.items(cx, right)
+    equal: Condition = len(lefts) == len(rights)
+    for a, b in zip(lefts, rights, strict=False):
+        equal = cx.ir.both(equal, is_equal_item(cx, a, b))
+    return equal
+
+
+def is_equal_item(cx: Context, a: Symbol, b: Symbol) -> Condition:
+    """`a is b or a == b`, as containers compare. The two differ for NaN, arrays and objects."""
+    a, b = cx.member(a), cx.member(b)
+    is_reflexive = [
+        isinstance(side, Built)
+        or (isinstance(side, Known) and side.value == side.value)
+        or (isinstance(side, Value) and (type := scalar_type(side)) and type.dtype.kind != "f")
+        for side in (a, b)
+    ]
+    if not any(is_reflexive):
+        raise Unsupported(f"finding {describe(a)} in a container has no native form")
+    return truth(cx, binary(cx, COMPARISONS["=="], a, b))
+
+
+def _of_objects(cx: Context, operator: Operator, left: Symbol, right: Symbol) -> Symbol:
+    plain = operator.plain or operator
+    assert plain.reflected
+    attempts = [(left, plain.method, right)]
+    left_class, right_class = class_of(left), class_of(right)
+    if left_class is not right_class or plain.symbol in COMPARISONS:
+        attempts.append((right, plain.reflected, left))
+    if left_class is not right_class and issubclass(right_class, left_class):
+        raise Unsupported("an operator between a class and its subclass has no native form")
+    for owner, name, other in [(left, operator.method, right)] * bool(operator.plain) + attempts:
+        if method := attributes.special_method(owner, name):
+            result = cx.member(calls.call(cx, method, [other]))
+            if not is_constant(result, NotImplemented):
+                return result
+        elif not _declines(owner, name, other):
+            break
+    else:
+        if plain.symbol not in ("==", "!="):
+            cx.ir.exit()
+        same = is_same(cx, left, right)
+        return as_symbol(same if plain.symbol == "==" else cx.ir.negate(same))
+    raise Unsupported(
+        f"`{operator.symbol}` of {describe(left)} and {describe(right)} has no native form"
+    )
+
+
+def _declines(owner: Symbol, name: str, other: Symbol) -> bool:
+    """Whether a special method that is not in Python gives `NotImplemented` for `other`."""
+    cls = class_of(owner)
+    if name == "__ne__" and attributes.special_method(owner, "__eq__"):
+        return False
+    if _is_python_number(owner):
+        return not issubclass(class_of(other), int | float)
+    inherited = attributes.class_member(cls, name) is attributes.class_member(object, name)
+    return cls is types.NoneType or inherited
+
+
+def truth(cx: Context, symbol: Symbol) -> Condition:
+    ir, symbol = cx.ir, cx.member(symbol)
+    if isinstance(symbol, Known) and not runs_user_code(symbol):
+        return bool(symbol.value)
+    if is_array(symbol):
+        ir.guard(ir.equal(ir.product(ir.sizes(symbol)), 1))
+        symbol = indexing.first_element(cx, symbol)
+    if scalar_type(symbol):
+        return ir.cast(ir.value(as_operand(cx, symbol)), BOOL)
+    cls = class_of(symbol)
+    with cx.atomically():
+        if method := attributes.special_method(symbol, "__bool__"):
+            result = cx.member(calls.call(cx, method, []))
+            ir.guard(scalar_type(result) == BOOL)
+            return as_condition(result)
+        is_sized = sequences.is_sequence(symbol) or dicts.is_dict(symbol) or cls in (range, deque)
+        if is_sized or attributes.special_method(symbol, "__len__"):
+            return truth(cx, calls.call(cx, Known(len), [symbol]))
+    if hasattr(cls, "__bool__") or hasattr(cls, "__len__"):
+        raise Unsupported(f"the truth of {describe(symbol)} has no native form")
+    return True
+
+
+def is_same(cx: Context, left: Symbol, right: Symbol) -> Condition:
+    """`left is right`"""
+    for a, b in ((left, right), (right, left)):
+        if isinstance(a, Value) and isinstance(a.type, Union) and isinstance(b, Known):
+            if b.value is UNBOUND and Singleton(UNBOUND) not in members(a.type):
+                return False
+            return cx.decide(a, lambda a=a, b=b: as_symbol(is_same(cx, cx.member(a), b)))  # type: ignore[misc]
+    left, right = cx.member(left), cx.member(right)
+    if class_of(left) is not class_of(right):
+        return False
+    if class_of(left) in (bool, np.bool):
+        return truth(cx, binary(cx, COMPARISONS["=="], left, right))
+    if isinstance(left, Known) and isinstance(right, Known):
+        if not (scalar_type(left) or isinstance(left.value, str | np.dtype)):
+            return std.is_(left.value, right.value)
+    elif all(map(_is_object, (left, right))):
+        if left is right or any(isinstance(s, Record) and not s.pointer for s in (left, right)):
+            return left is right
+        return cx.ir.emit(objects.SAME, [cx.ir.value(left), cx.ir.value(right)], BOOL)
+    elif class_of(left) in (types.FunctionType, types.MethodType, functools.partial):
+        first, second = _address(cx, left), _address(cx, right)
+        if first and second:
+            return cx.ir.emit(objects.SAME, [first, second], BOOL)
+    raise Unsupported(f"`is` between two of {describe(left)} has no native form")
+
+
+def _address(cx: Context, symbol: Symbol) -> Value | None:
+    """None for an object that the code has made, which does not exist yet."""
+    if isinstance(symbol, Known):
+        return cx.ir.pointer(symbol.value)
+    return symbol if isinstance(symbol, Value) else symbol.pointer
+
+
+def _is_object(symbol: Symbol) -> bool:
+    is_pointer = isinstance(symbol, Value) and isinstance(symbol.type, Instance)
+    return is_pointer or isinstance(symbol, Record)

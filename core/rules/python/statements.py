@@ -1,0 +1,381 @@
+"""What each op of a generic graph does to symbols."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from recursive.core.analysis.liveness import Entry, leaves
+from recursive.core.datamodel.modes import reads_mode
+from recursive.core.ir import Node, Op
+from recursive.core.ops import control, python
+from recursive.core.ops.python import UNBOUND
+from recursive.core.rules import python_calls
+from recursive.core.rules.python import operators, subscripts
+from recursive.core.specialise import (
+    attributes,
+    calls,
+    dicts,
+    iteration,
+    names,
+    preconditions,
+    sequences,
+)
+from recursive.core.specialise.boxing import Boxer
+from recursive.core.specialise.builder import as_symbol
+from recursive.core.specialise.context import Context, Handler, RolledLoop
+from recursive.core.specialise.flow import Label, Symbols, Variables
+from recursive.core.specialise.frames import OpenLoop
+from recursive.core.specialise.outcomes import PathEnded, Undecided, Unsupported
+from recursive.core.specialise.symbols import (
+    MISSING,
+    NONE,
+    Built,
+    Known,
+    Symbol,
+    class_of,
+    is_constant,
+    is_dynamic,
+    lift,
+    tuple_of,
+)
+
+HANDLERS: dict[Op, Handler] = {}
+_CELL = "cell_contents"
+
+
+def _handles(*ops: Op) -> Callable[[Callable[..., Any]], None]:
+    """Register a function that gives one symbol, a list of them, or nothing."""
+
+    def register(function: Callable[..., Any]) -> None:
+        def handler(cx: Context, node: Node, *inputs: Symbol) -> Symbols:
+            result = function(cx, node, *inputs)
+            return result if isinstance(result, list | tuple) else [result] * len(node.results)
+
+        HANDLERS.update(dict.fromkeys(ops, handler))
+
+    return register
+
+
+def _present(cx: Context, symbol: Symbol) -> Symbol:
+    if not is_dynamic(symbol):
+        cx.ir.guard(cx.ir.negate(operators.is_same(cx, symbol, MISSING)))
+    return symbol
+
+
+# Names
+
+
+@_handles(control.CONSTANT)
+def _constant(cx: Context, node: Node) -> Symbol:
+    return lift(node.attrs["value"])
+
+
+@_handles(python.BIND)
+def _bind(cx: Context, node: Node, value: Symbol) -> Symbol:
+    return value
+
+
+@_handles(python.CHECK_BOUND)
+def _check_bound(cx: Context, node: Node, value: Symbol) -> None:
+    _present(cx, value)
+
+
+@_handles(python.GLOBAL)
+def _global(cx: Context, node: Node) -> Symbol:
+    value = names.read_global(cx, node.attrs["name"])
+    return value if cx.frame.function.bindings.is_fixed else _present(cx, value)
+
+
+@_handles(python.PRECONDITION)
+def _precondition(cx: Context, node: Node, *instances: Symbol) -> None:
+    preconditions.guard(cx, node.attrs["_conditions"], instances)
+
+
+@_handles(python.CELL)
+def _cell(cx: Context, node: Node, initial: Symbol = MISSING) -> Symbol:
+    return cx.heap.new(types.CellType, cx.site, {_CELL: initial})
+
+
+@_handles(python.CELL_GET)
+def _cell_get(cx: Context, node: Node, cell: Symbol) -> Symbol:
+    return _present(cx, attributes.read_field(cx, cx.member(cell), _CELL))
+
+
+@_handles(python.CELL_SET)
+def _cell_set(cx: Context, node: Node, cell: Symbol, value: Symbol) -> None:
+    attributes.write_field(cx, cx.member(cell), _CELL, value)
+
+
+@_handles(python.CLOSURE)
+def _closure(cx: Context, node: Node, *parts: Symbol) -> Symbol:
+    function = cx.frame.function.nested(node.attrs["graph"])
+    return Built(calls.Closure(function, tuple(node.attrs["defaults"])), parts)
+
+
+# Objects and calls
+
+
+@_handles(python.GETATTR)
+def _getattr(cx: Context, node: Node, owner: Symbol) -> Symbol:
+    found = attributes.get_attribute(cx, owner := cx.member(owner), node.attrs["name"])
+    if is_constant(found, UNBOUND) and reads_mode(node) and class_of(owner) in cx.program.with_mode:
+        return Known(True)
+    return _present(cx, found)
+
+
+@_handles(python.SETATTR)
+def _setattr(cx: Context, node: Node, owner: Symbol, value: Symbol) -> None:
+    attributes.set_attribute(cx, owner, node.attrs["name"], value)
+
+
+@_handles(python.GETITEM)
+def _getitem(cx: Context, node: Node, container: Symbol, key: Symbol) -> Symbol:
+    return subscripts.get_item(cx, container, key)
+
+
+@_handles(python.SETITEM)
+def _setitem(cx: Context, node: Node, container: Symbol, key: Symbol, value: Symbol) -> None:
+    subscripts.set_item(cx, container, key, value)
+
+
+@_handles(python.CALL)
+def _call(cx: Context, node: Node, callee: Symbol, *arguments: Symbol) -> Symbol:
+    args: list[Symbol] = []
+    kwargs: dict[str, Symbol] = {}
+    for keyword, argument in zip(node.attrs["keywords"], arguments, strict=True):
+        if keyword is None:
+            args.append(argument)
+        elif keyword == "*":
+            args += iteration.items_of(cx, argument)
+        else:
+            added = calls.spread_keywords(cx, argument) if keyword == "**" else {keyword: argument}
+            cx.ir.guard(kwargs.keys().isdisjoint(added))
+            kwargs |= added
+    return python_calls.call(cx, callee, args, kwargs)
+
+
+# Operators
+
+
+@_handles(*python.UNARY.values())
+def _unary(cx: Context, node: Node, operand: Symbol) -> Symbol:
+    assert isinstance(node.op, python.Operator)
+    return operators.unary(cx, node.op, operand)
+
+
+@_handles(*python.BINARY.values(), *python.AUGMENTED.values(), *python.COMPARISONS.values())
+def _binary(cx: Context, node: Node, left: Symbol, right: Symbol) -> Symbol:
+    assert isinstance(node.op, python.Operator)
+    return operators.binary(cx, node.op, left, right)
+
+
+@_handles(python.NOT)
+def _not(cx: Context, node: Node, operand: Symbol) -> Symbol:
+    return as_symbol(cx.ir.negate(operators.truth(cx, operand)))
+
+
+@_handles(python.IS, python.IS_NOT)
+def _is(cx: Context, node: Node, left: Symbol, right: Symbol) -> Symbol:
+    same = operators.is_same(cx, left, right)
+    return as_symbol(same if node.op is python.IS else cx.ir.negate(same))
+
+
+@_handles(python.IN, python.NOT_IN)
+def _in(cx: Context, node: Node, item: Symbol, container: Symbol) -> Symbol:
+    found = subscripts.contains(cx, container, item)
+    return as_symbol(found if node.op is python.IN else cx.ir.negate(found))
+
+
+# Containers
+
+
+@_handles(python.TUPLE)
+def _tuple(cx: Context, node: Node, *items: Symbol) -> Symbol:
+    return tuple_of(items)
+
+
+@_handles(python.SLICE)
+def _slice(cx: Context, node: Node, *parts: Symbol) -> Symbol:
+    return Built(slice, parts)
+
+
+@_handles(python.LIST)
+def _list(cx: Context, node: Node, *items: Symbol) -> Symbol:
+    return sequences.new_list(cx, items)
+
+
+@_handles(python.DICT)
+def _dict(cx: Context, node: Node, *flat: Symbol) -> Symbol:
+    return dicts.new_dict(cx, zip(flat[::2], flat[1::2], strict=True))
+
+
+@_handles(python.APPEND)
+def _append(cx: Context, node: Node, target: Symbol, item: Symbol) -> None:
+    sequences.append(cx, cx.member(target), item)
+
+
+@_handles(python.EXTEND)
+def _extend(cx: Context, node: Node, target: Symbol, items: Symbol) -> None:
+    calls.call(cx, Known(list.extend), [target, items])
+
+
+@_handles(python.TO_TUPLE)
+def _to_tuple(cx: Context, node: Node, items: Symbol) -> Symbol:
+    return tuple_of(iteration.items_of(cx, items))
+
+
+@_handles(python.UNPACK)
+def _unpack(cx: Context, node: Node, iterable: Symbol) -> Symbols:
+    targets, star = len(node.results), node.attrs.get("star")
+    if star is None:
+        return list(iteration.unpack(cx, iterable, targets))
+    items = iteration.items_of(cx, iterable)
+    cx.ir.guard(len(items) >= targets - 1)
+    end = len(items) - (targets - star - 1)
+    return [*items[:star], sequences.new_list(cx, items[star:end]), *items[end:]]
+
+
+@_handles(python.ITER)
+def _iter(cx: Context, node: Node, iterable: Symbol) -> Symbol:
+    return calls.call(cx, Known(iter), [iterable])
+
+
+# Control flow
+
+
+@_handles(control.IF)
+def _if(cx: Context, node: Node, test: Symbol) -> Symbols:
+    then, otherwise = node.blocks
+    condition = cx.decide(test, lambda: as_symbol(operators.truth(cx, test)))
+    return cx.flow.branch(condition, lambda: cx.run(then), lambda: cx.run(otherwise))
+
+
+@_handles(control.FOR)
+def _for(cx: Context, node: Node, iterable: Symbol, *initial: Symbol) -> Symbols:
+    frame, (body, exhausted) = cx.frame, node.blocks
+
+    def whole(done: Label) -> Symbols:
+        carried = Variables(cx.heap, initial)
+
+        def head(remaining: Symbol) -> None:
+            frame.node, frame.loops[node] = node, OpenLoop(done, Label(), remaining)
+            frame.values.update(zip(body.params[1:], carried.get(), strict=True))
+            cx.checkpoint(Entry.LOOP_HEAD)
+
+        def step(item: Symbol, remaining: Symbol) -> None:
+            def run(next: Label) -> Symbols:
+                frame.loops[node] = OpenLoop(done, next, remaining)
+                return cx.run(body, [item, *carried.get()])
+
+            carried.set(*cx.flow.scope(run))
+            frame.node = node
+
+        try:
+            iteration.iterate(cx, iterable, step, head)
+        except Undecided:
+            step(iterable, NONE)  # only to find what else is in the way
+        return cx.run(exhausted, carried.finish())
+
+    return cx.flow.scope(whole)
+
+
+@_handles(control.LOOP)
+def _loop(cx: Context, node: Node, *initial: Symbol) -> Symbols:
+    frame, (body,) = cx.frame, node.blocks
+    carried = Variables(cx.heap, initial)
+
+    def step(done: Label) -> None:
+        def run(next: Label) -> Symbols:
+            frame.node, frame.loops[node] = node, OpenLoop(done, next, None)
+            frame.values.update(zip(body.params, values := carried.get(), strict=True))
+            cx.checkpoint(Entry.LOOP_HEAD)
+            iteration.poll(cx)
+            return cx.run(body, values)
+
+        cx.rolled.append(RolledLoop(cx.site, None, None))
+        try:
+            carried.set(*cx.flow.scope(run))
+        finally:
+            cx.rolled.pop()
+
+    results = iteration.repeat(cx, step)
+    carried.discard()
+    return results
+
+
+@_handles(control.BREAK, control.CONTINUE)
+def _jump(cx: Context, node: Node, *values: Symbol) -> None:
+    loop = cx.frame.loops[node.attrs["target"]]
+    cx.flow.jump(loop.done if node.op is control.BREAK else loop.next, values)
+
+
+@_handles(control.RETURN)
+def _return(cx: Context, node: Node, value: Symbol) -> None:
+    if len(cx.frames) > 1:
+        cx.flow.jump(cx.frame.returned, [value])
+    boxer = Boxer(cx.ir, cx.heap)
+    boxer.write_back()
+    cx.ir.node(control.RETURN, [boxer.box(value)])
+    cx.flow.jump(cx.frame.returned)
+
+
+@_handles(control.RAISE)
+def _raise(cx: Context, node: Node, *_: Symbol) -> None:
+    cx.ir.exit()
+
+
+@_handles(control.TRY)
+def _try(cx: Context, node: Node) -> Symbols:
+    """Native code never raises. It exits, and the base tier then raises and handles."""
+    body, _, otherwise, cleanup = node.blocks
+    if len(cleanup.nodes) > 1 and any(leaves(jump, [node]) for jump in node.walk()):
+        raise Unsupported("a jump out through `finally` has no native form")
+    edges = len(cx.flow.edges)
+    try:
+        values = cx.run(body)
+    except PathEnded:
+        if len(cx.flow.edges) == edges and _can_recover(node):
+            # An exit would leave all that follows to the base tier, at every call.
+            raise Unsupported("this `try` always ends in its handler") from None
+        raise
+    results = cx.run(otherwise, values)
+    if len(cleanup.nodes) > 1:
+        with cx.atomically():
+            cx.run(cleanup)
+    return results
+
+
+def _can_recover(attempt: Node) -> bool:
+    handler = attempt.blocks[1]
+    jumps_out = any(leaves(jump, [attempt]) for jump in handler.walk())
+    return jumps_out or handler.terminator.op is control.END
+
+
+@_handles(control.WITH)
+def _with(cx: Context, node: Node, manager: Symbol) -> None:
+    """The base tier cannot resume in the body, so an exit from there starts the statement again."""
+    manager, blockers = cx.member(manager), len(cx.flow.blockers)
+    is_quiet = class_of(manager) is np.errstate and iteration.is_iterator(cx, manager)
+    if not is_quiet or any(inner.op in (control.FOR, control.LOOP) for inner in node.walk()):
+        raise Unsupported("this `with` has no native form")
+    iteration.source_of(cx, manager)  # like an iterator, it can be used once
+    try:
+        with cx.atomically():
+            cx.run(node.blocks[0], [NONE])
+    finally:
+        if len(cx.flow.blockers) > blockers:  # which a region of its own may not have
+            del cx.flow.blockers[blockers:]
+            raise Unsupported("this `with` holds code that is not native as one step")
+
+
+@_handles(python.YIELD)
+def _yield(cx: Context, node: Node, value: Symbol) -> Symbol:
+    is_guarded = any(owner.op is control.TRY for owner in node.ancestors())
+    if not cx.frame.consumer or is_guarded:
+        raise Unsupported("`yield` hands control to Python")
+    cx.frame.consumer(value)
+    return NONE

@@ -1,0 +1,260 @@
+"""Finds the rule for a call of a library function.
+
+A rule takes the context and then the call's arguments as symbols, and emits primitive ops. Its
+Python signature says which arguments it supports. It is one atomic step: a failed guard makes the
+base tier run the whole call, so a rule never has to word NumPy's errors, only to notice them. In
+return it must not check anything after its first visible write.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import inspect
+import math
+import sys
+import types
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from recursive.annotations.values import is_compiled_function
+from recursive.core.ir import Value
+from recursive.core.objects.libraries import is_library
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.patterns import leaves
+from recursive.core.specialise.symbols import (
+    DICTS,
+    NO_KEYWORDS,
+    Known,
+    Symbol,
+    array_type,
+    class_of,
+    describe,
+    is_array,
+    is_static,
+    lift,
+    static_value,
+)
+
+if TYPE_CHECKING:
+    from recursive.core.specialise.context import Context
+
+RuleT = TypeVar("RuleT", bound=Callable[..., Symbol])
+
+_MODULES = (
+    "python.builtins",
+    "python.clocks",
+    "numpy.choices",
+    "python.containers",
+    "numpy.contractions",
+    "numpy.conversions",
+    "numpy.creation",
+    "python.deques",
+    "derivatives",
+    "numpy.draws",
+    "numpy.einsum",
+    "python.folds",
+    "numpy.formulas",
+    "numpy.joins",
+    "numpy.linalg",
+    "python.maths",
+    "numpy.matrices",
+    "scipy.optional",
+    "numpy.rearranging",
+    "numpy.reductions",
+    "numpy.searching",
+    "numpy.selections",
+    "numpy.series",
+    "numpy.shorthands",
+    "python.sorted_lists",
+    "numpy.sorting",
+    "numpy.ufuncs",
+    "numpy.views",
+)
+_SCALAR_MEMBERS = frozenset(
+    ("dtype", "itemsize", "ndim", "real", "shape", "size", "astype", "clip", "item")
+) | {"all", "any", "max", "mean", "min", "sum"}
+"""Those that a NumPy scalar shares with `ndarray`, and whose rules take either."""
+_PURE = (
+    *(abs, bool, complex, divmod, float, int, len, max, min, round, str),
+    *(np.can_cast, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.result_type),
+)
+_COMPUTED_THEN_STORED = frozenset(
+    (np.cumprod, np.cumsum, np.dot, np.matmul, np.max, np.mean, np.min, np.outer, np.sum)
+)
+"""Those whose `out` is served here, for all alike."""
+
+
+@dataclass(frozen=True)
+class _Rule:
+    function: Callable[..., Symbol]
+    signature: inspect.Signature
+    forwards: bool
+
+
+_rules: dict[object, _Rule] = {}
+_paths: list[str] = []
+
+
+def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
+    """Declare the rule of these functions, methods or attributes, or of those with these paths.
+
+    Arguments arrive free of unions. A rule that `forwards` gets them as they are, and is not
+    atomic: it passes them on to user code, and gives whatever that gives.
+    """
+
+    def register(function: RuleT) -> RuleT:
+        _rules.update(
+            dict.fromkeys(callees, _Rule(function, inspect.signature(function), forwards))
+        )
+        _paths.extend(callee for callee in callees if isinstance(callee, str))
+        return function
+
+    return register
+
+
+@functools.cache
+def rules() -> Mapping[object, _Rule]:
+    for name in _MODULES:
+        importlib.import_module(f"{__package__}.{name}")
+    return _rules
+
+
+def supported_member(owner: Symbol, name: str) -> object:
+    """The descriptor under which the rule for a method or attribute is declared."""
+    cls = class_of(owner)
+    if issubclass(cls, np.generic) and name in _SCALAR_MEMBERS:
+        cls = np.ndarray
+    found = getattr(cls, name, None)
+    is_member = isinstance(found, types.GetSetDescriptorType) or is_compiled_function(found)
+    if not (is_member and (found in rules() or _is_pure(found) or _has_detour(found))):
+        raise Unsupported(f"`.{name}` of {describe(owner)} has no native form")
+    return found
+
+
+def _has_detour(member: object) -> bool:
+    from recursive.core.rules import python_calls  # which is written with this module
+
+    return python_calls.is_permitted(member)
+
+
+def apply(
+    cx: Context, callee: object, args: Sequence[Symbol], kwargs: Mapping[str, Symbol]
+) -> Symbol | None:
+    """The result of the call, or None if there is no rule for it."""
+    if _is_pure(callee) and "key" not in kwargs and (folded := fold(callee, args, kwargs)):
+        return folded
+    if not (found := _rule_of(callee)):
+        return None
+    if "out" in kwargs and callee in _COMPUTED_THEN_STORED:
+        return _into(cx, callee, args, **kwargs)
+    check_arguments(found.signature, name_of(callee), [cx, *args], kwargs)
+    if (owner := getattr(callee, "__objclass__", None)) in (list, *DICTS):
+        cx.ir.guard(issubclass(class_of(cx.member(args[0])), owner))
+    if found.forwards:
+        return found.function(cx, *args, **kwargs)
+    with cx.atomically():
+        keywords = {name: cx.concrete(value) for name, value in kwargs.items()}
+        return found.function(cx, *map(cx.concrete, args), **keywords)
+
+
+def _into(
+    cx: Context, callee: object, args: Sequence[Symbol], /, out: Symbol, **kwargs: Symbol
+) -> Symbol | None:
+    """Only where `out` is just like the result: otherwise each function has rules of its own."""
+    with cx.atomically():
+        result = apply(cx, callee, args, kwargs)
+        if is_default(out := cx.member(out)):
+            return result
+        if not (result and is_array(result) and is_array(out) and _is_alike(result, out)):
+            raise Unsupported(f"this `out` of `{name_of(callee)}` has no native form")
+        for size, wanted in zip(cx.ir.sizes(result), cx.ir.sizes(out), strict=True):
+            cx.ir.same_size(size, wanted)
+        apply(cx, np.copyto, [out, result], {})
+    return out
+
+
+def _is_alike(result: Value, out: Value) -> bool:
+    given, wanted = array_type(result), array_type(out)
+    is_packed = wanted.layout.is_c_contiguous(wanted.shape)
+    return is_packed and (given.dtype, given.rank) == (wanted.dtype, wanted.rank)
+
+
+def check_arguments(
+    signature: inspect.Signature, name: str, args: Sequence[object], kwargs: Mapping[str, Symbol]
+) -> None:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise Unsupported(f"this call of `{name}` has no native form: {error}") from None
+
+
+def find(path: str) -> Any:
+    """A library's member, or None if it has not been imported or the user has replaced it."""
+    owner, _, name = path.rpartition(".")
+    if not (holder := sys.modules.get(owner) or (owner and find(owner))):
+        return None
+    found = vars(holder).get(name)
+    return found if is_library(found) and getattr(found, "__name__", name) == name else None
+
+
+def _rule_of(callee: object) -> _Rule | None:
+    if callee is None or isinstance(callee, str):
+        return None
+    return rules().get(callee) or next((_rules[p] for p in _paths if find(p) is callee), None)
+
+
+def fold(
+    callee: Any, args: Sequence[Symbol], kwargs: Mapping[str, Symbol] = NO_KEYWORDS
+) -> Symbol | None:
+    """Call a pure function now, if its arguments are known and it neither fails nor warns."""
+    if not all(map(is_static, (*args, *kwargs.values()))):
+        return None
+    if any(map(runs_user_code, args)):
+        return None
+    values = [static_value(argument) for argument in args]
+    with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="raise"):
+        warnings.simplefilter("error")
+        result = callee(*values, **{name: static_value(value) for name, value in kwargs.items()})
+        if not isinstance(result, np.ndarray | list | dict):
+            return lift(result)
+    return None
+
+
+def runs_user_code(symbol: Symbol) -> bool:
+    """Whether computing with a constant, such as a member of an enum, may call the user."""
+    return any(
+        name.startswith("__") and name not in ("__init__", "__new__") and not is_library(member)
+        for leaf in leaves(symbol)
+        for base in class_of(leaf).__mro__
+        if not is_library(base)
+        for name, member in vars(base).items()
+        if isinstance(member, types.FunctionType)
+    )
+
+
+def _is_pure(callee: object) -> bool:
+    if isinstance(callee, type) and issubclass(callee, np.number | np.bool):
+        return True
+    owner = getattr(callee, "__objclass__", None) or getattr(callee, "__self__", None)
+    return owner is str or owner is math or any(callee is pure for pure in _PURE)
+
+
+def is_written_in_python(function: types.FunctionType) -> bool:
+    """Whether this is one of the library's algorithms, which are inlined like user code."""
+    return str(function.__module__).startswith(f"{__package__}.")
+
+
+def name_of(callee: object) -> str:
+    name = str(getattr(callee, "__qualname__", None) or getattr(callee, "__name__", callee))
+    module = getattr(callee, "__module__", None) or "builtins"
+    return name if module == "builtins" else f"{module}.{name}"
+
+
+def is_default(symbol: Symbol) -> bool:
+    return isinstance(symbol, Known) and symbol.value is None

@@ -1,0 +1,1 @@
+"""What SciPy's functions mean in primitive ops."""

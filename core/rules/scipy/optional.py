@@ -1,0 +1,92 @@
+"""Functions of SciPy and `numpy.ma`. Their rules go by name, so that neither has to be imported."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recursive.core.ops import elementwise
+from recursive.core.ops.reductions import MAX
+from recursive.core.rules import trials
+from recursive.core.rules.numpy import ufuncs
+from recursive.core.rules.numpy.operands import as_flag, as_operand, is_numeric
+from recursive.core.rules.numpy.terms import Term, array_term, call, in_order, memory_order
+from recursive.core.rules.registry import find, rule
+from recursive.core.specialise import sequences
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.symbols import FALSE, TRUE, Known, Symbol, describe
+
+_MOST_ROWS = 12
+_WORST_CONDITION = 1e12
+"""SciPy warns of a matrix whose condition is near the reciprocal of epsilon."""
+
+
+def _of_plain_data(answer: Symbol, cx: Context, x: Symbol, /) -> Symbol:
+    if not (is_numeric(x) or sequences.is_sequence(x)):
+        raise Unsupported(f"this test of {describe(x)} has no native form")
+    return answer
+
+
+rule("numpy.ma.getmask")(functools.partial(_of_plain_data, Known(np.False_)))
+rule("numpy.ma.is_masked", "numpy.ma.isMaskedArray", "scipy.sparse.issparse")(
+    functools.partial(_of_plain_data, FALSE)
+)
+
+
+def _floats(cx: Context, x: Symbol) -> Term:
+    given = Term(cx, as_operand(cx, x))
+    if given.dtype.kind != "f":
+        raise Unsupported("special functions are native for floats")
+    return given.astype(given.dtype)
+
+
+@rule("scipy.special.expit")
+def _expit(cx: Context, x: Symbol, /) -> Symbol:
+    return ((_floats(cx, x) * -1).apply(np.exp) + 1).apply(np.reciprocal).symbol
+
+
+@rule("scipy.special.erf")
+def _erf(cx: Context, x: Symbol, /) -> Symbol:
+    given = _floats(cx, x)
+    return ufuncs.emit(cx, elementwise.ERF, np.exp, [given.symbol], [given.dtype], given.dtype)
+
+
+def _small(cx: Context, a: Symbol) -> Term:
+    """SciPy checks and branches more than NumPy does, so only the plainest case is native."""
+    array = array_term(cx, a)
+    is_small = all(isinstance(size, int) and 1 < size <= _MOST_ROWS for size in array.sizes)
+    if cx.is_cautious or not (is_small and len(array.sizes) <= 2 and array.dtype == np.float64):
+        raise Unsupported("`scipy.linalg` is native for small matrices of float64")
+    array.apply(np.isfinite).guard()
+    return array
+
+
+def _as_from(name: str, result: Term, given: Sequence[Term], **options: Any) -> Symbol:
+    """`result`, in the memory order that this version of SciPy gives."""
+    cx, function = result.cx, functools.partial(find(f"scipy.linalg.{name}"), **options)
+    if not (examples := trials.results_of(cx, function, [x.symbol for x in given], {})):
+        cx.ir.exit()
+    return in_order(cx, result.value, memory_order(examples[0]))
+
+
+@rule("scipy.linalg.inv")
+def _inv(cx: Context, a: Symbol, *, check_finite: Symbol = TRUE) -> Symbol:
+    as_flag(cx, check_finite, "check_finite")
+    inverse = call(cx, np.linalg.inv, matrix := _small(cx, a))
+    (abs(matrix).reduce(MAX) * abs(inverse).reduce(MAX) < _WORST_CONDITION).guard()
+    return _as_from("inv", inverse, [matrix])
+
+
+@rule("scipy.linalg.cholesky")
+def _cholesky(
+    cx: Context, a: Symbol, lower: Symbol = FALSE, *, check_finite: Symbol = TRUE
+) -> Symbol:
+    as_flag(cx, check_finite, "check_finite")
+    matrix, is_lower = _small(cx, a), as_flag(cx, lower, "lower")
+    factor = call(cx, np.linalg.cholesky, matrix if is_lower else call(cx, np.transpose, matrix))
+    factor = factor if is_lower else call(cx, np.transpose, factor)
+    return _as_from("cholesky", factor, [matrix], lower=is_lower)

@@ -1,0 +1,86 @@
+"""One module's way into a program, which other modules may share."""
+
+from __future__ import annotations
+
+from types import FunctionType
+from typing import TYPE_CHECKING
+
+from recursive.core.base.program import Function, Program
+from recursive.core.runtime.entry import Entry
+from recursive.core.runtime.glue import Callee, Glue
+from recursive.core.runtime.precedents import Precedents
+
+if TYPE_CHECKING:
+    from recursive.core.sandbox import Sandbox
+
+
+class Compilation:
+    """A program, with all that has been made of it that belongs to no one module."""
+
+    def __init__(self, optimize: bool, check_types: bool, sandbox: Sandbox | None) -> None:
+        self.is_shared = False
+        self._callees: list[Callee] = []
+        self._precedents: dict[Function, Precedents] = {}
+        self.program = Program(self._adopt if optimize else None, check_types, sandbox)
+
+    def precedents(self, function: Function) -> Precedents:
+        if function not in self._precedents:
+            self._precedents[function] = Precedents(Glue(function, function.graph))
+        return self._precedents[function]
+
+    def welcome(self) -> None:
+        """Another module is about to run this.
+
+        Retries go by the calls of one module, or short-lived ones would keep meeting them.
+        """
+        self.is_shared = self.program.is_popular = True
+        glues = [callee.glue for callee in self._callees]
+        glues += [precedents.glue for precedents in self._precedents.values()]
+        for glue in glues:
+            glue.catch_up()
+        regions = [region for glue in glues for region in glue.regions.values()]
+        for unit in (*self._callees, *regions):
+            unit.restart_tallies()
+
+    def reset(self) -> None:
+        self._precedents.clear()
+        for callee in self._callees:
+            callee.reset()
+
+    def _adopt(self, function: Function) -> None:
+        self._callees.append(Callee(function))
+
+
+class Executor:
+    """Runs one program. Without `optimize`, the base tier runs all of it."""
+
+    def __init__(
+        self,
+        optimize: bool = True,
+        require_native: bool = False,
+        check_types: bool = True,
+        sandbox: Sandbox | None = None,
+    ) -> None:
+        self.optimize, self.require_native = optimize, require_native
+        self.join(Compilation(optimize, check_types, sandbox))
+
+    def join(self, compilation: Compilation) -> None:
+        """Run this from now on, with new entries. It must have been made with the same options."""
+        self.compilation, self.program = compilation, compilation.program
+        self.entries: dict[FunctionType, Entry] = {}
+
+    def entry(self, fn: FunctionType) -> Entry:
+        with self.program.lock:
+            if fn not in self.entries or not self.entries[fn].is_current:
+                precedents = self.compilation.precedents(self.program.function(fn))
+                self.entries[fn] = Entry(fn, precedents, self.optimize, self.require_native)
+            return self.entries[fn]
+
+    def invalidate(self) -> None:
+        """Make room for new plans. Those that other modules may need stay, and have guards."""
+        with self.program.lock:
+            if not self.compilation.is_shared:
+                self.compilation.reset()
+            self.program.forget_derivatives()
+            for entry in self.entries.values():
+                entry.clear_cache()

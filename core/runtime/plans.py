@@ -1,0 +1,97 @@
+"""From a generic graph and arguments to machine code, or to the reasons why not."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from recursive.annotations.types import Array, Scalar
+from recursive.core.base.assumptions import Assumptions
+from recursive.core.base.program import Function
+from recursive.core.base.tracebacks import takes_over
+from recursive.core.ir import Effect, Graph, Node
+from recursive.core.ops import control
+from recursive.core.passes.pipeline import optimise
+from recursive.core.runtime.dumps import Dump
+from recursive.core.specialise.specialiser import Specialised, specialise
+from recursive.core.specialise.speculation import History
+from recursive.core.support import meters
+
+if TYPE_CHECKING:
+    from recursive.core.backends.cpython.function import NativeFunction
+
+_ARRAY_OP, _BREAK_EVEN = 4, 8
+"""The time that native code saves, and that entering it costs, in operations on NumPy scalars."""
+_EXITS_BEFORE_RETIRING = 16
+
+
+class Plan:
+    def __init__(self, name: str, native: NativeFunction, assumptions: Assumptions) -> None:
+        self.assumptions = assumptions
+        self._name, self.native, native.on_exit = name, native, self._finish
+        meters.count_at_exit(name, "native calls", native.read_hits)
+        self.retire: Callable[[Plan], None] | None = None
+        self.tried_by: int | None = None
+        """The thread that is running the very call that it was made for."""
+        self._exits = 0
+
+    def copy(self) -> Plan:
+        """The same code, with no calls behind it."""
+        return Plan(self._name, self.native.copy(), self.assumptions)
+
+    @takes_over
+    def _finish(self, resume: Callable[..., object], *arguments: object) -> object:
+        """Side exits that end in an exception are no wrong guesses, and do not count."""
+        meters.count(self._name, "side exits")
+        result = resume(*arguments)
+        self._exits += 1
+        if self.retire and self._exits >= max(_EXITS_BEFORE_RETIRING, self.native.hits // 4 + 1):
+            meters.count(self._name, "plans retired")
+            self.retire(self)
+        return result
+
+
+def analyse(
+    function: Function, graph: Graph, arguments: Sequence[object], history: History
+) -> Specialised:
+    """The typed graph, optimised if it can run. No user code runs."""
+    with function.program.compiling():
+        if gc.isenabled():
+            gc.collect(1)  # the last plan's graphs and LLVM objects are megabytes, in cycles
+        dump = Dump(graph)
+        with meters.timed(graph.qualified_name, "specialising"):
+            result = specialise(function, graph, arguments, history)
+        meters.count(graph.qualified_name, "blocked" if result.blockers else "specialised")
+        if result.graph is not graph:  # as it is if that was too large
+            dump.after("specialise", result.graph)
+        if not result.blockers:
+            optimise(result.graph, dump.after)
+    return result
+
+
+def build(result: Specialised) -> Plan:
+    # Late, since llvmlite is slow to import.
+    from recursive.core.backends.cpython.function import compile_graph
+
+    name = result.graph.qualified_name
+    meters.count(name, "plans built")
+    with meters.timed(name, "machine code"):
+        return Plan(name, compile_graph(result.graph), result.assumptions)
+
+
+def is_worthwhile(graph: Graph) -> bool:
+    """Whether the graph saves more than a call into it costs."""
+    return sum(map(_saving, graph.body.walk())) >= _BREAK_EVEN
+
+
+def _saving(node: Node) -> int:
+    if node.op is control.LOOP:
+        return _BREAK_EVEN
+    if not node.op.effects & (Effect.READS | Effect.WRITES) or Effect.CAPTURES in node.op.effects:
+        return 0
+    types = [value.type for value in (*node.inputs, *node.results)]
+    is_in_kernel = any(owner.op.effects & Effect.READS for owner in node.ancestors())
+    if is_in_kernel or (node.blocks or all(isinstance(type, Array) for type in types)):
+        return _ARRAY_OP
+    return any(isinstance(type, Scalar) and not type.is_python for type in types)

@@ -1,0 +1,96 @@
+"""The source of the functions that a call reaches, with a mark on each line that runs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from recursive.core.ir import Graph, Node, Source, Span
+from recursive.core.ops import control
+from recursive.core.runtime.report.findings import MEANINGS, Line, Listing, Mark
+from recursive.core.runtime.report.inferred import types_in
+from recursive.core.runtime.stretches import find_stretches
+from recursive.core.specialise.specialiser import Specialised
+from recursive.core.specialise.visits import Visit
+
+_NO_WORK = (control.CONSTANT, control.CONTINUE, control.BREAK, control.RAISE)
+"""Their spans may be those of a whole loop or function, and they say nothing of their lines."""
+
+
+def list_functions(result: Specialised, is_compiled: bool) -> list[Listing]:
+    """In the order in which they are first called. A nested function is part of its outer one."""
+    marks: dict[tuple[str, int], Mark] = {}
+    for span, mark in _marks(result):
+        key = span.source.path, span.line
+        worst = max(marks.get(key, mark), mark, key=[*MEANINGS].index)
+        marks[key] = worst if is_compiled else "numpy"
+
+    graphs = dict.fromkeys(visit.graph for visit in result.visits)
+    outermost = {graph: _outermost(graph, [*graphs]) for graph in graphs}
+    visits: dict[Graph, list[Visit]] = {} if graphs else {result.graph: []}
+    for visit in result.visits:
+        visits.setdefault(outermost[visit.graph], []).append(visit)
+    return [
+        Listing(
+            graph.qualified_name,
+            source.path,
+            [Line(n, _text(source, n), marks.get((source.path, n))) for n in sorted(numbers)],
+            types_in(graph, own) if position == 0 else {},
+        )
+        for graph, own in visits.items()
+        for position, (source, numbers) in enumerate(_lines_of(graph, own))
+    ]
+
+
+def _marks(result: Specialised) -> Iterator[tuple[Span, Mark]]:
+    glue = _glue(result)
+    for visit in result.visits:
+        if visit.node.op in _NO_WORK or _is_implicit_return(visit):
+            continue
+        if visit.is_blocked or glue.issuperset(visit.site):
+            yield visit.node.span, "numpy"
+        else:
+            yield visit.node.span, "later" if visit.is_undecided else "native"
+    yield from ((blocker.span, "numpy") for blocker in result.obstacles)
+
+
+def _is_implicit_return(visit: Visit) -> bool:
+    return visit.node.op is control.RETURN and visit.node.span == visit.graph.span
+
+
+def _glue(result: Specialised) -> set[Node]:
+    """The nodes that no region would hold, once the functions are cut at what blocks them."""
+    cuts = {node for visit in result.visits if visit.is_blocked for node in visit.site}
+    cuts.update(blocker.node for blocker in result.blockers)
+    glue: set[Node] = set()
+    for graph in {visit.graph for visit in result.visits if visit.node in cuts}:
+        stretches = find_stretches(graph, cuts)
+        inside = {node for stretch in stretches for top in stretch.nodes for node in top.walk()}
+        glue.update(node for node in graph.body.walk() if node not in inside)
+    return glue
+
+
+def _outermost(graph: Graph, graphs: Sequence[Graph]) -> Graph:
+    holders = [
+        other
+        for other in graphs
+        if graph.qualified_name.startswith(f"{other.qualified_name}.<locals>.")
+        and other.span.source is graph.span.source
+        and other.span.line <= graph.span.line <= other.span.end_line
+    ]
+    return min(holders, key=lambda other: len(other.qualified_name), default=graph)
+
+
+def _lines_of(graph: Graph, visits: Sequence[Visit]) -> list[tuple[Source, set[int]]]:
+    """A trace has lines from anywhere."""
+    whole = graph.span
+    sources = {whole.source.path: whole.source}
+    numbers = defaultdict(set, {whole.source.path: {*range(whole.line, whole.end_line + 1)}})
+    for span in (visit.node.span for visit in visits):
+        sources.setdefault(span.source.path, span.source)
+        numbers[span.source.path].add(span.line)
+    return [(source, numbers[path]) for path, source in sources.items()]
+
+
+def _text(source: Source, number: int) -> str:
+    return Span(source, number, 0, number, 0).text

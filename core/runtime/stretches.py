@@ -1,0 +1,194 @@
+"""Cuts a generic graph into the stretches that may run natively, and the glue between them.
+
+    y = a * x + b                   y = invoke[first](a, x, b)
+    z = scipy.special.j0(y)         z = scipy.special.j0(y)
+    return (z * z).sum()            return invoke[second](z)
+
+The glue assumes nothing, and each stretch guards what it is handed. So a cut in the wrong place
+costs only time.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from recursive.core.analysis.liveness import free_values, leaves
+from recursive.core.base.emitter import is_library_code
+from recursive.core.base.program import Function
+from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.ir.clone import Cloner
+from recursive.core.objects.libraries import is_library
+from recursive.core.ops import control, python
+from recursive.core.rules.python.statements import HANDLERS
+
+_WORK = (python.CALL, python.GETITEM, python.SETITEM)
+_LOOPS = (control.FOR, control.LOOP)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive nodes of one block. No jump leaves them, unless they end by returning."""
+
+    nodes: tuple[Node, ...]
+
+    @property
+    def returns(self) -> bool:
+        return self.nodes[-1].op is control.RETURN
+
+
+def find_stretches(graph: Graph, cuts: Collection[Node]) -> list[Stretch]:
+    hard = {*cuts, *(node for node in graph.body.walk() if _is_never_native(node))}
+    hard |= {owner for node in hard for owner in node.ancestors()}
+    return list(_stretches_in(graph.body, hard))
+
+
+def _is_never_native(node: Node) -> bool:
+    if node.op in HANDLERS or node.op is control.END:
+        return node.op is python.YIELD
+    return not any(_is_cold(inner.parent) for inner in (node, *node.ancestors()) if inner.parent)
+
+
+def _is_cold(block: Block) -> bool:
+    """Whether the block raises, or handles what was raised."""
+    owner = block.owner
+    is_handler = owner is not None and owner.op is control.TRY and block is owner.blocks[1]
+    return is_handler or block.terminator.op is control.RAISE
+
+
+def _stretches_in(block: Block, hard: set[Node]) -> Iterator[Stretch]:
+    if _is_cold(block) and block.owner:
+        return
+    run: list[Node] = []
+    may_return = block.terminator.op is control.RETURN and block.terminator not in hard
+    if may_return:
+        run.append(block.terminator)
+    for node in reversed(block.nodes[:-1]):
+        exits = [jump for jump in node.walk() if leaves(jump, [node])]
+        if node not in hard and all(may_return and j.op is control.RETURN for j in exits):
+            run.append(node)
+            continue
+        yield from _trimmed(run[::-1])
+        run, may_return = [], False
+        for inner in node.blocks:
+            yield from _stretches_in(inner, hard)
+    yield from _trimmed(run[::-1])
+
+
+def _trimmed(run: list[Node]) -> Iterator[Stretch]:
+    """Leave to the glue what only prepares the next cut, and a run with too little to do."""
+    while run and not (run[-1].op is control.RETURN or _works(run[-1]) or run[-1].blocks):
+        run.pop()
+    nodes = [node for top in run for node in top.walk()]
+    if any(node.op in _LOOPS for node in nodes) or sum(map(_works, nodes)) > 1:
+        yield Stretch(tuple(run))
+
+
+def _works(node: Node) -> bool:
+    return node.op in _WORK or isinstance(node.op, python.Operator)
+
+
+class Outline:
+    """A stretch as a graph of its own."""
+
+    def __init__(self, function: Function, whole: Graph, stretch: Stretch) -> None:
+        self._function, self.stretch = function, stretch
+        nodes, block = stretch.nodes, stretch.nodes[0].parent
+        assert block
+        defined = {result for node in nodes for result in node.results}
+        later = free_values(block.nodes[block.nodes.index(nodes[-1]) + 1 :])
+        self.outputs, self._repeated_after = self._sort(v for v in later if v in defined)
+        self.inputs, repeated_inside = self._sort(free_values(nodes))
+
+        cloner, body = Cloner(), Block()
+        cloner.parameters(self.inputs, body)
+        cloner.all(repeated_inside, body)
+        cloner.nodes.clear()
+        cloner.all(nodes, body)
+        length = len(body.nodes)
+        if not stretch.returns:
+            _return(body, [cloner.values[value] for value in self.outputs], nodes[-1])
+        self.ending = body.nodes[length:]
+        self.graph = Graph(whole.name, whole.qualified_name, nodes[0].span, body)
+        self.origins = {copy: node for node, copy in cloner.nodes.items()}
+        self.sources = {copy: value for value, copy in cloner.values.items()}
+
+    def _sort(self, values: Iterable[Value]) -> tuple[list[Value], list[Node]]:
+        """Those to pass across, and the nodes of those that are better computed again."""
+        passed: list[Value] = []
+        repeated: dict[Node, None] = {}
+        for value in values:
+            if chain := self._fixed_chain(value):
+                repeated.update(dict.fromkeys(chain))
+            else:
+                passed.append(value)
+        return passed, list(repeated)
+
+    def _fixed_chain(self, value: Value) -> list[Node]:
+        """The nodes of a constant, or of a library's name like `len` or `np.linalg.solve`."""
+        if value.variable or not (node := value.node):
+            return []
+        if node.op is python.GETATTR and (chain := self._fixed_chain(node.inputs[0])):
+            return [*chain, node] if self._is_library_module(chain) else []
+        bindings = self._function.bindings
+        is_fixed = node.op is python.GLOBAL and (
+            bindings.is_fixed or is_library_code(bindings.peek(node.attrs["name"]))
+        )
+        return [node] if is_fixed or node.op is control.CONSTANT else []
+
+    def _is_library_module(self, chain: Sequence[Node]) -> bool:
+        if chain[0].op is not python.GLOBAL:
+            return False
+        found = self._function.bindings.peek(chain[0].attrs["name"])
+        for node in chain[1:]:
+            found = getattr(found, node.attrs["name"], None)
+        return isinstance(found, types.ModuleType) and is_library(found)
+
+    def invoke(self, unit: object, cloner: Cloner, into: Block) -> None:
+        """Append the call that stands for the stretch."""
+        first = self.stretch.nodes[0]
+        inputs = [cloner.values[value] for value in self.inputs]
+        call = into.append(Node(python.INVOKE, inputs, first.span, {"unit": unit}))
+        if self.stretch.returns:
+            _return(into, [call.add_result()], first)
+            return
+        cloner.results(self.outputs, call)
+        cloner.all([node for node in self._repeated_after if node in self.stretch.nodes], into)
+
+
+def _return(block: Block, values: list[Value], place: Node) -> None:
+    if len(values) != 1:
+        values = [block.append(Node(python.TUPLE, values, place.span)).add_result()]
+    block.append(Node(control.RETURN, values, place.span))
+
+
+def glue(graph: Graph, regions: Mapping[Outline, object]) -> Graph:
+    """`graph`, with each stretch replaced by a call of its unit."""
+    return replace(graph, body=_GlueCloner(regions).block(graph.body, Block()))
+
+
+class _GlueCloner(Cloner):
+    def __init__(self, regions: Mapping[Outline, object]) -> None:
+        super().__init__()
+        self._starts = {
+            outline.stretch.nodes[0]: (outline, unit) for outline, unit in regions.items()
+        }
+        self._replaced = {node for outline in regions for node in outline.stretch.nodes}
+
+    def node(self, node: Node, into: Block) -> None:
+        if node in self._starts:
+            outline, unit = self._starts.pop(node)
+            self._replaced.difference_update(outline.stretch.nodes)
+            outline.invoke(unit, self, into)
+            self._replaced.update(outline.stretch.nodes)
+        elif node not in self._replaced:
+            super().node(node, into)
+
+
+def forwarding(graph: Graph, unit: object) -> Graph:
+    """A graph that only hands its parameters to `unit`."""
+    Cloner().parameters(graph.body.params, body := Block())
+    call = body.append(Node(python.INVOKE, list(body.params), graph.span, {"unit": unit}))
+    _return(body, [call.add_result()], call)
+    return replace(graph, body=body, is_generator=False)

@@ -1,0 +1,1 @@
+"""What every stage uses, and what knows of none: errors, the lock, switches and meters."""

@@ -1,0 +1,1 @@
+"""Generic graphs as Python's syntax trees, and as readable source."""

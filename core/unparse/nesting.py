@@ -1,0 +1,187 @@
+"""Putting a graph's flat list of operations back into nested expressions.
+
+    %1 = mul(a, b)           becomes        y = a * b + c
+    %y = add(%1, c)
+
+A temporary with one use, in its own block, waits on a stack. Its user takes it from there if that
+keeps the order of evaluation. Anything else is stored in a local, which is emptied after its last
+use so that no array lives longer than it would in Python.
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from recursive.core.ir import Block, Graph, Node, Span, Value
+from recursive.core.ops import control
+from recursive.core.unparse import syntax
+
+MAX_NESTING = 50
+"""Python's compiler recurses over expressions."""
+
+
+@dataclass
+class Waiting:
+    expression: ast.expr
+    depth: int
+
+
+@dataclass
+class Suite:
+    """A list of statements in the making."""
+
+    statements: list[ast.stmt] = field(default_factory=list)
+    waiting: dict[Value, Waiting] = field(default_factory=dict)
+    spent: list[str] = field(default_factory=list)
+    """Locals to empty once the expressions that read them have been placed."""
+
+
+def short_circuit(node: Node) -> int | None:
+    """For an `if` that is `a or b` or `a and b`, the block that only passes the condition on."""
+    if node.op is control.IF and len(node.results) == 1:
+        for index, block in enumerate(node.blocks):
+            first = block.nodes[0]
+            if first.op is control.END and first.inputs == node.inputs:
+                return index
+    return None
+
+
+class Nester:
+    """Names values, and decides which need no name."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.suite = Suite()
+        self.span: Span = graph.span
+        """Where the code being made came from."""
+        self.names: dict[Value, str] = {}
+        self.users: dict[Value, list[Node]] = {}
+        self.variables: Counter[str] = Counter()
+        """How many values each source variable holds."""
+        self._homes: dict[Value, Block] = {}
+        self._dying: dict[Node, list[Value]] = {}
+        self._counter = itertools.count()
+        self._depth = 0
+        self._find_uses()
+
+    def constant(self, value: object) -> ast.expr:
+        """An expression for an object that is known now."""
+        raise NotImplementedError
+
+    def folded(self, value: Value) -> ast.expr | None:
+        """What to write at each use of a temporary that needs no computing."""
+        if value.variable is None and value.node and value.node.op is control.CONSTANT:
+            return self.constant(value.node.attrs["value"])
+        return None
+
+    def fresh_name(self) -> str:
+        names = (f"_{number}" for number in self._counter)
+        return next(name for name in names if name not in self.variables)
+
+    def name(self, value: Value) -> str:
+        if value not in self.names:
+            self.names[value] = value.variable or self.fresh_name()
+        return self.names[value]
+
+    def operands(self, values: Sequence[Value]) -> list[ast.expr]:
+        """Expressions for `values`, which the caller must evaluate once each and in this order."""
+        waiting = self.suite.waiting
+        wanted = [value for value in values if value in waiting]
+        taken: dict[Value, Waiting] = {}
+        while wanted and wanted[-1] is next(reversed(waiting)):
+            value = wanted.pop()
+            taken[value] = waiting.pop(value)
+        if wanted:
+            self.flush()
+        self._depth = max([self._depth, *(entry.depth for entry in taken.values())])
+        return [taken[v].expression if v in taken else self._reference(v) for v in values]
+
+    def operand(self, value: Value) -> ast.expr:
+        return self.operands([value])[0]
+
+    def define(self, value: Value, expression: ast.expr) -> None:
+        """Note that evaluating `expression`, next, gives `value`."""
+        depth, self._depth = self._depth + 1, 0
+        if depth < MAX_NESTING and self._can_wait(value):
+            self.suite.waiting[value] = Waiting(syntax.locate(expression, self.span), depth)
+        elif value.variable is None and value not in self.users:
+            self.add(ast.Expr(expression))
+        elif not syntax.is_name(expression, self.name(value)):
+            self.add(syntax.assign(self.name(value), expression))
+
+    def move(self, targets: Sequence[Value], sources: Iterable[ast.expr]) -> None:
+        """Assign all of `targets` at once."""
+        pairs = zip(map(self.name, targets), sources, strict=True)
+        moves = {name: source for name, source in pairs if not syntax.is_name(source, name)}
+        if len(moves) == 1:
+            self.add(syntax.assign(*moves.popitem()))
+        elif moves:
+            names = ast.Tuple([syntax.store(name) for name in moves], ast.Store())
+            self.add(ast.Assign([names], syntax.tuple_of(moves.values())))
+
+    def add(self, statement: ast.stmt) -> None:
+        self.flush()
+        self._depth = 0
+        self.suite.statements.append(syntax.locate(statement, self.span))
+
+    def flush(self) -> None:
+        """Store every waiting expression, since something else has to run before its user."""
+        for value, entry in self.suite.waiting.items():
+            statement = syntax.assign(self.name(value), entry.expression)
+            ast.copy_location(statement.targets[0], entry.expression)
+            self.suite.statements.append(ast.copy_location(statement, entry.expression))
+        self.suite.waiting.clear()
+
+    def retire(self, node: Node) -> None:
+        """Let go of the temporaries that nothing after `node` uses."""
+        dying = self._dying.get(node, ())
+        self.suite.spent += [self.names[value] for value in dying if value in self.names]
+        self.release()
+
+    def release(self) -> None:
+        """Empty the spent locals, unless a waiting expression may still read them."""
+        if self.suite.spent and not self.suite.waiting:
+            # Not `del`: a branch may have skipped the assignment.
+            self.add(ast.Assign([syntax.store(n) for n in self.suite.spent], ast.Constant(None)))
+            self.suite.spent = []
+
+    @contextmanager
+    def inside(self, suite: Suite) -> Iterator[Suite]:
+        outer, self.suite, span = self.suite, suite, self.span
+        yield suite
+        self.suite, self.span = outer, span
+
+    def _reference(self, value: Value) -> ast.expr:
+        return self.folded(value) or syntax.load(self.name(value))
+
+    def _can_wait(self, value: Value) -> bool:
+        users = self.users.get(value, ())
+        return value.variable is None and len(users) == 1 and users[0].parent is self._homes[value]
+
+    def _find_uses(self) -> None:
+        self._note(self.graph.body, self.graph.body.params)
+        implied: set[Node] = set()
+        for node in self.graph.body.walk():
+            assert node.parent
+            self._note(node.parent, node.results)
+            for block in node.blocks:
+                self._note(block, block.params)
+            if (index := short_circuit(node)) is not None:
+                implied.add(node.blocks[index].terminator)
+            if node not in implied:
+                for value in node.inputs:
+                    self.users.setdefault(value, []).append(node)
+        for value, users in self.users.items():
+            if value.variable is None:
+                holders = itertools.chain([users[-1]], users[-1].ancestors())
+                if last := next((n for n in holders if n.parent is self._homes[value]), None):
+                    self._dying.setdefault(last, []).append(value)
+
+    def _note(self, home: Block, values: Sequence[Value]) -> None:
+        self._homes.update(dict.fromkeys(values, home))
+        self.variables.update(value.variable for value in values if value.variable)

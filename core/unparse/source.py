@@ -1,0 +1,343 @@
+"""A generic graph as readable Python, which the frontend reads back to the same behaviour.
+
+The text is one `def`, without defaults, which belong to the function object. It means the same in
+the function's own globals, once the graph's free variables have been added to those.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import keyword
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from recursive.core.frontend import support
+from recursive.core.frontend.limits import deep_stack
+from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.ops import control, python
+from recursive.core.support.errors import CompileError
+from recursive.core.unparse import idioms, syntax
+from recursive.core.unparse.flow import carried
+from recursive.core.unparse.vocabulary import Vocabulary
+from recursive.core.unparse.writer import Writer
+
+_NOTHING = "<unbound>"
+"""Stands for `UNBOUND` until the move of it is dropped: in source, the variable is just not set."""
+
+
+def code_of(graph: Graph, constants: dict[str, object] | None = None) -> str:
+    """Objects that source cannot spell or import become globals, and are added to `constants`."""
+    with deep_stack():
+        vocabulary = Vocabulary(graph, {} if constants is None else constants)
+        return ast.unparse(definition_for(graph, vocabulary)) + "\n"
+
+
+def definition_for(graph: Graph, vocabulary: Vocabulary) -> ast.FunctionDef:
+    """What `code_of` prints, at the lines of the graph's source."""
+    cells = [Cell(name, is_global=True) for name in graph.free_variables]
+    function = SourceWriter(vocabulary, graph, cells, set()).definition(identifier(graph.name))
+    function.body[:0] = vocabulary.imports_for(function)
+    return ast.fix_missing_locations(syntax.locate(function, graph.span))
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The variable that stands for a cell."""
+
+    name: str
+    is_global: bool = False
+    is_boxed: bool = False
+    """It holds a list of one item, because Python makes no new cell for each round of a loop."""
+
+
+class SourceWriter(Writer):
+    def __init__(
+        self, vocabulary: Vocabulary, graph: Graph, free: Sequence[Cell], outer: set[str]
+    ) -> None:
+        super().__init__(graph)
+        self.vocabulary, self.outer = vocabulary, outer
+        self.cells = dict(zip(graph.body.params, free, strict=False))
+        self.locals = {*self.variables}
+        self._globals: set[str] = set()
+        self._nonlocals: set[str] = set()
+        self._needs_local: set[str] = set()
+        self._generators: dict[Value, ast.GeneratorExp] = {}
+        captured = {cell.name for cell in free}
+        self._renamed = {name: vocabulary.fresh(name) for name in self.locals & captured}
+        for node in graph.body.walk():
+            if node.op is python.CELL:
+                self.locals.add(node.attrs.get("_variable", node.attrs["name"]))
+
+    def definition(self, name: str) -> ast.FunctionDef:
+        names = list(self.graph.signature.parameters)
+        params = self.graph.body.params[len(self.cells) :]
+        self.names.update(zip(params, names, strict=True))
+        body = idioms.restore(self.function_body())
+        unassigned = self._needs_local - idioms.bound_names(body) - {*names}
+        declarations: list[ast.stmt] = [
+            *([ast.Global(sorted(self._globals))] if self._globals else []),
+            *([ast.Nonlocal(sorted(self._nonlocals))] if self._nonlocals else []),
+            *(
+                ast.AnnAssign(syntax.store(n), syntax.load("object"), None, 1)
+                for n in sorted(unassigned)
+            ),
+        ]
+        arguments = syntax.parameters(self.graph.signature, names)
+        return syntax.function(name, arguments, declarations + body)
+
+    # Names and constants
+
+    def fresh_name(self) -> str:
+        return self.vocabulary.fresh("")
+
+    def name(self, value: Value) -> str:
+        name = super().name(value)
+        return self._renamed.get(name, name)
+
+    def release(self) -> None:
+        self.suite.spent.clear()  # emptying temporaries would only be noise here
+
+    def constant(self, value: object) -> ast.expr:
+        if value is python.UNBOUND:
+            return syntax.load(_NOTHING)
+        if type(value) is tuple:
+            return syntax.tuple_of(map(self.constant, value))
+        if type(value) in (int, float, complex) and repr(value).startswith(("-", "(-0-")):
+            assert isinstance(value, int | float | complex)
+            return ast.UnaryOp(
+                ast.USub(), ast.Constant(-value)
+            )  # so `(-1) ** n` keeps its brackets
+        if syntax.is_literal(value):
+            return ast.Constant(value)  # type: ignore[arg-type]
+        return syntax.load(self.vocabulary.name_for(value))
+
+    def folded(self, value: Value) -> ast.expr | None:
+        return None if value in self.names else super().folded(value)
+
+    def move(self, targets: Sequence[Value], sources: Iterable[ast.expr]) -> None:
+        pairs = zip(targets, sources, strict=True)
+        moves = {target: source for target, source in pairs if not syntax.is_name(source, _NOTHING)}
+        super().move(list(moves), moves.values())
+
+    def write_for(self, node: Node) -> None:
+        for initial, param in zip(node.inputs[1:], carried(node), strict=True):
+            if _is_unbound(initial):
+                self.names[initial] = self.name(param)
+        super().write_for(node)
+
+    def write_constant(self, node: Node) -> None:
+        if node.result.variable and _is_unbound(node.result):
+            self.add(ast.Delete([ast.Name(self.name(node.result), ast.Del())]))
+        else:
+            super().write_constant(node)
+
+    def write_check_bound(self, node: Node) -> None:
+        (value,) = node.inputs
+        self.names.setdefault(value, value.variable or node.attrs["name"])
+        self._needs_local.add(self.name(value))
+        self.add(ast.Expr(syntax.load(self.name(value))))
+
+    # Globals and imports
+
+    def express_global(self, node: Node) -> ast.expr:
+        if (name := node.attrs["name"]) in self.outer:
+            self._globals.add(name)
+        return syntax.load(name)
+
+    def express_globals(self, node: Node) -> ast.expr:
+        return syntax.call(syntax.load("globals"))
+
+    def write_set_global(self, node: Node) -> None:
+        self._globals.add(name := node.attrs["name"])
+        self.add(syntax.assign(name, self.operand(node.inputs[0])))
+
+    def write_del_global(self, node: Node) -> None:
+        self._globals.add(name := node.attrs["name"])
+        self.add(ast.Delete([ast.Name(name, ast.Del())]))
+
+    def write_import(self, node: Node) -> None:
+        match self.vocabulary.for_import(node):
+            case ast.expr() as value:
+                return self.define(node.result, value)
+            case ast.stmt() as failure:
+                self.add(failure)
+                return self.define(node.result, ast.Constant(None))
+        module, level, member = (node.attrs[key] for key in ("module", "level", "name"))
+        imported, name = member or module, self.name(node.result)
+        names = [ast.alias(imported, None if name == imported else name)]
+        self.add(ast.ImportFrom(module, names, level) if member else ast.Import(names))
+
+    # Cells and closures
+
+    def write_cell(self, node: Node) -> None:
+        name = node.attrs.get("_variable", node.attrs["name"])
+        name = self._renamed.get(name, name)
+        repeats = any(owner.op in (control.FOR, control.LOOP) for owner in node.ancestors())
+        if repeats and any(user.op is python.CLOSURE for user in self.users.get(node.result, ())):
+            cell = self.cells[node.result] = Cell(
+                self.vocabulary.fresh(f"{name}_box"), is_boxed=True
+            )
+            self.add(syntax.assign(cell.name, ast.List([ast.Constant(None)], ast.Load())))
+            return
+        self.cells[node.result] = Cell(name)
+        self._needs_local.add(name)
+        if node.inputs and not syntax.is_name(initial := self.operand(node.inputs[0]), name):
+            self.add(syntax.assign(name, initial))
+
+    def _contents(self, node: Node, use: ast.expr_context) -> ast.expr:
+        cell = self.cells[node.inputs[0]]
+        if cell.is_boxed:
+            return ast.Subscript(syntax.load(cell.name), ast.Constant(0), use)
+        if node.inputs[0].node is None and not isinstance(use, ast.Load):
+            (self._globals if cell.is_global else self._nonlocals).add(cell.name)
+        return ast.Name(cell.name, use)
+
+    def write_cell_get(self, node: Node) -> None:
+        self.define(node.result, self._contents(node, ast.Load()))
+
+    def write_cell_set(self, node: Node) -> None:
+        target, value = self._contents(node, ast.Store()), self.operand(node.inputs[1])
+        is_mirror = node.inputs[1].variable and syntax.is_name(
+            value, self.cells[node.inputs[0]].name
+        )
+        if not is_mirror:  # else the variable is a value as well as a cell, and has just been set
+            self.add(ast.Assign([target], value))
+
+    def write_cell_del(self, node: Node) -> None:
+        assert node.parent
+        previous = node.parent.nodes[node.parent.nodes.index(node) - 1]
+        name = self.cells[node.inputs[0]].name
+        if not any(_is_unbound(one) and self.name(one) == name for one in previous.results):
+            self.add(ast.Delete([self._contents(node, ast.Del())]))
+
+    def write_closure(self, node: Node) -> None:
+        graph, result = node.attrs["graph"], node.result
+        cells = [self.cells[value] for value in node.inputs[: len(graph.free_variables)]]
+        defaults = self.operands(node.inputs[len(cells) :])
+        inner = SourceWriter(self.vocabulary, graph, cells, self.outer | self.locals)
+        function = inner.definition(graph.name)
+        for name, text in graph.annotations.items():
+            if text:
+                _annotate(function, name, ast.Constant(text))
+        if graph.doc is not None:
+            function.body.insert(0, ast.Expr(ast.Constant(graph.doc)))
+        for name, default in zip(node.attrs["defaults"], defaults, strict=True):
+            if name.endswith(python.ANNOTATION):
+                _annotate(function, name.removesuffix(python.ANNOTATION), default)
+            elif graph.signature.parameters[name].kind is inspect.Parameter.KEYWORD_ONLY:
+                position = [one.arg for one in function.args.kwonlyargs].index(name)
+                function.args.kw_defaults[position] = default
+            else:
+                function.args.defaults.append(default)
+
+        boxes = [cell.name for cell in cells if cell.is_boxed]
+        if not boxes and (expression := idioms.as_expression(function)):
+            if isinstance(expression, ast.GeneratorExp):
+                self._generators[result] = expression
+            else:
+                self.define(result, expression)
+            return
+        if result.variable != graph.name or boxes:
+            function.name = self.vocabulary.fresh(identifier(graph.name))
+        statements: list[ast.stmt] = [function]
+        made: ast.expr = syntax.load(function.name)
+        if function.name != graph.name:
+            title = ast.Attribute(made, "__name__", ast.Store())
+            statements.append(ast.Assign([title], ast.Constant(graph.name)))
+        if boxes:  # a factory's parameters hold on to this round's boxes
+            factory, body = self.vocabulary.fresh("capture"), [*statements, ast.Return(made)]
+            statements = [syntax.function(factory, syntax.positional(boxes), body)]
+            made = syntax.call(syntax.load(factory), *map(syntax.load, boxes))
+        for statement in statements:
+            self.add(statement)
+        self.define(result, made)
+
+    def express_iter(self, node: Node, items: ast.expr) -> ast.expr:
+        if any(call.inputs[0] in self._generators for call in self.users.get(node.result, ())):
+            return items  # a generator expression takes `iter` of it by itself
+        return super().express_iter(node, items)
+
+    def write_call(self, node: Node) -> None:
+        if generator := self._generators.get(node.inputs[0]):
+            generator.generators[0].iter = self.operand(node.inputs[1])
+            self.define(node.result, generator)
+        else:
+            super().write_call(node)
+
+    # Strings, errors and dead ends
+
+    def express_format(self, node: Node, value: ast.expr, spec: ast.expr | None = None) -> ast.expr:
+        """Python 3.11 limits what a field may hold, so anything with quotes is named first."""
+        is_plain = isinstance(spec, ast.Constant) and re.fullmatch(
+            r"[\w <>=^+#.,%-]*", str(spec.value)
+        )
+        if spec and not is_plain:
+            value, spec = self._named(value), self._named(spec)
+        elif re.search(r"""['"{\\]|lambda|yield""", ast.unparse(value)):
+            value = self._named(value)
+        return super().express_format(node, value, spec)
+
+    def _named(self, expression: ast.expr) -> ast.expr:
+        self.add(syntax.assign(name := self.fresh_name(), expression))
+        return syntax.load(name)
+
+    def express_to_tuple(self, node: Node, items: ast.expr) -> ast.expr:
+        return syntax.tuple_of([ast.Starred(items, ast.Load())])
+
+    def express_set(self, node: Node, *items: ast.expr) -> ast.expr:
+        return ast.Set(list(items))
+
+    def handlers(self, block: Block) -> list[ast.ExceptHandler]:
+        catches = self.vocabulary.name_for(support.catches)
+        return [one for every in super().handlers(block) for one in idioms.clauses(every, catches)]
+
+    def write_if(self, node: Node) -> None:
+        super().write_if(node)
+        if self.suite.statements:
+            failure = self.vocabulary.name_for(AssertionError)
+            self.suite.statements[-1] = idioms.as_assert(self.suite.statements[-1], failure)
+
+    def write_precondition(self, node: Node) -> None:
+        instances = self.operands(node.inputs)
+        if check := self.vocabulary.for_precondition(node):
+            self.add(ast.Expr(syntax.call(check, *instances)))
+
+    def write_unsupported(self, node: Node) -> None:
+        error = node.attrs["error"]
+        arguments = (None, f"{error.span}: {error.message}", error.hint)
+        self.add(
+            ast.Raise(syntax.call(self.constant(CompileError), *map(self.constant, arguments)))
+        )
+
+    def write_raise(self, node: Node) -> None:
+        if not _is_dead_end(node):
+            super().write_raise(node)
+
+
+def _annotate(function: ast.FunctionDef, name: str, annotation: ast.expr) -> None:
+    if name == "return":
+        function.returns = annotation
+    for parameter in ast.iter_child_nodes(function.args):
+        if isinstance(parameter, ast.arg) and parameter.arg == name:
+            parameter.annotation = annotation
+
+
+def _is_unbound(value: Value) -> bool:
+    node = value.node
+    return (
+        node is not None and node.op is control.CONSTANT and node.attrs["value"] is python.UNBOUND
+    )
+
+
+def _is_dead_end(jump: Node) -> bool:
+    """Whether this `raise` only closes a block that control never gets to the end of."""
+    assert jump.parent
+    before = jump.parent.nodes[-2] if len(jump.parent.nodes) > 1 else jump.parent.owner
+    return before is not None and (before.op is python.UNSUPPORTED or before.span is jump.span)
+
+
+def identifier(name: str) -> str:
+    name = name.strip("<>")
+    return f"{name}_" if keyword.iskeyword(name) else name if name.isidentifier() else "function"

@@ -1,0 +1,24 @@
+"""With `RECURSIVE_DISABLE`, a program written for compiled models runs on the originals."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from recursive.state.objects import ABSENT, Addition, class_member, is_model_class
+
+T = TypeVar("T")
+
+
+class _CallsForward(Addition):
+    """A `__call__` with no frame of its own, so that a debugger steps straight into `forward`."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else instance.forward
+
+
+def left_callable(target: T, cls: type) -> T:
+    """`target` itself. Calling an instance of `cls` runs `forward`, as it would once compiled."""
+    has_forward = class_member(cls, "forward") is not ABSENT
+    if is_model_class(cls) and has_forward and class_member(cls, "__call__") is ABSENT:
+        type.__setattr__(cls, "__call__", _CallsForward())
+    return target

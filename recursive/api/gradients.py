@@ -1,0 +1,206 @@
+"""`grad` and `value_and_grad`. A gradient is a small scripted function, or method:
+
+    def loss_gradient(self, x):
+        return differentiate(loss, 0, self, x)[1]
+
+So it is called, inlined, copied and saved like any other. `core/gradients` does the rest.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+from recursive.annotations.declared import describe
+from recursive.api.scripting import is_disabled, script_with
+from recursive.binding.callables import ScriptCallable
+from recursive.binding.handles import has_member
+from recursive.binding.methods import is_scriptable_function
+from recursive.binding.script_module import main_entry
+from recursive.binding.session import Options, Session, exported_names
+from recursive.binding.sharing import share
+from recursive.binding.strings import Text
+from recursive.core.autodiff.directives import (
+    GRADIENT_OF,
+    STANDS_FOR,
+    Positions,
+    differentiate,
+    parameters_of,
+)
+from recursive.core.declarations.hints import signature_for_callers
+from recursive.core.frontend.source import place_of
+from recursive.core.objects.directives import Scripted
+from recursive.core.support.errors import ArgumentError, GradientError
+from recursive.core.unparse import syntax
+from recursive.core.unparse.source import identifier
+from recursive.slots import Handle
+from recursive.state.objects import ABSENT, class_member, is_model_class
+from recursive.state.tree import modules
+from recursive.tracing.compiling import compiled_behind
+from recursive.tracing.gradients import CompiledGradient, refuse_cut_gradient
+
+Wrt = int | str | tuple[int | str, ...]
+PARAMETERS = "parameters"
+
+
+def grad(target: Any, wrt: Wrt = 0) -> Any:
+    """The compiled gradient of a function, method or module whose result is one real number.
+
+        slope = grad(loss)(w, x)                    # for the first argument
+        steps = grad(model, "parameters")(x, y)     # a dict, keyed as `named_parameters()`
+
+    `wrt` is the position of an argument, `"parameters"`, or a tuple of those.
+    """
+    return _gradient(target, wrt, with_value=False)
+
+
+def value_and_grad(target: Any, wrt: Wrt = 0) -> Any:
+    """As `grad`, but each call gives the result as well: `(value, gradient)`."""
+    return _gradient(target, wrt, with_value=True)
+
+
+def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
+    if compiled := compiled_behind(target):
+        return _of_compiled(target, _positions(compiled.fn, wrt, compiled.receiver), with_value)
+    scripted = _in_place(target) or scripted_callable(target, "grad")
+    original, methods = scripted.original, scripted.session.methods
+    receiver = [original.__self__] if isinstance(original, MethodType) else []
+    fn: Any = original.__func__ if isinstance(original, MethodType) else original
+    if not is_scriptable_function(fn):
+        raise GradientError(None, f"{scripted!r} is overloaded", "name one of its overloads")
+    positions = _positions(fn, wrt, receiver)
+    if not receiver:
+        return methods.function(gradient_function(fn, positions, with_value))
+    owner = type(receiver[0])
+    is_module = _is_plain_model(target) or isinstance(target, Handle)
+    is_late_bound = is_module and class_member(owner, fn.__name__) is fn
+    wrapper = gradient_function(fn, positions, with_value, owner, is_late_bound)
+    return methods.bind(MethodType(wrapper, *receiver), *receiver)
+
+
+def _in_place(target: Any) -> ScriptCallable | None:
+    """The compiled method of a plain object, which `script` would copy."""
+    is_method = isinstance(target, MethodType)
+    model = target.__self__ if is_method else target
+    if _is_plain_model(model) and class_member(type(model), "__prepare_scriptable__") is not ABSENT:
+        model = model.__prepare_scriptable__()
+    if not _is_plain_model(model):
+        return None
+    session = Session(Options(optimize=not is_disabled()))
+    for module in modules(model):
+        session.meet(module)
+    if is_method:
+        fn = target.__func__
+        fn = fn.original if issubclass(type(fn), Scripted) else fn
+        method = session.methods.bind(MethodType(fn, model), model)
+    else:
+        handle, session.entry_names = session.handle_on(model), exported_names(type(model))
+        names = ("forward", "__call__", *session.entry_names)
+        method = any(has_member(handle.__record__, it) for it in names) and main_entry(handle)
+    if not isinstance(method, ScriptCallable):  # `script` says what is wrong
+        return None
+    method.compile()
+    share(session)
+    return method
+
+
+def _is_plain_model(value: object) -> bool:
+    return is_model_class(type(value)) and not issubclass(type(value), (Handle, Scripted, type))
+
+
+def _of_compiled(target: Any, wrt: Positions, with_value: bool) -> CompiledGradient:
+    compiled, recipe = compiled_behind(target), (_of_compiled, (target, wrt, with_value))
+    assert compiled
+    return CompiledGradient(
+        compiled, wrt, lambda fn: gradient_function(fn, wrt, with_value), recipe
+    )
+
+
+def scripted_callable(target: Any, caller: str) -> ScriptCallable:
+    """The scripted function or method that calling `target` would run."""
+    is_model = is_model_class(type(target)) or issubclass(type(target), Handle)
+    if isinstance(target, type) or not (is_model or callable(target)):
+        expected = "a function, a method or a module"
+        raise ArgumentError(f"{caller}: expected {expected}, found {describe(target)}")
+    scripted = script_with(Options(optimize=not is_disabled()), target)
+    return main_entry(scripted) if issubclass(type(scripted), Handle) else scripted
+
+
+def _positions(fn: Any, wrt: Any, receiver: Sequence[Any]) -> Positions:
+    """Among all the arguments, of which a method's first is its object."""
+    declared = inspect.signature(fn).parameters.values()
+    count = sum(it.kind < inspect.Parameter.VAR_POSITIONAL for it in declared) - len(receiver)
+    is_open = any(it.kind is inspect.Parameter.VAR_POSITIONAL for it in declared)
+
+    def position(one: object) -> int:
+        if type(one) is str and one == PARAMETERS:
+            if not (receiver and any(parameters_of(*receiver))):
+                hint = "differentiate a module or its method, and mark its weights as `Parameter`s"
+                message = f"`{fn.__qualname__}` has no parameters"
+                raise GradientError(place_of(fn), message, hint)
+            return 0
+        if type(one) is not int or one < 0:
+            expected = 'a position, "parameters" or a tuple of those'
+            raise ArgumentError(f"wrt: expected {expected}, found {wrt!r}")
+        if one >= count and not is_open:
+            takes = f"takes {count} argument{'s' * (count != 1)} by position"
+            raise ArgumentError(f"wrt: there is no argument {one}: `{fn.__qualname__}` {takes}")
+        return one + len(receiver)
+
+    return tuple(map(position, wrt)) if type(wrt) in (tuple, list) and wrt else position(wrt)
+
+
+def gradient_function(
+    fn: FunctionType,
+    wrt: Positions,
+    with_value: bool,
+    owner: type | None = None,
+    is_late_bound: bool = False,
+) -> FunctionType:
+    """If `is_late_bound`, each call finds the method anew, in its object or the class.
+
+    Only the names of parameters and methods, which are identifiers, go into the text.
+    """
+    refuse_cut_gradient(fn, wrt)
+    signature = signature_for_callers(fn, owner)
+    declared = signature.python.parameters
+    # Loaded code may not name a global such as `__call__`.
+    inner, step = identifier(fn.__name__.strip("_") or "function"), differentiate.__name__
+    while inner in (*declared, step):
+        inner += "_"
+    while step in (*declared, inner):
+        step += "_"
+    name = f"{inner}_{'value_and_' * with_value}gradient"
+    passed = [_PASSING[it.kind].format(it.name) for it in declared.values()]
+    parameters = ast.unparse(syntax.parameters(signature.python, list(declared)))
+    found, target = inner, fn
+    if is_late_bound and (passed[0] + fn.__name__).isidentifier():
+        if not fn.__name__.startswith("__"):
+            call = f"{passed[0]}.{fn.__name__}({', '.join(passed[1:])})"
+            text = f"def {inner}({parameters}):\n    return {call}\n"
+            target = Text(text, {}).define((), False)[inner]
+            target.__qualname__, vars(target)[STANDS_FOR] = fn.__qualname__, fn
+        elif "type" not in declared:  # Python looks for a special method only in the class
+            found = f"type({passed[0]}).{fn.__name__}"
+    result = f"{step}({', '.join([found, repr(wrt), *passed])}){'' if with_value else '[1]'}"
+    text = f"def {name}({parameters}):\n    return {result}\n"
+    scope = {inner: target, step: differentiate}
+    wrapper: FunctionType = Text(text, scope).define((), False)[name]
+    defaults = [it for it in declared.values() if it.default is not it.empty]
+    wrapper.__defaults__ = tuple(it.default for it in defaults if it.kind < it.KEYWORD_ONLY) or None
+    wrapper.__kwdefaults__ = {it.name: it.default for it in defaults if it.kind is it.KEYWORD_ONLY}
+    wrapper.__annotations__ = dict(signature.declared)
+    vars(wrapper)[GRADIENT_OF] = target, wrt
+    return wrapper
+
+
+_PASSING = {
+    inspect.Parameter.POSITIONAL_ONLY: "{}",
+    inspect.Parameter.POSITIONAL_OR_KEYWORD: "{}",
+    inspect.Parameter.VAR_POSITIONAL: "*{}",
+    inspect.Parameter.KEYWORD_ONLY: "{0}={0}",
+    inspect.Parameter.VAR_KEYWORD: "**{}",
+}

@@ -1,0 +1,1 @@
+"""Script modules, methods and functions: how Python reaches compiled code."""

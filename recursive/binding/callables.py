@@ -1,0 +1,186 @@
+"""Scripted functions and methods, as Python sees them."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Self
+
+from recursive import archive
+from recursive.binding.dispatchers import Call, Gateway, OverloadedGateway
+from recursive.core.autodiff.directives import GRADIENT_OF
+from recursive.core.backends.llvm.abi import inherit_vectorcall
+from recursive.core.objects.directives import Scripted
+from recursive.core.support.errors import ScriptError
+from recursive.core.unparse.source import code_of
+from recursive.state.objects import is_module_class
+
+if TYPE_CHECKING:
+    from recursive.binding.session import Session
+    from recursive.core.ir import Graph
+    from recursive.core.runtime import Entry, Report
+
+
+class ScriptCallable(functools.partial[Any], Scripted):
+    """A `partial`, because that is the quickest callable which can also have properties."""
+
+    _gateway: Gateway | OverloadedGateway
+    _receiver: list[Any]
+    direct: Callable[..., Any]
+    """The same call, with no `partial` in the way."""
+
+    def __init_subclass__(cls) -> None:
+        inherit_vectorcall(cls)
+
+    def __new__(cls, gateway: Gateway | OverloadedGateway, original: Callable[..., Any]) -> Self:
+        receiver = [original.__self__] if isinstance(original, MethodType) else []
+        self = super().__new__(cls, gateway.call, *receiver)
+        functools.update_wrapper(self, original, updated=())
+        if not (self.__doc__ or inspect.isroutine(self)):  # or `help` would describe our class
+            self.__doc__ = "Compiled code."
+        self._gateway, self._receiver, self.original = gateway, receiver, original
+        self.direct = MethodType(gateway.call, *receiver) if receiver else gateway.call
+        return self
+
+    # Dask takes any `partial` apart to name its tasks, so the parts stand for the whole.
+
+    @property
+    def func(self) -> Callable[..., Any]:
+        @functools.wraps(self.original, updated=())
+        def whole(*args: Any, **kwargs: Any) -> Any:
+            return self(*args, **kwargs)
+
+        vars(whole)["__dask_tokenize__"] = functools.partial(archive.token, self)
+        return whole
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return ()
+
+    @property
+    def session(self) -> Session:
+        return self._gateway.session
+
+    @property
+    def graph(self) -> Graph:
+        """The generic graph, which assumes nothing about types."""
+        first, *others = self._gateway.choices
+        if others:
+            names = ", ".join(choice.fn.__name__ for choice in self._gateway.choices)
+            raise ScriptError(
+                f"an overloaded method has a graph for each of {names}; ask for those"
+            )
+        return self.entry_of(first).graph
+
+    @property
+    def code(self) -> str:
+        """The graph, as Python. A gradient's is followed by the derivatives made so far."""
+        graphs = [self.entry_of(choice).graph for choice in self._gateway.choices]
+        if request := getattr(self.original, GRADIENT_OF, None):
+            graphs += self.session.executor.program.derivatives.graphs(*request)
+        return "\n".join(map(code_of, graphs))
+
+    @property
+    def schema(self) -> str:
+        """The declared signature, or one line for each overload."""
+        return "\n".join(self._gateway.schemas)
+
+    @property
+    def hits(self) -> int:
+        """How many calls have found a plan ready."""
+        return sum(entry.hits for entry in self._compiled_entries())
+
+    @property
+    def misses(self) -> int:
+        """How many calls have had to make a plan."""
+        return sum(entry.misses for entry in self._compiled_entries())
+
+    def clear_cache(self) -> None:
+        for entry in self._compiled_entries():
+            entry.clear_cache()
+        if request := getattr(self.original, GRADIENT_OF, None):
+            self.session.executor.program.derivatives.forget(*request)
+
+    def graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
+        """The graph as specialised and optimised for these arguments. Runs nothing."""
+        call = self.admit(*args, **kwargs)
+        return self.entry_of(call.gateway).graph_for(*call.args, **call.kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+        """What would run natively for these arguments, and why the rest would not."""
+        call = self.admit(*args, **kwargs)
+        if not call.gateway.is_compiled:
+            from recursive.core.runtime import Report
+
+            return Report(call.gateway.fn.__qualname__, call.gateway.why_uncompiled)
+        return self.entry_of(call.gateway).explain(*call.args, **call.kwargs)
+
+    def prepare(self, /, *args: Any, **kwargs: Any) -> None:
+        """Specialise for these arguments now, so that the first call is quick. Runs nothing."""
+        call = self.admit(*args, **kwargs)
+        if call.gateway.is_compiled:
+            self.entry_of(call.gateway).prepare(*call.args, **call.kwargs)
+
+    def compile(self) -> None:
+        """Compile now, and report mistakes in what the function reaches."""
+        for choice in self._gateway.choices:
+            if choice.is_compiled:
+                self.entry_of(choice)
+
+    def admit(self, /, *args: Any, **kwargs: Any) -> Call:
+        """Check the arguments and choose an overload, as a call would."""
+        return self._gateway.admit((*self._receiver, *args), kwargs)
+
+    def entry_of(self, gateway: Gateway) -> Entry:
+        if not gateway.is_compiled:
+            raise ScriptError(
+                f"{gateway.fn.__qualname__} has no graph: it {gateway.why_uncompiled}"
+            )
+        return gateway.compile(self._receiver[0] if self._receiver else None)
+
+    def _compiled_entries(self) -> list[Entry]:
+        """A replica's entry may have been compiled by another, so the executor is asked."""
+        entries = self.session.executor.entries
+        return [entries[choice.fn] for choice in self._gateway.choices if choice.fn in entries]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return archive.reduce(self)
+
+    def __repr__(self) -> str:
+        """With the signature, because Python 3.13's `help` shows no other for a `partial`."""
+        owner, dot, _ = self._gateway.choices[0].fn.__qualname__.rpartition(".")
+        return f"<{type(self).__name__} {owner}{dot}{' or '.join(self._gateway.schemas)}>"
+
+
+class ScriptMethod(ScriptCallable):
+    """A compiled method of a `ScriptModule`."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """It is bound already. Having this makes `help` take it for a method."""
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """As in Python, it is bound to the copy of its module, which may be made along with it."""
+        if not (self._receiver and is_module_class(type(self._receiver[0]))):
+            return self
+        module = copy.deepcopy(self.session.handle_on(self._receiver[0]), memo)
+        if isinstance(self._gateway, OverloadedGateway):
+            return getattr(module, self._gateway.name)
+        record, fn = module.__record__, self._gateway.fn
+        return record.session.methods.bind(MethodType(fn, record.target), record.target)
+
+
+class ScriptFunction(ScriptCallable):
+    """A compiled function."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __copy__(self) -> Self:
+        return self

@@ -1,0 +1,265 @@
+"""The way from Python into one function of a session: check the arguments, call, wrap the result.
+
+A gateway serves every receiver of its class, and compiles its function on first use.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from inspect import Parameter
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from recursive.annotations.declared import ANYTHING
+from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
+from recursive.core.autodiff.directives import follow_defaults
+from recursive.core.base.assumptions import Assumptions
+from recursive.core.base.reach import check_reach
+from recursive.core.base.tracebacks import tidy
+from recursive.core.declarations.hints import signature_for_callers
+from recursive.core.declarations.overloads import Overloads
+from recursive.core.objects.directives import is_ignored, is_unused
+from recursive.core.objects.stored import stored_in
+from recursive.core.support.errors import ArgumentError, CompileError
+from recursive.core.support.locking import compiler_at_work
+from recursive.state.checks import type_error
+from recursive.state.objects import ABSENT, PLAIN
+
+if TYPE_CHECKING:
+    from recursive.archive.marshalling import Marshaller
+    from recursive.binding.session import Session
+    from recursive.core.backends.cpython.trampoline import Door, Expected
+    from recursive.core.runtime import Entry
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call as compiled code would receive it."""
+
+    gateway: Gateway
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Gateway:
+    def __init__(self, session: Session, fn: FunctionType, owner: type | None, bound: bool) -> None:
+        """`bound` says that the first argument is the receiver, which needs no check."""
+        self.session, self.fn, self._owner, self._bound = session, fn, owner, bound
+        self.entry: Entry | None = None
+        # Python asks any object whether it is equal, whatever the annotation says.
+        self._check_types = session.options.check_types and fn.__name__ not in ("__eq__", "__ne__")
+        is_iterator = fn.__name__ in ("__iter__", "__reversed__")
+        self._finish = session.crossing.iterated if is_iterator else session.crossing.result
+        stored = stored_in(fn.__globals__)
+        own = stored.marshaller if stored else None
+        self._marshaller: Marshaller | None = session.marshaller or own
+        self._door = self._new_door() if session.options.optimize else None
+        self.call: Callable[..., Any] = self._door.builtin if self._door else self._refresh_and_call
+        self._read_definition()
+
+    def _read_definition(self) -> None:
+        """Take the function's code, parameters and defaults as they are now."""
+        definition = _definition_of(self.fn)
+        self.signature = signature_for_callers(self.fn, self._owner)
+        self._expected = {
+            name: Expectation(it, self.signature.declared[name] if self._check_types else ANYTHING)
+            for name, it in self.signature.python.parameters.items()
+        }
+        self._checked_call: Any = self._wrapper(self._first_call)
+        self._scope, self._takes_run = self._checked_call.__globals__, False
+        if self._marshaller:
+            self._checked_call = partial(self._marshaller.call, self._checked_call, self._bound)
+        self._definition = definition
+        if self._door:
+            self._door.open(self._checked_call, definition)
+
+    def _refresh(self) -> None:
+        if self._definition.hold():
+            return
+        with compiler_at_work():
+            if self.entry:
+                self.entry.disconnect(self)
+            self.entry = None
+            vars(self).pop("_rehearse", None)
+            self._read_definition()
+
+    def _refresh_and_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        self._refresh()
+        try:
+            return self._checked_call(*args, **kwargs)
+        except BaseException as error:
+            tidy(error)
+            raise
+
+    @property
+    def choices(self) -> list[Gateway]:
+        return [self]
+
+    @property
+    def schemas(self) -> list[str]:
+        self._refresh()
+        return [str(self.signature)]
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.session.executor.program.is_compiled(self.fn)
+
+    @property
+    def why_uncompiled(self) -> str:
+        if is_ignored(self.fn) or is_unused(self.fn):
+            return f"is marked `@{'ignore' if is_ignored(self.fn) else 'unused'}`"
+        return "is entered through a library's code, which runs as Python"
+
+    def compile(self, receiver: Any) -> Entry:
+        """Compile the function and check what it reaches, once."""
+        self._refresh()
+        if self.entry is None:
+            executor = self.session.executor
+            entry = executor.entry(self.fn)
+            path = self.session.path_of(receiver)
+            check_reach(executor.program, self.fn, receiver, path=path)
+            self.link(entry)
+            return entry
+        return self.entry
+
+    def link(self, entry: Entry) -> None:
+        """Leave out `entry.call` wherever the arguments are already bound as it would bind them."""
+        self.entry, self._scope[CALLEE] = entry, entry.call
+        parameters = self.signature.python.parameters
+        kinds = [parameter.kind for parameter in parameters.values()]
+        is_decorated = list(parameters) != list(entry.graph.signature.parameters)
+        if is_decorated or Parameter.VAR_POSITIONAL in kinds or Parameter.VAR_KEYWORD in kinds:
+            return
+        self._takes_run = not entry.cells and Parameter.KEYWORD_ONLY not in kinds
+        if self._door:
+            by_position = len(kinds) - kinds.count(Parameter.KEYWORD_ONLY)
+            self._door.fit(entry.cells, list(self._door_parameters()), by_position)
+        entry.connect(self)
+
+    def aim(self, run: Callable[..., Any]) -> None:
+        if self._takes_run:
+            self._scope[CALLEE] = run
+        if self._door:
+            self._door.aim(run)
+
+    def _new_door(self) -> Door:
+        with compiler_at_work():
+            from recursive.core.backends.cpython.trampoline import (
+                Door,  # late: it brings in llvmlite
+            )
+
+            marshaller, finish = self._marshaller, self._finish
+            if not marshaller:
+                return Door(self.fn.__name__, self._refresh_and_call, PLAIN, finish)
+            door = Door(self.fn.__name__, self._refresh_and_call, PLAIN, marshaller.after(finish))
+            marshaller.watch(door)
+            return door
+
+    def _door_parameters(self) -> Iterator[Expected]:
+        for index, (name, parameter) in enumerate(self.signature.python.parameters.items()):
+            expected, is_receiver = self._expected[name], self._bound and index == 0
+            keyword = None if parameter.kind is Parameter.POSITIONAL_ONLY else sys.intern(name)
+            passing = None if is_receiver else expected.passing
+            if passing is not None and self._marshaller:  # which has to look inside anything else
+                passing = passing & PLAIN
+            yield keyword, expected.default, passing, expected.is_sure_of(tuple)
+
+    def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """Check and unwrap arguments as a call would, but call nothing."""
+        self._refresh()
+        call: Call = self._rehearse(*args, **kwargs)
+        return call
+
+    @cached_property
+    def _rehearse(self) -> FunctionType:
+        return self._wrapper(lambda *args, **kwargs: Call(self, args, kwargs))
+
+    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.is_compiled:
+            self.compile(args[0] if self._bound else None)
+        elif self.session.options.require_native:
+            message = f"`{self.fn.__qualname__}` {self.why_uncompiled}"
+            raise CompileError(None, message, "`require_native=True` forbids leaving native code")
+        else:
+            self._scope[CALLEE] = self.session.executor.program.entry(self.fn)
+        return self._scope[CALLEE](*args, **kwargs)
+
+    def _wrapper(self, callee: Callable[..., Any]) -> FunctionType:
+        return make_wrapper(
+            self.signature,
+            has_receiver=self._bound,
+            expected=self._expected,
+            callee=callee,
+            admit=self._admit,
+            refuse=self._refuse,
+            finish=self._finish,
+        )
+
+    def _admit(self, receiver: Any, name: str, value: Any) -> Any:
+        if value is ABSENT:
+            raise self._bad_call(receiver, f"is missing the argument `{name}`")
+        unwrap, kind = self.session.crossing.argument, self.signature.python.parameters[name].kind
+        if kind is Parameter.VAR_KEYWORD:
+            value = {key: unwrap(item) for key, item in value.items()}
+        else:
+            cls, value = type(value), unwrap(value)
+            if self.session.crossing.leaves_alone(cls):
+                self._expected[name].learn(cls)
+        if self._check_types and (mismatch := self.signature.mismatch(name, value)):
+            raise type_error(mismatch, f"{self._name(receiver)}(): argument {name}")
+        return value
+
+    def _refuse(self, receiver: Any, extra: tuple[Any, ...], unknown: dict[str, Any]) -> None:
+        if extra:
+            count = f"{len(extra)} positional argument{'s' * (len(extra) > 1)}"
+            raise self._bad_call(receiver, f"was given {count} too many")
+        raise self._bad_call(receiver, f"takes no keyword argument `{next(iter(unknown))}`")
+
+    def _bad_call(self, receiver: Any, fault: str) -> ArgumentError:
+        return ArgumentError(f"{self._name(receiver)}() {fault}: expected {self.signature}")
+
+    def _name(self, receiver: Any) -> str:
+        return ".".join(filter(None, [self.session.path_of(receiver), self.fn.__name__]))
+
+
+def _definition_of(fn: FunctionType) -> Assumptions:
+    """What the signature rests on, which may be that of the function behind a wrapper."""
+    definition = Assumptions()
+    found: object = fn
+    while type(found) is FunctionType and found not in definition.functions:
+        differentiated = follow_defaults(found)
+        definition.about_function(found)
+        if (by_keyword := found.__kwdefaults__) is not None:
+            code = found.__code__
+            for name in code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]:
+                definition.about_name(by_keyword, name)
+        found = differentiated or vars(found).get("__wrapped__")
+    return definition
+
+
+class OverloadedGateway:
+    """Chooses among gateways by the types of the arguments."""
+
+    def __init__(
+        self, session: Session, overloads: Overloads, owner: type | None, bound: bool
+    ) -> None:
+        self.session, self._overloads = session, overloads
+        self.name = overloads.name.rpartition(".")[2]
+        functions = [*overloads.functions, *filter(None, [overloads.implementation])]
+        self._gateways = {fn: session.methods.gateway(fn, owner, bound) for fn in functions}
+        self.choices = [self._gateways[fn] for fn in overloads.functions]
+        self.schemas = [str(signature) for signature, _ in overloads.candidates]
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._choose(args, kwargs).call(*args, **kwargs)
+
+    def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        return self._choose(args, kwargs).admit(args, kwargs)
+
+    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Gateway:
+        unwrap, strict = self.session.crossing.argument, self.session.options.check_types
+        named = {name: unwrap(value) for name, value in kwargs.items()}
+        return self._gateways[self._overloads.select(unwrap(args), named, strict)]

@@ -1,0 +1,194 @@
+"""What one call of `script` makes: an executor, the converted objects, and their handles."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet, WeakValueDictionary, ref
+
+from recursive.binding.callables import ScriptCallable
+from recursive.binding.crossing import Crossing
+from recursive.binding.handles import make_handle
+from recursive.binding.methods import Methods
+from recursive.binding.script_module import ScriptModule
+from recursive.convert.conversion import Conversion
+from recursive.convert.object_graph import Share
+from recursive.convert.originals import Originals
+from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.objects.directives import is_exported
+from recursive.core.support.locking import compiler_at_work
+from recursive.slots import RECORDS, Place, Record, Slots, path_in_model, slots_of
+from recursive.state import parameters  # noqa: F401  (which tells derivatives of parameters)
+from recursive.state.arrays import Array
+from recursive.state.objects import SCALARS, attributes, class_members
+from recursive.state.own_arrays import OwnArrays
+
+if TYPE_CHECKING:
+    from recursive.archive.marshalling import Marshaller
+    from recursive.core.runtime import Executor
+    from recursive.core.sandbox import Sandbox
+
+
+@dataclass(frozen=True)
+class Options:
+    optimize: bool = True
+    require_native: bool = False
+    check_types: bool = True
+
+
+class _Cache:
+    """A cycle, so that even with no owner it lasts until the garbage collector next looks at it."""
+
+    def __init__(self) -> None:
+        self.held: dict[int, object] = {}
+        self._cycle = self
+
+
+class Session:
+    def __init__(
+        self, options: Options, executor: Executor | None = None, sandbox: Sandbox | None = None
+    ) -> None:
+        with compiler_at_work():  # or a fork could leave its child with half an import
+            from recursive.core.runtime import Executor  # late: it brings in libcst and llvmlite
+
+        self.options = options
+        self.executor = executor or Executor(
+            optimize=options.optimize,
+            require_native=options.require_native,
+            check_types=options.check_types,
+            sandbox=sandbox,
+        )
+        self.executor.program.path_of = path_in_model
+        self.crossing, self.methods = Crossing(self), Methods(self)
+        self.records: dict[int, Record] = {}
+        """The converted objects that are alive, by `id`."""
+        self.code: WeakSet[Any] = WeakSet()
+        """The classes and the functions in the state."""
+        self.originals = Originals(self.records)
+        self.replicas_made = 0
+        self.entry_names: list[str] = []
+        self.marshaller: Marshaller | None = None
+        """That of the archive which the session was loaded from."""
+        self._visitors: WeakValueDictionary[int, Record] = WeakValueDictionary()
+        """Objects that compiled code has put in the state, for as long as a handle is on them."""
+        self._arrays = OwnArrays(self.records)
+        self._classes: set[type] = set()
+        self._strong: dict[int, Record] = {}
+        """The records that keep their objects alive."""
+        self._lasting_cache: _Cache | None = _Cache()
+        self._cache = ref(self._lasting_cache)
+
+    def convert(self, model: object, share: Share = Share.ALL, sealing: Container[int] = ()) -> Any:
+        conversion = Conversion(self, share, sealing)
+        clone = conversion.of_model(model, Place(type(model).__name__))
+        conversion.commit()
+        return clone
+
+    def deepcopy(self, model: object, memo: dict[int, Any]) -> ScriptModule:
+        """A copy in a session of its own, unless this `copy.deepcopy` has made one already."""
+        if id(model) in memo and (record := RECORDS.get(id(memo[id(model)]))):
+            return record.session.handle(record)
+        conversion = Conversion(fork := self.fork(), Share.SURROUNDINGS)
+        clone = conversion.of_model(model, Place(type(model).__name__), memo)
+        conversion.commit()
+        return fork.handle_on(clone)
+
+    def fork(self, share_code: bool = False) -> Session:
+        """An empty session with the same settings."""
+        if self.marshaller:
+            self.marshaller.flush()
+        fork = Session(
+            self.options, self.executor if share_code else None, self.executor.program.sandbox
+        )
+        fork.entry_names, fork.marshaller = self.entry_names, self.marshaller
+        return fork
+
+    def adopt(self, records: list[Record], arrays: Iterable[Array]) -> None:
+        """Take in converted objects, and compile the exported methods of classes new to us."""
+        for record in records:
+            self.meet(record.target)
+            self.offer_constants(record)
+        for record in records:
+            self.records[id(record.target)] = RECORDS[id(record.target)] = record
+            if not record.is_weak:
+                self._strong[id(record.target)] = record
+        self._arrays.add(arrays, records)
+        for record in records:
+            if (cls := type(record.target)) not in self._classes:
+                for name in exported_names(cls):
+                    self.compile(record, name)
+                self._classes.add(cls)
+
+    def meet(self, module: object) -> None:
+        """Note the class of a module in the state, whether that is our copy or is shared."""
+        self.code.add(cls := type(module))
+        self.executor.program.see(cls)
+        if cls.__dictoffset__:
+            self.executor.program.with_mode.add(cls)
+
+    def offer_constants(self, record: Record) -> None:
+        """Let the compiler fold the numbers in frozen slots."""
+        cls, held = type(record.target), attributes(record.target) if record.slots.frozen else {}
+        numbers = (name for name in record.slots.frozen if type(held.get(name)) in SCALARS)
+        self.executor.program.frozen.update((cls, name) for name in numbers)
+
+    def compile(self, record: Record, name: str) -> None:
+        method = self.methods.getter(record, name) or self.methods.entry(record, name)
+        if isinstance(method, ScriptCallable):
+            method.compile()
+
+    def owns(self, value: object) -> bool:
+        """Whether this is already part of our state, and so needs no converting."""
+        key = id(value)
+        return key in self.records or key in self._visitors or value in self._arrays
+
+    def handle(self, record: Record) -> ScriptModule:
+        handle: ScriptModule | None = record.handle
+        if handle is None:
+            record.handle = handle = make_handle(record, ScriptModule)
+            if id(record.target) in self.records:
+                self.keep(handle)
+        return handle
+
+    def keep(self, stand_in: object) -> None:
+        """Keep a handle or a view, so that the next read gives the same one, and quickly."""
+        if (cache := self._cache()) is None:
+            self._cache = ref(cache := _Cache())
+        cache.held[id(stand_in)] = stand_in
+
+    def expect_replacements(self) -> None:
+        """From now on, let no handle or view keep a submodule past the next collection."""
+        self._lasting_cache = None
+
+    def release(self) -> None:
+        """Let go of the submodules that Python has just taken out of the state."""
+        self.expect_replacements()
+        if cache := self._cache():
+            cache.held.clear()
+        for key in list(self._strong):
+            # Its record has one reference, and the argument here is the other.
+            if sys.getrefcount(self._strong[key].target) <= 2:
+                self._strong.pop(key).forget(key)
+
+    def handle_on(self, target: object, place: Place | None = None) -> ScriptModule:
+        record = self.records.get(id(target)) or self._visitors.get(id(target))
+        if record is None:
+            place = place or Place(type(target).__name__)
+            record = Record(target, slots_of(target) or Slots(), place, self)
+            self._visitors[id(target)] = record
+            self.executor.program.see(target)
+        return self.handle(record)
+
+    def path_of(self, receiver: object) -> str:
+        if record := self.records.get(id(receiver)):
+            return str(record.place)
+        if receiver is None:
+            return ""
+        return receiver.__name__ if isinstance(receiver, type) else type(receiver).__name__
+
+
+def exported_names(cls: type) -> list[str]:
+    declared_overloads(cls)  # a malformed table is reported now
+    return [name for name, member in class_members(cls).items() if is_exported(member)]

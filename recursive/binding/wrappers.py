@@ -1,0 +1,137 @@
+"""Generate the function that Python calls on its way into compiled code.
+
+It takes the calls that the native door does not, so it too is hot. It has the callee's real
+parameters, and tests each argument with one set lookup. For `forward(self, x: np.ndarray)` it is:
+
+    def wrapper(self=MISSING, x=MISSING, *extra, **unknown):
+        if extra or unknown: refuse(extra, unknown)
+        if type(x) not in {np.ndarray}: x = admit(self, "x", x)
+        result = callee(self, x)
+        return result if type(result) in PLAIN else finish(result)
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from inspect import Parameter
+from types import CodeType, FunctionType
+from typing import Any
+
+from recursive.annotations.declared import ANYTHING, Declared
+from recursive.annotations.signatures import Signature
+from recursive.core.base.tracebacks import tidy
+from recursive.state.objects import ABSENT, PLAIN
+
+_KINDS = (
+    Parameter.POSITIONAL_ONLY,
+    Parameter.POSITIONAL_OR_KEYWORD,
+    Parameter.VAR_POSITIONAL,
+    Parameter.KEYWORD_ONLY,
+    Parameter.VAR_KEYWORD,
+)
+_MAX_PASSING = 128
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+_RETURN = """\
+if _recursive_type(_recursive_result) in _recursive_plain: return _recursive_result
+if _recursive_type(_recursive_result) is _recursive_tuple:
+    for _recursive_item in _recursive_result:
+        if _recursive_type(_recursive_item) not in _recursive_plain: break
+    else: return _recursive_result
+return _recursive_finish(_recursive_result)"""
+
+CALLEE = "_recursive_callee"
+"""The global of a wrapper that holds what it calls. It may be replaced."""
+
+
+class Expectation:
+    """What one parameter takes with no closer look."""
+
+    def __init__(self, parameter: Parameter, declared: Declared) -> None:
+        self.default = ABSENT if parameter.default is parameter.empty else parameter.default
+        self._sure = (object,) if declared is ANYTHING else declared.sure_classes
+        self.passing = set(filter(self.is_sure_of, PLAIN | {list, dict}))
+        """The classes that need neither a check nor unwrapping. It only ever grows."""
+
+    def is_sure_of(self, cls: type) -> bool:
+        return issubclass(cls, self._sure)
+
+    def learn(self, cls: type) -> None:
+        """Instances of this class need no unwrapping."""
+        if len(self.passing) < _MAX_PASSING and cls is not type(ABSENT) and self.is_sure_of(cls):
+            self.passing.add(cls)
+
+
+def make_wrapper(
+    signature: Signature,
+    *,
+    has_receiver: bool,
+    expected: Mapping[str, Expectation],
+    callee: Callable[..., Any],
+    admit: Callable[[Any, str, Any], Any],
+    refuse: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any],
+    finish: Callable[[Any], Any],
+) -> FunctionType:
+    """`admit` takes each argument that needs a closer look, and `ABSENT` for a missing one."""
+    namespace: dict[str, Any] = {
+        "__name__": __name__,
+        "__file__": __file__,
+        CALLEE: callee,
+        "_recursive_admit": admit,
+        "_recursive_refuse": refuse,
+        "_recursive_finish": finish,
+        "_recursive_plain": PLAIN,
+        "_recursive_tidy": tidy,
+        "_recursive_tuple": tuple,
+        "_recursive_type": type,
+    }
+    parameters = list(signature.python.parameters.values())
+    for index, expectation in enumerate(expected.values()):
+        namespace[f"_recursive_passes_{index}"] = expectation.passing
+        namespace[f"_recursive_default_{index}"] = expectation.default
+    exec(_wrapper_code(tuple((p.name, p.kind) for p in parameters), has_receiver), namespace)
+    wrapper: FunctionType = namespace["_recursive_wrapper"]
+    wrapper.__name__ = wrapper.__qualname__ = signature.name
+    return wrapper
+
+
+@functools.lru_cache(maxsize=1024)
+def _wrapper_code(parameters: tuple[tuple[str, Any], ...], has_receiver: bool) -> CodeType:
+    """Only the names of parameters, which are identifiers, go into the text."""
+    has_receiver = has_receiver and bool(parameters) and parameters[0][1] not in _VARIADIC
+    receiver = parameters[0][0] if has_receiver else "None"
+    spelled: dict[Any, list[str]] = {kind: [] for kind in _KINDS}
+    body, passed = [], []
+    for index, (name, kind) in enumerate(parameters):
+        admit = f"{name} = _recursive_admit({receiver}, {name!r}, {name})"
+        if kind in _VARIADIC:
+            passed.append(("*" if kind is Parameter.VAR_POSITIONAL else "**") + name)
+            spelled[kind].append(passed[-1])
+            body.append(f"if {name}: {admit}")
+            continue
+        passed.append(f"{name}={name}" if kind is Parameter.KEYWORD_ONLY else name)
+        spelled[kind].append(f"{name}=_recursive_default_{index}")
+        if name != receiver:
+            body.append(f"if _recursive_type({name}) not in _recursive_passes_{index}: {admit}")
+
+    if spelled[Parameter.POSITIONAL_ONLY]:
+        spelled[Parameter.POSITIONAL_ONLY].append("/")
+    if not spelled[Parameter.VAR_KEYWORD]:
+        spelled[Parameter.VAR_KEYWORD].append("**_recursive_unknown")
+        body.insert(
+            0, f"if _recursive_unknown: _recursive_refuse({receiver}, (), _recursive_unknown)"
+        )
+    if not spelled[Parameter.VAR_POSITIONAL]:
+        spelled[Parameter.VAR_POSITIONAL].append("*_recursive_extra")
+        body.insert(
+            0, f"if _recursive_extra: _recursive_refuse({receiver}, _recursive_extra, {{}})"
+        )
+    lines = [
+        f"def _recursive_wrapper({', '.join(text for each in spelled.values() for text in each)}):",
+        *body,
+        f"try: _recursive_result = {CALLEE}({', '.join(passed)})",
+        "except BaseException as _recursive_error: _recursive_tidy(_recursive_error); raise",
+        *_RETURN.splitlines(),
+    ]
+    return compile("\n    ".join(lines), "<call from Python>", "exec")

@@ -1,0 +1,254 @@
+"""Follow hints through one function, on all its paths, and note what flows into which slot.
+
+A variable that a loop or a `try` carries has the hint of all its assignments together. Tests do not
+narrow a hint, so a name that `isinstance` or `is` looks at counts as unknown wherever it is used.
+"""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from recursive.api.inventory import arguments_of
+from recursive.checker import hints, rules
+from recursive.checker.calls import Callee, Calls
+from recursive.checker.hints import NOTHING, UNKNOWN, WITNESSED, Hint
+from recursive.checker.witness import RESULT, Slot
+from recursive.core.base.bindings import all_nodes
+from recursive.core.frontend import graph_of
+from recursive.core.ir import Graph, Node, Value
+from recursive.core.objects.libraries import is_library
+from recursive.core.ops import control, python
+from recursive.core.support.errors import CompileError
+from recursive.state.objects import ABSENT, class_member
+
+if TYPE_CHECKING:
+    from recursive.checker.inference import Inference
+
+_TESTS = ("callable", "hasattr", "isinstance", "isscalar", "type")
+
+
+@dataclass(frozen=True)
+class Flow:
+    """`node` puts a value in `slot`. It is not sure to if the object or callee is in doubt."""
+
+    slot: Slot
+    hint: Hint
+    node: Node
+    is_sure: bool
+
+
+class Reading:
+    """`owner` is the class of the first argument, for a method.
+
+    Code that `is_outside` the model is one caller among many, so only its known types count.
+    """
+
+    def __init__(
+        self, inference: Inference, fn: FunctionType, owner: type | None, is_outside: bool
+    ) -> None:
+        self.inference, self.fn, self.owner, self.is_outside = inference, fn, owner, is_outside
+        self.graph: Graph | None = None
+        self.error: CompileError | None = None
+        try:
+            self.graph = graph_of(fn)
+        except CompileError as error:
+            self.error = error
+        self.nodes = list(all_nodes(self.graph)) if self.graph else []
+        self.flows: list[Flow] = []
+        self.named: dict[Value, Any] = {}
+        """The values that are sure to be some global, or a member of a module or a class."""
+        self.calls = Calls(self)
+        self._hints: dict[object, Hint] = {}
+        """By value, and by the name of a variable or a cell."""
+        self._tested = {name for node in self.nodes for name in _names_tested(node)}
+
+    def read(self) -> None:
+        self.flows = []
+        if self.graph is None:
+            self.inference.flow(Slot(self.fn.__code__, RESULT), UNKNOWN)
+            return
+        self._enter(self.graph)
+        own = set(self.graph.body.walk())
+        for node in self.nodes:
+            inputs = [self.hint(value) for value in node.inputs]
+            if node.op is control.RETURN and node in own and not self.graph.is_generator:
+                self.put(Slot(self.fn.__code__, RESULT), inputs[0], node)
+            elif node.blocks:
+                self._compound(node, inputs)
+            elif node.op is python.UNPACK and node.attrs["star"] is None:
+                for index, value in enumerate(node.results):
+                    item = rules.of_unpacking(inputs[0], index, len(node.results))
+                    self._define(value, self.unsure(node) if item is None else item)
+            else:
+                found = self._evaluate(node, inputs)
+                for value in node.results:
+                    self._define(value, self.unsure(node) if found is None else found)
+
+    def hint(self, value: Value) -> Hint:
+        hint = self._hints.get(value, NOTHING)
+        if hint and _name_of(value) in self._tested and not self._is_receiver(value):
+            return UNKNOWN if hint >= UNKNOWN else WITNESSED
+        return hint
+
+    def unsure(self, node: Node) -> Hint:
+        """The hint of a result that no rule gives."""
+        operands = (self.hint(value) for value in node.inputs if value not in self.named)
+        return WITNESSED if self._ran(node) and all(map(UNKNOWN.isdisjoint, operands)) else UNKNOWN
+
+    def put(self, slot: Slot, hint: Hint, node: Node, is_sure: bool = True) -> None:
+        """What a run has put there, the witness has seen."""
+        self.flows.append(Flow(slot, hint, node, is_sure))
+        hint = hints.settled(hint, NOTHING if self._ran(node) else UNKNOWN)
+        self.inference.flow(
+            slot, hint - UNKNOWN if self.is_outside and slot.name != RESULT else hint
+        )
+
+    def _ran(self, node: Node) -> bool:
+        """The witness sees lines, so it cannot vouch for a branch within one."""
+        line = node.span.line
+        if any(outer.op is control.IF and outer.span.line == line for outer in node.ancestors()):
+            return False
+        return (self.fn.__code__.co_filename, line) in self.inference.witness.lines
+
+    def _is_receiver(self, value: Value) -> bool:
+        return bool(self.owner and self.graph and arguments_of(self.graph)[:1] == [value])
+
+    def _define(self, value: Value, hint: Hint) -> None:
+        self.inference.grow(self._hints, value, hint)
+        if value.variable:
+            self.inference.grow(self._hints, value.variable, hint)
+
+    def _enter(self, graph: Graph) -> None:
+        code, inference = self.fn.__code__, self.inference
+        if graph.is_generator:
+            inference.flow(Slot(code, RESULT), UNKNOWN)
+        for name in graph.free_variables:
+            inference.grow(self._hints, ("cell", name), UNKNOWN)
+        parameters = inference.signature(code).python.parameters.values()
+        for parameter, value in zip(parameters, arguments_of(graph), strict=True):
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                is_dict = parameter.kind is parameter.VAR_KEYWORD
+                self._define(value, hints.of_class(dict if is_dict else tuple))
+            elif self.owner and self._is_receiver(value):
+                self._define(value, hints.join(*map(hints.of_class, inference.family(self.owner))))
+            else:
+                self._define(value, inference.held(Slot(code, parameter.name)))
+
+    def _compound(self, node: Node, inputs: list[Hint]) -> None:
+        values = [*node.results, *(value for block in node.blocks for value in block.params)]
+        if node.op is control.IF:
+            ends = [it.terminator for it in node.blocks if it.terminator.op is control.END]
+            for index, value in enumerate(node.results):
+                self._define(value, hints.join(*(self.hint(end.inputs[index]) for end in ends)))
+            return
+        if node.op is not control.LOOP:  # each of the others hands its block something new
+            fresh = node.blocks[node.op is control.TRY].params[0]
+            item = rules.of_iteration(inputs[0]) if node.op is control.FOR else None
+            self._define(fresh, self.unsure(node) if item is None else item)
+            values.remove(fresh)
+        for value in values:
+            name = value.variable
+            self._define(value, self._hints.get(name, NOTHING) if name else UNKNOWN)
+
+    def _evaluate(self, node: Node, inputs: list[Hint]) -> Hint | None:
+        op, name = node.op, node.attrs.get("name", "")
+        if op is control.CONSTANT:
+            value = node.attrs["value"]
+            return NOTHING if value is python.UNBOUND else hints.of_value(value)
+        if op is python.BIND:
+            return inputs[0]
+        if op in (python.CELL, python.CELL_SET) and len(inputs) > (op is python.CELL_SET):
+            self.inference.grow(self._hints, ("cell", name), inputs[-1])
+        elif op is python.CELL_GET:
+            return self._hints.get(("cell", name), NOTHING)
+        elif op is python.CLOSURE:
+            for value in arguments_of(node.attrs["graph"]):
+                self._define(value, UNKNOWN)
+        elif op is python.GLOBAL:
+            return self._name(node, self.fn.__globals__.get(name, vars(builtins).get(name, ABSENT)))
+        elif op is python.GETATTR:
+            return self._attribute(node, inputs[0], name)
+        elif op is python.SETATTR:
+            self._store(node, node.inputs[0], name, inputs[1])
+        elif op is python.CALL:
+            return self.calls.result(node, inputs[1:])
+        elif op is python.SETITEM:
+            self.add_to(node, node.inputs[0], "__setitem__", inputs[1:])
+        elif op in (python.APPEND, python.EXTEND):
+            self.add_to(node, node.inputs[0], op.name, inputs[1:])
+        return rules.of_operation(node, inputs)
+
+    def add_to(self, node: Node, container: Value, method: str, arguments: list[Hint]) -> None:
+        """Note a call that may put items in a container, and so in the attribute that holds it."""
+        grown = rules.after_adding(self.hint(container), method, arguments, self.unsure(node))
+        if not grown:
+            return
+        self._define(container, grown)
+        while (source := container.node) and source.op is python.BIND:
+            container = source.inputs[0]
+        if source and source.op is python.GETATTR:
+            self._store(node, source.inputs[0], source.attrs["name"], grown)
+
+    def _name(self, node: Node, found: object) -> Hint | None:
+        if found is ABSENT:
+            return None
+        self.named[node.result] = found
+        is_number = type(found) in hints.NUMBERS  # other globals are too often filled in later
+        return hints.of_value(found) if is_number or type(found) is str else None
+
+    def _attribute(self, node: Node, owner: Hint, name: str) -> Hint | None:
+        holder = self.named.get(node.inputs[0])
+        if type(holder) is ModuleType and is_library(holder):
+            with suppress(Exception):
+                return self._name(node, getattr(holder, name))
+        if type(holder) is ModuleType or issubclass(type(holder), type):
+            return self._name(node, inspect.getattr_static(holder, name, ABSENT))
+        found = [self._member(node, form, name) for form in owner]
+        return hints.join(*(self.unsure(node) if hint is None else hint for hint in found))
+
+    def _member(self, node: Node, owner: hints.Form, name: str) -> Hint | None:
+        if owner.cls not in self.inference.classes:
+            return rules.of_attribute(owner, name)
+        member = class_member(owner.cls, name)
+        if type(member) is property and (getter := self.inference.add_function(member.fget)):
+            return self.inference.held(Slot(getter.__code__, RESULT))
+        if hasattr(type(member), "__get__") and not inspect.ismemberdescriptor(member):
+            return None
+        slot = Slot(owner.cls, name)
+        if member is not ABSENT and not self.inference.witness.seen[slot]:
+            return self.inference.evidence(slot)
+        # A relative of which the model has no instance says nothing, unless there are only such.
+        present = self.inference.present
+        is_idle = owner.cls not in present and any(
+            f.cls in present for f in self.hint(node.inputs[0])
+        )
+        return self.inference.evidence(slot) if is_idle else self.inference.held(slot)
+
+    def _store(self, node: Node, target: Value, name: str, hint: Hint) -> None:
+        owner, classes = self.hint(target), self.inference.classes
+        is_sure = hints.is_known(owner)
+        for cls in [form.cls for form in owner] if is_sure or not owner else classes:
+            member = class_member(cls, name)
+            if type(member) is property and (setter := self.inference.add_function(member.fset)):
+                self.calls.enter(node, Callee(setter, 1, is_sure), [hint], [None])
+            elif cls in classes:
+                self.put(Slot(cls, name), hint, node, is_sure)
+
+
+def _name_of(value: Value) -> str | None:
+    return value.variable or (value.node.attrs.get("name") if value.node else None)
+
+
+def _names_tested(node: Node) -> Iterator[str]:
+    tested: list[Value] = []
+    if node.op in (python.IS, python.IS_NOT):
+        tested = node.inputs[:1]
+    elif node.op is python.CALL and _name_of(node.inputs[0]) in _TESTS:
+        tested = node.inputs[1:2]
+    return filter(None, map(_name_of, tested))

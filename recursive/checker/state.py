@@ -1,0 +1,83 @@
+"""The errors in the values that a model holds, each at the place of its declaration."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from types import FunctionType
+from typing import Any
+
+from recursive.binding.session import Options, Session
+from recursive.checker.witness import RESULT
+from recursive.core.declarations.hints import declared_attributes
+from recursive.core.frontend.source import source_from_text
+from recursive.core.ir import Span
+from recursive.core.support.errors import ArgumentError, CompileError
+from recursive.slots import RECORDS, Place, Record, Slots, slots_of
+from recursive.state import tree
+from recursive.state.checks import first_value_errors, type_error
+from recursive.state.objects import ABSENT, class_member, is_model_class
+
+
+def state_errors(root: Any, check_types: bool) -> Iterator[CompileError]:
+    """Of all the instances that break one declaration, only the first is named."""
+    if not is_model_class(type(root)):
+        return
+    session, reported = Session(Options(optimize=False)), set()
+    for path, module in tree.named_modules(root):
+        known = RECORDS.get(id(module))
+        place = known.place if known else Place(f"{type(root).__name__}.{path}".rstrip("."))
+        record = Record(module, (slots_of(module) or Slots()).copy(), place, session)
+        shared = _class_errors(type(module)) if check_types else ()
+        for name, error in [*first_value_errors(record, check_types), *shared]:
+            if (key := (type(module), name)) not in reported:
+                reported.add(key)
+                message, _, hint = str(error).partition("\nhint: ")
+                yield CompileError(_declaration(type(module), name), message, hint)
+
+
+def _class_errors(cls: type) -> Iterator[tuple[str, ArgumentError]]:
+    """`script` does not look at the values that the class itself holds."""
+    for name, declared in declared_attributes(cls).items():
+        value = class_member(cls, name)
+        is_data = value is not ABSENT and value is not None and not hasattr(type(value), "__get__")
+        if is_data and (mismatch := declared.mismatch(value)):
+            yield name, type_error(mismatch, f"{cls.__name__}.{name}")
+
+
+def span_of_definition(subject: Any) -> Span | None:
+    """The whole of a class or a function, if its text is to be had."""
+    with suppress(OSError, TypeError, SyntaxError):
+        lines, first = inspect.getsourcelines(subject)
+        text = "".join(inspect.findsource(subject)[0])
+        path = subject.__code__.co_filename if type(subject) is FunctionType else None
+        source = source_from_text(text, path or inspect.getfile(subject))
+        indent = len(lines[0]) - len(lines[0].lstrip())
+        return Span(source, first, indent, first + len(lines) - 1, len(lines[-1]))
+    return None
+
+
+def span_of_slot(function: Span, name: str) -> Span:
+    """Where a parameter or the result is annotated."""
+    return (
+        _search(function, "->" if name == RESULT else rf"\b{re.escape(name)}(?=\s*:)") or function
+    )
+
+
+def _declaration(cls: type, name: str) -> Span | None:
+    spans = [span for base in cls.__mro__ if (span := span_of_definition(base))]
+    word = re.escape(re.sub(r"^_[^_]\w*?(?=__)", "", name))  # as it is written, if it is private
+    patterns = rf"(?:^\s*|\.)({word})\s*:", rf"\.({word})\s*=", rf"\b({word})\b"
+    found = (_search(span, pattern) for pattern in patterns for span in spans)
+    return next(filter(None, found), spans[0] if spans else None)
+
+
+def _search(within: Span, pattern: str) -> Span | None:
+    lines = within.source.lines[within.line - 1 : within.end_line]
+    for number, line in enumerate(lines, within.line):
+        if match := re.search(pattern, line):
+            start, end = match.span(match.lastindex or 0)
+            return Span(within.source, number, start, number, end)
+    return None

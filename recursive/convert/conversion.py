@@ -1,0 +1,210 @@
+"""Turn the user's objects into a session's: clone them, record their slots, and check them.
+
+Compiled code sees the clones, which are real instances of the user's classes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from recursive.binding.views import View
+from recursive.convert.anatomy import Wrapped
+from recursive.convert.cloning import Cloner
+from recursive.convert.memory import owner_of
+from recursive.convert.mentions import Mentions
+from recursive.convert.object_graph import Node, ObjectGraph, Share
+from recursive.core.objects.directives import Scripted
+from recursive.markers import Attribute, MarkedArray, unmark
+from recursive.module import Module, uninitialised
+from recursive.slots import (
+    RECORDS,
+    SLOTS_ATTRIBUTE,
+    Handle,
+    Kind,
+    Place,
+    Record,
+    Slots,
+    slots_of,
+    unwrap,
+)
+from recursive.state.arrays import Array
+from recursive.state.checks import check_converted
+from recursive.state.objects import (
+    ABSENT,
+    CONTAINERS,
+    PLAIN,
+    class_member,
+    contents,
+    instance_dict,
+    is_model_class,
+    is_module_class,
+    names_used_by,
+    nested_items,
+    store,
+)
+from recursive.state.packed import Refreshing, source_of
+from recursive.state.tree import leaves
+
+if TYPE_CHECKING:
+    from recursive.binding.session import Session
+
+
+class Conversion:
+    """One value on its way into a session, which knows nothing of it until `commit`."""
+
+    _cloner: Cloner
+
+    def __init__(
+        self, session: Session, share: Share = Share.PARTS, sealing: Container[int] = ()
+    ) -> None:
+        self._session, self._share, self._sealing = session, share, sealing
+        self._graph: ObjectGraph | None = None
+        self._destination: Place | None = None
+        """The slot that the value is being assigned to, if it is."""
+        self._records: dict[int, Record] = {}
+        self._arrays: list[Array] = []
+        self._classes: set[type] = set()
+
+    def of_model(self, value: Any, place: Place, memo: dict[int, Any] | None = None) -> Any:
+        """`memo` is that of a `copy.deepcopy` of which this is a part."""
+        session, share = self._session, self._share
+        graph = ObjectGraph(value, place, share, self._substitute, session.owns, session.code)
+        self._graph, self._cloner = graph, Cloner(graph, share, self._sealing)
+        clone = self._cloner.clone({} if memo is None else memo)
+        for node, copy in self._cloner.outcomes():
+            self._classes.add(type(copy))
+            is_root = copy is clone and place.parent is None
+            if (is_model_class if is_root else is_module_class)(type(copy)):
+                self._describe(node, copy)
+            elif isinstance(copy, np.ndarray) and id(copy) not in self._cloner.borrowed:
+                self._arrays.append(copy)
+        for record in self._records.values():
+            if _may_hold_mode_unseen(type(record.target), graph.surroundings.mentions):
+                instance_dict(record.target).setdefault("training", record.training)
+            check_converted(record)
+        return clone
+
+    def new_objects(self) -> list[Any]:
+        return self._cloner.new_objects()
+
+    def of_assigned(self, value: Any, place: Place) -> Any:
+        """Submodules are cloned. Mere data is stored by reference, as Python would store it."""
+        if type(value) is Attribute:
+            value = value.value
+        if type(value) in PLAIN or issubclass(type(value), MarkedArray):
+            return source_of(unmark(value))
+        if issubclass(type(value), (Scripted, View)):
+            return value.original
+        parts = nested_items(value) if issubclass(type(value), CONTAINERS) else [value]
+        if not self._session.owns(value) and any(map(self._needs_converting, parts)):
+            self._destination = place
+            return self.of_model(value, place)
+        return value
+
+    def commit(self) -> None:
+        for cls in self._classes:  # a subclass of ndarray or dict is no module, but has methods
+            self._session.executor.program.see(cls)
+        if graph := self._graph:
+            self._session.code.update(graph.code)
+            for shared in graph.shared:
+                if is_module_class(type(shared)):
+                    self._session.meet(shared)
+            for node, copy in self._cloner.outcomes() if self._share is Share.ALL else ():
+                if record := self._records.get(id(copy)):
+                    self._session.originals.note(node.original, record)
+            if _may_replace_submodules(graph):
+                self._session.expect_replacements()
+        self._session.adopt(list(self._records.values()), self._arrays)
+
+    def _needs_converting(self, value: Any) -> bool:
+        if is_module_class(type(value)):
+            return not self._session.owns(value)
+        return issubclass(type(value), (Attribute, Handle, MarkedArray, Scripted, View))
+
+    def _substitute(self, value: Any) -> Any:
+        cls = type(value)
+        if issubclass(cls, View):
+            return value.original
+        if cls is Refreshing:
+            return dict(value)
+        if cls is np.ndarray:
+            return source_of(value)
+        if self._destination and is_module_class(type(target := unwrap(value))):
+            earlier = self._session.originals.copy_of(target, self._destination)
+            if earlier is not target:
+                is_called = target is not value and callable(value) and not callable(earlier)
+                return self._session.handle_on(earlier) if is_called else earlier
+        if issubclass(cls, Handle):
+            target = value.__record__.target
+            is_own = value.__record__.session is self._session
+            if is_own or callable(target) or not callable(value):
+                return target
+            # Its holder may call it, which only the handle allows.
+            session, records = self._session, self._records  # but not `self`, which holds this
+            return Wrapped(target, lambda clone: session.handle(_record(session, records, clone)))
+        if class_member(cls, "__prepare_scriptable__") is ABSENT or self._session.owns(value):
+            return value
+        prepared = value.__prepare_scriptable__()
+        return self._substitute(prepared) if issubclass(type(prepared), Handle) else prepared
+
+    def _describe(self, node: Node, clone: object) -> None:
+        """Move what the markers in the original say into the record of its clone."""
+        record, known = _record(self._session, self._records, clone), slots_of(node.original)
+        record.place, record.slots = node.place, known.copy() if known else Slots()
+        if earlier := RECORDS.get(id(node.original)):
+            record.training = earlier.training
+        if isinstance(clone, Module):
+            if SLOTS_ATTRIBUTE not in instance_dict(clone):
+                raise uninitialised(type(clone), str(node.place))
+            store(clone, {SLOTS_ATTRIBUTE: record.slots})
+        for name, value in contents(node.original).items():
+            if type(value) not in PLAIN:
+                note_markers(record.slots, clone, name, value)
+
+
+def _record(session: Session, records: dict[int, Record], clone: object) -> Record:
+    if id(clone) not in records:
+        records[id(clone)] = Record(clone, Slots(), Place(type(clone).__name__), session)
+    return records[id(clone)]
+
+
+def note_markers(slots: Slots, owner: object, name: str, value: Any) -> None:
+    """Remember the markers in a value for the slot `name`, also those inside containers."""
+    for leaf in leaves(owner, {name: slots.note(type(owner), name, value)}):
+        if kind := Kind.marked_on(leaf.value):
+            slots.kinds[leaf.keys] = kind
+
+
+def shares_state(model: object) -> bool:
+    """Whether the model's code has another way to some of its state, which no copy would split."""
+    place = Place(type(model).__name__)
+    graph = ObjectGraph(model, place, Share.SURROUNDINGS | Share.ROOT, unwrap, lambda _: False)
+    reached = (it for it in graph.left_out.values() if issubclass(type(it), np.ndarray))
+    held = [it.original for it in graph.nodes.values() if issubclass(type(it.original), np.ndarray)]
+    overlaps = not {id(owner_of(it)) for it in reached}.isdisjoint(id(owner_of(it)) for it in held)
+    return overlaps or bool(graph.shared)
+
+
+def _may_hold_mode_unseen(cls: type, code: Mentions) -> bool:
+    """Whether to add `training` now, for the methods that read it and run as plain Python.
+
+    Compiled code needs none. The attribute is added only where no code could tell that it was.
+    """
+    is_read = is_module_class(cls) and "training" in names_used_by(cls)
+    is_probed = code.is_reflective or "training" in code.quoted or "AttributeError" in code.names
+    is_supplied = any(class_member(cls, name) is not ABSENT for name in ("training", "__getattr__"))
+    return is_read and not (is_probed or is_supplied)
+
+
+def _may_replace_submodules(graph: ObjectGraph) -> bool:
+    code = graph.surroundings.mentions
+    if code.is_reflective or not code.names.isdisjoint(("setattr", "delattr", "add_module")):
+        return True
+    modules = [node for node in graph.nodes.values() if is_module_class(type(node.original))]
+    holders = graph.with_holders(modules, lambda _: True)
+    keys = {id(node.original) for node in holders}
+    slots = (name for node in holders for name, it in node.attributes.items() if id(it) in keys)
+    return not code.changed.isdisjoint(slots)

@@ -1,0 +1,113 @@
+"""Whose memory an array is in: its own, a parameter's, a map's or another object's."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from recursive.markers import PARAMETERS
+from recursive.slots import EAGER_MODULES, RECORDS, Kind, Slots, slots_of
+from recursive.state.arrays import Array
+from recursive.state.objects import CONTAINERS, contents, instance_dict
+
+_CTYPES = (ctypes.Array, ctypes.Structure, ctypes.Union, ctypes._SimpleCData)
+
+
+def base_chain(array: Array) -> list[Any]:
+    """The array, and each object that keeps its memory alive. The last one owns the memory."""
+    chain: list[Any] = [array]
+    base: object
+    while True:
+        if isinstance(last := chain[-1], np.ndarray):
+            base = last.base
+        elif type(last) is memoryview:
+            base = last.obj
+        else:  # as `as_strided` makes
+            base = instance_dict(last).get("base")
+        if base is None or any(base is link for link in chain):
+            return chain
+        chain.append(base)
+
+
+def owner_of(array: Array) -> Any:
+    base = array if array.base is None else array.base
+    return base if type(base) is np.ndarray and base.base is None else base_chain(array)[-1]
+
+
+def is_mapping(owner: object) -> bool:
+    """Whether this stands for memory that a file, another process or C code has too."""
+    if issubclass(type(owner), np.ndarray):
+        return owner.base is None and not owner.flags.owndata  # type: ignore[attr-defined]
+    if issubclass(type(owner), _CTYPES):
+        return not owner._b_needsfree_  # type: ignore[attr-defined]
+    is_block = type(owner).__module__ == "multiprocessing.shared_memory"
+    return is_block or issubclass(type(owner), mmap.mmap)
+
+
+def foreign_buffers(arrays: Iterable[Array]) -> list[Any]:
+    """The owners of these arrays' memory that are no arrays, and can be reached without them.
+
+    `pickle` and safetensors leave each array in a buffer too, but one that is the array's alone.
+    """
+    chains = (base_chain(array) for array in arrays if array.base is not None)
+    links = {id(it[-2]): it[-1] for it in chains if not isinstance(it[-1], np.ndarray | bytes)}
+    owners = list(links.values())
+    del links
+    return held_elsewhere(owners)
+
+
+def held_elsewhere(held: list[Any]) -> list[Any]:
+    """Those that have an unknown holder. `held` lists an object once for each known one."""
+    counts = Counter(map(id, held))
+    holder = [object()]
+    distinct = list({id(it): it for it in (*held, *holder)}.values())
+    *references, of_probe = map(sys.getrefcount, distinct)
+    overhead = of_probe - len(holder)
+    return [
+        it
+        for it, found in zip(distinct, references, strict=False)
+        if found - overhead > 2 * counts[id(it)]  # once in its holder, and once in `held`
+    ]
+
+
+def parameters_among(arrays: Iterable[Array]) -> list[Array]:
+    """The parameters of any live model that lie in the same allocations as these arrays."""
+    owners = {id(owner_of(array)) for array in arrays}
+    return [it for it in _all_parameters() if id(owner_of(it)) in owners] if owners else []
+
+
+def _all_parameters() -> Iterator[Array]:
+    """A converted model hands out plain arrays, so only their slots say what they are."""
+    marked = (reference() for reference in PARAMETERS.valuerefs())
+    yield from (array for array in marked if array is not None)
+    for reference in RECORDS.valuerefs():
+        if (record := reference()) and record.slots.kinds:
+            yield from _parameters_in(record.target, record.slots)
+    for reference in EAGER_MODULES.valuerefs():
+        if (module := reference()) is not None and (slots := slots_of(module)):
+            yield from _parameters_in(module, slots)
+
+
+def _parameters_in(module: object, slots: Slots) -> Iterator[Array]:
+    namespace = instance_dict(module)
+    for keys, kind in list(slots.kinds.items()):
+        held = namespace[keys[0]] if keys[0] in namespace else contents(module).get(keys[0])
+        for key in keys[1:]:
+            held = _item(held, key)
+        if kind is Kind.PARAMETER and isinstance(held, np.ndarray):
+            yield held
+
+
+def _item(container: Any, key: Any) -> Any:
+    """None if the slot has been given something else since."""
+    if isinstance(container, dict | SimpleNamespace):
+        return dict.get(container if isinstance(container, dict) else vars(container), key)
+    is_position = isinstance(container, CONTAINERS) and type(key) is int
+    return container[key] if is_position and key < len(container) else None

@@ -1,0 +1,276 @@
+"""The objects of a model, and which holds which. Found in linear time, without recursion.
+
+What the root holds is state. What only a closure refers to is in the graph too, but is not state.
+What the model's code can also reach from outside is left out, with all that it holds.
+"""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import queue
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from recursive.convert.anatomy import INSTANCE, MARKERS, OPAQUE, Anatomy, anatomy_of
+from recursive.convert.memory import held_elsewhere, is_mapping
+from recursive.convert.streams import GENERATORS, global_generators
+from recursive.convert.surroundings import Surroundings
+from recursive.core.support.reachable import reachable
+from recursive.slots import RECORDS, Place, unwrap
+from recursive.state.objects import (
+    SCALARS,
+    attributes,
+    class_member,
+    class_members,
+    code_in,
+    is_module_class,
+)
+
+_LEADING_OUTSIDE = (
+    *(type, enum.Enum, types.ModuleType),
+    *(types.GeneratorType, memoryview, queue.Queue, queue.SimpleQueue),
+)
+"""These cannot be copied, but lead to objects that could."""
+
+
+class Share(enum.Flag):
+    """What a copy has in common with its original, besides what cannot be copied."""
+
+    NOTHING = 0
+    PARAMETERS = enum.auto()
+    """Their memory, and that of read-only arrays."""
+    MAPS = enum.auto()
+    """Mapped files, shared memory, and the buffers of other objects."""
+    SURROUNDINGS = enum.auto()
+    """What the code can also reach by a global, a class attribute or a bound method's object."""
+    CAPTURED = enum.auto()
+    """What a stored closure has captured, unless the model made that closure."""
+    ROOT = enum.auto()
+    """The root too, if it is among these."""
+    PARTS = PARAMETERS | MAPS | SURROUNDINGS | CAPTURED
+    ALL = PARTS | ROOT
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    original: Any
+    anatomy: Anatomy
+    place: Place
+    is_state: bool
+    parts: list[Any] = field(default_factory=list)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    holders: list[int] = field(default_factory=list)
+    """By `id`, since a cycle of nodes would keep the objects alive until the next collection."""
+    is_copied: bool = False
+
+
+class ObjectGraph:
+    """`substitute` gives what stands for an object, and `keep` leaves one out.
+
+    `code` has the classes and functions of the model that `root` is to become a part of.
+    """
+
+    def __init__(
+        self,
+        root: Any,
+        place: Place,
+        share: Share,
+        substitute: Callable[[Any], Any],
+        keep: Callable[[Any], bool],
+        code: Iterable[Any] = (),
+    ) -> None:
+        self._share, self._substitute, self._keep = share, substitute, keep
+        self._substitutes: dict[int, tuple[Any, Any]] = {}
+        self._sentinels: dict[str, set[int]] = {}
+        self.left_out: dict[int, Any] = {id(it): it for it in global_generators()}
+        self._source = record.session if (record := RECORDS.get(id(root))) else None
+        self._outside: list[Any] = []
+        self._open_cells: set[int] = set()
+        """The captured variables that code outside the model has too."""
+        self._unexplored: deque[Node] = deque()
+        self.nodes: dict[int, Node] = {}
+        self.root = self._explore(root, place)
+        self._boundary = None if Share.ROOT in share else self.root
+        held = [node.original for node in self.nodes.values()]
+        functions = [it for it in held if type(it) is types.FunctionType]
+        self.code: set[Any] = {*map(type, held), *functions}
+        self.surroundings = self._search_surroundings({*code, *self.code})
+        self.shared = self._reached_from_outside() if Share.SURROUNDINGS in share else []
+        """What would have been in the graph, had the code no other way to it."""
+        if Share.SURROUNDINGS in share:
+            self.left_out.update(self.surroundings.objects)
+            self.left_out.update((id(it), it) for it in self.shared)
+        if self.shared:
+            self.nodes = {}
+            self.root = self._explore(root, place)
+        del self._substitute  # a bound method of our own holder, as a rule
+
+    def with_holders(self, nodes: list[Node], counts: Callable[[Node], object]) -> set[Node]:
+        """The nodes, and all that hold them by way of holders that count."""
+        return reachable(
+            nodes, lambda node: filter(counts, map(self.nodes.__getitem__, node.holders))
+        )
+
+    def _explore(self, root: Any, place: Place) -> Any:
+        """State first, so that what is both held and closed over counts as state."""
+        root = self._meet(root, None, place.step, is_state=True)
+        if node := self.nodes.get(id(root)):
+            node.place = place
+        borrowers: list[Node] = []
+        while self._unexplored:
+            binders: list[Node] = []
+            while self._unexplored:
+                node = self._unexplored.popleft()
+                if node.anatomy.bound and Share.SURROUNDINGS in self._share:
+                    binders.append(node)
+                elif node.anatomy.owns_parts:
+                    self._take_apart(node, is_state=True)
+                else:
+                    borrowers.append(node)
+            self._leave_out_lent(binders)
+            for node in binders:
+                self._take_apart(node, is_state=True)
+        stored = (it.original for it in borrowers if type(it.original) is types.FunctionType)
+        cells = [cell for fn in stored for cell in fn.__closure__ or ()]
+        self._open_cells = set(map(id, held_elsewhere(cells)))
+        self._unexplored.extend(borrowers)
+        while self._unexplored:
+            self._take_apart(self._unexplored.popleft(), is_state=False)
+        return root
+
+    def _meet(self, value: Any, holder: Node | None, step: str, is_state: bool) -> Any:
+        """Note that `holder` holds `value`, and give what is to be copied in its place."""
+        if id(unwrap(value)) in self.left_out or id(value) in self.left_out:
+            return value
+        if id(value) not in self._substitutes:
+            self._substitutes[id(value)] = value, self._substitute(value)
+        value = self._substitutes[id(value)][1]
+        if (node := self.nodes.get(id(value))) is None:
+            if issubclass(type(value), _LEADING_OUTSIDE):
+                self._outside.append(value)
+                return value
+            anatomy = anatomy_of(type(value))
+            if anatomy is None or id(value) in self.left_out or self._keep(value):
+                return value
+            if holder and anatomy is INSTANCE and self._is_sentinel(value):
+                return value
+            if anatomy is OPAQUE and is_mapping(value):
+                return value
+            if holder and Share.CAPTURED not in self._share:  # a replica needs a stream of its own
+                is_captured = type(holder.original) is types.CellType or bool(holder.anatomy.bound)
+                is_state |= is_captured and issubclass(type(value), GENERATORS)
+            place = Place(step, holder.place if holder else None)
+            node = self.nodes[id(value)] = Node(value, anatomy, place, is_state)
+            self._unexplored.append(node)
+        if holder:
+            node.holders.append(id(holder.original))
+        return value
+
+    def _take_apart(self, node: Node, is_state: bool) -> None:
+        parts = node.parts = list(node.anatomy.parts(node.original))
+        is_dict = issubclass(type(node.original), dict)
+        for index, part in enumerate(parts):
+            if type(part) not in SCALARS:
+                key = parts[index & ~1] if is_dict else index
+                step = f"[{key!r}]" if type(key) in SCALARS else "[...]"
+                step = "" if issubclass(type(node.original), MARKERS) else step
+                parts[index] = self._meet(part, node, step, is_state)
+        # A copy of a `memmap` is in no file, and must not name one.
+        if node.anatomy.has_attributes and type(node.original) is not np.memmap:
+            held = node.attributes = attributes(node.original)
+            unnamed = class_member(type(node.original), "__items_in__")
+            for name, value in held.items():
+                if type(value) not in SCALARS:
+                    step = "" if name == unnamed else f".{name}"
+                    held[name] = self._meet(value, node, step, is_state)
+
+    def _is_sentinel(self, instance: object) -> bool:
+        """Whether this is a global with no state or methods, made to be tested with `is`."""
+        cls = type(instance)
+        if attributes(instance) or callable(instance):
+            return False
+        if not all(name.startswith("__") for name in class_members(cls)):
+            return False
+        if cls.__module__ not in self._sentinels:
+            namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+            self._sentinels[cls.__module__] = set(map(id, namespace.values()))
+        return id(instance) in self._sentinels[cls.__module__]
+
+    # What lies outside
+
+    def _leave_out_lent(self, binders: list[Node]) -> None:
+        """The list behind a stored `log.append` is the caller's, unless no one else has it."""
+        bound = [it for node in binders for it in self._bound_by(node)]
+        for lent in held_elsewhere(bound) if bound else ():
+            self.left_out[id(lent)] = lent
+            self._outside.append(lent)
+
+    def _bound_by(self, node: Node) -> Iterator[Any]:
+        assert node.anatomy.bound
+        for value in node.anatomy.bound(node.original):
+            is_met = id(value) in self._substitutes or id(unwrap(value)) in self.nodes
+            record = RECORDS.get(id(value))
+            is_converted = record is not None and record.session is self._source
+            is_state = is_met or is_converted or issubclass(type(value), GENERATORS)
+            if not is_state and anatomy_of(type(value)) and not inspect.isroutine(value):
+                yield value
+
+    def _search_surroundings(self, code: set[Any]) -> Surroundings:
+        surroundings = Surroundings(self._boundary)
+        classes = [it for it in code if isinstance(it, type)]
+        functions = [it for it in code if type(it) is types.FunctionType]
+        if Share.CAPTURED in self._share:
+            self._outside += self._callers_closures(classes)
+        surroundings.search(classes, functions, self._outside)
+        return surroundings
+
+    def _callers_closures(self, classes: list[type]) -> Iterator[types.FunctionType]:
+        """The stored functions that no method has made, and that do not merely wire up modules."""
+        own: set[int] | None = None
+        for node in self.nodes.values():
+            if node.is_state and type(fn := node.original) is types.FunctionType:
+                own = own or {id(code) for cls in classes for code in code_in(cls)}
+                if id(fn.__code__) not in own and not self._is_wiring(node):
+                    yield fn
+
+    def _is_wiring(self, closure: Node) -> bool:
+        """Whether it captures its holder, or submodules in variables that are its alone."""
+
+        def is_link(node: Node) -> bool:
+            return callable(node.original) and not is_module_class(type(node.original))
+
+        def behind(node: Node) -> Iterator[Node]:
+            is_wrapping = type(node.original) in (types.CellType, tuple)
+            return self._held_by(node) if is_wrapping or is_link(node) else iter(())
+
+        modules = (n for n in reachable([closure], behind) if is_module_class(type(n.original)))
+        places = {node.place for node in modules if node.is_state}
+        if places and self._open_cells.isdisjoint(map(id, closure.parts)):
+            return True
+        place: Place | None = closure.place
+        while places and place and place not in places:
+            place = place.parent
+        return place in places
+
+    def _reached_from_outside(self) -> list[Any]:
+        reached = self.surroundings.objects
+        met = (new for old, new in self._substitutes.values() if id(old) in reached)
+        keys = ({*map(id, met), *reached} & self.nodes.keys()) - {id(self._boundary)}
+        found = reachable(map(self.nodes.__getitem__, keys), self._held_by)
+        return [node.original for node in found if _would_be_copied(node)]
+
+    def _held_by(self, node: Node) -> Iterator[Node]:
+        held = (self.nodes.get(id(it)) for it in (*node.parts, *node.attributes.values()))
+        return (it for it in held if it and it.original is not self._boundary)
+
+
+def _would_be_copied(node: Node) -> bool:
+    """A function or a tuple is copied only for the sake of what it holds."""
+    return node.anatomy.build is None or issubclass(type(node.original), MARKERS)

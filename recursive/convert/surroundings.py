@@ -1,0 +1,219 @@
+"""The objects that a model's code can reach other than through the model.
+
+    FAST = Preset()
+    self.mode = FAST              a copy of `mode` would not be the `FAST` that `forward` names
+    if self.mode is FAST: ...
+
+The search starts from every method of the model's classes but the constructors, and follows
+globals, imports, defaults and captured variables. A member of a module, class or instance is
+followed once some function that was reached spells its name. It runs none of the user's code.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import gc
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from typing import Any
+
+from recursive.binding.views import View
+from recursive.convert.anatomy import OPAQUE, anatomy_of
+from recursive.convert.mentions import Mentions, mentions_of
+from recursive.core.base.hierarchy import imported_by
+from recursive.core.datamodel.objects import CONSTRUCTORS
+from recursive.core.objects.introspection import cells_of, is_dunder, per_class
+from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
+from recursive.slots import SLOTS_ATTRIBUTE, Handle, unwrap
+from recursive.state.objects import SCALARS, attributes
+
+_BEFORE_SCRIPTING = (*CONSTRUCTORS, "__init_subclass__", "__prepare_scriptable__", "__set_name__")
+_DEAD_ENDS = (CodeType, GetSetDescriptorType, MemberDescriptorType, logging.Filterer)
+"""A logger leads to every other, and through its streams to a notebook's variables."""
+
+
+class Surroundings:
+    """`boundary` is an object that the search does not enter."""
+
+    def __init__(self, boundary: object = None) -> None:
+        self.objects: dict[int, Any] = {}
+        self.mentions = Mentions(names={"forward"})
+        """Those of all the functions that were reached."""
+        self._boundary = boundary
+        self._pending: list[Any] = []
+        self._functions: set[FunctionType] = set()
+        self._classes: set[type] = set()
+        self._unnamed: dict[str, list[Any]] = defaultdict(list)
+        """The members whose names no code has spelt so far."""
+        self._unreflected: list[Any] = []
+        """Those of them that are data, which `vars` or `getattr` could find."""
+
+    def search(
+        self, classes: Iterable[type], functions: Iterable[FunctionType], objects: Iterable[Any]
+    ) -> None:
+        """`classes` and `functions` are the model's own. `objects` are known to lie outside it."""
+        for cls in classes:
+            self._open_class(cls, is_models=True)
+        for fn in functions:
+            self._read(fn)
+        self._pending += objects
+        while self._pending:
+            value = self._pending.pop()
+            is_new = type(value) not in SCALARS and id(value) not in self.objects
+            if is_new and value is not self._boundary:
+                self.objects[id(value)] = value
+                self._open(value)
+
+    def _open(self, value: Any) -> None:
+        cls = type(value)
+        if cls is FunctionType and is_generated(value):
+            if value.__name__ == "__init__":  # a dataclass's, with its defaults and their factories
+                cells = [cell.cell_contents for cell in value.__closure__ or ()]
+                self._pending += [value.__defaults__, value.__kwdefaults__, *cells]
+        elif cls is FunctionType:
+            self._read(value)
+            self._pending += [value.__defaults__, value.__kwdefaults__, vars(value)]
+            for name, cell in cells_of(value).items():
+                self.objects[id(cell)] = cell
+                with suppress(ValueError):  # it is empty
+                    self._follow(name, cell.cell_contents, mentions_of(value.__code__))
+        elif issubclass(cls, type):
+            self._open_class(value)
+            self._pending += _members(value, CONSTRUCTORS)
+        elif issubclass(cls, ModuleType):
+            if not is_library(value):
+                self._await_names(vars(value))
+        elif cls is ContextVar:  # its context holds the value
+            self._pending += [value.get(None), *gc.get_referents(value)]
+        elif issubclass(cls, Handle):
+            self._pending.append(unwrap(value))
+        elif issubclass(cls, View):
+            self._pending.append(value.original)
+        elif not issubclass(cls, _DEAD_ENDS):
+            self._open_instance(value)
+
+    def _open_instance(self, value: Any) -> None:
+        cls = type(value)
+        self._open_class(cls)
+        anatomy = anatomy_of(cls)
+        if anatomy is OPAQUE or cls is CACHE_WRAPPER:  # which holds the results too
+            if not _is_internal(cls):
+                self._pending += (it for it in gc.get_referents(value) if it is not cls)
+            return
+        if anatomy and not SCALARS.issuperset(map(type, parts := list(anatomy.parts(value)))):
+            self._pending += parts
+        if (anatomy and anatomy.has_attributes) or issubclass(cls, enum.Enum):
+            held = attributes(value)
+            if _is_read_by_name(cls) and SLOTS_ATTRIBUTE not in held:
+                self._await_names(held)
+                self._await_reflection(held.values())
+            else:
+                self._pending += held.values()
+
+    def _open_class(self, cls: type, is_models: bool = False) -> None:
+        """Python may call any method of the model, but only its code calls those of the rest."""
+        if cls in self._classes:
+            return
+        self._classes.add(cls)
+        for base in (base for base in cls.__mro__ if not _is_foreign(base)):
+            members = {name: it for name, it in vars(base).items() if name not in _BEFORE_SCRIPTING}
+            self._await_names(members)
+            for name, member in members.items():
+                if type(member) is classmethod:  # which may well call `cls(...)`
+                    self._await_names({name: _members(cls, CONSTRUCTORS)})
+                if not hasattr(type(member), "__get__"):
+                    self._await_reflection(() if is_dunder(name) else [member])
+                elif is_models or is_dunder(name):
+                    self._pending.append(member)
+                    if _may_construct_own_class(member):
+                        self._pending += _members(cls, CONSTRUCTORS)
+        if isinstance(cls, enum.EnumType) and not _is_foreign(cls):
+            self._pending += cls.__members__.values()
+        if not _is_foreign(type(cls)):
+            self._open_class(type(cls))
+
+    def _read(self, fn: FunctionType) -> None:
+        if fn in self._functions or is_library(fn):
+            return
+        self._functions.add(fn)
+        found, namespace = mentions_of(fn.__code__), fn.__globals__
+        reads_any = not found.globals.isdisjoint(("eval", "exec", "globals"))
+        for name in list(namespace) if reads_any else found.globals & namespace.keys():
+            if not is_dunder(name):
+                self._follow(name, namespace[name], found)
+        if not found.names.isdisjoint(("import_module", "modules")):  # it may find its own module
+            self._await_names(namespace)
+        self._pending += imported_by(fn)
+        self._note(found)
+
+    def _follow(self, name: str, value: Any, user: Mentions) -> None:
+        """Reach what a function calls `name`. A class's constructors count only if they may run."""
+        if issubclass(type(value), type) and name not in user.passed:
+            self._open_class(value)
+        else:
+            self._pending.append(value)
+        if type(value) is not ModuleType:
+            return
+        if is_library(value):  # `os.environ` is one object too, but leads to nothing of the user's
+            members = (vars(value)[key] for key in user.names & vars(value).keys())
+            self.objects.update((id(it), it) for it in members if not callable(it))
+        elif user.is_reflective:
+            self._pending += (it for key, it in vars(value).items() if not is_dunder(key))
+
+    def _note(self, found: Mentions) -> None:
+        known = self.mentions
+        known.names |= found.names
+        known.quoted |= found.quoted
+        known.changed |= found.changed
+        known.is_reflective |= found.is_reflective
+        for name in (*found.names, *found.quoted):
+            self._pending += self._unnamed.pop(name, ())
+        self._await_reflection(())
+
+    def _await_names(self, members: Mapping[str, Any]) -> None:
+        for name, member in list(members.items()):
+            if name in self.mentions.names or name in self.mentions.quoted:
+                self._pending.append(member)
+            elif type(member) not in SCALARS:
+                self._unnamed[name].append(member)
+
+    def _await_reflection(self, members: Iterable[Any]) -> None:
+        self._unreflected += members
+        if self.mentions.is_reflective:
+            self._pending += self._unreflected
+            self._unreflected.clear()
+
+
+def _members(cls: type, names: Iterable[str]) -> list[Any]:
+    bases = [base for base in cls.__mro__ if not _is_foreign(base)]
+    return [vars(base)[name] for base in bases for name in names if name in vars(base)]
+
+
+def _may_construct_own_class(method: object) -> bool:
+    """By `type(self)(...)` or the like. One that asks for the class's name is taken for a label."""
+    if type(method) is not FunctionType or is_generated(method):
+        return False
+    names = mentions_of(method.__code__).names
+    return not names.isdisjoint(("type", "__class__")) and "__name__" not in names
+
+
+def _is_internal(cls: type) -> bool:
+    return str(cls.__module__).startswith("recursive.")
+
+
+@per_class
+def _is_foreign(cls: type) -> bool:
+    """`Module` and the containers are compiled as the user's classes are, but name no data."""
+    return is_library(cls) or _is_internal(cls)
+
+
+@per_class
+def _is_read_by_name(cls: type) -> bool:
+    """False where a library's code or generated code, which is not searched, reads attributes."""
+    helpers = [base.__module__ for base in cls.__mro__[:-1] if _is_foreign(base)]
+    return not dataclasses.is_dataclass(cls) and {"abc", "typing"}.issuperset(helpers)

@@ -1,0 +1,1 @@
+"""The attributes, parameters and buffers of a model, eager or converted."""

@@ -1,0 +1,182 @@
+"""Look inside objects and classes without running any of their code."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from types import CodeType, FunctionType, MemberDescriptorType, NoneType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from recursive.core.objects.introspection import (
+    code_objects,
+    functions_in,
+    is_python_class,
+    per_class,
+)
+from recursive.core.objects.libraries import is_library
+
+SCALARS: frozenset[type] = frozenset({NoneType, *np.ScalarType} - {memoryview, np.void})
+PLAIN = SCALARS | {np.ndarray}
+"""Classes that cross between Python and compiled code as they are."""
+
+CONTAINERS = (list, tuple, dict, deque, SimpleNamespace)
+"""What the names of state can lead through."""
+
+ABSENT: Any = object()
+
+_NOT_MODULES = (*CONTAINERS, set, frozenset, np.ndarray, enum.Enum, type, str, bytes, BaseException)
+
+
+class Addition:
+    """A member that we have put on a class of the user's, which a handle's own members hide."""
+
+
+@per_class
+def is_module_class(cls: type) -> bool:
+    """Whether instances are submodules: objects of the user's, made only of their attributes."""
+    if is_library(cls) or issubclass(cls, _NOT_MODULES):
+        return False
+    solid = next(base for base in cls.__mro__ if inspect.isbuiltin(vars(base).get("__new__")))
+    return solid is object
+
+
+@per_class
+def layout_of(cls: type) -> type:
+    """The first class in the MRO that is written in C."""
+    for base in cls.__mro__:
+        is_in_c = not is_python_class(base) or inspect.isbuiltin(vars(base).get("__new__"))
+        if is_in_c and base is not object:
+            return base
+    return object
+
+
+def is_model_class(cls: type) -> bool:
+    """Whether an instance can be scripted. Inside another, a subclass of `list` is a container."""
+    return is_module_class(cls) or (issubclass(cls, CONTAINERS) and not is_library(cls))
+
+
+def class_member(cls: type, name: str) -> Any:
+    for base in cls.__mro__:
+        if name in vars(base):
+            return vars(base)[name]
+    return ABSENT
+
+
+def class_members(cls: type) -> dict[str, Any]:
+    """What the class defines or inherits, except from `object`."""
+    return {name: it for base in reversed(cls.__mro__[:-1]) for name, it in vars(base).items()}
+
+
+@contextmanager
+def overriding(cls: type, name: str, member: object) -> Iterator[None]:
+    """Give a class another member for a while."""
+    own = vars(cls).get(name, ABSENT)
+    type.__setattr__(cls, name, member)
+    try:
+        yield
+    finally:
+        if own is ABSENT:
+            type.__delattr__(cls, name)
+        else:
+            type.__setattr__(cls, name, own)
+
+
+def instance_dict(obj: object) -> dict[str, Any]:
+    """The object's own `__dict__`, or an empty one if it has none."""
+    return object.__getattribute__(obj, "__dict__") if type(obj).__dictoffset__ else {}
+
+
+def attributes(obj: object) -> dict[str, Any]:
+    """What is stored in `__slots__` and `__dict__`."""
+    found = {}
+    for name, descriptor in _slot_descriptors(type(obj)).items():
+        with suppress(AttributeError):
+            found[name] = descriptor.__get__(obj)
+    return {**found, **instance_dict(obj)}
+
+
+def contents(model: object) -> dict[Any, Any]:
+    """A model's attributes, after its items if it is also a container."""
+    if not issubclass(type(model), CONTAINERS):
+        return attributes(model)
+    fields = getattr(type(model), "_fields", None)
+    return {
+        **{fields[key] if fields else key: it for key, it in entries(model)},
+        **attributes(model),
+    }
+
+
+def store(obj: object, values: dict[str, Any]) -> None:
+    """Set attributes, past any property or `__setattr__`."""
+    descriptors, namespace = _slot_descriptors(type(obj)), instance_dict(obj)
+    for name, value in values.items():
+        if name in descriptors:
+            descriptors[name].__set__(obj, value)
+        else:
+            namespace[name] = value
+
+
+def _slot_descriptors(cls: type) -> dict[str, MemberDescriptorType]:
+    return {
+        name: member
+        for base in cls.__mro__
+        if vars(base).get("__slots__")
+        for name, member in vars(base).items()
+        if isinstance(member, MemberDescriptorType)
+    }
+
+
+def entries(container: Any) -> Iterable[tuple[Any, Any]]:
+    """The keys and items of one of `CONTAINERS`."""
+    if isinstance(container, dict):
+        return dict.items(container)
+    if isinstance(container, SimpleNamespace):
+        return vars(container).items()
+    return enumerate(container)
+
+
+def items_in(container: Any) -> Any:
+    if isinstance(container, dict):
+        return dict.values(container)
+    return vars(container).values() if isinstance(container, SimpleNamespace) else container
+
+
+def nested_items(container: Any) -> Iterator[Any]:
+    """All that is not plain in nested containers, cyclic or not, and the inner containers too."""
+    pending, seen = [container], {id(container)}
+    while pending:
+        items = items_in(pending.pop())
+        if PLAIN.issuperset(map(type, items)):
+            continue
+        for item in items:
+            if type(item) not in PLAIN and id(item) not in seen:
+                seen.add(id(item))
+                yield item
+                if issubclass(type(item), CONTAINERS):
+                    pending.append(item)
+
+
+@per_class
+def names_used_by(cls: type) -> frozenset[str]:
+    """Every global, attribute and string that the methods of a class spell out."""
+    return frozenset(
+        name
+        for code in code_in(cls)
+        for name in (*code.co_names, *code.co_consts)
+        if isinstance(name, str)
+    )
+
+
+def code_in(cls: type) -> Iterator[CodeType]:
+    """That of each method, and of each function that a method defines."""
+    members = (member for base in cls.__mro__ for member in vars(base).values())
+    functions = [fn for it in members for fn in functions_in(it) if type(fn) is FunctionType]
+    functions += [inspect.unwrap(fn) for fn in functions if hasattr(fn, "__wrapped__")]
+    for fn in functions:
+        if type(fn) is FunctionType and not is_library(fn):
+            yield from code_objects(fn.__code__)

@@ -1,0 +1,95 @@
+"""Tell gradients which parameters a model has, and whether it still has just those."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from recursive.api.outlines import Outline
+from recursive.convert.memory import owner_of
+from recursive.core.autodiff.directives import ParameterGuard, Step, guard_for, parameters_of
+from recursive.slots import RECORDS, Handle, Kind, attach_slots, slots_of
+from recursive.state.objects import CONTAINERS, attributes, entries, is_model_class
+from recursive.state.tree import (
+    Leaf,
+    dotted,
+    leaves,
+    modules,
+    named_arrays,
+    named_modules,
+    own_arrays,
+)
+
+
+@parameters_of.register(object)
+def _parameters_of(model: object) -> Iterator[tuple[str, tuple[Step, ...]]]:
+    if not is_model_class(type(model)):
+        return
+    ways: dict[int, tuple[Step, ...]] = {id(model): ()}
+    for module in modules(model):
+        for leaf in leaves(module):
+            _keep_kind(leaf)
+            if id(leaf.value) not in ways:
+                ways[id(leaf.value)] = (*ways[id(module)], *_steps(leaf))
+    for name, array in named_arrays(model, Kind.PARAMETER):
+        yield name, ways[id(array)]
+
+
+def _keep_kind(leaf: Leaf) -> None:
+    """`model.weight = model.weight - step` takes the mark off a plain model's parameter."""
+    if (kind := Kind.marked_on(leaf.value)) and id(leaf.owner) not in RECORDS:
+        (slots_of(leaf.owner) or attach_slots(leaf.owner)).kinds[leaf.keys] = kind
+
+
+def _steps(leaf: Leaf) -> Iterator[Step]:
+    held = leaf.owner
+    for key in leaf.keys:
+        is_own = held is leaf.owner and (
+            not isinstance(held, CONTAINERS) or key in attributes(held)
+        )
+        if is_own or type(held) is SimpleNamespace:
+            yield Step(key, is_attribute=True)
+            held = attributes(held)[key]
+        else:
+            is_field = isinstance(held, tuple) and type(key) is str
+            yield Step(key := held._fields.index(key) if is_field else key, is_attribute=False)
+            held = dict(entries(held))[key]
+    if issubclass(type(held), Handle):
+        yield Step("__target__", is_attribute=True)
+
+
+@guard_for.register(object)
+class _Guard(ParameterGuard):
+    """Listing the parameters takes longer than a small gradient, so it first compares outlines.
+
+    It keeps no object of the model alive, and serves any other model that is laid out alike.
+    """
+
+    def __init__(self, model: object) -> None:
+        self._parameters, self._aliases = list(parameters_of(model)), _aliases_in(model)
+        self._outline = Outline(model)
+
+    def holds(self, model: object) -> bool:
+        if self._outline.fits(model):
+            return True
+        if list(parameters_of(model)) != self._parameters or _aliases_in(model) != self._aliases:
+            return False
+        self._outline = Outline(model)
+        return True
+
+
+def _aliases_in(model: object) -> list[tuple[str, str, bool]]:
+    """Each name whose array shares a parameter's memory: with that one's, and whether it is it."""
+    by_owner: dict[int, list[tuple[str, Any]]] = {}
+    for name, parameter in named_arrays(model, Kind.PARAMETER):
+        by_owner.setdefault(id(owner_of(parameter)), []).append((name, parameter))
+    return [
+        (dotted(prefix, leaf.name), name, leaf.value is parameter)
+        for prefix, module in named_modules(model)
+        for leaf in own_arrays(module)
+        for name, parameter in by_owner.get(id(owner_of(leaf.value)), ())
+        if np.shares_memory(leaf.value, parameter)
+    ]

@@ -1,0 +1,181 @@
+"""Walk the state of a model, eager or converted, by dotted names such as `layers.0.weight`.
+
+Walks are iterative and end on cycles. They read what is stored, and call none of the model's code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recursive.annotations.declared import describe
+from recursive.core.support.errors import ArgumentError
+from recursive.slots import RECORDS, Handle, Keys, Kind, Slots, slots_of, unwrap
+from recursive.state.checks import frozen_error
+from recursive.state.objects import (
+    ABSENT,
+    CONTAINERS,
+    SCALARS,
+    attributes,
+    class_member,
+    contents,
+    entries,
+    is_module_class,
+    items_in,
+    names_used_by,
+    store,
+)
+
+
+class Leaf(NamedTuple):
+    """Something that `owner` holds, directly or through containers."""
+
+    owner: Any
+    keys: Keys
+    value: Any
+
+    @property
+    def name(self) -> str:
+        unnamed = self.keys[0] == class_member(type(self.owner), "__items_in__")
+        return ".".join(map(str, self.keys[unnamed:]))
+
+    @property
+    def kind(self) -> Kind:
+        """For an array. A mark on the value decides, then the slot's history."""
+        slots = slots_of(self.owner) or Slots()
+        return Kind.marked_on(self.value) or slots.kinds.get(self.keys, Kind.BUFFER)
+
+
+def leaves(owner: object, held: dict[str, Any] | None = None) -> Iterator[Leaf]:
+    """What an object holds, other than scalars and containers, in the order of assignment."""
+    stack: list[tuple[Keys, int, Iterator[tuple[Any, Any]]]]
+    stack = [((), id(owner), iter((contents(owner) if held is None else held).items()))]
+    open_containers = {id(owner)}
+    while stack:
+        prefix, container, rest = stack[-1]
+        for key, value in rest:
+            if type(value) in SCALARS:
+                continue
+            if not issubclass(type(value), CONTAINERS):
+                yield Leaf(owner, (*prefix, key), unwrap(value))
+            elif not (id(value) in open_containers or _only_scalars(value)):
+                open_containers.add(id(value))
+                stack.append(((*prefix, key), id(value), iter(entries(value))))
+                break
+        else:
+            stack.pop()
+            open_containers.remove(container)
+
+
+def _only_scalars(container: object) -> bool:
+    return SCALARS.issuperset(map(type, items_in(container)))
+
+
+def own_arrays(owner: object) -> Iterator[Leaf]:
+    """The parameters and buffers. What is frozen is neither."""
+    frozen = frozen_slots(owner)
+    arrays = (leaf for leaf in leaves(owner) if issubclass(type(leaf.value), np.ndarray))
+    return (leaf for leaf in arrays if leaf.keys[0] not in frozen)
+
+
+def frozen_slots(owner: object) -> frozenset[str]:
+    return slots.frozen if (slots := slots_of(owner)) else frozenset()
+
+
+def submodules(owner: object) -> Iterator[Leaf]:
+    return (leaf for leaf in leaves(owner) if is_module_class(type(leaf.value)))
+
+
+def named_children(owner: object) -> Iterator[tuple[str, Any]]:
+    seen = {id(owner)}
+    for leaf in submodules(owner):
+        if id(leaf.value) not in seen:
+            seen.add(id(leaf.value))
+            yield leaf.name, leaf.value
+
+
+def depth_first(root: object) -> Iterator[tuple[int, str, Any]]:
+    """Each module once, parents first, with its depth and the name that its parent gives it."""
+    pending: list[tuple[int, str, Any]] = [(0, "", root)]
+    seen = set()
+    while pending:
+        depth, name, module = pending.pop()
+        if id(module) not in seen:
+            seen.add(id(module))
+            yield depth, name, module
+            pending += reversed([(depth + 1, *child) for child in named_children(module)])
+
+
+def modules(root: object) -> Iterator[Any]:
+    return (module for _, _, module in depth_first(root))
+
+
+def children_first(root: object) -> list[Any]:
+    done: list[Any] = []
+    ancestors: list[Any] = []
+    for depth, _, module in depth_first(root):
+        done += reversed(ancestors[depth:])
+        ancestors[depth:] = [module]
+    return done + ancestors[::-1]
+
+
+def named_modules(root: object) -> Iterator[tuple[str, Any]]:
+    names: list[str] = []
+    for depth, name, module in depth_first(root):
+        names[depth:] = [name]
+        yield ".".join(names[1:]), module
+
+
+def named_arrays(root: object, kind: Kind) -> Iterator[tuple[str, Any]]:
+    """Each array once, under its first name."""
+    seen = set()
+    for prefix, module in named_modules(root):
+        for leaf in own_arrays(module):
+            if leaf.kind is kind and id(leaf.value) not in seen:
+                seen.add(id(leaf.value))
+                yield dotted(prefix, leaf.name), leaf.value
+
+
+def dotted(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def set_training(root: object, mode: bool, only: Callable[[object], bool] | None = None) -> None:
+    """`root` may be a handle. In a scripted model, a module that has no `training` gains one."""
+    is_scripted = issubclass(type(root), Handle) or id(root) in RECORDS
+    root = unwrap(root)
+    if not isinstance(mode, (bool, np.bool_)):
+        raise ArgumentError(f"{type(root).__name__}.train: expected bool, found {describe(mode)}")
+    found = [module for module in modules(root) if only is None or only(module)]
+    if mode and any("training" in frozen_slots(module) for module in found):
+        raise frozen_error(f"{type(root).__name__}.training")
+    may_add = is_scripted and not _reads_own_namespace(set(map(type, found)))
+    for module in found:
+        member = class_member(type(module), "training")
+        held = attributes(module).get("training", member)
+        if isinstance(member, property):
+            if member.fset:
+                member.fset(module, bool(mode))
+        elif isinstance(held, (bool, np.bool_)):
+            store(module, {"training": bool(mode)})
+        elif held is ABSENT:
+            if may_add and is_module_class(type(module)):
+                store(module, {"training": bool(mode)})
+            if record := RECORDS.get(id(module)):
+                record.training = bool(mode)
+
+
+def _reads_own_namespace(classes: set[type]) -> bool:
+    """Whether a `training` that nothing asks for could change an answer, by way of `vars`."""
+    names = frozenset[str]().union(*map(names_used_by, classes))
+    return "training" not in names and not names.isdisjoint({"vars", "__dict__", "dir"})
+
+
+def outline(root: object) -> str:
+    """One line for each module, indented under its parent."""
+    return "\n".join(
+        f"{'  ' * depth}{name}{': ' * bool(depth)}{type(module).__name__}"
+        for depth, name, module in depth_first(root)
+    )

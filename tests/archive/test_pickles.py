@@ -1,0 +1,19 @@
+"""A pickle names modules and functions of ours, which must therefore stay where they are."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pickled_models
+
+FIXTURE = Path(__file__).with_name("fixtures") / "v1-modules.pickle"
+
+
+def test_pickles_of_the_first_release_still_load():
+    stored, fresh = pickle.loads(FIXTURE.read_bytes()), pickled_models.made()
+    np.testing.assert_equal(dict(stored.pop("state")), dict(fresh.pop("state")))
+    x = np.array([1.0, -2.0, 0.5])
+    np.testing.assert_equal(
+        {name: call(x) for name, call in stored.items()},
+        {name: call(x) for name, call in fresh.items()},
+    )

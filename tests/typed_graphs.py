@@ -10,7 +10,7 @@ from recursive.core.ir import Graph, Node, Source, Span
 from recursive.core.ops import checks, control, elementwise, objects, python
 
 SPAN = Span(Source("<test>", []), 1, 0, 1, 0)
-CHECKPOINT = checks.CheckpointType()
+DEOPT_STATE = checks.DeoptStateType()
 F64 = Scalar(np.float64)
 
 
@@ -34,7 +34,7 @@ class Builder:
         self.graph = Graph("f", "f", SPAN)
         self.block = self.graph.body
         params = [self.block.add_param() for _ in types]
-        self.miss = self.add(checks.MISS, type=CHECKPOINT)
+        self.miss = self.add(checks.MISS, type=DEOPT_STATE)
         self.arguments = [
             param if type == DYNAMIC else self.add(objects.UNBOX, param, self.miss, type=type)
             for param, type in zip(params, types, strict=True)
@@ -50,15 +50,15 @@ class Builder:
         kind = Scalar(type(value)) if is_number else Singleton(value)
         return self.add(control.CONSTANT, type=kind, value=value)
 
-    def checkpoint(self, *live):
-        return self.add(checks.CHECKPOINT, *live, type=CHECKPOINT, _resume=report_exit)
+    def deopt_state(self, *live):
+        return self.add(checks.DEOPT_STATE, *live, type=DEOPT_STATE, _resume=report_exit)
 
     def box(self, value):
         return self.add(objects.BOX, value, type=DYNAMIC)
 
-    def attribute(self, owner, name, type, checkpoint):
+    def attribute(self, owner, name, type, deopt_state):
         loaded = self.add(objects.LOAD_ATTRIBUTE, owner, type=DYNAMIC, name=name)
-        return self.add(objects.UNBOX, loaded, checkpoint, type=type)
+        return self.add(objects.UNBOX, loaded, deopt_state, type=type)
 
     def returns(self, *values):
         boxes = [self.box(value) for value in values]
@@ -74,11 +74,11 @@ class Builder:
 
     def repeat(self, count, initial, step):
         """`for i in range(count): state = step(i, *state)`, giving the last state."""
-        self.checkpoint(*initial)
+        self.deopt_state(*initial)
         loop = self.add(control.LOOP, 0, *initial)
         with self.inside(loop) as body:
             i, *state = [body.add_param(value.type) for value in loop.inputs]
-            self.add(checks.POLL, self.checkpoint(i, *state))
+            self.add(checks.SAFEPOINT, self.deopt_state(i, *state))
             branch = self.add(control.IF, self.add(elementwise.LESS, i, count, type=BOOL))
             with self.inside(branch):
                 following = step(i, *state)

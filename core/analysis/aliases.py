@@ -56,7 +56,7 @@ class Aliases:
 
     def written_within(self, loop: Node) -> Set[Value]:
         """The roots that `loop` may write, leaving out what others do while it pauses."""
-        steps = (node for node in loop.walk() if node.op is not checks.POLL)
+        steps = (node for node in loop.walk() if node.op is not checks.SAFEPOINT)
         return {root for node in steps for root in self.written_by(node)}
 
     def _find_shared(self, nodes: list[Node]) -> set[Value]:
@@ -76,7 +76,7 @@ class Aliases:
 
 def runs_foreign_code(node: Node) -> bool:
     """Whether any Python object may change at `node`."""
-    return node.op.effects == Effect.ANY or node.op is checks.POLL
+    return node.op.effects == Effect.ANY or node.op is checks.SAFEPOINT
 
 
 def viewed_array(value: Value) -> Value:

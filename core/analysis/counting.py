@@ -25,7 +25,7 @@ class Counted:
     trips: Value
     """The same in every iteration, though the loop may hold the node that gives it."""
     exit: Node
-    """The `if` that ends the count. Nothing before it has an effect, other than a poll."""
+    """The `if` that ends the count. Nothing before it has an effect, other than a safepoint."""
 
     @property
     def header(self) -> list[Node]:
@@ -44,15 +44,15 @@ class Counted:
         return int(node.attrs["value"]) if node and node.op is control.CONSTANT else math.inf
 
     @property
-    def poll(self) -> Node | None:
-        return next((node for node in self.header if node.op is checks.POLL), None)
+    def safepoint(self) -> Node | None:
+        return next((node for node in self.header if node.op is checks.SAFEPOINT), None)
 
 
 def counted(loop: Node) -> Counted | None:
     if loop.op is not control.LOOP:
         return None
     (block,) = loop.blocks
-    exit = next(n for n in block.nodes if n.op is not checks.POLL and n.may(Effect.OBSERVABLE))
+    exit = next(n for n in block.nodes if n.op is not checks.SAFEPOINT and n.may(Effect.OBSERVABLE))
     if exit.op is not control.IF or not _only_leaves(exit, loop):
         return None
     match exit.inputs[0].node:

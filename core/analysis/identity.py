@@ -26,19 +26,19 @@ def views_with_several_names(nodes: Sequence[Node]) -> set[Value]:
     """The views that Python may come to see by way of more than one value."""
     flows: dict[Value, list[tuple[Value, Node]]] = {}
     boxed: set[Value] = set()
-    checkpoints: dict[Value, set[Node]] = {}
+    deopt_states: dict[Value, set[Node]] = {}
     for node in nodes:
         renamed = [(node.inputs[0], node.result)] if node.op in _RENAMING else []
         for source, receiver in [*renamed, *queries.transfers(node)]:
             flows.setdefault(source, []).append((receiver, node))
         if node.op is objects.BOX:
             boxed.add(node.inputs[0])
-        elif node.op is checks.CHECKPOINT:
+        elif node.op is checks.DEOPT_STATE:
             for value in node.inputs:
-                checkpoints.setdefault(value, set()).add(node)
+                deopt_states.setdefault(value, set()).add(node)
 
     def are_seen_together(names: Set[Value]) -> bool:
-        saved = Counter(exit for name in names - boxed for exit in checkpoints.get(name, ()))
+        saved = Counter(exit for name in names - boxed for exit in deopt_states.get(name, ()))
         return len(names & boxed) + max(saved.values(), default=0) > 1
 
     views = filter(_is_new_view, flows)

@@ -1,7 +1,7 @@
 """Find where each array, or object that may hold arrays, is needed for the last time.
 
 An *owner* is a value that holds a reference: a new array or object, or what a jump delivers. Views,
-boxes and checkpoints borrow from owners, and keep them live.
+boxes and deopt states borrow from owners, and keep them live.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ LastUses = dict[Node | Block, list[Value]]
 """The owners that die after a node, at a jump (a loop is entered by one), or as a block starts."""
 
 _CONSTRUCTS = (control.IF, control.LOOP, control.SCOPE)
-_NEW_OBJECTS = (python.LIST, python.TUPLE, routines.DETOUR)
+_NEW_OBJECTS = (python.LIST, python.TUPLE, routines.PYTHON_CALL)
 
 
 def find_lenders(

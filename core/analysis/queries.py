@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from recursive.annotations.types import Array, Scalar, Type, Union
 from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
 from recursive.core.ops import arrays, checks, control, objects
-from recursive.core.ops.checks import CheckpointType
+from recursive.core.ops.checks import DeoptStateType
 from recursive.core.ops.elementwise import Elementwise
 
 
@@ -38,8 +38,8 @@ def has_distinct_elements(type: Array) -> bool:
     return len(type.layout.order) == sum(size != 1 for size in type.shape)
 
 
-def is_checkpoint(value: Value) -> bool:
-    return isinstance(value.type, CheckpointType)
+def is_deopt_state(value: Value) -> bool:
+    return isinstance(value.type, DeoptStateType)
 
 
 def is_constant(value: Value, number: int) -> bool:
@@ -53,8 +53,8 @@ def inputs_of(value: Value, op: Op) -> list[Value]:
 
 
 def operands(node: Node) -> list[Value]:
-    """The inputs that decide the results: all but the checkpoint."""
-    return [value for value in node.inputs if not is_checkpoint(value)]
+    """The inputs that decide the results: all but the deopt state."""
+    return [value for value in node.inputs if not is_deopt_state(value)]
 
 
 def is_array_arithmetic(node: Node) -> bool:
@@ -67,7 +67,7 @@ def is_scalar_work(node: Node) -> bool:
         return not is_array_arithmetic(node)
     touches_arrays = Effect.READS | Effect.WRITES | Effect.ALLOCATES
     if node.op is control.LOOP or node.op.effects & (touches_arrays | Effect.WRITES_HEAP):
-        return node.op in (arrays.ELEMENT, arrays.SET_ELEMENT, checks.CHECKPOINT)
+        return node.op in (arrays.ELEMENT, arrays.SET_ELEMENT, checks.DEOPT_STATE)
     return True
 
 
@@ -130,16 +130,16 @@ def prologue(graph: Graph) -> list[Node]:
 
 
 def safepoint_of(node: Node) -> Value | None:
-    """If Python code may run at `node`, the checkpoint to go on from should it change anything."""
-    if node.op is checks.POLL:
+    """If Python code may run at `node`, the deopt state to go on from should it change anything."""
+    if node.op is checks.SAFEPOINT:
         return node.inputs[0]
     if not (node.attrs.get("_runs_python") and node.parent):
         return None
-    after = (it for it in node.parent.nodes if it.op is checks.CHECKPOINT)
+    after = (it for it in node.parent.nodes if it.op is checks.DEOPT_STATE)
     return next((it.result for it in after if node.result in it.inputs), None)
 
 
-def written_back(checkpoint: Node) -> list[Value]:
+def written_back(deopt_state: Node) -> list[Value]:
     """The live values that its pending assignments need."""
-    write_back = checkpoint.attrs.get("_write_back")
-    return checkpoint.inputs[: write_back.count] if write_back else []
+    write_back = deopt_state.attrs.get("_write_back")
+    return deopt_state.inputs[: write_back.count] if write_back else []

@@ -16,7 +16,7 @@ from recursive.core.autodiff.normal.ops import base_of, is_floating, is_object, 
 from recursive.core.ir import Node, Value
 from recursive.core.ops import arrays, gradient_rules, objects, python
 from recursive.core.ops.elementwise import Elementwise
-from recursive.core.ops.routines import DETOUR
+from recursive.core.ops.routines import PYTHON_CALL
 from recursive.core.rules.registry import name_of
 from recursive.core.support.errors import GradientError
 from recursive.core.support.reachable import reachable
@@ -99,7 +99,7 @@ class Activity:
 
     def _problem(self, node: Node) -> str | None:
         op = node.op
-        if op is DETOUR:
+        if op is PYTHON_CALL:
             return f"`{name_of(node.attrs['function'])}` has no gradient"
         if op is arrays.REDUCE:
             return (

@@ -21,7 +21,7 @@ from recursive.core.specialise import calls, dicts, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of, laid_out
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.speculation import History
+from recursive.core.specialise.speculation import Profile
 from recursive.core.specialise.symbols import (
     Built,
     Known,
@@ -40,21 +40,21 @@ _UNKNOWN = 23
 """In a stand-in, a size or an int that is known only at run time."""
 
 
-class _History(History):
+class _Profile(Profile):
     def has_varied(self, path: Hashable, value: int) -> bool:
         if isinstance(path, tuple) and path[-1] == "length":  # a gradient has its list's length
             return False
         return value == _UNKNOWN or super().has_varied(path, value)
 
 
-class _Exact(History):
+class _Exact(Profile):
     def has_varied(self, path: Hashable, value: int) -> bool:
         return False
 
 
 @dataclass
 class _Family:
-    history: History = field(default_factory=_History)
+    profile: Profile = field(default_factory=_Profile)
     members: list[Derivative] = field(default_factory=list)
     """The newest first."""
     has_met_nan: bool = False
@@ -90,7 +90,7 @@ class Derivatives:
                     continue
                 misfit = error.with_traceback(None)
             return self._recover(request, misfit, arguments)
-        return self._start_afresh(request, arguments, self._family(request).history)
+        return self._start_afresh(request, arguments, self._family(request).profile)
 
     def inline(
         self,
@@ -108,7 +108,7 @@ class Derivatives:
         fitting = (it for it in usable if it.prologue.evaluate(examples) is not None)
         try:
             derivative = next(fitting, None)
-            derivative = derivative or self._derive(request, examples, family.history, cannot_retry)
+            derivative = derivative or self._derive(request, examples, family.profile, cannot_retry)
         except CompileError as error:  # the base tier raises it, if this call is ever reached
             raise Unsupported(f"{error.message}, at {error.span}") from None
         if derivative is None:
@@ -125,7 +125,7 @@ class Derivatives:
         return self._families.get(request) or self._families.setdefault(request, _Family())
 
     def _derive(
-        self, request: Request, arguments: Sequence[object], history: History, skips_zeros: bool
+        self, request: Request, arguments: Sequence[object], profile: Profile, skips_zeros: bool
     ) -> Derivative | None:
         if not (written := user_functions_in(as_written(request.function))):
             raise GradientError(None, f"`{request.function.__qualname__}` is not compiled code")
@@ -133,7 +133,7 @@ class Derivatives:
             function, family = self._program.function(written[0]), self._family(request)
             _refuse_other_defaults(request.function, arguments, function.graph.span)
             for can_resume in (False, True):  # few need it, and it keeps more values alive
-                capture = Capture(function, request, arguments, history)
+                capture = Capture(function, request, arguments, profile)
                 if not capture.graph:
                     return None
                 form = NormalForm(capture, capture.graph, can_resume)
@@ -143,8 +143,8 @@ class Derivatives:
             family.members = [derivative, *family.members[: MAX_DERIVATIVES - 1]]
         return derivative
 
-    def _start_afresh(self, request: Request, arguments: Sequence[object], history: History) -> Any:
-        if not (derivative := self._derive(request, arguments, history, skips_zeros=False)):
+    def _start_afresh(self, request: Request, arguments: Sequence[object], profile: Profile) -> Any:
+        if not (derivative := self._derive(request, arguments, profile, skips_zeros=False)):
             self._fail(request, None, arguments)
         try:
             return _run(derivative, arguments)

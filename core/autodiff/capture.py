@@ -34,10 +34,10 @@ from recursive.core.rules.python.statements import HANDLERS
 from recursive.core.specialise import calls, dicts, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.flow import Blocker
+from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.loading import is_plain_tuple, peek
 from recursive.core.specialise.specialiser import specialise
-from recursive.core.specialise.speculation import History
+from recursive.core.specialise.speculation import Profile
 from recursive.core.specialise.symbols import (
     Known,
     Record,
@@ -80,7 +80,7 @@ class Capture:
     """`graph` is None if the call can only raise."""
 
     def __init__(
-        self, function: Function, request: Request, arguments: Sequence[object], history: History
+        self, function: Function, request: Request, arguments: Sequence[object], profile: Profile
     ) -> None:
         self.request, self._function = request, function
         self.positions = request.wrt if isinstance(request.wrt, tuple) else (request.wrt,)
@@ -89,7 +89,7 @@ class Capture:
             _own_containers(it) if position in self.positions else it
             for position, it in enumerate(arguments)
         ]
-        self.is_exact = not history.trusts_examples
+        self.is_exact = not profile.trusts_examples
         """Whether it guesses nothing from earlier calls or from examples."""
         self.tree: Tree = None
         self.parameters: dict[int, tuple[str, object]] = {}
@@ -101,9 +101,9 @@ class Capture:
         handlers = {**HANDLERS, **FOREIGN_HANDLERS, _CALL_AND_FINISH: self._call_and_finish}
         if request.arithmetic_may_raise:
             handlers |= STORING_HANDLERS
-        result = specialise(function, self._outer_graph(), self.arguments, history, handlers)
-        if result.blockers and not result.only_raises:
-            raise _refusal(result.blockers[0], STANDS_FOR in vars(request.function))
+        result = specialise(function, self._outer_graph(), self.arguments, profile, handlers)
+        if result.graph_breaks and not result.only_raises:
+            raise _refusal(result.graph_breaks[0], STANDS_FOR in vars(request.function))
         self.graph = result.graph if result.returns else None
 
     def _name_arguments(self) -> list[str]:
@@ -153,7 +153,7 @@ class Capture:
                 self._refuse(f"`{name}` is in `wrt`, so the function may not change what it holds")
         self._is_real = False
         (number,) = cx.for_each_member([result], lambda: [self._as_number(cx, cx.member(result))])
-        if not (self._is_real or cx.flow.blockers):
+        if not (self._is_real or cx.flow.graph_breaks):
             self._refuse_result(result)
         boxer = Boxer(cx.ir, cx.heap)
         boxer.write_back()
@@ -261,8 +261,8 @@ def _own_containers(value: Any) -> Any:
     return value
 
 
-def _refusal(blocker: Blocker, is_late_bound: bool) -> GradientError:
-    message = f"this cannot be differentiated: {blocker.reason}"
+def _refusal(graph_break: GraphBreak, is_late_bound: bool) -> GradientError:
+    message = f"this cannot be differentiated: {graph_break.reason}"
     hint = "if it does not depend on `wrt`, do it outside the function and pass in the result"
     generated = 3 if is_late_bound else 1  # the calls of, and from, code that is ours
-    return GradientError(blocker.span, message, hint, blocker.calls[:-generated])
+    return GradientError(graph_break.span, message, hint, graph_break.calls[:-generated])

@@ -6,7 +6,7 @@ from recursive.core.autodiff.memory import Memory
 from recursive.core.autodiff.normal.ops import base_of, is_unmarking
 from recursive.core.ir import Node
 from recursive.core.ops import arrays, checks, objects, python
-from recursive.core.ops.routines import DETOUR
+from recursive.core.ops.routines import PYTHON_CALL
 
 CHECKS = (checks.GUARD, checks.POSITION, objects.UNBOX)
 
@@ -32,4 +32,4 @@ class Effects:
         if node.op is objects.CALL_BUILTIN:
             is_idle = node in memory.prologue or is_unmarking(node)
             return not (is_idle or memory.is_listed(node.result))
-        return node.op in (DETOUR, objects.STORE_ATTRIBUTE)
+        return node.op in (PYTHON_CALL, objects.STORE_ATTRIBUTE)

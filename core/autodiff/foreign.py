@@ -114,8 +114,8 @@ def _call_outside(
     if not python_calls.have_one_type(examples):
         raise obstacle
     _write_back(cx)
-    cx.ir.checkpoint = cx.ir.emit(checks.CHECKPOINT, [], checks.CheckpointType())  # never resumed
-    return python_calls.detour(cx, function, args, kwargs, examples, str(obstacle))
+    cx.ir.deopt_state = cx.ir.emit(checks.DEOPT_STATE, [], checks.DeoptStateType())  # never resumed
+    return python_calls.python_call(cx, function, args, kwargs, examples, str(obstacle))
 
 
 def _write_back(cx: Context) -> None:
@@ -123,7 +123,7 @@ def _write_back(cx: Context) -> None:
     is_pending = any(record.pointer and fields for record, fields in cx.heap.state.items())
     if is_pending and not cx.is_atomic:
         Boxer(cx.ir, cx.heap).write_back()
-        cx.ir.checkpoint = None
+        cx.ir.deopt_state = None
 
 
 def _spread(

@@ -22,7 +22,7 @@ from recursive.core.autodiff.normal.ops import (
 )
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import arrays, objects, python
-from recursive.core.ops.routines import DETOUR
+from recursive.core.ops.routines import PYTHON_CALL
 
 _LIST_FUNCTIONS = (operator.mul, operator.getitem, list.reverse)
 
@@ -196,7 +196,7 @@ def _is_foreign(pointer: Value) -> bool:
     node = pointer.node
     if node and node.op in (objects.LOAD_ITEM, objects.UNBOX):
         return _is_foreign(node.inputs[0])
-    return node is not None and node.op is DETOUR
+    return node is not None and node.op is PYTHON_CALL
 
 
 def _slot_name(value: Value) -> str:

@@ -216,7 +216,7 @@ def _call_builtin(node: Node, *inputs: Term) -> Term:
     return call(_BUILTINS.get(function, function), *inputs)
 
 
-def _detour(node: Node, *arguments: Term) -> Term:
+def _python_call(node: Node, *arguments: Term) -> Term:
     named = node.attrs["keywords"]
     keywords = (*[None] * (len(arguments) - len(named)), *named)
     return apply(python.CALL, node.attrs["function"], *arguments, keywords=keywords)
@@ -243,7 +243,7 @@ _SPELLINGS: dict[Op, Callable[..., Term]] = {
     objects.LOOKUP: lambda node, mapping, key: call(dict.get, mapping, key, python.UNBOUND),
     objects.CALL_BUILTIN: _call_builtin,
     ops.FITS: lambda node, pointer: fits(pointer, node.attrs["type"]),
-    routines.DETOUR: _detour,
+    routines.PYTHON_CALL: _python_call,
     ops.SORTING_ORDER: lambda node, vector: vector.argsort(stable=node.attrs["is_stable"]),
     ops.TRUE_POSITIONS: lambda node, mask: NUMPY.flatnonzero(mask),
     ops.TAKE: lambda node, vector, positions: vector[positions],

@@ -1,6 +1,6 @@
 """Checks in typed graphs, and the side exits that they take.
 
-A check's last input is a checkpoint: the latest point since which nothing visible has happened.
+A check's last input is a deopt state: the latest point since which nothing visible has happened.
 A failed check hands that point's values to the base tier, which runs on from there.
 """
 
@@ -11,38 +11,38 @@ from recursive.core.ir import Effect, Op
 
 
 @dataclass(frozen=True)
-class CheckpointType(Type):
+class DeoptStateType(Type):
     """Has no value at run time."""
 
     def __str__(self) -> str:
-        return "checkpoint"
+        return "deopt_state"
 
 
-CHECKPOINT = Op("checkpoint", Effect.READS | Effect.CAPTURES)
-"""`checkpoint[_resume](*live)`. Its exit returns `_resume(error, *boxed live values)`.
+DEOPT_STATE = Op("deopt_state", Effect.READS | Effect.CAPTURES)
+"""`deopt_state[_resume](*live)`. Its exit returns `_resume(error, *boxed live values)`.
 
-`error` is None, or what a signal handler raised in `poll`. The inputs are read when the exit is
-taken, so they live as long as the result is in use. `_write_back`, if there is one, has the
+`error` is None, or what a signal handler raised in `safepoint`. The inputs are read when the exit
+is taken, so they live as long as the result is in use. `_write_back`, if there is one, has the
 assignments that are pending.
 """
 MISS = Op("miss")
-"""The checkpoint of the entry guards. Its exit passes the call on to the next plan.
+"""The deopt state of the entry guards. Its exit passes the call on to the next plan.
 
 `_defers_writes` says whether the graph ever has an assignment pending.
 """
 
 GUARD = Op("guard", Effect.CHECKS)
-"""`guard(condition, checkpoint)` exits unless `condition` holds."""
+"""`guard(condition, deopt_state)` exits unless `condition` holds."""
 POSITION = Op("position", Effect.CHECKS)
-"""`position(index, length, checkpoint)` wraps a negative index, and exits unless it is in range."""
+"""`position(index, length, deopt_state)` wraps a negative index, and exits if out of range."""
 IN_RANGE = Op("in_range")
 """`in_range(index, length)`: `0 <= index < length`."""
 EXIT = Op("exit", Effect.CHECKS | Effect.JUMPS)
-"""`exit(checkpoint)`"""
-POLL = Op("poll", Effect.CHECKS)
-"""`poll(checkpoint)` now and then lets other threads and signal handlers run."""
+"""`exit(deopt_state)`"""
+SAFEPOINT = Op("safepoint", Effect.CHECKS)
+"""`safepoint(deopt_state)` now and then lets other threads and signal handlers run."""
 CHECKED = Op("checked")
-"""`checked[operation](a, b, checkpoint)`: "add", "sub" or "mul" of ints, exiting past 64 bits.
+"""`checked[operation](a, b, deopt_state)`: "add", "sub" or "mul" of ints, exiting past 64 bits.
 
 Overflow is no error in Python, so an unused one may go.
 """

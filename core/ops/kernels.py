@@ -33,7 +33,7 @@ those in place, with the strides of the whole.
 """
 
 PANELS = Op("panels", Effect.VIEWS | Effect.CHECKS)
-"""`panels(matrix, checkpoint)`: its packed form, which only `matmul[packed]` can read.
+"""`panels(matrix, deopt_state)`: its packed form, which only `matmul[packed]` can read.
 
 It exits unless the matrix is sealed, and its seal has room. The strides of the result hold for a
 column that starts a panel.

@@ -21,7 +21,7 @@ NARROW = Op("narrow", Effect.VIEWS)
 BOX = Op("box", Effect.VIEWS | Effect.CAPTURES)
 """`box(value)`. An array that was unboxed or allocated whole gives that very object."""
 UNBOX = Op("unbox", Effect.VIEWS | Effect.CHECKS)
-"""`unbox(object, checkpoint)` exits unless the object has exactly the type of the result.
+"""`unbox(object, deopt_state)` exits unless the object has exactly the type of the result.
 
 That covers an int's range, and an array's class, dtype, byte order, alignment, rank, known sizes,
 layout and writeability. Strides do not matter on an axis of size 1, nor in an empty array.

@@ -22,7 +22,7 @@ LAPACK = Op("lapack", Effect.READS | Effect.WRITES, onnx=onnx_array_rules.lapack
 STREAM = "<stream>"
 """The `name` of the next three ops, as if they wrote such an attribute of the generator."""
 CLAIM_STREAM = Op("claim_stream", Effect.CHECKS | Effect.WRITES_HEAP)
-"""`claim_stream[name](generator, checkpoint)` exits if a thread holds the generator's lock.
+"""`claim_stream[name](generator, deopt_state)` exits if a thread holds the generator's lock.
 
 Otherwise none can use the generator until native code next lets go of the GIL.
 """
@@ -35,8 +35,8 @@ from 0 to `highest`, as `shuffle` picks it.
 DRAW_INTEGERS = Op("draw_integers", Effect.WRITES | Effect.WRITES_HEAP)
 """`draw_integers[name](array, generator, lowest, span)` fills a dense array of int64."""
 
-DETOUR = Op("detour", Effect.ANY)
-"""`detour[function, keywords, _blocker](*objects)` calls a library function and gives its result.
+PYTHON_CALL = Op("python_call", Effect.ANY)
+"""`python_call[function, keywords, _graph_break](*objects)` calls a library function.
 
 If that raises, it gives `UNBOUND`, and the next side exit raises the error.
 """

@@ -71,7 +71,7 @@ class _Merger:
     def _is_repeatable(self, node: Node) -> bool:
         if node.op in _KEEP_IDENTITY:
             return True
-        if node.blocks or node.op.effects & _UNREPEATABLE or node.op is checks.POLL:
+        if node.blocks or node.op.effects & _UNREPEATABLE or node.op is checks.SAFEPOINT:
             return False
         if queries.allocates_array(node):
             aliases = self.aliases
@@ -97,7 +97,7 @@ class _Merger:
         self.time += 1
         places = (
             {heap_effects.Part.EVERYTHING}
-            if node.op is checks.POLL
+            if node.op is checks.SAFEPOINT
             else heap_effects.places_written(node)
         )
         self.last_write.update(dict.fromkeys(places, self.time))

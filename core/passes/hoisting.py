@@ -1,16 +1,16 @@
 """Load and unbox before a loop what the loop itself cannot change.
 
-    %before = checkpoint()               becomes      %before = checkpoint()
+    %before = deopt state()               becomes      %before = deopt state()
     loop:                                             %a = load_attribute[w](%self)
-      %inside = checkpoint()                          %w = unbox(%a, %before)
-      poll(%inside)                                   loop:
-      %a = load_attribute[w](%self)                     %inside = checkpoint()
-      %w = unbox(%a, %inside)                           poll(%inside):
+      %inside = deopt state()                          %w = unbox(%a, %before)
+      safepoint(%inside)                                   loop:
+      %a = load_attribute[w](%self)                     %inside = deopt state()
+      %w = unbox(%a, %inside)                           safepoint(%inside):
                                                           %now = load_attribute[w](%self)
                                                           guard(same(%now, %a), %inside)
 
-Another thread or a signal handler still can, but only while a `poll` pauses. So each poll gets a
-block, run after such a pause, that leaves the loop if a load has gone stale.
+Another thread or a signal handler still can, but only while a `safepoint` pauses. So each safepoint
+gets a block, run after such a pause, that leaves the loop if a load has gone stale.
 
 Nodes move out of branches too: a load cannot fail, and a check that fails needlessly only hands
 the loop to the base tier. Arithmetic is left to LLVM.
@@ -28,25 +28,25 @@ def hoist_invariant_loads(graph: Graph) -> None:
     _visit(graph.body, None)
 
 
-def _visit(block: Block, checkpoint: Value | None) -> None:
-    """`checkpoint` is one since which nothing visible has happened, if there is any."""
+def _visit(block: Block, deopt_state: Value | None) -> None:
+    """`deopt_state` is one since which nothing visible has happened, if there is any."""
     nodes = []
     for node in block.nodes:
         is_loop = node.op is control.LOOP
         writes = node.may(Effect.WRITES | Effect.WRITES_HEAP)
         for inner in node.blocks:  # first, so that a load climbs out of a whole nest
-            _visit(inner, None if is_loop and writes else checkpoint)
+            _visit(inner, None if is_loop and writes else deopt_state)
         if is_loop:
-            nodes += _hoist(node, checkpoint)
+            nodes += _hoist(node, deopt_state)
         nodes.append(node)
-        if node.results and queries.is_checkpoint(node.results[0]):
-            checkpoint = node.result
+        if node.results and queries.is_deopt_state(node.results[0]):
+            deopt_state = node.result
         elif writes:
-            checkpoint = None
+            deopt_state = None
     block.replace_nodes(nodes)
 
 
-def _hoist(loop: Node, checkpoint: Value | None) -> list[Node]:
+def _hoist(loop: Node, deopt_state: Value | None) -> list[Node]:
     """Take the invariant nodes out of `loop`."""
     inside = list(loop.walk())
     written = heap_effects.places_written_within(loop)
@@ -59,9 +59,9 @@ def _hoist(loop: Node, checkpoint: Value | None) -> list[Node]:
             return False
         if node.op is checks.GUARD:
             test = node.inputs[0].node
-            return bool(checkpoint and test and test.op in objects.TESTS)
+            return bool(deopt_state and test and test.op in objects.TESTS)
         if node.op is objects.UNBOX:
-            return checkpoint is not None
+            return deopt_state is not None
         if node.op.effects == Effect.READS_HEAP:
             return written.isdisjoint(heap_effects.places_read(node))
         return node.op is control.CONSTANT or node.op in objects.TESTS
@@ -70,13 +70,13 @@ def _hoist(loop: Node, checkpoint: Value | None) -> list[Node]:
         kept = []
         for node in block.nodes:
             if is_invariant(node):
-                if checkpoint and Effect.CHECKS in node.op.effects:
-                    node.inputs[-1] = checkpoint
+                if deopt_state and Effect.CHECKS in node.op.effects:
+                    node.inputs[-1] = deopt_state
                 hoisted.append(node)
                 varying.difference_update(node.results)
                 continue
             kept.append(node)
-            if node.op is not checks.POLL:
+            if node.op is not checks.SAFEPOINT:
                 for inner in node.blocks:
                     sift(inner)
         block.replace_nodes(kept)
@@ -84,18 +84,18 @@ def _hoist(loop: Node, checkpoint: Value | None) -> list[Node]:
     sift(loop.blocks[0])
     if loads := [node for node in hoisted if heap_effects.places_read(node)]:
         for node in inside:
-            if node.op is checks.POLL:
+            if node.op is checks.SAFEPOINT:
                 _recheck(loads, node)
     return hoisted
 
 
-def _recheck(loads: list[Node], poll: Node) -> None:
-    if not poll.blocks:
-        poll.add_block().append(Node(control.END, [], poll.span))
-    *nodes, end = poll.blocks[0].nodes
+def _recheck(loads: list[Node], safepoint: Node) -> None:
+    if not safepoint.blocks:
+        safepoint.add_block().append(Node(control.END, [], safepoint.span))
+    *nodes, end = safepoint.blocks[0].nodes
     for load in loads:
         again = Node(load.op, list(load.inputs), load.span, load.attrs)
         same = Node(objects.SAME, [again.add_result(load.result.type), load.result], load.span)
-        guard = Node(checks.GUARD, [same.add_result(BOOL), poll.inputs[-1]], load.span)
+        guard = Node(checks.GUARD, [same.add_result(BOOL), safepoint.inputs[-1]], load.span)
         nodes += [again, same, guard]
-    poll.blocks[0].replace_nodes([*nodes, end])
+    safepoint.blocks[0].replace_nodes([*nodes, end])

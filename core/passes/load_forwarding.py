@@ -55,8 +55,8 @@ def _wrap(chain: list[Node], nest: Node) -> None:
     """Every check takes the exit of the first, since they all now run where it did."""
     load, block = chain[0], chain[0].parent
     assert block
-    checkpoint = next(node for node in chain if Effect.CHECKS in node.op.effects).inputs[-1]
-    if checkpoint.node in block.nodes[block.nodes.index(load) :]:
+    deopt_state = next(node for node in chain if Effect.CHECKS in node.op.effects).inputs[-1]
+    if deopt_state.node in block.nodes[block.nodes.index(load) :]:
         return
     attrs = {"length": load.attrs["_length"], "_table": object()}
     recall = Node(objects.RECALL, [load.inputs[1]], load.span, attrs)
@@ -68,5 +68,5 @@ def _wrap(chain: list[Node], nest: Node) -> None:
         queries.substitute(node, replacements)
     for node in chain:
         if Effect.CHECKS in node.op.effects:
-            node.inputs[-1] = checkpoint
+            node.inputs[-1] = deopt_state
     recall.add_block().replace_nodes([*chain, Node(control.END, kept, load.span)])

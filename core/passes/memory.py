@@ -1,7 +1,7 @@
 """Decide where each new array lives, and when it can be let go.
 
 A small array of known size lives on the stack, unless it may become an object or travel along a
-jump. Being in a checkpoint does not count: the exit copies it to the heap. A large one that
+jump. Being in a deopt state does not count: the exit copies it to the heap. A large one that
 is made outside loops lives in the arena, on the same terms. A `map` that is not on the stack
 overwrites an operand that nothing else will read, which keeps fewer large arrays in the cache.
 """
@@ -158,7 +158,7 @@ def _choose_stack_arrays(sizes: dict[Value, float]) -> set[Value]:
 
 def _needs_owners(node: Node) -> bool:
     if Effect.CAPTURES in node.op.effects:
-        return node.op is not checks.CHECKPOINT
+        return node.op is not checks.DEOPT_STATE
     makes_union = any(isinstance(result.type, Union) for result in node.results)
     return makes_union or queries.destination(node) is not None
 

@@ -14,7 +14,7 @@ from recursive.core.passes.hoisting import hoist_invariant_loads
 from recursive.core.passes.load_forwarding import recall_items
 from recursive.core.passes.piecewise import fuse_through_joins
 from recursive.core.passes.recurrences import join_recurrences
-from recursive.core.passes.safepoints import drop_needless_polls
+from recursive.core.passes.safepoints import drop_needless_safepoints
 from recursive.core.passes.scopes import dissolve_scopes
 from recursive.core.passes.selects import turn_branches_into_selects
 from recursive.core.passes.tiling import cut_into_strips
@@ -25,10 +25,10 @@ from recursive.core.support.meters import timed
 
 PASSES = (
     dissolve_scopes,
-    hoist_invariant_loads,  # while each loop still has its checkpoint
+    hoist_invariant_loads,  # while each loop still has its deopt state
     drop_proved_bounds,
     join_recurrences,
-    remove_dead_code,  # an unused checkpoint makes its arrays seem to escape
+    remove_dead_code,  # an unused deopt state makes its arrays seem to escape
     turn_branches_into_selects,
     merge_common_subexpressions,
     remove_dead_code,
@@ -37,7 +37,7 @@ PASSES = (
     fuse,
     fuse_through_joins,
     transpose_reused_operands,
-    drop_needless_polls,
+    drop_needless_safepoints,
     remove_dead_code,
     look_ahead,
     allocate_zeros,

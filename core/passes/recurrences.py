@@ -5,8 +5,8 @@
                                                                  b[i] = t = g(t, a[i])
 
 The base tier knows nothing of a loop that is half done beside another. So both must write only to
-arrays that are newer than some checkpoint, and all their checks go back to that one. Runs while the
-graph still has its unused checkpoints.
+arrays that are newer than some deopt state, and all their checks go back to that one. Runs while
+the graph still has its unused deopt states.
 """
 
 from __future__ import annotations
@@ -81,11 +81,11 @@ class _Joiner:
             return False
         before, after, late = list[Node](), list[Node](), set(first.loop.results)
         for node in block.nodes[start + 1 : stop]:
-            if node.may(Effect.WRITES | Effect.CAPTURES) and node.op is not checks.CHECKPOINT:
+            if node.may(Effect.WRITES | Effect.CAPTURES) and node.op is not checks.DEOPT_STATE:
                 return False
             if any(inner.op in _JUMPS for inner in node.walk()):
                 return False
-            if node.op is checks.CHECKPOINT or not late.isdisjoint(_operands(node)):
+            if node.op is checks.DEOPT_STATE or not late.isdisjoint(_operands(node)):
                 after.append(node)
                 late.update(node.results)
             elif self._reads_result_of(node, first.loop):
@@ -94,12 +94,12 @@ class _Joiner:
                 before.append(node)
         if not late.isdisjoint(_operands(second.loop)) or not self._stays_in_step(first, second):
             return False
-        delayed = (node for node in after if node.op is not checks.CHECKPOINT)
+        delayed = (node for node in after if node.op is not checks.DEOPT_STATE)
         if any(node.may(Effect.CHECKS) or _arrays_read(node) for node in delayed):
             return False
 
         for node in (inner for top in (*before, first.loop, second.loop) for inner in top.walk()):
-            node.inputs = [anchor if queries.is_checkpoint(v) else v for v in node.inputs]
+            node.inputs = [anchor if queries.is_deopt_state(v) else v for v in node.inputs]
         _append(first, second)
         rest = block.nodes[stop + 1 :]
         block.replace_nodes([*block.nodes[:start], *before, first.loop, *after, *rest])
@@ -126,7 +126,7 @@ class _Joiner:
 
 def _operands(node: Node) -> list[Value]:
     """What it takes from outside, once its checks go elsewhere."""
-    needed = {v for n in node.walk() if n.op is not checks.CHECKPOINT for v in queries.operands(n)}
+    needed = {v for n in node.walk() if n.op is not checks.DEOPT_STATE for v in queries.operands(n)}
     return [value for value in free_values([node]) if value in needed]
 
 
@@ -140,11 +140,11 @@ def _accesses(loop: Counted) -> list[Node]:
 
 
 def _anchor(nodes: list[Node], start: int) -> Value | None:
-    """The last checkpoint before `nodes[start]` since which only new arrays have been written."""
+    """The last deopt state before `nodes[start]` since which only new arrays have been written."""
     older: set[Value] = set()
     for position in reversed(range(len(nodes))):
         node = nodes[position]
-        if node.op is checks.CHECKPOINT and position < start and not older:
+        if node.op is checks.DEOPT_STATE and position < start and not older:
             return node.result
         if node.may(Effect.WRITES_HEAP):
             return None
@@ -160,8 +160,8 @@ def _append(first: Counted, second: Counted) -> None:
     """Move all that `second` does into `first`."""
     block, other = first.loop.blocks[0], second.loop.blocks[0]
     position = other.params.index(second.counter)
-    header = [node for node in second.header if node.op is not checks.CHECKPOINT]
-    *own, repeat = [node for node in first.body if node.op is not checks.CHECKPOINT]
+    header = [node for node in second.header if node.op is not checks.DEOPT_STATE]
+    *own, repeat = [node for node in first.body if node.op is not checks.DEOPT_STATE]
     *added, other_repeat = second.body
     for node in second.loop.walk():
         queries.substitute(node, {second.counter: first.counter})
@@ -178,6 +178,6 @@ def _append(first: Counted, second: Counted) -> None:
     for result in second.loop.results:
         result.node = first.loop
         first.loop.results.append(result)
-    # A poll that has loads to check again must stay. Otherwise one is enough.
-    header = [n for n in header if n.op is not checks.POLL or n.blocks or not first.poll]
+    # A safepoint that has loads to check again must stay. Otherwise one is enough.
+    header = [n for n in header if n.op is not checks.SAFEPOINT or n.blocks or not first.safepoint]
     block.replace_nodes([*first.header, *header, first.exit, *own, *added, repeat])

@@ -1,7 +1,7 @@
-"""Drop the poll of an innermost loop over scalars that is sure to be short.
+"""Drop the safepoint of an innermost loop over scalars that is sure to be short.
 
-A poll is cheap, but the calls behind it keep values out of registers, and its exit takes time to
-compile. The loop notes its trips, so that the polls round it can count its work.
+A safepoint is cheap, but the calls behind it keep values out of registers, and its exit takes time
+to compile. The loop notes its trips, so that the safepoints round it can count its work.
 """
 
 from __future__ import annotations
@@ -14,14 +14,14 @@ MAX_WORK = 1 << 22
 """In nodes run: a few milliseconds."""
 
 
-def drop_needless_polls(graph: Graph) -> None:
+def drop_needless_safepoints(graph: Graph) -> None:
     for loop in [*filter(None, map(counted, graph.body.walk()))]:
         steps = [node for top in loop.body for node in top.walk()]
         if (
-            loop.poll
+            loop.safepoint
             and loop.known_trips * len(steps) <= MAX_WORK
             and all(map(is_scalar_work, steps))
         ):
-            (block,), poll = loop.loop.blocks, loop.poll
-            block.replace_nodes(node for node in block.nodes if node is not poll)
+            (block,), safepoint = loop.loop.blocks, loop.safepoint
+            block.replace_nodes(node for node in block.nodes if node is not safepoint)
             loop.loop.attrs["_trips"] = loop.known_trips

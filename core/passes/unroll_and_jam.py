@@ -44,7 +44,7 @@ _CHEAP = (
 )
 _JUMPS = (control.BREAK, control.CONTINUE, checks.EXIT)
 _RANGES = (checks.POSITION, checks.IN_RANGE)
-_PAUSES = (checks.CHECKPOINT, checks.POLL)
+_PAUSES = (checks.DEOPT_STATE, checks.SAFEPOINT)
 
 
 def look_ahead(graph: Graph) -> None:
@@ -103,7 +103,7 @@ def _nests(walk: Node) -> list[list[Counted]]:
         loops.insert(0, loop)
     is_short = len(loops) == 2 and loops[1].known_trips <= MAX_ITEMS
     nests = [loops] * is_short + [loops[-1:]] * bool(loops)
-    return [nest for nest in nests if nest[0].poll and nest[0].known_trips >= FEWEST_LANES]
+    return [nest for nest in nests if nest[0].safepoint and nest[0].known_trips >= FEWEST_LANES]
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def _plan(walk: Node, nest: Sequence[Counted], aliases: Aliases) -> _Plan | None
                 continue
             if any(part.op in _JUMPS or part.op is control.RETURN for part in parts):
                 return None  # the checks that follow may be for only some iterations
-            needs = [value for value in free_values([node]) if not queries.is_checkpoint(value)]
+            needs = [value for value in free_values([node]) if not queries.is_deopt_state(value)]
             is_cheap = node.op is objects.RECALL or all(map(_is_cheap, parts))
             is_load = node.op.effects == Effect.READS_HEAP or node.op in (
                 objects.UNBOX,
@@ -166,8 +166,8 @@ class _Rewriter:
         self._plan, self._walk, self._outer = plan, plan.walk, plan.nest[0]
         self._writer = writer = Writer(plan.walk.span)
         self._groups = int(plan.nest[1].known_trips) if len(plan.nest) > 1 else 1
-        assert self._outer.poll
-        self._checkpoint = self._outer.poll.inputs[-1]
+        assert self._outer.safepoint
+        self._deopt_state = self._outer.safepoint.inputs[-1]
 
         def table(type: Scalar, size: int) -> Value:
             array = Array(type.dtype, (size,), Layout.dense((size,)))
@@ -222,7 +222,7 @@ class _Rewriter:
     def _walk_group(self, lanes: Value, group: Value, _: Value) -> list[Value]:
         writer, cloner, nest = self._writer, Cloner(), self._plan.nest
         used = {value for node in self._outer.loop.walk() for value in node.inputs}
-        cloner.values = {v: self._checkpoint if queries.is_checkpoint(v) else v for v in used}
+        cloner.values = {v: self._deopt_state if queries.is_deopt_state(v) else v for v in used}
         cloner.values.update((loop.counter, group) for loop in nest[1:])
         cloner.all(self._plan.shared, writer.block)
 

@@ -1,7 +1,7 @@
 """Calls of NumPy and SciPy functions that have no native form, made without leaving the plan.
 
-    %r = detour[percentile](box(%x), box(%q))
-    %c = checkpoint(%r, ...)                     resumes just after the call
+    %r = Python call[percentile](box(%x), box(%q))
+    %c = deopt state(%r, ...)                     resumes just after the call
     %y = unbox(%r, %c)                           as the type that trials predicted
 
 A wrong prediction or an exception takes that exit, so the function runs exactly once either way.
@@ -110,7 +110,7 @@ def is_permitted(function: object) -> bool:
 def call(
     cx: Context, callee: Symbol, args: Sequence[Symbol], kwargs: Mapping[str, Symbol]
 ) -> Symbol:
-    """A call in the user's code: natively if possible, else by a detour if that is."""
+    """A call in the user's code: natively if possible, else by a Python call if that is."""
     mark = cx.flow.mark()
     try:
         return calls.call(cx, callee, args, kwargs)
@@ -123,7 +123,7 @@ def call(
         cx.flow.roll_back(mark)
         if not have_one_type(examples := trials.results_of(cx, function, args, kwargs)):
             raise
-        return detour(cx, function, args, kwargs, examples, str(obstacle))
+        return python_call(cx, function, args, kwargs, examples, str(obstacle))
 
 
 def _has_lost_strides(argument: Symbol) -> bool:
@@ -159,7 +159,7 @@ def have_one_type(examples: Sequence[Any]) -> bool:
     return first is None or isinstance(first, int | float)
 
 
-def detour(
+def python_call(
     cx: Context,
     function: Callable[..., Any],
     args: Sequence[Symbol],
@@ -168,10 +168,14 @@ def detour(
     reason: str,
 ) -> Symbol:
     boxed = [*map(Boxer(cx.ir, cx.heap).box, (*args, *kwargs.values()))]
-    attrs = {"function": function, "keywords": tuple(kwargs), "_blocker": cx.blocker(reason)}
+    attrs = {
+        "function": function,
+        "keywords": tuple(kwargs),
+        "_graph_break": cx.graph_break(reason),
+    }
     attrs["_runs_python"] = not _is_brief(function, [*args, *kwargs.values()], examples[0])
-    result = cx.ir.emit(routines.DETOUR, boxed, DYNAMIC, **attrs)
-    cx.checkpoint(Entry.INSIDE, result)
+    result = cx.ir.emit(routines.PYTHON_CALL, boxed, DYNAMIC, **attrs)
+    cx.deopt_state(Entry.INSIDE, result)
     return _expect(cx, result, examples, function.__name__ in _RAGGED.split())
 
 

@@ -132,12 +132,12 @@ def supported_member(owner: Symbol, name: str) -> object:
         cls = np.ndarray
     found = getattr(cls, name, None)
     is_member = isinstance(found, types.GetSetDescriptorType) or is_compiled_function(found)
-    if not (is_member and (found in rules() or _is_pure(found) or _has_detour(found))):
+    if not (is_member and (found in rules() or _is_pure(found) or _has_python_call(found))):
         raise Unsupported(f"`.{name}` of {describe(owner)} has no native form")
     return found
 
 
-def _has_detour(member: object) -> bool:
+def _has_python_call(member: object) -> bool:
     from recursive.core.rules import python_calls  # which is written with this module
 
     return python_calls.is_permitted(member)

@@ -133,9 +133,9 @@ class Entry(Unit):
             return None
         self._has_declined = False
         if plan := super()._make_plan(arguments):
-            self._stage = self._precedents.after_plan(stage, plan, self.history)
+            self._stage = self._precedents.after_plan(stage, plan, self.profile)
         elif self._has_declined:  # and not a call that raises, which says nothing of others
-            self._stage = self._precedents.after(stage, occasion, self.history)
+            self._stage = self._precedents.after(stage, occasion, self.profile)
         return plan
 
     def _decline(self, cuts: set[Node]) -> None:
@@ -149,12 +149,12 @@ class Entry(Unit):
         return signature, tally.limit if tally else 0, *map(_fields_of, arguments)
 
     def _move_to(self, stage: Stage) -> None:
-        self._stage, self.history = stage, stage.history.copy()
+        self._stage, self.profile = stage, stage.profile.copy()
 
     def _remove(self, plan: Plan) -> None:
         event = self._plans.index(plan), self._retirements
         super()._remove(plan)
-        self._stage = self._precedents.after(self._stage, event, self.history)
+        self._stage = self._precedents.after(self._stage, event, self.profile)
 
     def _link(self) -> None:
         super()._link()
@@ -165,7 +165,7 @@ class Entry(Unit):
         if self._require_native and result.obstacles:
             first = result.obstacles[0]
             raise CompileError(first.span, first.reason, _FORBIDDEN, first.calls)
-        return not result.blockers
+        return not result.graph_breaks
 
     def _give_up(self, reason: str) -> None:
         if self._require_native:

@@ -15,7 +15,7 @@ from recursive.core.ops import control
 from recursive.core.passes.pipeline import optimise
 from recursive.core.runtime.dumps import Dump
 from recursive.core.specialise.specialiser import Specialised, specialise
-from recursive.core.specialise.speculation import History
+from recursive.core.specialise.speculation import Profile
 from recursive.core.support import meters
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Plan:
 
 
 def analyse(
-    function: Function, graph: Graph, arguments: Sequence[object], history: History
+    function: Function, graph: Graph, arguments: Sequence[object], profile: Profile
 ) -> Specialised:
     """The typed graph, optimised if it can run. No user code runs."""
     with function.program.compiling():
@@ -61,11 +61,11 @@ def analyse(
             gc.collect(1)  # the last plan's graphs and LLVM objects are megabytes, in cycles
         dump = Dump(graph)
         with meters.timed(graph.qualified_name, "specialising"):
-            result = specialise(function, graph, arguments, history)
-        meters.count(graph.qualified_name, "blocked" if result.blockers else "specialised")
+            result = specialise(function, graph, arguments, profile)
+        meters.count(graph.qualified_name, "blocked" if result.graph_breaks else "specialised")
         if result.graph is not graph:  # as it is if that was too large
             dump.after("specialise", result.graph)
-        if not result.blockers:
+        if not result.graph_breaks:
             optimise(result.graph, dump.after)
     return result
 

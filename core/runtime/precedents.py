@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from recursive.core.runtime.glue import Glue
 from recursive.core.runtime.plans import Plan
-from recursive.core.specialise.speculation import History
+from recursive.core.specialise.speculation import Profile
 
 MAX_EDGES = 256
 _MAX_OFFERS = 16
@@ -20,7 +20,7 @@ _MAX_OFFERS = 16
 
 @dataclass(eq=False)
 class Stage:
-    history: History = field(default_factory=History)
+    profile: Profile = field(default_factory=Profile)
     """Never changed. An entry works on a copy."""
     offers: tuple[tuple[Plan, Stage], ...] = ()
     """The plans that were made here, which never run themselves."""
@@ -33,16 +33,16 @@ class Precedents:
         self.glue, self.root = glue, Stage()
         self._edges = 0
 
-    def after_plan(self, stage: Stage, plan: Plan, history: History) -> Stage:
-        following = Stage(history.copy())
+    def after_plan(self, stage: Stage, plan: Plan, profile: Profile) -> Stage:
+        following = Stage(profile.copy())
         if len(stage.offers) < _MAX_OFFERS and self._has_room():
             stage.offers += ((plan.copy(), following),)
         return following
 
-    def after(self, stage: Stage, event: Hashable, history: History) -> Stage:
+    def after(self, stage: Stage, event: Hashable, profile: Profile) -> Stage:
         following = stage.planless.get(event)
         if following is None:
-            following = stage if history == stage.history else Stage(history.copy())
+            following = stage if profile == stage.profile else Stage(profile.copy())
             if self._has_room():
                 stage.planless[event] = following
         return following

@@ -19,7 +19,7 @@ from recursive.core.runtime import plans
 from recursive.core.runtime.plans import Plan
 from recursive.core.runtime.tallies import Signature, Tally, gate, signature_of
 from recursive.core.specialise.specialiser import Specialised
-from recursive.core.specialise.speculation import History
+from recursive.core.specialise.speculation import Profile
 from recursive.core.support.errors import CompilerWarning, ScriptError
 from recursive.core.support.float_errors import why_observed
 
@@ -40,7 +40,7 @@ class Unit:
         self._start(glue)
 
     def _start(self, glue: Glue) -> None:
-        self.glue, self.history = glue, History()
+        self.glue, self.profile = glue, Profile()
         self.misses = 0
         """Calls that found no decision already made."""
         self._other_calls = 0
@@ -57,7 +57,7 @@ class Unit:
 
     def analyse(self, arguments: Sequence[object]) -> Specialised:
         """What a call would run, leaving the cache as it is."""
-        return plans.analyse(self.function, self.graph, arguments, self.history.copy())
+        return plans.analyse(self.function, self.graph, arguments, self.profile.copy())
 
     @takes_over
     def _miss(self, *arguments: Any) -> Any:
@@ -126,11 +126,11 @@ class Unit:
 
     def _make_plan(self, arguments: Sequence[object]) -> Plan | None:
         with self.function.program.compiling():
-            result = plans.analyse(self.function, self.graph, arguments, self.history)
-            if not (result.returns or result.blockers):  # this call raises, but others need not
+            result = plans.analyse(self.function, self.graph, arguments, self.profile)
+            if not (result.returns or result.graph_breaks):  # this call raises, but others need not
                 return None
             if not self._accepts(result):
-                self._decline({blocker.node for blocker in result.blockers})
+                self._decline({graph_break.node for graph_break in result.graph_breaks})
                 return None
             self._add(plan := plans.build(result))
         return plan
@@ -156,7 +156,7 @@ class Unit:
         """This call is about to run in the base tier."""
 
     def _accepts(self, result: Specialised) -> bool:
-        return not result.blockers and plans.is_worthwhile(result.graph)
+        return not result.graph_breaks and plans.is_worthwhile(result.graph)
 
     def _decline(self, cuts: set[Node]) -> None:
         self.glue.learn(cuts, ())
@@ -174,7 +174,7 @@ class Unit:
         with self.function.program.lock:
             if plan in self._plans:
                 self._retirements += 1
-                self.history.trusts_examples = False
+                self.profile.trusts_examples = False
                 self._remove(plan)
                 self._link()
 

@@ -286,7 +286,7 @@ def write_field(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
     cx.heap.note_memory_access(class_of(owner), name, is_write=True)
     sequences.note_stored(cx, (class_of(owner), name), value)
     cx.ir.node(objects.STORE_ATTRIBUTE, [pointer, boxed], name=name)
-    cx.ir.checkpoint = None
+    cx.ir.deopt_state = None
 
 
 def set_attribute(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:

@@ -36,8 +36,8 @@ class Builder:
         self.clock = 0
         self._births: dict[Value, int] = {}
         self._sizes: dict[Value, tuple[Size, ...]] = {}
-        self.miss = self.emit(checks.MISS, [], checks.CheckpointType())
-        self.checkpoint: Value | None = None
+        self.miss = self.emit(checks.MISS, [], checks.DeoptStateType())
+        self.deopt_state: Value | None = None
         """Where a failed check resumes, or None just after a visible effect."""
 
     def node(self, op: Op, inputs: Sequence[Value | int], **attrs: Any) -> Node:
@@ -68,12 +68,12 @@ class Builder:
     @contextmanager
     def at_entry(self) -> Iterator[None]:
         """Emit into the prologue, whose checks decide whether the plan applies."""
-        checkpoint, self.checkpoint = self.checkpoint, self.miss
+        deopt_state, self.deopt_state = self.deopt_state, self.miss
         try:
             with self.inside(self.prologue):
                 yield
         finally:
-            self.checkpoint = checkpoint
+            self.deopt_state = deopt_state
 
     # Values
 
@@ -104,9 +104,9 @@ class Builder:
     # Checks and effects
 
     def exit_target(self) -> Value:
-        if not self.checkpoint:
+        if not self.deopt_state:
             raise Unsupported("this could fail halfway, after a write that cannot be undone")
-        return self.checkpoint
+        return self.deopt_state
 
     def guard(self, condition: Condition) -> None:
         if condition is False:
@@ -120,15 +120,15 @@ class Builder:
         raise PathEnded
 
     def note_write(self, target: Value) -> None:
-        """A write outdates the checkpoint, unless resuming there would make `target` anew."""
+        """A write outdates the deopt state, unless resuming there would make `target` anew."""
         while target.node and target.node.op.effects == Effect.VIEWS:
             target = target.node.inputs[0]
         maker = target.node and target.node.op
         is_new = isinstance(maker, elementwise.Elementwise) or (
             maker and maker.effects & (Effect.ALLOCATES | Effect.VIEWS) == Effect.ALLOCATES
         )
-        if not (is_new and self.checkpoint and self.born(target) > self.born(self.checkpoint)):
-            self.checkpoint = None
+        if not (is_new and self.deopt_state and self.born(target) > self.born(self.deopt_state)):
+            self.deopt_state = None
 
     # Arrays
 

@@ -262,8 +262,8 @@ def _enter(
 def inline(cx: Context, function: Function, values: Sequence[Symbol], **roles: Any) -> Symbol:
     graph = function.graph
     depth = sum(frame.function is function for frame in cx.frames)
-    if depth >= MAX_RECURSION or function in cx.lessons.recursive:
-        if cx.lessons.learn(cx.lessons.recursive, function):
+    if depth >= MAX_RECURSION or function in cx.speculation.recursive:
+        if cx.speculation.learn(cx.speculation.recursive, function):
             raise Restart  # rather than try every path down to the limit
         raise Unsupported(f"`{graph.qualified_name}` is recursive")
     if len(cx.frames) >= MAX_INLINE_DEPTH:

@@ -15,13 +15,13 @@ from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
 from recursive.core.ops import checks, control, objects
 from recursive.core.specialise.boxing import Boxer, Recipe, local_records
 from recursive.core.specialise.builder import Builder, Condition
-from recursive.core.specialise.flow import Blocker, Flow, Label, Symbols
+from recursive.core.specialise.flow import Flow, GraphBreak, Label, Symbols
 from recursive.core.specialise.frames import Frame, Resume
 from recursive.core.specialise.heap import Heap
 from recursive.core.specialise.loading import Loader
 from recursive.core.specialise.outcomes import NeedsSplit, PathEnded, Undecided, Unsupported
 from recursive.core.specialise.patterns import Mismatch
-from recursive.core.specialise.speculation import History, Lessons
+from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.symbols import (
     Built,
     Known,
@@ -64,32 +64,32 @@ class Context:
         graph: Graph,
         arguments: Sequence[object],
         handlers: Mapping[Op, Handler],
-        lessons: Lessons,
-        history: History,
+        speculation: Speculation,
+        profile: Profile,
     ) -> None:
-        self.program, self.lessons, self._handlers = function.program, lessons, handlers
-        self.ir = Builder(graph.span, lessons.spend)
-        self.history, self.assumptions = history, Assumptions()
-        self.loader = Loader(self.ir, lessons, history, arguments, self.assumptions)
-        self.heap = Heap(self.ir, self.loader, lessons, self.program.frozen, self.is_exported)
+        self.program, self.speculation, self._handlers = function.program, speculation, handlers
+        self.ir = Builder(graph.span, speculation.spend)
+        self.profile, self.assumptions = profile, Assumptions()
+        self.loader = Loader(self.ir, speculation, profile, arguments, self.assumptions)
+        self.heap = Heap(self.ir, self.loader, speculation, self.program.frozen, self.is_exported)
         self.flow = Flow(self.ir, self.heap)
         self.called: set[Callable[..., object]] = set()
         """The Python functions that have been inlined."""
         self.frames = [Frame(function, graph, Label(), graph.body.nodes[0])]
         self.rolled: list[RolledLoop] = []
-        self.doubtful_copies: list[tuple[Value, Value, Blocker]] = []
+        self.doubtful_copies: list[tuple[Value, Value, GraphBreak]] = []
         self.is_atomic = False
-        self.is_cautious = not history.trusts_examples
+        self.is_cautious = not profile.trusts_examples
         """Whether an earlier plan kept exiting, so that this one should rely on fewer guesses."""
-        self.ignores_speed = history.tailoring is not None
+        self.ignores_speed = profile.tailoring is not None
         """Whether to specialise even what NumPy would do faster."""
-        self.tailoring = history.tailoring
+        self.tailoring = profile.tailoring
         self._narrowed: dict[Value, Symbol] = {}
 
     @property
     def is_exported(self) -> bool:
         """Whether the code will run with no Python, which so cannot change what it has seen."""
-        return self.history.tailoring is not None or not self.has_base_tier
+        return self.profile.tailoring is not None or not self.has_base_tier
 
     @property
     def frame(self) -> Frame:
@@ -106,7 +106,7 @@ class Context:
 
     @contextmanager
     def atomically(self) -> Iterator[None]:
-        """Make no checkpoints, because the base tier could not resume in the middle of this."""
+        """Make no deopt states, because the base tier could not resume in the middle of this."""
         outer, self.is_atomic = self.is_atomic, True
         try:
             yield
@@ -118,16 +118,16 @@ class Context:
         """Whether a failed check is the end of the call, with no Python to take over."""
         return self.tailoring is not None or not self.has_base_tier
 
-    def checkpoint(self, entry: Entry, result: Value | None = None) -> None:
+    def deopt_state(self, entry: Entry, result: Value | None = None) -> None:
         """With a `result`, it resumes just after the present node, which gave that."""
-        if self.flow.blockers:  # the graph will never run
-            self.ir.checkpoint = self.ir.miss
+        if self.flow.graph_breaks:  # the graph will never run
+            self.ir.deopt_state = self.ir.miss
         elif not self.is_atomic:
             recipe = Recipe(self.heap)
             resume = Resume(self.frames, entry, recipe, result)
             attrs = {"_resume": resume, "_write_back": resume.write_back}
-            self.ir.checkpoint = self.ir.emit(
-                checks.CHECKPOINT, list(recipe.inputs), checks.CheckpointType(), **attrs
+            self.ir.deopt_state = self.ir.emit(
+                checks.DEOPT_STATE, list(recipe.inputs), checks.DeoptStateType(), **attrs
             )
 
     def run(self, block: Block, arguments: Symbols = ()) -> Symbols:
@@ -174,7 +174,7 @@ class Context:
         return Boxer(self.ir, self.heap).box(symbol)
 
     def _visit(self, node: Node) -> Symbols:
-        self.lessons.spend()
+        self.speculation.spend()
         frame, mark = self.frame, self.flow.mark()
         self._stand_at(node)
         inputs = [frame.values[value] for value in node.inputs]
@@ -182,16 +182,16 @@ class Context:
         if not _is_ours(frame):
             self.flow.visits.append(visit)
         try:
-            if not self.ir.checkpoint or node.op in (control.FOR, control.LOOP, control.TRY):
-                self.checkpoint(Entry.BEFORE)
+            if not self.ir.deopt_state or node.op in (control.FOR, control.LOOP, control.TRY):
+                self.deopt_state(Entry.BEFORE)
             visit.results = self._split(node, inputs)
             return visit.results
         except (Unsupported, Undecided) as error:
-            self.flow.roll_back(mark, keep_blockers=True)
+            self.flow.roll_back(mark, keep_graph_breaks=True)
             self._stand_at(node)
-            if isinstance(error, Unsupported) or not self.flow.blockers:
+            if isinstance(error, Unsupported) or not self.flow.graph_breaks:
                 reason = str(error) or "this depends on a value of unknown type"
-                self.flow.blockers.append(self.blocker(reason))
+                self.flow.graph_breaks.append(self.graph_break(reason))
                 visit.is_blocked = True
             else:
                 visit.is_undecided = True
@@ -265,17 +265,17 @@ class Context:
     def note_doubtful_copy(self, source: Value, copy: Value) -> None:
         """NumPy may give a view here. The copy stands if nothing can tell the difference."""
         reason = "whether this is a view or a copy depends on strides, and the code can tell"
-        self.doubtful_copies.append((source, copy, self.blocker(reason)))
+        self.doubtful_copies.append((source, copy, self.graph_break(reason)))
 
-    def blocker(self, reason: str) -> Blocker:
+    def graph_break(self, reason: str) -> GraphBreak:
         visible = [frame for frame in self.frames if not _is_ours(frame)]
         spans = [None, *(frame.node.span for frame in visible)]
         calls = [CallSite(f.graph.qualified_name, s) for f, s in zip(visible, spans, strict=False)]
-        return Blocker(self.ir.span, reason, (*calls[::-1],), self.frames[0].node)
+        return GraphBreak(self.ir.span, reason, (*calls[::-1],), self.frames[0].node)
 
     def _leave_generic(self, node: Node, inputs: Symbols) -> Symbols:
         """Go on with unknown results, to find what else is in the way."""
-        self.ir.checkpoint = self.ir.miss
+        self.ir.deopt_state = self.ir.miss
         if node.op.effects & Effect.JUMPS:
             self.flow.jump(Label())
         if any(leaves(inner, [node]) for inner in node.walk()):

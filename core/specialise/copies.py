@@ -12,20 +12,20 @@ from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import OUTSIDE, Aliases
 from recursive.core.ir import Effect, Graph, Value
 from recursive.core.passes.dead_code import remove_dead_code
-from recursive.core.specialise.flow import Blocker
+from recursive.core.specialise.flow import GraphBreak
 
 
 def telling_copies(
-    graph: Graph, copies: Sequence[tuple[Value, Value, Blocker]], gives_objects: bool = True
-) -> list[Blocker]:
-    """The blockers of those `(source, copy, blocker)` where a view would behave differently.
+    graph: Graph, copies: Sequence[tuple[Value, Value, GraphBreak]], gives_objects: bool = True
+) -> list[GraphBreak]:
+    """The graph breaks of those `(source, copy, graph_break)` where a view would differ.
 
     Without `gives_objects` the caller gets only the values of what is returned.
     """
     if not copies:
         return []
     positions = {node: position for position, node in enumerate(graph.body.walk())}
-    remove_dead_code(graph)  # an unused checkpoint makes its arrays seem to escape
+    remove_dead_code(graph)  # an unused deopt state makes its arrays seem to escape
     aliases = Aliases(graph)
     writes = [node for node in graph.body.walk() if Effect.WRITES in node.op.effects]
 
@@ -43,4 +43,4 @@ def telling_copies(
             if positions[write] > positions[copy.node] or loops.intersection(write.ancestors())
         )
 
-    return [blocker for source, copy, blocker in copies if tells(source, copy)]
+    return [graph_break for source, copy, graph_break in copies if tells(source, copy)]

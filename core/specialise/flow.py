@@ -38,7 +38,7 @@ Pattern = dict[Slot, Symbol]
 
 
 @dataclass(frozen=True)
-class Blocker:
+class GraphBreak:
     """Something that keeps code from running natively."""
 
     span: Span
@@ -60,7 +60,7 @@ class Edge:
     block: Block
     values: Symbols
     state: State
-    checkpoint: Value | None
+    deopt_state: Value | None
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,10 @@ class Mark:
     block: Block
     nodes: int
     edges: int
-    blockers: int
+    graph_breaks: int
     visits: int
     state: State
-    checkpoint: Value | None
+    deopt_state: Value | None
     clock: int
 
 
@@ -79,25 +79,25 @@ class Flow:
     def __init__(self, ir: Builder, heap: Heap) -> None:
         self._ir, self._heap = ir, heap
         self.edges: list[Edge] = []
-        self.blockers: list[Blocker] = []
+        self.graph_breaks: list[GraphBreak] = []
         self.visits: list[Visit] = []
         self._carried: set[Record] = set()
 
     def mark(self) -> Mark:
         ir = self._ir
-        counts = len(ir.block.nodes), len(self.edges), len(self.blockers), len(self.visits)
-        return Mark(ir.block, *counts, self._heap.state, ir.checkpoint, ir.clock)
+        counts = len(ir.block.nodes), len(self.edges), len(self.graph_breaks), len(self.visits)
+        return Mark(ir.block, *counts, self._heap.state, ir.deopt_state, ir.clock)
 
-    def roll_back(self, mark: Mark, keep_blockers: bool = False) -> None:
+    def roll_back(self, mark: Mark, keep_graph_breaks: bool = False) -> None:
         del mark.block.nodes[mark.nodes :], self.edges[mark.edges :]
-        if not keep_blockers:
-            del self.blockers[mark.blockers :], self.visits[mark.visits :]
+        if not keep_graph_breaks:
+            del self.graph_breaks[mark.graph_breaks :], self.visits[mark.visits :]
         self._ir.block = mark.block
         self._restore(mark)
 
     def jump(self, label: Label, values: Symbols = ()) -> NoReturn:
         ir = self._ir
-        self.edges.append(Edge(label, ir.block, values, self._heap.state, ir.checkpoint))
+        self.edges.append(Edge(label, ir.block, values, self._heap.state, ir.deopt_state))
         raise PathEnded
 
     def branch(
@@ -141,23 +141,23 @@ class Flow:
         widened until it holds. Each further pass is repeated by every loop round this one.
         """
         ir, start = self._ir, self.mark()
-        entry = Edge(Label(), ir.block, (), start.state, start.checkpoint)
+        entry = Edge(Label(), ir.block, (), start.state, start.deopt_state)
         pattern = self._snapshot(entry, self._slots([entry]))
         pattern |= self._own_variables(pattern)
-        checkpoint = start.checkpoint
+        deopt_state = start.deopt_state
         while True:
             again, done, block = Label(), Label(), Block()
             self._enter(pattern, (ir.define(block.add_param(t)) for t, _ in _holes(pattern)))
-            ir.checkpoint = checkpoint
+            ir.deopt_state = deopt_state
             with ir.inside(block), contextlib.suppress(PathEnded):
                 body(done)
                 self.jump(again)
             back = self._take(again)
             wider = self._generalise([entry, *back], pattern, short_loop)
-            keeps_checkpoint = all(edge.checkpoint is checkpoint for edge in back)
-            if wider == pattern and (keeps_checkpoint or not checkpoint):
+            keeps_deopt_state = all(edge.deopt_state is deopt_state for edge in back)
+            if wider == pattern and (keeps_deopt_state or not deopt_state):
                 break
-            pattern, checkpoint = wider, checkpoint if keeps_checkpoint else None
+            pattern, deopt_state = wider, deopt_state if keeps_deopt_state else None
             self.roll_back(start)
         node = ir.node(control.LOOP, self._arguments(entry, pattern))
         node.add_block(block)
@@ -184,8 +184,8 @@ class Flow:
 
     def _leave_if(self, condition: Condition, arm: Block, before: Mark, taken: int = 0) -> None:
         ir = self._ir
-        if len(self.edges) + taken == before.edges and ir.checkpoint:
-            del self.blockers[before.blockers :], self.visits[before.visits :]
+        if len(self.edges) + taken == before.edges and ir.deopt_state:
+            del self.graph_breaks[before.graph_breaks :], self.visits[before.visits :]
             ir.guard(ir.negate(condition))
             return
         node = ir.node(control.IF, [condition])
@@ -194,7 +194,7 @@ class Flow:
             ir.node(control.END, [])
 
     def _restore(self, origin: Mark | Edge) -> None:
-        self._heap.state, self._ir.checkpoint = origin.state, origin.checkpoint
+        self._heap.state, self._ir.deopt_state = origin.state, origin.deopt_state
 
     def _reached(self, label: Label) -> bool:
         return any(edge.label is label for edge in self.edges)
@@ -221,8 +221,8 @@ class Flow:
         for edge in edges:
             self._emit_jump(edge, jump, node, pattern)
         values = self._enter(pattern, (ir.define(node.add_result(t)) for t, _ in _holes(pattern)))
-        is_current = all(edge.checkpoint is start.checkpoint for edge in edges)
-        ir.checkpoint = start.checkpoint if is_current else None
+        is_current = all(edge.deopt_state is start.deopt_state for edge in edges)
+        ir.deopt_state = start.deopt_state if is_current else None
         for value in values:
             if isinstance(value, Known) and isinstance(value.value, Mismatch):
                 self._heap.resolve(value.value)

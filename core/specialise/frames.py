@@ -1,4 +1,4 @@
-"""The calls being inlined, and the checkpoints from which the base tier can finish them."""
+"""The calls being inlined, and the deopt states from which the base tier can finish them."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ from recursive.core.specialise.builder import Builder
 from recursive.core.specialise.loading import Loader, Trust, is_plain_class, peek
 from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.patterns import Mismatch, leaves
-from recursive.core.specialise.speculation import Lessons
+from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.symbols import DICTS, MISSING, Known, Record, Symbol
 
 
@@ -69,12 +69,12 @@ class Heap:
         self,
         ir: Builder,
         loader: Loader,
-        lessons: Lessons,
+        speculation: Speculation,
         frozen: Set[tuple[type, str]],
         is_exported: bool,
     ) -> None:
         self._is_exported = is_exported
-        self._ir, self._loader, self._lessons, self._frozen = ir, loader, lessons, frozen
+        self._ir, self._loader, self._speculation, self._frozen = ir, loader, speculation, frozen
         self.state: State = {}
         self.loops_over_deques: set[Hashable] = set()
         self.reversed: set[Symbol] = set()
@@ -108,16 +108,16 @@ class Heap:
 
     def resolve(self, mismatch: Mismatch, *culprits: Symbol) -> NoReturn:
         """Start again in a way that avoids the mismatch, if there is one."""
-        lessons = self._lessons
+        speculation = self._speculation
         lists = [
             record.place
             for culprit in (*culprits, *mismatch.culprits)
             for record in leaves(culprit)
             if isinstance(record, Record) and record.cls is list and not record.pointer
         ]
-        if mismatch.short_loop and lessons.learn(lessons.unrolled, mismatch.short_loop):
+        if mismatch.short_loop and speculation.learn(speculation.unrolled, mismatch.short_loop):
             raise Restart
-        if sum(lessons.learn(lessons.real_lists, site) for site in lists):
+        if sum(speculation.learn(speculation.real_lists, site) for site in lists):
             raise Restart
         raise Unsupported(str(mismatch))
 
@@ -128,7 +128,7 @@ class Heap:
         if record.pointer:
             self._written[record, field] = None
             if (record, field) in self._initial:
-                self._lessons.learn(self._lessons.written, (id(record.example), field))
+                self._speculation.learn(self._speculation.written, (id(record.example), field))
 
     def initial(self, record: Record, field: Field) -> Symbol:
         """What the field held on entry."""
@@ -195,7 +195,7 @@ class Heap:
 
     def tracks(self, record: Record, field: Field) -> bool:
         """Whether the field is in the state, and not in memory."""
-        return not (record.pointer and (record.cls, field) in self._lessons.shared)
+        return not (record.pointer and (record.cls, field) in self._speculation.shared)
 
     def note_method(self, record: Record, name: str) -> None:
         """The prologue has found that the object leaves this name to its class."""
@@ -222,9 +222,9 @@ class Heap:
             users.setdefault((record.cls, field), {})[record] = None
         written = {(record.cls, field) for record, field in self._written}
         for key in users.keys() & self._in_memory & (written | self._stored_in_memory):
-            self._lessons.learn(self._lessons.shared, key)
+            self._speculation.learn(self._speculation.shared, key)
         for record, field in self._methods.keys() & self._written.keys():
-            self._lessons.learn(self._lessons.shared, (record.cls, field))
+            self._speculation.learn(self._speculation.shared, (record.cls, field))
         self._separate_dicts(users)
         pairs = {
             tuple(sorted((record, other), key=list(self._loader.records.values()).index)): None
@@ -236,12 +236,12 @@ class Heap:
             for a, b in pairs:
                 self._guard_distinct(a.pointer, b.pointer)
         lists = [record for record in self._lengths if record.cls is list]
-        for (write, checkpoint), record in itertools.product(self._list_writes, lists):
-            self._guard_before(write, checkpoint, record)
+        for (write, deopt_state), record in itertools.product(self._list_writes, lists):
+            self._guard_before(write, deopt_state, record)
 
     def _separate_dicts(self, users: Mapping[tuple[type, Field], Iterable[Record]]) -> None:
         """An attribute is also an entry of a `__dict__`, which another object may have too."""
-        lessons, holders = self._lessons, Counter[Hashable]()
+        speculation, holders = self._speculation, Counter[Hashable]()
         for (_, field), records in users.items():
             holders.update(_key_of(field) for _ in records)
         holders.update(_key_of(field) for _, field in self._in_memory)
@@ -249,14 +249,14 @@ class Heap:
         for (cls, field), records in users.items():
             is_contested = field in written and (holders[field] > 1 or self._keys)
             if is_contested and _has_dict(cls) and not all(map(self._owns_dict, records)):
-                lessons.learn(lessons.shared, (cls, field))
+                speculation.learn(speculation.shared, (cls, field))
         tracked = self._loader.records
         if any(record.cls in DICTS for record in tracked.values()):
             for cls in {cls for cls, field in self._in_memory if field in written}:
                 known = (record.example for record in tracked.values() if record.cls is cls)
                 for example in (*known, *self._loader.instances_of(cls)) if _has_dict(cls) else ():
                     if (key := id(peek(example, "__dict__"))) in tracked:
-                        lessons.learn(lessons.real_lists, key)
+                        speculation.learn(speculation.real_lists, key)
 
     def _owns_dict(self, record: Record) -> bool:
         """Whether nothing else refers to its `__dict__`, with a guard if so."""
@@ -267,13 +267,13 @@ class Heap:
                     self._ir.guard(self._ir.emit(objects.OWNS_DICT, [record.pointer], BOOL))
         return self._sole_owners[record]
 
-    def _guard_before(self, write: Node, checkpoint: Value, record: Record) -> None:
+    def _guard_before(self, write: Node, deopt_state: Value, record: Record) -> None:
         block = write.parent
         if not block or write not in block.nodes:  # it was rolled back
             return
         position = block.nodes.index(write)
         block.nodes, rest = block.nodes[:position], block.nodes[position:]
-        self._ir.checkpoint = checkpoint
+        self._ir.deopt_state = deopt_state
         with self._ir.inside(block):
             self._guard_distinct(write.inputs[0], record.pointer)
         block.nodes += rest
@@ -295,7 +295,7 @@ class Heap:
         return ir.emit(objects.LOAD_ITEM, [pointer, field.key], DYNAMIC), example[field.key]
 
     def _trust(self, record: Record, field: Field) -> Trust:
-        if (id(record.example), field) in self._lessons.written:
+        if (id(record.example), field) in self._speculation.written:
             return Trust.NEVER
         is_constant = field in constants_of(record.cls) or (record.cls, field) in self._frozen
         return Trust.ALWAYS if is_constant else Trust.UNTIL_IT_VARIES

@@ -142,7 +142,7 @@ def iterate(cx: Context, iterable: Symbol, body: Body, head: Callable[[Symbol], 
         body(walk.item(position), after(cx.ir.add(position, 1)))
 
     trips = walk.length()
-    if isinstance(trips, int) and (walk.unroll or trips <= 1 or cx.site in cx.lessons.unrolled):
+    if isinstance(trips, int) and (walk.unroll or trips <= 1 or cx.site in cx.speculation.unrolled):
         position = 0
         while cx.ir.less(position, _known_length(walk)):
             step(position)
@@ -153,7 +153,9 @@ def iterate(cx: Context, iterable: Symbol, body: Body, head: Callable[[Symbol], 
     is_short = isinstance(trips, int) and trips <= UNROLLED_FILTERS
     if is_short and not cx.tailoring and sequences.is_sequence(source):
         loops = (node for node in cx.ir.block.nodes[start:] if node.op is control.LOOP)
-        if any(map(chains_recurrences, loops)) and cx.lessons.learn(cx.lessons.unrolled, cx.site):
+        if any(map(chains_recurrences, loops)) and cx.speculation.learn(
+            cx.speculation.unrolled, cx.site
+        ):
             raise Restart
 
 
@@ -200,7 +202,7 @@ def count(
         (position,) = counter.get()
         assert isinstance(position, Value)
         head(position)
-        poll(cx)
+        safepoint(cx)
         cx.flow.branch(ir.less(position, length()), tuple, lambda: cx.flow.jump(done))
         counter.set(as_symbol(ir.add(position, 1)))
         cx.rolled.append(RolledLoop(site, trips, position))
@@ -218,13 +220,13 @@ def repeat(
     cx: Context, body: Callable[[Label], None], short_loop: Hashable = None
 ) -> Sequence[Symbol]:
     if not cx.is_atomic:
-        cx.ir.checkpoint = None  # each iteration makes its own
+        cx.ir.deopt_state = None  # each iteration makes its own
     return cx.flow.repeat(body, short_loop)
 
 
-def poll(cx: Context) -> None:
-    if cx.ir.checkpoint:
-        cx.ir.node(checks.POLL, [cx.ir.checkpoint])
+def safepoint(cx: Context) -> None:
+    if cx.ir.deopt_state:
+        cx.ir.node(checks.SAFEPOINT, [cx.ir.deopt_state])
 
 
 def _known_length(walk: Walk) -> int:

@@ -28,7 +28,7 @@ from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import Builder
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.speculation import History, Lessons
+from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.symbols import (
     DICTS,
     Built,
@@ -121,17 +121,17 @@ class Loader:
     def __init__(
         self,
         ir: Builder,
-        lessons: Lessons,
-        history: History,
+        speculation: Speculation,
+        profile: Profile,
         roots: Sequence[object],
         assumptions: Assumptions,
     ) -> None:
         self._assumptions = assumptions
-        self._ir, self._lessons, self._history, self._roots = ir, lessons, history, roots
+        self._ir, self._speculation, self._profile, self._roots = ir, speculation, profile, roots
         self.records: dict[int, Record] = {}
         self.examples: dict[Value, Sequence[Any]] = {}
         self.sources: dict[Value, Hashable] = {}
-        """Names a list in memory, for `Lessons.stored`."""
+        """Names a list in memory, for `Speculation.stored`."""
         self.sealed: set[Value] = set()
         """The arrays whose examples are sealed."""
         self.sees_through_marks = False
@@ -146,11 +146,11 @@ class Loader:
         if self.sees_through_marks:
             pointer, example = self.unmarked(pointer, example)
         ir, cls, found = self._ir, type(example), type_of(example)
-        assumed = self._history.tailoring and self._history.tailoring.assumed(path)
+        assumed = self._profile.tailoring and self._profile.tailoring.assumed(path)
         if not assumed and self._is_constant(example, found, path, trust):
             return self._expect(pointer, example)
         if isinstance(found, Array):
-            array = self._unbox(pointer, assumed or self._history.generalise(path, found))
+            array = self._unbox(pointer, assumed or self._profile.generalise(path, found))
             if is_sealed(example):
                 self.sealed.add(array)
             return array
@@ -196,7 +196,7 @@ class Loader:
         if is_library(fn):
             return None
         defaults = hash((id(fn.__defaults__), id(fn.__kwdefaults__)))
-        if not self._history.has_varied(path := (id(fn), id(fn.__code__)), defaults):
+        if not self._profile.has_varied(path := (id(fn), id(fn.__code__)), defaults):
             self._assumptions.about_function(fn)
             return None
         with self._ir.at_entry():
@@ -205,13 +205,13 @@ class Loader:
 
     def is_made_anew(self, fn: types.FunctionType, path: Hashable) -> bool:
         """Whether this place has held another function with the same code."""
-        return self._history.has_varied((path, id(fn.__code__)), id(fn))
+        return self._profile.has_varied((path, id(fn.__code__)), id(fn))
 
     def load(self, pointer: Value, examples: Sequence[Any], source: Hashable) -> Symbol:
         """Load where the code is, expecting what `examples` and earlier stores suggest."""
-        stored = self._lessons.stored.get(source)
-        trusted = self._history.trusts_examples
-        tailoring = self._history.tailoring
+        stored = self._speculation.stored.get(source)
+        trusted = self._profile.trusts_examples
+        tailoring = self._profile.tailoring
         inputs = [*filter(None, map(tailoring.assumed_for, examples))] if tailoring else []
         if examples and not (stored or inputs):
             first = examples[0]
@@ -279,7 +279,7 @@ class Loader:
         if isinstance(found, Singleton) or isinstance(example, str | np.dtype):
             return True
         if trust is Trust.UNTIL_IT_VARIES and found == INT:
-            return not self._history.has_varied(path, example)
+            return not self._profile.has_varied(path, example)
         if trust is Trust.UNTIL_IT_VARIES:
             return found == BOOL
         # Equality cannot guard a NaN, nor the sign of a zero.
@@ -290,10 +290,10 @@ class Loader:
 
     def _can_track(self, example: Any, path: Hashable) -> bool:
         cls = type(example)
-        if id(example) in self._lessons.real_lists:
+        if id(example) in self._speculation.real_lists:
             return False
         if cls in (list, tuple):
-            return not self._history.has_varied((path, "length"), len(example))
+            return not self._profile.has_varied((path, "length"), len(example))
         return cls in (*DICTS, types.CellType, types.FunctionType) or is_plain_class(cls)
 
     def _take_apart(

@@ -55,7 +55,7 @@ def _is_steady(cx: Context, scope: dict[str, Any], name: str) -> bool:
         return not cx.loader.is_made_anew(value, path)
     if callable(value) or type(value) is types.ModuleType:  # another needs a plan of its own
         return is_foldable(value) or is_library_namespace(scope)
-    return is_foldable(value) and not cx.history.has_varied(path, id(value))
+    return is_foldable(value) and not cx.profile.has_varied(path, id(value))
 
 
 def _look_up(cx: Context, scope: dict[str, Any], name: str, value: object) -> Symbol:

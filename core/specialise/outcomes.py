@@ -29,4 +29,4 @@ class TooLarge(Exception):
 
 
 class Restart(Exception):
-    """An earlier guess was wrong. `Lessons` has the correction."""
+    """An earlier guess was wrong. `Speculation` has the correction."""

@@ -45,7 +45,7 @@ def is_sequence(symbol: Symbol) -> bool:
 
 
 def new_list(cx: Context, items: Iterable[Symbol]) -> Symbol:
-    if cx.site not in cx.lessons.real_lists:
+    if cx.site not in cx.speculation.real_lists:
         return cx.heap.new(list, cx.site, {CONTENTS: Built(Items(list), tuple(items))})
     boxed = [_box_item(cx, cx.site, item) for item in items]
     return _in_memory(cx, cx.ir.emit(python.LIST, boxed, Instance(list)))
@@ -61,7 +61,7 @@ def repeated(cx: Context, value: Symbol, count: Size) -> Symbol:
     ir, single = cx.ir, Built(Items(list), (value,))
     ir.guard(ir.at_most(count, _LONGEST_REPETITION))
     length = as_symbol(ir.maximum(count, 0))
-    if cx.site not in cx.lessons.real_lists:
+    if cx.site not in cx.speculation.real_lists:
         return cx.heap.new(list, cx.site, {CONTENTS: Built(operator.mul, (single, length))})
     inputs = [new_list(cx, [value]), length]
     made = ir.emit(objects.CALL_BUILTIN, [*map(cx.box, inputs)], DYNAMIC, function=operator.mul)
@@ -165,7 +165,11 @@ def sliced(cx: Context, sequence: Symbol, part: slice) -> Symbol:
         cx.ir.exit()
     if class_of(sequence) is not list:
         return Built(Items(tuple), tuple(items(cx, sequence)[part]))
-    if isinstance(sequence, Record) and sequence.pointer and cx.site not in cx.lessons.real_lists:
+    if (
+        isinstance(sequence, Record)
+        and sequence.pointer
+        and cx.site not in cx.speculation.real_lists
+    ):
         # Lazy, so that a loop over `layers[:-1]` stays a loop.
         cx.heap.length(sequence)  # which rules out writes through another name
         cx.heap.length(sequence)  # so that a write to it by another path is guarded against
@@ -224,26 +228,26 @@ def set_item(cx: Context, target: Symbol, index: Size, value: Symbol) -> None:
         replace_items(cx, target, parts)
     else:
         unroll_loop_behind(cx, index)
-        cx.lessons.learn(cx.lessons.real_lists, target.place)
+        cx.speculation.learn(cx.speculation.real_lists, target.place)
         raise Restart
 
 
 def in_memory(cx: Context, target: Symbol) -> Value:
     """The real list, starting again if it was not going to be one."""
     if isinstance(target := _writable(cx, target), Record):
-        cx.lessons.learn(cx.lessons.real_lists, target.place)
+        cx.speculation.learn(cx.speculation.real_lists, target.place)
         raise Restart
     return target
 
 
 def _writable(cx: Context, target: Symbol) -> Record | Value:
     if isinstance(target, Record) and target.pointer:
-        cx.lessons.learn(cx.lessons.real_lists, id(target.example))
+        cx.speculation.learn(cx.speculation.real_lists, id(target.example))
         raise Restart
     if isinstance(target, Record) and is_uniform(cx, target):
         count = length(cx, target)
         if isinstance(count, Value) or count > MAX_UNROLLED:
-            cx.lessons.learn(cx.lessons.real_lists, target.place)
+            cx.speculation.learn(cx.speculation.real_lists, target.place)
             raise Restart
     assert isinstance(target, Record | Value)
     return target
@@ -258,7 +262,7 @@ def _box_item(cx: Context, source: Hashable, value: Symbol) -> Value:
 
 def note_stored(cx: Context, key: Hashable, value: Symbol) -> None:
     type = Instance(class_of(value)) if isinstance(value, Built) else runtime_type(value)
-    cx.lessons.learn_stored(key, type)
+    cx.speculation.learn_stored(key, type)
 
 
 def unroll_loop_behind(cx: Context, value: Value, limit: int = MAX_UNROLLED) -> None:
@@ -268,12 +272,12 @@ def unroll_loop_behind(cx: Context, value: Value, limit: int = MAX_UNROLLED) -> 
         if (source := pending.pop()) not in sources:
             sources.add(source)
             pending += source.node.inputs if source.node and not source.node.blocks else []
-            pending = [v for v in pending if not (v.node and v.node.op is checks.CHECKPOINT)]
+            pending = [v for v in pending if not (v.node and v.node.op is checks.DEOPT_STATE)]
     for loop in reversed(cx.rolled):
         is_short = loop.trips is not None and loop.trips <= limit
         if (
             is_short
             and loop.counter in sources
-            and cx.lessons.learn(cx.lessons.unrolled, loop.site)
+            and cx.speculation.learn(cx.speculation.unrolled, loop.site)
         ):
             raise Restart

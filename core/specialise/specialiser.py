@@ -26,10 +26,10 @@ from recursive.core.ops import checks, control, python, routines
 from recursive.core.rules.python.statements import HANDLERS
 from recursive.core.specialise.context import Context, Handler
 from recursive.core.specialise.copies import telling_copies
-from recursive.core.specialise.flow import Blocker
+from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.loading import Trust
 from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
-from recursive.core.specialise.speculation import History, Lessons
+from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.visits import Visit
 from recursive.core.support.errors import CallSite
 
@@ -40,25 +40,25 @@ MAX_NODES = 20_000
 @dataclass(frozen=True)
 class Specialised:
     graph: Graph
-    """Runnable only if there are no blockers."""
-    blockers: Sequence[Blocker]
+    """Runnable only if there are no graph breaks."""
+    graph_breaks: Sequence[GraphBreak]
     returns: bool
     """False if every path raises."""
     visits: Sequence[Visit] = ()
     assumptions: Assumptions = field(default_factory=Assumptions)
 
     @property
-    def obstacles(self) -> list[Blocker]:
-        """All that is not native: the blockers, and the calls that the plan makes to Python."""
-        detours = (node for node in self.graph.body.walk() if node.op is routines.DETOUR)
-        return [*(node.attrs["_blocker"] for node in detours), *self.blockers]
+    def obstacles(self) -> list[GraphBreak]:
+        """All that is not native: the graph breaks, and the calls that the plan makes to Python."""
+        python_calls = (node for node in self.graph.body.walk() if node.op is routines.PYTHON_CALL)
+        return [*(node.attrs["_graph_break"] for node in python_calls), *self.graph_breaks]
 
     @property
     def only_raises(self) -> bool:
-        """Making the exception is a blocker too, but beside the point."""
+        """Making the exception is a graph break too, but beside the point."""
         if self.returns:
             return False
-        if not self.blockers:
+        if not self.graph_breaks:
             return True
         # What a blocked node changes is not known, so no branch after one is sure to be taken.
         later = [it.node for it in dropwhile(lambda visit: not visit.is_blocked, self.visits)]
@@ -70,17 +70,17 @@ def specialise(
     function: Function,
     graph: Graph,
     arguments: Sequence[object],
-    history: History,
+    profile: Profile,
     handlers: Mapping[Op, Handler] = HANDLERS,
 ) -> Specialised:
-    lessons = Lessons()
+    speculation = Speculation()
     with contextlib.suppress(TooLarge, RecursionError):
         while True:
-            learned = lessons.count
-            cx = Context(function, graph, arguments, handlers, lessons, history)
+            learned = speculation.count
+            cx = Context(function, graph, arguments, handlers, speculation, profile)
             with contextlib.suppress(Restart):
                 result = _attempt(cx, graph, arguments)
-                if lessons.count == learned:
+                if speculation.count == learned:
                     return result
     return Specialised(graph, _too_large(graph), returns=True)
 
@@ -102,15 +102,17 @@ def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Speciali
     if sum(1 for _ in ir.prologue.walk()) > MAX_NODES:
         raise TooLarge
     typed = Graph(graph.name, graph.qualified_name, graph.span, ir.prologue)
-    blockers = cx.flow.blockers or telling_copies(typed, cx.doubtful_copies, not cx.tailoring)
+    graph_breaks = cx.flow.graph_breaks or telling_copies(
+        typed, cx.doubtful_copies, not cx.tailoring
+    )
     cx.program.classes.update(cx.assumptions.classes)
-    blockers, returns = [*dict.fromkeys(blockers)], bool(cx.flow.edges)
-    return Specialised(typed, blockers, returns, cx.flow.visits, cx.assumptions)
+    graph_breaks, returns = [*dict.fromkeys(graph_breaks)], bool(cx.flow.edges)
+    return Specialised(typed, graph_breaks, returns, cx.flow.visits, cx.assumptions)
 
 
-def _too_large(graph: Graph) -> list[Blocker]:
+def _too_large(graph: Graph) -> list[GraphBreak]:
     """Leave the calls and loops to be specialised one by one."""
     reason = "the function is too large to inline and unroll as a whole"
     parts = [n for n in graph.body.walk() if n.op in (python.CALL, control.FOR, control.LOOP)]
     entry = (CallSite(graph.qualified_name),)
-    return [Blocker(node.span, reason, entry, node) for node in parts or graph.body.nodes[:1]]
+    return [GraphBreak(node.span, reason, entry, node) for node in parts or graph.body.nodes[:1]]

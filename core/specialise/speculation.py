@@ -14,7 +14,7 @@ MAX_WORK = 150_000
 
 
 @dataclass
-class Lessons:
+class Speculation:
     """Corrections to optimistic guesses. One specialisation starts again until none is new."""
 
     written: set[Hashable] = field(default_factory=set)
@@ -61,7 +61,7 @@ class Tailoring:
 
 
 @dataclass
-class History:
+class Profile:
     """The arguments of earlier plans. A size or an int is a constant until a second one is seen."""
 
     _seen: dict[Hashable, object] = field(default_factory=dict)
@@ -69,8 +69,8 @@ class History:
     """Whether the objects that are picked at run time may be assumed to keep their sizes."""
     tailoring: Tailoring | None = None
 
-    def copy(self) -> History:
-        return History(dict(self._seen), self.trusts_examples, self.tailoring)
+    def copy(self) -> Profile:
+        return Profile(dict(self._seen), self.trusts_examples, self.tailoring)
 
     def has_varied(self, path: Hashable, value: int) -> bool:
         if self._seen.setdefault(path, value) != value:

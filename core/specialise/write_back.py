@@ -1,4 +1,4 @@
-"""The assignments that are pending at a checkpoint, to be made before any Python code can look."""
+"""The assignments that are pending at a deopt state, to be made before any Python code can look."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MUTABLE = (list, dict, types.CellType, types.SimpleNamespace, object.__new__)
 
 
 class WriteBack:
-    """The start of a side exit's recipe. Its inputs are the first of the checkpoint's."""
+    """The start of a side exit's recipe. Its inputs are the first of the deopt state's."""
 
     def __init__(self, inputs: Sequence[Step], steps: Sequence[Step]) -> None:
         self.count, self.steps = len(inputs), [*inputs, *steps]

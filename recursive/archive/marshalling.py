@@ -26,7 +26,7 @@ from recursive.core.support.locking import COMPILER
 from recursive.state.objects import PLAIN, SCALARS, instance_dict
 
 if TYPE_CHECKING:
-    from recursive.core.backends.cpython.trampoline import Door
+    from recursive.core.backends.cpython.trampoline import Trampoline
 
 _ITERABLES: list[Any] = [[], (), set(), {}, {}.values(), {}.items(), reversed([])]
 _ITERATORS = {
@@ -46,19 +46,19 @@ class Marshaller:
         """Containers of the program's that the caller has read since the last call."""
         self._running: list[object] = []
         """The calls that are under way. Unlike a count, a list needs no lock."""
-        self._doors: WeakSet[Door] = WeakSet()
+        self._trampolines: WeakSet[Trampoline] = WeakSet()
         self._is_diverting = self._sees_every_call = may_change or any(
             issubclass(cls, BaseException) and namesakes.outer_class(cls)
             for cls in namesakes.remade
         )
 
-    def watch(self, door: Door) -> None:
-        """Calls with only numbers and arrays may use this door, while nothing needs carrying."""
-        self._doors.add(door)
-        door.divert(self._is_diverting)
+    def watch(self, trampoline: Trampoline) -> None:
+        """Calls with only numbers and arrays may use this trampoline, while nothing is carried."""
+        self._trampolines.add(trampoline)
+        trampoline.divert(self._is_diverting)
 
     def after(self, finish: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """What a door does with a result."""
+        """What a trampoline does with a result."""
         return lambda result: self.outward(finish(result))
 
     def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
@@ -172,8 +172,8 @@ class Marshaller:
         is_needed = self._sees_every_call or bool(self._mirrors.pairs[OUTER] or self._exposed)
         if is_needed != self._is_diverting:
             self._is_diverting = is_needed
-            for door in self._doors:
-                door.divert(is_needed)
+            for trampoline in self._trampolines:
+                trampoline.divert(is_needed)
 
     def _stepped(self, result: Any) -> Any:
         """Each step of a generator is a call."""

@@ -10,7 +10,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, Self
 
 from recursive import archive
-from recursive.binding.dispatchers import Call, Gateway, OverloadedGateway
+from recursive.binding.dispatchers import Call, Dispatcher, OverloadedDispatcher
 from recursive.core.autodiff.directives import GRADIENT_OF
 from recursive.core.backends.llvm.abi import inherit_vectorcall
 from recursive.core.objects.directives import Scripted
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class ScriptCallable(functools.partial[Any], Scripted):
     """A `partial`, because that is the quickest callable which can also have properties."""
 
-    _gateway: Gateway | OverloadedGateway
+    _dispatcher: Dispatcher | OverloadedDispatcher
     _receiver: list[Any]
     direct: Callable[..., Any]
     """The same call, with no `partial` in the way."""
@@ -35,14 +35,16 @@ class ScriptCallable(functools.partial[Any], Scripted):
     def __init_subclass__(cls) -> None:
         inherit_vectorcall(cls)
 
-    def __new__(cls, gateway: Gateway | OverloadedGateway, original: Callable[..., Any]) -> Self:
+    def __new__(
+        cls, dispatcher: Dispatcher | OverloadedDispatcher, original: Callable[..., Any]
+    ) -> Self:
         receiver = [original.__self__] if isinstance(original, MethodType) else []
-        self = super().__new__(cls, gateway.call, *receiver)
+        self = super().__new__(cls, dispatcher.call, *receiver)
         functools.update_wrapper(self, original, updated=())
         if not (self.__doc__ or inspect.isroutine(self)):  # or `help` would describe our class
             self.__doc__ = "Compiled code."
-        self._gateway, self._receiver, self.original = gateway, receiver, original
-        self.direct = MethodType(gateway.call, *receiver) if receiver else gateway.call
+        self._dispatcher, self._receiver, self.original = dispatcher, receiver, original
+        self.direct = MethodType(dispatcher.call, *receiver) if receiver else dispatcher.call
         return self
 
     # Dask takes any `partial` apart to name its tasks, so the parts stand for the whole.
@@ -62,14 +64,14 @@ class ScriptCallable(functools.partial[Any], Scripted):
 
     @property
     def session(self) -> Session:
-        return self._gateway.session
+        return self._dispatcher.session
 
     @property
     def graph(self) -> Graph:
         """The generic graph, which assumes nothing about types."""
-        first, *others = self._gateway.choices
+        first, *others = self._dispatcher.choices
         if others:
-            names = ", ".join(choice.fn.__name__ for choice in self._gateway.choices)
+            names = ", ".join(choice.fn.__name__ for choice in self._dispatcher.choices)
             raise ScriptError(
                 f"an overloaded method has a graph for each of {names}; ask for those"
             )
@@ -78,7 +80,7 @@ class ScriptCallable(functools.partial[Any], Scripted):
     @property
     def code(self) -> str:
         """The graph, as Python. A gradient's is followed by the derivatives made so far."""
-        graphs = [self.entry_of(choice).graph for choice in self._gateway.choices]
+        graphs = [self.entry_of(choice).graph for choice in self._dispatcher.choices]
         if request := getattr(self.original, GRADIENT_OF, None):
             graphs += self.session.executor.program.derivatives.graphs(*request)
         return "\n".join(map(code_of, graphs))
@@ -86,7 +88,7 @@ class ScriptCallable(functools.partial[Any], Scripted):
     @property
     def schema(self) -> str:
         """The declared signature, or one line for each overload."""
-        return "\n".join(self._gateway.schemas)
+        return "\n".join(self._dispatcher.schemas)
 
     @property
     def hits(self) -> int:
@@ -107,52 +109,52 @@ class ScriptCallable(functools.partial[Any], Scripted):
     def graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph as specialised and optimised for these arguments. Runs nothing."""
         call = self.admit(*args, **kwargs)
-        return self.entry_of(call.gateway).graph_for(*call.args, **call.kwargs)
+        return self.entry_of(call.dispatcher).graph_for(*call.args, **call.kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What would run natively for these arguments, and why the rest would not."""
         call = self.admit(*args, **kwargs)
-        if not call.gateway.is_compiled:
+        if not call.dispatcher.is_compiled:
             from recursive.core.runtime import Report
 
-            return Report(call.gateway.fn.__qualname__, call.gateway.why_uncompiled)
-        return self.entry_of(call.gateway).explain(*call.args, **call.kwargs)
+            return Report(call.dispatcher.fn.__qualname__, call.dispatcher.why_uncompiled)
+        return self.entry_of(call.dispatcher).explain(*call.args, **call.kwargs)
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
         """Specialise for these arguments now, so that the first call is quick. Runs nothing."""
         call = self.admit(*args, **kwargs)
-        if call.gateway.is_compiled:
-            self.entry_of(call.gateway).prepare(*call.args, **call.kwargs)
+        if call.dispatcher.is_compiled:
+            self.entry_of(call.dispatcher).prepare(*call.args, **call.kwargs)
 
     def compile(self) -> None:
         """Compile now, and report mistakes in what the function reaches."""
-        for choice in self._gateway.choices:
+        for choice in self._dispatcher.choices:
             if choice.is_compiled:
                 self.entry_of(choice)
 
     def admit(self, /, *args: Any, **kwargs: Any) -> Call:
         """Check the arguments and choose an overload, as a call would."""
-        return self._gateway.admit((*self._receiver, *args), kwargs)
+        return self._dispatcher.admit((*self._receiver, *args), kwargs)
 
-    def entry_of(self, gateway: Gateway) -> Entry:
-        if not gateway.is_compiled:
+    def entry_of(self, dispatcher: Dispatcher) -> Entry:
+        if not dispatcher.is_compiled:
             raise ScriptError(
-                f"{gateway.fn.__qualname__} has no graph: it {gateway.why_uncompiled}"
+                f"{dispatcher.fn.__qualname__} has no graph: it {dispatcher.why_uncompiled}"
             )
-        return gateway.compile(self._receiver[0] if self._receiver else None)
+        return dispatcher.compile(self._receiver[0] if self._receiver else None)
 
     def _compiled_entries(self) -> list[Entry]:
         """A replica's entry may have been compiled by another, so the executor is asked."""
         entries = self.session.executor.entries
-        return [entries[choice.fn] for choice in self._gateway.choices if choice.fn in entries]
+        return [entries[choice.fn] for choice in self._dispatcher.choices if choice.fn in entries]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return archive.reduce(self)
 
     def __repr__(self) -> str:
         """With the signature, because Python 3.13's `help` shows no other for a `partial`."""
-        owner, dot, _ = self._gateway.choices[0].fn.__qualname__.rpartition(".")
-        return f"<{type(self).__name__} {owner}{dot}{' or '.join(self._gateway.schemas)}>"
+        owner, dot, _ = self._dispatcher.choices[0].fn.__qualname__.rpartition(".")
+        return f"<{type(self).__name__} {owner}{dot}{' or '.join(self._dispatcher.schemas)}>"
 
 
 class ScriptMethod(ScriptCallable):
@@ -167,9 +169,9 @@ class ScriptMethod(ScriptCallable):
         if not (self._receiver and is_module_class(type(self._receiver[0]))):
             return self
         module = copy.deepcopy(self.session.handle_on(self._receiver[0]), memo)
-        if isinstance(self._gateway, OverloadedGateway):
-            return getattr(module, self._gateway.name)
-        record, fn = module.__record__, self._gateway.fn
+        if isinstance(self._dispatcher, OverloadedDispatcher):
+            return getattr(module, self._dispatcher.name)
+        record, fn = module.__record__, self._dispatcher.fn
         return record.session.methods.bind(MethodType(fn, record.target), record.target)
 
 

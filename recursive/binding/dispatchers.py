@@ -1,6 +1,6 @@
 """The way from Python into one function of a session: check the arguments, call, wrap the result.
 
-A gateway serves every receiver of its class, and compiles its function on first use.
+A dispatcher serves every receiver of its class, and compiles its function on first use.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from recursive.state.objects import ABSENT, PLAIN
 if TYPE_CHECKING:
     from recursive.archive.marshalling import Marshaller
     from recursive.binding.session import Session
-    from recursive.core.backends.cpython.trampoline import Door, Expected
+    from recursive.core.backends.cpython.trampoline import Expected, Trampoline
     from recursive.core.runtime import Entry
 
 
@@ -39,12 +39,12 @@ if TYPE_CHECKING:
 class Call:
     """A call as compiled code would receive it."""
 
-    gateway: Gateway
+    dispatcher: Dispatcher
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
 
-class Gateway:
+class Dispatcher:
     def __init__(self, session: Session, fn: FunctionType, owner: type | None, bound: bool) -> None:
         """`bound` says that the first argument is the receiver, which needs no check."""
         self.session, self.fn, self._owner, self._bound = session, fn, owner, bound
@@ -56,8 +56,10 @@ class Gateway:
         stored = stored_in(fn.__globals__)
         own = stored.marshaller if stored else None
         self._marshaller: Marshaller | None = session.marshaller or own
-        self._door = self._new_door() if session.options.optimize else None
-        self.call: Callable[..., Any] = self._door.builtin if self._door else self._refresh_and_call
+        self._trampoline = self._new_trampoline() if session.options.optimize else None
+        self.call: Callable[..., Any] = (
+            self._trampoline.builtin if self._trampoline else self._refresh_and_call
+        )
         self._read_definition()
 
     def _read_definition(self) -> None:
@@ -73,8 +75,8 @@ class Gateway:
         if self._marshaller:
             self._checked_call = partial(self._marshaller.call, self._checked_call, self._bound)
         self._definition = definition
-        if self._door:
-            self._door.open(self._checked_call, definition)
+        if self._trampoline:
+            self._trampoline.open(self._checked_call, definition)
 
     def _refresh(self) -> None:
         if self._definition.hold():
@@ -95,7 +97,7 @@ class Gateway:
             raise
 
     @property
-    def choices(self) -> list[Gateway]:
+    def choices(self) -> list[Dispatcher]:
         return [self]
 
     @property
@@ -134,31 +136,33 @@ class Gateway:
         if is_decorated or Parameter.VAR_POSITIONAL in kinds or Parameter.VAR_KEYWORD in kinds:
             return
         self._takes_run = not entry.cells and Parameter.KEYWORD_ONLY not in kinds
-        if self._door:
+        if self._trampoline:
             by_position = len(kinds) - kinds.count(Parameter.KEYWORD_ONLY)
-            self._door.fit(entry.cells, list(self._door_parameters()), by_position)
+            self._trampoline.fit(entry.cells, list(self._trampoline_parameters()), by_position)
         entry.connect(self)
 
     def aim(self, run: Callable[..., Any]) -> None:
         if self._takes_run:
             self._scope[CALLEE] = run
-        if self._door:
-            self._door.aim(run)
+        if self._trampoline:
+            self._trampoline.aim(run)
 
-    def _new_door(self) -> Door:
+    def _new_trampoline(self) -> Trampoline:
         with compiler_at_work():
             from recursive.core.backends.cpython.trampoline import (
-                Door,  # late: it brings in llvmlite
+                Trampoline,  # late: it brings in llvmlite
             )
 
             marshaller, finish = self._marshaller, self._finish
             if not marshaller:
-                return Door(self.fn.__name__, self._refresh_and_call, PLAIN, finish)
-            door = Door(self.fn.__name__, self._refresh_and_call, PLAIN, marshaller.after(finish))
-            marshaller.watch(door)
-            return door
+                return Trampoline(self.fn.__name__, self._refresh_and_call, PLAIN, finish)
+            trampoline = Trampoline(
+                self.fn.__name__, self._refresh_and_call, PLAIN, marshaller.after(finish)
+            )
+            marshaller.watch(trampoline)
+            return trampoline
 
-    def _door_parameters(self) -> Iterator[Expected]:
+    def _trampoline_parameters(self) -> Iterator[Expected]:
         for index, (name, parameter) in enumerate(self.signature.python.parameters.items()):
             expected, is_receiver = self._expected[name], self._bound and index == 0
             keyword = None if parameter.kind is Parameter.POSITIONAL_ONLY else sys.intern(name)
@@ -240,8 +244,8 @@ def _definition_of(fn: FunctionType) -> Assumptions:
     return definition
 
 
-class OverloadedGateway:
-    """Chooses among gateways by the types of the arguments."""
+class OverloadedDispatcher:
+    """Chooses among dispatchers by the types of the arguments."""
 
     def __init__(
         self, session: Session, overloads: Overloads, owner: type | None, bound: bool
@@ -249,8 +253,8 @@ class OverloadedGateway:
         self.session, self._overloads = session, overloads
         self.name = overloads.name.rpartition(".")[2]
         functions = [*overloads.functions, *filter(None, [overloads.implementation])]
-        self._gateways = {fn: session.methods.gateway(fn, owner, bound) for fn in functions}
-        self.choices = [self._gateways[fn] for fn in overloads.functions]
+        self._dispatchers = {fn: session.methods.dispatcher(fn, owner, bound) for fn in functions}
+        self.choices = [self._dispatchers[fn] for fn in overloads.functions]
         self.schemas = [str(signature) for signature, _ in overloads.candidates]
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -259,7 +263,7 @@ class OverloadedGateway:
     def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         return self._choose(args, kwargs).admit(args, kwargs)
 
-    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Gateway:
+    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Dispatcher:
         unwrap, strict = self.session.crossing.argument, self.session.options.check_types
         named = {name: unwrap(value) for name, value in kwargs.items()}
-        return self._gateways[self._overloads.select(unwrap(args), named, strict)]
+        return self._dispatchers[self._overloads.select(unwrap(args), named, strict)]

@@ -1,4 +1,4 @@
-"""Find what a name means on a converted object, and bind it to a gateway."""
+"""Find what a name means on a converted object, and bind it to a dispatcher."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from recursive.binding.callables import ScriptFunction, ScriptMethod
-from recursive.binding.dispatchers import Gateway, OverloadedGateway
+from recursive.binding.dispatchers import Dispatcher, OverloadedDispatcher
 from recursive.containers import ModuleDict, ModuleList
 from recursive.core.declarations.overloads import declared_overloads, overloads_of
 from recursive.core.objects.directives import Scripted
@@ -40,7 +40,7 @@ def is_scriptable_function(fn: object) -> bool:
 class Methods:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._gateways: dict[tuple[FunctionType, bool], Gateway] = {}
+        self._dispatchers: dict[tuple[FunctionType, bool], Dispatcher] = {}
 
     def find(self, record: Record, name: str) -> Any:
         """The method that the object's class gives to `name`, unless an attribute hides it."""
@@ -48,9 +48,9 @@ class Methods:
         if name in instance_dict(target):
             return None
         if overloads := declared_overloads(cls).get(name):
-            gateway = OverloadedGateway(self._session, overloads, cls, bound=True)
-            method = ScriptMethod(gateway, MethodType(overloads.functions[0], target))
-            method.original = MethodType(gateway.call, target)
+            dispatcher = OverloadedDispatcher(self._session, overloads, cls, bound=True)
+            method = ScriptMethod(dispatcher, MethodType(overloads.functions[0], target))
+            method.original = MethodType(dispatcher.call, target)
             return method
         member = class_member(cls, name)
         if is_housekeeping(member):
@@ -88,23 +88,23 @@ class Methods:
     def function(self, fn: FunctionType) -> ScriptFunction:
         return ScriptFunction(self._dispatcher(fn, None, bound=False), fn)
 
-    def gateway(self, fn: FunctionType, owner: type | None, bound: bool) -> Gateway:
-        if (fn, bound) not in self._gateways:
-            self._gateways.setdefault((fn, bound), Gateway(self._session, fn, owner, bound))
-        return self._gateways[fn, bound]
+    def dispatcher(self, fn: FunctionType, owner: type | None, bound: bool) -> Dispatcher:
+        if (fn, bound) not in self._dispatchers:
+            self._dispatchers.setdefault((fn, bound), Dispatcher(self._session, fn, owner, bound))
+        return self._dispatchers[fn, bound]
 
     def relink(self) -> None:
         """Follow the executor to another program."""
-        for gateway in self._gateways.values():
-            if gateway.entry:
-                gateway.link(self._session.executor.entry(gateway.fn))
+        for dispatcher in self._dispatchers.values():
+            if dispatcher.entry:
+                dispatcher.link(self._session.executor.entry(dispatcher.fn))
 
     def _dispatcher(
         self, fn: FunctionType, owner: type | None, bound: bool
-    ) -> Gateway | OverloadedGateway:
+    ) -> Dispatcher | OverloadedDispatcher:
         if overloads := overloads_of(fn):
-            return OverloadedGateway(self._session, overloads, owner, bound)
-        return self.gateway(fn, owner, bound)
+            return OverloadedDispatcher(self._session, overloads, owner, bound)
+        return self.dispatcher(fn, owner, bound)
 
     def _housekeeping(self, fn: Any, record: Record) -> Callable[..., Any]:
         """These only rearrange submodules, so there is nothing to gain from compiling them."""

@@ -1,6 +1,6 @@
 """Generate the function that Python calls on its way into compiled code.
 
-It takes the calls that the native door does not, so it too is hot. It has the callee's real
+It takes the calls that the native trampoline does not, so it too is hot. It has the callee's real
 parameters, and tests each argument with one set lookup. For `forward(self, x: np.ndarray)` it is:
 
     def wrapper(self=MISSING, x=MISSING, *extra, **unknown):

@@ -40,7 +40,7 @@ def export(
     try:
         library = compile_library(name, methods, machine)
     except Refused as refusal:
-        places = sorted(refusal.blockers, key=lambda b: (b.span.source.path, b.span.line))
+        places = sorted(refusal.graph_breaks, key=lambda b: (b.span.source.path, b.span.line))
         entries = ", ".join(example.graph.qualified_name for example in examples)
         raise ExportError(f"{entries} cannot be exported to C", located(places)) from None
     files = {

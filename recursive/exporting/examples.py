@@ -13,9 +13,9 @@ from recursive.binding.callables import ScriptCallable
 from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.core.base.program import Function
 from recursive.core.ir import Graph
-from recursive.core.specialise.flow import Blocker
+from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.specialiser import Specialised, specialise
-from recursive.core.specialise.speculation import History
+from recursive.core.specialise.speculation import Profile
 from recursive.core.support.errors import ArgumentError, CompileError, ExportError
 from recursive.slots import Keys, unwrap
 from recursive.state import tree
@@ -37,10 +37,10 @@ class Example:
     root: object
     """The object whose state it uses, or None for a function."""
 
-    def specialise(self, history: History | None = None) -> Specialised:
+    def specialise(self, profile: Profile | None = None) -> Specialised:
         """The typed graph, before any pass. No user code runs, and no plan is kept."""
         with self.function.program.compiling():
-            return specialise(self.function, self.graph, self.arguments, history or History())
+            return specialise(self.function, self.graph, self.arguments, profile or Profile())
 
 
 def examples_of(scripted: Any, example_inputs: Any, caller: str) -> list[Example]:
@@ -71,10 +71,10 @@ def examples_of(scripted: Any, example_inputs: Any, caller: str) -> list[Example
 def _example(method: ScriptCallable, name: str | None, inputs: Any, root: object) -> Example:
     given = example_arguments(inputs)
     call = method.admit(*given)
-    fn = call.gateway.fn
-    if not call.gateway.is_compiled:
-        raise ExportError(f"{fn.__qualname__} {call.gateway.why_uncompiled}")
-    entry = method.entry_of(call.gateway)
+    fn = call.dispatcher.fn
+    if not call.dispatcher.is_compiled:
+        raise ExportError(f"{fn.__qualname__} {call.dispatcher.why_uncompiled}")
+    entry = method.entry_of(call.dispatcher)
     arguments = entry.flatten(call.args, call.kwargs)
     receivers = int(inspect.ismethod(method.original))
     bound = inspect.signature(fn, follow_wrapped=False).bind_partial(*[None] * receivers, *given)
@@ -103,6 +103,6 @@ def state_paths(root: object) -> dict[int, str]:
     return paths
 
 
-def located(blockers: Iterable[Blocker]) -> list[CompileError]:
+def located(graph_breaks: Iterable[GraphBreak]) -> list[CompileError]:
     """As the `places` of an `ExportError`."""
-    return [CompileError(found.span, found.reason, None, found.calls) for found in blockers]
+    return [CompileError(found.span, found.reason, None, found.calls) for found in graph_breaks]

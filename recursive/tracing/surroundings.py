@@ -62,7 +62,7 @@ if TYPE_CHECKING:
 
 _READING_ENVIRONMENT = type(os.environ).__getitem__.__code__
 _REFLECTION = frozenset(("__dict__", "attrgetter", "import_module", "modules", "vars"))
-_GATEWAY = "<call from Python>"
+_DISPATCHER = "<call from Python>"
 
 
 class Surroundings:
@@ -117,7 +117,7 @@ class Surroundings:
             self.names.fix_environment(frame.f_locals["key"])
         if is_users is False:
             return
-        if code.co_filename == _GATEWAY:
+        if code.co_filename == _DISPATCHER:
             hint = "hold it in an attribute, a global or a closure"
             recording.refuse("compiled code is called by a way that tracing cannot see", hint)
         if is_users is None:

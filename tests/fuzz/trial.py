@@ -59,7 +59,7 @@ def check(source):
 def _frequent_pauses():
     """Have short loops pause for signal handlers and other threads, as long ones do."""
     with (
-        mock.patch.object(frame, "POLL_INTERVAL", 100),
-        mock.patch.object(lowering, "POLL_INTERVAL", 100),
+        mock.patch.object(frame, "SAFEPOINT_INTERVAL", 100),
+        mock.patch.object(lowering, "SAFEPOINT_INTERVAL", 100),
     ):
         yield

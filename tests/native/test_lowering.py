@@ -195,8 +195,8 @@ def test_exit_in_a_loop_boxes_what_is_live():
     row = b.add(arrays.PICK, on_stack, 1, axis=0, type=dense(2))
 
     def step(i, n):
-        checkpoint = b.checkpoint(i, n, on_stack, row, row)
-        return [b.add(checks.CHECKED, n, 2, checkpoint, operation="mul", type=INT)]
+        deopt_state = b.deopt_state(i, n, on_stack, row, row)
+        return [b.add(checks.CHECKED, n, 2, deopt_state, operation="mul", type=INT)]
 
     function = native(b.returns(*b.repeat(100, [b.constant(1)], step)))
     _, error, i, n, whole, row, again = function(np.eye(2))
@@ -261,10 +261,10 @@ def test_float_errors_pass_follows_errstate():
 
 def spin_while_running():
     b = Builder(Instance(Thing))
-    b.checkpoint()
+    b.deopt_state()
     with b.inside(loop := b.add(control.LOOP)):
-        b.add(checks.POLL, checkpoint := b.checkpoint())
-        b.add(checks.GUARD, b.attribute(*b.arguments, "running", BOOL, checkpoint), checkpoint)
+        b.add(checks.SAFEPOINT, deopt_state := b.deopt_state())
+        b.add(checks.GUARD, b.attribute(*b.arguments, "running", BOOL, deopt_state), deopt_state)
         b.add(control.CONTINUE, target=loop)
     thing = Thing()
     thing.running = True
@@ -293,9 +293,9 @@ def test_no_way_out_leaks():
     thing, limit = b.arguments
 
     def step(i, x):
-        checkpoint = b.checkpoint(thing, x, i)
-        b.add(checks.GUARD, b.add(ew.LESS, i, limit, type=BOOL), checkpoint)
-        y = b.add(ew.ADD, x, b.attribute(thing, "w", VECTOR, checkpoint), type=VECTOR)
+        deopt_state = b.deopt_state(thing, x, i)
+        b.add(checks.GUARD, b.add(ew.LESS, i, limit, type=BOOL), deopt_state)
+        y = b.add(ew.ADD, x, b.attribute(thing, "w", VECTOR, deopt_state), type=VECTOR)
         b.add(objects.STORE_ATTRIBUTE, thing, b.box(y), name="last")
         return [y]
 
@@ -359,7 +359,7 @@ def test_a_jump_may_leave_a_loop_whose_end_nothing_reaches():
             with b.inside(branch := b.add(control.IF, is_wanted)):
                 b.add(control.BREAK, b.add(ew.NEGATIVE, x, type=VECTOR), target=scope)
             with b.inside(branch):
-                b.add(checks.EXIT, b.checkpoint(is_wanted))
+                b.add(checks.EXIT, b.deopt_state(is_wanted))
             b.add(control.CONTINUE, target=loop)
         b.add(control.END, loop.add_result(VECTOR))
     function = native(b.returns(scope.add_result(VECTOR)))

@@ -44,7 +44,7 @@ def branches(x, n):
     return x
 
 
-def detours(x, n):
+def python_calls(x, n):
     for _ in range(n):
         x = np.gradient(np.gradient(np.gradient(np.gradient(np.gradient(np.gradient(x))))))
     return x
@@ -76,7 +76,7 @@ def long_sum(x, n):
     return total
 
 
-@pytest.mark.parametrize("function", [chain, branches, detours, lists, many_shapes, long_sum])
+@pytest.mark.parametrize("function", [chain, branches, python_calls, lists, many_shapes, long_sum])
 def test_temporaries_peak_near_those_of_numpy(function, monkeypatch):
     monkeypatch.setattr(fusion, "MAX_HELD_BYTES", 0)
     x = np.random.default_rng(0).random(spares.KEPT_BYTES // 8 + 100)

@@ -45,7 +45,7 @@ def test_an_allocation_overlaps_only_arrays_unboxed_after_it_left():
         thing, x = b.arguments
         new = b.add(ew.EXP, x, type=VECTOR)
         b.add(objects.STORE_ATTRIBUTE, thing, b.box(new), name="a")
-        other = b.attribute(thing, "b", VECTOR, b.checkpoint()) if comes_back else x
+        other = b.attribute(thing, "b", VECTOR, b.deopt_state()) if comes_back else x
         return Aliases(b.returns(other)).may_overlap(new, other)
 
     assert overlaps(True) and not overlaps(False)
@@ -62,10 +62,10 @@ def test_roots_travel_round_loops():
 def test_repeated_loads_checks_and_boxes_merge():
     b = Builder(OBJECT)
     b.attribute(*b.arguments, "w", FLOAT, b.miss)
-    graph = b.returns(b.attribute(*b.arguments, "w", FLOAT, b.checkpoint()))
+    graph = b.returns(b.attribute(*b.arguments, "w", FLOAT, b.deopt_state()))
     assert str(after(graph)) == dedent("""\
         graph f(%0):
-          %1: checkpoint = miss
+          %1: deopt state = miss
           %2: object = unbox(%0, %1)
           %3 = load_attribute[name='w'](%2)
           %4: float = unbox(%3, %1)
@@ -116,8 +116,8 @@ def test_loads_leave_a_nest_unless_it_writes_them():
     thing, items = b.arguments
 
     def step(i):
-        checkpoint = b.checkpoint()
-        b.add(python.APPEND, items, b.box(b.attribute(thing, "fixed", INT, checkpoint)))
+        deopt_state = b.deopt_state()
+        b.add(python.APPEND, items, b.box(b.attribute(thing, "fixed", INT, deopt_state)))
         b.add(objects.LOAD_ATTRIBUTE, thing, name="count", type=DYNAMIC)
         length = b.add(objects.LENGTH, items, type=INT)
         return b.add(objects.STORE_ATTRIBUTE, thing, b.box(length), name="count").results
@@ -129,14 +129,14 @@ def test_loads_leave_a_nest_unless_it_writes_them():
     ]
     assert [node.attrs for node in loads] == [{"name": "fixed"}]
     assert find(graph, objects.UNBOX)[-1].parent is graph.body
-    assert all(poll.blocks for poll in find(graph, checks.POLL))
+    assert all(safepoint.blocks for safepoint in find(graph, checks.SAFEPOINT))
 
 
-def test_a_check_stays_in_a_loop_that_has_no_valid_checkpoint():
+def test_a_check_stays_in_a_loop_that_has_no_valid_deopt_state():
     b = Builder(OBJECT)
     b.add(objects.STORE_ATTRIBUTE, *b.arguments * 2, name="other")
     with b.inside(loop := b.add(control.LOOP)):
-        b.attribute(*b.arguments, "w", INT, b.checkpoint())
+        b.attribute(*b.arguments, "w", INT, b.deopt_state())
         b.add(control.BREAK, target=loop)
     graph = after(b.returns(*b.arguments))
     assert find(graph, objects.UNBOX)[-1].parent is loop.blocks[0]
@@ -145,7 +145,7 @@ def test_a_check_stays_in_a_loop_that_has_no_valid_checkpoint():
 def test_a_value_that_only_feeds_itself_goes():
     b = Builder(INT)
     with b.inside(loop := b.add(control.LOOP, *b.arguments)) as body:
-        b.checkpoint(n := body.add_param(INT))
+        b.deopt_state(n := body.add_param(INT))
         b.add(control.CONTINUE, b.add(ew.ADD, n, n, type=INT), target=loop)
     loop.add_result(INT)
     graph = after(b.returns(*b.arguments), remove_dead_code)
@@ -215,7 +215,7 @@ def test_only_small_private_arrays_live_on_the_stack():
     small, boxed, large = (b.add(arrays.EMPTY, n, type=dense(n)) for n in (4, 4, 1 << 20))
     b.add(arrays.EMPTY, *b.arguments, type=VECTOR)
     view = b.add(arrays.PICK, large, 0, axis=0, type=dense())
-    last = b.add(checks.GUARD, True, b.checkpoint(small, view))
+    last = b.add(checks.GUARD, True, b.deopt_state(small, view))
     plan = plan_memory(b.returns(boxed))
     assert plan.on_stack == {small}
     assert large in plan.last_uses[last]

@@ -47,7 +47,7 @@ def test_only_the_lines_that_run_are_marked(net):
     assert [it["name"] for it in net.to_dict()["functions"]] == ["Net.forward", "Layer.forward"]
 
 
-def test_lines_round_a_blocker():
+def test_lines_round_a_graph_break():
     assert [*marks(explained(mixed, X, 30)).values()] == [
         *(None, "native"),
         *("numpy", "numpy"),
@@ -67,7 +67,7 @@ def test_a_call_to_numpy_leaves_its_neighbours_native():
     assert ("percentile", {"(x * 2.0) + 1.0"}) in uses(report)
 
 
-def test_a_blocker_in_a_callee_has_its_chain_of_calls():
+def test_a_graph_break_in_a_callee_has_its_chain_of_calls():
     (obstacle,) = explained(lambda x: mixed(x, 2), X).to_dict()["obstacles"]
     assert obstacle["place"]["file"].endswith("reported.py") and obstacle["place"]["column"] == 13
     assert obstacle["calls"][0].startswith(f"in mixed, called from {__file__}:")

@@ -121,12 +121,12 @@ def test_short_regions_are_compiled_once_they_are_warm(monkeypatch):
 
 def test_explain_and_require_native_name_the_line():
     report = recursive.explain(recursive.script(spectrum), np.ones(4))
-    blocker = report.blockers[0]
-    assert all(each.span.text.endswith("# not native") for each in report.blockers)
-    assert f"{blocker.span}: `numpy.fft.rfft` has no native form" in str(report)
+    graph_break = report.graph_breaks[0]
+    assert all(each.span.text.endswith("# not native") for each in report.graph_breaks)
+    assert f"{graph_break.span}: `numpy.fft.rfft` has no native form" in str(report)
     with pytest.raises(recursive.CompileError, match="rfft") as caught:
         recursive.script(spectrum, require_native=True)(np.ones(4))
-    assert caught.value.span.line == blocker.span.line
+    assert caught.value.span.line == graph_break.span.line
 
 
 def test_no_python_runs_in_a_native_call():

@@ -204,7 +204,7 @@ def test_python_that_a_library_calls_sees_and_changes_the_state():
 
     fast, plain = recursive.script(Summarising()), Summarising()
     assert run(fast, unwrap(fast)) == run(plain.forward, plain)
-    assert "detour" in str(fast.graph_for(np.ones(3)))
+    assert "python_call" in str(fast.graph_for(np.ones(3)))
 
 
 class Crew:

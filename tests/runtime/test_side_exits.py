@@ -147,7 +147,7 @@ def test_an_error_that_is_always_handled_is_a_cut_and_no_exit(function):
     x, compiled = np.ones(3), recursive.script(function)
     assert_same_behaviour(function, lambda: [(x, 2.0), (x, x), (x, 2.0), (x, None)])
     report = recursive.explain(compiled, x, 2.0)
-    assert not report.raises and "always ends in its handler" in report.blockers[0].reason
+    assert not report.raises and "always ends in its handler" in report.graph_breaks[0].reason
     assert recursive.explain(compiled, x, x).fully_native
 
 

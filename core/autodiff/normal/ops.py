@@ -1,7 +1,7 @@
 """The normal form in which a typed graph is differentiated, and the ops that only it has.
 
-It has no unions, checkpoints or scopes, and every block is left only by its `end`. A check that
-fails gives up the whole derivative, so `guard` and `unbox` take no checkpoint. Where it may be too
+It has no unions, deopt states or scopes, and every block is left only by its `end`. A check that
+fails gives up the whole derivative, so `guard` and `unbox` take no deopt state. Where it may be too
 late to start the call again, a `resume` comes before each.
 """
 

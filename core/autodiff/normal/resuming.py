@@ -1,6 +1,6 @@
 """Keep what the function needs in order to go on from a check that fails after a write or a draw.
 
-    %c = checkpoint(%x)        becomes        ...
+    %c = deopt state(%x)        becomes        ...
     ...                                       resume(%x)
     guard(%test, %c)                          guard(%test)
 
@@ -42,11 +42,11 @@ def add_resume_points(graph: Graph) -> None:
     for block in graph.all_blocks():
         nodes = []
         for node in block.nodes:
-            checkpoint = node.inputs[-1].node if node.op in _MAY_FAIL else None
-            if checkpoint and checkpoint.op is checks.CHECKPOINT:
-                types = [value.type for value in checkpoint.inputs]
-                side_exit = checkpoint.attrs.get("_resume")
+            deopt_state = node.inputs[-1].node if node.op in _MAY_FAIL else None
+            if deopt_state and deopt_state.op is checks.DEOPT_STATE:
+                types = [value.type for value in deopt_state.inputs]
+                side_exit = deopt_state.attrs.get("_resume")
                 point = side_exit and ResumePoint(side_exit, types)
-                nodes.append(Node(RESUME, list(checkpoint.inputs), node.span, {"point": point}))
+                nodes.append(Node(RESUME, list(deopt_state.inputs), node.span, {"point": point}))
             nodes.append(node)
         block.replace_nodes(nodes)

@@ -1,4 +1,4 @@
-"""From a fresh typed graph to one with no checkpoints, in which a number has only one name."""
+"""From a fresh typed graph to one with no deopt states, in which a number has only one name."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from recursive.core.autodiff.normal.resuming import add_resume_points
 from recursive.core.autodiff.normal.routines import expand_routines
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import checks, control, objects, python
-from recursive.core.ops.routines import DETOUR
+from recursive.core.ops.routines import PYTHON_CALL
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.scopes import dissolve_scopes
 
 _TAKE_OBJECTS = (
-    *(python.LIST, python.TUPLE, python.APPEND, python.FORMAT, DETOUR, RESULT),
+    *(python.LIST, python.TUPLE, python.APPEND, python.FORMAT, PYTHON_CALL, RESULT),
     *(objects.STORE_ITEM, objects.STORE_ATTRIBUTE, objects.CALL_BUILTIN),
 )
 
@@ -27,7 +27,7 @@ def simplify(graph: Graph, prologue: set[Node], can_resume: bool) -> None:
     dissolve_scopes(graph)
     if can_resume:
         add_resume_points(graph)
-    _drop_checkpoints(graph.body)
+    _drop_deopt_states(graph.body)
     expand_routines(graph)
     remove_dead_code(graph)
     while _bypass_idle_jumps(graph):
@@ -37,15 +37,15 @@ def simplify(graph: Graph, prologue: set[Node], can_resume: bool) -> None:
     remove_dead_code(graph)
 
 
-def _drop_checkpoints(block: Block) -> None:
+def _drop_deopt_states(block: Block) -> None:
     kept = []
     for node in block.nodes:
         node.inputs = queries.operands(node)
         for inner in node.blocks:
-            _drop_checkpoints(inner)
+            _drop_deopt_states(inner)
         if node.op is checks.FLOAT_ERRORS_PASS:  # a derivative tests that for itself
             node.op, node.attrs = control.CONSTANT, {"value": True}
-        if node.op not in (checks.POLL, checks.CHECKPOINT, checks.MISS):
+        if node.op not in (checks.SAFEPOINT, checks.DEOPT_STATE, checks.MISS):
             kept.append(node)
     block.replace_nodes(kept)
 

@@ -155,7 +155,7 @@ def new_list(*items: object) -> list[Any]:
 def _new_list(cx: Context, *items: Symbol) -> Symbol:
     """In memory from the start. Finding that out would cost a new attempt for each list."""
     if not any(isinstance(item, Built | Record) for item in items):
-        cx.lessons.real_lists.add(cx.site)
+        cx.speculation.real_lists.add(cx.site)
     return sequences.new_list(cx, items)
 
 
@@ -165,7 +165,7 @@ def repeated(single: list[Any], count: int) -> list[Any]:
 
 @rule(repeated)
 def _repeated(cx: Context, single: Symbol, count: Symbol) -> Symbol:
-    cx.lessons.real_lists.add(cx.site)
+    cx.speculation.real_lists.add(cx.site)
     return sequences.repeated(cx, sequences.item(cx, single, 0), as_index(cx, count))
 
 

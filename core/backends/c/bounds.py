@@ -256,7 +256,7 @@ def _where_boxed(nodes: Sequence[Node]) -> dict[Value, Node | None]:
     """For each value, a node at which no more is known than wherever it is boxed."""
     found: dict[Value, Node | None] = {}
     for node in nodes:
-        for value in node.inputs if node.op in (objects.BOX, checks.CHECKPOINT) else ():
+        for value in node.inputs if node.op in (objects.BOX, checks.DEOPT_STATE) else ():
             found[value] = value.node if value in found else node
     return found
 

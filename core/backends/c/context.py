@@ -21,7 +21,7 @@ from recursive.core.specialise.heap import Field, Heap, Item
 from recursive.core.specialise.loading import Loader, Trust
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.patterns import Mismatch
-from recursive.core.specialise.speculation import History, Lessons
+from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.symbols import Known, Record, Symbol, is_dynamic
 
 
@@ -58,7 +58,7 @@ class _Loader(Loader):
 
 class _Heap(Heap):
     def __init__(self, cx: Context, usage: Usage) -> None:
-        super().__init__(cx.ir, cx.loader, cx.lessons, cx.program.frozen, cx.is_exported)
+        super().__init__(cx.ir, cx.loader, cx.speculation, cx.program.frozen, cx.is_exported)
         self._usage, self._asked = usage, set[tuple[Record, Field]]()
         self._in_memory, self._stored_in_memory = usage.in_memory, usage.stored_in_memory
 
@@ -84,7 +84,7 @@ class _Flow(Flow):
         """An arm that can only raise stays, for its message and for what it writes first."""
         ir = self._ir
         if len(self.edges) + taken == before.edges:
-            del self.blockers[before.blockers :]
+            del self.graph_breaks[before.graph_breaks :]
             self._cx.trim(arm)
         node = ir.node(control.IF, [condition])
         node.add_block(arm)
@@ -105,12 +105,12 @@ class Standalone(Context):
         graph: Graph,
         arguments: Sequence[object],
         handlers: Mapping[Op, Handler],
-        lessons: Lessons,
+        speculation: Speculation,
         usage: Usage,
     ) -> None:
-        super().__init__(function, graph, arguments, handlers, lessons, history := History())
-        self.ir = _Builder(graph.span, lessons.spend)
-        self.loader = _Loader(self.ir, lessons, history, arguments, self.assumptions)
+        super().__init__(function, graph, arguments, handlers, speculation, profile := Profile())
+        self.ir = _Builder(graph.span, speculation.spend)
+        self.loader = _Loader(self.ir, speculation, profile, arguments, self.assumptions)
         self.heap = _Heap(self, usage)
         self.flow = _Flow(self)
         self.ignores_speed = True
@@ -175,17 +175,17 @@ class Standalone(Context):
             phase = None
         changes = {} if phase is None else self._changes(phase, leaves)
         is_handled = any(len(node.blocks[1].nodes) > 1 for node in tries)
-        handled = self.blocker("this may raise, and C cannot run the `except`")
+        handled = self.graph_break("this may raise, and C cannot run the `except`")
         reason = failures.reason_at(frame)
         failure = Failure(reason, phase, tuple(changes), handled if is_handled else None)
         return self._mark([*changes.values()], _failure=failure)
 
     def _mark(self, inputs: Sequence[Value], **attrs: Any) -> Value:
-        return self.ir.emit(checks.CHECKPOINT, inputs, checks.CheckpointType(), **attrs)
+        return self.ir.emit(checks.DEOPT_STATE, inputs, checks.DeoptStateType(), **attrs)
 
-    def checkpoint(self, entry: Entry, result: Value | None = None) -> None:
+    def deopt_state(self, entry: Entry, result: Value | None = None) -> None:
         """No check uses it, until a pass moves one here."""
-        self.ir.checkpoint = self._mark([])
+        self.ir.deopt_state = self._mark([])
 
     def _leave_generic(self, node: Node, inputs: Symbols) -> Symbols:
         results = super()._leave_generic(node, inputs)
@@ -202,7 +202,9 @@ class Standalone(Context):
         lost: set[Value] = set()
         kept: list[Node] = []
         for node in raising.nodes:
-            is_foreign = any(n in self._generic or n.op is routines.DETOUR for n in node.walk())
+            is_foreign = any(
+                n in self._generic or n.op is routines.PYTHON_CALL for n in node.walk()
+            )
             if not is_foreign and lost.isdisjoint(free_values([node])):
                 kept.append(node)
             elif node.blocks:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from recursive.core.ir import Node, Op, Span
 from recursive.core.ops import checks, control, python
-from recursive.core.specialise.flow import Blocker
+from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.frames import Frame
 from recursive.core.specialise.symbols import Known
 
@@ -28,14 +28,14 @@ _DIVISIONS = ("/", "//", "%")
 
 @dataclass(frozen=True)
 class Failure:
-    """The `_failure` of a checkpoint, whose inputs are the state that has changed so far."""
+    """The `_failure` of a deopt state, whose inputs are the state that has changed so far."""
 
     reason: str
     phase: int | None = None
     """None if the state at this point cannot be kept."""
     cells: tuple[str, ...] = ()
     """Where each input goes."""
-    handled: Blocker | None = None
+    handled: GraphBreak | None = None
     """Set if the user's code would catch the error."""
 
 

@@ -202,12 +202,12 @@ class Frame(Body):
 
     # Ways out
 
-    def exit_if(self, condition: Reg, checkpoint: Value) -> None:
+    def exit_if(self, condition: Reg, deopt_state: Value) -> None:
         with self.code.when(condition, likely=False):
-            self.exit(checkpoint)
+            self.exit(deopt_state)
 
-    def exit(self, checkpoint: Value) -> None:
-        mark, memory = checkpoint.node, self.origins.memory
+    def exit(self, deopt_state: Value) -> None:
+        mark, memory = deopt_state.node, self.origins.memory
         assert mark
         failure: Failure = mark.attrs.get("_failure", Failure(failures.UNFORESEEN))
         if mark.span is not self._node.span:  # a pass has moved the check

@@ -39,7 +39,7 @@ from recursive.core.backends.llvm.emit import (
 from recursive.core.backends.llvm.values import ArrayValue, known_strides
 from recursive.core.ir import Value
 from recursive.core.passes.memory import plan_memory
-from recursive.core.specialise.flow import Blocker
+from recursive.core.specialise.flow import GraphBreak
 from recursive.core.support.locking import compiler_at_work
 
 INIT, STATE, MESSAGE = "init", "state", "status_message"
@@ -56,7 +56,7 @@ class Library:
 def compile_library(name: str, methods: Sequence[Method], machine: Machine) -> Library:
     phases, variants, unoptimised = specialise_all(methods)
     origins, bounds = _analyse(phases, variants, unoptimised)
-    blockers, signatures = list[Blocker](), list[Signature]()
+    graph_breaks, signatures = list[GraphBreak](), list[Signature]()
     for method in methods:
         own = [variant for variant in variants if variant.method is method]
         try:
@@ -64,9 +64,9 @@ def compile_library(name: str, methods: Sequence[Method], machine: Machine) -> L
                 raise Refused(found)
             signatures.append(signature_of(method, own, origins, bounds))
         except Refused as refusal:
-            blockers += refusal.blockers
-    if blockers:
-        raise Refused(blockers)
+            graph_breaks += refusal.graph_breaks
+    if graph_breaks:
+        raise Refused(graph_breaks)
     with compiler_at_work(), jit.writing_for(machine.vectors):
         unit = Unit(Storage(origins, bounds, Image(origins), machine.stack_bytes))
         for signature in signatures:
@@ -86,7 +86,7 @@ def _analyse(
     """Blocked graphs too, as far as they go, so that one error can list everything."""
     graphs, overwrites = [variant.graph for variant in variants], dict[Value, Value]()
     for variant in variants:
-        if not variant.blockers:
+        if not variant.graph_breaks:
             optimise(variant.graph, unoptimised)
             overwrites.update(plan_memory(variant.graph).overwrites)
     origins = Origins(graphs, phases, overwrites)

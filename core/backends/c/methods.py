@@ -19,11 +19,11 @@ from recursive.core.ops import control
 from recursive.core.rules.python.statements import HANDLERS
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.copies import telling_copies
-from recursive.core.specialise.flow import Blocker, Symbols
+from recursive.core.specialise.flow import GraphBreak, Symbols
 from recursive.core.specialise.loading import Trust
 from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
 from recursive.core.specialise.specialiser import MAX_NODES
-from recursive.core.specialise.speculation import Lessons
+from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.symbols import Built, Known, Symbol, runtime_type
 from recursive.core.support.errors import CallSite
 
@@ -40,10 +40,10 @@ class Method:
     example_result: Callable[[Sequence[object]], Any]
     """Runs the example so that none of these objects changes, or raises."""
 
-    def blocker(self, reason: str, node: Node | None = None) -> Blocker:
+    def graph_break(self, reason: str, node: Node | None = None) -> GraphBreak:
         graph = self.graph
         span = node.span if node else graph.span
-        return Blocker(span, reason, (CallSite(graph.qualified_name),), graph.body.nodes[0])
+        return GraphBreak(span, reason, (CallSite(graph.qualified_name),), graph.body.nodes[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Variant:
     phase: int
     graph: Graph
     inputs: list[Port]
-    blockers: list[Blocker]
+    graph_breaks: list[GraphBreak]
     loads: Mapping[Value, tuple[Hashable, Symbol]] = field(default_factory=dict)
     """Of each object that is loaded at run time: its source, and what it was taken to be."""
 
@@ -64,64 +64,70 @@ class Variant:
 
 
 def specialise_all(methods: Sequence[Method]) -> tuple[Phases, list[Variant], Origins]:
-    lessons, usage, phases = Lessons(), Usage(), Phases([])
+    speculation, usage, phases = Speculation(), Usage(), Phases([])
     while True:
-        learned, before = lessons.count, (usage.count, phases.changes)
+        learned, before = speculation.count, (usage.count, phases.changes)
         variants = [
-            _specialise(method, phases, phase, lessons, usage)
+            _specialise(method, phases, phase, speculation, usage)
             for phase, _ in enumerate(phases.skeletons)  # which grows meanwhile
             for method in methods
         ]
-        if (slots := _kept_slots(usage, lessons)) != phases.slots or lessons.count != learned:
+        if (
+            slots := _kept_slots(usage, speculation)
+        ) != phases.slots or speculation.count != learned:
             phases = Phases(slots)
         elif (usage.count, phases.changes) == before:
             origins = Origins([variant.graph for variant in variants], phases, {})
-            _learn_what_is_stored(variants, origins, lessons)
-            if lessons.count == learned:
+            _learn_what_is_stored(variants, origins, speculation)
+            if speculation.count == learned:
                 return phases, variants, origins
 
 
-def _learn_what_is_stored(variants: Sequence[Variant], origins: Origins, lessons: Lessons) -> None:
+def _learn_what_is_stored(
+    variants: Sequence[Variant], origins: Origins, speculation: Speculation
+) -> None:
     """A plan only guesses from its examples what a tuple in memory holds."""
     for variant in variants:
         for pointer, (source, symbol) in variant.loads.items():
             stored = origins.types_of(c for c in origins.contents(pointer) if isinstance(c, Value))
             if not isinstance(symbol, Built) and not always_fit(stored, _assumed(symbol)):
                 for type in stored:
-                    lessons.learn_stored(source, type)
+                    speculation.learn_stored(source, type)
 
 
 def _assumed(symbol: Symbol) -> Type:
     return Singleton(symbol.value) if isinstance(symbol, Known) else runtime_type(symbol)
 
 
-def _kept_slots(usage: Usage, lessons: Lessons) -> list[Slot]:
+def _kept_slots(usage: Usage, speculation: Speculation) -> list[Slot]:
     """Grouped by owner. A field that is also reached through a picked object is in memory."""
     groups: dict[object, list[Slot]] = {}
     for slot in usage.read:
         kind: object = type(slot.owner.value), slot.field
-        if slot in usage.written and kind not in lessons.shared:
+        if slot in usage.written and kind not in speculation.shared:
             groups.setdefault(slot.owner, []).append(slot)
     return [slot for group in groups.values() for slot in group]
 
 
 def _specialise(
-    method: Method, phases: Phases, phase: int, lessons: Lessons, usage: Usage
+    method: Method, phases: Phases, phase: int, speculation: Speculation, usage: Usage
 ) -> Variant:
-    own = replace(lessons, _work=0)  # the same lessons, with a budget of its own
+    own = replace(speculation, _work=0)  # the same speculation, with a budget of its own
     with method.function.program.compiling(), contextlib.suppress(TooLarge, RecursionError):
         while True:
             with contextlib.suppress(Restart):
                 variant = _attempt(method, phases, phase, own, usage)
-                lessons.count = own.count
+                speculation.count = own.count
                 return variant
     graph = method.graph
     empty = Graph(graph.name, graph.qualified_name, graph.span)
     reason = "the function is too large to inline and unroll as a whole"
-    return Variant(method, phase, empty, [], [method.blocker(reason)])
+    return Variant(method, phase, empty, [], [method.graph_break(reason)])
 
 
-def _attempt(method: Method, phases: Phases, phase: int, lessons: Lessons, usage: Usage) -> Variant:
+def _attempt(
+    method: Method, phases: Phases, phase: int, speculation: Speculation, usage: Usage
+) -> Variant:
     def finish(context: Context, node: Node, result: Symbol) -> Symbols:
         if len(cx.frames) > 1:
             return HANDLERS[control.RETURN](cx, node, result)
@@ -131,7 +137,7 @@ def _attempt(method: Method, phases: Phases, phase: int, lessons: Lessons, usage
         cx.flow.jump(cx.frame.returned)
 
     graph, handlers = method.graph, {**HANDLERS, control.RETURN: finish}
-    cx = Standalone(method.function, graph, method.arguments, handlers, lessons, usage)
+    cx = Standalone(method.function, graph, method.arguments, handlers, speculation, usage)
     ir, inputs, body = cx.ir, Inputs(cx), Block()
     with ir.at_entry():
         symbols = [
@@ -146,13 +152,13 @@ def _attempt(method: Method, phases: Phases, phase: int, lessons: Lessons, usage
     ir.fail_here = None
     if not cx.flow.edges:
         cx.trim(body)
-        cx.flow.blockers.clear()
+        cx.flow.graph_breaks.clear()
     cx.heap.finish()
     ir.prologue.replace_nodes([*ir.prologue.nodes, *body.nodes])
     if sum(1 for _ in ir.prologue.walk()) > 2 * MAX_NODES:
         raise TooLarge
     typed = Graph(graph.name, graph.qualified_name, graph.span, ir.prologue)
-    blockers = cx.flow.blockers or telling_copies(typed, cx.doubtful_copies)
+    graph_breaks = cx.flow.graph_breaks or telling_copies(typed, cx.doubtful_copies)
     cx.drop_generic(typed)
-    refused = [*map(method.blocker, inputs.refused), *blockers]
+    refused = [*map(method.graph_break, inputs.refused), *graph_breaks]
     return Variant(method, phase, typed, inputs.ports, refused, cx.loader.loads)

@@ -25,7 +25,7 @@ from recursive.core.backends.c.origins import (
 from recursive.core.backends.c.routines import TASKS
 from recursive.core.ir import Effect, Node
 from recursive.core.ops import arrays, objects, python, routines
-from recursive.core.specialise.flow import Blocker
+from recursive.core.specialise.flow import GraphBreak
 
 _NO_HEAP = "C has no heap to grow into"
 _RING = "an array or a deque with a `maxlen` can keep the latest items"
@@ -33,28 +33,28 @@ _LIMIT = f"nothing limits the size of this {{}}, and {_NO_HEAP}; `min(size, limi
 
 
 class Refused(Exception):
-    def __init__(self, blockers: Sequence[Blocker]) -> None:
-        self.blockers = blockers
+    def __init__(self, graph_breaks: Sequence[GraphBreak]) -> None:
+        self.graph_breaks = graph_breaks
 
 
 def find_obstacles(
     variants: Sequence[Variant], origins: Origins, bounds: Bounds
-) -> Iterator[Blocker]:
+) -> Iterator[GraphBreak]:
     for variant in variants:
-        yield from variant.blockers
+        yield from variant.graph_breaks
         nodes = list(nodes_of(variant.graph))
         for node in nodes:
-            if node.op is routines.DETOUR:
-                yield node.attrs["_blocker"]
+            if node.op is routines.PYTHON_CALL:
+                yield node.attrs["_graph_break"]
             elif handled := _handled(node):
                 yield handled
             elif reason := _needs_python(node) or _grows(node, origins, bounds):
-                yield variant.method.blocker(reason, node)
+                yield variant.method.graph_break(reason, node)
         for node in _oversized(nodes, bounds):
-            yield variant.method.blocker(_LIMIT.format("array"), node)
+            yield variant.method.graph_break(_LIMIT.format("array"), node)
 
 
-def _handled(node: Node) -> Blocker | None:
+def _handled(node: Node) -> GraphBreak | None:
     mark = node.inputs[-1].node if Effect.CHECKS in node.op.effects and node.inputs else None
     failure: Failure | None = mark.attrs.get("_failure") if mark else None
     return failure.handled if failure else None

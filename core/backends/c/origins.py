@@ -215,7 +215,7 @@ class Origins:
             for root in self.roots(node.inputs[0]):
                 self._add(self.stored[root, self.field(node)], self.contents(node.inputs[1]))
                 self._add(self.changed, [root])
-        elif node.op is checks.CHECKPOINT and "_failure" in node.attrs:
+        elif node.op is checks.DEOPT_STATE and "_failure" in node.attrs:
             for name, value in zip(node.attrs["_failure"].cells, node.inputs, strict=True):
                 self._add(self.stored[self.memory, name], self.contents(value))
         elif makes_sequence(node):

@@ -22,25 +22,25 @@ from recursive.core.specialise.symbols import same_constant
 def optimise(graph: Graph, origins: Origins) -> None:
     """As for a plan, but a check must not move to where it could fail needlessly."""
     doubts = _drop_sure_checks(graph, origins)
-    _lift_checkpoints(graph.body)
+    _lift_deopt_states(graph.body)
     skipped = [load_forwarding.recall_items]  # loads are cheap here
     skipped += [hoisting.hoist_invariant_loads] * any(map(queries.enclosing_loops, doubts))
     for run in PASSES:
         if run not in skipped:
             run(graph)
         if run is hoisting.hoist_invariant_loads:
-            for poll in (node for node in graph.body.walk() if node.op is checks.POLL):
-                poll.blocks.clear()  # no other thread changes what was loaded
+            for safepoint in (node for node in graph.body.walk() if node.op is checks.SAFEPOINT):
+                safepoint.blocks.clear()  # no other thread changes what was loaded
     for node in graph.body.walk():
         node.attrs.pop("large", None)
 
 
-def _lift_checkpoints(block: Block) -> None:
+def _lift_deopt_states(block: Block) -> None:
     """Each check has its own, which would keep a short branch from becoming a select."""
     nodes = []
     for node in block.nodes:
         for inner in node.blocks:
-            _lift_checkpoints(inner)
+            _lift_deopt_states(inner)
         for arm in node.blocks if node.op is control.IF else ():
             own = {value for step in arm.nodes for value in step.results}
             lifted = [n for n in arm.nodes if "_failure" in n.attrs and own.isdisjoint(n.inputs)]

@@ -35,8 +35,8 @@ class Lowering(Walk[Frame]):
         return super()._compute(node)
 
 
-@RULES.of(checks.POLL)
-def _poll(frame: Frame, node: Node) -> None:
+@RULES.of(checks.SAFEPOINT)
+def _safepoint(frame: Frame, node: Node) -> None:
     """There is no one to pause for."""
 
 
@@ -47,7 +47,7 @@ def _box(frame: Frame, node: Node) -> None:
 
 @RULES.of(objects.UNBOX)
 def _unbox(frame: Frame, node: Node) -> Held:
-    (source, checkpoint), type, origins = node.inputs, node.result.type, frame.origins
+    (source, deopt_state), type, origins = node.inputs, node.result.type, frame.origins
     if source.type == type:
         return frame.held[source]
     possible = origins.types_of(origins.contents(source))
@@ -55,7 +55,7 @@ def _unbox(frame: Frame, node: Node) -> Held:
         return frame.cells.held_constant(known)
     held, fits = frame.cells.decode(frame.cell(source), type, possible)
     if not getattr(fits.ir, "constant", False):
-        frame.exit_if(~fits, checkpoint)
+        frame.exit_if(~fits, deopt_state)
     return held
 
 

@@ -40,11 +40,11 @@ def signature_of(
     failures = [sure_failure(variant.graph, origins) for variant in variants]
     if all(failures) or not returns:
         reason = "every call with arguments like the example's would raise, or need NumPy"
-        raise Refused([method.blocker(reason, failures[0])])
+        raise Refused([method.graph_break(reason, failures[0])])
     first = returns[0]
     if others := [node for node in returns if not _agree(node, first)]:
         reason = f"this returns {{}}, but line {first.span.line} may return {_describe(first)}"
-        raise Refused([method.blocker(reason.format(_describe(node)), node) for node in others])
+        raise Refused([method.graph_break(reason.format(_describe(node)), node) for node in others])
     for position in range(len(variants[0].inputs)):
         is_written = any(v.graph.body.params[position] in origins.changed for v in variants)
         for variant in variants:
@@ -52,7 +52,7 @@ def signature_of(
     if odd := [port for port in variants[0].inputs if port.is_written and port.is_reordered]:
         reason = "the example of `{}` is not in C order, which decides what a write to it changes"
         hint = "C passes arrays in C order, so give `np.ascontiguousarray` of it"
-        raise Refused([method.blocker(f"{reason.format(dotted(p.path))}; {hint}") for p in odd])
+        raise Refused([method.graph_break(f"{reason.format(dotted(p.path))}; {hint}") for p in odd])
 
     @functools.cache
     def example() -> Any:
@@ -60,7 +60,7 @@ def signature_of(
             return method.example_result([root.value for root in origins.changed_objects])
         except Exception as error:
             reason = f"only running the example can tell the shape of this, and it failed: {error}"
-            raise Refused([method.blocker(reason, first)]) from error
+            raise Refused([method.graph_break(reason, first)]) from error
 
     def output(position: int, path: Path) -> Port:
         values = [node.inputs[position] for node in returns]
@@ -76,7 +76,7 @@ def signature_of(
             ):
                 reason = f"the shape of `{dotted(path)}` may differ from call to call"
                 hint = "return an array of fixed size, and how much of it is filled"
-                raise Refused([method.blocker(f"{reason}; {hint}", node)])
+                raise Refused([method.graph_break(f"{reason}; {hint}", node)])
         return port
 
     outputs = [*itertools.starmap(output, enumerate(first.attrs["_paths"]))]

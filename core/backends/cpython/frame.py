@@ -37,7 +37,7 @@ from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import checks
 from recursive.core.passes.memory import may_be_large, plan_memory
 
-POLL_INTERVAL = 1 << 25
+SAFEPOINT_INTERVAL = 1 << 25
 """Work between pauses, in units of about one instruction.
 
 It must last longer than Python's switch interval, or a waiting thread never asks for its turn.
@@ -51,7 +51,7 @@ class Frame(Body):
     def __init__(self, rt: Runtime, graph: Graph) -> None:
         super().__init__(rt.code, graph)
         self.rt, self.memory = rt, plan_memory(graph)
-        self.countdown = Variable(self.code.index(POLL_INTERVAL))
+        self.countdown = Variable(self.code.index(SAFEPOINT_INTERVAL))
 
         self._slots = Pointer(self.code, self.code.reserve(POINTER), I64)
         self.slot_count = 0
@@ -62,7 +62,7 @@ class Frame(Body):
         self._start = self.code.function.append_basic_block()
         self.code.builder.position_at_end(self._start)
 
-        calls = [n for n in graph.body.walk() if n.op is checks.CHECKPOINT]
+        calls = [n for n in graph.body.walk() if n.op is checks.DEOPT_STATE]
         self._exit_arguments = self.code.stack(I64, max([len(n.inputs) for n in calls] or [0]) + 3)
         self.error_slot = self.new_slot()
         """Holds what a signal handler raised."""
@@ -220,7 +220,7 @@ class Frame(Body):
     parallel_for = tasks.parallel_for
 
     def charge(self, work: Index) -> None:
-        """Bring the next pause of `poll` nearer."""
+        """Bring the next pause of `safepoint` nearer."""
         if self.loop_depth:
             self.countdown.set(self.countdown.get() - work)
 
@@ -231,11 +231,11 @@ class Frame(Body):
                 self.returning.jump([self.code.null()])
         self._branch_off(condition, self._failure)
 
-    def exit_if(self, condition: Reg, checkpoint: Value) -> None:
-        self._branch_off(condition, self._exit_block(checkpoint))
+    def exit_if(self, condition: Reg, deopt_state: Value) -> None:
+        self._branch_off(condition, self._exit_block(deopt_state))
 
-    def exit(self, checkpoint: Value) -> None:
-        self.code.builder.branch(self._exit_block(checkpoint))
+    def exit(self, deopt_state: Value) -> None:
+        self.code.builder.branch(self._exit_block(deopt_state))
 
     @contextmanager
     def _aside(self) -> Iterator[Any]:
@@ -246,32 +246,37 @@ class Frame(Body):
         yield block
         builder.position_at_end(here)
 
-    def _exit_block(self, checkpoint: Value) -> ir.Block:
-        if checkpoint not in self._exits:
-            assert checkpoint.node
-            with self._aside() as self._exits[checkpoint]:
-                if checkpoint.node.op is checks.MISS:
+    def _exit_block(self, deopt_state: Value) -> ir.Block:
+        if deopt_state not in self._exits:
+            assert deopt_state.node
+            with self._aside() as self._exits[deopt_state]:
+                if deopt_state.node.op is checks.MISS:
                     self.missing.jump([])
                 else:
-                    self._hand_over(checkpoint.node)
-        return self._exits[checkpoint]
+                    self._hand_over(deopt_state.node)
+        return self._exits[deopt_state]
 
-    def _hand_over(self, checkpoint: Node) -> None:
+    def _hand_over(self, deopt_state: Node) -> None:
         copies: dict[Value, ArrayValue] = {}
-        live = {value: self._off_stack(value, copies) for value in dict.fromkeys(checkpoint.inputs)}
+        live = {
+            value: self._off_stack(value, copies) for value in dict.fromkeys(deopt_state.inputs)
+        }
         boxes: dict[Value, Pointer] = {}
-        resume, first = checkpoint.attrs["_resume"], 3 if checkpoint.attrs.get("_write_back") else 2
-        for position, value in enumerate(checkpoint.inputs, start=first):
+        resume, first = (
+            deopt_state.attrs["_resume"],
+            3 if deopt_state.attrs.get("_write_back") else 2,
+        )
+        for position, value in enumerate(deopt_state.inputs, start=first):
             if value in boxes:
                 self.rt.retain(boxes[value])
             else:
                 boxes[value] = boxing.box(self.rt, value.type, live[value])
             (self._exit_arguments + position).store_pointer(boxes[value])
-        if checkpoint.attrs.get("_write_back"):  # here, as Python code could let others in first
-            written = self.safepoints.write_back(checkpoint, self._exit_arguments + first)
+        if deopt_state.attrs.get("_write_back"):  # here, as Python code could let others in first
+            written = self.safepoints.write_back(deopt_state, self._exit_arguments + first)
             (self._exit_arguments + 2).store_pointer(self.rt.retain(written))
             resume = resume.after_write_back
-        count = self.code.index(first + len(checkpoint.inputs))
+        count = self.code.index(first + len(deopt_state.inputs))
         self._resuming.jump([self.rt.object(resume), count])
 
     def _off_stack(self, value: Value, copies: dict[Value, ArrayValue]) -> Held:
@@ -293,7 +298,7 @@ class Frame(Body):
         """Write the ways out.
 
         `miss` emits the call that takes over when an entry guard fails. `on_exit` loads what a side
-        exit calls, with the checkpoint's `resume`, any error, and the live values.
+        exit calls, with the deopt state's `resume`, any error, and the live values.
         """
         rt, code, count = self.rt, self.code, self.code.index(self.slot_count)
         if self.returning.is_reached:

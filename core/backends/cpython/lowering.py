@@ -14,7 +14,7 @@ from recursive.core.backends.cpython import (
     parallel,
     routine_rules,
 )
-from recursive.core.backends.cpython.frame import POLL_INTERVAL, Frame
+from recursive.core.backends.cpython.frame import SAFEPOINT_INTERVAL, Frame
 from recursive.core.backends.cpython.rows import Row, RowTable, new_table, read_row
 from recursive.core.backends.llvm import plain_rules
 from recursive.core.backends.llvm.arrays import jobs
@@ -54,17 +54,17 @@ class Lowering(Walk[Frame]):
                 self._recall(node)
             case control.LOOP if parallel.suits_threads(node):
                 self._share_out(node)
-            case checks.POLL:
-                self._poll(node)
+            case checks.SAFEPOINT:
+                self._safepoint(node)
             case arrays.EMPTY if (
                 node.attrs.get("zeroed") and node.result not in frame.memory.unowned
             ):
                 shape = jobs.JOBS[node.op](frame, node).shape
                 frame.define(node.result, frame.allocate_zeros(node.result, shape))
-            case routines.DETOUR if checkpoint := queries.safepoint_of(node):
-                with frame.safepoints.around(checkpoint):
+            case routines.PYTHON_CALL if deopt_state := queries.safepoint_of(node):
+                with frame.safepoints.around(deopt_state):
                     super()._node(node)
-                    frame.safepoints.check(checkpoint)
+                    frame.safepoints.check(deopt_state)
             case _:
                 super()._node(node)
         if not self.code.builder.block.is_terminated:
@@ -134,14 +134,14 @@ class Lowering(Walk[Frame]):
             with self.code.range(0, recall.attrs["length"]) as index:
                 self._row(recall, index).forget()
 
-    def _poll(self, node: Node) -> None:
+    def _safepoint(self, node: Node) -> None:
         frame, loops = self.frame, queries.enclosing_loops(node)
         frame.charge(sum(map(_work, loops[0].walk())) if loops else 0)
         with self.code.when(frame.countdown.get() < 0, likely=False):
-            frame.countdown.set(self.code.index(POLL_INTERVAL))
-            with frame.safepoints.around(checkpoint := node.inputs[0]):
-                frame.exit_if(check_rules.pause(frame.rt, frame.error_slot), checkpoint)
-                frame.safepoints.check(checkpoint)
+            frame.countdown.set(self.code.index(SAFEPOINT_INTERVAL))
+            with frame.safepoints.around(deopt_state := node.inputs[0]):
+                frame.exit_if(check_rules.pause(frame.rt, frame.error_slot), deopt_state)
+                frame.safepoints.check(deopt_state)
                 for block in node.blocks:
                     for recheck in block.nodes[:-1]:
                         self._node(recheck)
@@ -150,7 +150,7 @@ class Lowering(Walk[Frame]):
 
 
 def _work(node: Node) -> int:
-    if any(owner.op in (checks.POLL, objects.RECALL) for owner in node.ancestors()):
+    if any(owner.op in (checks.SAFEPOINT, objects.RECALL) for owner in node.ancestors()):
         return 0  # these seldom run
     trips: int = max([owner.attrs.get("_trips", 1) for owner in node.ancestors()], default=1)
     return _OBJECT_WORK if node.op.effects & (Effect.READS_HEAP | Effect.WRITES_HEAP) else trips

@@ -45,12 +45,12 @@ def _box(frame: Frame, node: Node) -> Held:
 
 @RULES.of(objects.UNBOX)
 def _unbox(frame: Frame, node: Node) -> Held:
-    source, checkpoint, type = frame.pointer(node.inputs[0]), node.inputs[1], node.result.type
+    source, deopt_state, type = frame.pointer(node.inputs[0]), node.inputs[1], node.result.type
     if isinstance(type, Union):
         found = boxing.try_members(frame.rt, type, source)
-        frame.exit(checkpoint)
+        frame.exit(deopt_state)
         return found.enter()[0]
-    frame.exit_if(~boxing.has_type(frame.rt, type, source), checkpoint)
+    frame.exit_if(~boxing.has_type(frame.rt, type, source), deopt_state)
     return boxing.read(frame.rt, type, source)
 
 
@@ -159,7 +159,7 @@ def _entry(rt: Runtime, slot: Pointer, mapping: Pointer, key: Pointer) -> Pointe
 @RULES.of(objects.SAME)
 def _same(frame: Frame, node: Node) -> Held:
     a, b = node.inputs
-    if isinstance(number := frame.held[a], Reg):  # as a poll compares lengths
+    if isinstance(number := frame.held[a], Reg):  # as a safepoint compares lengths
         return number.eq(frame.reg(b))
     return same(frame.pointer(a), frame.pointer(b))
 

@@ -22,14 +22,14 @@ RULES = Rules()
 
 @RULES.of(kernels.PANELS)
 def _panels(frame: Frame, node: Node) -> Held:
-    rt, matrix, checkpoint = frame.rt, frame.array(node.inputs[0]), node.inputs[1]
-    frame.exit_if(~rt.has_class(seal := _base(rt, matrix.owner), Seal), checkpoint)
+    rt, matrix, deopt_state = frame.rt, frame.array(node.inputs[0]), node.inputs[1]
+    frame.exit_if(~rt.has_class(seal := _base(rt, matrix.owner), Seal), deopt_state)
     dtype, width = matrix.data.dtype, panel_width(matrix.data.dtype)
     key = rt.integers([matrix.data.address, dtype.itemsize, *matrix.shape, *matrix.strides, width])
     panels = _look_up(rt, seal, key)
     with rt.code.when(is_null(panels), likely=False):  # packing runs Python, so Ctrl-C can stop it
         catch(rt, frame.error_slot)
-    frame.exit_if(is_null(panels) | same(panels, rt.object(None)), checkpoint)
+    frame.exit_if(is_null(panels) | same(panels, rt.object(None)), deopt_state)
     data = pointer_at(panels, abi.NdArray.DATA, dtype)
     return replace(matrix, data=data, strides=(width, matrix.shape[0]), is_whole=False)
 

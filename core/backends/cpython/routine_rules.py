@@ -25,11 +25,11 @@ from recursive.core.ops import python, routines
 
 RULES = Rules()
 
-_SORT_WORK, _DRAW_WORK, _DETOUR_WORK = 50, 20, 20_000
+_SORT_WORK, _DRAW_WORK, _PYTHON_CALL_WORK = 50, 20, 20_000
 
 
-@RULES.of(routines.DETOUR)
-def _detour(frame: Frame, node: Node) -> Held:
+@RULES.of(routines.PYTHON_CALL)
+def _python_call(frame: Frame, node: Node) -> Held:
     rt, code, keywords = frame.rt, frame.code, node.attrs["keywords"]
     arguments = rt.integers([frame.pointer(value).address for value in node.inputs])
     function, count = rt.object(node.attrs["function"]), len(node.inputs) - len(keywords)
@@ -40,7 +40,7 @@ def _detour(frame: Frame, node: Node) -> Held:
     with code.when(is_null(result), likely=False):
         catch(rt, frame.error_slot)
     put(rt, frame.new_slot(node.result), result)
-    frame.charge(_DETOUR_WORK)
+    frame.charge(_PYTHON_CALL_WORK)
     return choose(is_null(result), rt.object(python.UNBOUND), result)
 
 
@@ -80,9 +80,9 @@ def _generator(frame: Frame, generator: Value) -> tuple[Pointer, symbols.StreamL
 @RULES.of(routines.CLAIM_STREAM)
 def _claim_stream(frame: Frame, node: Node) -> None:
     generator, layout, _ = _generator(frame, node.inputs[0])
-    lock, checkpoint = pointer_at(generator, layout.lock), node.inputs[1]
-    frame.exit_if(~frame.rt.has_class(lock, layout.lock_class), checkpoint)
-    frame.exit_if(number_at(lock, layout.held).ne(0), checkpoint)
+    lock, deopt_state = pointer_at(generator, layout.lock), node.inputs[1]
+    frame.exit_if(~frame.rt.has_class(lock, layout.lock_class), deopt_state)
+    frame.exit_if(number_at(lock, layout.held).ne(0), deopt_state)
 
 
 @RULES.of(routines.DRAW)

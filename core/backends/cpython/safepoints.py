@@ -4,8 +4,9 @@ A plan reads attributes in its prologue and keeps them in registers. So at a saf
 makes its pending assignments, and afterwards reads everything again. If anything is not as it was,
 it takes a side exit, which does not assign again.
 
-Work for threads is no safepoint, having no checkpoint. It lets go of the GIL only if the plan never
-has an assignment pending, and what other threads change meanwhile shows at the next safepoint.
+Work for threads is no safepoint, having no deopt state. It lets go of the GIL only if the plan
+never has an assignment pending, and what other threads change meanwhile shows at the next
+safepoint.
 """
 
 from __future__ import annotations
@@ -98,19 +99,19 @@ class Safepoints:
     def _load_arguments(self) -> tuple[Pointer, Pointer, Reg]:
         return self._rt.object(self._loads), self._table, self._rt.code.index(len(self._owners))
 
-    def write_back(self, checkpoint: Node, boxes: Pointer) -> Pointer:
+    def write_back(self, deopt_state: Node, boxes: Pointer) -> Pointer:
         """What the write-back of a side exit makes, or has made. Null if there is an error."""
-        write_back, rt = checkpoint.attrs["_write_back"], self._rt
+        write_back, rt = deopt_state.attrs["_write_back"], self._rt
         stores, count = rt.object(write_back.stores), rt.code.index(write_back.count)
         return _write_back(rt, self._slots, stores, boxes, count)
 
     @contextmanager
-    def around(self, checkpoint: Value) -> Iterator[None]:
+    def around(self, deopt_state: Value) -> Iterator[None]:
         """The body emits what may run Python, then `check`, then any further checks."""
-        assert checkpoint.node
-        frame, rt, write_back = self._frame, self._rt, checkpoint.node.attrs.get("_write_back")
+        assert deopt_state.node
+        frame, rt, write_back = self._frame, self._rt, deopt_state.node.attrs.get("_write_back")
         if write_back:
-            values = queries.written_back(checkpoint.node)
+            values = queries.written_back(deopt_state.node)
             boxes = rt.integers([boxing.box(rt, v.type, frame.held[v]).address for v in values])
             recipes = rt.object(write_back.stores), rt.object(write_back.reads)
             frame.fail_if(~_publish(rt, self._slots, *recipes, boxes, rt.code.index(len(values))))
@@ -119,18 +120,20 @@ class Safepoints:
         if write_back:
             clear(rt, self._slots, rt.code.index(int(_Slot.LOADS_SEEN)))
 
-    def check(self, checkpoint: Value) -> None:
+    def check(self, deopt_state: Value) -> None:
         """Exit if Python has changed what the plan relies on."""
-        assert checkpoint.node
+        assert deopt_state.node
         frame, rt = self._frame, self._rt
         if self.assumptions:  # first, as it may run Python itself
             frame.fail_if((answer := assumptions.hold(rt, self.assumptions)) < 0)
-            frame.exit_if(answer.eq(0), checkpoint)
-        if write_back := checkpoint.node.attrs.get("_write_back"):
-            frame.exit_if(~_is_as_written(rt, self._slots, rt.object(write_back.reads)), checkpoint)
+            frame.exit_if(answer.eq(0), deopt_state)
+        if write_back := deopt_state.node.attrs.get("_write_back"):
+            frame.exit_if(
+                ~_is_as_written(rt, self._slots, rt.object(write_back.reads)), deopt_state
+            )
         if self._loads:
             seen = (self._slots + int(_Slot.LOADS_SEEN)).load_pointer()
-            frame.exit_if(~_reads_alike(rt, seen, *self._load_arguments()), checkpoint)
+            frame.exit_if(~_reads_alike(rt, seen, *self._load_arguments()), deopt_state)
 
 
 @helper(Pointer)

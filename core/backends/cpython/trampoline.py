@@ -1,8 +1,8 @@
 """The usual call from Python, bound and checked without running any Python.
 
-A door takes the calls whose arguments all have classes that need no closer look. It hands every
-other call, as it came, to a function that can deal with anything, and to another if the code or the
-defaults of its function have been replaced. All doors run the same code.
+A trampoline takes the calls whose arguments all have classes that need no closer look. It hands
+every other call, as it came, to a function that can deal with anything, and to another if the code
+or the defaults of its function have been replaced. All trampolines run the same code.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ _KEYWORD, _DEFAULT, _PASSING, _TAKES_TUPLES = range(4)
 
 
 class _State(enum.IntEnum):
-    """The items of a door's list."""
+    """The items of a trampoline's list."""
 
     TARGET, OTHERWISE, ASSUMPTIONS, PARAMETERS, OUTDATED, FINISH, PLAIN, NUMBERS = range(8)
 
@@ -52,7 +52,7 @@ class _Number(enum.IntEnum):
     """The last is followed by the class that each parameter has last let pass, and the result."""
 
 
-class Door:
+class Trampoline:
     """`finish` gets each result but those of a `plain` class and tuples of such."""
 
     def __init__(
@@ -101,9 +101,9 @@ class Door:
 @functools.cache
 def _code() -> Linked:
     signature = ir.FunctionType(POINTER, [POINTER, POINTER, llvm_type(I64), POINTER])
-    function, unit = ir.Function(ir.Module(), signature, "door"), Unit()
+    function, unit = ir.Function(ir.Module(), signature, "trampoline"), Unit()
     function.attributes.add("nounwind")
-    unit.position_of(_State)  # the place of each door's own list
+    unit.position_of(_State)  # the place of each trampoline's own list
     _Emitter(Runtime(function, unit)).emit()
     return unit.load(function, {})
 

@@ -63,15 +63,15 @@ RULES.of(kernels.STRIPS)(tiles.lower)
 RULES.of(arrays.COMPRESS)(compress.lower)
 
 
-@RULES.of(checks.CHECKPOINT, checks.MISS)
-def _checkpoint(frame: Body, node: Node) -> None:
+@RULES.of(checks.DEOPT_STATE, checks.MISS)
+def _deopt_state(frame: Body, node: Node) -> None:
     """Its exit is written when a check first needs it."""
 
 
 @RULES.of(checks.GUARD)
 def _guard(frame: Body, node: Node) -> None:
-    condition, checkpoint = node.inputs
-    frame.exit_if(~frame.reg(condition), checkpoint)
+    condition, deopt_state = node.inputs
+    frame.exit_if(~frame.reg(condition), deopt_state)
 
 
 @RULES.of(checks.POSITION)
@@ -92,9 +92,9 @@ def _exit(frame: Body, node: Node) -> None:
 
 @RULES.of(checks.CHECKED)
 def _checked(frame: Body, node: Node) -> Held:
-    code, (a, b, checkpoint) = frame.code, node.inputs
+    code, (a, b, deopt_state) = frame.code, node.inputs
     name = f"llvm.s{node.attrs['operation']}.with.overflow.i64"
     returns = ir.LiteralStructType([llvm_type(I64), llvm_type(BOOL)])
     pair = code.call(name, returns, frame.reg(a), frame.reg(b))
-    frame.exit_if(Reg(code, code.builder.extract_value(pair, 1), BOOL), checkpoint)
+    frame.exit_if(Reg(code, code.builder.extract_value(pair, 1), BOOL), deopt_state)
     return Reg(code, code.builder.extract_value(pair, 0), I64)

@@ -32,7 +32,7 @@ def counting(loop: Node) -> Counting | None:
     position, test = next(
         (position, node)
         for position, node in enumerate(body.nodes)
-        if node.blocks or (node.op.effects & Effect.OBSERVABLE and node.op is not checks.POLL)
+        if node.blocks or (node.op.effects & Effect.OBSERVABLE and node.op is not checks.SAFEPOINT)
     )
     if test.op is not control.IF or [len(block.nodes) for block in test.blocks[1:]] != [1]:
         return None

@@ -24,10 +24,10 @@ from recursive.core.ops.elementwise import Elementwise
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.scopes import dissolve_scopes
 from recursive.core.specialise.specialiser import Specialised
-from recursive.core.specialise.speculation import History, Tailoring
+from recursive.core.specialise.speculation import Profile, Tailoring
 from recursive.core.support.errors import CompileError
 
-Specialise = Callable[[History], Specialised]
+Specialise = Callable[[Profile], Specialised]
 _UNHANDLED = "this may raise, and ONNX cannot run the `except`", "test for that case with `if`"
 
 
@@ -61,7 +61,7 @@ def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Tran
         if types != interface.types:
             types = dict(interface.types)
             tailoring = Tailoring(interface.assumed, interface.assumed_for, unrolls)
-            specialised = specialise(History(tailoring=tailoring))
+            specialised = specialise(Profile(tailoring=tailoring))
             graph, handled = _prepared(specialised), handled_spans(specialised.visits)
         written = len(interface.written)
         try:
@@ -79,12 +79,12 @@ def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Tran
 
 def _prepared(specialised: Specialised) -> Graph:
     graph = specialised.graph
-    if specialised.blockers:
+    if specialised.graph_breaks:
         places = [CompileError(b.span, b.reason, None, b.calls) for b in specialised.obstacles]
         places += [lack(node) for node in graph.body.walk() if _surely_lacks_rule(node)]
         raise Refused(places)
     for node in graph.body.walk():
-        if node.op is checks.CHECKPOINT:  # nothing resumes, so it need keep nothing alive
+        if node.op is checks.DEOPT_STATE:  # nothing resumes, so it need keep nothing alive
             node.inputs = []
     dissolve_scopes(graph)
     remove_dead_code(graph)

@@ -36,14 +36,14 @@ from recursive.core.ir import Block, Effect, Node, Op, Value
 from recursive.core.ops import arrays, checks, control, reductions, routines
 from recursive.core.support.errors import CompileError
 
-_IDLE = (checks.CHECKPOINT, checks.MISS, checks.POLL)
+_IDLE = (checks.DEOPT_STATE, checks.MISS, checks.SAFEPOINT)
 DRAWS = (routines.CLAIM_STREAM, routines.DRAW, routines.DRAW_INTEGERS)
 
 
 def lack(node: Node) -> CompileError:
     """Why a node whose op has no rule cannot be exported."""
-    if blocker := node.attrs.get("_blocker"):
-        return CompileError(blocker.span, blocker.reason, None, blocker.calls)
+    if graph_break := node.attrs.get("_graph_break"):
+        return CompileError(graph_break.span, graph_break.reason, None, graph_break.calls)
     if node.op in DRAWS:
         hint = "draw the numbers outside, and pass them in"
         return CompileError(node.span, "ONNX cannot draw NumPy's random numbers", hint)

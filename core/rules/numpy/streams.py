@@ -45,7 +45,7 @@ class Stream:
     def draw(self, kind: str, *highest: Size, type: Scalar = FLOAT) -> Term:
         ir, inputs = self.cx.ir, [self._generator, *highest]
         number = ir.emit(routines.DRAW, inputs, type, name=routines.STREAM, kind=kind)
-        ir.checkpoint = None
+        ir.deopt_state = None
         return Term(self.cx, number)
 
     def sample(
@@ -78,7 +78,7 @@ class Stream:
         self.claim()
         inputs = [array, self._generator, lowest, span]
         ir.node(routines.DRAW_INTEGERS, inputs, name=routines.STREAM)
-        ir.checkpoint = None
+        ir.deopt_state = None
         return ir.cast(indexing.first_element(cx, array), type) if is_default(size) else array
 
     def shuffle(self, vector: Term) -> None:

@@ -4,8 +4,8 @@
     def _(j: Term) -> None:
         a[i, j] -= factor * a[k, j]
 
-Operators emit NumPy's arithmetic. Subscripts are not checked and loops do not poll, so that this
-compiles to less than the same lines of inlined Python would. The rule answers for both.
+Operators emit NumPy's arithmetic. Subscripts are not checked and loops have no safepoint, so that
+this compiles to less than the same lines of inlined Python would. The rule answers for both.
 """
 
 from __future__ import annotations

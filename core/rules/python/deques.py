@@ -63,7 +63,7 @@ def _change(cx: Context, method: Callable[..., Any], queue: Symbol, *arguments: 
     if any(loop.site in cx.heap.loops_over_deques for loop in cx.rolled):
         raise Unsupported("a deque changes in a loop over a deque")
     _call(cx, method, queue, *arguments)
-    cx.ir.checkpoint = None
+    cx.ir.deopt_state = None
 
 
 def _add(method: Callable[..., Any], cx: Context, queue: Symbol, value: Symbol, /) -> Symbol:

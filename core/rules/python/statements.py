@@ -264,7 +264,7 @@ def _for(cx: Context, node: Node, iterable: Symbol, *initial: Symbol) -> Symbols
         def head(remaining: Symbol) -> None:
             frame.node, frame.loops[node] = node, OpenLoop(done, Label(), remaining)
             frame.values.update(zip(body.params[1:], carried.get(), strict=True))
-            cx.checkpoint(Entry.LOOP_HEAD)
+            cx.deopt_state(Entry.LOOP_HEAD)
 
         def step(item: Symbol, remaining: Symbol) -> None:
             def run(next: Label) -> Symbols:
@@ -292,8 +292,8 @@ def _loop(cx: Context, node: Node, *initial: Symbol) -> Symbols:
         def run(next: Label) -> Symbols:
             frame.node, frame.loops[node] = node, OpenLoop(done, next, None)
             frame.values.update(zip(body.params, values := carried.get(), strict=True))
-            cx.checkpoint(Entry.LOOP_HEAD)
-            iteration.poll(cx)
+            cx.deopt_state(Entry.LOOP_HEAD)
+            iteration.safepoint(cx)
             return cx.run(body, values)
 
         cx.rolled.append(RolledLoop(cx.site, None, None))
@@ -358,7 +358,7 @@ def _can_recover(attempt: Node) -> bool:
 @_handles(control.WITH)
 def _with(cx: Context, node: Node, manager: Symbol) -> None:
     """The base tier cannot resume in the body, so an exit from there starts the statement again."""
-    manager, blockers = cx.member(manager), len(cx.flow.blockers)
+    manager, graph_breaks = cx.member(manager), len(cx.flow.graph_breaks)
     is_quiet = class_of(manager) is np.errstate and iteration.is_iterator(cx, manager)
     if not is_quiet or any(inner.op in (control.FOR, control.LOOP) for inner in node.walk()):
         raise Unsupported("this `with` has no native form")
@@ -367,8 +367,8 @@ def _with(cx: Context, node: Node, manager: Symbol) -> None:
         with cx.atomically():
             cx.run(node.blocks[0], [NONE])
     finally:
-        if len(cx.flow.blockers) > blockers:  # which a region of its own may not have
-            del cx.flow.blockers[blockers:]
+        if len(cx.flow.graph_breaks) > graph_breaks:  # which a region of its own may not have
+            del cx.flow.graph_breaks[graph_breaks:]
             raise Unsupported("this `with` holds code that is not native as one step")
 
 

@@ -51,7 +51,7 @@ def _marks(result: Specialised) -> Iterator[tuple[Span, Mark]]:
             yield visit.node.span, "numpy"
         else:
             yield visit.node.span, "later" if visit.is_undecided else "native"
-    yield from ((blocker.span, "numpy") for blocker in result.obstacles)
+    yield from ((graph_break.span, "numpy") for graph_break in result.obstacles)
 
 
 def _is_implicit_return(visit: Visit) -> bool:
@@ -61,7 +61,7 @@ def _is_implicit_return(visit: Visit) -> bool:
 def _glue(result: Specialised) -> set[Node]:
     """The nodes that no region would hold, once the functions are cut at what blocks them."""
     cuts = {node for visit in result.visits if visit.is_blocked for node in visit.site}
-    cuts.update(blocker.node for blocker in result.blockers)
+    cuts.update(graph_break.node for graph_break in result.graph_breaks)
     glue: set[Node] = set()
     for graph in {visit.graph for visit in result.visits if visit.node in cuts}:
         stretches = find_stretches(graph, cuts)

@@ -15,7 +15,7 @@ from recursive.core.runtime.report.kernels import find_kernels
 from recursive.core.runtime.report.listings import list_functions
 from recursive.core.runtime.report.remedies import remedy_for
 from recursive.core.runtime.report.steps import find_steps
-from recursive.core.specialise.flow import Blocker
+from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.specialiser import Specialised
 
 _ROUTINES = {
@@ -34,11 +34,11 @@ class Report:
         result, self._why = (None, outcome) if isinstance(outcome, str) else (outcome, "")
         self.name, self._result, self._optimize = name, result, optimize
         self.graph: Graph | None = result.graph if result else None
-        blockers = result.obstacles if result else ()
-        by_line = {(str(found.span), found.reason): found for found in blockers}
-        self.blockers: list[Blocker] = list(by_line.values())
+        graph_breaks = result.obstacles if result else ()
+        by_line = {(str(found.span), found.reason): found for found in graph_breaks}
+        self.graph_breaks: list[GraphBreak] = list(by_line.values())
         """What stays outside native code, each with its `span` and `reason`."""
-        self.fully_native = optimize and bool(result and result.returns) and not blockers
+        self.fully_native = optimize and bool(result and result.returns) and not graph_breaks
         self.raises = bool(result and result.only_raises)
         """Whether the types and shapes alone show that the call ends in an exception."""
 
@@ -66,10 +66,10 @@ class Report:
         is_compiled = self._optimize and not self.raises
         findings.functions = list_functions(result, is_compiled)
         if is_compiled:
-            findings.obstacles = sorted(map(_obstacle, self.blockers), key=lambda it: it.place)
+            findings.obstacles = sorted(map(_obstacle, self.graph_breaks), key=lambda it: it.place)
         if is_compiled and result.visits:  # one that was too large has no typed graph
             findings.graph, findings.ir = find_steps(result.graph), str(result.graph)
-        if is_compiled and not result.blockers:
+        if is_compiled and not result.graph_breaks:
             findings.is_one_plan = True
             findings.kernels, findings.notes = find_kernels(result.graph), _notes(result.graph)
         return findings
@@ -82,16 +82,18 @@ class Report:
         if self.raises:
             where = f", at {result.visits[-1].node.span}" if result.visits else ""
             return f"{self.name} raises an exception for these arguments{where}"
-        if self.blockers:
-            count = len({str(blocker.span) for blocker in self.blockers})
+        if self.graph_breaks:
+            count = len({str(graph_break.span) for graph_break in self.graph_breaks})
             lines = f"{count} lines need" if count > 1 else "1 line needs"
             return f"{self.name} is not fully native: {lines} Python and NumPy"
         return f"{self.name} is fully native"
 
 
-def _obstacle(blocker: Blocker) -> Obstacle:
-    calls = [str(call) for call in blocker.calls if call.span]
-    return Obstacle(Place.of(blocker.span), blocker.reason, remedy_for(blocker.reason), calls)
+def _obstacle(graph_break: GraphBreak) -> Obstacle:
+    calls = [str(call) for call in graph_break.calls if call.span]
+    return Obstacle(
+        Place.of(graph_break.span), graph_break.reason, remedy_for(graph_break.reason), calls
+    )
 
 
 def _notes(graph: Graph) -> list[Note]:

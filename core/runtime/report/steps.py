@@ -32,7 +32,7 @@ from recursive.core.runtime.report.names import path_of
 _WRITES = Effect.WRITES | Effect.WRITES_HEAP
 _DATA = {arrays.EMPTY: 0, arrays.ELEMENT: 1, arrays.SET_ELEMENT: 2, arrays.DIM: 0, objects.TAG: 0}
 """How many of these ops' first inputs are data. The rest are sizes and indices."""
-_SILENT = (control.CONSTANT, arrays.DIM, objects.TAG, checks.MISS, checks.CHECKPOINT)
+_SILENT = (control.CONSTANT, arrays.DIM, objects.TAG, checks.MISS, checks.DEOPT_STATE)
 
 
 def find_steps(graph: Graph) -> list[Step]:
@@ -152,7 +152,7 @@ def _step(id: int, node: Node) -> Step:
     elif node.op is objects.STORE_ATTRIBUTE:
         step.kind = "output"
         step.label = f"set {path_of(node.inputs[0]) or ''}.{node.attrs['name']}"
-    elif node.op is routines.DETOUR:
+    elif node.op is routines.PYTHON_CALL:
         step.kind, step.label = "numpy", node.attrs["function"].__name__
     elif _is_python(node):
         step.kind, step.label = "numpy", _excerpt(node.span)

@@ -33,7 +33,7 @@ def test_explain_names_each_call_and_draws_no_numbers():
     scripted = recursive.script(Sampler())
     state = scripted.rng.bit_generator.state
     report = recursive.explain(scripted, np.ones((3, 5)))
-    names = [re.search(r"(\w+)`", blocker.reason)[1] for blocker in report.blockers]
+    names = [re.search(r"(\w+)`", graph_break.reason)[1] for graph_break in report.graph_breaks]
     assert names == ["gamma", "svd", "percentile", "unique"]
     assert not report.fully_native
     assert scripted.rng.bit_generator.state == state

@@ -95,9 +95,17 @@ def test_a_method_stays_bound_as_a_member_of_a_class():
 def test_mypy_finds_the_users_mistakes_and_no_others(tmp_path):
     """It reads only the files that declare these types, since the rest takes it a minute."""
     pytest.importorskip("mypy")
-    (package := tmp_path / "recursive").mkdir()
-    for name in ("__init__", "callables", "script_module", "scripting", "subclassing", "typed"):
-        (package / f"{name}.py").write_bytes(Path(recursive.__path__[0], f"{name}.py").read_bytes())
+    package = tmp_path / "recursive"
+    declaring = {
+        "": ["__init__"],
+        "api": ["__init__", "scripting"],
+        "binding": ["__init__", "callables", "script_module", "subclassing", "typed"],
+    }
+    for folder, names in declaring.items():
+        (package / folder).mkdir()
+        for name in names:
+            source = Path(recursive.__path__[0], folder, f"{name}.py")
+            (package / folder / source.name).write_bytes(source.read_bytes())
     (package / "slots.py").write_text("class Handle: ...")
     (tmp_path / "user.py").write_text(USERS_FILE)
     flags = ["--no-site-packages", "--ignore-missing-imports", "--follow-imports=silent"]

@@ -65,7 +65,7 @@ def test_repeated_loads_checks_and_boxes_merge():
     graph = b.returns(b.attribute(*b.arguments, "w", FLOAT, b.deopt_state()))
     assert str(after(graph)) == dedent("""\
         graph f(%0):
-          %1: deopt state = miss
+          %1: deopt_state = miss
           %2: object = unbox(%0, %1)
           %3 = load_attribute[name='w'](%2)
           %4: float = unbox(%3, %1)

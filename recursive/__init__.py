@@ -8,15 +8,17 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from recursive.api.compiling import compile
     from recursive.api.freezing import freeze
     from recursive.api.gradients import grad, value_and_grad
     from recursive.api.replication import replicate
-    from recursive.api.scripting import explain, script
+    from recursive.api.scripting import explain, save, script
+    from recursive.api.tracing import trace
+    from recursive.api.units import CompilationUnit
     from recursive.api.verifying import verify
-    from recursive.archive import load, save
+    from recursive.archive import load
     from recursive.binding.callables import ScriptFunction, ScriptMethod
     from recursive.binding.script_module import ScriptModule
-    from recursive.binding.strings import CompilationUnit
     from recursive.binding.subclassing import script_method
     from recursive.containers import ModuleDict, ModuleList, Sequential
     from recursive.core.autodiff.directives import differentiate
@@ -38,8 +40,6 @@ if TYPE_CHECKING:
     from recursive.exporting.native import to_native
     from recursive.markers import Attribute, Buffer, Parameter
     from recursive.module import Module
-    from recursive.tracing.api import trace
-    from recursive.tracing.compiling import compile
 
 __all__ = [
     "ArchiveError",
@@ -92,7 +92,7 @@ _HOMES = {
     "ArgumentError": "core.support.errors",
     "Attribute": "markers",
     "Buffer": "markers",
-    "CompilationUnit": "binding.strings",
+    "CompilationUnit": "api.units",
     "CompileError": "core.support.errors",
     "CompilerWarning": "core.support.errors",
     "ExportError": "core.support.errors",
@@ -104,13 +104,13 @@ _HOMES = {
     "ScriptError": "core.support.errors",
     "ScriptFunction": "binding.callables",
     "ScriptMethod": "binding.callables",
-    "ScriptModule": "binding.script_module",
+    "ScriptModule": "api.scripting",
     "Sequential": "containers",
     "TraceMismatch": "core.support.errors",
     "TracerWarning": "core.support.errors",
     "VerifyError": "core.support.errors",
     "annotate": "core.objects.directives",
-    "compile": "tracing.compiling",
+    "compile": "api.compiling",
     "differentiate": "core.autodiff.directives",
     "explain": "api.scripting",
     "export": "core.objects.directives",
@@ -121,13 +121,13 @@ _HOMES = {
     "is_scripting": "core.objects.directives",
     "load": "archive",
     "replicate": "api.replication",
-    "save": "archive",
+    "save": "api.scripting",
     "script": "api.scripting",
     "script_method": "binding.subclassing",
     "set_num_threads": "core.support.threads",
     "to_native": "exporting.native",
     "to_onnx": "exporting",
-    "trace": "tracing.api",
+    "trace": "api.tracing",
     "unused": "core.objects.directives",
     "value_and_grad": "api.gradients",
     "verify": "api.verifying",

@@ -7,10 +7,10 @@ A converted object has no marks left in it, so they are kept beside it, in a `Re
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakValueDictionary, finalize, ref
 
 from recursive.annotations.declared import Declared, optional
@@ -18,9 +18,6 @@ from recursive.annotations.hints import Scope, declare
 from recursive.core.objects.directives import ScriptedObject
 from recursive.markers import Attribute, Buffer, Parameter
 from recursive.state.objects import instance_dict
-
-if TYPE_CHECKING:
-    from recursive.binding.session import Session
 
 SLOTS_ATTRIBUTE = "_module_slots"
 
@@ -77,14 +74,27 @@ class Place:
         return "".join(reversed(steps))
 
 
-class Record:
+class Owner(Protocol):
+    """What a record needs of the session that has converted its object."""
+
+    records: dict[int, Record[Any]]
+    check_types: bool
+
+    def extend(self, record: Record[Any], names: Collection[str]) -> None:
+        """Compile the methods that an object has gained."""
+
+
+S = TypeVar("S", bound=Owner, covariant=True)
+
+
+class Record(Generic[S]):
     """What is known of a converted object. It keeps neither that nor its handle alive.
 
     The exception is an object whose class has `__slots__` and allows no weak reference.
     """
 
     def __init__(
-        self, target: Any, slots: Slots, place: Place, session: Session, training: bool = True
+        self, target: Any, slots: Slots, place: Place, session: S, training: bool = True
     ) -> None:
         self.slots, self.place, self.session = slots, place, session
         self.training = training
@@ -114,12 +124,12 @@ class Record:
                 del table[key]
 
 
-def _forget(record: ref[Record], key: int, _: object) -> None:
+def _forget(record: ref[Record[Owner]], key: int, _: object) -> None:
     if live := record():
         live.forget(key)
 
 
-RECORDS: WeakValueDictionary[int, Record] = WeakValueDictionary()
+RECORDS: WeakValueDictionary[int, Record[Owner]] = WeakValueDictionary()
 """By the `id` of the object, for `Module.parameters` and the like when compiled code calls them."""
 _beside: dict[int, Slots] = {}
 """The slots of the plain objects that have been differentiated, by `id`."""
@@ -132,7 +142,7 @@ class Handle(ScriptedObject):
     """The part of a `ScriptModule` that the code below it needs."""
 
     __slots__ = ("__dict__", "__record__", "__target__", "__weakref__")
-    __record__: Record
+    __record__: Record[Owner]
     __target__: Any
 
 

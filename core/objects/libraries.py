@@ -22,7 +22,7 @@ CACHE_WRAPPER = type(functools.cache(len))
 
 _HOLDERS = (property, functools.cached_property, staticmethod, classmethod, MethodType)
 _PACKAGES = frozenset({"numpy", "scipy", "typing_extensions", "recursive"})
-_COMPILED_LIKE_USER_CODE = frozenset({"recursive.containers", "recursive.module"})
+COMPILED_LIKE_USER_CODE = frozenset({"recursive.containers", "recursive.module"})
 
 
 def is_library(subject: object) -> bool:
@@ -96,7 +96,7 @@ def _is_library_file(module: str, file: str) -> bool:
         return True
     package = module.partition(".")[0]
     if package in _PACKAGES:
-        return module not in _COMPILED_LIKE_USER_CODE and _is_installed(package)
+        return module not in COMPILED_LIKE_USER_CODE and _is_installed(package)
     home = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
     path = os.path.realpath(file)
     top = path.removeprefix(home).partition(os.sep)[0].removesuffix(".py")

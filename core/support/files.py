@@ -10,6 +10,8 @@ import stat
 from collections.abc import Iterator
 from typing import IO
 
+File = str | os.PathLike[str] | IO[bytes]
+
 
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[IO[bytes]]:

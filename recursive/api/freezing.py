@@ -14,8 +14,8 @@ import numpy as np
 
 from recursive.annotations.declared import describe
 from recursive.api.inventory import Inventory
-from recursive.api.scripting import is_disabled
 from recursive.api.writes import ITEM, Writes
+from recursive.binding.disabling import is_disabled
 from recursive.binding.handles import has_member
 from recursive.binding.script_module import ScriptModule
 from recursive.binding.session import Session

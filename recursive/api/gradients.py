@@ -15,14 +15,16 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from recursive.annotations.declared import describe
-from recursive.api.scripting import is_disabled, script_with
+from recursive.api.compiled_gradients import CompiledGradient, refuse_cut_gradient
+from recursive.api.compiling import compiled_behind
+from recursive.api.scripting import script_with
 from recursive.binding.callables import ScriptCallable
+from recursive.binding.disabling import is_disabled
 from recursive.binding.handles import has_member
 from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import main_entry
 from recursive.binding.session import Options, Session, exported_names
-from recursive.binding.sharing import share
-from recursive.binding.strings import Text
+from recursive.binding.source_text import Text
 from recursive.core.autodiff.directives import (
     GRADIENT_OF,
     STANDS_FOR,
@@ -39,8 +41,6 @@ from recursive.core.unparse.source import identifier
 from recursive.slots import Handle
 from recursive.state.objects import ABSENT, class_member, is_model_class
 from recursive.state.tree import modules
-from recursive.tracing.compiling import compiled_behind
-from recursive.tracing.gradients import CompiledGradient, refuse_cut_gradient
 
 Wrt = int | str | tuple[int | str, ...]
 PARAMETERS = "parameters"
@@ -103,7 +103,7 @@ def _in_place(target: Any) -> ScriptCallable | None:
     if not isinstance(method, ScriptCallable):  # `script` says what is wrong
         return None
     method.compile()
-    share(session)
+    session.share_program()
     return method
 
 

@@ -17,7 +17,6 @@ from typing import Any
 
 import numpy as np
 
-from recursive.binding.methods import is_housekeeping
 from recursive.convert.anatomy import anatomy_of
 from recursive.convert.streams import global_generators
 from recursive.core.base.bindings import all_nodes
@@ -31,7 +30,7 @@ from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
 from recursive.state import tree
 from recursive.state.checks import is_constant
-from recursive.state.objects import ABSENT, CONTAINERS, nested_items
+from recursive.state.objects import ABSENT, CONTAINERS, is_housekeeping, nested_items
 
 _PASSIVE = (*CONTAINERS, np.ndarray, frozenset, range, slice, type, ModuleType)
 

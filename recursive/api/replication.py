@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from recursive.annotations.declared import describe
-from recursive.api.scripting import is_disabled
+from recursive.binding.disabling import is_disabled
 from recursive.binding.script_module import ScriptModule
 from recursive.convert.conversion import Conversion
 from recursive.convert.object_graph import Share

@@ -1,4 +1,4 @@
-"""The functions that users call: `script` and `explain`."""
+"""The functions that users call: `script`, `explain` and `save`."""
 
 from __future__ import annotations
 
@@ -8,21 +8,27 @@ from difflib import get_close_matches
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
+from recursive import archive
 from recursive.annotations.declared import describe
-from recursive.api.debugging import left_callable
 from recursive.binding.callables import ScriptCallable
+from recursive.binding.disabling import is_disabled, left_callable
 from recursive.binding.handles import has_member
-from recursive.binding.methods import is_housekeeping, is_scriptable_function
+from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.binding.session import Options, Session, exported_names
-from recursive.binding.sharing import share
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.introspection import functions_in
 from recursive.core.support.errors import ArgumentError, CompileError
-from recursive.core.support.switches import is_on
-from recursive.slots import Record
-from recursive.state.objects import class_member, class_members, instance_dict, is_model_class
+from recursive.core.support.files import File
+from recursive.slots import Handle, Record
+from recursive.state.objects import (
+    class_member,
+    class_members,
+    instance_dict,
+    is_housekeeping,
+    is_model_class,
+)
 
 if TYPE_CHECKING:
     from recursive.binding.typed import PlainFunction, TypedFunction
@@ -95,7 +101,7 @@ def script_with(
     else:
         return _script_object(target, options, _names_in(methods), example_inputs)
     scripted.compile()
-    share(scripted.session, target if isinstance(target, FunctionType) else None)
+    scripted.session.share_program(target if isinstance(target, FunctionType) else None)
     if example_inputs is not None:
         scripted.prepare(*example_arguments(example_inputs))
     return scripted
@@ -106,7 +112,7 @@ def explain(scripted: Any, /, *args: Any, **kwargs: Any) -> Report:
 
     Nothing runs, and no state changes.
     """
-    from recursive.tracing.compiling import compiled_behind  # late: it imports this module
+    from recursive.api.compiling import compiled_behind  # late, to keep `script` quick to import
 
     if isinstance(scripted, ScriptModule):
         scripted = main_entry(scripted)
@@ -123,8 +129,18 @@ def explain(scripted: Any, /, *args: Any, **kwargs: Any) -> Report:
     return scripted.explain(*args, **kwargs)
 
 
-def is_disabled() -> bool:
-    return is_on("DISABLE")
+def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None = None) -> None:
+    """Write a scripted module or function, with its state as it is now, to a path or binary file.
+
+        save(script(Model()), "model.rsm", extra_files={"labels.txt": "cat\\ndog\\n"})
+
+    A path is replaced only once the new archive is whole.
+    """
+    from recursive.api.compiling import compiled_behind
+
+    if not issubclass(type(scripted), Handle) and compiled_behind(scripted):
+        scripted = script(scripted)  # which serves every signature, as no one trace does
+    archive.save(scripted, file, extra_files)
 
 
 def _is_scripted(target: object) -> bool:
@@ -147,7 +163,7 @@ def _script_object(model: Any, options: Options, methods: list[str], examples: A
         raise _no_entry(record)
     for name in session.entry_names:
         session.compile(record, name)
-    share(session)
+    session.share_program()
     if isinstance(examples, Mapping):
         for name, arguments in examples.items():
             check_method(record, name, "example_inputs")
@@ -181,7 +197,7 @@ def example_arguments(example: Any) -> tuple[Any, ...]:
     return example if type(example) is tuple else (example,)
 
 
-def check_method(record: Record, name: str, option: str) -> None:
+def check_method(record: Record[Session], name: str, option: str) -> None:
     cls = type(record.target)
     member = instance_dict(record.target).get(name, class_member(cls, name))
     is_method = any(map(callable, functions_in(member))) or inspect.ismethoddescriptor(member)
@@ -192,7 +208,7 @@ def check_method(record: Record, name: str, option: str) -> None:
         raise CompileError(None, f"{option}: {record.place} has no method `{name}`", hint)
 
 
-def _no_entry(record: Record) -> CompileError:
+def _no_entry(record: Record[Session]) -> CompileError:
     public = public_methods(type(record.target))
     listed = f"Its public methods are {', '.join(public)}" if public else "It has no public methods"
     message = f"{record.place} has no entry: no `forward`, `__call__` or `@export` method. {listed}"

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.declared import describe
+from recursive.api.compiling import compiled_behind
 from recursive.api.gradients import gradient_function, scripted_callable
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.session import Options, Session
-from recursive.binding.strings import Text
+from recursive.binding.source_text import Text
 from recursive.convert.object_graph import Share
 from recursive.convert.streams import global_generators
 from recursive.core.objects.stored import stored_in
@@ -28,7 +29,6 @@ from recursive.state.arrays import Array
 from recursive.state_dict import astype
 from recursive.tracing import checking
 from recursive.tracing.activity import TRACED_FROM
-from recursive.tracing.compiling import compiled_behind
 from recursive.tracing.snapshot import Snapshot
 
 _DIGITS = 0.5

@@ -10,27 +10,14 @@ import io
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
+from recursive.binding.archiving import Archives
 from recursive.core.support.locking import COMPILER
 
 if TYPE_CHECKING:
-    from recursive.archive.container import File
+    from recursive.archive.container import Permissions
+    from recursive.core.support.files import File
 
 # The rest of the package is imported on first use, to keep `import recursive` quick.
-
-Permissions = tuple[str, ...] | None
-"""The `allow` of a program that came from `load`, or None for one that is not confined."""
-
-
-def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None = None) -> None:
-    """Write a scripted module or function, with its state as it is now, to a path or binary file.
-
-        save(script(Model()), "model.rsm", extra_files={"labels.txt": "cat\\ndog\\n"})
-
-    A path is replaced only once the new archive is whole.
-    """
-    from recursive.archive import saving
-
-    saving.save(scripted, file, extra_files)
 
 
 def load(
@@ -65,8 +52,15 @@ def token(scripted: Any) -> str:
     return digest.hexdigest()
 
 
-def _packed(scripted: Any) -> tuple[bytes, Permissions]:
+def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> Permissions:
     from recursive.archive import saving
 
-    allow = saving.save(scripted, stream := io.BytesIO(), None)
+    return saving.save(scripted, file, extra_files)
+
+
+def _packed(scripted: Any) -> tuple[bytes, Permissions]:
+    allow = save(scripted, stream := io.BytesIO(), None)
     return stream.getvalue(), allow
+
+
+Archives.save, Archives.reduce, Archives.token = save, reduce, token

@@ -14,9 +14,10 @@ import numpy as np
 
 from recursive.annotations.declared import describe
 from recursive.core.support.errors import ArchiveError, ArgumentError
-from recursive.core.support.files import replacing
+from recursive.core.support.files import File, replacing
 
-File = str | os.PathLike[str] | IO[bytes]
+Permissions = tuple[str, ...] | None
+"""The `allow` of a program that came from `load`, or None for one that is not confined."""
 
 FORMAT, VERSION = "recursive-script", 2
 MANIFEST, ARRAYS, CODE, EXTRA = "manifest.json", "arrays.safetensors", "code/", "extra/"

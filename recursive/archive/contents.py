@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recursive.binding.views import View
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.introspection import per_class
 from recursive.core.objects.libraries import is_library
 from recursive.slots import Handle
 from recursive.state.objects import attributes, instance_dict, layout_of, store
+from recursive.state.views import View
 
 _MAPPINGS = (dict, OrderedDict, defaultdict)
 _COLLECTIONS = (list, deque, set)

@@ -11,11 +11,11 @@ import numpy as np
 
 import recursive.archive.kinds  # noqa: F401 (it registers them)
 from recursive.annotations.declared import describe
-from recursive.archive import Permissions, container
+from recursive.archive import container
 from recursive.archive.buffers import read_buffers
 from recursive.archive.chains import check_chains
-from recursive.archive.container import File, Reader
-from recursive.archive.marshalling import Marshaller
+from recursive.archive.container import Permissions, Reader
+from recursive.archive.marshalling import ArchiveMarshaller
 from recursive.archive.namesakes import Namesakes
 from recursive.archive.table import Fields, Table, blaming
 from recursive.binding.callables import ScriptCallable
@@ -25,6 +25,7 @@ from recursive.core.objects.stored import STORED, stored_in
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
 from recursive.core.support.errors import ArchiveError, ArgumentError, CompileError
+from recursive.core.support.files import File
 from recursive.slots import Place, Record, Slots
 from recursive.state.arrays import Array
 from recursive.state.objects import is_model_class
@@ -106,16 +107,16 @@ def _remake(manifest: Fields) -> Any:
         raise ArchiveError(f"the archive's code cannot be compiled: {error}") from error
 
 
-def _marshaller(table: Table) -> Marshaller:
+def _marshaller(table: Table) -> ArchiveMarshaller:
     classes = [made for made in table.objects if table.kinds[id(made)] == "class"]
     namesakes = Namesakes(classes, table.spelled, is_trusted=table.sandbox.is_open)
-    marshaller = Marshaller(namesakes, table.sandbox)
+    marshaller = ArchiveMarshaller(namesakes, table.sandbox)
     for module in (made for made in table.objects if table.kinds[id(made)] == "module"):
         vars(module)[STORED].marshaller = marshaller
     return marshaller
 
 
-def _record(fields: Fields, session: Session) -> Record | None:
+def _record(fields: Fields, session: Session) -> Record[Session] | None:
     if not is_model_class(type(target := fields.value("object"))):
         return None  # its class is not permitted
     slots = fields.value("slots", Slots | None) or Slots()

@@ -19,6 +19,7 @@ import numpy as np
 from recursive.archive.contents import is_fixed
 from recursive.archive.mirrors import INNER, OUTER, Mirrors, Pair
 from recursive.archive.namesakes import Namesakes, same_member
+from recursive.binding.archiving import Marshaller
 from recursive.core.base.tracebacks import tidy
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.settings import stepwise
@@ -35,7 +36,7 @@ _ITERATORS = {
 }
 
 
-class Marshaller:
+class ArchiveMarshaller(Marshaller):
     """One for each loaded archive."""
 
     def __init__(self, namesakes: Namesakes, sandbox: Sandbox) -> None:
@@ -53,16 +54,13 @@ class Marshaller:
         )
 
     def watch(self, trampoline: Trampoline) -> None:
-        """Calls with only numbers and arrays may use this trampoline, while nothing is carried."""
         self._trampolines.add(trampoline)
         trampoline.divert(self._is_diverting)
 
     def after(self, finish: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """What a trampoline does with a result."""
         return lambda result: self.outward(finish(result))
 
     def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
-        """The first `skipped` arguments are the program's own already."""
         given = lent = [*args[skipped:], *kwargs.values()]
         twins: list[tuple[Any, Any]] = []
         if self._is_diverting or not all(map(_is_flat, given)):
@@ -86,13 +84,11 @@ class Marshaller:
         raise raised
 
     def inward(self, value: Any) -> Any:
-        """For a value that the caller stores in the program's state, or asks about."""
         if _is_flat(value):
             return value
         return self._enter([value])[0][0]
 
     def outward(self, value: Any, is_state: bool = False) -> Any:
-        """For a result, or for part of the state, which the caller may go on to change."""
         is_watched = is_state and self._namesakes.has_enums and type(value) in (dict, list, set)
         if not (is_watched or self._is_diverting):
             if _is_flat(value):
@@ -108,7 +104,6 @@ class Marshaller:
         return value if is_state else self._stepped(value)
 
     def flush(self) -> None:
-        """Carry the caller's changes into the program's state, before that is saved or copied."""
         if self._is_diverting:
             self._enter([])
 

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from recursive.annotations.declared import describe
-from recursive.api.scripting import script
-from recursive.archive import Permissions, container, kinds
+from recursive.archive import container, kinds
 from recursive.archive.buffers import write_buffers
 from recursive.archive.constructors import unused_constructors
-from recursive.archive.container import File
+from recursive.archive.container import Permissions
 from recursive.archive.loading import try_loading
 from recursive.archive.needs import check_needs
 from recursive.archive.packages import package_of
@@ -36,10 +35,10 @@ from recursive.core.objects.stored import stored_in
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import StandIn
 from recursive.core.support.errors import ArchiveError, ArgumentError
+from recursive.core.support.files import File
 from recursive.slots import Handle, Slots, attached_slots
 from recursive.state.arrays import Array
 from recursive.state.objects import ABSENT, class_member
-from recursive.tracing.compiling import compiled_behind
 
 _MAX_ATTEMPTS = 16
 _loadable: deque[bytes] = deque(maxlen=64)
@@ -49,8 +48,6 @@ _loadable: deque[bytes] = deque(maxlen=64)
 def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> Permissions:
     """Returns what a copy may do without gaining on the original. The file does not say."""
     extras = _checked_extras({} if extra_files is None else extra_files)
-    if not issubclass(type(scripted), Handle) and compiled_behind(scripted):
-        scripted = script(scripted)  # which serves every signature, as no one trace does
     if issubclass(type(scripted), Handle):
         record = scripted.__record__
         session, target, label = record.session, record.target, str(record.place)

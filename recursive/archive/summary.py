@@ -13,11 +13,12 @@ import numpy as np
 
 from recursive.annotations.signatures import Verbatim
 from recursive.archive import container
-from recursive.archive.container import File, Reader
+from recursive.archive.container import Reader
 from recursive.archive.manifest import Manifest
 from recursive.archive.permissions import Permission, permissions_of
 from recursive.archive.survey import Json
 from recursive.archive.table import blaming
+from recursive.core.support.files import File
 
 _MAX_TEXT = 200
 """Declared types share their parts, so the text of one could be of any length."""

@@ -15,11 +15,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from recursive.archive.packages import Packages
-from recursive.binding.views import View
 from recursive.core.objects.directives import Scripted
 from recursive.core.support.errors import ArchiveError
 from recursive.slots import Handle, unwrap
 from recursive.state.arrays import Array
+from recursive.state.views import View
 
 if TYPE_CHECKING:
     from recursive.archive.recipes import Recipe

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 
 from recursive.api.inventory import Inventory
 from recursive.api.writes import Writes
-from recursive.archive import Permissions
-from recursive.archive.container import Reader
+from recursive.archive.container import Permissions, Reader
 from recursive.archive.loading import load
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.session import Session

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Self
 
-from recursive import archive
+from recursive.binding.archiving import Archives
 from recursive.binding.dispatchers import Call, Dispatcher, OverloadedDispatcher
 from recursive.core.autodiff.directives import GRADIENT_OF
 from recursive.core.backends.llvm.abi import inherit_vectorcall
@@ -55,7 +55,7 @@ class ScriptCallable(functools.partial[Any], Scripted):
         def whole(*args: Any, **kwargs: Any) -> Any:
             return self(*args, **kwargs)
 
-        vars(whole)["__dask_tokenize__"] = functools.partial(archive.token, self)
+        vars(whole)["__dask_tokenize__"] = functools.partial(Archives.token, self)
         return whole
 
     @property
@@ -149,7 +149,7 @@ class ScriptCallable(functools.partial[Any], Scripted):
         return [entries[choice.fn] for choice in self._dispatcher.choices if choice.fn in entries]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return archive.reduce(self)
+        return Archives.reduce(self)
 
     def __repr__(self) -> str:
         """With the signature, because Python 3.13's `help` shows no other for a `partial`."""

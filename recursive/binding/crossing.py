@@ -13,7 +13,6 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from recursive.binding.views import VIEW_CLASSES, View, replace_contents
 from recursive.containers import ModuleList
 from recursive.convert.conversion import Conversion, note_markers
 from recursive.convert.object_graph import Share
@@ -22,6 +21,7 @@ from recursive.markers import MarkedArray, guarded, unmark
 from recursive.slots import Handle, Place, Record
 from recursive.state.checks import check_assignment, check_changeable, check_rebindable
 from recursive.state.objects import PLAIN, attributes, is_module_class, items_in, nested_items
+from recursive.state.views import VIEW_CLASSES, View, replace_contents
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session
@@ -87,12 +87,17 @@ class Crossing:
         items = map(partial(self._outward, is_state=False), map(self.result, value))
         return items if isinstance(value, abc.Iterator) else list(items)
 
-    def attribute(self, value: Any, record: Record | None, name: str) -> Any:
+    def attribute(self, value: Any, record: Record[Session] | None, name: str) -> Any:
         """What Python sees of a value that was read from the slot `name`."""
         return self._expose(record, name, set(), VIEW_DEPTH, value)
 
     def _expose(
-        self, record: Record | None, name: str, open_views: set[int], depth: int, value: Any
+        self,
+        record: Record[Session] | None,
+        name: str,
+        open_views: set[int],
+        depth: int,
+        value: Any,
     ) -> Any:
         cls, session = type(value), self._session
         if cls in PLAIN:
@@ -122,7 +127,7 @@ class Crossing:
                 open_views.remove(id(value))
         return view
 
-    def assign(self, record: Record, name: str, value: Any) -> None:
+    def assign(self, record: Record[Session], name: str, value: Any) -> None:
         """Nothing changes until every check has passed."""
         check_rebindable(record, name)
         value = self._inward(value)
@@ -148,7 +153,7 @@ class Crossing:
 
     def _edit(
         self,
-        record: Record | None,
+        record: Record[Session] | None,
         name: str,
         container: Any,
         method: str,

@@ -14,6 +14,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.declared import ANYTHING
+from recursive.binding.archiving import Marshaller
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
 from recursive.core.autodiff.directives import follow_defaults
 from recursive.core.base.assumptions import Assumptions
@@ -29,7 +30,6 @@ from recursive.state.checks import type_error
 from recursive.state.objects import ABSENT, PLAIN
 
 if TYPE_CHECKING:
-    from recursive.archive.marshalling import Marshaller
     from recursive.binding.session import Session
     from recursive.core.backends.cpython.trampoline import Expected, Trampoline
     from recursive.core.runtime import Entry

@@ -7,12 +7,10 @@ from types import FrameType
 from typing import Any
 from weakref import WeakSet
 
-from recursive.binding import handles
-from recursive.binding.methods import is_housekeeping
-from recursive.binding.strings import Text, scope_of
+from recursive.binding.source_text import Text, scope_of
 from recursive.core.objects.directives import export
 from recursive.slots import RECORDS
-from recursive.state.objects import attributes, class_members, overriding
+from recursive.state.objects import attributes, class_members, is_housekeeping, overriding
 
 _private: WeakSet[type] = WeakSet()
 _set_class = vars(object)["__class__"].__set__
@@ -24,17 +22,11 @@ def add_methods(target: object, methods: dict[str, Any]) -> None:
     _set_class(target, _subclass(before, methods))
     if (record := RECORDS.get(id(target))) is None:
         return
-    session = record.session
     try:
-        session.executor.program.see(target)
-        for name in methods:
-            session.compile(record, name)
+        record.session.extend(record, methods)
     except BaseException:
         _set_class(target, before)
         raise
-    session.entry_names = list(dict.fromkeys([*session.entry_names, *methods]))
-    if record.handle is not None:
-        handles.refit(record.handle, methods)
 
 
 def define_methods(target: object, source: str, caller: FrameType) -> None:

@@ -16,11 +16,9 @@ from types import (
     MethodType,
     WrapperDescriptorType,
 )
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from recursive.binding.callables import ScriptMethod
-from recursive.binding.methods import is_housekeeping
-from recursive.binding.views import View
 from recursive.core.base.unsaved import AttributeNotSaved, Unsaved, complaint
 from recursive.core.declarations.overloads import Overloads, declared_overloads
 from recursive.core.objects.directives import Forwarded, Scripted
@@ -39,7 +37,13 @@ from recursive.state.objects import (
     class_member,
     class_members,
     instance_dict,
+    is_housekeeping,
 )
+from recursive.state.views import View
+
+if TYPE_CHECKING:
+    from recursive.binding.script_module import ScriptModule
+    from recursive.binding.session import Session
 
 _MAIN = "<call>"
 """The key of what a call of the handle runs."""
@@ -52,7 +56,7 @@ _NEVER_FORWARDED = frozenset(
 )
 
 
-def read(handle: Handle, name: str) -> Any:
+def read(handle: ScriptModule, name: str) -> Any:
     record = handle.__record__
     session, target, cls = record.session, record.target, type(record.target)
     plain = SCALARS if session.marshaller else PLAIN  # an array may hold remade objects
@@ -84,7 +88,7 @@ def _is_bare(cls: type, name: str) -> bool:
     return is_generic and class_member(cls, name) is ABSENT and name not in declared_overloads(cls)
 
 
-def write(handle: Handle, name: str, value: Any) -> None:
+def write(handle: ScriptModule, name: str, value: Any) -> None:
     record = handle.__record__
     if name == "training":
         check_mode(record, value)
@@ -95,7 +99,7 @@ def write(handle: Handle, name: str, value: Any) -> None:
     forget(handle, name)
 
 
-def forget(handle: Handle, name: str) -> None:
+def forget(handle: ScriptModule, name: str) -> None:
     """Drop whatever relies on `name` being the method that it was."""
     record = handle.__record__
     cls = type(record.target)
@@ -106,7 +110,7 @@ def forget(handle: Handle, name: str) -> None:
         _cache_of(handle).pop(_MAIN, None)
 
 
-def has_member(record: Record, name: str) -> bool:
+def has_member(record: Record[Session], name: str) -> bool:
     """Whether the user has given `name` a meaning."""
     member = class_member(type(record.target), name)
     if member is not ABSENT and not (is_housekeeping(member) or isinstance(member, Addition)):
@@ -114,12 +118,12 @@ def has_member(record: Record, name: str) -> bool:
     return name in instance_dict(record.target) or name in declared_overloads(type(record.target))
 
 
-def main_name(record: Record) -> str | None:
+def main_name(record: Record[Session]) -> str | None:
     """The method that calling the handle runs."""
     return next((name for name in ("__call__", "forward") if has_member(record, name)), None)
 
 
-def make_handle(record: Record, base: type[Handle]) -> Any:
+def make_handle(record: Record[Session], base: type[Handle]) -> Any:
     handle = object.__new__(
         _handle_classes(type(record.target))(base, main_name(record) is not None)
     )
@@ -129,7 +133,7 @@ def make_handle(record: Record, base: type[Handle]) -> Any:
     return handle
 
 
-def refit(handle: Handle, names: Collection[str]) -> None:
+def refit(handle: ScriptModule, names: Collection[str]) -> None:
     """Follow an object that has gained these methods. The handle's layout cannot change."""
     cls, members = type(handle), class_members(type(handle.__record__.target))
     gained: dict[str, Any] = {
@@ -152,12 +156,12 @@ class _Cached(NamedTuple):
     method: Any
 
 
-def _cache_of(handle: Handle) -> dict[str, _Cached]:
+def _cache_of(handle: ScriptModule) -> dict[str, _Cached]:
     cache: dict[str, _Cached] = object.__getattribute__(handle, "__methods__")
     return cache
 
 
-def _cached(handle: Handle, key: str) -> Any:
+def _cached(handle: ScriptModule, key: str) -> Any:
     """The method that is kept under `key`, if the object still has its original."""
     if entry := _cache_of(handle).get(key):
         found = _original(entry.target, entry.name)
@@ -177,7 +181,7 @@ def _original(target: object, name: str) -> object:
         return ABSENT
 
 
-def _cache(handle: Handle, key: str, name: str, method: object) -> None:
+def _cache(handle: ScriptModule, key: str, name: str, method: object) -> None:
     record, cls = handle.__record__, type(handle)
     original = _original(record.target, name)
     if original is ABSENT or name in declared_overloads(type(record.target)):
@@ -193,13 +197,13 @@ def _cache(handle: Handle, key: str, name: str, method: object) -> None:
             setattr(cls, attribute, Forwarded(method_cache.getter(key, otherwise)))
 
 
-def _reread(cls: type[Handle], name: str, handle: Handle) -> Any:
+def _reread(cls: type[ScriptModule], name: str, handle: ScriptModule) -> Any:
     if has_member(handle.__record__, name):
         return read(handle, name)
     return getattr(super(cls, handle), name)
 
 
-def _main_method(handle: Handle) -> Any:
+def _main_method(handle: ScriptModule) -> Any:
     """What a call of the handle runs."""
     if method := _cached(handle, _MAIN):
         return method
@@ -241,7 +245,7 @@ def _is_forwarded(name: str, member: object) -> bool:
 
 
 def _forwarder(name: str) -> Callable[..., Any]:
-    def forward(handle: Handle, /, *args: Any, **kwargs: Any) -> Any:
+    def forward(handle: ScriptModule, /, *args: Any, **kwargs: Any) -> Any:
         return read(handle, name)(*args, **kwargs)
 
     return forward

@@ -14,22 +14,14 @@ from recursive.core.objects.directives import Scripted
 from recursive.core.objects.libraries import holds_user_code, is_library
 from recursive.module import Module
 from recursive.slots import Place, Record
-from recursive.state.objects import class_member, instance_dict, is_module_class
+from recursive.state.objects import class_member, instance_dict, is_housekeeping, is_module_class
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session
 
-_OUR_MODULES = (Module.__module__, ModuleList.__module__)
 _LISTINGS = (ModuleList.__iter__, ModuleList.__reversed__, ModuleDict.values, ModuleDict.items)
 _REMOVALS = ("__delitem__", "__setitem__", "add_module", "pop", "update")
 _REGISTRATIONS = (Module.add_module, Module.register_buffer, Module.register_parameter)
-
-
-def is_housekeeping(member: object) -> bool:
-    """Whether this is one of the methods that `Module` and the containers come with."""
-    if not isinstance(member, FunctionType):
-        return False
-    return member.__module__ in _OUR_MODULES and member.__name__ != "forward"
 
 
 def is_scriptable_function(fn: object) -> bool:
@@ -42,7 +34,7 @@ class Methods:
         self._session = session
         self._dispatchers: dict[tuple[FunctionType, bool], Dispatcher] = {}
 
-    def find(self, record: Record, name: str) -> Any:
+    def find(self, record: Record[Session], name: str) -> Any:
         """The method that the object's class gives to `name`, unless an attribute hides it."""
         target, cls = record.target, type(record.target)
         if name in instance_dict(target):
@@ -61,7 +53,7 @@ class Methods:
             return self.bind(member.__get__(target, cls), target)
         return None
 
-    def entry(self, record: Record, name: str) -> Any:
+    def entry(self, record: Record[Session], name: str) -> Any:
         """The method `name`, or else the function that an attribute of that name holds."""
         if method := self.find(record, name):
             return method
@@ -70,7 +62,7 @@ class Methods:
             return self.bind(held, record.target)
         return self._session.crossing.attribute(held, record, name)
 
-    def getter(self, record: Record, name: str) -> Any:
+    def getter(self, record: Record[Session], name: str) -> Any:
         """The scripted getter of the property `name`, if there is one."""
         member = class_member(type(record.target), name)
         if type(member) is not property or member.fget is None:
@@ -106,7 +98,7 @@ class Methods:
             return OverloadedDispatcher(self._session, overloads, owner, bound)
         return self.dispatcher(fn, owner, bound)
 
-    def _housekeeping(self, fn: Any, record: Record) -> Callable[..., Any]:
+    def _housekeeping(self, fn: Any, record: Record[Session]) -> Callable[..., Any]:
         """These only rearrange submodules, so there is nothing to gain from compiling them."""
         if fn in _REGISTRATIONS:  # they assign, and it is the handle that converts
             return MethodType(fn, self._session.handle(record))

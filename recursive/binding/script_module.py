@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from numpy.typing import DTypeLike
 
-from recursive import archive
 from recursive.binding import handles
+from recursive.binding.archiving import Archives
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.extending import define_methods
 from recursive.binding.subclassing import Authored, ScriptClass
 from recursive.core.support.errors import ScriptError
+from recursive.core.support.files import File
 from recursive.slots import Handle, Kind, unwrap
 from recursive.state import tree
 from recursive.state.arrays import Array
@@ -23,8 +24,9 @@ from recursive.state.objects import attributes
 from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
 
 if TYPE_CHECKING:
-    from recursive.archive.container import File
+    from recursive.binding.session import Session
     from recursive.core.ir import Graph
+    from recursive.slots import Record
 
 H = TypeVar("H", bound=type)
 
@@ -35,7 +37,7 @@ class _Yielding:
     def __init__(self, name: str, ours: Any) -> None:
         self._name, self._ours = name, ours
 
-    def __get__(self, handle: Handle | None, cls: type) -> Any:
+    def __get__(self, handle: ScriptModule | None, cls: type) -> Any:
         if handle is not None and handles.has_member(handle.__record__, self._name):
             return handles.read(handle, self._name)
         return self._ours.__get__(handle, cls)
@@ -59,6 +61,7 @@ class ScriptModule(Handle, metaclass=ScriptClass):
     __slots__ = ()
 
     if TYPE_CHECKING:  # mypy takes a class whose `__init__` is assigned for `Any`
+        __record__: Record[Session]
 
         def __init__(self, optimize: bool = True) -> None: ...
 
@@ -126,7 +129,7 @@ class ScriptModule(Handle, metaclass=ScriptClass):
 
     def save(self, file: File, extra_files: Mapping[str, str | bytes] | None = None) -> None:
         """As `recursive.save`."""
-        archive.save(self, file, extra_files)
+        Archives.save(self, file, extra_files)
 
     @property
     def original_name(self) -> str:
@@ -199,16 +202,16 @@ class ScriptModule(Handle, metaclass=ScriptClass):
         raise TypeError("a ScriptModule cannot be shallowly copied; use copy.deepcopy")
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return archive.reduce(self)
+        return Archives.reduce(self)
 
     def __dask_tokenize__(self) -> str:
-        return archive.token(self)
+        return Archives.token(self)
 
     def __repr__(self) -> str:
         return f"ScriptModule {tree.outline(unwrap(self))}"
 
 
-def main_entry(module: Handle) -> ScriptCallable:
+def main_entry(module: ScriptModule) -> ScriptCallable:
     """The method that a call runs or, with none, the first of the entries."""
     record = module.__record__
     names = (handles.main_name(record), *record.session.entry_names)

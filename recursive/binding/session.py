@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, WeakValueDictionary, ref
 
+from recursive.binding import sharing
+from recursive.binding.archiving import Marshaller
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.crossing import Crossing
-from recursive.binding.handles import make_handle
+from recursive.binding.handles import make_handle, refit
 from recursive.binding.methods import Methods
 from recursive.binding.script_module import ScriptModule
 from recursive.convert.conversion import Conversion
@@ -26,7 +29,6 @@ from recursive.state.objects import SCALARS, attributes, class_members
 from recursive.state.own_arrays import OwnArrays
 
 if TYPE_CHECKING:
-    from recursive.archive.marshalling import Marshaller
     from recursive.core.runtime import Executor
     from recursive.core.sandbox import Sandbox
 
@@ -53,7 +55,7 @@ class Session:
         with compiler_at_work():  # or a fork could leave its child with half an import
             from recursive.core.runtime import Executor  # late: it brings in libcst and llvmlite
 
-        self.options = options
+        self.options, self.check_types = options, options.check_types
         self.executor = executor or Executor(
             optimize=options.optimize,
             require_native=options.require_native,
@@ -62,7 +64,7 @@ class Session:
         )
         self.executor.program.path_of = path_in_model
         self.crossing, self.methods = Crossing(self), Methods(self)
-        self.records: dict[int, Record] = {}
+        self.records: dict[int, Record[Session]] = {}
         """The converted objects that are alive, by `id`."""
         self.code: WeakSet[Any] = WeakSet()
         """The classes and the functions in the state."""
@@ -71,11 +73,11 @@ class Session:
         self.entry_names: list[str] = []
         self.marshaller: Marshaller | None = None
         """That of the archive which the session was loaded from."""
-        self._visitors: WeakValueDictionary[int, Record] = WeakValueDictionary()
+        self._visitors: WeakValueDictionary[int, Record[Session]] = WeakValueDictionary()
         """Objects that compiled code has put in the state, for as long as a handle is on them."""
         self._arrays = OwnArrays(self.records)
         self._classes: set[type] = set()
-        self._strong: dict[int, Record] = {}
+        self._strong: dict[int, Record[Session]] = {}
         """The records that keep their objects alive."""
         self._lasting_cache: _Cache | None = _Cache()
         self._cache = ref(self._lasting_cache)
@@ -88,8 +90,9 @@ class Session:
 
     def deepcopy(self, model: object, memo: dict[int, Any]) -> ScriptModule:
         """A copy in a session of its own, unless this `copy.deepcopy` has made one already."""
-        if id(model) in memo and (record := RECORDS.get(id(memo[id(model)]))):
-            return record.session.handle(record)
+        record = RECORDS.get(id(memo[id(model)])) if id(model) in memo else None
+        if record and isinstance(record.session, Session):
+            return record.session.handle_on(record.target)
         conversion = Conversion(fork := self.fork(), Share.SURROUNDINGS)
         clone = conversion.of_model(model, Place(type(model).__name__), memo)
         conversion.commit()
@@ -105,7 +108,7 @@ class Session:
         fork.entry_names, fork.marshaller = self.entry_names, self.marshaller
         return fork
 
-    def adopt(self, records: list[Record], arrays: Iterable[Array]) -> None:
+    def adopt(self, records: list[Record[Session]], arrays: Iterable[Array]) -> None:
         """Take in converted objects, and compile the exported methods of classes new to us."""
         for record in records:
             self.meet(record.target)
@@ -121,20 +124,36 @@ class Session:
                     self.compile(record, name)
                 self._classes.add(cls)
 
+    def extend(self, record: Record[Session], names: Collection[str]) -> None:
+        self.see(type(record.target))
+        for name in names:
+            self.compile(record, name)
+        self.entry_names = list(dict.fromkeys([*self.entry_names, *names]))
+        if record.handle is not None:
+            refit(record.handle, names)
+
+    def share_program(self, function: FunctionType | None = None) -> None:
+        """Take over an earlier program that is the same. Call it after compiling, before a run."""
+        targets = [it.target for it in list(self.records.values())]
+        sharing.share(self.executor, self.options, targets, function, self.methods.relink)
+
+    def see(self, cls: type) -> None:
+        self.executor.program.see(cls)
+
     def meet(self, module: object) -> None:
         """Note the class of a module in the state, whether that is our copy or is shared."""
         self.code.add(cls := type(module))
-        self.executor.program.see(cls)
+        self.see(cls)
         if cls.__dictoffset__:
             self.executor.program.with_mode.add(cls)
 
-    def offer_constants(self, record: Record) -> None:
+    def offer_constants(self, record: Record[Session]) -> None:
         """Let the compiler fold the numbers in frozen slots."""
         cls, held = type(record.target), attributes(record.target) if record.slots.frozen else {}
         numbers = (name for name in record.slots.frozen if type(held.get(name)) in SCALARS)
         self.executor.program.frozen.update((cls, name) for name in numbers)
 
-    def compile(self, record: Record, name: str) -> None:
+    def compile(self, record: Record[Session], name: str) -> None:
         method = self.methods.getter(record, name) or self.methods.entry(record, name)
         if isinstance(method, ScriptCallable):
             method.compile()
@@ -144,7 +163,7 @@ class Session:
         key = id(value)
         return key in self.records or key in self._visitors or value in self._arrays
 
-    def handle(self, record: Record) -> ScriptModule:
+    def handle(self, record: Record[Session]) -> ScriptModule:
         handle: ScriptModule | None = record.handle
         if handle is None:
             record.handle = handle = make_handle(record, ScriptModule)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,8 +20,7 @@ from recursive.core.support.locking import COMPILER
 from recursive.state.objects import CONTAINERS, contents, items_in, nested_items
 
 if TYPE_CHECKING:
-    from recursive.binding.session import Session
-    from recursive.core.runtime import Compilation
+    from recursive.core.runtime import Compilation, Executor
 
 MAX_KEPT = 32
 """Programs that wait for their next module."""
@@ -37,17 +36,22 @@ _known: weakref.WeakValueDictionary[Hashable, Compilation] = weakref.WeakValueDi
 _kept: OrderedDict[Hashable, _Kept] = OrderedDict()
 
 
-def share(session: Session, function: FunctionType | None = None) -> None:
-    """Call it when `session` has compiled its entries, or `function`, and has run nothing."""
-    executor, targets = session.executor, [it.target for it in list(session.records.values())]
+def share(
+    executor: Executor,
+    options: Hashable,
+    targets: list[Any],
+    function: FunctionType | None,
+    relink: Callable[[], None],
+) -> None:
+    """`targets` are the converted objects. `relink` is called if the executor changes program."""
     state = frozenset(slot for target in targets for slot in _slot_types(target))
     with COMPILER:
-        code = session.options, executor.program.fingerprint()
+        code = options, executor.program.fingerprint()
         key = code, state
         if earlier := _known.get(key):
             earlier.welcome()
             executor.join(earlier)
-            session.methods.relink()
+            relink()
         executor.program.is_popular |= code in _known
         _known[key] = _known[code] = executor.compilation
         origins: list[Any] = [*dict.fromkeys(map(type, targets)), *filter(None, [function])]

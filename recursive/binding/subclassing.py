@@ -13,9 +13,9 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 from recursive.annotations.declared import describe
+from recursive.binding.disabling import is_disabled
 from recursive.binding.extending import define_methods
 from recursive.binding.handles import has_member
-from recursive.binding.sharing import share
 from recursive.core.objects.directives import export
 from recursive.core.objects.introspection import functions_in
 from recursive.core.support.errors import ArgumentError
@@ -92,8 +92,7 @@ class Authored(Module, metaclass=ScriptClass):
 
 def _scripted(instance: Authored, optimize: bool) -> Any:
     """Unlike `script`, it needs no entry, and leaves an unmarked `forward` to its first use."""
-    from recursive.api.scripting import is_disabled  # late: they import this module
-    from recursive.binding.session import Options, Session, exported_names
+    from recursive.binding.session import Options, Session, exported_names  # which imports this
 
     if is_disabled():
         return instance
@@ -101,5 +100,5 @@ def _scripted(instance: Authored, optimize: bool) -> Any:
     module = session.handle_on(session.convert(instance))
     main = [name for name in ("forward", "__call__") if has_member(module.__record__, name)]
     session.entry_names = list(dict.fromkeys([*main, *exported_names(type(instance))]))
-    share(session)
+    session.share_program()
     return module

@@ -8,11 +8,12 @@ from typing import Any
 
 import click
 
-import recursive
 from recursive.cli import options, results, terminal
 from recursive.cli.failures import Failure
 from recursive.cli.inputs import Arguments, read_inputs
 from recursive.cli.targets import Request
+from recursive.exporting import to_onnx
+from recursive.exporting.native import to_native
 from recursive.slots import Handle
 
 
@@ -75,7 +76,7 @@ def export(
         example = {target.methods[0]: example}
     if onnx:
         with terminal.working(f"writing {onnx}"):
-            values = recursive.to_onnx(scripted, onnx, example, dynamic or None)
+            values = to_onnx(scripted, onnx, example, dynamic or None)
         terminal.echo(f"wrote {onnx}", err=True)
         if state:
             results.write(values, state)
@@ -85,7 +86,7 @@ def export(
             )
     if native:
         with terminal.working(f"writing {native}"):
-            recursive.to_native(scripted, native, example, name, triple, cpu=cpu)
+            to_native(scripted, native, example, name, triple, cpu=cpu)
         terminal.echo(f"wrote {name}.h and {name}.o in {native}", err=True)
 
 

@@ -14,8 +14,9 @@ import click
 
 from recursive import archive
 from recursive.annotations.declared import describe
-from recursive.api.scripting import check_method, is_disabled, script
+from recursive.api.scripting import check_method, script
 from recursive.binding.callables import ScriptCallable
+from recursive.binding.disabling import is_disabled
 from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.binding.session import exported_names

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from recursive.convert.anatomy import ARRAY, INSTANCE, MARKERS, OPAQUE
-from recursive.convert.memory import foreign_buffers, is_mapping, owner_of, parameters_among
+from recursive.convert.memory import foreign_buffers, is_mapping, parameters_among
 from recursive.convert.object_graph import Node, ObjectGraph, Share
 from recursive.convert.streams import global_generators
 from recursive.core.support.sealed import is_sealed, is_worth_sealing, sealed_copy
 from recursive.markers import MarkedArray, unmark
-from recursive.state.arrays import Array, copy_into, copy_together, overlapping_groups
+from recursive.state.arrays import Array, copy_into, copy_together, overlapping_groups, owner_of
 from recursive.state.objects import instance_dict, store
 
 

@@ -5,17 +5,17 @@ Compiled code sees the clones, which are real instances of the user's classes.
 
 from __future__ import annotations
 
-from collections.abc import Container
-from typing import TYPE_CHECKING, Any
+from collections.abc import Container, Iterable
+from typing import Any, Protocol
+from weakref import WeakSet
 
 import numpy as np
 
-from recursive.binding.views import View
 from recursive.convert.anatomy import Wrapped
 from recursive.convert.cloning import Cloner
-from recursive.convert.memory import owner_of
 from recursive.convert.mentions import Mentions
 from recursive.convert.object_graph import Node, ObjectGraph, Share
+from recursive.convert.originals import Originals
 from recursive.core.objects.directives import Scripted
 from recursive.markers import Attribute, MarkedArray, unmark
 from recursive.module import Module, uninitialised
@@ -24,13 +24,14 @@ from recursive.slots import (
     SLOTS_ATTRIBUTE,
     Handle,
     Kind,
+    Owner,
     Place,
     Record,
     Slots,
     slots_of,
     unwrap,
 )
-from recursive.state.arrays import Array
+from recursive.state.arrays import Array, owner_of
 from recursive.state.checks import check_converted
 from recursive.state.objects import (
     ABSENT,
@@ -47,9 +48,22 @@ from recursive.state.objects import (
 )
 from recursive.state.packed import Refreshing, source_of
 from recursive.state.tree import leaves
+from recursive.state.views import View
 
-if TYPE_CHECKING:
-    from recursive.binding.session import Session
+
+class Host(Owner, Protocol):
+    """What a conversion needs of the session that it is for."""
+
+    code: WeakSet[Any]
+    originals: Originals
+
+    def owns(self, value: object) -> bool: ...
+    def handle(self, record: Record[Any]) -> Handle: ...
+    def handle_on(self, target: object) -> Handle: ...
+    def see(self, cls: type) -> None: ...
+    def meet(self, module: object) -> None: ...
+    def expect_replacements(self) -> None: ...
+    def adopt(self, records: list[Record[Any]], arrays: Iterable[Array]) -> None: ...
 
 
 class Conversion:
@@ -58,13 +72,13 @@ class Conversion:
     _cloner: Cloner
 
     def __init__(
-        self, session: Session, share: Share = Share.PARTS, sealing: Container[int] = ()
+        self, session: Host, share: Share = Share.PARTS, sealing: Container[int] = ()
     ) -> None:
         self._session, self._share, self._sealing = session, share, sealing
         self._graph: ObjectGraph | None = None
         self._destination: Place | None = None
         """The slot that the value is being assigned to, if it is."""
-        self._records: dict[int, Record] = {}
+        self._records: dict[int, Record[Host]] = {}
         self._arrays: list[Array] = []
         self._classes: set[type] = set()
 
@@ -106,7 +120,7 @@ class Conversion:
 
     def commit(self) -> None:
         for cls in self._classes:  # a subclass of ndarray or dict is no module, but has methods
-            self._session.executor.program.see(cls)
+            self._session.see(cls)
         if graph := self._graph:
             self._session.code.update(graph.code)
             for shared in graph.shared:
@@ -165,7 +179,7 @@ class Conversion:
                 note_markers(record.slots, clone, name, value)
 
 
-def _record(session: Session, records: dict[int, Record], clone: object) -> Record:
+def _record(session: Host, records: dict[int, Record[Host]], clone: object) -> Record[Host]:
     if id(clone) not in records:
         records[id(clone)] = Record(clone, Slots(), Place(type(clone).__name__), session)
     return records[id(clone)]

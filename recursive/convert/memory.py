@@ -14,31 +14,10 @@ import numpy as np
 
 from recursive.markers import PARAMETERS
 from recursive.slots import EAGER_MODULES, RECORDS, Kind, Slots, slots_of
-from recursive.state.arrays import Array
+from recursive.state.arrays import Array, base_chain, owner_of
 from recursive.state.objects import CONTAINERS, contents, instance_dict
 
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes.Union, ctypes._SimpleCData)
-
-
-def base_chain(array: Array) -> list[Any]:
-    """The array, and each object that keeps its memory alive. The last one owns the memory."""
-    chain: list[Any] = [array]
-    base: object
-    while True:
-        if isinstance(last := chain[-1], np.ndarray):
-            base = last.base
-        elif type(last) is memoryview:
-            base = last.obj
-        else:  # as `as_strided` makes
-            base = instance_dict(last).get("base")
-        if base is None or any(base is link for link in chain):
-            return chain
-        chain.append(base)
-
-
-def owner_of(array: Array) -> Any:
-    base = array if array.base is None else array.base
-    return base if type(base) is np.ndarray and base.base is None else base_chain(array)[-1]
 
 
 def is_mapping(owner: object) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import pickle
 import re
+from collections.abc import Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,7 +17,7 @@ import numpy as np
 from recursive.convert.anatomy import ARRAY, MARKERS, OPAQUE, anatomy_of
 from recursive.core.support.errors import ArgumentError
 from recursive.markers import unmark
-from recursive.slots import SLOTS_ATTRIBUTE, Place, Record, unwrap
+from recursive.slots import SLOTS_ATTRIBUTE, Owner, Place, Record, unwrap
 from recursive.state.objects import SCALARS, attributes
 from recursive.state.tree import submodules
 
@@ -24,13 +25,13 @@ from recursive.state.tree import submodules
 class Originals:
     """`records` is the session's own table."""
 
-    def __init__(self, records: dict[int, Record]) -> None:
+    def __init__(self, records: Mapping[int, Record[Owner]]) -> None:
         self._records = records
         self._originals: WeakValueDictionary[int, Any] = WeakValueDictionary()
-        self._copies: WeakValueDictionary[int, Record] = WeakValueDictionary()
+        self._copies: WeakValueDictionary[int, Record[Owner]] = WeakValueDictionary()
         """Both by the `id` of the original."""
 
-    def note(self, original: object, record: Record) -> None:
+    def note(self, original: object, record: Record[Owner]) -> None:
         if record.is_weak:
             self._originals[id(original)], self._copies[id(original)] = original, record
 

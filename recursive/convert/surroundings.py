@@ -22,7 +22,6 @@ from contextvars import ContextVar
 from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from recursive.binding.views import View
 from recursive.convert.anatomy import OPAQUE, anatomy_of
 from recursive.convert.mentions import Mentions, mentions_of
 from recursive.core.base.hierarchy import imported_by
@@ -31,6 +30,7 @@ from recursive.core.objects.introspection import cells_of, is_dunder, per_class
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
 from recursive.slots import SLOTS_ATTRIBUTE, Handle, unwrap
 from recursive.state.objects import SCALARS, attributes
+from recursive.state.views import View
 
 _BEFORE_SCRIPTING = (*CONSTRUCTORS, "__init_subclass__", "__prepare_scriptable__", "__set_name__")
 _DEAD_ENDS = (CodeType, GetSetDescriptorType, MemberDescriptorType, logging.Filterer)

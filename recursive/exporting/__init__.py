@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import numpy as np
 
-    from recursive.archive.container import File
+    from recursive.core.support.files import File
 
 
 def to_onnx(

@@ -15,8 +15,35 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from recursive.core.support.pages import copy_pages, is_large
+from recursive.state.objects import instance_dict
 
 Array = NDArray[Any]
+
+
+def base_chain(array: Array) -> list[Any]:
+    """The array, and each object that keeps its memory alive. The last one owns the memory."""
+    chain: list[Any] = [array]
+    base: object
+    while True:
+        if isinstance(last := chain[-1], np.ndarray):
+            base = last.base
+        elif type(last) is memoryview:
+            base = last.obj
+        else:  # as `as_strided` makes
+            base = instance_dict(last).get("base")
+        if base is None or any(base is link for link in chain):
+            return chain
+        chain.append(base)
+
+
+def owner_of(array: Array) -> Any:
+    base = array if array.base is None else array.base
+    return base if type(base) is np.ndarray and base.base is None else base_chain(array)[-1]
+
+
+def is_same_array(one: Any, other: Any) -> bool:
+    alike = type(one) is type(other) and (one.dtype, one.shape) == (other.dtype, other.shape)
+    return bool(alike and one.tobytes() == other.tobytes())
 
 
 def overlapping_groups(arrays: Iterable[Array]) -> list[list[Array]]:

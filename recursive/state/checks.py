@@ -14,7 +14,7 @@ from recursive.annotations.declared import Declared, Mismatch, describe, optiona
 from recursive.core.declarations.hints import constants_of, declared_attributes
 from recursive.core.objects.directives import Scripted
 from recursive.core.support.errors import ArgumentError
-from recursive.slots import Record, Slots, unwrap
+from recursive.slots import Owner, Record, Slots, unwrap
 from recursive.state.objects import (
     ABSENT,
     CONTAINERS,
@@ -37,12 +37,14 @@ def type_error(mismatch: Mismatch, where: str) -> ArgumentError:
     return ArgumentError(f"{mismatch.describe(where)}\n{hint}")
 
 
-def check_converted(record: Record) -> None:
-    for _, error in first_value_errors(record, record.session.options.check_types):
+def check_converted(record: Record[Owner]) -> None:
+    for _, error in first_value_errors(record, record.session.check_types):
         raise error
 
 
-def first_value_errors(record: Record, check_types: bool) -> Iterator[tuple[str, ArgumentError]]:
+def first_value_errors(
+    record: Record[Owner], check_types: bool
+) -> Iterator[tuple[str, ArgumentError]]:
     """What is wrong with an object's slots. One that starts as None may be None again."""
     cls, held = type(record.target), attributes(record.target)
     for name in sorted(constants_of(cls)):
@@ -67,7 +69,7 @@ def frozen_error(where: str) -> ArgumentError:
     )
 
 
-def check_rebindable(record: Record, name: str) -> None:
+def check_rebindable(record: Record[Owner], name: str) -> None:
     if name in constants_of(type(record.target)) and name not in record.slots.frozen:
         raise ArgumentError(
             f"{record.place}.{name} is a constant, and cannot be changed\n"
@@ -76,7 +78,7 @@ def check_rebindable(record: Record, name: str) -> None:
     check_changeable(record, name)
 
 
-def check_changeable(record: Record, name: str) -> None:
+def check_changeable(record: Record[Owner], name: str) -> None:
     """Whether the items of the container in a slot may change. Those of a `Final` one may."""
     if name in record.slots.frozen:
         raise frozen_error(f"{record.place}.{name}")
@@ -87,13 +89,13 @@ def check_changeable(record: Record, name: str) -> None:
         )
 
 
-def check_deletable(record: Record, name: str) -> None:
+def check_deletable(record: Record[Owner], name: str) -> None:
     if _is_sealed(record):
         raise ArgumentError(f"{record.place}.{name} cannot be deleted from a ScriptModule subclass")
     check_rebindable(record, name)
 
 
-def _is_sealed(record: Record) -> bool:
+def _is_sealed(record: Record[Owner]) -> bool:
     return class_member(type(record.target), "__is_sealed__") is True
 
 
@@ -102,32 +104,32 @@ def _holds_submodule(value: object) -> bool:
     return any(is_module_class(type(unwrap(part))) for part in parts)
 
 
-def check_mode(record: Record, value: Any) -> None:
+def check_mode(record: Record[Owner], value: Any) -> None:
     """Check a value for `training`, unless the class uses that name for something else."""
     held = attributes(record.target).get("training", class_member(type(record.target), "training"))
     is_ours = held is ABSENT or type(held) is bool
-    if is_ours and record.session.options.check_types and not isinstance(value, (bool, np.bool_)):
+    if is_ours and record.session.check_types and not isinstance(value, (bool, np.bool_)):
         raise ArgumentError(f"{record.place}.training: expected bool, found {describe(value)}")
 
 
-def check_assignment(record: Record, slots: Slots, name: str, value: Any) -> None:
+def check_assignment(record: Record[Owner], slots: Slots, name: str, value: Any) -> None:
     """Check a value for the slot `name`, as `slots` describes it."""
     kind = slots.kinds.get((name,))
     if kind and value is not None and not isinstance(value, np.ndarray):
         expected = f"expected np.ndarray or None for a {kind.value}"
         raise ArgumentError(f"{record.place}.{name}: {expected}, found {describe(value)}")
-    declared = _declared(record, slots, name) if record.session.options.check_types else None
+    declared = _declared(record, slots, name) if record.session.check_types else None
     if declared and (mismatch := declared.mismatch(value)):
         raise type_error(mismatch, f"{record.place}.{name}")
 
 
-def _declared(record: Record, slots: Slots, name: str) -> Declared | None:
+def _declared(record: Record[Owner], slots: Slots, name: str) -> Declared | None:
     cls = type(record.target)
     declared = slots.declared.get(name) or declared_attributes(cls).get(name)
     return optional(declared) if declared and class_member(cls, name) is None else declared
 
 
-def _constant_errors(value: Any, record: Record, name: str) -> Iterator[ArgumentError]:
+def _constant_errors(value: Any, record: Record[Owner], name: str) -> Iterator[ArgumentError]:
     is_container = isinstance(value, CONTAINERS)
     parts = [value, *nested_items(value)] if is_container else [value]
     containers = (part for part in parts if isinstance(part, CONTAINERS))

@@ -18,7 +18,7 @@ from recursive.core.objects.introspection import (
     is_python_class,
     per_class,
 )
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.libraries import COMPILED_LIKE_USER_CODE, is_library
 
 SCALARS: frozenset[type] = frozenset({NoneType, *np.ScalarType} - {memoryview, np.void})
 PLAIN = SCALARS | {np.ndarray}
@@ -58,6 +58,13 @@ def layout_of(cls: type) -> type:
 def is_model_class(cls: type) -> bool:
     """Whether an instance can be scripted. Inside another, a subclass of `list` is a container."""
     return is_module_class(cls) or (issubclass(cls, CONTAINERS) and not is_library(cls))
+
+
+def is_housekeeping(member: object) -> bool:
+    """Whether this is one of the methods that `Module` and the containers come with."""
+    if not isinstance(member, FunctionType):
+        return False
+    return member.__module__ in COMPILED_LIKE_USER_CODE and member.__name__ != "forward"
 
 
 def class_member(cls: type, name: str) -> Any:

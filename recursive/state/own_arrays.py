@@ -9,19 +9,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from weakref import WeakValueDictionary
 
-from recursive.slots import Record
+from recursive.slots import Owner, Record
 from recursive.state.arrays import Array
 from recursive.state.tree import leaves
 
 
 class OwnArrays:
-    def __init__(self, records: Mapping[int, Record]) -> None:
+    def __init__(self, records: Mapping[int, Record[Owner]]) -> None:
         self._records = records
         self._holders: dict[int, set[int]] = {}
         """For the `id` of an array, those of the objects in whose slots it was."""
         self._elsewhere: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
-    def add(self, arrays: Iterable[Array], records: Iterable[Record]) -> None:
+    def add(self, arrays: Iterable[Array], records: Iterable[Record[Owner]]) -> None:
         new, holders = {id(array): array for array in arrays}, dict[int, set[int]]()
         for record in records if new else ():
             for leaf in leaves(record.target):

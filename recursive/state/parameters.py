@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from recursive.api.outlines import Outline
-from recursive.convert.memory import owner_of
 from recursive.core.autodiff.directives import ParameterGuard, Step, guard_for, parameters_of
 from recursive.slots import RECORDS, Handle, Kind, attach_slots, slots_of
+from recursive.state.arrays import owner_of
 from recursive.state.objects import CONTAINERS, attributes, entries, is_model_class
+from recursive.state.outlines import Outline
 from recursive.state.tree import (
     Leaf,
     dotted,

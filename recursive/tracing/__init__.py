@@ -3,5 +3,5 @@
 `tracers` stand for values, and report each operation to a `recording`, which writes the `tape`.
 `state` hands tracers out for inputs and attributes, and `surroundings` for globals and closures.
 `recorder` runs all that between a `snapshot` and its restoring, and `checking` compares the outcome
-with plain Python. What comes out is an ordinary function, which `api` and `compiling` script.
+with plain Python. What comes out is an ordinary function, which `trace` and `compile` script.
 """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import sys
 import threading
@@ -41,6 +42,16 @@ class Call(NamedTuple):
     def run(self, fn: Callable[..., Any], args: Sequence[Any]) -> Any:
         count = len(args) - len(self.keywords)
         return fn(*args[:count], **dict(zip(self.keywords, args[count:], strict=True)))
+
+
+class RecordedWhole:
+    """A compiled callable that a trace calls as one operation, and does not follow into."""
+
+
+@functools.cache
+def calling(name: str) -> Callable[..., Any]:
+    """A function of the model that calls its member `name`, whatever that is at the time."""
+    return lambda self, /, *args, **kwargs: getattr(self, name)(*args, **kwargs)
 
 
 def is_tracing() -> bool:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from recursive.binding.views import View
 from recursive.convert import mutators
 from recursive.core.ir import Op
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
 from recursive.slots import Handle
+from recursive.state.views import View
 from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)

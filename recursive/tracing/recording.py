@@ -14,6 +14,7 @@ from recursive.core.base.preconditions import Query
 from recursive.core.ir import Node, Op, Span, Value
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
+from recursive.state.arrays import is_same_array
 from recursive.tracing import contents, effects
 from recursive.tracing.activity import EffectError, unprofiled
 from recursive.tracing.blocks import ErrorHandling
@@ -23,7 +24,7 @@ from recursive.tracing.identity import Compared, Identities
 from recursive.tracing.operands import Operands
 from recursive.tracing.places import Places
 from recursive.tracing.snapshot import Snapshot, memory_of
-from recursive.tracing.spelling import Speller, is_same_array
+from recursive.tracing.spelling import Speller
 from recursive.tracing.tape import Tape
 from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer, make_tracer
 

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from recursive.binding.views import View
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.introspection import cells_of, mentioned_names
 from recursive.core.objects.libraries import is_library, user_functions_in
 from recursive.slots import Handle, Place, unwrap
+from recursive.state.arrays import is_same_array
 from recursive.state.objects import (
     ABSENT,
     CONTAINERS,
@@ -26,8 +26,8 @@ from recursive.state.objects import (
     class_members,
     is_module_class,
 )
+from recursive.state.views import View
 from recursive.tracing import contents
-from recursive.tracing.spelling import is_same_array
 
 
 @dataclass(eq=False)

@@ -22,6 +22,7 @@ from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
 from recursive.core.unparse.source import identifier
 from recursive.module import Module
+from recursive.state.arrays import is_same_array
 from recursive.state.objects import CONTAINERS, attributes, is_module_class
 from recursive.tracing.tape import Tape
 from recursive.tracing.tracers import Intercepted, Tracer
@@ -171,11 +172,6 @@ class Speller:
         )
         node.add_result()
         return node
-
-
-def is_same_array(one: Any, other: Any) -> bool:
-    alike = type(one) is type(other) and (one.dtype, one.shape) == (other.dtype, other.shape)
-    return bool(alike and one.tobytes() == other.tobytes())
 
 
 def _has_state(value: object) -> bool:

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from recursive.binding.callables import ScriptCallable
-from recursive.binding.views import View
 from recursive.convert.streams import global_generators
 from recursive.core.objects.libraries import is_library
 from recursive.slots import Handle
+from recursive.state.views import View
+from recursive.tracing.activity import RecordedWhole
 from recursive.tracing.effects import GENERATORS
-from recursive.tracing.gradients import CompiledGradient
 from recursive.tracing.snapshot import is_holder
 from recursive.tracing.tracers import Intercepted, Tracer
 
@@ -57,7 +57,7 @@ STAND_INS = (Tracer, Intercepted, Library, ClassData)
 def is_driven(value: object) -> bool:
     """Whether the trace calls on this object as a whole, and does not look inside it."""
     cls = type(value)
-    if issubclass(cls, (Handle, ScriptCallable, CompiledGradient, View, *GENERATORS)):
+    if issubclass(cls, (Handle, ScriptCallable, RecordedWhole, View, *GENERATORS)):
         return True
     if hasattr(cls, "__get__") or cls in (MethodType, BuiltinMethodType):
         owner = getattr(value, "__self__", None)

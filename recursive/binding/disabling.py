@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from recursive.core.support.switches import is_on
 from recursive.state.objects import ABSENT, Addition, class_member, is_model_class
 
 T = TypeVar("T")
+
+
+def is_disabled() -> bool:
+    return is_on("DISABLE")
 
 
 class _CallsForward(Addition):

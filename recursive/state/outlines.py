@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from recursive.convert.memory import owner_of
 from recursive.markers import Parameter
 from recursive.slots import Handle, Keys, Kind, kinds_in_plain, slots_of, unwrap
+from recursive.state.arrays import owner_of
 from recursive.state.objects import (
     CONTAINERS,
     PLAIN,

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.declared import describe
-from recursive.api.debugging import left_callable
-from recursive.api.scripting import is_disabled
 from recursive.binding.callables import ScriptCallable
+from recursive.binding.disabling import is_disabled, left_callable
 from recursive.binding.extending import add_methods
-from recursive.binding.methods import is_housekeeping
 from recursive.binding.session import Options, Session
 from recursive.convert.conversion import Conversion
 from recursive.core.objects.directives import Scripted
 from recursive.core.support.errors import ArgumentError
-from recursive.slots import Handle, Place, Record
+from recursive.slots import Handle, Place
 from recursive.state import tree
-from recursive.state.objects import ABSENT, Addition, class_member, instance_dict, is_model_class
-from recursive.tracing.activity import Call
+from recursive.state.objects import (
+    ABSENT,
+    Addition,
+    class_member,
+    instance_dict,
+    is_housekeeping,
+    is_model_class,
+)
+from recursive.tracing.activity import Call, calling
 
 if TYPE_CHECKING:
     from recursive.tracing.recorder import Trace
@@ -99,11 +103,6 @@ def main_method(model: object) -> tuple[str, Callable[..., Any]]:
     )
 
 
-@functools.cache
-def calling(name: str) -> Callable[..., Any]:
-    return lambda self, /, *args, **kwargs: getattr(self, name)(*args, **kwargs)
-
-
 def _trace_method(
     session: Session, model: Any, name: str, fn: Callable[..., Any], examples: tuple[Any, ...]
 ) -> Any:
@@ -153,6 +152,6 @@ class _AsTraced(Conversion):
     def pin(self, slots: list[tuple[object, str]]) -> None:
         """Make constants of the slots that hold functions, unless they hold state as well."""
         for owner, name in slots:
-            record: Record | None = self._records.get(id(self._cloner.clone_of(owner)))
+            record = self._records.get(id(self._cloner.clone_of(owner)))
             if record and all(it.keys[0] != name for it in tree.own_arrays(record.target)):
                 record.slots.frozen |= {name}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
+from recursive.api.compiling import Compiled
 from recursive.binding.callables import ScriptFunction
 from recursive.binding.session import Session
 from recursive.core.autodiff.directives import (
@@ -20,9 +21,8 @@ from recursive.core.frontend.source import place_of
 from recursive.core.ir import Span
 from recursive.core.objects.directives import Scripted
 from recursive.core.support.errors import GradientError
-from recursive.tracing.activity import Call, EffectError
+from recursive.tracing.activity import Call, EffectError, RecordedWhole
 from recursive.tracing.cache import Traces
-from recursive.tracing.compiling import Compiled
 
 Transform = Callable[[FunctionType], FunctionType]
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -46,7 +46,7 @@ class _DifferentiatedTraces(Traces):
         return super().compile(session, gradient)
 
 
-class CompiledGradient(Compiled, Scripted):
+class CompiledGradient(Compiled, Scripted, RecordedWhole):
     """Scripted code calls `original`, the gradient of the source, as it does for `@compile`."""
 
     traces: _DifferentiatedTraces

@@ -9,18 +9,16 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.declared import describe
-from recursive.api.debugging import left_callable
-from recursive.api.scripting import is_disabled
 from recursive.binding.callables import ScriptCallable
-from recursive.binding.strings import Text
+from recursive.binding.disabling import is_disabled, left_callable
+from recursive.binding.source_text import Text
 from recursive.binding.subclassing import Authored
 from recursive.core.objects.directives import Scripted
 from recursive.core.support.errors import ArgumentError
 from recursive.module import Module
 from recursive.slots import Handle
 from recursive.state.objects import ABSENT, Addition, class_member, instance_dict, is_model_class
-from recursive.tracing.activity import Call
-from recursive.tracing.api import calling
+from recursive.tracing.activity import Call, calling
 from recursive.tracing.cache import Traces, call_of
 
 if TYPE_CHECKING:

@@ -23,6 +23,7 @@ from recursive.core.autodiff.normal.ops import LIMIT, SILENCE
 from recursive.core.autodiff.runtime import silence
 from recursive.core.ir import Node, Op, Value
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.mro import class_member
 from recursive.core.ops import checks, control, python
 from recursive.core.ops.linalg import FACTORISATIONS, SOLVE, Factorisation
 from recursive.core.rules import python_calls, trials
@@ -31,7 +32,7 @@ from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.operands import as_array, broadcast, cast, dtype_of
 from recursive.core.rules.python.statements import HANDLERS
 from recursive.core.sandbox.standins import unguarded
-from recursive.core.specialise import attributes, calls, sequences
+from recursive.core.specialise import calls, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import known_sizes
 from recursive.core.specialise.context import Context, Handler
@@ -160,7 +161,7 @@ def _leaving_arrays_alone(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _limited(cx: Context, callee: Symbol) -> list[Any]:
     """What `@compile` has made, if `callee` may be that."""
-    found = [attributes.class_member(class_of(callee), "__call__")]
+    found = [class_member(class_of(callee), "__call__")]
     if isinstance(callee, Value) and issubclass(class_of(callee), Scripted):
         found += cx.loader.examples_of(callee)
     return [it for it in found if issubclass(type(it), Scripted) and it.highest_order is not None]

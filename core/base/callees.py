@@ -17,7 +17,7 @@ from recursive.core.autodiff.directives import differentiate, follow_defaults
 from recursive.core.base import runtime
 from recursive.core.base.assumptions import definition_parts
 from recursive.core.datamodel import mixins, wrappers
-from recursive.core.datamodel.hooks import Hook, lookup
+from recursive.core.datamodel.hooks import Hook
 from recursive.core.datamodel.objects import Objects
 from recursive.core.datamodel.ordering import ORDER, Ordering
 from recursive.core.datamodel.roles import KEYED, NAMES_WITH_ROLES, Callback, Role, Roles, roles_of
@@ -26,6 +26,7 @@ from recursive.core.declarations.overloads import Overloads, overloads_of
 from recursive.core.ir import Span
 from recursive.core.objects import directives
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
+from recursive.core.objects.mro import class_member
 from recursive.core.support.errors import CompileError
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class Callees:
             return callee
         if kind is type:
             return self._classes.get(callee) or self._class(callee)
-        call = lookup(kind, "__call__")
+        call = class_member(kind, "__call__")
         if type(call) is FunctionType and kind is not np.vectorize:
             if kind not in self._program.hierarchy.met:
                 self._program.see(kind)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-from recursive.core.datamodel.hooks import MISSING, lookup
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import ABSENT, class_member, super_member
 
 REARRANGING = (enumerate, iter, reversed, tuple, zip)
 _SEQUENCES = (list, tuple)
@@ -102,37 +102,37 @@ def receiver_of(method: Known) -> Known:
 
 
 def peek(target: Any, name: str) -> Any:
-    """An attribute that takes no code to read, a property still to be run, or `MISSING`."""
+    """An attribute that takes no code to read, a property still to be run, or `ABSENT`."""
     cls = type(target)
     if cls is super:
-        behind = target.__self_class__.__mro__
-        later = behind[behind.index(target.__thisclass__) + 1 :]
-        member = next((vars(base)[name] for base in later if name in vars(base)), MISSING)
-        return getattr(target, name) if type(member) is FunctionType else MISSING
+        member = super_member(target.__self_class__, name, target.__thisclass__)
+        return getattr(target, name) if type(member) is FunctionType else ABSENT
     if issubclass(cls, type):
-        is_method = type(lookup(target, name)) in (FunctionType, staticmethod, classmethod)
-        return getattr(target, name) if is_method and cls is type else MISSING
-    if type(lookup(cls, "__getattribute__")) is FunctionType or name in declared_overloads(cls):
-        return MISSING
-    member = lookup(cls, name)
+        is_method = type(class_member(target, name)) in (FunctionType, staticmethod, classmethod)
+        return getattr(target, name) if is_method and cls is type else ABSENT
+    if type(class_member(cls, "__getattribute__")) is FunctionType or name in declared_overloads(
+        cls
+    ):
+        return ABSENT
+    member = class_member(cls, name)
     if type(member) is property:
         return member
     is_simple = type(member) in (FunctionType, staticmethod, classmethod, MemberDescriptorType)
-    if is_simple or cls in (list, dict) or lookup(type(member), "__get__") is MISSING:
+    if is_simple or cls in (list, dict) or class_member(type(member), "__get__") is ABSENT:
         with suppress(AttributeError):
             return object.__getattribute__(target, name)
-    return MISSING
+    return ABSENT
 
 
 def lacks(target: object, name: str) -> bool:
     """Whether an instance of the user's has no such attribute, nor any means of supplying one."""
     cls = type(target)
     return not (
-        lookup(cls, name) is not MISSING
+        class_member(cls, name) is not ABSENT
         or is_library(cls)
         or issubclass(cls, type)
-        or lookup(cls, "__getattr__") is not MISSING
-        or lookup(cls, "__getattribute__") is not object.__getattribute__
+        or class_member(cls, "__getattr__") is not ABSENT
+        or class_member(cls, "__getattribute__") is not object.__getattribute__
         or name in getattr(target, "__dict__", ())
         or name in declared_overloads(cls)
         or any(name in inspect.get_annotations(base) for base in cls.__mro__)
@@ -148,4 +148,4 @@ def _may_assign_anything(base: type) -> bool:
 
 def holds_items(target: object, name: str) -> bool:
     """Whether this is the list inside a container of modules, which is no part of their paths."""
-    return bool(lookup(type(target), "__items_in__") == name)
+    return bool(class_member(type(target), "__items_in__") == name)

@@ -23,13 +23,13 @@ from recursive.core.base.callees import unused_called
 from recursive.core.base.emitter import is_library_member
 from recursive.core.base.facts import Fact, Known
 from recursive.core.base.program import Function, Program
-from recursive.core.datamodel.hooks import MISSING, lookup
 from recursive.core.datamodel.objects import CONSTRUCTORS, constant_assigned
 from recursive.core.declarations.hints import constants_of
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.objects.directives import is_scripting, is_unused
 from recursive.core.objects.introspection import cells_of
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CallSite, CompileError
 
@@ -146,11 +146,11 @@ class _Walker:
             return Known(True)
         if kind is FunctionType:
             return (yield self.enter(frame, node.span, callee, target, args, keywords))
-        if kind is type and type(init := lookup(target, "__init__")) is FunctionType:
+        if kind is type and type(init := class_member(target, "__init__")) is FunctionType:
             if target.__new__ is object.__new__:
                 yield self.enter(frame, node.span, Known(init), init, [None, *args], keywords)
             return None
-        if type(method := lookup(kind, "__call__")) is FunctionType:
+        if type(method := class_member(kind, "__call__")) is FunctionType:
             return (yield self.enter(frame, node.span, callee, method, [callee, *args], keywords))
         return None
 
@@ -178,7 +178,7 @@ class _Walker:
                 return Known(super(known[0].value, known[1].value), "", known[1])
         if len(known) == len(args) == 2 and builtin is hasattr and type(known[1].value) is str:
             owner, name = known[0].value, known[1].value
-            if type(lookup(type(owner), name)) is FunctionType:
+            if type(class_member(type(owner), name)) is FunctionType:
                 return Known(True)
             return Known(False) if self._is_absent(owner, name) else None
         if callee.parent and isinstance(callee.parent.value, (list, dict)):
@@ -188,7 +188,7 @@ class _Walker:
         return None
 
     def _special(self, frame: _Frame, node: Node, owner: Known, name: str, *args: Fact) -> Walk:
-        method = lookup(type(owner.value), name)
+        method = class_member(type(owner.value), name)
         if type(method) is not FunctionType:
             return None
         callee = Known(method, f".{name}", owner)
@@ -299,7 +299,7 @@ class _Walker:
             callee = Known(member.fget, step, owner)
             return (yield self.enter(frame, node.span, callee, member.fget, [owner], {}))
         # A flag is there to be changed from Python, so no branch may rest on it.
-        return None if member is MISSING or type(member) is bool else Known(member, step, owner)
+        return None if member is ABSENT or type(member) is bool else Known(member, step, owner)
 
     def _is_absent(self, target: object, name: str) -> bool:
         if name == "training" and type(target) in self._program.with_mode:

@@ -10,8 +10,9 @@ import copy
 import copyreg
 from typing import TYPE_CHECKING, Any
 
-from recursive.core.datamodel.hooks import MISSING, Special, lookup
+from recursive.core.datamodel.hooks import Special
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import ABSENT, class_member
 
 if TYPE_CHECKING:
     from recursive.core.datamodel.objects import Objects
@@ -68,7 +69,7 @@ def _is_plain(cls: type) -> bool:
     return (
         not is_library(cls)
         and cls not in copyreg.dispatch_table
-        and all(lookup(cls, name) is lookup(object, name) for name in _UNUSUAL)
+        and all(class_member(cls, name) is class_member(object, name) for name in _UNUSUAL)
         and all(base.__module__ in ("abc", "typing") for base in _library_bases(cls))
     )
 
@@ -80,7 +81,7 @@ def _library_bases(cls: type) -> list[type]:
 def _restore(objects: Objects, made: Any, state: Any) -> Any:
     if state is None:
         return made
-    if (hook := getattr(made, "__setstate__", MISSING)) is not MISSING:
+    if (hook := getattr(made, "__setstate__", ABSENT)) is not ABSENT:
         objects.resolve(hook)(state)
         return made
     is_pair = isinstance(state, tuple) and len(state) == 2

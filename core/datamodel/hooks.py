@@ -18,25 +18,16 @@ from recursive.core.datamodel import mixins
 from recursive.core.declarations.hints import constants_of
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.objects.libraries import holds_user_code, is_library
+from recursive.core.objects.mro import ABSENT, all_members, class_member
 from recursive.core.support.errors import CompileError
 
 if TYPE_CHECKING:
     from recursive.core.datamodel.objects import Objects
 
-MISSING: Any = object()
-
-
-def lookup(cls: type, name: str) -> Any:
-    """What the classes of the MRO hold under `name`, with no descriptor run. Else `MISSING`."""
-    for base in cls.__mro__:
-        if name in (members := base.__dict__):
-            return members[name]
-    return MISSING
-
 
 def defines(cls: type, *names: str) -> bool:
     """Whether the class has user code under any of these names."""
-    members = (lookup(cls, name) for name in names)
+    members = (class_member(cls, name) for name in names)
     return any(holds_user_code(member) or mixins.is_mixin(member) for member in members)
 
 
@@ -62,10 +53,10 @@ class Special(Hook):
     def stand_in(self, objects: Objects, target: Any) -> Any:
         methods = {}
         for name in self.names:
-            member = lookup(type(target), name)
+            member = class_member(type(target), name)
             if member is None:  # the class has opted out
                 return target
-            if member is not MISSING and member is not _INHERITED.get(name):
+            if member is not ABSENT and member is not _INHERITED.get(name):
                 methods[name] = objects.bind(member, target)
                 if not self.together:
                     break
@@ -80,7 +71,7 @@ class Iteration(Special):
         if type(target) in mixins.VIEWS:
             return mixins.iterate_view(target, objects)
         iterator = iter(super().stand_in(objects, target))
-        advance = lookup(type(iterator), "__next__")
+        advance = class_member(type(iterator), "__next__")
         if type(advance) is FunctionType:
             return _Stepper(iterator, objects.bind(advance, iterator))
         return iterator
@@ -104,9 +95,9 @@ class Pairs(Iteration):
         )
 
     def stand_in(self, objects: Objects, target: Any) -> Any:
-        if (keys := getattr(target, "keys", MISSING)) is MISSING:
+        if (keys := getattr(target, "keys", ABSENT)) is ABSENT:
             return super().stand_in(objects, target)
-        if lookup(type(target), "__getitem__") is MISSING:
+        if class_member(type(target), "__getitem__") is ABSENT:
             return target
 
         def list_keys() -> object:
@@ -123,19 +114,19 @@ class Item(Special):
     """Subscripting, which for a dict may go on to `__missing__` or to a default factory."""
 
     def concerns(self, cls: type) -> bool:
-        if lookup(cls, "__getitem__") is dict.__getitem__:
+        if class_member(cls, "__getitem__") is dict.__getitem__:
             return cls is collections.defaultdict or defines(cls, "__missing__")
         return super().concerns(cls)
 
     def stand_in(self, objects: Objects, target: Any) -> Any:
-        if lookup(type(target), "__getitem__") is not dict.__getitem__:
+        if class_member(type(target), "__getitem__") is not dict.__getitem__:
             return super().stand_in(objects, target)
         is_default = type(target) is collections.defaultdict
         if is_default and is_library(target.default_factory):
             return target
 
         def item(key: object) -> object:
-            if (found := dict.get(target, key, MISSING)) is not MISSING:
+            if (found := dict.get(target, key, ABSENT)) is not ABSENT:
                 return found
             if not is_default:
                 return objects.special(target, "__missing__")(key)
@@ -152,7 +143,7 @@ class Array(Special):
     def concerns(self, cls: type) -> bool:
         preferred = ("__buffer__", "__array_struct__", "__array_interface__", "__getattr__")
         is_plain = not any(map(is_library, cls.__mro__[:-1]))
-        has_other = any(lookup(cls, name) is not MISSING for name in preferred)
+        has_other = any(class_member(cls, name) is not ABSENT for name in preferred)
         return is_plain and not has_other and super().concerns(cls)
 
     def stand_in(self, objects: Objects, target: Any) -> Any:
@@ -173,10 +164,10 @@ class Read(Hook):
             return True
         overloaded = _declared(declared_overloads, cls)
         for name in [self.name] if self.name else [*_member_names(cls), *overloaded]:
-            member = lookup(cls, name)
+            member = class_member(cls, name)
             if name in overloaded or _is_computed(member, "__get__"):
                 return True
-        may_be_absent = not self.name or type(lookup(cls, self.name)) is not FunctionType
+        may_be_absent = not self.name or type(class_member(cls, self.name)) is not FunctionType
         return may_be_absent and defines(cls, "__getattr__")
 
     def stand_in(self, objects: Objects, target: Any) -> Any:
@@ -191,11 +182,11 @@ class Property(Hook):
 
     def concerns(self, cls: type) -> bool:
         return (
-            type(lookup(cls, self.name)) is property
+            type(class_member(cls, self.name)) is property
             and Read(self.name).concerns(cls)
-            and lookup(type(cls), self.name) is MISSING
-            and lookup(cls, "__getattr__") is MISSING
-            and type(lookup(cls, "__getattribute__")) is not FunctionType
+            and class_member(type(cls), self.name) is ABSENT
+            and class_member(cls, "__getattr__") is ABSENT
+            and type(class_member(cls, "__getattribute__")) is not FunctionType
         )
 
 
@@ -208,7 +199,7 @@ class Write(Hook):
     def concerns(self, cls: type) -> bool:
         constants = _declared(constants_of, cls)
         return defines(cls, "__setattr__", "__delattr__") or any(
-            name in constants or _is_computed(lookup(cls, name), "__set__", "__delete__")
+            name in constants or _is_computed(class_member(cls, name), "__set__", "__delete__")
             for name in ([self.name] if self.name else [*_member_names(cls), *constants])
         )
 
@@ -234,7 +225,7 @@ _INHERITED = {name: vars(object)[name] for name in FORMAT.names}
 
 
 def _member_names(cls: type) -> set[str]:
-    return {name for base in cls.__mro__ for name in vars(base)}
+    return {name for name, _ in all_members(cls)}
 
 
 def _is_computed(member: object, *methods: str) -> bool:

@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recursive.core.base import runtime
-from recursive.core.datamodel.hooks import MISSING, Read, lookup
+from recursive.core.datamodel.hooks import Read
 from recursive.core.declarations.hints import constants_of
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.ir import Span
+from recursive.core.objects.mro import ABSENT, class_member, super_member
 from recursive.core.ops.python import COMPARISONS, Operator
 from recursive.core.support.errors import CompileError
 
@@ -46,13 +47,13 @@ class Objects:
         """The compiled method that a member of a class gives for an instance."""
         if type(member) is FunctionType:
             return MethodType(self.resolve(member), target)
-        if (get := lookup(type(member), "__get__")) is not MISSING:
+        if (get := class_member(type(member), "__get__")) is not ABSENT:
             member = get(member, target, type(target))
         return self.resolve(member)
 
     def special(self, target: object, name: str) -> Any:
         """The compiled special method, which the class must have."""
-        return self.bind(lookup(type(target), name), target)
+        return self.bind(class_member(type(target), name), target)
 
     def constructor(self, cls: Any) -> Callable[..., Any]:
         """What calling a class does, unless its metaclass has other ideas."""
@@ -81,7 +82,7 @@ class Objects:
         try:
             return self._read_present(target, name)
         except AttributeError:
-            if (fallback := lookup(cls, "__getattr__")) is MISSING:
+            if (fallback := class_member(cls, "__getattr__")) is ABSENT:
                 raise
         return self.bind(fallback, target)(name)
 
@@ -92,7 +93,7 @@ class Objects:
             return self.read(target, "training") if is_hooked else target.training
         except AttributeError:
             cls = type(target)
-            if cls not in self._with_mode or lookup(cls, "training") is not MISSING:
+            if cls not in self._with_mode or class_member(cls, "training") is not ABSENT:
                 raise
         return True
 
@@ -104,14 +105,14 @@ class Objects:
 
     def _read_present(self, target: Any, name: str) -> object:
         cls = type(target)
-        generic = lookup(cls, "__getattribute__")
+        generic = class_member(cls, "__getattribute__")
         if type(generic) is not WrapperDescriptorType:
             return self.bind(generic, target)(name)
-        member = lookup(cls, name)
+        member = class_member(cls, name)
         kind = type(member)
         if hasattr(cls, "__overloads__") and (overloads := declared_overloads(cls).get(name)):
             return MethodType(self._callees.selector(overloads), target)
-        get = MISSING if member is MISSING else lookup(kind, "__get__")
+        get = ABSENT if member is ABSENT else class_member(kind, "__get__")
         if get is property.__get__ and member.fget:
             return self.resolve(member.fget)(target)
         if type(get) is FunctionType:
@@ -127,8 +128,7 @@ class Objects:
     def _read_inherited(self, proxy: Any, name: str) -> object:
         target, cls = proxy.__self__, proxy.__self_class__
         if cls is not None and target is not cls:
-            later = cls.__mro__[cls.__mro__.index(proxy.__thisclass__) + 1 :]
-            member = next((vars(base)[name] for base in later if name in vars(base)), None)
+            member = super_member(cls, name, proxy.__thisclass__)
             if type(member) is property and member.fget:
                 return self.resolve(member.fget)(target)
         return getattr(proxy, name)
@@ -151,10 +151,10 @@ class Objects:
         self, target: object, name: str, of_class: str, of_descriptor: str, of_property: str
     ) -> Callable[..., object] | None:
         """The Python code that a change to an attribute runs, if there is any."""
-        if type(method := lookup(type(target), of_class)) is not WrapperDescriptorType:
+        if type(method := class_member(type(target), of_class)) is not WrapperDescriptorType:
             return functools.partial(self.bind(method, target), name)
-        member = lookup(type(target), name)
-        method = lookup(type(member), of_descriptor)
+        member = class_member(type(target), name)
+        method = class_member(type(member), of_descriptor)
         if type(method) is FunctionType:
             return functools.partial(self.resolve(method), member, target)
         if method is vars(property)[of_descriptor] and (fn := getattr(member, of_property)):
@@ -166,13 +166,13 @@ class Objects:
     def operate(self, op: Operator, left: object, right: object) -> object:
         """A binary operator, a comparison or an augmented assignment."""
         first, has_declined = type(left), False
-        own = lookup(first, op.method)
+        own = class_member(first, op.method)
         goes_first = op.plain or first is type(right) or type(right) in _NUMERIC
         if goes_first and type(own) is FunctionType:  # the usual case
             if (result := self.resolve(own)(left, right)) is not NotImplemented:
                 return result
             has_declined = not op.plain
-        elif op.plain and (own is not MISSING or issubclass(first, _SEQUENCES)):
+        elif op.plain and (own is not ABSENT or issubclass(first, _SEQUENCES)):
             return op.reference(left, right)
         return self._negotiate(op, left, right, has_declined)
 
@@ -182,10 +182,10 @@ class Objects:
         if attempts is None:
             return op.reference(left, right)
         for member, target, other in attempts[has_declined:]:
-            if member is MISSING:
+            if member is ABSENT:
                 continue
             if member is object.__ne__:
-                result = self.bind(lookup(type(target), "__eq__"), target)(other)
+                result = self.bind(class_member(type(target), "__eq__"), target)(other)
                 result = result if result is NotImplemented else not result
             else:
                 result = self.bind(member, target)(other)
@@ -203,17 +203,17 @@ def _attempts(op: Operator, left: object, right: object) -> list[tuple[Any, obje
     """The methods that Python tries, in order. None where it is better left to Python."""
     assert op.reflected
     first, second = type(left), type(right)
-    forward, is_comparison = lookup(first, op.method), op.symbol in COMPARISONS
+    forward, is_comparison = class_member(first, op.method), op.symbol in COMPARISONS
     if first is second and not is_comparison:
         return [(forward, left, right)] if type(forward) is FunctionType else None
-    backward = lookup(second, op.reflected)
+    backward = class_member(second, op.reflected)
     if FunctionType not in (type(forward), type(backward)) and op.symbol != "!=":
         return None
     if op.symbol in ("+", "*") and (_is_of_sequence(forward) or _is_of_sequence(backward)):
         return None  # concatenation and repetition come last, and raise rather than decline
     attempts = [(forward, left, right), (backward, right, left)]
     is_subclass = first is not second and first in second.__mro__
-    if is_subclass and (is_comparison or backward is not lookup(first, op.reflected)):
+    if is_subclass and (is_comparison or backward is not class_member(first, op.reflected)):
         attempts.reverse()
     return attempts
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.datamodel.hooks import lookup
 from recursive.core.objects.introspection import cells_of
 from recursive.core.objects.libraries import holds_user_code
+from recursive.core.objects.mro import class_member, definers
 
 Resolve = Callable[[Any], Any]
 
@@ -60,7 +60,7 @@ def rewrap_dataclass_init(init: FunctionType, resolve: Resolve) -> Any:
 
 def _with_factories(init: FunctionType, cls: type, resolve: Resolve) -> FunctionType:
     """The generated code holds each factory in a cell that is named after its field."""
-    owner = next((base for base in cls.__mro__ if vars(base).get("__init__") is init), object)
+    owner = next((it for it in definers(cls, "__init__") if vars(it)["__init__"] is init), object)
     cells = cells_of(init)
     for field in dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ():
         for name in cells.keys() & {f"_dflt_{field.name}", f"__dataclass_dflt_{field.name}__"}:
@@ -82,7 +82,7 @@ def _with_post_init(init: FunctionType, resolve: Resolve) -> Any:
     set_fields = _copy(init, init.__code__.replace(co_names=harmless), init.__closure__)
 
     def __init__(self: object, /, *args: Any, **kwargs: Any) -> None:
-        finish = lookup(type(self), "__post_init__")
+        finish = class_member(type(self), "__post_init__")
         code = getattr(finish, "__code__", None)
         if code and code.co_argcount == 1 and not code.co_flags & inspect.CO_VARARGS:
             set_fields(self, *args, **kwargs)

@@ -12,6 +12,7 @@ from recursive.annotations.declared import describe
 from recursive.annotations.signatures import Signature
 from recursive.core.declarations.hints import lists_names, signature_for_callers, signature_of
 from recursive.core.objects.introspection import functions_in, per_class
+from recursive.core.objects.mro import class_member
 from recursive.core.objects.stored import OVERLOADS, stored_in
 from recursive.core.support.errors import ArgumentError, CompileError
 
@@ -105,11 +106,11 @@ def _overloaded_names(cls: type) -> dict[str, Sequence[str]]:
 def _overloads_named(cls: type, name: str, methods: Sequence[str]) -> Overloads:
     candidates = []
     for method in methods:
-        fn = inspect.getattr_static(cls, method, None)
+        fn = class_member(cls, method)
         if not isinstance(fn, FunctionType):
             where = f"{cls.__name__}.__overloads__[{name!r}]"
             raise CompileError(None, f"{where} names `{method}`, which is not a method")
         candidates.append((signature_for_callers(fn, cls), fn))
-    own = inspect.getattr_static(cls, name, None)
+    own = class_member(cls, name)
     implementation = own if isinstance(own, FunctionType) else None
     return Overloads(f"{cls.__name__}.{name}", tuple(candidates), implementation)

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recursive.core.base.unsaved import Unsaved, refuse
-from recursive.core.datamodel.hooks import MISSING, lookup
 from recursive.core.objects.libraries import is_generated
+from recursive.core.objects.mro import ABSENT, class_member, definers
 from recursive.core.sandbox import classes, guards, members
 from recursive.core.sandbox.masking import VIEW
 from recursive.core.sandbox.names import home_of, is_class, is_module, is_own, referent
@@ -67,14 +67,14 @@ class Attributes:
         if is_class(owner):
             if name in members.LABELS:
                 return True
-            is_inherited = _definer(owner, name) or lookup(kind, name) is not MISSING
+            is_inherited = _library_definer(owner, name) or class_member(kind, name) is not ABSENT
             return is_own(owner) and not is_inherited and _may_be_own(name)
         if kind is types.FunctionType and is_own(owner) and not is_special(name):
             return not name.startswith(_MARKS)
         return self.is_free(kind, name)
 
     def _is_free_member(self, cls: type, name: str) -> bool:
-        if (definer := _definer(cls, name)) is None:
+        if (definer := _library_definer(cls, name)) is None:
             return (_holds_anything(cls) and _may_be_own(name)) or members.is_readable(cls, name)
         if name == "__init__":
             return is_own(cls)
@@ -131,8 +131,8 @@ class Attributes:
             )
             if is_part or self.is_free_on(function, name):
                 return getattr(owner, name)
-        if guards.of_member(cls, name) and _definer(cls, name):
-            first = next(base for base in cls.__mro__ if name in vars(base))
+        if guards.of_member(cls, name) and _library_definer(cls, name):
+            first = next(definers(cls, name))
             if _is_programs(first, name):
                 return getattr(owner, name)
             return self._bound(first, name, owner)
@@ -140,12 +140,11 @@ class Attributes:
             return self._sandbox.admit(getattr(owner, name))
         if _is_absent(unguarded(owner), name):
             raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
-        return self._unlisted(owner, _definer(cls, name) or cls, name)
+        return self._unlisted(owner, _library_definer(cls, name) or cls, name)
 
     def _of_super(self, proxy: Any, name: str) -> Any:
-        owner, order = proxy.__self__, proxy.__self_class__.__mro__
-        later = order[order.index(proxy.__thisclass__) + 1 :]
-        definer = next((base for base in later if name in vars(base)), None)
+        owner = proxy.__self__
+        definer = next(definers(proxy.__self_class__, name, proxy.__thisclass__), None)
         if definer is None and not is_special(name):
             return getattr(proxy, name)
         if definer and _is_programs(definer, name):
@@ -162,10 +161,10 @@ class Attributes:
         cls = unguarded(held)
         if name in ("__bases__", "__mro__"):
             return tuple(map(self._sandbox.admit, getattr(cls, name)))
-        definer = next((base for base in cls.__mro__ if name in vars(base)), None)
+        definer = next(definers(cls, name), None)
         if definer is None:
             is_open = held is cls and self._is_free_member(type(cls), name) and name != "__init__"
-            if is_open or lookup(type(cls), name) is MISSING:
+            if is_open or class_member(type(cls), name) is ABSENT:
                 return getattr(cls, name)
             return self._unlisted(cls, type(cls), name)
         if _is_programs(definer, name):
@@ -235,9 +234,9 @@ class Attributes:
         elif name in _OF_WRAPPERS and is_own(cls):
             return
         elif not is_special(name) and not issubclass(cls, StandIn):
-            if not (_definer(cls, name) or cls.__dictoffset__):
+            if not (_library_definer(cls, name) or cls.__dictoffset__):
                 return  # Python has its own error for this
-            needs = home_of(_definer(cls, name) or cls)
+            needs = home_of(_library_definer(cls, name) or cls)
         elif name.startswith("__array"):
             needs = "numpy"
         self._require(needs, "assign", owner, name)
@@ -274,9 +273,9 @@ class _Assignee:
         vars(self)["attributes"].write(vars(self)["owner"], name, value)
 
 
-def _definer(cls: type, name: str) -> type | None:
+def _library_definer(cls: type, name: str) -> type | None:
     """The first library class with this member, even one that an override now hides."""
-    return next((base for base in cls.__mro__ if name in vars(base) and not is_own(base)), None)
+    return next((base for base in definers(cls, name) if not is_own(base)), None)
 
 
 def _is_programs(definer: type, name: str) -> bool:
@@ -298,7 +297,7 @@ def _may_hide(cls: type, name: str) -> bool:
     """Whether giving this name to an instance, or to `cls` itself, is only the program's affair."""
     if is_special(name):
         return False
-    definer = _definer(cls, name)
+    definer = _library_definer(cls, name)
     if definer and issubclass(cls, np.ndarray):  # NumPy believes what its own members say
         return False
     return not (definer and hasattr(type(vars(definer)[name]), "__set__"))
@@ -310,9 +309,9 @@ def _is_constructor(definer: type, name: str) -> bool:
 
 def _is_absent(owner: object, name: str) -> bool:
     cls = type(owner)
-    if lookup(cls, name) is not MISSING or cls in (types.GenericAlias, types.MethodType):
+    if class_member(cls, name) is not ABSENT or cls in (types.GenericAlias, types.MethodType):
         return False
-    if lookup(cls, "__getattr__") is not MISSING and not is_own(cls):
+    if class_member(cls, "__getattr__") is not ABSENT and not is_own(cls):
         return False
     return not (cls.__dictoffset__ and name in object.__getattribute__(owner, "__dict__"))
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.datamodel.hooks import MISSING, lookup
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.sandbox import guards, members
 from recursive.core.sandbox.names import home_of, is_own, referent
 from recursive.core.sandbox.namespaces import Namespace, exact
@@ -42,7 +42,7 @@ def _copy(sandbox: Sandbox, original: Any, x: Any) -> Any:
         return x.copy()
     if not is_own(type(x)) or issubclass(type(x), _SHARED):
         return original(x)
-    if (hook := lookup(type(x), "__copy__")) is not MISSING:
+    if (hook := class_member(type(x), "__copy__")) is not ABSENT:
         return hook(x)
     return _Copier(sandbox, None).rebuild(x)
 
@@ -157,12 +157,12 @@ class _Copier:
             owner = self.copy(x.__self__, is_private=not is_own(type(x.__self__)))
             is_alike = type(owner) is type(x.__self__)
             return cls(x.__func__, owner if is_alike else x.__self__)
-        if _is_confined(hook := lookup(cls, "__deepcopy__")):
+        if _is_confined(hook := class_member(cls, "__deepcopy__")):
             return hook(x, self._memo)
         return self._array(x) if issubclass(cls, np.ndarray) else self.rebuild(x)
 
     def _array(self, x: Any) -> Any:
-        made = self._note(x, lookup(type(x), "copy")(x, order="K"))
+        made = self._note(x, class_member(type(x), "copy")(x, order="K"))
         if (elements := np.asarray(made)).dtype.kind == "O":
             for index in np.ndindex(elements.shape):
                 elements[index] = self.copy(elements[index])
@@ -178,7 +178,7 @@ class _Copier:
         if is_library and not is_plain and home_of(cls) not in ("builtins", "itertools"):
             self._sandbox.require(home_of(cls) or "builtins", f"copy a `{cls.__name__}`")
         reduce = copyreg.dispatch_table.get(cls)
-        recipe: Any = reduce(x) if reduce else lookup(cls, "__reduce_ex__")(x, 4)
+        recipe: Any = reduce(x) if reduce else class_member(cls, "__reduce_ex__")(x, 4)
         if isinstance(recipe, str):
             return x
         padded: list[Any] = [*recipe, None, None, None]
@@ -193,8 +193,8 @@ class _Copier:
         return made
 
     def _restore(self, made: Any, state: Any, is_library: bool) -> None:
-        hook = lookup(type(made), "__setstate__")
-        if hook is not MISSING and (is_library or _is_confined(hook)):
+        hook = class_member(type(made), "__setstate__")
+        if hook is not ABSENT and (is_library or _is_confined(hook)):
             set_state(self._sandbox, hook, made, state)
             return
         fields, slots = state if type(state) is tuple else (state, None)

@@ -35,6 +35,7 @@ import warnings
 import numpy as np
 
 from recursive.core.objects.libraries import CACHE_WRAPPER
+from recursive.core.objects.mro import nearest_base
 from recursive.core.ops import python
 from recursive.core.sandbox import catalogue
 from recursive.core.sandbox.names import is_own
@@ -229,7 +230,7 @@ def is_writable(cls: type, name: str) -> bool:
 
 
 def is_described(cls: type) -> bool:
-    return any(base in _READABLE for base in cls.__mro__)
+    return nearest_base(cls, _READABLE) is not None
 
 
 def is_record(cls: type) -> bool:

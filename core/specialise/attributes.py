@@ -17,6 +17,7 @@ from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Forwarded, Scripted, ScriptedObject
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import ABSENT, class_member, super_member
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.rules import registry
@@ -56,12 +57,6 @@ _BUILTIN_DESCRIPTORS = (
 _CLOSED = (list, tuple, dict, range, slice, np.ndarray)
 """Unlike a bound method or a proxy, these have only the attributes of their class."""
 _HOT_LOOP_UNROLL = 32
-
-
-def class_member(cls: type, name: str, after: type | None = None) -> Any:
-    """What the class or its bases define under this name, or `UNBOUND`."""
-    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
-    return next((vars(base)[name] for base in bases if name in vars(base)), UNBOUND)
 
 
 def shows_its_class(cls: type) -> bool:
@@ -114,7 +109,7 @@ def behind_handle(cx: Context, handle: Symbol) -> Symbol:
 def _of_handle(cx: Context, handle: Symbol, name: str) -> Symbol:
     """What the handle adds to its object is left to Python."""
     member = class_member(class_of(handle), name)
-    if member is UNBOUND or (type(member) is Forwarded and name != "__call__"):
+    if member is ABSENT or (type(member) is Forwarded and name != "__call__"):
         found = get_attribute(cx, behind_handle(cx, handle), name)
         if name != "training" or not is_constant(found, UNBOUND):
             return found
@@ -172,7 +167,7 @@ def _of_super(cx: Context, proxy: Built, name: str) -> Symbol:
     cls = class_of(owner)
     if start not in cls.__mro__:
         raise Unsupported("`super()` outside an instance method has no native form")
-    member = class_member(cls, name, after=start)
+    member = super_member(cls, name, start)
     if isinstance(member, property):
         return calls.call(cx, Known(member.fget), [owner])
     if isinstance(member, types.FunctionType | types.WrapperDescriptorType):
@@ -204,7 +199,7 @@ def _of_object(cx: Context, owner: Symbol, name: str) -> Symbol:
     was_loaded = isinstance(owner, Value) or (isinstance(owner, Record) and owner.pointer)
     is_slot = isinstance(member, types.MemberDescriptorType)
     if is_constant(value, UNBOUND) and not (was_loaded or is_slot):
-        value = MISSING if member is UNBOUND else _of_constant(cx, cls, name)
+        value = MISSING if member is ABSENT else _of_constant(cx, cls, name)
     if is_constant(value, UNBOUND) and (fallback := special_method(owner, "__getattr__")):
         return calls.call(cx, fallback, [Known(name)])
     return value

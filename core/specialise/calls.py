@@ -18,6 +18,7 @@ from recursive.core.declarations.overloads import Overloads, overloads_of
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignored, is_unused
 from recursive.core.objects.libraries import is_generated
+from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.rules import registry
@@ -283,7 +284,7 @@ def inline(cx: Context, function: Function, values: Sequence[Symbol], **roles: A
 
 def _construct(cx: Context, cls: type, args: Sequence[Symbol], kwargs: Keywords) -> Symbol:
     cx.assumptions.about_class(cls)
-    new, init = (attributes.class_member(cls, name) for name in ("__new__", "__init__"))
+    new, init = (class_member(cls, name) for name in ("__new__", "__init__"))
     if is_plain_tuple(cls) and hasattr(cls, "_fields") and is_generated(cls.__new__):  # type: ignore[arg-type]
         return tuple_of(_bind_generated(cx, cls, args, kwargs).values(), cls)
     if (
@@ -331,7 +332,7 @@ def _fill_dataclass(cx: Context, made: Record, values: Keywords) -> None:
     fields = dataclasses.fields(made.cls)
     if {field.name for field in fields} != values.keys():
         raise Unsupported(f"`{made.cls.__name__}` has fields that its constructor does not take")
-    is_frozen = attributes.class_member(made.cls, "__dataclass_params__").frozen
+    is_frozen = class_member(made.cls, "__dataclass_params__").frozen
     store = attributes.set_plainly if is_frozen else attributes.set_attribute
     for field in fields:
         store(cx, made, field.name, values[field.name])

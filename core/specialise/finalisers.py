@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Iterable
 
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import definitions
 from recursive.core.specialise.outcomes import Unsupported
 
 _MAX_CHECKED = 1000
@@ -23,7 +24,7 @@ def check_replaceable(examples: Iterable[object]) -> None:
 
 
 def _has_finaliser(example: object) -> bool:
-    hooks = [vars(cls).get("__del__") for cls in type(example).__mro__]
+    hooks = list(definitions(type(example), "__del__"))
     for reference in weakref.getweakrefs(example):
         if issubclass(type(reference), weakref.ref):  # a proxy would forward the look-up
             callback = reference.__callback__

@@ -16,6 +16,7 @@ import numpy as np
 
 from recursive.annotations.values import type_of
 from recursive.core.ir import Value
+from recursive.core.objects.mro import class_member
 from recursive.core.ops import checks, control
 from recursive.core.passes.recurrences import chains_recurrences
 from recursive.core.rules.numpy import indexing
@@ -116,7 +117,7 @@ def source_of(cx: Context, iterable: Symbol) -> Symbol:
         return source_of(cx, iterator)
     if is_array(iterable):
         cx.ir.guard(array_type(iterable).rank > 0)
-    if not callable(attributes.class_member(class_of(iterable), "__iter__")):
+    if not callable(class_member(class_of(iterable), "__iter__")):
         cx.ir.guard(not is_atom(iterable))
         raise Unsupported(f"iterating over {describe(iterable)} has no native form")
     return iterable

@@ -24,6 +24,7 @@ from recursive.core.ir import Value
 from recursive.core.objects.directives import Marked
 from recursive.core.objects.introspection import is_python_class
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import all_members
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import Builder
@@ -109,8 +110,7 @@ def contents(example: object) -> list[Any]:
         return []
     slots = [
         peek(example, name)
-        for base in cls.__mro__
-        for name, member in vars(base).items()
+        for name, member in all_members(cls)
         if isinstance(member, types.MemberDescriptorType)
     ]
     fields = peek(example, "__dict__")

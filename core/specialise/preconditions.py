@@ -7,6 +7,7 @@ from types import FunctionType
 
 from recursive.annotations.types import BOOL, DYNAMIC
 from recursive.core.base.preconditions import Preconditions, Slot, is_hidden
+from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
 from recursive.core.specialise import attributes
 from recursive.core.specialise.context import Context
@@ -43,7 +44,7 @@ def _guard_slot(cx: Context, slot: Slot) -> None:
 
 
 def _has_method(cx: Context, instance: Symbol, name: str) -> bool:
-    member = attributes.class_member(class_of(instance), name)
+    member = class_member(class_of(instance), name)
     if type(member) is FunctionType:
         return attributes.has_method(cx, instance, name, member)
     attributes.read_field(cx, instance, name)  # which guards what it finds

@@ -26,6 +26,7 @@ from recursive.core.backends.onnx.values import (
     each,
     options_of,
 )
+from recursive.core.objects.mro import definitions
 from recursive.core.ops.onnx_array_rules import any_of
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import heap
@@ -125,7 +126,7 @@ def _data_keys(record: Object) -> list[Hashable]:
     example = record.example
     if isinstance(example, dict):
         return [*dict.fromkeys([*map(heap.Item, example), *record.fields])]
-    slots = (name for base in type(example).__mro__ for name in vars(base).get("__slots__", ()))
+    slots = (name for names in definitions(type(example), "__slots__") for name in names)
     own = [
         *(name for name in slots if name[:2] != "__"),
         *(vars(example) if type(example).__dictoffset__ else ()),

@@ -13,6 +13,7 @@ import numpy as np
 
 from recursive.annotations.types import BOOL, DYNAMIC, FLOAT, INT, Scalar
 from recursive.core.objects import directives
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import elementwise, objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.rules.numpy import indexing, ufuncs
@@ -219,7 +220,7 @@ def _isscalar(cx: Context, element: Symbol) -> Symbol:
 
 @rule(callable, forwards=True)
 def _callable(cx: Context, x: Symbol, /) -> Symbol:
-    return Known(attributes.class_member(_exact_class(cx, x), "__call__") is not UNBOUND)
+    return Known(class_member(_exact_class(cx, x), "__call__") is not ABSENT)
 
 
 def _name(cx: Context, name: Symbol) -> str:
@@ -241,7 +242,7 @@ def _hasattr(cx: Context, owner: Symbol, name: Symbol, /) -> Symbol:
     cls, text = class_of(owner), _name(cx, name)
     is_builtin = is_numeric(owner) or cls in (list, tuple, dict, str, types.NoneType)
     if is_builtin and text != "mT":  # the only one that depends on the value
-        return Known(attributes.class_member(cls, text) is not UNBOUND)
+        return Known(class_member(cls, text) is not ABSENT)
     return Known(not is_constant(cx.member(attributes.get_attribute(cx, owner, text)), UNBOUND))
 
 

@@ -14,6 +14,7 @@ from recursive.annotations.join import members
 from recursive.annotations.types import BOOL, FLOAT, INT, Instance, Singleton, Union
 from recursive.core.ir import Value
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
 from recursive.core.ops.python import COMPARISONS, UNBOUND, Operator
 from recursive.core.rules.numpy import contractions, indexing, ufuncs
@@ -211,7 +212,7 @@ def _declines(owner: Symbol, name: str, other: Symbol) -> bool:
         return False
     if _is_python_number(owner):
         return not issubclass(class_of(other), int | float)
-    inherited = attributes.class_member(cls, name) is attributes.class_member(object, name)
+    inherited = class_member(cls, name) is class_member(object, name)
     return cls is types.NoneType or inherited
 
 

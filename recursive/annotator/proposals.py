@@ -26,6 +26,7 @@ from recursive.core.declarations.hints import constants_of, own_declarations
 from recursive.core.declarations.overloads import declared_overloads, overload_stubs
 from recursive.core.frontend import definition_of
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import definers
 from recursive.slots import SLOTS_ATTRIBUTE, unwrap
 from recursive.state.objects import is_model_class, names_used_by
 
@@ -114,7 +115,7 @@ def _is_plain_name(name: str) -> bool:
 
 def _takes_annotations(cls: type) -> bool:
     """A metaclass, or a base that is told of its subclasses, may make fields of them."""
-    is_told = any("__init_subclass__" in vars(b) and not is_library(b) for b in cls.__mro__[1:])
+    is_told = not all(map(is_library, definers(cls, "__init_subclass__", after=cls)))
     is_read = "__dataclass_fields__" in vars(cls) or names_used_by(cls) & _READERS
     return type(cls) in (type, abc.ABCMeta, ScriptClass) and not (is_told or is_read)
 

@@ -11,7 +11,7 @@ from types import ModuleType, NoneType
 from recursive.checker import hints
 from recursive.checker.hints import Form, Hint
 from recursive.core.objects.libraries import is_library
-from recursive.state.objects import ABSENT
+from recursive.core.objects.mro import ABSENT
 
 _MAX_MEMBERS = 4
 

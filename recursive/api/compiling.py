@@ -14,10 +14,11 @@ from recursive.binding.disabling import is_disabled, left_callable
 from recursive.binding.source_text import Text
 from recursive.binding.subclassing import Authored
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.mro import ABSENT, class_member, definitions
 from recursive.core.support.errors import ArgumentError
 from recursive.module import Module
 from recursive.slots import Handle
-from recursive.state.objects import ABSENT, Addition, class_member, instance_dict, is_model_class
+from recursive.state.objects import Addition, instance_dict, is_model_class
 from recursive.tracing.activity import Call, calling
 from recursive.tracing.cache import Traces, call_of
 
@@ -203,6 +204,6 @@ def compiled_behind(target: object) -> Compiled | None:
     """For a compiled function, or an instance of a compiled class."""
     if isinstance(target, Compiled):
         return target
-    members = (vars(base).get("__call__") for base in type(target).__mro__)
+    members = definitions(type(target), "__call__")
     call = next((it for it in members if isinstance(it, _CompiledCall)), None)
     return call.__get__(target) if call else None

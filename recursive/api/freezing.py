@@ -20,21 +20,14 @@ from recursive.binding.handles import has_member
 from recursive.binding.script_module import ScriptModule
 from recursive.binding.session import Session
 from recursive.convert.object_graph import Share
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.sealed import is_worth_sealing
 from recursive.slots import SLOTS_ATTRIBUTE, unwrap
 from recursive.state import tree
 from recursive.state.arrays import Array, overlapping_groups
 from recursive.state.checks import is_constant
-from recursive.state.objects import (
-    ABSENT,
-    CONTAINERS,
-    SCALARS,
-    attributes,
-    class_member,
-    is_module_class,
-    names_used_by,
-)
+from recursive.state.objects import CONTAINERS, SCALARS, attributes, is_module_class, names_used_by
 
 
 def freeze(module: Any) -> Any:

@@ -35,11 +35,12 @@ from recursive.core.autodiff.directives import (
 from recursive.core.declarations.hints import signature_for_callers
 from recursive.core.frontend.source import place_of
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError, GradientError
 from recursive.core.unparse import syntax
 from recursive.core.unparse.source import identifier
 from recursive.slots import Handle
-from recursive.state.objects import ABSENT, class_member, is_model_class
+from recursive.state.objects import is_model_class
 from recursive.state.tree import modules
 
 Wrt = int | str | tuple[int | str, ...]

@@ -26,11 +26,12 @@ from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.directives import is_unused
 from recursive.core.objects.introspection import cells_of, functions_in
 from recursive.core.objects.libraries import is_generated, is_library
+from recursive.core.objects.mro import ABSENT
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
 from recursive.state import tree
 from recursive.state.checks import is_constant
-from recursive.state.objects import ABSENT, CONTAINERS, is_housekeeping, nested_items
+from recursive.state.objects import CONTAINERS, is_housekeeping, nested_items
 
 _PASSIVE = (*CONTAINERS, np.ndarray, frozenset, range, slice, type, ModuleType)
 

@@ -19,16 +19,11 @@ from recursive.binding.session import Options, Session, exported_names
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.introspection import functions_in
+from recursive.core.objects.mro import class_member, class_members
 from recursive.core.support.errors import ArgumentError, CompileError
 from recursive.core.support.files import File
 from recursive.slots import Handle, Record
-from recursive.state.objects import (
-    class_member,
-    class_members,
-    instance_dict,
-    is_housekeeping,
-    is_model_class,
-)
+from recursive.state.objects import instance_dict, is_housekeeping, is_model_class
 
 if TYPE_CHECKING:
     from recursive.binding.typed import PlainFunction, TypedFunction

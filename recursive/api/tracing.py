@@ -15,17 +15,11 @@ from recursive.binding.extending import add_methods
 from recursive.binding.session import Options, Session
 from recursive.convert.conversion import Conversion
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
 from recursive.slots import Handle, Place
 from recursive.state import tree
-from recursive.state.objects import (
-    ABSENT,
-    Addition,
-    class_member,
-    instance_dict,
-    is_housekeeping,
-    is_model_class,
-)
+from recursive.state.objects import Addition, instance_dict, is_housekeeping, is_model_class
 from recursive.tracing.activity import Call, calling
 
 if TYPE_CHECKING:

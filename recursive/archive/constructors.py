@@ -15,6 +15,7 @@ from recursive.archive.kinds.functions import Code
 from recursive.archive.survey import ASIDE, Item, reached_from
 from recursive.core.objects.introspection import functions_in, mentioned_names
 from recursive.core.objects.libraries import is_generated, is_library
+from recursive.core.objects.mro import all_members
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _SELF_MAKING = frozenset(["__class__", "__init__", "replace", "type"])
@@ -55,10 +56,9 @@ def _links(item: Item) -> Iterator[tuple[Item, bool]]:
 
 
 def _makes_itself(cls: type) -> bool:
-    members = (it for base in cls.__mro__ for it in vars(base).items())
     return any(
         type(member) is classmethod or not _SELF_MAKING.isdisjoint(mentioned_names(fn))
-        for name, member in members
+        for name, member in all_members(cls)
         for fn in functions_in(member)
         if name not in _CONSTRUCTORS and type(fn) is FunctionType and _is_stored(fn)
     )

@@ -30,9 +30,10 @@ from recursive.archive.contents import (
 from recursive.archive.namesakes import Namesakes, same_member, slots_declared_by
 from recursive.core.objects.introspection import per_class
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
 from recursive.slots import RECORDS
-from recursive.state.objects import ABSENT, SCALARS, class_member, instance_dict, layout_of
+from recursive.state.objects import SCALARS, instance_dict, layout_of
 
 OUTER, INNER = range(2)
 

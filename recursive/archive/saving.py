@@ -31,6 +31,7 @@ from recursive.archive.survey import (
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.handles import has_member
 from recursive.binding.session import Session
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.objects.stored import stored_in
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import StandIn
@@ -38,7 +39,6 @@ from recursive.core.support.errors import ArchiveError, ArgumentError
 from recursive.core.support.files import File
 from recursive.slots import Handle, Slots, attached_slots
 from recursive.state.arrays import Array
-from recursive.state.objects import ABSENT, class_member
 
 _MAX_ATTEMPTS = 16
 _loadable: deque[bytes] = deque(maxlen=64)

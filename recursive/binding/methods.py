@@ -12,9 +12,10 @@ from recursive.containers import ModuleDict, ModuleList
 from recursive.core.declarations.overloads import declared_overloads, overloads_of
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.libraries import holds_user_code, is_library
+from recursive.core.objects.mro import class_member
 from recursive.module import Module
 from recursive.slots import Place, Record
-from recursive.state.objects import class_member, instance_dict, is_housekeeping, is_module_class
+from recursive.state.objects import instance_dict, is_housekeeping, is_module_class
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session

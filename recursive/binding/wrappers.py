@@ -21,7 +21,8 @@ from typing import Any
 from recursive.annotations.declared import ANYTHING, Declared
 from recursive.annotations.signatures import Signature
 from recursive.core.base.tracebacks import tidy
-from recursive.state.objects import ABSENT, PLAIN
+from recursive.core.objects.mro import ABSENT
+from recursive.state.objects import PLAIN
 
 _KINDS = (
     Parameter.POSITIONAL_ONLY,

@@ -13,8 +13,8 @@ from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.ir import Node, Value
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import ABSENT, class_member, definitions
 from recursive.core.ops import python
-from recursive.state.objects import ABSENT, class_member
 
 if TYPE_CHECKING:
     from recursive.checker.reading import Reading
@@ -87,7 +87,7 @@ class Calls:
         if source and source.op is python.GETATTR:
             owner, name = source.inputs[0], source.attrs["name"]
             if reading.owner and self._is_super(owner):
-                later = (vars(base).get(name) for base in reading.owner.__mro__[1:])
+                later = definitions(reading.owner, name, after=reading.owner)
                 return self._member(next(filter(None, later), None), is_sure=False)
             if methods := self._methods(reading.hint(owner), name):
                 return methods

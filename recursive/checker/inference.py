@@ -20,8 +20,9 @@ from recursive.checker.witness import RESULT, Slot, Witness, is_installed
 from recursive.core.declarations.hints import declared_attributes, signature_of
 from recursive.core.objects.introspection import functions_in
 from recursive.core.objects.libraries import is_generated, is_library
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.state import tree
-from recursive.state.objects import ABSENT, class_member, is_model_class
+from recursive.state.objects import is_model_class
 
 
 class Inference:

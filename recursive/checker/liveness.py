@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from types import FunctionType
+from typing import Any
 
 from recursive.binding.session import exported_names
 from recursive.checker.inference import Inference
@@ -13,6 +14,7 @@ from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.ir import Block, Node, Value
 from recursive.core.objects.directives import is_ignored, is_scripting, is_unused
 from recursive.core.objects.introspection import functions_in, is_dunder
+from recursive.core.objects.mro import all_members, definitions
 from recursive.core.ops import control, python
 from recursive.state import tree
 
@@ -58,7 +60,7 @@ class Liveness:
             overloads = declared_overloads(cls)
             for name in self._names & overloads.keys():
                 yield from overloads[name].functions
-            for name, member in (pair for base in cls.__mro__ for pair in vars(base).items()):
+            for name, member in all_members(cls):
                 is_implied = is_dunder(name) and name not in (*_FOR_PYTHON, "__repr__", "__str__")
                 if is_implied or name in self._names:
                     yield from functions_in(member)
@@ -82,9 +84,9 @@ class Liveness:
                     self._pending += functions_in(reading.named.get(value))
 
 
-def _constructors(callee: object) -> list[object]:
-    bases = callee.__mro__ if type(callee) is type else ()
-    return [vars(base).get(name) for base in bases for name in ("__init__", "__post_init__")]
+def _constructors(callee: Any) -> list[object]:
+    names = ("__init__", "__post_init__") if type(callee) is type else ()
+    return [member for name in names for member in definitions(callee, name)]
 
 
 def _live(reading: Reading, block: Block) -> Iterator[Node]:

@@ -23,9 +23,9 @@ from recursive.core.base.bindings import all_nodes
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
-from recursive.state.objects import ABSENT, class_member
 
 if TYPE_CHECKING:
     from recursive.checker.inference import Inference

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import inspect
 import os
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -28,9 +27,10 @@ from recursive.cli.inputs import is_required, parameters_of
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArchiveError
 from recursive.slots import Handle, unwrap
-from recursive.state.objects import ABSENT, is_model_class
+from recursive.state.objects import is_model_class
 
 _FORMS = "a TARGET is file.py:Name, package.module:Name, or an .rsm file"
 _MAIN = ("__call__", "forward")
@@ -174,7 +174,7 @@ def _is_own(value: object, module: ModuleType, name: str) -> bool:
 def _instance(cls: type, place: str) -> object:
     if is_library(cls):
         raise Failure(f"`{cls.__name__}` is a library's class, which is called as it is")
-    init = inspect.getattr_static(cls, "__init__")
+    init = class_member(cls, "__init__")
     if needed := [*filter(is_required, [*parameters_of(init).values()][1:])]:
         names = ", ".join(parameter.name for parameter in needed)
         hint = f"write `model = {cls.__name__}({names})` in a file, and name that: file.py:model"

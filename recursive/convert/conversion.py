@@ -17,6 +17,7 @@ from recursive.convert.mentions import Mentions
 from recursive.convert.object_graph import Node, ObjectGraph, Share
 from recursive.convert.originals import Originals
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.markers import Attribute, MarkedArray, unmark
 from recursive.module import Module, uninitialised
 from recursive.slots import (
@@ -34,10 +35,8 @@ from recursive.slots import (
 from recursive.state.arrays import Array, owner_of
 from recursive.state.checks import check_converted
 from recursive.state.objects import (
-    ABSENT,
     CONTAINERS,
     PLAIN,
-    class_member,
     contents,
     instance_dict,
     is_model_class,

@@ -22,16 +22,10 @@ from recursive.convert.anatomy import INSTANCE, MARKERS, OPAQUE, Anatomy, anatom
 from recursive.convert.memory import held_elsewhere, is_mapping
 from recursive.convert.streams import GENERATORS, global_generators
 from recursive.convert.surroundings import Surroundings
+from recursive.core.objects.mro import class_member, class_members
 from recursive.core.support.reachable import reachable
 from recursive.slots import RECORDS, Place, unwrap
-from recursive.state.objects import (
-    SCALARS,
-    attributes,
-    class_member,
-    class_members,
-    code_in,
-    is_module_class,
-)
+from recursive.state.objects import SCALARS, attributes, code_in, is_module_class
 
 _LEADING_OUTSIDE = (
     *(type, enum.Enum, types.ModuleType),

@@ -13,14 +13,13 @@ import numpy as np
 from recursive.annotations.declared import Declared, Mismatch, describe, optional
 from recursive.core.declarations.hints import constants_of, declared_attributes
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
 from recursive.slots import Owner, Record, Slots, unwrap
 from recursive.state.objects import (
-    ABSENT,
     CONTAINERS,
     SCALARS,
     attributes,
-    class_member,
     is_module_class,
     items_in,
     nested_items,

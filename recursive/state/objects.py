@@ -19,6 +19,7 @@ from recursive.core.objects.introspection import (
     per_class,
 )
 from recursive.core.objects.libraries import COMPILED_LIKE_USER_CODE, is_library
+from recursive.core.objects.mro import ABSENT, all_members
 
 SCALARS: frozenset[type] = frozenset({NoneType, *np.ScalarType} - {memoryview, np.void})
 PLAIN = SCALARS | {np.ndarray}
@@ -26,8 +27,6 @@ PLAIN = SCALARS | {np.ndarray}
 
 CONTAINERS = (list, tuple, dict, deque, SimpleNamespace)
 """What the names of state can lead through."""
-
-ABSENT: Any = object()
 
 _NOT_MODULES = (*CONTAINERS, set, frozenset, np.ndarray, enum.Enum, type, str, bytes, BaseException)
 
@@ -65,18 +64,6 @@ def is_housekeeping(member: object) -> bool:
     if not isinstance(member, FunctionType):
         return False
     return member.__module__ in COMPILED_LIKE_USER_CODE and member.__name__ != "forward"
-
-
-def class_member(cls: type, name: str) -> Any:
-    for base in cls.__mro__:
-        if name in vars(base):
-            return vars(base)[name]
-    return ABSENT
-
-
-def class_members(cls: type) -> dict[str, Any]:
-    """What the class defines or inherits, except from `object`."""
-    return {name: it for base in reversed(cls.__mro__[:-1]) for name, it in vars(base).items()}
 
 
 @contextmanager
@@ -181,7 +168,7 @@ def names_used_by(cls: type) -> frozenset[str]:
 
 def code_in(cls: type) -> Iterator[CodeType]:
     """That of each method, and of each function that a method defines."""
-    members = (member for base in cls.__mro__ for member in vars(base).values())
+    members = (member for _, member in all_members(cls))
     functions = [fn for it in members for fn in functions_in(it) if type(fn) is FunctionType]
     functions += [inspect.unwrap(fn) for fn in functions if hasattr(fn, "__wrapped__")]
     for fn in functions:

@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recursive.annotations.declared import describe
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
 from recursive.slots import RECORDS, Handle, Keys, Kind, Slots, slots_of, unwrap
 from recursive.state.checks import frozen_error
 from recursive.state.objects import (
-    ABSENT,
     CONTAINERS,
     SCALARS,
     attributes,
-    class_member,
     contents,
     entries,
     is_module_class,

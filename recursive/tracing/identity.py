@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recursive.core.ir import Value
+from recursive.core.objects.mro import ABSENT
 from recursive.markers import MarkedArray
-from recursive.state.objects import ABSENT
 from recursive.tracing.bytecode import Operand, summary_of
 from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer
 

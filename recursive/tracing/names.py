@@ -12,8 +12,9 @@ from typing import Any
 from recursive.core.base.preconditions import Binding, Query, Slot, are_alike
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.libraries import is_generated, is_library, user_functions_in
+from recursive.core.objects.mro import ABSENT
 from recursive.core.ops.python import UNBOUND
-from recursive.state.objects import ABSENT, SCALARS
+from recursive.state.objects import SCALARS
 from recursive.tracing.bytecode import summary_of
 from recursive.tracing.recording import Recording
 

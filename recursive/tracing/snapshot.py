@@ -16,16 +16,10 @@ import numpy as np
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.introspection import cells_of, mentioned_names
 from recursive.core.objects.libraries import is_library, user_functions_in
+from recursive.core.objects.mro import ABSENT, class_members
 from recursive.slots import Handle, Place, unwrap
 from recursive.state.arrays import is_same_array
-from recursive.state.objects import (
-    ABSENT,
-    CONTAINERS,
-    SCALARS,
-    attributes,
-    class_members,
-    is_module_class,
-)
+from recursive.state.objects import CONTAINERS, SCALARS, attributes, is_module_class
 from recursive.state.views import View
 from recursive.tracing import contents
 

@@ -36,8 +36,9 @@ from recursive.core.base.preconditions import are_alike
 from recursive.core.ir import Span
 from recursive.core.objects.introspection import cells_of, is_dunder
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_library, is_library_namespace
+from recursive.core.objects.mro import ABSENT
 from recursive.markers import unmark
-from recursive.state.objects import ABSENT, SCALARS, is_module_class
+from recursive.state.objects import SCALARS, is_module_class
 from recursive.tracing import contents
 from recursive.tracing.bytecode import summary_of
 from recursive.tracing.identity import stand_in_for_type

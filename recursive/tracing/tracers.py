@@ -20,8 +20,8 @@ import numpy as np
 from recursive.core.ir import Op, Value
 from recursive.core.objects.introspection import per_class
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import python
-from recursive.state.objects import ABSENT, class_member
 
 if TYPE_CHECKING:
     from recursive.tracing.recording import Recording

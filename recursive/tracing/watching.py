@@ -10,10 +10,11 @@ from typing import Any
 
 from recursive.core.base.preconditions import Method
 from recursive.core.objects.introspection import is_dunder
+from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import python
 from recursive.module import Module
 from recursive.slots import SLOTS_ATTRIBUTE
-from recursive.state.objects import ABSENT, attributes, class_member, instance_dict, overriding
+from recursive.state.objects import attributes, instance_dict, overriding
 from recursive.tracing.contents import Name
 from recursive.tracing.guards import describe
 from recursive.tracing.recording import Recording

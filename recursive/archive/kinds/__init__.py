@@ -29,6 +29,7 @@ from recursive.archive.recipes import Recipe
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import nearest_base
 from recursive.slots import Slots
 
 Describers = dict[type, Callable[[Survey, Any], Json]]
@@ -78,4 +79,5 @@ def describe(survey: Survey, value: Any) -> Json:
 
 
 def _by_base(describers: Describers, cls: type) -> Callable[[Survey, Any], Json] | None:
-    return next((describers[base] for base in cls.__mro__ if base in describers), None)
+    base = nearest_base(cls, describers)
+    return describers[base] if base else None

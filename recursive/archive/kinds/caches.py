@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from recursive.archive.survey import Item, Json, Survey
 from recursive.archive.table import Fields, Making, Stage
-from recursive.state.objects import SCALARS, class_member
+from recursive.core.objects.mro import class_member
+from recursive.state.objects import SCALARS
 
 
 class _Entry(NamedTuple):

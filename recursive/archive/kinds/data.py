@@ -19,12 +19,12 @@ from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import class_member, definers
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
 from recursive.state.objects import (
     SCALARS,
     attributes,
-    class_member,
     instance_dict,
     is_module_class,
     layout_of,
@@ -207,7 +207,7 @@ def _flattened(value: Any) -> list[Any]:
 
 def _has_own_hash(value: object) -> bool:
     """Such a method is only put in its class once all objects have been made."""
-    owner = next(base for base in type(value).__mro__ if "__hash__" in vars(base))
+    owner = next(definers(type(value), "__hash__"))
     return not is_library(owner) and class_member(owner, "__hash__") is not object.__hash__
 
 

@@ -14,9 +14,10 @@ from recursive.archive.namesakes import InstanceOfNamesake
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, remakes
 from recursive.core.objects.libraries import holds_user_code
+from recursive.core.objects.mro import class_member
 from recursive.core.sandbox.standins import unguarded
 from recursive.slots import Kind, Slots
-from recursive.state.objects import SCALARS, class_member
+from recursive.state.objects import SCALARS
 
 
 def describe(survey: Survey, declared: Declared) -> Json:

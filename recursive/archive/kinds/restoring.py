@@ -10,10 +10,11 @@ from recursive.archive.recipes import Recipe
 from recursive.archive.survey import Json, Survey
 from recursive.archive.table import Fields, Making, Stage, remakes
 from recursive.core.objects.libraries import holds_user_code
+from recursive.core.objects.mro import class_member, nearest_base
 from recursive.core.sandbox.copying import set_state
 from recursive.core.support.errors import ArchiveError
 from recursive.slots import SLOTS_ATTRIBUTE
-from recursive.state.objects import attributes, class_member, instance_dict, store
+from recursive.state.objects import attributes, instance_dict, store
 
 FILLED = (list, deque, set, dict, OrderedDict, defaultdict)
 REBUILT = (object, SimpleNamespace, *FILLED)
@@ -121,7 +122,7 @@ def _take_over(subject: Any, made: Any) -> None:
     if type(subject).__dictoffset__ and not issubclass(type(subject), SimpleNamespace):
         object.__setattr__(subject, "__dict__", instance_dict(made))
     store(subject, attributes(made))
-    base: Any = next(it for it in type(subject).__mro__ if it in FILLED or it is object)
+    base: Any = nearest_base(type(subject), FILLED) or object
     if base is defaultdict:
         base.__init__(subject, made.default_factory, dict.items(made))
     elif base in FILLED:

@@ -52,7 +52,9 @@ def token(scripted: Any) -> str:
     return digest.hexdigest()
 
 
-def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> Permissions:
+def save(
+    scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None = None
+) -> Permissions:
     from recursive.archive import saving
 
     return saving.save(scripted, file, extra_files)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 
+from recursive.annotations.join import members
 from recursive.annotations.types import Array, Scalar, Type, Union
 from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
 from recursive.core.ops import arrays, checks, control, objects
@@ -143,3 +144,7 @@ def written_back(deopt_state: Node) -> list[Value]:
     """The live values that its pending assignments need."""
     write_back = deopt_state.attrs.get("_write_back")
     return deopt_state.inputs[: write_back.count] if write_back else []
+
+
+def holds_float(value: Value) -> bool:
+    return any(isinstance(t, Scalar) and t.dtype.kind == "f" for t in members(value.type))

@@ -17,7 +17,7 @@ from recursive.core.ir import Node, Value
 from recursive.core.ops import arrays, gradient_rules, objects, python
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.ops.routines import PYTHON_CALL
-from recursive.core.rules.registry import name_of
+from recursive.core.specialise.symbols import name_of
 from recursive.core.support.errors import GradientError
 from recursive.core.support.reachable import reachable
 

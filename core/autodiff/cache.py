@@ -103,7 +103,9 @@ class Derivatives:
         """`differentiate`, while specialising. The derivative's own checks make any choice safe."""
         request, symbols = _request(function, wrt, len(args), kwargs), [*args, *kwargs.values()]
         family, examples = self._family(request), [_stand_in(cx, symbol) for symbol in symbols]
-        cannot_retry = cx.ignores_speed  # as in another derivative, or in exported code
+        cannot_retry = (
+            not cx.target.defers_to_numpy
+        )  # as in another derivative, or in exported code
         usable = (it for it in family.members if not (cannot_retry and it.has_plain_products))
         fitting = (it for it in usable if it.prologue.evaluate(examples) is not None)
         try:

@@ -21,22 +21,21 @@ from recursive.core.autodiff.directives import (
     guard_for,
     parameters_of,
 )
-from recursive.core.autodiff.foreign import FOREIGN_HANDLERS, STORING_HANDLERS
 from recursive.core.autodiff.normal.ops import RESULT
 from recursive.core.autodiff.runtime import has_parameters
+from recursive.core.autodiff.target import Differentiated
 from recursive.core.base.program import Function
 from recursive.core.frontend.source import place_of
 from recursive.core.ir import Effect, Graph, Node, Op, Span, Value
 from recursive.core.objects.directives import Marked
 from recursive.core.ops import control, objects
+from recursive.core.passes.legalise import specialise_for
 from recursive.core.rules.numpy.operands import as_operand, cast
-from recursive.core.rules.python.statements import HANDLERS
 from recursive.core.specialise import calls, dicts, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.loading import is_plain_tuple, peek
-from recursive.core.specialise.specialiser import specialise
 from recursive.core.specialise.speculation import Profile
 from recursive.core.specialise.symbols import (
     Known,
@@ -76,12 +75,13 @@ class Branch:
 Tree = Branch | int | None
 
 
-class Capture:
+class Capture(Differentiated):
     """`graph` is None if the call can only raise."""
 
     def __init__(
         self, function: Function, request: Request, arguments: Sequence[object], profile: Profile
     ) -> None:
+        super().__init__(stores_at_once=request.arithmetic_may_raise)
         self.request, self._function = request, function
         self.positions = request.wrt if isinstance(request.wrt, tuple) else (request.wrt,)
         self.names = self._name_arguments()
@@ -98,10 +98,7 @@ class Capture:
         """What each object that is loaded at run time was expected to be."""
         self.cut_lines: set[tuple[str, int]] = set()
         """The files and lines at which a trace that is called has made a constant of a float."""
-        handlers = {**HANDLERS, **FOREIGN_HANDLERS, _CALL_AND_FINISH: self._call_and_finish}
-        if request.arithmetic_may_raise:
-            handlers |= STORING_HANDLERS
-        result = specialise(function, self._outer_graph(), self.arguments, profile, handlers)
+        result = specialise_for(self, function, self._outer_graph(), self.arguments, profile)
         if result.graph_breaks and not result.only_raises:
             raise _refusal(result.graph_breaks[0], STANDS_FOR in vars(request.function))
         self.graph = result.graph if result.returns else None
@@ -120,8 +117,12 @@ class Capture:
         graph.body.append(Node(control.RETURN, [result], inner.span))  # for a call that is resumed
         return graph
 
-    def _call_and_finish(self, cx: Context, node: Node, *given: Symbol) -> NoReturn:
-        cx.is_cautious = cx.ignores_speed = True  # a derivative has no NumPy to fall back on
+    def visit(self, cx: Context, node: Node, *inputs: Symbol) -> Sequence[Symbol]:
+        if node.op is _CALL_AND_FINISH:
+            self._call_and_finish(cx, inputs)
+        return super().visit(cx, node, *inputs)
+
+    def _call_and_finish(self, cx: Context, given: Sequence[Symbol]) -> NoReturn:
         cx.loader.sees_through_marks = True
         self._leaves: list[Value] = []
         self._containers: list[tuple[str, Record]] = []

@@ -23,3 +23,4 @@ SORTED = Op("sorted", _NEW, onnx=rules.sort)
 CONCATENATE = Op("concatenate", _NEW, onnx=lambda graph, *xs, axis: graph.concatenate(xs, axis))
 JOIN_ITEMS = Op("join_items", _NEW | Effect.READS_HEAP)
 """`join_items[axis](list)` concatenates the items, or stacks them if the result has more axes."""
+OPS = (SCATTER, NONZERO, ARANGE, CUMSUM, SORTED, CONCATENATE, JOIN_ITEMS)

@@ -11,8 +11,6 @@ the graph still has its unused deopt states.
 
 from __future__ import annotations
 
-from recursive.annotations.join import members
-from recursive.annotations.types import Scalar
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import Aliases, viewed_array
 from recursive.core.analysis.counting import Counted, counted
@@ -35,18 +33,9 @@ def join_recurrences(graph: Graph) -> None:
             joiner.join_all(block)
 
 
-def chains_recurrences(loop: Node) -> bool:
-    """Whether each iteration takes an array from the last, and runs one recurrence over scalars."""
-    inner = [node for node in loop.walk() if node.op is control.LOOP and node is not loop]
-    if len(inner) != 1 or not any(queries.holds_array(v.type) for v in loop.blocks[0].params):
-        return False
-    (block,) = inner[0].blocks
-    return any(map(_holds_float, block.params)) and all(map(queries.is_scalar_work, block.walk()))
-
-
 def _recurrence(node: Node) -> Counted | None:
     """A loop over scalars that carries a float, and is left only at the end of its count."""
-    if not (loop := counted(node)) or not any(map(_holds_float, node.blocks[0].params)):
+    if not (loop := counted(node)) or not any(map(queries.holds_float, node.blocks[0].params)):
         return None
     *steps, last = [inner for top in loop.body for inner in top.walk()]
     for step in steps:
@@ -54,10 +43,6 @@ def _recurrence(node: Node) -> Counted | None:
             return None
     leaves_plainly = not any(_arrays_read(loop.exit))
     return loop if last.op is control.CONTINUE and leaves_plainly else None
-
-
-def _holds_float(value: Value) -> bool:
-    return any(isinstance(t, Scalar) and t.dtype.kind == "f" for t in members(value.type))
 
 
 class _Joiner:

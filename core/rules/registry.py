@@ -9,8 +9,6 @@ return it must not check anything after its first visible write.
 from __future__ import annotations
 
 import contextlib
-import functools
-import importlib
 import inspect
 import math
 import sys
@@ -38,6 +36,7 @@ from recursive.core.specialise.symbols import (
     is_array,
     is_static,
     lift,
+    name_of,
     static_value,
 )
 
@@ -46,36 +45,6 @@ if TYPE_CHECKING:
 
 RuleT = TypeVar("RuleT", bound=Callable[..., Symbol])
 
-_MODULES = (
-    "python.builtins",
-    "python.clocks",
-    "numpy.choices",
-    "python.containers",
-    "numpy.contractions",
-    "numpy.conversions",
-    "numpy.creation",
-    "python.deques",
-    "derivatives",
-    "numpy.draws",
-    "numpy.einsum",
-    "python.folds",
-    "numpy.formulas",
-    "numpy.joins",
-    "numpy.linalg",
-    "python.maths",
-    "numpy.matrices",
-    "scipy.optional",
-    "numpy.rearranging",
-    "numpy.reductions",
-    "numpy.searching",
-    "numpy.selections",
-    "numpy.series",
-    "numpy.shorthands",
-    "python.sorted_lists",
-    "numpy.sorting",
-    "numpy.ufuncs",
-    "numpy.views",
-)
 _SCALAR_MEMBERS = frozenset(
     ("dtype", "itemsize", "ndim", "real", "shape", "size", "astype", "clip", "item")
 ) | {"all", "any", "max", "mean", "min", "sum"}
@@ -118,10 +87,8 @@ def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
     return register
 
 
-@functools.cache
 def rules() -> Mapping[object, _Rule]:
-    for name in _MODULES:
-        importlib.import_module(f"{__package__}.{name}")
+    """Those of the modules that have been imported, which `rulebook` does for them all."""
     return _rules
 
 
@@ -206,7 +173,7 @@ def find(path: str) -> Any:
 def _rule_of(callee: object) -> _Rule | None:
     if callee is None or isinstance(callee, str):
         return None
-    return rules().get(callee) or next((_rules[p] for p in _paths if find(p) is callee), None)
+    return _rules.get(callee) or next((_rules[p] for p in _paths if find(p) is callee), None)
 
 
 def fold(
@@ -248,12 +215,6 @@ def _is_pure(callee: object) -> bool:
 def is_written_in_python(function: types.FunctionType) -> bool:
     """Whether this is one of the library's algorithms, which are inlined like user code."""
     return str(function.__module__).startswith(f"{__package__}.")
-
-
-def name_of(callee: object) -> str:
-    name = str(getattr(callee, "__qualname__", None) or getattr(callee, "__name__", callee))
-    module = getattr(callee, "__module__", None) or "builtins"
-    return name if module == "builtins" else f"{module}.{name}"
 
 
 def is_default(symbol: Symbol) -> bool:

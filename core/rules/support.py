@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from recursive.core.rules import rulebook  # noqa: F401
 from recursive.core.rules.python_calls import listed
 from recursive.core.rules.registry import rules
 

@@ -12,10 +12,12 @@ from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.ir import Effect, Graph, Node
 from recursive.core.ops import control
+from recursive.core.passes.legalise import specialise_for
 from recursive.core.passes.pipeline import optimise
 from recursive.core.runtime.dumps import Dump
-from recursive.core.specialise.specialiser import Specialised, specialise
+from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Profile
+from recursive.core.specialise.target import Target
 from recursive.core.support import meters
 
 if TYPE_CHECKING:
@@ -61,7 +63,7 @@ def analyse(
             gc.collect(1)  # the last plan's graphs and LLVM objects are megabytes, in cycles
         dump = Dump(graph)
         with meters.timed(graph.qualified_name, "specialising"):
-            result = specialise(function, graph, arguments, profile)
+            result = specialise_for(Target(), function, graph, arguments, profile)
         meters.count(graph.qualified_name, "blocked" if result.graph_breaks else "specialised")
         if result.graph is not graph:  # as it is if that was too large
             dump.after("specialise", result.graph)

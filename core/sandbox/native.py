@@ -17,7 +17,15 @@ from recursive.core.sandbox.names import is_module
 from recursive.core.sandbox.refusal import Forbidden
 from recursive.core.sandbox.standins import Guarded, StandIn, Stream, unguarded
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import Built, Known, Symbol, class_of, describe, is_built
+from recursive.core.specialise.symbols import (
+    Built,
+    Known,
+    Symbol,
+    class_of,
+    describe,
+    is_built,
+    name_of,
+)
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
@@ -86,7 +94,7 @@ class NativeRules:
             return Known(self._sandbox.admit(found.value))
         if any(callee.original is safe for safe in _SAFE_RULES):
             return registry.apply(cx, callee.original, args, kwargs)
-        raise Unsupported(f"`{registry.name_of(callee.original)}` is checked in loaded code")
+        raise Unsupported(f"`{name_of(callee.original)}` is checked in loaded code")
 
 
 def _is_stand_in(symbol: Symbol) -> bool:

@@ -20,7 +20,6 @@ from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member, super_member
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
-from recursive.core.rules import registry
 from recursive.core.specialise import calls, finalisers, names, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import Trust, is_plain_class, is_plain_tuple, peek
@@ -241,7 +240,7 @@ def _of_builtin(cx: Context, owner: Symbol, name: str) -> Symbol:
     cls = class_of(owner)
     if not hasattr(cls, name) and (cls in _CLOSED or scalar_type(owner)):
         return MISSING
-    member = registry.supported_member(owner, name)
+    member = cx.rules.member(owner, name)
     if isinstance(member, types.GetSetDescriptorType):
         return calls.call(cx, Known(member), [owner])
     return Built(getattr, (owner, lift(name)))

@@ -39,6 +39,8 @@ class Builder:
         self.miss = self.emit(checks.MISS, [], checks.DeoptStateType())
         self.deopt_state: Value | None = None
         """Where a failed check resumes, or None just after a visible effect."""
+        self.failure: Callable[[], Value] | None = None
+        """Where nothing resumes, this makes each check a state of its own to fail with."""
 
     def node(self, op: Op, inputs: Sequence[Value | int], **attrs: Any) -> Node:
         self._spend()
@@ -103,7 +105,12 @@ class Builder:
 
     # Checks and effects
 
+    def new_deopt_state(self, live: Sequence[Value], **attrs: Any) -> Value:
+        return self.emit(checks.DEOPT_STATE, live, checks.DeoptStateType(), **attrs)
+
     def exit_target(self) -> Value:
+        if self.failure:
+            return self.miss if self.block is self.prologue else self.failure()
         if not self.deopt_state:
             raise Unsupported("this could fail halfway, after a write that cannot be undone")
         return self.deopt_state

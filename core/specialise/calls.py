@@ -21,7 +21,6 @@ from recursive.core.objects.libraries import is_generated
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
-from recursive.core.rules import registry
 from recursive.core.specialise import attributes, dicts, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of
@@ -41,6 +40,7 @@ from recursive.core.specialise.symbols import (
     describe,
     is_built,
     is_constant,
+    name_of,
     tuple_of,
 )
 from recursive.core.support.errors import ArgumentError, CompileError
@@ -102,7 +102,7 @@ def call(
     if is_built(callee, getattr):
         owner, name = callee.parts[0], cx.constant(callee.parts[1], "the method's name")
         owner = cx.member(owner)
-        return call(cx, Known(registry.supported_member(owner, name)), [owner, *args], kwargs)
+        return call(cx, Known(cx.rules.member(owner, name)), [owner, *args], kwargs)
     if is_built(callee, Partial()):
         function, leading, preset = callee.parts
         all_args = [*sequences.items(cx, leading), *args]
@@ -126,7 +126,7 @@ def call(
         return call(cx, method, args, kwargs)
     examples = cx.loader.examples.get(callee) if isinstance(callee, Value) else None
     if examples and hasattr(type(examples[0]), "__get__"):  # a function of an extension module
-        raise Unsupported(f"`{registry.name_of(examples[0])}` has no native form")
+        raise Unsupported(f"`{name_of(examples[0])}` has no native form")
     raise Unsupported(f"calling {describe(callee)} has no native form")
 
 
@@ -156,13 +156,13 @@ def spread_keywords(cx: Context, mapping: Symbol) -> dict[str, Symbol]:
 def _call_constant(cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Keywords) -> Symbol:
     if cx.sandbox and (result := cx.sandbox.native.call(cx, callee, args, kwargs)) is not None:
         return result
-    if (result := registry.apply(cx, callee, args, kwargs)) is not None:
+    if (result := cx.rules.apply(cx, callee, args, kwargs)) is not None:
         return result
     if isinstance(callee, types.FunctionType):
         return _call_function(cx, callee, args, kwargs)
     if isinstance(callee, type):
         return _construct(cx, callee, args, kwargs)
-    raise Unsupported(f"`{registry.name_of(callee)}` has no native form")
+    raise Unsupported(f"`{name_of(callee)}` has no native form")
 
 
 def _call_function(
@@ -178,8 +178,8 @@ def _call_function(
         cx.ir.exit()
     if is_ignored(fn):
         raise Unsupported(f"`{fn.__qualname__}` is marked `@ignore`")
-    if not (cx.program.is_compiled(fn) or registry.is_written_in_python(fn)):
-        raise Unsupported(f"`{registry.name_of(fn)}` has no native form")
+    if not (cx.program.is_compiled(fn) or cx.rules.is_inlined(fn)):
+        raise Unsupported(f"`{name_of(fn)}` has no native form")
     if overloads := overloads_of(fn):
         _select(cx, overloads, args, kwargs)
     try:

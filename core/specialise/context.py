@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.types import DYNAMIC, INT, Singleton, Union
 from recursive.core.analysis.liveness import Entry, leaves
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
-from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
-from recursive.core.ops import checks, control, objects
-from recursive.core.specialise.boxing import Boxer, Recipe, local_records
-from recursive.core.specialise.builder import Builder, Condition
+from recursive.core.ir import Block, Effect, Graph, Node, Value
+from recursive.core.ops import control, objects
+from recursive.core.specialise.boxing import Boxer, local_records
+from recursive.core.specialise.builder import Builder, Condition, Size
 from recursive.core.specialise.flow import Flow, GraphBreak, Label, Symbols
-from recursive.core.specialise.frames import Frame, Resume
+from recursive.core.specialise.frames import Frame
 from recursive.core.specialise.heap import Heap
 from recursive.core.specialise.loading import Loader
 from recursive.core.specialise.outcomes import NeedsSplit, PathEnded, Undecided, Unsupported
@@ -31,6 +32,7 @@ from recursive.core.specialise.symbols import (
     is_static,
     static_value,
 )
+from recursive.core.specialise.target import Target
 from recursive.core.specialise.visits import Visit
 from recursive.core.support.errors import CallSite
 
@@ -40,11 +42,21 @@ if TYPE_CHECKING:
 MAX_SPLITS = 5
 """Unions that one operation may use, since the copies multiply."""
 
-Handler = Callable[..., Symbols]
-"""`handler(context, node, *inputs)` gives the node's results.
 
-The handlers are passed in, because they are written in terms of the context.
-"""
+@dataclass(frozen=True)
+class Rules:
+    """What Python's operations and the libraries' functions mean, in primitive ops."""
+
+    visit: Callable[..., Symbols]
+    """`visit(cx, node, *inputs)` gives the results of a generic node."""
+    apply: Callable[[Context, object, Symbols, Mapping[str, Symbol]], Symbol | None]
+    """The result of calling a library function, or None if it has no rule."""
+    member: Callable[[Symbol, str], object]
+    """The function that `apply` takes for a builtin's method or attribute."""
+    is_inlined: Callable[[FunctionType], bool]
+    """Whether a function is part of some rule, and is to be inlined like the user's."""
+    row: Callable[[Context, Value, Size], Value]
+    """The item of an array at a position that is in range."""
 
 
 @dataclass(frozen=True)
@@ -55,23 +67,24 @@ class RolledLoop:
 
 
 class Context:
-    has_base_tier = True
-    """False in exported code, where a check must not fail for anything as common as a tie."""
-
     def __init__(
         self,
         function: Function,
         graph: Graph,
         arguments: Sequence[object],
-        handlers: Mapping[Op, Handler],
+        rules: Rules,
+        target: Target,
         speculation: Speculation,
         profile: Profile,
     ) -> None:
-        self.program, self.speculation, self._handlers = function.program, speculation, handlers
+        self.program, self.speculation = function.program, speculation
+        self.rules, self.target = rules, target
         self.ir = Builder(graph.span, speculation.spend)
         self.profile, self.assumptions = profile, Assumptions()
-        self.loader = Loader(self.ir, speculation, profile, arguments, self.assumptions)
-        self.heap = Heap(self.ir, self.loader, speculation, self.program.frozen, self.is_exported)
+        self.loader = Loader(
+            self.ir, speculation, profile, arguments, self.assumptions, target.declared_types
+        )
+        self.heap = Heap(self.ir, self.loader, speculation, self.program.frozen, target.is_exported)
         self.flow = Flow(self.ir, self.heap)
         self.called: set[Callable[..., object]] = set()
         """The Python functions that have been inlined."""
@@ -79,17 +92,11 @@ class Context:
         self.rolled: list[RolledLoop] = []
         self.doubtful_copies: list[tuple[Value, Value, GraphBreak]] = []
         self.is_atomic = False
-        self.is_cautious = not profile.trusts_examples
-        """Whether an earlier plan kept exiting, so that this one should rely on fewer guesses."""
-        self.ignores_speed = profile.tailoring is not None
-        """Whether to specialise even what NumPy would do faster."""
-        self.tailoring = profile.tailoring
+        self.is_cautious = not (profile.trusts_examples and target.speculates)
+        """Whether to rely on fewer guesses, as after an earlier plan that kept exiting."""
+        self.left_generic: set[Node] = set()
+        """The nodes that stand in the typed graph for those that could not be specialised."""
         self._narrowed: dict[Value, Symbol] = {}
-
-    @property
-    def is_exported(self) -> bool:
-        """Whether the code will run with no Python, which so cannot change what it has seen."""
-        return self.profile.tailoring is not None or not self.has_base_tier
 
     @property
     def frame(self) -> Frame:
@@ -113,22 +120,9 @@ class Context:
         finally:
             self.is_atomic = outer
 
-    @property
-    def is_exporting(self) -> bool:
-        """Whether a failed check is the end of the call, with no Python to take over."""
-        return self.tailoring is not None or not self.has_base_tier
-
     def deopt_state(self, entry: Entry, result: Value | None = None) -> None:
         """With a `result`, it resumes just after the present node, which gave that."""
-        if self.flow.graph_breaks:  # the graph will never run
-            self.ir.deopt_state = self.ir.miss
-        elif not self.is_atomic:
-            recipe = Recipe(self.heap)
-            resume = Resume(self.frames, entry, recipe, result)
-            attrs = {"_resume": resume, "_write_back": resume.write_back}
-            self.ir.deopt_state = self.ir.emit(
-                checks.DEOPT_STATE, list(recipe.inputs), checks.DeoptStateType(), **attrs
-            )
+        self.ir.deopt_state = self.target.deopt_state(self, entry, result)
 
     def run(self, block: Block, arguments: Symbols = ()) -> Symbols:
         """Specialise a block of the present frame, and give the values of its `end`."""
@@ -203,13 +197,10 @@ class Context:
             self.ir.span = node.span
 
     def _split(self, node: Node, inputs: Symbols) -> Symbols:
-        """Run the node's handler, once for each member of each union that it asks about."""
-        if not (handler := self._handlers.get(node.op)):
-            error = node.attrs.get("error")
-            raise Unsupported(error.message if error else f"`{node.op.name}` has no native form")
+        """Visit the node, once for each member of each union that it asks about."""
         mark = self.flow.mark()
         try:
-            return handler(self, node, *inputs)
+            return self.target.visit(self, node, *inputs)
         except NeedsSplit as split:
             self.flow.roll_back(mark)
             self._stand_at(node)
@@ -284,6 +275,7 @@ class Context:
         typed = [symbol for symbol in inputs if isinstance(symbol, Value | Known)]
         attrs = {} if node.blocks else node.attrs
         copy = self.ir.node(node.op, [*map(self.ir.value, typed)], **attrs)
+        self.left_generic.add(copy)
         return [self.ir.define(copy.add_result(DYNAMIC)) for _ in node.results]
 
 

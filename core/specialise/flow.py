@@ -81,6 +81,8 @@ class Flow:
         self.edges: list[Edge] = []
         self.graph_breaks: list[GraphBreak] = []
         self.visits: list[Visit] = []
+        self.trim: Callable[[Block], None] | None = None
+        """If this is set, an arm that can only raise goes through it and stays, and is no guard."""
         self._carried: set[Record] = set()
 
     def mark(self) -> Mark:
@@ -184,7 +186,11 @@ class Flow:
 
     def _leave_if(self, condition: Condition, arm: Block, before: Mark, taken: int = 0) -> None:
         ir = self._ir
-        if len(self.edges) + taken == before.edges and ir.deopt_state:
+        only_raises = len(self.edges) + taken == before.edges
+        if only_raises and self.trim:
+            del self.graph_breaks[before.graph_breaks :]
+            self.trim(arm)
+        elif only_raises and ir.deopt_state:
             del self.graph_breaks[before.graph_breaks :], self.visits[before.visits :]
             ir.guard(ir.negate(condition))
             return

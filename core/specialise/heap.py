@@ -82,11 +82,12 @@ class Heap:
         self.iterators: dict[Symbol, list[Record]] = {}
         """Those that have been made over each dict."""
         self._initial: dict[tuple[Record, Field], Symbol] = {}
-        self._written: dict[tuple[Record, Field], None] = {}
+        self.written: dict[tuple[Record, Field], None] = {}
+        self._read: set[tuple[Record, Field]] = set()
         self._methods: dict[tuple[Record, Field], None] = {}
         self._sole_owners: dict[Record, bool] = {}
-        self._in_memory: set[tuple[type, Field]] = set()
-        self._stored_in_memory: set[tuple[type, Field]] = set()
+        self.in_memory: set[tuple[type, Field]] = set()
+        self.stored_in_memory: set[tuple[type, Field]] = set()
         self._lengths: dict[Record, int] = {}
         self._keys: dict[Record, tuple[Any, ...]] = {}
         self._list_writes: list[tuple[Node, Value]] = []
@@ -101,10 +102,15 @@ class Heap:
 
     def read(self, record: Record, field: Field) -> Symbol:
         """`MISSING` if there is no such field."""
+        self._read.add((record, field))
         value = self.state.get(record, {}).get(field) or self.initial(record, field)
         if isinstance(value, Known) and isinstance(value.value, Mismatch):
             self.resolve(value.value, record)
         return value
+
+    def inputs(self) -> list[tuple[Record, Field]]:
+        """The fields that were loaded on entry and are read, and not only written back."""
+        return [slot for slot in self._initial if slot in self._read]
 
     def resolve(self, mismatch: Mismatch, *culprits: Symbol) -> NoReturn:
         """Start again in a way that avoids the mismatch, if there is one."""
@@ -126,7 +132,7 @@ class Heap:
             self.read(record, field)  # a key that only some paths have added has no one position
         self.state = {**self.state, record: {**self.state.get(record, {}), field: value}}
         if record.pointer:
-            self._written[record, field] = None
+            self.written[record, field] = None
             if (record, field) in self._initial:
                 self._speculation.learn(self._speculation.written, (id(record.example), field))
 
@@ -202,9 +208,9 @@ class Heap:
         self._methods[record, name] = None
 
     def note_memory_access(self, cls: type, field: Field, is_write: bool) -> None:
-        self._in_memory.add((cls, field))
+        self.in_memory.add((cls, field))
         if is_write:
-            self._stored_in_memory.add((cls, field))
+            self.stored_in_memory.add((cls, field))
 
     def note_list_write(self, write: Node) -> None:
         """`write` changes a list in memory, which must not be one that the prologue read."""
@@ -216,19 +222,19 @@ class Heap:
     def finish(self) -> None:
         """Guard that objects which were taken to be different really are."""
         assert self._ir.miss.node
-        self._ir.miss.node.attrs["_defers_writes"] = bool(self._written)
+        self._ir.miss.node.attrs["_defers_writes"] = bool(self.written)
         users: dict[tuple[type, Field], dict[Record, None]] = {}
-        for record, field in [*self._initial, *self._written, *self._methods]:
+        for record, field in [*self._initial, *self.written, *self._methods]:
             users.setdefault((record.cls, field), {})[record] = None
-        written = {(record.cls, field) for record, field in self._written}
-        for key in users.keys() & self._in_memory & (written | self._stored_in_memory):
+        written = {(record.cls, field) for record, field in self.written}
+        for key in users.keys() & self.in_memory & (written | self.stored_in_memory):
             self._speculation.learn(self._speculation.shared, key)
-        for record, field in self._methods.keys() & self._written.keys():
+        for record, field in self._methods.keys() & self.written.keys():
             self._speculation.learn(self._speculation.shared, (record.cls, field))
         self._separate_dicts(users)
         pairs = {
             tuple(sorted((record, other), key=list(self._loader.records.values()).index)): None
-            for record, field in self._written
+            for record, field in self.written
             for other in [*users[record.cls, field], *self._keys]
             if other is not record and other.cls is record.cls
         }
@@ -244,15 +250,15 @@ class Heap:
         speculation, holders = self._speculation, Counter[Hashable]()
         for (_, field), records in users.items():
             holders.update(_key_of(field) for _ in records)
-        holders.update(_key_of(field) for _, field in self._in_memory)
-        written = {_key_of(field) for _, field in [*self._written, *self._stored_in_memory]}
+        holders.update(_key_of(field) for _, field in self.in_memory)
+        written = {_key_of(field) for _, field in [*self.written, *self.stored_in_memory]}
         for (cls, field), records in users.items():
             is_contested = field in written and (holders[field] > 1 or self._keys)
             if is_contested and _has_dict(cls) and not all(map(self._owns_dict, records)):
                 speculation.learn(speculation.shared, (cls, field))
         tracked = self._loader.records
         if any(record.cls in DICTS for record in tracked.values()):
-            for cls in {cls for cls, field in self._in_memory if field in written}:
+            for cls in {cls for cls, field in self.in_memory if field in written}:
                 known = (record.example for record in tracked.values() if record.cls is cls)
                 for example in (*known, *self._loader.instances_of(cls)) if _has_dict(cls) else ():
                     if (key := id(peek(example, "__dict__"))) in tracked:

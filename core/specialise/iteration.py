@@ -15,14 +15,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from recursive.annotations.values import type_of
-from recursive.core.ir import Value
+from recursive.core.analysis import queries
+from recursive.core.ir import Node, Value
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import checks, control
-from recursive.core.passes.recurrences import chains_recurrences
-from recursive.core.rules.numpy import indexing
-from recursive.core.rules.numpy.operands import as_index
-from recursive.core.rules.python import deques
-from recursive.core.specialise import attributes, calls, dicts, sequences
+from recursive.core.specialise import attributes, calls, deques, dicts, sequences
 from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context, RolledLoop
@@ -30,7 +27,7 @@ from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.loading import contents
 from recursive.core.specialise.outcomes import Restart, Unsupported
-from recursive.core.specialise.sequences import MAX_UNROLLED
+from recursive.core.specialise.sequences import MAX_UNROLLED, as_index
 from recursive.core.specialise.symbols import (
     DICT_VIEWS,
     Built,
@@ -152,9 +149,9 @@ def iterate(cx: Context, iterable: Symbol, body: Body, head: Callable[[Symbol], 
     start = len(cx.ir.block.nodes)
     count(cx, walk.length, step, lambda position: head(after(position)))
     is_short = isinstance(trips, int) and trips <= UNROLLED_FILTERS
-    if is_short and not cx.tailoring and sequences.is_sequence(source):
+    if is_short and cx.target.joins_loops and sequences.is_sequence(source):
         loops = (node for node in cx.ir.block.nodes[start:] if node.op is control.LOOP)
-        if any(map(chains_recurrences, loops)) and cx.speculation.learn(
+        if any(map(_chains_recurrences, loops)) and cx.speculation.learn(
             cx.speculation.unrolled, cx.site
         ):
             raise Restart
@@ -289,7 +286,7 @@ def _walk(cx: Context, source: Symbol) -> Walk:
     if is_array(source):
         ir.guard(array_type(source).rank > 0)
         rows = ir.sizes(source)[0]
-        return Walk(lambda: rows, lambda i: indexing.row(cx, source, i))
+        return Walk(lambda: rows, lambda i: cx.rules.row(cx, source, i))
     if is_built(source, range):
         start, stop, step = (as_index(cx, part) for part in source.parts)
         length = range_length(cx, start, stop, step)
@@ -399,3 +396,14 @@ def _outline(example: object, depth: int) -> Hashable:
         return example.dtype, example.shape[1:]
     inner = contents(example) if depth else []
     return type_of(example), tuple(_outline(item, depth - 1) for item in inner[:MAX_UNROLLED])
+
+
+def _chains_recurrences(loop: Node) -> bool:
+    """Whether each iteration takes an array from the last, and runs one recurrence over scalars."""
+    inner = [node for node in loop.walk() if node.op is control.LOOP and node is not loop]
+    if len(inner) != 1 or not any(queries.holds_array(v.type) for v in loop.blocks[0].params):
+        return False
+    (block,) = inner[0].blocks
+    return any(map(queries.holds_float, block.params)) and all(
+        map(queries.is_scalar_work, block.walk())
+    )

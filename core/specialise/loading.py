@@ -12,7 +12,7 @@ import functools
 import types
 from collections.abc import Hashable, Iterator, Sequence, Sized
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -63,6 +63,16 @@ class Trust(enum.Enum):
     NEVER = enum.auto()
     UNTIL_IT_VARIES = enum.auto()
     ALWAYS = enum.auto()
+
+
+class DeclaredTypes(Protocol):
+    """The types of an export's inputs, which are no constants whatever their examples are."""
+
+    def assumed(self, path: Hashable, /) -> Type | None:
+        """Of the input at a path from the arguments."""
+
+    def assumed_for(self, example: object, /) -> Type | None:
+        """Of an item that is picked at run time."""
 
 
 def is_plain_class(cls: type) -> bool:
@@ -125,13 +135,16 @@ class Loader:
         profile: Profile,
         roots: Sequence[object],
         assumptions: Assumptions,
+        declared: DeclaredTypes | None,
     ) -> None:
-        self._assumptions = assumptions
+        self._assumptions, self._declared = assumptions, declared
         self._ir, self._speculation, self._profile, self._roots = ir, speculation, profile, roots
         self.records: dict[int, Record] = {}
         self.examples: dict[Value, Sequence[Any]] = {}
         self.sources: dict[Value, Hashable] = {}
         """Names a list in memory, for `Speculation.stored`."""
+        self.loads: dict[Value, tuple[Hashable, Symbol]] = {}
+        """Of each pointer given to `load`: its source, and what it was taken to be."""
         self.sealed: set[Value] = set()
         """The arrays whose examples are sealed."""
         self.sees_through_marks = False
@@ -146,7 +159,7 @@ class Loader:
         if self.sees_through_marks:
             pointer, example = self.unmarked(pointer, example)
         ir, cls, found = self._ir, type(example), type_of(example)
-        assumed = self._profile.tailoring and self._profile.tailoring.assumed(path)
+        assumed = self._declared.assumed(path) if self._declared else None
         if not assumed and self._is_constant(example, found, path, trust):
             return self._expect(pointer, example)
         if isinstance(found, Array):
@@ -209,10 +222,14 @@ class Loader:
 
     def load(self, pointer: Value, examples: Sequence[Any], source: Hashable) -> Symbol:
         """Load where the code is, expecting what `examples` and earlier stores suggest."""
+        self.loads[pointer] = source, (symbol := self._load(pointer, examples, source))
+        return symbol
+
+    def _load(self, pointer: Value, examples: Sequence[Any], source: Hashable) -> Symbol:
         stored = self._speculation.stored.get(source)
         trusted = self._profile.trusts_examples
-        tailoring = self._profile.tailoring
-        inputs = [*filter(None, map(tailoring.assumed_for, examples))] if tailoring else []
+        declared = self._declared
+        inputs = [*filter(None, map(declared.assumed_for, examples))] if declared else []
         if examples and not (stored or inputs):
             first = examples[0]
             may_fold = _is_immutable(first) and not isinstance(first, float | np.floating)

@@ -43,7 +43,7 @@ def read_member(cx: Context, module: types.ModuleType, name: str) -> Symbol:
 
 def _read(cx: Context, scope: dict[str, Any], name: str, value: object) -> Symbol:
     path = id(scope), Item(name)
-    if not (cx.is_exported or _is_steady(cx, scope, name)):
+    if not (cx.target.is_exported or _is_steady(cx, scope, name)):
         return _look_up(cx, scope, name, value)
     cx.assumptions.about_name(scope, name)
     return cx.loader.adopt_constant(value, path)

@@ -18,7 +18,7 @@ from recursive.core.specialise.symbols import Record, Symbol, class_of
 def guard(cx: Context, conditions: Preconditions, instances: Sequence[Symbol]) -> None:
     """The guards expect what is there now, so a plan that exits serves only while that lasts."""
     failure = conditions.failure()
-    if cx.has_base_tier and not cx.tailoring:  # an export keeps nothing of this process
+    if not cx.target.is_exported:  # an export keeps nothing of this process
         slots = [binding.slot for binding in conditions.bindings]
         for query in conditions.queries:
             if not (deciding := query.slots()):

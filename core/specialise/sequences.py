@@ -10,7 +10,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Hashable, Iterable, Sequence
 
+import numpy as np
+
 from recursive.annotations.types import DYNAMIC, INT, Instance
+from recursive.annotations.values import INT_RANGE
 from recursive.core.ir import Value
 from recursive.core.ops import checks, objects, python
 from recursive.core.specialise import finalisers
@@ -22,6 +25,7 @@ from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.symbols import (
     Built,
     Items,
+    Known,
     Record,
     Symbol,
     class_of,
@@ -30,6 +34,7 @@ from recursive.core.specialise.symbols import (
     is_tuple,
     lift,
     runtime_type,
+    scalar_type,
     static_value,
 )
 
@@ -118,7 +123,7 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
         if isinstance(index, int):
             return cx.heap.read(record, Item(positions[index]))
         assert record.pointer
-        if cx.tailoring and cx.tailoring.unrolls:
+        if cx.target.unrolls_lists:
             unroll_loop_behind(cx, index)
         position = ir.add(ir.multiply(index, positions.step), positions.start)
         examples = [record.example[i] for i in positions]
@@ -281,3 +286,17 @@ def unroll_loop_behind(cx: Context, value: Value, limit: int = MAX_UNROLLED) -> 
             and cx.speculation.learn(cx.speculation.unrolled, loop.site)
         ):
             raise Restart
+
+
+def as_index(cx: Context, symbol: Symbol) -> Size:
+    """`operator.index`"""
+    type = scalar_type(symbol := cx.member(symbol))
+    if not type or not (type.dtype.kind in "iu" or type.cls is bool):
+        raise Unsupported(f"{describe(symbol)} as an index or size has no native form")
+    if isinstance(symbol, Known):
+        cx.ir.guard(int(symbol.value) in INT_RANGE)
+        return int(symbol.value)
+    index = cx.ir.cast(cx.ir.value(symbol), INT)
+    if type.cls is np.uint64:
+        cx.ir.guard(cx.ir.at_most(0, index))
+    return index

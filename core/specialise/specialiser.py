@@ -14,22 +14,19 @@ guarded where it matters, with a side exit.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import dropwhile
 
-from recursive.annotations.types import BOOL
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
-from recursive.core.ir import Block, Graph, Op
-from recursive.core.ops import checks, control, python, routines
-from recursive.core.rules.python.statements import HANDLERS
-from recursive.core.specialise.context import Context, Handler
-from recursive.core.specialise.copies import telling_copies
+from recursive.core.ir import Block, Graph
+from recursive.core.ops import control, python, routines
+from recursive.core.specialise.context import Context, Rules
 from recursive.core.specialise.flow import GraphBreak
-from recursive.core.specialise.loading import Trust
 from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
 from recursive.core.specialise.speculation import Profile, Speculation
+from recursive.core.specialise.target import Target
 from recursive.core.specialise.visits import Visit
 from recursive.core.support.errors import CallSite
 
@@ -71,43 +68,45 @@ def specialise(
     graph: Graph,
     arguments: Sequence[object],
     profile: Profile,
-    handlers: Mapping[Op, Handler] = HANDLERS,
+    rules: Rules,
+    target: Target,
+    finish: Callable[[Context, Graph], None],
+    shared: Speculation | None = None,
 ) -> Specialised:
-    speculation = Speculation()
+    """`finish` gets the typed graph of each attempt, while its context can still add to it.
+
+    Graphs that must agree with each other have their speculation `shared`. Their caller repeats
+    them all until that is settled, so the first attempt that reaches the end is the result.
+    """
+    speculation = shared or Speculation()
+    speculation.work = 0
     with contextlib.suppress(TooLarge, RecursionError):
         while True:
             learned = speculation.count
-            cx = Context(function, graph, arguments, handlers, speculation, profile)
+            cx = Context(function, graph, arguments, rules, target, speculation, profile)
             with contextlib.suppress(Restart):
-                result = _attempt(cx, graph, arguments)
-                if speculation.count == learned:
-                    return result
+                finish(cx, typed := _attempt(cx, graph, arguments))
+                if sum(1 for _ in typed.body.walk()) > MAX_NODES * target.node_budget:
+                    raise TooLarge
+                cx.program.classes.update(cx.assumptions.classes)
+                if shared or speculation.count == learned:
+                    graph_breaks, returns = (
+                        [*dict.fromkeys(cx.flow.graph_breaks)],
+                        bool(cx.flow.edges),
+                    )
+                    return Specialised(typed, graph_breaks, returns, cx.flow.visits, cx.assumptions)
     return Specialised(graph, _too_large(graph), returns=True)
 
 
-def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Specialised:
+def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Graph:
     ir, body = cx.ir, Block()
     with ir.at_entry():
-        pointers = [ir.prologue.add_param(variable=param.variable) for param in graph.body.params]
-        ir.guard(ir.emit(checks.FLOAT_ERRORS_PASS, [], BOOL))
-        ir.guard(ir.emit(checks.ASSUMPTIONS_HOLD, [], BOOL, _assumptions=cx.assumptions))
-        symbols = [
-            cx.loader.adopt(pointer, argument, position, Trust.UNTIL_IT_VARIES)
-            for position, (pointer, argument) in enumerate(zip(pointers, arguments, strict=True))
-        ]
+        symbols = cx.target.enter(cx, arguments)
     with ir.inside(body), contextlib.suppress(PathEnded):
         cx.run(graph.body, symbols)
-    cx.heap.finish()
+    cx.target.leave(cx, body)
     ir.prologue.replace_nodes([*ir.prologue.nodes, *body.nodes])
-    if sum(1 for _ in ir.prologue.walk()) > MAX_NODES:
-        raise TooLarge
-    typed = Graph(graph.name, graph.qualified_name, graph.span, ir.prologue)
-    graph_breaks = cx.flow.graph_breaks or telling_copies(
-        typed, cx.doubtful_copies, not cx.tailoring
-    )
-    cx.program.classes.update(cx.assumptions.classes)
-    graph_breaks, returns = [*dict.fromkeys(graph_breaks)], bool(cx.flow.edges)
-    return Specialised(typed, graph_breaks, returns, cx.flow.visits, cx.assumptions)
+    return Graph(graph.name, graph.qualified_name, graph.span, ir.prologue)
 
 
 def _too_large(graph: Graph) -> list[GraphBreak]:

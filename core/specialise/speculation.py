@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from recursive.annotations.join import join
@@ -28,11 +28,11 @@ class Speculation:
     stored: dict[Hashable, Type] = field(default_factory=dict)
     """What is put into the fields and lists that stay in memory."""
     count: int = 0
-    _work: int = 0
+    work: int = 0
 
     def spend(self) -> None:
-        self._work += 1
-        if self._work > MAX_WORK:
+        self.work += 1
+        if self.work > MAX_WORK:
             raise TooLarge
 
     def learn(self, kind: set[Hashable], key: Hashable) -> bool:
@@ -48,18 +48,6 @@ class Speculation:
         self.stored[key] = joined
 
 
-@dataclass(frozen=True)
-class Tailoring:
-    """Asks for a graph that suits ONNX, which has ops on whole arrays and has no pointers."""
-
-    assumed: Callable[[Hashable], Type | None]
-    """The type of the input at a path, which is then no constant, whatever its example is."""
-    assumed_for: Callable[[object], Type | None]
-    """The same by the example itself, for an item that is picked at run time."""
-    unrolls: bool
-    """Whether to unroll a loop over the items of a list from outside."""
-
-
 @dataclass
 class Profile:
     """The arguments of earlier plans. A size or an int is a constant until a second one is seen."""
@@ -67,10 +55,9 @@ class Profile:
     _seen: dict[Hashable, object] = field(default_factory=dict)
     trusts_examples: bool = True
     """Whether the objects that are picked at run time may be assumed to keep their sizes."""
-    tailoring: Tailoring | None = None
 
     def copy(self) -> Profile:
-        return Profile(dict(self._seen), self.trusts_examples, self.tailoring)
+        return Profile(dict(self._seen), self.trusts_examples)
 
     def has_varied(self, path: Hashable, value: int) -> bool:
         if self._seen.setdefault(path, value) != value:

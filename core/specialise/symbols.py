@@ -198,3 +198,9 @@ def same_constant(a: object, b: object) -> bool:
     if isinstance(a, float | complex | np.inexact):
         return repr(a) == repr(b)
     return isinstance(a, int | str | bytes | np.generic | np.dtype) and bool(a == b)
+
+
+def name_of(callee: object) -> str:
+    name = str(getattr(callee, "__qualname__", None) or getattr(callee, "__name__", callee))
+    module = getattr(callee, "__module__", None) or "builtins"
+    return name if module == "builtins" else f"{module}.{name}"

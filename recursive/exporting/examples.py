@@ -13,9 +13,11 @@ from recursive.binding.callables import ScriptCallable
 from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.core.base.program import Function
 from recursive.core.ir import Graph
+from recursive.core.passes.legalise import specialise_for
 from recursive.core.specialise.flow import GraphBreak
-from recursive.core.specialise.specialiser import Specialised, specialise
+from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Profile
+from recursive.core.specialise.target import Target
 from recursive.core.support.errors import ArgumentError, CompileError, ExportError
 from recursive.slots import Keys, unwrap
 from recursive.state import tree
@@ -37,10 +39,12 @@ class Example:
     root: object
     """The object whose state it uses, or None for a function."""
 
-    def specialise(self, profile: Profile | None = None) -> Specialised:
+    def specialise(self, target: Target | None = None) -> Specialised:
         """The typed graph, before any pass. No user code runs, and no plan is kept."""
         with self.function.program.compiling():
-            return specialise(self.function, self.graph, self.arguments, profile or Profile())
+            return specialise_for(
+                target or Target(), self.function, self.graph, self.arguments, Profile()
+            )
 
 
 def examples_of(scripted: Any, example_inputs: Any, caller: str) -> list[Example]:

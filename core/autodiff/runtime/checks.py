@@ -18,12 +18,12 @@ from recursive.core.ir import Span, Value
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import COMPARISONS
 from recursive.core.rules.numpy import gathers
-from recursive.core.rules.numpy.operands import as_index
 from recursive.core.rules.python import operators
 from recursive.core.rules.registry import rule
 from recursive.core.specialise.builder import Condition, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     FALSE,
     NONE,
@@ -192,7 +192,7 @@ def apart(array: NDArray, *others: NDArray) -> bool:
 
 @rule(apart)
 def _apart(cx: Context, *arrays: Symbol) -> Symbol:
-    if cx.is_exported:  # it held for the examples, and nothing can rebind them
+    if cx.target.is_exported:  # it held for the examples, and nothing can rebind them
         return Known(True)
     found = cx.ir.emit(objects.CALL_BUILTIN, [*map(cx.box, arrays)], DYNAMIC, function=apart)
     return cx.ir.emit(objects.SAME, [found, cx.ir.pointer(True)], BOOL)

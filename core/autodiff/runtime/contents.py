@@ -15,12 +15,12 @@ from recursive.core.base.assumptions import Assumptions
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Marked
 from recursive.core.ops import objects
-from recursive.core.rules.numpy.operands import as_index
 from recursive.core.rules.registry import rule
 from recursive.core.specialise import attributes, heap, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import PARTS, Trust, peek
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     FALSE,
     NONE,
@@ -118,7 +118,7 @@ def _has_parameters(cx: Context, guard: Symbol, model: Symbol) -> Symbol:
     if not (isinstance(model, Record) and model.pointer):
         return is_found(cx.box(model), True)
     holds = test.holds(model.example)
-    if not cx.is_exported:  # nothing can add to an exported model
+    if not cx.target.is_exported:  # nothing can add to an exported model
         with ir.at_entry():
             ir.guard(is_found(model.pointer, holds))
     return Known(holds)

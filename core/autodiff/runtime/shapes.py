@@ -12,9 +12,10 @@ from recursive.core.autodiff.runtime.checks import NDArray
 from recursive.core.autodiff.runtime.inlining import inlined
 from recursive.core.ops.elementwise import LIBM
 from recursive.core.rules.numpy import indexing, terms, ufuncs, views
-from recursive.core.rules.numpy.operands import as_array, as_index, as_operand, as_sizes, dtype_of
+from recursive.core.rules.numpy.operands import as_array, as_operand, as_sizes, dtype_of
 from recursive.core.rules.registry import rule
 from recursive.core.specialise.context import Context
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     TRUE,
     Symbol,

@@ -89,7 +89,7 @@ def _without_zero_terms(plain: Any, product: Callable[..., Any], a: Any, b: Any,
 def _contracted(cx: Context, product: Symbol, a: Symbol, b: Symbol, *axes: Symbol) -> Symbol:
     plain = terms.Term(cx, calls.call(cx, product, [a, b, *axes]))
     is_sound = plain.equals(plain).reduce(ALL)
-    if not (cx.is_cautious or cx.ignores_speed):  # a side exit is less to compile
+    if cx.target.defers_to_numpy and not cx.is_cautious:  # a side exit is less to compile
         is_sound.guard()
         return plain.symbol
     mending = cx.program.function(cast(FunctionType, _without_zero_terms))

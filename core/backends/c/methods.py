@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from recursive.annotations.types import Singleton, Type
-from recursive.core.backends.c.context import Standalone, Usage
-from recursive.core.backends.c.interface import Inputs, Port, outputs_of
+from recursive.core.backends.c.interface import Port
 from recursive.core.backends.c.origins import Origins
 from recursive.core.backends.c.phases import Phases, Slot
 from recursive.core.backends.c.proofs import always_fit
+from recursive.core.backends.c.target import CTarget, Usage
 from recursive.core.base.program import Function
-from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control
-from recursive.core.rules.python.statements import HANDLERS
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.copies import telling_copies
-from recursive.core.specialise.flow import GraphBreak, Symbols
-from recursive.core.specialise.loading import Trust
-from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
-from recursive.core.specialise.specialiser import MAX_NODES
-from recursive.core.specialise.speculation import Speculation
+from recursive.core.passes.legalise import specialise_for
+from recursive.core.specialise.flow import GraphBreak
+from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.symbols import Built, Known, Symbol, runtime_type
 from recursive.core.support.errors import CallSite
 
@@ -112,53 +106,18 @@ def _kept_slots(usage: Usage, speculation: Speculation) -> list[Slot]:
 def _specialise(
     method: Method, phases: Phases, phase: int, speculation: Speculation, usage: Usage
 ) -> Variant:
-    own = replace(speculation, _work=0)  # the same speculation, with a budget of its own
-    with method.function.program.compiling(), contextlib.suppress(TooLarge, RecursionError):
-        while True:
-            with contextlib.suppress(Restart):
-                variant = _attempt(method, phases, phase, own, usage)
-                speculation.count = own.count
-                return variant
-    graph = method.graph
-    empty = Graph(graph.name, graph.qualified_name, graph.span)
-    reason = "the function is too large to inline and unroll as a whole"
-    return Variant(method, phase, empty, [], [method.graph_break(reason)])
-
-
-def _attempt(
-    method: Method, phases: Phases, phase: int, speculation: Speculation, usage: Usage
-) -> Variant:
-    def finish(context: Context, node: Node, result: Symbol) -> Symbols:
-        if len(cx.frames) > 1:
-            return HANDLERS[control.RETURN](cx, node, result)
-        outputs = dict(outputs_of(cx, result))
-        inputs.check_unchanged()
-        ir.node(control.RETURN, [*outputs.values()], _paths=tuple(outputs), _phase=cx.leave())
-        cx.flow.jump(cx.frame.returned)
-
-    graph, handlers = method.graph, {**HANDLERS, control.RETURN: finish}
-    cx = Standalone(method.function, graph, method.arguments, handlers, speculation, usage)
-    ir, inputs, body = cx.ir, Inputs(cx), Block()
-    with ir.at_entry():
-        symbols = [
-            inputs.symbol(argument, (method.given[position],))
-            if position in method.given
-            else cx.loader.adopt(ir.pointer(argument), argument, position, Trust.UNTIL_IT_VARIES)
-            for position, argument in enumerate(method.arguments)
-        ]
-        cx.enter(phases, phase)
-    with ir.inside(body), contextlib.suppress(PathEnded):
-        cx.run(graph.body, symbols)
-    ir.fail_here = None
-    if not cx.flow.edges:
-        cx.trim(body)
-        cx.flow.graph_breaks.clear()
-    cx.heap.finish()
-    ir.prologue.replace_nodes([*ir.prologue.nodes, *body.nodes])
-    if sum(1 for _ in ir.prologue.walk()) > 2 * MAX_NODES:
-        raise TooLarge
-    typed = Graph(graph.name, graph.qualified_name, graph.span, ir.prologue)
-    graph_breaks = cx.flow.graph_breaks or telling_copies(typed, cx.doubtful_copies)
-    cx.drop_generic(typed)
-    refused = [*map(method.graph_break, inputs.refused), *graph_breaks]
-    return Variant(method, phase, typed, inputs.ports, refused, cx.loader.loads)
+    target, graph = CTarget(method.given, phases, phase, usage), method.graph
+    with method.function.program.compiling():
+        result = specialise_for(
+            target, method.function, graph, method.arguments, Profile(), speculation
+        )
+    if result.graph is graph:  # it was too large
+        empty = Graph(graph.name, graph.qualified_name, graph.span)
+        return Variant(
+            method, phase, empty, [], [method.graph_break(result.graph_breaks[0].reason)]
+        )
+    for block in result.graph.all_blocks():  # so that the rest can be searched for more obstacles
+        block.replace_nodes(node for node in block.nodes if node not in target.cx.left_generic)
+    refused = [*map(method.graph_break, target.inputs.refused), *result.graph_breaks]
+    ports, loads = target.inputs.ports, target.cx.loader.loads
+    return Variant(method, phase, result.graph, ports, refused, loads)

@@ -19,16 +19,30 @@ from recursive.core.backends.onnx.outcomes import Raises, Refusal, Stale
 from recursive.core.backends.onnx.outside import Interface, Outside
 from recursive.core.backends.onnx.translator import DRAWS, Translator, lack
 from recursive.core.ir import Graph, Node, Span
-from recursive.core.ops import checks
+from recursive.core.ops import arrays, checks, routines, tensors
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.scopes import dissolve_scopes
 from recursive.core.specialise.specialiser import Specialised
-from recursive.core.specialise.speculation import Profile, Tailoring
+from recursive.core.specialise.target import Target
 from recursive.core.support.errors import CompileError
 
-Specialise = Callable[[Profile], Specialised]
+Specialise = Callable[[Target], Specialised]
 _UNHANDLED = "this may raise, and ONNX cannot run the `except`", "test for that case with `if`"
+
+
+class OnnxTarget(Target):
+    """ONNX has ops on whole arrays, and no pointers. In a loop, each write copies the array."""
+
+    is_exported = True
+    defers_to_numpy = False
+    whole_ops = frozenset({*tensors.OPS, arrays.GATHER, routines.LAPACK})
+    broadcasts_at_run_time = True
+    joins_loops = False
+    returns_objects = False
+
+    def __init__(self, interface: Interface, unrolls_lists: bool) -> None:
+        self.declared_types, self.unrolls_lists = interface, unrolls_lists
 
 
 @dataclass(frozen=True)
@@ -60,8 +74,7 @@ def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Tran
     while True:
         if types != interface.types:
             types = dict(interface.types)
-            tailoring = Tailoring(interface.assumed, interface.assumed_for, unrolls)
-            specialised = specialise(Profile(tailoring=tailoring))
+            specialised = specialise(OnnxTarget(interface, unrolls))
             graph, handled = _prepared(specialised), handled_spans(specialised.visits)
         written = len(interface.written)
         try:

@@ -6,7 +6,7 @@ import numpy as np
 
 from recursive.annotations.types import BOOL, INT, Scalar
 from recursive.core.rules.numpy import indexing
-from recursive.core.rules.numpy.operands import as_flag, as_index, as_sizes
+from recursive.core.rules.numpy.operands import as_flag, as_sizes
 from recursive.core.rules.numpy.searching import bisect
 from recursive.core.rules.numpy.streams import Stream, draws
 from recursive.core.rules.numpy.terms import Term, array_term, call, nest, new
@@ -14,6 +14,7 @@ from recursive.core.rules.registry import is_default
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     NONE,
     TRUE,

@@ -64,7 +64,9 @@ def dot(cx: Context, a: Symbol, b: Symbol) -> Symbol:
     if max(ranks) == 2:
         guard_no_skipped_zero(cx, left, right)
     are_single = max(ranks) < 3 and {*array_type(left).shape, *array_type(right).shape} == {1}
-    if are_single and not cx.ignores_speed:  # a sum of one product would lose the sign of a zero
+    if (
+        are_single and cx.target.defers_to_numpy
+    ):  # a sum of one product would lose the sign of a zero
         factors = (views.reshaped(cx, x, [1] * (sum(ranks) - 2)) for x in (left, right))
         return ufuncs.apply(cx, np.multiply, *factors)
     return matmul(cx, left, right)
@@ -72,7 +74,7 @@ def dot(cx: Context, a: Symbol, b: Symbol) -> Symbol:
 
 def guard_no_skipped_zero(cx: Context, a: Value, b: Value) -> None:
     """For `dot`, BLAS scales by an operand of one element, and may take `0 * inf` to be 0."""
-    if cx.ignores_speed or np.result_type(dtype_of(a), dtype_of(b)).kind != "f":
+    if not cx.target.defers_to_numpy or np.result_type(dtype_of(a), dtype_of(b)).kind != "f":
         return
 
     def guard(factor: Value, other: Value) -> tuple[()]:

@@ -31,9 +31,8 @@ from recursive.core.rules.numpy.operands import (
     sizes_of,
     type_of_operand,
 )
-from recursive.core.rules.python import deques
 from recursive.core.rules.registry import is_default, rule
-from recursive.core.specialise import iteration, sequences
+from recursive.core.specialise import deques, iteration, sequences
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import Trust
@@ -194,7 +193,7 @@ def _collect(
 
 def _from_list_in_memory(cx: Context, items: Symbol, dtype: DType | None) -> Value:
     """An empty list gives a vector of floats. An export goes on if a full one would too."""
-    if not cx.is_exporting:
+    if not cx.target.is_exported:
         return _from_full_list(cx, items, dtype)
     found: list[Value] = []
 
@@ -220,8 +219,8 @@ def _from_full_list(cx: Context, items: Symbol, dtype: DType | None) -> Value:
         raise Unsupported("only a list of numbers or of like arrays becomes an array natively")
     if dtype is None and len({type.dtype for type in types}) > 1:
         raise Unsupported("the dtype of this list depends on which numbers it holds")
-    inner = sizes_of(cx, first)
-    if cx.tailoring and isinstance(items, Value) and len(types) == 1 and dtype is None:
+    inner, is_uniform = sizes_of(cx, first), len(types) == 1 and dtype is None
+    if is_uniform and isinstance(items, Value) and cx.target.takes(tensors.JOIN_ITEMS):
         return ir.new_array(tensors.JOIN_ITEMS, [items], types[0].dtype, [length, *inner], axis=0)
     result = empty(cx, [length, *inner], types[0].dtype if dtype is None else dtype)
 

@@ -14,7 +14,6 @@ from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_dtype,
-    as_index,
     as_operand,
     as_sizes,
     cast,
@@ -28,6 +27,7 @@ from recursive.core.specialise import iteration
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     NONE,
     ONE,
@@ -150,7 +150,7 @@ def int_range(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
     if element.kind == "b" or (element.itemsize < 8 and len(bounds) > 1):
         raise Unsupported(f"this `np.arange` of {element} has no native form")
     length = iteration.range_length(cx, start, stop, step)
-    if cx.tailoring:
+    if cx.target.takes(tensors.ARANGE):
         return _whole_range(cx, start, length, step, element)
     result = allocate(cx, [length], element)
 

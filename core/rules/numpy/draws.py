@@ -6,10 +6,11 @@ import numpy as np
 from numpy.random import Generator, RandomState
 
 from recursive.annotations.types import FLOAT, INT, Scalar
-from recursive.core.rules.numpy.operands import as_dtype, as_flag, as_index
+from recursive.core.rules.numpy.operands import as_dtype, as_flag
 from recursive.core.rules.numpy.streams import Stream, draws
 from recursive.core.rules.numpy.terms import Term
 from recursive.core.rules.registry import is_default
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     FALSE,
     NONE,

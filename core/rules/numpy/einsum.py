@@ -243,7 +243,7 @@ def _einsum(cx: Context, subscripts: Symbol, /, *given: Symbol, optimize: Symbol
     if not output and isinstance(model, np.ndarray) and not types[0].rank:
         raise Unsupported("`einsum` of a 0-d array has no native form")
     summed = [size for label, size in sizes.items() if label not in output and size != 1]
-    if len(output) > 1 and not cx.is_exporting:
+    if len(output) > 1 and not cx.target.is_exported:
         if 0 in summed:
             raise Unsupported("the layout of a sum of no terms depends on strides")
         cx.ir.guard(cx.ir.less(0, cx.ir.product(summed)))

@@ -23,7 +23,6 @@ from recursive.core.ops import arrays, objects, tensors
 from recursive.core.rules.numpy import indexing, terms, ufuncs, views
 from recursive.core.rules.numpy.operands import (
     as_array,
-    as_index,
     as_operand,
     broadcast,
     cast,
@@ -39,6 +38,7 @@ from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     Known,
     Symbol,
@@ -89,7 +89,7 @@ def gather(cx: Context, array: Value, parts: Sequence[Symbol]) -> Symbol:
         return _compressed(cx, mask, array)
     chosen = _select(cx, array, parts)
     sizes, lengths = chosen.sizes(cx), cx.ir.sizes(chosen.view)[chosen.first :]
-    if cx.tailoring or _is_large(cx, sizes):
+    if cx.target.takes(arrays.GATHER) or _is_large(cx, sizes):
         for index, length in zip(chosen.indices, lengths, strict=False):
             _guard_in_range(cx, index, length)
         inputs = [chosen.view, *chosen.indices]
@@ -113,7 +113,7 @@ def _is_large(cx: Context, sizes: Sequence[Size]) -> bool:
     An unknown size counts as large, since that costs little if it is not.
     """
     count = math.prod(size if isinstance(size, int) else MANY for size in sizes)
-    return count >= MANY and cx.has_base_tier and not cx.ignores_speed
+    return count >= MANY and cx.target.defers_to_numpy
 
 
 def _guard_in_range(cx: Context, index: Value, length: Size) -> None:
@@ -136,7 +136,7 @@ def scatter(
         assert isinstance(mask, Value)
         if mask is not array and viewed_array(mask) is viewed_array(array):
             raise Unsupported("NumPy reads this mask while the assignment overwrites it")
-        if mask is not array and (cx.is_exporting or not cx.ignores_speed):
+        if mask is not array and (cx.target.is_exported or cx.target.defers_to_numpy):
             _guard_mask_is_apart(cx, mask, array)
         _guard_mask(cx, mask, cx.ir.sizes(array))
         indexing.fill(cx, array, ufuncs.where(cx, mask, value, array))
@@ -147,13 +147,13 @@ def scatter(
             raise Unsupported("this assignment through index arrays has no native form")
         terms.limit(cx, cx.ir.product(chosen.shape), _MOST_SCATTERED, "scattering an array")
         value = views.broadcast_to(cx, copy(cx, value), chosen.sizes(cx))
-    if cx.tailoring:
+    if cx.target.takes(tensors.SCATTER):
         cx.ir.guard(array_type(array).writeable)
         inputs = [chosen.view, cast(cx, value, dtype_of(array)), *chosen.indices]
         cx.ir.node(tensors.SCATTER, inputs, first=chosen.first, combine=combine)
         cx.ir.note_write(array)
         return
-    if _REREADS_INDICES and cx.has_base_tier and not combine and dtype_of(array) == np.intp:
+    if _REREADS_INDICES and not (cx.target.is_exported or combine) and dtype_of(array) == np.intp:
         for part in parts:
             if is_array(part) and dtype_of(part) == np.intp:
                 cx.ir.guard(cx.ir.negate(may_share_memory(cx, array, part)))
@@ -184,7 +184,7 @@ def positions_of(cx: Context, mask: Value) -> list[Value]:
     if array_type(mask).rank == 1 and _is_long(cx, mask):
         return [_compressed(cx, mask)]
     truths = terms.Term(cx, mask).astype(bool)
-    if cx.tailoring:
+    if cx.target.takes(tensors.NONZERO):
         shape = (rank := len(truths.sizes), None)
         found = cx.ir.emit(
             tensors.NONZERO, [truths.value], Array(np.dtype(np.intp), shape, Layout.dense(shape))
@@ -208,7 +208,9 @@ def positions_of(cx: Context, mask: Value) -> list[Value]:
 
 def _is_long(cx: Context, mask: Value) -> bool:
     size = cx.ir.product(cx.ir.sizes(mask))
-    return not cx.tailoring and (not isinstance(size, int) or size > _SHORT_MASK)
+    return not cx.target.takes(tensors.NONZERO) and (
+        not isinstance(size, int) or size > _SHORT_MASK
+    )
 
 
 def _compressed(cx: Context, mask: Value, *source: Value) -> Value:

@@ -10,7 +10,6 @@ from recursive.core.ir import Value
 from recursive.core.ops import arrays, checks, control
 from recursive.core.rules.numpy import gathers, views
 from recursive.core.rules.numpy.operands import (
-    as_index,
     as_operand,
     cast_for_storing,
     guard_fits,
@@ -22,6 +21,7 @@ from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     Built,
     Known,
@@ -126,7 +126,7 @@ def narrow(cx: Context, array: Value, axis: int, start: Size, count: Size, step:
         raise Unsupported("a slice that may empty an axis of size 1 has no native form")
     elif axis in layout.order and (count != sizes[axis] or step != 1):
         layout = layout.narrowed(axis, has_gaps=step != 1)
-        if abs(step) > 1 and sum(size != 1 for size in sizes) > 1 and not cx.is_exporting:
+        if abs(step) > 1 and sum(size != 1 for size in sizes) > 1 and not cx.target.is_exported:
             _guard_order_survives(cx, sizes[axis], step)
     sizes[axis] = count
     return view(cx, arrays.SLICE, [array, start, count], sizes, layout, axis=axis, step=step)

@@ -24,9 +24,8 @@ from recursive.core.rules.numpy.operands import (
     type_of_operand,
 )
 from recursive.core.rules.numpy.terms import Term, fold
-from recursive.core.rules.python import deques
 from recursive.core.rules.registry import is_default, rule
-from recursive.core.specialise import sequences
+from recursive.core.specialise import deques, sequences
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
@@ -60,7 +59,7 @@ def concatenated(cx: Context, parts: Sequence[Value], axis: int, dtype: Symbol =
     if sum(size != 1 for size in sizes) > 1 and not _is_surely_in_c_order(parts, axis):
         for part in parts:
             guard_has_elements(cx, part, [axis])
-    if cx.tailoring:
+    if cx.target.takes(tensors.CONCATENATE):
         inputs = [cast(cx, part, joint) for part in parts]
         return ir.new_array(tensors.CONCATENATE, inputs, joint, sizes, order, axis=axis)
     result = empty(cx, sizes, joint, order)
@@ -118,7 +117,7 @@ def _is_surely_in_c_order(parts: Sequence[Value], axis: int) -> bool:
 def guard_orders_count(cx: Context, parts: Sequence[Value]) -> None:
     """NumPy ignores the order of an axis of size 1, which matters if that is not C's."""
     orders = (array_type(part).layout.order for part in parts)
-    if cx.has_base_tier and not cx.ignores_speed and any(list(it) != sorted(it) for it in orders):
+    if cx.target.defers_to_numpy and any(list(it) != sorted(it) for it in orders):
         for size in (size for part in parts for size in cx.ir.sizes(part)):
             if not isinstance(size, int):
                 cx.ir.guard(cx.ir.less(1, size))
@@ -183,7 +182,7 @@ def _join(
         ir.multiply(count, sizes[axis]) if is_regular else fold(cx, 0, count, 0, measure).index
     )
     joint, order = _joint_dtype(cx, [first], dtype), _joint_order([first])
-    if cx.tailoring and isinstance(items, Value):
+    if cx.target.takes(tensors.JOIN_ITEMS) and isinstance(items, Value):
         item = as_array(cx, sequences.item(cx, items, ir.value(ZERO)))
         if array_type(item).rank >= len(sizes) - 1:
             return ir.new_array(tensors.JOIN_ITEMS, [items], joint, sizes, order, axis=axis)

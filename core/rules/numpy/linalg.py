@@ -38,9 +38,14 @@ def _square(cx: Context, a: Symbol) -> tuple[Term, Size]:
 
 
 def _is_small(cx: Context, n: Size, sides: Size = 0) -> bool:
-    if cx.is_cautious or cx.tailoring or not (isinstance(n, int) and isinstance(sides, int)):
+    if cx.is_cautious or cx.target.takes(routines.LAPACK):
         return False
-    return n <= _MOST_ROWS and n * n * sides <= _MOST_STEPS
+    return (
+        isinstance(n, int)
+        and isinstance(sides, int)
+        and n <= _MOST_ROWS
+        and n * n * sides <= _MOST_STEPS
+    )
 
 
 def _lapack(task: str, matrix: Term, n: Size, sides: Term | None = None) -> tuple[Term, Term, Term]:
@@ -48,7 +53,7 @@ def _lapack(task: str, matrix: Term, n: Size, sides: Term | None = None) -> tupl
     cx, ir, width = matrix.cx, matrix.cx.ir, 0 if sides is None else sides.sizes[1]
     if not lapack("dgesv") or n == 0:
         raise Unsupported("this factorisation has no native form")
-    if not cx.tailoring:
+    if not cx.target.takes(routines.LAPACK):
         ir.guard(ir.less(0, n))
     block = empty(cx, [n, ir.add(last := ir.add(n, width), 1)], np.dtype(np.float64), (1, 0))
     a, b = indexing.narrow(cx, block, 1, 0, n), indexing.narrow(cx, block, 1, n, width)
@@ -110,7 +115,8 @@ def _sign_and_logarithm(cx: Context, matrix: Term, n: Size) -> list[Term]:
         parity = elimination.eliminate(cx, a := _workspace(matrix), n)
     else:
         a, _, spare = _lapack("solve", matrix, n)
-        parity = (spare < 0).reduce(ANY).select(-1.0, 1.0) if cx.tailoring else spare[0]
+        may_be_empty = cx.target.takes(routines.LAPACK)
+        parity = (spare < 0).reduce(ANY).select(-1.0, 1.0) if may_be_empty else spare[0]
 
     def step(i: Term, sign: Term, total: Term) -> list[Term]:
         return [i + 1, sign * a[i, i].apply(np.sign), total + _libm(math.log, abs(a[i, i]))]

@@ -13,7 +13,6 @@ from recursive.core.rules.numpy import creation, indexing, reductions, ufuncs, v
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_dtype,
-    as_index,
     as_operand,
     broadcast,
     dtype_of,
@@ -24,6 +23,7 @@ from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import NONE, ZERO, Built, Known, Symbol, array_type, is_array
 
 _FARTHEST_DIAGONAL = 2**30

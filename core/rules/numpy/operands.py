@@ -20,6 +20,7 @@ from recursive.core.specialise.builder import Condition, Size, as_symbol, known_
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     Known,
     Symbol,
@@ -76,20 +77,6 @@ def as_constant_int(cx: Context, symbol: Symbol, role: str) -> int:
     if not isinstance(value := cx.constant(symbol, f"`{role}`"), int | np.integer):
         raise Unsupported(f"{describe(symbol)} as `{role}` has no native form")
     return int(value)
-
-
-def as_index(cx: Context, symbol: Symbol) -> Size:
-    """`operator.index`"""
-    type = scalar_type(symbol := cx.member(symbol))
-    if not type or not (type.dtype.kind in "iu" or type.cls is bool):
-        raise Unsupported(f"{describe(symbol)} as an index or size has no native form")
-    if isinstance(symbol, Known):
-        cx.ir.guard(int(symbol.value) in INT_RANGE)
-        return int(symbol.value)
-    index = cx.ir.cast(cx.ir.value(symbol), INT)
-    if type.cls is np.uint64:
-        cx.ir.guard(cx.ir.at_most(0, index))
-    return index
 
 
 def as_sizes(cx: Context, shape: Symbol) -> list[Size]:
@@ -161,7 +148,7 @@ def cast(cx: Context, operand: Symbol, dtype: DType) -> Value:
 def _guard_castable(cx: Context, value: Value, dtype: DType) -> None:
     """Leave to NumPy the floats that `dtype` cannot hold, unless it treats them as we do."""
     ir, source = cx.ir, dtype_of(value)
-    if source.kind != "f" or dtype.kind not in "iu" or cx.ignores_speed:
+    if source.kind != "f" or dtype.kind not in "iu" or not cx.target.defers_to_numpy:
         return
     if scalar_rules.casts_like_numpy(source, dtype):
         return
@@ -213,8 +200,8 @@ def broadcast(cx: Context, *shapes: Sequence[Size]) -> tuple[Size, ...]:
 
 
 def stretch(cx: Context, *shapes: Sequence[Size]) -> tuple[Size, ...]:
-    """`broadcast` for element-wise ops and stores, where ONNX can stretch any size of 1."""
-    if not cx.tailoring:
+    """`broadcast` for element-wise ops and stores, where a target may stretch any size of 1."""
+    if not cx.target.broadcasts_at_run_time:
         return broadcast(cx, *shapes)
     ir, result = cx.ir, []
 
@@ -243,7 +230,7 @@ def guard_fits(
     """That `sizes` broadcasts to `target`."""
     cx.ir.guard(len(sizes) <= len(target))
     for size, wanted in zip(reversed(sizes), reversed(target), strict=False):
-        if size != 1 and cx.tailoring and is_stored:
+        if size != 1 and cx.target.broadcasts_at_run_time and is_stored:
             _guard_stretches(cx, size, wanted)
         elif size != 1:
             cx.ir.same_size(size, wanted)
@@ -273,7 +260,7 @@ def has_one_element(cx: Context, array: Value) -> Condition:
 
 def guard_has_elements(cx: Context, array: Value, axes: Sequence[int] | None = None) -> None:
     """For where NumPy gives an empty array's result another layout. Only Python could tell."""
-    if not cx.has_base_tier or cx.ignores_speed:
+    if not cx.target.defers_to_numpy:
         return
     sizes = [size for k, size in enumerate(cx.ir.sizes(array)) if axes is None or k in axes]
     if 0 in sizes:

@@ -12,7 +12,6 @@ from recursive.core.rules.numpy import creation, indexing, joins, views
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_axis,
-    as_index,
     as_sizes,
     cast_for_storing,
     copy,
@@ -27,6 +26,7 @@ from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     NONE,
     Known,
@@ -137,7 +137,7 @@ def _border(cx: Context, array: Value, axis: int, width: Size, kind: str, is_aft
         )
     skipped = int(kind == "reflect")
     fits = ir.at_most(ir.add(width, skipped), size)
-    if cx.is_exporting and fits is not True:
+    if cx.target.is_exported and fits is not True:
         return _repeated_border(cx, array, axis, width, kind, is_after)
     if fits is False:
         raise Unsupported("padding that is wider than the array has no native form")

@@ -18,7 +18,6 @@ from recursive.core.rules.numpy.operands import (
     as_axis,
     as_dtype,
     as_flag,
-    as_index,
     as_operand,
     cast,
     dtype_of,
@@ -29,6 +28,7 @@ from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     FALSE,
     NONE,
@@ -132,7 +132,7 @@ def _average(cx: Context, array: Value, axes: Sequence[int], keep: bool, ddof: S
     ir, dtype = cx.ir, dtype_of(array) if dtype_of(array).kind == "f" else np.dtype(float)
     count = ir.product([ir.sizes(array)[axis] for axis in axes])
     count = ir.checked("sub", count, as_index(cx, ddof))
-    if cx.is_exporting:
+    if cx.target.is_exported:
         count = ir.maximum(count, 0)
     else:
         ir.guard(ir.less(0, count))  # NumPy warns

@@ -11,7 +11,6 @@ from recursive.core.rules.numpy import creation, gathers, indexing, ufuncs, view
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_axis,
-    as_index,
     as_operand,
     as_sizes,
     copy,
@@ -22,6 +21,7 @@ from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     FALSE,
     NONE,

@@ -14,7 +14,6 @@ from recursive.core.rules.numpy.operands import (
     as_axis,
     as_dtype,
     as_flag,
-    as_index,
     copy,
     full_order,
     order_of,
@@ -24,6 +23,7 @@ from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     NONE,
     ONE,
@@ -51,7 +51,7 @@ def _running(
     wide = as_dtype(cx, dtype, ufunc.accumulate(np.ones(1, array.dtype)).dtype)
     result = copy(cx, array.value, wide, order_of(lambda x: x.cumsum(along), array.value))
     order = full_order(array_type(result))
-    if cx.tailoring and ufunc is np.add:
+    if cx.target.takes(tensors.CUMSUM) and ufunc is np.add:
         return cx.ir.new_array(tensors.CUMSUM, [result], wide, array.sizes, order, axis=along)
     totals, depth = Term(cx, views.transposed(cx, result, order)), order.index(along)
 
@@ -108,9 +108,9 @@ def _slide(
 ) -> Symbol:
     ir, (length,), (width,) = cx.ir, signal.sizes, kernel.sizes
     name, fits = cx.constant(mode, "the mode"), ir.at_most(width, length)
-    if name not in ("full", "same", "valid") or (fits is False and not cx.is_exporting):
+    if name not in ("full", "same", "valid") or (fits is False and not cx.target.is_exported):
         raise Unsupported(f"this correlation, with mode {name!r}, has no native form")
-    if not cx.is_exporting:  # NumPy would swap the two, and has less to add
+    if not cx.target.is_exported:  # NumPy would swap the two, and has less to add
         ir.guard(fits)
         fits = True
     shorter = ir.select(fits, width, length)

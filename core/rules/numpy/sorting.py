@@ -112,13 +112,13 @@ def _sorted(
     """In any memory order."""
     cx, order = array.cx, _last(array, axis)
     dtype = np.dtype(np.intp) if gives_positions else array.dtype
-    if cx.tailoring:
+    if cx.target.takes(tensors.SORTED):
         attrs: dict[str, Any] = {"axis": axis, "gives_positions": gives_positions}
         return Term(
             cx, cx.ir.new_array(tensors.SORTED, [array.value], dtype, array.sizes, order, **attrs)
         )
     comparisons = cx.ir.product([*array.sizes, array.sizes[axis]])
-    may_exit = cx.has_base_tier and not cx.is_cautious
+    may_exit = not (cx.target.is_exported or cx.is_cautious)
     if isinstance(comparisons, int) and comparisons <= most and may_exit:
         result = Term(cx, empty(cx, array.sizes, dtype, order))
         _for_each_row(axis, result, array)(
@@ -173,7 +173,7 @@ def _median(cx: Context, a: Symbol, axis: Symbol = NONE) -> Symbol:
     ir, (array, along) = cx.ir, _along(cx, a, axis)
     ir.guard(ir.less(0, length := array.sizes[along]))
     limit(cx, length, _LONGEST_FOR_MEDIAN, "the median of a row")
-    if not cx.is_exporting:
+    if not cx.target.is_exported:
         array.equals(array).guard()
         _guard_one_zero(array)
     ordered = _sorted(array, along, is_stable=False, most=_COMPARISONS_FOR_MEDIAN)
@@ -181,7 +181,7 @@ def _median(cx: Context, a: Symbol, axis: Symbol = NONE) -> Symbol:
     dtype = array.dtype if array.dtype.kind == "f" else np.float64
     low, high = (Term(cx, indexing.pick(cx, ordered.value, along, k)).astype(dtype) for k in middle)
     result = term(cx, ir.equal(*middle)).select(low, (low + high) / 2).symbol
-    if cx.is_exporting:  # a NaN is sorted last
+    if cx.target.is_exported:  # a NaN is sorted last
         last = Term(cx, indexing.pick(cx, ordered.value, along, ir.subtract(length, 1))).astype(
             dtype
         )

@@ -24,7 +24,6 @@ from recursive.core.ops.reductions import ALL, Reduction
 from recursive.core.rules.numpy import indexing, reductions, ufuncs
 from recursive.core.rules.numpy.operands import (
     as_array,
-    as_index,
     as_operand,
     cast,
     copy,
@@ -39,6 +38,7 @@ from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
 from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import Built, Known, Record, Symbol, array_type, is_array
 
 
@@ -233,7 +233,7 @@ def nest(cx: Context, sizes: Sequence[Size]) -> Callable[[Callable[..., None]], 
 
 def limit(cx: Context, size: Size, most: int, work: str) -> None:
     """Leave larger sizes to NumPy, which is faster there."""
-    fits = cx.ignores_speed or cx.ir.at_most(size, most)
+    fits = cx.ir.at_most(size, most) if cx.target.defers_to_numpy else True
     if fits is False or (fits is not True and cx.is_cautious):
         raise Unsupported(f"{work} of this size is faster in NumPy")
     cx.ir.guard(fits)

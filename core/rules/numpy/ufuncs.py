@@ -84,7 +84,7 @@ def apply(cx: Context, ufunc: np.ufunc, *arguments: Symbol, spelled: Any = None)
     if ufunc is np.power and (special := _special_power(np.power, *operands)):
         return apply(cx, special, cast(cx, operands[0], inputs[0]))
     result = emit(cx, op, ufunc, operands, inputs, output)
-    if ufunc is np.power and not cx.ignores_speed and inputs[0].kind == "f":
+    if ufunc is np.power and cx.target.defers_to_numpy and inputs[0].kind == "f":
         _guard_roots_agree(cx, result, *operands)
     given = (a if is_array(a) else b for a, b in zip(arguments, operands, strict=True))  # even 0-d
     if ufunc is np.power and _may_take_root(spelled or ufunc, *given):

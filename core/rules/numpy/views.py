@@ -303,7 +303,7 @@ def _flat_copy(cx: Context, array: Value) -> Value:
     sizes = cx.ir.sizes(array)
     if len(sizes) == 1:
         return copy(cx, array)
-    if cx.ignores_speed or not sizes:
+    if not cx.target.defers_to_numpy or not sizes:
         return reshaped(cx, copy(cx, array), [cx.ir.product(sizes)])
     flat = empty(cx, [cx.ir.product(sizes)], dtype_of(array))
     indexing.store(cx, reshaped(cx, flat, sizes), array)

@@ -19,7 +19,7 @@ SMALLEST_PACKED = 64 * 1024
 def panels_of(cx: Context, left: Value, matrix: Value) -> Value | None:
     """What to multiply `left` by in the place of `matrix`, if anything is better."""
     ir, root = cx.ir, viewed_array(matrix)
-    may_guess = cx.has_base_tier and not (cx.is_cautious or cx.tailoring) and ir.deopt_state
+    may_guess = not (cx.target.is_exported or cx.is_cautious) and ir.deopt_state
     if not (may_guess and root in cx.loader.sealed and _gains(*map(array_type, (left, matrix)))):
         return None
     type = replace(array_type(matrix), layout=Layout((0, 1), 0))

@@ -17,14 +17,15 @@ from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import elementwise, objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.rules.numpy import indexing, ufuncs
-from recursive.core.rules.numpy.operands import as_index, is_numeric, truncate, type_of_operand
-from recursive.core.rules.python import deques, maths, numbers, operators, subscripts
+from recursive.core.rules.numpy.operands import is_numeric, truncate, type_of_operand
+from recursive.core.rules.python import maths, numbers, operators, subscripts
 from recursive.core.rules.registry import rule
-from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
+from recursive.core.specialise import attributes, calls, deques, dicts, iteration, sequences
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     MISSING,
     NONE,
@@ -181,7 +182,9 @@ def _isinstance(cx: Context, x: Symbol, classes: Symbol, /) -> Symbol:
     if not all(map(_goes_by_class, _classes_in(wanted))):
         raise Unsupported("`isinstance` with a custom check has no native form")
     ir, is_instance = cx.ir, issubclass(cls, wanted)
-    if not (is_instance or cx.is_exported) and any(map(_takes_registrations, _classes_in(wanted))):
+    if not (is_instance or cx.target.is_exported) and any(
+        map(_takes_registrations, _classes_in(wanted))
+    ):
         with ir.at_entry():
             inputs = [ir.pointer(cls), ir.pointer(wanted)]
             found = ir.emit(objects.CALL_BUILTIN, inputs, DYNAMIC, function=issubclass)

@@ -1,82 +1,32 @@
-"""Deques, which stay in memory as long lists do. CPython's own methods change them."""
+"""The methods of `deque`."""
 
 from __future__ import annotations
 
 import functools
-import operator
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
-from recursive.annotations.types import DYNAMIC, INT, Instance
-from recursive.core.ir import Value
+from recursive.annotations.types import DYNAMIC
 from recursive.core.ops import objects
 from recursive.core.rules.registry import rule
 from recursive.core.specialise import sequences
-from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import NONE, Symbol, class_of
-
-
-def is_deque(symbol: Symbol) -> bool:
-    return class_of(symbol) is deque
-
-
-def _source(cx: Context, queue: Symbol) -> Hashable:
-    """Names the deque, for learning what is put into it."""
-    return cx.loader.sources.get(cx.ir.value(queue), deque)
-
-
-def _call(cx: Context, function: Callable[..., Any], *arguments: Symbol) -> Value:
-    return cx.ir.emit(objects.CALL_BUILTIN, [*map(cx.box, arguments)], DYNAMIC, function=function)
-
-
-def length(cx: Context, queue: Symbol) -> Size:
-    return cx.ir.emit(objects.LENGTH, [cx.ir.value(queue)], INT)
-
-
-def item(cx: Context, queue: Symbol, index: Size) -> Symbol:
-    """`index` is known to be in range."""
-    examples = [held for example in cx.loader.examples_of(cx.ir.value(queue)) for held in example]
-    return cx.loader.load(
-        _call(cx, operator.getitem, queue, as_symbol(index)), examples, _source(cx, queue)
-    )
-
-
-def next_item(cx: Context, queue: Symbol, index: Size) -> Symbol:
-    """For a loop, during which no deque may change: Python would raise if it were this one."""
-    cx.heap.loops_over_deques.update(loop.site for loop in cx.rolled[-1:])
-    return item(cx, queue, index)
-
-
-def as_list(cx: Context, queue: Symbol) -> Value:
-    """For a caller that only reads it."""
-    ir, loader = cx.ir, cx.loader
-    items = ir.emit(objects.UNBOX, [_call(cx, list, queue), ir.exit_target()], Instance(list))
-    loader.examples[items] = [*map(list, loader.examples_of(ir.value(queue)))]
-    loader.sources[items] = _source(cx, queue)
-    return items
-
-
-def _change(cx: Context, method: Callable[..., Any], queue: Symbol, *arguments: Symbol) -> None:
-    if any(loop.site in cx.heap.loops_over_deques for loop in cx.rolled):
-        raise Unsupported("a deque changes in a loop over a deque")
-    _call(cx, method, queue, *arguments)
-    cx.ir.deopt_state = None
+from recursive.core.specialise.deques import change, is_deque, item, length, source_of
+from recursive.core.specialise.symbols import NONE, Symbol
 
 
 def _add(method: Callable[..., Any], cx: Context, queue: Symbol, value: Symbol, /) -> Symbol:
     cx.ir.guard(is_deque(queue := cx.member(queue)))
-    _change(cx, method, queue, value)
-    sequences.note_stored(cx, _source(cx, queue), value)
+    change(cx, method, queue, value)
+    sequences.note_stored(cx, source_of(cx, queue), value)
     return NONE
 
 
 def _remove(method: Callable[..., Any], end: int, cx: Context, queue: Symbol, /) -> Symbol:
     cx.ir.guard(is_deque(queue))
     removed = item(cx, queue, cx.ir.position(end, length(cx, queue)))
-    _change(cx, method, queue)
+    change(cx, method, queue)
     return removed
 
 
@@ -89,7 +39,7 @@ rule(deque.popleft)(functools.partial(_remove, deque.popleft, 0))
 @rule(deque.clear)
 def _clear(cx: Context, queue: Symbol, /) -> Symbol:
     cx.ir.guard(is_deque(queue))
-    _change(cx, deque.clear, queue)
+    change(cx, deque.clear, queue)
     return NONE
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from recursive.annotations.types import BOOL, FLOAT, INT
 from recursive.core.ops.python import BINARY, COMPARISONS, UNBOUND
-from recursive.core.rules.numpy.operands import as_flag, as_index
+from recursive.core.rules.numpy.operands import as_flag
 from recursive.core.rules.python import operators
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise import attributes, calls, iteration, sequences
@@ -17,6 +17,7 @@ from recursive.core.specialise.context import Context
 from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.iteration import for_each, new_iterator, source_of
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     FALSE,
     MISSING,

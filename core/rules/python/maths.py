@@ -10,13 +10,14 @@ from typing import Any
 from recursive.annotations.types import BOOL, FLOAT
 from recursive.core.ir import Op, Value
 from recursive.core.ops import elementwise
-from recursive.core.rules.numpy.operands import as_index, as_operand, truncate
+from recursive.core.rules.numpy.operands import as_operand, truncate
 from recursive.core.rules.python.numbers import as_float, guard_finite
-from recursive.core.rules.registry import name_of, rule
+from recursive.core.rules.registry import rule
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import Symbol, describe, is_array, scalar_type
+from recursive.core.specialise.sequences import as_index
+from recursive.core.specialise.symbols import Symbol, describe, is_array, name_of, scalar_type
 
 _BINARY = (math.atan2, math.copysign, math.fmod, math.nextafter, math.pow, math.remainder)
 

@@ -9,11 +9,12 @@ from recursive.annotations.values import INT_RANGE
 from recursive.core.ir import Op, Value
 from recursive.core.ops import elementwise
 from recursive.core.ops.python import COMPARISONS, Operator
-from recursive.core.rules.numpy.operands import EXACT_IN_FLOAT, as_index
+from recursive.core.rules.numpy.operands import EXACT_IN_FLOAT
 from recursive.core.rules.numpy.ufuncs import UFUNC_OF
 from recursive.core.specialise import calls
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import Known, Symbol, scalar_type
 
 _LARGEST_UNROLLED_POWER = 8

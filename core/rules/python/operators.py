@@ -18,13 +18,14 @@ from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
 from recursive.core.ops.python import COMPARISONS, UNBOUND, Operator
 from recursive.core.rules.numpy import contractions, indexing, ufuncs
-from recursive.core.rules.numpy.operands import as_index, as_operand, is_numeric
+from recursive.core.rules.numpy.operands import as_operand, is_numeric
 from recursive.core.rules.python import numbers
 from recursive.core.rules.registry import fold, runs_user_code
 from recursive.core.specialise import attributes, calls, dicts, sequences
 from recursive.core.specialise.builder import Condition, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     Built,
     Known,

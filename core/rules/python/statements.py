@@ -26,7 +26,7 @@ from recursive.core.specialise import (
 )
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import as_symbol
-from recursive.core.specialise.context import Context, Handler, RolledLoop
+from recursive.core.specialise.context import Context, RolledLoop
 from recursive.core.specialise.flow import Label, Symbols, Variables
 from recursive.core.specialise.frames import OpenLoop
 from recursive.core.specialise.outcomes import PathEnded, Undecided, Unsupported
@@ -43,21 +43,21 @@ from recursive.core.specialise.symbols import (
     tuple_of,
 )
 
-HANDLERS: dict[Op, Handler] = {}
+HANDLERS: dict[Op, Callable[..., Any]] = {}
 _CELL = "cell_contents"
 
 
 def _handles(*ops: Op) -> Callable[[Callable[..., Any]], None]:
-    """Register a function that gives one symbol, a list of them, or nothing."""
+    """Register `handler(cx, node, *inputs)`, which gives one symbol, a list of them, or nothing."""
+    return lambda handler: HANDLERS.update(dict.fromkeys(ops, handler))
 
-    def register(function: Callable[..., Any]) -> None:
-        def handler(cx: Context, node: Node, *inputs: Symbol) -> Symbols:
-            result = function(cx, node, *inputs)
-            return result if isinstance(result, list | tuple) else [result] * len(node.results)
 
-        HANDLERS.update(dict.fromkeys(ops, handler))
-
-    return register
+def visit(cx: Context, node: Node, *inputs: Symbol) -> Symbols:
+    if not (handler := HANDLERS.get(node.op)):
+        error = node.attrs.get("error")
+        raise Unsupported(error.message if error else f"`{node.op.name}` has no native form")
+    result = handler(cx, node, *inputs)
+    return result if isinstance(result, list | tuple) else [result] * len(node.results)
 
 
 def _present(cx: Context, symbol: Symbol) -> Symbol:
@@ -144,6 +144,13 @@ def _setitem(cx: Context, node: Node, container: Symbol, key: Symbol, value: Sym
 
 @_handles(python.CALL)
 def _call(cx: Context, node: Node, callee: Symbol, *arguments: Symbol) -> Symbol:
+    return python_calls.call(cx, callee, *spread_arguments(cx, node, arguments))
+
+
+def spread_arguments(
+    cx: Context, node: Node, arguments: Symbols
+) -> tuple[list[Symbol], dict[str, Symbol]]:
+    """The positional and keyword arguments of a call, with those after `*` and `**` unpacked."""
     args: list[Symbol] = []
     kwargs: dict[str, Symbol] = {}
     for keyword, argument in zip(node.attrs["keywords"], arguments, strict=True):
@@ -155,7 +162,7 @@ def _call(cx: Context, node: Node, callee: Symbol, *arguments: Symbol) -> Symbol
             added = calls.spread_keywords(cx, argument) if keyword == "**" else {keyword: argument}
             cx.ir.guard(kwargs.keys().isdisjoint(added))
             kwargs |= added
-    return python_calls.call(cx, callee, args, kwargs)
+    return args, kwargs
 
 
 # Operators

@@ -10,14 +10,14 @@ from recursive.core.ir import Value
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops.python import UNBOUND
 from recursive.core.rules.numpy import indexing, joins
-from recursive.core.rules.numpy.operands import as_index
-from recursive.core.rules.python import deques, operators
+from recursive.core.rules.python import operators
 from recursive.core.rules.registry import fold
-from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
+from recursive.core.specialise import attributes, calls, deques, dicts, iteration, sequences
 from recursive.core.specialise.builder import Condition, Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import is_type_expression
 from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     Built,
     Known,

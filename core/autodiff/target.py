@@ -1,4 +1,4 @@
-"""How calls are specialised differently in a function that is being differentiated.
+"""The target for a function that is being differentiated.
 
 Factorisations stay whole. And since a derivative need not be native, it may call a library that has
 no native form, as long as that is known not to write to anything that the graph reads.
@@ -21,21 +21,22 @@ from recursive.annotations.types import Array, Instance, Scalar
 from recursive.core.autodiff.directives import limit_order, past_highest_order
 from recursive.core.autodiff.normal.ops import LIMIT, SILENCE
 from recursive.core.autodiff.runtime import silence
-from recursive.core.ir import Node, Op, Value
+from recursive.core.ir import Node, Value
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.mro import class_member
-from recursive.core.ops import checks, control, python
+from recursive.core.ops import control, python
 from recursive.core.ops.linalg import FACTORISATIONS, SOLVE, Factorisation
 from recursive.core.rules import python_calls, trials
 from recursive.core.rules.equivalents import equivalent_of
 from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.operands import as_array, broadcast, cast, dtype_of
-from recursive.core.rules.python.statements import HANDLERS
+from recursive.core.rules.python.statements import spread_arguments
 from recursive.core.sandbox.standins import unguarded
 from recursive.core.specialise import calls, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import known_sizes
-from recursive.core.specialise.context import Context, Handler
+from recursive.core.specialise.calls import Keywords
+from recursive.core.specialise.context import Context
 from recursive.core.specialise.flow import Symbols
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
@@ -49,6 +50,7 @@ from recursive.core.specialise.symbols import (
     scalar_type,
     tuple_of,
 )
+from recursive.core.specialise.target import Target
 
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _REPORTING = (
@@ -62,51 +64,67 @@ _QUIET, _IDLE = Known(contextlib.nullcontext()), Known(contextlib.nullcontext())
 """Stand for an `np.errstate(...)` that changes no result, and does or does not ignore errors."""
 
 
-def _call(cx: Context, node: Node, callee: Symbol, *arguments: Symbol) -> Symbols:
-    keywords, callee = node.attrs["keywords"], cx.member(callee)
+class Differentiated(Target):
+    """Reverse mode, which writes the graph out as Python, and so takes more than native code."""
+
+    defers_to_numpy = False  # what is left to NumPy has no derivative
+    speculates = False
+
+    def __init__(self, stores_at_once: bool) -> None:
+        self._stores = (python.SETATTR, python.SETITEM) if stores_at_once else ()
+
+    def visit(self, cx: Context, node: Node, *inputs: Symbol) -> Symbols:
+        if node.op is python.CALL:
+            return [_call(cx, cx.member(inputs[0]), *spread_arguments(cx, node, inputs[1:]))]
+        if node.op in (python.FORMAT, python.CONCAT):
+            return [_text(cx, node, inputs)]
+        if node.op is python.GETATTR and _is_logging(owner := cx.member(inputs[0]), node):
+            return [Built(getattr, (owner, Known(node.attrs["name"])))]
+        if node.op is control.WITH and inputs[0] in (_QUIET, _IDLE):
+            with _silenced(cx) if inputs[0] is _QUIET else contextlib.nullcontext():
+                return cx.run(node.blocks[0], [NONE])
+        results = super().visit(cx, node, *inputs)
+        if node.op in self._stores:
+            _write_back(cx)
+        return results
+
+
+def _call(cx: Context, callee: Symbol, args: Symbols, kwargs: Keywords) -> Symbol:
     function = unguarded(callee.value) if isinstance(callee, Known) else None
     if function is limit_order:
-        return [_limit(cx, *(cx.constant(it, "the limit") for it in arguments))]
+        return _limit(cx, *(cx.constant(it, "the limit") for it in (*args, *kwargs.values())))
     if function is silence:
-        cx.ir.node(SILENCE, [], is_start=cx.constant(arguments[0], "`is_start`"))
-        return [NONE]
+        cx.ir.node(SILENCE, [], is_start=cx.constant(args[0], "`is_start`"))
+        return NONE
     for scripted in _limited(cx, callee):
         _limit(cx, scripted.highest_order, getattr(scripted.original, "__qualname__", "this"))
-    if function is np.errstate and all(keywords):
-        modes = {cx.constant(mode, "the mode") for mode in arguments}
+    if function is np.errstate and not args:
+        modes = {cx.constant(mode, "the mode") for mode in kwargs.values()}
         if modes <= {"ignore", "warn", None}:
-            return [_QUIET if "ignore" in modes else _IDLE]
-    if (op := FACTORISATIONS.get(function)) and keywords == (None,) * (1 + (op is SOLVE)):
-        return [_factorise(cx, op, [as_array(cx, argument) for argument in arguments])]
-    if (formula := equivalent_of(function)) and _takes(formula, keywords):
+            return _QUIET if "ignore" in modes else _IDLE
+    if (op := FACTORISATIONS.get(function)) and not kwargs and len(args) == 1 + (op is SOLVE):
+        return _factorise(cx, op, [as_array(cx, argument) for argument in args])
+    if (formula := equivalent_of(function)) and _takes(formula, args, kwargs):
         with _silenced(cx):
-            return HANDLERS[python.CALL](cx, node, Known(formula), *arguments)
-    if _is_draw(
-        python_calls.unbound(cx, callee, ())[0]
-    ):  # kept whole, to be native in the derivative
+            return calls.call(cx, Known(formula), args, kwargs)
+    if _is_draw(python_calls.unbound(cx, callee, ())[0]):  # whole, to be native in the derivative
         obstacle = Unsupported("this draw changes an array, or gives more than numbers")
-        return [_call_outside(cx, callee, arguments, keywords, obstacle)]
+        return _call_outside(cx, callee, args, kwargs, obstacle)
     mark = cx.flow.mark()
     try:
-        return HANDLERS[python.CALL](cx, node, callee, *arguments)
+        return calls.call(cx, callee, args, kwargs)
     except Unsupported as obstacle:
         cx.flow.roll_back(mark)
-        return [_call_outside(cx, callee, arguments, keywords, obstacle)]
+        return _call_outside(cx, callee, args, kwargs, obstacle)
 
 
 def _call_outside(
-    cx: Context,
-    callee: Symbol,
-    arguments: Sequence[Symbol],
-    keywords: Sequence[str | None],
-    obstacle: Unsupported,
+    cx: Context, callee: Symbol, args: Symbols, kwargs: Keywords, obstacle: Unsupported
 ) -> Symbol:
-    if "*" in keywords or "**" in keywords:
-        return _call_outside(cx, callee, *_spread(cx, arguments, keywords), obstacle)
-    pairs = [(keyword, cx.concrete(it)) for keyword, it in zip(keywords, arguments, strict=True)]
-    kwargs = {keyword: argument for keyword, argument in pairs if keyword}
-    function, args = python_calls.unbound(cx, callee, [it for keyword, it in pairs if not keyword])
-    if unguarded(function) in _REPORTING and all(_is_data(cx, it) for _, it in pairs):
+    args, kwargs = [*map(cx.concrete, args)], {name: cx.concrete(it) for name, it in kwargs.items()}
+    given = [*args, *kwargs.values()]
+    function, args = python_calls.unbound(cx, callee, args)
+    if unguarded(function) in _REPORTING and all(_is_data(cx, it) for it in given):
         examples: Sequence[object] = [None]
     elif python_calls.is_permitted(function):
         examples = trials.results_of(cx, _leaving_arrays_alone(function), args, kwargs)
@@ -115,7 +133,7 @@ def _call_outside(
     if not python_calls.have_one_type(examples):
         raise obstacle
     _write_back(cx)
-    cx.ir.deopt_state = cx.ir.emit(checks.DEOPT_STATE, [], checks.DeoptStateType())  # never resumed
+    cx.ir.deopt_state = cx.ir.new_deopt_state([])  # never resumed
     return python_calls.python_call(cx, function, args, kwargs, examples, str(obstacle))
 
 
@@ -125,22 +143,6 @@ def _write_back(cx: Context) -> None:
     if is_pending and not cx.is_atomic:
         Boxer(cx.ir, cx.heap).write_back()
         cx.ir.deopt_state = None
-
-
-def _spread(
-    cx: Context, arguments: Sequence[Symbol], keywords: Sequence[str | None]
-) -> tuple[list[Symbol], list[str | None]]:
-    pairs: list[tuple[str | None, Symbol]] = []
-    for keyword, argument in zip(keywords, arguments, strict=True):
-        if keyword == "*":
-            pairs += [(None, item) for item in sequences.items(cx, cx.member(argument))]
-        else:
-            pairs += (
-                calls.spread_keywords(cx, argument).items()
-                if keyword == "**"
-                else [(keyword, argument)]
-            )
-    return [argument for _, argument in pairs], [keyword for keyword, _ in pairs]
 
 
 def _leaving_arrays_alone(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -194,10 +196,9 @@ def _factorise(cx: Context, op: Factorisation, operands: list[Value]) -> Symbol:
     return indexing.pick(cx, node.result, len(stack) + 1, 0) if is_vector else node.result
 
 
-def _takes(formula: Callable[..., Any], keywords: Sequence[str | None]) -> bool:
-    named = dict.fromkeys(filter(None, keywords))
+def _takes(formula: Callable[..., Any], args: Symbols, kwargs: Keywords) -> bool:
     try:
-        inspect.signature(formula).bind(*[None] * keywords.count(None), **named)
+        inspect.signature(formula).bind(*args, **kwargs)
     except TypeError:
         return False
     return True
@@ -223,25 +224,16 @@ def _arrays_in(items: Sequence[Any]) -> list[np.ndarray[Any, Any]]:
     return [*inner, *(item for item in items if isinstance(item, np.ndarray))]
 
 
-def _getattr(cx: Context, node: Node, owner: Symbol) -> Symbols:
-    name, owner = node.attrs["name"], cx.member(owner)
-    if class_of(owner) is logging.Logger and getattr(logging.Logger, name, None) in _REPORTING:
-        return [Built(getattr, (owner, Known(name)))]
-    return HANDLERS[python.GETATTR](cx, node, owner)
+def _is_logging(owner: Symbol, getter: Node) -> bool:
+    method = getattr(logging.Logger, getter.attrs["name"], None)
+    return class_of(owner) is logging.Logger and method in _REPORTING
 
 
-def _text(cx: Context, node: Node, *parts: Symbol) -> Symbols:
+def _text(cx: Context, node: Node, parts: Symbols) -> Symbol:
     if not all(_is_data(cx, cx.concrete(part)) for part in parts):
         raise Unsupported("formatting an object has no native form")
     inputs = [*map(Boxer(cx.ir, cx.heap).box, parts)]
-    return [cx.ir.emit(node.op, inputs, Instance(str), **node.attrs)]
-
-
-def _with(cx: Context, node: Node, manager: Symbol) -> Symbols:
-    if manager is not _QUIET and manager is not _IDLE:
-        return HANDLERS[control.WITH](cx, node, manager)
-    with _silenced(cx) if manager is _QUIET else contextlib.nullcontext():
-        return cx.run(node.blocks[0], [NONE])
+    return cx.ir.emit(node.op, inputs, Instance(str), **node.attrs)
 
 
 @contextlib.contextmanager
@@ -249,21 +241,3 @@ def _silenced(cx: Context) -> Iterator[None]:
     cx.ir.node(SILENCE, [], is_start=True)
     yield
     cx.ir.node(SILENCE, [], is_start=False)
-
-
-def _assign_and_store(cx: Context, node: Node, *inputs: Symbol) -> Symbols:
-    results = HANDLERS[node.op](cx, node, *inputs)
-    _write_back(cx)
-    return results
-
-
-STORING_HANDLERS: dict[Op, Handler] = dict.fromkeys(
-    (python.SETATTR, python.SETITEM), _assign_and_store
-)
-FOREIGN_HANDLERS: dict[Op, Handler] = {
-    python.CALL: _call,
-    python.GETATTR: _getattr,
-    python.FORMAT: _text,
-    python.CONCAT: _text,
-    control.WITH: _with,
-}

@@ -1,0 +1,172 @@
+"""The target for C. With no base tier behind the code, a failed check stores the state and ends."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from recursive.annotations.types import DYNAMIC, Instance, Singleton, Type
+from recursive.core.analysis.liveness import Entry, free_values
+from recursive.core.backends.c import failures
+from recursive.core.backends.c.failures import Failure
+from recursive.core.backends.c.interface import Inputs, outputs_of
+from recursive.core.backends.c.phases import Leaf, Phases, Slot, cell_name, put_together, take_apart
+from recursive.core.ir import Block, Node, Value
+from recursive.core.ops import checks, control, objects, routines
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.flow import Symbols
+from recursive.core.specialise.heap import Field, Item
+from recursive.core.specialise.loading import Trust
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.patterns import Mismatch
+from recursive.core.specialise.symbols import Known, Record, Symbol, is_dynamic
+from recursive.core.specialise.target import Target
+
+
+class Usage:
+    """What all the methods do to fields. One must not fold what another writes."""
+
+    def __init__(self) -> None:
+        self.read: dict[Slot, None] = {}
+        self.written: set[Slot] = set()
+        self.in_memory: set[tuple[type, Field]] = set()
+        self.stored_in_memory: set[tuple[type, Field]] = set()
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, vars(self).values()))
+
+
+class CTarget(Target):
+    """One method in one phase. After `specialise_for`, it holds what the last attempt found."""
+
+    is_exported = True
+    defers_to_numpy = False
+    node_budget = 2
+
+    def __init__(self, given: Mapping[int, str], phases: Phases, phase: int, usage: Usage) -> None:
+        self._given, self._phases, self._phase, self._usage = given, phases, phase, usage
+
+    def enter(self, cx: Context, arguments: Sequence[object]) -> Symbols:
+        self.cx, self.inputs, ir = cx, Inputs(cx), cx.ir
+        cx.heap.in_memory = self._usage.in_memory
+        cx.heap.stored_in_memory = self._usage.stored_in_memory
+        cx.flow.trim = self._trim
+        symbols = [
+            self.inputs.symbol(argument, (self._given[position],))
+            if position in self._given
+            else cx.loader.adopt(ir.pointer(argument), argument, position, Trust.UNTIL_IT_VARIES)
+            for position, argument in enumerate(arguments)
+        ]
+        self._load_state()
+        ir.failure = self._fail_here
+        return symbols
+
+    def visit(self, cx: Context, node: Node, *inputs: Symbol) -> Symbols:
+        if node.op is not control.RETURN or len(cx.frames) > 1:
+            return super().visit(cx, node, *inputs)
+        outputs = dict(outputs_of(cx, *inputs))
+        self.inputs.check_unchanged()
+        phase = self._store_state()
+        cx.ir.node(control.RETURN, [*outputs.values()], _paths=tuple(outputs), _phase=phase)
+        cx.flow.jump(cx.frame.returned)
+
+    def deopt_state(self, cx: Context, entry: Entry, result: Value | None) -> Value:
+        """No check uses it, until a pass moves one here."""
+        return cx.ir.new_deopt_state([])
+
+    def leave(self, cx: Context, body: Block) -> None:
+        """An attribute that no call reads before writing it need not be kept."""
+        cx.ir.failure = lambda: cx.ir.miss
+        if not cx.flow.edges:
+            self._trim(body)
+            cx.flow.graph_breaks.clear()
+        super().leave(cx, body)
+        keys = [key for key in cx.heap.written if isinstance(key[1], Item)]
+        for record, field in [*cx.heap.inputs(), *keys]:
+            self._usage.read[Slot(Singleton(record.example), field)] = None
+        self._usage.written.update(Slot(Singleton(r.example), f) for r, f in cx.heap.written)
+
+    def _load_state(self) -> None:
+        """Take up the state that an earlier call left."""
+        ir, phases, phase = self.cx.ir, self._phases, self._phase
+        self._memory = ir.pointer(phases.memory)
+        self._loaded = [
+            known if isinstance(known, Known) else self._load(cell_name(phase, i), known)
+            for i, known in enumerate(phases.leaves[phase])
+        ]
+        for owner in phases.owners:
+            record = self.cx.loader.adopt(ir.pointer(owner.value), owner.value, owner, Trust.NEVER)
+            assert isinstance(record, Record)
+        leaves = iter(self._loaded)
+        for slot, bone in phases.skeletons[phase]:
+            record = self.cx.loader.records[id(slot.owner.value)]
+            self.cx.heap.write(record, slot.field, put_together(self.cx, bone, leaves))
+
+    def _load(self, name: str, type: Type) -> Value:
+        ir = self.cx.ir
+        cell = ir.emit(objects.LOAD_ATTRIBUTE, [self._memory], DYNAMIC, name=name)
+        value = ir.emit(objects.UNBOX, [cell, ir.miss], type)
+        if type == Instance(list):  # a call made it, so only stores tell what it holds
+            self.cx.loader.examples[value], self.cx.loader.sources[value] = [], name
+        return value
+
+    def _store_state(self) -> int:
+        """Store the state for the next call, and give its phase."""
+        ir, phases = self.cx.ir, self._phases
+        try:
+            skeleton, leaves = take_apart(self.cx, phases.slots)
+        except Mismatch as mismatch:
+            self.cx.heap.resolve(mismatch)
+        if any(map(is_dynamic, leaves)):  # only in a blocked graph
+            return self._phase
+        phase = phases.admit(skeleton, leaves)
+        for name, value in self._changes(phase, leaves).items():
+            ir.node(objects.STORE_ATTRIBUTE, [self._memory, self.cx.box(value)], name=name)
+        return phase
+
+    def _changes(self, phase: int, leaves: Sequence[Leaf]) -> dict[str, Value]:
+        """Constants are stored too, since a later round may find that they vary."""
+        return {
+            cell_name(phase, i): self.cx.ir.value(leaf)
+            for i, leaf in enumerate(leaves)
+            if phase != self._phase or leaf is not self._loaded[i]
+        }
+
+    def _fail_here(self) -> Value:
+        span, tries = self.cx.ir.span, failures.enclosing_tries(self.cx.frames)
+        frame = next((f for f in reversed(self.cx.frames) if f.node.span is span), self.cx.frame)
+        try:
+            skeleton, leaves = take_apart(self.cx, self._phases.slots)
+            phase = self._phases.tolerate(skeleton, leaves)
+        except Unsupported:
+            phase = None
+        if any(len(node.blocks[-1].nodes) > 1 for node in tries):  # `finally` does not run
+            phase = None
+        changes = {} if phase is None else self._changes(phase, leaves)
+        is_handled = any(len(node.blocks[1].nodes) > 1 for node in tries)
+        handled = self.cx.graph_break("this may raise, and C cannot run the `except`")
+        reason = failures.reason_at(frame)
+        failure = Failure(reason, phase, tuple(changes), handled if is_handled else None)
+        return self.cx.ir.new_deopt_state([*changes.values()], _failure=failure)
+
+    def _trim(self, raising: Block) -> None:
+        """A block that is sure to raise stays, for its message and for what it writes first.
+
+        What needs Python goes, such as making that message.
+        """
+        lost: set[Value] = set()
+        kept: list[Node] = []
+        for node in raising.nodes:
+            is_foreign = any(
+                n in self.cx.left_generic or n.op is routines.PYTHON_CALL for n in node.walk()
+            )
+            if not is_foreign and lost.isdisjoint(free_values([node])):
+                kept.append(node)
+            elif node.blocks:
+                break
+            else:
+                lost.update(node.results)
+        raising.replace_nodes(kept)
+        if not kept or kept[-1].op is not checks.EXIT:
+            with self.cx.ir.inside(raising):
+                self.cx.ir.node(checks.EXIT, [self.cx.ir.miss])

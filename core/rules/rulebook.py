@@ -1,0 +1,47 @@
+"""All the rules, as the specialiser is handed them. Importing a module declares those in it."""
+
+# ruff: noqa: F401
+
+from recursive.core.rules import derivatives, registry
+from recursive.core.rules.numpy import (
+    choices,
+    contractions,
+    conversions,
+    creation,
+    draws,
+    einsum,
+    formulas,
+    indexing,
+    joins,
+    linalg,
+    matrices,
+    rearranging,
+    reductions,
+    searching,
+    selections,
+    series,
+    shorthands,
+    sorting,
+    ufuncs,
+    views,
+)
+from recursive.core.rules.python import (
+    builtins,
+    clocks,
+    containers,
+    deques,
+    folds,
+    maths,
+    sorted_lists,
+    statements,
+)
+from recursive.core.rules.scipy import optional
+from recursive.core.specialise.context import Rules
+
+RULES = Rules(
+    visit=statements.visit,
+    apply=registry.apply,
+    member=registry.supported_member,
+    is_inlined=registry.is_written_in_python,
+    row=indexing.row,
+)

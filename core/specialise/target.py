@@ -1,0 +1,82 @@
+"""What the consumer of a typed graph can take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from typing import TYPE_CHECKING
+
+from recursive.annotations.types import BOOL
+from recursive.core.analysis.liveness import Entry
+from recursive.core.ir import Block, Node, Op, Value
+from recursive.core.ops import checks
+from recursive.core.specialise.boxing import Recipe
+from recursive.core.specialise.frames import Resume
+from recursive.core.specialise.loading import DeclaredTypes, Trust
+from recursive.core.specialise.symbols import Symbol
+
+if TYPE_CHECKING:
+    from recursive.core.specialise.context import Context
+
+
+class Target:
+    """Native code in this process. Derivatives, C and ONNX each override what differs for them.
+
+    The attributes are what rules and passes may ask. The methods are the points at which a target
+    takes part in an attempt.
+    """
+
+    is_exported = False
+    """Whether it runs with no Python. Then nothing can change the objects that the specialiser has
+    seen, and a failed check ends the call, so none may fail for anything as common as a tie."""
+    defers_to_numpy = True
+    """Whether to leave an operation to NumPy where that is faster, or differs in a corner that
+    only Python could see, such as the strides of an empty array."""
+    speculates = True
+    """Whether a guess that is merely likely, and a call into Python, are worth their guards."""
+    whole_ops: Set[Op] = frozenset()
+    """The structural ops that it runs better than loops over their elements."""
+    broadcasts_at_run_time = False
+    """Whether it can stretch an axis whose size turns out to be 1."""
+    joins_loops = True
+    """Whether consecutive recurrences will share a loop, so that unrolling a list of them pays."""
+    unrolls_lists = False
+    """Whether to unroll each loop over the items of a list from outside."""
+    returns_objects = True
+    """Whether the caller gets the very arrays that are returned, and not only their values."""
+    declared_types: DeclaredTypes | None = None
+    node_budget = 1
+    """The largest graph that it takes, as a multiple of `MAX_NODES`."""
+
+    def takes(self, op: Op) -> bool:
+        return op in self.whole_ops
+
+    def enter(self, cx: Context, arguments: Sequence[object]) -> Sequence[Symbol]:
+        """Emit the start of the prologue, and give a symbol for each argument."""
+        ir, params = cx.ir, cx.frame.graph.body.params
+        pointers = [ir.prologue.add_param(variable=param.variable) for param in params]
+        ir.guard(ir.emit(checks.FLOAT_ERRORS_PASS, [], BOOL))
+        ir.guard(ir.emit(checks.ASSUMPTIONS_HOLD, [], BOOL, _assumptions=cx.assumptions))
+        return [
+            cx.loader.adopt(pointer, argument, position, Trust.UNTIL_IT_VARIES)
+            for position, (pointer, argument) in enumerate(zip(pointers, arguments, strict=True))
+        ]
+
+    def visit(self, cx: Context, node: Node, *inputs: Symbol) -> Sequence[Symbol]:
+        """The results of a node of the generic graph."""
+        return cx.rules.visit(cx, node, *inputs)
+
+    def deopt_state(self, cx: Context, entry: Entry, result: Value | None) -> Value | None:
+        """What the checks from here on exit to."""
+        if cx.flow.graph_breaks:  # the graph will never run
+            return cx.ir.miss
+        if cx.is_atomic:
+            return cx.ir.deopt_state
+        recipe = Recipe(cx.heap)
+        resume = Resume(cx.frames, entry, recipe, result)
+        return cx.ir.new_deopt_state(
+            [*recipe.inputs], _resume=resume, _write_back=resume.write_back
+        )
+
+    def leave(self, cx: Context, body: Block) -> None:
+        """Finish an attempt, once every path through `body` has ended."""
+        cx.heap.finish()

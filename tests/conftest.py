@@ -7,6 +7,7 @@ from recursive.binding import sharing
 
 # Every test compiles afresh, and none leaves anything in the user's cache.
 os.environ["RECURSIVE_CACHE_DIR"] = ""
+os.environ["RECURSIVE_VERIFY"] = "1"
 
 
 @pytest.fixture(autouse=True)

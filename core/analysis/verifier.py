@@ -78,7 +78,8 @@ class _Verifier:
 
     def _check_shape(self, node: Node) -> None:
         op, inputs = node.op, len(node.inputs)
-        if op in _INPUT_COUNTS and inputs not in _INPUT_COUNTS[op]:
+        counts = (len(node.attrs["_paths"]),) if "_paths" in node.attrs else _INPUT_COUNTS.get(op)
+        if counts and inputs not in counts:
             self.fail(node, f"has {inputs} inputs")
         if op in _BLOCK_COUNTS and len(node.blocks) != _BLOCK_COUNTS[op]:
             self.fail(node, f"has {len(node.blocks)} blocks, not {_BLOCK_COUNTS[op]}")

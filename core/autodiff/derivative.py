@@ -32,6 +32,7 @@ from recursive.core.base.program import Function, Program
 from recursive.core.ir import Graph, Node, Span, Value
 from recursive.core.ops import python
 from recursive.core.passes.dead_code import remove_dead_code
+from recursive.core.passes.running import run_passes
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,7 @@ class NormalForm:
         self.picked_parameters = find_picked_parameters(graph, capture)
         simplify(graph, self.prologue.nodes, can_resume)
         self.prologue.tie_parameters(capture)
-        split_unions(graph)
-        remove_dead_code(graph)
-        remove_jumps(graph)
-        prune(graph)
+        run_passes(graph, split_unions, remove_dead_code, remove_jumps, prune)
         self.memory = Memory(graph, self.prologue.nodes)
         self.effects = Effects(self.memory)
 

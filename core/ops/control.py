@@ -50,7 +50,7 @@ CONTINUE = Op("continue", Effect.JUMPS)
 """`continue[target](*carried)`"""
 
 RETURN = Op("return", Effect.JUMPS | Effect.CAPTURES)
-"""`return(value)`"""
+"""`return(value)`. A method exported to C returns one value for each of its `_paths`."""
 
 RAISE = Op("raise", Effect.JUMPS | Effect.ANY)
 """`raise()`, `raise(exception)` or `raise(exception, cause)`"""

@@ -14,6 +14,7 @@ from recursive.core.passes.hoisting import hoist_invariant_loads
 from recursive.core.passes.load_forwarding import recall_items
 from recursive.core.passes.piecewise import fuse_through_joins
 from recursive.core.passes.recurrences import join_recurrences
+from recursive.core.passes.running import run_passes
 from recursive.core.passes.safepoints import drop_needless_safepoints
 from recursive.core.passes.scopes import dissolve_scopes
 from recursive.core.passes.selects import turn_branches_into_selects
@@ -49,6 +50,6 @@ def optimise(graph: Graph, after: Callable[[str, Graph], None] | None = None) ->
     """Rewrite `graph` in place, into the form that the back end takes. `after` sees each pass."""
     for run in PASSES:
         with timed(graph.qualified_name, run.__name__):
-            run(graph)
+            run_passes(graph, run)
         if after:
             after(run.__name__, graph)

@@ -83,8 +83,10 @@ class _Joiner:
         if any(node.may(Effect.CHECKS) or _arrays_read(node) for node in delayed):
             return False
 
-        for node in (inner for top in (*before, first.loop, second.loop) for inner in top.walk()):
+        for node in [inner for top in (*before, first.loop, second.loop) for inner in top.walk()]:
             node.inputs = [anchor if queries.is_deopt_state(v) else v for v in node.inputs]
+            for inner in node.blocks:  # their own deopt states may name what now comes later
+                inner.replace_nodes(n for n in inner.nodes if n.op is not checks.DEOPT_STATE)
         _append(first, second)
         rest = block.nodes[stop + 1 :]
         block.replace_nodes([*block.nodes[:start], *before, first.loop, *after, *rest])
@@ -145,8 +147,7 @@ def _append(first: Counted, second: Counted) -> None:
     """Move all that `second` does into `first`."""
     block, other = first.loop.blocks[0], second.loop.blocks[0]
     position = other.params.index(second.counter)
-    header = [node for node in second.header if node.op is not checks.DEOPT_STATE]
-    *own, repeat = [node for node in first.body if node.op is not checks.DEOPT_STATE]
+    header, (*own, repeat) = second.header, first.body
     *added, other_repeat = second.body
     for node in second.loop.walk():
         queries.substitute(node, {second.counter: first.counter})

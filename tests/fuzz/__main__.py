@@ -79,6 +79,7 @@ def main():
     options = parser.parse_args()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers already fill the cores
     os.environ["RECURSIVE_CACHE_DIR"] = ""  # no program is compiled twice
+    os.environ["RECURSIVE_VERIFY"] = "1"
     campaign = Campaign(range(options.seed, options.seed + options.programs), options)
     campaign.run(options.jobs)
     print(f"{campaign.tally}\ndone: {campaign}")

@@ -4,6 +4,7 @@ from recursive.core.analysis.verifier import InvalidGraph, verify
 from recursive.core.frontend import graphs_from_source
 from recursive.core.ir import Node
 from recursive.core.ops import control
+from recursive.core.passes.running import run_passes
 
 TEXT = """
 def f(xs, total):
@@ -47,3 +48,13 @@ def test_fault_is_named_and_shown(problem):
     FAULTS[problem](graph.body.nodes[0])
     with pytest.raises(InvalidGraph, match=f"(?s){problem}.*graph f.*<-- here"):
         verify(graph)
+
+
+def test_a_faulty_pass_is_named_only_if_the_switch_is_on(monkeypatch):
+    def lose_the_return(graph):
+        graph.body.replace_nodes(graph.body.nodes[:-1])
+
+    with pytest.raises(InvalidGraph, match=r"after lose_the_return: .* does not end with a jump"):
+        run_passes(graphs_from_source(TEXT, "model.py")["f"], lose_the_return)
+    monkeypatch.delenv("RECURSIVE_VERIFY")
+    run_passes(graphs_from_source(TEXT, "model.py")["f"], lose_the_return)

@@ -15,6 +15,7 @@ from recursive.core.ops import checks, control, objects, python
 from recursive.core.ops.routines import PYTHON_CALL
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
 from recursive.core.passes.dead_code import remove_dead_code
+from recursive.core.passes.running import run_passes
 from recursive.core.passes.scopes import dissolve_scopes
 
 _TAKE_OBJECTS = (
@@ -24,30 +25,23 @@ _TAKE_OBJECTS = (
 
 
 def simplify(graph: Graph, prologue: set[Node], can_resume: bool) -> None:
-    dissolve_scopes(graph)
-    if can_resume:
-        add_resume_points(graph)
-    _drop_deopt_states(graph.body)
-    expand_routines(graph)
-    remove_dead_code(graph)
+    run_passes(graph, dissolve_scopes, *[add_resume_points] * can_resume)
+    run_passes(graph, _drop_deopt_states, expand_routines, remove_dead_code)
     while _bypass_idle_jumps(graph):
-        remove_dead_code(graph)
-    merge_common_subexpressions(graph)
+        run_passes(graph, remove_dead_code)
+    run_passes(graph, merge_common_subexpressions)
     _box_again(graph.body, ChainMap(), prologue)
-    remove_dead_code(graph)
+    run_passes(graph, remove_dead_code)
 
 
-def _drop_deopt_states(block: Block) -> None:
-    kept = []
-    for node in block.nodes:
-        node.inputs = queries.operands(node)
-        for inner in node.blocks:
-            _drop_deopt_states(inner)
-        if node.op is checks.FLOAT_ERRORS_PASS:  # a derivative tests that for itself
-            node.op, node.attrs = control.CONSTANT, {"value": True}
-        if node.op not in (checks.SAFEPOINT, checks.DEOPT_STATE, checks.MISS):
-            kept.append(node)
-    block.replace_nodes(kept)
+def _drop_deopt_states(graph: Graph) -> None:
+    idle = checks.SAFEPOINT, checks.DEOPT_STATE, checks.MISS
+    for block in graph.all_blocks():
+        block.replace_nodes(node for node in block.nodes if node.op not in idle)
+        for node in block.nodes:
+            node.inputs = queries.operands(node)
+            if node.op is checks.FLOAT_ERRORS_PASS:  # a derivative tests that for itself
+                node.op, node.attrs = control.CONSTANT, {"value": True}
 
 
 def _bypass_idle_jumps(graph: Graph) -> bool:

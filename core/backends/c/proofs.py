@@ -16,6 +16,7 @@ from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import checks, control, objects
 from recursive.core.passes import hoisting, load_forwarding
 from recursive.core.passes.pipeline import PASSES
+from recursive.core.passes.running import run_passes
 from recursive.core.specialise.symbols import same_constant
 
 
@@ -27,7 +28,7 @@ def optimise(graph: Graph, origins: Origins) -> None:
     skipped += [hoisting.hoist_invariant_loads] * any(map(queries.enclosing_loops, doubts))
     for run in PASSES:
         if run not in skipped:
-            run(graph)
+            run_passes(graph, run)
         if run is hoisting.hoist_invariant_loads:
             for safepoint in (node for node in graph.body.walk() if node.op is checks.SAFEPOINT):
                 safepoint.blocks.clear()  # no other thread changes what was loaded

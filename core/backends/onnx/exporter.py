@@ -22,6 +22,7 @@ from recursive.core.ir import Graph, Node, Span
 from recursive.core.ops import arrays, checks, routines, tensors
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.passes.dead_code import remove_dead_code
+from recursive.core.passes.running import run_passes
 from recursive.core.passes.scopes import dissolve_scopes
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.target import Target
@@ -99,8 +100,7 @@ def _prepared(specialised: Specialised) -> Graph:
     for node in graph.body.walk():
         if node.op is checks.DEOPT_STATE:  # nothing resumes, so it need keep nothing alive
             node.inputs = []
-    dissolve_scopes(graph)
-    remove_dead_code(graph)
+    run_passes(graph, dissolve_scopes, remove_dead_code)
     return graph
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection
 from types import (
     BuiltinFunctionType,
     FunctionType,
+    MemberDescriptorType,
     MethodDescriptorType,
     MethodType,
     WrapperDescriptorType,
@@ -106,6 +107,7 @@ def forget(handle: ScriptModule, name: str) -> None:
     _cache_of(handle).pop(name, None)
     if name in ("__call__", "forward"):
         _cache_of(handle).pop(_MAIN, None)
+        _set_call(handle, _main_caller(record))
 
 
 def has_member(record: Record[Session], name: str) -> bool:
@@ -128,6 +130,7 @@ def make_handle(record: Record[Session], base: type[Handle]) -> Any:
     object.__setattr__(handle, "__record__", record)
     object.__setattr__(handle, "__target__", record.target)
     object.__setattr__(handle, "__methods__", {})
+    _set_call(handle, _main_caller(record))
     return handle
 
 
@@ -184,15 +187,32 @@ def _cache(handle: ScriptModule, key: str, name: str, method: object) -> None:
     original = _original(record.target, name)
     if original is ABSENT or name in declared_overloads(type(record.target)):
         return
-    _cache_of(handle)[key] = _Cached(record.target, name, original, method)
-    attribute = "__call__" if key == _MAIN else key
-    is_quick = isinstance(getattr(vars(cls).get(attribute), "fget", None), BuiltinFunctionType)
-    if record.session.options.optimize and not (is_quick or is_dunder(key)):
-        with compiler_at_work():
-            from recursive.core.backends.cpython import method_cache  # late: it brings in llvmlite
+    entry = _cache_of(handle)[key] = _Cached(record.target, name, original, method)
+    is_quick = isinstance(getattr(vars(cls).get(key), "fget", None), BuiltinFunctionType)
+    if not record.session.options.optimize or is_quick or is_dunder(key):
+        return
+    with compiler_at_work():
+        from recursive.core.backends.cpython import method_cache  # late: it brings in llvmlite
 
-            otherwise = _main_method if key == _MAIN else functools.partial(_reread, cls, name)
-            setattr(cls, attribute, Forwarded(method_cache.getter(key, otherwise)))
+        if key == _MAIN:
+            _set_call(handle, method_cache.caller(entry, _main_caller(record)))
+        else:
+            otherwise = functools.partial(_reread, cls, name)
+            setattr(cls, key, Forwarded(method_cache.getter(key, otherwise)))
+
+
+def _set_call(handle: ScriptModule, call: Callable[..., Any]) -> None:
+    """A handle that was made callable has a slot for `__call__`, the quickest way to be called."""
+    if type(class_member(type(handle), "__call__")) is MemberDescriptorType:
+        object.__setattr__(handle, "__call__", call)
+
+
+def _main_caller(record: Record[Session]) -> Callable[..., Any]:
+    """It keeps the object alive, as a bound method does, and not the handle, which holds it."""
+    target, session = record.target, record.session
+    return lambda *args, **kwargs: _main_method(session.handle_on(target, record.place))(
+        *args, **kwargs
+    )
 
 
 def _reread(cls: type[ScriptModule], name: str, handle: ScriptModule) -> Any:
@@ -229,9 +249,9 @@ def _handle_classes(cls: type) -> Callable[..., type[Handle]]:
 def _handle_class(
     name: str, special: dict[str, Any], base: type[Handle], is_callable: bool
 ) -> type[Handle]:
-    namespace = {"__slots__": ("__methods__",), "__module__": base.__module__}
-    call = {"__call__": Forwarded(_main_method)} if is_callable else {}
-    return type(name, (base,), {**namespace, "__hash__": base.__hash__, **call, **special})
+    slots = ("__methods__", "__call__") if is_callable else ("__methods__",)
+    namespace = {"__slots__": slots, "__module__": base.__module__, "__hash__": base.__hash__}
+    return type(name, (base,), namespace | special)
 
 
 def _is_forwarded(name: str, member: object) -> bool:

@@ -343,3 +343,24 @@ def test_a_class_that_is_registered_later_is_a_subclass(make):
     before = compiled(X, Thing())
     Marked.register(Thing)
     np.testing.assert_array_equal(compiled(X, Thing()), 3 * before)
+
+
+class Hidden:
+    def __init__(self, extra):
+        vars(self).update({f"field{i}": i for i in range(extra)})
+
+    def helper(self, x):
+        return x + 1.0
+
+    def forward(self, x, *rest, by=0.0):
+        return self.helper(x) + len(rest) + by
+
+
+@pytest.mark.parametrize("extra", [0, 40])
+@pytest.mark.parametrize("name", ["helper", "forward"])
+def test_an_attribute_with_a_computed_name_hides_a_method(name, extra):
+    scripted = recursive.script(Hidden(extra))
+    for _ in range(3):
+        assert (scripted(1.0), scripted(1.0, by=2.0), scripted(*[1.0] * 20)) == (2.0, 4.0, 21.0)
+    vars(scripted.__target__)["".join(name)] = abs  # equal to the name, and another object
+    assert scripted(-5.0) == scripted.forward(-5.0) == 5.0

@@ -96,7 +96,8 @@ def _errors_may_pass(rt: Runtime) -> Reg:
 def _are_filters(rt: Runtime, expected: Pointer) -> Reg:
     """Whether `warnings.filters` has the items of this tuple."""
     code = rt.code
-    filters = rt.call("PyDict_GetItem", rt.object(vars(warnings)), rt.object(sys.intern("filters")))
+    namespace, name = rt.object(vars(warnings)), rt.object(sys.intern("filters"))
+    filters = rt.call("PyDict_GetItemWithError", namespace, name)
     is_same = Variable(flag(code, False))
     with (
         code.when(~is_null(filters), likely=True),

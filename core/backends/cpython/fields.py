@@ -14,7 +14,7 @@ import numpy as np
 
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.abi import Class, Dict, Keys
-from recursive.core.backends.llvm.emit import I32, I64, U8, U32, Pointer, Reg
+from recursive.core.backends.llvm.emit import I32, I64, U8, U32, Pointer, Reg, Variable
 from recursive.core.backends.llvm.runtime import (
     Runtime,
     choose,
@@ -25,10 +25,13 @@ from recursive.core.backends.llvm.runtime import (
     pointer_at,
     same,
 )
+from recursive.core.backends.llvm.values import flag
 from recursive.core.ops import python
 
 _FILLED = 1 << 32
 """Marks a remembered version, so that an empty memory matches no class."""
+_SHORT_DICT = 16
+"""The most keys that are quicker to scan than to look up."""
 
 
 def load(rt: Runtime, slot: Pointer, owner: Pointer, name: str) -> Pointer:
@@ -39,6 +42,21 @@ def load(rt: Runtime, slot: Pointer, owner: Pointer, name: str) -> Pointer:
 def store(rt: Runtime, owner: Pointer, name: str, value: Pointer) -> Reg:
     """Negative if there is an error."""
     return _store(rt, owner, value, *_site(rt, name))
+
+
+def surely_lacks(rt: Runtime, owner: Pointer, name: Pointer) -> Reg:
+    """A quick test that the instance's own dict has no such key. `name` must have been hashed."""
+    code, wanted = rt.code, number_at(name, abi.Object.STRING_HASH)
+    lacks = Variable(flag(code, False))
+    with (
+        code.when(_has_managed_dict(owner), likely=True),
+        _entries(rt, owner) as (_, entries, count),
+        code.when(count <= _SHORT_DICT, likely=True),
+    ):
+        lacks.set(flag(code, True))
+        with code.range(0, count) as i, code.when(~is_null(key := pointer_at(entries, 16 * i))):
+            lacks.set(lacks.get() & number_at(key, abi.Object.STRING_HASH).ne(wanted))
+    return lacks.get()
 
 
 def _site(rt: Runtime, name: str) -> tuple[Pointer, Pointer]:
@@ -90,9 +108,8 @@ def _remembered(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> 
 @helper(None)
 def _remember(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> None:
     code, cls, words = rt.code, _class_of(owner), pointer_at(memory, abi.NdArray.DATA, I64)
-    has_dict = (number_at(cls, Class.FLAGS) & abi.HAS_MANAGED_DICT).ne(0)
     with (
-        code.when(has_dict),
+        code.when(_has_managed_dict(owner)),
         _entries(rt, owner) as (_, entries, count),
         code.when(_gives_way(rt, rt.call("_PyType_Lookup", cls, name))),  # which sets a version
         code.when(_version_of(cls).ne(_FILLED)),
@@ -122,6 +139,10 @@ def _entries(rt: Runtime, owner: Pointer) -> Iterator[tuple[Pointer, Pointer, Re
             skipped = code.index(1) << number_at(keys, Keys.LOG_INDEX_BYTES, U8).cast(I64)
             entries = keys + (skipped + int(Keys.INDICES))
             yield fields, entries.view(I64), number_at(keys, Keys.ENTRY_COUNT)
+
+
+def _has_managed_dict(owner: Pointer) -> Reg:
+    return (number_at(_class_of(owner), Class.FLAGS) & abi.HAS_MANAGED_DICT).ne(0)
 
 
 def _class_of(reference: Pointer) -> Pointer:

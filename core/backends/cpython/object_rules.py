@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import sys
-from types import MethodType
 
 from recursive.annotations.types import Instance, Singleton, Union
 from recursive.core.backends.cpython import boxing, fields
-from recursive.core.backends.cpython.comparisons import are_equal
+from recursive.core.backends.cpython.comparisons import are_equal, is_method
 from recursive.core.backends.cpython.frame import Frame, Rules
 from recursive.core.backends.llvm import abi, values
 from recursive.core.backends.llvm.emit import BOOL, I64, U64, Pointer, Reg
@@ -69,25 +68,7 @@ def _store_attribute(frame: Frame, node: Node) -> None:
 @RULES.of(objects.HAS_METHOD)
 def _has_method(frame: Frame, node: Node) -> Held:
     owner, function = frame.pointer(node.inputs[0]), frame.rt.object(node.attrs["function"])
-    return _is_method(frame.rt, owner, frame.rt.object(sys.intern(node.attrs["name"])), function)
-
-
-@helper(BOOL)
-def _is_method(rt: Runtime, owner: Pointer, name: Pointer, function: Pointer) -> Reg:
-    code, room = rt.code, rt.code.stack(I64, 1)
-    room.store_pointer(code.null())
-    is_unbound = rt.number("_PyObject_GetMethod", owner, name, room).ne(0)
-    found = room.load_pointer()
-    with code.when(is_null(found), likely=False):
-        rt.run("PyErr_Clear")
-        rt.give(values.flag(code, False))
-    with code.when(~is_unbound & rt.has_class(found, MethodType), likely=False):
-        matches = same(pointer_at(found, abi.Method.FUNCTION), function)
-        matches &= same(pointer_at(found, abi.Method.SELF), owner)
-        rt.release(found)
-        rt.give(matches)
-    rt.release(found)
-    return is_unbound & same(found, function)
+    return is_method(frame.rt, owner, frame.rt.object(sys.intern(node.attrs["name"])), function)
 
 
 @RULES.of(objects.OWNS_DICT)

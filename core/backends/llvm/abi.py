@@ -29,10 +29,12 @@ class Object(enum.IntEnum):
     """In a tuple, a list or a dict."""
     ITEMS = 24
     """A tuple's items, or the pointer to a list's."""
+    STRING_HASH = 24
     BYTES = 32
 
 
 class Class(enum.IntEnum):
+    GET_ATTRIBUTE = 144
     FLAGS = 168
     DESCRIPTOR_SET = 280
     VERSION = 384

@@ -32,6 +32,7 @@ Result = TypeVar("Result")
 Returns = DType | type[Pointer] | None
 
 VOID = ir.VoidType()
+_MORTAL_BELOW = 1 << 29
 
 
 @dataclass
@@ -97,12 +98,22 @@ class Runtime:
         self.code.call(name, VOID, *arguments)
 
     def retain(self, reference: Pointer) -> Pointer:
-        """Count one more reference, unless it is null. CPython knows which objects are immortal."""
-        self.run("Py_IncRef", reference)
+        """Count one more reference, unless it is null."""
+        self._count(reference, 1, "Py_IncRef")
         return reference
 
     def release(self, reference: Pointer) -> None:
-        self.run("Py_DecRef", reference)
+        self._count(reference, -1, "Py_DecRef")
+
+    def _count(self, reference: Pointer, change: int, otherwise: str) -> None:
+        """An object that is about to be freed, or may be immortal, is left to CPython."""
+        code, counter = self.code, reference.view(I64)
+        with code.when(~is_null(reference), likely=True):
+            count = counter.load() + change
+            with code.when(is_usual := (count > 0) & (count < _MORTAL_BELOW), likely=True):
+                counter.store(count)
+            with code.when(~is_usual, likely=False):
+                self.run(otherwise, reference)
 
     def vectorcall(self, callee: Pointer, arguments: Pointer, count: Index) -> Pointer:
         code = self.code

@@ -11,7 +11,7 @@ import recursive
 from recursive.core.rules import registry
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 OPTIONAL = ("dask", "onnx", "onnxruntime", "safetensors", "scipy")
 
 

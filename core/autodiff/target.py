@@ -26,8 +26,8 @@ from recursive.core.objects.directives import Scripted
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import control, python
 from recursive.core.ops.linalg import FACTORISATIONS, SOLVE, Factorisation
-from recursive.core.rules import python_calls, trials
-from recursive.core.rules.equivalents import equivalent_of
+from recursive.core.rules import probing, python_calls
+from recursive.core.rules.differentiable import equivalent_of
 from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.operands import as_array, broadcast, cast, dtype_of
 from recursive.core.rules.python.statements import spread_arguments
@@ -127,7 +127,7 @@ def _call_outside(
     if unguarded(function) in _REPORTING and all(_is_data(cx, it) for it in given):
         examples: Sequence[object] = [None]
     elif python_calls.is_permitted(function):
-        examples = trials.results_of(cx, _leaving_arrays_alone(function), args, kwargs)
+        examples = probing.results_of(cx, _leaving_arrays_alone(function), args, kwargs)
     else:
         raise obstacle
     if not python_calls.have_one_type(examples):

@@ -24,7 +24,7 @@ from recursive.annotations.values import type_of
 from recursive.core.analysis.liveness import Entry
 from recursive.core.ir import Value
 from recursive.core.ops import objects, routines
-from recursive.core.rules import registry, trials
+from recursive.core.rules import probing, registry
 from recursive.core.specialise import calls
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.context import Context
@@ -121,7 +121,7 @@ def call(
         if any(map(_has_lost_strides, args)):
             raise
         cx.flow.roll_back(mark)
-        if not have_one_type(examples := trials.results_of(cx, function, args, kwargs)):
+        if not have_one_type(examples := probing.results_of(cx, function, args, kwargs)):
             raise
         return python_call(cx, function, args, kwargs, examples, str(obstacle))
 

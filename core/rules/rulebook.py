@@ -4,24 +4,23 @@
 
 from recursive.core.rules import derivatives, registry
 from recursive.core.rules.numpy import (
-    choices,
     contractions,
     conversions,
     creation,
     draws,
     einsum,
-    formulas,
     indexing,
     joins,
     linalg,
     matrices,
     rearranging,
     reductions,
+    rounding,
+    scans,
     searching,
     selections,
-    series,
-    shorthands,
     sorting,
+    statistics,
     ufuncs,
     views,
 )

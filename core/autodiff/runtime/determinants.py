@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from recursive.core.ops.linalg import cofactors
-from recursive.core.rules.numpy import terms
+from recursive.core.rules.numpy import notation
 from recursive.core.rules.registry import rule
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.symbols import Symbol
@@ -16,7 +16,7 @@ __all__ = ["cofactors"]
 @rule(cofactors)
 def _cofactors(cx: Context, a: Symbol) -> Symbol:
     """A singular matrix takes a side exit."""
-    determinant = terms.call(cx, np.linalg.det, a)
+    determinant = notation.call(cx, np.linalg.det, a)
     (abs(determinant) >= float(np.finfo(determinant.dtype).tiny)).guard()
-    inverse = terms.call(cx, np.linalg.inv, terms.call(cx, np.transpose, a))
+    inverse = notation.call(cx, np.linalg.inv, notation.call(cx, np.transpose, a))
     return (inverse * determinant).symbol

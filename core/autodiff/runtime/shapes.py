@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from recursive.core.autodiff.runtime.checks import NDArray
 from recursive.core.autodiff.runtime.inlining import inlined
 from recursive.core.ops.elementwise import LIBM
-from recursive.core.rules.numpy import indexing, terms, ufuncs, views
+from recursive.core.rules.numpy import indexing, notation, operands, ufuncs, views
 from recursive.core.rules.numpy.operands import as_array, as_operand, as_sizes, dtype_of
 from recursive.core.rules.registry import rule
 from recursive.core.specialise.context import Context
@@ -31,7 +31,7 @@ def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
 @rule(where)
 def _where(cx: Context, condition: Symbol, chosen: Symbol, otherwise: Symbol) -> Symbol:
     test, *choices = (as_operand(cx, symbol) for symbol in (condition, chosen, otherwise))
-    return terms.Term(cx, test).select(*choices).symbol
+    return notation.Term(cx, test).select(*choices).symbol
 
 
 def mapped(function: Callable[[float], float], x: Any) -> Any:
@@ -93,6 +93,6 @@ def reshaped(array: NDArray, shape: Sequence[int]) -> NDArray:
 
 @rule(reshaped)
 def _reshaped(cx: Context, array: Symbol, shape: Symbol) -> Symbol:
-    dense, sizes = terms.in_order(cx, as_array(cx, array)), as_sizes(cx, shape)
+    dense, sizes = operands.in_order(cx, as_array(cx, array)), as_sizes(cx, shape)
     cx.ir.same_size(cx.ir.product(cx.ir.sizes(dense)), cx.ir.product(sizes))
     return views.reshaped(cx, dense, sizes)

@@ -18,7 +18,7 @@ from recursive.core.autodiff.runtime.shapes import where
 from recursive.core.ops import onnx_rules, scalar_rules
 from recursive.core.ops.elementwise import DIVIDE, MULTIPLY, Elementwise
 from recursive.core.ops.reductions import ALL
-from recursive.core.rules.numpy import terms, ufuncs
+from recursive.core.rules.numpy import notation, ufuncs
 from recursive.core.rules.numpy.operands import as_operand, type_of_operand
 from recursive.core.rules.registry import rule
 from recursive.core.specialise import calls
@@ -87,7 +87,7 @@ def _without_zero_terms(plain: Any, product: Callable[..., Any], a: Any, b: Any,
 
 @rule(contracted)
 def _contracted(cx: Context, product: Symbol, a: Symbol, b: Symbol, *axes: Symbol) -> Symbol:
-    plain = terms.Term(cx, calls.call(cx, product, [a, b, *axes]))
+    plain = notation.Term(cx, calls.call(cx, product, [a, b, *axes]))
     is_sound = plain.equals(plain).reduce(ALL)
     if cx.target.defers_to_numpy and not cx.is_cautious:  # a side exit is less to compile
         is_sound.guard()

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from recursive.annotations.types import Scalar
+from recursive.annotations.layout import Layout
+from recursive.annotations.types import Array, Scalar
+from recursive.core.analysis.aliases import viewed_array
 from recursive.core.ir import Value
-from recursive.core.ops import arrays
+from recursive.core.ops import arrays, kernels
 from recursive.core.ops.reductions import ALL
-from recursive.core.rules.numpy import reductions, ufuncs, views, weights
+from recursive.core.rules.numpy import reductions, ufuncs, views
 from recursive.core.rules.numpy.operands import (
     as_array,
     broadcast,
@@ -24,6 +27,9 @@ from recursive.core.rules.registry import rule
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Symbol, array_type
+
+SMALLEST_PACKED = 64 * 1024
+"""In bytes. A smaller matrix stays in the cache, however it is read."""
 
 
 @rule(np.matmul, np.linalg.matmul)
@@ -40,7 +46,7 @@ def matmul(cx: Context, x1: Symbol, x2: Symbol, /) -> Value:
         return ir.emit(arrays.MATMUL, inputs, Scalar(dtype.type))
     order = order_of(_batch_product, a, b) if len(batch) > 1 else None
     order = order and (*order, *range(len(batch), len(sizes)))
-    if panels := weights.panels_of(cx, *inputs):
+    if panels := _panels_of(cx, *inputs):
         return ir.new_array(arrays.MATMUL, [inputs[0], panels], dtype, sizes, order, packed=True)
     return ir.new_array(arrays.MATMUL, inputs, dtype, sizes, order)
 
@@ -97,3 +103,23 @@ def _vdot(cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
 def _outer(cx: Context, a: Symbol, b: Symbol) -> Symbol:
     column, row = (views.flattened(cx, as_array(cx, x)) for x in (a, b))
     return ufuncs.apply(cx, np.multiply, views.insert_axes(cx, column, [1]), row)
+
+
+def _panels_of(cx: Context, left: Value, matrix: Value) -> Value | None:
+    """The packed copy that a sealed matrix keeps, if multiplying `left` by that is faster."""
+    ir, root = cx.ir, viewed_array(matrix)
+    may_guess = not (cx.target.is_exported or cx.is_cautious) and ir.deopt_state
+    if not (may_guess and root in cx.loader.sealed and _gains(*map(array_type, (left, matrix)))):
+        return None
+    type = replace(array_type(matrix), layout=Layout((0, 1), 0))
+    return ir.array(kernels.PANELS, [matrix, ir.exit_target()], type, ir.sizes(matrix))
+
+
+def _gains(left: Array, matrix: Array) -> bool:
+    """One row reads each weight just once, so the order hardly matters."""
+    match matrix.shape:
+        case int(depth), int(columns) if min(depth, columns) > 1 and len(matrix.layout.order) == 2:
+            is_large = depth * columns * matrix.dtype.itemsize > SMALLEST_PACKED
+            has_rows = any(size != 1 for size in left.shape[:-1])
+            return is_large and has_rows and matrix.dtype.kind == "f"
+    return False

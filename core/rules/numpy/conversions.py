@@ -1,8 +1,9 @@
-"""Conversions to arrays, and between dtypes and memory orders."""
+"""Conversions between arrays, scalars and lists, and between dtypes and memory orders."""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,12 @@ import numpy as np
 
 from recursive.annotations.join import members
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import DYNAMIC, DType, Scalar
+from recursive.annotations.types import DYNAMIC, FLOAT, INT, DType, Scalar
 from recursive.core.ir import Value
 from recursive.core.ops import objects, tensors
-from recursive.core.rules.numpy import indexing, views
+from recursive.core.rules.numpy import indexing, ufuncs, views
 from recursive.core.rules.numpy.creation import int_range, order_like
+from recursive.core.rules.numpy.notation import Term, call
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_constant_int,
@@ -247,3 +249,76 @@ def _scalar(cls: type, cx: Context, value: Symbol, /) -> Symbol:
 
 for _code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"):
     rule(np.dtype(_code).type)(functools.partial(_scalar, np.dtype(_code).type))
+
+
+@rule(np.copyto)
+def _copyto(cx: Context, dst: Symbol, src: Symbol) -> Symbol:
+    cx.ir.guard(is_array(dst))
+    target, value = as_array(cx, dst), as_operand(cx, src)
+    if scalar_type(value) in (INT, FLOAT):
+        example = 0 if scalar_type(value) == INT else 0.0
+        cx.ir.guard(bool(np.result_type(dtype_of(target), example) == dtype_of(target)))
+        indexing.fill(cx, target, value)
+    elif is_array(value) and array_type(value).rank > array_type(target).rank:
+        raise Unsupported("copying from an array of higher rank has no native form")
+    else:
+        ufuncs.store_result(cx, value, target)
+    return NONE
+
+
+@rule(np.ndarray.tolist)
+def _tolist(cx: Context, a: Symbol, /) -> Symbol:
+    array = Term(cx, a)
+    if not array.sizes:
+        return array.item()
+    shape = array_type(array.value).shape
+    if math.prod(size or math.inf for size in shape) > sequences.MAX_UNROLLED:
+        raise Unsupported("`tolist` is native for a small array of known shape")
+    rows = (indexing.row(cx, array.value, k) for k in range(shape[0] or 0))
+    return sequences.new_list(cx, [_tolist(cx, row) for row in rows])
+
+
+def _is_real(answer: Symbol, cx: Context, x: Symbol) -> Symbol:
+    as_operand(cx, x)
+    return answer
+
+
+rule(np.isrealobj)(functools.partial(_is_real, TRUE))
+
+
+rule(np.iscomplexobj)(functools.partial(_is_real, FALSE))
+
+
+@rule(np.result_type)
+def _result_type(cx: Context, *given: Symbol) -> Symbol:
+    def example(x: Symbol) -> object:
+        if type := scalar_type(x):
+            return type.cls(0)
+        return dtype_of(x) if is_array(x) else cx.constant(x, "the dtype")
+
+    try:
+        return Known(np.result_type(*map(example, given)))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        cx.ir.exit()
+
+
+@rule(np.generic.copy, np.generic.conj, np.generic.conjugate, np.generic.squeeze, np.generic.T)
+def _itself(cx: Context, number: Symbol, /) -> Symbol:
+    if (
+        not isinstance(type := type_of_operand(number), Scalar)
+        or type.is_python
+        or type.dtype.kind == "b"
+    ):
+        raise Unsupported(f"this method of `{type}` has no native form")
+    return number
+
+
+@rule(np.generic.flatten, np.generic.ravel)
+def _as_vector(cx: Context, number: Symbol, /) -> Symbol:
+    return call(cx, np.atleast_1d, _itself(cx, number)).symbol
+
+
+@rule(np.generic.reshape)
+def _reshape_number(cx: Context, number: Symbol, /, *shape: Symbol) -> Symbol:
+    result = call(cx, np.ndarray.reshape, _as_vector(cx, number), *shape)
+    return result.symbol if result.sizes else number

@@ -7,21 +7,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recursive.annotations.types import INT, DType, Scalar
+from recursive.annotations.types import FLOAT, INT, DType, Scalar
 from recursive.core.ir import Value
 from recursive.core.ops import tensors
 from recursive.core.rules.numpy import indexing, views
+from recursive.core.rules.numpy.notation import Term, call, loop
 from recursive.core.rules.numpy.operands import (
+    EXACT_IN_FLOAT,
     as_array,
     as_dtype,
+    as_flag,
     as_operand,
     as_sizes,
     cast,
+    copy,
     dtype_of,
     empty,
     order_of,
 )
-from recursive.core.rules.numpy.terms import Term
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise import iteration
 from recursive.core.specialise.builder import Size, as_symbol
@@ -31,18 +34,22 @@ from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     NONE,
     ONE,
+    TRUE,
     ZERO,
-    Built,
     Known,
     Symbol,
     array_type,
     is_array,
     scalar_type,
+    tuple_of,
 )
 
 _LARGEST_ARRAY = 2**32
 """In elements. A larger request may fail, and must then do so in the base tier."""
-_C, _K = Known("C"), Known("K")
+_C, _K, _FIFTY = map(Known, ("C", "K", 50))
+_BOUNDS = ("start", "stop", "step")
+_DOUBLES, _INTS = (FLOAT, Scalar(np.float64)), (INT, Scalar(np.int64))
+_CARTESIAN = Known("xy")
 
 
 def allocate(cx: Context, sizes: Sequence[Size], dtype: DType, order: Symbol = _C) -> Value:
@@ -121,16 +128,10 @@ def _fill_method(cx: Context, a: Symbol, value: Symbol, /) -> Symbol:
 def _eye(
     cx: Context, N: Symbol, M: Symbol = NONE, k: Symbol = ZERO, dtype: Symbol = NONE
 ) -> Symbol:
-    ir, offset = cx.ir, as_index(cx, k)
+    offset = as_index(cx, k)
     rows, columns = as_index(cx, N), as_index(cx, N if is_default(M) else M)
     result = _filled(cx, allocate(cx, [rows, columns], as_dtype(cx, dtype, float)), ZERO)
-    corner = result
-    if offset != 0:
-        starts = ir.maximum(ir.checked("sub", 0, offset), 0), ir.maximum(offset, 0)
-        corner = indexing.select(
-            cx, result, [Built(slice, (as_symbol(s), NONE, NONE)) for s in starts]
-        )
-    _filled(cx, views.remap(cx, corner, [(0, 1)], [ir.minimum(*ir.sizes(corner))]), ONE)
+    _filled(cx, views.diagonal(cx, result, offset, writeable=True), ONE)
     return result
 
 
@@ -166,3 +167,81 @@ def _whole_range(cx: Context, start: Size, length: Size, step: Size, dtype: DTyp
     counts = Term(cx, cx.ir.new_array(tensors.ARANGE, [length], np.dtype(np.int64), [length]))
     counts = counts if step == 1 else counts * step
     return (counts if start == 0 else counts + start).astype(dtype).value
+
+
+def _doubles(cx: Context, *numbers: Symbol) -> list[Term]:
+    if any(scalar_type(number) not in _DOUBLES + _INTS for number in numbers):
+        raise Unsupported("evenly spaced numbers are native between ints and floats")
+    return [Term(cx, number).astype(np.float64) for number in numbers]
+
+
+@rule(np.linspace)
+def _linspace(
+    cx: Context,
+    start: Symbol,
+    stop: Symbol,
+    num: Symbol = _FIFTY,
+    endpoint: Symbol = TRUE,
+    *,
+    dtype: Symbol = NONE,
+) -> Symbol:
+    ir, (first, last), count = cx.ir, _doubles(cx, start, stop), as_index(cx, num)
+    is_closed, wanted = as_flag(cx, endpoint, "endpoint"), as_dtype(cx, dtype, float)
+    if wanted.kind != "f":
+        raise Unsupported("`linspace` is native for floats")
+    ir.guard(ir.at_most(0, count))
+    steps, span = ir.maximum(ir.subtract(count, int(is_closed)), 1), last - first
+    (span.equals(0) | (span / steps).differs(0)).guard()  # NumPy avoids the underflow
+    positions = call(cx, np.arange, count)
+    result = positions * (span / steps) + first
+    if is_closed:
+        result = positions.equals(steps).select(last, result)
+    return result.astype(wanted).symbol
+
+
+@rule(np.arange)
+def _arange(cx: Context, *bounds: Symbol, dtype: Symbol = NONE, **named: Symbol) -> Symbol:
+    names = _BOUNDS[len(bounds) :][: len(named)]
+    if named and (named.keys() != set(names) or names == ("start",)):
+        raise Unsupported("this call of `np.arange` has no native form")
+    bounds = (*bounds, *map(named.__getitem__, names))
+    if len(bounds) > 3 or not any(scalar_type(bound) in _DOUBLES for bound in bounds):
+        return int_range(cx, *bounds, dtype=dtype)
+    start, stop, step = [*([ZERO] if len(bounds) == 1 else []), *bounds, ONE][:3]
+    return _float_range(cx, start, stop, step, dtype)
+
+
+def _float_range(cx: Context, start: Symbol, stop: Symbol, step: Symbol, dtype: Symbol) -> Symbol:
+    first, end, stride = _doubles(cx, start, stop, step)
+    if as_dtype(cx, dtype, float) != np.float64:
+        raise Unsupported("a range with float bounds is native in float64")
+    for bound in (first, end, stride):
+        (abs(bound) < EXACT_IN_FLOAT).guard()
+    steps = (end - first) / stride
+    (steps.differs(0) | end.equals(first)).guard()
+    whole = steps.apply(np.ceil)
+    (abs(whole) < EXACT_IN_FLOAT).guard()
+    length = cx.ir.maximum(whole.astype(np.int64).index, 0)
+    result = Term(cx, allocate(cx, [length], np.dtype(np.float64)))
+    second = first + stride
+
+    @loop(cx, 0, length)
+    def _(i: Term) -> None:  # NumPy steps by the rounded distance between the first two
+        result[i] = (i > 1).select(first + i * (second - first), i.equals(0).select(first, second))
+
+    return result.symbol
+
+
+@rule(np.meshgrid)
+def _meshgrid(cx: Context, *xi: Symbol, indexing: Symbol = _CARTESIAN) -> Symbol:
+    vectors, axes = [as_array(cx, x) for x in xi], list(range(len(xi)))
+    cx.ir.guard((style := cx.constant(indexing, "`indexing`")) in ("xy", "ij"))
+    if len(xi) < 2 or any(array_type(vector).rank != 1 for vector in vectors):
+        raise Unsupported("`meshgrid` is native for two or more vectors")
+    if style == "xy":
+        axes[:2] = 1, 0
+    sizes = [cx.ir.sizes(vectors[k])[0] for k in axes]
+    sources = [[(0,) if axis == k else () for axis in axes] for k in range(len(xi))]
+    return tuple_of(
+        copy(cx, views.remap(cx, *pair, sizes)) for pair in zip(vectors, sources, strict=True)
+    )

@@ -30,8 +30,9 @@ from recursive.core.rules.numpy.operands import (
     copy,
     dtype_of,
     full_order,
+    in_order,
+    memory_order,
 )
-from recursive.core.rules.numpy.terms import in_order, memory_order
 from recursive.core.rules.registry import rule
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size, as_symbol

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from recursive.core.rules.numpy.terms import Term, fold, iterate, loop, new, term
+from recursive.core.rules.numpy.notation import Term, fold, iterate, loop, new, term
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 

@@ -13,6 +13,7 @@ from recursive.core.ir import Value
 from recursive.core.ops import objects, tensors
 from recursive.core.ops.arrays import REMAP
 from recursive.core.rules.numpy import indexing, views
+from recursive.core.rules.numpy.notation import Term, fold
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_axis,
@@ -23,7 +24,6 @@ from recursive.core.rules.numpy.operands import (
     guard_has_elements,
     type_of_operand,
 )
-from recursive.core.rules.numpy.terms import Term, fold
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise import deques, sequences
 from recursive.core.specialise.builder import Size, as_symbol
@@ -222,10 +222,11 @@ def _hstack(cx: Context, tup: Symbol, *, dtype: Symbol = NONE) -> Value:
 
 @rule(np.column_stack)
 def _column_stack(cx: Context, tup: Symbol) -> Value:
-    def shaped(part: Value) -> Value:
-        return views.insert_axes(cx, part, range(array_type(part).rank, 2))
+    return _join(cx, tup, functools.partial(_as_columns, cx), lambda _: 1, NONE)
 
-    return _join(cx, tup, shaped, lambda _: 1, NONE)
+
+def _as_columns(cx: Context, part: Value) -> Value:
+    return views.insert_axes(cx, part, range(array_type(part).rank, 2))
 
 
 def by_subscript(cx: Context, joiner: Symbol, key: Symbol) -> Value:
@@ -242,9 +243,7 @@ def by_subscript(cx: Context, joiner: Symbol, key: Symbol) -> Value:
     )
 
     def shaped(part: Value) -> Value:
-        if expected is np.r_:
-            return views.with_rank(cx, part, 1)
-        return views.insert_axes(cx, part, range(array_type(part).rank, 2))
+        return views.with_rank(cx, part, 1) if expected is np.r_ else _as_columns(cx, part)
 
     return _join(cx, parts, shaped, lambda rank: 0 if expected is np.r_ else rank - 1, Known(dtype))
 

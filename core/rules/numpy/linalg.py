@@ -16,8 +16,8 @@ from recursive.core.backends.llvm.symbols import lapack
 from recursive.core.ops import elementwise, routines
 from recursive.core.ops.reductions import ANY, MAX, MIN, SUM, Reduction
 from recursive.core.rules.numpy import elimination, indexing, reductions, views
+from recursive.core.rules.numpy.notation import Term, array_term, call, iterate, term
 from recursive.core.rules.numpy.operands import as_axes, as_flag, copy, empty
-from recursive.core.rules.numpy.terms import Term, array_term, call, iterate, term
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context

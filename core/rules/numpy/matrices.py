@@ -6,25 +6,33 @@ import functools
 
 import numpy as np
 
-from recursive.core.ir import Value
 from recursive.core.ops import elementwise
 from recursive.core.ops.reductions import SUM
 from recursive.core.rules.numpy import creation, indexing, reductions, ufuncs, views
+from recursive.core.rules.numpy.notation import Term, array_term, call, new
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_dtype,
     as_operand,
     broadcast,
     dtype_of,
+    in_order,
     order_of,
 )
-from recursive.core.rules.numpy.terms import Term, array_term, call, in_order, new
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import NONE, ZERO, Built, Known, Symbol, array_type, is_array
+from recursive.core.specialise.symbols import (
+    NONE,
+    ZERO,
+    Known,
+    Symbol,
+    array_type,
+    is_array,
+    tuple_of,
+)
 
 _FARTHEST_DIAGONAL = 2**30
 
@@ -35,33 +43,20 @@ def _offset(cx: Context, k: Symbol) -> Size:
     return offset
 
 
-def _diagonal(cx: Context, matrix: Value, offset: Size, writeable: bool) -> Value:
-    ir = cx.ir
-    if array_type(matrix).rank != 2:
-        raise Unsupported("only the diagonal of a matrix has a native form")
-    if offset != 0:
-        starts = ir.maximum(ir.subtract(0, offset), 0), ir.maximum(offset, 0)
-        corner = [Built(slice, (as_symbol(start), NONE, NONE)) for start in starts]
-        matrix = indexing.select(cx, matrix, corner)
-    return views.remap(cx, matrix, [(0, 1)], [ir.minimum(*ir.sizes(matrix))], writeable)
-
-
 @rule(np.trace, np.ndarray.trace)
 def _trace(cx: Context, a: Symbol, offset: Symbol = ZERO) -> Symbol:
-    return reductions.reduce_all(
-        cx, SUM, _diagonal(cx, as_array(cx, a), _offset(cx, offset), False)
-    )
+    return reductions.reduce_all(cx, SUM, views.diagonal(cx, as_array(cx, a), _offset(cx, offset)))
 
 
 @rule(np.diag)
 def _diag(cx: Context, v: Symbol, k: Symbol = ZERO) -> Symbol:
     ir, array, offset = cx.ir, as_array(cx, v), _offset(cx, k)
     if array_type(array).rank != 1:
-        return _diagonal(cx, array, offset, writeable=False)
+        return views.diagonal(cx, array, offset)
     size = ir.add(ir.sizes(array)[0], ir.maximum(offset, ir.subtract(0, offset)))
     result = creation.allocate(cx, [size, size], dtype_of(array))
     indexing.fill(cx, result, ZERO)
-    indexing.fill(cx, _diagonal(cx, result, offset, writeable=True), array)
+    indexing.fill(cx, views.diagonal(cx, result, offset, writeable=True), array)
     return result
 
 
@@ -69,7 +64,7 @@ def _diag(cx: Context, v: Symbol, k: Symbol = ZERO) -> Symbol:
 def _fill_diagonal(cx: Context, a: Symbol, val: Symbol) -> Symbol:
     if not is_array(a) or is_array(val := as_operand(cx, val)):
         raise Unsupported("`fill_diagonal` is native with an array and a number")
-    indexing.fill(cx, _diagonal(cx, a, 0, writeable=True), val)
+    indexing.fill(cx, views.diagonal(cx, a, 0, writeable=True), val)
     return NONE
 
 
@@ -144,3 +139,15 @@ def _outer(cx: Context, ufunc: Symbol, a: Symbol, b: Symbol, /) -> Symbol:
     return ufuncs.apply(
         cx, function, views.insert_axes(cx, left, range(first, first + added)), right
     )
+
+
+@rule(np.diag_indices)
+def _diag_indices(cx: Context, n: Symbol) -> Symbol:
+    return tuple_of([call(cx, np.arange, as_index(cx, n)).symbol] * 2)
+
+
+@rule(np.diag_indices_from)
+def _diag_indices_from(cx: Context, arr: Symbol) -> Symbol:
+    if not is_array(arr) or array_type(arr).rank != 2:
+        raise Unsupported("the diagonal's indices are native for a matrix")
+    return _diag_indices(cx, as_symbol(cx.ir.same_size(*cx.ir.sizes(arr))))

@@ -247,9 +247,7 @@ def order_of(function: Callable[..., Any], *operands: Symbol) -> tuple[int, ...]
     if all(isinstance(type, Scalar) or _runs_forwards(type) for type in types):
         return None
     with np.errstate(all="ignore"):
-        result = np.asarray(function(*map(probe, types)))
-    layout = Layout.of(result.shape, result.strides, result.itemsize)
-    return full_order(Array(result.dtype, result.shape, layout))
+        return memory_order(np.asarray(function(*map(probe, types))))
 
 
 def has_one_element(cx: Context, array: Value) -> Condition:
@@ -306,3 +304,15 @@ def view(
     writeable = attrs.pop("writeable", source.writeable)
     type = Array(source.dtype, known_sizes(sizes), layout, writeable)
     return cx.ir.array(op, inputs, type, sizes, **attrs)
+
+
+def in_order(cx: Context, array: Value, order: Sequence[int] | None = None) -> Value:
+    """`array` if it is dense in this memory order, or else a copy that is."""
+    type = array_type(array)
+    return array if type.layout == Layout.dense(type.shape, order) else copy(cx, array, None, order)
+
+
+def memory_order(model: Any) -> tuple[int, ...]:
+    """Of what NumPy made of some probes."""
+    layout = Layout.of(model.shape, model.strides, model.itemsize)
+    return full_order(Array(model.dtype, model.shape, layout))

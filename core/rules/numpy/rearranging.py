@@ -9,6 +9,7 @@ import numpy as np
 from recursive.annotations.layout import Layout
 from recursive.core.ir import Value
 from recursive.core.rules.numpy import creation, indexing, joins, views
+from recursive.core.rules.numpy.notation import call, term
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_axis,
@@ -20,7 +21,6 @@ from recursive.core.rules.numpy.operands import (
     guard_has_elements,
     order_of,
 )
-from recursive.core.rules.numpy.terms import call, term
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size, as_symbol

@@ -1,4 +1,4 @@
-"""Sums, extremes and the statistics made of them."""
+"""Sums, products, extremes and truth tests along axes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from recursive.annotations.types import DType, Scalar
 from recursive.core.ir import Value
 from recursive.core.ops import arrays
 from recursive.core.ops.reductions import ALL, ANY, ARGMAX, ARGMIN, MAX, MIN, PROD, SUM, Reduction
-from recursive.core.rules.numpy import ufuncs
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_axes,
@@ -25,10 +24,8 @@ from recursive.core.rules.numpy.operands import (
     order_of,
 )
 from recursive.core.rules.registry import is_default, rule
-from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     FALSE,
     NONE,
@@ -126,39 +123,3 @@ def _ufunc_reduce(
     if not (reduction := _OF_UFUNC.get(cx.constant(ufunc, "the ufunc"))):
         raise Unsupported("`reduce` of this ufunc has no native form")
     return _fold(reduction, cx, array, axis, keepdims=keepdims)
-
-
-def _average(cx: Context, array: Value, axes: Sequence[int], keep: bool, ddof: Symbol) -> Symbol:
-    ir, dtype = cx.ir, dtype_of(array) if dtype_of(array).kind == "f" else np.dtype(float)
-    count = ir.product([ir.sizes(array)[axis] for axis in axes])
-    count = ir.checked("sub", count, as_index(cx, ddof))
-    if cx.target.is_exported:
-        count = ir.maximum(count, 0)
-    else:
-        ir.guard(ir.less(0, count))  # NumPy warns
-    return ufuncs.apply(cx, np.divide, reduce(cx, SUM, array, axes, keep, dtype), as_symbol(count))
-
-
-@rule(np.mean, np.ndarray.mean)
-def _mean(cx: Context, a: Symbol, axis: Symbol = NONE, *, keepdims: Symbol = FALSE) -> Symbol:
-    array = as_array(cx, a)
-    axes = as_axes(cx, axis, array_type(array).rank)
-    return _average(cx, array, axes, as_flag(cx, keepdims, "keepdims"), ZERO)
-
-
-@rule(np.var, np.ndarray.var)
-def _var(
-    cx: Context, a: Symbol, axis: Symbol = NONE, *, ddof: Symbol = ZERO, keepdims: Symbol = FALSE
-) -> Symbol:
-    array = as_array(cx, a)
-    axes = as_axes(cx, axis, array_type(array).rank)
-    deviations = ufuncs.apply(cx, np.subtract, array, _average(cx, array, axes, True, ZERO))
-    squares = as_array(cx, ufuncs.apply(cx, np.square, deviations))
-    return _average(cx, squares, axes, as_flag(cx, keepdims, "keepdims"), ddof)
-
-
-@rule(np.std, np.ndarray.std)
-def _std(
-    cx: Context, a: Symbol, axis: Symbol = NONE, *, ddof: Symbol = ZERO, keepdims: Symbol = FALSE
-) -> Symbol:
-    return ufuncs.apply(cx, np.sqrt, _var(cx, a, axis, ddof=ddof, keepdims=keepdims))

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from recursive.core.rules.numpy import indexing
+from recursive.core.rules.numpy.notation import Term, array_term, iterate, limit, nest, new, term
 from recursive.core.rules.numpy.operands import as_operand
-from recursive.core.rules.numpy.terms import Term, array_term, iterate, limit, nest, new, term
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported

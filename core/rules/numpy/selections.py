@@ -8,6 +8,7 @@ from recursive.annotations.types import BOOL, DType
 from recursive.core.ir import Value
 from recursive.core.ops.reductions import MAX
 from recursive.core.rules.numpy import creation, gathers, indexing, ufuncs, views
+from recursive.core.rules.numpy.notation import Term, array_term, call, loop, term
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_axis,
@@ -15,8 +16,8 @@ from recursive.core.rules.numpy.operands import (
     as_sizes,
     copy,
     dtype_of,
+    in_order,
 )
-from recursive.core.rules.numpy.terms import Term, array_term, call, in_order, loop, term
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context

@@ -16,17 +16,8 @@ from recursive.core.backends.llvm.symbols import sorter
 from recursive.core.ir import Value
 from recursive.core.ops import routines, tensors
 from recursive.core.rules.numpy import indexing, views
-from recursive.core.rules.numpy.operands import as_axis, copy, empty, order_of
-from recursive.core.rules.numpy.terms import (
-    Term,
-    array_term,
-    fold,
-    in_order,
-    limit,
-    loop,
-    nest,
-    term,
-)
+from recursive.core.rules.numpy.notation import Term, array_term, fold, limit, loop, nest, term
+from recursive.core.rules.numpy.operands import as_axis, copy, empty, in_order, order_of
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported

@@ -16,8 +16,8 @@ from recursive.annotations.types import FLOAT, INT, Scalar
 from recursive.core.backends.llvm.symbols import stream_layout
 from recursive.core.ops import routines
 from recursive.core.rules.numpy import creation, indexing, views
+from recursive.core.rules.numpy.notation import Term, call, loop, nest, term
 from recursive.core.rules.numpy.operands import as_sizes, broadcast
-from recursive.core.rules.numpy.terms import Term, call, loop, nest, term
 from recursive.core.rules.registry import check_arguments, is_default, rule
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context

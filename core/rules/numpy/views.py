@@ -33,6 +33,7 @@ from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     NONE,
+    Built,
     Known,
     Symbol,
     array_type,
@@ -357,12 +358,20 @@ def _broadcast_to(cx: Context, array: Symbol, shape: Symbol) -> Symbol:
     return broadcast_to(cx, as_array(cx, array), sizes)
 
 
-@rule(np.diagonal, np.ndarray.diagonal)
-def diagonal(cx: Context, a: Symbol, /) -> Value:
-    array = as_array(cx, a)
-    if array_type(array).rank != 2:
+def diagonal(cx: Context, matrix: Value, offset: Size = 0, writeable: bool = False) -> Value:
+    ir = cx.ir
+    if array_type(matrix).rank != 2:
         raise Unsupported("only the diagonal of a matrix has a native form")
-    return remap(cx, array, [(0, 1)], [cx.ir.minimum(*cx.ir.sizes(array))], writeable=False)
+    if offset != 0:
+        starts = ir.maximum(ir.checked("sub", 0, offset), 0), ir.maximum(offset, 0)
+        corner = [Built(slice, (as_symbol(start), NONE, NONE)) for start in starts]
+        matrix = indexing.select(cx, matrix, corner)
+    return remap(cx, matrix, [(0, 1)], [ir.minimum(*ir.sizes(matrix))], writeable)
+
+
+@rule(np.diagonal, np.ndarray.diagonal)
+def _diagonal(cx: Context, a: Symbol, /) -> Value:
+    return diagonal(cx, as_array(cx, a))
 
 
 @rule(np.flip)
@@ -372,6 +381,16 @@ def _flip(cx: Context, m: Symbol, axis: Symbol = NONE) -> Symbol:
     axes = as_axes(cx, axis, rank)
     parts = [lift(slice(None, None, -1 if k in axes else None)) for k in range(rank)]
     return indexing.get(cx, array, tuple_of(parts))
+
+
+@rule(np.flipud)
+def _flipud(cx: Context, m: Symbol) -> Symbol:
+    return _flip(cx, as_array(cx, m), Known(0))
+
+
+@rule(np.fliplr)
+def _fliplr(cx: Context, m: Symbol) -> Symbol:
+    return _flip(cx, as_array(cx, m), Known(1))
 
 
 @rule(sliding_window_view)

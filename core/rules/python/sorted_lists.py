@@ -7,8 +7,8 @@ import numpy as np
 from recursive.annotations.types import DYNAMIC, INT, Instance, Scalar
 from recursive.core.ir import Value
 from recursive.core.ops import objects
+from recursive.core.rules.numpy.notation import Term, call, loop, new
 from recursive.core.rules.numpy.operands import as_flag
-from recursive.core.rules.numpy.terms import Term, call, loop, new
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise import calls, iteration, sequences
 from recursive.core.specialise.builder import Size

@@ -10,10 +10,16 @@ import numpy as np
 
 from recursive.core.ops import elementwise
 from recursive.core.ops.reductions import MAX
-from recursive.core.rules import trials
+from recursive.core.rules import probing
 from recursive.core.rules.numpy import ufuncs
-from recursive.core.rules.numpy.operands import as_flag, as_operand, is_numeric
-from recursive.core.rules.numpy.terms import Term, array_term, call, in_order, memory_order
+from recursive.core.rules.numpy.notation import Term, array_term, call
+from recursive.core.rules.numpy.operands import (
+    as_flag,
+    as_operand,
+    in_order,
+    is_numeric,
+    memory_order,
+)
 from recursive.core.rules.registry import find, rule
 from recursive.core.specialise import sequences
 from recursive.core.specialise.context import Context
@@ -68,7 +74,7 @@ def _small(cx: Context, a: Symbol) -> Term:
 def _as_from(name: str, result: Term, given: Sequence[Term], **options: Any) -> Symbol:
     """`result`, in the memory order that this version of SciPy gives."""
     cx, function = result.cx, functools.partial(find(f"scipy.linalg.{name}"), **options)
-    if not (examples := trials.results_of(cx, function, [x.symbol for x in given], {})):
+    if not (examples := probing.results_of(cx, function, [x.symbol for x in given], {})):
         cx.ir.exit()
     return in_order(cx, result.value, memory_order(examples[0]))
 

@@ -16,8 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.annotations.layout import Layout
-from recursive.annotations.types import Array, DType
+from recursive.annotations.types import DType
 from recursive.core.ir import Value
 from recursive.core.ops.elementwise import WHERE
 from recursive.core.ops.reductions import ALL, Reduction
@@ -26,10 +25,8 @@ from recursive.core.rules.numpy.operands import (
     as_array,
     as_operand,
     cast,
-    copy,
     dtype_of,
     empty,
-    full_order,
     type_of_operand,
 )
 from recursive.core.specialise import calls
@@ -39,7 +36,7 @@ from recursive.core.specialise.examples import probe
 from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import Built, Known, Record, Symbol, array_type, is_array
+from recursive.core.specialise.symbols import Built, Known, Record, Symbol, is_array
 
 
 def _operator(ufunc: np.ufunc) -> Callable[[Term, Operand], Term]:
@@ -126,6 +123,10 @@ class Term:
     def reduce(self, reduction: Reduction) -> Term:
         return Term(self.cx, reductions.reduce_all(self.cx, reduction, self.symbol))
 
+    def item(self) -> Symbol:
+        """The Python number."""
+        return call(self.cx, np.ndarray.item, self).symbol
+
     def guard(self) -> None:
         """That this holds for every element."""
         self.cx.ir.guard(self.reduce(ALL).condition)
@@ -159,18 +160,6 @@ def new(cx: Context, sizes: Sequence[Size], dtype: Any, fill: Operand | None = N
     if fill is not None:
         indexing.fill(cx, array, _symbol(fill))
     return Term(cx, array)
-
-
-def in_order(cx: Context, array: Value, order: Sequence[int] | None = None) -> Value:
-    """`array` if it is dense in this memory order, or else a copy that is."""
-    type = array_type(array)
-    return array if type.layout == Layout.dense(type.shape, order) else copy(cx, array, None, order)
-
-
-def memory_order(model: Any) -> tuple[int, ...]:
-    """Of what NumPy made of some probes."""
-    layout = Layout.of(model.shape, model.strides, model.itemsize)
-    return full_order(Array(model.dtype, model.shape, layout))
 
 
 def iterate(

@@ -1,4 +1,4 @@
-"""Functions of a sequence of numbers: running totals, differences, filters and even spacing."""
+"""Functions that scan along an axis: running totals, differences, filters and Horner's rule."""
 
 from __future__ import annotations
 
@@ -6,39 +6,31 @@ import functools
 
 import numpy as np
 
-from recursive.annotations.types import FLOAT, INT, Scalar
 from recursive.core.ops import tensors
-from recursive.core.rules.numpy import contractions, creation, indexing, views
+from recursive.core.rules.numpy import contractions, indexing, views
+from recursive.core.rules.numpy.notation import Term, array_term, call, fold, loop, nest, new, term
 from recursive.core.rules.numpy.operands import (
-    EXACT_IN_FLOAT,
     as_axis,
     as_dtype,
-    as_flag,
     copy,
     full_order,
     order_of,
 )
-from recursive.core.rules.numpy.terms import Term, array_term, call, fold, loop, nest, new, term
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     NONE,
     ONE,
-    TRUE,
     ZERO,
     Known,
     Symbol,
     array_type,
-    scalar_type,
 )
 
-_LAST, _FIFTY, _FULL, _VALID = map(Known, (-1, 50, "full", "valid"))
-_BOUNDS = ("start", "stop", "step")
+_LAST, _FULL, _VALID = map(Known, (-1, "full", "valid"))
 _MOST_UNROLLED = 16
-_DOUBLES, _INTS = (FLOAT, Scalar(np.float64)), (INT, Scalar(np.int64))
 
 
 def _running(
@@ -173,68 +165,5 @@ def _polyval(cx: Context, p: Symbol, x: Symbol) -> Symbol:
     @loop(cx, 0, count)
     def _(k: Term) -> None:
         indexing.store(cx, result.value, (result * points + coefficients[k]).value)
-
-    return result.symbol
-
-
-def _doubles(cx: Context, *numbers: Symbol) -> list[Term]:
-    if any(scalar_type(number) not in _DOUBLES + _INTS for number in numbers):
-        raise Unsupported("evenly spaced numbers are native between ints and floats")
-    return [Term(cx, number).astype(np.float64) for number in numbers]
-
-
-@rule(np.linspace)
-def _linspace(
-    cx: Context,
-    start: Symbol,
-    stop: Symbol,
-    num: Symbol = _FIFTY,
-    endpoint: Symbol = TRUE,
-    *,
-    dtype: Symbol = NONE,
-) -> Symbol:
-    ir, (first, last), count = cx.ir, _doubles(cx, start, stop), as_index(cx, num)
-    is_closed, wanted = as_flag(cx, endpoint, "endpoint"), as_dtype(cx, dtype, float)
-    if wanted.kind != "f":
-        raise Unsupported("`linspace` is native for floats")
-    ir.guard(ir.at_most(0, count))
-    steps, span = ir.maximum(ir.subtract(count, int(is_closed)), 1), last - first
-    (span.equals(0) | (span / steps).differs(0)).guard()  # NumPy avoids the underflow
-    positions = call(cx, np.arange, count)
-    result = positions * (span / steps) + first
-    if is_closed:
-        result = positions.equals(steps).select(last, result)
-    return result.astype(wanted).symbol
-
-
-@rule(np.arange)
-def _arange(cx: Context, *bounds: Symbol, dtype: Symbol = NONE, **named: Symbol) -> Symbol:
-    names = _BOUNDS[len(bounds) :][: len(named)]
-    if named and (named.keys() != set(names) or names == ("start",)):
-        raise Unsupported("this call of `np.arange` has no native form")
-    bounds = (*bounds, *map(named.__getitem__, names))
-    if len(bounds) > 3 or not any(scalar_type(bound) in _DOUBLES for bound in bounds):
-        return creation.int_range(cx, *bounds, dtype=dtype)
-    start, stop, step = [*([ZERO] if len(bounds) == 1 else []), *bounds, ONE][:3]
-    return _float_range(cx, start, stop, step, dtype)
-
-
-def _float_range(cx: Context, start: Symbol, stop: Symbol, step: Symbol, dtype: Symbol) -> Symbol:
-    first, end, stride = _doubles(cx, start, stop, step)
-    if as_dtype(cx, dtype, float) != np.float64:
-        raise Unsupported("a range with float bounds is native in float64")
-    for bound in (first, end, stride):
-        (abs(bound) < EXACT_IN_FLOAT).guard()
-    steps = (end - first) / stride
-    (steps.differs(0) | end.equals(first)).guard()
-    whole = steps.apply(np.ceil)
-    (abs(whole) < EXACT_IN_FLOAT).guard()
-    length = cx.ir.maximum(whole.astype(np.int64).index, 0)
-    result = Term(cx, creation.allocate(cx, [length], np.dtype(np.float64)))
-    second = first + stride
-
-    @loop(cx, 0, length)
-    def _(i: Term) -> None:  # NumPy steps by the rounded distance between the first two
-        result[i] = (i > 1).select(first + i * (second - first), i.equals(0).select(first, second))
 
     return result.symbol

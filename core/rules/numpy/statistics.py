@@ -1,0 +1,124 @@
+"""Means, spreads and covariances."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from recursive.core.ir import Value
+from recursive.core.ops.reductions import SUM
+from recursive.core.rules.numpy import indexing, ufuncs, views
+from recursive.core.rules.numpy.notation import Term, array_term, call
+from recursive.core.rules.numpy.operands import (
+    as_array,
+    as_axes,
+    as_axis,
+    as_flag,
+    dtype_of,
+)
+from recursive.core.rules.numpy.reductions import reduce
+from recursive.core.rules.registry import is_default, rule
+from recursive.core.specialise.builder import as_symbol
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.sequences import as_index
+from recursive.core.specialise.symbols import (
+    FALSE,
+    NONE,
+    TRUE,
+    ZERO,
+    Symbol,
+    array_type,
+)
+
+
+def _mean_along(cx: Context, array: Value, axes: Sequence[int], keep: bool, ddof: Symbol) -> Symbol:
+    ir, dtype = cx.ir, dtype_of(array) if dtype_of(array).kind == "f" else np.dtype(float)
+    count = ir.product([ir.sizes(array)[axis] for axis in axes])
+    count = ir.checked("sub", count, as_index(cx, ddof))
+    if cx.target.is_exported:
+        count = ir.maximum(count, 0)
+    else:
+        ir.guard(ir.less(0, count))  # NumPy warns
+    return ufuncs.apply(cx, np.divide, reduce(cx, SUM, array, axes, keep, dtype), as_symbol(count))
+
+
+@rule(np.mean, np.ndarray.mean)
+def _mean(cx: Context, a: Symbol, axis: Symbol = NONE, *, keepdims: Symbol = FALSE) -> Symbol:
+    array = as_array(cx, a)
+    axes = as_axes(cx, axis, array_type(array).rank)
+    return _mean_along(cx, array, axes, as_flag(cx, keepdims, "keepdims"), ZERO)
+
+
+@rule(np.var, np.ndarray.var)
+def _var(
+    cx: Context, a: Symbol, axis: Symbol = NONE, *, ddof: Symbol = ZERO, keepdims: Symbol = FALSE
+) -> Symbol:
+    array = as_array(cx, a)
+    axes = as_axes(cx, axis, array_type(array).rank)
+    deviations = ufuncs.apply(cx, np.subtract, array, _mean_along(cx, array, axes, True, ZERO))
+    squares = as_array(cx, ufuncs.apply(cx, np.square, deviations))
+    return _mean_along(cx, squares, axes, as_flag(cx, keepdims, "keepdims"), ddof)
+
+
+@rule(np.std, np.ndarray.std)
+def _std(
+    cx: Context, a: Symbol, axis: Symbol = NONE, *, ddof: Symbol = ZERO, keepdims: Symbol = FALSE
+) -> Symbol:
+    return ufuncs.apply(cx, np.sqrt, _var(cx, a, axis, ddof=ddof, keepdims=keepdims))
+
+
+@rule(np.ptp)
+def _ptp(cx: Context, a: Symbol, axis: Symbol = NONE, *, keepdims: Symbol = FALSE) -> Symbol:
+    high, low = (call(cx, extreme, a, axis, keepdims=keepdims) for extreme in (np.max, np.min))
+    return (high - low).symbol
+
+
+@rule(np.average)
+def _average(
+    cx: Context, a: Symbol, axis: Symbol = NONE, weights: Symbol = NONE, *, keepdims: Symbol = FALSE
+) -> Symbol:
+    array = array_term(cx, a)
+    if is_default(weights):
+        mean = call(cx, np.mean, array, axis, keepdims=keepdims)
+        cx.ir.guard(cx.ir.less(0, cx.ir.product(mean.sizes)))  # NumPy divides by this
+        return mean.symbol
+    shares, rank = array_term(cx, weights), len(array.sizes)
+    if len(shares.sizes) == rank:
+        covered = list(range(rank))
+    elif len(shares.sizes) == 1 and indexing.is_integer(axis):
+        covered = [as_axis(cx, axis, rank)]
+    else:
+        raise Unsupported("weights are native for each element, or along one axis")
+    for k, size in zip(covered, shares.sizes, strict=True):
+        cx.ir.same_size(size, array.sizes[k])
+    dtype = np.result_type(array.dtype, shares.dtype, "f4" if array.dtype.kind == "f" else "f8")
+    spread = views.insert_axes(cx, shares.value, [k for k in range(rank) if k not in covered])
+    shares = Term(cx, spread).astype(dtype)
+    total = call(cx, np.sum, shares, axis, keepdims=keepdims)
+    total.differs(0).guard()
+    return (call(cx, np.sum, array.astype(dtype) * shares, axis, keepdims=keepdims) / total).symbol
+
+
+@rule(np.cov)
+def _cov(
+    cx: Context, m: Symbol, *, rowvar: Symbol = TRUE, bias: Symbol = FALSE, ddof: Symbol = NONE
+) -> Symbol:
+    data = array_term(cx, m).astype(np.float64)
+    if len(data.sizes) != 2 or 1 in data.sizes:
+        raise Unsupported("`cov` is native for a matrix of several variables")
+    data = data if as_flag(cx, rowvar, "rowvar") else call(cx, np.transpose, data)
+    lost = int(not as_flag(cx, bias, "bias")) if is_default(ddof) else as_index(cx, ddof)
+    freedom = cx.ir.checked("sub", data.sizes[1], lost)
+    cx.ir.guard(cx.ir.both(cx.ir.less(1, cx.ir.minimum(*data.sizes)), cx.ir.less(0, freedom)))
+    centred = data - call(cx, np.mean, data, 1, keepdims=TRUE)
+    return (call(cx, np.matmul, centred, call(cx, np.transpose, centred)) / freedom).symbol
+
+
+@rule(np.nansum)
+def _nansum(cx: Context, a: Symbol, axis: Symbol = NONE, *, keepdims: Symbol = FALSE) -> Symbol:
+    array = array_term(cx, a)
+    if array.dtype.kind == "f":
+        array = array.equals(array).select(array, 0)
+    return call(cx, np.sum, array, axis, keepdims=keepdims).symbol

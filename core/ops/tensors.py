@@ -1,6 +1,9 @@
-"""Ops on whole arrays, which stand for the library's loops in a graph that is bound for ONNX.
+"""Structural ops, which stand for loops over the elements of whole arrays.
 
-A loop over elements is as quick as any in native code, but there each write copies the array.
+`cumsum`, `accumulate`, `sorted` and `concatenate` are in every graph, until `passes/legalise.py`
+expands those that the target does not take. The loops of the others make checks, or give other
+strides, so a rule emits one of those only if `Target.takes` it.
+
 Unlike other array ops, `scatter` fails if an index is out of range.
 """
 
@@ -18,9 +21,15 @@ NONZERO = Op(
 """`nonzero(mask)`: a row of positions for each axis."""
 ARANGE = Op("arange", Effect.ALLOCATES, onnx=lambda graph, count: graph.arange(count))
 CUMSUM = Op("cumsum", _NEW, onnx=lambda graph, x, axis: x.apply("CumSum", graph.literal(axis)))
+ACCUMULATE = Op("accumulate", _NEW)
+"""`accumulate[axis, combine](array)`, as `combine.accumulate`."""
 SORTED = Op("sorted", _NEW, onnx=rules.sort)
-"""`sorted[axis, gives_positions](array)`"""
-CONCATENATE = Op("concatenate", _NEW, onnx=lambda graph, *xs, axis: graph.concatenate(xs, axis))
+"""`sorted[axis, gives_positions, _is_stable](array)`"""
+CONCATENATE = Op(
+    "concatenate",
+    _NEW,
+    onnx=lambda graph, *xs, axis, to: graph.concatenate([x.cast(to) for x in xs], axis),
+)
+"""`concatenate[axis, to](*arrays)` casts each of them to that dtype."""
 JOIN_ITEMS = Op("join_items", _NEW | Effect.READS_HEAP)
 """`join_items[axis](list)` concatenates the items, or stacks them if the result has more axes."""
-OPS = (SCATTER, NONZERO, ARANGE, CUMSUM, SORTED, CONCATENATE, JOIN_ITEMS)

@@ -37,7 +37,9 @@ class OnnxTarget(Target):
 
     is_exported = True
     defers_to_numpy = False
-    whole_ops = frozenset({*tensors.OPS, arrays.GATHER, routines.LAPACK})
+    whole_ops = frozenset(
+        (tensors.ARANGE, tensors.CONCATENATE, tensors.CUMSUM, tensors.JOIN_ITEMS, tensors.NONZERO)
+    ) | {tensors.SCATTER, tensors.SORTED, arrays.GATHER, routines.LAPACK}
     broadcasts_at_run_time = True
     joins_loops = False
     returns_objects = False

@@ -52,20 +52,13 @@ def concatenated(cx: Context, parts: Sequence[Value], axis: int, dtype: Symbol =
     ir, sizes = cx.ir, list(cx.ir.sizes(parts[0]))
     for part in parts[1:]:
         sizes = _matched(cx, sizes, part, axis)
-    lengths = [ir.sizes(part)[axis] for part in parts]
-    *starts, sizes[axis] = itertools.accumulate([0, *lengths], ir.add)
+    sizes[axis] = functools.reduce(ir.add, [ir.sizes(part)[axis] for part in parts])
     joint, order = _joint_dtype(cx, parts, dtype), _joint_order(parts)
     guard_orders_count(cx, parts)
     if sum(size != 1 for size in sizes) > 1 and not _is_surely_in_c_order(parts, axis):
         for part in parts:
             guard_has_elements(cx, part, [axis])
-    if cx.target.takes(tensors.CONCATENATE):
-        inputs = [cast(cx, part, joint) for part in parts]
-        return ir.new_array(tensors.CONCATENATE, inputs, joint, sizes, order, axis=axis)
-    result = empty(cx, sizes, joint, order)
-    for part, start in zip(parts, starts, strict=True):
-        _place(cx, result, part, axis, start)
-    return result
+    return ir.new_array(tensors.CONCATENATE, parts, joint, sizes, order, axis=axis, to=joint)
 
 
 def _matched(cx: Context, sizes: Sequence[Size], part: Value, axis: int) -> list[Size]:
@@ -123,7 +116,7 @@ def guard_orders_count(cx: Context, parts: Sequence[Value]) -> None:
                 cx.ir.guard(cx.ir.less(1, size))
 
 
-def _place(cx: Context, result: Value, part: Value, axis: int, start: Size) -> None:
+def place(cx: Context, result: Value, part: Value, axis: int, start: Size) -> None:
     if layer := _before_new_axis(cx, part, axis):  # the view would keep its producer from fusing
         target = indexing.pick(cx, result, axis, start)
         indexing.store(cx, target, cast(cx, layer, dtype_of(result)))
@@ -171,10 +164,10 @@ def _join(
     def measure(index: Term, total: Term) -> Term:
         return total + ir.sizes(part(index.index))[axis]
 
-    def place(index: Term, start: Term) -> Term:
+    def put(index: Term, start: Term) -> Term:
         item = part(index.index)
         _matched(cx, sizes, item, axis)
-        _place(cx, result, item, axis, start.index)
+        place(cx, result, item, axis, start.index)
         return start + ir.sizes(item)[axis]
 
     is_regular = isinstance(sizes[axis], int)
@@ -187,7 +180,7 @@ def _join(
         if array_type(item).rank >= len(sizes) - 1:
             return ir.new_array(tensors.JOIN_ITEMS, [items], joint, sizes, order, axis=axis)
     result = empty(cx, sizes, joint, order)
-    fold(cx, 0, count, 0, place)
+    fold(cx, 0, count, 0, put)
     return result
 
 

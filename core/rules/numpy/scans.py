@@ -8,12 +8,11 @@ import numpy as np
 
 from recursive.core.ops import tensors
 from recursive.core.rules.numpy import contractions, indexing, views
-from recursive.core.rules.numpy.notation import Term, array_term, call, fold, loop, nest, new, term
+from recursive.core.rules.numpy.notation import Term, array_term, call, fold, loop, new, term
 from recursive.core.rules.numpy.operands import (
     as_axis,
     as_dtype,
     copy,
-    full_order,
     order_of,
 )
 from recursive.core.rules.registry import is_default, rule
@@ -26,7 +25,6 @@ from recursive.core.specialise.symbols import (
     ZERO,
     Known,
     Symbol,
-    array_type,
 )
 
 _LAST, _FULL, _VALID = map(Known, (-1, "full", "valid"))
@@ -41,22 +39,11 @@ def _running(
         array = Term(cx, views.flattened(cx, array.value))
     along = 0 if is_default(axis) else as_axis(cx, axis, len(array.sizes))
     wide = as_dtype(cx, dtype, ufunc.accumulate(np.ones(1, array.dtype)).dtype)
-    result = copy(cx, array.value, wide, order_of(lambda x: x.cumsum(along), array.value))
-    order = full_order(array_type(result))
-    if cx.target.takes(tensors.CUMSUM) and ufunc is np.add:
-        return cx.ir.new_array(tensors.CUMSUM, [result], wide, array.sizes, order, axis=along)
-    totals, depth = Term(cx, views.transposed(cx, result, order)), order.index(along)
-
-    @nest(cx, totals.sizes[:depth])
-    def _(*outer: Term) -> None:
-        @loop(cx, 1, totals.sizes[depth])
-        def _(i: Term) -> None:
-            @nest(cx, totals.sizes[depth + 1 :])
-            def _(*inner: Term) -> None:
-                here = (*outer, i, *inner)
-                totals[here] = totals[*outer, i - 1, *inner].apply(ufunc, totals[here])
-
-    return result
+    order, inputs = order_of(lambda x: x.cumsum(along), array.value), [array.astype(wide).value]
+    if ufunc is np.add:
+        return cx.ir.new_array(tensors.CUMSUM, inputs, wide, array.sizes, order, axis=along)
+    op = tensors.ACCUMULATE
+    return cx.ir.new_array(op, inputs, wide, array.sizes, order, axis=along, combine=ufunc)
 
 
 rule(np.cumsum, np.ndarray.cumsum)(functools.partial(_running, np.add))

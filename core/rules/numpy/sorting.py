@@ -1,8 +1,8 @@
 """Sorting, and the median.
 
 Rows go to NumPy's own C routines, which are not stable unless asked. A small array is instead
-sorted by counting, for each element, those that go before it. That calls nothing, so it can be
-exported, but it takes a side exit where the order of equal elements would show.
+sorted by counting, for each element, those that go before it. That calls nothing, but it takes a
+side exit where the order of equal elements would show.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ import numpy as np
 
 from recursive.core.backends.llvm.symbols import sorter
 from recursive.core.ir import Value
-from recursive.core.ops import routines, tensors
+from recursive.core.ops import tensors
 from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.notation import Term, array_term, fold, limit, loop, nest, term
-from recursive.core.rules.numpy.operands import as_axis, copy, empty, in_order, order_of
+from recursive.core.rules.numpy.operands import as_axis, empty, in_order, order_of
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
@@ -47,14 +47,16 @@ def _is_stable(cx: Context, kind: Symbol, stable: Symbol) -> bool:
     return False
 
 
-def _last(array: Term, axis: int) -> list[int]:
-    return [*(k for k in range(len(array.sizes)) if k != axis), axis]
+def with_last(rank: int, axis: int) -> list[int]:
+    return [*(k for k in range(rank) if k != axis), axis]
 
 
-def _for_each_row(axis: int, *arrays: Term) -> Callable[[Callable[..., None]], None]:
+def for_each_row(axis: int, *arrays: Term) -> Callable[[Callable[..., None]], None]:
     """Runs the function that it decorates on the rows that the arrays have along `axis`."""
     cx = arrays[0].cx
-    moved = [views.transposed(cx, array.value, _last(array, axis)) for array in arrays]
+    moved = [
+        views.transposed(cx, array.value, with_last(len(array.sizes), axis)) for array in arrays
+    ]
 
     def row(array: Value, at: Iterable[Term]) -> Term:
         for position in at:
@@ -101,34 +103,26 @@ def _sorted(
     most: int = _MOST_COMPARISONS,
 ) -> Term:
     """In any memory order."""
-    cx, order = array.cx, _last(array, axis)
+    cx, order = array.cx, with_last(len(array.sizes), axis)
     dtype = np.dtype(np.intp) if gives_positions else array.dtype
-    if cx.target.takes(tensors.SORTED):
-        attrs: dict[str, Any] = {"axis": axis, "gives_positions": gives_positions}
-        return Term(
-            cx, cx.ir.new_array(tensors.SORTED, [array.value], dtype, array.sizes, order, **attrs)
-        )
     comparisons = cx.ir.product([*array.sizes, array.sizes[axis]])
     may_exit = not (cx.target.is_exported or cx.is_cautious)
     if isinstance(comparisons, int) and comparisons <= most and may_exit:
         result = Term(cx, empty(cx, array.sizes, dtype, order))
-        _for_each_row(axis, result, array)(
+        for_each_row(axis, result, array)(
             lambda to, row: _rank(to, row, gives_positions, is_stable)
         )
         return result
     if not sorter(array.dtype, gives_positions, is_stable):
         raise Unsupported("this NumPy's sorting routines cannot be called from native code")
-    if gives_positions:
-        op = routines.ARGSORT
-        arrays = [empty(cx, array.sizes, dtype, order), in_order(cx, array.value, order)]
-    else:
-        op, arrays = routines.SORT, [copy(cx, array.value, None, order)]
-
-    @_for_each_row(axis, *(Term(cx, x) for x in arrays))
-    def _(*rows: Term) -> None:
-        cx.ir.node(op, [row.value for row in rows], is_stable=is_stable)
-
-    return Term(cx, arrays[0])
+    attrs: dict[str, Any] = {
+        "axis": axis,
+        "gives_positions": gives_positions,
+        "_is_stable": is_stable,
+    }
+    return Term(
+        cx, cx.ir.new_array(tensors.SORTED, [array.value], dtype, array.sizes, order, **attrs)
+    )
 
 
 @rule(np.sort)

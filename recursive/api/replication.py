@@ -14,7 +14,7 @@ from recursive.convert.object_graph import Share
 from recursive.convert.streams import branch_streams, global_generators
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.locking import COMPILER
-from recursive.slots import Place, unwrap
+from recursive.slots import unwrap
 
 
 def replicate(module: Any, n: int) -> list[Any]:
@@ -42,7 +42,7 @@ def replicate(module: Any, n: int) -> list[Any]:
 def _replica(module: ScriptModule, number: int) -> ScriptModule:
     session, model = module.__record__.session.fork(share_code=True), unwrap(module)
     conversion = Conversion(session, Share.PARTS & ~Share.CAPTURED)
-    clone = conversion.of_model(model, Place(type(model).__name__))
+    clone = conversion.of_model(model)
     branch_streams(conversion.new_objects(), number)
     conversion.commit()
     return session.handle_on(clone)

@@ -17,7 +17,7 @@ from recursive.convert.conversion import Conversion
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
-from recursive.slots import Handle, Place
+from recursive.slots import Handle
 from recursive.state import tree
 from recursive.state.objects import Addition, instance_dict, is_housekeeping, is_model_class
 from recursive.tracing.activity import Call, calling
@@ -102,7 +102,7 @@ def _trace_method(
 ) -> Any:
     made = _record(fn, f"{type(model).__name__}.{name}", (model, *examples), is_method=True)
     conversion = _AsTraced(session)
-    clone = conversion.of_model(model, Place(type(model).__name__))
+    clone = conversion.of_model(model)
     instance_dict(clone).pop(name, None)
     add_methods(clone, {name: made.function})
     conversion.pin(made.pinned)

@@ -11,6 +11,7 @@ from typing import Any
 
 from recursive.archive.survey import Json
 from recursive.core.support.errors import ArchiveError
+from recursive.core.support.reachable import depth_first
 
 MAX_CHAIN = 2000
 
@@ -41,17 +42,10 @@ def check_chains(records: list[Json]) -> None:
         if str(record.get("kind")) in _LINKS
     }
     lengths: dict[int, int] = {}
-    for start in linked:
-        stack = [] if start in lengths else [(start, iter(linked[start]))]
-        while stack:
-            index, rest = stack[-1]
-            lengths[index] = 0  # a cycle counts once round
-            unseen = next((it for it in rest if it in linked and it not in lengths), None)
-            if unseen is not None:
-                stack.append((unseen, iter(linked[unseen])))
-                continue
+    for index in depth_first(linked, lambda it: linked.get(it, ()), int, is_post_order=True):
+        if index in linked:  # a cycle counts once round
             lengths[index] = 1 + max((lengths.get(it, 0) for it in linked[index]), default=0)
-            if lengths[stack.pop()[0]] > MAX_CHAIN:
+            if lengths[index] > MAX_CHAIN:
                 kind = records[index]["kind"]
                 raise ArchiveError(f"a {kind} is nested past the limit of {MAX_CHAIN} levels")
 

@@ -16,6 +16,7 @@ from recursive.archive.survey import ASIDE, Item, reached_from
 from recursive.core.objects.introspection import functions_in, mentioned_names
 from recursive.core.objects.libraries import is_generated, is_library
 from recursive.core.objects.mro import all_members
+from recursive.core.support.reachable import reachable
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _SELF_MAKING = frozenset(["__class__", "__init__", "replace", "type"])
@@ -28,15 +29,15 @@ def unused_constructors(root: Item) -> list[Item]:
         cls: [linked for name, linked in item.links if name in _CONSTRUCTORS]
         for cls, item in classes.items()
     }
-    seen: set[tuple[Item, bool]] = set()
-    for item, is_held in (pending := [(root, True)]):
-        if (item, is_held) in seen:
-            continue
-        seen.add((item, is_held))
-        pending += _links(item)
+
+    def successors(use: tuple[Item, bool]) -> Iterator[tuple[Item, bool]]:
+        item, is_held = use
+        yield from _links(item)
         if item.record["kind"] == "class" and (is_held or _makes_itself(item.original)):
             ancestry = item.original.__mro__
-            pending += [(it, True) for cls in ancestry for it in constructors.get(cls, ())]
+            yield from ((it, True) for cls in ancestry for it in constructors.get(cls, ()))
+
+    seen = reachable([(root, True)], successors)
     return [it for each in constructors.values() for it in each if (it, True) not in seen]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from recursive.archive.container import Reader
 from recursive.archive.stubs import MAX_CODE_BYTES, take_apart
 from recursive.archive.survey import Json
+from recursive.core.support.reachable import breadth_first
 
 
 class Manifest:
@@ -36,10 +37,8 @@ class Manifest:
 
     def ancestry(self, cls: Any) -> Iterator[Json]:
         """A class, then its bases, each once."""
-        pending = [cls]
-        for value in pending:
-            yield (record := self.record(value))
-            pending += [base for base in record.get("bases", ()) if base not in pending]
+        classes = breadth_first([cls], lambda it: self.record(it).get("bases", ()), repr)
+        return map(self.record, classes)
 
     def member(self, cls: Any, name: str) -> Any:
         tables = (record.get("members", {}) for record in self.ancestry(cls))

@@ -12,6 +12,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -32,6 +33,7 @@ from recursive.core.objects.introspection import per_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
+from recursive.core.support.reachable import breadth_first, reachable
 from recursive.slots import RECORDS
 from recursive.state.objects import SCALARS, instance_dict, layout_of
 
@@ -113,18 +115,17 @@ class Mirrors:
         pairs = list(self.pairs[OUTER].values())
         ours = Counter(id(value) for pair in pairs for value in pair.references())
         kept = set(pairs)
-        for side, table in enumerate(self.pairs):
+        for side in (OUTER, INNER):
             held = [
                 it for it in pairs if sys.getrefcount(it.sides[side]) - 1 > ours[id(it.sides[side])]
             ]
-            alive = set(held)
-            for pair in held:
-                found = {table.get(id(part)) for part in contents_of(pair.sides[side]).parts()}
-                held += (new := {it for it in found if it} - alive)
-                alive |= new
-            kept &= alive
+            kept &= reachable(held, partial(self._held_by, side))
         for pair in set(pairs) - kept:
             self.forget(pair)
+
+    def _held_by(self, side: int, pair: Pair) -> Iterator[Pair]:
+        parts = contents_of(pair.sides[side]).parts()
+        return filter(None, map(self.pairs[side].get, map(id, parts)))
 
 
 class _Translation:
@@ -161,15 +162,13 @@ class _Translation:
         return list(map(self._other, values)), [it for it in passed if not is_fixed(type(it))]
 
     def _explore(self, values: list[Any]) -> None:
-        seen: set[int] = set()
-        for value in (pending := [it for it in values if type(it) not in SCALARS]):
-            if id(value) in seen:
-                continue
-            seen.add(id(value))
-            for part in self._visit(value):
-                if type(part) not in SCALARS:
-                    self._holders[id(part)].append(id(value))
-                    pending.append(part)
+        def parts_of(value: Any) -> list[Any]:
+            parts = [part for part in self._visit(value) if type(part) not in SCALARS]
+            for part in parts:
+                self._holders[id(part)].append(id(value))
+            return parts
+
+        list(breadth_first([it for it in values if type(it) not in SCALARS], parts_of))
 
     def _visit(self, value: Any) -> Iterable[Any]:
         """The parts that have to be looked at too."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import sys
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from recursive.core.objects.introspection import mentioned_names
 from recursive.core.objects.libraries import holds_user_code, is_library, user_functions_in
 from recursive.core.objects.mro import class_member, class_members
 from recursive.core.sandbox.names import is_loaded
-from recursive.state.objects import layout_of
+from recursive.state.objects import layout_of, look_up
 
 _MAKERS = {"__init__", "__post_init__"}
 
@@ -61,9 +60,7 @@ class Namesakes:
             return self._outer[cls]
         if self._by_name.get(full_name(cls)) is not cls:
             return None
-        found: Any = sys.modules.get(full_name(cls)[0])
-        for name in cls.__qualname__.split("."):
-            found = getattr(found, "__dict__", {}).get(name)
+        found = look_up(*full_name(cls))
         is_class = issubclass(type(found), type) and not is_library(found)
         if not (is_class and full_name(found) == full_name(cls) and _are_alike(found, cls)):
             return None

@@ -15,11 +15,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from recursive.archive.packages import Packages
-from recursive.core.objects.directives import Scripted
 from recursive.core.support.errors import ArchiveError
-from recursive.slots import Handle, unwrap
+from recursive.core.support.reachable import breadth_first, depth_first
+from recursive.slots import Handle
 from recursive.state.arrays import Array
-from recursive.state.views import View
+from recursive.state.views import PROXIES, behind
 
 if TYPE_CHECKING:
     from recursive.archive.recipes import Recipe
@@ -107,8 +107,11 @@ class Survey:
     def value(self, value: Any, step: str = "", name: str | None = None) -> Any:
         """What stands for `value` in a record: itself if JSON has it, or else its item."""
         cls = type(value)
-        if issubclass(cls, (Handle, Scripted, View)):
-            return self.item(self._behind(value), step, name)
+        if issubclass(cls, PROXIES):
+            target = behind(value)
+            if issubclass(cls, Handle) and callable(value) and not callable(target):
+                self.called_through_handles.add(type(target))
+            return self.item(target, step, name)
         is_literal = (
             value is None
             or cls in (bool, str)
@@ -186,14 +189,6 @@ class Survey:
             self._pending.append(item)
         return item
 
-    def _behind(self, value: Any) -> object:
-        """What a handle, a view or a scripted function stands for."""
-        if not issubclass(type(value), Handle):
-            return value.original
-        if callable(value) and not callable(target := unwrap(value)):
-            self.called_through_handles.add(type(target))
-        return unwrap(value)
-
     def _examine(self, item: Item) -> None:
         if item.is_described:
             return
@@ -209,44 +204,31 @@ class Survey:
 
 
 def reached_from(root: Item) -> list[Item]:
-    reached = {root}
-    for item in (queue := [root]):
-        for _, linked in item.links:
-            if linked not in reached:
-                reached.add(linked)
-                queue.append(linked)
-    return queue
+    return list(breadth_first([root], _linked))
 
 
 def parts_first(root: Item) -> list[Item]:
     """All that `root` leads to, each after all that it leads to, as far as cycles allow."""
-    finished, seen, stack = [], {root}, [(root, iter(root.links))]
-    while stack:
-        if linked := next((it for _, it in stack[-1][1] if it not in seen), None):
-            seen.add(linked)
-            stack.append((linked, iter(linked.links)))
-        else:
-            finished.append(stack.pop()[0])
-    return finished
+    return list(depth_first([root], _linked, is_post_order=True))
 
 
 def in_order(root: Item) -> list[Item]:
     """All that `root` leads to, each after what it takes to make it."""
     depths: dict[Item, int] = {}
-    for item in reached_from(root):
-        stack = [(item, _parts(item))]
-        while stack:
-            top, parts = stack[-1]
-            if part := next((part for part in parts if part not in depths), None):
-                stack.append((part, _parts(part)))
-            else:
-                depth = 1 + max(map(depths.__getitem__, _parts(top)), default=0)
-                depths[stack.pop()[0]] = depth
-            if len(stack) > MAX_DEPTH or depths.get(top, 0) > MAX_DEPTH:
-                raise ArchiveError(
-                    f"cannot save {item.path}: it is nested past the limit of {MAX_DEPTH} levels"
-                )
+    starts = reached_from(root)
+    for item in depth_first(starts, _parts, is_post_order=True):
+        # A part with no depth yet is in a cycle, which no order can make.
+        depths[item] = 1 + max((depths.get(part, MAX_DEPTH) for part in _parts(item)), default=0)
+        if depths[item] > MAX_DEPTH:
+            outermost = next(start for start in starts if start is item or start not in depths)
+            raise ArchiveError(
+                f"cannot save {outermost.path}: it is nested past the limit of {MAX_DEPTH} levels"
+            )
     return list(depths)
+
+
+def _linked(item: Item) -> Iterator[Item]:
+    return (linked for _, linked in item.links)
 
 
 def _parts(item: Item) -> Iterator[Item]:

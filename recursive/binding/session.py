@@ -85,7 +85,7 @@ class Session:
 
     def convert(self, model: object, share: Share = Share.ALL, sealing: Container[int] = ()) -> Any:
         conversion = Conversion(self, share, sealing)
-        clone = conversion.of_model(model, Place(type(model).__name__))
+        clone = conversion.of_model(model)
         conversion.commit()
         return clone
 
@@ -95,7 +95,7 @@ class Session:
         if record and isinstance(record.session, Session):
             return record.session.handle_on(record.target)
         conversion = Conversion(fork := self.fork(), Share.SURROUNDINGS)
-        clone = conversion.of_model(model, Place(type(model).__name__), memo)
+        clone = conversion.of_model(model, memo)
         conversion.commit()
         return fork.handle_on(clone)
 

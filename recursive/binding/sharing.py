@@ -7,7 +7,6 @@ never changes an answer.
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
@@ -17,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from recursive.core.support.locking import COMPILER
-from recursive.state.objects import CONTAINERS, contents, items_in, nested_items
+from recursive.state.objects import CONTAINERS, contents, items_in, look_up, nested_items
 
 if TYPE_CHECKING:
     from recursive.core.runtime import Compilation, Executor
@@ -78,14 +77,9 @@ def _is_lasting(kept: _Kept) -> bool:
     """Whether its classes would live on without it. If not, it lasts as long as its modules."""
     classes = kept.compilation.program.classes
     is_local = any("<locals>" in cls.__qualname__ for cls in classes)
-    return not is_local and all(map(_is_importable, kept.origins))
-
-
-def _is_importable(subject: type | FunctionType) -> bool:
-    found: Any = sys.modules.get(subject.__module__)
-    for name in subject.__qualname__.split("."):
-        found = getattr(found, "__dict__", {}).get(name)
-    return found is subject
+    return not is_local and all(
+        look_up(it.__module__, it.__qualname__) is it for it in kept.origins
+    )
 
 
 def _tidy(reference: weakref.ref[Compilation]) -> None:

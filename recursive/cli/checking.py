@@ -22,7 +22,7 @@ from recursive.cli.targets import Request, Target
 from recursive.convert.conversion import Conversion
 from recursive.core.ir import Span
 from recursive.core.support.errors import ArgumentError, CompileError, ScriptError
-from recursive.slots import Handle, Place
+from recursive.slots import Handle
 
 
 @options.command()
@@ -90,7 +90,7 @@ def _problems(target: Target, inputs: tuple[str, ...], witness: Witness) -> Iter
     elif not _is_function(target):
         with users_code("copying the model"), suppress(ScriptError):  # it is found again below
             conversion = Conversion(session)
-            root = conversion.of_model(root, Place(type(root).__name__))
+            root = conversion.of_model(root)
             conversion.commit()
     if inputs:
         watch_call(target, inputs, witness)

@@ -47,7 +47,7 @@ from recursive.state.objects import (
 )
 from recursive.state.packed import Refreshing, source_of
 from recursive.state.tree import leaves
-from recursive.state.views import View
+from recursive.state.views import PROXIES, View
 
 
 class Host(Owner, Protocol):
@@ -81,9 +81,10 @@ class Conversion:
         self._arrays: list[Array] = []
         self._classes: set[type] = set()
 
-    def of_model(self, value: Any, place: Place, memo: dict[int, Any] | None = None) -> Any:
+    def of_model(self, value: Any, memo: dict[int, Any] | None = None) -> Any:
         """`memo` is that of a `copy.deepcopy` of which this is a part."""
         session, share = self._session, self._share
+        place = self._destination or Place(type(value).__name__)
         graph = ObjectGraph(value, place, share, self._substitute, session.owns, session.code)
         self._graph, self._cloner = graph, Cloner(graph, share, self._sealing)
         clone = self._cloner.clone({} if memo is None else memo)
@@ -114,7 +115,7 @@ class Conversion:
         parts = nested_items(value) if issubclass(type(value), CONTAINERS) else [value]
         if not self._session.owns(value) and any(map(self._needs_converting, parts)):
             self._destination = place
-            return self.of_model(value, place)
+            return self.of_model(value)
         return value
 
     def commit(self) -> None:
@@ -135,7 +136,7 @@ class Conversion:
     def _needs_converting(self, value: Any) -> bool:
         if is_module_class(type(value)):
             return not self._session.owns(value)
-        return issubclass(type(value), (Attribute, Handle, MarkedArray, Scripted, View))
+        return issubclass(type(value), (Attribute, MarkedArray, *PROXIES))
 
     def _substitute(self, value: Any) -> Any:
         cls = type(value)

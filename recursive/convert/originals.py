@@ -16,10 +16,13 @@ import numpy as np
 
 from recursive.convert.anatomy import ARRAY, MARKERS, OPAQUE, anatomy_of
 from recursive.core.support.errors import ArgumentError
+from recursive.core.support.reachable import breadth_first
 from recursive.markers import unmark
 from recursive.slots import SLOTS_ATTRIBUTE, Owner, Place, Record, unwrap
 from recursive.state.objects import SCALARS, attributes
 from recursive.state.tree import submodules
+
+_DIFFERENT = object(), object()
 
 
 class Originals:
@@ -57,30 +60,24 @@ class Originals:
 
 
 def _have_same_state(original: object, copy: object) -> bool:
-    pending: list[tuple[Any, Any]] = [(original, copy)]
-    seen = {}
-    while pending:
-        old, new = map(unwrap, pending.pop())
-        if old is new or (id(old), id(new)) in seen:
-            continue
-        seen[id(old), id(new)] = old, new
-        if (parts := _paired_parts(unmark(old), unmark(new))) is None:
-            return False
-        pending += parts
-    return True
+    pairs = breadth_first([(original, copy)], _paired_parts, lambda pair: tuple(map(id, pair)))
+    return all(pair is not _DIFFERENT for pair in pairs)
 
 
-def _paired_parts(old: Any, new: Any) -> list[tuple[Any, Any]] | None:
-    """None if the two differ in themselves."""
+def _paired_parts(pair: tuple[Any, Any]) -> list[tuple[Any, Any]]:
+    """The corresponding parts of two objects, or `_DIFFERENT` if the two differ in themselves."""
+    if (old := unwrap(pair[0])) is (new := unwrap(pair[1])):
+        return []
+    old, new = unmark(old), unmark(new)
     anatomy = anatomy_of(type(old))
     if anatomy and issubclass(type(old), MARKERS):
         return [(part, new) for part in anatomy.parts(old)]
     if type(old) is not type(new):
-        return None
+        return [_DIFFERENT]
     if anatomy is None or anatomy is OPAQUE:
-        return [] if _are_equal(old, new) else None
+        return [] if _are_equal(old, new) else [_DIFFERENT]
     if anatomy is ARRAY and not _are_equal_arrays(np.asarray(old), np.asarray(new)):
-        return None
+        return [_DIFFERENT]
     before, after = _held(old), _held(new)
     if "training" not in before:
         after.pop("training", None)
@@ -88,7 +85,7 @@ def _paired_parts(old: Any, new: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(old, set | frozenset) and old == new:  # whatever their order
         first = second = []
     if before.keys() != after.keys() or len(first) != len(second):
-        return None
+        return [_DIFFERENT]
     return [*zip(first, second, strict=True), *((before[name], after[name]) for name in before)]
 
 

@@ -28,9 +28,9 @@ from recursive.core.base.hierarchy import imported_by
 from recursive.core.datamodel.objects import CONSTRUCTORS
 from recursive.core.objects.introspection import cells_of, is_dunder, per_class
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
-from recursive.slots import SLOTS_ATTRIBUTE, Handle, unwrap
+from recursive.slots import SLOTS_ATTRIBUTE, Handle
 from recursive.state.objects import SCALARS, attributes
-from recursive.state.views import View
+from recursive.state.views import View, behind
 
 _BEFORE_SCRIPTING = (*CONSTRUCTORS, "__init_subclass__", "__prepare_scriptable__", "__set_name__")
 _DEAD_ENDS = (CodeType, GetSetDescriptorType, MemberDescriptorType, logging.Filterer)
@@ -90,10 +90,8 @@ class Surroundings:
                 self._await_names(vars(value))
         elif cls is ContextVar:  # its context holds the value
             self._pending += [value.get(None), *gc.get_referents(value)]
-        elif issubclass(cls, Handle):
-            self._pending.append(unwrap(value))
-        elif issubclass(cls, View):
-            self._pending.append(value.original)
+        elif issubclass(cls, (Handle, View)):
+            self._pending.append(behind(value))
         elif not issubclass(cls, _DEAD_ENDS):
             self._open_instance(value)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -64,6 +65,14 @@ def is_housekeeping(member: object) -> bool:
     if not isinstance(member, FunctionType):
         return False
     return member.__module__ in COMPILED_LIKE_USER_CODE and member.__name__ != "forward"
+
+
+def look_up(module: str, qualified_name: str) -> Any:
+    """What a module that is already imported has under a dotted name, or None."""
+    found: Any = sys.modules.get(module)
+    for name in qualified_name.split("."):
+        found = getattr(found, "__dict__", {}).get(name)
+    return found
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import numpy as np
 from recursive.annotations.declared import describe
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
+from recursive.core.support.reachable import depth_first
 from recursive.slots import RECORDS, Handle, Keys, Kind, Slots, slots_of, unwrap
 from recursive.state.checks import frozen_error
 from recursive.state.objects import (
@@ -95,34 +96,26 @@ def named_children(owner: object) -> Iterator[tuple[str, Any]]:
             yield leaf.name, leaf.value
 
 
-def depth_first(root: object) -> Iterator[tuple[int, str, Any]]:
-    """Each module once, parents first, with its depth and the name that its parent gives it."""
-    pending: list[tuple[int, str, Any]] = [(0, "", root)]
-    seen = set()
-    while pending:
-        depth, name, module = pending.pop()
-        if id(module) not in seen:
-            seen.add(id(module))
-            yield depth, name, module
-            pending += reversed([(depth + 1, *child) for child in named_children(module)])
+def nested_modules(root: object, is_post_order: bool = False) -> Iterator[tuple[int, str, Any]]:
+    """Each module once, depth first, with its depth and the name that its parent gives it."""
+
+    def children(parent: tuple[int, str, Any]) -> list[tuple[int, str, Any]]:
+        return [(parent[0] + 1, *child) for child in named_children(parent[2])]
+
+    return depth_first([(0, "", root)], children, lambda it: id(it[2]), is_post_order)
 
 
 def modules(root: object) -> Iterator[Any]:
-    return (module for _, _, module in depth_first(root))
+    return (module for _, _, module in nested_modules(root))
 
 
 def children_first(root: object) -> list[Any]:
-    done: list[Any] = []
-    ancestors: list[Any] = []
-    for depth, _, module in depth_first(root):
-        done += reversed(ancestors[depth:])
-        ancestors[depth:] = [module]
-    return done + ancestors[::-1]
+    return [module for _, _, module in nested_modules(root, is_post_order=True)]
 
 
 def named_modules(root: object) -> Iterator[tuple[str, Any]]:
     names: list[str] = []
-    for depth, name, module in depth_first(root):
+    for depth, name, module in nested_modules(root):
         names[depth:] = [name]
         yield ".".join(names[1:]), module
 
@@ -176,5 +169,5 @@ def outline(root: object) -> str:
     """One line for each module, indented under its parent."""
     return "\n".join(
         f"{'  ' * depth}{name}{': ' * bool(depth)}{type(module).__name__}"
-        for depth, name, module in depth_first(root)
+        for depth, name, module in nested_modules(root)
     )

@@ -10,6 +10,8 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from recursive.core.objects.directives import Scripted
+from recursive.slots import Handle
 from recursive.state.objects import CONTAINERS
 
 
@@ -46,6 +48,14 @@ class View:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.copy().__reduce_ex__(protocol)
+
+
+PROXIES = (Handle, Scripted, View)
+"""What Python holds in place of an object, a function and a container of a session's."""
+
+
+def behind(proxy: Any) -> Any:
+    return proxy.__target__ if issubclass(type(proxy), Handle) else proxy.original
 
 
 def replace_contents(container: Any, source: Any) -> None:

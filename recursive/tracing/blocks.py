@@ -93,10 +93,12 @@ class Blocks:
         if how.raised:
             _emit(self._clause(handler, span, error, how.raised, is_last=False), span, control.END)
             handler = handler.nodes[-2].blocks[1]
-            self._mismatch(otherwise, span, how.message)
+            raise_mismatch(otherwise, span, self._name_for, how.message)
         else:
             _emit(otherwise, span, control.END)
-        self._mismatch(self._clause(handler, span, error, Exception), span, how.message)
+        raise_mismatch(
+            self._clause(handler, span, error, Exception), span, self._name_for, how.message
+        )
         _emit(cleanup, span, control.END)
         return body
 
@@ -114,12 +116,20 @@ class Blocks:
         _emit(into, span, control.RAISE if is_last else control.END)
         return matched
 
-    def _mismatch(self, into: Block, span: Span, message: str) -> None:
-        cls = _emit(into, span, python.GLOBAL, name=self._name_for(TraceMismatch)).add_result()
-        text = _constant(into, span, f"{message}, which no longer holds")
-        error = _emit(into, span, python.CALL, cls, text, keywords=(None,)).add_result()
-        # A span of its own, or the printer would take it for a dead end.
-        _emit(into, dataclasses.replace(span), control.RAISE, error)
+
+def raise_mismatch(
+    into: Block, span: Span, name_for: Callable[..., str], message: str, found: Value | None = None
+) -> None:
+    """End a block by raising `TraceMismatch`. `found` is the value that the message is to show."""
+    cls = _emit(into, span, python.GLOBAL, name=name_for(TraceMismatch)).add_result()
+    ending = "which no longer holds" if found is None else "but it is now "
+    text = _constant(into, span, f"{message}, {ending}")
+    if found is not None:
+        shown = _emit(into, span, python.FORMAT, found, conversion=None).add_result()
+        text = _emit(into, span, python.CONCAT, text, shown).add_result()
+    error = _emit(into, span, python.CALL, cls, text, keywords=(None,)).add_result()
+    # A span of its own, or the printer would take it for a dead end.
+    _emit(into, dataclasses.replace(span), control.RAISE, error)
 
 
 def _runs(nodes: list[Node], handling: Mapping[Node, ErrorHandling]) -> Iterator[tuple[int, int]]:

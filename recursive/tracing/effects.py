@@ -12,11 +12,9 @@ import numpy as np
 
 from recursive.convert import mutators
 from recursive.core.ir import Op
-from recursive.core.objects.directives import Scripted
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
-from recursive.slots import Handle
-from recursive.state.views import View
+from recursive.state.views import PROXIES
 from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
@@ -102,6 +100,6 @@ def _is_opaque(value: Any) -> bool:
     cls = type(value)
     if issubclass(cls, (*ARRAYS, *NUMBERS, tuple)):
         return False
-    if issubclass(cls, (Handle, Scripted, functools.partial, np.vectorize, View)):
+    if issubclass(cls, (*PROXIES, functools.partial, np.vectorize)):
         return True
     return not is_library(value)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from recursive.core.ir import Block, Node, Op, Span, Value
+from recursive.core.ir import Node, Span, Value
 from recursive.core.ops import control, python
-from recursive.core.support.errors import TraceMismatch
+from recursive.tracing.blocks import raise_mismatch
 from recursive.tracing.spelling import Speller
 from recursive.tracing.tape import Tape
 
@@ -115,7 +114,8 @@ class Guards:
         text = describe(value)
         subject = f"`{text}`" if text else "a value on this line"
         message = self.message(what.replace("{}", subject, 1))
-        self._raise(node.add_block(), node.span, message, value if is_shown else None)
+        shown = value if is_shown else None
+        raise_mismatch(node.add_block(), node.span, self._speller.name_for, message, shown)
         node.add_block().append(Node(control.END, [], node.span))
         if self._tape.guard(node):
             self.opening.append(message)
@@ -124,21 +124,6 @@ class Guards:
         with self._tape.inside(node.blocks[0]):
             for undo in self.undo.values():
                 undo()
-
-    def _raise(self, block: Block, span: Span, message: str, found: Value | None) -> None:
-        def emit(op: Op, *inputs: Value, **attrs: Any) -> Value:
-            return block.append(Node(op, list(inputs), span, attrs)).add_result()
-
-        error = emit(python.GLOBAL, name=self._speller.name_for(TraceMismatch))
-        if found is None:
-            text = emit(control.CONSTANT, value=f"{message}, which no longer holds")
-        else:
-            start = emit(control.CONSTANT, value=f"{message}, but it is now ")
-            shown = emit(python.FORMAT, found, conversion=None)
-            text = emit(python.CONCAT, start, shown)
-        raised = emit(python.CALL, error, text, keywords=(None,))
-        # A span of its own, or the printer would take it for a dead end.
-        block.append(Node(control.RAISE, [raised], dataclasses.replace(span)))
 
 
 def _at(expected: object) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from recursive.core.base.preconditions import Binding, Query, Slot, are_alike
+from recursive.core.base.preconditions import Binding, Slot, are_alike
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.libraries import is_generated, is_library, user_functions_in
 from recursive.core.objects.mro import ABSENT
@@ -39,14 +39,16 @@ class Names:
             is_builtin = type(home) is FunctionType and name.startswith("__")
             slot = Slot(home if is_builtin else _namespace_of(home), name)
             title = f"{getattr(home, '__name__', type(home).__name__)}.{name}"
+        self._bind(
+            slot, UNBOUND if value is ABSENT else value, f"what `{title}` is bound to", where
+        )
+
+    def _bind(self, slot: Slot, value: Any, what: str, where: str | None = None) -> None:
         if (key := (id(slot.owner), slot.key)) not in self._bindings:
-            message = self._recording.guards.message(f"what `{title}` is bound to", where)
-            self._bindings[key] = Binding(slot, UNBOUND if value is ABSENT else value, message)
+            self._bindings[key] = Binding(slot, value, self._recording.guards.message(what, where))
 
     def fix_class(self, instance: object, name: str) -> None:
-        message = self._recording.guards.message(f"the class of `{name}`")
-        slot = Slot(instance, "__class__")
-        self._bindings.setdefault((id(instance), slot.key), Binding(slot, slot.read(), message))
+        self._bind(slot := Slot(instance, "__class__"), slot.read(), f"the class of `{name}`")
 
     def fix_lookup(self, cls: type, name: str, where: str | None = None) -> None:
         """Take for granted that no class before the one that has this member gains one."""
@@ -58,12 +60,9 @@ class Names:
 
     def fix_result(self, fn: Any, args: Any, kwargs: Any, result: object) -> None:
         """That of an `lru_cache` function."""
-        recording, ask = self._recording, functools.partial(fn, *args, **kwargs)
-        message = recording.guards.message(f"the result of `{fn.__name__}`")
-        slots = functools.partial(_cache_entries, ask, result)
-        recording.queries.setdefault(
-            (fn, args, *kwargs.items()), Query(ask, result, slots, message)
-        )
+        ask = functools.partial(fn, *args, **kwargs)
+        key, slots = (fn, args, *kwargs.items()), functools.partial(_cache_entries, ask, result)
+        self._recording.assume(key, ask, result, slots, f"the result of `{fn.__name__}`")
 
     def fix_items(self, container: Any, name: str) -> None:
         """Those of a library's container, into which no tracer can be put."""
@@ -75,8 +74,7 @@ class Names:
         recording = self._recording
         if not all(type(item) in SCALARS or callable(item) for item in ask()):
             recording.refuse_effect(f"the reading of a `{type(container).__name__}`")
-        message = recording.guards.message(f"what `{name}` holds")
-        recording.queries.setdefault(id(container), Query(ask, ask(), list, message))
+        recording.assume(id(container), ask, ask(), list, f"what `{name}` holds")
 
     def fix_members(self, members: set[Any], name: str) -> None:
         def slots() -> list[Slot]:
@@ -85,17 +83,12 @@ class Names:
         def ask() -> frozenset[Any]:
             return frozenset(members)
 
-        message = self._recording.guards.message(f"what `{name}` holds")
-        self._recording.queries.setdefault(id(members), Query(ask, ask(), slots, message))
+        self._recording.assume(id(members), ask, ask(), slots, f"what `{name}` holds")
 
     def fix_environment(self, name: object) -> None:
         if type(name) is str:
-            recording, environment = self._recording, vars(os.environ)
-            slot = Slot(environment["_data"], environment["encodekey"](name))
-            message = recording.guards.message(f"the environment variable `{name}`")
-            self._bindings.setdefault(
-                (id(slot.owner), slot.key), Binding(slot, slot.read(), message)
-            )
+            slot = Slot(vars(os.environ)["_data"], vars(os.environ)["encodekey"](name))
+            self._bind(slot, slot.read(), f"the environment variable `{name}`")
 
     def finish(self) -> list[Binding]:
         """Add the methods and functions that have run. All must be as it was before the run."""

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
-from recursive.core.base.preconditions import Query, Slot
+from recursive.core.base.preconditions import Slot
 from recursive.core.ops import python
 from recursive.state.objects import SCALARS, overriding
 from recursive.tracing.recording import Recording
@@ -69,10 +69,8 @@ class Output:
             if recording.is_listening and not is_recorded:
                 question = functools.partial(is_enabled, logger, level)
                 slots = functools.partial(_level_slots, logger)
-                message = recording.guards.message(f"the level of the logger `{logger.name}`")
-                recording.queries.setdefault(
-                    (logger, level), Query(question, answer, slots, message)
-                )
+                what = f"the level of the logger `{logger.name}`"
+                recording.assume((logger, level), question, answer, slots, what)
             return answer
 
         def log(logger: logging.Logger, level: int, text: Any, args: Any, **options: Any) -> Any:

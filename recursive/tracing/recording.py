@@ -14,7 +14,7 @@ from recursive.core.base.preconditions import Query
 from recursive.core.ir import Node, Op, Span, Value
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
-from recursive.state.arrays import is_same_array
+from recursive.state.arrays import is_same_array, owner_of
 from recursive.tracing import contents, effects
 from recursive.tracing.activity import EffectError, unprofiled
 from recursive.tracing.blocks import ErrorHandling
@@ -23,7 +23,7 @@ from recursive.tracing.guards import Guards
 from recursive.tracing.identity import Compared, Identities
 from recursive.tracing.operands import Operands
 from recursive.tracing.places import Places
-from recursive.tracing.snapshot import Snapshot, memory_of
+from recursive.tracing.snapshot import Snapshot
 from recursive.tracing.spelling import Speller
 from recursive.tracing.tape import Tape
 from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer, make_tracer
@@ -95,6 +95,17 @@ class Recording:
         if is_data:
             self.data.append(weakref.ref(tracer))
         return tracer
+
+    def assume(
+        self,
+        key: Hashable,
+        ask: Callable[[], Any],
+        answer: Any,
+        slots: Callable[[], Any],
+        what: str,
+    ) -> None:
+        """Make it a precondition of the trace that `ask` goes on giving this answer."""
+        self.queries.setdefault(key, Query(ask, answer, slots, self.guards.message(what)))
 
     def refuse(self, message: str, hint: str | None = None) -> NoReturn:
         error = CompileError(self.places.innermost(), message, hint)
@@ -262,7 +273,7 @@ class Recording:
             self.refuse(*_PLAIN_STORE)
         arrays = [it._value for it in written.tracers if isinstance(it._value, np.ndarray)]
         if is_data:
-            self._overwritten.update((id(owner), owner) for owner in map(memory_of, arrays))
+            self._overwritten.update((id(owner), owner) for owner in map(owner_of, arrays))
         writes_arrays = known.is_opaque or any(map(self.snapshot.holds_memory, arrays))
         self.writes_arrays |= writes_arrays
         self.calls_compiled_code |= known.is_opaque
@@ -369,7 +380,7 @@ class Recording:
     def _is_data(self, tracer: Tracer) -> bool:
         value = tracer._value
         is_array = isinstance(value, np.ndarray)
-        return tracer._is_data or (is_array and id(memory_of(value)) in self._overwritten)
+        return tracer._is_data or (is_array and id(owner_of(value)) in self._overwritten)
 
 
 def _is_setting(value: object) -> bool:

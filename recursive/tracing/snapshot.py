@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.objects.directives import Scripted
 from recursive.core.objects.introspection import cells_of, mentioned_names
 from recursive.core.objects.libraries import is_library, user_functions_in
 from recursive.core.objects.mro import ABSENT, class_members
-from recursive.slots import Handle, Place, unwrap
-from recursive.state.arrays import is_same_array
+from recursive.slots import Place
+from recursive.state.arrays import is_same_array, owner_of
 from recursive.state.objects import CONTAINERS, SCALARS, attributes, is_module_class
-from recursive.state.views import View
+from recursive.state.views import PROXIES, View, behind
 from recursive.tracing import contents
 
 
@@ -83,11 +82,11 @@ class Snapshot:
                 if (state := self._state_of(value)) is not ABSENT or type(value) is Variable:
                     self.states[id(value)] = state
                 if issubclass(type(value), np.ndarray):
-                    self._memory.add(id(memory_of(value)))
+                    self._memory.add(id(owner_of(value)))
             pending += [(part, Place(step, place)) for step, part in _parts(value)]
 
     def holds_memory(self, array: Any) -> bool:
-        return id(memory_of(array)) in self._memory
+        return id(owner_of(array)) in self._memory
 
     def now(self) -> States:
         return {key: self._state_of(self.objects[key][0]) for key in self.states}
@@ -128,13 +127,6 @@ def is_holder(cls: type) -> bool:
     )
 
 
-def memory_of(array: Any) -> object:
-    """The object that owns an array's memory."""
-    while (base := getattr(array, "base", None)) is not None:
-        array = base
-    return array
-
-
 def _set_state(value: Any, state: Any) -> None:
     cls = type(value)
     if issubclass(cls, np.ndarray):
@@ -157,10 +149,8 @@ def _set_state(value: Any, state: Any) -> None:
 
 def _parts(value: Any) -> list[tuple[str, Any]]:
     cls = type(value)
-    if issubclass(cls, Handle):
-        return [("", unwrap(value))]
-    if issubclass(cls, (Scripted, View)):
-        return [("", value.original)]
+    if issubclass(cls, PROXIES):
+        return [("", behind(value))]
     if cls is Variable:
         return [("", value.read())]
     if issubclass(cls, tuple):

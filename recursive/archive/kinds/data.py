@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import class_member, definers
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
+from recursive.core.support.reachable import breadth_first
 from recursive.state.objects import (
     SCALARS,
     attributes,
@@ -198,11 +199,8 @@ def _holds_only_arguments(base: type) -> bool:
     return base.__basicsize__ == BaseException.__basicsize__
 
 
-def _flattened(value: Any) -> list[Any]:
-    for part in (parts := [value]):
-        if type(part) in (tuple, frozenset):
-            parts += part
-    return parts
+def _flattened(value: Any) -> Iterator[Any]:
+    return breadth_first([value], lambda part: part if type(part) in (tuple, frozenset) else ())
 
 
 def _has_own_hash(value: object) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from llvmlite import ir
 
 from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm.arithmetic import RuleBuilder
 from recursive.core.backends.llvm.emit import I64, POINTER, Code, Pointer, Reg, llvm_type
 
 DTYPES = [
@@ -27,7 +28,7 @@ class Kernels:
         for number, (key, (rule, dtypes)) in enumerate(rules.items()):
             with code.when(choice.eq(number)), code.range(0, size, lanes) as i:
                 inputs = [(arrays + k).load_pointer(dtype) for k, dtype in enumerate(dtypes)]
-                result = rule(*((data + i).load(lanes) for data in inputs))
+                result = rule(RuleBuilder(code), *((data + i).load(lanes) for data in inputs))
                 ((arrays + len(dtypes)).load_pointer(result.dtype) + i).store(result)
             self.kernels[key] = number, result.dtype
         code.builder.ret_void()

@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,10 +23,8 @@ from recursive.core.ops.gradient_rules import Vjp
 from recursive.core.ops.onnx_rules import Onnx
 from recursive.core.ops.scalar_rules import cast as cast
 
-if TYPE_CHECKING:
-    from recursive.core.backends.llvm.emit import Reg
-
-    Rule = Callable[..., Reg]
+Rule = Callable[..., Any]
+"""`scalar(kernel, *operands)`: see `scalar_rules.py`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -73,12 +71,16 @@ def _maths(ufunc: np.ufunc, vjp: Vjp, onnx: Onnx) -> Elementwise:
     """One of our own maths functions, which work on whole vectors."""
     name = ufunc.__name__
     return _ufunc(
-        ufunc, _FLOATS, lambda x, *rest: x.code.maths(name, x, *rest), _MATHS_COST, vjp, onnx
+        ufunc, _FLOATS, lambda kernel, *xs: kernel.maths(name, *xs), _MATHS_COST, vjp, onnx
     )
 
 
 def _calling(symbol: str) -> Rule:
-    return lambda x, *rest: x.code.libm(symbol, x, *rest)
+    return lambda kernel, *operands: kernel.libm(symbol, *operands)
+
+
+def _plain(rule: Callable[..., Any]) -> Rule:
+    return lambda kernel, *operands: rule(*operands)
 
 
 def _libm(
@@ -88,11 +90,11 @@ def _libm(
 
 
 def _rounding(intrinsic: str) -> Rule:
-    return lambda x: x.code.intrinsic(intrinsic, x) if x.dtype.kind == "f" else x
+    return lambda kernel, x: kernel.intrinsic(intrinsic, x) if x.dtype.kind == "f" else x
 
 
 def _logical(combine: Rule) -> Rule:
-    return lambda *operands: combine(*map(rules.truth, operands))
+    return lambda kernel, *operands: combine(*map(rules.truth, operands))
 
 
 def _from_math(
@@ -119,24 +121,28 @@ def _like_ufunc(function: Callable[..., float]) -> Elementwise:
 ADD = _ufunc(
     np.add,
     _ALL,
-    lambda a, b: a | b if a.dtype.kind == "b" else a + b,
+    lambda kernel, a, b: a | b if a.dtype.kind == "b" else a + b,
     vjp=lambda ir, g, out, a, b: (g, g),
     onnx=onnx.node("Add"),
 )
 SUBTRACT = _ufunc(
-    np.subtract, _NUMBERS, operator.sub, vjp=lambda ir, g, out, a, b: (g, -g), onnx=onnx.node("Sub")
+    np.subtract,
+    _NUMBERS,
+    _plain(operator.sub),
+    vjp=lambda ir, g, out, a, b: (g, -g),
+    onnx=onnx.node("Sub"),
 )
 MULTIPLY = _ufunc(
     np.multiply,
     _ALL,
-    operator.mul,
+    _plain(operator.mul),
     vjp=lambda ir, g, out, a, b: (g * b, g * a),
     onnx=onnx.node("Mul"),
 )
 DIVIDE = _ufunc(
     np.divide,
     _FLOATS,
-    operator.truediv,
+    _plain(operator.truediv),
     _DIVISION_COST,
     vjp=lambda ir, g, out, a, b: (g / b, -(g / b) * out),
     onnx=onnx.node("Div"),
@@ -157,18 +163,22 @@ POWER = _ufunc(np.power, _NUMBERS, rules.power, _CALL_COST, vjp=grads.power, onn
 """NumPy raises for a negative integer exponent, so the caller must check for one."""
 FLOAT_POWER = _libm(np.float_power, "pow", vjp=grads.power, onnx=onnx.node("Pow"))
 NEGATIVE = _ufunc(
-    np.negative, _NUMBERS, operator.neg, vjp=lambda ir, g, out, x: (-g,), onnx=onnx.node("Neg")
+    np.negative,
+    _NUMBERS,
+    _plain(operator.neg),
+    vjp=lambda ir, g, out, x: (-g,),
+    onnx=onnx.node("Neg"),
 )
 POSITIVE = _ufunc(
-    np.positive, _NUMBERS, lambda x: x, cost=0, vjp=grads.identity, onnx=onnx.identity
+    np.positive, _NUMBERS, rules.identity, cost=0, vjp=grads.identity, onnx=onnx.identity
 )
 CONJUGATE = _ufunc(
-    np.conjugate, _NUMBERS, lambda x: x, cost=0, vjp=grads.identity, onnx=onnx.identity
+    np.conjugate, _NUMBERS, rules.identity, cost=0, vjp=grads.identity, onnx=onnx.identity
 )
 SQUARE = _ufunc(
     np.square,
     _NUMBERS,
-    lambda x: x * x,
+    lambda kernel, x: x * x,
     vjp=lambda ir, g, out, x: (2 * g * x,),
     onnx=lambda graph, x: x * x,
 )
@@ -183,7 +193,7 @@ RECIPROCAL = _ufunc(
 SQRT = _ufunc(
     np.sqrt,
     _FLOATS,
-    lambda x: x.code.intrinsic("sqrt", x),
+    lambda kernel, x: kernel.intrinsic("sqrt", x),
     _DIVISION_COST,
     vjp=lambda ir, g, out, x: (0.5 * g / out,),
     onnx=onnx.node("Sqrt"),
@@ -194,11 +204,11 @@ LCM = _ufunc(np.lcm, _INTEGERS, rules.lcm, _CALL_COST)
 ABSOLUTE = _ufunc(
     np.absolute,
     _ALL,
-    rules.absolute,
+    _plain(abs),
     vjp=lambda ir, g, out, x: (g * ir.sign(x),),
     onnx=lambda graph, x: abs(x),
 )
-FABS = _ufunc(np.fabs, _FLOATS, rules.absolute, vjp=ABSOLUTE.vjp, onnx=onnx.node("Abs"))
+FABS = _ufunc(np.fabs, _FLOATS, _plain(abs), vjp=ABSOLUTE.vjp, onnx=onnx.node("Abs"))
 SIGN = _ufunc(np.sign, _NUMBERS, rules.sign, cost=4, vjp=grads.flat, onnx=onnx.sign)
 SIGNBIT = _ufunc(np.signbit, _FLOATS, rules.signbit, onnx=onnx.signbit)
 COPYSIGN = _ufunc(
@@ -242,13 +252,15 @@ RINT = _ufunc(np.rint, _FLOATS, _rounding("rint"), vjp=grads.flat, onnx=onnx.nod
 NEXTAFTER = _libm(np.nextafter, "nextafter")
 SPACING = _ufunc(np.spacing, _FLOATS, rules.spacing, cost=3)
 
-LESS = _ufunc(np.less, _ALL, operator.lt, onnx=onnx.node("Less"))
-LESS_EQUAL = _ufunc(np.less_equal, _ALL, operator.le, onnx=onnx.node("LessOrEqual"))
-GREATER = _ufunc(np.greater, _ALL, operator.gt, onnx=lambda graph, a, b: a > b)
-GREATER_EQUAL = _ufunc(np.greater_equal, _ALL, operator.ge, onnx=lambda graph, a, b: a >= b)
-EQUAL = _ufunc(np.equal, _ALL, lambda a, b: a.eq(b), onnx=onnx.node("Equal"))
-NOT_EQUAL = _ufunc(np.not_equal, _ALL, lambda a, b: a.ne(b), onnx=lambda graph, a, b: a.ne(b))
-ISNAN = _ufunc(np.isnan, _ALL, lambda x: x.ne(x), onnx=onnx.isnan)
+LESS = _ufunc(np.less, _ALL, _plain(operator.lt), onnx=onnx.node("Less"))
+LESS_EQUAL = _ufunc(np.less_equal, _ALL, _plain(operator.le), onnx=onnx.node("LessOrEqual"))
+GREATER = _ufunc(np.greater, _ALL, _plain(operator.gt), onnx=lambda graph, a, b: a > b)
+GREATER_EQUAL = _ufunc(np.greater_equal, _ALL, _plain(operator.ge), onnx=lambda graph, a, b: a >= b)
+EQUAL = _ufunc(np.equal, _ALL, lambda kernel, a, b: a.eq(b), onnx=onnx.node("Equal"))
+NOT_EQUAL = _ufunc(
+    np.not_equal, _ALL, lambda kernel, a, b: a.ne(b), onnx=lambda graph, a, b: a.ne(b)
+)
+ISNAN = _ufunc(np.isnan, _ALL, lambda kernel, x: x.ne(x), onnx=onnx.isnan)
 ISINF = _ufunc(np.isinf, _ALL, rules.isinf, onnx=onnx.isinf)
 ISFINITE = _ufunc(np.isfinite, _ALL, rules.isfinite, onnx=onnx.isfinite)
 
@@ -256,10 +268,10 @@ LOGICAL_AND = _ufunc(np.logical_and, _ALL, _logical(operator.and_), onnx=onnx.lo
 LOGICAL_OR = _ufunc(np.logical_or, _ALL, _logical(operator.or_), onnx=onnx.logical("Or"))
 LOGICAL_XOR = _ufunc(np.logical_xor, _ALL, _logical(operator.xor), onnx=onnx.logical("Xor"))
 LOGICAL_NOT = _ufunc(np.logical_not, _ALL, _logical(operator.invert), onnx=onnx.logical("Not"))
-BITWISE_AND = _ufunc(np.bitwise_and, _BITS, operator.and_, onnx=lambda graph, a, b: a & b)
-BITWISE_OR = _ufunc(np.bitwise_or, _BITS, operator.or_, onnx=lambda graph, a, b: a | b)
-BITWISE_XOR = _ufunc(np.bitwise_xor, _BITS, operator.xor, onnx=lambda graph, a, b: a ^ b)
-INVERT = _ufunc(np.invert, _BITS, operator.invert, onnx=lambda graph, x: ~x)
+BITWISE_AND = _ufunc(np.bitwise_and, _BITS, _plain(operator.and_), onnx=lambda graph, a, b: a & b)
+BITWISE_OR = _ufunc(np.bitwise_or, _BITS, _plain(operator.or_), onnx=lambda graph, a, b: a | b)
+BITWISE_XOR = _ufunc(np.bitwise_xor, _BITS, _plain(operator.xor), onnx=lambda graph, a, b: a ^ b)
+INVERT = _ufunc(np.invert, _BITS, _plain(operator.invert), onnx=lambda graph, x: ~x)
 LEFT_SHIFT = _ufunc(np.left_shift, _INTEGERS, rules.left_shift, cost=2, onnx=onnx.left_shift)
 RIGHT_SHIFT = _ufunc(np.right_shift, _INTEGERS, rules.right_shift, cost=2, onnx=onnx.right_shift)
 BITWISE_COUNT = _ufunc(
@@ -322,14 +334,14 @@ ARCTANH = _maths(
 DEG2RAD = _ufunc(
     np.deg2rad,
     _FLOATS,
-    lambda x: x * (x.like(math.pi) / 180),
+    lambda kernel, x: x * (x.like(math.pi) / 180),
     vjp=lambda ir, g, out, x: (ir.deg2rad(g),),
     onnx=lambda graph, x: x * (x.like(math.pi) / 180),
 )
 RAD2DEG = _ufunc(
     np.rad2deg,
     _FLOATS,
-    lambda x: x * (180 / x.like(math.pi)),
+    lambda kernel, x: x * (180 / x.like(math.pi)),
     vjp=lambda ir, g, out, x: (ir.rad2deg(g),),
     onnx=lambda graph, x: x * (180 / x.like(math.pi)),
 )
@@ -339,7 +351,7 @@ DEGREES = _ufunc(np.degrees, _FLOATS, RAD2DEG.scalar, vjp=RAD2DEG.vjp, onnx=RAD2
 WHERE = Elementwise(
     name="where",
     reference=np.where,
-    scalar=lambda test, a, b: test.select(a, b),
+    scalar=lambda kernel, test, a, b: test.select(a, b),
     kinds="b",
     vjp=lambda ir, g, out, test, a, b: (None, ir.where(test, g, 0), ir.where(test, 0, g)),
     onnx=onnx.where,
@@ -356,7 +368,7 @@ CLIP = Elementwise(
 CAST = Elementwise(
     name="cast",
     reference=np.asarray,
-    scalar=lambda x: x,
+    scalar=rules.identity,
     kinds=_ALL,
     vjp=grads.identity,
     onnx=onnx.identity,

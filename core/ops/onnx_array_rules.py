@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from recursive.core.backends.onnx.outcomes import Refusal
-from recursive.core.backends.onnx.tensors import (
+from recursive.core.ops.onnx_rules import Onnx
+from recursive.core.ops.onnx_tensors import (
     F64,
     I64,
+    OnnxBuilder,
     Size,
     Tensor,
     as_shape,
@@ -20,17 +21,13 @@ from recursive.core.backends.onnx.tensors import (
     product,
 )
 
-if TYPE_CHECKING:
-    from recursive.core.backends.onnx.builder import Builder
-    from recursive.core.ops.onnx_rules import Onnx
-
 Axes = tuple[int, ...]
 
 _BLOCK, _LONGEST_PRODUCT = 256, 8192
 """How many terms a runtime, which adds them in turn, is given for a sum or for a matrix product."""
 
 
-def remap(graph: Builder, array: Tensor, *sizes: Size, sources: Sequence[Axes]) -> Tensor:
+def remap(graph: OnnxBuilder, array: Tensor, *sizes: Size, sources: Sequence[Axes]) -> Tensor:
     shape = as_shape(sizes)
     users = [[k for k, along in enumerate(sources) if axis in along] for axis in range(array.rank)]
 
@@ -55,17 +52,17 @@ def remap(graph: Builder, array: Tensor, *sizes: Size, sources: Sequence[Axes]) 
     return array.expand([array.shape[k] if along else shape[k] for k, along in enumerate(sources)])
 
 
-def element(graph: Builder, array: Tensor, *indices: Tensor) -> Tensor:
+def element(graph: OnnxBuilder, array: Tensor, *indices: Tensor) -> Tensor:
     if len(indices) > 1:
         return array.apply("GatherND", indices, shape=())
     return array.take(indices[0]) if indices else array
 
 
-def set_element(graph: Builder, array: Tensor, value: Tensor, *indices: Tensor) -> Tensor:
+def set_element(graph: OnnxBuilder, array: Tensor, value: Tensor, *indices: Tensor) -> Tensor:
     return array.apply("ScatterND", indices, value, shape=array.shape) if indices else value
 
 
-def matmul(graph: Builder, a: Tensor, b: Tensor) -> Tensor:
+def matmul(graph: OnnxBuilder, a: Tensor, b: Tensor) -> Tensor:
     """ONNX Runtime's optimiser gets the product of a transpose and a vector wrong."""
     left, right = a if a.rank > 1 else a.unsqueeze(0), b if b.rank > 1 else b.unsqueeze(1)
     batch = broadcast(a.shape[:-2], b.shape[:-2])
@@ -124,7 +121,7 @@ def _accurate_sum(x: Tensor, axes: Axes) -> Tensor:
     return _reduce("ReduceSum", terms, (1,), False).reshape(_reduced(x, axes, True))
 
 
-def total(graph: Builder, x: Tensor, axes: Axes, keepdims: bool, order: Axes = ()) -> Tensor:
+def total(graph: OnnxBuilder, x: Tensor, axes: Axes, keepdims: bool, order: Axes = ()) -> Tensor:
     """NumPy adds pairwise along the axes that come last in the memory `order`, and else in turn.
 
     ONNX Runtime would sum integers in float64, and multiply them so too.
@@ -142,7 +139,7 @@ def total(graph: Builder, x: Tensor, axes: Axes, keepdims: bool, order: Axes = (
     return matmul(graph, rows, ones).reshape(_reduced(x, axes, keepdims))
 
 
-def product_of(graph: Builder, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+def product_of(graph: OnnxBuilder, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
     if x.dtype.kind == "f":
         return _reduce("ReduceProd", x, axes, keepdims)
     rows = _as_rows(x, axes)
@@ -152,23 +149,23 @@ def product_of(graph: Builder, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
 
 
 def extreme(op: str) -> Onnx:
-    def rule(graph: Builder, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    def rule(graph: OnnxBuilder, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
         found = _reduce(op, x, axes, keepdims)
         return _has_nan(x, axes, keepdims).select(math.nan, found) if x.dtype.kind == "f" else found
 
     return rule
 
 
-def any_of(graph: Builder, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+def any_of(graph: OnnxBuilder, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
     return _reduce("ReduceSum", x.cast(np.float32), axes, keepdims) > 0
 
 
-def all_of(graph: Builder, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+def all_of(graph: OnnxBuilder, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
     return ~any_of(graph, ~x, axes, keepdims)
 
 
 def position_of(op: str) -> Onnx:
-    def rule(graph: Builder, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    def rule(graph: OnnxBuilder, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
         shape = _reduced(x, axes, keepdims)
         x, axis = (x, axes[0]) if len(axes) == 1 else (x.ravel(), 0)
 
@@ -197,7 +194,7 @@ def _flat_index(array: Tensor, indices: Sequence[Tensor], first: int) -> tuple[T
     return array.reshape(shape), places
 
 
-def gather(graph: Builder, array: Tensor, *indices: Tensor, first: int) -> Tensor:
+def gather(graph: OnnxBuilder, array: Tensor, *indices: Tensor, first: int) -> Tensor:
     if len(indices) == 1:
         return array.take(indices[0].cast(I64), first)
     merged, places = _flat_index(array, indices, first)
@@ -205,7 +202,7 @@ def gather(graph: Builder, array: Tensor, *indices: Tensor, first: int) -> Tenso
 
 
 def scatter(
-    graph: Builder, array: Tensor, values: Tensor, *indices: Tensor, first: int, combine: object
+    graph: OnnxBuilder, array: Tensor, values: Tensor, *indices: Tensor, first: int, combine: object
 ) -> Tensor:
     merged, places = _flat_index(array, indices, first)
     before, after = merged.shape[:first], merged.shape[first + 1 :]
@@ -227,7 +224,7 @@ def scatter(
     return merged.apply("ScatterElements", places, values, **options).reshape(array.shape)
 
 
-def sort(graph: Builder, x: Tensor, axis: int, gives_positions: bool) -> Tensor:
+def sort(graph: OnnxBuilder, x: Tensor, axis: int, gives_positions: bool) -> Tensor:
     """Stable, with NaN last."""
 
     def along(array: Tensor, positions: Tensor) -> Tensor:
@@ -245,13 +242,13 @@ def sort(graph: Builder, x: Tensor, axis: int, gives_positions: bool) -> Tensor:
 # Factorisations, a column at a time
 
 
-def lapack(graph: Builder, block: Tensor, task: str) -> tuple[Tensor, Tensor]:
+def lapack(graph: OnnxBuilder, block: Tensor, task: str) -> tuple[Tensor, Tensor]:
     if task not in ("solve", "cholesky"):
-        raise Refusal(f"ONNX has no op for `{task}`")
+        raise NotImplementedError(task)
     return (_solve if task == "solve" else _cholesky)(graph, block)
 
 
-def _solve(graph: Builder, block: Tensor) -> tuple[Tensor, Tensor]:
+def _solve(graph: OnnxBuilder, block: Tensor) -> tuple[Tensor, Tensor]:
     """Gauss-Jordan elimination, which leaves of the LU factors only the diagonal."""
     n, width = block.shape
     rows = graph.arange(n)
@@ -273,7 +270,7 @@ def _solve(graph: Builder, block: Tensor) -> tuple[Tensor, Tensor]:
     return graph.concatenate(parts, 1).reshape(block.shape), ~is_singular
 
 
-def _cholesky(graph: Builder, block: Tensor) -> tuple[Tensor, Tensor]:
+def _cholesky(graph: OnnxBuilder, block: Tensor) -> tuple[Tensor, Tensor]:
     n, width = block.shape
     rows, columns = graph.arange(n), graph.arange(width)
 

@@ -2,20 +2,19 @@
 
 An op's `onnx(graph, *operands, **attrs)` appends nodes and gives the result. An
 op that writes gives the new contents of its first operand, and then any result. Rules may use any
-integer dtype, but float64 only where ONNX Runtime has a kernel for it.
+integer dtype, but float64 only where ONNX Runtime has a kernel for it. One that has no form for
+these attributes raises `NotImplementedError`.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from recursive.core.backends.onnx.builder import Builder
-    from recursive.core.backends.onnx.tensors import Tensor
+from recursive.core.ops.onnx_tensors import OnnxBuilder, Tensor
 
 Onnx = Callable[..., Any]
 
@@ -28,7 +27,7 @@ def node(op: str) -> Onnx:
     return lambda graph, *operands: graph.node(op, *operands)
 
 
-def identity(graph: Builder, x: Tensor) -> Tensor:
+def identity(graph: OnnxBuilder, x: Tensor) -> Tensor:
     return x
 
 
@@ -40,7 +39,7 @@ def rounding(op: str) -> Onnx:
     return lambda graph, x: x.apply(op) if x.dtype.kind == "f" else x
 
 
-def where(graph: Builder, test: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def where(graph: OnnxBuilder, test: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """ONNX Runtime keeps the sign of a zero only on the false side, and swaps sides after `Not`."""
     if a.dtype.kind != "f":
         return test.select(a, b)
@@ -57,31 +56,31 @@ def _has_no_negative_zero(x: Tensor) -> bool:
     return x.known is not None and (x.known != 0 or not np.signbit(x.known))
 
 
-def trunc(graph: Builder, x: Tensor) -> Tensor:
+def trunc(graph: OnnxBuilder, x: Tensor) -> Tensor:
     return (x > 0).select(x.apply("Floor"), x.apply("Ceil")) if x.dtype.kind == "f" else x
 
 
-def sign(graph: Builder, x: Tensor) -> Tensor:
+def sign(graph: OnnxBuilder, x: Tensor) -> Tensor:
     return x.ne(0).cast(x.dtype) if x.dtype.kind == "u" else x.apply("Sign")
 
 
-def reciprocal(graph: Builder, x: Tensor) -> Tensor:
+def reciprocal(graph: OnnxBuilder, x: Tensor) -> Tensor:
     return 1 / (x if x.dtype.kind == "f" else x.cast(np.float64))
 
 
-def isnan(graph: Builder, x: Tensor) -> Tensor:
+def isnan(graph: OnnxBuilder, x: Tensor) -> Tensor:
     return x.apply("IsNaN") if x.dtype.kind == "f" else x.ne(x)
 
 
-def isinf(graph: Builder, x: Tensor) -> Tensor:
+def isinf(graph: OnnxBuilder, x: Tensor) -> Tensor:
     return x.apply("IsInf") if x.dtype.kind == "f" else x.ne(x)
 
 
-def isfinite(graph: Builder, x: Tensor) -> Tensor:
+def isfinite(graph: OnnxBuilder, x: Tensor) -> Tensor:
     return abs(x) < math.inf if x.dtype.kind == "f" else x.eq(x)
 
 
-def signbit(graph: Builder, x: Tensor) -> Tensor:
+def signbit(graph: OnnxBuilder, x: Tensor) -> Tensor:
     """False for every NaN."""
     return x + 1 / x < 0
 
@@ -90,16 +89,16 @@ def _unit(x: Tensor) -> Tensor:
     return signbit(x.graph, x).select(x.like(-1), 1)
 
 
-def copysign(graph: Builder, magnitude: Tensor, signed: Tensor) -> Tensor:
+def copysign(graph: OnnxBuilder, magnitude: Tensor, signed: Tensor) -> Tensor:
     return abs(magnitude) * _unit(signed)
 
 
-def heaviside(graph: Builder, x: Tensor, at_zero: Tensor) -> Tensor:
+def heaviside(graph: OnnxBuilder, x: Tensor, at_zero: Tensor) -> Tensor:
     return x.ne(0).select(x.apply("Sign").maximum(0), at_zero)
 
 
 def ignoring_nan(op: str) -> Onnx:
-    def rule(graph: Builder, a: Tensor, b: Tensor) -> Tensor:
+    def rule(graph: OnnxBuilder, a: Tensor, b: Tensor) -> Tensor:
         return isnan(graph, a).select(b, isnan(graph, b).select(a, a.apply(op, b)))
 
     return rule
@@ -112,7 +111,7 @@ def _quotient(a: Tensor, b: Tensor) -> Tensor:
     return b.eq(-1).select(-a, a / (b.eq(0) | b.eq(-1)).select(1, b))
 
 
-def fmod(graph: Builder, a: Tensor, b: Tensor) -> Tensor:
+def fmod(graph: OnnxBuilder, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.kind == "f":
         return a.apply("Mod", b, fmod=1)
     return b.eq(0).select(0, a - _quotient(a, b) * b)  # `Mod` would go by way of float64
@@ -122,13 +121,13 @@ def _was_rounded_up(a: Tensor, b: Tensor, rest: Tensor) -> Tensor:
     return ((a < 0) ^ (b < 0)) & rest.ne(0)
 
 
-def remainder(graph: Builder, a: Tensor, b: Tensor) -> Tensor:
+def remainder(graph: OnnxBuilder, a: Tensor, b: Tensor) -> Tensor:
     rest = fmod(graph, a, b)
     rest = _was_rounded_up(a, b, rest).select(rest + b, rest)
     return copysign(graph, rest, b) if a.dtype.kind == "f" else rest
 
 
-def floor_divide(graph: Builder, a: Tensor, b: Tensor) -> Tensor:
+def floor_divide(graph: OnnxBuilder, a: Tensor, b: Tensor) -> Tensor:
     rest = fmod(graph, a, b)
     excess = _was_rounded_up(a, b, rest).cast(a.dtype)
     if a.dtype.kind != "f":
@@ -139,7 +138,7 @@ def floor_divide(graph: Builder, a: Tensor, b: Tensor) -> Tensor:
     return b.eq(0).select(a / b, copysign(graph, whole, a / b))
 
 
-def power(graph: Builder, base: Tensor, exponent: Tensor) -> Tensor:
+def power(graph: OnnxBuilder, base: Tensor, exponent: Tensor) -> Tensor:
     """`Pow` would round large integers."""
     if base.dtype.kind == "f":
         return base.apply("Pow", exponent)
@@ -164,16 +163,16 @@ def _shifted(x: Tensor, count: Tensor, direction: str) -> Tensor:
     return (places < 64).select(moved, 0).cast(x.dtype)
 
 
-def left_shift(graph: Builder, x: Tensor, count: Tensor) -> Tensor:
+def left_shift(graph: OnnxBuilder, x: Tensor, count: Tensor) -> Tensor:
     return _shifted(x, count, "LEFT")
 
 
-def right_shift(graph: Builder, x: Tensor, count: Tensor) -> Tensor:
+def right_shift(graph: OnnxBuilder, x: Tensor, count: Tensor) -> Tensor:
     fill = -(x < 0).cast(x.dtype)
     return _shifted(x ^ fill, count, "RIGHT") ^ fill
 
 
-def bitwise_count(graph: Builder, x: Tensor) -> Tensor:
+def bitwise_count(graph: OnnxBuilder, x: Tensor) -> Tensor:
     bits = abs(x.cast(np.int64) if x.dtype.kind == "i" else x).cast(np.uint64)
     for width in (1, 2, 4, 8, 16, 32):
         mask = (2**64 - 1) // (2**width + 1)
@@ -181,13 +180,13 @@ def bitwise_count(graph: Builder, x: Tensor) -> Tensor:
     return bits.cast(np.uint8)
 
 
-def expm1(graph: Builder, x: Tensor) -> Tensor:
+def expm1(graph: OnnxBuilder, x: Tensor) -> Tensor:
     grown = x.apply("Exp")
     near = (grown.eq(1) ^ True).select((grown - 1) * (x / grown.apply("Log")), x)
     return (abs(x) > 0.5).select(grown - 1, near)
 
 
-def log1p(graph: Builder, x: Tensor) -> Tensor:
+def log1p(graph: OnnxBuilder, x: Tensor) -> Tensor:
     """The quotient undoes the rounding of the sum."""
     total = 1 + x
     logarithm = total.apply("Log")
@@ -198,7 +197,7 @@ def log1p(graph: Builder, x: Tensor) -> Tensor:
 def logarithm(base: int) -> Onnx:
     """Exact at the powers of `base`, since callers often round it."""
 
-    def rule(graph: Builder, x: Tensor) -> Tensor:
+    def rule(graph: OnnxBuilder, x: Tensor) -> Tensor:
         near = x.apply("Log") / math.log(base)
         whole = near.apply("Round")
         is_power = x.like(base).apply("Pow", whole).eq(x) & (abs(near - whole) < 1e-3)
@@ -210,27 +209,27 @@ def logarithm(base: int) -> Onnx:
 def logaddexp(unit: float) -> Onnx:
     """`unit` is the natural logarithm of the base."""
 
-    def rule(graph: Builder, a: Tensor, b: Tensor) -> Tensor:
+    def rule(graph: OnnxBuilder, a: Tensor, b: Tensor) -> Tensor:
         gap = a.eq(b).select(0, abs(a - b))  # equal infinities differ by NaN
         return a.maximum(b) + log1p(graph, (gap * -unit).apply("Exp")) / unit
 
     return rule
 
 
-def cbrt(graph: Builder, x: Tensor) -> Tensor:
+def cbrt(graph: OnnxBuilder, x: Tensor) -> Tensor:
     rough = copysign(graph, abs(x).apply("Pow", 1 / 3), x)
     better = rough - (rough - x / (rough * rough)) / 3
     return better.eq(better).select(better, rough)
 
 
-def hypot(graph: Builder, a: Tensor, b: Tensor) -> Tensor:
+def hypot(graph: OnnxBuilder, a: Tensor, b: Tensor) -> Tensor:
     long, short = abs(a).maximum(abs(b)), abs(a).minimum(abs(b))
     ratio = short.eq(0).select(0, short / long)
     length = long * (1 + ratio * ratio).apply("Sqrt")
     return (isinf(graph, a) | isinf(graph, b)).select(math.inf, length)
 
 
-def arctan2(graph: Builder, y: Tensor, x: Tensor) -> Tensor:
+def arctan2(graph: OnnxBuilder, y: Tensor, x: Tensor) -> Tensor:
     slope = abs(y).eq(abs(x)).select(y.ne(0).cast(y.dtype), abs(y / x))
     angle = arctan(graph, slope)
     return copysign(graph, signbit(graph, x).select(math.pi - angle, angle), y)
@@ -324,6 +323,6 @@ def erf(x: Tensor) -> Tensor:
     return (abs(x) > _ERF_SPLIT).select((1 - _erfc_far_out(abs(x))) * _unit(x), _erf_near_zero(x))
 
 
-def erfc(graph: Builder, x: Tensor) -> Tensor:
+def erfc(graph: OnnxBuilder, x: Tensor) -> Tensor:
     wide = x.cast(np.float64)
     return (wide > _ERF_SPLIT).select(_erfc_far_out(abs(wide)), 1 - erf(graph, wide))

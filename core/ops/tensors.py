@@ -7,9 +7,9 @@ strides, so a rule emits one of those only if `Target.takes` it.
 Unlike other array ops, `scatter` fails if an index is out of range.
 """
 
-from recursive.core.backends.onnx.tensors import I64
 from recursive.core.ir import Effect, Op
 from recursive.core.ops import onnx_array_rules as rules
+from recursive.core.ops.onnx_tensors import I64
 
 _NEW = Effect.READS | Effect.ALLOCATES
 

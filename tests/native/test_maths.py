@@ -13,10 +13,13 @@ every_function = pytest.mark.parametrize(("name", "dtype"), CASES, ids=str)
 every_dtype = pytest.mark.parametrize("dtype", [F32, F64], ids=str)
 
 
+def calling(name):
+    return lambda kernel, *operands: kernel.maths(name, *operands)
+
+
 def compile_all(lanes):
     rules = {
-        (name, dtype): (functools.partial(maths.call, name), [dtype] * getattr(np, name).nin)
-        for name, dtype in CASES
+        (name, dtype): (calling(name), [dtype] * getattr(np, name).nin) for name, dtype in CASES
     }
     return Kernels(rules, lanes)
 
@@ -141,6 +144,6 @@ def test_whole_triangles_are_exact(dtype):
 def test_a_function_is_written_once_for_each_type():
     code = Code(ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "user"))
     for lanes in (1, 8, 1, 8):
-        code.maths("exp", code.constant(1, F32, lanes))
+        maths.call("exp", code.constant(1, F32, lanes))
     written = [function.name for function in code.module.functions if function.blocks]
     assert written == ["user", "maths.exp.float32x1", "maths.exp.float32x8"]

@@ -17,6 +17,7 @@ from scalar_kernels import (
 )
 
 from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm.arithmetic import RuleBuilder
 from recursive.core.backends.llvm.emit import BOOL, F32, F64, I64, U32, Code, Reg, llvm_type
 from recursive.core.ops import elementwise as ops
 
@@ -82,14 +83,14 @@ def test_table_has_every_real_ufunc_under_its_own_name():
 
 
 def test_table_does_not_import_the_back_end():
-    program = f"import sys, {ops.__name__}; print('llvmlite' in sys.modules)"
+    program = f"import sys, {ops.__name__}; print('backends' in str([*sys.modules]))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
 
 
 @every_width
 @every_dtype
 def test_cast_matches_astype(dtype, lanes):
-    rules = {target: (functools.partial(ops.cast, dtype=target), [dtype]) for target in DTYPES}
+    rules = {to: (lambda _, x, to=to: ops.cast(x, to), [dtype]) for to in DTYPES}
     run = Kernels(rules, lanes)
     for target in DTYPES:
         (x,) = operands(dtype, 1)
@@ -113,7 +114,7 @@ def test_where_and_clip_match_numpy(dtype, lanes):
 
 
 def test_clip_keeps_the_sign_of_a_zero_within_bounds():
-    run = Kernels({"clip": (lambda x: ops.CLIP.scalar(x, x.like(0), x.like(1)), [F64])}, 1)
+    run = Kernels({"clip": (lambda k, x: ops.CLIP.scalar(k, x, x.like(0), x.like(1)), [F64])}, 1)
     assert_identical(run("clip", np.array([-0.0, 0, -1, 2])), np.array([-0.0, 0, 0, 1]))
 
 
@@ -147,7 +148,7 @@ def test_libm_is_python_to_the_bit_and_not_finite_where_python_raises(function):
 
 
 def test_llvm_does_not_rewrite_a_libm_call_with_a_constant_operand():
-    run = Kernels({"pow": (lambda x: ops.LIBM[math.pow].scalar(x.like(8), x), [F64])}, 1)
+    run = Kernels({"pow": (lambda k, x: ops.LIBM[math.pow].scalar(k, x.like(8), x), [F64])}, 1)
     x = np.random.default_rng(0).uniform(-50, 50, 200)
     assert_identical(run("pow", x), python_results(lambda value: 8**value, [x]))
 
@@ -168,6 +169,6 @@ def test_small_constant_power_is_only_multiplications(dtype, exponent):
     vector = llvm_type(dtype, 8)
     code = Code(ir.Function(ir.Module(), ir.FunctionType(vector, [vector]), "raised"))
     x = Reg(code, code.function.args[0], dtype, 8)
-    code.builder.ret(ops.POWER.scalar(x, x.like(exponent)).ir)
+    code.builder.ret(ops.POWER.scalar(RuleBuilder(code), x, x.like(exponent)).ir)
     (block,) = jit.optimise(str(code.module)).get_function("raised").blocks
     assert [step.opcode.lstrip("f") for step in block.instructions][:-1] == ["mul"] * (exponent - 1)

@@ -44,7 +44,7 @@ def over(a: Any, b: Any) -> Any:
 TIMES = Elementwise(
     name="times",
     reference=times,
-    scalar=lambda a, b: (a.eq(0) | b.eq(0)).select(a.like(0), a * b),
+    scalar=lambda kernel, a, b: (a.eq(0) | b.eq(0)).select(a.like(0), a * b),
     kinds="f",
     vjp=MULTIPLY.vjp,
     onnx=lambda graph, a, b: (a.eq(0) | b.eq(0)).select(a.like(0), a * b),
@@ -52,7 +52,7 @@ TIMES = Elementwise(
 OVER = Elementwise(
     name="over",
     reference=over,
-    scalar=lambda a, b: (a.eq(0) | scalar_rules.isinf(b)).select(a.like(0), a / b),
+    scalar=lambda kernel, a, b: (a.eq(0) | scalar_rules.isinf(kernel, b)).select(a.like(0), a / b),
     kinds="f",
     cost=DIVIDE.cost,
     vjp=DIVIDE.vjp,

@@ -5,10 +5,20 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from recursive.annotations.types import Scalar
+from recursive.core.backends.llvm import maths
 from recursive.core.backends.llvm.emit import Code, Reg
 from recursive.core.ir import Block, Node
 from recursive.core.ops import control, elementwise
+from recursive.core.ops.registers import ScalarBuilder
 from recursive.core.passes.common_subexpressions import constant_key
+
+
+class RuleBuilder:
+    """The `ScalarBuilder` that the rules of element-wise ops are given."""
+
+    def __init__(self, code: Code) -> None:
+        self.intrinsic, self.libm, self.iterate = code.intrinsic, code.libm, code.iterate
+        self.maths = maths.call
 
 
 def apply(node: Node, operands: Sequence[Reg]) -> Reg:
@@ -16,10 +26,14 @@ def apply(node: Node, operands: Sequence[Reg]) -> Reg:
     assert isinstance(op, elementwise.Elementwise), f"{op} cannot be lowered"
     assert isinstance(type, Scalar), "arithmetic on arrays must first be made into kernels"
     lanes = max(operand.lanes for operand in operands)
-    result = op.scalar(*(operand.splat(lanes) for operand in operands))
+    kernel: ScalarBuilder[Reg] = RuleBuilder(operands[0].code)
+    result = op.scalar(kernel, *(operand.splat(lanes) for operand in operands))
     if node.attrs.get("_unpredictable"):  # or LLVM may make a branch of the select again
         result.ir.set_metadata("unpredictable", result.code.module.add_metadata([]))
-    return elementwise.cast(result, type.dtype) if op is elementwise.CAST else result
+    if op is elementwise.CAST:
+        result = elementwise.cast(result, type.dtype)
+    assert isinstance(result, Reg)
+    return result
 
 
 def number(code: Code, constant: Node) -> Reg:

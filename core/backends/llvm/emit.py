@@ -185,6 +185,11 @@ class Reg:
     def __neg__(self) -> Reg:
         return self._with(self.code.builder.fneg(self.ir)) if self.dtype.kind == "f" else 0 - self
 
+    def __abs__(self) -> Reg:
+        if self.dtype.kind == "f":
+            return self.code.intrinsic("fabs", self)
+        return (self < 0).select(-self, self) if self.dtype.kind == "i" else self
+
     def __invert__(self) -> Reg:
         return self ^ (True if self.dtype.kind == "b" else -1)
 
@@ -370,12 +375,6 @@ class Code:
             model = lane if model.lanes == 1 else model.with_lane(i, lane)
         self.module.globals[name].attributes.update(_LIBM_ATTRIBUTES)
         return model
-
-    def maths(self, name: str, *operands: Reg) -> Reg:
-        """One of our own maths functions, which takes all lanes at once."""
-        from recursive.core.backends.llvm import maths  # which is written with this module
-
-        return maths.call(name, *operands)
 
     def iterate(self, step: Callable[..., Sequence[Reg]], start: Sequence[Reg]) -> list[Reg]:
         """`while state[0]: state = step(*state)`, where each lane stops in its own time."""

@@ -28,7 +28,6 @@ from recursive.core.backends.onnx.leaves import (
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.outside import Interface, Outside, Role
 from recursive.core.backends.onnx.settling import changing, settled
-from recursive.core.backends.onnx.tensors import Tensor
 from recursive.core.backends.onnx.values import (
     Cell,
     Group,
@@ -39,6 +38,7 @@ from recursive.core.backends.onnx.values import (
     tensors_in,
 )
 from recursive.core.ir import Span
+from recursive.core.ops.onnx_tensors import Tensor
 from recursive.core.support.errors import CompileError
 
 RESULT, NEXT = "output", ".next"

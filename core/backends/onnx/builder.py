@@ -12,7 +12,8 @@ import numpy as np
 
 from recursive.annotations.types import DType
 from recursive.core.backends.onnx import folding
-from recursive.core.backends.onnx.tensors import (
+from recursive.core.ir import Span
+from recursive.core.ops.onnx_tensors import (
     BOOL,
     I64,
     LOWEST,
@@ -24,7 +25,6 @@ from recursive.core.backends.onnx.tensors import (
     as_size,
     broadcast,
 )
-from recursive.core.ir import Span
 
 _LONGEST_AXIS = 2**40
 _TESTS = frozenset(("Equal", "Less", "LessOrEqual", "IsNaN", "IsInf"))

@@ -13,7 +13,6 @@ from recursive.core.backends.onnx import folding, outlines, views
 from recursive.core.backends.onnx.builder import Body, Builder, Slot
 from recursive.core.backends.onnx.outcomes import Raises
 from recursive.core.backends.onnx.outlines import Outliner, Sample
-from recursive.core.backends.onnx.tensors import BOOL, I64, Tensor
 from recursive.core.backends.onnx.values import (
     FINISHED,
     Cell,
@@ -27,6 +26,7 @@ from recursive.core.backends.onnx.values import (
     each,
 )
 from recursive.core.ir import Span
+from recursive.core.ops.onnx_tensors import BOOL, I64, Tensor
 
 
 class Merge:
@@ -100,6 +100,7 @@ def after_check(checked: Tensor, output: Tensor) -> Tensor:
     if not output.is_sequence:
         return output.unsqueeze(0).take(checked)
     graph, slots = output.graph, [Slot(output.dtype, output.shape, is_sequence=True)]
+    assert isinstance(graph, Builder)
     item = graph.blank(Slot(output.dtype, output.shape))
     (longer,) = graph.emit("SequenceInsert", [output, item, checked], slots)
     return graph.emit("SequenceErase", [longer, checked], slots)[0]

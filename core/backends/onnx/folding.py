@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.types import DType
-from recursive.core.backends.onnx.tensors import HIGHEST, I64, LOWEST, Tensor
+from recursive.core.ops.onnx_tensors import HIGHEST, I64, LOWEST, Tensor
 
 EXACT: dict[str, Callable[..., Any]] = {
     **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Neg": np.negative, "Abs": np.abs},

@@ -12,7 +12,6 @@ from recursive.core.backends.onnx import lists
 from recursive.core.backends.onnx.flow import Flow, after_check
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.outside import Outside, dotted
-from recursive.core.backends.onnx.tensors import I64, U64, Tensor
 from recursive.core.backends.onnx.values import (
     Cell,
     Choice,
@@ -28,6 +27,7 @@ from recursive.core.backends.onnx.values import (
 )
 from recursive.core.objects.mro import definitions
 from recursive.core.ops.onnx_array_rules import any_of
+from recursive.core.ops.onnx_tensors import I64, U64, Tensor
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import heap
 from recursive.core.specialise.loading import peek

@@ -8,7 +8,6 @@ from recursive.core.backends.onnx import outlines
 from recursive.core.backends.onnx.builder import Slot
 from recursive.core.backends.onnx.flow import Flow
 from recursive.core.backends.onnx.outcomes import Refusal
-from recursive.core.backends.onnx.tensors import Tensor
 from recursive.core.backends.onnx.values import (
     Cell,
     Group,
@@ -19,6 +18,7 @@ from recursive.core.backends.onnx.values import (
     cells_in,
     choose,
 )
+from recursive.core.ops.onnx_tensors import Tensor
 
 
 def contents(flow: Flow, container: Item) -> Group | Series:

@@ -17,8 +17,8 @@ import numpy as np
 
 from recursive.annotations.types import DType
 from recursive.core.backends.onnx import folding
-from recursive.core.backends.onnx.builder import Body
-from recursive.core.backends.onnx.tensors import Tensor
+from recursive.core.backends.onnx.builder import Body, Builder
+from recursive.core.ops.onnx_tensors import Tensor
 
 _MOST_VALUES = 16
 _PASSED_ON = {
@@ -88,6 +88,7 @@ def _values(results: Sequence[Tensor], state: Tensor, first: Any) -> set[Any] | 
 
 def _uses(state: Tensor) -> tuple[set[Tensor], list[Tensor]]:
     """The tensors that may be `state` unchanged, and those that are computed from one of them."""
+    assert isinstance(state.graph, Builder)
     tensors, copies = [*_tensors_in(state.graph.main)], {state}
     while new := {x for x in tensors if not copies.isdisjoint(_sources(x))} - copies:
         copies |= new

@@ -14,7 +14,6 @@ from typing import TypeAlias
 from recursive.core.backends.onnx import views
 from recursive.core.backends.onnx.builder import Builder, Slot
 from recursive.core.backends.onnx.outcomes import Refusal
-from recursive.core.backends.onnx.tensors import I64, Size, Tensor
 from recursive.core.backends.onnx.values import (
     Cell,
     Choice,
@@ -32,6 +31,7 @@ from recursive.core.backends.onnx.values import (
     each,
     options_of,
 )
+from recursive.core.ops.onnx_tensors import I64, Size, Tensor
 
 Sample = tuple[Item, Memory]
 Switch = Callable[[Item, Callable[[Item], Item]], Item]

@@ -17,9 +17,9 @@ from recursive.annotations.types import Array, Scalar, Type
 from recursive.annotations.values import type_of
 from recursive.core.backends.onnx.builder import Builder, Slot
 from recursive.core.backends.onnx.outcomes import Refusal
-from recursive.core.backends.onnx.tensors import Tensor
 from recursive.core.backends.onnx.values import Cell, Group, Item, List, Object, View
 from recursive.core.ir import Span
+from recursive.core.ops.onnx_tensors import Tensor
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import heap
 from recursive.core.specialise.loading import is_plain_class, is_plain_tuple, peek

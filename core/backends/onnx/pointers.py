@@ -18,7 +18,6 @@ from recursive.core.backends.onnx.builder import Slot
 from recursive.core.backends.onnx.flow import Flow
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.outside import Outside
-from recursive.core.backends.onnx.tensors import BOOL, Tensor
 from recursive.core.backends.onnx.values import (
     Group,
     Item,
@@ -33,6 +32,7 @@ from recursive.core.backends.onnx.values import (
 )
 from recursive.core.ir import Node, Op
 from recursive.core.ops import arrays, control, objects, python, tensors
+from recursive.core.ops.onnx_tensors import BOOL, Tensor
 from recursive.core.specialise import heap
 from recursive.core.specialise.loading import peek
 from recursive.core.specialise.symbols import same_constant

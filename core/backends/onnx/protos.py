@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 from recursive.core.backends.onnx.builder import Body, Builder, Operation
 from recursive.core.backends.onnx.outcomes import Refusal
-from recursive.core.backends.onnx.tensors import Tensor
+from recursive.core.ops.onnx_tensors import Tensor
 
 OPSET, _IR_VERSION = 18, 8
 _DEEPEST = 30

@@ -14,8 +14,8 @@ from recursive.annotations.values import type_of
 from recursive.core.backends.onnx import narrowing
 from recursive.core.backends.onnx.leaves import Leaves, described, forms, is_numeric, unpacked
 from recursive.core.backends.onnx.outcomes import Refusal
-from recursive.core.backends.onnx.tensors import Tensor
 from recursive.core.backends.onnx.values import Item, Object
+from recursive.core.ops.onnx_tensors import Tensor
 from recursive.core.specialise.symbols import same_constant
 
 _NUMBERS = (INT, FLOAT)

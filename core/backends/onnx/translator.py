@@ -19,7 +19,6 @@ from recursive.core.backends.onnx.flow import Flow
 from recursive.core.backends.onnx.outcomes import Raises, Refusal, Stale
 from recursive.core.backends.onnx.outside import Outside
 from recursive.core.backends.onnx.pointers import NOTHING, Pointers, member
-from recursive.core.backends.onnx.tensors import BOOL, F64, I64, Tensor
 from recursive.core.backends.onnx.values import (
     FINISHED,
     Choice,
@@ -34,6 +33,7 @@ from recursive.core.backends.onnx.values import (
 )
 from recursive.core.ir import Block, Effect, Node, Op, Value
 from recursive.core.ops import arrays, checks, control, reductions, routines
+from recursive.core.ops.onnx_tensors import BOOL, F64, I64, Tensor
 from recursive.core.support.errors import CompileError
 
 _IDLE = (checks.DEOPT_STATE, checks.MISS, checks.SAFEPOINT)
@@ -189,6 +189,8 @@ class Translator:
                 self._refusals.append(lack(node))
             elif not any(self._unknown in options_of(operand) for operand in operands):
                 result = handler(node, *operands)
+        except NotImplementedError:
+            self._refusals.append(lack(node))
         except Refusal as refusal:
             self.met_stale |= isinstance(refusal, Stale)
             self._refusals.append(CompileError(node.span, refusal.reason, refusal.hint))

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 from recursive.annotations.types import DType
 from recursive.core.backends.onnx.outcomes import Raises, Stale
-from recursive.core.backends.onnx.tensors import Size, Tensor
 from recursive.core.ir import Op
+from recursive.core.ops.onnx_tensors import Size, Tensor
 
 Item: TypeAlias = "Tensor | View | Object | List | Group | Choice | Series"
 """A bare tensor is a number, or what an array holds."""

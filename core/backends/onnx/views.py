@@ -10,10 +10,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from recursive.core.backends.onnx.tensors import Size, Tensor, product
 from recursive.core.backends.onnx.values import Memory, Step, View, as_tensor
 from recursive.core.ir import Effect, Op
 from recursive.core.ops import arrays
+from recursive.core.ops.onnx_tensors import Size, Tensor, product
 
 AT = Op("at", Effect.VIEWS, onnx=lambda graph, array, positions: array.ravel().take(positions))
 """`at(array, positions)`: any view at all, as positions in the flattened array."""

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 
-from recursive.core.backends.llvm.emit import F32, F64, Reg
+from recursive.core.backends.llvm.emit import F32, F64, I32, I64, Reg
 from recursive.core.backends.llvm.maths.coefficients import ARCSIN, ARCTAN, HALF_PI
 from recursive.core.backends.llvm.maths.floats import (
     MANTISSA_BITS,
-    fabs,
+    copysign,
     muladd,
     odd_series,
     split,
     sqrt,
 )
-from recursive.core.ops.scalar_rules import copysign, signbit
 
 
 def _short_of(quarter_turns: int, angle: Reg) -> Reg:
@@ -25,7 +24,7 @@ def _short_of(quarter_turns: int, angle: Reg) -> Reg:
 
 def _arcsine(x: Reg) -> tuple[Reg, Reg]:
     """Whether `|x| > 1/2`, and then `arccos(|x|) / 2`, otherwise `arcsin(|x|)`."""
-    size = fabs(x)
+    size = abs(x)
     is_steep = size > 0.5
     square = is_steep.select(muladd(size, -0.5, 0.5), size * size)
     return is_steep, odd_series(is_steep.select(sqrt(square), size), square, ARCSIN)
@@ -51,17 +50,18 @@ def _first_quadrant(rise: Reg, run: Reg) -> Reg:
 
 
 def arctan(x: Reg) -> Reg:
-    return copysign(_first_quadrant(fabs(x), x.like(1)), x)
+    return copysign(_first_quadrant(abs(x), x.like(1)), x)
 
 
 def arctan2(y: Reg, x: Reg) -> Reg:
-    angle = _first_quadrant(fabs(y), fabs(x))
-    return copysign(signbit(x).select(_short_of(2, angle), angle), y)
+    angle = _first_quadrant(abs(y), abs(x))
+    is_negative = x.view(I32 if x.dtype == F32 else I64) < 0  # as -0.0 is
+    return copysign(is_negative.select(_short_of(2, angle), angle), y)
 
 
 def hypot(x: Reg, y: Reg) -> Reg:
     """Scaling by a power of two keeps the squares in range, and whole triangles exact."""
-    x, y = fabs(x), fabs(y)
+    x, y = abs(x), abs(y)
     if x.dtype == F32:
         length = _length(x.cast(F64), y.cast(F64)).cast(F32)
     else:

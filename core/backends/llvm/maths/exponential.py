@@ -8,7 +8,7 @@ from recursive.core.backends.llvm.maths.floats import (
     BIAS,
     MANTISSA_BITS,
     clamp,
-    fabs,
+    copysign,
     from_exponent,
     muladd,
     nearest_integer,
@@ -17,7 +17,6 @@ from recursive.core.backends.llvm.maths.floats import (
     split,
     subtract_multiple,
 )
-from recursive.core.ops.scalar_rules import copysign
 
 _LN_2 = float(LN_2)
 _SATURATED = 40.0
@@ -64,7 +63,7 @@ def expm1(x: Reg) -> Reg:
     excess, field = _reduce(clamp(x, -_SATURATED, (bias + 1.25) * _LN_2), bias - 1)
     half_power = from_exponent(field, x.dtype)
     half = muladd(half_power, excess, half_power - 0.5)
-    return (fabs(x) < 2.0**-60).select(x, half + half)  # halving would round a subnormal
+    return (abs(x) < 2.0**-60).select(x, half + half)  # halving would round a subnormal
 
 
 def _half_exp(size: Reg) -> Reg:
@@ -75,19 +74,19 @@ def _half_exp(size: Reg) -> Reg:
 
 
 def sinh(x: Reg) -> Reg:
-    size = fabs(x)
+    size = abs(x)
     half = _half_exp(size)
     return copysign((size < 1).select(odd_series(size, x * x, SINH), half - 0.25 / half), x)
 
 
 def cosh(x: Reg) -> Reg:
-    half = _half_exp(fabs(x))
+    half = _half_exp(abs(x))
     return half + 0.25 / half
 
 
 def tanh(x: Reg) -> Reg:
     """`expm1(2x) / (expm1(2x) + 2)`, in which nothing cancels for positive `x`."""
-    doubled = fabs(x + x)
+    doubled = abs(x + x)
     excess, field = _reduce((doubled > _SATURATED).select(_SATURATED, doubled), BIAS[x.dtype])
     power = from_exponent(field, x.dtype)
     grown = muladd(power, excess, power - 1)

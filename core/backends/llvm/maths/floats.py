@@ -23,8 +23,8 @@ def bits_of(value: float, dtype: DType) -> int:
     return int(np.array(value, dtype).view(UNSIGNED[dtype]))
 
 
-def fabs(x: Reg) -> Reg:
-    return x.code.intrinsic("fabs", x)
+def copysign(magnitude: Reg, signed: Reg) -> Reg:
+    return magnitude.code.intrinsic("copysign", magnitude, signed)
 
 
 def sqrt(x: Reg) -> Reg:

@@ -12,13 +12,12 @@ from recursive.core.backends.llvm.maths.floats import (
     MANTISSA_BITS,
     bits,
     bits_of,
-    fabs,
+    copysign,
     muladd,
     polynomial,
     split,
     sqrt,
 )
-from recursive.core.ops.scalar_rules import copysign
 
 
 def _decompose(x: Reg) -> tuple[Reg, Reg]:
@@ -75,7 +74,7 @@ def _log1p_or_doubled(excess: Reg, x: Reg) -> Reg:
 
 
 def arcsinh(x: Reg) -> Reg:
-    size, square = fabs(x), x * x
+    size, square = abs(x), x * x
     return copysign(_log1p_or_doubled(size + square / (sqrt(square + 1) + 1), size), x)
 
 
@@ -86,5 +85,5 @@ def arccosh(x: Reg) -> Reg:
 
 
 def arctanh(x: Reg) -> Reg:
-    size = fabs(x)
+    size = abs(x)
     return copysign(log1p((size + size) / (1 - size)) * 0.5, x)

@@ -9,15 +9,14 @@ import math
 
 from recursive.core.backends.llvm.emit import F64, Reg
 from recursive.core.backends.llvm.maths.exponential import exp
-from recursive.core.backends.llvm.maths.floats import fabs
+from recursive.core.backends.llvm.maths.floats import copysign
 from recursive.core.backends.llvm.maths.logarithm import log
-from recursive.core.ops.scalar_rules import copysign
 
 
 def power(x: Reg, y: Reg) -> Reg:
     if x.dtype == F64:
         return x.code.libm("pow", x, y)
-    size = fabs(x)
+    size = abs(x)
     result = exp(y.cast(F64) * log(size.cast(F64))).cast(x.dtype)
     result = (y.eq(0) | (size.eq(1) & y.eq(y)) | x.eq(1)).select(1, result)
     is_odd = _is_whole(y) & ~_is_whole(y * 0.5)

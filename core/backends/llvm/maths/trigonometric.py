@@ -7,7 +7,6 @@ from recursive.core.backends.llvm.maths.coefficients import COS, HALF_PI, SIN
 from recursive.core.backends.llvm.maths.floats import (
     UNSIGNED,
     bits,
-    fabs,
     muladd,
     nearest_integer,
     odd_series,
@@ -41,7 +40,7 @@ def _sine(x: Reg, quarter_turns: int) -> Reg:
 
 def _with_libm_for_huge(name: str, x: Reg, ours: Reg) -> Reg:
     """Only the huge lanes change, so that no result depends on its neighbours."""
-    result, is_huge = Variable(ours), fabs(x) > _LARGEST_REDUCIBLE
+    result, is_huge = Variable(ours), abs(x) > _LARGEST_REDUCIBLE
     with x.code.when(is_huge.any(), likely=False):
         theirs = call_outlined(f"huge_{name}", lambda y: y.code.libm(name, y), [x], "noinline")
         result.set(is_huge.select(theirs, ours))

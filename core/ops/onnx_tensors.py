@@ -1,18 +1,15 @@
-"""The values of an ONNX graph that is being built. Operators on them append nodes."""
+"""What the `onnx` rule of an op is given: a builder, and tensors whose operators append nodes."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from recursive.annotations.types import DType
-
-if TYPE_CHECKING:
-    from recursive.core.backends.onnx.builder import Builder
 
 Size: TypeAlias = "int | Tensor"
 Operand: TypeAlias = "Tensor | float | Sequence[Size]"
@@ -20,6 +17,23 @@ Operand: TypeAlias = "Tensor | float | Sequence[Size]"
 
 BOOL, I64, U64, F64 = map(np.dtype, ("?", "i8", "u8", "f8"))
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
+
+
+class OnnxBuilder(Protocol):
+    """Appends nodes to the graph that is being exported. `backends/onnx/builder.py` has the one."""
+
+    def tick(self) -> int: ...
+    def literal(self, value: Any, dtype: Any = I64) -> Tensor: ...
+    def tensor(self, operand: Operand, dtype: DType = I64) -> Tensor: ...
+    def node(self, op: str, *operands: Operand, **attributes: Any) -> Tensor: ...
+    def stack(self, scalars: Sequence[Tensor]) -> Tensor: ...
+    def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor: ...
+    def arange(self, count: Size) -> Tensor: ...
+    def argsort(self, keys: Tensor, axis: int) -> Tensor: ...
+    def either(self, test: Tensor, *ways: Callable[[], Tensor]) -> Tensor: ...
+    def repeat(
+        self, count: Size, initial: Sequence[Tensor], step: Callable[..., Sequence[Tensor]]
+    ) -> list[Tensor]: ...
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
@@ -32,7 +46,7 @@ def _bitwise(op: str) -> Callable[..., Tensor]:
 
 @dataclass(eq=False, repr=False)
 class Tensor:
-    graph: Builder
+    graph: OnnxBuilder
     dtype: DType
     shape: tuple[Size, ...]
     born: int

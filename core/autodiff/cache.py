@@ -9,14 +9,15 @@ from dataclasses import dataclass, field, replace
 from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
-from recursive.annotations.types import INT, Array, Scalar
+from recursive.annotations.types import BOOL, INT, Array, Scalar
 from recursive.core.autodiff.capture import Capture, Request
 from recursive.core.autodiff.derivative import Derivative, NormalForm, derive
-from recursive.core.autodiff.directives import Positions, as_written
 from recursive.core.autodiff.runtime import Misfit, own_error_state
 from recursive.core.base.program import Program
 from recursive.core.ir import Graph, Span, Value
+from recursive.core.objects.gradients import Positions, as_written
 from recursive.core.objects.libraries import user_functions_in
+from recursive.core.ops import objects
 from recursive.core.specialise import calls, dicts, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of, laid_out
@@ -25,6 +26,7 @@ from recursive.core.specialise.speculation import Profile
 from recursive.core.specialise.symbols import (
     Built,
     Known,
+    Record,
     Symbol,
     class_of,
     is_tuple,
@@ -92,16 +94,18 @@ class Derivatives:
             return self._recover(request, misfit, arguments)
         return self._start_afresh(request, arguments, self._family(request).profile)
 
-    def inline(
-        self,
-        cx: Context,
-        function: FunctionType,
-        wrt: Positions,
-        args: Sequence[Symbol],
-        kwargs: Mapping[str, Symbol],
-    ) -> Symbol:
+    def inline(self, cx: Context, given: Sequence[Symbol], kwargs: Mapping[str, Symbol]) -> Symbol:
         """`differentiate`, while specialising. The derivative's own checks make any choice safe."""
-        request, symbols = _request(function, wrt, len(args), kwargs), [*args, *kwargs.values()]
+        if len(given) < 2:
+            raise Unsupported("this call of `differentiate` has no native form")
+        function, wrt, *args = given
+        if isinstance(function, Record) and function.pointer:  # a closure, but always the same one
+            with cx.ir.at_entry():
+                pointers = [function.pointer, cx.ir.pointer(function.example)]
+                cx.ir.guard(cx.ir.emit(objects.SAME, pointers, BOOL))
+            function = Known(function.example)
+        target, positions = cx.constant(function, "the function"), cx.constant(wrt, "`wrt`")
+        request, symbols = _request(target, positions, len(args), kwargs), [*args, *kwargs.values()]
         family, examples = self._family(request), [_stand_in(cx, symbol) for symbol in symbols]
         cannot_retry = (
             not cx.target.defers_to_numpy

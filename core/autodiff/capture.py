@@ -13,14 +13,6 @@ import numpy as np
 from recursive.annotations.declared import describe as describe_object
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Scalar
 from recursive.annotations.values import type_of
-from recursive.core.autodiff.directives import (
-    CUT_GRADIENTS,
-    STANDS_FOR,
-    Positions,
-    Step,
-    guard_for,
-    parameters_of,
-)
 from recursive.core.autodiff.normal.ops import RESULT
 from recursive.core.autodiff.runtime import has_parameters
 from recursive.core.autodiff.target import Differentiated
@@ -28,6 +20,14 @@ from recursive.core.base.program import Function
 from recursive.core.frontend.source import place_of
 from recursive.core.ir import Effect, Graph, Node, Op, Span, Value
 from recursive.core.objects.directives import Marked
+from recursive.core.objects.gradients import (
+    CUT_GRADIENTS,
+    STANDS_FOR,
+    Positions,
+    Step,
+    guard_for,
+    parameters_of,
+)
 from recursive.core.ops import control, objects
 from recursive.core.passes.legalise import specialise_for
 from recursive.core.rules.numpy.operands import as_operand, cast

@@ -14,7 +14,6 @@ from recursive.core.autodiff.adjoint_buffers import Shadows
 from recursive.core.autodiff.backward import Backward
 from recursive.core.autodiff.capture import Capture, Tree
 from recursive.core.autodiff.cotangents import Rules
-from recursive.core.autodiff.directives import cut_by_trace
 from recursive.core.autodiff.effects import Effects
 from recursive.core.autodiff.forward import Forward
 from recursive.core.autodiff.memory import Memory
@@ -30,6 +29,7 @@ from recursive.core.autodiff.writer import Term, Writer, apply, call
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.program import Function, Program
 from recursive.core.ir import Graph, Node, Span, Value
+from recursive.core.objects.gradients import cut_by_trace
 from recursive.core.ops import python
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.running import run_passes

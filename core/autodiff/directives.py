@@ -1,66 +1,16 @@
-"""What code calls to ask for a derivative, or to limit the order of those that may be asked."""
+"""What code calls to ask for a derivative."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from recursive.annotations.values import Unique
-from recursive.core.ir import Span
-from recursive.core.objects.stored import stored_in
-from recursive.core.support.errors import GradientError
+from recursive.core.base.program import INTRINSICS, Program
+from recursive.core.objects.gradients import Positions
 
 if TYPE_CHECKING:
-    from recursive.core.base.program import Program
-
-Positions = int | tuple[int, ...]
-GRADIENT_OF = "_recursive_gradient_of"
-"""The attribute of what `grad` makes that has its function and positions."""
-CUT_GRADIENTS = "_recursive_cut_gradients"
-"""The attribute of a trace that has made constants of floats: pairs of an argument and a line."""
-STANDS_FOR = "_recursive_stands_for"
-"""On a function that only calls a method by its name: the method that it first found."""
-
-
-def as_written(function: FunctionType) -> FunctionType:
-    """The function whose defaults a gradient takes, and whose lines its errors show."""
-    method = vars(function).get(STANDS_FOR)
-    return method if type(method) is FunctionType else function
-
-
-def follow_defaults(gradient: FunctionType) -> FunctionType | None:
-    """Give a gradient the defaults that its function has now, and return that function.
-
-    Loaded code could name any function, so it gets the defaults only of its own archive's.
-    """
-    chain = [gradient]
-    while (inner := _differentiated(chain[-1])) and inner not in chain:  # as in `grad(grad(f))`
-        chain.append(inner)
-    if (function := chain[-1]) is gradient:
-        return None
-    gradient.__defaults__, gradient.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-    return function
-
-
-def _differentiated(gradient: FunctionType) -> FunctionType | None:
-    request = vars(gradient).get(GRADIENT_OF)
-    function = request[0] if type(request) is tuple and request else None
-    if type(function) is not FunctionType:
-        return None
-    function = as_written(function)
-    if stored := stored_in(gradient.__globals__):
-        other = stored_in(function.__globals__)
-        if not other or other.facts is not stored.facts:
-            return None
-    return function if _names_in(function) == _names_in(gradient) else None  # not a decorator's
-
-
-def _names_in(function: FunctionType) -> tuple[str, ...]:
-    code = function.__code__
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    from recursive.core.autodiff.cache import Derivatives
 
 
 def differentiate(function: FunctionType, wrt: Positions, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,52 +18,14 @@ def differentiate(function: FunctionType, wrt: Positions, /, *args: Any, **kwarg
 
     Compiled code does not run this body: it uses the derivatives of its own program.
     """
-    return _plain_program().derivatives.call(function, wrt, *args, **kwargs)
+    return derivatives_of(_plain_program()).call(function, wrt, *args, **kwargs)
 
 
-@functools.cache
-def _plain_program() -> Program:
-    from recursive.core.base.program import Program
+def derivatives_of(program: Program) -> Derivatives:
+    from recursive.core.autodiff.cache import Derivatives  # late: few programs have any
 
-    return Program()
-
-
-def limit_order(highest: int, name: str) -> None:
-    """A derivative that calls this may be differentiated only `highest` times more."""
+    return program.instance_of(Derivatives)
 
 
-def past_highest_order(span: Span | None, name: str) -> GradientError:
-    message = f"this derivative of `{name}` is of a higher order than its `nderivs`"
-    return GradientError(span, message, "raise it, as in `@compile(nderivs=2)`")
-
-
-def cut_by_trace(span: Span) -> GradientError:
-    message = "the trace has made a constant of this value, which so has no gradient"
-    return GradientError(span, message, "keep it in NumPy, or use `script`")
-
-
-@dataclass(frozen=True)
-class Step:
-    """From an object to one of its attributes or items."""
-
-    key: Hashable
-    is_attribute: bool
-
-
-@functools.singledispatch
-def parameters_of(model: object) -> Iterable[tuple[str, tuple[Step, ...]]]:
-    """The name of each parameter, and the way to it. The layer above registers this."""
-    return ()
-
-
-class ParameterGuard(Unique):
-    """Tests that a model has the parameters that a derivative was made for."""
-
-    def holds(self, model: object) -> bool:
-        raise NotImplementedError
-
-
-@functools.singledispatch
-def guard_for(model: object) -> ParameterGuard:
-    """The layer above registers this too."""
-    raise NotImplementedError
+INTRINSICS[differentiate] = derivatives_of
+_plain_program = functools.cache(Program)

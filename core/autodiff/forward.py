@@ -7,7 +7,6 @@ import operator
 from recursive.annotations.types import INT, Array
 from recursive.core.analysis.queries import array_type
 from recursive.core.autodiff import runtime, spelling
-from recursive.core.autodiff.directives import limit_order
 from recursive.core.autodiff.effects import Effects
 from recursive.core.autodiff.memory import Memory
 from recursive.core.autodiff.normal.ops import (
@@ -23,6 +22,7 @@ from recursive.core.autodiff.normal.ops import (
 from recursive.core.autodiff.runtime import Check
 from recursive.core.autodiff.writer import Term, Variable, Writer, apply, call
 from recursive.core.ir import Block, Graph, Node, Span, Value
+from recursive.core.objects.gradients import limit_order
 from recursive.core.ops import arrays, checks, control, objects, python
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.ops.reductions import SUM

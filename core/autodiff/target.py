@@ -18,12 +18,13 @@ import numpy as np
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Instance, Scalar
-from recursive.core.autodiff.directives import limit_order, past_highest_order
 from recursive.core.autodiff.normal.ops import LIMIT, SILENCE
 from recursive.core.autodiff.runtime import silence
 from recursive.core.ir import Node, Value
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.gradients import limit_order, past_highest_order
 from recursive.core.objects.mro import class_member
+from recursive.core.objects.policy import unguarded
 from recursive.core.ops import control, python
 from recursive.core.ops.linalg import FACTORISATIONS, SOLVE, Factorisation
 from recursive.core.rules import probing, python_calls
@@ -31,7 +32,6 @@ from recursive.core.rules.differentiable import equivalent_of
 from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.operands import as_array, broadcast, cast, dtype_of
 from recursive.core.rules.python.statements import spread_arguments
-from recursive.core.sandbox.standins import unguarded
 from recursive.core.specialise import calls, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import known_sizes

@@ -8,17 +8,15 @@ import re
 import sys
 from collections.abc import Iterator
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from recursive.core.ir import Graph, Node, Source
 from recursive.core.objects.introspection import code_objects, functions_in
 from recursive.core.objects.libraries import is_library_namespace
+from recursive.core.objects.policy import Policy
 from recursive.core.objects.stored import stored_in
 from recursive.core.ops import python
-
-if TYPE_CHECKING:
-    from recursive.core.sandbox import Sandbox
 
 _DECLARATION = re.compile(r"(?:^|[:;])[ \t]*global[ \t]+((?:[\w, \t]|\\\n)+)(?:$|[#;])", re.M)
 _FLAGGED = {dis.opmap["LOAD_GLOBAL"]}
@@ -35,7 +33,7 @@ class Bindings:
         self.namespace = namespace
         self.is_fixed = is_fixed or is_library_namespace(namespace)
         """Whether they are our own, which nothing rebinds."""
-        self.sandbox: Sandbox | None = None
+        self.sandbox: Policy | None = None
         """What confines the functions that have these globals, in whichever program they run."""
         self.assigned = set(_declared_in(graph.span.source))
         """The names that the module's own code assigns, and that so are likely to change."""

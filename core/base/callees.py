@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from recursive.core.autodiff.directives import differentiate, follow_defaults
 from recursive.core.base import runtime
 from recursive.core.base.assumptions import definition_parts
 from recursive.core.datamodel import mixins, wrappers
@@ -25,6 +24,8 @@ from recursive.core.datamodel.substitutes import substitute_for
 from recursive.core.declarations.overloads import Overloads, overloads_of
 from recursive.core.ir import Span
 from recursive.core.objects import directives
+from recursive.core.objects.gradients import follow_defaults
+from recursive.core.objects.introspection import CONSTRUCTORS
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
 from recursive.core.objects.mro import class_member
 from recursive.core.support.errors import CompileError
@@ -39,6 +40,11 @@ _CONSTRUCT = vars(type)["__call__"]
 def unused_called(span: Span | None, fn: FunctionType) -> CompileError:
     message = f"`{fn.__qualname__}` is marked @unused, so compiled code cannot call it"
     return CompileError(span, message, "mark it @ignore to call it as plain Python")
+
+
+def constant_assigned(span: Span | None, cls: type, name: str) -> CompileError:
+    message = f"`{name}` is a constant of {cls.__name__}, and cannot be assigned outside __init__"
+    return CompileError(span, message, "if it has to change, drop its `Final` or `__constants__`")
 
 
 class Callees:
@@ -104,6 +110,14 @@ class Callees:
     def concerned(self, hook: Hook) -> set[type]:
         return self._program.hierarchy.concerned(hook)
 
+    def check_constant_write(self, target: object, name: str) -> None:
+        """Only a constructor of `target` may assign or delete one of its constants."""
+        for function, frame in runtime.compiled_frames():
+            is_constructor = function.graph.name in CONSTRUCTORS
+            if is_constructor and any(it is target for it in frame.f_locals.values()):
+                return
+        runtime.refuse(constant_assigned(None, type(target), name))
+
     def _substitute(self, callee: Any) -> Callable[..., Any] | None:
         """For a callback such as `operator.add`."""
         substitute = substitute_for(callee)
@@ -150,8 +164,8 @@ class Callees:
     def _make_twin(self, fn: Any) -> Any:
         if fn is directives.is_scripting:
             return lambda: True
-        if fn is differentiate:
-            return self._program.derivatives.call
+        if intrinsic := self._program.intrinsic(fn):
+            return intrinsic.call
         if directives.is_ignored(fn):
             return fn
         if mixins.is_mixin(fn):

@@ -1,5 +1,8 @@
-"""A generic graph as code that runs: its constants, globals, cells and closures.
+"""A generic graph as code that runs, and that finds the compiled version of whatever it would call.
 
+    a + b      becomes      operate(add, a, b) if type(a) in hooked or type(b) in hooked else a + b
+
+but only once the program has met a class with `__add__` or `__radd__`, and likewise for the rest.
 Objects known now are globals of the generated function, under names that no source could use.
 """
 
@@ -8,20 +11,24 @@ from __future__ import annotations
 import ast
 import builtins
 import functools
-import math
 from collections.abc import Callable, Sequence
-from types import CellType, CodeType, MethodType, ModuleType
+from types import CellType, CodeType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from recursive.core.base import runtime
+from recursive.core.base import dispatch, runtime
+from recursive.core.datamodel import hooks
+from recursive.core.datamodel.hooks import Hook, Property, Read, Special, Write
+from recursive.core.datamodel.modes import reads_mode
+from recursive.core.datamodel.roles import Callback, Role
+from recursive.core.datamodel.substitutes import hook_of
 from recursive.core.ir import Block, Graph, Node, Value
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.libraries import is_library_code, is_library_member
 from recursive.core.ops import control, python
+from recursive.core.ops.python import Operator
 from recursive.core.support.errors import CompileError
 from recursive.core.unparse import syntax
-from recursive.core.unparse.writer import Writer
+from recursive.core.unparse.nesting import Suite
+from recursive.core.unparse.writer import Argument, Writer
 
 if TYPE_CHECKING:
     from recursive.core.base.function import Emission
@@ -30,7 +37,7 @@ _CELL_ACCESS = (python.CELL_GET, python.CELL_SET, python.CELL_DEL)
 
 
 class Emitter(Writer):
-    """Makes one code object. Nothing here knows about the user's classes: see `dispatch.py`."""
+    """Makes one code object."""
 
     uncatchable: Any = CompileError
     """The errors that no handler in the user's code gets to see."""
@@ -38,6 +45,8 @@ class Emitter(Writer):
     def __init__(self, emission: Emission, graph: Graph) -> None:
         super().__init__(graph)
         self.emission, self.function = emission, emission.function
+        self.callees = self.function.program.callees
+        self._objects = self.callees.objects
         self.expected: dict[Value, object] = {}
         """The library's modules and functions that names mean now. Code must test for them."""
         self.cell_variables: dict[Value, str] = {}
@@ -169,6 +178,140 @@ class Emitter(Writer):
         error = self.helper(runtime.unbound_variable, node.attrs["name"], _is_free(node))
         self.add(ast.If(test, [ast.Raise(error)], []))
 
+    # Operations that may call the user's special methods
+
+    def condition(self, value: ast.expr) -> ast.expr:
+        is_negation = isinstance(value, ast.UnaryOp) and isinstance(value.op, ast.Not)
+        if is_negation or isinstance(value, ast.Compare):  # a comparison that needed no dispatch
+            return value
+        return self.adapt(hooks.TRUTH, value)
+
+    def iterable(self, value: ast.expr) -> ast.expr:
+        return self.adapt(hooks.ITERATION, value)
+
+    def manager(self, value: ast.expr) -> ast.expr:
+        return self.adapt(hooks.CONTEXT, value)
+
+    def receiver(self, node: Node, owner: ast.expr) -> ast.expr:
+        if node.op in (python.SETATTR, python.DELATTR):
+            return self.adapt(Write(node.attrs["name"]), owner)
+        if node.op is python.GETITEM:
+            return self.adapt(hooks.ITEM, owner)
+        return self.adapt(Special((f"__{node.op.name}__",)), owner)
+
+    def express_in(self, node: Node, item: ast.expr, container: ast.expr) -> ast.expr:
+        return super().express_in(node, item, self.adapt(hooks.MEMBERSHIP, container))
+
+    def express_not_in(self, node: Node, item: ast.expr, container: ast.expr) -> ast.expr:
+        return super().express_not_in(node, item, self.adapt(hooks.MEMBERSHIP, container))
+
+    def express_format(self, node: Node, value: ast.expr, spec: ast.expr | None = None) -> ast.expr:
+        hook = {None: hooks.FORMAT, "s": hooks.STR}.get(node.attrs["conversion"], hooks.REPR)
+        return super().express_format(node, self.adapt(hook, value), spec)
+
+    def express_getattr(self, node: Node, owner: ast.expr) -> ast.expr:
+        name = node.attrs["name"]
+        if reads_mode(node):
+            return self.helper(self._objects.read_mode, owner)
+        if not (classes := self.concerned(Read(name))):
+            return super().express_getattr(node, owner)
+        first, again = self.hold(owner)
+        hooked = self.helper(self._objects.read, again, name)
+        if with_property := self.concerned(Property(name)):
+            quick = syntax.call(self.helper(self._objects.getter, again, name), again)
+            hooked = ast.IfExp(self.is_among(again, with_property), quick, hooked)
+        return ast.IfExp(self.is_among(first, classes), hooked, syntax.attribute(again, name))
+
+    # What a statement's heading held for a test must not live on through its body.
+
+    def write_if(self, node: Node) -> None:
+        count = len(self.suite.statements)
+        super().write_if(node)
+        added, spent = self.suite.statements[count:], self.suite.spent
+        if spent and added and isinstance(statement := added[-1], ast.If):
+            with self.inside(Suite(spent=spent)) as opening:
+                self.release()
+            statement.body[:0] = statement.orelse[:0] = opening.statements
+            self.suite.spent = []
+
+    def repeat(self, node: Node, items: ast.expr | None) -> None:
+        if self.suite.spent and items and not isinstance(items, ast.Name):
+            self.add(syntax.assign(name := self.fresh_name(), items))
+            self.release()
+            self.suite.spent, items = [name], syntax.load(name)
+        super().repeat(node, items)
+
+    # Operators
+
+    def operate(self, op: Operator, left: ast.expr, right: ast.expr | None = None) -> ast.expr:
+        if right is None:
+            return super().operate(op, self.adapt(Special((op.method,)), left))
+        if not (classes := self.concerned(hook_of(op))):
+            return super().operate(op, left, right)
+        test, left, right = self._either_among(classes, left, right)
+        hooked = self.helper(self._objects.operate, op, left, right)
+        return ast.IfExp(test, hooked, super().operate(op, left, right))
+
+    def augment(self, result: Value, op: Operator, left: ast.expr, right: ast.expr) -> None:
+        augment = super().augment
+        if not (classes := self.concerned(hook_of(op))):
+            return augment(result, op, left, right)
+        test, left, right = self._either_among(classes, left, right)
+        hooked = self.helper(self._objects.operate, op, left, right)
+        plain = self.statements(lambda: augment(result, op, left, right))
+        self.add(ast.If(test, [syntax.assign(self.name(result), hooked)], plain))
+
+    def _either_among(
+        self, classes: set[type], left: ast.expr, right: ast.expr
+    ) -> tuple[ast.expr, ast.expr, ast.expr]:
+        """A test that evaluates both operands, and the expressions that read them again."""
+        (left_first, left), (right_first, right) = self.hold(left), self.hold(right)
+        one, other = self.is_among(left_first, classes), self.is_among(right_first, classes)
+        if isinstance(left, ast.Constant) or isinstance(right, ast.Constant):
+            return other if isinstance(left, ast.Constant) else one, left, right
+        if right_first is right:
+            return ast.BoolOp(ast.Or(), [one, other]), left, right
+        return ast.BinOp(one, ast.BitOr(), other), left, right
+
+    # Calls
+
+    def call(self, node: Node, callee: ast.expr, arguments: list[Argument]) -> ast.expr:
+        return dispatch.call(self, node.inputs[0], callee, self.spread(arguments))
+
+    def spread(self, arguments: list[Argument]) -> list[Argument]:
+        return [(key, self.iterable(value) if key == "*" else value) for key, value in arguments]
+
+    def resolved(self, callee: ast.expr) -> ast.expr:
+        return self.helper(self.callees.resolve, callee)
+
+    # Tests of class
+
+    def concerned(self, hook: Hook) -> set[type]:
+        return self.function.program.hierarchy.concerned(hook, self.emission)
+
+    def adapt(self, role: Role, value: ast.expr) -> ast.expr:
+        if isinstance(value, ast.Constant):
+            return value
+        if isinstance(role, Callback):
+            return self.helper(self.callees.adapt, role, value)
+        if not (classes := self.concerned(role)):
+            return value
+        first, again = self.hold(value)
+        stand_in = self.helper(role.stand_in, self._objects, again)
+        return ast.IfExp(self.is_among(first, classes), stand_in, again)
+
+    def is_among(self, value: ast.expr, classes: set[type] | frozenset[type]) -> ast.expr:
+        return syntax.compare(self.helper(type, value), "in", self.reference(classes))
+
+    def hold(self, value: ast.expr) -> tuple[ast.expr, ast.expr]:
+        """An expression that evaluates `value`, and one that gives the same object afterwards."""
+        if isinstance(value, ast.Constant) or (
+            isinstance(value, ast.Name) and value.id not in self.cell_variables.values()
+        ):
+            return value, value
+        self.suite.spent.append(name := self.fresh_name())
+        return ast.NamedExpr(syntax.store(name), value), syntax.load(name)
+
     # Cells and closures
 
     def _choose_cell_variables(self) -> None:
@@ -281,20 +424,6 @@ class Emitter(Writer):
         refusal = ast.ExceptHandler(self.reference(self.uncatchable), None, [ast.Raise()])
         handlers = super().handlers(block)
         return handlers and [refusal, *handlers]
-
-
-def is_library_code(value: object) -> bool:
-    """Whether this is a library's function, class or module."""
-    is_bound = type(value) in (MethodType, functools.partial)  # it could hold the user's data
-    return (callable(value) or type(value) is ModuleType) and not is_bound and is_library(value)
-
-
-def is_library_member(owner: object, name: str) -> bool:
-    """Whether this is a library's function, class, module or number, unlike `sys.stdout`."""
-    if type(owner) is not ModuleType or name not in vars(owner) or not is_library(owner):
-        return False
-    member = vars(owner)[name]
-    return callable(member) or type(member) is ModuleType or owner in (np, math)
 
 
 def _is_free(read: Node) -> bool:

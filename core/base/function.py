@@ -13,8 +13,9 @@ from weakref import WeakSet
 
 from recursive.core.analysis.liveness import Entry, ResumePoint
 from recursive.core.base.bindings import Bindings
-from recursive.core.base.dispatch import DispatchingEmitter
-from recursive.core.base.resume import ResumingEmitter
+from recursive.core.base.confined import ConfinedEmitter
+from recursive.core.base.emitter import Emitter
+from recursive.core.base.resume import Resumer
 from recursive.core.base.runtime import EMISSION
 from recursive.core.ir import Graph, Node
 from recursive.core.objects.introspection import cells_of
@@ -85,9 +86,6 @@ class Function:
         self.name = graph.qualified_name
         self.namespace, self.sandbox = bindings.namespace, bindings.sandbox
         self._installed = graph
-        self._emitter, self._resumer = DispatchingEmitter, ResumingEmitter
-        if sandbox := self.sandbox:
-            self._emitter, self._resumer = sandbox.emitters
         self._body = Emission(self, lambda e: self._emitter(e, self._installed).compile_direct())
         self._points: dict[tuple[Node, Entry], ResumePoint] = {}
         self._resumes: dict[ResumePoint, Callable[..., Any]] = {}
@@ -145,7 +143,7 @@ class Function:
         It calls `pending` first, at the point. For `Entry.INSIDE` that gives the node's result.
         """
         if point not in self._resumes:
-            emission = Emission(self, lambda e: self._resumer(e, graph, point).compile_resume())
+            emission = Emission(self, lambda e: Resumer(self._emitter(e, graph), point).compile())
             self._resumes[point] = emission.follower()
         return self._resumes[point]
 
@@ -157,6 +155,11 @@ class Function:
         """Run `graph`, which has the parameters of `self.graph`, for all calls from now on."""
         self._installed = graph
         self._body.refresh()
+
+    def _emitter(self, emission: Emission, graph: Graph) -> Emitter:
+        if self.sandbox:
+            return ConfinedEmitter(emission, graph, self.sandbox)
+        return Emitter(emission, graph)
 
     def __repr__(self) -> str:
         return f"<function {self.name} at {self.graph.span}>"

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from types import CodeType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar, cast
 
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.callees import Callees
@@ -18,14 +17,32 @@ from recursive.core.frontend.limits import deep_stack
 from recursive.core.ir import Graph
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.libraries import is_generated, is_library
+from recursive.core.objects.policy import Policy
 from recursive.core.objects.stored import stored_in
 from recursive.core.support.locking import COMPILER
 
-if TYPE_CHECKING:
-    from recursive.core.autodiff.cache import Derivatives
-    from recursive.core.sandbox import Sandbox
+__all__ = ["INTRINSICS", "Function", "Program"]
 
-__all__ = ["Function", "Program"]
+
+class Intrinsic(Protocol):
+    """One program's implementation of a function that a later stage defines."""
+
+    @property
+    def call(self) -> Callable[..., Any]:
+        """What the base tier calls in its place."""
+
+    @property
+    def inline(self) -> Callable[..., Any]:
+        """Its rule, which takes the specialiser's context, the arguments and the keywords."""
+
+    def clear(self) -> None:
+        """Drop what has been compiled."""
+
+
+IntrinsicT = TypeVar("IntrinsicT", bound=Intrinsic)
+
+INTRINSICS: dict[object, Callable[[Program], Intrinsic]] = {}
+"""By function. The module that defines one enters it here."""
 
 
 def _key(fn: FunctionType) -> tuple[int, int]:
@@ -39,7 +56,7 @@ class Program:
         self,
         on_compile: Callable[[Function], None] | None = None,
         check_types: bool = True,
-        sandbox: Sandbox | None = None,
+        sandbox: Policy | None = None,
     ) -> None:
         self.check_types, self.sandbox = check_types, sandbox
         self.lock = COMPILER
@@ -56,6 +73,7 @@ class Program:
         self.path_of: Callable[[object], str | None] = lambda _: None
         """Where an object lies in its model, for errors."""
         self._on_compile = on_compile
+        self._intrinsics: dict[object, Intrinsic] = {}
         self._by_graph: dict[tuple[Graph, int], Function] = {}
         self._by_code: dict[tuple[int, int], tuple[Function, CodeType]] = {}
         """By the identities of the code and the globals, both of which the entry keeps alive."""
@@ -65,15 +83,18 @@ class Program:
         """Those compiled so far."""
         return list(self._by_graph.values())
 
-    @cached_property
-    def derivatives(self) -> Derivatives:
-        from recursive.core.autodiff.cache import Derivatives  # late: few programs have any
+    def intrinsic(self, fn: object) -> Intrinsic | None:
+        make = INTRINSICS.get(fn) if type(fn) is FunctionType else None
+        return make(self) if make else None
 
-        return Derivatives(self)
+    def instance_of(self, cls: Callable[[Program], IntrinsicT]) -> IntrinsicT:
+        """This program's one instance, made at the first request."""
+        made = self._intrinsics.get(cls) or self._intrinsics.setdefault(cls, cls(self))
+        return cast(IntrinsicT, made)
 
-    def forget_derivatives(self) -> None:
-        if "derivatives" in vars(self):
-            self.derivatives.clear()
+    def clear_intrinsics(self) -> None:
+        for intrinsic in list(self._intrinsics.values()):
+            intrinsic.clear()
 
     def is_compiled(self, fn: object) -> bool:
         """Whether `fn` is a Python function that compiled code runs as a graph."""
@@ -97,8 +118,9 @@ class Program:
     def _bind(self, fn: FunctionType, graph: Graph) -> Bindings:
         bindings = Bindings(graph, fn.__globals__)
         stored = stored_in(fn.__globals__)  # loaded code takes its sandbox along
-        if sandbox := stored.sandbox if stored else self.sandbox:
-            sandbox.confine(bindings)
+        sandbox = stored.sandbox if stored else self.sandbox
+        if sandbox and sandbox.confines(fn.__globals__):
+            bindings.sandbox = sandbox
         return bindings
 
     def fingerprint(self) -> Hashable:

@@ -19,16 +19,14 @@ from typing import Any, NoReturn
 from recursive.core.base import facts
 from recursive.core.base.assignments import Assignments
 from recursive.core.base.bindings import all_nodes
-from recursive.core.base.callees import unused_called
-from recursive.core.base.emitter import is_library_member
+from recursive.core.base.callees import constant_assigned, unused_called
 from recursive.core.base.facts import Fact, Known
 from recursive.core.base.program import Function, Program
-from recursive.core.datamodel.objects import CONSTRUCTORS, constant_assigned
 from recursive.core.declarations.hints import constants_of
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.objects.directives import is_scripting, is_unused
-from recursive.core.objects.introspection import cells_of
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.introspection import CONSTRUCTORS, cells_of
+from recursive.core.objects.libraries import is_library, is_library_member
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CallSite, CompileError
@@ -238,8 +236,10 @@ class _Walker:
         first = inputs[0] if inputs else None
         if op is python.UNSUPPORTED:
             _fail(node.attrs["error"], frame)
-        if (sandbox := frame.function.sandbox) and (held := sandbox.foresee(node, first)):
-            return held
+        if sandbox := frame.function.sandbox:
+            held = sandbox.foresee(node, first.value if isinstance(first, Known) else ABSENT)
+            if held is not ABSENT:
+                return Known(held)
         if op is control.CONSTANT:
             return Known(node.attrs["value"])
         if op is python.GLOBAL and name not in (bindings := frame.function.bindings).assigned:

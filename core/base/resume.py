@@ -12,37 +12,33 @@ from __future__ import annotations
 
 import ast
 from types import CodeType
-from typing import TYPE_CHECKING
 
 from recursive.core.analysis.liveness import Entry, ResumePoint
-from recursive.core.base.dispatch import DispatchingEmitter
-from recursive.core.ir import Block, Graph, Node
+from recursive.core.base.emitter import Emitter
+from recursive.core.ir import Block, Node
 from recursive.core.ops import control
 from recursive.core.unparse import syntax
 
-if TYPE_CHECKING:
-    from recursive.core.base.function import Emission
 
-
-class ResumingEmitter(DispatchingEmitter):
-    def __init__(self, emission: Emission, graph: Graph, point: ResumePoint) -> None:
-        super().__init__(emission, graph)
+class Resumer:
+    def __init__(self, emitter: Emitter, point: ResumePoint) -> None:
+        self._out = emitter
         self._point = point
-        self._pending = self.fresh_name()
-        self._remaining = {loop: self.fresh_name() for loop in point.open_loops}
+        self._pending = self._out.fresh_name()
+        self._remaining = {loop: self._out.fresh_name() for loop in point.open_loops}
         self._path = [point.node, *point.node.ancestors()]
         """The nodes still to be entered, outermost last."""
 
-    def compile_resume(self) -> CodeType:
+    def compile(self) -> CodeType:
         """Code for `resume(pending, *iterables, *values)`."""
-        live = self.distinct_names(self._point.live)
+        live = self._out.distinct_names(self._point.live)
         arguments = syntax.positional([self._pending, *self._remaining.values(), *live])
-        return self.compile(arguments, self.statements(self._resume_block))
+        return self._out.compile(arguments, self._out.statements(self._resume_block))
 
     def _resume_block(self) -> None:
         node = self._path.pop()
         assert node.parent
-        self.span = node.span
+        self._out.span = node.span
         if self._path:
             inner = self._path[-1].parent
             assert inner
@@ -50,39 +46,43 @@ class ResumingEmitter(DispatchingEmitter):
         else:
             self._resume_at(node)
         if later := node.parent.nodes[node.parent.nodes.index(node) + 1 :]:
-            self.retire(node)
-            self.write_nodes(later)
+            self._out.retire(node)
+            self._out.write_nodes(later)
 
     def _resume_at(self, node: Node) -> None:
         pending = syntax.call(syntax.load(self._pending))
         if self._point.entry is Entry.INSIDE:
-            is_folded = len(node.results) == 1 and self.folded(node.result)
-            self.define_all([] if is_folded else node.results, pending)
+            is_folded = len(node.results) == 1 and self._out.folded(node.result)
+            self._out.define_all([] if is_folded else node.results, pending)
             return
-        self.add(ast.Expr(pending))
+        self._out.add(ast.Expr(pending))
         if self._point.entry is Entry.LOOP_HEAD:
             self._repeat_remaining(node)
         else:
-            self.write(node)
+            self._out.write(node)
 
     def _resume_within(self, node: Node, block: Block) -> None:
         index = node.blocks.index(block)
         if node.op in (control.FOR, control.LOOP) and index == 0:
 
             def once(rest: list[ast.stmt]) -> ast.stmt:
-                loop = self.statements(lambda: self._repeat_remaining(node))
-                return ast.For(syntax.store(self.fresh_name()), self.constant((None,)), rest, loop)
+                loop = self._out.statements(lambda: self._repeat_remaining(node))
+                return ast.For(
+                    syntax.store(self._out.fresh_name()), self._out.constant((None,)), rest, loop
+                )
 
-            self.add_loop(node, self._resume_block, once)
+            self._out.add_loop(node, self._resume_block, once)
         elif node.op is control.TRY and index == 0:
-            self.add_try(node, self.statements(self._resume_block))
+            self._out.add_try(node, self._out.statements(self._resume_block))
         elif node.op is control.TRY and index < 3:
-            rest, cleanup = self.statements(self._resume_block), self.body(node.blocks[3])
-            self.add(ast.Try(rest or [ast.Pass()], [], [], cleanup or [ast.Pass()]))
+            rest, cleanup = self._out.statements(self._resume_block), self._out.body(node.blocks[3])
+            self._out.add(ast.Try(rest or [ast.Pass()], [], [], cleanup or [ast.Pass()]))
         else:  # or the `with` of a function being differentiated, which changes no result
             self._resume_block()
-            self.flush()
+            self._out.flush()
 
     def _repeat_remaining(self, loop: Node) -> None:
-        self.span = loop.span
-        self.repeat(loop, syntax.load(self._remaining[loop]) if loop in self._remaining else None)
+        self._out.span = loop.span
+        self._out.repeat(
+            loop, syntax.load(self._remaining[loop]) if loop in self._remaining else None
+        )

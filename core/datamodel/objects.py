@@ -10,38 +10,38 @@ import collections
 import functools
 from collections.abc import Callable, Container
 from types import FunctionType, MethodType, WrapperDescriptorType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from recursive.core.base import runtime
-from recursive.core.datamodel.hooks import Read
+from recursive.core.datamodel.hooks import Hook, Read
 from recursive.core.declarations.hints import constants_of
-from recursive.core.declarations.overloads import declared_overloads
-from recursive.core.ir import Span
+from recursive.core.declarations.overloads import Overloads, declared_overloads
 from recursive.core.objects.mro import ABSENT, class_member, super_member
 from recursive.core.ops.python import COMPARISONS, Operator
-from recursive.core.support.errors import CompileError
 
-if TYPE_CHECKING:
-    from recursive.core.base.callees import Callees
-
-CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__setstate__")
 _TRAINING = Read("training")
 _NUMERIC = frozenset({int, float, np.float64, np.ndarray})
 _SEQUENCES = (list, tuple, str, bytes, bytearray, collections.deque, array.array)
 
 
-def constant_assigned(span: Span | None, cls: type, name: str) -> CompileError:
-    message = f"`{name}` is a constant of {cls.__name__}, and cannot be assigned outside __init__"
-    return CompileError(span, message, "if it has to change, drop its `Final` or `__constants__`")
+class Resolver(Protocol):
+    """Supplies compiled code. The base tier implements it."""
+
+    def resolve(self, callee: Any) -> Any: ...
+
+    def concerned(self, hook: Hook) -> set[type]: ...
+
+    def selector(self, overloads: Overloads) -> Callable[..., Any]: ...
+
+    def check_constant_write(self, target: object, name: str) -> None: ...
 
 
 class Objects:
-    def __init__(self, callees: Callees, with_mode: Container[type]) -> None:
-        self._callees, self._with_mode = callees, with_mode
-        self.resolve = callees.resolve
-        self.concerned = callees.concerned
+    def __init__(self, resolver: Resolver, with_mode: Container[type]) -> None:
+        self._resolver, self._with_mode = resolver, with_mode
+        self.resolve = resolver.resolve
+        self.concerned = resolver.concerned
 
     def bind(self, member: Any, target: object) -> Any:
         """The compiled method that a member of a class gives for an instance."""
@@ -111,7 +111,7 @@ class Objects:
         member = class_member(cls, name)
         kind = type(member)
         if hasattr(cls, "__overloads__") and (overloads := declared_overloads(cls).get(name)):
-            return MethodType(self._callees.selector(overloads), target)
+            return MethodType(self._resolver.selector(overloads), target)
         get = ABSENT if member is ABSENT else class_member(kind, "__get__")
         if get is property.__get__ and member.fget:
             return self.resolve(member.fget)(target)
@@ -144,8 +144,8 @@ class Objects:
         change() if change else delattr(target, name)
 
     def _check_changeable(self, target: object, name: str) -> None:
-        if name in constants_of(type(target)) and not _is_being_constructed(target):
-            runtime.refuse(constant_assigned(None, type(target), name))
+        if name in constants_of(type(target)):
+            self._resolver.check_constant_write(target, name)
 
     def _changer(
         self, target: object, name: str, of_class: str, of_descriptor: str, of_property: str
@@ -220,10 +220,3 @@ def _attempts(op: Operator, left: object, right: object) -> list[tuple[Any, obje
 
 def _is_of_sequence(member: object) -> bool:
     return type(member) is WrapperDescriptorType and member.__objclass__ in _SEQUENCES
-
-
-def _is_being_constructed(target: object) -> bool:
-    return any(
-        function.graph.name in CONSTRUCTORS and any(v is target for v in frame.f_locals.values())
-        for function, frame in runtime.compiled_frames()
-    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
@@ -13,11 +13,22 @@ from recursive.core.objects.stored import Facts
 
 T = TypeVar("T")
 
+CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__setstate__")
+
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
 
 def is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
+
+
+def is_class(value: object) -> bool:
+    """Unlike `isinstance`, this does not ask the value."""
+    return issubclass(type(value), type)
+
+
+def is_module(value: object) -> bool:
+    return issubclass(type(value), ModuleType)
 
 
 def is_python_class(cls: type) -> bool:

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import math
 import os
 import sys
 import sysconfig
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from recursive.core.objects.directives import is_ignored
 from recursive.core.objects.introspection import functions_in, is_python_class
@@ -35,6 +38,20 @@ def is_library(subject: object) -> bool:
     if issubclass(kind, ModuleType):
         return is_library_namespace(vars(subject))
     return _is_library_class(subject if issubclass(kind, type) else kind)  # type: ignore[arg-type]
+
+
+def is_library_code(value: object) -> bool:
+    """Whether this is a library's function, class or module."""
+    is_bound = type(value) in (MethodType, functools.partial)  # it could hold the user's data
+    return (callable(value) or type(value) is ModuleType) and not is_bound and is_library(value)
+
+
+def is_library_member(owner: object, name: str) -> bool:
+    """Whether this is a library's function, class, module or number, unlike `sys.stdout`."""
+    if type(owner) is not ModuleType or name not in vars(owner) or not is_library(owner):
+        return False
+    member = vars(owner)[name]
+    return callable(member) or type(member) is ModuleType or owner in (np, math)
 
 
 def is_generated(function: FunctionType) -> bool:

@@ -8,13 +8,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 from weakref import WeakKeyDictionary, ref
 
 from recursive.core.ir import Graph
-
-if TYPE_CHECKING:
-    from recursive.core.sandbox import Sandbox
+from recursive.core.objects.policy import Policy
 
 STORED = "<stored>"
 """The key in a loaded module's globals. No source can spell it."""
@@ -48,7 +46,7 @@ class Facts(dict[tuple[object, type], object]):
 @dataclass(eq=False)
 class Stored:
     module: ModuleType
-    sandbox: Sandbox | None
+    sandbox: Policy | None
     """The one sandbox that this code may be compiled in, or None if it is trusted."""
     live: frozenset[str]
     """The globals that some code of the original module rebinds."""

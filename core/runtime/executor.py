@@ -11,13 +11,13 @@ from recursive.core.runtime.glue import Callee, Glue
 from recursive.core.runtime.precedents import Precedents
 
 if TYPE_CHECKING:
-    from recursive.core.sandbox import Sandbox
+    from recursive.core.objects.policy import Policy
 
 
 class Compilation:
     """A program, with all that has been made of it that belongs to no one module."""
 
-    def __init__(self, optimize: bool, check_types: bool, sandbox: Sandbox | None) -> None:
+    def __init__(self, optimize: bool, check_types: bool, sandbox: Policy | None) -> None:
         self.is_shared = False
         self._callees: list[Callee] = []
         self._precedents: dict[Function, Precedents] = {}
@@ -59,7 +59,7 @@ class Executor:
         optimize: bool = True,
         require_native: bool = False,
         check_types: bool = True,
-        sandbox: Sandbox | None = None,
+        sandbox: Policy | None = None,
     ) -> None:
         self.optimize, self.require_native = optimize, require_native
         self.join(Compilation(optimize, check_types, sandbox))
@@ -81,6 +81,6 @@ class Executor:
         with self.program.lock:
             if not self.compilation.is_shared:
                 self.compilation.reset()
-            self.program.forget_derivatives()
+            self.program.clear_intrinsics()
             for entry in self.entries.values():
                 entry.clear_cache()

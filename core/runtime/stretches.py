@@ -15,11 +15,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from recursive.core.analysis.liveness import free_values, leaves
-from recursive.core.base.emitter import is_library_code
 from recursive.core.base.program import Function
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.libraries import is_library, is_library_code
 from recursive.core.ops import control, python
 from recursive.core.rules.python.statements import HANDLERS
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import guards
-from recursive.core.sandbox.standins import unguarded
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox

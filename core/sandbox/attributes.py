@@ -17,14 +17,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recursive.core.base.unsaved import Unsaved, refuse
+from recursive.core.objects.introspection import is_class, is_module
 from recursive.core.objects.libraries import is_generated
 from recursive.core.objects.mro import ABSENT, class_member, definers
+from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import classes, guards, members
 from recursive.core.sandbox.masking import VIEW
-from recursive.core.sandbox.names import home_of, is_class, is_module, is_own, referent
+from recursive.core.sandbox.names import home_of, is_own, referent
 from recursive.core.sandbox.namespaces import Namespace, exact
 from recursive.core.sandbox.specials import is_special
-from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, StandIn, unguarded
+from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, StandIn
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
@@ -41,10 +43,11 @@ _MARKS = "_recursive_"
 
 
 class Attributes:
+    is_special = staticmethod(is_special)
+
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self.readable: dict[str, set[type]] = collections.defaultdict(set)
-        """By name, the classes whose instances are known to need no check. Generated code asks."""
         self.writable: dict[str, set[type]] = collections.defaultdict(set)
         self.restoring: dict[int, list[tuple[Any, list[Any]]]] = {}
         """For each object whose `__setstate__` is running, the dicts that it took as its own."""
@@ -106,10 +109,24 @@ class Attributes:
         return self._of_instance(owner, name)
 
     def gate(self, owner: object, name: str) -> Any:
-        """An object on which Python's own look-up of `name`, which is no dunder, is safe."""
         if self.is_free_on(owner, name):
             return owner
         return types.SimpleNamespace(**{name: self.read(owner, name)})
+
+    def is_reserved(self, hook: str, name: object) -> bool:
+        """A name that is no `str` comes from confined code, which may tell itself anything."""
+        if type(name) is not str:
+            return False
+        self._sandbox.masking.note_names([name])
+        if not is_special(name) or name == "__array_struct__":
+            return False
+        is_member = hook == "__getattribute__" and name in members.OWN_SPECIALS | members.LABELS
+        return not (is_member or name in members.PROTOCOLS)
+
+    def read_reserved(self, owner: object, name: str) -> object:
+        if name in ("__class__", "__dict__"):
+            return self.read(owner, name)
+        raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
 
     def namespace(self, owner: Any) -> Any:
         """`vars`"""
@@ -253,7 +270,6 @@ class Attributes:
         delattr(owner, name)
 
     def write_gate(self, owner: object, name: str) -> Any:
-        """An object on which Python's own assignment or deletion of `name` is safe."""
         if guards.of_setter(type(owner), name):
             return _Assignee(self, owner)
         self.check_write(owner, name)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from recursive.core.objects.policy import ATTRIBUTE_HOOKS
 from recursive.core.sandbox import members
 from recursive.core.sandbox.names import is_loaded, is_own, package_of
 from recursive.core.sandbox.refusal import Forbidden
@@ -19,9 +20,6 @@ from recursive.core.sandbox.standins import Inert
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
-
-ATTRIBUTE_HOOKS = ("__getattr__", "__getattribute__")
-"""Methods that could make up any special attribute. `emitter.py` keeps them from it, by name."""
 
 _LIBRARIES = (sys.stdlib_module_names - {"abc", "types"}) | {"numpy", "recursive", "scipy"}
 _BELIEVED_OF_ARRAYS = frozenset(

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from numpy.typing import NDArray
 
+from recursive.core.objects.introspection import is_class
 from recursive.core.sandbox import catalogue
-from recursive.core.sandbox.names import is_class
 from recursive.core.sandbox.standins import Guarded, GuardedClass, GuardedIndexer
 
 if TYPE_CHECKING:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Iterator
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from recursive.core.base.runtime import EMISSION
+from recursive.core.objects.introspection import is_class, is_module
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.policy import unguarded
 from recursive.core.objects.stored import STORED
 from recursive.core.sandbox import catalogue
-from recursive.core.sandbox.standins import Inert, unguarded
+from recursive.core.sandbox.standins import Inert
 
 _PUBLIC_FACES = {
     **dict.fromkeys(["posix", "nt"], "os"),
@@ -23,15 +25,6 @@ _PUBLIC_FACES = {
 }
 _WITH_HOMELESS_MEMBERS = ("numpy", "scipy.special", "scipy.linalg.blas", "scipy.linalg.lapack")
 _HIDDEN_CLASSES = ("types", "numpy.dtypes")
-
-
-def is_class(value: object) -> bool:
-    """Unlike `isinstance`, this does not ask the value."""
-    return issubclass(type(value), type)
-
-
-def is_module(value: object) -> bool:
-    return issubclass(type(value), ModuleType)
 
 
 def referent(value: Any) -> Any:

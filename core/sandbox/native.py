@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from recursive.core.objects.introspection import is_module
+from recursive.core.objects.policy import unguarded
 from recursive.core.rules import registry
-from recursive.core.sandbox.names import is_module
 from recursive.core.sandbox.refusal import Forbidden
-from recursive.core.sandbox.standins import Guarded, StandIn, Stream, unguarded
+from recursive.core.sandbox.standins import Guarded, StandIn, Stream
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     Built,

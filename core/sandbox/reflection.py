@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from recursive.core.frontend import support
+from recursive.core.objects.introspection import is_class
+from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import guards, members
-from recursive.core.sandbox.names import is_class, is_own
+from recursive.core.sandbox.names import is_own
 from recursive.core.sandbox.namespaces import Namespace, exact
 from recursive.core.sandbox.refusal import Forbidden
-from recursive.core.sandbox.standins import unguarded
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox

@@ -14,23 +14,23 @@ from typing import TYPE_CHECKING, Any, Final, NoReturn
 
 import numpy as np
 
-from recursive.core.base.facts import Fact, Known
 from recursive.core.ir import Node
-from recursive.core.objects.introspection import is_dunder
+from recursive.core.objects.introspection import is_class, is_dunder, is_module
+from recursive.core.objects.mro import ABSENT
+from recursive.core.objects.policy import unguarded
 from recursive.core.ops import python
 from recursive.core.sandbox import catalogue, classes, guards, members, names
 from recursive.core.sandbox.attributes import Attributes
-from recursive.core.sandbox.emitter import ConfinedEmitter, ConfinedResumer
 from recursive.core.sandbox.masking import Masking
-from recursive.core.sandbox.names import home_of, is_class, is_module, is_own, is_within
+from recursive.core.sandbox.names import home_of, is_own, is_within
+from recursive.core.sandbox.namespaces import Namespace
 from recursive.core.sandbox.refusal import Forbidden
 from recursive.core.sandbox.settings import Settings
 from recursive.core.sandbox.specials import is_special
-from recursive.core.sandbox.standins import GuardedClass, Inert, StandIn, Stream, unguarded
+from recursive.core.sandbox.standins import GuardedClass, Inert, StandIn, Stream
 from recursive.core.support.errors import ArchiveError
 
 if TYPE_CHECKING:
-    from recursive.core.base.bindings import Bindings
     from recursive.core.sandbox.native import NativeRules
 
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, type(np.sum), type(np.random.default_rng))
@@ -45,7 +45,7 @@ class Sandbox:
 
     EVERYTHING: Final = ("*",)
     name_of = staticmethod(names.name_of)
-    emitters = ConfinedEmitter, ConfinedResumer
+    refusal = Forbidden
 
     def __init__(self, allow: Iterable[str] = ()) -> None:
         self.is_open = allow is self.EVERYTHING
@@ -106,16 +106,15 @@ class Sandbox:
         """`getattr` as confined code does it: the way to restore a bound method."""
         return getattr(owner, name) if self.is_open else self.attributes.read(owner, name)
 
-    # For the compiler
+    # For the compiler: see `Policy`
 
-    def confine(self, bindings: Bindings) -> None:
-        """Confine the functions that have these globals, unless they are a permitted module's."""
-        name = bindings.namespace.get("__name__")
+    def confines(self, namespace: dict[str, Any]) -> bool:
+        """All but the globals of a permitted module."""
+        name = namespace.get("__name__")
         module = sys.modules.get(name) if isinstance(name, str) else None
-        is_real = module is not None and vars(module) is bindings.namespace
+        is_real = module is not None and vars(module) is namespace
         is_trusted = is_real and (self.allows(str(name)) or is_within(str(name), "recursive"))
-        if not (self.is_open or is_trusted):
-            bindings.sandbox = self
+        return not (self.is_open or is_trusted)
 
     def admit_global(self, name: str, value: object) -> Any:
         if (
@@ -126,29 +125,32 @@ class Sandbox:
             return self.resolve(f"builtins:{name}" if name != "open" else "io:open")
         return self.admit(value)
 
-    def foresee(self, node: Node, subject: Fact) -> Known | None:
-        """Raise if `node`, which is sure to run, is forbidden. Else give its result, if known."""
+    def check_global(self, name: str) -> None:
+        if is_special(name) or not name.isidentifier():
+            self.require("builtins", f"assign the global `{name}`")
+        self.masking.note_names([name])
+
+    def view_globals(self, namespace: dict[str, Any]) -> Namespace:
+        return Namespace(namespace, self.check_global, self.admit_global)
+
+    def foresee(self, node: Node, subject: object) -> object:
         try:
             if node.op is python.IMPORT and not node.attrs["level"]:
-                return Known(
-                    self.import_name({}, *map(node.attrs.get, ("module", "level", "name")))
-                )
-            if not isinstance(subject, Known):
-                return None
-            if node.op in (python.CALL, python.GETITEM) and type(subject.value) is Inert:
-                raise subject.value.refusal()
-            if node.op in (python.SETATTR, python.DELATTR) and is_module(subject.value):
-                self.attributes.check_write(subject.value, node.attrs["name"])
-            if node.op is not python.GETATTR:
-                return None
-            if self.attributes.is_free_on(subject.value, name := node.attrs["name"]):
-                return None
-            found = self.read(subject.value, name)
-            return Known(found) if callable(found) or is_module(found) else None
+                return self.import_name({}, *map(node.attrs.get, ("module", "level", "name")))
+            if node.op in (python.CALL, python.GETITEM) and type(subject) is Inert:
+                raise subject.refusal()
+            if node.op in (python.SETATTR, python.DELATTR) and is_module(subject):
+                self.attributes.check_write(subject, node.attrs["name"])
+            if subject is ABSENT or node.op is not python.GETATTR:
+                return ABSENT
+            if self.attributes.is_free_on(subject, name := node.attrs["name"]):
+                return ABSENT
+            found = self.read(subject, name)
+            return found if callable(found) or is_module(found) else ABSENT
         except Forbidden as refusal:
             raise refusal.at(node.span) from None
         except (AttributeError, ImportError):
-            return None
+            return ABSENT
 
     @functools.cached_property
     def native(self) -> NativeRules:
@@ -159,7 +161,6 @@ class Sandbox:
     # Values
 
     def admit(self, value: Any) -> Any:
-        """What confined code gets for a value: the value itself, or a stand-in."""
         if known := self._admitted.get(id(value)):
             return known[0]
         kind = type(value)

@@ -8,6 +8,7 @@ from types import MethodType
 from typing import Any, NoReturn
 
 from recursive.annotations.values import Unique
+from recursive.core.objects.policy import Guard, unguarded
 from recursive.core.sandbox.refusal import Forbidden
 
 
@@ -47,7 +48,7 @@ class Inert(StandIn):
         return f"<forbidden {self.name}>"
 
 
-class Guarded(StandIn):
+class Guarded(StandIn, Guard):
     """A callable whose arguments are checked: `check` is called in place of `original`."""
 
     __slots__ = ("check", "original")
@@ -116,8 +117,3 @@ class Stream:
 
     def flush(self) -> None:
         getattr(sys, self._name).flush()
-
-
-def unguarded(value: Any) -> Any:
-    """The object behind a guard. Confined code must never get to see the result."""
-    return value.original if issubclass(type(value), Guarded) else value

@@ -9,14 +9,14 @@ import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from recursive.annotations.types import DYNAMIC
-from recursive.core.autodiff.directives import follow_defaults
 from recursive.core.base.program import Function, Program
 from recursive.core.declarations.overloads import Overloads, overloads_of
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignored, is_unused
+from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.libraries import is_generated
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
@@ -158,6 +158,8 @@ def _call_constant(cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Key
         return result
     if (result := cx.rules.apply(cx, callee, args, kwargs)) is not None:
         return result
+    if intrinsic := cx.program.intrinsic(callee):
+        return cast(Symbol, intrinsic.inline(cx, args, kwargs))
     if isinstance(callee, types.FunctionType):
         return _call_function(cx, callee, args, kwargs)
     if isinstance(callee, type):

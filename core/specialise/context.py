@@ -37,7 +37,7 @@ from recursive.core.specialise.visits import Visit
 from recursive.core.support.errors import CallSite
 
 if TYPE_CHECKING:
-    from recursive.core.sandbox import Sandbox
+    from recursive.core.objects.policy import Policy
 
 MAX_SPLITS = 5
 """Unions that one operation may use, since the copies multiply."""
@@ -103,7 +103,7 @@ class Context:
         return self.frames[-1]
 
     @property
-    def sandbox(self) -> Sandbox | None:
+    def sandbox(self) -> Policy | None:
         return self.frame.function.sandbox
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from recursive.core.ir import Span
+from recursive.core.support.span import Span
 
 
 class ScriptError(Exception):

@@ -11,15 +11,15 @@ from typing import Any
 from recursive.api.compiling import Compiled
 from recursive.binding.callables import ScriptFunction
 from recursive.binding.session import Session
-from recursive.core.autodiff.directives import (
+from recursive.core.frontend.source import place_of
+from recursive.core.ir import Span
+from recursive.core.objects.directives import Scripted
+from recursive.core.objects.gradients import (
     CUT_GRADIENTS,
     Positions,
     cut_by_trace,
     past_highest_order,
 )
-from recursive.core.frontend.source import place_of
-from recursive.core.ir import Span
-from recursive.core.objects.directives import Scripted
 from recursive.core.support.errors import GradientError
 from recursive.tracing.activity import Call, EffectError, RecordedWhole
 from recursive.tracing.cache import Traces

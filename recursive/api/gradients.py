@@ -25,16 +25,11 @@ from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import main_entry
 from recursive.binding.session import Options, Session, exported_names
 from recursive.binding.source_text import Text
-from recursive.core.autodiff.directives import (
-    GRADIENT_OF,
-    STANDS_FOR,
-    Positions,
-    differentiate,
-    parameters_of,
-)
+from recursive.core.autodiff.directives import differentiate
 from recursive.core.declarations.hints import signature_for_callers
 from recursive.core.frontend.source import place_of
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.gradients import GRADIENT_OF, STANDS_FOR, Positions, parameters_of
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError, GradientError
 from recursive.core.unparse import syntax

@@ -20,11 +20,10 @@ import numpy as np
 from recursive.convert.anatomy import anatomy_of
 from recursive.convert.streams import global_generators
 from recursive.core.base.bindings import all_nodes
-from recursive.core.datamodel.objects import CONSTRUCTORS
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.directives import is_unused
-from recursive.core.objects.introspection import cells_of, functions_in
+from recursive.core.objects.introspection import CONSTRUCTORS, cells_of, functions_in
 from recursive.core.objects.libraries import is_generated, is_library
 from recursive.core.objects.mro import ABSENT
 from recursive.core.ops import python

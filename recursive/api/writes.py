@@ -20,8 +20,8 @@ from types import FunctionType
 from recursive.api.inventory import Inventory, arguments_of
 from recursive.convert import mutators
 from recursive.core.base.bindings import all_nodes
-from recursive.core.datamodel.objects import CONSTRUCTORS
 from recursive.core.ir import Graph, Node, Value
+from recursive.core.objects.introspection import CONSTRUCTORS
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import control, python
 from recursive.core.support.reachable import reachable

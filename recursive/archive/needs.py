@@ -16,8 +16,8 @@ from recursive.archive.kinds.functions import Code
 from recursive.archive.survey import ASIDE, Item
 from recursive.core.ir import Block, Node, Span, Value
 from recursive.core.objects.directives import is_scripting
+from recursive.core.objects.policy import unguarded
 from recursive.core.ops import control, python
-from recursive.core.sandbox.standins import unguarded
 from recursive.core.support.errors import ArchiveError
 from recursive.tracing.activity import TRACE_MARK
 

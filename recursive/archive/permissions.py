@@ -16,8 +16,7 @@ from typing import Any
 
 from recursive.archive.manifest import Manifest
 from recursive.archive.survey import Json
-from recursive.core.datamodel.objects import CONSTRUCTORS
-from recursive.core.objects.introspection import is_dunder
+from recursive.core.objects.introspection import CONSTRUCTORS, is_dunder
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import Inert
 from recursive.core.support.errors import ArchiveError

@@ -32,8 +32,8 @@ from recursive.binding.callables import ScriptCallable
 from recursive.binding.handles import has_member
 from recursive.binding.session import Session
 from recursive.core.objects.mro import ABSENT, class_member
+from recursive.core.objects.policy import Policy
 from recursive.core.objects.stored import stored_in
-from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import StandIn
 from recursive.core.support.errors import ArchiveError, ArgumentError
 from recursive.core.support.files import File
@@ -148,7 +148,7 @@ def _order_of_restoring(root: Item, items: list[Item]) -> list[int]:
     return [indices[item] for item in parts_first(root) if item.record["kind"] in late]
 
 
-def _permissions(sandbox: Sandbox | None, items: list[Item]) -> Permissions:
+def _permissions(sandbox: Policy | None, items: list[Item]) -> Permissions:
     """An archive is loaded into one sandbox, so that allows only what those of all its parts do."""
     codes = (item.original for item in items if item.record["kind"] == "code")
     stored = filter(None, (stored_in(code.namespace) for code in codes))

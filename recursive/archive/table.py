@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from recursive.archive.container import Reader
 from recursive.archive.survey import MAX_DEPTH, Json
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.policy import unguarded
 from recursive.core.objects.stored import Facts
 from recursive.core.sandbox.settings import SWITCHES
-from recursive.core.sandbox.standins import unguarded
 from recursive.core.support.errors import ArchiveError
 from recursive.state.arrays import Array
 

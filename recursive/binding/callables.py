@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from recursive.binding.archiving import Archives
 from recursive.binding.dispatchers import Call, Dispatcher, OverloadedDispatcher
-from recursive.core.autodiff.directives import GRADIENT_OF
+from recursive.core.autodiff.directives import derivatives_of
 from recursive.core.backends.llvm.abi import inherit_vectorcall
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.gradients import GRADIENT_OF
 from recursive.core.support.errors import ScriptError
 from recursive.core.unparse.source import code_of
 from recursive.state.objects import is_module_class
@@ -82,7 +83,7 @@ class ScriptCallable(functools.partial[Any], Scripted):
         """The graph, as Python. A gradient's is followed by the derivatives made so far."""
         graphs = [self.entry_of(choice).graph for choice in self._dispatcher.choices]
         if request := getattr(self.original, GRADIENT_OF, None):
-            graphs += self.session.executor.program.derivatives.graphs(*request)
+            graphs += derivatives_of(self.session.executor.program).graphs(*request)
         return "\n".join(map(code_of, graphs))
 
     @property
@@ -104,7 +105,7 @@ class ScriptCallable(functools.partial[Any], Scripted):
         for entry in self._compiled_entries():
             entry.clear_cache()
         if request := getattr(self.original, GRADIENT_OF, None):
-            self.session.executor.program.derivatives.forget(*request)
+            derivatives_of(self.session.executor.program).forget(*request)
 
     def graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph as specialised and optimised for these arguments. Runs nothing."""

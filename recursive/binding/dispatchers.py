@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Any
 from recursive.annotations.declared import ANYTHING
 from recursive.binding.archiving import Marshaller
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
-from recursive.core.autodiff.directives import follow_defaults
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.reach import check_reach
 from recursive.core.base.tracebacks import tidy
 from recursive.core.declarations.hints import signature_for_callers
 from recursive.core.declarations.overloads import Overloads
 from recursive.core.objects.directives import is_ignored, is_unused
+from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.stored import stored_in
 from recursive.core.support.errors import ArgumentError, CompileError

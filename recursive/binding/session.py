@@ -30,8 +30,8 @@ from recursive.state.objects import SCALARS, attributes
 from recursive.state.own_arrays import OwnArrays
 
 if TYPE_CHECKING:
+    from recursive.core.objects.policy import Policy
     from recursive.core.runtime import Executor
-    from recursive.core.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class _Cache:
 
 class Session:
     def __init__(
-        self, options: Options, executor: Executor | None = None, sandbox: Sandbox | None = None
+        self, options: Options, executor: Executor | None = None, sandbox: Policy | None = None
     ) -> None:
         with compiler_at_work():  # or a fork could leave its child with half an import
             from recursive.core.runtime import Executor  # late: it brings in libcst and llvmlite

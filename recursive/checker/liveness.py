@@ -9,11 +9,10 @@ from typing import Any
 from recursive.binding.session import exported_names
 from recursive.checker.inference import Inference
 from recursive.checker.reading import Reading
-from recursive.core.datamodel.objects import CONSTRUCTORS
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.ir import Block, Node, Value
 from recursive.core.objects.directives import is_ignored, is_scripting, is_unused
-from recursive.core.objects.introspection import functions_in, is_dunder
+from recursive.core.objects.introspection import CONSTRUCTORS, functions_in, is_dunder
 from recursive.core.objects.mro import all_members, definitions
 from recursive.core.ops import control, python
 from recursive.state import tree

@@ -22,10 +22,11 @@ from recursive.checker.witness import RESULT, Slot, Witness
 from recursive.core.base import facts
 from recursive.core.base.assignments import Assignments
 from recursive.core.base.bindings import Bindings
+from recursive.core.base.callees import constant_assigned
 from recursive.core.base.reach import no_attribute
-from recursive.core.datamodel.objects import CONSTRUCTORS, constant_assigned
 from recursive.core.declarations.hints import constants_of
 from recursive.core.ir import Node
+from recursive.core.objects.introspection import CONSTRUCTORS
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError

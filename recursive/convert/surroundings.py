@@ -25,8 +25,7 @@ from typing import Any
 from recursive.convert.anatomy import OPAQUE, anatomy_of
 from recursive.convert.mentions import Mentions, mentions_of
 from recursive.core.base.hierarchy import imported_by
-from recursive.core.datamodel.objects import CONSTRUCTORS
-from recursive.core.objects.introspection import cells_of, is_dunder, per_class
+from recursive.core.objects.introspection import CONSTRUCTORS, cells_of, is_dunder, per_class
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
 from recursive.slots import SLOTS_ATTRIBUTE, Handle
 from recursive.state.objects import SCALARS, attributes

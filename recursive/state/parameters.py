@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.autodiff.directives import ParameterGuard, Step, guard_for, parameters_of
+from recursive.core.objects.gradients import ParameterGuard, Step, guard_for, parameters_of
 from recursive.slots import RECORDS, Handle, Kind, attach_slots, slots_of
 from recursive.state.arrays import owner_of
 from recursive.state.objects import CONTAINERS, attributes, entries, is_model_class

@@ -15,12 +15,12 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from recursive.convert.streams import global_generators
-from recursive.core.autodiff.directives import CUT_GRADIENTS
 from recursive.core.base.generated import function_from
 from recursive.core.base.preconditions import Method, Preconditions
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ir.clone import Cloner
+from recursive.core.objects.gradients import CUT_GRADIENTS
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError, TraceMismatch, TracerWarning

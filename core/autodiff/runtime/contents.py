@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.types import BOOL, DYNAMIC
-from recursive.core.autodiff.directives import ParameterGuard
 from recursive.core.autodiff.runtime.checks import NDArray, same, same_symbols
 from recursive.core.autodiff.runtime.inlining import inlined
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Marked
+from recursive.core.objects.gradients import ParameterGuard
 from recursive.core.ops import objects
 from recursive.core.rules.registry import rule
 from recursive.core.specialise import attributes, heap, sequences

@@ -27,11 +27,12 @@ from recursive.archive.kinds.library import OUR_CLASSES
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.objects.directives import is_ignored
+from recursive.core.objects.introspection import is_class, is_module
 from recursive.core.objects.libraries import CACHE_WRAPPER, holds_user_code, is_library
+from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import Forbidden
-from recursive.core.sandbox.names import is_class, is_module
 from recursive.core.sandbox.specials import is_special
-from recursive.core.sandbox.standins import Inert, unguarded
+from recursive.core.sandbox.standins import Inert
 
 _OUR_MODULES = {cls.__module__ for cls in OUR_CLASSES.values()}
 _COPY_ATTRIBUTES = ("contextmanager", "errstate", "lru_cache", "singledispatch", "vectorize")

@@ -22,8 +22,9 @@ from recursive.archive.table import Absent, Fields, Making, Stage, is_name, rema
 from recursive.binding.subclassing import Authored, ScriptClass
 from recursive.core.declarations.hints import constants_of, own_declarations
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import Forbidden
-from recursive.core.sandbox.standins import Inert, unguarded
+from recursive.core.sandbox.standins import Inert
 from recursive.module import Module
 from recursive.state.objects import Addition
 

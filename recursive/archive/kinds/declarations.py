@@ -15,7 +15,7 @@ from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, remakes
 from recursive.core.objects.libraries import holds_user_code
 from recursive.core.objects.mro import class_member
-from recursive.core.sandbox.standins import unguarded
+from recursive.core.objects.policy import unguarded
 from recursive.slots import Kind, Slots
 from recursive.state.objects import SCALARS
 

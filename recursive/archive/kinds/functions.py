@@ -16,7 +16,6 @@ from recursive.archive.printing import Listing, listing_of
 from recursive.archive.stubs import MAX_CODE_BYTES, StoredCode
 from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, remakes
-from recursive.core.autodiff.directives import follow_defaults
 from recursive.core.base.bindings import Bindings, all_nodes, names_used
 from recursive.core.base.runtime import EMISSION
 from recursive.core.declarations.hints import signature_of
@@ -24,6 +23,7 @@ from recursive.core.declarations.overloads import overload_stubs
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node
 from recursive.core.objects.directives import is_ignored, is_unused
+from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.introspection import cells_of, code_objects, is_dunder
 from recursive.core.objects.stored import OVERLOADS, stored_in
 from recursive.core.ops import control, python

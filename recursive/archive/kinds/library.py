@@ -14,8 +14,9 @@ from recursive.containers import ModuleDict, ModuleList, Sequential
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.frontend import support
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import Sandbox
-from recursive.core.sandbox.standins import Inert, StandIn, unguarded
+from recursive.core.sandbox.standins import Inert, StandIn
 from recursive.module import Module
 from recursive.state.objects import CONTAINERS, PLAIN
 

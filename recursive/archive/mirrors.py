@@ -20,22 +20,23 @@ import numpy as np
 
 from recursive.archive.contents import (
     Contents,
+    anatomy_of,
     build_like,
     contents_of,
     empty_like,
     fill,
     has_contents,
     is_fixed,
-    is_hashing,
 )
-from recursive.archive.namesakes import Namesakes, same_member, slots_declared_by
+from recursive.archive.namesakes import Namesakes, same_member
 from recursive.core.objects.introspection import per_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member
+from recursive.core.objects.parts import layout_of
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.reachable import breadth_first, reachable
 from recursive.slots import RECORDS
-from recursive.state.objects import SCALARS, instance_dict, layout_of
+from recursive.state.objects import SCALARS, instance_dict, slot_descriptors
 
 OUTER, INNER = range(2)
 
@@ -237,7 +238,7 @@ class _Translation:
             raise _refusal(cls, "a copy of it would run its `__del__`")
         for key in mutable:
             self._made[key] = empty_like(self._found[key][0], self._classes[key])
-        for key in sorted(mutable, key=lambda key: is_hashing(self._classes[key])):
+        for key in sorted(mutable, key=lambda key: anatomy_of(self._classes[key]).hashes_parts):
             (value, contents), mirror = self._found[key], self._made[key]
             translated = contents.map(self._other)
             if _is_only_a_dict(type(value)) and translated.is_same(contents):
@@ -267,7 +268,7 @@ class _Translation:
 def _is_only_a_dict(cls: type) -> bool:
     if issubclass(cls, enum.Enum) or _has_finaliser(cls):
         return False
-    has_slots = any(map(slots_declared_by, cls.__mro__))
+    has_slots = bool(slot_descriptors(cls))
     return layout_of(cls) is object and bool(cls.__dictoffset__) and not has_slots
 
 

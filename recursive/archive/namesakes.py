@@ -6,15 +6,15 @@ import enum
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from types import MemberDescriptorType
 from typing import Any
 
 from recursive.annotations.declared import InstanceOf, Mismatch
 from recursive.core.objects.introspection import mentioned_names
 from recursive.core.objects.libraries import holds_user_code, is_library, user_functions_in
 from recursive.core.objects.mro import class_member, class_members
+from recursive.core.objects.parts import layout_of
 from recursive.core.sandbox.names import is_loaded
-from recursive.state.objects import layout_of, look_up
+from recursive.state.objects import look_up, slot_descriptors
 
 _MAKERS = {"__init__", "__post_init__"}
 
@@ -107,22 +107,10 @@ def same_member(member: enum.Enum, cls: Any) -> Any:
 
 def _are_alike(one: type, other: type) -> bool:
     def traits(cls: type) -> object:
-        slots = {name for base in cls.__mro__ for name in slots_declared_by(base)}
-        is_enum = issubclass(cls, enum.Enum)
-        return (
-            layout_of(cls),
-            is_enum,
-            slots,
-            bool(cls.__dictoffset__),
-            class_member(cls, "_fields"),
-        )
+        slots, fields = set(slot_descriptors(cls)), class_member(cls, "_fields")
+        return layout_of(cls), issubclass(cls, enum.Enum), slots, bool(cls.__dictoffset__), fields
 
     return traits(one) == traits(other)
-
-
-def slots_declared_by(cls: type) -> list[str]:
-    members = vars(cls).items() if "__slots__" in vars(cls) else ()
-    return [name for name, it in members if type(it) is MemberDescriptorType]
 
 
 def _is_mere_data(cls: type) -> bool:

@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from recursive.convert.anatomy import ARRAY, INSTANCE, MARKERS, OPAQUE
+from recursive.convert.anatomy import MARKERS, OPAQUE
 from recursive.convert.memory import foreign_buffers, is_mapping, parameters_among
 from recursive.convert.object_graph import Node, ObjectGraph, Share
 from recursive.convert.streams import global_generators
+from recursive.core.objects.parts import ARRAY, INSTANCE
 from recursive.core.support.sealed import is_sealed, is_worth_sealing, sealed_copy
 from recursive.markers import MarkedArray, unmark
 from recursive.state.arrays import Array, copy_into, copy_together, overlapping_groups, owner_of
@@ -44,7 +45,9 @@ class Cloner:
         copied = [node for key, node in self._nodes.items() if node.is_copied and key not in memo]
         for node in copied:
             if node.anatomy.empty:
-                self._clones[id(node.original)] = node.anatomy.empty(node.original)
+                self._clones[id(node.original)] = node.anatomy.empty(
+                    node.original, type(node.original)
+                )
         for node in copied:
             if node.anatomy is OPAQUE:
                 self._deepcopy(node.original)
@@ -177,7 +180,9 @@ class Cloner:
 
     def _fill_parts(self, node: Node) -> None:
         parts = [self.clone_of(part) for part in node.parts]
-        node.anatomy.fill(self.clone_of(node.original), node.original, parts)
+        node.anatomy.fill(clone := self.clone_of(node.original), parts)
+        if node.anatomy is ARRAY and not node.original.flags.writeable:
+            clone.flags.writeable = False
 
     def _fill_attributes(self, node: Node, waiting: set[int]) -> None:
         """What is `waiting` goes in uncopied for now, which keeps the order of the attributes."""
@@ -205,7 +210,9 @@ class Cloner:
             pending.pop()
             if node.anatomy.build and id(node.original) not in self._clones:
                 parts = [self._clones.get(id(part), part) for part in node.parts]
-                self._clones[id(node.original)] = node.anatomy.build(node.original, parts)
+                self._clones[id(node.original)] = node.anatomy.build(
+                    node.original, type(node.original), parts
+                )
         return self._clones.get(id(value), value)
 
     def _unbuilt(self, values: Iterable[Any]) -> Iterator[Node]:

@@ -18,11 +18,12 @@ from typing import Any
 
 import numpy as np
 
-from recursive.convert.anatomy import INSTANCE, MARKERS, OPAQUE, Anatomy, anatomy_of
+from recursive.convert.anatomy import MARKERS, OPAQUE, anatomy_of
 from recursive.convert.memory import held_elsewhere, is_mapping
 from recursive.convert.streams import GENERATORS, global_generators
 from recursive.convert.surroundings import Surroundings
 from recursive.core.objects.mro import class_member, class_members
+from recursive.core.objects.parts import INSTANCE, Anatomy
 from recursive.core.support.reachable import reachable
 from recursive.slots import RECORDS, Place, unwrap
 from recursive.state.objects import SCALARS, attributes, code_in, is_module_class

@@ -14,7 +14,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from recursive.convert.anatomy import ARRAY, MARKERS, OPAQUE, anatomy_of
+from recursive.convert.anatomy import MARKERS, OPAQUE, anatomy_of
+from recursive.core.objects.parts import ARRAY
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.reachable import breadth_first
 from recursive.markers import unmark

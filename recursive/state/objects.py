@@ -16,7 +16,6 @@ import numpy as np
 from recursive.core.objects.introspection import (
     code_objects,
     functions_in,
-    is_python_class,
     per_class,
 )
 from recursive.core.objects.libraries import COMPILED_LIKE_USER_CODE, is_library
@@ -43,16 +42,6 @@ def is_module_class(cls: type) -> bool:
         return False
     solid = next(base for base in cls.__mro__ if inspect.isbuiltin(vars(base).get("__new__")))
     return solid is object
-
-
-@per_class
-def layout_of(cls: type) -> type:
-    """The first class in the MRO that is written in C."""
-    for base in cls.__mro__:
-        is_in_c = not is_python_class(base) or inspect.isbuiltin(vars(base).get("__new__"))
-        if is_in_c and base is not object:
-            return base
-    return object
 
 
 def is_model_class(cls: type) -> bool:
@@ -97,7 +86,7 @@ def instance_dict(obj: object) -> dict[str, Any]:
 def attributes(obj: object) -> dict[str, Any]:
     """What is stored in `__slots__` and `__dict__`."""
     found = {}
-    for name, descriptor in _slot_descriptors(type(obj)).items():
+    for name, descriptor in slot_descriptors(type(obj)).items():
         with suppress(AttributeError):
             found[name] = descriptor.__get__(obj)
     return {**found, **instance_dict(obj)}
@@ -116,7 +105,7 @@ def contents(model: object) -> dict[Any, Any]:
 
 def store(obj: object, values: dict[str, Any]) -> None:
     """Set attributes, past any property or `__setattr__`."""
-    descriptors, namespace = _slot_descriptors(type(obj)), instance_dict(obj)
+    descriptors, namespace = slot_descriptors(type(obj)), instance_dict(obj)
     for name, value in values.items():
         if name in descriptors:
             descriptors[name].__set__(obj, value)
@@ -124,7 +113,17 @@ def store(obj: object, values: dict[str, Any]) -> None:
             namespace[name] = value
 
 
-def _slot_descriptors(cls: type) -> dict[str, MemberDescriptorType]:
+def replace_attributes(obj: object, values: dict[str, Any]) -> None:
+    """As `store`, and delete the others."""
+    for name in attributes(obj).keys() - values.keys():
+        if name in (namespace := instance_dict(obj)):
+            del namespace[name]
+        else:
+            object.__delattr__(obj, name)
+    store(obj, values)
+
+
+def slot_descriptors(cls: type) -> dict[str, MemberDescriptorType]:
     return {
         name: member
         for base in cls.__mro__

@@ -6,10 +6,10 @@ import operator
 from collections import ChainMap, OrderedDict, UserDict, UserList, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
-from recursive.state.objects import attributes, store
+from recursive.core.objects.parts import DATA
+from recursive.state.objects import attributes, replace_attributes, store
 
 
 @dataclass(frozen=True)
@@ -38,30 +38,23 @@ def of(holder: Any) -> Contents:
     pairs: Iterable[tuple[Any, Any]] = ()
     if base := base_of(holder):
         pairs = base.items(holder) if issubclass(base, dict) else enumerate(base.__iter__(holder))
-    is_namespace = type(holder) is SimpleNamespace
-    named = vars(holder) if is_namespace else attributes(holder)
-    return {**dict(pairs), **{Name(name): it for name, it in named.items() if named is not holder}}
+    return {**dict(pairs), **{Name(name): it for name, it in attributes(holder).items()}}
 
 
 def refill(holder: Any, wanted: Contents) -> None:
     """Leaves alone what is as wanted already, since the code may be iterating over it."""
-    held = of(holder)
-    is_alike = list(held) == list(wanted)
-    if is_alike:
+    held, base = of(holder), base_of(holder)
+    if is_alike := list(held) == list(wanted):
         wanted = {key: it for key, it in wanted.items() if it is not held[key]}
     items = {key: it for key, it in wanted.items() if type(key) is not Name}
-    base = base_of(holder)
-    if base and not is_alike:
-        base.clear(holder)
-    if base in (list, deque) and not is_alike:
-        base.extend(holder, items.values())
-    else:
+    if is_alike:
         for key, item in items.items():
             base.__setitem__(holder, key, item)
-    for key in () if is_alike else held.keys() - wanted.keys():
-        if type(key) is Name:
-            object.__delattr__(holder, key.name)
-    store(holder, {key.name: it for key, it in wanted.items() if type(key) is Name})
+    elif base:
+        parts = DATA[dict].parts(items) if issubclass(base, dict) else items.values()
+        DATA[base].fill(holder, list(parts))
+    named = {key.name: it for key, it in wanted.items() if type(key) is Name}
+    (store if is_alike else replace_attributes)(holder, named)
 
 
 def are_same(one: Contents, other: Contents) -> bool:

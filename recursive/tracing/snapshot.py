@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import functools
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import BuiltinMethodType, CellType, FunctionType, MethodType
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from recursive.core.objects.introspection import cells_of, mentioned_names
 from recursive.core.objects.libraries import is_library, user_functions_in
 from recursive.core.objects.mro import ABSENT, class_members
+from recursive.core.objects.parts import CODE
 from recursive.slots import Place
 from recursive.state.arrays import is_same_array, owner_of
 from recursive.state.objects import CONTAINERS, SCALARS, attributes, is_module_class
@@ -160,10 +160,8 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
         return [(contents.step(key), it) for key, it in held if type(it) not in SCALARS]
     if cls is np.random.Generator:
         return [("", value.bit_generator)]
-    if cls in (MethodType, BuiltinMethodType):
-        return [("", value.__self__)]
-    if cls is functools.partial:
-        return [("", part) for part in (value.func, value.args, *value.keywords.values())]
+    if (anatomy := CODE.get(cls)) and anatomy.bound:
+        return [("", part) for part in anatomy.parts(value)]
     if is_library(cls) and cls.__module__.startswith("scipy.stats"):  # it has a generator inside
         return [(f".{name}", part) for name, part in attributes(value).items()]
     return []

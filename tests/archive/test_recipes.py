@@ -5,6 +5,7 @@ import copyreg
 import os
 import pickle
 import threading
+from collections import deque
 
 import numpy as np
 import pytest
@@ -285,3 +286,25 @@ def test_objects_that_no_recipe_can_make():
 
     assert b"hunter" not in (data := saved(script(Holder())))
     assert loaded(data)() == (1000, True, "tag")
+
+
+def recent(items, maxlen):
+    return Recent(items, maxlen)
+
+
+class Recent(deque):
+    def __reduce__(self):
+        return recent, (list(self), self.maxlen)
+
+
+class Window:
+    def __init__(self):
+        self.last = Recent([1, 2], 2)
+
+    def forward(self, x):
+        self.last.append(x)
+        return list(self.last)
+
+
+def test_a_deque_that_a_function_restores_keeps_its_maxlen():
+    assert reloaded(Window())(3) == repickled(Window()).forward(3) == [2, 3]

@@ -20,17 +20,11 @@ from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import class_member, definers
+from recursive.core.objects.parts import layout_of
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
 from recursive.core.support.reachable import breadth_first
-from recursive.state.objects import (
-    SCALARS,
-    attributes,
-    instance_dict,
-    is_module_class,
-    layout_of,
-    store,
-)
+from recursive.state.objects import SCALARS, attributes, instance_dict, is_module_class, store
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, Stage, remakes
-from recursive.state.objects import layout_of
+from recursive.core.objects.parts import layout_of
 
 _SEQUENCES = (list, tuple, range, str)
 _EXAMPLES: tuple[Any, ...] = ([], (), range(0), "a", "é")

@@ -11,6 +11,7 @@ from recursive.archive.survey import Json, Survey
 from recursive.archive.table import Fields, Making, Stage, remakes
 from recursive.core.objects.libraries import holds_user_code
 from recursive.core.objects.mro import class_member, nearest_base
+from recursive.core.objects.parts import DATA
 from recursive.core.sandbox.copying import set_state
 from recursive.core.support.errors import ArchiveError
 from recursive.slots import SLOTS_ATTRIBUTE
@@ -122,8 +123,5 @@ def _take_over(subject: Any, made: Any) -> None:
     if type(subject).__dictoffset__ and not issubclass(type(subject), SimpleNamespace):
         object.__setattr__(subject, "__dict__", instance_dict(made))
     store(subject, attributes(made))
-    base: Any = nearest_base(type(subject), FILLED) or object
-    if base is defaultdict:
-        base.__init__(subject, made.default_factory, dict.items(made))
-    elif base in FILLED:
-        base.__init__(subject, base.items(made) if issubclass(base, dict) else base.__iter__(made))
+    if base := nearest_base(type(subject), FILLED):
+        DATA[base].fill(subject, list(DATA[base].parts(made)))

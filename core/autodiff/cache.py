@@ -116,7 +116,7 @@ class Derivatives:
             derivative = next(fitting, None)
             derivative = derivative or self._derive(request, examples, family.profile, cannot_retry)
         except CompileError as error:  # the base tier raises it, if this call is ever reached
-            raise Unsupported(f"{error.message}, at {error.span}") from None
+            raise Unsupported(f"{error.message}, at {error.span}", error.remedy) from None
         if derivative is None:
             cx.ir.exit()
         callee = Built(calls.Closure(derivative.function, ()), ())

@@ -266,4 +266,6 @@ def _refusal(graph_break: GraphBreak, is_late_bound: bool) -> GradientError:
     message = f"this cannot be differentiated: {graph_break.reason}"
     hint = "if it does not depend on `wrt`, do it outside the function and pass in the result"
     generated = 3 if is_late_bound else 1  # the calls of, and from, code that is ours
-    return GradientError(graph_break.span, message, hint, graph_break.calls[:-generated])
+    error = GradientError(graph_break.span, message, hint, graph_break.calls[:-generated])
+    error.remedy = graph_break.remedy
+    return error

@@ -134,7 +134,7 @@ def _call_outside(
         raise obstacle
     _write_back(cx)
     cx.ir.deopt_state = cx.ir.new_deopt_state([])  # never resumed
-    return python_calls.python_call(cx, function, args, kwargs, examples, str(obstacle))
+    return python_calls.python_call(cx, function, args, kwargs, examples, obstacle)
 
 
 def _write_back(cx: Context) -> None:

@@ -123,7 +123,7 @@ def call(
         cx.flow.roll_back(mark)
         if not have_one_type(examples := probing.results_of(cx, function, args, kwargs)):
             raise
-        return python_call(cx, function, args, kwargs, examples, str(obstacle))
+        return python_call(cx, function, args, kwargs, examples, obstacle)
 
 
 def _has_lost_strides(argument: Symbol) -> bool:
@@ -165,13 +165,13 @@ def python_call(
     args: Sequence[Symbol],
     kwargs: Mapping[str, Symbol],
     examples: Sequence[Any],
-    reason: str,
+    obstacle: Unsupported,
 ) -> Symbol:
     boxed = [*map(Boxer(cx.ir, cx.heap).box, (*args, *kwargs.values()))]
     attrs = {
         "function": function,
         "keywords": tuple(kwargs),
-        "_graph_break": cx.graph_break(reason),
+        "_graph_break": cx.graph_break(obstacle),
     }
     attrs["_runs_python"] = not _is_brief(function, [*args, *kwargs.values()], examples[0])
     result = cx.ir.emit(routines.PYTHON_CALL, boxed, DYNAMIC, **attrs)

@@ -32,13 +32,14 @@ from recursive.core.specialise.symbols import (
     Symbol,
     array_type,
     class_of,
-    describe,
     is_array,
     is_static,
     lift,
     name_of,
+    no_native_form,
     static_value,
 )
+from recursive.core.support.remedies import Remedy
 
 if TYPE_CHECKING:
     from recursive.core.specialise.context import Context
@@ -100,7 +101,7 @@ def supported_member(owner: Symbol, name: str) -> object:
     found = getattr(cls, name, None)
     is_member = isinstance(found, types.GetSetDescriptorType) or is_compiled_function(found)
     if not (is_member and (found in rules() or _is_pure(found) or _has_python_call(found))):
-        raise Unsupported(f"`.{name}` of {describe(owner)} has no native form")
+        raise no_native_form(f"`.{name}` of", owner)
     return found
 
 
@@ -120,7 +121,7 @@ def apply(
         return None
     if "out" in kwargs and callee in _COMPUTED_THEN_STORED:
         return _into(cx, callee, args, **kwargs)
-    check_arguments(found.signature, name_of(callee), [cx, *args], kwargs)
+    check_arguments(found.signature, name_of(callee), [cx, *args], kwargs, Remedy.about(callee))
     if (owner := getattr(callee, "__objclass__", None)) in (list, *DICTS):
         cx.ir.guard(issubclass(class_of(cx.member(args[0])), owner))
     if found.forwards:
@@ -153,12 +154,16 @@ def _is_alike(result: Value, out: Value) -> bool:
 
 
 def check_arguments(
-    signature: inspect.Signature, name: str, args: Sequence[object], kwargs: Mapping[str, Symbol]
+    signature: inspect.Signature,
+    name: str,
+    args: Sequence[object],
+    kwargs: Mapping[str, Symbol],
+    *remedies: Remedy,
 ) -> None:
     try:
         signature.bind(*args, **kwargs)
     except TypeError as error:
-        raise Unsupported(f"this call of `{name}` has no native form: {error}") from None
+        raise Unsupported(f"this call of `{name}` has no native form: {error}", *remedies) from None
 
 
 def find(path: str) -> Any:

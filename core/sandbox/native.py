@@ -27,6 +27,7 @@ from recursive.core.specialise.symbols import (
     is_built,
     name_of,
 )
+from recursive.core.support.remedies import Remedy
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
@@ -56,7 +57,9 @@ class NativeRules:
             cls, name
         ):
             return None
-        raise Unsupported(f"`.{name}` of {describe(owner)} is checked in loaded code")
+        raise Unsupported(
+            f"`.{name}` of {describe(owner)} is checked in loaded code", Remedy.USE_ORIGINAL
+        )
 
     def _member(self, cx: Context, module: Any, name: str) -> Symbol | None:
         try:
@@ -66,16 +69,23 @@ class NativeRules:
         except AttributeError:
             found = None
         if (found is None and name not in vars(module)) or type(found) is Stream:
-            raise Unsupported(f"`{module.__name__}.{name}` is checked in loaded code")
+            raise Unsupported(
+                f"`{module.__name__}.{name}` is checked in loaded code", Remedy.USE_ORIGINAL
+            )
         return Known(found) if isinstance(found, StandIn) else None
 
     def check_write(self, owner: Symbol, name: str) -> None:
         if not self._sandbox.attributes.is_freely_written(class_of(owner), name):
-            raise Unsupported(f"assigning `.{name}` of {describe(owner)} is checked in loaded code")
+            raise Unsupported(
+                f"assigning `.{name}` of {describe(owner)} is checked in loaded code",
+                Remedy.USE_ORIGINAL,
+            )
         try:
             self._sandbox.masking.note_names([name])
         except Forbidden:
-            raise Unsupported(f"assigning `.{name}` is checked in loaded code") from None
+            raise Unsupported(
+                f"assigning `.{name}` is checked in loaded code", Remedy.USE_ORIGINAL
+            ) from None
 
     def call(
         self, cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Keywords
@@ -84,7 +94,9 @@ class NativeRules:
         if callee is isinstance and len(args) == 2 and not _is_stand_in(cx.member(args[0])):
             return registry.apply(cx, isinstance, [args[0], _real_classes(args[1])], kwargs)
         if callee is isinstance or (callee is callable and any(map(_is_stand_in, args))):
-            raise Unsupported(f"this call of `{callee.__name__}` is checked in loaded code")
+            raise Unsupported(
+                f"this call of `{callee.__name__}` is checked in loaded code", Remedy.USE_ORIGINAL
+            )
         if not isinstance(callee, StandIn):
             return None
         if not isinstance(callee, Guarded):
@@ -95,7 +107,9 @@ class NativeRules:
             return Known(self._sandbox.admit(found.value))
         if any(callee.original is safe for safe in _SAFE_RULES):
             return registry.apply(cx, callee.original, args, kwargs)
-        raise Unsupported(f"`{name_of(callee.original)}` is checked in loaded code")
+        raise Unsupported(
+            f"`{name_of(callee.original)}` is checked in loaded code", Remedy.USE_ORIGINAL
+        )
 
 
 def _is_stand_in(symbol: Symbol) -> bool:

@@ -35,8 +35,10 @@ from recursive.core.specialise.symbols import (
     is_built,
     is_constant,
     lift,
+    no_native_form,
     scalar_type,
 )
+from recursive.core.support.remedies import Remedy
 
 _TUPLE_FIELD = type(vars(collections.namedtuple("_", "field"))["field"])
 _FROZEN = (
@@ -101,7 +103,7 @@ def behind_handle(cx: Context, handle: Symbol) -> Symbol:
     loaded = cx.ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name="__target__")
     found = cx.loader.load(loaded, targets, (class_of(handle), "__target__"))
     if not (isinstance(found, Value) and isinstance(found.type, Instance)):
-        raise Unsupported(f"this scripted {describe(handle)} has no native form")
+        raise no_native_form("this scripted", handle)
     return found
 
 
@@ -118,7 +120,9 @@ def _of_handle(cx: Context, handle: Symbol, name: str) -> Symbol:
 def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
     cx.assumptions.about_class(owner if isinstance(owner, type) else type(owner))
     if isinstance(owner, type) and _class_computes(owner, name):
-        raise Unsupported(f"`{owner.__name__}.{name}` is computed by a descriptor or metaclass")
+        raise Unsupported(
+            f"`{owner.__name__}.{name}` is computed by a descriptor or metaclass", Remedy.LOCAL
+        )
     if isinstance(owner, type | types.ModuleType):
         member = class_member(owner, name) if isinstance(owner, type) else vars(owner).get(name)
         if isinstance(member, classmethod):
@@ -133,7 +137,7 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
     if isinstance(owner, enum.Enum) and name in ("name", "value"):
         return cx.loader.adopt_constant(getattr(owner, name), (owner, name))
     if not isinstance(owner, _FROZEN):
-        raise Unsupported(f"attribute `{name}` of {describe(Known(owner))} has no native form")
+        raise no_native_form(f"attribute `{name}` of", Known(owner))
     value = getattr(owner, name, UNBOUND)
     if isinstance(value, types.BuiltinMethodType):
         return Built(getattr, (Known(owner), Known(name)))
@@ -180,7 +184,7 @@ def _of_object(cx: Context, owner: Symbol, name: str) -> Symbol:
     cls = class_of(owner)
     member = class_member(cls, name)
     if isinstance(class_member(cls, "__getattribute__"), types.FunctionType):
-        raise Unsupported(f"{describe(owner)} defines `__getattribute__`")
+        raise Unsupported(f"{describe(owner)} defines `__getattribute__`", Remedy.LOCAL)
     if overloads := declared_overloads(cls).get(name):
         return Built(calls.Overloaded(overloads, cx.program, name), (owner,))
     if type(member) is property and member.fget:
@@ -193,7 +197,9 @@ def _of_object(cx: Context, owner: Symbol, name: str) -> Symbol:
     if isinstance(member, types.FunctionType) and has_method(cx, owner, name, member):
         return bind(member, owner)
     if not _is_passive(member):
-        raise Unsupported(f"`{name}` is a `{type(member).__name__}`, which has no native form")
+        raise Unsupported(
+            f"`{name}` is a `{type(member).__name__}`, which has no native form", Remedy.LOCAL
+        )
     value = read_field(cx, owner, name)
     was_loaded = isinstance(owner, Value) or (isinstance(owner, Record) and owner.pointer)
     is_slot = isinstance(member, types.MemberDescriptorType)
@@ -300,7 +306,7 @@ def set_plainly(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
     """`object.__setattr__`"""
     cls = class_of(owner)
     if isinstance(owner, Known) or not is_plain_class(cls):
-        raise Unsupported(f"assigning to an attribute of {describe(owner)} has no native form")
+        raise no_native_form("assigning to an attribute of", owner)
     former = peek(owner.example, name) if isinstance(owner, Record) and owner.pointer else None
     if hasattr(type(former), "__del__"):  # which must run now, and not when the call ends
         raise Unsupported(f"`{name}` holds an object with `__del__`, so Python must replace it")
@@ -310,7 +316,9 @@ def set_plainly(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
     elif isinstance(member, types.MemberDescriptorType):
         write_field(cx, owner, name, value)
     elif hasattr(type(member), "__set__"):
-        raise Unsupported(f"`{name}` is a `{type(member).__name__}`, which has no native form")
+        raise Unsupported(
+            f"`{name}` is a `{type(member).__name__}`, which has no native form", Remedy.LOCAL
+        )
     elif cls.__dictoffset__:
         write_field(cx, owner, name, value)
     else:

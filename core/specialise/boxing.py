@@ -21,6 +21,7 @@ from recursive.core.specialise.heap import CONTENTS, Heap, Item
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, is_constant
 from recursive.core.support.recipes import Step, pack
+from recursive.core.support.remedies import Remedy
 
 Boxed = TypeVar("Boxed")
 SPENT = Known(object())
@@ -61,7 +62,7 @@ class _Materialiser(abc.ABC, Generic[Boxed]):
             return self._leaf(symbol)
         if isinstance(symbol, Known):
             if symbol is SPENT:
-                raise Unsupported("an iterator is used again after a loop over it")
+                raise Unsupported("an iterator is used again after a loop over it", Remedy.CONSUME)
             return self._constant(symbol.value)
         if symbol.pointer:
             return self._leaf(symbol.pointer)

@@ -15,6 +15,7 @@ from recursive.core.ir import Block, Effect, Node, Op, Span, Value
 from recursive.core.ops import arrays, checks, control, elementwise, objects
 from recursive.core.specialise.outcomes import PathEnded, Unsupported
 from recursive.core.specialise.symbols import Known, Symbol, array_type, runtime_type
+from recursive.core.support.remedies import Remedy
 
 Size = int | Value
 """An `int` that may be known while compiling."""
@@ -112,7 +113,9 @@ class Builder:
         if self.failure:
             return self.miss if self.block is self.prologue else self.failure()
         if not self.deopt_state:
-            raise Unsupported("this could fail halfway, after a write that cannot be undone")
+            raise Unsupported(
+                "this could fail halfway, after a write that cannot be undone", Remedy.SPLIT
+            )
         return self.deopt_state
 
     def guard(self, condition: Condition) -> None:

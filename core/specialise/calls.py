@@ -37,13 +37,14 @@ from recursive.core.specialise.symbols import (
     Record,
     Symbol,
     class_of,
-    describe,
     is_built,
     is_constant,
-    name_of,
+    no_native_form,
+    no_rule_for,
     tuple_of,
 )
 from recursive.core.support.errors import ArgumentError, CompileError
+from recursive.core.support.remedies import Remedy
 
 MAX_INLINE_DEPTH = 32
 MAX_RECURSION = 6
@@ -126,8 +127,8 @@ def call(
         return call(cx, method, args, kwargs)
     examples = cx.loader.examples.get(callee) if isinstance(callee, Value) else None
     if examples and hasattr(type(examples[0]), "__get__"):  # a function of an extension module
-        raise Unsupported(f"`{name_of(examples[0])}` has no native form")
-    raise Unsupported(f"calling {describe(callee)} has no native form")
+        raise no_rule_for(examples[0])
+    raise no_native_form("calling", callee)
 
 
 def _original_of(cx: Context, scripted: Value) -> Symbol:
@@ -140,13 +141,13 @@ def _main_method(cx: Context, model: Symbol) -> Symbol:
     """What a call of the handle on `model` runs."""
     name = "__call__" if attributes.special_method(model, "__call__") else "forward"
     if is_constant(method := attributes.get_attribute(cx, model, name), UNBOUND):
-        raise Unsupported(f"calling {describe(model)} has no native form")
+        raise no_native_form("calling", model)
     return method
 
 
 def spread_keywords(cx: Context, mapping: Symbol) -> dict[str, Symbol]:
     if not dicts.is_dict(mapping := cx.member(mapping)):
-        raise Unsupported(f"`**` of {describe(mapping)} has no native form")
+        raise no_native_form("`**` of", mapping)
     keys = dicts.keys(cx, mapping)
     spread = {cx.constant(key, "a keyword"): dicts.lookup(cx, mapping, key) for key in keys}
     cx.ir.guard(all(isinstance(name, str) for name in spread))
@@ -164,7 +165,7 @@ def _call_constant(cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Key
         return _call_function(cx, callee, args, kwargs)
     if isinstance(callee, type):
         return _construct(cx, callee, args, kwargs)
-    raise Unsupported(f"`{name_of(callee)}` has no native form")
+    raise no_rule_for(callee)
 
 
 def _call_function(
@@ -179,9 +180,9 @@ def _call_function(
     if is_unused(fn):
         cx.ir.exit()
     if is_ignored(fn):
-        raise Unsupported(f"`{fn.__qualname__}` is marked `@ignore`")
+        raise Unsupported(f"`{fn.__qualname__}` is marked `@ignore`", Remedy.UNIGNORE)
     if not (cx.program.is_compiled(fn) or cx.rules.is_inlined(fn)):
-        raise Unsupported(f"`{name_of(fn)}` has no native form")
+        raise no_rule_for(fn)
     if overloads := overloads_of(fn):
         _select(cx, overloads, args, kwargs)
     try:
@@ -268,9 +269,9 @@ def inline(cx: Context, function: Function, values: Sequence[Symbol], **roles: A
     if depth >= MAX_RECURSION or function in cx.speculation.recursive:
         if cx.speculation.learn(cx.speculation.recursive, function):
             raise Restart  # rather than try every path down to the limit
-        raise Unsupported(f"`{graph.qualified_name}` is recursive")
+        raise Unsupported(f"`{graph.qualified_name}` is recursive", Remedy.LOOP)
     if len(cx.frames) >= MAX_INLINE_DEPTH:
-        raise Unsupported(f"calls are nested more than {MAX_INLINE_DEPTH} deep")
+        raise Unsupported(f"calls are nested more than {MAX_INLINE_DEPTH} deep", Remedy.LOOP)
 
     def body(returned: Label) -> Sequence[Symbol]:
         span = cx.ir.span
@@ -297,7 +298,9 @@ def _construct(cx: Context, cls: type, args: Sequence[Symbol], kwargs: Keywords)
         or hasattr(cls, "__del__")
         or inspect.isabstract(cls)
     ):
-        raise Unsupported(f"making a `{cls.__name__}` has no native form")
+        raise Unsupported(
+            f"making a `{cls.__name__}` has no native form", Remedy.PLAIN_CLASS, Remedy.about(cls)
+        )
     cx.program.see(cls)
     made = cx.heap.new(cls, cx.site, {})
     if not isinstance(init, types.FunctionType):

@@ -30,17 +30,20 @@ from recursive.core.specialise.symbols import (
     describe,
     is_dynamic,
     is_static,
+    remedy_for,
     static_value,
 )
 from recursive.core.specialise.target import Target
 from recursive.core.specialise.visits import Visit
 from recursive.core.support.errors import CallSite
+from recursive.core.support.remedies import Remedy
 
 if TYPE_CHECKING:
     from recursive.core.objects.policy import Policy
 
 MAX_SPLITS = 5
 """Unions that one operation may use, since the copies multiply."""
+_UNKNOWN_TYPE = "this depends on a value of unknown type"
 
 
 @dataclass(frozen=True)
@@ -157,14 +160,20 @@ class Context:
         if isinstance(symbol, Value):
             symbol = self.loader.pin(symbol) or self.member(symbol)
         if not is_static(symbol):
-            raise Unsupported(f"{role} is {describe(symbol)}, known only at run time")
+            raise Unsupported(
+                f"{role} is {describe(symbol)}, known only at run time",
+                Remedy.CONSTANT,
+                remedy_for(symbol),
+            )
         return static_value(symbol)
 
     def box(self, symbol: Symbol) -> Value:
         """The Python object, to be stored in another while the plan runs."""
         if records := list(local_records(symbol)):
             reason = f"a new {describe(records[0])} is stored in an object picked at run time"
-            self.heap.resolve(Mismatch(reason), *records)
+            self.heap.resolve(
+                Mismatch(reason, Remedy.first(Remedy.ROWS, remedy_for(records[0]))), *records
+            )
         return Boxer(self.ir, self.heap).box(symbol)
 
     def _visit(self, node: Node) -> Symbols:
@@ -184,8 +193,8 @@ class Context:
             self.flow.roll_back(mark, keep_graph_breaks=True)
             self._stand_at(node)
             if isinstance(error, Unsupported) or not self.flow.graph_breaks:
-                reason = str(error) or "this depends on a value of unknown type"
-                self.flow.graph_breaks.append(self.graph_break(reason))
+                obstacle = error if isinstance(error, Unsupported) else Unsupported(_UNKNOWN_TYPE)
+                self.flow.graph_breaks.append(self.graph_break(obstacle))
                 visit.is_blocked = True
             else:
                 visit.is_undecided = True
@@ -205,14 +214,20 @@ class Context:
             self.flow.roll_back(mark)
             self._stand_at(node)
             if self.ir.born(split.union) > mark.clock:
-                raise Unsupported(f"a value in here may be {describe(split.union)}") from None
+                raise Unsupported(
+                    f"a value in here may be {describe(split.union)}",
+                    Remedy.ONE_TYPE,
+                    remedy_for(split.union),
+                ) from None
             return self._switch(split.union, lambda: self._split(node, inputs))
 
     def _switch(self, union: Value, body: Callable[[], Symbols], tag: int = 0) -> Symbols:
         """Specialise `body` once for each member of `union`, which `member` then gives."""
         assert isinstance(union.type, Union)
         if len(self._narrowed) >= MAX_SPLITS:
-            raise Unsupported("too many values here have types that depend on the data")
+            raise Unsupported(
+                "too many values here have types that depend on the data", Remedy.ONE_TYPE
+            )
         ir, type, node = self.ir, union.type.members[tag], self.frame.node
 
         def narrowed() -> Symbols:
@@ -256,13 +271,15 @@ class Context:
     def note_doubtful_copy(self, source: Value, copy: Value) -> None:
         """NumPy may give a view here. The copy stands if nothing can tell the difference."""
         reason = "whether this is a view or a copy depends on strides, and the code can tell"
-        self.doubtful_copies.append((source, copy, self.graph_break(reason)))
+        graph_break = self.graph_break(Unsupported(reason, Remedy.CONTIGUOUS))
+        self.doubtful_copies.append((source, copy, graph_break))
 
-    def graph_break(self, reason: str) -> GraphBreak:
+    def graph_break(self, obstacle: Unsupported) -> GraphBreak:
         visible = [frame for frame in self.frames if not _is_ours(frame)]
         spans = [None, *(frame.node.span for frame in visible)]
         calls = [CallSite(f.graph.qualified_name, s) for f, s in zip(visible, spans, strict=False)]
-        return GraphBreak(self.ir.span, reason, (*calls[::-1],), self.frames[0].node)
+        node = self.frames[0].node
+        return GraphBreak(self.ir.span, str(obstacle), (*calls[::-1],), node, obstacle.remedy)
 
     def _leave_generic(self, node: Node, inputs: Symbols) -> Symbols:
         """Go on with unknown results, to find what else is in the way."""

@@ -14,6 +14,7 @@ from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Symbol, class_of
+from recursive.core.support.remedies import Remedy
 
 
 def is_deque(symbol: Symbol) -> bool:
@@ -58,6 +59,6 @@ def as_list(cx: Context, queue: Symbol) -> Value:
 
 def change(cx: Context, method: Callable[..., Any], queue: Symbol, *arguments: Symbol) -> None:
     if any(loop.site in cx.heap.loops_over_deques for loop in cx.rolled):
-        raise Unsupported("a deque changes in a loop over a deque")
+        raise Unsupported("a deque changes in a loop over a deque", Remedy.COPY)
     _call(cx, method, queue, *arguments)
     cx.ir.deopt_state = None

@@ -14,6 +14,7 @@ from recursive.core.specialise.context import Context
 from recursive.core.specialise.heap import CONTENTS, Item
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import DICTS, Record, Symbol, class_of, is_constant, lift
+from recursive.core.support.remedies import Remedy
 
 _MAX_KEYS = 256
 _PICKED = "this dict is picked at run time"
@@ -34,7 +35,7 @@ def lookup(cx: Context, mapping: Symbol, key: Symbol) -> Symbol:
     if isinstance(mapping, Record) and cx.heap.tracks(mapping, field):
         return cx.heap.read(mapping, field)
     if not isinstance(mapping, Value):
-        raise Unsupported(_SHARED)
+        raise Unsupported(_SHARED, Remedy.ROWS)
     cx.heap.note_memory_access(class_of(mapping), field, is_write=False)
     pointer = cx.ir.emit(objects.LOOKUP, [mapping, cx.ir.pointer(field.key)], DYNAMIC)
     examples = [example.get(field.key, UNBOUND) for example in cx.loader.examples_of(mapping)]
@@ -43,13 +44,15 @@ def lookup(cx: Context, mapping: Symbol, key: Symbol) -> Symbol:
 
 def store(cx: Context, mapping: Symbol, key: Symbol, value: Symbol) -> None:
     if not isinstance(mapping, Record):
-        raise Unsupported(_PICKED)
+        raise Unsupported(_PICKED, Remedy.ROWS)
     if "__builtins__" in (mapping.example or ()):
         raise Unsupported("assigning to a global has no native form")
     if not cx.heap.tracks(mapping, field := _field(cx, key)):
-        raise Unsupported(_SHARED)
+        raise Unsupported(_SHARED, Remedy.ROWS)
     if _awaits_iterator(cx, mapping) and is_constant(cx.heap.read(mapping, field), UNBOUND):
-        raise Unsupported("this dict changes size after an iterator over it is made")
+        raise Unsupported(
+            "this dict changes size after an iterator over it is made", Remedy.CONSUME
+        )
     if mapping.pointer:
         finalisers.check_replaceable([mapping.example.get(field.key)])
     cx.heap.write(mapping, field, value)
@@ -63,9 +66,9 @@ def _awaits_iterator(cx: Context, mapping: Record) -> bool:
 
 def keys(cx: Context, mapping: Symbol) -> list[Symbol]:
     if not isinstance(mapping, Record):
-        raise Unsupported(_PICKED)
+        raise Unsupported(_PICKED, Remedy.ROWS)
     if len(mapping.example or ()) > _MAX_KEYS:
-        raise Unsupported(f"this dict has more than {_MAX_KEYS} keys")
+        raise Unsupported(f"this dict has more than {_MAX_KEYS} keys", Remedy.ARRAY)
     if not all(_is_plain_key(key) for key in mapping.example or ()):
         raise Unsupported("this dict has keys other than strings and ints")
     return [lift(key) for key in cx.heap.keys(mapping)]

@@ -20,7 +20,9 @@ from recursive.core.specialise.symbols import (
     class_of,
     describe,
     is_tuple,
+    remedy_for,
 )
+from recursive.core.support.remedies import Remedy
 
 
 def probe(type: Array | Scalar) -> Any:
@@ -54,4 +56,8 @@ def example_of(cx: Context, symbol: Symbol) -> Any:
         return symbol.example
     if isinstance(symbol, Value) and (examples := cx.loader.examples_of(symbol)):
         return examples[0]
-    raise Unsupported(f"what this {describe(symbol)} holds is known only at run time")
+    raise Unsupported(
+        f"what this {describe(symbol)} holds is known only at run time",
+        Remedy.CONSTANT,
+        remedy_for(symbol),
+    )

@@ -30,6 +30,7 @@ from recursive.core.specialise.symbols import (
 )
 from recursive.core.specialise.visits import Visit
 from recursive.core.support.errors import CallSite
+from recursive.core.support.remedies import Remedy
 
 Symbols = Sequence[Symbol]
 Slot = tuple[Record, Field] | int
@@ -46,6 +47,7 @@ class GraphBreak:
     calls: tuple[CallSite, ...]
     node: Node
     """The node of the outermost function that led here."""
+    remedy: Remedy = Remedy.REWRITE
 
 
 class Label:
@@ -268,7 +270,7 @@ class Flow:
                 pattern[slot] = _generalise_slot(slot, pattern[slot], symbol, short_loop)
             for slot in _added_in_another_order(edges[0].state, edge.state):
                 reason = "the order of these attributes or keys depends on the data"
-                pattern[slot] = Known(Mismatch(reason))
+                pattern[slot] = Known(Mismatch(reason, Remedy.PRESET))
         return pattern
 
     def _arguments(self, edge: Edge, pattern: Pattern) -> list[Value]:
@@ -328,7 +330,7 @@ def _generalise_slot(slot: Slot, pattern: Symbol, symbol: Symbol, short_loop: Ha
         wider = generalise(pattern, symbol)
         is_field = isinstance(slot, tuple) and slot[0].cls not in (types.CellType, Variables)
         if is_field and isinstance(wider, Value) and Singleton(UNBOUND) in members(wider.type):
-            raise Mismatch("an attribute or key exists on only some paths")
+            raise Mismatch("an attribute or key exists on only some paths", Remedy.PRESET)
     except Mismatch as mismatch:
         mismatch.short_loop = short_loop
         return Known(mismatch.with_traceback(None))

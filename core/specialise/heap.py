@@ -125,7 +125,7 @@ class Heap:
             raise Restart
         if sum(speculation.learn(speculation.real_lists, site) for site in lists):
             raise Restart
-        raise Unsupported(str(mismatch))
+        raise Unsupported(str(mismatch), mismatch.remedy)
 
     def write(self, record: Record, field: Field, value: Symbol) -> None:
         if record.cls in DICTS and field in self.state.get(record, {}):

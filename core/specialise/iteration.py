@@ -41,8 +41,11 @@ from recursive.core.specialise.symbols import (
     is_atom,
     is_built,
     is_tuple,
+    no_native_form,
+    remedy_for,
     tuple_of,
 )
+from recursive.core.support.remedies import Remedy
 
 ALWAYS_UNROLLED = 4
 UNROLLED_IN_A_LOOP = 16
@@ -101,7 +104,7 @@ def source_of(cx: Context, iterable: Symbol) -> Symbol:
     iterable = cx.member(iterable)
     if isinstance(iterable, Record) and is_iterator(cx, iterable):
         if (source := cx.heap.read(iterable, CONTENTS)) is SPENT:
-            raise Unsupported("an iterator is used again after a loop over it")
+            raise Unsupported("an iterator is used again after a loop over it", Remedy.CONSUME)
         cx.heap.write(iterable, CONTENTS, SPENT)
         return source
     if not isinstance(iterable, Known) and (
@@ -110,13 +113,17 @@ def source_of(cx: Context, iterable: Symbol) -> Symbol:
         with cx.atomically():
             iterator = cx.member(calls.call(cx, method, []))
         if not is_iterator(cx, iterator):
-            raise Unsupported(f"iterating with {describe(iterator)} has no native form")
+            raise Unsupported(
+                f"iterating with {describe(iterator)} has no native form",
+                Remedy.CONSUME,
+                remedy_for(iterator),
+            )
         return source_of(cx, iterator)
     if is_array(iterable):
         cx.ir.guard(array_type(iterable).rank > 0)
     if not callable(class_member(class_of(iterable), "__iter__")):
         cx.ir.guard(not is_atom(iterable))
-        raise Unsupported(f"iterating over {describe(iterable)} has no native form")
+        raise no_native_form("iterating over", iterable)
     return iterable
 
 
@@ -229,9 +236,9 @@ def safepoint(cx: Context) -> None:
 
 def _known_length(walk: Walk) -> int:
     if not isinstance(length := walk.length(), int):
-        raise Unsupported("the number of items is known only at run time")
+        raise Unsupported("the number of items is known only at run time", Remedy.PREALLOCATE)
     if length > 4 * MAX_UNROLLED:
-        raise Unsupported(f"{length} items are too many to unroll")
+        raise Unsupported(f"{length} items are too many to unroll", Remedy.ARRAY)
     return length
 
 
@@ -314,10 +321,12 @@ def _walk(cx: Context, source: Symbol) -> Walk:
         return _over_dict(cx, source.parts[0], source.maker.__name__)
     if isinstance(source, Known) and isinstance(text := source.value, str):
         if len(text) > 4 * MAX_UNROLLED:
-            raise Unsupported(f"{len(text)} characters are too many to unroll")
+            raise Unsupported(f"{len(text)} characters are too many to unroll", Remedy.ARRAY)
         return _walk(cx, tuple_of(map(Known, text)))
     if _pushes(source):
-        raise Unsupported("a generator is native only where a loop uses it directly")
+        raise Unsupported(
+            "a generator is native only where a loop uses it directly", Remedy.CONSUME
+        )
     if dicts.is_dict(source):
         return _over_dict(cx, source, "keys")
     if deques.is_deque(source):
@@ -325,13 +334,13 @@ def _walk(cx: Context, source: Symbol) -> Walk:
     if sequences.is_sequence(source):
         length_of = functools.partial(sequences.length, cx, source)
         return Walk(length_of, functools.partial(sequences.item, cx, source), _unrolls(cx, source))
-    raise Unsupported(f"iterating over {describe(source)} has no native form")
+    raise no_native_form("iterating over", source)
 
 
 def _same_length(cx: Context, one: Size, other: Size) -> Size:
     """They were equal when the `zip` was made, but a list may have changed since."""
     if isinstance(one, int) and isinstance(other, int) and one != other:
-        raise Unsupported("a list changes size under a `zip` that is strict")
+        raise Unsupported("a list changes size under a `zip` that is strict", Remedy.COPY)
     return cx.ir.same_size(one, other)
 
 
@@ -348,7 +357,9 @@ def range_length(cx: Context, start: Size, stop: Size, step: Size) -> Size:
 
 def _backwards(cx: Context, source: Symbol) -> Walk:
     if isinstance(source, Value) and class_of(source) is list:
-        raise Unsupported("`reversed` of a list that changes has no native form")
+        raise Unsupported(
+            "`reversed` of a list that changes has no native form", Remedy.PREALLOCATE
+        )
     inner = _walk(cx, source)
     length = inner.length()
 
@@ -363,7 +374,7 @@ def _over_dict(cx: Context, mapping: Symbol, view: str) -> Walk:
 
     def length() -> int:
         if len(dicts.keys(cx, mapping)) != len(keys):
-            raise Unsupported("this dict changes size while a loop runs over it")
+            raise Unsupported("this dict changes size while a loop runs over it", Remedy.COPY)
         return len(keys)
 
     def item(position: Size) -> Symbol:

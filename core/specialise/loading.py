@@ -40,6 +40,7 @@ from recursive.core.specialise.symbols import (
     same_constant,
     tuple_of,
 )
+from recursive.core.support.remedies import Remedy
 from recursive.core.support.sealed import is_sealed
 
 MAX_DEPTH = 128
@@ -243,9 +244,9 @@ class Loader:
         found = [*dict.fromkeys(map(_type_of_example, plain)), *([stored] if stored else [])]
         found += inputs
         if not found:
-            raise Unsupported("nothing shows what type this item has")
+            raise Unsupported("nothing shows what type this item has", Remedy.SEED)
         if (joined := join(*(found if trusted else map(_without_sizes, found)))) == DYNAMIC:
-            raise Unsupported("this holds values of too many types")
+            raise Unsupported("this holds values of too many types", Remedy.ONE_TYPE)
         value = self._unbox(pointer, joined)
         if not stored and isinstance(joined, Array) and all(map(is_sealed, examples)):
             self.sealed.add(value)

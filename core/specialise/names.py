@@ -18,6 +18,7 @@ from recursive.core.specialise.heap import Item
 from recursive.core.specialise.loading import is_foldable
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Known, Symbol
+from recursive.core.support.remedies import Remedy
 
 
 def read_global(cx: Context, name: str) -> Symbol:
@@ -26,7 +27,7 @@ def read_global(cx: Context, name: str) -> Symbol:
     namespace, scope, value = bindings.namespace, bindings.scope_of(name), bindings.peek(name)
     is_assigned = name in bindings.assigned and (scope is namespace or name not in scope)
     if name not in scope and not is_assigned:
-        raise Unsupported(f"`{name}` is not defined yet")
+        raise Unsupported(f"`{name}` is not defined yet", Remedy.DEFINE)
     if bindings.is_fixed:
         return cx.loader.adopt_constant(value, (id(scope), Item(name)))
     if is_assigned:
@@ -61,5 +62,5 @@ def _is_steady(cx: Context, scope: dict[str, Any], name: str) -> bool:
 def _look_up(cx: Context, scope: dict[str, Any], name: str, value: object) -> Symbol:
     """`value` is what the sandbox makes of it. Loaded code binds only what it already holds."""
     if value is not scope.get(name, UNBOUND):
-        raise Unsupported(f"`{name}` is checked in loaded code")
+        raise Unsupported(f"`{name}` is checked in loaded code", Remedy.USE_ORIGINAL)
     return dicts.lookup(cx, cx.loader.adopt_constant(scope, id(scope)), Known(name))

@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 from recursive.core.ir import Value
+from recursive.core.support.remedies import Remedy
 
 
 class Unsupported(Exception):
     """The node has no native form. The message says why, in the user's terms."""
+
+    def __init__(self, reason: str, *remedies: Remedy) -> None:
+        super().__init__(reason)
+        self.remedy = Remedy.first(*remedies)
+
+
+class WrongForm(Unsupported):
+    """The message names the form of this call that is native."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, Remedy.REPHRASE)
 
 
 class Undecided(Exception):

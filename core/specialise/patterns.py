@@ -24,13 +24,14 @@ from recursive.core.specialise.symbols import (
     runtime_type,
     same_constant,
 )
+from recursive.core.support.remedies import Remedy
 
 
 class Mismatch(Unsupported):
     """Two symbols have no common run-time form."""
 
-    def __init__(self, message: str, *culprits: Symbol) -> None:
-        super().__init__(message)
+    def __init__(self, reason: str, remedy: Remedy, *culprits: Symbol) -> None:
+        super().__init__(reason, remedy)
         self.culprits = culprits
         self.short_loop: Hashable = None
         """The loop at whose head they met, if unrolling it is an option."""
@@ -60,11 +61,12 @@ def generalise(pattern: Symbol, symbol: Symbol) -> Symbol:
         try:
             joined = join(runtime_type(pattern), runtime_type(symbol))
         except Unsupported as error:
-            is_list = isinstance(pattern, Built) and pattern.maker == Items(list)
-            reason = "the length of this list depends on the data" if is_list else str(error)
-            raise Mismatch(reason, pattern, symbol) from None
+            reason, remedy = str(error), error.remedy
+            if isinstance(pattern, Built) and pattern.maker == Items(list):
+                reason, remedy = "the length of this list depends on the data", Remedy.PREALLOCATE
+            raise Mismatch(reason, remedy, pattern, symbol) from None
         if joined == DYNAMIC:
-            raise Mismatch("a variable takes too many types")
+            raise Mismatch("a variable takes too many types", Remedy.ONE_TYPE)
     return pattern if isinstance(pattern, _Hole) and pattern.type == joined else hole(joined)
 
 

@@ -33,10 +33,12 @@ from recursive.core.specialise.symbols import (
     is_built,
     is_tuple,
     lift,
+    no_native_form,
     runtime_type,
     scalar_type,
     static_value,
 )
+from recursive.core.support.remedies import Remedy
 
 MAX_UNROLLED = 64
 _LONGEST_REPETITION = 2**28
@@ -157,9 +159,13 @@ def items(cx: Context, sequence: Symbol) -> Sequence[Symbol]:
         return unwrapped.parts
     count = length(cx, sequence)
     if not isinstance(count, int):
-        raise Unsupported(f"the length of this {describe(sequence)} is known only at run time")
+        raise Unsupported(
+            f"the length of this {describe(sequence)} is known only at run time", Remedy.PREALLOCATE
+        )
     if count > 4 * MAX_UNROLLED:
-        raise Unsupported(f"a {describe(sequence)} of {count} items is too long to unroll")
+        raise Unsupported(
+            f"a {describe(sequence)} of {count} items is too long to unroll", Remedy.ARRAY
+        )
     return [item(cx, sequence, i) for i in range(count)]
 
 
@@ -206,10 +212,14 @@ def reverse(cx: Context, target: Symbol) -> None:
 def replace_items(cx: Context, target: Symbol, new: Iterable[Symbol]) -> None:
     """Change a list whose length is known."""
     if not isinstance(target := _writable(cx, target), Record):
-        raise Unsupported("this change to a list of unknown length has no native form")
+        raise Unsupported(
+            "this change to a list of unknown length has no native form", Remedy.PREALLOCATE
+        )
     parts = tuple(new)
     if target in cx.heap.reversed and len(parts) != length(cx, target):
-        raise Unsupported("`reversed` of a list that changes has no native form")
+        raise Unsupported(
+            "`reversed` of a list that changes has no native form", Remedy.PREALLOCATE
+        )
     cx.heap.write(target, CONTENTS, Built(Items(list), parts))
 
 
@@ -292,7 +302,7 @@ def as_index(cx: Context, symbol: Symbol) -> Size:
     """`operator.index`"""
     type = scalar_type(symbol := cx.member(symbol))
     if not type or not (type.dtype.kind in "iu" or type.cls is bool):
-        raise Unsupported(f"{describe(symbol)} as an index or size has no native form")
+        raise no_native_form(symbol, "as an index or size")
     if isinstance(symbol, Known):
         cx.ir.guard(int(symbol.value) in INT_RANGE)
         return int(symbol.value)

@@ -29,6 +29,7 @@ from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.target import Target
 from recursive.core.specialise.visits import Visit
 from recursive.core.support.errors import CallSite
+from recursive.core.support.remedies import Remedy
 
 MAX_NODES = 20_000
 """In a typed graph before the passes, which bounds the time that LLVM takes."""
@@ -114,4 +115,5 @@ def _too_large(graph: Graph) -> list[GraphBreak]:
     reason = "the function is too large to inline and unroll as a whole"
     parts = [n for n in graph.body.walk() if n.op in (python.CALL, control.FOR, control.LOOP)]
     entry = (CallSite(graph.qualified_name),)
-    return [GraphBreak(node.span, reason, entry, node) for node in parts or graph.body.nodes[:1]]
+    nodes = parts or graph.body.nodes[:1]
+    return [GraphBreak(node.span, reason, entry, node, Remedy.IN_PARTS) for node in nodes]

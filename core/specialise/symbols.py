@@ -16,11 +16,13 @@ from typing import Any, ClassVar, TypeGuard
 
 import numpy as np
 
+from recursive.annotations.join import members
 from recursive.annotations.types import DYNAMIC, Array, Instance, Scalar, Singleton, Type
 from recursive.annotations.values import type_of
 from recursive.core.ir import Value
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.outcomes import Undecided, Unsupported
+from recursive.core.support.remedies import Remedy
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +151,11 @@ def runtime_type(symbol: Symbol) -> Type:
         return scalar_type(symbol) or Singleton(symbol.value)
     if isinstance(symbol, Record) and symbol.pointer:
         return Instance(symbol.cls)
-    raise Unsupported(f"which {describe(symbol)} this is depends on the data")
+    raise Unsupported(
+        f"which {describe(symbol)} this is depends on the data",
+        Remedy.IN_BRANCHES,
+        remedy_for(symbol),
+    )
 
 
 def class_of(symbol: Symbol) -> type:
@@ -187,6 +193,25 @@ def describe(symbol: Symbol) -> str:
             return "an array that is not of aligned real numbers in native byte order"
         return f"`{symbol.type}`"
     return f"`{class_of(symbol).__name__}`"
+
+
+def remedy_for(symbol: Symbol) -> Remedy:
+    """For an operation that has no native form because it is on this kind of value."""
+    if not isinstance(symbol, Value):
+        return Remedy.about(class_of(symbol))
+    classes = [kind.cls for kind in members(symbol.type) if isinstance(kind, Instance)]
+    return Remedy.DTYPE if classes == [np.ndarray] else Remedy.first(*map(Remedy.about, classes))
+
+
+def no_native_form(*words: str | Symbol) -> Unsupported:
+    """As in `no_native_form("indexing", container)`. Its remedy is that of the symbols."""
+    phrase = " ".join(word if isinstance(word, str) else describe(word) for word in words)
+    remedies = (remedy_for(word) for word in words if not isinstance(word, str))
+    return Unsupported(f"{phrase} has no native form", *remedies)
+
+
+def no_rule_for(callee: object) -> Unsupported:
+    return Unsupported(f"`{name_of(callee)}` has no native form", Remedy.about(callee))
 
 
 def same_constant(a: object, b: object) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from recursive.core.support.remedies import Remedy
 from recursive.core.support.span import Span
 
 
@@ -49,6 +50,9 @@ class CallSite:
 
 class CompileError(ScriptError):
     """Code that cannot be compiled. `chain` lists the calls that reach it, innermost first."""
+
+    remedy = Remedy.REWRITE
+    """What `explain` advises, if this keeps a call from being native."""
 
     def __init__(
         self,

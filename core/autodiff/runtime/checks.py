@@ -36,6 +36,7 @@ from recursive.core.specialise.symbols import (
     scalar_type,
 )
 from recursive.core.specialise.symbols import is_array as holds_array
+from recursive.core.support.remedies import Remedy
 
 NDArray = np.ndarray[Any, Any]
 _COMPARED_IN_PAIRS = 8
@@ -142,7 +143,9 @@ def _is_array(cx: Context, value: Symbol, description: Symbol, is_strict: Symbol
             return as_symbol(holds)
         if holds is False or array_type(array).dtype != wanted.dtype:
             return FALSE
-        raise Unsupported("the memory order of this array is known only at run time")
+        raise Unsupported(
+            "the memory order of this array is known only at run time", Remedy.CONSTANT
+        )
 
     return as_symbol(cx.decide(value, test))
 

@@ -144,7 +144,7 @@ class CTarget(Target):
             phase = None
         changes = {} if phase is None else self._changes(phase, leaves)
         is_handled = any(len(node.blocks[1].nodes) > 1 for node in tries)
-        handled = self.cx.graph_break("this may raise, and C cannot run the `except`")
+        handled = self.cx.graph_break(Unsupported("this may raise, and C cannot run the `except`"))
         reason = failures.reason_at(frame)
         failure = Failure(reason, phase, tuple(changes), handled if is_handled else None)
         return self.cx.ir.new_deopt_state([*changes.values()], _failure=failure)

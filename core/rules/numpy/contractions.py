@@ -25,7 +25,7 @@ from recursive.core.rules.numpy.operands import (
 )
 from recursive.core.rules.registry import rule
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import Symbol, array_type
 
 SMALLEST_PACKED = 64 * 1024
@@ -63,7 +63,7 @@ def dot(cx: Context, a: Symbol, b: Symbol) -> Symbol:
     if 0 in ranks:
         if any(ranks) and np.result_type(dtype_of(left), dtype_of(right)).kind == "f":
             # NumPy adds into zeros, and skips a zero factor even if the other is infinite.
-            raise Unsupported("`dot` of a number and an array has no native form; use `*`")
+            raise WrongForm("`dot` of a number and an array has no native form; use `*`")
         return ufuncs.apply(cx, np.multiply, left, right)
     if ranks[1] > 2 or ranks[0] > 3:
         raise Unsupported("`dot` of stacks of matrices has no native form")

@@ -38,7 +38,7 @@ from recursive.core.specialise import deques, iteration, sequences
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import Trust
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import (
     FALSE,
     NONE,
@@ -51,6 +51,7 @@ from recursive.core.specialise.symbols import (
     is_built,
     scalar_type,
 )
+from recursive.core.support.remedies import Remedy
 
 _C, _K = Known("C"), Known("K")
 
@@ -218,9 +219,11 @@ def _from_full_list(cx: Context, items: Symbol, dtype: DType | None) -> Value:
     first = sequences.item(cx, items, ir.value(ZERO))
     types: Sequence[Any] = members(first.type) if isinstance(first, Value) else [scalar_type(first)]
     if not all(isinstance(type, Scalar) for type in types) and not is_array(first):
-        raise Unsupported("only a list of numbers or of like arrays becomes an array natively")
+        raise WrongForm("only a list of numbers or of like arrays becomes an array natively")
     if dtype is None and len({type.dtype for type in types}) > 1:
-        raise Unsupported("the dtype of this list depends on which numbers it holds")
+        raise Unsupported(
+            "the dtype of this list depends on which numbers it holds", Remedy.ONE_TYPE
+        )
     inner, is_uniform = sizes_of(cx, first), len(types) == 1 and dtype is None
     if is_uniform and isinstance(items, Value) and cx.target.takes(tensors.JOIN_ITEMS):
         return ir.new_array(tensors.JOIN_ITEMS, [items], types[0].dtype, [length, *inner], axis=0)
@@ -273,7 +276,7 @@ def _tolist(cx: Context, a: Symbol, /) -> Symbol:
         return array.item()
     shape = array_type(array.value).shape
     if math.prod(size or math.inf for size in shape) > sequences.MAX_UNROLLED:
-        raise Unsupported("`tolist` is native for a small array of known shape")
+        raise WrongForm("`tolist` is native for a small array of known shape")
     rows = (indexing.row(cx, array.value, k) for k in range(shape[0] or 0))
     return sequences.new_list(cx, [_tolist(cx, row) for row in rows])
 

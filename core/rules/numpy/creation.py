@@ -29,7 +29,7 @@ from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise import iteration
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     NONE,
@@ -144,7 +144,7 @@ def int_range(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
     if not 1 <= len(bounds) <= 3 or any(
         scalar_type(b) not in (INT, Scalar(np.int64)) for b in bounds
     ):
-        raise Unsupported("only `np.arange` of ints has a native form")
+        raise WrongForm("only `np.arange` of ints has a native form")
     padded = [ZERO, *bounds] if len(bounds) == 1 else bounds
     start, stop, step = (as_index(cx, bound) for bound in [*padded, ONE][:3])
     ir, element = cx.ir, as_dtype(cx, dtype, np.int64)
@@ -171,7 +171,7 @@ def _whole_range(cx: Context, start: Size, length: Size, step: Size, dtype: DTyp
 
 def _doubles(cx: Context, *numbers: Symbol) -> list[Term]:
     if any(scalar_type(number) not in _DOUBLES + _INTS for number in numbers):
-        raise Unsupported("evenly spaced numbers are native between ints and floats")
+        raise WrongForm("evenly spaced numbers are native between ints and floats")
     return [Term(cx, number).astype(np.float64) for number in numbers]
 
 
@@ -188,7 +188,7 @@ def _linspace(
     ir, (first, last), count = cx.ir, _doubles(cx, start, stop), as_index(cx, num)
     is_closed, wanted = as_flag(cx, endpoint, "endpoint"), as_dtype(cx, dtype, float)
     if wanted.kind != "f":
-        raise Unsupported("`linspace` is native for floats")
+        raise WrongForm("`linspace` is native for floats")
     ir.guard(ir.at_most(0, count))
     steps, span = ir.maximum(ir.subtract(count, int(is_closed)), 1), last - first
     (span.equals(0) | (span / steps).differs(0)).guard()  # NumPy avoids the underflow
@@ -214,7 +214,7 @@ def _arange(cx: Context, *bounds: Symbol, dtype: Symbol = NONE, **named: Symbol)
 def _float_range(cx: Context, start: Symbol, stop: Symbol, step: Symbol, dtype: Symbol) -> Symbol:
     first, end, stride = _doubles(cx, start, stop, step)
     if as_dtype(cx, dtype, float) != np.float64:
-        raise Unsupported("a range with float bounds is native in float64")
+        raise WrongForm("a range with float bounds is native in float64")
     for bound in (first, end, stride):
         (abs(bound) < EXACT_IN_FLOAT).guard()
     steps = (end - first) / stride
@@ -237,7 +237,7 @@ def _meshgrid(cx: Context, *xi: Symbol, indexing: Symbol = _CARTESIAN) -> Symbol
     vectors, axes = [as_array(cx, x) for x in xi], list(range(len(xi)))
     cx.ir.guard((style := cx.constant(indexing, "`indexing`")) in ("xy", "ij"))
     if len(xi) < 2 or any(array_type(vector).rank != 1 for vector in vectors):
-        raise Unsupported("`meshgrid` is native for two or more vectors")
+        raise WrongForm("`meshgrid` is native for two or more vectors")
     if style == "xy":
         axes[:2] = 1, 0
     sizes = [cx.ir.sizes(vectors[k])[0] for k in axes]

@@ -14,7 +14,7 @@ from recursive.core.rules.numpy.streams import Stream, draws
 from recursive.core.rules.registry import is_default
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     FALSE,
@@ -24,8 +24,8 @@ from recursive.core.specialise.symbols import (
     ZERO,
     Symbol,
     array_type,
-    describe,
     is_array,
+    no_native_form,
     scalar_type,
     tuple_of,
 )
@@ -144,7 +144,7 @@ def _population(cx: Context, x: Symbol) -> Term:
     array = array_term(cx, x)
     type = array_type(array.value)
     if not type.rank or (type.rank > 1 and not type.layout.is_c_contiguous(type.shape)):
-        raise Unsupported(f"drawing from {describe(array.value)} has no native form")
+        raise no_native_form("drawing from", array.value)
     return array
 
 
@@ -152,7 +152,7 @@ def _population(cx: Context, x: Symbol) -> Term:
 def _shuffle(stream: Stream, x: Symbol) -> Symbol:
     cx = stream.cx
     if not is_array(x):
-        raise Unsupported(f"shuffling {describe(x)} has no native form")
+        raise no_native_form("shuffling", x)
     array = _population(cx, x)
     if len(array.sizes) == 1:
         stream.shuffle(array)
@@ -179,7 +179,7 @@ def _choice(
     length = as_index(cx, a) if array is None else array.sizes[0]
     ir.guard(ir.less(0, length))
     if (array is not None and len(array.sizes) > 1) or not (is_default(size) or as_sizes(cx, size)):
-        raise Unsupported("`choice` is native from a vector, for a result that has an axis")
+        raise WrongForm("`choice` is native from a vector, for a result that has an axis")
     if not as_flag(cx, replace, "replace"):
         positions = _distinct(stream, length, size, p)
     elif is_default(p):

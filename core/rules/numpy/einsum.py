@@ -38,8 +38,9 @@ from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import FALSE, ZERO, Known, Symbol, array_type, scalar_type
+from recursive.core.support.remedies import Remedy
 
 Label = str | int
 Labels = Sequence[Label]
@@ -215,7 +216,9 @@ def _ask_numpy(subscripts: str, types: Sequence[Array], optimize: Any) -> Any:
         return result
     shapes: list[Any] = [type.shape for type in types]
     if any(None in shape for shape in shapes):
-        raise Unsupported("the layout of this `einsum` depends on sizes known only at run time")
+        raise Unsupported(
+            "the layout of this `einsum` depends on sizes known only at run time", Remedy.CONSTANT
+        )
     stand_ins = [np.zeros_like(x, shape=shape) for x, shape in zip(stand_ins, shapes, strict=True)]
     return np.einsum(subscripts, *stand_ins, optimize=optimize)
 
@@ -224,7 +227,7 @@ def _ask_numpy(subscripts: str, types: Sequence[Array], optimize: Any) -> Any:
 def _einsum(cx: Context, subscripts: Symbol, /, *given: Symbol, optimize: Symbol = FALSE) -> Symbol:
     text, strategy = cx.constant(subscripts, "the subscripts"), cx.constant(optimize, "`optimize`")
     if not isinstance(text, str) or any(map(scalar_type, given)):
-        raise Unsupported("only `einsum` of a string and arrays has a native form")
+        raise WrongForm("only `einsum` of a string and arrays has a native form")
     arrays = [as_array(cx, operand) for operand in given]
     types = [array_type(array) for array in arrays]
     dtypes = {type.dtype for type in types}
@@ -246,7 +249,9 @@ def _einsum(cx: Context, subscripts: Symbol, /, *given: Symbol, optimize: Symbol
     summed = [size for label, size in sizes.items() if label not in output and size != 1]
     if len(output) > 1 and not cx.target.is_exported:
         if 0 in summed:
-            raise Unsupported("the layout of a sum of no terms depends on strides")
+            raise Unsupported(
+                "the layout of a sum of no terms depends on strides", Remedy.CONTIGUOUS
+            )
         cx.ir.guard(cx.ir.less(0, cx.ir.product(summed)))
     if strategy is not False and len(arrays) == 2:  # which may go by `tensordot`
         contractions.guard_no_skipped_zero(cx, *arrays)

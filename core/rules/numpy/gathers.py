@@ -43,11 +43,11 @@ from recursive.core.specialise.symbols import (
     Known,
     Symbol,
     array_type,
-    describe,
     is_array,
     is_built,
     is_constant,
     lift,
+    no_native_form,
 )
 
 _WHOLE = lift(slice(None))
@@ -247,7 +247,7 @@ def _as_part(cx: Context, part: Symbol) -> Symbol:
         type = array_type(array := as_array(cx, part))
         if type.rank and np.can_cast(type.dtype, np.intp):
             return array
-    raise Unsupported(f"indexing an array with {describe(part)} has no native form")
+    raise no_native_form("indexing an array with", part)
 
 
 def _as_stored(cx: Context, value: Symbol, target: Value) -> Symbol:

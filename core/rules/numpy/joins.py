@@ -29,7 +29,7 @@ from recursive.core.specialise import deques, sequences
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import (
     NONE,
     ZERO,
@@ -38,8 +38,8 @@ from recursive.core.specialise.symbols import (
     Symbol,
     array_type,
     class_of,
-    describe,
     is_array,
+    no_native_form,
     scalar_type,
     tuple_of,
 )
@@ -146,7 +146,7 @@ def _join(
     """Concatenate `shaped(item)` for each item, along `axis_of(their rank)`."""
     items = deques.as_list(cx, items) if deques.is_deque(items) else items
     if not sequences.is_sequence(items):
-        raise Unsupported(f"joining the items of {describe(items)} has no native form")
+        raise no_native_form("joining the items of", items)
     ir, count = cx.ir, sequences.length(cx, items)
     ir.guard(ir.less(0, count))
 
@@ -191,7 +191,7 @@ def _concatenate(
     if not is_default(axis):
         return _join(cx, arrays, lambda part: part, functools.partial(as_axis, cx, axis), dtype)
     if not (sequences.is_sequence(arrays) and all(map(is_array, sequences.items(cx, arrays)))):
-        raise Unsupported("with `axis=None`, only arrays are joined natively")
+        raise WrongForm("with `axis=None`, only arrays are joined natively")
     return _join(cx, arrays, functools.partial(views.flattened, cx), lambda _: 0, dtype)
 
 
@@ -228,7 +228,7 @@ def by_subscript(cx: Context, joiner: Symbol, key: Symbol) -> Value:
     ir.guard(ir.emit(objects.SAME, [cx.box(joiner), ir.pointer(expected)], BOOL))
     items = [*map(cx.member, sequences.items(cx, key) if class_of(key) is tuple else [key])]
     if not items or any(class_of(item) in (slice, str) for item in items):
-        raise Unsupported("only arrays and numbers are joined natively by `np.r_` and `np.c_`")
+        raise WrongForm("only arrays and numbers are joined natively by `np.r_` and `np.c_`")
     items = [item if scalar_type(item) else as_array(cx, item) for item in items]
     dtype = np.result_type(*(probe(type_of_operand(item)) for item in items))
     parts = tuple_of(
@@ -250,7 +250,7 @@ def _cut(
     is_even: bool, cx: Context, ary: Symbol, indices_or_sections: Symbol, axis: Symbol = ZERO
 ) -> Symbol:
     if not is_array(ary):
-        raise Unsupported(f"splitting {describe(ary)} has no native form")
+        raise no_native_form("splitting", ary)
     ir, along = cx.ir, as_axis(cx, axis, array_type(ary).rank)
     length = ir.sizes(ary)[along]
     if sequences.is_sequence(indices_or_sections):

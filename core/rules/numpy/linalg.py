@@ -21,7 +21,7 @@ from recursive.core.rules.numpy.operands import as_axes, as_flag, copy, empty
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import FALSE, NONE, Known, Symbol, tuple_of
 
 _MOST_ROWS, _MOST_STEPS = 12, 4096
@@ -151,7 +151,7 @@ def _cholesky(cx: Context, a: Symbol, /) -> Symbol:
 def _spectrum(task: str, cx: Context, a: Symbol, UPLO: Symbol = _LOWER) -> Symbol:
     matrix, n = _square(cx, a)
     if cx.constant(UPLO, "`UPLO`") != "L":
-        raise Unsupported("eigenvalues are native from the lower triangle")
+        raise WrongForm("eigenvalues are native from the lower triangle")
     vectors, _, values = _lapack(task, matrix, n)
     parts = [values, vectors] if task == "eigh" else [values]
     results = [_finished(_workspace(part), _result_dtype(matrix)) for part in parts]
@@ -170,7 +170,7 @@ def _norm(
     if not array.sizes:
         cx.ir.guard(kind is None and is_default(axis))
         if as_flag(cx, keepdims, "keepdims"):
-            raise Unsupported("the norm of a scalar is native as a scalar")
+            raise WrongForm("the norm of a scalar is native as a scalar")
         array = Term(cx, views.flattened(cx, array.value))
     axes, keep = as_axes(cx, axis, len(array.sizes)), as_flag(cx, keepdims, "keepdims")
     cx.ir.guard(len(axes) in (1, 2) or (kind is None and is_default(axis)))

@@ -22,7 +22,7 @@ from recursive.core.rules.numpy.operands import (
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     NONE,
@@ -33,6 +33,7 @@ from recursive.core.specialise.symbols import (
     is_array,
     tuple_of,
 )
+from recursive.core.support.remedies import Remedy
 
 _FARTHEST_DIAGONAL = 2**30
 
@@ -63,7 +64,7 @@ def _diag(cx: Context, v: Symbol, k: Symbol = ZERO) -> Symbol:
 @rule(np.fill_diagonal)
 def _fill_diagonal(cx: Context, a: Symbol, val: Symbol) -> Symbol:
     if not is_array(a) or is_array(val := as_operand(cx, val)):
-        raise Unsupported("`fill_diagonal` is native with an array and a number")
+        raise WrongForm("`fill_diagonal` is native with an array and a number")
     indexing.fill(cx, views.diagonal(cx, a, 0, writeable=True), val)
     return NONE
 
@@ -101,7 +102,7 @@ def _cross(cx: Context, a: Symbol, b: Symbol) -> Symbol:
     left, right = array_term(cx, a), array_term(cx, b)
     for sizes in (left.sizes, right.sizes):
         if not sizes or (is_spatial := cx.ir.equal(sizes[-1], 3)) is False:
-            raise Unsupported("only the cross product in three dimensions has a native form")
+            raise WrongForm("only the cross product in three dimensions has a native form")
         cx.ir.guard(is_spatial)
     batch = broadcast(cx, left.sizes[:-1], right.sizes[:-1])
     result = new(cx, [*batch, 3], np.promote_types(left.dtype, right.dtype))
@@ -120,7 +121,7 @@ def _kron(cx: Context, a: Symbol, b: Symbol) -> Symbol:
     pair = [as_array(cx, a), as_array(cx, b)]
     ranks = [array_type(array).rank for array in pair]
     if 0 in ranks or order_of(lambda x, _: x, *pair):
-        raise Unsupported("`kron` is native for arrays in C order")
+        raise Unsupported("`kron` is native for arrays in C order", Remedy.CONTIGUOUS)
     rank = max(ranks)
     left, right = (views.with_rank(cx, array, rank) for array in pair)
     sizes = list(map(cx.ir.multiply, cx.ir.sizes(left), cx.ir.sizes(right)))
@@ -149,5 +150,5 @@ def _diag_indices(cx: Context, n: Symbol) -> Symbol:
 @rule(np.diag_indices_from)
 def _diag_indices_from(cx: Context, arr: Symbol) -> Symbol:
     if not is_array(arr) or array_type(arr).rank != 2:
-        raise Unsupported("the diagonal's indices are native for a matrix")
+        raise WrongForm("the diagonal's indices are native for a matrix")
     return _diag_indices(cx, as_symbol(cx.ir.same_size(*cx.ir.sizes(arr))))

@@ -37,6 +37,7 @@ from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import Built, Known, Record, Symbol, is_array
+from recursive.core.support.remedies import Remedy
 
 
 def _operator(ufunc: np.ufunc) -> Callable[[Term, Operand], Term]:
@@ -224,5 +225,5 @@ def limit(cx: Context, size: Size, most: int, work: str) -> None:
     """Leave larger sizes to NumPy, which is faster there."""
     fits = cx.ir.at_most(size, most) if cx.target.defers_to_numpy else True
     if fits is False or (fits is not True and cx.is_cautious):
-        raise Unsupported(f"{work} of this size is faster in NumPy")
+        raise Unsupported(f"{work} of this size is faster in NumPy", Remedy.NOTHING)
     cx.ir.guard(fits)

@@ -26,10 +26,11 @@ from recursive.core.specialise.symbols import (
     Symbol,
     array_type,
     class_of,
-    describe,
     is_array,
+    no_native_form,
     scalar_type,
 )
+from recursive.core.support.remedies import Remedy
 
 EXACT_IN_FLOAT = 2**53
 """Every int up to this size is a float too."""
@@ -42,7 +43,7 @@ def is_numeric(symbol: Symbol) -> bool:
 def type_of_operand(operand: Symbol) -> Array | Scalar:
     found = array_type(operand) if is_array(operand) else scalar_type(operand)
     if not found:
-        raise Unsupported(f"computing with {describe(operand)} has no native form")
+        raise no_native_form("computing with", operand)
     return found
 
 
@@ -60,7 +61,7 @@ def machine_dtype(dtype: Any) -> DType:
     except (TypeError, ValueError, SyntaxError) as error:
         raise Unsupported(str(error)) from None
     if not is_machine_dtype(found):
-        raise Unsupported(f"dtype {found} has no native form")
+        raise Unsupported(f"dtype {found} has no native form", Remedy.about(found.type))
     return found
 
 
@@ -75,7 +76,7 @@ def as_flag(cx: Context, symbol: Symbol, role: str) -> bool:
 
 def as_constant_int(cx: Context, symbol: Symbol, role: str) -> int:
     if not isinstance(value := cx.constant(symbol, f"`{role}`"), int | np.integer):
-        raise Unsupported(f"{describe(symbol)} as `{role}` has no native form")
+        raise no_native_form(symbol, f"as `{role}`")
     return int(value)
 
 
@@ -262,7 +263,10 @@ def guard_has_elements(cx: Context, array: Value, axes: Sequence[int] | None = N
         return
     sizes = [size for k, size in enumerate(cx.ir.sizes(array)) if axes is None or k in axes]
     if 0 in sizes:
-        raise Unsupported("the layout of this result depends on strides, as its source is empty")
+        raise Unsupported(
+            "the layout of this result depends on strides, as its source is empty",
+            Remedy.CONTIGUOUS,
+        )
     for size in sizes:
         cx.ir.guard(cx.ir.less(0, size))
 

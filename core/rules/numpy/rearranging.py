@@ -25,16 +25,17 @@ from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     NONE,
     Known,
     Symbol,
     array_type,
-    describe,
+    no_native_form,
     scalar_type,
 )
+from recursive.core.support.remedies import Remedy
 
 _BORDERS = ("edge", "wrap", "reflect", "symmetric")
 _CONSTANT = Known("constant")
@@ -55,7 +56,7 @@ def _pairs(cx: Context, given: Symbol, rank: int) -> list[Sequence[Symbol]]:
     pairs = [stretched(row, 2) for row in (stretched(given, rank) if is_nested else [given] * rank)]
     for number in (number for pair in pairs for number in pair):
         if not scalar_type(number):
-            raise Unsupported(f"padding by {describe(number)} has no native form")
+            raise no_native_form("padding by", number)
     return pairs
 
 
@@ -66,7 +67,7 @@ def _padded_order(array: Value) -> Sequence[int] | None:
     if len(type.layout.order) < 2 or type.layout.order != Layout.dense(type.shape, backwards).order:
         return None
     if not type.layout.is_dense(type.shape):
-        raise Unsupported("the layout of this padded array depends on strides")
+        raise Unsupported("the layout of this padded array depends on strides", Remedy.CONTIGUOUS)
     return backwards
 
 
@@ -171,7 +172,7 @@ def _roll(cx: Context, a: Symbol, shift: Symbol, axis: Symbol = NONE) -> Symbol:
         return views.reshaped(cx, as_array(cx, flat), cx.ir.sizes(array))
     axes = [as_axis(cx, as_symbol(k), array_type(array).rank) for k in as_sizes(cx, axis)]
     if len(axes) != len(shifts) or not axes:
-        raise Unsupported("`roll` is native with one shift for each axis")
+        raise WrongForm("`roll` is native with one shift for each axis")
     order = order_of(np.empty_like, array)
     for along, distance in zip(axes, shifts, strict=True):
         array = _rolled(cx, array, along, distance, order)
@@ -214,7 +215,7 @@ def _tile(cx: Context, A: Symbol, reps: Symbol) -> Symbol:
     counts = as_sizes(cx, reps)
     array = views.with_rank(cx, as_array(cx, A), len(counts))
     if not counts or order_of(np.array, array):
-        raise Unsupported("only an array in C order is tiled natively")
+        raise Unsupported("only an array in C order is tiled natively", Remedy.CONTIGUOUS)
     guard_has_elements(cx, array)  # else NumPy gives a view
     return _repeated(cx, array, [*[1] * (array_type(array).rank - len(counts)), *counts], True)
 

@@ -20,7 +20,7 @@ from recursive.core.rules.numpy.operands import (
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Condition
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import (
     FALSE,
     NONE,
@@ -65,7 +65,7 @@ def _nan_to_num(
         ):
             stand_in = Known(default) if is_default(chosen) else chosen
             if not scalar_type(stand_in):
-                raise Unsupported("`nan_to_num` is native with numbers as replacements")
+                raise WrongForm("`nan_to_num` is native with numbers as replacements")
             result = is_odd.select(Term(cx, stand_in).astype(given.dtype), result)
     if not given.sizes:
         return result.symbol
@@ -83,7 +83,7 @@ def _isclose(
 ) -> Symbol:
     x, y = Term(cx, as_operand(cx, a)), Term(cx, as_operand(cx, b))
     if not {scalar_type(rtol), scalar_type(atol)} <= {INT, FLOAT}:
-        raise Unsupported("`isclose` is native with Python numbers as tolerances")
+        raise WrongForm("`isclose` is native with Python numbers as tolerances")
     for tolerance in (rtol, atol):
         Term(cx, tolerance).apply(np.isfinite).guard()
     is_weak = scalar_type(y.symbol) in (BOOL, INT, FLOAT)

@@ -18,7 +18,7 @@ from recursive.core.rules.numpy.operands import (
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import (
     NONE,
     ONE,
@@ -78,7 +78,7 @@ def _vectors(cx: Context, a: Symbol, v: Symbol) -> tuple[Term, Term]:
     signal, kernel = array_term(cx, a), array_term(cx, v)
     dtype = np.result_type(signal.dtype, kernel.dtype)
     if not len(signal.sizes) == len(kernel.sizes) == 1 or dtype.kind == "b":
-        raise Unsupported("only vectors of numbers are correlated natively")
+        raise WrongForm("only vectors of numbers are correlated natively")
     return signal.astype(dtype), kernel.astype(dtype)
 
 
@@ -136,7 +136,7 @@ def _convolve(cx: Context, a: Symbol, v: Symbol, mode: Symbol = _FULL) -> Symbol
 def _polyval(cx: Context, p: Symbol, x: Symbol) -> Symbol:
     coefficients, points = array_term(cx, p), array_term(cx, x)
     if len(coefficients.sizes) != 1:
-        raise Unsupported("`polyval` is native for a vector of coefficients")
+        raise WrongForm("`polyval` is native for a vector of coefficients")
     (count,), dtype = coefficients.sizes, np.result_type(coefficients.dtype, points.dtype)
     if isinstance(count, int):
         cx.ir.guard(count > 0)

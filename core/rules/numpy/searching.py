@@ -11,7 +11,7 @@ from recursive.core.rules.numpy.notation import Term, array_term, iterate, limit
 from recursive.core.rules.numpy.operands import as_operand
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import WrongForm
 from recursive.core.specialise.symbols import NONE, Known, Symbol
 
 _LEFT = Known("left")
@@ -106,7 +106,7 @@ def _interp(
     below = values[0] if is_default(left) else Term(cx, left).astype(np.float64)
     above = values[last] if is_default(right) else Term(cx, right).astype(np.float64)
     if below.sizes or above.sizes:
-        raise Unsupported("`left` and `right` are native as numbers")
+        raise WrongForm("`left` and `right` are native as numbers")
 
     def find(key: Term) -> Term:
         j = (bisect(knots, lambda knot: knot <= key) - 1).maximum(0)

@@ -21,7 +21,7 @@ from recursive.core.rules.numpy.operands import (
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     FALSE,
@@ -105,7 +105,7 @@ def _take(cx: Context, a: Symbol, indices: Symbol, axis: Symbol = NONE) -> Symbo
 
 def _key_along(cx: Context, arr: Symbol, indices: Symbol, axis: Symbol) -> list[Symbol]:
     if not (is_array(arr) and is_array(indices)) or is_default(axis):
-        raise Unsupported("indexing along an axis is native for arrays and one axis")
+        raise WrongForm("indexing along an axis is native for arrays and one axis")
     rank = array_type(arr).rank
     cx.ir.guard(array_type(indices).rank == rank and dtype_of(indices).kind in "iu")
     along = as_axis(cx, axis, rank)
@@ -172,7 +172,7 @@ def _bincount(
 ) -> Symbol:
     ir, bins, least = cx.ir, array_term(cx, x), as_index(cx, minlength)
     if len(bins.sizes) != 1 or not np.can_cast(bins.dtype, np.intp):
-        raise Unsupported("`bincount` is native for a vector of integers")
+        raise WrongForm("`bincount` is native for a vector of integers")
     bins, amounts = bins.astype(np.intp), None
     if not is_default(weights):
         amounts = array_term(cx, weights)

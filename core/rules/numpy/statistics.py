@@ -21,7 +21,7 @@ from recursive.core.rules.numpy.reductions import reduce
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import WrongForm
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     FALSE,
@@ -90,7 +90,7 @@ def _average(
     elif len(shares.sizes) == 1 and indexing.is_integer(axis):
         covered = [as_axis(cx, axis, rank)]
     else:
-        raise Unsupported("weights are native for each element, or along one axis")
+        raise WrongForm("weights are native for each element, or along one axis")
     for k, size in zip(covered, shares.sizes, strict=True):
         cx.ir.same_size(size, array.sizes[k])
     dtype = np.result_type(array.dtype, shares.dtype, "f4" if array.dtype.kind == "f" else "f8")
@@ -107,7 +107,7 @@ def _cov(
 ) -> Symbol:
     data = array_term(cx, m).astype(np.float64)
     if len(data.sizes) != 2 or 1 in data.sizes:
-        raise Unsupported("`cov` is native for a matrix of several variables")
+        raise WrongForm("`cov` is native for a matrix of several variables")
     data = data if as_flag(cx, rowvar, "rowvar") else call(cx, np.transpose, data)
     lost = int(not as_flag(cx, bias, "bias")) if is_default(ddof) else as_index(cx, ddof)
     freedom = cx.ir.checked("sub", data.sizes[1], lost)

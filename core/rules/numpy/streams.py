@@ -21,20 +21,19 @@ from recursive.core.rules.numpy.operands import as_sizes, broadcast
 from recursive.core.rules.registry import check_arguments, is_default, rule
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     Symbol,
     array_type,
     class_of,
-    describe,
     is_array,
+    no_native_form,
 )
 
 
 class Stream:
     def __init__(self, cx: Context, generator: Symbol, owner: type) -> None:
         if class_of(generator) is not owner or not stream_layout(owner):
-            raise Unsupported(f"drawing from {describe(generator)} has no native form")
+            raise no_native_form("drawing from", generator)
         self.cx, self.is_legacy = cx, owner is RandomState
         self._generator = cx.ir.value(generator)
 

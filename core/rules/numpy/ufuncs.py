@@ -30,7 +30,7 @@ from recursive.core.rules.numpy.operands import (
 from recursive.core.rules.registry import fold, is_default, rule
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import (
     NONE,
     TRUE,
@@ -213,7 +213,7 @@ def store_result(cx: Context, result: Symbol, out: Symbol) -> Symbol:
     if is_default(out):
         return result
     if not is_array(out):
-        raise Unsupported("only an array as `out` has a native form")
+        raise WrongForm("only an array as `out` has a native form")
     cx.ir.guard(bool(np.can_cast(dtype_of(result), dtype_of(out), "same_kind")))
     guard_fits(cx, sizes_of(cx, result), sizes_of(cx, out), is_stored=True)
     indexing.store(cx, out, cast(cx, result, dtype_of(out)))
@@ -234,7 +234,7 @@ def _merged(cx: Context, mask: Symbol, result: Symbol, out: Symbol) -> Symbol:
     """`result` where `mask` holds, and elsewhere what `out` has."""
     is_plain = is_array(out) and array_type(out).layout.is_dense(array_type(out).shape)
     if not (is_plain and dtype_of(mask).kind == "b" and dtype_of(result) == dtype_of(out)):
-        raise Unsupported("`where` is native with a mask, and an `out` like the result")
+        raise WrongForm("`where` is native with a mask, and an `out` like the result")
     return where(cx, mask, result, out)
 
 

@@ -30,7 +30,7 @@ from recursive.core.rules.numpy.operands import (
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Size, as_symbol, known_sizes
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import (
     NONE,
     Built,
@@ -255,7 +255,7 @@ def _moveaxis(cx: Context, a: Symbol, source: Symbol, destination: Symbol) -> Sy
 @rule(np.reshape)
 def _reshape_function(cx: Context, a: Symbol, /, *args: Symbol, **kwargs: Symbol) -> Symbol:
     if len(given := [*args, *kwargs.values()]) != 1 or set(kwargs) - {_SHAPE_KEYWORD}:
-        raise Unsupported("`reshape` is native with only a shape")
+        raise WrongForm("`reshape` is native with only a shape")
     return _reshape(cx, a, *given)
 
 
@@ -361,7 +361,7 @@ def _broadcast_to(cx: Context, array: Symbol, shape: Symbol) -> Symbol:
 def diagonal(cx: Context, matrix: Value, offset: Size = 0, writeable: bool = False) -> Value:
     ir = cx.ir
     if array_type(matrix).rank != 2:
-        raise Unsupported("only the diagonal of a matrix has a native form")
+        raise WrongForm("only the diagonal of a matrix has a native form")
     if offset != 0:
         starts = ir.maximum(ir.checked("sub", 0, offset), 0), ir.maximum(offset, 0)
         corner = [Built(slice, (as_symbol(start), NONE, NONE)) for start in starts]

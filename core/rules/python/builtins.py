@@ -24,7 +24,7 @@ from recursive.core.specialise import attributes, calls, deques, dicts, iteratio
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.heap import CONTENTS
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     MISSING,
@@ -43,9 +43,11 @@ from recursive.core.specialise.symbols import (
     is_built,
     is_constant,
     is_static,
+    no_native_form,
     scalar_type,
     tuple_of,
 )
+from recursive.core.support.remedies import Remedy
 
 
 def _number(cx: Context, x: Symbol) -> Symbol:
@@ -53,7 +55,7 @@ def _number(cx: Context, x: Symbol) -> Symbol:
         cx.ir.guard(array_type(x).rank == 0)
         return indexing.first_element(cx, x)
     if not scalar_type(x):
-        raise Unsupported(f"converting {describe(x)} to a number has no native form")
+        raise no_native_form("converting", x, "to a number")
     return x
 
 
@@ -99,7 +101,7 @@ def _abs(cx: Context, x: Symbol, /) -> Symbol:
 @rule(round)
 def _round(cx: Context, number: Symbol) -> Symbol:
     if not scalar_type(number):
-        raise Unsupported(f"rounding {describe(number)} has no native form")
+        raise no_native_form("rounding", number)
     return maths.to_integer(elementwise.RINT, cx, number)
 
 
@@ -121,7 +123,7 @@ rule(operator.getitem)(subscripts.get_item)
 
 def _special(cx: Context, owner: Symbol, name: str) -> Symbol:
     if not (method := attributes.special_method(owner, name)):
-        raise Unsupported(f"`{name.strip('_')}` of {describe(owner)} has no native form")
+        raise no_native_form(f"`{name.strip('_')}` of", owner)
     return calls.call(cx, method, [])
 
 
@@ -169,7 +171,7 @@ def _type(cx: Context, x: Symbol, /) -> Symbol:
 def _exact_class(cx: Context, x: Symbol) -> type:
     x = cx.member(x)
     if iteration.is_iterator(cx, x):
-        raise Unsupported("the type of an iterator has no native form")
+        raise Unsupported("the type of an iterator has no native form", Remedy.CONSUME)
     return class_of(x)
 
 
@@ -218,7 +220,7 @@ def _isscalar(cx: Context, element: Symbol) -> Symbol:
         return Known(np.isscalar(element.value))
     if is_numeric(element) or sequences.is_sequence(element) or dicts.is_dict(element):
         return Known(isinstance(getattr(element, "type", None), Scalar))
-    raise Unsupported(f"`np.isscalar` of {describe(element)} has no native form")
+    raise no_native_form("`np.isscalar` of", element)
 
 
 @rule(callable, forwards=True)
@@ -278,7 +280,7 @@ def _errstate(cx: Context, **modes: Symbol) -> Symbol:
     """Native code gives no floating-point warnings, and one that is asked for may be an error."""
     chosen = {name: cx.constant(mode, f"`{name}`") for name, mode in modes.items()}
     if not (chosen.keys() <= {"all", *np.geterr()} and {*chosen.values()} <= {"ignore"}):
-        raise Unsupported("`np.errstate` is native if it only ignores errors")
+        raise WrongForm("`np.errstate` is native if it only ignores errors")
     maker = functools.partial(np.errstate, **chosen)
     return cx.heap.new(np.errstate, cx.site, {CONTENTS: Built(maker, ())})
 
@@ -298,7 +300,7 @@ def _deepcopy(cx: Context, x: Symbol) -> Symbol:
         return x
     if class_of(x) in (list, tuple) and all(map(scalar_type, sequences.items(cx, x))):
         return _copy(cx, x)
-    raise Unsupported(f"copying {describe(x)} has no native form")
+    raise no_native_form("copying", x)
 
 
 @rule(directives.is_scripting)

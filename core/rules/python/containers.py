@@ -10,14 +10,13 @@ from recursive.core.rules.python import subscripts
 from recursive.core.rules.registry import rule
 from recursive.core.specialise import dicts, iteration, sequences
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     DICT_VIEWS,
     NONE,
     Built,
     Known,
     Symbol,
-    describe,
+    no_native_form,
     tuple_of,
 )
 
@@ -50,7 +49,7 @@ def _consume(cx: Context, iterable: Symbol, store: Callable[[Symbol], None]) -> 
 def _insert(cx: Context, target: Symbol, index: Symbol, item: Symbol, /) -> Symbol:
     items, position = list(sequences.items(cx, target)), cx.constant(index, "the index")
     if not isinstance(position, int):
-        raise Unsupported(f"inserting at {describe(index)} has no native form")
+        raise no_native_form("inserting at", index)
     items.insert(position, item)
     sequences.replace_items(cx, target, items)
     return NONE
@@ -89,7 +88,7 @@ def _update(cx: Context, target: Symbol, source: Symbol = _EMPTY, /, **entries: 
     if not (
         dicts.is_dict(source) or sequences.is_sequence(source) or iteration.is_iterator(cx, source)
     ):
-        raise Unsupported(f"a dict made from {describe(source)} has no native form")
+        raise no_native_form("a dict made from", source)
     with cx.atomically():
         pairs = Built(dict.items, (source,)) if dicts.is_dict(source) else source
         _consume(cx, pairs, lambda pair: dicts.store(cx, target, *iteration.unpack(cx, pair, 2)))

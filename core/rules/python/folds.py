@@ -16,7 +16,6 @@ from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.iteration import for_each, new_iterator, source_of
-from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     FALSE,
@@ -25,10 +24,10 @@ from recursive.core.specialise.symbols import (
     ZERO,
     Known,
     Symbol,
-    describe,
     is_array,
     is_built,
     is_constant,
+    no_native_form,
     scalar_type,
     tuple_of,
 )
@@ -47,7 +46,7 @@ def _iter(cx: Context, iterable: Symbol, /) -> Symbol:
 def _next(cx: Context, iterator: Symbol, default: Symbol = MISSING, /) -> Symbol:
     """Of one that is not used again, as in `next(iter(x))` and `next(y for y in x if test(y))`."""
     if not iteration.is_iterator(cx, iterator := cx.member(iterator)):
-        raise Unsupported(f"`next` of {describe(iterator)} has no native form")
+        raise no_native_form("`next` of", iterator)
 
     def search(found: Label) -> Sequence[Symbol]:
         for_each(cx, iterator, lambda item: cx.flow.jump(found, [item]))
@@ -77,7 +76,7 @@ def _reversed(cx: Context, sequence: Symbol, /) -> Symbol:
     if method := attributes.special_method(sequence, "__reversed__"):
         return calls.call(cx, method, [])
     if not (is_array(sequence) or is_built(sequence, range) or sequences.is_sequence(sequence)):
-        raise Unsupported(f"reversing {describe(sequence)} has no native form")
+        raise no_native_form("reversing", sequence)
     iteration.length_of(cx, sequence)
     cx.heap.reversed.add(sequence)
     return new_iterator(cx, reversed, sequence)

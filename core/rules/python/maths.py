@@ -17,7 +17,13 @@ from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import Symbol, describe, is_array, name_of, scalar_type
+from recursive.core.specialise.symbols import (
+    Symbol,
+    is_array,
+    name_of,
+    no_native_form,
+    scalar_type,
+)
 
 _BINARY = (math.atan2, math.copysign, math.fmod, math.nextafter, math.pow, math.remainder)
 
@@ -25,7 +31,7 @@ _BINARY = (math.atan2, math.copysign, math.fmod, math.nextafter, math.pow, math.
 def _real(cx: Context, symbol: Symbol) -> Value:
     number = as_operand(cx, symbol) if is_array(symbol) else symbol
     if not scalar_type(number):
-        raise Unsupported(f"a `math` function of {describe(symbol)} has no native form")
+        raise no_native_form("a `math` function of", symbol)
     return as_float(cx, number)
 
 
@@ -47,7 +53,7 @@ def to_integer(op: Op, cx: Context, x: Symbol, /) -> Symbol:
     if (type := scalar_type(x)) and type.is_python and type != FLOAT:
         return as_symbol(as_index(cx, x))
     if type and type.dtype.kind != "f":
-        raise Unsupported(f"rounding {describe(x)} has no native form")
+        raise no_native_form("rounding", x)
     return truncate(cx, cx.ir.emit(op, [_real(cx, x)], FLOAT))
 
 

@@ -32,14 +32,15 @@ from recursive.core.specialise.symbols import (
     Record,
     Symbol,
     class_of,
-    describe,
     is_array,
     is_constant,
     is_static,
+    no_native_form,
     scalar_type,
     static_value,
     tuple_of,
 )
+from recursive.core.support.remedies import Remedy
 
 _LARGEST_FOLDED_COUNT = 4096
 """Past this, folding `**`, `<<` or a repetition could take any amount of time and memory."""
@@ -58,7 +59,7 @@ def unary(cx: Context, operator: Operator, operand: Symbol) -> Symbol:
     if method := attributes.special_method(operand, operator.method):
         return calls.call(cx, method, [])
     if not is_numeric(operand):
-        raise Unsupported(f"`{operator.symbol}` of {describe(operand)} has no native form")
+        raise no_native_form(f"`{operator.symbol}` of", operand)
     return ufuncs.apply(cx, ufuncs.UFUNC_OF[operator], operand)
 
 
@@ -149,12 +150,10 @@ def _of_sequences(cx: Context, operator: Operator, left: Symbol, right: Symbol) 
             return sequences.repeated(cx, items[0], as_index(cx, right))
         count = cx.constant(right, "the count")
         if count * len(items) > 4 * sequences.MAX_UNROLLED:
-            raise Unsupported("this repetition is too long to unroll")
+            raise Unsupported("this repetition is too long to unroll", Remedy.ARRAY)
         items *= count
     else:
-        raise Unsupported(
-            f"`{symbol}` of {describe(left)} and {describe(right)} has no native form"
-        )
+        raise no_native_form(f"`{symbol}` of", left, "and", right)
     return sequences.new_list(cx, items) if is_list else tuple_of(items)
 
 
@@ -176,7 +175,7 @@ def is_equal_item(cx: Context, a: Symbol, b: Symbol) -> Condition:
         for side in (a, b)
     ]
     if not any(is_reflexive):
-        raise Unsupported(f"finding {describe(a)} in a container has no native form")
+        raise no_native_form("finding", a, "in a container")
     return truth(cx, binary(cx, COMPARISONS["=="], a, b))
 
 
@@ -201,9 +200,7 @@ def _of_objects(cx: Context, operator: Operator, left: Symbol, right: Symbol) ->
             cx.ir.exit()
         same = is_same(cx, left, right)
         return as_symbol(same if plain.symbol == "==" else cx.ir.negate(same))
-    raise Unsupported(
-        f"`{operator.symbol}` of {describe(left)} and {describe(right)} has no native form"
-    )
+    raise no_native_form(f"`{operator.symbol}` of", left, "and", right)
 
 
 def _declines(owner: Symbol, name: str, other: Symbol) -> bool:
@@ -236,7 +233,7 @@ def truth(cx: Context, symbol: Symbol) -> Condition:
         if is_sized or attributes.special_method(symbol, "__len__"):
             return truth(cx, calls.call(cx, Known(len), [symbol]))
     if hasattr(cls, "__bool__") or hasattr(cls, "__len__"):
-        raise Unsupported(f"the truth of {describe(symbol)} has no native form")
+        raise no_native_form("the truth of", symbol)
     return True
 
 
@@ -263,7 +260,7 @@ def is_same(cx: Context, left: Symbol, right: Symbol) -> Condition:
         first, second = _address(cx, left), _address(cx, right)
         if first and second:
             return cx.ir.emit(objects.SAME, [first, second], BOOL)
-    raise Unsupported(f"`is` between two of {describe(left)} has no native form")
+    raise no_native_form("`is` between two of", left)
 
 
 def _address(cx: Context, symbol: Symbol) -> Value | None:

@@ -13,7 +13,7 @@ from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise import calls, iteration, sequences
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import FALSE, NONE, Known, Symbol, class_of, scalar_type
 
 
@@ -31,13 +31,13 @@ def _keys(cx: Context, items: Value, length: Size, key: Symbol) -> Term:
     if any(n.op is objects.LENGTH and n.inputs[0].type == Instance(list) for n in nodes):
         raise Unsupported("this key may read the list, which Python empties while it sorts")
     if not isinstance(type, Scalar):
-        raise Unsupported("sorting a list is native for keys that are numbers")
+        raise WrongForm("sorting a list is native for keys that are numbers")
     keys = new(cx, [length], type.dtype)
 
     def store(position: Size) -> None:
         keys[position] = (found := key_of(position))
         if scalar_type(found) != type:
-            raise Unsupported("sorting a list is native for keys of one type")
+            raise WrongForm("sorting a list is native for keys of one type")
 
     iteration.count(cx, lambda: length, store)
     keys.equals(keys).guard()  # where a NaN ends up depends on Python's algorithm

@@ -42,8 +42,16 @@ from recursive.core.specialise.symbols import (
     lift,
     tuple_of,
 )
+from recursive.core.support.remedies import Remedy
 
 HANDLERS: dict[Op, Callable[..., Any]] = {}
+_REMEDIES = {
+    **dict.fromkeys((python.FORMAT, python.CONCAT), Remedy.NO_TEXT),
+    **dict.fromkeys((python.SET_GLOBAL, python.DEL_GLOBAL), Remedy.ATTRIBUTE),
+    python.SET: Remedy.FLAGS,
+    python.IMPORT: Remedy.IMPORT,
+}
+"""For the ops that have no handler."""
 _CELL = "cell_contents"
 
 
@@ -54,8 +62,9 @@ def _handles(*ops: Op) -> Callable[[Callable[..., Any]], None]:
 
 def visit(cx: Context, node: Node, *inputs: Symbol) -> Symbols:
     if not (handler := HANDLERS.get(node.op)):
-        error = node.attrs.get("error")
-        raise Unsupported(error.message if error else f"`{node.op.name}` has no native form")
+        error, remedy = node.attrs.get("error"), _REMEDIES.get(node.op, Remedy.REWRITE)
+        reason = error.message if error else f"`{node.op.name}` has no native form"
+        raise Unsupported(reason, remedy)
     result = handler(cx, node, *inputs)
     return result if isinstance(result, list | tuple) else [result] * len(node.results)
 
@@ -340,14 +349,14 @@ def _try(cx: Context, node: Node) -> Symbols:
     """Native code never raises. It exits, and the base tier then raises and handles."""
     body, _, otherwise, cleanup = node.blocks
     if len(cleanup.nodes) > 1 and any(leaves(jump, [node]) for jump in node.walk()):
-        raise Unsupported("a jump out through `finally` has no native form")
+        raise Unsupported("a jump out through `finally` has no native form", Remedy.OWN_FUNCTION)
     edges = len(cx.flow.edges)
     try:
         values = cx.run(body)
     except PathEnded:
         if len(cx.flow.edges) == edges and _can_recover(node):
             # An exit would leave all that follows to the base tier, at every call.
-            raise Unsupported("this `try` always ends in its handler") from None
+            raise Unsupported("this `try` always ends in its handler", Remedy.TEST_FIRST) from None
         raise
     results = cx.run(otherwise, values)
     if len(cleanup.nodes) > 1:
@@ -368,7 +377,7 @@ def _with(cx: Context, node: Node, manager: Symbol) -> None:
     manager, graph_breaks = cx.member(manager), len(cx.flow.graph_breaks)
     is_quiet = class_of(manager) is np.errstate and iteration.is_iterator(cx, manager)
     if not is_quiet or any(inner.op in (control.FOR, control.LOOP) for inner in node.walk()):
-        raise Unsupported("this `with` has no native form")
+        raise Unsupported("this `with` has no native form", Remedy.OWN_FUNCTION)
     iteration.source_of(cx, manager)  # like an iterator, it can be used once
     try:
         with cx.atomically():
@@ -376,13 +385,15 @@ def _with(cx: Context, node: Node, manager: Symbol) -> None:
     finally:
         if len(cx.flow.graph_breaks) > graph_breaks:  # which a region of its own may not have
             del cx.flow.graph_breaks[graph_breaks:]
-            raise Unsupported("this `with` holds code that is not native as one step")
+            raise Unsupported(
+                "this `with` holds code that is not native as one step", Remedy.OWN_FUNCTION
+            )
 
 
 @_handles(python.YIELD)
 def _yield(cx: Context, node: Node, value: Symbol) -> Symbol:
     is_guarded = any(owner.op is control.TRY for owner in node.ancestors())
     if not cx.frame.consumer or is_guarded:
-        raise Unsupported("`yield` hands control to Python")
+        raise Unsupported("`yield` hands control to Python", Remedy.CONSUME)
     cx.frame.consumer(value)
     return NONE

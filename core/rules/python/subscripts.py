@@ -23,13 +23,14 @@ from recursive.core.specialise.symbols import (
     Known,
     Symbol,
     class_of,
-    describe,
     is_array,
     is_atom,
     is_built,
     is_constant,
+    no_native_form,
     scalar_type,
 )
+from recursive.core.support.remedies import Remedy
 
 _MOST_COMPARED = 16
 
@@ -56,7 +57,7 @@ def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
     if method := attributes.special_method(container, "__getitem__"):
         return calls.call(cx, method, [key])
     cx.ir.guard(not is_atom(container))
-    raise Unsupported(f"indexing {describe(container)} has no native form")
+    raise no_native_form("indexing", container)
 
 
 def look_up(cx: Context, mapping: Symbol, key: Symbol, otherwise: Callable[[], Symbol]) -> Symbol:
@@ -66,7 +67,9 @@ def look_up(cx: Context, mapping: Symbol, key: Symbol, otherwise: Callable[[], S
         return otherwise() if is_constant(found, UNBOUND) else found
     wanted, keys = as_index(cx, key), dicts.keys(cx, mapping)
     if len(keys) > _MOST_COMPARED or not all(scalar_type(k) == INT for k in keys):
-        raise Unsupported("a key known only at run time is native in a small dict of ints")
+        raise Unsupported(
+            "a key known only at run time is native in a small dict of ints", Remedy.CONSTANT
+        )
 
     def search(position: int) -> Symbol:
         if position == len(keys):
@@ -102,7 +105,7 @@ def set_item(cx: Context, container: Symbol, key: Symbol, value: Symbol) -> None
         calls.call(cx, method, [key, value])
     else:
         cx.ir.guard(not is_atom(container))
-        raise Unsupported(f"assigning to an item of {describe(container)} has no native form")
+        raise no_native_form("assigning to an item of", container)
 
 
 def _array_key(cx: Context, key: Symbol) -> Symbol:
@@ -133,4 +136,4 @@ def contains(cx: Context, container: Symbol, item: Symbol) -> Condition:
             for candidate in iteration.items_of(cx, container):
                 absent = ir.both(absent, ir.negate(operators.is_equal_item(cx, candidate, item)))
             return ir.negate(absent)
-    raise Unsupported(f"`in` on {describe(container)} has no native form")
+    raise no_native_form("`in` on", container)

@@ -23,8 +23,8 @@ from recursive.core.rules.numpy.operands import (
 from recursive.core.rules.registry import find, rule
 from recursive.core.specialise import sequences
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import FALSE, TRUE, Known, Symbol, describe
+from recursive.core.specialise.outcomes import WrongForm
+from recursive.core.specialise.symbols import FALSE, TRUE, Known, Symbol, no_native_form
 
 _MOST_ROWS = 12
 _WORST_CONDITION = 1e12
@@ -33,7 +33,7 @@ _WORST_CONDITION = 1e12
 
 def _of_plain_data(answer: Symbol, cx: Context, x: Symbol, /) -> Symbol:
     if not (is_numeric(x) or sequences.is_sequence(x)):
-        raise Unsupported(f"this test of {describe(x)} has no native form")
+        raise no_native_form("this test of", x)
     return answer
 
 
@@ -46,7 +46,7 @@ rule("numpy.ma.is_masked", "numpy.ma.isMaskedArray", "scipy.sparse.issparse")(
 def _floats(cx: Context, x: Symbol) -> Term:
     given = Term(cx, as_operand(cx, x))
     if given.dtype.kind != "f":
-        raise Unsupported("special functions are native for floats")
+        raise WrongForm("special functions are native for floats")
     return given.astype(given.dtype)
 
 
@@ -66,7 +66,7 @@ def _small(cx: Context, a: Symbol) -> Term:
     array = array_term(cx, a)
     is_small = all(isinstance(size, int) and 1 < size <= _MOST_ROWS for size in array.sizes)
     if cx.is_cautious or not (is_small and len(array.sizes) <= 2 and array.dtype == np.float64):
-        raise Unsupported("`scipy.linalg` is native for small matrices of float64")
+        raise WrongForm("`scipy.linalg` is native for small matrices of float64")
     array.apply(np.isfinite).guard()
     return array
 

@@ -1,6 +1,6 @@
 """What `explain` gives.
 
-`listings`, `inferred`, `remedies`, `kernels` and `steps` each read one thing from a specialised
+`listings`, `inferred`, `kernels` and `steps` each read one thing from a specialised
 graph. `report` gathers them as plain data, which `text`, `page` and `picture` lay out.
 """
 

@@ -13,7 +13,6 @@ from recursive.core.runtime.report import page, text
 from recursive.core.runtime.report.findings import Findings, Note, Obstacle, Place
 from recursive.core.runtime.report.kernels import find_kernels
 from recursive.core.runtime.report.listings import list_functions
-from recursive.core.runtime.report.remedies import remedy_for
 from recursive.core.runtime.report.steps import find_steps
 from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.specialiser import Specialised
@@ -91,9 +90,7 @@ class Report:
 
 def _obstacle(graph_break: GraphBreak) -> Obstacle:
     calls = [str(call) for call in graph_break.calls if call.span]
-    return Obstacle(
-        Place.of(graph_break.span), graph_break.reason, remedy_for(graph_break.reason), calls
-    )
+    return Obstacle(Place.of(graph_break.span), graph_break.reason, graph_break.remedy.value, calls)
 
 
 def _notes(graph: Graph) -> list[Note]:

@@ -1,0 +1,69 @@
+"""What a user can do about code that is not native."""
+
+from __future__ import annotations
+
+import enum
+import types
+
+import numpy as np
+
+
+class Remedy(enum.Enum):
+    """Where several apply to one construct, the first of these is shown."""
+
+    UNIGNORE = "remove `@ignore`, or call it outside the hot loop"
+    NOTHING = "nothing to do: this is the quicker way"
+    USE_ORIGINAL = "script the original class, whose code needs no such check"
+    DEFINE = "define it before the first call"
+    LOOP = "write it as a loop, with a list for a stack"
+    IN_PARTS = "nothing, if its parts do much work each: they are compiled one by one"
+    ARRAY = "keep the items in an array, and loop over that"
+    DTYPE = (
+        "use plain arrays of bool, integers, float32 or float64, "
+        "with real and imaginary parts apart"
+    )
+    ONE_TYPE = "give each name one type, as with `0.0` in place of `0` or `None`"
+    PRESET = "set every attribute and key beforehand, as in `__init__`"
+    PREALLOCATE = "fill an array that is made beforehand, in place of a list"
+    CONSTANT = "make it a constant: a literal, or a `Final` attribute"
+    IN_BRANCHES = "do the work in each branch, and pass on only numbers and arrays"
+    SEED = "start with one item in it, or explain again after a first call"
+    CONTIGUOUS = "pass the array through `np.ascontiguousarray` first"
+    CONSUME = "loop over it where it is made, or make a list or an array of it"
+    COPY = "loop over a copy, or make the changes after the loop"
+    ROWS = "keep this data in arrays, and pick a row of those"
+    SPLIT = "split the statement, so that each part writes to one place"
+    PLAIN_CLASS = "make it outside the hot code, or use a plain class, dataclass or named tuple"
+    TEST_FIRST = "test with `isinstance`, `hasattr` or `in`, in place of catching"
+    OWN_FUNCTION = "move the hot code into a function of its own, and call that here"
+    LOCAL = "read it into a local variable before the hot code"
+    NO_TEXT = "move text and logging out of the hot code"
+    FLAGS = "use an array of flags, or a tuple"
+    ATTRIBUTE = "keep the value in an attribute, or return it"
+    IMPORT = "import at the top of the file"
+    GENERATOR = "draw from a `np.random.Generator`"
+    REPHRASE = "write it in that form"
+    REWRITE = "if it is hot, write it as a loop, or with the functions in docs/support.md"
+
+    @staticmethod
+    def first(*remedies: Remedy) -> Remedy:
+        return min(remedies, key=list(Remedy).index, default=Remedy.REWRITE)
+
+    @staticmethod
+    def about(subject: object) -> Remedy:
+        """For the use of a class, or of a library's function, that has no native form."""
+        if issubclass(type(subject), type):
+            if subject is complex or issubclass(subject, np.complexfloating | np.float16):  # type: ignore[arg-type]
+                return Remedy.DTYPE
+            if subject is types.GeneratorType or subject.__name__.endswith("iterator"):  # type: ignore[attr-defined]
+                return Remedy.CONSUME
+        elif found := _BY_MODULE.get(str(getattr(subject, "__module__", None))):
+            return found
+        return _BY_IDENTITY.get(id(subject), Remedy.REWRITE)
+
+
+_BY_MODULE = {"logging": Remedy.NO_TEXT, "random": Remedy.GENERATOR}
+_BY_IDENTITY = {
+    **dict.fromkeys(map(id, (format, print, repr, str)), Remedy.NO_TEXT),
+    **dict.fromkeys(map(id, (frozenset, set)), Remedy.FLAGS),
+}

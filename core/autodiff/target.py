@@ -10,7 +10,6 @@ import contextlib
 import functools
 import inspect
 import logging
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -21,14 +20,15 @@ from recursive.annotations.types import Array, Instance, Scalar
 from recursive.core.autodiff.normal.ops import LIMIT, SILENCE
 from recursive.core.autodiff.runtime import silence
 from recursive.core.ir import Node, Value
+from recursive.core.library.facts import Fact
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.gradients import limit_order, past_highest_order
 from recursive.core.objects.mro import class_member
 from recursive.core.objects.policy import unguarded
 from recursive.core.ops import control, python
 from recursive.core.ops.linalg import FACTORISATIONS, SOLVE, Factorisation
-from recursive.core.rules import probing, python_calls
-from recursive.core.rules.differentiable import equivalent_of
+from recursive.core.rules import probing, python_calls, registry
+from recursive.core.rules.differentiable import formula_for
 from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.operands import as_array, broadcast, cast, dtype_of
 from recursive.core.rules.python.statements import spread_arguments
@@ -52,14 +52,6 @@ from recursive.core.specialise.symbols import (
 )
 from recursive.core.specialise.target import Target
 
-_GENERATORS = (np.random.Generator, np.random.RandomState)
-_REPORTING = (
-    print,
-    warnings.warn,
-    logging.Logger.debug,
-    logging.Logger.info,
-    logging.Logger.warning,
-)
 _QUIET, _IDLE = Known(contextlib.nullcontext()), Known(contextlib.nullcontext())
 """Stand for an `np.errstate(...)` that changes no result, and does or does not ignore errors."""
 
@@ -104,10 +96,11 @@ def _call(cx: Context, callee: Symbol, args: Symbols, kwargs: Keywords) -> Symbo
             return _QUIET if "ignore" in modes else _IDLE
     if (op := FACTORISATIONS.get(function)) and not kwargs and len(args) == 1 + (op is SOLVE):
         return _factorise(cx, op, [as_array(cx, argument) for argument in args])
-    if (formula := equivalent_of(function)) and _takes(formula, args, kwargs):
+    if (formula := formula_for(function)) and _takes(formula, args, kwargs):
         with _silenced(cx):
             return calls.call(cx, Known(formula), args, kwargs)
-    if _is_draw(python_calls.unbound(cx, callee, ())[0]):  # whole, to be native in the derivative
+    if Fact.DRAWS.holds_for(python_calls.unbound(cx, callee, ())[0]):
+        # It stays whole, to be native in the derivative.
         obstacle = Unsupported("this draw changes an array, or gives more than numbers")
         return _call_outside(cx, callee, args, kwargs, obstacle)
     mark = cx.flow.mark()
@@ -124,9 +117,9 @@ def _call_outside(
     args, kwargs = [*map(cx.concrete, args)], {name: cx.concrete(it) for name, it in kwargs.items()}
     given = [*args, *kwargs.values()]
     function, args = python_calls.unbound(cx, callee, args)
-    if unguarded(function) in _REPORTING and all(_is_data(cx, it) for it in given):
+    if Fact.REPORTS.holds_for(unguarded(function)) and all(_is_data(cx, it) for it in given):
         examples: Sequence[object] = [None]
-    elif python_calls.is_permitted(function):
+    elif registry.allows_python_call(function):
         examples = probing.results_of(cx, _leaving_arrays_alone(function), args, kwargs)
     else:
         raise obstacle
@@ -204,11 +197,6 @@ def _takes(formula: Callable[..., Any], args: Symbols, kwargs: Keywords) -> bool
     return True
 
 
-def _is_draw(function: object) -> bool:
-    name = getattr(function, "__name__", "")
-    return any(vars(cls).get(name, NONE) is function for cls in _GENERATORS)
-
-
 def _is_data(cx: Context, symbol: Symbol) -> bool:
     """Whether showing this runs none of the user's code."""
     if sequences.is_sequence(symbol) and not isinstance(symbol, Value):
@@ -225,8 +213,8 @@ def _arrays_in(items: Sequence[Any]) -> list[np.ndarray[Any, Any]]:
 
 
 def _is_logging(owner: Symbol, getter: Node) -> bool:
-    method = getattr(logging.Logger, getter.attrs["name"], None)
-    return class_of(owner) is logging.Logger and method in _REPORTING
+    is_reporting = getter.attrs["name"] in Fact.REPORTS.names("logging.Logger")
+    return class_of(owner) is logging.Logger and is_reporting
 
 
 def _text(cx: Context, node: Node, parts: Symbols) -> Symbol:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.rules.registry import find
+from recursive.core.library.facts import Fact
 
 
 def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -127,26 +127,5 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0) -> Any:
     return np.sum(widths * (y[..., 1:] + y[..., :-1]) / 2, axis=-1)
 
 
-_BY_NAME: dict[str, Callable[..., Any]] = {
-    "numpy.interp": interp,
-    "numpy.linalg.matrix_power": matrix_power,
-    "numpy.linalg.multi_dot": multi_dot,
-    "numpy.nancumprod": nancumprod,
-    "numpy.nancumsum": nancumsum,
-    "numpy.nanmax": nanmax,
-    "numpy.nanmean": nanmean,
-    "numpy.nanmin": nanmin,
-    "numpy.nanprod": nanprod,
-    "numpy.nanstd": nanstd,
-    "numpy.nanvar": nanvar,
-    "numpy.trapezoid": trapezoid,
-    "numpy.vecdot": vecdot,
-    "scipy.special.expit": expit,
-    "scipy.special.log_softmax": log_softmax,
-    "scipy.special.logsumexp": logsumexp,
-    "scipy.special.softmax": softmax,
-}
-
-
-def equivalent_of(function: object) -> Callable[..., Any] | None:
-    return next((it for name, it in _BY_NAME.items() if function and find(name) is function), None)
+def formula_for(function: Any) -> Callable[..., Any] | None:
+    return globals()[function.__name__] if Fact.HAS_FORMULA.holds_for(function) else None

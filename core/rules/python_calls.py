@@ -23,6 +23,7 @@ from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Union
 from recursive.annotations.values import type_of
 from recursive.core.analysis.liveness import Entry
 from recursive.core.ir import Value
+from recursive.core.library.facts import Fact
 from recursive.core.ops import objects, routines
 from recursive.core.rules import probing, registry
 from recursive.core.specialise import calls
@@ -43,69 +44,6 @@ from recursive.core.specialise.symbols import (
     tuple_of,
 )
 
-_NAMES = {
-    "numpy": """
-        angle argpartition argwhere array_equiv atleast_3d bartlett blackman block choose compress
-        corrcoef cov delete diag_indices diag_indices_from diagflat digitize dsplit dstack ediff1d
-        extract fix geomspace gradient hamming hanning histogram histogram2d i0 indices insert
-        intersect1d isin isneginf isposinf ix_ kaiser lexsort logspace meshgrid nanargmax nanargmin
-        nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile
-        nanstd nansum nanvar packbits partition percentile place polyder polyfit polyint polymul put
-        putmask quantile ravel_multi_index real_if_close resize rollaxis roots rot90 select
-        setdiff1d sinc trapezoid tril_indices trim_zeros triu_indices union1d unique unpackbits
-        unwrap vander
-    """,
-    "numpy.linalg": """
-        cholesky cond det eig eigh eigvals eigvalsh inv lstsq matrix_norm matrix_power matrix_rank
-        multi_dot pinv qr slogdet solve svd svdvals vector_norm
-    """,
-    "numpy.fft": """
-        fft fft2 fftfreq fftn fftshift ifft ifft2 ifftshift irfft irfft2 rfft rfft2 rfftfreq
-    """,
-    "numpy.ndarray": "argpartition choose compress partition put",
-    "numpy.ufunc": "accumulate reduceat",
-    "numpy.testing": "assert_allclose assert_array_almost_equal assert_array_equal",
-    "builtins": "round",
-    "math": "dist fsum gamma isclose lgamma",
-    "scipy.linalg": """
-        block_diag cho_factor cho_solve cholesky circulant det eig eigh eigvalsh expm inv logm lstsq
-        lu lu_factor lu_solve norm pinv pinvh qr solve solve_banded solve_continuous_are
-        solve_discrete_are solve_triangular sqrtm svd toeplitz
-    """,
-    "scipy.special": "comb factorial log_softmax logsumexp softmax",
-    "scipy.signal": "convolve convolve2d correlate fftconvolve filtfilt lfilter sosfilt",
-    "scipy.spatial.distance": "cdist cosine euclidean mahalanobis pdist squareform",
-}
-"""Besides these, any ufunc may be called, and any numeric function that has a rule."""
-_DRAWS = """
-    beta binomial chisquare choice dirichlet exponential f gamma geometric gumbel hypergeometric
-    integers laplace logistic lognormal multinomial multivariate_normal negative_binomial normal
-    pareto permutation permuted poisson power rand randint randn random random_sample rayleigh
-    shuffle standard_cauchy standard_exponential standard_gamma standard_normal standard_t
-    triangular uniform vonmises wald weibull zipf
-"""
-_NAMES |= dict.fromkeys(("numpy.random.Generator", "numpy.random.RandomState"), _DRAWS)
-_RAGGED = """
-    arange argwhere bincount compress delete extract flatnonzero intersect1d nonzero repeat roots
-    setdiff1d trim_zeros union1d unique where
-"""
-"""The sizes of their results may depend on the values of their arguments."""
-
-
-def listed() -> set[object]:
-    """Those of the listed functions whose modules have been imported."""
-    found = (registry.find(f"{owner}.{name}") for owner in _NAMES for name in _NAMES[owner].split())
-    return set(filter(None, found))
-
-
-def is_permitted(function: object) -> bool:
-    name = getattr(function, "__name__", "")
-    if isinstance(function, np.ufunc):  # as opposed to one that was made of the user's function
-        return any(function is registry.find(f"{m}.{name}") for m in ("numpy", "scipy.special"))
-    homes = [owner for owner in _NAMES if name and function is registry.find(f"{owner}.{name}")]
-    has_rule = any(owner != "builtins" for owner in homes) and function in registry.rules()
-    return has_rule or any(name in _NAMES[owner].split() for owner in homes)
-
 
 def call(
     cx: Context, callee: Symbol, args: Sequence[Symbol], kwargs: Mapping[str, Symbol]
@@ -116,7 +54,7 @@ def call(
         return calls.call(cx, callee, args, kwargs)
     except Unsupported as obstacle:
         function, args = unbound(cx, cx.member(callee), args)
-        if cx.is_atomic or cx.is_cautious or not is_permitted(function):
+        if cx.is_atomic or cx.is_cautious or not registry.allows_python_call(function):
             raise
         if any(map(_has_lost_strides, args)):
             raise
@@ -176,7 +114,7 @@ def python_call(
     attrs["_runs_python"] = not _is_brief(function, [*args, *kwargs.values()], examples[0])
     result = cx.ir.emit(routines.PYTHON_CALL, boxed, DYNAMIC, **attrs)
     cx.deopt_state(Entry.INSIDE, result)
-    return _expect(cx, result, examples, function.__name__ in _RAGGED.split())
+    return _expect(cx, result, examples, Fact.RAGGED.holds_for(function))
 
 
 def _is_brief(function: object, args: Sequence[Symbol], result: object) -> bool:

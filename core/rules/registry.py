@@ -11,7 +11,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 import math
-import sys
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +21,7 @@ import numpy as np
 
 from recursive.annotations.values import is_compiled_function
 from recursive.core.ir import Value
+from recursive.core.library.facts import Fact, find
 from recursive.core.objects.libraries import is_library
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.patterns import leaves
@@ -50,14 +50,6 @@ _SCALAR_MEMBERS = frozenset(
     ("dtype", "itemsize", "ndim", "real", "shape", "size", "astype", "clip", "item")
 ) | {"all", "any", "max", "mean", "min", "sum"}
 """Those that a NumPy scalar shares with `ndarray`, and whose rules take either."""
-_PURE = (
-    *(abs, bool, complex, divmod, float, int, len, max, min, round, str),
-    *(np.can_cast, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.result_type),
-)
-_COMPUTED_THEN_STORED = frozenset(
-    (np.cumprod, np.cumsum, np.dot, np.matmul, np.max, np.mean, np.min, np.outer, np.sum)
-)
-"""Those whose `out` is served here, for all alike."""
 
 
 @dataclass(frozen=True)
@@ -100,15 +92,22 @@ def supported_member(owner: Symbol, name: str) -> object:
         cls = np.ndarray
     found = getattr(cls, name, None)
     is_member = isinstance(found, types.GetSetDescriptorType) or is_compiled_function(found)
-    if not (is_member and (found in rules() or _is_pure(found) or _has_python_call(found))):
+    if not (is_member and (found in _rules or _is_pure(found) or allows_python_call(found))):
         raise no_native_form(f"`.{name}` of", owner)
     return found
 
 
-def _has_python_call(member: object) -> bool:
-    from recursive.core.rules import python_calls  # which is written with this module
-
-    return python_calls.is_permitted(member)
+def allows_python_call(function: object) -> bool:
+    """Whether a plan may call it through Python, where no rule fits the arguments."""
+    name = getattr(function, "__name__", "")
+    if isinstance(function, np.ufunc):  # as opposed to one that was made of the user's function
+        return any(function is find(f"{module}.{name}") for module in ("numpy", "scipy.special"))
+    if Fact.PYTHON_CALL.holds_for(function) or Fact.DRAWS.holds_for(function):
+        return True
+    owners = {*Fact.PYTHON_CALL.by_owner, *Fact.DRAWS.by_owner} - {"builtins"}
+    return (
+        bool(name) and any(function is find(f"{it}.{name}") for it in owners) and function in _rules
+    )
 
 
 def apply(
@@ -119,7 +118,7 @@ def apply(
         return folded
     if not (found := _rule_of(callee)):
         return None
-    if "out" in kwargs and callee in _COMPUTED_THEN_STORED:
+    if "out" in kwargs and Fact.STORES_OUT.holds_for(callee):
         return _into(cx, callee, args, **kwargs)
     check_arguments(found.signature, name_of(callee), [cx, *args], kwargs, Remedy.about(callee))
     if (owner := getattr(callee, "__objclass__", None)) in (list, *DICTS):
@@ -166,15 +165,6 @@ def check_arguments(
         raise Unsupported(f"this call of `{name}` has no native form: {error}", *remedies) from None
 
 
-def find(path: str) -> Any:
-    """A library's member, or None if it has not been imported or the user has replaced it."""
-    owner, _, name = path.rpartition(".")
-    if not (holder := sys.modules.get(owner) or (owner and find(owner))):
-        return None
-    found = vars(holder).get(name)
-    return found if is_library(found) and getattr(found, "__name__", name) == name else None
-
-
 def _rule_of(callee: object) -> _Rule | None:
     if callee is None or isinstance(callee, str):
         return None
@@ -214,7 +204,7 @@ def _is_pure(callee: object) -> bool:
     if isinstance(callee, type) and issubclass(callee, np.number | np.bool):
         return True
     owner = getattr(callee, "__objclass__", None) or getattr(callee, "__self__", None)
-    return owner is str or owner is math or any(callee is pure for pure in _PURE)
+    return owner is str or owner is math or Fact.PURE.holds_for(callee)
 
 
 def is_written_in_python(function: types.FunctionType) -> bool:

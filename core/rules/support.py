@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from recursive.core.library.facts import Fact
 from recursive.core.rules import rulebook  # noqa: F401
-from recursive.core.rules.python_calls import listed
 from recursive.core.rules.registry import rules
 
 _INTRODUCTION = """\
@@ -58,9 +58,10 @@ def _names(owner: object, functions: Collection[object]) -> list[str]:
 def _lines() -> Iterator[str]:
     yield _INTRODUCTION
     native = rules().keys()
+    typed = (Fact.PYTHON_CALL.functions() | Fact.DRAWS.functions()) - native
     for title, owner in _OWNERS.items():
         yield f"## `{title}`\n"
-        for label, functions in (("Native", native), ("Typed", listed() - native)):
+        for label, functions in (("Native", native), ("Typed", typed)):
             if names := _names(owner, functions):
                 yield (
                     textwrap.fill(f"**{label}:** " + ", ".join(f"`{n}`" for n in names), 100) + "\n"

@@ -24,19 +24,21 @@ from recursive.checker.hints import (
     of_tuple,
 )
 from recursive.core.ir import Node
+from recursive.core.library.facts import Fact
 from recursive.core.ops import python
 from recursive.markers import Attribute, Buffer, Parameter
 
-_MAKERS = """arange array asarray ascontiguousarray atleast_2d column_stack concatenate copy diag
-    empty empty_like eye full full_like hstack identity ones ones_like outer stack tile vstack
-    zeros zeros_like"""
 _GIVES: dict[type, list[object]] = {
     bool: [bool, callable, hasattr, isinstance, math.isfinite, math.isnan],
     int: [int, len, math.ceil, math.floor],
     float: [float, math.cos, math.exp, math.log, math.sin, math.sqrt, math.tanh],
     str: [str, repr],
     range: [range],
-    np.ndarray: [Buffer, Parameter, *(getattr(np, name) for name in _MAKERS.split())],
+    np.ndarray: [
+        Buffer,
+        Parameter,
+        *(getattr(np, name) for name in Fact.GIVES_ARRAY.names("numpy")),
+    ],
     np.random.Generator: [np.random.default_rng],
 }
 _RESULTS = {id(fn): of_class(cls) for cls, functions in _GIVES.items() for fn in functions}
@@ -46,7 +48,7 @@ _FIXED = {
     python.SLICE: slice,
     python.TO_TUPLE: tuple,
 }
-_ARRAY_METHODS = ("astype", "copy", "flatten", "ravel", "reshape", "transpose")
+_ARRAY_METHODS = Fact.GIVES_ARRAY.names("numpy.ndarray")
 _ADD_ONE = ("add", "append", "appendleft", "insert")
 _ADD_MANY = ("extend", "extendleft", "setdefault", "update")
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from recursive.core.library.facts import find
 from recursive.core.ops import elementwise
 from recursive.core.ops.reductions import MAX
 from recursive.core.rules import probing
@@ -20,7 +21,7 @@ from recursive.core.rules.numpy.operands import (
     is_numeric,
     memory_order,
 )
-from recursive.core.rules.registry import find, rule
+from recursive.core.rules.registry import rule
 from recursive.core.specialise import sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import WrongForm

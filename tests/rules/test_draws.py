@@ -9,7 +9,7 @@ from differential import assert_same_behaviour
 from expression_tables import arguments, assert_same, function_of, lines, outcome
 
 import recursive
-from recursive.core.backends.llvm.symbols import stream_layout
+from recursive.core.library.c_routines import stream_layout
 
 pytestmark = pytest.mark.skipif(
     not stream_layout(np.random.Generator), reason="this build of NumPy makes the draws itself"

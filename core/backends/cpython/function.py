@@ -16,6 +16,7 @@ from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import I64, POINTER, Pointer, Reg, llvm_type
 from recursive.core.backends.llvm.runtime import Runtime, Unit, pointer_at
 from recursive.core.ir import Graph
+from recursive.core.library import c_routines
 
 _FALLBACK, _ON_EXIT = range(2)
 
@@ -45,7 +46,7 @@ class NativeFunction:
         for own in self._own:
             unit.position_of(own)
         self._emit(Runtime(entry, unit), graph)
-        linked = unit.load(entry, abi.numpy_symbols())
+        linked = unit.load(entry, c_routines.numpy_symbols())
         self._definition = abi.define_builtin(graph.name, linked.address)
         self._constants = linked.table[len(self._own) :]
         self.builtin = abi.new_builtin(self._definition, linked.table)

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from recursive.core.backends.llvm import symbols
 from recursive.core.backends.llvm.emit import BOOL, F64, I64, U8, Index, Pointer, Reg, Variable
 from recursive.core.backends.llvm.runtime import Runtime, helper, is_null
 from recursive.core.backends.llvm.values import flag
+from recursive.core.library import c_routines
 
 
 def _call(rt: Runtime, name: str, options: str, *arguments: Index | Pointer) -> Reg:
@@ -21,7 +21,7 @@ def _call(rt: Runtime, name: str, options: str, *arguments: Index | Pointer) -> 
         room.store(code.constant(ord(letter), U8))
     references = [a if isinstance(a, Pointer) else rt.integers([a]) for a in arguments]
     lengths = [code.index(1)] * len(options)
-    rt.run(rt.link(name, symbols.lapack(name)), *letters, *references, status, *lengths)
+    rt.run(rt.link(name, c_routines.lapack(name)), *letters, *references, status, *lengths)
     return status.load().eq(0)
 
 

@@ -8,7 +8,7 @@ from recursive.annotations.types import DType, Instance, Scalar
 from recursive.core.backends.cpython import lapack
 from recursive.core.backends.cpython.check_rules import catch
 from recursive.core.backends.cpython.frame import Frame, Rules
-from recursive.core.backends.llvm import abi, symbols
+from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import BOOL, F32, F64, I32, I64, POINTER, U8, Pointer, Reg
 from recursive.core.backends.llvm.runtime import (
     Runtime,
@@ -21,6 +21,7 @@ from recursive.core.backends.llvm.runtime import (
 )
 from recursive.core.backends.llvm.values import Held, element_count
 from recursive.core.ir import Node, Value
+from recursive.core.library import c_routines
 from recursive.core.ops import python, routines
 
 RULES = Rules()
@@ -52,7 +53,7 @@ def _sort(frame: Frame, node: Node) -> None:
     for start in positions:
         with code.range(0, length) as i:
             (start + i).store(code.index(i))
-    address = symbols.sorter(dtype, bool(positions), is_stable)
+    address = c_routines.sorter(dtype, bool(positions), is_stable)
     name = rt.link(f"{node.op.name}.{dtype}.{is_stable}", address)
     status = rt.number(name, vector.data, *positions, code.index(length), code.null())
     with code.when(status < 0, likely=False):
@@ -69,10 +70,10 @@ def _lapack(frame: Frame, node: Node) -> Held:
     return lapack.TASKS[node.attrs["task"]](frame.rt, block.data, rows, columns)
 
 
-def _generator(frame: Frame, generator: Value) -> tuple[Pointer, symbols.StreamLayout, bool]:
+def _generator(frame: Frame, generator: Value) -> tuple[Pointer, c_routines.StreamLayout, bool]:
     """The object, its layout, and whether it is a `RandomState`."""
     assert isinstance(generator.type, Instance)
-    layout = symbols.stream_layout(generator.type.cls)
+    layout = c_routines.stream_layout(generator.type.cls)
     assert layout
     return frame.pointer(generator), layout, generator.type.cls.__name__ == "RandomState"
 
@@ -111,12 +112,12 @@ def _draw_integers(frame: Frame, node: Node) -> None:
     name, count = "random_bounded_uint64_fill", code.index(element_count(array.shape))
     lowest, span = map(frame.reg, node.inputs[2:])
     arguments = lowest, span, count, code.constant(is_legacy, I32), array.data
-    rt.run(rt.link(name, symbols.distribution(name)), generator + layout.bitgen, *arguments)
+    rt.run(rt.link(name, c_routines.distribution(name)), generator + layout.bitgen, *arguments)
     frame.charge(count * _DRAW_WORK)
 
 
 def _distribution(rt: Runtime, name: str, dtype: DType, *arguments: Reg | Pointer) -> Reg:
-    return rt.number(rt.link(name, symbols.distribution(name)), *arguments, dtype=dtype)
+    return rt.number(rt.link(name, c_routines.distribution(name)), *arguments, dtype=dtype)
 
 
 def _next_double(bitgen: Pointer) -> Reg:

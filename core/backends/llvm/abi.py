@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import functools
 import importlib
 import struct
 import sys
 from collections.abc import Callable
 from typing import Any
+
+from recursive.core.library.c_routines import c_function
 
 _multiarray = importlib.import_module("numpy._core._multiarray_umath")
 
@@ -84,19 +85,11 @@ class Descriptor(enum.IntEnum):
     FIELD_NAMES = 104
 
 
-class ArrayFunctions(enum.IntEnum):
-    """Each has one function for each kind of sort."""
-
-    SORT = 264
-    ARGSORT = 288
-
-
 class BitGenerator(enum.IntEnum):
     STATE = 0
     NEXT_DOUBLE = 24
 
 
-STABLE_SORT = 2
 HAS_MANAGED_DICT, IS_HEAP_TYPE, HAS_COLLECTOR = 1 << 4, 1 << 9, 1 << 14
 FIRST_VALUE = 8 if sys.version_info >= (3, 13) else 0
 WATCHED = 0xFF if sys.version_info >= (3, 12) else 0
@@ -107,33 +100,6 @@ COMPARE_EQUAL = 2
 
 _HAS_VECTORCALL = 1 << 11
 _METH_KEYWORDS, _METH_FASTCALL = 0x2, 0x80
-_NUMPY_FUNCTIONS = {
-    "_PyDataType_GetArrFuncs": 365,
-    "PyArray_Scalar": 60,
-    "PyArray_UpdateFlags": 92,
-    "PyArray_NewFromDescr": 94,
-    "PyArray_Zeros": 183,
-    "PyArray_SetBaseObject": 282,
-}
-
-
-@functools.cache
-def _c_function(name: str, returns: Any, *parameters: Any) -> Any:
-    # A prototype of our own: those cached on `pythonapi` are shared with the whole process.
-    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
-
-
-@functools.cache
-def numpy_symbols() -> dict[str, int]:
-    unwrap = _c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    table = ctypes.cast(unwrap(_multiarray._ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))
-    return {name: table[index] for name, index in _NUMPY_FUNCTIONS.items()}
-
-
-def array_functions(dtype: object) -> int:
-    """The address of a dtype's `PyArray_ArrFuncs`."""
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)
-    return int(prototype(numpy_symbols()["_PyDataType_GetArrFuncs"])(dtype))
 
 
 def define_builtin(name: str, address: int, takes_keywords: bool = False) -> tuple[bytes, bytes]:
@@ -149,7 +115,7 @@ def new_builtin(definition: tuple[bytes, bytes], held: tuple[object, ...]) -> Ca
     Its definition lies in bytes in that tuple, which the collector cannot clear too early.
     """
     pointer, handle = ctypes.c_void_p, ctypes.py_object
-    create = _c_function("PyCFunction_NewEx", handle, pointer, handle, pointer)
+    create = c_function("PyCFunction_NewEx", handle, pointer, handle, pointer)
     builtin: Callable[..., Any] = create(id(definition[0]) + Object.BYTES, held + definition, None)
     return builtin
 

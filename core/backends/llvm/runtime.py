@@ -26,6 +26,7 @@ from recursive.core.backends.llvm.emit import (
     Reg,
     llvm_type,
 )
+from recursive.core.library import c_routines
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -224,7 +225,7 @@ def _callee(
         return unit.helpers[key], rt.table
     if key not in _shared_helpers:
         function = _define(ir.Module(), own := Unit(), build, returns, arguments)
-        _shared_helpers[key] = own.load(function, abi.numpy_symbols())
+        _shared_helpers[key] = own.load(function, c_routines.numpy_symbols())
     shared = _shared_helpers[key]
     if key not in unit.helpers:
         unit.helpers[key] = function = ir.Function(module, shared.type, _name(module, build))

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from recursive.annotations.types import BOOL, DType, Scalar
-from recursive.core.backends.llvm.symbols import lapack
+from recursive.core.library.c_routines import lapack
 from recursive.core.ops import elementwise, routines
 from recursive.core.ops.reductions import ANY, MAX, MIN, SUM, Reduction
 from recursive.core.rules.numpy import elimination, indexing, reductions, views

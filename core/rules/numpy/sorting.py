@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.backends.llvm.symbols import sorter
 from recursive.core.ir import Value
+from recursive.core.library.c_routines import sorter
 from recursive.core.ops import tensors
 from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.notation import Term, array_term, fold, limit, loop, nest, term

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import Generator, RandomState
 
 from recursive.annotations.types import FLOAT, INT, Scalar
-from recursive.core.backends.llvm.symbols import stream_layout
+from recursive.core.library.c_routines import stream_layout
 from recursive.core.ops import routines
 from recursive.core.rules.numpy import creation, indexing, views
 from recursive.core.rules.numpy.notation import Term, call, loop, nest, term

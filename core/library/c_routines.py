@@ -12,10 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recursive.core.backends.llvm import abi
-
+_SORT, _ARGSORT, _STABLE_KIND = 264, 288, 2
+"""Two offsets in `PyArray_ArrFuncs`, each of a function for each kind of sort, and one kind."""
 _BITGEN_WORDS = 5
 """A `bitgen_t` is a pointer to the state, and four functions."""
+_NUMPY_FUNCTIONS = {
+    "_PyDataType_GetArrFuncs": 365,
+    "PyArray_Scalar": 60,
+    "PyArray_UpdateFlags": 92,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_Zeros": 183,
+    "PyArray_SetBaseObject": 282,
+}
 
 
 @functools.cache
@@ -43,8 +51,9 @@ def lapack(name: str) -> int | None:
 @functools.cache
 def sorter(dtype: np.dtype[Any], gives_positions: bool, is_stable: bool) -> int | None:
     """The `sort` or `argsort` in the `PyArray_ArrFuncs` of a dtype."""
-    table = abi.ArrayFunctions.ARGSORT if gives_positions else abi.ArrayFunctions.SORT
-    entry = abi.array_functions(dtype) + table + 8 * (abi.STABLE_SORT if is_stable else 0)
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)
+    table = prototype(numpy_symbols()["_PyDataType_GetArrFuncs"])(dtype)
+    entry = table + (_ARGSORT if gives_positions else _SORT) + 8 * _STABLE_KIND * is_stable
     return ctypes.c_void_p.from_address(entry).value
 
 
@@ -100,3 +109,17 @@ def _rounds_each_step(cls: type) -> bool:
     """A C compiler may have fused NumPy's `low + span * u`, and native code does not."""
     scaled, plain = cls(np.random.PCG64(0)), cls(np.random.PCG64(0))
     return np.array_equal(scaled.uniform(0.3, 1.1, 64), 0.3 + (1.1 - 0.3) * plain.random(64))
+
+
+@functools.cache
+def c_function(name: str, returns: Any, *parameters: Any) -> Any:
+    # A prototype of our own: those cached on `pythonapi` are shared with the whole process.
+    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
+
+
+@functools.cache
+def numpy_symbols() -> dict[str, int]:
+    unwrap = c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    api = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    table = ctypes.cast(unwrap(api, None), ctypes.POINTER(ctypes.c_void_p))
+    return {name: table[index] for name, index in _NUMPY_FUNCTIONS.items()}

@@ -8,9 +8,9 @@ import re
 import warnings
 from pathlib import Path
 
+from recursive.core.drawing.picture import render_picture
+from recursive.core.drawing.steps import find_steps
 from recursive.core.ir import Graph
-from recursive.core.runtime.report.page import render_picture
-from recursive.core.runtime.report.steps import find_steps
 from recursive.core.support.switches import is_on
 
 _MAX_NAME = 100

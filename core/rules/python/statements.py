@@ -14,16 +14,8 @@ from recursive.core.ir import Node, Op
 from recursive.core.ops import control, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.rules import python_calls
-from recursive.core.rules.python import operators, subscripts
-from recursive.core.specialise import (
-    attributes,
-    calls,
-    dicts,
-    iteration,
-    names,
-    preconditions,
-    sequences,
-)
+from recursive.core.rules.python import operators, preconditions, subscripts
+from recursive.core.specialise import attributes, calls, dicts, iteration, names, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context, RolledLoop

@@ -1,7 +1,7 @@
 """What `explain` gives.
 
-`listings`, `inferred`, `kernels` and `steps` each read one thing from a specialised
-graph. `report` gathers them as plain data, which `text`, `page` and `picture` lay out.
+`listings` and `inferred` read the specialiser's visits, and `core/drawing` reads the typed graph.
+`report` gathers what they find as plain data, which `text` and `page` lay out.
 """
 
 from recursive.core.runtime.report.report import Report

@@ -6,25 +6,14 @@ Every rule of the style is under a class of ours, and leaves the page round it a
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from html import escape
 from pathlib import PurePath
 
-from recursive.core.runtime.report import picture
-from recursive.core.runtime.report.findings import MEANINGS, REGIONS, Findings, Listing, Place, Step
+from recursive.core.drawing import picture
+from recursive.core.drawing.records import Place
+from recursive.core.runtime.report.findings import MEANINGS, REGIONS, Findings, Listing
 
-_LIGHT = """color-scheme: light; --paper: #fff; --ink: #1d2330; --faint: #5d6676; --rule: #d5d9e0;
-  --native: #15713b; --native-wash: #e7f6ec; --numpy: #a1440a; --numpy-wash: #fdf0e1;
-  --later: #2b5cb8;"""
-_DARK = """color-scheme: dark; --paper: #15181e; --ink: #e2e6ee; --faint: #98a2b3; --rule: #39404d;
-  --native: #63cf8c; --native-wash: #172d21; --numpy: #f3a860; --numpy-wash: #372615;
-  --later: #8db4f8;"""
-_COLOURS = f"""
-.recursive {{ {_LIGHT} }}
-@media (prefers-color-scheme: dark) {{ .recursive {{ {_DARK} }} }}
-[data-jp-theme-light="true"] .recursive, .vscode-light .recursive {{ {_LIGHT} }}
-[data-jp-theme-light="false"] .recursive, .vscode-dark .recursive {{ {_DARK} }}
-"""
 _STYLE = """
 .recursive { background: var(--paper); color: var(--ink); font: 14px/1.5 system-ui, sans-serif; }
 body.recursive { max-width: 72em; margin: 0 auto; padding: 1.5em; }
@@ -79,15 +68,8 @@ def render_inline(findings: Findings) -> str:
     return f'{_style()}<div class="{classes}" style="padding: 1em">{_body(findings)}</div>'
 
 
-def render_picture(steps: Sequence[Step]) -> str:
-    """An SVG file."""
-    opening, _, rest = picture.draw(steps).partition(">")
-    opening = opening.replace('class="', 'style="background: var(--paper)" class="recursive ')
-    return f"{opening}><style>{_COLOURS}{picture.STYLE}</style>{rest}\n"
-
-
 def _style() -> str:
-    return f"<style>{_COLOURS}{_STYLE}{picture.STYLE}</style>"
+    return f"<style>{picture.COLOURS}{_STYLE}{picture.STYLE}</style>"
 
 
 def _body(findings: Findings) -> str:

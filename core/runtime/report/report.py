@@ -6,14 +6,15 @@ import dataclasses
 from functools import cached_property
 from typing import Any
 
+from recursive.core.drawing.kernels import find_kernels
+from recursive.core.drawing.records import Place
+from recursive.core.drawing.steps import find_steps
 from recursive.core.ir import Graph
 from recursive.core.ops import routines
 from recursive.core.passes.memory import heap_allocations
 from recursive.core.runtime.report import page, text
-from recursive.core.runtime.report.findings import Findings, Note, Obstacle, Place
-from recursive.core.runtime.report.kernels import find_kernels
+from recursive.core.runtime.report.findings import Findings, Note, Obstacle
 from recursive.core.runtime.report.listings import list_functions
-from recursive.core.runtime.report.steps import find_steps
 from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.specialiser import Specialised
 

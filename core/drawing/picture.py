@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from html import escape
 
-from recursive.core.runtime.report.findings import Step
+from recursive.core.drawing.records import Step
 
 MAX_STEPS = 600
 _CHARACTER, _MAX_LABEL = 7.3, 46
@@ -31,6 +31,18 @@ STYLE = """
 .recursive-graph path { fill: none; stroke: var(--faint); }
 .recursive-graph path.carried { stroke-dasharray: 3 3; }
 .recursive-graph path.head { fill: var(--faint); stroke: none; }
+"""
+_LIGHT = """color-scheme: light; --paper: #fff; --ink: #1d2330; --faint: #5d6676; --rule: #d5d9e0;
+  --native: #15713b; --native-wash: #e7f6ec; --numpy: #a1440a; --numpy-wash: #fdf0e1;
+  --later: #2b5cb8;"""
+_DARK = """color-scheme: dark; --paper: #15181e; --ink: #e2e6ee; --faint: #98a2b3; --rule: #39404d;
+  --native: #63cf8c; --native-wash: #172d21; --numpy: #f3a860; --numpy-wash: #372615;
+  --later: #8db4f8;"""
+COLOURS = f"""
+.recursive {{ {_LIGHT} }}
+@media (prefers-color-scheme: dark) {{ .recursive {{ {_DARK} }} }}
+[data-jp-theme-light="true"] .recursive, .vscode-light .recursive {{ {_LIGHT} }}
+[data-jp-theme-light="false"] .recursive, .vscode-dark .recursive {{ {_DARK} }}
 """
 
 
@@ -175,3 +187,10 @@ def _arrow(source: _Box, user: _Box, share: float, boxes: Sequence[_Box]) -> str
     kind = "" if y0 < y1 else ' class="carried"'
     head = f'<path class="head" d="M{x1:.0f},{y1 + 4:.0f} l-3.5,-6 h7z"/>'
     return f'<path{kind} d="M{x0:.0f},{y0:.0f} {route}"/>{head}'
+
+
+def render_picture(steps: Sequence[Step]) -> str:
+    """An SVG file."""
+    opening, _, rest = draw(steps).partition(">")
+    opening = opening.replace('class="', 'style="background: var(--paper)" class="recursive ')
+    return f"{opening}><style>{COLOURS}{STYLE}</style>{rest}\n"

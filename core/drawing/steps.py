@@ -14,6 +14,9 @@ from collections.abc import Iterator, Sequence
 from recursive.annotations.types import DYNAMIC, Array
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import viewed_array
+from recursive.core.drawing.kernels import formula_of
+from recursive.core.drawing.labels import path_of
+from recursive.core.drawing.records import Place, Step
 from recursive.core.ir import Block, Effect, Graph, Node, Span, Value
 from recursive.core.ops import (
     arrays,
@@ -25,9 +28,6 @@ from recursive.core.ops import (
     python,
     routines,
 )
-from recursive.core.runtime.report.findings import Place, Step
-from recursive.core.runtime.report.kernels import formula_of
-from recursive.core.runtime.report.names import path_of
 
 _WRITES = Effect.WRITES | Effect.WRITES_HEAP
 _DATA = {arrays.EMPTY: 0, arrays.ELEMENT: 1, arrays.SET_ELEMENT: 2, arrays.DIM: 0, objects.TAG: 0}

@@ -7,10 +7,10 @@ import string
 from collections import Counter
 from collections.abc import Iterator
 
+from recursive.core.drawing.labels import literal_of, path_of
+from recursive.core.drawing.records import Kernel, Place
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import elementwise, kernels
-from recursive.core.runtime.report.findings import Kernel, Place
-from recursive.core.runtime.report.names import literal_of, path_of
 
 _INFIX = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"},

@@ -24,7 +24,7 @@ from recursive.core.analysis import costs
 from recursive.core.backends.llvm.arrays import stencils
 from recursive.core.passes import fusion, memory, piecewise, tiling
 from recursive.core.rules.numpy import gathers
-from recursive.core.runtime import glue
+from recursive.core.runtime import residual
 from recursive.slots import unwrap
 from recursive.state.objects import attributes
 
@@ -59,7 +59,7 @@ def assert_same_behaviour(target, calls, *, method="forward", rtol=0.0, **option
     entry, state = scripted(True)
     arguments = calls()
     fully_native = recursive.explain(entry, *arguments[0]).fully_native
-    with mock.patch.object(glue, "WARM_UP", 0):  # so that a few calls reach every region
+    with mock.patch.object(residual, "WARM_UP", 0):  # so that a few calls reach every region
         compare("optimize=True", observe(entry, state, arguments), expected, rtol)
     return Summary(fully_native, [facts["raised"] for facts in expected])
 

@@ -396,7 +396,7 @@ class Emitter(Writer):
     # Leaving the base tier
 
     def write_invoke(self, node: Node) -> None:
-        run = syntax.attribute(self.reference(node.attrs["unit"]), "run")
+        run = syntax.attribute(self.reference(node.attrs["slot"]), "run")
         self.define_all(node.results, syntax.call(run, *self.operands(node.inputs)))
 
     def write_precondition(self, node: Node) -> None:

@@ -31,7 +31,7 @@ def compiled_frames() -> Iterator[tuple[Function, FrameType]]:
 def refuse(error: CompileError, callee: str | None = None) -> NoReturn:
     """Raise `error` with the chain of running calls. It arose in `callee`, or else in the last."""
     stack: list[tuple[str, Span]] = []
-    # A function's stretches, or its recursion, are one link.
+    # A function's regions, or its recursion, are one link.
     for _, group in itertools.groupby(compiled_frames(), lambda pair: pair[0].graph):
         functions, frames = zip(*group, strict=True)
         stack.append((_label(functions[0], frames), _line_of(functions[0], frames[0])))

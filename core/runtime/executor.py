@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from recursive.core.base.program import Function, Program
 from recursive.core.runtime.entry import Entry
-from recursive.core.runtime.glue import Callee, Glue
-from recursive.core.runtime.precedents import Precedents
+from recursive.core.runtime.residual import InnerCache, install_cache
+from recursive.core.runtime.shared_cache import SharedCache
 
 if TYPE_CHECKING:
     from recursive.core.objects.policy import Policy
@@ -19,36 +19,37 @@ class Compilation:
 
     def __init__(self, optimize: bool, check_types: bool, sandbox: Policy | None) -> None:
         self.is_shared = False
-        self._callees: list[Callee] = []
-        self._precedents: dict[Function, Precedents] = {}
+        self._callees: list[InnerCache] = []
+        self._shared: dict[Function, SharedCache] = {}
         self.program = Program(self._adopt if optimize else None, check_types, sandbox)
 
-    def precedents(self, function: Function) -> Precedents:
-        if function not in self._precedents:
-            self._precedents[function] = Precedents(Glue(function, function.graph))
-        return self._precedents[function]
+    def shared_cache(self, function: Function) -> SharedCache:
+        if function not in self._shared:
+            self._shared[function] = SharedCache(function)
+        return self._shared[function]
 
-    def welcome(self) -> None:
+    def share(self) -> None:
         """Another module is about to run this.
 
         Retries go by the calls of one module, or short-lived ones would keep meeting them.
         """
         self.is_shared = self.program.is_popular = True
-        glues = [callee.glue for callee in self._callees]
-        glues += [precedents.glue for precedents in self._precedents.values()]
-        for glue in glues:
-            glue.catch_up()
-        regions = [region for glue in glues for region in glue.regions.values()]
-        for unit in (*self._callees, *regions):
-            unit.restart_tallies()
+        residuals = [callee.residual for callee in self._callees]
+        residuals += [shared.residual for shared in self._shared.values()]
+        for residual in residuals:
+            residual.catch_up()
+        regions = [region for residual in residuals for region in residual.regions.values()]
+        for cache in (*self._callees, *regions):
+            cache.negative.restart()
 
     def reset(self) -> None:
-        self._precedents.clear()
-        for callee in self._callees:
-            callee.reset()
+        self._shared.clear()
+        callees, self._callees = self._callees, []
+        for callee in callees:
+            self._adopt(callee.function)
 
     def _adopt(self, function: Function) -> None:
-        self._callees.append(Callee(function))
+        self._callees.append(install_cache(function))
 
 
 class Executor:
@@ -72,8 +73,8 @@ class Executor:
     def entry(self, fn: FunctionType) -> Entry:
         with self.program.lock:
             if fn not in self.entries or not self.entries[fn].is_current:
-                precedents = self.compilation.precedents(self.program.function(fn))
-                self.entries[fn] = Entry(fn, precedents, self.optimize, self.require_native)
+                shared = self.compilation.shared_cache(self.program.function(fn))
+                self.entries[fn] = Entry(fn, shared, self.optimize, self.require_native)
             return self.entries[fn]
 
     def invalidate(self) -> None:
@@ -83,4 +84,4 @@ class Executor:
                 self.compilation.reset()
             self.program.clear_intrinsics()
             for entry in self.entries.values():
-                entry.clear_cache()
+                entry.cache.clear()

@@ -1,7 +1,7 @@
 """Finds the nodes at which a program can tell how long an object lives.
 
 A region's caller holds its arguments, and its own variables, until the region returns. So these
-nodes stay in the glue, which counts references as Python does.
+nodes stay in the residual code, which counts references as Python does.
 """
 
 from __future__ import annotations

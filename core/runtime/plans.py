@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from recursive.annotations.types import Array, Scalar
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
-from recursive.core.base.tracebacks import takes_over
 from recursive.core.ir import Effect, Graph, Node
 from recursive.core.ops import control
 from recursive.core.passes.legalise import specialise_for
@@ -25,33 +24,21 @@ if TYPE_CHECKING:
 
 _ARRAY_OP, _BREAK_EVEN = 4, 8
 """The time that native code saves, and that entering it costs, in operations on NumPy scalars."""
-_EXITS_BEFORE_RETIRING = 16
 
 
 class Plan:
+    """Machine code for one graph, which checks that a call's arguments and names fit it."""
+
     def __init__(self, name: str, native: NativeFunction, assumptions: Assumptions) -> None:
-        self.assumptions = assumptions
-        self._name, self.native, native.on_exit = name, native, self._finish
+        self._name, self.native, self.assumptions = name, native, assumptions
         meters.count_at_exit(name, "native calls", native.read_hits)
-        self.retire: Callable[[Plan], None] | None = None
+        self.exits = 0
         self.tried_by: int | None = None
         """The thread that is running the very call that it was made for."""
-        self._exits = 0
 
     def copy(self) -> Plan:
         """The same code, with no calls behind it."""
         return Plan(self._name, self.native.copy(), self.assumptions)
-
-    @takes_over
-    def _finish(self, resume: Callable[..., object], *arguments: object) -> object:
-        """Side exits that end in an exception are no wrong guesses, and do not count."""
-        meters.count(self._name, "side exits")
-        result = resume(*arguments)
-        self._exits += 1
-        if self.retire and self._exits >= max(_EXITS_BEFORE_RETIRING, self.native.hits // 4 + 1):
-            meters.count(self._name, "plans retired")
-            self.retire(self)
-        return result
 
 
 def analyse(

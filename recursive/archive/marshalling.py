@@ -12,7 +12,6 @@ import sys
 from collections.abc import Callable
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
 
 import numpy as np
 
@@ -27,7 +26,7 @@ from recursive.core.support.locking import COMPILER
 from recursive.state.objects import PLAIN, SCALARS, instance_dict
 
 if TYPE_CHECKING:
-    from recursive.core.backends.cpython.trampoline import Trampoline
+    pass
 
 _ITERABLES: list[Any] = [[], (), set(), {}, {}.values(), {}.items(), reversed([])]
 _ITERATORS = {
@@ -47,15 +46,11 @@ class ArchiveMarshaller(Marshaller):
         """Containers of the program's that the caller has read since the last call."""
         self._running: list[object] = []
         """The calls that are under way. Unlike a count, a list needs no lock."""
-        self._trampolines: WeakSet[Trampoline] = WeakSet()
-        self._is_diverting = self._sees_every_call = may_change or any(
+        self._sees_every_call = may_change or any(
             issubclass(cls, BaseException) and namesakes.outer_class(cls)
             for cls in namesakes.remade
         )
-
-    def watch(self, trampoline: Trampoline) -> None:
-        self._trampolines.add(trampoline)
-        trampoline.divert(self._is_diverting)
+        self.diverting = [self._sees_every_call]
 
     def after(self, finish: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return lambda result: self.outward(finish(result))
@@ -63,7 +58,7 @@ class ArchiveMarshaller(Marshaller):
     def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
         given = lent = [*args[skipped:], *kwargs.values()]
         twins: list[tuple[Any, Any]] = []
-        if self._is_diverting or not all(map(_is_flat, given)):
+        if self.diverting[0] or not all(map(_is_flat, given)):
             given, lent = self._twin(given, twins) or self._enter(list(map(self._lazily, given)))
             count = len(args) - skipped
             args = (*args[:skipped], *given[:count])
@@ -90,7 +85,7 @@ class ArchiveMarshaller(Marshaller):
 
     def outward(self, value: Any, is_state: bool = False) -> Any:
         is_watched = is_state and self._namesakes.has_enums and type(value) in (dict, list, set)
-        if not (is_watched or self._is_diverting):
+        if not (is_watched or self.diverting[0]):
             if _is_flat(value):
                 return value
             if isinstance(value, enum.Enum):
@@ -104,7 +99,7 @@ class ArchiveMarshaller(Marshaller):
         return value if is_state else self._stepped(value)
 
     def flush(self) -> None:
-        if self._is_diverting:
+        if self.diverting[0]:
             self._enter([])
 
     def _callback(self, callee: Callable[..., Any]) -> Callable[..., Any]:
@@ -133,7 +128,7 @@ class ArchiveMarshaller(Marshaller):
     ) -> tuple[list[Any], list[Any]] | None:
         """A short cut for the usual record of numbers, which needs no walk to share its dict."""
         others = [index for index, it in enumerate(given) if not _is_flat(it)]
-        if self._is_diverting or len(others) != 1:
+        if self.diverting[0] or len(others) != 1:
             return None
         (index,) = others
         if (twin := self._mirrors.bare_twin(value := given[index])) is None:
@@ -153,7 +148,7 @@ class ArchiveMarshaller(Marshaller):
         # The tuple has one reference to a twin, and the argument here is the other.
         if twins and sys.getrefcount(twins[0][1]) <= 2 and _is_flat(instance_dict(twins[0][0])):
             twins.clear()
-        if twins or self._is_diverting or not all(map(_is_flat, [*outcome, *lent])):
+        if twins or self.diverting[0] or not all(map(_is_flat, [*outcome, *lent])):
             mutable = [it for it in lent if not is_fixed(type(it))]
             with COMPILER:
                 if twins and id(twins[0][0]) not in self._mirrors.pairs[OUTER]:
@@ -164,11 +159,8 @@ class ArchiveMarshaller(Marshaller):
         return outcome
 
     def _divert(self) -> None:
-        is_needed = self._sees_every_call or bool(self._mirrors.pairs[OUTER] or self._exposed)
-        if is_needed != self._is_diverting:
-            self._is_diverting = is_needed
-            for trampoline in self._trampolines:
-                trampoline.divert(is_needed)
+        has_copies = bool(self._mirrors.pairs[OUTER] or self._exposed)
+        self.diverting[0] = self._sees_every_call or has_copies
 
     def _stepped(self, result: Any) -> Any:
         """Each step of a generator is a call."""

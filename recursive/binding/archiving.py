@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 if TYPE_CHECKING:
-    from recursive.core.backends.cpython.trampoline import Trampoline
     from recursive.core.support.files import File
 
 
@@ -21,6 +20,9 @@ class Archives:
 class Marshaller(Protocol):
     """Translates the values that pass between Python and code that was loaded from an archive."""
 
+    diverting: list[bool]
+    """Its one item says whether even calls with only numbers and arrays must come to `call`."""
+
     def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
         """The first `skipped` arguments are the program's own already."""
 
@@ -32,9 +34,6 @@ class Marshaller(Protocol):
 
     def after(self, finish: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """What a trampoline does with a result."""
-
-    def watch(self, trampoline: Trampoline) -> None:
-        """Calls with only numbers and arrays may use this trampoline, while nothing is carried."""
 
     def flush(self) -> None:
         """Carry the caller's changes into the program's state, before that is saved or copied."""

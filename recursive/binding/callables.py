@@ -94,16 +94,16 @@ class ScriptCallable(functools.partial[Any], Scripted):
     @property
     def hits(self) -> int:
         """How many calls have found a plan ready."""
-        return sum(entry.hits for entry in self._compiled_entries())
+        return sum(entry.cache.hits for entry in self._compiled_entries())
 
     @property
     def misses(self) -> int:
         """How many calls have had to make a plan."""
-        return sum(entry.misses for entry in self._compiled_entries())
+        return sum(entry.cache.misses for entry in self._compiled_entries())
 
     def clear_cache(self) -> None:
         for entry in self._compiled_entries():
-            entry.clear_cache()
+            entry.cache.clear()
         if request := getattr(self.original, GRADIENT_OF, None):
             derivatives_of(self.session.executor.program).forget(*request)
 

@@ -25,6 +25,7 @@ from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.stored import stored_in
+from recursive.core.support.call_slot import CallSlot
 from recursive.core.support.errors import ArgumentError, CompileError
 from recursive.core.support.locking import compiler_at_work
 from recursive.state.checks import type_error
@@ -72,7 +73,7 @@ class Dispatcher:
             for name, it in self.signature.python.parameters.items()
         }
         self._checked_call: Any = self._wrapper(self._first_call)
-        self._scope, self._takes_run = self._checked_call.__globals__, False
+        self._scope = self._checked_call.__globals__
         if self._marshaller:
             self._checked_call = partial(self._marshaller.call, self._checked_call, self._bound)
         self._definition = definition
@@ -83,8 +84,6 @@ class Dispatcher:
         if self._definition.hold():
             return
         with compiler_at_work():
-            if self.entry:
-                self.entry.disconnect(self)
             self.entry = None
             vars(self).pop("_rehearse", None)
             self._read_definition()
@@ -130,38 +129,27 @@ class Dispatcher:
 
     def link(self, entry: Entry) -> None:
         """Leave out `entry.call` wherever the arguments are already bound as it would bind them."""
-        self.entry, self._scope[CALLEE] = entry, entry.call
+        self.entry, self._scope[CALLEE] = entry, CallSlot(entry.call)
         parameters = self.signature.python.parameters
         kinds = [parameter.kind for parameter in parameters.values()]
         is_decorated = list(parameters) != list(entry.graph.signature.parameters)
         if is_decorated or Parameter.VAR_POSITIONAL in kinds or Parameter.VAR_KEYWORD in kinds:
             return
-        self._takes_run = not entry.cells and Parameter.KEYWORD_ONLY not in kinds
+        if not entry.cells and Parameter.KEYWORD_ONLY not in kinds:
+            self._scope[CALLEE] = entry.cache
         if self._trampoline:
             by_position = len(kinds) - kinds.count(Parameter.KEYWORD_ONLY)
-            self._trampoline.fit(entry.cells, list(self._trampoline_parameters()), by_position)
-        entry.connect(self)
-
-    def aim(self, run: Callable[..., Any]) -> None:
-        if self._takes_run:
-            self._scope[CALLEE] = run
-        if self._trampoline:
-            self._trampoline.aim(run)
+            expected = list(self._trampoline_parameters())
+            self._trampoline.aim(entry.cache, entry.cells, expected, by_position)
 
     def _new_trampoline(self) -> Trampoline:
-        with compiler_at_work():
-            from recursive.core.backends.cpython.trampoline import (
-                Trampoline,  # late: it brings in llvmlite
-            )
+        with compiler_at_work():  # the import is late, as it brings in llvmlite
+            from recursive.core.backends.cpython.trampoline import Trampoline
 
-            marshaller, finish = self._marshaller, self._finish
-            if not marshaller:
-                return Trampoline(self.fn.__name__, self._refresh_and_call, PLAIN, finish)
-            trampoline = Trampoline(
-                self.fn.__name__, self._refresh_and_call, PLAIN, marshaller.after(finish)
-            )
-            marshaller.watch(trampoline)
-            return trampoline
+            marshaller = self._marshaller
+            finish = marshaller.after(self._finish) if marshaller else self._finish
+            diverting = marshaller.diverting if marshaller else [False]
+            return Trampoline(self.fn.__name__, self._refresh_and_call, PLAIN, finish, diverting)
 
     def _trampoline_parameters(self) -> Iterator[Expected]:
         for index, (name, parameter) in enumerate(self.signature.python.parameters.items()):
@@ -189,15 +177,15 @@ class Dispatcher:
             message = f"`{self.fn.__qualname__}` {self.why_uncompiled}"
             raise CompileError(None, message, "`require_native=True` forbids leaving native code")
         else:
-            self._scope[CALLEE] = self.session.executor.program.entry(self.fn)
-        return self._scope[CALLEE](*args, **kwargs)
+            self._scope[CALLEE] = CallSlot(self.session.executor.program.entry(self.fn))
+        return self._scope[CALLEE].run(*args, **kwargs)
 
     def _wrapper(self, callee: Callable[..., Any]) -> FunctionType:
         return make_wrapper(
             self.signature,
             has_receiver=self._bound,
             expected=self._expected,
-            callee=callee,
+            callee=CallSlot(callee),
             admit=self._admit,
             refuse=self._refuse,
             finish=self._finish,

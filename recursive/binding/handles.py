@@ -201,7 +201,7 @@ def _cache(handle: ScriptModule, key: str, name: str, method: object) -> None:
             setattr(cls, key, Forwarded(method_cache.getter(key, otherwise)))
 
 
-def _set_call(handle: ScriptModule, call: Callable[..., Any]) -> None:
+def _set_call(handle: Handle, call: Callable[..., Any]) -> None:
     """A handle that was made callable has a slot for `__call__`, the quickest way to be called."""
     if type(class_member(type(handle), "__call__")) is MemberDescriptorType:
         object.__setattr__(handle, "__call__", call)

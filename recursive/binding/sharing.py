@@ -48,7 +48,7 @@ def share(
         code = options, executor.program.fingerprint()
         key = code, state
         if earlier := _known.get(key):
-            earlier.welcome()
+            earlier.share()
             executor.join(earlier)
             relink()
         executor.program.is_popular |= code in _known

@@ -6,7 +6,7 @@ parameters, and tests each argument with one set lookup. For `forward(self, x: n
     def wrapper(self=MISSING, x=MISSING, *extra, **unknown):
         if extra or unknown: refuse(extra, unknown)
         if type(x) not in {np.ndarray}: x = admit(self, "x", x)
-        result = callee(self, x)
+        result = callee.run(self, x)
         return result if type(result) in PLAIN else finish(result)
 """
 
@@ -22,6 +22,7 @@ from recursive.annotations.declared import ANYTHING, Declared
 from recursive.annotations.signatures import Signature
 from recursive.core.base.tracebacks import tidy
 from recursive.core.objects.mro import ABSENT
+from recursive.core.support.call_slot import CallSlot
 from recursive.state.objects import PLAIN
 
 _KINDS = (
@@ -43,7 +44,7 @@ if _recursive_type(_recursive_result) is _recursive_tuple:
 return _recursive_finish(_recursive_result)"""
 
 CALLEE = "_recursive_callee"
-"""The global of a wrapper that holds what it calls. It may be replaced."""
+"""The global of a wrapper that holds its `CallSlot`. It may be replaced."""
 
 
 class Expectation:
@@ -69,7 +70,7 @@ def make_wrapper(
     *,
     has_receiver: bool,
     expected: Mapping[str, Expectation],
-    callee: Callable[..., Any],
+    callee: CallSlot,
     admit: Callable[[Any, str, Any], Any],
     refuse: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any],
     finish: Callable[[Any], Any],
@@ -131,7 +132,7 @@ def _wrapper_code(parameters: tuple[tuple[str, Any], ...], has_receiver: bool) -
     lines = [
         f"def _recursive_wrapper({', '.join(text for each in spelled.values() for text in each)}):",
         *body,
-        f"try: _recursive_result = {CALLEE}({', '.join(passed)})",
+        f"try: _recursive_result = {CALLEE}.run({', '.join(passed)})",
         "except BaseException as _recursive_error: _recursive_tidy(_recursive_error); raise",
         *_RETURN.splitlines(),
     ]

@@ -41,7 +41,7 @@ class Thing:
 def compiled(graph):
     optimise(graph)
     function = compile_graph(graph)
-    function.fallback = lambda *arguments: MISSED
+    function.link(lambda *arguments: MISSED)
     return function
 
 
@@ -321,7 +321,8 @@ def test_no_way_out_leaks():
 def test_a_cycle_through_the_fallback_is_collected():
     b = Builder(INT)
     function, thing = compiled(b.returns(*b.arguments)), Thing()
-    thing.builtin, function.fallback = function.builtin, thing.method
+    thing.builtin = function.builtin
+    function.link(thing.method)
     alive = weakref.ref(thing)
     del function, thing
     gc.collect()

@@ -12,7 +12,7 @@ from differential import assert_same_behaviour
 import recursive
 from recursive.core.analysis.verifier import verify
 from recursive.core.ops import control
-from recursive.core.runtime import glue, units
+from recursive.core.runtime import plan_cache, plans, residual
 
 
 def affine(x, shift=1.0):
@@ -33,7 +33,7 @@ def test_sizes_are_constants_until_a_second_is_seen():
 
 
 def test_calls_past_the_last_plan_run_in_the_base_tier(monkeypatch):
-    monkeypatch.setattr(units, "MAX_PLANS", 2)
+    monkeypatch.setattr(plan_cache, "MAX_PLANS", 2)
     calls = lambda: [(np.ones((2,) * rank),) for rank in range(5)]  # noqa: E731
     assert_same_behaviour(affine, calls)
     strict = recursive.script(affine, require_native=True)
@@ -42,7 +42,7 @@ def test_calls_past_the_last_plan_run_in_the_base_tier(monkeypatch):
 
 
 def test_a_fault_of_the_compiler_costs_only_speed(monkeypatch):
-    monkeypatch.setattr(units.plans, "build", lambda result: {}["no such rule"])
+    monkeypatch.setattr(plans, "build", lambda result: {}["no such rule"])
     with pytest.warns(recursive.CompilerWarning, match="affine.*no such rule"):
         assert recursive.script(affine)(np.ones(2)).tolist() == [3, 3]
     with pytest.raises(recursive.CompileError, match="no such rule"):
@@ -97,8 +97,8 @@ def spectrum(x):
 
 
 def test_native_code_resumes_after_a_numpy_call(monkeypatch):
-    built, build = [], units.plans.build
-    monkeypatch.setattr(units.plans, "build", lambda result: built.append(result) or build(result))
+    built, build = [], plans.build
+    monkeypatch.setattr(plans, "build", lambda result: built.append(result) or build(result))
     assert not assert_same_behaviour(spectrum, lambda: [(np.arange(8.0),)]).fully_native
     loops = [
         n.span.text.strip() for r in built for n in r.graph.body.walk() if n.op is control.LOOP
@@ -111,12 +111,12 @@ def smooth(x):
 
 
 def test_short_regions_are_compiled_once_they_are_warm(monkeypatch):
-    built, build = [], units.plans.build
-    monkeypatch.setattr(units.plans, "build", lambda result: built.append(result) or build(result))
+    built, build = [], plans.build
+    monkeypatch.setattr(plans, "build", lambda result: built.append(result) or build(result))
     scripted, x = recursive.script(smooth), np.arange(8.0)
-    for call in range(glue.WARM_UP + 1):
+    for call in range(residual.WARM_UP + 1):
         np.testing.assert_allclose(scripted(x), smooth(x), rtol=1e-12)
-        assert len(built) == (call == glue.WARM_UP)
+        assert len(built) == (call == residual.WARM_UP)
 
 
 def test_explain_and_require_native_name_the_line():

@@ -120,7 +120,7 @@ def test_a_call_that_raises_sets_no_precedent():
         script(Filter(), methods=["pick"]).pick(7)
     fast = script(Filter(), methods=["pick"])
     assert fast.pick(2) == 4
-    assert fast.pick.session.executor.entries[Filter.pick]._plans
+    assert fast.pick.session.executor.entries[Filter.pick].cache.plans
 
 
 REBINDINGS = {

@@ -58,23 +58,14 @@ class NativeFunction:
         twin.builtin = abi.new_builtin(self._definition, twin._own + self._constants)
         return twin
 
-    @property
-    def fallback(self) -> Callable[..., Any]:
-        """What is called instead, with the same arguments, when an entry guard fails."""
-        return self._own.callbacks[_FALLBACK]
+    def link(
+        self, fallback: Callable[..., Any], on_exit: Callable[..., Any] = operator.call
+    ) -> None:
+        """`fallback` is called instead, with the same arguments, when an entry guard fails.
 
-    @fallback.setter
-    def fallback(self, function: Callable[..., Any]) -> None:
-        self._own.callbacks[_FALLBACK] = function
-
-    @property
-    def on_exit(self) -> Callable[..., Any]:
-        """Finishes a call after a side exit, given its `resume` and the arguments for that."""
-        return self._own.callbacks[_ON_EXIT]
-
-    @on_exit.setter
-    def on_exit(self, function: Callable[..., Any]) -> None:
-        self._own.callbacks[_ON_EXIT] = function
+        `on_exit` finishes a call after a side exit, given its `resume` and the arguments for that.
+        """
+        self._own.callbacks[:] = fallback, on_exit
 
     @property
     def hits(self) -> int:

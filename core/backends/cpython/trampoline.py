@@ -31,6 +31,7 @@ from recursive.core.backends.llvm.runtime import (
 )
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.tracebacks import tidy
+from recursive.core.support.call_slot import CallSlot
 
 MAX_PARAMETERS = 32
 
@@ -45,6 +46,7 @@ class _State(enum.IntEnum):
     """The items of a trampoline's list."""
 
     TARGET, OTHERWISE, ASSUMPTIONS, PARAMETERS, OUTDATED, FINISH, PLAIN, NUMBERS = range(8)
+    DIVERTING = 8
 
 
 class _Number(enum.IntEnum):
@@ -53,7 +55,10 @@ class _Number(enum.IntEnum):
 
 
 class Trampoline:
-    """`finish` gets each result but those of a `plain` class and tuples of such."""
+    """`finish` gets each result but those of a `plain` class and tuples of such.
+
+    It hands on every call while the one item of `diverting` is true.
+    """
 
     def __init__(
         self,
@@ -61,41 +66,33 @@ class Trampoline:
         outdated: Callable[..., Any],
         plain: Set[type],
         finish: Callable[[Any], Any],
+        diverting: list[bool],
     ) -> None:
         self._numbers = np.zeros(_Number.PASSED_CLASSES + MAX_PARAMETERS + 1, np.int64)
-        self._state: list[object] = [None, None, None, (), outdated, finish, plain, self._numbers]
-        self._fits = self._is_diverted = False
-        self._target: Callable[..., Any] | None = None
+        self._state: list[object] = [None, None, None, ()]
+        self._state += outdated, finish, plain, self._numbers, diverting
         code = _code()
         definition = abi.define_builtin(name, code.address, takes_keywords=True)
         self.builtin = abi.new_builtin(definition, (self._state, *code.table[1:]))
 
     def open(self, otherwise: Callable[..., Any], definition: Assumptions) -> None:
         """Start again, with no target. Call it before the first call."""
-        self._fits, self._target = False, None
         self._state[: _State.OUTDATED] = None, otherwise, assumptions.table_of(definition), ()
         self._numbers.fill(0)
 
-    def fit(
-        self, leading: Sequence[object], parameters: Sequence[Expected], by_position: int
+    def aim(
+        self,
+        target: CallSlot,
+        leading: Sequence[object],
+        parameters: Sequence[Expected],
+        by_position: int,
     ) -> None:
-        """The target will get `leading`, then each parameter. Call it before the first `aim`."""
-        if len(leading) + len(parameters) > MAX_PARAMETERS:
-            return
-        self._fits = True
-        fixed = [(None, value, None, True) for value in leading]
-        self._state[_State.PARAMETERS] = (*fixed, *parameters)
-        self._numbers[: _Number.PASSED_CLASSES] = len(fixed), len(fixed) + by_position
-
-    def aim(self, target: Callable[..., Any]) -> None:
-        if self._fits:
-            self._target = target
-            self.divert(self._is_diverted)
-
-    def divert(self, is_diverted: bool) -> None:
-        """Hand on every call, or stop doing so."""
-        self._is_diverted = is_diverted
-        self._state[_State.TARGET] = None if is_diverted else self._target
+        """The target will get `leading`, then each parameter."""
+        if len(leading) + len(parameters) <= MAX_PARAMETERS:
+            fixed = [(None, value, None, True) for value in leading]
+            self._state[_State.PARAMETERS] = (*fixed, *parameters)
+            self._numbers[: _Number.PASSED_CLASSES] = len(fixed), len(fixed) + by_position
+            self._state[_State.TARGET] = target
 
 
 @functools.cache
@@ -128,7 +125,8 @@ class _Emitter:
             self._pass_on(_State.OUTDATED)
         self._parameters = self._state(_State.PARAMETERS)
         total = length_of(self._parameters)
-        self._refuse_if(same(target := self._state(_State.TARGET), rt.object(None)))
+        self._refuse_if(same(self._state(_State.TARGET), rt.object(None)))
+        self._refuse_if(same(list_item(self._state(_State.DIVERTING), 0), rt.object(True)))
         self._bind(total)
         with code.range(0, total) as i:
             passing = self._field(i, _PASSING)
@@ -137,6 +135,7 @@ class _Emitter:
                 with code.when(~self._passes(value, passing, i), likely=False):
                     self._refuse_if(~same(self._field(i, _TAKES_TUPLES), rt.object(True)))
                     self._refuse_if(~self._is_plain_tuple(value))
+        target = pointer_at(self._state(_State.TARGET), object.__basicsize__)
         result = rt.vectorcall(rt.retain(target), self._bound, total)  # it may be replaced
         rt.release(target)
         with code.when(is_null(result), likely=False):

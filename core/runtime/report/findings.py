@@ -18,7 +18,7 @@ MEANINGS: dict[Mark, str] = {
 """From best to worst. A line has the worst mark of what is on it."""
 REGIONS = (
     "A numpy line with no reason of its own holds, calls or lies close by one that has.",
-    "Each native stretch between them is fused and compiled by itself, if and when that pays.",
+    "Each native region between them is fused and compiled by itself, if and when that pays.",
 )
 
 

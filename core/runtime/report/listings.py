@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from recursive.core.ir import Graph, Node, Source, Span
 from recursive.core.ops import control
+from recursive.core.runtime.regions import find_regions
 from recursive.core.runtime.report.findings import MEANINGS, Line, Listing, Mark
 from recursive.core.runtime.report.inferred import types_in
-from recursive.core.runtime.stretches import find_stretches
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.visits import Visit
 
@@ -43,11 +43,11 @@ def list_functions(result: Specialised, is_compiled: bool) -> list[Listing]:
 
 
 def _marks(result: Specialised) -> Iterator[tuple[Span, Mark]]:
-    glue = _glue(result)
+    residual = _residual(result)
     for visit in result.visits:
         if visit.node.op in _NO_WORK or _is_implicit_return(visit):
             continue
-        if visit.is_blocked or glue.issuperset(visit.site):
+        if visit.is_blocked or residual.issuperset(visit.site):
             yield visit.node.span, "numpy"
         else:
             yield visit.node.span, "later" if visit.is_undecided else "native"
@@ -58,16 +58,16 @@ def _is_implicit_return(visit: Visit) -> bool:
     return visit.node.op is control.RETURN and visit.node.span == visit.graph.span
 
 
-def _glue(result: Specialised) -> set[Node]:
+def _residual(result: Specialised) -> set[Node]:
     """The nodes that no region would hold, once the functions are cut at what blocks them."""
     cuts = {node for visit in result.visits if visit.is_blocked for node in visit.site}
     cuts.update(graph_break.node for graph_break in result.graph_breaks)
-    glue: set[Node] = set()
+    residual: set[Node] = set()
     for graph in {visit.graph for visit in result.visits if visit.node in cuts}:
-        stretches = find_stretches(graph, cuts)
-        inside = {node for stretch in stretches for top in stretch.nodes for node in top.walk()}
-        glue.update(node for node in graph.body.walk() if node not in inside)
-    return glue
+        regiones = find_regions(graph, cuts)
+        inside = {node for region in regiones for top in region.nodes for node in top.walk()}
+        residual.update(node for node in graph.body.walk() if node not in inside)
+    return residual
 
 
 def _outermost(graph: Graph, graphs: Sequence[Graph]) -> Graph:

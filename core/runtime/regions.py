@@ -1,11 +1,11 @@
-"""Cuts a generic graph into the stretches that may run natively, and the glue between them.
+"""Cuts a generic graph into the regions that may run natively, and the residual code.
 
     y = a * x + b                   y = invoke[first](a, x, b)
     z = scipy.special.j0(y)         z = scipy.special.j0(y)
     return (z * z).sum()            return invoke[second](z)
 
-The glue assumes nothing, and each stretch guards what it is handed. So a cut in the wrong place
-costs only time.
+The residual code assumes nothing, and each region guards what it is handed. So a cut in the wrong
+place costs only time.
 """
 
 from __future__ import annotations
@@ -21,13 +21,14 @@ from recursive.core.ir.clone import Cloner
 from recursive.core.objects.libraries import is_library, is_library_code
 from recursive.core.ops import control, python
 from recursive.core.rules.python.statements import HANDLERS
+from recursive.core.support.call_slot import CallSlot
 
 _WORK = (python.CALL, python.GETITEM, python.SETITEM)
 _LOOPS = (control.FOR, control.LOOP)
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Region:
     """Consecutive nodes of one block. No jump leaves them, unless they end by returning."""
 
     nodes: tuple[Node, ...]
@@ -37,10 +38,10 @@ class Stretch:
         return self.nodes[-1].op is control.RETURN
 
 
-def find_stretches(graph: Graph, cuts: Collection[Node]) -> list[Stretch]:
+def find_regions(graph: Graph, cuts: Collection[Node]) -> list[Region]:
     hard = {*cuts, *(node for node in graph.body.walk() if _is_never_native(node))}
     hard |= {owner for node in hard for owner in node.ancestors()}
-    return list(_stretches_in(graph.body, hard))
+    return list(_regions_in(graph.body, hard))
 
 
 def _is_never_native(node: Node) -> bool:
@@ -56,7 +57,7 @@ def _is_cold(block: Block) -> bool:
     return is_handler or block.terminator.op is control.RAISE
 
 
-def _stretches_in(block: Block, hard: set[Node]) -> Iterator[Stretch]:
+def _regions_in(block: Block, hard: set[Node]) -> Iterator[Region]:
     if _is_cold(block) and block.owner:
         return
     run: list[Node] = []
@@ -71,17 +72,17 @@ def _stretches_in(block: Block, hard: set[Node]) -> Iterator[Stretch]:
         yield from _trimmed(run[::-1])
         run, may_return = [], False
         for inner in node.blocks:
-            yield from _stretches_in(inner, hard)
+            yield from _regions_in(inner, hard)
     yield from _trimmed(run[::-1])
 
 
-def _trimmed(run: list[Node]) -> Iterator[Stretch]:
-    """Leave to the glue what only prepares the next cut, and a run with too little to do."""
+def _trimmed(run: list[Node]) -> Iterator[Region]:
+    """Leave out what only prepares the next cut, and a run with too little to do."""
     while run and not (run[-1].op is control.RETURN or _works(run[-1]) or run[-1].blocks):
         run.pop()
     nodes = [node for top in run for node in top.walk()]
     if any(node.op in _LOOPS for node in nodes) or sum(map(_works, nodes)) > 1:
-        yield Stretch(tuple(run))
+        yield Region(tuple(run))
 
 
 def _works(node: Node) -> bool:
@@ -89,11 +90,11 @@ def _works(node: Node) -> bool:
 
 
 class Outline:
-    """A stretch as a graph of its own."""
+    """A region as a graph of its own."""
 
-    def __init__(self, function: Function, whole: Graph, stretch: Stretch) -> None:
-        self._function, self.stretch = function, stretch
-        nodes, block = stretch.nodes, stretch.nodes[0].parent
+    def __init__(self, function: Function, whole: Graph, region: Region) -> None:
+        self._function, self.region = function, region
+        nodes, block = region.nodes, region.nodes[0].parent
         assert block
         defined = {result for node in nodes for result in node.results}
         later = free_values(block.nodes[block.nodes.index(nodes[-1]) + 1 :])
@@ -106,12 +107,16 @@ class Outline:
         cloner.nodes.clear()
         cloner.all(nodes, body)
         length = len(body.nodes)
-        if not stretch.returns:
+        if not region.returns:
             _return(body, [cloner.values[value] for value in self.outputs], nodes[-1])
         self.ending = body.nodes[length:]
         self.graph = Graph(whole.name, whole.qualified_name, nodes[0].span, body)
         self.origins = {copy: node for node, copy in cloner.nodes.items()}
         self.sources = {copy: value for value, copy in cloner.values.items()}
+
+    def originals(self, nodes: Iterable[Node]) -> tuple[Node, ...]:
+        """What these nodes are copies of, less those that outlining added."""
+        return tuple(self.origins[node] for node in nodes if node in self.origins)
 
     def _sort(self, values: Iterable[Value]) -> tuple[list[Value], list[Node]]:
         """Those to pass across, and the nodes of those that are better computed again."""
@@ -144,16 +149,16 @@ class Outline:
             found = getattr(found, node.attrs["name"], None)
         return isinstance(found, types.ModuleType) and is_library(found)
 
-    def invoke(self, unit: object, cloner: Cloner, into: Block) -> None:
-        """Append the call that stands for the stretch."""
-        first = self.stretch.nodes[0]
+    def invoke(self, cache: CallSlot, cloner: Cloner, into: Block) -> None:
+        """Append the call that stands for the region."""
+        first = self.region.nodes[0]
         inputs = [cloner.values[value] for value in self.inputs]
-        call = into.append(Node(python.INVOKE, inputs, first.span, {"unit": unit}))
-        if self.stretch.returns:
+        call = into.append(Node(python.INVOKE, inputs, first.span, {"slot": cache}))
+        if self.region.returns:
             _return(into, [call.add_result()], first)
             return
         cloner.results(self.outputs, call)
-        cloner.all([node for node in self._repeated_after if node in self.stretch.nodes], into)
+        cloner.all([node for node in self._repeated_after if node in self.region.nodes], into)
 
 
 def _return(block: Block, values: list[Value], place: Node) -> None:
@@ -162,32 +167,32 @@ def _return(block: Block, values: list[Value], place: Node) -> None:
     block.append(Node(control.RETURN, values, place.span))
 
 
-def glue(graph: Graph, regions: Mapping[Outline, object]) -> Graph:
-    """`graph`, with each stretch replaced by a call of its unit."""
-    return replace(graph, body=_GlueCloner(regions).block(graph.body, Block()))
+def residual_of(graph: Graph, regions: Mapping[Outline, CallSlot]) -> Graph:
+    """`graph`, with each region replaced by a call of its cache."""
+    return replace(graph, body=_ResidualCloner(regions).block(graph.body, Block()))
 
 
-class _GlueCloner(Cloner):
-    def __init__(self, regions: Mapping[Outline, object]) -> None:
+class _ResidualCloner(Cloner):
+    def __init__(self, regions: Mapping[Outline, CallSlot]) -> None:
         super().__init__()
         self._starts = {
-            outline.stretch.nodes[0]: (outline, unit) for outline, unit in regions.items()
+            outline.region.nodes[0]: (outline, cache) for outline, cache in regions.items()
         }
-        self._replaced = {node for outline in regions for node in outline.stretch.nodes}
+        self._replaced = {node for outline in regions for node in outline.region.nodes}
 
     def node(self, node: Node, into: Block) -> None:
         if node in self._starts:
-            outline, unit = self._starts.pop(node)
-            self._replaced.difference_update(outline.stretch.nodes)
-            outline.invoke(unit, self, into)
-            self._replaced.update(outline.stretch.nodes)
+            outline, cache = self._starts.pop(node)
+            self._replaced.difference_update(outline.region.nodes)
+            outline.invoke(cache, self, into)
+            self._replaced.update(outline.region.nodes)
         elif node not in self._replaced:
             super().node(node, into)
 
 
-def forwarding(graph: Graph, unit: object) -> Graph:
-    """A graph that only hands its parameters to `unit`."""
+def forwarding(graph: Graph, cache: CallSlot) -> Graph:
+    """A graph that only hands its parameters to `cache`."""
     Cloner().parameters(graph.body.params, body := Block())
-    call = body.append(Node(python.INVOKE, list(body.params), graph.span, {"unit": unit}))
+    call = body.append(Node(python.INVOKE, list(body.params), graph.span, {"slot": cache}))
     _return(body, [call.add_result()], call)
     return replace(graph, body=body, is_generator=False)

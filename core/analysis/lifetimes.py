@@ -19,7 +19,7 @@ Lenders = dict[Value, Owners]
 LastUses = dict[Node | Block, list[Value]]
 """The owners that die after a node, at a jump (a loop is entered by one), or as a block starts."""
 
-_CONSTRUCTS = (control.IF, control.LOOP, control.SCOPE)
+_CONSTRUCTS = (control.IF, control.SCOPE, *control.LOOPS)
 _NEW_OBJECTS = (python.LIST, python.TUPLE, routines.PYTHON_CALL)
 
 
@@ -37,7 +37,7 @@ def find_lenders(
     for node in nodes:
         is_new = node.op in (*_CONSTRUCTS, *_NEW_OBJECTS) or queries.allocates_array(node)
         borrowed = {} if is_new else _owners(node.inputs, lenders)
-        params = node.blocks[0].params if node.op is control.LOOP else ()
+        params = node.blocks[0].params if node.op in control.LOOPS else ()
         for value in (*params, *node.results):
             if value in overwrites:
                 lenders[value] = lenders[overwrites[value]]
@@ -83,7 +83,7 @@ class _Liveness:
 
     def _before_construct(self, node: Node, after: Owners) -> Owners:
         self._after[node] = _without(after, node.results)
-        if node.op is control.LOOP:
+        if node.op in control.LOOPS:
             return self._before_loop(node)
         starts = [self.before_block(block) for block in node.blocks]
         live = {owner: None for start in starts for owner in start}
@@ -93,7 +93,7 @@ class _Liveness:
         return live
 
     def _before_loop(self, loop: Node) -> Owners:
-        (body,), inside = loop.blocks, list(loop.walk())
+        body, inside = loop.blocks[0], list(loop.walk())
         live = self._used(inside[1:])
         for node in inside:
             live |= self._at_target(node)  # of jumps that leave: the others are yet to be seen
@@ -103,7 +103,10 @@ class _Liveness:
         self._at_head[loop] = live = _without(live, defined)
         initial = _owners(loop.inputs, self._lenders)
         self._note(loop, initial, live)
-        self._note(body, self._defined(body.params), self.before_block(body))
+        for block in loop.blocks:
+            start = self.before_block(block)
+            if block is body or not _soon_leaves(block):
+                self._note(block, live | self._defined(body.params), start)
         return live | initial
 
     def _at_target(self, node: Node) -> Owners:

@@ -67,7 +67,7 @@ def is_scalar_work(node: Node) -> bool:
     if isinstance(node.op, Elementwise):
         return not is_array_arithmetic(node)
     touches_arrays = Effect.READS | Effect.WRITES | Effect.ALLOCATES
-    if node.op is control.LOOP or node.op.effects & (touches_arrays | Effect.WRITES_HEAP):
+    if node.op in control.LOOPS or node.op.effects & (touches_arrays | Effect.WRITES_HEAP):
         return node.op in (arrays.ELEMENT, arrays.SET_ELEMENT, checks.DEOPT_STATE)
     return True
 
@@ -92,16 +92,25 @@ def destination(node: Node) -> list[Value] | None:
     if node.op is control.BREAK:
         target: Node = node.attrs["target"]
         return target.results
-    if node.op in (control.CONTINUE, control.LOOP):
-        loop: Node = node if node.op is control.LOOP else node.attrs["target"]
-        return loop.blocks[0].params
+    if node.op is control.CONTINUE or node.op in control.LOOPS:
+        loop: Node = node.attrs.get("target", node)
+        return loop.blocks[0].params[loop.op is control.FOR_RANGE :]
     return None
+
+
+def counter_of(loop: Node) -> Value:
+    return loop.blocks[0].params[0]
+
+
+def bounds_of(node: Node) -> list[Value]:
+    """The start and the stop, if it is a `for_range`."""
+    return node.inputs[:2] if node.op is control.FOR_RANGE else []
 
 
 def transfers(node: Node) -> Iterator[tuple[Value, Value]]:
     """Each value that `node` passes on, with the one that receives it."""
     if (receivers := destination(node)) is not None:
-        yield from zip(node.inputs, receivers, strict=True)
+        yield from zip(node.inputs[len(bounds_of(node)) :], receivers, strict=True)
 
 
 def users(block: Block) -> dict[Value, list[Node]]:
@@ -118,7 +127,28 @@ def substitute(node: Node, replacements: Mapping[Value, Value]) -> None:
 
 def enclosing_loops(node: Node) -> list[Node]:
     """Innermost first."""
-    return [owner for owner in node.ancestors() if owner.op is control.LOOP]
+    return [owner for owner in node.ancestors() if owner.op in control.LOOPS]
+
+
+def repeats_of(loop: Node) -> list[Node]:
+    """The `continue`s that target it."""
+    return [n for n in loop.walk() if n.op is control.CONTINUE and n.attrs["target"] is loop]
+
+
+def trips_of(node: Node) -> Value | None:
+    """The stop of a `for_range` that starts at zero."""
+    return node.inputs[1] if bounds_of(node) and is_constant(node.inputs[0], 0) else None
+
+
+def known_trips(loop: Node) -> float:
+    """Infinite unless `trips_of` is a constant."""
+    node = trips.node if (trips := trips_of(loop)) else None
+    return max(int(node.attrs["value"]), 0) if node and node.op is control.CONSTANT else math.inf
+
+
+def safepoint_in(loop: Node) -> Node | None:
+    """The one with which each iteration starts."""
+    return next((node for node in loop.blocks[0].nodes if node.op is checks.SAFEPOINT), None)
 
 
 def prologue(graph: Graph) -> list[Node]:

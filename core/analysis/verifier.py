@@ -13,10 +13,13 @@ _BLOCK_COUNTS = {
     control.IF: 2,
     control.FOR: 2,
     control.LOOP: 1,
+    control.FOR_RANGE: 2,
     control.SCOPE: 1,
     control.TRY: 4,
     control.WITH: 1,
 }
+_LOOPS = {control.FOR: 1, control.LOOP: 0, control.FOR_RANGE: 2}
+"""With the number of inputs that each does not carry."""
 _INPUT_COUNTS = {
     control.CONSTANT: (0,),
     control.IF: (1,),
@@ -63,7 +66,10 @@ class _Verifier:
             if node.op.effects & Effect.JUMPS:
                 self._check_jump(node, block)
             for inner in node.blocks:
+                shared = node.blocks[0].params if node.op is control.FOR_RANGE else []
+                self.visible.update(shared)
                 self.block(inner, node)
+                self.visible.difference_update(shared)
             self._define(node.results, node, node)
         self.visible.difference_update(block.params, *(node.results for node in block.nodes))
 
@@ -91,6 +97,7 @@ class _Verifier:
                 control.IF: [0, 0],
                 control.FOR: [inputs, inputs - 1],
                 control.LOOP: [inputs],
+                control.FOR_RANGE: [inputs - 1, 0],
                 control.WITH: [1],
             }.get(op, found)
         if found != expected:
@@ -119,7 +126,7 @@ class _Verifier:
         if (owner := block.owner) is None:
             self.fail(node, "cannot end a function")
         position = owner.blocks.index(block)
-        if owner.op in (control.FOR, control.LOOP) and position == 0:
+        if owner.op in control.LOOPS or (owner.op is control.FOR and position == 0):
             self.fail(node, "cannot end the body of a loop")
         if owner.op is control.TRY and position in (0, 3):
             return len(owner.blocks[2].params) if position == 0 else 0
@@ -136,9 +143,9 @@ class _Verifier:
             self.fail(node, "is not inside its target")
         assert target
         if node.op is control.BREAK:
-            if target.op not in (control.FOR, control.LOOP, control.SCOPE):
+            if target.op not in (*_LOOPS, control.SCOPE):
                 self.fail(node, f"cannot leave `{target.op.name}`")
             return len(target.results)
-        if target.op not in (control.FOR, control.LOOP) or inner.parent is not target.blocks[0]:
+        if target.op not in _LOOPS or inner.parent is not target.blocks[0]:
             self.fail(node, "is not in the body of a loop that it targets")
-        return len(target.inputs) - (target.op is control.FOR)
+        return len(target.inputs) - _LOOPS[target.op]

@@ -31,6 +31,7 @@ from recursive.core.base.program import Function, Program
 from recursive.core.ir import Graph, Node, Span, Value
 from recursive.core.objects.gradients import cut_by_trace
 from recursive.core.ops import python
+from recursive.core.passes.counted_loops import find_counted_loops
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.running import run_passes
 
@@ -53,7 +54,7 @@ class NormalForm:
         self.picked_parameters = find_picked_parameters(graph, capture)
         simplify(graph, self.prologue.nodes, can_resume)
         self.prologue.tie_parameters(capture)
-        run_passes(graph, split_unions, remove_dead_code, remove_jumps, prune)
+        run_passes(graph, split_unions, remove_dead_code, find_counted_loops, remove_jumps, prune)
         self.memory = Memory(graph, self.prologue.nodes)
         self.effects = Effects(self.memory)
 

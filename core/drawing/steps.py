@@ -101,7 +101,7 @@ class _Outline:
         for span, group in itertools.groupby(shown, lambda node: node.span):
             nodes = [*group]
             parts = [part for node in nodes for part in node.walk() if part in self._uses]
-            has_loop = any(part.op is control.LOOP for part in parts)
+            has_loop = any(part.op in control.LOOPS for part in parts)
             if has_loop and all(part.span == span for part in parts):  # one library function
                 yield from self._inputs(parts)
                 step = Step(next(self._ids), "native", _excerpt(span), "", Place.of(span))
@@ -143,6 +143,7 @@ def _step(id: int, node: Node) -> Step:
     step = Step(id, "native", node.op.name, _type(node.results), Place.of(node.span))
     if _is_construct(node):
         step.kind, step.type = "block", ""
+        step.label = "loop" if node.op in control.LOOPS else step.label
         if node.op is control.IF and (test := node.inputs[0].node):  # its own span is an arm's
             step.place = Place.of(test.span)
     elif node.op in kernels.KERNELS:
@@ -220,10 +221,11 @@ def _data(node: Node) -> list[Value]:
 
 
 def _transfers(node: Node) -> Iterator[tuple[Value, Value]]:
-    """As `queries.transfers`, and into and out of strips."""
+    """As `queries.transfers`, into and out of strips, and into a counter."""
     if node.op is kernels.STRIPS:
         (block,) = node.blocks
         yield from zip(node.inputs[1:], block.params, strict=True)
         yield from zip(block.terminator.inputs, node.results, strict=True)
     else:
         yield from queries.transfers(node)
+        yield from ((start, queries.counter_of(node)) for start in queries.bounds_of(node)[:1])

@@ -30,6 +30,7 @@ from recursive.core.support.span import Span
 _BLOCK_LABELS = {
     "if": ("then", "else"),
     "for": ("body", "exhausted"),
+    "for_range": ("body", "exhausted"),
     "try": ("body", "handler", "otherwise", "cleanup"),
 }
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")

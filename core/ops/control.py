@@ -19,11 +19,21 @@ FOR = Op("for", Effect.ANY)
 """
 
 LOOP = Op("loop")
-"""`loop(*initial)` with the block `body(*carried)`, repeated until a `break` gives the results.
+"""`loop(*initial)` with the block `body(*carried)`, repeated until a `break` gives the results."""
 
-`loop[apart](0, 0)` counts up to `apart`, and no iteration touches what another writes, so they may
-run at once. Each passes on the work that threads could share of it, which no node uses.
+FOR_RANGE = Op("for_range")
+"""`for_range(start, stop, *initial)` with blocks `body(counter, *carried)` and `exhausted`.
+
+The counter, an `int` or an `int64`, rises by one, and `continue` does not pass it. Once it is no
+less than `stop`, `exhausted` runs instead of the body. That sees the body's parameters, and leaves
+by a jump such as `break`. Other steps are arithmetic on the counter. Typed graphs only.
+
+With `parallel`, no iteration touches what another writes, so they may run at once. Each passes on
+the work that threads could share of it, which no node uses.
 """
+
+LOOPS = (LOOP, FOR_RANGE)
+"""Those of typed graphs."""
 
 SCOPE = Op("scope")
 """One block that a `break` may leave from any depth: an inlined call. Typed graphs only."""

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from recursive.annotations.types import BOOL, INT, Type
-from recursive.core.ir import Block, Node, Op, Span, Value
-from recursive.core.ops import control, elementwise
+from recursive.core.ir import Block, Effect, Node, Op, Span, Value
+from recursive.core.ops import control
 
 Operand = Value | int
 
@@ -44,7 +44,7 @@ class Writer:
     def enclosing_loop(self) -> Node:
         assert self.block.owner
         owners = self.block.owner, *self.block.owner.ancestors()
-        return next(owner for owner in owners if owner.op is control.LOOP)
+        return next(owner for owner in owners if owner.op in control.LOOPS)
 
     @contextmanager
     def inside(self, node: Node) -> Iterator[Block]:
@@ -60,23 +60,21 @@ class Writer:
             with self.inside(branch) as block:
                 if arm is holds:
                     yield
-                if not block.nodes or block.terminator.op not in (control.BREAK, control.CONTINUE):
+                if not block.nodes or Effect.JUMPS not in block.terminator.op.effects:
                     self.node(control.END)
 
     def count(
         self,
         trips: Operand,
-        body: Callable[..., Sequence[Operand] | None],
+        body: Callable[..., Sequence[Operand]],
         *initial: Operand,
         **attrs: Any,
     ) -> list[Value]:
         """`for i in range(trips): state = body(i, *state)`, where the state is ints."""
-        loop = self.node(control.LOOP, 0, *initial, **attrs)
+        loop = self.node(control.FOR_RANGE, 0, trips, *initial, **attrs)
         with self.inside(loop) as block:
-            counter, *state = (block.add_param(INT) for _ in loop.inputs)
-            with self.when(self.test(elementwise.LESS, counter, trips), holds=False):
-                self.node(control.BREAK, *state, target=loop)
-            following = body(counter, *state) or ()
-            after = self.value(elementwise.ADD, counter, 1)
-            self.node(control.CONTINUE, after, *following, target=loop)
+            counter, *state = (block.add_param(INT) for _ in loop.inputs[1:])
+            self.node(control.CONTINUE, *body(counter, *state), target=loop)
+        with self.inside(loop):
+            self.node(control.BREAK, *state, target=loop)
         return [loop.add_result(INT) for _ in initial]

@@ -60,7 +60,7 @@ class _Merger:
                 self.replacements.update(zip(node.results, results, strict=True))
                 continue
             kept.append(node)
-            for writer in node.walk() if node.op is control.LOOP else [node]:
+            for writer in node.walk() if node.op in control.LOOPS else [node]:
                 self._note_writes(writer)
             if node.op is objects.STORE_ATTRIBUTE:
                 self._forward(node, known)

@@ -29,7 +29,9 @@ def _mark(graph: Graph) -> tuple[set[Node], set[Value]]:
         for source, receiver in queries.transfers(node):
             senders.setdefault(receiver, []).append(source)
         only_ends_block = node.op in (control.END, kernels.GIVE)
-        if node.op is control.LOOP or (node.op.effects & Effect.OBSERVABLE and not only_ends_block):
+        if node.op in control.LOOPS or (
+            node.op.effects & Effect.OBSERVABLE and not only_ends_block
+        ):
             pending.append(node)
 
     nodes: set[Node] = set()
@@ -45,6 +47,8 @@ def _mark(graph: Graph) -> tuple[set[Node], set[Value]]:
             pending += [block.terminator for block in item.blocks]
             pending += [item.parent.owner] if item.parent and item.parent.owner else []
             pending += item.inputs if queries.destination(item) is None else []
+            if bounds := queries.bounds_of(item):
+                pending += [*bounds, queries.counter_of(item)]
     return nodes, values
 
 
@@ -52,7 +56,8 @@ def _sweep(block: Block, nodes: set[Node], values: set[Value]) -> None:
     block.replace_nodes(node for node in block.nodes if node in nodes)
     for node in block.nodes:
         if queries.destination(node) is not None:
-            node.inputs = [sent for sent, receiver in queries.transfers(node) if receiver in values]
+            kept = [sent for sent, receiver in queries.transfers(node) if receiver in values]
+            node.inputs = [*queries.bounds_of(node), *kept]
         for inner in node.blocks:
             _sweep(inner, nodes, values)
         # Only now, because the jumps inside were matched against the full lists.

@@ -32,7 +32,7 @@ def _visit(block: Block, deopt_state: Value | None) -> None:
     """`deopt_state` is one since which nothing visible has happened, if there is any."""
     nodes = []
     for node in block.nodes:
-        is_loop = node.op is control.LOOP
+        is_loop = node.op in control.LOOPS
         writes = node.may(Effect.WRITES | Effect.WRITES_HEAP)
         for inner in node.blocks:  # first, so that a load climbs out of a whole nest
             _visit(inner, None if is_loop and writes else deopt_state)

@@ -88,7 +88,7 @@ def may_be_large(type: Type) -> bool:
 
 def _is_worth_releasing(value: Value, source: Node) -> bool:
     """Whether to let it go before its next definition or the end of the call does."""
-    is_carried = source.op is control.LOOP and value.node is None
+    is_carried = source.op in control.LOOPS and value.node is None
     if not (is_carried or queries.enclosing_loops(source)):
         return source.op is not objects.BOX or queries.holds_array(source.inputs[0].type)
     if source.op is objects.BOX:

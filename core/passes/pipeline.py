@@ -7,6 +7,7 @@ from collections.abc import Callable
 from recursive.core.ir import Graph
 from recursive.core.passes.bounds import drop_proved_bounds
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
+from recursive.core.passes.counted_loops import find_counted_loops
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.extremes import pair_extremes
 from recursive.core.passes.fusion import fuse
@@ -27,6 +28,7 @@ from recursive.core.support.meters import timed
 PASSES = (
     dissolve_scopes,
     hoist_invariant_loads,  # while each loop still has its deopt state
+    find_counted_loops,
     drop_proved_bounds,
     join_recurrences,
     remove_dead_code,  # an unused deopt state makes its arrays seem to escape

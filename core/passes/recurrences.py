@@ -13,8 +13,8 @@ from __future__ import annotations
 
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import Aliases, viewed_array
-from recursive.core.analysis.counting import Counted, counted
 from recursive.core.analysis.liveness import free_values
+from recursive.core.analysis.queries import counter_of
 from recursive.core.analysis.sizes import Sizes
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import arrays, checks, control
@@ -25,7 +25,7 @@ _JUMPS = (control.BREAK, control.CONTINUE, control.RETURN)
 
 
 def join_recurrences(graph: Graph) -> None:
-    blocks = [node.parent for node in graph.body.walk() if node.op is control.LOOP]
+    blocks = [node.parent for node in graph.body.walk() if node.op in control.LOOPS]
     crowded = [block for block in dict.fromkeys(blocks) if block and blocks.count(block) > 1]
     if crowded:
         joiner = _Joiner(graph)
@@ -33,16 +33,17 @@ def join_recurrences(graph: Graph) -> None:
             joiner.join_all(block)
 
 
-def _recurrence(node: Node) -> Counted | None:
+def _is_recurrence(loop: Node) -> bool:
     """A loop over scalars that carries a float, and is left only at the end of its count."""
-    if not (loop := counted(node)) or not any(map(queries.holds_float, node.blocks[0].params)):
-        return None
-    *steps, last = [inner for top in loop.body for inner in top.walk()]
-    for step in steps:
-        if step.op in _JUMPS or not queries.is_scalar_work(step):
-            return None
-    leaves_plainly = not any(_arrays_read(loop.exit))
-    return loop if last.op is control.CONTINUE and leaves_plainly else None
+    if not queries.trips_of(loop) or not any(map(queries.holds_float, loop.blocks[0].params)):
+        return False
+    (*steps, last), exhausted = loop.blocks[0].walk(), loop.blocks[1]
+    if any(step.op in _JUMPS or not queries.is_scalar_work(step) for step in steps):
+        return False
+    leaves_plainly = exhausted.terminator.attrs.get("target") is loop and all(
+        not _arrays_read(node) and queries.is_scalar_work(node) for node in exhausted.nodes
+    )
+    return last.op is control.CONTINUE and leaves_plainly
 
 
 class _Joiner:
@@ -51,20 +52,20 @@ class _Joiner:
 
     def join_all(self, block: Block) -> None:
         first = None
-        for loop in [node for node in block.nodes if node.op is control.LOOP]:
-            second = _recurrence(loop)
+        for loop in [node for node in block.nodes if node.op in control.LOOPS]:
+            second = loop if _is_recurrence(loop) else None
             if not (first and second and self._join(block, first, second)):
                 first = second
 
-    def _join(self, block: Block, first: Counted, second: Counted) -> bool:
-        start, stop = block.nodes.index(first.loop), block.nodes.index(second.loop)
-        if len(first.loop.inputs) + len(second.loop.inputs) > MAX_STATE:
+    def _join(self, block: Block, first: Node, second: Node) -> bool:
+        start, stop = block.nodes.index(first), block.nodes.index(second)
+        if len(first.blocks[0].params) + len(second.blocks[0].params) > MAX_STATE:
             return False
-        if self._sizes.of(first.trips) != self._sizes.of(second.trips):
+        if self._sizes.of(first.inputs[1]) != self._sizes.of(second.inputs[1]):
             return False
         if not (anchor := _anchor(block.nodes[: stop + 1], start)):
             return False
-        before, after, late = list[Node](), list[Node](), set(first.loop.results)
+        before, after, late = list[Node](), list[Node](), set(first.results)
         for node in block.nodes[start + 1 : stop]:
             if node.may(Effect.WRITES | Effect.CAPTURES) and node.op is not checks.DEOPT_STATE:
                 return False
@@ -73,30 +74,30 @@ class _Joiner:
             if node.op is checks.DEOPT_STATE or not late.isdisjoint(_operands(node)):
                 after.append(node)
                 late.update(node.results)
-            elif self._reads_result_of(node, first.loop):
+            elif self._reads_result_of(node, first):
                 return False
             else:
                 before.append(node)
-        if not late.isdisjoint(_operands(second.loop)) or not self._stays_in_step(first, second):
+        if not late.isdisjoint(_operands(second)) or not self._stays_in_step(first, second):
             return False
         delayed = (node for node in after if node.op is not checks.DEOPT_STATE)
         if any(node.may(Effect.CHECKS) or _arrays_read(node) for node in delayed):
             return False
 
-        for node in [inner for top in (*before, first.loop, second.loop) for inner in top.walk()]:
+        for node in [inner for top in (*before, first, second) for inner in top.walk()]:
             node.inputs = [anchor if queries.is_deopt_state(v) else v for v in node.inputs]
             for inner in node.blocks:  # their own deopt states may name what now comes later
                 inner.replace_nodes(n for n in inner.nodes if n.op is not checks.DEOPT_STATE)
         _append(first, second)
         rest = block.nodes[stop + 1 :]
-        block.replace_nodes([*block.nodes[:start], *before, first.loop, *after, *rest])
+        block.replace_nodes([*block.nodes[:start], *before, first, *after, *rest])
         return True
 
     def _reads_result_of(self, node: Node, loop: Node) -> bool:
         written = self._aliases.written_within(loop)
         return any(not written.isdisjoint(self._aliases.roots(v)) for v in _arrays_read(node))
 
-    def _stays_in_step(self, first: Counted, second: Counted) -> bool:
+    def _stays_in_step(self, first: Node, second: Node) -> bool:
         """Whether the loops meet in an array only at the element that each has counted to."""
         for one in _accesses(first):
             for other in _accesses(second):
@@ -106,7 +107,7 @@ class _Joiner:
                 array, rank = one.inputs[0], queries.array_type(one.inputs[0]).rank
                 pairs = zip(one.inputs[::-1][:rank], other.inputs[::-1], strict=False)
                 is_root = array is other.inputs[0] is viewed_array(array)
-                if not is_root or (first.counter, second.counter) not in pairs:
+                if not is_root or (counter_of(first), counter_of(second)) not in pairs:
                     return False
         return True
 
@@ -122,8 +123,8 @@ def _arrays_read(node: Node) -> list[Value]:
     return [value for value in inputs if queries.holds_array(value.type)]
 
 
-def _accesses(loop: Counted) -> list[Node]:
-    return [node for node in loop.loop.walk() if node.op in (arrays.ELEMENT, arrays.SET_ELEMENT)]
+def _accesses(loop: Node) -> list[Node]:
+    return [node for node in loop.walk() if node.op in (arrays.ELEMENT, arrays.SET_ELEMENT)]
 
 
 def _anchor(nodes: list[Node], start: int) -> Value | None:
@@ -143,27 +144,18 @@ def _anchor(nodes: list[Node], start: int) -> Value | None:
     return None
 
 
-def _append(first: Counted, second: Counted) -> None:
+def _append(first: Node, second: Node) -> None:
     """Move all that `second` does into `first`."""
-    block, other = first.loop.blocks[0], second.loop.blocks[0]
-    position = other.params.index(second.counter)
-    header, (*own, repeat) = second.header, first.body
-    *added, other_repeat = second.body
-    for node in second.loop.walk():
-        queries.substitute(node, {second.counter: first.counter})
-
-    def without_counter(values: list[Value]) -> list[Value]:
-        return values[:position] + values[position + 1 :]
-
-    first.loop.inputs += without_counter(second.loop.inputs)
-    block.params += without_counter(other.params)
-    repeat.inputs += without_counter(other_repeat.inputs)
-    leaving, other_leaving = first.exit.blocks[0], second.exit.blocks[0]
-    leaving.terminator.inputs += other_leaving.terminator.inputs
-    leaving.replace_nodes([*leaving.nodes[:-1], *other_leaving.nodes[:-1], leaving.terminator])
-    for result in second.loop.results:
-        result.node = first.loop
-        first.loop.results.append(result)
+    for node in second.walk():
+        queries.substitute(node, {counter_of(second): counter_of(first)})
+    first.inputs += second.inputs[2:]
+    first.blocks[0].params += second.blocks[0].params[1:]
+    for result in second.results:
+        result.node = first
+        first.results.append(result)
     # A safepoint that has loads to check again must stay. Otherwise one is enough.
-    header = [n for n in header if n.op is not checks.SAFEPOINT or n.blocks or not first.safepoint]
-    block.replace_nodes([*first.header, *header, first.exit, *own, *added, repeat])
+    spare = queries.safepoint_in(second) if queries.safepoint_in(first) else None
+    for block, other in zip(first.blocks, second.blocks, strict=True):
+        added = [node for node in other.nodes[:-1] if node is not spare or node.blocks]
+        block.terminator.inputs += other.terminator.inputs
+        block.replace_nodes([*block.nodes[:-1], *added, block.terminator])

@@ -6,22 +6,18 @@ to compile. The loop notes its trips, so that the safepoints round it can count 
 
 from __future__ import annotations
 
-from recursive.core.analysis.counting import counted
-from recursive.core.analysis.queries import is_scalar_work
+from recursive.core.analysis.queries import is_scalar_work, known_trips, safepoint_in
 from recursive.core.ir import Graph
+from recursive.core.ops import control
 
 MAX_WORK = 1 << 22
 """In nodes run: a few milliseconds."""
 
 
 def drop_needless_safepoints(graph: Graph) -> None:
-    for loop in [*filter(None, map(counted, graph.body.walk()))]:
-        steps = [node for top in loop.body for node in top.walk()]
-        if (
-            loop.safepoint
-            and loop.known_trips * len(steps) <= MAX_WORK
-            and all(map(is_scalar_work, steps))
-        ):
-            (block,), safepoint = loop.loop.blocks, loop.safepoint
-            block.replace_nodes(node for node in block.nodes if node is not safepoint)
-            loop.loop.attrs["_trips"] = loop.known_trips
+    for loop in [node for node in graph.body.walk() if node.op is control.FOR_RANGE]:
+        body, trips, safepoint = loop.blocks[0], known_trips(loop), safepoint_in(loop)
+        steps = [node for top in body.nodes if top is not safepoint for node in top.walk()]
+        if safepoint and trips * len(steps) <= MAX_WORK and all(map(is_scalar_work, steps)):
+            body.replace_nodes(node for node in body.nodes if node is not safepoint)
+            loop.attrs["_trips"] = int(trips)

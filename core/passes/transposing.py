@@ -14,8 +14,7 @@ from dataclasses import replace
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array
 from recursive.core.analysis.aliases import Aliases
-from recursive.core.analysis.counting import counted
-from recursive.core.analysis.queries import array_type, enclosing_loops
+from recursive.core.analysis.queries import array_type, enclosing_loops, known_trips
 from recursive.core.analysis.sizes import Sizes, space_axes
 from recursive.core.ir import Graph, Node
 from recursive.core.ops import arrays, kernels
@@ -43,14 +42,8 @@ def _repacks_in_a_loop(node: Node) -> bool:
         return False
     a, b = map(array_type, node.inputs)
     has_rows = any(size != 1 for size in a.shape[:-1])
-    is_long = not (loop := counted(loops[0])) or loop.known_trips >= _ENOUGH
-    return (
-        has_rows
-        and is_long
-        and b.rank == 2
-        and b.layout.order == (1, 0)
-        and node.parent is loops[0].blocks[0]
-    )
+    is_repeated = known_trips(loops[0]) >= _ENOUGH and node.parent is loops[0].blocks[0]
+    return has_rows and is_repeated and b.rank == 2 and b.layout.order == (1, 0)
 
 
 def _transpose_before_loop(product: Node, aliases: Aliases, sizes: Sizes) -> None:

@@ -23,13 +23,14 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, INT, Array, Scalar
 from recursive.core.analysis import costs, heap_effects, queries
 from recursive.core.analysis.aliases import Aliases
-from recursive.core.analysis.counting import Counted, counted
 from recursive.core.analysis.liveness import free_values
+from recursive.core.analysis.queries import counter_of
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, checks, control, objects
 from recursive.core.ops import elementwise as ew
 from recursive.core.passes.building import Writer, insert_before
+from recursive.core.passes.counted_loops import make_test_explicit
 from recursive.core.passes.load_forwarding import MAX_ITEMS
 
 LANES = 64
@@ -48,11 +49,13 @@ _PAUSES = (checks.DEOPT_STATE, checks.SAFEPOINT)
 
 
 def look_ahead(graph: Graph) -> None:
-    walks = [node for node in graph.body.walk() if node.op is control.LOOP and _is_walk(node)]
+    walks = [node for node in graph.body.walk() if node.op in control.LOOPS and _is_walk(node)]
     aliases = Aliases(graph) if walks else None
     for walk in walks:
         assert aliases
-        if plan := next(filter(None, (_plan(walk, n, aliases) for n in _nests(walk))), None):
+        if (nests := _nests(walk)) and walk.op is control.FOR_RANGE:
+            make_test_explicit(walk)  # each lane has a count of its own
+        if plan := next(filter(None, (_plan(walk, nest, aliases) for nest in nests)), None):
             _Rewriter(plan).run()
 
 
@@ -62,7 +65,8 @@ def _is_cheap(node: Node) -> bool:
 
 
 def _steps(walk: Node) -> list[Node]:
-    return [n for top in walk.blocks[0].nodes if top.op not in _PAUSES for n in top.walk()]
+    tops = (top for block in walk.blocks for top in block.nodes if top.op not in _PAUSES)
+    return [node for top in tops for node in top.walk()]
 
 
 def _state(walk: Node) -> list[Value]:
@@ -72,7 +76,7 @@ def _state(walk: Node) -> list[Value]:
 
 def _is_walk(loop: Node) -> bool:
     """Whether a loop over scalars loads from a place that an earlier load has chosen."""
-    (block,), steps = loop.blocks, _steps(loop)
+    block, steps = loop.blocks[0], _steps(loop)
     if len(steps) > MAX_STEP_NODES or not all(_is_cheap(n) or n.op in _JUMPS for n in steps):
         return False
     if [node for node in steps if node.op is control.CONTINUE] != [block.terminator]:
@@ -94,36 +98,39 @@ def _is_walk(loop: Node) -> bool:
     return not reached(reached(loads) & set(block.params)).isdisjoint(loads)
 
 
-def _nests(walk: Node) -> list[list[Counted]]:
+def _nests(walk: Node) -> list[list[Node]]:
     """The loops that the walk lies directly in, outermost first: two if possible, or else one."""
-    loops: list[Counted] = []
+    loops = [walk]
     for owner in [*walk.ancestors()][:2]:
-        if not (loop := counted(owner)):
+        if not queries.trips_of(owner) or loops[0].parent is not owner.blocks[0]:
             break
-        loops.insert(0, loop)
-    is_short = len(loops) == 2 and loops[1].known_trips <= MAX_ITEMS
+        loops.insert(0, owner)
+    loops.pop()
+    is_short = len(loops) == 2 and queries.known_trips(loops[1]) <= MAX_ITEMS
     nests = [loops] * is_short + [loops[-1:]] * bool(loops)
-    return [nest for nest in nests if nest[0].safepoint and nest[0].known_trips >= FEWEST_LANES]
+    return [
+        n for n in nests if queries.safepoint_in(n[0]) and queries.known_trips(n[0]) >= FEWEST_LANES
+    ]
 
 
 @dataclass(frozen=True)
 class _Plan:
     walk: Node
-    nest: Sequence[Counted]
+    nest: Sequence[Node]
     shared: list[Node]
     """What leads up to the walk, and is the same for all lanes."""
     own: list[Node]
     """What each lane works out again for every step."""
 
 
-def _plan(walk: Node, nest: Sequence[Counted], aliases: Aliases) -> _Plan | None:
-    inside = list(nest[0].loop.walk())
-    written = aliases.written_within(nest[0].loop)
-    changed = heap_effects.places_written_within(nest[0].loop)
+def _plan(walk: Node, nest: Sequence[Node], aliases: Aliases) -> _Plan | None:
+    inside = list(nest[0].walk())
+    written = aliases.written_within(nest[0])
+    changed = heap_effects.places_written_within(nest[0])
     unknown = {v for node in inside for block in node.blocks for v in block.params}
     unknown.update(value for node in inside for value in node.results)
-    unknown.difference_update(loop.counter for loop in nest)
-    varying, plan = {nest[0].counter}, _Plan(walk, nest, [], [])
+    unknown.difference_update(counter_of(loop) for loop in nest)
+    varying, plan = {counter_of(nest[0])}, _Plan(walk, nest, [], [])
 
     def is_steady(nodes: Iterable[Node]) -> bool:
         return all(
@@ -132,8 +139,8 @@ def _plan(walk: Node, nest: Sequence[Counted], aliases: Aliases) -> _Plan | None
             for node in nodes
         )
 
-    for loop, inner in zip(nest, [*(loop.loop for loop in nest[1:]), walk], strict=True):
-        for node in [*loop.header, *loop.body[: loop.body.index(inner)]]:
+    for loop, inner in zip(nest, [*nest[1:], walk], strict=True):
+        for node in loop.blocks[0].nodes[: loop.blocks[0].nodes.index(inner)]:
             parts = list(node.walk())
             if node.op in _PAUSES:
                 continue
@@ -165,9 +172,13 @@ class _Rewriter:
     def __init__(self, plan: _Plan) -> None:
         self._plan, self._walk, self._outer = plan, plan.walk, plan.nest[0]
         self._writer = writer = Writer(plan.walk.span)
-        self._groups = int(plan.nest[1].known_trips) if len(plan.nest) > 1 else 1
-        assert self._outer.safepoint
-        self._deopt_state = self._outer.safepoint.inputs[-1]
+        self._groups = int(queries.known_trips(plan.nest[1])) if len(plan.nest) > 1 else 1
+        safepoint, nodes = queries.safepoint_in(self._outer), self._outer.blocks[0].nodes
+        assert safepoint
+        self._deopt_state, self._first_step = (
+            safepoint.inputs[-1],
+            nodes[nodes.index(safepoint) + 1],
+        )
 
         def table(type: Scalar, size: int) -> Value:
             array = Array(type.dtype, (size,), Layout.dense((size,)))
@@ -177,7 +188,7 @@ class _Rewriter:
         self._tables = [table(type, self._groups * LANES) for type in self._types]
         self._has_moved = table(BOOL, self._groups * LANES)
         self._active = table(INT, self._groups * LANES)
-        self._insert_before(self._outer.loop)
+        self._insert_before(self._outer)
 
     def _insert_before(self, node: Node) -> None:
         insert_before(node, self._writer.block.nodes)
@@ -185,15 +196,15 @@ class _Rewriter:
 
     def run(self) -> None:
         writer, outer, nest = self._writer, self._outer, self._plan.nest
-        lane = writer.value(ew.BITWISE_AND, outer.counter, LANES - 1)
+        lane = writer.value(ew.BITWISE_AND, counter_of(outer), LANES - 1)
         with writer.when(writer.test(ew.EQUAL, lane, 0)):
-            remaining = writer.value(ew.SUBTRACT, outer.trips, outer.counter)
+            remaining = writer.value(ew.SUBTRACT, outer.inputs[1], counter_of(outer))
             lanes = writer.value(ew.MINIMUM, remaining, LANES)
-            attrs = {"apart": self._groups} if self._groups > 1 else {}
+            attrs = {"parallel": True} if self._groups > 1 else {}
             writer.count(self._groups, partial(self._walk_group, lanes), 0, **attrs)
-        self._insert_before(outer.body[0])
+        self._insert_before(self._first_step)
 
-        place = self._place(nest[1].counter if len(nest) > 1 else writer.constant(0), lane)
+        place = self._place(counter_of(nest[1]) if len(nest) > 1 else writer.constant(0), lane)
         has_moved = writer.value(arrays.ELEMENT, self._has_moved, place, type=BOOL)
         branch = writer.node(control.IF, has_moved)
         with writer.inside(branch):
@@ -221,9 +232,9 @@ class _Rewriter:
 
     def _walk_group(self, lanes: Value, group: Value, _: Value) -> list[Value]:
         writer, cloner, nest = self._writer, Cloner(), self._plan.nest
-        used = {value for node in self._outer.loop.walk() for value in node.inputs}
+        used = {value for node in self._outer.walk() for value in node.inputs}
         cloner.values = {v: self._deopt_state if queries.is_deopt_state(v) else v for v in used}
-        cloner.values.update((loop.counter, group) for loop in nest[1:])
+        cloner.values.update((counter_of(loop), group) for loop in nest[1:])
         cloner.all(self._plan.shared, writer.block)
 
         def round(number: Value, active: Value, steps: Value) -> list[Value]:
@@ -246,7 +257,7 @@ class _Rewriter:
         if not is_first:
             lane = writer.value(arrays.ELEMENT, self._active, self._place(group, turn))
         place = self._place(group, lane)
-        cloner.values[self._outer.counter] = writer.value(ew.ADD, self._outer.counter, lane)
+        cloner.values[counter_of(self._outer)] = writer.value(ew.ADD, counter_of(self._outer), lane)
         cloner.all(self._plan.own, writer.block)
         if is_first:
             writer.node(arrays.SET_ELEMENT, self._has_moved, False, place)

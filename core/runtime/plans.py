@@ -75,7 +75,7 @@ def is_worthwhile(graph: Graph) -> bool:
 
 
 def _saving(node: Node) -> int:
-    if node.op is control.LOOP:
+    if node.op in control.LOOPS:
         return _BREAK_EVEN
     if not node.op.effects & (Effect.READS | Effect.WRITES) or Effect.CAPTURES in node.op.effects:
         return 0

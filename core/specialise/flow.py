@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from recursive.annotations.join import members
-from recursive.annotations.types import DYNAMIC, Singleton, Type
+from recursive.annotations.types import DYNAMIC, INT, Singleton, Type
 from recursive.core.ir import Block, Node, Op, Span, Value
 from recursive.core.ops import checks, control
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise.builder import Builder, Condition
+from recursive.core.specialise.builder import Builder, Condition, Size
 from recursive.core.specialise.heap import Field, Heap, Item, State, had_field
 from recursive.core.specialise.outcomes import PathEnded
 from recursive.core.specialise.patterns import Mismatch, fill, generalise, hole, holes
@@ -138,9 +138,12 @@ class Flow:
         node.add_block(block)
         return self._merge(node, control.BREAK, edges, start)
 
-    def repeat(self, body: Callable[[Label], None], short_loop: Hashable = None) -> Symbols:
+    def repeat(
+        self, body: Callable[[Label], None], short_loop: Hashable = None, trips: Size | None = None
+    ) -> Symbols:
         """Run `body` until it jumps to the label. What it carries round is in the heap's state.
 
+        With `trips` it runs that often instead, and its block's first parameter is the counter.
         The first guess is that only the loop's own variables change, and keep their types. It is
         widened until it holds. Each further pass is repeated by every loop round this one.
         """
@@ -151,8 +154,11 @@ class Flow:
         deopt_state = start.deopt_state
         while True:
             again, done, block = Label(), Label(), Block()
+            if trips is not None:
+                ir.define(block.add_param(INT))
             self._enter(pattern, (ir.define(block.add_param(t)) for t, _ in _holes(pattern)))
             ir.deopt_state = deopt_state
+            exhausted = Edge(done, Block(), (), self._heap.state, deopt_state)
             with ir.inside(block), contextlib.suppress(PathEnded):
                 body(done)
                 self.jump(again)
@@ -163,8 +169,12 @@ class Flow:
                 break
             pattern, deopt_state = wider, deopt_state if keeps_deopt_state else None
             self.roll_back(start)
-        node = ir.node(control.LOOP, self._arguments(entry, pattern))
+        op, bounds = (control.LOOP, []) if trips is None else (control.FOR_RANGE, [0, trips])
+        node = ir.node(op, [*bounds, *self._arguments(entry, pattern)])
         node.add_block(block)
+        if bounds:
+            node.add_block(exhausted.block)
+            self.edges.append(exhausted)
         for edge in back:
             self._emit_jump(edge, control.CONTINUE, node, pattern)
         return self._merge(node, control.BREAK, self._take(done), start)

@@ -63,6 +63,8 @@ class Walk:
     """Asked again before each item, because a loop may grow its own list."""
     item: Callable[[Size], Symbol]
     unroll: bool = False
+    is_fixed: bool = False
+    """Whether no loop can change the length."""
 
 
 @dataclass(frozen=True)
@@ -154,10 +156,10 @@ def iterate(cx: Context, iterable: Symbol, body: Body, head: Callable[[Symbol], 
             position += 1
         return
     start = len(cx.ir.block.nodes)
-    count(cx, walk.length, step, lambda position: head(after(position)))
+    count(cx, trips if walk.is_fixed else walk.length, step, lambda position: head(after(position)))
     is_short = isinstance(trips, int) and trips <= UNROLLED_FILTERS
     if is_short and cx.target.joins_loops and sequences.is_sequence(source):
-        loops = (node for node in cx.ir.block.nodes[start:] if node.op is control.LOOP)
+        loops = (node for node in cx.ir.block.nodes[start:] if node.op in control.LOOPS)
         if any(map(_chains_recurrences, loops)) and cx.speculation.learn(
             cx.speculation.unrolled, cx.site
         ):
@@ -194,22 +196,23 @@ def unpack(cx: Context, iterable: Symbol, targets: int) -> Sequence[Symbol]:
 
 def count(
     cx: Context,
-    length: Callable[[], Size],
+    length: Size | Callable[[], Size],
     body: Callable[[Size], None],
     head: Callable[[Size], None] = lambda _: None,
 ) -> None:
-    """A rolled loop over `range(length())`."""
+    """A rolled loop over `range(length)`. A callable is asked again before each iteration."""
     ir, site = cx.ir, cx.site
-    trips = known if isinstance(known := length(), int) else None
-    counter = Variables(cx.heap, [ir.value(Known(0))])
+    trips = known if isinstance(known := length() if callable(length) else length, int) else None
+    counter = Variables(cx.heap, [ir.value(Known(0))]) if callable(length) else None
 
     def iteration(done: Label) -> None:
-        (position,) = counter.get()
+        position = counter.get()[0] if counter else ir.block.params[0]
         assert isinstance(position, Value)
         head(position)
         safepoint(cx)
-        cx.flow.branch(ir.less(position, length()), tuple, lambda: cx.flow.jump(done))
-        counter.set(as_symbol(ir.add(position, 1)))
+        if counter and callable(length):
+            cx.flow.branch(ir.less(position, length()), tuple, lambda: cx.flow.jump(done))
+            counter.set(as_symbol(ir.add(position, 1)))
         cx.rolled.append(RolledLoop(site, trips, position))
         try:
             body(position)
@@ -217,16 +220,20 @@ def count(
             cx.rolled.pop()
 
     is_short = trips is not None and trips <= UNROLLED_IN_A_LOOP
-    repeat(cx, iteration, site if is_short else None)
-    counter.discard()
+    repeat(cx, iteration, site if is_short else None, None if counter else known)
+    if counter:
+        counter.discard()
 
 
 def repeat(
-    cx: Context, body: Callable[[Label], None], short_loop: Hashable = None
+    cx: Context,
+    body: Callable[[Label], None],
+    short_loop: Hashable = None,
+    trips: Size | None = None,
 ) -> Sequence[Symbol]:
     if not cx.is_atomic:
         cx.ir.deopt_state = None  # each iteration makes its own
-    return cx.flow.repeat(body, short_loop)
+    return cx.flow.repeat(body, short_loop, trips)
 
 
 def safepoint(cx: Context) -> None:
@@ -293,11 +300,13 @@ def _walk(cx: Context, source: Symbol) -> Walk:
     if is_array(source):
         ir.guard(array_type(source).rank > 0)
         rows = ir.sizes(source)[0]
-        return Walk(lambda: rows, lambda i: cx.rules.row(cx, source, i))
+        return Walk(lambda: rows, lambda i: cx.rules.row(cx, source, i), is_fixed=True)
     if is_built(source, range):
         start, stop, step = (as_index(cx, part) for part in source.parts)
         length = range_length(cx, start, stop, step)
-        return Walk(lambda: length, lambda i: as_symbol(ir.add(start, ir.multiply(i, step))))
+        return Walk(
+            lambda: length, lambda i: as_symbol(ir.add(start, ir.multiply(i, step))), is_fixed=True
+        )
     if is_built(source, iter):
         return _walk(cx, source.parts[0])
     if is_built(source, enumerate):
@@ -306,6 +315,7 @@ def _walk(cx: Context, source: Symbol) -> Walk:
             inner.length,
             lambda i: tuple_of([as_symbol(ir.checked("add", i, first)), inner.item(i)]),
             inner.unroll,
+            inner.is_fixed,
         )
     if is_built(source, zip, StrictZip()) and source.parts:
         columns = [_walk(cx, part) for part in source.parts]
@@ -314,6 +324,7 @@ def _walk(cx: Context, source: Symbol) -> Walk:
             lambda: functools.reduce(combine, [column.length() for column in columns]),
             lambda i: tuple_of([column.item(i) for column in columns]),
             any(column.unroll for column in columns),
+            all(column.is_fixed for column in columns),
         )
     if is_built(source, reversed):
         return _backwards(cx, source.parts[0])
@@ -366,7 +377,7 @@ def _backwards(cx: Context, source: Symbol) -> Walk:
     def item(position: Size) -> Symbol:
         return inner.item(cx.ir.subtract(cx.ir.subtract(length, 1), position))
 
-    return Walk(lambda: length, item, inner.unroll)
+    return Walk(lambda: length, item, inner.unroll, is_fixed=True)
 
 
 def _over_dict(cx: Context, mapping: Symbol, view: str) -> Walk:
@@ -411,10 +422,10 @@ def _outline(example: object, depth: int) -> Hashable:
 
 def _chains_recurrences(loop: Node) -> bool:
     """Whether each iteration takes an array from the last, and runs one recurrence over scalars."""
-    inner = [node for node in loop.walk() if node.op is control.LOOP and node is not loop]
+    inner = [node for node in loop.walk() if node.op in control.LOOPS and node is not loop]
     if len(inner) != 1 or not any(queries.holds_array(v.type) for v in loop.blocks[0].params):
         return False
-    (block,) = inner[0].blocks
+    block = inner[0].blocks[0]
     return any(map(queries.holds_float, block.params)) and all(
         map(queries.is_scalar_work, block.walk())
     )

@@ -94,7 +94,7 @@ def fails_in_the_second(x):
     ],
 )
 def test_recurrences_join_only_where_they_stay_in_step(function, loops):
-    assert ops_of(function, ramp(50)).count(control.LOOP) == loops
+    assert ops_of(function, ramp(50)).count(control.FOR_RANGE) == loops
     assert_same_behaviour(function, lambda: [(ramp(n),) for n in (50, 1, 0, 70)])
 
 
@@ -122,7 +122,7 @@ class Chain:
 
 @pytest.mark.parametrize(("count", "loops"), [(3, 1), (8, 1), (40, 2)])
 def test_a_short_list_of_filters_shares_one_loop(count, loops):
-    assert ops_of(Chain(count), ramp(50)).count(control.LOOP) == loops
+    assert ops_of(Chain(count), ramp(50)).count(control.FOR_RANGE) == loops
     assert_same_behaviour(functools.partial(Chain, count), lambda: [(ramp(n),) for n in (50, 0, 9)])
 
 
@@ -251,7 +251,7 @@ def test_threads_share_out_the_walks_that_need_no_way_out(model, calls, is_share
     monkeypatch.setattr(costs, "STEPS_TO_HAND_OVER", 0)
     with everything_is_large():
         graph = recursive.script(model()).graph_for(*calls()[0])
-        (loop,) = (node for node in graph.body.walk() if "apart" in node.attrs)
+        (loop,) = (node for node in graph.body.walk() if "parallel" in node.attrs)
         assert parallel.suits_threads(loop) == is_shared
         assert assert_same_behaviour(model, calls).fully_native
 

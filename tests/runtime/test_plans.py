@@ -72,7 +72,7 @@ def test_equal_layers_make_one_loop():
     verify(graphs[1])
     sizes = [sum(1 for _ in graph.body.walk()) for graph in graphs]
     assert sizes[0] == sizes[1]
-    assert any(node.op is control.LOOP for node in graphs[1].body.walk())
+    assert any(node.op is control.FOR_RANGE for node in graphs[1].body.walk())
 
 
 @pytest.mark.parametrize("depth", [2, 20])
@@ -101,7 +101,7 @@ def test_native_code_resumes_after_a_numpy_call(monkeypatch):
     monkeypatch.setattr(plans, "build", lambda result: built.append(result) or build(result))
     assert not assert_same_behaviour(spectrum, lambda: [(np.arange(8.0),)]).fully_native
     loops = [
-        n.span.text.strip() for r in built for n in r.graph.body.walk() if n.op is control.LOOP
+        n.span.text.strip() for r in built for n in r.graph.body.walk() if n.op in control.LOOPS
     ]
     assert loops == ["for value in x:", "for i in range(1, len(peaks)):"]
 

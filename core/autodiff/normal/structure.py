@@ -13,12 +13,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from recursive.annotations.types import BOOL, INT, Scalar
-from recursive.core.autodiff.normal.counting import Counting
+from recursive.annotations.types import BOOL, INT, Type
+from recursive.core.analysis.liveness import leaves
+from recursive.core.analysis.queries import destination
 from recursive.core.autodiff.normal.ops import RESULT, SCAN
 from recursive.core.autodiff.normal.rewriting import Rewriter
 from recursive.core.ir import Block, Graph, Node, Op, Span, Value
 from recursive.core.ops import checks, control, elementwise
+from recursive.core.passes.counted_loops import make_test_explicit
 
 Way = tuple[Op, Node | None]
 """`break` or `continue`, with its target. An `end` counts as a `break` out of its owner."""
@@ -94,10 +96,11 @@ class _Structurer(Rewriter):
         first, last = node.blocks[0].nodes, node.blocks[-1].nodes
         if node.op is control.IF:
             return self._branch(node.inputs[0], lambda: self.lower(first), lambda: self.lower(last))
-        if node.op is control.LOOP:
-            counting = Counting.of(node)
-            return self._counted(node, counting) if counting else self._uncounted(node)
-        return self.lower(first)
+        if node.op is control.FOR_RANGE:
+            if _only_counts(node):
+                return self._counted(node)
+            make_test_explicit(node)
+        return self._uncounted(node) if node.op is control.LOOP else self.lower(first)
 
     def _number(self, way: Way) -> int:
         return self._numbers.setdefault(way, len(self._numbers))
@@ -120,7 +123,7 @@ class _Structurer(Rewriter):
     def _places(self, way: Way) -> list[Value]:
         op, target = way
         assert target, "a graph has one result"
-        return target.blocks[0].params if op is control.CONTINUE else target.results
+        return (destination(target) or []) if op is control.CONTINUE else target.results
 
     def _branch(self, condition: Value, *arms: Callable[[], _Exits]) -> _Exits:
         node, outcomes = self.node(control.IF, [condition]), []
@@ -152,29 +155,34 @@ class _Structurer(Rewriter):
             scan.add_result(param.type)
         return self._receive(scan, ways)
 
-    def _counted(self, loop: Node, counting: Counting) -> _Exits:
-        (old,), body, counter = loop.blocks, Block(), counting.counter
-        for node in counting.invariant:
-            self.keep(node)
-        kept = [position for position, param in enumerate(old.params) if param is not counter]
-        start = loop.inputs[old.params.index(counter)]
-        bounds = [self._cast(start, INT), self._cast(counting.stop, INT)]
-        scan = self.node(SCAN, [*bounds, *(loop.inputs[k] for k in kept)], is_counted=True)
-        scan.add_block(body).params = [Value(INT), *(old.params[k] for k in kept)]
-        assert isinstance(counter.type, Scalar)
+    def _counted(self, loop: Node) -> _Exits:
+        (start, stop, *initial), (old, exhausted) = loop.inputs, loop.blocks
+        (counter, *carried), body = old.params, Block()
+        bounds = [self._cast(start, INT), self._cast(stop, INT)]
+        scan = self.node(SCAN, [*bounds, *initial], is_counted=True)
+        scan.add_block(body).params = [Value(INT), *carried]
         with self.rebuilding(body):
             self.replacements[counter] = self._cast(body.params[0], counter.type)
-            rest = [node for node in old.nodes if node not in (*counting.invariant, counting.test)]
-            exits = self.lower(rest)
-            carried = self._flatten(exits, [(control.CONTINUE, loop)])[1:]
-            self.node(control.END, [self.constant(True, BOOL), *(carried[k] for k in kept)])
-        finals = {param: scan.add_result(param.type) for param in body.params}
-        finals[counter] = self._cast(scan.results[0], counter.type)
-        outputs = counting.test.blocks[0].terminator.inputs
-        return _Exits({(control.BREAK, loop): [finals.get(v) or self.current(v) for v in outputs]})
+            following = self._flatten(self.lower(old.nodes), [(control.CONTINUE, loop)])[1:]
+            self.node(control.END, [self.constant(True, BOOL), *following])
+        end, *last = (scan.add_result(param.type) for param in body.params)
+        self.replacements.update(
+            zip(old.params, [self._cast(end, counter.type), *last], strict=True)
+        )
+        return self.lower(exhausted.nodes)
 
-    def _cast(self, value: Value, type: Scalar) -> Value:
+    def _cast(self, value: Value, type: Type) -> Value:
         return value if value.type == type else self.emit(elementwise.CAST, [value], type)
+
+
+def _only_counts(loop: Node) -> bool:
+    """Whether its body has no way out, so that its bounds are enough to run it backwards."""
+    return not any(
+        node.op is RESULT
+        or leaves(node, [loop])
+        or (node.op, node.attrs.get("target")) == (control.BREAK, loop)
+        for node in loop.blocks[0].walk()
+    )
 
 
 def _falls_through(block: Block) -> bool:

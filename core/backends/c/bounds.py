@@ -58,6 +58,9 @@ class Bounds:
             self._age.update(dict.fromkeys(node.results, position))
             for sent, receiver in queries.transfers(node):
                 self._senders[receiver].append((sent, node))
+            if node.op is control.FOR_RANGE:
+                repeats = ((params[0], jump) for jump in queries.repeats_of(node))
+                self._senders[params[0]] = [(node.inputs[0], node), *repeats]
         self._boxed_at = _where_boxed(nodes)
         self._facts: dict[Node, Facts] = {}
         self._table: dict[tuple[Atom, int], float] = {}
@@ -120,7 +123,8 @@ class Bounds:
     def _trips(self, loop: Node, at: Node) -> float:
         """In how many iterations `at` can be reached: some int must move the same way in each."""
         fewest = UNBOUNDED
-        for param, first in zip(loop.blocks[0].params, loop.inputs, strict=True):
+        for param in loop.blocks[0].params:
+            first, _ = self._senders[param][0]
             for sign in (1, -1) if can_have(param, None) and can_have(first, None) else ():
                 if (step := -self._growth((param, None), -sign)) >= 1:
                     way = (unknown(param) - self.formulas.of(first)) * sign
@@ -131,11 +135,15 @@ class Bounds:
     def _growth(self, atom: Atom, sign: int) -> float:
         """The most that one iteration adds to a parameter of its loop."""
         changes = (
-            self.most((self.formulas.of(sent, atom[1]) - unknown(*atom)) * sign, jump)
+            self.most((self._received(atom, sent) - unknown(*atom)) * sign, jump)
             for sent, jump in self._senders[atom[0]]
             if jump.op is control.CONTINUE and can_have(sent, atom[1])
         )
         return max(changes, default=IMPOSSIBLE)
+
+    def _received(self, atom: Atom, sent: Value) -> Linear:
+        """A counter is listed as passing itself on, and is then one more."""
+        return self.formulas.of(sent, atom[1]) + (sent is atom[0] and sent in self.formulas.stops)
 
     def most(self, sum: Linear, at: Node | None) -> float:
         outer, self._steps = self._steps, 0
@@ -217,8 +225,8 @@ class Bounds:
             incoming = self._incoming(node.inputs[0], axis)
             return max((self.most(n * sign, at) for n, at in incoming), default=IMPOSSIBLE)
         senders = [pair for pair in self._senders[value] if can_have(pair[0], axis)]
-        bounds = [self.most(self.formulas.of(sent, axis) * sign, jump) for sent, jump in senders]
-        if not senders or (loop := senders[0][1]).op is not control.LOOP:
+        bounds = [self.most(self._received(atom, sent) * sign, jump) for sent, jump in senders]
+        if not senders or (loop := senders[0][1]).op not in control.LOOPS:
             return max(bounds, default=IMPOSSIBLE)
         if (growth := self._growth(atom, sign)) <= 0:
             return bounds[0]

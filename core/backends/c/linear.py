@@ -18,7 +18,7 @@ from recursive.core.ops import elementwise as ew
 Atom = tuple[Value, int | None]
 """An int, or the size of an array along an axis."""
 Condition = tuple[Value, bool]
-"""A bool, and what it is known to be."""
+"""A bool and what it is known to be, or a loop's counter and whether it is below its stop."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,11 @@ class Formulas:
         self._known: dict[Atom, Linear] = {}
         self._wholes: dict[Value, Value] = {}
         """Strips count as one strip of all the rows."""
+        self.stops: dict[Value, Value] = {}
+        """Of the counter of each `for_range`."""
         for node in nodes:
+            if node.op is control.FOR_RANGE:
+                self.stops[queries.counter_of(node)] = node.inputs[1]
             if node.op is kernels.STRIPS:
                 (block,) = node.blocks
                 self._wholes.update(zip(block.params, node.inputs[1:], strict=True))
@@ -146,6 +150,9 @@ class Formulas:
 
     def facts(self, condition: Value, holds: bool) -> Iterator[Linear]:
         """Sums that are then at most zero."""
+        if stop := self.stops.get(condition):
+            excess = self.of(condition) - self.of(stop)
+            yield excess + 1 if holds else excess * -1
         if not (node := condition.node):
             return
         if node.op is ew.LOGICAL_NOT:
@@ -204,7 +211,9 @@ def conditions_in(
             known = (*known, *ends) if len(ends) == 1 else known
             continue
         for inner in node.blocks:
-            yield from conditions_in(inner, known)
+            counter = node.blocks[0].params[:1] if node.op is control.FOR_RANGE else ()
+            counting = ((value, inner is node.blocks[0]) for value in counter)
+            yield from conditions_in(inner, (*known, *counting))
         if node.op is checks.GUARD:
             known = (*known, (node.inputs[0], True))
 

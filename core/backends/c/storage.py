@@ -109,7 +109,7 @@ class Storage:
         """The values before `site` from which all others come, if they hold an earlier object."""
         for inner in (site, *site.ancestors()) if site else ():
             assert inner.parent
-            yield from inner.parent.params if inner.parent.owner else ()
+            yield from owner.blocks[0].params if (owner := inner.parent.owner) else ()
             for node in inner.parent.nodes[: inner.parent.nodes.index(inner)]:
                 if is_load(node) or (node.blocks and not queries.allocates_array(node)):
                     yield from node.results

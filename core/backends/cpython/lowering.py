@@ -52,7 +52,7 @@ class Lowering(Walk[Frame]):
                 frame.returning.jump([boxing.box(frame.rt, value.type, frame.held[value])])
             case objects.RECALL:
                 self._recall(node)
-            case control.LOOP if parallel.suits_threads(node):
+            case control.FOR_RANGE if parallel.suits_threads(node):
                 self._share_out(node)
             case checks.SAFEPOINT:
                 self._safepoint(node)
@@ -70,7 +70,8 @@ class Lowering(Walk[Frame]):
         if not self.code.builder.block.is_terminated:
             frame.safepoints.after(node)
             frame.release_temporaries()
-            frame.release(() if node.op is control.LOOP else frame.memory.last_uses.get(node, ()))
+            if node.op not in control.LOOPS:  # its last uses are those of the jump into it
+                frame.release(frame.memory.last_uses.get(node, ()))
 
     def _send(self, node: Node, junction: Junction, sent: Sequence[Held]) -> None:
         """Count the references that the receivers will hold, and then let the senders go."""
@@ -97,8 +98,8 @@ class Lowering(Walk[Frame]):
                 frame.release_all(inner_slots)
 
     def _share_out(self, loop: Node) -> None:
-        with self.code.range(0, loop.attrs["apart"]) as index:
-            self.frame.define(loop.blocks[0].params[0], self.code.index(index))
+        with self.code.range(0, self.frame.index(loop.inputs[1])) as index:
+            self.frame.define(queries.counter_of(loop), self.code.index(index))
             tables = {node: self._remember(node, index) for node in parallel.recalls(loop)}
         parallel.lower(self.frame, loop, tables)
 

@@ -1,4 +1,4 @@
-"""Give the iterations of a `loop[apart]` to the thread pool, if they need nothing from Python."""
+"""Give the iterations of a parallel `for_range` to threads, if they need nothing from Python."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from recursive.core.ops.elementwise import Elementwise
 
 _TASK_OPS = {
     *plain_rules.FLOW_RULES,
-    *(control.CONSTANT, control.IF, control.LOOP, control.SCOPE),
+    *(control.CONSTANT, control.IF, control.SCOPE, *control.LOOPS),
     *(control.END, control.BREAK, control.CONTINUE),
 }
 
@@ -33,7 +33,7 @@ def recalls(loop: Node) -> list[Node]:
 
 
 def suits_threads(loop: Node) -> bool:
-    if "apart" not in loop.attrs:
+    if "parallel" not in loop.attrs:
         return False
     steps = [node for top in _own_nodes(loop) for node in top.walk()]
     return (
@@ -49,7 +49,7 @@ def lower(frame: Frame, loop: Node, tables: Mapping[Node, Pointer]) -> None:
 
     Only the data knows what an iteration costs, so the first one of the last run stands for all.
     """
-    captured, count = _captured(loop), loop.attrs["apart"]
+    captured, count = _captured(loop), frame.index(loop.inputs[1])
     last_work = pointer_at(frame.constant(np.zeros(1, np.int64)), abi.NdArray.DATA, I64)
 
     def body(
@@ -98,14 +98,11 @@ class _Task(Flow):
 class _Iteration(Walk[_Task]):
     def run(self, loop: Node, index: Reg) -> Reg:
         """Gives the work that it passes on."""
-        (block,), code = loop.blocks, self.code
+        block, code = loop.blocks[0], self.code
         self.frame.held.update(zip(block.params, (index, code.index(0)), strict=True))
-        left = self._ends[loop] = Junction(code, [INT])
-        finished = self._heads[loop] = Junction(code, [INT, INT])
+        finished = self._heads[loop] = Junction(code, [INT])
         for node in _own_nodes(loop):
             self._node(node)
-        left.enter()
-        code.builder.unreachable()  # the pool gives no index past the last
-        _, work = finished.enter()
+        (work,) = finished.enter()
         assert isinstance(work, Reg)
         return work

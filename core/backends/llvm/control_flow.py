@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from recursive.annotations.types import Scalar, Singleton
 from recursive.core.analysis import queries
 from recursive.core.backends.llvm import arithmetic, values
+from recursive.core.backends.llvm.emit import Reg, Variable
 from recursive.core.backends.llvm.scope import Flow
 from recursive.core.backends.llvm.values import Held, Junction
 from recursive.core.ir import Block, Node, Op, Value
@@ -23,6 +24,7 @@ class Walk(Generic[Where]):
         self.frame, self.code, self._rules = frame, frame.code, rules
         self._ends: dict[Node, Junction] = {}
         self._heads: dict[Node, Junction] = {}
+        self._counts: dict[Node, Variable[Reg]] = {}
 
     def block(self, block: Block) -> None:
         for node in block.nodes:
@@ -32,7 +34,7 @@ class Walk(Generic[Where]):
 
     def _node(self, node: Node) -> None:
         match node.op:
-            case control.IF | control.LOOP | control.SCOPE:
+            case control.IF | control.LOOP | control.FOR_RANGE | control.SCOPE:
                 self._construct(node)
             case control.END:
                 assert node.parent and node.parent.owner
@@ -40,7 +42,9 @@ class Walk(Generic[Where]):
             case control.BREAK:
                 self._jump(node, self._ends[node.attrs["target"]])
             case control.CONTINUE:
-                self._jump(node, self._heads[node.attrs["target"]])
+                if count := self._counts.get(loop := node.attrs["target"]):
+                    count.set(self.frame.reg(queries.counter_of(loop)).advanced(1))
+                self._jump(node, self._heads[loop])
             case _:
                 made = self._compute(node)
                 outcome = made if isinstance(made, list) else [made] * len(node.results)
@@ -82,17 +86,17 @@ class Walk(Generic[Where]):
     def _lower_blocks(self, node: Node) -> Junction:
         end = self._ends[node] = Junction(self.code, [value.type for value in node.results])
         if node.op is control.IF:
-            self._branches(node)
-        elif node.op is control.LOOP:
+            self._branches(node, self.frame.reg(node.inputs[0]))
+        elif node.op in control.LOOPS:
             self._loop(node)
         else:
             self.block(node.blocks[0])
         return end
 
-    def _branches(self, node: Node) -> None:
+    def _branches(self, node: Node, condition: Reg) -> None:
         builder = self.code.builder
         starts = [self.code.function.append_basic_block() for _ in node.blocks]
-        branch = builder.cbranch(self.frame.reg(node.inputs[0]).ir, *starts)
+        branch = builder.cbranch(condition.ir, *starts)
         if node.attrs.get("_likely"):
             branch.set_weights([1 << 10, 1])
         for start, block in zip(starts, node.blocks, strict=True):
@@ -100,12 +104,18 @@ class Walk(Generic[Where]):
             self.block(block)
 
     def _loop(self, node: Node) -> None:
-        frame, (body,) = self.frame, node.blocks
-        head = self._heads[node] = Junction(self.code, [value.type for value in body.params])
+        frame, carried = self.frame, queries.destination(node) or []
+        head = self._heads[node] = Junction(self.code, [value.type for value in carried])
+        if bounds := [*map(frame.reg, queries.bounds_of(node))]:
+            self._counts[node] = Variable(bounds[0])
         self._jump(node, head)
         frame.loop_depth += 1
         self.code.is_hot = True
-        self._arrive(head, body.params)
-        self.block(body)
+        self._arrive(head, carried)
+        if bounds:
+            frame.define(queries.counter_of(node), counter := self._counts[node].get())
+            self._branches(node, counter < bounds[1])
+        else:
+            self.block(node.blocks[0])
         frame.loop_depth -= 1
         self.code.is_hot = frame.loop_depth > 0

@@ -113,6 +113,10 @@ class Reg:
         value = self.code.builder.bitcast(self.ir, llvm_type(dtype, self.lanes))
         return Reg(self.code, value, dtype, self.lanes)
 
+    def advanced(self, step: int) -> Reg:
+        """`self + step`, for a counter that cannot overflow."""
+        return self._with(self.code.builder.add(self.ir, self.like(step).ir, flags=["nsw"]))
+
     def _with(self, value: Any) -> Reg:
         return Reg(self.code, value, self.dtype, self.lanes)
 
@@ -428,7 +432,7 @@ class Code:
         builder.cbranch((position < stop).ir, body, done)
         builder.position_at_end(body)
         yield position
-        counter.set(position._with(builder.add(position.ir, position.like(step).ir, flags=["nsw"])))
+        counter.set(position.advanced(step))
         builder.branch(test)
         builder.position_at_end(done)
 

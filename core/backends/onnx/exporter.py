@@ -21,6 +21,7 @@ from recursive.core.backends.onnx.translator import DRAWS, Translator, lack
 from recursive.core.ir import Graph, Node, Span
 from recursive.core.ops import arrays, checks, routines, tensors
 from recursive.core.ops.elementwise import Elementwise
+from recursive.core.passes.counted_loops import find_counted_loops
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.running import run_passes
 from recursive.core.passes.scopes import dissolve_scopes
@@ -102,7 +103,7 @@ def _prepared(specialised: Specialised) -> Graph:
     for node in graph.body.walk():
         if node.op is checks.DEOPT_STATE:  # nothing resumes, so it need keep nothing alive
             node.inputs = []
-    run_passes(graph, dissolve_scopes, remove_dead_code)
+    run_passes(graph, dissolve_scopes, remove_dead_code, find_counted_loops, remove_dead_code)
     return graph
 
 

@@ -14,7 +14,6 @@ from recursive.annotations.types import Array, Scalar, Type, Union
 from recursive.core.analysis import queries
 from recursive.core.backends.onnx import folding, views
 from recursive.core.backends.onnx.builder import Slot
-from recursive.core.backends.onnx.counting import Counting, counting
 from recursive.core.backends.onnx.flow import Flow
 from recursive.core.backends.onnx.outcomes import Raises, Refusal, Stale
 from recursive.core.backends.onnx.outside import Outside
@@ -135,9 +134,9 @@ class Translator:
             return self._if(node, lambda outcome: outcome)
         if node.op is control.SCOPE:
             return self.run(node.blocks[0])
+        if node.op is control.FOR_RANGE:
+            return self._for_range(node)
         first = Group((control.CONTINUE, node), tuple(self._operands(node)))
-        if found := counting(node):
-            return self._count(node.blocks[0], first, found)
         return self._flow.loop(first, lambda state, _: self.run(node.blocks[0], state.parts), None)
 
     def _if(self, node: Node, then: Callable[[Item], Item]) -> Item:
@@ -146,35 +145,23 @@ class Translator:
             test, lambda: then(self.run(first)), lambda: then(self.run(second))
         )
 
-    def _count(self, body: Block, first: Group, loop: Counting) -> Item:
-        """A `Loop` with a number of trips, which needs neither the counter nor its test."""
-
-        def head(state: Group, counter: Tensor) -> None:
-            self._items.update(zip(body.params, with_counter(state, counter).parts, strict=True))
-            for node in body.nodes[: loop.test]:
-                self._visit(node)
-
-        def with_counter(jump: Group, counter: Tensor) -> Group:
-            if jump.kind != first.kind:
-                return jump
-            return Group(
-                jump.kind, (*jump.parts[: loop.slot], counter, *jump.parts[loop.slot + 1 :])
-            )
+    def _for_range(self, loop: Node) -> Item:
+        """A `Loop` with a number of trips."""
+        (body, exhausted), operands = loop.blocks, self._operands(loop)
+        first, start = Group((control.CONTINUE, loop), tuple(operands[2:])), as_tensor(operands[0])
+        stop = as_tensor(operands[1]).maximum(start)
+        trips = stop - start
 
         def step(state: Group, trip: Tensor) -> Item:
             trip.bounds = 0, trips.bounds[1] - 1
-            head(state, start + trip)
-            return each(self.run(body, start=loop.test + 1), lambda x: with_counter(x, start))
+            return self.run(body, [start + trip, *state.parts])
 
         def leave(jump: Group) -> Item:
             if jump.kind != first.kind:
                 return jump
-            head(jump, stop)
-            return self.run(body.nodes[loop.test].blocks[0])
+            self._items.update(zip(body.params, [stop, *jump.parts], strict=True))
+            return self.run(exhausted)
 
-        head(first, start := as_tensor(first.parts[loop.slot]))
-        stop = as_tensor(self._items[loop.limit]).maximum(start)
-        trips = stop - start
         outcome = first if trips.known == 0 else self._flow.loop(first, step, trips)
         return self._flow.switch(outcome, leave)
 

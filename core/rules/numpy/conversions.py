@@ -240,7 +240,7 @@ def _from_full_list(cx: Context, items: Symbol, dtype: DType | None) -> Value:
 
         cx.for_each_member([item], store)
 
-    iteration.count(cx, lambda: length, put)
+    iteration.count(cx, length, put)
     return result
 
 

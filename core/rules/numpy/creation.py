@@ -159,7 +159,7 @@ def int_range(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
         value = as_symbol(ir.add(start, ir.multiply(i, step)))
         indexing.set_element(cx, result, [i], cast(cx, value, element))
 
-    iteration.count(cx, lambda: length, put)
+    iteration.count(cx, length, put)
     return result
 
 

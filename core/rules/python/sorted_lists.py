@@ -39,7 +39,7 @@ def _keys(cx: Context, items: Value, length: Size, key: Symbol) -> Term:
         if scalar_type(found) != type:
             raise WrongForm("sorting a list is native for keys of one type")
 
-    iteration.count(cx, lambda: length, store)
+    iteration.count(cx, length, store)
     keys.equals(keys).guard()  # where a NaN ends up depends on Python's algorithm
     return keys
 

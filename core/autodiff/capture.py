@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from recursive.annotations.declared import describe as describe_object
-from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Scalar
+from recursive.annotations.types import DYNAMIC, INT, Array, Instance, Scalar
 from recursive.annotations.values import type_of
 from recursive.core.autodiff.normal.ops import RESULT
 from recursive.core.autodiff.runtime import has_parameters
@@ -202,8 +202,8 @@ class Capture(Differentiated):
         ir, parts = cx.ir, dict[str, Tree]()
         with ir.at_entry():
             model = [ir.pointer(guard_for(self.arguments[position])), ir.prologue.params[position]]
-            holds = ir.emit(objects.CALL_BUILTIN, model, DYNAMIC, function=has_parameters)
-            ir.guard(ir.emit(objects.SAME, [holds, ir.pointer(True)], BOOL))
+            holds = ir.call_builtin(has_parameters, *model)
+            ir.guard(ir.is_object(holds, True))
         for name, steps in parameters:
             pointer, example = ir.prologue.params[position], self.arguments[position]
             with ir.at_entry():
@@ -243,9 +243,9 @@ def _follow(cx: Context, pointer: Value, example: Any, step: Step) -> tuple[Valu
     cls = type(example)
     owner = ir.emit(objects.UNBOX, [pointer, ir.miss], Instance(cls))
     if step.is_attribute:
-        return ir.emit(objects.LOAD_ATTRIBUTE, [owner], DYNAMIC, name=key), peek(example, str(key))
+        return ir.load_attribute(owner, key), peek(example, str(key))
     if isinstance(example, dict):
-        return ir.emit(objects.LOOKUP, [owner, ir.pointer(key)], DYNAMIC), dict.get(example, key)
+        return ir.lookup(owner, key), dict.get(example, key)
     assert isinstance(key, int)
     ir.guard(ir.equal(ir.emit(objects.LENGTH, [owner], INT), len(example)))
     return ir.emit(objects.LOAD_ITEM, [owner, key], DYNAMIC), example[key]

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.join import join
-from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Union
+from recursive.annotations.types import DYNAMIC, INT, Array, Union
 from recursive.annotations.values import type_of
 from recursive.core.analysis.liveness import Entry
 from recursive.core.ir import Value
@@ -126,7 +126,7 @@ def _is_brief(function: object, args: Sequence[Symbol], result: object) -> bool:
 def _expect(cx: Context, pointer: Value, examples: Sequence[Any], is_ragged: bool) -> Symbol:
     ir, cls = cx.ir, type(examples[0])
     if examples[0] is None:
-        ir.guard(ir.emit(objects.SAME, [pointer, ir.pointer(None)], BOOL))
+        ir.guard(ir.is_object(pointer, None))
         return NONE
     joined = join(*map(type_of, examples))
     if isinstance(joined, Array) and is_ragged:

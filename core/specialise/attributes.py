@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.annotations.types import BOOL, DYNAMIC, Instance
+from recursive.annotations.types import BOOL, Instance
 from recursive.core.declarations.hints import constants_of
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.ir import Value
@@ -80,7 +80,7 @@ def bind(function: object, owner: Symbol) -> Built:
 def get_attribute(cx: Context, owner: Symbol, name: str) -> Symbol:
     """`MISSING` if there is no such attribute."""
     owner = cx.member(owner)
-    if (sandbox := cx.sandbox) and (held := sandbox.native.read(cx, owner, name)) is not None:
+    if cx.confinement and (held := cx.confinement.read(cx, owner, name)) is not None:
         return held
     cls = class_of(owner)
     if isinstance(owner, Known) and not scalar_type(owner):
@@ -100,7 +100,7 @@ def behind_handle(cx: Context, handle: Symbol) -> Symbol:
     """The object that a `ScriptModule` is on."""
     pointer, examples = _pointer_and_examples(cx, handle)
     targets = [example.__target__ for example in examples]
-    loaded = cx.ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name="__target__")
+    loaded = cx.ir.load_attribute(pointer, "__target__")
     found = cx.loader.load(loaded, targets, (class_of(handle), "__target__"))
     if not (isinstance(found, Value) and isinstance(found.type, Instance)):
         raise no_native_form("this scripted", handle)
@@ -160,7 +160,7 @@ def _of_namespace(cx: Context, owner: Any, name: str) -> Symbol:
     is_final = isinstance(owner, type) and name in constants_of(owner)
     with ir.at_entry():
         inputs = [ir.pointer(owner), ir.pointer(name), ir.pointer(UNBOUND)]
-        pointer = ir.emit(objects.CALL_BUILTIN, inputs, DYNAMIC, function=getattr)
+        pointer = ir.call_builtin(getattr, *inputs)
         trust = Trust.ALWAYS if is_final else Trust.UNTIL_IT_VARIES
         return cx.loader.adopt(pointer, value, (owner, name), trust)
 
@@ -269,7 +269,7 @@ def read_field(cx: Context, owner: Symbol, name: str) -> Symbol:
     cx.heap.note_memory_access(cls, name, is_write=False)
     found = [peek(example, name) for example in examples]
     present = [value for value in found if value is not UNBOUND]  # a rare gap takes a side exit
-    loaded = cx.ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name=name)
+    loaded = cx.ir.load_attribute(pointer, name)
     return cx.loader.load(loaded, present or found, (cls, name))
 
 
@@ -291,8 +291,8 @@ def write_field(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
 
 def set_attribute(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
     owner = cx.member(owner)
-    if cx.sandbox:
-        cx.sandbox.native.check_write(owner, name)
+    if cx.confinement:
+        cx.confinement.check_write(owner, name)
     is_new = isinstance(owner, Record) and not owner.pointer
     if name in constants_of(class_of(owner)) and not is_new:
         cx.ir.exit()

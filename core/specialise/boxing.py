@@ -9,7 +9,7 @@ from __future__ import annotations
 import abc
 import operator
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from recursive.annotations.types import DYNAMIC, Dynamic, Instance
@@ -114,7 +114,7 @@ class Boxer(_Materialiser[Value]):
 
     def _call(self, function: Callable[..., Any], *arguments: Value) -> Value:
         if not isinstance(function, Items):
-            return self._ir.emit(objects.CALL_BUILTIN, arguments, DYNAMIC, function=function)
+            return self._ir.call_builtin(function, *arguments)
         if function.cls is list:
             return self._ir.emit(python.LIST, arguments, Instance(list))
         items = self._ir.emit(python.TUPLE, arguments, Instance(tuple))
@@ -151,12 +151,3 @@ class Recipe(_Materialiser[Step]):
             return self._call(tuple.__new__, self._constant(function.cls), items)
         self.steps.append(Step(function, arguments))
         return self.steps[-1]
-
-
-def local_records(symbol: Symbol) -> Iterator[Record]:
-    """The mutable objects in `symbol` that exist only while compiling."""
-    if isinstance(symbol, Built):
-        for part in symbol.parts:
-            yield from local_records(part)
-    elif isinstance(symbol, Record) and not symbol.pointer:
-        yield symbol

@@ -104,6 +104,20 @@ class Builder:
     def cast(self, scalar: Value, type: Scalar) -> Value:
         return scalar if scalar.type == type else self.emit(elementwise.CAST, [scalar], type)
 
+    # Objects
+
+    def call_builtin(self, function: object, *arguments: Value) -> Value:
+        return self.emit(objects.CALL_BUILTIN, arguments, DYNAMIC, function=function)
+
+    def load_attribute(self, owner: Value, name: object) -> Value:
+        return self.emit(objects.LOAD_ATTRIBUTE, [owner], DYNAMIC, name=name)
+
+    def lookup(self, mapping: Value, key: object) -> Value:
+        return self.emit(objects.LOOKUP, [mapping, self.pointer(key)], DYNAMIC)
+
+    def is_object(self, pointer: Value, constant: object) -> Value:
+        return self.emit(objects.SAME, [pointer, self.pointer(constant)], BOOL)
+
     # Checks and effects
 
     def new_deopt_state(self, live: Sequence[Value], **attrs: Any) -> Value:

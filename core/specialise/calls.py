@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
-from recursive.annotations.types import DYNAMIC
 from recursive.core.base.program import Function, Program
 from recursive.core.declarations.overloads import Overloads, overloads_of
 from recursive.core.ir import Value
@@ -19,13 +18,12 @@ from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignor
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.libraries import is_generated
 from recursive.core.objects.mro import class_member
-from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import attributes, dicts, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of
 from recursive.core.specialise.flow import Label
-from recursive.core.specialise.frames import Frame
+from recursive.core.specialise.frames import InlinedFrame
 from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.loading import is_plain_class, is_plain_tuple
 from recursive.core.specialise.outcomes import Restart, Unsupported
@@ -133,7 +131,7 @@ def call(
 
 def _original_of(cx: Context, scripted: Value) -> Symbol:
     originals = [example.original for example in cx.loader.examples_of(scripted)]
-    pointer = cx.ir.emit(objects.LOAD_ATTRIBUTE, [scripted], DYNAMIC, name="original")
+    pointer = cx.ir.load_attribute(scripted, "original")
     return cx.loader.load(pointer, originals, (Scripted, "original"))
 
 
@@ -155,7 +153,7 @@ def spread_keywords(cx: Context, mapping: Symbol) -> dict[str, Symbol]:
 
 
 def _call_constant(cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Keywords) -> Symbol:
-    if cx.sandbox and (result := cx.sandbox.native.call(cx, callee, args, kwargs)) is not None:
+    if cx.confinement and (result := cx.confinement.call(cx, callee, args, kwargs)) is not None:
         return result
     if (result := cx.rules.apply(cx, callee, args, kwargs)) is not None:
         return result
@@ -275,7 +273,7 @@ def inline(cx: Context, function: Function, values: Sequence[Symbol], **roles: A
 
     def body(returned: Label) -> Sequence[Symbol]:
         span = cx.ir.span
-        cx.frames.append(Frame(function, graph, returned, graph.body.nodes[0], **roles))
+        cx.frames.append(InlinedFrame(function, graph, returned, graph.body.nodes[0], **roles))
         try:
             return cx.run(graph.body, values)
         finally:

@@ -13,11 +13,13 @@ from recursive.core.analysis.liveness import Entry, leaves
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
 from recursive.core.ir import Block, Effect, Graph, Node, Value
+from recursive.core.objects.policy import NativePolicy
 from recursive.core.ops import control, objects
-from recursive.core.specialise.boxing import Boxer, local_records
+from recursive.core.specialise import patterns
+from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import Builder, Condition, Size
 from recursive.core.specialise.flow import Flow, GraphBreak, Label, Symbols
-from recursive.core.specialise.frames import Frame
+from recursive.core.specialise.frames import InlinedFrame
 from recursive.core.specialise.heap import Heap
 from recursive.core.specialise.loading import Loader
 from recursive.core.specialise.outcomes import NeedsSplit, PathEnded, Undecided, Unsupported
@@ -26,6 +28,7 @@ from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.symbols import (
     Built,
     Known,
+    Record,
     Symbol,
     describe,
     is_dynamic,
@@ -91,7 +94,7 @@ class Context:
         self.flow = Flow(self.ir, self.heap)
         self.called: set[Callable[..., object]] = set()
         """The Python functions that have been inlined."""
-        self.frames = [Frame(function, graph, Label(), graph.body.nodes[0])]
+        self.frames = [InlinedFrame(function, graph, Label(), graph.body.nodes[0])]
         self.rolled: list[RolledLoop] = []
         self.doubtful_copies: list[tuple[Value, Value, GraphBreak]] = []
         self.is_atomic = False
@@ -102,12 +105,17 @@ class Context:
         self._narrowed: dict[Value, Symbol] = {}
 
     @property
-    def frame(self) -> Frame:
+    def frame(self) -> InlinedFrame:
         return self.frames[-1]
 
     @property
     def sandbox(self) -> Policy | None:
         return self.frame.function.sandbox
+
+    @property
+    def confinement(self) -> NativePolicy[Context, Symbol] | None:
+        """What loaded code must ask before it uses an attribute or a callable."""
+        return self.sandbox.native if self.sandbox else None
 
     @property
     def site(self) -> tuple[Node, ...]:
@@ -169,7 +177,8 @@ class Context:
 
     def box(self, symbol: Symbol) -> Value:
         """The Python object, to be stored in another while the plan runs."""
-        if records := list(local_records(symbol)):
+        parts = patterns.leaves(symbol)
+        if records := [it for it in parts if isinstance(it, Record) and not it.pointer]:
             reason = f"a new {describe(records[0])} is stored in an object picked at run time"
             self.heap.resolve(
                 Mismatch(reason, Remedy.first(Remedy.ROWS, remedy_for(records[0]))), *records
@@ -296,6 +305,6 @@ class Context:
         return [self.ir.define(copy.add_result(DYNAMIC)) for _ in node.results]
 
 
-def _is_ours(frame: Frame) -> bool:
+def _is_ours(frame: InlinedFrame) -> bool:
     """Whether the frame is of the library's own Python, which users should not be shown."""
     return str(frame.function.namespace.get("__name__")).startswith("recursive.core.")

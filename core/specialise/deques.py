@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from recursive.annotations.types import DYNAMIC, INT, Instance
+from recursive.annotations.types import INT, Instance
 from recursive.core.ir import Value
 from recursive.core.ops import objects
 from recursive.core.specialise.builder import Size, as_symbol
@@ -27,7 +27,7 @@ def source_of(cx: Context, queue: Symbol) -> Hashable:
 
 
 def _call(cx: Context, function: Callable[..., Any], *arguments: Symbol) -> Value:
-    return cx.ir.emit(objects.CALL_BUILTIN, [*map(cx.box, arguments)], DYNAMIC, function=function)
+    return cx.ir.call_builtin(function, *map(cx.box, arguments))
 
 
 def length(cx: Context, queue: Symbol) -> Size:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from recursive.annotations.types import DYNAMIC
 from recursive.core.ir import Value
-from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import finalisers
 from recursive.core.specialise.boxing import SPENT
@@ -37,7 +35,7 @@ def lookup(cx: Context, mapping: Symbol, key: Symbol) -> Symbol:
     if not isinstance(mapping, Value):
         raise Unsupported(_SHARED, Remedy.ROWS)
     cx.heap.note_memory_access(class_of(mapping), field, is_write=False)
-    pointer = cx.ir.emit(objects.LOOKUP, [mapping, cx.ir.pointer(field.key)], DYNAMIC)
+    pointer = cx.ir.lookup(mapping, field.key)
     examples = [example.get(field.key, UNBOUND) for example in cx.loader.examples_of(mapping)]
     return cx.member(cx.loader.load(pointer, examples, (dict, field)))
 

@@ -27,7 +27,7 @@ class OpenLoop:
 
 
 @dataclass
-class Frame:
+class InlinedFrame:
     function: Function
     graph: Graph
     returned: Label
@@ -54,7 +54,7 @@ class Resume:
     """Finishes a call in the base tier: rebuilds the objects, then runs the rest of each frame."""
 
     def __init__(
-        self, frames: Sequence[Frame], entry: Entry, recipe: Recipe, result: Value | None
+        self, frames: Sequence[InlinedFrame], entry: Entry, recipe: Recipe, result: Value | None
     ) -> None:
         recipe.write_back()  # first, since an iterator over a dict notes its size
         stores = recipe.steps and WriteBack([*recipe.inputs.values()], recipe.steps)
@@ -89,7 +89,7 @@ class Resume:
         return pending()
 
 
-def _save(frame: Frame, entry: Entry, recipe: Recipe) -> _SavedFrame:
+def _save(frame: InlinedFrame, entry: Entry, recipe: Recipe) -> _SavedFrame:
     point = frame.function.resume_point(frame.node, entry)
     remaining = [symbol for loop in point.open_loops if (symbol := frame.loops[loop].remaining)]
     symbols = [*remaining, *(frame.values[value] for value in point.live)]

@@ -158,7 +158,7 @@ class Heap:
         self._owns_dict(record)  # now, before the plan itself holds the dict
         with self._ir.at_entry():  # writing back the value of the class would shadow it
             own = self._fetch(record, "__dict__")[0]
-            found = self._ir.emit(objects.LOOKUP, [own, self._ir.pointer(field)], DYNAMIC)
+            found = self._ir.lookup(own, field)
             if field not in vars(record.example):
                 return MISSING
             self._guard_distinct(found, self._ir.pointer(UNBOUND))
@@ -180,7 +180,7 @@ class Heap:
         if record.pointer and record not in self._keys:
             self._keys[record] = expected = tuple(record.example)
             with ir.at_entry():
-                found = ir.emit(objects.CALL_BUILTIN, [record.pointer], DYNAMIC, function=tuple)
+                found = ir.call_builtin(tuple, record.pointer)
                 found = ir.emit(objects.UNBOX, [found, ir.miss], Instance(tuple))
                 ir.guard(ir.equal(ir.emit(objects.LENGTH, [found], INT), len(expected)))
                 for position, key in enumerate(expected):  # one by one, to tell 1 from 1.0
@@ -197,7 +197,7 @@ class Heap:
         with ir.at_entry():
             for name in names:
                 found, expected = self._fetch(record, name)
-                ir.guard(ir.emit(objects.SAME, [found, ir.pointer(expected)], BOOL))
+                ir.guard(ir.is_object(found, expected))
 
     def tracks(self, record: Record, field: Field) -> bool:
         """Whether the field is in the state, and not in memory."""
@@ -292,10 +292,10 @@ class Heap:
         ir, pointer, example = self._ir, record.pointer, record.example
         assert pointer
         if isinstance(field, str):
-            loaded = ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name=field)
+            loaded = ir.load_attribute(pointer, field)
             return loaded, peek(example, field)
         if isinstance(example, dict):
-            loaded = ir.emit(objects.LOOKUP, [pointer, ir.pointer(field.key)], DYNAMIC)
+            loaded = ir.lookup(pointer, field.key)
             return loaded, example.get(field.key, UNBOUND)
         assert isinstance(field.key, int) and field.key < self.length(record)
         return ir.emit(objects.LOAD_ITEM, [pointer, field.key], DYNAMIC), example[field.key]

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import types
-from collections.abc import Hashable, Iterator, Sequence, Sized
+from collections.abc import Hashable, Sequence, Sized
 from dataclasses import replace
 from typing import Any, Protocol, cast
 
@@ -40,6 +41,7 @@ from recursive.core.specialise.symbols import (
     same_constant,
     tuple_of,
 )
+from recursive.core.support.reachable import depth_first
 from recursive.core.support.remedies import Remedy
 from recursive.core.support.sealed import is_sealed
 
@@ -192,7 +194,7 @@ class Loader:
         if not issubclass(type(example), Marked):
             return pointer, example
         marked = self._unbox(pointer, Instance(type(example)))
-        view = self._ir.emit(objects.CALL_BUILTIN, [marked], DYNAMIC, function=np.asarray)
+        view = self._ir.call_builtin(np.asarray, marked)
         return view, np.asarray(example)
 
     def adopt_constant(self, example: Any, path: Hashable) -> Symbol:
@@ -239,7 +241,7 @@ class Loader:
                 return self._expect(pointer, first)
         plain = examples
         if self.sees_through_marks and any(isinstance(it, Marked) for it in examples):
-            pointer = self._ir.emit(objects.CALL_BUILTIN, [pointer], DYNAMIC, function=np.asarray)
+            pointer = self._ir.call_builtin(np.asarray, pointer)
             plain = [np.asarray(it) if isinstance(it, Marked) else it for it in examples]
         found = [*dict.fromkeys(map(_type_of_example, plain)), *([stored] if stored else [])]
         found += inputs
@@ -269,7 +271,8 @@ class Loader:
         """Those that the arguments lead to."""
         if self._survey is None:
             self._survey = {}
-            for example in _reachable(self._roots):
+            found = depth_first(self._roots[::-1], lambda example: contents(example)[::-1])
+            for example in itertools.islice(found, _MAX_SURVEYED_OBJECTS):
                 self._survey.setdefault(type(example), []).append(example)
         return self._survey.get(cls, [])
 
@@ -322,7 +325,7 @@ class Loader:
         if cls in PARTS:
             return Partial() if cls is functools.partial else cls, [
                 (
-                    ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name=name),
+                    ir.load_attribute(pointer, name),
                     [getattr(example, name) for example in examples],
                 )
                 for name in PARTS[cls]
@@ -379,12 +382,3 @@ def _without_sizes(type: Type) -> Type:
     if isinstance(type, Array):
         return replace(type, shape=tuple(1 if size == 1 else None for size in type.shape))
     return type
-
-
-def _reachable(roots: Sequence[object]) -> Iterator[object]:
-    pending, seen = list(roots), set[int]()
-    while pending and len(seen) < _MAX_SURVEYED_OBJECTS:
-        if id(example := pending.pop()) not in seen:
-            seen.add(id(example))
-            pending += contents(example)
-            yield example

@@ -8,7 +8,8 @@ are guarded as they are loaded.
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -38,6 +39,7 @@ from recursive.core.specialise.symbols import (
     scalar_type,
     static_value,
 )
+from recursive.core.support.reachable import reachable
 from recursive.core.support.remedies import Remedy
 
 MAX_UNROLLED = 64
@@ -71,7 +73,7 @@ def repeated(cx: Context, value: Symbol, count: Size) -> Symbol:
     if cx.site not in cx.speculation.real_lists:
         return cx.heap.new(list, cx.site, {CONTENTS: Built(operator.mul, (single, length))})
     inputs = [new_list(cx, [value]), length]
-    made = ir.emit(objects.CALL_BUILTIN, [*map(cx.box, inputs)], DYNAMIC, function=operator.mul)
+    made = ir.call_builtin(operator.mul, *map(cx.box, inputs))
     return _in_memory(cx, ir.emit(objects.UNBOX, [made, ir.exit_target()], Instance(list)))
 
 
@@ -182,7 +184,6 @@ def sliced(cx: Context, sequence: Symbol, part: slice) -> Symbol:
         and cx.site not in cx.speculation.real_lists
     ):
         # Lazy, so that a loop over `layers[:-1]` stays a loop.
-        cx.heap.length(sequence)  # which rules out writes through another name
         cx.heap.length(sequence)  # so that a write to it by another path is guarded against
         contents = Built(operator.getitem, (sequence, lift(part)))
         return cx.heap.new(list, cx.site, {CONTENTS: contents})
@@ -194,7 +195,7 @@ def sliced(cx: Context, sequence: Symbol, part: slice) -> Symbol:
 def _slice_in_memory(cx: Context, real: Value, part: slice) -> Value:
     ir, loader = cx.ir, cx.loader
     inputs = [real, ir.pointer(part)]
-    made = ir.emit(objects.CALL_BUILTIN, inputs, DYNAMIC, function=operator.getitem)
+    made = ir.call_builtin(operator.getitem, *inputs)
     result = ir.emit(objects.UNBOX, [made, ir.exit_target()], Instance(list))
     loader.inherit(result, real)
     return result
@@ -243,28 +244,26 @@ def set_item(cx: Context, target: Symbol, index: Size, value: Symbol) -> None:
         replace_items(cx, target, parts)
     else:
         unroll_loop_behind(cx, index)
-        cx.speculation.learn(cx.speculation.real_lists, target.place)
-        raise Restart
+        _make_real(cx, target)
 
 
 def in_memory(cx: Context, target: Symbol) -> Value:
     """The real list, starting again if it was not going to be one."""
-    if isinstance(target := _writable(cx, target), Record):
-        cx.speculation.learn(cx.speculation.real_lists, target.place)
-        raise Restart
-    return target
+    return _make_real(cx, target) if isinstance(target, Record) else cx.ir.value(target)
+
+
+def _make_real(cx: Context, target: Record) -> NoReturn:
+    key = id(target.example) if target.pointer else target.place
+    cx.speculation.learn(cx.speculation.real_lists, key)
+    raise Restart
 
 
 def _writable(cx: Context, target: Symbol) -> Record | Value:
-    if isinstance(target, Record) and target.pointer:
-        cx.speculation.learn(cx.speculation.real_lists, id(target.example))
-        raise Restart
-    if isinstance(target, Record) and is_uniform(cx, target):
-        count = length(cx, target)
-        if isinstance(count, Value) or count > MAX_UNROLLED:
-            cx.speculation.learn(cx.speculation.real_lists, target.place)
-            raise Restart
     assert isinstance(target, Record | Value)
+    if isinstance(target, Record):
+        count = 0 if target.pointer or not is_uniform(cx, target) else length(cx, target)
+        if target.pointer or isinstance(count, Value) or count > MAX_UNROLLED:
+            _make_real(cx, target)
     return target
 
 
@@ -282,12 +281,12 @@ def note_stored(cx: Context, key: Hashable, value: Symbol) -> None:
 
 def unroll_loop_behind(cx: Context, value: Value, limit: int = MAX_UNROLLED) -> None:
     """Start again with a short loop unrolled, if that would make `value` better known."""
-    pending, sources = [value], set()
-    while pending:
-        if (source := pending.pop()) not in sources:
-            sources.add(source)
-            pending += source.node.inputs if source.node and not source.node.blocks else []
-            pending = [v for v in pending if not (v.node and v.node.op is checks.DEOPT_STATE)]
+
+    def operands(source: Value) -> Iterator[Value]:
+        inputs = source.node.inputs if source.node and not source.node.blocks else []
+        return (it for it in inputs if not isinstance(it.type, checks.DeoptStateType))
+
+    sources = reachable([value], operands)
     for loop in reversed(cx.rolled):
         is_short = loop.trips is not None and loop.trips <= limit
         if (

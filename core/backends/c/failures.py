@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from recursive.core.ir import Node, Op, Span
 from recursive.core.ops import checks, control, python
 from recursive.core.specialise.flow import GraphBreak
-from recursive.core.specialise.frames import Frame
+from recursive.core.specialise.frames import InlinedFrame
 from recursive.core.specialise.symbols import Known
 
 UNFORESEEN = "Python would raise here, or meet a case that only NumPy handles"
@@ -45,7 +45,7 @@ def message(span: Span, op: Op, reason: str) -> str:
     return f"{place}: {_OF_CHECKS.get(op, reason)}" + f", in `{source}`" * bool(source)
 
 
-def reason_at(frame: Frame) -> str:
+def reason_at(frame: InlinedFrame) -> str:
     """The likeliest error of the node at which `frame` stands."""
     node = frame.node
     if node.op is control.RAISE:
@@ -77,7 +77,7 @@ def _raised(span: Span) -> str:
     return "Python would raise here"
 
 
-def enclosing_tries(frames: Sequence[Frame]) -> list[Node]:
+def enclosing_tries(frames: Sequence[InlinedFrame]) -> list[Node]:
     """The `try` statements, of any of the calls, whose bodies are running."""
     return [
         owner

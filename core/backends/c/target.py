@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from recursive.annotations.types import DYNAMIC, Instance, Singleton, Type
+from recursive.annotations.types import Instance, Singleton, Type
 from recursive.core.analysis.liveness import Entry, free_values
 from recursive.core.backends.c import failures
 from recursive.core.backends.c.failures import Failure
@@ -64,7 +64,7 @@ class CTarget(Target):
     def visit(self, cx: Context, node: Node, *inputs: Symbol) -> Symbols:
         if node.op is not control.RETURN or len(cx.frames) > 1:
             return super().visit(cx, node, *inputs)
-        outputs = dict(outputs_of(cx, *inputs))
+        outputs = dict(outputs_of(cx, inputs[0]))
         self.inputs.check_unchanged()
         phase = self._store_state()
         cx.ir.node(control.RETURN, [*outputs.values()], _paths=tuple(outputs), _phase=phase)
@@ -104,7 +104,7 @@ class CTarget(Target):
 
     def _load(self, name: str, type: Type) -> Value:
         ir = self.cx.ir
-        cell = ir.emit(objects.LOAD_ATTRIBUTE, [self._memory], DYNAMIC, name=name)
+        cell = ir.load_attribute(self._memory, name)
         value = ir.emit(objects.UNBOX, [cell, ir.miss], type)
         if type == Instance(list):  # a call made it, so only stores tell what it holds
             self.cx.loader.examples[value], self.cx.loader.sources[value] = [], name

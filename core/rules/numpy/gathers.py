@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import BOOL, DYNAMIC, Array
+from recursive.annotations.types import BOOL, Array
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.analysis.queries import allocates_array
 from recursive.core.ir import Value
-from recursive.core.ops import arrays, objects, tensors
+from recursive.core.ops import arrays, tensors
 from recursive.core.rules.numpy import indexing, notation, operands, ufuncs, views
 from recursive.core.rules.numpy.operands import (
     as_array,
@@ -102,7 +102,9 @@ def gather(cx: Context, array: Value, parts: Sequence[Symbol]) -> Symbol:
     def _(*at: notation.Term) -> None:
         here = [i.index for i in at]
         there = list(map(cx.ir.position, _indices_at(cx, chosen, here), lengths))
-        _write(cx, result, chosen.first, here, _read(cx, chosen.view, chosen.first, there))
+        indexing.write(
+            cx, result, chosen.first, here, indexing.read(cx, chosen.view, chosen.first, there)
+        )
 
     return result
 
@@ -167,16 +169,18 @@ def scatter(
     def _(*at: notation.Term) -> None:
         here = [i.index for i in at]
         there = _indices_at(cx, chosen, here)
-        item = _read(cx, value, chosen.first, here) if is_array(value) else value
+        item = indexing.read(cx, value, chosen.first, here) if is_array(value) else value
         if combine:
-            item = ufuncs.apply(cx, combine, _read(cx, chosen.view, chosen.first, there), item)
-        _write(cx, chosen.view, chosen.first, there, cx.ir.value(item))
+            item = ufuncs.apply(
+                cx, combine, indexing.read(cx, chosen.view, chosen.first, there), item
+            )
+        indexing.write(cx, chosen.view, chosen.first, there, cx.ir.value(item))
 
 
 def may_share_memory(cx: Context, a: Symbol, b: Symbol) -> Value:
     ir, pointers = cx.ir, [cx.box(a), cx.box(b)]
-    found = ir.emit(objects.CALL_BUILTIN, pointers, DYNAMIC, function=np.may_share_memory)
-    return ir.emit(objects.SAME, [found, ir.pointer(True)], BOOL)
+    found = ir.call_builtin(np.may_share_memory, *pointers)
+    return ir.is_object(found, True)
 
 
 def positions_of(cx: Context, mask: Value) -> list[Value]:
@@ -342,22 +346,3 @@ def _indices_at(cx: Context, chosen: _Selection, at: Sequence[Size]) -> list[Siz
         return as_index(cx, indexing.element(cx, index, own))
 
     return list(map(read, chosen.indices))
-
-
-def _block(cx: Context, array: Value, first: int, positions: Sequence[Size]) -> Value:
-    for position in positions:
-        array = indexing.pick(cx, array, first, position)
-    return array
-
-
-def _read(cx: Context, array: Value, first: int, positions: Sequence[Size]) -> Value:
-    if len(positions) == array_type(array).rank:
-        return indexing.element(cx, array, positions)
-    return _block(cx, array, first, positions)
-
-
-def _write(cx: Context, array: Value, first: int, positions: Sequence[Size], value: Value) -> None:
-    if len(positions) == array_type(array).rank:
-        indexing.set_element(cx, array, positions, value)
-    else:
-        indexing.store(cx, _block(cx, array, first, positions), value)

@@ -107,8 +107,23 @@ def set_element(cx: Context, array: Value, positions: Sequence[Size], value: Val
 
 
 def row(cx: Context, array: Value, position: Size) -> Value:
-    is_vector = array_type(array).rank == 1
-    return element(cx, array, [position]) if is_vector else pick(cx, array, 0, position)
+    return read(cx, array, 0, [position])
+
+
+def read(cx: Context, array: Value, first: int, positions: Sequence[Size]) -> Value:
+    """The element or the view at these positions along the axes from `first` on."""
+    if len(positions) == array_type(array).rank:
+        return element(cx, array, positions)
+    for position in positions:
+        array = pick(cx, array, first, position)
+    return array
+
+
+def write(cx: Context, array: Value, first: int, positions: Sequence[Size], value: Value) -> None:
+    if len(positions) == array_type(array).rank:
+        set_element(cx, array, positions, value)
+    else:
+        store(cx, read(cx, array, first, positions), value)
 
 
 def pick(cx: Context, array: Value, axis: int, position: Size) -> Value:

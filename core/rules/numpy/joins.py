@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from recursive.annotations.types import BOOL, DType
+from recursive.annotations.types import DType
 from recursive.core.ir import Value
-from recursive.core.ops import objects, tensors
+from recursive.core.ops import tensors
 from recursive.core.ops.arrays import REMAP
 from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.notation import Term, fold
@@ -225,7 +225,7 @@ def _as_columns(cx: Context, part: Value) -> Value:
 def by_subscript(cx: Context, joiner: Symbol, key: Symbol) -> Value:
     """`np.r_[...]` and `np.c_[...]`, in which Python's numbers adopt the dtype of the arrays."""
     ir, expected = cx.ir, BY_SUBSCRIPT[class_of(joiner)]
-    ir.guard(ir.emit(objects.SAME, [cx.box(joiner), ir.pointer(expected)], BOOL))
+    ir.guard(ir.is_object(cx.box(joiner), expected))
     items = [*map(cx.member, sequences.items(cx, key) if class_of(key) is tuple else [key])]
     if not items or any(class_of(item) in (slice, str) for item in items):
         raise WrongForm("only arrays and numbers are joined natively by `np.r_` and `np.c_`")

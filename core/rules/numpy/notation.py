@@ -18,7 +18,6 @@ import numpy as np
 
 from recursive.annotations.types import DType
 from recursive.core.ir import Value
-from recursive.core.ops.elementwise import WHERE
 from recursive.core.ops.reductions import ALL, Reduction
 from recursive.core.rules.numpy import indexing, reductions, ufuncs
 from recursive.core.rules.numpy.operands import (
@@ -27,12 +26,10 @@ from recursive.core.rules.numpy.operands import (
     cast,
     dtype_of,
     empty,
-    type_of_operand,
 )
 from recursive.core.specialise import calls
 from recursive.core.specialise.builder import Condition, Size
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.examples import probe
 from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
@@ -116,10 +113,9 @@ class Term:
 
     def select(self, chosen: Operand, otherwise: Operand) -> Term:
         """`np.where`, but a scalar for scalars."""
-        cx, operands = self.cx, [self.symbol, _symbol(chosen), _symbol(otherwise)]
-        dtype = np.result_type(*(probe(type_of_operand(x)) for x in operands[1:]))
-        dtypes = [np.dtype(bool), dtype, dtype]
-        return Term(cx, ufuncs.emit(cx, WHERE, np.where, operands, dtypes, dtype))
+        return Term(
+            self.cx, ufuncs.select(self.cx, self.symbol, _symbol(chosen), _symbol(otherwise))
+        )
 
     def reduce(self, reduction: Reduction) -> Term:
         return Term(self.cx, reductions.reduce_all(self.cx, reduction, self.symbol))

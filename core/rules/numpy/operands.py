@@ -191,22 +191,16 @@ def _guard_range(cx: Context, value: Value, dtype: DType) -> None:
         ir.guard(ir.at_most(value, int(limits.max)))
 
 
-def broadcast(cx: Context, *shapes: Sequence[Size]) -> tuple[Size, ...]:
-    """A size that turns out to be 1 only at run time takes a side exit."""
-    result = []
-    for axis in range(-max(map(len, shapes), default=0), 0):
-        sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
-        result.append(functools.reduce(cx.ir.same_size, sizes) if sizes else 1)
-    return tuple(result)
+def broadcast(
+    cx: Context, *shapes: Sequence[Size], is_elementwise: bool = False
+) -> tuple[Size, ...]:
+    """A size that turns out to be 1 only at run time takes a side exit.
 
-
-def stretch(cx: Context, *shapes: Sequence[Size]) -> tuple[Size, ...]:
-    """`broadcast` for element-wise ops and stores, where a target may stretch any size of 1."""
-    if not cx.target.broadcasts_at_run_time:
-        return broadcast(cx, *shapes)
+    For an element-wise op, some targets can stretch it instead.
+    """
     ir, result = cx.ir, []
 
-    def meet(a: Size, b: Size) -> Size:
+    def stretch(a: Size, b: Size) -> Size:
         size = a if isinstance(a, int) or a is b else b
         if not isinstance(size, int) and a is not b:
             size = ir.select(ir.equal(a, 1), b, a)
@@ -214,6 +208,7 @@ def stretch(cx: Context, *shapes: Sequence[Size]) -> tuple[Size, ...]:
             _guard_stretches(cx, given, size)
         return size
 
+    meet = stretch if is_elementwise and cx.target.broadcasts_at_run_time else ir.same_size
     for axis in range(-max(map(len, shapes), default=0), 0):
         sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
         result.append(functools.reduce(meet, sizes) if sizes else 1)

@@ -223,8 +223,6 @@ def _tile(cx: Context, A: Symbol, reps: Symbol) -> Symbol:
 @rule(np.repeat, np.ndarray.repeat)
 def _repeat(cx: Context, a: Symbol, repeats: Symbol, axis: Symbol = NONE) -> Symbol:
     array, count = as_array(cx, a), as_index(cx, repeats)
-    if is_default(axis) or not array_type(array).rank:
-        array = views.flattened(cx, array)
+    array, along = views.along(cx, array, axis)
     rank = array_type(array).rank
-    along = 0 if is_default(axis) else as_axis(cx, axis, rank)
     return _repeated(cx, array, [count if k == along else 1 for k in range(rank)], False)

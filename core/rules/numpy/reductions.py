@@ -26,14 +26,7 @@ from recursive.core.rules.numpy.operands import (
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import (
-    FALSE,
-    NONE,
-    ZERO,
-    Symbol,
-    array_type,
-    is_array,
-)
+from recursive.core.specialise.symbols import FALSE, NONE, ZERO, Symbol, array_type, is_array
 
 _OF_UFUNC = {
     np.add: SUM,

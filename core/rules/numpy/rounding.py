@@ -21,14 +21,7 @@ from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Condition
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported, WrongForm
-from recursive.core.specialise.symbols import (
-    FALSE,
-    NONE,
-    ZERO,
-    Known,
-    Symbol,
-    scalar_type,
-)
+from recursive.core.specialise.symbols import FALSE, NONE, ZERO, Known, Symbol, scalar_type
 
 _RTOL, _ATOL = Known(1e-5), Known(1e-8)
 _EXACT_POWERS_OF_TEN = 22

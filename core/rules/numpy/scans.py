@@ -9,23 +9,12 @@ import numpy as np
 from recursive.core.ops import tensors
 from recursive.core.rules.numpy import contractions, indexing, views
 from recursive.core.rules.numpy.notation import Term, array_term, call, fold, loop, new, term
-from recursive.core.rules.numpy.operands import (
-    as_axis,
-    as_dtype,
-    copy,
-    order_of,
-)
+from recursive.core.rules.numpy.operands import as_array, as_axis, as_dtype, copy, order_of
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported, WrongForm
-from recursive.core.specialise.symbols import (
-    NONE,
-    ONE,
-    ZERO,
-    Known,
-    Symbol,
-)
+from recursive.core.specialise.symbols import NONE, ONE, ZERO, Known, Symbol
 
 _LAST, _FULL, _VALID = map(Known, (-1, "full", "valid"))
 _MOST_UNROLLED = 16
@@ -34,10 +23,8 @@ _MOST_UNROLLED = 16
 def _running(
     ufunc: np.ufunc, cx: Context, a: Symbol, axis: Symbol = NONE, dtype: Symbol = NONE
 ) -> Symbol:
-    array = array_term(cx, a)
-    if is_default(axis) or not array.sizes:
-        array = Term(cx, views.flattened(cx, array.value))
-    along = 0 if is_default(axis) else as_axis(cx, axis, len(array.sizes))
+    source, along = views.along(cx, as_array(cx, a), axis)
+    array = Term(cx, source)
     wide = as_dtype(cx, dtype, ufunc.accumulate(np.ones(1, array.dtype)).dtype)
     order, inputs = order_of(lambda x: x.cumsum(along), array.value), [array.astype(wide).value]
     if ufunc is np.add:

@@ -92,10 +92,9 @@ def _take_accepts(dtype: DType) -> bool:
 def _take(cx: Context, a: Symbol, indices: Symbol, axis: Symbol = NONE) -> Symbol:
     array, chosen = as_array(cx, a), _positions(cx, indices)
     cx.ir.guard(not is_array(indices) or _take_accepts(dtype_of(indices)))
-    array = views.flattened(cx, array) if is_default(axis) else array
-    if not (rank := array_type(array).rank):
+    if not (is_default(axis) or array_type(array).rank):
         raise Unsupported("taking along an axis of a scalar has no native form")
-    along = 0 if is_default(axis) else as_axis(cx, axis, rank)
+    array, along = views.along(cx, array, axis)
     if not is_array(chosen):
         item = indexing.get(cx, array, tuple_of([*[lift(slice(None))] * along, chosen]))
         return copy(cx, item) if is_array(item) else item

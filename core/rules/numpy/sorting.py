@@ -12,16 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.ir import Value
 from recursive.core.library.c_routines import sorter
 from recursive.core.ops import tensors
 from recursive.core.rules.numpy import indexing, views
-from recursive.core.rules.numpy.notation import Term, array_term, fold, limit, loop, nest, term
-from recursive.core.rules.numpy.operands import as_axis, empty, in_order, order_of
+from recursive.core.rules.numpy.notation import Term, fold, limit, loop, nest, term
+from recursive.core.rules.numpy.operands import as_array, empty, in_order, order_of
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import NONE, Known, Symbol, is_array
+from recursive.core.specialise.symbols import NONE, Known, Symbol, array_type, is_array
 
 _LAST = Known(-1)
 _MOST_COMPARISONS = 256
@@ -30,12 +29,10 @@ _COMPARISONS_FOR_MEDIAN = _LONGEST_FOR_MEDIAN = 4096
 
 
 def _along(cx: Context, a: Symbol, axis: Symbol) -> tuple[Term, int]:
-    array = array_term(cx, a)
-    if is_default(axis):
-        return Term(cx, views.flattened(cx, array.value)), 0
-    if not array.sizes:
+    if not (array_type(array := as_array(cx, a)).rank or is_default(axis)):
         raise Unsupported("sorting a scalar has no native form")
-    return array, as_axis(cx, axis, len(array.sizes))
+    array, along = views.along(cx, array, axis)
+    return Term(cx, array), along
 
 
 def _is_stable(cx: Context, kind: Symbol, stable: Symbol) -> bool:
@@ -58,15 +55,10 @@ def for_each_row(axis: int, *arrays: Term) -> Callable[[Callable[..., None]], No
         views.transposed(cx, array.value, with_last(len(array.sizes), axis)) for array in arrays
     ]
 
-    def row(array: Value, at: Iterable[Term]) -> Term:
-        for position in at:
-            array = indexing.pick(cx, array, 0, position.index)
-        return Term(cx, array)
+    def rows(at: Iterable[Term]) -> list[Term]:
+        return [Term(cx, indexing.read(cx, array, 0, [i.index for i in at])) for array in moved]
 
-    def run(body: Callable[..., None]) -> None:
-        nest(cx, cx.ir.sizes(moved[0])[:-1])(lambda *at: body(*(row(x, at) for x in moved)))
-
-    return run
+    return lambda body: nest(cx, cx.ir.sizes(moved[0])[:-1])(lambda *at: body(*rows(at)))
 
 
 def _rank(target: Term, source: Term, gives_positions: bool, is_stable: bool) -> None:

@@ -10,27 +10,14 @@ from recursive.core.ir import Value
 from recursive.core.ops.reductions import SUM
 from recursive.core.rules.numpy import indexing, ufuncs, views
 from recursive.core.rules.numpy.notation import Term, array_term, call
-from recursive.core.rules.numpy.operands import (
-    as_array,
-    as_axes,
-    as_axis,
-    as_flag,
-    dtype_of,
-)
+from recursive.core.rules.numpy.operands import as_array, as_axes, as_axis, as_flag, dtype_of
 from recursive.core.rules.numpy.reductions import reduce
 from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import WrongForm
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    FALSE,
-    NONE,
-    TRUE,
-    ZERO,
-    Symbol,
-    array_type,
-)
+from recursive.core.specialise.symbols import FALSE, NONE, TRUE, ZERO, Symbol, array_type
 
 
 def _mean_along(cx: Context, array: Value, axes: Sequence[int], keep: bool, ddof: Symbol) -> Symbol:

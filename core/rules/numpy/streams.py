@@ -21,13 +21,7 @@ from recursive.core.rules.numpy.operands import as_sizes, broadcast
 from recursive.core.rules.registry import check_arguments, is_default, rule
 from recursive.core.specialise.builder import Size
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.symbols import (
-    Symbol,
-    array_type,
-    class_of,
-    is_array,
-    no_native_form,
-)
+from recursive.core.specialise.symbols import Symbol, array_type, class_of, is_array, no_native_form
 
 
 class Stream:

@@ -17,6 +17,7 @@ from recursive.core.rules.numpy import indexing, reductions
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_operand,
+    broadcast,
     cast,
     dtype_of,
     guard_fits,
@@ -24,7 +25,6 @@ from recursive.core.rules.numpy.operands import (
     machine_dtype,
     order_of,
     sizes_of,
-    stretch,
     type_of_operand,
 )
 from recursive.core.rules.registry import fold, is_default, rule
@@ -201,7 +201,7 @@ def emit(
     inputs: Sequence[DType],
     output: DType,
 ) -> Value:
-    sizes = stretch(cx, *(sizes_of(cx, operand) for operand in operands))
+    sizes = broadcast(cx, *(sizes_of(cx, operand) for operand in operands), is_elementwise=True)
     values = [cast(cx, operand, dtype) for operand, dtype in zip(operands, inputs, strict=True)]
     if not sizes:
         return cx.ir.emit(op, values, Scalar(output.type))
@@ -246,11 +246,14 @@ def _common_dtype(*operands: Symbol) -> DType:
     return machine_dtype(np.result_type(*(probe(type_of_operand(x)) for x in operands)))
 
 
-def where(cx: Context, condition: Symbol, x: Symbol, y: Symbol, /) -> Symbol:
-    operands = [as_operand(cx, argument) for argument in (condition, x, y)]
+def select(cx: Context, *operands: Symbol) -> Value:
+    """`np.where`, but a scalar for scalars."""
     dtype = _common_dtype(*operands[1:])
-    inputs = [np.dtype(bool), dtype, dtype]
-    return as_array(cx, emit(cx, elementwise.WHERE, np.where, operands, inputs, dtype))
+    return emit(cx, elementwise.WHERE, np.where, operands, [BOOL.dtype, dtype, dtype], dtype)
+
+
+def where(cx: Context, *arguments: Symbol) -> Symbol:
+    return as_array(cx, select(cx, *(as_operand(cx, argument) for argument in arguments)))
 
 
 @rule(np.clip)

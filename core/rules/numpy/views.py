@@ -158,6 +158,13 @@ def flattened(cx: Context, array: Value) -> Value:
     return reshaped(cx, dense, [cx.ir.product(cx.ir.sizes(array))])
 
 
+def along(cx: Context, array: Value, axis: Symbol) -> tuple[Value, int]:
+    """The array and the axis. For None it is flattened, and a scalar counts as a vector."""
+    if is_default(axis) or not array_type(array).rank:
+        array = flattened(cx, array)
+    return array, 0 if is_default(axis) else as_axis(cx, axis, array_type(array).rank)
+
+
 def _as_numeric(cx: Context, a: Symbol) -> Symbol:
     return a if scalar_type(a) else as_array(cx, a)
 

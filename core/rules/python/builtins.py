@@ -11,10 +11,10 @@ import typing
 
 import numpy as np
 
-from recursive.annotations.types import BOOL, DYNAMIC, FLOAT, INT, Scalar
+from recursive.annotations.types import BOOL, FLOAT, INT, Scalar
 from recursive.core.objects import directives
 from recursive.core.objects.mro import ABSENT, class_member
-from recursive.core.ops import elementwise, objects, python
+from recursive.core.ops import elementwise, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.rules.numpy import indexing, ufuncs
 from recursive.core.rules.numpy.operands import is_numeric, truncate, type_of_operand
@@ -189,8 +189,8 @@ def _isinstance(cx: Context, x: Symbol, classes: Symbol, /) -> Symbol:
     ):
         with ir.at_entry():
             inputs = [ir.pointer(cls), ir.pointer(wanted)]
-            found = ir.emit(objects.CALL_BUILTIN, inputs, DYNAMIC, function=issubclass)
-            ir.guard(ir.emit(objects.SAME, [found, ir.pointer(False)], BOOL))
+            found = ir.call_builtin(issubclass, *inputs)
+            ir.guard(ir.is_object(found, False))
     return Known(is_instance)
 
 

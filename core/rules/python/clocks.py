@@ -6,7 +6,7 @@ import functools
 import time
 from types import BuiltinFunctionType
 
-from recursive.annotations.types import DYNAMIC, Scalar
+from recursive.annotations.types import Scalar
 from recursive.core.ops import objects
 from recursive.core.rules.registry import rule
 from recursive.core.specialise.context import Context
@@ -15,7 +15,7 @@ from recursive.core.specialise.symbols import Symbol
 
 def _read(clock: object, cls: type, cx: Context) -> Symbol:
     """A side exit may read it again, which is as if the first reading had come a little later."""
-    reading = cx.ir.emit(objects.CALL_BUILTIN, [], DYNAMIC, function=clock)
+    reading = cx.ir.call_builtin(clock)
     return cx.ir.emit(objects.UNBOX, [reading, cx.ir.exit_target()], Scalar(cls))
 
 

@@ -7,8 +7,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from recursive.annotations.types import DYNAMIC
-from recursive.core.ops import objects
 from recursive.core.rules.registry import rule
 from recursive.core.specialise import sequences
 from recursive.core.specialise.context import Context
@@ -47,5 +45,5 @@ def _clear(cx: Context, queue: Symbol, /) -> Symbol:
 def _maxlen(cx: Context, queue: Symbol) -> Symbol:
     pointer = cx.ir.value(queue)
     limits = [example.maxlen for example in cx.loader.examples_of(pointer)]
-    loaded = cx.ir.emit(objects.LOAD_ATTRIBUTE, [pointer], DYNAMIC, name="maxlen")
+    loaded = cx.ir.load_attribute(pointer, "maxlen")
     return cx.loader.load(loaded, limits, (deque, "maxlen"))

@@ -156,13 +156,18 @@ def _reduce(cx: Context, fn: Symbol, iterable: Symbol, initial: Symbol = MISSING
         state.set(*cx.for_each_member([total], combine))
 
     for_each(cx, iterable, step)
-    (total,) = state.finish()
+    return _found(cx, *state.finish())
 
-    def result() -> Sequence[Symbol]:
-        cx.ir.guard(not is_constant(found := cx.member(total), UNBOUND))
+
+def _found(cx: Context, result: Symbol, default: Symbol = MISSING) -> Symbol:
+    """The result of a fold, which is still `MISSING` if there were no items."""
+
+    def settle() -> Sequence[Symbol]:
+        found = default if is_constant(cx.member(result), UNBOUND) else cx.member(result)
+        cx.ir.guard(found is not MISSING)
         return [found]
 
-    return cx.for_each_member([total], result)[0]
+    return cx.for_each_member([result], settle)[0]
 
 
 def _extreme(
@@ -184,14 +189,7 @@ def _extreme(
         state.set(*cx.for_each_member([to_beat, score], choose))
 
     for_each(cx, args[0] if len(args) == 1 else tuple_of(args), consider)
-    best = state.finish()[is_default(key)]
-
-    def result() -> Sequence[Symbol]:
-        found = default if is_constant(cx.member(best), UNBOUND) else cx.member(best)
-        cx.ir.guard(found is not MISSING)
-        return [found]
-
-    return cx.for_each_member([best], result)[0]
+    return _found(cx, state.finish()[is_default(key)], default)
 
 
 rule(min, forwards=True)(functools.partial(_extreme, "<"))

@@ -17,13 +17,7 @@ from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    Symbol,
-    is_array,
-    name_of,
-    no_native_form,
-    scalar_type,
-)
+from recursive.core.specialise.symbols import Symbol, is_array, name_of, no_native_form, scalar_type
 
 _BINARY = (math.atan2, math.copysign, math.fmod, math.nextafter, math.pow, math.remainder)
 

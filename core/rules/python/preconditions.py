@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from types import FunctionType
 
-from recursive.annotations.types import BOOL, DYNAMIC
+from recursive.annotations.types import BOOL
 from recursive.core.base.preconditions import Preconditions, Slot, is_hidden
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
@@ -35,9 +35,9 @@ def guard(cx: Context, conditions: Preconditions, instances: Sequence[Symbol]) -
 def _guard_slot(cx: Context, slot: Slot) -> None:
     ir, value = cx.ir, slot.read()
     if type(slot.owner) is dict:
-        found = ir.emit(objects.LOOKUP, [ir.pointer(slot.owner), ir.pointer(slot.key)], DYNAMIC)
+        found = ir.lookup(ir.pointer(slot.owner), slot.key)
     else:
-        found = ir.emit(objects.LOAD_ATTRIBUTE, [ir.pointer(slot.owner)], DYNAMIC, name=slot.key)
+        found = ir.load_attribute(ir.pointer(slot.owner), slot.key)
     value = set(value) if type(value) is set else value
     is_value = type(value) in (int, str, set) or (type(value) is float and abs(value) > 0)
     ir.guard(ir.emit(objects.EQUAL if is_value else objects.SAME, [found, ir.pointer(value)], BOOL))

@@ -47,7 +47,7 @@ typecheck: $(READY)
 	cd $(TYPING) && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --strict -p recursive -p samples
 
 docs: $(READY)
-	$(BIN)/python -m recursive.core.rules.support > docs/support.md
+	$(BIN)/python -m recursive.core.rules.support_page > docs/support.md
 
 format: $(READY)
 	$(BIN)/ruff check --fix .

@@ -1,6 +1,6 @@
 """Structural ops, which stand for loops over the elements of whole arrays.
 
-`cumsum`, `accumulate`, `sorted` and `concatenate` are in every graph, until `passes/legalise.py`
+`cumsum`, `accumulate`, `sorted` and `concatenate` are in every graph, until `passes/legalise`
 expands those that the target does not take. The loops of the others make checks, or give other
 strides, so a rule emits one of those only if `Target.takes` it.
 

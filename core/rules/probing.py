@@ -1,4 +1,4 @@
-"""Learns what a library function gives by trying it on stand-ins for its arguments.
+"""Predicts the type of a library function's result by calling it on stand-ins for its arguments.
 
 There are two trials, which differ in whatever is known only at run time. What their results have
 in common is a good guess, and no more than that.

@@ -29,12 +29,12 @@ from recursive.core.rules.python import (
     clocks,
     containers,
     deques,
-    folds,
+    iterators,
     maths,
     sorted_lists,
     statements,
 )
-from recursive.core.rules.scipy import optional
+from recursive.core.rules.scipy import functions
 from recursive.core.specialise.context import Rules
 
 RULES = Rules(

@@ -16,7 +16,7 @@ from recursive.annotations.types import DYNAMIC, Dynamic, Instance
 from recursive.core.ir import Value
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise.builder import Builder
+from recursive.core.specialise.builder import TypedBuilder
 from recursive.core.specialise.heap import CONTENTS, Heap, Item
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, is_constant
@@ -98,7 +98,7 @@ def _new_cell(value: object) -> types.CellType:
 class Boxer(_Materialiser[Value]):
     """Emits the nodes that make the objects."""
 
-    def __init__(self, ir: Builder, heap: Heap) -> None:
+    def __init__(self, ir: TypedBuilder, heap: Heap) -> None:
         super().__init__(heap)
         self._ir = ir
 

@@ -30,7 +30,7 @@ def as_symbol(value: Size | Condition) -> Symbol:
     return value if isinstance(value, Value) else Known(value)
 
 
-class Builder:
+class TypedBuilder:
     def __init__(self, span: Span, spend: Callable[[], None]) -> None:
         self.span, self._spend = span, spend
         self.block = self.prologue = Block()

@@ -17,8 +17,8 @@ from recursive.core.objects.policy import NativePolicy
 from recursive.core.ops import control, objects
 from recursive.core.specialise import patterns
 from recursive.core.specialise.boxing import Boxer
-from recursive.core.specialise.builder import Builder, Condition, Size
-from recursive.core.specialise.flow import Flow, GraphBreak, Label, Symbols
+from recursive.core.specialise.builder import Condition, Size, TypedBuilder
+from recursive.core.specialise.flow import ControlFlow, GraphBreak, Label, Symbols
 from recursive.core.specialise.frames import InlinedFrame
 from recursive.core.specialise.heap import Heap
 from recursive.core.specialise.loading import Loader
@@ -85,13 +85,13 @@ class Context:
     ) -> None:
         self.program, self.speculation = function.program, speculation
         self.rules, self.target = rules, target
-        self.ir = Builder(graph.span, speculation.spend)
+        self.ir = TypedBuilder(graph.span, speculation.spend)
         self.profile, self.assumptions = profile, Assumptions()
         self.loader = Loader(
             self.ir, speculation, profile, arguments, self.assumptions, target.declared_types
         )
         self.heap = Heap(self.ir, self.loader, speculation, self.program.frozen, target.is_exported)
-        self.flow = Flow(self.ir, self.heap)
+        self.flow = ControlFlow(self.ir, self.heap)
         self.called: set[Callable[..., object]] = set()
         """The Python functions that have been inlined."""
         self.frames = [InlinedFrame(function, graph, Label(), graph.body.nodes[0])]

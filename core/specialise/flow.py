@@ -16,7 +16,7 @@ from recursive.annotations.types import DYNAMIC, INT, Singleton, Type
 from recursive.core.ir import Block, Node, Op, Span, Value
 from recursive.core.ops import checks, control
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise.builder import Builder, Condition, Size
+from recursive.core.specialise.builder import Condition, Size, TypedBuilder
 from recursive.core.specialise.heap import Field, Heap, Item, State, had_field
 from recursive.core.specialise.outcomes import PathEnded
 from recursive.core.specialise.patterns import Mismatch, fill, generalise, hole, holes
@@ -77,8 +77,8 @@ class Mark:
     clock: int
 
 
-class Flow:
-    def __init__(self, ir: Builder, heap: Heap) -> None:
+class ControlFlow:
+    def __init__(self, ir: TypedBuilder, heap: Heap) -> None:
         self._ir, self._heap = ir, heap
         self.edges: list[Edge] = []
         self.graph_breaks: list[GraphBreak] = []

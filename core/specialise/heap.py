@@ -20,7 +20,7 @@ from recursive.core.declarations.hints import constants_of
 from recursive.core.ir import Node, Value
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise.builder import Builder
+from recursive.core.specialise.builder import TypedBuilder
 from recursive.core.specialise.loading import Loader, Trust, is_plain_class, peek
 from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.patterns import Mismatch, leaves
@@ -67,7 +67,7 @@ def _key_of(field: Field) -> Hashable:
 class Heap:
     def __init__(
         self,
-        ir: Builder,
+        ir: TypedBuilder,
         loader: Loader,
         speculation: Speculation,
         frozen: Set[tuple[type, str]],

@@ -58,7 +58,9 @@ Body = Callable[[Symbol, Symbol], None]
 
 
 @dataclass(frozen=True)
-class Walk:
+class Traversal:
+    """An iterable as a length and an item at each index."""
+
     length: Callable[[], Size]
     """Asked again before each item, because a loop may grow its own list."""
     item: Callable[[Size], Symbol]
@@ -130,7 +132,7 @@ def source_of(cx: Context, iterable: Symbol) -> Symbol:
 
 
 def length_of(cx: Context, source: Symbol) -> Size:
-    return _walk(cx, source).length()
+    return _traverse(cx, source).length()
 
 
 def iterate(cx: Context, iterable: Symbol, body: Body, head: Callable[[Symbol], None]) -> None:
@@ -140,23 +142,30 @@ def iterate(cx: Context, iterable: Symbol, body: Body, head: Callable[[Symbol], 
         with cx.atomically():
             _push(cx, source, lambda item: body(item, SPENT))
         return
-    walk = _walk(cx, source)
+    traversal = _traverse(cx, source)
 
     def after(position: Size) -> Symbol:
         return Built(_skip, (source, as_symbol(position)))
 
     def step(position: Size) -> None:
-        body(walk.item(position), after(cx.ir.add(position, 1)))
+        body(traversal.item(position), after(cx.ir.add(position, 1)))
 
-    trips = walk.length()
-    if isinstance(trips, int) and (walk.unroll or trips <= 1 or cx.site in cx.speculation.unrolled):
+    trips = traversal.length()
+    if isinstance(trips, int) and (
+        traversal.unroll or trips <= 1 or cx.site in cx.speculation.unrolled
+    ):
         position = 0
-        while cx.ir.less(position, _known_length(walk)):
+        while cx.ir.less(position, _known_length(traversal)):
             step(position)
             position += 1
         return
     start = len(cx.ir.block.nodes)
-    count(cx, trips if walk.is_fixed else walk.length, step, lambda position: head(after(position)))
+    count(
+        cx,
+        trips if traversal.is_fixed else traversal.length,
+        step,
+        lambda position: head(after(position)),
+    )
     is_short = isinstance(trips, int) and trips <= UNROLLED_FILTERS
     if is_short and cx.target.joins_loops and sequences.is_sequence(source):
         loops = (node for node in cx.ir.block.nodes[start:] if node.op in control.LOOPS)
@@ -179,8 +188,8 @@ def items_of(cx: Context, iterable: Symbol) -> Sequence[Symbol]:
         collected = sequences.new_list(cx, [])
         for_each(cx, source, lambda item: sequences.append(cx, collected, item))
         return sequences.items(cx, collected)
-    walk = _walk(cx, source)
-    return [walk.item(position) for position in range(_known_length(walk))]
+    traversal = _traverse(cx, source)
+    return [traversal.item(position) for position in range(_known_length(traversal))]
 
 
 def unpack(cx: Context, iterable: Symbol, targets: int) -> Sequence[Symbol]:
@@ -189,9 +198,9 @@ def unpack(cx: Context, iterable: Symbol, targets: int) -> Sequence[Symbol]:
         items = items_of(cx, source)
         cx.ir.guard(len(items) == targets)
         return items
-    walk = _walk(cx, source)
-    cx.ir.guard(cx.ir.equal(walk.length(), targets))
-    return [walk.item(position) for position in range(targets)]
+    traversal = _traverse(cx, source)
+    cx.ir.guard(cx.ir.equal(traversal.length(), targets))
+    return [traversal.item(position) for position in range(targets)]
 
 
 def count(
@@ -241,8 +250,8 @@ def safepoint(cx: Context) -> None:
         cx.ir.node(checks.SAFEPOINT, [cx.ir.deopt_state])
 
 
-def _known_length(walk: Walk) -> int:
-    if not isinstance(length := walk.length(), int):
+def _known_length(traversal: Traversal) -> int:
+    if not isinstance(length := traversal.length(), int):
         raise Unsupported("the number of items is known only at run time", Remedy.PREALLOCATE)
     if length > 4 * MAX_UNROLLED:
         raise Unsupported(f"{length} items are too many to unroll", Remedy.ARRAY)
@@ -295,32 +304,32 @@ def _push(cx: Context, source: Symbol, consume: Callable[[Symbol], None]) -> Non
         _push(cx, source.parts[0], consume)
 
 
-def _walk(cx: Context, source: Symbol) -> Walk:
+def _traverse(cx: Context, source: Symbol) -> Traversal:
     ir = cx.ir
     if is_array(source):
         ir.guard(array_type(source).rank > 0)
         rows = ir.sizes(source)[0]
-        return Walk(lambda: rows, lambda i: cx.rules.row(cx, source, i), is_fixed=True)
+        return Traversal(lambda: rows, lambda i: cx.rules.row(cx, source, i), is_fixed=True)
     if is_built(source, range):
         start, stop, step = (as_index(cx, part) for part in source.parts)
         length = range_length(cx, start, stop, step)
-        return Walk(
+        return Traversal(
             lambda: length, lambda i: as_symbol(ir.add(start, ir.multiply(i, step))), is_fixed=True
         )
     if is_built(source, iter):
-        return _walk(cx, source.parts[0])
+        return _traverse(cx, source.parts[0])
     if is_built(source, enumerate):
-        inner, first = _walk(cx, source.parts[0]), as_index(cx, source.parts[1])
-        return Walk(
+        inner, first = _traverse(cx, source.parts[0]), as_index(cx, source.parts[1])
+        return Traversal(
             inner.length,
             lambda i: tuple_of([as_symbol(ir.checked("add", i, first)), inner.item(i)]),
             inner.unroll,
             inner.is_fixed,
         )
     if is_built(source, zip, StrictZip()) and source.parts:
-        columns = [_walk(cx, part) for part in source.parts]
+        columns = [_traverse(cx, part) for part in source.parts]
         combine = ir.minimum if source.maker is zip else functools.partial(_same_length, cx)
-        return Walk(
+        return Traversal(
             lambda: functools.reduce(combine, [column.length() for column in columns]),
             lambda i: tuple_of([column.item(i) for column in columns]),
             any(column.unroll for column in columns),
@@ -333,7 +342,7 @@ def _walk(cx: Context, source: Symbol) -> Walk:
     if isinstance(source, Known) and isinstance(text := source.value, str):
         if len(text) > 4 * MAX_UNROLLED:
             raise Unsupported(f"{len(text)} characters are too many to unroll", Remedy.ARRAY)
-        return _walk(cx, tuple_of(map(Known, text)))
+        return _traverse(cx, tuple_of(map(Known, text)))
     if _pushes(source):
         raise Unsupported(
             "a generator is native only where a loop uses it directly", Remedy.CONSUME
@@ -341,10 +350,14 @@ def _walk(cx: Context, source: Symbol) -> Walk:
     if dicts.is_dict(source):
         return _over_dict(cx, source, "keys")
     if deques.is_deque(source):
-        return Walk(lambda: deques.length(cx, source), lambda i: deques.next_item(cx, source, i))
+        return Traversal(
+            lambda: deques.length(cx, source), lambda i: deques.next_item(cx, source, i)
+        )
     if sequences.is_sequence(source):
         length_of = functools.partial(sequences.length, cx, source)
-        return Walk(length_of, functools.partial(sequences.item, cx, source), _unrolls(cx, source))
+        return Traversal(
+            length_of, functools.partial(sequences.item, cx, source), _unrolls(cx, source)
+        )
     raise no_native_form("iterating over", source)
 
 
@@ -366,21 +379,21 @@ def range_length(cx: Context, start: Size, stop: Size, step: Size) -> Size:
     return ir.add(ir.divide(ir.subtract(ir.maximum(span, 0), 1), stride), 1)
 
 
-def _backwards(cx: Context, source: Symbol) -> Walk:
+def _backwards(cx: Context, source: Symbol) -> Traversal:
     if isinstance(source, Value) and class_of(source) is list:
         raise Unsupported(
             "`reversed` of a list that changes has no native form", Remedy.PREALLOCATE
         )
-    inner = _walk(cx, source)
+    inner = _traverse(cx, source)
     length = inner.length()
 
     def item(position: Size) -> Symbol:
         return inner.item(cx.ir.subtract(cx.ir.subtract(length, 1), position))
 
-    return Walk(lambda: length, item, inner.unroll, is_fixed=True)
+    return Traversal(lambda: length, item, inner.unroll, is_fixed=True)
 
 
-def _over_dict(cx: Context, mapping: Symbol, view: str) -> Walk:
+def _over_dict(cx: Context, mapping: Symbol, view: str) -> Traversal:
     keys = dicts.keys(cx, mapping)
 
     def length() -> int:
@@ -395,7 +408,7 @@ def _over_dict(cx: Context, mapping: Symbol, view: str) -> Walk:
         value = dicts.lookup(cx, mapping, key)
         return value if view == "values" else tuple_of([key, value])
 
-    return Walk(length, item, unroll=True)
+    return Traversal(length, item, unroll=True)
 
 
 def _unrolls(cx: Context, sequence: Symbol) -> bool:

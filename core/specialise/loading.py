@@ -28,7 +28,7 @@ from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import all_members
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise.builder import Builder
+from recursive.core.specialise.builder import TypedBuilder
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.symbols import (
@@ -133,7 +133,7 @@ def contents(example: object) -> list[Any]:
 class Loader:
     def __init__(
         self,
-        ir: Builder,
+        ir: TypedBuilder,
         speculation: Speculation,
         profile: Profile,
         roots: Sequence[object],

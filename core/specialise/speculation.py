@@ -1,4 +1,4 @@
-"""What specialising learns, and keeps for the next try."""
+"""What specialising learns: within one graph (`Speculation`), and from plan to plan (`Profile`)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the specialiser met on its walk, which `explain` shows beside the source."""
+"""The generic nodes that the specialiser visited, which `explain` shows beside the source."""
 
 from __future__ import annotations
 

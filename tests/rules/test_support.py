@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from recursive.core.rules.support import support_page
+from recursive.core.rules.support_page import support_page
 
 
 def test_support_page_is_current():

@@ -23,7 +23,7 @@ from recursive.core.specialise.target import Target
 
 
 class Usage:
-    """What all the methods do to fields. One must not fold what another writes."""
+    """The fields that any method reads or writes. One must not fold what another writes."""
 
     def __init__(self) -> None:
         self.read: dict[Slot, None] = {}

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from recursive.annotations.types import BOOL, INT
 from recursive.core.backends.onnx.boundary import Boundary, Signature
 from recursive.core.backends.onnx.builder import Builder
+from recursive.core.backends.onnx.except_clauses import handled_spans
 from recursive.core.backends.onnx.flow import Flow
-from recursive.core.backends.onnx.handlers import handled_spans
 from recursive.core.backends.onnx.outcomes import Raises, Refusal, Stale
 from recursive.core.backends.onnx.outside import Interface, Outside
 from recursive.core.backends.onnx.translator import DRAWS, Translator, lack

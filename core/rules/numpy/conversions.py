@@ -165,12 +165,7 @@ def _is_long(cx: Context, nested: Symbol) -> bool:
 
 def _put(cx: Context, array: Value, position: Sequence[Size], leaf: Symbol) -> None:
     value = cast_for_storing(cx, as_operand(cx, leaf), array_type(array).dtype)
-    if len(position) == array_type(array).rank:
-        indexing.set_element(cx, array, position, value)
-        return
-    for index in position:
-        array = indexing.pick(cx, array, 0, index)
-    indexing.store(cx, array, value)
+    indexing.write(cx, array, 0, position, value)
 
 
 def _collect(

@@ -1,4 +1,4 @@
-"""Python's operators and truth test, sent on by the types of their operands."""
+"""Python's operators and truth test, dispatched on the types of their operands."""
 
 from __future__ import annotations
 

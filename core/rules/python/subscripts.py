@@ -1,4 +1,4 @@
-"""`container[key]` and `item in container`, sent on by the type of the container."""
+"""`container[key]` and `item in container`, dispatched on the type of the container."""
 
 from __future__ import annotations
 

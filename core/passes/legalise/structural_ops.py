@@ -12,45 +12,21 @@ the array for them would keep it from fusing.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from recursive.annotations.types import DType
-from recursive.core.base.program import Function
 from recursive.core.ir import Block, Graph, Op, Value
 from recursive.core.ops import arrays, elementwise, routines, tensors
-from recursive.core.passes.doubtful_copies import telling_copies
 from recursive.core.rules.numpy import joins, sorting, views
 from recursive.core.rules.numpy.notation import Term, loop, nest
 from recursive.core.rules.numpy.operands import full_order, in_order
-from recursive.core.rules.rulebook import RULES
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.specialiser import Specialised, specialise
-from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.symbols import array_type
-from recursive.core.specialise.target import Target
 
 
-def specialise_for(
-    target: Target,
-    function: Function,
-    graph: Graph,
-    arguments: Sequence[object],
-    profile: Profile,
-    shared: Speculation | None = None,
-) -> Specialised:
-    """The typed graph of a call, by the library's rules. See `specialise` for `shared`."""
-    return specialise(function, graph, arguments, profile, RULES, target, _finish, shared)
-
-
-def _finish(cx: Context, graph: Graph) -> None:
-    legalise(cx, graph)
-    if not cx.flow.graph_breaks:
-        cx.flow.graph_breaks += telling_copies(graph, cx.doubtful_copies, cx.target.returns_objects)
-
-
-def legalise(cx: Context, graph: Graph) -> None:
+def expand_structural_ops(cx: Context, graph: Graph) -> None:
     illegal = _EXPANSIONS.keys() - cx.target.whole_ops
     cx.heap.state = {}  # so that the loops carry only their own variables
     for block in graph.all_blocks():

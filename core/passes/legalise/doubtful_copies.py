@@ -1,4 +1,4 @@
-"""Checks the copies that stand where NumPy might have made a view.
+"""Refuse a graph that can tell a copy from the view that NumPy might have made in its place.
 
 Whether `reshape` copies depends on strides that types do not always have. Native code then copies,
 which is right as long as nothing writes either array afterwards and Python does not get both.
@@ -15,7 +15,7 @@ from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.specialise.flow import GraphBreak
 
 
-def telling_copies(
+def observable_copies(
     graph: Graph, copies: Sequence[tuple[Value, Value, GraphBreak]], gives_objects: bool = True
 ) -> list[GraphBreak]:
     """The graph breaks of those `(source, copy, graph_break)` where a view would differ.
@@ -31,7 +31,7 @@ def telling_copies(
 
     keeps_objects = gives_objects or any(node.may(Effect.WRITES_HEAP) for node in graph.body.nodes)
 
-    def tells(source: Value, copy: Value) -> bool:
+    def is_observable(source: Value, copy: Value) -> bool:
         if not copy.node or copy.node not in positions:  # it was rolled back
             return False
         sources, loops = aliases.reach(source), set(queries.enclosing_loops(copy.node))
@@ -43,4 +43,4 @@ def telling_copies(
             if positions[write] > positions[copy.node] or loops.intersection(write.ancestors())
         )
 
-    return [graph_break for source, copy, graph_break in copies if tells(source, copy)]
+    return [graph_break for source, copy, graph_break in copies if is_observable(source, copy)]

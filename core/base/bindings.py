@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import builtins
-import dis
 import re
-import sys
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from recursive.core.ir import Graph, Node, Source
-from recursive.core.objects.introspection import code_objects, functions_in
+from recursive.core.analysis.mentions import mentions_of
+from recursive.core.analysis.reachability import all_nodes
+from recursive.core.ir import Graph, Source
+from recursive.core.objects.introspection import functions_in
 from recursive.core.objects.libraries import is_library_namespace
 from recursive.core.objects.policy import Policy
 from recursive.core.objects.stored import stored_in
 from recursive.core.ops import python
 
 _DECLARATION = re.compile(r"(?:^|[:;])[ \t]*global[ \t]+((?:[\w, \t]|\\\n)+)(?:$|[#;])", re.M)
-_FLAGGED = {dis.opmap["LOAD_GLOBAL"]}
-"""Instructions whose lowest bit is no part of the name's position."""
-if sys.version_info >= (3, 12):
-    _FLAGGED.add(dis.opmap["LOAD_ATTR"])
 _declared: WeakKeyDictionary[Source, frozenset[str]] = WeakKeyDictionary()
 
 
@@ -69,29 +65,8 @@ class Bindings:
         del self.namespace[name]
 
 
-def names_used(fn: FunctionType, *instructions: str) -> Iterator[str]:
-    """The names that these instructions act on in the bytecode of `fn` and its closures."""
-    opcodes = {dis.opmap[instruction] for instruction in instructions}
-    for code in code_objects(fn.__code__):
-        words, prefix = code.co_code, 0
-        if opcodes.isdisjoint(words[::2]):
-            continue
-        for opcode, byte in zip(words[::2], words[1::2], strict=True):  # `dis` takes far longer
-            if opcode in opcodes:
-                yield code.co_names[(prefix | byte) >> (opcode in _FLAGGED)]
-            prefix = (prefix | byte) << 8 if opcode == dis.EXTENDED_ARG else 0
-
-
 def _undefined(name: str) -> NameError:
     return NameError(f"name {name!r} is not defined", name=name)
-
-
-def all_nodes(graph: Graph) -> Iterator[Node]:
-    """The nodes of `graph`, and of every closure inside it."""
-    for node in graph.body.walk():
-        yield node
-        if node.op is python.CLOSURE:
-            yield from all_nodes(node.attrs["graph"])
 
 
 def _declared_in(source: Source) -> frozenset[str]:
@@ -108,4 +83,4 @@ def _written_by_members(namespace: dict[str, Any]) -> Iterator[str]:
             if type(member) in (FunctionType, property, staticmethod, classmethod):
                 for fn in functions_in(member):
                     if isinstance(fn, FunctionType) and fn.__globals__ is namespace:
-                        yield from names_used(fn, "STORE_GLOBAL", "DELETE_GLOBAL")
+                        yield from mentions_of(fn.__code__).rebound_globals

@@ -9,19 +9,18 @@ Missing a class never changes a result. Python would then run that class's own m
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from types import CodeType, FunctionType, ModuleType
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from types import CodeType, FunctionType
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
-from recursive.core.base.bindings import names_used
+from recursive.core.analysis.mentions import imported_by, mentions_of, with_module_members
+from recursive.core.analysis.reachability import Worklist
 from recursive.core.datamodel import mixins
 from recursive.core.datamodel.hooks import ITERATION, Hook, Read
-from recursive.core.objects.introspection import mentioned_names
+from recursive.core.objects.introspection import captured_by, is_class
 from recursive.core.objects.libraries import is_library, user_functions_in
 
 
@@ -38,8 +37,7 @@ class Hierarchy:
         self._concerned: dict[Hook, set[type]] = {}
         self._dependents: dict[Hook, WeakSet[Dependent]] = {}
         self._surveyed: WeakKeyDictionary[FunctionType, CodeType] = WeakKeyDictionary()
-        self._mentioned: set[str] = set()
-        self._unmentioned: dict[str, list[FunctionType]] = {}
+        self._pending: Worklist[Any] = Worklist()
 
     @property
     def version(self) -> int:
@@ -49,7 +47,7 @@ class Hierarchy:
     def functions(self) -> list[FunctionType]:
         """All the user's functions that were found, with every method of the classes met."""
         with self._lock:
-            return [*self._surveyed, *(fn for fns in self._unmentioned.values() for fn in fns)]
+            return [*self._surveyed, *self._pending.waiting()]
 
     def surveyed(self) -> list[FunctionType]:
         """Those of them that may run."""
@@ -72,58 +70,42 @@ class Hierarchy:
         """Note a class or a function, and the classes that its code could come to name."""
         with self._lock:
             known = len(self._classes)
-            pending = [root]
-            while pending:
-                found = pending.pop()
-                if issubclass(type(found), type):
-                    pending += self._meet(found)  # type: ignore[arg-type]
-                elif type(found) is not FunctionType:
-                    pending += [*user_functions_in(found), *self._meet(type(found))]
-                else:
-                    for fn in user_functions_in(found):
-                        pending += self._survey(fn)
+            self._pending.add(root)
+            for found in self._pending:
+                self._meet(found if is_class(found) else type(found))
+                for fn in user_functions_in(found):
+                    self._survey(fn)
             self._announce(self._classes[known:])
 
-    def _meet(self, cls: type) -> list[object]:
-        """Record a class, and give those of its methods that may run."""
+    def _meet(self, cls: type) -> None:
+        """Record a class, and queue those of its methods that may run."""
         if cls in self.met:
-            return []
+            return
         self.met.add(cls)
         if is_library(cls) and cls is not defaultdict:  # which may call the user's factory
-            return []
+            return
         self._classes.append(cls)
         self._on_meeting(cls)
-        found: list[object] = [type(cls)]
+        self._pending.add(type(cls))
         for base in cls.__mro__:
             for name, member in () if is_library(base) else list(vars(base).items()):
-                if name in self._mentioned or name.startswith("__"):
-                    found += user_functions_in(member)
+                if name.startswith("__"):
+                    self._pending.add(*user_functions_in(member))
                 else:
-                    self._unmentioned.setdefault(name, []).extend(user_functions_in(member))
-        return found
+                    self._pending.add_when_named(name, *user_functions_in(member))
 
-    def _survey(self, fn: FunctionType) -> list[object]:
-        """What a function may name. Its code object tells, with no parsing."""
+    def _survey(self, fn: FunctionType) -> None:
+        """Queue what a function may name."""
         if self._surveyed.get(fn) is fn.__code__:
-            return []
-        names = mentioned_names(fn)
+            return
         self._surveyed[fn] = fn.__code__
-        found = list(_members(fn.__globals__, names_used(fn, "LOAD_GLOBAL")).values())
-        found += imported_by(fn)
-        opened: set[ModuleType] = set()
-        for module in found:  # which grows, since a package leads on to its modules
-            if type(module) is ModuleType and module not in opened and not is_library(module):
-                opened.add(module)
-                found += _members(vars(module), names).values()
-        if "defaultdict" in names:
-            found.append(defaultdict)
-        for cell in fn.__closure__ or ():
-            with suppress(ValueError):  # it is empty
-                found.append(cell.cell_contents)
-        for name in names - self._mentioned:
-            found += self._unmentioned.pop(name, ())
-        self._mentioned |= names
-        return found
+        mentions, namespace = mentions_of(fn.__code__), fn.__globals__
+        named = [namespace[name] for name in mentions.globals if name in namespace]
+        self._pending.add(*with_module_members([*named, *imported_by(fn)], mentions.names))
+        self._pending.add(*captured_by(fn).values())
+        if "defaultdict" in mentions.names:
+            self._pending.add(defaultdict)
+        self._pending.mention(mentions.names)
 
     def _announce(self, new: list[type]) -> None:
         stale: set[Dependent] = set()
@@ -142,15 +124,3 @@ def _include(classes: set[type], cls: type, hook: Hook) -> None:
         classes.add(super)  # which reads properties of the classes behind it
     if hook == ITERATION and Mapping in cls.__mro__:
         classes.update(mixins.VIEWS)
-
-
-def imported_by(fn: FunctionType) -> Iterator[object]:
-    """The modules, already loaded, that the function's own `import` statements may mean."""
-    package = fn.__globals__.get("__package__")
-    for name in names_used(fn, "IMPORT_NAME"):
-        for meant in (name, name.partition(".")[0], f"{package}.{name}".rstrip(".")):
-            yield sys.modules.get(meant)
-
-
-def _members(namespace: dict[str, object], names: Iterable[str]) -> dict[str, object]:
-    return {name: namespace[name] for name in names if name in namespace}

@@ -16,16 +16,16 @@ from dataclasses import dataclass, field
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NoReturn
 
+from recursive.core.analysis.assignments import Assignments
+from recursive.core.analysis.reachability import all_nodes
 from recursive.core.base import facts
-from recursive.core.base.assignments import Assignments
-from recursive.core.base.bindings import all_nodes
 from recursive.core.base.callees import constant_assigned, unused_called
 from recursive.core.base.facts import Fact, Known
 from recursive.core.base.program import Function, Program
 from recursive.core.declarations.hints import constants_of
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.objects.directives import is_scripting, is_unused
-from recursive.core.objects.introspection import CONSTRUCTORS, cells_of
+from recursive.core.objects.introspection import CONSTRUCTORS, captured_by
 from recursive.core.objects.libraries import is_library, is_library_member
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import control, python
@@ -326,10 +326,9 @@ def _bind_parameters(
         zip([*graph.free_variables, *graph.signature.parameters], graph.body.params, strict=True)
     )
     if isinstance(fn, FunctionType):
-        for name, cell in cells_of(fn).items():
-            with suppress(ValueError):  # the cell is empty
-                if name == "__class__" or type(cell.cell_contents) is FunctionType:
-                    frame.facts[params[name]] = Known(cell.cell_contents)
+        for name, value in captured_by(fn).items():
+            if name == "__class__" or type(value) is FunctionType:
+                frame.facts[params[name]] = Known(value)
     for index, (name, parameter) in enumerate(graph.signature.parameters.items()):
         if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD and index < len(args):
             frame.facts[params[name]] = args[index]

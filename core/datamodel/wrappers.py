@@ -7,13 +7,12 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
-from recursive.core.objects.introspection import cells_of
+from recursive.core.objects.introspection import captured_by, cells_of
 from recursive.core.objects.libraries import holds_user_code
 from recursive.core.objects.mro import class_member, definers
 
@@ -36,12 +35,11 @@ def rewrap_decorator(wrapper: Any, resolve: Resolve) -> Any:
     def call_inner(*args: Any, **kwargs: Any) -> Any:
         return resolve(inner)(*args, **kwargs)
 
-    cells = list(wrapper.__closure__ or ())
-    for index, cell in enumerate(cells):
-        with suppress(ValueError):  # the cell is empty
-            if cell.cell_contents is inner:
-                cells[index] = CellType(functools.wraps(inner)(call_inner))
-    return _copy(wrapper, wrapper.__code__, tuple(cells))
+    cells = cells_of(wrapper)
+    for name, value in captured_by(wrapper).items():
+        if value is inner:
+            cells[name] = CellType(functools.wraps(inner)(call_inner))
+    return _copy(wrapper, wrapper.__code__, tuple(cells.values()))
 
 
 def rewrap_dataclass_init(init: FunctionType, resolve: Resolve) -> Any:

@@ -10,13 +10,12 @@ may convert, add or drop arguments.
 
 from __future__ import annotations
 
-from contextlib import suppress
 from inspect import Parameter
 from types import FunctionType
 
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Node
-from recursive.core.objects.introspection import cells_of
+from recursive.core.objects.introspection import captured_by
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
 
@@ -38,7 +37,8 @@ def forwards_to_wrapped(wrapper: FunctionType) -> bool:
         return False
     if named != code.co_varnames[: code.co_argcount][: len(named)]:
         return False
-    arguments, names = graph.body.params[len(graph.free_variables) :], _names_of(wrapped, wrapper)
+    arguments = graph.body.params[len(graph.free_variables) :]
+    names = {name for name, value in captured_by(wrapper).items() if value is wrapped}
 
     def is_forwarding(node: Node) -> bool:
         if node.op is not python.CALL or not (callee := node.inputs[0].node):
@@ -49,13 +49,3 @@ def forwards_to_wrapped(wrapper: FunctionType) -> bool:
 
     users = [node for node in graph.body.walk() if set(arguments[-2:]) & set(node.inputs)]
     return bool(users) and all(map(is_forwarding, users))
-
-
-def _names_of(value: object, closure: FunctionType) -> set[str]:
-    """The free variables that hold `value`."""
-    names = set()
-    for name, cell in cells_of(closure).items():
-        with suppress(ValueError):  # the cell is empty
-            if cell.cell_contents is value:
-                names.add(name)
-    return names

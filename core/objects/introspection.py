@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -41,6 +42,15 @@ def cells_of(fn: FunctionType) -> dict[str, CellType]:
     return dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
 
 
+def captured_by(fn: FunctionType) -> dict[str, Any]:
+    """What its free variables hold. Those that are unbound are left out."""
+    captured = {}
+    for name, cell in cells_of(fn).items():
+        with suppress(ValueError):
+            captured[name] = cell.cell_contents
+    return captured
+
+
 def code_objects(code: CodeType) -> Iterator[CodeType]:
     """`code`, and that of every function defined inside it."""
     pending = [code]
@@ -52,6 +62,12 @@ def code_objects(code: CodeType) -> Iterator[CodeType]:
 def mentioned_names(fn: FunctionType) -> set[str]:
     """The globals, attributes and imports that `fn` and its closures spell out."""
     return {name for code in code_objects(fn.__code__) for name in code.co_names}
+
+
+def spelled_in(code: CodeType) -> set[str]:
+    """Its `mentioned_names`, and its constants that are strings."""
+    words = (it for inner in code_objects(code) for it in (*inner.co_names, *inner.co_consts))
+    return {word for word in words if type(word) is str}
 
 
 def functions_in(member: object) -> list[Any]:

@@ -17,6 +17,7 @@ from recursive.core.sandbox.names import is_loaded, is_own, package_of
 from recursive.core.sandbox.refusal import Forbidden
 from recursive.core.sandbox.specials import is_special
 from recursive.core.sandbox.standins import Inert
+from recursive.core.support.reachable import breadth_first
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
@@ -110,9 +111,7 @@ def would_mislead_numpy(cls: type, name: str) -> bool:
     """Whether an array class would inherit this member of `cls`, as it may from a mixin."""
     if name not in _BELIEVED_OF_ARRAYS:
         return False
-    for heir in (heirs := [cls]):
-        heirs += set[type](type.__subclasses__(heir)).difference(heirs)
-    return any(issubclass(heir, np.ndarray) for heir in heirs)
+    return any(issubclass(heir, np.ndarray) for heir in breadth_first([cls], type.__subclasses__))
 
 
 def _may_inherit(base: type, is_metaclass: bool) -> bool:

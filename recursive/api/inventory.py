@@ -6,12 +6,12 @@ Every method counts except the constructors, whether or not an entry reaches it.
 from __future__ import annotations
 
 import builtins
-import functools
 import inspect
 import sys
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
@@ -19,15 +19,16 @@ import numpy as np
 
 from recursive.convert.anatomy import anatomy_of
 from recursive.convert.streams import global_generators
-from recursive.core.base.bindings import all_nodes
+from recursive.core.analysis.reachability import Worklist, all_nodes, arguments_of
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.directives import is_unused
-from recursive.core.objects.introspection import CONSTRUCTORS, cells_of, functions_in
+from recursive.core.objects.introspection import CONSTRUCTORS, captured_by, functions_in
 from recursive.core.objects.libraries import is_generated, is_library
 from recursive.core.objects.mro import ABSENT
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
+from recursive.core.support.reachable import breadth_first
 from recursive.state import tree
 from recursive.state.checks import is_constant
 from recursive.state.objects import CONTAINERS, is_housekeeping, nested_items
@@ -61,14 +62,12 @@ class Inventory:
         self._in_cells: set[int] = set()
         self._surroundings: dict[int, object] = {}
         self._classes: set[type] = set()
-        self._names_read: set[str] = set()
-        self._unread: list[tuple[Graph, dict[str, Any]]] = []
+        self._pending: Worklist[Callable[[], None]] = Worklist()
         for value in (root, *(leaf.value for leaf in self.leaves), *self.hidden):
             self._meet(value)
-        while self._unread:
-            while self._unread:
-                self._read(*self._unread.pop())
-            self._read_class_attributes()
+        for step in self._pending:
+            step()
+        del self._pending  # whose steps would keep `self`, and so the model, in a cycle
 
     def has_passive_surroundings(self, converted: Container[int]) -> bool:
         """Whether only an assignment or a write in place could change them, as against a call.
@@ -88,6 +87,8 @@ class Inventory:
             if cls not in self._classes and not is_library(cls):
                 self._classes.add(cls)
                 for name, member in vars(cls).items():
+                    if not hasattr(type(member), "__get__"):
+                        self._pending.add_when_named(name, partial(self._refer, name, member))
                     if name not in CONSTRUCTORS and not is_housekeeping(member):
                         self._define(name, member, bound=not isinstance(member, staticmethod))
 
@@ -105,15 +106,14 @@ class Inventory:
         self.graphs[fn] = None
         with suppress(CompileError):
             self.graphs[fn] = graph = graph_of(fn)
-            self._unread.append((graph, fn.__globals__))
+            self._pending.add(partial(self._read, graph, fn.__globals__))
             parameters = inspect.signature(fn, follow_wrapped=False).parameters.values()
             for parameter, value in zip(parameters, arguments_of(graph), strict=True):
                 self._refer(value, parameter.default)
-        for name, cell in cells_of(fn).items():
-            self.captured.add(name)
-            with suppress(ValueError):  # it is empty
-                self._in_cells.add(id(cell.cell_contents))
-                self._refer(("cell", name), cell.cell_contents)
+        self.captured.update(fn.__code__.co_freevars)
+        for name, captured in captured_by(fn).items():
+            self._in_cells.add(id(captured))
+            self._refer(("cell", name), captured)
 
     def _read(self, graph: Graph, namespace: dict[str, Any]) -> None:
         nodes = list(all_nodes(graph))
@@ -134,7 +134,7 @@ class Inventory:
             found = read(owner, name, ABSENT)
             found = found.__func__ if type(found) is staticmethod else found
         else:
-            self._names_read.add(name)
+            self._pending.mention([name])
             self.passed_around.update(() if is_called else [name])
             return
         if callable(found) or isinstance(found, ModuleType):
@@ -143,12 +143,6 @@ class Inventory:
             self._define(found, found, bound=0)
         elif found is not ABSENT and (owner is None or not is_library(owner)):
             self._refer(node.result, found)
-
-    def _read_class_attributes(self) -> None:
-        for cls in list(self._classes):
-            for name in self._names_read.intersection(vars(cls)):
-                if not hasattr(type(vars(cls)[name]), "__get__"):
-                    self._refer(name, vars(cls)[name])
 
     def _refer(self, holder: Hashable, value: object) -> None:
         is_container = isinstance(value, CONTAINERS)
@@ -160,23 +154,15 @@ class Inventory:
                 self._meet(part)
 
 
-def arguments_of(graph: Graph) -> list[Value]:
-    return graph.body.params[len(graph.free_variables) :]
-
-
 def _behind(values: Iterable[Any]) -> Iterator[Any]:
-    pending, seen = [value for value in values if callable(value)], set()
-    while pending:
-        value = pending.pop()
-        if id(value) not in seen:
-            seen.add(id(value))
-            yield value
-            if anatomy := anatomy_of(type(value)):
-                pending += anatomy.parts(value)
+    def parts(value: Any) -> Iterable[Any]:
+        return anatomy.parts(value) if (anatomy := anatomy_of(type(value))) else ()
+
+    return breadth_first(filter(callable, values), parts)
 
 
 def _is_passive(value: object) -> bool:
-    if not isinstance(value, (MethodType, BuiltinMethodType, functools.partial)):
+    if not isinstance(value, (MethodType, BuiltinMethodType, partial)):
         return isinstance(value, _PASSIVE) or is_constant(value) or _is_the_process_own(value)
     owner = getattr(value, "__self__", value)
     return isinstance(owner, (ModuleType, NoneType, type, np.ufunc)) or _is_the_process_own(owner)

@@ -17,9 +17,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from types import FunctionType
 
-from recursive.api.inventory import Inventory, arguments_of
-from recursive.convert import mutators
-from recursive.core.base.bindings import all_nodes
+from recursive.api.inventory import Inventory
+from recursive.core.analysis import mutators
+from recursive.core.analysis.reachability import all_nodes, arguments_of
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.introspection import CONSTRUCTORS
 from recursive.core.objects.libraries import is_library

@@ -1,30 +1,33 @@
 """Refuse to save a program whose entries need something that had to be left out.
 
-The walk goes by names: a member of an object counts as used once any code that is reached spells
+The search goes by names: a member of an object counts as used once any code that is reached spells
 its name. An attribute, or a function marked `@ignore`, stops the save if an entry may use it. A
 global stops it only if it is used on no branch, since a logger or a plot so often lies on one.
 """
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from types import FunctionType, ModuleType
 
 from recursive.archive.kinds.functions import Code
 from recursive.archive.survey import ASIDE, Item
-from recursive.core.ir import Block, Node, Span, Value
+from recursive.core.analysis.reachability import Worklist, compiled_nodes
+from recursive.core.ir import Span, Value
 from recursive.core.objects.directives import is_scripting
 from recursive.core.objects.policy import unguarded
-from recursive.core.ops import control, python
+from recursive.core.ops import python
 from recursive.core.support.errors import ArchiveError
 from recursive.tracing.activity import TRACE_MARK
 
 
 @dataclass(frozen=True)
 class _Use:
-    span: Span | None
+    """How an item is reached. It is visited once for each way, wherever that lies."""
+
+    span: Span | None = field(compare=False)
     is_sure: bool
     is_state: bool = False
     is_traced: bool = False
@@ -32,28 +35,24 @@ class _Use:
 
 
 def check_needs(root: Item, entries: Iterable[str], restorers: Iterable[Item]) -> None:
-    walk = _Walk()
+    search = _NeedSearch()
     for name in (*entries, "__call__"):
-        walk.mention(name, _Use(None, is_sure=True))
-    walk.run(root, restorers)
+        search.mention(name, _Use(None, is_sure=True))
+    search.run(root, restorers)
 
 
-class _Walk:
+class _NeedSearch:
     def __init__(self) -> None:
-        self._pending: deque[tuple[Item, _Use]] = deque()
-        self._seen: set[tuple[Item, bool, bool, bool]] = set()
+        self._pending: Worklist[tuple[Item, _Use]] = Worklist(key=lambda pair: pair)
         self._mentions: dict[str, _Use] = {}
         self._members: dict[str, list[tuple[Item, _Use]]] = {}
         """By name: what the objects reached so far hold, and how each of those was reached."""
 
     def run(self, root: Item, restorers: Iterable[Item]) -> None:
-        self._pending.append((root, _Use(None, is_sure=True, is_state=True)))
-        self._pending += [(code, _Use(None, is_sure=True)) for code in restorers]
-        while self._pending:
-            item, use = self._pending.popleft()
-            if (key := (item, use.is_sure, use.is_state, use.is_traced)) not in self._seen:
-                self._seen.add(key)
-                self._visit(item, use)
+        self._pending.add((root, _Use(None, is_sure=True, is_state=True)))
+        self._pending.add(*((code, _Use(None, is_sure=True)) for code in restorers))
+        for item, use in self._pending:
+            self._visit(item, use)
 
     def mention(self, name: str, use: _Use) -> None:
         if name not in self._mentions or use.is_sure > self._mentions[name].is_sure:
@@ -65,13 +64,13 @@ class _Walk:
         joined = replace(
             holder, span=use.span or holder.span, is_sure=use.is_sure and holder.is_sure
         )
-        self._pending.append((member, joined))
+        self._pending.add((member, joined))
 
     def _visit(self, item: Item, use: _Use) -> None:
         if use.is_traced and issubclass(type(item.original), (type, FunctionType)):
             return
         if traces := _traces_of(item):
-            self._pending += [(trace, _Use(use.span, use.is_sure)) for trace in traces]
+            self._pending.add(*((trace, _Use(use.span, use.is_sure)) for trace in traces))
             use = replace(use, is_traced=True)
         if problem := item.problem:
             if (use.is_sure or use.is_state) if problem.blocks is None else problem.blocks:
@@ -86,7 +85,7 @@ class _Walk:
     def _visit_links(self, links: Iterable[tuple[str | None, Item]], use: _Use) -> None:
         for name, linked in links:
             if name is None:
-                self._pending.append((linked, use))
+                self._pending.add((linked, use))
             elif name != ASIDE:
                 self._members.setdefault(name, []).append((linked, use))
                 if name in self._mentions:
@@ -100,12 +99,13 @@ class _Walk:
         ]
         self._visit_links(others, _Use(use.span, is_sure=False))
         is_trace = TRACE_MARK in vars(item.original)
-        for node, is_sure in _live_nodes(code, code.graph.body, use.is_sure):
+        is_test = functools.partial(_means_is_scripting, code)
+        for node, is_sure in compiled_nodes(code.graph.body, is_test, use.is_sure):
             name, here = node.attrs.get("name"), _Use(node.span, is_sure)
             if node.op is python.GETATTR:
                 self.mention(node.attrs["name"], here)
             elif node.op is python.CELL_GET and name in cells:
-                self._pending.append((cells[name], here))
+                self._pending.add((cells[name], here))
             elif node.op is python.GLOBAL:
                 found = code.globals.get(node.attrs["name"])
                 is_called = isinstance(found, Item) and type(found.original) is FunctionType
@@ -115,7 +115,7 @@ class _Walk:
 
     def _use_global(self, found: object, use: _Use) -> None:
         if isinstance(found, Item):
-            self._pending.append((found, use))
+            self._pending.add((found, use))
 
 
 def _traces_of(instance: Item) -> list[Item]:
@@ -128,38 +128,12 @@ def _traces_of(instance: Item) -> list[Item]:
     ]
 
 
-def _live_nodes(code: Code, block: Block, is_sure: bool) -> Iterator[tuple[Node, bool]]:
-    """The nodes that compiled code may run, and whether each is sure to."""
-    for node in block.nodes:
-        yield node, is_sure
-        blocks = node.blocks
-        if node.op is python.CLOSURE:
-            yield from _live_nodes(code, node.attrs["graph"].body, False)
-        elif node.op is control.IF and (known := _truth(code, node.inputs[0])) is not None:
-            blocks = [blocks[not known]]
-            if blocks[0].terminator.op is not control.END:
-                yield from _live_nodes(code, blocks[0], is_sure)
-                return
-        for inner in blocks:
-            yield from _live_nodes(code, inner, is_sure and node.op in (control.FOR, control.WITH))
-        if blocks and any(part.op is control.RETURN for part in node.walk()):
-            is_sure = False
-
-
-def _truth(code: Code, value: Value) -> bool | None:
-    """That of a test of `is_scripting()`."""
-    node = value.node
-    if node and node.op is python.NOT:
-        return None if (inner := _truth(code, node.inputs[0])) is None else not inner
-    if not (node and node.op is python.CALL and (callee := node.inputs[0].node)):
-        return None
-    name = callee.attrs.get("name", "")
-    found = code.namespace.get(name) if callee.op is python.GLOBAL else None
-    is_test = unguarded(found) is is_scripting or (callee.op, name) == (
-        python.GETATTR,
-        "is_scripting",
-    )
-    return is_test or None
+def _means_is_scripting(code: Code, callee: Value) -> bool:
+    if not (node := callee.node):
+        return False
+    if node.op is python.GLOBAL:
+        return unguarded(code.namespace.get(node.attrs["name"])) is is_scripting
+    return node.op is python.GETATTR and node.attrs["name"] == "is_scripting"
 
 
 def _refusal(item: Item, use: _Use) -> ArchiveError:

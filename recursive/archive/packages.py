@@ -10,6 +10,7 @@ from __future__ import annotations
 from types import FunctionType, ModuleType
 from typing import Any
 
+from recursive.core.analysis.mentions import with_module_members
 from recursive.core.base.program import Program
 from recursive.core.objects.introspection import mentioned_names
 from recursive.core.objects.libraries import is_library, user_functions_in
@@ -70,13 +71,6 @@ def _members_of(cls: type) -> list[object]:
 def named_by(fn: FunctionType) -> list[object]:
     """The globals that a function names, also by way of the user's modules."""
     names = mentioned_names(fn)
-    found = [vars(fn).get("__wrapped__")]
-    namespaces, seen = [fn.__globals__], set()
-    for namespace in namespaces:
-        for value in (namespace[name] for name in names if name in namespace):
-            if type(value) is not ModuleType:
-                found.append(value)
-            elif value not in seen and not is_library(value):
-                seen.add(value)
-                namespaces.append(vars(value))
-    return found
+    named = (fn.__globals__[name] for name in names if name in fn.__globals__)
+    found = (it for it in with_module_members(named, names) if type(it) is not ModuleType)
+    return [vars(fn).get("__wrapped__"), *found]

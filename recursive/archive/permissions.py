@@ -9,13 +9,14 @@ from __future__ import annotations
 import ast
 import builtins
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from recursive.archive.manifest import Manifest
 from recursive.archive.survey import Json
+from recursive.core.analysis.reachability import Worklist
 from recursive.core.objects.introspection import CONSTRUCTORS, is_dunder
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import Inert
@@ -41,9 +42,9 @@ class Permission:
 def permissions_of(manifest: Manifest) -> list[Permission]:
     root, entries = manifest.fields["root"], manifest.fields["entries"]
     recipes = [[n] for n, record in enumerate(manifest.records) if record["kind"] == "recipe"]
-    needed = _Walk(manifest, {*entries}).needs([root, *recipes])
+    needed = _PermissionSearch(manifest, entries).needs([root, *recipes])
     functions = [[n] for n, record in enumerate(manifest.records) if record["kind"] == "function"]
-    others = _Walk(manifest, set()).needs(functions)
+    others = _PermissionSearch(manifest, ()).needs(functions)
     return [
         *(Permission(module, _longest(needed[module]), True) for module in sorted(needed)),
         *(Permission(it, _longest(others[it]), False) for it in sorted(others.keys() - needed)),
@@ -55,23 +56,21 @@ def _longest(uses: set[str]) -> list[str]:
     return sorted(uses - {use.rpartition(".")[0] for use in uses})
 
 
-class _Walk:
+class _PermissionSearch:
     """A member counts as used once any code that is reached spells its name."""
 
-    def __init__(self, manifest: Manifest, names: set[str]) -> None:
-        self._manifest, self._names, self._sandbox = manifest, names, Sandbox()
-        self._waiting: dict[str, list[Any]] = defaultdict(list)
-        self._pending: list[Any] = []
+    def __init__(self, manifest: Manifest, names: Iterable[str]) -> None:
+        self._manifest, self._sandbox = manifest, Sandbox()
+        self._pending: Worklist[Any] = Worklist(
+            key=lambda it: it[0] if manifest.record(it) else None
+        )
+        self._pending.mention(names)
         self._needs: dict[str, set[str]] = defaultdict(set)
 
     def needs(self, roots: list[Any]) -> dict[str, set[str]]:
-        self._pending += roots
-        seen = set()
-        while self._pending:
-            record = self._manifest.record(value := self._pending.pop())
-            if record and value[0] not in seen:
-                seen.add(value[0])
-                self._visit(record)
+        self._pending.add(*roots)
+        for record in filter(None, map(self._manifest.record, self._pending)):
+            self._visit(record)
         return self._needs
 
     def _visit(self, record: Json) -> None:
@@ -81,32 +80,32 @@ class _Walk:
             self._read(record)
         elif record.get("initialises"):
             cls = self._manifest.record(record["object"]).get("class")
-            self._pending.append(self._manifest.member(cls, "__init__"))
-        self._pending += [record[key] for key in _ONE if key in record]
-        self._pending += [value for key in _MANY for value in record.get(key, ())]
+            self._pending.add(self._manifest.member(cls, "__init__"))
+        self._pending.add(*(record[key] for key in _ONE if key in record))
+        self._pending.add(*(value for key in _MANY for value in record.get(key, ())))
         is_selective = record["kind"] in ("class", "instance", "module")
         for name, value in (pair for key in _NAMED for pair in record.get(key, {}).items()):
-            is_implied = not is_selective or (is_dunder(name) and name not in CONSTRUCTORS)
-            (self._pending if is_implied or name in self._names else self._waiting[name]).append(
-                value
-            )
+            if not is_selective or (is_dunder(name) and name not in CONSTRUCTORS):
+                self._pending.add(value)
+            else:
+                self._pending.add_when_named(name, value)
 
     def _read(self, code: Json) -> None:
         manifest, definition = self._manifest, self._manifest.definition(code)
         namespace = manifest.record(code["module"]).get("members", {})
         meanings = _meanings(definition)
         for first, *steps in _chains(definition):
-            for name in set(steps) - self._names:
-                self._names.add(name)
-                self._pending += self._waiting.pop(name, ())
+            self._pending.mention(steps)
             first = meanings.get(first, first)
             record = manifest.record(namespace.get(first))
             if record.get("kind") == "library":
                 self._ask(record["name"], *steps)
             elif first in namespace:
-                self._pending.append(namespace[first])
+                self._pending.add(namespace[first])
                 if record.get("kind") == "class":
-                    self._pending += [manifest.member(namespace[first], it) for it in CONSTRUCTORS]
+                    self._pending.add(
+                        *(manifest.member(namespace[first], it) for it in CONSTRUCTORS)
+                    )
             elif first in vars(builtins):
                 self._ask("io:open" if first == "open" else f"builtins:{first}", *steps)
 

@@ -19,7 +19,7 @@ from recursive.core.base.program import Function, Program
 from recursive.core.frontend.limits import deep_stack
 from recursive.core.frontend.source import Location, source_from_text
 from recursive.core.ir import Graph, Source, Span
-from recursive.core.objects.introspection import code_objects
+from recursive.core.objects.introspection import code_objects, spelled_in
 from recursive.core.objects.stored import STORED
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
@@ -49,7 +49,7 @@ class StoredCode:
             tree = ast.parse("".join(self._source.lines))
             bytecode = compile(tree, "<stored>", "exec", dont_inherit=True)
         self._definition, self._free = take_apart(tree)
-        self.spelled = _spelled_in(bytecode)
+        self.spelled = spelled_in(bytecode)
         """Every global, attribute and string in it."""
         key = f"<code {len(namespace[STORED].code)}>"
         stub = self._stub(key)
@@ -137,11 +137,6 @@ def take_apart(tree: ast.Module) -> tuple[ast.FunctionDef, list[str]]:
         case [ast.FunctionDef() as only]:
             return only, []
     raise ValueError("its code is not one `def`")
-
-
-def _spelled_in(module: CodeType) -> set[str]:
-    words = (it for code in code_objects(module) for it in (*code.co_names, *code.co_consts))
-    return {word for word in words if type(word) is str}
 
 
 def _functions(module: CodeType) -> Iterator[CodeType]:

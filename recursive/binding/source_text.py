@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.declared import describe
-from recursive.core.base.bindings import all_nodes
+from recursive.core.analysis.reachability import all_nodes
 from recursive.core.frontend import graph_of
 from recursive.core.frontend.source import parse, source_from_text, span_of
 from recursive.core.ir import Source

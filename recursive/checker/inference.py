@@ -21,6 +21,7 @@ from recursive.core.declarations.hints import declared_attributes, signature_of
 from recursive.core.objects.introspection import functions_in
 from recursive.core.objects.libraries import is_generated, is_library
 from recursive.core.objects.mro import ABSENT, class_member
+from recursive.core.support.reachable import breadth_first
 from recursive.state import tree
 from recursive.state.objects import is_model_class
 
@@ -155,8 +156,5 @@ def is_foreign(cls: type) -> bool:
 
 def _with_subclasses(cls: type) -> Iterator[type]:
     """An annotation on any of its bases is also a promise about all that derive from that."""
-    pending = [base for base in cls.__mro__ if not is_foreign(base)]
-    for found in pending:
-        yield found
-        subclasses: list[type] = type.__subclasses__(found)
-        pending += [it for it in subclasses if it not in pending]
+    bases = [base for base in cls.__mro__ if not is_foreign(base)]
+    return breadth_first(bases, type.__subclasses__)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
 from recursive.binding.session import exported_names
 from recursive.checker.inference import Inference
 from recursive.checker.reading import Reading
+from recursive.core.analysis.reachability import Worklist, compiled_nodes
 from recursive.core.declarations.overloads import declared_overloads
-from recursive.core.ir import Block, Node, Value
+from recursive.core.ir import Node
 from recursive.core.objects.directives import is_ignored, is_scripting, is_unused
 from recursive.core.objects.introspection import CONSTRUCTORS, functions_in, is_dunder
 from recursive.core.objects.mro import all_members, definitions
-from recursive.core.ops import control, python
+from recursive.core.ops import python
 from recursive.state import tree
 
 _FOR_PYTHON = (
@@ -29,18 +30,16 @@ class Liveness:
         self.reached: set[Reading] = set()
         self._inference = inference
         self._classes: set[type] = set()
-        self._names = {*entries}
-        self._pending: list[object] = [root]
+        self._pending: Worklist[object] = Worklist(key=id)
+        self._pending.add(root)
+        self._pending.mention(entries)
         for instance in inference.instances:
-            self._classes.add(type(instance))
-            self._names.update(exported_names(type(instance)))
+            self._open_class(type(instance))
+            self._pending.mention(exported_names(type(instance)))
             held = (leaf.value for leaf in tree.leaves(instance))
-            self._pending += [value for value in held if type(value) is FunctionType]
-        count = -1
-        while count != (count := len(self.reached) + len(self._classes)):
-            self._pending += self._members_named()
-            while self._pending:
-                self._reach(self._pending.pop())
+            self._pending.add(*(value for value in held if type(value) is FunctionType))
+        for found in self._pending:
+            self._reach(found)
 
     def is_compiled(self, reading: Reading) -> bool:
         """Whether it is, or would be if it were called on the scripted model."""
@@ -52,56 +51,41 @@ class Liveness:
 
     def nodes_of(self, reading: Reading) -> list[Node]:
         """All but those that `is_scripting()` keeps for plain Python."""
-        return list(_live(reading, reading.graph.body)) if reading.graph else []
+        if not reading.graph:
+            return []
+        found = compiled_nodes(reading.graph.body, lambda it: reading.named.get(it) is is_scripting)
+        return [node for node, _ in found]
 
-    def _members_named(self) -> Iterator[object]:
-        for cls in self._classes:
-            overloads = declared_overloads(cls)
-            for name in self._names & overloads.keys():
-                yield from overloads[name].functions
-            for name, member in all_members(cls):
-                is_implied = is_dunder(name) and name not in (*_FOR_PYTHON, "__repr__", "__str__")
-                if is_implied or name in self._names:
-                    yield from functions_in(member)
+    def _open_class(self, cls: type) -> None:
+        if cls in self._classes:
+            return
+        self._classes.add(cls)
+        for name, overloads in declared_overloads(cls).items():
+            self._pending.add_when_named(name, *overloads.functions)
+        for name, member in all_members(cls):
+            if is_dunder(name) and name not in (*_FOR_PYTHON, "__repr__", "__str__"):
+                self._pending.add(*functions_in(member))
+            else:
+                self._pending.add_when_named(name, *functions_in(member))
 
     def _reach(self, found: object) -> None:
         if type(found) is type and found in self._inference.classes:
-            self._classes.add(found)
+            self._open_class(found)
         if type(found) is not FunctionType or is_ignored(found) or is_unused(found):
             return
         reading = self._inference.readings.get(found.__code__)
-        if (wrapped := vars(found).get("__wrapped__")) is not found:
-            self._pending.append(wrapped)
+        self._pending.add(vars(found).get("__wrapped__"))
         if reading and reading not in self.reached:
             self.reached.add(reading)
             for node in self.nodes_of(reading):
                 if node.op is python.GETATTR:
-                    self._names.add(node.attrs["name"])
+                    self._pending.mention([node.attrs["name"]])
                 elif node.op is python.CALL:
-                    self._pending += _constructors(reading.named.get(node.inputs[0]))
+                    self._pending.add(*_constructors(reading.named.get(node.inputs[0])))
                 for value in node.results:
-                    self._pending += functions_in(reading.named.get(value))
+                    self._pending.add(*functions_in(reading.named.get(value)))
 
 
 def _constructors(callee: Any) -> list[object]:
     names = ("__init__", "__post_init__") if type(callee) is type else ()
     return [member for name in names for member in definitions(callee, name)]
-
-
-def _live(reading: Reading, block: Block) -> Iterator[Node]:
-    for node in block.nodes:
-        yield node
-        if node.op is python.CLOSURE:
-            yield from _live(reading, node.attrs["graph"].body)
-        known = _truth(reading, node.inputs[0]) if node.op is control.IF else None
-        for inner in node.blocks if known is None else [node.blocks[not known]]:
-            yield from _live(reading, inner)
-            if known is not None and inner.terminator.op is not control.END:
-                return
-
-
-def _truth(reading: Reading, value: Value) -> bool | None:
-    if (node := value.node) and node.op is python.NOT:
-        return None if (inner := _truth(reading, node.inputs[0])) is None else not inner
-    callee = reading.named.get(node.inputs[0]) if node and node.op is python.CALL else None
-    return callee is is_scripting or None

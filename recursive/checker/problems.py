@@ -19,8 +19,8 @@ from recursive.checker.liveness import Liveness
 from recursive.checker.reading import Flow, Reading
 from recursive.checker.state import span_of_slot, state_errors
 from recursive.checker.witness import RESULT, Slot, Witness
+from recursive.core.analysis.assignments import Assignments
 from recursive.core.base import facts
-from recursive.core.base.assignments import Assignments
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.callees import constant_assigned
 from recursive.core.base.reach import no_attribute

@@ -14,12 +14,11 @@ from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from recursive.api.inventory import arguments_of
 from recursive.checker import hints, rules
 from recursive.checker.calls import Callee, Calls
 from recursive.checker.hints import NOTHING, UNKNOWN, WITNESSED, Hint
 from recursive.checker.witness import RESULT, Slot
-from recursive.core.base.bindings import all_nodes
+from recursive.core.analysis.reachability import all_nodes, arguments_of
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.libraries import is_library

@@ -13,9 +13,9 @@ import numpy as np
 
 from recursive.convert.anatomy import Wrapped
 from recursive.convert.cloning import Cloner
-from recursive.convert.mentions import Mentions
 from recursive.convert.object_graph import Node, ObjectGraph, Share
 from recursive.convert.originals import Originals
+from recursive.core.analysis.mentions import Mentions
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.markers import Attribute, MarkedArray, unmark

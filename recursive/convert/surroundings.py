@@ -15,17 +15,20 @@ import dataclasses
 import enum
 import gc
 import logging
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from recursive.convert.anatomy import OPAQUE, anatomy_of
-from recursive.convert.mentions import Mentions, mentions_of
-from recursive.core.base.hierarchy import imported_by
-from recursive.core.objects.introspection import CONSTRUCTORS, cells_of, is_dunder, per_class
+from recursive.core.analysis.mentions import Mentions, imported_by, mentions_of
+from recursive.core.analysis.reachability import Worklist
+from recursive.core.objects.introspection import (
+    CONSTRUCTORS,
+    captured_by,
+    is_dunder,
+    per_class,
+)
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
 from recursive.slots import SLOTS_ATTRIBUTE, Handle
 from recursive.state.objects import SCALARS, attributes
@@ -41,16 +44,15 @@ class Surroundings:
 
     def __init__(self, boundary: object = None) -> None:
         self.objects: dict[int, Any] = {}
+        self._pending: Worklist[Any] = Worklist()
+        self._pending.mention(["forward"])
         self.mentions = Mentions(names={"forward"})
         """Those of all the functions that were reached."""
         self._boundary = boundary
-        self._pending: list[Any] = []
         self._functions: set[FunctionType] = set()
         self._classes: set[type] = set()
-        self._unnamed: dict[str, list[Any]] = defaultdict(list)
-        """The members whose names no code has spelt so far."""
         self._unreflected: list[Any] = []
-        """Those of them that are data, which `vars` or `getattr` could find."""
+        """The data whose names no code has spelt, which `vars` or `getattr` could find."""
 
     def search(
         self, classes: Iterable[type], functions: Iterable[FunctionType], objects: Iterable[Any]
@@ -60,9 +62,8 @@ class Surroundings:
             self._open_class(cls, is_models=True)
         for fn in functions:
             self._read(fn)
-        self._pending += objects
-        while self._pending:
-            value = self._pending.pop()
+        self._pending.add(*objects)
+        for value in self._pending:
             is_new = type(value) not in SCALARS and id(value) not in self.objects
             if is_new and value is not self._boundary:
                 self.objects[id(value)] = value
@@ -72,25 +73,24 @@ class Surroundings:
         cls = type(value)
         if cls is FunctionType and is_generated(value):
             if value.__name__ == "__init__":  # a dataclass's, with its defaults and their factories
-                cells = [cell.cell_contents for cell in value.__closure__ or ()]
-                self._pending += [value.__defaults__, value.__kwdefaults__, *cells]
+                cells = captured_by(value).values()
+                self._pending.add(value.__defaults__, value.__kwdefaults__, *cells)
         elif cls is FunctionType:
             self._read(value)
-            self._pending += [value.__defaults__, value.__kwdefaults__, vars(value)]
-            for name, cell in cells_of(value).items():
-                self.objects[id(cell)] = cell
-                with suppress(ValueError):  # it is empty
-                    self._follow(name, cell.cell_contents, mentions_of(value.__code__))
+            self._pending.add(value.__defaults__, value.__kwdefaults__, vars(value))
+            self.objects.update((id(cell), cell) for cell in value.__closure__ or ())
+            for name, captured in captured_by(value).items():
+                self._follow(name, captured, mentions_of(value.__code__))
         elif issubclass(cls, type):
             self._open_class(value)
-            self._pending += _members(value, CONSTRUCTORS)
+            self._pending.add(*_members(value, CONSTRUCTORS))
         elif issubclass(cls, ModuleType):
             if not is_library(value):
                 self._await_names(vars(value))
         elif cls is ContextVar:  # its context holds the value
-            self._pending += [value.get(None), *gc.get_referents(value)]
+            self._pending.add(value.get(None), *gc.get_referents(value))
         elif issubclass(cls, (Handle, View)):
-            self._pending.append(behind(value))
+            self._pending.add(behind(value))
         elif not issubclass(cls, _DEAD_ENDS):
             self._open_instance(value)
 
@@ -100,17 +100,17 @@ class Surroundings:
         anatomy = anatomy_of(cls)
         if anatomy is OPAQUE or cls is CACHE_WRAPPER:  # which holds the results too
             if not _is_internal(cls):
-                self._pending += (it for it in gc.get_referents(value) if it is not cls)
+                self._pending.add(*(it for it in gc.get_referents(value) if it is not cls))
             return
         if anatomy and not SCALARS.issuperset(map(type, parts := list(anatomy.parts(value)))):
-            self._pending += parts
+            self._pending.add(*parts)
         if (anatomy and anatomy.has_attributes) or issubclass(cls, enum.Enum):
             held = attributes(value)
             if _is_read_by_name(cls) and SLOTS_ATTRIBUTE not in held:
                 self._await_names(held)
                 self._await_reflection(held.values())
             else:
-                self._pending += held.values()
+                self._pending.add(*held.values())
 
     def _open_class(self, cls: type, is_models: bool = False) -> None:
         """Python may call any method of the model, but only its code calls those of the rest."""
@@ -126,11 +126,11 @@ class Surroundings:
                 if not hasattr(type(member), "__get__"):
                     self._await_reflection(() if is_dunder(name) else [member])
                 elif is_models or is_dunder(name):
-                    self._pending.append(member)
+                    self._pending.add(member)
                     if _may_construct_own_class(member):
-                        self._pending += _members(cls, CONSTRUCTORS)
+                        self._pending.add(*_members(cls, CONSTRUCTORS))
         if isinstance(cls, enum.EnumType) and not _is_foreign(cls):
-            self._pending += cls.__members__.values()
+            self._pending.add(*cls.__members__.values())
         if not _is_foreign(type(cls)):
             self._open_class(type(cls))
 
@@ -139,13 +139,13 @@ class Surroundings:
             return
         self._functions.add(fn)
         found, namespace = mentions_of(fn.__code__), fn.__globals__
-        reads_any = not found.globals.isdisjoint(("eval", "exec", "globals"))
-        for name in list(namespace) if reads_any else found.globals & namespace.keys():
+        reads_any = not found.globals.keys().isdisjoint(("eval", "exec", "globals"))
+        for name in list(namespace) if reads_any else found.globals.keys() & namespace.keys():
             if not is_dunder(name):
                 self._follow(name, namespace[name], found)
         if not found.names.isdisjoint(("import_module", "modules")):  # it may find its own module
             self._await_names(namespace)
-        self._pending += imported_by(fn)
+        self._pending.add(*imported_by(fn))
         self._note(found)
 
     def _follow(self, name: str, value: Any, user: Mentions) -> None:
@@ -153,14 +153,14 @@ class Surroundings:
         if issubclass(type(value), type) and name not in user.passed:
             self._open_class(value)
         else:
-            self._pending.append(value)
+            self._pending.add(value)
         if type(value) is not ModuleType:
             return
         if is_library(value):  # `os.environ` is one object too, but leads to nothing of the user's
             members = (vars(value)[key] for key in user.names & vars(value).keys())
             self.objects.update((id(it), it) for it in members if not callable(it))
         elif user.is_reflective:
-            self._pending += (it for key, it in vars(value).items() if not is_dunder(key))
+            self._pending.add(*(it for key, it in vars(value).items() if not is_dunder(key)))
 
     def _note(self, found: Mentions) -> None:
         known = self.mentions
@@ -168,21 +168,18 @@ class Surroundings:
         known.quoted |= found.quoted
         known.changed |= found.changed
         known.is_reflective |= found.is_reflective
-        for name in (*found.names, *found.quoted):
-            self._pending += self._unnamed.pop(name, ())
+        self._pending.mention(found.names | found.quoted)
         self._await_reflection(())
 
     def _await_names(self, members: Mapping[str, Any]) -> None:
         for name, member in list(members.items()):
-            if name in self.mentions.names or name in self.mentions.quoted:
-                self._pending.append(member)
-            elif type(member) not in SCALARS:
-                self._unnamed[name].append(member)
+            if type(member) not in SCALARS:
+                self._pending.add_when_named(name, member)
 
     def _await_reflection(self, members: Iterable[Any]) -> None:
         self._unreflected += members
         if self.mentions.is_reflective:
-            self._pending += self._unreflected
+            self._pending.add(*self._unreflected)
             self._unreflected.clear()
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.convert import mutators
+from recursive.core.analysis import mutators
 from recursive.core.ir import Op
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python

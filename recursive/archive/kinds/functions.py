@@ -16,7 +16,9 @@ from recursive.archive.printing import Listing, listing_of
 from recursive.archive.stubs import MAX_CODE_BYTES, StoredCode
 from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, remakes
-from recursive.core.base.bindings import Bindings, all_nodes, names_used
+from recursive.core.analysis.mentions import mentions_of
+from recursive.core.analysis.reachability import all_nodes
+from recursive.core.base.bindings import Bindings
 from recursive.core.base.runtime import EMISSION
 from recursive.core.declarations.hints import signature_of
 from recursive.core.declarations.overloads import overload_stubs
@@ -24,7 +26,7 @@ from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
-from recursive.core.objects.introspection import cells_of, code_objects, is_dunder
+from recursive.core.objects.introspection import cells_of, is_dunder, spelled_in
 from recursive.core.objects.stored import OVERLOADS, stored_in
 from recursive.core.ops import control, python
 from recursive.core.sandbox.specials import is_special
@@ -140,11 +142,9 @@ def describe_code(survey: Survey, code: Code) -> Json:
     stored = stored_in(code.namespace)
     if stored and isinstance(loaded := stored.code.get(id(bytecode)), StoredCode):
         listing, live = loaded.listing, set(stored.live)
-        used = sorted({*names_used(code.example, "LOAD_GLOBAL")} & code.namespace.keys())
+        used = sorted(mentions_of(bytecode).globals.keys() & code.namespace.keys())
         bound = {name: code.namespace[name] for name in used}
-        for inner in code_objects(bytecode):
-            namespaces.mentioned.update(it for it in inner.co_consts if type(it) is str)
-            namespaces.mentioned.update(inner.co_names)
+        namespaces.mentioned.update(spelled_in(bytecode))
     else:
         try:
             listing, bound, live = _print(survey, code)

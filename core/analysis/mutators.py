@@ -1,4 +1,4 @@
-"""What library calls do to their arguments, for `writes`. An unlisted library may do anything."""
+"""What library calls do to their arguments. An unlisted library may do anything."""
 
 from __future__ import annotations
 

@@ -1,19 +1,23 @@
-"""The names that a function spells out, read from its bytecode and that of its inner functions."""
+"""What a function reads, calls and assigns, by name. It is read from bytecode, with no parsing."""
 
 from __future__ import annotations
 
 import dis
-import functools
-from collections.abc import Iterator
+import sys
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CodeType, FunctionType, ModuleType
+from weakref import WeakKeyDictionary
 
-from recursive.convert.mutators import CHANGING_MEMBERS
+from recursive.core.analysis.mutators import CHANGING_MEMBERS
 from recursive.core.objects.introspection import code_objects
+from recursive.core.objects.libraries import is_library
+from recursive.core.support.reachable import breadth_first
 
 _REFLECTION = frozenset(
     {"__dict__", "__getattribute__", "attrgetter", "dir", "getattr_static", "getmembers", "vars"}
 )
+_CACHE = dis.opmap["CACHE"]
 _MEMBER_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _CALLS = ("PRECALL", "CALL")
 _NAME_LOADS = ("LOAD_CONST", "LOAD_DEREF", "LOAD_FAST", "LOAD_GLOBAL")
@@ -23,27 +27,58 @@ _ITEM_CHANGES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
 
 @dataclass
 class Mentions:
+    """The summary of a function together with those that it defines."""
+
     names: set[str] = field(default_factory=set)
     """Of globals, attributes and imports."""
     quoted: set[str] = field(default_factory=set)
-    globals: set[str] = field(default_factory=set)
+    globals: dict[str, None] = field(default_factory=dict)
+    """Those that it reads, in order."""
     passed: set[str] = field(default_factory=set)
     """The globals and free variables that may be called: not just `a.b` or `isinstance(x, a)`."""
+    imports: list[str] = field(default_factory=list)
+    """Modules, less any leading dots."""
+    rebound_globals: set[str] = field(default_factory=set)
+    assigned: set[str] = field(default_factory=set)
+    """The attributes that it assigns."""
     changed: set[str] = field(default_factory=set)
-    """The attributes that it may rebind, or whose items it may."""
+    """The attributes that it may assign or delete, or whose items it may."""
     is_reflective: bool = False
     """Whether it may read an attribute that it does not spell out."""
 
 
-@functools.lru_cache(maxsize=8192)
+_summaries: WeakKeyDictionary[CodeType, Mentions] = WeakKeyDictionary()
+
+
 def mentions_of(outermost: CodeType) -> Mentions:
-    found = Mentions()
-    for code in code_objects(outermost):
-        found.names.update(code.co_names)
-        found.quoted.update(_strings_in(code.co_consts))
-        found.is_reflective |= not _REFLECTION.isdisjoint(code.co_names)
-        _read_instructions(code, found)
+    """Shared: never edit it."""
+    if (found := _summaries.get(outermost)) is None:
+        found = Mentions()
+        for code in code_objects(outermost):
+            found.names.update(code.co_names)
+            found.quoted.update(_strings_in(code.co_consts))
+            found.is_reflective |= not _REFLECTION.isdisjoint(code.co_names)
+            _read_instructions(code, found)
+        _summaries[outermost] = found
     return found
+
+
+def imported_by(fn: FunctionType) -> Iterator[object]:
+    """The modules, already loaded, that the function's own `import` statements may mean."""
+    package = fn.__globals__.get("__package__")
+    for name in mentions_of(fn.__code__).imports:
+        for meant in (name, name.partition(".")[0], f"{package}.{name}".rstrip(".")):
+            yield sys.modules.get(meant)
+
+
+def with_module_members(values: Iterable[object], names: Collection[str]) -> Iterator[object]:
+    """`values`, and the members of these names that the user's modules among them lead to."""
+
+    def members(module: object) -> list[object]:
+        is_users = type(module) is ModuleType and not is_library(module)
+        return [vars(module)[name] for name in names if name in vars(module)] if is_users else []
+
+    return breadth_first(values, members)
 
 
 def _read_instructions(code: CodeType, found: Mentions) -> None:
@@ -54,7 +89,7 @@ def _read_instructions(code: CodeType, found: Mentions) -> None:
         if operation in ("LOAD_GLOBAL", "LOAD_DEREF"):
             following = [operation for operation, _ in steps[index + 1 : index + 9]]
             if operation == "LOAD_GLOBAL":
-                found.globals.add(name := code.co_names[argument >> 1])
+                found.globals[name := code.co_names[argument >> 1]] = None
             else:  # a class body may have a cell and a free variable of one name
                 name = variables[min(argument, len(variables) - 1)]
             if not (is_in_test or following[0] in _MEMBER_LOADS):
@@ -65,7 +100,13 @@ def _read_instructions(code: CodeType, found: Mentions) -> None:
         elif operation in _CALLS:
             is_in_test = False
         elif operation in ("STORE_ATTR", "DELETE_ATTR"):
-            found.changed.add(code.co_names[argument])
+            found.changed.add(name := code.co_names[argument])
+            if operation == "STORE_ATTR":
+                found.assigned.add(name)
+        elif operation in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+            found.rebound_globals.add(code.co_names[argument])
+        elif operation == "IMPORT_NAME":
+            found.imports.append(code.co_names[argument])
         changes_items |= operation in _ITEM_CHANGES
     if changes_items:
         found.changed.update(code.co_names)
@@ -77,7 +118,7 @@ def _instructions(code: CodeType) -> Iterator[tuple[str, int]]:
     for opcode, byte in zip(words[::2], words[1::2], strict=True):
         if opcode == dis.EXTENDED_ARG:
             prefix = (prefix | byte) << 8
-        elif dis.opname[opcode] != "CACHE":
+        elif opcode != _CACHE:
             yield dis.opname[opcode], prefix | byte
             prefix = 0
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from types import FunctionType
 
-from recursive.core.base.bindings import names_used
+from recursive.core.analysis.mentions import mentions_of
 from recursive.core.objects.introspection import code_objects
 
 _REFLECTION = ("setattr", "vars", "__dict__", "__setattr__")
@@ -37,7 +37,9 @@ class Assignments:
     def _assigning(self, name: str) -> list[FunctionType]:
         if name not in self._assigners:
             naming = self._naming.get(name, ())
-            self._assigners[name] = [fn for fn in naming if name in names_used(fn, "STORE_ATTR")]
+            self._assigners[name] = [
+                fn for fn in naming if name in mentions_of(fn.__code__).assigned
+            ]
         return self._assigners[name]
 
 

@@ -1,7 +1,7 @@
 """From a Python function to its generic graph.
 
-`source` finds the text, `syntax` parses it, `statements` and the classes under it write a draft,
-and `ssa` finishes that. libcst is imported only when the first function is parsed.
+`source` finds the text, `syntax` parses it, `statements` and `expressions` write a draft with a
+`DraftBuilder`, and `ssa` finishes that. libcst is imported only at the first parse.
 """
 
 from recursive.core.frontend.definition import Definition

@@ -24,7 +24,7 @@ Arm = Callable[[], Sequence[Value] | None]
 """Writes one side of a branch, and returns what it gives to the results."""
 
 
-class Builder:
+class DraftBuilder:
     """Methods take `at`, the syntax whose span the new nodes get."""
 
     draft: Draft
@@ -36,12 +36,16 @@ class Builder:
         outside: Scope,
         module_names: Container[str],
         frame_names: Sequence[str] | None,
+        lower_scoped: Callable[[DraftBuilder, cst.Lambda | cst.BaseComp], Value],
     ) -> None:
-        self.syntax = syntax
+        """`lower_scoped` is for the expressions that bind names, and so hold statements."""
+        self.syntax, self.lower_scoped = syntax, lower_scoped
         self._root_name = qualified_name
         self.scope = outside
         self.module_names, self.frame_names = module_names, frame_names
         self.block = Block()
+        self.loop: Node | None = None
+        """What `break` and `continue` refer to."""
         self._depth = 0
 
     def emit(self, op: Op, at: cst.CSTNode, /, *inputs: Value, **attrs: Any) -> Node:

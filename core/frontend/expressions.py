@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import enum
 import itertools
 import sys
@@ -11,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 import libcst as cst
 
 from recursive.core.frontend import support
-from recursive.core.frontend.builder import Builder
+from recursive.core.frontend.builder import DraftBuilder
 from recursive.core.frontend.literals import (
     NOT_A_LITERAL,
     Field,
@@ -42,263 +41,286 @@ class _Wanted(enum.Flag):
     TRUTH = enum.auto()
 
 
-class Expressions(Builder, abc.ABC):
-    @abc.abstractmethod
-    def scoped_expression(self, node: cst.Lambda | cst.BaseComp) -> Value: ...
+def expression(ir: DraftBuilder, node: cst.BaseExpression) -> Value:
+    if (literal := literal_value(node)) is not NOT_A_LITERAL:
+        return ir.constant(node, literal)
+    match node:
+        case cst.Name():
+            return ir.load(node, ir.syntax.identifier(node))
+        case cst.Attribute():
+            name = ir.syntax.identifier(node.attr)
+            return ir.value(python.GETATTR, node, expression(ir, node.value), name=name)
+        case cst.Call():
+            return _call(ir, node)
+        case cst.Subscript():
+            return ir.value(
+                python.GETITEM, node, expression(ir, node.value), subscript_key(ir, node)
+            )
+        case cst.BinaryOperation():
+            left, right = expression(ir, node.left), expression(ir, node.right)
+            return ir.value(op_of(node.operator), node, left, right)
+        case cst.UnaryOperation():
+            return ir.value(op_of(node.operator), node, expression(ir, node.expression))
+        case cst.Comparison():
+            return _comparison(ir, node, expression(ir, node.left), node.comparisons, False)
+        case cst.BooleanOperation():
+            return _short_circuit(ir, node, _operands(node), _Wanted.VALUE)[0]
+        case cst.IfExp():
+            return _conditional(ir, node, expression)
+        case cst.Tuple():
+            return _tuple(ir, node, _items(node.elements))
+        case cst.List():
+            return _list(ir, node, _items(node.elements))
+        case cst.Set():
+            return _set(ir, node)
+        case cst.Dict():
+            return _dict(ir, node)
+        case cst.FormattedString() | cst.ConcatenatedString():
+            return _string(ir, node, string_pieces(ir.syntax, node))
+        case cst.NamedExpr(target=cst.Name() as target):
+            value = expression(ir, node.value)
+            ir.store(target, ir.syntax.identifier(target), value, ir.scope.of_statement)
+            return value
+        case cst.Lambda() | cst.BaseComp():
+            return ir.lower_scoped(ir, node)
+        case cst.Yield():
+            ir.draft.graph.is_generator = True
+            if isinstance(node.value, cst.From):
+                return ir.value(python.YIELD_FROM, node, expression(ir, node.value.item))
+            return ir.value(python.YIELD, node, optional(ir, node, node.value))
+    return ir.unsupported(node, "this expression", "move it to a function marked `@ignore`")
 
-    def expression(self, node: cst.BaseExpression) -> Value:
-        if (literal := literal_value(node)) is not NOT_A_LITERAL:
-            return self.constant(node, literal)
-        match node:
-            case cst.Name():
-                return self.load(node, self.syntax.identifier(node))
-            case cst.Attribute():
-                name = self.syntax.identifier(node.attr)
-                return self.value(python.GETATTR, node, self.expression(node.value), name=name)
-            case cst.Call():
-                return self._call(node)
-            case cst.Subscript():
-                return self.value(python.GETITEM, node, self.expression(node.value), self.key(node))
-            case cst.BinaryOperation():
-                left, right = self.expression(node.left), self.expression(node.right)
-                return self.value(op_of(node.operator), node, left, right)
-            case cst.UnaryOperation():
-                return self.value(op_of(node.operator), node, self.expression(node.expression))
-            case cst.Comparison():
-                return self._comparison(node, self.expression(node.left), node.comparisons, False)
-            case cst.BooleanOperation():
-                return self._short_circuit(node, _operands(node), _Wanted.VALUE)[0]
-            case cst.IfExp():
-                return self._conditional(node, self.expression)
-            case cst.Tuple():
-                return self._tuple(node, _items(node.elements))
-            case cst.List():
-                return self._list(node, _items(node.elements))
-            case cst.Set():
-                return self._set(node)
-            case cst.Dict():
-                return self._dict(node)
-            case cst.FormattedString() | cst.ConcatenatedString():
-                return self._string(node, string_pieces(self.syntax, node))
-            case cst.NamedExpr(target=cst.Name() as target):
-                value = self.expression(node.value)
-                self.store(target, self.syntax.identifier(target), value, self.scope.of_statement)
-                return value
-            case cst.Lambda() | cst.BaseComp():
-                return self.scoped_expression(node)
-            case cst.Yield():
-                self.draft.graph.is_generator = True
-                if isinstance(node.value, cst.From):
-                    return self.value(python.YIELD_FROM, node, self.expression(node.value.item))
-                return self.value(python.YIELD, node, self.optional(node, node.value))
-        return self.unsupported(node, "this expression", "move it to a function marked `@ignore`")
 
-    def optional(self, at: cst.CSTNode, node: cst.BaseExpression | None) -> Value:
-        return self.expression(node) if node else self.constant(at, None)
+def optional(ir: DraftBuilder, at: cst.CSTNode, node: cst.BaseExpression | None) -> Value:
+    return expression(ir, node) if node else ir.constant(at, None)
 
-    # Truth
 
-    def condition(self, node: cst.BaseExpression) -> Value:
-        """A value that is as true as `node`, for the caller to test once.
+# Truth
 
-        An operand whose truth has been tested is replaced by that truth, so none is asked twice.
-        """
-        match node:
-            case cst.BooleanOperation():
-                return self._short_circuit(node, _operands(node), _Wanted.TRUTH)[0]
-            case cst.Comparison():
-                return self._comparison(node, self.expression(node.left), node.comparisons, True)
-            case cst.IfExp():
-                return self._conditional(node, self.condition)
-            case cst.UnaryOperation(operator=cst.Not()):
-                return self.value(python.NOT, node, self.condition(node.expression))
-        return self.expression(node)
 
-    def _conditional(self, node: cst.IfExp, lower: Callable[[cst.BaseExpression], Value]) -> Value:
-        test = self.condition(node.test)
-        return self.choose(node, test, lambda: lower(node.body), lambda: lower(node.orelse))
+def condition(ir: DraftBuilder, node: cst.BaseExpression) -> Value:
+    """A value that is as true as `node`, for the caller to test once.
 
-    def _short_circuit(
-        self, node: cst.BooleanOperation, operands: Sequence[cst.BaseExpression], wanted: _Wanted
-    ) -> list[Value]:
-        if len(operands) == 1:
-            return self._operand(node, operands[0], wanted)
-        is_or = isinstance(node.operator, cst.Or)
-        first = self._operand(node, operands[0], wanted | _Wanted.TRUTH)
+    An operand whose truth has been tested is replaced by that truth, so none is asked twice.
+    """
+    match node:
+        case cst.BooleanOperation():
+            return _short_circuit(ir, node, _operands(node), _Wanted.TRUTH)[0]
+        case cst.Comparison():
+            return _comparison(ir, node, expression(ir, node.left), node.comparisons, True)
+        case cst.IfExp():
+            return _conditional(ir, node, condition)
+        case cst.UnaryOperation(operator=cst.Not()):
+            return ir.value(python.NOT, node, condition(ir, node.expression))
+    return expression(ir, node)
 
-        def stop() -> list[Value]:
-            value = first[:1] if _Wanted.VALUE in wanted else []
-            return [*value, self.constant(node, is_or)] if _Wanted.TRUTH in wanted else value
 
-        def go_on() -> list[Value]:
-            return self._short_circuit(node, operands[1:], wanted)
+def _conditional(
+    ir: DraftBuilder, node: cst.IfExp, lower: Callable[[DraftBuilder, cst.BaseExpression], Value]
+) -> Value:
+    test = condition(ir, node.test)
+    return ir.choose(node, test, lambda: lower(ir, node.body), lambda: lower(ir, node.orelse))
 
-        return self.branch(node, first[-1], *((stop, go_on) if is_or else (go_on, stop)))
 
-    def _operand(
-        self, parent: cst.BooleanOperation, node: cst.BaseExpression, wanted: _Wanted
-    ) -> list[Value]:
-        if wanted is _Wanted.TRUTH:
-            return [self.condition(node)]
-        if (
-            _REMEMBERS_TRUTH
-            and isinstance(node, cst.BooleanOperation)
-            and self.syntax.span(node).line == self.syntax.span(parent).line
-        ):
-            return self._short_circuit(node, _operands(node), wanted)
-        return [self.expression(node)] * len(wanted)
+def _short_circuit(
+    ir: DraftBuilder,
+    node: cst.BooleanOperation,
+    operands: Sequence[cst.BaseExpression],
+    wanted: _Wanted,
+) -> list[Value]:
+    if len(operands) == 1:
+        return _operand(ir, node, operands[0], wanted)
+    is_or = isinstance(node.operator, cst.Or)
+    first = _operand(ir, node, operands[0], wanted | _Wanted.TRUTH)
 
-    def _comparison(
-        self,
-        node: cst.Comparison,
-        left: Value,
-        links: Sequence[cst.ComparisonTarget],
-        is_condition: bool,
-    ) -> Value:
-        right = self.expression(links[0].comparator)
-        outcome = self.value(op_of(links[0].operator), node, left, right)
-        if len(links) == 1:
-            return outcome
-        return self.choose(
+    def stop() -> list[Value]:
+        value = first[:1] if _Wanted.VALUE in wanted else []
+        return [*value, ir.constant(node, is_or)] if _Wanted.TRUTH in wanted else value
+
+    def go_on() -> list[Value]:
+        return _short_circuit(ir, node, operands[1:], wanted)
+
+    return ir.branch(node, first[-1], *((stop, go_on) if is_or else (go_on, stop)))
+
+
+def _operand(
+    ir: DraftBuilder, parent: cst.BooleanOperation, node: cst.BaseExpression, wanted: _Wanted
+) -> list[Value]:
+    if wanted is _Wanted.TRUTH:
+        return [condition(ir, node)]
+    if (
+        _REMEMBERS_TRUTH
+        and isinstance(node, cst.BooleanOperation)
+        and ir.syntax.span(node).line == ir.syntax.span(parent).line
+    ):
+        return _short_circuit(ir, node, _operands(node), wanted)
+    return [expression(ir, node)] * len(wanted)
+
+
+def _comparison(
+    ir: DraftBuilder,
+    node: cst.Comparison,
+    left: Value,
+    links: Sequence[cst.ComparisonTarget],
+    is_condition: bool,
+) -> Value:
+    right = expression(ir, links[0].comparator)
+    outcome = ir.value(op_of(links[0].operator), node, left, right)
+    if len(links) == 1:
+        return outcome
+    return ir.choose(
+        node,
+        outcome,
+        lambda: _comparison(ir, node, right, links[1:], is_condition),
+        lambda: ir.constant(node, False) if is_condition else outcome,
+    )
+
+
+# Displays
+
+
+def _leading(ir: DraftBuilder, items: Sequence[Item]) -> list[Value]:
+    """The values of the items before the first starred one."""
+    plain = itertools.takewhile(lambda item: not item[1], items)
+    return [expression(ir, node) for node, _ in plain]
+
+
+def _list(ir: DraftBuilder, at: cst.CSTNode, items: Sequence[Item]) -> Value:
+    leading = _leading(ir, items)
+    result = ir.value(python.LIST, at, *leading)
+    for node, is_starred in items[len(leading) :]:
+        op = python.EXTEND if is_starred else python.APPEND
+        ir.emit(op, node, result, expression(ir, node))
+    return result
+
+
+def _tuple(ir: DraftBuilder, at: cst.CSTNode, items: Sequence[Item]) -> Value:
+    if any(is_starred for _, is_starred in items):
+        return ir.value(python.TO_TUPLE, at, _list(ir, at, items))
+    return ir.value(python.TUPLE, at, *_leading(ir, items))
+
+
+def iterable(ir: DraftBuilder, node: cst.BaseExpression) -> Value:
+    """What a `for` runs over. For a set of constants, Python takes its `frozenset` as it is."""
+    value = expression(ir, node)
+    if isinstance(node, cst.Set) and value.node and (folded := folded_set(ir.syntax, node)):
+        value.node.attrs.update(_folded=folded, _is_copied=False)
+    return value
+
+
+def _set(ir: DraftBuilder, node: cst.Set) -> Value:
+    items = _items(node.elements)
+    leading = _leading(ir, items)
+    result = ir.value(python.SET, node, *leading)
+    if len(items) > 2 and result.node and (folded := folded_set(ir.syntax, node)):
+        result.node.attrs.update(_folded=folded, _is_copied=True)
+    for item, is_starred in items[len(leading) :]:
+        ir.call_method(item, result, "update" if is_starred else "add", expression(ir, item))
+    return result
+
+
+def _dict(ir: DraftBuilder, node: cst.Dict) -> Value:
+    leading: list[Value] = []
+    for element in node.elements:
+        if not isinstance(element, cst.DictElement):
+            break
+        leading += [expression(ir, element.key), expression(ir, element.value)]
+    result = ir.value(python.DICT, node, *leading)
+    for element in node.elements[len(leading) // 2 :]:
+        if isinstance(element, cst.DictElement):
+            key, value = expression(ir, element.key), expression(ir, element.value)
+            ir.emit(python.SETITEM, element, result, key, value)
+        else:
+            ir.call(element, support.merge_mapping, result, expression(ir, element.value))
+    return result
+
+
+def _string(ir: DraftBuilder, at: cst.CSTNode, pieces: Iterable[str | Field]) -> Value:
+    parts = [
+        ir.constant(at, piece) if isinstance(piece, str) else _field(ir, piece) for piece in pieces
+    ]
+    return parts[0] if len(parts) == 1 else ir.value(python.CONCAT, at, *parts)
+
+
+def _field(ir: DraftBuilder, field: Field) -> Value:
+    inputs = [expression(ir, field.node.expression)]
+    if field.spec:
+        inputs.append(_string(ir, field.node, field.spec))
+    return ir.value(python.FORMAT, field.node, *inputs, conversion=field.conversion)
+
+
+def subscript_key(ir: DraftBuilder, node: cst.Subscript) -> Value:
+    """What is between the brackets."""
+    parts = [element.slice for element in node.slice]
+    if any(isinstance(part, cst.Index) and part.star for part in parts):
+        result = ir.value(python.LIST, node)
+        for part in parts:
+            op = python.EXTEND if isinstance(part, cst.Index) and part.star else python.APPEND
+            ir.emit(op, part, result, _index(ir, part))
+        return ir.value(python.TO_TUPLE, node, result)
+    indices = [_index(ir, part) for part in parts]
+    if len(indices) == 1 and not isinstance(node.slice[0].comma, cst.Comma):
+        return indices[0]
+    return ir.value(python.TUPLE, node, *indices)
+
+
+def _index(ir: DraftBuilder, node: cst.BaseSlice) -> Value:
+    if isinstance(node, cst.Slice):
+        bounds = [optional(ir, node, bound) for bound in (node.lower, node.upper, node.step)]
+        return ir.value(python.SLICE, node, *bounds)
+    return expression(ir, cst.ensure_type(node, cst.Index).value)
+
+
+# Calls
+
+
+def _call(ir: DraftBuilder, node: cst.Call) -> Value:
+    if isinstance(node.func, cst.Name) and (special := _frame_call(ir, node, node.func.value)):
+        return special
+    callee = expression(ir, node.func)
+    positional = [one for one in node.args if not one.keyword and one.star != "**"]
+    arguments = positional + [one for one in node.args if one.keyword or one.star == "**"]
+    values = []
+    for position, argument in enumerate(arguments):
+        # `call` expands stars last, and Python at once: copy what later code could change.
+        is_exposed = bool(argument.star) and not all(
+            isinstance(later.value, cst.Name) or literal_value(later.value) is not NOT_A_LITERAL
+            for later in arguments[position + 1 :]
+        )
+        if is_exposed and argument.star == "**":
+            values.append(copy := ir.value(python.DICT, argument))
+            ir.call(argument, support.merge_mapping, copy, expression(ir, argument.value))
+        elif is_exposed and len(positional) > 1:
+            values.append(_tuple(ir, argument, [(argument.value, True)]))
+        else:
+            values.append(expression(ir, argument.value))
+    keywords = tuple(
+        spelling(one.keyword) if one.keyword else one.star or None for one in arguments
+    )
+    return ir.value(python.CALL, node, callee, *values, keywords=keywords)
+
+
+def _frame_call(ir: DraftBuilder, node: cst.Call, name: str) -> Value | None:
+    """Lower a call of a builtin that would look at the frame, which compiled code lacks."""
+    if name == "super" and not node.args and ir.scope.lookup("__class__"):
+        for first in ir.draft.parameters:
+            callee, owner = expression(ir, node.func), ir.load(node, "__class__")
+            return ir.call(node, callee, owner, ir.load(node, first.name))
+    if name == "globals" and not node.args and ir.is_builtin(name):
+        return ir.value(python.GLOBALS, node)
+    is_locals = name in ("locals", "vars") and not node.args and ir.is_builtin(name)
+    if is_locals and (variables := read_locals(ir, node)):
+        return variables
+    explicit = [
+        one for one in node.args if literal_value(one.value) is not None or one is node.args[0]
+    ]
+    if len(explicit) < _FRAME_READERS.get(name, 0) and ir.is_builtin(name):
+        return ir.unsupported(
             node,
-            outcome,
-            lambda: self._comparison(node, right, links[1:], is_condition),
-            lambda: self.constant(node, False) if is_condition else outcome,
+            f"`{name}()`, which reads the caller's variables by name,",
+            "pass the values explicitly, or move this to a function marked `@ignore`",
         )
-
-    # Displays
-
-    def _leading(self, items: Sequence[Item]) -> list[Value]:
-        """The values of the items before the first starred one."""
-        plain = itertools.takewhile(lambda item: not item[1], items)
-        return [self.expression(node) for node, _ in plain]
-
-    def _list(self, at: cst.CSTNode, items: Sequence[Item]) -> Value:
-        leading = self._leading(items)
-        result = self.value(python.LIST, at, *leading)
-        for node, is_starred in items[len(leading) :]:
-            op = python.EXTEND if is_starred else python.APPEND
-            self.emit(op, node, result, self.expression(node))
-        return result
-
-    def _tuple(self, at: cst.CSTNode, items: Sequence[Item]) -> Value:
-        if any(is_starred for _, is_starred in items):
-            return self.value(python.TO_TUPLE, at, self._list(at, items))
-        return self.value(python.TUPLE, at, *self._leading(items))
-
-    def iterable(self, node: cst.BaseExpression) -> Value:
-        """What a `for` runs over. For a set of constants, Python takes its `frozenset` as it is."""
-        value = self.expression(node)
-        if isinstance(node, cst.Set) and value.node and (folded := folded_set(self.syntax, node)):
-            value.node.attrs.update(_folded=folded, _is_copied=False)
-        return value
-
-    def _set(self, node: cst.Set) -> Value:
-        items = _items(node.elements)
-        leading = self._leading(items)
-        result = self.value(python.SET, node, *leading)
-        if len(items) > 2 and result.node and (folded := folded_set(self.syntax, node)):
-            result.node.attrs.update(_folded=folded, _is_copied=True)
-        for item, is_starred in items[len(leading) :]:
-            self.call_method(item, result, "update" if is_starred else "add", self.expression(item))
-        return result
-
-    def _dict(self, node: cst.Dict) -> Value:
-        leading: list[Value] = []
-        for element in node.elements:
-            if not isinstance(element, cst.DictElement):
-                break
-            leading += [self.expression(element.key), self.expression(element.value)]
-        result = self.value(python.DICT, node, *leading)
-        for element in node.elements[len(leading) // 2 :]:
-            if isinstance(element, cst.DictElement):
-                key, value = self.expression(element.key), self.expression(element.value)
-                self.emit(python.SETITEM, element, result, key, value)
-            else:
-                self.call(element, support.merge_mapping, result, self.expression(element.value))
-        return result
-
-    def _string(self, at: cst.CSTNode, pieces: Iterable[str | Field]) -> Value:
-        parts = [
-            self.constant(at, piece) if isinstance(piece, str) else self._field(piece)
-            for piece in pieces
-        ]
-        return parts[0] if len(parts) == 1 else self.value(python.CONCAT, at, *parts)
-
-    def _field(self, field: Field) -> Value:
-        inputs = [self.expression(field.node.expression)]
-        if field.spec:
-            inputs.append(self._string(field.node, field.spec))
-        return self.value(python.FORMAT, field.node, *inputs, conversion=field.conversion)
-
-    def key(self, node: cst.Subscript) -> Value:
-        """What is between the brackets."""
-        parts = [element.slice for element in node.slice]
-        if any(isinstance(part, cst.Index) and part.star for part in parts):
-            result = self.value(python.LIST, node)
-            for part in parts:
-                op = python.EXTEND if isinstance(part, cst.Index) and part.star else python.APPEND
-                self.emit(op, part, result, self._index(part))
-            return self.value(python.TO_TUPLE, node, result)
-        indices = [self._index(part) for part in parts]
-        if len(indices) == 1 and not isinstance(node.slice[0].comma, cst.Comma):
-            return indices[0]
-        return self.value(python.TUPLE, node, *indices)
-
-    def _index(self, node: cst.BaseSlice) -> Value:
-        if isinstance(node, cst.Slice):
-            bounds = [self.optional(node, bound) for bound in (node.lower, node.upper, node.step)]
-            return self.value(python.SLICE, node, *bounds)
-        return self.expression(cst.ensure_type(node, cst.Index).value)
-
-    # Calls
-
-    def _call(self, node: cst.Call) -> Value:
-        if isinstance(node.func, cst.Name) and (special := self._frame_call(node, node.func.value)):
-            return special
-        callee = self.expression(node.func)
-        positional = [one for one in node.args if not one.keyword and one.star != "**"]
-        arguments = positional + [one for one in node.args if one.keyword or one.star == "**"]
-        values = []
-        for position, argument in enumerate(arguments):
-            # `call` expands stars last, and Python at once: copy what later code could change.
-            is_exposed = bool(argument.star) and not all(
-                isinstance(later.value, cst.Name) or literal_value(later.value) is not NOT_A_LITERAL
-                for later in arguments[position + 1 :]
-            )
-            if is_exposed and argument.star == "**":
-                values.append(copy := self.value(python.DICT, argument))
-                self.call(argument, support.merge_mapping, copy, self.expression(argument.value))
-            elif is_exposed and len(positional) > 1:
-                values.append(self._tuple(argument, [(argument.value, True)]))
-            else:
-                values.append(self.expression(argument.value))
-        keywords = tuple(
-            spelling(one.keyword) if one.keyword else one.star or None for one in arguments
-        )
-        return self.value(python.CALL, node, callee, *values, keywords=keywords)
-
-    def _frame_call(self, node: cst.Call, name: str) -> Value | None:
-        """Lower a call of a builtin that would look at the frame, which compiled code lacks."""
-        if name == "super" and not node.args and self.scope.lookup("__class__"):
-            for first in self.draft.parameters:
-                callee, owner = self.expression(node.func), self.load(node, "__class__")
-                return self.call(node, callee, owner, self.load(node, first.name))
-        if name == "globals" and not node.args and self.is_builtin(name):
-            return self.value(python.GLOBALS, node)
-        is_locals = name in ("locals", "vars") and not node.args and self.is_builtin(name)
-        if is_locals and (variables := read_locals(self, node)):
-            return variables
-        explicit = [
-            one for one in node.args if literal_value(one.value) is not None or one is node.args[0]
-        ]
-        if len(explicit) < _FRAME_READERS.get(name, 0) and self.is_builtin(name):
-            return self.unsupported(
-                node,
-                f"`{name}()`, which reads the caller's variables by name,",
-                "pass the values explicitly, or move this to a function marked `@ignore`",
-            )
-        return None
+    return None
 
 
 def _items(elements: Iterable[cst.BaseElement]) -> list[Item]:

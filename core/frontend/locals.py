@@ -13,7 +13,7 @@ import sys
 
 import libcst as cst
 
-from recursive.core.frontend.builder import Builder
+from recursive.core.frontend.builder import DraftBuilder
 from recursive.core.ir import Block, Value
 from recursive.core.ops import control, python
 
@@ -22,7 +22,7 @@ _IS_SNAPSHOT = sys.version_info >= (3, 13)
 _FRAME_DICT = ".variables"
 
 
-def read_locals(builder: Builder, at: cst.Call) -> Value | None:
+def read_locals(builder: DraftBuilder, at: cst.Call) -> Value | None:
     """None where the variables are not known."""
     if builder.frame_names is None or builder.draft.parent or builder.scope.is_comprehension:
         return None
@@ -32,7 +32,7 @@ def read_locals(builder: Builder, at: cst.Call) -> Value | None:
     return found
 
 
-def _frame_dict(builder: Builder, at: cst.Call) -> Value:
+def _frame_dict(builder: DraftBuilder, at: cst.Call) -> Value:
     if _FRAME_DICT not in builder.scope.variables:
         body, current, builder.block = builder.draft.graph.body, builder.block, Block()
         builder.store(at, _FRAME_DICT, builder.value(python.DICT, at))
@@ -42,7 +42,7 @@ def _frame_dict(builder: Builder, at: cst.Call) -> Value:
     return builder.load(at, _FRAME_DICT)
 
 
-def _copy_if_bound(builder: Builder, at: cst.Call, found: Value, name: str) -> None:
+def _copy_if_bound(builder: DraftBuilder, at: cst.Call, found: Value, name: str) -> None:
     attempt = builder.emit(control.TRY, at)
     with builder.inside(attempt):
         value = builder.load(at, name)

@@ -6,9 +6,11 @@ from collections.abc import Container, Sequence
 
 import libcst as cst
 
+from recursive.core.frontend.bindings import lambda_draft, scoped_expression
+from recursive.core.frontend.builder import DraftBuilder
 from recursive.core.frontend.scopes import Scope, resolve_names
 from recursive.core.frontend.ssa import convert_to_ssa
-from recursive.core.frontend.statements import Statements
+from recursive.core.frontend.statements import function_draft
 from recursive.core.frontend.syntax import Syntax
 from recursive.core.ir import Graph
 from recursive.core.support.errors import CompileError
@@ -28,9 +30,11 @@ def lower(
     outside = Scope(owner=None)
     for name in free_names:
         outside.declare(name)
-    builder = Statements(syntax, qualified_name, outside, module_names, frame_names)
+    builder = DraftBuilder(
+        syntax, qualified_name, outside, module_names, frame_names, scoped_expression
+    )
     if isinstance(node := syntax.function, cst.Lambda):
-        root = builder.lambda_draft(node)
+        root = lambda_draft(builder, node)
     elif node.asynchronous:
         raise CompileError(
             syntax.location.span,
@@ -38,7 +42,7 @@ def lower(
             hint="script the functions that it calls, or mark it `@ignore`",
         )
     else:
-        root = builder.function_draft(node)
+        root = function_draft(builder, node)
     root.free = list(outside.variables.values())
     resolve_names(root)
     for draft in root.walk():

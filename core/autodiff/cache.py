@@ -37,26 +37,26 @@ from recursive.core.support.errors import ArgumentError, CompileError, GradientE
 from recursive.core.support.float_errors import why_observed
 
 MAX_DERIVATIVES = 16
-"""For one request. The oldest makes way."""
+"""For one request. The oldest is evicted."""
 _UNKNOWN = 23
 """In a stand-in, a size or an int that is known only at run time."""
 
 
-class _Profile(Profile):
+class _GradientProfile(Profile):
     def has_varied(self, path: Hashable, value: int) -> bool:
         if isinstance(path, tuple) and path[-1] == "length":  # a gradient has its list's length
             return False
         return value == _UNKNOWN or super().has_varied(path, value)
 
 
-class _Exact(Profile):
+class _ExactProfile(Profile):
     def has_varied(self, path: Hashable, value: int) -> bool:
         return False
 
 
 @dataclass
 class _Family:
-    profile: Profile = field(default_factory=_Profile)
+    profile: Profile = field(default_factory=_GradientProfile)
     members: list[Derivative] = field(default_factory=list)
     """The newest first."""
     has_met_nan: bool = False
@@ -75,7 +75,7 @@ class Derivatives:
             self._families.pop(request, None)
 
     def graphs(self, function: FunctionType, wrt: Positions) -> list[Graph]:
-        """Those made so far."""
+        """The derivatives made so far."""
         found = map(self._family, self._requests(function, wrt))
         return [member.function.graph for family in found for member in reversed(family.members)]
 
@@ -173,7 +173,7 @@ class Derivatives:
             )
         if not check.may_be_a_guess:
             self._fail(request, misfit, arguments)
-        return self._start_afresh(request, arguments, _Exact(trusts_examples=False))
+        return self._start_afresh(request, arguments, _ExactProfile(trusts_examples=False))
 
     def _fail(
         self, request: Request, misfit: Misfit | None, arguments: Sequence[object]

@@ -1,7 +1,7 @@
 """What a typed graph takes for granted about names, classes and functions.
 
 The specialiser folds `np.tanh`, a helper's code or a class's property as it finds them, and notes
-each here. One guard then stands for them all: see `native/plan/assumptions.py`.
+each here. One guard then checks them all.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ class Names(NamedTuple):
         return all(self.namespace.get(name, UNBOUND) is it for name, it in self.values.items())
 
 
-class _Behaviour:
+class _ClassSnapshot:
     """The members of a class, less the values of mere data, which code reads as it runs."""
 
     def __init__(self, cls: type) -> None:
@@ -61,7 +61,7 @@ class Assumptions:
     def __init__(self) -> None:
         self.names: dict[int, Names] = {}
         """By the identity of the namespace."""
-        self.classes: dict[type, _Behaviour] = {}
+        self.classes: dict[type, _ClassSnapshot] = {}
         self.functions: dict[FunctionType, tuple[object, ...]] = {}
 
     def __bool__(self) -> bool:
@@ -73,7 +73,7 @@ class Assumptions:
 
     def about_class(self, cls: type) -> None:
         if cls not in self.classes and not is_library(cls):
-            self.classes[cls] = _Behaviour(cls)
+            self.classes[cls] = _ClassSnapshot(cls)
             for base in (*cls.__bases__, type(cls)):
                 self.about_class(base)
 
@@ -90,7 +90,7 @@ class Assumptions:
         return self.definitions_hold() and all(names.hold() for names in self.names.values())
 
     def definitions_hold(self) -> bool:
-        """Whether those about classes and functions do."""
+        """Whether the assumptions about classes and functions hold."""
         return all(behaviour.holds() for behaviour in self.classes.values()) and all(
             all(map(operator.is_, definition_parts(fn), parts))
             for fn, parts in self.functions.items()

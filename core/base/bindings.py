@@ -28,7 +28,7 @@ class Bindings:
     def __init__(self, graph: Graph, namespace: dict[str, Any], is_fixed: bool = False) -> None:
         self.namespace = namespace
         self.is_fixed = is_fixed or is_library_namespace(namespace)
-        """Whether they are our own, which nothing rebinds."""
+        """Whether they are a library's, which nothing rebinds."""
         self.sandbox: Policy | None = None
         """What confines the functions that have these globals, in whichever program they run."""
         self.assigned = set(_declared_in(graph.span.source))
@@ -70,7 +70,7 @@ def _undefined(name: str) -> NameError:
 
 
 def _declared_in(source: Source) -> frozenset[str]:
-    """Found in the text, to spare parsing the file. A false match only costs a look-up."""
+    """The names in `global` statements, found by a search. A false match costs only a look-up."""
     if source not in _declared:
         text = "\n".join(line.rstrip() for line in source.lines)
         _declared[source] = frozenset(re.findall(r"\w+", " ".join(_DECLARATION.findall(text))))

@@ -51,9 +51,9 @@ class Callees:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._twins: dict[int, tuple[Any, ...]] = {}
-        """By the identity of a live function: its twin, and the parts that this was made from.
+        """By the identity of a live function: its compiled twin, then its `definition_parts`.
 
-        A twin of None means the function itself.
+        A twin is a function object with generated code. None means the function itself.
         """
         self._watchers: dict[int, weakref.ref[Any]] = {}
         self._classes: dict[type, Any] = {}
@@ -119,7 +119,7 @@ class Callees:
         runtime.refuse(constant_assigned(None, type(target), name))
 
     def _substitute(self, callee: Any) -> Callable[..., Any] | None:
-        """For a callback such as `operator.add`."""
+        """Our own version of a callback such as `operator.add`, if the program needs one."""
         substitute = substitute_for(callee)
         if not (substitute and self.concerned(substitute.hook)):
             return None

@@ -28,7 +28,7 @@ from recursive.core.ops.python import Operator
 from recursive.core.support.errors import CompileError
 from recursive.core.unparse import syntax
 from recursive.core.unparse.nesting import Suite
-from recursive.core.unparse.writer import Argument, Writer
+from recursive.core.unparse.writer import Argument, PythonWriter
 
 if TYPE_CHECKING:
     from recursive.core.base.function import Emission
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 _CELL_ACCESS = (python.CELL_GET, python.CELL_SET, python.CELL_DEL)
 
 
-class Emitter(Writer):
+class Emitter(PythonWriter):
     """Makes one code object."""
 
     uncatchable: Any = CompileError
@@ -48,7 +48,7 @@ class Emitter(Writer):
         self.callees = self.function.program.callees
         self._objects = self.callees.objects
         self.expected: dict[Value, object] = {}
-        """The library's modules and functions that names mean now. Code must test for them."""
+        """The library object that each value is likely to be. Generated code checks that."""
         self.cell_variables: dict[Value, str] = {}
         """The cells that Python keeps for us, as variables. Others are explicit cell objects."""
         self.variables.update(graph.free_variables)
@@ -79,7 +79,7 @@ class Emitter(Writer):
         return self.compile(arguments, self.function_body())
 
     def distinct_names(self, params: Sequence[Value]) -> list[str]:
-        """Where several values claim one variable, the first has it."""
+        """Names for `params`. Where several share a variable, only the first gets its name."""
         names: dict[str, None] = {}
         for param in params:
             if self.name(param) in names:
@@ -121,7 +121,7 @@ class Emitter(Writer):
         return syntax.call(self.reference(fn), *given)
 
     def on_first_use(self, make: Callable[[], object]) -> ast.expr:
-        """An expression for the callable that `make` gives, which is not asked for it till then."""
+        """An expression for the callable that `make` gives. `make` runs when it first does."""
         scope, name = self.emission.scope, self.emission.reserve()
 
         def link() -> object:
@@ -150,7 +150,7 @@ class Emitter(Writer):
         return self.look_up(name)
 
     def look_up(self, name: str) -> ast.expr:
-        """A global, with no call if it is where it is now."""
+        """A read of a global, which needs no call while the name stays in the same dict."""
         bindings, key = self.function.bindings, ast.Constant(name)
         scope = bindings.scope_of(name) if name in vars(builtins) else bindings.namespace
         place = "in" if scope is bindings.namespace else "not in"

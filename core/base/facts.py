@@ -21,24 +21,24 @@ _MAPPINGS = (dict, OrderedDict)
 
 
 @dataclass(frozen=True, eq=False)
-class Known:
+class Found:
     """A real object, found by taking `step` (such as `.blocks` or `[2]`) from `parent`."""
 
     value: Any
     step: str = ""
-    parent: Known | None = None
+    parent: Found | None = None
 
     @property
     def path(self) -> str:
         steps: list[str] = []
-        link: Known | None = self
+        link: Found | None = self
         while link:
             steps.append(link.step)
             link = link.parent
         return "".join(reversed(steps))
 
 
-Fact = Known | tuple["Fact", ...] | None
+Fact = Found | tuple["Fact", ...] | None
 """A real object; something that gives exactly these items; or nothing known."""
 
 
@@ -51,18 +51,18 @@ def identity(fact: Fact) -> object:
 
 def items_of(fact: Fact) -> tuple[Fact, ...] | None:
     """What iterating over a built-in container gives."""
-    if not isinstance(fact, Known):
+    if not isinstance(fact, Found):
         return fact
     if type(fact.value) in _SEQUENCES:
-        return tuple(Known(item, f"[{index}]", fact) for index, item in enumerate(fact.value))
+        return tuple(Found(item, f"[{index}]", fact) for index, item in enumerate(fact.value))
     return view_of(fact, "keys")
 
 
-def view_of(fact: Known, method: str) -> tuple[Fact, ...] | None:
+def view_of(fact: Found, method: str) -> tuple[Fact, ...] | None:
     """What a dict's `keys()`, `values()` or `items()` gives."""
     if type(fact.value) not in _MAPPINGS or not all(type(k) in (str, int) for k in fact.value):
         return None
-    keys = tuple(map(Known, fact.value))
+    keys = tuple(map(Found, fact.value))
     values = tuple(item_of(fact, key) for key in keys)
     pairs = tuple(zip(keys, values, strict=True))
     views: dict[str, tuple[Fact, ...]] = {"keys": keys, "values": values, "items": pairs}
@@ -70,12 +70,12 @@ def view_of(fact: Known, method: str) -> tuple[Fact, ...] | None:
 
 
 def item_of(container: Fact, key: Fact) -> Fact:
-    if not (isinstance(container, Known) and isinstance(key, Known)):
+    if not (isinstance(container, Found) and isinstance(key, Found)):
         return None
     if type(container.value) not in _SEQUENCES + _MAPPINGS or type(key.value) not in (str, int):
         return None
     try:
-        return Known(container.value[key.value], f"[{key.value!r}]", container)
+        return Found(container.value[key.value], f"[{key.value!r}]", container)
     except (LookupError, TypeError):
         return None
 
@@ -87,18 +87,18 @@ def rearranged(builtin: object, sources: Sequence[tuple[Fact, ...]]) -> Fact:
     if len(sources) != 1:
         return None
     if builtin is enumerate:
-        return tuple(zip(map(Known, itertools.count()), sources[0], strict=False))
+        return tuple(zip(map(Found, itertools.count()), sources[0], strict=False))
     return sources[0][::-1] if builtin is reversed else sources[0]
 
 
-def receiver_of(method: Known) -> Known:
+def receiver_of(method: Found) -> Found:
     """The `self` of a bound method, by the shortest path."""
     owner = method.parent
     if owner and type(owner.value) is super:
         owner = owner.parent
     if owner and owner.value is method.value.__self__:
         return owner
-    return Known(method.value.__self__, ".__self__", method)
+    return Found(method.value.__self__, ".__self__", method)
 
 
 def peek(target: Any, name: str) -> Any:
@@ -141,7 +141,7 @@ def lacks(target: object, name: str) -> bool:
 
 
 def _may_assign_anything(base: type) -> bool:
-    """We do not read library code, but we know our own."""
+    """A library's `__init__` is not analysed, so it may assign any attribute, unless it is ours."""
     is_ours = base.__module__.startswith("recursive.")
     return is_library(base) and "__init__" in vars(base) and not is_ours
 

@@ -33,7 +33,7 @@ def _compiled(annotation: str) -> CodeType:
 
 
 class Emission:
-    """Generated code with its globals. When it is made again, its function objects follow."""
+    """Generated code with its globals. `refresh` gives new code to the functions made from it."""
 
     def __init__(self, function: Function, generate: Callable[[Emission], CodeType]) -> None:
         self.function = function
@@ -133,7 +133,7 @@ class Function:
         return Emission(self, lambda e: self._emitter(e, graph).compile_flat()).follower()
 
     def resume_point(self, node: Node, entry: Entry) -> ResumePoint:
-        """One object for each point, because it caches its live values."""
+        """Interned, because a point caches its live values."""
         return self._points.setdefault((node, entry), ResumePoint(node, entry))
 
     def emit_resume(self, graph: Graph, point: ResumePoint) -> Callable[..., Any]:

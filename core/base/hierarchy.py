@@ -31,7 +31,7 @@ class Dependent(Protocol):
 class Hierarchy:
     def __init__(self, lock: threading.RLock, on_meeting: Callable[[type], None]) -> None:
         self.met: set[type] = set()
-        """Every class that was shown to us, the library's too."""
+        """Every class that has been seen, including library classes."""
         self._lock, self._on_meeting = lock, on_meeting
         self._classes: list[type] = []
         self._concerned: dict[Hook, set[type]] = {}
@@ -50,12 +50,12 @@ class Hierarchy:
             return [*self._surveyed, *self._pending.waiting()]
 
     def surveyed(self) -> list[FunctionType]:
-        """Those of them that may run."""
+        """The functions that some code names, and that so may run."""
         with self._lock:
             return list(self._surveyed)
 
     def concerned(self, hook: Hook, dependent: Dependent | None = None) -> set[type]:
-        """The growing set of classes that `hook` concerns. `dependent` hears of its first."""
+        """The growing set of classes that `hook` concerns. Its first refreshes `dependent`."""
         if hook not in self._concerned:
             with self._lock:
                 classes: set[type] = set()

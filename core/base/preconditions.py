@@ -1,4 +1,4 @@
-"""What a trace takes for granted about the process: its globals, classes, functions and caches.
+"""What a trace assumes about the process: its globals, classes, functions and caches.
 
 These cannot be guards like the others, which would draw all that they test into an archive or an
 export. So one `precondition` node checks them, and code that leaves the process goes without it.
@@ -41,17 +41,17 @@ class Binding(NamedTuple):
 
 
 class Query(NamedTuple):
-    """A question to a library, which must give the same answer."""
+    """A call of a library function, whose result must stay the same."""
 
     ask: Callable[[], object]
     answer: object
     slots: Callable[[], Sequence[Slot]]
-    """Those that now decide the answer. Empty if that is not known."""
+    """The slots that the answer depends on. Empty if that is not known."""
     message: str
 
 
 class Method(NamedTuple):
-    """One that no attribute of an instance may hide, or a name that `__getattr__` serves."""
+    """A method, or a name that `__getattr__` serves, which no instance attribute may hide."""
 
     name: str
     message: str
@@ -97,7 +97,7 @@ class Preconditions:
             raise TraceMismatch(f"{message}, which no longer holds")
 
     def _are_untouched(self) -> bool:
-        """Every call asks, so this loops in C."""
+        """Whether every slot holds the same object. This runs on each call, so it loops in C."""
         try:
             found = *map(dict.get, *self._items, repeat(UNBOUND)), *map(getattr, *self._attributes)
         except ValueError:  # an empty cell

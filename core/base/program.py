@@ -50,7 +50,7 @@ def _key(fn: FunctionType) -> tuple[int, int]:
 
 
 class Program:
-    """`on_compile` hears of each function before it first runs. `check_types` is for overloads."""
+    """`on_compile` gets each function before it first runs. `check_types` is for overloads."""
 
     def __init__(
         self,
@@ -61,15 +61,15 @@ class Program:
         self.check_types, self.sandbox = check_types, sandbox
         self.lock = COMPILER
         self.classes: set[type] = set()
-        """The user's classes that its code has met, and so keeps alive."""
+        """The user's classes that its code may use. The program keeps them alive."""
         self.hierarchy = Hierarchy(self.lock, self.classes.add)
         self.is_popular = False
         """Whether its code has been scripted more than once, and so is worth compiling at once."""
         self.with_mode: set[type] = set()
-        """The classes whose instances are in training until they are told otherwise."""
+        """The classes on whose instances a missing `training` reads as true."""
         self.callees = Callees(self)
         self.frozen: set[tuple[type, str]] = set()
-        """The attributes whose numbers are worth folding, though no class says so."""
+        """The frozen attributes whose numbers are folded, besides those declared `Final`."""
         self.path_of: Callable[[object], str | None] = lambda _: None
         """Where an object lies in its model, for errors."""
         self._on_compile = on_compile
@@ -80,7 +80,7 @@ class Program:
 
     @property
     def functions(self) -> list[Function]:
-        """Those compiled so far."""
+        """The functions compiled so far."""
         return list(self._by_graph.values())
 
     def intrinsic(self, fn: object) -> Intrinsic | None:

@@ -4,12 +4,11 @@ The walk follows generic graphs over the real objects, and stops wherever it is 
 branch, in a `try`, after a possible `return`, at an attribute that something may rebind. What lies
 beyond compiles on first use, and raises the same errors then.
 
-Each step is a generator that yields the walks of its callees, so a deep model needs no deep stack.
+Each step is a generator that yields the steps of its callees, so a deep model needs no deep stack.
 """
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from recursive.core.analysis.assignments import Assignments
 from recursive.core.analysis.reachability import all_nodes
 from recursive.core.base import facts
 from recursive.core.base.callees import constant_assigned, unused_called
-from recursive.core.base.facts import Fact, Known
+from recursive.core.base.facts import Fact, Found
 from recursive.core.base.program import Function, Program
 from recursive.core.declarations.hints import constants_of
 from recursive.core.ir import Block, Graph, Node, Span, Value
@@ -29,12 +28,12 @@ from recursive.core.objects.introspection import CONSTRUCTORS, captured_by
 from recursive.core.objects.libraries import is_library, is_library_member
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import control, python
-from recursive.core.support.errors import CallSite, CompileError
+from recursive.core.support.errors import CallSite, CompileError, did_you_mean
 
 MAX_STEPS = 200_000
 """After so many nodes the walk ends, and leaves the rest to be compiled on first use."""
 
-Walk = Generator[Any, Any, Any]
+Steps = Generator[Any, Any, Any]
 
 
 def check_reach(
@@ -42,14 +41,14 @@ def check_reach(
 ) -> None:
     """Raise a `CompileError` if calling `function`, on `receiver` if any, is sure to meet one."""
     program.see(receiver)
-    callee: Known = Known(function)
+    callee: Found = Found(function)
     arguments: list[Fact] = []
     if receiver is not None:
-        arguments.append(owner := Known(receiver, path))
+        arguments.append(owner := Found(receiver, path))
         name = function.graph.name if isinstance(function, Function) else function.__name__
-        callee = Known(function, f".{name}", owner)
-    walker = _Walker(program)
-    stack, result = [walker.enter(None, None, callee, function, arguments, {})], None
+        callee = Found(function, f".{name}", owner)
+    checker = _EntryChecker(program)
+    stack, result = [checker.enter(None, None, callee, function, arguments, {})], None
     while stack:
         try:
             stack.append(stack[-1].send(result))
@@ -57,21 +56,21 @@ def check_reach(
         except StopIteration as finished:
             stack.pop()
             result = finished.value
-    for reached in walker.reached:  # last, when the classes that shape their code have been seen
+    for reached in checker.reached:  # last, when the classes that shape their code have been seen
         reached.prepare()
 
 
 @dataclass
-class _Frame:
+class _Activation:
     function: Function
-    callee: Known
-    caller: _Frame | None
+    callee: Found
+    caller: _Activation | None
     called_at: Span | None
     facts: dict[Value, Fact] = field(default_factory=dict)
     returned: Fact = None
 
 
-def _fail(error: CompileError, frame: _Frame | None, *innermost: CallSite) -> NoReturn:
+def _fail(error: CompileError, frame: _Activation | None, *innermost: CallSite) -> NoReturn:
     chain = list(innermost)
     while frame:
         chain.append(CallSite(_label(frame.callee, frame.function.name), frame.called_at))
@@ -79,11 +78,11 @@ def _fail(error: CompileError, frame: _Frame | None, *innermost: CallSite) -> No
     raise error.reached_by(*chain) from None
 
 
-def _label(callee: Known, name: str) -> str:
+def _label(callee: Found, name: str) -> str:
     return callee.path if callee.parent else name
 
 
-class _Walker:
+class _EntryChecker:
     def __init__(self, program: Program) -> None:
         self.reached: set[Function] = set()
         self._program = program
@@ -98,13 +97,13 @@ class _Walker:
 
     def enter(
         self,
-        caller: _Frame | None,
+        caller: _Activation | None,
         span: Span | None,
-        callee: Known,
+        callee: Found,
         fn: Function | FunctionType,
         arguments: Sequence[Fact],
         keywords: dict[str, Fact],
-    ) -> Walk:
+    ) -> Steps:
         """Walk a function. `arguments` are the first so many; any others are unknown."""
         if not (function := self._compile(caller, span, callee, fn)):
             return None
@@ -113,14 +112,18 @@ class _Walker:
         key = (fn, facts.identity(given), *keywords)
         if key not in self._results and not function.graph.is_generator:
             self._results[key] = None, given  # which keeps the identities in the key unique
-            frame = _Frame(function, callee, caller, span)
+            frame = _Activation(function, callee, caller, span)
             _bind_parameters(frame, fn, arguments, keywords)
             yield from self._block(frame, function.graph.body)
             self._results[key] = frame.returned, given
         return self._results.get(key, (None,))[0]
 
     def _compile(
-        self, caller: _Frame | None, span: Span | None, callee: Known, fn: Function | FunctionType
+        self,
+        caller: _Activation | None,
+        span: Span | None,
+        callee: Found,
+        fn: Function | FunctionType,
     ) -> Function | None:
         if isinstance(fn, Function):
             return fn
@@ -134,26 +137,31 @@ class _Walker:
             _fail(error, caller, CallSite(_label(callee, fn.__qualname__), span))
 
     def _call(
-        self, frame: _Frame, node: Node, callee: Known, args: list[Fact], keywords: dict[str, Fact]
-    ) -> Walk:
+        self,
+        frame: _Activation,
+        node: Node,
+        callee: Found,
+        args: list[Fact],
+        keywords: dict[str, Fact],
+    ) -> Steps:
         target, kind = callee.value, type(callee.value)
         if kind is MethodType:
             args = [facts.receiver_of(callee), *args]
             target, kind = target.__func__, type(target.__func__)
         if target is is_scripting:
-            return Known(True)
+            return Found(True)
         if kind is FunctionType:
             return (yield self.enter(frame, node.span, callee, target, args, keywords))
         if kind is type and type(init := class_member(target, "__init__")) is FunctionType:
             if target.__new__ is object.__new__:
-                yield self.enter(frame, node.span, Known(init), init, [None, *args], keywords)
+                yield self.enter(frame, node.span, Found(init), init, [None, *args], keywords)
             return None
         if type(method := class_member(kind, "__call__")) is FunctionType:
             return (yield self.enter(frame, node.span, callee, method, [callee, *args], keywords))
         return None
 
-    def _call_node(self, frame: _Frame, node: Node, callee: Fact, values: list[Fact]) -> Walk:
-        if not isinstance(callee, Known):
+    def _call_node(self, frame: _Activation, node: Node, callee: Fact, values: list[Fact]) -> Steps:
+        if not isinstance(callee, Found):
             return None
         names = node.attrs["keywords"]
         is_builtin = type(callee.value) in (type, BuiltinFunctionType) and is_library(callee.value)
@@ -164,8 +172,10 @@ class _Walker:
         keywords = {name: value for name, value in pairs if name not in (None, "*", "**")}
         return (yield from self._call(frame, node, callee, values[:count], keywords))
 
-    def _call_builtin(self, frame: _Frame, node: Node, callee: Known, args: list[Fact]) -> Walk:
-        builtin, known = callee.value, [arg for arg in args if isinstance(arg, Known)]
+    def _call_builtin(
+        self, frame: _Activation, node: Node, callee: Found, args: list[Fact]
+    ) -> Steps:
+        builtin, known = callee.value, [arg for arg in args if isinstance(arg, Found)]
         if builtin in facts.REARRANGING:
             sources = []
             for argument in args:
@@ -173,28 +183,30 @@ class _Walker:
             return None if None in sources else facts.rearranged(builtin, sources)
         if len(known) == len(args) == 2 and builtin is super:
             with suppress(TypeError):
-                return Known(super(known[0].value, known[1].value), "", known[1])
+                return Found(super(known[0].value, known[1].value), "", known[1])
         if len(known) == len(args) == 2 and builtin is hasattr and type(known[1].value) is str:
             owner, name = known[0].value, known[1].value
             if type(class_member(type(owner), name)) is FunctionType:
-                return Known(True)
-            return Known(False) if self._is_absent(owner, name) else None
+                return Found(True)
+            return Found(False) if self._is_absent(owner, name) else None
         if callee.parent and isinstance(callee.parent.value, (list, dict)):
             if builtin.__name__ in ("keys", "values", "items"):
                 return facts.view_of(callee.parent, builtin.__name__)
             self._disturbed.add(id(callee.parent.value))
         return None
 
-    def _special(self, frame: _Frame, node: Node, owner: Known, name: str, *args: Fact) -> Walk:
+    def _special(
+        self, frame: _Activation, node: Node, owner: Found, name: str, *args: Fact
+    ) -> Steps:
         method = class_member(type(owner.value), name)
         if type(method) is not FunctionType:
             return None
-        callee = Known(method, f".{name}", owner)
+        callee = Found(method, f".{name}", owner)
         return (yield self.enter(frame, node.span, callee, method, [owner, *args], {}))
 
     # Statements
 
-    def _block(self, frame: _Frame, block: Block) -> Walk:
+    def _block(self, frame: _Activation, block: Block) -> Steps:
         """Gives the jump that ends the block, or None if it is not sure to be reached."""
         for node in block.nodes[:-1]:
             self._steps += 1
@@ -210,10 +222,10 @@ class _Walker:
             frame.returned = frame.facts.get(block.terminator.inputs[0])
         return block.terminator
 
-    def _compound(self, frame: _Frame, node: Node, inputs: list[Fact]) -> Walk:
+    def _compound(self, frame: _Activation, node: Node, inputs: list[Fact]) -> Steps:
         """Gives whether what follows is sure to run, short of an exception."""
         first = inputs[0] if inputs else None
-        if node.op is control.IF and isinstance(first, Known) and type(first.value) is bool:
+        if node.op is control.IF and isinstance(first, Found) and type(first.value) is bool:
             jump = yield from self._block(frame, node.blocks[not first.value])
             if jump and jump.op is control.END:
                 _assign(frame, node.results, tuple(map(frame.facts.get, jump.inputs)))
@@ -231,19 +243,19 @@ class _Walker:
             for inner in inside
         )
 
-    def _evaluate(self, frame: _Frame, node: Node, inputs: list[Fact]) -> Walk:
+    def _evaluate(self, frame: _Activation, node: Node, inputs: list[Fact]) -> Steps:
         op, name = node.op, node.attrs.get("name", "")
         first = inputs[0] if inputs else None
         if op is python.UNSUPPORTED:
             _fail(node.attrs["error"], frame)
         if sandbox := frame.function.sandbox:
-            held = sandbox.foresee(node, first.value if isinstance(first, Known) else ABSENT)
+            held = sandbox.foresee(node, first.value if isinstance(first, Found) else ABSENT)
             if held is not ABSENT:
-                return Known(held)
+                return Found(held)
         if op is control.CONSTANT:
-            return Known(node.attrs["value"])
+            return Found(node.attrs["value"])
         if op is python.GLOBAL and name not in (bindings := frame.function.bindings).assigned:
-            return None if (value := bindings.peek(name)) is python.UNBOUND else Known(value, name)
+            return None if (value := bindings.peek(name)) is python.UNBOUND else Found(value, name)
         if op in (python.BIND, python.CELL_GET):
             return first
         if op is python.CELL and name not in self._rebound_cells(frame.function.graph):
@@ -252,10 +264,10 @@ class _Walker:
             return (yield from self._call_node(frame, node, first, inputs[1:]))
         if op is python.UNPACK and node.attrs["star"] is None:
             return (yield from self._items(frame, node, first))
-        if not isinstance(first, Known):
+        if not isinstance(first, Found):
             return None
         if op is python.NOT and type(first.value) is bool:
-            return Known(not first.value)
+            return Found(not first.value)
         if op is python.GETATTR:
             return (yield from self._attribute(frame, node, first, name))
         if op is python.GETITEM and id(first.value) not in self._disturbed:
@@ -268,8 +280,8 @@ class _Walker:
             _fail(constant_assigned(node.span, type(first.value), name), frame)
         return None
 
-    def _items(self, frame: _Frame, node: Node, fact: Fact) -> Walk:
-        if not isinstance(fact, Known):
+    def _items(self, frame: _Activation, node: Node, fact: Fact) -> Steps:
+        if not isinstance(fact, Found):
             return fact
         if id(fact.value) in self._disturbed:
             return None
@@ -284,22 +296,22 @@ class _Walker:
 
     # Attributes
 
-    def _attribute(self, frame: _Frame, node: Node, owner: Known, name: str) -> Walk:
+    def _attribute(self, frame: _Activation, node: Node, owner: Found, name: str) -> Steps:
         target = owner.value
         self._program.see(target)
         step = "" if facts.holds_items(target, name) else f".{name}"
         if self._is_absent(target, name):
             _fail(no_attribute(node.span, target, name), frame)
         if is_library_member(target, name):
-            return Known(vars(target)[name])
+            return Found(vars(target)[name])
         if self._assignments().may_change(name):
             return None
         member = facts.peek(target, name)
         if type(member) is property and type(member.fget) is FunctionType:
-            callee = Known(member.fget, step, owner)
+            callee = Found(member.fget, step, owner)
             return (yield self.enter(frame, node.span, callee, member.fget, [owner], {}))
         # A flag is there to be changed from Python, so no branch may rest on it.
-        return None if member is ABSENT or type(member) is bool else Known(member, step, owner)
+        return None if member is ABSENT or type(member) is bool else Found(member, step, owner)
 
     def _is_absent(self, target: object, name: str) -> bool:
         if name == "training" and type(target) in self._program.with_mode:
@@ -313,13 +325,13 @@ class _Walker:
         return self._assignments_as_of[1]
 
 
-def _assign(frame: _Frame, values: Sequence[Value], known: tuple[Fact, ...] | None) -> None:
+def _assign(frame: _Activation, values: Sequence[Value], known: tuple[Fact, ...] | None) -> None:
     fits = known is not None and len(known) == len(values)
     frame.facts.update(zip(values, known, strict=True) if known and fits else dict.fromkeys(values))
 
 
 def _bind_parameters(
-    frame: _Frame, fn: Function | FunctionType, args: Sequence[Fact], keywords: dict[str, Fact]
+    frame: _Activation, fn: Function | FunctionType, args: Sequence[Fact], keywords: dict[str, Fact]
 ) -> None:
     graph = frame.function.graph
     params = dict(
@@ -328,7 +340,7 @@ def _bind_parameters(
     if isinstance(fn, FunctionType):
         for name, value in captured_by(fn).items():
             if name == "__class__" or type(value) is FunctionType:
-                frame.facts[params[name]] = Known(value)
+                frame.facts[params[name]] = Found(value)
     for index, (name, parameter) in enumerate(graph.signature.parameters.items()):
         if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD and index < len(args):
             frame.facts[params[name]] = args[index]
@@ -338,5 +350,4 @@ def _bind_parameters(
 
 def no_attribute(span: Span, target: object, name: str) -> CompileError:
     message = f"{type(target).__name__} has no attribute `{name}`, and nothing assigns one"
-    close = difflib.get_close_matches(name, object.__dir__(target), n=1)
-    return CompileError(span, message, f"did you mean `{close[0]}`?" if close else None)
+    return CompileError(span, message, did_you_mean(name, object.__dir__(target)))

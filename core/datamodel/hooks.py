@@ -65,7 +65,7 @@ class Special(Hook):
 
 @dataclass(frozen=True)
 class Iteration(Special):
-    """Taking all the items, where nothing gets to see the iterator."""
+    """Iteration in which the user's code never sees the iterator itself."""
 
     def stand_in(self, objects: Objects, target: Any) -> Any:
         if type(target) in mixins.VIEWS:
@@ -73,13 +73,13 @@ class Iteration(Special):
         iterator = iter(super().stand_in(objects, target))
         advance = class_member(type(iterator), "__next__")
         if type(advance) is FunctionType:
-            return _Stepper(iterator, objects.bind(advance, iterator))
+            return _CompiledIterator(iterator, objects.bind(advance, iterator))
         return iterator
 
 
 @dataclass(frozen=True)
 class Elements(Iteration):
-    """What `set` takes. It copies another set without asking it."""
+    """The argument of `set`, which copies another set without calling its `__iter__`."""
 
     def concerns(self, cls: type) -> bool:
         return not issubclass(cls, (set, frozenset)) and super().concerns(cls)
@@ -87,7 +87,7 @@ class Elements(Iteration):
 
 @dataclass(frozen=True)
 class Pairs(Iteration):
-    """What `dict` takes: a mapping, which is whatever has `keys`, or else pairs."""
+    """The argument of `dict`: a mapping, which is whatever has `keys`, or else pairs."""
 
     def concerns(self, cls: type) -> bool:
         return (
@@ -110,7 +110,7 @@ class Pairs(Iteration):
 
 
 @dataclass(frozen=True)
-class Item(Special):
+class Subscripting(Special):
     """Subscripting, which for a dict may go on to `__missing__` or to a default factory."""
 
     def concerns(self, cls: type) -> bool:
@@ -137,8 +137,8 @@ class Item(Special):
 
 
 @dataclass(frozen=True)
-class Array(Special):
-    """Conversion by NumPy, where it has no way in that it prefers to `__array__`."""
+class ArrayConversion(Special):
+    """Conversion by NumPy, for a class with no protocol that comes before `__array__`."""
 
     def concerns(self, cls: type) -> bool:
         preferred = ("__buffer__", "__array_struct__", "__array_interface__", "__getattr__")
@@ -176,7 +176,7 @@ class Read(Hook):
 
 @dataclass(frozen=True)
 class Property(Hook):
-    """The usual case of `Read`: a property, with nothing in front of it or behind it."""
+    """The usual case of `Read`: a property, with no `__getattribute__` or `__getattr__`."""
 
     name: str
 
@@ -212,8 +212,8 @@ class Write(Hook):
 TRUTH = Special(("__bool__", "__len__"))
 ITERATION = Iteration(("__iter__", "__getitem__"))
 ELEMENTS, PAIRS = Elements(ITERATION.names), Pairs(ITERATION.names)
-ITEM = Item(("__getitem__",))
-ARRAY = Array(("__array__",))
+ITEM = Subscripting(("__getitem__",))
+ARRAY = ArrayConversion(("__array__",))
 MEMBERSHIP = Special(("__contains__", "__iter__", "__getitem__"))
 CONTEXT = Special(("__enter__", "__exit__"), together=True)
 REPR = Special(("__repr__",))
@@ -257,7 +257,7 @@ def _class_with(names: tuple[str, ...]) -> tuple[type, dict[str, Callable[..., N
     return cls, {name: vars(cls)[name].__set__ for name in names}
 
 
-class _Stepper:
+class _CompiledIterator:
     """An iterator whose `__next__` is the compiled one."""
 
     __slots__ = ("__next__", "_iterator")
@@ -265,7 +265,7 @@ class _Stepper:
     def __init__(self, iterator: Iterator[object], advance: Callable[[], object]) -> None:
         self._iterator, self.__next__ = iterator, advance
 
-    def __iter__(self) -> _Stepper:
+    def __iter__(self) -> _CompiledIterator:
         return self
 
     def __getattr__(self, name: str) -> object:

@@ -1,7 +1,7 @@
-"""The methods that `collections.abc` lends to the user's containers, over compiled special methods.
+"""The mixin methods of `collections.abc`, made to call the user's compiled special methods.
 
 `Mapping.get` is library code, but all that it does is `self[key]`. So it is handed a delegate in
-place of `self`. Only the methods that neither keep `self` nor compare it can be fooled like this.
+place of `self`. Only the methods that neither keep `self` nor compare it can be handed one.
 """
 
 from __future__ import annotations

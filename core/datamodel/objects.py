@@ -56,7 +56,7 @@ class Objects:
         return self.bind(class_member(type(target), name), target)
 
     def constructor(self, cls: Any) -> Callable[..., Any]:
-        """What calling a class does, unless its metaclass has other ideas."""
+        """What calling a class does, unless its metaclass defines `__call__`."""
         resolve = self.resolve
 
         def construct(*args: Any, **kwargs: Any) -> Any:
@@ -87,7 +87,7 @@ class Objects:
         return self.bind(fallback, target)(name)
 
     def read_mode(self, target: Any) -> object:
-        """See `modes`."""
+        """A plain read of `training`: see `modes.py`."""
         try:
             is_hooked = type(target) in self.concerned(_TRAINING)
             return self.read(target, "training") if is_hooked else target.training
@@ -98,7 +98,7 @@ class Objects:
         return True
 
     def getter(self, target: object, name: str) -> Any:
-        """What reads an attribute that was a property of the class when it was last looked at."""
+        """The function that reads an attribute which is likely to be a property."""
         if type(member := getattr(type(target), name, None)) is property and member.fget:
             return self.resolve(member.fget)
         return functools.partial(self.read, name=name)

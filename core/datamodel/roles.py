@@ -44,7 +44,7 @@ class Roles:
     """By position or keyword."""
     others: Role | None = None
     sole: Role | None = None
-    """That of a positional argument which has none beside it."""
+    """The role of the only positional argument."""
 
     def of(self, place: int | str, positional: int) -> Role | None:
         """The role at one place of a call that has so many positional arguments."""

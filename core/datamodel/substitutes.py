@@ -25,7 +25,7 @@ class Substitute:
     """Takes `Objects`, then the arguments."""
 
     def fits(self, positional: int, keywords: Iterable[str]) -> bool:
-        """Any other call goes to the library, whose errors are then the ones seen."""
+        """Whether `run` takes such arguments. Other calls go to the library, to raise its error."""
         try:
             inspect.signature(self.run).bind(None, *range(positional), **dict.fromkeys(keywords))
         except TypeError:

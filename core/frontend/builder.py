@@ -1,4 +1,4 @@
-"""The cursor that lowering writes drafts with.
+"""The builder with which lowering writes drafts.
 
 Every block is closed with a jump even if it has jumped already; `reachability.py` tidies up.
 """
@@ -131,6 +131,21 @@ class DraftBuilder:
         otherwise: Callable[[], Value],
     ) -> Value:
         return self.branch(at, condition, lambda: [then()], lambda: [otherwise()])[0]
+
+    def attempt(
+        self,
+        at: cst.CSTNode,
+        body: Callable[[], object],
+        handler: Callable[[Value], object],
+        otherwise: Callable[[], object] = lambda: None,
+        cleanup: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Write a `try`. `handler` is given the exception."""
+        node = self.emit(control.TRY, at)
+        for write in (body, lambda: handler(self.block.add_param()), otherwise, cleanup):
+            with self.inside(node):
+                write()
+                self.emit(control.END, at)
 
     @contextlib.contextmanager
     def comprehension_scope(self, at: cst.CSTNode) -> Iterator[None]:

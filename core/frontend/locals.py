@@ -15,7 +15,7 @@ import libcst as cst
 
 from recursive.core.frontend.builder import DraftBuilder
 from recursive.core.ir import Block, Value
-from recursive.core.ops import control, python
+from recursive.core.ops import python
 
 _IS_SNAPSHOT = sys.version_info >= (3, 13)
 """Before that, a frame has one dict, which every call of `locals()` brings up to date."""
@@ -43,18 +43,14 @@ def _frame_dict(builder: DraftBuilder, at: cst.Call) -> Value:
 
 
 def _copy_if_bound(builder: DraftBuilder, at: cst.Call, found: Value, name: str) -> None:
-    attempt = builder.emit(control.TRY, at)
-    with builder.inside(attempt):
+    def copy() -> None:
         value = builder.load(at, name)
         # From Python 3.12 the names include those of comprehensions, which a global may share.
         builder.draft.mentions[-1].attrs["never_global"] = True
         builder.emit(python.SETITEM, at, found, builder.constant(at, name), value)
-        builder.emit(control.END, at)
-    with builder.inside(attempt) as handler:
-        handler.add_param()
+
+    def remove(exception: Value) -> None:
         pop = builder.value(python.GETATTR, at, found, name="pop")
         builder.call(at, pop, builder.constant(at, name), builder.constant(at, None))
-        builder.emit(control.END, at)
-    for _ in ("otherwise", "cleanup"):
-        with builder.inside(attempt):
-            builder.emit(control.END, at)
+
+    builder.attempt(at, copy, remove)

@@ -38,14 +38,14 @@ def convert_to_ssa(draft: Draft) -> None:
 
 
 @dataclass
-class _State:
+class _VariableValues:
     """What the variables hold at one point. One that is missing from `values` is unbound."""
 
     values: dict[Variable, Value] = field(default_factory=dict)
     surely_bound: set[Variable] = field(default_factory=set)
 
-    def copy(self) -> _State:
-        return _State(dict(self.values), set(self.surely_bound))
+    def copy(self) -> _VariableValues:
+        return _VariableValues(dict(self.values), set(self.surely_bound))
 
 
 @dataclass
@@ -87,7 +87,7 @@ class _Converter:
         self.block = draft.graph.body
         self.flow = Dataflow(self.block)
         self.lifetimes = _Lifetimes(self.block)
-        self.state = _State()
+        self.state = _VariableValues()
         self.cells: dict[Variable, Value] = {}
         self.loaded: dict[Value, Value] = {}
         self.joins: dict[tuple[Op, Node], _Join] = {}
@@ -251,7 +251,7 @@ class _Converter:
         join.maybe_unbound.update(set(join.variables) - self.state.surely_bound)
         return [self._current(variable, span) for variable in join.variables]
 
-    def _inner(self, block: Block, state: _State, entry: _Join) -> None:
+    def _inner(self, block: Block, state: _VariableValues, entry: _Join) -> None:
         outer, self.block, self.state = self.block, block, state.copy()
         for variable in entry.variables:
             self._hold(variable, block.add_param(), variable not in entry.maybe_unbound)

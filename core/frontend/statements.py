@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import libcst as cst
 
@@ -259,32 +259,13 @@ def _with(ir: DraftBuilder, node: cst.With, items: Sequence[cst.WithItem]) -> No
 
 
 def _try(ir: DraftBuilder, node: cst.Try) -> None:
-    _protect(
-        ir,
+    ir.attempt(
         node,
         lambda: _suite(ir, node.body),
-        node.handlers,
-        node.orelse,
+        lambda exception: _handlers(ir, node, node.handlers, exception),
+        lambda: _suite(ir, node.orelse),
         lambda: _suite(ir, node.finalbody),
     )
-
-
-def _protect(
-    ir: DraftBuilder,
-    at: cst.CSTNode,
-    body: Callable[[], None],
-    handlers: Sequence[cst.ExceptHandler],
-    otherwise: cst.Else | None,
-    cleanup: Callable[[], None],
-) -> None:
-    def handle() -> None:
-        _handlers(ir, at, handlers, ir.block.add_param())
-
-    node = ir.emit(control.TRY, at)
-    for write in (body, handle, lambda: _suite(ir, otherwise), cleanup):
-        with ir.inside(node):
-            write()
-            ir.emit(control.END, at)
 
 
 def _handlers(
@@ -314,7 +295,9 @@ def _handler(ir: DraftBuilder, node: cst.ExceptHandler, exception: Value) -> Non
         _delete(ir, name)
 
     assign(ir, name, exception)
-    _protect(ir, node, lambda: _suite(ir, node.body), (), None, unbind)
+    ir.attempt(
+        node, lambda: _suite(ir, node.body), lambda _: ir.emit(control.RAISE, node), cleanup=unbind
+    )
 
 
 def _cases(ir: DraftBuilder, cases: Sequence[cst.MatchCase], subject: Value) -> None:

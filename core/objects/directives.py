@@ -1,4 +1,4 @@
-"""The marks with which users steer the compiler, and those by which it knows its own objects.
+"""The decorators that steer the compiler, and the base classes that identify its own objects.
 
 None changes how the code behaves in plain Python.
 """
@@ -48,7 +48,7 @@ class Scripted:
 
     original: Callable[..., Any]
     highest_order: int | None = None
-    """Of the derivatives that may be asked of it, if that is limited."""
+    """The highest order of derivative that it allows, or None for any."""
 
 
 class Marked:

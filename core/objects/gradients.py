@@ -14,9 +14,9 @@ from recursive.core.support.errors import GradientError
 
 Positions = int | tuple[int, ...]
 GRADIENT_OF = "_recursive_gradient_of"
-"""The attribute of what `grad` makes that has its function and positions."""
+"""On a function that `grad` makes: the function to differentiate, and the positions."""
 CUT_GRADIENTS = "_recursive_cut_gradients"
-"""The attribute of a trace that has made constants of floats: pairs of an argument and a line."""
+"""On a trace that has made constants of floats: pairs of an argument and a line."""
 STANDS_FOR = "_recursive_stands_for"
 """On a function that only calls a method by its name: the method that it first found."""
 
@@ -83,7 +83,7 @@ class Step:
 
 @functools.singledispatch
 def parameters_of(model: object) -> Iterable[tuple[str, tuple[Step, ...]]]:
-    """The name of each parameter, and the way to it. The layer above registers this."""
+    """The name of each parameter, and the way to it. `recursive.state` registers this."""
     return ()
 
 
@@ -96,5 +96,5 @@ class ParameterGuard(Unique):
 
 @functools.singledispatch
 def guard_for(model: object) -> ParameterGuard:
-    """The layer above registers this too."""
+    """`recursive.state` registers this too."""
     raise NotImplementedError

@@ -1,4 +1,4 @@
-"""What CPython's own records say of a class, a function or a name."""
+"""Facts about classes, functions and code objects, read without running the user's code."""
 
 from __future__ import annotations
 

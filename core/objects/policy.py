@@ -95,7 +95,7 @@ class Policy(Protocol):
         """
 
 
-class Guard:
+class CheckedStandIn:
     """A stand-in that checks the arguments of `original`."""
 
     __slots__ = ()
@@ -104,4 +104,4 @@ class Guard:
 
 def unguarded(value: Any) -> Any:
     """The object behind a guard. Confined code must never get to see the result."""
-    return value.original if issubclass(type(value), Guard) else value
+    return value.original if issubclass(type(value), CheckedStandIn) else value

@@ -21,15 +21,15 @@ OVERLOADS = "_recursive_overloads"
 """The attribute of a loaded function that stands in for the registry of `typing.overload`."""
 
 
-class Code(Protocol):
+class HasGraph(Protocol):
     @property
     def graph(self) -> Graph: ...
 
 
 class Facts(dict[tuple[object, type], object]):
-    """What `per_class` knows about the classes of one archive, kept alive only by its code.
+    """The `per_class` cache for the classes of one archive, kept alive only by its code.
 
-    A fact often refers to its class, so in a global cache it would keep every loaded program.
+    An entry often refers to its class, so in a global cache it would keep every loaded program.
     """
 
     _homes: ClassVar[WeakKeyDictionary[type, ref[Facts]]] = WeakKeyDictionary()
@@ -51,7 +51,7 @@ class Stored:
     live: frozenset[str]
     """The globals that some code of the original module rebinds."""
     facts: Facts
-    code: dict[int, Code] = field(default_factory=dict)
+    code: dict[int, HasGraph] = field(default_factory=dict)
     """By the identity of the code object."""
     marshaller: Any = None
     """What Python's calls go through, in whichever session the code has ended up."""

@@ -39,7 +39,7 @@ _BELIEVED_OF_ARRAYS = frozenset(
 )
 
 
-class _Seal:
+class _ConstructorLock:
     """Shuts the constructors that a class inherits, before any code can get hold of the class."""
 
     def __init__(self, sandbox: Sandbox) -> None:
@@ -78,7 +78,7 @@ def check(sandbox: Sandbox, name: str, bases: tuple[type, ...], namespace: dict[
         for key in sorted(_BELIEVED_OF_ARRAYS.intersection([*namespace, *inherited])):
             sandbox.require("numpy", f"override `{key}` in the array class `{name}`")
     if "__module__" in namespace:
-        namespace["__seal__"] = _Seal(sandbox)
+        namespace["__seal__"] = _ConstructorLock(sandbox)
 
 
 def check_names(

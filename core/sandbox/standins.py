@@ -8,7 +8,7 @@ from types import MethodType
 from typing import Any, NoReturn
 
 from recursive.annotations.values import Unique
-from recursive.core.objects.policy import Guard, unguarded
+from recursive.core.objects.policy import CheckedStandIn, unguarded
 from recursive.core.sandbox.refusal import Forbidden
 
 
@@ -48,7 +48,7 @@ class Inert(StandIn):
         return f"<forbidden {self.name}>"
 
 
-class Guarded(StandIn, Guard):
+class Guarded(StandIn, CheckedStandIn):
     """A callable whose arguments are checked: `check` is called in place of `original`."""
 
     __slots__ = ("check", "original")

@@ -98,6 +98,14 @@ class GradientError(CompileError):
     """A gradient that does not exist, or cannot be made."""
 
 
+def did_you_mean(name: str, known: Iterable[str]) -> str | None:
+    """The hint for a misspelt name."""
+    import difflib  # late: only errors need it
+
+    close = difflib.get_close_matches(name, known, n=1)
+    return f"did you mean `{close[0]}`?" if close else None
+
+
 def _excerpt(span: Span) -> list[str]:
     if not (text := span.text):
         return []

@@ -1,4 +1,4 @@
-"""Give printed source back the shorthand that lowering spelled out.
+"""Restore in printed source the syntactic sugar that lowering removed.
 
     while True:                               while n:
         if n: pass              becomes           self.total += n

@@ -21,7 +21,7 @@ from recursive.core.support.errors import CompileError
 from recursive.core.unparse import idioms, syntax
 from recursive.core.unparse.flow import carried
 from recursive.core.unparse.vocabulary import Vocabulary
-from recursive.core.unparse.writer import Writer
+from recursive.core.unparse.writer import PythonWriter
 
 _NOTHING = "<unbound>"
 """Stands for `UNBOUND` until the move of it is dropped: in source, the variable is just not set."""
@@ -36,14 +36,14 @@ def code_of(graph: Graph, constants: dict[str, object] | None = None) -> str:
 
 def definition_for(graph: Graph, vocabulary: Vocabulary) -> ast.FunctionDef:
     """What `code_of` prints, at the lines of the graph's source."""
-    cells = [Cell(name, is_global=True) for name in graph.free_variables]
+    cells = [CellVariable(name, is_global=True) for name in graph.free_variables]
     function = SourceWriter(vocabulary, graph, cells, set()).definition(identifier(graph.name))
     function.body[:0] = vocabulary.imports_for(function)
     return ast.fix_missing_locations(syntax.locate(function, graph.span))
 
 
 @dataclass(frozen=True)
-class Cell:
+class CellVariable:
     """The variable that stands for a cell."""
 
     name: str
@@ -52,9 +52,9 @@ class Cell:
     """It holds a list of one item, because Python makes no new cell for each round of a loop."""
 
 
-class SourceWriter(Writer):
+class SourceWriter(PythonWriter):
     def __init__(
-        self, vocabulary: Vocabulary, graph: Graph, free: Sequence[Cell], outer: set[str]
+        self, vocabulary: Vocabulary, graph: Graph, free: Sequence[CellVariable], outer: set[str]
     ) -> None:
         super().__init__(graph)
         self.vocabulary, self.outer = vocabulary, outer
@@ -176,12 +176,12 @@ class SourceWriter(Writer):
         name = self._renamed.get(name, name)
         repeats = any(owner.op in (control.FOR, control.LOOP) for owner in node.ancestors())
         if repeats and any(user.op is python.CLOSURE for user in self.users.get(node.result, ())):
-            cell = self.cells[node.result] = Cell(
+            cell = self.cells[node.result] = CellVariable(
                 self.vocabulary.fresh(f"{name}_box"), is_boxed=True
             )
             self.add(syntax.assign(cell.name, ast.List([ast.Constant(None)], ast.Load())))
             return
-        self.cells[node.result] = Cell(name)
+        self.cells[node.result] = CellVariable(name)
         self._needs_local.add(name)
         if node.inputs and not syntax.is_name(initial := self.operand(node.inputs[0]), name):
             self.add(syntax.assign(name, initial))

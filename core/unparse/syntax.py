@@ -8,36 +8,19 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from recursive.core.ir import Span
+from recursive.core.ops import python
 
 Tree = TypeVar("Tree", bound=ast.AST)
 
-UNARY: dict[str, ast.unaryop] = {"-": ast.USub(), "+": ast.UAdd(), "~": ast.Invert()}
-BINARY: dict[str, ast.operator] = {
-    "+": ast.Add(),
-    "-": ast.Sub(),
-    "*": ast.Mult(),
-    "/": ast.Div(),
-    "//": ast.FloorDiv(),
-    "%": ast.Mod(),
-    "**": ast.Pow(),
-    "@": ast.MatMult(),
-    "&": ast.BitAnd(),
-    "|": ast.BitOr(),
-    "^": ast.BitXor(),
-    "<<": ast.LShift(),
-    ">>": ast.RShift(),
-}
+
+def _parse(text: str) -> Any:
+    return ast.parse(text, mode="eval").body
+
+
+UNARY: dict[str, ast.unaryop] = {it: _parse(f"{it} a").op for it in python.UNARY}
+BINARY: dict[str, ast.operator] = {it: _parse(f"a {it} b").op for it in python.BINARY}
 COMPARISONS: dict[str, ast.cmpop] = {
-    "==": ast.Eq(),
-    "!=": ast.NotEq(),
-    "<": ast.Lt(),
-    "<=": ast.LtE(),
-    ">": ast.Gt(),
-    ">=": ast.GtE(),
-    "is": ast.Is(),
-    "is not": ast.IsNot(),
-    "in": ast.In(),
-    "not in": ast.NotIn(),
+    it: _parse(f"a {it} b").ops[0] for it in (*python.COMPARISONS, "is", "is not", "in", "not in")
 }
 _LITERALS = (type(None), type(...), bool, int, float, complex, str, bytes)
 

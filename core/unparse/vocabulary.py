@@ -1,4 +1,4 @@
-"""The names in printed source that the graph does not supply."""
+"""Fresh names for printed source, and the imports and constants that some of them stand for."""
 
 from __future__ import annotations
 

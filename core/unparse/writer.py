@@ -29,7 +29,7 @@ def call_with(callee: ast.expr, arguments: Sequence[Argument]) -> ast.Call:
     return call
 
 
-class Writer(FlowWriter):
+class PythonWriter(FlowWriter):
     """Writes the ops of `ops/python.py`. A subclass may spell each `express_` in its own way."""
 
     def __init__(self, graph: Graph) -> None:

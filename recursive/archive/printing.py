@@ -17,7 +17,7 @@ from recursive.core.frontend.limits import deep_stack
 from recursive.core.frontend.source import source_from_text, span_of
 from recursive.core.ir import Graph, Node
 from recursive.core.unparse import syntax
-from recursive.core.unparse.source import Cell, SourceWriter, identifier
+from recursive.core.unparse.source import CellVariable, SourceWriter, identifier
 from recursive.core.unparse.vocabulary import Vocabulary
 
 
@@ -59,7 +59,7 @@ def listing_of(
 ) -> Listing:
     """`name_for` makes a global of an object. `imported` gives an import's result or its error."""
     with deep_stack():
-        cells = [Cell(name) for name in graph.free_variables]
+        cells = [CellVariable(name) for name in graph.free_variables]
         writer = SourceWriter(
             _Globals(graph, name_for, imported), graph, cells, {*graph.free_variables}
         )

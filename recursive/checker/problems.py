@@ -6,7 +6,6 @@ A problem is reported only where the code is wrong whenever that line runs.
 from __future__ import annotations
 
 import builtins
-import difflib
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -29,7 +28,7 @@ from recursive.core.ir import Node
 from recursive.core.objects.introspection import CONSTRUCTORS
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import control, python
-from recursive.core.support.errors import CompileError
+from recursive.core.support.errors import CompileError, did_you_mean
 
 _UNTRUE = "correct the annotation, or the value"
 
@@ -126,7 +125,7 @@ class _Finder:
             )
             if not (is_open or _quotes(reading, name) or hasattr(holder, name)):
                 message = f"module `{holder.__name__}` has no attribute `{name}`"
-                yield CompileError(node.span, message, _suggestion(name, dir(holder)))
+                yield CompileError(node.span, message, did_you_mean(name, dir(holder)))
         elif hints.is_known(owner) and not self._assignments.may_create(name):
             classes = [form.cls for form in owner]
             instances = [it for it in self._inference.instances if type(it) in classes]
@@ -146,12 +145,7 @@ def _undefined(reading: Reading, node: Node, name: str) -> Iterator[CompileError
     namespace = reading.fn.__globals__
     if name not in Bindings(reading.graph, namespace).assigned:
         known = [*reading.fn.__code__.co_varnames, *namespace, *vars(builtins)]
-        yield CompileError(node.span, f"`{name}` is not defined", _suggestion(name, known))
-
-
-def _suggestion(name: str, known: list[str]) -> str | None:
-    close = difflib.get_close_matches(name, known, n=1)
-    return f"did you mean `{close[0]}`?" if close else None
+        yield CompileError(node.span, f"`{name}` is not defined", did_you_mean(name, known))
 
 
 def _quotes(reading: Reading, name: str) -> bool:

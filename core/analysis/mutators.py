@@ -8,33 +8,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from recursive.core.library.facts import Fact
+
 _BUILTIN_DATA = (np.ndarray, list, tuple, dict, OrderedDict, set, deque, str)
 
 MEMBERS = frozenset(name for cls in (*_BUILTIN_DATA, np.random.Generator) for name in dir(cls))
 """Of arrays, containers and random generators."""
 
-CHANGING_MEMBERS = frozenset(
-    """fill put partition resize setfield setflags byteswap flags ctypes data
-    add append appendleft clear discard extend extendleft insert move_to_end pop popitem popleft
-    remove reverse rotate setdefault sort update
-    __setitem__ __delitem__ __iadd__ __isub__ __imul__ __itruediv__""".split()  # noqa: SIM905
-)
-"""Those that change the object that they belong to, or lead to a way of doing so."""
-
-FRESH_MEMBERS = frozenset(
-    """all any argmax argmin argsort clip cumsum dot dtype flatten item itemsize max mean min ndim
-    prod repeat shape size std sum take tolist var""".split()  # noqa: SIM905
-)
-"""Those whose value, or result, shares no memory with the object."""
-
-_CHANGING_FIRST = frozenset(
-    """at copyto fill_diagonal nan_to_num place put put_along_axis putmask
-    shuffle""".split()  # noqa: SIM905
-)
-_FRESH_FUNCTIONS = FRESH_MEMBERS | frozenset(
-    """abs arange bool concatenate copy empty empty_like float full full_like int isinstance len
-    norm ones ones_like outer pad range stack tile where zeros zeros_like""".split()  # noqa: SIM905
-)
+CHANGING_MEMBERS, FRESH_MEMBERS = Fact.WRITES_OWNER.names(), Fact.FRESH_MEMBER.names()
+_FRESH_FUNCTIONS = FRESH_MEMBERS | Fact.FRESH.names()
 _WELL_BEHAVED = ("builtins", "copy", "itertools", "math", "numpy", "recursive", "typing")
 
 
@@ -45,7 +27,7 @@ def changed_by(callee: object, keywords: Sequence[str | None]) -> list[int]:
         return [index for index in everything[callee.nin :] if keywords[index] in (None, "out")]
     if _package(callee) not in _WELL_BEHAVED or any(map(_overwrites, keywords)):
         return everything
-    if getattr(callee, "__name__", None) in _CHANGING_FIRST:
+    if Fact.WRITES_FIRST.holds_for(callee):
         return [index for index in everything if index == 0 or keywords[index]]
     out = _position_of_out(callee) if _package(callee) == "numpy" else None
     return [i for i, name in enumerate(keywords) if name == "out" or (not name and i == out)]

@@ -12,6 +12,7 @@ import numpy as np
 
 from recursive.core.analysis import mutators
 from recursive.core.ir import Op
+from recursive.core.library.facts import Fact
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
 from recursive.state.views import PROXIES
@@ -19,17 +20,7 @@ from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
-_METADATA = frozenset({"dtype", "itemsize", "nbytes", "ndim", "shape", "size", "strides"})
-_ON_METADATA = (
-    np.iscomplexobj,
-    np.isrealobj,
-    np.isscalar,
-    np.ndim,
-    np.result_type,
-    np.shape,
-    np.size,
-)
-_ALLOCATORS = (np.empty, np.full, np.ones, np.zeros)
+_METADATA = Fact.METADATA.names("numpy.ndarray")
 
 
 @dataclass(frozen=True)
@@ -74,8 +65,8 @@ def of_call(callee: Any, operands: Sequence[Any], keywords: Sequence[str | None]
         [operands[index] for index in mutators.changed_by(fn, keywords)],
         is_sure=home.startswith("numpy"),
         is_random=home.startswith("numpy.random"),
-        is_metadata=any(fn is known for known in _ON_METADATA),
-        fixes_sizes=any(fn is known for known in _ALLOCATORS) and None in keywords,
+        is_metadata=Fact.METADATA.holds_for(fn),
+        fixes_sizes=Fact.TAKES_SHAPE.holds_for(fn) and None in keywords,
         name=str(getattr(fn, "__name__", "")),
     )
 

@@ -4,6 +4,7 @@ Confined code can never obtain a forbidden object, so whatever it holds is safe 
 hand to a library. `catalogue.py` and `members.py` list what it may obtain.
 """
 
+from recursive.core.sandbox import arrays, copying, reflection, switches  # noqa: F401 (the guards)
 from recursive.core.sandbox.refusal import Forbidden
 from recursive.core.sandbox.sandbox import Sandbox
 

@@ -1,8 +1,8 @@
-"""Reading and writing attributes, by who defines them.
+"""Which attributes confined code may read and write. It depends on the class that defines each.
 
-What the program's own classes define is the program's. What a library's class defines has to be
-listed, even on an instance of a subclass. A special name has to be listed anyway, because
-Python and NumPy give it a meaning of their own.
+Members of the program's own classes are free to use. Those of a library's class have to be listed,
+even on an instance of a subclass. A special name always has to be listed, because Python and NumPy
+give it a meaning of their own.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ _JUDGED_SINGLY: tuple[Any, ...] = (
     *(type, super, StandIn, *weakref.ProxyTypes),
     *(types.FunctionType, types.MethodType, types.ModuleType),
 )
-"""Classes whose instances differ in what they may show."""
+"""Classes for which the check depends on the instance, and so cannot be cached by class."""
 _OF_FUNCTIONS = ("__defaults__", "__kwdefaults__", "__wrapped__")
 _OF_WRAPPERS = members.LABELS | {"__annotations__", "__wrapped__"}
 """What `functools.update_wrapper` gives to an instance."""
@@ -114,7 +114,7 @@ class Attributes:
         return types.SimpleNamespace(**{name: self.read(owner, name)})
 
     def is_reserved(self, hook: str, name: object) -> bool:
-        """A name that is no `str` comes from confined code, which may tell itself anything."""
+        """A name that is not exactly a `str` can come only from confined code, so it is let by."""
         if type(name) is not str:
             return False
         self._sandbox.masking.note_names([name])
@@ -129,7 +129,7 @@ class Attributes:
         raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
 
     def namespace(self, owner: Any) -> Any:
-        """`vars`"""
+        """What `vars(owner)` gives to confined code."""
         if is_class(owner) and is_own(owner):
             names = [name for name in vars(owner) if self.is_free_on(owner, name)]
             return types.MappingProxyType({name: vars(owner)[name] for name in names})
@@ -232,7 +232,7 @@ class Attributes:
         self._sandbox.masking.note_names([name])
 
     def check_name(self, owner: Any, name: str) -> None:
-        """The same, for a caller that shows the value to `Masking` itself."""
+        """As `check_write`, for a caller that reports the value to `Masking` itself."""
         cls = type(owner)
         if self.is_freely_written(cls, name):
             return
@@ -295,7 +295,7 @@ def _library_definer(cls: type, name: str) -> type | None:
 
 
 def _is_programs(definer: type, name: str) -> bool:
-    """Not so a method that `dataclass` wrote: it is not confined, and would act on any `self`."""
+    """Whether the member is the program's own. A method that `dataclass` wrote is not confined."""
     member = vars(definer)[name]
     is_foreign = type(member) is types.FunctionType and (is_generated(member) or not is_own(member))
     return is_own(definer) and _may_be_own(name) and not is_foreign
@@ -310,7 +310,7 @@ def _may_be_own(name: str) -> bool:
 
 
 def _may_hide(cls: type, name: str) -> bool:
-    """Whether giving this name to an instance, or to `cls` itself, is only the program's affair."""
+    """Whether setting this name on an instance, or on `cls`, hides nothing that a library uses."""
     if is_special(name):
         return False
     definer = _library_definer(cls, name)

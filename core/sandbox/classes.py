@@ -1,4 +1,4 @@
-"""What a remade class may inherit and define."""
+"""What a loaded class may inherit and define."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _BELIEVED_OF_ARRAYS = frozenset(
 
 
 class _ConstructorLock:
-    """Shuts the constructors that a class inherits, before any code can get hold of the class."""
+    """Guards the constructors that a class inherits, before any code can get hold of the class."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._resolve = sandbox.resolve

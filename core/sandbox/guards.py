@@ -1,12 +1,12 @@
 """The table of guards: checks that stand in front of functions that are safe only for some uses.
 
-A guard takes the sandbox, the real function, and then the call's own arguments.
+A guard takes the sandbox, the real function, and then the call's own arguments. The package
+imports the modules that fill the table, so it is complete before any sandbox exists.
 """
 
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 Check = Callable[..., Any]
 CheckT = TypeVar("CheckT", bound=Check)
 
-_MODULES = ("arrays", "copying", "reflection", "switches")
 _functions: dict[str, Check] = {}
 _members: dict[tuple[type | str, str], Check] = {}
 _setters: dict[tuple[type | str, str], Check] = {}
@@ -48,14 +47,7 @@ def _register(table: dict[Any, Check], keys: Any, check: CheckT) -> CheckT:
     return check
 
 
-@functools.cache
-def _load() -> None:
-    for name in _MODULES:
-        importlib.import_module(f"{__package__}.{name}")
-
-
 def has_guard(value: object) -> bool:
-    _load()
     return catalogue.name_of(value) in _functions
 
 
@@ -77,6 +69,5 @@ def of_setter(cls: type, name: str) -> Check | None:
 
 
 def _inherited(table: dict[tuple[type | str, str], Check], cls: type, name: str) -> Check | None:
-    _load()
     keys = ((owner, name) for base in cls.__mro__ for owner in (base, base.__module__))
     return next((table[key] for key in keys if key in table), None)

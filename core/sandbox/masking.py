@@ -1,4 +1,4 @@
-"""Masked arrays, which trust objects that imitate their parts.
+"""Keeps masked arrays apart from a `view` attribute that confined code controls.
 
 `numpy.ma` copies an operand's attributes into its result, and then calls `result.view(ndarray)`.
 A `view` of the program's would so be handed the real class, which makes arrays of any memory. An

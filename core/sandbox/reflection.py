@@ -50,7 +50,7 @@ def _hasattr(sandbox: Sandbox, _: Any, owner: Any, name: str, /) -> bool:
 
 
 def _is_there(owner: object, name: str) -> bool:
-    """Knowing that something exists does no harm."""
+    """Whether the attribute exists. Confined code may know that even where it may not read it."""
     return name in dir(unguarded(owner)) or hasattr(type(unguarded(owner)), name)
 
 

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, type(np.sum), type(np.random.default_rng))
 _SAFE_PACKAGES = {module.partition(".")[0] for module in catalogue.SAFE} - {"io", "threading"}
-"""Those whose objects may all be held. The two that are left out have files and threads."""
+"""The packages whose instances may all be held. The two left out have files and threads."""
 _HARMLESS_GLOBALS = ("__debug__", "__doc__", "__file__", "__name__")
 _DATA = (bool, bytes, complex, float, int, str, type(None), np.generic, np.ndarray, np.dtype)
 
@@ -261,7 +261,7 @@ class Sandbox:
 
 
 def _is_product(value: Any) -> bool:
-    """Whether a callable has no name of its own, and so came from something that was permitted."""
+    """Whether a callable is a closure or a bound method, and so came from a permitted object."""
     if type(value) is FunctionType:
         return "<locals>" in value.__code__.co_qualname and not catalogue.name_of(value)
     return (

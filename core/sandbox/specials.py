@@ -17,7 +17,7 @@ _DEFINERS = (
     *(bytes, complex, dict, float, int, list, set, str, np.dtype, np.generic, np.ndarray, np.ufunc),
     *(it for it in vars(types).values() if isinstance(it, type)),
 )
-"""Their own names are asked of the running release, so a new protocol is special from the start."""
+"""Their dunder names are read at run time, so a protocol of a new release is special too."""
 
 _LOOKED_FOR = """
     abc_tpflags aenter aexit annotate annotate_func annotations_cache associated_array_dtype bound

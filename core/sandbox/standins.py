@@ -64,7 +64,7 @@ class Guarded(StandIn, CheckedStandIn):
 
 
 class GuardedMethod(Guarded):
-    """One that binds to instances, as the member of a class that it stands for does."""
+    """A guarded callable that binds to instances, as the method that it stands for does."""
 
     __slots__ = ()
 
@@ -73,7 +73,7 @@ class GuardedMethod(Guarded):
 
 
 class GuardedIndexer(Guarded):
-    """One that is subscripted, such as `np.r_`."""
+    """A guarded object that is subscripted, such as `np.r_`."""
 
     __slots__ = ()
 
@@ -82,7 +82,7 @@ class GuardedIndexer(Guarded):
 
 
 class GuardedClass(Guarded):
-    """A class that answers every question about types. It never shows itself to another object."""
+    """A guarded class. It works in type tests, and never passes the real class to other code."""
 
     __slots__ = ()
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from recursive.annotations.join import members
 from recursive.annotations.types import Array, Scalar, Type, Union
-from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
+from recursive.core.ir import Effect, Graph, Node, Op, Value
 from recursive.core.ops import arrays, checks, control, objects
 from recursive.core.ops.checks import DeoptStateType
 from recursive.core.ops.elementwise import Elementwise
@@ -48,7 +48,7 @@ def is_constant(value: Value, number: int) -> bool:
     return node is not None and node.op is control.CONSTANT and node.attrs["value"] == number
 
 
-def inputs_of(value: Value, op: Op) -> list[Value]:
+def inputs_of(value: Value, op: Op) -> Sequence[Value]:
     """What `op` made `value` from, or nothing if something else made it."""
     return value.node.inputs if value.node and value.node.op is op else []
 
@@ -102,7 +102,7 @@ def counter_of(loop: Node) -> Value:
     return loop.blocks[0].params[0]
 
 
-def bounds_of(node: Node) -> list[Value]:
+def bounds_of(node: Node) -> Sequence[Value]:
     """The start and the stop, if it is a `for_range`."""
     return node.inputs[:2] if node.op is control.FOR_RANGE else []
 
@@ -111,14 +111,6 @@ def transfers(node: Node) -> Iterator[tuple[Value, Value]]:
     """Each value that `node` passes on, with the one that receives it."""
     if (receivers := destination(node)) is not None:
         yield from zip(node.inputs[len(bounds_of(node)) :], receivers, strict=True)
-
-
-def users(block: Block) -> dict[Value, list[Node]]:
-    found: dict[Value, list[Node]] = {}
-    for node in block.walk():
-        for value in node.inputs:
-            found.setdefault(value, []).append(node)
-    return found
 
 
 def substitute(node: Node, replacements: Mapping[Value, Value]) -> None:
@@ -170,7 +162,7 @@ def safepoint_of(node: Node) -> Value | None:
     return next((it.result for it in after if node.result in it.inputs), None)
 
 
-def written_back(deopt_state: Node) -> list[Value]:
+def written_back(deopt_state: Node) -> Sequence[Value]:
     """The live values that its pending assignments need."""
     write_back = deopt_state.attrs.get("_write_back")
     return deopt_state.inputs[: write_back.count] if write_back else []

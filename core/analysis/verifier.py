@@ -36,14 +36,16 @@ class InvalidGraph(AssertionError):
 
 def verify(graph: Graph) -> None:
     """Check `graph` and the graphs of its closures."""
-    _Verifier(graph).block(graph.body, None)
+    verifier = _Verifier(graph)
+    verifier.block(graph.body, None)
+    verifier.check_users()
 
 
 class _Verifier:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.visible: set[Value] = set()
-        self.defined: set[Value] = set()
+        self.users: dict[Value, set[Node]] = {}
 
     def fail(self, node: Node | None, problem: str, value: Value | None = None) -> NoReturn:
         printer = Printer(self.graph, marked=node)
@@ -62,6 +64,7 @@ class _Verifier:
             for value in node.inputs:
                 if value not in self.visible:
                     self.fail(node, "is used where it is not visible", value)
+                self.users[value].add(node)
             self._check_shape(node)
             if node.op.effects & Effect.JUMPS:
                 self._check_jump(node, block)
@@ -73,13 +76,18 @@ class _Verifier:
             self._define(node.results, node, node)
         self.visible.difference_update(block.params, *(node.results for node in block.nodes))
 
+    def check_users(self) -> None:
+        for value, users in self.users.items():
+            for node in users.symmetric_difference(value.users):
+                self.fail(node, f"is wrong about whether `{node.op.name}` uses it", value)
+
     def _define(self, values: list[Value], definer: Node | None, at: Node | None) -> None:
         for value in values:
-            if value in self.defined:
+            if value in self.users:
                 self.fail(at, "is defined twice", value)
             if value.node is not definer:
                 self.fail(at, "names another node as its definition", value)
-            self.defined.add(value)
+            self.users[value] = set()
             self.visible.add(value)
 
     def _check_shape(self, node: Node) -> None:

@@ -93,14 +93,15 @@ class Shadows(Rewriter):
         if node.op is SCAN:
             params = node.blocks[0].params
             slots = [k for k in range(1, len(params)) if k in slots or self._is_carried(params[k])]
-            node.inputs += [self._shadow(node.inputs[k + skipped]) for k in slots]
+            node.inputs += tuple(self._shadow(node.inputs[k + skipped]) for k in slots)
             for param in [params[k] for k in slots]:
                 self.of[param] = node.blocks[0].add_param(_shadow_type(param))
         self.keep(node)
         for block in node.blocks:
             self._visit(block)
-            outer, self.block, end = self.block, block, block.nodes.pop()
-            end.inputs += [self._shadow(end.inputs[k]) for k in slots]
+            outer, self.block, end = self.block, block, block.terminator
+            end.erase()
+            end.inputs += tuple(self._shadow(end.inputs[k]) for k in slots)
             self.keep(end)
             self.block = outer
         for result in [node.results[k] for k in slots]:

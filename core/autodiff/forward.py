@@ -203,9 +203,9 @@ class Forward:
     def _require_separate_inputs(self) -> None:
         """The analyses take each array from outside to have memory of its own."""
         memory = self._memory
-        used = {value for node in memory.nodes[:-1] for value in node.inputs}
         loaded = [node.result for node in memory.nodes if node in memory.prologue and node.results]
-        inputs = [value for value in loaded if isinstance(value.type, Array) and value in used]
+        used = (value for value in loaded if value.users.keys() - memory.nodes[-1:])
+        inputs = [value for value in used if isinstance(value.type, Array)]
         done = set()
         for written in inputs:
             if writes := memory.writes_to(written):

@@ -66,8 +66,8 @@ class Prologue:
             if parameters and ops.is_floating(value) and not _is_from(value, body.params):
                 test = Node(ops.APART, [ops.origin_of(value), *parameters], span)
                 guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
-        for node in body.walk():
-            queries.substitute(node, ties)
+        for value, owner in ties.items():
+            value.replace_uses(owner)
         count = sum(node in self.nodes for node in body.nodes)
         body.replace_nodes([*body.nodes[:count], *guards, *body.nodes[count:]])
         self.nodes.update(guards)

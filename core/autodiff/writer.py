@@ -238,8 +238,7 @@ class Writer:
         return self.statement(_GAP).add_block()
 
     def move_here(self, gap: Block) -> None:
-        self.gap().replace_nodes(gap.nodes)
-        gap.nodes = []
+        self.gap().replace_nodes(gap.replace_nodes([]))
 
     def branch(self, condition: object) -> list[AbstractContextManager[None]]:
         """The two arms of an `if`."""

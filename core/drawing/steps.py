@@ -71,7 +71,7 @@ class _Outline:
     def _origins(self, user: Node) -> list[Node | Value]:
         """The nodes that made what `user` uses, and the values that came from outside."""
         found: dict[Node | Value, None] = {}
-        pending, seen = _data(user)[::-1], set()
+        pending, seen = [*reversed(_data(user))], set()
         while pending:
             if (value := pending.pop()) in seen:
                 continue
@@ -212,7 +212,7 @@ def _passes_on(node: Node) -> bool:
     return is_view or (node.op is elementwise.CAST and not queries.is_array_arithmetic(node))
 
 
-def _data(node: Node) -> list[Value]:
+def _data(node: Node) -> Sequence[Value]:
     if node.op is objects.STORE_ATTRIBUTE:
         return node.inputs[1:]
     if node.op is not control.IF and _is_construct(node):

@@ -44,7 +44,9 @@ def forwards_to_wrapped(wrapper: FunctionType) -> bool:
         if node.op is not python.CALL or not (callee := node.inputs[0].node):
             return False
         is_wrapped = callee.op is python.CELL_GET and callee.attrs["name"] in names
-        is_as_given = node.inputs[1:] == arguments and list(node.attrs["keywords"]) == spelling
+        is_as_given = (
+            list(node.inputs[1:]) == arguments and list(node.attrs["keywords"]) == spelling
+        )
         return is_wrapped and is_as_given
 
     users = [node for node in graph.body.walk() if set(arguments[-2:]) & set(node.inputs)]

@@ -21,12 +21,12 @@ def _trim(block: Block, left: set[Node]) -> bool:
     """Return whether the block reaches its `end`. `left` gathers the loops that have a `break`."""
     for position, node in enumerate(block.nodes):
         if node.op.effects & Effect.JUMPS:
-            del block.nodes[position + 1 :]
+            block.replace_nodes(block.nodes[: position + 1])
             if node.op is control.BREAK:
                 left.add(node.attrs["target"])
             return node.op is control.END
         if node.blocks and not _is_passed(node, left):
-            del block.nodes[position + 1 :]
+            block.replace_nodes(block.nodes[: position + 1])
             block.append(Node(control.RAISE, [], node.span))
             return False
     raise AssertionError("a block without a jump")

@@ -110,7 +110,7 @@ class _Converter:
         graph.signature = inspect.Signature(
             [inspect.Parameter(self.names[one], kind) for one, kind in draft.parameters.items()]
         )
-        nodes, graph.body.nodes = graph.body.nodes, []
+        nodes = graph.body.replace_nodes([])
         for variable in draft.free:
             self.cells[variable] = graph.body.add_param(variable=self._cell_name(variable))
         for variable in draft.parameters:
@@ -155,7 +155,7 @@ class _Converter:
                 if node.op is python.CLOSURE:
                     inner: Draft = node.attrs.pop("draft")
                     node.attrs = {"graph": inner.graph, **node.attrs}
-                    node.inputs[:0] = [self.cells[variable] for variable in inner.free]
+                    node.inputs = [*(self.cells[variable] for variable in inner.free), *node.inputs]
                 elif node.op in (control.END, control.BREAK, control.CONTINUE):
                     target: Node = node.attrs.get("target") or cast(Node, self.block.owner)
                     node.inputs += self._carry(self.joins[node.op, target], node.span)
@@ -247,16 +247,15 @@ class _Converter:
     def _join(self, variables: Iterable[Variable]) -> _Join:
         return _Join(sorted(filter(self._is_value, variables), key=self.names.__getitem__))
 
-    def _carry(self, join: _Join, span: Span) -> list[Value]:
+    def _carry(self, join: _Join, span: Span) -> tuple[Value, ...]:
         join.maybe_unbound.update(set(join.variables) - self.state.surely_bound)
-        return [self._current(variable, span) for variable in join.variables]
+        return tuple(self._current(variable, span) for variable in join.variables)
 
     def _inner(self, block: Block, state: _VariableValues, entry: _Join) -> None:
         outer, self.block, self.state = self.block, block, state.copy()
         for variable in entry.variables:
             self._hold(variable, block.add_param(), variable not in entry.maybe_unbound)
-        nodes, block.nodes = block.nodes, []
-        self._nodes(nodes)
+        self._nodes(block.replace_nodes([]))
         self.block = outer
 
     def _construct(self, node: Node) -> None:

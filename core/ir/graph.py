@@ -3,6 +3,11 @@
 A block is a list of nodes of which the last, and only the last, jumps. A value is visible after
 its definition, in its own block and in the blocks nested there. `ops/control.py` says how values
 travel along jumps.
+
+Each value knows its `users`: the nodes that take it as an input and are in a graph. Setting a
+node's `inputs`, and the methods that add and drop nodes and blocks, keep that right. So a pass may
+build nodes on the side, and they count once it puts them in. Only a block that is in no graph may
+have its list of `nodes` edited directly.
 """
 
 from __future__ import annotations
@@ -24,20 +29,56 @@ class Value:
     """The source variable that holds it. Values of one variable are never live together."""
     node: Node | None = None
     """What defines it, or None for a block's parameter."""
+    users: dict[Node, None] = field(default_factory=dict)
+    """A set. Its order is the same in every run, but is not that of the graph."""
+
+    def replace_uses(self, other: Value) -> None:
+        for user in list(self.users):
+            user.inputs = [other if value is self else value for value in user.inputs]
 
     def __repr__(self) -> str:
         return f"<%{self.variable or ''}: {self.type}>"
 
 
-@dataclass(eq=False, repr=False, slots=True)
 class Node:
-    op: Op
-    inputs: list[Value]
-    span: Span
-    attrs: dict[str, Any] = field(default_factory=dict)
-    blocks: list[Block] = field(default_factory=list)
-    results: list[Value] = field(default_factory=list)
-    parent: Block | None = None
+    __slots__ = "_inputs", "_is_in_graph", "attrs", "blocks", "op", "parent", "results", "span"
+
+    def __init__(
+        self, op: Op, inputs: Iterable[Value], span: Span, attrs: dict[str, Any] | None = None
+    ) -> None:
+        self.op, self.span, self.attrs = op, span, attrs or {}
+        self.blocks: list[Block] = []
+        self.results: list[Value] = []
+        self.parent: Block | None = None
+        self._inputs, self._is_in_graph = tuple(inputs), False
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return self._inputs
+
+    @inputs.setter
+    def inputs(self, values: Iterable[Value]) -> None:
+        old, self._inputs = self._inputs, tuple(values)
+        if self._is_in_graph:
+            self._move_uses(old, self._inputs)
+
+    def set_input(self, position: int, value: Value) -> None:
+        inputs = list(self._inputs)
+        inputs[position] = value
+        self.inputs = inputs
+
+    def _move_uses(self, old: Iterable[Value], new: Iterable[Value]) -> None:
+        for value in old:
+            value.users.pop(self, None)
+        for value in new:
+            value.users[self] = None
+
+    def _set_in_graph(self, is_in: bool) -> None:
+        if is_in != self._is_in_graph:
+            self._is_in_graph = is_in
+            self._move_uses(self._inputs, self._inputs if is_in else ())
+            for block in self.blocks:
+                block._set_in_graph(is_in)
 
     @property
     def result(self) -> Value:
@@ -48,9 +89,20 @@ class Node:
         self.results.append(Value(type, variable, self))
         return self.results[-1]
 
+    def replace_results(self, values: Iterable[Value]) -> None:
+        """Make the users of its results take these instead."""
+        for result, value in zip(self.results, values, strict=True):
+            result.replace_uses(value)
+
+    def erase(self) -> None:
+        assert self.parent
+        self.parent.nodes.remove(self)
+        self._set_in_graph(False)
+
     def add_block(self, block: Block | None = None) -> Block:
         block = block or Block()
         block.owner = self
+        block._set_in_graph(self._is_in_graph)
         self.blocks.append(block)
         return block
 
@@ -81,6 +133,7 @@ class Block:
     params: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     owner: Node | None = None
+    _is_in_graph: bool = field(default=False, init=False)
 
     @property
     def terminator(self) -> Node:
@@ -92,13 +145,25 @@ class Block:
 
     def append(self, node: Node) -> Node:
         node.parent = self
+        node._set_in_graph(self._is_in_graph)
         self.nodes.append(node)
         return node
 
-    def replace_nodes(self, nodes: Iterable[Node]) -> None:
-        self.nodes = list(nodes)
+    def replace_nodes(self, nodes: Iterable[Node]) -> list[Node]:
+        """Gives the old ones. A new one may come from another block, which must then drop it."""
+        new, old, self.nodes = list(nodes), self.nodes, []
+        for node in new:
+            self.append(node)
+        for node in set(old).difference(new):
+            if node.parent is self:
+                node._set_in_graph(False)
+        return old
+
+    def _set_in_graph(self, is_in: bool) -> None:
+        self._is_in_graph = is_in
         for node in self.nodes:
-            node.parent = self
+            if node.parent is self:
+                node._set_in_graph(is_in)
 
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
@@ -129,6 +194,9 @@ class Graph:
     Text is evaluated only if the function object is made, so native code and archives need not
     understand it.
     """
+
+    def __post_init__(self) -> None:
+        self.body._set_in_graph(True)
 
     def all_blocks(self) -> list[Block]:
         """Each comes before those that it holds."""

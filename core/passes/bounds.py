@@ -18,7 +18,7 @@ from recursive.core.ops import checks
 def drop_proved_bounds(graph: Graph) -> None:
     if not (loops := {n: trips for n in graph.body.walk() if (trips := queries.trips_of(n))}):
         return
-    sizes, proved = Sizes(graph), dict[Value, Value]()
+    sizes = Sizes(graph)
 
     def is_proved(check: Node, trips: Value) -> bool:
         count, length = sizes.of(trips), sizes.of(check.inputs[1])
@@ -26,11 +26,10 @@ def drop_proved_bounds(graph: Graph) -> None:
         return count == length or (is_known and count.factor <= length.factor)
 
     for loop, trips in loops.items():
-        body, counter = loop.blocks[0], queries.counter_of(loop)
-        for node in body.walk():
-            if node.op is checks.POSITION and node.inputs[0] is counter and is_proved(node, trips):
-                proved[node.result] = counter
-    for block in {value.node.parent for value in proved if value.node and value.node.parent}:
-        block.replace_nodes(n for n in block.nodes if not (n.results and n.results[0] in proved))
-    for node in graph.body.walk():
-        queries.substitute(node, proved)
+        counter = queries.counter_of(loop)
+        for check in [node for node in counter.users if node.op is checks.POSITION]:
+            owners = (check, *check.ancestors())
+            is_in_body = any(owner.parent is loop.blocks[0] for owner in owners)
+            if is_in_body and check.inputs[0] is counter and is_proved(check, trips):
+                check.result.replace_uses(counter)
+                check.erase()

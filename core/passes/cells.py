@@ -41,7 +41,7 @@ def domain_of(kernel: Node) -> Array:
     return array_type((kernel.results or kernel.inputs)[0])
 
 
-def operands_of(kernel: Node) -> list[Value]:
+def operands_of(kernel: Node) -> Sequence[Value]:
     return kernel.inputs[kernel.op is kernels.MAP_INTO :]
 
 
@@ -109,7 +109,7 @@ class CellKernel:
         return boxes.sliced(self._writer, operand, box, self._rank)
 
     def _load(self, operand: Value) -> Value:
-        self.node.inputs.append(operand)
+        self.node.inputs += (operand,)
         return self._body.add_param(element_type(operand))
 
     def _inline(self, kernel: Node, elements: Sequence[Value]) -> Value:

@@ -14,7 +14,7 @@ writes count as done. Arrays that Python could tell apart stay apart.
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,22 +42,17 @@ class _Known:
 class _Merger:
     def __init__(self, graph: Graph) -> None:
         self.aliases = Aliases(graph)
-        self.exposed = {
-            value for node in graph.body.walk() if _may_expose(node) for value in node.inputs
-        }
-        self.replacements: dict[Value, Value] = {}
         self.time = 0
         self.last_write: dict[Value | heap_effects.Place, int] = {}
 
     def visit(self, block: Block, known: ChainMap[Hashable, _Known]) -> None:
         kept = []
         for node in block.nodes:
-            queries.substitute(node, self.replacements)
             results = _shortcut(node)
             if results is None and self._is_repeatable(node):
                 results = self._recall(node, known)
             if results is not None:
-                self.replacements.update(zip(node.results, results, strict=True))
+                node.replace_results(results)
                 continue
             kept.append(node)
             for writer in node.walk() if node.op in control.LOOPS else [node]:
@@ -82,7 +77,8 @@ class _Merger:
         """The results of an equal node that still hold. Failing that, remember these."""
         key = _key(node)
         needs_own_object = node.op not in _KEEP_IDENTITY and any(
-            isinstance(result.type, Array) and result in self.exposed for result in node.results
+            isinstance(result.type, Array) and any(map(_may_expose, result.users))
+            for result in node.results
         )
         if (earlier := known.get(key)) and not needs_own_object:
             places: list[Value | heap_effects.Place] = [*heap_effects.places_read(node)]
@@ -117,7 +113,7 @@ def _may_expose(node: Node) -> bool:
     return passes_on or Effect.CAPTURES in node.op.effects
 
 
-def _shortcut(node: Node) -> list[Value] | None:
+def _shortcut(node: Node) -> Sequence[Value] | None:
     """The results of a node that has nothing to do, or that undoes the one before it."""
     if node.op is arrays.STORE and node.inputs[0] is node.inputs[1]:
         return []

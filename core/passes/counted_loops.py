@@ -13,6 +13,8 @@ What computed the test and the next count is left for `remove_dead_code`.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from recursive.annotations.types import INT, Scalar
 from recursive.core.analysis import queries
 from recursive.core.analysis.liveness import free_values
@@ -87,7 +89,7 @@ def make_test_explicit(loop: Node) -> None:
     body.replace_nodes([*writer.block.nodes, *body.nodes])
 
 
-def _compared_by(test: Node) -> list[Value]:
+def _compared_by(test: Node) -> Sequence[Value]:
     """The `a` and `b` of `if not a < b:` whose one arm jumps away, or else nothing."""
     if test.op is not control.IF or test.results:
         return []

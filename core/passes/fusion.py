@@ -35,9 +35,9 @@ _GUESSED_BYTES = 2 << 20
 
 
 def fuse(graph: Graph) -> None:
-    aliases, users = Aliases(graph), queries.users(graph.body)
+    aliases = Aliases(graph)
     for block in graph.all_blocks():
-        groups = _group(block, aliases, users)
+        groups = _group(block, aliases)
         nodes = []
         for node in block.nodes:
             if node not in groups:
@@ -70,9 +70,7 @@ class _Group:
         return axes(queries.array_type(value)) < axes(self.domain)
 
 
-def _group(
-    block: Block, aliases: Aliases, users: dict[Value, list[Node]]
-) -> dict[Node, list[_Group]]:
+def _group(block: Block, aliases: Aliases) -> dict[Node, list[_Group]]:
     groups: dict[Node, list[_Group]] = {}
     next_write: dict[Value, int] = {}
     for position, node in reversed(list(enumerate(block.nodes))):
@@ -81,7 +79,7 @@ def _group(
         elif queries.is_array_arithmetic(node):
             roots = [root for value in node.inputs for root in aliases.roots(value)]
             deadline = min((next_write.get(root, math.inf) for root in roots), default=math.inf)
-            consumers = _consumers(node.result, users.get(node.result, []), groups)
+            consumers = _consumers(node.result, groups)
             in_time = all(group.position <= deadline for group in consumers)
             if consumers and in_time and _join(node, consumers, aliases):
                 groups[node] = consumers
@@ -92,12 +90,12 @@ def _group(
     return groups
 
 
-def _consumers(value: Value, users: list[Node], groups: dict[Node, list[_Group]]) -> list[_Group]:
+def _consumers(value: Value, groups: dict[Node, list[_Group]]) -> list[_Group]:
     """The kernels that read `value`, or none if something needs it in memory."""
-    for user in users:
+    for user in value.users:
         if user not in groups or (user.op is arrays.STORE and user.inputs[0] is value):
             return []
-    return list(dict.fromkeys(group for user in users for group in groups[user]))
+    return list(dict.fromkeys(group for user in value.users for group in groups[user]))
 
 
 def _join(node: Node, consumers: list[_Group], aliases: Aliases) -> bool:
@@ -226,7 +224,7 @@ def _fill(kernel: Node, members: list[Node], output: Value) -> Node:
             return elements[value]
         if members and value.node and value.node.op is control.CONSTANT:
             return elements.setdefault(value, copy(value.node))
-        kernel.inputs.append(value)
+        kernel.inputs += (value,)
         return elements.setdefault(value, body.add_param(queries.element_type(value)))
 
     for member in members:

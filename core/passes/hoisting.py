@@ -71,7 +71,7 @@ def _hoist(loop: Node, deopt_state: Value | None) -> list[Node]:
         for node in block.nodes:
             if is_invariant(node):
                 if deopt_state and Effect.CHECKS in node.op.effects:
-                    node.inputs[-1] = deopt_state
+                    node.set_input(-1, deopt_state)
                 hoisted.append(node)
                 varying.difference_update(node.results)
                 continue

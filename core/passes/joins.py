@@ -37,12 +37,12 @@ class Join:
     """They cover the array exactly."""
 
 
-def join_of(array: Value, users: Mapping[Value, list[Node]]) -> Join | None:
+def join_of(array: Value) -> Join | None:
     if not (made := array.node) or made.op is not arrays.EMPTY or not made.parent:
         return None
-    if not (windows := _windows(array, users)):
+    if not (windows := _windows(array)):
         return None
-    touching = {user for view in windows for user in users.get(view, ())}
+    touching = {user for view in windows for user in view.users}
     loops = {node for node in touching if node.op not in (arrays.SLICE, arrays.PICK, arrays.DIM)}
     if any(node.op not in kernels.KERNELS or node.parent is not made.parent for node in loops):
         return None
@@ -58,10 +58,10 @@ def join_of(array: Value, users: Mapping[Value, list[Node]]) -> Join | None:
     return Join(array, windows, stores, ordered[len(stores) :], pieces) if pieces else None
 
 
-def _windows(array: Value, users: Mapping[Value, list[Node]]) -> dict[Value, Box] | None:
+def _windows(array: Value) -> dict[Value, Box] | None:
     windows: dict[Value, Box] = {array: {}}
     for view in (pending := [array]):
-        for user in users.get(view, ()):
+        for user in view.users:
             if user.op is arrays.SLICE:
                 axis, own = user.attrs["axis"], Range(*map(_number, user.inputs[1:]))
                 is_plain = boxes.is_known({axis: own}) and boxes.is_known(windows[view])
@@ -70,7 +70,7 @@ def _windows(array: Value, users: Mapping[Value, list[Node]]) -> dict[Value, Box
                 windows[user.result] = boxes.placed({axis: own}, windows[view])
                 pending.append(user.result)
             elif user.op is arrays.PICK:
-                stores = users.get(user.result, ())
+                stores = user.result.users
                 if view is not array or not all(_is_store_to(user.result, n) for n in stores):
                     return None
                 windows[user.result] = {user.attrs["axis"]: Range(_number(user.inputs[1]), 1)}

@@ -61,12 +61,10 @@ def _wrap(chain: list[Node], nest: Node) -> None:
     attrs = {"length": load.attrs["_length"], "_table": object()}
     recall = Node(objects.RECALL, [load.inputs[1]], load.span, attrs)
     block.replace_nodes(recall if n is load else n for n in block.nodes if n not in chain[1:])
-    used = {value for node in nest.walk() for value in node.inputs}
-    kept = [value for node in chain for value in node.results if value in used]
-    replacements = {value: recall.add_result(value.type) for value in kept}
-    for node in nest.walk():
-        queries.substitute(node, replacements)
+    kept = [value for node in chain for value in node.results if value.users]
+    for value in kept:
+        value.replace_uses(recall.add_result(value.type))
     for node in chain:
         if Effect.CHECKS in node.op.effects:
-            node.inputs[-1] = deopt_state
+            node.set_input(-1, deopt_state)
     recall.add_block().replace_nodes([*chain, Node(control.END, kept, load.span)])

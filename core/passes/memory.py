@@ -60,7 +60,7 @@ def plan_memory(graph: Graph) -> MemoryPlan:
         if result not in owned
     }
     on_stack = _choose_stack_arrays(sizes)
-    overwrites = _choose_overwrites(nodes, queries.users(graph.body), on_stack)
+    overwrites = _choose_overwrites(nodes, on_stack)
     renamed = views_with_several_names(nodes)
     views = {v for v in boxed | renamed if queries.holds_array(v.type)}
     lenders = find_lenders(nodes, overwrites, views, _is_worth_releasing)
@@ -163,9 +163,9 @@ def _needs_owners(node: Node) -> bool:
     return makes_union or queries.destination(node) is not None
 
 
-def _choose_overwrites(
-    nodes: list[Node], users: dict[Value, list[Node]], on_stack: set[Value]
-) -> dict[Value, Value]:
+def _choose_overwrites(nodes: list[Node], on_stack: set[Value]) -> dict[Value, Value]:
+    positions = {node: position for position, node in enumerate(nodes)}
+
     def is_spent(operand: Value, node: Node) -> bool:
         source = operand.node
         return (
@@ -173,9 +173,9 @@ def _choose_overwrites(
             and queries.allocates_array(source)
             and source.parent is node.parent
             and operand not in on_stack
-            and users[operand][-1] is node
-            and all(Effect.READS in u.op.effects or u.op is arrays.DIM for u in users[operand])
-            and not any(Effect.CAPTURES in user.op.effects for user in users[operand])
+            and max(operand.users, key=positions.__getitem__) is node
+            and all(Effect.READS in u.op.effects or u.op is arrays.DIM for u in operand.users)
+            and not any(Effect.CAPTURES in user.op.effects for user in operand.users)
         )
 
     return {

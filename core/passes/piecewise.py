@@ -63,8 +63,7 @@ class _Splitter:
         self._survey()
 
     def _survey(self) -> None:
-        users = queries.users(self._graph.body)
-        self._joins = [*filter(None, (join_of(array, users) for array in self._candidates))]
+        self._joins = [*filter(None, map(join_of, self._candidates))]
 
     def run(self) -> None:
         """From the first join on, since a reader of one may be a store to the next."""

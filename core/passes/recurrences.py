@@ -146,8 +146,7 @@ def _anchor(nodes: list[Node], start: int) -> Value | None:
 
 def _append(first: Node, second: Node) -> None:
     """Move all that `second` does into `first`."""
-    for node in second.walk():
-        queries.substitute(node, {counter_of(second): counter_of(first)})
+    counter_of(second).replace_uses(counter_of(first))
     first.inputs += second.inputs[2:]
     first.blocks[0].params += second.blocks[0].params[1:]
     for result in second.results:

@@ -19,5 +19,5 @@ def drop_needless_safepoints(graph: Graph) -> None:
         body, trips, safepoint = loop.blocks[0], known_trips(loop), safepoint_in(loop)
         steps = [node for top in body.nodes if top is not safepoint for node in top.walk()]
         if safepoint and trips * len(steps) <= MAX_WORK and all(map(is_scalar_work, steps)):
-            body.replace_nodes(node for node in body.nodes if node is not safepoint)
+            safepoint.erase()
             loop.attrs["_trips"] = int(trips)

@@ -31,18 +31,17 @@ _SEARCH_DEPTH = 8
 
 
 def turn_branches_into_selects(graph: Graph) -> None:
-    _visit(graph.body, {})
+    _visit(graph.body)
 
 
-def _visit(block: Block, replacements: dict[Value, Value]) -> None:
+def _visit(block: Block) -> None:
     nodes = []
     for node in block.nodes:
-        queries.substitute(node, replacements)
         for inner in node.blocks:
-            _visit(inner, replacements)
+            _visit(inner)
         if node.op is control.IF and _is_short(node):
             writer = Writer(node.span)
-            replacements.update(zip(node.results, _flatten(writer, node), strict=True))
+            node.replace_results(_flatten(writer, node))
             nodes += writer.block.nodes
         else:
             nodes.append(node)

@@ -40,12 +40,11 @@ _ENOUGH_ROWS = 8
 
 def cut_into_strips(graph: Graph) -> None:
     sizes, nodes = Sizes(graph), list(graph.body.walk())
-    users = queries.users(graph.body)
     for block in [graph.body, *(b for node in nodes if node.op not in LOOPS for b in node.blocks)]:
-        _cut_block(block, sizes, users)
+        _cut_block(block, sizes)
 
 
-def _cut_block(block: Block, sizes: Sizes, users: dict[Value, list[Node]]) -> None:
+def _cut_block(block: Block, sizes: Sizes) -> None:
     typical = _TYPICAL_IN_LOOP if queries.enclosing_loops(block.terminator) else _TYPICAL
     pending, done, too_small = deque(block.nodes), [], set[Node]()
     while pending:
@@ -53,7 +52,7 @@ def _cut_block(block: Block, sizes: Sizes, users: dict[Value, list[Node]]) -> No
         if run and run.work >= costs.WORTH_THREADS:
             for _ in range(len(run.members) + len(run.others)):
                 pending.popleft()
-            pending.extendleft(reversed([*run.others, *_wrap(run, users)]))
+            pending.extendleft(reversed([*run.others, *_wrap(run)]))
         else:
             too_small.update(node for node in (run.members if run else ()) if node.op in LOOPS)
             done.append(pending.popleft())
@@ -101,12 +100,12 @@ def _best_run(nodes: Sequence[Node], sizes: Sizes, typical: int) -> Run | None:
     return max(runs, key=merit, default=None)
 
 
-def _wrap(run: Run, users: dict[Value, list[Node]]) -> list[Node]:
+def _wrap(run: Run) -> list[Node]:
     """The `strips` node, with what must go before and after it."""
     first, needed, read = next(iter(run.members)), set[Value](), set[Value]()
     for node in reversed(run.members):
         for value in node.results:
-            if any(user not in run.members for user in users.get(value, ())):
+            if any(user not in run.members for user in value.users):
                 needed.add(value)
         if node.op in arrays.VIEWS and node.result in needed:
             needed.add(node.inputs[0])
@@ -122,9 +121,8 @@ def _wrap(run: Run, users: dict[Value, list[Node]]) -> list[Node]:
 
     def part(value: Value, cut: Cut | None) -> Value:
         if (value, cut) not in parts:
-            strips.inputs.append(value)
+            strips.inputs += (value,)
             strips.attrs["cuts"].append(cut)
-            users.setdefault(value, []).append(strips)
             parts[value, cut] = body.add_param(_sliced(value.type, cut))
         return parts[value, cut]
 

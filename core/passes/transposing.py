@@ -64,7 +64,7 @@ def _transpose_before_loop(product: Node, aliases: Aliases, sizes: Sizes) -> Non
         return
     type = array_type(product.inputs[1])
     copy = copy_of(product.inputs[1], replace(type, layout=Layout.dense(type.shape)), product)
-    product.inputs[1] = copy.result
+    product.set_input(1, copy.result)
     loop.blocks[0].replace_nodes(node for node in loop.blocks[0].nodes if node not in views)
     insert_before(loop, [*views, copy])
 

@@ -12,7 +12,6 @@ from __future__ import annotations
 import math
 
 from recursive.annotations.types import Array
-from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.analysis.sizes import Sizes, product
 from recursive.core.ir import Graph, Node, Value
@@ -21,14 +20,11 @@ from recursive.core.passes import memory
 
 
 def allocate_zeros(graph: Graph) -> None:
-    users = queries.users(graph.body)
     fills = {
         fill: node.result
         for node in graph.body.walk()
         if node.op is arrays.EMPTY and memory.may_be_large(node.result.type)
-        if (fill := next((u for u in users.get(node.result, ()) if u.op is not arrays.DIM), None))
-        and fill.parent is node.parent
-        and _clears(fill, node.result)
+        if (fill := _first_use(node)) and _clears(fill, node.result)
     }
     if not fills:
         return
@@ -42,6 +38,14 @@ def allocate_zeros(graph: Graph) -> None:
             assert made
             made.attrs = {**made.attrs, "zeroed": True}
         block.replace_nodes(node for node in block.nodes if node not in dropped)
+
+
+def _first_use(made: Node) -> Node | None:
+    """The first node of its block that is or holds a use of more than the array's shape."""
+    assert made.parent
+    users = (user for user in made.result.users if user.op is not arrays.DIM)
+    holders = {owner for user in users for owner in (user, *user.ancestors())}
+    return next(filter(holders.__contains__, made.parent.nodes), None)
 
 
 def _clears(node: Node, array: Value) -> bool:

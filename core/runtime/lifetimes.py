@@ -19,7 +19,6 @@ _WATCHERS = (weakref.ref, weakref.proxy, weakref.finalize)
 def lifetime_cuts(function: Function, graph: Graph) -> set[Node]:
     """The calls of `resize` in place, and what rebinds a variable whose object is watched."""
     nodes = list(graph.body.walk())
-    used = {value for node in nodes for value in node.inputs}
     cuts: set[Node] = set()
     watched: set[str | None] = set()
     for call in (node for node in nodes if node.op is python.CALL):
@@ -28,7 +27,7 @@ def lifetime_cuts(function: Function, graph: Graph) -> set[Node]:
             watched.add(call.result.variable)
         elif any(callee is watcher for watcher in _WATCHERS):
             watched.update(value.variable for value in call.inputs[1:2])
-        elif _is_resize(call) and call.result not in used:
+        elif _is_resize(call) and not call.result.users:
             cuts.update(_expression(call))
     watched.discard(None)
     for node in nodes:

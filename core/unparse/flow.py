@@ -215,7 +215,7 @@ class FlowWriter(Nester):
 
     def handlers(self, block: Block) -> list[ast.ExceptHandler]:
         (exception,), first = block.params, block.nodes[0]
-        if first.op is control.RAISE and first.inputs in ([], [exception]):
+        if first.op is control.RAISE and first.inputs in ((), (exception,)):
             return []
         # Python unbinds the name after the clause, which must not happen to a variable.
         caught = self.fresh_name() if exception.variable else self.name(exception)

@@ -75,7 +75,7 @@ class Tape:
     def depends(self, value: Value, sources: set[Value]) -> bool:
         """Whether floating nodes alone compute it from one of `sources`."""
 
-        def inputs(each: Value) -> list[Value]:
+        def inputs(each: Value) -> Sequence[Value]:
             return each.node.inputs if each in self._keys and each.node else []
 
         return not reachable([value], inputs).isdisjoint(sources)
@@ -83,7 +83,7 @@ class Tape:
     def sources(self, value: Value, writes: Sequence[Node]) -> set[Value]:
         """All that its contents may come from, given the nodes that have written in place."""
 
-        def inputs(each: Value) -> list[Value]:
+        def inputs(each: Value) -> Sequence[Value]:
             is_size = each.node and each.node.attrs.get("name") in ("shape", "size", "ndim")
             return each.node.inputs if each.node and not is_size else []
 
@@ -161,7 +161,7 @@ class Tape:
         return uses
 
 
-def _operands(node: Node) -> list[Value]:
+def _operands(node: Node) -> Sequence[Value]:
     """What a node needs from outside, in the order in which Python evaluates it."""
     if node.op in (python.SETATTR, python.SETITEM):
         return [node.inputs[-1], *node.inputs[:-1]]

@@ -149,7 +149,7 @@ def test_a_value_that_only_feeds_itself_goes():
         b.add(control.CONTINUE, b.add(ew.ADD, n, n, type=INT), target=loop)
     loop.add_result(INT)
     graph = after(b.returns(*b.arguments), remove_dead_code)
-    assert (loop.inputs, body.params, loop.results) == ([], [], [])
+    assert (loop.inputs, body.params, loop.results) == ((), [], [])
     assert [node.op for node in body.nodes] == [control.CONTINUE]
     assert loop in graph.body.nodes
 

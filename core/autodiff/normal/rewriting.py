@@ -25,8 +25,7 @@ class Rewriter:
     def rebuilding(self, block: Block) -> Iterator[list[Node]]:
         """Gives the old nodes of `block`, which then has only those that are appended."""
         outer, self.block = self.block, block
-        nodes, block.nodes = block.nodes, []
-        yield nodes
+        yield block.replace_nodes([])
         self.block = outer
 
     def keep(self, node: Node) -> Node:

@@ -58,8 +58,8 @@ def _bypass_idle_jumps(graph: Graph) -> bool:
             if not is_inner and source not in replacements:
                 replacements[receiver] = source
     replacements = {old: new for old, new in replacements.items() if new not in replacements}
-    for node in graph.body.walk():
-        queries.substitute(node, replacements)
+    for old, new in replacements.items():
+        old.replace_uses(new)
     return bool(replacements)
 
 
@@ -74,7 +74,7 @@ def _box_again(block: Block, unboxed: ChainMap[Value, Value], prologue: set[Node
             for position, pointer in enumerate(node.inputs):
                 if pointer in unboxed and unboxed[pointer].type != BOOL:
                     nodes.append(Node(objects.BOX, [unboxed[pointer]], node.span))
-                    node.inputs[position] = nodes[-1].add_result(DYNAMIC)
+                    node.set_input(position, nodes[-1].add_result(DYNAMIC))
         for inner in node.blocks:
             _box_again(inner, unboxed.new_child(), prologue)
         nodes.append(node)

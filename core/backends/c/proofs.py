@@ -31,7 +31,8 @@ def optimise(graph: Graph, origins: Origins) -> None:
             run_passes(graph, run)
         if run is hoisting.hoist_invariant_loads:
             for safepoint in (node for node in graph.body.walk() if node.op is checks.SAFEPOINT):
-                safepoint.blocks.clear()  # no other thread changes what was loaded
+                while safepoint.blocks:  # no other thread changes what was loaded
+                    safepoint.blocks.pop().replace_nodes([])
     for node in graph.body.walk():
         node.attrs.pop("large", None)
 
@@ -58,7 +59,7 @@ def _drop_sure_checks(graph: Graph, origins: Origins) -> list[Node]:
         test = node.inputs[0].node if node.op is checks.GUARD else None
         if node.op is objects.UNBOX:
             if always_fit(origins.types_of(origins.contents(node.inputs[0])), node.result.type):
-                node.inputs[-1] = miss
+                node.set_input(-1, miss)
             else:
                 doubts.append(node)
         elif node.op in objects.TESTS and (answer := _answer(node, origins)) is not None:
@@ -68,8 +69,7 @@ def _drop_sure_checks(graph: Graph, origins: Origins) -> list[Node]:
         elif test and test.op in objects.TESTS:
             doubts.append(node)
         elif test and test.op is control.CONSTANT and test.attrs["value"]:
-            assert node.parent
-            node.parent.nodes.remove(node)
+            node.erase()
     return doubts
 
 

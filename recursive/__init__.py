@@ -8,84 +8,49 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from recursive.api.compiling import compile
-    from recursive.api.freezing import freeze
-    from recursive.api.gradients import grad, value_and_grad
-    from recursive.api.replication import replicate
-    from recursive.api.scripting import explain, save, script
-    from recursive.api.tracing import trace
-    from recursive.api.units import CompilationUnit
-    from recursive.api.verifying import verify
-    from recursive.archive import load
-    from recursive.binding.callables import ScriptFunction, ScriptMethod
-    from recursive.binding.script_module import ScriptModule
-    from recursive.binding.subclassing import script_method
-    from recursive.containers import ModuleDict, ModuleList, Sequential
-    from recursive.core.autodiff.directives import differentiate
-    from recursive.core.objects.directives import annotate, export, ignore, is_scripting, unused
-    from recursive.core.support.errors import (
-        ArchiveError,
-        ArgumentError,
-        CompileError,
-        CompilerWarning,
-        ExportError,
-        GradientError,
-        ScriptError,
-        TraceMismatch,
-        TracerWarning,
-        VerifyError,
-    )
-    from recursive.core.support.threads import get_num_threads, set_num_threads
-    from recursive.exporting import to_onnx
-    from recursive.exporting.native import to_native
-    from recursive.markers import Attribute, Buffer, Parameter
-    from recursive.module import Module
-
-__all__ = [
-    "ArchiveError",
-    "ArgumentError",
-    "Attribute",
-    "Buffer",
-    "CompilationUnit",
-    "CompileError",
-    "CompilerWarning",
-    "ExportError",
-    "GradientError",
-    "Module",
-    "ModuleDict",
-    "ModuleList",
-    "Parameter",
-    "ScriptError",
-    "ScriptFunction",
-    "ScriptMethod",
-    "ScriptModule",
-    "Sequential",
-    "TraceMismatch",
-    "TracerWarning",
-    "VerifyError",
-    "annotate",
-    "compile",
-    "differentiate",
-    "explain",
-    "export",
-    "freeze",
-    "get_num_threads",
-    "grad",
-    "ignore",
-    "is_scripting",
-    "load",
-    "replicate",
-    "save",
-    "script",
-    "script_method",
-    "set_num_threads",
-    "to_native",
-    "to_onnx",
-    "trace",
-    "unused",
-    "value_and_grad",
-    "verify",
-]
+    from recursive.api.compiling import compile as compile
+    from recursive.api.freezing import freeze as freeze
+    from recursive.api.gradients import grad as grad
+    from recursive.api.gradients import value_and_grad as value_and_grad
+    from recursive.api.replication import replicate as replicate
+    from recursive.api.scripting import explain as explain
+    from recursive.api.scripting import save as save
+    from recursive.api.scripting import script as script
+    from recursive.api.tracing import trace as trace
+    from recursive.api.units import CompilationUnit as CompilationUnit
+    from recursive.api.verifying import verify as verify
+    from recursive.archive import load as load
+    from recursive.binding.callables import ScriptFunction as ScriptFunction
+    from recursive.binding.callables import ScriptMethod as ScriptMethod
+    from recursive.binding.script_module import ScriptModule as ScriptModule
+    from recursive.binding.subclassing import script_method as script_method
+    from recursive.containers import ModuleDict as ModuleDict
+    from recursive.containers import ModuleList as ModuleList
+    from recursive.containers import Sequential as Sequential
+    from recursive.core.autodiff.directives import differentiate as differentiate
+    from recursive.core.objects.directives import annotate as annotate
+    from recursive.core.objects.directives import export as export
+    from recursive.core.objects.directives import ignore as ignore
+    from recursive.core.objects.directives import is_scripting as is_scripting
+    from recursive.core.objects.directives import unused as unused
+    from recursive.core.support.errors import ArchiveError as ArchiveError
+    from recursive.core.support.errors import ArgumentError as ArgumentError
+    from recursive.core.support.errors import CompileError as CompileError
+    from recursive.core.support.errors import CompilerWarning as CompilerWarning
+    from recursive.core.support.errors import ExportError as ExportError
+    from recursive.core.support.errors import GradientError as GradientError
+    from recursive.core.support.errors import ScriptError as ScriptError
+    from recursive.core.support.errors import TraceMismatch as TraceMismatch
+    from recursive.core.support.errors import TracerWarning as TracerWarning
+    from recursive.core.support.errors import VerifyError as VerifyError
+    from recursive.core.support.threads import get_num_threads as get_num_threads
+    from recursive.core.support.threads import set_num_threads as set_num_threads
+    from recursive.exporting import to_onnx as to_onnx
+    from recursive.exporting.native import to_native as to_native
+    from recursive.markers import Attribute as Attribute
+    from recursive.markers import Buffer as Buffer
+    from recursive.markers import Parameter as Parameter
+    from recursive.module import Module as Module
 
 _HOMES = {
     "ArchiveError": "core.support.errors",
@@ -132,14 +97,15 @@ _HOMES = {
     "value_and_grad": "api.gradients",
     "verify": "api.verifying",
 }
-"""Each name is imported at its first use, so that `import recursive` costs next to nothing."""
+"""The public names. Each is imported at its first use, to keep `import recursive` quick."""
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_HOMES})
 
 
 if not TYPE_CHECKING:  # or a misspelt name would pass
+    __all__ = list(_HOMES)
 
     def __getattr__(name):
         if name not in _HOMES:

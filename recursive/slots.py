@@ -16,8 +16,8 @@ from weakref import WeakValueDictionary, finalize, ref
 from recursive.annotations.declared import Declared, optional
 from recursive.annotations.hints import Scope, declare
 from recursive.core.objects.directives import ScriptedObject
+from recursive.core.objects.instances import instance_dict
 from recursive.markers import Attribute, Buffer, Parameter
-from recursive.state.objects import instance_dict
 
 SLOTS_ATTRIBUTE = "_module_slots"
 

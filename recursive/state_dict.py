@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from recursive.annotations.declared import describe
+from recursive.core.objects.instances import attributes, contents, store
 from recursive.core.support.errors import ArgumentError
 from recursive.markers import MarkedArray, unmark
 from recursive.state.arrays import Array, cast_together, copy_together, overlapping_groups
-from recursive.state.objects import attributes, contents, store
-from recursive.state.packed import Refreshing, in_c_order
+from recursive.state.c_order import Refreshing, in_c_order
 from recursive.state.tree import Leaf, dotted, frozen_slots, leaves, modules, own_arrays, submodules
 
 

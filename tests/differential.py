@@ -22,11 +22,11 @@ from numpy.lib.array_utils import byte_bounds
 import recursive
 from recursive.core.analysis import costs
 from recursive.core.backends.llvm.arrays import stencils
+from recursive.core.objects.instances import attributes
 from recursive.core.passes import fusion, memory, piecewise, tiling
 from recursive.core.rules.numpy import gathers
 from recursive.core.runtime import residual
 from recursive.slots import unwrap
-from recursive.state.objects import attributes
 
 _WITHOUT_IDENTITY = (int, str, bytes, range, slice, np.dtype, types.NoneType)
 

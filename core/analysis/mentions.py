@@ -30,7 +30,7 @@ class Mentions:
     """The summary of a function together with those that it defines."""
 
     names: set[str] = field(default_factory=set)
-    """Of globals, attributes and imports."""
+    """The names of globals, attributes and imports."""
     quoted: set[str] = field(default_factory=set)
     globals: dict[str, None] = field(default_factory=dict)
     """Those that it reads, in order."""
@@ -113,7 +113,7 @@ def _read_instructions(code: CodeType, found: Mentions) -> None:
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[str, int]]:
-    """`dis.get_instructions` takes far longer."""
+    """Each operation and its argument. `dis.get_instructions` takes far longer."""
     words, prefix = code.co_code, 0
     for opcode, byte in zip(words[::2], words[1::2], strict=True):
         if opcode == dis.EXTENDED_ARG:

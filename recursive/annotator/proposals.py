@@ -25,10 +25,10 @@ from recursive.checker.witness import RESULT, Slot, Witness
 from recursive.core.declarations.hints import constants_of, own_declarations
 from recursive.core.declarations.overloads import declared_overloads, overload_stubs
 from recursive.core.frontend import definition_of
+from recursive.core.objects.instances import is_model_class, names_used_by
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import definers
 from recursive.slots import SLOTS_ATTRIBUTE, unwrap
-from recursive.state.objects import is_model_class, names_used_by
 
 _READERS = {"__annotations__", "get_annotations", "get_type_hints"}
 

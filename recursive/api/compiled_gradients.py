@@ -21,8 +21,8 @@ from recursive.core.objects.gradients import (
     past_highest_order,
 )
 from recursive.core.support.errors import GradientError
-from recursive.tracing.activity import Call, EffectError, RecordedWhole
 from recursive.tracing.cache import Traces
+from recursive.tracing.calls import EffectError, RecordedWhole, TracedCall
 
 Transform = Callable[[FunctionType], FunctionType]
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -67,7 +67,7 @@ class CompiledGradient(Compiled, Scripted, RecordedWhole):
             gradient = traces.untraced(inner.fn)
             self.original = MethodType(gradient, *inner.receiver) if inner.receiver else gradient
 
-    def call_with(self, /, *args: Any, **kwargs: Any) -> Call:
+    def call_with(self, /, *args: Any, **kwargs: Any) -> TracedCall:
         """A trace takes only what was passed, so an argument in `wrt` must not be left out."""
         call = super().call_with(*args, **kwargs)
         if len(call.args) - len(call.keywords) > self._last:

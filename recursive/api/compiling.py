@@ -14,13 +14,13 @@ from recursive.binding.disabling import is_disabled, left_callable
 from recursive.binding.source_text import Text
 from recursive.binding.subclassing import Authored
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.instances import Addition, instance_dict, is_model_class
 from recursive.core.objects.mro import ABSENT, class_member, definitions
 from recursive.core.support.errors import ArgumentError
 from recursive.module import Module
 from recursive.slots import Handle
-from recursive.state.objects import Addition, instance_dict, is_model_class
-from recursive.tracing.activity import Call, calling
 from recursive.tracing.cache import Traces, call_of
+from recursive.tracing.calls import TracedCall, calling
 
 if TYPE_CHECKING:
     from recursive.core.ir import Graph
@@ -70,7 +70,7 @@ class Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.traces.run(self.call_with(*args, **kwargs))
 
-    def call_with(self, /, *args: Any, **kwargs: Any) -> Call:
+    def call_with(self, /, *args: Any, **kwargs: Any) -> TracedCall:
         return call_of(self.fn, (*self.receiver, *args), kwargs, bool(self.receiver))
 
     @property
@@ -84,7 +84,7 @@ class Compiled:
 
     @property
     def graph(self) -> Graph:
-        """That of the latest trace."""
+        """The graph of the latest trace."""
         graph: Graph = self.traces.latest.graph
         return graph
 
@@ -158,11 +158,11 @@ class _CompiledCall(Scripted):
 
 
 class _ForwardingCall(_CompiledCall, Addition):
-    """That of a class with no `__call__` of its own."""
+    """The `__call__` of a compiled class that has only a `forward`."""
 
 
 class _Member(Addition):
-    """One of `Compiled`'s, on an instance. An attribute of the same name hides it."""
+    """A member of `Compiled`, on an instance. An attribute of the same name hides it."""
 
     def __init__(self, call: _CompiledCall, name: str) -> None:
         self._call, self._name = call, name
@@ -201,7 +201,7 @@ def _forwarder() -> Any:
 
 
 def compiled_behind(target: object) -> Compiled | None:
-    """For a compiled function, or an instance of a compiled class."""
+    """The `Compiled` behind a compiled function or an instance of a compiled class, or None."""
     if isinstance(target, Compiled):
         return target
     members = definitions(type(target), "__call__")

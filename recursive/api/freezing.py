@@ -13,13 +13,20 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.declared import describe
-from recursive.api.inventory import Inventory
-from recursive.api.writes import ITEM, Writes
 from recursive.binding.disabling import is_disabled
 from recursive.binding.handles import has_member
 from recursive.binding.script_module import ScriptModule
 from recursive.binding.session import Session
+from recursive.convert.inventory import Inventory
 from recursive.convert.object_graph import Share
+from recursive.convert.writes import ITEM, Writes
+from recursive.core.objects.instances import (
+    CONTAINERS,
+    SCALARS,
+    attributes,
+    is_module_class,
+    names_used_by,
+)
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.sealed import is_worth_sealing
@@ -27,7 +34,6 @@ from recursive.slots import SLOTS_ATTRIBUTE, unwrap
 from recursive.state import tree
 from recursive.state.arrays import Array, overlapping_groups
 from recursive.state.checks import is_constant
-from recursive.state.objects import CONTAINERS, SCALARS, attributes, is_module_class, names_used_by
 
 
 def freeze(module: Any) -> Any:

@@ -3,7 +3,7 @@
     def loss_gradient(self, x):
         return differentiate(loss, 0, self, x)[1]
 
-So it is called, inlined, copied and saved like any other. `core/gradients` does the rest.
+So it is called, inlined, copied and saved like any other. `core/autodiff` does the rest.
 """
 
 from __future__ import annotations
@@ -30,12 +30,12 @@ from recursive.core.declarations.hints import signature_for_callers
 from recursive.core.frontend.source import place_of
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.gradients import GRADIENT_OF, STANDS_FOR, Positions, parameters_of
+from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError, GradientError
 from recursive.core.unparse import syntax
 from recursive.core.unparse.source import identifier
 from recursive.slots import Handle
-from recursive.state.objects import is_model_class
 from recursive.state.tree import modules
 
 Wrt = int | str | tuple[int | str, ...]
@@ -126,7 +126,7 @@ def scripted_callable(target: Any, caller: str) -> ScriptCallable:
 
 
 def _positions(fn: Any, wrt: Any, receiver: Sequence[Any]) -> Positions:
-    """Among all the arguments, of which a method's first is its object."""
+    """The positions of `wrt` among all the arguments, of which a method's first is its object."""
     declared = inspect.signature(fn).parameters.values()
     count = sum(it.kind < inspect.Parameter.VAR_POSITIONAL for it in declared) - len(receiver)
     is_open = any(it.kind is inspect.Parameter.VAR_POSITIONAL for it in declared)

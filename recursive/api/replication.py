@@ -10,8 +10,8 @@ from recursive.annotations.declared import describe
 from recursive.binding.disabling import is_disabled
 from recursive.binding.script_module import ScriptModule
 from recursive.convert.conversion import Conversion
+from recursive.convert.generators import branch_streams, global_generators
 from recursive.convert.object_graph import Share
-from recursive.convert.streams import branch_streams, global_generators
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.locking import COMPILER
 from recursive.slots import unwrap

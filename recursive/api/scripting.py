@@ -18,15 +18,16 @@ from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.binding.session import Options, Session, exported_names
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.instances import instance_dict, is_housekeeping, is_model_class
 from recursive.core.objects.introspection import functions_in
 from recursive.core.objects.mro import class_member, class_members
 from recursive.core.support.errors import ArgumentError, CompileError
 from recursive.core.support.files import File
 from recursive.slots import Handle, Record
-from recursive.state.objects import instance_dict, is_housekeeping, is_model_class
+from recursive.state.checks import checked_names
 
 if TYPE_CHECKING:
-    from recursive.binding.typed import PlainFunction, TypedFunction
+    from recursive.binding.static_types import PlainFunction, TypedFunction
     from recursive.core.runtime import Report
 
 P = ParamSpec("P")
@@ -94,7 +95,8 @@ def script_with(
             raise ArgumentError("`methods` is for scripting an object, but this is a function")
         scripted = Session(options).methods.function(target)
     else:
-        return _script_object(target, options, _names_in(methods), example_inputs)
+        names = [] if methods is None else checked_names(methods, "methods", "names")
+        return _script_object(target, options, names, example_inputs)
     scripted.compile()
     scripted.session.share_program(target if isinstance(target, FunctionType) else None)
     if example_inputs is not None:
@@ -176,16 +178,6 @@ def _check_scriptable(model: object) -> None:
             "script: expected a function, a class, or an instance of a class of your own, "
             f"found {describe(model)}\nhint: use it in a function or class, and script that"
         )
-
-
-def _names_in(methods: Iterable[str] | None) -> list[str]:
-    if methods is None or isinstance(methods, str):
-        return [] if methods is None else [methods]
-    names = list(methods) if isinstance(methods, Iterable) else [methods]
-    for name in names:
-        if not isinstance(name, str):
-            raise ArgumentError(f"methods: expected names, found {describe(name)}")
-    return names
 
 
 def example_arguments(example: Any) -> tuple[Any, ...]:

@@ -15,12 +15,17 @@ from recursive.binding.extending import add_methods
 from recursive.binding.session import Options, Session
 from recursive.convert.conversion import Conversion
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.instances import (
+    Addition,
+    instance_dict,
+    is_housekeeping,
+    is_model_class,
+)
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
 from recursive.slots import Handle
 from recursive.state import tree
-from recursive.state.objects import Addition, instance_dict, is_housekeeping, is_model_class
-from recursive.tracing.activity import Call, calling
+from recursive.tracing.calls import TracedCall, calling
 
 if TYPE_CHECKING:
     from recursive.tracing.recorder import Trace
@@ -127,7 +132,7 @@ def _record(fn: Any, name: str, examples: tuple[Any, ...], is_method: bool) -> T
         except TypeError as error:
             raise ArgumentError(f"trace: the example inputs do not fit `{name}`: {error}") from None
         defaults = [signature.parameters[it].default for it in given]
-    made = record(Call(fn, examples, is_method=is_method), name, is_reused=True)
+    made = record(TracedCall(fn, examples, is_method=is_method), name, is_reused=True)
     if defaults and defaults[-1] is not inspect.Parameter.empty:
         made.function.__defaults__ = tuple(
             it for it in defaults if it is not inspect.Parameter.empty

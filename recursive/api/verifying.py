@@ -19,8 +19,8 @@ from recursive.api.gradients import gradient_function, scripted_callable
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.session import Options, Session
 from recursive.binding.source_text import Text
+from recursive.convert.generators import global_generators
 from recursive.convert.object_graph import Share
-from recursive.convert.streams import global_generators
 from recursive.core.objects.stored import stored_in
 from recursive.core.support.errors import ArgumentError, GradientError, VerifyError
 from recursive.slots import Kind
@@ -28,7 +28,7 @@ from recursive.state import tree
 from recursive.state.arrays import Array
 from recursive.state_dict import astype
 from recursive.tracing import checking
-from recursive.tracing.activity import TRACED_FROM
+from recursive.tracing.calls import TRACED_FROM
 from recursive.tracing.snapshot import Snapshot
 
 _DIGITS = 0.5
@@ -212,7 +212,7 @@ def _compare(
 
 
 def _directions(shape: tuple[int, ...]) -> Iterator[tuple[str, Array]]:
-    """Each of length 1."""
+    """The unit vectors along which to probe an array, each with its description."""
     if np.prod(shape) <= _EACH_ELEMENT_UP_TO:
         for index in np.ndindex(shape):
             (direction := np.zeros(shape))[index] = 1

@@ -11,7 +11,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recursive.archive.container import ARRAYS, Reader, Writer, parse_json, read_exactly
+from recursive.archive.container import (
+    ARRAYS,
+    ArchiveReader,
+    ArchiveWriter,
+    parse_json,
+    read_exactly,
+)
 from recursive.core.support.errors import ArchiveError
 from recursive.state.arrays import Array
 
@@ -28,7 +34,7 @@ _DTYPES = {
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
-def write_buffers(writer: Writer, buffers: Sequence[Array]) -> None:
+def write_buffers(writer: ArchiveWriter, buffers: Sequence[Array]) -> None:
     """Each buffer is C-contiguous. One of a dtype that safetensors lacks is stored as bytes."""
     tensors, end = {}, 0
     for index, buffer in enumerate(buffers):
@@ -48,7 +54,7 @@ def write_buffers(writer: Writer, buffers: Sequence[Array]) -> None:
                 member.write(memory[start : start + _CHUNK].tobytes())
 
 
-def read_buffers(reader: Reader) -> list[Array]:
+def read_buffers(reader: ArchiveReader) -> list[Array]:
     with reader.open(ARRAYS) as member:
         length = int.from_bytes(read_exactly(member, 8, ARRAYS), "little")
         size = reader.sizes[ARRAYS] - 8 - length

@@ -35,7 +35,7 @@ _LINKS = {
 
 
 def check_chains(records: list[Json]) -> None:
-    """The records may be malformed in any way."""
+    """Raise if a chain is too long. The records may be malformed in any way."""
     linked = {
         index: list(_references(record))
         for index, record in enumerate(records)

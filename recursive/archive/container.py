@@ -36,7 +36,7 @@ _SIGNATURES = {
 _TELLTALES = {"data.pkl": "a PyTorch .pt file", ".npy": "a NumPy .npz file"}
 
 
-class Reader:
+class ArchiveReader:
     """The members of an archive whose table of contents is believable."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -138,7 +138,7 @@ def _check_contents(members: list[zipfile.ZipInfo], size: int) -> None:
         )
 
 
-class Writer:
+class ArchiveWriter:
     """Members are stored uncompressed and undated, so equal contents give equal bytes."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
@@ -165,14 +165,14 @@ def reading(file: File) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def writing(file: File) -> Iterator[Writer]:
+def writing(file: File) -> Iterator[ArchiveWriter]:
     with contextlib.ExitStack() as stack:
         if isinstance(file, (str, os.PathLike)):
             stream = stack.enter_context(replacing(os.path.realpath(file)))
         else:
             _check_binary(file, "write", lambda: not isinstance(file, io.TextIOBase))
             stream = file
-        yield Writer(stack.enter_context(zipfile.ZipFile(stream, "w")))
+        yield ArchiveWriter(stack.enter_context(zipfile.ZipFile(stream, "w")))
 
 
 def _check_binary(file: object, method: str, is_binary: Callable[[], bool]) -> None:

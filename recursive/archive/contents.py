@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recursive.core.objects.instances import attributes, replace_attributes, store
 from recursive.core.objects.introspection import per_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.parts import DATA, EXCEPTION, INSTANCE, WRAPPERS, Anatomy, layout_of
-from recursive.state.objects import attributes, replace_attributes, store
 from recursive.state.views import PROXIES
 
 # The factory of a `defaultdict` is not translated.
@@ -22,7 +22,7 @@ _ANATOMIES = DATA | WRAPPERS | {defaultdict: replace(DATA[dict], empty=DATA[defa
 
 class Contents(NamedTuple):
     items: list[Any]
-    """Those of a mapping are its keys and values in turn."""
+    """The items. A mapping's are its keys and values in turn."""
     attributes: dict[str, Any]
 
     def parts(self) -> Iterator[Any]:

@@ -14,13 +14,14 @@ from recursive.annotations.declared import describe
 from recursive.archive import container
 from recursive.archive.buffers import read_buffers
 from recursive.archive.chains import check_chains
-from recursive.archive.container import Permissions, Reader
+from recursive.archive.container import ArchiveReader, Permissions
 from recursive.archive.marshalling import ArchiveMarshaller
 from recursive.archive.namesakes import Namesakes
 from recursive.archive.table import Fields, Table, blaming
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.handles import has_member
 from recursive.binding.session import Options, Session
+from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.stored import STORED, stored_in
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
@@ -28,15 +29,17 @@ from recursive.core.support.errors import ArchiveError, ArgumentError, CompileEr
 from recursive.core.support.files import File
 from recursive.slots import Place, Record, Slots
 from recursive.state.arrays import Array
-from recursive.state.objects import is_model_class
+from recursive.state.checks import checked_names
 
 
 def load(file: File, extra_files: MutableMapping[str, Any] | None, allow: Iterable[str]) -> Any:
     if not isinstance(extra_files, MutableMapping | None):
         raise ArgumentError(f"extra_files: expected a dict, found {describe(extra_files)}")
-    sandbox = Sandbox(allow if allow is Sandbox.EVERYTHING else _module_names(allow))
+    if allow is not Sandbox.EVERYTHING:
+        allow = checked_names(allow, "allow", "the names of modules")
+    sandbox = Sandbox(allow)
     with container.reading(file) as stream, blaming("its zip file"):
-        reader = Reader(stream)
+        reader = ArchiveReader(stream)
         manifest = reader.manifest()
         extras = {name: _extra_file(reader, name) for name in extra_files or ()}
         table = Table(reader, read_buffers(reader), sandbox)
@@ -55,7 +58,9 @@ def try_loading(
         for name, data in members.items():
             writer.write(name, data)
     sandbox = Sandbox(Sandbox.EVERYTHING if allow is None else allow)
-    table = Table(reader := Reader(stream), [it.view() for it in buffers], sandbox, is_trial=True)
+    table = Table(
+        reader := ArchiveReader(stream), [it.view() for it in buffers], sandbox, is_trial=True
+    )
     try:
         with blaming(container.MANIFEST):
             _remake(Fields(reader.manifest(), table))
@@ -66,15 +71,7 @@ def try_loading(
     return None
 
 
-def _module_names(allow: Any) -> list[str]:
-    names = list(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else [allow]
-    for name in names:
-        if not isinstance(name, str):
-            raise ArgumentError(f"allow: expected the names of modules, found {describe(name)}")
-    return names
-
-
-def _extra_file(reader: Reader, name: str) -> bytes:
+def _extra_file(reader: ArchiveReader, name: str) -> bytes:
     if (member := f"{container.EXTRA}{name}") not in reader.sizes:
         extras = [it for it in reader.sizes if it.startswith(container.EXTRA)]
         held = ", ".join(repr(it.removeprefix(container.EXTRA)) for it in extras) or "none"

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from recursive.archive.container import Reader
+from recursive.archive.container import ArchiveReader
 from recursive.archive.stubs import MAX_CODE_BYTES, take_apart
 from recursive.archive.survey import Json
 from recursive.core.support.reachable import breadth_first
@@ -16,12 +16,12 @@ from recursive.core.support.reachable import breadth_first
 class Manifest:
     """A value is the archive's own spelling of one: a literal, or `[index]` for a record."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ArchiveReader) -> None:
         self._reader, self.fields = reader, reader.manifest()
         self.records: list[Json] = self.fields["objects"]
 
     def record(self, value: Any) -> Json:
-        """That of a reference, with its state among its fields. A literal has an empty one."""
+        """The record behind a reference, with its state among its fields. A literal's is empty."""
         if type(value) is not list:
             return {}
         (index,) = value

@@ -20,10 +20,10 @@ from recursive.archive.mirrors import INNER, OUTER, Mirrors, Pair
 from recursive.archive.namesakes import Namesakes, same_member
 from recursive.binding.archiving import Marshaller
 from recursive.core.base.tracebacks import tidy
+from recursive.core.objects.instances import PLAIN, SCALARS, instance_dict
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.settings import stepwise
 from recursive.core.support.locking import COMPILER
-from recursive.state.objects import PLAIN, SCALARS, instance_dict
 
 if TYPE_CHECKING:
     pass
@@ -36,7 +36,7 @@ _ITERATORS = {
 
 
 class ArchiveMarshaller(Marshaller):
-    """One for each loaded archive."""
+    """The marshaller of one loaded archive."""
 
     def __init__(self, namesakes: Namesakes, sandbox: Sandbox) -> None:
         self._namesakes, may_change = namesakes, sandbox.settings.may_change.is_set()

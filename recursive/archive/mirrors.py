@@ -29,6 +29,7 @@ from recursive.archive.contents import (
     is_fixed,
 )
 from recursive.archive.namesakes import Namesakes, same_member
+from recursive.core.objects.instances import SCALARS, instance_dict, slot_descriptors
 from recursive.core.objects.introspection import per_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member
@@ -36,7 +37,6 @@ from recursive.core.objects.parts import layout_of
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.reachable import breadth_first, reachable
 from recursive.slots import RECORDS
-from recursive.state.objects import SCALARS, instance_dict, slot_descriptors
 
 OUTER, INNER = range(2)
 
@@ -70,7 +70,7 @@ class Mirrors:
     ) -> None:
         self.namesakes, self.admit, self.wrap = namesakes, admit, wrap
         self.pairs: tuple[dict[int, Pair], dict[int, Pair]] = {}, {}
-        """By the identity of each side."""
+        """For each side, the pairs by the `id` of that side's object."""
 
     def carry(
         self, side: int, values: list[Any], lent: Iterable[Any] = (), is_alone: bool = True
@@ -86,10 +86,10 @@ class Mirrors:
                 if pair.has_changed(side):
                     self.forget(pair)
                     raise _conflict(pair.sides[OUTER])
-            _Translation(self, 1 - side).run([], changed, ())
+            _Transfer(self, 1 - side).run([], changed, ())
         if not is_alone:
             pairs = [pair for pair in pairs if not pair.is_shared]
-        return _Translation(self, side).run(values, pairs, lent)
+        return _Transfer(self, side).run(values, pairs, lent)
 
     def bare_twin(self, value: Any) -> Any:
         """An empty mirror, if this is a namesake of the caller's with nothing but a `__dict__`."""
@@ -129,7 +129,7 @@ class Mirrors:
         return filter(None, map(self.pairs[side].get, map(id, parts)))
 
 
-class _Translation:
+class _Transfer:
     """One crossing, from `side`. Objects go by their identity."""
 
     def __init__(self, mirrors: Mirrors, side: int) -> None:
@@ -137,7 +137,7 @@ class _Translation:
         self._found: dict[int, tuple[Any, Contents]] = {}
         self._holders: dict[int, list[int]] = defaultdict(list)
         self._classes: dict[int, type] = {}
-        """Of the mirror, for each object that needs one."""
+        """The class of the mirror, for each object that needs one."""
         self._made: dict[int, Any] = {}
 
     def run(

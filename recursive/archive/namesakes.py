@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from recursive.annotations.declared import InstanceOf, Mismatch
+from recursive.core.objects.instances import look_up, slot_descriptors
 from recursive.core.objects.introspection import mentioned_names
 from recursive.core.objects.libraries import holds_user_code, is_library, user_functions_in
 from recursive.core.objects.mro import class_member, class_members
 from recursive.core.objects.parts import layout_of
 from recursive.core.sandbox.names import is_loaded
-from recursive.state.objects import look_up, slot_descriptors
 
 _MAKERS = {"__init__", "__post_init__"}
 

@@ -20,7 +20,7 @@ from recursive.core.objects.directives import is_scripting
 from recursive.core.objects.policy import unguarded
 from recursive.core.ops import python
 from recursive.core.support.errors import ArchiveError
-from recursive.tracing.activity import TRACE_MARK
+from recursive.tracing.calls import TRACE_MARK
 
 
 @dataclass(frozen=True)

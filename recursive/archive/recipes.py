@@ -10,11 +10,11 @@ from typing import Any
 
 from recursive.archive.packages import named_by
 from recursive.archive.survey import Survey, Unsavable
+from recursive.core.objects.instances import CONTAINERS, attributes, items_in, nested_items
 from recursive.core.objects.introspection import functions_in
 from recursive.core.objects.libraries import holds_user_code, is_library
 from recursive.core.objects.mro import class_member, class_members
 from recursive.core.sandbox.namespaces import Namespace
-from recursive.state.objects import CONTAINERS, attributes, items_in, nested_items
 
 _PROTOCOL = 4
 _NEW, _NEW_WITH_KEYWORDS = (vars(copyreg)[name] for name in ("__newobj__", "__newobj_ex__"))

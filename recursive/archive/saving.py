@@ -46,7 +46,7 @@ _loadable: deque[bytes] = deque(maxlen=64)
 
 
 def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> Permissions:
-    """Returns what a copy may do without gaining on the original. The file does not say."""
+    """Write an archive. Gives the permissions that a copy may have, which the file omits."""
     extras = _checked_extras({} if extra_files is None else extra_files)
     if issubclass(type(scripted), Handle):
         record = scripted.__record__
@@ -80,7 +80,7 @@ class _Draft:
 
     @property
     def digest(self) -> bytes:
-        """Of all that decides whether it loads, which the numbers in its arrays do not."""
+        """A hash of all that decides whether it loads, which the numbers in its arrays do not."""
         digests = (hashlib.sha256(data).digest() for data in self.members.values())
         return hashlib.sha256(b"".join(digests) + repr(self.permissions).encode()).digest()
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from recursive.annotations.signatures import Verbatim
 from recursive.archive import container
-from recursive.archive.container import Reader
+from recursive.archive.container import ArchiveReader
 from recursive.archive.manifest import Manifest
 from recursive.archive.permissions import Permission, permissions_of
 from recursive.archive.survey import Json
@@ -53,7 +53,7 @@ class Summary:
 
 def summarise(file: File) -> Summary:
     with container.reading(file) as stream, blaming("its zip file"):
-        reader = Reader(stream)
+        reader = ArchiveReader(stream)
         with blaming(container.MANIFEST):
             manifest = Manifest(reader)
             tree, schemas = list(_tree(manifest)), list(_Schemas(manifest).of_entries())

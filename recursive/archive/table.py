@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from inspect import isgeneratorfunction
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from recursive.archive.container import Reader
+from recursive.archive.container import ArchiveReader
 from recursive.archive.survey import MAX_DEPTH, Json
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.policy import unguarded
@@ -40,7 +40,7 @@ MAX_COLLISIONS = 256
 
 class Stage(enum.IntEnum):
     ATTRIBUTES = 0
-    """Every object exists. This one needs no yielding."""
+    """Every object exists. A maker is resumed at this stage without asking for it."""
     CLASSES = 1
     """Objects have their attributes, and classes get their members."""
     HASHING = 2
@@ -50,19 +50,19 @@ class Stage(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Kind:
+class _Maker:
     make: Callable[[Fields], Any]
     has_weight: bool
 
 
-KINDS: dict[str, Kind] = {}
+KINDS: dict[str, _Maker] = {}
 
 
 def remakes(kind: str, has_weight: bool = False) -> Callable[[T], T]:
     """`has_weight` is for kinds whose parts are all visited when one is hashed or compared."""
 
     def register(make: Any) -> Any:
-        KINDS[kind] = Kind(make, has_weight)
+        KINDS[kind] = _Maker(make, has_weight)
         return make
 
     return register
@@ -79,7 +79,7 @@ class Table:
     session: Session
 
     def __init__(
-        self, reader: Reader, buffers: list[Array], sandbox: Sandbox, is_trial: bool = False
+        self, reader: ArchiveReader, buffers: list[Array], sandbox: Sandbox, is_trial: bool = False
     ) -> None:
         """A trial only shows that the objects can be made: none is restored, or finalised."""
         self.reader, self.buffers, self.sandbox, self.is_trial = reader, buffers, sandbox, is_trial
@@ -173,7 +173,7 @@ class Table:
         return is_free
 
     def weight_so_far(self) -> int:
-        """That of the object being made."""
+        """The number of parts in the object being made, counting shared ones each time."""
         return 1 + sum(self._weights.get(id(self.objects[part]), 1) for part in self._parts)
 
     def _make(self, name: str, record: Json) -> Making | None:

@@ -13,14 +13,14 @@ from collections import OrderedDict
 from types import MethodType
 from typing import Any, NamedTuple
 
-from recursive.api.inventory import Inventory
-from recursive.api.writes import Writes
-from recursive.archive.container import Permissions, Reader
+from recursive.archive.container import ArchiveReader, Permissions
 from recursive.archive.loading import load
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.session import Session
 from recursive.convert.conversion import shares_state
+from recursive.convert.inventory import Inventory
 from recursive.convert.object_graph import Share
+from recursive.convert.writes import Writes
 from recursive.core.sandbox import Sandbox
 from recursive.core.support.locking import COMPILER
 from recursive.slots import Kind, unwrap
@@ -28,7 +28,7 @@ from recursive.state import tree
 
 MAX_TEMPLATES = 16
 MAX_TEMPLATE_BYTES = 1 << 30
-"""For all of them together. The latest is kept, whatever its size."""
+"""The limit on all templates together. The latest is kept, whatever its size."""
 
 _Key = tuple[bytes, Permissions]
 
@@ -78,8 +78,8 @@ def _parts(scripted: Any) -> tuple[Session, Any]:
 
 
 def _has_recipes(archive: bytes) -> bool:
-    """Each copy must run those itself, and have its own lock, stream or connection."""
-    return "order" in Reader(io.BytesIO(archive)).manifest()
+    """Whether objects restore themselves, which each copy must then do for itself."""
+    return "order" in ArchiveReader(io.BytesIO(archive)).manifest()
 
 
 def _is_reusable(scripted: Any) -> bool:

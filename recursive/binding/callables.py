@@ -15,9 +15,9 @@ from recursive.core.autodiff.directives import derivatives_of
 from recursive.core.backends.llvm.abi import inherit_vectorcall
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.gradients import GRADIENT_OF
+from recursive.core.objects.instances import is_module_class
 from recursive.core.support.errors import ScriptError
 from recursive.core.unparse.source import code_of
-from recursive.state.objects import is_module_class
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class ScriptCallable(functools.partial[Any], Scripted):
-    """A `partial`, because that is the quickest callable which can also have properties."""
+    """A compiled callable. It is a `partial`, the quickest callable that can have properties."""
 
     _dispatcher: Dispatcher | OverloadedDispatcher
     _receiver: list[Any]

@@ -17,10 +17,16 @@ from recursive.containers import ModuleList
 from recursive.convert.conversion import Conversion, note_markers
 from recursive.convert.object_graph import Share
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.instances import (
+    PLAIN,
+    attributes,
+    is_module_class,
+    items_in,
+    nested_items,
+)
 from recursive.markers import MarkedArray, guarded, unmark
 from recursive.slots import Handle, Place, Record
 from recursive.state.checks import check_assignment, check_changeable, check_rebindable
-from recursive.state.objects import PLAIN, attributes, is_module_class, items_in, nested_items
 from recursive.state.views import VIEW_CLASSES, View, replace_contents
 
 if TYPE_CHECKING:

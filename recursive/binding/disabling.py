@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from recursive.core.objects.instances import Addition, is_model_class
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.switches import is_on
-from recursive.state.objects import Addition, is_model_class
 
 T = TypeVar("T")
 

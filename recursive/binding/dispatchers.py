@@ -23,13 +23,13 @@ from recursive.core.declarations.hints import signature_for_callers
 from recursive.core.declarations.overloads import Overloads
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
+from recursive.core.objects.instances import PLAIN
 from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.stored import stored_in
 from recursive.core.support.call_slot import CallSlot
 from recursive.core.support.errors import ArgumentError, CompileError
 from recursive.core.support.locking import compiler_at_work
 from recursive.state.checks import type_error
-from recursive.state.objects import PLAIN
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session

@@ -9,9 +9,9 @@ from weakref import WeakSet
 
 from recursive.binding.source_text import Text, scope_of
 from recursive.core.objects.directives import export
+from recursive.core.objects.instances import attributes, is_housekeeping, overriding
 from recursive.core.objects.mro import class_members
 from recursive.slots import RECORDS
-from recursive.state.objects import attributes, is_housekeeping, overriding
 
 _private: WeakSet[type] = WeakSet()
 _set_class = vars(object)["__class__"].__set__

@@ -23,14 +23,7 @@ from recursive.binding.callables import ScriptMethod
 from recursive.core.base.unsaved import AttributeNotSaved, Unsaved, complaint
 from recursive.core.declarations.overloads import Overloads, declared_overloads
 from recursive.core.objects.directives import Forwarded, Scripted
-from recursive.core.objects.introspection import is_dunder, per_class
-from recursive.core.objects.mro import ABSENT, class_member, class_members
-from recursive.core.support.locking import compiler_at_work
-from recursive.markers import guarded
-from recursive.module import Module
-from recursive.slots import Handle, Record
-from recursive.state.checks import check_mode
-from recursive.state.objects import (
+from recursive.core.objects.instances import (
     PLAIN,
     SCALARS,
     Addition,
@@ -38,6 +31,13 @@ from recursive.state.objects import (
     instance_dict,
     is_housekeeping,
 )
+from recursive.core.objects.introspection import is_dunder, per_class
+from recursive.core.objects.mro import ABSENT, class_member, class_members
+from recursive.core.support.locking import compiler_at_work
+from recursive.markers import guarded
+from recursive.module import Module
+from recursive.slots import Handle, Record
+from recursive.state.checks import check_mode
 from recursive.state.views import View
 
 if TYPE_CHECKING:

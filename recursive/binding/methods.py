@@ -11,11 +11,11 @@ from recursive.binding.dispatchers import Dispatcher, OverloadedDispatcher
 from recursive.containers import ModuleDict, ModuleList
 from recursive.core.declarations.overloads import declared_overloads, overloads_of
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.instances import instance_dict, is_housekeeping, is_module_class
 from recursive.core.objects.libraries import holds_user_code, is_library
 from recursive.core.objects.mro import class_member
 from recursive.module import Module
 from recursive.slots import Place, Record
-from recursive.state.objects import instance_dict, is_housekeeping, is_module_class
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session
@@ -87,7 +87,7 @@ class Methods:
         return self._dispatchers[fn, bound]
 
     def relink(self) -> None:
-        """Follow the executor to another program."""
+        """Link the dispatchers anew, after the executor has changed to another program."""
         for dispatcher in self._dispatchers.values():
             if dispatcher.entry:
                 dispatcher.link(self._session.executor.entry(dispatcher.fn))

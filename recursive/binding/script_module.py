@@ -14,13 +14,13 @@ from recursive.binding.archiving import Archives
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.extending import define_methods
 from recursive.binding.subclassing import Authored, ScriptClass
+from recursive.core.objects.instances import attributes
 from recursive.core.support.errors import ScriptError
 from recursive.core.support.files import File
 from recursive.slots import Handle, Kind, unwrap
 from recursive.state import tree
 from recursive.state.arrays import Array
 from recursive.state.checks import check_deletable
-from recursive.state.objects import attributes
 from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ H = TypeVar("H", bound=type)
 
 
 class _Yielding:
-    """A member of ours, which gives way on any object that has its own of that name."""
+    """A member of `ScriptModule` that the user's member of the same name overrides."""
 
     def __init__(self, name: str, ours: Any) -> None:
         self._name, self._ours = name, ours

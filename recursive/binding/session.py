@@ -21,12 +21,12 @@ from recursive.convert.object_graph import Share
 from recursive.convert.originals import Originals
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.objects.directives import is_exported
+from recursive.core.objects.instances import SCALARS, attributes
 from recursive.core.objects.mro import class_members
 from recursive.core.support.locking import compiler_at_work
 from recursive.slots import RECORDS, Place, Record, Slots, path_in_model, slots_of
 from recursive.state import parameters  # noqa: F401  (which tells derivatives of parameters)
 from recursive.state.arrays import Array
-from recursive.state.objects import SCALARS, attributes
 from recursive.state.own_arrays import OwnArrays
 
 if TYPE_CHECKING:

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from recursive.core.objects.instances import CONTAINERS, contents, items_in, look_up, nested_items
 from recursive.core.support.locking import COMPILER
-from recursive.state.objects import CONTAINERS, contents, items_in, look_up, nested_items
 
 if TYPE_CHECKING:
     from recursive.core.runtime import Compilation, Executor
 
 MAX_KEPT = 32
-"""Programs that wait for their next module."""
+"""How many compiled programs are kept for later modules to share."""
 
 
 class _Kept(NamedTuple):

@@ -21,9 +21,9 @@ from typing import Any
 from recursive.annotations.declared import ANYTHING, Declared
 from recursive.annotations.signatures import Signature
 from recursive.core.base.tracebacks import tidy
+from recursive.core.objects.instances import PLAIN
 from recursive.core.objects.mro import ABSENT
 from recursive.core.support.call_slot import CallSlot
-from recursive.state.objects import PLAIN
 
 _KINDS = (
     Parameter.POSITIONAL_ONLY,

@@ -12,9 +12,9 @@ import numpy as np
 
 from recursive.annotations import declared as types
 from recursive.annotations.declared import Declared, class_name
+from recursive.core.objects.instances import PLAIN
 from recursive.markers import Attribute, MarkedArray
 from recursive.slots import unwrap
-from recursive.state.objects import PLAIN
 
 NUMBERS = (bool, int, float, complex)
 """Narrowest first."""

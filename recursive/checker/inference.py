@@ -18,12 +18,12 @@ from recursive.checker.hints import NOTHING, UNKNOWN, Hint
 from recursive.checker.reading import Reading
 from recursive.checker.witness import RESULT, Slot, Witness, is_installed
 from recursive.core.declarations.hints import declared_attributes, signature_of
+from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.introspection import functions_in
 from recursive.core.objects.libraries import is_generated, is_library
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.reachable import breadth_first
 from recursive.state import tree
-from recursive.state.objects import is_model_class
 
 
 class Inference:

@@ -14,12 +14,12 @@ from recursive.checker.witness import RESULT
 from recursive.core.declarations.hints import declared_attributes
 from recursive.core.frontend.source import source_from_text
 from recursive.core.ir import Span
+from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError, CompileError
 from recursive.slots import RECORDS, Place, Record, Slots, slots_of
 from recursive.state import tree
 from recursive.state.checks import first_value_errors, type_error
-from recursive.state.objects import is_model_class
 
 
 def state_errors(root: Any, check_types: bool) -> Iterator[CompileError]:

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 from recursive.checker import hints
 from recursive.checker.hints import Hint
+from recursive.core.objects.instances import attributes
 from recursive.core.objects.libraries import is_library_namespace
-from recursive.state.objects import attributes
 
 RESULT = "return"
 _IN_FULL, _LATEST = 100, 8

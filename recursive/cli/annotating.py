@@ -18,7 +18,7 @@ from recursive.cli import options, terminal
 from recursive.cli.checking import watch_call
 from recursive.cli.failures import Failure
 from recursive.cli.inputs import is_required, parameters_of
-from recursive.cli.targets import Request, Target
+from recursive.cli.targets import FoundTarget, Request
 from recursive.core.support.files import replacing
 from recursive.state import tree
 
@@ -65,13 +65,13 @@ def annotate(request: Request, inputs: tuple[str, ...], write: bool) -> None:
         terminal.echo(textwrap.fill(note, 100), err=True)
 
 
-def _needs_no_input(target: Target) -> bool:
+def _needs_no_input(target: FoundTarget) -> bool:
     """Naming a method that needs no arguments is the only way to ask for a call of it."""
     parameters = parameters_of(target.eager_entry()) if target.methods else None
     return parameters is not None and not any(map(is_required, parameters.values()))
 
 
-def _home(target: Target) -> tuple[ModuleType, Path]:
+def _home(target: FoundTarget) -> tuple[ModuleType, Path]:
     """For a container such as `Sequential`, that of the first of the user's layers."""
     if type(plain := target.plain) is FunctionType:
         subject = inspect.unwrap(plain)

@@ -21,10 +21,10 @@ from recursive.cli import options, terminal
 from recursive.cli.failures import users_code
 from recursive.cli.inputs import Arguments, read_inputs
 from recursive.cli.results import parts_of
-from recursive.cli.targets import Request, Target
+from recursive.cli.targets import FoundTarget, Request
+from recursive.core.objects.instances import PLAIN
 from recursive.markers import unmark
 from recursive.slots import Handle
-from recursive.state.objects import PLAIN
 
 _COMPARED_CALLS = 3
 """More than one, so that the state which a call leaves for the next counts too."""
@@ -82,7 +82,7 @@ def bench(request: Request, inputs: tuple[str, ...], seconds: float, as_json: bo
     click.get_current_context().exit(1 if wrong else 0)
 
 
-def _both_sides(target: Target) -> tuple[Callable[..., Any], ScriptCallable]:
+def _both_sides(target: FoundTarget) -> tuple[Callable[..., Any], ScriptCallable]:
     """Each has its own state. An archive has no original, so NumPy runs its stored code."""
     scripted = target.script()
     if issubclass(type(scripted), Handle):

@@ -18,7 +18,7 @@ from recursive.checker.witness import Witness
 from recursive.cli import options, terminal
 from recursive.cli.failures import reworded, users_code
 from recursive.cli.inputs import read_inputs
-from recursive.cli.targets import Request, Target
+from recursive.cli.targets import FoundTarget, Request
 from recursive.convert.conversion import Conversion
 from recursive.core.ir import Span
 from recursive.core.support.errors import ArgumentError, CompileError, ScriptError
@@ -51,14 +51,14 @@ def check(request: Request, inputs: tuple[str, ...], as_json: bool) -> None:
     click.get_current_context().exit(1 if errors else 0)
 
 
-def watch_call(target: Target, inputs: tuple[str, ...], witness: Witness) -> None:
+def watch_call(target: FoundTarget, inputs: tuple[str, ...], witness: Witness) -> None:
     entry = target.eager_entry()
     arguments = read_inputs(inputs, entry)
     with users_code("the call"), witness.watching():
         arguments.pass_to(entry)
 
 
-def _find(request: Request) -> Target:
+def _find(request: Request) -> FoundTarget:
     """A module that scripts its own model would stop at the first problem."""
     try:
         return request.find()
@@ -76,11 +76,11 @@ def _scripting_disabled() -> Iterator[None]:
         os.environ["RECURSIVE_DISABLE"] = earlier
 
 
-def _is_function(target: Target) -> bool:
+def _is_function(target: FoundTarget) -> bool:
     return type(target.plain) is FunctionType
 
 
-def _problems(target: Target, inputs: tuple[str, ...], witness: Witness) -> Iterator[Problem]:
+def _problems(target: FoundTarget, inputs: tuple[str, ...], witness: Witness) -> Iterator[Problem]:
     """With no entry, each public method counts as one."""
     root, check_types = target.plain, target.request.check_types
     entries = target.entries or ([] if _is_function(target) else public_methods(type(root)))

@@ -12,9 +12,9 @@ import numpy as np
 
 from recursive.annotations.declared import describe
 from recursive.cli.failures import Failure
+from recursive.core.objects.instances import CONTAINERS, contents, entries, is_model_class
 from recursive.core.support.files import replacing
 from recursive.slots import unwrap
-from recursive.state.objects import CONTAINERS, contents, entries, is_model_class
 
 
 def parts_of(value: Any, path: str = "", within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:

@@ -26,11 +26,11 @@ from recursive.cli.importing import import_module
 from recursive.cli.inputs import is_required, parameters_of
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArchiveError
 from recursive.slots import Handle, unwrap
-from recursive.state.objects import is_model_class
 
 _FORMS = "a TARGET is file.py:Name, package.module:Name, or an .rsm file"
 _MAIN = ("__call__", "forward")
@@ -50,13 +50,13 @@ class Request:
         is_file = os.path.isfile(self.text) and not self.text.endswith(".py")
         return is_file or self.text.lower().endswith(".rsm")
 
-    def find(self, witness: Witness | None = None) -> Target:
+    def find(self, witness: Witness | None = None) -> FoundTarget:
         """`witness` sees the module being imported, and the class being called."""
         if self.text.startswith("-"):
             raise click.NoSuchOption(self.text)
         with terminal.working(f"loading {self.text}"):
             if self.is_archive:
-                return Target(self, self._load(), self.methods)
+                return FoundTarget(self, self._load(), self.methods)
             place, _, name = self.text.rpartition(":")
             if not (place and name):
                 raise Failure(f"`{self.text}` does not name a model", _FORMS)
@@ -73,7 +73,7 @@ class Request:
         ):
             expected = "an instance, a function or a class of your own"
             raise Failure(f"`{name}` in {place}: expected {expected}, found {describe(found)}")
-        return Target(self, found, methods)
+        return FoundTarget(self, found, methods)
 
     def _load(self) -> Any:
         try:
@@ -83,7 +83,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Target:
+class FoundTarget:
     request: Request
     found: Any
     """An instance or a function, which may already be scripted."""

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.instances import is_module_class
 from recursive.core.objects.introspection import per_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.parts import CODE, DATA, INSTANCE, Anatomy, built
 from recursive.markers import Attribute
-from recursive.state.objects import is_module_class
 
 
 @dataclass(frozen=True, eq=False)

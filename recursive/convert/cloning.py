@@ -14,17 +14,17 @@ from typing import Any
 import numpy as np
 
 from recursive.convert.anatomy import MARKERS, OPAQUE
+from recursive.convert.generators import global_generators
 from recursive.convert.memory import foreign_buffers, is_mapping, parameters_among
-from recursive.convert.object_graph import Node, ObjectGraph, Share
-from recursive.convert.streams import global_generators
+from recursive.convert.object_graph import ObjectGraph, ObjectNode, Share
+from recursive.core.objects.instances import instance_dict, store
 from recursive.core.objects.parts import ARRAY, INSTANCE
 from recursive.core.support.sealed import is_sealed, is_worth_sealing, sealed_copy
 from recursive.markers import MarkedArray, unmark
 from recursive.state.arrays import Array, copy_into, copy_together, overlapping_groups, owner_of
-from recursive.state.objects import instance_dict, store
 
 
-class Cloner:
+class ObjectCloner:
     """One copy. `sealing` has the `id` of each array whose copy is to be sealed."""
 
     def __init__(self, graph: ObjectGraph, share: Share, sealing: Container[int] = ()) -> None:
@@ -57,7 +57,7 @@ class Cloner:
         memo.setdefault(id(memo), []).append([node.original for node in copied])  # as `copy` does
         return self.clone_of(self._graph.root)
 
-    def outcomes(self) -> Iterator[tuple[Node, Any]]:
+    def outcomes(self) -> Iterator[tuple[ObjectNode, Any]]:
         """Each object that is state or was copied, with what stands for it in the copy."""
         for node in self._nodes.values():
             if (node.is_copied or node.is_state) and not issubclass(type(node.original), MARKERS):
@@ -148,7 +148,7 @@ class Cloner:
                 self._clones.popitem()
             self._clones[id(original)] = original
 
-    def _fill(self, nodes: list[Node]) -> None:
+    def _fill(self, nodes: list[ObjectNode]) -> None:
         """Hashing comes last, and from the inside out, since a hash may read the key's state."""
         frozen = [node for node in nodes if node.anatomy.hashes_parts and node.anatomy.build]
         unbuilt = self._graph.with_holders(frozen, lambda holder: holder.anatomy.build)
@@ -166,7 +166,7 @@ class Cloner:
             self._fill_parts(node)
             self._fill_attributes(node, set())
 
-    def _tie_namespaces(self, nodes: list[Node]) -> None:
+    def _tie_namespaces(self, nodes: list[ObjectNode]) -> None:
         """Instances that have one `__dict__` between them get copies that do."""
         copies: dict[int, dict[str, Any]] = {}
         for node in nodes:
@@ -178,13 +178,13 @@ class Cloner:
                     object.__setattr__(clone, "__dict__", copies[key])
                 copies[key] = instance_dict(clone)
 
-    def _fill_parts(self, node: Node) -> None:
+    def _fill_parts(self, node: ObjectNode) -> None:
         parts = [self.clone_of(part) for part in node.parts]
         node.anatomy.fill(clone := self.clone_of(node.original), parts)
         if node.anatomy is ARRAY and not node.original.flags.writeable:
             clone.flags.writeable = False
 
-    def _fill_attributes(self, node: Node, waiting: set[int]) -> None:
+    def _fill_attributes(self, node: ObjectNode, waiting: set[int]) -> None:
         """What is `waiting` goes in uncopied for now, which keeps the order of the attributes."""
         if not (held := node.attributes):
             return
@@ -215,6 +215,6 @@ class Cloner:
                 )
         return self._clones.get(id(value), value)
 
-    def _unbuilt(self, values: Iterable[Any]) -> Iterator[Node]:
+    def _unbuilt(self, values: Iterable[Any]) -> Iterator[ObjectNode]:
         nodes = (self._nodes.get(id(value)) for value in values if id(value) not in self._clones)
         return (node for node in nodes if node and node.is_copied)

@@ -12,11 +12,22 @@ from weakref import WeakSet
 import numpy as np
 
 from recursive.convert.anatomy import Wrapped
-from recursive.convert.cloning import Cloner
-from recursive.convert.object_graph import Node, ObjectGraph, Share
+from recursive.convert.cloning import ObjectCloner
+from recursive.convert.object_graph import ObjectGraph, ObjectNode, Share
 from recursive.convert.originals import Originals
 from recursive.core.analysis.mentions import Mentions
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.instances import (
+    CONTAINERS,
+    PLAIN,
+    contents,
+    instance_dict,
+    is_model_class,
+    is_module_class,
+    names_used_by,
+    nested_items,
+    store,
+)
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.markers import Attribute, MarkedArray, unmark
 from recursive.module import Module, uninitialised
@@ -33,19 +44,8 @@ from recursive.slots import (
     unwrap,
 )
 from recursive.state.arrays import Array, owner_of
+from recursive.state.c_order import Refreshing, source_of
 from recursive.state.checks import check_converted
-from recursive.state.objects import (
-    CONTAINERS,
-    PLAIN,
-    contents,
-    instance_dict,
-    is_model_class,
-    is_module_class,
-    names_used_by,
-    nested_items,
-    store,
-)
-from recursive.state.packed import Refreshing, source_of
 from recursive.state.tree import leaves
 from recursive.state.views import PROXIES, View
 
@@ -68,7 +68,7 @@ class Host(Owner, Protocol):
 class Conversion:
     """One value on its way into a session, which knows nothing of it until `commit`."""
 
-    _cloner: Cloner
+    _cloner: ObjectCloner
 
     def __init__(
         self, session: Host, share: Share = Share.PARTS, sealing: Container[int] = ()
@@ -86,7 +86,7 @@ class Conversion:
         session, share = self._session, self._share
         place = self._destination or Place(type(value).__name__)
         graph = ObjectGraph(value, place, share, self._substitute, session.owns, session.code)
-        self._graph, self._cloner = graph, Cloner(graph, share, self._sealing)
+        self._graph, self._cloner = graph, ObjectCloner(graph, share, self._sealing)
         clone = self._cloner.clone({} if memo is None else memo)
         for node, copy in self._cloner.outcomes():
             self._classes.add(type(copy))
@@ -164,7 +164,7 @@ class Conversion:
         prepared = value.__prepare_scriptable__()
         return self._substitute(prepared) if issubclass(type(prepared), Handle) else prepared
 
-    def _describe(self, node: Node, clone: object) -> None:
+    def _describe(self, node: ObjectNode, clone: object) -> None:
         """Move what the markers in the original say into the record of its clone."""
         record, known = _record(self._session, self._records, clone), slots_of(node.original)
         record.place, record.slots = node.place, known.copy() if known else Slots()

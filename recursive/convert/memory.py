@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from recursive.core.objects.instances import CONTAINERS, contents, instance_dict
 from recursive.markers import PARAMETERS
 from recursive.slots import EAGER_MODULES, RECORDS, Kind, Slots, slots_of
 from recursive.state.arrays import Array, base_chain, owner_of
-from recursive.state.objects import CONTAINERS, contents, instance_dict
 
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes.Union, ctypes._SimpleCData)
 
@@ -43,7 +43,7 @@ def foreign_buffers(arrays: Iterable[Array]) -> list[Any]:
 
 
 def held_elsewhere(held: list[Any]) -> list[Any]:
-    """Those that have an unknown holder. `held` lists an object once for each known one."""
+    """The objects that have an unknown holder. `held` lists an object once for each known one."""
     counts = Counter(map(id, held))
     holder = [object()]
     distinct = list({id(it): it for it in (*held, *holder)}.values())
@@ -85,7 +85,7 @@ def _parameters_in(module: object, slots: Slots) -> Iterator[Array]:
 
 
 def _item(container: Any, key: Any) -> Any:
-    """None if the slot has been given something else since."""
+    """The item under `key`, or None if the slot has been given something else since."""
     if isinstance(container, dict | SimpleNamespace):
         return dict.get(container if isinstance(container, dict) else vars(container), key)
     is_position = isinstance(container, CONTAINERS) and type(key) is int

@@ -19,14 +19,14 @@ from typing import Any
 import numpy as np
 
 from recursive.convert.anatomy import MARKERS, OPAQUE, anatomy_of
+from recursive.convert.generators import GENERATORS, global_generators
 from recursive.convert.memory import held_elsewhere, is_mapping
-from recursive.convert.streams import GENERATORS, global_generators
 from recursive.convert.surroundings import Surroundings
+from recursive.core.objects.instances import SCALARS, attributes, code_in, is_module_class
 from recursive.core.objects.mro import class_member, class_members
 from recursive.core.objects.parts import INSTANCE, Anatomy
 from recursive.core.support.reachable import reachable
 from recursive.slots import RECORDS, Place, unwrap
-from recursive.state.objects import SCALARS, attributes, code_in, is_module_class
 
 _LEADING_OUTSIDE = (
     *(type, enum.Enum, types.ModuleType),
@@ -40,7 +40,7 @@ class Share(enum.Flag):
 
     NOTHING = 0
     PARAMETERS = enum.auto()
-    """Their memory, and that of read-only arrays."""
+    """The memory of parameters and of read-only arrays."""
     MAPS = enum.auto()
     """Mapped files, shared memory, and the buffers of other objects."""
     SURROUNDINGS = enum.auto()
@@ -48,13 +48,13 @@ class Share(enum.Flag):
     CAPTURED = enum.auto()
     """What a stored closure has captured, unless the model made that closure."""
     ROOT = enum.auto()
-    """The root too, if it is among these."""
+    """The root too, if the code can reach it from outside."""
     PARTS = PARAMETERS | MAPS | SURROUNDINGS | CAPTURED
     ALL = PARTS | ROOT
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class ObjectNode:
     original: Any
     anatomy: Anatomy
     place: Place
@@ -89,8 +89,8 @@ class ObjectGraph:
         self._outside: list[Any] = []
         self._open_cells: set[int] = set()
         """The captured variables that code outside the model has too."""
-        self._unexplored: deque[Node] = deque()
-        self.nodes: dict[int, Node] = {}
+        self._unexplored: deque[ObjectNode] = deque()
+        self.nodes: dict[int, ObjectNode] = {}
         self.root = self._explore(root, place)
         self._boundary = None if Share.ROOT in share else self.root
         held = [node.original for node in self.nodes.values()]
@@ -107,7 +107,9 @@ class ObjectGraph:
             self.root = self._explore(root, place)
         del self._substitute  # a bound method of our own holder, as a rule
 
-    def with_holders(self, nodes: list[Node], counts: Callable[[Node], object]) -> set[Node]:
+    def with_holders(
+        self, nodes: list[ObjectNode], counts: Callable[[ObjectNode], object]
+    ) -> set[ObjectNode]:
         """The nodes, and all that hold them by way of holders that count."""
         return reachable(
             nodes, lambda node: filter(counts, map(self.nodes.__getitem__, node.holders))
@@ -118,9 +120,9 @@ class ObjectGraph:
         root = self._meet(root, None, place.step, is_state=True)
         if node := self.nodes.get(id(root)):
             node.place = place
-        borrowers: list[Node] = []
+        borrowers: list[ObjectNode] = []
         while self._unexplored:
-            binders: list[Node] = []
+            binders: list[ObjectNode] = []
             while self._unexplored:
                 node = self._unexplored.popleft()
                 if node.anatomy.bound and Share.SURROUNDINGS in self._share:
@@ -140,7 +142,7 @@ class ObjectGraph:
             self._take_apart(self._unexplored.popleft(), is_state=False)
         return root
 
-    def _meet(self, value: Any, holder: Node | None, step: str, is_state: bool) -> Any:
+    def _meet(self, value: Any, holder: ObjectNode | None, step: str, is_state: bool) -> Any:
         """Note that `holder` holds `value`, and give what is to be copied in its place."""
         if id(unwrap(value)) in self.left_out or id(value) in self.left_out:
             return value
@@ -162,13 +164,13 @@ class ObjectGraph:
                 is_captured = type(holder.original) is types.CellType or bool(holder.anatomy.bound)
                 is_state |= is_captured and issubclass(type(value), GENERATORS)
             place = Place(step, holder.place if holder else None)
-            node = self.nodes[id(value)] = Node(value, anatomy, place, is_state)
+            node = self.nodes[id(value)] = ObjectNode(value, anatomy, place, is_state)
             self._unexplored.append(node)
         if holder:
             node.holders.append(id(holder.original))
         return value
 
-    def _take_apart(self, node: Node, is_state: bool) -> None:
+    def _take_apart(self, node: ObjectNode, is_state: bool) -> None:
         parts = node.parts = list(node.anatomy.parts(node.original))
         is_dict = issubclass(type(node.original), dict)
         for index, part in enumerate(parts):
@@ -200,14 +202,14 @@ class ObjectGraph:
 
     # What lies outside
 
-    def _leave_out_lent(self, binders: list[Node]) -> None:
+    def _leave_out_lent(self, binders: list[ObjectNode]) -> None:
         """The list behind a stored `log.append` is the caller's, unless no one else has it."""
         bound = [it for node in binders for it in self._bound_by(node)]
         for lent in held_elsewhere(bound) if bound else ():
             self.left_out[id(lent)] = lent
             self._outside.append(lent)
 
-    def _bound_by(self, node: Node) -> Iterator[Any]:
+    def _bound_by(self, node: ObjectNode) -> Iterator[Any]:
         assert node.anatomy.bound
         for value in node.anatomy.bound(node.original):
             is_met = id(value) in self._substitutes or id(unwrap(value)) in self.nodes
@@ -235,13 +237,13 @@ class ObjectGraph:
                 if id(fn.__code__) not in own and not self._is_wiring(node):
                     yield fn
 
-    def _is_wiring(self, closure: Node) -> bool:
+    def _is_wiring(self, closure: ObjectNode) -> bool:
         """Whether it captures its holder, or submodules in variables that are its alone."""
 
-        def is_link(node: Node) -> bool:
+        def is_link(node: ObjectNode) -> bool:
             return callable(node.original) and not is_module_class(type(node.original))
 
-        def behind(node: Node) -> Iterator[Node]:
+        def behind(node: ObjectNode) -> Iterator[ObjectNode]:
             is_wrapping = type(node.original) in (types.CellType, tuple)
             return self._held_by(node) if is_wrapping or is_link(node) else iter(())
 
@@ -261,11 +263,11 @@ class ObjectGraph:
         found = reachable(map(self.nodes.__getitem__, keys), self._held_by)
         return [node.original for node in found if _would_be_copied(node)]
 
-    def _held_by(self, node: Node) -> Iterator[Node]:
+    def _held_by(self, node: ObjectNode) -> Iterator[ObjectNode]:
         held = (self.nodes.get(id(it)) for it in (*node.parts, *node.attributes.values()))
         return (it for it in held if it and it.original is not self._boundary)
 
 
-def _would_be_copied(node: Node) -> bool:
+def _would_be_copied(node: ObjectNode) -> bool:
     """A function or a tuple is copied only for the sake of what it holds."""
     return node.anatomy.build is None or issubclass(type(node.original), MARKERS)

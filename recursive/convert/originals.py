@@ -15,25 +15,25 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from recursive.convert.anatomy import MARKERS, OPAQUE, anatomy_of
+from recursive.core.objects.instances import SCALARS, attributes
 from recursive.core.objects.parts import ARRAY
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.reachable import breadth_first
 from recursive.markers import unmark
 from recursive.slots import SLOTS_ATTRIBUTE, Owner, Place, Record, unwrap
-from recursive.state.objects import SCALARS, attributes
 from recursive.state.tree import submodules
 
 _DIFFERENT = object(), object()
 
 
 class Originals:
-    """`records` is the session's own table."""
+    """Maps the user's submodules to their copies. `records` is the session's own table."""
 
     def __init__(self, records: Mapping[int, Record[Owner]]) -> None:
         self._records = records
         self._originals: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._copies: WeakValueDictionary[int, Record[Owner]] = WeakValueDictionary()
-        """Both by the `id` of the original."""
+        """Both tables go by the `id` of the original."""
 
     def note(self, original: object, record: Record[Owner]) -> None:
         if record.is_weak:
@@ -100,7 +100,7 @@ def _are_equal_arrays(old: Any, new: Any) -> bool:
 
 
 def _are_equal(old: Any, new: Any) -> bool:
-    """By their pickles, since a random generator has no `==`, and a NaN is not equal to itself."""
+    """Compares pickles, since a random generator has no `==`, and NaN is not equal to itself."""
     if type(old) in SCALARS and old == new:
         return True
     try:

@@ -23,6 +23,7 @@ from typing import Any
 from recursive.convert.anatomy import OPAQUE, anatomy_of
 from recursive.core.analysis.mentions import Mentions, imported_by, mentions_of
 from recursive.core.analysis.reachability import Worklist
+from recursive.core.objects.instances import SCALARS, attributes
 from recursive.core.objects.introspection import (
     CONSTRUCTORS,
     captured_by,
@@ -31,7 +32,6 @@ from recursive.core.objects.introspection import (
 )
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
 from recursive.slots import SLOTS_ATTRIBUTE, Handle
-from recursive.state.objects import SCALARS, attributes
 from recursive.state.views import View, behind
 
 _BEFORE_SCRIPTING = (*CONSTRUCTORS, "__init_subclass__", "__prepare_scriptable__", "__set_name__")
@@ -47,7 +47,7 @@ class Surroundings:
         self._pending: Worklist[Any] = Worklist()
         self._pending.mention(["forward"])
         self.mentions = Mentions(names={"forward"})
-        """Those of all the functions that were reached."""
+        """The names in all the functions that were reached."""
         self._boundary = boundary
         self._functions: set[FunctionType] = set()
         self._classes: set[type] = set()

@@ -13,6 +13,7 @@ from recursive.binding.callables import ScriptCallable
 from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.core.base.program import Function
 from recursive.core.ir import Graph
+from recursive.core.objects.instances import CONTAINERS, contents, entries, is_model_class
 from recursive.core.passes.legalise import specialise_for
 from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.specialiser import Specialised
@@ -21,7 +22,6 @@ from recursive.core.specialise.target import Target
 from recursive.core.support.errors import ArgumentError, CompileError, ExportError
 from recursive.slots import Keys, unwrap
 from recursive.state import tree
-from recursive.state.objects import CONTAINERS, contents, entries, is_model_class
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from recursive.core.objects.instances import instance_dict
 from recursive.core.support.pages import copy_pages, is_large
-from recursive.state.objects import instance_dict
 
 Array = NDArray[Any]
 
@@ -128,7 +128,7 @@ def _extent(group: list[Array]) -> tuple[int, int]:
 
 
 def _copy(array: Array) -> Array:
-    """Of a contiguous array."""
+    """A copy of a contiguous array."""
     if not is_large(array):
         return array.copy(order="K")
     copy = np.zeros(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,7 @@ import numpy as np
 from recursive.annotations.declared import Declared, Mismatch, describe, optional
 from recursive.core.declarations.hints import constants_of, declared_attributes
 from recursive.core.objects.directives import Scripted
-from recursive.core.objects.mro import ABSENT, class_member
-from recursive.core.support.errors import ArgumentError
-from recursive.slots import Owner, Record, Slots, unwrap
-from recursive.state.objects import (
+from recursive.core.objects.instances import (
     CONTAINERS,
     SCALARS,
     attributes,
@@ -24,11 +21,23 @@ from recursive.state.objects import (
     items_in,
     nested_items,
 )
+from recursive.core.objects.mro import ABSENT, class_member
+from recursive.core.support.errors import ArgumentError
+from recursive.slots import Owner, Record, Slots, unwrap
 
 _CONSTANTS = (
     *(*SCALARS, enum.Enum, np.dtype, np.ufunc, type(np.sum)),
     *(functools.partial, Scripted, tuple, list),
 )
+
+
+def checked_names(given: Any, option: str, expected: str) -> list[str]:
+    """The value of an option that takes one string or several."""
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for name in names:
+        if not isinstance(name, str):
+            raise ArgumentError(f"{option}: expected {expected}, found {describe(name)}")
+    return names
 
 
 def type_error(mismatch: Mismatch, where: str) -> ArgumentError:

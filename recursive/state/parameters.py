@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from recursive.core.objects.gradients import ParameterGuard, Step, guard_for, parameters_of
+from recursive.core.objects.instances import CONTAINERS, attributes, entries, is_model_class
 from recursive.slots import RECORDS, Handle, Kind, attach_slots, slots_of
 from recursive.state.arrays import owner_of
-from recursive.state.objects import CONTAINERS, attributes, entries, is_model_class
-from recursive.state.outlines import Outline
+from recursive.state.structure import Structure
 from recursive.state.tree import (
     Leaf,
     dotted,
@@ -63,21 +63,21 @@ def _steps(leaf: Leaf) -> Iterator[Step]:
 
 @guard_for.register(object)
 class _Guard(ParameterGuard):
-    """Listing the parameters takes longer than a small gradient, so it first compares outlines.
+    """Listing the parameters takes longer than a small gradient, so it first compares structures.
 
     It keeps no object of the model alive, and serves any other model that is laid out alike.
     """
 
     def __init__(self, model: object) -> None:
         self._parameters, self._aliases = list(parameters_of(model)), _aliases_in(model)
-        self._outline = Outline(model)
+        self._structure = Structure(model)
 
     def holds(self, model: object) -> bool:
-        if self._outline.fits(model):
+        if self._structure.fits(model):
             return True
         if list(parameters_of(model)) != self._parameters or _aliases_in(model) != self._aliases:
             return False
-        self._outline = Outline(model)
+        self._structure = Structure(model)
         return True
 
 

@@ -11,12 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recursive.annotations.declared import describe
-from recursive.core.objects.mro import ABSENT, class_member
-from recursive.core.support.errors import ArgumentError
-from recursive.core.support.reachable import depth_first
-from recursive.slots import RECORDS, Handle, Keys, Kind, Slots, slots_of, unwrap
-from recursive.state.checks import frozen_error
-from recursive.state.objects import (
+from recursive.core.objects.instances import (
     CONTAINERS,
     SCALARS,
     attributes,
@@ -27,6 +22,11 @@ from recursive.state.objects import (
     names_used_by,
     store,
 )
+from recursive.core.objects.mro import ABSENT, class_member
+from recursive.core.support.errors import ArgumentError
+from recursive.core.support.reachable import depth_first
+from recursive.slots import RECORDS, Handle, Keys, Kind, Slots, slots_of, unwrap
+from recursive.state.checks import frozen_error
 
 
 class Leaf(NamedTuple):
@@ -43,7 +43,7 @@ class Leaf(NamedTuple):
 
     @property
     def kind(self) -> Kind:
-        """For an array. A mark on the value decides, then the slot's history."""
+        """Whether an array is a parameter or a buffer: by its mark, or else by its slot's kind."""
         slots = slots_of(self.owner) or Slots()
         return Kind.marked_on(self.value) or slots.kinds.get(self.keys, Kind.BUFFER)
 

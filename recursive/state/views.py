@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.instances import CONTAINERS
 from recursive.slots import Handle
-from recursive.state.objects import CONTAINERS
 
 
 class View:

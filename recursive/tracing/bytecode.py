@@ -32,7 +32,7 @@ _SPECIAL_METHODS = {
     "str": ("__str__", "__repr__"),
     "repr": ("__repr__",),
 }
-"""For an instruction, an operator or a builtin, those that it uses if a class has them."""
+"""The special methods that an instruction, an operator or a builtin uses if a class has them."""
 
 
 class Operand(NamedTuple):
@@ -44,9 +44,9 @@ class Operand(NamedTuple):
     constant: object = None
 
 
-class Summary(NamedTuple):
+class CodeSummary(NamedTuple):
     globals: dict[str, bool]
-    """Whether it assigns each. `co_names` would add any that is named as an attribute is."""
+    """The globals that it names, and whether it assigns each. `co_names` has attributes too."""
     stored_attributes: frozenset[str]
     lines: dict[str, int]
     """Where it first names each global."""
@@ -57,13 +57,13 @@ class Summary(NamedTuple):
     identity_tests: list[tuple[Operand | None, Operand | None]]
     """The operands of each `is`. None for one that cannot be told as the function starts."""
     special_methods: frozenset[str]
-    """Those that it can do without, and would use if a class gained them."""
+    """The special methods that it can do without, and would use if a class gained them."""
     bypasses_setattr: bool
     """Whether it may change an attribute without a call of `__setattr__`."""
 
 
 @functools.lru_cache(maxsize=256)
-def summary_of(code: CodeType) -> Summary:
+def summary_of(code: CodeType) -> CodeSummary:
     steps = [step for step in dis.get_instructions(code) if step.opname != "PRECALL"]
     used: dict[str, bool] = {}
     for step in steps:
@@ -76,7 +76,7 @@ def summary_of(code: CodeType) -> Summary:
         right, end = _operand(steps, index, assigned)
         if right != Operand(None):
             tests.append((_operand(steps, end, assigned)[0] if end < index else None, right))
-    return Summary(
+    return CodeSummary(
         used,
         frozenset(step.argval for step in stores if step.opname.endswith("_ATTR")),
         {it.argval: _line(it, code) for it in reversed(steps) if _is_global(it)},
@@ -115,7 +115,7 @@ def _imports(steps: Sequence[dis.Instruction]) -> Iterator[str]:
 
 
 def _names(step: dis.Instruction) -> tuple[str, ...]:
-    """Python 3.13 has instructions with two."""
+    """The variables that an instruction names. In Python 3.13 there may be two."""
     return step.argval if type(step.argval) is tuple else (step.argval,)
 
 

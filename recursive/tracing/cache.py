@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 from recursive.binding.callables import ScriptFunction
 from recursive.binding.session import Options, Session
 from recursive.core.support.errors import ScriptError, TraceMismatch, TracerWarning
-from recursive.tracing.activity import TRACING, Call, EffectError, is_tracing
+from recursive.tracing.calls import TRACING, EffectError, TracedCall, is_tracing
 from recursive.tracing.signatures import signature_of
 
 if TYPE_CHECKING:
     from recursive.tracing.recorder import Trace
 
 MAX_SIGNATURES = 256
-"""Past that, the one that was traced first is dropped."""
+"""With more signatures than this, the oldest is dropped."""
 MAX_VARIANTS = 8
 """Traces of one signature, for different settings or branches. Past that, plain Python runs."""
 
@@ -28,7 +28,7 @@ _MISSED: Any = object()
 
 
 @dataclass(frozen=True, eq=False)
-class Variant:
+class CachedTrace:
     trace: Trace
     compiled: ScriptFunction
 
@@ -50,7 +50,7 @@ class Variant:
 
 
 class Traces:
-    """It holds no instance: for a method, that comes as the first argument of each call."""
+    """A cache of traces. It holds no instance: a method's is the first argument of each call."""
 
     def __init__(self, name: str, nderivs: int, optimize: bool) -> None:
         self.name, self.nderivs, self.optimize = name, nderivs, optimize
@@ -59,8 +59,8 @@ class Traces:
 
     def clear(self) -> None:
         self.hits = self.misses = 0
-        self._variants: dict[object, list[Variant]] = {}
-        self._latest: Variant | None = None
+        self._variants: dict[object, list[CachedTrace]] = {}
+        self._latest: CachedTrace | None = None
         self._refusals = 0
         """The calls since the last trace whose effects no trace could repeat."""
 
@@ -70,7 +70,7 @@ class Traces:
             raise ScriptError(f"{self.name} has no trace yet: it makes one at its first call")
         return self._latest.compiled
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: TracedCall) -> Any:
         if is_tracing():
             return call.run(self.untraced(call.fn), call.args)
         if self._is_recording:  # in another thread, which has put tracers in the state
@@ -93,7 +93,7 @@ class Traces:
             warnings.warn(f"{message}, and now runs as Python; use `script`", TracerWarning, 3)
         return call.run(self.untraced(call.fn), call.args)
 
-    def find(self, call: Call) -> Variant | None:
+    def find(self, call: TracedCall) -> CachedTrace | None:
         """The trace that this call would start on. Nothing runs but its opening guards."""
         for variant in self._variants.get(_key(call), []):
             with contextlib.suppress(TraceMismatch):
@@ -102,8 +102,8 @@ class Traces:
                     return variant
         return None
 
-    def compiled_for(self, call: Call) -> ScriptFunction:
-        """It takes `call.args`."""
+    def compiled_for(self, call: TracedCall) -> ScriptFunction:
+        """The compiled trace for a call, recorded if need be. It takes `call.args`."""
         return (self.find(call) or self._record(call)).compiled
 
     def compile(self, session: Session, trace: FunctionType) -> ScriptFunction:
@@ -113,7 +113,7 @@ class Traces:
         """What runs in place of a trace of `fn`."""
         return fn
 
-    def _record_if_possible(self, call: Call) -> Variant | None:
+    def _record_if_possible(self, call: TracedCall) -> CachedTrace | None:
         """An effect may be that of a first call only, such as filling a cache, so keep trying."""
         if self._refusals >= MAX_VARIANTS:
             return None
@@ -129,7 +129,7 @@ class Traces:
         self._refusals = 0
         return variant
 
-    def _record(self, call: Call) -> Variant:
+    def _record(self, call: TracedCall) -> CachedTrace:
         from recursive.tracing.recorder import record  # late, to keep `import recursive` quick
 
         with TRACING:
@@ -139,7 +139,7 @@ class Traces:
             finally:
                 self._is_recording = False
             session = Session(Options(self.optimize, check_types=False))
-            self._latest = variant = Variant(trace, self.compile(session, trace.function))
+            self._latest = variant = CachedTrace(trace, self.compile(session, trace.function))
             if len(self._variants) >= MAX_SIGNATURES:
                 del self._variants[next(iter(self._variants))]
             key = _key(call)
@@ -149,15 +149,15 @@ class Traces:
 
 def call_of(
     fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], is_method: bool
-) -> Call:
-    """The same for an argument that is passed by position and by name."""
+) -> TracedCall:
+    """The call, with its arguments passed by position wherever they can be."""
     if kwargs:
         with contextlib.suppress(TypeError, ValueError):  # the call itself will say so
             bound = inspect.signature(fn, follow_wrapped=False).bind(*args, **kwargs)
             args, kwargs = bound.args, bound.kwargs
-    return Call(fn, (*args, *kwargs.values()), tuple(kwargs), is_method)
+    return TracedCall(fn, (*args, *kwargs.values()), tuple(kwargs), is_method)
 
 
-def _key(call: Call) -> object:
+def _key(call: TracedCall) -> object:
     seen = {id(call.args[0]): 0} if call.is_method else {}
     return call.fn, call.keywords, *[signature_of(it, seen) for it in call.args[call.is_method :]]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.state.objects import SCALARS
+from recursive.core.objects.instances import SCALARS
 from recursive.tracing import contents
 from recursive.tracing.effects import GENERATORS
 from recursive.tracing.snapshot import Snapshot, is_holder
@@ -52,7 +52,7 @@ def _copied(value: Any, snapshot: Snapshot, seen: dict[int, Any]) -> Any:
 
 
 def difference(expected: Parts, found: Parts, digits: float = 0.7) -> str | None:
-    """The first, in words. Floats must agree in this share of their digits."""
+    """The first difference, in words. Floats must agree in this share of their digits."""
     for name, part in expected.items():
         if how := _difference(part, found[name], digits):
             return f"{name if isinstance(name, str) else name[0]}{how}"

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from recursive.core.objects.instances import attributes, replace_attributes, store
 from recursive.core.objects.parts import DATA
-from recursive.state.objects import attributes, replace_attributes, store
 
 
 @dataclass(frozen=True)

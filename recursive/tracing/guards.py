@@ -10,13 +10,13 @@ import numpy as np
 
 from recursive.core.ir import Node, Span, Value
 from recursive.core.ops import control, python
-from recursive.tracing.blocks import raise_mismatch
+from recursive.tracing.error_blocks import raise_mismatch
 from recursive.tracing.spelling import Speller
 from recursive.tracing.tape import Tape
 
 _NE, _EQ = python.COMPARISONS["!="], python.COMPARISONS["=="]
 _MAX_PAIRS = 1024
-"""Past that, one test of a set of `id`s, which is not native, stands for all the pairs."""
+"""With more pairs, one test of a set of `id`s, which is not native, stands for them all."""
 _ARITHMETIC = frozenset([*python.BINARY.values(), python.GETATTR, python.GETITEM])
 
 

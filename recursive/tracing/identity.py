@@ -47,7 +47,7 @@ class Identities:
         self._lasting: dict[int, tuple[Tracer, Value]] = {}
         """The arrays in the inputs and the state, by `id`."""
         self._numbered: dict[int, Tracer] = {}
-        """Those that `id` was called on."""
+        """The arrays that `id` was called on."""
 
     def close(self) -> None:
         self._lasting.clear()
@@ -76,7 +76,7 @@ class Identities:
         return first
 
     def result(self, tracer: Any, operands: list[Tracer], name: str | None) -> Any:
-        """The same for the result of the function `name`, or of one that is not traced."""
+        """The one tracer for the result of the function `name`, or of an untraced one if None."""
         if not issubclass(type(tracer), Tracer) or not _kinds(tracer) & self.kept:
             return tracer
         if not isinstance(tracer._value, np.ndarray):
@@ -120,7 +120,7 @@ class Identities:
 
 
 def stand_in_for_type(type_of: Callable[[Any], type]) -> type:
-    """A class, since code also uses `type` as one."""
+    """A stand-in for `type`. It is a class, since code also uses `type` as one."""
 
     class Meta(type):
         def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
@@ -137,7 +137,7 @@ def stand_in_for_type(type_of: Callable[[Any], type]) -> type:
 
 
 def _look_up(operand: Operand | None, frame: FrameType, plain: Callable[[Any], Any]) -> Any:
-    """`ABSENT` if it cannot be told without running code."""
+    """The value of an operand, or `ABSENT` if only running code could tell."""
     if operand is None or operand.root is None:
         return operand.constant if operand else ABSENT
     if operand.is_global:

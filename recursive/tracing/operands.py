@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.state.objects import CONTAINERS, SCALARS, is_module_class
+from recursive.core.objects.instances import CONTAINERS, SCALARS, is_module_class
 from recursive.tracing import contents
 from recursive.tracing.tracers import Intercepted, Tracer
 

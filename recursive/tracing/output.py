@@ -14,8 +14,8 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from recursive.core.base.preconditions import Slot
+from recursive.core.objects.instances import SCALARS, overriding
 from recursive.core.ops import python
-from recursive.state.objects import SCALARS, overriding
 from recursive.tracing.recording import Recording
 from recursive.tracing.tracers import Tracer
 
@@ -36,7 +36,7 @@ class Output:
         self._loggers: set[logging.Logger] = set()
         self._prints = False
         self.lasting_streams: set[int] = set()
-        """The `id`s of those in globals. Another that is in memory is the call's own affair."""
+        """The `id`s of the streams in globals. Any other stream in memory is local to the call."""
 
     def print(self, builtin: Any, /, *values: Any, file: Any = None, **options: Any) -> None:
         recording, speller = self._recording, self._recording.speller
@@ -123,7 +123,7 @@ class Output:
             self._recording.refuse_effect(f"`{fn.__qualname__}`")
 
     def is_background(self, frame: FrameType) -> bool:
-        packages = self._recording.places.packages_called(frame)
+        packages = self._recording.locator.packages_called(frame)
         return any(package.startswith(_BACKGROUND) for package in packages)
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
-from recursive.convert.streams import global_generators
+from recursive.convert.generators import global_generators
 from recursive.core.base.generated import function_from
 from recursive.core.base.preconditions import Method, Preconditions
 from recursive.core.frontend import graph_of
@@ -25,20 +25,20 @@ from recursive.core.objects.libraries import is_library
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError, TraceMismatch, TracerWarning
 from recursive.tracing import checking
-from recursive.tracing.activity import (
+from recursive.tracing.attribute_hooks import AttributeHooks
+from recursive.tracing.calls import (
     TRACE_MARK,
     TRACED_FROM,
     TRACING,
-    Call,
+    TracedCall,
     tracing,
 )
-from recursive.tracing.blocks import Blocks
+from recursive.tracing.error_blocks import ErrorBlocks
 from recursive.tracing.identity import Compared
-from recursive.tracing.places import Places
+from recursive.tracing.locations import Locator
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import Snapshot
 from recursive.tracing.state import Origin
-from recursive.tracing.watching import Watcher
 
 _GUARDS = (control.IF, python.PRECONDITION)
 
@@ -50,7 +50,7 @@ class Trace:
     guards: tuple[str, ...]
     """How the message of each of its own guards starts."""
     opening: int
-    """How many of those come before any effect."""
+    """How many of the guards come before any effect."""
     pinned: list[tuple[object, str]]
     conditions: Preconditions
     may_fail_late: bool
@@ -71,14 +71,14 @@ class Trace:
         return function_from(head, self.function.__globals__, "<trace>")
 
     def snapshot(self, args: tuple[Any, ...]) -> Snapshot:
-        """Of all that a call may change."""
+        """A snapshot of all that a call may change."""
         snapshot = Snapshot(copies_arrays=self.writes_arrays)
         outside = [it for name, it in self.function.__globals__.items() if name.isidentifier()]
         snapshot.add((*args, *outside, *global_generators()), "state", self.calls_compiled_code)
         return snapshot
 
 
-def record(call: Call, name: str, is_reused: bool) -> Trace:
+def record(call: TracedCall, name: str, is_reused: bool) -> Trace:
     """`is_reused` says that the trace is the only one that there will be, and runs on a copy.
 
     Otherwise the caller traces again when a guard fails.
@@ -88,7 +88,7 @@ def record(call: Call, name: str, is_reused: bool) -> Trace:
         recording = recorder.recording
         try:
             _note_escapes(recording)
-            with recorder.surroundings.output.silenced():
+            with recorder.interceptor.output.silenced():
                 _check(call, trace, recording, is_reused)
         finally:
             recording.snapshot.restore()
@@ -99,31 +99,31 @@ def record(call: Call, name: str, is_reused: bool) -> Trace:
     return trace
 
 
-def _record_settled(call: Call, name: str, is_reused: bool) -> tuple[_Recorder, Trace]:
+def _record_settled(call: TracedCall, name: str, is_reused: bool) -> tuple[_Recorder, Trace]:
     """Record again if the run has filled a global cache, imported a module, or compared arrays."""
     compared, has_settled = Compared.NOTHING, False
     with contextlib.ExitStack() as undo:
         while True:
             recorder = _Recorder(call, is_reused, compared)
-            recording, surroundings = recorder.recording, recorder.surroundings
+            recording, interceptor = recorder.recording, recorder.interceptor
             undo.callback(recording.snapshot.restore)
             try:
                 trace = recorder.record(name)
             except Exception as error:
                 if recording.identities.compared in compared:
-                    with surroundings.output.silenced():
+                    with interceptor.output.silenced():
                         if error is recording.failure or _fails(call):
                             raise
                     raise _unsupported(error, recording) from error
             if recording.identities.compared not in compared:
                 compared |= recording.identities.compared
-            elif surroundings.changes:
+            elif interceptor.changes:
                 if has_settled or not is_reused:
-                    changed, span = surroundings.changes[0]
+                    changed, span = interceptor.changes[0]
                     recording.refuse_effect(f"this change to `{changed}`", span)
-                recording.snapshot.restore(surroundings.kept)
+                recording.snapshot.restore(interceptor.kept)
                 has_settled = True
-            elif not surroundings.has_imported:
+            elif not interceptor.has_imported:
                 if not is_reused:
                     recording.check_output_is_last()
                 undo.pop_all()
@@ -131,19 +131,19 @@ def _record_settled(call: Call, name: str, is_reused: bool) -> tuple[_Recorder, 
 
 
 class _Recorder:
-    def __init__(self, call: Call, is_reused: bool, compared: Compared) -> None:
+    def __init__(self, call: TracedCall, is_reused: bool, compared: Compared) -> None:
         self._call, self._is_reused = call, is_reused
         self._names = _parameter_names(call)
-        places = Places(_own_code(call.fn))
-        self.recording = Recording(places, self._names, compared)
+        locator = Locator(_own_code(call.fn))
+        self.recording = Recording(locator, self._names, compared)
         self.recording.suspend = self._suspend
-        self._watcher = Watcher(self.recording, is_copied=is_reused)
-        self._state = self._watcher.state
+        self._hooks = AttributeHooks(self.recording, is_copied=is_reused)
+        self._state = self._hooks.state
         self.recording.catch_up = self._state.catch_up
-        self.surroundings = self._state.surroundings
+        self.interceptor = self._state.interceptor
 
     def record(self, name: str) -> Trace:
-        recording, surroundings = self.recording, self.surroundings
+        recording, interceptor = self.recording, self.interceptor
         for index, generator in enumerate(global_generators()):
             recording.snapshot.add(generator, "random" if index == 2 else "np.random")
         try:
@@ -151,20 +151,20 @@ class _Recorder:
             built: dict[Any, Any] = {}
             returned = recording.speller.spell(result, built)
             self._state.flush(built, is_last=True)
-            surroundings.finish()
+            interceptor.finish()
             recording.identities.finish()
             recording.check_error_state()
-            methods = [(holder.node, it) for (holder, _), it in self._watcher.methods.items()]
+            methods = [(holder.node, it) for (holder, _), it in self._hooks.methods.items()]
         except Exception:
             if recording.failure:
                 raise recording.failure from None
             raise
         finally:
             recording.stop()
-            self._watcher.close()
+            self._hooks.close()
             recording.snapshot.restore()
             self._state.close()
-            self._watcher.methods.clear()
+            self._hooks.methods.clear()
             del recording.suspend, recording.catch_up
         if recording.failure:
             raise recording.failure
@@ -172,8 +172,8 @@ class _Recorder:
         guards.present(self._state.required, is_sparing=self._is_reused)
         conditions = self._add_preconditions(methods)
         recording.tape.fixed(control.RETURN, [returned])
-        graph = recording.tape.graph(name, recording.places.start)
-        blocks = Blocks(recording.speller.name_for, recording.speller.fresh_name)
+        graph = recording.tape.graph(name, recording.locator.start)
+        blocks = ErrorBlocks(recording.speller.name_for, recording.speller.fresh_name)
         blocks.enclose(graph.body, recording.error_handling)
         function = function_from(graph, recording.speller.namespace, "<trace>")
         vars(function)[TRACE_MARK] = True
@@ -206,7 +206,10 @@ class _Recorder:
     def _add_preconditions(self, methods: list[tuple[Value, Method]]) -> Preconditions:
         """`compile` checks those of the process by itself, which spares a plan for each miss."""
         recording = self.recording
-        bindings, queries = self.surroundings.names.finish(), list(recording.queries.values())
+        bindings, queries = (
+            self.interceptor.preconditions.finish(),
+            list(recording.queries.values()),
+        )
         own = (bindings, queries) if self._is_reused else ([], [])
         if methods or any(own):
             conditions = Preconditions(*own, [method for _, method in methods], TRACING)
@@ -225,28 +228,28 @@ class _Recorder:
         origin = Origin(is_fixed=not self._is_reused)
         pairs = list(zip(call.args, nodes, strict=True))[call.is_method :]
         args += [state.open(value, node, origin) for value, node in pairs]
-        fn = state.surroundings.stand_in(call.fn)
-        with state.surroundings.following():
+        fn = state.interceptor.stand_in(call.fn)
+        with state.interceptor.following():
             return call.run(fn, args)
 
     @contextlib.contextmanager
     def _suspend(self, operands: Sequence[Any]) -> Iterator[None]:
         """The first operand is the callee, whose code may have state of its own."""
         state = self._state
-        with state.concealed(operands), state.surroundings.lifted(), self._watcher.lifted():
+        with state.concealed(operands), state.interceptor.lifted(), self._hooks.lifted():
             for callee in operands[:1]:
                 self.recording.snapshot.add(callee, "a compiled callee", follows_code=True)
             yield
 
 
 def _own_code(fn: Any) -> CodeType | None:
-    """Unless it is a library's, or one of our containers'."""
+    """The code of a function, unless it is a library's or one of our containers'."""
     fn = inspect.unwrap(fn)
     is_users = type(fn) is FunctionType and not is_library(fn)
     return fn.__code__ if is_users and not str(fn.__module__).startswith("recursive.") else None
 
 
-def _parameter_names(call: Call) -> list[str]:
+def _parameter_names(call: TracedCall) -> list[str]:
     try:
         parameters = list(inspect.signature(call.fn).parameters.values())
     except (TypeError, ValueError):
@@ -262,7 +265,7 @@ def _parameter_names(call: Call) -> list[str]:
     return names
 
 
-def _fails(call: Call) -> bool:
+def _fails(call: TracedCall) -> bool:
     try:
         call.run(call.fn, call.args)
     except Exception:
@@ -275,7 +278,7 @@ def _unsupported(error: Exception, recording: Recording) -> CompileError:
         f"this runs in plain Python, but not on traced values: {type(error).__name__}: {error}"
     )
     hint = "move it into a scripted function, which a trace can call"
-    return CompileError(recording.places.of_error(error), message, hint)
+    return CompileError(recording.locator.of_error(error), message, hint)
 
 
 def _note_escapes(recording: Recording) -> None:
@@ -286,12 +289,12 @@ def _note_escapes(recording: Recording) -> None:
         if tracer is not None:
             node = tracer._node.node
             message = "a traced value is left outside the trace, which later calls would not do"
-            span = node.span if node else recording.places.start
+            span = node.span if node else recording.locator.start
             raise CompileError(span, message, "return it, or store it in an attribute")
 
 
-def _check(call: Call, trace: Trace, recording: Recording, is_reused: bool) -> None:
-    snapshot, span = recording.snapshot, recording.places.start
+def _check(call: TracedCall, trace: Trace, recording: Recording, is_reused: bool) -> None:
+    snapshot, span = recording.snapshot, recording.locator.start
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the recorded run has given them
         expected = checking.outcome(lambda: call.run(call.fn, call.args), snapshot)
@@ -311,7 +314,7 @@ def _check(call: Call, trace: Trace, recording: Recording, is_reused: bool) -> N
             _check_second_call(call, trace, recording)
 
 
-def _check_second_call(call: Call, trace: Trace, recording: Recording) -> None:
+def _check_second_call(call: TracedCall, trace: Trace, recording: Recording) -> None:
     try:
         trace.function(*call.args)
     except TraceMismatch as error:
@@ -320,6 +323,6 @@ def _check_second_call(call: Call, trace: Trace, recording: Recording) -> None:
                 f"the call changes what its own trace depends on. On a second call: {error.args[0]}"
             )
             hint = "call it once before tracing, if that settles its state; or use `script`"
-            raise CompileError(recording.places.start, message, hint) from None
+            raise CompileError(recording.locator.start, message, hint) from None
     except Exception:  # plain Python would raise it too
         pass

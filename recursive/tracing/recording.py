@@ -16,13 +16,13 @@ from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
 from recursive.state.arrays import is_same_array, owner_of
 from recursive.tracing import contents, effects
-from recursive.tracing.activity import EffectError, unprofiled
-from recursive.tracing.blocks import ErrorHandling
+from recursive.tracing.calls import EffectError, unprofiled
 from recursive.tracing.effects import Effects
+from recursive.tracing.error_blocks import ErrorHandling
 from recursive.tracing.guards import Guards
 from recursive.tracing.identity import Compared, Identities
+from recursive.tracing.locations import Locator
 from recursive.tracing.operands import Operands
-from recursive.tracing.places import Places
 from recursive.tracing.snapshot import Snapshot
 from recursive.tracing.spelling import Speller
 from recursive.tracing.tape import Tape
@@ -36,10 +36,10 @@ _PLAIN_STORE = (
 
 
 class Recording:
-    def __init__(self, places: Places, names: Iterable[str], compared: Compared) -> None:
-        self.places, self.snapshot, self.tape = places, Snapshot(), Tape(places.for_node)
+    def __init__(self, locator: Locator, names: Iterable[str], compared: Compared) -> None:
+        self.locator, self.snapshot, self.tape = locator, Snapshot(), Tape(locator.for_node)
         self.speller = Speller(self.tape, names, self.refuse)
-        self.guards = Guards(self.tape, self.speller, places.innermost)
+        self.guards = Guards(self.tape, self.speller, locator.innermost)
         self.identities = Identities(self, compared)
         self.queries: dict[Hashable, Query] = {}
         self.error_handling: dict[Node, ErrorHandling] = {}
@@ -60,7 +60,7 @@ class Recording:
         self.guards_before_effects: int | None = None
         """How many of the later guards came before the first change to lasting state."""
         self._first_output: tuple[Span, int] | None = None
-        """Its place, and how many of the later guards came before it."""
+        """Where the first output was made, and how many of the later guards came before it."""
         self.writes_arrays = self.calls_compiled_code = False
         self._thread: int | None = threading.get_ident()
         self._is_busy = False
@@ -70,7 +70,7 @@ class Recording:
 
     @property
     def is_listening(self) -> bool:
-        """If not, tracers act as their values."""
+        """Whether operations are being recorded. If not, tracers act as their values."""
         return not self._is_busy and self._thread == threading.get_ident()
 
     @contextlib.contextmanager
@@ -108,18 +108,21 @@ class Recording:
         self.queries.setdefault(key, Query(ask, answer, slots, self.guards.message(what)))
 
     def refuse(self, message: str, hint: str | None = None) -> NoReturn:
-        error = CompileError(self.places.innermost(), message, hint)
+        error = CompileError(self.locator.innermost(), message, hint)
         self.failure = self.failure or error
         raise error
 
     def refuse_effect(self, what: str, span: Span | None = None) -> NoReturn:
         hint = "move it out of the traced code, or use `script`"
-        error = EffectError(span or self.places.innermost(), f"a trace cannot repeat {what}", hint)
+        error = EffectError(span or self.locator.innermost(), f"a trace cannot repeat {what}", hint)
         self.failure = self.failure or error
         raise error
 
     def note_output(self) -> None:
-        self._first_output = self._first_output or (self.places.innermost(), len(self.guards.later))
+        self._first_output = self._first_output or (
+            self.locator.innermost(),
+            len(self.guards.later),
+        )
 
     def check_output_is_last(self) -> None:
         """If a later guard failed, the output would be made again with the next trace."""
@@ -128,7 +131,7 @@ class Recording:
 
     def warn(self, message: str, span: Span | None = None) -> None:
         """Warnings wait for the end, so that no `except` in the traced code can catch one."""
-        span = span or self.places.innermost()
+        span = span or self.locator.innermost()
         self.warnings.setdefault(f"{span}: {message}", (span, message))
 
     # Operations
@@ -196,7 +199,7 @@ class Recording:
         except Exception as error:
             if isinstance(error, AttributeError) and found.tracers and not known.is_opaque:
                 self.fix_class(found.tracers[0])  # which decides what members it has
-            elif found.tracers and not self.failure and self.places.is_catching():
+            elif found.tracers and not self.failure and self.locator.is_catching():
                 op, spelled, attrs = inputs([self.speller.spell(it, built) for it in operands])
                 self._note_caught(self._fixed(op, spelled, attrs, type(error)), error)
             raise
@@ -239,7 +242,7 @@ class Recording:
             modes = {kind: str(it) for kind, it in np.geterr().items() if it != self._errors[kind]}
         if not {"call", "log"}.isdisjoint(modes.values()):
             self.refuse_effect("the callback of an `np.errstate`")
-        if not self.places.is_catching():
+        if not self.locator.is_catching():
             return ErrorHandling(tuple(modes.items()))
         outcome = f"this raises `{raised.__name__}`" if raised else "this `try` catches nothing"
         message = self.guards.message(f"that {outcome}")
@@ -286,11 +289,11 @@ class Recording:
             self.guards_before_effects = len(self.guards.later)
 
     def _note_unheard(self, tracers: list[Tracer]) -> None:
-        """Globals are tracers too, and code that has nothing to do with the trace may use them."""
+        """Refuse an unrecorded use of traced data. Any code may use the tracers of globals."""
         if self._thread is not None and any(tracer._is_data for tracer in tracers):
             where = "a library's callback" if self._is_busy else "another thread"
             message = f"a traced value is used in {where}, where nothing is recorded"
-            self.failure = self.failure or CompileError(self.places.innermost(), message)
+            self.failure = self.failure or CompileError(self.locator.innermost(), message)
 
     def _wrap(self, result: Any, node: Value, is_data: bool) -> Any:
         cls = type(result)
@@ -326,7 +329,7 @@ class Recording:
             self._note_unheard([tracer])
         elif isinstance(value, (*ARRAYS, *NUMBERS, np.dtype, np.flatiter, tuple, str, bytes, type)):
             if self._is_data(tracer):
-                if is_copied and self.places.is_storing():
+                if is_copied and self.locator.is_storing():
                     self.refuse(*_PLAIN_STORE)
                 self.warn(f"{how} takes a value out of the trace, which holds only for that value")
             elif is_copied and self.tape.depends(tracer._node, self.float_arguments):
@@ -340,7 +343,7 @@ class Recording:
         is_float = isinstance(value, (*ARRAYS, *NUMBERS)) and np.asarray(value).dtype.kind in "fc"
         if is_float and self.is_listening:
             sources = self.tape.sources(tracer._node, self._writes if self._is_data(tracer) else ())
-            self.cut_gradients.append((sources, self.places.for_node().line))
+            self.cut_gradients.append((sources, self.locator.for_node().line))
 
     def branch(self, tracer: Tracer) -> bool:
         truth = bool(tracer._value)
@@ -359,7 +362,7 @@ class Recording:
         return length
 
     def fix_class(self, tracer: Tracer) -> None:
-        """For `isinstance`. A size is an `int` whatever its value."""
+        """Guard a tracer's class, for `isinstance`. A size is an `int` whatever its value."""
         value = tracer._value
         if self.is_listening and isinstance(value, (*ARRAYS, *NUMBERS)):
             self.guards.instance(

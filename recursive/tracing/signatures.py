@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.state.objects import CONTAINERS, entries, is_module_class
+from recursive.core.objects.instances import CONTAINERS, entries, is_module_class
 
 
 class _Same:

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from recursive.binding.callables import ScriptCallable
-from recursive.convert.streams import global_generators
+from recursive.convert.generators import global_generators
 from recursive.core.objects.libraries import is_library
 from recursive.slots import Handle
 from recursive.state.views import View
-from recursive.tracing.activity import RecordedWhole
+from recursive.tracing.calls import RecordedWhole
 from recursive.tracing.effects import GENERATORS
 from recursive.tracing.snapshot import is_holder
 from recursive.tracing.tracers import Intercepted, Tracer
@@ -25,8 +25,8 @@ from recursive.tracing.tracers import Intercepted, Tracer
 _INTERCEPTED = ("numpy", "random", "scipy")
 
 
-class Library:
-    """A module of NumPy or SciPy, or `random`."""
+class LibraryStandIn:
+    """Stands in for a module of NumPy or SciPy, or for `random`."""
 
     def __init__(self, module: ModuleType, member: Callable[[ModuleType, str], Any]) -> None:
         self.__wrapped__, self.__member = module, member
@@ -36,7 +36,7 @@ class Library:
 
 
 class ClassData:
-    """A member of a class that is mere data. It reports the reads that no instance's hook hears."""
+    """Stands in for data on a class, and reports the reads that bypass the attribute hooks."""
 
     def __init__(self, value: Any, read: Callable[..., Any]) -> None:
         self.__wrapped__, self._read = value, read
@@ -48,10 +48,10 @@ class ClassData:
 
 def plain(value: Any) -> Any:
     """What a stand-in other than a tracer stands for."""
-    return value.__wrapped__ if type(value) in (ClassData, Library, Intercepted) else value
+    return value.__wrapped__ if type(value) in (ClassData, LibraryStandIn, Intercepted) else value
 
 
-STAND_INS = (Tracer, Intercepted, Library, ClassData)
+STAND_INS = (Tracer, Intercepted, LibraryStandIn, ClassData)
 
 
 def is_driven(value: object) -> bool:
@@ -70,7 +70,7 @@ def is_driven(value: object) -> bool:
 
 
 def is_intercepted(value: Any) -> bool:
-    """Whether this is such a module or one of its functions. A ufunc always dispatches."""
+    """Whether this is NumPy, SciPy, `random` or one of their functions. Ufuncs dispatch already."""
     if issubclass(type(value), ModuleType):
         return is_library(value) and value.__name__.partition(".")[0] in _INTERCEPTED
     if not callable(value) or issubclass(type(value), (type, np.ufunc, np.errstate)):

@@ -19,18 +19,18 @@ import numpy as np
 
 from recursive.convert.anatomy import anatomy_of
 from recursive.core.ir import Node, Value
+from recursive.core.objects.instances import SCALARS, is_module_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
 from recursive.markers import MarkedArray
 from recursive.state import tree
-from recursive.state.objects import SCALARS, is_module_class
 from recursive.tracing import contents
 from recursive.tracing.contents import Contents, Name
+from recursive.tracing.interception import Interceptor
 from recursive.tracing.operands import Operands
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import is_holder
 from recursive.tracing.stand_ins import is_driven
-from recursive.tracing.surroundings import Surroundings
 from recursive.tracing.tracers import NUMBERS, Tracer
 
 _FEW = 16
@@ -70,17 +70,17 @@ class Holder:
     assigned: set[Any] = field(default_factory=set)
 
 
-class State:
+class TracedState:
     def __init__(
         self, recording: Recording, watch: Callable[[type], None], is_copied: bool
     ) -> None:
         """`is_copied` says that the trace will run on a copy of the model, and not on itself."""
         self._recording, self._watch, self._is_copied = recording, watch, is_copied
         self._tape, self._guards = recording.tape, recording.guards
-        self.surroundings = Surroundings(recording, self)
+        self.interceptor = Interceptor(recording, self)
         self.holders: dict[int, Holder] = {}
         self.paths: dict[int, str] = {}
-        """Those of the model's submodules."""
+        """The dotted path of each of the model's submodules, by `id`."""
         self.required: list[Value] = []
         """The values that were not None."""
         self.pinned: list[tuple[object, str]] = []
@@ -108,7 +108,7 @@ class State:
         self._track(model, node, Origin(is_copied=self._is_copied))
 
     def open_outside(self, holder: Any, node: Value, name: str) -> Any:
-        """For a container or an object that a global or a closure holds."""
+        """Track a container or an object that a global or a closure holds."""
         is_object = is_module_class(type(holder))
         self._track(holder, node, Origin(outside=None if is_object else name))
         return holder
@@ -120,7 +120,7 @@ class State:
         self._written.clear()
         self._guards.undo.clear()
         self._containers, self._last_items = [], ([], [])
-        self.surroundings.close()
+        self.interceptor.close()
 
     def find(self, value: object) -> Any:
         """What the code gets for a part of the model, however it came by it. Else None."""
@@ -175,7 +175,7 @@ class State:
             self.open(inner, self._item(node, Name(name)), replace(origin, is_fixed=False))
             return value
         self._pin(value, node, origin)
-        return self.surroundings.stand_in(value)
+        return self.interceptor.stand_in(value)
 
     def read(self, holder: Holder, key: Any) -> Any:
         """Open one slot, with what it held at the start."""
@@ -213,7 +213,7 @@ class State:
             self.read(holder, key)
 
     def _guard_shape(self, node: Value, container: Any, items: Contents, origin: Origin) -> bool:
-        """Gives whether the items still have to be opened."""
+        """Guard a container's length or keys. Gives whether its items still have to be opened."""
         cls = type(container)
         is_table = len(items) > _FEW and SCALARS.issuperset(map(type, items.values()))
         if is_table and cls in (dict, list, tuple):
@@ -267,7 +267,7 @@ class State:
                 continue
             if holder.origin.outside and held.keys() != placed.keys():  # a log, or a cache
                 if is_last:
-                    self.surroundings.keep(holder.target, holder.origin.outside, held)
+                    self.interceptor.keep(holder.target, holder.origin.outside, held)
                 continue
             if is_early and not all(self._is_data(held.get(key)) for key in changed):
                 continue
@@ -323,7 +323,7 @@ class State:
         return self._tape.fixed(python.SETITEM, [holder.node, speller.spell(key), value])
 
     def _guard_apart(self, cls: type, changes: dict[Holder, list[Any]]) -> None:
-        """Reads keep no order with the writes under another name."""
+        """Guard that written objects are distinct, since reads through an alias are not ordered."""
         changed = {key for keys in changes.values() for key in keys}
         exposed = [
             other.node

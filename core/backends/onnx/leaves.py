@@ -25,6 +25,7 @@ from recursive.core.backends.onnx.values import (
     each,
     options_of,
 )
+from recursive.core.objects.instances import instance_dict
 from recursive.core.objects.mro import definitions
 from recursive.core.ops.onnx_array_rules import any_of
 from recursive.core.ops.onnx_tensors import I64, U64, Tensor
@@ -127,10 +128,7 @@ def _data_keys(record: Object) -> list[Hashable]:
     if isinstance(example, dict):
         return [*dict.fromkeys([*map(heap.Item, example), *record.fields])]
     slots = (name for names in definitions(type(example), "__slots__") for name in names)
-    own = [
-        *(name for name in slots if name[:2] != "__"),
-        *(vars(example) if type(example).__dictoffset__ else ()),
-    ]
+    own = [*(name for name in slots if name[:2] != "__"), *instance_dict(example)]
     added = (
         key
         for key, cell in record.fields.items()

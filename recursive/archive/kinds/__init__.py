@@ -37,7 +37,7 @@ Describers = dict[type, Callable[[Survey, Any], Json]]
 _NAMELESS: Describers = {
     modules.Fork: modules.describe,
     functions.Code: functions.describe_code,
-    ndarrays.Memory: ndarrays.describe_memory,
+    ndarrays.ArrayMemory: ndarrays.describe_memory,
     np.dtype: ndarrays.describe_dtype,
     np.generic: ndarrays.describe_scalar,
     Recipe: restoring.describe,

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from recursive.archive.survey import Item, Json, Survey
 from recursive.archive.table import Fields, Making, Stage
+from recursive.core.objects.instances import SCALARS
 from recursive.core.objects.mro import class_member
-from recursive.state.objects import SCALARS
 
 
 class _Entry(NamedTuple):
@@ -44,7 +44,7 @@ class Caches:
                     item.record.setdefault("state", {}).setdefault("entries", []).append(described)
 
     def _can_recur(self, argument: Any) -> bool:
-        """Not so another model, which a cache on a method keeps beside this one."""
+        """Whether loaded code could pass this argument. It could not pass another model."""
         if type(argument) is tuple:
             return all(map(self._can_recur, argument))
         hashing = class_member(type(argument), "__hash__")

@@ -28,13 +28,18 @@ from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.objects.directives import is_ignored
 from recursive.core.objects.introspection import is_class, is_module
-from recursive.core.objects.libraries import CACHE_WRAPPER, holds_user_code, is_library
+from recursive.core.objects.libraries import (
+    CACHE_WRAPPER,
+    COMPILED_LIKE_USER_CODE,
+    holds_user_code,
+    is_library,
+)
+from recursive.core.objects.parts import CODE
 from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.specials import is_special
 from recursive.core.sandbox.standins import Inert
 
-_OUR_MODULES = {cls.__module__ for cls in OUR_CLASSES.values()}
 _COPY_ATTRIBUTES = ("contextmanager", "errstate", "lru_cache", "singledispatch", "vectorize")
 _ERRSTATE_OPTIONS = ("all", "divide", "over", "under", "invalid")
 
@@ -52,7 +57,7 @@ def _describe_method(survey: Survey, method: MethodType) -> Json:
 
 def is_ours(fn: object) -> bool:
     """Whether this is a method of `Module` or of a container."""
-    return type(fn) is FunctionType and fn.__globals__.get("__name__") in _OUR_MODULES
+    return type(fn) is FunctionType and fn.__globals__.get("__name__") in COMPILED_LIKE_USER_CODE
 
 
 @remakes("method", has_weight=True)
@@ -87,10 +92,8 @@ def _member(fields: Fields) -> object:
 
 
 def _describe_cell(survey: Survey, cell: CellType) -> Json:
-    try:
-        return {"kind": "cell", "state": {"contents": survey.value(cell.cell_contents)}}
-    except ValueError:
-        return {"kind": "cell"}
+    held = [survey.value(part) for part in CODE[CellType].parts(cell)]
+    return {"kind": "cell", "state": {"contents": held[0]}} if held else {"kind": "cell"}
 
 
 @remakes("cell")
@@ -112,10 +115,7 @@ def _wrapper(survey: Survey, form: str, inner: object, **options: object) -> Jso
 
 def _describe_weak(survey: Survey, reference: Any) -> Json:
     is_proxy = type(reference) is not weakref.ref
-    try:
-        target = reference.__getattribute__.__self__ if is_proxy else reference()
-    except (AttributeError, ReferenceError):
-        target = None
+    target = next(iter(CODE[type(reference)].parts(reference)), None)
     if target is None:
         raise Unsavable("a weak reference to an object that has gone")
     inner = survey.essential(target)

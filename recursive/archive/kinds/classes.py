@@ -21,12 +21,12 @@ from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, is_name, remakes
 from recursive.binding.subclassing import Authored, ScriptClass
 from recursive.core.declarations.hints import constants_of, own_declarations
+from recursive.core.objects.instances import Addition
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.standins import Inert
 from recursive.module import Module
-from recursive.state.objects import Addition
 
 MAX_ANCESTORS = 100
 
@@ -165,7 +165,7 @@ def _class(fields: Fields) -> Making:
 
 
 def _member_names(state: Fields) -> dict[str, bool]:
-    """Each with whether it may be a function. The members themselves need not exist yet."""
+    """The names of the members, each with whether it may be a function. None need exist yet."""
     members, kind_of = state.plain("members", dict, {}), state.table.kind_of
     if not _NOT_MEMBERS.isdisjoint(members):
         raise ValueError("it has a member that a class may not be given")

@@ -18,13 +18,19 @@ from recursive.archive.recipes import Recipe, recipe_of
 from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.base.unsaved import Unsaved
+from recursive.core.objects.instances import (
+    SCALARS,
+    attributes,
+    instance_dict,
+    is_module_class,
+    store,
+)
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import class_member, definers
 from recursive.core.objects.parts import layout_of
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
 from recursive.core.support.reachable import breadth_first
-from recursive.state.objects import SCALARS, attributes, instance_dict, is_module_class, store
 
 T = TypeVar("T")
 
@@ -87,7 +93,7 @@ def describe_attributes(
     """`is_rebuilt` says that a bare object of this layout can follow any recipe."""
     if instance_dict(value) is value and not recipe:  # after `self.__dict__ = self`
         return {"is_own_namespace": True}
-    if not recipe and (first := survey.helper(_Namespaces).earlier_owner(value)):
+    if not recipe and (first := survey.helper(_SharedDicts).earlier_owner(value)):
         survey.link(first)
         return {"shares_with": first}
     held = _kept_by(survey, recipe, is_rebuilt) if recipe else attributes(value)
@@ -101,7 +107,7 @@ def describe_attributes(
     return {"attributes": described} if described else {}
 
 
-class _Namespaces:
+class _SharedDicts:
     """Finds the instances whose `__dict__` is another's too, or is held as a dict."""
 
     def __init__(self, survey: Survey) -> None:

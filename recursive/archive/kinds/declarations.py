@@ -13,11 +13,11 @@ from recursive.annotations.declared import ANYTHING, Declared
 from recursive.archive.namesakes import InstanceOfNamesake
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, remakes
+from recursive.core.objects.instances import SCALARS
 from recursive.core.objects.libraries import holds_user_code
 from recursive.core.objects.mro import class_member
 from recursive.core.objects.policy import unguarded
 from recursive.slots import Kind, Slots
-from recursive.state.objects import SCALARS
 
 
 def describe(survey: Survey, declared: Declared) -> Json:

@@ -8,11 +8,11 @@ from typing import Any
 
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, remakes
+from recursive.core.objects.instances import instance_dict
 from recursive.core.objects.introspection import is_dunder
 from recursive.core.objects.libraries import holds_user_code, is_library
 from recursive.core.objects.parts import layout_of
 from recursive.core.sandbox.specials import is_special
-from recursive.state.objects import instance_dict
 
 _BOUNDARIES = {boundary.value: boundary for boundary in enum.FlagBoundary}
 _MAX_MEMBERS = 10_000

@@ -10,7 +10,7 @@ import numpy as np
 
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, remakes
-from recursive.convert.streams import global_generators
+from recursive.convert.generators import global_generators
 
 _MAX_SEED_WORDS = 1024
 _ALGORITHMS: dict[str, Any] = {

@@ -13,12 +13,12 @@ from recursive.binding.subclassing import Authored
 from recursive.containers import ModuleDict, ModuleList, Sequential
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.frontend import support
+from recursive.core.objects.instances import CONTAINERS, PLAIN
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import Inert, StandIn
 from recursive.module import Module
-from recursive.state.objects import CONTAINERS, PLAIN
 
 OUR_CLASSES = {cls.__name__: cls for cls in (Module, ModuleDict, ModuleList, Sequential)}
 """They are compiled as the user's are, but every release has them."""

@@ -40,7 +40,7 @@ _MAX_GAPS = 1 << 16
 
 
 @dataclass(eq=False)
-class Memory:
+class ArrayMemory:
     """The contiguous array that a group of overlapping arrays are views of."""
 
     contents: Array
@@ -68,7 +68,7 @@ class _Views:
         groups = overlapping_groups(item.original for item in items if not item.problem)
         for indices in sorted(sorted(order[id(array)] for array in group) for group in groups):
             contents, layouts = _gather([np.asarray(items[index].original) for index in indices])
-            memory = Memory(contents)
+            memory = ArrayMemory(contents)
             for index, (offset, strides) in zip(indices, layouts, strict=True):
                 with self._survey.within(item := items[index]):
                     placed = self._survey.item(memory)
@@ -150,7 +150,7 @@ def _base(array: Array) -> type:
     return next(cls for cls in type(array).__mro__ if is_library(cls))
 
 
-def describe_memory(survey: Survey, memory: Memory) -> Json:
+def describe_memory(survey: Survey, memory: ArrayMemory) -> Json:
     if memory.contents.dtype.hasobject:
         items = survey.values(memory.contents.reshape(-1))
         return {"kind": "cells", "size": len(items), "state": {"items": items}}

@@ -9,13 +9,13 @@ from typing import Any
 from recursive.archive.recipes import Recipe
 from recursive.archive.survey import Json, Survey
 from recursive.archive.table import Fields, Making, Stage, remakes
+from recursive.core.objects.instances import attributes, instance_dict, store
 from recursive.core.objects.libraries import holds_user_code
 from recursive.core.objects.mro import class_member, nearest_base
 from recursive.core.objects.parts import DATA
 from recursive.core.sandbox.copying import set_state
 from recursive.core.support.errors import ArchiveError
 from recursive.slots import SLOTS_ATTRIBUTE
-from recursive.state.objects import attributes, instance_dict, store
 
 FILLED = (list, deque, set, dict, OrderedDict, defaultdict)
 REBUILT = (object, SimpleNamespace, *FILLED)

@@ -34,24 +34,24 @@ import numpy as np
 
 from recursive.core.base.preconditions import are_alike
 from recursive.core.ir import Span
+from recursive.core.objects.instances import SCALARS, is_module_class
 from recursive.core.objects.introspection import cells_of, is_dunder
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_library, is_library_namespace
 from recursive.core.objects.mro import ABSENT
 from recursive.markers import unmark
-from recursive.state.objects import SCALARS, is_module_class
 from recursive.tracing import contents
 from recursive.tracing.bytecode import summary_of
 from recursive.tracing.identity import stand_in_for_type
-from recursive.tracing.names import Names, functions_behind
+from recursive.tracing.locations import is_ours
 from recursive.tracing.operands import Operands
 from recursive.tracing.output import QUEUE_METHODS, Output
-from recursive.tracing.places import is_ours
+from recursive.tracing.preconditions import TracePreconditions, functions_behind
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import Variable, is_holder
 from recursive.tracing.stand_ins import (
     STAND_INS,
     ClassData,
-    Library,
+    LibraryStandIn,
     is_driven,
     is_intercepted,
     plain,
@@ -59,17 +59,17 @@ from recursive.tracing.stand_ins import (
 from recursive.tracing.tracers import Intercepted, Tracer
 
 if TYPE_CHECKING:
-    from recursive.tracing.state import State
+    from recursive.tracing.state import TracedState
 
 _READING_ENVIRONMENT = type(os.environ).__getitem__.__code__
 _REFLECTION = frozenset(("__dict__", "attrgetter", "import_module", "modules", "vars"))
 _DISPATCHER = "<call from Python>"
 
 
-class Surroundings:
-    def __init__(self, recording: Recording, state: State) -> None:
+class Interceptor:
+    def __init__(self, recording: Recording, state: TracedState) -> None:
         self._recording, self._state = recording, state
-        self.names, self.output = Names(recording), Output(recording)
+        self.preconditions, self.output = TracePreconditions(recording), Output(recording)
         self._type = stand_in_for_type(lambda it: recording.identities.type_of(plain(it)))
         self._stand_ins: dict[int, tuple[Any, Any]] = {}
         self._patches: dict[Variable, tuple[Any, Any]] = {}
@@ -87,7 +87,7 @@ class Surroundings:
         self.kept: dict[int, Any] = {}
         """What the run has left in global variables and containers, which a trace cannot do."""
         self.changes: list[tuple[str, Span]] = []
-        """The name and the place of each of those."""
+        """The name and the source location of each change in `kept`."""
         self._places: dict[str, Span] = {}
         """Where each name is assigned, or else where it was first met."""
 
@@ -112,10 +112,14 @@ class Surroundings:
             if is_users or not is_ours(namespace):
                 self.output.hear_builtin(argument, frame, bool(is_users))
             return
-        if code in QUEUE_METHODS and frame.f_back and frame.f_back.f_code in self.names.started:
+        if (
+            code in QUEUE_METHODS
+            and frame.f_back
+            and frame.f_back.f_code in self.preconditions.started
+        ):
             recording.refuse_effect(f"`{code.co_qualname}`")
         if code is _READING_ENVIRONMENT and not self.output.is_background(frame):
-            self.names.fix_environment(frame.f_locals["key"])
+            self.preconditions.fix_environment(frame.f_locals["key"])
         if is_users is False:
             return
         if code.co_filename == _DISPATCHER:
@@ -127,20 +131,20 @@ class Surroundings:
             )
             if not self._is_users[key]:
                 return
-            recording.places.enter(frame, None)  # for what `_meet` may have to say
+            recording.locator.enter(frame, None)  # for what `_meet` may have to say
             self._meet(code, namespace)
         # Only now: Python writes a frame's locals back, which would undo a patch to a cell.
         first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-        recording.places.enter(frame, self._state.paths.get(id(first)))
+        recording.locator.enter(frame, self._state.paths.get(id(first)))
         if not is_ours(namespace):
             recording.identities.note_tests(frame, plain)
 
     def _meet(self, code: CodeType, namespace: dict[str, Any]) -> None:
-        summary, start = summary_of(code), self._recording.places.innermost()
+        summary, start = summary_of(code), self._recording.locator.innermost()
         is_imported = code.co_name == "<module>" and code.co_filename == namespace.get("__file__")
         is_users = not is_ours(namespace) and not is_imported
         if is_users:
-            self.names.started[code] = str(start)
+            self.preconditions.started[code] = str(start)
             self._state.has_unheard_assignments |= summary.bypasses_setattr
         for name, line in summary.stores.items():
             self._places[name] = Span(start.source, line, 0, line, 0)
@@ -176,7 +180,7 @@ class Surroundings:
                 self.stand_in(module)
 
     def _fix(self, variable: Variable, where: str | None = None) -> None:
-        self.names.fix(variable.home, variable.name, self._patches[variable][0], where)
+        self.preconditions.fix(variable.home, variable.name, self._patches[variable][0], where)
 
     def _patch_members(self, home: Any, names: Iterable[str]) -> None:
         is_class, members = issubclass(type(home), type), vars(home)
@@ -186,14 +190,14 @@ class Surroundings:
             member = members.get(name, ABSENT)
             if name.startswith("__"):  # Python reads these too, so they get no stand-ins
                 if type(member) in (*SCALARS, tuple) and not is_librarys:
-                    self.names.fix(home, name, member)
+                    self.preconditions.fix(home, name, member)
             elif member is ABSENT or (is_class and hasattr(type(member), "__get__")):
                 self._open_functions(member)
                 if name in self._stored and not is_librarys:
                     self._patch(home, name, is_replaced=False)
             elif is_librarys:
                 if callable(member) or type(member) in SCALARS:  # and not `sys.stdout`
-                    self.names.fix(home, name, member)
+                    self.preconditions.fix(home, name, member)
             elif is_class and not is_enum and name not in self._strings:
                 self._patch(home, name)
             else:
@@ -207,7 +211,7 @@ class Surroundings:
             return variable
         real = stand_in = variable.read()
         self._patches[variable] = real, real
-        self._places.setdefault(name, self._recording.places.innermost())
+        self._places.setdefault(name, self._recording.locator.innermost())
         snapshot.add(variable, name)
         if real is ABSENT:
             builtin = vars(builtins).get(name, ABSENT) if is_global else ABSENT
@@ -223,13 +227,13 @@ class Surroundings:
     def _read_class_data(self, variable: Variable, real: Any, *classes: type) -> Any:
         if not self._recording.is_listening:
             return real
-        self.names.fix(variable.home, variable.name, real)
+        self.preconditions.fix(variable.home, variable.name, real)
         for cls in classes:
-            self.names.fix_lookup(cls, variable.name)
+            self.preconditions.fix_lookup(cls, variable.name)
         return self.stand_in(real, variable.name)
 
     def _builtin(self, fn: object) -> Any:
-        """The stand-in for one of the few that need one. Else None."""
+        """The stand-in for a builtin, or None if it needs none."""
         identities = self._recording.identities
         made: Any = None
         if fn is type:
@@ -255,9 +259,9 @@ class Surroundings:
                 if not is_library(home):
                     self._patch_members(home, [name])
             if issubclass(type(owner), type):
-                self.names.fix_lookup(owner, name)
+                self.preconditions.fix_lookup(owner, name)
             elif name not in vars(owner):
-                self.names.fix(owner, name, ABSENT)
+                self.preconditions.fix(owner, name, ABSENT)
         return fn(owner, name, *default)
 
     def _vars(self, fn: Any, /, *owners: Any) -> Any:
@@ -289,23 +293,23 @@ class Surroundings:
         return self._stand_ins[id(value)][1]
 
     def member(self, module: ModuleType, name: str) -> Any:
-        """The same, for a member of a library."""
+        """`stand_in` for a member of a library's module."""
         value = getattr(module, name)
         if not self._recording.is_listening:
             return value
         if vars(module).get(name) is value:
-            self.names.fix(module, name, value)
+            self.preconditions.fix(module, name, value)
         return self.stand_in(value, name)
 
     def _make(self, value: Any, name: str) -> Any:
         cls, recording = type(value), self._recording
         if issubclass(cls, ModuleType) and is_intercepted(value):
-            return Library(value, self.member)
+            return LibraryStandIn(value, self.member)
         if issubclass(cls, (ModuleType, type, argparse.Namespace)):
             if not issubclass(cls, type):
                 self._add_namespace(value)
             elif not is_library(value):
-                self.names.classes[id(value)] = value
+                self.preconditions.classes[id(value)] = value
                 self.stand_in(cls)
                 for home in (it for it in value.__mro__ if not is_library(it)):
                     self._add_namespace(home)
@@ -314,7 +318,7 @@ class Surroundings:
             recording.snapshot.add(value, name)
             node = recording.speller.named(unmark(value), name)
             if is_module_class(cls):
-                self.names.fix_class(value, name)
+                self.preconditions.fix_class(value, name)
             if is_holder(cls):
                 return self._state.open_outside(value, node, name)
             tracer = recording.tracer(value, node, is_data=False)
@@ -340,18 +344,18 @@ class Surroundings:
             self._patch_members(home, list(self._mentioned))
 
     def _container(self, value: Any, name: str) -> Any:
-        """One that is no dict, list or deque."""
+        """Guard the contents of a container that is no dict, list or deque."""
         cls = type(value)
         if cls is MappingProxyType:
             self.stand_in(gc.get_referents(value)[0], name)
         elif inner := contents.wrapped_name(cls):
-            self.names.fix(vars(value), inner, getattr(value, inner))
+            self.preconditions.fix(vars(value), inner, getattr(value, inner))
             self.stand_in(getattr(value, inner), name)
         elif issubclass(cls, set):
-            self.names.fix_members(value, name)
+            self.preconditions.fix_members(value, name)
             self._sets.append((value, name, frozenset(value)))
         elif value is not os.environ:
-            self.names.fix_items(value, name)
+            self.preconditions.fix_items(value, name)
         return value
 
     def _callable(self, value: Any, name: str) -> Any:
@@ -363,7 +367,7 @@ class Surroundings:
             )
         if cls is functools.partial:
             for key, argument in value.keywords.items():
-                self.names.fix(value.keywords, key, argument)
+                self.preconditions.fix(value.keywords, key, argument)
             keywords = {key: self.stand_in(it, key) for key, it in value.keywords.items()}
             return cls(self.stand_in(value.func), *self.stand_in(value.args, name), **keywords)
         if cls is CACHE_WRAPPER:
@@ -374,13 +378,13 @@ class Surroundings:
         return value
 
     def _open_functions(self, member: object) -> None:
-        for fn in set(functions_behind(member)) - self.names.functions:
-            self.names.functions.add(fn)
+        for fn in set(functions_behind(member)) - self.preconditions.functions:
+            self.preconditions.functions.add(fn)
             for name, cell in cells_of(fn).items():
                 if name != "__class__":
                     variable = self._patch(cell, name)
                     self._cells.setdefault(fn.__code__, []).append(variable)
-                    if fn.__code__ in self.names.started:
+                    if fn.__code__ in self.preconditions.started:
                         self._fix(variable)
             if not SCALARS.issuperset(map(type, fn.__defaults__ or ())):
                 self._patch(fn, "__defaults__")
@@ -397,7 +401,7 @@ class Surroundings:
             recording.force(tracer, "passing it to a cached function")
         with recording.suspend([]), recording.paused():
             result = fn(*args, **kwargs)
-        self.names.fix_result(fn, args, kwargs, result)
+        self.preconditions.fix_result(fn, args, kwargs, result)
         return self.stand_in(result)
 
     @contextlib.contextmanager
@@ -419,7 +423,7 @@ class Surroundings:
         found = Operands(self._state.holders)
         self.kept[id(holder)] = found.unwrap(value)
         made = (it._node.node for it in found.tracers if it._is_data)
-        place = self._places.get(name, self._recording.places.start)
+        place = self._places.get(name, self._recording.locator.start)
         if type(holder) is not Variable:
             place = next((node.span for node in made if node), place)
         self.changes.append((name, place))

@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from types import FunctionType
 
-from recursive.api.inventory import Inventory
+from recursive.convert.inventory import Inventory
 from recursive.core.analysis import mutators
 from recursive.core.analysis.reachability import all_nodes, arguments_of
 from recursive.core.ir import Graph, Node, Value

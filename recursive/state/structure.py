@@ -12,10 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.markers import Parameter
-from recursive.slots import Handle, Keys, Kind, kinds_in_plain, slots_of, unwrap
-from recursive.state.arrays import owner_of
-from recursive.state.objects import (
+from recursive.core.objects.instances import (
     CONTAINERS,
     PLAIN,
     SCALARS,
@@ -25,6 +22,9 @@ from recursive.state.objects import (
     items_in,
     nested_items,
 )
+from recursive.markers import Parameter
+from recursive.slots import Handle, Keys, Kind, kinds_in_plain, slots_of, unwrap
+from recursive.state.arrays import owner_of
 from recursive.state.tree import named_arrays
 
 _LONG = 32
@@ -33,12 +33,12 @@ _LEVELS = 3
 """How deep the quick look into data goes. Lists may be cyclic."""
 
 
-class Outline:
+class Structure:
     """The types and kinds of what a model holds, and which of its arrays are tied to parameters."""
 
     def __init__(self, model: object) -> None:
         parameters = {id(array) for _, array in named_arrays(model, Kind.PARAMETER)}
-        self._arrays_of = _Walk(model, parameters).function()
+        self._arrays_of = _CheckGenerator(model, parameters).function()
         arrays = self._arrays_of(model) or ()
         self._parameters = [place for place, it in enumerate(arrays) if id(it) in parameters]
         self._sharing = self._sharing_of(arrays)
@@ -64,7 +64,7 @@ class Outline:
         return places if all(arrays[a] is arrays[b] for a, b in places.items()) else None
 
 
-class _Walk:
+class _CheckGenerator:
     """Writes a function that gives a model's arrays, or None if a type or a kind has changed.
 
     Straight-line code is several times faster than a loop. No text of the user's goes into it.
@@ -75,7 +75,7 @@ class _Walk:
         self._lines: list[str] = []
         self._arrays: list[str] = []
         self._data: list[str] = []
-        """These come last, since their number varies."""
+        """The arrays in long containers, which come last since their number varies."""
         self._names: dict[str, Any] = {}
         self._count = itertools.count()
         self._holders, self._seen = [("model", model)], {id(model): "model"}
@@ -155,7 +155,7 @@ def _kinds(module: object) -> dict[Keys, Kind]:
 
 
 def _arrays_in_data(container: Any) -> list[Any] | None:
-    """None if it holds a `Parameter` or a submodule. Data may be long, so it goes by levels."""
+    """The arrays in a long container, or None if it holds a `Parameter` or a submodule."""
     level = items_in(container)
     for _ in range(_LEVELS):
         classes = set(map(type, level))

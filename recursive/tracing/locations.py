@@ -21,7 +21,7 @@ def is_ours(namespace: Mapping[str, object]) -> bool:
     return str(namespace.get("__name__")).startswith("recursive.")
 
 
-class Places:
+class Locator:
     def __init__(self, start: CodeType | None) -> None:
         """`start` is the code that is traced, as far as that is known."""
         self._scopes: dict[int, tuple[CodeType, str]] = {}
@@ -45,7 +45,7 @@ class Places:
         return Span(self._source(path), line, 0, line, 0)
 
     def innermost(self) -> Span:
-        """For messages."""
+        """The location in the innermost frame of the user's, for messages."""
         return next((self._span(*pair) for pair in self._frames(sys._getframe(1))), self.start)
 
     def for_node(self) -> Span:
@@ -79,7 +79,7 @@ class Places:
         )
 
     def packages_called(self, frame: FrameType | None) -> Iterator[str]:
-        """Those of the frames from this one out to the user's, and `importlib` in an import."""
+        """The packages of the frames from this one out to the user's, and `importlib` if any."""
         is_below_users = True
         while frame and frame.f_code is not self._start:
             is_below_users &= self._scopes.get(id(frame), [None])[0] is not frame.f_code

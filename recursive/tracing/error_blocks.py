@@ -30,11 +30,11 @@ class ErrorHandling:
     """The arguments of `np.errstate`."""
     is_caught: bool = False
     raised: type[Exception] | None = None
-    """What it raised for the example."""
+    """The class of the error that the operation raised for the example."""
     message: str = field(default="", compare=False)
 
 
-class Blocks:
+class ErrorBlocks:
     def __init__(self, name_for: Callable[..., str], fresh_name: Callable[[str], str]) -> None:
         self._name_for, self._fresh_name = name_for, fresh_name
 

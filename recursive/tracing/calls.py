@@ -21,7 +21,7 @@ TRACE_MARK = "_recursive_trace"
 """The attribute of a function that is a trace."""
 
 TRACED_FROM: WeakKeyDictionary[Callable[..., Any], Callable[..., Any]] = WeakKeyDictionary()
-"""The function of which each trace was made."""
+"""For each trace, the function that was traced."""
 
 TRACING = threading.RLock()
 _thread: list[int] = []
@@ -31,11 +31,11 @@ class EffectError(CompileError):
     """The code does what a trace cannot repeat. Tracing has left no effect of it."""
 
 
-class Call(NamedTuple):
+class TracedCall(NamedTuple):
     fn: Callable[..., Any]
     args: tuple[Any, ...]
     keywords: tuple[str, ...] = ()
-    """The names of the last so many arguments."""
+    """The names of the arguments that are passed by keyword, which come last in `args`."""
     is_method: bool = False
     """Whether the first argument is the model."""
 

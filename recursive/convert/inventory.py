@@ -18,11 +18,12 @@ from typing import Any
 import numpy as np
 
 from recursive.convert.anatomy import anatomy_of
-from recursive.convert.streams import global_generators
+from recursive.convert.generators import global_generators
 from recursive.core.analysis.reachability import Worklist, all_nodes, arguments_of
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.directives import is_unused
+from recursive.core.objects.instances import CONTAINERS, is_housekeeping, nested_items
 from recursive.core.objects.introspection import CONSTRUCTORS, captured_by, functions_in
 from recursive.core.objects.libraries import is_generated, is_library
 from recursive.core.objects.mro import ABSENT
@@ -31,7 +32,6 @@ from recursive.core.support.errors import CompileError
 from recursive.core.support.reachable import breadth_first
 from recursive.state import tree
 from recursive.state.checks import is_constant
-from recursive.state.objects import CONTAINERS, is_housekeeping, nested_items
 
 _PASSIVE = (*CONTAINERS, np.ndarray, frozenset, range, slice, type, ModuleType)
 

@@ -9,43 +9,43 @@ from types import FunctionType
 from typing import Any
 
 from recursive.core.base.preconditions import Method
+from recursive.core.objects.instances import attributes, instance_dict, overriding
 from recursive.core.objects.introspection import is_dunder
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import python
 from recursive.module import Module
 from recursive.slots import SLOTS_ATTRIBUTE
-from recursive.state.objects import attributes, instance_dict, overriding
 from recursive.tracing.contents import Name
 from recursive.tracing.guards import describe
 from recursive.tracing.recording import Recording
 from recursive.tracing.stand_ins import plain
-from recursive.tracing.state import Holder, Origin, State
+from recursive.tracing.state import Holder, Origin, TracedState
 
 _LISTINGS = ("buffers", "named_buffers", "named_parameters", "parameters", "state_dict")
 _UNHEARD = ("astype", "load_state_dict")
 
 
-class Watcher:
+class AttributeHooks:
     def __init__(self, recording: Recording, is_copied: bool) -> None:
         self._recording = recording
         self._classes: list[type] = []
         self._hooks = contextlib.ExitStack()
         self.methods: dict[tuple[Holder, str], Method] = {}
-        """Those that the code has looked up, which an attribute could come to hide."""
-        self.state = State(recording, self.watch, is_copied)
+        """The methods that the code has looked up, which an attribute could come to hide."""
+        self.state = TracedState(recording, self.watch, is_copied)
 
     def watch(self, cls: type) -> None:
         if cls not in self._classes:
             self._classes.append(cls)
             self._hook(cls)
-            self.state.surroundings.stand_in(cls)  # which `type(self)` leads to
+            self.state.interceptor.stand_in(cls)  # which `type(self)` leads to
 
     def close(self) -> None:
         self._hooks.close()
 
     @contextlib.contextmanager
     def lifted(self) -> Iterator[None]:
-        """The compiler must not see the hooks."""
+        """Remove the hooks for a while, since the compiler must not see them."""
         self.close()
         try:
             yield
@@ -99,9 +99,9 @@ class Watcher:
         elif type(member) in (FunctionType, classmethod, staticmethod):
             self._guard_method(holder, name)
         if type(member) is property:
-            state.surroundings.stand_in(member.fget)
+            state.interceptor.stand_in(member.fget)
             return get(obj, name)
-        return get(obj, name) if member is ABSENT else state.surroundings.stand_in(get(obj, name))
+        return get(obj, name) if member is ABSENT else state.interceptor.stand_in(get(obj, name))
 
     def _open(self, holder: Holder, key: Any) -> None:
         if key in holder.first and key not in holder.assigned and key != Name(SLOTS_ATTRIBUTE):
@@ -137,7 +137,7 @@ class Watcher:
         if not type(obj).__dictoffset__ or (holder, name) in self.methods:
             return
         if holder.node.node and holder.node.node.op is python.GLOBAL:  # the same on every call
-            self.state.surroundings.names.fix(instance_dict(obj), name, ABSENT)
+            self.state.interceptor.preconditions.fix(instance_dict(obj), name, ABSENT)
         else:
             what = f"`{describe(holder.node) or type(obj).__name__}.{name}` as what its class gives"
             self.methods[holder, name] = Method(name, self._recording.guards.message(what))

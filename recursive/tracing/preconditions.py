@@ -11,15 +11,15 @@ from typing import Any
 
 from recursive.core.base.preconditions import Binding, Slot, are_alike
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.instances import SCALARS
 from recursive.core.objects.libraries import is_generated, is_library, user_functions_in
 from recursive.core.objects.mro import ABSENT
 from recursive.core.ops.python import UNBOUND
-from recursive.state.objects import SCALARS
 from recursive.tracing.bytecode import summary_of
 from recursive.tracing.recording import Recording
 
 
-class Names:
+class TracePreconditions:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._bindings: dict[tuple[int, object], Binding] = {}
@@ -59,13 +59,13 @@ class Names:
                 self.fix(base, name, ABSENT, where)
 
     def fix_result(self, fn: Any, args: Any, kwargs: Any, result: object) -> None:
-        """That of an `lru_cache` function."""
+        """Assume that an `lru_cache` function goes on giving this result."""
         ask = functools.partial(fn, *args, **kwargs)
         key, slots = (fn, args, *kwargs.items()), functools.partial(_cache_entries, ask, result)
         self._recording.assume(key, ask, result, slots, f"the result of `{fn.__name__}`")
 
     def fix_items(self, container: Any, name: str) -> None:
-        """Those of a library's container, into which no tracer can be put."""
+        """Assume the items of a library's container, into which no tracer can be put."""
 
         def ask() -> tuple[Any, ...]:
             is_mapping = isinstance(container, Mapping)
@@ -131,7 +131,7 @@ class Names:
 
 
 def functions_behind(member: Any) -> list[FunctionType]:
-    """The user's, of those that tracing follows into."""
+    """The user's functions behind a member, which tracing follows into."""
     is_wrapped = issubclass(type(member), Scripted)
     return user_functions_in(getattr(member, "original", None) if is_wrapped else member)
 
@@ -143,7 +143,7 @@ def _namespace_of(home: object) -> dict[str, Any]:
 
 
 def _cache_entries(call: functools.partial[Any], result: object) -> list[Slot]:
-    """Those that may hold the result. A key is the arguments, and then perhaps more."""
+    """The cache entries that may hold the result. A key starts with the arguments."""
     fn, args = call.func, call.args
     caches = [it for it in gc.get_referents(fn) if type(it) is dict and it is not vars(fn)]
     entries = [

@@ -21,7 +21,7 @@ from recursive.core.analysis.reachability import Worklist
 from recursive.core.datamodel import mixins
 from recursive.core.datamodel.hooks import ITERATION, Hook, Read
 from recursive.core.objects.introspection import captured_by, is_class
-from recursive.core.objects.libraries import is_library, user_functions_in
+from recursive.core.objects.libraries import is_library, user_bases, user_functions_in
 
 
 class Dependent(Protocol):
@@ -87,8 +87,8 @@ class Hierarchy:
         self._classes.append(cls)
         self._on_meeting(cls)
         self._pending.add(type(cls))
-        for base in cls.__mro__:
-            for name, member in () if is_library(base) else list(vars(base).items()):
+        for base in user_bases(cls):
+            for name, member in list(vars(base).items()):
                 if name.startswith("__"):
                     self._pending.add(*user_functions_in(member))
                 else:

@@ -17,6 +17,7 @@ from recursive.core.objects.introspection import (
     code_objects,
     functions_in,
     per_class,
+    spelled_in,
 )
 from recursive.core.objects.libraries import COMPILED_LIKE_USER_CODE, is_library
 from recursive.core.objects.mro import ABSENT, all_members
@@ -166,12 +167,7 @@ def nested_items(container: Any) -> Iterator[Any]:
 @per_class
 def names_used_by(cls: type) -> frozenset[str]:
     """Every global, attribute and string that the methods of a class spell out."""
-    return frozenset(
-        name
-        for code in code_in(cls)
-        for name in (*code.co_names, *code.co_consts)
-        if isinstance(name, str)
-    )
+    return frozenset(word for code in code_in(cls) for word in spelled_in(code))
 
 
 def code_in(cls: type) -> Iterator[CodeType]:

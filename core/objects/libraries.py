@@ -54,6 +54,11 @@ def is_library_member(owner: object, name: str) -> bool:
     return callable(member) or type(member) is ModuleType or owner in (np, math)
 
 
+def user_bases(cls: type) -> list[type]:
+    """The classes of its MRO that are not library code."""
+    return [base for base in cls.__mro__ if not is_library(base)]
+
+
 def is_generated(function: FunctionType) -> bool:
     """Whether `dataclass` or `namedtuple` wrote this method, which so has no source."""
     code = function.__code__

@@ -22,7 +22,7 @@ import numpy as np
 from recursive.annotations.values import is_compiled_function
 from recursive.core.ir import Value
 from recursive.core.library.facts import Fact, find
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.libraries import is_library, user_bases
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.patterns import leaves
 from recursive.core.specialise.symbols import (
@@ -193,8 +193,7 @@ def runs_user_code(symbol: Symbol) -> bool:
     return any(
         name.startswith("__") and name not in ("__init__", "__new__") and not is_library(member)
         for leaf in leaves(symbol)
-        for base in class_of(leaf).__mro__
-        if not is_library(base)
+        for base in user_bases(class_of(leaf))
         for name, member in vars(base).items()
         if isinstance(member, types.FunctionType)
     )

@@ -20,7 +20,7 @@ from libcst.metadata import CodePosition, MetadataWrapper, PositionProvider
 
 from recursive.annotator.proposals import Proposals
 from recursive.annotator.spelling import Annotation
-from recursive.checker.witness import RESULT
+from recursive.checker.profiling import RESULT
 from recursive.core.frontend.syntax import parameters_of
 from recursive.core.support.errors import ScriptError
 

@@ -1,6 +1,6 @@
 """Choose the annotations to add to the file that defines a model.
 
-A slot gets one only if everything that may flow into it is known, from the code or from a run, and
+A site gets one only if everything that may store into it is known, from the code or from a run, and
 only where an annotation changes nothing else, as it would in a dataclass.
 """
 
@@ -18,10 +18,10 @@ from recursive.annotations.declared import ANYTHING
 from recursive.annotator.spelling import Annotation, Speller
 from recursive.binding.subclassing import ScriptClass
 from recursive.checker import hints
+from recursive.checker.functions import FunctionHints
 from recursive.checker.hints import Hint
 from recursive.checker.inference import Inference
-from recursive.checker.reading import Reading
-from recursive.checker.witness import RESULT, Slot, Witness
+from recursive.checker.profiling import RESULT, RunProfile, Site
 from recursive.core.declarations.hints import constants_of, own_declarations
 from recursive.core.declarations.overloads import declared_overloads, overload_stubs
 from recursive.core.frontend import definition_of
@@ -43,10 +43,12 @@ class Proposals:
     """The attributes that are left as they are, for want of a type that is sure."""
 
 
-def propose(root: Any, module: ModuleType, words: Collection[str], witness: Witness) -> Proposals:
+def propose(
+    root: Any, module: ModuleType, words: Collection[str], profile: RunProfile
+) -> Proposals:
     """`module` defines the class of `root`, or the function. `words` are those in its text."""
-    inference, proposals = Inference(root, witness), Proposals()
-    inference.hear(
+    inference, proposals = Inference(root, profile), Proposals()
+    inference.add_outside_code(
         value for value in map(unwrap, list(vars(module).values())) if _is_of(module, value)
     )
     classes = [
@@ -56,15 +58,15 @@ def propose(root: Any, module: ModuleType, words: Collection[str], witness: Witn
         if cls.__module__ == module.__name__ and _takes_annotations(cls):
             _propose_attributes(inference, cls, Speller(module, vars(cls), words), proposals)
     wanted = {cls.__qualname__ for cls in classes if cls.__module__ == module.__name__}
-    for reading in inference.readings.values():
-        fn = reading.fn
+    for function in inference.functions.values():
+        fn = function.fn
         is_wanted = fn.__qualname__.rpartition(".")[0] in wanted or (
             type(root) is FunctionType and fn is inspect.unwrap(root)
         )
-        if is_wanted and fn.__globals__ is vars(module) and _takes_signature(inference, reading):
-            speller = Speller(module, _class_scope(inference, reading.fn), words)
-            found = ((name, speller.spell(hint)) for name, hint in _signature(inference, reading))
-            line = reading.fn.__code__.co_firstlineno
+        if is_wanted and fn.__globals__ is vars(module) and _takes_signature(inference, function):
+            speller = Speller(module, _class_scope(inference, function.fn), words)
+            found = ((name, speller.spell(hint)) for name, hint in _signature(inference, function))
+            line = function.fn.__code__.co_firstlineno
             proposals.signatures[line] = {name: it for name, it in found if it}
     return proposals
 
@@ -83,24 +85,26 @@ def _propose_attributes(
     for name in _assigned_by(inference, cls):
         if name in inherited or _is_declared(cls, family, name) or not _is_plain_name(name):
             continue
-        hint = hints.join(*(inference.evidence(Slot(member, name)) for member in family))
+        hint = hints.join(*(inference.evidence(Site(member, name)) for member in family))
         if annotation := hint != hints.NONE and speller.spell(hint):
             prefix = f"_{cls.__name__.lstrip('_')}"
             is_private = name.startswith(f"{prefix}__")
             found[name.removeprefix(prefix) if is_private else name] = annotation
         else:
             proposals.unknown.append(f"{cls.__name__}.{name}")
-    for reading in inference.readings.values():
-        if reading.owner is cls and reading.fn.__qualname__.startswith(f"{cls.__qualname__}."):
-            proposals.attributes[cls.__qualname__, reading.fn.__code__.co_firstlineno] = found
+    for function in inference.functions.values():
+        if function.owner is cls and function.fn.__qualname__.startswith(f"{cls.__qualname__}."):
+            proposals.attributes[cls.__qualname__, function.fn.__code__.co_firstlineno] = found
             break
 
 
 def _assigned_by(inference: Inference, cls: type) -> list[str]:
     """The attributes that the class's own methods give its instances, in the order of the text."""
-    readings = (reading for reading in inference.readings.values() if reading.owner is cls)
-    flows = (flow for reading in readings for flow in reading.flows)
-    return list({flow.slot.name: None for flow in flows if flow.is_sure and flow.slot.owner is cls})
+    functions = (function for function in inference.functions.values() if function.owner is cls)
+    stores = (store for function in functions for store in function.stores)
+    return list(
+        {store.site.name: None for store in stores if store.is_sure and store.site.owner is cls}
+    )
 
 
 def _is_declared(cls: type, family: list[type], name: str) -> bool:
@@ -120,10 +124,10 @@ def _takes_annotations(cls: type) -> bool:
     return type(cls) in (type, abc.ABCMeta, ScriptClass) and not (is_told or is_read)
 
 
-def _takes_signature(inference: Inference, reading: Reading) -> bool:
+def _takes_signature(inference: Inference, function: FunctionHints) -> bool:
     """Overloads are chosen by their annotations, and type comments cannot be mixed with them."""
-    fn = reading.fn
-    if not reading.graph or "<" in fn.__qualname__ or overload_stubs(fn):
+    fn = function.fn
+    if not function.graph or "<" in fn.__qualname__ or overload_stubs(fn):
         return False
     tables = (declared_overloads(cls).values() for cls in inference.classes)
     definition = definition_of(fn)
@@ -136,26 +140,26 @@ def _class_scope(inference: Inference, fn: FunctionType) -> Mapping[str, object]
     return next((vars(cls) for cls in inference.classes if cls.__qualname__ == holder), {})
 
 
-def _signature(inference: Inference, reading: Reading) -> Iterator[tuple[str, Hint]]:
-    code, overriders = reading.fn.__code__, _overriders(inference, reading)
+def _signature(inference: Inference, function: FunctionHints) -> Iterator[tuple[str, Hint]]:
+    code, overriders = function.fn.__code__, _overriders(inference, function)
     signature = inference.signature(code)
     parameters = list(signature.python.parameters.values())
-    member = _class_scope(inference, reading.fn).get(code.co_name)
+    member = _class_scope(inference, function.fn).get(code.co_name)
     is_bound = "." in code.co_qualname and not isinstance(member, staticmethod)
     for parameter in parameters[is_bound:]:
-        hint = inference.evidence(Slot(code, parameter.name))
+        hint = inference.evidence(Site(code, parameter.name))
         if hint != hints.NONE and signature.declared[parameter.name] is ANYTHING:
             yield parameter.name, hint
-    results = (inference.evidence(Slot(it.fn.__code__, RESULT)) for it in (reading, *overriders))
+    results = (inference.evidence(Site(it.fn.__code__, RESULT)) for it in (function, *overriders))
     yield RESULT, hints.join(*results)
 
 
-def _overriders(inference: Inference, reading: Reading) -> list[Reading]:
+def _overriders(inference: Inference, function: FunctionHints) -> list[FunctionHints]:
     """What a subclass returns in its place is its result too."""
-    family = inference.family(reading.owner) if reading.owner else []
+    family = inference.family(function.owner) if function.owner else []
     return [
         other
-        for other in inference.readings.values()
-        if other.owner in family and other.fn.__name__ == reading.fn.__name__
-        if other.owner is not reading.owner
+        for other in inference.functions.values()
+        if other.owner in family and other.fn.__name__ == function.fn.__name__
+        if other.owner is not function.owner
     ]

@@ -39,13 +39,13 @@ Hint = frozenset[Form]
 """Any one of these. The empty hint is that of no value, such as the item of an empty list."""
 
 
-class _Witnessed:
-    """Of a class that the code does not tell, but computed by lines that a run went through."""
+class _Profiled:
+    """Stands for a class that cannot be inferred, of a value that a profiled run computed."""
 
 
 NOTHING: Hint = frozenset()
 UNKNOWN: Hint = frozenset({Form(object)})
-WITNESSED: Hint = frozenset({Form(_Witnessed)})
+PROFILED: Hint = frozenset({Form(_Profiled)})
 NONE: Hint = frozenset({Form(NoneType)})
 
 
@@ -108,14 +108,14 @@ def items_of(form: Form) -> Hint | None:
     return join(*form.parts) if form.cls in COLLECTIONS else None
 
 
-def settled(hint: Hint, witnessed: Hint) -> Hint:
-    """The hint with `witnessed` for each `WITNESSED` in it."""
-    rest = _with_parts(hint - WITNESSED, lambda part: settled(part, witnessed))
-    return join(rest, witnessed) if hint >= WITNESSED else rest
+def settled(hint: Hint, profiled: Hint) -> Hint:
+    """The hint with `profiled` for each `PROFILED` in it."""
+    rest = _with_parts(hint - PROFILED, lambda part: settled(part, profiled))
+    return join(rest, profiled) if hint >= PROFILED else rest
 
 
 def is_known(hint: Hint) -> bool:
-    return bool(hint) and hint.isdisjoint(UNKNOWN | WITNESSED)
+    return bool(hint) and hint.isdisjoint(UNKNOWN | PROFILED)
 
 
 def may_fit(hint: Hint, declared: Declared) -> bool:

@@ -1,4 +1,4 @@
-"""The hint of every slot of a model: what it is declared or seen to hold, and what flows into it.
+"""The hint of every site of a model: what it is declared or seen to hold, and what flows into it.
 
 Functions are read again until no hint grows. Hints only grow, and their depth is bounded.
 """
@@ -14,9 +14,9 @@ from typing import Any
 from recursive.annotations.declared import ANYTHING, Declared, optional
 from recursive.annotations.signatures import Signature
 from recursive.checker import hints
+from recursive.checker.functions import FunctionHints
 from recursive.checker.hints import NOTHING, UNKNOWN, Hint
-from recursive.checker.reading import Reading
-from recursive.checker.witness import RESULT, Slot, Witness, is_installed
+from recursive.checker.profiling import RESULT, RunProfile, Site, is_installed
 from recursive.core.declarations.hints import declared_attributes, signature_of
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.introspection import functions_in
@@ -29,21 +29,21 @@ from recursive.state import tree
 class Inference:
     """`root` is an instance or a function. All the methods of its classes are read."""
 
-    def __init__(self, root: Any, witness: Witness) -> None:
-        self.witness = witness
+    def __init__(self, root: Any, profile: RunProfile) -> None:
+        self.profile = profile
         self.instances: list[Any] = []
         self.classes: list[type] = []
-        """The user's own, with their bases and subclasses."""
-        self.readings: dict[CodeType, Reading] = {}
+        """The user's classes, with their bases and subclasses."""
+        self.functions: dict[CodeType, FunctionHints] = {}
         self._signatures: dict[CodeType, Signature] = {}
-        self._flowing: dict[Slot, Hint] = defaultdict(frozenset)
+        self._flowing: dict[Site, Hint] = defaultdict(frozenset)
         self._is_growing, self._is_outside = True, False
         self._add_root(root)
         self.present = set(map(type, self.instances))
         self._settle()
 
-    def hear(self, others: Iterable[Any]) -> None:
-        """Add what instances, classes and functions outside the model are known to do to it."""
+    def add_outside_code(self, others: Iterable[Any]) -> None:
+        """Add the stores that code outside the model is known to make into it."""
         self._is_outside = True
         for other in others:
             if isinstance(other, type):
@@ -59,59 +59,59 @@ class Inference:
     def signature(self, code: CodeType) -> Signature:
         return self._signatures[code]
 
-    def declared(self, slot: Slot) -> Declared:
-        if isinstance(slot.owner, CodeType):
-            signature = self._signatures[slot.owner]
-            return signature.result if slot.name == RESULT else signature.declared[slot.name]
-        declared = declared_attributes(slot.owner).get(slot.name, ANYTHING)
-        return optional(declared) if class_member(slot.owner, slot.name) is None else declared
+    def declared(self, site: Site) -> Declared:
+        if isinstance(site.owner, CodeType):
+            signature = self._signatures[site.owner]
+            return signature.result if site.name == RESULT else signature.declared[site.name]
+        declared = declared_attributes(site.owner).get(site.name, ANYTHING)
+        return optional(declared) if class_member(site.owner, site.name) is None else declared
 
-    def evidence(self, slot: Slot) -> Hint:
-        """All that was seen in the slot, or may flow into it."""
-        owner, found = slot.owner, [self.witness.seen[slot], self._flowing[slot]]
+    def evidence(self, site: Site) -> Hint:
+        """All that was seen in the site, or may flow into it."""
+        owner, found = site.owner, [self.profile.seen[site], self._flowing[site]]
         if not isinstance(owner, CodeType):
-            shared = class_member(owner, slot.name)
+            shared = class_member(owner, site.name)
             if shared is not ABSENT and not inspect.ismemberdescriptor(shared):
                 is_computed = hasattr(type(shared), "__get__")
                 found.append(UNKNOWN if is_computed else hints.of_value(shared))
-        elif slot.name != RESULT:
-            default = self._signatures[owner].python.parameters[slot.name].default
+        elif site.name != RESULT:
+            default = self._signatures[owner].python.parameters[site.name].default
             found.append(NOTHING if default is inspect.Parameter.empty else hints.of_value(default))
-            found.append(NOTHING if self.witness.seen[slot] else UNKNOWN)  # anyone may call it
+            found.append(NOTHING if self.profile.seen[site] else UNKNOWN)  # anyone may call it
         return hints.join(*found)
 
-    def is_assigned(self, slot: Slot) -> bool:
-        return bool(self.witness.seen[slot] or self._flowing[slot])
+    def is_assigned(self, site: Site) -> bool:
+        return bool(self.profile.seen[site] or self._flowing[site])
 
-    def held(self, slot: Slot) -> Hint:
-        """What reading the slot gives."""
-        if hints.is_known(stated := hints.of_declared(self.declared(slot))):
+    def held(self, site: Site) -> Hint:
+        """The hint of a read of the site."""
+        if hints.is_known(stated := hints.of_declared(self.declared(site))):
             return stated
-        if slot.name == RESULT:
-            return self.evidence(slot)
+        if site.name == RESULT:
+            return self.evidence(site)
         # What has only been seen to be None is there to be set later.
-        is_seen = bool(self.witness.seen[slot] - hints.NONE)
-        return self.evidence(slot) if is_seen else hints.join(self.evidence(slot), UNKNOWN)
+        is_seen = bool(self.profile.seen[site] - hints.NONE)
+        return self.evidence(site) if is_seen else hints.join(self.evidence(site), UNKNOWN)
 
-    def flow(self, slot: Slot, hint: Hint) -> None:
-        self.grow(self._flowing, slot, hint)
+    def flow(self, site: Site, hint: Hint) -> None:
+        self.grow(self._flowing, site, hint)
 
     def grow(self, table: dict[Any, Hint], key: object, hint: Hint) -> None:
         if (joined := hints.join(known := table.get(key, NOTHING), hint)) != known:
             table[key], self._is_growing = joined, True
 
     def add_function(self, fn: object, owner: type | None = None) -> FunctionType | None:
-        """Have the user's function read. Gives it, if a call of `fn` is simply a call of that."""
+        """Queue the user's function. Gives it, if a call of `fn` is simply a call of that."""
         if type(fn) is not FunctionType:
             return None
         if (wrapped := vars(fn).get("__wrapped__")) is not None and wrapped is not fn:
             self.add_function(wrapped, owner)
         if is_library(fn) or is_generated(fn):
             return None
-        if fn.__code__ not in self.readings:
+        if fn.__code__ not in self.functions:
             self._signatures[fn.__code__] = signature_of(fn, owner)
             receiver = owner if wrapped is None else None
-            self.readings[fn.__code__] = Reading(self, fn, receiver, self._is_outside)
+            self.functions[fn.__code__] = FunctionHints(self, fn, receiver, self._is_outside)
             self._is_growing = True
         return fn if wrapped is None else None
 
@@ -125,7 +125,7 @@ class Inference:
                         self.add_function(fn, base if takes_instance else None)
 
     def may_follow(self, fn: FunctionType) -> bool:
-        """An installed package is read only if the model is made of it: there may be no end."""
+        """An installed package may be huge, so it is followed only if the model has its classes."""
         if not is_installed(fn.__code__.co_filename):
             return True
         packages = {cls.__module__.partition(".")[0] for cls in self.classes}
@@ -135,14 +135,14 @@ class Inference:
         self._is_growing = True
         while self._is_growing:
             self._is_growing = False
-            for reading in list(self.readings.values()):
-                reading.read()
+            for function in list(self.functions.values()):
+                function.read()
 
     def _add_root(self, root: Any) -> None:
         self.add_function(root)
         for instance in tree.modules(root) if is_model_class(type(root)) else ():
             self.instances.append(instance)
-            self.witness.see_whole(instance)
+            self.profile.see_whole(instance)
             for cls in _with_subclasses(type(instance)):
                 self.add_class(cls)
             for leaf in tree.leaves(instance):

@@ -13,11 +13,11 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from recursive.checker import hints
+from recursive.checker.functions import FunctionHints, Store
 from recursive.checker.inference import Inference
-from recursive.checker.liveness import Liveness
-from recursive.checker.reading import Flow, Reading
-from recursive.checker.state import span_of_slot, state_errors
-from recursive.checker.witness import RESULT, Slot, Witness
+from recursive.checker.profiling import RESULT, RunProfile, Site
+from recursive.checker.reach import Reach
+from recursive.checker.state import span_of_site, state_errors
 from recursive.core.analysis.assignments import Assignments
 from recursive.core.base import facts
 from recursive.core.base.bindings import Bindings
@@ -41,89 +41,89 @@ class Problem:
 
 
 def find_problems(
-    root: Any, entries: Iterable[str], witness: Witness, check_types: bool = True
+    root: Any, entries: Iterable[str], profile: RunProfile, check_types: bool = True
 ) -> list[Problem]:
     """`root` is a function, or an object as `script` converts it."""
-    inference = Inference(root, witness)
-    liveness, finder = Liveness(inference, root, entries), _Finder(inference)
+    inference = Inference(root, profile)
+    reach, finder = Reach(inference, root, entries), _ProblemFinder(inference)
     problems = [Problem(error) for error in state_errors(root, check_types)]
-    for reading in inference.readings.values():
-        if liveness.is_compiled(reading):
-            live = liveness.nodes_of(reading)
-            errors = [*_refusals(reading, live), *finder.mistakes(reading, live)]
-            errors += finder.untruths(reading) if check_types else ()
-            problems += [Problem(error, reading in liveness.reached) for error in errors]
+    for function in inference.functions.values():
+        if reach.is_compiled(function):
+            live = reach.nodes_of(function)
+            errors = [*_refusals(function, live), *finder.mistakes(function, live)]
+            errors += finder.wrong_annotations(function) if check_types else ()
+            problems += [Problem(error, function in reach.reached) for error in errors]
     return problems
 
 
-class _Finder:
+class _ProblemFinder:
     def __init__(self, inference: Inference) -> None:
         self._inference = inference
-        self._assignments = Assignments(reading.fn for reading in inference.readings.values())
+        self._assignments = Assignments(function.fn for function in inference.functions.values())
 
-    def mistakes(self, reading: Reading, live: list[Node]) -> Iterator[CompileError]:
+    def mistakes(self, function: FunctionHints, live: list[Node]) -> Iterator[CompileError]:
         for node in live:
             name = node.attrs.get("name", "")
-            if node.op is python.SETATTR and reading.fn.__name__ not in CONSTRUCTORS:
-                owners = [form.cls for form in reading.hint(node.inputs[0])]
+            if node.op is python.SETATTR and function.fn.__name__ not in CONSTRUCTORS:
+                owners = [form.cls for form in function.hint(node.inputs[0])]
                 if owners and all(name in constants_of(cls) for cls in owners):
                     yield constant_assigned(node.span, owners[0], name)
             elif _is_tried(node):
                 continue
-            elif node.op is python.GLOBAL and node.result not in reading.named:
-                yield from _undefined(reading, node, name)
-            elif node.op is python.GETATTR and node.result not in reading.named:
-                yield from self._missing(reading, node, name)
-            elif node in reading.calls.misfits:
-                yield CompileError(node.span, reading.calls.misfits[node])
+            elif node.op is python.GLOBAL and node.result not in function.named:
+                yield from _undefined(function, node, name)
+            elif node.op is python.GETATTR and node.result not in function.named:
+                yield from self._missing(function, node, name)
+            elif node in function.calls.misfits:
+                yield CompileError(node.span, function.calls.misfits[node])
 
-    def untruths(self, reading: Reading) -> Iterator[CompileError]:
-        inference, code = self._inference, reading.fn.__code__
-        flows: dict[tuple[Node, str], list[Flow]] = {}
-        for flow in reading.flows:
-            flows.setdefault((flow.node, flow.slot.name), []).append(flow)
+    def wrong_annotations(self, function: FunctionHints) -> Iterator[CompileError]:
+        inference, code = self._inference, function.fn.__code__
+        stores: dict[tuple[Node, str], list[Store]] = {}
+        for store in function.stores:
+            stores.setdefault((store.node, store.site.name), []).append(store)
         reported = set()
-        for first, *others in flows.values():
-            if not _is_stub(reading) and all(map(self._is_untrue, (first, *others))):
-                reported.add(first.slot)
-                yield CompileError(first.node.span, self._untruth(first.slot, first.hint), _UNTRUE)
+        for first, *others in stores.values():
+            if not _is_stub(function) and all(map(self._contradicts, (first, *others))):
+                reported.add(first.site)
+                yield CompileError(first.node.span, self._describe(first.site, first.hint), _UNTRUE)
         signature = inference.signature(code)
         for name in (*signature.declared, RESULT):
-            slot, parameter = Slot(code, name), signature.python.parameters.get(name)
-            found = inference.witness.seen[slot]
+            site, parameter = Site(code, name), signature.python.parameters.get(name)
+            found = inference.profile.seen[site]
             if parameter and parameter.default is not parameter.empty:
                 found = hints.join(found, hints.of_value(parameter.default))
-            declared = inference.declared(slot)
+            declared = inference.declared(site)
             wrong = frozenset(it for it in found if not hints.may_fit(frozenset({it}), declared))
-            if wrong and slot not in reported and reading.graph:
-                span = span_of_slot(reading.graph.span, name)
-                yield CompileError(span, self._untruth(slot, wrong), _UNTRUE)
+            if wrong and site not in reported and function.graph:
+                span = span_of_site(function.graph.span, name)
+                yield CompileError(span, self._describe(site, wrong), _UNTRUE)
 
-    def _is_untrue(self, flow: Flow) -> bool:
-        slot = flow.slot
-        is_attribute = not isinstance(slot.owner, CodeType)
-        if is_attribute and flow.hint == hints.NONE <= self._inference.witness.seen[slot]:
+    def _contradicts(self, store: Store) -> bool:
+        site = store.site
+        is_attribute = not isinstance(site.owner, CodeType)
+        if is_attribute and store.hint == hints.NONE <= self._inference.profile.seen[site]:
             return False  # None is its first value
-        if slot.name == RESULT and flow.hint == hints.of_value(NotImplemented):
+        if site.name == RESULT and store.hint == hints.of_value(NotImplemented):
             return False
-        return flow.is_sure and not hints.may_fit(flow.hint, self._inference.declared(slot))
+        return store.is_sure and not hints.may_fit(store.hint, self._inference.declared(site))
 
-    def _untruth(self, slot: Slot, found: hints.Hint) -> str:
-        declared, given = self._inference.declared(slot), hints.describe(found)
-        if not isinstance(slot.owner, CodeType):
-            return f"{slot.owner.__name__}.{slot.name} is declared {declared}, but is given {given}"
-        name = slot.owner.co_qualname
-        if slot.name == RESULT:
+    def _describe(self, site: Site, found: hints.Hint) -> str:
+        declared, given = self._inference.declared(site), hints.describe(found)
+        if not isinstance(site.owner, CodeType):
+            return f"{site.owner.__name__}.{site.name} is declared {declared}, but is given {given}"
+        name = site.owner.co_qualname
+        if site.name == RESULT:
             return f"`{name}` is declared to return {declared}, but returns {given}"
-        return f"`{slot.name}` of `{name}` is declared {declared}, but is given {given}"
+        return f"`{site.name}` of `{name}` is declared {declared}, but is given {given}"
 
-    def _missing(self, reading: Reading, node: Node, name: str) -> Iterator[CompileError]:
-        holder, owner = reading.named.get(node.inputs[0]), reading.hint(node.inputs[0])
+    def _missing(self, function: FunctionHints, node: Node, name: str) -> Iterator[CompileError]:
+        holder, owner = function.named.get(node.inputs[0]), function.hint(node.inputs[0])
         if type(holder) is ModuleType:
             is_open = not is_library(holder) and (
                 "__getattr__" in vars(holder) or self._assignments.may_create(name)
             )
-            if not (is_open or _quotes(reading, name) or hasattr(holder, name)):
+            if not (is_open or _quotes(function, name) or hasattr(holder, name)):
                 message = f"module `{holder.__name__}` has no attribute `{name}`"
                 yield CompileError(node.span, message, did_you_mean(name, dir(holder)))
         elif hints.is_known(owner) and not self._assignments.may_create(name):
@@ -134,24 +134,24 @@ class _Finder:
                 yield no_attribute(node.span, instances[0], name)
 
 
-def _refusals(reading: Reading, live: list[Node]) -> Iterator[CompileError]:
-    if reading.error:
-        yield reading.error
+def _refusals(function: FunctionHints, live: list[Node]) -> Iterator[CompileError]:
+    if function.error:
+        yield function.error
     yield from (node.attrs["error"] for node in live if node.op is python.UNSUPPORTED)
 
 
-def _undefined(reading: Reading, node: Node, name: str) -> Iterator[CompileError]:
-    assert reading.graph
-    namespace = reading.fn.__globals__
-    if name not in Bindings(reading.graph, namespace).assigned:
-        known = [*reading.fn.__code__.co_varnames, *namespace, *vars(builtins)]
+def _undefined(function: FunctionHints, node: Node, name: str) -> Iterator[CompileError]:
+    assert function.graph
+    namespace = function.fn.__globals__
+    if name not in Bindings(function.graph, namespace).assigned:
+        known = [*function.fn.__code__.co_varnames, *namespace, *vars(builtins)]
         yield CompileError(node.span, f"`{name}` is not defined", did_you_mean(name, known))
 
 
-def _quotes(reading: Reading, name: str) -> bool:
+def _quotes(function: FunctionHints, name: str) -> bool:
     """As `hasattr(np, "trapezoid")` does."""
     return any(
-        node.op is control.CONSTANT and node.attrs["value"] == name for node in reading.nodes
+        node.op is control.CONSTANT and node.attrs["value"] == name for node in function.nodes
     )
 
 
@@ -165,8 +165,8 @@ def _is_tried(node: Node) -> bool:
     )
 
 
-def _is_stub(reading: Reading) -> bool:
+def _is_stub(function: FunctionHints) -> bool:
     """Whether its body is `pass` or `...`, for a subclass to fill in."""
-    ops = {node.op for node in reading.nodes}
-    constants = (node.attrs["value"] for node in reading.nodes if node.op is control.CONSTANT)
+    ops = {node.op for node in function.nodes}
+    constants = (node.attrs["value"] for node in function.nodes if node.op is control.CONSTANT)
     return ops == {control.CONSTANT, control.RETURN} and all(it in (None, ...) for it in constants)

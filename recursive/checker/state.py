@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from recursive.binding.session import Options, Session
-from recursive.checker.witness import RESULT
+from recursive.checker.profiling import RESULT
 from recursive.core.declarations.hints import declared_attributes
 from recursive.core.frontend.source import source_from_text
 from recursive.core.ir import Span
@@ -60,7 +60,7 @@ def span_of_definition(subject: Any) -> Span | None:
     return None
 
 
-def span_of_slot(function: Span, name: str) -> Span:
+def span_of_site(function: Span, name: str) -> Span:
     """Where a parameter or the result is annotated."""
     return (
         _search(function, "->" if name == RESULT else rf"\b{re.escape(name)}(?=\s*:)") or function

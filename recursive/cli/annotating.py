@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 import click
 
 from recursive.checker.inference import is_foreign
-from recursive.checker.witness import Witness, is_installed
+from recursive.checker.profiling import RunProfile, is_installed
 from recursive.cli import options, terminal
 from recursive.cli.checking import watch_call
 from recursive.cli.failures import Failure
@@ -38,16 +38,16 @@ def annotate(request: Request, inputs: tuple[str, ...], write: bool) -> None:
 
     if request.is_archive:
         raise Failure(f"{request.text} is an archive, which has no source to annotate")
-    target = request.find(witness := Witness())
+    target = request.find(profile := RunProfile())
     module, path = _home(target)
     shown, before = terminal.short_path(str(path)), path.read_bytes()
     if write:
         _check_writable(path, shown)
     with terminal.working("inferring types"):
         if inputs or _needs_no_input(target):
-            watch_call(target, inputs, witness)
+            watch_call(target, inputs, profile)
         source = SourceFile(before)
-        proposals = propose(target.plain, module, source.words, witness)
+        proposals = propose(target.plain, module, source.words, profile)
         after = source.annotated(proposals)
     if after == before:
         terminal.echo(f"{shown}: nothing to add", err=True)

@@ -13,8 +13,8 @@ import click
 from recursive.api.scripting import public_methods, script
 from recursive.binding.session import Options, Session
 from recursive.checker.problems import Problem, find_problems
+from recursive.checker.profiling import RunProfile
 from recursive.checker.state import span_of_definition
-from recursive.checker.witness import Witness
 from recursive.cli import options, terminal
 from recursive.cli.failures import reworded, users_code
 from recursive.cli.inputs import read_inputs
@@ -33,9 +33,9 @@ def check(request: Request, inputs: tuple[str, ...], as_json: bool) -> None:
     With INPUT it also calls the model as plain Python, and holds what passes through each method to
     its annotations. Exits with 1 if there is an error. What no entry reaches is only a warning.
     """
-    target, witness = _find(request), Witness()
+    target, profile = _find(request), RunProfile()
     with terminal.working("checking"):
-        problems = list(_problems(target, inputs, witness))
+        problems = list(_problems(target, inputs, profile))
     whole = span_of_definition(target.plain if _is_function(target) else type(target.plain))
     records = {tuple(it.values())[:4]: it for it in (_record(p, whole, request) for p in problems)}
     found = [records[key] for key in sorted(records)]
@@ -51,10 +51,10 @@ def check(request: Request, inputs: tuple[str, ...], as_json: bool) -> None:
     click.get_current_context().exit(1 if errors else 0)
 
 
-def watch_call(target: FoundTarget, inputs: tuple[str, ...], witness: Witness) -> None:
+def watch_call(target: FoundTarget, inputs: tuple[str, ...], profile: RunProfile) -> None:
     entry = target.eager_entry()
     arguments = read_inputs(inputs, entry)
-    with users_code("the call"), witness.watching():
+    with users_code("the call"), profile.watching():
         arguments.pass_to(entry)
 
 
@@ -80,7 +80,9 @@ def _is_function(target: FoundTarget) -> bool:
     return type(target.plain) is FunctionType
 
 
-def _problems(target: FoundTarget, inputs: tuple[str, ...], witness: Witness) -> Iterator[Problem]:
+def _problems(
+    target: FoundTarget, inputs: tuple[str, ...], profile: RunProfile
+) -> Iterator[Problem]:
     """With no entry, each public method counts as one."""
     root, check_types = target.plain, target.request.check_types
     entries = target.entries or ([] if _is_function(target) else public_methods(type(root)))
@@ -93,8 +95,8 @@ def _problems(target: FoundTarget, inputs: tuple[str, ...], witness: Witness) ->
             root = conversion.of_model(root)
             conversion.commit()
     if inputs:
-        watch_call(target, inputs, witness)
-    yield from (found := find_problems(root, entries, witness, check_types))
+        watch_call(target, inputs, profile)
+    yield from (found := find_problems(root, entries, profile, check_types))
     try:
         with users_code("scripting"):
             script(target.plain, methods=entries or target.methods or None, **vars(session.options))

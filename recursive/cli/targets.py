@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from recursive.binding.disabling import is_disabled
 from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.binding.session import exported_names
-from recursive.checker.witness import Witness
+from recursive.checker.profiling import RunProfile
 from recursive.cli import terminal
 from recursive.cli.failures import Failure, users_code
 from recursive.cli.importing import import_module
@@ -29,7 +28,7 @@ from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member
-from recursive.core.support.errors import ArchiveError
+from recursive.core.support.errors import ArchiveError, did_you_mean
 from recursive.slots import Handle, unwrap
 
 _FORMS = "a TARGET is file.py:Name, package.module:Name, or an .rsm file"
@@ -50,8 +49,8 @@ class Request:
         is_file = os.path.isfile(self.text) and not self.text.endswith(".py")
         return is_file or self.text.lower().endswith(".rsm")
 
-    def find(self, witness: Witness | None = None) -> FoundTarget:
-        """`witness` sees the module being imported, and the class being called."""
+    def find(self, profile: RunProfile | None = None) -> FoundTarget:
+        """`profile` sees the module being imported, and the class being called."""
         if self.text.startswith("-"):
             raise click.NoSuchOption(self.text)
         with terminal.working(f"loading {self.text}"):
@@ -60,13 +59,13 @@ class Request:
             place, _, name = self.text.rpartition(":")
             if not (place and name):
                 raise Failure(f"`{self.text}` does not name a model", _FORMS)
-            with witness.watching(installed_too=False) if witness else nullcontext():
+            with profile.watching(installed_too=False) if profile else nullcontext():
                 module = import_module(place)
             found, methods = _look_up(module, place, name), self.methods
             if type(found) is MethodType and is_model_class(type(found.__self__)):
                 found, methods = found.__self__, (name.rpartition(".")[2], *methods)
             if isinstance(found, type):
-                with witness.watching() if witness else nullcontext():
+                with profile.watching() if profile else nullcontext():
                     found = _instance(found, place)
         if not (
             _is_scripted(found) or is_scriptable_function(found) or is_model_class(type(found))
@@ -156,11 +155,8 @@ def _look_up(module: ModuleType, place: str, name: str) -> Any:
         with users_code(f"reading `{name}`"):
             holder, found = found, getattr(found, step, ABSENT)
         if found is ABSENT:
-            close = difflib.get_close_matches(step, dir(holder), n=1)
             own = [key for key, value in vars(module).items() if _is_own(value, module, key)]
-            hint = (
-                f"did you mean `{close[0]}`?" if close else f"it has {', '.join(own) or 'no model'}"
-            )
+            hint = did_you_mean(step, dir(holder)) or f"it has {', '.join(own) or 'no model'}"
             raise Failure(f"{place} has no `{name}`", hint)
     return found
 

@@ -15,6 +15,7 @@ from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import is_module_class
 from recursive.core.objects.introspection import per_class
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import nearest_base
 from recursive.core.objects.parts import CODE, DATA, INSTANCE, Anatomy, built
 from recursive.markers import Attribute
 
@@ -60,4 +61,4 @@ def anatomy_of(cls: type) -> Anatomy | None:
         return None  # a record made in C, such as `time.struct_time`
     if issubclass(cls, Scripted):
         return _ANATOMIES[Scripted]
-    return next((_ANATOMIES[base] for base in cls.__mro__ if base in _ANATOMIES), OPAQUE)
+    return _ANATOMIES[base] if (base := nearest_base(cls, _ANATOMIES)) else OPAQUE

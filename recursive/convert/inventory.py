@@ -25,7 +25,7 @@ from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.directives import is_unused
 from recursive.core.objects.instances import CONTAINERS, is_housekeeping, nested_items
 from recursive.core.objects.introspection import CONSTRUCTORS, captured_by, functions_in
-from recursive.core.objects.libraries import is_generated, is_library
+from recursive.core.objects.libraries import is_generated, is_library, user_bases
 from recursive.core.objects.mro import ABSENT
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
@@ -83,8 +83,8 @@ class Inventory:
         if type(value) is FunctionType or hasattr(type(value), "cache_info"):
             self._define(value, value, bound=0)
             self.passed_around.add(value)
-        for cls in (value if isinstance(value, type) else type(value)).__mro__:
-            if cls not in self._classes and not is_library(cls):
+        for cls in user_bases(value if isinstance(value, type) else type(value)):
+            if cls not in self._classes:
                 self._classes.add(cls)
                 for name, member in vars(cls).items():
                     if not hasattr(type(member), "__get__"):

@@ -36,7 +36,12 @@ from recursive.core.base.preconditions import are_alike
 from recursive.core.ir import Span
 from recursive.core.objects.instances import SCALARS, is_module_class
 from recursive.core.objects.introspection import cells_of, is_dunder
-from recursive.core.objects.libraries import CACHE_WRAPPER, is_library, is_library_namespace
+from recursive.core.objects.libraries import (
+    CACHE_WRAPPER,
+    is_library,
+    is_library_namespace,
+    user_bases,
+)
 from recursive.core.objects.mro import ABSENT
 from recursive.markers import unmark
 from recursive.tracing import contents
@@ -311,7 +316,7 @@ class Interceptor:
             elif not is_library(value):
                 self.preconditions.classes[id(value)] = value
                 self.stand_in(cls)
-                for home in (it for it in value.__mro__ if not is_library(it)):
+                for home in user_bases(value):
                     self._add_namespace(home)
             return value
         if issubclass(cls, np.ndarray) or is_holder(cls) or is_driven(value):

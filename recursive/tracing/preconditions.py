@@ -12,7 +12,7 @@ from typing import Any
 from recursive.core.base.preconditions import Binding, Slot, are_alike
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import SCALARS
-from recursive.core.objects.libraries import is_generated, is_library, user_functions_in
+from recursive.core.objects.libraries import is_generated, is_library, user_bases, user_functions_in
 from recursive.core.objects.mro import ABSENT
 from recursive.core.ops.python import UNBOUND
 from recursive.tracing.bytecode import summary_of
@@ -97,7 +97,7 @@ class TracePreconditions:
             for name in sorted(special):
                 self.fix_lookup(cls, name)
             seen: set[str] = set()
-            for base in (base for base in cls.__mro__ if not is_library(base)):
+            for base in user_bases(cls):
                 for name, member in vars(base).items():
                     if name in ("__init__", "__new__"):
                         self._fix_generated(member)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from recursive.core.library.c_routines import c_function
+from recursive.core.objects.mro import definers
 
 _multiarray = importlib.import_module("numpy._core._multiarray_umath")
 
@@ -122,5 +123,5 @@ def new_builtin(definition: tuple[bytes, bytes], held: tuple[object, ...]) -> Ca
 
 def inherit_vectorcall(cls: type) -> None:
     """Let a class that leaves `__call__` to a builtin base be called as quickly, as 3.12 does."""
-    owner = next(base for base in cls.__mro__ if "__call__" in vars(base))
+    owner = next(definers(cls, "__call__"))
     ctypes.c_ulong.from_address(id(cls) + Class.FLAGS).value |= owner.__flags__ & _HAS_VECTORCALL

@@ -1,4 +1,4 @@
-"""Watch plain Python run: which lines it takes, and what its functions and attributes are given."""
+"""Profile a run in plain Python: its lines, and the types of parameters, results and attributes."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ from recursive.core.objects.libraries import is_library_namespace
 
 RESULT = "return"
 _IN_FULL, _LATEST = 100, 8
-"""After so many looks at a slot, only so many of its last items are looked at."""
+"""After so many looks at a site, only so many of its last items are looked at."""
 
 
-class Slot(NamedTuple):
+class Site(NamedTuple):
     """What an annotation can be on: a class's attribute, or a function's parameter or `RESULT`."""
 
     owner: type | CodeType
@@ -36,32 +36,32 @@ def is_installed(path: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(os.path.realpath(path).split(os.sep))
 
 
-class Witness:
+class RunProfile:
     def __init__(self) -> None:
-        self.seen: dict[Slot, Hint] = defaultdict(frozenset)
+        self.seen: dict[Site, Hint] = defaultdict(frozenset)
         self.lines: set[tuple[str, int]] = set()
-        self._sightings: Counter[Slot] = Counter()
+        self._sightings: Counter[Site] = Counter()
 
     def see_whole(self, instance: object) -> None:
         for name, value in attributes(instance).items():
-            self._note(Slot(type(instance), name), value)
+            self._note(Site(type(instance), name), value)
 
-    def _note(self, slot: Slot, value: object) -> None:
-        if not (hint := hints.of_value(value)) <= self.seen[slot]:
-            self.seen[slot] = hints.join(self.seen[slot], hint)
+    def _note(self, site: Site, value: object) -> None:
+        if not (hint := hints.of_value(value)) <= self.seen[site]:
+            self.seen[site] = hints.join(self.seen[site], hint)
 
-    def _see(self, slot: Slot, value: Any) -> None:
+    def _see(self, site: Site, value: Any) -> None:
         """Going through all of a growing container at each step would take quadratic time."""
-        self._sightings[slot] += 1
-        if self._sightings[slot] > _IN_FULL and type(value) in (list, deque, dict):
+        self._sightings[site] += 1
+        if self._sightings[site] > _IN_FULL and type(value) in (list, deque, dict):
             items = value.items() if type(value) is dict else value
             value = type(value)(itertools.islice(reversed(items), _LATEST))
-        self._note(slot, value)
+        self._note(site, value)
 
     def _see_attributes(self, instance: object, names: frozenset[str]) -> None:
         for name, value in attributes(instance).items():
             if name in names:
-                self._see(Slot(type(instance), name), value)
+                self._see(Site(type(instance), name), value)
 
     @contextmanager
     def watching(self, installed_too: bool = True) -> Iterator[None]:
@@ -92,7 +92,7 @@ class Witness:
         stores, changed = _stores(code), frozenset(code.co_names)
         if not (code.co_flags & inspect.CO_GENERATOR and line != code.co_firstlineno):
             for name in filter(given.__contains__, names):  # on entering, and not on resuming
-                self._see(Slot(code, name), given[name])
+                self._see(Site(code, name), given[name])
 
         def on_event(frame: FrameType, event: str, result: object) -> Any:
             nonlocal line
@@ -102,7 +102,7 @@ class Witness:
             if event == "return":
                 self._see_attributes(receiver, changed)  # its containers may have grown
                 if dis.opname[code.co_code[frame.f_lasti]].startswith("RETURN"):
-                    self._see(Slot(code, RESULT), result)
+                    self._see(Site(code, RESULT), result)
             return on_event
 
         return on_event

@@ -1,4 +1,4 @@
-"""Follow hints through one function, on all its paths, and note what flows into which slot.
+"""Follow hints through one function, on all its paths, and note what it stores in which site.
 
 A variable that a loop or a `try` carries has the hint of all its assignments together. Tests do not
 narrow a hint, so a name that `isinstance` or `is` looks at counts as unknown wherever it is used.
@@ -15,9 +15,9 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from recursive.checker import hints, rules
-from recursive.checker.calls import Callee, Calls
-from recursive.checker.hints import NOTHING, UNKNOWN, WITNESSED, Hint
-from recursive.checker.witness import RESULT, Slot
+from recursive.checker.calls import Calls, CallTarget
+from recursive.checker.hints import NOTHING, PROFILED, UNKNOWN, Hint
+from recursive.checker.profiling import RESULT, Site
 from recursive.core.analysis.reachability import all_nodes, arguments_of
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node, Value
@@ -33,16 +33,16 @@ _TESTS = ("callable", "hasattr", "isinstance", "isscalar", "type")
 
 
 @dataclass(frozen=True)
-class Flow:
-    """`node` puts a value in `slot`. It is not sure to if the object or callee is in doubt."""
+class Store:
+    """`node` puts a value in `site`. `is_sure` is false if the object or callee is in doubt."""
 
-    slot: Slot
+    site: Site
     hint: Hint
     node: Node
     is_sure: bool
 
 
-class Reading:
+class FunctionHints:
     """`owner` is the class of the first argument, for a method.
 
     Code that `is_outside` the model is one caller among many, so only its known types count.
@@ -59,7 +59,7 @@ class Reading:
         except CompileError as error:
             self.error = error
         self.nodes = list(all_nodes(self.graph)) if self.graph else []
-        self.flows: list[Flow] = []
+        self.stores: list[Store] = []
         self.named: dict[Value, Any] = {}
         """The values that are sure to be some global, or a member of a module or a class."""
         self.calls = Calls(self)
@@ -68,16 +68,16 @@ class Reading:
         self._tested = {name for node in self.nodes for name in _names_tested(node)}
 
     def read(self) -> None:
-        self.flows = []
+        self.stores = []
         if self.graph is None:
-            self.inference.flow(Slot(self.fn.__code__, RESULT), UNKNOWN)
+            self.inference.flow(Site(self.fn.__code__, RESULT), UNKNOWN)
             return
         self._enter(self.graph)
         own = set(self.graph.body.walk())
         for node in self.nodes:
             inputs = [self.hint(value) for value in node.inputs]
             if node.op is control.RETURN and node in own and not self.graph.is_generator:
-                self.put(Slot(self.fn.__code__, RESULT), inputs[0], node)
+                self.put(Site(self.fn.__code__, RESULT), inputs[0], node)
             elif node.blocks:
                 self._compound(node, inputs)
             elif node.op is python.UNPACK and node.attrs["star"] is None:
@@ -92,28 +92,28 @@ class Reading:
     def hint(self, value: Value) -> Hint:
         hint = self._hints.get(value, NOTHING)
         if hint and _name_of(value) in self._tested and not self._is_receiver(value):
-            return UNKNOWN if hint >= UNKNOWN else WITNESSED
+            return UNKNOWN if hint >= UNKNOWN else PROFILED
         return hint
 
     def unsure(self, node: Node) -> Hint:
         """The hint of a result that no rule gives."""
         operands = (self.hint(value) for value in node.inputs if value not in self.named)
-        return WITNESSED if self._ran(node) and all(map(UNKNOWN.isdisjoint, operands)) else UNKNOWN
+        return PROFILED if self._ran(node) and all(map(UNKNOWN.isdisjoint, operands)) else UNKNOWN
 
-    def put(self, slot: Slot, hint: Hint, node: Node, is_sure: bool = True) -> None:
-        """What a run has put there, the witness has seen."""
-        self.flows.append(Flow(slot, hint, node, is_sure))
+    def put(self, site: Site, hint: Hint, node: Node, is_sure: bool = True) -> None:
+        """Record a store. If a run has made it, the profile has its value already."""
+        self.stores.append(Store(site, hint, node, is_sure))
         hint = hints.settled(hint, NOTHING if self._ran(node) else UNKNOWN)
         self.inference.flow(
-            slot, hint - UNKNOWN if self.is_outside and slot.name != RESULT else hint
+            site, hint - UNKNOWN if self.is_outside and site.name != RESULT else hint
         )
 
     def _ran(self, node: Node) -> bool:
-        """The witness sees lines, so it cannot vouch for a branch within one."""
+        """Whether a run surely reached it. A profile has lines, and no branch within one."""
         line = node.span.line
         if any(outer.op is control.IF and outer.span.line == line for outer in node.ancestors()):
             return False
-        return (self.fn.__code__.co_filename, line) in self.inference.witness.lines
+        return (self.fn.__code__.co_filename, line) in self.inference.profile.lines
 
     def _is_receiver(self, value: Value) -> bool:
         return bool(self.owner and self.graph and arguments_of(self.graph)[:1] == [value])
@@ -126,7 +126,7 @@ class Reading:
     def _enter(self, graph: Graph) -> None:
         code, inference = self.fn.__code__, self.inference
         if graph.is_generator:
-            inference.flow(Slot(code, RESULT), UNKNOWN)
+            inference.flow(Site(code, RESULT), UNKNOWN)
         for name in graph.free_variables:
             inference.grow(self._hints, ("cell", name), UNKNOWN)
         parameters = inference.signature(code).python.parameters.values()
@@ -137,7 +137,7 @@ class Reading:
             elif self.owner and self._is_receiver(value):
                 self._define(value, hints.join(*map(hints.of_class, inference.family(self.owner))))
             else:
-                self._define(value, inference.held(Slot(code, parameter.name)))
+                self._define(value, inference.held(Site(code, parameter.name)))
 
     def _compound(self, node: Node, inputs: list[Hint]) -> None:
         values = [*node.results, *(value for block in node.blocks for value in block.params)]
@@ -216,18 +216,18 @@ class Reading:
             return rules.of_attribute(owner, name)
         member = class_member(owner.cls, name)
         if type(member) is property and (getter := self.inference.add_function(member.fget)):
-            return self.inference.held(Slot(getter.__code__, RESULT))
+            return self.inference.held(Site(getter.__code__, RESULT))
         if hasattr(type(member), "__get__") and not inspect.ismemberdescriptor(member):
             return None
-        slot = Slot(owner.cls, name)
-        if member is not ABSENT and not self.inference.witness.seen[slot]:
-            return self.inference.evidence(slot)
+        site = Site(owner.cls, name)
+        if member is not ABSENT and not self.inference.profile.seen[site]:
+            return self.inference.evidence(site)
         # A relative of which the model has no instance says nothing, unless there are only such.
         present = self.inference.present
         is_idle = owner.cls not in present and any(
             f.cls in present for f in self.hint(node.inputs[0])
         )
-        return self.inference.evidence(slot) if is_idle else self.inference.held(slot)
+        return self.inference.evidence(site) if is_idle else self.inference.held(site)
 
     def _store(self, node: Node, target: Value, name: str, hint: Hint) -> None:
         owner, classes = self.hint(target), self.inference.classes
@@ -235,9 +235,9 @@ class Reading:
         for cls in [form.cls for form in owner] if is_sure or not owner else classes:
             member = class_member(cls, name)
             if type(member) is property and (setter := self.inference.add_function(member.fset)):
-                self.calls.enter(node, Callee(setter, 1, is_sure), [hint], [None])
+                self.calls.enter(node, CallTarget(setter, 1, is_sure), [hint], [None])
             elif cls in classes:
-                self.put(Slot(cls, name), hint, node, is_sure)
+                self.put(Site(cls, name), hint, node, is_sure)
 
 
 def _name_of(value: Value) -> str | None:

@@ -7,8 +7,8 @@ from types import FunctionType
 from typing import Any
 
 from recursive.binding.session import exported_names
+from recursive.checker.functions import FunctionHints
 from recursive.checker.inference import Inference
-from recursive.checker.reading import Reading
 from recursive.core.analysis.reachability import Worklist, compiled_nodes
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.ir import Node
@@ -25,9 +25,9 @@ _FOR_PYTHON = (
 """The methods that run as plain Python, unless compiled code calls for them."""
 
 
-class Liveness:
+class Reach:
     def __init__(self, inference: Inference, root: object, entries: Iterable[str]) -> None:
-        self.reached: set[Reading] = set()
+        self.reached: set[FunctionHints] = set()
         self._inference = inference
         self._classes: set[type] = set()
         self._pending: Worklist[object] = Worklist(key=id)
@@ -41,19 +41,21 @@ class Liveness:
         for found in self._pending:
             self._reach(found)
 
-    def is_compiled(self, reading: Reading) -> bool:
-        """Whether it is, or would be if it were called on the scripted model."""
-        fn, owner = reading.fn, reading.owner
+    def is_compiled(self, function: FunctionHints) -> bool:
+        """Whether it runs compiled, or would if it were called on the scripted model."""
+        fn, owner = function.fn, function.owner
         if is_ignored(fn) or is_unused(fn):
             return False
         is_method = owner is not None and any(owner in cls.__mro__ for cls in self._classes)
-        return reading in self.reached or (is_method and fn.__name__ not in _FOR_PYTHON)
+        return function in self.reached or (is_method and fn.__name__ not in _FOR_PYTHON)
 
-    def nodes_of(self, reading: Reading) -> list[Node]:
-        """All but those that `is_scripting()` keeps for plain Python."""
-        if not reading.graph:
+    def nodes_of(self, function: FunctionHints) -> list[Node]:
+        """Its nodes, less those that `is_scripting()` keeps for plain Python."""
+        if not function.graph:
             return []
-        found = compiled_nodes(reading.graph.body, lambda it: reading.named.get(it) is is_scripting)
+        found = compiled_nodes(
+            function.graph.body, lambda it: function.named.get(it) is is_scripting
+        )
         return [node for node, _ in found]
 
     def _open_class(self, cls: type) -> None:
@@ -73,17 +75,17 @@ class Liveness:
             self._open_class(found)
         if type(found) is not FunctionType or is_ignored(found) or is_unused(found):
             return
-        reading = self._inference.readings.get(found.__code__)
+        function = self._inference.functions.get(found.__code__)
         self._pending.add(vars(found).get("__wrapped__"))
-        if reading and reading not in self.reached:
-            self.reached.add(reading)
-            for node in self.nodes_of(reading):
+        if function and function not in self.reached:
+            self.reached.add(function)
+            for node in self.nodes_of(function):
                 if node.op is python.GETATTR:
                     self._pending.mention([node.attrs["name"]])
                 elif node.op is python.CALL:
-                    self._pending.add(*_constructors(reading.named.get(node.inputs[0])))
+                    self._pending.add(*_constructors(function.named.get(node.inputs[0])))
                 for value in node.results:
-                    self._pending.add(*functions_in(reading.named.get(value)))
+                    self._pending.add(*functions_in(function.named.get(value)))
 
 
 def _constructors(callee: Any) -> list[object]:

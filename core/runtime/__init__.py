@@ -2,6 +2,5 @@
 
 from recursive.core.runtime.entry import Entry
 from recursive.core.runtime.executor import Compilation, Executor
-from recursive.core.runtime.report import Report
 
-__all__ = ["Compilation", "Entry", "Executor", "Report"]
+__all__ = ["Compilation", "Entry", "Executor"]

@@ -13,8 +13,8 @@ from recursive.core.base.program import Function
 from recursive.core.ir import Graph
 from recursive.core.objects.introspection import cells_of
 from recursive.core.runtime.regions import forwarding
-from recursive.core.runtime.report import Report
 from recursive.core.runtime.shared_cache import EntryCache, SharedCache
+from recursive.core.specialise.specialiser import Specialised
 from recursive.core.support.errors import ArgumentError
 
 
@@ -24,7 +24,7 @@ class Entry:
     def __init__(
         self, fn: FunctionType, shared: SharedCache, optimize: bool, require_native: bool
     ) -> None:
-        self._fn, self._optimize, self._parts = fn, optimize, definition_parts(fn)
+        self._fn, self.optimize, self._parts = fn, optimize, definition_parts(fn)
         self.cache = EntryCache(shared, optimize, require_native)
         self.function, self.graph = self.cache.function, self.cache.graph
         # A function of its own, so that recursive calls do not come through the entry.
@@ -47,11 +47,10 @@ class Entry:
         self.cache.prepare(self.flatten(args, kwargs))
 
     def graph_for(self, *args: object, **kwargs: object) -> Graph:
-        return self.cache.analyse(self.flatten(args, kwargs)).graph
+        return self.analyse(*args, **kwargs).graph
 
-    def explain(self, *args: object, **kwargs: object) -> Report:
-        result = self.cache.analyse(self.flatten(args, kwargs))
-        return Report(self.graph.qualified_name, result, self._optimize)
+    def analyse(self, /, *args: object, **kwargs: object) -> Specialised:
+        return self.cache.analyse(self.flatten(args, kwargs))
 
     def flatten(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
         """The values of the graph's parameters."""

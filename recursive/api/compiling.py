@@ -24,7 +24,7 @@ from recursive.tracing.calls import TracedCall, calling
 
 if TYPE_CHECKING:
     from recursive.core.ir import Graph
-    from recursive.core.runtime import Report
+    from recursive.report import Report
 
 
 def compile(

@@ -28,7 +28,7 @@ from recursive.state.checks import checked_names
 
 if TYPE_CHECKING:
     from recursive.binding.static_types import PlainFunction, TypedFunction
-    from recursive.core.runtime import Report
+    from recursive.report import Report
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -117,7 +117,7 @@ def explain(scripted: Any, /, *args: Any, **kwargs: Any) -> Report:
         return compiled.explain(*args, **kwargs)
     if not isinstance(scripted, ScriptCallable):
         if is_disabled():
-            from recursive.core.runtime import Report
+            from recursive.report import Report
 
             name = getattr(scripted, "__qualname__", type(scripted).__qualname__)
             return Report(name, "runs as plain Python, because of `RECURSIVE_DISABLE`")

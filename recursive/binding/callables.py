@@ -22,7 +22,8 @@ from recursive.core.unparse.source import code_of
 if TYPE_CHECKING:
     from recursive.binding.session import Session
     from recursive.core.ir import Graph
-    from recursive.core.runtime import Entry, Report
+    from recursive.core.runtime import Entry
+    from recursive.report import Report
 
 
 class ScriptCallable(functools.partial[Any], Scripted):
@@ -114,12 +115,14 @@ class ScriptCallable(functools.partial[Any], Scripted):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What would run natively for these arguments, and why the rest would not."""
+        from recursive.report import Report
+
         call = self.admit(*args, **kwargs)
         if not call.dispatcher.is_compiled:
-            from recursive.core.runtime import Report
-
             return Report(call.dispatcher.fn.__qualname__, call.dispatcher.why_uncompiled)
-        return self.entry_of(call.dispatcher).explain(*call.args, **call.kwargs)
+        entry = self.entry_of(call.dispatcher)
+        result = entry.analyse(*call.args, **call.kwargs)
+        return Report(entry.graph.qualified_name, result, entry.optimize)
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
         """Specialise for these arguments now, so that the first call is quick. Runs nothing."""

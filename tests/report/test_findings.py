@@ -199,7 +199,7 @@ def test_the_loops_of_a_library_function_are_one_step():
 
 
 def test_a_long_graph_is_cut_short(net, monkeypatch):
-    monkeypatch.setattr("recursive.core.runtime.report.text.MAX_STEPS", 3)
+    monkeypatch.setattr("recursive.report.text.MAX_STEPS", 3)
     monkeypatch.setattr("recursive.core.drawing.picture.MAX_STEPS", 3)
     left_out = len(uses(net)) - 3
     assert f"and {left_out} more" in str(net) and f"and {left_out} more" in net.to_html()

@@ -12,11 +12,11 @@ from recursive.core.drawing.steps import find_steps
 from recursive.core.ir import Graph
 from recursive.core.ops import routines
 from recursive.core.passes.memory import heap_allocations
-from recursive.core.runtime.report import page, text
-from recursive.core.runtime.report.findings import Findings, Note, Obstacle
-from recursive.core.runtime.report.listings import list_functions
 from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.specialiser import Specialised
+from recursive.report import page, text
+from recursive.report.findings import Findings, Note, Obstacle
+from recursive.report.listings import list_functions
 
 _ROUTINES = {
     routines.SORT: "calls NumPy's C routine for sorting",

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from recursive.core.ir import Graph, Node, Source, Span
 from recursive.core.ops import control
 from recursive.core.runtime.regions import find_regions
-from recursive.core.runtime.report.findings import MEANINGS, Line, Listing, Mark
-from recursive.core.runtime.report.inferred import types_in
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.visits import Visit
+from recursive.report.findings import MEANINGS, Line, Listing, Mark
+from recursive.report.inferred import types_in
 
 _NO_WORK = (control.CONSTANT, control.CONTINUE, control.BREAK, control.RAISE)
 """Their spans may be those of a whole loop or function, and they say nothing of their lines."""

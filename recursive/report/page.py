@@ -12,7 +12,7 @@ from pathlib import PurePath
 
 from recursive.core.drawing import picture
 from recursive.core.drawing.records import Place
-from recursive.core.runtime.report.findings import MEANINGS, REGIONS, Findings, Listing
+from recursive.report.findings import MEANINGS, REGIONS, Findings, Listing
 
 _STYLE = """
 .recursive { background: var(--paper); color: var(--ink); font: 14px/1.5 system-ui, sans-serif; }

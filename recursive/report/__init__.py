@@ -4,6 +4,6 @@
 `report` gathers what they find as plain data, which `text` and `page` lay out.
 """
 
-from recursive.core.runtime.report.report import Report
+from recursive.report.report import Report
 
 __all__ = ["Report"]

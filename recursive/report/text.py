@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from recursive.core.drawing.records import Step
-from recursive.core.runtime.report.findings import MEANINGS, REGIONS, Findings, Listing
+from recursive.report.findings import MEANINGS, REGIONS, Findings, Listing
 
 MAX_STEPS = 60
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from recursive.annotations.types import Scalar, Singleton
 from recursive.core.analysis import queries
 from recursive.core.ir import Block, Graph, Node, Value
-from recursive.core.ops import control, objects, python, routines
+from recursive.core.ops import control, objects, python, routines, subroutines
 
 Owners = dict[Value, None]
 """A set with an order, so that equal graphs give equal code."""
@@ -20,7 +20,7 @@ LastUses = dict[Node | Block, list[Value]]
 """The owners that die after a node, at a jump (a loop is entered by one), or as a block starts."""
 
 _CONSTRUCTS = (control.IF, control.SCOPE, *control.LOOPS)
-_NEW_OBJECTS = (python.LIST, python.TUPLE, routines.PYTHON_CALL)
+_NEW_OBJECTS = (python.LIST, python.TUPLE, routines.PYTHON_CALL, subroutines.CALL)
 
 
 def find_lenders(

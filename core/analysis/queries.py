@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from recursive.annotations.join import members
 from recursive.annotations.types import Array, Scalar, Type, Union
 from recursive.core.ir import Effect, Graph, Node, Op, Value
-from recursive.core.ops import arrays, checks, control, objects
+from recursive.core.ops import arrays, checks, control, objects, subroutines
 from recursive.core.ops.checks import DeoptStateType
 from recursive.core.ops.elementwise import Elementwise
 
@@ -141,6 +141,19 @@ def known_trips(loop: Node) -> float:
 def safepoint_in(loop: Node) -> Node | None:
     """The one with which each iteration starts."""
     return next((node for node in loop.blocks[0].nodes if node.op is checks.SAFEPOINT), None)
+
+
+def with_subroutines(graph: Graph) -> list[Graph]:
+    """`graph`, then all that it leads to by calls."""
+    found = [graph]
+    for caller in found:
+        calls = (node for node in caller.body.walk() if node.op is subroutines.CALL)
+        found += [it for it in dict.fromkeys(n.attrs["callee"] for n in calls) if it not in found]
+    return found
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    return (node for each in with_subroutines(graph) for node in each.body.walk())
 
 
 def prologue(graph: Graph) -> list[Node]:

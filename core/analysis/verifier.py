@@ -7,7 +7,7 @@ from typing import NoReturn
 from recursive.core.ir.graph import Block, Graph, Node, Value
 from recursive.core.ir.op import Effect
 from recursive.core.ir.printer import Printer
-from recursive.core.ops import control, python
+from recursive.core.ops import control, python, subroutines
 
 _BLOCK_COUNTS = {
     control.IF: 2,
@@ -92,7 +92,10 @@ class _Verifier:
 
     def _check_shape(self, node: Node) -> None:
         op, inputs = node.op, len(node.inputs)
-        counts = (len(node.attrs["_paths"]),) if "_paths" in node.attrs else _INPUT_COUNTS.get(op)
+        returned = node.attrs.get("_paths", node.attrs.get("_types"))
+        counts = _INPUT_COUNTS.get(op) if returned is None else (len(returned),)
+        if op is subroutines.CALL:
+            counts = (len(node.attrs["callee"].body.params) + 1,)
         if counts and inputs not in counts:
             self.fail(node, f"has {inputs} inputs")
         if op in _BLOCK_COUNTS and len(node.blocks) != _BLOCK_COUNTS[op]:

@@ -60,7 +60,7 @@ class Differentiated(Target):
     """Reverse mode, which writes the graph out as Python, and so takes more than native code."""
 
     defers_to_numpy = False  # what is left to NumPy has no derivative
-    speculates = False
+    speculates = has_subroutines = False
 
     def __init__(self, stores_at_once: bool) -> None:
         self._stores = (python.SETATTR, python.SETITEM) if stores_at_once else ()

@@ -27,6 +27,7 @@ from recursive.core.ops import (
     objects,
     python,
     routines,
+    subroutines,
 )
 
 _WRITES = Effect.WRITES | Effect.WRITES_HEAP
@@ -155,6 +156,8 @@ def _step(id: int, node: Node) -> Step:
         step.label = f"set {path_of(node.inputs[0]) or ''}.{node.attrs['name']}"
     elif node.op is routines.PYTHON_CALL:
         step.kind, step.label = "numpy", node.attrs["function"].__name__
+    elif node.op is subroutines.CALL:
+        step.label = f"call {node.attrs['callee'].qualified_name}"
     elif _is_python(node):
         step.kind, step.label = "numpy", _excerpt(node.span)
     elif detail := next((node.attrs[k] for k in ("operation", "task") if k in node.attrs), None):

@@ -24,6 +24,7 @@ from recursive.core.passes.arena import Arena, plan_arena
 
 MAX_STACK_ARRAY = 16 * 1024
 MAX_STACK_TOTAL = 96 * 1024
+MAX_STACK_IN_SUBROUTINE = 256
 LARGE_BYTES = 256 * 1024
 """From here on, what an array holds on to matters more than the time to allocate it."""
 MAX_ZEROED_IN_ARENA = 4 << 20
@@ -46,7 +47,7 @@ class MemoryPlan:
     """Views that may be boxed under several names."""
 
 
-def plan_memory(graph: Graph) -> MemoryPlan:
+def plan_memory(graph: Graph, stack_bytes: int = MAX_STACK_TOTAL) -> MemoryPlan:
     nodes = [node for node in graph.body.walk() if not _is_in_strips(node)]
     boxed = {queries.before_widening(node.inputs[0]) for node in nodes if node.op is objects.BOX}
     owned = {viewed_array(v) for node in nodes if _needs_owners(node) for v in node.inputs}
@@ -59,7 +60,7 @@ def plan_memory(graph: Graph) -> MemoryPlan:
         for result in node.results
         if result not in owned
     }
-    on_stack = _choose_stack_arrays(sizes)
+    on_stack = _choose_stack_arrays(sizes, stack_bytes)
     overwrites = _choose_overwrites(nodes, on_stack)
     renamed = views_with_several_names(nodes)
     views = {v for v in boxed | renamed if queries.holds_array(v.type)}
@@ -146,11 +147,11 @@ def _is_in_strips(node: Node) -> bool:
     return any(owner.op is kernels.STRIPS for owner in node.ancestors())
 
 
-def _choose_stack_arrays(sizes: dict[Value, float]) -> set[Value]:
+def _choose_stack_arrays(sizes: dict[Value, float], limit: int) -> set[Value]:
     chosen, total = set(), 0.0
     for value, size in sorted(sizes.items(), key=lambda item: item[1]):
         total += size
-        if size > MAX_STACK_ARRAY or total > MAX_STACK_TOTAL:
+        if size > MAX_STACK_ARRAY or total > limit:
             break
         chosen.add(value)
     return chosen

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from recursive.core.analysis.queries import with_subroutines
 from recursive.core.ir import Graph
 from recursive.core.passes.bounds import drop_proved_bounds
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
@@ -52,6 +53,7 @@ def optimise(graph: Graph, after: Callable[[str, Graph], None] | None = None) ->
     """Rewrite `graph` in place, into the form that the back end takes. `after` sees each pass."""
     for run in PASSES:
         with timed(graph.qualified_name, run.__name__):
-            run_passes(graph, run)
+            for each in with_subroutines(graph):
+                run_passes(each, run)
         if after:
             after(run.__name__, graph)

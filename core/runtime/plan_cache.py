@@ -114,16 +114,17 @@ class PlanCache(CallSlot, abc.ABC):
         if obstacle := self._obstacle():
             self._give_up(obstacle)
             return None
-        try:
-            return self._make_plan(arguments)
-        except ScriptError:
-            raise
-        except Exception as fault:  # nothing has run yet, and the base tier needs none of this
-            reason = f"the compiler failed on `{self.graph.qualified_name}` ({fault!r})"
-            self._give_up(reason)
-            warnings.warn(f"{self.graph.span}: {reason}, so NumPy runs it", CompilerWarning, 1)
-            self._decline(set())
-            return None
+        with self.function.program.compiling():  # which fails, as Python would, at the stack's end
+            try:
+                return self._make_plan(arguments)
+            except ScriptError:
+                raise
+            except Exception as fault:  # nothing has run yet, and the base tier needs none of this
+                reason = f"the compiler failed on `{self.graph.qualified_name}` ({fault!r})"
+                self._give_up(reason)
+                warnings.warn(f"{self.graph.span}: {reason}, so NumPy runs it", CompilerWarning, 1)
+                self._decline(set())
+                return None
 
     def _make_room(self) -> None:
         """A plan for code that has been redefined stays till now, in case the old code returns."""
@@ -145,14 +146,13 @@ class PlanCache(CallSlot, abc.ABC):
         return None
 
     def _make_plan(self, arguments: Sequence[object]) -> Plan | None:
-        with self.function.program.compiling():
-            result = plans.analyse(self.function, self.graph, arguments, self.profile)
-            if not (result.returns or result.graph_breaks):  # this call raises, but others need not
-                return None
-            if not self._accepts(result):
-                self._decline({graph_break.node for graph_break in result.graph_breaks})
-                return None
-            self._add(plan := plans.build(result))
+        result = plans.analyse(self.function, self.graph, arguments, self.profile)
+        if not (result.returns or result.graph_breaks):  # this call raises, but others need not
+            return None
+        if not self._accepts(result):
+            self._decline({graph_break.node for graph_break in result.graph_breaks})
+            return None
+        self._add(plan := plans.build(result))
         return plan
 
     def _add(self, plan: Plan) -> None:

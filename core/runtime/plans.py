@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from recursive.annotations.types import Array, Scalar
+from recursive.core.analysis.queries import with_subroutines
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
 from recursive.core.ir import Effect, Graph, Node
-from recursive.core.ops import control
+from recursive.core.ops import control, subroutines
 from recursive.core.passes.legalise import specialise_for
 from recursive.core.passes.pipeline import optimise
 from recursive.core.runtime.dumps import Dump
@@ -29,7 +30,10 @@ _ARRAY_OP, _BREAK_EVEN = 4, 8
 class Plan:
     """Machine code for one graph, which checks that a call's arguments and names fit it."""
 
-    def __init__(self, name: str, native: NativeFunction, assumptions: Assumptions) -> None:
+    def __init__(
+        self, name: str, native: NativeFunction, assumptions: Assumptions, has_subroutines: bool
+    ) -> None:
+        self.has_subroutines = has_subroutines
         self._name, self.native, self.assumptions = name, native, assumptions
         meters.count_at_exit(name, "native calls", native.read_hits)
         self.exits = 0
@@ -38,7 +42,7 @@ class Plan:
 
     def copy(self) -> Plan:
         """The same code, with no calls behind it."""
-        return Plan(self._name, self.native.copy(), self.assumptions)
+        return Plan(self._name, self.native.copy(), self.assumptions, self.has_subroutines)
 
 
 def analyse(
@@ -64,9 +68,10 @@ def build(result: Specialised) -> Plan:
     from recursive.core.backends.cpython.function import compile_graph
 
     name = result.graph.qualified_name
+    has_subroutines = len(with_subroutines(result.graph)) > 1
     meters.count(name, "plans built")
     with meters.timed(name, "machine code"):
-        return Plan(name, compile_graph(result.graph), result.assumptions)
+        return Plan(name, compile_graph(result.graph), result.assumptions, has_subroutines)
 
 
 def is_worthwhile(graph: Graph) -> bool:
@@ -75,7 +80,7 @@ def is_worthwhile(graph: Graph) -> bool:
 
 
 def _saving(node: Node) -> int:
-    if node.op in control.LOOPS:
+    if node.op in (*control.LOOPS, subroutines.CALL):
         return _BREAK_EVEN
     if not node.op.effects & (Effect.READS | Effect.WRITES) or Effect.CAPTURES in node.op.effects:
         return 0

@@ -19,6 +19,7 @@ from recursive.core.ops import control
 from recursive.core.runtime import plans
 from recursive.core.runtime.lifetimes import lifetime_cuts
 from recursive.core.runtime.plan_cache import PlanCache
+from recursive.core.runtime.plans import Plan
 from recursive.core.runtime.regions import Outline, Region, find_regions, forwarding, residual_of
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.support.call_slot import CallSlot
@@ -127,11 +128,28 @@ class InnerCache(PlanCache):
         return not result.graph_breaks and plans.is_worthwhile(result.graph)
 
     def _decline(self, graph_breaks: set[Node]) -> None:
+        self._stop_recursing()
         self.residual.is_dissolved |= not self.plans
         self.residual.cut_at(graph_breaks)
 
     def _give_up(self, reason: str) -> None:
-        """Only an entry can require native code."""
+        self._stop_recursing()
+
+    @takes_over
+    def _side_exit(self, plan: Plan, resume: Callable[..., object], *arguments: object) -> object:
+        if plan.has_subroutines:
+            self._stop_recursing()
+        return super()._side_exit(plan, resume, *arguments)
+
+    def _stop_recursing(self) -> None:
+        """The base tier is about to take over a recursion, whose calls may come back here.
+
+        If each of them passed through a plan, a deep one would overflow the C stack.
+        """
+        with self.function.program.lock:
+            for plan in [plan for plan in self.plans if plan.has_subroutines]:
+                self.profile.calls_subroutines = False
+                self._remove(plan)
 
     @takes_over
     def _miss(self, *arguments: Any) -> Any:

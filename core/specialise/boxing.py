@@ -134,6 +134,10 @@ class Recipe(_Materialiser[Step]):
         self.inputs: dict[Value, Step] = {}
         self.steps: list[Step] = []
 
+    def given(self, record: Record) -> Step:
+        """An input for an object that another recipe makes."""
+        return self._done.setdefault(record, Step())
+
     def _leaf(self, value: Value) -> Step:
         return self.inputs.setdefault(value, Step())
 

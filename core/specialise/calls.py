@@ -19,11 +19,9 @@ from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.libraries import is_generated
 from recursive.core.objects.mro import class_member
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise import attributes, dicts, sequences
+from recursive.core.specialise import attributes, dicts, sequences, subroutines
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of
-from recursive.core.specialise.flow import Label
-from recursive.core.specialise.frames import InlinedFrame
 from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.loading import is_plain_class, is_plain_tuple
 from recursive.core.specialise.outcomes import Restart, Unsupported
@@ -262,25 +260,18 @@ def _enter(
 
 
 def inline(cx: Context, function: Function, values: Sequence[Symbol], **roles: Any) -> Symbol:
-    graph = function.graph
+    """A function that recurses deeply is called instead, if the target can."""
     depth = sum(frame.function is function for frame in cx.frames)
     if depth >= MAX_RECURSION or function in cx.speculation.recursive:
         if cx.speculation.learn(cx.speculation.recursive, function):
             raise Restart  # rather than try every path down to the limit
-        raise Unsupported(f"`{graph.qualified_name}` is recursive", Remedy.LOOP)
+        may_call = cx.target.has_subroutines and cx.profile.calls_subroutines
+        if may_call and not (cx.is_atomic or any(roles.values())):
+            return subroutines.call(cx, function, values)
+        raise Unsupported(f"`{function.graph.qualified_name}` is recursive", Remedy.LOOP)
     if len(cx.frames) >= MAX_INLINE_DEPTH:
         raise Unsupported(f"calls are nested more than {MAX_INLINE_DEPTH} deep", Remedy.LOOP)
-
-    def body(returned: Label) -> Sequence[Symbol]:
-        span = cx.ir.span
-        cx.frames.append(InlinedFrame(function, graph, returned, graph.body.nodes[0], **roles))
-        try:
-            return cx.run(graph.body, values)
-        finally:
-            cx.frames.pop()
-            cx.ir.span = span
-
-    return cx.flow.scope(body)[0]
+    return cx.inline(function, values, **roles)
 
 
 def _construct(cx: Context, cls: type, args: Sequence[Symbol], kwargs: Keywords) -> Symbol:

@@ -19,7 +19,7 @@ from recursive.core.specialise import patterns
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder
 from recursive.core.specialise.flow import ControlFlow, GraphBreak, Label, Symbols
-from recursive.core.specialise.frames import InlinedFrame
+from recursive.core.specialise.frames import InlinedFrame, Subroutine
 from recursive.core.specialise.heap import Heap
 from recursive.core.specialise.loading import Loader
 from recursive.core.specialise.outcomes import NeedsSplit, PathEnded, Undecided, Unsupported
@@ -72,6 +72,15 @@ class RolledLoop:
     counter: Value | None
 
 
+@dataclass(frozen=True)
+class Activation:
+    """The plan, or the subroutine, whose body is being specialised."""
+
+    first_frame: int = 0
+    shared: Sequence[Record] = ()
+    """The objects that its caller made and has too."""
+
+
 class Context:
     def __init__(
         self,
@@ -95,6 +104,8 @@ class Context:
         self.called: set[Callable[..., object]] = set()
         """The Python functions that have been inlined."""
         self.frames = [InlinedFrame(function, graph, Label(), graph.body.nodes[0])]
+        self.activation = Activation()
+        self.subroutines: list[Subroutine] = []
         self.rolled: list[RolledLoop] = []
         self.doubtful_copies: list[tuple[Value, Value, GraphBreak]] = []
         self.is_atomic = False
@@ -131,9 +142,45 @@ class Context:
         finally:
             self.is_atomic = outer
 
-    def deopt_state(self, entry: Entry, result: Value | None = None) -> None:
-        """With a `result`, it resumes just after the present node, which gave that."""
-        self.ir.deopt_state = self.target.deopt_state(self, entry, result)
+    def deopt_state(
+        self, entry: Entry, result: Symbol | None = None, received: Sequence[Record] = ()
+    ) -> None:
+        """With a `result`, it resumes just after the present node, which gave that.
+
+        A subroutine that this node calls has made the `received` objects by then.
+        """
+        if self.activation.first_frame:
+            self.heap.keep_writes_in_memory()
+        self.ir.deopt_state = self.target.deopt_state(self, entry, result, received)
+
+    @contextmanager
+    def calling(self, function: Function, returned: Label, **roles: Any) -> Iterator[InlinedFrame]:
+        graph, span = function.graph, self.ir.span
+        self.frames.append(InlinedFrame(function, graph, returned, graph.body.nodes[0], **roles))
+        try:
+            yield self.frame
+        finally:
+            self.frames.pop()
+            self.ir.span = span
+
+    def inline(self, function: Function, arguments: Symbols, **roles: Any) -> Symbol:
+        def body(returned: Label) -> Symbols:
+            with self.calling(function, returned, **roles):
+                return self.run(function.graph.body, arguments)
+
+        return self.flow.scope(body)[0]
+
+    @contextmanager
+    def in_subroutine(self, shared: Sequence[Record]) -> Iterator[None]:
+        """Set aside all that is known only where the call is."""
+        heap, ir = self.heap, self.ir
+        outer = self.activation, self.rolled, self._narrowed, heap.state, ir.deopt_state
+        self.activation, self.rolled, self._narrowed = Activation(len(self.frames), shared), [], {}
+        heap.state = {record: {} for record in shared}
+        try:
+            yield
+        finally:
+            self.activation, self.rolled, self._narrowed, heap.state, ir.deopt_state = outer
 
     def run(self, block: Block, arguments: Symbols = ()) -> Symbols:
         """Specialise a block of the present frame, and give the values of its `end`."""
@@ -177,8 +224,7 @@ class Context:
 
     def box(self, symbol: Symbol) -> Value:
         """The Python object, to be stored in another while the plan runs."""
-        parts = patterns.leaves(symbol)
-        if records := [it for it in parts if isinstance(it, Record) and not it.pointer]:
+        if records := patterns.local_records(symbol):
             reason = f"a new {describe(records[0])} is stored in an object picked at run time"
             self.heap.resolve(
                 Mismatch(reason, Remedy.first(Remedy.ROWS, remedy_for(records[0]))), *records

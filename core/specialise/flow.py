@@ -156,7 +156,7 @@ class ControlFlow:
             again, done, block = Label(), Label(), Block()
             if trips is not None:
                 ir.define(block.add_param(INT))
-            self._enter(pattern, (ir.define(block.add_param(t)) for t, _ in _holes(pattern)))
+            self._enter(pattern, (ir.define(block.add_param(t)) for t, _ in holes_in(pattern)))
             ir.deopt_state = deopt_state
             exhausted = Edge(done, Block(), (), self._heap.state, deopt_state)
             with ir.inside(block), contextlib.suppress(PathEnded):
@@ -238,7 +238,7 @@ class ControlFlow:
         pattern = {slot: self._hide_inner(symbol, start) for slot, symbol in pattern.items()}
         for edge in edges:
             self._emit_jump(edge, jump, node, pattern)
-        values = self._enter(pattern, (ir.define(node.add_result(t)) for t, _ in _holes(pattern)))
+        values = self._enter(pattern, (ir.define(node.add_result(t)) for t, _ in holes_in(pattern)))
         is_current = all(edge.deopt_state is start.deopt_state for edge in edges)
         ir.deopt_state = start.deopt_state if is_current else None
         for value in values:
@@ -289,7 +289,7 @@ class ControlFlow:
             ir.emit(control.CONSTANT, [], DYNAMIC, value=None)  # only in a blocked graph
             if type == DYNAMIC
             else ir.widen(ir.value(symbol), type)
-            for type, symbol in _holes(pattern, self._snapshot(edge, list(pattern)))
+            for type, symbol in holes_in(pattern, self._snapshot(edge, list(pattern)))
         ]
 
     def _emit_jump(self, edge: Edge, jump: Op, target: Node, pattern: Pattern) -> None:
@@ -316,7 +316,7 @@ _EXISTS, _PRESENT = "<exists>", Known(True)
 """A slot that every object has, so that one with no fields survives a merge."""
 
 
-def _holes(pattern: Pattern, symbols: Pattern | None = None) -> Iterator[tuple[Type, Symbol]]:
+def holes_in(pattern: Pattern, symbols: Pattern | None = None) -> Iterator[tuple[Type, Symbol]]:
     for slot, inner in pattern.items():
         yield from holes(inner, (symbols or pattern)[slot])
 

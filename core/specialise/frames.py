@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import sys
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,12 +12,19 @@ from typing import Any
 from recursive.core.analysis.liveness import Entry, ResumePoint
 from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import takes_over
-from recursive.core.ir import Graph, Node, Value
+from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.ops.subroutines import Unwinding
 from recursive.core.specialise.boxing import Recipe
-from recursive.core.specialise.flow import Label
-from recursive.core.specialise.symbols import Symbol
+from recursive.core.specialise.flow import Label, Pattern
+from recursive.core.specialise.symbols import Record, Symbol
+from recursive.core.specialise.visits import Visit
 from recursive.core.specialise.write_back import WriteBack
 from recursive.core.support.recipes import Step, follow
+
+_OUR_FRAMES = 40
+"""What resuming a frame may need of the recursion limit."""
+_Rest = Callable[[BaseException | None, object], Any]
+"""Finishes a native frame, given what the call that it was in has raised or returned."""
 
 
 @dataclass
@@ -41,6 +50,26 @@ class InlinedFrame:
     loops: dict[Node, OpenLoop] = field(default_factory=dict)
 
 
+@dataclass(eq=False)
+class Subroutine:
+    """A function that is called, and not inlined: see `subroutines.py`."""
+
+    function: Function
+    records: Sequence[Record]
+    """The objects that it shares with its callers."""
+    inputs: Pattern
+    outputs: Pattern = field(default_factory=dict)
+    """The result, and the fields that it changes. Empty until a path returns."""
+    body: Block = field(default_factory=Block)
+    visits: Sequence[Visit] = ()
+    is_open: bool = True
+    """Whether its body is being specialised."""
+
+    def __post_init__(self) -> None:
+        generic = self.function.graph
+        self.graph = Graph(generic.name, generic.qualified_name, generic.span)
+
+
 @dataclass(frozen=True)
 class _SavedFrame:
     function: Function
@@ -51,11 +80,22 @@ class _SavedFrame:
 
 
 class Resume:
-    """Finishes a call in the base tier: rebuilds the objects, then runs the rest of each frame."""
+    """Finishes a call in the base tier: rebuilds the objects, then runs the rest of each frame.
+
+    A subroutine and its caller both have the objects that it is passed. The subroutine rebuilds
+    them, as `shared`, and the caller has them `received`.
+    """
 
     def __init__(
-        self, frames: Sequence[InlinedFrame], entry: Entry, recipe: Recipe, result: Value | None
+        self,
+        frames: Sequence[InlinedFrame],
+        entry: Entry,
+        recipe: Recipe,
+        result: Symbol | None,
+        received: Sequence[Record],
+        shared: Sequence[Record],
     ) -> None:
+        self._received = {record: recipe.given(record) for record in received}
         recipe.write_back()  # first, since an iterator over a dict notes its size
         stores = recipe.steps and WriteBack([*recipe.inputs.values()], recipe.steps)
         self.write_back = stores or None
@@ -64,6 +104,7 @@ class Resume:
             for frame in reversed(frames)
         ]
         self._result = recipe.box(result) if result else None
+        self._shared = {record: recipe.box(record) for record in shared}
         self._inputs, self._steps = list(recipe.inputs.values()), recipe.steps
 
     @takes_over
@@ -75,11 +116,34 @@ class Resume:
         self, error: BaseException | None, written: Sequence[object] | None, *live: object
     ) -> Any:
         """`written` has the objects that native code has made for `write_back`."""
+        exits: list[tuple[Resume, Sequence[object]]] = [(self, live)]
+        while type(error) is Unwinding:
+            resume, error, *inner = error.args
+            exits.append((resume, inner))
+        objects: dict[Record, object] = {}
+        rests = [resume._rebuild(values, written, objects) for resume, values in reversed(exits)]
+        if len(rests) == 1:
+            return rests[0](error, None)
+        room = sys.getrecursionlimit() - sum(1 for _ in traceback.walk_stack(None)) - _OUR_FRAMES
+        return _unwind(rests, len(rests) - 1, room, error)
+
+    def _rebuild(
+        self,
+        live: Sequence[object],
+        written: Sequence[object] | None,
+        objects: dict[Record, object],
+    ) -> _Rest:
         known = dict(zip(self._inputs, live, strict=True))
+        known.update((step, objects[record]) for record, step in self._received.items())
         if self.write_back and written is not None:
             known.update(zip(self.write_back.steps, written, strict=True))
         made = follow(self._steps, known)
-        given = made[self._result] if self._result else None
+        objects.update((record, made[step]) for record, step in self._shared.items())
+        return functools.partial(self._run, made)
+
+    @takes_over
+    def _run(self, made: dict[Step, Any], error: BaseException | None, result: object) -> Any:
+        given = made[self._result] if self._result else result
         pending: Callable[[], Any] = functools.partial(_raise_or_give, error, given)
         for frame in self._frames:
             rest = frame.function.emit_resume(frame.graph, frame.point)
@@ -87,6 +151,26 @@ class Resume:
             if frame.replacement:
                 pending = functools.partial(_replace, pending, made[frame.replacement])
         return pending()
+
+
+def _unwind(rests: Sequence[_Rest], last: int, room: int, error: BaseException | None) -> Any:
+    """Run the rests of native frames up to `last`, innermost first, each with the one's outcome.
+
+    None runs inside another, since that would use up the C stack. This recurses instead, while
+    there is room, so that each is about as deep as it would be in Python.
+    """
+    result, first = None, last if last and room > 0 else 0
+    if first:
+        try:
+            result, error = _unwind(rests, last - 1, room - 1, error), None
+        except BaseException as raised:
+            error = raised
+    for rest in rests[first:last]:
+        try:
+            result, error = rest(error, result), None
+        except BaseException as raised:
+            error = raised
+    return rests[last](error, result)
 
 
 def _save(frame: InlinedFrame, entry: Entry, recipe: Recipe) -> _SavedFrame:

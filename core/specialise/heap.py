@@ -25,7 +25,8 @@ from recursive.core.specialise.loading import Loader, Trust, is_plain_class, pee
 from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.patterns import Mismatch, leaves
 from recursive.core.specialise.speculation import Speculation
-from recursive.core.specialise.symbols import DICTS, MISSING, Known, Record, Symbol
+from recursive.core.specialise.symbols import DICTS, MISSING, Known, Record, Symbol, describe
+from recursive.core.support.remedies import Remedy
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,23 @@ class Heap:
             self.written[record, field] = None
             if (record, field) in self._initial:
                 self._speculation.learn(self._speculation.written, (id(record.example), field))
+
+    def keep_writes_in_memory(self) -> None:
+        """Start again if an assignment is pending, since a subroutine would not see it."""
+        speculation, count = self._speculation, self._speculation.count
+        pending = [
+            (it, field) for it, fields in self.state.items() if it.pointer for field in fields
+        ]
+        for record, field in pending:
+            if isinstance(field, Item):
+                speculation.learn(speculation.real_lists, id(record.example))
+            else:
+                speculation.learn(speculation.shared, (record.cls, field))
+        if speculation.count > count:
+            raise Restart
+        if pending:
+            reason = f"{describe(pending[0][0])} is changed round or in a recursive call"
+            raise Unsupported(reason, Remedy.LOOP)
 
     def initial(self, record: Record, field: Field) -> Symbol:
         """What the field held on entry."""

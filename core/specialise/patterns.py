@@ -46,6 +46,13 @@ class _Hole(Value):
     """A place in a pattern that differs from path to path."""
 
 
+def abstract(symbol: Symbol) -> Symbol:
+    """The pattern with a hole for each run-time value."""
+    if isinstance(symbol, Built):
+        return symbol.with_parts(map(abstract, symbol.parts))
+    return hole(symbol.type) if isinstance(symbol, Value) else symbol
+
+
 def generalise(pattern: Symbol, symbol: Symbol) -> Symbol:
     """The least pattern that also matches `symbol`: `pattern` itself, if it already does."""
     if pattern is symbol:
@@ -94,3 +101,8 @@ def leaves(symbol: Symbol) -> Iterator[Value | Known | Record]:
             yield from leaves(part)
     else:
         yield symbol
+
+
+def local_records(symbol: Symbol) -> list[Record]:
+    """The mutable objects in `symbol` that exist only while compiling."""
+    return [it for it in leaves(symbol) if isinstance(it, Record) and not it.pointer]

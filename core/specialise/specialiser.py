@@ -18,10 +18,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import dropwhile
 
+from recursive.core.analysis.queries import all_nodes
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
 from recursive.core.ir import Block, Graph
 from recursive.core.ops import control, python, routines
+from recursive.core.specialise import subroutines
 from recursive.core.specialise.context import Context, Rules
 from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
@@ -48,7 +50,7 @@ class Specialised:
     @property
     def obstacles(self) -> list[GraphBreak]:
         """All that is not native: the graph breaks, and the calls that the plan makes to Python."""
-        python_calls = (node for node in self.graph.body.walk() if node.op is routines.PYTHON_CALL)
+        python_calls = (node for node in all_nodes(self.graph) if node.op is routines.PYTHON_CALL)
         return [*(node.attrs["_graph_break"] for node in python_calls), *self.graph_breaks]
 
     @property
@@ -87,7 +89,7 @@ def specialise(
             cx = Context(function, graph, arguments, rules, target, speculation, profile)
             with contextlib.suppress(Restart):
                 finish(cx, typed := _attempt(cx, graph, arguments))
-                if sum(1 for _ in typed.body.walk()) > MAX_NODES * target.node_budget:
+                if sum(1 for _ in all_nodes(typed)) > MAX_NODES * target.node_budget:
                     raise TooLarge
                 cx.program.classes.update(cx.assumptions.classes)
                 if shared or speculation.count == learned:
@@ -106,6 +108,7 @@ def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Graph:
     with ir.inside(body), contextlib.suppress(PathEnded):
         cx.run(graph.body, symbols)
     cx.target.leave(cx, body)
+    subroutines.finish(cx, body)
     ir.prologue.replace_nodes([*ir.prologue.nodes, *body.nodes])
     return Graph(graph.name, graph.qualified_name, graph.span, ir.prologue)
 

@@ -55,9 +55,10 @@ class Profile:
     _seen: dict[Hashable, object] = field(default_factory=dict)
     trusts_examples: bool = True
     """Whether the objects that are picked at run time may be assumed to keep their sizes."""
+    calls_subroutines: bool = True
 
     def copy(self) -> Profile:
-        return Profile(dict(self._seen), self.trusts_examples)
+        return replace(self, _seen=dict(self._seen))
 
     def has_varied(self, path: Hashable, value: int) -> bool:
         if self._seen.setdefault(path, value) != value:

@@ -12,7 +12,7 @@ from recursive.core.ops import checks
 from recursive.core.specialise.boxing import Recipe
 from recursive.core.specialise.frames import Resume
 from recursive.core.specialise.loading import DeclaredTypes, Trust
-from recursive.core.specialise.symbols import Symbol
+from recursive.core.specialise.symbols import Record, Symbol
 
 if TYPE_CHECKING:
     from recursive.core.specialise.context import Context
@@ -33,6 +33,8 @@ class Target:
     only Python could see, such as the strides of an empty array."""
     speculates = True
     """Whether a guess that is merely likely, and a call into Python, are worth their guards."""
+    has_subroutines = True
+    """Whether one graph may call another, as recursion needs."""
     whole_ops: Set[Op] = frozenset()
     """The structural ops that it runs better than loops over their elements."""
     broadcasts_at_run_time = False
@@ -65,14 +67,16 @@ class Target:
         """The results of a node of the generic graph."""
         return cx.rules.visit(cx, node, *inputs)
 
-    def deopt_state(self, cx: Context, entry: Entry, result: Value | None) -> Value | None:
+    def deopt_state(
+        self, cx: Context, entry: Entry, result: Symbol | None, received: Sequence[Record], /
+    ) -> Value | None:
         """What the checks from here on exit to."""
         if cx.flow.graph_breaks:  # the graph will never run
             return cx.ir.miss
         if cx.is_atomic:
             return cx.ir.deopt_state
-        recipe = Recipe(cx.heap)
-        resume = Resume(cx.frames, entry, recipe, result)
+        recipe, frames = Recipe(cx.heap), cx.frames[cx.activation.first_frame :]
+        resume = Resume(frames, entry, recipe, result, received, cx.activation.shared)
         return cx.ir.new_deopt_state(
             [*recipe.inputs], _resume=resume, _write_back=resume.write_back
         )

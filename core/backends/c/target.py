@@ -40,7 +40,7 @@ class CTarget(Target):
     """One method in one phase. After `specialise_for`, it holds what the last attempt found."""
 
     is_exported = True
-    defers_to_numpy = False
+    defers_to_numpy = has_subroutines = False
     node_budget = 2
 
     def __init__(self, given: Mapping[int, str], phases: Phases, phase: int, usage: Usage) -> None:
@@ -70,7 +70,7 @@ class CTarget(Target):
         cx.ir.node(control.RETURN, [*outputs.values()], _paths=tuple(outputs), _phase=phase)
         cx.flow.jump(cx.frame.returned)
 
-    def deopt_state(self, cx: Context, entry: Entry, result: Value | None) -> Value:
+    def deopt_state(self, cx: Context, entry: Entry, *_: object) -> Value:
         """No check uses it, until a pass moves one here."""
         return cx.ir.new_deopt_state([])
 

@@ -20,7 +20,7 @@ from recursive.core.backends.llvm.runtime import (
 )
 from recursive.core.backends.llvm.values import Held, flag
 from recursive.core.ir import Node
-from recursive.core.ops import checks
+from recursive.core.ops import checks, subroutines
 from recursive.core.support.float_errors import why_observed
 
 RULES = Rules()
@@ -66,9 +66,14 @@ def _float_errors_pass(frame: Frame, node: Node) -> Held:
 
 @RULES.of(checks.ASSUMPTIONS_HOLD)
 def _assumptions_hold(frame: Frame, node: Node) -> Held:
-    table = frame.rt.object(assumptions.table_of(node.attrs["_assumptions"]))
-    frame.safepoints.assumptions = table
-    return _checked(frame, assumptions.hold(frame.rt, table))
+    table = frame.safepoints.assumptions = assumptions.table_of(node.attrs["_assumptions"])
+    return _checked(frame, assumptions.hold(frame.rt, frame.rt.object(table)))
+
+
+@RULES.of(subroutines.STACK_HAS_ROOM)
+def _stack_has_room(frame: Frame, node: Node) -> Held:
+    assert frame.link
+    return frame.link.has_room()
 
 
 def _checked(frame: Frame, answer: Reg) -> Reg:

@@ -1,4 +1,4 @@
-"""The state of the entry function while its nodes are lowered, and the ways out of it.
+"""The state of a plan or a subroutine while its nodes are lowered, and the ways out of it.
 
 Each value that owns an object has a slot in one zeroed table. Defining the value releases what the
 slot held before, and every way out clears the whole table, so no path has references of its own to
@@ -19,6 +19,7 @@ from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.backends.cpython import arena, boxing, spares, tasks
+from recursive.core.backends.cpython.calling import Link, Shared
 from recursive.core.backends.cpython.safepoints import Safepoints
 from recursive.core.backends.cpython.spares import Spares
 from recursive.core.backends.llvm import abi, ndarrays
@@ -34,8 +35,13 @@ from recursive.core.backends.llvm.values import (
     known_strides,
 )
 from recursive.core.ir import Graph, Node, Value
-from recursive.core.ops import checks
-from recursive.core.passes.memory import may_be_large, plan_memory
+from recursive.core.ops import checks, subroutines
+from recursive.core.passes.memory import (
+    MAX_STACK_IN_SUBROUTINE,
+    MAX_STACK_TOTAL,
+    may_be_large,
+    plan_memory,
+)
 
 SAFEPOINT_INTERVAL = 1 << 25
 """Work between pauses, in units of about one instruction.
@@ -48,9 +54,11 @@ Rules = Table["Frame", Held | list[Held]]
 
 
 class Frame(Body):
-    def __init__(self, rt: Runtime, graph: Graph) -> None:
+    def __init__(self, rt: Runtime, graph: Graph, plan: Frame | None = None) -> None:
+        """A subroutine has the frame of its `plan`."""
         super().__init__(rt.code, graph)
-        self.rt, self.memory = rt, plan_memory(graph)
+        self.rt, self.graph, self.plan = rt, graph, plan
+        self.memory = plan_memory(graph, MAX_STACK_IN_SUBROUTINE if plan else MAX_STACK_TOTAL)
         self.countdown = Variable(self.code.index(SAFEPOINT_INTERVAL))
 
         self._slots = Pointer(self.code, self.code.reserve(POINTER), I64)
@@ -65,9 +73,17 @@ class Frame(Body):
         calls = [n for n in graph.body.walk() if n.op is checks.DEOPT_STATE]
         self._exit_arguments = self.code.stack(I64, max([len(n.inputs) for n in calls] or [0]) + 3)
         self.error_slot = self.new_slot()
-        """Holds what a signal handler raised."""
-        self.safepoints = Safepoints(self, graph)
-        self._arena_slot = self.new_slot()
+        """Holds what a signal handler raised, or the side exit of a subroutine."""
+        self.link: Link | None = None
+        if plan:
+            self.link = Link.of_subroutine(self.code)
+            self.countdown.set(self.link.word(Shared.COUNTDOWN).load())
+            self.safepoints: Safepoints = plan.safepoints.inside(self, self.link)
+        else:
+            self.safepoints = Safepoints(self, graph)
+            if any(node.op is subroutines.CALL for node in graph.body.walk()):
+                self.link = self.safepoints.link()
+        self._arena_slot = self.new_slot(count=1 if self.memory.arena.offsets else 0)
         self._spares: Spares | None = None
         self._exits: dict[Value, ir.Block] = {}
         self.returning = Junction(self.code, [DYNAMIC])
@@ -221,7 +237,7 @@ class Frame(Body):
 
     def charge(self, work: Index) -> None:
         """Bring the next pause of `safepoint` nearer."""
-        if self.loop_depth:
+        if self.loop_depth or self.link:
             self.countdown.set(self.countdown.get() - work)
 
     def fail_if(self, condition: Reg) -> None:
@@ -304,7 +320,8 @@ class Frame(Body):
         if self.returning.is_reached:
             (result,) = self.returning.enter()
             assert isinstance(result, Pointer)
-            clear(rt, self._slots, count)
+            if self.slot_count > 1:  # the first holds an error only on the way to a side exit
+                clear(rt, self._slots, count)
             rt.give(result)
         if self.missing.is_reached:
             self.missing.enter()

@@ -5,24 +5,29 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from llvmlite import ir
+
 from recursive.core.analysis import queries
 from recursive.core.backends.cpython import (
     boxing,
+    calling,
     check_rules,
     object_rules,
     packed_weights,
     parallel,
     routine_rules,
 )
+from recursive.core.backends.cpython.calling import Shared
 from recursive.core.backends.cpython.frame import SAFEPOINT_INTERVAL, Frame
 from recursive.core.backends.cpython.rows import Row, RowTable, new_table, read_row
 from recursive.core.backends.llvm import plain_rules
 from recursive.core.backends.llvm.arrays import jobs
 from recursive.core.backends.llvm.control_flow import Walk
 from recursive.core.backends.llvm.emit import Index, Pointer
+from recursive.core.backends.llvm.runtime import Runtime, is_null, put, same
 from recursive.core.backends.llvm.values import ArrayValue, Held, Junction
-from recursive.core.ir import Block, Effect, Node, Op, Value
-from recursive.core.ops import arrays, checks, control, objects, routines
+from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
+from recursive.core.ops import arrays, checks, control, objects, routines, subroutines
 
 _RULES: dict[Op, Callable[[Frame, Node], Held | list[Held]]] = {
     **plain_rules.RULES,
@@ -47,6 +52,10 @@ class Lowering(Walk[Frame]):
     def _node(self, node: Node) -> None:
         frame = self.frame
         match node.op:
+            case subroutines.CALL:
+                self._call(node)
+            case control.RETURN if frame.plan:
+                self._return_to_caller(node)
             case control.RETURN:
                 (value,) = node.inputs
                 frame.returning.jump([boxing.box(frame.rt, value.type, frame.held[value])])
@@ -97,6 +106,43 @@ class Lowering(Walk[Frame]):
             if not frame.loop_depth:
                 frame.release_all(inner_slots)
 
+    def _call(self, node: Node) -> None:
+        frame, rt, code, callee = self.frame, self.frame.rt, self.code, node.attrs["callee"]
+        assert frame.link
+        taken, given = ([value.type for value in it] for it in (callee.body.params, node.results))
+        arguments, room = self._conformed(node.inputs[:-1], taken), calling.room_for(code, given)
+        link = frame.link._replace(levels=frame.link.levels - node.attrs["_levels"])
+        (countdown := link.word(Shared.COUNTDOWN)).store(frame.countdown.get())
+        outcome = calling.call(rt, self._subroutine(callee), link, taken, arguments, room)
+        with code.when(~same(outcome, room), likely=False):
+            frame.fail_if(is_null(outcome))
+            put(rt, frame.error_slot, outcome)
+            frame.exit(node.inputs[-1])
+        frame.countdown.set(countdown.load())
+        (junction := Junction(code, given)).jump(calling.read_results(code, given, room))
+        frame.arrive(junction, node.results)
+
+    def _subroutine(self, graph: Graph) -> ir.Function:
+        rt, plan = self.frame.rt, self.frame.plan or self.frame
+        if graph not in rt.unit.helpers:
+            function = rt.unit.helpers[graph] = calling.declare(rt.code.module, graph)
+            frame, params = Frame(Runtime(function, rt.unit), graph, plan), graph.body.params
+            held = calling.parameters(frame.code, [param.type for param in params])
+            for param, value in zip(params, held, strict=True):
+                frame.define(param, value)
+            Lowering(frame).block(graph.body)
+            frame.finish(frame.code.null, lambda: frame.rt.object(subroutines.Unwinding))
+        return rt.unit.helpers[graph]
+
+    def _return_to_caller(self, node: Node) -> None:
+        frame, types = self.frame, node.attrs["_types"]
+        assert frame.link
+        results = self._conformed(node.inputs, types)
+        for reference in Junction(self.code, types).owners_in(results):
+            frame.rt.retain(reference)
+        frame.link.word(Shared.COUNTDOWN).store(frame.countdown.get())
+        frame.returning.jump([calling.write_results(self.code, types, results)])
+
     def _share_out(self, loop: Node) -> None:
         with self.code.range(0, self.frame.index(loop.inputs[1])) as index:
             self.frame.define(queries.counter_of(loop), self.code.index(index))
@@ -137,7 +183,8 @@ class Lowering(Walk[Frame]):
 
     def _safepoint(self, node: Node) -> None:
         frame, loops = self.frame, queries.enclosing_loops(node)
-        frame.charge(sum(map(_work, loops[0].walk())) if loops else 0)
+        repeated = loops[0].walk() if loops else frame.graph.body.walk() if frame.plan else ()
+        frame.charge(sum(map(_work, repeated)))
         with self.code.when(frame.countdown.get() < 0, likely=False):
             frame.countdown.set(self.code.index(SAFEPOINT_INTERVAL))
             with frame.safepoints.around(deopt_state := node.inputs[0]):

@@ -11,6 +11,7 @@ safepoint.
 
 from __future__ import annotations
 
+import copy
 import enum
 import operator
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from typing import TYPE_CHECKING, Any
 from recursive.annotations.types import Scalar
 from recursive.core.analysis import heap_effects, queries
 from recursive.core.backends.cpython import assumptions, boxing
+from recursive.core.backends.cpython.calling import Link, Shared
 from recursive.core.backends.cpython.comparisons import are_interchangeable
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import BOOL, I64, Pointer, Reg
@@ -57,15 +59,26 @@ class Safepoints:
         self._frame, self._rt = frame, frame.rt
         self._slots = frame.new_slot(count=len(_Slot))
         self.defers_writes: bool = graph.body.nodes[0].attrs.get("_defers_writes", False)
-        self.assumptions: Pointer | None = None
+        self.assumptions: tuple[object, ...] | None = None
         """The table that the prologue has checked."""
-        has_any = any(map(queries.safepoint_of, graph.body.walk()))
+        has_any = any(map(queries.safepoint_of, queries.all_nodes(graph)))
         prologue = queries.prologue(graph) if has_any else []
         self._last = prologue[-1] if prologue else None
         self._owners: dict[Value, Step] = {}
         reads = [*filter(None, map(self._read_again, prologue))]
         self._loads = flatten([*self._owners.values()], reads) if reads else None
         self._table = frame.code.stack(I64, max(len(self._owners), 1))
+
+    def link(self) -> Link:
+        return Link.of_plan(self._rt, self._slots, self._table)
+
+    def inside(self, frame: Frame, link: Link) -> Safepoints:
+        """The same checks, for a subroutine of the plan."""
+        twin = copy.copy(self)
+        twin._frame, twin._rt = frame, frame.rt
+        twin._slots = link.word(Shared.SAFEPOINT_SLOTS).load_pointer(I64)
+        twin._table = link.word(Shared.SAFEPOINT_OWNERS).load_pointer(I64)
+        return twin
 
     def _read_again(self, node: Node) -> Step | None:
         reader: Callable[..., Any] | None = None
@@ -125,7 +138,7 @@ class Safepoints:
         assert deopt_state.node
         frame, rt = self._frame, self._rt
         if self.assumptions:  # first, as it may run Python itself
-            frame.fail_if((answer := assumptions.hold(rt, self.assumptions)) < 0)
+            frame.fail_if((answer := assumptions.hold(rt, rt.object(self.assumptions))) < 0)
             frame.exit_if(answer.eq(0), deopt_state)
         if write_back := deopt_state.node.attrs.get("_write_back"):
             frame.exit_if(

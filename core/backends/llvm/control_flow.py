@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 
-from recursive.annotations.types import Scalar, Singleton
+from recursive.annotations.types import Scalar, Singleton, Type
 from recursive.core.analysis import queries
 from recursive.core.backends.llvm import arithmetic, values
 from recursive.core.backends.llvm.emit import Reg, Variable
@@ -62,15 +62,18 @@ class Walk(Generic[Where]):
         return None if isinstance(type, Singleton) else frame.constant(node.attrs["value"])
 
     def _jump(self, node: Node, junction: Junction) -> None:
+        sources, receivers = [*zip(*queries.transfers(node), strict=True)] or ((), ())
+        self._send(node, junction, self._conformed(sources, [value.type for value in receivers]))
+
+    def _conformed(self, sources: Sequence[Value], types: Sequence[Type]) -> list[Held]:
+        """A load that was replaced by what had been stored may have a more exact type."""
         code, held, constant = self.code, self.frame.held, self.frame.constant
-        # A load that was replaced by what had been stored may have a more exact type.
-        sent = [
+        return [
             held[value]
-            if value.type == receiver.type
-            else values.widen(code, held[value], value.type, receiver.type, (), constant)
-            for value, receiver in queries.transfers(node)
+            if value.type == type
+            else values.widen(code, held[value], value.type, type, (), constant)
+            for value, type in zip(sources, types, strict=True)
         ]
-        self._send(node, junction, sent)
 
     def _send(self, node: Node, junction: Junction, sent: Sequence[Held]) -> None:
         junction.jump(sent)

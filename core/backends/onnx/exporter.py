@@ -38,6 +38,7 @@ class OnnxTarget(Target):
 
     is_exported = True
     defers_to_numpy = False
+    has_subroutines = False
     whole_ops = frozenset(
         (tensors.ARANGE, tensors.CONCATENATE, tensors.CUMSUM, tensors.JOIN_ITEMS, tensors.NONZERO)
     ) | {tensors.SCATTER, tensors.SORTED, arrays.GATHER, routines.LAPACK}

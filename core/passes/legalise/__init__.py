@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from recursive.core.analysis.queries import with_subroutines
 from recursive.core.base.program import Function
 from recursive.core.ir import Graph
 from recursive.core.passes.legalise.doubtful_copies import observable_copies
+from recursive.core.passes.legalise.lambda_lifting import lift_lambdas
 from recursive.core.passes.legalise.structural_ops import expand_structural_ops
 from recursive.core.rules.rulebook import RULES
 from recursive.core.specialise.context import Context
@@ -28,8 +30,10 @@ def specialise_for(
 
 
 def _finish(cx: Context, graph: Graph) -> None:
-    expand_structural_ops(cx, graph)
+    for each in (graphs := with_subroutines(graph)):
+        expand_structural_ops(cx, each)
     if not cx.flow.graph_breaks:
-        cx.flow.graph_breaks += observable_copies(
-            graph, cx.doubtful_copies, cx.target.returns_objects
-        )
+        lift_lambdas(graph)
+        for each in graphs:
+            copies = observable_copies(each, cx.doubtful_copies, cx.target.returns_objects)
+            cx.flow.graph_breaks += copies

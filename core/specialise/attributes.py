@@ -22,6 +22,7 @@ from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import calls, finalisers, names, sequences
 from recursive.core.specialise.context import Context
+from recursive.core.specialise.heap import would_gain
 from recursive.core.specialise.loading import Trust, is_plain_class, is_plain_tuple, peek
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
@@ -279,7 +280,9 @@ def write_field(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
     if isinstance(owner, Record) and cx.heap.tracks(owner, name):
         cx.heap.write(owner, name, value)
         return
-    pointer, _ = _pointer_and_examples(cx, owner)
+    pointer, examples = _pointer_and_examples(cx, owner)
+    if any(would_gain(example, name) for example in examples):
+        cx.heap.keep_order_of_additions(class_of(owner))
     if len(cx.rolled) > 1:  # a store to memory would dominate an inner loop
         sequences.unroll_loop_behind(cx, pointer, _HOT_LOOP_UNROLL)
     boxed = cx.box(value)

@@ -53,6 +53,11 @@ def had_field(record: Record, field: Field) -> bool:
     return field.key in record.example
 
 
+def would_gain(example: object, name: Field) -> bool:
+    """Whether assigning this attribute would add it to the object's own `__dict__`."""
+    return type(fields := peek(example, "__dict__")) is dict and name not in fields
+
+
 def owns_dict(example: object) -> bool:
     return sys.getrefcount(peek(example, "__dict__")) <= 2  # its own, and the argument
 
@@ -153,6 +158,13 @@ class Heap:
         if pending:
             reason = f"{describe(pending[0][0])} is changed round or in a recursive call"
             raise Unsupported(reason, Remedy.LOOP)
+
+    def keep_order_of_additions(self, cls: type) -> None:
+        """A store to memory may add an attribute, which must come after those that are pending."""
+        for record, fields in self.state.items():
+            for field in fields if record.pointer and record.cls is cls else ():
+                if would_gain(record.example, field):
+                    self._speculation.learn(self._speculation.shared, (cls, field))
 
     def initial(self, record: Record, field: Field) -> Symbol:
         """What the field held on entry."""

@@ -178,7 +178,7 @@ class _Draft:
 
     def _between(self, methods):
         rng, lines = self._rng, []
-        if self._style.route.name == "save":  # a loaded model has globals of its own
+        if self._style.route.name in ("save", "onnx", "c"):  # these have globals of their own
             return []
         for feature in self._style.features:
             options = [them for text, them in feature.between.items() if text in methods]

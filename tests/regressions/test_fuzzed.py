@@ -219,3 +219,22 @@ def test_an_unbound_name_in_a_comprehension_raises_what_this_python_does():
 
     for function in (plain, in_a_cell):
         assert_same_behaviour(function, lambda: [(1,), (0,), (1,)])
+
+
+class Switching:
+    def step(self, x):
+        return x
+
+    def other(self, x):
+        return -x
+
+    def forward(self, x):
+        self.kept = x
+        for _ in range(3):
+            x = self.step(x)
+            self.step = self.other
+        return x
+
+
+def test_new_attributes_keep_their_order_when_one_is_stored_at_once():
+    assert_same_behaviour(Switching, lambda: [(1.0,), (2.0,)])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx_runs
+import pytest
 from differential import assert_same_behaviour
 from numpy.testing import assert_array_equal
 
@@ -52,3 +53,13 @@ def test_onnx_broadcast_to_no_rows():
         return np.broadcast_to(row, (len(x), 4))
 
     onnx_runs.check(repeat, (np.arange(4.0), np.zeros(0)))
+
+
+def test_onnx_checks_the_indices_of_an_assignment_of_nothing():
+    def assign(table, rows):
+        table[rows, :0] = np.zeros(0)
+        return table.sum()
+
+    exported = onnx_runs.Exported(recursive.script(assign), (np.ones((2, 3)), np.array([1])), {})
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        exported(np.ones((2, 3)), np.array([2]))

@@ -149,8 +149,11 @@ def scatter(
             raise Unsupported("this assignment through index arrays has no native form")
         notation.limit(cx, cx.ir.product(chosen.shape), _MOST_SCATTERED, "scattering an array")
         value = views.broadcast_to(cx, copy(cx, value), chosen.sizes(cx))
+    lengths = cx.ir.sizes(chosen.view)[chosen.first :]
     if cx.target.takes(tensors.SCATTER):
         cx.ir.guard(array_type(array).writeable)
+        for index, length in zip(chosen.indices, lengths, strict=False):
+            _guard_in_range(cx, index, length)
         inputs = [chosen.view, cast(cx, value, dtype_of(array)), *chosen.indices]
         cx.ir.node(tensors.SCATTER, inputs, first=chosen.first, combine=combine)
         cx.ir.note_write(array)
@@ -159,7 +162,6 @@ def scatter(
         for part in parts:
             if is_array(part) and dtype_of(part) == np.intp:
                 cx.ir.guard(cx.ir.negate(may_share_memory(cx, array, part)))
-    lengths = cx.ir.sizes(chosen.view)[chosen.first :]
     checked = [
         _checked(cx, index, size) for index, size in zip(chosen.indices, lengths, strict=False)
     ]

@@ -43,3 +43,20 @@ def test_generated_code_may_be_the_first_to_print_an_array(way_in, tmp_path):
     command = [sys.executable, "program.py", way_in]
     output = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert ("second call" if way_in == "trace" else "[0. 1. 2.] array([0., 1., 2.])") in output
+
+
+SUBCLASS = """
+class Double(recursive.ScriptModule):
+    def forward(self, x):
+        return 2 * x
+
+made = Double()
+"""
+UNIT = "made = recursive.CompilationUnit('def double(x): return 2 * x').double"
+
+
+@pytest.mark.parametrize("making", [SUBCLASS, UNIT], ids=["subclass", "unit"])
+def test_what_is_compiled_without_script_can_be_pickled(making, tmp_path):
+    program = f"import pickle, recursive\n{making}\nprint(pickle.loads(pickle.dumps(made))(2))"
+    (tmp_path / "program.py").write_text(program)
+    assert subprocess.check_output([sys.executable, "program.py"], cwd=tmp_path).strip() == b"4"

@@ -10,7 +10,6 @@ from recursive.core.ir import Graph
 from recursive.core.passes.legalise.doubtful_copies import observable_copies
 from recursive.core.passes.legalise.lambda_lifting import lift_lambdas
 from recursive.core.passes.legalise.structural_ops import expand_structural_ops
-from recursive.core.rules.rulebook import RULES
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.specialiser import Specialised, specialise
 from recursive.core.specialise.speculation import Profile, Speculation
@@ -26,6 +25,9 @@ def specialise_for(
     shared: Speculation | None = None,
 ) -> Specialised:
     """The typed graph of a call, by the library's rules. See `specialise` for `shared`."""
+    # Late, since a program that runs with `optimize=False` needs few of the rules.
+    from recursive.core.rules.rulebook import RULES
+
     return specialise(function, graph, arguments, profile, RULES, target, _finish, shared)
 
 

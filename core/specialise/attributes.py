@@ -20,9 +20,9 @@ from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member, super_member
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise import calls, finalisers, names, sequences
+from recursive.core.specialise import calls, names, sequences
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.heap import would_gain
+from recursive.core.specialise.heap import check_replaceable, would_gain
 from recursive.core.specialise.loading import Trust, is_plain_class, is_plain_tuple, peek
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
@@ -276,7 +276,7 @@ def read_field(cx: Context, owner: Symbol, name: str) -> Symbol:
 
 def write_field(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
     if not isinstance(owner, Record) or owner.pointer:
-        finalisers.check_replaceable(peek(it, name) for it in _pointer_and_examples(cx, owner)[1])
+        check_replaceable(peek(it, name) for it in _pointer_and_examples(cx, owner)[1])
     if isinstance(owner, Record) and cx.heap.tracks(owner, name):
         cx.heap.write(owner, name, value)
         return

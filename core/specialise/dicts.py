@@ -6,10 +6,9 @@ from collections.abc import Iterable
 
 from recursive.core.ir import Value
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise import finalisers
 from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.heap import CONTENTS, Item
+from recursive.core.specialise.heap import CONTENTS, Item, check_replaceable
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import DICTS, Record, Symbol, class_of, is_constant, lift
 from recursive.core.support.remedies import Remedy
@@ -52,7 +51,7 @@ def store(cx: Context, mapping: Symbol, key: Symbol, value: Symbol) -> None:
             "this dict changes size after an iterator over it is made", Remedy.CONSUME
         )
     if mapping.pointer:
-        finalisers.check_replaceable([mapping.example.get(field.key)])
+        check_replaceable([mapping.example.get(field.key)])
     cx.heap.write(mapping, field, value)
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import sys
 import types
+import weakref
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from typing import Any, NoReturn
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Instance
 from recursive.core.declarations.hints import constants_of
 from recursive.core.ir import Node, Value
+from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import definitions
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import TypedBuilder
@@ -27,6 +30,8 @@ from recursive.core.specialise.patterns import Mismatch, leaves
 from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.symbols import DICTS, MISSING, Known, Record, Symbol, describe
 from recursive.core.support.remedies import Remedy
+
+_MAX_CHECKED = 1000
 
 
 @dataclass(frozen=True)
@@ -335,3 +340,23 @@ class Heap:
             return Trust.NEVER
         is_constant = field in constants_of(record.cls) or (record.cls, field) in self._frozen
         return Trust.ALWAYS if is_constant else Trust.UNTIL_IT_VARIES
+
+
+def check_replaceable(examples: Iterable[object]) -> None:
+    """Leave it to Python to overwrite any of these whose death runs the user's code.
+
+    Native code would drop it at another moment, when the attributes are not yet, or no longer, what
+    the finaliser should see.
+    """
+    if any(map(_has_finaliser, itertools.islice(examples, _MAX_CHECKED))):
+        raise Unsupported("what this replaces has a `__del__` or a weak reference's callback")
+
+
+def _has_finaliser(example: object) -> bool:
+    hooks = list(definitions(type(example), "__del__"))
+    for reference in weakref.getweakrefs(example):
+        if issubclass(type(reference), weakref.ref):  # a proxy would forward the look-up
+            callback = reference.__callback__
+            pending = callback.peek() if type(callback) is weakref.finalize else None
+            hooks.append(pending[1] if pending else callback)
+    return any(hook is not None and not is_library(hook) for hook in hooks)

@@ -17,10 +17,9 @@ from recursive.annotations.types import DYNAMIC, INT, Instance
 from recursive.annotations.values import INT_RANGE
 from recursive.core.ir import Value
 from recursive.core.ops import checks, objects, python
-from recursive.core.specialise import finalisers
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.heap import CONTENTS, Item
+from recursive.core.specialise.heap import CONTENTS, Item, check_replaceable
 from recursive.core.specialise.loading import contents, is_plain_tuple
 from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.symbols import (
@@ -235,7 +234,7 @@ def append(cx: Context, target: Symbol, value: Symbol) -> None:
 def set_item(cx: Context, target: Symbol, index: Size, value: Symbol) -> None:
     if isinstance(target := _writable(cx, target), Value):
         lists = cx.loader.examples.get(target, ())
-        finalisers.check_replaceable(item for it in lists for item in contents(it))
+        check_replaceable(item for it in lists for item in contents(it))
         boxed = _box_item(cx, cx.loader.sources.get(target, _ANY_LIST), value)
         cx.heap.note_list_write(cx.ir.node(objects.STORE_ITEM, [target, boxed, index]))
     elif isinstance(index, int):

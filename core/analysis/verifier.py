@@ -92,6 +92,8 @@ class _Verifier:
 
     def _check_shape(self, node: Node) -> None:
         op, inputs = node.op, len(node.inputs)
+        if not op.accepts(node.attrs):
+            self.fail(node, f"has the attributes {[*node.attrs]}, but declares `{op.attrs}`")
         returned = node.attrs.get("_paths", node.attrs.get("_types"))
         counts = _INPUT_COUNTS.get(op) if returned is None else (len(returned),)
         if op is subroutines.CALL:

@@ -243,7 +243,7 @@ def _follow(cx: Context, pointer: Value, example: Any, step: Step) -> tuple[Valu
     cls = type(example)
     owner = ir.emit(objects.UNBOX, [pointer, ir.miss], Instance(cls))
     if step.is_attribute:
-        return ir.load_attribute(owner, key), peek(example, str(key))
+        return ir.load_attribute(owner, str(key)), peek(example, str(key))
     if isinstance(example, dict):
         return ir.lookup(owner, key), dict.get(example, key)
     assert isinstance(key, int)

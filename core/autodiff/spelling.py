@@ -103,7 +103,7 @@ def view(node: Node, array: Term, sizes: Sequence[Term], writeable: bool = True)
         stays_so = writeable or not array_type(node.inputs[0]).writeable
         return remapped(array, rank, node.attrs["sources"], given, stays_so)
     start, count = (it.node.attrs.get("value") if it.node else None for it in node.inputs[1:])
-    if (step := node.attrs["step"]) > 0 and None not in (start, count):
+    if (step := node.attrs["step"]) > 0 and start is not None and count is not None:
         return array[*outer, start : start + count * step : None if step == 1 else step]
     return call(runtime.window, array, len(outer), *sizes, step)
 
@@ -242,7 +242,7 @@ _SPELLINGS: dict[Op, Callable[..., Term]] = {
     objects.LOAD_ITEM: lambda node, sequence, index: sequence[index],
     objects.LOOKUP: lambda node, mapping, key: call(dict.get, mapping, key, python.UNBOUND),
     objects.CALL_BUILTIN: _call_builtin,
-    ops.FITS: lambda node, pointer: fits(pointer, node.attrs["type"]),
+    ops.FITS: lambda node, pointer: fits(pointer, node.attrs["wanted"]),
     routines.PYTHON_CALL: _python_call,
     ops.SORTING_ORDER: lambda node, vector: vector.argsort(stable=node.attrs["is_stable"]),
     ops.TRUE_POSITIONS: lambda node, mask: NUMPY.flatnonzero(mask),

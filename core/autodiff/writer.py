@@ -12,13 +12,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from recursive.core.frontend import scopes
 from recursive.core.frontend.ssa import convert_to_ssa
-from recursive.core.ir import Block, Graph, Node, Op, Span, Value
+from recursive.core.ir import Attributes, Block, Graph, Node, Op, Span, Value
 from recursive.core.ops import control, python
 
 _GAP = Op("gap")
@@ -101,7 +101,7 @@ def _bare(key: object) -> object:
     return key[0] if type(key) is tuple and len(key) == 1 else key
 
 
-def apply(op: Op, *operands: object, **attrs: Any) -> Term:
+def apply(op: Op, *operands: object, **attrs: Unpack[Attributes]) -> Term:
     def emit(code: Writer) -> Value:
         return code.node(op, *operands, **attrs).add_result()
 
@@ -186,12 +186,12 @@ class Writer:
             return self.node(control.CONSTANT, value=operand).add_result()
         return self.value(reference(operand))
 
-    def node(self, op: Op, /, *operands: object, **attrs: Any) -> Node:
+    def node(self, op: Op, /, *operands: object, **attrs: Unpack[Attributes]) -> Node:
         node = Node(op, [self.value(operand) for operand in operands], self._span, attrs)
         self._pending.append(node)
         return node
 
-    def statement(self, op: Op, /, *operands: object, **attrs: Any) -> Node:
+    def statement(self, op: Op, /, *operands: object, **attrs: Unpack[Attributes]) -> Node:
         """Statements that its operands need come first, and not in the middle of it."""
         outer, self._pending = self._pending, []
         node = self.node(op, *operands, **attrs)
@@ -268,7 +268,7 @@ class Writer:
                 self.statement(control.BREAK, target=loop)
 
     @contextmanager
-    def _ending(self, block: Block, jump: Op, **attrs: Any) -> Iterator[None]:
+    def _ending(self, block: Block, jump: Op, **attrs: Unpack[Attributes]) -> Iterator[None]:
         with self.inside(block):
             yield
             self.statement(jump, **attrs)

@@ -70,7 +70,7 @@ class ConfinedEmitter(Emitter):
         super().write_del_global(node)
 
     def express_import(self, node: Node) -> ast.expr:
-        what = (node.attrs[key] for key in ("module", "level", "name"))
+        what = python.imported_by(node)
         namespace = self.reference(self.function.namespace)
         return self.helper(self._sandbox.import_name, namespace, *what)
 

@@ -170,7 +170,7 @@ class Emitter(PythonWriter):
         self.add(ast.Expr(self.helper(self.function.bindings.delete, node.attrs["name"])))
 
     def express_import(self, node: Node) -> ast.expr:
-        what = (node.attrs[key] for key in ("module", "level", "name"))
+        what = python.imported_by(node)
         return self.helper(runtime.import_name, self.express_globals(node), *what)
 
     def write_check_bound(self, node: Node) -> None:

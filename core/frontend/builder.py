@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Callable, Container, Iterator, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import libcst as cst
 
@@ -16,7 +16,7 @@ from recursive.core.frontend import scopes
 from recursive.core.frontend.limits import MAX_BLOCK_DEPTH
 from recursive.core.frontend.scopes import Draft, Scope
 from recursive.core.frontend.syntax import Syntax
-from recursive.core.ir import Block, Graph, Node, Op, Value
+from recursive.core.ir import Attributes, Block, Graph, Node, Op, Value
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
 
@@ -48,10 +48,12 @@ class DraftBuilder:
         """What `break` and `continue` refer to."""
         self._depth = 0
 
-    def emit(self, op: Op, at: cst.CSTNode, /, *inputs: Value, **attrs: Any) -> Node:
+    def emit(self, op: Op, at: cst.CSTNode, /, *inputs: Value, **attrs: Unpack[Attributes]) -> Node:
         return self.block.append(Node(op, list(inputs), self.syntax.span(at), attrs))
 
-    def value(self, op: Op, at: cst.CSTNode, /, *inputs: Value, **attrs: Any) -> Value:
+    def value(
+        self, op: Op, at: cst.CSTNode, /, *inputs: Value, **attrs: Unpack[Attributes]
+    ) -> Value:
         return self.emit(op, at, *inputs, **attrs).add_result()
 
     def constant(self, at: cst.CSTNode, value: object) -> Value:

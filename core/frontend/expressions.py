@@ -204,7 +204,7 @@ def iterable(ir: DraftBuilder, node: cst.BaseExpression) -> Value:
     """What a `for` runs over. For a set of constants, Python takes its `frozenset` as it is."""
     value = expression(ir, node)
     if isinstance(node, cst.Set) and value.node and (folded := folded_set(ir.syntax, node)):
-        value.node.attrs.update(_folded=folded, _is_copied=False)
+        value.node.attrs |= {"_folded": folded, "_is_copied": False}
     return value
 
 
@@ -213,7 +213,7 @@ def _set(ir: DraftBuilder, node: cst.Set) -> Value:
     leading = _leading(ir, items)
     result = ir.value(python.SET, node, *leading)
     if len(items) > 2 and result.node and (folded := folded_set(ir.syntax, node)):
-        result.node.attrs.update(_folded=folded, _is_copied=True)
+        result.node.attrs |= {"_folded": folded, "_is_copied": True}
     for item, is_starred in items[len(leading) :]:
         ir.call_method(item, result, "update" if is_starred else "add", expression(ir, item))
     return result

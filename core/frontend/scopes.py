@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 
 from recursive.core.ir import Effect, Graph, Node, Op
 
-LOAD = Op("load", Effect.ANY)
+LOAD = Op("load", Effect.ANY, attrs="name scope variable? never_global?")
 """`load[name, scope]()`. Resolving adds the attribute `variable`, which is None for a global."""
-STORE = Op("store", Effect.ANY)
-DELETE = Op("delete", Effect.ANY)
-ENTER = Op("enter", Effect.ANY)
+STORE = Op("store", Effect.ANY, attrs="name scope variable?")
+DELETE = Op("delete", Effect.ANY, attrs="name scope variable?")
+ENTER = Op("enter", Effect.ANY, attrs="scope")
 """`enter[scope]()`: a comprehension begins, with new and unbound variables."""
 
 

@@ -22,13 +22,13 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 from recursive.core.frontend import scopes
 from recursive.core.frontend.dataflow import Dataflow
 from recursive.core.frontend.reachability import remove_unreachable
 from recursive.core.frontend.scopes import Draft, Variable
-from recursive.core.ir import Block, Node, Op, Span, Value
+from recursive.core.ir import Attributes, Block, Node, Op, Span, Value
 from recursive.core.ops import control, python
 
 
@@ -135,7 +135,7 @@ class _Converter:
             and variable not in self.flow.exposed
         )
 
-    def _emit(self, op: Op, span: Span, *inputs: Value, **attrs: Any) -> Node:
+    def _emit(self, op: Op, span: Span, *inputs: Value, **attrs: Unpack[Attributes]) -> Node:
         return self.block.append(Node(op, list(inputs), span, attrs))
 
     def _nodes(self, nodes: list[Node]) -> None:

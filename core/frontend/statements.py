@@ -65,10 +65,10 @@ def _statement(ir: DraftBuilder, node: cst.CSTNode) -> None:
             _for(ir, node)
         case cst.While():
             _while(ir, node)
-        case cst.Break():
-            ir.emit(control.BREAK, node, target=ir.loop)
-        case cst.Continue():
-            ir.emit(control.CONTINUE, node, target=ir.loop)
+        case cst.Break() | cst.Continue():
+            assert ir.loop
+            jump = control.BREAK if isinstance(node, cst.Break) else control.CONTINUE
+            ir.emit(jump, node, target=ir.loop)
         case cst.Pass():
             pass
         case cst.AnnAssign():
@@ -187,13 +187,13 @@ def _definition(ir: DraftBuilder, node: cst.FunctionDef) -> None:
 def _import(ir: DraftBuilder, node: cst.Import) -> None:
     for alias in node.names:
         path = ir.syntax.mangle(spelling(alias.name))
-        module = ir.value(python.IMPORT, node, module=path, level=0, name=None)
+        module = ir.value(python.IMPORT, node, module=path, level=0)
         if alias.asname:
             assign(ir, alias.asname.name, module)
             continue
         package = path.partition(".")[0]
         if package != path:
-            module = ir.value(python.IMPORT, node, module=package, level=0, name=None)
+            module = ir.value(python.IMPORT, node, module=package, level=0)
         ir.store(node, package, module)
 
 

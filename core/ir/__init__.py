@@ -1,7 +1,8 @@
 """The one intermediate representation: structured SSA."""
 
+from recursive.core.ir.attributes import Attributes
 from recursive.core.ir.graph import Block, Graph, Node, Value
 from recursive.core.ir.op import Effect, Op
 from recursive.core.support.span import Source, Span
 
-__all__ = ["Block", "Effect", "Graph", "Node", "Op", "Source", "Span", "Value"]
+__all__ = ["Attributes", "Block", "Effect", "Graph", "Node", "Op", "Source", "Span", "Value"]

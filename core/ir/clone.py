@@ -31,7 +31,7 @@ class Cloner:
 
     def node(self, node: Node, into: Block) -> None:
         inputs = [self.values[value] for value in node.inputs]
-        self.nodes[node] = copy = into.append(Node(node.op, inputs, node.span, dict(node.attrs)))
+        self.nodes[node] = copy = into.append(Node(node.op, inputs, node.span, node.attrs.copy()))
         if "target" in node.attrs:
             copy.attrs["target"] = self.nodes[node.attrs["target"]]
         for block in node.blocks:

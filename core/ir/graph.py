@@ -15,9 +15,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from recursive.annotations.types import DYNAMIC, Type
+from recursive.core.ir.attributes import Attributes
 from recursive.core.ir.op import Effect, Op
 from recursive.core.support.span import Span
 
@@ -44,9 +44,10 @@ class Node:
     __slots__ = "_inputs", "_is_in_graph", "attrs", "blocks", "op", "parent", "results", "span"
 
     def __init__(
-        self, op: Op, inputs: Iterable[Value], span: Span, attrs: dict[str, Any] | None = None
+        self, op: Op, inputs: Iterable[Value], span: Span, attrs: Attributes | None = None
     ) -> None:
-        self.op, self.span, self.attrs = op, span, attrs or {}
+        self.op, self.span = op, span
+        self.attrs: Attributes = attrs or {}
         self.blocks: list[Block] = []
         self.results: list[Value] = []
         self.parent: Block | None = None

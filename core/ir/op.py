@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,10 +36,18 @@ class Effect(enum.Flag):
 class Op:
     name: str
     effects: Effect = Effect.NONE
+    attrs: str = field(default="", kw_only=True)
+    """The keys of `Attributes` that its nodes have, between spaces. Optional ones end in `?`."""
     vjp: Callable[..., Sequence[Any]] | None = field(default=None, kw_only=True)
     """Its gradient rule: see `ops/gradient_rules.py`."""
     onnx: Callable[..., Any] | None = field(default=None, kw_only=True)
     """Its form in ONNX: see `ops/onnx_rules.py`."""
+
+    def accepts(self, keys: Iterable[str]) -> bool:
+        """Whether a node of this op may have just these attributes."""
+        declared = self.attrs.split()
+        optional = {key.removesuffix("?") for key in declared if key.endswith("?")}
+        return set(keys) - optional == {key for key in declared if not key.endswith("?")}
 
     def __repr__(self) -> str:
         return self.name

@@ -10,18 +10,24 @@ Views, loads and stores need no gradient rules: they act on a gradient's memory 
 from recursive.core.ir import Effect, Op
 from recursive.core.ops import gradient_rules, onnx_array_rules
 
-DIM = Op("dim")
+DIM = Op("dim", attrs="axis")
 """`dim[axis](array)`"""
 
-PICK = Op("pick", Effect.VIEWS, onnx=lambda graph, array, index, axis: array.take(index, axis))
+PICK = Op(
+    "pick",
+    Effect.VIEWS,
+    attrs="axis",
+    onnx=lambda graph, array, index, axis: array.take(index, axis),
+)
 """`pick[axis](array, index)`: the view without that axis."""
 SLICE = Op(
     "slice_axis",
     Effect.VIEWS,
+    attrs="axis step",
     onnx=lambda graph, array, start, count, axis, step: array.narrow(axis, start, count, step),
 )
 """`slice_axis[axis, step](array, start, count)`. If `count` is 0, `start` is too."""
-REMAP = Op("remap", Effect.VIEWS, onnx=onnx_array_rules.remap)
+REMAP = Op("remap", Effect.VIEWS, attrs="sources", onnx=onnx_array_rules.remap)
 """`remap[sources](array, *sizes)`: axis `i` steps along all the axes in `sources[i]` at once.
 
 One source for each axis transposes, none broadcasts, two take a diagonal, and a source that two
@@ -32,7 +38,10 @@ RESHAPE = Op("reshape", Effect.VIEWS, onnx=lambda graph, array, *sizes: array.re
 VIEWS = (PICK, SLICE, REMAP, RESHAPE)
 
 EMPTY = Op(
-    "empty", Effect.ALLOCATES, onnx=lambda graph, *sizes: graph.literal(0, bool).expand(sizes)
+    "empty",
+    Effect.ALLOCATES,
+    attrs="zeroed?",
+    onnx=lambda graph, *sizes: graph.literal(0, bool).expand(sizes),
 )
 """`empty(*sizes)`. A late pass may mark it `zeroed`, in place of a store of zeros."""
 ELEMENT = Op("element", Effect.READS, onnx=onnx_array_rules.element)
@@ -49,6 +58,7 @@ STORE = Op(
 REDUCE = Op(
     "reduce",
     Effect.READS | Effect.ALLOCATES,
+    attrs="reduction axes keepdims",
     onnx=lambda graph, x, reduction, **options: reduction.onnx(graph, x, **options),
 )
 """`reduce[reduction, axes, keepdims](array)` gives a scalar if no axis is left.
@@ -58,11 +68,12 @@ A pass may give `argmax` and `argmin` a second result, the extreme itself.
 MATMUL = Op(
     "matmul",
     Effect.READS | Effect.ALLOCATES,
+    attrs="packed?",
     vjp=gradient_rules.matmul,
     onnx=onnx_array_rules.matmul,
 )
 """`matmul(a, b)`, as `np.matmul`: either may be a vector, and two vectors give a scalar."""
-GATHER = Op("gather", Effect.READS | Effect.ALLOCATES, onnx=onnx_array_rules.gather)
+GATHER = Op("gather", Effect.READS | Effect.ALLOCATES, attrs="first", onnx=onnx_array_rules.gather)
 """`gather[first](array, *indices)`: the indices broadcast, and are for the axes from `first` on.
 
 They may count from the end. A graph for ONNX leaves it to the runtime to check them.

@@ -6,10 +6,10 @@ Early exits stay as jumps that carry values, because both targets have them: Pyt
 
 from recursive.core.ir import Effect, Op
 
-CONSTANT = Op("constant")
+CONSTANT = Op("constant", attrs="value")
 """`constant[value]`"""
 
-IF = Op("if")
+IF = Op("if", attrs="_likely?")
 """`if(condition)` with two blocks. It tests the truth of `condition` once."""
 
 FOR = Op("for", Effect.ANY)
@@ -18,10 +18,10 @@ FOR = Op("for", Effect.ANY)
 `exhausted` is Python's `else`. Its `end`, or a `break`, gives the results.
 """
 
-LOOP = Op("loop")
+LOOP = Op("loop", attrs="_trips?")
 """`loop(*initial)` with the block `body(*carried)`, repeated until a `break` gives the results."""
 
-FOR_RANGE = Op("for_range")
+FOR_RANGE = Op("for_range", attrs="parallel? _trips?")
 """`for_range(start, stop, *initial)` with blocks `body(counter, *carried)` and `exhausted`.
 
 The counter, an `int` or an `int64`, rises by one, and `continue` does not pass it. Once it is no
@@ -53,13 +53,13 @@ WITH = Op("with", Effect.ANY)
 END = Op("end", Effect.JUMPS)
 """`end(*values)` gives the owner's results. A loop's body ends with `continue` instead."""
 
-BREAK = Op("break", Effect.JUMPS)
+BREAK = Op("break", Effect.JUMPS, attrs="target")
 """`break[target](*results)`, where `target` is the node that it leaves."""
 
-CONTINUE = Op("continue", Effect.JUMPS)
+CONTINUE = Op("continue", Effect.JUMPS, attrs="target")
 """`continue[target](*carried)`"""
 
-RETURN = Op("return", Effect.JUMPS | Effect.CAPTURES)
+RETURN = Op("return", Effect.JUMPS | Effect.CAPTURES, attrs="_paths? _phase? _types?")
 """`return(value)`. A method exported to C returns one value for each of its `_paths`."""
 
 RAISE = Op("raise", Effect.JUMPS | Effect.ANY)

@@ -350,6 +350,7 @@ DEGREES = _ufunc(np.degrees, _FLOATS, RAD2DEG.scalar, vjp=RAD2DEG.vjp, onnx=RAD2
 
 WHERE = Elementwise(
     name="where",
+    attrs="_unpredictable?",
     reference=np.where,
     scalar=lambda kernel, test, a, b: test.select(a, b),
     kinds="b",

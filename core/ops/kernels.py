@@ -10,12 +10,14 @@ from recursive.core.ir import Effect, Op
 
 MAP = Op("map", Effect.READS | Effect.ALLOCATES)
 """`map(*operands)` gives a new array of the elements."""
-MAP_REDUCE = Op("map_reduce", Effect.READS | Effect.ALLOCATES)
+MAP_REDUCE = Op(
+    "map_reduce", Effect.READS | Effect.ALLOCATES, attrs="reduction axes keepdims over large?"
+)
 """`map_reduce[reduction, axes, keepdims, over](*operands)` reduces what `map` would give.
 
 `over` is the type of that array, which is never made. `large` says that it may be worth threads.
 """
-MAP_INTO = Op("map_into", Effect.READS | Effect.WRITES)
+MAP_INTO = Op("map_into", Effect.READS | Effect.WRITES, attrs="staged? large? in_order?")
 """`map_into(target, *operands)` stores the elements, as if it had first read all the operands.
 
 `staged` says that operands probably overlap the target, as in a stencil, and `large` that it may be
@@ -23,7 +25,7 @@ worth threads. `in_order` marks the one exception, a copy of a vector that NumPy
 element, whatever that overwrites.
 """
 
-STRIPS = Op("strips", Effect.READS | Effect.ALLOCATES)
+STRIPS = Op("strips", Effect.READS | Effect.ALLOCATES, attrs="cuts joins")
 """`strips[cuts, joins](length, *operands)` runs its block on consecutive ranges of `length` rows.
 
 The ranges are of the back end's choosing, and may run in any order or at once. The block has a

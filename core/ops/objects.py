@@ -7,7 +7,7 @@ and `append` from `python.py`, on pointers. No op here runs Python code.
 
 from recursive.core.ir import Effect, Op
 
-WIDEN = Op("widen", Effect.VIEWS)
+WIDEN = Op("widen", Effect.VIEWS, attrs="tags")
 """`widen[tags](value)` gives the same value a more general type.
 
 An array may forget sizes and strides. Into a union, `tags` has the index of the member that takes
@@ -15,7 +15,7 @@ the value, or of one for each of its members if it is a union itself. Otherwise 
 """
 TAG = Op("tag")
 """`tag(union)`: the index of the member that it holds, as an `int`."""
-NARROW = Op("narrow", Effect.VIEWS)
+NARROW = Op("narrow", Effect.VIEWS, attrs="tag")
 """`narrow[tag](union)`, where the tag is known."""
 
 BOX = Op("box", Effect.VIEWS | Effect.CAPTURES)
@@ -27,23 +27,23 @@ That covers an int's range, and an array's class, dtype, byte order, alignment, 
 layout and writeability. Strides do not matter on an axis of size 1, nor in an empty array.
 """
 
-LOAD_ATTRIBUTE = Op("load_attribute", Effect.READS_HEAP)
+LOAD_ATTRIBUTE = Op("load_attribute", Effect.READS_HEAP, attrs="name")
 """`load_attribute[name](object)`, as `object.__getattribute__`, but `UNBOUND` if it is missing."""
-STORE_ATTRIBUTE = Op("store_attribute", Effect.WRITES_HEAP | Effect.CAPTURES)
+STORE_ATTRIBUTE = Op("store_attribute", Effect.WRITES_HEAP | Effect.CAPTURES, attrs="name")
 """`store_attribute[name](object, value)`, as `object.__setattr__`."""
-HAS_METHOD = Op("has_method", Effect.READS_HEAP)
+HAS_METHOD = Op("has_method", Effect.READS_HEAP, attrs="name function")
 """`has_method[name, function](object)`: whether that attribute is `function`, bound to it."""
 OWNS_DICT = Op("owns_dict")
 """`owns_dict(object)`: whether nothing else refers to its `__dict__`."""
 
 LENGTH = Op("length", Effect.READS_HEAP)
 """`length(container)`, of an `Instance` of `list`, `dict`, or `tuple` or a subclass of it."""
-LOAD_ITEM = Op("load_item", Effect.READS_HEAP)
+LOAD_ITEM = Op("load_item", Effect.READS_HEAP, attrs="_length?")
 """`load_item(sequence, index)`, of a list or tuple, with an `int` that is known to be in range.
 
 `_length`, if there, is the length that the prologue found.
 """
-RECALL = Op("recall")
+RECALL = Op("recall", attrs="length _table")
 """`recall[length](index)` gives the results of its block, which runs once for each index.
 
 It forgets them when the outermost loop round it ends. Nodes with one `_table` share them.
@@ -60,5 +60,5 @@ EQUAL = Op("equal_objects")
 """`equal_objects(a, b)`: whether two immutable objects have the same class and are equal."""
 TESTS = (SAME, EQUAL, HAS_METHOD)
 
-CALL_BUILTIN = Op("call_builtin", Effect.ANY)
+CALL_BUILTIN = Op("call_builtin", Effect.ANY, attrs="function")
 """`call_builtin[function](*objects)` calls a function written in C, such as `object.__new__`."""

@@ -3,12 +3,12 @@
 from recursive.core.ir import Effect, Op
 from recursive.core.ops import onnx_array_rules
 
-SORT = Op("sort", Effect.READS | Effect.WRITES)
+SORT = Op("sort", Effect.READS | Effect.WRITES, attrs="is_stable")
 """`sort[is_stable](vector)` sorts a contiguous vector in place."""
-ARGSORT = Op("argsort", Effect.READS | Effect.WRITES)
+ARGSORT = Op("argsort", Effect.READS | Effect.WRITES, attrs="is_stable")
 """`argsort[is_stable](positions, vector)` fills `positions`. Both are contiguous."""
 
-LAPACK = Op("lapack", Effect.READS | Effect.WRITES, onnx=onnx_array_rules.lapack)
+LAPACK = Op("lapack", Effect.READS | Effect.WRITES, attrs="task", onnx=onnx_array_rules.lapack)
 """`lapack[task](block)` works in place on `[A | B | spare]`, a float64 matrix in Fortran order.
 
 `A` is square, and `spare` is one column. It gives a `bool`: whether LAPACK succeeded. The tasks:
@@ -21,21 +21,21 @@ LAPACK = Op("lapack", Effect.READS | Effect.WRITES, onnx=onnx_array_rules.lapack
 
 STREAM = "<stream>"
 """The `name` of the next three ops, as if they wrote such an attribute of the generator."""
-CLAIM_STREAM = Op("claim_stream", Effect.CHECKS | Effect.WRITES_HEAP)
+CLAIM_STREAM = Op("claim_stream", Effect.CHECKS | Effect.WRITES_HEAP, attrs="name")
 """`claim_stream[name](generator, deopt_state)` exits if a thread holds the generator's lock.
 
 Otherwise none can use the generator until native code next lets go of the GIL.
 """
-DRAW = Op("draw", Effect.WRITES_HEAP)
+DRAW = Op("draw", Effect.WRITES_HEAP, attrs="name kind")
 """`draw[name, kind](generator, *highest)`: the next number of a claimed stream, as NumPy gives it.
 
 The kinds "uniform", "normal" and "exponential" give a standard float, and "position" gives an `int`
 from 0 to `highest`, as `shuffle` picks it.
 """
-DRAW_INTEGERS = Op("draw_integers", Effect.WRITES | Effect.WRITES_HEAP)
+DRAW_INTEGERS = Op("draw_integers", Effect.WRITES | Effect.WRITES_HEAP, attrs="name")
 """`draw_integers[name](array, generator, lowest, span)` fills a dense array of int64."""
 
-PYTHON_CALL = Op("python_call", Effect.ANY)
+PYTHON_CALL = Op("python_call", Effect.ANY, attrs="function keywords _graph_break _runs_python")
 """`python_call[function, keywords, _graph_break](*objects)` calls a library function.
 
 If that raises, it gives `UNBOUND`, and the next side exit raises the error.

@@ -7,7 +7,7 @@ array crosses as its object. It starts with a deopt state, and ends with `return
 
 from recursive.core.ir import Effect, Op
 
-CALL = Op("call", Effect.ANY)
+CALL = Op("call", Effect.ANY, attrs="callee _levels")
 """`call[callee, _levels](*arguments, deopt_state)` gives the results of the graph `callee`.
 
 If the callee takes a side exit, so does the caller, with an `Unwinding` for its error. The call

@@ -108,5 +108,4 @@ def with_new_axis(writer: Writer, array: Value, axis: int) -> Value:
     sizes.insert(axis, 1)
     layout = replace(type.layout, order=tuple(old + (old >= axis) for old in type.layout.order))
     wider = replace(type, shape=(*type.shape[:axis], 1, *type.shape[axis:]), layout=layout)
-    attrs = {"sources": tuple(sources), "writeable": type.writeable}
-    return writer.value(arrays.REMAP, array, *sizes, type=wider, **attrs)
+    return writer.value(arrays.REMAP, array, *sizes, type=wider, sources=tuple(sources))

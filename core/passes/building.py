@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Unpack
 
 from recursive.annotations.types import BOOL, INT, Type
-from recursive.core.ir import Block, Effect, Node, Op, Span, Value
+from recursive.core.ir import Attributes, Block, Effect, Node, Op, Span, Value
 from recursive.core.ops import control
 
 Operand = Value | int
@@ -25,11 +25,13 @@ class Writer:
     def __init__(self, span: Span) -> None:
         self.span, self.block = span, Block()
 
-    def node(self, op: Op, *inputs: Operand, **attrs: Any) -> Node:
+    def node(self, op: Op, *inputs: Operand, **attrs: Unpack[Attributes]) -> Node:
         values = [item if isinstance(item, Value) else self.constant(item) for item in inputs]
         return self.block.append(Node(op, values, self.span, attrs))
 
-    def value(self, op: Op, *inputs: Operand, type: Type = INT, **attrs: Any) -> Value:
+    def value(
+        self, op: Op, *inputs: Operand, type: Type = INT, **attrs: Unpack[Attributes]
+    ) -> Value:
         return self.node(op, *inputs, **attrs).add_result(type)
 
     def constant(self, number: int) -> Value:
@@ -68,7 +70,7 @@ class Writer:
         trips: Operand,
         body: Callable[..., Sequence[Operand]],
         *initial: Operand,
-        **attrs: Any,
+        **attrs: Unpack[Attributes],
     ) -> list[Value]:
         """`for i in range(trips): state = body(i, *state)`, where the state is ints."""
         loop = self.node(control.FOR_RANGE, 0, trips, *initial, **attrs)

@@ -12,7 +12,7 @@ Runs after hoisting, which has gathered the loads of each item at its own level.
 from __future__ import annotations
 
 from recursive.core.analysis import heap_effects, queries
-from recursive.core.ir import Effect, Graph, Node, Value
+from recursive.core.ir import Attributes, Effect, Graph, Node, Value
 from recursive.core.ops import checks, control, objects
 
 MAX_ITEMS = 512
@@ -58,7 +58,7 @@ def _wrap(chain: list[Node], nest: Node) -> None:
     deopt_state = next(node for node in chain if Effect.CHECKS in node.op.effects).inputs[-1]
     if deopt_state.node in block.nodes[block.nodes.index(load) :]:
         return
-    attrs = {"length": load.attrs["_length"], "_table": object()}
+    attrs: Attributes = {"length": load.attrs["_length"], "_table": object()}
     recall = Node(objects.RECALL, [load.inputs[1]], load.span, attrs)
     block.replace_nodes(recall if n is load else n for n in block.nodes if n not in chain[1:])
     kept = [value for node in chain for value in node.results if value.users]

@@ -22,7 +22,7 @@ from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import Aliases
 from recursive.core.analysis.queries import array_type, element_type
 from recursive.core.analysis.sizes import Sizes
-from recursive.core.ir import Graph, Node, Value
+from recursive.core.ir import Attributes, Graph, Node, Value
 from recursive.core.ops import arrays, kernels, reductions
 from recursive.core.ops import elementwise as ew
 from recursive.core.passes import boxes
@@ -178,7 +178,7 @@ def _reduce(writer: Writer, reader: Node, cells: Sequence[Cell]) -> bool:
         return False
     partials, type = [], reader.result.type
     for shape, group in groups.items():
-        attrs = {
+        attrs: Attributes = {
             **reader.attrs,
             "over": replace(over, shape=shape, layout=Layout.dense(shape, over.layout.order)),
         }

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from recursive.annotations.types import Scalar
 from recursive.core.analysis import queries
 from recursive.core.analysis.liveness import free_values
-from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.ir import Attributes, Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, checks, control, elementwise, objects
 from recursive.core.ops.elementwise import Elementwise
@@ -123,7 +123,7 @@ def _flatten(writer: Writer, branch: Node) -> list[Value]:
     def select() -> list[Value]:
         cloner.all(later, writer.block)
         condition, ends = branch.inputs[0], (arm.terminator.inputs for arm in branch.blocks)
-        attrs = {"_unpredictable": _depends_on_data(condition)}
+        attrs: Attributes = {"_unpredictable": _depends_on_data(condition)}
         return [
             writer.value(elementwise.WHERE, condition, *pair, type=result.type, **attrs)
             for result, *ours in zip(branch.results, *ends, strict=True)

@@ -128,7 +128,7 @@ def _wrap(run: Run) -> list[Node]:
 
     for node in members:
         inputs = [part(*pair) for pair in zip(node.inputs, run.members[node], strict=True)]
-        copy = body.append(Node(node.op, inputs, node.span, dict(node.attrs)))
+        copy = body.append(Node(node.op, inputs, node.span, node.attrs.copy()))
         for block in node.blocks:
             Cloner().block(block, copy.add_block())
         if node.op is kernels.MAP_REDUCE:

@@ -200,8 +200,9 @@ class _Rewriter:
         with writer.when(writer.test(ew.EQUAL, lane, 0)):
             remaining = writer.value(ew.SUBTRACT, outer.inputs[1], counter_of(outer))
             lanes = writer.value(ew.MINIMUM, remaining, LANES)
-            attrs = {"parallel": True} if self._groups > 1 else {}
-            writer.count(self._groups, partial(self._walk_group, lanes), 0, **attrs)
+            writer.count(
+                self._groups, partial(self._walk_group, lanes), 0, parallel=self._groups > 1
+            )
         self._insert_before(self._first_step)
 
         place = self._place(counter_of(nest[1]) if len(nest) > 1 else writer.constant(0), lane)

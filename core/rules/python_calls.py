@@ -22,7 +22,7 @@ from recursive.annotations.join import join
 from recursive.annotations.types import DYNAMIC, INT, Array, Union
 from recursive.annotations.values import type_of
 from recursive.core.analysis.liveness import Entry
-from recursive.core.ir import Value
+from recursive.core.ir import Attributes, Value
 from recursive.core.library.facts import Fact
 from recursive.core.ops import objects, routines
 from recursive.core.rules import probing, registry
@@ -106,7 +106,7 @@ def python_call(
     obstacle: Unsupported,
 ) -> Symbol:
     boxed = [*map(Boxer(cx.ir, cx.heap).box, (*args, *kwargs.values()))]
-    attrs = {
+    attrs: Attributes = {
         "function": function,
         "keywords": tuple(kwargs),
         "_graph_break": cx.graph_break(obstacle),

@@ -136,7 +136,7 @@ class Sandbox:
     def foresee(self, node: Node, subject: object) -> object:
         try:
             if node.op is python.IMPORT and not node.attrs["level"]:
-                return self.import_name({}, *map(node.attrs.get, ("module", "level", "name")))
+                return self.import_name({}, *python.imported_by(node))
             if node.op in (python.CALL, python.GETITEM) and type(subject) is Inert:
                 raise subject.refusal()
             if node.op in (python.SETATTR, python.DELATTR) and is_module(subject):

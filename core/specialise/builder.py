@@ -5,13 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Unpack
 
 from recursive.annotations.join import is_subtype, members
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, DType, Scalar, Type, Union
 from recursive.annotations.values import INT_RANGE
-from recursive.core.ir import Block, Effect, Node, Op, Span, Value
+from recursive.core.ir import Attributes, Block, Effect, Node, Op, Span, Value
 from recursive.core.ops import arrays, checks, control, elementwise, objects
 from recursive.core.specialise.outcomes import PathEnded, Unsupported
 from recursive.core.specialise.symbols import Known, Symbol, array_type, runtime_type
@@ -43,12 +43,14 @@ class TypedBuilder:
         self.failure: Callable[[], Value] | None = None
         """Where nothing resumes, this makes each check a state of its own to fail with."""
 
-    def node(self, op: Op, inputs: Sequence[Value | int], **attrs: Any) -> Node:
+    def node(self, op: Op, inputs: Sequence[Value | int], **attrs: Unpack[Attributes]) -> Node:
         self._spend()
         values = [self.value(as_symbol(item)) for item in inputs]
         return self.block.append(Node(op, values, self.span, attrs))
 
-    def emit(self, op: Op, inputs: Sequence[Value | int], type: Type, **attrs: Any) -> Value:
+    def emit(
+        self, op: Op, inputs: Sequence[Value | int], type: Type, **attrs: Unpack[Attributes]
+    ) -> Value:
         return self.define(self.node(op, inputs, **attrs).add_result(type))
 
     def define(self, value: Value) -> Value:
@@ -109,7 +111,7 @@ class TypedBuilder:
     def call_builtin(self, function: object, *arguments: Value) -> Value:
         return self.emit(objects.CALL_BUILTIN, arguments, DYNAMIC, function=function)
 
-    def load_attribute(self, owner: Value, name: object) -> Value:
+    def load_attribute(self, owner: Value, name: str) -> Value:
         return self.emit(objects.LOAD_ATTRIBUTE, [owner], DYNAMIC, name=name)
 
     def lookup(self, mapping: Value, key: object) -> Value:
@@ -120,7 +122,7 @@ class TypedBuilder:
 
     # Checks and effects
 
-    def new_deopt_state(self, live: Sequence[Value], **attrs: Any) -> Value:
+    def new_deopt_state(self, live: Sequence[Value], **attrs: Unpack[Attributes]) -> Value:
         return self.emit(checks.DEOPT_STATE, live, checks.DeoptStateType(), **attrs)
 
     def exit_target(self) -> Value:
@@ -171,7 +173,7 @@ class TypedBuilder:
         inputs: Sequence[Value | int],
         type: Array,
         sizes: Sequence[Size],
-        **attrs: Any,
+        **attrs: Unpack[Attributes],
     ) -> Value:
         result = self.emit(op, inputs, type, **attrs)
         self._sizes[result] = tuple(sizes)
@@ -184,7 +186,7 @@ class TypedBuilder:
         dtype: DType,
         sizes: Sequence[Size],
         order: Sequence[int] | None = None,
-        **attrs: Any,
+        **attrs: Unpack[Attributes],
     ) -> Value:
         shape = known_sizes(sizes)
         return self.array(

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from recursive.annotations.join import members
 from recursive.annotations.types import DYNAMIC, INT, Singleton, Type
-from recursive.core.ir import Block, Node, Op, Span, Value
+from recursive.core.ir import Attributes, Block, Node, Op, Span, Value
 from recursive.core.ops import checks, control
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder
@@ -294,7 +294,7 @@ class ControlFlow:
 
     def _emit_jump(self, edge: Edge, jump: Op, target: Node, pattern: Pattern) -> None:
         with self._ir.inside(edge.block):
-            attrs = {} if jump is control.END else {"target": target}
+            attrs: Attributes = {} if jump is control.END else {"target": target}
             self._ir.node(jump, self._arguments(edge, pattern), **attrs)
 
     def _enter(self, pattern: Pattern, values: Iterator[Value]) -> list[Symbol]:

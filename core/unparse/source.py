@@ -164,7 +164,7 @@ class SourceWriter(PythonWriter):
             case ast.stmt() as failure:
                 self.add(failure)
                 return self.define(node.result, ast.Constant(None))
-        module, level, member = (node.attrs[key] for key in ("module", "level", "name"))
+        module, level, member = python.imported_by(node)
         imported, name = member or module, self.name(node.result)
         names = [ast.alias(imported, None if name == imported else name)]
         self.add(ast.ImportFrom(module, names, level) if member else ast.Import(names))

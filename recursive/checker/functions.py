@@ -245,7 +245,7 @@ def _name_of(value: Value) -> str | None:
 
 
 def _names_tested(node: Node) -> Iterator[str]:
-    tested: list[Value] = []
+    tested: tuple[Value, ...] = ()
     if node.op in (python.IS, python.IS_NOT):
         tested = node.inputs[:1]
     elif node.op is python.CALL and _name_of(node.inputs[0]) in _TESTS:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.analysis import mutators
-from recursive.core.ir import Op
+from recursive.core.ir import Attributes, Op
 from recursive.core.library.facts import Fact
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
@@ -43,7 +43,7 @@ class Effects:
         return self.is_random or self.is_opaque
 
 
-def of_operation(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Effects:
+def of_operation(op: Op, operands: Sequence[Any], attrs: Attributes) -> Effects:
     owner = _value(operands[op is python.IN])
     is_write = op in (python.SETATTR, python.SETITEM) or getattr(op, "plain", None)
     is_opaque = _is_opaque(owner)

@@ -11,13 +11,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from recursive.core.analysis.queries import substitute
 from recursive.core.frontend import support
-from recursive.core.ir import Block, Node, Op, Span, Value
+from recursive.core.ir import Attributes, Block, Node, Op, Span, Value
 from recursive.core.ops import control, python
 from recursive.core.support.errors import TraceMismatch
 
@@ -146,7 +146,7 @@ def _runs(nodes: list[Node], handling: Mapping[Node, ErrorHandling]) -> Iterator
         stop = index + 1
 
 
-def _emit(into: Block, span: Span, op: Op, /, *inputs: Value, **attrs: Any) -> Node:
+def _emit(into: Block, span: Span, op: Op, /, *inputs: Value, **attrs: Unpack[Attributes]) -> Node:
     return into.append(Node(op, list(inputs), span, attrs))
 
 

@@ -6,12 +6,12 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Unpack
 
 import numpy as np
 
 from recursive.core.base.preconditions import Query
-from recursive.core.ir import Node, Op, Span, Value
+from recursive.core.ir import Attributes, Node, Op, Span, Value
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
 from recursive.state.arrays import is_same_array, owner_of
@@ -136,8 +136,10 @@ class Recording:
 
     # Operations
 
-    def operate(self, op: Op, perform: Callable[..., Any], *operands: Any, **attrs: Any) -> Any:
-        def inputs(values: list[Value]) -> tuple[Op, list[Value], dict[str, Any]]:
+    def operate(
+        self, op: Op, perform: Callable[..., Any], *operands: Any, **attrs: Unpack[Attributes]
+    ) -> Any:
+        def inputs(values: list[Value]) -> tuple[Op, list[Value], Attributes]:
             return op, values, attrs
 
         return self._record(perform, operands, inputs, effects.of_operation(op, operands, attrs))
@@ -153,7 +155,7 @@ class Recording:
         def perform(fn: Any, *values: Any) -> Any:
             return fn(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
 
-        def inputs(values: list[Value]) -> tuple[Op, list[Value], dict[str, Any]]:
+        def inputs(values: list[Value]) -> tuple[Op, list[Value], Attributes]:
             return python.CALL, values, {"keywords": keywords}
 
         return self._record(perform, (callee, *operands), inputs, known)
@@ -166,7 +168,7 @@ class Recording:
             named = dict(zip(kwargs, values[len(args) :], strict=True))
             return getattr(it, name)(*values[: len(args)], **named)
 
-        def inputs(values: list[Value]) -> tuple[Op, list[Value], dict[str, Any]]:
+        def inputs(values: list[Value]) -> tuple[Op, list[Value], Attributes]:
             method = self.tape.floating(python.GETATTR, values[:1], name=name)
             return python.CALL, [method, *values[1:]], {"keywords": keywords}
 
@@ -179,7 +181,7 @@ class Recording:
         self,
         perform: Callable[..., Any],
         operands: Sequence[Any],
-        inputs: Callable[[list[Value]], tuple[Op, list[Value], dict[str, Any]]],
+        inputs: Callable[[list[Value]], tuple[Op, list[Value], Attributes]],
         known: Effects,
     ) -> Any:
         found = Operands(self.speller.known if known.is_opaque else ())
@@ -226,7 +228,7 @@ class Recording:
         self,
         op: Op,
         inputs: list[Value],
-        attrs: dict[str, Any],
+        attrs: Attributes,
         raised: type[Exception] | None = None,
     ) -> Node:
         node = self.tape.fixed(op, inputs, **attrs)

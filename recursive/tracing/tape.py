@@ -10,9 +10,9 @@ import contextlib
 import inspect
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Unpack
 
-from recursive.core.ir import Block, Graph, Node, Op, Span, Value
+from recursive.core.ir import Attributes, Block, Graph, Node, Op, Span, Value
 from recursive.core.ops import control, python
 from recursive.core.support.reachable import reachable
 
@@ -36,10 +36,10 @@ class Tape:
         self._given.add(value)
         return value
 
-    def node(self, op: Op, inputs: Iterable[Value], **attrs: Any) -> Node:
+    def node(self, op: Op, inputs: Iterable[Value], **attrs: Unpack[Attributes]) -> Node:
         return Node(op, list(inputs), self._where(), attrs)
 
-    def fixed(self, op: Op, inputs: Iterable[Value], **attrs: Any) -> Node:
+    def fixed(self, op: Op, inputs: Iterable[Value], **attrs: Unpack[Attributes]) -> Node:
         self._fixed.append(node := self.node(op, inputs, **attrs))
         return node
 
@@ -53,7 +53,7 @@ class Tape:
         finally:
             self._fixed = outer
 
-    def floating(self, op: Op, inputs: Iterable[Value] = (), **attrs: Any) -> Value:
+    def floating(self, op: Op, inputs: Iterable[Value] = (), **attrs: Unpack[Attributes]) -> Value:
         node = self.node(op, inputs, **attrs)
         value = node.add_result()
         # By `repr`, which tells 1 from 1.0 and 0.0 from -0.0.
@@ -62,7 +62,7 @@ class Tape:
             self._given.add(value)
         return value
 
-    def shared(self, op: Op, inputs: Iterable[Value], **attrs: Any) -> Value:
+    def shared(self, op: Op, inputs: Iterable[Value], **attrs: Unpack[Attributes]) -> Value:
         """A floating value, which is computed once however often it is asked for."""
         value = self.floating(op, inputs, **attrs)
         value = self._shared.setdefault(self._keys[value], value)

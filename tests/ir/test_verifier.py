@@ -1,8 +1,12 @@
+import gc
+
 import pytest
 
+import recursive.core.autodiff.derivative
+import recursive.core.passes.legalise  # noqa: F401
 from recursive.core.analysis.verifier import InvalidGraph, verify
 from recursive.core.frontend import graphs_from_source
-from recursive.core.ir import Node
+from recursive.core.ir import Attributes, Node, Op
 from recursive.core.ops import control
 from recursive.core.passes.running import run_passes
 
@@ -24,7 +28,8 @@ def jump_from_outside(loop):
 
 
 def end_a_loop_body(loop):
-    loop.blocks[0].terminator.op = control.END
+    jump = loop.blocks[0].terminator
+    jump.op, jump.attrs = control.END, {}
 
 
 FAULTS = {
@@ -36,6 +41,8 @@ FAULTS = {
     "has blocks with": lambda loop: loop.blocks[1].add_param(),
     "is not the last node": lambda loop: loop.parent.append(Node(control.RAISE, [], loop.span)),
     "wrong about whether `return` uses it": lambda loop: loop.result.users.clear(),
+    "has the attributes .*axis": lambda loop: loop.attrs.update(axis=0),
+    "declares `target`": lambda loop: loop.blocks[0].terminator.attrs.clear(),
     "names another block": lambda loop: setattr(loop, "parent", None),
     "names another owner": lambda loop: setattr(loop.blocks[1], "owner", None),
     "names another node": lambda loop: setattr(loop.result, "node", None),
@@ -59,3 +66,9 @@ def test_a_faulty_pass_is_named_only_if_the_switch_is_on(monkeypatch):
         run_passes(graphs_from_source(TEXT, "model.py")["f"], lose_the_return)
     monkeypatch.delenv("RECURSIVE_VERIFY")
     run_passes(graphs_from_source(TEXT, "model.py")["f"], lose_the_return)
+
+
+def test_the_attributes_that_have_types_are_those_that_ops_declare():
+    ops = [it for it in gc.get_objects() if issubclass(type(it), Op)]
+    declared = {key.removesuffix("?") for op in ops for key in op.attrs.split()}
+    assert declared == Attributes.__optional_keys__

@@ -251,7 +251,7 @@ def test_threads_share_out_the_walks_that_need_no_way_out(model, calls, is_share
     monkeypatch.setattr(costs, "STEPS_TO_HAND_OVER", 0)
     with everything_is_large():
         graph = recursive.script(model()).graph_for(*calls()[0])
-        (loop,) = (node for node in graph.body.walk() if "parallel" in node.attrs)
+        (loop,) = (node for node in graph.body.walk() if node.attrs.get("parallel"))
         assert parallel.suits_threads(loop) == is_shared
         assert assert_same_behaviour(model, calls).fully_native
 

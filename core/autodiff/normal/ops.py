@@ -18,27 +18,27 @@ from recursive.core.ops import arrays, control, objects
 RESULT = Op("result", Effect.JUMPS | Effect.CAPTURES)
 """`result(object, number, *leaves)`: what the call gives, as a float64, and what it varies with."""
 
-SCAN = Op("scan")
+SCAN = Op("scan", attrs="is_counted")
 """`scan[is_counted](start, stop, *initial)` with the block `body(counter, *carried)`.
 
 The body ends with `end(goes_on, *carried)`. A counted one runs up to `stop`, and any other until
 `goes_on` is false. The results are the counter's next value and what is carried last.
 """
 
-FITS = Op("fits")
-"""`fits[type](object)`: whether `unbox` would take it."""
-LIMIT = Op("limit", Effect.CHECKS)
+FITS = Op("fits", attrs="wanted")
+"""`fits[wanted](object)`: whether `unbox` would take it."""
+LIMIT = Op("limit", Effect.CHECKS, attrs="highest name")
 """`limit[highest, name]()`: how many more times the derivative itself may be differentiated."""
-SILENCE = Op("silence", Effect.CHECKS | Effect.WRITES_HEAP)
+SILENCE = Op("silence", Effect.CHECKS | Effect.WRITES_HEAP, attrs="is_start")
 """`silence[is_start]()`: one end of a stretch in which floating-point errors are ignored."""
-RESUME = Op("resume", Effect.CHECKS | Effect.READS)
+RESUME = Op("resume", Effect.CHECKS | Effect.READS, attrs="point")
 """`resume[point](*live)`: how the function goes on if the next check fails.
 
 A union among the live values is there as its tag and its members.
 """
 
 _NEW = Effect.READS | Effect.ALLOCATES
-SORTING_ORDER = Op("sorting_order", _NEW)
+SORTING_ORDER = Op("sorting_order", _NEW, attrs="is_stable")
 """`sorting_order[is_stable](vector)`, as `np.argsort`."""
 TRUE_POSITIONS = Op("true_positions", _NEW)
 """`true_positions(mask)`, as `np.flatnonzero`."""

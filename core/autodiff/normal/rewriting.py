@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Unpack
 
 from recursive.annotations.types import BOOL, INT, Array, Scalar, Singleton, Type
-from recursive.core.ir import Block, Node, Op, Span, Value
+from recursive.core.ir import Attributes, Block, Node, Op, Span, Value
 from recursive.core.ops import arrays, control, elementwise
 
 
@@ -32,10 +32,12 @@ class Rewriter:
         node.inputs = [self.current(value) for value in node.inputs]
         return self.block.append(node)
 
-    def node(self, op: Op, inputs: Sequence[Value], **attrs: Any) -> Node:
+    def node(self, op: Op, inputs: Sequence[Value], **attrs: Unpack[Attributes]) -> Node:
         return self.keep(Node(op, list(inputs), self.span, attrs))
 
-    def emit(self, op: Op, inputs: Sequence[Value], type: Type, /, **attrs: Any) -> Value:
+    def emit(
+        self, op: Op, inputs: Sequence[Value], type: Type, /, **attrs: Unpack[Attributes]
+    ) -> Value:
         return self.node(op, inputs, **attrs).add_result(type)
 
     def constant(self, value: object, type: Type = INT) -> Value:

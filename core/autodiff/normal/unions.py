@@ -84,7 +84,7 @@ class _Splitter(Rewriter):
     def _unbox(self, pointer: Value, union: Union) -> list[Value]:
         options = union.members
         return self._switch(
-            lambda tag: self.emit(FITS, [pointer], BOOL, type=options[tag]),
+            lambda tag: self.emit(FITS, [pointer], BOOL, wanted=options[tag]),
             lambda tag: self._holding(
                 union, tag, self.emit(objects.UNBOX, [pointer], options[tag])
             ),

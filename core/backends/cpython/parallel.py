@@ -33,7 +33,7 @@ def recalls(loop: Node) -> list[Node]:
 
 
 def suits_threads(loop: Node) -> bool:
-    if "parallel" not in loop.attrs:
+    if not loop.attrs.get("parallel"):
         return False
     steps = [node for top in _own_nodes(loop) for node in top.walk()]
     return (

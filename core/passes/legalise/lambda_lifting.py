@@ -49,7 +49,7 @@ def _make_again(graph: Graph) -> None:
             return start.result
         is_constant = node and node.op is control.CONSTANT
         if node and value not in copies and (is_constant or queries.holds_array(value.type)):
-            copy = Node(node.op, [*map(local, node.inputs)], node.span, dict(node.attrs))
+            copy = Node(node.op, [*map(local, node.inputs)], node.span, node.attrs.copy())
             copies[value] = copy.add_result(value.type)
             (constants if is_constant else arrays).append(copy)
         return copies.get(value, value)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, FLOAT, INT, Array, DType, Scalar
 from recursive.annotations.values import INT_RANGE, is_machine_dtype
-from recursive.core.ir import Value
+from recursive.core.ir import Attributes, Value
 from recursive.core.ops import arrays, elementwise, scalar_rules
 from recursive.core.ops.reductions import ALL
 from recursive.core.specialise import calls, sequences
@@ -295,12 +295,13 @@ def view(
     inputs: Sequence[Size],
     sizes: Sequence[Size],
     layout: Layout,
-    **attrs: Any,
+    writeable: bool | None = None,
+    **attrs: Unpack[Attributes],
 ) -> Value:
     """A view of `inputs[0]`."""
     assert isinstance(inputs[0], Value)
     source = array_type(inputs[0])
-    writeable = attrs.pop("writeable", source.writeable)
+    writeable = source.writeable if writeable is None else writeable
     type = Array(source.dtype, known_sizes(sizes), layout, writeable)
     return cx.ir.array(op, inputs, type, sizes, **attrs)
 

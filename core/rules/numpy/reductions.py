@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from recursive.annotations.types import DType, Scalar
-from recursive.core.ir import Value
+from recursive.core.ir import Attributes, Value
 from recursive.core.ops import arrays
 from recursive.core.ops.reductions import ALL, ANY, ARGMAX, ARGMIN, MAX, MIN, PROD, SUM, Reduction
 from recursive.core.rules.numpy.operands import (
@@ -58,7 +58,7 @@ def reduce(
         for axis in axes:
             ir.guard(ir.less(0, sizes[axis]))
     source = array if gives_position else cast(cx, array, dtype)
-    attrs = {"reduction": reduction, "axes": axes, "keepdims": keepdims}
+    attrs: Attributes = {"reduction": reduction, "axes": axes, "keepdims": keepdims}
     kept = [1 if k in axes else size for k, size in enumerate(sizes) if keepdims or k not in axes]
     if not kept:
         return ir.emit(arrays.REDUCE, [source], Scalar(dtype.type), **attrs)

@@ -8,10 +8,10 @@ side exit where the order of equal elements would show.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
+from recursive.core.ir import Attributes
 from recursive.core.library.c_routines import sorter
 from recursive.core.ops import tensors
 from recursive.core.rules.numpy import indexing, views
@@ -107,7 +107,7 @@ def _sorted(
         return result
     if not sorter(array.dtype, gives_positions, is_stable):
         raise Unsupported("this NumPy's sorting routines cannot be called from native code")
-    attrs: dict[str, Any] = {
+    attrs: Attributes = {
         "axis": axis,
         "gives_positions": gives_positions,
         "_is_stable": is_stable,

@@ -72,8 +72,7 @@ def remap(
         ):
             break
     layout, writeable = Layout(tuple(order), packed), writeable and type.writeable
-    attrs = {"sources": tuple(sources), "writeable": writeable}
-    return view(cx, arrays.REMAP, [array, *sizes], sizes, layout, **attrs)
+    return view(cx, arrays.REMAP, [array, *sizes], sizes, layout, writeable, sources=tuple(sources))
 
 
 def transposed(cx: Context, array: Value, axes: Iterable[int]) -> Value:

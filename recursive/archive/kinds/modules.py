@@ -18,6 +18,7 @@ from recursive.core.ir import Node
 from recursive.core.objects.introspection import is_dunder
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.stored import STORED, Stored, stored_in
+from recursive.core.ops import python
 from recursive.core.sandbox.specials import is_special
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "typing_extensions", "recursive"}
@@ -128,7 +129,7 @@ def describe(survey: Survey, module: ModuleType | Fork) -> Json:
 
 def imported(survey: Survey, namespace: dict[str, Any], node: Node) -> object:
     """What an `import` inside a function gives, or its `ImportError`."""
-    module, level, name = (node.attrs[key] for key in ("module", "level", "name"))
+    module, level, name = python.imported_by(node)
     package = module.partition(".")[0]
     if stored_in(namespace):
         raise Unsavable("loaded code with an `import` in it")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import itertools
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,12 +18,14 @@ from recursive.core.support.reachable import breadth_first
 _REFLECTION = frozenset(
     {"__dict__", "__getattribute__", "attrgetter", "dir", "getattr_static", "getmembers", "vars"}
 )
-_CACHE = dis.opmap["CACHE"]
 _MEMBER_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _CALLS = ("PRECALL", "CALL")
 _NAME_LOADS = ("LOAD_CONST", "LOAD_DEREF", "LOAD_FAST", "LOAD_GLOBAL")
 _CLASS_TESTS = ("isinstance", "issubclass", "super")
 _ITEM_CHANGES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+_SUMMARISED = frozenset(
+    ("LOAD_GLOBAL", "LOAD_DEREF", "STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR")
+).union(["IMPORT_NAME"], _CALLS, _ITEM_CHANGES)
 
 
 @dataclass
@@ -82,20 +85,22 @@ def with_module_members(values: Iterable[object], names: Collection[str]) -> Ite
 
 
 def _read_instructions(code: CodeType, found: Mentions) -> None:
-    steps = list(_instructions(code))
+    steps = _instructions(code)
     variables = list(dict.fromkeys([*code.co_varnames, *code.co_cellvars, *code.co_freevars]))
     changes_items, is_in_test = not CHANGING_MEMBERS.isdisjoint(code.co_names), False
     for index, (operation, argument) in enumerate(steps):
+        if operation not in _SUMMARISED:
+            continue
         if operation in ("LOAD_GLOBAL", "LOAD_DEREF"):
-            following = [operation for operation, _ in steps[index + 1 : index + 9]]
             if operation == "LOAD_GLOBAL":
                 found.globals[name := code.co_names[argument >> 1]] = None
             else:  # a class body may have a cell and a free variable of one name
                 name = variables[min(argument, len(variables) - 1)]
-            if not (is_in_test or following[0] in _MEMBER_LOADS):
+            if not (is_in_test or steps[index + 1][0] in _MEMBER_LOADS):
                 found.passed.add(name)
-            if name in ("getattr", "hasattr") and not _has_constant_name(following):
-                found.is_reflective = True
+            if name in ("getattr", "hasattr"):
+                following = [operation for operation, _ in steps[index + 1 : index + 9]]
+                found.is_reflective |= not _has_constant_name(following)
             is_in_test |= name in _CLASS_TESTS
         elif operation in _CALLS:
             is_in_test = False
@@ -107,20 +112,24 @@ def _read_instructions(code: CodeType, found: Mentions) -> None:
             found.rebound_globals.add(code.co_names[argument])
         elif operation == "IMPORT_NAME":
             found.imports.append(code.co_names[argument])
-        changes_items |= operation in _ITEM_CHANGES
+        elif operation in _ITEM_CHANGES:
+            changes_items = True
     if changes_items:
         found.changed.update(code.co_names)
 
 
-def _instructions(code: CodeType) -> Iterator[tuple[str, int]]:
-    """Each operation and its argument. `dis.get_instructions` takes far longer."""
-    words, prefix = code.co_code, 0
-    for opcode, byte in zip(words[::2], words[1::2], strict=True):
-        if opcode == dis.EXTENDED_ARG:
+def _instructions(code: CodeType) -> list[tuple[str, int]]:
+    """`dis.get_instructions` takes far longer."""
+    opcodes, arguments = code.co_code[::2], code.co_code[1::2]
+    pairs = itertools.compress(zip(opcodes, arguments, strict=True), opcodes)  # `CACHE` is 0
+    steps, prefix, names, extended = [], 0, dis.opname, dis.EXTENDED_ARG
+    for opcode, byte in pairs:
+        if opcode == extended:
             prefix = (prefix | byte) << 8
-        elif opcode != _CACHE:
-            yield dis.opname[opcode], prefix | byte
+        else:
+            steps.append((names[opcode], prefix | byte))
             prefix = 0
+    return steps
 
 
 def _has_constant_name(arguments: list[str]) -> bool:

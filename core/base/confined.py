@@ -39,7 +39,7 @@ class ConfinedEmitter(Emitter):
             owner, name = map(syntax.load, parameters[:2])
             answer = self.helper(self._sandbox.attributes.read_reserved, owner, name)
             is_reserved = self.helper(self._sandbox.attributes.is_reserved, hook, name)
-            self.add(ast.If(is_reserved, [ast.Return(answer)], []))
+            self.out.add(ast.If(is_reserved, [ast.Return(answer)], []))
         return super().compile_direct()
 
     # Names
@@ -66,7 +66,7 @@ class ConfinedEmitter(Emitter):
         return self.reference(self._sandbox.view_globals(self.function.namespace))
 
     def write_del_global(self, node: Node) -> None:
-        self.add(ast.Expr(self.helper(self._sandbox.check_global, node.attrs["name"])))
+        self.out.add(ast.Expr(self.helper(self._sandbox.check_global, node.attrs["name"])))
         super().write_del_global(node)
 
     def express_import(self, node: Node) -> ast.expr:

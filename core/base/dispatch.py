@@ -95,7 +95,7 @@ def _call_method(emitter: Emitter, callee: ast.Attribute, arguments: list[Argume
         first, owner = emitter.hold(callee.value)
         method: ast.expr = ast.copy_location(syntax.attribute(owner, callee.attr), callee)
         test, quick = emitter.is_among(first, plain), call_with(method, arguments)
-        syntax.locate(owner, emitter.span)
+        syntax.locate(owner, emitter.out.span)
     else:
         first, method = emitter.hold(callee)
         test = syntax.compare(emitter.helper(type, first), "is", emitter.reference(MethodType))

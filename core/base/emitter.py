@@ -27,7 +27,7 @@ from recursive.core.ops import control, python
 from recursive.core.ops.python import Operator
 from recursive.core.support.errors import CompileError
 from recursive.core.unparse import syntax
-from recursive.core.unparse.nesting import Suite
+from recursive.core.unparse.statements import StatementBuilder, Suite
 from recursive.core.unparse.writer import Argument, PythonWriter
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Emitter(PythonWriter):
     """The errors that no handler in the user's code gets to see."""
 
     def __init__(self, emission: Emission, graph: Graph) -> None:
-        super().__init__(graph)
+        super().__init__(StatementBuilder(graph, self.constant))
         self.emission, self.function = emission, emission.function
         self.callees = self.function.program.callees
         self._objects = self.callees.objects
@@ -51,7 +51,7 @@ class Emitter(PythonWriter):
         """The library object that each value is likely to be. Generated code checks that."""
         self.cell_variables: dict[Value, str] = {}
         """The cells that Python keeps for us, as variables. Others are explicit cell objects."""
-        self.variables.update(graph.free_variables)
+        self.out.variables.update(graph.free_variables)
         for node in graph.body.walk():
             self._expect(node)
 
@@ -63,12 +63,12 @@ class Emitter(PythonWriter):
         self._choose_cell_variables()
         names = list(graph.signature.parameters)
         for param, name in zip(params, names, strict=True):
-            self.names[param] = param.variable or name
+            self.out.names[param] = param.variable or name
         if cells:
-            self.add(ast.Nonlocal(list(graph.free_variables)))
+            self.out.add(ast.Nonlocal(list(graph.free_variables)))
         for cell in cells:
             self._expose(cell)
-        self.move(params, map(syntax.load, names))
+        self.out.move(params, map(syntax.load, names))
         arguments = syntax.parameters(graph.signature, names)
         return self.compile(arguments, self.function_body(), graph.free_variables)
 
@@ -82,16 +82,16 @@ class Emitter(PythonWriter):
         """Names for `params`. Where several share a variable, only the first gets its name."""
         names: dict[str, None] = {}
         for param in params:
-            if self.name(param) in names:
-                self.names[param] = self.fresh_name()
-            names[self.name(param)] = None
+            if self.out.name(param) in names:
+                self.out.names[param] = self.out.fresh_name()
+            names[self.out.name(param)] = None
         return list(names)
 
     def compile(
         self, arguments: ast.arguments, body: list[ast.stmt], free: Sequence[str] = ()
     ) -> CodeType:
         source = self.function.graph  # tracebacks name the user's function, even for a part of it
-        inner = syntax.function("<inner>", arguments, self.suite.statements + body)
+        inner = syntax.function("<inner>", arguments, self.out.suite.statements + body)
         outer = syntax.function("<outer>", syntax.positional(free), [inner])
         module = ast.Module([syntax.locate(outer, source.span)], [])
         try:
@@ -164,19 +164,21 @@ class Emitter(PythonWriter):
     def write_set_global(self, node: Node) -> None:
         name = ast.Constant(node.attrs["name"])
         target = ast.Subscript(self.express_globals(node), name, ast.Store())
-        self.add(ast.Assign([target], self.operand(node.inputs[0])))
+        self.out.add(ast.Assign([target], self.out.operand(node.inputs[0])))
 
     def write_del_global(self, node: Node) -> None:
-        self.add(ast.Expr(self.helper(self.function.bindings.delete, node.attrs["name"])))
+        self.out.add(ast.Expr(self.helper(self.function.bindings.delete, node.attrs["name"])))
 
     def express_import(self, node: Node) -> ast.expr:
         what = python.imported_by(node)
         return self.helper(runtime.import_name, self.express_globals(node), *what)
 
     def write_check_bound(self, node: Node) -> None:
-        test = syntax.compare(self.operand(node.inputs[0]), "is", self.reference(python.UNBOUND))
+        test = syntax.compare(
+            self.out.operand(node.inputs[0]), "is", self.reference(python.UNBOUND)
+        )
         error = self.helper(runtime.unbound_variable, node.attrs["name"], _is_free(node))
-        self.add(ast.If(test, [ast.Raise(error)], []))
+        self.out.add(ast.If(test, [ast.Raise(error)], []))
 
     # Operations that may call the user's special methods
 
@@ -225,20 +227,20 @@ class Emitter(PythonWriter):
     # What a statement's heading held for a test must not live on through its body.
 
     def write_if(self, node: Node) -> None:
-        count = len(self.suite.statements)
+        count = len(self.out.suite.statements)
         super().write_if(node)
-        added, spent = self.suite.statements[count:], self.suite.spent
+        added, spent = self.out.suite.statements[count:], self.out.suite.spent
         if spent and added and isinstance(statement := added[-1], ast.If):
-            with self.inside(Suite(spent=spent)) as opening:
-                self.release()
+            with self.out.inside(Suite(spent=spent)) as opening:
+                self.out.release()
             statement.body[:0] = statement.orelse[:0] = opening.statements
-            self.suite.spent = []
+            self.out.suite.spent = []
 
     def repeat(self, node: Node, items: ast.expr | None) -> None:
-        if self.suite.spent and items and not isinstance(items, ast.Name):
-            self.add(syntax.assign(name := self.fresh_name(), items))
-            self.release()
-            self.suite.spent, items = [name], syntax.load(name)
+        if self.out.suite.spent and items and not isinstance(items, ast.Name):
+            self.out.add(syntax.assign(name := self.out.fresh_name(), items))
+            self.out.release()
+            self.out.suite.spent, items = [name], syntax.load(name)
         super().repeat(node, items)
 
     # Operators
@@ -259,7 +261,7 @@ class Emitter(PythonWriter):
         test, left, right = self._either_among(classes, left, right)
         hooked = self.helper(self._objects.operate, op, left, right)
         plain = self.statements(lambda: augment(result, op, left, right))
-        self.add(ast.If(test, [syntax.assign(self.name(result), hooked)], plain))
+        self.out.add(ast.If(test, [syntax.assign(self.out.name(result), hooked)], plain))
 
     def _either_among(
         self, classes: set[type], left: ast.expr, right: ast.expr
@@ -309,7 +311,7 @@ class Emitter(PythonWriter):
             isinstance(value, ast.Name) and value.id not in self.cell_variables.values()
         ):
             return value, value
-        self.suite.spent.append(name := self.fresh_name())
+        self.out.suite.spent.append(name := self.out.fresh_name())
         return ast.NamedExpr(syntax.store(name), value), syntax.load(name)
 
     # Cells and closures
@@ -326,14 +328,14 @@ class Emitter(PythonWriter):
     def _variable_for(self, cell: Node) -> str:
         """The cell's own name, for Python's error messages, unless something else needs that."""
         name: str = cell.attrs["name"]
-        sharers = [cell.result, *(v for v in cell.inputs if self.users[v] == [cell])]
-        if self.variables[name] > sum(value.variable == name for value in sharers):
-            return self.fresh_name()
-        self.variables[name] += 1
+        sharers = [cell.result, *(v for v in cell.inputs if self.out.users[v] == [cell])]
+        if self.out.variables[name] > sum(value.variable == name for value in sharers):
+            return self.out.fresh_name()
+        self.out.variables[name] += 1
         return name
 
     def _escapes(self, cell: Value) -> bool:
-        users = self.users.get(cell, ())
+        users = self.out.users.get(cell, ())
         return any(user.op not in _CELL_ACCESS or _is_free(user) for user in users)
 
     def _expose(self, cell: Value) -> None:
@@ -341,43 +343,43 @@ class Emitter(PythonWriter):
         if self._escapes(cell):
             capture = ast.Lambda(syntax.positional([]), syntax.load(self.cell_variables[cell]))
             cells = syntax.attribute(capture, "__closure__")
-            self.names[cell] = self.fresh_name()
-            self.move([cell], [ast.Subscript(cells, ast.Constant(0), ast.Load())])
+            self.out.names[cell] = self.out.fresh_name()
+            self.out.move([cell], [ast.Subscript(cells, ast.Constant(0), ast.Load())])
 
     def write_cell(self, node: Node) -> None:
-        initial = self.operands(node.inputs)
+        initial = self.out.operands(node.inputs)
         variable = self.cell_variables.get(node.result)
         if variable is None:
-            self.names.setdefault(node.result, self.fresh_name())
-            self.move(node.results, [self.helper(CellType, *initial)])
+            self.out.names.setdefault(node.result, self.out.fresh_name())
+            self.out.move(node.results, [self.helper(CellType, *initial)])
             return
-        self.add(syntax.assign(variable, initial[0] if initial else ast.Constant(None)))
+        self.out.add(syntax.assign(variable, initial[0] if initial else ast.Constant(None)))
         if not initial:
-            self.add(ast.Delete([ast.Name(variable, ast.Del())]))
+            self.out.add(ast.Delete([ast.Name(variable, ast.Del())]))
         self._expose(node.result)
 
     def write_cell_get(self, node: Node) -> None:
-        self.define(node.result, self._read_cell(node))
+        self.out.define(node.result, self._read_cell(node))
 
     def write_cell_set(self, node: Node) -> None:
-        value = self.operand(node.inputs[1])
-        self.add(ast.Assign([self._contents(node, ast.Store())], value))
+        value = self.out.operand(node.inputs[1])
+        self.out.add(ast.Assign([self._contents(node, ast.Store())], value))
 
     def write_cell_del(self, node: Node) -> None:
-        self.add(ast.Expr(self._read_cell(node)))
-        self.add(ast.Delete([self._contents(node, ast.Del())]))
+        self.out.add(ast.Expr(self._read_cell(node)))
+        self.out.add(ast.Delete([self._contents(node, ast.Del())]))
 
     def _read_cell(self, node: Node) -> ast.expr:
         cell, name = node.inputs[0], node.attrs["name"]
         if cell in self.cell_variables and not _is_free(node):
             return syntax.load(self.cell_variables[cell])
         is_free = _is_free(node) or name in self.function.graph.free_variables
-        return self.helper(runtime.read_cell, self.operand(cell), name, is_free)
+        return self.helper(runtime.read_cell, self.out.operand(cell), name, is_free)
 
     def _contents(self, node: Node, use: ast.expr_context) -> ast.expr:
         if variable := self.cell_variables.get(node.inputs[0]):
             return ast.Name(variable, use)
-        return ast.Attribute(self.operand(node.inputs[0]), "cell_contents", use)
+        return ast.Attribute(self.out.operand(node.inputs[0]), "cell_contents", use)
 
     def express_set(self, node: Node, *items: ast.expr) -> ast.expr:
         if "_folded" not in node.attrs:
@@ -397,28 +399,28 @@ class Emitter(PythonWriter):
 
     def write_invoke(self, node: Node) -> None:
         run = syntax.attribute(self.reference(node.attrs["slot"]), "run")
-        self.define_all(node.results, syntax.call(run, *self.operands(node.inputs)))
+        self.define_all(node.results, syntax.call(run, *self.out.operands(node.inputs)))
 
     def write_precondition(self, node: Node) -> None:
         check = syntax.attribute(self.reference(node.attrs["_conditions"]), "check")
-        self.add(ast.Expr(syntax.call(check, *self.operands(node.inputs))))
+        self.out.add(ast.Expr(syntax.call(check, *self.out.operands(node.inputs))))
 
     def write_unsupported(self, node: Node) -> None:
-        self.add(ast.Expr(self.helper(runtime.refuse, node.attrs["error"])))
+        self.out.add(ast.Expr(self.helper(runtime.refuse, node.attrs["error"])))
 
     # Python would not have raised a `CompileError`, so swallowing one would change the answer.
 
     def write_with(self, node: Node) -> None:
         super().write_with(node)
-        statement = self.suite.statements[-1]
+        statement = self.out.suite.statements[-1]
         assert isinstance(statement, ast.With)
-        caught, kept = self.fresh_name(), self.fresh_name()
+        caught, kept = self.out.fresh_name(), self.out.fresh_name()
         keep = [syntax.assign(kept, syntax.load(caught)), ast.Raise()]
         handler = ast.ExceptHandler(self.reference(self.uncatchable), caught, keep)
         statement.body = [syntax.locate(ast.Try(statement.body, [handler], [], []), node.span)]
         reset = syntax.locate(syntax.assign(kept, ast.Constant(None)), node.span)
-        self.suite.statements.insert(-1, reset)
-        self.add(ast.If(syntax.load(kept), [ast.Raise(syntax.load(kept))], []))
+        self.out.suite.statements.insert(-1, reset)
+        self.out.add(ast.If(syntax.load(kept), [ast.Raise(syntax.load(kept))], []))
 
     def handlers(self, block: Block) -> list[ast.ExceptHandler]:
         refusal = ast.ExceptHandler(self.reference(self.uncatchable), None, [ast.Raise()])

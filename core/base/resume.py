@@ -22,7 +22,7 @@ from recursive.core.unparse import syntax
 
 class Resumer:
     def __init__(self, emitter: Emitter, point: ResumePoint) -> None:
-        self._out = emitter
+        self._emitter, self._out = emitter, emitter.out
         self._point = point
         self._pending = self._out.fresh_name()
         self._remaining = {loop: self._out.fresh_name() for loop in point.open_loops}
@@ -31,9 +31,9 @@ class Resumer:
 
     def compile(self) -> CodeType:
         """Code for `resume(pending, *iterables, *values)`."""
-        live = self._out.distinct_names(self._point.live)
+        live = self._emitter.distinct_names(self._point.live)
         arguments = syntax.positional([self._pending, *self._remaining.values(), *live])
-        return self._out.compile(arguments, self._out.statements(self._resume_block))
+        return self._emitter.compile(arguments, self._emitter.statements(self._resume_block))
 
     def _resume_block(self) -> None:
         node = self._path.pop()
@@ -47,35 +47,41 @@ class Resumer:
             self._resume_at(node)
         if later := node.parent.nodes[node.parent.nodes.index(node) + 1 :]:
             self._out.retire(node)
-            self._out.write_nodes(later)
+            self._emitter.write_nodes(later)
 
     def _resume_at(self, node: Node) -> None:
         pending = syntax.call(syntax.load(self._pending))
         if self._point.entry is Entry.INSIDE:
             is_folded = len(node.results) == 1 and self._out.folded(node.result)
-            self._out.define_all([] if is_folded else node.results, pending)
+            self._emitter.define_all([] if is_folded else node.results, pending)
             return
         self._out.add(ast.Expr(pending))
         if self._point.entry is Entry.LOOP_HEAD:
             self._repeat_remaining(node)
         else:
-            self._out.write(node)
+            self._emitter.write(node)
 
     def _resume_within(self, node: Node, block: Block) -> None:
         index = node.blocks.index(block)
         if node.op in (control.FOR, control.LOOP) and index == 0:
 
             def once(rest: list[ast.stmt]) -> ast.stmt:
-                loop = self._out.statements(lambda: self._repeat_remaining(node))
+                loop = self._emitter.statements(lambda: self._repeat_remaining(node))
                 return ast.For(
-                    syntax.store(self._out.fresh_name()), self._out.constant((None,)), rest, loop
+                    syntax.store(self._out.fresh_name()),
+                    self._emitter.constant((None,)),
+                    rest,
+                    loop,
                 )
 
-            self._out.add_loop(node, self._resume_block, once)
+            self._emitter.add_loop(node, self._resume_block, once)
         elif node.op is control.TRY and index == 0:
-            self._out.add_try(node, self._out.statements(self._resume_block))
+            self._emitter.add_try(node, self._emitter.statements(self._resume_block))
         elif node.op is control.TRY and index < 3:
-            rest, cleanup = self._out.statements(self._resume_block), self._out.body(node.blocks[3])
+            rest, cleanup = (
+                self._emitter.statements(self._resume_block),
+                self._emitter.body(node.blocks[3]),
+            )
             self._out.add(ast.Try(rest or [ast.Pass()], [], [], cleanup or [ast.Pass()]))
         else:  # or the `with` of a function being differentiated, which changes no result
             self._resume_block()
@@ -83,6 +89,6 @@ class Resumer:
 
     def _repeat_remaining(self, loop: Node) -> None:
         self._out.span = loop.span
-        self._out.repeat(
+        self._emitter.repeat(
             loop, syntax.load(self._remaining[loop]) if loop in self._remaining else None
         )

@@ -10,7 +10,7 @@ import ast
 import inspect
 import keyword
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from recursive.core.frontend import support
@@ -19,9 +19,9 @@ from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
 from recursive.core.unparse import idioms, syntax
-from recursive.core.unparse.flow import carried
+from recursive.core.unparse.statements import StatementBuilder
 from recursive.core.unparse.vocabulary import Vocabulary
-from recursive.core.unparse.writer import PythonWriter
+from recursive.core.unparse.writer import PythonWriter, carried
 
 _NOTHING = "<unbound>"
 """Stands for `UNBOUND` until the move of it is dropped: in source, the variable is just not set."""
@@ -52,20 +52,49 @@ class CellVariable:
     """It holds a list of one item, because Python makes no new cell for each round of a loop."""
 
 
+class _ReadableStatements(StatementBuilder):
+    def __init__(
+        self, graph: Graph, constant: Callable[[object], ast.expr], vocabulary: Vocabulary
+    ) -> None:
+        super().__init__(graph, constant)
+        self._vocabulary = vocabulary
+        self.renamed: dict[str, str] = {}
+        """The variables that would hide a captured one."""
+
+    def fresh_name(self) -> str:
+        return self._vocabulary.fresh("")
+
+    def name(self, value: Value) -> str:
+        name = super().name(value)
+        return self.renamed.get(name, name)
+
+    def release(self) -> None:
+        self.suite.spent.clear()  # emptying temporaries would only be noise here
+
+    def folded(self, value: Value) -> ast.expr | None:
+        return None if value in self.names else super().folded(value)
+
+    def move(self, targets: Sequence[Value], sources: Iterable[ast.expr]) -> None:
+        pairs = zip(targets, sources, strict=True)
+        moves = {target: source for target, source in pairs if not syntax.is_name(source, _NOTHING)}
+        super().move(list(moves), moves.values())
+
+
 class SourceWriter(PythonWriter):
     def __init__(
         self, vocabulary: Vocabulary, graph: Graph, free: Sequence[CellVariable], outer: set[str]
     ) -> None:
-        super().__init__(graph)
+        super().__init__(out := _ReadableStatements(graph, self.constant, vocabulary))
         self.vocabulary, self.outer = vocabulary, outer
         self.cells = dict(zip(graph.body.params, free, strict=False))
-        self.locals = {*self.variables}
+        self.locals = {*self.out.variables}
         self._globals: set[str] = set()
         self._nonlocals: set[str] = set()
         self._needs_local: set[str] = set()
         self._generators: dict[Value, ast.GeneratorExp] = {}
         captured = {cell.name for cell in free}
-        self._renamed = {name: vocabulary.fresh(name) for name in self.locals & captured}
+        out.renamed = {name: vocabulary.fresh(name) for name in self.locals & captured}
+        self._renamed = out.renamed
         for node in graph.body.walk():
             if node.op is python.CELL:
                 self.locals.add(node.attrs.get("_variable", node.attrs["name"]))
@@ -73,7 +102,7 @@ class SourceWriter(PythonWriter):
     def definition(self, name: str) -> ast.FunctionDef:
         names = list(self.graph.signature.parameters)
         params = self.graph.body.params[len(self.cells) :]
-        self.names.update(zip(params, names, strict=True))
+        self.out.names.update(zip(params, names, strict=True))
         body = idioms.restore(self.function_body())
         unassigned = self._needs_local - idioms.bound_names(body) - {*names}
         declarations: list[ast.stmt] = [
@@ -87,17 +116,7 @@ class SourceWriter(PythonWriter):
         arguments = syntax.parameters(self.graph.signature, names)
         return syntax.function(name, arguments, declarations + body)
 
-    # Names and constants
-
-    def fresh_name(self) -> str:
-        return self.vocabulary.fresh("")
-
-    def name(self, value: Value) -> str:
-        name = super().name(value)
-        return self._renamed.get(name, name)
-
-    def release(self) -> None:
-        self.suite.spent.clear()  # emptying temporaries would only be noise here
+    # Constants
 
     def constant(self, value: object) -> ast.expr:
         if value is python.UNBOUND:
@@ -113,31 +132,23 @@ class SourceWriter(PythonWriter):
             return ast.Constant(value)  # type: ignore[arg-type]
         return syntax.load(self.vocabulary.name_for(value))
 
-    def folded(self, value: Value) -> ast.expr | None:
-        return None if value in self.names else super().folded(value)
-
-    def move(self, targets: Sequence[Value], sources: Iterable[ast.expr]) -> None:
-        pairs = zip(targets, sources, strict=True)
-        moves = {target: source for target, source in pairs if not syntax.is_name(source, _NOTHING)}
-        super().move(list(moves), moves.values())
-
     def write_for(self, node: Node) -> None:
         for initial, param in zip(node.inputs[1:], carried(node), strict=True):
             if _is_unbound(initial):
-                self.names[initial] = self.name(param)
+                self.out.names[initial] = self.out.name(param)
         super().write_for(node)
 
     def write_constant(self, node: Node) -> None:
         if node.result.variable and _is_unbound(node.result):
-            self.add(ast.Delete([ast.Name(self.name(node.result), ast.Del())]))
+            self.out.add(ast.Delete([ast.Name(self.out.name(node.result), ast.Del())]))
         else:
             super().write_constant(node)
 
     def write_check_bound(self, node: Node) -> None:
         (value,) = node.inputs
-        self.names.setdefault(value, value.variable or node.attrs["name"])
-        self._needs_local.add(self.name(value))
-        self.add(ast.Expr(syntax.load(self.name(value))))
+        self.out.names.setdefault(value, value.variable or node.attrs["name"])
+        self._needs_local.add(self.out.name(value))
+        self.out.add(ast.Expr(syntax.load(self.out.name(value))))
 
     # Globals and imports
 
@@ -151,23 +162,23 @@ class SourceWriter(PythonWriter):
 
     def write_set_global(self, node: Node) -> None:
         self._globals.add(name := node.attrs["name"])
-        self.add(syntax.assign(name, self.operand(node.inputs[0])))
+        self.out.add(syntax.assign(name, self.out.operand(node.inputs[0])))
 
     def write_del_global(self, node: Node) -> None:
         self._globals.add(name := node.attrs["name"])
-        self.add(ast.Delete([ast.Name(name, ast.Del())]))
+        self.out.add(ast.Delete([ast.Name(name, ast.Del())]))
 
     def write_import(self, node: Node) -> None:
         match self.vocabulary.for_import(node):
             case ast.expr() as value:
-                return self.define(node.result, value)
+                return self.out.define(node.result, value)
             case ast.stmt() as failure:
-                self.add(failure)
-                return self.define(node.result, ast.Constant(None))
+                self.out.add(failure)
+                return self.out.define(node.result, ast.Constant(None))
         module, level, member = python.imported_by(node)
-        imported, name = member or module, self.name(node.result)
+        imported, name = member or module, self.out.name(node.result)
         names = [ast.alias(imported, None if name == imported else name)]
-        self.add(ast.ImportFrom(module, names, level) if member else ast.Import(names))
+        self.out.add(ast.ImportFrom(module, names, level) if member else ast.Import(names))
 
     # Cells and closures
 
@@ -175,16 +186,18 @@ class SourceWriter(PythonWriter):
         name = node.attrs.get("_variable", node.attrs["name"])
         name = self._renamed.get(name, name)
         repeats = any(owner.op in (control.FOR, control.LOOP) for owner in node.ancestors())
-        if repeats and any(user.op is python.CLOSURE for user in self.users.get(node.result, ())):
+        if repeats and any(
+            user.op is python.CLOSURE for user in self.out.users.get(node.result, ())
+        ):
             cell = self.cells[node.result] = CellVariable(
                 self.vocabulary.fresh(f"{name}_box"), is_boxed=True
             )
-            self.add(syntax.assign(cell.name, ast.List([ast.Constant(None)], ast.Load())))
+            self.out.add(syntax.assign(cell.name, ast.List([ast.Constant(None)], ast.Load())))
             return
         self.cells[node.result] = CellVariable(name)
         self._needs_local.add(name)
-        if node.inputs and not syntax.is_name(initial := self.operand(node.inputs[0]), name):
-            self.add(syntax.assign(name, initial))
+        if node.inputs and not syntax.is_name(initial := self.out.operand(node.inputs[0]), name):
+            self.out.add(syntax.assign(name, initial))
 
     def _contents(self, node: Node, use: ast.expr_context) -> ast.expr:
         cell = self.cells[node.inputs[0]]
@@ -195,27 +208,27 @@ class SourceWriter(PythonWriter):
         return ast.Name(cell.name, use)
 
     def write_cell_get(self, node: Node) -> None:
-        self.define(node.result, self._contents(node, ast.Load()))
+        self.out.define(node.result, self._contents(node, ast.Load()))
 
     def write_cell_set(self, node: Node) -> None:
-        target, value = self._contents(node, ast.Store()), self.operand(node.inputs[1])
+        target, value = self._contents(node, ast.Store()), self.out.operand(node.inputs[1])
         is_mirror = node.inputs[1].variable and syntax.is_name(
             value, self.cells[node.inputs[0]].name
         )
         if not is_mirror:  # else the variable is a value as well as a cell, and has just been set
-            self.add(ast.Assign([target], value))
+            self.out.add(ast.Assign([target], value))
 
     def write_cell_del(self, node: Node) -> None:
         assert node.parent
         previous = node.parent.nodes[node.parent.nodes.index(node) - 1]
         name = self.cells[node.inputs[0]].name
-        if not any(_is_unbound(one) and self.name(one) == name for one in previous.results):
-            self.add(ast.Delete([self._contents(node, ast.Del())]))
+        if not any(_is_unbound(one) and self.out.name(one) == name for one in previous.results):
+            self.out.add(ast.Delete([self._contents(node, ast.Del())]))
 
     def write_closure(self, node: Node) -> None:
         graph, result = node.attrs["graph"], node.result
         cells = [self.cells[value] for value in node.inputs[: len(graph.free_variables)]]
-        defaults = self.operands(node.inputs[len(cells) :])
+        defaults = self.out.operands(node.inputs[len(cells) :])
         inner = SourceWriter(self.vocabulary, graph, cells, self.outer | self.locals)
         function = inner.definition(graph.name)
         for name, text in graph.annotations.items():
@@ -237,7 +250,7 @@ class SourceWriter(PythonWriter):
             if isinstance(expression, ast.GeneratorExp):
                 self._generators[result] = expression
             else:
-                self.define(result, expression)
+                self.out.define(result, expression)
             return
         if result.variable != graph.name or boxes:
             function.name = self.vocabulary.fresh(identifier(graph.name))
@@ -251,18 +264,18 @@ class SourceWriter(PythonWriter):
             statements = [syntax.function(factory, syntax.positional(boxes), body)]
             made = syntax.call(syntax.load(factory), *map(syntax.load, boxes))
         for statement in statements:
-            self.add(statement)
-        self.define(result, made)
+            self.out.add(statement)
+        self.out.define(result, made)
 
     def express_iter(self, node: Node, items: ast.expr) -> ast.expr:
-        if any(call.inputs[0] in self._generators for call in self.users.get(node.result, ())):
+        if any(call.inputs[0] in self._generators for call in self.out.users.get(node.result, ())):
             return items  # a generator expression takes `iter` of it by itself
         return super().express_iter(node, items)
 
     def write_call(self, node: Node) -> None:
         if generator := self._generators.get(node.inputs[0]):
-            generator.generators[0].iter = self.operand(node.inputs[1])
-            self.define(node.result, generator)
+            generator.generators[0].iter = self.out.operand(node.inputs[1])
+            self.out.define(node.result, generator)
         else:
             super().write_call(node)
 
@@ -280,7 +293,7 @@ class SourceWriter(PythonWriter):
         return super().express_format(node, value, spec)
 
     def _named(self, expression: ast.expr) -> ast.expr:
-        self.add(syntax.assign(name := self.fresh_name(), expression))
+        self.out.add(syntax.assign(name := self.out.fresh_name(), expression))
         return syntax.load(name)
 
     def express_to_tuple(self, node: Node, items: ast.expr) -> ast.expr:
@@ -295,19 +308,19 @@ class SourceWriter(PythonWriter):
 
     def write_if(self, node: Node) -> None:
         super().write_if(node)
-        if self.suite.statements:
+        if self.out.suite.statements:
             failure = self.vocabulary.name_for(AssertionError)
-            self.suite.statements[-1] = idioms.as_assert(self.suite.statements[-1], failure)
+            self.out.suite.statements[-1] = idioms.as_assert(self.out.suite.statements[-1], failure)
 
     def write_precondition(self, node: Node) -> None:
-        instances = self.operands(node.inputs)
+        instances = self.out.operands(node.inputs)
         if check := self.vocabulary.for_precondition(node):
-            self.add(ast.Expr(syntax.call(check, *instances)))
+            self.out.add(ast.Expr(syntax.call(check, *instances)))
 
     def write_unsupported(self, node: Node) -> None:
         error = node.attrs["error"]
         arguments = (None, f"{error.span}: {error.message}", error.hint)
-        self.add(
+        self.out.add(
             ast.Raise(syntax.call(self.constant(CompileError), *map(self.constant, arguments)))
         )
 

@@ -1,4 +1,4 @@
-"""Putting a graph's flat list of operations back into nested expressions.
+"""Put a graph's flat list of operations back into statements with nested expressions.
 
     %1 = mul(a, b)           becomes        y = a * b + c
     %y = add(%1, c)
@@ -13,7 +13,7 @@ from __future__ import annotations
 import ast
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -51,16 +51,17 @@ def short_circuit(node: Node) -> int | None:
     return None
 
 
-class Nester:
-    """Names values, and decides which need no name."""
+class StatementBuilder:
+    """Appends Python statements. It names values, and decides which need no name."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, constant: Callable[[object], ast.expr]) -> None:
+        self.graph, self._constant = graph, constant
         self.suite = Suite()
         self.span: Span = graph.span
         """Where the code being made came from."""
         self.names: dict[Value, str] = {}
         self.users: dict[Value, list[Node]] = {}
+        """In order, and once for each time that the text will name the value."""
         self.variables: Counter[str] = Counter()
         """How many values each source variable holds."""
         self._homes: dict[Value, Block] = {}
@@ -69,14 +70,10 @@ class Nester:
         self._depth = 0
         self._find_uses()
 
-    def constant(self, value: object) -> ast.expr:
-        """An expression for an object that is known now."""
-        raise NotImplementedError
-
     def folded(self, value: Value) -> ast.expr | None:
         """What to write at each use of a temporary that needs no computing."""
         if value.variable is None and value.node and value.node.op is control.CONSTANT:
-            return self.constant(value.node.attrs["value"])
+            return self._constant(value.node.attrs["value"])
         return None
 
     def fresh_name(self) -> str:

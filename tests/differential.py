@@ -23,7 +23,8 @@ import recursive
 from recursive.core.analysis import costs
 from recursive.core.backends.llvm.arrays import stencils
 from recursive.core.objects.instances import attributes
-from recursive.core.passes import fusion, memory, piecewise, tiling
+from recursive.core.passes import memory
+from recursive.core.passes.kernels import fusion, piecewise, tiling
 from recursive.core.rules.numpy import gathers
 from recursive.core.runtime import residual
 from recursive.slots import unwrap
@@ -66,7 +67,7 @@ def assert_same_behaviour(target, calls, *, method="forward", rtol=0.0, **option
 
 @contextlib.contextmanager
 def everything_is_large():
-    """Give arrays of a few elements the strips, bands and threads that large ones get."""
+    """Give arrays of a few elements the tiles, bands and threads that large ones get."""
     with (
         mock.patch.multiple(costs, WORTH_THREADS=1, STREAMED_BYTES=1, STREAMED_SIDE=2),
         mock.patch.object(tiling, "SMALLEST_START", 1),

@@ -13,14 +13,14 @@ from recursive.core.ir import Effect, Node, Value
 from recursive.core.ops import control
 
 
-class Part(enum.Enum):
+class HeapPart(enum.Enum):
     LIST_ITEMS = enum.auto()
     SOME_ATTRIBUTE = enum.auto()
     """Changes with every attribute, as an object's `__dict__` does."""
     EVERYTHING = enum.auto()
 
 
-Place = Part | str
+Place = HeapPart | str
 """A string stands for the attributes of that name."""
 
 
@@ -28,24 +28,28 @@ def places_read(node: Node) -> Set[Place]:
     if Effect.READS_HEAP not in node.op.effects:
         return set()
     if "name" in node.attrs:
-        return {node.attrs["name"], Part.EVERYTHING}
+        return {node.attrs["name"], HeapPart.EVERYTHING}
     container = _class_of(node.inputs[0])
     if issubclass(container, tuple):
         return set()
     if container is list:
-        return {Part.LIST_ITEMS, Part.EVERYTHING}
+        return {HeapPart.LIST_ITEMS, HeapPart.EVERYTHING}
     if isinstance(key := _constant(node.inputs[-1]), str):
-        return {key, Part.EVERYTHING}
-    return set(Part)
+        return {key, HeapPart.EVERYTHING}
+    return set(HeapPart)
 
 
 def places_written(node: Node) -> Set[Place]:
     """What `node` itself writes, whatever its blocks and other threads do."""
     if node.op.effects == Effect.ANY:
-        return {Part.EVERYTHING}
+        return {HeapPart.EVERYTHING}
     if Effect.WRITES_HEAP not in node.op.effects:
         return set()
-    return {node.attrs["name"], Part.SOME_ATTRIBUTE} if "name" in node.attrs else {Part.LIST_ITEMS}
+    return (
+        {node.attrs["name"], HeapPart.SOME_ATTRIBUTE}
+        if "name" in node.attrs
+        else {HeapPart.LIST_ITEMS}
+    )
 
 
 def places_written_within(loop: Node) -> Set[Place]:

@@ -53,12 +53,12 @@ def _owners(values: Iterable[Value], lenders: Lenders) -> Owners:
 
 
 def find_last_uses(graph: Graph, lenders: Lenders) -> LastUses:
-    liveness = _Liveness(lenders)
+    liveness = _LastUseFinder(lenders)
     liveness.before_block(graph.body)
     return liveness.last_uses
 
 
-class _Liveness:
+class _LastUseFinder:
     """One walk, backwards. All that a loop uses from outside is live throughout it."""
 
     def __init__(self, lenders: Lenders) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 from recursive.annotations.types import Instance
-from recursive.core.autodiff.memory import Memory, is_list_op
+from recursive.core.autodiff.memory import ArrayAliases, is_list_op
 from recursive.core.autodiff.normal.ops import base_of, is_floating, is_object, transfers
 from recursive.core.ir import Node, Value
 from recursive.core.ops import arrays, gradient_rules, objects, python
@@ -28,7 +28,7 @@ _THROUGH_LISTS = "a gradient cannot pass through a list or deque that the functi
 
 
 @dataclass(frozen=True)
-class _Flow:
+class _Dependence:
     source: Hashable
     target: Hashable
     node: Node
@@ -36,7 +36,7 @@ class _Flow:
 
 
 class Activity:
-    def __init__(self, memory: Memory, sources: Iterable[Value], result: Value) -> None:
+    def __init__(self, memory: ArrayAliases, sources: Iterable[Value], result: Value) -> None:
         self._memory = memory
         flows = [flow for node in memory.nodes for flow in self._flows(node)]
         forwards: dict[Hashable, list[Hashable]] = {}
@@ -64,14 +64,14 @@ class Activity:
             return deque
         if is_object(value):
             return ("list", memory.lists[value]) if memory.is_listed(value) else value
-        if memory.is_entangled(value):
+        if memory.may_alias(value):
             return "array", memory.arrays[base_of(value)]
         return base_of(value)
 
-    def _flows(self, node: Node) -> Iterator[_Flow]:
+    def _flows(self, node: Node) -> Iterator[_Dependence]:
         for source, target, problem in () if node in self._memory.prologue else self._pairs(node):
             if all(is_floating(value) or is_object(value) for value in (source, target)):
-                yield _Flow(self._key(source), self._key(target), node, problem)
+                yield _Dependence(self._key(source), self._key(target), node, problem)
 
     def _pairs(self, node: Node) -> Iterator[tuple[Value, Value, str | None]]:
         op, memory = node.op, self._memory
@@ -94,7 +94,7 @@ class Activity:
                 and node.inputs[0].type == Instance(deque)
             ):
                 yield from ((item, node.inputs[0], _THROUGH_LISTS) for item in node.inputs[1:])
-            for array in filter(memory.is_entangled, memory.picked.intersection(node.results)):
+            for array in filter(memory.may_alias, memory.picked.intersection(node.results)):
                 yield array, array, _THROUGH_OBJECTS
 
     def _problem(self, node: Node) -> str | None:

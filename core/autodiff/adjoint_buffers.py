@@ -1,9 +1,9 @@
-"""Give a shadow to each array whose gradient cannot be found from its name alone.
+"""Make the gradient's buffer in the forward pass, for each array that has more than one name.
 
-A shadow is an array of zeros that the forward pass makes beside the real one, and passes wherever
-that goes. The backward pass adds into it. So two names for one array have one gradient, whichever
-way the data led. Shadowed are entangled arrays, the items of lists, and parameters that are picked
-at run time. A number in a list has a shadow of one element.
+The buffer is an array of zeros that is made beside the real one, and passed wherever that goes. The
+backward pass adds into it. So two names for one array have one gradient, whichever way the data
+led. This is for arrays that may alias, the items of lists, and parameters that are picked at run
+time. A number in a list has a buffer of one element.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import numpy as np
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import DYNAMIC, FLOAT, Array, Instance, Type
 from recursive.core.autodiff.activity import Activity
-from recursive.core.autodiff.memory import Memory, is_list_op
+from recursive.core.autodiff.memory import ArrayAliases, is_list_op
 from recursive.core.autodiff.normal.ops import (
     AS_ARRAY,
     FIND,
@@ -36,13 +36,13 @@ from recursive.core.support.errors import GradientError
 _CELL = Array(FLOAT.dtype, (1,), Layout.dense((1,)))
 
 
-class Shadows(Rewriter):
+class AdjointBuffers(Rewriter):
     """`candidates` has, for each array that is picked at run time, the parameters it may be."""
 
     def __init__(
         self,
         graph: Graph,
-        memory: Memory,
+        memory: ArrayAliases,
         active: Activity,
         candidates: Mapping[Value, Sequence[Value]],
     ) -> None:
@@ -52,16 +52,16 @@ class Shadows(Rewriter):
         self._listed = {parameter for found in self._candidates.values() for parameter in found}
         self._tables: dict[tuple[Value, ...], list[Value]] = {}
         self.of: dict[Value, Value] = {}
-        """By the array, number or object that is shadowed."""
+        """The buffer of each array, number or object that has one."""
         self.of_copy: dict[Node, Value] = {}
         """For each `box` that puts a value into a list as if it were a copy."""
         self._visit(graph.body)
 
     def _is_carried(self, value: Value) -> bool:
-        """Whether a jump that carries `value` carries its shadow too."""
+        """Whether a jump that carries `value` carries its buffer too."""
         if is_object(value):
             return self._memory.is_listed(value) and value in self._active
-        return value in self._active and self._memory.is_entangled(value)
+        return value in self._active and self._memory.may_alias(value)
 
     def _visit(self, block: Block) -> None:
         with self.rebuilding(block) as nodes:
@@ -93,26 +93,26 @@ class Shadows(Rewriter):
         if node.op is SCAN:
             params = node.blocks[0].params
             slots = [k for k in range(1, len(params)) if k in slots or self._is_carried(params[k])]
-            node.inputs += tuple(self._shadow(node.inputs[k + skipped]) for k in slots)
+            node.inputs += tuple(self._buffer_of(node.inputs[k + skipped]) for k in slots)
             for param in [params[k] for k in slots]:
-                self.of[param] = node.blocks[0].add_param(_shadow_type(param))
+                self.of[param] = node.blocks[0].add_param(_buffer_type(param))
         self.keep(node)
         for block in node.blocks:
             self._visit(block)
             outer, self.block, end = self.block, block, block.terminator
             end.erase()
-            end.inputs += tuple(self._shadow(end.inputs[k]) for k in slots)
+            end.inputs += tuple(self._buffer_of(end.inputs[k]) for k in slots)
             self.keep(end)
             self.block = outer
         for result in [node.results[k] for k in slots]:
-            self.of[result] = node.add_result(_shadow_type(result))
+            self.of[result] = node.add_result(_buffer_type(result))
 
     def _mirror(self, node: Node) -> None:
         subject = node.results[0] if node.results else next(iter(node.inputs), None)
         if is_list_op(node) and subject and self._is_carried(subject):
             is_builtin = node.op is objects.CALL_BUILTIN  # its other inputs are counts and slices
             inputs = [
-                self._shadow(value) if is_object(value) and not (is_builtin and k) else value
+                self._buffer_of(value) if is_object(value) and not (is_builtin and k) else value
                 for k, value in enumerate(node.inputs)
             ]
             mirror = self.node(node.op, inputs, **node.attrs)
@@ -121,25 +121,25 @@ class Shadows(Rewriter):
             self._mirror_box(node)
         elif node.op is objects.UNBOX and self._is_carried(node.inputs[0]):
             if is_floating(node.result):
-                pointer = self._shadow(node.inputs[0])
-                self.of[node.result] = self.emit(AS_ARRAY, [pointer], _shadow_type(node.result))
+                pointer = self._buffer_of(node.inputs[0])
+                self.of[node.result] = self.emit(AS_ARRAY, [pointer], _buffer_type(node.result))
         elif node.op not in arrays.VIEWS:
             for result in filter(is_floating, node.results):
                 if found := self._candidates.get(result):
                     inputs = [result, origin_of(result), *self._tables[found]]
-                    self.of[result] = self.emit(FIND, inputs, _shadow_type(result))
+                    self.of[result] = self.emit(FIND, inputs, _buffer_type(result))
                 elif self._is_carried(result) or result in self._listed:
                     self.of[result] = self._zeros(result)
 
     def _mirror_box(self, node: Node) -> None:
         (value,) = node.inputs
         if self._is_carried(value):
-            self.of[node.result] = self._box(self._shadow(value))
+            self.of[node.result] = self._box(self._buffer_of(value))
         elif is_floating(value):
             self.of_copy[node] = zeros = self._zeros(value)
             self.of[node.result] = self._box(zeros)
 
-    def _shadow(self, value: Value) -> Value:
+    def _buffer_of(self, value: Value) -> Value:
         if value in self.of:
             return self.of[value]
         node = value.node
@@ -150,24 +150,24 @@ class Shadows(Rewriter):
                 if is_float
                 else self.filler(DYNAMIC)
             )
-        assert node and node.op in arrays.VIEWS, f"{value} has no shadow"
+        assert node and node.op in arrays.VIEWS, f"{value} has no buffer"
         if repeating_axes(value):
             message = (
                 "a gradient cannot pass this view, whose elements overlap, and which is written"
             )
             raise GradientError(node.span, message, "make a copy of it")
-        source = self._shadow(node.inputs[0])
+        source = self._buffer_of(node.inputs[0])
         type = replace(value.type, writeable=True)  # type: ignore[type-var]
         return self.emit(node.op, [source, *node.inputs[1:]], type, **node.attrs)
 
     def _zeros(self, value: Value) -> Value:
-        return self.emit(ZEROS_LIKE, [value], _shadow_type(value))
+        return self.emit(ZEROS_LIKE, [value], _buffer_type(value))
 
     def _box(self, value: Value) -> Value:
         return self.emit(objects.BOX, [value], DYNAMIC)
 
 
-def _shadow_type(value: Value) -> Type:
+def _buffer_type(value: Value) -> Type:
     type = value.type
     if isinstance(type, Array):
         return Array(type.dtype, type.shape, Layout.dense(type.shape, full_order(type)))

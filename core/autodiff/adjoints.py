@@ -20,12 +20,12 @@ from recursive.core.autodiff.normal.ops import base_of, is_floating, shape_of
 from recursive.core.autodiff.normal.overlaps import repeating_axes
 from recursive.core.autodiff.spelling import NUMPY, WHOLE
 from recursive.core.autodiff.tapes import Tapes
-from recursive.core.autodiff.writer import Term, Variable, Writer, call
+from recursive.core.autodiff.writer import DerivativeWriter, Expression, Variable, call
 from recursive.core.ir import Node, Value
 from recursive.core.ops import arrays
 
 _UNROLLED_WINDOW = 9
-"""With no loop round them, the sums can join the strips of the kernels before and after."""
+"""With no loop round them, the sums can join the tiles of the kernels before and after."""
 
 
 @dataclass
@@ -38,10 +38,10 @@ class _Adjoint:
 
 class Adjoints:
     def __init__(
-        self, code: Writer, tapes: Tapes, active: Activity, shadows: Mapping[Value, Value]
+        self, code: DerivativeWriter, tapes: Tapes, active: Activity, forward: Mapping[Value, Value]
     ) -> None:
         self._code, self._tapes, self._active = code, tapes, active
-        self._shadows = {it: shadow for it, shadow in shadows.items() if isinstance(it.type, Array)}
+        self._forward = {it: buffer for it, buffer in forward.items() if isinstance(it.type, Array)}
         self._found: dict[Value, _Adjoint] = {}
         self._pinned: set[Value] = set()
 
@@ -50,39 +50,39 @@ class Adjoints:
 
     def has(self, value: Value) -> bool:
         """Whether the gradient may be other than zero so far."""
-        return base_of(value) in self._found or base_of(value) in self._shadows
+        return base_of(value) in self._found or base_of(value) in self._forward
 
-    def is_shadowed(self, value: Value) -> bool:
-        return base_of(value) in self._shadows
+    def has_forward_buffer(self, value: Value) -> bool:
+        return base_of(value) in self._forward
 
     def is_movable(self, value: Value) -> bool:
         """Whether `take` may be used before the definition of `value` is reached."""
-        return value is base_of(value) and not (value in self._pinned or value in self._shadows)
+        return value is base_of(value) and not (value in self._pinned or value in self._forward)
 
-    def take(self, value: Value) -> Term | None:
+    def take(self, value: Value) -> Expression | None:
         """The gradient of a value that is no view, which then starts again from zero."""
-        if value in self._shadows:
-            return self._tapes.recall(self._shadows[value])
+        if value in self._forward:
+            return self._tapes.restore(self._forward[value])
         found = self._found.pop(value, None)
         return found.variable if found else None
 
-    def zeros(self, value: Value) -> Term:
+    def zeros(self, value: Value) -> Expression:
         type = value.type
         if isinstance(type, Array):
             return spelling.new_array(NUMPY.zeros, type, self._tapes.sizes(value))
         assert isinstance(type, Scalar)
         return spelling.scalar_class(type.dtype)(0.0)
 
-    def final(self, value: Value) -> Term:
+    def final(self, value: Value) -> Expression:
         """The gradient of an input, in memory of its own."""
-        if value in self._shadows:
-            return self._tapes.recall(self._shadows[value])
+        if value in self._forward:
+            return self._tapes.restore(self._forward[value])
         if not (found := self._found.get(value)):
             return self.zeros(value)
         is_shared = isinstance(value.type, Array) and not found.is_own
         return found.variable.copy() if is_shared else found.variable
 
-    def add(self, value: Value, gradient: Term) -> None:
+    def add(self, value: Value, gradient: Expression) -> None:
         """`gradient` has the shape and dtype of `value`."""
         if not self.wants(value):
             return
@@ -94,34 +94,34 @@ class Adjoints:
                 self._add_to_part(value, gradient)
         elif isinstance(value.type, Scalar) and found and value in self._pinned:
             code.assign(found.variable, found.variable + gradient)
-        elif value in self._shadows or (found and found.is_buffer) or _is_zero_dimensional(value):
+        elif value in self._forward or (found and found.is_buffer) or _is_zero_dimensional(value):
             code.add_into(self.buffer(value), gradient)
         else:
             total = found.variable + gradient if found else gradient
             self._found[value] = _Adjoint(code.let("grad", total), is_own=total.is_new)
 
-    def buffer(self, array: Value) -> Term:
+    def buffer(self, array: Value) -> Expression:
         """The memory in which the gradient of `array` adds up."""
-        if (base := base_of(array)) not in self._shadows:
+        if (base := base_of(array)) not in self._forward:
             self._make_buffer(base)
         return self.part(array)
 
-    def part(self, array: Value) -> Term:
+    def part(self, array: Value) -> Expression:
         """The gradient of `array` so far, which it `has`."""
         if (node := array.node) and node.op in arrays.VIEWS:
-            source, sizes = self.part(node.inputs[0]), [*map(self._tapes.recall, node.inputs[1:])]
+            source, sizes = self.part(node.inputs[0]), [*map(self._tapes.restore, node.inputs[1:])]
             found = self._found.get(base_of(array))
             if node.op is arrays.RESHAPE and found and not found.is_buffer:
                 return call(runtime.reshaped, source, tuple(sizes))
             return spelling.view(node, source, sizes)
-        if array in self._shadows:
-            return self._tapes.recall(self._shadows[array])
+        if array in self._forward:
+            return self._tapes.restore(self._forward[array])
         return self._found[array].variable
 
     @contextlib.contextmanager
     def pinning(self, values: Iterable[Value]) -> Iterator[None]:
         """Keep each gradient in one variable, so that a construct can add to it."""
-        fresh = [it for it in values if it not in self._pinned and it not in self._shadows]
+        fresh = [it for it in values if it not in self._pinned and it not in self._forward]
         for value in fresh:
             if isinstance(value.type, Array):
                 self._make_buffer(value)
@@ -144,7 +144,7 @@ class Adjoints:
             code.set_item(buffer, ..., found.variable)
             self._found[array] = _Adjoint(buffer, True, True)
 
-    def _undo(self, view: Node, gradient: Term) -> Term | None:
+    def _undo(self, view: Node, gradient: Expression) -> Expression | None:
         """The gradient of the viewed array, if the view shows all of it, and not in windows."""
         source, shape = view.inputs[0], shape_of(view.result)
         if view.op is arrays.RESHAPE:
@@ -164,7 +164,7 @@ class Adjoints:
         )
         return spelling.remapped(gradient, len(shape), back, self._tapes.sizes(source))
 
-    def _add_to_part(self, view: Value, gradient: Term) -> None:
+    def _add_to_part(self, view: Value, gradient: Expression) -> None:
         code, target = self._code, self.buffer(view)
         if not (repeating := repeating_axes(view)):
             code.add_into(target, gradient)

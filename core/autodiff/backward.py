@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from recursive.annotations.types import Array, Scalar
-from recursive.core.autodiff import spectra, spelling
+from recursive.core.autodiff import eigenvectors, spelling
 from recursive.core.autodiff.activity import Activity
-from recursive.core.autodiff.adjoint_buffers import Shadows
+from recursive.core.autodiff.adjoint_buffers import AdjointBuffers
 from recursive.core.autodiff.adjoints import Adjoints
-from recursive.core.autodiff.cotangents import Cotangent, Rules
-from recursive.core.autodiff.memory import Memory
+from recursive.core.autodiff.cotangents import Cotangent, RuleNamespace
+from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.normal.ops import RESUME, SCAN, base_of, shape_of
 from recursive.core.autodiff.products import Products
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.tapes import Tapes
-from recursive.core.autodiff.writer import Term, Writer, call
+from recursive.core.autodiff.writer import DerivativeWriter, Expression, call
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ops import arrays, elementwise, objects
 from recursive.core.ops.gradient_rules import summed_to
@@ -24,10 +24,10 @@ from recursive.core.ops.linalg import EIGH
 _NO_USES = (*arrays.VIEWS, arrays.DIM, RESUME)
 
 
-class _Operand(Term):
+class _ForwardValue(Expression):
     """A value of the forward pass, with what a rule may ask about its type."""
 
-    def __init__(self, term: Term, value: Value) -> None:
+    def __init__(self, term: Expression, value: Value) -> None:
         super().__init__(lambda code: code.value(term))
         assert isinstance(value.type, Array | Scalar)
         shape, dtype = shape_of(value), spelling.scalar_class(value.type.dtype)
@@ -37,17 +37,17 @@ class _Operand(Term):
 class Backward:
     def __init__(
         self,
-        code: Writer,
+        code: DerivativeWriter,
         tapes: Tapes,
-        memory: Memory,
+        memory: ArrayAliases,
         active: Activity,
-        shadows: Shadows,
-        rules: Rules,
+        buffers: AdjointBuffers,
+        rules: RuleNamespace,
     ) -> None:
         self._code, self._tapes, self._memory = code, tapes, memory
-        self._active, self._shadows, self._rules = active, shadows, rules
-        self.adjoints = Adjoints(code, tapes, active, shadows.of)
-        self._last: list[tuple[Value, Term]] = []
+        self._active, self._buffers, self._rules = active, buffers, rules
+        self.adjoints = Adjoints(code, tapes, active, buffers.of)
+        self._last: list[tuple[Value, Expression]] = []
         """Parts of the inputs' gradients. They sum over the batch, and so would split a run of
         kernels that can work on a few rows at a time."""
         self._products = Products(code, tapes, memory, self.adjoints, rules)
@@ -93,8 +93,8 @@ class Backward:
             return
         if not any(map(adjoints.wants, node.inputs)) or op is arrays.EMPTY:
             return
-        operands = [_Operand(self._tapes.contents(it, node), it) for it in node.inputs]
-        results = [_Operand(self._tapes.contents(it, node), it) for it in node.results]
+        operands = [_ForwardValue(self._tapes.contents(it, node), it) for it in node.inputs]
+        results = [_ForwardValue(self._tapes.contents(it, node), it) for it in node.results]
         if op is arrays.REDUCE:
             adjoints.add(node.inputs[0], self._of_reduction(node, *gradients, *results, *operands))
             return
@@ -124,13 +124,15 @@ class Backward:
             else:
                 adjoints.add(value, partial)
 
-    def _require_distinct(self, eigh: Node, values: Term, gradient: Term) -> None:
+    def _require_distinct(self, eigh: Node, values: Expression, gradient: Expression) -> None:
         """A gradient of zero shows that a vector is idle, unless its eigenvalue is the cause."""
         of_values, vectors = eigh.results
         if self.adjoints.wants(of_values):
             users = self._uses[vectors]
-            gradient = spectra.elements_read(self._code, self._tapes, self._memory, vectors, users)
-        spectra.require_distinct(self._code, eigh, values, gradient)
+            gradient = eigenvectors.elements_read(
+                self._code, self._tapes, self._memory, vectors, users
+            )
+        eigenvectors.require_distinct(self._code, eigh, values, gradient)
 
     def _can_wait(self, value: Value, user: Node) -> bool:
         """Whether `value` is an input, so that the rest of the pass does not need its gradient."""
@@ -138,7 +140,9 @@ class Backward:
         is_input = base.node in memory.prologue and not memory.writes_to(base)
         return is_input and not any(user.ancestors())
 
-    def _of_reduction(self, node: Node, g: Term, out: Term, array: Term) -> Term:
+    def _of_reduction(
+        self, node: Node, g: Expression, out: Expression, array: Expression
+    ) -> Expression:
         axes = node.attrs["axes"]
         if shape_of(node.result) and not node.attrs["keepdims"]:
             g, out = NUMPY.expand_dims(g, axes), NUMPY.expand_dims(out, axes)
@@ -152,9 +156,9 @@ class Backward:
 
     # Memory
 
-    def _add_to_element(self, array: Value, indices: Sequence[Value], gradient: Term) -> None:
+    def _add_to_element(self, array: Value, indices: Sequence[Value], gradient: Expression) -> None:
         if self.adjoints.wants(array):
-            buffer, key = self.adjoints.buffer(array), tuple(map(self._tapes.recall, indices))
+            buffer, key = self.adjoints.buffer(array), tuple(map(self._tapes.restore, indices))
             self._code.set_item(buffer, key, buffer[key] + gradient)
 
     def _store(self, node: Node) -> None:
@@ -163,7 +167,7 @@ class Backward:
         if not self._is_reached(target):
             return
         is_element = node.op is arrays.SET_ELEMENT
-        key = tuple(map(self._tapes.recall, indices)) if is_element else ...
+        key = tuple(map(self._tapes.restore, indices)) if is_element else ...
         if not is_element and adjoints.is_movable(target):
             gradient = adjoints.take(target)
         elif self._is_first_use(node):
@@ -180,7 +184,11 @@ class Backward:
     def _is_first_use(self, store: Node) -> bool:
         """Whether nothing that runs before this store can have a use for the array's gradient."""
         base, memory = base_of(store.inputs[0]), self._memory
-        if not base.node or base.node.op is not arrays.EMPTY or self.adjoints.is_shadowed(base):
+        if (
+            not base.node
+            or base.node.op is not arrays.EMPTY
+            or self.adjoints.has_forward_buffer(base)
+        ):
             return False
         return base_of(store.inputs[1]) is not base and all(
             use.op in (arrays.STORE, arrays.SET_ELEMENT) and not self.adjoints.wants(use.inputs[1])
@@ -189,14 +197,14 @@ class Backward:
         )
 
     def _pass_through_list(self, node: Node) -> None:
-        shadows, value = self._shadows, node.inputs[0]
-        if (shadow := shadows.of_copy.get(node)) and self.adjoints.wants(value):
-            gradient = self._tapes.recall(shadow)
+        buffers, value = self._buffers, node.inputs[0]
+        if (buffer := buffers.of_copy.get(node)) and self.adjoints.wants(value):
+            gradient = self._tapes.restore(buffer)
             if isinstance(value.type, Scalar):
                 gradient = spelling.scalar_class(value.type.dtype)(gradient[0])
             self.adjoints.add(value, gradient)
-        elif isinstance(node.result.type, Scalar) and node.result in shadows.of:
-            cell = self._tapes.recall(shadows.of[node.result])
+        elif isinstance(node.result.type, Scalar) and node.result in buffers.of:
+            cell = self._tapes.restore(buffers.of[node.result])
             if found := self.adjoints.take(node.result):
                 self._code.set_item(cell, 0, cell[0] + found)
 
@@ -214,7 +222,7 @@ class Backward:
         return [value for value in used if not self._memory.is_inside(value, construct)]
 
     def _is_passed_by_value(self, value: Value) -> bool:
-        return self.adjoints.wants(value) and not self.adjoints.is_shadowed(value)
+        return self.adjoints.wants(value) and not self.adjoints.has_forward_buffer(value)
 
     def _if(self, node: Node) -> None:
         adjoints = self.adjoints
@@ -222,7 +230,7 @@ class Backward:
             adjoints.take(it) if self._is_passed_by_value(it) else None for it in node.results
         ]
         with adjoints.pinning(self._used_from_outside(node)):
-            arms = self._code.branch(self._tapes.recall(node.inputs[0]))
+            arms = self._code.branch(self._tapes.restore(node.inputs[0]))
             for arm, block in zip(arms, node.blocks, strict=True):
                 with arm, self._tapes.reversing(block):
                     for value, gradient in zip(block.terminator.inputs, gradients, strict=True):
@@ -238,7 +246,7 @@ class Backward:
             if any(map(self._is_passed_by_value, (body.params[slot], node.results[slot])))
         ]
         carried = {slot: code.let("grad", self._to_carry(node.results[slot])) for slot in slots}
-        start, end = (code.let("bound", tapes.recall(it[0])) for it in (node.inputs, node.results))
+        start, end = (code.let("bound", tapes.restore(it[0])) for it in (node.inputs, node.results))
         counter, steps = code.variable("step"), call(reversed, call(range, start, end))
         with (
             self._products.gathered_over(node, end - start),
@@ -254,7 +262,7 @@ class Backward:
         for slot, variable in carried.items():
             adjoints.add(node.inputs[slot + 1], variable)
 
-    def _to_carry(self, value: Value) -> Term:
+    def _to_carry(self, value: Value) -> Expression:
         """An array is copied in C order, so that it has the same type in every iteration."""
         gradient, type = self.adjoints.take(value), value.type
         if not isinstance(type, Array):
@@ -264,7 +272,7 @@ class Backward:
         return NUMPY.zeros(self._tapes.sizes(value), spelling.scalar_class(type.dtype))
 
 
-def _converted(gradient: Term, old: Value, new: Value) -> Term:
+def _converted(gradient: Expression, old: Value, new: Value) -> Expression:
     assert isinstance(old.type, Array | Scalar) and isinstance(new.type, Array | Scalar)
     if old.type.dtype == new.type.dtype:
         return gradient

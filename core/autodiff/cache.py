@@ -10,7 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
 from recursive.annotations.types import BOOL, INT, Array, Scalar
-from recursive.core.autodiff.capture import Capture, Request
+from recursive.core.autodiff.capture import Capture, GradientRequest
 from recursive.core.autodiff.derivative import Derivative, NormalForm, derive
 from recursive.core.autodiff.runtime import Misfit, own_error_state
 from recursive.core.base.program import Program
@@ -65,7 +65,7 @@ class _Family:
 class Derivatives:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._families: dict[Request, _Family] = {}
+        self._families: dict[GradientRequest, _Family] = {}
 
     def clear(self) -> None:
         self._families = {}
@@ -124,14 +124,18 @@ class Derivatives:
         frame = self._program.function(_run_or_recover)  # type: ignore[arg-type]
         return calls.inline(cx, frame, [callee, recover, tuple_of(symbols)])
 
-    def _requests(self, function: FunctionType, wrt: Positions) -> list[Request]:
+    def _requests(self, function: FunctionType, wrt: Positions) -> list[GradientRequest]:
         return [it for it in list(self._families) if (it.function, it.wrt) == (function, wrt)]
 
-    def _family(self, request: Request) -> _Family:
+    def _family(self, request: GradientRequest) -> _Family:
         return self._families.get(request) or self._families.setdefault(request, _Family())
 
     def _derive(
-        self, request: Request, arguments: Sequence[object], profile: Profile, skips_zeros: bool
+        self,
+        request: GradientRequest,
+        arguments: Sequence[object],
+        profile: Profile,
+        skips_zeros: bool,
     ) -> Derivative | None:
         if not (written := user_functions_in(as_written(request.function))):
             raise GradientError(None, f"`{request.function.__qualname__}` is not compiled code")
@@ -149,7 +153,9 @@ class Derivatives:
             family.members = [derivative, *family.members[: MAX_DERIVATIVES - 1]]
         return derivative
 
-    def _start_afresh(self, request: Request, arguments: Sequence[object], profile: Profile) -> Any:
+    def _start_afresh(
+        self, request: GradientRequest, arguments: Sequence[object], profile: Profile
+    ) -> Any:
         if not (derivative := self._derive(request, arguments, profile, skips_zeros=False)):
             self._fail(request, None, arguments)
         try:
@@ -160,7 +166,9 @@ class Derivatives:
             self._fail(request, misfit, arguments)
         return self._recover(request, misfit, arguments)
 
-    def _recover(self, request: Request, misfit: Misfit, arguments: Sequence[object]) -> Any:
+    def _recover(
+        self, request: GradientRequest, misfit: Misfit, arguments: Sequence[object]
+    ) -> Any:
         """A check has failed: a guess was wrong, or else the function raises."""
         check, family = misfit.check, self._family(request)
         if check.is_for_nan:
@@ -176,7 +184,7 @@ class Derivatives:
         return self._start_afresh(request, arguments, _ExactProfile(trusts_examples=False))
 
     def _fail(
-        self, request: Request, misfit: Misfit | None, arguments: Sequence[object]
+        self, request: GradientRequest, misfit: Misfit | None, arguments: Sequence[object]
     ) -> NoReturn:
         """Let the function raise its own error. Where it has none, it has no gradient."""
         check = misfit and misfit.check
@@ -195,11 +203,13 @@ class Derivatives:
         raise GradientError(check.span if check else function.graph.span, message, hint)
 
 
-def _request(function: object, wrt: Any, count: int, keywords: Mapping[str, object]) -> Request:
+def _request(
+    function: object, wrt: Any, count: int, keywords: Mapping[str, object]
+) -> GradientRequest:
     positions = wrt if type(wrt) is tuple else (wrt,)
     if type(function) is not FunctionType or any(type(it) is not int for it in positions):
         raise ArgumentError("differentiate: expected a function, and positions of its arguments")
-    return Request(function, wrt, count, tuple(keywords))
+    return GradientRequest(function, wrt, count, tuple(keywords))
 
 
 def _refuse_other_defaults(function: FunctionType, arguments: Sequence[object], span: Span) -> None:

@@ -54,7 +54,7 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
-class Request:
+class GradientRequest:
     function: FunctionType
     wrt: Positions
     positional: int
@@ -79,7 +79,11 @@ class Capture(Differentiated):
     """`graph` is None if the call can only raise."""
 
     def __init__(
-        self, function: Function, request: Request, arguments: Sequence[object], profile: Profile
+        self,
+        function: Function,
+        request: GradientRequest,
+        arguments: Sequence[object],
+        profile: Profile,
     ) -> None:
         super().__init__(stores_at_once=request.arithmetic_may_raise)
         self.request, self._function = request, function

@@ -11,11 +11,11 @@ from typing import Any
 
 from recursive.core.autodiff import runtime
 from recursive.core.autodiff.spelling import NUMPY
-from recursive.core.autodiff.writer import Term, Writer, call, reference
+from recursive.core.autodiff.writer import DerivativeWriter, Expression, call, reference
 from recursive.core.ir import Value
 
 
-class Rules(Term):
+class RuleNamespace(Expression):
     """NumPy, and the functions that only rules have.
 
     A matrix product that skips zeros cannot fuse. Unless `skips_zeros`, plain ones are written,
@@ -29,42 +29,42 @@ class Rules(Term):
         self._skips_zeros = skips_zeros
         self.has_plain_products = False
 
-    def where(self, condition: object, *choices: object) -> Term:
+    def where(self, condition: object, *choices: object) -> Expression:
         chosen = call(runtime.where, condition, *choices)
         is_gradient = any(isinstance(choice, Cotangent) for choice in choices)
         return Cotangent(chosen, self) if is_gradient else chosen
 
-    def matmul(self, a: Term, b: Term) -> Term:
+    def matmul(self, a: Expression, b: Expression) -> Expression:
         return self.contract(NUMPY.matmul, a, b)
 
-    def tensordot(self, a: Term, b: Term, axes: object) -> Term:
+    def tensordot(self, a: Expression, b: Expression, axes: object) -> Expression:
         return self.contract(NUMPY.tensordot, a, b, axes)
 
-    def contract(self, product: Term, *operands: object) -> Cotangent:
-        def emit(code: Writer) -> Value:
+    def contract(self, product: Expression, *operands: object) -> Cotangent:
+        def emit(code: DerivativeWriter) -> Value:
             if self._skips_zeros:
                 return code.value(call(runtime.contracted, product, *operands))
             self.has_plain_products = True
             return code.value(product(*operands))
 
-        return Cotangent(Term(emit, is_new=True), self)
+        return Cotangent(Expression(emit, is_new=True), self)
 
 
-class Cotangent(Term):
+class Cotangent(Expression):
     """A gradient, or a multiple of one."""
 
     has_priority = True
 
-    def __init__(self, term: Term, rules: Rules) -> None:
+    def __init__(self, term: Expression, rules: RuleNamespace) -> None:
         super().__init__(lambda code: code.value(term), term.is_new)
         self._term, self._rules = term, rules
 
     def _scaled(self, function: Callable[..., Any], factor: object) -> Cotangent:
-        scaled = Term(lambda code: code.value(call(function, self, factor)), is_new=True)
+        scaled = Expression(lambda code: code.value(call(function, self, factor)), is_new=True)
         return Cotangent(scaled, self._rules)
 
     def __mul__(self, other: object) -> Cotangent:
-        if not isinstance(other, Term):  # a rule's own constant
+        if not isinstance(other, Expression):  # a rule's own constant
             return Cotangent(self._term * other, self._rules)
         return self._scaled(runtime.times, other)
 

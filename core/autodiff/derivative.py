@@ -10,13 +10,13 @@ from recursive.annotations.types import FLOAT, INT
 from recursive.core.analysis import queries
 from recursive.core.autodiff import runtime
 from recursive.core.autodiff.activity import Activity
-from recursive.core.autodiff.adjoint_buffers import Shadows
+from recursive.core.autodiff.adjoint_buffers import AdjointBuffers
 from recursive.core.autodiff.backward import Backward
 from recursive.core.autodiff.capture import Capture, Tree
-from recursive.core.autodiff.cotangents import Rules
-from recursive.core.autodiff.effects import Effects
+from recursive.core.autodiff.cotangents import RuleNamespace
+from recursive.core.autodiff.effects import VisibleEffects
 from recursive.core.autodiff.forward import Forward
-from recursive.core.autodiff.memory import Memory
+from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.normal.ops import is_floating
 from recursive.core.autodiff.normal.pruning import prune
 from recursive.core.autodiff.normal.simplify import simplify
@@ -25,7 +25,7 @@ from recursive.core.autodiff.normal.unions import split_unions
 from recursive.core.autodiff.prologue import Prologue, candidates_for, find_picked_parameters
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.tapes import Tapes
-from recursive.core.autodiff.writer import Term, Writer, apply, call
+from recursive.core.autodiff.writer import DerivativeWriter, Expression, apply, call
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.program import Function, Program
 from recursive.core.ir import Graph, Node, Span, Value
@@ -55,8 +55,8 @@ class NormalForm:
         simplify(graph, self.prologue.nodes, can_resume)
         self.prologue.tie_parameters(capture)
         run_passes(graph, split_unions, remove_dead_code, find_counted_loops, remove_jumps, prune)
-        self.memory = Memory(graph, self.prologue.nodes)
-        self.effects = Effects(self.memory)
+        self.memory = ArrayAliases(graph, self.prologue.nodes)
+        self.effects = VisibleEffects(self.memory)
 
 
 def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:
@@ -70,21 +70,21 @@ def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:
     }
     active = Activity(memory, [*leaves, *candidates], number)
     _refuse_cuts(memory.nodes, capture.cut_lines, active)
-    shadows = Shadows(graph, memory, active, candidates)
+    buffers = AdjointBuffers(graph, memory, active, candidates)
     memory.include_new_nodes(graph)
 
     name = f"{graph.name.strip('<>')}_derivative"
-    code = Writer(name, graph.qualified_name, _home(memory.nodes), capture.names)
+    code = DerivativeWriter(name, graph.qualified_name, _home(memory.nodes), capture.names)
     forward = Forward(code, graph, memory, form.effects, capture.is_exact)
     code.run(call(runtime.silence, True))
-    tapes = Tapes(code, forward, memory, {*shadows.of.values(), *shadows.of_copy.values()})
-    rules = Rules(skips_zeros or bool(form.effects.nodes))
-    backward = Backward(code, tapes, memory, active, shadows, rules)
+    tapes = Tapes(code, forward, memory, {*buffers.of.values(), *buffers.of_copy.values()})
+    rules = RuleNamespace(skips_zeros or bool(form.effects.nodes))
+    backward = Backward(code, tapes, memory, active, buffers, rules)
     with tapes.reversing(graph.body):
         backward.run(graph.body, number)
         gradients = [code.let("gradient", backward.adjoints.final(leaf)) for leaf in leaves]
         code.run(call(runtime.silence, False))
-        forward.finish(tapes.recalled)
+        forward.finish(tapes.read_directly)
         if rules.has_plain_products:
             _require_no_nan(code, gradients, graph.span)
         gradient = _assemble(capture.tree, leaves, gradients, set())
@@ -102,7 +102,7 @@ def _refuse_cuts(nodes: list[Node], lines: set[tuple[str, int]], active: Activit
                 raise cut_by_trace(node.span)
 
 
-def _require_no_nan(code: Writer, gradients: Sequence[Term], span: Span) -> None:
+def _require_no_nan(code: DerivativeWriter, gradients: Sequence[Expression], span: Span) -> None:
     found = code.let("has_nan", False)
     for gradient in gradients:
         code.assign(found, found | NUMPY.isnan(gradient).any())
@@ -116,7 +116,9 @@ def _home(nodes: list[Node]) -> Span:
     return next(node.span for node in nodes if not path or node.span.source.path == path[0][0])
 
 
-def _assemble(tree: Tree, leaves: list[Value], gradients: Sequence[Term], used: set[int]) -> object:
+def _assemble(
+    tree: Tree, leaves: list[Value], gradients: Sequence[Expression], used: set[int]
+) -> object:
     if isinstance(tree, int):
         gradient = gradients[tree]
         if leaves[tree].type == FLOAT:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from recursive.core.autodiff.memory import Memory
+from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.normal.ops import base_of, is_unmarking
 from recursive.core.ir import Node
 from recursive.core.ops import arrays, checks, objects, python
@@ -11,8 +11,8 @@ from recursive.core.ops.routines import PYTHON_CALL
 CHECKS = (checks.GUARD, checks.POSITION, objects.UNBOX)
 
 
-class Effects:
-    def __init__(self, memory: Memory) -> None:
+class VisibleEffects:
+    def __init__(self, memory: ArrayAliases) -> None:
         self._memory = memory
         self.nodes = [node for node in memory.nodes if self._is_visible(node)]
 
@@ -26,7 +26,7 @@ class Effects:
         memory = self._memory
         if node.op in (arrays.STORE, arrays.SET_ELEMENT):
             source = base_of(node.inputs[0]).node
-            return memory.is_entangled(node.inputs[0]) or not source or source.op is objects.UNBOX
+            return memory.may_alias(node.inputs[0]) or not source or source.op is objects.UNBOX
         if node.op in (python.APPEND, objects.STORE_ITEM):
             return not memory.is_listed(node.inputs[0])
         if node.op is objects.CALL_BUILTIN:

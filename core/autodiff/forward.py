@@ -7,8 +7,8 @@ import operator
 from recursive.annotations.types import INT, Array
 from recursive.core.analysis.queries import array_type
 from recursive.core.autodiff import runtime, spelling
-from recursive.core.autodiff.effects import Effects
-from recursive.core.autodiff.memory import Memory
+from recursive.core.autodiff.effects import VisibleEffects
+from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.normal.ops import (
     LIMIT,
     RESUME,
@@ -20,7 +20,7 @@ from recursive.core.autodiff.normal.ops import (
     shape_of,
 )
 from recursive.core.autodiff.runtime import Check
-from recursive.core.autodiff.writer import Term, Variable, Writer, apply, call
+from recursive.core.autodiff.writer import DerivativeWriter, Expression, Variable, apply, call
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.objects.gradients import limit_order
 from recursive.core.ops import arrays, checks, control, objects, python
@@ -36,11 +36,16 @@ _OVERLAPPING = (
 
 class Forward:
     def __init__(
-        self, code: Writer, graph: Graph, memory: Memory, effects: Effects, is_exact: bool
+        self,
+        code: DerivativeWriter,
+        graph: Graph,
+        memory: ArrayAliases,
+        effects: VisibleEffects,
+        is_exact: bool,
     ) -> None:
         self._guesses = not is_exact and any(_is_guess(it, memory) for it in memory.nodes)
         self._code, self._memory = code, memory
-        self.terms: dict[Value, Term] = dict(zip(graph.body.params, code.params, strict=True))
+        self.terms: dict[Value, Expression] = dict(zip(graph.body.params, code.params, strict=True))
         self.after: dict[Node, Block] = {}
         self.at_end: dict[Block, Block] = {}
         self.before: dict[Node, Block] = {}
@@ -65,7 +70,7 @@ class Forward:
         for gap in reversed(moved):
             self._code.move_here(gap)
 
-    def _block(self, block: Block) -> list[Term]:
+    def _block(self, block: Block) -> list[Expression]:
         code = self._code
         for node in block.nodes[:-1]:
             if self._is_in_prologue and node not in self._memory.prologue:
@@ -104,7 +109,7 @@ class Forward:
         with code.inside(gap):
             self.terms[node.result] = code.let(_stem(node), term)
 
-    def _simple(self, node: Node, inputs: list[Term]) -> None:
+    def _simple(self, node: Node, inputs: list[Expression]) -> None:
         code, op = self._code, node.op
         if op is checks.GUARD:
             self._require(inputs[0], node)
@@ -136,14 +141,14 @@ class Forward:
                 self._require(spelling.fits(inputs[0], node.result.type, is_strict), node)
             self._define(node, spelling.spell(node, inputs), inputs)
 
-    def _with_mark(self, value: Value) -> Term:
+    def _with_mark(self, value: Value) -> Expression:
         """`self.weight *= 2` stores the `Parameter` again, and not a view of it."""
         source = value.node
         while source and source.op in (objects.BOX, objects.UNBOX):
             source = source.inputs[0].node
         return self.terms[origin_of(source.result) if source and is_unmarking(source) else value]
 
-    def _define(self, node: Node, term: Term, inputs: list[Term]) -> None:
+    def _define(self, node: Node, term: Expression, inputs: list[Expression]) -> None:
         is_test = self._is_in_prologue and node.op in (*objects.TESTS, objects.LENGTH)
         if not (node.op in _WRITTEN_IN_PLACE or is_test or any(term is it for it in inputs)):
             term = self._code.let(_stem(node), term)
@@ -167,7 +172,7 @@ class Forward:
             loop = code.for_each(counter, call(range, start, stop))
         else:
             code.assign(end, 0)
-            loop = code.repeat_while(Term(lambda code: code.value(goes_on)))
+            loop = code.repeat_while(Expression(lambda code: code.value(goes_on)))
         with loop:
             if not node.attrs["is_counted"]:
                 self._assign([counter, end], [end, counter + 1])
@@ -180,13 +185,13 @@ class Forward:
         self.terms.update(zip(values, variables, strict=True))
         return variables
 
-    def _assign(self, variables: list[Variable], terms: list[Term]) -> None:
+    def _assign(self, variables: list[Variable], terms: list[Expression]) -> None:
         for variable, term in zip(variables, terms, strict=True):
             self._code.assign(variable, term)
 
     # Checks
 
-    def _require(self, condition: Term, node: Node) -> None:
+    def _require(self, condition: Expression, node: Node) -> None:
         self._code.run(call(runtime.require, condition, *self._check(node)))
 
     def _check(self, node: Node) -> list[object]:
@@ -216,7 +221,7 @@ class Forward:
                     self._code.run(call(runtime.require, apply(python.NOT, overlap), check))
 
 
-def _is_guess(node: Node, memory: Memory) -> bool:
+def _is_guess(node: Node, memory: ArrayAliases) -> bool:
     """Whether `node` loads what other calls may find to be of another size or type."""
     if node.op is not objects.UNBOX or memory.is_listed(node.inputs[0]):
         return False

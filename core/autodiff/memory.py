@@ -2,7 +2,7 @@
 
 A jump or a list passes an array on under a new name. Mostly that is as good as a copy, because an
 array is filled before it is passed on, and never written again. Where that is not so, all its
-possible names are **entangled**.
+possible names are said to **alias**.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ class Groups:
             self._parents[first] = second
 
 
-class Memory:
+class ArrayAliases:
     def __init__(self, graph: Graph, prologue: set[Node]) -> None:
         self.prologue = prologue
         self.include_new_nodes(graph)
@@ -64,8 +64,8 @@ class Memory:
         self.arrays = Groups()
         """Joins the arrays that may be one another."""
         self.writes: dict[Hashable, list[Node]] = {}
-        self._entangled: set[Hashable] = set()
-        self._find_entangled()
+        self._aliased: set[Hashable] = set()
+        self._find_aliased()
 
     def include_new_nodes(self, graph: Graph) -> None:
         """Those that were added since must write none of the arrays that were there."""
@@ -79,17 +79,17 @@ class Memory:
         """Whether this is a list that only this graph can reach, or an item of one."""
         return self.lists[pointer] in self._own_lists
 
-    def is_entangled(self, array: Value) -> bool:
-        return self.arrays[base_of(array)] in self._entangled
+    def may_alias(self, array: Value) -> bool:
+        return self.arrays[base_of(array)] in self._aliased
 
     def writes_to(self, array: Value) -> list[Node]:
         """The nodes that may change what `array` holds."""
         base = base_of(array)
         writes = self.writes.get(self.arrays[base], [])
-        return [it for it in writes if self.is_entangled(base) or base_of(it.inputs[0]) is base]
+        return [it for it in writes if self.may_alias(base) or base_of(it.inputs[0]) is base]
 
     def changes_after(self, array: Value, node: Node) -> bool:
-        base = None if self.is_entangled(array) else base_of(array)
+        base = None if self.may_alias(array) else base_of(array)
         return any(self.may_follow(write, node, base) for write in self.writes_to(array))
 
     def may_follow(self, later: Node, earlier: Node, during: Value | None = None) -> bool:
@@ -130,7 +130,7 @@ class Memory:
             if load.attrs.get("name") == store.attrs.get("name") and self.may_follow(load, store)
         ]
 
-    def _find_entangled(self) -> None:
+    def _find_aliased(self) -> None:
         passed: dict[Value, list[Node]] = {}
         for node, array, other in self._passings():
             self.arrays.join(base_of(array), other)
@@ -153,7 +153,7 @@ class Memory:
                 self.writes.setdefault(group := self.arrays[base], []).append(node)
                 is_late = any(self.may_follow(node, it, base) for it in passed.get(base, ()))
                 if is_late or group in shared or self._is_received(base):
-                    self._entangled.add(group)
+                    self._aliased.add(group)
 
     def _is_received(self, array: Value) -> bool:
         node = array.node

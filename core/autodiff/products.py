@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from recursive.core.autodiff.adjoints import Adjoints
-from recursive.core.autodiff.cotangents import Rules
-from recursive.core.autodiff.memory import Memory
+from recursive.core.autodiff.cotangents import RuleNamespace
+from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.normal.ops import shape_of
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.tapes import Tapes
-from recursive.core.autodiff.writer import Term, Writer
+from recursive.core.autodiff.writer import DerivativeWriter, Expression
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ops import arrays, control
 
@@ -28,14 +28,19 @@ class _Postponed:
     """Of the matrix among the operands."""
     before: Block
     """A gap before the reversed loop."""
-    trips: Term
-    rows: tuple[Term, Term] | None = None
+    trips: Expression
+    rows: tuple[Expression, Expression] | None = None
     """For each iteration, the other operand and the gradient of the result."""
 
 
 class Products:
     def __init__(
-        self, code: Writer, tapes: Tapes, memory: Memory, adjoints: Adjoints, rules: Rules
+        self,
+        code: DerivativeWriter,
+        tapes: Tapes,
+        memory: ArrayAliases,
+        adjoints: Adjoints,
+        rules: RuleNamespace,
     ) -> None:
         self._rules = rules
         self._code, self._tapes, self._memory, self._adjoints = code, tapes, memory, adjoints
@@ -45,7 +50,7 @@ class Products:
         return product in self._postponed and self._postponed[product].position == position
 
     @contextmanager
-    def gathered_over(self, scan: Node, trips: Term) -> Iterator[None]:
+    def gathered_over(self, scan: Node, trips: Expression) -> Iterator[None]:
         """Goes round the reversal of `scan`."""
         products = [node for node in scan.blocks[0].nodes if node.op is arrays.MATMUL]
         for node in products:
@@ -58,9 +63,9 @@ class Products:
         for node in filter(self._postponed.__contains__, products):
             self._finish(node, self._postponed[node])
 
-    def record(self, product: Node, other: Term, gradient: Term) -> None:
+    def record(self, product: Node, other: Expression, gradient: Expression) -> None:
         code, postponed, scan = self._code, self._postponed[product], next(product.ancestors())
-        counter, start = map(self._tapes.recall, (scan.blocks[0].params[0], scan.inputs[0]))
+        counter, start = map(self._tapes.restore, (scan.blocks[0].params[0], scan.inputs[0]))
         values = product.inputs[1 - postponed.position], product.result
         with code.inside(postponed.before):
             shapes = [(postponed.trips, *shape_of(value)) for value in values]
@@ -71,7 +76,7 @@ class Products:
 
     def _is_fixed(self, matrix: Value, scan: Node) -> bool:
         memory = self._memory
-        if not self._adjoints.wants(matrix) or memory.is_entangled(matrix):
+        if not self._adjoints.wants(matrix) or memory.may_alias(matrix):
             return False
         if any(scan in write.ancestors() for write in memory.writes_to(matrix)):
             return False

@@ -64,7 +64,7 @@ class Prologue:
         parameters = [*map(ops.origin_of, owners.values())]
         for value in others.values():  # the model's own arrays are checked with its parameters
             if parameters and ops.is_floating(value) and not _is_from(value, body.params):
-                test = Node(ops.APART, [ops.origin_of(value), *parameters], span)
+                test = Node(ops.DISJOINT, [ops.origin_of(value), *parameters], span)
                 guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
         for value, owner in ties.items():
             value.replace_uses(owner)

@@ -16,7 +16,7 @@ from recursive.annotations.types import BOOL, FLOAT, INT, Array, DType, Instance
 from recursive.core.analysis.queries import array_type
 from recursive.core.autodiff import runtime
 from recursive.core.autodiff.normal import ops
-from recursive.core.autodiff.writer import Term, apply, call, reference
+from recursive.core.autodiff.writer import Expression, apply, call, reference
 from recursive.core.ir import Node, Op
 from recursive.core.objects.directives import Marked
 from recursive.core.ops import arrays, checks, control, elementwise, objects, python, routines
@@ -39,7 +39,7 @@ OBJECT_FUNCTIONS: dict[Op, Callable[..., Any]] = {
     python.LIST: runtime.new_list,
     ops.FIND: runtime.find,
     ops.DISTINCT: runtime.distinct,
-    ops.APART: runtime.apart,
+    ops.DISJOINT: runtime.apart,
 }
 """Each takes the inputs of its op, and then the attributes."""
 
@@ -50,7 +50,7 @@ _BUILTINS: dict[object, object] = {operator.mul: runtime.repeated, np.asarray: r
 _CHECKED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 
-def spell(node: Node, inputs: Sequence[Term]) -> Term:
+def spell(node: Node, inputs: Sequence[Expression]) -> Expression:
     op, attrs = node.op, node.attrs
     if op in OBJECT_FUNCTIONS:
         return call(OBJECT_FUNCTIONS[op], *inputs, *attrs.values())
@@ -69,11 +69,11 @@ def spell(node: Node, inputs: Sequence[Term]) -> Term:
     return _SPELLINGS[op](node, *inputs)
 
 
-def scalar_class(dtype: DType) -> Term:
+def scalar_class(dtype: DType) -> Expression:
     return getattr(NUMPY, dtype.name)  # type: ignore[no-any-return]
 
 
-def fits(pointer: Term, type: Type, is_strict: bool = False) -> Term:
+def fits(pointer: Expression, type: Type, is_strict: bool = False) -> Expression:
     if isinstance(type, Array):
         return call(runtime.is_array, pointer, runtime.describe_array(type), *[True] * is_strict)
     if isinstance(type, Instance) and issubclass(type.cls, Marked):
@@ -83,14 +83,16 @@ def fits(pointer: Term, type: Type, is_strict: bool = False) -> Term:
     return call(runtime.same, pointer, _constant_of(type.value, type))  # type: ignore[attr-defined]
 
 
-def new_array(maker: Term, type: Array, sizes: Sequence[object]) -> Term:
+def new_array(maker: Expression, type: Array, sizes: Sequence[object]) -> Expression:
     """`maker` is `np.empty` or `np.zeros`. The array is dense, in the order of `type`."""
     order = _order(type)
     made = maker(tuple(sizes[axis] for axis in order), scalar_class(type.dtype))
     return _transposed(made, np.argsort(order).tolist())
 
 
-def view(node: Node, array: Term, sizes: Sequence[Term], writeable: bool = True) -> Term:
+def view(
+    node: Node, array: Expression, sizes: Sequence[Expression], writeable: bool = True
+) -> Expression:
     """What `node` makes of its array, made of this one."""
     outer = (WHOLE,) * node.attrs.get("axis", 0)
     if node.op is arrays.PICK:
@@ -109,8 +111,8 @@ def view(node: Node, array: Term, sizes: Sequence[Term], writeable: bool = True)
 
 
 def remapped(
-    array: Term, rank: int, sources: Any, sizes: Sequence[object], writeable: bool = True
-) -> Term:
+    array: Expression, rank: int, sources: Any, sizes: Sequence[object], writeable: bool = True
+) -> Expression:
     axes = [axis for along in sources for axis in along]
     pairs = zip(sources, (type(size) is int and size == 1 for size in sizes), strict=True)
     is_simple = all(len(along) == 1 or (not along and is_one) for along, is_one in pairs)
@@ -126,7 +128,7 @@ def _order(type: Array) -> list[int]:
     return list(range(type.rank) if is_c and not stretched else full_order(type))
 
 
-def _transposed(array: Term, axes: Sequence[int]) -> Term:
+def _transposed(array: Expression, axes: Sequence[int]) -> Expression:
     return array if list(axes) == sorted(axes) else array.transpose(*axes)
 
 
@@ -134,19 +136,21 @@ def _held_as(type: Scalar) -> type:
     return np.float64 if type == FLOAT else type.cls
 
 
-def _converted(number: Term, type: Scalar) -> Term:
+def _converted(number: Expression, type: Scalar) -> Expression:
     return call(type.cls, number) if type in (INT, BOOL) else scalar_class(type.dtype)(number)
 
 
-def _constant_of(value: Any, type: Type) -> Term:
+def _constant_of(value: Any, type: Type) -> Expression:
     if isinstance(type, Scalar) and type not in (INT, BOOL):
         return scalar_class(type.dtype)(np.asarray(value).item())
     if isinstance(value, tuple | slice):
         return reference(value)
-    return Term(lambda code: code.value(value))
+    return Expression(lambda code: code.value(value))
 
 
-def _elementwise(node: Node, op: elementwise.Elementwise, inputs: Sequence[Term]) -> Term:
+def _elementwise(
+    node: Node, op: elementwise.Elementwise, inputs: Sequence[Expression]
+) -> Expression:
     type = node.result.type
     if op is elementwise.CAST:
         return _cast(node.inputs[0].type, type, inputs[0])
@@ -171,7 +175,7 @@ def _elementwise(node: Node, op: elementwise.Elementwise, inputs: Sequence[Term]
     return _converted(result, type) if type in (INT, BOOL) and not is_python else result
 
 
-def _cast(old: Type, new: Type, operand: Term) -> Term:
+def _cast(old: Type, new: Type, operand: Expression) -> Expression:
     if isinstance(new, Scalar):
         assert isinstance(old, Scalar)
         if _held_as(old) is _held_as(new):
@@ -188,7 +192,7 @@ def _cast(old: Type, new: Type, operand: Term) -> Term:
     return _transposed(_transposed(result, order).copy(), np.argsort(order).tolist())
 
 
-def _reduce(node: Node, array: Term) -> Term:
+def _reduce(node: Node, array: Expression) -> Expression:
     reduction, axes, type = node.attrs["reduction"], node.attrs["axes"], node.result.type
     assert isinstance(type, Array | Scalar)
     options: dict[str, object] = {"keepdims": True} if node.attrs["keepdims"] else {}
@@ -199,11 +203,11 @@ def _reduce(node: Node, array: Term) -> Term:
     return call(apply(python.GETATTR, array, name=reduction.name), *along, **options)
 
 
-def _box(node: Node, value: Term) -> Term:
+def _box(node: Node, value: Expression) -> Expression:
     return call(float, value) if node.inputs[0].type == FLOAT else value
 
 
-def _unbox(node: Node, pointer: Term) -> Term:
+def _unbox(node: Node, pointer: Expression) -> Expression:
     type, source = node.result.type, node.inputs[0].node
     cls = np.ndarray if isinstance(type, Array) else getattr(type, "cls", None)
     if cls and source and source.op is objects.LOAD_ITEM:
@@ -211,24 +215,24 @@ def _unbox(node: Node, pointer: Term) -> Term:
     return NUMPY.float64(pointer) if type == FLOAT else pointer
 
 
-def _call_builtin(node: Node, *inputs: Term) -> Term:
+def _call_builtin(node: Node, *inputs: Expression) -> Expression:
     function = node.attrs["function"]
     return call(_BUILTINS.get(function, function), *inputs)
 
 
-def _python_call(node: Node, *arguments: Term) -> Term:
+def _python_call(node: Node, *arguments: Expression) -> Expression:
     named = node.attrs["keywords"]
     keywords = (*[None] * (len(arguments) - len(named)), *named)
     return apply(python.CALL, node.attrs["function"], *arguments, keywords=keywords)
 
 
-def _zeros_like(node: Node, model: Term) -> Term:
+def _zeros_like(node: Node, model: Expression) -> Expression:
     type = array_type(node.result)
     sizes = [model.shape[axis] if size is None else size for axis, size in enumerate(type.shape)]
     return new_array(NUMPY.zeros, type, sizes)
 
 
-_SPELLINGS: dict[Op, Callable[..., Term]] = {
+_SPELLINGS: dict[Op, Callable[..., Expression]] = {
     control.CONSTANT: lambda node: _constant_of(node.attrs["value"], node.result.type),
     checks.CHECKED: lambda node, a, b: _CHECKED[node.attrs["operation"]](a, b),
     checks.POSITION: lambda node, *inputs: call(runtime.position, *inputs, node.attrs["check"]),

@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from recursive.annotations.types import BOOL, INT, Array, Scalar
 from recursive.core.autodiff import runtime, spelling
 from recursive.core.autodiff.forward import Forward
-from recursive.core.autodiff.memory import Memory
+from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.normal.ops import SCAN, constructs_round, is_floating, shape_of
 from recursive.core.autodiff.spelling import NUMPY
-from recursive.core.autodiff.writer import Term, Variable, Writer, call
+from recursive.core.autodiff.writer import DerivativeWriter, Expression, Variable, call
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ops import arrays, checks, control, elementwise
 
@@ -37,26 +37,30 @@ class _Reversal:
     """A gap at the start of its reversal."""
     cursor: Variable | None = None
     """Its present place in its lists."""
-    snapshots: dict[tuple[Value, Node], Term] = field(default_factory=dict)
+    snapshots: dict[tuple[Value, Node], Expression] = field(default_factory=dict)
 
 
 class Tapes:
     """Values in `by_reference` must be the very arrays that the forward pass had."""
 
     def __init__(
-        self, code: Writer, forward: Forward, memory: Memory, by_reference: set[Value]
+        self,
+        code: DerivativeWriter,
+        forward: Forward,
+        memory: ArrayAliases,
+        by_reference: set[Value],
     ) -> None:
         self._code, self._forward, self._memory = code, forward, memory
         self._by_reference = by_reference
         self._start = code.gap()
-        self._known: ChainMap[Value, Term] = ChainMap()
-        self.recalled: set[Value] = set()
+        self._known: ChainMap[Value, Expression] = ChainMap()
+        self.read_directly: set[Value] = set()
         """What the backward pass reads straight from the variables of the forward pass."""
-        self._readers: dict[Value, Term] = {}
+        self._readers: dict[Value, Expression] = {}
         self._reversals: dict[Block, _Reversal] = {}
 
     @contextmanager
-    def reversing(self, block: Block, counter: Term | None = None) -> Iterator[None]:
+    def reversing(self, block: Block, counter: Expression | None = None) -> Iterator[None]:
         self._reversals[block] = _Reversal(self._code.gap())
         self._known = self._known.new_child()
         if counter:
@@ -64,39 +68,39 @@ class Tapes:
         yield
         self._known = self._known.parents
 
-    def contents(self, value: Value, node: Node) -> Term:
+    def contents(self, value: Value, node: Node) -> Expression:
         """`value` as it was just after `node`."""
         if not (isinstance(value.type, Array) and self._memory.changes_after(value, node)):
-            return self.recall(value)
+            return self.restore(value)
         assert node.parent
         block, gap = node.parent, self._forward.after[node]
         taken = self._reversals[block].snapshots
 
-        def emit(code: Writer) -> Value:
+        def emit(code: DerivativeWriter) -> Value:
             if (value, node) not in taken:
                 taken[value, node] = self._save(value, block, gap, must_copy=True)
             return code.value(taken[value, node])
 
-        return Term(emit)
+        return Expression(emit)
 
-    def recall(self, value: Value) -> Term:
+    def restore(self, value: Value) -> Expression:
         """`value`, with whatever it holds once its block has ended."""
-        return Term(lambda code: code.value(self._recall(value)))
+        return Expression(lambda code: code.value(self._restore(value)))
 
     def sizes(self, value: Value) -> tuple[object, ...]:
         sizes = enumerate(shape_of(value))
-        return tuple(self.recall(value).shape[axis] if n is None else n for axis, n in sizes)
+        return tuple(self.restore(value).shape[axis] if n is None else n for axis, n in sizes)
 
-    def _recall(self, value: Value) -> Term:
+    def _restore(self, value: Value) -> Expression:
         node, block = value.node, self._memory.home[value]
         if not block.owner or (node and node.op is control.CONSTANT):
-            self.recalled.add(value)
+            self.read_directly.add(value)
             return self._forward.terms[value]
         if value not in self._known:
             if node and self._is_recomputed(node):
-                term = spelling.spell(node, [self.recall(operand) for operand in node.inputs])
+                term = spelling.spell(node, [self.restore(operand) for operand in node.inputs])
             elif node and node.op is SCAN and node.attrs["is_counted"] and value is node.results[0]:
-                term = call(int, NUMPY.maximum(*map(self.recall, node.inputs[:2])))
+                term = call(int, NUMPY.maximum(*map(self.restore, node.inputs[:2])))
             else:
                 if value not in self._readers:
                     self._readers[value] = self._save(value, block, self._forward.at_end[block])
@@ -130,7 +134,7 @@ class Tapes:
         is_constant = node is not None and node.op is control.CONSTANT
         return is_constant or not self._memory.home[value].owner or value in self._readers
 
-    def _save(self, value: Value, block: Block, gap: Block, must_copy: bool = False) -> Term:
+    def _save(self, value: Value, block: Block, gap: Block, must_copy: bool = False) -> Expression:
         """Save `value` in `gap`, and give the expression that reads it back."""
         code, term = self._code, self._forward.terms[value]
         if not (constructs := constructs_round(block)):
@@ -148,7 +152,7 @@ class Tapes:
                 tape = code.let("tape", NUMPY.empty(shape, spelling.scalar_class(type.dtype)))
             with code.inside(gap):
                 code.set_item(tape, self._row(scans, self._forward.terms.__getitem__), term)
-            read = tape[self._row(scans, self.recall)]
+            read = tape[self._row(scans, self.restore)]
             return call(type.cls, read) if type in (INT, BOOL) else read
         with code.inside(opening):
             tape = code.let("tape", call(runtime.new_list))
@@ -156,14 +160,16 @@ class Tapes:
             code.run(tape.append(term.copy() if must_copy else term))
         return tape[self._cursor(block, tape)]
 
-    def _row(self, scans: list[Node], term_of: Callable[[Value], Term]) -> tuple[Term, ...]:
-        def index(counter: Value, start: Value) -> Term:
+    def _row(
+        self, scans: list[Node], term_of: Callable[[Value], Expression]
+    ) -> tuple[Expression, ...]:
+        def index(counter: Value, start: Value) -> Expression:
             is_zero = start.node is not None and start.node.attrs.get("value") == 0
             return term_of(counter) if is_zero else term_of(counter) - term_of(start)
 
         return tuple(index(scan.blocks[0].params[0], scan.inputs[0]) for scan in scans)
 
-    def _cursor(self, block: Block, tape: Term) -> Variable:
+    def _cursor(self, block: Block, tape: Expression) -> Variable:
         code, reversal = self._code, self._reversals[block]
         if reversal.cursor is None:
             with code.inside(self._start):
@@ -172,14 +178,14 @@ class Tapes:
                 code.assign(reversal.cursor, reversal.cursor - 1)
         return reversal.cursor
 
-    def _length(self, scan: Node) -> Term | None:
+    def _length(self, scan: Node) -> Expression | None:
         """The number of iterations, if it can be computed before any construct round it starts."""
         start, stop = (self._in_advance(value) for value in scan.inputs[:2])
         if not scan.attrs["is_counted"] or start is None or stop is None:
             return None
         return call(int, NUMPY.maximum(stop - start, 0))
 
-    def _in_advance(self, value: Value) -> Term | None:
+    def _in_advance(self, value: Value) -> Expression | None:
         if not self._memory.home[value].owner:
             return self._forward.terms[value]
         if not (node := value.node) or node.op not in _NEVER_FAIL:

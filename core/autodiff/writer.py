@@ -28,24 +28,26 @@ _DISCARD = Op("discard")
 _LITERALS = (bool, int, float, str, type(None), type(...))
 
 
-def _operator(symbol: str, is_reflected: bool = False) -> Callable[[Term, object], Term]:
+def _operator(
+    symbol: str, is_reflected: bool = False
+) -> Callable[[Expression, object], Expression]:
     op = (python.BINARY | python.COMPARISONS)[symbol]
 
-    def method(self: Term, other: object) -> Any:
-        if symbol in ("*", "@") and isinstance(other, Term) and other.has_priority:
+    def method(self: Expression, other: object) -> Any:
+        if symbol in ("*", "@") and isinstance(other, Expression) and other.has_priority:
             return NotImplemented
         return apply(op, *(self, other)[:: -1 if is_reflected else 1])
 
     return method
 
 
-class Term:
+class Expression:
     """An expression. Nothing is emitted until a statement uses it, and then at each use."""
 
     has_priority = False
     """Whether it makes the products in which it is the right operand, too."""
 
-    def __init__(self, emit: Callable[[Writer], Value], is_new: bool = False) -> None:
+    def __init__(self, emit: Callable[[DerivativeWriter], Value], is_new: bool = False) -> None:
         self._emit = emit
         self.is_new = is_new
         """Whether it surely gives an array that nothing else refers to."""
@@ -68,30 +70,30 @@ class Term:
     def __ne__(self, other: object) -> Any:
         return other is None or apply(python.COMPARISONS["!="], self, other)
 
-    def __neg__(self) -> Term:
+    def __neg__(self) -> Expression:
         return apply(python.UNARY["-"], self)
 
-    def __pos__(self) -> Term:
+    def __pos__(self) -> Expression:
         return apply(python.UNARY["+"], self)
 
-    def __invert__(self) -> Term:
+    def __invert__(self) -> Expression:
         return apply(python.UNARY["~"], self)
 
-    def __abs__(self) -> Term:
+    def __abs__(self) -> Expression:
         return call(abs, self)
 
-    def __getattr__(self, name: str) -> Term:
+    def __getattr__(self, name: str) -> Expression:
         if name.startswith("_"):
             raise AttributeError(name)
         return apply(python.GETATTR, self, name=name)
 
-    def sum(self, *args: object, **kwargs: object) -> Term:
-        return Term(call(self.__getattr__("sum"), *args, **kwargs)._emit, is_new=True)
+    def sum(self, *args: object, **kwargs: object) -> Expression:
+        return Expression(call(self.__getattr__("sum"), *args, **kwargs)._emit, is_new=True)
 
-    def __getitem__(self, key: object) -> Term:
+    def __getitem__(self, key: object) -> Expression:
         return apply(python.GETITEM, self, _bare(key))
 
-    def __call__(self, *args: object, **kwargs: object) -> Term:
+    def __call__(self, *args: object, **kwargs: object) -> Expression:
         return call(self, *args, **kwargs)
 
     __iter__ = None
@@ -101,30 +103,30 @@ def _bare(key: object) -> object:
     return key[0] if type(key) is tuple and len(key) == 1 else key
 
 
-def apply(op: Op, *operands: object, **attrs: Unpack[Attributes]) -> Term:
-    def emit(code: Writer) -> Value:
+def apply(op: Op, *operands: object, **attrs: Unpack[Attributes]) -> Expression:
+    def emit(code: DerivativeWriter) -> Value:
         return code.node(op, *operands, **attrs).add_result()
 
-    return Term(emit, is_new=isinstance(op, python.Operator))
+    return Expression(emit, is_new=isinstance(op, python.Operator))
 
 
-def call(callee: object, /, *args: object, **kwargs: object) -> Term:
+def call(callee: object, /, *args: object, **kwargs: object) -> Expression:
     keywords = (*[None] * len(args), *kwargs)
     return apply(python.CALL, callee, *args, *kwargs.values(), keywords=keywords)
 
 
-def reference(thing: object) -> Term:
+def reference(thing: object) -> Expression:
     """That very object, even if it is a tuple or a slice."""
-    return Term(lambda code: code.value(Variable(code.global_name(thing))))
+    return Expression(lambda code: code.value(Variable(code.global_name(thing))))
 
 
-class Variable(Term):
+class Variable(Expression):
     def __init__(self, name: str) -> None:
         super().__init__(lambda code: code.mention(scopes.LOAD, name).add_result())
         self._name = name
 
 
-class Writer:
+class DerivativeWriter:
     def __init__(self, name: str, qualified_name: str, span: Span, params: Sequence[str]) -> None:
         self._span = span
         self.namespace: dict[str, Any] = {"__name__": "<derivative>"}
@@ -176,7 +178,7 @@ class Writer:
     # Nodes
 
     def value(self, operand: object) -> Value:
-        if isinstance(operand, Term):
+        if isinstance(operand, Expression):
             return operand._emit(self)
         if type(operand) is tuple:
             return self.node(python.TUPLE, *operand).add_result()
@@ -208,7 +210,7 @@ class Writer:
 
     # Statements
 
-    def run(self, expression: Term) -> None:
+    def run(self, expression: Expression) -> None:
         self.statement(_DISCARD, expression)
 
     def assign(self, variable: Variable, value: object) -> None:
@@ -221,7 +223,7 @@ class Writer:
     def set_item(self, container: object, key: object, value: object) -> None:
         self.statement(python.SETITEM, container, _bare(key), value)
 
-    def add_into(self, array: Term, value: object) -> None:
+    def add_into(self, array: Expression, value: object) -> None:
         self.assign(target := self.variable("part"), array)
         self.assign(target, apply(python.AUGMENTED["+="], target, value))
 
@@ -246,11 +248,11 @@ class Writer:
         return [self._ending(node.add_block(), control.END) for _ in range(2)]
 
     @contextmanager
-    def for_each(self, variable: Variable, iterable: Term) -> Iterator[None]:
+    def for_each(self, variable: Variable, iterable: Expression) -> Iterator[None]:
         loop = self.statement(control.FOR, iterable)
         with self._ending(body := loop.add_block(), control.CONTINUE, target=loop):
             item = body.add_param()
-            self.assign(variable, Term(lambda _: item))
+            self.assign(variable, Expression(lambda _: item))
             yield
         with self.inside(loop.add_block()):
             self.statement(control.END)

@@ -27,7 +27,7 @@ def find_kernels(graph: Graph) -> list[Kernel]:
             Place.of(node.span),
             formula_of(node),
             str((node.results or node.inputs)[0].type),
-            any(owner.op is kernels.STRIPS for owner in node.ancestors()),
+            any(owner.op is kernels.TILES for owner in node.ancestors()),
         )
         for node in graph.body.walk()
         if node.op in kernels.KERNELS
@@ -38,7 +38,7 @@ def find_kernels(graph: Graph) -> list[Kernel]:
 def formula_of(kernel: Node) -> str:
     """Operands that have no name of the user's get letters, as does what is used twice."""
     (block,) = kernel.blocks
-    paths = [path_of(_outside_strips(value, kernel)) for value in kernel.inputs]
+    paths = [path_of(_outside_tiles(value, kernel)) for value in kernel.inputs]
     letters = _letters(taken=paths)
     names = [
         path or literal_of(value) or next(letters)
@@ -88,9 +88,9 @@ def _is_copy(node: Node) -> bool:
     return node.op is elementwise.CAST and node.inputs[0].type == node.result.type
 
 
-def _outside_strips(value: Value, user: Node) -> Value:
+def _outside_tiles(value: Value, user: Node) -> Value:
     block = user.parent
-    if block and block.owner and block.owner.op is kernels.STRIPS and value in block.params:
+    if block and block.owner and block.owner.op is kernels.TILES and value in block.params:
         return block.owner.inputs[1 + block.params.index(value)]
     return value
 

@@ -224,8 +224,8 @@ def _data(node: Node) -> Sequence[Value]:
 
 
 def _transfers(node: Node) -> Iterator[tuple[Value, Value]]:
-    """As `queries.transfers`, into and out of strips, and into a counter."""
-    if node.op is kernels.STRIPS:
+    """As `queries.transfers`, into and out of tiles, and into a counter."""
+    if node.op is kernels.TILES:
         (block,) = node.blocks
         yield from zip(node.inputs[1:], block.params, strict=True)
         yield from zip(block.terminator.inputs, node.results, strict=True)

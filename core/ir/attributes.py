@@ -73,7 +73,7 @@ class Attributes(TypedDict, total=False):
     _resume: Any  # base: Resume
     _write_back: Any  # specialise: WriteBack
     _assumptions: Any  # base: Assumptions
-    _failure: Any  # backends/c: Failure
+    _failure: Any  # backends/c: CheckFailure
 
     # Arrays and kernels
     axis: int
@@ -100,5 +100,5 @@ class Attributes(TypedDict, total=False):
     is_start: bool
     highest: int
     wanted: Type
-    point: Any  # autodiff: ResumePoint
+    point: Any  # autodiff: Resumption
     check: Any  # autodiff: Check

@@ -25,8 +25,8 @@ worth threads. `in_order` marks the one exception, a copy of a vector that NumPy
 element, whatever that overwrites.
 """
 
-STRIPS = Op("strips", Effect.READS | Effect.ALLOCATES, attrs="cuts joins")
-"""`strips[cuts, joins](length, *operands)` runs its block on consecutive ranges of `length` rows.
+TILES = Op("tiles", Effect.READS | Effect.ALLOCATES, attrs="cuts joins")
+"""`tiles[cuts, joins](length, *operands)` runs its block on consecutive ranges of `length` rows.
 
 The ranges are of the back end's choosing, and may run in any order or at once. The block has a
 parameter for each operand: its share of those rows if it has a `Cut`, and otherwise all of it. It
@@ -34,7 +34,7 @@ holds kernels, `matmul`, `gather`, `empty` and views, and gives its share of eac
 those in place, with the strides of the whole.
 """
 
-PANELS = Op("panels", Effect.VIEWS | Effect.CHECKS)
+PACKED_WEIGHTS = Op("panels", Effect.VIEWS | Effect.CHECKS)
 """`panels(matrix, deopt_state)`: its packed form, which only `matmul[packed]` can read.
 
 It exits unless the matrix is sealed, and its seal has room. The strides of the result hold for a
@@ -42,7 +42,7 @@ column that starts a panel.
 """
 
 GIVE = Op("give", Effect.JUMPS)
-"""`give(*values)` ends the block of a kernel or of `strips`."""
+"""`give(*values)` ends the block of a kernel or of `tiles`."""
 
 KERNELS = (MAP, MAP_REDUCE, MAP_INTO)
 

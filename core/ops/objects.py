@@ -43,8 +43,8 @@ LOAD_ITEM = Op("load_item", Effect.READS_HEAP, attrs="_length?")
 
 `_length`, if there, is the length that the prologue found.
 """
-RECALL = Op("recall", attrs="length _table")
-"""`recall[length](index)` gives the results of its block, which runs once for each index.
+MEMOISE = Op("memoise", attrs="length _table")
+"""`memoise[length](index)` gives the results of its block, which runs once for each index.
 
 It forgets them when the outermost loop round it ends. Nodes with one `_table` share them.
 """

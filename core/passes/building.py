@@ -19,7 +19,7 @@ def insert_before(node: Node, new: Iterable[Node]) -> None:
     node.parent.replace_nodes([*nodes[:position], *new, *nodes[position:]])
 
 
-class Writer:
+class NodeBuilder:
     """Appends to `block`, which at first belongs to nothing."""
 
     def __init__(self, span: Span) -> None:

@@ -34,7 +34,7 @@ def merge_common_subexpressions(graph: Graph) -> None:
 
 
 @dataclass(frozen=True)
-class _Known:
+class _Available:
     results: list[Value]
     time: int
 
@@ -45,12 +45,12 @@ class _Merger:
         self.time = 0
         self.last_write: dict[Value | heap_effects.Place, int] = {}
 
-    def visit(self, block: Block, known: ChainMap[Hashable, _Known]) -> None:
+    def visit(self, block: Block, known: ChainMap[Hashable, _Available]) -> None:
         kept = []
         for node in block.nodes:
             results = _shortcut(node)
             if results is None and self._is_repeatable(node):
-                results = self._recall(node, known)
+                results = self._look_up(node, known)
             if results is not None:
                 node.replace_results(results)
                 continue
@@ -73,7 +73,7 @@ class _Merger:
             return not any(it in aliases.written or it in aliases.escaping for it in node.results)
         return True
 
-    def _recall(self, node: Node, known: ChainMap[Hashable, _Known]) -> list[Value] | None:
+    def _look_up(self, node: Node, known: ChainMap[Hashable, _Available]) -> list[Value] | None:
         """The results of an equal node that still hold. Failing that, remember these."""
         key = _key(node)
         needs_own_object = node.op not in _KEEP_IDENTITY and any(
@@ -86,25 +86,25 @@ class _Merger:
                 places += [root for value in node.inputs for root in self.aliases.roots(value)]
             if all(self.last_write.get(place, 0) <= earlier.time for place in places):
                 return earlier.results
-        known[key] = _Known(node.results, self.time)
+        known[key] = _Available(node.results, self.time)
         return None
 
     def _note_writes(self, node: Node) -> None:
         self.time += 1
         places = (
-            {heap_effects.Part.EVERYTHING}
+            {heap_effects.HeapPart.EVERYTHING}
             if node.op is checks.SAFEPOINT
             else heap_effects.places_written(node)
         )
         self.last_write.update(dict.fromkeys(places, self.time))
         self.last_write.update(dict.fromkeys(self.aliases.written_by(node), self.time))
 
-    def _forward(self, store: Node, known: ChainMap[Hashable, _Known]) -> None:
+    def _forward(self, store: Node, known: ChainMap[Hashable, _Available]) -> None:
         owner, value = store.inputs
         if not isinstance(value.type, Singleton):
             load = Node(objects.LOAD_ATTRIBUTE, [owner], store.span, store.attrs)
             load.add_result()
-            known[_key(load)] = _Known([value], self.time)
+            known[_key(load)] = _Available([value], self.time)
 
 
 def _may_expose(node: Node) -> bool:

@@ -22,7 +22,7 @@ from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, checks, control
 from recursive.core.ops import elementwise as ew
-from recursive.core.passes.building import Writer, insert_before
+from recursive.core.passes.building import NodeBuilder, insert_before
 
 
 def find_counted_loops(graph: Graph) -> None:
@@ -78,7 +78,7 @@ def _fill_exhausted(block: Block, header: list[Node], leaving: Block) -> None:
 def make_test_explicit(loop: Node) -> None:
     """The reverse: turn a `for_range` into a `loop` that carries its counter."""
     (start, stop, *initial), (body, exhausted) = loop.inputs, loop.blocks
-    counter, writer = body.params[0], Writer(loop.span)
+    counter, writer = body.params[0], NodeBuilder(loop.span)
     loop.op, loop.inputs, loop.blocks = control.LOOP, [start, *initial], [body]
     is_over = writer.test(ew.LOGICAL_NOT, writer.test(ew.LESS, counter, stop))
     with writer.when(is_over):

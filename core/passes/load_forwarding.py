@@ -2,7 +2,7 @@
 
     loop:                                   becomes      loop:
       loop(%i):                                            loop(%i):
-        %tree = unbox(load_item(%trees, %i))                 %left = recall(%i):
+        %tree = unbox(load_item(%trees, %i))                 %left = memoise(%i):
         %left = unbox(load_attribute[left](%tree))             ... the same loads ...
         ...                                                  ...
 
@@ -19,7 +19,7 @@ MAX_ITEMS = 512
 """What is remembered lives on the stack."""
 
 
-def recall_items(graph: Graph) -> None:
+def memoise_item_loads(graph: Graph) -> None:
     for load in [node for node in graph.body.walk() if node.op is objects.LOAD_ITEM]:
         loops = queries.enclosing_loops(load)
         if len(loops) > 1 and 0 < load.attrs.get("_length", 0) <= MAX_ITEMS:
@@ -59,12 +59,12 @@ def _wrap(chain: list[Node], nest: Node) -> None:
     if deopt_state.node in block.nodes[block.nodes.index(load) :]:
         return
     attrs: Attributes = {"length": load.attrs["_length"], "_table": object()}
-    recall = Node(objects.RECALL, [load.inputs[1]], load.span, attrs)
-    block.replace_nodes(recall if n is load else n for n in block.nodes if n not in chain[1:])
+    memo = Node(objects.MEMOISE, [load.inputs[1]], load.span, attrs)
+    block.replace_nodes(memo if n is load else n for n in block.nodes if n not in chain[1:])
     kept = [value for node in chain for value in node.results if value.users]
     for value in kept:
-        value.replace_uses(recall.add_result(value.type))
+        value.replace_uses(memo.add_result(value.type))
     for node in chain:
         if Effect.CHECKS in node.op.effects:
             node.set_input(-1, deopt_state)
-    recall.add_block().replace_nodes([*chain, Node(control.END, kept, load.span)])
+    memo.add_block().replace_nodes([*chain, Node(control.END, kept, load.span)])

@@ -48,7 +48,7 @@ class MemoryPlan:
 
 
 def plan_memory(graph: Graph, stack_bytes: int = MAX_STACK_TOTAL) -> MemoryPlan:
-    nodes = [node for node in graph.body.walk() if not _is_in_strips(node)]
+    nodes = [node for node in graph.body.walk() if not _is_in_tiles(node)]
     boxed = {queries.before_widening(node.inputs[0]) for node in nodes if node.op is objects.BOX}
     owned = {viewed_array(v) for node in nodes if _needs_owners(node) for v in node.inputs}
     paused = (it.node for it in map(queries.safepoint_of, nodes) if it and it.node)
@@ -68,11 +68,11 @@ def plan_memory(graph: Graph, stack_bytes: int = MAX_STACK_TOTAL) -> MemoryPlan:
     first_names: dict[Value, Value] = {}
     for result, operand in overwrites.items():
         first_names[result] = first_names.get(operand, operand)
-    apart = {*on_stack, *overwrites, *(first_names[v] for v in first_names if v in owned)}
+    placed = {*on_stack, *overwrites, *(first_names[v] for v in first_names if v in owned)}
     large = {
         value: int(size)
         for value, size in sizes.items()
-        if value not in apart and size < _limit_in_arena(value) and not _is_in_loop(value)
+        if value not in placed and size < _limit_in_arena(value) and not _is_in_loop(value)
     }
     arena = plan_arena(nodes, large, lenders)
     last_uses = find_last_uses(graph, lenders)
@@ -112,14 +112,14 @@ def heap_allocations(graph: Graph) -> list[tuple[Node, Value]]:
     return [
         (node, result)
         for node in graph.body.walk()
-        if queries.allocates_array(node) and not _is_in_strips(node)
+        if queries.allocates_array(node) and not _is_in_tiles(node)
         for result in node.results
         if not (result in plan.unowned or result in plan.overwrites)
     ]
 
 
 def share_buffers(block: Block) -> dict[Value, int]:
-    """A buffer's number for each array that the block of a `strips` makes and does not give."""
+    """A buffer's number for each array that the block of a `tiles` makes and does not give."""
     last = {viewed_array(value): node for node in block.nodes for value in node.inputs}
     buffers: dict[Value, int] = {}
     free: list[int] = []
@@ -143,8 +143,8 @@ def _may_overwrite(node: Node, operand: Value) -> bool:
     return node.op is kernels.MAP and operand.type == node.result.type and is_only_view
 
 
-def _is_in_strips(node: Node) -> bool:
-    return any(owner.op is kernels.STRIPS for owner in node.ancestors())
+def _is_in_tiles(node: Node) -> bool:
+    return any(owner.op is kernels.TILES for owner in node.ancestors())
 
 
 def _choose_stack_arrays(sizes: dict[Value, float], limit: int) -> set[Value]:
@@ -191,7 +191,7 @@ def _element_for_element(node: Node) -> Iterator[tuple[Value, Value]]:
     """Results, each with an operand of which an element is last read to make the same element."""
     if node.op is kernels.MAP:
         yield from ((node.result, operand) for operand in node.inputs)
-    elif node.op is kernels.STRIPS:
+    elif node.op is kernels.TILES:
         (block,), operands = node.blocks, node.inputs[1:]
         last = {value: inner for inner in block.nodes for value in inner.inputs}
         readers = {

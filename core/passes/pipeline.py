@@ -10,20 +10,20 @@ from recursive.core.passes.bounds import drop_proved_bounds
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
 from recursive.core.passes.counted_loops import find_counted_loops
 from recursive.core.passes.dead_code import remove_dead_code
-from recursive.core.passes.extremes import pair_extremes
-from recursive.core.passes.fusion import fuse
 from recursive.core.passes.hoisting import hoist_invariant_loads
-from recursive.core.passes.load_forwarding import recall_items
-from recursive.core.passes.piecewise import fuse_through_joins
+from recursive.core.passes.kernels.extremes import pair_extremes
+from recursive.core.passes.kernels.fusion import fuse
+from recursive.core.passes.kernels.piecewise import fuse_through_joins
+from recursive.core.passes.kernels.tiling import cut_into_tiles
+from recursive.core.passes.kernels.transposing import transpose_reused_operands
+from recursive.core.passes.kernels.zeros import allocate_zeros
+from recursive.core.passes.load_forwarding import memoise_item_loads
 from recursive.core.passes.recurrences import join_recurrences
 from recursive.core.passes.running import run_passes
 from recursive.core.passes.safepoints import drop_needless_safepoints
 from recursive.core.passes.scopes import dissolve_scopes
 from recursive.core.passes.selects import turn_branches_into_selects
-from recursive.core.passes.tiling import cut_into_strips
-from recursive.core.passes.transposing import transpose_reused_operands
-from recursive.core.passes.unroll_and_jam import look_ahead
-from recursive.core.passes.zeros import allocate_zeros
+from recursive.core.passes.unroll_and_jam import unroll_and_jam
 from recursive.core.support.meters import timed
 
 PASSES = (
@@ -36,16 +36,16 @@ PASSES = (
     turn_branches_into_selects,
     merge_common_subexpressions,
     remove_dead_code,
-    recall_items,
+    memoise_item_loads,
     pair_extremes,
     fuse,
     fuse_through_joins,
     transpose_reused_operands,
     drop_needless_safepoints,
     remove_dead_code,
-    look_ahead,
+    unroll_and_jam,
     allocate_zeros,
-    cut_into_strips,
+    cut_into_tiles,
 )
 
 

@@ -21,7 +21,7 @@ from recursive.core.ir import Attributes, Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, checks, control, elementwise, objects
 from recursive.core.ops.elementwise import Elementwise
-from recursive.core.passes.building import Writer
+from recursive.core.passes.building import NodeBuilder
 
 MAX_COST = 6
 """Of both arms together."""
@@ -40,7 +40,7 @@ def _visit(block: Block) -> None:
         for inner in node.blocks:
             _visit(inner)
         if node.op is control.IF and _is_short(node):
-            writer = Writer(node.span)
+            writer = NodeBuilder(node.span)
             node.replace_results(_flatten(writer, node))
             nodes += writer.block.nodes
         else:
@@ -105,7 +105,7 @@ def _tests_tag(condition: Value) -> bool:
     return isinstance(source, Node) and source.op is objects.TAG
 
 
-def _flatten(writer: Writer, branch: Node) -> list[Value]:
+def _flatten(writer: NodeBuilder, branch: Node) -> list[Value]:
     cloner, later, tests = Cloner(), list[Node](), list[Value]()
     cloner.values.update((value, value) for value in free_values([branch]))
     loaded = set[Value]()

@@ -29,7 +29,7 @@ from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, checks, control, objects
 from recursive.core.ops import elementwise as ew
-from recursive.core.passes.building import Writer, insert_before
+from recursive.core.passes.building import NodeBuilder, insert_before
 from recursive.core.passes.counted_loops import make_test_explicit
 from recursive.core.passes.load_forwarding import MAX_ITEMS
 
@@ -48,7 +48,7 @@ _RANGES = (checks.POSITION, checks.IN_RANGE)
 _PAUSES = (checks.DEOPT_STATE, checks.SAFEPOINT)
 
 
-def look_ahead(graph: Graph) -> None:
+def unroll_and_jam(graph: Graph) -> None:
     walks = [node for node in graph.body.walk() if node.op in control.LOOPS and _is_walk(node)]
     aliases = Aliases(graph) if walks else None
     for walk in walks:
@@ -56,7 +56,7 @@ def look_ahead(graph: Graph) -> None:
         if (nests := _nests(walk)) and walk.op is control.FOR_RANGE:
             make_test_explicit(walk)  # each lane has a count of its own
         if plan := next(filter(None, (_plan(walk, nest, aliases) for nest in nests)), None):
-            _Rewriter(plan).run()
+            _Jammer(plan).run()
 
 
 def _is_cheap(node: Node) -> bool:
@@ -114,7 +114,7 @@ def _nests(walk: Node) -> list[list[Node]]:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _JamPlan:
     walk: Node
     nest: Sequence[Node]
     shared: list[Node]
@@ -123,14 +123,14 @@ class _Plan:
     """What each lane works out again for every step."""
 
 
-def _plan(walk: Node, nest: Sequence[Node], aliases: Aliases) -> _Plan | None:
+def _plan(walk: Node, nest: Sequence[Node], aliases: Aliases) -> _JamPlan | None:
     inside = list(nest[0].walk())
     written = aliases.written_within(nest[0])
     changed = heap_effects.places_written_within(nest[0])
     unknown = {v for node in inside for block in node.blocks for v in block.params}
     unknown.update(value for node in inside for value in node.results)
     unknown.difference_update(counter_of(loop) for loop in nest)
-    varying, plan = {counter_of(nest[0])}, _Plan(walk, nest, [], [])
+    varying, plan = {counter_of(nest[0])}, _JamPlan(walk, nest, [], [])
 
     def is_steady(nodes: Iterable[Node]) -> bool:
         return all(
@@ -147,7 +147,7 @@ def _plan(walk: Node, nest: Sequence[Node], aliases: Aliases) -> _Plan | None:
             if any(part.op in _JUMPS or part.op is control.RETURN for part in parts):
                 return None  # the checks that follow may be for only some iterations
             needs = [value for value in free_values([node]) if not queries.is_deopt_state(value)]
-            is_cheap = node.op is objects.RECALL or all(map(_is_cheap, parts))
+            is_cheap = node.op is objects.MEMOISE or all(map(_is_cheap, parts))
             is_load = node.op.effects == Effect.READS_HEAP or node.op in (
                 objects.UNBOX,
                 *objects.TESTS,
@@ -164,14 +164,14 @@ def _plan(walk: Node, nest: Sequence[Node], aliases: Aliases) -> _Plan | None:
     steps = _steps(walk)
     local = {*walk.blocks[0].params, *(value for node in steps for value in node.results)}
     needs = [v for node in (walk, *steps) for v in queries.operands(node) if v not in local]
-    is_apart = not varying.isdisjoint(needs)
-    return plan if is_apart and unknown.isdisjoint(needs) and is_steady(steps) else None
+    lanes_differ = not varying.isdisjoint(needs)
+    return plan if lanes_differ and unknown.isdisjoint(needs) and is_steady(steps) else None
 
 
-class _Rewriter:
-    def __init__(self, plan: _Plan) -> None:
+class _Jammer:
+    def __init__(self, plan: _JamPlan) -> None:
         self._plan, self._walk, self._outer = plan, plan.walk, plan.nest[0]
-        self._writer = writer = Writer(plan.walk.span)
+        self._writer = writer = NodeBuilder(plan.walk.span)
         self._groups = int(queries.known_trips(plan.nest[1])) if len(plan.nest) > 1 else 1
         safepoint, nodes = queries.safepoint_in(self._outer), self._outer.blocks[0].nodes
         assert safepoint

@@ -13,8 +13,8 @@ from recursive.binding.script_module import ScriptModule
 from recursive.convert.object_graph import Share
 from recursive.core.backends.c.library import INIT, MESSAGE, STATE, compile_library
 from recursive.core.backends.c.machines import machine_for
-from recursive.core.backends.c.methods import Method
-from recursive.core.backends.c.obstacles import Refused
+from recursive.core.backends.c.methods import ExportedMethod
+from recursive.core.backends.c.obstacles import RefusedForC
 from recursive.core.support.errors import ExportError
 from recursive.core.support.files import replacing
 from recursive.exporting.examples import Example, examples_of, located, state_paths
@@ -33,13 +33,13 @@ def export(
     names = ["forward" if own == "__call__" and "forward" not in names else own for own in names]
     _check_names(name, names)
     methods = [
-        Method(own, it.function, it.graph, it.arguments, it.given, _rehearsal(scripted, it))
+        ExportedMethod(own, it.function, it.graph, it.arguments, it.given, _rehearsal(scripted, it))
         for own, it in zip(names, examples, strict=True)
     ]
     machine = machine_for(target, cpu)
     try:
         library = compile_library(name, methods, machine)
-    except Refused as refusal:
+    except RefusedForC as refusal:
         places = sorted(refusal.graph_breaks, key=lambda b: (b.span.source.path, b.span.line))
         entries = ", ".join(example.graph.qualified_name for example in examples)
         raise ExportError(f"{entries} cannot be exported to C", located(places)) from None

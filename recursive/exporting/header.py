@@ -10,7 +10,7 @@ from recursive.annotations.types import Array
 from recursive.core.backends.c.interface import Port, dotted
 from recursive.core.backends.c.library import INIT, MESSAGE, STATE, Library
 from recursive.core.backends.c.machines import Machine
-from recursive.core.backends.c.signatures import Signature
+from recursive.core.backends.c.signatures import CSignature
 
 _RESERVED = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
@@ -87,7 +87,7 @@ def header_of(name: str, library: Library, machine: Machine) -> str:
     )
 
 
-def _declaration(name: str, signature: Signature) -> str:
+def _declaration(name: str, signature: CSignature) -> str:
     ports, count = [*signature.inputs, *signature.outputs], len(signature.inputs)
     names = _parameter_names(ports, taken=["state", f"{name}_{STATE}"])
     lines = [_commented(signature.method.graph.qualified_name)]

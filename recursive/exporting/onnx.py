@@ -19,7 +19,7 @@ from recursive.core.backends.onnx.boundary import NEXT, argument_types
 from recursive.core.backends.onnx.exporter import Refused, Translation, translate
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.outside import Interface
-from recursive.core.backends.onnx.settling import dense
+from recursive.core.backends.onnx.state_types import dense
 from recursive.core.rules.numpy.operands import full_order
 from recursive.core.support.errors import ArgumentError, CompileError, ExportError
 from recursive.core.support.files import replacing
@@ -130,7 +130,7 @@ def _write(
     translation: Translation, name: str, file: Any, path: str | None, external_data: bool | None
 ) -> None:
     signature = translation.signature
-    writer = protos.Writer(translation.graph, signature.inputs, signature.outputs)
+    writer = protos.ProtoWriter(translation.graph, signature.inputs, signature.outputs)
     size = sum(array.nbytes for array in writer.weights.values())
     if external_data is None:
         external_data = size > (_MOST_INSIDE if path else _MOST_IN_A_PROTO)

@@ -7,7 +7,7 @@ import pytest
 from c_programs import Failed, Program, check, needs, run
 
 from recursive import ExportError, script, to_native
-from recursive.core.backends.c import proofs
+from recursive.core.backends.c import static_checks
 from recursive.core.backends.c.machines import machine_for
 
 X = np.array([1.0, -2.0, 3.0])
@@ -55,7 +55,7 @@ def test_functions_in_attributes_and_methods_of_the_class(tmp_path):
 
 def test_a_method_that_can_only_fail_is_refused(monkeypatch, tmp_path):
     """Here because a guard on the state is wrongly taken to fail."""
-    monkeypatch.setattr(proofs, "_answer", lambda test, origins: False)
+    monkeypatch.setattr(static_checks, "_answer", lambda test, origins: False)
     with pytest.raises(ExportError, match="every call with arguments like the example's"):
         to_native(script(Callables()), tmp_path, X)
     assert not any(tmp_path.iterdir())

@@ -10,7 +10,7 @@ from onnx_runs import check, session_of
 from scalar_kernels import DTYPES, has_loop, operands
 
 from recursive.core.backends.onnx import protos
-from recursive.core.backends.onnx.builder import Builder, Slot
+from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
 from recursive.core.ir import Source, Span
 from recursive.core.ops import elementwise, reductions
 
@@ -27,16 +27,16 @@ def quiet_numpy():
 
 def run(rules):
     """Each value is a rule and its operands. They all go into one model."""
-    graph, feed, inputs = Builder(Span(Source("rules", []), 1, 0, 1, 0)), {}, {}
+    graph, feed, inputs = ModelBuilder(Span(Source("rules", []), 1, 0, 1, 0)), {}, {}
     for array in (array for _, arrays in rules.values() for array in arrays):
         if id(array) not in inputs:
             feed[name := f"x{len(feed)}"] = array
-            inputs[id(array)] = graph.input(name, Slot(array.dtype, array.shape))
+            inputs[id(array)] = graph.input(name, TensorType(array.dtype, array.shape))
     outputs = {
         f"y{k}": rule(graph, *(inputs[id(array)] for array in arrays))
         for k, (rule, arrays) in enumerate(rules.values())
     }
-    model = protos.Writer(graph, [*inputs.values()], outputs).model("rules", protos.inline, {})
+    model = protos.ProtoWriter(graph, [*inputs.values()], outputs).model("rules", protos.inline, {})
     return dict(zip(rules, session_of(model).run(None, feed), strict=True))
 
 

@@ -11,7 +11,7 @@ from differential import assert_same_behaviour, everything_is_large
 
 import recursive
 from recursive.core.backends.cpython import arena, spares
-from recursive.core.passes import fusion
+from recursive.core.passes.kernels import fusion
 
 
 def peak(function, *arguments):

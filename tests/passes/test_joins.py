@@ -170,10 +170,10 @@ def test_gathers_match_numpy(function):
 
 
 @pytest.mark.parametrize("function", [looks_up, embeds])
-def test_a_large_gather_shares_strips_with_its_reader(function):
+def test_a_large_gather_shares_tiles_with_its_reader(function):
     graph = recursive.script(function).graph_for(np.ones((50, 64)), np.zeros(100_000, int))
     verify(graph)
     (gather,) = [node for node in graph.body.walk() if node.op is arrays.GATHER]
-    strips = gather.parent.owner
-    assert strips.op is kernels.STRIPS
-    assert gather.result not in strips.blocks[0].terminator.inputs
+    tiles = gather.parent.owner
+    assert tiles.op is kernels.TILES
+    assert gather.result not in tiles.blocks[0].terminator.inputs

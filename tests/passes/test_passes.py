@@ -10,8 +10,8 @@ from recursive.core.ops import arrays, checks, control, kernels, objects, python
 from recursive.core.ops import elementwise as ew
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
 from recursive.core.passes.dead_code import remove_dead_code
-from recursive.core.passes.fusion import MAX_KERNEL_NODES
 from recursive.core.passes.hoisting import hoist_invariant_loads
+from recursive.core.passes.kernels.fusion import MAX_KERNEL_NODES
 from recursive.core.passes.memory import plan_memory
 from recursive.core.passes.pipeline import PASSES
 

@@ -113,5 +113,5 @@ def constructs_round(block: Block) -> list[Node]:
 
 DISTINCT = Op("distinct")
 """`distinct(*objects)`: whether no two are the same one."""
-APART = Op("apart")
-"""`apart(array, *others)`: whether it shares memory with none of them."""
+DISJOINT = Op("disjoint")
+"""`disjoint(array, *others)`: whether it shares memory with none of them."""

@@ -22,7 +22,7 @@ _MAY_FAIL = (checks.GUARD, checks.POSITION, checks.EXIT, objects.UNBOX)
 
 
 @dataclass(frozen=True, eq=False)
-class ResumePoint:
+class Resumption:
     side_exit: Callable[..., Any]
     types: Sequence[Type]
     """Of the live values."""
@@ -46,7 +46,7 @@ def add_resume_points(graph: Graph) -> None:
             if deopt_state and deopt_state.op is checks.DEOPT_STATE:
                 types = [value.type for value in deopt_state.inputs]
                 side_exit = deopt_state.attrs.get("_resume")
-                point = side_exit and ResumePoint(side_exit, types)
+                point = side_exit and Resumption(side_exit, types)
                 nodes.append(Node(RESUME, list(deopt_state.inputs), node.span, {"point": point}))
             nodes.append(node)
         block.replace_nodes(nodes)

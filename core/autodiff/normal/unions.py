@@ -18,10 +18,10 @@ from recursive.core.ops import objects
 
 
 def split_unions(graph: Graph) -> None:
-    _Splitter(graph.span).visit(graph.body)
+    _UnionSplitter(graph.span).visit(graph.body)
 
 
-class _Splitter(Rewriter):
+class _UnionSplitter(Rewriter):
     def __init__(self, span: Span) -> None:
         super().__init__(span)
         self._parts: dict[Value, list[Value]] = {}

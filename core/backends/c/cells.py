@@ -9,10 +9,10 @@ import numpy as np
 
 from recursive.annotations.join import members
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type, Union
-from recursive.core.backends.c import proofs
+from recursive.core.backends.c import static_checks
 from recursive.core.backends.c.image import NO_OWNER, OWNER, PAYLOAD, SIZES, TAG, THE_STATE
 from recursive.core.backends.c.origins import type_of_constant
-from recursive.core.backends.c.unit import Unit
+from recursive.core.backends.c.unit import ObjectFile
 from recursive.core.backends.llvm import values
 from recursive.core.backends.llvm.emit import I64, POINTER, U8, U64, Index, Pointer, Reg
 from recursive.core.backends.llvm.runtime import choose, is_null
@@ -23,7 +23,7 @@ Cell = list[Reg]
 
 
 class Cells:
-    def __init__(self, unit: Unit, state: Pointer) -> None:
+    def __init__(self, unit: ObjectFile, state: Pointer) -> None:
         self._unit, self._image, self._code, self.state = unit, unit.image, state.code, state
 
     def held_constant(self, existing: Singleton) -> Held:
@@ -77,7 +77,7 @@ class Cells:
         code, parts, fits = self._code, values.Parts(), flag(self._code, False)
         for position, member in reversed([*enumerate(members(type))]):
             is_member = self._is_one_of(
-                cell, [t for t in possible if proofs.fits(t, member)], possible
+                cell, [t for t in possible if static_checks.fits(t, member)], possible
             )
             held = self._read(cell, member)
             if not isinstance(type, Union):
@@ -88,7 +88,7 @@ class Cells:
                 n: code.builder.select(is_member.ir, own[n], parts.get(n, own[n])) for n in own
             }
             fits |= is_member
-        is_sure = proofs.always_fit(possible, type)
+        is_sure = static_checks.always_fit(possible, type)
         return values.assemble(code, type, parts), flag(code, True) if is_sure else fits
 
     def _is_one_of(self, cell: Cell, wanted: Sequence[Type], possible: Sequence[Type]) -> Reg:

@@ -27,7 +27,7 @@ _DIVISIONS = ("/", "//", "%")
 
 
 @dataclass(frozen=True)
-class Failure:
+class CheckFailure:
     """The `_failure` of a deopt state, whose inputs are the state that has changed so far."""
 
     reason: str

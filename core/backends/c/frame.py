@@ -10,18 +10,18 @@ from recursive.annotations.types import Array, Singleton
 from recursive.core.analysis import queries
 from recursive.core.backends.c import failures
 from recursive.core.backends.c.cells import Cell, Cells
-from recursive.core.backends.c.failures import Failure
+from recursive.core.backends.c.failures import CheckFailure
 from recursive.core.backends.c.image import LINE, OWNER, PHASE
 from recursive.core.backends.c.interface import Port
 from recursive.core.backends.c.methods import Variant
-from recursive.core.backends.c.phases import Memory
+from recursive.core.backends.c.phases import StateCells
 from recursive.core.backends.c.storage import Site
-from recursive.core.backends.c.unit import FrugalCode, Unit, copy_bytes
+from recursive.core.backends.c.unit import FrugalCode, ObjectFile, copy_bytes
 from recursive.core.backends.llvm import values
-from recursive.core.backends.llvm.emit import BOOL, I32, I64, U8, Index, Pointer, Reg, Variable
+from recursive.core.backends.llvm.contexts import FunctionContext
+from recursive.core.backends.llvm.emit import BOOL, I32, I64, U8, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.kernels.axes import rounded_up
 from recursive.core.backends.llvm.runtime import choose
-from recursive.core.backends.llvm.scope import Body
 from recursive.core.backends.llvm.values import ArrayValue, element_count, known_strides
 from recursive.core.ir import Node, Value
 from recursive.core.ops import kernels
@@ -32,14 +32,14 @@ _NO_ROOM = "an array or a list is larger than the room that was set aside for it
 _OVERLAP = "an argument that is written overlaps another"
 
 
-def _are_apart(one: tuple[Port, Pointer], other: tuple[Port, Pointer]) -> Reg:
+def _are_disjoint(one: tuple[Port, Pointer], other: tuple[Port, Pointer]) -> Reg:
     distance = other[1].address - one[1].address
     return (distance >= one[0].bytes) | (distance <= -other[0].bytes)
 
 
-class Frame(Body):
+class MethodFrame(FunctionContext):
     def __init__(
-        self, code: FrugalCode, unit: Unit, variant: Variant, outputs: Sequence[Port]
+        self, code: FrugalCode, unit: ObjectFile, variant: Variant, outputs: Sequence[Port]
     ) -> None:
         super().__init__(code, variant.graph)
         self.unit, self.variant, self.origins = unit, variant, unit.storage.origins
@@ -103,7 +103,7 @@ class Frame(Body):
             number, owner = self.take(site)
             data += number * site.stride
         if site.output is not None:
-            data = choose(self._is_apart(site.output), self.outputs[site.output][1], data)
+            data = choose(self._is_disjoint(site.output), self.outputs[site.output][1], data)
         return ArrayValue(data.view(type.dtype), shape, known_strides(type, shape), owner, False)
 
     def _check_shape(self, shape: Sequence[Index], most: int) -> None:
@@ -118,14 +118,14 @@ class Frame(Body):
     def check_room(self, wanted: Reg, most: Index) -> None:
         self.fail_if((wanted < 0) | (wanted > most), _NO_ROOM)
 
-    def _is_apart(self, output: int) -> Reg:
+    def _is_disjoint(self, output: int) -> Reg:
         """A caller may pass one buffer as both an input and an output."""
-        is_apart = values.flag(self.code, True)
+        is_disjoint = values.flag(self.code, True)
         for argument in self.parameters[: -len(self.outputs)]:
-            is_apart &= _are_apart(self.outputs[output], argument)
-        return is_apart
+            is_disjoint &= _are_disjoint(self.outputs[output], argument)
+        return is_disjoint
 
-    def check_arguments_apart(self) -> None:
+    def check_arguments_disjoint(self) -> None:
         """Only where a write to one would not show in the other as it does in Python.
 
         One that the state keeps is copied, and a mask is read before any of it is written.
@@ -136,7 +136,7 @@ class Frame(Body):
             is_copied = target in self.origins.lasting or source in self.origins.lasting
             may_mask = other[0].type.dtype == BOOL and written[0].type.dtype.itemsize == 1
             if written[0].is_written and (is_copied or may_mask):
-                self.fail_if(~_are_apart(written, other), _OVERLAP, self.variant.phase)
+                self.fail_if(~_are_disjoint(written, other), _OVERLAP, self.variant.phase)
 
     def take(self, site: Site) -> tuple[Index, Pointer]:
         """The number of a buffer that nothing holds, and its count."""
@@ -145,7 +145,7 @@ class Frame(Body):
         if site.count == 1:
             return 0, cursor + 1
         held = [self.cell(holder)[OWNER] for holder in site.holders]
-        number, tries = Variable(cursor.load()), Variable(code.index(site.count))
+        number, tries = Local(cursor.load()), Local(code.index(site.count))
         with code.loop() as leave_if:
             word = number.get() * site.step + (site.cursor + 1)
             following = (number.get() + 1 < site.count).select(number.get() + 1, 0)
@@ -170,7 +170,7 @@ class Frame(Body):
     def _most_needed(self) -> int:
         """By all the temporaries of the present node."""
         node, bounds = self._node, self.unit.storage.bounds
-        if node.op is kernels.STRIPS:
+        if node.op is kernels.TILES:
             made = (
                 v for n in node.blocks[0].nodes if queries.allocates_array(n) for v in n.results
             )
@@ -209,11 +209,11 @@ class Frame(Body):
     def exit(self, deopt_state: Value) -> None:
         mark, memory = deopt_state.node, self.origins.memory
         assert mark
-        failure: Failure = mark.attrs.get("_failure", Failure(failures.UNFORESEEN))
+        failure: CheckFailure = mark.attrs.get("_failure", CheckFailure(failures.UNFORESEEN))
         if mark.span is not self._node.span:  # a pass has moved the check
-            failure = Failure(failures.UNFORESEEN)
+            failure = CheckFailure(failures.UNFORESEEN)
         for name, value in zip(failure.cells, mark.inputs, strict=False):
-            place = self.constant(memory.value) + self.unit.image.position(Memory, name)
+            place = self.constant(memory.value) + self.unit.image.position(StateCells, name)
             self.cells.store(place, self.cell(value), bool(self.origins.held_at((memory, name))))
         self._fail(failure.reason, failure.phase)
 

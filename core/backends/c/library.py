@@ -10,19 +10,19 @@ from llvmlite import ir
 
 from recursive.annotations.types import Array
 from recursive.core.backends.c.bounds import Bounds
-from recursive.core.backends.c.frame import Frame
+from recursive.core.backends.c.frame import MethodFrame
 from recursive.core.backends.c.image import LINE, PHASE, Image
 from recursive.core.backends.c.interface import Port
 from recursive.core.backends.c.machines import Machine
-from recursive.core.backends.c.methods import Method, Variant, specialise_all
-from recursive.core.backends.c.obstacles import Refused, find_obstacles
+from recursive.core.backends.c.methods import ExportedMethod, Variant, specialise_all
+from recursive.core.backends.c.obstacles import RefusedForC, find_obstacles
 from recursive.core.backends.c.origins import Origins
 from recursive.core.backends.c.phases import Phases
-from recursive.core.backends.c.proofs import optimise
-from recursive.core.backends.c.rules import Lowering
-from recursive.core.backends.c.signatures import Signature, signature_of
+from recursive.core.backends.c.rules import MethodLowering
+from recursive.core.backends.c.signatures import CSignature, signature_of
+from recursive.core.backends.c.static_checks import optimise
 from recursive.core.backends.c.storage import Storage
-from recursive.core.backends.c.unit import BROKEN, FrugalCode, Unit, copy_bytes
+from recursive.core.backends.c.unit import BROKEN, FrugalCode, ObjectFile, copy_bytes
 from recursive.core.backends.llvm import jit
 from recursive.core.backends.llvm.emit import (
     BOOL,
@@ -50,25 +50,25 @@ INIT, STATE, MESSAGE = "init", "state", "status_message"
 class Library:
     object_file: bytes
     state_bytes: int
-    signatures: Sequence[Signature]
+    signatures: Sequence[CSignature]
 
 
-def compile_library(name: str, methods: Sequence[Method], machine: Machine) -> Library:
+def compile_library(name: str, methods: Sequence[ExportedMethod], machine: Machine) -> Library:
     phases, variants, unoptimised = specialise_all(methods)
     origins, bounds = _analyse(phases, variants, unoptimised)
-    graph_breaks, signatures = list[GraphBreak](), list[Signature]()
+    graph_breaks, signatures = list[GraphBreak](), list[CSignature]()
     for method in methods:
         own = [variant for variant in variants if variant.method is method]
         try:
             if found := [*find_obstacles(own, origins, bounds)]:
-                raise Refused(found)
+                raise RefusedForC(found)
             signatures.append(signature_of(method, own, origins, bounds))
-        except Refused as refusal:
+        except RefusedForC as refusal:
             graph_breaks += refusal.graph_breaks
     if graph_breaks:
-        raise Refused(graph_breaks)
+        raise RefusedForC(graph_breaks)
     with compiler_at_work(), jit.writing_for(machine.vectors):
-        unit = Unit(Storage(origins, bounds, Image(origins), machine.stack_bytes))
+        unit = ObjectFile(Storage(origins, bounds, Image(origins), machine.stack_bytes))
         for signature in signatures:
             _emit_method(unit, f"{name}_{signature.method.name}", signature)
         state_bytes = unit.close()
@@ -93,7 +93,9 @@ def _analyse(
     return origins, Bounds(graphs, origins)
 
 
-def _new_function(unit: Unit, name: str, returns: ir.Type, types: Sequence[ir.Type]) -> ir.Function:
+def _new_function(
+    unit: ObjectFile, name: str, returns: ir.Type, types: Sequence[ir.Type]
+) -> ir.Function:
     function = ir.Function(unit.module, ir.FunctionType(returns, types), name)
     function.attributes.add("nounwind")
     return function
@@ -105,7 +107,7 @@ def _passed_as(port: Port) -> ir.Type:
     return llvm_type(U8 if port.type.dtype == BOOL else port.type.dtype)
 
 
-def _emit_method(unit: Unit, name: str, signature: Signature) -> None:
+def _emit_method(unit: ObjectFile, name: str, signature: CSignature) -> None:
     types = [POINTER, *map(_passed_as, signature.inputs), *[POINTER] * len(signature.outputs)]
     code = Code(entry := _new_function(unit, name, llvm_type(I32), types))
     phase = (Pointer(code, entry.args[0], I64) + PHASE).load()
@@ -113,15 +115,17 @@ def _emit_method(unit: Unit, name: str, signature: Signature) -> None:
         body = _new_function(unit, f"{name}.{variant.phase}", llvm_type(I32), types)
         body.linkage = "internal"
         body.args[0].add_attribute("noalias")
-        _emit_variant(Frame(FrugalCode(body, unit), unit, variant, signature.outputs), variant)
+        _emit_variant(
+            MethodFrame(FrugalCode(body, unit), unit, variant, signature.outputs), variant
+        )
         with code.when(phase.eq(variant.phase), likely=True):
             code.builder.ret(code.builder.call(body, entry.args))
     code.builder.ret(code.constant(BROKEN, I32).ir)
 
 
-def _emit_variant(frame: Frame, variant: Variant) -> None:
+def _emit_variant(frame: MethodFrame, variant: Variant) -> None:
     code = frame.code
-    frame.check_arguments_apart()
+    frame.check_arguments_disjoint()
     passed = zip(variant.graph.body.params, variant.inputs, code.function.args[1:], strict=False)
     for param, port, value in passed:
         if not isinstance(type := port.type, Array):
@@ -133,10 +137,10 @@ def _emit_variant(frame: Frame, variant: Variant) -> None:
         if param in frame.origins.lasting:  # the caller's memory is ours only during the call
             copy_bytes((array := frame.allocate(param, shape)).data, data, port.bytes)
         frame.define(param, array)
-    Lowering(frame).block(variant.graph.body)
+    MethodLowering(frame).block(variant.graph.body)
 
 
-def _emit_init(unit: Unit, name: str, state_bytes: int) -> None:
+def _emit_init(unit: ObjectFile, name: str, state_bytes: int) -> None:
     """All of the struct is written, so that no later call waits for a page."""
     code, image = Code(_new_function(unit, name, ir.VoidType(), [POINTER])), unit.image
     state, zero = Pointer(code, code.function.args[0]), code.constant(0, U8)
@@ -159,7 +163,7 @@ def _emit_init(unit: Unit, name: str, state_bytes: int) -> None:
     code.builder.ret_void()
 
 
-def _emit_messages(unit: Unit, name: str) -> None:
+def _emit_messages(unit: ObjectFile, name: str) -> None:
     """By offsets, since a table of pointers would be data that the loader writes."""
     code = Code(_new_function(unit, name, POINTER, [llvm_type(I32)]))
     texts = [
@@ -172,7 +176,7 @@ def _emit_messages(unit: Unit, name: str) -> None:
     code.builder.ret(unit.data(code, (table + position).load()).ir)
 
 
-def _text(unit: Unit) -> str:
+def _text(unit: ObjectFile) -> str:
     """llvmlite would escape the weights a byte at a time."""
     data = np.frombuffer(unit.image.constants, np.uint8)
     escapes = np.array([b"\\%02X" % byte for byte in range(256)])

@@ -60,17 +60,17 @@ class Formulas:
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self._known: dict[Atom, Linear] = {}
-        self._wholes: dict[Value, Value] = {}
-        """Strips count as one strip of all the rows."""
+        self._untiled: dict[Value, Value] = {}
+        """Tiles count as one tile of all the rows."""
         self.stops: dict[Value, Value] = {}
         """Of the counter of each `for_range`."""
         for node in nodes:
             if node.op is control.FOR_RANGE:
                 self.stops[queries.counter_of(node)] = node.inputs[1]
-            if node.op is kernels.STRIPS:
+            if node.op is kernels.TILES:
                 (block,) = node.blocks
-                self._wholes.update(zip(block.params, node.inputs[1:], strict=True))
-                self._wholes.update(zip(node.results, block.terminator.inputs, strict=True))
+                self._untiled.update(zip(block.params, node.inputs[1:], strict=True))
+                self._untiled.update(zip(node.results, block.terminator.inputs, strict=True))
             for value in node.results:  # in order, so that a long chain needs no deep recursion
                 if isinstance(value.type, Array):
                     self.shape(value)
@@ -89,8 +89,8 @@ class Formulas:
         type, node = value.type, value.node
         if isinstance(type, Array) and axis is not None and (size := type.shape[axis]) is not None:
             return Linear(size)
-        if value in self._wholes:
-            return self.of(self._wholes[value], axis)
+        if value in self._untiled:
+            return self.of(self._untiled[value], axis)
         if not node:
             return None
         if node.op in (objects.WIDEN, objects.NARROW) and can_have(node.inputs[0], axis):

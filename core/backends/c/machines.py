@@ -39,7 +39,7 @@ print(machine.emit_assembly(module))
 @dataclass(frozen=True)
 class Machine:
     platform: Platform
-    vectors: jit.Target
+    vectors: jit.Processor
 
     @property
     def stack_bytes(self) -> int:
@@ -72,7 +72,7 @@ def machine_for(triple: str | None, cpu: str | None) -> Machine:
     assembly = _try_out(platform) if triple or cpu else ""
     is_arm = architecture in ("aarch64", "arm64")
     width = 64 if "zmm" in assembly else 32 if "ymm" in assembly else 16
-    machine = Machine(platform, jit.Target(width, 32 if is_arm or width == 64 else 16))
+    machine = Machine(platform, jit.Processor(width, 32 if is_arm or width == 64 else 16))
     if str(machine.llvm().target_data).startswith("E"):
         raise ExportError(f"`{triple}` is big-endian, and only little-endian targets are supported")
     return machine

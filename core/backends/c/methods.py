@@ -9,8 +9,8 @@ from typing import Any
 from recursive.annotations.types import Singleton, Type
 from recursive.core.backends.c.interface import Port
 from recursive.core.backends.c.origins import Origins
-from recursive.core.backends.c.phases import Phases, Slot
-from recursive.core.backends.c.proofs import always_fit
+from recursive.core.backends.c.phases import Phases, StateField
+from recursive.core.backends.c.static_checks import always_fit
 from recursive.core.backends.c.target import CTarget, Usage
 from recursive.core.base.program import Function
 from recursive.core.ir import Graph, Node, Value
@@ -23,7 +23,7 @@ from recursive.core.support.errors import CallSite
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
+class ExportedMethod:
     name: str
     function: Function
     graph: Graph
@@ -44,7 +44,7 @@ class Method:
 class Variant:
     """A method in one phase. Its `return` takes all the outputs, and names the next `_phase`."""
 
-    method: Method
+    method: ExportedMethod
     phase: int
     graph: Graph
     inputs: list[Port]
@@ -57,7 +57,7 @@ class Variant:
         return [node for node in self.graph.body.walk() if node.op is control.RETURN]
 
 
-def specialise_all(methods: Sequence[Method]) -> tuple[Phases, list[Variant], Origins]:
+def specialise_all(methods: Sequence[ExportedMethod]) -> tuple[Phases, list[Variant], Origins]:
     speculation, usage, phases = Speculation(), Usage(), Phases([])
     while True:
         learned, before = speculation.count, (usage.count, phases.changes)
@@ -93,9 +93,9 @@ def _assumed(symbol: Symbol) -> Type:
     return Singleton(symbol.value) if isinstance(symbol, Known) else runtime_type(symbol)
 
 
-def _kept_slots(usage: Usage, speculation: Speculation) -> list[Slot]:
+def _kept_slots(usage: Usage, speculation: Speculation) -> list[StateField]:
     """Grouped by owner. A field that is also reached through a picked object is in memory."""
-    groups: dict[object, list[Slot]] = {}
+    groups: dict[object, list[StateField]] = {}
     for slot in usage.read:
         kind: object = type(slot.owner.value), slot.field
         if slot in usage.written and kind not in speculation.shared:
@@ -104,7 +104,7 @@ def _kept_slots(usage: Usage, speculation: Speculation) -> list[Slot]:
 
 
 def _specialise(
-    method: Method, phases: Phases, phase: int, speculation: Speculation, usage: Usage
+    method: ExportedMethod, phases: Phases, phase: int, speculation: Speculation, usage: Usage
 ) -> Variant:
     target, graph = CTarget(method.given, phases, phase, usage), method.graph
     with method.function.program.compiling():

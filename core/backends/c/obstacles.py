@@ -11,7 +11,7 @@ import numpy as np
 from recursive.annotations.types import Array
 from recursive.core.analysis import queries
 from recursive.core.backends.c.bounds import UNBOUNDED, Bounds
-from recursive.core.backends.c.failures import Failure
+from recursive.core.backends.c.failures import CheckFailure
 from recursive.core.backends.c.methods import Variant
 from recursive.core.backends.c.origins import (
     ON_CONSTANTS,
@@ -32,7 +32,7 @@ _RING = "an array or a deque with a `maxlen` can keep the latest items"
 _LIMIT = f"nothing limits the size of this {{}}, and {_NO_HEAP}; `min(size, limit)` would"
 
 
-class Refused(Exception):
+class RefusedForC(Exception):
     def __init__(self, graph_breaks: Sequence[GraphBreak]) -> None:
         self.graph_breaks = graph_breaks
 
@@ -56,7 +56,7 @@ def find_obstacles(
 
 def _handled(node: Node) -> GraphBreak | None:
     mark = node.inputs[-1].node if Effect.CHECKS in node.op.effects and node.inputs else None
-    failure: Failure | None = mark.attrs.get("_failure") if mark else None
+    failure: CheckFailure | None = mark.attrs.get("_failure") if mark else None
     return failure.handled if failure else None
 
 

@@ -22,7 +22,7 @@ from recursive.annotations.join import members
 from recursive.annotations.types import DYNAMIC, Array, Instance, Singleton, Type
 from recursive.annotations.values import type_of
 from recursive.core.analysis import queries
-from recursive.core.backends.c.phases import Phases, Slot
+from recursive.core.backends.c.phases import Phases, StateField
 from recursive.core.ir import Effect, Graph, Node, Value
 from recursive.core.ops import checks, control, kernels, objects, python
 from recursive.core.ops.python import UNBOUND
@@ -87,12 +87,12 @@ def type_of_constant(value: object) -> Type:
 
 
 def nodes_of(graph: Graph) -> Iterator[Node]:
-    """All but those inside kernels and strips, which use nothing from outside."""
+    """All but those inside kernels and tiles, which use nothing from outside."""
 
     def walk(nodes: Iterable[Node]) -> Iterator[Node]:
         for node in nodes:
             yield node
-            for block in () if node.op in (*kernels.KERNELS, kernels.STRIPS) else node.blocks:
+            for block in () if node.op in (*kernels.KERNELS, kernels.TILES) else node.blocks:
                 yield from walk(block.nodes)
 
     return walk(graph.body.nodes)
@@ -190,7 +190,9 @@ class Origins:
             owner: Any = root.value
             return [*map(Singleton, owner if index is None else owner[index : index + 1])]
         # Read once, since a class method is a new object each time.
-        found = self._first.setdefault((root, field), Singleton(Slot(root, field).first_value))
+        found = self._first.setdefault(
+            (root, field), Singleton(StateField(root, field).first_value)
+        )
         return [] if found.value is UNBOUND and root == self.memory else [found]
 
     def _add(self, found: Ordered, new: Iterable[Root]) -> None:

@@ -41,7 +41,7 @@ MAX_PHASES = 12
 
 
 @dataclass(frozen=True)
-class Slot:
+class StateField:
     """A field of an object that exists before any call."""
 
     owner: Singleton
@@ -56,7 +56,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Made:
+class Immutable:
     """An immutable object."""
 
     maker: Callable[..., Any]
@@ -64,20 +64,20 @@ class Made:
 
 
 @dataclass(frozen=True)
-class New:
+class NewObject:
     """A mutable object that compiled code has made."""
 
     cls: type
     fields: tuple[tuple[Field, Bone], ...]
 
 
-Bone = Made | New | Singleton | None
+Bone = Immutable | NewObject | Singleton | None
 """A `Singleton` is an object that exists before any call, and None is a leaf."""
-Skeleton = tuple[tuple[Slot, Bone], ...]
+Skeleton = tuple[tuple[StateField, Bone], ...]
 Leaf = Value | Known
 
 
-class Memory:
+class StateCells:
     """Its attributes are the leaves. Graphs load and store them like those of any object."""
 
 
@@ -86,8 +86,8 @@ def cell_name(phase: int, leaf: int) -> str:
 
 
 class Phases:
-    def __init__(self, slots: Sequence[Slot]) -> None:
-        self.slots, self.memory = slots, Memory()
+    def __init__(self, slots: Sequence[StateField]) -> None:
+        self.slots, self.memory = slots, StateCells()
         self.owners = [*dict.fromkeys(slot.owner for slot in slots)]
         values: list[object] = []
         present = [slot for slot in slots if slot.first_value is not UNBOUND]
@@ -129,7 +129,7 @@ class Phases:
         return phase
 
 
-def _name(slot: Slot) -> str:
+def _name(slot: StateField) -> str:
     return f"`{slot.field}`" if isinstance(slot.field, str) else f"the item `{slot.field.key!r}`"
 
 
@@ -143,21 +143,21 @@ def _widened(known: Known | Type, leaf: Leaf) -> Known | Type:
 
 def _bone_of(value: Any, leaves: list[object]) -> Bone:
     if is_plain_tuple(type(value)) and len(value) <= MAX_SPREAD_TUPLE:
-        return Made(Items(type(value)), tuple(_bone_of(item, leaves) for item in value))
+        return Immutable(Items(type(value)), tuple(_bone_of(item, leaves) for item in value))
     if isinstance(type_of(value), Instance) and type(value) is not str:
         return Singleton(value)
     leaves.append(value)
     return None
 
 
-def take_apart(cx: Context, slots: Sequence[Slot]) -> tuple[Skeleton, list[Leaf]]:
+def take_apart(cx: Context, slots: Sequence[StateField]) -> tuple[Skeleton, list[Leaf]]:
     """The state at the present point of the code."""
     leaves: list[Leaf] = []
     seen: set[Record] = set()
 
     def bone(symbol: Symbol) -> Bone:
         if isinstance(symbol, Built):
-            return Made(symbol.maker, tuple(map(bone, symbol.parts)))
+            return Immutable(symbol.maker, tuple(map(bone, symbol.parts)))
         if isinstance(symbol, Known) and isinstance(symbol.value, Mismatch):
             raise symbol.value
         if not isinstance(symbol, Record):
@@ -169,12 +169,12 @@ def take_apart(cx: Context, slots: Sequence[Slot]) -> tuple[Skeleton, list[Leaf]
             raise Unsupported(f"one new {describe(symbol)} is kept in two places")
         seen.add(symbol)
         fields = cx.heap.state[symbol]
-        return New(symbol.cls, tuple((field, bone(held)) for field, held in fields.items()))
+        return NewObject(symbol.cls, tuple((field, bone(held)) for field, held in fields.items()))
 
     return tuple((slot, bone(held)) for slot, held in _held(cx, slots)), leaves
 
 
-def _held(cx: Context, slots: Sequence[Slot]) -> Iterator[tuple[Slot, Symbol]]:
+def _held(cx: Context, slots: Sequence[StateField]) -> Iterator[tuple[StateField, Symbol]]:
     """A dict's keys come in its own order, which the code may observe."""
     for owner, group in itertools.groupby(slots, lambda slot: slot.owner):
         fields = cx.heap.state.get(cx.loader.records[id(owner.value)], {})
@@ -182,14 +182,14 @@ def _held(cx: Context, slots: Sequence[Slot]) -> Iterator[tuple[Slot, Symbol]]:
         order = fields if isinstance(owner.value, dict) else wanted
         for field in order:
             if field in wanted and field in fields:
-                yield Slot(owner, field), fields[field]
+                yield StateField(owner, field), fields[field]
 
 
 def put_together(cx: Context, bone: Bone, leaves: Iterator[Symbol]) -> Symbol:
     match bone:
-        case Made(maker, parts):
+        case Immutable(maker, parts):
             return Built(maker, tuple(put_together(cx, part, leaves) for part in parts))
-        case New(cls, fields):
+        case NewObject(cls, fields):
             held = {field: put_together(cx, inner, leaves) for field, inner in fields}
             return cx.heap.new(cls, bone, held)
         case Singleton(value):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from recursive.core.backends.llvm.emit import BOOL, F64, Code, Index, Pointer, Reg, Variable
+from recursive.core.backends.llvm.contexts import FunctionContext
+from recursive.core.backends.llvm.emit import BOOL, F64, Code, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.kernels.outline import call_kernel
-from recursive.core.backends.llvm.scope import Body
 from recursive.core.backends.llvm.values import Held, flag
 from recursive.core.ir import Node
 
 
-def sort(frame: Body, node: Node) -> None:
+def sort(frame: FunctionContext, node: Node) -> None:
     """Positions come as from a stable sort."""
     *positions, vector = map(frame.array, node.inputs)
     arguments = frame.code.index(vector.shape[0]), vector.data, *(p.data for p in positions)
@@ -40,7 +40,7 @@ def _heapsort(code: Code, length: Reg, keys: Pointer, positions: Pointer | None 
     with code.range(0, half + length - 1) as turn:
         is_building = half > turn
         size = is_building.select(length, half + length - 1 - turn)
-        hole = Variable(is_building.select(half - 1 - turn, 0))
+        hole = Local(is_building.select(half - 1 - turn, 0))
         source = heap + is_building.select(hole.get(), size)
         item = source.load()
         source.store((heap + hole.get()).load())
@@ -54,7 +54,7 @@ def _heapsort(code: Code, length: Reg, keys: Pointer, positions: Pointer | None 
         (heap + hole.get()).store(item)
 
 
-def factorise(frame: Body, node: Node) -> Held:
+def factorise(frame: FunctionContext, node: Node) -> Held:
     """The block is as `ops.routines.LAPACK` describes it."""
     code, block, task = frame.code, frame.array(node.inputs[0]), node.attrs["task"]
     succeeded = code.stack(BOOL, 1)
@@ -77,9 +77,9 @@ def _scale(code: Code, column: Pointer, divisor: Reg, rows: tuple[Index, Index])
 
 def _solve(code: Code, a: Pointer, n: Index, columns: Index, succeeded: Pointer) -> None:
     """Elimination with partial pivoting."""
-    sign, width = Variable(code.constant(1, F64)), columns - 1
+    sign, width = Local(code.constant(1, F64)), columns - 1
     with code.range(0, n) as k:
-        column, best = a + k * n, Variable(code.index(k))
+        column, best = a + k * n, Local(code.index(k))
         with code.range(k + 1, n) as i:
             size, largest = (code.intrinsic("fabs", (column + j).load()) for j in (i, best.get()))
             best.set((size > largest).select(code.index(i), best.get()))

@@ -6,26 +6,26 @@ import numpy as np
 
 from recursive.annotations.types import DYNAMIC, Array
 from recursive.core.backends.c import routines, sequences
-from recursive.core.backends.c.frame import Frame
+from recursive.core.backends.c.frame import MethodFrame
 from recursive.core.backends.c.image import SIZES
 from recursive.core.backends.c.origins import ITEMS, class_of
 from recursive.core.backends.c.unit import copy_bytes
 from recursive.core.backends.llvm import plain_rules
-from recursive.core.backends.llvm.control_flow import Walk
+from recursive.core.backends.llvm.contexts import LoweringTable
+from recursive.core.backends.llvm.control_flow import BlockLowering
 from recursive.core.backends.llvm.emit import Pointer, Reg
-from recursive.core.backends.llvm.scope import Table
 from recursive.core.backends.llvm.values import Held, flag
 from recursive.core.ir import Node
 from recursive.core.ops import checks, control, objects
 from recursive.core.ops import routines as routine_ops
 
-RULES = Table[Frame, Held | list[Held]]({**plain_rules.RULES, **sequences.RULES})
+RULES = LoweringTable[MethodFrame, Held | list[Held]]({**plain_rules.RULES, **sequences.RULES})
 RULES.of(routine_ops.SORT, routine_ops.ARGSORT)(routines.sort)
 RULES.of(routine_ops.LAPACK)(routines.factorise)
 
 
-class Lowering(Walk[Frame]):
-    def __init__(self, frame: Frame) -> None:
+class MethodLowering(BlockLowering[MethodFrame]):
+    def __init__(self, frame: MethodFrame) -> None:
         super().__init__(frame, RULES)
 
     def _compute(self, node: Node) -> Held | list[Held]:
@@ -36,17 +36,17 @@ class Lowering(Walk[Frame]):
 
 
 @RULES.of(checks.SAFEPOINT)
-def _safepoint(frame: Frame, node: Node) -> None:
+def _safepoint(frame: MethodFrame, node: Node) -> None:
     """There is no one to pause for."""
 
 
 @RULES.of(objects.BOX)
-def _box(frame: Frame, node: Node) -> None:
+def _box(frame: MethodFrame, node: Node) -> None:
     frame.boxed[node.result] = frame.cell(node.inputs[0])
 
 
 @RULES.of(objects.UNBOX)
-def _unbox(frame: Frame, node: Node) -> Held:
+def _unbox(frame: MethodFrame, node: Node) -> Held:
     (source, deopt_state), type, origins = node.inputs, node.result.type, frame.origins
     if source.type == type:
         return frame.held[source]
@@ -60,7 +60,7 @@ def _unbox(frame: Frame, node: Node) -> Held:
 
 
 @RULES.of(objects.SAME, objects.EQUAL)
-def _same(frame: Frame, node: Node) -> Held:
+def _same(frame: MethodFrame, node: Node) -> Held:
     same, (a, b) = flag(frame.code, True), map(frame.cell, node.inputs)
     types = frame.origins.types_of(frame.origins.contents(node.inputs[0]))
     words = len(a) if any(isinstance(type, Array) for type in types) else SIZES
@@ -69,28 +69,28 @@ def _same(frame: Frame, node: Node) -> Held:
     return same
 
 
-def _place(frame: Frame, access: Node) -> Pointer:
+def _place(frame: MethodFrame, access: Node) -> Pointer:
     container, field = access.inputs[0], frame.origins.field(access)
     if field is ITEMS:
-        return sequences.Items(frame, container).place(frame.index(access.inputs[-1]))
+        return sequences.SequenceCells(frame, container).place(frame.index(access.inputs[-1]))
     cls = next(map(class_of, frame.origins.roots(container)), object)
     return frame.pointer(container) + frame.unit.image.position(cls, field)
 
 
 @RULES.of(*objects.LOADS)
-def _load(frame: Frame, node: Node) -> None:
+def _load(frame: MethodFrame, node: Node) -> None:
     if not frame.origins.constant(node.result):
         frame.boxed[node.result] = frame.cells.load(_place(frame, node))
 
 
 @RULES.of(objects.STORE_ATTRIBUTE, objects.STORE_ITEM)
-def _store(frame: Frame, node: Node) -> None:
+def _store(frame: MethodFrame, node: Node) -> None:
     is_counted = frame.holds_objects(node.inputs[0], frame.origins.field(node))
     frame.cells.store(_place(frame, node), frame.cell(node.inputs[1]), is_counted)
 
 
 @RULES.of(control.RETURN)
-def _return(frame: Frame, node: Node) -> None:
+def _return(frame: MethodFrame, node: Node) -> None:
     code, results = frame.code, [*zip(node.inputs, frame.outputs, strict=True)]
     for value, (port, _) in results:
         if isinstance(port.type, Array):

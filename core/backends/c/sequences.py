@@ -11,21 +11,21 @@ from collections.abc import Callable
 from typing import Any
 
 from recursive.annotations.types import Instance, Singleton
-from recursive.core.backends.c.frame import Frame
+from recursive.core.backends.c.frame import MethodFrame
 from recursive.core.backends.c.image import CELLS, HEAD, LENGTH, PAYLOAD, ROOM, WORD
 from recursive.core.backends.c.origins import ITEMS, calls, is_load, makes_sequence
+from recursive.core.backends.llvm.contexts import LoweringTable
 from recursive.core.backends.llvm.emit import Index, Pointer, Reg
 from recursive.core.backends.llvm.kernels.axes import larger, smaller
-from recursive.core.backends.llvm.scope import Table
 from recursive.core.backends.llvm.values import Held
 from recursive.core.ir import Node, Value
 from recursive.core.ops import objects, python
 
-RULES = Table[Frame, Held | list[Held]]()
+RULES = LoweringTable[MethodFrame, Held | list[Held]]()
 
 
-class Items:
-    def __init__(self, frame: Frame, value: Value, start: Pointer | None = None) -> None:
+class SequenceCells:
+    def __init__(self, frame: MethodFrame, value: Value, start: Pointer | None = None) -> None:
         self._frame, self._is_ring = frame, value.type == Instance(deque)
         self.start = start or frame.pointer(value)
         self._is_counted = frame.holds_objects(value, ITEMS)
@@ -56,7 +56,7 @@ class Items:
 
 
 @RULES.of(objects.LENGTH)
-def _length(frame: Frame, node: Node) -> Held:
+def _length(frame: MethodFrame, node: Node) -> Held:
     roots: list[Any] = [*frame.origins.roots(node.inputs[0])]
     is_fixed = len(roots) == 1 and isinstance(roots[0], Singleton)
     if is_fixed and not isinstance(roots[0].value, deque):
@@ -64,18 +64,18 @@ def _length(frame: Frame, node: Node) -> Held:
     return (frame.pointer(node.inputs[0]) + LENGTH).load()
 
 
-def _new(frame: Frame, node: Node, length: Index) -> Items:
+def _new(frame: MethodFrame, node: Node, length: Index) -> SequenceCells:
     """What its cells held in an earlier life is let go as they are filled."""
     site = frame.unit.storage.sites[node.result]
     if isinstance(length, Reg):
         frame.check_room(length, site.capacity)
-    items = Items(frame, node.result, frame.take(site)[1])
+    items = SequenceCells(frame, node.result, frame.take(site)[1])
     items.resize(length)
     return items
 
 
 @RULES.of(python.TUPLE, python.LIST)
-def _display(frame: Frame, node: Node) -> Held:
+def _display(frame: MethodFrame, node: Node) -> Held:
     items = _new(frame, node, len(node.inputs))
     for position, value in enumerate(node.inputs):
         items.put(position, frame.cell(value))
@@ -83,8 +83,8 @@ def _display(frame: Frame, node: Node) -> Held:
 
 
 @RULES.of(python.APPEND)
-def _append(frame: Frame, node: Node) -> None:
-    items = Items(frame, node.inputs[0])
+def _append(frame: MethodFrame, node: Node) -> None:
+    items = SequenceCells(frame, node.inputs[0])
     length = items.length
     for root in frame.origins.roots(node.inputs[0]):
         assert isinstance(root, Value)
@@ -98,29 +98,33 @@ def _append(frame: Frame, node: Node) -> None:
 
 
 @RULES.of(objects.CALL_BUILTIN)
-def _call_builtin(frame: Frame, node: Node) -> None:
+def _call_builtin(frame: MethodFrame, node: Node) -> None:
     """The others are the prologue's, which were made while compiling."""
     if is_load(node):
         index = frame.cell(node.inputs[1])[PAYLOAD]
-        frame.boxed[node.result] = Items(frame, node.inputs[0]).get(index)
+        frame.boxed[node.result] = SequenceCells(frame, node.inputs[0]).get(index)
     elif makes_sequence(node):
-        source = Items(frame, node.inputs[0])
+        source = SequenceCells(frame, node.inputs[0])
         length, position = _selection(frame, node, source.length)
         made = _new(frame, node, length)
         with frame.code.range(0, length) as i:
             made.put(i, source.get(position(i)))
         frame.boxed[node.result] = frame.cells.encode(Instance(list), made.start)
     elif calls(node, list.reverse):
-        _reverse(Items(frame, node.inputs[0]))
+        _reverse(SequenceCells(frame, node.inputs[0]))
     elif calls(node, deque.append, deque.appendleft):
-        _push(Items(frame, node.inputs[0]), frame.cell(node.inputs[1]), calls(node, deque.append))
+        _push(
+            SequenceCells(frame, node.inputs[0]),
+            frame.cell(node.inputs[1]),
+            calls(node, deque.append),
+        )
     elif calls(node, deque.pop, deque.popleft, deque.clear):
-        items = Items(frame, node.inputs[0])
+        items = SequenceCells(frame, node.inputs[0])
         items.resize(0 if calls(node, deque.clear) else items.length - 1)
         items.turn(int(calls(node, deque.popleft)))
 
 
-def _selection(frame: Frame, node: Node, size: Reg) -> tuple[Index, Callable[[Index], Index]]:
+def _selection(frame: MethodFrame, node: Node, size: Reg) -> tuple[Index, Callable[[Index], Index]]:
     """The length of a new list, and where each of its items is in the old one."""
     if calls(node, operator.mul):
         return frame.cell(node.inputs[1])[PAYLOAD], lambda _: 0
@@ -140,7 +144,7 @@ def _selection(frame: Frame, node: Node, size: Reg) -> tuple[Index, Callable[[In
     return (span + abs(step) - 1) // abs(step), lambda i: start + i * step
 
 
-def _reverse(items: Items) -> None:
+def _reverse(items: SequenceCells) -> None:
     length = items.length
     with items.start.code.range(0, length >> 1) as i:
         first, last = items.get(i), items.get(length - 1 - i)
@@ -148,7 +152,7 @@ def _reverse(items: Items) -> None:
         items.put(length - 1 - i, first)
 
 
-def _push(ring: Items, cell: list[Reg], is_at_end: bool) -> None:
+def _push(ring: SequenceCells, cell: list[Reg], is_at_end: bool) -> None:
     """When it is full, the item at the other end makes way."""
     length, room = ring.length, (ring.start + ROOM).load()
     with ring.start.code.when(room > 0):

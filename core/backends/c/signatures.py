@@ -15,17 +15,17 @@ from recursive.annotations.types import Array, Scalar, Singleton, Type
 from recursive.core.analysis import queries
 from recursive.core.backends.c.bounds import Bounds
 from recursive.core.backends.c.interface import Path, Port, dotted, part_at
-from recursive.core.backends.c.methods import Method, Variant
-from recursive.core.backends.c.obstacles import Refused
+from recursive.core.backends.c.methods import ExportedMethod, Variant
+from recursive.core.backends.c.obstacles import RefusedForC
 from recursive.core.backends.c.origins import Origins
-from recursive.core.backends.c.proofs import sure_failure
+from recursive.core.backends.c.static_checks import sure_failure
 from recursive.core.ir import Graph, Node
 from recursive.core.ops import objects
 
 
 @dataclass(frozen=True)
-class Signature:
-    method: Method
+class CSignature:
+    method: ExportedMethod
     variants: Sequence[Variant]
     """By phase."""
     inputs: Sequence[Port]
@@ -33,18 +33,20 @@ class Signature:
 
 
 def signature_of(
-    method: Method, variants: Sequence[Variant], origins: Origins, bounds: Bounds
-) -> Signature:
-    """Raises `Refused` if there is none."""
+    method: ExportedMethod, variants: Sequence[Variant], origins: Origins, bounds: Bounds
+) -> CSignature:
+    """Raises `RefusedForC` if there is none."""
     returns = [node for variant in variants for node in variant.returns]
     failures = [sure_failure(variant.graph, origins) for variant in variants]
     if all(failures) or not returns:
         reason = "every call with arguments like the example's would raise, or need NumPy"
-        raise Refused([method.graph_break(reason, failures[0])])
+        raise RefusedForC([method.graph_break(reason, failures[0])])
     first = returns[0]
     if others := [node for node in returns if not _agree(node, first)]:
         reason = f"this returns {{}}, but line {first.span.line} may return {_describe(first)}"
-        raise Refused([method.graph_break(reason.format(_describe(node)), node) for node in others])
+        raise RefusedForC(
+            [method.graph_break(reason.format(_describe(node)), node) for node in others]
+        )
     for position in range(len(variants[0].inputs)):
         is_written = any(v.graph.body.params[position] in origins.changed for v in variants)
         for variant in variants:
@@ -52,7 +54,9 @@ def signature_of(
     if odd := [port for port in variants[0].inputs if port.is_written and port.is_reordered]:
         reason = "the example of `{}` is not in C order, which decides what a write to it changes"
         hint = "C passes arrays in C order, so give `np.ascontiguousarray` of it"
-        raise Refused([method.graph_break(f"{reason.format(dotted(p.path))}; {hint}") for p in odd])
+        raise RefusedForC(
+            [method.graph_break(f"{reason.format(dotted(p.path))}; {hint}") for p in odd]
+        )
 
     @functools.cache
     def example() -> Any:
@@ -60,7 +64,7 @@ def signature_of(
             return method.example_result([root.value for root in origins.changed_objects])
         except Exception as error:
             reason = f"only running the example can tell the shape of this, and it failed: {error}"
-            raise Refused([method.graph_break(reason, first)]) from error
+            raise RefusedForC([method.graph_break(reason, first)]) from error
 
     def output(position: int, path: Path) -> Port:
         values = [node.inputs[position] for node in returns]
@@ -76,11 +80,11 @@ def signature_of(
             ):
                 reason = f"the shape of `{dotted(path)}` may differ from call to call"
                 hint = "return an array of fixed size, and how much of it is filled"
-                raise Refused([method.graph_break(f"{reason}; {hint}", node)])
+                raise RefusedForC([method.graph_break(f"{reason}; {hint}", node)])
         return port
 
     outputs = [*itertools.starmap(output, enumerate(first.attrs["_paths"]))]
-    return Signature(method, variants, variants[0].inputs, outputs)
+    return CSignature(method, variants, variants[0].inputs, outputs)
 
 
 def _picks_sizes(graph: Graph, origins: Origins) -> bool:

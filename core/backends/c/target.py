@@ -7,9 +7,16 @@ from collections.abc import Mapping, Sequence
 from recursive.annotations.types import Instance, Singleton, Type
 from recursive.core.analysis.liveness import Entry, free_values
 from recursive.core.backends.c import failures
-from recursive.core.backends.c.failures import Failure
+from recursive.core.backends.c.failures import CheckFailure
 from recursive.core.backends.c.interface import Inputs, outputs_of
-from recursive.core.backends.c.phases import Leaf, Phases, Slot, cell_name, put_together, take_apart
+from recursive.core.backends.c.phases import (
+    Leaf,
+    Phases,
+    StateField,
+    cell_name,
+    put_together,
+    take_apart,
+)
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ops import checks, control, objects, routines
 from recursive.core.specialise.context import Context
@@ -26,8 +33,8 @@ class Usage:
     """The fields that any method reads or writes. One must not fold what another writes."""
 
     def __init__(self) -> None:
-        self.read: dict[Slot, None] = {}
-        self.written: set[Slot] = set()
+        self.read: dict[StateField, None] = {}
+        self.written: set[StateField] = set()
         self.in_memory: set[tuple[type, Field]] = set()
         self.stored_in_memory: set[tuple[type, Field]] = set()
 
@@ -83,8 +90,8 @@ class CTarget(Target):
         super().leave(cx, body)
         keys = [key for key in cx.heap.written if isinstance(key[1], Item)]
         for record, field in [*cx.heap.inputs(), *keys]:
-            self._usage.read[Slot(Singleton(record.example), field)] = None
-        self._usage.written.update(Slot(Singleton(r.example), f) for r, f in cx.heap.written)
+            self._usage.read[StateField(Singleton(record.example), field)] = None
+        self._usage.written.update(StateField(Singleton(r.example), f) for r, f in cx.heap.written)
 
     def _load_state(self) -> None:
         """Take up the state that an earlier call left."""
@@ -146,7 +153,7 @@ class CTarget(Target):
         is_handled = any(len(node.blocks[1].nodes) > 1 for node in tries)
         handled = self.cx.graph_break(Unsupported("this may raise, and C cannot run the `except`"))
         reason = failures.reason_at(frame)
-        failure = Failure(reason, phase, tuple(changes), handled if is_handled else None)
+        failure = CheckFailure(reason, phase, tuple(changes), handled if is_handled else None)
         return self.cx.ir.new_deopt_state([*changes.values()], _failure=failure)
 
     def _trim(self, raising: Block) -> None:

@@ -28,7 +28,7 @@ _FIRST_MESSAGES = (
 )
 
 
-class Unit:
+class ObjectFile:
     """After the lasting part of the struct come scratch memory, and then the kernels' own room."""
 
     def __init__(self, storage: Storage) -> None:
@@ -71,7 +71,7 @@ class Unit:
 class FrugalCode(Code):
     """Takes from the state struct what would be much for a small stack."""
 
-    def __init__(self, function: ir.Function, unit: Unit) -> None:
+    def __init__(self, function: ir.Function, unit: ObjectFile) -> None:
         super().__init__(function)
         self._unit = unit
         self.room = Pointer(self, function.args[-1])

@@ -13,7 +13,7 @@ import enum
 import numpy as np
 
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import I32, I64, Pointer, Reg, Variable
+from recursive.core.backends.llvm.emit import I32, I64, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import (
     Runtime,
     choose,
@@ -78,7 +78,7 @@ def table_of(assumptions: Assumptions) -> tuple[object, ...]:
 def hold(rt: Runtime, table: Pointer) -> Reg:
     """1 or 0, or -1 with an error set."""
     code, words = rt.code, _numbers(table, _Table.WORDS)
-    is_same = Variable(code.index(0).eq(0))
+    is_same = Local(code.index(0).eq(0))
     with code.range(0, (words + int(_Words.COUNT)).load()) as i:
         pair = words + (2 * i + int(_Words.FIRST))
         is_same.set(is_same.get() & pair.load_pointer(I64).load().eq((pair + 1).load()))

@@ -6,9 +6,9 @@ import sys
 import warnings
 
 from recursive.core.backends.cpython import assumptions
-from recursive.core.backends.cpython.frame import Frame, Rules
+from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import BOOL, I32, I64, Pointer, Reg, Variable
+from recursive.core.backends.llvm.emit import BOOL, I32, I64, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import (
     Runtime,
     helper,
@@ -60,23 +60,23 @@ def _review_errors() -> None:
 
 
 @RULES.of(checks.FLOAT_ERRORS_PASS)
-def _float_errors_pass(frame: Frame, node: Node) -> Held:
+def _float_errors_pass(frame: PlanFrame, node: Node) -> Held:
     return _checked(frame, _errors_may_pass(frame.rt))
 
 
 @RULES.of(checks.ASSUMPTIONS_HOLD)
-def _assumptions_hold(frame: Frame, node: Node) -> Held:
+def _assumptions_hold(frame: PlanFrame, node: Node) -> Held:
     table = frame.safepoints.assumptions = assumptions.table_of(node.attrs["_assumptions"])
     return _checked(frame, assumptions.hold(frame.rt, frame.rt.object(table)))
 
 
 @RULES.of(subroutines.STACK_HAS_ROOM)
-def _stack_has_room(frame: Frame, node: Node) -> Held:
+def _stack_has_room(frame: PlanFrame, node: Node) -> Held:
     assert frame.link
     return frame.link.has_room()
 
 
-def _checked(frame: Frame, answer: Reg) -> Reg:
+def _checked(frame: PlanFrame, answer: Reg) -> Reg:
     frame.fail_if(answer < 0)
     return answer > 0
 
@@ -103,7 +103,7 @@ def _are_filters(rt: Runtime, expected: Pointer) -> Reg:
     code = rt.code
     namespace, name = rt.object(vars(warnings)), rt.object(sys.intern("filters"))
     filters = rt.call("PyDict_GetItemWithError", namespace, name)
-    is_same = Variable(flag(code, False))
+    is_same = Local(flag(code, False))
     with (
         code.when(~is_null(filters), likely=True),
         code.when(rt.has_class(filters, list), likely=True),

@@ -14,7 +14,7 @@ import numpy as np
 
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.abi import Class, Dict, Keys
-from recursive.core.backends.llvm.emit import I32, I64, U8, U32, Pointer, Reg, Variable
+from recursive.core.backends.llvm.emit import I32, I64, U8, U32, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import (
     Runtime,
     choose,
@@ -47,7 +47,7 @@ def store(rt: Runtime, owner: Pointer, name: str, value: Pointer) -> Reg:
 def surely_lacks(rt: Runtime, owner: Pointer, name: Pointer) -> Reg:
     """A quick test that the instance's own dict has no such key. `name` must have been hashed."""
     code, wanted = rt.code, number_at(name, abi.Object.STRING_HASH)
-    lacks = Variable(flag(code, False))
+    lacks = Local(flag(code, False))
     with (
         code.when(_has_managed_dict(owner), likely=True),
         _entries(rt, owner) as (_, entries, count),

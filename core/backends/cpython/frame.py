@@ -23,9 +23,9 @@ from recursive.core.backends.cpython.calling import Link, Shared
 from recursive.core.backends.cpython.safepoints import Safepoints
 from recursive.core.backends.cpython.spares import Spares
 from recursive.core.backends.llvm import abi, ndarrays
-from recursive.core.backends.llvm.emit import I32, I64, POINTER, U8, Index, Pointer, Reg, Variable
+from recursive.core.backends.llvm.contexts import FunctionContext, LoweringTable
+from recursive.core.backends.llvm.emit import I32, I64, POINTER, U8, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, choose, clear, helper, is_null, keep, put
-from recursive.core.backends.llvm.scope import Body, Table
 from recursive.core.backends.llvm.values import (
     ArrayValue,
     Held,
@@ -49,17 +49,17 @@ SAFEPOINT_INTERVAL = 1 << 25
 It must last longer than Python's switch interval, or a waiting thread never asks for its turn.
 """
 
-Rules = Table["Frame", Held | list[Held]]
+Rules = LoweringTable["PlanFrame", Held | list[Held]]
 """A rule emits a node, and gives the value of its result, or a list if there may be several."""
 
 
-class Frame(Body):
-    def __init__(self, rt: Runtime, graph: Graph, plan: Frame | None = None) -> None:
+class PlanFrame(FunctionContext):
+    def __init__(self, rt: Runtime, graph: Graph, plan: PlanFrame | None = None) -> None:
         """A subroutine has the frame of its `plan`."""
         super().__init__(rt.code, graph)
         self.rt, self.graph, self.plan = rt, graph, plan
         self.memory = plan_memory(graph, MAX_STACK_IN_SUBROUTINE if plan else MAX_STACK_TOTAL)
-        self.countdown = Variable(self.code.index(SAFEPOINT_INTERVAL))
+        self.countdown = Local(self.code.index(SAFEPOINT_INTERVAL))
 
         self._slots = Pointer(self.code, self.code.reserve(POINTER), I64)
         self.slot_count = 0

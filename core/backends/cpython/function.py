@@ -10,11 +10,11 @@ import numpy as np
 from llvmlite import ir
 
 from recursive.core.backends.cpython import boxing
-from recursive.core.backends.cpython.frame import Frame
-from recursive.core.backends.cpython.lowering import Lowering
+from recursive.core.backends.cpython.frame import PlanFrame
+from recursive.core.backends.cpython.lowering import PlanLowering
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import I64, POINTER, Pointer, Reg, llvm_type
-from recursive.core.backends.llvm.runtime import Runtime, Unit, pointer_at
+from recursive.core.backends.llvm.runtime import LlvmModule, Runtime, pointer_at
 from recursive.core.ir import Graph
 from recursive.core.library import c_routines
 
@@ -40,7 +40,7 @@ class NativeFunction:
 
     def __init__(self, graph: Graph) -> None:
         self._own = _Own.new()
-        module, unit = ir.Module(), Unit()
+        module, unit = ir.Module(), LlvmModule()
         signature = ir.FunctionType(POINTER, [POINTER, POINTER, llvm_type(I64)])
         entry = ir.Function(module, signature, "entry")
         for own in self._own:
@@ -103,10 +103,10 @@ class NativeFunction:
             return result
 
         count_hits(1)
-        frame = Frame(rt, graph)
+        frame = PlanFrame(rt, graph)
         for position, param in enumerate(params):
             frame.define(param, boxing.read(rt, param.type, pointer_at(arguments, 8 * position)))
-        Lowering(frame).block(graph.body)
+        PlanLowering(frame).block(graph.body)
         frame.finish(miss, lambda: callback(_ON_EXIT))
 
 

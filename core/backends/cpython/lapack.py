@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from recursive.core.backends.llvm.emit import BOOL, F64, I64, U8, Index, Pointer, Reg, Variable
+from recursive.core.backends.llvm.emit import BOOL, F64, I64, U8, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper, is_null
 from recursive.core.backends.llvm.values import flag
 from recursive.core.library import c_routines
@@ -28,12 +28,12 @@ def _call(rt: Runtime, name: str, options: str, *arguments: Index | Pointer) -> 
 @helper(BOOL)
 def _solve(rt: Runtime, a: Pointer, n: Reg, columns: Reg) -> Reg:
     code, spare, sides = rt.code, a + n * (columns - 1), columns - n - 1
-    pivots, succeeded = spare.view(I64), Variable(flag(code, True))
+    pivots, succeeded = spare.view(I64), Local(flag(code, True))
     with code.when(sides.eq(0)):
         succeeded.set(_call(rt, "dgetrf", "", n, n, a, n, pivots))
     with code.when(sides.ne(0)):
         succeeded.set(_call(rt, "dgesv", "", n, sides, a, n, pivots, a + n * n, n))
-    sign = Variable(code.constant(1, F64))
+    sign = Local(code.constant(1, F64))
     with code.range(0, n) as i:
         sign.set((pivots + i).load().eq(i + 1).select(sign.get(), -sign.get()))
     spare.store(sign.get())

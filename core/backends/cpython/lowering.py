@@ -18,18 +18,18 @@ from recursive.core.backends.cpython import (
     routine_rules,
 )
 from recursive.core.backends.cpython.calling import Shared
-from recursive.core.backends.cpython.frame import SAFEPOINT_INTERVAL, Frame
-from recursive.core.backends.cpython.rows import Row, RowTable, new_table, read_row
+from recursive.core.backends.cpython.frame import SAFEPOINT_INTERVAL, PlanFrame
+from recursive.core.backends.cpython.memo_tables import MemoRow, MemoTable, new_table, read_row
 from recursive.core.backends.llvm import plain_rules
 from recursive.core.backends.llvm.arrays import jobs
-from recursive.core.backends.llvm.control_flow import Walk
+from recursive.core.backends.llvm.control_flow import BlockLowering
 from recursive.core.backends.llvm.emit import Index, Pointer
 from recursive.core.backends.llvm.runtime import Runtime, is_null, put, same
 from recursive.core.backends.llvm.values import ArrayValue, Held, Junction
 from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
 from recursive.core.ops import arrays, checks, control, objects, routines, subroutines
 
-_RULES: dict[Op, Callable[[Frame, Node], Held | list[Held]]] = {
+_RULES: dict[Op, Callable[[PlanFrame, Node], Held | list[Held]]] = {
     **plain_rules.RULES,
     **check_rules.RULES,
     **object_rules.RULES,
@@ -40,10 +40,10 @@ _OBJECT_WORK = 30
 """What a node that deals with Python objects costs, where arithmetic costs 1."""
 
 
-class Lowering(Walk[Frame]):
-    def __init__(self, frame: Frame) -> None:
+class PlanLowering(BlockLowering[PlanFrame]):
+    def __init__(self, frame: PlanFrame) -> None:
         super().__init__(frame, _RULES)
-        self._tables: dict[object, RowTable] = {}
+        self._tables: dict[object, MemoTable] = {}
 
     def block(self, block: Block) -> None:
         self.frame.release(self.frame.memory.last_uses.get(block, ()))
@@ -59,8 +59,8 @@ class Lowering(Walk[Frame]):
             case control.RETURN:
                 (value,) = node.inputs
                 frame.returning.jump([boxing.box(frame.rt, value.type, frame.held[value])])
-            case objects.RECALL:
-                self._recall(node)
+            case objects.MEMOISE:
+                self._memoise(node)
             case control.FOR_RANGE if parallel.suits_threads(node):
                 self._share_out(node)
             case checks.SAFEPOINT:
@@ -85,7 +85,7 @@ class Lowering(Walk[Frame]):
     def _send(self, node: Node, junction: Junction, sent: Sequence[Held]) -> None:
         """Count the references that the receivers will hold, and then let the senders go."""
         frame, owner = self.frame, node.parent and node.parent.owner
-        if not (node.op is control.END and owner and owner.op is objects.RECALL):
+        if not (node.op is control.END and owner and owner.op is objects.MEMOISE):
             # A view's object must be read from its slot before that is emptied.
             sent = [held.settled() if isinstance(held, ArrayValue) else held for held in sent]
             for reference in junction.owners_in(sent):
@@ -126,11 +126,11 @@ class Lowering(Walk[Frame]):
         rt, plan = self.frame.rt, self.frame.plan or self.frame
         if graph not in rt.unit.helpers:
             function = rt.unit.helpers[graph] = calling.declare(rt.code.module, graph)
-            frame, params = Frame(Runtime(function, rt.unit), graph, plan), graph.body.params
+            frame, params = PlanFrame(Runtime(function, rt.unit), graph, plan), graph.body.params
             held = calling.parameters(frame.code, [param.type for param in params])
             for param, value in zip(params, held, strict=True):
                 frame.define(param, value)
-            Lowering(frame).block(graph.body)
+            PlanLowering(frame).block(graph.body)
             frame.finish(frame.code.null, lambda: frame.rt.object(subroutines.Unwinding))
         return rt.unit.helpers[graph]
 
@@ -146,17 +146,17 @@ class Lowering(Walk[Frame]):
     def _share_out(self, loop: Node) -> None:
         with self.code.range(0, self.frame.index(loop.inputs[1])) as index:
             self.frame.define(queries.counter_of(loop), self.code.index(index))
-            tables = {node: self._remember(node, index) for node in parallel.recalls(loop)}
+            tables = {node: self._remember(node, index) for node in parallel.memos(loop)}
         parallel.lower(self.frame, loop, tables)
 
-    def _recall(self, node: Node) -> None:
+    def _memoise(self, node: Node) -> None:
         types, index = [value.type for value in node.results], self.frame.index(node.inputs[0])
         row = read_row(self.code, self._remember(node, index), types, index)
         for value, held in zip(node.results, row, strict=True):
             self.frame.define(value, held)
 
     def _remember(self, node: Node, index: Index) -> Pointer:
-        """Run the block of a recall, unless it has run for this index. Gives the table."""
+        """Run the block of a `memoise`, unless it has run for this index. Gives the table."""
         row, types = self._row(node, index), [value.type for value in node.results]
         with self.code.when(row.is_empty(), likely=False):
             end = self._ends[node] = Junction(self.code, types)
@@ -164,22 +164,22 @@ class Lowering(Walk[Frame]):
             row.fill(end.enter())
         return self._tables[node.attrs["_table"]].words
 
-    def _row(self, recall: Node, index: Index) -> Row:
-        types = [value.type for value in recall.results]
-        if (key := recall.attrs["_table"]) not in self._tables:
-            self._tables[key] = new_table(self.frame, types, recall.attrs["length"])
-        return Row(self.frame, self._tables[key], types, index)
+    def _row(self, memo: Node, index: Index) -> MemoRow:
+        types = [value.type for value in memo.results]
+        if (key := memo.attrs["_table"]) not in self._tables:
+            self._tables[key] = new_table(self.frame, types, memo.attrs["length"])
+        return MemoRow(self.frame, self._tables[key], types, index)
 
     def _forget_rows(self, nest: Node) -> None:
-        """Python has run, and may have changed what the recalls have read.
+        """Python has run, and may have changed what the `memoise` nodes have read.
 
-        A table that a look-ahead shares stays: walks that are under way belong to its arrays.
+        A table that unroll-and-jam shares stays: walks that are under way belong to its arrays.
         """
-        recalls = [node for node in nest.walk() if node.op is objects.RECALL]
-        users = Counter(node.attrs["_table"] for node in recalls)
-        for recall in (node for node in recalls if users[node.attrs["_table"]] == 1):
-            with self.code.range(0, recall.attrs["length"]) as index:
-                self._row(recall, index).forget()
+        memos = [node for node in nest.walk() if node.op is objects.MEMOISE]
+        users = Counter(node.attrs["_table"] for node in memos)
+        for memo in (node for node in memos if users[node.attrs["_table"]] == 1):
+            with self.code.range(0, memo.attrs["length"]) as index:
+                self._row(memo, index).forget()
 
     def _safepoint(self, node: Node) -> None:
         frame, loops = self.frame, queries.enclosing_loops(node)
@@ -198,7 +198,7 @@ class Lowering(Walk[Frame]):
 
 
 def _work(node: Node) -> int:
-    if any(owner.op in (checks.SAFEPOINT, objects.RECALL) for owner in node.ancestors()):
+    if any(owner.op in (checks.SAFEPOINT, objects.MEMOISE) for owner in node.ancestors()):
         return 0  # these seldom run
     trips: int = max([owner.attrs.get("_trips", 1) for owner in node.ancestors()], default=1)
     return _OBJECT_WORK if node.op.effects & (Effect.READS_HEAP | Effect.WRITES_HEAP) else trips

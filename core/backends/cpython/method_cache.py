@@ -20,11 +20,11 @@ from recursive.core.backends.cpython.comparisons import (
     is_method,
 )
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import I64, POINTER, Pointer, Reg, Variable, llvm_type
+from recursive.core.backends.llvm.emit import I64, POINTER, Local, Pointer, Reg, llvm_type
 from recursive.core.backends.llvm.runtime import (
     Linked,
+    LlvmModule,
     Runtime,
-    Unit,
     is_null,
     pointer_at,
     same,
@@ -57,7 +57,7 @@ def _builtin(emit: Callable[[Runtime], None], name: str, own: object) -> Callabl
 @functools.cache
 def _code(emit: Callable[[Runtime], None]) -> Linked:
     signature = ir.FunctionType(POINTER, [POINTER, POINTER, llvm_type(I64), POINTER])
-    function, unit = ir.Function(ir.Module(), signature, "method"), Unit()
+    function, unit = ir.Function(ir.Module(), signature, "method"), LlvmModule()
     function.attributes.add("nounwind")
     unit.position_of(_OWN)
     emit(Runtime(function, unit))
@@ -104,7 +104,7 @@ def _emit_caller(rt: Runtime) -> None:
 
 def _is_current(rt: Runtime, entry: Pointer) -> Reg:
     owner, name, expected = (tuple_item(entry, i) for i in range(_METHOD))
-    code, is_current = rt.code, Variable(flag(rt.code, False))
+    code, is_current = rt.code, Local(flag(rt.code, False))
     # `is_method` looks the name up as Python would, which must run none of the user's code.
     with (
         code.when(has_plain_lookup(rt, owner) & rt.has_class(expected, MethodType), likely=True),

@@ -7,7 +7,7 @@ import sys
 from recursive.annotations.types import Instance, Singleton, Union
 from recursive.core.backends.cpython import boxing, fields
 from recursive.core.backends.cpython.comparisons import are_equal, is_method
-from recursive.core.backends.cpython.frame import Frame, Rules
+from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi, values
 from recursive.core.backends.llvm.emit import BOOL, I64, U64, Pointer, Reg
 from recursive.core.backends.llvm.runtime import (
@@ -29,7 +29,7 @@ RULES = Rules()
 
 
 @RULES.of(objects.BOX)
-def _box(frame: Frame, node: Node) -> Held:
+def _box(frame: PlanFrame, node: Node) -> Held:
     (value,) = node.inputs
     held = frame.held[value]
     if isinstance(held, Pointer) or isinstance(value.type, Singleton):
@@ -43,7 +43,7 @@ def _box(frame: Frame, node: Node) -> Held:
 
 
 @RULES.of(objects.UNBOX)
-def _unbox(frame: Frame, node: Node) -> Held:
+def _unbox(frame: PlanFrame, node: Node) -> Held:
     source, deopt_state, type = frame.pointer(node.inputs[0]), node.inputs[1], node.result.type
     if isinstance(type, Union):
         found = boxing.try_members(frame.rt, type, source)
@@ -54,25 +54,25 @@ def _unbox(frame: Frame, node: Node) -> Held:
 
 
 @RULES.of(objects.LOAD_ATTRIBUTE)
-def _load_attribute(frame: Frame, node: Node) -> Held:
+def _load_attribute(frame: PlanFrame, node: Node) -> Held:
     owner = frame.pointer(node.inputs[0])
     return fields.load(frame.rt, frame.new_slot(), owner, node.attrs["name"])
 
 
 @RULES.of(objects.STORE_ATTRIBUTE)
-def _store_attribute(frame: Frame, node: Node) -> None:
+def _store_attribute(frame: PlanFrame, node: Node) -> None:
     owner, value = map(frame.pointer, node.inputs)
     frame.fail_if(fields.store(frame.rt, owner, node.attrs["name"], value) < 0)
 
 
 @RULES.of(objects.HAS_METHOD)
-def _has_method(frame: Frame, node: Node) -> Held:
+def _has_method(frame: PlanFrame, node: Node) -> Held:
     owner, function = frame.pointer(node.inputs[0]), frame.rt.object(node.attrs["function"])
     return is_method(frame.rt, owner, frame.rt.object(sys.intern(node.attrs["name"])), function)
 
 
 @RULES.of(objects.OWNS_DICT)
-def _owns_dict(frame: Frame, node: Node) -> Held:
+def _owns_dict(frame: PlanFrame, node: Node) -> Held:
     return _is_sole_owner(frame.rt, frame.pointer(node.inputs[0]))
 
 
@@ -87,12 +87,12 @@ def _is_sole_owner(rt: Runtime, owner: Pointer) -> Reg:
 
 
 @RULES.of(objects.LENGTH)
-def _length(frame: Frame, node: Node) -> Held:
+def _length(frame: PlanFrame, node: Node) -> Held:
     return number_at(frame.pointer(node.inputs[0]), abi.Object.LENGTH)
 
 
 @RULES.of(objects.LOAD_ITEM)
-def _load_item(frame: Frame, node: Node) -> Held:
+def _load_item(frame: PlanFrame, node: Node) -> Held:
     sequence, index = node.inputs
     arguments = frame.pointer(sequence), frame.reg(index)
     if isinstance(sequence.type, Instance) and issubclass(sequence.type.cls, tuple):
@@ -117,14 +117,14 @@ def _kept_item(rt: Runtime, slot: Pointer, sequence: Pointer, index: Reg) -> Poi
 
 
 @RULES.of(objects.STORE_ITEM)
-def _store_item(frame: Frame, node: Node) -> None:
+def _store_item(frame: PlanFrame, node: Node) -> None:
     rt, (target, value, index) = frame.rt, node.inputs
     item = rt.retain(frame.pointer(value))
     frame.fail_if(rt.number("PyList_SetItem", frame.pointer(target), frame.reg(index), item) < 0)
 
 
 @RULES.of(objects.LOOKUP)
-def _lookup(frame: Frame, node: Node) -> Held:
+def _lookup(frame: PlanFrame, node: Node) -> Held:
     return _entry(frame.rt, frame.new_slot(), *map(frame.pointer, node.inputs))
 
 
@@ -138,7 +138,7 @@ def _entry(rt: Runtime, slot: Pointer, mapping: Pointer, key: Pointer) -> Pointe
 
 
 @RULES.of(objects.SAME)
-def _same(frame: Frame, node: Node) -> Held:
+def _same(frame: PlanFrame, node: Node) -> Held:
     a, b = node.inputs
     if isinstance(number := frame.held[a], Reg):  # as a safepoint compares lengths
         return number.eq(frame.reg(b))
@@ -146,19 +146,19 @@ def _same(frame: Frame, node: Node) -> Held:
 
 
 @RULES.of(objects.EQUAL)
-def _equal(frame: Frame, node: Node) -> Held:
+def _equal(frame: PlanFrame, node: Node) -> Held:
     return are_equal(frame.rt, *map(frame.pointer, node.inputs))
 
 
 @RULES.of(objects.CALL_BUILTIN)
-def _call_builtin(frame: Frame, node: Node) -> Held:
+def _call_builtin(frame: PlanFrame, node: Node) -> Held:
     rt, function = frame.rt, frame.rt.object(node.attrs["function"])
     arguments = rt.integers([frame.pointer(value).address for value in node.inputs])
     return frame.own(rt.vectorcall(function, arguments, len(node.inputs)))
 
 
 @RULES.of(python.TUPLE, python.LIST)
-def _display(frame: Frame, node: Node) -> Held:
+def _display(frame: PlanFrame, node: Node) -> Held:
     rt, is_list = frame.rt, node.op is python.LIST
     length = frame.code.index(len(node.inputs))
     display = frame.own(rt.call("PyList_New" if is_list else "PyTuple_New", length), node.result)
@@ -170,5 +170,5 @@ def _display(frame: Frame, node: Node) -> Held:
 
 
 @RULES.of(python.APPEND)
-def _append(frame: Frame, node: Node) -> None:
+def _append(frame: PlanFrame, node: Node) -> None:
     frame.fail_if(frame.rt.number("PyList_Append", *map(frame.pointer, node.inputs)) < 0)

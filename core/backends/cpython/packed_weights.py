@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from recursive.core.backends.cpython.check_rules import catch
-from recursive.core.backends.cpython.frame import Frame, Rules
+from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import Pointer
 from recursive.core.backends.llvm.kernels.gemm import panel_width
@@ -20,8 +20,8 @@ from recursive.core.support.sealed import PANEL_KEY, Seal
 RULES = Rules()
 
 
-@RULES.of(kernels.PANELS)
-def _panels(frame: Frame, node: Node) -> Held:
+@RULES.of(kernels.PACKED_WEIGHTS)
+def _packed_weights(frame: PlanFrame, node: Node) -> Held:
     rt, matrix, deopt_state = frame.rt, frame.array(node.inputs[0]), node.inputs[1]
     frame.exit_if(~rt.has_class(seal := _base(rt, matrix.owner), Seal), deopt_state)
     dtype, width = matrix.data.dtype, panel_width(matrix.data.dtype)

@@ -8,13 +8,13 @@ import numpy as np
 
 from recursive.annotations.types import INT, Array, Dynamic, Instance, Scalar
 from recursive.core.analysis.liveness import free_values
-from recursive.core.backends.cpython.frame import Frame
-from recursive.core.backends.cpython.rows import read_row
+from recursive.core.backends.cpython.frame import PlanFrame
+from recursive.core.backends.cpython.memo_tables import read_row
 from recursive.core.backends.llvm import abi, plain_rules
-from recursive.core.backends.llvm.control_flow import Walk
+from recursive.core.backends.llvm.contexts import BlockContext
+from recursive.core.backends.llvm.control_flow import BlockLowering
 from recursive.core.backends.llvm.emit import I64, Code, Index, Pointer, Reg, Strided
 from recursive.core.backends.llvm.runtime import pointer_at
-from recursive.core.backends.llvm.scope import Flow
 from recursive.core.backends.llvm.values import ArrayValue, Junction, unowned
 from recursive.core.ir import Node, Value
 from recursive.core.ops import control, objects
@@ -27,9 +27,9 @@ _TASK_OPS = {
 }
 
 
-def recalls(loop: Node) -> list[Node]:
+def memos(loop: Node) -> list[Node]:
     """What must have run for every iteration before the pool starts."""
-    return [node for node in loop.blocks[0].nodes if node.op is objects.RECALL]
+    return [node for node in loop.blocks[0].nodes if node.op is objects.MEMOISE]
 
 
 def suits_threads(loop: Node) -> bool:
@@ -37,15 +37,15 @@ def suits_threads(loop: Node) -> bool:
         return False
     steps = [node for top in _own_nodes(loop) for node in top.walk()]
     return (
-        all(recall.inputs[0] is loop.blocks[0].params[0] for recall in recalls(loop))
+        all(memo.inputs[0] is loop.blocks[0].params[0] for memo in memos(loop))
         and all(node.op in _TASK_OPS or _is_scalar_arithmetic(node) for node in steps)
         and not any(isinstance(v.type, Dynamic | Instance) for n in steps for v in n.results)
         and all(isinstance(value.type, Array | Scalar) for value in _captured(loop))
     )
 
 
-def lower(frame: Frame, loop: Node, tables: Mapping[Node, Pointer]) -> None:
-    """`tables` has the filled table of each recall.
+def lower(frame: PlanFrame, loop: Node, tables: Mapping[Node, Pointer]) -> None:
+    """`tables` has the filled table of each `memoise`.
 
     Only the data knows what an iteration costs, so the first one of the last run stands for all.
     """
@@ -60,13 +60,13 @@ def lower(frame: Frame, loop: Node, tables: Mapping[Node, Pointer]) -> None:
         filled: Sequence[Pointer],
         last_work: Pointer,
     ) -> None:
-        task = _Task(code)
+        task = _TaskContext(code)
         for value, operand in zip(captured, operands, strict=True):
             task.define(value, operand if isinstance(operand, Reg) else unowned(code, operand))
-        for recall, table in zip(tables, filled, strict=True):
-            row = read_row(code, table, [value.type for value in recall.results], index)
-            task.held.update(zip(recall.results, row, strict=True))
-        work = _Iteration(task, plain_rules.FLOW_RULES).run(loop, index)
+        for memo, table in zip(tables, filled, strict=True):
+            row = read_row(code, table, [value.type for value in memo.results], index)
+            task.held.update(zip(memo.results, row, strict=True))
+        work = _TaskLowering(task, plain_rules.FLOW_RULES).run(loop, index)
         with code.when(index.eq(0)):
             last_work.store(work)
 
@@ -79,7 +79,7 @@ def _is_scalar_arithmetic(node: Node) -> bool:
 
 
 def _own_nodes(loop: Node) -> list[Node]:
-    return [node for node in loop.blocks[0].nodes if node.op is not objects.RECALL]
+    return [node for node in loop.blocks[0].nodes if node.op is not objects.MEMOISE]
 
 
 def _captured(loop: Node) -> list[Value]:
@@ -87,7 +87,7 @@ def _captured(loop: Node) -> list[Value]:
     return [value for value in free_values(_own_nodes(loop)) if value in outside]
 
 
-class _Task(Flow):
+class _TaskContext(BlockContext):
     def allocate(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
         raise AssertionError("a loop that makes arrays does not suit threads")
 
@@ -95,7 +95,7 @@ class _Task(Flow):
         raise AssertionError("a loop that uses objects does not suit threads")
 
 
-class _Iteration(Walk[_Task]):
+class _TaskLowering(BlockLowering[_TaskContext]):
     def run(self, loop: Node, index: Reg) -> Reg:
         """Gives the work that it passes on."""
         block, code = loop.blocks[0], self.code

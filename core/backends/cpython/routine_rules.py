@@ -7,7 +7,7 @@ from llvmlite import ir
 from recursive.annotations.types import DType, Instance, Scalar
 from recursive.core.backends.cpython import lapack
 from recursive.core.backends.cpython.check_rules import catch
-from recursive.core.backends.cpython.frame import Frame, Rules
+from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import BOOL, F32, F64, I32, I64, POINTER, U8, Pointer, Reg
 from recursive.core.backends.llvm.runtime import (
@@ -30,7 +30,7 @@ _SORT_WORK, _DRAW_WORK, _PYTHON_CALL_WORK = 50, 20, 20_000
 
 
 @RULES.of(routines.PYTHON_CALL)
-def _python_call(frame: Frame, node: Node) -> Held:
+def _python_call(frame: PlanFrame, node: Node) -> Held:
     rt, code, keywords = frame.rt, frame.code, node.attrs["keywords"]
     arguments = rt.integers([frame.pointer(value).address for value in node.inputs])
     function, count = rt.object(node.attrs["function"]), len(node.inputs) - len(keywords)
@@ -46,7 +46,7 @@ def _python_call(frame: Frame, node: Node) -> Held:
 
 
 @RULES.of(routines.SORT, routines.ARGSORT)
-def _sort(frame: Frame, node: Node) -> None:
+def _sort(frame: PlanFrame, node: Node) -> None:
     rt, code, vector = frame.rt, frame.code, frame.array(node.inputs[-1])
     dtype, is_stable, length = vector.data.dtype, node.attrs["is_stable"], vector.shape[0]
     positions = [frame.array(value).data for value in node.inputs[:-1]]
@@ -63,14 +63,14 @@ def _sort(frame: Frame, node: Node) -> None:
 
 
 @RULES.of(routines.LAPACK)
-def _lapack(frame: Frame, node: Node) -> Held:
+def _lapack(frame: PlanFrame, node: Node) -> Held:
     block = frame.array(node.inputs[0])
     rows, columns = map(frame.code.index, block.shape)
     frame.charge(rows * rows * columns)
     return lapack.TASKS[node.attrs["task"]](frame.rt, block.data, rows, columns)
 
 
-def _generator(frame: Frame, generator: Value) -> tuple[Pointer, c_routines.StreamLayout, bool]:
+def _generator(frame: PlanFrame, generator: Value) -> tuple[Pointer, c_routines.StreamLayout, bool]:
     """The object, its layout, and whether it is a `RandomState`."""
     assert isinstance(generator.type, Instance)
     layout = c_routines.stream_layout(generator.type.cls)
@@ -79,7 +79,7 @@ def _generator(frame: Frame, generator: Value) -> tuple[Pointer, c_routines.Stre
 
 
 @RULES.of(routines.CLAIM_STREAM)
-def _claim_stream(frame: Frame, node: Node) -> None:
+def _claim_stream(frame: PlanFrame, node: Node) -> None:
     generator, layout, _ = _generator(frame, node.inputs[0])
     lock, deopt_state = pointer_at(generator, layout.lock), node.inputs[1]
     frame.exit_if(~frame.rt.has_class(lock, layout.lock_class), deopt_state)
@@ -87,7 +87,7 @@ def _claim_stream(frame: Frame, node: Node) -> None:
 
 
 @RULES.of(routines.DRAW)
-def _draw(frame: Frame, node: Node) -> Held:
+def _draw(frame: PlanFrame, node: Node) -> Held:
     rt, code, kind, type = frame.rt, frame.code, node.attrs["kind"], node.result.type
     assert isinstance(type, Scalar)
     generator, layout, is_legacy = _generator(frame, node.inputs[0])
@@ -106,7 +106,7 @@ def _draw(frame: Frame, node: Node) -> Held:
 
 
 @RULES.of(routines.DRAW_INTEGERS)
-def _draw_integers(frame: Frame, node: Node) -> None:
+def _draw_integers(frame: PlanFrame, node: Node) -> None:
     rt, code, array = frame.rt, frame.code, frame.array(node.inputs[0])
     generator, layout, is_legacy = _generator(frame, node.inputs[1])
     name, count = "random_bounded_uint64_fill", code.index(element_count(array.shape))

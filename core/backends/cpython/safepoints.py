@@ -43,21 +43,21 @@ from recursive.core.ops import control, objects, python
 from recursive.core.support.recipes import Flat, Step, flatten
 
 if TYPE_CHECKING:
-    from recursive.core.backends.cpython.frame import Frame
+    from recursive.core.backends.cpython.frame import PlanFrame
 
 _READERS: dict[object, Callable[..., Any]] = {getattr: getattr, issubclass: issubclass, tuple: len}
 """For a builtin that a prologue calls, the one whose result shows a change."""
 
 
-class _Slot(enum.IntEnum):
+class _SafepointSlot(enum.IntEnum):
     WRITTEN, WRITTEN_SEEN, LOADS_SEEN = range(3)
     """What a write-back made, and what was read before Python ran: from that, and the prologue."""
 
 
 class Safepoints:
-    def __init__(self, frame: Frame, graph: Graph) -> None:
+    def __init__(self, frame: PlanFrame, graph: Graph) -> None:
         self._frame, self._rt = frame, frame.rt
-        self._slots = frame.new_slot(count=len(_Slot))
+        self._slots = frame.new_slot(count=len(_SafepointSlot))
         self.defers_writes: bool = graph.body.nodes[0].attrs.get("_defers_writes", False)
         self.assumptions: tuple[object, ...] | None = None
         """The table that the prologue has checked."""
@@ -72,7 +72,7 @@ class Safepoints:
     def link(self) -> Link:
         return Link.of_plan(self._rt, self._slots, self._table)
 
-    def inside(self, frame: Frame, link: Link) -> Safepoints:
+    def inside(self, frame: PlanFrame, link: Link) -> Safepoints:
         """The same checks, for a subroutine of the plan."""
         twin = copy.copy(self)
         twin._frame, twin._rt = frame, frame.rt
@@ -131,7 +131,7 @@ class Safepoints:
         self.note_loads()
         yield
         if write_back:
-            clear(rt, self._slots, rt.code.index(int(_Slot.LOADS_SEEN)))
+            clear(rt, self._slots, rt.code.index(int(_SafepointSlot.LOADS_SEEN)))
 
     def check(self, deopt_state: Value) -> None:
         """Exit if Python has changed what the plan relies on."""
@@ -145,7 +145,7 @@ class Safepoints:
                 ~_is_as_written(rt, self._slots, rt.object(write_back.reads)), deopt_state
             )
         if self._loads:
-            seen = (self._slots + int(_Slot.LOADS_SEEN)).load_pointer()
+            seen = (self._slots + int(_SafepointSlot.LOADS_SEEN)).load_pointer()
             frame.exit_if(~_reads_alike(rt, seen, *self._load_arguments()), deopt_state)
 
 
@@ -190,7 +190,7 @@ def _follow(rt: Runtime, recipe: Pointer, inputs: Pointer, count: Reg, is_lenien
 def _write_back(
     rt: Runtime, slots: Pointer, stores: Pointer, boxes: Pointer, count: Reg
 ) -> Pointer:
-    written = slots + int(_Slot.WRITTEN)
+    written = slots + int(_SafepointSlot.WRITTEN)
     with rt.code.when(is_null(written.load_pointer())):
         written.store_pointer(_follow(rt, stores, boxes, count, flag(rt.code, False)))
     return written.load_pointer()
@@ -201,19 +201,19 @@ def _publish(
     rt: Runtime, slots: Pointer, stores: Pointer, reads: Pointer, boxes: Pointer, count: Reg
 ) -> Reg:
     """Takes over the references in `boxes`. False if there is an error."""
-    put(rt, slots + int(_Slot.LOADS_SEEN), rt.code.null())
+    put(rt, slots + int(_SafepointSlot.LOADS_SEEN), rt.code.null())
     written = _write_back(rt, slots, stores, boxes, count)
     clear(rt, boxes, count)
     with rt.code.when(is_null(written), likely=False):
         rt.give(flag(rt.code, False))
     seen = _follow(rt, reads, *_items(written), flag(rt.code, True))
-    return ~is_null(keep(rt, slots + int(_Slot.WRITTEN_SEEN), seen))
+    return ~is_null(keep(rt, slots + int(_SafepointSlot.WRITTEN_SEEN), seen))
 
 
 @helper(BOOL)
 def _note_loads(rt: Runtime, slots: Pointer, loads: Pointer, owners: Pointer, count: Reg) -> Reg:
     """False if there is an error."""
-    seen = slots + int(_Slot.LOADS_SEEN)
+    seen = slots + int(_SafepointSlot.LOADS_SEEN)
     with rt.code.when(is_null(seen.load_pointer())):
         seen.store_pointer(_follow(rt, loads, owners, count, flag(rt.code, True)))
     return ~is_null(seen.load_pointer())
@@ -221,7 +221,10 @@ def _note_loads(rt: Runtime, slots: Pointer, loads: Pointer, owners: Pointer, co
 
 @helper(BOOL)
 def _is_as_written(rt: Runtime, slots: Pointer, reads: Pointer) -> Reg:
-    written, seen = ((slots + int(it)).load_pointer() for it in (_Slot.WRITTEN, _Slot.WRITTEN_SEEN))
+    written, seen = (
+        (slots + int(it)).load_pointer()
+        for it in (_SafepointSlot.WRITTEN, _SafepointSlot.WRITTEN_SEEN)
+    )
     return _reads_alike(rt, seen, reads, *_items(written))
 
 

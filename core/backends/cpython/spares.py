@@ -14,7 +14,7 @@ import numpy as np
 
 from recursive.annotations.types import Array
 from recursive.core.backends.llvm import abi, ndarrays
-from recursive.core.backends.llvm.emit import I32, I64, Code, Index, Pointer, Reg, Variable
+from recursive.core.backends.llvm.emit import I32, I64, Code, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper, is_null, keep, number_at
 from recursive.core.backends.llvm.values import ArrayValue, element_count, flag
 from recursive.core.passes import memory
@@ -98,7 +98,7 @@ def _take(
 
 @helper(None)
 def _trim(rt: Runtime, spares: Pointer, sizes: Pointer) -> None:
-    code, room = rt.code, Variable(rt.code.constant(KEPT_BYTES, I64))
+    code, room = rt.code, Local(rt.code.constant(KEPT_BYTES, I64))
     with code.range(0, COUNT) as i, code.when(~is_null((spares + i).load_pointer())):
         fits = (size := (sizes + i).load()) <= room.get()
         room.set(room.get() - fits.select(size, 0))

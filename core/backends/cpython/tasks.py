@@ -9,15 +9,15 @@ from llvmlite import ir
 
 from recursive.core.analysis import costs
 from recursive.core.backends.llvm import pool
-from recursive.core.backends.llvm.emit import I32, I64, POINTER, Code, Index, Pointer, Reg, Variable
+from recursive.core.backends.llvm.emit import I32, I64, POINTER, Code, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.kernels.outline import substitute
 
 if TYPE_CHECKING:
-    from recursive.core.backends.cpython.frame import Frame
+    from recursive.core.backends.cpython.frame import PlanFrame
 
 
 def parallel_for(
-    frame: Frame,
+    frame: PlanFrame,
     count: Index,
     body: Callable[..., None],
     captured: Sequence[Any],
@@ -60,7 +60,7 @@ def parallel_for(
             (context + position).view(value.dtype).store(value)
 
     rt.unit.imports[pool.RUN] = pool.address_of_run()
-    is_large, thread = code.index(cost) >= costs.WORTH_THREADS, Variable(code.null())
+    is_large, thread = code.index(cost) >= costs.WORTH_THREADS, Local(code.null())
     if releases := not frame.safepoints.defers_writes:
         with code.when(is_large):
             frame.safepoints.note_loads()

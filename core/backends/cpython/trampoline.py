@@ -17,11 +17,11 @@ from llvmlite import ir
 
 from recursive.core.backends.cpython import assumptions
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import I64, POINTER, Index, Pointer, Reg, Variable, llvm_type
+from recursive.core.backends.llvm.emit import I64, POINTER, Index, Local, Pointer, Reg, llvm_type
 from recursive.core.backends.llvm.runtime import (
     Linked,
+    LlvmModule,
     Runtime,
-    Unit,
     is_null,
     length_of,
     list_item,
@@ -98,7 +98,7 @@ class Trampoline:
 @functools.cache
 def _code() -> Linked:
     signature = ir.FunctionType(POINTER, [POINTER, POINTER, llvm_type(I64), POINTER])
-    function, unit = ir.Function(ir.Module(), signature, "trampoline"), Unit()
+    function, unit = ir.Function(ir.Module(), signature, "trampoline"), LlvmModule()
     function.attributes.add("nounwind")
     unit.position_of(_State)  # the place of each trampoline's own list
     _Emitter(Runtime(function, unit)).emit()
@@ -163,7 +163,7 @@ class _Emitter:
             with code.when((first <= i) & (end > i)):
                 (self._bound + i).store_pointer((self._arguments + (i - first)).load_pointer())
         with code.when(~is_null(self._keywords)), code.range(0, length_of(self._keywords)) as k:
-            place = Variable(code.index(-1))
+            place = Local(code.index(-1))
             with code.range(end, total) as i:
                 is_meant = same(self._field(i, _KEYWORD), tuple_item(self._keywords, k))
                 place.set(is_meant.select(i, place.get()))
@@ -183,7 +183,7 @@ class _Emitter:
 
     def _is_plain_tuple(self, value: Pointer) -> Reg:
         code, plain = self._code, self._state(_State.PLAIN)
-        is_plain = Variable(self._rt.has_class(value, tuple))
+        is_plain = Local(self._rt.has_class(value, tuple))
         with code.when(is_plain.get()), code.range(0, length_of(value)) as i:
             is_plain.set(is_plain.get() & self._passes(tuple_item(value, i), plain, MAX_PARAMETERS))
         return is_plain.get()
@@ -198,7 +198,7 @@ class _Emitter:
             code.when(rt.number("PySet_Contains", classes, cls) > 0),
         ):
             last.store_pointer(cls)
-        passes = Variable(same(cls, last.load_pointer()))
+        passes = Local(same(cls, last.load_pointer()))
         with code.when(rt.has_class(value, np.ndarray)):
             holds_objects = same(pointer_at(value, abi.NdArray.DTYPE), rt.object(np.dtype(object)))
             passes.set(passes.get() & ~holds_objects)

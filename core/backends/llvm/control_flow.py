@@ -8,23 +8,23 @@ from typing import Generic, TypeVar
 from recursive.annotations.types import Scalar, Singleton, Type
 from recursive.core.analysis import queries
 from recursive.core.backends.llvm import arithmetic, values
-from recursive.core.backends.llvm.emit import Reg, Variable
-from recursive.core.backends.llvm.scope import Flow
+from recursive.core.backends.llvm.contexts import BlockContext
+from recursive.core.backends.llvm.emit import Local, Reg
 from recursive.core.backends.llvm.values import Held, Junction
 from recursive.core.ir import Block, Node, Op, Value
 from recursive.core.ops import control
 
-Where = TypeVar("Where", bound=Flow)
+Where = TypeVar("Where", bound=BlockContext)
 
 
-class Walk(Generic[Where]):
+class BlockLowering(Generic[Where]):
     def __init__(
         self, frame: Where, rules: Mapping[Op, Callable[[Where, Node], Held | list[Held]]]
     ) -> None:
         self.frame, self.code, self._rules = frame, frame.code, rules
         self._ends: dict[Node, Junction] = {}
         self._heads: dict[Node, Junction] = {}
-        self._counts: dict[Node, Variable[Reg]] = {}
+        self._counts: dict[Node, Local[Reg]] = {}
 
     def block(self, block: Block) -> None:
         for node in block.nodes:
@@ -110,7 +110,7 @@ class Walk(Generic[Where]):
         frame, carried = self.frame, queries.destination(node) or []
         head = self._heads[node] = Junction(self.code, [value.type for value in carried])
         if bounds := [*map(frame.reg, queries.bounds_of(node))]:
-            self._counts[node] = Variable(bounds[0])
+            self._counts[node] = Local(bounds[0])
         self._jump(node, head)
         frame.loop_depth += 1
         self.code.is_hot = True

@@ -280,7 +280,7 @@ class Pointer:
 Held = TypeVar("Held", Reg, Pointer)
 
 
-class Variable(Generic[Held]):
+class Local(Generic[Held]):
     """A mutable local, which LLVM turns into registers."""
 
     def __init__(self, initial: Held) -> None:
@@ -382,7 +382,7 @@ class Code:
 
     def iterate(self, step: Callable[..., Sequence[Reg]], start: Sequence[Reg]) -> list[Reg]:
         """`while state[0]: state = step(*state)`, where each lane stops in its own time."""
-        builder, variables = self.builder, [Variable(value) for value in start]
+        builder, variables = self.builder, [Local(value) for value in start]
         test, body, done = (self.function.append_basic_block() for _ in range(3))
         builder.branch(test)
         builder.position_at_end(test)
@@ -425,7 +425,7 @@ class Code:
             return
         builder = self.builder
         test, body, done = (self.function.append_basic_block() for _ in range(3))
-        counter = Variable(self.index(start))
+        counter = Local(self.index(start))
         builder.branch(test)
         builder.position_at_end(test)
         position = counter.get()

@@ -31,7 +31,7 @@ _loaded: WeakValueDictionary[Hashable, Loaded] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
-class Target:
+class Processor:
     """What schedules need to know about a CPU."""
 
     vector_bytes: int
@@ -39,26 +39,26 @@ class Target:
 
 
 @functools.cache
-def host() -> Target:
+def host() -> Processor:
     features = llvm.get_host_cpu_features()
     if features.get("avx512f"):
-        return Target(64, 32)
+        return Processor(64, 32)
     if features.get("avx2"):
-        return Target(32, 16)
+        return Processor(32, 16)
     is_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
-    return Target(16, 32 if is_arm else 16)
+    return Processor(16, 32 if is_arm else 16)
 
 
-_chosen: ContextVar[Target | None] = ContextVar("target", default=None)
+_chosen: ContextVar[Processor | None] = ContextVar("target", default=None)
 
 
-def target() -> Target:
+def target() -> Processor:
     """The CPU for which code is being written."""
     return _chosen.get() or host()
 
 
 @contextmanager
-def writing_for(cpu: Target) -> Iterator[None]:
+def writing_for(cpu: Processor) -> Iterator[None]:
     token = _chosen.set(cpu)
     try:
         yield

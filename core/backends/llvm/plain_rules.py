@@ -14,30 +14,30 @@ from recursive.core.backends.llvm.arrays import (
     streams,
     tiles,
 )
-from recursive.core.backends.llvm.emit import BOOL, I64, U64, Reg, Variable, llvm_type
-from recursive.core.backends.llvm.scope import Body, Flow, Table
+from recursive.core.backends.llvm.contexts import BlockContext, FunctionContext, LoweringTable
+from recursive.core.backends.llvm.emit import BOOL, I64, U64, Local, Reg, llvm_type
 from recursive.core.backends.llvm.values import Held, UnionValue
 from recursive.core.ir import Node
 from recursive.core.ops import arrays, checks, kernels, objects
 
-FLOW_RULES = Table[Flow, Held | list[Held]](array_rules.RULES)
+FLOW_RULES = LoweringTable[BlockContext, Held | list[Held]](array_rules.RULES)
 """Those that need no way out either."""
 
 
 @FLOW_RULES.of(checks.IN_RANGE)
-def _in_range(frame: Flow, node: Node) -> Held:
+def _in_range(frame: BlockContext, node: Node) -> Held:
     index, length = (frame.reg(value).view(U64) for value in node.inputs)
     return index < length
 
 
-def _union(frame: Flow, node: Node) -> UnionValue:
+def _union(frame: BlockContext, node: Node) -> UnionValue:
     held = frame.held[node.inputs[0]]
     assert isinstance(held, UnionValue)
     return held
 
 
 @FLOW_RULES.of(objects.WIDEN)
-def _widen(frame: Flow, node: Node) -> Held:
+def _widen(frame: BlockContext, node: Node) -> Held:
     (value,), tags = node.inputs, node.attrs.get("tags", ())
     return values.widen(
         frame.code, frame.held[value], value.type, node.result.type, tags, frame.constant
@@ -45,40 +45,40 @@ def _widen(frame: Flow, node: Node) -> Held:
 
 
 @FLOW_RULES.of(objects.TAG)
-def _tag(frame: Flow, node: Node) -> Held:
+def _tag(frame: BlockContext, node: Node) -> Held:
     return _union(frame, node).tag
 
 
 @FLOW_RULES.of(objects.NARROW)
-def _narrow(frame: Flow, node: Node) -> Held:
+def _narrow(frame: BlockContext, node: Node) -> Held:
     return values.assemble(frame.code, node.result.type, _union(frame, node).parts)
 
 
-RULES = Table[Body, Held | list[Held]](FLOW_RULES)
+RULES = LoweringTable[FunctionContext, Held | list[Held]](FLOW_RULES)
 RULES.of(*jobs.JOBS)(jobs.lower)
 RULES.of(kernels.MAP_REDUCE)(partials.lower)
 RULES.of(kernels.MAP_INTO)(stores.lower)
 RULES.of(arrays.MATMUL)(streams.lower)
-RULES.of(kernels.STRIPS)(tiles.lower)
+RULES.of(kernels.TILES)(tiles.lower)
 RULES.of(arrays.COMPRESS)(compress.lower)
 
 
 @RULES.of(checks.DEOPT_STATE, checks.MISS)
-def _deopt_state(frame: Body, node: Node) -> None:
+def _deopt_state(frame: FunctionContext, node: Node) -> None:
     """Its exit is written when a check first needs it."""
 
 
 @RULES.of(checks.GUARD)
-def _guard(frame: Body, node: Node) -> None:
+def _guard(frame: FunctionContext, node: Node) -> None:
     condition, deopt_state = node.inputs
     frame.exit_if(~frame.reg(condition), deopt_state)
 
 
 @RULES.of(checks.POSITION)
-def _position(frame: Body, node: Node) -> Held:
+def _position(frame: FunctionContext, node: Node) -> Held:
     """A branch, since an index is seldom negative, and a load that waits for it should not wait."""
     index, length = (frame.reg(value).view(U64) for value in node.inputs[:2])
-    position = Variable(index)
+    position = Local(index)
     with frame.code.when(index >= length, likely=False):
         position.set(wrapped := index + length)
         frame.exit_if(wrapped >= length, node.inputs[2])
@@ -86,12 +86,12 @@ def _position(frame: Body, node: Node) -> Held:
 
 
 @RULES.of(checks.EXIT)
-def _exit(frame: Body, node: Node) -> None:
+def _exit(frame: FunctionContext, node: Node) -> None:
     frame.exit(node.inputs[0])
 
 
 @RULES.of(checks.CHECKED)
-def _checked(frame: Body, node: Node) -> Held:
+def _checked(frame: FunctionContext, node: Node) -> Held:
     code, (a, b, deopt_state) = frame.code, node.inputs
     name = f"llvm.s{node.attrs['operation']}.with.overflow.i64"
     returns = ir.LiteralStructType([llvm_type(I64), llvm_type(BOOL)])

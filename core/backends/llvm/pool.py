@@ -29,9 +29,9 @@ from recursive.core.backends.llvm.emit import (
     I64,
     POINTER,
     Code,
+    Local,
     Pointer,
     Reg,
-    Variable,
     llvm_type,
 )
 from recursive.core.backends.llvm.runtime import VOID, is_null
@@ -138,12 +138,12 @@ def _work(pool: _Pool, own: Reg) -> None:
 def _emit_worker(module: ir.Module) -> ir.Function:
     function = ir.Function(module, ir.FunctionType(POINTER, [POINTER]), "worker")
     pool = _Pool(code := Code(function))
-    own, seen = Pointer(code, function.args[0]).address, Variable(code.index(0))
+    own, seen = Pointer(code, function.args[0]).address, Local(code.index(0))
 
     def has_news() -> Reg:
         return (pool.peek(_Word.GATE) // _GENERATION).ne(seen.get())
 
-    patience = Variable(code.index(_YIELDS_BEFORE_SLEEP))
+    patience = Local(code.index(_YIELDS_BEFORE_SLEEP))
     with code.loop():
         with code.loop() as leave_if:
             leave_if(has_news() | patience.get().eq(0))
@@ -190,7 +190,7 @@ def _run_together(pool: _Pool, count: Reg) -> None:
     start = pool.nanoseconds()
     _work(pool, code.index(0))
     pool.update("sub", pool[_Word.GATE], _OPEN)
-    done, spins = pool.nanoseconds(), Variable(code.index(0))
+    done, spins = pool.nanoseconds(), Local(code.index(0))
     with code.loop() as leave_if:
         leave_if((pool.peek(_Word.GATE) & (_OPEN - 1)).eq(0))
         spins.set(spins.get() + 1)
@@ -205,7 +205,7 @@ def _run_together(pool: _Pool, count: Reg) -> None:
 def _memory(pool: _Pool, size: Reg, is_kept: Reg) -> Iterator[Pointer]:
     """`size` bytes, or null."""
     code, kept, capacity = pool.code, pool[_Word.KEPT], pool[_Word.KEPT_BYTES]
-    memory = Variable(code.null())
+    memory = Local(code.null())
     with code.builder.if_else(is_kept.ir) as (reuse, borrow):
         with reuse:
             with code.when(capacity.load() < size):
@@ -228,7 +228,7 @@ def _emit_run(module: ir.Module) -> None:
     task, context = (Pointer(code, argument) for argument in function.args[:2])
     count, scratch_bytes, is_large = (Reg(code, argument, I64) for argument in function.args[2:])
 
-    has_pool, team = pool.update("xchg", pool[_Word.IS_TAKEN], 1).eq(0), Variable(code.index(1))
+    has_pool, team = pool.update("xchg", pool[_Word.IS_TAKEN], 1).eq(0), Local(code.index(1))
     may_share = has_pool & is_large.ne(0) & (count > 1)
     with code.when(may_share), code.when(pool.nanoseconds() >= pool[_Word.ALONE_UNTIL].load()):
         team.set(_hire(pool, code.intrinsic("smin", _external(code, _LIMIT).load(), count), worker))

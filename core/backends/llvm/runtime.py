@@ -37,7 +37,7 @@ _MORTAL_BELOW = 1 << 29
 
 
 @dataclass
-class Unit:
+class LlvmModule:
     """What the functions of one LLVM module have in common."""
 
     objects: list[object] = field(default_factory=list)
@@ -72,7 +72,7 @@ _shared_helpers: dict[Hashable, Linked] = {}
 class Runtime:
     """One function under construction, whose first parameter is the table."""
 
-    def __init__(self, function: ir.Function, unit: Unit) -> None:
+    def __init__(self, function: ir.Function, unit: LlvmModule) -> None:
         self.code, self.unit = Code(function), unit
         self.table = Pointer(self.code, function.args[0])
 
@@ -224,7 +224,7 @@ def _callee(
             unit.helpers[key].linkage = "internal"
         return unit.helpers[key], rt.table
     if key not in _shared_helpers:
-        function = _define(ir.Module(), own := Unit(), build, returns, arguments)
+        function = _define(ir.Module(), own := LlvmModule(), build, returns, arguments)
         _shared_helpers[key] = own.load(function, c_routines.numpy_symbols())
     shared = _shared_helpers[key]
     if key not in unit.helpers:
@@ -240,7 +240,7 @@ def _name(module: ir.Module, build: Callable[..., Any]) -> str:
 
 def _define(
     module: ir.Module,
-    unit: Unit,
+    unit: LlvmModule,
     build: Callable[..., Any],
     returns: Returns,
     arguments: Sequence[Any],

@@ -1,6 +1,6 @@
 """Typed graphs to ONNX models, by abstract interpretation.
 
-Objects, views and lists exist only while translating: `values.py` has their forms, and `Memory`
-says which tensor each array holds at present, which makes writes functional. Only `protos.py`
-imports the `onnx` package.
+Objects, views and lists exist only while translating: `values.py` has their forms, and
+`CellContents` says which tensor each array holds at present, which makes writes functional. Only
+`protos.py` imports the `onnx` package.
 """

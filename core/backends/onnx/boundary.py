@@ -15,8 +15,8 @@ import numpy as np
 
 from recursive.annotations.types import Array, Scalar
 from recursive.annotations.values import type_of
-from recursive.core.backends.onnx.builder import Builder
-from recursive.core.backends.onnx.flow import Flow, after_check
+from recursive.core.backends.onnx.builder import ModelBuilder
+from recursive.core.backends.onnx.flow import ControlFlow, after_check
 from recursive.core.backends.onnx.leaves import (
     Flattener,
     cast_exactly,
@@ -27,12 +27,12 @@ from recursive.core.backends.onnx.leaves import (
 )
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.outside import Interface, Outside, Role
-from recursive.core.backends.onnx.settling import changing, settled
+from recursive.core.backends.onnx.state_types import changing, settled
 from recursive.core.backends.onnx.values import (
     Cell,
+    CellContents,
     Group,
     Item,
-    Memory,
     Object,
     as_tensor,
     tensors_in,
@@ -46,7 +46,7 @@ _INPUTS = (Role.ARGUMENT, Role.STATE)
 
 
 @dataclass(frozen=True)
-class Signature:
+class ModelSignature:
     inputs: list[Tensor]
     outputs: dict[str, Tensor]
     state: dict[str, np.ndarray[Any, Any]]
@@ -54,7 +54,7 @@ class Signature:
 
 
 class Boundary:
-    def __init__(self, flow: Flow, outside: Outside) -> None:
+    def __init__(self, flow: ControlFlow, outside: Outside) -> None:
         self._flow, self._outside, self._interface = flow, outside, outside.interface
         self._may_hold: dict[str, set[Cell]] = {}
         self._may_share: set[tuple[str, ...]] = set()
@@ -94,12 +94,12 @@ class Boundary:
 
     # Once all paths have met
 
-    def signature(self, outcome: Item) -> Signature:
+    def signature(self, outcome: Item) -> ModelSignature:
         assert isinstance(outcome, Group)
         returned, arguments, *state, checked = outcome.parts
         flow, outside, unread = self._flow, self._outside, dict[str, Item]()
         inputs = [outside.inputs[name][0] for name, x in self._on_entry.items() if is_numeric(x)]
-        flow.memory, signature = Memory(), Signature(inputs, {}, {})
+        flow.memory, signature = CellContents(), ModelSignature(inputs, {}, {})
         for name, leaf in unpacked(returned).items():
             if not (isinstance(leaf, Object) and leaf.example is None):
                 signature.outputs[name] = tensor_of(flow, name, leaf)
@@ -124,7 +124,7 @@ class Boundary:
             signature.outputs[name] = after_check(as_tensor(checked), output)
         return signature
 
-    def _add_state(self, signature: Signature, root: str, after: Item, outcome: Item) -> None:
+    def _add_state(self, signature: ModelSignature, root: str, after: Item, outcome: Item) -> None:
         before = unpacked(Flattener(self._flow, self._outside).one(self._held(root), root))
         for name, leaf in changing(root, before, after):
             tensor, example = self._outside.inputs[name]
@@ -170,8 +170,8 @@ class Boundary:
 
 def argument_types(interface: Interface, span: Span) -> dict[str, Array | Scalar]:
     """Of each number and array in the arguments. It also fills in `interface.parts`."""
-    outside = Outside(graph := Builder(span), interface)
-    Boundary(Flow(graph, False, outside.note_write), outside)
+    outside = Outside(graph := ModelBuilder(span), interface)
+    Boundary(ControlFlow(graph, False, outside.note_write), outside)
     for name, (_, example) in outside.inputs.items():
         if name not in interface.given.values():
             interface.parts.setdefault(id(example), []).append(name)

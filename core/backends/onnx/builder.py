@@ -38,7 +38,7 @@ _WIDE_ONLY = _ORDERING | {
 
 
 @dataclass(frozen=True)
-class Slot:
+class TensorType:
     """The type of a tensor that is yet to be made. A size of None is not known."""
 
     dtype: DType
@@ -47,7 +47,7 @@ class Slot:
 
 
 @dataclass(eq=False)
-class Body:
+class Subgraph:
     """The main graph or a subgraph."""
 
     parameters: list[Tensor] = field(default_factory=list)
@@ -64,10 +64,10 @@ class Operation:
     outputs: list[Tensor] = field(default_factory=list)
 
 
-class Builder:
+class ModelBuilder:
     def __init__(self, span: Span) -> None:
         self.span, self.clock = span, 0
-        self.main = self._body = Body()
+        self.main = self._body = Subgraph()
         self.weights: dict[Tensor, np.ndarray[Any, Any]] = {}
         self._literals: dict[Hashable, Tensor] = {}
         self._done: ChainMap[Hashable, Tensor] = ChainMap()
@@ -94,7 +94,7 @@ class Builder:
         self.weights[tensor := Tensor(self, array.dtype, array.shape, 0, name=name)] = array
         return tensor
 
-    def input(self, name: str, slot: Slot) -> Tensor:
+    def input(self, name: str, slot: TensorType) -> Tensor:
         outer = self._body, self._done
         self._body, self._done = self.main, ChainMap(self._done.maps[-1])
         tensor = self.parameter(slot)
@@ -137,7 +137,7 @@ class Builder:
         key = op, *inputs, *attributes.items()
         if key not in self._done:
             shape = broadcast(*(x.shape for x in inputs)) if shape is None else shape
-            (result,) = self.emit(op, inputs, [Slot(dtype, tuple(shape))], **attributes)
+            (result,) = self.emit(op, inputs, [TensorType(dtype, tuple(shape))], **attributes)
             result.bounds = folding.bounds(op, inputs) or result.bounds
             self._done[key] = result
         return self._done[key]
@@ -161,7 +161,11 @@ class Builder:
         return (result + LOWEST if is_offset else result).cast(narrow)
 
     def emit(
-        self, op: str, inputs: Sequence[Tensor | None], slots: Sequence[Slot], **attributes: Any
+        self,
+        op: str,
+        inputs: Sequence[Tensor | None],
+        slots: Sequence[TensorType],
+        **attributes: Any,
     ) -> list[Tensor]:
         """A node just as it is given."""
         self._body.nodes.append(operation := Operation(op, inputs, attributes, self.span))
@@ -171,7 +175,7 @@ class Builder:
             tensor.needs = [] if op == "Loop" else [x for x in inputs if x is not None]
         return operation.outputs
 
-    def _new(self, slot: Slot) -> Tensor:
+    def _new(self, slot: TensorType) -> Tensor:
         tensor = Tensor(self, slot.dtype, (), self.tick(), slot.is_sequence)
         tensor.shape = tuple(
             self._measure(tensor, axis) if size is None else as_size(size)
@@ -180,7 +184,7 @@ class Builder:
         return tensor
 
     def _measure(self, tensor: Tensor, axis: int) -> Tensor:
-        (vector,) = self.emit("Shape", [tensor], [Slot(I64, (1,))], start=axis, end=axis + 1)
+        (vector,) = self.emit("Shape", [tensor], [TensorType(I64, (1,))], start=axis, end=axis + 1)
         size = vector.take(0)
         size.bounds = 0, _LONGEST_AXIS
         return size
@@ -208,10 +212,10 @@ class Builder:
         keys = keys if keys.dtype.kind == "f" else _as_signed(keys, is_ordered=True)
         inputs, slots = [keys, self.tensor([keys.shape[axis]])], (keys.dtype, I64)
         return self.emit(
-            "TopK", inputs, [Slot(x, keys.shape) for x in slots], axis=axis, largest=0
+            "TopK", inputs, [TensorType(x, keys.shape) for x in slots], axis=axis, largest=0
         )[1]
 
-    def blank(self, slot: Slot) -> Tensor:
+    def blank(self, slot: TensorType) -> Tensor:
         """Something of this type, for a path that has no such value."""
         if slot.is_sequence:
             return self.emit("SequenceEmpty", [], [slot], dtype=slot.dtype)[0]
@@ -221,7 +225,7 @@ class Builder:
     # Subgraphs
 
     @contextmanager
-    def inside(self, body: Body) -> Iterator[Body]:
+    def inside(self, body: Subgraph) -> Iterator[Subgraph]:
         outer = self._body, self._done, self.facts
         self._body, self._done = body, self._done.new_child()
         try:
@@ -229,11 +233,13 @@ class Builder:
         finally:
             self._body, self._done, self.facts = outer
 
-    def parameter(self, slot: Slot) -> Tensor:
+    def parameter(self, slot: TensorType) -> Tensor:
         self._body.parameters.append(tensor := self._new(slot))
         return tensor
 
-    def branch(self, test: Tensor, arms: Sequence[Body], slots: Sequence[Slot]) -> list[Tensor]:
+    def branch(
+        self, test: Tensor, arms: Sequence[Subgraph], slots: Sequence[TensorType]
+    ) -> list[Tensor]:
         """With nothing to compute and only numbers to give, it takes no `If`."""
         if not any([*(arm.nodes for arm in arms), *(x.shape or x.is_sequence for x in slots)]):
             pairs = zip(*(arm.results for arm in arms), strict=True)
@@ -252,19 +258,19 @@ class Builder:
         """What the first way gives if `test` holds, or else the second. They agree in shape."""
         if test.known is not None:
             return ways[not test.known]()
-        arms, start = (Body(), Body()), self.clock
+        arms, start = (Subgraph(), Subgraph()), self.clock
         for arm, way in zip(arms, ways, strict=True):
             with self.inside(arm):
                 arm.results = [result := way()]
         shape = tuple(x if isinstance(x, int) or x.born <= start else None for x in result.shape)
-        return self.branch(test, arms, [Slot(result.dtype, shape)])[0]
+        return self.branch(test, arms, [TensorType(result.dtype, shape)])[0]
 
     def loop(
         self,
         control: Sequence[Tensor | None],
         initial: Sequence[Tensor],
-        body: Body,
-        slots: Sequence[Slot],
+        body: Subgraph,
+        slots: Sequence[TensorType],
     ) -> list[Tensor]:
         """`control` is the most trips and whether to start. `body` has a parameter for each."""
         results = self.emit("Loop", [*control, *initial], slots, body=body)
@@ -278,9 +284,11 @@ class Builder:
         self, count: Size, initial: Sequence[Tensor], step: Callable[..., Sequence[Tensor]]
     ) -> list[Tensor]:
         """`for i in range(count): state = step(i, *state)`, for tensors that keep their shapes."""
-        slots = [Slot(tensor.dtype, tensor.shape) for tensor in initial]
-        with self.inside(Body()) as body:
-            index, goes_on, *state = map(self.parameter, [Slot(I64, ()), Slot(BOOL, ()), *slots])
+        slots = [TensorType(tensor.dtype, tensor.shape) for tensor in initial]
+        with self.inside(Subgraph()) as body:
+            index, goes_on, *state = map(
+                self.parameter, [TensorType(I64, ()), TensorType(BOOL, ()), *slots]
+            )
             body.results = [goes_on, *step(index, *state)]
         return self.loop([self.tensor(count), self.literal(True, BOOL)], initial, body, slots)
 

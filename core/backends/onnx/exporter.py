@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from recursive.annotations.types import BOOL, INT
-from recursive.core.backends.onnx.boundary import Boundary, Signature
-from recursive.core.backends.onnx.builder import Builder
+from recursive.core.backends.onnx.boundary import Boundary, ModelSignature
+from recursive.core.backends.onnx.builder import ModelBuilder
 from recursive.core.backends.onnx.except_clauses import handled_spans
-from recursive.core.backends.onnx.flow import Flow
+from recursive.core.backends.onnx.flow import ControlFlow
 from recursive.core.backends.onnx.outcomes import Raises, Refusal, Stale
 from recursive.core.backends.onnx.outside import Interface, Outside
 from recursive.core.backends.onnx.translator import DRAWS, Translator, lack
@@ -52,8 +52,8 @@ class OnnxTarget(Target):
 
 @dataclass(frozen=True)
 class Translation:
-    graph: Builder
-    signature: Signature
+    graph: ModelBuilder
+    signature: ModelSignature
 
 
 class Refused(Exception):
@@ -117,12 +117,12 @@ def _surely_lacks_rule(node: Node) -> bool:
 def _attempt(
     typed: Graph, handled: set[Span], interface: Interface, by_reference: bool
 ) -> Translation:
-    graph = Builder(typed.span)
+    graph = ModelBuilder(typed.span)
     places: list[CompileError] = []
     translator = None
     try:
         outside = Outside(graph, interface)
-        flow = Flow(graph, by_reference, outside.note_write)
+        flow = ControlFlow(graph, by_reference, outside.note_write)
         boundary = Boundary(flow, outside)
         translator = Translator(flow, outside, boundary.finish, places)
         outcome = translator.run(typed.body, outside.arguments)

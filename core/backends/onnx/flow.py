@@ -10,16 +10,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from recursive.core.backends.onnx import folding, outlines, views
-from recursive.core.backends.onnx.builder import Body, Builder, Slot
+from recursive.core.backends.onnx.builder import ModelBuilder, Subgraph, TensorType
 from recursive.core.backends.onnx.outcomes import Raises
 from recursive.core.backends.onnx.outlines import Outliner, Sample
 from recursive.core.backends.onnx.values import (
     FINISHED,
     Cell,
+    CellContents,
     Choice,
     Group,
     Item,
-    Memory,
     View,
     as_tensor,
     choose,
@@ -32,7 +32,7 @@ from recursive.core.ops.onnx_tensors import BOOL, I64, Tensor
 class Merge:
     """How the items and the memories of some paths become one of each."""
 
-    def __init__(self, outliner: Outliner, before: Memory, paths: Sequence[Sample]) -> None:
+    def __init__(self, outliner: Outliner, before: CellContents, paths: Sequence[Sample]) -> None:
         self._outliner, self._before = outliner, before
         self._memories = memories = [memory for _, memory in paths if memory is not FINISHED]
         self._cells = {
@@ -60,7 +60,7 @@ class Merge:
         start, moves = self._outliner.start, [*outlines.moves(self._outline)]
         aliases: set[tuple[int, Cell | int]] = set()
         stale: set[Cell | int] = {c for m in self._memories for c in m.stale if c.born <= start}
-        takers: dict[tuple[Cell, Memory], list[int]] = {}
+        takers: dict[tuple[Cell, CellContents], list[int]] = {}
         for place, move in enumerate(moves):
             for cell, memory in move.sources:
                 for other in memory.reach([cell]):
@@ -71,7 +71,7 @@ class Merge:
                 takers.setdefault(source, []).append(place)
         return aliases, stale
 
-    def flatten(self, item: Item, memory: Memory) -> list[Tensor]:
+    def flatten(self, item: Item, memory: CellContents) -> list[Tensor]:
         held = [None if memory is FINISHED else memory[cell] for cell in self._cells]
         pairs = zip(self._outline.parts, [item, *held], strict=True)
         return [tensor for pair in pairs for tensor in self._outliner.flatten(*pair, memory)]
@@ -88,7 +88,7 @@ class Merge:
             return made[key] if isinstance(key, int) else key
 
         changed = {**self._before.changed, **dict(zip(self._cells, held, strict=True))}
-        memory = Memory(changed, self._before.aliases)
+        memory = CellContents(changed, self._before.aliases)
         pairs = ((cell(a), cell(b)) for a, b in self._aliases)
         return item, memory.linked(pairs, map(cell, self._stale))
 
@@ -99,18 +99,18 @@ def after_check(checked: Tensor, output: Tensor) -> Tensor:
         return output
     if not output.is_sequence:
         return output.unsqueeze(0).take(checked)
-    graph, slots = output.graph, [Slot(output.dtype, output.shape, is_sequence=True)]
-    assert isinstance(graph, Builder)
-    item = graph.blank(Slot(output.dtype, output.shape))
+    graph, slots = output.graph, [TensorType(output.dtype, output.shape, is_sequence=True)]
+    assert isinstance(graph, ModelBuilder)
+    item = graph.blank(TensorType(output.dtype, output.shape))
     (longer,) = graph.emit("SequenceInsert", [output, item, checked], slots)
     return graph.emit("SequenceErase", [longer, checked], slots)[0]
 
 
-class Flow:
+class ControlFlow:
     def __init__(
-        self, graph: Builder, by_reference: bool, on_write: Callable[[Cell], None]
+        self, graph: ModelBuilder, by_reference: bool, on_write: Callable[[Cell], None]
     ) -> None:
-        self.graph, self.memory = graph, Memory()
+        self.graph, self.memory = graph, CellContents()
         self._by_reference, self._on_write = by_reference, on_write
         self._checks = Cell(0, lambda: graph.literal(0))
         self.may_raise: list[Span] = []
@@ -170,7 +170,7 @@ class Flow:
         if test.known is not None:
             return then() if test.known else otherwise()
         graph, span, before, outliner = self.graph, self.graph.span, self.memory, self.outliner()
-        arms, paths = (Body(), Body()), []
+        arms, paths = (Subgraph(), Subgraph()), []
         for body, run, other in zip(arms, (then, otherwise), (otherwise, then), strict=True):
             try:
                 with graph.inside(body):
@@ -233,9 +233,9 @@ class Flow:
 
         while True:
             merge = wider
-            with graph.inside(Body()) as body:
+            with graph.inside(Subgraph()) as body:
                 trip, _, *carried = map(
-                    graph.parameter, [Slot(I64, ()), Slot(BOOL, ()), *merge.slots]
+                    graph.parameter, [TensorType(I64, ()), TensorType(BOOL, ()), *merge.slots]
                 )
                 item, self.memory = merge.fill(carried)
                 state = each(item, lambda option: option if goes_on(option) else None)

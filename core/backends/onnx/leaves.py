@@ -9,7 +9,7 @@ import numpy as np
 from recursive.annotations.declared import describe
 from recursive.annotations.types import DType
 from recursive.core.backends.onnx import lists
-from recursive.core.backends.onnx.flow import Flow, after_check
+from recursive.core.backends.onnx.flow import ControlFlow, after_check
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.outside import Outside, dotted
 from recursive.core.backends.onnx.values import (
@@ -38,7 +38,7 @@ Leaves = dict[str, Item]
 
 
 class Flattener:
-    def __init__(self, flow: Flow, outside: Outside) -> None:
+    def __init__(self, flow: ControlFlow, outside: Outside) -> None:
         self._flow, self._records = flow, outside.records
         self.cells: dict[str, set[Cell]] = {}
         """Of the arrays that it has met, by name."""
@@ -73,7 +73,7 @@ class Flattener:
         return packed({} if isinstance(item, Object) and item.example is UNBOUND else {name: item})
 
 
-def tensor_of(flow: Flow, name: str, leaf: Item) -> Tensor:
+def tensor_of(flow: ControlFlow, name: str, leaf: Item) -> Tensor:
     """A number whose type depends on the path gets one that holds them all."""
     if not is_numeric(leaf):
         found = " or ".join(dict.fromkeys(map(described, options_of(leaf))))

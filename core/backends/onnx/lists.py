@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from recursive.core.backends.onnx import outlines
-from recursive.core.backends.onnx.builder import Slot
-from recursive.core.backends.onnx.flow import Flow
+from recursive.core.backends.onnx.builder import TensorType
+from recursive.core.backends.onnx.flow import ControlFlow
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.values import (
     Cell,
@@ -21,7 +21,7 @@ from recursive.core.backends.onnx.values import (
 from recursive.core.ops.onnx_tensors import Tensor
 
 
-def contents(flow: Flow, container: Item) -> Group | Series:
+def contents(flow: ControlFlow, container: Item) -> Group | Series:
     """Of a list or a tuple."""
     found = flow.load(container.cell) if isinstance(container, List) else container
     if not isinstance(found, Group | Series):
@@ -29,7 +29,7 @@ def contents(flow: Flow, container: Item) -> Group | Series:
     return found
 
 
-def item(flow: Flow, items: Group | Series, index: Tensor) -> Item:
+def item(flow: ControlFlow, items: Group | Series, index: Tensor) -> Item:
     if isinstance(items, Group):
         return choose(index, items.parts)
     flow.memory.require_fresh(items.cell)
@@ -45,7 +45,7 @@ def item(flow: Flow, items: Group | Series, index: Tensor) -> Item:
     return found
 
 
-def put(flow: Flow, target: List, new: Item, index: Tensor | None = None) -> None:
+def put(flow: ControlFlow, target: List, new: Item, index: Tensor | None = None) -> None:
     """Replace the item at `index`, or with none append."""
     items = contents(flow, target)
     if isinstance(items, Group) and (index is None or index.known is not None):
@@ -56,7 +56,7 @@ def put(flow: Flow, target: List, new: Item, index: Tensor | None = None) -> Non
     outline = outliner.sequences([(items, memory), (Group(list, (new,)), memory)])
     *sequences, length = outliner.flatten(outline, items, memory)
     for column, tensor in enumerate(outliner.flatten(outline.item, new, memory)):
-        sequence, slot = sequences[column], Slot(tensor.dtype, tensor.shape, is_sequence=True)
+        sequence, slot = sequences[column], TensorType(tensor.dtype, tensor.shape, is_sequence=True)
         if index is not None:
             (sequence,) = graph.emit("SequenceErase", [sequence, index], [slot])
         inputs = [sequence, tensor] if index is None else [sequence, tensor, index]
@@ -68,18 +68,18 @@ def put(flow: Flow, target: List, new: Item, index: Tensor | None = None) -> Non
     flow.store(target.cell, Series(outline.samples, tuple(sequences), length, cell))
 
 
-def as_sequence(flow: Flow, items: Series) -> Tensor:
+def as_sequence(flow: ControlFlow, items: Series) -> Tensor:
     """The one sequence of a list of like numbers or arrays."""
     flow.memory.require_fresh(items.cell)
     outline = flow.outliner().for_items.outline(items.samples)
     is_number = isinstance(outline, outlines.Parts) and not isinstance(outline.kind, type)
-    is_array = isinstance(outline, outlines.Moved) and isinstance(outline.contents, Slot)
+    is_array = isinstance(outline, outlines.Moved) and isinstance(outline.contents, TensorType)
     if not (is_number or is_array):
         raise Refusal("a list whose length depends on the data must hold like numbers or arrays")
     return items.sequences[0]
 
 
-def joined(flow: Flow, container: Item, axis: int, slot: Slot) -> View:
+def joined(flow: ControlFlow, container: Item, axis: int, slot: TensorType) -> View:
     """`np.stack` if `slot` has one more axis than the items, and else `np.concatenate`."""
     items, rank = contents(flow, container), len(slot.shape)
     if isinstance(items, Group):

@@ -17,7 +17,7 @@ import numpy as np
 
 from recursive.annotations.types import DType
 from recursive.core.backends.onnx import folding
-from recursive.core.backends.onnx.builder import Body, Builder
+from recursive.core.backends.onnx.builder import ModelBuilder, Subgraph
 from recursive.core.ops.onnx_tensors import Tensor
 
 _MOST_VALUES = 16
@@ -88,16 +88,16 @@ def _values(results: Sequence[Tensor], state: Tensor, first: Any) -> set[Any] | 
 
 def _uses(state: Tensor) -> tuple[set[Tensor], list[Tensor]]:
     """The tensors that may be `state` unchanged, and those that are computed from one of them."""
-    assert isinstance(state.graph, Builder)
+    assert isinstance(state.graph, ModelBuilder)
     tensors, copies = [*_tensors_in(state.graph.main)], {state}
     while new := {x for x in tensors if not copies.isdisjoint(_sources(x))} - copies:
         copies |= new
     return copies, [x for x in tensors if x not in copies and not copies.isdisjoint(x.needs)]
 
 
-def _tensors_in(body: Body) -> Iterator[Tensor]:
+def _tensors_in(body: Subgraph) -> Iterator[Tensor]:
     yield from body.parameters
     for operation in body.nodes:
         yield from operation.outputs
         for inner in operation.attributes.values():
-            yield from _tensors_in(inner) if isinstance(inner, Body) else ()
+            yield from _tensors_in(inner) if isinstance(inner, Subgraph) else ()

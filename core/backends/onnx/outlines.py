@@ -12,19 +12,19 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from recursive.core.backends.onnx import views
-from recursive.core.backends.onnx.builder import Builder, Slot
+from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.values import (
     Cell,
+    CellContents,
     Choice,
     Group,
     Item,
     List,
-    Memory,
     Object,
     Series,
-    Step,
     View,
+    ViewStep,
     as_tensor,
     cells_in,
     choose,
@@ -33,14 +33,14 @@ from recursive.core.backends.onnx.values import (
 )
 from recursive.core.ops.onnx_tensors import I64, Size, Tensor
 
-Sample = tuple[Item, Memory]
+Sample = tuple[Item, CellContents]
 Switch = Callable[[Item, Callable[[Item], Item]], Item]
-Outline: TypeAlias = "Same | Slot | Parts | OneOf | Moved | Reference | Sequences"
-_TAG = Slot(I64, ())
+Outline: TypeAlias = "Unvarying | TensorType | Parts | OneOf | Moved | Reference | Sequences"
+_TAG = TensorType(I64, ())
 
 
 @dataclass(frozen=True)
-class Same:
+class Unvarying:
     item: Item
 
 
@@ -61,7 +61,7 @@ class Moved:
     """An array or a list that goes by value, into a new cell."""
 
     contents: Outline
-    sources: tuple[tuple[Cell, Memory], ...] = field(compare=False)
+    sources: tuple[tuple[Cell, CellContents], ...] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Reference:
     """Some view of this cell."""
 
     cell: Cell
-    positions: Slot
+    positions: TensorType
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,12 @@ class Sequences:
     item: Outline
     length: Outline
     samples: tuple[Sample, ...] = field(compare=False)
-    sources: tuple[tuple[Cell, Memory], ...] = field(compare=False)
+    sources: tuple[tuple[Cell, CellContents], ...] = field(compare=False)
 
 
-def slots(outline: Outline) -> list[Slot]:
+def slots(outline: Outline) -> list[TensorType]:
     match outline:
-        case Slot():
+        case TensorType():
             return [outline]
         case Parts(parts=parts):
             return [slot for part in parts for slot in slots(part)]
@@ -107,7 +107,7 @@ def moves(outline: Outline) -> Iterator[Moved | Sequences]:
 
 @dataclass(frozen=True)
 class Outliner:
-    graph: Builder
+    graph: ModelBuilder
     switch: Switch
     start: int = -1
     """What was born no later than this is visible where the items meet."""
@@ -121,7 +121,7 @@ class Outliner:
     def outline(self, samples: Sequence[Sample]) -> Outline:
         first = samples[0][0]
         if all(item == first for item, _ in samples) and self._is_visible(first):
-            return Same(first)
+            return Unvarying(first)
         by_form: dict[Hashable, list[Sample]] = {}
         for item, memory in samples:
             for option in options_of(item):
@@ -137,10 +137,10 @@ class Outliner:
             shapes = [item.shape for item, _ in samples if isinstance(item, Tensor | View)]
             shape = tuple(map(self._size, zip(*shapes, strict=True)))
             if isinstance(first, Tensor):
-                return Slot(first.dtype, shape, first.is_sequence)
+                return TensorType(first.dtype, shape, first.is_sequence)
             if self._stays(first):
-                return Reference(first.cell, Slot(I64, shape))
-            return Moved(Slot(first.dtype, shape), _sources(samples))
+                return Reference(first.cell, TensorType(I64, shape))
+            return Moved(TensorType(first.dtype, shape), _sources(samples))
         if isinstance(first, List):
             sources = _sources(samples)
             return Moved(self.outline([(memory[c], memory) for c, memory in sources]), sources)
@@ -208,14 +208,16 @@ class Outliner:
 
     # From items to tensors and back
 
-    def flatten(self, outline: Outline, item: Item | None, memory: Memory) -> list[Tensor]:
+    def flatten(self, outline: Outline, item: Item | None, memory: CellContents) -> list[Tensor]:
         """A tensor for each slot. A path that has no such item gives blanks."""
-        if item is None or isinstance(outline, Same):
+        if item is None or isinstance(outline, Unvarying):
             return [*map(self.graph.blank, slots(outline))]
         if isinstance(outline, OneOf):
             return self._flatten_options(outline, item, memory)
         if isinstance(item, Choice):
-            found = self.switch(item, lambda x: Group(Slot, (*self.flatten(outline, x, memory),)))
+            found = self.switch(
+                item, lambda x: Group(TensorType, (*self.flatten(outline, x, memory),))
+            )
             assert isinstance(found, Group)
             return [*map(as_tensor, found.parts)]
         match outline, item:
@@ -233,7 +235,7 @@ class Outliner:
                 return [*self._flatten_items(outline.item, item, memory), *length]
         return [as_tensor(item)]
 
-    def _flatten_options(self, outline: OneOf, item: Item, memory: Memory) -> list[Tensor]:
+    def _flatten_options(self, outline: OneOf, item: Item, memory: CellContents) -> list[Tensor]:
         tags = {form: self.graph.literal(tag) for tag, form in enumerate(outline.forms)}
         tensors = [as_tensor(each(item, lambda option: tags[self._form(option)]))]
         present = {*map(self._form, options_of(item))}
@@ -246,7 +248,7 @@ class Outliner:
     def _narrowed(self, item: Item, form: Hashable) -> Item:
         return each(item, lambda option: option if self._form(option) == form else None)
 
-    def _flatten_items(self, outline: Outline, items: Item, memory: Memory) -> list[Tensor]:
+    def _flatten_items(self, outline: Outline, items: Item, memory: CellContents) -> list[Tensor]:
         columns = [replace(slot, is_sequence=True) for slot in slots(outline)]
         if isinstance(items, Series):
             if not _only_sizes_differ(self.for_items.outline(items.samples), outline):
@@ -262,9 +264,9 @@ class Outliner:
         """The item that has these tensors. New cells are added to `cells`."""
         made: View | List | Series
         match outline:
-            case Same():
+            case Unvarying():
                 return outline.item
-            case Slot():
+            case TensorType():
                 return next(tensors)
             case Parts():
                 return Group(
@@ -276,7 +278,7 @@ class Outliner:
                 )
             case Reference(cell=cell):
                 positions, dtype = next(tensors), as_tensor(cell.initial).dtype
-                return View(cell, (Step(views.AT, (positions,)),), dtype, positions.shape)
+                return View(cell, (ViewStep(views.AT, (positions,)),), dtype, positions.shape)
             case Moved():
                 held = self.fill(outline.contents, tensors, cells)
                 is_array = isinstance(held, Tensor)
@@ -289,16 +291,16 @@ class Outliner:
         return made
 
 
-def new_list(graph: Builder, items: Item) -> List:
+def new_list(graph: ModelBuilder, items: Item) -> List:
     return List(Cell(graph.tick(), lambda: items))
 
 
-def length_of(graph: Builder, items: Item) -> Tensor:
+def length_of(graph: ModelBuilder, items: Item) -> Tensor:
     assert isinstance(items, Group | Series)
     return items.length if isinstance(items, Series) else graph.literal(len(items.parts))
 
 
-def _sources(samples: Sequence[Sample]) -> tuple[tuple[Cell, Memory], ...]:
+def _sources(samples: Sequence[Sample]) -> tuple[tuple[Cell, CellContents], ...]:
     return tuple((cell, memory) for item, memory in samples for cell in cells_in(item))
 
 

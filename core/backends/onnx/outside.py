@@ -15,7 +15,7 @@ import numpy as np
 from recursive.annotations.join import join
 from recursive.annotations.types import Array, Scalar, Type
 from recursive.annotations.values import type_of
-from recursive.core.backends.onnx.builder import Builder, Slot
+from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.values import Cell, Group, Item, List, Object, View
 from recursive.core.ir import Span
@@ -32,7 +32,7 @@ class Role(enum.Enum):
     STATE = enum.auto()
 
 
-class Place(NamedTuple):
+class OutsideField(NamedTuple):
     """A field of an object, or with the key `CONTENTS` a whole list or array."""
 
     owner: Any
@@ -53,7 +53,7 @@ class Interface:
     """Of the inputs whose examples do not tell."""
     parts: dict[int, list[str]] = field(default_factory=dict)
     """By the `id` of its example, the names of an input that is part of an argument."""
-    written: dict[Hashable, tuple[Place, Span]] = field(default_factory=dict)
+    written: dict[Hashable, tuple[OutsideField, Span]] = field(default_factory=dict)
 
     def name_of(self, value: object, otherwise: str | None = None) -> str | None:
         name = self.paths.get(id(value))
@@ -124,9 +124,9 @@ def _is_within(name: str, root: str) -> bool:
     return f"{name}.".startswith(f"{root}.")
 
 
-def _outermost(places: Iterable[Place]) -> dict[str, Place]:
+def _outermost(places: Iterable[OutsideField]) -> dict[str, OutsideField]:
     """By name. What is replaced as a whole stands for all that is written inside it."""
-    named: dict[str, Place] = {}
+    named: dict[str, OutsideField] = {}
     for place in places:
         if place.name and (place.name not in named or place.key != heap.CONTENTS):
             named[place.name] = place
@@ -138,7 +138,7 @@ def _outermost(places: Iterable[Place]) -> dict[str, Place]:
 
 
 class Outside:
-    def __init__(self, graph: Builder, interface: Interface) -> None:
+    def __init__(self, graph: ModelBuilder, interface: Interface) -> None:
         self._graph, self.interface = graph, interface
         self.inputs: dict[str, tuple[Tensor, Any]] = {}
         """With the example of each."""
@@ -147,7 +147,7 @@ class Outside:
         """The arrays that are written in place."""
         self.records: set[Object] = set()
         """The objects that stand for their fields, since they are inputs or the code made them."""
-        self._places: dict[Cell, Place] = {}
+        self._places: dict[Cell, OutsideField] = {}
         self._shared: dict[int, tuple[object, Role, Item]] = {}
         self._containers: dict[int, str | None] = {}
         self._replaceable: set[Cell] = set()
@@ -165,7 +165,7 @@ class Outside:
         self.state = {name: self._holder(name, place) for name, place in self._roots.items()}
         """What holds each part of the state that is known to be written."""
 
-    def _holder(self, name: str, place: Place) -> Cell | Item:
+    def _holder(self, name: str, place: OutsideField) -> Cell | Item:
         if place.key == heap.CONTENTS:
             return self.wrap(place.owner, name)
         owner = self.wrap(place.owner, name.rpartition(".")[0])
@@ -245,7 +245,7 @@ class Outside:
 
         def noted(cell: Cell, key: Hashable, name: str | None) -> Cell:
             if role is Role.CONSTANT:
-                self._places[cell] = Place(value, key, name)
+                self._places[cell] = OutsideField(value, key, name)
             elif role is Role.STATE:
                 self._replaceable.add(cell)
             return cell
@@ -285,6 +285,6 @@ class Outside:
         assert name and isinstance(type, Array | Scalar)
         if name in self.inputs:
             raise Refusal(f"two inputs would have the name `{name}`")
-        slot = Slot(type.dtype, type.shape if isinstance(type, Array) else ())
+        slot = TensorType(type.dtype, type.shape if isinstance(type, Array) else ())
         self.inputs[name] = self._graph.input(name, slot), example
         return self.inputs[name][0]

@@ -14,8 +14,8 @@ from recursive.annotations.join import members
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type, Union
 from recursive.core.analysis import queries
 from recursive.core.backends.onnx import lists, outlines, views
-from recursive.core.backends.onnx.builder import Slot
-from recursive.core.backends.onnx.flow import Flow
+from recursive.core.backends.onnx.builder import TensorType
+from recursive.core.backends.onnx.flow import ControlFlow
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.outside import Outside
 from recursive.core.backends.onnx.values import (
@@ -23,8 +23,8 @@ from recursive.core.backends.onnx.values import (
     Item,
     List,
     Object,
-    Step,
     View,
+    ViewStep,
     as_tensor,
     cells_in,
     choose,
@@ -69,7 +69,7 @@ def _object(item: Item) -> Object:
 
 
 class Pointers:
-    def __init__(self, flow: Flow, outside: Outside) -> None:
+    def __init__(self, flow: ControlFlow, outside: Outside) -> None:
         self._flow, self._graph, self._outside = flow, flow.graph, outside
         self.handlers: dict[Op, Callable[..., Item]] = {
             control.CONSTANT: self._literal,
@@ -144,7 +144,7 @@ class Pointers:
                 for own, size in zip(item.shape, sizes, strict=True):
                     test &= size.eq(own)
                 if test.known is None:
-                    return test, views.stepped(item, Step(arrays.RESHAPE, tuple(sizes)))
+                    return test, views.stepped(item, ViewStep(arrays.RESHAPE, tuple(sizes)))
                 return test, item
             case Singleton(), Object():
                 return self._truth(same_constant(item.example, type.value)), item
@@ -209,7 +209,7 @@ class Pointers:
 
     def _join(self, node: Node, container: Item) -> Item:
         type = queries.array_type(node.result)
-        slot, flow = Slot(type.dtype, type.shape), self._flow
+        slot, flow = TensorType(type.dtype, type.shape), self._flow
         return flow.switch(container, lambda x: lists.joined(flow, x, node.attrs["axis"], slot))
 
     def _call(self, node: Node, *arguments: Item) -> Item:

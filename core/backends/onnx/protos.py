@@ -1,4 +1,4 @@
-"""Writes what a `Builder` holds as protocol buffers, without the nodes that nothing needs."""
+"""Write what a `ModelBuilder` holds as protocol buffers, without the nodes that are unused."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from recursive.core.backends.onnx.builder import Body, Builder, Operation
+from recursive.core.backends.onnx.builder import ModelBuilder, Operation, Subgraph
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.ops.onnx_tensors import Tensor
 
@@ -36,9 +36,9 @@ def external(name: str, array: np.ndarray[Any, Any], file: str, offset: int) -> 
     return proto
 
 
-class Writer:
+class ProtoWriter:
     def __init__(
-        self, graph: Builder, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]
+        self, graph: ModelBuilder, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]
     ) -> None:
         self._graph, self._inputs, self._outputs = graph, inputs, outputs
         self._live = _needed(outputs.values())
@@ -53,7 +53,7 @@ class Writer:
             )
 
     def model(self, name: str, store: Store, metadata: dict[str, str]) -> onnx.ModelProto:
-        main = Body([*self._inputs], self._graph.main.nodes, [*self._outputs.values()])
+        main = Subgraph([*self._inputs], self._graph.main.nodes, [*self._outputs.values()])
         graph = self._subgraph(main, name, 0, self._outputs)
         model = helper.make_model(
             graph,
@@ -86,7 +86,7 @@ class Writer:
         return self._names[tensor]
 
     def _subgraph(
-        self, body: Body, name: str, depth: int, labels: Iterable[str] = ()
+        self, body: Subgraph, name: str, depth: int, labels: Iterable[str] = ()
     ) -> onnx.GraphProto:
         nodes: list[onnx.NodeProto] = []
         literals: dict[Tensor, str] = {}  # each subgraph has its own, for shape inference to see
@@ -126,7 +126,9 @@ class Writer:
             return [*items[:fixed], *itertools.compress(items[fixed:], wanted)]
 
         bodies = {
-            name: Body(body.parameters and kept(body.parameters), body.nodes, kept(body.results))
+            name: Subgraph(
+                body.parameters and kept(body.parameters), body.nodes, kept(body.results)
+            )
             for name, body in node.attributes.items()
         }
         inputs = kept(node.inputs) if node.op == "Loop" else node.inputs
@@ -140,7 +142,7 @@ class Writer:
         for key, value in node.attributes.items():
             if isinstance(value, np.dtype):
                 attributes[key] = _element(value)
-            elif isinstance(value, Body):
+            elif isinstance(value, Subgraph):
                 if depth == _DEEPEST:
                     reason = f"ONNX cannot nest more than {_DEEPEST} branches and loops"
                     raise Refusal(reason, span=node.span)

@@ -13,8 +13,8 @@ from typing import Any
 from recursive.annotations.types import Array, Scalar, Type, Union
 from recursive.core.analysis import queries
 from recursive.core.backends.onnx import folding, views
-from recursive.core.backends.onnx.builder import Slot
-from recursive.core.backends.onnx.flow import Flow
+from recursive.core.backends.onnx.builder import TensorType
+from recursive.core.backends.onnx.flow import ControlFlow
 from recursive.core.backends.onnx.outcomes import Raises, Refusal, Stale
 from recursive.core.backends.onnx.outside import Outside
 from recursive.core.backends.onnx.pointers import NOTHING, Pointers, member
@@ -23,8 +23,8 @@ from recursive.core.backends.onnx.values import (
     Choice,
     Group,
     Item,
-    Step,
     View,
+    ViewStep,
     as_tensor,
     choose,
     each,
@@ -53,7 +53,7 @@ def lack(node: Node) -> CompileError:
 class Translator:
     def __init__(
         self,
-        flow: Flow,
+        flow: ControlFlow,
         outside: Outside,
         finish: Callable[[Item], Sequence[Item]],
         refusals: list[CompileError],
@@ -188,11 +188,11 @@ class Translator:
         """For what could not be translated, so as to go on and find what else is in the way."""
         if isinstance(type, Union):
             options = [member(tag, self._stand_in(x)) for tag, x in enumerate(type.members)]
-            return choose(self._graph.input("", Slot(I64, ())), options)
+            return choose(self._graph.input("", TensorType(I64, ())), options)
         if isinstance(type, Array):
-            return View.holding(self._graph.input("", Slot(type.dtype, type.shape)))
+            return View.holding(self._graph.input("", TensorType(type.dtype, type.shape)))
         if isinstance(type, Scalar):
-            return self._graph.input("", Slot(type.dtype, ()))
+            return self._graph.input("", TensorType(type.dtype, ()))
         return self._unknown
 
     def _apply(self, node: Node, *operands: Item) -> Item:
@@ -201,7 +201,7 @@ class Translator:
         attrs = {name: value for name, value in node.attrs.items() if not name.startswith("_")}
         assert rule
         if Effect.VIEWS in node.op.effects:
-            step = Step(node.op, tuple(map(as_tensor, operands[1:])), tuple(attrs.items()))
+            step = ViewStep(node.op, tuple(map(as_tensor, operands[1:])), tuple(attrs.items()))
             return each(operands[0], lambda view: views.stepped(view, step))
         if Effect.WRITES in node.op.effects:
             others = [*map(flow.read, operands[1:])]

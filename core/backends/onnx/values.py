@@ -32,7 +32,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Step:
+class ViewStep:
     """One op that gives a view."""
 
     op: Op
@@ -50,7 +50,7 @@ class View:
     """An array: the way to it from what `cell` holds."""
 
     cell: Cell
-    steps: tuple[Step, ...]
+    steps: tuple[ViewStep, ...]
     dtype: DType
     shape: tuple[Size, ...]
 
@@ -106,7 +106,7 @@ class Choice:
 class Series:
     """A list's items as ONNX sequences: one for each tensor in the outline of `samples`."""
 
-    samples: tuple[tuple[Item, Memory], ...]
+    samples: tuple[tuple[Item, CellContents], ...]
     sequences: tuple[Tensor, ...]
     length: Tensor
     cell: Cell
@@ -170,7 +170,7 @@ def cells_in(item: Item) -> Iterator[Cell]:
 
 
 @dataclass(frozen=True, eq=False)
-class Memory:
+class CellContents:
     """What the cells hold at one point.
 
     Where paths meet, an array may move to a new cell, which then may be the same memory as others.
@@ -192,7 +192,7 @@ class Memory:
                 "copy the array where it is stored or passed on",
             )
 
-    def written(self, cell: Cell, value: Item) -> Memory:
+    def written(self, cell: Cell, value: Item) -> CellContents:
         stale = self.stale | self.aliases.get(cell, frozenset())
         return replace(self, changed={**self.changed, cell: value}, stale=stale)
 
@@ -200,13 +200,15 @@ class Memory:
         """These and all that may be the same as one of them."""
         return {found for cell in cells for found in (cell, *self.aliases.get(cell, ()))}
 
-    def linked(self, pairs: Iterable[tuple[Cell, Cell]], stale: Iterable[Cell] = ()) -> Memory:
+    def linked(
+        self, pairs: Iterable[tuple[Cell, Cell]], stale: Iterable[Cell] = ()
+    ) -> CellContents:
         aliases = dict(self.aliases)
         for pair in pairs:
             for a, b in (pair, pair[::-1]):
                 aliases[a] = aliases.get(a, frozenset()) | {b}
-        return Memory(self.changed, aliases, self.stale.union(stale))
+        return CellContents(self.changed, aliases, self.stale.union(stale))
 
 
-FINISHED = Memory()
+FINISHED = CellContents()
 """That of a path that has returned, and so has no more use for any."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from recursive.core.backends.onnx.values import Memory, Step, View, as_tensor
+from recursive.core.backends.onnx.values import CellContents, View, ViewStep, as_tensor
 from recursive.core.ir import Effect, Op
 from recursive.core.ops import arrays
 from recursive.core.ops.onnx_tensors import Size, Tensor, product
@@ -19,13 +19,13 @@ AT = Op("at", Effect.VIEWS, onnx=lambda graph, array, positions: array.ravel().t
 """`at(array, positions)`: any view at all, as positions in the flattened array."""
 
 
-def stepped(view: View, step: Step) -> View:
+def stepped(view: View, step: ViewStep) -> View:
     """The step is tried on a stand-in, for its shape. Nothing needs those nodes, so they go."""
     shape = step(as_tensor(view.cell.initial).like(0).expand(view.shape)).shape
     return View(view.cell, (*view.steps, step), view.dtype, shape)
 
 
-def read(view: View, memory: Memory) -> Tensor:
+def read(view: View, memory: CellContents) -> Tensor:
     return _follow(view.steps, as_tensor(memory[view.cell]))
 
 
@@ -34,7 +34,7 @@ def positions(view: View) -> Tensor:
     return _follow(view.steps, _numbered(as_tensor(view.cell.initial)))
 
 
-def written(view: View, memory: Memory, new: Tensor) -> Memory:
+def written(view: View, memory: CellContents, new: Tensor) -> CellContents:
     wholes = [as_tensor(memory[view.cell])]
     for step in view.steps[:-1]:
         wholes.append(step(wholes[-1]))
@@ -43,7 +43,7 @@ def written(view: View, memory: Memory, new: Tensor) -> Memory:
     return memory.written(view.cell, new)
 
 
-def _follow(steps: Sequence[Step], array: Tensor) -> Tensor:
+def _follow(steps: Sequence[ViewStep], array: Tensor) -> Tensor:
     for step in steps:
         array = step(array)
     return array
@@ -53,7 +53,7 @@ def _numbered(array: Tensor) -> Tensor:
     return array.graph.arange(product(array.shape)).reshape(array.shape)
 
 
-def _put(step: Step, whole: Tensor, part: Tensor) -> Tensor:
+def _put(step: ViewStep, whole: Tensor, part: Tensor) -> Tensor:
     attrs = dict(step.attrs)
     if step.op is arrays.RESHAPE:
         return part.reshape(whole.shape)

@@ -46,8 +46,8 @@ def matmul(cx: Context, x1: Symbol, x2: Symbol, /) -> Value:
         return ir.emit(arrays.MATMUL, inputs, Scalar(dtype.type))
     order = order_of(_batch_product, a, b) if len(batch) > 1 else None
     order = order and (*order, *range(len(batch), len(sizes)))
-    if panels := _panels_of(cx, *inputs):
-        return ir.new_array(arrays.MATMUL, [inputs[0], panels], dtype, sizes, order, packed=True)
+    if packed := _packed_weights(cx, *inputs):
+        return ir.new_array(arrays.MATMUL, [inputs[0], packed], dtype, sizes, order, packed=True)
     return ir.new_array(arrays.MATMUL, inputs, dtype, sizes, order)
 
 
@@ -105,14 +105,14 @@ def _outer(cx: Context, a: Symbol, b: Symbol) -> Symbol:
     return ufuncs.apply(cx, np.multiply, views.insert_axes(cx, column, [1]), row)
 
 
-def _panels_of(cx: Context, left: Value, matrix: Value) -> Value | None:
+def _packed_weights(cx: Context, left: Value, matrix: Value) -> Value | None:
     """The packed copy that a sealed matrix keeps, if multiplying `left` by that is faster."""
     ir, root = cx.ir, viewed_array(matrix)
     may_guess = not (cx.target.is_exported or cx.is_cautious) and ir.deopt_state
     if not (may_guess and root in cx.loader.sealed and _gains(*map(array_type, (left, matrix)))):
         return None
     type = replace(array_type(matrix), layout=Layout((0, 1), 0))
-    return ir.array(kernels.PANELS, [matrix, ir.exit_target()], type, ir.sizes(matrix))
+    return ir.array(kernels.PACKED_WEIGHTS, [matrix, ir.exit_target()], type, ir.sizes(matrix))
 
 
 def _gains(left: Array, matrix: Array) -> bool:

@@ -2,7 +2,7 @@
 
 A key is first reduced to a view, in which the axes that arrays index are side by side. A loop over
 the broadcast index arrays then copies one element, or one block of the other axes, at a time. A
-large gather is one op instead, which strips fuse with the work that uses it.
+large gather is one op instead, which tiles fuse with the work that uses it.
 """
 
 from __future__ import annotations

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from recursive.core.backends.llvm.emit import I64, U64, Index, Pointer, Reg, Variable, llvm_type
-from recursive.core.backends.llvm.scope import Body
+from recursive.core.backends.llvm.contexts import FunctionContext
+from recursive.core.backends.llvm.emit import I64, U64, Index, Local, Pointer, Reg, llvm_type
 from recursive.core.ir import Node
 
 _WORD, _LANES = 64, 8
 
 
-def lower(frame: Body, node: Node) -> None:
+def lower(frame: FunctionContext, node: Node) -> None:
     code, (target, mask, *sources) = frame.code, map(frame.array, node.inputs)
     (length,), (room,) = map(code.index, mask.shape), map(code.index, target.shape)
-    filled, whole = Variable(code.index(0)), length & -_WORD
+    filled, whole = Local(code.index(0)), length & -_WORD
 
     def put(position: Index, lanes: int = 1) -> None:
         if sources:

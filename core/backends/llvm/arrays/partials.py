@@ -7,11 +7,11 @@ from functools import partial
 from recursive.core.analysis import costs
 from recursive.core.backends.llvm.arrays import jobs
 from recursive.core.backends.llvm.arrays.array_rules import band
+from recursive.core.backends.llvm.contexts import FunctionContext
 from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels import emit_reduce
 from recursive.core.backends.llvm.kernels.axes import divided_up, larger, rounded_up, smaller
 from recursive.core.backends.llvm.kernels.bodies import unchanged
-from recursive.core.backends.llvm.scope import Body
 from recursive.core.backends.llvm.values import Held, element_count
 from recursive.core.ir import Node
 
@@ -19,12 +19,14 @@ _MOST_BANDS = 16
 """Not the number of threads, since results must not depend on that."""
 
 
-def lower(frame: Body, node: Node) -> list[Held]:
+def lower(frame: FunctionContext, node: Node) -> list[Held]:
     emit = partial(_emit, frame) if node.attrs.get("large") else None
     return jobs.lower(frame, node, jobs.reduction(frame, node, emit))
 
 
-def _emit(frame: Body, node: Node, outputs: list[Strided], operands: list[Strided | Reg]) -> None:
+def _emit(
+    frame: FunctionContext, node: Node, outputs: list[Strided], operands: list[Strided | Reg]
+) -> None:
     (out,) = outputs
     space = next(operand.shape for operand in operands if isinstance(operand, Strided))
     axis, dtype = node.attrs["over"].layout.order[0], out.data.dtype

@@ -19,12 +19,12 @@ from recursive.core.analysis.queries import array_type
 from recursive.core.backends.llvm import ndarrays
 from recursive.core.backends.llvm.arrays.array_rules import band, spliced
 from recursive.core.backends.llvm.arrays.jobs import fill_map, loop_order
+from recursive.core.backends.llvm.contexts import FunctionContext
 from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels import emit_map
 from recursive.core.backends.llvm.kernels.axes import divided_up, larger, rounded_up, smaller
 from recursive.core.backends.llvm.kernels.bodies import unchanged
 from recursive.core.backends.llvm.runtime import choose
-from recursive.core.backends.llvm.scope import Body
 from recursive.core.backends.llvm.values import element_count, known_strides
 from recursive.core.ir import Node
 
@@ -32,7 +32,7 @@ BAND_BYTES = 4096
 BANDS_IN_GROUP, _MOST_GROUPS = 48, 32
 
 
-def lower(frame: Body, node: Node, out: Strided, operands: list[Strided | Reg]) -> None:
+def lower(frame: FunctionContext, node: Node, out: Strided, operands: list[Strided | Reg]) -> None:
     code, type = frame.code, array_type(node.inputs[0])
     axis, itemsize = type.layout.order[0], type.dtype.itemsize
     length = code.index(out.shape[axis])
@@ -49,13 +49,13 @@ def lower(frame: Body, node: Node, out: Strided, operands: list[Strided | Reg]) 
     captured = height, bands, groups, size, edges, out, operands
 
     def compute(code: Code, group: Reg, scratch: Pointer, *captured: Any) -> None:
-        _Group(code, node, type, group, *captured).compute(scratch)
+        _BandGroup(code, node, type, group, *captured).compute(scratch)
 
     total = element_count(out.shape) * int(costs.weight(node))
     scratch_bytes = (bands > 2).select(code.index(size) * 2, 0)
     frame.parallel_for(groups, compute, captured, scratch_bytes=scratch_bytes, cost=total)
     with code.range(0, groups) as group:
-        _Group(code, node, type, group, *captured).write_edges()
+        _BandGroup(code, node, type, group, *captured).write_edges()
 
 
 def _reach(out: Strided, operand: Strided, axis: int) -> Reg:
@@ -70,7 +70,7 @@ def _reach(out: Strided, operand: Strided, axis: int) -> Reg:
     return ndarrays.may_overlap(operand, out).select(rows, 0)
 
 
-class _Group:
+class _BandGroup:
     def __init__(
         self,
         code: Code,
@@ -106,7 +106,7 @@ class _Group:
 
     def _write(self, position: Index, buffer: Pointer) -> None:
         staged, target, _ = self._parts(position, buffer)
-        emit_map(self._code, target, [staged], unchanged, self._order, unchanged, is_apart=True)
+        emit_map(self._code, target, [staged], unchanged, self._order, unchanged, is_disjoint=True)
 
     def compute(self, scratch: Pointer) -> None:
         code, first, last = self._code, self._first, self._stop - 1

@@ -10,9 +10,9 @@ from recursive.core.backends.llvm import ndarrays
 from recursive.core.backends.llvm.arrays import stencils
 from recursive.core.backends.llvm.arrays.array_rules import band
 from recursive.core.backends.llvm.arrays.jobs import fill_map, operands_of
-from recursive.core.backends.llvm.emit import Code, Pointer, Reg, Strided, Variable
+from recursive.core.backends.llvm.contexts import FunctionContext
+from recursive.core.backends.llvm.emit import Code, Local, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels.axes import divided_up, larger, smaller
-from recursive.core.backends.llvm.scope import Body
 from recursive.core.backends.llvm.values import element_count
 from recursive.core.ir import Node
 
@@ -20,7 +20,7 @@ _BANDS_AT_THRESHOLD = 8
 """In a store that is just worth threads."""
 
 
-def lower(frame: Body, node: Node) -> None:
+def lower(frame: FunctionContext, node: Node) -> None:
     target, *sources = node.inputs
     type, view = array_type(target), frame.array(target)
     out = Strided(view.data, view.shape, view.strides)
@@ -38,20 +38,20 @@ def lower(frame: Body, node: Node) -> None:
         is_harmless = source is target and has_distinct_elements(type)
         if not is_harmless and frame.aliases.may_overlap(target, source):
             assert isinstance(operand, Strided)
-            operands[i] = _apart_from(frame, out, operand)
+            operands[i] = _disjoint_from(frame, out, operand)
     if node.attrs.get("large"):
         _in_bands(frame, node, out, operands)
     else:
         fill_map(frame.code, node, out, operands)
 
 
-def _copy_in_order(frame: Body, out: Strided, source: Strided) -> None:
+def _copy_in_order(frame: FunctionContext, out: Strided, source: Strided) -> None:
     """As NumPy does: it copies the source first only if the two run in opposite directions."""
     code, (count,) = frame.code, map(frame.code.index, out.shape)
     (to,), (step,) = map(code.index, out.strides), map(code.index, source.strides)
-    data = Variable(source.data)
+    data = Local(source.data)
     with code.when((to < 0).ne(step < 0)):
-        data.set(_apart_from(frame, out, source).data)
+        data.set(_disjoint_from(frame, out, source).data)
     source = replace(source, data=data.get())
     lowest = (to < 0).select(count - 1, 0)
     start, target = source.at([lowest]), out.at([lowest]).address
@@ -62,16 +62,18 @@ def _copy_in_order(frame: Body, out: Strided, source: Strided) -> None:
         out.at([position]).store(source.at([position]).load())
 
 
-def _apart_from(frame: Body, out: Strided, operand: Strided) -> Strided:
+def _disjoint_from(frame: FunctionContext, out: Strided, operand: Strided) -> Strided:
     """`operand`, or a copy if it may overlap `out`. One kernel serves both: the strides stay."""
     start, stop = ndarrays.extent(operand)
-    data = Variable(operand.data)
+    data = Local(operand.data)
     with frame.code.when(ndarrays.may_overlap(operand, out), likely=False):
         data.set(frame.snapshot(operand.data, start, stop))
     return replace(operand, data=data.get())
 
 
-def _in_bands(frame: Body, node: Node, out: Strided, operands: list[Strided | Reg]) -> None:
+def _in_bands(
+    frame: FunctionContext, node: Node, out: Strided, operands: list[Strided | Reg]
+) -> None:
     axis = array_type(node.inputs[0]).layout.order[0]
     length, total = out.shape[axis], element_count(out.shape) * int(costs.weight(node))
     height = larger(length * costs.WORTH_THREADS // larger(total * _BANDS_AT_THRESHOLD, 1), 1)

@@ -12,12 +12,12 @@ from recursive.core.analysis import costs
 from recursive.core.analysis.queries import array_type
 from recursive.core.backends.llvm.arrays import jobs
 from recursive.core.backends.llvm.arrays.array_rules import band
+from recursive.core.backends.llvm.contexts import FunctionContext
 from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided, is_known
 from recursive.core.backends.llvm.kernels import emit_map, emit_matmul, emit_reduce
 from recursive.core.backends.llvm.kernels.axes import divided_up, rounded_up, smaller
 from recursive.core.backends.llvm.kernels.bodies import unchanged
 from recursive.core.backends.llvm.kernels.gemm import packed_gemm
-from recursive.core.backends.llvm.scope import Body
 from recursive.core.backends.llvm.values import Held, element_count
 from recursive.core.ir import Node
 from recursive.core.ops.reductions import SUM
@@ -28,7 +28,7 @@ _COLUMNS = 128
 """A band of fewer would read its rows in runs that are too short."""
 
 
-def lower(frame: Body, node: Node) -> list[Held]:
+def lower(frame: FunctionContext, node: Node) -> list[Held]:
     emit = None
     if costs.is_streamed(node):
         has_matrix_first = any(
@@ -38,12 +38,12 @@ def lower(frame: Body, node: Node) -> list[Held]:
     return jobs.lower(frame, node, jobs.product(frame, node, emit))
 
 
-def _matrix_times_vector(frame: Body, out: Strided, a: Strided, b: Strided) -> None:
+def _matrix_times_vector(frame: FunctionContext, out: Strided, a: Strided, b: Strided) -> None:
     vector = Strided(b.data, b.shape[-2:-1], b.strides[-2:-1])
     _stream(frame, out.data, vector, Strided(a.data, a.shape[:-3:-1], a.strides[:-3:-1]))
 
 
-def _rows_times_matrix(frame: Body, out: Strided, a: Strided, b: Strided) -> None:
+def _rows_times_matrix(frame: FunctionContext, out: Strided, a: Strided, b: Strided) -> None:
     """A number of rows that varies is often 1, as when a model generates text."""
     vector = Strided(a.data, a.shape[-1:], a.strides[-1:])
     matrix = Strided(b.data, b.shape[-2:], b.strides[-2:])
@@ -67,7 +67,7 @@ def _multiply_columns(
     packed_gemm(code, band(out, 1, start, count), a, band(b, 1, start, count))
 
 
-def _stream(frame: Body, out: Pointer, vector: Strided, matrix: Strided) -> None:
+def _stream(frame: FunctionContext, out: Pointer, vector: Strided, matrix: Strided) -> None:
     """`out[j] = sum(vector[i] * matrix[i, j])`"""
     (depth, width), dtype = matrix.shape, out.dtype
     cost = element_count(matrix.shape) * costs.VECTOR_PRODUCT

@@ -1,4 +1,4 @@
-"""Lower `strips`: measure one row, choose how many make a strip, and emit the block as a task."""
+"""Lower `tiles`: measure one row, choose how many make a tile, and emit the block as a task."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from recursive.core.analysis.queries import array_type
 from recursive.core.backends.llvm.arrays import array_rules
 from recursive.core.backends.llvm.arrays.array_rules import band, spliced
 from recursive.core.backends.llvm.arrays.jobs import JOBS, Job
+from recursive.core.backends.llvm.contexts import ArrayContext, FunctionContext
 from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels.axes import divided_up, larger, rounded_up, smaller
 from recursive.core.backends.llvm.kernels.gemm import panel_width
-from recursive.core.backends.llvm.scope import Body, Scope
 from recursive.core.backends.llvm.values import (
     ArrayValue,
     Held,
@@ -27,13 +27,13 @@ from recursive.core.ops import arrays, kernels
 from recursive.core.ops.kernels import Cut
 from recursive.core.passes.memory import share_buffers
 
-STRIP_BYTES = 128 * 1024
-"""All that a strip touches should stay in the second-level cache."""
+TILE_BYTES = 128 * 1024
+"""All that a tile touches should stay in the second-level cache."""
 CONTIGUOUS_BYTES = 4096
 """Prefetchers need runs of about a page."""
 _REUSE, _REUSE_IF_SMALL, _SMALL_MATRIX = 192, 48, 16384
-"""How often a strip should use each element of a matrix that all strips multiply by."""
-_STRIPS_FOR_THREADS = 8
+"""How often a tile should use each element of a matrix that all tiles multiply by."""
+_TILES_FOR_THREADS = 8
 """Not the number of threads, since results must not depend on that."""
 _ALIGNMENT = 16
 """In rows, so that vectors and register tiles are full."""
@@ -41,18 +41,18 @@ _ALIGNMENT = 16
 Operand = Strided | Reg
 
 
-def lower(frame: Body, node: Node) -> list[Held]:
+def lower(frame: FunctionContext, node: Node) -> list[Held]:
     length, joins = frame.index(node.inputs[0]), node.attrs["joins"]
     operands = [_operand(frame.held[value]) for value in node.inputs[1:]]
-    row = _Row(_Strip(frame.code, node, operands, start=0, count=1))
+    row = _RowNeeds(_Tile(frame.code, node, operands, start=0, count=1))
     results = [
-        frame.allocate(result, _repeated(row.strip.array(value).shape, cut.axis, length))
-        for result, value, cut in zip(node.results, row.strip.given, joins, strict=True)
+        frame.allocate(result, _repeated(row.tile.array(value).shape, cut.axis, length))
+        for result, value, cut in zip(node.results, row.tile.given, joins, strict=True)
     ]
     parts = zip([*operands, *results], [*node.attrs["cuts"], *joins], strict=True)
     height = _height(row, length, [(x, cut) for x, cut in parts if cut and isinstance(x, Strided)])
     for value, cut in zip(node.inputs[1:], node.attrs["cuts"], strict=True):
-        if cut and value.node and value.node.op is kernels.PANELS:
+        if cut and value.node and value.node.op is kernels.PACKED_WEIGHTS:
             height = rounded_up(height, panel_width(array_type(value).dtype))
     offsets = [*itertools.accumulate((rounded_up(n * height, 64) for n in row.bytes), initial=0)]
 
@@ -69,11 +69,11 @@ def lower(frame: Body, node: Node) -> list[Held]:
         is_even = isinstance(length, int) and isinstance(height, int) and length % height == 0
         start = index * height
         count = height if is_even else smaller(length - start, height)
-        strip = _Strip(code, node, operands, start, count)
-        for value, result, cut in zip(strip.given, results, joins, strict=True):
-            strip.outputs[value] = band(result, cut.axis, start * cut.step, count * cut.step)
-        strip.buffers = {value: scratch + offsets[i] for value, i in row.buffers.items()}
-        strip.walk(lambda node, job, made: job.fill(made))
+        tile = _Tile(code, node, operands, start, count)
+        for value, result, cut in zip(tile.given, results, joins, strict=True):
+            tile.outputs[value] = band(result, cut.axis, start * cut.step, count * cut.step)
+        tile.buffers = {value: scratch + offsets[i] for value, i in row.buffers.items()}
+        tile.walk(lambda node, job, made: job.fill(made))
 
     frame.charge(cost := row.work * length)
     captured = operands, results, offsets, length, height
@@ -91,7 +91,7 @@ def _repeated(shape: tuple[Index, ...], axis: int, times: Index) -> tuple[Index,
     return spliced(shape, axis, axis + 1, shape[axis] * times)
 
 
-class _Strip(Scope):
+class _Tile(ArrayContext):
     """The block of `node`, on `count` rows from `start`."""
 
     def __init__(
@@ -133,17 +133,17 @@ class _Strip(Scope):
             visit(node, job, list(made))
 
 
-class _Row:
+class _RowNeeds:
     """What one row needs. Everything grows in step with the rows."""
 
-    def __init__(self, strip: _Strip) -> None:
-        self.strip, self.buffers = strip, share_buffers(strip.block)
+    def __init__(self, tile: _Tile) -> None:
+        self.tile, self.buffers = tile, share_buffers(tile.block)
         self.bytes: list[Index] = [0] * len(set(self.buffers.values()))
         """Of each buffer."""
         self.work: Index = 0
         self.fewest: Index = 1
-        """The rows that a strip needs for its matrix products to be efficient."""
-        strip.walk(self._note)
+        """The rows that a tile needs for its matrix products to be efficient."""
+        tile.walk(self._note)
 
     def _note(self, node: Node, job: Job, made: list[Strided]) -> None:
         points = element_count(job.space)
@@ -151,10 +151,8 @@ class _Row:
         for value, array in zip(node.results, made, strict=True):
             if (buffer := self.buffers.get(value)) is not None:
                 self.bytes[buffer] = larger(self.bytes[buffer], _bytes(array))
-        for value in (
-            self.strip.shared.intersection(node.inputs) if node.op is arrays.MATMUL else ()
-        ):
-            size = element_count(self.strip.array(value).shape)
+        for value in self.tile.shared.intersection(node.inputs) if node.op is arrays.MATMUL else ():
+            size = element_count(self.tile.array(value).shape)
             reuse = _REUSE_IF_SMALL if isinstance(size, int) and size <= _SMALL_MATRIX else _REUSE
             self.fewest = larger(self.fewest, size * reuse // larger(points, 1))
 
@@ -163,14 +161,14 @@ def _bytes(array: Strided) -> Index:
     return element_count(array.shape) * array.data.dtype.itemsize
 
 
-def _height(row: _Row, length: Index, arrays: Sequence[tuple[Strided, Cut]]) -> Index:
-    """The rows in a strip."""
+def _height(row: _RowNeeds, length: Index, arrays: Sequence[tuple[Strided, Cut]]) -> Index:
+    """The rows in a tile."""
     touched: Index = sum(row.bytes)
     for array, _ in arrays:
         touched = touched + _bytes(array) // larger(length, 1)
-    share, half = divided_up(length, _STRIPS_FOR_THREADS), (length + 1) // 2
+    share, half = divided_up(length, _TILES_FOR_THREADS), (length + 1) // 2
     contiguous = max(itertools.starmap(_rows_to_prefetch, arrays), default=1)
-    height = larger(smaller(STRIP_BYTES // larger(touched, 1), share), smaller(row.fewest, half))
+    height = larger(smaller(TILE_BYTES // larger(touched, 1), share), smaller(row.fewest, half))
     if isinstance(share, int) and contiguous >= share and isinstance(height, Reg):
         height = 1  # columns of a known number beat a finer choice at run time
     height = larger(larger(height, smaller(contiguous, half)), 1)
@@ -184,7 +182,7 @@ def _height(row: _Row, length: Index, arrays: Sequence[tuple[Strided, Cut]]) -> 
 
 
 def _rows_to_prefetch(array: Strided, cut: Cut) -> int:
-    """The rows that make a long enough run in memory, if a strip of this array is many runs."""
+    """The rows that make a long enough run in memory, if a tile of this array is many runs."""
     stride, is_split = array.strides[cut.axis], any(size != 1 for size in array.shape[: cut.axis])
     if not (isinstance(stride, int) and stride and is_split):
         return 1
@@ -192,7 +190,7 @@ def _rows_to_prefetch(array: Strided, cut: Cut) -> int:
 
 
 def _nearby_divisor(length: int, height: int) -> int:
-    """Equal strips have a known size, for which kernels are quicker."""
+    """Equal tiles have a known size, for which kernels are quicker."""
 
     def misfit(rows: int) -> float:
         is_ragged = rows > _ALIGNMENT and rows % _ALIGNMENT != 0

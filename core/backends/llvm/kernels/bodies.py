@@ -18,7 +18,7 @@ Body = Callable[[list[Reg]], Reg]
 LIGHT_INSTRUCTIONS = 8
 
 
-class Profile(NamedTuple):
+class BodyTraits(NamedTuple):
     dtype: DType
     is_light: bool
     """Short enough that a wider copy costs little time to compile."""
@@ -29,12 +29,12 @@ def unchanged(elements: list[Reg]) -> Reg:
     return elements[0]
 
 
-def profile(body: Body, operands: Sequence[Place]) -> Profile:
+def profile(body: Body, operands: Sequence[Place]) -> BodyTraits:
     """Try `body` in a module that is thrown away."""
     code = Code(ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "trial"))
     result = body([code.constant(0, operand.dtype) for operand in operands])
     length = sum(len(block.instructions) for f in code.module.functions for block in f.blocks)
-    return Profile(result.dtype, length <= LIGHT_INSTRUCTIONS)
+    return BodyTraits(result.dtype, length <= LIGHT_INSTRUCTIONS)
 
 
 def load_operands(operands: Sequence[Place], tile: Sequence[Axis]) -> list[Reg]:

@@ -10,10 +10,10 @@ from recursive.core.backends.llvm.emit import (
     BOOL,
     Code,
     Index,
+    Local,
     Pointer,
     Reg,
     Strided,
-    Variable,
     is_known,
 )
 from recursive.core.backends.llvm.kernels.axes import smaller
@@ -50,7 +50,7 @@ def _emit(code: Code, out: Strided, a: Strided, b: Strided) -> None:
         rows = [a.at((smaller(top + i, m - 1), 0)) for i in range(_HEIGHT)]
         columns = [b.at((0, smaller(left + j, n - 1))) for j in range(width)]
         is_first = code.index(done).eq(0)
-        sums = [Variable(_tail(row, column, k, is_first)) for row in rows for column in columns]
+        sums = [Local(_tail(row, column, k, is_first)) for row in rows for column in columns]
         with code.range(done, smaller(done + _STEPS * lanes, whole), lanes) as step:
             rights, totals = [(column + step).load(lanes) for column in columns], iter(sums)
             for factor in ((row + step).load(lanes) for row in rows):
@@ -82,7 +82,7 @@ def _write(code: Code, block: Strided, sums: list[Reg], width: Index, is_first: 
         total, target = (spilled + (i * width + j) * lanes).load(lanes), block.at((i, j))
         while half := total.lanes // 2:
             total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
-        result = Variable(total)
+        result = Local(total)
         with code.when(~is_first):
             result.set(total + target.load())
         target.store(result.get())

@@ -46,21 +46,21 @@ def emit_map(
     body: Body,
     order: Sequence[int],
     key: Hashable,
-    is_apart: bool = False,
+    is_disjoint: bool = False,
 ) -> None:
     """Set each element of `out` to `body` of the operands' elements there.
 
     Operands are scalars or have the shape of `out`, which may be the very same view as one of them
     but overlaps none otherwise. `order` is the likely order of the axes in memory, outermost first.
     Bodies with equal keys must be equal. `body` may be called several times, and must emit into
-    the `code` of its arguments. If `out` `is_apart` from all operands, some elements may be
+    the `code` of its arguments. If `out` `is_disjoint` from all operands, some elements may be
     written twice, so that the vectors between them are aligned.
     """
     arrays = [*operands, out]
     unordered = axes_of(out.shape, arrays)
     axes = merged(_in_memory_order([unordered[i] for i in order]))
     if count := known_count(axes):
-        arguments = places_of(arrays), axes, code.is_hot or count >= LARGE, is_apart
+        arguments = places_of(arrays), axes, code.is_hot or count >= LARGE, is_disjoint
         emit = partial(_emit, body=body)
         call_kernel(code, emit, arguments, name="map", key=key, tiny=count <= TINY)
 
@@ -78,7 +78,7 @@ def _emit(
     places: Sequence[Place],
     axes: Sequence[Axis],
     is_hot: bool,
-    is_apart: bool,
+    is_disjoint: bool,
     body: Body,
 ) -> None:
     lanes = register_lanes(*(p.dtype for p in places if isinstance(p, Pointer)))
@@ -96,7 +96,7 @@ def _emit(
     walk = strips
     if short:
         width = max(lanes // lanes_of(short), 1)
-    elif is_hot and is_apart and _is_long(axis, 4 * lanes):
+    elif is_hot and is_disjoint and _is_long(axis, 4 * lanes):
         width, walk = 4 * lanes, _aligned_strips
     else:
         width = _width(axis, lanes, 4 if is_hot else 2 if is_light else 1)

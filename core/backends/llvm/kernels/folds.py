@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recursive.annotations.types import DType
-from recursive.core.backends.llvm.emit import I32, I64, Code, Reg, Variable
+from recursive.core.backends.llvm.emit import I32, I64, Code, Local, Reg
 from recursive.core.ops import reductions
 from recursive.core.ops.reductions import Reduction
 
@@ -146,7 +146,7 @@ class Accumulator:
 
     def __init__(self, code: Code, fold: Fold, lanes: int) -> None:
         self.fold = fold
-        self.variables = [Variable(part) for part in fold.start(code, lanes)]
+        self.variables = [Local(part) for part in fold.start(code, lanes)]
 
     def get(self) -> State:
         return tuple(variable.get() for variable in self.variables)
@@ -163,8 +163,8 @@ class BlockedSum(Accumulator):
     def __init__(self, code: Code, fold: Sum, lanes: int) -> None:
         super().__init__(code, fold, lanes)
         self.code, self.block = code, fold.block
-        self.total = Variable(code.constant(0, fold.dtype, lanes))
-        self.steps = Variable(code.constant(0, I64))
+        self.total = Local(code.constant(0, fold.dtype, lanes))
+        self.steps = Local(code.constant(0, I64))
 
     def get(self) -> State:
         return (self.total.get() + self.variables[0].get(),)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from recursive.core.backends.llvm.emit import I64, U64, Code, Index, Pointer, Reg, Strided, Variable
+from recursive.core.backends.llvm.emit import I64, U64, Code, Index, Local, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels.axes import axes_of, merged, nest, places_of
 from recursive.core.backends.llvm.kernels.bodies import unchanged
 from recursive.core.backends.llvm.kernels.elementwise import emit_map
@@ -36,7 +36,7 @@ def emit_gather(
 
 def _position(index: Reg, size: Index) -> Reg:
     """A guard has checked the index, but another thread may have changed it since."""
-    code, position = index.code, Variable(index.view(U64))
+    code, position = index.code, Local(index.view(U64))
     last = code.index(size - 1).view(U64)
     with code.when(position.get() > last, likely=False):
         position.set(code.intrinsic("umin", (index + size).view(U64), last))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from recursive.annotations.types import DType
 from recursive.core.backends.llvm import jit
-from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided, Variable
+from recursive.core.backends.llvm.emit import Code, Index, Local, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels.axes import Axis, smaller, strips
 from recursive.core.backends.llvm.kernels.microkernel import load, padded, register_lanes, store
 from recursive.core.backends.llvm.kernels.outline import call_kernel
@@ -39,7 +39,7 @@ def _multiply_block(
     """Each of `rows` times `b`, whose width is known and small."""
     depth, width = b.shape
     assert isinstance(width, int)
-    sums = [Variable(code.constant(0, b.data.dtype, padded(width))) for _ in rows]
+    sums = [Local(code.constant(0, b.data.dtype, padded(width))) for _ in rows]
 
     def add_products(i: Index) -> None:
         right, offset = load(b.data + i * b.strides[0], [(width, b.strides[1])]), i * row_step
@@ -83,7 +83,7 @@ def _emit_direct(
             assert isinstance(a, Pointer) and isinstance(b, Pointer)
             assert isinstance(rows.size, int) and isinstance(columns.size, int)
             zero = code.constant(-0.0, a.dtype, padded(columns.size))
-            totals = [Variable(zero) for _ in range(rows.size)]
+            totals = [Local(zero) for _ in range(rows.size)]
             with code.range(0, k, DEPTH) as done:
                 lines = [a + i * a_strides[0] + done * a_strides[1] for i in range(rows.size)]
                 shape = smaller(k - done, DEPTH), columns.size
@@ -157,7 +157,7 @@ def _write_block(code: Code, block: Strided, sums: Sequence[Reg], accumulate: Re
     (rows, columns), width = block.shape, sums[0].lanes
 
     def write(i: Index, j: Index, part: Reg) -> None:
-        target, value = block.at((i, j)), Variable(part)
+        target, value = block.at((i, j)), Local(part)
         with code.when(accumulate):
             value.set(part + target.load(part.lanes))
         target.store(value.get())

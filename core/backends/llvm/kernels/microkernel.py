@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from recursive.annotations.types import DType
 from recursive.core.backends.llvm import jit
-from recursive.core.backends.llvm.emit import BOOL, U8, Index, Pointer, Reg, Variable, is_known
+from recursive.core.backends.llvm.emit import BOOL, U8, Index, Local, Pointer, Reg, is_known
 from recursive.core.backends.llvm.kernels.axes import Axis, Place
 
 Extent = tuple[int, Index]
@@ -108,7 +108,7 @@ def _load_row(pointer: Pointer, size: int, stride: Index) -> Reg:
     if isinstance(stride, int) or size < 4:
         return _gather(pointer, elements, stride)
     code = pointer.code
-    result = Variable(code.constant(0, pointer.dtype, len(elements)))
+    result = Local(code.constant(0, pointer.dtype, len(elements)))
     with code.builder.if_else(stride.eq(1).ir) as (adjacent, apart):
         with adjacent:
             result.set(_load_row(pointer, size, 1))

@@ -6,7 +6,7 @@ to prefetch, so the copies ask for what comes next themselves.
 
 from __future__ import annotations
 
-from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided, Variable
+from recursive.core.backends.llvm.emit import Code, Index, Local, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels.axes import rounded_up, smaller
 
 ROWS_AHEAD = 16
@@ -55,7 +55,7 @@ def _transposed(rows: list[Reg]) -> list[Reg]:
 def pack_rows(code: Code, a: Strided, height: int, most_depth: int) -> list[Pointer]:
     """`height` contiguous rows: those of `a`, copied if need be, and then its last again."""
     rows, depth = a.shape
-    first, stride = Variable(a.data), Variable(code.index(a.strides[0]))
+    first, stride = Local(a.data), Local(code.index(a.strides[0]))
     with code.when(code.index(a.strides[1]).ne(1)):
         copy = code.stack(a.data.dtype, height * most_depth)
         with code.range(0, depth) as j, code.range(0, rows) as i:

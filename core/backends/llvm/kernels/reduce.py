@@ -23,10 +23,10 @@ from recursive.core.backends.llvm.emit import (
     BOOL,
     Code,
     Index,
+    Local,
     Pointer,
     Reg,
     Strided,
-    Variable,
     is_known,
 )
 from recursive.core.backends.llvm.kernels.axes import (
@@ -160,7 +160,7 @@ def _emit(
                 state = folder.fold_strip(start, results, [*outer_reduced, band])
                 target = extents([results], -1)
                 if is_later is not None:
-                    total = Variable(state[0])
+                    total = Local(state[0])
                     with code.when(is_later):
                         earlier = load(start[-1], target).cast(fold.dtype)
                         total.set(fold.combine(earlier, state[0]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from recursive.core.backends.llvm.emit import F32, F64, Reg, Variable
+from recursive.core.backends.llvm.emit import F32, F64, Local, Reg
 from recursive.core.backends.llvm.maths.coefficients import COS, HALF_PI, SIN
 from recursive.core.backends.llvm.maths.floats import (
     UNSIGNED,
@@ -40,7 +40,7 @@ def _sine(x: Reg, quarter_turns: int) -> Reg:
 
 def _with_libm_for_huge(name: str, x: Reg, ours: Reg) -> Reg:
     """Only the huge lanes change, so that no result depends on its neighbours."""
-    result, is_huge = Variable(ours), abs(x) > _LARGEST_REDUCIBLE
+    result, is_huge = Local(ours), abs(x) > _LARGEST_REDUCIBLE
     with x.code.when(is_huge.any(), likely=False):
         theirs = call_outlined(f"huge_{name}", lambda y: y.code.libm(name, y), [x], "noinline")
         result.set(is_huge.select(theirs, ours))

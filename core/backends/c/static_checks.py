@@ -24,7 +24,7 @@ def optimise(graph: Graph, origins: Origins) -> None:
     """As for a plan, but a check must not move to where it could fail needlessly."""
     doubts = _drop_sure_checks(graph, origins)
     _lift_deopt_states(graph.body)
-    skipped = [load_forwarding.recall_items]  # loads are cheap here
+    skipped = [load_forwarding.memoise_item_loads]  # loads are cheap here
     skipped += [hoisting.hoist_invariant_loads] * any(map(queries.enclosing_loops, doubts))
     for run in PASSES:
         if run not in skipped:

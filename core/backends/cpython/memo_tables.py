@@ -1,4 +1,4 @@
-"""A table on the stack that remembers typed values by index, for `recall`."""
+"""A table on the stack that remembers typed values by index, for `memoise`."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from recursive.annotations.types import Type
-from recursive.core.backends.cpython.frame import Frame
+from recursive.core.backends.cpython.frame import PlanFrame
 from recursive.core.backends.llvm import values
 from recursive.core.backends.llvm.emit import I64, Code, Index, Pointer, Reg
 from recursive.core.backends.llvm.runtime import is_null, put
 from recursive.core.backends.llvm.values import OWNER, Held
 
 
-class RowTable(NamedTuple):
+class MemoTable(NamedTuple):
     words: Pointer
     first_slot: int
     """The owners go when the frame's slots are cleared."""
@@ -25,9 +25,9 @@ def _widths(types: Sequence[Type]) -> tuple[int, int]:
     return sum(map(len, parts)), 1 + sum(OWNER in names for names in parts)
 
 
-def new_table(frame: Frame, types: Sequence[Type], length: int) -> RowTable:
+def new_table(frame: PlanFrame, types: Sequence[Type], length: int) -> MemoTable:
     words, slots = _widths(types)
-    return RowTable(frame.code.stack(I64, length * words), frame.reserve_slots(length * slots))
+    return MemoTable(frame.code.stack(I64, length * words), frame.reserve_slots(length * slots))
 
 
 def _places(
@@ -49,8 +49,10 @@ def read_row(code: Code, words: Pointer, types: Sequence[Type], index: Index) ->
     return [values.assemble(code, type, parts(type, places)) for type, places in pairs]
 
 
-class Row:
-    def __init__(self, frame: Frame, table: RowTable, types: Sequence[Type], index: Index) -> None:
+class MemoRow:
+    def __init__(
+        self, frame: PlanFrame, table: MemoTable, types: Sequence[Type], index: Index
+    ) -> None:
         self._frame, self._types = frame, types
         self._places = _places(table.words, types, index)
         self._slots = frame.slot(table.first_slot + index * _widths(types)[1])

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from recursive.core.analysis.queries import array_type
 from recursive.core.ir import Node, Value
 from recursive.core.ops import arrays, control, elementwise, kernels
-from recursive.core.passes import boxes
-from recursive.core.passes.boxes import Box, Range
 from recursive.core.passes.building import Operand
+from recursive.core.passes.kernels import boxes
+from recursive.core.passes.kernels.boxes import Box, Range
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from recursive.annotations.types import Array
 from recursive.core.analysis.queries import array_type
 from recursive.core.ir import Value
 from recursive.core.ops import arrays
-from recursive.core.passes.building import Operand, Writer
+from recursive.core.passes.building import NodeBuilder, Operand
 
 
 class Range(NamedTuple):
@@ -84,7 +84,7 @@ def _moved(own: Range, frame: Range | None, sign: int) -> Range:
     return Range(own.start + sign * frame.start, own.length)
 
 
-def sliced(writer: Writer, operand: Value, box: Box, rank: int) -> Value:
+def sliced(writer: NodeBuilder, operand: Value, box: Box, rank: int) -> Value:
     """The part of an operand that a kernel with `rank` loops reads within `box`."""
     for loop, (start, length) in box.items():
         type = operand.type
@@ -100,7 +100,7 @@ def sliced(writer: Writer, operand: Value, box: Box, rank: int) -> Value:
     return operand
 
 
-def with_new_axis(writer: Writer, array: Value, axis: int) -> Value:
+def with_new_axis(writer: NodeBuilder, array: Value, axis: int) -> Value:
     type = array_type(array)
     sources: list[tuple[int, ...]] = [(old,) for old in range(type.rank)]
     sizes: list[Operand] = [writer.value(arrays.DIM, array, axis=old) for old in range(type.rank)]

@@ -25,11 +25,17 @@ from recursive.core.analysis.sizes import Sizes
 from recursive.core.ir import Attributes, Graph, Node, Value
 from recursive.core.ops import arrays, kernels, reductions
 from recursive.core.ops import elementwise as ew
-from recursive.core.passes import boxes
-from recursive.core.passes.building import Writer, insert_before
-from recursive.core.passes.cells import Cell, CellKernel, domain_of, operands_of, refined
-from recursive.core.passes.fusion import MAX_REPEATED_COST, copy_into
-from recursive.core.passes.joins import Join, join_of
+from recursive.core.passes.building import NodeBuilder, insert_before
+from recursive.core.passes.kernels import boxes
+from recursive.core.passes.kernels.fusion import MAX_REPEATED_COST, copy_into
+from recursive.core.passes.kernels.joins import Join, join_of
+from recursive.core.passes.kernels.subdomains import (
+    Subdomain,
+    SubdomainKernel,
+    domain_of,
+    operands_of,
+    refined,
+)
 
 SMALLEST_JOIN = 8192
 """Fewer elements are copied in less time than the extra loops take to compile."""
@@ -53,10 +59,10 @@ def fuse_through_joins(graph: Graph) -> None:
         and sizes.estimate(sizes.shape(node.result), SMALLEST_JOIN) >= SMALLEST_JOIN
     ]
     if large:
-        _Splitter(graph, large).run()
+        _KernelSplitter(graph, large).run()
 
 
-class _Splitter:
+class _KernelSplitter:
     def __init__(self, graph: Graph, candidates: Sequence[Value]) -> None:
         self._graph, self._candidates = graph, candidates
         self._refused: set[Node] = set()
@@ -76,19 +82,19 @@ class _Splitter:
         return (node for join in self._joins for node in join.readers if node not in self._refused)
 
     def _split(self, reader: Node, joins: Sequence[Join]) -> bool:
-        aliases, cells, fused = Aliases(self._graph), [Cell({}, {})], list[Join]()
+        aliases, subdomains, fused = Aliases(self._graph), [Subdomain({}, {})], list[Join]()
         for join in joins:
             if self._refused.isdisjoint(join.readers) and _may_move(join, reader, aliases):
-                finer = refined(cells, join, reader)
-                cells, fused = (finer, [*fused, join]) if finer else (cells, fused)
-        writer = Writer(reader.span)
-        if not fused or not _rewrite(writer, reader, cells, fused, aliases):
+                finer = refined(subdomains, join, reader)
+                subdomains, fused = (finer, [*fused, join]) if finer else (subdomains, fused)
+        writer = NodeBuilder(reader.span)
+        if not fused or not _rewrite(writer, reader, subdomains, fused, aliases):
             return False
         spent = {reader, *(n for join in fused if len(join.readers) == 1 for n in join.stores)}
         insert_before(reader, writer.block.nodes)
         assert reader.parent
         reader.parent.replace_nodes(n for n in reader.parent.nodes if n not in spent)
-        self._refused.update(writer.block.nodes)  # or the cells could multiply without end
+        self._refused.update(writer.block.nodes)  # or the subdomains could multiply without end
         self._survey()
         return True
 
@@ -110,28 +116,32 @@ def _may_move(join: Join, reader: Node, aliases: Aliases) -> bool:
 
 
 def _rewrite(
-    writer: Writer, reader: Node, cells: Sequence[Cell], joins: Sequence[Join], aliases: Aliases
+    writer: NodeBuilder,
+    reader: Node,
+    subdomains: Sequence[Subdomain],
+    joins: Sequence[Join],
+    aliases: Aliases,
 ) -> bool:
     """Write what replaces `reader`, if that pays."""
     if reader.op is kernels.MAP_REDUCE:
-        return _reduce(writer, reader, cells)
+        return _reduce(writer, reader, subdomains)
     if reader.op is kernels.MAP:
-        _fill(writer, _allocate(writer, reader, joins[0], reader.result), reader, cells)
+        _fill(writer, _allocate(writer, reader, joins[0], reader.result), reader, subdomains)
     elif not _may_overlap(reader, joins, aliases):
-        _fill(writer, reader.inputs[0], reader, cells)
+        _fill(writer, reader.inputs[0], reader, subdomains)
     elif len(joins) > 1:  # one temporary in the place of several
         domain = domain_of(reader)
         layout = Layout.dense(
             domain.shape, dict.fromkeys([*domain.layout.order, *range(domain.rank)])
         )
         temporary = _allocate(writer, reader, joins[0], Value(replace(domain, layout=layout)))
-        _fill(writer, temporary, reader, cells)
+        _fill(writer, temporary, reader, subdomains)
         writer.block.append(copy_into(reader.inputs[0], temporary, reader))
     return bool(writer.block.nodes)
 
 
 def _may_overlap(store: Node, joins: Sequence[Join], aliases: Aliases) -> bool:
-    """Whether one cell might overwrite what another has yet to read."""
+    """Whether one subdomain might overwrite what another has yet to read."""
     target = store.inputs[0]
     read = [value for value in operands_of(store) if value is not target]
     read += [value for join in joins for node in join.stores for value in operands_of(node)]
@@ -139,7 +149,7 @@ def _may_overlap(store: Node, joins: Sequence[Join], aliases: Aliases) -> bool:
     return not is_distinct or any(aliases.may_overlap(target, value) for value in read)
 
 
-def _allocate(writer: Writer, reader: Node, join: Join, result: Value) -> Value:
+def _allocate(writer: NodeBuilder, reader: Node, join: Join, result: Value) -> Value:
     """Define `result` as a new array, shaped as the slices that `reader` takes of `join`."""
     window = next(join.windows[value] for value in operands_of(reader) if value in join.windows)
     assert join.array.node
@@ -152,27 +162,33 @@ def _allocate(writer: Writer, reader: Node, join: Join, result: Value) -> Value:
     return result
 
 
-def _fill(writer: Writer, target: Value, reader: Node, cells: Sequence[Cell]) -> None:
-    for cell in cells:
-        part = boxes.sliced(writer, target, cell.box, array_type(target).rank)
-        kernel = CellKernel(writer, Node(kernels.MAP_INTO, [part], reader.span), reader)
+def _fill(
+    writer: NodeBuilder, target: Value, reader: Node, subdomains: Sequence[Subdomain]
+) -> None:
+    for subdomain in subdomains:
+        part = boxes.sliced(writer, target, subdomain.box, array_type(target).rank)
+        kernel = SubdomainKernel(writer, Node(kernels.MAP_INTO, [part], reader.span), reader)
         if target in operands_of(
             reader
         ):  # the very same view, which tells that overlap is harmless
             kernel.parts[target] = part
-        kernel.finish(kernel.element(cell))
+        kernel.finish(kernel.element(subdomain))
 
 
-def _reduce(writer: Writer, reader: Node, cells: Sequence[Cell]) -> bool:
-    """Cells of one shape share a kernel, so a sum over a stack is one pass over its layers."""
+def _reduce(writer: NodeBuilder, reader: Node, subdomains: Sequence[Subdomain]) -> bool:
+    """Subdomains of one shape share a kernel, so a sum over a stack is one pass over its layers."""
     over, axes = domain_of(reader), reader.attrs["axes"]
     combine = _COMBINING.get(reader.attrs["reduction"])
-    if not combine or not all(boxes.is_known(c.box) and c.box.keys() <= {*axes} for c in cells):
+    if not combine or not all(
+        boxes.is_known(c.box) and c.box.keys() <= {*axes} for c in subdomains
+    ):
         return False
-    groups: dict[tuple[int | None, ...], list[Cell]] = {}
-    for cell in cells:
-        lengths = {axis: boxes.volume({axis: part}) for axis, part in cell.box.items()}
-        groups.setdefault(tuple(map(lengths.get, range(over.rank), over.shape)), []).append(cell)
+    groups: dict[tuple[int | None, ...], list[Subdomain]] = {}
+    for subdomain in subdomains:
+        lengths = {axis: boxes.volume({axis: part}) for axis, part in subdomain.box.items()}
+        groups.setdefault(tuple(map(lengths.get, range(over.rank), over.shape)), []).append(
+            subdomain
+        )
     folded = math.prod(over.shape[axis] or LONG for axis in axes)
     if len(groups) > 1 and folded < LONG * len(groups):
         return False
@@ -182,10 +198,10 @@ def _reduce(writer: Writer, reader: Node, cells: Sequence[Cell]) -> bool:
             **reader.attrs,
             "over": replace(over, shape=shape, layout=Layout.dense(shape, over.layout.order)),
         }
-        kernel = CellKernel(writer, Node(kernels.MAP_REDUCE, [], reader.span, attrs), reader)
+        kernel = SubdomainKernel(writer, Node(kernels.MAP_REDUCE, [], reader.span, attrs), reader)
         elements = [
-            kernel.apply(ew.CAST, element_type(reader.result), kernel.element(cell))
-            for cell in group
+            kernel.apply(ew.CAST, element_type(reader.result), kernel.element(subdomain))
+            for subdomain in group
         ]
         total = functools.reduce(
             functools.partial(kernel.apply, combine, element_type(reader.result)), elements
@@ -208,7 +224,7 @@ def _spans(operands: Sequence[Value], shape: Sequence[int | None]) -> bool:
     return any([n == 1 for n in own] == [n == 1 for n in shape] for own in padded)
 
 
-def _combined(writer: Writer, op: ew.Elementwise, a: Value, b: Value) -> Value:
+def _combined(writer: NodeBuilder, op: ew.Elementwise, a: Value, b: Value) -> Value:
     if isinstance(a.type, Scalar):
         return writer.value(op, a, b, type=a.type)
     with writer.inside(kernel := writer.node(kernels.MAP, a, b)) as body:

@@ -48,7 +48,7 @@ def fuse(graph: Graph) -> None:
 
 
 @dataclass(eq=False)
-class _Group:
+class _FusionGroup:
     """The nodes that will make one kernel."""
 
     root: Node
@@ -70,12 +70,12 @@ class _Group:
         return axes(queries.array_type(value)) < axes(self.domain)
 
 
-def _group(block: Block, aliases: Aliases) -> dict[Node, list[_Group]]:
-    groups: dict[Node, list[_Group]] = {}
+def _group(block: Block, aliases: Aliases) -> dict[Node, list[_FusionGroup]]:
+    groups: dict[Node, list[_FusionGroup]] = {}
     next_write: dict[Value, int] = {}
     for position, node in reversed(list(enumerate(block.nodes))):
         if node.op in (arrays.REDUCE, arrays.STORE):
-            groups[node] = [_Group(node, position, [])]
+            groups[node] = [_FusionGroup(node, position, [])]
         elif queries.is_array_arithmetic(node):
             roots = [root for value in node.inputs for root in aliases.roots(value)]
             deadline = min((next_write.get(root, math.inf) for root in roots), default=math.inf)
@@ -84,13 +84,13 @@ def _group(block: Block, aliases: Aliases) -> dict[Node, list[_Group]]:
             if consumers and in_time and _join(node, consumers, aliases):
                 groups[node] = consumers
             else:
-                groups[node] = [_Group(node, position, [node])]
+                groups[node] = [_FusionGroup(node, position, [node])]
         for writer in node.walk():
             next_write.update(dict.fromkeys(aliases.written_by(writer), position))
     return groups
 
 
-def _consumers(value: Value, groups: dict[Node, list[_Group]]) -> list[_Group]:
+def _consumers(value: Value, groups: dict[Node, list[_FusionGroup]]) -> list[_FusionGroup]:
     """The kernels that read `value`, or none if something needs it in memory."""
     for user in value.users:
         if user not in groups or (user.op is arrays.STORE and user.inputs[0] is value):
@@ -98,7 +98,7 @@ def _consumers(value: Value, groups: dict[Node, list[_Group]]) -> list[_Group]:
     return list(dict.fromkeys(group for user in value.users for group in groups[user]))
 
 
-def _join(node: Node, consumers: list[_Group], aliases: Aliases) -> bool:
+def _join(node: Node, consumers: list[_FusionGroup], aliases: Aliases) -> bool:
     """Add `node` to all these kernels, if that pays."""
     assert isinstance(node.op, Elementwise)
     is_shared = len(consumers) > 1
@@ -119,7 +119,7 @@ def _join(node: Node, consumers: list[_Group], aliases: Aliases) -> bool:
     return True
 
 
-def _holds_too_much(group: _Group, node: Node, aliases: Aliases) -> bool:
+def _holds_too_much(group: _FusionGroup, node: Node, aliases: Aliases) -> bool:
     """Whether `node` would add to a long sum of products, say, which keeps all its terms."""
     before = _temporaries(group.members, aliases)
     after = before | _temporaries([node], aliases)
@@ -138,7 +138,7 @@ def _temporaries(nodes: list[Node], aliases: Aliases) -> dict[Value, float]:
     }
 
 
-def _replace(group: _Group) -> list[Node]:
+def _replace(group: _FusionGroup) -> list[Node]:
     root, members = group.root, group.members[::-1]
     if root.op is arrays.STORE:
         return _store(root, members)

@@ -11,27 +11,27 @@ from recursive.core.ir import Block, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, kernels
 from recursive.core.ops import elementwise as ew
-from recursive.core.passes import boxes
-from recursive.core.passes.boxes import Box
-from recursive.core.passes.building import Writer
-from recursive.core.passes.joins import Join, Piece
+from recursive.core.passes.building import NodeBuilder
+from recursive.core.passes.kernels import boxes
+from recursive.core.passes.kernels.boxes import Box
+from recursive.core.passes.kernels.joins import Join, Piece
 
-MAX_CELLS = 16
+MAX_SUBDOMAINS = 16
 
 
 @dataclass(frozen=True)
-class _Source:
+class _PieceSource:
     piece: Piece
     window: Box
     """The slice of the join that the kernel reads."""
 
 
 @dataclass(frozen=True)
-class Cell:
+class Subdomain:
     """A part of a kernel's loops, within which each joined operand comes from one piece."""
 
     box: Box
-    sources: Mapping[Value, _Source]
+    sources: Mapping[Value, _PieceSource]
 
 
 def domain_of(kernel: Node) -> Array:
@@ -45,46 +45,56 @@ def operands_of(kernel: Node) -> Sequence[Value]:
     return kernel.inputs[kernel.op is kernels.MAP_INTO :]
 
 
-def refined(cells: list[Cell], join: Join, reader: Node) -> list[Cell]:
-    """The cells cut again by the pieces of `join`, or none if that cannot be done."""
+def refined(subdomains: list[Subdomain], join: Join, reader: Node) -> list[Subdomain]:
+    """The subdomains cut again by the pieces of `join`, or none if that cannot be done."""
     stretched = [size == 1 for size in domain_of(reader).shape]
     for operand in (value for value in operands_of(reader) if value in join.windows):
         window = join.windows[operand]
         if [size == 1 for size in array_type(operand).shape] != stretched:
             return []
-        cuts = [window, *(cell.box for cell in cells), *(piece.box for piece in join.pieces)]
+        cuts = [
+            window,
+            *(subdomain.box for subdomain in subdomains),
+            *(piece.box for piece in join.pieces),
+        ]
         if all(map(boxes.is_known, cuts)):
-            cells = [finer for cell in cells for finer in _cut(cell, operand, window, join)]
-        elif not window and len(cells) == 1 and not cells[0].sources:
-            cells = [Cell(piece.box, {operand: _Source(piece, {})}) for piece in join.pieces]
+            subdomains = [
+                finer
+                for subdomain in subdomains
+                for finer in _cut(subdomain, operand, window, join)
+            ]
+        elif not window and len(subdomains) == 1 and not subdomains[0].sources:
+            subdomains = [
+                Subdomain(piece.box, {operand: _PieceSource(piece, {})}) for piece in join.pieces
+            ]
         else:
             return []
-    return cells if len(cells) <= MAX_CELLS else []
+    return subdomains if len(subdomains) <= MAX_SUBDOMAINS else []
 
 
-def _cut(cell: Cell, operand: Value, window: Box, join: Join) -> Iterator[Cell]:
+def _cut(subdomain: Subdomain, operand: Value, window: Box, join: Join) -> Iterator[Subdomain]:
     for piece in join.pieces:
-        if (part := boxes.overlap(boxes.placed(cell.box, window), piece.box)) is not None:
-            sources = {**cell.sources, operand: _Source(piece, window)}
-            yield Cell(boxes.relative(part, window), sources)
+        if (part := boxes.overlap(boxes.placed(subdomain.box, window), piece.box)) is not None:
+            sources = {**subdomain.sources, operand: _PieceSource(piece, window)}
+            yield Subdomain(boxes.relative(part, window), sources)
 
 
-class CellKernel:
+class SubdomainKernel:
     """A new kernel, whose body is that of `reader` with the bodies of stores inlined."""
 
-    def __init__(self, writer: Writer, node: Node, reader: Node) -> None:
+    def __init__(self, writer: NodeBuilder, node: Node, reader: Node) -> None:
         self._writer, self.node, self._reader = writer, node, reader
         self._body: Block = node.add_block()
         self._rank = domain_of(reader).rank
         self.parts: dict[Value, Value] = {}
         """Operands of `reader` that have been sliced already."""
 
-    def element(self, cell: Cell) -> Value:
+    def element(self, subdomain: Subdomain) -> Value:
         def read(operand: Value) -> Value:
-            if not (source := cell.sources.get(operand)):
-                return self._load(self.parts.get(operand) or self._sliced(operand, cell.box))
+            if not (source := subdomain.sources.get(operand)):
+                return self._load(self.parts.get(operand) or self._sliced(operand, subdomain.box))
             store = source.piece.store
-            box = boxes.relative(boxes.placed(cell.box, source.window), source.piece.target)
+            box = boxes.relative(boxes.placed(subdomain.box, source.window), source.piece.target)
             parts = (self._sliced(self._aligned(v, store), box) for v in operands_of(store))
             return self._inline(store, [*map(self._load, parts)])
 

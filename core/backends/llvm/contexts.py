@@ -13,11 +13,11 @@ from recursive.core.backends.llvm.emit import I64, Code, Index, Pointer, Reg
 from recursive.core.backends.llvm.values import ArrayValue, Held
 from recursive.core.ir import Graph, Node, Op, Value
 
-Where = TypeVar("Where", bound="Scope")
+Where = TypeVar("Where", bound="ArrayContext")
 Made = TypeVar("Made")
 
 
-class Scope(abc.ABC):
+class ArrayContext(abc.ABC):
     def __init__(self, code: Code) -> None:
         self.code = code
         self.held: dict[Value, Held] = {}
@@ -42,7 +42,7 @@ class Scope(abc.ABC):
         """Memory for a new array."""
 
 
-class Flow(Scope):
+class BlockContext(ArrayContext):
     """Code with branches, loops and unions."""
 
     loop_depth = 0
@@ -55,7 +55,7 @@ class Flow(Scope):
         """A constant."""
 
 
-class Body(Flow):
+class FunctionContext(BlockContext):
     """A whole function, with ways out: a plan's, or one that C calls."""
 
     def __init__(self, code: Code, graph: Graph) -> None:
@@ -100,7 +100,7 @@ class Body(Flow):
         builder.position_at_end(onward)
 
 
-class Table(dict[Op, Callable[[Where, Node], Made]], Generic[Where, Made]):
+class LoweringTable(dict[Op, Callable[[Where, Node], Made]], Generic[Where, Made]):
     """A rule for each op."""
 
     def of(

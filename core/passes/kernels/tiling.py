@@ -1,6 +1,6 @@
-"""Run large kernels a strip of rows at a time, so that they share the cache and the threads.
+"""Run large kernels a tile of rows at a time, so that they share the cache and the threads.
 
-    %m = map_reduce[max, 1](%x)       becomes      %y = strips(%rows, %x):
+    %m = map_reduce[max, 1](%x)       becomes      %y = tiles(%rows, %x):
     %e = map(%x, %m)                                 body(%part):
     %s = map_reduce[sum, 1](%e)                        %m = map_reduce[max, 1](%part)
     %y = map(%e, %s)                                   ...
@@ -25,11 +25,11 @@ from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, kernels, reductions
 from recursive.core.ops.kernels import Cut
-from recursive.core.passes.fusion import copy_of
-from recursive.core.passes.rows import LOOPS, Run
+from recursive.core.passes.kernels.fusion import copy_of
+from recursive.core.passes.kernels.row_runs import LOOPS, RowRun
 
 _TYPICAL, _TYPICAL_IN_LOOP = 1 << 20, 32
-"""An unknown size may be huge, and strips cost little if it is not. In a loop, even that counts."""
+"""An unknown size may be huge, and tiles cost little if it is not. In a loop, even that counts."""
 _ASSOCIATIVE = (reductions.SUM, reductions.MAX, reductions.MIN, reductions.ANY, reductions.ALL)
 _TALL = 256
 """Partial results of fewer rows would take about as much room as the rows."""
@@ -38,7 +38,7 @@ _ENOUGH_ROWS = 8
 """To keep several threads busy."""
 
 
-def cut_into_strips(graph: Graph) -> None:
+def cut_into_tiles(graph: Graph) -> None:
     sizes, nodes = Sizes(graph), list(graph.body.walk())
     for block in [graph.body, *(b for node in nodes if node.op not in LOOPS for b in node.blocks)]:
         _cut_block(block, sizes)
@@ -75,7 +75,7 @@ def _can_be_banded(node: Node) -> bool:
     return any(a in node.attrs["axes"] and (over.shape[a] or _TYPICAL) >= _TALL for a in outermost)
 
 
-def _best_run(nodes: Sequence[Node], sizes: Sizes, typical: int) -> Run | None:
+def _best_run(nodes: Sequence[Node], sizes: Sizes, typical: int) -> RowRun | None:
     first = nodes[0]
     if first.op not in (*LOOPS, arrays.EMPTY) or not first.results:
         return None
@@ -85,23 +85,23 @@ def _best_run(nodes: Sequence[Node], sizes: Sizes, typical: int) -> Run | None:
     space = shape if first.op is arrays.EMPTY else sizes.space(first).values()
     if sizes.estimate(space, typical) < SMALLEST_START:
         return None
-    runs: list[Run] = []
+    runs: list[RowRun] = []
     for axis in type.layout.order:
-        # Strips across the innermost axis waste cache lines, but a wide product has no better.
+        # Tiles across the innermost axis waste cache lines, but a wide product has no better.
         if axis != type.layout.order[-1] or not runs or first.op is arrays.MATMUL:
-            run = Run(sizes, typical, shape[axis])
+            run = RowRun(sizes, typical, shape[axis])
             if run.start(first, axis):
                 run.extend(itertools.islice(nodes, 1, None))
                 runs.append(run)
 
-    def merit(run: Run) -> float:
+    def merit(run: RowRun) -> float:
         return run.work * min(sizes.estimate([run.length], typical), _ENOUGH_ROWS)
 
     return max(runs, key=merit, default=None)
 
 
-def _wrap(run: Run) -> list[Node]:
-    """The `strips` node, with what must go before and after it."""
+def _wrap(run: RowRun) -> list[Node]:
+    """The `tiles` node, with what must go before and after it."""
     first, needed, read = next(iter(run.members)), set[Value](), set[Value]()
     for node in reversed(run.members):
         for value in node.results:
@@ -116,13 +116,13 @@ def _wrap(run: Run) -> list[Node]:
     in_place = _made_in_place(results, members, run.cuts)
 
     before, length = _length(first, run.members[first])
-    strips = Node(kernels.STRIPS, [length], first.span, {"cuts": [], "joins": []})
-    body, parts = strips.add_block(), dict[tuple[Value, Cut | None], Value]()
+    tiles = Node(kernels.TILES, [length], first.span, {"cuts": [], "joins": []})
+    body, parts = tiles.add_block(), dict[tuple[Value, Cut | None], Value]()
 
     def part(value: Value, cut: Cut | None) -> Value:
         if (value, cut) not in parts:
-            strips.inputs += (value,)
-            strips.attrs["cuts"].append(cut)
+            tiles.inputs += (value,)
+            tiles.attrs["cuts"].append(cut)
             parts[value, cut] = body.add_param(_sliced(value.type, cut))
         return parts[value, cut]
 
@@ -144,18 +144,18 @@ def _wrap(run: Run) -> list[Node]:
     for value in results:
         made = parts[value, run.cuts[value]]
         if value not in in_place:
-            made = body.append(copy_of(made, _sliced(value.type, run.cuts[value]), strips)).result
+            made = body.append(copy_of(made, _sliced(value.type, run.cuts[value]), tiles)).result
         given.append(made)
-        value.node = strips
-        strips.results.append(value)
-        strips.attrs["joins"].append(run.cuts[value])
+        value.node = tiles
+        tiles.results.append(value)
+        tiles.attrs["joins"].append(run.cuts[value])
     body.append(Node(kernels.GIVE, given, first.span))
     views = [node for node in run.members if node.op in arrays.VIEWS and node.result in needed]
-    return [*before, strips, *views]
+    return [*before, tiles, *views]
 
 
 def _made_in_place(results: list[Value], members: list[Node], cuts: dict[Value, Cut]) -> set[Value]:
-    """A strip of a result is dense only if the cut is outermost. Reshapes and twins need that."""
+    """A tile of a result is dense only if the cut is outermost. Reshapes and twins need that."""
     dense = {viewed_array(node.result) for node in members if node.op is arrays.RESHAPE}
     dense.update(value for node in members if len(node.results) > 1 for value in node.results)
     return {

@@ -1,4 +1,4 @@
-"""Large kernels run in strips and bands. Sizes change between calls, so both plans are tried."""
+"""Large kernels run in tiles and bands. Sizes change between calls, so both plans are tried."""
 
 import numpy as np
 import pytest
@@ -90,22 +90,22 @@ def normals(*shapes):
         updates_argument,
     ],
 )
-def test_strips_match_numpy(function):
+def test_tiles_match_numpy(function):
     calls = normals((16, 9, 12), (19, 9, 12), (3, 5, 12))
     with everything_is_large():
         assert assert_same_behaviour(function, calls, rtol=1e-12).fully_native
 
 
 @pytest.mark.parametrize("function", [softmax, attention, convolution])
-def test_a_whole_layer_is_one_run_of_strips(function):
+def test_a_whole_layer_is_one_run_of_tiles(function):
     graph = recursive.script(function).graph_for(np.ones((32, 64, 12)).repeat(4, axis=0))
     verify(graph)
-    (strips,) = [node for node in graph.body.nodes if node.op is kernels.STRIPS]
-    assert len(strips.results) == 1
+    (tiles,) = [node for node in graph.body.nodes if node.op is kernels.TILES]
+    assert len(tiles.results) == 1
     assert not any(node.op is kernels.MAP_REDUCE for node in graph.body.nodes)
 
 
-def test_strips_may_give_a_result_whose_size_only_its_type_knows():
+def test_tiles_may_give_a_result_whose_size_only_its_type_knows():
     def scaled(x, weights):
         y = np.exp(x[x > 0] * weights)
         return y[0] + y[-1]
@@ -116,7 +116,7 @@ def test_strips_may_give_a_result_whose_size_only_its_type_knows():
 
 def test_small_kernels_are_left_whole():
     graph = recursive.script(softmax).graph_for(np.ones((8, 64)))
-    assert all(node.op is not kernels.STRIPS for node in graph.body.walk())
+    assert all(node.op is not kernels.TILES for node in graph.body.walk())
 
 
 def diffuse(u):

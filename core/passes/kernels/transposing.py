@@ -19,7 +19,7 @@ from recursive.core.analysis.sizes import Sizes, space_axes
 from recursive.core.ir import Graph, Node
 from recursive.core.ops import arrays, kernels
 from recursive.core.passes.building import insert_before
-from recursive.core.passes.fusion import copy_of
+from recursive.core.passes.kernels.fusion import copy_of
 
 SHORT_BYTES = 128
 _ENOUGH = 8

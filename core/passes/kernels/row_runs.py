@@ -29,7 +29,7 @@ Cuts = list[Cut | None]
 
 
 @dataclass
-class Run:
+class RowRun:
     sizes: Sizes
     typical: int
     """Stands for an unknown size, in estimates."""
@@ -66,13 +66,13 @@ class Run:
                 self.others += gap
                 gap.clear()
                 self._unread.difference_update(map(viewed_array, node.inputs))
-            elif len(gap) < _MAX_GAP and self._is_apart(node):
+            elif len(gap) < _MAX_GAP and self._can_go_first(node):
                 gap.append(node)
                 self._unread.update(node.results if node.op is arrays.EMPTY else ())
             else:
                 return
 
-    def _is_apart(self, node: Node) -> bool:
+    def _can_go_first(self, node: Node) -> bool:
         def is_harmless(inner: Node) -> bool:
             only_ends_block = inner.op in (control.END, kernels.GIVE)
             fills = inner.op is kernels.MAP_INTO and viewed_array(inner.inputs[0]) in self._unread
@@ -100,8 +100,10 @@ class Run:
         """Whether a store is to the run's own memory, and no other row or element reads that."""
         target, *sources = store.inputs
         root = viewed_array(target)
-        is_apart = all(source is target or viewed_array(source) is not root for source in sources)
-        return target in self.cuts and is_apart and has_distinct_elements(array_type(target))
+        is_disjoint = all(
+            source is target or viewed_array(source) is not root for source in sources
+        )
+        return target in self.cuts and is_disjoint and has_distinct_elements(array_type(target))
 
     def _add_loops(self, node: Node, loop: int, step: int) -> bool:
         def cut(value: Value, loops: list[int]) -> Cut | None:
@@ -128,7 +130,7 @@ class Run:
         return True
 
     def _would_repack(self, node: Node, cuts: Cuts) -> bool:
-        """Whether every strip would read a large matrix for a few rows, where columns do better."""
+        """Whether every tile would read a large matrix for a few rows, where columns do better."""
         for value, cut in zip(node.inputs, cuts, strict=False):
             shape = self.sizes.shape(value)
             if not cut and self.sizes.estimate(shape, self.typical) > _CACHED_ELEMENTS:

@@ -4,7 +4,7 @@
     map_into(%t, %zero)
 
 The system then supplies only the pages that are touched, as it does for NumPy. If a store goes on
-to cover most of the array, the fill stays, where it can share strips and threads with that store.
+to cover most of the array, the fill stays, where it can share tiles and threads with that store.
 """
 
 from __future__ import annotations

@@ -9,8 +9,8 @@ import enum
 from collections.abc import Set
 
 from recursive.annotations.types import Instance, Singleton
+from recursive.core.analysis.queries import constant_of
 from recursive.core.ir import Effect, Node, Value
-from recursive.core.ops import control
 
 
 class HeapPart(enum.Enum):
@@ -61,6 +61,4 @@ def _class_of(value: Value) -> type:
 
 
 def _constant(value: Value) -> object:
-    if isinstance(value.type, Singleton):
-        return value.type.value
-    return value.node.attrs["value"] if value.node and value.node.op is control.CONSTANT else None
+    return value.type.value if isinstance(value.type, Singleton) else constant_of(value)

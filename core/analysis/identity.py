@@ -1,4 +1,4 @@
-"""Finds the views that need their Python object from the start.
+"""Find the views that must be boxed as soon as they are made, so that each is one object.
 
     %a = slice(%x)
     %w = if ... end(%a) ... end(%b)

@@ -59,7 +59,7 @@ def find_last_uses(graph: Graph, lenders: Lenders) -> LastUses:
 
 
 class _LastUseFinder:
-    """One walk, backwards. All that a loop uses from outside is live throughout it."""
+    """Liveness in one backward walk. All that a loop uses from outside is live throughout it."""
 
     def __init__(self, lenders: Lenders) -> None:
         self.last_uses: LastUses = {}

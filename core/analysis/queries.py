@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from recursive.annotations.join import members
 from recursive.annotations.types import Array, Scalar, Type, Union
@@ -29,7 +30,7 @@ def holds_array(type: Type) -> bool:
 
 
 def byte_count(type: Array) -> float:
-    """Infinite if a size is unknown."""
+    """The bytes of all its elements, or infinity if a size is unknown."""
     sizes = [size for size in type.shape if size is not None]
     return math.prod(sizes) * type.dtype.itemsize if len(sizes) == type.rank else math.inf
 
@@ -43,9 +44,9 @@ def is_deopt_state(value: Value) -> bool:
     return isinstance(value.type, DeoptStateType)
 
 
-def is_constant(value: Value, number: int) -> bool:
-    node = value.node
-    return node is not None and node.op is control.CONSTANT and node.attrs["value"] == number
+def constant_of(value: Value) -> Any:
+    """The `value` of the `constant` that defines it, or None if something else does."""
+    return value.node.attrs["value"] if value.node and value.node.op is control.CONSTANT else None
 
 
 def inputs_of(value: Value, op: Op) -> Sequence[Value]:
@@ -118,28 +119,28 @@ def substitute(node: Node, replacements: Mapping[Value, Value]) -> None:
 
 
 def enclosing_loops(node: Node) -> list[Node]:
-    """Innermost first."""
+    """The loops that hold `node`, innermost first."""
     return [owner for owner in node.ancestors() if owner.op in control.LOOPS]
 
 
 def repeats_of(loop: Node) -> list[Node]:
-    """The `continue`s that target it."""
+    """The `continue` nodes that target `loop`."""
     return [n for n in loop.walk() if n.op is control.CONTINUE and n.attrs["target"] is loop]
 
 
 def trips_of(node: Node) -> Value | None:
     """The stop of a `for_range` that starts at zero."""
-    return node.inputs[1] if bounds_of(node) and is_constant(node.inputs[0], 0) else None
+    return node.inputs[1] if bounds_of(node) and constant_of(node.inputs[0]) == 0 else None
 
 
 def known_trips(loop: Node) -> float:
-    """Infinite unless `trips_of` is a constant."""
-    node = trips.node if (trips := trips_of(loop)) else None
-    return max(int(node.attrs["value"]), 0) if node and node.op is control.CONSTANT else math.inf
+    """The value of `trips_of`, or infinity if that is no constant."""
+    known = constant_of(trips) if (trips := trips_of(loop)) else None
+    return math.inf if known is None else max(int(known), 0)
 
 
 def safepoint_in(loop: Node) -> Node | None:
-    """The one with which each iteration starts."""
+    """The safepoint with which each iteration starts, if there is one."""
     return next((node for node in loop.blocks[0].nodes if node.op is checks.SAFEPOINT), None)
 
 

@@ -69,7 +69,7 @@ def space_axes(node: Node) -> list[list[int]]:
 
 
 class Sizes:
-    """Equal answers are equal sizes. Different ones may be equal too."""
+    """The symbolic sizes of a graph's arrays. Two that differ as symbols may still be equal."""
 
     def __init__(self, graph: Graph) -> None:
         self._shapes: dict[Value, list[Size]] = {}

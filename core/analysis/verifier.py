@@ -31,7 +31,7 @@ _INPUT_COUNTS = {
 
 
 class InvalidGraph(AssertionError):
-    """Its message shows the graph, with the offending node marked."""
+    """A graph is malformed. The message shows it, with the offending node marked."""
 
 
 def verify(graph: Graph) -> None:

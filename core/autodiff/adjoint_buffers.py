@@ -37,7 +37,7 @@ _CELL = Array(FLOAT.dtype, (1,), Layout.dense((1,)))
 
 
 class AdjointBuffers(Rewriter):
-    """`candidates` has, for each array that is picked at run time, the parameters it may be."""
+    """Adds the buffers to a graph. `candidates` has the parameters that a picked array may be."""
 
     def __init__(
         self,

@@ -76,7 +76,7 @@ Tree = Branch | int | None
 
 
 class Capture(Differentiated):
-    """`graph` is None if the call can only raise."""
+    """Specialises one call for its gradient. `graph` is None if the call can only raise."""
 
     def __init__(
         self,

@@ -94,7 +94,7 @@ def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:
 
 
 def _refuse_cuts(nodes: list[Node], lines: set[tuple[str, int]], active: Activity) -> None:
-    """All that a trace keeps of a float that left it is the guard that tests its value."""
+    """Refuse a gradient through a float that left a trace, which kept only a guard on it."""
     for node in nodes:
         if (node.span.source.path, node.span.line) in lines and not node.blocks:
             is_test = any(not is_floating(it) and it.type != INT for it in node.results)

@@ -51,7 +51,7 @@ class Products:
 
     @contextmanager
     def gathered_over(self, scan: Node, trips: Expression) -> Iterator[None]:
-        """Goes round the reversal of `scan`."""
+        """Write the reversal of `scan` in this context. The postponed products come after it."""
         products = [node for node in scan.blocks[0].nodes if node.op is arrays.MATMUL]
         for node in products:
             for position, matrix in enumerate(node.inputs):

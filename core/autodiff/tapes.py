@@ -41,7 +41,7 @@ class _Reversal:
 
 
 class Tapes:
-    """Values in `by_reference` must be the very arrays that the forward pass had."""
+    """Saves and restores forward values. Those in `by_reference` are never copied or recomputed."""
 
     def __init__(
         self,

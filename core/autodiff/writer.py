@@ -142,7 +142,7 @@ class DerivativeWriter:
             draft.parameters[variable] = inspect.Parameter.POSITIONAL_OR_KEYWORD
 
     def stand_at(self, span: Span) -> None:
-        """A Python function has one file, so a line of another would mislead in a traceback."""
+        """Set the place of later nodes, unless it is in another file: a function has only one."""
         if span.source.path == self._span.source.path:
             self._span = span
 

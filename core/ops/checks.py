@@ -12,7 +12,7 @@ from recursive.core.ir import Effect, Op
 
 @dataclass(frozen=True)
 class DeoptStateType(Type):
-    """Has no value at run time."""
+    """The type of a deopt state, which has no value at run time."""
 
     def __str__(self) -> str:
         return "deopt_state"

@@ -33,7 +33,7 @@ the work that threads could share of it, which no node uses.
 """
 
 LOOPS = (LOOP, FOR_RANGE)
-"""Those of typed graphs."""
+"""The loops of typed graphs."""
 
 SCOPE = Op("scope")
 """One block that a `break` may leave from any depth: an inlined call. Typed graphs only."""

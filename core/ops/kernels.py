@@ -35,7 +35,7 @@ those in place, with the strides of the whole.
 """
 
 PACKED_WEIGHTS = Op("panels", Effect.VIEWS | Effect.CHECKS)
-"""`panels(matrix, deopt_state)`: its packed form, which only `matmul[packed]` can read.
+"""`panels(matrix, deopt_state)`: the packed weights, which only `matmul[packed]` can read.
 
 It exits unless the matrix is sealed, and its seal has room. The strides of the result hold for a
 column that starts a panel.
@@ -49,7 +49,10 @@ KERNELS = (MAP, MAP_REDUCE, MAP_INTO)
 
 @dataclass(frozen=True, repr=False)
 class Cut:
-    """Each row is `step` consecutive positions along `axis`. Of a size, it is `step`."""
+    """How `tiles` divides an operand: each row is `step` consecutive positions along `axis`.
+
+    An `int` operand that is cut becomes `step` times the number of rows in the tile.
+    """
 
     axis: int
     step: int = 1

@@ -20,7 +20,7 @@ LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
 
 class OnnxBuilder(Protocol):
-    """Appends nodes to the graph that is being exported. `backends/onnx/builder.py` has the one."""
+    """Appends nodes to the ONNX graph that is being exported."""
 
     def tick(self) -> int: ...
     def literal(self, value: Any, dtype: Any = I64) -> Tensor: ...

@@ -1,1 +1,1 @@
-"""Analyses and rewrites of typed graphs."""
+"""Rewrites of typed graphs. `pipeline` lists them in order."""

@@ -1,4 +1,4 @@
-"""Drop the check of an index that counts along that very axis.
+"""Drop the bounds check of an index that is the counter of a loop over the same axis.
 
     for_range(0, dim(%x)):              becomes        for_range(0, dim(%x)):
       body(%i):                                          body(%i):

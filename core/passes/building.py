@@ -20,7 +20,7 @@ def insert_before(node: Node, new: Iterable[Node]) -> None:
 
 
 class NodeBuilder:
-    """Appends to `block`, which at first belongs to nothing."""
+    """Appends typed nodes to `block`, which at first is in no graph."""
 
     def __init__(self, span: Span) -> None:
         self.span, self.block = span, Block()

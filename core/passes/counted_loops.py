@@ -124,4 +124,4 @@ def _is_next(value: Value, counter: Value) -> bool:
     node = _uncast(value).node
     if not node or not (node.op is ew.ADD or node.attrs.get("operation") == "add"):
         return False
-    return _uncast(node.inputs[0]) is counter and queries.is_constant(node.inputs[1], 1)
+    return _uncast(node.inputs[0]) is counter and queries.constant_of(node.inputs[1]) == 1

@@ -52,7 +52,7 @@ def _chain(load: Node, nest: Node) -> list[Node]:
 
 
 def _wrap(chain: list[Node], nest: Node) -> None:
-    """Every check takes the exit of the first, since they all now run where it did."""
+    """Move `chain` into a `memoise`. All its checks run where the first did, and take its exit."""
     load, block = chain[0], chain[0].parent
     assert block
     deopt_state = next(node for node in chain if Effect.CHECKS in node.op.effects).inputs[-1]

@@ -7,7 +7,7 @@
                                                          while left[node] >= 0: ...
 
 Each step of one walk waits for the loads of the last, but steps of different walks overlap. The
-walk itself stays, and merely starts further on. So looking ahead may stop anywhere: it does at
+walk itself stays, and merely starts further on. So the jammed copy may stop anywhere: it does at
 whatever is unusual, and leaves that to the real loop. If a short loop lies between the two, as over
 the trees of a forest, each of its iterations gets walks of its own, and threads may share them out.
 """

@@ -107,7 +107,7 @@ def homes(body: Block) -> dict[Value, Block]:
 
 
 def constructs_round(block: Block) -> list[Node]:
-    """Outermost first."""
+    """The branches and loops that hold `block`, outermost first."""
     return [*reversed([block.owner, *block.owner.ancestors()])] if block.owner else []
 
 

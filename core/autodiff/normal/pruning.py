@@ -1,4 +1,4 @@
-"""Erase what the normal form has left unused: numbers of ways, fillers, and the tests of loops."""
+"""Dead code elimination for the normal form, which leaves tags, fillers and loop tests unused."""
 
 from __future__ import annotations
 

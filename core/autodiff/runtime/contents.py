@@ -153,7 +153,7 @@ def new_list(*items: object) -> list[Any]:
 
 @rule(new_list, forwards=True)
 def _new_list(cx: Context, *items: Symbol) -> Symbol:
-    """In memory from the start. Finding that out would cost a new attempt for each list."""
+    """A real list from the start, which spares specialising again for each list that needs one."""
     if not any(isinstance(item, Built | Record) for item in items):
         cx.speculation.real_lists.add(cx.site)
     return sequences.new_list(cx, items)

@@ -15,7 +15,7 @@ __all__ = ["cofactors"]
 
 @rule(cofactors)
 def _cofactors(cx: Context, a: Symbol) -> Symbol:
-    """A singular matrix takes a side exit."""
+    """The native form of the cofactors, which takes a side exit for a singular matrix."""
     determinant = notation.call(cx, np.linalg.det, a)
     (abs(determinant) >= float(np.finfo(determinant.dtype).tiny)).guard()
     inverse = notation.call(cx, np.linalg.inv, notation.call(cx, np.transpose, a))

@@ -1,4 +1,4 @@
-"""What NumPy has no one function for, or none that never checks or copies in doubt."""
+"""Array helpers for derivatives, where NumPy has no function or one that checks or copies."""
 
 from __future__ import annotations
 

@@ -81,7 +81,7 @@ class Bounds:
         return total if total < _HUGE or None not in type.shape else UNBOUNDED
 
     def length(self, root: Root) -> float:
-        """Of a list or a tuple."""
+        """The most items that a list or a tuple can have."""
         if root in self._measuring:
             return UNBOUNDED
         self._measuring.add(root)
@@ -142,7 +142,7 @@ class Bounds:
         return max(changes, default=IMPOSSIBLE)
 
     def _received(self, atom: Atom, sent: Value) -> Linear:
-        """A counter is listed as passing itself on, and is then one more."""
+        """What `atom` becomes when it is sent `sent`. A counter sends itself, and gains one."""
         return self.formulas.of(sent, atom[1]) + (sent is atom[0] and sent in self.formulas.stops)
 
     def most(self, sum: Linear, at: Node | None) -> float:
@@ -245,7 +245,7 @@ class Bounds:
         return table[atom, sign]
 
     def _settle(self, old: int) -> None:
-        """Of all but the first `old` entries, to which asking adds more."""
+        """Raise the table's entries past the first `old` to a fixed point. That may add more."""
         table, rises = self._table, defaultdict[object, int](int)
         while True:
             before = dict(table)
@@ -270,7 +270,7 @@ def _where_boxed(nodes: Sequence[Node]) -> dict[Value, Node | None]:
 
 
 def _longest_slice(longest: float, part: slice) -> float:
-    """One that starts from one end and stops from the other may be longer in a shorter list."""
+    """The most items in this slice of any list up to `longest`. A shorter list may give more."""
     if longest == UNBOUNDED:
         return longest
     lengths = longest, *(abs(end) for end in (part.start, part.stop) if end is not None)

@@ -75,7 +75,7 @@ class MethodFrame(FunctionContext):
         return self.cells.encode(value.type, self.held[value])
 
     def pointer(self, value: Value) -> Pointer:
-        """Of an object, in words."""
+        """The address of an object, as a pointer to words."""
         held = self.held.get(value)
         return (
             held.view(I64)
@@ -107,7 +107,7 @@ class MethodFrame(FunctionContext):
         return ArrayValue(data.view(type.dtype), shape, known_strides(type, shape), owner, False)
 
     def _check_shape(self, shape: Sequence[Index], most: int) -> None:
-        """Each size too, so that their product cannot overflow to something small."""
+        """Check that an array fits, and each size too, so that the product cannot overflow."""
         count = element_count(shape)
         if isinstance(count, Reg):
             self.check_room(count, most)
@@ -119,14 +119,14 @@ class MethodFrame(FunctionContext):
         self.fail_if((wanted < 0) | (wanted > most), _NO_ROOM)
 
     def _is_disjoint(self, output: int) -> Reg:
-        """A caller may pass one buffer as both an input and an output."""
+        """Whether an output overlaps no input. A caller may pass one buffer as both."""
         is_disjoint = values.flag(self.code, True)
         for argument in self.parameters[: -len(self.outputs)]:
             is_disjoint &= _are_disjoint(self.outputs[output], argument)
         return is_disjoint
 
     def check_arguments_disjoint(self) -> None:
-        """Only where a write to one would not show in the other as it does in Python.
+        """Fail if two arguments overlap, where a write to one would not show as in Python.
 
         One that the state keeps is copied, and a mask is read before any of it is written.
         """
@@ -168,7 +168,7 @@ class MethodFrame(FunctionContext):
         return self._scratch + start
 
     def _most_needed(self) -> int:
-        """By all the temporaries of the present node."""
+        """The most bytes that all the temporaries of the present node can need."""
         node, bounds = self._node, self.unit.storage.bounds
         if node.op is kernels.TILES:
             made = (

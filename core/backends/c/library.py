@@ -83,7 +83,7 @@ def compile_library(name: str, methods: Sequence[ExportedMethod], machine: Machi
 def _analyse(
     phases: Phases, variants: Sequence[Variant], unoptimised: Origins
 ) -> tuple[Origins, Bounds]:
-    """Blocked graphs too, as far as they go, so that one error can list everything."""
+    """Optimise the graphs and analyse them, blocked ones too, so that one error lists all."""
     graphs, overwrites = [variant.graph for variant in variants], dict[Value, Value]()
     for variant in variants:
         if not variant.graph_breaks:
@@ -141,7 +141,7 @@ def _emit_variant(frame: MethodFrame, variant: Variant) -> None:
 
 
 def _emit_init(unit: ObjectFile, name: str, state_bytes: int) -> None:
-    """All of the struct is written, so that no later call waits for a page."""
+    """Write `_init`. It touches all of the struct, so that no later call waits for a page."""
     code, image = Code(_new_function(unit, name, ir.VoidType(), [POINTER])), unit.image
     state, zero = Pointer(code, code.function.args[0]), code.constant(0, U8)
     is_volatile = code.constant(False, BOOL)
@@ -164,7 +164,7 @@ def _emit_init(unit: ObjectFile, name: str, state_bytes: int) -> None:
 
 
 def _emit_messages(unit: ObjectFile, name: str) -> None:
-    """By offsets, since a table of pointers would be data that the loader writes."""
+    """Write the look-up of messages. It has offsets, as the loader would patch pointers."""
     code = Code(_new_function(unit, name, POINTER, [llvm_type(I32)]))
     texts = [
         text.replace("\0", " ") + "\0" for text in (*unit.statuses, "not a status of this model")
@@ -177,7 +177,7 @@ def _emit_messages(unit: ObjectFile, name: str) -> None:
 
 
 def _text(unit: ObjectFile) -> str:
-    """llvmlite would escape the weights a byte at a time."""
+    """The module as text, without llvmlite's slow escaping of the weights."""
     data = np.frombuffer(unit.image.constants, np.uint8)
     escapes = np.array([b"\\%02X" % byte for byte in range(256)])
     chunks = (

@@ -56,7 +56,7 @@ def can_have(value: Value, axis: int | None) -> bool:
 
 
 class Formulas:
-    """Each is exact, unless an int overflows."""
+    """The linear form of each int and size in some nodes. It is exact unless an int overflows."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self._known: dict[Atom, Linear] = {}

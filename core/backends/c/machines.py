@@ -43,7 +43,7 @@ class Machine:
 
     @property
     def stack_bytes(self) -> int:
-        """For small arrays."""
+        """How much of the stack small arrays may take."""
         return _BARE_STACK_BYTES if self.platform.is_bare else _STACK_BYTES
 
     def llvm(self) -> Any:

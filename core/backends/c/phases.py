@@ -78,7 +78,7 @@ Leaf = Value | Known
 
 
 class StateCells:
-    """Its attributes are the leaves. Graphs load and store them like those of any object."""
+    """The object whose attributes are the leaves. Graphs load and store them like any others."""
 
 
 def cell_name(phase: int, leaf: int) -> str:

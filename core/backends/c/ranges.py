@@ -60,7 +60,7 @@ def _of_table(origins: Origins, root: Root, sign: int) -> float:
 
 
 def of_dtype(value: Value, sign: int) -> float:
-    """A wider one is as good as unbounded."""
+    """The most that `sign * value` can be by its dtype. Over 16 bits counts as unbounded."""
     if not isinstance(value.type, Scalar) or (dtype := value.type.dtype).itemsize > 2:
         return math.inf
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

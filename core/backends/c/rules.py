@@ -37,7 +37,7 @@ class MethodLowering(BlockLowering[MethodFrame]):
 
 @RULES.of(checks.SAFEPOINT)
 def _safepoint(frame: MethodFrame, node: Node) -> None:
-    """There is no one to pause for."""
+    """A safepoint does nothing in C, which has no GIL or signal handlers to let in."""
 
 
 @RULES.of(objects.BOX)

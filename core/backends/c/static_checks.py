@@ -38,7 +38,7 @@ def optimise(graph: Graph, origins: Origins) -> None:
 
 
 def _lift_deopt_states(block: Block) -> None:
-    """Each check has its own, which would keep a short branch from becoming a select."""
+    """Move deopt states out of branches, where they would keep one from becoming a select."""
     nodes = []
     for node in block.nodes:
         for inner in node.blocks:
@@ -53,7 +53,7 @@ def _lift_deopt_states(block: Block) -> None:
 
 
 def _drop_sure_checks(graph: Graph, origins: Origins) -> list[Node]:
-    """Gives those that remain."""
+    """Drop the checks that cannot fail, and give those that remain."""
     miss, doubts = graph.body.nodes[0].result, []
     for node in [*graph.body.walk()]:
         test = node.inputs[0].node if node.op is checks.GUARD else None
@@ -128,7 +128,7 @@ def _always_fails(node: Node, origins: Origins) -> bool:
 
 
 def fits(found: Type, wanted: Type) -> bool:
-    """Neither is a union."""
+    """Whether `unbox` to `wanted` takes a value of type `found`. Neither is a union."""
     if isinstance(found, Singleton) and isinstance(wanted, Singleton):
         return found == wanted or (type(found.value) is str and found.value == wanted.value)
     if isinstance(found, Singleton) and isinstance(wanted, Instance):

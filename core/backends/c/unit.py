@@ -29,7 +29,7 @@ _FIRST_MESSAGES = (
 
 
 class ObjectFile:
-    """After the lasting part of the struct come scratch memory, and then the kernels' own room."""
+    """The LLVM module, and the state struct: its lasting part, scratch, then room for kernels."""
 
     def __init__(self, storage: Storage) -> None:
         self.module, self.storage, self.image = ir.Module(), storage, storage.image
@@ -59,7 +59,7 @@ class ObjectFile:
         return start, start + scratch
 
     def close(self) -> int:
-        """Gives the size of the struct."""
+        """Finish the module, and give the size of the struct."""
         self.image.finish()
         sizes = aligned(self.image.size, 8), aligned(self.scratch_bytes)
         for variable, size in zip(self._sizes, sizes, strict=True):
@@ -69,7 +69,7 @@ class ObjectFile:
 
 
 class FrugalCode(Code):
-    """Takes from the state struct what would be much for a small stack."""
+    """A function body that keeps large locals in the state struct, since the stack may be small."""
 
     def __init__(self, function: ir.Function, unit: ObjectFile) -> None:
         super().__init__(function)

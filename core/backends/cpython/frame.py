@@ -165,7 +165,7 @@ class PlanFrame(FunctionContext):
             self.define(value, held)
 
     def release_all(self, numbers: range) -> None:
-        """At the end of a construct that is in no loop."""
+        """Empty these slots, at the end of a construct that is in no loop."""
         self._spares = None
         if numbers:
             clear(self.rt, self._slots + numbers.start, self.code.index(len(numbers)))
@@ -190,7 +190,7 @@ class PlanFrame(FunctionContext):
         return self._on_heap(type, shape, ndarrays.recycle, slots)
 
     def allocate_zeros(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
-        """For an array on the heap."""
+        """Allocate a cleared array on the heap."""
         type, code, in_loop = queries.array_type(value), self.code, self.loop_depth > 0
         slots = self.new_slot(value, 1 + in_loop)
         self.charge(100 + element_count(shape))
@@ -346,7 +346,7 @@ class PlanFrame(FunctionContext):
 
 @helper(Pointer)
 def _call_and_release(rt: Runtime, callee: Pointer, arguments: Pointer, count: Reg) -> Pointer:
-    """An argument is null, with an error set, if it could not be boxed."""
+    """Call with the arguments and release them. One that could not be boxed is null."""
     with rt.code.range(0, count) as i, rt.code.when(is_null((arguments + i).load_pointer())):
         clear(rt, arguments, count)
         rt.give(rt.code.null())

@@ -28,7 +28,7 @@ _TASK_OPS = {
 
 
 def memos(loop: Node) -> list[Node]:
-    """What must have run for every iteration before the pool starts."""
+    """The `memoise` nodes, which must have run for every iteration before the pool starts."""
     return [node for node in loop.blocks[0].nodes if node.op is objects.MEMOISE]
 
 
@@ -97,7 +97,7 @@ class _TaskContext(BlockContext):
 
 class _TaskLowering(BlockLowering[_TaskContext]):
     def run(self, loop: Node, index: Reg) -> Reg:
-        """Gives the work that it passes on."""
+        """Emit one iteration, and give its estimate of its own work."""
         block, code = loop.blocks[0], self.code
         self.frame.held.update(zip(block.params, (index, code.index(0)), strict=True))
         finished = self._heads[loop] = Junction(code, [INT])

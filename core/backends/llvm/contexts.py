@@ -1,4 +1,4 @@
-"""What the rules for arrays need of the function that they emit into."""
+"""What lowering rules need of the function that they emit into, from the least to the most."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ Made = TypeVar("Made")
 
 
 class ArrayContext(abc.ABC):
+    """Straight-line code on arrays, and what holds each of its values."""
+
     def __init__(self, code: Code) -> None:
         self.code = code
         self.held: dict[Value, Held] = {}
@@ -52,7 +54,7 @@ class BlockContext(ArrayContext):
 
     @abc.abstractmethod
     def constant(self, value: object) -> Pointer:
-        """A constant."""
+        """The address of a constant object."""
 
 
 class FunctionContext(BlockContext):

@@ -37,7 +37,7 @@ def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
 
 @functools.lru_cache(maxsize=4096)
 def _integer(value: int, dtype: DType) -> ir.Constant:
-    """Most operands are the same few numbers, and each object is printed only once."""
+    """An integer constant. They are cached, since llvmlite prints each object only once."""
     return ir.Constant(llvm_type(dtype), value)
 
 

@@ -76,7 +76,7 @@ def _guard(frame: FunctionContext, node: Node) -> None:
 
 @RULES.of(checks.POSITION)
 def _position(frame: FunctionContext, node: Node) -> Held:
-    """A branch, since an index is seldom negative, and a load that waits for it should not wait."""
+    """Wrap a negative index in a branch: that is rare, and a select would delay every load."""
     index, length = (frame.reg(value).view(U64) for value in node.inputs[:2])
     position = Local(index)
     with frame.code.when(index >= length, likely=False):

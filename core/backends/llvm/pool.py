@@ -265,5 +265,5 @@ def _keep_for_good(value: object) -> None:
 
 
 def _forget_workers(state: int) -> Callable[[], object]:
-    """A child process has none of them, and starts its own."""
+    """Run after `fork`: the child has none of the workers, and starts its own."""
     return functools.partial(ctypes.memset, state, 0, _STATE_BYTES)

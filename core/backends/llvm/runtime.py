@@ -154,7 +154,7 @@ def list_item(sequence: Pointer, position: Index) -> Pointer:
 
 
 def length_of(sequence: Pointer) -> Reg:
-    """Of a list too."""
+    """The length of a tuple or a list."""
     return number_at(sequence, abi.Object.LENGTH)
 
 

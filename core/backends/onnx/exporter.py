@@ -1,4 +1,4 @@
-"""From a call to an ONNX graph, or to every reason why not.
+"""Export one call as an ONNX graph, or find every reason why that cannot be done.
 
 Which state is written, and what types it settles on, shows only once the code has been translated.
 So that is done again until it teaches nothing new.

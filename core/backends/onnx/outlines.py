@@ -305,7 +305,7 @@ def _sources(samples: Sequence[Sample]) -> tuple[tuple[Cell, CellContents], ...]
 
 
 def _only_sizes_differ(narrow: Outline, wide: Outline) -> bool:
-    """Or `wide` has more options that need no slot, after those of `narrow`."""
+    """Whether two outlines differ only in sizes, or in last options of `wide` that need no slot."""
     match narrow, wide:
         case Parts(), Parts():
             return all(map(_only_sizes_differ, narrow.parts, wide.parts))

@@ -185,7 +185,7 @@ class Translator:
             self._items[value] = self._stand_in(value.type) if result is None else result
 
     def _stand_in(self, type: Type) -> Item:
-        """For what could not be translated, so as to go on and find what else is in the way."""
+        """A placeholder for what could not be translated, so that other refusals are found too."""
         if isinstance(type, Union):
             options = [member(tag, self._stand_in(x)) for tag, x in enumerate(type.members)]
             return choose(self._graph.input("", TensorType(I64, ())), options)
@@ -230,7 +230,7 @@ class Translator:
         return wrapped
 
     def _checked(self, node: Node, a: Tensor, b: Tensor) -> Tensor:
-        """A result that has wrapped round is at least 2**64 from what floats make of it."""
+        """Check for overflow in float64, from which a wrapped result is at least 2**64 away."""
         op = node.attrs["operation"].title()
         result = a.apply(op, b)
         if not folding.bounds(op, [a, b]):

@@ -30,7 +30,7 @@ def read(view: View, memory: CellContents) -> Tensor:
 
 
 def positions(view: View) -> Tensor:
-    """For `AT`."""
+    """The flat position of each element, as the operand of `AT`."""
     return _follow(view.steps, _numbered(as_tensor(view.cell.initial)))
 
 

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from recursive.core.analysis.queries import array_type
+from recursive.core.analysis.queries import array_type, constant_of
 from recursive.core.ir import Node, Value
-from recursive.core.ops import arrays, control, elementwise, kernels
+from recursive.core.ops import arrays, elementwise, kernels
 from recursive.core.passes.building import Operand
 from recursive.core.passes.kernels import boxes
 from recursive.core.passes.kernels.boxes import Box, Range
@@ -82,8 +82,7 @@ def _is_store_to(target: Value, node: Node) -> bool:
 
 
 def _number(value: Value) -> Operand:
-    node = value.node
-    return int(node.attrs["value"]) if node and node.op is control.CONSTANT else value
+    return value if (known := constant_of(value)) is None else int(known)
 
 
 def _left_visible(array: Value, whole: Sequence[Piece]) -> list[Piece]:

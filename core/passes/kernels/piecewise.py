@@ -72,7 +72,7 @@ class _KernelSplitter:
         self._joins = [*filter(None, map(join_of, self._candidates))]
 
     def run(self) -> None:
-        """From the first join on, since a reader of one may be a store to the next."""
+        """Split the readers of the joins in order, since a reader of one may fill the next."""
         while reader := next(self._untried(), None):
             joins = [join for join in self._joins if reader in join.readers]
             if not self._split(reader, joins):

@@ -155,7 +155,10 @@ def _wrap(run: RowRun) -> list[Node]:
 
 
 def _made_in_place(results: list[Value], members: list[Node], cuts: dict[Value, Cut]) -> set[Value]:
-    """A tile of a result is dense only if the cut is outermost. Reshapes and twins need that."""
+    """The results that tiles can write directly.
+
+    A reshape, or a kernel with two results, needs a dense tile, and so a cut that is outermost.
+    """
     dense = {viewed_array(node.result) for node in members if node.op is arrays.RESHAPE}
     dense.update(value for node in members if len(node.results) > 1 for value in node.results)
     return {

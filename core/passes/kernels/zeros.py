@@ -12,10 +12,11 @@ from __future__ import annotations
 import math
 
 from recursive.annotations.types import Array
+from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.analysis.sizes import Sizes, product
 from recursive.core.ir import Graph, Node, Value
-from recursive.core.ops import arrays, control, kernels
+from recursive.core.ops import arrays, kernels
 from recursive.core.passes import memory
 
 
@@ -52,10 +53,8 @@ def _clears(node: Node, array: Value) -> bool:
     """Whether it sets every bit of `array` to zero, which `-0.0` does not."""
     if node.op is not kernels.MAP_INTO or len(node.inputs) != 2 or node.inputs[0] is not array:
         return False
-    source, only_copies = node.inputs[1].node, len(node.blocks[0].nodes) == 1
-    if not (only_copies and source and source.op is control.CONSTANT):
-        return False
-    return source.attrs["value"] == 0 and math.copysign(1, source.attrs["value"]) > 0
+    known, only_copies = queries.constant_of(node.inputs[1]), len(node.blocks[0].nodes) == 1
+    return only_copies and known is not None and known == 0 and math.copysign(1, known) > 0
 
 
 def _covers_most(view: Value, sizes: Sizes) -> bool:

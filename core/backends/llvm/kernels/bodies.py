@@ -38,7 +38,7 @@ def profile(body: Body, operands: Sequence[Place]) -> BodyTraits:
 
 
 def load_operands(operands: Sequence[Place], tile: Sequence[Axis]) -> list[Reg]:
-    """Operands are the first places."""
+    """Load a tile of each operand. They come first among the places."""
     return [load(place, extents(tile, column)) for column, place in enumerate(operands)]
 
 

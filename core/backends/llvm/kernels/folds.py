@@ -18,7 +18,7 @@ State = tuple[Reg, ...]
 
 @dataclass(frozen=True)
 class Fold:
-    """By default, the state is one value of the elements' kind."""
+    """The arithmetic of one reduction. By default its state is one value of the elements' kind."""
 
     dtype: DType
 

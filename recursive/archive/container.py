@@ -1,13 +1,18 @@
-"""The zip file of an archive. Reading trusts no size that the file states; writing is atomic."""
+"""The zip file of an archive. Reading trusts no size that the file states; writing is atomic.
+
+The memory of arrays is one member, a safetensors file that is streamed in and out in chunks. Its
+tensors are named "0", "1" and so on, and lie in that order.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import json
+import math
 import os
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -15,6 +20,7 @@ import numpy as np
 from recursive.annotations.declared import describe
 from recursive.core.support.errors import ArchiveError, ArgumentError
 from recursive.core.support.files import File, replacing
+from recursive.state.arrays import Array
 
 Permissions = tuple[str, ...] | None
 """The `allow` of a program that came from `load`, or None for one that is not confined."""
@@ -34,6 +40,17 @@ _SIGNATURES = {
     b"\x1f\x8b": "a gzip file",
 }
 _TELLTALES = {"data.pkl": "a PyTorch .pt file", ".npy": "a NumPy .npz file"}
+MAX_HEADER_BYTES = 100_000_000
+_CHUNK = 1 << 18
+"""Small enough to stay in the cache between the checksum and the copy."""
+
+_DTYPES = {
+    "BOOL": np.dtype(bool),
+    "C64": np.dtype("<c8"),
+    **{f"{kind.upper()}{8 * n}": np.dtype(f"<{kind}{n}") for kind in "iu" for n in (1, 2, 4, 8)},
+    **{f"F{8 * n}": np.dtype(f"<f{n}") for n in (2, 4, 8)},
+}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 class ArchiveReader:
@@ -51,11 +68,15 @@ class ArchiveReader:
             raise ArchiveError(f"the archive is truncated or corrupted ({error})") from None
         self.sizes = {info.filename: info.file_size for info in self._zip.infolist()}
         if MANIFEST not in self.sizes:
-            kinds = (kind for end, kind in _TELLTALES.items() if _ends_any(self.sizes, end))
+            kinds = (_TELLTALES[end] for end in _TELLTALES for it in self.sizes if it.endswith(end))
             raise ArchiveError(
                 f"not an archive: it is {next(kinds, 'a zip file')}, with no {MANIFEST}"
             )
         _check_contents(self._zip.infolist(), size)
+
+    def sizes_in(self, folder: str) -> dict[str, int]:
+        inside = (name for name in self.sizes if name.startswith(folder))
+        return {name.removeprefix(folder): self.sizes[name] for name in inside}
 
     def open(self, name: str) -> IO[bytes]:
         """Reading a member to its end tests its checksum."""
@@ -68,10 +89,10 @@ class ArchiveReader:
             size = self.sizes[name]
             if limit is not None and size > limit:
                 raise ArchiveError(f"{name} has a size of {size} bytes, past the limit of {limit}")
-            return read_exactly(member, size, name)
+            return _read_exactly(member, size, name)
 
     def manifest(self) -> dict[str, Any]:
-        manifest = parse_json(self.read(MANIFEST, MAX_JSON_BYTES), MANIFEST)
+        manifest = _parse_json(self.read(MANIFEST, MAX_JSON_BYTES), MANIFEST)
         if manifest.get("format") != FORMAT:
             raise ArchiveError(f"not an archive: its {MANIFEST} is of another format")
         version = manifest.get("version")
@@ -85,13 +106,13 @@ class ArchiveReader:
         return manifest
 
 
-def read_exactly(member: IO[bytes], size: int, name: str) -> bytes:
+def _read_exactly(member: IO[bytes], size: int, name: str) -> bytes:
     if len(data := member.read(size)) != size:
         raise ArchiveError(f"the archive is truncated: {name} is shorter than its stated size")
     return data
 
 
-def parse_json(data: bytes, name: str) -> dict[str, Any]:
+def _parse_json(data: bytes, name: str) -> dict[str, Any]:
     """Depth is measured first, because the parser recurses on the C stack."""
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     others = bytes(set(range(256)) - set(b'[]{}"'))
@@ -115,10 +136,6 @@ def _guess(opening: bytes) -> str:
     return next(kinds, "it is not a zip file" if opening else "the file is empty")
 
 
-def _ends_any(names: dict[str, int], end: str) -> bool:
-    return any(name.endswith(end) for name in names)
-
-
 def _check_contents(members: list[zipfile.ZipInfo], size: int) -> None:
     if len({info.filename for info in members}) != len(members):
         raise ArchiveError("the archive is corrupted: two of its members have the same name")
@@ -138,43 +155,110 @@ def _check_contents(members: list[zipfile.ZipInfo], size: int) -> None:
         )
 
 
-class ArchiveWriter:
-    """Members are stored uncompressed and undated, so equal contents give equal bytes."""
-
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._zip = archive
-
-    def open(self, name: str, size: int) -> IO[bytes]:
-        info = zipfile.ZipInfo(name)
-        info.file_size, info.create_system, info.external_attr = size, 3, 0o644 << 16
-        return self._zip.open(info, "w")
-
-    def write(self, name: str, data: bytes) -> None:
-        with self.open(name, len(data)) as member:
-            member.write(data)
+@contextlib.contextmanager
+def blaming(where: str) -> Iterator[None]:
+    """Whatever goes wrong with a part of an archive is that part's fault."""
+    try:
+        yield
+    except ArchiveError:
+        raise
+    except Exception as error:
+        reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        raise ArchiveError(f"the archive is corrupted: {where}: {reason}") from error
 
 
 @contextlib.contextmanager
-def reading(file: File) -> Iterator[IO[bytes]]:
-    if isinstance(file, (str, os.PathLike)):
-        with open(file, "rb") as stream:
-            yield stream
-    else:
-        _check_binary(file, "read", lambda: type(file.read(0)) is bytes)
-        yield file if file.seekable() and not file.tell() else io.BytesIO(file.read())
-
-
-@contextlib.contextmanager
-def writing(file: File) -> Iterator[ArchiveWriter]:
+def reading(file: File) -> Iterator[ArchiveReader]:
     with contextlib.ExitStack() as stack:
         if isinstance(file, (str, os.PathLike)):
-            stream = stack.enter_context(replacing(os.path.realpath(file)))
+            stream: IO[bytes] = stack.enter_context(open(file, "rb"))
         else:
-            _check_binary(file, "write", lambda: not isinstance(file, io.TextIOBase))
-            stream = file
-        yield ArchiveWriter(stack.enter_context(zipfile.ZipFile(stream, "w")))
+            _check_binary(file, "read", lambda: type(file.read(0)) is bytes)
+            stream = file if file.seekable() and not file.tell() else io.BytesIO(file.read())
+        with blaming("its zip file"):
+            yield ArchiveReader(stream)
+
+
+def write(file: File, members: Mapping[str, bytes], buffers: Sequence[Array]) -> None:
+    with contextlib.ExitStack() as stack:
+        if isinstance(file, (str, os.PathLike)):
+            file = stack.enter_context(replacing(os.path.realpath(file)))
+        _check_binary(file, "write", lambda: not isinstance(file, io.TextIOBase))
+        archive = stack.enter_context(zipfile.ZipFile(file, "w"))
+        for name, data in members.items():
+            with _new_member(archive, name, len(data)) as member:
+                member.write(data)
+        _write_buffers(archive, buffers)
+
+
+def _new_member(archive: zipfile.ZipFile, name: str, size: int) -> IO[bytes]:
+    """Members are stored uncompressed and undated, so equal contents give equal bytes."""
+    info = zipfile.ZipInfo(name)
+    info.file_size, info.create_system, info.external_attr = size, 3, 0o644 << 16
+    return archive.open(info, "w")
 
 
 def _check_binary(file: object, method: str, is_binary: Callable[[], bool]) -> None:
     if not (hasattr(file, method) and is_binary()):
         raise ArgumentError(f"expected a path or a binary file, found {describe(file)}")
+
+
+def _write_buffers(archive: zipfile.ZipFile, buffers: Sequence[Array]) -> None:
+    """Each buffer is C-contiguous. One of a dtype that safetensors lacks is stored as bytes."""
+    tensors, end = {}, 0
+    for index, buffer in enumerate(buffers):
+        tensor = buffer if buffer.dtype in _NAMES else bytes_of(buffer)
+        tensors[str(index)] = {
+            "dtype": _NAMES[tensor.dtype],
+            "shape": tensor.shape,
+            "data_offsets": [end, end := end + tensor.nbytes],
+        }
+    header = json.dumps(tensors, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    with _new_member(archive, ARRAYS, 8 + len(header) + end) as member:
+        member.write(len(header).to_bytes(8, "little") + header)
+        for chunk in _chunks(buffers):
+            # A copy, or another thread could change it between the checksum and the write.
+            member.write(chunk.tobytes())
+
+
+def read_buffers(reader: ArchiveReader) -> list[Array]:
+    with reader.open(ARRAYS) as member:
+        length = int.from_bytes(_read_exactly(member, 8, ARRAYS), "little")
+        size = reader.sizes[ARRAYS] - 8 - length
+        if size < 0 or length > MAX_HEADER_BYTES:
+            raise ArchiveError(f"{ARRAYS} is corrupted: it states a header size of {length} bytes")
+        tensors = _parse_json(_read_exactly(member, length, ARRAYS), ARRAYS)
+        buffers = [np.empty(*layout) for layout in _layouts(tensors, size)]
+        for chunk in _chunks(buffers):
+            chunk.data[:] = _read_exactly(member, len(chunk), ARRAYS)
+    return buffers
+
+
+def _chunks(buffers: Sequence[Array]) -> Iterator[Array]:
+    for memory in map(bytes_of, buffers):
+        yield from (memory[start : start + _CHUNK] for start in range(0, len(memory), _CHUNK))
+
+
+def bytes_of(buffer: Array) -> Array:
+    return np.ndarray(buffer.nbytes, np.uint8, buffer) if buffer.nbytes else np.empty(0, np.uint8)
+
+
+def _layouts(tensors: dict[str, object], size: int) -> list[tuple[list[int], np.dtype[np.generic]]]:
+    """Shapes and dtypes which fill exactly `size` bytes, so that allocating them is safe."""
+    layouts, end = [], 0
+    for index in range(len(tensors)):
+        match tensors.get(str(index)):
+            case {"dtype": str(name), "shape": list(shape), "data_offsets": offsets} if (
+                name in _DTYPES
+                and len(shape) <= 64
+                and all(type(n) is int and 0 <= n < 1 << 63 for n in shape)
+            ):
+                layouts.append((shape, _DTYPES[name]))
+                if offsets != [end, end := end + math.prod(shape) * _DTYPES[name].itemsize]:
+                    raise ArchiveError(f"{ARRAYS}: tensor {index} has not the size of its shape")
+            case _:
+                raise ArchiveError(f"{ARRAYS}: tensor {index} is missing or malformed")
+    if end != size:
+        raise ArchiveError(f"{ARRAYS} has a size of {size} bytes, but its tensors claim {end}")
+    return layouts

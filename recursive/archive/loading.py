@@ -12,12 +12,11 @@ import numpy as np
 import recursive.archive.kinds  # noqa: F401 (it registers them)
 from recursive.annotations.declared import describe
 from recursive.archive import container
-from recursive.archive.buffers import read_buffers
-from recursive.archive.chains import check_chains
-from recursive.archive.container import ArchiveReader, Permissions
+from recursive.archive.container import ArchiveReader, Permissions, blaming, read_buffers
+from recursive.archive.manifest import check_chains
 from recursive.archive.marshalling import ArchiveMarshaller
 from recursive.archive.namesakes import Namesakes
-from recursive.archive.table import Fields, Table, blaming
+from recursive.archive.table import Fields, Table
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.handles import has_member
 from recursive.binding.session import Options, Session
@@ -38,8 +37,7 @@ def load(file: File, extra_files: MutableMapping[str, Any] | None, allow: Iterab
     if allow is not Sandbox.EVERYTHING:
         allow = checked_names(allow, "allow", "the names of modules")
     sandbox = Sandbox(allow)
-    with container.reading(file) as stream, blaming("its zip file"):
-        reader = ArchiveReader(stream)
+    with container.reading(file) as reader:
         manifest = reader.manifest()
         extras = {name: _extra_file(reader, name) for name in extra_files or ()}
         table = Table(reader, read_buffers(reader), sandbox)
@@ -54,13 +52,9 @@ def try_loading(
     members: dict[str, bytes], buffers: list[Array], allow: Permissions
 ) -> tuple[int | None, ArchiveError] | None:
     """Why `load` would refuse an archive, with the object at fault if there is one."""
-    with container.writing(stream := io.BytesIO()) as writer:
-        for name, data in members.items():
-            writer.write(name, data)
-    sandbox = Sandbox(Sandbox.EVERYTHING if allow is None else allow)
-    table = Table(
-        reader := ArchiveReader(stream), [it.view() for it in buffers], sandbox, is_trial=True
-    )
+    container.write(stream := io.BytesIO(), members, [])
+    reader, sandbox = ArchiveReader(stream), Sandbox(Sandbox.EVERYTHING if allow is None else allow)
+    table = Table(reader, [it.view() for it in buffers], sandbox, is_trial=True)
     try:
         with blaming(container.MANIFEST):
             _remake(Fields(reader.manifest(), table))
@@ -73,19 +67,16 @@ def try_loading(
 
 def _extra_file(reader: ArchiveReader, name: str) -> bytes:
     if (member := f"{container.EXTRA}{name}") not in reader.sizes:
-        extras = [it for it in reader.sizes if it.startswith(container.EXTRA)]
-        held = ", ".join(repr(it.removeprefix(container.EXTRA)) for it in extras) or "none"
+        held = ", ".join(map(repr, reader.sizes_in(container.EXTRA))) or "none"
         raise ArchiveError(f"the archive has no extra file {name!r}; it has {held}")
     return reader.read(member)
 
 
 def _remake(manifest: Fields) -> Any:
     table, saved = manifest.table, manifest.group("options")
-    flags = {
-        name: saved.plain(name, bool) for name in ("optimize", "require_native", "check_types")
-    }
+    options = Options(**{name: saved.plain(name, bool) for name in vars(Options())})
     sandbox = None if table.sandbox.is_open else table.sandbox
-    session = table.session = Session(Options(**flags), sandbox=sandbox)
+    session = table.session = Session(options, sandbox=sandbox)
     check_chains(objects := manifest.plains("objects", dict))
     table.remake(objects, manifest.plains("order", int))
     if table.is_trial and table.order:

@@ -11,12 +11,11 @@ import operator
 import sys
 from collections.abc import Callable
 from types import GeneratorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from recursive.archive.contents import is_fixed
-from recursive.archive.mirrors import INNER, OUTER, Mirrors, Pair
+from recursive.archive.mirrors import INNER, OUTER, Mirrors, Pair, is_fixed
 from recursive.archive.namesakes import Namesakes, same_member
 from recursive.binding.archiving import Marshaller
 from recursive.core.base.tracebacks import tidy
@@ -24,9 +23,6 @@ from recursive.core.objects.instances import PLAIN, SCALARS, instance_dict
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.settings import stepwise
 from recursive.core.support.locking import COMPILER
-
-if TYPE_CHECKING:
-    pass
 
 _ITERABLES: list[Any] = [[], (), set(), {}, {}.values(), {}.items(), reversed([])]
 _ITERATORS = {

@@ -8,37 +8,96 @@ theirs, a change to one is carried to the other whenever control crosses.
 from __future__ import annotations
 
 import enum
+import operator
 import sys
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, UserDict, UserList, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from recursive.archive.contents import (
-    Contents,
-    anatomy_of,
-    build_like,
-    contents_of,
-    empty_like,
-    fill,
-    has_contents,
-    is_fixed,
-)
 from recursive.archive.namesakes import Namesakes, same_member
-from recursive.core.objects.instances import SCALARS, instance_dict, slot_descriptors
+from recursive.core.objects.instances import (
+    SCALARS,
+    attributes,
+    instance_dict,
+    replace_attributes,
+    slot_descriptors,
+    store,
+)
 from recursive.core.objects.introspection import per_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member
-from recursive.core.objects.parts import layout_of
+from recursive.core.objects.parts import DATA, EXCEPTION, INSTANCE, WRAPPERS, Anatomy, layout_of
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.reachable import breadth_first, reachable
 from recursive.slots import RECORDS
+from recursive.state.views import PROXIES
 
+# The factory of a `defaultdict` is not translated.
+_ANATOMIES = DATA | WRAPPERS | {defaultdict: replace(DATA[dict], empty=DATA[defaultdict].empty)}
 OUTER, INNER = range(2)
+
+
+class Contents(NamedTuple):
+    items: list[Any]
+    """The items. A mapping's are its keys and values in turn."""
+    attributes: dict[str, Any]
+
+    def parts(self) -> Iterator[Any]:
+        yield from self.items
+        yield from self.attributes.values()
+
+    def map(self, change: Callable[[Any], Any]) -> Contents:
+        changed = {name: change(it) for name, it in self.attributes.items()}
+        return Contents(list(map(change, self.items)), changed)
+
+    def is_same(self, other: Contents) -> bool:
+        return (
+            len(self.items) == len(other.items)
+            and list(self.attributes) == list(other.attributes)
+            and all(map(operator.is_, self.parts(), other.parts()))
+        )
+
+
+@per_class
+def _has_contents(cls: type) -> bool:
+    """Whether instances are wholly their items and attributes."""
+    if issubclass(cls, (*PROXIES, np.ma.MaskedArray)):
+        return False
+    if (layout := layout_of(cls)) is object or issubclass(layout, BaseException):
+        return not is_library(cls) or cls in (ChainMap, UserDict, UserList)
+    return layout in _ANATOMIES
+
+
+@per_class
+def _anatomy_of(cls: type) -> Anatomy:
+    return EXCEPTION if issubclass(cls, BaseException) else _ANATOMIES.get(layout_of(cls), INSTANCE)
+
+
+def is_fixed(cls: type) -> bool:
+    """Whether an instance has to be given its items when it is made."""
+    return _anatomy_of(cls).build is not None
+
+
+def _contents_of(value: Any) -> Contents:
+    return Contents(list(_anatomy_of(type(value)).parts(value)), attributes(value))
+
+
+def _empty_like(value: Any, cls: type) -> Any:
+    """An array of numbers shares the memory of `value`."""
+    if empty := _anatomy_of(cls).empty:
+        return empty(value, cls)
+    plain = np.asarray(value)
+    return np.ndarray.view(np.empty_like(plain) if plain.dtype == object else plain, cls)
+
+
+def _fill(value: Any, contents: Contents) -> None:
+    _anatomy_of(type(value)).fill(value, contents.items)
+    replace_attributes(value, contents.attributes)
 
 
 @dataclass(eq=False)
@@ -53,12 +112,12 @@ class Pair:
         return not self.seen
 
     def has_changed(self, side: int) -> bool:
-        return bool(self.seen) and not contents_of(self.sides[side]).is_same(self.seen[side])
+        return bool(self.seen) and not _contents_of(self.sides[side]).is_same(self.seen[side])
 
     def references(self) -> Iterator[Any]:
         yield from self.sides
         stores = self.sides[:1] if self.is_shared else self.sides
-        for contents in (*self.seen, *map(contents_of, stores)):
+        for contents in (*self.seen, *map(_contents_of, stores)):
             yield from contents.parts()
 
 
@@ -125,7 +184,7 @@ class Mirrors:
             self.forget(pair)
 
     def _held_by(self, side: int, pair: Pair) -> Iterator[Pair]:
-        parts = contents_of(pair.sides[side]).parts()
+        parts = _contents_of(pair.sides[side]).parts()
         return filter(None, map(self.pairs[side].get, map(id, parts)))
 
 
@@ -145,7 +204,7 @@ class _Transfer:
     ) -> tuple[list[Any], list[Any]]:
         side, known = self._side, self._mirrors.pairs[self._side]
         in_place = {id(it): it for it in lent if id(it) not in known}
-        sources = [(pair, contents_of(pair.sides[side])) for pair in pairs]
+        sources = [(pair, _contents_of(pair.sides[side])) for pair in pairs]
         self._explore([*values, *in_place.values(), *(p for _, it in sources for p in it.parts())])
         for key in self._spread(in_place):
             self._mirrors.add(pair := Pair([in_place[key]] * 2, []))
@@ -154,9 +213,9 @@ class _Transfer:
         for pair, contents in sources:
             translated = contents.map(self._other)
             if not translated.is_same(contents if pair.is_shared else pair.seen[1 - side]):
-                fill(pair.sides[1 - side], translated)
+                _fill(pair.sides[1 - side], translated)
                 if not pair.is_shared:
-                    pair.seen[1 - side] = contents_of(pair.sides[1 - side])
+                    pair.seen[1 - side] = _contents_of(pair.sides[1 - side])
             if not pair.is_shared:
                 pair.seen[side] = contents
         passed = (it for key, (it, _) in self._found.items() if key not in self._classes)
@@ -190,8 +249,8 @@ class _Transfer:
         elif cls in (FunctionType, MethodType):
             if side == OUTER and self._namesakes.is_named_by(value):
                 other = self._mirrors.wrap(value)
-                self._pair(value, other, [contents_of(value), contents_of(other)])
-        elif has_contents(cls) and key not in pairs[1 - side] and key not in RECORDS:
+                self._pair(value, other, [_contents_of(value), _contents_of(other)])
+        elif _has_contents(cls) and key not in pairs[1 - side] and key not in RECORDS:
             return self._take_apart(value, other_class(cls))
         if other is not value:
             self._made[key] = other
@@ -201,7 +260,7 @@ class _Transfer:
         cls, namesakes = type(value), self._namesakes
         if cls in namesakes.remade and (other_class is None or _has_finaliser(cls)):
             return ()  # its methods are the program's, and so must be all that it holds
-        self._found[id(value)] = value, (contents := contents_of(value))
+        self._found[id(value)] = value, (contents := _contents_of(value))
         if other_class:
             self._classes[id(value)] = other_class
         if self._runs_callers_code(cls):
@@ -237,26 +296,28 @@ class _Transfer:
         for cls in filter(_has_finaliser, self._classes.values()):
             raise _refusal(cls, "a copy of it would run its `__del__`")
         for key in mutable:
-            self._made[key] = empty_like(self._found[key][0], self._classes[key])
-        for key in sorted(mutable, key=lambda key: anatomy_of(self._classes[key]).hashes_parts):
+            self._made[key] = _empty_like(self._found[key][0], self._classes[key])
+        for key in sorted(mutable, key=lambda key: _anatomy_of(self._classes[key]).hashes_parts):
             (value, contents), mirror = self._found[key], self._made[key]
             translated = contents.map(self._other)
             if _is_only_a_dict(type(value)) and translated.is_same(contents):
                 object.__setattr__(mirror, "__dict__", instance_dict(value))
                 self._pair(value, mirror, [])
                 continue
-            fill(mirror, translated)
+            _fill(mirror, translated)
             if isinstance(mirror, np.ndarray) and not value.flags.writeable:
                 mirror.flags.writeable = False
-            self._pair(value, mirror, [contents, contents_of(mirror)])
+            self._pair(value, mirror, [contents, _contents_of(mirror)])
 
     def _other(self, value: Any) -> Any:
         if (key := id(value)) in self._classes and key not in self._made:
             translated = (contents := self._found[key][1]).map(self._other)
-            self._made[key] = mirror = build_like(value, self._classes[key], translated)
+            build: Any = _anatomy_of(cls := self._classes[key]).build
+            self._made[key] = mirror = build(value, cls, translated.items)
+            store(mirror, translated.attributes)
             known = self._mirrors.pairs[self._side]
             if any(id(part) in self._classes or id(part) in known for part in contents.parts()):
-                self._pair(value, mirror, [contents, contents_of(mirror)])  # it counts as a holder
+                self._pair(value, mirror, [contents, _contents_of(mirror)])  # it counts as a holder
         return self._made.get(key, value)
 
     def _pair(self, value: Any, mirror: Any, seen: list[Contents]) -> None:

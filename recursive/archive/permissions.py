@@ -41,10 +41,8 @@ class Permission:
 
 def permissions_of(manifest: Manifest) -> list[Permission]:
     root, entries = manifest.fields["root"], manifest.fields["entries"]
-    recipes = [[n] for n, record in enumerate(manifest.records) if record["kind"] == "recipe"]
-    needed = _PermissionSearch(manifest, entries).needs([root, *recipes])
-    functions = [[n] for n, record in enumerate(manifest.records) if record["kind"] == "function"]
-    others = _PermissionSearch(manifest, ()).needs(functions)
+    needed = _PermissionSearch(manifest, entries).needs([root, *manifest.of_kind("recipe")])
+    others = _PermissionSearch(manifest, ()).needs(manifest.of_kind("function"))
     return [
         *(Permission(module, _longest(needed[module]), True) for module in sorted(needed)),
         *(Permission(it, _longest(others[it]), False) for it in sorted(others.keys() - needed)),

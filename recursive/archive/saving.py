@@ -12,11 +12,9 @@ from typing import Any
 
 from recursive.annotations.declared import describe
 from recursive.archive import container, kinds
-from recursive.archive.buffers import write_buffers
-from recursive.archive.constructors import unused_constructors
 from recursive.archive.container import Permissions
 from recursive.archive.loading import try_loading
-from recursive.archive.needs import check_needs
+from recursive.archive.needs import check_needs, unused_constructors
 from recursive.archive.packages import package_of
 from recursive.archive.stubs import MAX_CODE_BYTES
 from recursive.archive.survey import (
@@ -63,10 +61,7 @@ def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | Non
     if session.marshaller:
         session.marshaller.flush()
     draft = _loadable_draft(session, target, label, entries)
-    with container.writing(file) as writer:
-        for name, data in {**draft.members, **extras}.items():
-            writer.write(name, data)
-        write_buffers(writer, draft.buffers)
+    container.write(file, {**draft.members, **extras}, draft.buffers)
     return draft.permissions
 
 

@@ -10,7 +10,8 @@ from __future__ import annotations
 import ast
 import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from inspect import Parameter, Signature
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -24,9 +25,10 @@ from recursive.core.objects.stored import STORED
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
 from recursive.core.unparse import syntax
-from recursive.core.unparse.writer import Argument, call_with
+from recursive.core.unparse.writer import call_with
 
 MAX_CODE_BYTES = 1 << 22
+_SPREADS: dict[object, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
 
 
 class StoredCode:
@@ -44,8 +46,7 @@ class StoredCode:
         self._source = source_from_text(listing.text, listing.path)
         if len(listing.lines) != len(self._source.lines) or len(listing.spans) % 4:
             raise ValueError("its line map does not fit its code")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             tree = ast.parse("".join(self._source.lines))
             bytecode = compile(tree, "<stored>", "exec", dont_inherit=True)
         self._definition, self._free = take_apart(tree)
@@ -53,9 +54,8 @@ class StoredCode:
         """Every global, attribute and string in it."""
         key = f"<code {len(namespace[STORED].code)}>"
         stub = self._stub(key)
-        self.code = stub.replace(
-            co_name=name, co_qualname=qualname, co_consts=(*stub.co_consts, *_functions(bytecode))
-        )
+        constants = (*stub.co_consts, *(it for it in bytecode.co_consts if type(it) is CodeType))
+        self.code = stub.replace(co_name=name, co_qualname=qualname, co_consts=constants)
         namespace[key] = namespace[STORED].code[id(self.code)] = self
 
     @property
@@ -101,27 +101,16 @@ class StoredCode:
 
     def _stub(self, key: str) -> CodeType:
         """Only the names of parameters and free variables come from the stored text."""
-        stored = self._definition.args
-        groups: list[list[ast.arg | None]] = [
-            [*stored.posonlyargs],
-            [*stored.args],
-            [stored.vararg],
-            [*stored.kwonlyargs],
-            [stored.kwarg],
-        ]
-        names = [[arg.arg for arg in group if arg] for group in groups]
-        if any(name in self._free for group in names for name in group):
+        signature = bare_signature(self._definition)
+        if any(name in self._free for name in signature.parameters):
             raise ValueError("a parameter has the name of a free variable")
-        only, either, star, named, stars = ([ast.arg(name) for name in group] for group in names)
-        vararg, kwarg = next(iter(star), None), next(iter(stars), None)
-        arguments = ast.arguments(only, either, vararg, named, [None] * len(named), kwarg, [])
         capture = ast.Lambda(syntax.positional([]), syntax.tuple_of(map(syntax.load, self._free)))
-        passed: list[Argument] = [
-            (name if keyword == "=" else keyword, syntax.load(name))
-            for keyword, group in zip((None, None, "*", "=", "**"), names, strict=True)
-            for name in group
+        passed = [
+            (name if it.kind is it.KEYWORD_ONLY else _SPREADS.get(it.kind), syntax.load(name))
+            for name, it in signature.parameters.items()
         ]
         call = call_with(syntax.call(syntax.load(key), capture), passed)
+        arguments = syntax.parameters(signature, list(signature.parameters))
         inner = syntax.function("<inner>", arguments, [ast.Return(call)])
         outer = syntax.function("<outer>", syntax.positional(self._free), [inner])
         span = _Original(self.listing).line(self._definition.lineno)
@@ -139,8 +128,11 @@ def take_apart(tree: ast.Module) -> tuple[ast.FunctionDef, list[str]]:
     raise ValueError("its code is not one `def`")
 
 
-def _functions(module: CodeType) -> Iterator[CodeType]:
-    return (constant for constant in module.co_consts if isinstance(constant, CodeType))
+def bare_signature(definition: ast.FunctionDef) -> Signature:
+    """The names and kinds of its parameters, without their defaults or annotations."""
+    stored, kinds = definition.args, type(Parameter.POSITIONAL_ONLY)
+    groups = stored.posonlyargs, stored.args, [stored.vararg], stored.kwonlyargs, [stored.kwarg]
+    return Signature([Parameter(it.arg, kind) for kind in kinds for it in groups[kind] if it])
 
 
 class _Original:

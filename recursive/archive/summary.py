@@ -6,26 +6,22 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from inspect import Parameter, Signature
+from inspect import Signature
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.signatures import Verbatim
 from recursive.archive import container
-from recursive.archive.container import ArchiveReader
+from recursive.archive.container import blaming
 from recursive.archive.manifest import Manifest
 from recursive.archive.permissions import Permission, permissions_of
+from recursive.archive.stubs import bare_signature
 from recursive.archive.survey import Json
-from recursive.archive.table import blaming
 from recursive.core.support.files import File
 
 _MAX_TEXT = 200
 """Declared types share their parts, so the text of one could be of any length."""
-_KINDS = (
-    *(Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD, Parameter.VAR_POSITIONAL),
-    *(Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD),
-)
 _PLAIN_DTYPE = re.compile(r"[<>|=][biufcmMSU]\d+(\[\w+\])?")
 
 
@@ -52,20 +48,13 @@ class Summary:
 
 
 def summarise(file: File) -> Summary:
-    with container.reading(file) as stream, blaming("its zip file"):
-        reader = ArchiveReader(stream)
-        with blaming(container.MANIFEST):
-            manifest = Manifest(reader)
-            tree, schemas = list(_tree(manifest)), list(_Schemas(manifest).of_entries())
-            permissions = permissions_of(manifest)
+    with container.reading(file) as reader, blaming(container.MANIFEST):
+        manifest = Manifest(reader)
+        tree, schemas = list(_tree(manifest)), list(_Schemas(manifest).of_entries())
+        permissions = permissions_of(manifest)
     arrays = reader.sizes.get(container.ARRAYS, 0)
-    code = sum(size for name, size in reader.sizes.items() if name.startswith(container.CODE))
+    code, extras = sum(reader.sizes_in(container.CODE).values()), reader.sizes_in(container.EXTRA)
     sizes = {"total": sum(reader.sizes.values()), "arrays": arrays, "code": code}
-    extras = {
-        name.removeprefix(container.EXTRA): size
-        for name, size in reader.sizes.items()
-        if name.startswith(container.EXTRA)
-    }
     return Summary(manifest.fields["version"], sizes, tree, schemas, permissions, extras)
 
 
@@ -111,11 +100,9 @@ def _held(record: Json) -> Iterator[tuple[object, Any]]:
 
 def _restored(manifest: Manifest) -> dict[int, list[tuple[object, Any]]]:
     """What the recipes give to their objects."""
-    records = (manifest.record([index]) for index in range(len(manifest.records)))
     return {
         it["object"][0]: [*_held(it), *_held(manifest.record(it.get("argument")))]
-        for it in records
-        if it["kind"] == "recipe"
+        for it in map(manifest.record, manifest.of_kind("recipe"))
     }
 
 
@@ -139,9 +126,8 @@ class _Schemas:
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
         self._declared: dict[int, str] = {}
-        for index, record in enumerate(manifest.records):  # its parts come before it
-            if record["kind"] == "declared":
-                self._declared[index] = self._spell(record)[:_MAX_TEXT]
+        for (index,) in manifest.of_kind("declared"):  # its parts come before it
+            self._declared[index] = self._spell(manifest.records[index])[:_MAX_TEXT]
 
     def of_entries(self) -> Iterator[str]:
         manifest, root = self._manifest, self._manifest.record(self._manifest.fields["root"])
@@ -165,27 +151,19 @@ class _Schemas:
             yield self._signature(function, name or function["name"])
 
     def _signature(self, function: Json, name: str) -> str:
-        stored = self._manifest.definition(self._manifest.record(function["code"])).args
-        star, stars = ([arg] if arg else [] for arg in (stored.vararg, stored.kwarg))
-        groups = stored.posonlyargs, stored.args, star, stored.kwonlyargs, stars
-        positional = [arg.arg for arg in (*stored.posonlyargs, *stored.args)]
+        bare = bare_signature(self._manifest.definition(self._manifest.record(function["code"])))
+        positional = [key for key, it in bare.parameters.items() if it.kind < it.VAR_POSITIONAL]
         defaults = dict(zip(positional[::-1], function.get("defaults", [])[::-1], strict=False))
         defaults |= function.get("keyword_defaults", {})
+        shown = {key: _shown(it) for key, it in defaults.items()}
         declared = function.get("declared", {})
         hints = {key: Verbatim(self._declared[index]) for key, (index,) in declared.items()}
         parameters = [
-            Parameter(
-                arg.arg,
-                kind,
-                default=_shown(defaults.get(arg.arg, Parameter.empty)),
-                annotation=hints.get(arg.arg, Parameter.empty),
-            )
-            for kind, group in zip(_KINDS, groups, strict=True)
-            for arg in group
+            it.replace(default=shown.get(key, it.empty), annotation=hints.get(key, it.empty))
+            for key, it in bare.parameters.items()
         ]
-        return (
-            f"{name}{Signature(parameters, return_annotation=hints.get('return', Signature.empty))}"
-        )
+        result = hints.get("return", Signature.empty)
+        return f"{name}{Signature(parameters, return_annotation=result)}"
 
     def _spell(self, record: Json) -> str:
         parts = [self._declared[index] for (index,) in record.get("parts", ())]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,7 +22,6 @@ from recursive.state.arrays import Array
 from recursive.state.views import PROXIES, behind
 
 if TYPE_CHECKING:
-    from recursive.archive.recipes import Recipe
     from recursive.binding.session import Session
 
 T = TypeVar("T")
@@ -74,7 +73,7 @@ class Survey:
     ) -> None:
         self.session, self._describe = session, describe
         self.left_out: dict[int, tuple[Unsavable, object]] = earlier.left_out if earlier else {}
-        self.recipes: dict[int, Recipe] = earlier.recipes if earlier else {}
+        self.recipes: dict[int, Any] = earlier.recipes if earlier else {}
         """Kept, so that a class is asked for an object's state only once."""
         self.withholds_state = False
         self.packages = Packages(session.executor.program)
@@ -123,6 +122,9 @@ class Survey:
     def values(self, values: Iterable[Any]) -> list[Any]:
         """They are listed in one step, since another thread may be changing their container."""
         return [self.value(value, f"[{index}]") for index, value in enumerate(list(values))]
+
+    def named(self, values: Mapping[str, Any]) -> Json:
+        return {name: self.value(value, f".{name}") for name, value in values.items()}
 
     def members(self, members: dict[str, Any]) -> Json:
         """Attributes, which code only gets at by name."""

@@ -10,18 +10,19 @@ import enum
 import keyword
 import reprlib
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Mapping
+from contextlib import AbstractContextManager
 from inspect import isgeneratorfunction
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from recursive.archive.container import ArchiveReader
+from recursive.archive.container import ArchiveReader, blaming
 from recursive.archive.survey import MAX_DEPTH, Json
+from recursive.core.objects.introspection import is_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.policy import unguarded
 from recursive.core.objects.stored import Facts
 from recursive.core.sandbox.settings import SWITCHES
+from recursive.core.sandbox.standins import Inert
 from recursive.core.support.errors import ArchiveError
 from recursive.state.arrays import Array
 
@@ -49,20 +50,15 @@ class Stage(enum.IntEnum):
     """Classes restore their own instances, in the manifest's `order`."""
 
 
-@dataclass(frozen=True)
-class _Maker:
-    make: Callable[[Fields], Any]
-    has_weight: bool
+KINDS: dict[str, tuple[Callable[[Fields], Any], bool]] = {}
+"""The maker of each kind, and whether it has weight."""
 
 
-KINDS: dict[str, _Maker] = {}
-
-
-def remakes(kind: str, has_weight: bool = False) -> Callable[[T], T]:
+def remakes(*kinds: str, has_weight: bool = False) -> Callable[[T], T]:
     """`has_weight` is for kinds whose parts are all visited when one is hashed or compared."""
 
     def register(make: Any) -> Any:
-        KINDS[kind] = _Maker(make, has_weight)
+        KINDS.update(dict.fromkeys(kinds, (make, has_weight)))
         return make
 
     return register
@@ -166,6 +162,18 @@ class Table:
     def is_stand_in(self, value: object) -> bool:
         return self.kinds.get(id(value)) == "missing"
 
+    def present(self, value: T) -> T:
+        """A part that the object being made cannot do without."""
+        if self.is_stand_in(value):
+            raise Absent(value)
+        return value
+
+    def resolve(self, name: str) -> Any:
+        """A library's object that the one being made cannot do without."""
+        if type(found := self.sandbox.resolve(name)) is Inert:
+            raise Absent(found)
+        return found
+
     def claim(self, key: object) -> bool:
         """Whether no other object has yet taken this member or this memory for its own."""
         is_free = key not in self._claimed
@@ -177,33 +185,21 @@ class Table:
         return 1 + sum(self._weights.get(id(self.objects[part]), 1) for part in self._parts)
 
     def _make(self, name: str, record: Json) -> Making | None:
-        kind, self._parts, rest = KINDS[name], [], None
+        (make, has_weight), self._parts, rest = KINDS[name], [], None
         try:
-            made = kind.make(Fields(record, self))
-            if isgeneratorfunction(kind.make):
+            made = make(Fields(record, self))
+            if isgeneratorfunction(make):
                 rest, made = made, next(made)
         except Absent as absent:
             made, name = absent.stand_in, "missing"
         self._depths.append(1 + max((self._depths[part] for part in self._parts), default=0))
         if self._depths[-1] > MAX_DEPTH:
             raise ValueError(f"it is nested past the limit of {MAX_DEPTH} levels")
-        if kind.has_weight:
+        if has_weight:
             self._weights[id(made)] = min(self.weight_so_far(), MAX_WEIGHT + 1)
         self.kinds.setdefault(id(made), name)
         self.objects.append(made)
         return rest
-
-
-@contextmanager
-def blaming(where: str) -> Iterator[None]:
-    """Whatever goes wrong with a part of an archive is that part's fault."""
-    try:
-        yield
-    except ArchiveError:
-        raise
-    except Exception as error:
-        reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
-        raise ArchiveError(f"the archive is corrupted: {where}: {reason}") from error
 
 
 def is_name(text: object) -> bool:
@@ -242,15 +238,15 @@ class Fields:
             raise ValueError(f"`{key}` should list only {cls.__name__}s")
         return found
 
-    def text(self, key: str, default: str | None = None) -> str:
-        return self.plain(key, str, default)
+    def text(self, key: str) -> str:
+        return self.plain(key, str)
 
     def flag(self, key: str) -> bool:
         return self.plain(key, bool, False)
 
-    def integer(self, key: str, stop: int = 1 << 63, start: int = 0) -> int:
-        if not start <= (found := self.plain(key, int)) < stop:
-            raise ValueError(f"`{key}` is {reprlib.repr(found)}, outside [{start}, {stop})")
+    def integer(self, key: str, stop: int = 1 << 63) -> int:
+        if not 0 <= (found := self.plain(key, int)) < stop:
+            raise ValueError(f"`{key}` is {reprlib.repr(found)}, outside [0, {stop})")
         return found
 
     def choice(self, key: str, options: Mapping[str, T]) -> T:
@@ -273,15 +269,11 @@ class Fields:
             self.table.sandbox.masking.note_values(found)
         return found
 
-    def subclass(self, base: type[T], key: str = "class") -> type[T]:
+    def subclass(self, base: type) -> Any:
         """The class of the object, which is `base` unless the record names another."""
-        if key not in self:
-            return base
-        if self.table.is_stand_in(found := self.value(key)):
-            raise Absent(found)
-        cls: type[T] = unguarded(found)
-        if not issubclass(type(cls), type) or base not in cls.__mro__:
-            raise ValueError(f"`{key}` should be a subclass of {base.__name__}")
+        cls: Any = unguarded(self.table.present(self.value("class"))) if "class" in self else base
+        if not is_class(cls) or base not in cls.__mro__:
+            raise ValueError(f"`class` should be a subclass of {base.__name__}")
         return cls
 
 

@@ -14,7 +14,7 @@ from archives import loaded, members_of, saved, with_manifest, with_record, zipp
 
 import recursive
 from recursive import ArchiveError, ArgumentError, script
-from recursive.archive import saving
+from recursive.archive import container
 
 
 @pytest.fixture(scope="module")
@@ -145,12 +145,14 @@ def test_stored_text_is_never_run(data, capsys):
 
 
 def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
-    def fill_the_disk(writer, buffers):
+    def fill_the_disk(archive, buffers):
+        if archive.filename is None:  # the trial, in memory
+            return
         assert path.read_bytes() == b"old"  # so a kill at this point would be harmless too
         raise OSError(errno.ENOSPC, "No space left on device")
 
     (path := tmp_path / "model.rsm").write_bytes(b"old")
-    monkeypatch.setattr(saving, "write_buffers", fill_the_disk)
+    monkeypatch.setattr(container, "_write_buffers", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         recursive.save(script(Specimen()), path)
     assert path.read_bytes() == b"old" and os.listdir(tmp_path) == ["model.rsm"]

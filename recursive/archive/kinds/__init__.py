@@ -15,17 +15,15 @@ from recursive.archive.kinds import (
     classes,
     data,
     declarations,
-    enums,
     functions,
+    generated,
     generators,
-    iterators,
     library,
     modules,
     ndarrays,
-    restoring,
+    recipes,
     values,
 )
-from recursive.archive.recipes import Recipe
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.objects.libraries import is_library
@@ -40,10 +38,10 @@ _NAMELESS: Describers = {
     ndarrays.ArrayMemory: ndarrays.describe_memory,
     np.dtype: ndarrays.describe_dtype,
     np.generic: ndarrays.describe_scalar,
-    Recipe: restoring.describe,
+    recipes.Recipe: recipes.describe,
     Declared: declarations.describe,
     Slots: declarations.describe_slots,
-    Enum: enums.describe_member,
+    Enum: generated.describe_member,
 }
 """By base class. These are saved by value, even if a library has a name for them."""
 _BY_BASE: Describers = {
@@ -51,12 +49,7 @@ _BY_BASE: Describers = {
     ModuleType: modules.describe,
     np.ndarray: ndarrays.describe,
 }
-_BY_CLASS = {
-    **callables.DESCRIBERS,
-    **generators.DESCRIBERS,
-    **iterators.DESCRIBERS,
-    **values.DESCRIBERS,
-}
+_BY_CLASS: Describers = {**callables.DESCRIBERS, **generators.DESCRIBERS, **values.DESCRIBERS}
 
 
 def describe(survey: Survey, value: Any) -> Json:

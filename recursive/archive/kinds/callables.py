@@ -7,7 +7,7 @@ import functools
 import gc
 import inspect
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import (
     BuiltinMethodType,
     CellType,
@@ -18,15 +18,15 @@ from types import (
     MethodWrapperType,
     WrapperDescriptorType,
 )
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from recursive.archive.kinds import caches
 from recursive.archive.kinds.library import OUR_CLASSES
-from recursive.archive.survey import Json, Survey, Unsavable
+from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.objects.directives import is_ignored
+from recursive.core.objects.instances import SCALARS
 from recursive.core.objects.introspection import is_class, is_module
 from recursive.core.objects.libraries import (
     CACHE_WRAPPER,
@@ -34,6 +34,7 @@ from recursive.core.objects.libraries import (
     holds_user_code,
     is_library,
 )
+from recursive.core.objects.mro import class_member
 from recursive.core.objects.parts import CODE
 from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import Forbidden
@@ -80,9 +81,7 @@ def _describe_member(survey: Survey, member: Any) -> Json:
 
 @remakes("member", has_weight=True)
 def _member(fields: Fields) -> object:
-    owner, name = fields.value("owner"), fields.text("name")
-    if fields.table.is_stand_in(owner):
-        raise Absent(owner)
+    name, owner = fields.text("name"), fields.table.present(fields.value("owner"))
     if not inspect.isroutine(inspect.getattr_static(unguarded(owner), name, None)):
         raise ValueError(f"`{name}` is not a method")
     try:
@@ -140,6 +139,98 @@ def describe_decorated(survey: Survey, fn: FunctionType) -> Json:
     raise Unsavable(f"`{fn.__module__}.{fn.__code__.co_qualname}`, which has no public name")
 
 
+class _Entry(NamedTuple):
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+    result: Any
+
+
+class _Caches:
+    """What each `lru_cache` holds is state: a result may have been drawn, shared or changed since.
+
+    An entry waits until its arguments are known to be ones that loaded code could pass.
+    """
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._waiting: dict[Item, list[_Entry]] = {}
+        survey.chores.append(self._add_entries)
+
+    def add(self, cache: Any) -> None:
+        self._waiting[self._survey.current] = list(_entries(cache))
+
+    def _add_entries(self) -> None:
+        survey = self._survey
+        for item, entries in list(self._waiting.items()):
+            self._waiting[item] = []
+            # A result may show what a class keeps out of its state.
+            for entry in () if survey.withholds_state else entries:
+                if not all(map(self._can_recur, [*entry.arguments, *entry.keywords.values()])):
+                    self._waiting[item].append(entry)
+                elif type(entry.result) in SCALARS or not survey.described(entry.result).problem:
+                    with survey.within(item), survey.aside():
+                        described = self._describe(entry)
+                    item.record.setdefault("state", {}).setdefault("entries", []).append(described)
+
+    def _can_recur(self, argument: Any) -> bool:
+        """Whether loaded code could pass this argument. It could not pass another model."""
+        if type(argument) is tuple:
+            return all(map(self._can_recur, argument))
+        hashing = class_member(type(argument), "__hash__")
+        is_by_identity = hashing is vars(object)["__hash__"] and argument is not None
+        return not is_by_identity or self._survey.has_met(argument)
+
+    def _describe(self, entry: _Entry) -> Json:
+        return {
+            "arguments": self._survey.values(entry.arguments),
+            "keywords": self._survey.members(entry.keywords),
+            "result": self._survey.value(entry.result),
+        }
+
+
+def _entries(cache: Any) -> Iterator[_Entry]:
+    """Oldest first. Only the garbage collector is shown them."""
+    held, options = gc.get_referents(cache), cache.cache_parameters()
+    table = next(it for it in reversed(held) if type(it) is dict and it is not vars(cache))
+    marker = next(it for it in reversed(held) if type(it) is object)
+    pairs = list(table.items())
+    if options["maxsize"] is not None:  # each key, its result, and the class of their link
+        start = next((at for at, it in enumerate(held) if any(it is key for key in table)), 0)
+        links = held[start : start + 3 * len(pairs)]
+        pairs = list(zip(links[::3], links[1::3], strict=False))
+    for key, result in pairs:
+        parts = key if type(key) is tuple else (key,)
+        count = next((at for at, it in enumerate(parts) if it is marker), None)
+        if count is None:
+            yield _Entry(parts[: len(parts) // 2] if options["typed"] else parts, {}, result)
+            continue
+        named = parts[count + 1 :]
+        if options["typed"]:  # the class of each argument follows
+            named = named[: (len(named) - count) * 2 // 3]
+        yield _Entry(parts[:count], dict(zip(named[::2], named[1::2], strict=True)), result)
+
+
+def _lru_cache(fields: Fields, inner: Any) -> Making:
+    """A cache cannot be written to, so its calls are made again, and given their old results."""
+    decorate = functools.lru_cache(fields.value("maxsize", int | None), fields.flag("typed"))
+    if not (entries := fields.state.groups("entries")):
+        yield decorate(inner)
+        return
+    replayed: list[Any] = []
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return replayed[0] if replayed else inner(*args, **kwargs)
+
+    yield (cache := functools.update_wrapper(decorate(call), inner))
+    yield Stage.RESTORING if fields.table.order else Stage.HASHING
+    for entry in entries:
+        arguments, keywords = entry.values("arguments"), entry.members("keywords")
+        fields.table.check_weights([*arguments, *keywords.values()])
+        replayed[:] = [entry.value("result")]
+        cache(*arguments, **keywords)
+    replayed.clear()
+
+
 def _cached_property(fields: Fields, inner: Any) -> object:
     made = functools.cached_property(inner)
     if is_special(name := fields.text("name")):
@@ -158,7 +249,7 @@ _WRAPPERS: dict[str, Callable[[Fields, Any], Any]] = {
     "proxy": lambda fields, inner: weakref.proxy(inner),
     "contextmanager": lambda fields, inner: contextlib.contextmanager(inner),
     "singledispatch": lambda fields, inner: functools.singledispatch(inner),
-    "lru_cache": caches.remake,
+    "lru_cache": _lru_cache,
     "vectorize": lambda fields, inner: np.vectorize(
         inner,
         fields.value("otypes", str | None),
@@ -191,7 +282,7 @@ def _wrap(fields: Fields) -> Making:
 
 def _describe_cache(survey: Survey, cache: Any) -> Json:
     record = _wrapper(survey, "lru_cache", cache.__wrapped__, **cache.cache_parameters())
-    survey.helper(caches.Caches).add(cache)
+    survey.helper(_Caches).add(cache)
     return record
 
 

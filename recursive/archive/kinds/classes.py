@@ -13,7 +13,7 @@ from typing import Any
 import typing_extensions
 
 from recursive.annotations.declared import Declared
-from recursive.archive.kinds import enums, records
+from recursive.archive.kinds import generated
 from recursive.archive.kinds.functions import check_size
 from recursive.archive.kinds.modules import own_name
 from recursive.archive.packages import package_of
@@ -22,6 +22,7 @@ from recursive.archive.table import Absent, Fields, Making, Stage, is_name, rema
 from recursive.binding.subclassing import Authored, ScriptClass
 from recursive.core.declarations.hints import constants_of, own_declarations
 from recursive.core.objects.instances import Addition
+from recursive.core.objects.introspection import is_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import Forbidden
@@ -70,8 +71,12 @@ def describe(survey: Survey, cls: type) -> Json:
     if "__doc__" in members:  # first, as in a remade class, so that one saves to the same bytes
         members = {"__doc__": None, **members}
     state: Json = {}
-    for special in (enums.describe_class, records.describe_namedtuple, records.describe_dataclass):
-        special(survey, cls, record, state, members)
+    if issubclass(cls, enum.Enum):
+        record["enum"], state["instances"] = generated.describe_enum(survey, cls, members)
+    if cls.__bases__[0] is tuple and "_field_defaults" in vars(cls):
+        record["namedtuple"], state["defaults"] = generated.describe_tuple(survey, cls, members)
+    if "__dataclass_fields__" in vars(cls):
+        state["dataclass"] = generated.describe_dataclass(survey, cls, members)
     state.update(_describe_traits(survey, cls, members))
     state["members"] = survey.members(members)
     return {**record, "state": state}
@@ -158,7 +163,7 @@ def _class(fields: Fields) -> Making:
         members.pop("__del__", None)
     for key, member in members.items():
         _set(cls, key, member)
-    records.finish(fields, cls)
+    generated.finish(fields, cls)
     _restore_traits(state, cls)
     if "abstract" in fields:
         _set(cls, "__abstractmethods__", frozenset(fields.plains("abstract", str)))
@@ -173,9 +178,7 @@ def _member_names(state: Fields) -> dict[str, bool]:
 
 
 def _real_class(fields: Fields, value: object) -> type:
-    if fields.table.is_stand_in(value):
-        raise Absent(value)
-    if not issubclass(type(cls := unguarded(value)), type):
+    if not is_class(cls := unguarded(fields.table.present(value))):
         raise ValueError("a base or its metaclass is not a class")
     return typing.cast(type, cls)
 
@@ -192,9 +195,9 @@ def _bare_class(
             )
     if "enum" in fields:
         metaclass = enum.EnumType if metaclass is type else metaclass
-        return enums.bare_class(fields.group("enum"), metaclass, name, bases, namespace)
+        return generated.bare_enum(fields.group("enum"), metaclass, name, bases, namespace)
     if "namedtuple" in fields:
-        return records.bare_namedtuple(fields, name, namespace)
+        return generated.bare_namedtuple(fields, name, namespace)
     maker: Any = abc.ABCMeta if issubclass(metaclass, abc.ABCMeta) else type
     return typing.cast(type, maker.__new__(metaclass, name, bases, namespace))
 

@@ -9,15 +9,11 @@ import functools
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Container, Iterator
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
-
-from recursive.archive.kinds import restoring
-from recursive.archive.recipes import Recipe, recipe_of
+from recursive.archive.kinds.recipes import FILLED, REBUILT, Recipe, kept_by, recipe_of
 from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
-from recursive.core.base.unsaved import Unsaved
 from recursive.core.objects.instances import (
     SCALARS,
     attributes,
@@ -32,12 +28,12 @@ from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
 from recursive.core.support.reachable import breadth_first
 
-T = TypeVar("T")
-
 _NOT_STATE = ("__orig_class__",)
 
 _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "defaultdict": defaultdict}
 _SCALARS: dict[str, Any] = {cls.__name__: cls for cls in (int, float, complex, str, bytes)}
+_FROZEN: dict[str, Any] = {"tuple": tuple, "frozenset": frozenset}
+_COLLECTIONS: dict[str, Any] = {"list": list, "set": set, "deque": deque}
 _PLAIN: dict[str, Any] = {"object": object, "SimpleNamespace": SimpleNamespace}
 
 
@@ -45,8 +41,8 @@ def describe(survey: Survey, value: Any) -> Json | None:
     base: Any = layout_of(type(value))
     state: Json = {}
     recipe = recipe_of(survey, value, base)
-    is_rebuilt = base in restoring.REBUILT or issubclass(base, BaseException)
-    is_emptied = recipe and recipe.has_contents and base in restoring.FILLED
+    is_rebuilt = base in REBUILT or issubclass(base, BaseException)
+    is_emptied = recipe and recipe.has_contents and base in FILLED
     contents = base() if is_emptied else value
     if base in _PLAIN.values():
         record: Json = {"kind": "instance", "layout": base.__name__}
@@ -54,11 +50,11 @@ def describe(survey: Survey, value: Any) -> Json | None:
         exact = str.__str__(value) if base is str else base.__getnewargs__(value)[0]
         exact = complex.__complex__(value) if base is complex else exact
         record = {"kind": "boxed", "layout": base.__name__, "value": survey.value(exact)}
-    elif base in (tuple, frozenset):
+    elif base in _FROZEN.values():
         if base is frozenset and any(map(_has_own_hash, _flattened(value))):
             raise Unsavable("a frozenset of objects that define `__hash__`")
         record = {"kind": base.__name__, "items": survey.values(base.__iter__(value))}
-    elif base in (list, set, deque):
+    elif base in _COLLECTIONS.values():
         record, state = {"kind": base.__name__}, {"items": survey.values(base.__iter__(contents))}
         if base is deque:
             record["maxlen"] = value.maxlen
@@ -70,7 +66,7 @@ def describe(survey: Survey, value: Any) -> Json | None:
         record, state = {"kind": "exception"}, {"arguments": survey.values(arguments)}
     elif base is functools.partial:
         record = {"kind": "partial", "function": survey.value(value.func, ".func")}
-        state = _bound_arguments(survey, value)
+        state = {"arguments": survey.values(value.args), "keywords": survey.named(value.keywords)}
     elif base is property:
         parts = (value.fget, value.fset, value.fdel)
         record, state = {"kind": "property"}, {"functions": [survey.value(fn) for fn in parts]}
@@ -96,15 +92,12 @@ def describe_attributes(
     if not recipe and (first := survey.helper(_SharedDicts).earlier_owner(value)):
         survey.link(first)
         return {"shares_with": first}
-    held = _kept_by(survey, recipe, is_rebuilt) if recipe else attributes(value)
+    held = kept_by(survey, recipe, is_rebuilt) if recipe else attributes(value)
     held = {name: it for name, it in held.items() if name not in without}
     if not all(type(name) is str for name in held):
         raise Unsavable("an object with an attribute whose name is not a string")
-    if is_library(value) and type(value) is not SimpleNamespace:  # its own code may read any
-        described = {name: survey.value(it, f".{name}") for name, it in held.items()}
-    else:
-        described = survey.members(held)
-    return {"attributes": described} if described else {}
+    is_open = is_library(value) and type(value) is not SimpleNamespace  # its own code may read any
+    return {"attributes": survey.named(held) if is_open else survey.members(held)} if held else {}
 
 
 class _SharedDicts:
@@ -132,33 +125,16 @@ class _SharedDicts:
                     state["namespace"] = state.get("namespace") or self._survey.item(namespace)
 
 
-def _kept_by(survey: Survey, recipe: Recipe, is_rebuilt: bool) -> dict[str, Any]:
-    """The attributes that the object has before any stored code runs."""
-    value, ours = recipe.subject, restoring.our_attributes(recipe.subject)
-    survey.withholds_state |= bool(recipe.withheld - ours.keys())
-    is_array = issubclass(type(value), np.ndarray)  # whose `__setstate__` would free its memory
-    if not is_rebuilt and (recipe.has_contents or (is_array and recipe.setstate)):
-        return {
-            name: Unsaved(name, "kept out by its class") if name in recipe.withheld else it
-            for name, it in attributes(value).items()
-        }
-    if not recipe.runs_code:
-        return recipe.attributes | ours
-    restoring.add_recipe(survey, recipe)
-    return ours
-
-
-def admitted(fields: Fields, made: T) -> T:
+def _admitted(fields: Fields, made: object) -> object:
     """A bare object, if it may be given its attributes. A library's would believe them."""
     try:
         for name in fields.state.plain("attributes", dict, {}):
             fields.table.sandbox.check_attribute(made, name)
     except Forbidden as refusal:
-        if not is_library(made):
-            name = f"{refusal.needs}:{type(made).__name__}"
-            raise Absent(Inert(name, refusal.needs, refusal.action)) from None
-        name = Sandbox.name_of(type(made)) or f"{refusal.needs}:{type(made).__name__}"
-        raise Absent(Inert(name, refusal.needs)) from None
+        name = f"{refusal.needs}:{type(made).__name__}"
+        if is_library(made):
+            raise Absent(Inert(Sandbox.name_of(type(made)) or name, refusal.needs)) from None
+        raise Absent(Inert(name, refusal.needs, refusal.action)) from None
     return made
 
 
@@ -188,13 +164,6 @@ def _entries(survey: Survey, base: Any, mapping: Any) -> Json:
     return state
 
 
-def _bound_arguments(survey: Survey, partial: functools.partial[Any]) -> Json:
-    return {
-        "arguments": survey.values(partial.args),
-        "keywords": {key: survey.value(it, f".{key}") for key, it in partial.keywords.items()},
-    }
-
-
 def _holds_only_arguments(base: type) -> bool:
     return base.__basicsize__ == BaseException.__basicsize__
 
@@ -209,17 +178,15 @@ def _has_own_hash(value: object) -> bool:
     return not is_library(owner) and class_member(owner, "__hash__") is not object.__hash__
 
 
-def _class_of(fields: Fields, layout: type) -> Any:
-    cls: type = fields.subclass(layout)
-    if layout_of(cls) is not layout:
+def _new(fields: Fields, layout: Any, *arguments: object) -> Any:
+    if layout_of(cls := fields.subclass(layout)) is not layout:
         raise ValueError(f"a `{cls.__name__}` is more than a {layout.__name__} with attributes")
-    return cls
+    return layout.__new__(cls, *arguments)
 
 
 @remakes("instance")
 def _instance(fields: Fields) -> Making:
-    base = fields.choice("layout", _PLAIN)
-    yield (made := admitted(fields, base.__new__(_class_of(fields, base))))
+    yield (made := _admitted(fields, _new(fields, fields.choice("layout", _PLAIN))))
     restore_attributes(fields, made)
     if "shares_with" in fields.state:
         yield Stage.CLASSES  # the other has its own by now
@@ -234,49 +201,35 @@ def _instance(fields: Fields) -> Making:
 @remakes("boxed")
 def _boxed(fields: Fields) -> Making:
     base = fields.choice("layout", _SCALARS)
-    yield (made := base.__new__(_class_of(fields, base), fields.value("value", base)))
+    yield (made := _new(fields, base, fields.value("value", base)))
     restore_attributes(fields, made)
 
 
-@remakes("tuple", has_weight=True)
-def _tuple(fields: Fields) -> Making:
-    yield (made := tuple.__new__(_class_of(fields, tuple), fields.values("items")))
+@remakes(*_FROZEN, has_weight=True)
+def _frozen(fields: Fields) -> Making:
+    base, items = fields.choice("kind", _FROZEN), fields.values("items")
+    if base is frozenset:
+        fields.table.check_keys(items)
+    yield (made := _new(fields, base, items))
     restore_attributes(fields, made)
 
 
-@remakes("frozenset", has_weight=True)
-def _frozenset(fields: Fields) -> Making:
-    fields.table.check_keys(items := fields.values("items"))
-    yield (made := frozenset.__new__(_class_of(fields, frozenset), items))
+@remakes(*_COLLECTIONS)
+def _collection(fields: Fields) -> Making:
+    yield (made := _new(fields, base := fields.choice("kind", _COLLECTIONS)))
     restore_attributes(fields, made)
-
-
-@remakes("list")
-def _list(fields: Fields) -> Making:
-    yield (made := list.__new__(_class_of(fields, list)))
-    list.extend(made, fields.state.values("items"))
-    restore_attributes(fields, made)
-
-
-@remakes("deque")
-def _deque(fields: Fields) -> Making:
-    yield (made := deque.__new__(_class_of(fields, deque)))
-    deque.__init__(made, fields.state.values("items"), fields.value("maxlen", int | None))
-    restore_attributes(fields, made)
-
-
-@remakes("set")
-def _set(fields: Fields) -> Making:
-    yield (made := set.__new__(_class_of(fields, set)))
-    restore_attributes(fields, made)
-    yield from _when_hashable(fields, items := fields.state.values("items"))
-    set.update(made, items)
+    items = fields.state.values("items")
+    if base is set:
+        yield from _when_hashable(fields, items)
+    elif base is deque:
+        deque.__init__(made, (), fields.value("maxlen", int | None))
+    (set.update if base is set else base.extend)(made, items)
 
 
 @remakes("dict")
 def _dict(fields: Fields) -> Making:
     base, state = fields.choice("layout", _MAPPINGS), fields.state
-    yield (made := base.__new__(_class_of(fields, base)))
+    yield (made := _new(fields, base))
     restore_attributes(fields, made)
     if base is defaultdict:
         vars(defaultdict)["default_factory"].__set__(made, state.value("factory"))
@@ -308,7 +261,7 @@ def _exception(fields: Fields) -> Making:
 def _partial(fields: Fields) -> Making:
     base: Any = functools.partial
     function, state = fields.value("function"), fields.state
-    yield (made := base.__new__(_class_of(fields, base), int))
+    yield (made := _new(fields, base, int))
     yield Stage.HASHING  # only now can an instance be callable
     base.__setstate__(
         made, (function, tuple(state.values("arguments")), state.members("keywords"), {})
@@ -318,7 +271,7 @@ def _partial(fields: Fields) -> Making:
 
 @remakes("property")
 def _property(fields: Fields) -> Making:
-    yield (made := property.__new__(_class_of(fields, property)))
+    yield (made := _new(fields, property))
     getter, setter, deleter = fields.state.values("functions")
     property.__init__(made, getter, setter, deleter, "")
     restore_attributes(fields, made)

@@ -82,9 +82,7 @@ def describe(survey: Survey, fn: FunctionType) -> Json:
         stubs = survey.values(overload_stubs(fn))
     state = {
         "defaults": survey.values(fn.__defaults__ or ()),
-        "keyword_defaults": {
-            name: survey.value(it, f".{name}") for name, it in (fn.__kwdefaults__ or {}).items()
-        },
+        "keyword_defaults": survey.named(fn.__kwdefaults__ or {}),
         "declared": {name: survey.item(it) for name, it in declared.items() if it is not ANYTHING},
         "overloads": stubs,
         "attributes": survey.members(marks),

@@ -3,37 +3,17 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, remakes
-from recursive.convert.generators import global_generators
 
 _MAX_SEED_WORDS = 1024
 _ALGORITHMS: dict[str, Any] = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
-_SHARED = dict(zip(("numpy", "numpy bits", "python"), global_generators(), strict=True))
-
-
-def _unless_shared(describe: Callable[[Survey, Any], Json]) -> Callable[[Survey, Any], Json]:
-    """The process's own generators stay the process's own."""
-
-    def either(survey: Survey, value: object) -> Json:
-        for name, shared in _SHARED.items():
-            if value is shared:
-                return {"kind": "shared_generator", "name": name}
-        return describe(survey, value)
-
-    return either
-
-
-@remakes("shared_generator")
-def _shared_generator(fields: Fields) -> object:
-    return fields.choice("name", _SHARED)
 
 
 def _describe_seeds(survey: Survey, seeds: Any) -> Json:
@@ -143,12 +123,9 @@ def _python(fields: Fields) -> object:
 
 
 DESCRIBERS = {
-    cls: _unless_shared(describe)
-    for cls, describe in {
-        **dict.fromkeys(_ALGORITHMS.values(), _describe_bits),
-        np.random.SeedSequence: _describe_seeds,
-        np.random.Generator: _describe_generator,
-        np.random.RandomState: _describe_legacy,
-        random.Random: _describe_python,
-    }.items()
+    **dict.fromkeys(_ALGORITHMS.values(), _describe_bits),
+    np.random.SeedSequence: _describe_seeds,
+    np.random.Generator: _describe_generator,
+    np.random.RandomState: _describe_legacy,
+    random.Random: _describe_python,
 }

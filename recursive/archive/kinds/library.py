@@ -8,16 +8,17 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from recursive.archive.survey import Json, Survey
-from recursive.archive.table import Absent, Fields, remakes
+from recursive.archive.table import Fields, remakes
 from recursive.binding.subclassing import Authored
 from recursive.containers import ModuleDict, ModuleList, Sequential
+from recursive.convert.generators import global_generators
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.frontend import support
 from recursive.core.objects.instances import CONTAINERS, PLAIN
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import Sandbox
-from recursive.core.sandbox.standins import Inert, StandIn
+from recursive.core.sandbox.standins import StandIn
 from recursive.module import Module
 
 OUR_CLASSES = {cls.__name__: cls for cls in (Module, ModuleDict, ModuleList, Sequential)}
@@ -34,15 +35,19 @@ STEPS = {
 }
 """What printed code calls, by names that belong to the format, wherever the functions move."""
 
+_GENERATORS = dict(zip(("numpy", "numpy bits", "python"), global_generators(), strict=True))
+_OWN: dict[str, dict[str, Any]] = {"base": OUR_CLASSES, "shared_generator": _GENERATORS}
+"""By kind and name: the objects of which each process has its own."""
+_OWN_NAMES = {id(it): (kind, name) for kind in _OWN for name, it in _OWN[kind].items()}
+
 
 def describe(survey: Survey, value: Any) -> Json | None:
     cls = type(value)
     if cls in PLAIN or cls in CONTAINERS:
         return None
-    if value is Authored:  # all that it adds is over once `__init__` has returned
-        value = Module
-    if any(value is ours for ours in OUR_CLASSES.values()):
-        return {"kind": "base", "name": value.__name__}
+    # All that `Authored` adds is over once `__init__` has returned.
+    if own := _OWN_NAMES.get(id(Module if value is Authored else value)):
+        return {"kind": own[0], "name": own[1]}
     if step := next((name for name, fn in STEPS.items() if fn is unguarded(value)), None):
         return {"kind": "step", "name": step}
     if issubclass(cls, logging.Logger):
@@ -84,16 +89,14 @@ def _name_of_distribution(value: Any) -> str | None:
 
 @remakes("library")
 def _library(fields: Fields) -> object:
-    found = fields.table.sandbox.resolve(name := fields.text("name"))
+    name = fields.text("name")
     fields.table.note_names({name.rpartition(":")[2]})
-    if type(found) is Inert:
-        raise Absent(found)
-    return found
+    return fields.table.resolve(name)
 
 
-@remakes("base")
-def _base(fields: Fields) -> type:
-    return fields.choice("name", OUR_CLASSES)
+@remakes(*_OWN)
+def _own(fields: Fields) -> object:
+    return fields.choice("name", fields.choice("kind", _OWN))
 
 
 @remakes("step")
@@ -104,10 +107,7 @@ def _step(fields: Fields) -> object:
 
 @remakes("logger")
 def _logger(fields: Fields) -> object:
-    get_logger = fields.table.sandbox.resolve("logging:getLogger")
-    if type(get_logger) is Inert:
-        raise Absent(get_logger)
-    return get_logger(fields.text("name"))
+    return fields.table.resolve("logging:getLogger")(fields.text("name"))
 
 
 @remakes("missing")

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from recursive.archive.buffers import bytes_of
+from recursive.archive.container import bytes_of
 from recursive.archive.kinds.data import describe_attributes, restore_attributes
-from recursive.archive.recipes import recipe_of
+from recursive.archive.kinds.recipes import recipe_of
 from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, Making, Stage, remakes
 from recursive.core.objects.libraries import is_library

@@ -1,4 +1,7 @@
-"""Small values that JSON has no literal for, each made by one fixed constructor."""
+"""Small values that JSON has no literal for, and iterators, which carry on from where they were.
+
+Each is made by one fixed constructor.
+"""
 
 from __future__ import annotations
 
@@ -13,16 +16,19 @@ import pathlib
 import re
 import struct
 import uuid
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from recursive.archive.kinds.iterators import reduced
 from recursive.archive.survey import Json, Survey, Unsavable
-from recursive.archive.table import Absent, Fields, remakes
-from recursive.core.sandbox.standins import Inert
+from recursive.archive.table import Fields, Making, Stage, remakes
+from recursive.core.objects.parts import layout_of
+
+_SEQUENCES = (list, tuple, range, str)
+_EXAMPLES: tuple[Any, ...] = ([], (), range(0), "a", "é")
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ def _number(bits: str) -> float:
 
 
 def _arguments(value: Any) -> Any:
-    make, arguments = reduced(value)[:2]
+    make, arguments = _reduced(value)[:2]
     if make is not type(value):
         raise Unsavable(f"a `{type(value).__name__}` with keywords")
     return arguments
@@ -127,16 +133,58 @@ def _describe(survey: Survey, value: Any) -> Json:
     return {"kind": "value", "form": name, "parts": survey.values(_FORMS[name].parts(value))}
 
 
-DESCRIBERS: dict[type, Callable[[Survey, Any], Json]] = dict.fromkeys(_NAMES, _describe)
-
-
 @remakes("value", has_weight=True)
 def _value(fields: Fields) -> object:
     form = fields.choice("form", _FORMS)
-    make = form.make or form.cls
-    if form.permission and type(make := fields.table.sandbox.resolve(form.permission)) is Inert:
-        raise Absent(make)
+    make = fields.table.resolve(form.permission) if form.permission else form.make or form.cls
     parts = fields.values("parts", form.accepts)
     if any(type(part) is np.ndarray and part.size > _MAX_COEFFICIENTS for part in parts):
         raise ValueError(f"it has more than {_MAX_COEFFICIENTS} coefficients")
     return make(*parts)
+
+
+def _reduced(value: Any) -> Any:
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # for `itertools`
+        return value.__reduce__()
+
+
+def _describe_iterator(survey: Survey, iterator: Any) -> Json:
+    _, (sequence,), *position = _reduced(iterator)
+    return {
+        "kind": "iterator",
+        "sequence": survey.value(sequence),
+        "position": next(filter(None, position), 0),
+    }
+
+
+@remakes("iterator")
+def _iterator(fields: Fields) -> Making:
+    sequence = fields.value("sequence", _SEQUENCES)
+    layout: Any = layout_of(type(sequence))
+    yield (iterator := layout.__iter__(sequence))
+    yield Stage.CLASSES  # a list is at its full length by now
+    iterator.__setstate__(fields.integer("position"))
+
+
+def _describe_cycle(survey: Survey, cycle: Any) -> Json:
+    _, (source,), (seen, is_complete) = _reduced(cycle)
+    if type(source) not in _ITERATORS:
+        raise Unsavable(f"a `cycle` over a `{type(source).__name__}`")
+    return {
+        "kind": "cycle",
+        "source": survey.essential(source),
+        "is_complete": bool(is_complete),
+        "state": {"seen": survey.values(seen)},
+    }
+
+
+@remakes("cycle")
+def _cycle(fields: Fields) -> Making:
+    cycle: Any = itertools.cycle(fields.value("source", tuple(_ITERATORS)))
+    yield cycle
+    cycle.__setstate__((fields.state.values("seen"), fields.flag("is_complete")))
+
+
+_ITERATORS: dict[type, Any] = {type(iter(example)): _describe_iterator for example in _EXAMPLES}
+_ITERATORS[itertools.cycle] = _describe_cycle
+DESCRIBERS = {**dict.fromkeys(_NAMES, _describe), **_ITERATORS}

@@ -1,27 +1,34 @@
-"""Named tuples and dataclasses, whose generated methods the standard library makes again.
+"""Enums, named tuples and dataclasses, whose generated members the standard library makes again.
 
-It does so by running text with the names of the fields in it, so those must be plain identifiers.
+For the last two it runs text with the names of the fields in it, which must be plain identifiers.
 """
 
 from __future__ import annotations
 
 import collections
 import dataclasses
+import enum
 import inspect
 import unicodedata
+from enum import Enum
 from types import FunctionType
 from typing import Any
 
 from recursive.archive.survey import Json, Survey, Unsavable
-from recursive.archive.table import Fields, is_name
+from recursive.archive.table import Fields, Making, is_name, remakes
+from recursive.core.objects.instances import instance_dict
 from recursive.core.objects.introspection import functions_in, is_dunder
-from recursive.core.objects.libraries import is_generated, is_library
+from recursive.core.objects.libraries import holds_user_code, is_generated, is_library
+from recursive.core.objects.parts import layout_of
+from recursive.core.sandbox.specials import is_special
 
 MAX_FIELDS = 2000
 
 _OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 _FIELD_FLAGS = ("init", "repr", "compare", "kw_only")
 _ROLES = {"_FIELD": object, "_FIELD_INITVAR": dataclasses.InitVar}
+_BOUNDARIES = {boundary.value: boundary for boundary in enum.FlagBoundary}
+_MAX_MEMBERS = 10_000
 
 
 def _drop_generated(members: dict[str, Any], module: str) -> None:
@@ -34,16 +41,12 @@ def _drop_generated(members: dict[str, Any], module: str) -> None:
                 del members[name]
 
 
-def describe_namedtuple(
-    survey: Survey, cls: Any, record: Json, state: Json, members: dict[str, Any]
-) -> None:
-    if cls.__bases__[0] is not tuple or "_field_defaults" not in vars(cls):
-        return
-    record["namedtuple"] = list(cls._fields)
-    state["defaults"] = survey.values(cls.__new__.__defaults__ or ())
+def describe_tuple(survey: Survey, cls: Any, members: Json) -> tuple[list[str], list[Any]]:
+    """A named tuple's fields and defaults. Takes what was generated out of `members`."""
     _drop_generated(members, "collections")
     for name in (*cls._fields, "_fields", "_field_defaults", "__match_args__"):
         members.pop(name, None)
+    return list(cls._fields), survey.values(cls.__new__.__defaults__ or ())
 
 
 def bare_namedtuple(fields: Fields, name: str, namespace: dict[str, Any]) -> type:
@@ -55,22 +58,16 @@ def bare_namedtuple(fields: Fields, name: str, namespace: dict[str, Any]) -> typ
     return cls
 
 
-def describe_dataclass(
-    survey: Survey, cls: Any, record: Json, state: Json, members: dict[str, Any]
-) -> None:
-    if "__dataclass_fields__" not in vars(cls):
-        return
+def describe_dataclass(survey: Survey, cls: Any, members: Json) -> Json:
     inherited = [it for base in cls.__mro__[1:] for it in _fields_of(base)]
     own = [it for it in _fields_of(cls) if it not in inherited and it._field_type.name in _ROLES]
     if not all(is_name(field.name) and not is_dunder(field.name) for field in own):
         raise Unsavable(f"`{cls.__name__}`, a dataclass with a reserved name for a field")
-    state["dataclass"] = {
-        **{option: getattr(cls.__dataclass_params__, option) for option in _OPTIONS},
-        "fields": [_describe_field(survey, field) for field in own],
-    }
     _drop_generated(members, "dataclasses")
     if members.get("__hash__", cls) is None:
         del members["__hash__"]
+    options = {option: getattr(cls.__dataclass_params__, option) for option in _OPTIONS}
+    return {**options, "fields": [_describe_field(survey, field) for field in own]}
 
 
 def _fields_of(cls: type) -> list[Any]:
@@ -145,3 +142,74 @@ def _checked_names(names: list[str]) -> list[str]:
         if not is_name(name) or is_dunder(name) or unicodedata.normalize("NFKC", name) != name:
             raise ValueError("a field has a name that is not a plain identifier")
     return names
+
+
+def describe_enum(survey: Survey, cls: type[Enum], members: Json) -> tuple[Json, list[Any]]:
+    """Its values and its instances. Takes what `enum` has put in the class out of `members`."""
+    base: Any = layout_of(cls)
+    for member in cls.__members__.values():
+        if base is not object and base.__eq__(member, member._value_) is not True:
+            raise Unsavable(f"`{cls.__name__}`, an enum whose members differ from their values")
+    values = survey.named({name: it._value_ for name, it in cls.__members__.items()})
+    described: Json = {"values": values}
+    if issubclass(cls, enum.Flag):
+        described["boundary"] = vars(cls)["_boundary_"].value
+    for name, member in list(members.items()):
+        is_machinery = _is_reserved(name) and not (holds_user_code(member) or name == "__doc__")
+        if name in values or is_machinery or name in ("_new_member_", "__new_member__"):
+            del members[name]
+    with survey.aside():  # so that each gets its attributes back
+        return described, survey.values(cls.__members__.values())
+
+
+def _is_reserved(name: str) -> bool:
+    if is_dunder(name):
+        return is_special(name)
+    return name.startswith("_") and name.endswith("_")
+
+
+def bare_enum(
+    fields: Fields, metaclass: Any, name: str, bases: tuple[type, ...], namespace: dict[str, Any]
+) -> type:
+    values = fields.members("values")
+    fields.table.check_keys(list(values.values()))
+    if any(_is_reserved(key) or is_dunder(key) for key in values) or len(values) > _MAX_MEMBERS:
+        raise ValueError("its members are too many, or one has a reserved name")
+    fields.table.sandbox.masking.note_names(values)
+    layouts = {layout_of(base) for base in bases} - {object}
+    if not all(isinstance(value, layout) for layout in layouts for value in values.values()):
+        raise ValueError("a value is not of the enum's own type")
+    body = enum.EnumType.__prepare__(name, bases)
+    for key, value in {**namespace, **values}.items():
+        body[key] = value
+    boundary = fields.choice("boundary", _BOUNDARIES) if "boundary" in fields else None
+    made: type = enum.EnumType.__new__(metaclass, name, bases, body, boundary=boundary)
+    return made
+
+
+def describe_member(survey: Survey, member: Enum) -> Json:
+    record: Json = {"kind": "enum_member", "class": survey.essential(type(member))}
+    if type(member).__members__.get(member._name_) is member:
+        record["name"] = member._name_
+    elif isinstance(member, enum.Flag):
+        record["flags"] = survey.value(member._value_)
+    else:
+        raise Unsavable(f"a member that `{type(member).__name__}` does not list")
+    own = {name: it for name, it in instance_dict(member).items() if not _is_reserved(name)}
+    if own and not is_library(member):
+        record["state"] = {"attributes": survey.members(own)}
+    return record
+
+
+@remakes("enum_member")
+def _member(fields: Fields) -> Making:
+    cls: Any = fields.subclass(Enum)
+    if "flags" in fields and issubclass(cls, enum.Flag):
+        member = cls(fields.value("flags", int))
+    else:
+        member = cls.__members__[fields.text("name")]
+    yield member
+    attributes = fields.state.members("attributes")
+    if attributes and (is_library(cls) or any(map(_is_reserved, attributes))):
+        raise ValueError("it has an attribute that a member may not be given")
+    instance_dict(member).update(attributes)

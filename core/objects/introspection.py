@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
@@ -49,6 +49,13 @@ def captured_by(fn: FunctionType) -> dict[str, Any]:
         with suppress(ValueError):
             captured[name] = cell.cell_contents
     return captured
+
+
+def declared_parameters(callee: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(callee).parameters
+    except (TypeError, ValueError):  # it is written in C
+        return {}
 
 
 def code_objects(code: CodeType) -> Iterator[CodeType]:

@@ -40,6 +40,11 @@ def is_library(subject: object) -> bool:
     return _is_library_class(subject if issubclass(kind, type) else kind)  # type: ignore[arg-type]
 
 
+def is_foreign(subject: type | FunctionType) -> bool:
+    """As `is_library`, with `Module` and the containers, which are compiled like user code."""
+    return is_library(subject) or str(subject.__module__).startswith("recursive.")
+
+
 def is_library_code(value: object) -> bool:
     """Whether this is a library's function, class or module."""
     is_bound = type(value) in (MethodType, functools.partial)  # it could hold the user's data

@@ -9,14 +9,14 @@ So it is called, inlined, copied and saved like any other. `core/autodiff` does 
 from __future__ import annotations
 
 import ast
+import dataclasses
 import inspect
 from collections.abc import Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
 from recursive.annotations.declared import describe
-from recursive.api.compiled_gradients import CompiledGradient, refuse_cut_gradient
-from recursive.api.compiling import compiled_behind
+from recursive.api.compiling import Compiled, compiled_behind
 from recursive.api.scripting import script_with
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.disabling import is_disabled
@@ -28,8 +28,17 @@ from recursive.binding.source_text import Text
 from recursive.core.autodiff.directives import differentiate
 from recursive.core.declarations.hints import signature_for_callers
 from recursive.core.frontend.source import place_of
+from recursive.core.ir import Span
 from recursive.core.objects.directives import Scripted
-from recursive.core.objects.gradients import GRADIENT_OF, STANDS_FOR, Positions, parameters_of
+from recursive.core.objects.gradients import (
+    CUT_GRADIENTS,
+    GRADIENT_OF,
+    STANDS_FOR,
+    Positions,
+    cut_by_trace,
+    parameters_of,
+    past_highest_order,
+)
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError, GradientError
@@ -37,6 +46,8 @@ from recursive.core.unparse import syntax
 from recursive.core.unparse.source import identifier
 from recursive.slots import Handle
 from recursive.state.tree import modules
+from recursive.tracing.cache import Traces
+from recursive.tracing.calls import RecordedWhole, TracedCall
 
 Wrt = int | str | tuple[int | str, ...]
 PARAMETERS = "parameters"
@@ -60,7 +71,7 @@ def value_and_grad(target: Any, wrt: Wrt = 0) -> Any:
 
 def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
     if compiled := compiled_behind(target):
-        return _of_compiled(target, _positions(compiled.fn, wrt, compiled.receiver), with_value)
+        return CompiledGradient(target, _positions(compiled.fn, wrt, compiled.receiver), with_value)
     scripted = _in_place(target) or scripted_callable(target, "grad")
     original, methods = scripted.original, scripted.session.methods
     receiver = [original.__self__] if isinstance(original, MethodType) else []
@@ -105,14 +116,6 @@ def _in_place(target: Any) -> ScriptCallable | None:
 
 def _is_plain_model(value: object) -> bool:
     return is_model_class(type(value)) and not issubclass(type(value), (Handle, Scripted, type))
-
-
-def _of_compiled(target: Any, wrt: Positions, with_value: bool) -> CompiledGradient:
-    compiled, recipe = compiled_behind(target), (_of_compiled, (target, wrt, with_value))
-    assert compiled
-    return CompiledGradient(
-        compiled, wrt, lambda fn: gradient_function(fn, wrt, with_value), recipe
-    )
 
 
 def scripted_callable(target: Any, caller: str) -> ScriptCallable:
@@ -160,7 +163,9 @@ def gradient_function(
 
     Only the names of parameters and methods, which are identifiers, go into the text.
     """
-    refuse_cut_gradient(fn, wrt)
+    for index, line in vars(fn).get(CUT_GRADIENTS, ()):
+        if index in _each(wrt):  # the trace would leave out the share of a float that it has fixed
+            raise cut_by_trace(dataclasses.replace(place_of(fn), line=line, end_line=line))
     signature = signature_for_callers(fn, owner)
     declared = signature.python.parameters
     # Loaded code may not name a global such as `__call__`.
@@ -200,3 +205,51 @@ _PASSING = {
     inspect.Parameter.KEYWORD_ONLY: "{0}={0}",
     inspect.Parameter.VAR_KEYWORD: "**{}",
 }
+
+
+class CompiledGradient(Compiled, Scripted, RecordedWhole):
+    """The gradient of a `@compile` function or instance, which differentiates each trace.
+
+    Scripted code calls `original`, the gradient of the source, as it does for `@compile`.
+    """
+
+    def __init__(self, target: Any, wrt: Positions, with_value: bool) -> None:
+        inner, self._recipe = compiled_behind(target), (target, wrt, with_value)
+        assert inner
+        old, order = inner.traces, lambda fn: gradient_function(fn, wrt, with_value)
+        if old.nderivs < 1:
+            raise past_highest_order(_place(inner.fn), old.name)
+        traces = Traces(old.name, old.nderivs - 1, old.optimize, *old.orders, order)
+        super().__init__(inner.fn, traces, *inner.receiver)
+        self.highest_order = traces.nderivs
+        earlier = inner._last if isinstance(inner, CompiledGradient) else 0
+        self._last: int = max(earlier, *_each(wrt))
+        if type(inner.fn) is FunctionType:
+            gradient = traces.untraced(inner.fn)
+            self.original = MethodType(gradient, *inner.receiver) if inner.receiver else gradient
+
+    def call_with(self, /, *args: Any, **kwargs: Any) -> TracedCall:
+        """A trace takes only what was passed, so an argument in `wrt` must not be left out."""
+        call = super().call_with(*args, **kwargs)
+        if len(call.args) - len(call.keywords) > self._last:
+            return call
+        bound = call.run(inspect.signature(self.fn, follow_wrapped=False).bind, call.args)
+        for name, parameter in [*bound.signature.parameters.items()][: self._last + 1]:
+            if parameter.kind < parameter.VAR_POSITIONAL:
+                bound.arguments.setdefault(name, parameter.default)
+        if (count := len(bound.args)) <= self._last:
+            message = f"`wrt` names argument {self._last}, but the call has {count} by position"
+            raise GradientError(_place(self.fn), message)
+        return super().call_with(*bound.args[len(self.receiver) :], **bound.kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle has no traces."""
+        return CompiledGradient, self._recipe
+
+
+def _each(wrt: Positions) -> tuple[int, ...]:
+    return wrt if isinstance(wrt, tuple) else (wrt,)
+
+
+def _place(fn: object) -> Span | None:
+    return place_of(fn) if type(fn) is FunctionType else None

@@ -20,7 +20,7 @@ from recursive.checker.profiling import RESULT, RunProfile, Site, is_installed
 from recursive.core.declarations.hints import declared_attributes, signature_of
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.introspection import functions_in
-from recursive.core.objects.libraries import is_generated, is_library
+from recursive.core.objects.libraries import is_foreign, is_generated, is_library
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.reachable import breadth_first
 from recursive.state import tree
@@ -148,10 +148,6 @@ class Inference:
             for leaf in tree.leaves(instance):
                 if type(leaf.value) is FunctionType and self.may_follow(leaf.value):
                     self.add_function(leaf.value)
-
-
-def is_foreign(cls: type) -> bool:
-    return is_library(cls) or cls.__module__.startswith("recursive.")
 
 
 def _with_subclasses(cls: type) -> Iterator[type]:

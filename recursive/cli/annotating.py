@@ -12,13 +12,14 @@ from types import FunctionType, ModuleType
 
 import click
 
-from recursive.checker.inference import is_foreign
 from recursive.checker.profiling import RunProfile, is_installed
 from recursive.cli import options, terminal
 from recursive.cli.checking import watch_call
 from recursive.cli.failures import Failure
-from recursive.cli.inputs import is_required, parameters_of
+from recursive.cli.inputs import is_required
 from recursive.cli.targets import FoundTarget, Request
+from recursive.core.objects.introspection import declared_parameters
+from recursive.core.objects.libraries import is_foreign
 from recursive.core.support.files import replacing
 from recursive.state import tree
 
@@ -67,7 +68,7 @@ def annotate(request: Request, inputs: tuple[str, ...], write: bool) -> None:
 
 def _needs_no_input(target: FoundTarget) -> bool:
     """Naming a method that needs no arguments is the only way to ask for a call of it."""
-    parameters = parameters_of(target.eager_entry()) if target.methods else None
+    parameters = declared_parameters(target.eager_entry()) if target.methods else None
     return parameters is not None and not any(map(is_required, parameters.values()))
 
 

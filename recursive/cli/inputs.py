@@ -10,7 +10,7 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from tokenize import TokenError
 from typing import Any
@@ -19,6 +19,7 @@ import click
 import numpy as np
 
 from recursive.cli.failures import Failure
+from recursive.core.objects.introspection import declared_parameters
 from recursive.state.arrays import Array
 
 _KEYWORD = re.compile(r"([^\W\d]\w*)=(.*)", re.DOTALL)
@@ -49,7 +50,7 @@ class Arguments:
 def read_inputs(texts: Iterable[str], callee: Callable[..., Any]) -> Arguments:
     """The arrays of an `.npz` file go by name if `callee` has such parameters, or else in order."""
     arguments, rng = Arguments(), np.random.default_rng(0)
-    parameters = parameters_of(callee)
+    parameters = declared_parameters(callee)
     for text in texts:
         keyword = None if os.path.isfile(text) else _KEYWORD.fullmatch(text)
         value = _read(keyword[2] if keyword else text, rng)
@@ -63,13 +64,6 @@ def read_inputs(texts: Iterable[str], callee: Callable[..., Any]) -> Arguments:
         else:
             _unpack(arrays, arguments, by_name=not parameters.keys().isdisjoint(arrays))
     return arguments
-
-
-def parameters_of(callee: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(callee).parameters
-    except (TypeError, ValueError):  # it is written in C
-        return {}
 
 
 def is_required(parameter: inspect.Parameter) -> bool:

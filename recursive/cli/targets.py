@@ -22,10 +22,11 @@ from recursive.checker.profiling import RunProfile
 from recursive.cli import terminal
 from recursive.cli.failures import Failure, users_code
 from recursive.cli.importing import import_module
-from recursive.cli.inputs import is_required, parameters_of
+from recursive.cli.inputs import is_required
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import is_model_class
+from recursive.core.objects.introspection import declared_parameters
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArchiveError, did_you_mean
@@ -171,7 +172,7 @@ def _instance(cls: type, place: str) -> object:
     if is_library(cls):
         raise Failure(f"`{cls.__name__}` is a library's class, which is called as it is")
     init = class_member(cls, "__init__")
-    if needed := [*filter(is_required, [*parameters_of(init).values()][1:])]:
+    if needed := [*filter(is_required, [*declared_parameters(init).values()][1:])]:
         names = ", ".join(parameter.name for parameter in needed)
         hint = f"write `model = {cls.__name__}({names})` in a file, and name that: file.py:model"
         raise Failure(f"`{cls.__name__}` in {place} cannot be called without arguments", hint)

@@ -30,13 +30,14 @@ from recursive.core.objects.introspection import (
     is_dunder,
     per_class,
 )
-from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
+from recursive.core.objects.libraries import CACHE_WRAPPER, is_foreign, is_generated, is_library
 from recursive.slots import SLOTS_ATTRIBUTE, Handle
 from recursive.state.views import View, behind
 
 _BEFORE_SCRIPTING = (*CONSTRUCTORS, "__init_subclass__", "__prepare_scriptable__", "__set_name__")
 _DEAD_ENDS = (CodeType, GetSetDescriptorType, MemberDescriptorType, logging.Filterer)
 """A logger leads to every other, and through its streams to a notebook's variables."""
+_is_foreign = per_class(is_foreign)
 
 
 class Surroundings:
@@ -198,12 +199,6 @@ def _may_construct_own_class(method: object) -> bool:
 
 def _is_internal(cls: type) -> bool:
     return str(cls.__module__).startswith("recursive.")
-
-
-@per_class
-def _is_foreign(cls: type) -> bool:
-    """`Module` and the containers are compiled as the user's classes are, but name no data."""
-    return is_library(cls) or _is_internal(cls)
 
 
 @per_class

@@ -1,20 +1,23 @@
-"""The traces of one `@compile` function or instance."""
+"""The traces of one `@compile` function or instance, by the signatures of its calls."""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
 import warnings
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from recursive.binding.callables import ScriptFunction
 from recursive.binding.session import Options, Session
-from recursive.core.support.errors import ScriptError, TraceMismatch, TracerWarning
+from recursive.core.objects.instances import CONTAINERS, entries, is_module_class
+from recursive.core.support.errors import GradientError, ScriptError, TraceMismatch, TracerWarning
 from recursive.tracing.calls import TRACING, EffectError, TracedCall, is_tracing
-from recursive.tracing.signatures import signature_of
 
 if TYPE_CHECKING:
     from recursive.tracing.recorder import Trace
@@ -25,6 +28,7 @@ MAX_VARIANTS = 8
 """Traces of one signature, for different settings or branches. Past that, plain Python runs."""
 
 _MISSED: Any = object()
+Transform = Callable[[FunctionType], FunctionType]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +56,9 @@ class CachedTrace:
 class Traces:
     """A cache of traces. It holds no instance: a method's is the first argument of each call."""
 
-    def __init__(self, name: str, nderivs: int, optimize: bool) -> None:
-        self.name, self.nderivs, self.optimize = name, nderivs, optimize
+    def __init__(self, name: str, nderivs: int, optimize: bool, *orders: Transform) -> None:
+        """`orders` are the derivatives to take of each trace."""
+        self.name, self.nderivs, self.optimize, self.orders = name, nderivs, optimize, orders
         self._is_recording = False
         self.clear()
 
@@ -106,11 +111,10 @@ class Traces:
         """The compiled trace for a call, recorded if need be. It takes `call.args`."""
         return (self.find(call) or self._record(call)).compiled
 
-    def compile(self, session: Session, trace: FunctionType) -> ScriptFunction:
-        return session.methods.function(trace)
-
     def untraced(self, fn: Any) -> Any:
         """What runs in place of a trace of `fn`."""
+        for order in self.orders:
+            fn = order(fn)
         return fn
 
     def _record_if_possible(self, call: TracedCall) -> CachedTrace | None:
@@ -138,8 +142,12 @@ class Traces:
                 trace = record(call, self.name, is_reused=False)
             finally:
                 self._is_recording = False
+            try:
+                function = self.untraced(trace.function)
+            except GradientError as error:  # which the gradient of the source need not have
+                raise EffectError(error.span, error.message, error.hint) from None
             session = Session(Options(self.optimize, check_types=False))
-            self._latest = variant = CachedTrace(trace, self.compile(session, trace.function))
+            self._latest = variant = CachedTrace(trace, session.methods.function(function))
             if len(self._variants) >= MAX_SIGNATURES:
                 del self._variants[next(iter(self._variants))]
             key = _key(call)
@@ -160,4 +168,56 @@ def call_of(
 
 def _key(call: TracedCall) -> object:
     seen = {id(call.args[0]): 0} if call.is_method else {}
-    return call.fn, call.keywords, *[signature_of(it, seen) for it in call.args[call.is_method :]]
+    return call.fn, call.keywords, *[_signature(it, seen) for it in call.args[call.is_method :]]
+
+
+class _Same:
+    """Compares an object that has no hash by identity, and keeps that identity its own."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Same and other._value is self._value
+
+    def __hash__(self) -> int:
+        return id(self._value)
+
+
+def _signature(value: Any, seen: dict[int, int]) -> object:
+    """What two arguments must have in common to be given the same trace.
+
+    `seen` numbers the mutable objects, so that one passed twice differs from two equal ones.
+    """
+    cls = type(value)
+    if issubclass(cls, np.ndarray):
+        return cls, value.dtype, value.shape, seen.setdefault(id(value), len(seen))
+    if cls in (int, bool, str):
+        return cls, value
+    if issubclass(cls, CONTAINERS):
+        number = None if issubclass(cls, tuple) else seen.setdefault(id(value), len(seen))
+        items = [(_constant(key), _signature(item, seen)) for key, item in entries(value)]
+        return cls, number, _setting(value), *items
+    if issubclass(cls, (np.number, np.random.Generator, np.random.RandomState)):
+        return cls
+    if is_module_class(cls):  # its attributes are read and guarded, as a model's are
+        return cls, seen.setdefault(id(value), len(seen))
+    return _constant(value)
+
+
+def _constant(value: Any) -> object:
+    """Stricter than `==`, which takes 1 for 1.0, 0.0 for -0.0, and no NaN for itself."""
+    cls = type(value)
+    if cls in (float, complex, slice, range, bytearray):
+        return cls, repr(value)
+    if issubclass(cls, np.number):
+        return cls, value.dtype, value.tobytes()
+    if cls in (tuple, set, frozenset):
+        return cls, *map(_constant, value)
+    return (cls, value) if isinstance(value, Hashable) else _Same(value)
+
+
+def _setting(container: object) -> object:
+    if isinstance(container, defaultdict):
+        return _constant(container.default_factory)
+    return container.maxlen if isinstance(container, deque) else None

@@ -54,12 +54,20 @@ def of_operation(op: Op, operands: Sequence[Any], attrs: Attributes) -> Effects:
     )
 
 
-def of_call(callee: Any, operands: Sequence[Any], keywords: Sequence[str | None]) -> Effects:
-    fn = _value(callee)
+def of_call(
+    owner: Any, method: str, operands: Sequence[Any], keywords: Sequence[str | None]
+) -> Effects:
+    """Of a call of `owner`'s method or, if that name is empty, of `owner` itself."""
+    fn = _value(owner)
     if _is_opaque(fn):
         return Effects(operands, is_sure=False, is_opaque=True)
-    if isinstance(owner := getattr(fn, "__self__", None), GENERATORS):
-        return of_method(owner, fn.__name__, operands, keywords)
+    if method:
+        written = [operands[index] for index in mutators.changed_by_member(method, keywords)]
+        written += [owner] if method in mutators.CHANGING_MEMBERS else []
+        is_random = isinstance(fn, GENERATORS) or method == "rvs"
+        return Effects(written, is_random=is_random, name=method)
+    if isinstance(generator := getattr(fn, "__self__", None), GENERATORS):
+        return of_call(generator, fn.__name__, operands, keywords)
     home = str(getattr(fn, "__module__", None) or "numpy")
     return Effects(
         [operands[index] for index in mutators.changed_by(fn, keywords)],
@@ -69,18 +77,6 @@ def of_call(callee: Any, operands: Sequence[Any], keywords: Sequence[str | None]
         fixes_sizes=Fact.TAKES_SHAPE.holds_for(fn) and None in keywords,
         name=str(getattr(fn, "__name__", "")),
     )
-
-
-def of_method(
-    receiver: Any, name: str, operands: Sequence[Any], keywords: Sequence[str | None]
-) -> Effects:
-    owner = _value(receiver)
-    if _is_opaque(owner):
-        return Effects(operands, is_sure=False, is_opaque=True)
-    written = [operands[index] for index in mutators.changed_by_member(name, keywords)]
-    if name in mutators.CHANGING_MEMBERS:
-        written.append(receiver)
-    return Effects(written, is_random=isinstance(owner, GENERATORS) or name == "rvs", name=name)
 
 
 def _value(operand: Any) -> Any:

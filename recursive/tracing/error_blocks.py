@@ -20,6 +20,7 @@ from recursive.core.frontend import support
 from recursive.core.ir import Attributes, Block, Node, Op, Span, Value
 from recursive.core.ops import control, python
 from recursive.core.support.errors import TraceMismatch
+from recursive.tracing.spelling import Speller
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class ErrorHandling:
 
 
 class ErrorBlocks:
-    def __init__(self, name_for: Callable[..., str], fresh_name: Callable[[str], str]) -> None:
-        self._name_for, self._fresh_name = name_for, fresh_name
+    def __init__(self, speller: Speller) -> None:
+        self._name_for, self._fresh_name = speller.name_for, speller.fresh_name
 
     def enclose(self, body: Block, handling: Mapping[Node, ErrorHandling]) -> None:
         if all(it == ErrorHandling() for it in handling.values()):
@@ -91,30 +92,25 @@ class ErrorBlocks:
         body, handler, otherwise, cleanup = (node.add_block() for _ in range(4))
         error = handler.add_param()
         if how.raised:
-            _emit(self._clause(handler, span, error, how.raised, is_last=False), span, control.END)
-            handler = handler.nodes[-2].blocks[1]
+            matched, handler = self._clause(handler, span, error, how.raised, control.END)
+            _emit(matched, span, control.END)
             raise_mismatch(otherwise, span, self._name_for, how.message)
         else:
             _emit(otherwise, span, control.END)
-        raise_mismatch(
-            self._clause(handler, span, error, Exception), span, self._name_for, how.message
-        )
+        matched, other = self._clause(handler, span, error, Exception, control.RAISE)
+        raise_mismatch(matched, span, self._name_for, how.message)
+        _emit(other, dataclasses.replace(span), control.RAISE)
         _emit(cleanup, span, control.END)
         return body
 
-    def _clause(
-        self, into: Block, span: Span, error: Value, cls: type, is_last: bool = True
-    ) -> Block:
-        """`except cls:`. Unless it is the last, the caller fills the other side of its `if`."""
+    def _clause(self, into: Block, span: Span, error: Value, cls: type, end: Op) -> list[Block]:
+        """`except cls:`. The caller fills the two sides of its `if`."""
         wanted = _emit(into, span, python.GLOBAL, name=self._name_for(cls)).add_result()
         catches = _constant(into, span, support.catches)
         test = _emit(into, span, python.CALL, catches, error, wanted, keywords=(None, None))
         branch = _emit(into, span, control.IF, test.add_result())
-        matched, other = branch.add_block(), branch.add_block()
-        if is_last:
-            _emit(other, dataclasses.replace(span), control.RAISE)
-        _emit(into, span, control.RAISE if is_last else control.END)
-        return matched
+        _emit(into, span, end)
+        return [branch.add_block(), branch.add_block()]
 
 
 def raise_mismatch(

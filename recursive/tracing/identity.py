@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import enum
 import inspect
-from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +17,7 @@ from recursive.core.ir import Value
 from recursive.core.objects.mro import ABSENT
 from recursive.markers import MarkedArray
 from recursive.tracing.bytecode import Operand, summary_of
+from recursive.tracing.stand_ins import plain
 from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer
 
 if TYPE_CHECKING:
@@ -53,12 +53,11 @@ class Identities:
         self._lasting.clear()
         self._numbered.clear()
 
-    def note_tests(self, frame: FrameType, plain: Callable[[Any], Any]) -> None:
-        """`plain` gives what a stand-in for a module or a class's member stands for."""
+    def note_tests(self, frame: FrameType) -> None:
         if not {"is_", "is_not"}.isdisjoint(frame.f_code.co_names):
             self.compared |= Compared.ARRAYS
         for operands in summary_of(frame.f_code).identity_tests:
-            left, right = (_look_up(operand, frame, plain) for operand in operands)
+            left, right = (_look_up(operand, frame) for operand in operands)
             kinds = _kinds(left) & _kinds(right)
             are_tracers = all(issubclass(type(it), Tracer) for it in (left, right))
             if kinds is Compared.ARRAYS and are_tracers and left._value is not right._value:
@@ -114,17 +113,16 @@ class Identities:
 
     def _guard(self, one: Tracer, other: Tracer) -> None:
         guards = self._recording.guards
-        (guards.identical if one._value is other._value else guards.distinct)(
-            one._node, other._node
-        )
+        guard = guards.identical if one._value is other._value else guards.distinct
+        guard(one._node, other._node)
 
 
-def stand_in_for_type(type_of: Callable[[Any], type]) -> type:
+def stand_in_for_type(identities: Identities) -> type:
     """A stand-in for `type`. It is a class, since code also uses `type` as one."""
 
     class Meta(type):
         def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
-            found = type_of(*args) if len(args) == 1 else type(*args, **kwargs)
+            found = identities.type_of(plain(*args)) if len(args) == 1 else type(*args, **kwargs)
             return cls if found is type else found
 
         def __instancecheck__(cls, instance: object) -> bool:
@@ -136,7 +134,7 @@ def stand_in_for_type(type_of: Callable[[Any], type]) -> type:
     return Meta("type", (type,), {})
 
 
-def _look_up(operand: Operand | None, frame: FrameType, plain: Callable[[Any], Any]) -> Any:
+def _look_up(operand: Operand | None, frame: FrameType) -> Any:
     """The value of an operand, or `ABSENT` if only running code could tell."""
     if operand is None or operand.root is None:
         return operand.constant if operand else ABSENT

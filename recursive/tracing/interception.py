@@ -19,15 +19,8 @@ import io
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping, MutableSequence
-from types import (
-    CodeType,
-    FrameType,
-    FunctionType,
-    MappingProxyType,
-    MethodType,
-    ModuleType,
-)
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
+from types import CodeType, FrameType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,20 +41,12 @@ from recursive.tracing import contents
 from recursive.tracing.bytecode import summary_of
 from recursive.tracing.identity import stand_in_for_type
 from recursive.tracing.locations import is_ours
-from recursive.tracing.operands import Operands
 from recursive.tracing.output import QUEUE_METHODS, Output
 from recursive.tracing.preconditions import TracePreconditions, functions_behind
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import Variable, is_holder
-from recursive.tracing.stand_ins import (
-    STAND_INS,
-    ClassData,
-    LibraryStandIn,
-    is_driven,
-    is_intercepted,
-    plain,
-)
-from recursive.tracing.tracers import Intercepted, Tracer
+from recursive.tracing.stand_ins import ClassData, LibraryStandIn, is_driven, is_intercepted, plain
+from recursive.tracing.tracers import Intercepted, Operands, StandIn, Tracer
 
 if TYPE_CHECKING:
     from recursive.tracing.state import TracedState
@@ -74,8 +59,18 @@ _DISPATCHER = "<call from Python>"
 class Interceptor:
     def __init__(self, recording: Recording, state: TracedState) -> None:
         self._recording, self._state = recording, state
-        self.preconditions, self.output = TracePreconditions(recording), Output(recording)
-        self._type = stand_in_for_type(lambda it: recording.identities.type_of(plain(it)))
+        self.preconditions = TracePreconditions(recording)
+        self.output = Output(recording, self.preconditions)
+        handlers: dict[Any, Callable[..., Any]] = {
+            id: lambda _, it: recording.identities.id_of(plain(it)),
+            print: self.output.print,
+            getattr: self._reflect,
+            hasattr: self._reflect,
+            vars: self._vars,
+            globals: self._globals,
+        }
+        self._builtins: dict[int, Any] = {id(type): stand_in_for_type(recording.identities)}
+        self._builtins.update((id(fn), Intercepted(fn, it)) for fn, it in handlers.items())
         self._stand_ins: dict[int, tuple[Any, Any]] = {}
         self._patches: dict[Variable, tuple[Any, Any]] = {}
         """The real value of each variable that the code names, and its stand-in."""
@@ -142,7 +137,7 @@ class Interceptor:
         first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
         recording.locator.enter(frame, self._state.paths.get(id(first)))
         if not is_ours(namespace):
-            recording.identities.note_tests(frame, plain)
+            recording.identities.note_tests(frame)
 
     def _meet(self, code: CodeType, namespace: dict[str, Any]) -> None:
         summary, start = summary_of(code), self._recording.locator.innermost()
@@ -220,7 +215,7 @@ class Interceptor:
         snapshot.add(variable, name)
         if real is ABSENT:
             builtin = vars(builtins).get(name, ABSENT) if is_global else ABSENT
-            stand_in = self._builtin(builtin) or ABSENT
+            stand_in = self._builtins.get(id(builtin), ABSENT)
         elif is_replaced and issubclass(type(home), type) and name not in self._strings:
             stand_in = ClassData(real, functools.partial(self._read_class_data, variable))
         elif is_replaced:
@@ -236,24 +231,6 @@ class Interceptor:
         for cls in classes:
             self.preconditions.fix_lookup(cls, variable.name)
         return self.stand_in(real, variable.name)
-
-    def _builtin(self, fn: object) -> Any:
-        """The stand-in for a builtin, or None if it needs none."""
-        identities = self._recording.identities
-        made: Any = None
-        if fn is type:
-            made = self._type
-        elif fn is id:
-            made = Intercepted(id, lambda _, it: identities.id_of(plain(it)))
-        elif fn is print:
-            made = Intercepted(print, self.output.print)
-        elif fn is getattr or fn is hasattr:
-            made = Intercepted(fn, self._reflect)
-        elif fn is vars:
-            made = Intercepted(fn, self._vars)
-        elif fn is globals:
-            made = Intercepted(fn, self._globals)
-        return made
 
     def _reflect(self, fn: Any, owner: Any, name: Any, /, *default: Any) -> Any:
         """`getattr` or `hasattr`, with a name that the code need not mention."""
@@ -288,7 +265,7 @@ class Interceptor:
 
     def stand_in(self, value: Any, name: str = "constant") -> Any:
         """What the code gets in place of a value that is the same object on every call."""
-        if type(value) in SCALARS or value is ABSENT or issubclass(type(value), STAND_INS):
+        if type(value) in SCALARS or value is ABSENT or issubclass(type(value), (Tracer, StandIn)):
             return value
         if (found := self._state.find(value)) is not None:
             return found
@@ -338,7 +315,7 @@ class Interceptor:
             self.output.lasting_streams.add(id(value))
         if is_intercepted(value):
             return Intercepted(value, recording.call)
-        return self._builtin(value) or self._callable(value, name)
+        return self._builtins.get(id(value)) or self._callable(value, name)
 
     def _add_namespace(self, home: Any) -> None:
         if all(home is not known for known in self._namespaces):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import dis
 import functools
+import inspect
 import linecache
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
+from typing import Any
 
 from recursive.core.ir import Source, Span
+from recursive.core.objects.libraries import is_foreign
 from recursive.tracing.bytecode import caught_offsets
 
 _STORES = {dis.opmap[name] for name in ("STORE_SUBSCR", "STORE_SLICE") if name in dis.opmap}
@@ -22,13 +25,15 @@ def is_ours(namespace: Mapping[str, object]) -> bool:
 
 
 class Locator:
-    def __init__(self, start: CodeType | None) -> None:
-        """`start` is the code that is traced, as far as that is known."""
+    def __init__(self, traced: Any) -> None:
         self._scopes: dict[int, tuple[CodeType, str]] = {}
         """By the `id` of each frame of the user's: its code, and the path of its module."""
         self._source = functools.cache(lambda path: Source(path, linecache.getlines(path)))
         self._positions = functools.cache(lambda code: list(code.co_positions()))
-        self._start = start
+        fn = inspect.unwrap(traced)
+        is_users = type(fn) is FunctionType and not is_foreign(fn)
+        self._start: CodeType | None = fn.__code__ if is_users else None
+        """The user's code that is traced, as far as that is known."""
 
     def enter(self, frame: FrameType, scope: str | None) -> None:
         """A frame with no scope of its own has that of its caller."""

@@ -14,8 +14,9 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from recursive.core.base.preconditions import Slot
+from recursive.core.ir import Span
 from recursive.core.objects.instances import SCALARS, overriding
-from recursive.core.ops import python
+from recursive.tracing.preconditions import TracePreconditions
 from recursive.tracing.recording import Recording
 from recursive.tracing.tracers import Tracer
 
@@ -31,10 +32,12 @@ QUEUE_METHODS = frozenset(
 
 
 class Output:
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    def __init__(self, recording: Recording, preconditions: TracePreconditions) -> None:
+        self._recording, self._preconditions = recording, preconditions
         self._loggers: set[logging.Logger] = set()
         self._prints = False
+        self._first: tuple[Span, int] | None = None
+        """Where the first output was made, and how many of the later guards came before it."""
         self.lasting_streams: set[int] = set()
         """The `id`s of the streams in globals. Any other stream in memory is local to the call."""
 
@@ -53,10 +56,13 @@ class Output:
     def _record(self, callee: Any, values: tuple[Any, ...], named: dict[str, Any]) -> None:
         recording = self._recording
         shown = [recording.speller.spell(_showable(value)) for value in values]
-        keywords = (*[None] * len(values), *named)
-        inputs = [callee, *shown, *named.values()]
-        recording.tape.fixed(python.CALL, inputs, keywords=keywords).add_result()
-        recording.note_output()
+        recording.speller.fixed_call(callee, *shown, **named)
+        self._first = self._first or (recording.locator.innermost(), len(recording.guards.later))
+
+    def check_is_last(self) -> None:
+        """If a later guard failed, the output would be made again with the next trace."""
+        if self._first and len(self._recording.guards.later) > self._first[1]:
+            self._recording.refuse_effect("output that comes before a guard", self._first[0])
 
     @contextlib.contextmanager
     def hearing_loggers(self) -> Iterator[None]:
@@ -70,7 +76,7 @@ class Output:
                 question = functools.partial(is_enabled, logger, level)
                 slots = functools.partial(_level_slots, logger)
                 what = f"the level of the logger `{logger.name}`"
-                recording.assume((logger, level), question, answer, slots, what)
+                self._preconditions.assume((logger, level), question, answer, slots, what)
             return answer
 
         def log(logger: logging.Logger, level: int, text: Any, args: Any, **options: Any) -> Any:

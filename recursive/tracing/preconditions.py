@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import gc
 import os
-from collections.abc import Iterable, Mapping
-from types import CellType, CodeType, FunctionType
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from types import CodeType, FunctionType
 from typing import Any
 
-from recursive.core.base.preconditions import Binding, Slot, are_alike
+from recursive.core.base.preconditions import Binding, Query, Slot, are_alike
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import SCALARS
 from recursive.core.objects.libraries import is_generated, is_library, user_bases, user_functions_in
@@ -17,12 +17,16 @@ from recursive.core.objects.mro import ABSENT
 from recursive.core.ops.python import UNBOUND
 from recursive.tracing.bytecode import summary_of
 from recursive.tracing.recording import Recording
+from recursive.tracing.snapshot import Variable
+
+Ask = Callable[[], Any]
 
 
 class TracePreconditions:
     def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+        self._recording, self._message = recording, recording.guards.message
         self._bindings: dict[tuple[int, object], Binding] = {}
+        self.queries: dict[Hashable, Query] = {}
         self.classes: dict[int, type] = {}
         """The user's classes that the code has met."""
         self.functions: set[FunctionType] = set()
@@ -31,21 +35,16 @@ class TracePreconditions:
 
     def fix(self, home: Any, name: str, value: Any, where: str | None = None) -> None:
         """Take for granted that a namespace, a class, a cell or a function has this value."""
-        if type(home) is CellType:
-            slot, title = Slot(home, "cell_contents"), name
-        elif type(home) is dict:
-            slot, title = Slot(home, name), name
-        else:
-            is_builtin = type(home) is FunctionType and name.startswith("__")
-            slot = Slot(home if is_builtin else _namespace_of(home), name)
-            title = f"{getattr(home, '__name__', type(home).__name__)}.{name}"
-        self._bind(
-            slot, UNBOUND if value is ABSENT else value, f"what `{title}` is bound to", where
-        )
+        variable, expected = Variable(home, name), UNBOUND if value is ABSENT else value
+        self._bind(variable.slot, expected, f"what `{variable}` is bound to", where)
 
     def _bind(self, slot: Slot, value: Any, what: str, where: str | None = None) -> None:
         if (key := (id(slot.owner), slot.key)) not in self._bindings:
-            self._bindings[key] = Binding(slot, value, self._recording.guards.message(what, where))
+            self._bindings[key] = Binding(slot, value, self._message(what, where))
+
+    def assume(self, key: Hashable, ask: Ask, answer: Any, slots: Ask, what: str) -> None:
+        """Take for granted that `ask` goes on giving this answer."""
+        self.queries.setdefault(key, Query(ask, answer, slots, self._message(what)))
 
     def fix_class(self, instance: object, name: str) -> None:
         self._bind(slot := Slot(instance, "__class__"), slot.read(), f"the class of `{name}`")
@@ -62,7 +61,7 @@ class TracePreconditions:
         """Assume that an `lru_cache` function goes on giving this result."""
         ask = functools.partial(fn, *args, **kwargs)
         key, slots = (fn, args, *kwargs.items()), functools.partial(_cache_entries, ask, result)
-        self._recording.assume(key, ask, result, slots, f"the result of `{fn.__name__}`")
+        self.assume(key, ask, result, slots, f"the result of `{fn.__name__}`")
 
     def fix_items(self, container: Any, name: str) -> None:
         """Assume the items of a library's container, into which no tracer can be put."""
@@ -71,19 +70,14 @@ class TracePreconditions:
             is_mapping = isinstance(container, Mapping)
             return (*container, *container.values()) if is_mapping else tuple(container)
 
-        recording = self._recording
         if not all(type(item) in SCALARS or callable(item) for item in ask()):
-            recording.refuse_effect(f"the reading of a `{type(container).__name__}`")
-        recording.assume(id(container), ask, ask(), list, f"what `{name}` holds")
+            self._recording.refuse_effect(f"the reading of a `{type(container).__name__}`")
+        self.assume(id(container), ask, ask(), list, f"what `{name}` holds")
 
     def fix_members(self, members: set[Any], name: str) -> None:
-        def slots() -> list[Slot]:
-            return [Slot({name: members}, name)] if type(members) is set else []
-
-        def ask() -> frozenset[Any]:
-            return frozenset(members)
-
-        self._recording.assume(id(members), ask, ask(), slots, f"what `{name}` holds")
+        ask = functools.partial(frozenset, members)
+        slots = [Slot({name: members}, name)] if type(members) is set else []
+        self.assume(id(members), ask, ask(), slots.copy, f"what `{name}` holds")
 
     def fix_environment(self, name: object) -> None:
         if type(name) is str:
@@ -134,12 +128,6 @@ def functions_behind(member: Any) -> list[FunctionType]:
     """The user's functions behind a member, which tracing follows into."""
     is_wrapped = issubclass(type(member), Scripted)
     return user_functions_in(getattr(member, "original", None) if is_wrapped else member)
-
-
-def _namespace_of(home: object) -> dict[str, Any]:
-    """For a class, the dict behind the read-only view that `vars` gives."""
-    found: Any = vars(home)
-    return found if type(found) is dict else gc.get_referents(found)[0]
 
 
 def _cache_entries(call: functools.partial[Any], result: object) -> list[Slot]:

@@ -11,7 +11,7 @@ import keyword
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from recursive.convert.generators import global_generators
@@ -21,18 +21,12 @@ from recursive.core.frontend import graph_of
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.objects.gradients import CUT_GRADIENTS
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.introspection import declared_parameters
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError, TraceMismatch, TracerWarning
 from recursive.tracing import checking
 from recursive.tracing.attribute_hooks import AttributeHooks
-from recursive.tracing.calls import (
-    TRACE_MARK,
-    TRACED_FROM,
-    TRACING,
-    TracedCall,
-    tracing,
-)
+from recursive.tracing.calls import TRACE_MARK, TRACED_FROM, TRACING, TracedCall, tracing
 from recursive.tracing.error_blocks import ErrorBlocks
 from recursive.tracing.identity import Compared
 from recursive.tracing.locations import Locator
@@ -125,7 +119,7 @@ def _record_settled(call: TracedCall, name: str, is_reused: bool) -> tuple[_Reco
                 has_settled = True
             elif not interceptor.has_imported:
                 if not is_reused:
-                    recording.check_output_is_last()
+                    interceptor.output.check_is_last()
                 undo.pop_all()
                 return recorder, trace
 
@@ -134,8 +128,7 @@ class _Recorder:
     def __init__(self, call: TracedCall, is_reused: bool, compared: Compared) -> None:
         self._call, self._is_reused = call, is_reused
         self._names = _parameter_names(call)
-        locator = Locator(_own_code(call.fn))
-        self.recording = Recording(locator, self._names, compared)
+        self.recording = Recording(Locator(call.fn), self._names, compared)
         self.recording.suspend = self._suspend
         self._hooks = AttributeHooks(self.recording, is_copied=is_reused)
         self._state = self._hooks.state
@@ -173,8 +166,7 @@ class _Recorder:
         conditions = self._add_preconditions(methods)
         recording.tape.fixed(control.RETURN, [returned])
         graph = recording.tape.graph(name, recording.locator.start)
-        blocks = ErrorBlocks(recording.speller.name_for, recording.speller.fresh_name)
-        blocks.enclose(graph.body, recording.error_handling)
+        ErrorBlocks(recording.speller).enclose(graph.body, recording.error_handling)
         function = function_from(graph, recording.speller.namespace, "<trace>")
         vars(function)[TRACE_MARK] = True
         if cuts := self._cut_gradients(graph.body.params):
@@ -205,11 +197,8 @@ class _Recorder:
 
     def _add_preconditions(self, methods: list[tuple[Value, Method]]) -> Preconditions:
         """`compile` checks those of the process by itself, which spares a plan for each miss."""
-        recording = self.recording
-        bindings, queries = (
-            self.interceptor.preconditions.finish(),
-            list(recording.queries.values()),
-        )
+        recording, assumed = self.recording, self.interceptor.preconditions
+        bindings, queries = assumed.finish(), list(assumed.queries.values())
         own = (bindings, queries) if self._is_reused else ([], [])
         if methods or any(own):
             conditions = Preconditions(*own, [method for _, method in methods], TRACING)
@@ -242,18 +231,8 @@ class _Recorder:
             yield
 
 
-def _own_code(fn: Any) -> CodeType | None:
-    """The code of a function, unless it is a library's or one of our containers'."""
-    fn = inspect.unwrap(fn)
-    is_users = type(fn) is FunctionType and not is_library(fn)
-    return fn.__code__ if is_users and not str(fn.__module__).startswith("recursive.") else None
-
-
 def _parameter_names(call: TracedCall) -> list[str]:
-    try:
-        parameters = list(inspect.signature(call.fn).parameters.values())
-    except (TypeError, ValueError):
-        parameters = []
+    parameters = declared_parameters(call.fn).values()
     own = [it.name for it in parameters if it.kind <= it.POSITIONAL_OR_KEYWORD]
     count = len(call.args) - len(call.keywords)
     names: list[str] = []

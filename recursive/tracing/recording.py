@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, Unpack
 
 import numpy as np
 
-from recursive.core.base.preconditions import Query
 from recursive.core.ir import Attributes, Node, Op, Span, Value
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
@@ -22,11 +21,10 @@ from recursive.tracing.error_blocks import ErrorHandling
 from recursive.tracing.guards import Guards
 from recursive.tracing.identity import Compared, Identities
 from recursive.tracing.locations import Locator
-from recursive.tracing.operands import Operands
 from recursive.tracing.snapshot import Snapshot
 from recursive.tracing.spelling import Speller
 from recursive.tracing.tape import Tape
-from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer, make_tracer
+from recursive.tracing.tracers import ARRAYS, NUMBERS, Operands, Tracer, make_tracer
 
 _ONLY_THAT = "and the trace holds only for data that takes the same one"
 _PLAIN_STORE = (
@@ -41,7 +39,6 @@ class Recording:
         self.speller = Speller(self.tape, names, self.refuse)
         self.guards = Guards(self.tape, self.speller, locator.innermost)
         self.identities = Identities(self, compared)
-        self.queries: dict[Hashable, Query] = {}
         self.error_handling: dict[Node, ErrorHandling] = {}
         self.warnings: dict[str, tuple[Span, str]] = {}
         self.failure: CompileError | None = None
@@ -59,8 +56,6 @@ class Recording:
         """Records the assignments that the code has made since the last operation."""
         self.guards_before_effects: int | None = None
         """How many of the later guards came before the first change to lasting state."""
-        self._first_output: tuple[Span, int] | None = None
-        """Where the first output was made, and how many of the later guards came before it."""
         self.writes_arrays = self.calls_compiled_code = False
         self._thread: int | None = threading.get_ident()
         self._is_busy = False
@@ -96,17 +91,6 @@ class Recording:
             self.data.append(weakref.ref(tracer))
         return tracer
 
-    def assume(
-        self,
-        key: Hashable,
-        ask: Callable[[], Any],
-        answer: Any,
-        slots: Callable[[], Any],
-        what: str,
-    ) -> None:
-        """Make it a precondition of the trace that `ask` goes on giving this answer."""
-        self.queries.setdefault(key, Query(ask, answer, slots, self.guards.message(what)))
-
     def refuse(self, message: str, hint: str | None = None) -> NoReturn:
         error = CompileError(self.locator.innermost(), message, hint)
         self.failure = self.failure or error
@@ -118,20 +102,9 @@ class Recording:
         self.failure = self.failure or error
         raise error
 
-    def note_output(self) -> None:
-        self._first_output = self._first_output or (
-            self.locator.innermost(),
-            len(self.guards.later),
-        )
-
-    def check_output_is_last(self) -> None:
-        """If a later guard failed, the output would be made again with the next trace."""
-        if self._first_output and len(self.guards.later) > self._first_output[1]:
-            self.refuse_effect("output that comes before a guard", self._first_output[0])
-
-    def warn(self, message: str, span: Span | None = None) -> None:
+    def warn(self, message: str) -> None:
         """Warnings wait for the end, so that no `except` in the traced code can catch one."""
-        span = span or self.locator.innermost()
+        span = self.locator.innermost()
         self.warnings.setdefault(f"{span}: {message}", (span, message))
 
     # Operations
@@ -139,50 +112,36 @@ class Recording:
     def operate(
         self, op: Op, perform: Callable[..., Any], *operands: Any, **attrs: Unpack[Attributes]
     ) -> Any:
-        def inputs(values: list[Value]) -> tuple[Op, list[Value], Attributes]:
-            return op, values, attrs
-
-        return self._record(perform, operands, inputs, effects.of_operation(op, operands, attrs))
+        return self._record(op, attrs, perform, operands, effects.of_operation(op, operands, attrs))
 
     def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.call_method(callee, "", *args, **kwargs)
+
+    def call_method(self, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """With an empty name, `owner` itself is called."""
         keywords = (*[None] * len(args), *kwargs)
         operands = (*args, *kwargs.values())
         with self.paused():  # it may run Python, which is none of the user's
-            known = effects.of_call(callee, operands, keywords)
+            known = effects.of_call(owner, name, operands, keywords)
         if known.fixes_sizes:
             operands = (self._fixed_sizes(operands[0]), *operands[1:])
 
-        def perform(fn: Any, *values: Any) -> Any:
-            return fn(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
-
-        def inputs(values: list[Value]) -> tuple[Op, list[Value], Attributes]:
-            return python.CALL, values, {"keywords": keywords}
-
-        return self._record(perform, (callee, *operands), inputs, known)
-
-    def call_method(self, owner: Tracer, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        keywords = (*[None] * len(args), *kwargs)
-        operands = (*args, *kwargs.values())
-
         def perform(it: Any, *values: Any) -> Any:
             named = dict(zip(kwargs, values[len(args) :], strict=True))
-            return getattr(it, name)(*values[: len(args)], **named)
+            return (getattr(it, name) if name else it)(*values[: len(args)], **named)
 
-        def inputs(values: list[Value]) -> tuple[Op, list[Value], Attributes]:
-            method = self.tape.floating(python.GETATTR, values[:1], name=name)
-            return python.CALL, [method, *values[1:]], {"keywords": keywords}
-
-        with self.paused():
-            known = effects.of_method(owner, name, operands, keywords)
-        return self._record(perform, (owner, *operands), inputs, known)
+        attrs = Attributes(keywords=keywords)
+        return self._record(python.CALL, attrs, perform, (owner, *operands), known, name)
 
     @unprofiled
     def _record(
         self,
+        op: Op,
+        attrs: Attributes,
         perform: Callable[..., Any],
         operands: Sequence[Any],
-        inputs: Callable[[list[Value]], tuple[Op, list[Value], Attributes]],
         known: Effects,
+        method: str = "",
     ) -> Any:
         found = Operands(self.speller.known if known.is_opaque else ())
         values = list(map(found.unwrap, operands))
@@ -192,7 +151,6 @@ class Recording:
         self.catch_up()
         is_data = known.gives_data or any(map(self._is_data, found.tracers))
         self._note_writes(known, is_data)
-        built: dict[int, Value | None] | None = {} if known.is_opaque else None
         try:
             with contextlib.ExitStack() as stack:
                 if known.is_opaque:
@@ -202,12 +160,12 @@ class Recording:
             if isinstance(error, AttributeError) and found.tracers and not known.is_opaque:
                 self.fix_class(found.tracers[0])  # which decides what members it has
             elif found.tracers and not self.failure and self.locator.is_catching():
-                op, spelled, attrs = inputs([self.speller.spell(it, built) for it in operands])
-                self._note_caught(self._fixed(op, spelled, attrs, type(error)), error)
+                self._fixed(op, self._inputs(operands, known, method), attrs, type(error))
+                self.warn(f"a caught `{type(error).__name__}` decided a branch, {_ONLY_THAT}")
             raise
         if not (found.tracers or known.is_random or known.written or _holds_array(result)):
             return result
-        op, spelled, attrs = inputs([self.speller.spell(it, built) for it in operands])
+        spelled = self._inputs(operands, known, method)
         is_data = is_data and not (known.is_metadata and _is_setting(result))
         reads_nothing = known.is_metadata or all(_is_setting(it._value) for it in found.tracers)
         may_float = reads_nothing and _is_setting(result) and not (is_data or known.is_opaque)
@@ -216,22 +174,22 @@ class Recording:
             return self.identities.result(made, [], None)
         node = self._fixed(op, spelled, attrs)
         self._writes += [node] * bool(known.written)
-        if op in (python.SETATTR, python.SETITEM):
+        if not node.results or (result is None and not known.is_opaque and op is python.CALL):
             return None
-        if result is None and not known.is_opaque and op is python.CALL:
-            node.add_result()
-            return None
-        made = self._wrap(result, node.add_result(), is_data)
+        made = self._wrap(result, node.result, is_data)
         return self.identities.result(made, found.tracers, None if known.is_opaque else known.name)
 
+    def _inputs(self, operands: Sequence[Any], known: Effects, method: str) -> list[Value]:
+        built: dict[int, Value | None] | None = {} if known.is_opaque else None
+        first, *rest = [self.speller.spell(operand, built) for operand in operands]
+        return [self.speller.attribute(first, method) if method else first, *rest]
+
     def _fixed(
-        self,
-        op: Op,
-        inputs: list[Value],
-        attrs: Attributes,
-        raised: type[Exception] | None = None,
+        self, op: Op, inputs: list[Value], attrs: Attributes, raised: type[Exception] | None = None
     ) -> Node:
         node = self.tape.fixed(op, inputs, **attrs)
+        if op not in (python.SETATTR, python.SETITEM):
+            node.add_result()
         self.error_handling[node] = handling = self._handling(raised)
         if handling.is_caught:
             if self.guards.undo:  # which this kind of guard does not run
@@ -249,11 +207,6 @@ class Recording:
         outcome = f"this raises `{raised.__name__}`" if raised else "this `try` catches nothing"
         message = self.guards.message(f"that {outcome}")
         return ErrorHandling(tuple(modes.items()), True, raised, message)
-
-    def _note_caught(self, node: Node, error: Exception) -> None:
-        if node.op not in (python.SETATTR, python.SETITEM):
-            node.add_result()
-        self.warn(f"a caught `{type(error).__name__}` decided a branch, {_ONLY_THAT}")
 
     def check_error_state(self) -> None:
         if np.geterr() != self._errors:
@@ -302,7 +255,7 @@ class Recording:
         if result is None or issubclass(cls, (str, bytes, type)) or (cls is bool and not is_data):
             if is_data and result is not None:
                 return self.force(self.tracer(result, node, True), f"giving a `{cls.__name__}`")
-            self._guard(node, result)
+            (self.guards.truth if cls is bool else self.guards.equal)(node, result)
             return result
         if _is_setting(result) and not (is_data and issubclass(cls, tuple)):
             return self.tracer(result, node, is_data)
@@ -370,12 +323,6 @@ class Recording:
             self.guards.instance(
                 tracer._node, np.ndarray if isinstance(value, np.ndarray) else type(value)
             )
-
-    def _guard(self, node: Value, value: object) -> None:
-        if type(value) is bool:
-            self.guards.truth(node, value)
-        else:
-            self.guards.equal(node, value)
 
     def _fixed_sizes(self, shape: Any) -> Any:
         if issubclass(type(shape), Tracer):

@@ -3,48 +3,52 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
+import gc
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
+from recursive.core.base.preconditions import Slot
 from recursive.core.objects.instances import CONTAINERS, SCALARS, attributes, is_module_class
 from recursive.core.objects.introspection import cells_of, mentioned_names
 from recursive.core.objects.libraries import is_library, user_functions_in
 from recursive.core.objects.mro import ABSENT, class_members
 from recursive.core.objects.parts import CODE
+from recursive.core.ops.python import UNBOUND
 from recursive.slots import Place
 from recursive.state.arrays import is_same_array, owner_of
 from recursive.state.views import PROXIES, View, behind
 from recursive.tracing import contents
 
 
-@dataclass(eq=False)
 class Variable:
-    """A global, a closure's variable, or a member of a class."""
+    """A global, a closure's variable, or a member of a class, a module or a function."""
 
-    home: Any
-    name: str
+    def __init__(self, home: Any, name: str) -> None:
+        self.home, self.name = home, name
+        if type(home) is CellType:
+            self.slot = Slot(home, "cell_contents")
+        elif type(home) is dict or (type(home) is FunctionType and name.startswith("__")):
+            self.slot = Slot(home, name)
+        else:  # for a class, `vars` gives a read-only view of the dict
+            view: Any = vars(home)
+            self.slot = Slot(view if type(view) is dict else gc.get_referents(view)[0], name)
+
+    def __str__(self) -> str:
+        if type(self.home) in (CellType, dict):
+            return self.name
+        return f"{getattr(self.home, '__name__', type(self.home).__name__)}.{self.name}"
 
     def read(self) -> Any:
-        if type(self.home) is dict:
-            return self.home.get(self.name, ABSENT)
-        if type(self.home) is CellType:
-            with contextlib.suppress(ValueError):
-                return self.home.cell_contents
-            return ABSENT
-        if type(self.home) is FunctionType:
-            return getattr(self.home, self.name, ABSENT)
-        return vars(self.home).get(self.name, ABSENT)
+        return ABSENT if (value := self.slot.read()) is UNBOUND else value
 
     def write(self, value: Any) -> None:
         if value is self.read():
             return
-        home, name = self.home, "cell_contents" if type(self.home) is CellType else self.name
+        home, name = self.home, self.slot.key
         if type(home) is dict:
             home.pop(name) if value is ABSENT else home.update({name: value})
         else:

@@ -47,7 +47,7 @@ class Speller:
         """Pass `built` for a value that leaves the trace, where its identity comes to matter."""
         cls, tape = type(value), self._tape
         if issubclass(cls, Tracer):
-            return value._node if value._tape is tape else self.spell(value._value, built)
+            return value._node if value._recording.tape is tape else self.spell(value._value, built)
         if cls is Intercepted:
             return self.spell(value.__wrapped__)
         if cls is int and value in self.ids:
@@ -66,11 +66,10 @@ class Speller:
             return self._once(value, built)
         if cls is FunctionType and value.__closure__ and not is_library(value):
             self._refuse(f"the closure `{value.__qualname__}` cannot be a value in a trace")
-        if cls is functools.partial or (cls is MethodType and not is_library(value)):
-            self._refuse(f"{describe(value)} cannot be a value in a trace")
         if cls is set:
             return tape.fixed(python.SET, map(self.spell, value)).add_result()
-        if issubclass(cls, Iterator) or (built is not None and _has_state(value)):
+        is_bound = cls is functools.partial or (cls is MethodType and not is_library(value))
+        if is_bound or issubclass(cls, Iterator) or (built is not None and _has_state(value)):
             self._refuse(f"{describe(value)} cannot be a value in a trace")
         return self.named(value)
 
@@ -157,19 +156,19 @@ class Speller:
         if own is Module.__setattr__ or type(own) is not FunctionType:
             return self._tape.fixed(python.SETATTR, [owner, value], name=name)
         store = self.attribute(self.named(object), "__setattr__")
-        return self._call_node(store, owner, self._tape.constant(name), value)
+        return self.fixed_call(store, owner, self._tape.constant(name), value)
 
     def call_method(self, owner: Value, name: str, *arguments: Value) -> Node:
-        return self._call_node(self.attribute(owner, name), *arguments)
+        return self.fixed_call(self.attribute(owner, name), *arguments)
 
     def call(self, callee: object, *arguments: Value) -> Value:
         """A fixed call."""
-        return self._call_node(self.named(callee), *arguments).result
+        return self.fixed_call(self.named(callee), *arguments).result
 
-    def _call_node(self, callee: Value, *arguments: Value) -> Node:
-        node = self._tape.fixed(
-            python.CALL, [callee, *arguments], keywords=(None,) * len(arguments)
-        )
+    def fixed_call(self, callee: Value, /, *arguments: Value, **named: Value) -> Node:
+        keywords = (*[None] * len(arguments), *named)
+        inputs = [callee, *arguments, *named.values()]
+        node = self._tape.fixed(python.CALL, inputs, keywords=keywords)
         node.add_result()
         return node
 

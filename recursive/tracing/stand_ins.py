@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from types import (
-    BuiltinMethodType,
-    MethodType,
-    ModuleType,
-)
+from types import BuiltinMethodType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,38 +15,29 @@ from recursive.state.views import View
 from recursive.tracing.calls import RecordedWhole
 from recursive.tracing.effects import GENERATORS
 from recursive.tracing.snapshot import is_holder
-from recursive.tracing.tracers import Intercepted, Tracer
+from recursive.tracing.tracers import StandIn
 
 _INTERCEPTED = ("numpy", "random", "scipy")
 
 
-class LibraryStandIn:
+class LibraryStandIn(StandIn):
     """Stands in for a module of NumPy or SciPy, or for `random`."""
 
-    def __init__(self, module: ModuleType, member: Callable[[ModuleType, str], Any]) -> None:
-        self.__wrapped__, self.__member = module, member
-
     def __getattr__(self, name: str) -> Any:
-        return self.__member(self.__wrapped__, name)
+        return self._handler(self.__wrapped__, name)
 
 
-class ClassData:
+class ClassData(StandIn):
     """Stands in for data on a class, and reports the reads that bypass the attribute hooks."""
-
-    def __init__(self, value: Any, read: Callable[..., Any]) -> None:
-        self.__wrapped__, self._read = value, read
 
     def __get__(self, instance: object, owner: type) -> Any:
         is_class = issubclass(type(instance), type)  # then the owner is its metaclass
-        return self._read(self.__wrapped__, owner, *[instance] * is_class)
+        return self._handler(self.__wrapped__, owner, *[instance] * is_class)
 
 
 def plain(value: Any) -> Any:
     """What a stand-in other than a tracer stands for."""
-    return value.__wrapped__ if type(value) in (ClassData, LibraryStandIn, Intercepted) else value
-
-
-STAND_INS = (Tracer, Intercepted, LibraryStandIn, ClassData)
+    return value.__wrapped__ if issubclass(type(value), StandIn) else value
 
 
 def is_driven(value: object) -> bool:

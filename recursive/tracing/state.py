@@ -27,11 +27,10 @@ from recursive.state import tree
 from recursive.tracing import contents
 from recursive.tracing.contents import Contents, Name
 from recursive.tracing.interception import Interceptor
-from recursive.tracing.operands import Operands
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import is_holder
 from recursive.tracing.stand_ins import is_driven
-from recursive.tracing.tracers import NUMBERS, Tracer
+from recursive.tracing.tracers import NUMBERS, Operands, Tracer
 
 _FEW = 16
 """A longer run of numbers or strings is one constant, with one guard."""

@@ -1,4 +1,4 @@
-"""What traced code holds in place of a value.
+"""What traced code holds in place of a value, and the way back to that value.
 
 A tracer is no subclass of its value's class, since C code could then read it unseen. It has the
 same special methods and passes the same `isinstance` tests. Every way of getting at the value
@@ -12,20 +12,21 @@ import functools
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from recursive.core.ir import Op, Value
+from recursive.core.objects.instances import CONTAINERS, SCALARS, is_module_class
 from recursive.core.objects.introspection import per_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import python
+from recursive.tracing import contents
 
 if TYPE_CHECKING:
     from recursive.tracing.recording import Recording
-    from recursive.tracing.tape import Tape
 
 ARRAYS = (np.ndarray, np.generic)
 NUMBERS = (int, float, complex)
@@ -36,14 +37,13 @@ _RESHAPING = ("dtype", "resize", "shape", "strides")
 
 
 class Tracer:
-    __slots__ = ("__weakref__", "_is_data", "_node", "_recording", "_tape", "_value")
+    __slots__ = ("__weakref__", "_is_data", "_node", "_recording", "_value")
 
     _value: Any
     _node: Value
     _is_data: bool
     """False for sizes, settings and constants, which can be guarded without loss."""
     _recording: Recording
-    _tape: Tape
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # such as `__array_interface__`, which would lay the data bare
@@ -95,18 +95,22 @@ class Tracer:
 
 def make_tracer(recording: Recording, value: Any, node: Value, is_data: bool) -> Tracer:
     tracer: Tracer = object.__new__(_tracer_class(type(value)))
-    fields = {"_value": value, "_node": node, "_is_data": is_data}
-    for name, field in {**fields, "_recording": recording, "_tape": recording.tape}.items():
+    fields = {"_value": value, "_node": node, "_is_data": is_data, "_recording": recording}
+    for name, field in fields.items():
         object.__setattr__(tracer, name, field)
     return tracer
 
 
-class Intercepted:
-    """A library's function, whose calls are recorded even if NumPy would not dispatch them."""
+class StandIn:
+    """Takes the place of a function, a module or a class's data, and hands its uses on."""
 
-    def __init__(self, fn: Any, handler: Callable[..., Any]) -> None:
-        """`handler` takes the function, and then the arguments."""
-        self.__wrapped__, self._handler = fn, handler
+    def __init__(self, real: Any, handler: Callable[..., Any]) -> None:
+        """`handler` takes the real object first."""
+        self.__wrapped__, self._handler = real, handler
+
+
+class Intercepted(StandIn):
+    """A library's function, whose calls are recorded even if NumPy would not dispatch them."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._handler(self.__wrapped__, *args, **kwargs)
@@ -119,6 +123,55 @@ class Intercepted:
 
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
+
+
+class Operands:
+    """Unwraps values, and notes what it finds in them.
+
+    The objects whose `id` is in `lasting` stay themselves. Others are copied if they must be.
+    """
+
+    def __init__(self, lasting: Container[int] = ()) -> None:
+        self._lasting = lasting
+        self._seen: dict[int, Any] = {}
+        self.tracers: list[Tracer] = []
+        self.plain_arrays: list[Any] = []
+        self.holders: list[Any] = []
+        """The mutable containers and objects, as they were unwrapped."""
+
+    def unwrap(self, value: Any) -> Any:
+        cls = type(value)
+        if cls in SCALARS:
+            return value
+        if issubclass(cls, Tracer):
+            self.tracers.append(value)
+            return value._value
+        if cls is Intercepted:
+            return value.__wrapped__
+        if cls is slice:
+            return slice(*map(self.unwrap, (value.start, value.stop, value.step)))
+        if issubclass(cls, np.ndarray):
+            self.plain_arrays.append(value)
+        elif issubclass(cls, tuple):
+            return contents.with_items(value, list(map(self.unwrap, value)))
+        elif issubclass(cls, CONTAINERS) or is_module_class(cls):
+            if id(value) not in self._seen:
+                self._seen[id(value)] = value
+                if id(value) not in self._lasting:
+                    self._seen[id(value)] = self._unwrap_holder(value)
+                self.holders.append(self._seen[id(value)])
+            return self._seen[id(value)]
+        return value
+
+    def _unwrap_holder(self, holder: Any) -> Any:
+        held = contents.of(holder)
+        plain = {key: self.unwrap(item) for key, item in held.items()}
+        if all(map(operator.is_, held.values(), plain.values())):
+            return holder
+        cls = type(holder)
+        made = copy.copy(holder) if issubclass(cls, CONTAINERS) else object.__new__(cls)
+        contents.refill(made, plain)
+        return made
 
 
 def _operator(op: python.Operator, is_reflected: bool = False) -> Callable[..., Any]:
@@ -181,20 +234,8 @@ def _function(self: Tracer, fn: Any, types: object, args: Any, kwargs: Any) -> A
     return self._recording.call(fn, *args, **kwargs)
 
 
-def _rdivmod(self: Tracer, other: Any) -> Any:
-    return self._recording.call(divmod, other, self)
-
-
 def _contains(self: Tracer, item: Any) -> Any:
     return self._recording.operate(python.IN, lambda one, whole: one in whole, item, self)
-
-
-def _call(self: Tracer, /, *args: Any, **kwargs: Any) -> Any:
-    return self._recording.call(self, *args, **kwargs)
-
-
-def _length(self: Tracer) -> int:
-    return self._recording.length(self)
 
 
 def _iterate(self: Tracer) -> Iterator[Any]:
@@ -216,12 +257,12 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     **{f"__{fn.__name__}__": _forcing(fn, "formatting") for fn in (format, repr, str)},
     "__hash__": _forcing(hash, "hashing"),
     "__index__": _forcing(operator.index, "using it as an integer"),
-    "__rdivmod__": _rdivmod,
+    "__rdivmod__": lambda self, other: self._recording.call(divmod, other, self),
     "__getitem__": _recorded(python.GETITEM, operator.getitem),
     "__setitem__": _recorded(python.SETITEM, operator.setitem),
     "__contains__": _contains,
-    "__call__": _call,
-    "__len__": _length,
+    "__call__": lambda self, /, *args, **kwargs: self._recording.call(self, *args, **kwargs),
+    "__len__": lambda self: self._recording.length(self),
     "__iter__": _iterate,
 }
 _NUMERIC = {"__array__": _array, "__array_function__": _function, "__array_ufunc__": _ufunc}

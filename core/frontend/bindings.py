@@ -39,6 +39,20 @@ def assign(ir: DraftBuilder, target: cst.BaseExpression, value: Value) -> None:
             raise AssertionError(f"not a target at {ir.syntax.span(target)}")
 
 
+def delete(ir: DraftBuilder, target: cst.BaseExpression) -> None:
+    match target:
+        case cst.Name():
+            ir.delete(target, ir.syntax.identifier(target))
+        case cst.Attribute():
+            name = ir.syntax.identifier(target.attr)
+            ir.emit(python.DELATTR, target, expression(ir, target.value), name=name)
+        case cst.Subscript():
+            ir.emit(python.DELITEM, target, expression(ir, target.value), subscript_key(ir, target))
+        case cst.Tuple() | cst.List():
+            for element in target.elements:
+                delete(ir, element.value)
+
+
 def scoped_expression(ir: DraftBuilder, node: cst.Lambda | cst.BaseComp) -> Value:
     if isinstance(node, cst.Lambda):
         return closure(ir, node, lambda: lambda_draft(ir, node))
@@ -115,8 +129,7 @@ def closure(
     written = _annotations(ir, node) if isinstance(node, cst.FunctionDef) else {}
     values = {n + python.ANNOTATION: it for n, it in written.items() if isinstance(it, Value)}
     draft, given = lower(), defaults | values
-    if isinstance(node, cst.FunctionDef):
-        draft.graph.doc = docstring_of(node)
+    draft.graph.doc = docstring_of(node) if isinstance(node, cst.FunctionDef) else None
     draft.graph.annotations = {n: it if type(it) is str else None for n, it in written.items()}
     return ir.value(python.CLOSURE, node, *given.values(), draft=draft, defaults=tuple(given))
 
@@ -144,14 +157,8 @@ def _annotation(ir: DraftBuilder, node: cst.BaseExpression) -> Value | str:
 
 def lambda_draft(ir: DraftBuilder, node: cst.Lambda) -> Draft:
     with ir.function(node, "<lambda>") as draft:
-        add_parameters(ir, node.params)
         ir.emit(control.RETURN, node.body, expression(ir, node.body))
     return draft
-
-
-def add_parameters(ir: DraftBuilder, parameters: cst.Parameters) -> None:
-    for parameter, kind in parameters_of(parameters):
-        ir.add_parameter(ir.syntax.identifier(parameter.name), kind)
 
 
 def star_position(elements: Sequence[cst.CSTNode]) -> int | None:

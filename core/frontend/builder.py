@@ -1,6 +1,6 @@
 """The builder with which lowering writes drafts.
 
-Every block is closed with a jump even if it has jumped already; `reachability.py` tidies up.
+Every block is closed with a jump even if it has jumped already; `dataflow.py` tidies up.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import libcst as cst
 from recursive.core.frontend import scopes
 from recursive.core.frontend.limits import MAX_BLOCK_DEPTH
 from recursive.core.frontend.scopes import Draft, Scope
-from recursive.core.frontend.syntax import Syntax
+from recursive.core.frontend.syntax import Syntax, parameters_of
 from recursive.core.ir import Attributes, Block, Graph, Node, Op, Value
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
@@ -33,16 +33,13 @@ class DraftBuilder:
         self,
         syntax: Syntax,
         qualified_name: str,
-        outside: Scope,
         module_names: Container[str],
-        frame_names: Sequence[str] | None,
         lower_scoped: Callable[[DraftBuilder, cst.Lambda | cst.BaseComp], Value],
     ) -> None:
         """`lower_scoped` is for the expressions that bind names, and so hold statements."""
         self.syntax, self.lower_scoped = syntax, lower_scoped
-        self._root_name = qualified_name
-        self.scope = outside
-        self.module_names, self.frame_names = module_names, frame_names
+        self._root_name, self._module_names = qualified_name, module_names
+        self.scope = Scope(owner=None)
         self.block = Block()
         self.loop: Node | None = None
         """What `break` and `continue` refer to."""
@@ -94,7 +91,7 @@ class DraftBuilder:
         self._mention(scopes.DELETE, at, name)
 
     def is_builtin(self, name: str) -> bool:
-        return name not in self.module_names and self.scope.lookup(name) is None
+        return name not in self._module_names and self.scope.lookup(name) is None
 
     def _mention(self, op: Op, at: cst.CSTNode, name: str, *inputs: Value) -> Node:
         self.draft.mentions.append(self.emit(op, at, *inputs, name=name, scope=self.scope))
@@ -158,7 +155,9 @@ class DraftBuilder:
         self.scope = outer
 
     @contextlib.contextmanager
-    def function(self, at: cst.CSTNode, name: str) -> Iterator[Draft]:
+    def function(
+        self, at: cst.FunctionDef | cst.Lambda | cst.BaseComp, name: str
+    ) -> Iterator[Draft]:
         """Write the body of a new function, which returns None if it runs off its end."""
         scope, block, parent = self.scope, self.block, self.scope.owner
         qualified_name = name if parent else self._root_name
@@ -167,6 +166,8 @@ class DraftBuilder:
         draft = Draft(Graph(name, qualified_name, self.syntax.span(at)), parent)
         draft.scopes.append(Scope(draft, scope))
         self.draft, self.scope, self.block = draft, draft.scopes[0], draft.graph.body
+        for parameter, kind in [] if isinstance(at, cst.BaseComp) else parameters_of(at.params):
+            self.add_parameter(self.syntax.identifier(parameter.name), kind)
         yield draft
         self.emit(control.RETURN, at, self.constant(at, None))
         self.scope, self.block = scope, block

@@ -1,10 +1,10 @@
-"""Which variables a draft assigns in each construct, and where each may still be read."""
+"""What control reaches in a draft, what each construct assigns, and where that may be read."""
 
 from __future__ import annotations
 
 from recursive.core.frontend import scopes
 from recursive.core.frontend.scopes import Variable
-from recursive.core.ir import Block, Node
+from recursive.core.ir import Block, Effect, Node
 from recursive.core.ops import control
 
 Variables = frozenset[Variable]
@@ -15,7 +15,6 @@ class Dataflow:
     def __init__(self, body: Block) -> None:
         self.assigned: dict[Block, Variables] = {}
         """What a block, or one within it, stores or deletes."""
-        self.deleted: dict[Block, Variables] = {}
         self.live_after: dict[Node, Variables] = {}
         self.live_at_head: dict[Node, Variables] = {}
         """What the next iteration of a loop, or its exhaustion, may read."""
@@ -30,18 +29,12 @@ class Dataflow:
         return _NONE.union(*(self.assigned[block] for block in blocks))
 
     def _find_writes(self, block: Block) -> None:
-        assigned: set[Variable] = set()
-        deleted: set[Variable] = set()
+        assigned = {n.attrs["variable"] for n in block.nodes if n.op in scopes.WRITES} - {None}
         for node in block.nodes:
-            if node.op in (scopes.STORE, scopes.DELETE) and (variable := node.attrs["variable"]):
-                assigned.add(variable)
-                if node.op is scopes.DELETE:
-                    deleted.add(variable)
             for inner in node.blocks:
                 self._find_writes(inner)
                 assigned |= self.assigned[inner]
-                deleted |= self.deleted[inner]
-        self.assigned[block], self.deleted[block] = frozenset(assigned), frozenset(deleted)
+        self.assigned[block] = frozenset(assigned)
 
     def _block(self, block: Block, at_end: Variables) -> Variables:
         jump = block.terminator
@@ -103,3 +96,39 @@ class Dataflow:
                 beyond |= self.live_at_head[outer] | self.live_after[outer]
         self.exposed |= self.assigned[cleanup] & beyond
         return live | for_handler | for_cleanup
+
+
+def remove_unreachable(block: Block) -> None:
+    """Afterwards each block ends with its only jump. A `raise` may be added for that reason alone.
+
+    if c: return a              becomes         if c: return a
+    else: return b                              else: return b
+    x = 1                                       raise
+    """
+    _trim(block, set())
+
+
+def _trim(block: Block, left: set[Node]) -> bool:
+    """Return whether the block reaches its `end`. `left` gathers the loops that have a `break`."""
+    for position, node in enumerate(block.nodes):
+        if node.op.effects & Effect.JUMPS:
+            block.replace_nodes(block.nodes[: position + 1])
+            if node.op is control.BREAK:
+                left.add(node.attrs["target"])
+            return node.op is control.END
+        if node.blocks and not _is_passed(node, left):
+            block.replace_nodes(block.nodes[: position + 1])
+            block.append(Node(control.RAISE, [], node.span))
+            return False
+    raise AssertionError("a block without a jump")
+
+
+def _is_passed(node: Node, left: set[Node]) -> bool:
+    if node.op is control.TRY:
+        body, handler, otherwise, cleanup = node.blocks
+        if not _trim(body, left):
+            otherwise.replace_nodes([Node(control.RAISE, [], node.span)])
+        ends = [_trim(handler, left), _trim(otherwise, left)]
+        return _trim(cleanup, left) and any(ends)
+    ends = [_trim(block, left) for block in node.blocks]
+    return any(ends) or node in left or node.op is control.WITH  # a manager may swallow errors

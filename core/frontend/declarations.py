@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator
 
 import libcst as cst
 
-from recursive.core.frontend.definition import Definition
+from recursive.core.frontend.source import Definition, Location
 from recursive.core.frontend.syntax import Syntax, parameters_of
 
 _TYPE_COMMENT = re.compile(r"#\s*type:\s*(?!\s|ignore\b)([^#]*[^#\s])")
 
 
-def read_definition(syntax: Syntax) -> Definition:
-    function = syntax.function
-    if isinstance(function, cst.Lambda):
-        return Definition(syntax.location.span)
+def read_definition(location: Location) -> Definition:
+    syntax = Syntax(location)
+    if isinstance(function := syntax.function, cst.Lambda):
+        return Definition(location.span)
     parameters = [parameter for parameter, _ in parameters_of(function.params)]
     parameter_comments = {
         syntax.identifier(parameter.name): comment
@@ -31,7 +31,7 @@ def read_definition(syntax: Syntax) -> Definition:
             ):
                 attributes.setdefault(syntax.identifier(name), annotation)
     return Definition(
-        syntax.location.span, _signature_comment(function.body), parameter_comments, attributes
+        location.span, _signature_comment(function.body), parameter_comments, attributes
     )
 
 

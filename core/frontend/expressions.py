@@ -5,32 +5,22 @@ from __future__ import annotations
 import enum
 import itertools
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import libcst as cst
 
-from recursive.core.frontend import support
+from recursive.core.frontend import literals, support
 from recursive.core.frontend.builder import DraftBuilder
-from recursive.core.frontend.literals import (
-    NOT_A_LITERAL,
-    Field,
-    folded_set,
-    literal_value,
-    string_pieces,
-)
-from recursive.core.frontend.locals import read_locals
-from recursive.core.frontend.operators import op_of
-from recursive.core.frontend.syntax import spelling
+from recursive.core.frontend.literals import NOT_A_LITERAL, folded_set, literal_value
+from recursive.core.frontend.locals import frame_call
+from recursive.core.frontend.syntax import op_of, spelling
 from recursive.core.ir import Value
 from recursive.core.ops import python
-
-# Builtins that look into their caller's frame, unless they get at least this many arguments.
-_FRAME_READERS = {"locals": 1, "vars": 1, "dir": 1, "eval": 2, "exec": 2}
 
 # For the value of `a and b or c` on one line, Python 3.11 tests a false `a` once, and later twice.
 _REMEMBERS_TRUTH = sys.version_info < (3, 12)
 
-Item = tuple[cst.BaseExpression, bool]
+Item = tuple[cst.CSTNode, bool]
 """An element of a display, and whether it is starred."""
 
 
@@ -41,7 +31,7 @@ class _Wanted(enum.Flag):
     TRUTH = enum.auto()
 
 
-def expression(ir: DraftBuilder, node: cst.BaseExpression) -> Value:
+def expression(ir: DraftBuilder, node: cst.CSTNode) -> Value:
     if (literal := literal_value(node)) is not NOT_A_LITERAL:
         return ir.constant(node, literal)
     match node:
@@ -53,9 +43,11 @@ def expression(ir: DraftBuilder, node: cst.BaseExpression) -> Value:
         case cst.Call():
             return _call(ir, node)
         case cst.Subscript():
-            return ir.value(
-                python.GETITEM, node, expression(ir, node.value), subscript_key(ir, node)
-            )
+            container, key = expression(ir, node.value), subscript_key(ir, node)
+            return ir.value(python.GETITEM, node, container, key)
+        case cst.Slice():
+            bounds = [optional(ir, node, bound) for bound in (node.lower, node.upper, node.step)]
+            return ir.value(python.SLICE, node, *bounds)
         case cst.BinaryOperation():
             left, right = expression(ir, node.left), expression(ir, node.right)
             return ir.value(op_of(node.operator), node, left, right)
@@ -76,7 +68,7 @@ def expression(ir: DraftBuilder, node: cst.BaseExpression) -> Value:
         case cst.Dict():
             return _dict(ir, node)
         case cst.FormattedString() | cst.ConcatenatedString():
-            return _string(ir, node, string_pieces(ir.syntax, node))
+            return _joined(ir, node, _strings(ir, node))
         case cst.NamedExpr(target=cst.Name() as target):
             value = expression(ir, node.value)
             ir.store(target, ir.syntax.identifier(target), value, ir.scope.of_statement)
@@ -187,8 +179,11 @@ def _leading(ir: DraftBuilder, items: Sequence[Item]) -> list[Value]:
 
 def _list(ir: DraftBuilder, at: cst.CSTNode, items: Sequence[Item]) -> Value:
     leading = _leading(ir, items)
-    result = ir.value(python.LIST, at, *leading)
-    for node, is_starred in items[len(leading) :]:
+    return _extended(ir, ir.value(python.LIST, at, *leading), items[len(leading) :])
+
+
+def _extended(ir: DraftBuilder, result: Value, items: Sequence[Item]) -> Value:
+    for node, is_starred in items:
         op = python.EXTEND if is_starred else python.APPEND
         ir.emit(op, node, result, expression(ir, node))
     return result
@@ -235,47 +230,60 @@ def _dict(ir: DraftBuilder, node: cst.Dict) -> Value:
     return result
 
 
-def _string(ir: DraftBuilder, at: cst.CSTNode, pieces: Iterable[str | Field]) -> Value:
-    parts = [
-        ir.constant(at, piece) if isinstance(piece, str) else _field(ir, piece) for piece in pieces
-    ]
-    return parts[0] if len(parts) == 1 else ir.value(python.CONCAT, at, *parts)
-
-
-def _field(ir: DraftBuilder, field: Field) -> Value:
-    inputs = [expression(ir, field.node.expression)]
-    if field.spec:
-        inputs.append(_string(ir, field.node, field.spec))
-    return ir.value(python.FORMAT, field.node, *inputs, conversion=field.conversion)
-
-
 def subscript_key(ir: DraftBuilder, node: cst.Subscript) -> Value:
     """What is between the brackets."""
     parts = [element.slice for element in node.slice]
-    if any(isinstance(part, cst.Index) and part.star for part in parts):
-        result = ir.value(python.LIST, node)
-        for part in parts:
-            op = python.EXTEND if isinstance(part, cst.Index) and part.star else python.APPEND
-            ir.emit(op, part, result, _index(ir, part))
-        return ir.value(python.TO_TUPLE, node, result)
-    indices = [_index(ir, part) for part in parts]
-    if len(indices) == 1 and not isinstance(node.slice[0].comma, cst.Comma):
-        return indices[0]
-    return ir.value(python.TUPLE, node, *indices)
+    items = [
+        (it.value, bool(it.star)) if isinstance(it, cst.Index) else (it, False) for it in parts
+    ]
+    if any(is_starred for _, is_starred in items):
+        return ir.value(python.TO_TUPLE, node, _extended(ir, ir.value(python.LIST, node), items))
+    if len(items) == 1 and not isinstance(node.slice[0].comma, cst.Comma):
+        return expression(ir, items[0][0])
+    return _tuple(ir, node, items)
 
 
-def _index(ir: DraftBuilder, node: cst.BaseSlice) -> Value:
-    if isinstance(node, cst.Slice):
-        bounds = [optional(ir, node, bound) for bound in (node.lower, node.upper, node.step)]
-        return ir.value(python.SLICE, node, *bounds)
-    return expression(ir, cst.ensure_type(node, cst.Index).value)
+# F-strings
+
+
+def _joined(ir: DraftBuilder, at: cst.CSTNode, pieces: Iterable[str | Value]) -> Value:
+    parts = [ir.constant(at, piece) if isinstance(piece, str) else piece for piece in pieces]
+    return parts[0] if len(parts) == 1 else ir.value(python.CONCAT, at, *parts)
+
+
+def _strings(ir: DraftBuilder, node: cst.BaseExpression) -> Iterator[str | Value]:
+    for string in literals.adjacent(node):
+        if isinstance(string, cst.FormattedString):
+            yield from _pieces(ir, string.parts, is_raw="r" in string.prefix)
+        else:
+            yield str(literal_value(string))
+
+
+def _pieces(
+    ir: DraftBuilder, parts: Iterable[cst.BaseFormattedStringContent], is_raw: bool
+) -> Iterator[str | Value]:
+    for part in parts:
+        if isinstance(part, cst.FormattedStringText):
+            yield literals.text_of(part, is_raw)
+            continue
+        assert isinstance(part, cst.FormattedStringExpression)
+        conversion, spec = part.conversion, part.format_spec
+        if part.equal:
+            before, after = part.whitespace_before_expression, part.whitespace_after_expression
+            yield "".join(map(ir.syntax.text, (before, part.expression, after, part.equal)))
+            if conversion is None and spec is None:
+                conversion = "r"
+        inputs = [expression(ir, part.expression)]
+        if spec:
+            inputs.append(_joined(ir, part, _pieces(ir, spec, is_raw)))
+        yield ir.value(python.FORMAT, part, *inputs, conversion=conversion)
 
 
 # Calls
 
 
 def _call(ir: DraftBuilder, node: cst.Call) -> Value:
-    if isinstance(node.func, cst.Name) and (special := _frame_call(ir, node, node.func.value)):
+    if isinstance(node.func, cst.Name) and (special := frame_call(ir, node, node.func.value)):
         return special
     callee = expression(ir, node.func)
     positional = [one for one in node.args if not one.keyword and one.star != "**"]
@@ -298,29 +306,6 @@ def _call(ir: DraftBuilder, node: cst.Call) -> Value:
         spelling(one.keyword) if one.keyword else one.star or None for one in arguments
     )
     return ir.value(python.CALL, node, callee, *values, keywords=keywords)
-
-
-def _frame_call(ir: DraftBuilder, node: cst.Call, name: str) -> Value | None:
-    """Lower a call of a builtin that would look at the frame, which compiled code lacks."""
-    if name == "super" and not node.args and ir.scope.lookup("__class__"):
-        for first in ir.draft.parameters:
-            callee, owner = expression(ir, node.func), ir.load(node, "__class__")
-            return ir.call(node, callee, owner, ir.load(node, first.name))
-    if name == "globals" and not node.args and ir.is_builtin(name):
-        return ir.value(python.GLOBALS, node)
-    is_locals = name in ("locals", "vars") and not node.args and ir.is_builtin(name)
-    if is_locals and (variables := read_locals(ir, node)):
-        return variables
-    explicit = [
-        one for one in node.args if literal_value(one.value) is not None or one is node.args[0]
-    ]
-    if len(explicit) < _FRAME_READERS.get(name, 0) and ir.is_builtin(name):
-        return ir.unsupported(
-            node,
-            f"`{name}()`, which reads the caller's variables by name,",
-            "pass the values explicitly, or move this to a function marked `@ignore`",
-        )
-    return None
 
 
 def _items(elements: Iterable[cst.BaseElement]) -> list[Item]:

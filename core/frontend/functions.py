@@ -9,11 +9,10 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
-from typing import Generic, TypeVar
+from typing import TypeVar
 
-from recursive.core.frontend.definition import Definition
 from recursive.core.frontend.limits import deep_stack
-from recursive.core.frontend.source import Location, locate, parse, source_from_text
+from recursive.core.frontend.source import Definition, Location, locate, parse, source_from_text
 from recursive.core.ir import Graph
 from recursive.core.objects.stored import stored_in
 from recursive.core.support.meters import timed
@@ -30,24 +29,22 @@ def _parsing() -> Iterator[None]:
         yield
 
 
-class _PerCode(Generic[T]):
+def _per_code(compute: Callable[[FunctionType], T]) -> Callable[[FunctionType], T]:
     """A cache by identity, because code objects from different files can be equal."""
+    results: dict[int, T] = {}
 
-    def __init__(self, compute: Callable[[FunctionType], T]) -> None:
-        self._compute = compute
-        self._results: dict[int, T] = {}
-
-    def __call__(self, function: FunctionType) -> T:
-        key = id(function.__code__)
-        if key not in self._results:
+    def cached(function: FunctionType) -> T:
+        if (key := id(function.__code__)) not in results:
             with _parsing():
-                if key not in self._results:
-                    self._results[key] = self._compute(function)
-                    weakref.finalize(function.__code__, self._results.pop, key).atexit = False
-        return self._results[key]
+                if key not in results:
+                    results[key] = compute(function)
+                    weakref.finalize(function.__code__, results.pop, key).atexit = False
+        return results[key]
+
+    return cached
 
 
-_location_of = _PerCode(locate)
+_location_of = _per_code(locate)
 
 
 def graph_of(function: FunctionType) -> Graph:
@@ -58,26 +55,19 @@ def graph_of(function: FunctionType) -> Graph:
     return _graph_of(function)
 
 
-def definition_of(function: FunctionType) -> Definition:
-    """Raises `CompileError`, as `graph_of` does, if the source is missing or has changed."""
-    return _definition_of(function)
-
-
-@_PerCode
+@_per_code
 def _graph_of(function: FunctionType) -> Graph:
     location, code = _location_of(function), function.__code__
 
-    from recursive.core.frontend.lowering import lower
-    from recursive.core.frontend.syntax import Syntax
+    from recursive.core.frontend.statements import lower
 
-    names = function.__globals__
-    frame_names = tuple(dict.fromkeys(code.co_varnames + code.co_cellvars + code.co_freevars))
     with timed(code.co_qualname, "parsing"):
-        return lower(Syntax(location, code), code.co_qualname, code.co_freevars, names, frame_names)
+        return lower(location, code.co_qualname, code.co_freevars, function.__globals__, code)
 
 
-@_PerCode
-def _definition_of(function: FunctionType) -> Definition:
+@_per_code
+def definition_of(function: FunctionType) -> Definition:
+    """Raises `CompileError`, as `graph_of` does, if the source is missing or has changed."""
     location = _location_of(function)
     span = location.span
     text = "".join(span.source.lines[span.line - 1 : span.end_line])
@@ -86,9 +76,8 @@ def _definition_of(function: FunctionType) -> Definition:
         return Definition(span)  # as most do, and so spares libcst the work
 
     from recursive.core.frontend.declarations import read_definition
-    from recursive.core.frontend.syntax import Syntax
 
-    return read_definition(Syntax(location))
+    return read_definition(location)
 
 
 def graphs_from_source(text: str, path: str, module_names: Iterable[str] = ()) -> dict[str, Graph]:
@@ -96,8 +85,7 @@ def graphs_from_source(text: str, path: str, module_names: Iterable[str] = ()) -
 
     `module_names` are the globals that the functions will have besides those in the text.
     """
-    from recursive.core.frontend.lowering import lower
-    from recursive.core.frontend.syntax import Syntax
+    from recursive.core.frontend.statements import lower
 
     source = source_from_text(text, path)
     with _parsing():
@@ -105,7 +93,7 @@ def graphs_from_source(text: str, path: str, module_names: Iterable[str] = ()) -
         module = compile(tree, path, "exec", dont_inherit=True)
         names = {*module_names, *module.co_names}
         return {
-            node.name: lower(Syntax(Location(source, node)), node.name, (), names)
+            node.name: lower(Location(source, node), node.name, (), names)
             for node in tree.body
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         }

@@ -1,11 +1,10 @@
-"""The values of literals, and the pieces of f-strings."""
+"""The values of literals, and of the text in f-strings."""
 
 from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import libcst as cst
 
@@ -20,7 +19,7 @@ _BRACES = r"\{\{|\}\}"
 _ESCAPES = r"""\\(?:N\{[^}]*\}|[0-7]{1,3}|x\w{2}|u\w{4}|U\w{8}|[\n\\'"abfnrtv])"""
 
 
-def literal_value(node: cst.BaseExpression) -> object:
+def literal_value(node: cst.CSTNode) -> object:
     match node:
         case cst.Name():
             return _KEYWORDS.get(node.value, NOT_A_LITERAL)
@@ -34,7 +33,7 @@ def literal_value(node: cst.BaseExpression) -> object:
         case cst.Ellipsis():
             return ...
         case cst.ConcatenatedString():
-            strings = list(_adjacent(node))
+            strings = list(adjacent(node))
             if all(isinstance(string, cst.SimpleString) for string in strings):
                 return ast.literal_eval(" ".join(getattr(s, "value", "") for s in strings))
     return NOT_A_LITERAL
@@ -63,50 +62,15 @@ def folded_set(syntax: Syntax, node: cst.Set) -> frozenset[object] | None:
     return next((it for it in candidates if fingerprint(it) == fingerprint(wanted)), None)
 
 
-@dataclass(frozen=True)
-class Field:
-    """`{expression!conversion:spec}`"""
-
-    node: cst.FormattedStringExpression
-    conversion: str | None
-    spec: list[str | Field] | None
-
-
-def string_pieces(syntax: Syntax, node: cst.BaseExpression) -> Iterator[str | Field]:
-    for string in _adjacent(node):
-        if isinstance(string, cst.FormattedString):
-            yield from _pieces(syntax, string.parts, is_raw="r" in string.prefix)
-        else:
-            yield str(literal_value(string))
-
-
-def _adjacent(node: cst.BaseExpression) -> Iterator[cst.BaseExpression]:
+def adjacent(node: cst.BaseExpression) -> Iterator[cst.BaseExpression]:
     while isinstance(node, cst.ConcatenatedString):
         yield node.left
         node = node.right
     yield node
 
 
-def _pieces(
-    syntax: Syntax, parts: Iterable[cst.BaseFormattedStringContent], is_raw: bool
-) -> Iterator[str | Field]:
-    for part in parts:
-        if isinstance(part, cst.FormattedStringText):
-            yield re.sub(_BRACES if is_raw else f"{_ESCAPES}|{_BRACES}", _unescape, part.value)
-            continue
-        assert isinstance(part, cst.FormattedStringExpression)
-        conversion, spec = part.conversion, part.format_spec
-        if part.equal:
-            echoed = (
-                part.whitespace_before_expression,
-                part.expression,
-                part.whitespace_after_expression,
-                part.equal,
-            )
-            yield "".join(map(syntax.text, echoed))
-            if conversion is None and spec is None:
-                conversion = "r"
-        yield Field(part, conversion, list(_pieces(syntax, spec, is_raw)) if spec else None)
+def text_of(part: cst.FormattedStringText, is_raw: bool) -> str:
+    return re.sub(_BRACES if is_raw else f"{_ESCAPES}|{_BRACES}", _unescape, part.value)
 
 
 def _unescape(match: re.Match[str]) -> str:

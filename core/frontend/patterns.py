@@ -25,30 +25,31 @@ Subpattern = cst.MatchPattern | cst.MatchStar
 class Outcome(NamedTuple):
     test: Value | None
     """None if the pattern always matches."""
-    captures: Captures
+    captures: Captures = {}  # noqa: RUF012 (never changed)
     """These hold None if it did not match."""
+
+
+Rest = Callable[[], Outcome]
+"""Writes more tests."""
 
 
 def match_pattern(ir: DraftBuilder, node: Subpattern, subject: Value) -> Outcome:
     match node:
-        case cst.MatchValue():
-            expected = expression(ir, node.value)
-            return Outcome(ir.value(python.COMPARISONS["=="], node.value, subject, expected), {})
-        case cst.MatchSingleton():
-            expected = expression(ir, node.value)
-            return Outcome(ir.value(python.IS, node.value, subject, expected), {})
+        case cst.MatchValue() | cst.MatchSingleton():
+            test = python.COMPARISONS["=="] if isinstance(node, cst.MatchValue) else python.IS
+            return Outcome(ir.value(test, node.value, subject, expression(ir, node.value)))
         case cst.MatchStar():
             return Outcome(None, _capture(ir, node.name, subject))
         case cst.MatchAs():
-            inner = match_pattern(ir, node.pattern, subject) if node.pattern else Outcome(None, {})
+            inner = match_pattern(ir, node.pattern, subject) if node.pattern else Outcome(None)
             return Outcome(inner.test, inner.captures | _capture(ir, node.name, subject))
         case cst.MatchOr():
             return _any(ir, node, [option.pattern for option in node.patterns], subject)
         case cst.MatchList() | cst.MatchTuple():
-            is_sequence = ir.call(node, support.is_sequence, subject)
+            is_sequence = Outcome(ir.call(node, support.is_sequence, subject))
             return _provided(ir, node, is_sequence, lambda: _sequence(ir, node, subject))
         case cst.MatchMapping():
-            is_mapping = ir.call(node, support.is_mapping, subject)
+            is_mapping = Outcome(ir.call(node, support.is_mapping, subject))
             return _provided(ir, node, is_mapping, lambda: _mapping(ir, node, subject))
     return _instance(ir, cst.ensure_type(node, cst.MatchClass), subject)
 
@@ -57,40 +58,34 @@ def _capture(ir: DraftBuilder, name: cst.Name | None, value: Value) -> Captures:
     return {ir.syntax.identifier(name): value} if name and name.value != "_" else {}
 
 
-def _flatten(
-    ir: DraftBuilder, at: cst.CSTNode, outcome: Outcome, names: Sequence[str]
-) -> list[Value]:
-    return [outcome.test or ir.constant(at, True), *(outcome.captures[n] for n in names)]
+def _branch(ir: DraftBuilder, at: cst.CSTNode, test: Value, passed: Rest, failed: Rest) -> Outcome:
+    names: Captures = {}
 
+    def results(outcome: Outcome) -> list[Value]:
+        names.update(outcome.captures)
+        matched = outcome.test or ir.constant(at, True)
+        return [matched, *(outcome.captures.get(name) or ir.constant(at, None) for name in names)]
 
-def _provided(
-    ir: DraftBuilder, at: cst.CSTNode, test: Value | None, rest: Callable[[], Outcome]
-) -> Outcome:
-    """Go on with `rest` only if `test` holds."""
-    if test is None:
-        return rest()
-    names: list[str] = []
-
-    def passed() -> list[Value]:
-        outcome = rest()
-        names.extend(outcome.captures)
-        return _flatten(ir, at, outcome, names)
-
-    def failed() -> list[Value]:
-        return [ir.constant(at, False), *(ir.constant(at, None) for _ in names)]
-
-    matched, *values = ir.branch(at, test, passed, failed)
+    matched, *values = ir.branch(at, test, lambda: results(passed()), lambda: results(failed()))
     return Outcome(matched, dict(zip(names, values, strict=True)))
 
 
-def _all(ir: DraftBuilder, at: cst.CSTNode, pairs: Sequence[tuple[Subpattern, Value]]) -> Outcome:
-    if not pairs:
-        return Outcome(None, {})
-    first = match_pattern(ir, *pairs[0])
-    if len(pairs) == 1:
+def _provided(ir: DraftBuilder, at: cst.CSTNode, first: Outcome, rest: Rest) -> Outcome:
+    """Go on with `rest` only if `first` has matched."""
+    if first.test is None:
+        later = rest()
+    else:
+        later = _branch(ir, at, first.test, rest, lambda: Outcome(ir.constant(at, False)))
+    return Outcome(later.test, first.captures | later.captures)
+
+
+def _all(
+    ir: DraftBuilder, at: cst.CSTNode, parts: Sequence[Subpattern], items: Sequence[Value]
+) -> Outcome:
+    first = match_pattern(ir, parts[0], items[0])
+    if len(parts) == 1:
         return first
-    rest = _provided(ir, at, first.test, lambda: _all(ir, at, pairs[1:]))
-    return Outcome(rest.test, first.captures | rest.captures)
+    return _provided(ir, at, first, lambda: _all(ir, at, parts[1:], items[1:]))
 
 
 def _any(
@@ -99,21 +94,13 @@ def _any(
     first = match_pattern(ir, options[0], subject)
     if len(options) == 1 or first.test is None:
         return first
-    names = list(first.captures)
-    matched, *values = ir.branch(
-        at,
-        first.test,
-        lambda: _flatten(ir, at, Outcome(None, first.captures), names),
-        lambda: _flatten(ir, at, _any(ir, at, options[1:], subject), names),
-    )
-    return Outcome(matched, dict(zip(names, values, strict=True)))
+    matched = Outcome(None, first.captures)
+    return _branch(ir, at, first.test, lambda: matched, lambda: _any(ir, at, options[1:], subject))
 
 
-def _has_length(
-    ir: DraftBuilder, at: cst.CSTNode, subject: Value, comparison: str, size: int
-) -> Value:
+def _has_length(ir: DraftBuilder, at: cst.CSTNode, subject: Value, test: str, size: int) -> Outcome:
     length = ir.call(at, len, subject)
-    return ir.value(python.COMPARISONS[comparison], at, length, ir.constant(at, size))
+    return Outcome(ir.value(python.COMPARISONS[test], at, length, ir.constant(at, size)))
 
 
 def _sequence(ir: DraftBuilder, node: cst.MatchList | cst.MatchTuple, subject: Value) -> Outcome:
@@ -121,18 +108,14 @@ def _sequence(ir: DraftBuilder, node: cst.MatchList | cst.MatchTuple, subject: V
     star = star_position(parts)
 
     def elements() -> Outcome:
-        wanted = [(i, part) for i, part in enumerate(parts) if not _is_wildcard(part)]
+        wanted = [i for i, part in enumerate(parts) if not _is_wildcard(part)]
         if not wanted:
-            return Outcome(None, {})
-        if star is None or not _is_wildcard(parts[star]):
-            items = ir.unpack(node, subject, len(parts), star)
-            return _all(ir, node, list(zip(parts, items, strict=True)))
+            return Outcome(None)
+        if star is None or star in wanted:
+            return _all(ir, node, parts, ir.unpack(node, subject, len(parts), star))
         # What `*_` skips is never read, so that a long sequence costs nothing.
-        return _all(
-            ir,
-            node,
-            [(part, _item(ir, node, subject, i - len(parts) * (i > star))) for i, part in wanted],
-        )
+        items = [_item(ir, node, subject, i - len(parts) * (i > star)) for i in wanted]
+        return _all(ir, node, [parts[i] for i in wanted], items)
 
     if star is None:
         return _provided(ir, node, _has_length(ir, node, subject, "==", len(parts)), elements)
@@ -151,10 +134,7 @@ def _mapping(ir: DraftBuilder, node: cst.MatchMapping, subject: Value) -> Outcom
         keys = ir.value(python.TUPLE, node, *(expression(ir, e.key) for e in node.elements))
         found = ir.call(node, support.match_keys, subject, keys)
         outcome = _found(ir, node, found, [element.pattern for element in node.elements])
-        if not node.rest:
-            return outcome
-        rest = _provided(ir, node, outcome.test, lambda: remainder(keys))
-        return Outcome(rest.test, outcome.captures | rest.captures)
+        return _provided(ir, node, outcome, lambda: remainder(keys)) if node.rest else outcome
 
     def remainder(keys: Value) -> Outcome:
         rest = ir.call(node, support.without_keys, subject, keys)
@@ -178,14 +158,11 @@ def _found(
     ir: DraftBuilder, at: cst.CSTNode, found: Value, parts: Sequence[cst.MatchPattern]
 ) -> Outcome:
     """Match `parts` against `found`, a tuple of as many values or else None."""
-    is_found = ir.value(python.IS_NOT, at, found, ir.constant(at, None))
+    is_found = Outcome(ir.value(python.IS_NOT, at, found, ir.constant(at, None)))
     if not parts:
-        return Outcome(is_found, {})
+        return is_found
     return _provided(
-        ir,
-        at,
-        is_found,
-        lambda: _all(ir, at, list(zip(parts, ir.unpack(at, found, len(parts)), strict=True))),
+        ir, at, is_found, lambda: _all(ir, at, parts, ir.unpack(at, found, len(parts)))
     )
 
 

@@ -17,6 +17,7 @@ LOAD = Op("load", Effect.ANY, attrs="name scope variable? never_global?")
 """`load[name, scope]()`. Resolving adds the attribute `variable`, which is None for a global."""
 STORE = Op("store", Effect.ANY, attrs="name scope variable?")
 DELETE = Op("delete", Effect.ANY, attrs="name scope variable?")
+WRITES = (STORE, DELETE)
 ENTER = Op("enter", Effect.ANY, attrs="scope")
 """`enter[scope]()`: a comprehension begins, with new and unbound variables."""
 

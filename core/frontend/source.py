@@ -17,7 +17,7 @@ import os
 import sys
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
@@ -45,13 +45,21 @@ class Location:
     """The innermost enclosing class, which private names are mangled with."""
 
     @property
-    def is_lambda(self) -> bool:
-        return isinstance(self.node, ast.Lambda)
-
-    @property
     def span(self) -> Span:
         """From `def` or `lambda` to the end of the body."""
         return span_of(self.node, self.source)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What only the text of a function declares. Types are as written, and names are mangled."""
+
+    span: Span
+    type_comment: str | None = None
+    """What follows `# type:` under the `def`, such as `(int, str) -> float`."""
+    parameter_comments: dict[str, str] = field(default_factory=dict)
+    attribute_annotations: dict[str, str] = field(default_factory=dict)
+    """From `self.x: T = ...` and `self.x = ...  # type: T`. The first for each name counts."""
 
 
 def span_of(node: ast.stmt | ast.expr, source: Source) -> Span:

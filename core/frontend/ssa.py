@@ -25,8 +25,7 @@ from dataclasses import dataclass, field
 from typing import Any, Unpack, cast
 
 from recursive.core.frontend import scopes
-from recursive.core.frontend.dataflow import Dataflow
-from recursive.core.frontend.reachability import remove_unreachable
+from recursive.core.frontend.dataflow import Dataflow, remove_unreachable
 from recursive.core.frontend.scopes import Draft, Variable
 from recursive.core.ir import Attributes, Block, Node, Op, Span, Value
 from recursive.core.ops import control, python
@@ -65,7 +64,7 @@ class _Lifetimes:
         self._writes: dict[Variable, list[int]] = defaultdict(list)
         for node, position in self._position.items():
             self._last_use.update(dict.fromkeys(node.inputs, position))
-            if node.op in (scopes.STORE, scopes.DELETE):
+            if node.op in scopes.WRITES:
                 self._writes[node.attrs["variable"]].append(position)
 
     def outlives(self, value: Value, mention: Node) -> bool:
@@ -201,10 +200,8 @@ class _Converter:
         if variable is None:
             return self._emit(python.GLOBAL, node.span, name=name).add_result()
         if not self._is_value(variable):
-            cell = self.cells[variable]
-            return self._emit(
-                python.CELL_GET, node.span, cell, **_naming(variable, node)
-            ).add_result()
+            cell, naming = self.cells[variable], _naming(variable, node)
+            return self._emit(python.CELL_GET, node.span, cell, **naming).add_result()
         value = self._checked(variable, node)
         if self.lifetimes.outlives(node.result, node):
             return self._emit(python.BIND, node.span, value).add_result()
@@ -265,7 +262,9 @@ class _Converter:
         if node.op in (control.FOR, control.LOOP):
             body = node.blocks[0]
             head = self._join(flow.assigned[body] & flow.live_at_head[node])
-            head.maybe_unbound |= flow.deleted[body]
+            head.maybe_unbound |= {
+                n.attrs["variable"] for n in body.walk() if n.op is scopes.DELETE
+            }
             self.joins[control.CONTINUE, node] = head
             node.inputs += self._carry(head, node.span)
             for block in node.blocks:

@@ -1,13 +1,15 @@
-"""Lower statements, and with them whole functions, to drafts."""
+"""Lower statements, and with them whole functions."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from functools import partial
+from types import CodeType
 
 import libcst as cst
 
-from recursive.core.frontend import support
-from recursive.core.frontend.bindings import add_parameters, assign, closure, star_position
+from recursive.core.frontend import bindings, support
+from recursive.core.frontend.bindings import assign, lambda_draft, scoped_expression, star_position
 from recursive.core.frontend.builder import DraftBuilder
 from recursive.core.frontend.expressions import (
     condition,
@@ -17,38 +19,57 @@ from recursive.core.frontend.expressions import (
     subscript_key,
 )
 from recursive.core.frontend.literals import NOT_A_LITERAL, literal_value
-from recursive.core.frontend.operators import op_of
 from recursive.core.frontend.patterns import match_pattern
-from recursive.core.frontend.scopes import Draft
-from recursive.core.frontend.syntax import spelling
-from recursive.core.ir import Node, Value
+from recursive.core.frontend.scopes import Draft, resolve_names
+from recursive.core.frontend.source import Location
+from recursive.core.frontend.ssa import convert_to_ssa
+from recursive.core.frontend.syntax import Syntax, op_of, spelling
+from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control, python
+from recursive.core.support.errors import CompileError
 
 _MOVE_IT = "move it to module level, or into a function marked `@ignore`"
 
 
-def function_draft(ir: DraftBuilder, node: cst.FunctionDef) -> Draft:
+def lower(
+    location: Location,
+    qualified_name: str,
+    free_names: Sequence[str],
+    module_names: Container[str],
+    code: CodeType | None = None,
+) -> Graph:
+    """Run all the stages. `module_names` tells a module's own `eval` or `vars` from the builtin."""
+    ir = DraftBuilder(Syntax(location, code), qualified_name, module_names, scoped_expression)
+    for name in free_names:
+        ir.scope.declare(name)
+    if isinstance(node := ir.syntax.function, cst.FunctionDef) and node.asynchronous:
+        raise CompileError(
+            location.span,
+            f"`{qualified_name}` is an `async def`, which cannot be compiled",
+            hint="script the functions that it calls, or mark it `@ignore`",
+        )
+    root = lambda_draft(ir, node) if isinstance(node, cst.Lambda) else _function_draft(ir, node)
+    root.free = list(ir.scope.variables.values())
+    resolve_names(root)
+    for draft in root.walk():
+        convert_to_ssa(draft)
+    return root.graph
+
+
+def _function_draft(ir: DraftBuilder, node: cst.FunctionDef) -> Draft:
     with ir.function(node, spelling(node.name)) as draft:
-        add_parameters(ir, node.params)
         _suite(ir, node.body)
     return draft
 
 
-def _suite(ir: DraftBuilder, node: cst.BaseSuite | cst.Else | cst.Finally | cst.If | None) -> None:
-    if isinstance(node, cst.BaseSuite):
-        for statement in node.body:
-            _statement(ir, statement)
-    elif isinstance(node, cst.If):
-        _statement(ir, node)
-    elif node:
-        _suite(ir, node.body)
-
-
-def _statement(ir: DraftBuilder, node: cst.CSTNode) -> None:
+def _suite(ir: DraftBuilder, node: cst.CSTNode | None) -> None:
+    """Lower any number of statements."""
     match node:
-        case cst.SimpleStatementLine():
+        case cst.BaseSuite() | cst.SimpleStatementLine():
             for statement in node.body:
-                _statement(ir, statement)
+                _suite(ir, statement)
+        case cst.Else() | cst.Finally():
+            _suite(ir, node.body)
         case cst.Assign():
             _assignment(ir, node)
         case cst.Expr():
@@ -69,7 +90,7 @@ def _statement(ir: DraftBuilder, node: cst.CSTNode) -> None:
             assert ir.loop
             jump = control.BREAK if isinstance(node, cst.Break) else control.CONTINUE
             ir.emit(jump, node, target=ir.loop)
-        case cst.Pass():
+        case cst.Pass() | None:
             pass
         case cst.AnnAssign():
             _annotated_assignment(ir, node)
@@ -79,15 +100,18 @@ def _statement(ir: DraftBuilder, node: cst.CSTNode) -> None:
         case cst.Assert():
             _assert(ir, node)
         case cst.Try():
-            _try(ir, node)
+            body, otherwise, cleanup = (
+                partial(_suite, ir, part) for part in (node.body, node.orelse, node.finalbody)
+            )
+            ir.attempt(node, body, partial(_handlers, ir, node, node.handlers), otherwise, cleanup)
         case cst.With():
             _with(ir, node, node.items)
         case cst.Match():
             _cases(ir, node.cases, expression(ir, node.subject))
-        case cst.FunctionDef():
+        case cst.FunctionDef(asynchronous=None, type_parameters=None):
             _definition(ir, node)
         case cst.Del():
-            _delete(ir, node.target)
+            bindings.delete(ir, node.target)
         case cst.Import():
             _import(ir, node)
         case cst.ImportFrom():
@@ -160,25 +184,9 @@ def _augmented_assignment(ir: DraftBuilder, node: cst.AugAssign) -> None:
             assign(ir, target, updated(expression(ir, target)))
 
 
-def _delete(ir: DraftBuilder, target: cst.BaseExpression) -> None:
-    match target:
-        case cst.Name():
-            ir.delete(target, ir.syntax.identifier(target))
-        case cst.Attribute():
-            name = ir.syntax.identifier(target.attr)
-            ir.emit(python.DELATTR, target, expression(ir, target.value), name=name)
-        case cst.Subscript():
-            ir.emit(python.DELITEM, target, expression(ir, target.value), subscript_key(ir, target))
-        case cst.Tuple() | cst.List():
-            for element in target.elements:
-                _delete(ir, element.value)
-
-
 def _definition(ir: DraftBuilder, node: cst.FunctionDef) -> None:
-    if node.asynchronous or node.type_parameters:
-        return _refuse(ir, node)
     decorators = [(one.decorator, expression(ir, one.decorator)) for one in node.decorators]
-    function = closure(ir, node, lambda: function_draft(ir, node))
+    function = bindings.closure(ir, node, lambda: _function_draft(ir, node))
     for at, decorator in reversed(decorators):
         function = ir.call(at, decorator, function)
     assign(ir, node.name, function)
@@ -258,16 +266,6 @@ def _with(ir: DraftBuilder, node: cst.With, items: Sequence[cst.WithItem]) -> No
         ir.emit(control.END, node)
 
 
-def _try(ir: DraftBuilder, node: cst.Try) -> None:
-    ir.attempt(
-        node,
-        lambda: _suite(ir, node.body),
-        lambda exception: _handlers(ir, node, node.handlers, exception),
-        lambda: _suite(ir, node.orelse),
-        lambda: _suite(ir, node.finalbody),
-    )
-
-
 def _handlers(
     ir: DraftBuilder, at: cst.CSTNode, handlers: Sequence[cst.ExceptHandler], exception: Value
 ) -> None:
@@ -292,7 +290,7 @@ def _handler(ir: DraftBuilder, node: cst.ExceptHandler, exception: Value) -> Non
 
     def unbind() -> None:
         assign(ir, name, ir.constant(name, None))  # the body may have deleted it already
-        _delete(ir, name)
+        bindings.delete(ir, name)
 
     assign(ir, name, exception)
     ir.attempt(

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import ast
+import bisect
+import copy
 import inspect
 import re
 import unicodedata
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from types import CodeType
 
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from recursive.core.frontend.limits import check_syntax_depth
-from recursive.core.frontend.respelling import Respelling
-from recursive.core.frontend.source import Location
-from recursive.core.ir import Span
+from recursive.core.frontend.source import Location, source_from_text, span_of
+from recursive.core.ir import Op, Span
 from recursive.core.objects.introspection import code_objects
+from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
 
 
@@ -28,7 +31,7 @@ class Syntax:
         check_syntax_depth(location)
         self.location, self.code = location, code
         self._span = location.span
-        self._respelling: Respelling | None = None
+        self._respelling: _Respelling | None = None
         excerpt = self._excerpt()
         try:
             self._module = cst.parse_module(excerpt)
@@ -38,7 +41,7 @@ class Syntax:
     def _parse_respelled(self, excerpt: str) -> cst.Module:
         reason = "its type comments would be lost"
         try:
-            self._respelling = Respelling(self.location)
+            self._respelling = _Respelling(self.location)
             if not re.search(r"#\s*type:(?!\s*ignore\b)", excerpt):
                 return cst.parse_module(self._respelling.text)
         except Exception as error:
@@ -56,7 +59,7 @@ class Syntax:
         """
         span = self._span
         lines = list(span.source.lines[span.line - 1 : span.end_line])
-        if self.location.is_lambda:
+        if isinstance(self.location.node, ast.Lambda):
             lines[-1] = lines[-1][: span.end_column]
             lines[0] = " " * span.column + lines[0][span.column :]
             return "".join(["(\n", *lines, ")\n"])
@@ -107,6 +110,49 @@ class Syntax:
         return self.mangle(spelling(name))
 
 
+Position = tuple[int, int]
+"""A line and a column."""
+
+
+class _Respelling:
+    """A second spelling of a function, for the valid Python that libcst cannot parse.
+
+        return(lambda: 1)()     becomes     return (lambda: 1)()
+
+    Python prints its own tree, and the places in that text are mapped back to the user's.
+    """
+
+    def __init__(self, location: Location) -> None:
+        self._source, node = location.source, copy.deepcopy(location.node)
+        if not isinstance(node, ast.Lambda):
+            node.decorator_list = []
+        for part in ast.walk(node):
+            if isinstance(part, ast.AnnAssign) and part.value:
+                part.simple = 1  # or `(x): int = 1` would keep its brackets
+        self.text = ast.unparse(node) + "\n"
+        printed = source_from_text(self.text, "")
+        statement = ast.parse(self.text).body[0]
+        self._starts: dict[Position, Position] = {}
+        self._ends: dict[Position, Position] = {}
+        root = statement.value if isinstance(statement, ast.Expr) else statement
+        pairs: list[tuple[ast.AST, ast.AST]] = [(root, node)]
+        for new, old in pairs:
+            if isinstance(new, ast.stmt | ast.expr) and isinstance(old, ast.stmt | ast.expr):
+                here, there = span_of(new, printed), span_of(old, self._source)
+                self._starts[here.line, here.column] = there.line, there.column
+                self._ends[here.end_line, here.end_column] = there.end_line, there.end_column
+            if not isinstance(new, ast.JoinedStr):  # whose parts have no true places before 3.12
+                pairs += zip(ast.iter_child_nodes(new), ast.iter_child_nodes(old), strict=False)
+        self._sorted_starts, self._sorted_ends = sorted(self._starts), sorted(self._ends)
+
+    def original(self, start: Position, end: Position) -> Span:
+        """The nearest expression or statement that holds this part of `text`."""
+        starts, ends = self._sorted_starts, self._sorted_ends
+        first = self._starts[starts[max(bisect.bisect_right(starts, start) - 1, 0)]]
+        last = self._ends[ends[min(bisect.bisect_left(ends, end), len(ends) - 1)]]
+        return Span(self._source, *first, *max(first, last))
+
+
 def spelling(name: cst.BaseExpression) -> str:
     """A name or a dotted name, normalised as Python does: the micro sign is the letter mu."""
     if isinstance(name, cst.Attribute):
@@ -124,3 +170,15 @@ def parameters_of(parameters: cst.Parameters) -> list[tuple[cst.Param, inspect._
         ([parameters.star_kwarg], inspect.Parameter.VAR_KEYWORD),
     ]
     return [(one, kind) for group, kind in groups for one in group if isinstance(one, cst.Param)]
+
+
+def op_of(operator: cst.CSTNode) -> Op:
+    return _op_for(type(operator))
+
+
+@cache
+def _op_for(operator: type[cst.CSTNode]) -> Op:
+    symbol = cst.Module([]).code_for_node(operator()).strip()
+    if issubclass(operator, cst.BaseUnaryOp):
+        return python.UNARY.get(symbol, python.NOT)
+    return {**python.BINARY, **python.AUGMENTED, **python.COMPARISONS, **python.TESTS}[symbol]

@@ -84,6 +84,7 @@ IS_NOT = Op("is_not")
 IN = Op("in", Effect.ANY)
 """`in(item, container)`"""
 NOT_IN = Op("not_in", Effect.ANY)
+TESTS = {"is": IS, "is not": IS_NOT, "in": IN, "not in": NOT_IN}
 
 DELATTR = Op("delattr", Effect.ANY, attrs="name")
 """`delattr[name](object)`. `del x` of a local is `check_bound`, then `x` holds `UNBOUND`."""

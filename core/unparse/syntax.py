@@ -20,7 +20,7 @@ def _parse(text: str) -> Any:
 UNARY: dict[str, ast.unaryop] = {it: _parse(f"{it} a").op for it in python.UNARY}
 BINARY: dict[str, ast.operator] = {it: _parse(f"a {it} b").op for it in python.BINARY}
 COMPARISONS: dict[str, ast.cmpop] = {
-    it: _parse(f"a {it} b").ops[0] for it in (*python.COMPARISONS, "is", "is not", "in", "not in")
+    it: _parse(f"a {it} b").ops[0] for it in (*python.COMPARISONS, *python.TESTS)
 }
 _LITERALS = (type(None), type(...), bool, int, float, complex, str, bytes)
 

@@ -71,14 +71,13 @@ class StoredCode:
 
     @functools.cached_property
     def graph(self) -> Graph:
-        from recursive.core.frontend.lowering import lower  # late: they bring in libcst
-        from recursive.core.frontend.syntax import Syntax
+        from recursive.core.frontend.statements import lower  # late: it brings in libcst
 
         original = _Original(self.listing)
         try:
             with deep_stack():
-                parsed = Syntax(Location(self._source, self._definition))
-                graph = lower(parsed, self.code.co_qualname, self._free, self._namespace)
+                location = Location(self._source, self._definition)
+                graph = lower(location, self.code.co_qualname, self._free, self._namespace)
         except CompileError as error:
             raise original.error(error) from None
         graph.name = self.code.co_name

@@ -43,6 +43,11 @@ class Bindings:
         elif namespace.get("__file__") != graph.span.source.path:  # a notebook has other cells
             self.assigned.update(_written_by_members(namespace))
 
+    def confine(self, default: Policy | None) -> None:
+        stored = stored_in(self.namespace)  # loaded code takes its sandbox along
+        if (sandbox := stored.sandbox if stored else default) and sandbox.confines(self.namespace):
+            self.sandbox = sandbox
+
     def scope_of(self, name: str) -> dict[str, Any]:
         """The dict that Python would now take the name from."""
         return self.namespace if name in self.namespace else vars(builtins)

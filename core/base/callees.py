@@ -15,12 +15,11 @@ import numpy as np
 
 from recursive.core.base import runtime
 from recursive.core.base.assumptions import definition_parts
-from recursive.core.datamodel import mixins, wrappers
-from recursive.core.datamodel.hooks import Hook
+from recursive.core.datamodel import wrappers
+from recursive.core.datamodel.hooks import ORDER, delegating, is_mixin
 from recursive.core.datamodel.objects import Objects
-from recursive.core.datamodel.ordering import ORDER, Ordering
 from recursive.core.datamodel.roles import KEYED, NAMES_WITH_ROLES, Callback, Role, Roles, roles_of
-from recursive.core.datamodel.substitutes import substitute_for
+from recursive.core.datamodel.substitutes import key_for, substitute_for
 from recursive.core.declarations.overloads import Overloads, overloads_of
 from recursive.core.ir import Span
 from recursive.core.objects import directives
@@ -47,6 +46,15 @@ def constant_assigned(span: Span | None, cls: type, name: str) -> CompileError:
     return CompileError(span, message, "if it has to change, drop its `Final` or `__constants__`")
 
 
+def _check_constant_write(target: object, name: str) -> None:
+    """Only a constructor of `target` may assign or delete one of its constants."""
+    for function, frame in runtime.compiled_frames():
+        is_constructor = function.graph.name in CONSTRUCTORS
+        if is_constructor and any(it is target for it in frame.f_locals.values()):
+            return
+    runtime.refuse(constant_assigned(None, type(target), name))
+
+
 class Callees:
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -58,7 +66,10 @@ class Callees:
         self._watchers: dict[int, weakref.ref[Any]] = {}
         self._classes: dict[type, Any] = {}
         self._selectors: dict[Overloads, Callable[..., Any]] = {}
-        self.objects = Objects(self, program.with_mode)
+        self.concerned = program.hierarchy.concerned
+        self.objects = Objects(
+            self.resolve, self.concerned, self.selector, _check_constant_write, program.with_mode
+        )
 
     def resolve(self, callee: Any) -> Any:
         """What to call in place of `callee`, which need not be callable: the call will say so."""
@@ -80,15 +91,12 @@ class Callees:
         # An `lru_cache` cannot be filled from outside, and a second one would drift from it.
         if kind is np.ufunc or kind is CACHE_WRAPPER:
             return callee
-        if kind is type:
+        if kind is type or (call := class_member(kind, "__call__")) is _CONSTRUCT:
             return self._classes.get(callee) or self._class(callee)
-        call = class_member(kind, "__call__")
         if type(call) is FunctionType and kind is not np.vectorize:
             if kind not in self._program.hierarchy.met:
                 self._program.see(kind)
             return MethodType(self.resolve(call), callee)
-        if call is _CONSTRUCT:
-            return self._classes.get(callee) or self._class(callee)
         return self._library_object(callee)
 
     def adapt(self, role: Role, argument: Any) -> Any:
@@ -107,22 +115,11 @@ class Callees:
             return role.stand_in(self.objects, argument)
         return argument
 
-    def concerned(self, hook: Hook) -> set[type]:
-        return self._program.hierarchy.concerned(hook)
-
-    def check_constant_write(self, target: object, name: str) -> None:
-        """Only a constructor of `target` may assign or delete one of its constants."""
-        for function, frame in runtime.compiled_frames():
-            is_constructor = function.graph.name in CONSTRUCTORS
-            if is_constructor and any(it is target for it in frame.f_locals.values()):
-                return
-        runtime.refuse(constant_assigned(None, type(target), name))
-
     def _substitute(self, callee: Any) -> Callable[..., Any] | None:
         """Our own version of a callback such as `operator.add`, if the program needs one."""
         substitute = substitute_for(callee)
-        if not (substitute and self.concerned(substitute.hook)):
-            return None
+        if not substitute or substitute.hook is ORDER or not self.concerned(substitute.hook):
+            return None  # `min` and its like are left to their roles
         fits = functools.cache(substitute.fits)
         ours = functools.partial(substitute.run, self.objects)
         return lambda *args: (ours if fits(len(args), ()) else callee)(*args)
@@ -168,15 +165,14 @@ class Callees:
             return intrinsic.call
         if directives.is_ignored(fn):
             return fn
-        if mixins.is_mixin(fn):
-            return mixins.delegating(fn, self.objects)
+        if is_mixin(fn):
+            return delegating(fn, self.objects)
         if is_generated(fn):
             return wrappers.rewrap_dataclass_init(fn, self.resolve)
         if is_library(fn):
-            roles = roles_of(fn)
-            return (
-                self.adapting(fn, roles) if roles else wrappers.rewrap_decorator(fn, self.resolve)
-            )
+            if roles := roles_of(fn):
+                return self.adapting(fn, roles)
+            return wrappers.rewrap_decorator(fn, self.resolve)
         if overloads := overloads_of(fn):
             return functools.wraps(fn)(self.selector(overloads))
         return self._body(fn)
@@ -198,13 +194,9 @@ class Callees:
 
     def _class(self, cls: Any) -> Any:
         self._program.see(cls)
-        if roles := roles_of(cls):
-            made = self.adapting(cls, roles)
-        elif not is_library(cls) and FunctionType in (type(cls.__new__), type(cls.__init__)):
-            made = self.objects.constructor(cls)
-        else:
-            made = cls
-        return self._classes.setdefault(cls, made)
+        if not is_library(cls) and FunctionType in (type(cls.__new__), type(cls.__init__)):
+            return self._classes.setdefault(cls, self.objects.constructor(cls))
+        return self._classes.setdefault(cls, self._with_roles(cls))
 
     def _library_object(self, callee: Any) -> Any:
         kind = type(callee)
@@ -214,16 +206,15 @@ class Callees:
             return self.resolve(callee.__func__)
         if kind is np.vectorize and callable(callee.pyfunc):
             return wrappers.rewrap_vectorize(callee, self.resolve)
-        roles = roles_of(callee)
-        return self.adapting(callee, roles) if roles else callee
+        return self._with_roles(callee)
 
     def _builtin(self, method: Any) -> Any:
-        if method.__name__ == "sort" and (ordered := self.concerned(ORDER)):
-            key = Ordering(self.objects, ordered).key_for(method.__self__)
-            if key:
-                return self.adapting(functools.partial(method, key=key), KEYED)
-        roles = roles_of(method)
-        return self.adapting(method, roles) if roles else method
+        if method.__name__ == "sort" and (key := key_for(self.objects, method.__self__)):
+            return self.adapting(functools.partial(method, key=key), KEYED)
+        return self._with_roles(method)
+
+    def _with_roles(self, callee: Any) -> Any:
+        return self.adapting(callee, roles) if (roles := roles_of(callee)) else callee
 
     def adapting(self, callee: Any, roles: Roles) -> Callable[..., Any]:
         def adapted(place: int | str, argument: object, count: int) -> object:

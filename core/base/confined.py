@@ -93,11 +93,11 @@ class ConfinedEmitter(Emitter):
         admitted = self.reference(self.expected[node.result])
         return ast.IfExp(ast.BoolOp(ast.And(), tests), admitted, checked)
 
-    def receiver(self, node: Node, owner: ast.expr) -> ast.expr:
+    def receiver(self, node: Node, value: ast.expr) -> ast.expr:
         if node.op in (python.SETATTR, python.DELATTR):
             name, attributes = node.attrs["name"], self._sandbox.attributes
-            owner = self._gated(owner, name, attributes.writable[name], attributes.write_gate)
-        return super().receiver(node, owner)
+            value = self._gated(value, name, attributes.writable[name], attributes.write_gate)
+        return super().receiver(node, value)
 
     def _gated(
         self, owner: ast.expr, name: str, free: set[type], gate: Callable[[Any, str], Any]

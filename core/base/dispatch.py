@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recursive.core.datamodel import ordering
+from recursive.core.datamodel.hooks import ORDER
 from recursive.core.datamodel.roles import Roles, roles_of
 from recursive.core.datamodel.substitutes import substitute_for
 from recursive.core.ir import Value
@@ -67,11 +67,9 @@ def _ours(emitter: Emitter, callee: object, arguments: list[Argument]) -> object
     """A library function, or our own version if it may call the user's special methods."""
     keywords = [keyword for keyword, _ in arguments if keyword]
     count = len(arguments) - len(keywords)
-    name, substitute = ordering.replacement(callee, count, keywords), substitute_for(callee)
-    if name and (classes := emitter.concerned(ordering.ORDER)):
-        callee = getattr(ordering.Ordering(emitter.callees.objects, classes), name)
-    elif substitute and emitter.concerned(substitute.hook) and substitute.fits(count, keywords):
-        callee = functools.partial(substitute.run, emitter.callees.objects)
+    substitute = substitute_for(callee)
+    if substitute and emitter.concerned(substitute.hook) and substitute.fits(count, keywords):
+        return functools.partial(substitute.run, emitter.callees.objects)
     return callee
 
 
@@ -86,7 +84,7 @@ def _in_roles(emitter: Emitter, roles: Roles, arguments: list[Argument]) -> list
 
 def _call_method(emitter: Emitter, callee: ast.Attribute, arguments: list[Argument]) -> ast.expr:
     """`owner.name(...)`, with a short cut for plain data or else for the user's methods."""
-    may_compare = callee.attr == "sort" and emitter.concerned(ordering.ORDER)
+    may_compare = callee.attr == "sort" and emitter.concerned(ORDER)
     counts_references = callee.attr == "resize"  # and would find the short cut's
     is_keyed = any(keyword in ("key", "**") for keyword, _ in arguments)
     if _is_large(arguments) or may_compare or counts_references or is_keyed:

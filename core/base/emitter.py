@@ -28,12 +28,15 @@ from recursive.core.ops.python import Operator
 from recursive.core.support.errors import CompileError
 from recursive.core.unparse import syntax
 from recursive.core.unparse.statements import StatementBuilder, Suite
-from recursive.core.unparse.writer import Argument, PythonWriter
+from recursive.core.unparse.writer import Argument, PythonWriter, repeats
 
 if TYPE_CHECKING:
     from recursive.core.base.function import Emission
 
 _CELL_ACCESS = (python.CELL_GET, python.CELL_SET, python.CELL_DEL)
+_CONVERSIONS = {None: hooks.FORMAT, "s": hooks.STR}
+_HOOKS = {control.WITH: hooks.CONTEXT, python.GETITEM: hooks.ITEM}
+_HOOKS |= dict.fromkeys([python.IN, python.NOT_IN], hooks.MEMBERSHIP)
 
 
 class Emitter(PythonWriter):
@@ -191,25 +194,12 @@ class Emitter(PythonWriter):
     def iterable(self, value: ast.expr) -> ast.expr:
         return self.adapt(hooks.ITERATION, value)
 
-    def manager(self, value: ast.expr) -> ast.expr:
-        return self.adapt(hooks.CONTEXT, value)
-
-    def receiver(self, node: Node, owner: ast.expr) -> ast.expr:
+    def receiver(self, node: Node, value: ast.expr) -> ast.expr:
         if node.op in (python.SETATTR, python.DELATTR):
-            return self.adapt(Write(node.attrs["name"]), owner)
-        if node.op is python.GETITEM:
-            return self.adapt(hooks.ITEM, owner)
-        return self.adapt(Special((f"__{node.op.name}__",)), owner)
-
-    def express_in(self, node: Node, item: ast.expr, container: ast.expr) -> ast.expr:
-        return super().express_in(node, item, self.adapt(hooks.MEMBERSHIP, container))
-
-    def express_not_in(self, node: Node, item: ast.expr, container: ast.expr) -> ast.expr:
-        return super().express_not_in(node, item, self.adapt(hooks.MEMBERSHIP, container))
-
-    def express_format(self, node: Node, value: ast.expr, spec: ast.expr | None = None) -> ast.expr:
-        hook = {None: hooks.FORMAT, "s": hooks.STR}.get(node.attrs["conversion"], hooks.REPR)
-        return super().express_format(node, self.adapt(hook, value), spec)
+            return self.adapt(Write(node.attrs["name"]), value)
+        if node.op is python.FORMAT:
+            return self.adapt(_CONVERSIONS.get(node.attrs["conversion"], hooks.REPR), value)
+        return self.adapt(_HOOKS.get(node.op) or Special((f"__{node.op.name}__",)), value)
 
     def express_getattr(self, node: Node, owner: ast.expr) -> ast.expr:
         name = node.attrs["name"]
@@ -318,11 +308,7 @@ class Emitter(PythonWriter):
 
     def _choose_cell_variables(self) -> None:
         for node in self.graph.body.walk():
-            if node.op is not python.CELL:
-                continue
-            # Python makes a variable's cell once for each call, not once for each iteration.
-            repeats = any(owner.op in (control.FOR, control.LOOP) for owner in node.ancestors())
-            if not (repeats and self._escapes(node.result)):
+            if node.op is python.CELL and not (repeats(node) and self._escapes(node.result)):
                 self.cell_variables[node.result] = self._variable_for(node)
 
     def _variable_for(self, cell: Node) -> str:

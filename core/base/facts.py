@@ -144,8 +144,3 @@ def _may_assign_anything(base: type) -> bool:
     """A library's `__init__` is not analysed, so it may assign any attribute, unless it is ours."""
     is_ours = base.__module__.startswith("recursive.")
     return is_library(base) and "__init__" in vars(base) and not is_ours
-
-
-def holds_items(target: object, name: str) -> bool:
-    """Whether this is the list inside a container of modules, which is no part of their paths."""
-    return bool(class_member(type(target), "__items_in__") == name)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
-from dataclasses import dataclass
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from recursive.core.frontend.limits import deep_stack
@@ -15,20 +14,9 @@ from recursive.core.unparse.source import definition_for
 from recursive.core.unparse.vocabulary import Vocabulary
 
 
-@dataclass(frozen=True)
-class _Generated:
-    graph: Graph
-    code: CodeType
-    """Kept, since its `id` is the key."""
-
-
 class _InProcess(Vocabulary):
-    def __init__(self, graph: Graph, namespace: dict[str, Any]) -> None:
-        super().__init__(graph, namespace)
-        self._namespace = namespace
-
     def for_precondition(self, node: Node) -> ast.expr:
-        self._namespace[name := "<precondition>"] = node.attrs["_conditions"].check
+        self._constants[name := "<precondition>"] = node.attrs["_conditions"].check
         return ast.Name(name, ast.Load())
 
 
@@ -42,7 +30,6 @@ def function_from(graph: Graph, names: dict[str, Any], module_name: str) -> Func
         outer = compile(tree, graph.span.source.path, "exec", dont_inherit=True)
     code = next(it for it in outer.co_consts if isinstance(it, CodeType))
     code = code.replace(co_qualname=graph.qualified_name)
-    namespace[STORED] = Stored(
-        module, None, frozenset(), Facts(), {id(code): _Generated(graph, code)}
-    )
+    generated = SimpleNamespace(graph=graph, code=code)  # kept, since its `id` is the key
+    namespace[STORED] = Stored(module, None, frozenset(), Facts(), {id(code): generated})
     return FunctionType(code, namespace)

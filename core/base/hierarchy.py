@@ -18,8 +18,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from recursive.core.analysis.mentions import imported_by, mentions_of, with_module_members
 from recursive.core.analysis.reachability import Worklist
-from recursive.core.datamodel import mixins
-from recursive.core.datamodel.hooks import ITERATION, Hook, Read
+from recursive.core.datamodel.hooks import ITERATION, VIEWS, Hook, Read
 from recursive.core.objects.introspection import captured_by, is_class
 from recursive.core.objects.libraries import is_library, user_bases, user_functions_in
 
@@ -123,4 +122,4 @@ def _include(classes: set[type], cls: type, hook: Hook) -> None:
     if isinstance(hook, Read):
         classes.add(super)  # which reads properties of the classes behind it
     if hook == ITERATION and Mapping in cls.__mro__:
-        classes.update(mixins.VIEWS)
+        classes.update(VIEWS)

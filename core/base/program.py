@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Protocol, TypeVar, cast
 
@@ -18,7 +17,6 @@ from recursive.core.ir import Graph
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.libraries import is_generated, is_library
 from recursive.core.objects.policy import Policy
-from recursive.core.objects.stored import stored_in
 from recursive.core.support.locking import COMPILER
 
 __all__ = ["INTRINSICS", "Function", "Program"]
@@ -51,6 +49,9 @@ def _key(fn: FunctionType) -> tuple[int, int]:
 
 class Program:
     """`on_compile` gets each function before it first runs. `check_types` is for overloads."""
+
+    compiling = staticmethod(deep_stack)
+    """Takes the lock, and room on the stack: a first call may come deep in a recursion."""
 
     def __init__(
         self,
@@ -111,17 +112,10 @@ class Program:
                 with self.compiling():
                     graph = graph_of(fn)
                     self.hierarchy.explore(fn)
-                    bindings = self._bind(fn, graph)
+                    bindings = Bindings(graph, fn.__globals__)
+                    bindings.confine(self.sandbox)
                     self._by_code[key] = self.function_for(graph, bindings), fn.__code__
             return self._by_code[key][0]
-
-    def _bind(self, fn: FunctionType, graph: Graph) -> Bindings:
-        bindings = Bindings(graph, fn.__globals__)
-        stored = stored_in(fn.__globals__)  # loaded code takes its sandbox along
-        sandbox = stored.sandbox if stored else self.sandbox
-        if sandbox and sandbox.confines(fn.__globals__):
-            bindings.sandbox = sandbox
-        return bindings
 
     def fingerprint(self) -> Hashable:
         """Equal for programs that have reached the same code."""
@@ -160,9 +154,3 @@ class Program:
         """`setattr`, as compiled code does it."""
         self.see(obj)
         self.callees.objects.write(obj, name, value)
-
-    @contextmanager
-    def compiling(self) -> Iterator[None]:
-        """Take the lock, and room on the stack: a first call may come deep in a recursion."""
-        with self.lock, deep_stack():
-            yield

@@ -9,6 +9,8 @@ Each step is a generator that yields the steps of its callees, so a deep model n
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +18,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NoReturn
 
 from recursive.core.analysis.assignments import Assignments
+from recursive.core.analysis.liveness import leaves
 from recursive.core.analysis.reachability import all_nodes
 from recursive.core.base import facts
 from recursive.core.base.callees import constant_assigned, unused_called
@@ -34,21 +37,19 @@ MAX_STEPS = 200_000
 """After so many nodes the walk ends, and leaves the rest to be compiled on first use."""
 
 Steps = Generator[Any, Any, Any]
+Keywords = Sequence[tuple[Any, Fact]]
+"""Arguments, each after its keyword."""
 
 
 def check_reach(
-    program: Program, function: Function | FunctionType, receiver: object = None, path: str = "Net"
+    program: Program, fn: FunctionType, receiver: object = None, path: str = "Net"
 ) -> None:
-    """Raise a `CompileError` if calling `function`, on `receiver` if any, is sure to meet one."""
+    """Raise a `CompileError` if calling `fn`, on `receiver` if any, is sure to meet one."""
     program.see(receiver)
-    callee: Found = Found(function)
-    arguments: list[Fact] = []
-    if receiver is not None:
-        arguments.append(owner := Found(receiver, path))
-        name = function.graph.name if isinstance(function, Function) else function.__name__
-        callee = Found(function, f".{name}", owner)
+    owner = None if receiver is None else Found(receiver, path)
+    callee, arguments = Found(fn, f".{fn.__name__}", owner), [owner] if owner else []
     checker = _EntryChecker(program)
-    stack, result = [checker.enter(None, None, callee, function, arguments, {})], None
+    stack, result = [checker.enter(None, callee, fn, arguments)], None
     while stack:
         try:
             stack.append(stack[-1].send(result))
@@ -65,21 +66,22 @@ class _Activation:
     function: Function
     callee: Found
     caller: _Activation | None
-    called_at: Span | None
     facts: dict[Value, Fact] = field(default_factory=dict)
     returned: Fact = None
+    span: Span | None = None
+    """That of the node which the walk has come to."""
 
 
 def _fail(error: CompileError, frame: _Activation | None, *innermost: CallSite) -> NoReturn:
     chain = list(innermost)
     while frame:
-        chain.append(CallSite(_label(frame.callee, frame.function.name), frame.called_at))
+        chain.append(_site(frame.caller, frame.callee, frame.function.name))
         frame = frame.caller
     raise error.reached_by(*chain) from None
 
 
-def _label(callee: Found, name: str) -> str:
-    return callee.path if callee.parent else name
+def _site(caller: _Activation | None, callee: Found, name: str) -> CallSite:
+    return CallSite(callee.path if callee.parent else name, caller.span if caller else None)
 
 
 class _EntryChecker:
@@ -87,7 +89,7 @@ class _EntryChecker:
         self.reached: set[Function] = set()
         self._program = program
         self._results: dict[object, tuple[Fact, object]] = {}
-        self._rebound: dict[Graph, set[str]] = {}
+        self._rebound_cells = functools.cache(_rebound_cells)
         self._disturbed: set[int] = set()
         """The lists and dicts that the walk has seen changed."""
         self._steps = 0
@@ -98,88 +100,58 @@ class _EntryChecker:
     def enter(
         self,
         caller: _Activation | None,
-        span: Span | None,
         callee: Found,
-        fn: Function | FunctionType,
+        fn: FunctionType,
         arguments: Sequence[Fact],
-        keywords: dict[str, Fact],
+        keywords: Keywords = (),
     ) -> Steps:
         """Walk a function. `arguments` are the first so many; any others are unknown."""
-        if not (function := self._compile(caller, span, callee, fn)):
+        if is_unused(fn) and caller:
+            _fail(unused_called(caller.span, fn), caller)
+        if not self._program.is_compiled(fn):
             return None
-        self.reached.add(function)
-        given = (*arguments, *keywords.values())
-        key = (fn, facts.identity(given), *keywords)
+        try:
+            self.reached.add(function := self._program.function(fn))
+        except CompileError as error:
+            _fail(error, caller, _site(caller, callee, fn.__qualname__))
+        named = dict(keywords)
+        given = (*arguments, *named.values())
+        key = (fn, facts.identity(given), *named)
         if key not in self._results and not function.graph.is_generator:
             self._results[key] = None, given  # which keeps the identities in the key unique
-            frame = _Activation(function, callee, caller, span)
-            _bind_parameters(frame, fn, arguments, keywords)
+            frame = _Activation(function, callee, caller)
+            _bind_parameters(frame, fn, arguments, named)
             yield from self._block(frame, function.graph.body)
             self._results[key] = frame.returned, given
         return self._results.get(key, (None,))[0]
 
-    def _compile(
-        self,
-        caller: _Activation | None,
-        span: Span | None,
-        callee: Found,
-        fn: Function | FunctionType,
-    ) -> Function | None:
-        if isinstance(fn, Function):
-            return fn
-        if is_unused(fn) and caller:
-            _fail(unused_called(span, fn), caller)
-        if not self._program.is_compiled(fn):
-            return None
-        try:
-            return self._program.function(fn)
-        except CompileError as error:
-            _fail(error, caller, CallSite(_label(callee, fn.__qualname__), span))
-
-    def _call(
-        self,
-        frame: _Activation,
-        node: Node,
-        callee: Found,
-        args: list[Fact],
-        keywords: dict[str, Fact],
-    ) -> Steps:
+    def _call(self, frame: _Activation, callee: Found, given: Keywords) -> Steps:
         target, kind = callee.value, type(callee.value)
+        args = [fact for _, fact in itertools.takewhile(lambda pair: not pair[0], given)]
+        if kind in (type, BuiltinFunctionType) and is_library(target) and len(args) == len(given):
+            return (yield from self._call_builtin(frame, callee, args))
+        keywords = [pair for pair in given if pair[0] not in (None, "*", "**")]
         if kind is MethodType:
             args = [facts.receiver_of(callee), *args]
             target, kind = target.__func__, type(target.__func__)
         if target is is_scripting:
             return Found(True)
         if kind is FunctionType:
-            return (yield self.enter(frame, node.span, callee, target, args, keywords))
+            return (yield self.enter(frame, callee, target, args, keywords))
         if kind is type and type(init := class_member(target, "__init__")) is FunctionType:
             if target.__new__ is object.__new__:
-                yield self.enter(frame, node.span, Found(init), init, [None, *args], keywords)
+                yield self.enter(frame, Found(init), init, [None, *args], keywords)
             return None
         if type(method := class_member(kind, "__call__")) is FunctionType:
-            return (yield self.enter(frame, node.span, callee, method, [callee, *args], keywords))
+            return (yield self.enter(frame, callee, method, [callee, *args], keywords))
         return None
 
-    def _call_node(self, frame: _Activation, node: Node, callee: Fact, values: list[Fact]) -> Steps:
-        if not isinstance(callee, Found):
-            return None
-        names = node.attrs["keywords"]
-        is_builtin = type(callee.value) in (type, BuiltinFunctionType) and is_library(callee.value)
-        if is_builtin and not any(names):
-            return (yield from self._call_builtin(frame, node, callee, values))
-        count = next((index for index, name in enumerate(names) if name), len(names))
-        pairs = zip(names, values, strict=True)
-        keywords = {name: value for name, value in pairs if name not in (None, "*", "**")}
-        return (yield from self._call(frame, node, callee, values[:count], keywords))
-
-    def _call_builtin(
-        self, frame: _Activation, node: Node, callee: Found, args: list[Fact]
-    ) -> Steps:
+    def _call_builtin(self, frame: _Activation, callee: Found, args: list[Fact]) -> Steps:
         builtin, known = callee.value, [arg for arg in args if isinstance(arg, Found)]
         if builtin in facts.REARRANGING:
             sources = []
             for argument in args:
-                sources.append((yield from self._items(frame, node, argument)))
+                sources.append((yield from self._items(frame, argument)))
             return None if None in sources else facts.rearranged(builtin, sources)
         if len(known) == len(args) == 2 and builtin is super:
             with suppress(TypeError):
@@ -195,14 +167,12 @@ class _EntryChecker:
             self._disturbed.add(id(callee.parent.value))
         return None
 
-    def _special(
-        self, frame: _Activation, node: Node, owner: Found, name: str, *args: Fact
-    ) -> Steps:
+    def _special(self, frame: _Activation, owner: Found, name: str, *args: Fact) -> Steps:
         method = class_member(type(owner.value), name)
         if type(method) is not FunctionType:
             return None
         callee = Found(method, f".{name}", owner)
-        return (yield self.enter(frame, node.span, callee, method, [owner, *args], {}))
+        return (yield self.enter(frame, callee, method, [owner, *args]))
 
     # Statements
 
@@ -212,7 +182,7 @@ class _EntryChecker:
             self._steps += 1
             if self._steps > MAX_STEPS:
                 return None
-            inputs = [frame.facts.get(value) for value in node.inputs]
+            frame.span, inputs = node.span, [frame.facts.get(value) for value in node.inputs]
             if not node.blocks:
                 result = yield from self._evaluate(frame, node, inputs)
                 _assign(frame, node.results, result if node.op is python.UNPACK else (result,))
@@ -231,17 +201,12 @@ class _EntryChecker:
                 _assign(frame, node.results, tuple(map(frame.facts.get, jump.inputs)))
             return bool(jump and jump.op is control.END)
         if node.op is control.FOR:
-            for item in (yield from self._items(frame, node, first)) or ():
+            for item in (yield from self._items(frame, first)) or ():
                 frame.facts[node.blocks[0].params[0]] = item
                 jump = yield from self._block(frame, node.blocks[0])
                 if not jump or jump.op is not control.CONTINUE:
                     break
-        inside = list(node.walk())
-        loops = {inner for inner in inside if inner.blocks}
-        return not any(
-            inner.op is control.RETURN or inner.attrs.get("target", node) not in loops
-            for inner in inside
-        )
+        return not any(leaves(inner, [node]) for inner in node.walk())
 
     def _evaluate(self, frame: _Activation, node: Node, inputs: list[Fact]) -> Steps:
         op, name = node.op, node.attrs.get("name", "")
@@ -260,19 +225,20 @@ class _EntryChecker:
             return first
         if op is python.CELL and name not in self._rebound_cells(frame.function.graph):
             return first
-        if op is python.CALL:
-            return (yield from self._call_node(frame, node, first, inputs[1:]))
         if op is python.UNPACK and node.attrs["star"] is None:
-            return (yield from self._items(frame, node, first))
+            return (yield from self._items(frame, first))
         if not isinstance(first, Found):
             return None
+        if op is python.CALL:
+            given = list(zip(node.attrs["keywords"], inputs[1:], strict=True))
+            return (yield from self._call(frame, first, given))
         if op is python.NOT and type(first.value) is bool:
             return Found(not first.value)
         if op is python.GETATTR:
-            return (yield from self._attribute(frame, node, first, name))
+            return (yield from self._attribute(frame, first, name))
         if op is python.GETITEM and id(first.value) not in self._disturbed:
             item = facts.item_of(first, inputs[1])
-            return item or (yield from self._special(frame, node, first, "__getitem__", inputs[1]))
+            return item or (yield from self._special(frame, first, "__getitem__", inputs[1]))
         if op in (python.SETITEM, python.DELITEM):
             self._disturbed.add(id(first.value))
         is_constructor = frame.function.graph.name in CONSTRUCTORS
@@ -280,28 +246,23 @@ class _EntryChecker:
             _fail(constant_assigned(node.span, type(first.value), name), frame)
         return None
 
-    def _items(self, frame: _Activation, node: Node, fact: Fact) -> Steps:
+    def _items(self, frame: _Activation, fact: Fact) -> Steps:
         if not isinstance(fact, Found):
             return fact
         if id(fact.value) in self._disturbed:
             return None
         items = facts.items_of(fact)
-        return items or facts.items_of((yield from self._special(frame, node, fact, "__iter__")))
-
-    def _rebound_cells(self, graph: Graph) -> set[str]:
-        if graph not in self._rebound:
-            writes = (n for n in all_nodes(graph) if n.op in (python.CELL_SET, python.CELL_DEL))
-            self._rebound[graph] = {node.attrs["name"] for node in writes}
-        return self._rebound[graph]
+        return items or facts.items_of((yield from self._special(frame, fact, "__iter__")))
 
     # Attributes
 
-    def _attribute(self, frame: _Activation, node: Node, owner: Found, name: str) -> Steps:
+    def _attribute(self, frame: _Activation, owner: Found, name: str) -> Steps:
         target = owner.value
         self._program.see(target)
-        step = "" if facts.holds_items(target, name) else f".{name}"
+        # The list inside a container of modules is no part of their paths.
+        step = "" if class_member(type(target), "__items_in__") == name else f".{name}"
         if self._is_absent(target, name):
-            _fail(no_attribute(node.span, target, name), frame)
+            _fail(no_attribute(frame.span, target, name), frame)
         if is_library_member(target, name):
             return Found(vars(target)[name])
         if self._assignments().may_change(name):
@@ -309,7 +270,7 @@ class _EntryChecker:
         member = facts.peek(target, name)
         if type(member) is property and type(member.fget) is FunctionType:
             callee = Found(member.fget, step, owner)
-            return (yield self.enter(frame, node.span, callee, member.fget, [owner], {}))
+            return (yield self.enter(frame, callee, member.fget, [owner]))
         # A flag is there to be changed from Python, so no branch may rest on it.
         return None if member is ABSENT or type(member) is bool else Found(member, step, owner)
 
@@ -325,22 +286,24 @@ class _EntryChecker:
         return self._assignments_as_of[1]
 
 
+def _rebound_cells(graph: Graph) -> set[str]:
+    return {n.attrs["name"] for n in all_nodes(graph) if n.op in (python.CELL_SET, python.CELL_DEL)}
+
+
 def _assign(frame: _Activation, values: Sequence[Value], known: tuple[Fact, ...] | None) -> None:
     fits = known is not None and len(known) == len(values)
     frame.facts.update(zip(values, known, strict=True) if known and fits else dict.fromkeys(values))
 
 
 def _bind_parameters(
-    frame: _Activation, fn: Function | FunctionType, args: Sequence[Fact], keywords: dict[str, Fact]
+    frame: _Activation, fn: FunctionType, args: Sequence[Fact], keywords: dict[str, Fact]
 ) -> None:
     graph = frame.function.graph
-    params = dict(
-        zip([*graph.free_variables, *graph.signature.parameters], graph.body.params, strict=True)
-    )
-    if isinstance(fn, FunctionType):
-        for name, value in captured_by(fn).items():
-            if name == "__class__" or type(value) is FunctionType:
-                frame.facts[params[name]] = Found(value)
+    names = [*graph.free_variables, *graph.signature.parameters]
+    params = dict(zip(names, graph.body.params, strict=True))
+    for name, value in captured_by(fn).items():
+        if name == "__class__" or type(value) is FunctionType:
+            frame.facts[params[name]] = Found(value)
     for index, (name, parameter) in enumerate(graph.signature.parameters.items()):
         if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD and index < len(args):
             frame.facts[params[name]] = args[index]
@@ -348,6 +311,6 @@ def _bind_parameters(
             frame.facts[params[name]] = keywords.get(name)
 
 
-def no_attribute(span: Span, target: object, name: str) -> CompileError:
+def no_attribute(span: Span | None, target: object, name: str) -> CompileError:
     message = f"{type(target).__name__} has no attribute `{name}`, and nothing assigns one"
     return CompileError(span, message, did_you_mean(name, object.__dir__(target)))

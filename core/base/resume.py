@@ -67,21 +67,15 @@ class Resumer:
 
             def once(rest: list[ast.stmt]) -> ast.stmt:
                 loop = self._emitter.statements(lambda: self._repeat_remaining(node))
-                return ast.For(
-                    syntax.store(self._out.fresh_name()),
-                    self._emitter.constant((None,)),
-                    rest,
-                    loop,
-                )
+                unused = syntax.store(self._out.fresh_name())
+                return ast.For(unused, self._emitter.constant((None,)), rest, loop)
 
             self._emitter.add_loop(node, self._resume_block, once)
         elif node.op is control.TRY and index == 0:
             self._emitter.add_try(node, self._emitter.statements(self._resume_block))
         elif node.op is control.TRY and index < 3:
-            rest, cleanup = (
-                self._emitter.statements(self._resume_block),
-                self._emitter.body(node.blocks[3]),
-            )
+            rest = self._emitter.statements(self._resume_block)
+            cleanup = self._emitter.body(node.blocks[3])
             self._out.add(ast.Try(rest or [ast.Pass()], [], [], cleanup or [ast.Pass()]))
         else:  # or the `with` of a function being differentiated, which changes no result
             self._resume_block()

@@ -9,29 +9,41 @@ from __future__ import annotations
 
 import collections
 import functools
+from collections import abc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from recursive.core.datamodel import mixins
 from recursive.core.declarations.hints import constants_of
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.objects.libraries import holds_user_code, is_library
-from recursive.core.objects.mro import ABSENT, all_members, class_member
+from recursive.core.objects.mro import ABSENT, class_member, class_members
 from recursive.core.support.errors import CompileError
 
 if TYPE_CHECKING:
     from recursive.core.datamodel.objects import Objects
 
+VIEWS = (abc.KeysView, abc.ValuesView, abc.ItemsView)
+
+_LENDERS: dict[object, type] = {
+    vars(lender)[name]: lender
+    for lender, names in [
+        (abc.Mapping, "get __contains__"),
+        (abc.MutableMapping, "pop popitem clear update setdefault"),
+        (abc.Sequence, "__iter__ __contains__ __reversed__ index count"),
+        (abc.MutableSequence, "append clear reverse pop remove"),
+    ]
+    for name in names.split()
+}
+
 
 def defines(cls: type, *names: str) -> bool:
     """Whether the class has user code under any of these names."""
     members = (class_member(cls, name) for name in names)
-    return any(holds_user_code(member) or mixins.is_mixin(member) for member in members)
+    return any(holds_user_code(member) or is_mixin(member) for member in members)
 
 
-@dataclass(frozen=True)
 class Hook:
     def concerns(self, cls: type) -> bool:
         raise NotImplementedError
@@ -63,13 +75,14 @@ class Special(Hook):
         return _with_methods(methods) if methods else target
 
 
-@dataclass(frozen=True)
 class Iteration(Special):
     """Iteration in which the user's code never sees the iterator itself."""
 
     def stand_in(self, objects: Objects, target: Any) -> Any:
-        if type(target) in mixins.VIEWS:
-            return mixins.iterate_view(target, objects)
+        if type(target) in VIEWS:
+            if abc.Mapping in type(target._mapping).__mro__:  # a new view, as this one may be kept
+                target = type(target)(_Delegate(objects, target._mapping))
+            return iter(target)
         iterator = iter(super().stand_in(objects, target))
         advance = class_member(type(iterator), "__next__")
         if type(advance) is FunctionType:
@@ -77,7 +90,6 @@ class Iteration(Special):
         return iterator
 
 
-@dataclass(frozen=True)
 class Elements(Iteration):
     """The argument of `set`, which copies another set without calling its `__iter__`."""
 
@@ -85,7 +97,6 @@ class Elements(Iteration):
         return not issubclass(cls, (set, frozenset)) and super().concerns(cls)
 
 
-@dataclass(frozen=True)
 class Pairs(Iteration):
     """The argument of `dict`: a mapping, which is whatever has `keys`, or else pairs."""
 
@@ -109,7 +120,6 @@ class Pairs(Iteration):
         return _with_methods({"keys": list_keys, "__getitem__": item})
 
 
-@dataclass(frozen=True)
 class Subscripting(Special):
     """Subscripting, which for a dict may go on to `__missing__` or to a default factory."""
 
@@ -136,7 +146,6 @@ class Subscripting(Special):
         return _with_methods({"__getitem__": item})
 
 
-@dataclass(frozen=True)
 class ArrayConversion(Special):
     """Conversion by NumPy, for a class with no protocol that comes before `__array__`."""
 
@@ -163,7 +172,7 @@ class Read(Hook):
         if defines(cls, "__getattribute__"):
             return True
         overloaded = _declared(declared_overloads, cls)
-        for name in [self.name] if self.name else [*_member_names(cls), *overloaded]:
+        for name in [self.name] if self.name else [*class_members(cls), *overloaded]:
             member = class_member(cls, name)
             if name in overloaded or _is_computed(member, "__get__"):
                 return True
@@ -200,7 +209,7 @@ class Write(Hook):
         constants = _declared(constants_of, cls)
         return defines(cls, "__setattr__", "__delattr__") or any(
             name in constants or _is_computed(class_member(cls, name), "__set__", "__delete__")
-            for name in ([self.name] if self.name else [*_member_names(cls), *constants])
+            for name in ([self.name] if self.name else [*class_members(cls), *constants])
         )
 
     def stand_in(self, objects: Objects, target: Any) -> Any:
@@ -216,16 +225,13 @@ ITEM = Subscripting(("__getitem__",))
 ARRAY = ArrayConversion(("__array__",))
 MEMBERSHIP = Special(("__contains__", "__iter__", "__getitem__"))
 CONTEXT = Special(("__enter__", "__exit__"), together=True)
+ORDER = Special(("__lt__", "__gt__"))
 REPR = Special(("__repr__",))
 STR = Special(("__str__", "__repr__"))
 FORMAT = Special(("__format__", "__str__", "__repr__"))
 
 _INHERITED = {name: vars(object)[name] for name in FORMAT.names}
 """Defaults that defer to the next method in line, and so must be run on the stand-in."""
-
-
-def _member_names(cls: type) -> set[str]:
-    return {name for name, _ in all_members(cls)}
 
 
 def _is_computed(member: object, *methods: str) -> bool:
@@ -270,3 +276,44 @@ class _CompiledIterator:
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._iterator, name)  # `yield from` may want send, throw and close
+
+
+# The mixin methods of `collections.abc` are library code, but all that `Mapping.get` does is
+# `self[key]`. So it is handed a delegate in place of `self`. Only the methods that neither keep
+# `self` nor compare it can be handed one.
+
+
+def is_mixin(member: object) -> bool:
+    return type(member) is FunctionType and member in _LENDERS
+
+
+def delegating(mixin: FunctionType, objects: Objects) -> Callable[..., Any]:
+    def call(owner: object, /, *args: Any, **kwargs: Any) -> Any:
+        is_heir = _LENDERS[mixin] in type(owner).__mro__
+        return mixin(_Delegate(objects, owner) if is_heir else owner, *args, **kwargs)
+
+    return call
+
+
+def _forwarded(name: str) -> Callable[..., Any]:
+    def forward(delegate: _Delegate, *args: object) -> Any:
+        objects, owner = delegate._parts
+        return objects.special(owner, name)(*args)
+
+    return forward
+
+
+class _Delegate:
+    __slots__ = ("_parts",)
+
+    def __init__(self, objects: Objects, owner: object) -> None:
+        self._parts = objects, owner
+
+    def __getattr__(self, name: str) -> object:
+        objects, owner = self._parts
+        found = objects.read(owner, name)
+        return objects.resolve(found) if type(found) is MethodType else found
+
+    __len__, __iter__ = _forwarded("__len__"), _forwarded("__iter__")
+    __getitem__, __setitem__ = _forwarded("__getitem__"), _forwarded("__setitem__")
+    __delitem__ = _forwarded("__delitem__")

@@ -9,12 +9,13 @@ import array
 import collections
 import functools
 from collections.abc import Callable, Container
+from dataclasses import dataclass
 from types import FunctionType, MethodType, WrapperDescriptorType
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from recursive.core.datamodel.hooks import Hook, Read
+from recursive.core.datamodel.hooks import ORDER, Hook, Read
 from recursive.core.declarations.hints import constants_of
 from recursive.core.declarations.overloads import Overloads, declared_overloads
 from recursive.core.objects.mro import ABSENT, class_member, super_member
@@ -25,23 +26,19 @@ _NUMERIC = frozenset({int, float, np.float64, np.ndarray})
 _SEQUENCES = (list, tuple, str, bytes, bytearray, collections.deque, array.array)
 
 
-class Resolver(Protocol):
-    """Supplies compiled code. The base tier implements it."""
-
-    def resolve(self, callee: Any) -> Any: ...
-
-    def concerned(self, hook: Hook) -> set[type]: ...
-
-    def selector(self, overloads: Overloads) -> Callable[..., Any]: ...
-
-    def check_constant_write(self, target: object, name: str) -> None: ...
-
-
+@dataclass(eq=False)
 class Objects:
-    def __init__(self, resolver: Resolver, with_mode: Container[type]) -> None:
-        self._resolver, self._with_mode = resolver, with_mode
-        self.resolve = resolver.resolve
-        self.concerned = resolver.concerned
+    """The base tier supplies the functions, which lead to compiled code."""
+
+    resolve: Callable[[Any], Any]
+    concerned: Callable[[Hook], set[type]]
+    selector: Callable[[Overloads], Callable[..., Any]]
+    check_constant_write: Callable[[object, str], None]
+    with_mode: Container[type]
+
+    @functools.cached_property
+    def ordered(self) -> set[type]:
+        return self.concerned(ORDER)
 
     def bind(self, member: Any, target: object) -> Any:
         """The compiled method that a member of a class gives for an instance."""
@@ -93,7 +90,7 @@ class Objects:
             return self.read(target, "training") if is_hooked else target.training
         except AttributeError:
             cls = type(target)
-            if cls not in self._with_mode or class_member(cls, "training") is not ABSENT:
+            if cls not in self.with_mode or class_member(cls, "training") is not ABSENT:
                 raise
         return True
 
@@ -111,7 +108,7 @@ class Objects:
         member = class_member(cls, name)
         kind = type(member)
         if hasattr(cls, "__overloads__") and (overloads := declared_overloads(cls).get(name)):
-            return MethodType(self._resolver.selector(overloads), target)
+            return MethodType(self.selector(overloads), target)
         get = ABSENT if member is ABSENT else class_member(kind, "__get__")
         if get is property.__get__ and member.fget:
             return self.resolve(member.fget)(target)
@@ -134,23 +131,19 @@ class Objects:
         return getattr(proxy, name)
 
     def write(self, target: object, name: str, value: object) -> None:
-        self._check_changeable(target, name)
         change = self._changer(target, name, "__setattr__", "__set__", "fset")
         change(value) if change else setattr(target, name, value)
 
     def delete(self, target: object, name: str) -> None:
-        self._check_changeable(target, name)
         change = self._changer(target, name, "__delattr__", "__delete__", "fdel")
         change() if change else delattr(target, name)
-
-    def _check_changeable(self, target: object, name: str) -> None:
-        if name in constants_of(type(target)):
-            self._resolver.check_constant_write(target, name)
 
     def _changer(
         self, target: object, name: str, of_class: str, of_descriptor: str, of_property: str
     ) -> Callable[..., object] | None:
         """The Python code that a change to an attribute runs, if there is any."""
+        if name in constants_of(type(target)):
+            self.check_constant_write(target, name)
         if type(method := class_member(type(target), of_class)) is not WrapperDescriptorType:
             return functools.partial(self.bind(method, target), name)
         member = class_member(type(target), name)

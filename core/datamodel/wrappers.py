@@ -32,13 +32,10 @@ def rewrap_decorator(wrapper: Any, resolve: Resolve) -> Any:
 
         return by_class
 
-    def call_inner(*args: Any, **kwargs: Any) -> Any:
-        return resolve(inner)(*args, **kwargs)
-
     cells = cells_of(wrapper)
     for name, value in captured_by(wrapper).items():
         if value is inner:
-            cells[name] = CellType(functools.wraps(inner)(call_inner))
+            cells[name] = CellType(functools.wraps(inner)(_calling(inner, resolve)))
     return _copy(wrapper, wrapper.__code__, tuple(cells.values()))
 
 
@@ -63,12 +60,8 @@ def _with_factories(init: FunctionType, cls: type, resolve: Resolve) -> Function
     for field in dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ():
         for name in cells.keys() & {f"_dflt_{field.name}", f"__dataclass_dflt_{field.name}__"}:
             if (factory := cells[name].cell_contents) is field.default_factory:
-                cells[name] = CellType(functools.partial(_call, resolve, factory))
+                cells[name] = CellType(_calling(factory, resolve))
     return _copy(init, init.__code__, tuple(cells.values()))
-
-
-def _call(resolve: Resolve, callee: object) -> object:
-    return resolve(callee)()
 
 
 def _with_post_init(init: FunctionType, resolve: Resolve) -> Any:
@@ -95,6 +88,10 @@ def rewrap_vectorize(original: Any, resolve: Resolve) -> np.vectorize:
     twin: Any = copy.copy(original)
     twin.pyfunc, twin._ufunc = resolve(original.pyfunc), {}
     return twin  # type: ignore[no-any-return]
+
+
+def _calling(callee: object, resolve: Resolve) -> Callable[..., Any]:
+    return lambda *args, **kwargs: resolve(callee)(*args, **kwargs)
 
 
 def _copy(fn: FunctionType, code: Any, cells: tuple[CellType, ...] | None) -> FunctionType:

@@ -21,7 +21,7 @@ from recursive.core.support.errors import CompileError
 from recursive.core.unparse import idioms, syntax
 from recursive.core.unparse.statements import StatementBuilder
 from recursive.core.unparse.vocabulary import Vocabulary
-from recursive.core.unparse.writer import PythonWriter, carried
+from recursive.core.unparse.writer import PythonWriter, carried, repeats
 
 _NOTHING = "<unbound>"
 """Stands for `UNBOUND` until the move of it is dropped: in source, the variable is just not set."""
@@ -185,13 +185,10 @@ class SourceWriter(PythonWriter):
     def write_cell(self, node: Node) -> None:
         name = node.attrs.get("_variable", node.attrs["name"])
         name = self._renamed.get(name, name)
-        repeats = any(owner.op in (control.FOR, control.LOOP) for owner in node.ancestors())
-        if repeats and any(
-            user.op is python.CLOSURE for user in self.out.users.get(node.result, ())
-        ):
-            cell = self.cells[node.result] = CellVariable(
-                self.vocabulary.fresh(f"{name}_box"), is_boxed=True
-            )
+        users = self.out.users.get(node.result, ())
+        if repeats(node) and any(user.op is python.CLOSURE for user in users):
+            cell = CellVariable(self.vocabulary.fresh(f"{name}_box"), is_boxed=True)
+            self.cells[node.result] = cell
             self.out.add(syntax.assign(cell.name, ast.List([ast.Constant(None)], ast.Load())))
             return
         self.cells[node.result] = CellVariable(name)

@@ -161,13 +161,12 @@ class StatementBuilder:
         return value.variable is None and len(users) == 1 and users[0].parent is self._homes[value]
 
     def _find_uses(self) -> None:
-        self._note(self.graph.body, self.graph.body.params)
+        for block in self.graph.all_blocks():
+            defined = [*block.params, *(value for node in block.nodes for value in node.results)]
+            self._homes.update(dict.fromkeys(defined, block))
+            self.variables.update(value.variable for value in defined if value.variable)
         implied: set[Node] = set()
         for node in self.graph.body.walk():
-            assert node.parent
-            self._note(node.parent, node.results)
-            for block in node.blocks:
-                self._note(block, block.params)
             if (index := short_circuit(node)) is not None:
                 implied.add(node.blocks[index].terminator)
             if node not in implied:
@@ -178,7 +177,3 @@ class StatementBuilder:
                 holders = itertools.chain([users[-1]], users[-1].ancestors())
                 if last := next((n for n in holders if n.parent is self._homes[value]), None):
                     self._dying.setdefault(last, []).append(value)
-
-    def _note(self, home: Block, values: Sequence[Value]) -> None:
-        self._homes.update(dict.fromkeys(values, home))
-        self.variables.update(value.variable for value in values if value.variable)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from recursive.core.ir import Block, Node, Op, Value
 from recursive.core.ops import control
@@ -30,6 +31,11 @@ class _Loop:
 
 def carried(loop: Node) -> list[Value]:
     return loop.blocks[0].params[loop.op is control.FOR :]
+
+
+def repeats(cell: Node) -> bool:
+    """Python makes a variable's cell once for each call, and a graph may for each iteration."""
+    return any(owner.op in (control.FOR, control.LOOP) for owner in cell.ancestors())
 
 
 def call_with(callee: ast.expr, arguments: Sequence[Argument]) -> ast.Call:
@@ -87,8 +93,8 @@ class PythonWriter:
         """What to iterate over for the items of `value`."""
         return value
 
-    def manager(self, value: ast.expr) -> ast.expr:
-        """What to enter for the context manager `value`."""
+    def receiver(self, node: Node, value: ast.expr) -> ast.expr:
+        """What `node` should assign to, subscript, search, enter or format, in place of `value`."""
         return value
 
     def write_nodes(self, nodes: Sequence[Node]) -> None:
@@ -98,9 +104,6 @@ class PythonWriter:
             if node.parent and node is not node.parent.terminator:
                 self.out.retire(node)
 
-    def write_block(self, block: Block) -> None:
-        self.write_nodes(block.nodes)
-
     def statements(self, write: Callable[[], object]) -> list[ast.stmt]:
         """What `write` writes, as the body of a compound statement."""
         with self.out.inside(Suite()) as suite:
@@ -109,7 +112,7 @@ class PythonWriter:
         return suite.statements
 
     def body(self, block: Block) -> list[ast.stmt]:
-        return self.statements(lambda: self.write_block(block))
+        return self.statements(lambda: self.write_nodes(block.nodes))
 
     # Control flow
 
@@ -174,11 +177,9 @@ class PythonWriter:
         """Write a loop whose carried values are in place."""
 
         def exhausted() -> None:
-            block = node.blocks[1]
-            self.out.move(
-                block.params, [syntax.load(self.out.name(value)) for value in carried(node)]
-            )
-            self.write_block(block)
+            block, names = node.blocks[1], [self.out.name(value) for value in carried(node)]
+            self.out.move(block.params, map(syntax.load, names))
+            self.write_nodes(block.nodes)
 
         def statement(body: list[ast.stmt]) -> ast.stmt:
             if items is None:
@@ -186,7 +187,7 @@ class PythonWriter:
             item = syntax.store(self.out.name(node.blocks[0].params[0]))
             return ast.For(item, self.iterable(items), body, self.statements(exhausted))
 
-        self.add_loop(node, lambda: self.write_block(node.blocks[0]), statement)
+        self.add_loop(node, lambda: self.write_nodes(node.blocks[0].nodes), statement)
 
     def add_loop(
         self,
@@ -204,9 +205,7 @@ class PythonWriter:
             self.out.add(syntax.assign(flag, ast.Constant(False)))
         self.out.add(statement(body or [ast.Pass()]))
         for jump, flag in loop.escapes.items():
-            with self.out.inside(Suite()) as onward:
-                self._jump(*jump)
-            self.out.add(ast.If(syntax.load(flag), onward.statements, []))
+            self.out.add(ast.If(syntax.load(flag), self.statements(partial(self._jump, *jump)), []))
 
     def write_break(self, node: Node) -> None:
         target = node.attrs["target"]
@@ -249,7 +248,7 @@ class PythonWriter:
         self.out.add(ast.Raise(*self.out.operands(node.inputs)))
 
     def write_with(self, node: Node) -> None:
-        manager = self.manager(self.out.operand(node.inputs[0]))
+        manager = self.receiver(node, self.out.operand(node.inputs[0]))
         (entered,) = node.blocks[0].params
         is_named = entered.variable or entered in self.out.users
         item = ast.withitem(manager, syntax.store(self.out.name(entered)) if is_named else None)
@@ -273,7 +272,7 @@ class PythonWriter:
         caught = self.out.fresh_name() if exception.variable else self.out.name(exception)
         with self.out.inside(Suite()) as suite:
             self.out.move([exception], [syntax.load(caught)])
-            self.write_block(block)
+            self.write_nodes(block.nodes)
         body = suite.statements or [ast.Pass()]
         return [ast.ExceptHandler(self.constant(BaseException), caught, body)]
 
@@ -308,19 +307,12 @@ class PythonWriter:
     def express_is(self, node: Node, left: ast.expr, right: ast.expr) -> ast.expr:
         return syntax.compare(left, node.op.name.replace("_", " "), right)
 
-    express_is_not = express_is
-
     def express_in(self, node: Node, item: ast.expr, container: ast.expr) -> ast.expr:
-        return syntax.compare(item, "in", container)
+        return self.express_is(node, item, self.receiver(node, container))
 
-    def express_not_in(self, node: Node, item: ast.expr, container: ast.expr) -> ast.expr:
-        return syntax.compare(item, "not in", container)
+    express_is_not, express_not_in = express_is, express_in
 
     # Attributes and items
-
-    def receiver(self, node: Node, owner: ast.expr) -> ast.expr:
-        """What `node` should take an attribute or an item of, in place of `owner`."""
-        return owner
 
     def express_getattr(self, node: Node, owner: ast.expr) -> ast.expr:
         return syntax.attribute(owner, node.attrs["name"])
@@ -410,7 +402,8 @@ class PythonWriter:
 
     def express_format(self, node: Node, value: ast.expr, spec: ast.expr | None = None) -> ast.expr:
         conversion = ord(node.attrs["conversion"]) if node.attrs["conversion"] else -1
-        return ast.JoinedStr([ast.FormattedValue(value, conversion, spec and _joined([spec]))])
+        field = ast.FormattedValue(self.receiver(node, value), conversion, spec and _joined([spec]))
+        return ast.JoinedStr([field])
 
     def express_concat(self, node: Node, *strings: ast.expr) -> ast.expr:
         return _joined(strings)

@@ -85,7 +85,7 @@ def test_a_nested_function_is_listed_with_its_outer_one():
 
 
 def count_down(n):
-    return 0 if n <= 0 else 1 + count_down(n - 1)
+    return {"steps": 0 if n <= 0 else 1 + count_down(n - 1)["steps"]}
 
 
 @pytest.mark.parametrize(

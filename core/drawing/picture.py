@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from html import escape
 
-from recursive.core.drawing.records import Step
+from recursive.core.drawing.steps import Step
 
 MAX_STEPS = 600
 _CHARACTER, _MAX_LABEL = 7.3, 46

@@ -2,6 +2,8 @@
 
 Checks, boxing, views and the arithmetic on sizes and indices are left out. What they pass along
 goes straight from the step that made it to the step that uses it.
+
+The names of the dataclasses' fields are keys of `Report.to_dict`.
 """
 
 from __future__ import annotations
@@ -10,13 +12,13 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
 from recursive.annotations.types import DYNAMIC, Array
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import viewed_array
-from recursive.core.drawing.kernels import formula_of
-from recursive.core.drawing.labels import path_of
-from recursive.core.drawing.records import Place, Step
+from recursive.core.drawing.labels import formula_of, path_of
 from recursive.core.ir import Block, Effect, Graph, Node, Span, Value
 from recursive.core.ops import (
     arrays,
@@ -36,9 +38,67 @@ _DATA = {arrays.EMPTY: 0, arrays.ELEMENT: 1, arrays.SET_ELEMENT: 2, arrays.DIM: 
 _SILENT = (control.CONSTANT, arrays.DIM, objects.TAG, checks.MISS, checks.DEOPT_STATE)
 
 
+@dataclass(frozen=True, order=True)
+class Place:
+    """Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int
+
+    @staticmethod
+    def of(span: Span) -> Place:
+        return Place(span.source.path, span.line, span.column + 1)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    place: Place
+    formula: str
+    type: str
+    in_strips: bool
+
+
+@dataclass(eq=False)
+class Step:
+    """A piece of work, or a loop or branch that holds some."""
+
+    id: int
+    kind: Literal["input", "kernel", "native", "numpy", "output", "block"]
+    label: str
+    type: str
+    place: Place | None
+    inputs: list[int] = field(default_factory=list)
+    """The steps that it uses. One that does not come before it is from the last time round."""
+    steps: list[Step] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Step]:
+        yield self
+        for inner in self.steps:
+            yield from inner.walk()
+
+
 def find_steps(graph: Graph) -> list[Step]:
     """Numbered in the order in which they run. Each input comes just before its first use."""
     return _Outline(graph).steps
+
+
+def find_kernels(graph: Graph) -> list[Kernel]:
+    """Each once, though it may have been inlined many times."""
+    found = (
+        Kernel(
+            Place.of(node.span),
+            formula_of(node),
+            str((node.results or node.inputs)[0].type),
+            any(owner.op is kernels.TILES for owner in node.ancestors()),
+        )
+        for node in graph.body.walk()
+        if node.op in kernels.KERNELS
+    )
+    return [*dict.fromkeys(found)]
 
 
 class _Outline:

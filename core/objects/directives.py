@@ -51,6 +51,11 @@ class Scripted:
     """The highest order of derivative that it allows, or None for any."""
 
 
+def unscripted(value: Any) -> Any:
+    """The original of a scripted function or method. Anything else is given back."""
+    return value.original if issubclass(type(value), Scripted) else value
+
+
 class Marked:
     """A subclass of `ndarray` that only says what kind of slot it is for."""
 

@@ -13,7 +13,7 @@ from recursive.binding.callables import ScriptCallable
 from recursive.binding.disabling import is_disabled, left_callable
 from recursive.binding.source_text import Text
 from recursive.binding.subclassing import Authored
-from recursive.core.objects.directives import Scripted
+from recursive.core.objects.directives import Scripted, unscripted
 from recursive.core.objects.instances import Addition, instance_dict, is_model_class
 from recursive.core.objects.mro import ABSENT, class_member, definitions
 from recursive.core.support.errors import ArgumentError
@@ -57,8 +57,7 @@ def compile(
         raise ArgumentError(
             f"compile: expected a class or function, found {describe(target)}\n{hint}"
         )
-    original = target.original if isinstance(target, Scripted) else target
-    return CompiledFunction(original, nderivs, optimize)
+    return CompiledFunction(unscripted(target), nderivs, optimize)
 
 
 class Compiled:
@@ -146,9 +145,8 @@ class _CompiledCall(Scripted):
             if type(fn) is not FunctionType or name in instance_dict(instance):
                 fn = calling(name)
         if (traces := self._traces.get(id(instance))) is None:
-            made = Traces(
-                f"{type(instance).__name__}.{name}", self.highest_order or 0, self._optimize
-            )
+            title = f"{type(instance).__name__}.{name}"
+            made = Traces(title, self.highest_order or 0, self._optimize)
             weakref.finalize(instance, self._traces.pop, id(instance), None).atexit = False
             traces = self._traces.setdefault(id(instance), made)
         return Compiled(fn, traces, instance)
@@ -184,7 +182,7 @@ def _compile_class(cls: type, nderivs: int, optimize: bool) -> type:
         raise ArgumentError(f"compile: add `__weakref__` to the `__slots__` of {cls.__name__}")
     if forwards and class_member(cls, "forward") is ABSENT:
         raise ArgumentError(f"compile: {cls.__name__} has no `forward` or `__call__`")
-    own = _forwarder() if own is ABSENT else own.original if isinstance(own, Scripted) else own
+    own = _forwarder() if own is ABSENT else unscripted(own)
     call = (_ForwardingCall if forwards else _CompiledCall)(own, nderivs, optimize)
     type.__setattr__(cls, "__call__", call)
     for name in _MEMBERS:

@@ -29,7 +29,7 @@ from recursive.core.autodiff.directives import differentiate
 from recursive.core.declarations.hints import signature_for_callers
 from recursive.core.frontend.source import place_of
 from recursive.core.ir import Span
-from recursive.core.objects.directives import Scripted
+from recursive.core.objects.directives import Scripted, unscripted
 from recursive.core.objects.gradients import (
     CUT_GRADIENTS,
     GRADIENT_OF,
@@ -73,9 +73,7 @@ def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
     if compiled := compiled_behind(target):
         return CompiledGradient(target, _positions(compiled.fn, wrt, compiled.receiver), with_value)
     scripted = _in_place(target) or scripted_callable(target, "grad")
-    original, methods = scripted.original, scripted.session.methods
-    receiver = [original.__self__] if isinstance(original, MethodType) else []
-    fn: Any = original.__func__ if isinstance(original, MethodType) else original
+    (fn, receiver), methods = unbound(scripted.original), scripted.session.methods
     if not is_scriptable_function(fn):
         raise GradientError(None, f"{scripted!r} is overloaded", "name one of its overloads")
     positions = _positions(fn, wrt, receiver)
@@ -88,10 +86,15 @@ def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
     return methods.bind(MethodType(wrapper, *receiver), *receiver)
 
 
+def unbound(fn: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The function behind a callable, and the receiver that is bound to it, if any."""
+    return (fn.__func__, (fn.__self__,)) if isinstance(fn, MethodType) else (fn, ())
+
+
 def _in_place(target: Any) -> ScriptCallable | None:
     """The compiled method of a plain object, which `script` would copy."""
-    is_method = isinstance(target, MethodType)
-    model = target.__self__ if is_method else target
+    fn, receiver = unbound(target)
+    model = receiver[0] if receiver else target
     if _is_plain_model(model) and class_member(type(model), "__prepare_scriptable__") is not ABSENT:
         model = model.__prepare_scriptable__()
     if not _is_plain_model(model):
@@ -99,10 +102,8 @@ def _in_place(target: Any) -> ScriptCallable | None:
     session = Session(Options(optimize=not is_disabled()))
     for module in modules(model):
         session.meet(module)
-    if is_method:
-        fn = target.__func__
-        fn = fn.original if issubclass(type(fn), Scripted) else fn
-        method = session.methods.bind(MethodType(fn, model), model)
+    if receiver:
+        method = session.methods.bind(MethodType(unscripted(fn), model), model)
     else:
         handle, session.entry_names = session.handle_on(model), exported_names(type(model))
         names = ("forward", "__call__", *session.entry_names)

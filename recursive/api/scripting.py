@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
@@ -17,11 +16,11 @@ from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.binding.session import Options, Session, exported_names
 from recursive.core.declarations.overloads import declared_overloads
-from recursive.core.objects.directives import Scripted
+from recursive.core.objects.directives import unscripted
 from recursive.core.objects.instances import instance_dict, is_housekeeping, is_model_class
 from recursive.core.objects.introspection import functions_in
 from recursive.core.objects.mro import class_member, class_members
-from recursive.core.support.errors import ArgumentError, CompileError
+from recursive.core.support.errors import ArgumentError, CompileError, did_you_mean
 from recursive.core.support.files import File
 from recursive.slots import Handle, Record
 from recursive.state.checks import checked_names
@@ -82,21 +81,20 @@ def script_with(
     """`script`, whether or not it is disabled."""
     if _is_scripted(target):
         return target
-    if issubclass(type(target), Scripted):  # by `compile`
-        target = target.original
-    if isinstance(target, MethodType) and is_model_class(type(target.__self__)):
-        if methods is not None:
-            raise ArgumentError("`methods` is for scripting an object, but this is one method")
-        session = Session(options)
-        owner = session.convert(target.__self__)
-        scripted = session.methods.bind(MethodType(target.__func__, owner), owner)
-    elif is_scriptable_function(target):
-        if methods is not None:
-            raise ArgumentError("`methods` is for scripting an object, but this is a function")
-        scripted = Session(options).methods.function(target)
-    else:
+    target = unscripted(target)  # by `compile`
+    is_method = isinstance(target, MethodType) and is_model_class(type(target.__self__))
+    if not (is_method or is_scriptable_function(target)):
         names = [] if methods is None else checked_names(methods, "methods", "names")
         return _script_object(target, options, names, example_inputs)
+    if methods is not None:
+        found = "one method" if is_method else "a function"
+        raise ArgumentError(f"`methods` is for scripting an object, but this is {found}")
+    session = Session(options)
+    if is_method:
+        owner = session.convert(target.__self__)
+        scripted = session.methods.bind(MethodType(target.__func__, owner), owner)
+    else:
+        scripted = session.methods.function(target)
     scripted.compile()
     scripted.session.share_program(target if isinstance(target, FunctionType) else None)
     if example_inputs is not None:
@@ -145,7 +143,11 @@ def _is_scripted(target: object) -> bool:
 
 
 def _script_object(model: Any, options: Options, methods: list[str], examples: Any) -> Any:
-    _check_scriptable(model)
+    if not is_model_class(type(model)):
+        raise ArgumentError(
+            "script: expected a function, a class, or an instance of a class of your own, "
+            f"found {describe(model)}\nhint: use it in a function or class, and script that"
+        )
     session = Session(options)
     clone = session.convert(model)
     if not is_model_class(type(clone)):  # it is what `__prepare_scriptable__` returned
@@ -172,14 +174,6 @@ def _script_object(model: Any, options: Options, methods: list[str], examples: A
     return module
 
 
-def _check_scriptable(model: object) -> None:
-    if not is_model_class(type(model)):
-        raise ArgumentError(
-            "script: expected a function, a class, or an instance of a class of your own, "
-            f"found {describe(model)}\nhint: use it in a function or class, and script that"
-        )
-
-
 def example_arguments(example: Any) -> tuple[Any, ...]:
     return example if type(example) is tuple else (example,)
 
@@ -190,8 +184,7 @@ def check_method(record: Record[Session], name: str, option: str) -> None:
     is_method = any(map(callable, functions_in(member))) or inspect.ismethoddescriptor(member)
     if not (is_method or name in declared_overloads(cls)):
         public = public_methods(cls)
-        close = get_close_matches(str(name), public, n=1)
-        hint = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(public) or 'none'}"
+        hint = did_you_mean(str(name), public) or f"it has {', '.join(public) or 'none'}"
         raise CompileError(None, f"{option}: {record.place} has no method `{name}`", hint)
 
 

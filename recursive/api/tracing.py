@@ -9,12 +9,13 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.declared import describe
+from recursive.api.scripting import example_arguments
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.disabling import is_disabled, left_callable
 from recursive.binding.extending import add_methods
 from recursive.binding.session import Options, Session
 from recursive.convert.conversion import Conversion
-from recursive.core.objects.directives import Scripted
+from recursive.core.objects.directives import Scripted, unscripted
 from recursive.core.objects.instances import (
     Addition,
     instance_dict,
@@ -52,8 +53,7 @@ def trace(
         raise ArgumentError("trace: expected example inputs, as in `trace(model, (x,))`")
     if more and not (len(more) == 1 and type(more[0]) is bool):
         raise ArgumentError("trace: expected the example inputs in one tuple")
-    examples = example_inputs if type(example_inputs) is tuple else (example_inputs,)
-    return _trace(target, examples, more[0] if more else optimize)
+    return _trace(target, example_arguments(example_inputs), more[0] if more else optimize)
 
 
 def _is_target(value: object) -> bool:
@@ -94,8 +94,7 @@ def main_method(model: object) -> tuple[str, Callable[..., Any]]:
             member = None
         if member is ABSENT or is_housekeeping(member) or isinstance(member, Addition):
             continue
-        member = member.original if isinstance(member, Scripted) else member
-        return name, member if type(member) is FunctionType else calling(name)
+        return name, fn if type(fn := unscripted(member)) is FunctionType else calling(name)
     raise ArgumentError(
         f"{type(model).__name__} has no `forward` or `__call__` to trace\n"
         "hint: name a method, as in `trace(model.predict, inputs)`"

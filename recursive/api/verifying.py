@@ -7,15 +7,15 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.declared import describe
 from recursive.api.compiling import compiled_behind
-from recursive.api.gradients import gradient_function, scripted_callable
+from recursive.api.gradients import gradient_function, scripted_callable, unbound
+from recursive.api.scripting import example_arguments
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.session import Options, Session
 from recursive.binding.source_text import Text
@@ -51,7 +51,7 @@ def verify(target: Any, args: Any, loss_fn: Callable[..., Any] = np.sum) -> None
     """
     if not callable(loss_fn):
         raise ArgumentError(f"verify: expected a function as `loss_fn`, found {describe(loss_fn)}")
-    subject = _Subject.of(target, args if type(args) is tuple else (args,))
+    subject = _Subject(target, example_arguments(args))
     with subject.restoring() as snapshot:
         expected = checking.outcome(subject.run_original, snapshot)
         snapshot.restore()
@@ -68,38 +68,28 @@ def verify(target: Any, args: Any, loss_fn: Callable[..., Any] = np.sum) -> None
         _verify_gradients(subject, loss_fn)
 
 
-@dataclass(frozen=True)
 class _Subject:
-    name: str
-    run_compiled: Callable[[], Any]
-    function: Any
-    """What is compiled. Like `original`, it takes `args`, which start with any receiver."""
-    original: Any
-    args: tuple[Any, ...]
-    is_method: bool
-    session: Session
+    """`function` is what is compiled. It and `original` take `args`, which hold any receiver."""
 
-    @staticmethod
-    def of(target: Any, args: tuple[Any, ...]) -> _Subject:
+    def __init__(self, target: Any, args: tuple[Any, ...]) -> None:
         scripted: ScriptCallable
         if compiled := compiled_behind(target):
             call = compiled.call_with(*args)
             scripted, receiver = compiled.traces.compiled_for(call), compiled.receiver
-            run = functools.partial(compiled, *args)
-            function, original = scripted.original, compiled.traces.untraced(call.fn)
+            self.function, self.original = scripted.original, compiled.traces.untraced(call.fn)
         else:
             scripted = scripted_callable(target, "verify")
-            run, function, receiver = functools.partial(scripted, *args), scripted.original, ()
-            if isinstance(function, MethodType):
-                receiver, function = (function.__self__,), function.__func__
-            original = TRACED_FROM.get(function, function)
-        if type(original) is FunctionType and stored_in(original.__globals__):
+            self.function, receiver = unbound(scripted.original)
+            self.original = TRACED_FROM.get(self.function, self.function)
+        if type(self.original) is FunctionType and stored_in(self.original.__globals__):
             raise VerifyError("loaded code has no original to be verified against")
-        given = scripted.session.crossing.argument(args)
-        name = getattr(original, "__qualname__", repr(original))
-        return _Subject(
-            name, run, function, original, (*receiver, *given), bool(receiver), scripted.session
-        )
+        self.run_compiled = functools.partial(compiled or scripted, *args)
+        self.session, self.is_method = scripted.session, bool(receiver)
+        self.args = (*receiver, *self.session.crossing.argument(args))
+        self.name = getattr(self.original, "__qualname__", repr(self.original))
+        code = getattr(inspect.unwrap(self.original), "__code__", None)
+        names = dict(enumerate(code.co_varnames[: code.co_argcount] if code else ()))
+        self.names = [names.get(n, f"argument {n}") for n in range(len(self.args))]
 
     def run_original(self) -> Any:
         return self.original(*self.args)
@@ -116,14 +106,6 @@ class _Subject:
             yield snapshot
         finally:
             snapshot.restore()
-
-    @property
-    def names(self) -> list[str]:
-        code = getattr(inspect.unwrap(self.original), "__code__", None)
-        names = list(code.co_varnames[: code.co_argcount]) if code else []
-        return [*names, *(f"argument {n}" for n in range(len(names), len(self.args)))][
-            : len(self.args)
-        ]
 
     def in_float64(self) -> tuple[Any, ...]:
         """A copy of the arguments. A frozen module keeps its dtypes."""
@@ -147,7 +129,8 @@ def _verify_gradients(subject: _Subject, loss_fn: Callable[..., Any]) -> None:
         positions.insert(0, 0)
     if not positions:
         return
-    loss, original_loss = (_loss(it, loss_fn) for it in (subject.function, subject.original))
+    scopes = ({"function": it, "loss_fn": loss_fn} for it in (subject.function, subject.original))
+    loss, original_loss = (Text(_LOSS, scope).define((), False)["loss"] for scope in scopes)
     gradient = subject.session.methods.function(gradient_function(loss, tuple(positions), False))
     try:
         with subject.restoring():
@@ -168,13 +151,6 @@ def _verify_gradients(subject: _Subject, loss_fn: Callable[..., Any]) -> None:
                     _compare(f"the parameter `{name}`", claimed[name], array, evaluate, snapshot)
             else:
                 _compare(f"`{names[position]}`", claimed, wide[position], evaluate, snapshot)
-
-
-def _loss(function: Any, loss_fn: Callable[..., Any]) -> FunctionType:
-    loss: FunctionType = Text(_LOSS, {"function": function, "loss_fn": loss_fn}).define((), False)[
-        "loss"
-    ]
-    return loss
 
 
 def _compare(

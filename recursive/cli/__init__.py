@@ -2,11 +2,16 @@
 
 import click
 
-from recursive.cli import annotating, archives, benchmarking, checking, exporting, running
-from recursive.cli.failures import Commands
+from recursive.cli import annotating, benchmarking, checking, commands
+from recursive.cli.terminal import Commands
+
+_ALL = [
+    *(checking.check, commands.explain, annotating.annotate, commands.save),
+    *(commands.run, commands.inspect_archive, benchmarking.bench, commands.export),
+]
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=Commands, commands=_ALL, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="recursive-script", prog_name="recursive")
 def main() -> None:
     """Compile NumPy classes to native code, and see what the compiler makes of them.
@@ -17,13 +22,3 @@ def main() -> None:
       recursive save model.py:Net -o net.rsm
       recursive run net.rsm images.npy -o scores.npy
     """
-
-
-main.add_command(checking.check)
-main.add_command(running.explain)
-main.add_command(annotating.annotate)
-main.add_command(archives.save)
-main.add_command(running.run)
-main.add_command(archives.inspect)
-main.add_command(benchmarking.bench)
-main.add_command(exporting.export)

@@ -15,10 +15,9 @@ import click
 from recursive.checker.profiling import RunProfile, is_installed
 from recursive.cli import options, terminal
 from recursive.cli.checking import watch_call
-from recursive.cli.failures import Failure
-from recursive.cli.inputs import is_required
 from recursive.cli.targets import FoundTarget, Request
-from recursive.core.objects.introspection import declared_parameters
+from recursive.cli.terminal import Failure
+from recursive.cli.values import required_parameters
 from recursive.core.objects.libraries import is_foreign
 from recursive.core.support.files import replacing
 from recursive.state import tree
@@ -68,8 +67,7 @@ def annotate(request: Request, inputs: tuple[str, ...], write: bool) -> None:
 
 def _needs_no_input(target: FoundTarget) -> bool:
     """Naming a method that needs no arguments is the only way to ask for a call of it."""
-    parameters = declared_parameters(target.eager_entry()) if target.methods else None
-    return parameters is not None and not any(map(is_required, parameters.values()))
+    return bool(target.methods) and not required_parameters(target.eager_entry())
 
 
 def _home(target: FoundTarget) -> tuple[ModuleType, Path]:

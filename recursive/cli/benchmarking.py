@@ -18,10 +18,9 @@ import numpy as np
 from recursive.api.scripting import script
 from recursive.binding.callables import ScriptCallable
 from recursive.cli import options, terminal
-from recursive.cli.failures import users_code
-from recursive.cli.inputs import Arguments, read_inputs
-from recursive.cli.results import parts_of
 from recursive.cli.targets import FoundTarget, Request
+from recursive.cli.terminal import users_code
+from recursive.cli.values import Arguments, parts_of, read_inputs
 from recursive.core.objects.instances import PLAIN
 from recursive.markers import unmark
 from recursive.slots import Handle

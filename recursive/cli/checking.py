@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from types import FunctionType
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -16,9 +15,9 @@ from recursive.checker.problems import Problem, find_problems
 from recursive.checker.profiling import RunProfile
 from recursive.checker.state import span_of_definition
 from recursive.cli import options, terminal
-from recursive.cli.failures import reworded, users_code
-from recursive.cli.inputs import read_inputs
 from recursive.cli.targets import FoundTarget, Request
+from recursive.cli.terminal import reworded, users_code
+from recursive.cli.values import read_inputs
 from recursive.convert.conversion import Conversion
 from recursive.core.ir import Span
 from recursive.core.support.errors import ArgumentError, CompileError, ScriptError
@@ -36,7 +35,7 @@ def check(request: Request, inputs: tuple[str, ...], as_json: bool) -> None:
     target, profile = _find(request), RunProfile()
     with terminal.working("checking"):
         problems = list(_problems(target, inputs, profile))
-    whole = span_of_definition(target.plain if _is_function(target) else type(target.plain))
+    whole = span_of_definition(target.plain if target.is_function else type(target.plain))
     records = {tuple(it.values())[:4]: it for it in (_record(p, whole, request) for p in problems)}
     found = [records[key] for key in sorted(records)]
     errors = sum(record["severity"] == "error" for record in found)
@@ -63,21 +62,11 @@ def _find(request: Request) -> FoundTarget:
     try:
         return request.find()
     except (ArgumentError, CompileError):
-        with _scripting_disabled():
+        earlier, os.environ["RECURSIVE_DISABLE"] = os.environ.get("RECURSIVE_DISABLE", ""), "1"
+        try:
             return request.find()
-
-
-@contextmanager
-def _scripting_disabled() -> Iterator[None]:
-    earlier, os.environ["RECURSIVE_DISABLE"] = os.environ.get("RECURSIVE_DISABLE", ""), "1"
-    try:
-        yield
-    finally:
-        os.environ["RECURSIVE_DISABLE"] = earlier
-
-
-def _is_function(target: FoundTarget) -> bool:
-    return type(target.plain) is FunctionType
+        finally:
+            os.environ["RECURSIVE_DISABLE"] = earlier
 
 
 def _problems(
@@ -85,11 +74,11 @@ def _problems(
 ) -> Iterator[Problem]:
     """With no entry, each public method counts as one."""
     root, check_types = target.plain, target.request.check_types
-    entries = target.entries or ([] if _is_function(target) else public_methods(type(root)))
+    entries = target.entries or ([] if target.is_function else public_methods(type(root)))
     session = Session(Options(optimize=False, check_types=False))
     if issubclass(type(target.found), Handle):
         check_types &= target.found.__record__.session.options.check_types
-    elif not _is_function(target):
+    elif not target.is_function:
         with users_code("copying the model"), suppress(ScriptError):  # it is found again below
             conversion = Conversion(session)
             root = conversion.of_model(root)

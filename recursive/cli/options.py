@@ -11,6 +11,7 @@ import click
 from recursive.cli.targets import Request
 
 Command = Callable[..., Any]
+Names = tuple[str, ...]
 
 _TARGET = """\b
 TARGET is file.py:Name, package.module:Name, or an .rsm file. Name is an
@@ -49,13 +50,7 @@ def command(takes_inputs: bool = True) -> Callable[[Command], click.Command]:
         )
         @click.option("--no-check-types", is_flag=True, help="Do not hold values to annotations.")
         @functools.wraps(inputs(function) if takes_inputs else function)
-        def run(
-            target: str,
-            method: tuple[str, ...],
-            allow: tuple[str, ...],
-            no_check_types: bool,
-            **rest: Any,
-        ) -> Any:
+        def run(target: str, method: Names, allow: Names, no_check_types: bool, **rest: Any) -> Any:
             return function(Request(target, method, allow, not no_check_types), **rest)
 
         return run

@@ -1,10 +1,17 @@
-"""Find the model that a TARGET names, and script it."""
+"""Find the model that a TARGET names, by importing its module or loading it, and script it."""
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
+import itertools
 import os
+import re
+import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -20,13 +27,11 @@ from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.binding.session import exported_names
 from recursive.checker.profiling import RunProfile
 from recursive.cli import terminal
-from recursive.cli.failures import Failure, users_code
-from recursive.cli.importing import import_module
-from recursive.cli.inputs import is_required
+from recursive.cli.terminal import Failure, users_code
+from recursive.cli.values import required_parameters
 from recursive.core.declarations.overloads import declared_overloads
-from recursive.core.objects.directives import Scripted
+from recursive.core.objects.directives import Scripted, unscripted
 from recursive.core.objects.instances import is_model_class
-from recursive.core.objects.introspection import declared_parameters
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArchiveError, did_you_mean
@@ -61,7 +66,7 @@ class Request:
             if not (place and name):
                 raise Failure(f"`{self.text}` does not name a model", _FORMS)
             with profile.watching(installed_too=False) if profile else nullcontext():
-                module = import_module(place)
+                module = _import_module(place)
             found, methods = _look_up(module, place, name), self.methods
             if type(found) is MethodType and is_model_class(type(found.__self__)):
                 found, methods = found.__self__, (name.rpartition(".")[2], *methods)
@@ -92,8 +97,12 @@ class FoundTarget:
     @property
     def plain(self) -> Any:
         """The instance or function that is behind any scripting."""
-        found = self.found.original if issubclass(type(self.found), Scripted) else self.found
+        found = unscripted(self.found)
         return found.__self__ if type(found) is MethodType else unwrap(found)
+
+    @property
+    def is_function(self) -> bool:
+        return type(self.plain) is FunctionType
 
     @property
     def entries(self) -> list[str]:
@@ -171,10 +180,64 @@ def _is_own(value: object, module: ModuleType, name: str) -> bool:
 def _instance(cls: type, place: str) -> object:
     if is_library(cls):
         raise Failure(f"`{cls.__name__}` is a library's class, which is called as it is")
-    init = class_member(cls, "__init__")
-    if needed := [*filter(is_required, [*declared_parameters(init).values()][1:])]:
-        names = ", ".join(parameter.name for parameter in needed)
+    if names := ", ".join(required_parameters(class_member(cls, "__init__"), bound=1)):
         hint = f"write `model = {cls.__name__}({names})` in a file, and name that: file.py:model"
         raise Failure(f"`{cls.__name__}` in {place} cannot be called without arguments", hint)
     with users_code(f"calling {cls.__name__}()"):
         return cls()
+
+
+def _import_module(place: str) -> ModuleType:
+    """`place` is a file, or the dotted name of a module, which may lie in the present folder."""
+    is_file = place.endswith(".py") or not all(part.isidentifier() for part in place.split("."))
+    if is_file and not os.path.isfile(place):
+        raise Failure(f"{place}: {'is not a file' if os.path.exists(place) else 'no such file'}")
+    arguments, sys.argv = sys.argv, [place]  # a script that reads them must not find ours
+    try:
+        with users_code(f"importing {place}"):
+            return _import_file(Path(os.path.abspath(place))) if is_file else _import_dotted(place)
+    finally:
+        sys.argv = arguments
+
+
+def _import_dotted(name: str) -> ModuleType:
+    _search_first(Path.cwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+    raise Failure(f"there is no module `{name}`", "a file is named with its `.py`")
+
+
+def _search_first(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+
+
+def _import_file(file: Path) -> ModuleType:
+    """Under the name that its neighbours know it by, unless another module has that."""
+    packages = list(itertools.takewhile(lambda it: (it / "__init__.py").is_file(), file.parents))
+    steps = [*(package.name for package in reversed(packages)), file.stem]
+    top = packages[-1] if packages else file
+    _search_first(top.parent)
+    is_named = file.suffix == ".py" and all(step.isidentifier() for step in steps)
+    if is_named and _origin(steps[0]) == (top / "__init__.py" if packages else file).resolve():
+        return importlib.import_module(".".join(steps).removesuffix(".__init__"))
+    _search_first(file.parent)
+    stem = re.sub(r"\W", "_", file.stem)
+    name = next(it for n in itertools.count(1) if (it := f"{stem}_{n}") not in sys.modules)
+    spec = importlib.util.spec_from_loader(name, loader := SourceFileLoader(name, str(file)))
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def _origin(name: str) -> Path | None:
+    if name in sys.modules:
+        origin = getattr(sys.modules[name], "__file__", None)
+    else:
+        origin = (spec := importlib.util.find_spec(name)) and spec.origin
+    return Path(origin).resolve() if origin else None

@@ -1,6 +1,6 @@
 """What `explain` gives.
 
-`listings` and `inferred` read the specialiser's visits, and `core/drawing` reads the typed graph.
+`listings` reads the specialiser's visits, and `core/drawing` reads the typed graph.
 `report` gathers what they find as plain data, which `text` and `page` lay out.
 """
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from recursive.core.drawing.records import Kernel, Place, Step
+from recursive.core.drawing.steps import Kernel, Place, Step
 
 Mark = Literal["native", "later", "numpy"]
 MEANINGS: dict[Mark, str] = {

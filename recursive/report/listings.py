@@ -1,20 +1,27 @@
-"""The source of the functions that a call reaches, with a mark on each line that runs."""
+"""The source of the functions that a call reaches, with a mark on each line and their types."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from recursive.core.ir import Graph, Node, Source, Span
-from recursive.core.ops import control
+from recursive.annotations.join import members
+from recursive.annotations.types import DYNAMIC, Singleton
+from recursive.core.ir import Graph, Node, Source, Span, Value
+from recursive.core.ops import control, python
+from recursive.core.ops.python import UNBOUND
 from recursive.core.runtime.regions import find_regions
+from recursive.core.specialise.patterns import Mismatch
 from recursive.core.specialise.specialiser import Specialised
+from recursive.core.specialise.symbols import Known, Symbol, class_of, is_tuple, scalar_type
 from recursive.core.specialise.visits import Visit
 from recursive.report.findings import MEANINGS, Line, Listing, Mark
-from recursive.report.inferred import types_in
 
 _NO_WORK = (control.CONSTANT, control.CONTINUE, control.BREAK, control.RAISE)
 """Their spans may be those of a whole loop or function, and they say nothing of their lines."""
+_MOST_SHOWN = 4
+"""Of the types of one name, and of the items of one tuple."""
+_METHODS = ("method", "builtin_function_or_method", "function")
 
 
 def list_functions(result: Specialised, is_compiled: bool) -> list[Listing]:
@@ -35,7 +42,7 @@ def list_functions(result: Specialised, is_compiled: bool) -> list[Listing]:
             graph.qualified_name,
             source.path,
             [Line(n, _text(source, n), marks.get((source.path, n))) for n in sorted(numbers)],
-            types_in(graph, own) if position == 0 else {},
+            _types_in(graph, own) if position == 0 else {},
         )
         for graph, own in visits.items()
         for position, (source, numbers) in enumerate(_lines_of(graph, own))
@@ -64,8 +71,8 @@ def _residual(result: Specialised) -> set[Node]:
     cuts.update(graph_break.node for graph_break in result.graph_breaks)
     residual: set[Node] = set()
     for graph in {visit.graph for visit in result.visits if visit.node in cuts}:
-        regiones = find_regions(graph, cuts)
-        inside = {node for region in regiones for top in region.nodes for node in top.walk()}
+        regions = find_regions(graph, cuts)
+        inside = {node for region in regions for top in region.nodes for node in top.walk()}
         residual.update(node for node in graph.body.walk() if node not in inside)
     return residual
 
@@ -94,3 +101,49 @@ def _lines_of(graph: Graph, visits: Sequence[Visit]) -> list[tuple[Source, set[i
 
 def _text(source: Source, number: int) -> str:
     return Span(source, number, 0, number, 0).text
+
+
+def _types_in(graph: Graph, visits: Sequence[Visit]) -> dict[str, str]:
+    """Parameters come first. A function that is inlined several times has the types of them all."""
+    found: dict[str, dict[str, None]] = {name: {} for name in graph.signature.parameters}
+    returned: dict[str, None] = {}
+    for visit in visits:
+        if visit.graph is not graph:
+            continue
+        if visit.node.op is control.RETURN:
+            returned.update(dict.fromkeys(_spellings(visit.inputs[0])))
+        for name, symbol in _named(visit):
+            found.setdefault(name, {}).update(dict.fromkeys(_spellings(symbol)))
+    found["return"] = returned
+    return {name: _some(" | ", [*types]) for name, types in found.items() if types}
+
+
+def _named(visit: Visit) -> Iterator[tuple[str, Symbol]]:
+    node = visit.node
+    values, symbols = (*node.inputs, *node.results), (*visit.inputs, *visit.results)
+    for value, symbol in zip(values, symbols, strict=False):  # a blocked node has no results
+        if value.variable and value.variable.isidentifier():
+            yield value.variable, symbol
+    if node.op in (python.GETATTR, python.SETATTR) and node.inputs[0].variable == "self":
+        for symbol in symbols[1:]:
+            if not any(spelling in _METHODS for spelling in _spellings(symbol)):
+                yield f"self.{node.attrs['name']}", symbol
+
+
+def _spellings(symbol: Symbol) -> list[str]:
+    """One for each member of a union, and none for what is not known yet."""
+    if isinstance(symbol, Value):
+        absent = DYNAMIC, Singleton(UNBOUND)
+        return [str(type) for type in members(symbol.type) if type not in absent]
+    if is_tuple(symbol):
+        items = [" | ".join(_spellings(part)) or "?" for part in symbol.parts[: _MOST_SHOWN + 1]]
+        return [f"{class_of(symbol).__name__}[{_some(', ', items) or '()'}]"]
+    if isinstance(symbol, Known) and (symbol.value is UNBOUND or class_of(symbol) is Mismatch):
+        return []
+    if isinstance(symbol, Known) and symbol.value is None:
+        return ["None"]
+    return [str(scalar_type(symbol) or class_of(symbol).__name__)]
+
+
+def _some(separator: str, items: Sequence[str]) -> str:
+    return separator.join([*items[:_MOST_SHOWN], *["..."] * (len(items) > _MOST_SHOWN)])

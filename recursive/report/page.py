@@ -11,7 +11,7 @@ from html import escape
 from pathlib import PurePath
 
 from recursive.core.drawing import picture
-from recursive.core.drawing.records import Place
+from recursive.core.drawing.steps import Place
 from recursive.report.findings import MEANINGS, REGIONS, Findings, Listing
 
 _STYLE = """

@@ -6,9 +6,7 @@ import dataclasses
 from functools import cached_property
 from typing import Any
 
-from recursive.core.drawing.kernels import find_kernels
-from recursive.core.drawing.records import Place
-from recursive.core.drawing.steps import find_steps
+from recursive.core.drawing.steps import Place, find_kernels, find_steps
 from recursive.core.ir import Graph
 from recursive.core.ops import routines
 from recursive.core.passes.memory import heap_allocations

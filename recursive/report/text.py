@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from recursive.core.drawing.records import Step
+from recursive.core.drawing.steps import Step
 from recursive.report.findings import MEANINGS, REGIONS, Findings, Listing
 
 MAX_STEPS = 60

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recursive.cli.inputs import read_inputs
+from recursive.cli.values import read_inputs
 
 MODEL = """
 import sys

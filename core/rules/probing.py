@@ -17,11 +17,10 @@ import numpy as np
 
 from recursive.annotations.types import Array, Instance, Scalar
 from recursive.core.ir import Value
+from recursive.core.rules import Context, Symbol, Unsupported
 from recursive.core.specialise import sequences
-from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import laid_out
-from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import Built, Known, Symbol, class_of, is_tuple
+from recursive.core.specialise.symbols import Built, Known, class_of, is_tuple
 
 _SMALL = 4
 _SIZES = (_SMALL + 1, _SMALL + 2)

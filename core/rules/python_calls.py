@@ -25,16 +25,13 @@ from recursive.core.analysis.liveness import Entry
 from recursive.core.ir import Attributes, Value
 from recursive.core.library.facts import Fact
 from recursive.core.ops import objects, routines
-from recursive.core.rules import probing, registry
+from recursive.core.rules import Context, Symbol, Unsupported, probing, registry
 from recursive.core.specialise import calls
 from recursive.core.specialise.boxing import Boxer
-from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import is_plain_tuple
-from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     NONE,
     Known,
-    Symbol,
     array_type,
     class_of,
     is_array,

@@ -2,9 +2,8 @@
 
 # ruff: noqa: F401
 
-from recursive.core.rules import derivatives, registry
+from recursive.core.rules import registry
 from recursive.core.rules.numpy import (
-    contractions,
     conversions,
     creation,
     draws,
@@ -17,23 +16,12 @@ from recursive.core.rules.numpy import (
     reductions,
     rounding,
     scans,
-    searching,
     selections,
     sorting,
-    statistics,
     ufuncs,
     views,
 )
-from recursive.core.rules.python import (
-    builtins,
-    clocks,
-    containers,
-    deques,
-    iterators,
-    maths,
-    sorted_lists,
-    statements,
-)
+from recursive.core.rules.python import builtins, containers, iterators, statements
 from recursive.core.rules.scipy import functions
 from recursive.core.specialise.context import Rules
 

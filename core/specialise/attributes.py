@@ -97,12 +97,16 @@ def get_attribute(cx: Context, owner: Symbol, name: str) -> Symbol:
     return _of_builtin(cx, owner, name)
 
 
+def load_member(cx: Context, owner: Symbol, name: str) -> Symbol:
+    """An attribute of a library's object that compiled code never assigns."""
+    pointer, examples = _pointer_and_examples(cx, owner)
+    found = [getattr(example, name) for example in examples]
+    return cx.loader.load(cx.ir.load_attribute(pointer, name), found, (class_of(owner), name))
+
+
 def behind_handle(cx: Context, handle: Symbol) -> Symbol:
     """The object that a `ScriptModule` is on."""
-    pointer, examples = _pointer_and_examples(cx, handle)
-    targets = [example.__target__ for example in examples]
-    loaded = cx.ir.load_attribute(pointer, "__target__")
-    found = cx.loader.load(loaded, targets, (class_of(handle), "__target__"))
+    found = load_member(cx, handle, "__target__")
     if not (isinstance(found, Value) and isinstance(found.type, Instance)):
         raise no_native_form("this scripted", handle)
     return found

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import abc
 import operator
+import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from recursive.annotations.types import DYNAMIC, Dynamic, Instance
@@ -20,12 +22,17 @@ from recursive.core.specialise.builder import TypedBuilder
 from recursive.core.specialise.heap import CONTENTS, Heap, Item
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, is_constant
-from recursive.core.support.recipes import Step, pack
+from recursive.core.support.recipes import Flat, Step, flatten, pack
 from recursive.core.support.remedies import Remedy
 
 Boxed = TypeVar("Boxed")
 SPENT = Known(object())
 """The contents of an iterator that has been used."""
+_READERS: dict[object, Callable[..., Any]] = {
+    object.__setattr__: object.__getattribute__,
+    operator.setitem: operator.getitem,
+}
+_MUTABLE = (list, dict, types.CellType, types.SimpleNamespace, object.__new__)
 
 
 class _Materialiser(abc.ABC, Generic[Boxed]):
@@ -155,3 +162,42 @@ class Recipe(_Materialiser[Step]):
             return self._call(tuple.__new__, self._constant(function.cls), items)
         self.steps.append(Step(function, arguments))
         return self.steps[-1]
+
+
+class WriteBack:
+    """The assignments that are pending at a deopt state, to be made before Python code can look.
+
+    They are the start of its recipe, and their inputs are the first of its inputs.
+    """
+
+    def __init__(self, inputs: Sequence[Step], steps: Sequence[Step]) -> None:
+        self.count, self.steps = len(inputs), [*inputs, *steps]
+
+    @cached_property
+    def stores(self) -> Flat:
+        """Gives the object of each of `steps`."""
+        return flatten(self.steps[: self.count], self.steps)
+
+    @cached_property
+    def reads(self) -> Flat:
+        """From those objects, gives what changes if Python overwrites a store or uses a new object.
+
+        Native code goes on with its own copy of a new object, so one that Python keeps or changes
+        ends the plan's run.
+        """
+        given = {step: Step() for step in self.steps}
+        new = [step for step in self.steps if step.function in _MUTABLE]
+        counts = [Step(sys.getrefcount, (given[step],)) for step in new]
+        reads = [read for step in self.steps for read in _reads(step, given)]
+        # Identities, since a reference would be counted. The stored objects stay alive meanwhile.
+        identities = [Step(id, (read,)) for read in reads]
+        lengths = [Step(len, (given[step],)) for step in new if step.function in (list, dict)]
+        return flatten([*given.values()], [*counts, *lengths, *identities])
+
+
+def _reads(step: Step, given: dict[Step, Step]) -> Iterator[Step]:
+    if reader := _READERS.get(step.function):
+        yield Step(reader, tuple(given[argument] for argument in step.arguments[:2]))
+    elif step.function is list:
+        for index in range(len(step.arguments[0].arguments)):
+            yield Step(operator.getitem, (given[step], Step(constant=index)))

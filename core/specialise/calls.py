@@ -116,7 +116,7 @@ def call(
     if isinstance(callee, Record) and callee.cls is types.FunctionType:
         return _call_function(cx, callee.example, args, kwargs, holder=callee)
     if isinstance(callee, Value) and issubclass(class_of(callee), Scripted):
-        return call(cx, _original_of(cx, callee), args, kwargs)
+        return call(cx, attributes.load_member(cx, callee, "original"), args, kwargs)
     if issubclass(class_of(callee), ScriptedObject) and "__call__" in vars(class_of(callee)):
         return call(cx, _main_method(cx, attributes.behind_handle(cx, callee)), args, kwargs)
     if method := attributes.special_method(callee, "__call__"):
@@ -125,12 +125,6 @@ def call(
     if examples and hasattr(type(examples[0]), "__get__"):  # a function of an extension module
         raise no_rule_for(examples[0])
     raise no_native_form("calling", callee)
-
-
-def _original_of(cx: Context, scripted: Value) -> Symbol:
-    originals = [example.original for example in cx.loader.examples_of(scripted)]
-    pointer = cx.ir.load_attribute(scripted, "original")
-    return cx.loader.load(pointer, originals, (Scripted, "original"))
 
 
 def _main_method(cx: Context, model: Symbol) -> Symbol:

@@ -19,7 +19,7 @@ from recursive.core.analysis import queries
 from recursive.core.ir import Node, Value
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import checks, control
-from recursive.core.specialise import attributes, calls, deques, dicts, sequences
+from recursive.core.specialise import attributes, calls, dicts, sequences
 from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context, RolledLoop
@@ -349,16 +349,16 @@ def _traverse(cx: Context, source: Symbol) -> Traversal:
         )
     if dicts.is_dict(source):
         return _over_dict(cx, source, "keys")
-    if deques.is_deque(source):
-        return Traversal(
-            lambda: deques.length(cx, source), lambda i: deques.next_item(cx, source, i)
-        )
-    if sequences.is_sequence(source):
+    if sequences.is_deque(source) or sequences.is_sequence(source):
         length_of = functools.partial(sequences.length, cx, source)
-        return Traversal(
-            length_of, functools.partial(sequences.item, cx, source), _unrolls(cx, source)
-        )
+        return Traversal(length_of, functools.partial(_item, cx, source), _unrolls(cx, source))
     raise no_native_form("iterating over", source)
+
+
+def _item(cx: Context, sequence: Symbol, position: Size) -> Symbol:
+    if sequences.is_deque(sequence):  # then none may change: Python would raise if it were this one
+        cx.heap.loops_over_deques.update(loop.site for loop in cx.rolled[-1:])
+    return sequences.item(cx, sequence, position)
 
 
 def _same_length(cx: Context, one: Size, other: Size) -> Size:

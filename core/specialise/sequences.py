@@ -1,13 +1,14 @@
-"""Tuples and lists, in each of their forms.
+"""Tuples, lists and deques, in each of their forms.
 
 A list that the code makes is a tuple of symbols while its length is known. A list from outside is
 read in the prologue while nothing changes it. Otherwise it is a real list in memory, whose items
-are guarded as they are loaded.
+are guarded as they are loaded. A deque is always in memory.
 """
 
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NoReturn
 
@@ -52,6 +53,29 @@ def is_sequence(symbol: Symbol) -> bool:
     return class_of(symbol) is list or is_plain_tuple(class_of(symbol))
 
 
+def is_deque(symbol: Symbol) -> bool:
+    """Of the functions here, `length` and `item` take one."""
+    return class_of(symbol) is deque
+
+
+def source_of(cx: Context, real: Value) -> Hashable:
+    """Names a sequence in memory, for learning what is put into it."""
+    return cx.loader.sources.get(real, deque if is_deque(real) else _ANY_LIST)
+
+
+def _list_from(cx: Context, function: object, *arguments: Value) -> Value:
+    made = cx.ir.call_builtin(function, *arguments)
+    return cx.ir.emit(objects.UNBOX, [made, cx.ir.exit_target()], Instance(list))
+
+
+def deque_as_list(cx: Context, queue: Symbol) -> Value:
+    """For a caller that only reads it."""
+    listed = _list_from(cx, list, real := cx.ir.value(queue))
+    cx.loader.examples[listed] = [*map(list, cx.loader.examples_of(real))]
+    cx.loader.sources[listed] = source_of(cx, real)
+    return listed
+
+
 def new_list(cx: Context, items: Iterable[Symbol]) -> Symbol:
     if cx.site not in cx.speculation.real_lists:
         return cx.heap.new(list, cx.site, {CONTENTS: Built(Items(list), tuple(items))})
@@ -72,8 +96,7 @@ def repeated(cx: Context, value: Symbol, count: Size) -> Symbol:
     if cx.site not in cx.speculation.real_lists:
         return cx.heap.new(list, cx.site, {CONTENTS: Built(operator.mul, (single, length))})
     inputs = [new_list(cx, [value]), length]
-    made = ir.call_builtin(operator.mul, *map(cx.box, inputs))
-    return _in_memory(cx, ir.emit(objects.UNBOX, [made, ir.exit_target()], Instance(list)))
+    return _in_memory(cx, _list_from(cx, operator.mul, *map(cx.box, inputs)))
 
 
 def _repetition(cx: Context, sequence: Symbol) -> tuple[Symbol, Size] | None:
@@ -119,8 +142,11 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
     ir = cx.ir
     if isinstance(sequence, Value):
         examples = [value for example in cx.loader.examples_of(sequence) for value in example]
-        loaded = ir.emit(objects.LOAD_ITEM, [sequence, index], DYNAMIC)
-        return cx.loader.load(loaded, examples, cx.loader.sources.get(sequence, _ANY_LIST))
+        if is_deque(sequence):
+            loaded = ir.call_builtin(operator.getitem, sequence, cx.box(as_symbol(index)))
+        else:
+            loaded = ir.emit(objects.LOAD_ITEM, [sequence, index], DYNAMIC)
+        return cx.loader.load(loaded, examples, source_of(cx, sequence))
     if found := window(cx, sequence):
         record, positions = found
         if isinstance(index, int):
@@ -187,17 +213,10 @@ def sliced(cx: Context, sequence: Symbol, part: slice) -> Symbol:
         contents = Built(operator.getitem, (sequence, lift(part)))
         return cx.heap.new(list, cx.site, {CONTENTS: contents})
     if isinstance(sequence, Value):
-        return _slice_in_memory(cx, sequence, part)
+        result = _list_from(cx, operator.getitem, sequence, cx.ir.pointer(part))
+        cx.loader.inherit(result, sequence)
+        return result
     return new_list(cx, items(cx, sequence)[part])
-
-
-def _slice_in_memory(cx: Context, real: Value, part: slice) -> Value:
-    ir, loader = cx.ir, cx.loader
-    inputs = [real, ir.pointer(part)]
-    made = ir.call_builtin(operator.getitem, *inputs)
-    result = ir.emit(objects.UNBOX, [made, ir.exit_target()], Instance(list))
-    loader.inherit(result, real)
-    return result
 
 
 def reverse(cx: Context, target: Symbol) -> None:
@@ -227,7 +246,7 @@ def append(cx: Context, target: Symbol, value: Symbol) -> None:
     if isinstance(target := _writable(cx, target), Record):
         replace_items(cx, target, [*items(cx, target), value])
     else:
-        boxed = _box_item(cx, cx.loader.sources.get(target, _ANY_LIST), value)
+        boxed = _box_item(cx, source_of(cx, target), value)
         cx.heap.note_list_write(cx.ir.node(python.APPEND, [target, boxed]))
 
 
@@ -235,7 +254,7 @@ def set_item(cx: Context, target: Symbol, index: Size, value: Symbol) -> None:
     if isinstance(target := _writable(cx, target), Value):
         lists = cx.loader.examples.get(target, ())
         check_replaceable(item for it in lists for item in contents(it))
-        boxed = _box_item(cx, cx.loader.sources.get(target, _ANY_LIST), value)
+        boxed = _box_item(cx, source_of(cx, target), value)
         cx.heap.note_list_write(cx.ir.node(objects.STORE_ITEM, [target, boxed, index]))
     elif isinstance(index, int):
         parts = list(items(cx, target))

@@ -14,6 +14,7 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import DYNAMIC, FLOAT, INT, DType, Scalar
 from recursive.core.ir import Value
 from recursive.core.ops import objects, tensors
+from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, ufuncs, views
 from recursive.core.rules.numpy.creation import int_range, order_like
 from recursive.core.rules.numpy.notation import Term, call
@@ -33,19 +34,14 @@ from recursive.core.rules.numpy.operands import (
     sizes_of,
     type_of_operand,
 )
-from recursive.core.rules.registry import is_default, rule
-from recursive.core.specialise import deques, iteration, sequences
-from recursive.core.specialise.builder import Size
-from recursive.core.specialise.context import Context
+from recursive.core.specialise import iteration, sequences
 from recursive.core.specialise.loading import Trust
-from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import (
     FALSE,
     NONE,
     TRUE,
     ZERO,
     Known,
-    Symbol,
     array_type,
     is_array,
     is_built,
@@ -118,8 +114,8 @@ def _array(
     if cx.constant(order, "the order") not in ("K", None):
         plain = as_array(cx, _array(cx, object, dtype, copy=NONE, ndmin=ndmin))
         return _in_named_order(cx, plain, order, may_stay=is_default(copy))
-    if deques.is_deque(object):
-        result = _from_list_in_memory(cx, deques.as_list(cx, object), wanted)
+    if sequences.is_deque(object):
+        result = _from_list_in_memory(cx, sequences.deque_as_list(cx, object), wanted)
     elif is_built(object, range):
         result = as_array(cx, int_range(cx, *object.parts, dtype=dtype))
         cx.ir.guard(cx.ir.less(0, cx.ir.sizes(result)[0]))  # else it is of floats

@@ -10,6 +10,7 @@ import numpy as np
 from recursive.annotations.types import FLOAT, INT, DType, Scalar
 from recursive.core.ir import Value
 from recursive.core.ops import tensors
+from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.notation import Term, call, loop
 from recursive.core.rules.numpy.operands import (
@@ -25,11 +26,8 @@ from recursive.core.rules.numpy.operands import (
     empty,
     order_of,
 )
-from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise import iteration
-from recursive.core.specialise.builder import Size, as_symbol
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported, WrongForm
+from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     NONE,
@@ -37,7 +35,6 @@ from recursive.core.specialise.symbols import (
     TRUE,
     ZERO,
     Known,
-    Symbol,
     array_type,
     is_array,
     scalar_type,

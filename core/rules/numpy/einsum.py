@@ -19,7 +19,8 @@ import numpy as np
 from recursive.annotations.types import Array
 from recursive.core.ir import Value
 from recursive.core.ops.reductions import SUM
-from recursive.core.rules.numpy import contractions, indexing, reductions, ufuncs, views
+from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, rule
+from recursive.core.rules.numpy import indexing, matrices, ufuncs, views
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_axis,
@@ -33,13 +34,10 @@ from recursive.core.rules.numpy.operands import (
     in_order,
     memory_order,
 )
-from recursive.core.rules.registry import rule
 from recursive.core.specialise import sequences
-from recursive.core.specialise.builder import Size, as_symbol
-from recursive.core.specialise.context import Context
+from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.examples import probe
-from recursive.core.specialise.outcomes import Unsupported, WrongForm
-from recursive.core.specialise.symbols import FALSE, ZERO, Known, Symbol, array_type, scalar_type
+from recursive.core.specialise.symbols import FALSE, ZERO, Known, array_type, scalar_type
 from recursive.core.support.remedies import Remedy
 
 Label = str | int
@@ -108,7 +106,7 @@ class _Contraction:
     def _summed(self, tensor: _Tensor, needed: Collection[Label]) -> _Tensor:
         if not (axes := [k for k, label in enumerate(tensor.labels) if label not in needed]):
             return tensor
-        total = reductions.reduce(self._cx, SUM, tensor.value, axes, dtype=dtype_of(tensor.value))
+        total = ufuncs.reduce(self._cx, SUM, tensor.value, axes, dtype=dtype_of(tensor.value))
         return _Tensor(total, [label for label in tensor.labels if label in needed])
 
     def _place(self, label: Label) -> int:
@@ -136,7 +134,7 @@ class _Contraction:
         left = self._matrices(a, batch, rows, inner)
         right = self._matrices(b, batch, inner, columns)
         labels = [*batch, *rows, *columns]
-        product = in_order(cx, contractions.matmul(cx, left, right))
+        product = in_order(cx, matrices.matmul(cx, left, right))
         return _Tensor(views.reshaped(cx, product, [self._sizes[x] for x in labels]), labels)
 
     def _cost_of_copying(self, tensor: _Tensor) -> int:
@@ -254,7 +252,7 @@ def _einsum(cx: Context, subscripts: Symbol, /, *given: Symbol, optimize: Symbol
             )
         cx.ir.guard(cx.ir.less(0, cx.ir.product(summed)))
     if strategy is not False and len(arrays) == 2:  # which may go by `tensordot`
-        contractions.guard_no_skipped_zero(cx, *arrays)
+        matrices.guard_no_skipped_zero(cx, *arrays)
     result = _contract(cx, operands, output, memory_order(model))
     if strategy is False and not summed:  # NumPy adds to zeros, which loses the sign of -0.0
         result = as_array(cx, ufuncs.apply(cx, np.add, result, ZERO))
@@ -273,7 +271,7 @@ def _tensor_product(
         ir.same_size(ir.sizes(b)[own], ir.sizes(a)[other])
     labels = [partners.get(axis, rank + axis) for axis in range(array_type(b).rank)]
     output = [label for label in (*range(rank), *labels) if label not in left]
-    contractions.guard_no_skipped_zero(cx, a, b)
+    matrices.guard_no_skipped_zero(cx, a, b)
     result = _contract(cx, [(a, range(rank)), (b, labels)], output)
     has_no_sum = all(array_type(a).shape[axis] == 1 for axis in left)
     if has_no_sum and set(array_type(result).shape) - {1} and dtype_of(result).kind == "f":

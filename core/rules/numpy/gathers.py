@@ -20,6 +20,7 @@ from recursive.core.analysis.aliases import viewed_array
 from recursive.core.analysis.queries import allocates_array
 from recursive.core.ir import Value
 from recursive.core.ops import arrays, tensors
+from recursive.core.rules import Context, Size, Symbol, Unsupported, is_default
 from recursive.core.rules.numpy import indexing, notation, operands, ufuncs, views
 from recursive.core.rules.numpy.operands import (
     as_array,
@@ -32,16 +33,11 @@ from recursive.core.rules.numpy.operands import (
     empty,
     sizes_of,
 )
-from recursive.core.rules.registry import is_default
 from recursive.core.specialise import sequences
-from recursive.core.specialise.builder import Size
-from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
-from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     Known,
-    Symbol,
     array_type,
     is_array,
     is_built,

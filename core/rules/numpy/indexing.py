@@ -8,6 +8,7 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import Scalar
 from recursive.core.ir import Value
 from recursive.core.ops import arrays, checks, control
+from recursive.core.rules import Context, Size, Symbol, Unsupported, is_default
 from recursive.core.rules.numpy import gathers, views
 from recursive.core.rules.numpy.operands import (
     as_operand,
@@ -16,16 +17,11 @@ from recursive.core.rules.numpy.operands import (
     sizes_of,
     view,
 )
-from recursive.core.rules.registry import is_default
 from recursive.core.specialise import sequences
-from recursive.core.specialise.builder import Size
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     Built,
     Known,
-    Symbol,
     array_type,
     is_array,
     is_built,

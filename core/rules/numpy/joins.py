@@ -12,6 +12,7 @@ from recursive.annotations.types import DType
 from recursive.core.ir import Value
 from recursive.core.ops import tensors
 from recursive.core.ops.arrays import REMAP
+from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.notation import Term, fold
 from recursive.core.rules.numpy.operands import (
@@ -24,18 +25,14 @@ from recursive.core.rules.numpy.operands import (
     guard_has_elements,
     type_of_operand,
 )
-from recursive.core.rules.registry import is_default, rule
-from recursive.core.specialise import deques, sequences
-from recursive.core.specialise.builder import Size, as_symbol
-from recursive.core.specialise.context import Context
+from recursive.core.specialise import sequences
+from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.examples import probe
-from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import (
     NONE,
     ZERO,
     Built,
     Known,
-    Symbol,
     array_type,
     class_of,
     is_array,
@@ -144,7 +141,7 @@ def _join(
     dtype: Symbol,
 ) -> Value:
     """Concatenate `shaped(item)` for each item, along `axis_of(their rank)`."""
-    items = deques.as_list(cx, items) if deques.is_deque(items) else items
+    items = sequences.deque_as_list(cx, items) if sequences.is_deque(items) else items
     if not sequences.is_sequence(items):
         raise no_native_form("joining the items of", items)
     ir, count = cx.ir, sequences.length(cx, items)

@@ -1,6 +1,8 @@
 """`np.linalg`: norms and factorisations. As in NumPy, the latter work in float64.
 
-Matrices go to the LAPACK routines that NumPy would call, unless they are known to be small.
+Matrices go to the LAPACK routines that NumPy would call, unless they are so small that the call
+would cost the most. A small one that is nearly singular takes a side exit, because there rounding
+decides the answer, and even whether there is one.
 """
 
 from __future__ import annotations
@@ -15,18 +17,28 @@ from recursive.annotations.types import BOOL, DType, Scalar
 from recursive.core.library.c_routines import lapack
 from recursive.core.ops import elementwise, routines
 from recursive.core.ops.reductions import ANY, MAX, MIN, SUM, Reduction
-from recursive.core.rules.numpy import elimination, indexing, reductions, views
-from recursive.core.rules.numpy.notation import Term, array_term, call, iterate, term
+from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
+from recursive.core.rules.numpy import indexing, ufuncs, views
+from recursive.core.rules.numpy.notation import (
+    Term,
+    array_term,
+    call,
+    fold,
+    iterate,
+    loop,
+    new,
+    term,
+)
 from recursive.core.rules.numpy.operands import as_axes, as_flag, copy, empty
-from recursive.core.rules.registry import is_default, rule
-from recursive.core.specialise.builder import Size
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported, WrongForm
-from recursive.core.specialise.symbols import FALSE, NONE, Known, Symbol, tuple_of
+from recursive.core.specialise.symbols import FALSE, NONE, Known, tuple_of
 
 _MOST_ROWS, _MOST_STEPS = 12, 4096
 _LOWER = Known("L")
 _SLOGDET_RESULT, _EIGH_RESULT = (type(f(np.eye(1))) for f in (np.linalg.slogdet, np.linalg.eigh))
+_CANCELLATION = 1e-8
+"""A pivot that is this much smaller than what it was computed from has lost half its digits."""
+_TINY = 1e-290
+"""A pivot whose reciprocal is in no danger of overflowing."""
 
 
 def _square(cx: Context, a: Symbol) -> tuple[Term, Size]:
@@ -82,7 +94,7 @@ def _finished(result: Term, dtype: DType) -> Symbol:
 def _solve_in_place(matrix: Term, n: Size, sides: Term) -> None:
     cx = matrix.cx
     if _is_small(cx, n, sides.sizes[1]):
-        elimination.solve_in_place(cx, _workspace(matrix), n, sides)
+        _solve_small(cx, _workspace(matrix), n, sides)
     else:
         indexing.store(cx, sides.value, _lapack("solve", matrix, n, sides)[1].value)
 
@@ -112,7 +124,7 @@ def _libm(function: Callable[[float], float], x: Term) -> Term:
 
 def _sign_and_logarithm(cx: Context, matrix: Term, n: Size) -> list[Term]:
     if _is_small(cx, n):
-        parity = elimination.eliminate(cx, a := _workspace(matrix), n)
+        parity = _eliminate(cx, a := _workspace(matrix), n)
     else:
         a, _, spare = _lapack("solve", matrix, n)
         may_be_empty = cx.target.takes(routines.LAPACK)
@@ -143,7 +155,7 @@ def _det(cx: Context, a: Symbol) -> Symbol:
 def _cholesky(cx: Context, a: Symbol, /) -> Symbol:
     matrix, n = _square(cx, a)
     if _is_small(cx, n):
-        return _finished(elimination.cholesky(cx, matrix, n), _result_dtype(matrix))
+        return _finished(_cholesky_small(cx, matrix, n), _result_dtype(matrix))
     lower = call(cx, np.tril, _workspace(_lapack("cholesky", matrix, n)[0]))
     return _finished(lower, _result_dtype(matrix))
 
@@ -177,7 +189,7 @@ def _norm(
     array = array if array.dtype.kind == "f" else array.astype(np.float64)
 
     def along(reduction: Reduction, values: Term) -> Term:
-        return Term(cx, reductions.reduce(cx, reduction, values.value, axes, keep))
+        return Term(cx, ufuncs.reduce(cx, reduction, values.value, axes, keep))
 
     if kind is None or kind == (2 if len(axes) == 1 else "fro"):
         return along(SUM, array * array).apply(np.sqrt).symbol
@@ -186,6 +198,94 @@ def _norm(
     if len(axes) == 1 and kind == 0:
         return along(SUM, array.differs(0).astype(array.dtype)).symbol
     if len(axes) == 2 and kind in (1, math.inf):
-        sums = reductions.reduce(cx, SUM, abs(array).value, [axes[kind != 1]], keepdims=True)
+        sums = ufuncs.reduce(cx, SUM, abs(array).value, [axes[kind != 1]], keepdims=True)
         return along(MAX, Term(cx, sums)).symbol
     raise Unsupported(f"the norm of order {kind!r} has no native form")
+
+
+# Small matrices
+
+
+def _eliminate(cx: Context, a: Term, n: Size, b: Term | None = None) -> Term:
+    """Make `a` upper triangular, doing the same to `b`. Gives the sign of the row permutation."""
+
+    def each_column(k: Term, change: Callable[[Term, Term], None]) -> None:
+        loop(cx, k, n)(lambda j: change(a, j))
+        if b is not None:
+            loop(cx, 0, b.sizes[1])(lambda j: change(b, j))
+
+    def clear_column(k: Term, sign: Term) -> Term:
+        best = _pivot_row(cx, a, n, k)
+
+        def swap(m: Term, j: Term) -> None:
+            m[k, j], m[best, j] = m[best, j], m[k, j]
+
+        each_column(k, swap)
+        reciprocal = a[k, k].apply(np.reciprocal)
+
+        @loop(cx, k + 1, n)
+        def _(i: Term) -> None:
+            factor = a[i, k] * reciprocal
+
+            def subtract(m: Term, j: Term) -> None:
+                m[i, j] -= factor * m[k, j]
+
+            each_column(k + 1, subtract)
+
+        return best.equals(k).select(sign, sign * -1)
+
+    return fold(cx, 0, n, 1.0, clear_column)
+
+
+def _pivot_row(cx: Context, a: Term, n: Size, k: Term) -> Term:
+    def step(i: Term, best: Term, pivot: Term, scale: Term) -> list[Term]:
+        size = abs(a[i, k])
+        wins = (i >= k) & (size > pivot)
+        return [i + 1, wins.select(i, best), wins.select(size, pivot), scale + size]
+
+    start = [term(cx, 0), k, term(cx, 0.0), term(cx, 0.0)]
+    _, best, pivot, scale = iterate(cx, start, lambda i, *_: i < n, step)
+    (pivot > scale * _CANCELLATION + _TINY).guard()  # also false if the column is not finite
+    return best
+
+
+def _solve_small(cx: Context, a: Term, n: Size, b: Term) -> None:
+    _eliminate(cx, a, n, b)
+
+    @loop(cx, 0, n)
+    def _(done: Term) -> None:
+        i = term(cx, n) - 1 - done
+
+        @loop(cx, i + 1, n)
+        def _(k: Term) -> None:
+            factor = a[i, k]
+
+            @loop(cx, 0, b.sizes[1])
+            def _(j: Term) -> None:
+                b[i, j] -= factor * b[k, j]
+
+        pivot = a[i, i]
+
+        @loop(cx, 0, b.sizes[1])
+        def _(j: Term) -> None:
+            b[i, j] /= pivot
+
+
+def _cholesky_small(cx: Context, matrix: Term, n: Size) -> Term:
+    lower = new(cx, [n, n], np.float64, 0)
+
+    def remainder(i: Term, j: Term) -> Term:
+        entry = matrix[i, j].astype(np.float64)
+        return fold(cx, 0, j, entry, lambda k, rest: rest - lower[i, k] * lower[j, k])
+
+    @loop(cx, 0, n)
+    def _(j: Term) -> None:
+        pivot = remainder(j, j)
+        (pivot > abs(matrix[j, j].astype(np.float64)) * _CANCELLATION + _TINY).guard()
+        lower[j, j] = root = pivot.apply(np.sqrt)
+
+        @loop(cx, j + 1, n)
+        def _(i: Term) -> None:
+            lower[i, j] = remainder(i, j) / root
+
+    return lower

@@ -19,21 +19,14 @@ import numpy as np
 from recursive.annotations.types import DType
 from recursive.core.ir import Value
 from recursive.core.ops.reductions import ALL, Reduction
-from recursive.core.rules.numpy import indexing, reductions, ufuncs
-from recursive.core.rules.numpy.operands import (
-    as_array,
-    as_operand,
-    cast,
-    dtype_of,
-    empty,
-)
+from recursive.core.rules import Context, Size, Symbol, Unsupported
+from recursive.core.rules.numpy import indexing, ufuncs
+from recursive.core.rules.numpy.operands import as_array, as_operand, cast, dtype_of, empty
 from recursive.core.specialise import calls
-from recursive.core.specialise.builder import Condition, Size
-from recursive.core.specialise.context import Context
+from recursive.core.specialise.builder import Condition
 from recursive.core.specialise.flow import Label, Variables
-from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import Built, Known, Record, Symbol, is_array
+from recursive.core.specialise.symbols import Built, Known, Record, is_array
 from recursive.core.support.remedies import Remedy
 
 
@@ -118,7 +111,7 @@ class Term:
         )
 
     def reduce(self, reduction: Reduction) -> Term:
-        return Term(self.cx, reductions.reduce_all(self.cx, reduction, self.symbol))
+        return Term(self.cx, ufuncs.reduce_all(self.cx, reduction, self.symbol))
 
     def item(self) -> Symbol:
         """The Python number."""

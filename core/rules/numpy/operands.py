@@ -15,15 +15,13 @@ from recursive.annotations.values import INT_RANGE, is_machine_dtype
 from recursive.core.ir import Attributes, Value
 from recursive.core.ops import arrays, elementwise, scalar_rules
 from recursive.core.ops.reductions import ALL
+from recursive.core.rules import Context, Size, Symbol, Unsupported
 from recursive.core.specialise import calls, sequences
-from recursive.core.specialise.builder import Condition, Size, as_symbol, known_sizes
-from recursive.core.specialise.context import Context
+from recursive.core.specialise.builder import Condition, as_symbol, known_sizes
 from recursive.core.specialise.examples import probe
-from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     Known,
-    Symbol,
     array_type,
     class_of,
     is_array,

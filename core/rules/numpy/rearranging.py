@@ -8,6 +8,7 @@ import numpy as np
 
 from recursive.annotations.layout import Layout
 from recursive.core.ir import Value
+from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, indexing, joins, views
 from recursive.core.rules.numpy.notation import call, term
 from recursive.core.rules.numpy.operands import (
@@ -21,20 +22,10 @@ from recursive.core.rules.numpy.operands import (
     guard_has_elements,
     order_of,
 )
-from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise import sequences
-from recursive.core.specialise.builder import Size, as_symbol
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported, WrongForm
+from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    NONE,
-    Known,
-    Symbol,
-    array_type,
-    no_native_form,
-    scalar_type,
-)
+from recursive.core.specialise.symbols import NONE, Known, array_type, no_native_form, scalar_type
 from recursive.core.support.remedies import Remedy
 
 _BORDERS = ("edge", "wrap", "reflect", "symmetric")

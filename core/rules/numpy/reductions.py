@@ -1,4 +1,4 @@
-"""Sums, products, extremes and truth tests along axes."""
+"""Sums, products, extremes, truth tests, means and spreads along axes."""
 
 from __future__ import annotations
 
@@ -7,26 +7,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recursive.annotations.types import DType, Scalar
-from recursive.core.ir import Attributes, Value
-from recursive.core.ops import arrays
+from recursive.core.ir import Value
 from recursive.core.ops.reductions import ALL, ANY, ARGMAX, ARGMIN, MAX, MIN, PROD, SUM, Reduction
+from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, is_default, rule
+from recursive.core.rules.numpy import indexing, ufuncs, views
+from recursive.core.rules.numpy.notation import Term, array_term, call
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_axes,
     as_axis,
     as_dtype,
     as_flag,
-    as_operand,
-    cast,
     dtype_of,
-    guard_has_elements,
-    order_of,
 )
-from recursive.core.rules.registry import is_default, rule
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import FALSE, NONE, ZERO, Symbol, array_type, is_array
+from recursive.core.specialise.builder import as_symbol
+from recursive.core.specialise.sequences import as_index
+from recursive.core.specialise.symbols import FALSE, NONE, TRUE, ZERO, array_type
 
 _OF_UFUNC = {
     np.add: SUM,
@@ -36,44 +32,6 @@ _OF_UFUNC = {
     np.logical_or: ANY,
     np.logical_and: ALL,
 }
-
-
-def reduce(
-    cx: Context,
-    reduction: Reduction,
-    array: Value,
-    axes: Sequence[int],
-    keepdims: bool = False,
-    dtype: DType | None = None,
-) -> Value:
-    ir, sizes, axes = cx.ir, cx.ir.sizes(array), tuple(sorted(axes))
-    if dtype is None:
-        dtype = reduction.reference(np.ones(1, dtype_of(array))).dtype
-    gives_position = reduction in (ARGMAX, ARGMIN)
-    if not sizes:
-        return cast(cx, ZERO if gives_position else as_operand(cx, array), dtype)
-    if not axes:
-        raise Unsupported("a reduction over no axes has no native form")
-    if reduction.needs_elements:
-        for axis in axes:
-            ir.guard(ir.less(0, sizes[axis]))
-    source = array if gives_position else cast(cx, array, dtype)
-    attrs: Attributes = {"reduction": reduction, "axes": axes, "keepdims": keepdims}
-    kept = [1 if k in axes else size for k, size in enumerate(sizes) if keepdims or k not in axes]
-    if not kept:
-        return ir.emit(arrays.REDUCE, [source], Scalar(dtype.type), **attrs)
-    order = None if gives_position else order_of(lambda x: x.sum(axes, keepdims=keepdims), array)
-    if order:
-        guard_has_elements(cx, array)
-    elif sum(size != 1 for size in kept) > 1:
-        guard_has_elements(cx, array, axes)
-    return ir.new_array(arrays.REDUCE, [source], dtype, kept, order, **attrs)
-
-
-def reduce_all(cx: Context, reduction: Reduction, operand: Symbol) -> Symbol:
-    if not is_array(operand):
-        return operand
-    return reduce(cx, reduction, operand, range(array_type(operand).rank))
 
 
 def _accumulate(
@@ -90,7 +48,7 @@ def _accumulate(
     chosen = None if is_default(dtype) else as_dtype(cx, dtype)
     if chosen is not None and chosen.kind == "b":
         raise Unsupported("accumulating in `bool` has no native form")
-    return reduce(cx, reduction, array, axes, keep, chosen)
+    return ufuncs.reduce(cx, reduction, array, axes, keep, chosen)
 
 
 def _fold(
@@ -116,3 +74,96 @@ def _ufunc_reduce(
     if not (reduction := _OF_UFUNC.get(cx.constant(ufunc, "the ufunc"))):
         raise Unsupported("`reduce` of this ufunc has no native form")
     return _fold(reduction, cx, array, axis, keepdims=keepdims)
+
+
+def _mean_along(cx: Context, array: Value, axes: Sequence[int], keep: bool, ddof: Symbol) -> Symbol:
+    ir, dtype = cx.ir, dtype_of(array) if dtype_of(array).kind == "f" else np.dtype(float)
+    count = ir.product([ir.sizes(array)[axis] for axis in axes])
+    count = ir.checked("sub", count, as_index(cx, ddof))
+    if cx.target.is_exported:
+        count = ir.maximum(count, 0)
+    else:
+        ir.guard(ir.less(0, count))  # NumPy warns
+    return ufuncs.apply(
+        cx, np.divide, ufuncs.reduce(cx, SUM, array, axes, keep, dtype), as_symbol(count)
+    )
+
+
+@rule(np.mean, np.ndarray.mean)
+def _mean(cx: Context, a: Symbol, axis: Symbol = NONE, *, keepdims: Symbol = FALSE) -> Symbol:
+    array = as_array(cx, a)
+    axes = as_axes(cx, axis, array_type(array).rank)
+    return _mean_along(cx, array, axes, as_flag(cx, keepdims, "keepdims"), ZERO)
+
+
+@rule(np.var, np.ndarray.var)
+def _var(
+    cx: Context, a: Symbol, axis: Symbol = NONE, *, ddof: Symbol = ZERO, keepdims: Symbol = FALSE
+) -> Symbol:
+    array = as_array(cx, a)
+    axes = as_axes(cx, axis, array_type(array).rank)
+    deviations = ufuncs.apply(cx, np.subtract, array, _mean_along(cx, array, axes, True, ZERO))
+    squares = as_array(cx, ufuncs.apply(cx, np.square, deviations))
+    return _mean_along(cx, squares, axes, as_flag(cx, keepdims, "keepdims"), ddof)
+
+
+@rule(np.std, np.ndarray.std)
+def _std(
+    cx: Context, a: Symbol, axis: Symbol = NONE, *, ddof: Symbol = ZERO, keepdims: Symbol = FALSE
+) -> Symbol:
+    return ufuncs.apply(cx, np.sqrt, _var(cx, a, axis, ddof=ddof, keepdims=keepdims))
+
+
+@rule(np.ptp)
+def _ptp(cx: Context, a: Symbol, axis: Symbol = NONE, *, keepdims: Symbol = FALSE) -> Symbol:
+    high, low = (call(cx, extreme, a, axis, keepdims=keepdims) for extreme in (np.max, np.min))
+    return (high - low).symbol
+
+
+@rule(np.average)
+def _average(
+    cx: Context, a: Symbol, axis: Symbol = NONE, weights: Symbol = NONE, *, keepdims: Symbol = FALSE
+) -> Symbol:
+    array = array_term(cx, a)
+    if is_default(weights):
+        mean = call(cx, np.mean, array, axis, keepdims=keepdims)
+        cx.ir.guard(cx.ir.less(0, cx.ir.product(mean.sizes)))  # NumPy divides by this
+        return mean.symbol
+    shares, rank = array_term(cx, weights), len(array.sizes)
+    if len(shares.sizes) == rank:
+        covered = list(range(rank))
+    elif len(shares.sizes) == 1 and indexing.is_integer(axis):
+        covered = [as_axis(cx, axis, rank)]
+    else:
+        raise WrongForm("weights are native for each element, or along one axis")
+    for k, size in zip(covered, shares.sizes, strict=True):
+        cx.ir.same_size(size, array.sizes[k])
+    dtype = np.result_type(array.dtype, shares.dtype, "f4" if array.dtype.kind == "f" else "f8")
+    spread = views.insert_axes(cx, shares.value, [k for k in range(rank) if k not in covered])
+    shares = Term(cx, spread).astype(dtype)
+    total = call(cx, np.sum, shares, axis, keepdims=keepdims)
+    total.differs(0).guard()
+    return (call(cx, np.sum, array.astype(dtype) * shares, axis, keepdims=keepdims) / total).symbol
+
+
+@rule(np.cov)
+def _cov(
+    cx: Context, m: Symbol, *, rowvar: Symbol = TRUE, bias: Symbol = FALSE, ddof: Symbol = NONE
+) -> Symbol:
+    data = array_term(cx, m).astype(np.float64)
+    if len(data.sizes) != 2 or 1 in data.sizes:
+        raise WrongForm("`cov` is native for a matrix of several variables")
+    data = data if as_flag(cx, rowvar, "rowvar") else call(cx, np.transpose, data)
+    lost = int(not as_flag(cx, bias, "bias")) if is_default(ddof) else as_index(cx, ddof)
+    freedom = cx.ir.checked("sub", data.sizes[1], lost)
+    cx.ir.guard(cx.ir.both(cx.ir.less(1, cx.ir.minimum(*data.sizes)), cx.ir.less(0, freedom)))
+    centred = data - call(cx, np.mean, data, 1, keepdims=TRUE)
+    return (call(cx, np.matmul, centred, call(cx, np.transpose, centred)) / freedom).symbol
+
+
+@rule(np.nansum)
+def _nansum(cx: Context, a: Symbol, axis: Symbol = NONE, *, keepdims: Symbol = FALSE) -> Symbol:
+    array = array_term(cx, a)
+    if array.dtype.kind == "f":
+        array = array.equals(array).select(array, 0)
+    return call(cx, np.sum, array, axis, keepdims=keepdims).symbol

@@ -8,6 +8,7 @@ import numpy as np
 
 from recursive.annotations.types import BOOL, FLOAT, INT
 from recursive.core.ops.reductions import ALL
+from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy.notation import Term, array_term, call
 from recursive.core.rules.numpy.operands import (
     as_flag,
@@ -17,11 +18,8 @@ from recursive.core.rules.numpy.operands import (
     in_order,
     order_of,
 )
-from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import Condition
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported, WrongForm
-from recursive.core.specialise.symbols import FALSE, NONE, ZERO, Known, Symbol, scalar_type
+from recursive.core.specialise.symbols import FALSE, NONE, ZERO, Known, scalar_type
 
 _RTOL, _ATOL = Known(1e-5), Known(1e-8)
 _EXACT_POWERS_OF_TEN = 22

@@ -7,14 +7,11 @@ import functools
 import numpy as np
 
 from recursive.core.ops import tensors
-from recursive.core.rules.numpy import contractions, indexing, views
+from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
+from recursive.core.rules.numpy import indexing, matrices, views
 from recursive.core.rules.numpy.notation import Term, array_term, call, fold, loop, new, term
 from recursive.core.rules.numpy.operands import as_array, as_axis, as_dtype, copy, order_of
-from recursive.core.rules.registry import is_default, rule
-from recursive.core.specialise.builder import Size
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported, WrongForm
-from recursive.core.specialise.symbols import NONE, ONE, ZERO, Known, Symbol
+from recursive.core.specialise.symbols import NONE, ONE, ZERO, Known
 
 _LAST, _FULL, _VALID = map(Known, (-1, "full", "valid"))
 _MOST_UNROLLED = 16
@@ -103,7 +100,7 @@ def _slide(
         shifted = (Term(cx, indexing.narrow(cx, signal.value, 0, k, count)) for k in range(width))
         return sum((x * kernel[k] for k, x in enumerate(shifted)), term(cx, 0)).symbol
     windows = views.remap(cx, signal.value, [(0,), (0,)], [count, width])
-    return contractions.matmul(cx, windows, kernel.value)
+    return matrices.matmul(cx, windows, kernel.value)
 
 
 @rule(np.correlate)

@@ -7,6 +7,7 @@ import numpy as np
 from recursive.annotations.types import BOOL, DType
 from recursive.core.ir import Value
 from recursive.core.ops.reductions import MAX
+from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, gathers, indexing, ufuncs, views
 from recursive.core.rules.numpy.notation import Term, array_term, call, loop, term
 from recursive.core.rules.numpy.operands import (
@@ -18,16 +19,12 @@ from recursive.core.rules.numpy.operands import (
     dtype_of,
     in_order,
 )
-from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise.builder import as_symbol
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     FALSE,
     NONE,
     ZERO,
-    Symbol,
     array_type,
     is_array,
     is_tuple,

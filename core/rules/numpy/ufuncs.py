@@ -1,4 +1,4 @@
-"""Element-wise functions. NumPy itself is asked for the dtypes and the memory order."""
+"""Element-wise functions and their reductions. NumPy is asked for the dtypes and memory order."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.types import BOOL, Array, DType, Scalar
-from recursive.core.ir import Op, Value
-from recursive.core.ops import elementwise, python
-from recursive.core.ops.reductions import ANY
-from recursive.core.rules.numpy import indexing, reductions
+from recursive.core.ir import Attributes, Op, Value
+from recursive.core.ops import arrays, elementwise, python
+from recursive.core.ops.reductions import ANY, ARGMAX, ARGMIN, Reduction
+from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, is_default, rule
+from recursive.core.rules.numpy import indexing
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_operand,
@@ -21,22 +22,20 @@ from recursive.core.rules.numpy.operands import (
     cast,
     dtype_of,
     guard_fits,
+    guard_has_elements,
     has_one_element,
     machine_dtype,
     order_of,
     sizes_of,
     type_of_operand,
 )
-from recursive.core.rules.registry import fold, is_default, rule
-from recursive.core.specialise.context import Context
+from recursive.core.rules.registry import fold
 from recursive.core.specialise.examples import probe
-from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.symbols import (
     NONE,
     TRUE,
     ZERO,
     Known,
-    Symbol,
     array_type,
     is_array,
     scalar_type,
@@ -80,7 +79,7 @@ def apply(cx: Context, ufunc: np.ufunc, *arguments: Symbol, spelled: Any = None)
         raise Unsupported(f"`np.{ufunc.__name__}` of {inputs[0]} and the like has no native form")
     if ufunc is np.power and inputs[0].kind == "i":
         negative = apply(cx, np.less, operands[1], Known(0))
-        cx.ir.guard(cx.ir.negate(cx.ir.value(reductions.reduce_all(cx, ANY, negative))))
+        cx.ir.guard(cx.ir.negate(cx.ir.value(reduce_all(cx, ANY, negative))))
     if ufunc is np.power and (special := _special_power(np.power, *operands)):
         return apply(cx, special, cast(cx, operands[0], inputs[0]))
     result = emit(cx, op, ufunc, operands, inputs, output)
@@ -166,7 +165,7 @@ def _guard_roots_agree(cx: Context, powers: Value, base: Symbol, exponent: Symbo
         )
         is_edge = apply(cx, np.logical_and, is_edge, apply(cx, np.signbit, base))
         differs = apply(cx, np.logical_and, is_edge, apply(cx, np.equal, exponent, Known(0.5)))
-        cx.ir.guard(cx.ir.negate(cx.ir.value(reductions.reduce_all(cx, ANY, differs))))
+        cx.ir.guard(cx.ir.negate(cx.ir.value(reduce_all(cx, ANY, differs))))
         return ()
 
     cx.flow.branch(is_stretched or has_one_element(cx, exponent), guard, tuple)
@@ -206,6 +205,44 @@ def emit(
     if not sizes:
         return cx.ir.emit(op, values, Scalar(output.type))
     return cx.ir.new_array(op, values, output, sizes, order_of(reference, *operands))
+
+
+def reduce(
+    cx: Context,
+    reduction: Reduction,
+    array: Value,
+    axes: Sequence[int],
+    keepdims: bool = False,
+    dtype: DType | None = None,
+) -> Value:
+    ir, sizes, axes = cx.ir, cx.ir.sizes(array), tuple(sorted(axes))
+    if dtype is None:
+        dtype = reduction.reference(np.ones(1, dtype_of(array))).dtype
+    gives_position = reduction in (ARGMAX, ARGMIN)
+    if not sizes:
+        return cast(cx, ZERO if gives_position else as_operand(cx, array), dtype)
+    if not axes:
+        raise Unsupported("a reduction over no axes has no native form")
+    if reduction.needs_elements:
+        for axis in axes:
+            ir.guard(ir.less(0, sizes[axis]))
+    source = array if gives_position else cast(cx, array, dtype)
+    attrs: Attributes = {"reduction": reduction, "axes": axes, "keepdims": keepdims}
+    kept = [1 if k in axes else size for k, size in enumerate(sizes) if keepdims or k not in axes]
+    if not kept:
+        return ir.emit(arrays.REDUCE, [source], Scalar(dtype.type), **attrs)
+    order = None if gives_position else order_of(lambda x: x.sum(axes, keepdims=keepdims), array)
+    if order:
+        guard_has_elements(cx, array)
+    elif sum(size != 1 for size in kept) > 1:
+        guard_has_elements(cx, array, axes)
+    return ir.new_array(arrays.REDUCE, [source], dtype, kept, order, **attrs)
+
+
+def reduce_all(cx: Context, reduction: Reduction, operand: Symbol) -> Symbol:
+    if not is_array(operand):
+        return operand
+    return reduce(cx, reduction, operand, range(array_type(operand).rank))
 
 
 def store_result(cx: Context, result: Symbol, out: Symbol) -> Symbol:

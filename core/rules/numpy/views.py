@@ -14,6 +14,7 @@ from recursive.annotations.types import BOOL
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.ir import Value
 from recursive.core.ops import arrays
+from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing
 from recursive.core.rules.numpy.operands import (
     as_array,
@@ -27,15 +28,11 @@ from recursive.core.rules.numpy.operands import (
     sizes_of,
     view,
 )
-from recursive.core.rules.registry import is_default, rule
-from recursive.core.specialise.builder import Size, as_symbol, known_sizes
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported, WrongForm
+from recursive.core.specialise.builder import as_symbol, known_sizes
 from recursive.core.specialise.symbols import (
     NONE,
     Built,
     Known,
-    Symbol,
     array_type,
     lift,
     scalar_type,

@@ -1,4 +1,4 @@
-"""Builtins that convert, inspect or wrap one value."""
+"""Builtins that convert, inspect or wrap one value, and the clocks of `time`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import abc
 import copy
 import functools
 import operator
+import time
 import types
 import typing
 
@@ -13,18 +14,17 @@ import numpy as np
 
 from recursive.annotations.types import BOOL, FLOAT, INT, Scalar
 from recursive.core.objects import directives
+from recursive.core.objects.gradients import limit_order
 from recursive.core.objects.mro import ABSENT, class_member
-from recursive.core.ops import elementwise, python
+from recursive.core.ops import elementwise, objects, python
 from recursive.core.ops.python import UNBOUND
+from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, rule
 from recursive.core.rules.numpy import indexing, ufuncs
 from recursive.core.rules.numpy.operands import is_numeric, truncate, type_of_operand
-from recursive.core.rules.python import maths, numbers, operators, subscripts
-from recursive.core.rules.registry import rule
-from recursive.core.specialise import attributes, calls, deques, dicts, iteration, sequences
+from recursive.core.rules.python import numbers, operators, subscripts
+from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
 from recursive.core.specialise.builder import as_symbol
-from recursive.core.specialise.context import Context
 from recursive.core.specialise.heap import CONTENTS
-from recursive.core.specialise.outcomes import Unsupported, WrongForm
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     MISSING,
@@ -34,7 +34,6 @@ from recursive.core.specialise.symbols import (
     ZERO,
     Built,
     Known,
-    Symbol,
     array_type,
     class_of,
     describe,
@@ -102,7 +101,7 @@ def _abs(cx: Context, x: Symbol, /) -> Symbol:
 def _round(cx: Context, number: Symbol) -> Symbol:
     if not scalar_type(number):
         raise no_native_form("rounding", number)
-    return maths.to_integer(elementwise.RINT, cx, number)
+    return numbers.to_integer(elementwise.RINT, cx, number)
 
 
 @rule(divmod)
@@ -130,17 +129,10 @@ def _special(cx: Context, owner: Symbol, name: str) -> Symbol:
 @rule(len, forwards=True)
 def _len(cx: Context, sized: Symbol, /) -> Symbol:
     ir, sized = cx.ir, cx.member(sized)
-    if is_array(sized):
-        ir.guard(array_type(sized).rank > 0)
-        return as_symbol(ir.sizes(sized)[0])
-    if sequences.is_sequence(sized):
+    if sequences.is_sequence(sized) or sequences.is_deque(sized):
         return as_symbol(sequences.length(cx, sized))
-    if deques.is_deque(sized):
-        return as_symbol(deques.length(cx, sized))
-    if dicts.is_dict(sized):
-        return Known(len(dicts.keys(cx, sized)))
-    if is_built(sized, range):
-        return as_symbol(iteration.range_length(cx, *(as_index(cx, part) for part in sized.parts)))
+    if is_array(sized) or dicts.is_dict(sized) or is_built(sized, range):
+        return as_symbol(iteration.length_of(cx, sized))
     ir.guard(not is_atom(sized))
     with cx.atomically():
         length = as_index(cx, _special(cx, sized, "__len__"))
@@ -311,3 +303,24 @@ def _is_scripting(cx: Context) -> Symbol:
 @rule(directives.annotate, typing.cast, forwards=True)
 def _annotate(cx: Context, type: Symbol, value: Symbol) -> Symbol:
     return value
+
+
+@rule(limit_order)
+def _limit_order(cx: Context, highest: Symbol, name: Symbol) -> Symbol:
+    """The limit matters only while differentiating."""
+    return NONE
+
+
+_CLOCKS = (time.monotonic, time.perf_counter, time.process_time, time.time)
+_CLOCKS_IN_NS = (time.monotonic_ns, time.perf_counter_ns, time.process_time_ns, time.time_ns)
+
+
+def _read_clock(clock: object, cx: Context) -> Symbol:
+    """A side exit may read it again, which is as if the first reading had come a little later."""
+    type = FLOAT if clock in _CLOCKS else INT
+    return cx.ir.emit(objects.UNBOX, [cx.ir.call_builtin(clock), cx.ir.exit_target()], type)
+
+
+for _clock in _CLOCKS + _CLOCKS_IN_NS:
+    if isinstance(_clock, types.BuiltinFunctionType):  # and not a test's stand-in
+        rule(_clock)(functools.partial(_read_clock, _clock))

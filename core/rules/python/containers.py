@@ -1,24 +1,34 @@
-"""The methods of lists and dicts."""
+"""The methods of lists, dicts and deques, and `sorted`."""
 
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from recursive.annotations.types import DYNAMIC, INT, Instance, Scalar
+from recursive.core.ir import Value
+from recursive.core.ops import objects
+from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
+from recursive.core.rules.numpy.notation import Term, call, loop, new
+from recursive.core.rules.numpy.operands import as_flag
 from recursive.core.rules.python import subscripts
-from recursive.core.rules.registry import rule
-from recursive.core.specialise import dicts, iteration, sequences
-from recursive.core.specialise.context import Context
+from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
 from recursive.core.specialise.symbols import (
     DICT_VIEWS,
+    FALSE,
     NONE,
     Built,
     Known,
-    Symbol,
+    class_of,
     no_native_form,
+    scalar_type,
     tuple_of,
 )
+from recursive.core.support.remedies import Remedy
 
 _LAST, _EMPTY = Known(-1), tuple_of(())
 
@@ -114,3 +124,114 @@ def _view(kind: Any, cx: Context, mapping: Symbol, /) -> Symbol:
 
 for _kind in DICT_VIEWS:
     rule(_kind)(functools.partial(_view, _kind))
+
+
+# Sorting, for keys that are numbers of one type
+
+
+def _keys(cx: Context, items: Value, length: Size, key: Symbol) -> Term:
+    """They are all found before anything is written, so the key may not write either."""
+
+    def key_of(position: Size) -> Symbol:
+        item = sequences.item(cx, items, position)
+        return cx.member(item if is_default(key) else calls.call(cx, key, [item]))
+
+    mark = cx.flow.mark()
+    type = scalar_type(key_of(length))  # only to learn the type
+    nodes = [inner for node in mark.block.nodes[mark.nodes :] for inner in node.walk()]
+    cx.flow.roll_back(mark)
+    if any(n.op is objects.LENGTH and n.inputs[0].type == Instance(list) for n in nodes):
+        raise Unsupported("this key may read the list, which Python empties while it sorts")
+    if not isinstance(type, Scalar):
+        raise WrongForm("sorting a list is native for keys that are numbers")
+    keys = new(cx, [length], type.dtype)
+
+    def store(position: Size) -> None:
+        keys[position] = (found := key_of(position))
+        if scalar_type(found) != type:
+            raise WrongForm("sorting a list is native for keys of one type")
+
+    iteration.count(cx, length, store)
+    keys.equals(keys).guard()  # where a NaN ends up depends on Python's algorithm
+    return keys
+
+
+def _sort(cx: Context, items: Value, key: Symbol, reverse: Symbol) -> None:
+    ir, length = cx.ir, sequences.length(cx, items)
+    keys = _keys(cx, items, length, key)
+    if as_flag(cx, reverse, "reverse"):  # which keeps equal items in their order
+        keys = keys * -1 if keys.dtype.kind == "f" else ~keys
+    order = call(cx, np.argsort, keys, stable=Known(True))
+    former = ir.value(sequences.sliced(cx, items, slice(None)))
+    now = ir.emit(objects.LENGTH, [items], INT)
+    assert now.node
+    cx.heap.note_list_write(now.node)
+
+    @loop(cx, 0, now)
+    def _(i: Term) -> None:
+        item = ir.emit(objects.LOAD_ITEM, [former, order[i].index], DYNAMIC)
+        ir.node(objects.STORE_ITEM, [items, item, i.index])
+
+
+@rule(list.sort, forwards=True)
+def _sort_method(
+    cx: Context, target: Symbol, /, *, key: Symbol = NONE, reverse: Symbol = FALSE
+) -> Symbol:
+    with cx.atomically():
+        _sort(cx, sequences.in_memory(cx, cx.member(target)), key, reverse)
+    return NONE
+
+
+@rule(sorted, forwards=True)
+def _sorted(
+    cx: Context, iterable: Symbol, /, *, key: Symbol = NONE, reverse: Symbol = FALSE
+) -> Symbol:
+    with cx.atomically():
+        if class_of(source := cx.member(iterable)) is list:
+            result = sequences.sliced(cx, sequences.in_memory(cx, source), slice(None))
+        else:
+            result = calls.call(cx, Known(list), [source])
+        _sort(cx, sequences.in_memory(cx, result), key, reverse)
+    return result
+
+
+# Deques, which CPython's own methods change
+
+
+def _change(cx: Context, method: Callable[..., Any], queue: Symbol, *arguments: Symbol) -> None:
+    cx.ir.guard(sequences.is_deque(queue))
+    if any(loop.site in cx.heap.loops_over_deques for loop in cx.rolled):
+        raise Unsupported("a deque changes in a loop over a deque", Remedy.COPY)
+    cx.ir.call_builtin(method, *map(cx.box, (queue, *arguments)))
+    cx.ir.deopt_state = None
+
+
+def _add(method: Callable[..., Any], cx: Context, queue: Symbol, value: Symbol, /) -> Symbol:
+    _change(cx, method, queue := cx.member(queue), value)
+    sequences.note_stored(cx, sequences.source_of(cx, cx.ir.value(queue)), value)
+    return NONE
+
+
+def _remove(method: Callable[..., Any], cx: Context, queue: Symbol, /) -> Symbol:
+    cx.ir.guard(sequences.is_deque(queue))
+    end = cx.ir.position(-1 if method is deque.pop else 0, sequences.length(cx, queue))
+    removed = sequences.item(cx, queue, end)
+    _change(cx, method, queue)
+    return removed
+
+
+rule(deque.append, forwards=True)(functools.partial(_add, deque.append))
+rule(deque.appendleft, forwards=True)(functools.partial(_add, deque.appendleft))
+rule(deque.pop)(functools.partial(_remove, deque.pop))
+rule(deque.popleft)(functools.partial(_remove, deque.popleft))
+
+
+@rule(deque.clear)
+def _clear(cx: Context, queue: Symbol, /) -> Symbol:
+    _change(cx, deque.clear, queue)
+    return NONE
+
+
+@rule(deque.maxlen)
+def _maxlen(cx: Context, queue: Symbol) -> Symbol:
+    return attributes.load_member(cx, queue, "maxlen")

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 
 from recursive.annotations.types import BOOL, FLOAT, INT
 from recursive.core.ops.python import BINARY, COMPARISONS, UNBOUND
+from recursive.core.rules import Context, Symbol, is_default, rule
 from recursive.core.rules.numpy.operands import as_flag
 from recursive.core.rules.python import operators
-from recursive.core.rules.registry import is_default, rule
 from recursive.core.specialise import attributes, calls, iteration, sequences
 from recursive.core.specialise.builder import as_symbol
-from recursive.core.specialise.context import Context
 from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.iteration import for_each, new_iterator, source_of
 from recursive.core.specialise.sequences import as_index
@@ -23,7 +22,6 @@ from recursive.core.specialise.symbols import (
     NONE,
     ZERO,
     Known,
-    Symbol,
     is_array,
     is_built,
     is_constant,

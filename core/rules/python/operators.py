@@ -17,20 +17,18 @@ from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
 from recursive.core.ops.python import COMPARISONS, UNBOUND, Operator
-from recursive.core.rules.numpy import contractions, indexing, ufuncs
+from recursive.core.rules import Context, Symbol, Unsupported
+from recursive.core.rules.numpy import indexing, matrices, ufuncs
 from recursive.core.rules.numpy.operands import as_operand, is_numeric
 from recursive.core.rules.python import numbers
 from recursive.core.rules.registry import fold, runs_user_code
 from recursive.core.specialise import attributes, calls, dicts, sequences
 from recursive.core.specialise.builder import Condition, as_symbol
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     Built,
     Known,
     Record,
-    Symbol,
     class_of,
     is_array,
     is_constant,
@@ -121,7 +119,7 @@ def _is_numpy_operation(operator: Operator, left: Symbol, right: Symbol) -> bool
 
 def _of_arrays(cx: Context, operator: Operator, left: Symbol, right: Symbol) -> Symbol:
     if operator.symbol == "@":
-        return contractions.matmul(cx, left, right)
+        return matrices.matmul(cx, left, right)
     if operator.symbol == "**":
         return ufuncs.power(cx, left, right)
     return ufuncs.apply(cx, ufuncs.UFUNC_OF[operator], left, right)

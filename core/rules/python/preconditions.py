@@ -9,10 +9,9 @@ from recursive.annotations.types import BOOL
 from recursive.core.base.preconditions import Preconditions, Slot, is_hidden
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
+from recursive.core.rules import Context, Symbol, Unsupported
 from recursive.core.specialise import attributes
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import Record, Symbol, class_of
+from recursive.core.specialise.symbols import Record, class_of
 
 
 def guard(cx: Context, conditions: Preconditions, instances: Sequence[Symbol]) -> None:

@@ -13,21 +13,20 @@ from recursive.core.datamodel.modes import reads_mode
 from recursive.core.ir import Node, Op
 from recursive.core.ops import control, python
 from recursive.core.ops.python import UNBOUND
-from recursive.core.rules import python_calls
+from recursive.core.rules import Context, Symbol, Unsupported, python_calls
 from recursive.core.rules.python import operators, preconditions, subscripts
 from recursive.core.specialise import attributes, calls, dicts, iteration, names, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import as_symbol
-from recursive.core.specialise.context import Context, RolledLoop
+from recursive.core.specialise.context import RolledLoop
 from recursive.core.specialise.flow import Label, Symbols, Variables
 from recursive.core.specialise.frames import OpenLoop
-from recursive.core.specialise.outcomes import PathEnded, Undecided, Unsupported
+from recursive.core.specialise.outcomes import PathEnded, Undecided
 from recursive.core.specialise.symbols import (
     MISSING,
     NONE,
     Built,
     Known,
-    Symbol,
     class_of,
     is_constant,
     is_dynamic,

@@ -9,19 +9,17 @@ from recursive.annotations.types import INT, Scalar
 from recursive.core.ir import Value
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops.python import UNBOUND
+from recursive.core.rules import Context, Size, Symbol, Unsupported
 from recursive.core.rules.numpy import indexing, joins
 from recursive.core.rules.python import operators
 from recursive.core.rules.registry import fold
-from recursive.core.specialise import attributes, calls, deques, dicts, iteration, sequences
-from recursive.core.specialise.builder import Condition, Size, as_symbol
-from recursive.core.specialise.context import Context
+from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
+from recursive.core.specialise.builder import Condition, as_symbol
 from recursive.core.specialise.loading import is_type_expression
-from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     Built,
     Known,
-    Symbol,
     class_of,
     is_array,
     is_atom,
@@ -40,13 +38,10 @@ def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
     if is_array(container):
         with cx.atomically():
             return indexing.get(cx, container, _array_key(cx, key))
-    if sequences.is_sequence(container):
-        if is_built(key, slice):
-            return sequences.sliced(cx, container, cx.constant(key, "a bound of this slice"))
+    if sequences.is_sequence(container) and is_built(key, slice):
+        return sequences.sliced(cx, container, cx.constant(key, "a bound of this slice"))
+    if sequences.is_sequence(container) or sequences.is_deque(container):
         return sequences.item(cx, container, _position(cx, container, key))
-    if deques.is_deque(container):
-        position = cx.ir.position(as_index(cx, key), deques.length(cx, container))
-        return deques.item(cx, container, position)
     if dicts.is_dict(container):
         return look_up(cx, container, key, cx.ir.exit)
     if _has_constant_items(container) and (folded := fold(lambda c, k: c[k], [container, key])):

@@ -11,7 +11,7 @@ import numpy as np
 from recursive.core.library.facts import find
 from recursive.core.ops import elementwise
 from recursive.core.ops.reductions import MAX
-from recursive.core.rules import probing
+from recursive.core.rules import Context, Symbol, WrongForm, probing, rule
 from recursive.core.rules.numpy import ufuncs
 from recursive.core.rules.numpy.notation import Term, array_term, call
 from recursive.core.rules.numpy.operands import (
@@ -21,11 +21,8 @@ from recursive.core.rules.numpy.operands import (
     is_numeric,
     memory_order,
 )
-from recursive.core.rules.registry import rule
 from recursive.core.specialise import sequences
-from recursive.core.specialise.context import Context
-from recursive.core.specialise.outcomes import WrongForm
-from recursive.core.specialise.symbols import FALSE, TRUE, Known, Symbol, no_native_form
+from recursive.core.specialise.symbols import FALSE, TRUE, Known, no_native_form
 
 _MOST_ROWS = 12
 _WORST_CONDITION = 1e12

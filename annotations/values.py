@@ -13,7 +13,7 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, DType, Instance, Scalar, Singleton, Type
 
 INT_RANGE = range(-(2**63), 2**63)
-_NUMPY_SCALARS = frozenset(
+NUMPY_SCALARS = frozenset(
     np.dtype(name).type
     for name in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
 )
@@ -42,13 +42,13 @@ _UNIQUE = (
 
 def is_machine_dtype(dtype: DType) -> bool:
     """Whether native code computes with elements of this dtype."""
-    return dtype.type in _NUMPY_SCALARS and dtype.isnative and dtype.metadata is None
+    return dtype.type in NUMPY_SCALARS and dtype.isnative and dtype.metadata is None
 
 
 def type_of(value: Any) -> Type:
     """The most exact type. What has no machine form, like a huge int, is an `Instance`."""
     cls = type(value)
-    if cls in _NUMPY_SCALARS or cls in (bool, float) or (cls is int and value in INT_RANGE):
+    if cls in NUMPY_SCALARS or cls in (bool, float) or (cls is int and value in INT_RANGE):
         return Scalar(cls)
     if cls is np.ndarray and _is_machine_array(value):
         layout = Layout.of(value.shape, value.strides, value.itemsize)

@@ -9,6 +9,7 @@ return it must not check anything after its first visible write.
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import math
 import types
@@ -28,6 +29,7 @@ from recursive.core.specialise.patterns import leaves
 from recursive.core.specialise.symbols import (
     DICTS,
     NO_KEYWORDS,
+    NONE,
     Known,
     Symbol,
     array_type,
@@ -44,7 +46,7 @@ from recursive.core.support.remedies import Remedy
 if TYPE_CHECKING:
     from recursive.core.specialise.context import Context
 
-RuleT = TypeVar("RuleT", bound=Callable[..., Symbol])
+RuleT = TypeVar("RuleT", bound=Callable[..., Symbol | None])
 
 _SCALAR_MEMBERS = frozenset(
     ("dtype", "itemsize", "ndim", "real", "shape", "size", "astype", "clip", "item")
@@ -54,9 +56,12 @@ _SCALAR_MEMBERS = frozenset(
 
 @dataclass(frozen=True)
 class _Rule:
-    function: Callable[..., Symbol]
-    signature: inspect.Signature
+    function: Callable[..., Symbol | None]
     forwards: bool
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
 
 
 _rules: dict[object, _Rule] = {}
@@ -66,14 +71,20 @@ _paths: list[str] = []
 def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
     """Declare the rule of these functions, methods or attributes, or of those with these paths.
 
+    A dict declares a family: the rule gets the value for the callee, before the context. A rule
+    that returns nothing is of a function that returns None.
+
     Arguments arrive free of unions. A rule that `forwards` gets them as they are, and is not
     atomic: it passes them on to user code, and gives whatever that gives.
     """
 
     def register(function: RuleT) -> RuleT:
-        _rules.update(
-            dict.fromkeys(callees, _Rule(function, inspect.signature(function), forwards))
-        )
+        for callee in callees:
+            if isinstance(callee, dict):
+                for member, variant in callee.items():
+                    rule(member, forwards=forwards)(functools.partial(function, variant))
+            else:
+                _rules[callee] = _Rule(function, forwards)
         _paths.extend(callee for callee in callees if isinstance(callee, str))
         return function
 
@@ -124,10 +135,10 @@ def apply(
     if (owner := getattr(callee, "__objclass__", None)) in (list, *DICTS):
         cx.ir.guard(issubclass(class_of(cx.member(args[0])), owner))
     if found.forwards:
-        return found.function(cx, *args, **kwargs)
+        return found.function(cx, *args, **kwargs) or NONE
     with cx.atomically():
         keywords = {name: cx.concrete(value) for name, value in kwargs.items()}
-        return found.function(cx, *map(cx.concrete, args), **keywords)
+        return found.function(cx, *map(cx.concrete, args), **keywords) or NONE
 
 
 def _into(
@@ -140,8 +151,7 @@ def _into(
             return result
         if not (result and is_array(result) and is_array(out) and _is_alike(result, out)):
             raise Unsupported(f"this `out` of `{name_of(callee)}` has no native form")
-        for size, wanted in zip(cx.ir.sizes(result), cx.ir.sizes(out), strict=True):
-            cx.ir.same_size(size, wanted)
+        cx.ir.same_sizes(cx.ir.sizes(result), cx.ir.sizes(out))
         apply(cx, np.copyto, [out, result], {})
     return out
 

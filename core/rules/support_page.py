@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-import builtins
-import collections
-import math
-import operator
+import pkgutil
 import textwrap
-import time
 from collections.abc import Collection, Iterator
-
-import numpy as np
 
 from recursive.core.library.facts import Fact
 from recursive.core.rules import rulebook  # noqa: F401
@@ -29,24 +23,11 @@ calls stay in native code. `make docs` generates it from the compiler's tables.
   `scipy.special`, `scipy.signal` and `scipy.spatial.distance`.
 - After any other call, the next region specialises on the value that arrives.
 """
-_OWNERS: dict[str, object] = {
-    "numpy": np,
-    "numpy.linalg": np.linalg,
-    "numpy.fft": np.fft,
-    "numpy.lib.stride_tricks": np.lib.stride_tricks,
-    "numpy.ndarray": np.ndarray,
-    "numpy.generic": np.generic,
-    "numpy.ufunc": np.ufunc,
-    "numpy.random.Generator": np.random.Generator,
-    "numpy.random.RandomState": np.random.RandomState,
-    "math": math,
-    "operator": operator,
-    "time": time,
-    "builtins": builtins,
-    "list": list,
-    "dict": dict,
-    "collections.deque": collections.deque,
-}
+_OWNERS = """
+    numpy numpy.linalg numpy.fft numpy.lib.stride_tricks numpy.ndarray numpy.generic numpy.ufunc
+    numpy.random.Generator numpy.random.RandomState math operator time builtins builtins.list
+    builtins.dict collections.deque
+"""
 
 
 def _names(owner: object, functions: Collection[object]) -> list[str]:
@@ -55,20 +36,22 @@ def _names(owner: object, functions: Collection[object]) -> list[str]:
     return sorted(name for name, value in public if id(value) in wanted)
 
 
+def _paragraph(label: str, names: list[str]) -> str:
+    return textwrap.fill(f"**{label}:** " + ", ".join(f"`{name}`" for name in names), 100) + "\n"
+
+
 def _lines() -> Iterator[str]:
     yield _INTRODUCTION
     native = rules().keys()
+    owners = {path: pkgutil.resolve_name(path) for path in _OWNERS.split()}
     typed = (Fact.PYTHON_CALL.functions() | Fact.DRAWS.functions()) - native
-    for title, owner in _OWNERS.items():
-        yield f"## `{title}`\n"
+    for path, owner in owners.items():
+        yield f"## `{path.removeprefix('builtins.')}`\n"
         for label, functions in (("Native", native), ("Typed", typed)):
             if names := _names(owner, functions):
-                yield (
-                    textwrap.fill(f"**{label}:** " + ", ".join(f"`{n}`" for n in names), 100) + "\n"
-                )
-    by_path = ", ".join(f"`{path}`" for path in sorted(p for p in native if isinstance(p, str)))
+                yield _paragraph(label, names)
     yield "## Other modules\n"
-    yield textwrap.fill(f"**Native:** {by_path}", 100) + "\n"
+    yield _paragraph("Native", sorted(path for path in native if isinstance(path, str)))
 
 
 def support_page() -> str:

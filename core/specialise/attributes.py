@@ -34,7 +34,7 @@ from recursive.core.specialise.symbols import (
     class_of,
     describe,
     is_built,
-    is_constant,
+    is_missing,
     lift,
     no_native_form,
     scalar_type,
@@ -117,7 +117,7 @@ def _of_handle(cx: Context, handle: Symbol, name: str) -> Symbol:
     member = class_member(class_of(handle), name)
     if member is ABSENT or (type(member) is Forwarded and name != "__call__"):
         found = get_attribute(cx, behind_handle(cx, handle), name)
-        if name != "training" or not is_constant(found, UNBOUND):
+        if name != "training" or not is_missing(found):
             return found
     raise Unsupported(f"`.{name}` of a `ScriptModule` has no native form")
 
@@ -208,9 +208,9 @@ def _of_object(cx: Context, owner: Symbol, name: str) -> Symbol:
     value = read_field(cx, owner, name)
     was_loaded = isinstance(owner, Value) or (isinstance(owner, Record) and owner.pointer)
     is_slot = isinstance(member, types.MemberDescriptorType)
-    if is_constant(value, UNBOUND) and not (was_loaded or is_slot):
+    if is_missing(value) and not (was_loaded or is_slot):
         value = MISSING if member is ABSENT else _of_constant(cx, cls, name)
-    if is_constant(value, UNBOUND) and (fallback := special_method(owner, "__getattr__")):
+    if is_missing(value) and (fallback := special_method(owner, "__getattr__")):
         return calls.call(cx, fallback, [Known(name)])
     return value
 

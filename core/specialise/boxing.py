@@ -21,7 +21,7 @@ from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import TypedBuilder
 from recursive.core.specialise.heap import CONTENTS, Heap, Item
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, is_constant
+from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, is_missing
 from recursive.core.support.recipes import Flat, Step, flatten, pack
 from recursive.core.support.remedies import Remedy
 
@@ -94,7 +94,7 @@ class _Materialiser(abc.ABC, Generic[Boxed]):
             value = self._heap.read(record, field)
             if isinstance(field, Item):
                 self._call(operator.setitem, target, self._constant(field.key), self.box(value))
-            elif not is_constant(value, UNBOUND):
+            elif not is_missing(value):
                 self._set_attribute(target, field, self.box(value))
 
 

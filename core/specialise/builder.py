@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn, Unpack
+from typing import NoReturn, Unpack
 
 from recursive.annotations.join import is_subtype, members
 from recursive.annotations.layout import Layout
@@ -14,7 +15,7 @@ from recursive.annotations.values import INT_RANGE
 from recursive.core.ir import Attributes, Block, Effect, Node, Op, Span, Value
 from recursive.core.ops import arrays, checks, control, elementwise, objects
 from recursive.core.specialise.outcomes import PathEnded, Unsupported
-from recursive.core.specialise.symbols import Known, Symbol, array_type, runtime_type
+from recursive.core.specialise.symbols import Known, Symbol, array_type, runtime_type, static_value
 from recursive.core.support.remedies import Remedy
 
 Size = int | Value
@@ -28,6 +29,10 @@ def known_sizes(sizes: Sequence[Size]) -> tuple[int | None, ...]:
 
 def as_symbol(value: Size | Condition) -> Symbol:
     return value if isinstance(value, Value) else Known(value)
+
+
+def as_condition(symbol: Symbol) -> Condition:
+    return symbol if isinstance(symbol, Value) else bool(static_value(symbol))
 
 
 class TypedBuilder:
@@ -145,6 +150,14 @@ class TypedBuilder:
         self.node(checks.EXIT, [self.exit_target()])
         raise PathEnded
 
+    @contextmanager
+    def exiting_on(self, *errors: type[Exception]) -> Iterator[None]:
+        """For what is worked out while compiling: if that raises, so does this path."""
+        try:
+            yield
+        except errors:
+            self.exit()
+
     def note_write(self, target: Value) -> None:
         """A write outdates the deopt state, unless resuming there would make `target` anew."""
         while target.node and target.node.op.effects == Effect.VIEWS:
@@ -195,18 +208,15 @@ class TypedBuilder:
 
     # Sizes and indices, which are too small to overflow
 
-    def _fold(self, op: Op, fold: Callable[[Any, Any], Any], a: Size, b: Size, type: Type) -> Any:
+    def _arithmetic(self, op: Op, fold: Callable[[int, int], int], a: Size, b: Size) -> Size:
         if isinstance(a, Value) or isinstance(b, Value):
-            return self.emit(op, [a, b], type)
+            return self.emit(op, [a, b], INT)
         return fold(a, b)
 
-    def _arithmetic(self, op: Op, fold: Callable[[int, int], int], a: Size, b: Size) -> Size:
-        result: Size = self._fold(op, fold, a, b, INT)
-        return result
-
     def _test(self, op: Op, fold: Callable[[int, int], bool], a: Size, b: Size) -> Condition:
-        result: Condition = fold(0, 0) if a is b else self._fold(op, fold, a, b, BOOL)
-        return result
+        if isinstance(a, Value) or isinstance(b, Value):
+            return fold(0, 0) if a is b else self.emit(op, [a, b], BOOL)
+        return fold(a, b)
 
     def add(self, a: Size, b: Size) -> Size:
         if 0 in (a, b):
@@ -231,10 +241,7 @@ class TypedBuilder:
         return self._arithmetic(elementwise.MINIMUM, min, a, b)
 
     def product(self, sizes: Sequence[Size]) -> Size:
-        total: Size = 1
-        for size in sizes:
-            total = self.multiply(total, size)
-        return total
+        return functools.reduce(self.multiply, sizes, 1)
 
     def checked(self, operation: str, a: Size, b: Size) -> Size:
         """`a + b`, `a - b` or `a * b` of any ints, with an exit past 64 bits."""
@@ -277,6 +284,10 @@ class TypedBuilder:
         """Guard that two sizes are equal, and give the better known."""
         self.guard(self.equal(a, b))
         return b if isinstance(b, int) else a
+
+    def same_sizes(self, these: Sequence[Size], those: Sequence[Size]) -> None:
+        for a, b in zip(these, those, strict=True):
+            self.same_size(a, b)
 
     def position(self, index: Size, length: Size) -> Size:
         """Wrap a negative index once, and guard that it is then in range."""

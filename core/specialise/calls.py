@@ -18,7 +18,6 @@ from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignor
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.libraries import is_generated
 from recursive.core.objects.mro import class_member
-from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import attributes, dicts, sequences, subroutines
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of
@@ -35,6 +34,7 @@ from recursive.core.specialise.symbols import (
     class_of,
     is_built,
     is_constant,
+    is_missing,
     no_native_form,
     no_rule_for,
     tuple_of,
@@ -130,7 +130,7 @@ def call(
 def _main_method(cx: Context, model: Symbol) -> Symbol:
     """What a call of the handle on `model` runs."""
     name = "__call__" if attributes.special_method(model, "__call__") else "forward"
-    if is_constant(method := attributes.get_attribute(cx, model, name), UNBOUND):
+    if is_missing(method := attributes.get_attribute(cx, model, name)):
         raise no_native_form("calling", model)
     return method
 
@@ -204,10 +204,8 @@ def _call_function(
 
 def _select(cx: Context, overloads: Overloads, args: Sequence[Symbol], kwargs: Keywords) -> object:
     examples = {name: example_of(cx, value) for name, value in kwargs.items()}
-    try:
+    with cx.ir.exiting_on(ArgumentError):
         return overloads.select([example_of(cx, a) for a in args], examples, cx.program.check_types)
-    except ArgumentError:
-        cx.ir.exit()
 
 
 def _bind(
@@ -217,10 +215,8 @@ def _bind(
     args: Sequence[Symbol],
     kwargs: Keywords,
 ) -> list[Symbol]:
-    try:
+    with cx.ir.exiting_on(TypeError):
         given = signature.bind_partial(*args, **kwargs).arguments
-    except TypeError:
-        cx.ir.exit()
     values: list[Symbol] = []
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_POSITIONAL:

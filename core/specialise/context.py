@@ -17,7 +17,7 @@ from recursive.core.objects.policy import NativePolicy
 from recursive.core.ops import control, objects
 from recursive.core.specialise import patterns
 from recursive.core.specialise.boxing import Boxer
-from recursive.core.specialise.builder import Condition, Size, TypedBuilder
+from recursive.core.specialise.builder import Condition, Size, TypedBuilder, as_condition
 from recursive.core.specialise.flow import ControlFlow, GraphBreak, Label, Symbols
 from recursive.core.specialise.frames import InlinedFrame, Subroutine
 from recursive.core.specialise.heap import Heap
@@ -320,8 +320,7 @@ class Context:
         """A test of `subject`, split by itself so that the code it controls is not copied."""
         if isinstance(subject, Value) and is_dynamic(subject):
             return subject
-        (outcome,) = self.for_each_member([subject], lambda: [test()])
-        return outcome if isinstance(outcome, Value) else bool(static_value(outcome))
+        return as_condition(self.for_each_member([subject], lambda: [test()])[0])
 
     def note_doubtful_copy(self, source: Value, copy: Value) -> None:
         """NumPy may give a view here. The copy stands if nothing can tell the difference."""

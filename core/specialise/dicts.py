@@ -10,7 +10,7 @@ from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.heap import CONTENTS, Item, check_replaceable
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import DICTS, Record, Symbol, class_of, is_constant, lift
+from recursive.core.specialise.symbols import DICTS, Record, Symbol, class_of, is_missing, lift
 from recursive.core.support.remedies import Remedy
 
 _MAX_KEYS = 256
@@ -46,7 +46,7 @@ def store(cx: Context, mapping: Symbol, key: Symbol, value: Symbol) -> None:
         raise Unsupported("assigning to a global has no native form")
     if not cx.heap.tracks(mapping, field := _field(cx, key)):
         raise Unsupported(_SHARED, Remedy.ROWS)
-    if _awaits_iterator(cx, mapping) and is_constant(cx.heap.read(mapping, field), UNBOUND):
+    if _awaits_iterator(cx, mapping) and is_missing(cx.heap.read(mapping, field)):
         raise Unsupported(
             "this dict changes size after an iterator over it is made", Remedy.CONSUME
         )
@@ -77,8 +77,6 @@ def _is_plain_key(key: object) -> bool:
 
 def _field(cx: Context, key: Symbol) -> Item:
     value = cx.constant(key, "the key")
-    try:
+    with cx.ir.exiting_on(TypeError):
         hash(value)
-    except TypeError:
-        cx.ir.exit()
     return Item(value)

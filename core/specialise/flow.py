@@ -156,7 +156,7 @@ class ControlFlow:
             again, done, block = Label(), Label(), Block()
             if trips is not None:
                 ir.define(block.add_param(INT))
-            self._enter(pattern, (ir.define(block.add_param(t)) for t, _ in holes_in(pattern)))
+            self.enter(pattern, (ir.define(block.add_param(t)) for t, _ in holes_in(pattern)), {})
             ir.deopt_state = deopt_state
             exhausted = Edge(done, Block(), (), self._heap.state, deopt_state)
             with ir.inside(block), contextlib.suppress(PathEnded):
@@ -238,7 +238,8 @@ class ControlFlow:
         pattern = {slot: self._hide_inner(symbol, start) for slot, symbol in pattern.items()}
         for edge in edges:
             self._emit_jump(edge, jump, node, pattern)
-        values = self._enter(pattern, (ir.define(node.add_result(t)) for t, _ in holes_in(pattern)))
+        results = (ir.define(node.add_result(type)) for type, _ in holes_in(pattern))
+        values = self.enter(pattern, results, {})
         is_current = all(edge.deopt_state is start.deopt_state for edge in edges)
         ir.deopt_state = start.deopt_state if is_current else None
         for value in values:
@@ -297,10 +298,10 @@ class ControlFlow:
             attrs: Attributes = {} if jump is control.END else {"target": target}
             self._ir.node(jump, self._arguments(edge, pattern), **attrs)
 
-    def _enter(self, pattern: Pattern, values: Iterator[Value]) -> list[Symbol]:
-        """Make `pattern` the present state, and give the values that the jumps carried."""
+    def enter(self, pattern: Pattern, values: Iterator[Value], base: State) -> list[Symbol]:
+        """Make the state `base` with the fields of `pattern`, and give its other slots."""
         carried: list[Symbol] = []
-        state: dict[Record, dict[Field, Symbol]] = {}
+        state = {record: dict(fields) for record, fields in base.items()}
         for slot, symbol in pattern.items():
             if isinstance(slot, int):
                 carried.append(fill(symbol, values))

@@ -197,10 +197,8 @@ def items(cx: Context, sequence: Symbol) -> Sequence[Symbol]:
 
 
 def sliced(cx: Context, sequence: Symbol, part: slice) -> Symbol:
-    try:
+    with cx.ir.exiting_on(TypeError, ValueError):
         part.indices(0)
-    except (TypeError, ValueError):
-        cx.ir.exit()
     if class_of(sequence) is not list:
         return Built(Items(tuple), tuple(items(cx, sequence)[part]))
     if (

@@ -11,7 +11,7 @@ Objects from outside are read in the plan's prologue, or kept in memory if they 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from recursive.annotations.types import BOOL, DYNAMIC, Type
 from recursive.core.analysis.liveness import Entry
@@ -25,7 +25,7 @@ from recursive.core.specialise.flow import Label, Pattern, Slot, Symbols, holes_
 from recursive.core.specialise.frames import Subroutine
 from recursive.core.specialise.heap import Field
 from recursive.core.specialise.outcomes import PathEnded
-from recursive.core.specialise.patterns import Mismatch, abstract, fill, generalise, local_records
+from recursive.core.specialise.patterns import Mismatch, abstract, generalise, local_records
 from recursive.core.specialise.symbols import Record, Symbol, describe
 from recursive.core.support.remedies import Remedy
 
@@ -176,22 +176,12 @@ def _receive(
     """The inverse of `_send`. `check_in` makes a deopt state, while the arrays are objects."""
     ir, types = cx.ir, [type for type, _ in holes_in(pattern)]
     sent = [ir.define(new(DYNAMIC if _is_boxed(type) else type)) for type in types]
-    check_in(_enter(cx, pattern, iter(sent)))
+    check_in(cx.flow.enter(pattern, iter(sent), cx.heap.state))
     unboxed = (
         ir.emit(objects.UNBOX, [value, ir.exit_target()], type) if holds_array(type) else value
         for value, type in zip(sent, types, strict=True)
     )
-    return _enter(cx, pattern, unboxed)
-
-
-def _enter(cx: Context, pattern: Pattern, values: Iterator[Value]) -> Symbols:
-    filled = {slot: fill(symbol, values) for slot, symbol in pattern.items()}
-    heap, state = cx.heap, dict(cx.heap.state)
-    for slot, symbol in filled.items():
-        if not isinstance(slot, int):
-            state[slot[0]] = {**state[slot[0]], slot[1]: symbol}
-    heap.state = state
-    return [symbol for slot, symbol in filled.items() if isinstance(slot, int)]
+    return cx.flow.enter(pattern, unboxed, cx.heap.state)
 
 
 def _is_boxed(type: Type) -> bool:

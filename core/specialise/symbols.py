@@ -102,6 +102,10 @@ def is_constant(symbol: Symbol, value: object) -> bool:
     return isinstance(symbol, Known) and symbol.value is value
 
 
+def is_missing(symbol: Symbol) -> bool:
+    return is_constant(symbol, UNBOUND)
+
+
 def is_array(symbol: Symbol) -> TypeGuard[Value]:
     return isinstance(symbol, Value) and isinstance(symbol.type, Array)
 

@@ -11,11 +11,12 @@ import numpy as np
 
 from recursive.annotations.join import members
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import DYNAMIC, FLOAT, INT, DType, Scalar
+from recursive.annotations.types import FLOAT, INT, DType, Scalar
+from recursive.annotations.values import NUMPY_SCALARS
 from recursive.core.ir import Value
-from recursive.core.ops import objects, tensors
+from recursive.core.ops import tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
-from recursive.core.rules.numpy import indexing, ufuncs, views
+from recursive.core.rules.numpy import indexing, operands, ufuncs, views
 from recursive.core.rules.numpy.creation import int_range, order_like
 from recursive.core.rules.numpy.notation import Term, call
 from recursive.core.rules.numpy.operands import (
@@ -60,11 +61,10 @@ def _copy_method(cx: Context, a: Symbol, /, order: Symbol = _C) -> Symbol:
 
 @rule(np.ndarray.astype)
 def _astype(cx: Context, a: Symbol, /, dtype: Symbol, *, copy: Symbol = TRUE) -> Symbol:
+    wanted = as_dtype(cx, dtype, float)
     if not is_array(a):
-        return cast(cx, a, as_dtype(cx, dtype, float))
-    return _array(
-        cx, a, Known(as_dtype(cx, dtype, float)), copy=TRUE if as_flag(cx, copy, "copy") else NONE
-    )
+        return cast(cx, a, wanted)
+    return _array(cx, a, Known(wanted), copy=TRUE if as_flag(cx, copy, "copy") else NONE)
 
 
 @rule(np.copy)
@@ -79,7 +79,7 @@ def _plain_array(cx: Context, a: Symbol, dtype: Symbol = NONE, order: Symbol = _
         examples = cx.loader.examples.get(a, ())
         if len(examples) == 1 and issubclass(type(examples[0]), np.ndarray):
             with cx.ir.at_entry():
-                view = cx.ir.emit(objects.CALL_BUILTIN, [a], DYNAMIC, function=np.asarray)
+                view = cx.ir.call_builtin(np.asarray, a)
                 path = cx.loader.sources[a], np.asarray
                 a = cx.loader.adopt(view, np.asarray(examples[0]), path, Trust.NEVER)
     return _asarray(cx, a, dtype, order)
@@ -124,7 +124,7 @@ def _array(
     elif is_default(copy) and (wanted is None or wanted == dtype_of(object)):
         result = object
     else:
-        result = _converted(cx, object, wanted)
+        result = operands.copy(cx, object, wanted, order_of(np.array, object))
     return views.with_rank(cx, result, as_constant_int(cx, ndmin, "ndmin"))
 
 
@@ -135,10 +135,6 @@ def _in_named_order(cx: Context, array: Value, order: Symbol, may_stay: bool) ->
     if may_stay and type.layout.may_be_dense(type.shape, axes):
         raise Unsupported("whether this array is copied depends on its sizes and strides")
     return copy(cx, array, None, axes)
-
-
-def _converted(cx: Context, array: Value, dtype: DType | None) -> Value:
-    return copy(cx, array, dtype, order_of(np.array, array))
 
 
 def _from_nested(cx: Context, nested: Symbol, dtype: DType | None) -> Value:
@@ -224,8 +220,7 @@ def _from_full_list(cx: Context, items: Symbol, dtype: DType | None) -> Value:
         item = sequences.item(cx, items, index)
 
         def store() -> Sequence[Symbol]:
-            for size, wanted in zip(sizes_of(cx, cx.member(item)), inner, strict=True):
-                ir.same_size(size, wanted)
+            ir.same_sizes(sizes_of(cx, cx.member(item)), inner)
             _put(cx, result, [index], item)
             return []
 
@@ -235,18 +230,15 @@ def _from_full_list(cx: Context, items: Symbol, dtype: DType | None) -> Value:
     return result
 
 
+@rule({cls: cls for cls in NUMPY_SCALARS})
 def _scalar(cls: type, cx: Context, value: Symbol, /) -> Symbol:
     if is_array(value) and array_type(value).rank:
         return _array(cx, value, Known(cls), copy=NONE)
     return cast_for_storing(cx, as_operand(cx, value), np.dtype(cls))
 
 
-for _code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"):
-    rule(np.dtype(_code).type)(functools.partial(_scalar, np.dtype(_code).type))
-
-
 @rule(np.copyto)
-def _copyto(cx: Context, dst: Symbol, src: Symbol) -> Symbol:
+def _copyto(cx: Context, dst: Symbol, src: Symbol) -> None:
     cx.ir.guard(is_array(dst))
     target, value = as_array(cx, dst), as_operand(cx, src)
     if scalar_type(value) in (INT, FLOAT):
@@ -257,7 +249,6 @@ def _copyto(cx: Context, dst: Symbol, src: Symbol) -> Symbol:
         raise Unsupported("copying from an array of higher rank has no native form")
     else:
         ufuncs.store_result(cx, value, target)
-    return NONE
 
 
 @rule(np.ndarray.tolist)
@@ -272,15 +263,10 @@ def _tolist(cx: Context, a: Symbol, /) -> Symbol:
     return sequences.new_list(cx, [_tolist(cx, row) for row in rows])
 
 
+@rule({np.isrealobj: TRUE, np.iscomplexobj: FALSE})
 def _is_real(answer: Symbol, cx: Context, x: Symbol) -> Symbol:
     as_operand(cx, x)
     return answer
-
-
-rule(np.isrealobj)(functools.partial(_is_real, TRUE))
-
-
-rule(np.iscomplexobj)(functools.partial(_is_real, FALSE))
 
 
 @rule(np.result_type)
@@ -290,19 +276,14 @@ def _result_type(cx: Context, *given: Symbol) -> Symbol:
             return type.cls(0)
         return dtype_of(x) if is_array(x) else cx.constant(x, "the dtype")
 
-    try:
+    with cx.ir.exiting_on(TypeError, ValueError):
         return Known(np.result_type(*map(example, given)))  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        cx.ir.exit()
 
 
 @rule(np.generic.copy, np.generic.conj, np.generic.conjugate, np.generic.squeeze, np.generic.T)
 def _itself(cx: Context, number: Symbol, /) -> Symbol:
-    if (
-        not isinstance(type := type_of_operand(number), Scalar)
-        or type.is_python
-        or type.dtype.kind == "b"
-    ):
+    type = type_of_operand(number)
+    if not isinstance(type, Scalar) or type.is_python or type.dtype.kind == "b":
         raise Unsupported(f"this method of `{type}` has no native form")
     return number
 

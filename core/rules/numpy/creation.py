@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,6 +23,7 @@ from recursive.core.rules.numpy.operands import (
     copy,
     dtype_of,
     empty,
+    named_order,
     order_of,
 )
 from recursive.core.specialise import iteration
@@ -57,13 +57,7 @@ def allocate(cx: Context, sizes: Sequence[Size], dtype: DType, order: Symbol = _
         ir.guard(ir.at_most(0, size))
         total = ir.checked("mul", total, ir.maximum(size, 1))
     ir.guard(ir.at_most(total, _LARGEST_ARRAY))
-    return empty(cx, sizes, dtype, _named_order(cx.constant(order, "the order"), len(sizes)))
-
-
-def _named_order(letter: object, rank: int) -> Sequence[int]:
-    if letter not in ("C", "F"):
-        raise Unsupported(f"order {letter!r} has no native form")
-    return range(rank)[:: 1 if letter == "C" else -1]
+    return empty(cx, sizes, dtype, named_order(cx.constant(order, "the order"), len(sizes)))
 
 
 def _filled(cx: Context, array: Value, value: Symbol) -> Value:
@@ -72,6 +66,11 @@ def _filled(cx: Context, array: Value, value: Symbol) -> Value:
     return array
 
 
+def zeros(cx: Context, sizes: Sequence[Size], dtype: DType) -> Value:
+    return _filled(cx, allocate(cx, sizes, dtype), ZERO)
+
+
+@rule({np.empty: NONE, np.zeros: ZERO, np.ones: ONE})
 def _new(
     fill: Symbol, cx: Context, shape: Symbol, dtype: Symbol = NONE, order: Symbol = _C
 ) -> Value:
@@ -81,24 +80,16 @@ def _new(
 def order_like(cx: Context, model: Value, order: Symbol) -> Sequence[int] | None:
     if (letter := cx.constant(order, "the order")) in ("K", None):
         return order_of(np.empty_like, model)
-    return _named_order(letter, array_type(model).rank)
+    return named_order(letter, array_type(model).rank)
 
 
+@rule({np.empty_like: NONE, np.zeros_like: ZERO, np.ones_like: ONE})
 def _new_like(
     fill: Symbol, cx: Context, a: Symbol, /, dtype: Symbol = NONE, order: Symbol = _K
 ) -> Value:
     model = as_array(cx, a)
     element = as_dtype(cx, dtype, dtype_of(model))
     return _filled(cx, empty(cx, cx.ir.sizes(model), element, order_like(cx, model, order)), fill)
-
-
-for _plain, _like, _fill in [
-    (np.empty, np.empty_like, NONE),
-    (np.zeros, np.zeros_like, ZERO),
-    (np.ones, np.ones_like, ONE),
-]:
-    rule(_plain)(functools.partial(_new, _fill))
-    rule(_like)(functools.partial(_new_like, _fill))
 
 
 @rule(np.full)
@@ -115,10 +106,9 @@ def _full_like(cx: Context, a: Symbol, fill_value: Symbol, dtype: Symbol = NONE)
 
 
 @rule(np.ndarray.fill)
-def _fill_method(cx: Context, a: Symbol, value: Symbol, /) -> Symbol:
+def _fill_method(cx: Context, a: Symbol, value: Symbol, /) -> None:
     cx.ir.guard(not is_array(value := as_operand(cx, value)))
     indexing.fill(cx, as_array(cx, a), value)
-    return NONE
 
 
 @rule(np.eye)
@@ -127,7 +117,7 @@ def _eye(
 ) -> Symbol:
     offset = as_index(cx, k)
     rows, columns = as_index(cx, N), as_index(cx, N if is_default(M) else M)
-    result = _filled(cx, allocate(cx, [rows, columns], as_dtype(cx, dtype, float)), ZERO)
+    result = zeros(cx, [rows, columns], as_dtype(cx, dtype, float))
     _filled(cx, views.diagonal(cx, result, offset, writeable=True), ONE)
     return result
 
@@ -138,9 +128,7 @@ def _identity(cx: Context, n: Symbol, dtype: Symbol = NONE) -> Symbol:
 
 
 def int_range(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
-    if not 1 <= len(bounds) <= 3 or any(
-        scalar_type(b) not in (INT, Scalar(np.int64)) for b in bounds
-    ):
+    if not 1 <= len(bounds) <= 3 or any(scalar_type(bound) not in _INTS for bound in bounds):
         raise WrongForm("only `np.arange` of ints has a native form")
     padded = [ZERO, *bounds] if len(bounds) == 1 else bounds
     start, stop, step = (as_index(cx, bound) for bound in [*padded, ONE][:3])

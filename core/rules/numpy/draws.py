@@ -74,11 +74,7 @@ class Stream:
             Term(cx, views.broadcast_to(cx, x.value, sizes)) if x.sizes else x for x in parameters
         ]
         self.claim()
-
-        @nest(cx, sizes)
-        def _(*at: Term) -> None:
-            result[at] = formula(*(x[at] if is_array(x.symbol) else x for x in spread))
-
+        result.tabulate(lambda *at: formula(*(x[at] if is_array(x.symbol) else x for x in spread)))
         return result.symbol
 
     def integers(self, size: Symbol, type: Scalar, lowest: Size, span: Size) -> Symbol:
@@ -106,26 +102,21 @@ class Stream:
         return positions
 
 
-def draws(name: str, *owners: type) -> Callable[[Callable[..., Symbol]], None]:
+def draws(name: str, *owners: type) -> Callable[[Callable[..., Symbol | None]], None]:
     """Declare the rule of a method, which takes the stream in place of the context and `self`."""
 
-    def register(function: Callable[..., Symbol]) -> None:
-        for owner in owners or (Generator, RandomState):
-            rule(getattr(owner, name))(functools.partial(_on_stream, function, owner))
+    def register(function: Callable[..., Symbol | None]) -> None:
+        @rule({getattr(owner, name): owner for owner in owners or (Generator, RandomState)})
+        def _(owner: type, cx: Context, /, *args: Symbol, **kwargs: Symbol) -> Symbol | None:
+            cx.ir.guard(bool(args))
+            stream = Stream(cx, args[0], owner)
+            check_arguments(inspect.signature(function), name, args, kwargs)
+            return function(stream, *args[1:], **kwargs)
 
     return register
 
 
-def _on_stream(
-    function: Callable[..., Symbol], owner: type, cx: Context, /, *args: Symbol, **kwargs: Symbol
-) -> Symbol:
-    cx.ir.guard(bool(args))
-    stream = Stream(cx, args[0], owner)
-    check_arguments(inspect.signature(function), function.__name__[1:], args, kwargs)
-    return function(stream, *args[1:], **kwargs)
-
-
-def _standard(kind: str, stream: Stream, size: Symbol, dtype: Symbol = NONE) -> Symbol:
+def _standard(kind: str, stream: Stream, size: Symbol = NONE, dtype: Symbol = NONE) -> Symbol:
     element = as_dtype(stream.cx, dtype, float)
     stream.cx.ir.guard(element.kind == "f" and not (stream.is_legacy and dtype is not NONE))
     type = Scalar(element.type)
@@ -134,29 +125,15 @@ def _standard(kind: str, stream: Stream, size: Symbol, dtype: Symbol = NONE) -> 
     )
 
 
-@draws("random")
-def _random(stream: Stream, size: Symbol = NONE, dtype: Symbol = NONE) -> Symbol:
-    return _standard("uniform", stream, size, dtype)
+def _of_sizes(kind: str, stream: Stream, *sizes: Symbol) -> Symbol:
+    return _standard(kind, stream, tuple_of(sizes) if sizes else NONE)
 
 
-@draws("random_sample", RandomState)
-def _random_sample(stream: Stream, size: Symbol = NONE) -> Symbol:
-    return _standard("uniform", stream, size)
-
-
-@draws("standard_normal")
-def _standard_normal(stream: Stream, size: Symbol = NONE, dtype: Symbol = NONE) -> Symbol:
-    return _standard("normal", stream, size, dtype)
-
-
-@draws("rand", RandomState)
-def _rand(stream: Stream, *sizes: Symbol) -> Symbol:
-    return _standard("uniform", stream, tuple_of(sizes) if sizes else NONE)
-
-
-@draws("randn", RandomState)
-def _randn(stream: Stream, *sizes: Symbol) -> Symbol:
-    return _standard("normal", stream, tuple_of(sizes) if sizes else NONE)
+draws("random")(functools.partial(_standard, "uniform"))
+draws("random_sample", RandomState)(functools.partial(_standard, "uniform"))
+draws("standard_normal")(functools.partial(_standard, "normal"))
+draws("rand", RandomState)(functools.partial(_of_sizes, "uniform"))
+draws("randn", RandomState)(functools.partial(_of_sizes, "normal"))
 
 
 def _real(stream: Stream, parameter: Symbol) -> Term:
@@ -240,7 +217,7 @@ def _population(cx: Context, x: Symbol) -> Term:
 
 
 @draws("shuffle")
-def _shuffle(stream: Stream, x: Symbol) -> Symbol:
+def _shuffle(stream: Stream, x: Symbol) -> None:
     cx = stream.cx
     if not is_array(x):
         raise no_native_form("shuffling", x)
@@ -250,7 +227,6 @@ def _shuffle(stream: Stream, x: Symbol) -> Symbol:
     else:
         cx.ir.guard(cx.ir.both(array_type(x).writeable, cx.ir.less(0, cx.ir.product(array.sizes))))
         indexing.store(cx, x, cx.ir.value(_rows(cx, array, stream.permutation(array.sizes[0]))))
-    return NONE
 
 
 @draws("permutation")

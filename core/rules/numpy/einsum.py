@@ -231,10 +231,8 @@ def _einsum(cx: Context, subscripts: Symbol, /, *given: Symbol, optimize: Symbol
     dtypes = {type.dtype for type in types}
     if strategy is not False and len(dtypes) > 1 and any(dtype.kind != "f" for dtype in dtypes):
         raise Unsupported("with these dtypes, the result depends on the order of contraction")
-    try:
+    with cx.ir.exiting_on(ValueError):
         inputs, output = _parse(text, [type.rank for type in types])
-    except ValueError:
-        cx.ir.exit()
     _ask_numpy(text, types, False)
     operands = list(zip(arrays, inputs, strict=True))
     sizes, model = _sizes_of_labels(cx, operands), _ask_numpy(text, types, strategy)

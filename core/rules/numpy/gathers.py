@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -81,13 +82,12 @@ class _Selection:
 def gather(cx: Context, array: Value, parts: Sequence[Symbol]) -> Symbol:
     parts = [_as_part(cx, part) for part in parts]
     if _is_whole_mask(array, parts) and is_array(mask := parts[0]) and _is_long(cx, mask):
-        _guard_mask(cx, mask, cx.ir.sizes(array))
+        cx.ir.same_sizes(cx.ir.sizes(mask), cx.ir.sizes(array))
         return _compressed(cx, mask, array)
     chosen = _select(cx, array, parts)
     sizes, lengths = chosen.sizes(cx), cx.ir.sizes(chosen.view)[chosen.first :]
     if cx.target.takes(arrays.GATHER) or _is_large(cx, sizes):
-        for index, length in zip(chosen.indices, lengths, strict=False):
-            _guard_in_range(cx, index, length)
+        _guard_in_range(cx, chosen.indices, lengths)
         inputs = [chosen.view, *chosen.indices]
         return cx.ir.new_array(
             arrays.GATHER, inputs, dtype_of(array), sizes, chosen.order(), first=chosen.first
@@ -114,10 +114,11 @@ def _is_large(cx: Context, sizes: Sequence[Size]) -> bool:
     return count >= MANY and cx.target.defers_to_numpy
 
 
-def _guard_in_range(cx: Context, index: Value, length: Size) -> None:
-    ir, positions = cx.ir, notation.Term(cx, index).astype(np.intp)
-    is_outside = (positions < ir.subtract(0, length)) | (positions >= length)
-    ir.guard(ir.negate(ir.cast(notation.call(cx, np.any, is_outside).value, BOOL)))
+def _guard_in_range(cx: Context, indices: Sequence[Value], lengths: Sequence[Size]) -> None:
+    for index, length in zip(indices, lengths, strict=False):
+        ir, positions = cx.ir, notation.Term(cx, index).astype(np.intp)
+        is_outside = (positions < ir.subtract(0, length)) | (positions >= length)
+        ir.guard(ir.negate(ir.cast(notation.call(cx, np.any, is_outside).value, BOOL)))
 
 
 def scatter(
@@ -136,7 +137,7 @@ def scatter(
             raise Unsupported("NumPy reads this mask while the assignment overwrites it")
         if mask is not array and (cx.target.is_exported or cx.target.defers_to_numpy):
             _guard_mask_is_apart(cx, mask, array)
-        _guard_mask(cx, mask, cx.ir.sizes(array))
+        cx.ir.same_sizes(cx.ir.sizes(mask), cx.ir.sizes(array))
         indexing.fill(cx, array, ufuncs.where(cx, mask, value, array))
         return
     chosen = _select(cx, array, parts)
@@ -148,8 +149,7 @@ def scatter(
     lengths = cx.ir.sizes(chosen.view)[chosen.first :]
     if cx.target.takes(tensors.SCATTER):
         cx.ir.guard(array_type(array).writeable)
-        for index, length in zip(chosen.indices, lengths, strict=False):
-            _guard_in_range(cx, index, length)
+        _guard_in_range(cx, chosen.indices, lengths)
         inputs = [chosen.view, cast(cx, value, dtype_of(array)), *chosen.indices]
         cx.ir.node(tensors.SCATTER, inputs, first=chosen.first, combine=combine)
         cx.ir.note_write(array)
@@ -158,10 +158,7 @@ def scatter(
         for part in parts:
             if is_array(part) and dtype_of(part) == np.intp:
                 cx.ir.guard(cx.ir.negate(may_share_memory(cx, array, part)))
-    checked = [
-        _checked(cx, index, size) for index, size in zip(chosen.indices, lengths, strict=False)
-    ]
-    chosen = replace(chosen, indices=checked)
+    chosen = replace(chosen, indices=[*map(partial(_checked, cx), chosen.indices, lengths)])
 
     @notation.nest(cx, chosen.shape)
     def _(*at: notation.Term) -> None:
@@ -276,11 +273,6 @@ def _is_whole_mask(array: Value, parts: Sequence[Symbol]) -> bool:
     return is_whole and type.layout.is_dense(type.shape)
 
 
-def _guard_mask(cx: Context, mask: Value, sizes: Sequence[Size]) -> None:
-    for size, wanted in zip(cx.ir.sizes(mask), sizes, strict=False):
-        cx.ir.same_size(size, wanted)
-
-
 def _guard_mask_is_apart(cx: Context, mask: Value, target: Value) -> None:
     """Two arrays of bytes may be views of one, unless the later of them is new."""
     later = max(map(viewed_array, (mask, target)), key=cx.ir.born)
@@ -300,7 +292,7 @@ def _is_written_in_order(parts: Sequence[Symbol]) -> bool:
 def _select(cx: Context, array: Value, parts: Sequence[Symbol]) -> _Selection:
     ir, sizes = cx.ir, cx.ir.sizes(array)
     skipped = len(sizes) - sum(map(_axes_used, parts))
-    ir.guard(skipped >= 0)
+    ir.guard(skipped >= 0 and sum(is_constant(part, ...) for part in parts) <= 1)
     basic: list[Symbol] = []
     indices: dict[int, Value] = {}
     advanced: dict[int, int] = {}  # from the place in the key to the axis of the view
@@ -311,7 +303,7 @@ def _select(cx: Context, array: Value, parts: Sequence[Symbol]) -> _Selection:
             advanced[place] = view_axis
         if is_array(part):
             if _is_mask(part):
-                _guard_mask(cx, part, sizes[source_axis:])
+                ir.same_sizes(ir.sizes(part), sizes[source_axis:][:used])
             found = positions_of(cx, part) if _is_mask(part) else [part]
             indices.update(enumerate(found, view_axis))
         basic += [_WHOLE] * used if is_array(part) else [part]
@@ -329,11 +321,7 @@ def _select(cx: Context, array: Value, parts: Sequence[Symbol]) -> _Selection:
 def _checked(cx: Context, index: Value, length: Size) -> Value:
     """A copy that is in range, and that no write can change."""
     given, result = notation.Term(cx, index), notation.new(cx, cx.ir.sizes(index), np.intp)
-
-    @notation.nest(cx, given.sizes)
-    def _(*at: notation.Term) -> None:
-        result[at] = cx.ir.position(given[at].index, length)
-
+    result.tabulate(lambda *at: cx.ir.position(given[at].index, length))
     return result.value
 
 

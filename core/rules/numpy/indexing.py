@@ -28,6 +28,7 @@ from recursive.core.specialise.symbols import (
     is_constant,
     is_tuple,
     scalar_type,
+    static_value,
 )
 
 
@@ -207,25 +208,19 @@ def _sliced(cx: Context, array: Value, axis: int, part: Built) -> Value:
     start, stop = bound(part.parts[0], first), bound(part.parts[1], last)
     span = ir.maximum(ir.subtract(stop, start) if step > 0 else ir.subtract(start, stop), 0)
     count = span if abs(step) == 1 else ir.add(ir.divide(ir.subtract(span, 1), abs(step)), 1)
-    if isinstance(count, Value) and (width := _constant_width(cx, part, step)):
-        count = ir.same_size(count, width)
+    if isinstance(count, Value) and step == 1 and _has_width_one(part):
+        count = ir.same_size(count, 1)
     if start != 0:
         start = ir.select(ir.equal(count, 0), 0, start)
     return narrow(cx, array, axis, start, count, step)
 
 
-def _constant_width(cx: Context, part: Built, step: int) -> int | None:
-    """The 1 of `x[i : i + 1]`, which matters because an axis of size 1 broadcasts."""
+def _has_width_one(part: Built) -> bool:
+    """As `x[i : i + 1]` has, which matters because an axis of size 1 broadcasts."""
     start, stop, _ = part.parts
-    if step == 1 and isinstance(stop, Value) and stop.node and stop.node.op is checks.CHECKED:
+    if isinstance(stop, Value) and stop.node and stop.node.op is checks.CHECKED:
         base, offset, _ = stop.node.inputs
         is_sum = stop.node.attrs["operation"] == "add" and base is start
-        if is_sum and offset.node and offset.node.attrs.get("value") == 1:
-            return 1
-    if step == 1 and is_default(start) and isinstance(stop, Known) and stop.value == 1:
-        return 1
-    return (
-        1
-        if isinstance(start, Known) and start.value == -1 and is_default(stop) and step == 1
-        else None
-    )
+        return bool(is_sum and offset.node and offset.node.attrs.get("value") == 1)
+    is_known = isinstance(start, Known) and isinstance(stop, Known)
+    return is_known and (static_value(start), static_value(stop)) in ((None, 1), (-1, None))

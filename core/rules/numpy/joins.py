@@ -243,6 +243,7 @@ def _append(cx: Context, arr: Symbol, values: Symbol, axis: Symbol = NONE) -> Va
     return _concatenate(cx, tuple_of([as_array(cx, arr), as_array(cx, values)]), axis)
 
 
+@rule({np.split: True, np.array_split: False})
 def _cut(
     is_even: bool, cx: Context, ary: Symbol, indices_or_sections: Symbol, axis: Symbol = ZERO
 ) -> Symbol:
@@ -269,7 +270,3 @@ def _cut(
         pieces.append(indexing.narrow(cx, ary, along, start, width))
         start = ir.add(start, width)  # type: ignore[assignment]
     return sequences.new_list(cx, pieces)
-
-
-rule(np.split)(functools.partial(_cut, True))
-rule(np.array_split)(functools.partial(_cut, False))

@@ -7,7 +7,6 @@ decides the answer, and even whether there is one.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -160,6 +159,7 @@ def _cholesky(cx: Context, a: Symbol, /) -> Symbol:
     return _finished(lower, _result_dtype(matrix))
 
 
+@rule({np.linalg.eigh: "eigh", np.linalg.eigvalsh: "eigvalsh"})
 def _spectrum(task: str, cx: Context, a: Symbol, UPLO: Symbol = _LOWER) -> Symbol:
     matrix, n = _square(cx, a)
     if cx.constant(UPLO, "`UPLO`") != "L":
@@ -168,10 +168,6 @@ def _spectrum(task: str, cx: Context, a: Symbol, UPLO: Symbol = _LOWER) -> Symbo
     parts = [values, vectors] if task == "eigh" else [values]
     results = [_finished(_workspace(part), _result_dtype(matrix)) for part in parts]
     return tuple_of(results, _EIGH_RESULT) if task == "eigh" else results[0]
-
-
-rule(np.linalg.eigh)(functools.partial(_spectrum, "eigh"))
-rule(np.linalg.eigvalsh)(functools.partial(_spectrum, "eigvalsh"))
 
 
 @rule(np.linalg.norm)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 from functools import partial
 
@@ -77,9 +76,7 @@ def dot(cx: Context, a: Symbol, b: Symbol) -> Symbol:
     if max(ranks) == 2:
         guard_no_skipped_zero(cx, left, right)
     are_single = max(ranks) < 3 and {*array_type(left).shape, *array_type(right).shape} == {1}
-    if (
-        are_single and cx.target.defers_to_numpy
-    ):  # a sum of one product would lose the sign of a zero
+    if are_single and cx.target.defers_to_numpy:  # a sum would lose the sign of a zero
         factors = (views.reshaped(cx, x, [1] * (sum(ranks) - 2)) for x in (left, right))
         return ufuncs.apply(cx, np.multiply, *factors)
     return matmul(cx, left, right)
@@ -149,18 +146,16 @@ def _diag(cx: Context, v: Symbol, k: Symbol = ZERO) -> Symbol:
     if array_type(array).rank != 1:
         return views.diagonal(cx, array, offset)
     size = ir.add(ir.sizes(array)[0], ir.maximum(offset, ir.subtract(0, offset)))
-    result = creation.allocate(cx, [size, size], dtype_of(array))
-    indexing.fill(cx, result, ZERO)
+    result = creation.zeros(cx, [size, size], dtype_of(array))
     indexing.fill(cx, views.diagonal(cx, result, offset, writeable=True), array)
     return result
 
 
 @rule(np.fill_diagonal)
-def _fill_diagonal(cx: Context, a: Symbol, val: Symbol) -> Symbol:
+def _fill_diagonal(cx: Context, a: Symbol, val: Symbol) -> None:
     if not is_array(a) or is_array(val := as_operand(cx, val)):
         raise WrongForm("`fill_diagonal` is native with an array and a number")
     indexing.fill(cx, views.diagonal(cx, a, 0, writeable=True), val)
-    return NONE
 
 
 def _lower_mask(cx: Context, rows: Size, columns: Size, offset: Size) -> Term:
@@ -178,6 +173,7 @@ def _tri(
     return result
 
 
+@rule({np.tril: True, np.triu: False})
 def _triangle(is_lower: bool, cx: Context, m: Symbol, k: Symbol = ZERO) -> Symbol:
     array = array_term(cx, m)
     if len(array.sizes) < 2:
@@ -185,10 +181,6 @@ def _triangle(is_lower: bool, cx: Context, m: Symbol, k: Symbol = ZERO) -> Symbo
     rows, columns = array.sizes[-2:]
     mask = _lower_mask(cx, rows, columns, cx.ir.subtract(_offset(cx, k), int(not is_lower)))
     return (mask if is_lower else ~mask).select(array, Known(array.dtype.type(0))).symbol
-
-
-rule(np.tril)(functools.partial(_triangle, True))
-rule(np.triu)(functools.partial(_triangle, False))
 
 
 @rule(np.cross)

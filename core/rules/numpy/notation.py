@@ -23,7 +23,7 @@ from recursive.core.rules import Context, Size, Symbol, Unsupported
 from recursive.core.rules.numpy import indexing, ufuncs
 from recursive.core.rules.numpy.operands import as_array, as_operand, cast, dtype_of, empty
 from recursive.core.specialise import calls
-from recursive.core.specialise.builder import Condition
+from recursive.core.specialise.builder import as_condition
 from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import Built, Known, Record, is_array
@@ -86,10 +86,6 @@ class Term:
         return as_index(self.cx, self.symbol)
 
     @property
-    def condition(self) -> Condition:
-        return bool(self.symbol.value) if isinstance(self.symbol, Known) else self.value
-
-    @property
     def dtype(self) -> DType:
         return dtype_of(self.symbol)
 
@@ -113,13 +109,17 @@ class Term:
     def reduce(self, reduction: Reduction) -> Term:
         return Term(self.cx, ufuncs.reduce_all(self.cx, reduction, self.symbol))
 
+    def tabulate(self, formula: Callable[..., Operand]) -> None:
+        """Store `formula(*position)` at each position."""
+        nest(self.cx, self.sizes)(lambda *at: self.__setitem__(at, formula(*at)))
+
     def item(self) -> Symbol:
         """The Python number."""
         return call(self.cx, np.ndarray.item, self).symbol
 
     def guard(self) -> None:
         """That this holds for every element."""
-        self.cx.ir.guard(self.reduce(ALL).condition)
+        self.cx.ir.guard(as_condition(self.reduce(ALL).symbol))
 
 
 Operand = Term | Symbol | int | float

@@ -230,6 +230,12 @@ def guard_fits(
             cx.ir.same_size(size, wanted)
 
 
+def named_order(letter: object, rank: int) -> Sequence[int]:
+    if letter not in ("C", "F"):
+        raise Unsupported(f"order {letter!r} has no native form")
+    return range(rank)[:: 1 if letter == "C" else -1]
+
+
 def full_order(type: Array) -> tuple[int, ...]:
     """The memory order, with the axes that have no say in it first."""
     return (*(a for a in range(type.rank) if a not in type.layout.order), *type.layout.order)

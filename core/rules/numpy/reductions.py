@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,6 +23,7 @@ from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import FALSE, NONE, TRUE, ZERO, array_type
 
+_FOLDS = (MAX, MIN, ANY, ALL, ARGMAX, ARGMIN)
 _OF_UFUNC = {
     np.add: SUM,
     np.multiply: PROD,
@@ -34,6 +34,7 @@ _OF_UFUNC = {
 }
 
 
+@rule({np.sum: SUM, np.ndarray.sum: SUM, np.prod: PROD, np.ndarray.prod: PROD})
 def _accumulate(
     reduction: Reduction,
     cx: Context,
@@ -51,20 +52,14 @@ def _accumulate(
     return ufuncs.reduce(cx, reduction, array, axes, keep, chosen)
 
 
+@rule({it.reference: it for it in _FOLDS}, {np.amax: MAX, np.amin: MIN})
+@rule({getattr(np.ndarray, it.name): it for it in _FOLDS})
 def _fold(
     reduction: Reduction, cx: Context, a: Symbol, axis: Symbol = NONE, *, keepdims: Symbol = FALSE
 ) -> Value:
     if reduction in (ARGMAX, ARGMIN) and not is_default(axis):
         as_axis(cx, axis, array_type(as_array(cx, a)).rank)  # a tuple is an error
     return _accumulate(reduction, cx, a, axis, keepdims=keepdims)
-
-
-for _reduction in (SUM, PROD, MAX, MIN, ANY, ALL, ARGMAX, ARGMIN):
-    rule(_reduction.reference, getattr(np.ndarray, _reduction.name))(
-        functools.partial(_accumulate if _reduction in (SUM, PROD) else _fold, _reduction)
-    )
-rule(np.amax)(functools.partial(_fold, MAX))
-rule(np.amin)(functools.partial(_fold, MIN))
 
 
 @rule(np.ufunc.reduce)
@@ -136,8 +131,7 @@ def _average(
         covered = [as_axis(cx, axis, rank)]
     else:
         raise WrongForm("weights are native for each element, or along one axis")
-    for k, size in zip(covered, shares.sizes, strict=True):
-        cx.ir.same_size(size, array.sizes[k])
+    cx.ir.same_sizes(shares.sizes, [array.sizes[k] for k in covered])
     dtype = np.result_type(array.dtype, shares.dtype, "f4" if array.dtype.kind == "f" else "f8")
     spread = views.insert_axes(cx, shares.value, [k for k in range(rank) if k not in covered])
     shares = Term(cx, spread).astype(dtype)

@@ -17,6 +17,8 @@ _LAST, _FULL, _VALID = map(Known, (-1, "full", "valid"))
 _MOST_UNROLLED = 16
 
 
+@rule({np.cumsum: np.add, np.ndarray.cumsum: np.add})
+@rule({np.cumprod: np.multiply, np.ndarray.cumprod: np.multiply})
 def _running(
     ufunc: np.ufunc, cx: Context, a: Symbol, axis: Symbol = NONE, dtype: Symbol = NONE
 ) -> Symbol:
@@ -28,10 +30,6 @@ def _running(
         return cx.ir.new_array(tensors.CUMSUM, inputs, wide, array.sizes, order, axis=along)
     op = tensors.ACCUMULATE
     return cx.ir.new_array(op, inputs, wide, array.sizes, order, axis=along, combine=ufunc)
-
-
-rule(np.cumsum, np.ndarray.cumsum)(functools.partial(_running, np.add))
-rule(np.cumprod, np.ndarray.cumprod)(functools.partial(_running, np.multiply))
 
 
 @rule(np.ufunc.accumulate)

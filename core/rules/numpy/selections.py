@@ -117,14 +117,13 @@ def _take_along_axis(cx: Context, arr: Symbol, indices: Symbol, axis: Symbol) ->
 @rule(np.put_along_axis)
 def _put_along_axis(
     cx: Context, arr: Symbol, indices: Symbol, values: Symbol, axis: Symbol
-) -> Symbol:
+) -> None:
     key = _key_along(cx, arr, indices, axis)
     gathers.scatter(cx, as_array(cx, arr), key, values)
-    return NONE
 
 
 @rule(np.ufunc.at)
-def _at(cx: Context, ufunc: Symbol, a: Symbol, indices: Symbol, b: Symbol, /) -> Symbol:
+def _at(cx: Context, ufunc: Symbol, a: Symbol, indices: Symbol, b: Symbol, /) -> None:
     function = cx.constant(ufunc, "the ufunc")
     parts = indices.parts if is_tuple(indices) else [indices]
     if (
@@ -136,7 +135,6 @@ def _at(cx: Context, ufunc: Symbol, a: Symbol, indices: Symbol, b: Symbol, /) ->
     ):
         raise Unsupported("this use of `ufunc.at` has no native form")
     gathers.scatter(cx, a, parts, operand, function)
-    return NONE
 
 
 @rule(np.unravel_index)
@@ -177,10 +175,7 @@ def _bincount(
     ir.guard(ir.at_most(0, least))
     (bins >= 0).guard()
     length = ir.maximum(ir.checked("add", bins.reduce(MAX).index, 1), least)
-    totals = Term(
-        cx, creation.allocate(cx, [length], np.dtype(np.intp if amounts is None else float))
-    )
-    indexing.fill(cx, totals.value, ZERO)
+    totals = Term(cx, creation.zeros(cx, [length], np.dtype(np.intp if amounts is None else float)))
 
     @loop(cx, 0, bins.sizes[0])
     def _(i: Term) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from recursive.core.ir import Attributes
 from recursive.core.library.c_routines import sorter
 from recursive.core.ops import tensors
-from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, is_default, rule
+from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.notation import (
     Term,
@@ -119,11 +119,7 @@ def _sorted(
         return result
     if not sorter(array.dtype, gives_positions, is_stable):
         raise Unsupported("this NumPy's sorting routines cannot be called from native code")
-    attrs: Attributes = {
-        "axis": axis,
-        "gives_positions": gives_positions,
-        "_is_stable": is_stable,
-    }
+    attrs: Attributes = {"axis": axis, "gives_positions": gives_positions, "_is_stable": is_stable}
     return Term(
         cx, cx.ir.new_array(tensors.SORTED, [array.value], dtype, array.sizes, order, **attrs)
     )
@@ -141,10 +137,9 @@ def _sort(
 @rule(np.ndarray.sort)
 def _sort_in_place(
     cx: Context, a: Symbol, /, axis: Symbol = _LAST, kind: Symbol = NONE, *, stable: Symbol = NONE
-) -> Symbol:
+) -> None:
     cx.ir.guard(not is_default(axis))
     indexing.fill(cx, cx.ir.value(a), _sort(cx, a, axis, kind, stable=stable))
-    return NONE
 
 
 @rule(np.argsort, np.ndarray.argsort)
@@ -168,12 +163,14 @@ def _median(cx: Context, a: Symbol, axis: Symbol = NONE) -> Symbol:
     ordered = _sorted(array, along, is_stable=False, most=_COMPARISONS_FOR_MEDIAN)
     middle = ir.divide(ir.subtract(length, 1), 2), ir.divide(length, 2)
     dtype = array.dtype if array.dtype.kind == "f" else np.float64
-    low, high = (Term(cx, indexing.pick(cx, ordered.value, along, k)).astype(dtype) for k in middle)
+
+    def at(position: Size) -> Term:
+        return Term(cx, indexing.pick(cx, ordered.value, along, position)).astype(dtype)
+
+    low, high = map(at, middle)
     result = term(cx, ir.equal(*middle)).select(low, (low + high) / 2).symbol
     if cx.target.is_exported:  # a NaN is sorted last
-        last = Term(cx, indexing.pick(cx, ordered.value, along, ir.subtract(length, 1))).astype(
-            dtype
-        )
+        last = at(ir.subtract(length, 1))
         result = last.equals(last).select(result, last).symbol
     if not is_array(result):
         return result
@@ -221,18 +218,6 @@ def _bisect_together(table: Term, keys: Term, goes_after: Callable[[Term, Term],
     return passed
 
 
-def _for_each_key(keys: Term, dtype: type, find: Callable[[Term], Term]) -> Symbol:
-    if not keys.sizes:
-        return find(keys).astype(dtype).symbol
-    result = new(keys.cx, keys.sizes, dtype)
-
-    @nest(keys.cx, keys.sizes)
-    def _(*at: Term) -> None:
-        result[at] = find(keys[at])
-
-    return result.symbol
-
-
 @rule(np.searchsorted, np.ndarray.searchsorted)
 def _searchsorted(cx: Context, a: Symbol, v: Symbol, side: Symbol = _LEFT) -> Symbol:
     table, keys, end = array_term(cx, a), Term(cx, as_operand(cx, v)), cx.constant(side, "`side`")
@@ -277,4 +262,8 @@ def _interp(
         found.equals(found).guard()  # NumPy has other ways to try
         return found
 
-    return _for_each_key(keys, np.float64, find)
+    if not keys.sizes:
+        return find(keys).symbol
+    result = new(cx, keys.sizes, np.float64)
+    result.tabulate(lambda *at: find(keys[at]))
+    return result.symbol

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -41,31 +40,21 @@ from recursive.core.specialise.symbols import (
     scalar_type,
 )
 
-_OPERATORS = python.BINARY | python.COMPARISONS
-UFUNC_OF: dict[python.Operator, np.ufunc] = {
-    python.UNARY["-"]: np.negative,
-    python.UNARY["+"]: np.positive,
-    python.UNARY["~"]: np.invert,
-    _OPERATORS["+"]: np.add,
-    _OPERATORS["-"]: np.subtract,
-    _OPERATORS["*"]: np.multiply,
-    _OPERATORS["/"]: np.divide,
-    _OPERATORS["//"]: np.floor_divide,
-    _OPERATORS["%"]: np.remainder,
-    _OPERATORS["**"]: np.power,
-    _OPERATORS["&"]: np.bitwise_and,
-    _OPERATORS["|"]: np.bitwise_or,
-    _OPERATORS["^"]: np.bitwise_xor,
-    _OPERATORS["<<"]: np.left_shift,
-    _OPERATORS[">>"]: np.right_shift,
-    _OPERATORS["=="]: np.equal,
-    _OPERATORS["!="]: np.not_equal,
-    _OPERATORS["<"]: np.less,
-    _OPERATORS["<="]: np.less_equal,
-    _OPERATORS[">"]: np.greater,
-    _OPERATORS[">="]: np.greater_equal,
-}
+_BINARY = (python.BINARY | python.COMPARISONS).values()
 _SPECIAL_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+
+
+class _UfuncFinder(np.lib.mixins.NDArrayOperatorsMixin):
+    """Each of its operators gives the ufunc that NumPy takes it for."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, *_: object, **__: object) -> np.ufunc:
+        return ufunc
+
+
+UFUNC_OF: dict[python.Operator, np.ufunc] = {
+    **{op: op.reference(_UfuncFinder()) for op in python.UNARY.values()},
+    **{op: op.reference(_UfuncFinder(), 0) for op in _BINARY if op.symbol != "@"},
+}
 
 
 def apply(cx: Context, ufunc: np.ufunc, *arguments: Symbol, spelled: Any = None) -> Symbol:
@@ -160,9 +149,8 @@ def _guard_roots_agree(cx: Context, powers: Value, base: Symbol, exponent: Symbo
         return
 
     def guard() -> tuple[()]:
-        is_edge = apply(
-            cx, np.logical_or, apply(cx, np.isinf, base), apply(cx, np.equal, base, ZERO)
-        )
+        is_infinite, is_zero = apply(cx, np.isinf, base), apply(cx, np.equal, base, ZERO)
+        is_edge = apply(cx, np.logical_or, is_infinite, is_zero)
         is_edge = apply(cx, np.logical_and, is_edge, apply(cx, np.signbit, base))
         differs = apply(cx, np.logical_and, is_edge, apply(cx, np.equal, exponent, Known(0.5)))
         cx.ir.guard(cx.ir.negate(cx.ir.value(reduce_all(cx, ANY, differs))))
@@ -186,10 +174,8 @@ def _loop_dtypes(cx: Context, ufunc: np.ufunc, operands: Sequence[Symbol]) -> li
         t.cls if isinstance(t, Scalar) and is_weak and not all(weak) else t.dtype
         for t, is_weak in zip(types, weak, strict=True)
     ]
-    try:
+    with cx.ir.exiting_on(TypeError):
         return [machine_dtype(dtype) for dtype in ufunc.resolve_dtypes((*given, None))]
-    except TypeError:
-        cx.ir.exit()
 
 
 def emit(
@@ -257,6 +243,7 @@ def store_result(cx: Context, result: Symbol, out: Symbol) -> Symbol:
     return out
 
 
+@rule({ufunc: ufunc for ufunc in elementwise.UFUNCS})
 def _call_ufunc(
     ufunc: np.ufunc, cx: Context, *args: Symbol, out: Symbol = NONE, where: Symbol = TRUE
 ) -> Symbol:
@@ -273,10 +260,6 @@ def _merged(cx: Context, mask: Symbol, result: Symbol, out: Symbol) -> Symbol:
     if not (is_plain and dtype_of(mask).kind == "b" and dtype_of(result) == dtype_of(out)):
         raise WrongForm("`where` is native with a mask, and an `out` like the result")
     return where(cx, mask, result, out)
-
-
-for _ufunc in elementwise.UFUNCS:
-    rule(_ufunc)(functools.partial(_call_ufunc, _ufunc))
 
 
 def _common_dtype(*operands: Symbol) -> DType:

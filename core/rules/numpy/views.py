@@ -25,6 +25,8 @@ from recursive.core.rules.numpy.operands import (
     dtype_of,
     empty,
     guard_fits,
+    in_order,
+    named_order,
     sizes_of,
     view,
 )
@@ -147,11 +149,9 @@ def _must_copy(array: Value, shape: Sequence[int | None]) -> bool:
 
 def flattened(cx: Context, array: Value) -> Value:
     """In C order, for a caller that only reads it."""
-    type = array_type(array)
-    if type.rank == 1:
+    if array_type(array).rank == 1:
         return array
-    dense = array if type.layout.is_c_contiguous(type.shape) else copy(cx, array)
-    return reshaped(cx, dense, [cx.ir.product(cx.ir.sizes(array))])
+    return reshaped(cx, in_order(cx, array), [cx.ir.product(cx.ir.sizes(array))])
 
 
 def along(cx: Context, array: Value, axis: Symbol) -> tuple[Value, int]:
@@ -317,9 +317,8 @@ def _flat_copy(cx: Context, array: Value) -> Value:
 def _read_in(cx: Context, a: Symbol, order: Symbol) -> Value:
     """A view whose C order is that order of `a`."""
     array, letter = as_array(cx, a), cx.constant(order, "the order")
-    if letter not in ("C", "F"):
-        raise Unsupported(f"order {letter!r} has no native form")
-    return array if letter == "C" else transposed(cx, array, range(array_type(array).rank)[::-1])
+    axes = named_order(letter, array_type(array).rank)
+    return array if letter == "C" else transposed(cx, array, axes)
 
 
 @rule(np.expand_dims)
@@ -343,14 +342,9 @@ def _squeeze(cx: Context, a: Symbol, axis: Symbol = NONE) -> Symbol:
     return array
 
 
-@rule(np.atleast_1d)
-def _atleast_1d(cx: Context, a: Symbol, /) -> Symbol:
-    return with_rank(cx, as_array(cx, a), 1)
-
-
-@rule(np.atleast_2d)
-def _atleast_2d(cx: Context, a: Symbol, /) -> Symbol:
-    return with_rank(cx, as_array(cx, a), 2)
+@rule({np.atleast_1d: 1, np.atleast_2d: 2})
+def _at_least(rank: int, cx: Context, a: Symbol, /) -> Symbol:
+    return with_rank(cx, as_array(cx, a), rank)
 
 
 @rule(np.broadcast_to)
@@ -386,14 +380,9 @@ def _flip(cx: Context, m: Symbol, axis: Symbol = NONE) -> Symbol:
     return indexing.get(cx, array, tuple_of(parts))
 
 
-@rule(np.flipud)
-def _flipud(cx: Context, m: Symbol) -> Symbol:
-    return _flip(cx, as_array(cx, m), Known(0))
-
-
-@rule(np.fliplr)
-def _fliplr(cx: Context, m: Symbol) -> Symbol:
-    return _flip(cx, as_array(cx, m), Known(1))
+@rule({np.flipud: 0, np.fliplr: 1})
+def _flip_along(axis: int, cx: Context, m: Symbol) -> Symbol:
+    return _flip(cx, as_array(cx, m), Known(axis))
 
 
 @rule(sliding_window_view)

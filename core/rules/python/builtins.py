@@ -9,6 +9,7 @@ import operator
 import time
 import types
 import typing
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from recursive.core.objects import directives
 from recursive.core.objects.gradients import limit_order
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import elementwise, objects, python
-from recursive.core.ops.python import UNBOUND
 from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, rule
 from recursive.core.rules.numpy import indexing, ufuncs
 from recursive.core.rules.numpy.operands import is_numeric, truncate, type_of_operand
@@ -40,7 +40,7 @@ from recursive.core.specialise.symbols import (
     is_array,
     is_atom,
     is_built,
-    is_constant,
+    is_missing,
     is_static,
     no_native_form,
     scalar_type,
@@ -110,13 +110,12 @@ def _divmod(cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
     return tuple_of(operators.binary(cx, python.BINARY[symbol], a, b) for symbol in ("//", "%"))
 
 
+@rule({op.reference: op for op in (python.BINARY | python.COMPARISONS).values()})
+@rule({pow: python.BINARY["**"]})
 def _operator(op: python.Operator, cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
     return operators.binary(cx, op, a, b)
 
 
-for _op in (*python.BINARY.values(), *python.COMPARISONS.values()):
-    rule(_op.reference)(functools.partial(_operator, _op))
-rule(pow)(functools.partial(_operator, python.BINARY["**"]))
 rule(operator.getitem)(subscripts.get_item)
 
 
@@ -176,12 +175,10 @@ def _isinstance(cx: Context, x: Symbol, classes: Symbol, /) -> Symbol:
     if not all(map(_goes_by_class, _classes_in(wanted))):
         raise Unsupported("`isinstance` with a custom check has no native form")
     ir, is_instance = cx.ir, issubclass(cls, wanted)
-    if not (is_instance or cx.target.is_exported) and any(
-        map(_takes_registrations, _classes_in(wanted))
-    ):
-        with ir.at_entry():
-            inputs = [ir.pointer(cls), ir.pointer(wanted)]
-            found = ir.call_builtin(issubclass, *inputs)
+    may_register = any(isinstance(it, abc.ABCMeta) for it in _classes_in(wanted))
+    if may_register and not (is_instance or cx.target.is_exported):
+        with ir.at_entry():  # `register` changes neither class's version
+            found = ir.call_builtin(issubclass, ir.pointer(cls), ir.pointer(wanted))
             ir.guard(ir.is_object(found, False))
     return Known(is_instance)
 
@@ -199,11 +196,6 @@ def _goes_by_class(wanted: object) -> bool:
         type.__instancecheck__,
         abc.ABCMeta.__instancecheck__,
     )
-
-
-def _takes_registrations(wanted: object) -> bool:
-    """Whether `register` could give it a subclass, which changes neither class's version."""
-    return isinstance(wanted, abc.ABCMeta)
 
 
 @rule(np.isscalar)
@@ -229,7 +221,7 @@ def _name(cx: Context, name: Symbol) -> str:
 def _getattr(cx: Context, owner: Symbol, name: Symbol, default: Symbol = MISSING, /) -> Symbol:
     with cx.atomically():  # the default also stands in when a property raises
         found = cx.member(attributes.get_attribute(cx, owner, _name(cx, name)))
-    result = default if is_constant(found, UNBOUND) else found
+    result = default if is_missing(found) else found
     cx.ir.guard(result is not MISSING)
     return result
 
@@ -240,21 +232,17 @@ def _hasattr(cx: Context, owner: Symbol, name: Symbol, /) -> Symbol:
     is_builtin = is_numeric(owner) or cls in (list, tuple, dict, str, types.NoneType)
     if is_builtin and text != "mT":  # the only one that depends on the value
         return Known(class_member(cls, text) is not ABSENT)
-    return Known(not is_constant(cx.member(attributes.get_attribute(cx, owner, text)), UNBOUND))
+    return Known(not is_missing(cx.member(attributes.get_attribute(cx, owner, text))))
 
 
-@rule(setattr, forwards=True)
-def _setattr(cx: Context, owner: Symbol, name: Symbol, value: Symbol, /) -> Symbol:
+@rule(
+    {setattr: attributes.set_attribute, object.__setattr__: attributes.set_plainly}, forwards=True
+)
+def _setattr(
+    store: Callable[..., None], cx: Context, owner: Symbol, name: Symbol, value: Symbol, /
+) -> None:
     with cx.atomically():
-        attributes.set_attribute(cx, owner, _name(cx, name), value)
-    return NONE
-
-
-@rule(object.__setattr__, forwards=True)
-def _object_setattr(cx: Context, owner: Symbol, name: Symbol, value: Symbol, /) -> Symbol:
-    with cx.atomically():
-        attributes.set_plainly(cx, cx.member(owner), _name(cx, name), value)
-    return NONE
+        store(cx, cx.member(owner), _name(cx, name), value)
 
 
 @rule(object.__init__)
@@ -306,9 +294,8 @@ def _annotate(cx: Context, type: Symbol, value: Symbol) -> Symbol:
 
 
 @rule(limit_order)
-def _limit_order(cx: Context, highest: Symbol, name: Symbol) -> Symbol:
+def _limit_order(cx: Context, highest: Symbol, name: Symbol) -> None:
     """The limit matters only while differentiating."""
-    return NONE
 
 
 _CLOCKS = (time.monotonic, time.perf_counter, time.process_time, time.time)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -34,16 +33,14 @@ _LAST, _EMPTY = Known(-1), tuple_of(())
 
 
 @rule(list.append, forwards=True)
-def _append(cx: Context, target: Symbol, item: Symbol, /) -> Symbol:
+def _append(cx: Context, target: Symbol, item: Symbol, /) -> None:
     sequences.append(cx, cx.member(target), item)
-    return NONE
 
 
 @rule(list.extend, forwards=True)
-def _extend(cx: Context, target: Symbol, iterable: Symbol, /) -> Symbol:
+def _extend(cx: Context, target: Symbol, iterable: Symbol, /) -> None:
     with cx.atomically():
         _consume(cx, iterable, lambda item: sequences.append(cx, cx.member(target), item))
-    return NONE
 
 
 def _consume(cx: Context, iterable: Symbol, store: Callable[[Symbol], None]) -> None:
@@ -56,13 +53,12 @@ def _consume(cx: Context, iterable: Symbol, store: Callable[[Symbol], None]) -> 
 
 
 @rule(list.insert)
-def _insert(cx: Context, target: Symbol, index: Symbol, item: Symbol, /) -> Symbol:
+def _insert(cx: Context, target: Symbol, index: Symbol, item: Symbol, /) -> None:
     items, position = list(sequences.items(cx, target)), cx.constant(index, "the index")
     if not isinstance(position, int):
         raise no_native_form("inserting at", index)
     items.insert(position, item)
     sequences.replace_items(cx, target, items)
-    return NONE
 
 
 @rule(list.pop)
@@ -75,9 +71,8 @@ def _pop(cx: Context, target: Symbol, index: Symbol = _LAST, /) -> Symbol:
 
 
 @rule(list.reverse)
-def _reverse(cx: Context, target: Symbol, /) -> Symbol:
+def _reverse(cx: Context, target: Symbol, /) -> None:
     sequences.reverse(cx, target)
-    return NONE
 
 
 @rule(list.copy)
@@ -93,7 +88,7 @@ def _dict(cx: Context, source: Symbol = _EMPTY, /, **entries: Symbol) -> Symbol:
 
 
 @rule(dict.update, forwards=True)
-def _update(cx: Context, target: Symbol, source: Symbol = _EMPTY, /, **entries: Symbol) -> Symbol:
+def _update(cx: Context, target: Symbol, source: Symbol = _EMPTY, /, **entries: Symbol) -> None:
     source = cx.member(source)
     if not (
         dicts.is_dict(source) or sequences.is_sequence(source) or iteration.is_iterator(cx, source)
@@ -104,7 +99,6 @@ def _update(cx: Context, target: Symbol, source: Symbol = _EMPTY, /, **entries: 
         _consume(cx, pairs, lambda pair: dicts.store(cx, target, *iteration.unpack(cx, pair, 2)))
     for name, value in entries.items():
         dicts.store(cx, target, Known(name), value)
-    return NONE
 
 
 @rule(dict.get, forwards=True)
@@ -118,12 +112,9 @@ def _setdefault(cx: Context, mapping: Symbol, key: Symbol, default: Symbol = NON
     return value
 
 
+@rule({view: view for view in DICT_VIEWS})
 def _view(kind: Any, cx: Context, mapping: Symbol, /) -> Symbol:
     return Built(kind, (mapping,))
-
-
-for _kind in DICT_VIEWS:
-    rule(_kind)(functools.partial(_view, _kind))
 
 
 # Sorting, for keys that are numbers of one type
@@ -176,10 +167,9 @@ def _sort(cx: Context, items: Value, key: Symbol, reverse: Symbol) -> None:
 @rule(list.sort, forwards=True)
 def _sort_method(
     cx: Context, target: Symbol, /, *, key: Symbol = NONE, reverse: Symbol = FALSE
-) -> Symbol:
+) -> None:
     with cx.atomically():
         _sort(cx, sequences.in_memory(cx, cx.member(target)), key, reverse)
-    return NONE
 
 
 @rule(sorted, forwards=True)
@@ -206,12 +196,13 @@ def _change(cx: Context, method: Callable[..., Any], queue: Symbol, *arguments: 
     cx.ir.deopt_state = None
 
 
-def _add(method: Callable[..., Any], cx: Context, queue: Symbol, value: Symbol, /) -> Symbol:
+@rule({deque.append: deque.append, deque.appendleft: deque.appendleft}, forwards=True)
+def _add(method: Callable[..., Any], cx: Context, queue: Symbol, value: Symbol, /) -> None:
     _change(cx, method, queue := cx.member(queue), value)
     sequences.note_stored(cx, sequences.source_of(cx, cx.ir.value(queue)), value)
-    return NONE
 
 
+@rule({deque.pop: deque.pop, deque.popleft: deque.popleft})
 def _remove(method: Callable[..., Any], cx: Context, queue: Symbol, /) -> Symbol:
     cx.ir.guard(sequences.is_deque(queue))
     end = cx.ir.position(-1 if method is deque.pop else 0, sequences.length(cx, queue))
@@ -220,16 +211,9 @@ def _remove(method: Callable[..., Any], cx: Context, queue: Symbol, /) -> Symbol
     return removed
 
 
-rule(deque.append, forwards=True)(functools.partial(_add, deque.append))
-rule(deque.appendleft, forwards=True)(functools.partial(_add, deque.appendleft))
-rule(deque.pop)(functools.partial(_remove, deque.pop))
-rule(deque.popleft)(functools.partial(_remove, deque.popleft))
-
-
 @rule(deque.clear)
-def _clear(cx: Context, queue: Symbol, /) -> Symbol:
+def _clear(cx: Context, queue: Symbol, /) -> None:
     _change(cx, deque.clear, queue)
-    return NONE
 
 
 @rule(deque.maxlen)

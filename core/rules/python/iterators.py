@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from recursive.annotations.types import BOOL, FLOAT, INT
-from recursive.core.ops.python import BINARY, COMPARISONS, UNBOUND
+from recursive.core.ops.python import BINARY, COMPARISONS
 from recursive.core.rules import Context, Symbol, is_default, rule
 from recursive.core.rules.numpy.operands import as_flag
 from recursive.core.rules.python import operators
@@ -24,7 +24,7 @@ from recursive.core.specialise.symbols import (
     Known,
     is_array,
     is_built,
-    is_constant,
+    is_missing,
     no_native_form,
     scalar_type,
     tuple_of,
@@ -148,7 +148,7 @@ def _reduce(cx: Context, fn: Symbol, iterable: Symbol, initial: Symbol = MISSING
         (total,) = state.get()
 
         def combine() -> Sequence[Symbol]:
-            is_first = is_constant(so_far := cx.member(total), UNBOUND)
+            is_first = is_missing(so_far := cx.member(total))
             return [item if is_first else calls.call(cx, fn, [so_far, item])]
 
         state.set(*cx.for_each_member([total], combine))
@@ -161,13 +161,14 @@ def _found(cx: Context, result: Symbol, default: Symbol = MISSING) -> Symbol:
     """The result of a fold, which is still `MISSING` if there were no items."""
 
     def settle() -> Sequence[Symbol]:
-        found = default if is_constant(cx.member(result), UNBOUND) else cx.member(result)
+        found = default if is_missing(cx.member(result)) else cx.member(result)
         cx.ir.guard(found is not MISSING)
         return [found]
 
     return cx.for_each_member([result], settle)[0]
 
 
+@rule({min: "<", max: ">"}, forwards=True)
 def _extreme(
     symbol: str, cx: Context, *args: Symbol, key: Symbol = NONE, default: Symbol = MISSING
 ) -> Symbol:
@@ -179,7 +180,7 @@ def _extreme(
         best, to_beat = state.get()
 
         def choose() -> Sequence[Symbol]:
-            if is_constant(cx.member(to_beat), UNBOUND):
+            if is_missing(cx.member(to_beat)):
                 return [item, cx.member(score)]
             wins = operators.truth(cx, operators.binary(cx, COMPARISONS[symbol], score, to_beat))
             return cx.flow.branch(wins, lambda: [item, score], lambda: [best, to_beat])
@@ -190,10 +191,7 @@ def _extreme(
     return _found(cx, state.finish()[is_default(key)], default)
 
 
-rule(min, forwards=True)(functools.partial(_extreme, "<"))
-rule(max, forwards=True)(functools.partial(_extreme, ">"))
-
-
+@rule({any: True, all: False}, forwards=True)
 def _search(wanted: bool, cx: Context, iterable: Symbol, /) -> Symbol:
     def search(found: Label) -> Sequence[Symbol]:
         def test(item: Symbol) -> None:
@@ -205,7 +203,3 @@ def _search(wanted: bool, cx: Context, iterable: Symbol, /) -> Symbol:
         return [Known(not wanted)]
 
     return cx.flow.scope(search)[0]
-
-
-rule(any, forwards=True)(functools.partial(_search, True))
-rule(all, forwards=True)(functools.partial(_search, False))

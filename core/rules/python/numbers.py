@@ -5,7 +5,6 @@ The C library does the work of `math`, so the results are Python's to the last b
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +13,7 @@ from recursive.annotations.types import BOOL, FLOAT, INT
 from recursive.annotations.values import INT_RANGE
 from recursive.core.ir import Op, Value
 from recursive.core.ops import elementwise
+from recursive.core.ops.elementwise import ISFINITE, ISINF, ISNAN
 from recursive.core.ops.python import COMPARISONS, Operator
 from recursive.core.rules import Context, Size, Symbol, Unsupported, rule
 from recursive.core.rules.numpy.operands import EXACT_IN_FLOAT, as_operand, truncate
@@ -35,7 +35,7 @@ def as_float(cx: Context, number: Symbol) -> Value:
 
 def _guard_finite(cx: Context, number: Value) -> Value:
     """Python raises for most results that are not finite, and the base tier sorts out which."""
-    cx.ir.guard(cx.ir.emit(elementwise.ISFINITE, [number], BOOL))
+    cx.ir.guard(cx.ir.emit(ISFINITE, [number], BOOL))
     return number
 
 
@@ -131,6 +131,7 @@ def _real(cx: Context, symbol: Symbol) -> Value:
     return as_float(cx, number)
 
 
+@rule({function: function for function in elementwise.LIBM})
 def _libm(function: Callable[..., Any], cx: Context, *args: Symbol) -> Symbol:
     if function is math.log and len(args) == 2:
         x, base = (cx.ir.value(_libm(math.log, cx, argument)) for argument in args)
@@ -141,25 +142,18 @@ def _libm(function: Callable[..., Any], cx: Context, *args: Symbol) -> Symbol:
     return _guard_finite(cx, cx.ir.emit(elementwise.LIBM[function], values, FLOAT))
 
 
+@rule({math.isnan: ISNAN, math.isinf: ISINF, math.isfinite: ISFINITE})
 def _test(op: Op, cx: Context, x: Symbol, /) -> Symbol:
     return cx.ir.emit(op, [_real(cx, x)], BOOL)
 
 
+@rule({math.floor: elementwise.FLOOR, math.ceil: elementwise.CEIL})
 def to_integer(op: Op, cx: Context, x: Symbol, /) -> Symbol:
     if (type := scalar_type(x)) and type.is_python and type != FLOAT:
         return as_symbol(as_index(cx, x))
     if type and type.dtype.kind != "f":
         raise no_native_form("rounding", x)
     return truncate(cx, cx.ir.emit(op, [_real(cx, x)], FLOAT))
-
-
-for _function in elementwise.LIBM:
-    rule(_function)(functools.partial(_libm, _function))
-rule(math.isnan)(functools.partial(_test, elementwise.ISNAN))
-rule(math.isinf)(functools.partial(_test, elementwise.ISINF))
-rule(math.isfinite)(functools.partial(_test, elementwise.ISFINITE))
-rule(math.floor)(functools.partial(to_integer, elementwise.FLOOR))
-rule(math.ceil)(functools.partial(to_integer, elementwise.CEIL))
 
 
 @rule(math.hypot)

@@ -23,7 +23,7 @@ from recursive.core.rules.numpy.operands import as_operand, is_numeric
 from recursive.core.rules.python import numbers
 from recursive.core.rules.registry import fold, runs_user_code
 from recursive.core.specialise import attributes, calls, dicts, sequences
-from recursive.core.specialise.builder import Condition, as_symbol
+from recursive.core.specialise.builder import Condition, as_condition, as_symbol
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     Built,
@@ -42,10 +42,6 @@ from recursive.core.support.remedies import Remedy
 
 _LARGEST_FOLDED_COUNT = 4096
 """Past this, folding `**`, `<<` or a repetition could take any amount of time and memory."""
-
-
-def as_condition(symbol: Symbol) -> Condition:
-    return symbol if isinstance(symbol, Value) else bool(static_value(symbol))
 
 
 def unary(cx: Context, operator: Operator, operand: Symbol) -> Symbol:

@@ -12,7 +12,6 @@ from recursive.core.analysis.liveness import Entry, leaves
 from recursive.core.datamodel.modes import reads_mode
 from recursive.core.ir import Node, Op
 from recursive.core.ops import control, python
-from recursive.core.ops.python import UNBOUND
 from recursive.core.rules import Context, Symbol, Unsupported, python_calls
 from recursive.core.rules.python import operators, preconditions, subscripts
 from recursive.core.specialise import attributes, calls, dicts, iteration, names, sequences
@@ -28,8 +27,8 @@ from recursive.core.specialise.symbols import (
     Built,
     Known,
     class_of,
-    is_constant,
     is_dynamic,
+    is_missing,
     lift,
     tuple_of,
 )
@@ -66,6 +65,29 @@ def _present(cx: Context, symbol: Symbol) -> Symbol:
     return symbol
 
 
+_SAME_AS: dict[Op, Callable[..., Symbol | None]] = {
+    python.CHECK_BOUND: _present,
+    python.GETITEM: subscripts.get_item,
+    python.SETITEM: subscripts.set_item,
+}
+_BUILTINS: dict[Op, object] = {
+    python.APPEND: list.append,
+    python.EXTEND: list.extend,
+    python.ITER: iter,
+    python.TO_TUPLE: tuple,
+}
+
+
+@_handles(*_SAME_AS)
+def _same_as(cx: Context, node: Node, *inputs: Symbol) -> Symbol | None:
+    return _SAME_AS[node.op](cx, *inputs)
+
+
+@_handles(*_BUILTINS)
+def _builtin(cx: Context, node: Node, *inputs: Symbol) -> Symbol:
+    return calls.call(cx, Known(_BUILTINS[node.op]), inputs)
+
+
 # Names
 
 
@@ -77,11 +99,6 @@ def _constant(cx: Context, node: Node) -> Symbol:
 @_handles(python.BIND)
 def _bind(cx: Context, node: Node, value: Symbol) -> Symbol:
     return value
-
-
-@_handles(python.CHECK_BOUND)
-def _check_bound(cx: Context, node: Node, value: Symbol) -> None:
-    _present(cx, value)
 
 
 @_handles(python.GLOBAL)
@@ -122,7 +139,7 @@ def _closure(cx: Context, node: Node, *parts: Symbol) -> Symbol:
 @_handles(python.GETATTR)
 def _getattr(cx: Context, node: Node, owner: Symbol) -> Symbol:
     found = attributes.get_attribute(cx, owner := cx.member(owner), node.attrs["name"])
-    if is_constant(found, UNBOUND) and reads_mode(node) and class_of(owner) in cx.program.with_mode:
+    if is_missing(found) and reads_mode(node) and class_of(owner) in cx.program.with_mode:
         return Known(True)
     return _present(cx, found)
 
@@ -130,16 +147,6 @@ def _getattr(cx: Context, node: Node, owner: Symbol) -> Symbol:
 @_handles(python.SETATTR)
 def _setattr(cx: Context, node: Node, owner: Symbol, value: Symbol) -> None:
     attributes.set_attribute(cx, owner, node.attrs["name"], value)
-
-
-@_handles(python.GETITEM)
-def _getitem(cx: Context, node: Node, container: Symbol, key: Symbol) -> Symbol:
-    return subscripts.get_item(cx, container, key)
-
-
-@_handles(python.SETITEM)
-def _setitem(cx: Context, node: Node, container: Symbol, key: Symbol, value: Symbol) -> None:
-    subscripts.set_item(cx, container, key, value)
 
 
 @_handles(python.CALL)
@@ -220,21 +227,6 @@ def _dict(cx: Context, node: Node, *flat: Symbol) -> Symbol:
     return dicts.new_dict(cx, zip(flat[::2], flat[1::2], strict=True))
 
 
-@_handles(python.APPEND)
-def _append(cx: Context, node: Node, target: Symbol, item: Symbol) -> None:
-    sequences.append(cx, cx.member(target), item)
-
-
-@_handles(python.EXTEND)
-def _extend(cx: Context, node: Node, target: Symbol, items: Symbol) -> None:
-    calls.call(cx, Known(list.extend), [target, items])
-
-
-@_handles(python.TO_TUPLE)
-def _to_tuple(cx: Context, node: Node, items: Symbol) -> Symbol:
-    return tuple_of(iteration.items_of(cx, items))
-
-
 @_handles(python.UNPACK)
 def _unpack(cx: Context, node: Node, iterable: Symbol) -> Symbols:
     targets, star = len(node.results), node.attrs.get("star")
@@ -244,11 +236,6 @@ def _unpack(cx: Context, node: Node, iterable: Symbol) -> Symbols:
     cx.ir.guard(len(items) >= targets - 1)
     end = len(items) - (targets - star - 1)
     return [*items[:star], sequences.new_list(cx, items[star:end]), *items[end:]]
-
-
-@_handles(python.ITER)
-def _iter(cx: Context, node: Node, iterable: Symbol) -> Symbol:
-    return calls.call(cx, Known(iter), [iterable])
 
 
 # Control flow

@@ -8,13 +8,12 @@ from recursive.annotations.join import members
 from recursive.annotations.types import INT, Scalar
 from recursive.core.ir import Value
 from recursive.core.objects.libraries import is_library
-from recursive.core.ops.python import UNBOUND
 from recursive.core.rules import Context, Size, Symbol, Unsupported
 from recursive.core.rules.numpy import indexing, joins
 from recursive.core.rules.python import operators
 from recursive.core.rules.registry import fold
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
-from recursive.core.specialise.builder import Condition, as_symbol
+from recursive.core.specialise.builder import Condition, as_condition, as_symbol
 from recursive.core.specialise.loading import is_type_expression
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
@@ -24,7 +23,7 @@ from recursive.core.specialise.symbols import (
     is_array,
     is_atom,
     is_built,
-    is_constant,
+    is_missing,
     no_native_form,
     scalar_type,
 )
@@ -59,7 +58,7 @@ def look_up(cx: Context, mapping: Symbol, key: Symbol, otherwise: Callable[[], S
     """An int that is known only at run time is compared with each key of a small dict."""
     if not (isinstance(key, Value) and indexing.is_integer(key)) or cx.loader.pin(key):
         found = dicts.lookup(cx, mapping, key)
-        return otherwise() if is_constant(found, UNBOUND) else found
+        return otherwise() if is_missing(found) else found
     wanted, keys = as_index(cx, key), dicts.keys(cx, mapping)
     if len(keys) > _MOST_COMPARED or not all(scalar_type(k) == INT for k in keys):
         raise Unsupported(
@@ -120,9 +119,9 @@ def _position(cx: Context, sequence: Symbol, key: Symbol) -> Size:
 def contains(cx: Context, container: Symbol, item: Symbol) -> Condition:
     ir, container = cx.ir, cx.member(container)
     if dicts.is_dict(container):
-        return not is_constant(dicts.lookup(cx, container, item), UNBOUND)
+        return not is_missing(dicts.lookup(cx, container, item))
     if isinstance(container, Known) and (folded := fold(lambda c, i: i in c, [container, item])):
-        return operators.as_condition(folded)
+        return as_condition(folded)
     with cx.atomically():
         if method := attributes.special_method(container, "__contains__"):
             return operators.truth(cx, calls.call(cx, method, [item]))

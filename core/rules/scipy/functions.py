@@ -29,16 +29,12 @@ _WORST_CONDITION = 1e12
 """SciPy warns of a matrix whose condition is near the reciprocal of epsilon."""
 
 
+@rule({"numpy.ma.getmask": Known(np.False_), "numpy.ma.is_masked": FALSE})
+@rule({"numpy.ma.isMaskedArray": FALSE, "scipy.sparse.issparse": FALSE})
 def _of_plain_data(answer: Symbol, cx: Context, x: Symbol, /) -> Symbol:
     if not (is_numeric(x) or sequences.is_sequence(x)):
         raise no_native_form("this test of", x)
     return answer
-
-
-rule("numpy.ma.getmask")(functools.partial(_of_plain_data, Known(np.False_)))
-rule("numpy.ma.is_masked", "numpy.ma.isMaskedArray", "scipy.sparse.issparse")(
-    functools.partial(_of_plain_data, FALSE)
-)
 
 
 def _floats(cx: Context, x: Symbol) -> Term:

@@ -13,7 +13,6 @@ from weakref import WeakSet
 
 from recursive.core.analysis.liveness import Entry, ResumePoint
 from recursive.core.base.bindings import Bindings
-from recursive.core.base.confined import ConfinedEmitter
 from recursive.core.base.emitter import Emitter
 from recursive.core.base.resume import Resumer
 from recursive.core.base.runtime import EMISSION
@@ -157,9 +156,7 @@ class Function:
         self._body.refresh()
 
     def _emitter(self, emission: Emission, graph: Graph) -> Emitter:
-        if self.sandbox:
-            return ConfinedEmitter(emission, graph, self.sandbox)
-        return Emitter(emission, graph)
+        return self.sandbox.emitter(emission, graph) if self.sandbox else Emitter(emission, graph)
 
     def __repr__(self) -> str:
         return f"<function {self.name} at {self.graph.span}>"

@@ -72,7 +72,7 @@ class Special(Hook):
                 methods[name] = objects.bind(member, target)
                 if not self.together:
                     break
-        return _with_methods(methods) if methods else target
+        return with_methods(methods) if methods else target
 
 
 class Iteration(Special):
@@ -117,7 +117,7 @@ class Pairs(Iteration):
             return ITERATION.stand_in(objects, found) if is_hooked else found
 
         item = objects.special(target, "__getitem__")
-        return _with_methods({"keys": list_keys, "__getitem__": item})
+        return with_methods({"keys": list_keys, "__getitem__": item})
 
 
 class Subscripting(Special):
@@ -143,7 +143,7 @@ class Subscripting(Special):
             target[key] = made = objects.resolve(target.default_factory)()
             return made
 
-        return _with_methods({"__getitem__": item})
+        return with_methods({"__getitem__": item})
 
 
 class ArrayConversion(Special):
@@ -180,7 +180,7 @@ class Read(Hook):
         return may_be_absent and defines(cls, "__getattr__")
 
     def stand_in(self, objects: Objects, target: Any) -> Any:
-        return _with_methods({"__getattribute__": functools.partial(objects.read, target)})
+        return with_methods({"__getattribute__": functools.partial(objects.read, target)})
 
 
 @dataclass(frozen=True)
@@ -215,7 +215,7 @@ class Write(Hook):
     def stand_in(self, objects: Objects, target: Any) -> Any:
         write = functools.partial(objects.write, target)
         delete = functools.partial(objects.delete, target)
-        return _with_methods({"__setattr__": write, "__delattr__": delete})
+        return with_methods({"__setattr__": write, "__delattr__": delete})
 
 
 TRUTH = Special(("__bool__", "__len__"))
@@ -248,7 +248,7 @@ def _declared(read: Callable[[type], Any], cls: type) -> Any:
         return ()
 
 
-def _with_methods(methods: dict[str, Any]) -> object:
+def with_methods(methods: dict[str, Any]) -> object:
     """An object with these special methods. They are slots, so calling one adds no frame."""
     cls, setters = _class_with(tuple(methods))
     instance = cls()

@@ -82,7 +82,7 @@ def signature_for_callers(fn: FunctionType, owner: type | None = None) -> Signat
     """As `signature_of`, but it looks behind the wrappers that only pass their arguments on."""
     seen = set()
     while hasattr(fn, "__wrapped__") and fn not in seen:
-        from recursive.core.frontend.forwarding import forwards_to_wrapped
+        from recursive.core.frontend.functions import forwards_to_wrapped
 
         if not forwards_to_wrapped(fn):
             break

@@ -8,16 +8,21 @@ import re
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from inspect import Parameter
 from types import FunctionType
 from typing import TypeVar
 
 from recursive.core.frontend.limits import deep_stack
 from recursive.core.frontend.source import Definition, Location, locate, parse, source_from_text
-from recursive.core.ir import Graph
+from recursive.core.ir import Graph, Node
+from recursive.core.objects.introspection import captured_by
 from recursive.core.objects.stored import stored_in
+from recursive.core.ops import python
+from recursive.core.support.errors import CompileError
 from recursive.core.support.meters import timed
 
 T = TypeVar("T")
+_SPREADS: dict[object, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
 
 
 @contextlib.contextmanager
@@ -97,3 +102,39 @@ def graphs_from_source(text: str, path: str, module_names: Iterable[str] = ()) -
             for node in tree.body
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         }
+
+
+def forwards_to_wrapped(wrapper: FunctionType) -> bool:
+    """Whether a decorator's wrapper hands on its arguments untouched: `fn(self, *args, **kwargs)`.
+
+    What `fn` declares of its parameters then holds for the wrapper's callers too. Any other wrapper
+    may convert, add or drop arguments.
+    """
+    wrapped = vars(wrapper).get("__wrapped__")
+    if type(wrapped) is not FunctionType:
+        return False
+    try:
+        graph = graph_of(wrapper)
+    except CompileError:
+        return False
+    parameters = graph.signature.parameters
+    spelling = [_SPREADS.get(parameter.kind) for parameter in parameters.values()]
+    code, named = wrapped.__code__, tuple(parameters)[:-2]
+    if spelling != [None] * len(named) + ["*", "**"] or wrapper.__defaults__:
+        return False
+    if named != code.co_varnames[: code.co_argcount][: len(named)]:
+        return False
+    arguments = graph.body.params[len(graph.free_variables) :]
+    names = {name for name, value in captured_by(wrapper).items() if value is wrapped}
+
+    def is_forwarding(node: Node) -> bool:
+        if node.op is not python.CALL or not (callee := node.inputs[0].node):
+            return False
+        is_wrapped = callee.op is python.CELL_GET and callee.attrs["name"] in names
+        is_as_given = (
+            list(node.inputs[1:]) == arguments and list(node.attrs["keywords"]) == spelling
+        )
+        return is_wrapped and is_as_given
+
+    users = [*arguments[-2].users, *arguments[-1].users]
+    return bool(users) and all(map(is_forwarding, users))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 from array import array as python_array
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +13,13 @@ from numpy.lib.array_utils import byte_bounds
 
 from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import guards
+from recursive.core.sandbox.names import listed_name
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
 
+VIEW = "view"
+_NEVER_CALLED = (bool, dict, float, int, list, str, tuple, type(None), np.ndarray)
 _MT19937_WORDS = 624
 _PHILOX_WORDS = 4
 
@@ -173,3 +177,45 @@ def checked_state(state: Any) -> Any:
     if not all(0 <= position <= limit for position, limit in positions):
         raise ValueError("the position in this generator's state is out of range")
     return state
+
+
+class Masking:
+    """Keeps masked arrays apart from a `view` attribute that confined code controls.
+
+    `numpy.ma` copies an operand's attributes into its result, and then calls
+    `result.view(ndarray)`. A `view` of the program's would so be handed the real class, which makes
+    arrays of any memory. An operator such as `**` is enough, and no guard can stand in front of
+    that. So a program may have masked arrays or a `view` of its own, and whichever comes second is
+    refused.
+    """
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._feature: str | None = None
+        """The one of the two that the program has asked for."""
+
+    def note_member(self, value: object) -> None:
+        """Call before the program gets a listed member of a module."""
+        if value is collections.namedtuple:  # which makes attributes of any name
+            self._note(VIEW)
+        elif (listed_name(value) or "").startswith("numpy.ma:"):
+            self._note("masks")
+
+    def note_class(self, cls: type) -> None:
+        """Call before the program is handed an instance."""
+        if issubclass(cls, np.ma.MaskedArray):
+            self._note("masks")
+
+    def note_names(self, names: Container[str]) -> None:
+        """Call before some object can get these attributes, with any values."""
+        if VIEW in names:
+            self._note(VIEW)
+
+    def note_values(self, attributes: dict[str, Any]) -> None:
+        if type(attributes.get(VIEW)) not in _NEVER_CALLED:
+            self._note(VIEW)
+
+    def _note(self, feature: str) -> None:
+        if self._feature not in (None, feature):
+            self._sandbox.require("numpy", "use masked arrays and have a `view` of its own")
+        self._feature = feature

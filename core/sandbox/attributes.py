@@ -17,15 +17,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recursive.core.base.unsaved import Unsaved, refuse
+from recursive.core.datamodel.hooks import with_methods
 from recursive.core.objects.introspection import is_class, is_module
 from recursive.core.objects.libraries import is_generated
 from recursive.core.objects.mro import ABSENT, class_member, definers
 from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import classes, guards, members
-from recursive.core.sandbox.masking import VIEW
+from recursive.core.sandbox.arrays import VIEW
+from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.names import home_of, is_own, referent
 from recursive.core.sandbox.namespaces import Namespace, exact
-from recursive.core.sandbox.specials import is_special
 from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, StandIn
 
 if TYPE_CHECKING:
@@ -36,18 +37,17 @@ _JUDGED_SINGLY: tuple[Any, ...] = (
     *(types.FunctionType, types.MethodType, types.ModuleType),
 )
 """Classes for which the check depends on the instance, and so cannot be cached by class."""
-_OF_FUNCTIONS = ("__defaults__", "__kwdefaults__", "__wrapped__")
+_OF_FUNCTIONS = ("__defaults__", "__func__", "__kwdefaults__", "__self__", "__wrapped__")
 _OF_WRAPPERS = members.LABELS | {"__annotations__", "__wrapped__"}
 """What `functools.update_wrapper` gives to an instance."""
 _MARKS = "_recursive_"
 
 
 class Attributes:
-    is_special = staticmethod(is_special)
-
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self.readable: dict[str, set[type]] = collections.defaultdict(set)
+        """By name, the classes whose instances are known to need no check. The sets grow."""
         self.writable: dict[str, set[type]] = collections.defaultdict(set)
         self.restoring: dict[int, list[tuple[Any, list[Any]]]] = {}
         """For each object whose `__setstate__` is running, the dicts that it took as its own."""
@@ -109,13 +109,14 @@ class Attributes:
         return self._of_instance(owner, name)
 
     def gate(self, owner: object, name: str) -> Any:
+        """An object on which Python's own look-up of `name`, which is not special, is safe."""
         if self.is_free_on(owner, name):
             return owner
         return types.SimpleNamespace(**{name: self.read(owner, name)})
 
     def is_reserved(self, hook: str, name: object) -> bool:
-        """A name that is not exactly a `str` can come only from confined code, so it is let by."""
-        if type(name) is not str:
+        """Whether one of `ATTRIBUTE_HOOKS` must leave this name to `read_reserved`."""
+        if type(name) is not str:  # it can come only from confined code
             return False
         self._sandbox.masking.note_names([name])
         if not is_special(name) or name == "__array_struct__":
@@ -143,9 +144,7 @@ class Attributes:
         cls = type(owner)
         function = owner.__func__ if cls is types.MethodType else owner
         if type(function) is types.FunctionType and is_own(function):
-            is_part = name in ("__func__", "__self__", *_OF_FUNCTIONS) and not is_generated(
-                function
-            )
+            is_part = name in _OF_FUNCTIONS and not is_generated(function)
             if is_part or self.is_free_on(function, name):
                 return getattr(owner, name)
         if guards.of_member(cls, name) and _library_definer(cls, name):
@@ -270,8 +269,9 @@ class Attributes:
         delattr(owner, name)
 
     def write_gate(self, owner: object, name: str) -> Any:
+        """An object on which Python's own assignment or deletion of `name` is safe."""
         if guards.of_setter(type(owner), name):
-            return _Assignee(self, owner)
+            return with_methods({"__setattr__": functools.partial(self.write, owner)})
         self.check_write(owner, name)
         return owner
 
@@ -279,14 +279,6 @@ class Attributes:
         subject = unguarded(owner)
         label = subject if is_class(subject) or is_module(subject) else type(subject)
         self._sandbox.require(module or "builtins", f"{verb} `{label.__name__}.{name}`")
-
-
-class _Assignee:
-    def __init__(self, attributes: Attributes, owner: object) -> None:
-        vars(self).update(attributes=attributes, owner=owner)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        vars(self)["attributes"].write(vars(self)["owner"], name, value)
 
 
 def _library_definer(cls: type, name: str) -> type | None:

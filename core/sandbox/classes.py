@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.objects.policy import ATTRIBUTE_HOOKS
+from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import members
+from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, is_special
 from recursive.core.sandbox.names import is_loaded, is_own, package_of
-from recursive.core.sandbox.refusal import Forbidden
-from recursive.core.sandbox.specials import is_special
-from recursive.core.sandbox.standins import Inert
+from recursive.core.sandbox.standins import Forbidden, Inert
 from recursive.core.support.reachable import breadth_first
 
 if TYPE_CHECKING:
@@ -56,6 +55,14 @@ class _ConstructorLock:
 
 
 def check(sandbox: Sandbox, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
+    """Call on a class's members, and first on the namespace that it is to be made from.
+
+    That one has `__module__` in it, and gains an entry that seals the class once it is made.
+    A special method that is not listed is replaced by a stand-in.
+    """
+    if sandbox.is_open:
+        return
+    bases = tuple(map(unguarded, bases))
     is_metaclass = any(issubclass(base, type) for base in bases)
     for base in bases:
         if not _may_inherit(base, is_metaclass):
@@ -84,8 +91,11 @@ def check(sandbox: Sandbox, name: str, bases: tuple[type, ...], namespace: dict[
 def check_names(
     sandbox: Sandbox, name: str, bases: tuple[type, ...], keys: dict[str, bool]
 ) -> None:
-    """Refuse early what `check` is sure to, so that a stand-in can take the place of the class."""
-    is_metaclass = any(issubclass(base, type) for base in bases)
+    """Refuse early what `check` is sure to, so that a stand-in can take the place of the class.
+
+    `keys` says of each member whether it is a function.
+    """
+    is_metaclass = any(issubclass(unguarded(base), type) for base in bases)
     for key, is_function in keys.items():
         # Any `isinstance` in the process may call this hook, so no stand-in can be left in it.
         is_replaceable = is_function and not is_metaclass and key != "__subclasshook__"
@@ -98,7 +108,7 @@ def _permission_for(key: str) -> str:
 
 
 def check_dataclass(sandbox: Sandbox, cls: type, fields: list[str]) -> None:
-    """Its generated methods would reach the real descriptors, such as that of `strides`."""
+    """Call first: its generated methods are not confined, and could reach the real `strides`."""
     for base, needs in ((np.ndarray, "numpy"), (type, "builtins")):
         if issubclass(cls, base):
             sandbox.require(needs, f"derive the dataclass `{cls.__name__}` from `{base.__name__}`")

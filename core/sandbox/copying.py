@@ -14,7 +14,7 @@ import operator
 import re
 import types
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,11 +22,8 @@ from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.sandbox import guards, members
 from recursive.core.sandbox.names import home_of, is_own, referent
 from recursive.core.sandbox.namespaces import Namespace, exact
-from recursive.core.sandbox.refusal import Forbidden
-from recursive.core.sandbox.standins import StandIn
-
-if TYPE_CHECKING:
-    from recursive.core.sandbox.sandbox import Sandbox
+from recursive.core.sandbox.sandbox import Sandbox
+from recursive.core.sandbox.standins import Forbidden, StandIn
 
 _ATOMS = (bool, bytes, complex, float, int, range, str, types.NoneType, types.EllipsisType)
 _SHARED = (

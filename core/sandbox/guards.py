@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from numpy.typing import NDArray
 
 from recursive.core.objects.introspection import is_class
-from recursive.core.sandbox import catalogue
+from recursive.core.sandbox.names import listed_name
 from recursive.core.sandbox.standins import Guarded, GuardedClass, GuardedIndexer
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _setters: dict[tuple[type | str, str], Check] = {}
 
 
 def function(*names: str) -> Callable[[CheckT], CheckT]:
-    """Declare the guard of these entries of the catalogue."""
+    """Declare the guard of these entries of `SAFE`."""
     return functools.partial(_register, _functions, names)
 
 
@@ -48,13 +48,13 @@ def _register(table: dict[Any, Check], keys: Any, check: CheckT) -> CheckT:
 
 
 def has_guard(value: object) -> bool:
-    return catalogue.name_of(value) in _functions
+    return listed_name(value) in _functions
 
 
 def guard(sandbox: Sandbox, value: object) -> Guarded | None:
     if not has_guard(value):
         return None
-    check = functools.partial(_functions[str(catalogue.name_of(value))], sandbox, value)
+    check = functools.partial(_functions[str(listed_name(value))], sandbox, value)
     if is_class(value) or value is NDArray:  # which kind of alias that is depends on the version
         return GuardedClass(value, check)
     return Guarded(value, check) if callable(value) else GuardedIndexer(value, check)

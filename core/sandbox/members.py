@@ -1,9 +1,13 @@
-"""The members of library classes that need no permission. A class that is not here is opaque."""
+"""The special names, and the members of library classes that need no permission.
+
+A class that is not here is opaque.
+"""
 
 from __future__ import annotations
 
 import abc
 import array
+import builtins
 import collections
 import collections.abc
 import contextlib
@@ -34,11 +38,11 @@ import warnings
 
 import numpy as np
 
+from recursive.core.objects.introspection import is_dunder
 from recursive.core.objects.libraries import CACHE_WRAPPER
 from recursive.core.objects.mro import nearest_base
 from recursive.core.ops import python
-from recursive.core.sandbox import catalogue
-from recursive.core.sandbox.names import is_own
+from recursive.core.sandbox.names import SAFE, is_own, listed_name
 from recursive.core.sandbox.namespaces import Namespace
 from recursive.core.sandbox.standins import Stream
 
@@ -57,6 +61,8 @@ PROTOCOLS = _dunders("""
 
 OF_METACLASSES = _dunders("call contains getitem init iter len new prepare repr str")
 """All that a loaded metaclass may define. Its classes must hash and compare by identity."""
+ATTRIBUTE_HOOKS = ("__getattr__", "__getattribute__")
+"""Methods that could make up any special attribute. Generated code keeps them from it, by name."""
 LABELS = _dunders("doc module name qualname")
 OWN_SPECIALS = _dunders("""
     aenter aexit aiter anext await class_getitem constants copy deepcopy del delattr delete get
@@ -74,7 +80,7 @@ _ARRAY = """
     transpose var view __array_struct__
 """
 _LIMITS = "bits dtype max min"
-_DRAWS = " ".join(catalogue.SAFE["numpy.random"])
+_DRAWS = " ".join(SAFE["numpy.random"])
 _HASHES = {type(hashlib.sha256()), type(hashlib.sha3_256()), hashlib.blake2b, hashlib.blake2s}
 _STREAMS = (io.BytesIO, io.StringIO)
 _LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Semaphore)
@@ -130,7 +136,7 @@ _LISTED: dict[type, str] = {
     logging.Logger: """
         critical debug error exception getEffectiveLevel info isEnabledFor log warning
     """,
-    random.Random: " ".join(catalogue.SAFE["random"]),
+    random.Random: " ".join(SAFE["random"]),
     warnings.WarningMessage: "category message",
     array.array: """
         append byteswap count extend frombytes fromlist fromunicode index insert itemsize pop remove
@@ -155,12 +161,8 @@ _CONTAINERS = (
     *(collections.Counter, collections.OrderedDict, collections.defaultdict, collections.deque),
 )
 _INTERFACES = [
-    *(
-        it
-        for name, it in vars(collections.abc).items()
-        if name in catalogue.SAFE["collections.abc"]
-    ),
-    *(getattr(numbers, name) for name in catalogue.SAFE["numbers"]),
+    *(it for name, it in vars(collections.abc).items() if name in SAFE["collections.abc"]),
+    *(getattr(numbers, name) for name in SAFE["numbers"]),
     contextlib.AbstractContextManager,
 ]
 _WHOLLY_SAFE: tuple[type, ...] = (
@@ -210,6 +212,43 @@ MAY_HOLD_ANYTHING = frozenset(
 """Listed members whose value did not come from confined code, and so has to be checked."""
 
 
+_DEFINERS = (
+    *(builtins, type, property, super, classmethod, BaseException),
+    *(bytes, complex, dict, float, int, list, set, str, np.dtype, np.generic, np.ndarray, np.ufunc),
+    *(it for it in vars(types).values() if isinstance(it, type)),
+)
+"""Their dunder names are read at run time, so a protocol of a new release is special too."""
+
+_LOOKED_FOR = """
+    abc_tpflags aenter aexit annotate annotate_func annotations_cache associated_array_dtype bound
+    buffer cached callable_proto_members_only classcell classdictcell constants constraints enter
+    exit file firstlineno fspath getattr getinitargs getnewargs_ex is_sealed items_in length_hint
+    match_args members missing new_member no_type_check non_callable_proto_members notes orig_bases
+    orig_class overloads path post_init prepare_scriptable protocol_attrs record release_buffer
+    replace seal setmask signature slotnames slots static_attributes supertype type_params
+    warningregistry weakref
+"""
+"""Those that are looked for, though none of the above has them."""
+
+_FAMILIES = (
+    *("__array", "__arrow", "__ctype", "__cuda", "__dask", "__dataclass", "__dlpack"),
+    *("__forward_", "__numpy", "__pyx", "__reduce", "__setstate", "__sycl", "__typing"),
+)
+_MACHINERY = ("_basedict", "_create_", "_optinfo")
+"""A masked array takes the first and last for its own attributes. The other makes an enum."""
+
+_DEFINED = (name for definer in _DEFINERS for name in dir(definer) if is_dunder(name))
+_SPECIAL = _dunders(_LOOKED_FOR).union(_DEFINED, _MACHINERY)
+
+
+def is_special(name: str) -> bool:
+    """Whether Python, its standard library, NumPy or we act on this name, whichever object has it.
+
+    Any other name with double underscores, such as `__version__`, is as inert as a plain one.
+    """
+    return name in _SPECIAL or (name.startswith(_FAMILIES) and is_dunder(name))
+
+
 def is_ours(cls: type) -> bool:
     """Whether this is `Module` or one of its containers, which lie above this package."""
     return cls.__module__ in ("recursive.module", "recursive.containers")
@@ -240,5 +279,5 @@ def is_record(cls: type) -> bool:
 
 
 def is_safe_base(cls: type) -> bool:
-    is_listed_error = issubclass(cls, BaseException) and catalogue.name_of(cls) is not None
+    is_listed_error = issubclass(cls, BaseException) and listed_name(cls) is not None
     return cls in _BASES or is_ours(cls) or is_listed_error

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from recursive.core.base.runtime import EMISSION
+from recursive.core.library.facts import Fact
 from recursive.core.objects.introspection import is_class, is_module
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.policy import unguarded
 from recursive.core.objects.stored import STORED
-from recursive.core.sandbox import catalogue
 from recursive.core.sandbox.standins import Inert
 
 _PUBLIC_FACES = {
@@ -25,6 +25,12 @@ _PUBLIC_FACES = {
 }
 _WITH_HOMELESS_MEMBERS = ("numpy", "scipy.special", "scipy.linalg.blas", "scipy.linalg.lapack")
 _HIDDEN_CLASSES = ("types", "numpy.dtypes")
+
+SAFE = Fact.SAFE.by_owner
+
+_names: dict[int, tuple[str, object]] = {}
+"""By identity, with the object to keep that unique."""
+_unindexed = list(SAFE)
 
 
 def referent(value: Any) -> Any:
@@ -83,7 +89,7 @@ def name_of(value: Any) -> str | None:
         return f"{public_face(value.__name__)}:"
     if type(value) in (BuiltinFunctionType, MethodType) and (method := _method_name(value)):
         return method
-    if listed := catalogue.name_of(value):
+    if listed := listed_name(value):
         return listed
     qualname = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     for module in _candidate_modules(value):
@@ -98,7 +104,7 @@ def name_of(value: Any) -> str | None:
 def _method_name(method: Any) -> str | None:
     """For a method of a library object that has a name itself, as `np.add.reduce` is."""
     owner = method.__self__
-    if owner is None or is_module(owner) or catalogue.name_of(method):
+    if owner is None or is_module(owner) or listed_name(method):
         return None
     path = name_of(owner)
     is_found = path and getattr(owner, method.__name__, None) == method
@@ -124,3 +130,25 @@ def _is_at(value: object, module: str, qualname: str) -> bool:
         found = vars(found).get(part) if is_module(found) else getattr(found, part, None)
     is_bound = type(value) in (BuiltinFunctionType, MethodType)  # made anew at each look-up
     return found is value or (is_bound and type(found) is type(value) and found == value)
+
+
+def listed_name(value: object) -> str | None:
+    """The name that `SAFE` lists an object under. Numbers and strings have no identity to go by."""
+    if id(value) not in _names:
+        for module in [module for module in _unindexed if module in sys.modules]:
+            _index(module)
+    return _names.get(id(value), (None,))[0]
+
+
+def _index(module: str) -> None:
+    members = vars(sys.modules[module])
+    if module == "recursive":  # which imports each name at its first use
+        members = {name: getattr(sys.modules[module], name) for name in SAFE[module]}
+    present = [(name, members[name]) for name in sorted(SAFE[module]) if name in members]
+    # An object's own name comes before its aliases, such as `np.intp`, which vary by platform.
+    present.sort(key=lambda pair: getattr(pair[1], "__name__", None) != pair[0])
+    for name, member in present:
+        if member is not None and not isinstance(member, int | float | str):
+            _names.setdefault(id(member), (f"{module}:{name}", member))
+    if not getattr(members.get("__spec__"), "_initializing", False):
+        _unindexed[:] = [other for other in _unindexed if other != module]

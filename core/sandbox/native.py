@@ -15,8 +15,9 @@ import numpy as np
 from recursive.core.objects.introspection import is_module
 from recursive.core.objects.policy import unguarded
 from recursive.core.rules import registry
-from recursive.core.sandbox.refusal import Forbidden
-from recursive.core.sandbox.standins import Guarded, StandIn, Stream
+from recursive.core.sandbox.standins import Forbidden, Guarded, StandIn, Stream
+from recursive.core.specialise.calls import Keywords
+from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     Built,
@@ -31,9 +32,8 @@ from recursive.core.support.remedies import Remedy
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
-    from recursive.core.specialise.calls import Keywords
-    from recursive.core.specialise.context import Context
 
+_PLAIN = (np.ndarray, list, tuple, dict, int, float, type(None))
 _SAFE_RULES = (copy.copy, copy.deepcopy, getattr, hasattr, setattr)
 """Guarded functions whose rules come back here for each attribute, or take only numbers."""
 
@@ -53,13 +53,9 @@ class NativeRules:
             return None
         if name == "__class__" and not (is_built(owner, super) or issubclass(cls, StandIn)):
             return Known(self._sandbox.admit(cls))
-        if cls in (np.ndarray, list, tuple, dict, int, float, type(None)) and not hasattr(
-            cls, name
-        ):
+        if cls in _PLAIN and not hasattr(cls, name):
             return None
-        raise Unsupported(
-            f"`.{name}` of {describe(owner)} is checked in loaded code", Remedy.USE_ORIGINAL
-        )
+        raise _checked(f"`.{name}` of {describe(owner)}")
 
     def _member(self, cx: Context, module: Any, name: str) -> Symbol | None:
         try:
@@ -69,23 +65,16 @@ class NativeRules:
         except AttributeError:
             found = None
         if (found is None and name not in vars(module)) or type(found) is Stream:
-            raise Unsupported(
-                f"`{module.__name__}.{name}` is checked in loaded code", Remedy.USE_ORIGINAL
-            )
+            raise _checked(f"`{module.__name__}.{name}`")
         return Known(found) if isinstance(found, StandIn) else None
 
     def check_write(self, owner: Symbol, name: str) -> None:
         if not self._sandbox.attributes.is_freely_written(class_of(owner), name):
-            raise Unsupported(
-                f"assigning `.{name}` of {describe(owner)} is checked in loaded code",
-                Remedy.USE_ORIGINAL,
-            )
+            raise _checked(f"assigning `.{name}` of {describe(owner)}")
         try:
             self._sandbox.masking.note_names([name])
         except Forbidden:
-            raise Unsupported(
-                f"assigning `.{name}` is checked in loaded code", Remedy.USE_ORIGINAL
-            ) from None
+            raise _checked(f"assigning `.{name}`") from None
 
     def call(
         self, cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Keywords
@@ -94,9 +83,7 @@ class NativeRules:
         if callee is isinstance and len(args) == 2 and not _is_stand_in(cx.member(args[0])):
             return registry.apply(cx, isinstance, [args[0], _real_classes(args[1])], kwargs)
         if callee is isinstance or (callee is callable and any(map(_is_stand_in, args))):
-            raise Unsupported(
-                f"this call of `{callee.__name__}` is checked in loaded code", Remedy.USE_ORIGINAL
-            )
+            raise _checked(f"this call of `{callee.__name__}`")
         if not isinstance(callee, StandIn):
             return None
         if not isinstance(callee, Guarded):
@@ -107,9 +94,11 @@ class NativeRules:
             return Known(self._sandbox.admit(found.value))
         if any(callee.original is safe for safe in _SAFE_RULES):
             return registry.apply(cx, callee.original, args, kwargs)
-        raise Unsupported(
-            f"`{name_of(callee.original)}` is checked in loaded code", Remedy.USE_ORIGINAL
-        )
+        raise _checked(f"`{name_of(callee.original)}`")
+
+
+def _checked(what: str) -> Unsupported:
+    return Unsupported(f"{what} is checked in loaded code", Remedy.USE_ORIGINAL)
 
 
 def _is_stand_in(symbol: Symbol) -> bool:

@@ -9,7 +9,7 @@ import re
 import string
 import types
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from recursive.core.frontend import support
 from recursive.core.objects.introspection import is_class
@@ -17,10 +17,8 @@ from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import guards, members
 from recursive.core.sandbox.names import is_own
 from recursive.core.sandbox.namespaces import Namespace, exact
-from recursive.core.sandbox.refusal import Forbidden
-
-if TYPE_CHECKING:
-    from recursive.core.sandbox.sandbox import Sandbox
+from recursive.core.sandbox.sandbox import Sandbox
+from recursive.core.sandbox.standins import Forbidden
 
 _ABSENT = object()
 

@@ -14,27 +14,27 @@ from typing import TYPE_CHECKING, Any, Final, NoReturn
 
 import numpy as np
 
-from recursive.core.ir import Node
+from recursive.core.base.function import Emission
+from recursive.core.ir import Graph, Node
 from recursive.core.objects.introspection import is_class, is_dunder, is_module
 from recursive.core.objects.mro import ABSENT
-from recursive.core.objects.policy import unguarded
 from recursive.core.ops import python
-from recursive.core.sandbox import catalogue, classes, guards, members, names
+from recursive.core.sandbox import classes, guards, members, names
+from recursive.core.sandbox.arrays import Masking
 from recursive.core.sandbox.attributes import Attributes
-from recursive.core.sandbox.masking import Masking
-from recursive.core.sandbox.names import home_of, is_own, is_within
+from recursive.core.sandbox.emitter import ConfinedEmitter
+from recursive.core.sandbox.members import is_special
+from recursive.core.sandbox.names import SAFE, home_of, is_own, is_within, listed_name
 from recursive.core.sandbox.namespaces import Namespace
-from recursive.core.sandbox.refusal import Forbidden
 from recursive.core.sandbox.settings import Settings
-from recursive.core.sandbox.specials import is_special
-from recursive.core.sandbox.standins import GuardedClass, Inert, StandIn, Stream
+from recursive.core.sandbox.standins import Forbidden, GuardedClass, Inert, StandIn, Stream
 from recursive.core.support.errors import ArchiveError
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.native import NativeRules
 
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, type(np.sum), type(np.random.default_rng))
-_SAFE_PACKAGES = {module.partition(".")[0] for module in catalogue.SAFE} - {"io", "threading"}
+_SAFE_PACKAGES = {module.partition(".")[0] for module in SAFE} - {"io", "threading"}
 """The packages whose instances may all be held. The two left out have files and threads."""
 _HARMLESS_GLOBALS = ("__debug__", "__doc__", "__file__", "__name__")
 _DATA = (bool, bytes, complex, float, int, str, type(None), np.generic, np.ndarray, np.dtype)
@@ -45,7 +45,8 @@ class Sandbox:
 
     EVERYTHING: Final = ("*",)
     name_of = staticmethod(names.name_of)
-    refusal = Forbidden
+    check_class, check_member_names = classes.check, classes.check_names
+    check_dataclass = classes.check_dataclass
 
     def __init__(self, allow: Iterable[str] = ()) -> None:
         self.is_open = allow is self.EVERYTHING
@@ -79,24 +80,6 @@ class Sandbox:
             raise ArchiveError(f"the archive needs `{name}`: {error}") from None
         return found
 
-    def check_class(self, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
-        """Call on a class's members, and first on the namespace that it is to be made from.
-
-        That one has `__module__` in it, and gains an entry that seals the class once it is made.
-        A special method that is not listed is replaced by a stand-in.
-        """
-        if not self.is_open:
-            classes.check(self, name, tuple(map(unguarded, bases)), namespace)
-
-    def check_member_names(self, name: str, bases: tuple[type, ...], keys: dict[str, bool]) -> None:
-        """Call before making a class. `keys` says of each member whether it is a function."""
-        if not self.is_open:
-            classes.check_names(self, name, tuple(map(unguarded, bases)), keys)
-
-    def check_dataclass(self, cls: type, fields: list[str]) -> None:
-        """Call before `dataclass` writes methods for `cls`, since those are not confined."""
-        classes.check_dataclass(self, cls, fields)
-
     def check_attribute(self, owner: object, name: str) -> None:
         """Call before restoring an attribute of an instance, a class or a function."""
         if not self.is_open:
@@ -126,6 +109,7 @@ class Sandbox:
         return self.admit(value)
 
     def check_global(self, name: str) -> None:
+        """Call before confined code assigns or deletes a global."""
         if is_special(name) or not name.isidentifier():
             self.require("builtins", f"assign the global `{name}`")
         self.masking.note_names([name])
@@ -151,6 +135,9 @@ class Sandbox:
             raise refusal.at(node.span) from None
         except (AttributeError, ImportError):
             return ABSENT
+
+    def emitter(self, emission: Emission, graph: Graph) -> ConfinedEmitter:
+        return ConfinedEmitter(emission, graph, self)
 
     @functools.cached_property
     def native(self) -> NativeRules:
@@ -180,7 +167,7 @@ class Sandbox:
             return value if self._may_hold(home_of(value) or "") else _inert(value)
         if guarded := guards.guard(self, value):
             return guarded
-        if catalogue.name_of(value) or self.allows(home_of(value) or "builtins"):
+        if listed_name(value) or self.allows(home_of(value) or "builtins"):
             return value
         if not is_class(value):
             return _inert(value)
@@ -222,7 +209,7 @@ class Sandbox:
         home = home_of(module) or ""
         if home == "sys" and name in ("stderr", "stdout") and not self.allows(home):
             return Stream(name)
-        if name in catalogue.SAFE.get(home, ()) or name in ("__name__", "__version__"):
+        if name in SAFE.get(home, ()) or name in ("__name__", "__version__"):
             return self._admit_member(getattr(module, name))
         action, needs = f"use `{home}.{name}`", home.partition(".")[0]
         if is_dunder(name) and (is_special(name) or not is_own(module)):
@@ -247,8 +234,8 @@ class Sandbox:
     def _is_open_member(self, home: str, value: Any) -> bool:
         if is_module(value):
             return self._may_hold(home_of(value) or "")
-        if catalogue.name_of(value) or not self.allows(home):
-            return catalogue.name_of(value) is not None
+        if listed_name(value) or not self.allows(home):
+            return listed_name(value) is not None
         if type(value) in (dict, frozenset, list, set, tuple):  # it may be a table of imports
             items = [*value, *value.values()] if type(value) is dict else value
             return home == "sys" or all(self._is_open_member(home, item) for item in items)
@@ -256,14 +243,14 @@ class Sandbox:
 
     def _may_hold(self, module: str) -> bool:
         """Whether this is a permitted module, or a package on the way to one."""
-        wanted = (*catalogue.SAFE, *self.allow)
+        wanted = (*SAFE, *self.allow)
         return self.allows(module) or any(is_within(inner, module) for inner in wanted)
 
 
 def _is_product(value: Any) -> bool:
     """Whether a callable is a closure or a bound method, and so came from a permitted object."""
     if type(value) is FunctionType:
-        return "<locals>" in value.__code__.co_qualname and not catalogue.name_of(value)
+        return "<locals>" in value.__code__.co_qualname and not listed_name(value)
     return (
         type(value) is BuiltinFunctionType
         and not is_module(value.__self__)

@@ -11,11 +11,15 @@ import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from types import GeneratorType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.sandbox.refusal import Forbidden
+from recursive.core.sandbox import guards
+from recursive.core.sandbox.standins import Forbidden
+
+if TYPE_CHECKING:
+    from recursive.core.sandbox.sandbox import Sandbox
 
 SWITCHES = frozenset(["__enter__", "catch_warnings", "set_printoptions", "setbufsize", "seterr"])
 """Code that names none of these, and yields in no `with`, leaves the settings as it found them."""
@@ -93,3 +97,36 @@ def _write(changes: dict[str, Any]) -> None:
         np.seterr(**{mode: settings[mode] for mode in _MODES})
         np.setbufsize(settings["bufsize"])
         np.set_printoptions(**_printing(settings))
+
+
+# Guards for what changes the settings
+
+
+@guards.function("numpy:seterr", "numpy:set_printoptions", "numpy:setbufsize")
+@guards.member(np.errstate, "__enter__")
+@guards.member(type(np.printoptions()), "__enter__")
+def _switch(sandbox: Sandbox, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not sandbox.settings.is_in_scope:
+        sandbox.require("numpy", f"call `{original.__name__}` where nothing would undo it")
+    return original(*args, **kwargs)
+
+
+@guards.function("warnings:catch_warnings")
+@contextmanager
+def _catch_warnings(sandbox: Sandbox, original: Any, **options: Any) -> Iterator[Any]:
+    if "module" in options:
+        sandbox.require("warnings", "give `catch_warnings` a module to change")
+    catching = sandbox.settings.catching
+    with ExitStack() as manager:
+        log = manager.enter_context(original(**options))
+        if not sandbox.allows("warnings"):
+            catching[manager] = Forbidden("leave `catch_warnings` open", "warnings")
+            manager.callback(catching.pop, manager, None)
+        yield log
+
+
+@guards.function("warnings:filterwarnings", "warnings:simplefilter")
+def _filter_warnings(sandbox: Sandbox, original: Any, *args: Any, **kwargs: Any) -> None:
+    if not sandbox.settings.catching:
+        sandbox.require("warnings", "change the warning filters outside `catch_warnings`")
+    original(*args, **kwargs)

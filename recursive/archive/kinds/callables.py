@@ -38,7 +38,7 @@ from recursive.core.objects.mro import class_member
 from recursive.core.objects.parts import CODE
 from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import Forbidden
-from recursive.core.sandbox.specials import is_special
+from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.standins import Inert
 
 _COPY_ATTRIBUTES = ("contextmanager", "errstate", "lru_cache", "singledispatch", "vectorize")

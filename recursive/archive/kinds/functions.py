@@ -29,7 +29,7 @@ from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.introspection import cells_of, is_dunder, spelled_in
 from recursive.core.objects.stored import OVERLOADS, stored_in
 from recursive.core.ops import control, python
-from recursive.core.sandbox.specials import is_special
+from recursive.core.sandbox.members import is_special
 from recursive.core.support.errors import CompileError
 from recursive.core.unparse.vocabulary import names_in
 

@@ -20,7 +20,7 @@ from recursive.core.objects.instances import instance_dict
 from recursive.core.objects.introspection import functions_in, is_dunder
 from recursive.core.objects.libraries import holds_user_code, is_generated, is_library
 from recursive.core.objects.parts import layout_of
-from recursive.core.sandbox.specials import is_special
+from recursive.core.sandbox.members import is_special
 
 MAX_FIELDS = 2000
 

@@ -19,7 +19,7 @@ from recursive.core.objects.introspection import is_dunder
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.stored import STORED, Stored, stored_in
 from recursive.core.ops import python
-from recursive.core.sandbox.specials import is_special
+from recursive.core.sandbox.members import is_special
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "typing_extensions", "recursive"}
 _FILE = "<archive>"

@@ -1,4 +1,4 @@
-"""The base tier's code for a confined function, which asks a `Policy` before it acts.
+"""The base tier's code for a confined function, which asks the sandbox before it acts.
 
     x.name      becomes      (x if type(x) in readable["name"] else gate(x, "name")).name
 
@@ -14,23 +14,26 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from recursive.core.base.emitter import Emitter
+from recursive.core.base.function import Emission
 from recursive.core.frontend import support
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.introspection import is_module
-from recursive.core.objects.policy import ATTRIBUTE_HOOKS, Policy
 from recursive.core.ops import control, python
+from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, is_special
+from recursive.core.sandbox.standins import Forbidden
 from recursive.core.unparse import syntax
 from recursive.core.unparse.writer import Argument, call_with
 
 if TYPE_CHECKING:
-    from recursive.core.base.function import Emission
+    from recursive.core.sandbox.sandbox import Sandbox
 
 
 class ConfinedEmitter(Emitter):
-    def __init__(self, emission: Emission, graph: Graph, sandbox: Policy) -> None:
+    uncatchable = (Emitter.uncatchable, Forbidden)
+
+    def __init__(self, emission: Emission, graph: Graph, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         super().__init__(emission, graph)
-        self.uncatchable = (self.uncatchable, sandbox.refusal)
 
     def compile_direct(self) -> CodeType:
         """An attribute hook starts by passing on the names that it may not answer for."""
@@ -50,7 +53,7 @@ class ConfinedEmitter(Emitter):
         return super().constant(value)
 
     def expect_member(self, result: Value, module: Any, name: str) -> None:
-        with contextlib.suppress(self._sandbox.refusal):  # raised again if the code gets there
+        with contextlib.suppress(Forbidden):  # raised again if the code gets there
             self.expected[result] = self._sandbox.member(module, name)
 
     def look_up(self, name: str) -> ast.expr:
@@ -78,7 +81,7 @@ class ConfinedEmitter(Emitter):
 
     def express_getattr(self, node: Node, owner: ast.expr) -> ast.expr:
         name, attributes = node.attrs["name"], self._sandbox.attributes
-        if attributes.is_special(name):
+        if is_special(name):
             return self.helper(attributes.read, owner, name)
         first, owner = self.hold(owner) if node.result in self.expected else (owner, owner)
         gated = self._gated(owner, name, attributes.readable[name], attributes.gate)

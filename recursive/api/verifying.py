@@ -27,9 +27,8 @@ from recursive.slots import Kind
 from recursive.state import tree
 from recursive.state.arrays import Array
 from recursive.state_dict import astype
-from recursive.tracing import checking
 from recursive.tracing.calls import TRACED_FROM
-from recursive.tracing.snapshot import Snapshot
+from recursive.tracing.snapshot import Snapshot, difference
 
 _DIGITS = 0.5
 """The share of its digits in which a float must agree. Sums are made in another order."""
@@ -53,12 +52,12 @@ def verify(target: Any, args: Any, loss_fn: Callable[..., Any] = np.sum) -> None
         raise ArgumentError(f"verify: expected a function as `loss_fn`, found {describe(loss_fn)}")
     subject = _Subject(target, example_arguments(args))
     with subject.restoring() as snapshot:
-        expected = checking.outcome(subject.run_original, snapshot)
+        expected = snapshot.outcome(subject.run_original)
         snapshot.restore()
-        found = checking.outcome(subject.run_compiled, snapshot)
+        found = snapshot.outcome(subject.run_compiled)
         snapshot.restore()
         result = subject.run_original()
-    if how := checking.difference(expected, found, _DIGITS):
+    if how := difference(expected, found, _DIGITS):
         raise VerifyError(f"{subject.name} does not agree with its original: {how}")
     if type(result) is tuple and len(result) > 1 and loss_fn is np.sum:
         hint = "hint: pass a `loss_fn` that takes them as separate arguments"

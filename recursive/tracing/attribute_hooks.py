@@ -18,8 +18,8 @@ from recursive.slots import SLOTS_ATTRIBUTE
 from recursive.tracing.contents import Name
 from recursive.tracing.guards import describe
 from recursive.tracing.recording import Recording
-from recursive.tracing.stand_ins import plain
 from recursive.tracing.state import Holder, Origin, TracedState
+from recursive.tracing.tracers import plain
 
 _LISTINGS = ("buffers", "named_buffers", "named_parameters", "parameters", "state_dict")
 _UNHEARD = ("astype", "load_state_dict")

@@ -45,11 +45,10 @@ class Operand(NamedTuple):
 
 
 class CodeSummary(NamedTuple):
-    globals: dict[str, bool]
-    """The globals that it names, and whether it assigns each. `co_names` has attributes too."""
+    globals: dict[str, int]
+    """Where it first names each global. `co_names` has attributes too."""
+    stored_globals: frozenset[str]
     stored_attributes: frozenset[str]
-    lines: dict[str, int]
-    """Where it first names each global."""
     stores: dict[str, int]
     """Where it assigns each global, attribute or variable of an outer function."""
     imports: list[str]
@@ -65,10 +64,9 @@ class CodeSummary(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def summary_of(code: CodeType) -> CodeSummary:
     steps = [step for step in dis.get_instructions(code) if step.opname != "PRECALL"]
-    used: dict[str, bool] = {}
-    for step in steps:
-        if _is_global(step):
-            used[step.argval] = used.get(step.argval, False) or step.opname == "STORE_GLOBAL"
+    used: dict[str, int] = {}
+    for step in filter(_is_global, steps):
+        used.setdefault(step.argval, _line(step, code))
     stores = [step for step in steps if step.opname.startswith(("STORE_", "DELETE_"))]
     assigned = {name for step in stores for name in _names(step)}
     tests = []
@@ -78,8 +76,8 @@ def summary_of(code: CodeType) -> CodeSummary:
             tests.append((_operand(steps, end, assigned)[0] if end < index else None, right))
     return CodeSummary(
         used,
+        frozenset(step.argval for step in stores if step.opname == "STORE_GLOBAL"),
         frozenset(step.argval for step in stores if step.opname.endswith("_ATTR")),
-        {it.argval: _line(it, code) for it in reversed(steps) if _is_global(it)},
         {it.argval: _line(it, code) for it in stores if it.opname.endswith(_LASTING)},
         list(_imports(steps)),
         tests,

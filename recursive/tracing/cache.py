@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from recursive.annotations.types import Singleton
 from recursive.binding.callables import ScriptFunction
 from recursive.binding.session import Options, Session
 from recursive.core.objects.instances import CONTAINERS, entries, is_module_class
@@ -171,19 +172,6 @@ def _key(call: TracedCall) -> object:
     return call.fn, call.keywords, *[_signature(it, seen) for it in call.args[call.is_method :]]
 
 
-class _Same:
-    """Compares an object that has no hash by identity, and keeps that identity its own."""
-
-    def __init__(self, value: object) -> None:
-        self._value = value
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is _Same and other._value is self._value
-
-    def __hash__(self) -> int:
-        return id(self._value)
-
-
 def _signature(value: Any, seen: dict[int, int]) -> object:
     """What two arguments must have in common to be given the same trace.
 
@@ -214,7 +202,7 @@ def _constant(value: Any) -> object:
         return cls, value.dtype, value.tobytes()
     if cls in (tuple, set, frozenset):
         return cls, *map(_constant, value)
-    return (cls, value) if isinstance(value, Hashable) else _Same(value)
+    return (cls, value) if isinstance(value, Hashable) else Singleton(value)
 
 
 def _setting(container: object) -> object:

@@ -62,24 +62,16 @@ def is_tracing() -> bool:
 def tracing() -> Iterator[None]:
     if is_tracing():
         raise ScriptError("`trace` was called by code that is being traced; trace that part first")
-    with TRACING, _collector_paused():
+    with TRACING:
+        was_collecting = gc.isenabled()
+        gc.disable()  # its callbacks, and old garbage's finalisers, would pass for part of the call
         _thread.append(threading.get_ident())
         try:
             yield
         finally:
             _thread.pop()
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Its callbacks, and the finalisers of old garbage, would pass for part of the traced call."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+            if was_collecting:
+                gc.enable()
 
 
 def unprofiled(fn: Callable[P, T]) -> Callable[P, T]:

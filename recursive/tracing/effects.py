@@ -1,26 +1,30 @@
-"""What a recorded operation does, besides computing a result from its operands."""
+"""Which calls a trace records whole, and what a recorded operation does besides giving a result."""
 
 from __future__ import annotations
 
 import functools
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import BuiltinMethodType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from recursive.binding.callables import ScriptCallable
+from recursive.convert.generators import global_generators
 from recursive.core.analysis import mutators
 from recursive.core.ir import Attributes, Op
 from recursive.core.library.facts import Fact
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
-from recursive.state.views import PROXIES
+from recursive.slots import Handle
+from recursive.state.views import PROXIES, View
+from recursive.tracing.calls import RecordedWhole
+from recursive.tracing.snapshot import GENERATORS, is_holder
 from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer
 
-GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
-
 _METADATA = Fact.METADATA.names("numpy.ndarray")
+_INTERCEPTED = ("numpy", "random", "scipy")
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,6 @@ class Effects:
     fixes_sizes: bool = False
     name: str = ""
     """That of the function, the method or the attribute."""
-
-    @property
-    def gives_data(self) -> bool:
-        return self.is_random or self.is_opaque
 
 
 def of_operation(op: Op, operands: Sequence[Any], attrs: Attributes) -> Effects:
@@ -90,3 +90,30 @@ def _is_opaque(value: Any) -> bool:
     if issubclass(cls, (*PROXIES, functools.partial, np.vectorize)):
         return True
     return not is_library(value)
+
+
+def is_driven(value: object) -> bool:
+    """Whether the trace calls on this object as a whole, and does not look inside it."""
+    cls = type(value)
+    if issubclass(cls, (Handle, ScriptCallable, RecordedWhole, View, *GENERATORS)):
+        return True
+    if hasattr(cls, "__get__") or cls in (MethodType, BuiltinMethodType):
+        owner = getattr(value, "__self__", None)
+        return isinstance(owner, GENERATORS) and not any(owner is it for it in global_generators())
+    is_value = issubclass(cls, (np.dtype, np.finfo, np.iinfo, np.generic, np.ufunc, np.errstate))
+    is_value |= issubclass(cls, (np.ndarray, type, type(np.s_), ModuleType)) or is_holder(cls)
+    return (
+        not is_value and is_library(cls) and cls.__module__.partition(".")[0] in ("numpy", "scipy")
+    )
+
+
+def is_intercepted(value: Any) -> bool:
+    """Whether this is NumPy, SciPy, `random` or one of their functions. Ufuncs dispatch already."""
+    if issubclass(type(value), ModuleType):
+        return is_library(value) and value.__name__.partition(".")[0] in _INTERCEPTED
+    if not callable(value) or issubclass(type(value), (type, np.ufunc, np.errstate)):
+        return False
+    if isinstance(getattr(value, "__self__", None), GENERATORS):
+        return True
+    home = str(getattr(value, "__module__", ""))
+    return is_library(value) and home.partition(".")[0] in _INTERCEPTED

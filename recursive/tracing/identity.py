@@ -17,8 +17,7 @@ from recursive.core.ir import Value
 from recursive.core.objects.mro import ABSENT
 from recursive.markers import MarkedArray
 from recursive.tracing.bytecode import Operand, summary_of
-from recursive.tracing.stand_ins import plain
-from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer
+from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer, plain
 
 if TYPE_CHECKING:
     from recursive.tracing.recording import Recording
@@ -108,7 +107,7 @@ class Identities:
         if issubclass(cls, MarkedArray):  # compiled code sees it as a plain array
             recording.fix_class(subject)
         elif issubclass(cls, (*ARRAYS, *NUMBERS)) and recording.is_listening:
-            recording.guards.kind(subject._node, cls)
+            recording.guards.gives(type, subject._node, cls)
         return cls
 
     def _guard(self, one: Tracer, other: Tracer) -> None:

@@ -39,14 +39,22 @@ from recursive.core.objects.mro import ABSENT
 from recursive.markers import unmark
 from recursive.tracing import contents
 from recursive.tracing.bytecode import summary_of
+from recursive.tracing.effects import is_driven, is_intercepted
 from recursive.tracing.identity import stand_in_for_type
 from recursive.tracing.locations import is_ours
 from recursive.tracing.output import QUEUE_METHODS, Output
 from recursive.tracing.preconditions import TracePreconditions, functions_behind
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import Variable, is_holder
-from recursive.tracing.stand_ins import ClassData, LibraryStandIn, is_driven, is_intercepted, plain
-from recursive.tracing.tracers import Intercepted, Operands, StandIn, Tracer
+from recursive.tracing.tracers import (
+    ClassData,
+    Intercepted,
+    LibraryStandIn,
+    Operands,
+    StandIn,
+    Tracer,
+    plain,
+)
 
 if TYPE_CHECKING:
     from recursive.tracing.state import TracedState
@@ -156,11 +164,10 @@ class Interceptor:
         self._stored |= summary.stored_attributes
         for home in list(self._namespaces):
             self._patch_members(home, [*new, *summary.stored_attributes])
-        for name, is_stored in summary.globals.items():
-            if is_stored or name in namespace or is_users:
+        for name, line in summary.globals.items():
+            if name in summary.stored_globals or name in namespace or is_users:
                 variable = self._patch(namespace, name, is_global=is_users)
                 if is_users:
-                    line = summary.lines[name]
                     self._fix(variable, str(Span(start.source, line, 0, line, 0)))
         for variable in self._cells.get(code, ()) if is_users else ():
             self._fix(variable)

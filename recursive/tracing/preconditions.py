@@ -75,7 +75,7 @@ class TracePreconditions:
         self.assume(id(container), ask, ask(), list, f"what `{name}` holds")
 
     def fix_members(self, members: set[Any], name: str) -> None:
-        ask = functools.partial(frozenset, members)
+        ask: Ask = functools.partial(frozenset, members)
         slots = [Slot({name: members}, name)] if type(members) is set else []
         self.assume(id(members), ask, ask(), slots.copy, f"what `{name}` holds")
 

@@ -24,14 +24,13 @@ from recursive.core.objects.gradients import CUT_GRADIENTS
 from recursive.core.objects.introspection import declared_parameters
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError, TraceMismatch, TracerWarning
-from recursive.tracing import checking
 from recursive.tracing.attribute_hooks import AttributeHooks
 from recursive.tracing.calls import TRACE_MARK, TRACED_FROM, TRACING, TracedCall, tracing
-from recursive.tracing.error_blocks import ErrorBlocks
+from recursive.tracing.guards import ErrorBlocks
 from recursive.tracing.identity import Compared
 from recursive.tracing.locations import Locator
 from recursive.tracing.recording import Recording
-from recursive.tracing.snapshot import Snapshot
+from recursive.tracing.snapshot import Snapshot, difference
 from recursive.tracing.state import Origin
 
 _GUARDS = (control.IF, python.PRECONDITION)
@@ -161,7 +160,7 @@ class _Recorder:
             del recording.suspend, recording.catch_up
         if recording.failure:
             raise recording.failure
-        guards, before = recording.guards, recording.guards_before_effects
+        guards = recording.guards
         guards.present(self._state.required, is_sparing=self._is_reused)
         conditions = self._add_preconditions(methods)
         recording.tape.fixed(control.RETURN, [returned])
@@ -173,7 +172,6 @@ class _Recorder:
             vars(function)[CUT_GRADIENTS] = cuts
         TRACED_FROM[function] = self._call.fn
         function.__doc__ = inspect.getdoc(self._call.fn)
-        may_fail_late = before is not None and len(guards.later) > before
         messages = (*guards.opening, *guards.later)
         return Trace(
             function,
@@ -181,7 +179,7 @@ class _Recorder:
             recording.tape.opening_count,
             self._state.pinned,
             conditions,
-            may_fail_late,
+            guards.may_fail_late,
             recording.writes_arrays,
             recording.calls_compiled_code,
         )
@@ -276,18 +274,18 @@ def _check(call: TracedCall, trace: Trace, recording: Recording, is_reused: bool
     snapshot, span = recording.snapshot, recording.locator.start
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the recorded run has given them
-        expected = checking.outcome(lambda: call.run(call.fn, call.args), snapshot)
+        expected = snapshot.outcome(lambda: call.run(call.fn, call.args))
         snapshot.restore()
         inputs = Snapshot()
         inputs.add(call.args[call.is_method :], "the inputs")
         try:
-            found = checking.outcome(lambda: trace.function(*call.args), snapshot)
-            difference = checking.difference(expected, found)
+            found = snapshot.outcome(lambda: trace.function(*call.args))
+            how = difference(expected, found)
         except Exception as error:
-            difference = f"it raises {type(error).__name__}: {error}"
-        if difference:
+            how = f"it raises {type(error).__name__}: {error}"
+        if how:
             hint = "the code may use what tracing cannot see: an iterator, or a library's state"
-            raise CompileError(span, f"the trace differs from plain Python: {difference}", hint)
+            raise CompileError(span, f"the trace differs from plain Python: {how}", hint)
         if is_reused and recording.guards.opening:
             inputs.restore()
             _check_second_call(call, trace, recording)

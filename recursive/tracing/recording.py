@@ -17,8 +17,7 @@ from recursive.state.arrays import is_same_array, owner_of
 from recursive.tracing import contents, effects
 from recursive.tracing.calls import EffectError, unprofiled
 from recursive.tracing.effects import Effects
-from recursive.tracing.error_blocks import ErrorHandling
-from recursive.tracing.guards import Guards
+from recursive.tracing.guards import ErrorHandling, Guards
 from recursive.tracing.identity import Compared, Identities
 from recursive.tracing.locations import Locator
 from recursive.tracing.snapshot import Snapshot
@@ -54,8 +53,6 @@ class Recording:
         """Shows the real objects to a callee that is not traced, given its arguments."""
         self.catch_up: Callable[[], None]
         """Records the assignments that the code has made since the last operation."""
-        self.guards_before_effects: int | None = None
-        """How many of the later guards came before the first change to lasting state."""
         self.writes_arrays = self.calls_compiled_code = False
         self._thread: int | None = threading.get_ident()
         self._is_busy = False
@@ -149,7 +146,7 @@ class Recording:
             self._note_unheard(found.tracers)
             return perform(*values)
         self.catch_up()
-        is_data = known.gives_data or any(map(self._is_data, found.tracers))
+        is_data = known.is_random or known.is_opaque or any(map(self._is_data, found.tracers))
         self._note_writes(known, is_data)
         try:
             with contextlib.ExitStack() as stack:
@@ -192,9 +189,8 @@ class Recording:
             node.add_result()
         self.error_handling[node] = handling = self._handling(raised)
         if handling.is_caught:
-            if self.guards.undo:  # which this kind of guard does not run
-                self.note_effect()
-            self.guards.later.append(handling.message)
+            self.guards.has_effect |= bool(self.guards.undo)  # which this guard does not run
+            self.guards.add_later(handling.message)
         return node
 
     def _handling(self, raised: type[Exception] | None = None) -> ErrorHandling:
@@ -235,13 +231,7 @@ class Recording:
         writes_arrays = known.is_opaque or any(map(self.snapshot.holds_memory, arrays))
         self.writes_arrays |= writes_arrays
         self.calls_compiled_code |= known.is_opaque
-        if writes_arrays or known.is_random:
-            self.note_effect()
-
-    def note_effect(self) -> None:
-        """Note a change to lasting state that no guard takes back."""
-        if self.guards_before_effects is None:
-            self.guards_before_effects = len(self.guards.later)
+        self.guards.has_effect |= writes_arrays or known.is_random
 
     def _note_unheard(self, tracers: list[Tracer]) -> None:
         """Refuse an unrecorded use of traced data. Any code may use the tracers of globals."""
@@ -260,12 +250,12 @@ class Recording:
         if _is_setting(result) and not (is_data and issubclass(cls, tuple)):
             return self.tracer(result, node, is_data)
         if cls is dict:
-            self.guards.keys(node, list(result))
+            self.guards.gives(list, node, list(result))
             keys = map(self.speller.spell, result)
             nodes = [self.tape.fixed(python.GETITEM, [node, key]).add_result() for key in keys]
             return dict(zip(result, self._wrap_all(result.values(), nodes, is_data), strict=True))
         if cls is list or issubclass(cls, tuple):
-            self.guards.length(node, len(result))
+            self.guards.gives(len, node, len(result))
             unpack = self.tape.fixed(python.UNPACK, [node], star=None) if result else None
             nodes = [unpack.add_result() for _ in result] if unpack else []
             items = self._wrap_all(result, nodes, is_data)
@@ -313,7 +303,7 @@ class Recording:
     def length(self, tracer: Tracer) -> int:
         length = len(tracer._value)
         if self.is_listening:
-            self.guards.length(tracer._node, length)
+            self.guards.gives(len, tracer._node, length)
         return length
 
     def fix_class(self, tracer: Tracer) -> None:

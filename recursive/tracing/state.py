@@ -26,10 +26,10 @@ from recursive.markers import MarkedArray
 from recursive.state import tree
 from recursive.tracing import contents
 from recursive.tracing.contents import Contents, Name
+from recursive.tracing.effects import is_driven
 from recursive.tracing.interception import Interceptor
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import is_holder
-from recursive.tracing.stand_ins import is_driven
 from recursive.tracing.tracers import NUMBERS, Operands, Tracer
 
 _FEW = 16
@@ -165,12 +165,12 @@ class TracedState:
                 self._guards.identical(node, known.node)
                 return value
             if not contents.base_of(value):
-                self._guards.kind(node, cls)
+                self._guards.gives(type, node, cls)
             self._track(value, node, origin)
             return value
         if name := contents.wrapped_name(cls):
             recording.snapshot.add(inner := getattr(value, name), name)
-            self._guards.kind(node, cls)
+            self._guards.gives(type, node, cls)
             self.open(inner, self._item(node, Name(name)), replace(origin, is_fixed=False))
             return value
         self._pin(value, node, origin)
@@ -199,7 +199,7 @@ class TracedState:
         held = contents.of(target)
         holder = self.holders[id(target)] = Holder(target, node, origin, held, dict(held))
         self._recording.speller.known[id(target)] = node
-        keys = [key for key in held if type(key) is not Name]
+        keys = _item_keys(held)
         if base := contents.base_of(target):
             self._containers.append((base, target))
             is_open = self._guard_shape(node, target, {key: held[key] for key in keys}, origin)
@@ -221,9 +221,9 @@ class TracedState:
         if origin.is_fixed:
             pass
         elif issubclass(cls, dict):
-            self._guards.keys(node, list(items))
+            self._guards.gives(list, node, list(items))
         else:
-            self._guards.length(node, len(items))
+            self._guards.gives(len, node, len(items))
         return True
 
     def _pin(self, value: Any, node: Value, origin: Origin) -> None:
@@ -261,7 +261,9 @@ class TracedState:
         for holder in list(self.holders.values()):
             held, placed = contents.of(holder.target), holder.placed
             changed = [key for key in {**placed, **held} if _is_changed(holder, held, key)]
-            is_reordered = not changed and list(held) != list(placed) and not _has_names(held)
+            is_reordered = (
+                not changed and list(held) != list(placed) and Name not in map(type, held)
+            )
             if not (changed or is_reordered):
                 continue
             if holder.origin.outside and held.keys() != placed.keys():  # a log, or a cache
@@ -305,8 +307,7 @@ class TracedState:
         return not (cls in SCALARS or issubclass(cls, Tracer) or id(value) in self.holders)
 
     def _prepare_undo(self, holder: Holder, held: Contents, changed: list[Any]) -> None:
-        if list(held) != list(holder.first):
-            self._recording.note_effect()
+        self._guards.has_effect |= list(held) != list(holder.first)
         for key in changed:
             if key in holder.first and (type(key) is Name or held.keys() == holder.first.keys()):
                 before = holder.reads.setdefault(key, self._item(holder.node, key))
@@ -386,10 +387,6 @@ def _is_changed(holder: Holder, held: Contents, key: Any) -> bool:
     if key not in held or key not in holder.placed or held[key] is not holder.placed[key]:
         return True
     return key in holder.assigned and key not in holder.seen  # it may hold another value next time
-
-
-def _has_names(held: Contents) -> bool:
-    return any(type(key) is Name for key in held)
 
 
 def _is_shared_by_copies(value: object) -> bool:

@@ -125,6 +125,26 @@ class Intercepted(StandIn):
         return hash(self.__wrapped__)
 
 
+class LibraryStandIn(StandIn):
+    """Stands in for a module of NumPy or SciPy, or for `random`."""
+
+    def __getattr__(self, name: str) -> Any:
+        return self._handler(self.__wrapped__, name)
+
+
+class ClassData(StandIn):
+    """Stands in for data on a class, and reports the reads that bypass the attribute hooks."""
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        is_class = issubclass(type(instance), type)  # then the owner is its metaclass
+        return self._handler(self.__wrapped__, owner, *[instance] * is_class)
+
+
+def plain(value: Any) -> Any:
+    """What a stand-in other than a tracer stands for."""
+    return value.__wrapped__ if issubclass(type(value), StandIn) else value
+
+
 class Operands:
     """Unwraps values, and notes what it finds in them.
 
@@ -234,6 +254,14 @@ def _function(self: Tracer, fn: Any, types: object, args: Any, kwargs: Any) -> A
     return self._recording.call(fn, *args, **kwargs)
 
 
+def _rdivmod(self: Tracer, other: Any) -> Any:
+    return self._recording.call(divmod, other, self)
+
+
+def _length(self: Tracer) -> int:
+    return self._recording.length(self)
+
+
 def _contains(self: Tracer, item: Any) -> Any:
     return self._recording.operate(python.IN, lambda one, whole: one in whole, item, self)
 
@@ -257,12 +285,12 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     **{f"__{fn.__name__}__": _forcing(fn, "formatting") for fn in (format, repr, str)},
     "__hash__": _forcing(hash, "hashing"),
     "__index__": _forcing(operator.index, "using it as an integer"),
-    "__rdivmod__": lambda self, other: self._recording.call(divmod, other, self),
+    "__rdivmod__": _rdivmod,
     "__getitem__": _recorded(python.GETITEM, operator.getitem),
     "__setitem__": _recorded(python.SETITEM, operator.setitem),
     "__contains__": _contains,
     "__call__": lambda self, /, *args, **kwargs: self._recording.call(self, *args, **kwargs),
-    "__len__": lambda self: self._recording.length(self),
+    "__len__": _length,
     "__iter__": _iterate,
 }
 _NUMERIC = {"__array__": _array, "__array_function__": _function, "__array_ufunc__": _ufunc}

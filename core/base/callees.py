@@ -59,11 +59,10 @@ class Callees:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._twins: dict[int, tuple[Any, ...]] = {}
-        """By the identity of a live function: its compiled twin, then its `definition_parts`.
+        """By the identity of a live function: a watcher, its twin, and its `definition_parts`.
 
         A twin is a function object with generated code. None means the function itself.
         """
-        self._watchers: dict[int, weakref.ref[Any]] = {}
         self._classes: dict[type, Any] = {}
         self._selectors: dict[Overloads, Callable[..., Any]] = {}
         self.concerned = program.hierarchy.concerned
@@ -76,7 +75,7 @@ class Callees:
         kind = type(callee)
         if kind is FunctionType:
             try:
-                twin, code, defaults, by_keyword = self._twins[id(callee)]
+                _, twin, code, defaults, by_keyword = self._twins[id(callee)]
             except KeyError:
                 pass
             else:
@@ -147,14 +146,13 @@ class Callees:
             if follow_defaults(fn):  # not kept, since they are another function's
                 return self._make_twin(fn)
             parts, twin = definition_parts(fn), self._make_twin(fn)
-            self._twins[id(fn)] = None if twin is fn else twin, *parts
-            forget = functools.partial(_forget, weakref.ref(self), id(fn))
-            self._watchers[id(fn)] = weakref.ref(fn, forget)
+            watcher = weakref.ref(fn, functools.partial(self._twins.pop, id(fn)))
+            self._twins[id(fn)] = watcher, None if twin is fn else twin, *parts
             return twin
 
     def forget_closures(self) -> None:
         """A twin holds its function's cells, and so perhaps the module that holds the function."""
-        for key, watcher in self._watchers.copy().items():
+        for key, (watcher, *_) in self._twins.copy().items():
             if (fn := watcher()) and "<locals>" in fn.__code__.co_qualname:
                 self._twins.pop(key, None)
 
@@ -227,9 +225,3 @@ class Callees:
             return callee(*[adapted(*pair, count) for pair in enumerate(args)], **keywords)
 
         return call
-
-
-def _forget(owner: weakref.ref[Callees], key: int, watcher: object) -> None:
-    if callees := owner():
-        callees._twins.pop(key, None)
-        callees._watchers.pop(key, None)

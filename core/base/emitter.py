@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from recursive.core.base import dispatch, runtime
 from recursive.core.datamodel import hooks
 from recursive.core.datamodel.hooks import Hook, Property, Read, Special, Write
-from recursive.core.datamodel.modes import reads_mode
+from recursive.core.datamodel.objects import reads_mode
 from recursive.core.datamodel.roles import Callback, Role
 from recursive.core.datamodel.substitutes import hook_of
 from recursive.core.ir import Block, Graph, Node, Value

@@ -18,7 +18,9 @@ import numpy as np
 from recursive.core.datamodel.hooks import ORDER, Hook, Read
 from recursive.core.declarations.hints import constants_of
 from recursive.core.declarations.overloads import Overloads, declared_overloads
+from recursive.core.ir import Node
 from recursive.core.objects.mro import ABSENT, class_member, super_member
+from recursive.core.ops import control, python
 from recursive.core.ops.python import COMPARISONS, Operator
 
 _TRAINING = Read("training")
@@ -84,7 +86,7 @@ class Objects:
         return self.bind(fallback, target)(name)
 
     def read_mode(self, target: Any) -> object:
-        """A plain read of `training`: see `modes.py`."""
+        """A plain read of `training`: see `reads_mode`."""
         try:
             is_hooked = type(target) in self.concerned(_TRAINING)
             return self.read(target, "training") if is_hooked else target.training
@@ -190,6 +192,21 @@ class Objects:
         if symbol in COMPARISONS:
             raise TypeError(f"{symbol!r} not supported between instances of {kinds}")
         raise TypeError(f"unsupported operand type(s) for {symbol}: {kinds}")
+
+
+def reads_mode(node: Node) -> bool:
+    """Whether this is a plain read of `training`, which is true on a module that lacks one.
+
+    `getattr`, `hasattr` and `vars` see what Python would, and so does a read that is ready for an
+    `AttributeError`.
+    """
+    if node.attrs["name"] != "training":
+        return False
+    owners = list(node.ancestors())
+    if not any(owner.op in (control.TRY, control.WITH) for owner in owners):
+        return True
+    nodes = owners[-1].parent.walk() if owners[-1].parent else ()
+    return not any(n.op is python.GLOBAL and n.attrs["name"] == "AttributeError" for n in nodes)
 
 
 def _attempts(op: Operator, left: object, right: object) -> list[tuple[Any, object, object]] | None:

@@ -51,12 +51,8 @@ def hook_of(op: Operator) -> Special:
     return Special(tuple(name for name in names if name))
 
 
-def _operate(op: Operator, objects: Objects, left: object, right: object, /) -> object:
-    return objects.operate(op, left, right)
-
-
 def _operator(op: Operator) -> Substitute:
-    return Substitute(hook_of(op), functools.partial(_operate, op))
+    return Substitute(hook_of(op), lambda objects, left, right, /: objects.operate(op, left, right))
 
 
 def _sum(objects: Objects, items: Iterable[object], /, start: Any = 0) -> object:

@@ -37,17 +37,6 @@ def convert_to_ssa(draft: Draft) -> None:
 
 
 @dataclass
-class _VariableValues:
-    """What the variables hold at one point. One that is missing from `values` is unbound."""
-
-    values: dict[Variable, Value] = field(default_factory=dict)
-    surely_bound: set[Variable] = field(default_factory=set)
-
-    def copy(self) -> _VariableValues:
-        return _VariableValues(dict(self.values), set(self.surely_bound))
-
-
-@dataclass
 class _Join:
     """A point where paths meet, and the variables that jumps carry to it."""
 
@@ -86,7 +75,9 @@ class _Converter:
         self.block = draft.graph.body
         self.flow = Dataflow(self.block)
         self.lifetimes = _Lifetimes(self.block)
-        self.state = _VariableValues()
+        self.values: dict[Variable, Value] = {}
+        """What the variables hold at this point. One that is missing is unbound."""
+        self.surely_bound: set[Variable] = set()
         self.cells: dict[Variable, Value] = {}
         self.loaded: dict[Value, Value] = {}
         self.joins: dict[tuple[Op, Node], _Join] = {}
@@ -165,30 +156,30 @@ class _Converter:
     def _enter(self, variables: Iterable[Variable], span: Span) -> None:
         for variable in variables:
             if variable.is_captured or not self._is_value(variable):
-                initial = [self.state.values[variable]] if variable in self.draft.parameters else []
+                initial = [self.values[variable]] if variable in self.draft.parameters else []
                 cell = self._emit(python.CELL, span, *initial, name=variable.name)
                 cell.attrs["_variable"] = self.names[variable]  # differs in a comprehension
                 self.cells[variable] = cell.add_result(variable=self._cell_name(variable))
 
     def _hold(self, variable: Variable, value: Value, is_bound: bool = True) -> None:
         value.variable = self.names[variable]
-        self.state.values[variable] = value
+        self.values[variable] = value
         if is_bound:
-            self.state.surely_bound.add(variable)
+            self.surely_bound.add(variable)
         else:
-            self.state.surely_bound.discard(variable)
+            self.surely_bound.discard(variable)
 
     def _current(self, variable: Variable, span: Span) -> Value:
-        return self.state.values.get(variable) or self._unbound(span)
+        return self.values.get(variable) or self._unbound(span)
 
     def _unbound(self, span: Span) -> Value:
         return self._emit(control.CONSTANT, span, value=python.UNBOUND).add_result()
 
     def _checked(self, variable: Variable, mention: Node) -> Value:
         value = self._current(variable, mention.span)
-        if variable not in self.state.surely_bound:
+        if variable not in self.surely_bound:
             self._emit(python.CHECK_BOUND, mention.span, value, **_naming(variable, mention))
-            self.state.surely_bound.add(variable)
+            self.surely_bound.add(variable)
         return value
 
     def _load(self, node: Node) -> Value:
@@ -245,18 +236,19 @@ class _Converter:
         return _Join(sorted(filter(self._is_value, variables), key=self.names.__getitem__))
 
     def _carry(self, join: _Join, span: Span) -> tuple[Value, ...]:
-        join.maybe_unbound.update(set(join.variables) - self.state.surely_bound)
+        join.maybe_unbound.update(set(join.variables) - self.surely_bound)
         return tuple(self._current(variable, span) for variable in join.variables)
 
-    def _inner(self, block: Block, state: _VariableValues, entry: _Join) -> None:
-        outer, self.block, self.state = self.block, block, state.copy()
+    def _inner(self, block: Block, entry: _Join) -> None:
+        outer = self.block, self.values, self.surely_bound
+        self.block, self.values, self.surely_bound = block, {**self.values}, {*self.surely_bound}
         for variable in entry.variables:
             self._hold(variable, block.add_param(), variable not in entry.maybe_unbound)
         self._nodes(block.replace_nodes([]))
-        self.block = outer
+        self.block, self.values, self.surely_bound = outer
 
     def _construct(self, node: Node) -> None:
-        before, flow = self.state, self.flow
+        flow = self.flow
         after = self._join(flow.assigned_in(*node.blocks) & flow.live_after[node])
         self.joins[control.END, node] = self.joins[control.BREAK, node] = after
         if node.op in (control.FOR, control.LOOP):
@@ -268,7 +260,7 @@ class _Converter:
             self.joins[control.CONTINUE, node] = head
             node.inputs += self._carry(head, node.span)
             for block in node.blocks:
-                self._inner(block, before, head)
+                self._inner(block, head)
         elif node.op is control.TRY:
             body, handler, otherwise, cleanup = node.blocks
             success = self._join(flow.assigned[body] & flow.live_into[otherwise])
@@ -279,11 +271,10 @@ class _Converter:
                 (cleanup, _Join(), _Join()),
             ]:
                 self.joins[control.END, node] = end
-                self._inner(block, before, entry)
+                self._inner(block, entry)
         else:
             for block in node.blocks:
-                self._inner(block, before, _Join())
+                self._inner(block, _Join())
         self.block.append(node)
-        self.state = before
         for variable in after.variables:
             self._hold(variable, node.add_result(), variable not in after.maybe_unbound)

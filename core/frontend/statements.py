@@ -92,8 +92,12 @@ def _suite(ir: DraftBuilder, node: cst.CSTNode | None) -> None:
             ir.emit(jump, node, target=ir.loop)
         case cst.Pass() | None:
             pass
-        case cst.AnnAssign():
-            _annotated_assignment(ir, node)
+        case cst.AnnAssign(value=cst.BaseExpression() as value):
+            assign(ir, node.target, expression(ir, value))
+        case cst.AnnAssign(target=cst.Name() as name):
+            ir.scope.declare(ir.syntax.identifier(name))
+        case cst.AnnAssign(target=cst.Attribute(value=owner) | cst.Subscript(value=owner)):
+            expression(ir, owner)
         case cst.Raise():
             parts = (node.exc, node.cause.item if node.cause else None)
             ir.emit(control.RAISE, node, *(expression(ir, part) for part in parts if part))
@@ -156,15 +160,6 @@ def _assignment(ir: DraftBuilder, node: cst.Assign) -> None:
             value = expression(ir, node.value)
             for target in node.targets:
                 assign(ir, target.target, value)
-
-
-def _annotated_assignment(ir: DraftBuilder, node: cst.AnnAssign) -> None:
-    if node.value:
-        assign(ir, node.target, expression(ir, node.value))
-    elif isinstance(node.target, cst.Name):
-        ir.scope.declare(ir.syntax.identifier(node.target))
-    elif isinstance(node.target, cst.Attribute | cst.Subscript):
-        expression(ir, node.target.value)
 
 
 def _augmented_assignment(ir: DraftBuilder, node: cst.AugAssign) -> None:

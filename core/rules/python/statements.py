@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.analysis.liveness import Entry, leaves
-from recursive.core.datamodel.modes import reads_mode
+from recursive.core.datamodel.objects import reads_mode
 from recursive.core.ir import Node, Op
 from recursive.core.ops import control, python
 from recursive.core.rules import Context, Symbol, Unsupported, python_calls

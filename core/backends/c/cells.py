@@ -15,7 +15,6 @@ from recursive.core.backends.c.origins import type_of_constant
 from recursive.core.backends.c.unit import ObjectFile
 from recursive.core.backends.llvm import values
 from recursive.core.backends.llvm.emit import I64, POINTER, U8, U64, Index, Pointer, Reg
-from recursive.core.backends.llvm.runtime import choose, is_null
 from recursive.core.backends.llvm.values import ArrayValue, Held, UnionValue, conform, flag
 
 Cell = list[Reg]
@@ -47,7 +46,7 @@ class Cells:
         return self.encode(type_of_constant(existing.value), self.held_constant(existing))
 
     def _word_of(self, owner: Pointer) -> Reg:
-        return is_null(owner).select(NO_OWNER, (owner.address - self.state.address) >> 3)
+        return owner.is_null.select(NO_OWNER, (owner.address - self.state.address) >> 3)
 
     def encode(self, type: Type, held: Held) -> Cell:
         code = self._code
@@ -67,7 +66,7 @@ class Cells:
         elif isinstance(held, Pointer):
             words[OWNER] = self._word_of(held)
         elif isinstance(held, ArrayValue):
-            base = is_null(held.owner).select(0, self.state.address)
+            base = held.owner.is_null.select(0, self.state.address)
             words[OWNER:] = self._word_of(held.owner), held.data.address - base
             words += *held.shape, *held.strides
         return [*map(code.index, words)]
@@ -111,8 +110,8 @@ class Cells:
             return None
         is_outside, rank = cell[OWNER].eq(NO_OWNER), type.rank
         outside = Pointer(code, code.builder.inttoptr(cell[PAYLOAD].ir, POINTER))
-        data = choose(is_outside, outside, self.state.view(U8) + cell[PAYLOAD])
-        owner = choose(is_outside, code.null(), self.state + cell[OWNER])
+        data = is_outside.choose(outside, self.state.view(U8) + cell[PAYLOAD])
+        owner = is_outside.choose(code.null(), self.state + cell[OWNER])
         numbers = [*cell[SIZES:], *[code.index(0)] * 2 * rank]
         array = ArrayValue(data, (*numbers[:rank],), (*numbers[rank : 2 * rank],), owner, False)
         return conform(array, type)

@@ -21,7 +21,6 @@ from recursive.core.backends.llvm import values
 from recursive.core.backends.llvm.contexts import FunctionContext
 from recursive.core.backends.llvm.emit import BOOL, I32, I64, U8, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.kernels.axes import rounded_up
-from recursive.core.backends.llvm.runtime import choose
 from recursive.core.backends.llvm.values import ArrayValue, element_count, known_strides
 from recursive.core.ir import Node, Value
 from recursive.core.ops import kernels
@@ -103,7 +102,7 @@ class MethodFrame(FunctionContext):
             number, owner = self.take(site)
             data += number * site.stride
         if site.output is not None:
-            data = choose(self._is_disjoint(site.output), self.outputs[site.output][1], data)
+            data = self._is_disjoint(site.output).choose(self.outputs[site.output][1], data)
         return ArrayValue(data.view(type.dtype), shape, known_strides(type, shape), owner, False)
 
     def _check_shape(self, shape: Sequence[Index], most: int) -> None:

@@ -143,11 +143,8 @@ def _emit_variant(frame: MethodFrame, variant: Variant) -> None:
 def _emit_init(unit: ObjectFile, name: str, state_bytes: int) -> None:
     """Write `_init`. It touches all of the struct, so that no later call waits for a page."""
     code, image = Code(_new_function(unit, name, ir.VoidType(), [POINTER])), unit.image
-    state, zero = Pointer(code, code.function.args[0]), code.constant(0, U8)
-    is_volatile = code.constant(False, BOOL)
-    code.call(
-        "llvm.memset.p0.i64", ir.VoidType(), state, zero, code.index(state_bytes), is_volatile
-    )
+    state = Pointer(code, code.function.args[0])
+    state.clear(state_bytes)
 
     def table(numbers: object) -> Pointer:
         return unit.data(code, image.add_constant(np.array(numbers, "<i8").tobytes())).view(I64)

@@ -96,6 +96,4 @@ class FrugalCode(Code):
 def copy_bytes(target: Pointer, source: Pointer, count: Index) -> None:
     code = target.code
     is_volatile = code.constant(False, BOOL)
-    code.call(
-        "llvm.memcpy.p0.p0.i64", ir.VoidType(), target, source, code.index(count), is_volatile
-    )
+    code.run("llvm.memcpy.p0.p0.i64", target, source, code.index(count), is_volatile)

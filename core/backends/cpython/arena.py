@@ -4,14 +4,7 @@ from __future__ import annotations
 
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import Pointer, Reg
-from recursive.core.backends.llvm.runtime import (
-    Runtime,
-    helper,
-    is_null,
-    keep,
-    number_at,
-    pointer_at,
-)
+from recursive.core.backends.llvm.runtime import Runtime, helper, keep
 from recursive.core.passes.arena import ALIGNMENT
 
 _kept = [b""]
@@ -21,15 +14,14 @@ _kept = [b""]
 @helper(Pointer)
 def claim(rt: Runtime, slot: Pointer, size: Reg) -> Pointer:
     """The aligned start of the block in `slot`, which is filled if need be. Null on an error."""
-    code, place = rt.code, pointer_at(rt.object(_kept), abi.Object.ITEMS)
-    with code.when(is_null(slot.load_pointer())):
+    place = rt.object(_kept).pointer_at(abi.Object.ITEMS)
+    with rt.when(slot.load_pointer().is_null):
         kept, needed = place.load_pointer(), size + ALIGNMENT
-        is_free = number_at(kept, abi.Object.REFERENCES).eq(1)
-        with code.when(~is_free | (number_at(kept, abi.Object.LENGTH) < needed), likely=False):
-            block = rt.call("PyBytes_FromStringAndSize", code.null(), needed)
-            with code.when(is_null(block)):
-                rt.give(block)
+        is_free = kept.number_at(abi.Object.REFERENCES).eq(1)
+        with rt.when(~is_free | (kept.number_at(abi.Object.LENGTH) < needed), likely=False):
+            block = rt.call("PyBytes_FromStringAndSize", rt.null(), needed)
+            rt.give_if(block.is_null, block, likely=None)
             keep(rt, place, block)
         slot.store_pointer(rt.retain(place.load_pointer()))
-    data = slot.load_pointer() + int(abi.Object.BYTES)
+    data = slot.load_pointer() + abi.Object.BYTES
     return data + (-data.address & (ALIGNMENT - 1))

@@ -14,17 +14,7 @@ import numpy as np
 
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import I32, I64, Local, Pointer, Reg
-from recursive.core.backends.llvm.runtime import (
-    Runtime,
-    choose,
-    helper,
-    is_null,
-    length_of,
-    number_at,
-    pointer_at,
-    same,
-    tuple_item,
-)
+from recursive.core.backends.llvm.runtime import Runtime, helper, length_of, tuple_item
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.ops import python
 
@@ -77,32 +67,29 @@ def table_of(assumptions: Assumptions) -> tuple[object, ...]:
 @helper(I32)
 def hold(rt: Runtime, table: Pointer) -> Reg:
     """1 or 0, or -1 with an error set."""
-    code, words = rt.code, _numbers(table, _Table.WORDS)
-    is_same = Local(code.index(0).eq(0))
-    with code.range(0, (words + int(_Words.COUNT)).load()) as i:
-        pair = words + (2 * i + int(_Words.FIRST))
+    words = _numbers(table, _Table.WORDS)
+    is_same = Local(rt.index(0).eq(0))
+    with rt.range(0, (words + _Words.COUNT).load()) as i:
+        pair = words + (2 * i + _Words.FIRST)
         is_same.set(is_same.get() & pair.load_pointer(I64).load().eq((pair + 1).load()))
-    with code.when(~is_same.get(), likely=False):
-        answer = rt.vectorcall(tuple_item(table, _Table.REVIEW), code.null(), 0)
-        with code.when(is_null(answer)):
-            rt.give(code.constant(-1, I32))
+    with rt.when(~is_same.get(), likely=False):
+        answer = rt.vectorcall(tuple_item(table, _Table.REVIEW), rt.null(), 0)
+        rt.give_if(answer.is_null, -1, likely=None)
         rt.release(answer)
-    with code.when((words + int(_Words.VERDICT)).load().eq(0), likely=False):
-        rt.give(code.constant(0, I32))
+    rt.give_if((words + _Words.VERDICT).load().eq(0), 0)
 
     namespaces, versions = tuple_item(table, _Table.NAMESPACES), _numbers(table, _Table.VERSIONS)
-    with code.range(0, length_of(namespaces)) as i:
+    with rt.range(0, length_of(namespaces)) as i:
         namespace, names, values = (tuple_item(tuple_item(namespaces, i), k) for k in range(3))
-        version = number_at(namespace, abi.Dict.VERSION)
-        with code.when(version.ne((versions + i).load()), likely=False):
-            with code.range(0, length_of(names)) as k:
+        version = namespace.number_at(abi.Dict.VERSION)
+        with rt.when(version.ne((versions + i).load()), likely=False):
+            with rt.range(0, length_of(names)) as k:
                 found = rt.call("PyDict_GetItem", namespace, tuple_item(names, k))
-                found = choose(is_null(found), rt.object(python.UNBOUND), found)
-                with code.when(~same(found, tuple_item(values, k)), likely=False):
-                    rt.give(code.constant(0, I32))
+                found = found.is_null.choose(rt.object(python.UNBOUND), found)
+                rt.give_if(~found.eq(tuple_item(values, k)), 0)
             (versions + i).store(version)
-    return code.constant(1, I32)
+    return rt.constant(1, I32)
 
 
 def _numbers(table: Pointer, position: _Table) -> Pointer:
-    return pointer_at(tuple_item(table, position), abi.NdArray.DATA, I64)
+    return tuple_item(table, position).pointer_at(abi.NdArray.DATA, I64)

@@ -7,7 +7,7 @@ import numpy as np
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type, Union
 from recursive.core.backends.llvm import abi, ndarrays, values
 from recursive.core.backends.llvm.emit import BOOL, I32, I64, POINTER, Pointer, Reg
-from recursive.core.backends.llvm.runtime import Runtime, choose, helper, number_at, same
+from recursive.core.backends.llvm.runtime import Runtime, helper
 from recursive.core.backends.llvm.values import ArrayValue, Held, Junction, UnionValue
 
 
@@ -18,18 +18,17 @@ def has_type(rt: Runtime, type: Type, candidate: Pointer) -> Reg:
         case Scalar(cls) | Instance(cls):
             return rt.has_class(candidate, cls)
         case Singleton(value):
-            return same(candidate, rt.object(value))
+            return candidate.eq(rt.object(value))
         case Array():
             return ndarrays.is_array(rt, type, candidate)
     assert not isinstance(type, Union), "a union is unboxed member by member"
-    return values.flag(rt.code, True)
+    return values.flag(rt, True)
 
 
 @helper(BOOL)
 def _is_small_int(rt: Runtime, candidate: Pointer) -> Reg:
-    with rt.code.when(~rt.has_class(candidate, int), likely=False):
-        rt.give(values.flag(rt.code, False))
-    overflow = rt.code.stack(I32, 1)
+    rt.give_if(~rt.has_class(candidate, int), False)
+    overflow = rt.stack(I32, 1)
     rt.number("PyLong_AsLongLongAndOverflow", candidate, overflow, dtype=I64)
     return overflow.load().eq(0)
 
@@ -40,9 +39,9 @@ def read(rt: Runtime, type: Type, source: Pointer) -> Held:
         case Scalar(cls) if cls is int:
             return rt.number("PyLong_AsLongLong", source, dtype=I64)
         case Scalar(cls) if cls is bool:
-            return same(source, rt.object(True))
+            return source.eq(rt.object(True))
         case Scalar():
-            return number_at(source, abi.Object.NUMBER, type.dtype)
+            return source.number_at(abi.Object.NUMBER, type.dtype)
         case Singleton():
             return None
         case Array():
@@ -52,17 +51,16 @@ def read(rt: Runtime, type: Type, source: Pointer) -> Held:
 
 def box(rt: Runtime, type: Type, held: Held) -> Pointer:
     """A new reference, or null with an error set."""
-    code = rt.code
     match type, held:
         case Scalar(cls), Reg() as number:
             return _box_number(rt, cls, number)
         case Array() as array_type, ArrayValue() as array:
             return ndarrays.box_array(rt, array_type, array)
         case Union() as union, UnionValue():
-            parts = values.take_apart(code, union, held)
+            parts = values.take_apart(rt, union, held)
             # A helper's parameters need only the right machine types.
             pieces = [
-                Pointer(code, parts[name]) if part == POINTER else Reg(code, parts[name], I64)
+                Pointer(rt, parts[name]) if part == POINTER else Reg(rt, parts[name], I64)
                 for name, part in values.part_types(union).items()
             ]
             return _box_union(rt, union, *pieces)
@@ -78,33 +76,33 @@ def _box_number(rt: Runtime, cls: type, number: Reg) -> Pointer:
     if cls is float:
         return rt.call("PyFloat_FromDouble", number)
     if cls is bool:
-        return rt.retain(choose(number, rt.object(True), rt.object(False)))
+        return rt.retain(number.choose(rt.object(True), rt.object(False)))
     return _box_numpy_scalar(rt, cls, number)
 
 
 @helper(Pointer)
 def _box_numpy_scalar(rt: Runtime, cls: type, number: Reg) -> Pointer:
-    room = rt.code.stack(number.dtype, 1)
+    room = rt.stack(number.dtype, 1)
     room.store(number)
-    return rt.call("PyArray_Scalar", room, rt.object(np.dtype(cls)), rt.code.null())
+    return rt.call("PyArray_Scalar", room, rt.object(np.dtype(cls)), rt.null())
 
 
 @helper(Pointer)
 def _box_union(rt: Runtime, type: Union, *pieces: Reg | Pointer) -> Pointer:
     parts = {name: piece.ir for name, piece in zip(values.part_types(type), pieces, strict=True)}
-    tag = Reg(rt.code, parts[values.TAG], I64)
+    tag = Reg(rt, parts[values.TAG], I64)
     *others, last = type.members
     for position, member in enumerate(others):
-        with rt.code.when(tag.eq(position)):
-            rt.give(box(rt, member, values.assemble(rt.code, member, parts)))
-    return box(rt, last, values.assemble(rt.code, last, parts))
+        with rt.when(tag.eq(position)):
+            rt.give(box(rt, member, values.assemble(rt, member, parts)))
+    return box(rt, last, values.assemble(rt, last, parts))
 
 
 def try_members(rt: Runtime, type: Union, source: Pointer) -> Junction:
     """Jump to the result with the first member that `source` is, or else fall through."""
-    found = Junction(rt.code, [type])
+    found = Junction(rt, [type])
     for tag, member in enumerate(type.members):
-        with rt.code.when(has_type(rt, member, source)):
+        with rt.when(has_type(rt, member, source)):
             held = read(rt, member, source)
-            found.jump([values.widen(rt.code, held, member, type, [tag], rt.object)])
+            found.jump([values.widen(rt, held, member, type, [tag], rt.object)])
     return found

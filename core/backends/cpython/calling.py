@@ -39,7 +39,7 @@ class Link(NamedTuple):
     @staticmethod
     def of_plan(rt: Runtime, slots: Pointer, owners: Pointer) -> Link:
         """Emit this where it dominates all the plan's calls."""
-        link = Link(rt.code.stack(I64, len(Shared)), rt.number("Py_GetRecursionLimit").cast(I64))
+        link = Link(rt.stack(I64, len(Shared)), rt.number("Py_GetRecursionLimit").cast(I64))
         link.word(Shared.STACK_END).store(link.shared.address - MAX_STACK_BYTES)
         link.word(Shared.SAFEPOINT_SLOTS).store_pointer(slots)
         link.word(Shared.SAFEPOINT_OWNERS).store_pointer(owners)
@@ -51,7 +51,7 @@ class Link(NamedTuple):
         return Link(Pointer(code, shared, I64), Reg(code, levels, I64))
 
     def word(self, which: Shared) -> Pointer:
-        return self.shared + int(which)
+        return self.shared + which
 
     def has_room(self) -> Reg:
         here = self.shared.code.stack(I64, 1).address
@@ -80,8 +80,8 @@ def call(
     results: Pointer,
 ) -> Pointer:
     fixed = [it.ir for it in (rt.table, *link, results)]
-    parts = _parts(rt.code, types, arguments)
-    return Pointer(rt.code, rt.code.builder.call(callee, [*fixed, *parts]))
+    parts = _parts(rt, types, arguments)
+    return Pointer(rt, rt.builder.call(callee, [*fixed, *parts]))
 
 
 def room_for(code: Code, types: Sequence[Type]) -> Pointer:

@@ -9,15 +9,7 @@ from recursive.core.backends.cpython import assumptions
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import BOOL, I32, I64, Local, Pointer, Reg
-from recursive.core.backends.llvm.runtime import (
-    Runtime,
-    helper,
-    is_null,
-    length_of,
-    list_item,
-    same,
-    tuple_item,
-)
+from recursive.core.backends.llvm.runtime import Runtime, helper, length_of, list_item, tuple_item
 from recursive.core.backends.llvm.values import Held, flag
 from recursive.core.ir import Node
 from recursive.core.ops import checks, subroutines
@@ -33,22 +25,19 @@ _VERDICT, _STATE, _FILTERS = range(3)
 @helper(BOOL)
 def pause(rt: Runtime, error_slot: Pointer) -> Reg:
     """Let other threads and signal handlers run. If one raises, say so and keep the exception."""
-    code = rt.code
     rt.run("PyEval_RestoreThread", rt.call("PyEval_SaveThread"))
-    with code.when(rt.number("PyErr_CheckSignals").eq(0), likely=True):
-        rt.give(flag(code, False))
+    rt.give_if(rt.number("PyErr_CheckSignals").eq(0), False, likely=True)
     catch(rt, error_slot)
-    return flag(code, True)
+    return flag(rt, True)
 
 
 @helper(None)
 def catch(rt: Runtime, error_slot: Pointer) -> None:
     """Move the exception that is set to an empty slot."""
-    code = rt.code
-    cls, traceback = code.stack(I64, 1), code.stack(I64, 1)
+    cls, traceback = rt.stack(I64, 1), rt.stack(I64, 1)
     rt.run("PyErr_Fetch", cls, error_slot, traceback)
     rt.run("PyErr_NormalizeException", cls, error_slot, traceback)
-    with code.when(~is_null(traceback.load_pointer())):
+    with rt.when(~traceback.load_pointer().is_null):
         rt.number("PyException_SetTraceback", error_slot.load_pointer(), traceback.load_pointer())
     rt.release(cls.load_pointer())
     rt.release(traceback.load_pointer())
@@ -84,32 +73,30 @@ def _checked(frame: PlanFrame, answer: Reg) -> Reg:
 @helper(I32)
 def _errors_may_pass(rt: Runtime) -> Reg:
     """1 or 0, or -1 with an error set."""
-    code, room, unset = rt.code, rt.code.stack(I64, 1), rt.object(None)
-    with code.when(rt.number("PyContextVar_Get", rt.object(abi.ERROR_STATE), unset, room) < 0):
-        rt.give(code.constant(-1, I32))
+    room, unset = rt.stack(I64, 1), rt.object(None)
+    status = rt.number("PyContextVar_Get", rt.object(abi.ERROR_STATE), unset, room)
+    rt.give_if(status < 0, -1, likely=None)
     state, review = room.load_pointer(), rt.object(_last_review)
     rt.release(state)  # only its address is needed
-    is_reviewed = same(state, list_item(review, _STATE))
-    with code.when(~(is_reviewed & _are_filters(rt, list_item(review, _FILTERS))), likely=False):
-        answer = rt.vectorcall(rt.object(_review_errors), code.null(), 0)
-        with code.when(is_null(answer)):
-            rt.give(code.constant(-1, I32))
+    is_reviewed = state.eq(list_item(review, _STATE))
+    with rt.when(~(is_reviewed & _are_filters(rt, list_item(review, _FILTERS))), likely=False):
+        answer = rt.vectorcall(rt.object(_review_errors), rt.null(), 0)
+        rt.give_if(answer.is_null, -1, likely=None)
         rt.release(answer)
-    return same(list_item(review, _VERDICT), rt.object(True)).cast(I32)
+    return list_item(review, _VERDICT).eq(rt.object(True)).cast(I32)
 
 
 def _are_filters(rt: Runtime, expected: Pointer) -> Reg:
     """Whether `warnings.filters` has the items of this tuple."""
-    code = rt.code
     namespace, name = rt.object(vars(warnings)), rt.object(sys.intern("filters"))
     filters = rt.call("PyDict_GetItemWithError", namespace, name)
-    is_same = Local(flag(code, False))
+    is_same = Local(flag(rt, False))
     with (
-        code.when(~is_null(filters), likely=True),
-        code.when(rt.has_class(filters, list), likely=True),
-        code.when(length_of(filters).eq(length_of(expected)), likely=True),
+        rt.when(~filters.is_null, likely=True),
+        rt.when(rt.has_class(filters, list), likely=True),
+        rt.when(length_of(filters).eq(length_of(expected)), likely=True),
     ):
-        is_same.set(flag(code, True))
-        with code.range(0, length_of(expected)) as i:
-            is_same.set(is_same.get() & same(list_item(filters, i), tuple_item(expected, i)))
+        is_same.set(flag(rt, True))
+        with rt.range(0, length_of(expected)) as i:
+            is_same.set(is_same.get() & list_item(filters, i).eq(tuple_item(expected, i)))
     return is_same.get()

@@ -7,17 +7,15 @@ from types import BuiltinMethodType, FunctionType, MethodType
 from recursive.core.backends.cpython import fields
 from recursive.core.backends.llvm import abi, values
 from recursive.core.backends.llvm.emit import BOOL, I32, I64, Pointer, Reg
-from recursive.core.backends.llvm.runtime import Runtime, helper, is_null, pointer_at, same
+from recursive.core.backends.llvm.runtime import Runtime, class_of, helper
 
 
 @helper(BOOL)
 def are_equal(rt: Runtime, a: Pointer, b: Pointer) -> Reg:
-    code = rt.code
-    classes = pointer_at(a, abi.Object.TYPE), pointer_at(b, abi.Object.TYPE)
-    with code.when(same(a, b) | ~same(*classes)):
-        rt.give(same(a, b))
-    answer = rt.number("PyObject_RichCompareBool", a, b, code.constant(abi.COMPARE_EQUAL, I32))
-    with code.when(answer < 0, likely=False):
+    with rt.when(a.eq(b) | ~class_of(a).eq(class_of(b))):
+        rt.give(a.eq(b))
+    answer = rt.number("PyObject_RichCompareBool", a, b, rt.constant(abi.COMPARE_EQUAL, I32))
+    with rt.when(answer < 0, likely=False):
         rt.run("PyErr_Clear")
     return answer > 0
 
@@ -25,45 +23,41 @@ def are_equal(rt: Runtime, a: Pointer, b: Pointer) -> Reg:
 @helper(BOOL)
 def are_interchangeable(rt: Runtime, a: Pointer, b: Pointer) -> Reg:
     """Whether two reads gave one object, or equal ones of a class that each read makes anew."""
-    code = rt.code
-    with code.when(same(a, b)):
-        rt.give(values.flag(code, True))
-    with code.when(rt.has_class(a, MethodType) & rt.has_class(b, MethodType)):
-        functions, owners = ([pointer_at(it, field) for it in (a, b)] for field in abi.Method)
-        rt.give(same(*functions) & same(*owners))
-    with code.when(
-        rt.has_class(a, int) | rt.has_class(a, str) | rt.has_class(a, BuiltinMethodType)
-    ):
+    rt.give_if(a.eq(b), True, likely=None)
+    with rt.when(rt.has_class(a, MethodType) & rt.has_class(b, MethodType)):
+        functions, owners = ([it.pointer_at(field) for it in (a, b)] for field in abi.Method)
+        rt.give(Pointer.eq(*functions) & Pointer.eq(*owners))
+    with rt.when(rt.has_class(a, int) | rt.has_class(a, str) | rt.has_class(a, BuiltinMethodType)):
         rt.give(are_equal(rt, a, b))
-    return values.flag(code, False)
+    return values.flag(rt, False)
 
 
 @helper(BOOL)
 def is_method(rt: Runtime, owner: Pointer, name: Pointer, function: Pointer) -> Reg:
     """Whether `owner.name` is `function` bound to `owner`. It makes no bound method to find out."""
-    code, room, cls = rt.code, rt.code.stack(I64, 1), pointer_at(owner, abi.Object.TYPE)
+    room, cls = rt.stack(I64, 1), class_of(owner)
     with (
-        code.when(has_plain_lookup(rt, owner) & fields.surely_lacks(rt, owner, name), likely=True),
-        code.when(same(rt.call("_PyType_Lookup", cls, name), function), likely=True),
-        code.when(rt.has_class(function, FunctionType), likely=True),
+        rt.when(has_plain_lookup(rt, owner) & fields.surely_lacks(rt, owner, name), likely=True),
+        rt.when(rt.call("_PyType_Lookup", cls, name).eq(function), likely=True),
+        rt.when(rt.has_class(function, FunctionType), likely=True),
     ):
-        rt.give(values.flag(code, True))
-    room.store_pointer(code.null())
+        rt.give(True)
+    room.store_pointer(rt.null())
     is_unbound = rt.number("_PyObject_GetMethod", owner, name, room).ne(0)
     found = room.load_pointer()
-    with code.when(is_null(found), likely=False):
+    with rt.when(found.is_null, likely=False):
         rt.run("PyErr_Clear")
-        rt.give(values.flag(code, False))
-    with code.when(~is_unbound & rt.has_class(found, MethodType), likely=False):
-        matches = same(pointer_at(found, abi.Method.FUNCTION), function)
-        matches &= same(pointer_at(found, abi.Method.SELF), owner)
+        rt.give(False)
+    with rt.when(~is_unbound & rt.has_class(found, MethodType), likely=False):
+        matches = found.pointer_at(abi.Method.FUNCTION).eq(function)
+        matches &= found.pointer_at(abi.Method.SELF).eq(owner)
         rt.release(found)
         rt.give(matches)
     rt.release(found)
-    return is_unbound & same(found, function)
+    return is_unbound & found.eq(function)
 
 
 def has_plain_lookup(rt: Runtime, owner: Pointer) -> Reg:
     """Whether its class has no `__getattr__` or `__getattribute__`."""
-    classes = pointer_at(owner, abi.Object.TYPE), rt.object(object)
-    return same(*(pointer_at(cls, abi.Class.GET_ATTRIBUTE) for cls in classes))
+    classes = class_of(owner), rt.object(object)
+    return Pointer.eq(*(cls.pointer_at(abi.Class.GET_ATTRIBUTE) for cls in classes))

@@ -15,16 +15,7 @@ import numpy as np
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.abi import Class, Dict, Keys
 from recursive.core.backends.llvm.emit import I32, I64, U8, U32, Local, Pointer, Reg
-from recursive.core.backends.llvm.runtime import (
-    Runtime,
-    choose,
-    helper,
-    is_null,
-    keep,
-    number_at,
-    pointer_at,
-    same,
-)
+from recursive.core.backends.llvm.runtime import Runtime, class_of, helper, keep
 from recursive.core.backends.llvm.values import flag
 from recursive.core.ops import python
 
@@ -46,16 +37,16 @@ def store(rt: Runtime, owner: Pointer, name: str, value: Pointer) -> Reg:
 
 def surely_lacks(rt: Runtime, owner: Pointer, name: Pointer) -> Reg:
     """A quick test that the instance's own dict has no such key. `name` must have been hashed."""
-    code, wanted = rt.code, number_at(name, abi.Object.STRING_HASH)
-    lacks = Local(flag(code, False))
+    wanted = name.number_at(abi.Object.STRING_HASH)
+    lacks = Local(flag(rt, False))
     with (
-        code.when(_has_managed_dict(owner), likely=True),
+        rt.when(_has_managed_dict(owner), likely=True),
         _entries(rt, owner) as (_, entries, count),
-        code.when(count <= _SHORT_DICT, likely=True),
+        rt.when(count <= _SHORT_DICT, likely=True),
     ):
-        lacks.set(flag(code, True))
-        with code.range(0, count) as i, code.when(~is_null(key := pointer_at(entries, 16 * i))):
-            lacks.set(lacks.get() & number_at(key, abi.Object.STRING_HASH).ne(wanted))
+        lacks.set(flag(rt, True))
+        with rt.range(0, count) as i, rt.when(~(key := entries.pointer_at(16 * i)).is_null):
+            lacks.set(lacks.get() & key.number_at(abi.Object.STRING_HASH).ne(wanted))
     return lacks.get()
 
 
@@ -68,7 +59,7 @@ def _load(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Poi
     with _remembered(rt, owner, name, memory) as place:
         rt.give(keep(rt, slot, rt.retain(place.load_pointer())))
     found = rt.call("PyObject_GenericGetAttr", owner, name)
-    with rt.code.when(is_null(found), likely=False):
+    with rt.when(found.is_null, likely=False):
         rt.run("PyErr_Clear")
         rt.give(rt.object(python.UNBOUND))
     _remember(rt, owner, name, memory)
@@ -78,11 +69,11 @@ def _load(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Poi
 @helper(I32)
 def _store(rt: Runtime, owner: Pointer, value: Pointer, name: Pointer, memory: Pointer) -> Reg:
     # A dict has to know when it comes to hold what could be part of a cycle.
-    is_leaf = (number_at(_class_of(value), Class.FLAGS) & abi.HAS_COLLECTOR).eq(0)
-    with rt.code.when(is_leaf):
+    is_leaf = (class_of(value).number_at(Class.FLAGS) & abi.HAS_COLLECTOR).eq(0)
+    with rt.when(is_leaf):
         with _remembered(rt, owner, name, memory) as place:
             keep(rt, place, rt.retain(value))
-            rt.give(rt.code.constant(0, I32))
+            rt.give(0)
         _remember(rt, owner, name, memory)
     return rt.number("PyObject_GenericSetAttr", owner, name, value)
 
@@ -90,65 +81,61 @@ def _store(rt: Runtime, owner: Pointer, value: Pointer, name: Pointer, memory: P
 @contextmanager
 def _remembered(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> Iterator[Pointer]:
     """Run the body, with the address of the attribute's value, if it is where it was before."""
-    code, words = rt.code, pointer_at(memory, abi.NdArray.DATA, I64)
-    with code.when(_version_of(_class_of(owner)).eq(words.load()), likely=True):
+    words = memory.pointer_at(abi.NdArray.DATA, I64)
+    with rt.when(_version_of(class_of(owner)).eq(words.load()), likely=True):
         position = (words + 1).load()
         with (
             _entries(rt, owner) as (fields, entries, count),
-            code.when(position < count, likely=True),
+            rt.when(position < count, likely=True),
         ):
-            entry, apart = entries + 2 * position, pointer_at(fields, Dict.VALUES)
+            entry, apart = entries + 2 * position, fields.pointer_at(Dict.VALUES)
             among_values = (apart + abi.FIRST_VALUE).view(I64) + position
-            place = choose(is_null(apart), entry + 1, among_values)
-            is_there = same(entry.load_pointer(), name) & ~is_null(place.load_pointer())
-            with code.when(is_there, likely=True):
+            place = apart.is_null.choose(entry + 1, among_values)
+            is_there = entry.load_pointer().eq(name) & ~place.load_pointer().is_null
+            with rt.when(is_there, likely=True):
                 yield place
 
 
 @helper(None)
 def _remember(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> None:
-    code, cls, words = rt.code, _class_of(owner), pointer_at(memory, abi.NdArray.DATA, I64)
+    cls, words = class_of(owner), memory.pointer_at(abi.NdArray.DATA, I64)
     with (
-        code.when(_has_managed_dict(owner)),
+        rt.when(_has_managed_dict(owner)),
         _entries(rt, owner) as (_, entries, count),
-        code.when(_gives_way(rt, rt.call("_PyType_Lookup", cls, name))),  # which sets a version
-        code.when(_version_of(cls).ne(_FILLED)),
-        code.range(0, count) as position,
-        code.when(same((entries + 2 * position).load_pointer(), name)),
+        rt.when(_gives_way(rt, rt.call("_PyType_Lookup", cls, name))),  # which sets a version
+        rt.when(_version_of(cls).ne(_FILLED)),
+        rt.range(0, count) as position,
+        rt.when((entries + 2 * position).load_pointer().eq(name)),
     ):
         words.store(_version_of(cls))
-        (words + 1).store(code.index(position))
+        (words + 1).store(rt.index(position))
 
 
 def _gives_way(rt: Runtime, member: Pointer) -> Reg:
     """Whether a class's member, if any, is a mere default, and of a type that cannot change."""
-    cls = _class_of(choose(is_null(member), rt.object(None), member))
-    is_fixed = (number_at(cls, Class.FLAGS) & abi.IS_HEAP_TYPE).eq(0)
-    return is_fixed & is_null(pointer_at(cls, Class.DESCRIPTOR_SET))
+    cls = class_of(member.is_null.choose(rt.object(None), member))
+    is_fixed = (cls.number_at(Class.FLAGS) & abi.IS_HEAP_TYPE).eq(0)
+    return is_fixed & cls.pointer_at(Class.DESCRIPTOR_SET).is_null
 
 
 @contextmanager
 def _entries(rt: Runtime, owner: Pointer) -> Iterator[tuple[Pointer, Pointer, Reg]]:
     """Run the body if the managed dict is a real one, unwatched, with only strings for keys."""
-    code, fields = rt.code, pointer_at(owner, abi.Object.MANAGED_DICT)
-    with code.when(~is_null(fields) & (fields.address & 1).eq(0), likely=True):
-        keys = pointer_at(fields, Dict.KEYS)
-        is_usual = number_at(keys, Keys.KIND, U8).ne(0)
-        is_usual &= (number_at(fields, Dict.VERSION) & abi.WATCHED).eq(0)
-        with code.when(is_usual, likely=True):
-            skipped = code.index(1) << number_at(keys, Keys.LOG_INDEX_BYTES, U8).cast(I64)
+    fields = owner.pointer_at(abi.Object.MANAGED_DICT)
+    with rt.when(~fields.is_null & (fields.address & 1).eq(0), likely=True):
+        keys = fields.pointer_at(Dict.KEYS)
+        is_usual = keys.number_at(Keys.KIND, U8).ne(0)
+        is_usual &= (fields.number_at(Dict.VERSION) & abi.WATCHED).eq(0)
+        with rt.when(is_usual, likely=True):
+            skipped = rt.index(1) << keys.number_at(Keys.LOG_INDEX_BYTES, U8).cast(I64)
             entries = keys + (skipped + int(Keys.INDICES))
-            yield fields, entries.view(I64), number_at(keys, Keys.ENTRY_COUNT)
+            yield fields, entries.view(I64), keys.number_at(Keys.ENTRY_COUNT)
 
 
 def _has_managed_dict(owner: Pointer) -> Reg:
-    return (number_at(_class_of(owner), Class.FLAGS) & abi.HAS_MANAGED_DICT).ne(0)
-
-
-def _class_of(reference: Pointer) -> Pointer:
-    return pointer_at(reference, abi.Object.TYPE)
+    return (class_of(owner).number_at(Class.FLAGS) & abi.HAS_MANAGED_DICT).ne(0)
 
 
 def _version_of(cls: Pointer) -> Reg:
     """It is new after any change to the class or its bases."""
-    return number_at(cls, Class.VERSION, U32).cast(I64) | _FILLED
+    return cls.number_at(Class.VERSION, U32).cast(I64) | _FILLED

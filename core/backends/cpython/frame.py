@@ -25,7 +25,7 @@ from recursive.core.backends.cpython.spares import Spares
 from recursive.core.backends.llvm import abi, ndarrays
 from recursive.core.backends.llvm.contexts import FunctionContext, LoweringTable
 from recursive.core.backends.llvm.emit import I32, I64, POINTER, U8, Index, Local, Pointer, Reg
-from recursive.core.backends.llvm.runtime import Runtime, choose, clear, helper, is_null, keep, put
+from recursive.core.backends.llvm.runtime import Runtime, clear, helper, keep, put
 from recursive.core.backends.llvm.values import (
     ArrayValue,
     Held,
@@ -56,7 +56,7 @@ Rules = LoweringTable["PlanFrame", Held | list[Held]]
 class PlanFrame(FunctionContext):
     def __init__(self, rt: Runtime, graph: Graph, plan: PlanFrame | None = None) -> None:
         """A subroutine has the frame of its `plan`."""
-        super().__init__(rt.code, graph)
+        super().__init__(rt, graph)
         self.rt, self.graph, self.plan = rt, graph, plan
         self.memory = plan_memory(graph, MAX_STACK_IN_SUBROUTINE if plan else MAX_STACK_TOTAL)
         self.countdown = Local(self.code.index(SAFEPOINT_INTERVAL))
@@ -132,7 +132,7 @@ class PlanFrame(FunctionContext):
     def own(self, reference: Pointer, value: Value | None = None) -> Pointer:
         """Keep a new reference, or fail if it is null."""
         put(self.rt, self.new_slot(value), reference)
-        self.fail_if(is_null(reference))
+        self.fail_if(reference.is_null)
         return reference
 
     def release(self, values: Iterable[Value]) -> None:
@@ -206,32 +206,25 @@ class PlanFrame(FunctionContext):
 
     def _in_arena(self, value: Value) -> Pointer:
         start = arena.claim(self.rt, self._arena_slot, self.code.index(self.memory.arena.size))
-        self.fail_if(is_null(start))
+        self.fail_if(start.is_null)
         return (start + self.memory.arena.offsets[value]).view(queries.array_type(value).dtype)
 
     def _on_heap(
         self, type: Array, shape: tuple[Index, ...], make: Callable[..., Pointer], slot: Pointer
     ) -> ArrayValue:
-        array = make(self.rt, type, shape, slot)
-        self.fail_if(is_null(array))
+        array = make(self.rt, ndarrays.without_sizes(type), slot, *map(self.rt.index, shape))
+        self.fail_if(array.is_null)
         return ndarrays.whole_array(type, array, shape)
 
-    def _temporary_slot(self) -> Pointer:
-        self._temporaries.append(self.slot_count)
-        return self.new_slot()
-
     def temporary(self, size: Index) -> Pointer:
-        slot = self._temporary_slot()
+        self._temporaries.append(self.slot_count)
         buffer = self.rt.call("PyBytes_FromStringAndSize", self.code.null(), self.code.index(size))
-        put(self.rt, slot, buffer)
-        self.fail_if(is_null(buffer))
-        return buffer + int(abi.Object.BYTES)
+        return self.own(buffer) + abi.Object.BYTES
 
     def snapshot(self, data: Pointer, start: Pointer, stop: Pointer) -> Pointer:
-        slot = self._temporary_slot()
-        copy = ndarrays.snapshot(self.rt, slot, data, start, stop)
-        self.fail_if(is_null(copy))
-        return copy
+        copy = self.temporary(length := stop.address - start.address)
+        self.rt.call("memcpy", copy, start, length)
+        return copy + (data.address - start.address)
 
     parallel_for = tasks.parallel_for
 
@@ -303,7 +296,7 @@ class PlanFrame(FunctionContext):
         if root not in copies:
             copies[root] = self._on_heap(type, original.shape, ndarrays.allocate, self.new_slot())
             size = element_count(original.shape) * type.dtype.itemsize
-            self.rt.copy_bytes(copies[root].data, original.data, size)
+            self.rt.call("memcpy", copies[root].data, original.data, self.rt.index(size))
         copy = copies[root]
         if queries.before_widening(value) is root:
             return copy
@@ -331,7 +324,7 @@ class PlanFrame(FunctionContext):
             resume, length = self._resuming.enter()
             assert isinstance(resume, Pointer) and isinstance(length, Reg)
             error = self.error_slot.load_pointer()
-            error = rt.retain(choose(is_null(error), rt.object(None), error))
+            error = rt.retain(error.is_null.choose(rt.object(None), error))
             self._exit_arguments.store_pointer(rt.retain(resume))
             (self._exit_arguments + 1).store_pointer(error)
             clear(rt, self._slots, count)
@@ -347,9 +340,9 @@ class PlanFrame(FunctionContext):
 @helper(Pointer)
 def _call_and_release(rt: Runtime, callee: Pointer, arguments: Pointer, count: Reg) -> Pointer:
     """Call with the arguments and release them. One that could not be boxed is null."""
-    with rt.code.range(0, count) as i, rt.code.when(is_null((arguments + i).load_pointer())):
+    with rt.range(0, count) as i, rt.when((arguments + i).load_pointer().is_null):
         clear(rt, arguments, count)
-        rt.give(rt.code.null())
+        rt.give(rt.null())
     result = rt.vectorcall(callee, arguments, count)
     clear(rt, arguments, count)
     return result

@@ -24,7 +24,7 @@ from recursive.core.backends.llvm import plain_rules
 from recursive.core.backends.llvm.arrays import jobs
 from recursive.core.backends.llvm.control_flow import BlockLowering
 from recursive.core.backends.llvm.emit import Index, Pointer
-from recursive.core.backends.llvm.runtime import Runtime, is_null, put, same
+from recursive.core.backends.llvm.runtime import Runtime, put
 from recursive.core.backends.llvm.values import ArrayValue, Held, Junction
 from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
 from recursive.core.ops import arrays, checks, control, objects, routines, subroutines
@@ -114,8 +114,8 @@ class PlanLowering(BlockLowering[PlanFrame]):
         link = frame.link._replace(levels=frame.link.levels - node.attrs["_levels"])
         (countdown := link.word(Shared.COUNTDOWN)).store(frame.countdown.get())
         outcome = calling.call(rt, self._subroutine(callee), link, taken, arguments, room)
-        with code.when(~same(outcome, room), likely=False):
-            frame.fail_if(is_null(outcome))
+        with code.when(~outcome.eq(room), likely=False):
+            frame.fail_if(outcome.is_null)
             put(rt, frame.error_slot, outcome)
             frame.exit(node.inputs[-1])
         frame.countdown.set(countdown.load())
@@ -124,15 +124,15 @@ class PlanLowering(BlockLowering[PlanFrame]):
 
     def _subroutine(self, graph: Graph) -> ir.Function:
         rt, plan = self.frame.rt, self.frame.plan or self.frame
-        if graph not in rt.unit.helpers:
-            function = rt.unit.helpers[graph] = calling.declare(rt.code.module, graph)
-            frame, params = PlanFrame(Runtime(function, rt.unit), graph, plan), graph.body.params
+        if graph not in rt.module.helpers:
+            function = rt.module.helpers[graph] = calling.declare(rt.module, graph)
+            frame, params = PlanFrame(Runtime(function), graph, plan), graph.body.params
             held = calling.parameters(frame.code, [param.type for param in params])
             for param, value in zip(params, held, strict=True):
                 frame.define(param, value)
             PlanLowering(frame).block(graph.body)
             frame.finish(frame.code.null, lambda: frame.rt.object(subroutines.Unwinding))
-        return rt.unit.helpers[graph]
+        return rt.module.helpers[graph]
 
     def _return_to_caller(self, node: Node) -> None:
         frame, types = self.frame, node.attrs["_types"]

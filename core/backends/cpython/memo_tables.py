@@ -9,7 +9,7 @@ from recursive.annotations.types import Type
 from recursive.core.backends.cpython.frame import PlanFrame
 from recursive.core.backends.llvm import values
 from recursive.core.backends.llvm.emit import I64, Code, Index, Pointer, Reg
-from recursive.core.backends.llvm.runtime import is_null, put
+from recursive.core.backends.llvm.runtime import put
 from recursive.core.backends.llvm.values import OWNER, Held
 
 
@@ -58,7 +58,7 @@ class MemoRow:
         self._slots = frame.slot(table.first_slot + index * _widths(types)[1])
 
     def is_empty(self) -> Reg:
-        return is_null(self._slots.load_pointer())
+        return self._slots.load_pointer().is_null
 
     def forget(self) -> None:
         """Its owners stay until it is filled again, as its values may still be in use."""

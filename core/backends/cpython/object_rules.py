@@ -8,19 +8,9 @@ from recursive.annotations.types import Instance, Singleton, Union
 from recursive.core.backends.cpython import boxing, fields
 from recursive.core.backends.cpython.comparisons import are_equal, is_method
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
-from recursive.core.backends.llvm import abi, values
+from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import BOOL, I64, U64, Pointer, Reg
-from recursive.core.backends.llvm.runtime import (
-    Runtime,
-    choose,
-    helper,
-    is_null,
-    keep,
-    number_at,
-    pointer_at,
-    put,
-    same,
-)
+from recursive.core.backends.llvm.runtime import Runtime, helper, keep, put
 from recursive.core.backends.llvm.values import ArrayValue, Held
 from recursive.core.ir import Node
 from recursive.core.ops import objects, python
@@ -78,17 +68,17 @@ def _owns_dict(frame: PlanFrame, node: Node) -> Held:
 
 @helper(BOOL)
 def _is_sole_owner(rt: Runtime, owner: Pointer) -> Reg:
-    namespace = rt.call("PyObject_GenericGetDict", owner, rt.code.null())
-    with rt.code.when(is_null(namespace), likely=False):
+    namespace = rt.call("PyObject_GenericGetDict", owner, rt.null())
+    with rt.when(namespace.is_null, likely=False):
         rt.run("PyErr_Clear")
-        rt.give(values.flag(rt.code, False))
+        rt.give(False)
     rt.release(namespace)
-    return number_at(namespace, abi.Object.REFERENCES).eq(1)
+    return namespace.number_at(abi.Object.REFERENCES).eq(1)
 
 
 @RULES.of(objects.LENGTH)
 def _length(frame: PlanFrame, node: Node) -> Held:
-    return number_at(frame.pointer(node.inputs[0]), abi.Object.LENGTH)
+    return frame.pointer(node.inputs[0]).number_at(abi.Object.LENGTH)
 
 
 @RULES.of(objects.LOAD_ITEM)
@@ -103,12 +93,12 @@ def _load_item(frame: PlanFrame, node: Node) -> Held:
 @helper(Pointer)
 def _item(rt: Runtime, sequence: Pointer, index: Reg) -> Pointer:
     """Out of range gives `UNBOUND`: the load may have been hoisted, or the list shortened."""
-    length = number_at(sequence, abi.Object.LENGTH, U64)
-    with rt.code.when(index.view(U64) >= length, likely=False):
+    length = sequence.number_at(abi.Object.LENGTH, U64)
+    with rt.when(index.view(U64) >= length, likely=False):
         rt.give(rt.object(python.UNBOUND))
-    items = sequence + int(abi.Object.ITEMS)
+    items = sequence + abi.Object.ITEMS
     is_list = rt.has_class(sequence, list)
-    return pointer_at(choose(is_list, items.load_pointer(), items), index * 8)
+    return is_list.choose(items.load_pointer(), items).pointer_at(index * 8)
 
 
 @helper(Pointer)
@@ -131,7 +121,7 @@ def _lookup(frame: PlanFrame, node: Node) -> Held:
 @helper(Pointer)
 def _entry(rt: Runtime, slot: Pointer, mapping: Pointer, key: Pointer) -> Pointer:
     found = rt.call("PyDict_GetItemWithError", mapping, key)
-    with rt.code.when(is_null(found), likely=False):
+    with rt.when(found.is_null, likely=False):
         rt.run("PyErr_Clear")
         rt.give(rt.object(python.UNBOUND))
     return keep(rt, slot, rt.retain(found))
@@ -142,7 +132,7 @@ def _same(frame: PlanFrame, node: Node) -> Held:
     a, b = node.inputs
     if isinstance(number := frame.held[a], Reg):  # as a safepoint compares lengths
         return number.eq(frame.reg(b))
-    return same(frame.pointer(a), frame.pointer(b))
+    return frame.pointer(a).eq(frame.pointer(b))
 
 
 @RULES.of(objects.EQUAL)
@@ -162,7 +152,7 @@ def _display(frame: PlanFrame, node: Node) -> Held:
     rt, is_list = frame.rt, node.op is python.LIST
     length = frame.code.index(len(node.inputs))
     display = frame.own(rt.call("PyList_New" if is_list else "PyTuple_New", length), node.result)
-    items = display + int(abi.Object.ITEMS)
+    items = display + abi.Object.ITEMS
     items = (items.load_pointer() if is_list else items).view(I64)
     for position, value in enumerate(node.inputs):
         (items + position).store_pointer(rt.retain(frame.pointer(value)))

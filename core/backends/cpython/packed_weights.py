@@ -11,7 +11,7 @@ from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import Pointer
 from recursive.core.backends.llvm.kernels.gemm import panel_width
-from recursive.core.backends.llvm.runtime import Runtime, choose, helper, is_null, pointer_at, same
+from recursive.core.backends.llvm.runtime import Runtime, helper
 from recursive.core.backends.llvm.values import Held
 from recursive.core.ir import Node
 from recursive.core.ops import kernels
@@ -27,10 +27,10 @@ def _packed_weights(frame: PlanFrame, node: Node) -> Held:
     dtype, width = matrix.data.dtype, panel_width(matrix.data.dtype)
     key = rt.integers([matrix.data.address, dtype.itemsize, *matrix.shape, *matrix.strides, width])
     panels = _look_up(rt, seal, key)
-    with rt.code.when(is_null(panels), likely=False):  # packing runs Python, so Ctrl-C can stop it
+    with rt.when(panels.is_null, likely=False):  # packing runs Python, so Ctrl-C can stop it
         catch(rt, frame.error_slot)
-    frame.exit_if(is_null(panels) | same(panels, rt.object(None)), deopt_state)
-    data = pointer_at(panels, abi.NdArray.DATA, dtype)
+    frame.exit_if(panels.is_null | panels.eq(rt.object(None)), deopt_state)
+    data = panels.pointer_at(abi.NdArray.DATA, dtype)
     return replace(matrix, data=data, strides=(width, matrix.shape[0]), is_whole=False)
 
 
@@ -38,22 +38,20 @@ def _packed_weights(frame: PlanFrame, node: Node) -> Held:
 def _base(rt: Runtime, array: Pointer) -> Pointer:
     """Follow `base` at most twice: from a view to the array that it views, and from that."""
     for _ in range(2):
-        with rt.code.when(is_null(array)):
+        with rt.when(array.is_null):
             rt.give(rt.object(None))
-        with rt.code.when(~rt.has_class(array, np.ndarray)):
-            rt.give(array)
-        array = pointer_at(array, abi.NdArray.BASE)
-    return choose(is_null(array), rt.object(None), array)
+        rt.give_if(~rt.has_class(array, np.ndarray), array, likely=None)
+        array = array.pointer_at(abi.NdArray.BASE)
+    return array.is_null.choose(rt.object(None), array)
 
 
 @helper(Pointer)
 def _look_up(rt: Runtime, seal: Pointer, words: Pointer) -> Pointer:
     """A reference that the seal holds, or null with an error set."""
-    key = rt.call("PyBytes_FromStringAndSize", words, rt.code.index(PANEL_KEY.size))
-    with rt.code.when(is_null(key), likely=False):
-        rt.give(key)
+    key = rt.call("PyBytes_FromStringAndSize", words, rt.index(PANEL_KEY.size))
+    rt.give_if(key.is_null, key)
     table = rt.call("PyObject_GetAttr", seal, rt.object("_panels"))
-    with rt.code.when(is_null(table), likely=False):
+    with rt.when(table.is_null, likely=False):
         rt.release(key)
         rt.give(table)
     panels = rt.call("PyObject_GetItem", table, key)

@@ -14,7 +14,6 @@ from recursive.core.backends.llvm import abi, plain_rules
 from recursive.core.backends.llvm.contexts import BlockContext
 from recursive.core.backends.llvm.control_flow import BlockLowering
 from recursive.core.backends.llvm.emit import I64, Code, Index, Pointer, Reg, Strided
-from recursive.core.backends.llvm.runtime import pointer_at
 from recursive.core.backends.llvm.values import ArrayValue, Junction, unowned
 from recursive.core.ir import Node, Value
 from recursive.core.ops import control, objects
@@ -50,7 +49,7 @@ def lower(frame: PlanFrame, loop: Node, tables: Mapping[Node, Pointer]) -> None:
     Only the data knows what an iteration costs, so the first one of the last run stands for all.
     """
     captured, count = _captured(loop), frame.index(loop.inputs[1])
-    last_work = pointer_at(frame.constant(np.zeros(1, np.int64)), abi.NdArray.DATA, I64)
+    last_work = frame.constant(np.zeros(1, np.int64)).pointer_at(abi.NdArray.DATA, I64)
 
     def body(
         code: Code,

@@ -9,16 +9,8 @@ from recursive.core.backends.cpython import lapack
 from recursive.core.backends.cpython.check_rules import catch
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import BOOL, F32, F64, I32, I64, POINTER, U8, Pointer, Reg
-from recursive.core.backends.llvm.runtime import (
-    Runtime,
-    choose,
-    helper,
-    is_null,
-    number_at,
-    pointer_at,
-    put,
-)
+from recursive.core.backends.llvm.emit import BOOL, F32, F64, I32, I64, U8, Pointer, Reg
+from recursive.core.backends.llvm.runtime import Runtime, helper, put
 from recursive.core.backends.llvm.values import Held, element_count
 from recursive.core.ir import Node, Value
 from recursive.core.library import c_routines
@@ -37,12 +29,12 @@ def _python_call(frame: PlanFrame, node: Node) -> Held:
     names = rt.object(keywords) if keywords else code.null()
     if frame.loop_depth:
         frame.spares.trim()
-    result = rt.call("PyObject_Vectorcall", function, arguments, code.index(count), names)
-    with code.when(is_null(result), likely=False):
+    result = rt.vectorcall(function, arguments, count, names)
+    with code.when(result.is_null, likely=False):
         catch(rt, frame.error_slot)
     put(rt, frame.new_slot(node.result), result)
     frame.charge(_PYTHON_CALL_WORK)
-    return choose(is_null(result), rt.object(python.UNBOUND), result)
+    return result.is_null.choose(rt.object(python.UNBOUND), result)
 
 
 @RULES.of(routines.SORT, routines.ARGSORT)
@@ -81,9 +73,9 @@ def _generator(frame: PlanFrame, generator: Value) -> tuple[Pointer, c_routines.
 @RULES.of(routines.CLAIM_STREAM)
 def _claim_stream(frame: PlanFrame, node: Node) -> None:
     generator, layout, _ = _generator(frame, node.inputs[0])
-    lock, deopt_state = pointer_at(generator, layout.lock), node.inputs[1]
+    lock, deopt_state = generator.pointer_at(layout.lock), node.inputs[1]
     frame.exit_if(~frame.rt.has_class(lock, layout.lock_class), deopt_state)
-    frame.exit_if(number_at(lock, layout.held).ne(0), deopt_state)
+    frame.exit_if(lock.number_at(layout.held).ne(0), deopt_state)
 
 
 @RULES.of(routines.DRAW)
@@ -121,21 +113,19 @@ def _distribution(rt: Runtime, name: str, dtype: DType, *arguments: Reg | Pointe
 
 
 def _next_double(bitgen: Pointer) -> Reg:
-    code, signature = bitgen.code, ir.FunctionType(ir.DoubleType(), [POINTER])
-    address = number_at(bitgen, abi.BitGenerator.NEXT_DOUBLE)
-    function = code.builder.inttoptr(address.ir, signature.as_pointer())
-    state = pointer_at(bitgen, abi.BitGenerator.STATE)
-    return Reg(code, code.builder.call(function, [state.ir]), F64)
+    function = bitgen.pointer_at(abi.BitGenerator.NEXT_DOUBLE)
+    code, state = bitgen.code, bitgen.pointer_at(abi.BitGenerator.STATE)
+    return Reg(code, code.call_at(function, ir.DoubleType(), state), F64)
 
 
 @helper(F64)
 def _polar_normal(rt: Runtime, bitgen: Pointer, spare: Pointer) -> Reg:
     """Marsaglia's method gives two numbers, of which `RandomState` keeps the first for later."""
-    code, has_spare, kept = rt.code, spare.view(I32), (spare.view(U8) + 8).view(F64)
-    with code.when(has_spare.load().ne(0)):
+    has_spare, kept = spare.view(I32), (spare.view(U8) + 8).view(F64)
+    with rt.when(has_spare.load().ne(0)):
         number = kept.load()
-        has_spare.store(code.constant(0, I32))
-        kept.store(code.constant(0, F64))
+        has_spare.store(rt.constant(0, I32))
+        kept.store(rt.constant(0, F64))
         rt.give(number)
 
     def throw(*_: Reg) -> list[Reg]:
@@ -143,9 +133,9 @@ def _polar_normal(rt: Runtime, bitgen: Pointer, spare: Pointer) -> Reg:
         square = x * x + y * y
         return [(square >= 1) | square.eq(0), x, y, square]
 
-    unset = [code.constant(0, F64)] * 3
-    _, x, y, square = code.iterate(throw, [code.constant(True, BOOL), *unset])
-    stretch = code.intrinsic("sqrt", code.libm("log", square) * -2 / square)
-    has_spare.store(code.constant(1, I32))
+    unset = [rt.constant(0, F64)] * 3
+    _, x, y, square = rt.iterate(throw, [rt.constant(True, BOOL), *unset])
+    stretch = rt.intrinsic("sqrt", rt.libm("log", square) * -2 / square)
+    has_spare.store(rt.constant(1, I32))
     kept.store(x * stretch)
     return y * stretch

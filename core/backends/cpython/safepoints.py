@@ -29,12 +29,10 @@ from recursive.core.backends.llvm.runtime import (
     Runtime,
     clear,
     helper,
-    is_null,
     keep,
     length_of,
     list_item,
     put,
-    same,
     tuple_item,
 )
 from recursive.core.backends.llvm.values import flag
@@ -110,12 +108,12 @@ class Safepoints:
             self._frame.fail_if(~_note_loads(self._rt, self._slots, *self._load_arguments()))
 
     def _load_arguments(self) -> tuple[Pointer, Pointer, Reg]:
-        return self._rt.object(self._loads), self._table, self._rt.code.index(len(self._owners))
+        return self._rt.object(self._loads), self._table, self._rt.index(len(self._owners))
 
     def write_back(self, deopt_state: Node, boxes: Pointer) -> Pointer:
         """What the write-back of a side exit makes, or has made. Null if there is an error."""
         write_back, rt = deopt_state.attrs["_write_back"], self._rt
-        stores, count = rt.object(write_back.stores), rt.code.index(write_back.count)
+        stores, count = rt.object(write_back.stores), rt.index(write_back.count)
         return _write_back(rt, self._slots, stores, boxes, count)
 
     @contextmanager
@@ -127,11 +125,11 @@ class Safepoints:
             values = queries.written_back(deopt_state.node)
             boxes = rt.integers([boxing.box(rt, v.type, frame.held[v]).address for v in values])
             recipes = rt.object(write_back.stores), rt.object(write_back.reads)
-            frame.fail_if(~_publish(rt, self._slots, *recipes, boxes, rt.code.index(len(values))))
+            frame.fail_if(~_publish(rt, self._slots, *recipes, boxes, rt.index(len(values))))
         self.note_loads()
         yield
         if write_back:
-            clear(rt, self._slots, rt.code.index(int(_SafepointSlot.LOADS_SEEN)))
+            clear(rt, self._slots, rt.index(int(_SafepointSlot.LOADS_SEEN)))
 
     def check(self, deopt_state: Value) -> None:
         """Exit if Python has changed what the plan relies on."""
@@ -145,36 +143,35 @@ class Safepoints:
                 ~_is_as_written(rt, self._slots, rt.object(write_back.reads)), deopt_state
             )
         if self._loads:
-            seen = (self._slots + int(_SafepointSlot.LOADS_SEEN)).load_pointer()
+            seen = (self._slots + _SafepointSlot.LOADS_SEEN).load_pointer()
             frame.exit_if(~_reads_alike(rt, seen, *self._load_arguments()), deopt_state)
 
 
 @helper(Pointer)
 def _follow(rt: Runtime, recipe: Pointer, inputs: Pointer, count: Reg, is_lenient: Reg) -> Pointer:
     """A new reference to what a `Flat` gives, or null. If lenient, a failed call is `UNBOUND`."""
-    code = rt.code
     constants, calls = (tuple_item(recipe, i) for i in range(len(Flat._fields)))
     made = rt.call("PySequence_List", constants)
 
     def give_up_if(condition: Reg) -> None:
-        with code.when(condition, likely=False):
+        with rt.when(condition, likely=False):
             rt.release(made)
-            rt.give(code.null())
+            rt.give(rt.null())
 
-    give_up_if(is_null(made))
-    with code.range(0, count) as i:
-        give_up_if(is_null(item := (inputs.view(I64) + i).load_pointer()))
+    give_up_if(made.is_null)
+    with rt.range(0, count) as i:
+        give_up_if((item := (inputs.view(I64) + i).load_pointer()).is_null)
         give_up_if(rt.number("PyList_Append", made, item) < 0)
-    result = code.stack(I64, 1)
-    with code.range(0, length_of(calls)) as i:
+    result = rt.stack(I64, 1)
+    with rt.range(0, length_of(calls)) as i:
         function, picker = (tuple_item(tuple_item(calls, i), k) for k in range(2))
-        give_up_if(is_null(picked := rt.call("PyObject_CallOneArg", picker, made)))
+        give_up_if((picked := rt.call("PyObject_CallOneArg", picker, made)).is_null)
         result.store_pointer(arguments := rt.call("PySequence_Tuple", picked))
         rt.release(picked)
-        give_up_if(is_null(arguments))
-        with code.when(~same(function, rt.object(None))):
-            keep(rt, result, rt.call("PyObject_Call", function, arguments, code.null()))
-        with code.when(is_null(result.load_pointer()), likely=False):
+        give_up_if(arguments.is_null)
+        with rt.when(~function.eq(rt.object(None))):
+            keep(rt, result, rt.call("PyObject_Call", function, arguments, rt.null()))
+        with rt.when(result.load_pointer().is_null, likely=False):
             give_up_if(~is_lenient)
             rt.run("PyErr_Clear")
             result.store_pointer(rt.retain(rt.object(python.UNBOUND)))
@@ -190,9 +187,9 @@ def _follow(rt: Runtime, recipe: Pointer, inputs: Pointer, count: Reg, is_lenien
 def _write_back(
     rt: Runtime, slots: Pointer, stores: Pointer, boxes: Pointer, count: Reg
 ) -> Pointer:
-    written = slots + int(_SafepointSlot.WRITTEN)
-    with rt.code.when(is_null(written.load_pointer())):
-        written.store_pointer(_follow(rt, stores, boxes, count, flag(rt.code, False)))
+    written = slots + _SafepointSlot.WRITTEN
+    with rt.when(written.load_pointer().is_null):
+        written.store_pointer(_follow(rt, stores, boxes, count, flag(rt, False)))
     return written.load_pointer()
 
 
@@ -201,49 +198,47 @@ def _publish(
     rt: Runtime, slots: Pointer, stores: Pointer, reads: Pointer, boxes: Pointer, count: Reg
 ) -> Reg:
     """Takes over the references in `boxes`. False if there is an error."""
-    put(rt, slots + int(_SafepointSlot.LOADS_SEEN), rt.code.null())
+    put(rt, slots + _SafepointSlot.LOADS_SEEN, rt.null())
     written = _write_back(rt, slots, stores, boxes, count)
     clear(rt, boxes, count)
-    with rt.code.when(is_null(written), likely=False):
-        rt.give(flag(rt.code, False))
-    seen = _follow(rt, reads, *_items(written), flag(rt.code, True))
-    return ~is_null(keep(rt, slots + int(_SafepointSlot.WRITTEN_SEEN), seen))
+    rt.give_if(written.is_null, False)
+    seen = _follow(rt, reads, *_items(written), flag(rt, True))
+    return ~keep(rt, slots + _SafepointSlot.WRITTEN_SEEN, seen).is_null
 
 
 @helper(BOOL)
 def _note_loads(rt: Runtime, slots: Pointer, loads: Pointer, owners: Pointer, count: Reg) -> Reg:
     """False if there is an error."""
-    seen = slots + int(_SafepointSlot.LOADS_SEEN)
-    with rt.code.when(is_null(seen.load_pointer())):
-        seen.store_pointer(_follow(rt, loads, owners, count, flag(rt.code, True)))
-    return ~is_null(seen.load_pointer())
+    seen = slots + _SafepointSlot.LOADS_SEEN
+    with rt.when(seen.load_pointer().is_null):
+        seen.store_pointer(_follow(rt, loads, owners, count, flag(rt, True)))
+    return ~seen.load_pointer().is_null
 
 
 @helper(BOOL)
 def _is_as_written(rt: Runtime, slots: Pointer, reads: Pointer) -> Reg:
     written, seen = (
-        (slots + int(it)).load_pointer()
-        for it in (_SafepointSlot.WRITTEN, _SafepointSlot.WRITTEN_SEEN)
+        (slots + it).load_pointer() for it in (_SafepointSlot.WRITTEN, _SafepointSlot.WRITTEN_SEEN)
     )
     return _reads_alike(rt, seen, reads, *_items(written))
 
 
 @helper(BOOL)
 def _reads_alike(rt: Runtime, seen: Pointer, recipe: Pointer, inputs: Pointer, count: Reg) -> Reg:
-    code, now = rt.code, _follow(rt, recipe, inputs, count, flag(rt.code, True))
-    with code.when(is_null(now), likely=False):
+    now = _follow(rt, recipe, inputs, count, flag(rt, True))
+    with rt.when(now.is_null, likely=False):
         rt.run("PyErr_Clear")
-        rt.give(flag(code, False))
+        rt.give(False)
     with (
-        code.range(0, length_of(now)) as i,
-        code.when(~are_interchangeable(rt, tuple_item(now, i), tuple_item(seen, i)), likely=False),
+        rt.range(0, length_of(now)) as i,
+        rt.when(~are_interchangeable(rt, tuple_item(now, i), tuple_item(seen, i)), likely=False),
     ):
         rt.release(now)
-        rt.give(flag(code, False))
+        rt.give(False)
     rt.release(now)
-    return flag(code, True)
+    return flag(rt, True)
 
 
 def _items(sequence: Pointer) -> tuple[Pointer, Reg]:
     """Of a tuple: where they start, and how many there are."""
-    return (sequence + int(abi.Object.ITEMS)).view(I64), length_of(sequence)
+    return (sequence + abi.Object.ITEMS).view(I64), length_of(sequence)

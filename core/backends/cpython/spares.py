@@ -15,7 +15,7 @@ import numpy as np
 from recursive.annotations.types import Array
 from recursive.core.backends.llvm import abi, ndarrays
 from recursive.core.backends.llvm.emit import I32, I64, Code, Index, Local, Pointer, Reg
-from recursive.core.backends.llvm.runtime import Runtime, helper, is_null, keep, number_at
+from recursive.core.backends.llvm.runtime import Runtime, helper, keep
 from recursive.core.backends.llvm.values import ArrayValue, element_count, flag
 from recursive.core.passes import memory
 
@@ -42,18 +42,18 @@ class Spares:
 
     def offer(self, slot: Pointer, type: Array, array: ArrayValue) -> None:
         """If `array` is large, empty the slot that holds its owner."""
-        code = self.rt.code
-        with code.when(is_large(code, type, array.shape)):
-            size = code.index(element_count(array.shape) * type.dtype.itemsize)
-            size = flag(code, array.is_whole).select(size, 0)
+        rt = self.rt
+        with rt.when(is_large(rt, type, array.shape)):
+            size = rt.index(element_count(array.shape) * type.dtype.itemsize)
+            size = flag(rt, array.is_whole).select(size, 0)
             _offer(self.rt, self.slots, self.sizes, slot, size)
 
     def take(self, slot: Pointer, type: Array, shape: Sequence[Index]) -> None:
         """If such an array is large, move one to `slot`, or else make room for it."""
-        rt, code = self.rt, self.rt.code
-        with code.when(is_large(code, type, shape)):
+        rt = self.rt
+        with rt.when(is_large(rt, type, shape)):
             general = ndarrays.without_sizes(type)
-            _take(rt, general, self.slots, self.sizes, slot, *map(code.index, shape))
+            _take(rt, general, self.slots, self.sizes, slot, *map(rt.index, shape))
 
     def trim(self) -> None:
         _trim(self.rt, self.slots, self.sizes)
@@ -61,24 +61,24 @@ class Spares:
 
 @helper(None)
 def _offer(rt: Runtime, spares: Pointer, sizes: Pointer, slot: Pointer, size: Reg) -> None:
-    code, array = rt.code, slot.load_pointer()
+    array = slot.load_pointer()
     with (
-        code.when(~is_null(array) & (size > 0)),
-        code.when(_is_reusable(rt, array)),
-        code.range(0, COUNT) as i,
-        code.when(is_null((spares + i).load_pointer())),
+        rt.when(~array.is_null & (size > 0)),
+        rt.when(_is_reusable(rt, array)),
+        rt.range(0, COUNT) as i,
+        rt.when((spares + i).load_pointer().is_null),
     ):
         (spares + i).store_pointer(array)
         (sizes + i).store(size)
-        slot.store_pointer(code.null())
-        code.builder.ret_void()
-    keep(rt, slot, code.null())
+        slot.store_pointer(rt.null())
+        rt.give()
+    keep(rt, slot, rt.null())
 
 
 def _is_reusable(rt: Runtime, array: Pointer) -> Reg:
     """It may have come from Python, and be a view of memory that others can see."""
-    owns_data = (number_at(array, abi.NdArray.FLAGS, I32) & abi.OWNS_DATA).ne(0)
-    has_no_base = number_at(array, abi.NdArray.BASE).eq(0)
+    owns_data = (array.number_at(abi.NdArray.FLAGS, I32) & abi.OWNS_DATA).ne(0)
+    has_no_base = array.number_at(abi.NdArray.BASE).eq(0)
     return rt.has_class(array, np.ndarray) & owns_data & has_no_base & ndarrays.is_alone(array)
 
 
@@ -86,21 +86,20 @@ def _is_reusable(rt: Runtime, array: Pointer) -> Reg:
 def _take(
     rt: Runtime, type: Array, spares: Pointer, sizes: Pointer, slot: Pointer, *shape: Reg
 ) -> None:
-    code = rt.code
-    with code.range(0, COUNT) as i:
+    with rt.range(0, COUNT) as i:
         array = (spares + i).load_pointer()
-        with code.when(~is_null(array)), code.when(ndarrays.has_shape(rt, type, shape, array)):
-            (spares + i).store_pointer(code.null())
+        with rt.when(~array.is_null), rt.when(ndarrays.has_type(rt, type, array, *shape)):
+            (spares + i).store_pointer(rt.null())
             keep(rt, slot, array)
-            code.builder.ret_void()
+            rt.give()
     _trim(rt, spares, sizes)
 
 
 @helper(None)
 def _trim(rt: Runtime, spares: Pointer, sizes: Pointer) -> None:
-    code, room = rt.code, Local(rt.code.constant(KEPT_BYTES, I64))
-    with code.range(0, COUNT) as i, code.when(~is_null((spares + i).load_pointer())):
+    room = Local(rt.constant(KEPT_BYTES, I64))
+    with rt.range(0, COUNT) as i, rt.when(~(spares + i).load_pointer().is_null):
         fits = (size := (sizes + i).load()) <= room.get()
         room.set(room.get() - fits.select(size, 0))
-        with code.when(~fits):
-            keep(rt, spares + i, code.null())
+        with rt.when(~fits):
+            keep(rt, spares + i, rt.null())

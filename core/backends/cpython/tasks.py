@@ -9,7 +9,18 @@ from llvmlite import ir
 
 from recursive.core.analysis import costs
 from recursive.core.backends.llvm import pool
-from recursive.core.backends.llvm.emit import I32, I64, POINTER, Code, Index, Local, Pointer, Reg
+from recursive.core.backends.llvm.emit import (
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Code,
+    Index,
+    Local,
+    Pointer,
+    Reg,
+    new_function,
+)
 from recursive.core.backends.llvm.kernels.outline import substitute
 
 if TYPE_CHECKING:
@@ -29,9 +40,9 @@ def parallel_for(
     rt, code = frame.rt, frame.code
     passed: list[Reg | Pointer] = []
     carried: dict[object, Reg | Pointer] = {}
-    task = ir.Function(code.module, pool.TASK, code.module.get_unique_name("task"))
-    task.linkage = "internal"
-    task.attributes.add("nounwind")
+    task = new_function(
+        code.module, code.module.get_unique_name("task"), VOID, pool.TASK_PARAMETERS
+    )
     inner = Code(task)
     inner.is_hot = True
 
@@ -59,7 +70,7 @@ def parallel_for(
         else:
             (context + position).view(value.dtype).store(value)
 
-    rt.unit.imports[pool.RUN] = pool.address_of_run()
+    rt.module.imports[pool.RUN] = pool.address_of_run()
     is_large, thread = code.index(cost) >= costs.WORTH_THREADS, Local(code.null())
     if releases := not frame.safepoints.defers_writes:
         with code.when(is_large):

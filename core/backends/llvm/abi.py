@@ -103,21 +103,19 @@ _HAS_VECTORCALL = 1 << 11
 _METH_KEYWORDS, _METH_FASTCALL = 0x2, 0x80
 
 
-def define_builtin(name: str, address: int, takes_keywords: bool = False) -> tuple[bytes, bytes]:
-    """The definition of a `METH_FASTCALL` function, and the name that it points to."""
-    text = name.encode(errors="replace")
-    flags = _METH_FASTCALL | _METH_KEYWORDS * takes_keywords
-    return struct.pack("PPiP", id(text) + Object.BYTES, address, flags, 0), text
-
-
-def new_builtin(definition: tuple[bytes, bytes], held: tuple[object, ...]) -> Callable[..., Any]:
-    """A function whose `self` is a tuple that starts with `held`.
+def new_builtin(
+    name: str, address: int, held: tuple[object, ...], takes_keywords: bool
+) -> Callable[..., Any]:
+    """A `METH_FASTCALL` function whose `self` is a tuple that starts with `held`.
 
     Its definition lies in bytes in that tuple, which the collector cannot clear too early.
     """
+    text, flags = name.encode(errors="replace"), _METH_FASTCALL | _METH_KEYWORDS * takes_keywords
+    definition = struct.pack("PPiP", id(text) + Object.BYTES, address, flags, 0)
     pointer, handle = ctypes.c_void_p, ctypes.py_object
     create = c_function("PyCFunction_NewEx", handle, pointer, handle, pointer)
-    builtin: Callable[..., Any] = create(id(definition[0]) + Object.BYTES, held + definition, None)
+    held += definition, text
+    builtin: Callable[..., Any] = create(id(definition) + Object.BYTES, held, None)
     return builtin
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ from recursive.annotations.types import DType
 BOOL, I32, I64, U8, U32, U64, F32, F64 = (
     np.dtype(name) for name in ("?", "i4", "i8", "u1", "u4", "u8", "f4", "f8")
 )
-POINTER = ir.PointerType()
+POINTER, VOID = ir.PointerType(), ir.VoidType()
 # LLVM may drop or share a call, but not rewrite it: its `exp2(3 * x)` is not `pow(8, x)`.
 _LIBM_ATTRIBUTES = ("nobuiltin", "nounwind", "readnone", "willreturn")
 
@@ -44,6 +44,31 @@ def _integer(value: int, dtype: DType) -> ir.Constant:
 def _stored(dtype: DType) -> DType:
     """A bool is a bit in a register and a byte in memory."""
     return U8 if dtype.kind == "b" else dtype
+
+
+def _operator(
+    signed: str, unsigned: str = "", real: str = "", identity: int | None = None
+) -> Callable[[Reg, Reg | float], Reg]:
+    """A method of `Reg`, given its instructions. On integers, `identity` emits nothing."""
+
+    def emit(self: Reg, other: Reg | float) -> Reg:
+        if self.dtype.kind != "f" and isinstance(other, int) and other == identity:
+            return self
+        a, b = self._pair(other)
+        name = {"i": signed, "f": real}.get(self.dtype.kind, unsigned or signed)
+        return a._with(getattr(self.code.builder, name)(a.ir, b.ir))
+
+    return emit
+
+
+def _comparison(symbol: str) -> Callable[[Reg, Reg | float], Reg]:
+    def emit(self: Reg, other: Reg | float) -> Reg:
+        (a, b), builder = self._pair(other), self.code.builder
+        real = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
+        compare = {"i": builder.icmp_signed, "f": real}.get(self.dtype.kind, builder.icmp_unsigned)
+        return Reg(self.code, compare(symbol, a.ir, b.ir), BOOL, a.lanes)
+
+    return emit
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,56 +150,17 @@ class Reg:
             return self.splat(other.lanes), other
         return self, self.like(other)
 
-    def _binary(self, other: Reg | float, signed: str, unsigned: str = "", real: str = "") -> Reg:
-        a, b = self._pair(other)
-        name = {"i": signed, "f": real}.get(self.dtype.kind, unsigned or signed)
-        return a._with(getattr(self.code.builder, name)(a.ir, b.ir))
-
-    def _compare(self, symbol: str, other: Reg | float) -> Reg:
-        a, b = self._pair(other)
-        builder = self.code.builder
-        real = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
-        compare = {"i": builder.icmp_signed, "f": real}.get(self.dtype.kind, builder.icmp_unsigned)
-        return Reg(self.code, compare(symbol, a.ir, b.ir), BOOL, a.lanes)
-
-    def _is_unchanged_by(self, other: Reg | float, identity: int) -> bool:
-        return self.dtype.kind != "f" and isinstance(other, int) and other == identity
-
-    def __add__(self, other: Reg | float) -> Reg:
-        return self if self._is_unchanged_by(other, 0) else self._binary(other, "add", real="fadd")
-
-    def __sub__(self, other: Reg | float) -> Reg:
-        return self if self._is_unchanged_by(other, 0) else self._binary(other, "sub", real="fsub")
-
-    def __mul__(self, other: Reg | float) -> Reg:
-        return self if self._is_unchanged_by(other, 1) else self._binary(other, "mul", real="fmul")
-
-    def __truediv__(self, other: Reg | float) -> Reg:
-        return self._binary(other, "", real="fdiv")
-
-    def __floordiv__(self, other: Reg | int) -> Reg:
-        """Rounds towards zero, as the machine does."""
-        return self._binary(other, "sdiv", "udiv")
-
-    def __mod__(self, other: Reg | float) -> Reg:
-        """Has the sign of the dividend, as in C."""
-        return self._binary(other, "srem", "urem", "frem")
-
-    def __and__(self, other: Reg | int) -> Reg:
-        return self._binary(other, "and_")
-
-    def __or__(self, other: Reg | int) -> Reg:
-        return self._binary(other, "or_")
-
-    def __xor__(self, other: Reg | int) -> Reg:
-        return self._binary(other, "xor")
-
-    def __lshift__(self, other: Reg | int) -> Reg:
-        return self._binary(other, "shl")
-
-    def __rshift__(self, other: Reg | int) -> Reg:
-        return self._binary(other, "ashr", "lshr")
-
+    __add__ = _operator("add", real="fadd", identity=0)
+    __sub__ = _operator("sub", real="fsub", identity=0)
+    __mul__ = _operator("mul", real="fmul", identity=1)
+    __truediv__ = _operator("", real="fdiv")
+    __floordiv__ = _operator("sdiv", "udiv")  # rounds towards zero, as the machine does
+    __mod__ = _operator("srem", "urem", "frem")  # has the sign of the dividend, as in C
+    __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
+    __lshift__, __rshift__ = _operator("shl"), _operator("ashr", "lshr")
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    eq, ne = _comparison("=="), _comparison("!=")
     __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
 
     def __rsub__(self, other: float) -> Reg:
@@ -197,30 +183,16 @@ class Reg:
     def __invert__(self) -> Reg:
         return self ^ (True if self.dtype.kind == "b" else -1)
 
-    def __lt__(self, other: Reg | float) -> Reg:
-        return self._compare("<", other)
-
-    def __le__(self, other: Reg | float) -> Reg:
-        return self._compare("<=", other)
-
-    def __gt__(self, other: Reg | float) -> Reg:
-        return self._compare(">", other)
-
-    def __ge__(self, other: Reg | float) -> Reg:
-        return self._compare(">=", other)
-
-    def eq(self, other: Reg | float) -> Reg:
-        return self._compare("==", other)
-
-    def ne(self, other: Reg | float) -> Reg:
-        return self._compare("!=", other)
-
     def select(self, chosen: Reg | float, otherwise: Reg | float) -> Reg:
         """`chosen if self else otherwise`, lane by lane. One of the two must be a `Reg`."""
         typed = [value for value in (chosen, otherwise) if isinstance(value, Reg)]
         model = typed[0].splat(max(value.lanes for value in (self, *typed)))
         a, b = model.like(chosen), model.like(otherwise)
         return model._with(self.code.builder.select(self.ir, a.ir, b.ir))
+
+    def choose(self, chosen: Pointer, otherwise: Pointer) -> Pointer:
+        """`select`, between pointers."""
+        return replace(chosen, ir=self.code.builder.select(self.ir, chosen.ir, otherwise.ir))
 
 
 Index = int | Reg
@@ -249,6 +221,19 @@ class Pointer:
     def address(self) -> Reg:
         return Reg(self.code, self.code.builder.ptrtoint(self.ir, llvm_type(I64)), I64)
 
+    @property
+    def is_null(self) -> Reg:
+        return self.address.eq(0)
+
+    def eq(self, other: Pointer) -> Reg:
+        return self.address.eq(other.address)
+
+    def number_at(self, byte: Index, dtype: DType = I64) -> Reg:
+        return (self.view(U8) + byte).view(dtype).load()
+
+    def pointer_at(self, byte: Index, dtype: DType = U8) -> Pointer:
+        return (self.view(U8) + byte).load_pointer(dtype)
+
     def load(self, lanes: int = 1) -> Reg:
         stored = _stored(self.dtype)
         value = self.code.builder.load(self.ir, typ=llvm_type(stored, lanes), align=stored.itemsize)
@@ -262,13 +247,12 @@ class Pointer:
         """Set every bit of this many elements to zero."""
         code = self.code
         size, is_volatile = code.index(count * self.dtype.itemsize), code.constant(False, BOOL)
-        zero = code.constant(0, U8)
-        code.call("llvm.memset.p0.i64", ir.VoidType(), self, zero, size, is_volatile)
+        code.run("llvm.memset.p0.i64", self, code.constant(0, U8), size, is_volatile)
 
     def prefetch(self) -> None:
         """Start to fetch this address into the cache. It need not be valid."""
         read, keep, data = (self.code.constant(flag, I32) for flag in (0, 3, 1))
-        self.code.call("llvm.prefetch.p0", ir.VoidType(), self, read, keep, data)
+        self.code.run("llvm.prefetch.p0", self, read, keep, data)
 
     def load_pointer(self, dtype: DType = U8) -> Pointer:
         return Pointer(self.code, self.code.builder.load(self.ir, typ=POINTER), dtype)
@@ -290,13 +274,23 @@ class Local(Generic[Held]):
 
     def get(self) -> Held:
         model = self._model
-        value = model.code.builder.load(self._address, typ=model.ir.type)
-        if isinstance(model, Pointer):
-            return Pointer(model.code, value, model.dtype)
-        return model._with(value)
+        return replace(model, ir=model.code.builder.load(self._address, typ=model.ir.type))
 
     def set(self, value: Held) -> None:
         self._model.code.builder.store(value.ir, self._address)
+
+
+def new_function(
+    module: ir.Module,
+    name: str,
+    returns: ir.Type,
+    parameters: Sequence[ir.Type],
+    is_internal: bool = True,
+) -> ir.Function:
+    function = ir.Function(module, ir.FunctionType(returns, parameters), name)
+    function.linkage = "internal" if is_internal else ""
+    function.attributes.add("nounwind")
+    return function
 
 
 class Code:
@@ -353,7 +347,7 @@ class Code:
         address.align = 64 if count * dtype.itemsize >= 64 else 8
         return Pointer(self, address, dtype)
 
-    def call(self, name: str, returns: ir.Type, *arguments: Reg | Pointer) -> Any:
+    def call_typed(self, name: str, returns: ir.Type, *arguments: Reg | Pointer) -> Any:
         """Call a function of this module or of the process, declaring it if need be."""
         values = [argument.ir for argument in arguments]
         if not (function := self.module.globals.get(name)):
@@ -361,21 +355,50 @@ class Code:
             function = ir.Function(self.module, signature, name)
         return self.builder.call(function, values)
 
+    def call(self, name: str, *arguments: Reg | Pointer) -> Pointer:
+        """Call a C function that returns a pointer."""
+        return Pointer(self, self.call_typed(name, POINTER, *arguments))
+
+    def number(self, name: str, *arguments: Reg | Pointer, dtype: DType = I32) -> Reg:
+        return Reg(self, self.call_typed(name, llvm_type(dtype), *arguments), dtype)
+
+    def run(self, name: str, *arguments: Reg | Pointer) -> None:
+        self.call_typed(name, VOID, *arguments)
+
+    def call_at(self, address: Pointer, returns: ir.Type, *arguments: Reg | Pointer) -> Any:
+        callee = self.freeze(address.ir)  # llvmlite takes the signature from a typed pointer
+        callee.type = ir.FunctionType(returns, [a.ir.type for a in arguments]).as_pointer()
+        return self.builder.call(callee, [argument.ir for argument in arguments])
+
+    def give(self, result: Reg | Pointer | int | None = None) -> None:
+        """Return. A Python number takes the function's type."""
+        if isinstance(result, Reg | Pointer):
+            self.builder.ret(result.ir)
+        elif result is None:
+            self.builder.ret_void()
+        else:
+            self.builder.ret(self.function.ftype.return_type(int(result)))
+
+    def give_if(
+        self, condition: Reg, result: Reg | Pointer | int, likely: bool | None = False
+    ) -> None:
+        with self.when(condition, likely):
+            self.give(result)
+
     def intrinsic(self, name: str, first: Reg, *rest: Reg | float) -> Reg:
         """An LLVM intrinsic whose operands and result have one type: `sqrt`, `fma`, `smax`."""
         model = first.splat(max(value.lanes for value in (first, *rest) if isinstance(value, Reg)))
         suffix = f"{'f' if model.dtype.kind == 'f' else 'i'}{8 * model.dtype.itemsize}"
         suffix = suffix if model.lanes == 1 else f"v{model.lanes}{suffix}"
         arguments = [model, *map(model.like, rest)]
-        return model._with(self.call(f"llvm.{name}.{suffix}", model.ir.type, *arguments))
+        return model._with(self.call_typed(f"llvm.{name}.{suffix}", model.ir.type, *arguments))
 
     def libm(self, name: str, *arguments: Reg) -> Reg:
         """A function of the C library, called lane by lane."""
         model = arguments[0].splat(max(value.lanes for value in arguments))
-        scalar, name = llvm_type(model.dtype), name + "f" * (model.dtype == F32)
+        name += "f" * (model.dtype == F32)
         for i in range(model.lanes):
-            value = self.call(name, scalar, *(argument.lane(i) for argument in arguments))
-            lane = Reg(self, value, model.dtype)
+            lane = self.number(name, *(x.lane(i) for x in arguments), dtype=model.dtype)
             model = lane if model.lanes == 1 else model.with_lane(i, lane)
         self.module.globals[name].attributes.update(_LIBM_ATTRIBUTES)
         return model

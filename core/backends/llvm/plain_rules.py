@@ -95,6 +95,6 @@ def _checked(frame: FunctionContext, node: Node) -> Held:
     code, (a, b, deopt_state) = frame.code, node.inputs
     name = f"llvm.s{node.attrs['operation']}.with.overflow.i64"
     returns = ir.LiteralStructType([llvm_type(I64), llvm_type(BOOL)])
-    pair = code.call(name, returns, frame.reg(a), frame.reg(b))
+    pair = code.call_typed(name, returns, frame.reg(a), frame.reg(b))
     frame.exit_if(Reg(code, code.builder.extract_value(pair, 1), BOOL), deopt_state)
     return Reg(code, code.builder.extract_value(pair, 0), I64)

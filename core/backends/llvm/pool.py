@@ -18,27 +18,18 @@ import enum
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from llvmlite import ir
 
-from recursive.core.backends.llvm import jit
-from recursive.core.backends.llvm.emit import (
-    I32,
-    I64,
-    POINTER,
-    Code,
-    Local,
-    Pointer,
-    Reg,
-    llvm_type,
-)
-from recursive.core.backends.llvm.runtime import VOID, is_null
+from recursive.core.backends.llvm import emit, jit
+from recursive.core.backends.llvm.emit import I32, I64, POINTER, VOID, Code, Local, Pointer, Reg
 from recursive.core.support import threads
 
 RUN = "recursive.run"
-TASK = ir.FunctionType(VOID, [POINTER, llvm_type(I64), POINTER])
+_WORD = emit.llvm_type(I64)
+TASK_PARAMETERS = POINTER, _WORD, POINTER
 
 _STATE, _LIMIT = "recursive.pool", "recursive.thread_limit"
 _LINE = 8
@@ -77,45 +68,33 @@ class _Pool:
         self._start = _external(code, _STATE)
 
     def __getitem__(self, word: _Word) -> Pointer:
-        return self._start + int(word)
+        return self._start + word
 
     def peek(self, word: _Word) -> Reg:
-        value = self.code.builder.load_atomic(self[word].ir, "seq_cst", 8, typ=llvm_type(I64))
+        value = self.code.builder.load_atomic(self[word].ir, "seq_cst", 8, typ=_WORD)
         return Reg(self.code, value, I64)
 
     def update(self, operation: str, place: Pointer, amount: int) -> Reg:
         """Atomically. Gives what was there before."""
-        operand = self.code.index(amount).ir
-        return Reg(
-            self.code, self.code.builder.atomic_rmw(operation, place.ir, operand, "seq_cst"), I64
-        )
-
-    def system(self, name: str, *arguments: Reg | Pointer) -> Reg:
-        return Reg(self.code, self.code.call(name, llvm_type(I32), *arguments), I32)
+        before = self.code.builder.atomic_rmw(operation, place.ir, _WORD(amount), "seq_cst")
+        return Reg(self.code, before, I64)
 
     def nanoseconds(self) -> Reg:
         now = self.code.stack(I64, 2)
-        self.system("clock_gettime", self.code.constant(time.CLOCK_MONOTONIC, I32), now)
+        self.code.number("clock_gettime", self.code.constant(time.CLOCK_MONOTONIC, I32), now)
         return now.load() * 1_000_000_000 + (now + 1).load()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        self.system("pthread_mutex_lock", self[_Word.MUTEX])
+        self.code.number("pthread_mutex_lock", self[_Word.MUTEX])
         yield
-        self.system("pthread_mutex_unlock", self[_Word.MUTEX])
+        self.code.number("pthread_mutex_unlock", self[_Word.MUTEX])
 
 
 def _external(code: Code, name: str) -> Pointer:
-    found = code.module.globals.get(name) or ir.GlobalVariable(code.module, llvm_type(I64), name)
+    found = code.module.globals.get(name) or ir.GlobalVariable(code.module, _WORD, name)
     found.type = POINTER
     return Pointer(code, found, I64)
-
-
-def _call_task(code: Code, task: Pointer, *arguments: Reg | Pointer) -> None:
-    # llvmlite takes the signature of an indirect call from a typed pointer.
-    callee = code.freeze(task.ir)
-    callee.type = TASK.as_pointer()
-    code.builder.call(callee, [argument.ir for argument in arguments])
 
 
 def _share(pool: _Pool, thread: Reg) -> Reg:
@@ -132,7 +111,7 @@ def _work(pool: _Pool, own: Reg) -> None:
         stop, counter = _share(pool, thread + 1), pool[_Word.NEXT] + thread * _LINE
         with code.loop() as leave_if:
             leave_if((index := pool.update("add", counter, 1)) >= stop)
-            _call_task(code, task, context, index, scratch)
+            code.call_at(task, VOID, context, index, scratch)
 
 
 def _emit_worker(module: ir.Module) -> ir.Function:
@@ -148,12 +127,12 @@ def _emit_worker(module: ir.Module) -> ir.Function:
         with code.loop() as leave_if:
             leave_if(has_news() | patience.get().eq(0))
             patience.set(patience.get() - 1)
-            pool.system("sched_yield")
+            code.number("sched_yield")
         with code.when(~has_news()), pool.locked():
             pool.update("add", pool[_Word.SLEEPERS], 1)
             with code.loop() as leave_if:
                 leave_if(has_news())
-                pool.system("pthread_cond_wait", pool[_Word.CONDITION], pool[_Word.MUTEX])
+                code.number("pthread_cond_wait", pool[_Word.CONDITION], pool[_Word.MUTEX])
             pool.update("sub", pool[_Word.SLEEPERS], 1)
         gate = pool.update("add", pool[_Word.GATE], 1)
         seen.set(gate // _GENERATION)
@@ -172,10 +151,10 @@ def _hire(pool: _Pool, wanted: Reg, worker: ir.Function) -> Reg:
     with code.loop() as leave_if:
         leave_if((own := workers.load() + 1) >= wanted)
         with code.when(own.eq(1)):
-            pool.system("pthread_mutex_init", pool[_Word.MUTEX], null)
-            pool.system("pthread_cond_init", pool[_Word.CONDITION], null)
+            code.number("pthread_mutex_init", pool[_Word.MUTEX], null)
+            code.number("pthread_cond_init", pool[_Word.CONDITION], null)
         start = Pointer(code, code.builder.bitcast(worker, POINTER))
-        leave_if(pool.system("pthread_create", code.stack(I64, 1), null, start, null + own).ne(0))
+        leave_if(code.number("pthread_create", code.stack(I64, 1), null, start, null + own).ne(0))
         workers.store(own)
     return code.intrinsic("smin", workers.load() + 1, wanted)
 
@@ -186,7 +165,7 @@ def _run_together(pool: _Pool, count: Reg) -> None:
         (pool[_Word.NEXT] + thread * _LINE).store(_share(pool, code.index(thread)))
     pool.update("add", pool[_Word.GATE], _GENERATION + _OPEN)
     with code.when(pool.peek(_Word.SLEEPERS) > 0), pool.locked():
-        pool.system("pthread_cond_broadcast", pool[_Word.CONDITION])
+        code.number("pthread_cond_broadcast", pool[_Word.CONDITION])
     start = pool.nanoseconds()
     _work(pool, code.index(0))
     pool.update("sub", pool[_Word.GATE], _OPEN)
@@ -195,7 +174,7 @@ def _run_together(pool: _Pool, count: Reg) -> None:
         leave_if((pool.peek(_Word.GATE) & (_OPEN - 1)).eq(0))
         spins.set(spins.get() + 1)
         with code.when(spins.get() > _SPINS_BEFORE_YIELDING):
-            pool.system("sched_yield")
+            code.number("sched_yield")
     end, task = pool.nanoseconds(), (done - start) * count // pool[_Word.COUNT].load()
     with code.when(end - done > 2 * task + _STALL_NANOSECONDS):
         pool[_Word.ALONE_UNTIL].store(end + (end - done) * _REST_AFTER_STALL)
@@ -209,20 +188,20 @@ def _memory(pool: _Pool, size: Reg, is_kept: Reg) -> Iterator[Pointer]:
     with code.builder.if_else(is_kept.ir) as (reuse, borrow):
         with reuse:
             with code.when(capacity.load() < size):
-                code.call("free", VOID, kept.load_pointer())
-                kept.store_pointer(Pointer(code, code.call("malloc", POINTER, size)))
-                capacity.store(is_null(kept.load_pointer()).select(0, size))
+                code.run("free", kept.load_pointer())
+                kept.store_pointer(code.call("malloc", size))
+                capacity.store(kept.load_pointer().is_null.select(0, size))
             memory.set(kept.load_pointer())
         with borrow:
-            memory.set(Pointer(code, code.call("malloc", POINTER, size)))
+            memory.set(code.call("malloc", size))
     yield memory.get()
     with code.when(~is_kept):
-        code.call("free", VOID, memory.get())
+        code.run("free", memory.get())
 
 
 def _emit_run(module: ir.Module) -> None:
-    word, worker = llvm_type(I64), _emit_worker(module)
-    signature = ir.FunctionType(llvm_type(I32), [POINTER, POINTER, word, word, word])
+    worker = _emit_worker(module)
+    signature = ir.FunctionType(emit.llvm_type(I32), [POINTER, POINTER, _WORD, _WORD, _WORD])
     function = ir.Function(module, signature, RUN)
     pool = _Pool(code := Code(function))
     task, context = (Pointer(code, argument) for argument in function.args[:2])
@@ -235,9 +214,9 @@ def _emit_run(module: ir.Module) -> None:
     stride = (scratch_bytes + 63) & -64
     with _memory(pool, stride * team.get() + 64, has_pool & (stride <= _KEPT_SCRATCH)) as memory:
         scratch = memory + (-memory.address & 63)
-        with code.when(~is_null(memory) & team.get().eq(1)), code.range(0, count) as index:
-            _call_task(code, task, context, code.index(index), scratch)
-        with code.when(~is_null(memory) & (team.get() > 1)):
+        with code.when(~memory.is_null & team.get().eq(1)), code.range(0, count) as index:
+            code.call_at(task, VOID, context, code.index(index), scratch)
+        with code.when(~memory.is_null & (team.get() > 1)):
             for name, pointer in {"TASK": task, "CONTEXT": context, "SCRATCH": scratch}.items():
                 pool[_Word[name]].store_pointer(pointer)
             for name, number in {"COUNT": count, "THREADS": team.get(), "STRIDE": stride}.items():
@@ -245,7 +224,7 @@ def _emit_run(module: ir.Module) -> None:
             _run_together(pool, team.get())
     with code.when(has_pool):
         pool.update("xchg", pool[_Word.IS_TAKEN], 0)
-    code.builder.ret((-is_null(memory).cast(I32)).ir)
+    code.builder.ret((-memory.is_null.cast(I32)).ir)
 
 
 @functools.cache
@@ -255,15 +234,7 @@ def address_of_run() -> int:
     _emit_run(module)
     start = -(-ctypes.addressof(state) // 64) * 64
     loaded = jit.load(module, RUN, {_STATE: start, _LIMIT: ctypes.addressof(threads.limit)})
-    _keep_for_good((state, loaded))  # workers outlive the interpreter
-    os.register_at_fork(after_in_child=_forget_workers(start))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((state, loaded)))  # workers outlive the interpreter
+    # The child has none of the workers, and starts its own.
+    os.register_at_fork(after_in_child=functools.partial(ctypes.memset, start, 0, _STATE_BYTES))
     return loaded.address
-
-
-def _keep_for_good(value: object) -> None:
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-
-
-def _forget_workers(state: int) -> Callable[[], object]:
-    """Run after `fork`: the child has none of the workers, and starts its own."""
-    return functools.partial(ctypes.memset, state, 0, _STATE_BYTES)

@@ -32,7 +32,6 @@ from recursive.core.backends.llvm.emit import (
     Strided,
     llvm_type,
 )
-from recursive.core.backends.llvm.runtime import choose, is_null
 
 PartName = tuple[str, int]
 Parts = dict[PartName, Any]
@@ -56,8 +55,8 @@ class ArrayValue(Strided):
         if self.box_slot is None:
             return self
         boxed = self.box_slot.load_pointer()
-        is_boxed = ~is_null(boxed)
-        owner = choose(is_boxed, boxed, self.owner)
+        is_boxed = ~boxed.is_null
+        owner = is_boxed.choose(boxed, self.owner)
         return replace(self, owner=owner, is_whole=is_boxed | self.is_whole, box_slot=None)
 
 

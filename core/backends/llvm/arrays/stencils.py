@@ -24,7 +24,6 @@ from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels import emit_map
 from recursive.core.backends.llvm.kernels.axes import divided_up, larger, rounded_up, smaller
 from recursive.core.backends.llvm.kernels.bodies import unchanged
-from recursive.core.backends.llvm.runtime import choose
 from recursive.core.backends.llvm.values import element_count, known_strides
 from recursive.core.ir import Node
 
@@ -112,8 +111,8 @@ class _BandGroup:
         code, first, last = self._code, self._first, self._stop - 1
         with code.range(first, self._stop) as index:
             position = code.index(index)
-            buffer = choose(position.eq(last), self._edges + self._size, self._ring(scratch, index))
-            buffer = choose(position.eq(first), self._edges, buffer)
+            buffer = position.eq(last).choose(self._edges + self._size, self._ring(scratch, index))
+            buffer = position.eq(first).choose(self._edges, buffer)
             staged, _, operands = self._parts(position, buffer)
             fill_map(code, self._node, staged, operands)
             with code.when(position - 1 > first):

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from llvmlite import ir
 
-from recursive.core.backends.llvm.emit import Code, Pointer, Reg, Strided
+from recursive.core.backends.llvm.emit import VOID, Code, Pointer, Reg, Strided, new_function
 from recursive.core.backends.llvm.kernels.axes import Axis
 
 # Names, not functions, which would keep their module alive.
@@ -44,11 +44,8 @@ def call_kernel(
     passed += code.inherited
     names, signature = _names.setdefault(code.module, {}), (name, key, pattern)
     if signature not in names:
-        function_type = ir.FunctionType(ir.VoidType(), [value.ir.type for value in passed])
         unique = code.module.get_unique_name(f"kernel.{name}")
-        function = ir.Function(code.module, function_type, unique)
-        function.linkage = "internal"
-        function.attributes.add("nounwind")
+        function = new_function(code.module, unique, VOID, [value.ir.type for value in passed])
         if not tiny:
             function.attributes.add("noinline")
         if fresh is not None:
@@ -61,7 +58,7 @@ def call_kernel(
         emit(inner, *substitute(arguments, parameter))
         inner.builder.ret_void()
         names[signature] = unique
-    code.call(names[signature], ir.VoidType(), *passed)
+    code.run(names[signature], *passed)
 
 
 def substitute(item: Any, replace: Callable[[Reg | Pointer], Any]) -> Any:

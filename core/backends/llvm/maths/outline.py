@@ -22,4 +22,4 @@ def call_outlined(
         function.attributes.add(inlining)
         code = Code(function)
         code.builder.ret(body(*(Reg(code, each, x.dtype, x.lanes) for each in function.args)).ir)
-    return Reg(x.code, x.code.call(symbol, type, *operands), x.dtype, x.lanes)
+    return Reg(x.code, x.code.call_typed(symbol, type, *operands), x.dtype, x.lanes)

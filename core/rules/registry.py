@@ -1,7 +1,7 @@
 """Finds the rule for a call of a library function.
 
-A rule takes the context and then the call's arguments as symbols, and emits primitive ops. Its
-Python signature says which arguments it supports. It is one atomic step: a failed guard makes the
+A rule takes the context and then the call's arguments, and emits primitive ops. Its Python
+signature says which it supports, and in what form. It is one atomic step: a failed guard makes the
 base tier run the whole call, so a rule never has to word NumPy's errors, only to notice them. In
 return it must not check anything after its first visible write.
 """
@@ -16,7 +16,7 @@ import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from recursive.annotations.values import is_compiled_function
 from recursive.core.ir import Value
 from recursive.core.library.facts import Fact, find
 from recursive.core.objects.libraries import is_library, user_bases
+from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.patterns import leaves
 from recursive.core.specialise.symbols import (
@@ -43,9 +44,6 @@ from recursive.core.specialise.symbols import (
 )
 from recursive.core.support.remedies import Remedy
 
-if TYPE_CHECKING:
-    from recursive.core.specialise.context import Context
-
 RuleT = TypeVar("RuleT", bound=Callable[..., Symbol | None])
 
 _SCALAR_MEMBERS = frozenset(
@@ -61,11 +59,13 @@ class _Rule:
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+        return inspect.signature(self.function, eval_str=True)
 
 
 _rules: dict[object, _Rule] = {}
 _paths: list[str] = []
+CONVERSIONS: dict[object, Callable[[Context, Symbol, str], object]] = {}
+"""By a parameter's annotation: what the rule gets in place of the symbol, given its name too."""
 
 
 def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
@@ -74,8 +74,8 @@ def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
     A dict declares a family: the rule gets the value for the callee, before the context. A rule
     that returns nothing is of a function that returns None.
 
-    Arguments arrive free of unions. A rule that `forwards` gets them as they are, and is not
-    atomic: it passes them on to user code, and gives whatever that gives.
+    Arguments arrive free of unions, and converted as their annotations ask. A rule that `forwards`
+    gets them as they are, and is not atomic: it passes them on to user code.
     """
 
     def register(function: RuleT) -> RuleT:
@@ -138,7 +138,11 @@ def apply(
         return found.function(cx, *args, **kwargs) or NONE
     with cx.atomically():
         keywords = {name: cx.concrete(value) for name, value in kwargs.items()}
-        return found.function(cx, *map(cx.concrete, args), **keywords) or NONE
+        bound = found.signature.bind(cx, *map(cx.concrete, args), **keywords)
+        for name, given in bound.arguments.items():
+            if convert := CONVERSIONS.get(found.signature.parameters[name].annotation):
+                bound.arguments[name] = convert(cx, given, name)
+        return found.function(*bound.args, **bound.kwargs) or NONE
 
 
 def _into(

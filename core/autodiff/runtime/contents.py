@@ -94,8 +94,8 @@ def hold(assumptions: Assumptions) -> bool:
 
 
 @rule(hold)
-def _hold(cx: Context, pointer: Value) -> Symbol:
-    (assumptions,) = cx.loader.examples[pointer]
+def _hold(cx: Context, pointer: Symbol) -> Symbol:
+    (assumptions,) = cx.loader.examples[cx.ir.value(pointer)]
     if not assumptions.hold():
         return FALSE
     cx.assumptions.include(assumptions)

@@ -21,9 +21,7 @@ from recursive.core.rules.numpy.creation import int_range, order_like
 from recursive.core.rules.numpy.notation import Term, call
 from recursive.core.rules.numpy.operands import (
     as_array,
-    as_constant_int,
     as_dtype,
-    as_flag,
     as_operand,
     cast,
     cast_for_storing,
@@ -50,30 +48,27 @@ from recursive.core.specialise.symbols import (
 )
 from recursive.core.support.remedies import Remedy
 
-_C, _K = Known("C"), Known("K")
-
 
 @rule(np.ndarray.copy)
-def _copy_method(cx: Context, a: Symbol, /, order: Symbol = _C) -> Symbol:
-    array = as_array(cx, a)
-    return copy(cx, array, None, order_like(cx, array, _C if is_default(order) else order))
+def _copy_method(cx: Context, a: Value, /, order: Any = "C") -> Symbol:
+    return copy(cx, a, None, order_like(a, "C" if order is None else order))
 
 
 @rule(np.ndarray.astype)
-def _astype(cx: Context, a: Symbol, /, dtype: Symbol, *, copy: Symbol = TRUE) -> Symbol:
+def _astype(cx: Context, a: Symbol, /, dtype: Symbol, *, copy: bool = True) -> Symbol:
     wanted = as_dtype(cx, dtype, float)
     if not is_array(a):
         return cast(cx, a, wanted)
-    return _array(cx, a, Known(wanted), copy=TRUE if as_flag(cx, copy, "copy") else NONE)
+    return _array(cx, a, Known(wanted), copy=copy or None)
 
 
 @rule(np.copy)
-def _copy(cx: Context, a: Symbol, order: Symbol = _K) -> Symbol:
+def _copy(cx: Context, a: Symbol, order: Any = "K") -> Symbol:
     return _array(cx, a, order=order)
 
 
 @rule(np.asarray)
-def _plain_array(cx: Context, a: Symbol, dtype: Symbol = NONE, order: Symbol = _K) -> Symbol:
+def _plain_array(cx: Context, a: Symbol, dtype: Symbol = NONE, order: Any = "K") -> Symbol:
     """An instance of a subclass, such as `Parameter`, is viewed once, in the prologue."""
     if isinstance(a, Value) and a.node and a.node.parent is cx.ir.prologue:
         examples = cx.loader.examples.get(a, ())
@@ -86,8 +81,8 @@ def _plain_array(cx: Context, a: Symbol, dtype: Symbol = NONE, order: Symbol = _
 
 
 @rule(np.asanyarray)
-def _asarray(cx: Context, a: Symbol, dtype: Symbol = NONE, order: Symbol = _K) -> Symbol:
-    return _array(cx, a, dtype, copy=NONE, order=order)
+def _asarray(cx: Context, a: Symbol, dtype: Symbol = NONE, order: Any = "K") -> Symbol:
+    return _array(cx, a, dtype, copy=None, order=order)
 
 
 @rule(np.ascontiguousarray)
@@ -102,18 +97,18 @@ def _array(
     object: Symbol,
     dtype: Symbol = NONE,
     *,
-    copy: Symbol = TRUE,
-    order: Symbol = _K,
-    subok: Symbol = FALSE,
-    ndmin: Symbol = ZERO,
+    copy: Any = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
 ) -> Symbol:
+    """`subok` makes no difference, since no subclass gets this far."""
     wanted = None if is_default(dtype) else as_dtype(cx, dtype)
-    if cx.constant(copy, "`copy`") not in (True, None):
+    if copy not in (True, None):
         raise Unsupported("`copy=False` has no native form")
-    as_flag(cx, subok, "subok")  # no subclass gets this far
-    if cx.constant(order, "the order") not in ("K", None):
-        plain = as_array(cx, _array(cx, object, dtype, copy=NONE, ndmin=ndmin))
-        return _in_named_order(cx, plain, order, may_stay=is_default(copy))
+    if order not in ("K", None):
+        plain = as_array(cx, _array(cx, object, dtype, copy=None, ndmin=ndmin))
+        return _in_named_order(cx, plain, order, may_stay=copy is None)
     if sequences.is_deque(object):
         result = _from_list_in_memory(cx, sequences.deque_as_list(cx, object), wanted)
     elif is_built(object, range):
@@ -121,15 +116,15 @@ def _array(
         cx.ir.guard(cx.ir.less(0, cx.ir.sizes(result)[0]))  # else it is of floats
     elif not is_array(object):
         result = _from_nested(cx, object, wanted)
-    elif is_default(copy) and (wanted is None or wanted == dtype_of(object)):
+    elif copy is None and (wanted is None or wanted == dtype_of(object)):
         result = object
     else:
         result = operands.copy(cx, object, wanted, order_of(np.array, object))
-    return views.with_rank(cx, result, as_constant_int(cx, ndmin, "ndmin"))
+    return views.with_rank(cx, result, ndmin)
 
 
-def _in_named_order(cx: Context, array: Value, order: Symbol, may_stay: bool) -> Value:
-    type, axes = array_type(array), order_like(cx, array, order)
+def _in_named_order(cx: Context, array: Value, order: object, may_stay: bool) -> Value:
+    type, axes = array_type(array), order_like(array, order)
     if may_stay and type.layout == Layout.dense(type.shape, axes):
         return array
     if may_stay and type.layout.may_be_dense(type.shape, axes):
@@ -233,7 +228,7 @@ def _from_full_list(cx: Context, items: Symbol, dtype: DType | None) -> Value:
 @rule({cls: cls for cls in NUMPY_SCALARS})
 def _scalar(cls: type, cx: Context, value: Symbol, /) -> Symbol:
     if is_array(value) and array_type(value).rank:
-        return _array(cx, value, Known(cls), copy=NONE)
+        return _array(cx, value, Known(cls), copy=None)
     return cast_for_storing(cx, as_operand(cx, value), np.dtype(cls))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from recursive.core.rules.numpy.operands import (
     EXACT_IN_FLOAT,
     as_array,
     as_dtype,
-    as_flag,
     as_operand,
     as_sizes,
     cast,
@@ -32,7 +32,6 @@ from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
     NONE,
     ONE,
-    TRUE,
     ZERO,
     Known,
     array_type,
@@ -43,13 +42,11 @@ from recursive.core.specialise.symbols import (
 
 _LARGEST_ARRAY = 2**32
 """In elements. A larger request may fail, and must then do so in the base tier."""
-_C, _K, _FIFTY = map(Known, ("C", "K", 50))
 _BOUNDS = ("start", "stop", "step")
 _DOUBLES, _INTS = (FLOAT, Scalar(np.float64)), (INT, Scalar(np.int64))
-_CARTESIAN = Known("xy")
 
 
-def allocate(cx: Context, sizes: Sequence[Size], dtype: DType, order: Symbol = _C) -> Value:
+def allocate(cx: Context, sizes: Sequence[Size], dtype: DType, order: Any = "C") -> Value:
     """An array of sizes that the user chose."""
     ir = cx.ir
     total: Size = 1
@@ -57,7 +54,7 @@ def allocate(cx: Context, sizes: Sequence[Size], dtype: DType, order: Symbol = _
         ir.guard(ir.at_most(0, size))
         total = ir.checked("mul", total, ir.maximum(size, 1))
     ir.guard(ir.at_most(total, _LARGEST_ARRAY))
-    return empty(cx, sizes, dtype, named_order(cx.constant(order, "the order"), len(sizes)))
+    return empty(cx, sizes, dtype, named_order(order, len(sizes)))
 
 
 def _filled(cx: Context, array: Value, value: Symbol) -> Value:
@@ -71,59 +68,53 @@ def zeros(cx: Context, sizes: Sequence[Size], dtype: DType) -> Value:
 
 
 @rule({np.empty: NONE, np.zeros: ZERO, np.ones: ONE})
-def _new(
-    fill: Symbol, cx: Context, shape: Symbol, dtype: Symbol = NONE, order: Symbol = _C
-) -> Value:
+def _new(fill: Symbol, cx: Context, shape: Symbol, dtype: Symbol = NONE, order: Any = "C") -> Value:
     return _filled(cx, allocate(cx, as_sizes(cx, shape), as_dtype(cx, dtype, float), order), fill)
 
 
-def order_like(cx: Context, model: Value, order: Symbol) -> Sequence[int] | None:
-    if (letter := cx.constant(order, "the order")) in ("K", None):
+def order_like(model: Value, order: object) -> Sequence[int] | None:
+    if order in ("K", None):
         return order_of(np.empty_like, model)
-    return named_order(letter, array_type(model).rank)
+    return named_order(order, array_type(model).rank)
 
 
 @rule({np.empty_like: NONE, np.zeros_like: ZERO, np.ones_like: ONE})
 def _new_like(
-    fill: Symbol, cx: Context, a: Symbol, /, dtype: Symbol = NONE, order: Symbol = _K
+    fill: Symbol, cx: Context, a: Value, /, dtype: Symbol = NONE, order: Any = "K"
 ) -> Value:
-    model = as_array(cx, a)
-    element = as_dtype(cx, dtype, dtype_of(model))
-    return _filled(cx, empty(cx, cx.ir.sizes(model), element, order_like(cx, model, order)), fill)
+    element = as_dtype(cx, dtype, dtype_of(a))
+    return _filled(cx, empty(cx, cx.ir.sizes(a), element, order_like(a, order)), fill)
 
 
 @rule(np.full)
 def _full(
-    cx: Context, shape: Symbol, fill_value: Symbol, dtype: Symbol = NONE, order: Symbol = _C
+    cx: Context, shape: Symbol, fill_value: Symbol, dtype: Symbol = NONE, order: Any = "C"
 ) -> Symbol:
     value = as_operand(cx, fill_value)
     return _new(value, cx, shape, Known(as_dtype(cx, dtype, dtype_of(value))), order)
 
 
 @rule(np.full_like)
-def _full_like(cx: Context, a: Symbol, fill_value: Symbol, dtype: Symbol = NONE) -> Symbol:
+def _full_like(cx: Context, a: Value, fill_value: Symbol, dtype: Symbol = NONE) -> Symbol:
     return _new_like(as_operand(cx, fill_value), cx, a, dtype)
 
 
 @rule(np.ndarray.fill)
-def _fill_method(cx: Context, a: Symbol, value: Symbol, /) -> None:
+def _fill_method(cx: Context, a: Value, value: Symbol, /) -> None:
     cx.ir.guard(not is_array(value := as_operand(cx, value)))
-    indexing.fill(cx, as_array(cx, a), value)
+    indexing.fill(cx, a, value)
 
 
 @rule(np.eye)
-def _eye(
-    cx: Context, N: Symbol, M: Symbol = NONE, k: Symbol = ZERO, dtype: Symbol = NONE
-) -> Symbol:
-    offset = as_index(cx, k)
-    rows, columns = as_index(cx, N), as_index(cx, N if is_default(M) else M)
-    result = zeros(cx, [rows, columns], as_dtype(cx, dtype, float))
-    _filled(cx, views.diagonal(cx, result, offset, writeable=True), ONE)
+def _eye(cx: Context, N: Size, M: Symbol = NONE, k: Size = 0, dtype: Symbol = NONE) -> Symbol:
+    columns = N if is_default(M) else as_index(cx, M)
+    result = zeros(cx, [N, columns], as_dtype(cx, dtype, float))
+    _filled(cx, views.diagonal(cx, result, k, writeable=True), ONE)
     return result
 
 
 @rule(np.identity)
-def _identity(cx: Context, n: Symbol, dtype: Symbol = NONE) -> Symbol:
+def _identity(cx: Context, n: Size, dtype: Symbol = NONE) -> Symbol:
     return _eye(cx, n, dtype=dtype)
 
 
@@ -165,21 +156,20 @@ def _linspace(
     cx: Context,
     start: Symbol,
     stop: Symbol,
-    num: Symbol = _FIFTY,
-    endpoint: Symbol = TRUE,
+    num: Size = 50,
+    endpoint: bool = True,
     *,
     dtype: Symbol = NONE,
 ) -> Symbol:
-    ir, (first, last), count = cx.ir, _doubles(cx, start, stop), as_index(cx, num)
-    is_closed, wanted = as_flag(cx, endpoint, "endpoint"), as_dtype(cx, dtype, float)
+    ir, (first, last), wanted = cx.ir, _doubles(cx, start, stop), as_dtype(cx, dtype, float)
     if wanted.kind != "f":
         raise WrongForm("`linspace` is native for floats")
-    ir.guard(ir.at_most(0, count))
-    steps, span = ir.maximum(ir.subtract(count, int(is_closed)), 1), last - first
+    ir.guard(ir.at_most(0, num))
+    steps, span = ir.maximum(ir.subtract(num, int(endpoint)), 1), last - first
     (span.equals(0) | (span / steps).differs(0)).guard()  # NumPy avoids the underflow
-    positions = call(cx, np.arange, count)
+    positions = call(cx, np.arange, num)
     result = positions * (span / steps) + first
-    if is_closed:
+    if endpoint:
         result = positions.equals(steps).select(last, result)
     return result.astype(wanted).symbol
 
@@ -218,12 +208,12 @@ def _float_range(cx: Context, start: Symbol, stop: Symbol, step: Symbol, dtype: 
 
 
 @rule(np.meshgrid)
-def _meshgrid(cx: Context, *xi: Symbol, indexing: Symbol = _CARTESIAN) -> Symbol:
+def _meshgrid(cx: Context, *xi: Symbol, indexing: Any = "xy") -> Symbol:
     vectors, axes = [as_array(cx, x) for x in xi], list(range(len(xi)))
-    cx.ir.guard((style := cx.constant(indexing, "`indexing`")) in ("xy", "ij"))
+    cx.ir.guard(indexing in ("xy", "ij"))
     if len(xi) < 2 or any(array_type(vector).rank != 1 for vector in vectors):
         raise WrongForm("`meshgrid` is native for two or more vectors")
-    if style == "xy":
+    if indexing == "xy":
         axes[:2] = 1, 0
     sizes = [cx.ir.sizes(vectors[k])[0] for k in axes]
     sources = [[(0,) if axis == k else () for axis in axes] for k in range(len(xi))]

@@ -37,7 +37,7 @@ from recursive.core.rules.numpy.operands import (
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.examples import probe
-from recursive.core.specialise.symbols import FALSE, ZERO, Known, array_type, scalar_type
+from recursive.core.specialise.symbols import ZERO, Known, array_type, scalar_type
 from recursive.core.support.remedies import Remedy
 
 Label = str | int
@@ -113,11 +113,8 @@ class _Contraction:
         return self._output.index(label) if label in self._output else len(self._output)
 
     def _pair(self, a: _Tensor, b: _Tensor, needed: set[Label]) -> _Tensor:
-        cx, a, b = (
-            self._cx,
-            self._summed(a, {*needed, *b.labels}),
-            self._summed(b, {*needed, *a.labels}),
-        )
+        cx = self._cx
+        a, b = self._summed(a, {*needed, *b.labels}), self._summed(b, {*needed, *a.labels})
         labels = sorted(dict.fromkeys([*a.labels, *b.labels]), key=self._place)
         rows = [label for label in labels if label not in b.labels]
         columns = [label for label in labels if label not in a.labels]
@@ -222,20 +219,19 @@ def _ask_numpy(subscripts: str, types: Sequence[Array], optimize: Any) -> Any:
 
 
 @rule(np.einsum)
-def _einsum(cx: Context, subscripts: Symbol, /, *given: Symbol, optimize: Symbol = FALSE) -> Symbol:
-    text, strategy = cx.constant(subscripts, "the subscripts"), cx.constant(optimize, "`optimize`")
-    if not isinstance(text, str) or any(map(scalar_type, given)):
+def _einsum(cx: Context, subscripts: Any, /, *given: Symbol, optimize: Any = False) -> Symbol:
+    if not isinstance(subscripts, str) or any(map(scalar_type, given)):
         raise WrongForm("only `einsum` of a string and arrays has a native form")
     arrays = [as_array(cx, operand) for operand in given]
     types = [array_type(array) for array in arrays]
     dtypes = {type.dtype for type in types}
-    if strategy is not False and len(dtypes) > 1 and any(dtype.kind != "f" for dtype in dtypes):
+    if optimize is not False and len(dtypes) > 1 and any(dtype.kind != "f" for dtype in dtypes):
         raise Unsupported("with these dtypes, the result depends on the order of contraction")
     with cx.ir.exiting_on(ValueError):
-        inputs, output = _parse(text, [type.rank for type in types])
-    _ask_numpy(text, types, False)
+        inputs, output = _parse(subscripts, [type.rank for type in types])
+    _ask_numpy(subscripts, types, False)
     operands = list(zip(arrays, inputs, strict=True))
-    sizes, model = _sizes_of_labels(cx, operands), _ask_numpy(text, types, strategy)
+    sizes, model = _sizes_of_labels(cx, operands), _ask_numpy(subscripts, types, optimize)
 
     if len(arrays) == 1 and output and sizes.keys() == set(output):
         sources = [tuple(k for k, x in enumerate(inputs[0]) if x == label) for label in output]
@@ -249,10 +245,10 @@ def _einsum(cx: Context, subscripts: Symbol, /, *given: Symbol, optimize: Symbol
                 "the layout of a sum of no terms depends on strides", Remedy.CONTIGUOUS
             )
         cx.ir.guard(cx.ir.less(0, cx.ir.product(summed)))
-    if strategy is not False and len(arrays) == 2:  # which may go by `tensordot`
+    if optimize is not False and len(arrays) == 2:  # which may go by `tensordot`
         matrices.guard_no_skipped_zero(cx, *arrays)
     result = _contract(cx, operands, output, memory_order(model))
-    if strategy is False and not summed:  # NumPy adds to zeros, which loses the sign of -0.0
+    if optimize is False and not summed:  # NumPy adds to zeros, which loses the sign of -0.0
         result = as_array(cx, ufuncs.apply(cx, np.add, result, ZERO))
     if dtype_of(result) != model.dtype:
         raise Unsupported(f"this `einsum` gives {model.dtype}, which its operands do not")
@@ -278,8 +274,7 @@ def _tensor_product(
 
 
 @rule(np.tensordot)
-def _tensordot(cx: Context, a: Symbol, b: Symbol, axes: Symbol = _TWO) -> Symbol:
-    pair = as_array(cx, a), as_array(cx, b)
+def _tensordot(cx: Context, a: Value, b: Value, axes: Symbol = _TWO) -> Symbol:
     if sequences.is_sequence(axes):
         sides = [as_sizes(cx, side) for side in sequences.items(cx, axes)]
         cx.ir.guard(len(sides) == 2)
@@ -289,15 +284,14 @@ def _tensordot(cx: Context, a: Symbol, b: Symbol, axes: Symbol = _TWO) -> Symbol
         sides = [list(range(-count, 0)), list(range(count))]
     left, right = (
         [as_axis(cx, as_symbol(axis), array_type(array).rank) for axis in side]
-        for array, side in zip(pair, sides, strict=True)
+        for array, side in zip((a, b), sides, strict=True)
     )
-    return _tensor_product(cx, *pair, left, right)
+    return _tensor_product(cx, a, b, left, right)
 
 
 @rule(np.inner)
-def _inner(cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
-    pair = as_array(cx, a), as_array(cx, b)
-    left, right = (array_type(array).rank - 1 for array in pair)
+def _inner(cx: Context, a: Value, b: Value, /) -> Symbol:
+    left, right = array_type(a).rank - 1, array_type(b).rank - 1
     if min(left, right) < 0:
         raise Unsupported("`inner` of a scalar has no native form")
-    return as_operand(cx, _tensor_product(cx, *pair, [left], [right]))
+    return as_operand(cx, _tensor_product(cx, a, b, [left], [right]))

@@ -239,8 +239,8 @@ def by_subscript(cx: Context, joiner: Symbol, key: Symbol) -> Value:
 
 
 @rule(np.append)
-def _append(cx: Context, arr: Symbol, values: Symbol, axis: Symbol = NONE) -> Value:
-    return _concatenate(cx, tuple_of([as_array(cx, arr), as_array(cx, values)]), axis)
+def _append(cx: Context, arr: Value, values: Value, axis: Symbol = NONE) -> Value:
+    return _concatenate(cx, tuple_of([arr, values]), axis)
 
 
 @rule({np.split: True, np.array_split: False})

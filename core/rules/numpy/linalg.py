@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -18,21 +19,11 @@ from recursive.core.ops import elementwise, routines
 from recursive.core.ops.reductions import ANY, MAX, MIN, SUM, Reduction
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, ufuncs, views
-from recursive.core.rules.numpy.notation import (
-    Term,
-    array_term,
-    call,
-    fold,
-    iterate,
-    loop,
-    new,
-    term,
-)
-from recursive.core.rules.numpy.operands import as_axes, as_flag, copy, empty
-from recursive.core.specialise.symbols import FALSE, NONE, Known, tuple_of
+from recursive.core.rules.numpy.notation import Term, call, fold, iterate, loop, new, term
+from recursive.core.rules.numpy.operands import as_axes, copy, empty
+from recursive.core.specialise.symbols import NONE, tuple_of
 
 _MOST_ROWS, _MOST_STEPS = 12, 4096
-_LOWER = Known("L")
 _SLOGDET_RESULT, _EIGH_RESULT = (type(f(np.eye(1))) for f in (np.linalg.slogdet, np.linalg.eigh))
 _CANCELLATION = 1e-8
 """A pivot that is this much smaller than what it was computed from has lost half its digits."""
@@ -40,12 +31,12 @@ _TINY = 1e-290
 """A pivot whose reciprocal is in no danger of overflowing."""
 
 
-def _square(cx: Context, a: Symbol) -> tuple[Term, Size]:
-    matrix = array_term(cx, a)
-    cx.ir.guard(len(matrix.sizes) >= 2)
+def _side(matrix: Term) -> Size:
+    """Of a matrix that must be square."""
+    matrix.cx.ir.guard(len(matrix.sizes) >= 2)
     if len(matrix.sizes) > 2:
         raise Unsupported("factorising a stack of matrices has no native form")
-    return matrix, cx.ir.same_size(*matrix.sizes)
+    return matrix.cx.ir.same_size(*matrix.sizes)
 
 
 def _is_small(cx: Context, n: Size, sides: Size = 0) -> bool:
@@ -99,22 +90,21 @@ def _solve_in_place(matrix: Term, n: Size, sides: Term) -> None:
 
 
 @rule(np.linalg.solve)
-def _solve(cx: Context, a: Symbol, b: Symbol) -> Symbol:
-    (matrix, n), right = _square(cx, a), array_term(cx, b)
-    cx.ir.guard(bool(right.sizes))
-    if len(right.sizes) > 2:
+def _solve(cx: Context, a: Term, b: Term) -> Symbol:
+    n = _side(a)
+    cx.ir.guard(bool(b.sizes))
+    if len(b.sizes) > 2:
         raise Unsupported("solving for a stack of matrices has no native form")
-    n, solution = cx.ir.same_size(n, right.sizes[0]), _workspace(right)
-    columns = views.insert_axes(cx, solution.value, range(len(right.sizes), 2))
-    _solve_in_place(matrix, n, Term(cx, columns))
-    return _finished(solution, _result_dtype(matrix, right))
+    n, solution = cx.ir.same_size(n, b.sizes[0]), _workspace(b)
+    columns = views.insert_axes(cx, solution.value, range(len(b.sizes), 2))
+    _solve_in_place(a, n, Term(cx, columns))
+    return _finished(solution, _result_dtype(a, b))
 
 
 @rule(np.linalg.inv)
-def _inv(cx: Context, a: Symbol) -> Symbol:
-    matrix, n = _square(cx, a)
-    _solve_in_place(matrix, n, inverse := call(cx, np.eye, n))
-    return _finished(inverse, _result_dtype(matrix))
+def _inv(cx: Context, a: Term) -> Symbol:
+    _solve_in_place(a, n := _side(a), inverse := call(cx, np.eye, n))
+    return _finished(inverse, _result_dtype(a))
 
 
 def _libm(function: Callable[[float], float], x: Term) -> Term:
@@ -137,66 +127,61 @@ def _sign_and_logarithm(cx: Context, matrix: Term, n: Size) -> list[Term]:
 
 
 @rule(np.linalg.slogdet)
-def _slogdet(cx: Context, a: Symbol) -> Symbol:
-    matrix, n = _square(cx, a)
-    parts = [x.astype(_result_dtype(matrix)).symbol for x in _sign_and_logarithm(cx, matrix, n)]
+def _slogdet(cx: Context, a: Term) -> Symbol:
+    parts = [x.astype(_result_dtype(a)).symbol for x in _sign_and_logarithm(cx, a, _side(a))]
     return tuple_of(parts, _SLOGDET_RESULT)
 
 
 @rule(np.linalg.det)
-def _det(cx: Context, a: Symbol) -> Symbol:
-    matrix, n = _square(cx, a)
-    sign, logarithm = _sign_and_logarithm(cx, matrix, n)  # NumPy too goes by way of logarithms
-    return _finished(sign * _libm(math.exp, logarithm), _result_dtype(matrix))
+def _det(cx: Context, a: Term) -> Symbol:
+    sign, logarithm = _sign_and_logarithm(cx, a, _side(a))  # NumPy too goes by way of logarithms
+    return _finished(sign * _libm(math.exp, logarithm), _result_dtype(a))
 
 
 @rule(np.linalg.cholesky)
-def _cholesky(cx: Context, a: Symbol, /) -> Symbol:
-    matrix, n = _square(cx, a)
-    if _is_small(cx, n):
-        return _finished(_cholesky_small(cx, matrix, n), _result_dtype(matrix))
-    lower = call(cx, np.tril, _workspace(_lapack("cholesky", matrix, n)[0]))
-    return _finished(lower, _result_dtype(matrix))
+def _cholesky(cx: Context, a: Term, /) -> Symbol:
+    if _is_small(cx, n := _side(a)):
+        return _finished(_cholesky_small(cx, a, n), _result_dtype(a))
+    lower = call(cx, np.tril, _workspace(_lapack("cholesky", a, n)[0]))
+    return _finished(lower, _result_dtype(a))
 
 
 @rule({np.linalg.eigh: "eigh", np.linalg.eigvalsh: "eigvalsh"})
-def _spectrum(task: str, cx: Context, a: Symbol, UPLO: Symbol = _LOWER) -> Symbol:
-    matrix, n = _square(cx, a)
-    if cx.constant(UPLO, "`UPLO`") != "L":
+def _spectrum(task: str, cx: Context, a: Term, UPLO: Any = "L") -> Symbol:
+    if UPLO != "L":
         raise WrongForm("eigenvalues are native from the lower triangle")
-    vectors, _, values = _lapack(task, matrix, n)
+    vectors, _, values = _lapack(task, a, _side(a))
     parts = [values, vectors] if task == "eigh" else [values]
-    results = [_finished(_workspace(part), _result_dtype(matrix)) for part in parts]
+    results = [_finished(_workspace(part), _result_dtype(a)) for part in parts]
     return tuple_of(results, _EIGH_RESULT) if task == "eigh" else results[0]
 
 
 @rule(np.linalg.norm)
 def _norm(
-    cx: Context, x: Symbol, ord: Symbol = NONE, axis: Symbol = NONE, keepdims: Symbol = FALSE
+    cx: Context, x: Term, ord: Any = None, axis: Symbol = NONE, keepdims: bool = False
 ) -> Symbol:
-    array, kind = array_term(cx, x), cx.constant(ord, "`ord`")
-    if not array.sizes:
-        cx.ir.guard(kind is None and is_default(axis))
-        if as_flag(cx, keepdims, "keepdims"):
+    if not x.sizes:
+        cx.ir.guard(ord is None and is_default(axis))
+        if keepdims:
             raise WrongForm("the norm of a scalar is native as a scalar")
-        array = Term(cx, views.flattened(cx, array.value))
-    axes, keep = as_axes(cx, axis, len(array.sizes)), as_flag(cx, keepdims, "keepdims")
-    cx.ir.guard(len(axes) in (1, 2) or (kind is None and is_default(axis)))
-    array = array if array.dtype.kind == "f" else array.astype(np.float64)
+        x = Term(cx, views.flattened(cx, x.value))
+    axes = as_axes(cx, axis, len(x.sizes))
+    cx.ir.guard(len(axes) in (1, 2) or (ord is None and is_default(axis)))
+    x = x if x.dtype.kind == "f" else x.astype(np.float64)
 
     def along(reduction: Reduction, values: Term) -> Term:
-        return Term(cx, ufuncs.reduce(cx, reduction, values.value, axes, keep))
+        return Term(cx, ufuncs.reduce(cx, reduction, values.value, axes, keepdims))
 
-    if kind is None or kind == (2 if len(axes) == 1 else "fro"):
-        return along(SUM, array * array).apply(np.sqrt).symbol
-    if len(axes) == 1 and kind in (1, math.inf, -math.inf):
-        return along({1: SUM, math.inf: MAX, -math.inf: MIN}[kind], abs(array)).symbol
-    if len(axes) == 1 and kind == 0:
-        return along(SUM, array.differs(0).astype(array.dtype)).symbol
-    if len(axes) == 2 and kind in (1, math.inf):
-        sums = ufuncs.reduce(cx, SUM, abs(array).value, [axes[kind != 1]], keepdims=True)
+    if ord is None or ord == (2 if len(axes) == 1 else "fro"):
+        return along(SUM, x * x).apply(np.sqrt).symbol
+    if len(axes) == 1 and ord in (1, math.inf, -math.inf):
+        return along({1: SUM, math.inf: MAX, -math.inf: MIN}[ord], abs(x)).symbol
+    if len(axes) == 1 and ord == 0:
+        return along(SUM, x.differs(0).astype(x.dtype)).symbol
+    if len(axes) == 2 and ord in (1, math.inf):
+        sums = ufuncs.reduce(cx, SUM, abs(x).value, [axes[ord != 1]], keepdims=True)
         return along(MAX, Term(cx, sums)).symbol
-    raise Unsupported(f"the norm of order {kind!r} has no native form")
+    raise Unsupported(f"the norm of order {ord!r} has no native form")
 
 
 # Small matrices

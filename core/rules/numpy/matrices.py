@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from recursive.core.ops import arrays, elementwise, kernels
 from recursive.core.ops.reductions import ALL, SUM
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, indexing, ufuncs, views
-from recursive.core.rules.numpy.notation import Term, array_term, call, new
+from recursive.core.rules.numpy.notation import Term, call, new
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_dtype,
@@ -28,9 +29,8 @@ from recursive.core.rules.numpy.operands import (
     machine_dtype,
     order_of,
 )
-from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import NONE, ZERO, Known, array_type, is_array, tuple_of
+from recursive.core.specialise.symbols import NONE, Known, array_type, is_array, tuple_of
 from recursive.core.support.remedies import Remedy
 
 _FARTHEST_DIAGONAL = 2**30
@@ -63,23 +63,22 @@ def _batch_product(a: np.typing.NDArray[np.generic], b: np.typing.NDArray[np.gen
 
 
 @rule(np.dot, np.ndarray.dot)
-def dot(cx: Context, a: Symbol, b: Symbol) -> Symbol:
-    left, right = as_array(cx, a), as_array(cx, b)
-    ranks = array_type(left).rank, array_type(right).rank
+def dot(cx: Context, a: Value, b: Value) -> Symbol:
+    ranks = array_type(a).rank, array_type(b).rank
     if 0 in ranks:
-        if any(ranks) and np.result_type(dtype_of(left), dtype_of(right)).kind == "f":
+        if any(ranks) and np.result_type(dtype_of(a), dtype_of(b)).kind == "f":
             # NumPy adds into zeros, and skips a zero factor even if the other is infinite.
             raise WrongForm("`dot` of a number and an array has no native form; use `*`")
-        return ufuncs.apply(cx, np.multiply, left, right)
+        return ufuncs.apply(cx, np.multiply, a, b)
     if ranks[1] > 2 or ranks[0] > 3:
         raise Unsupported("`dot` of stacks of matrices has no native form")
     if max(ranks) == 2:
-        guard_no_skipped_zero(cx, left, right)
-    are_single = max(ranks) < 3 and {*array_type(left).shape, *array_type(right).shape} == {1}
+        guard_no_skipped_zero(cx, a, b)
+    are_single = max(ranks) < 3 and {*array_type(a).shape, *array_type(b).shape} == {1}
     if are_single and cx.target.defers_to_numpy:  # a sum would lose the sign of a zero
-        factors = (views.reshaped(cx, x, [1] * (sum(ranks) - 2)) for x in (left, right))
+        factors = (views.reshaped(cx, x, [1] * (sum(ranks) - 2)) for x in (a, b))
         return ufuncs.apply(cx, np.multiply, *factors)
-    return matmul(cx, left, right)
+    return matmul(cx, a, b)
 
 
 def guard_no_skipped_zero(cx: Context, a: Value, b: Value) -> None:
@@ -99,13 +98,13 @@ def guard_no_skipped_zero(cx: Context, a: Value, b: Value) -> None:
 
 
 @rule(np.vdot)
-def _vdot(cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
-    return matmul(cx, *(views.flattened(cx, as_array(cx, x)) for x in (a, b)))
+def _vdot(cx: Context, a: Value, b: Value, /) -> Symbol:
+    return matmul(cx, views.flattened(cx, a), views.flattened(cx, b))
 
 
 @rule(np.outer)
-def _outer(cx: Context, a: Symbol, b: Symbol) -> Symbol:
-    column, row = (views.flattened(cx, as_array(cx, x)) for x in (a, b))
+def _outer(cx: Context, a: Value, b: Value) -> Symbol:
+    column, row = views.flattened(cx, a), views.flattened(cx, b)
     return ufuncs.apply(cx, np.multiply, views.insert_axes(cx, column, [1]), row)
 
 
@@ -129,25 +128,25 @@ def _gains(left: Array, matrix: Array) -> bool:
     return False
 
 
-def _offset(cx: Context, k: Symbol) -> Size:
-    ir, offset = cx.ir, as_index(cx, k)
-    ir.guard(ir.both(ir.less(-_FARTHEST_DIAGONAL, offset), ir.less(offset, _FARTHEST_DIAGONAL)))
-    return offset
+def _offset(cx: Context, k: Size) -> Size:
+    ir = cx.ir
+    ir.guard(ir.both(ir.less(-_FARTHEST_DIAGONAL, k), ir.less(k, _FARTHEST_DIAGONAL)))
+    return k
 
 
 @rule(np.trace, np.ndarray.trace)
-def _trace(cx: Context, a: Symbol, offset: Symbol = ZERO) -> Symbol:
-    return ufuncs.reduce_all(cx, SUM, views.diagonal(cx, as_array(cx, a), _offset(cx, offset)))
+def _trace(cx: Context, a: Value, offset: Size = 0) -> Symbol:
+    return ufuncs.reduce_all(cx, SUM, views.diagonal(cx, a, _offset(cx, offset)))
 
 
 @rule(np.diag)
-def _diag(cx: Context, v: Symbol, k: Symbol = ZERO) -> Symbol:
-    ir, array, offset = cx.ir, as_array(cx, v), _offset(cx, k)
-    if array_type(array).rank != 1:
-        return views.diagonal(cx, array, offset)
-    size = ir.add(ir.sizes(array)[0], ir.maximum(offset, ir.subtract(0, offset)))
-    result = creation.zeros(cx, [size, size], dtype_of(array))
-    indexing.fill(cx, views.diagonal(cx, result, offset, writeable=True), array)
+def _diag(cx: Context, v: Value, k: Size = 0) -> Symbol:
+    ir, offset = cx.ir, _offset(cx, k)
+    if array_type(v).rank != 1:
+        return views.diagonal(cx, v, offset)
+    size = ir.add(ir.sizes(v)[0], ir.maximum(offset, ir.subtract(0, offset)))
+    result = creation.zeros(cx, [size, size], dtype_of(v))
+    indexing.fill(cx, views.diagonal(cx, result, offset, writeable=True), v)
     return result
 
 
@@ -164,52 +163,47 @@ def _lower_mask(cx: Context, rows: Size, columns: Size, offset: Size) -> Term:
 
 
 @rule(np.tri)
-def _tri(
-    cx: Context, N: Symbol, M: Symbol = NONE, k: Symbol = ZERO, dtype: Symbol = NONE
-) -> Symbol:
-    rows, columns = as_index(cx, N), as_index(cx, N if is_default(M) else M)
-    result = creation.allocate(cx, [rows, columns], as_dtype(cx, dtype, float))
-    indexing.fill(cx, result, _lower_mask(cx, rows, columns, _offset(cx, k)).value)
+def _tri(cx: Context, N: Size, M: Symbol = NONE, k: Size = 0, dtype: Symbol = NONE) -> Symbol:
+    columns = N if is_default(M) else as_index(cx, M)
+    result = creation.allocate(cx, [N, columns], as_dtype(cx, dtype, float))
+    indexing.fill(cx, result, _lower_mask(cx, N, columns, _offset(cx, k)).value)
     return result
 
 
 @rule({np.tril: True, np.triu: False})
-def _triangle(is_lower: bool, cx: Context, m: Symbol, k: Symbol = ZERO) -> Symbol:
-    array = array_term(cx, m)
-    if len(array.sizes) < 2:
+def _triangle(is_lower: bool, cx: Context, m: Term, k: Size = 0) -> Symbol:
+    if len(m.sizes) < 2:
         raise Unsupported("the triangle of a vector has no native form")
-    rows, columns = array.sizes[-2:]
+    rows, columns = m.sizes[-2:]
     mask = _lower_mask(cx, rows, columns, cx.ir.subtract(_offset(cx, k), int(not is_lower)))
-    return (mask if is_lower else ~mask).select(array, Known(array.dtype.type(0))).symbol
+    return (mask if is_lower else ~mask).select(m, Known(m.dtype.type(0))).symbol
 
 
 @rule(np.cross)
-def _cross(cx: Context, a: Symbol, b: Symbol) -> Symbol:
-    left, right = array_term(cx, a), array_term(cx, b)
-    for sizes in (left.sizes, right.sizes):
+def _cross(cx: Context, a: Term, b: Term) -> Symbol:
+    for sizes in (a.sizes, b.sizes):
         if not sizes or (is_spatial := cx.ir.equal(sizes[-1], 3)) is False:
             raise WrongForm("only the cross product in three dimensions has a native form")
         cx.ir.guard(is_spatial)
-    batch = broadcast(cx, left.sizes[:-1], right.sizes[:-1])
-    result = new(cx, [*batch, 3], np.promote_types(left.dtype, right.dtype))
+    batch = broadcast(cx, a.sizes[:-1], b.sizes[:-1])
+    result = new(cx, [*batch, 3], np.promote_types(a.dtype, b.dtype))
 
     def component(vectors: Term, k: int) -> Term:
         return Term(cx, indexing.pick(cx, vectors.value, len(vectors.sizes) - 1, k % 3))
 
     for k in range(3):
-        (a1, a2), (b1, b2) = ([component(x, k + 1), component(x, k + 2)] for x in (left, right))
+        (a1, a2), (b1, b2) = ([component(x, k + 1), component(x, k + 2)] for x in (a, b))
         indexing.fill(cx, component(result, k).value, (a1 * b2 - a2 * b1).symbol)
     return result.symbol
 
 
 @rule(np.kron)
-def _kron(cx: Context, a: Symbol, b: Symbol) -> Symbol:
-    pair = [as_array(cx, a), as_array(cx, b)]
-    ranks = [array_type(array).rank for array in pair]
-    if 0 in ranks or order_of(lambda x, _: x, *pair):
+def _kron(cx: Context, a: Value, b: Value) -> Symbol:
+    ranks = array_type(a).rank, array_type(b).rank
+    if 0 in ranks or order_of(lambda x, _: x, a, b):
         raise Unsupported("`kron` is native for arrays in C order", Remedy.CONTIGUOUS)
     rank = max(ranks)
-    left, right = (views.with_rank(cx, array, rank) for array in pair)
+    left, right = views.with_rank(cx, a, rank), views.with_rank(cx, b, rank)
     sizes = list(map(cx.ir.multiply, cx.ir.sizes(left), cx.ir.sizes(right)))
     spread = views.insert_axes(cx, left, range(1, 2 * rank, 2))
     product = Term(cx, spread) * views.insert_axes(cx, right, range(0, 2 * rank, 2))
@@ -217,24 +211,20 @@ def _kron(cx: Context, a: Symbol, b: Symbol) -> Symbol:
 
 
 @rule(np.ufunc.outer)
-def _ufunc_outer(cx: Context, ufunc: Symbol, a: Symbol, b: Symbol, /) -> Symbol:
-    function = cx.constant(ufunc, "the ufunc")
-    if function not in elementwise.UFUNCS or function.nin != 2:
+def _ufunc_outer(cx: Context, ufunc: Any, a: Value, b: Value, /) -> Symbol:
+    if ufunc not in elementwise.UFUNCS or ufunc.nin != 2:
         raise Unsupported("`outer` of this ufunc has no native form")
-    left, right = as_array(cx, a), as_array(cx, b)
-    first, added = array_type(left).rank, array_type(right).rank
-    return ufuncs.apply(
-        cx, function, views.insert_axes(cx, left, range(first, first + added)), right
-    )
+    first, added = array_type(a).rank, array_type(b).rank
+    return ufuncs.apply(cx, ufunc, views.insert_axes(cx, a, range(first, first + added)), b)
 
 
 @rule(np.diag_indices)
-def _diag_indices(cx: Context, n: Symbol) -> Symbol:
-    return tuple_of([call(cx, np.arange, as_index(cx, n)).symbol] * 2)
+def _diag_indices(cx: Context, n: Size) -> Symbol:
+    return tuple_of([call(cx, np.arange, n).symbol] * 2)
 
 
 @rule(np.diag_indices_from)
 def _diag_indices_from(cx: Context, arr: Symbol) -> Symbol:
     if not is_array(arr) or array_type(arr).rank != 2:
         raise WrongForm("the diagonal's indices are native for a matrix")
-    return _diag_indices(cx, as_symbol(cx.ir.same_size(*cx.ir.sizes(arr))))
+    return _diag_indices(cx, cx.ir.same_size(*cx.ir.sizes(arr)))

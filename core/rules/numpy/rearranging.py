@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,6 @@ from recursive.core.specialise.symbols import NONE, Known, array_type, no_native
 from recursive.core.support.remedies import Remedy
 
 _BORDERS = ("edge", "wrap", "reflect", "symmetric")
-_CONSTANT = Known("constant")
 
 
 def _pairs(cx: Context, given: Symbol, rank: int) -> list[Sequence[Symbol]]:
@@ -65,46 +65,46 @@ def _padded_order(array: Value) -> Sequence[int] | None:
 @rule(np.pad)
 def _pad(
     cx: Context,
-    array: Symbol,
+    array: Value,
     pad_width: Symbol,
-    mode: Symbol = _CONSTANT,
+    mode: Any = "constant",
     *,
     constant_values: Symbol | None = None,
 ) -> Symbol:
-    ir, source, kind = cx.ir, as_array(cx, array), cx.constant(mode, "the mode")
-    rank, dtype, order = array_type(source).rank, dtype_of(source), _padded_order(source)
-    if not rank or not (kind == "constant" or (kind in _BORDERS and constant_values is None)):
-        raise Unsupported(f"this padding, with mode {kind!r}, has no native form")
-    joins.guard_orders_count(cx, [source])
+    ir = cx.ir
+    rank, dtype, order = array_type(array).rank, dtype_of(array), _padded_order(array)
+    if not rank or not (mode == "constant" or (mode in _BORDERS and constant_values is None)):
+        raise Unsupported(f"this padding, with mode {mode!r}, has no native form")
+    joins.guard_orders_count(cx, [array])
     if order:
-        guard_has_elements(cx, source)
+        guard_has_elements(cx, array)
     given = _pairs(cx, pad_width, rank)
     ir.guard(all(dtype_of(width).kind == "i" for pair in given for width in pair))
     widths, sizes = [[as_index(cx, width) for width in pair] for pair in given], []
-    for size, (before, after) in zip(ir.sizes(source), widths, strict=True):
+    for size, (before, after) in zip(ir.sizes(array), widths, strict=True):
         ir.guard(ir.both(ir.at_most(0, before), ir.at_most(0, after)))
         sizes.append(ir.checked("add", size, ir.checked("add", before, after)))
-    result = creation.allocate(cx, sizes, dtype, Known("F" if order else "C"))
+    result = creation.allocate(cx, sizes, dtype, "F" if order else "C")
     values = _pairs(cx, constant_values or Known(0), rank)
     if len({dtype_of(value) for pair in values for value in pair}) > 1:
         raise Unsupported("padding with constants of several types has no native form")
 
-    if kind == "constant" and len({value for pair in values for value in pair}) == 1:
+    if mode == "constant" and len({value for pair in values for value in pair}) == 1:
         indexing.fill(cx, middle := result, values[0][0])
-        for axis, (size, (before, _)) in enumerate(zip(ir.sizes(source), widths, strict=True)):
+        for axis, (size, (before, _)) in enumerate(zip(ir.sizes(array), widths, strict=True)):
             middle = indexing.narrow(cx, middle, axis, before, size)
-        indexing.store(cx, middle, source)
+        indexing.store(cx, middle, array)
         return result
     for axis, pair in enumerate(widths):
         before_part, after_part = (
-            _constant_border(cx, source, axis, width, values[axis][side])
-            if kind == "constant"
-            else _border(cx, source, axis, width, kind, is_after=bool(side))
+            _constant_border(cx, array, axis, width, values[axis][side])
+            if mode == "constant"
+            else _border(cx, array, axis, width, mode, is_after=bool(side))
             for side, width in enumerate(pair)
         )
         if pair != [0, 0]:
-            source = joins.concatenated(cx, [before_part, source, after_part], axis)
-    indexing.store(cx, result, source)
+            array = joins.concatenated(cx, [before_part, array, after_part], axis)
+    indexing.store(cx, result, array)
     return result
 
 
@@ -156,18 +156,18 @@ def _repeated_border(
 
 
 @rule(np.roll)
-def _roll(cx: Context, a: Symbol, shift: Symbol, axis: Symbol = NONE) -> Symbol:
-    array, shifts = as_array(cx, a), as_sizes(cx, shift)
+def _roll(cx: Context, a: Value, shift: Symbol, axis: Symbol = NONE) -> Value:
+    shifts = as_sizes(cx, shift)
     if is_default(axis):
-        flat = _roll(cx, views.flattened(cx, array), shift, Known(0))
-        return views.reshaped(cx, as_array(cx, flat), cx.ir.sizes(array))
-    axes = [as_axis(cx, as_symbol(k), array_type(array).rank) for k in as_sizes(cx, axis)]
+        flat = _roll(cx, views.flattened(cx, a), shift, Known(0))
+        return views.reshaped(cx, flat, cx.ir.sizes(a))
+    axes = [as_axis(cx, as_symbol(k), array_type(a).rank) for k in as_sizes(cx, axis)]
     if len(axes) != len(shifts) or not axes:
         raise WrongForm("`roll` is native with one shift for each axis")
-    order = order_of(np.empty_like, array)
+    order = order_of(np.empty_like, a)
     for along, distance in zip(axes, shifts, strict=True):
-        array = _rolled(cx, array, along, distance, order)
-    return array
+        a = _rolled(cx, a, along, distance, order)
+    return a
 
 
 def _rolled(
@@ -202,9 +202,9 @@ def _repeated(cx: Context, array: Value, counts: Sequence[Size], is_tiled: bool)
 
 
 @rule(np.tile)
-def _tile(cx: Context, A: Symbol, reps: Symbol) -> Symbol:
+def _tile(cx: Context, A: Value, reps: Symbol) -> Symbol:
     counts = as_sizes(cx, reps)
-    array = views.with_rank(cx, as_array(cx, A), len(counts))
+    array = views.with_rank(cx, A, len(counts))
     if not counts or order_of(np.array, array):
         raise Unsupported("only an array in C order is tiled natively", Remedy.CONTIGUOUS)
     guard_has_elements(cx, array)  # else NumPy gives a view
@@ -212,8 +212,7 @@ def _tile(cx: Context, A: Symbol, reps: Symbol) -> Symbol:
 
 
 @rule(np.repeat, np.ndarray.repeat)
-def _repeat(cx: Context, a: Symbol, repeats: Symbol, axis: Symbol = NONE) -> Symbol:
-    array, count = as_array(cx, a), as_index(cx, repeats)
-    array, along = views.along(cx, array, axis)
+def _repeat(cx: Context, a: Value, repeats: Size, axis: Symbol = NONE) -> Symbol:
+    array, along = views.along(cx, a, axis)
     rank = array_type(array).rank
-    return _repeated(cx, array, [count if k == along else 1 for k in range(rank)], False)
+    return _repeated(cx, array, [repeats if k == along else 1 for k in range(rank)], False)

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from recursive.annotations.types import BOOL, FLOAT, INT
 from recursive.core.ops.reductions import ALL
 from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, is_default, rule
-from recursive.core.rules.numpy.notation import Term, array_term, call
-from recursive.core.rules.numpy.operands import (
-    as_flag,
-    as_operand,
-    copy,
-    dtype_of,
-    in_order,
-    order_of,
-)
+from recursive.core.rules.numpy.notation import Term, call
+from recursive.core.rules.numpy.operands import as_operand, copy, dtype_of, in_order, order_of
 from recursive.core.specialise.builder import Condition
 from recursive.core.specialise.symbols import FALSE, NONE, ZERO, Known, scalar_type
 
@@ -26,19 +20,18 @@ _EXACT_POWERS_OF_TEN = 22
 
 
 @rule(np.round, np.around, np.ndarray.round, np.generic.round)
-def _round(cx: Context, a: Symbol, decimals: Symbol = ZERO) -> Symbol:
-    x, places = Term(cx, as_operand(cx, a)), cx.constant(decimals, "`decimals`")
-    if x.dtype.kind != "f" or type(places) is not int or abs(places) > _EXACT_POWERS_OF_TEN:
-        raise Unsupported(f"rounding {x.dtype} to {places!r} places has no native form")
-    x, scale = x.astype(x.dtype), 10.0 ** abs(places)
-    if places == 0:
+def _round(cx: Context, a: Symbol, decimals: Any = 0) -> Symbol:
+    x = Term(cx, as_operand(cx, a))
+    if x.dtype.kind != "f" or type(decimals) is not int or abs(decimals) > _EXACT_POWERS_OF_TEN:
+        raise Unsupported(f"rounding {x.dtype} to {decimals!r} places has no native form")
+    x, scale = x.astype(x.dtype), 10.0 ** abs(decimals)
+    if decimals == 0:
         return x.apply(np.rint).symbol
-    result = (
-        (x * scale).apply(np.rint) / scale if places > 0 else (x / scale).apply(np.rint) * scale
-    )
+    whole = (x * scale if decimals > 0 else x / scale).apply(np.rint)
+    result = whole / scale if decimals > 0 else whole * scale
     if not x.sizes:
         return result.symbol
-    return in_order(cx, result.value, order_of(lambda y: y.round(places), x.symbol))
+    return in_order(cx, result.value, order_of(lambda y: y.round(decimals), x.symbol))
 
 
 @rule(np.nan_to_num)
@@ -70,7 +63,7 @@ def _isclose(
     b: Symbol,
     rtol: Symbol = _RTOL,
     atol: Symbol = _ATOL,
-    equal_nan: Symbol = FALSE,
+    equal_nan: bool = False,
 ) -> Symbol:
     x, y = Term(cx, as_operand(cx, a)), Term(cx, as_operand(cx, b))
     if not {scalar_type(rtol), scalar_type(atol)} <= {INT, FLOAT}:
@@ -83,7 +76,7 @@ def _isclose(
     if is_weak:  # a Python number takes on the precision of the other side
         y, bound = Term(cx, y.item()), Term(cx, bound.item())
     result = ((abs(x - y) <= bound) & y.apply(np.isfinite)) | x.equals(y)
-    if as_flag(cx, equal_nan, "equal_nan"):
+    if equal_nan:
         result |= x.apply(np.isnan) & y.apply(np.isnan)
     return result.symbol
 
@@ -94,14 +87,12 @@ def _allclose(cx: Context, *args: Symbol, **kwargs: Symbol) -> Symbol:
 
 
 @rule(np.array_equal)
-def _array_equal(cx: Context, a1: Symbol, a2: Symbol) -> Symbol:
-    ir, x, y = cx.ir, array_term(cx, a1), array_term(cx, a2)
-    if len(x.sizes) != len(y.sizes):
+def _array_equal(cx: Context, a1: Term, a2: Term) -> Symbol:
+    if len(a1.sizes) != len(a2.sizes):
         return FALSE
     same_shape: Condition = True
-    for left, right in zip(x.sizes, y.sizes, strict=True):
-        same_shape = ir.both(same_shape, ir.equal(left, right))
-    (result,) = cx.flow.branch(
-        same_shape, lambda: [x.equals(y).reduce(ALL).item()], lambda: [FALSE]
-    )
-    return result
+    for left, right in zip(a1.sizes, a2.sizes, strict=True):
+        same_shape = cx.ir.both(same_shape, cx.ir.equal(left, right))
+    return cx.flow.branch(same_shape, lambda: [a1.equals(a2).reduce(ALL).item()], lambda: [FALSE])[
+        0
+    ]

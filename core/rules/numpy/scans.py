@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 
+from recursive.core.ir import Value
 from recursive.core.ops import tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, matrices, views
-from recursive.core.rules.numpy.notation import Term, array_term, call, fold, loop, new, term
-from recursive.core.rules.numpy.operands import as_array, as_axis, as_dtype, copy, order_of
-from recursive.core.specialise.symbols import NONE, ONE, ZERO, Known
+from recursive.core.rules.numpy.notation import Term, call, fold, loop, new, term
+from recursive.core.rules.numpy.operands import as_axis, as_dtype, copy, order_of
+from recursive.core.specialise.symbols import NONE, ZERO, Known
 
-_LAST, _FULL, _VALID = map(Known, (-1, "full", "valid"))
+_LAST = Known(-1)
 _MOST_UNROLLED = 16
 
 
 @rule({np.cumsum: np.add, np.ndarray.cumsum: np.add})
 @rule({np.cumprod: np.multiply, np.ndarray.cumprod: np.multiply})
 def _running(
-    ufunc: np.ufunc, cx: Context, a: Symbol, axis: Symbol = NONE, dtype: Symbol = NONE
+    ufunc: np.ufunc, cx: Context, a: Value, axis: Symbol = NONE, dtype: Symbol = NONE
 ) -> Symbol:
-    source, along = views.along(cx, as_array(cx, a), axis)
+    source, along = views.along(cx, a, axis)
     array = Term(cx, source)
     wide = as_dtype(cx, dtype, ufunc.accumulate(np.ones(1, array.dtype)).dtype)
     order, inputs = order_of(lambda x: x.cumsum(along), array.value), [array.astype(wide).value]
@@ -33,50 +35,46 @@ def _running(
 
 
 @rule(np.ufunc.accumulate)
-def _accumulate(cx: Context, ufunc: Symbol, array: Symbol, /, axis: Symbol = ZERO) -> Symbol:
-    function, given = cx.constant(ufunc, "the ufunc"), array_term(cx, array)
-    if function not in (np.add, np.multiply, np.maximum, np.minimum) or is_default(axis):
+def _accumulate(cx: Context, ufunc: Any, array: Term, /, axis: Symbol = ZERO) -> Symbol:
+    if ufunc not in (np.add, np.multiply, np.maximum, np.minimum) or is_default(axis):
         raise Unsupported("this use of `ufunc.accumulate` has no native form")
-    cx.ir.guard(bool(given.sizes))
-    return _running(function, cx, given.symbol, axis)
+    cx.ir.guard(bool(array.sizes))
+    return _running(ufunc, cx, array.value, axis)
 
 
 @rule(np.diff)
-def _diff(cx: Context, a: Symbol, n: Symbol = ONE, axis: Symbol = _LAST) -> Symbol:
-    ir, array, times = cx.ir, array_term(cx, a), cx.constant(n, "`n`")
-    if type(times) is not int or not 0 < times <= _MOST_UNROLLED:
-        raise Unsupported(f"a difference of order {times!r} has no native form")
-    along = as_axis(cx, axis, len(array.sizes))
-    for _ in range(times):
-        count = ir.maximum(ir.subtract(array.sizes[along], 1), 0)
-        later = indexing.narrow(cx, array.value, along, ir.minimum(count, 1), count)
-        earlier = indexing.narrow(cx, array.value, along, 0, count)
-        ufunc = np.not_equal if array.dtype.kind == "b" else np.subtract
-        array = Term(cx, later).apply(ufunc, earlier)
-    return array.symbol
+def _diff(cx: Context, a: Term, n: Any = 1, axis: Symbol = _LAST) -> Symbol:
+    ir = cx.ir
+    if type(n) is not int or not 0 < n <= _MOST_UNROLLED:
+        raise Unsupported(f"a difference of order {n!r} has no native form")
+    along = as_axis(cx, axis, len(a.sizes))
+    for _ in range(n):
+        count = ir.maximum(ir.subtract(a.sizes[along], 1), 0)
+        later = indexing.narrow(cx, a.value, along, ir.minimum(count, 1), count)
+        earlier = indexing.narrow(cx, a.value, along, 0, count)
+        ufunc = np.not_equal if a.dtype.kind == "b" else np.subtract
+        a = Term(cx, later).apply(ufunc, earlier)
+    return a.symbol
 
 
-def _vectors(cx: Context, a: Symbol, v: Symbol) -> tuple[Term, Term]:
-    signal, kernel = array_term(cx, a), array_term(cx, v)
+def _vectors(signal: Term, kernel: Term) -> tuple[Term, Term]:
     dtype = np.result_type(signal.dtype, kernel.dtype)
     if not len(signal.sizes) == len(kernel.sizes) == 1 or dtype.kind == "b":
         raise WrongForm("only vectors of numbers are correlated natively")
     return signal.astype(dtype), kernel.astype(dtype)
 
 
-def _slide(
-    cx: Context, signal: Term, kernel: Term, mode: Symbol, is_flipped: bool = False
-) -> Symbol:
+def _slide(cx: Context, signal: Term, kernel: Term, mode: Any, is_flipped: bool = False) -> Symbol:
     ir, (length,), (width,) = cx.ir, signal.sizes, kernel.sizes
-    name, fits = cx.constant(mode, "the mode"), ir.at_most(width, length)
-    if name not in ("full", "same", "valid") or (fits is False and not cx.target.is_exported):
-        raise Unsupported(f"this correlation, with mode {name!r}, has no native form")
+    fits = ir.at_most(width, length)
+    if mode not in ("full", "same", "valid") or (fits is False and not cx.target.is_exported):
+        raise Unsupported(f"this correlation, with mode {mode!r}, has no native form")
     if not cx.target.is_exported:  # NumPy would swap the two, and has less to add
         ir.guard(fits)
         fits = True
     shorter = ir.select(fits, width, length)
     ir.guard(ir.less(0, shorter))
-    if name != "valid" or fits is not True:
+    if mode != "valid" or fits is not True:
         kernel.apply(np.isfinite).guard()  # it is about to meet zeros that NumPy never adds
         overhang = ir.subtract(shorter, 1)
         # How much the mode leaves out of the full result: at its start, and in all.
@@ -86,7 +84,7 @@ def _slide(
             "same": (middle, overhang),
             "valid": (overhang, ir.multiply(overhang, 2)),
         }
-        (skipped, lost), margin = cuts[name], ir.subtract(width, 1)
+        (skipped, lost), margin = cuts[mode], ir.subtract(width, 1)
         padded = new(
             cx, [ir.subtract(ir.add(length, ir.multiply(margin, 2)), lost)], signal.dtype, 0
         )
@@ -102,37 +100,34 @@ def _slide(
 
 
 @rule(np.correlate)
-def _correlate(cx: Context, a: Symbol, v: Symbol, mode: Symbol = _VALID) -> Symbol:
-    return _slide(cx, *_vectors(cx, a, v), mode)
+def _correlate(cx: Context, a: Term, v: Term, mode: Any = "valid") -> Symbol:
+    return _slide(cx, *_vectors(a, v), mode)
 
 
 @rule(np.convolve)
-def _convolve(cx: Context, a: Symbol, v: Symbol, mode: Symbol = _FULL) -> Symbol:
-    signal, kernel = _vectors(cx, a, v)
+def _convolve(cx: Context, a: Term, v: Term, mode: Any = "full") -> Symbol:
+    signal, kernel = _vectors(a, v)
     if cx.ir.less(signal.sizes[0], kernel.sizes[0]) is True:
         signal, kernel = kernel, signal
     return _slide(cx, signal, Term(cx, copy(cx, call(cx, np.flip, kernel).value)), mode, True)
 
 
 @rule(np.polyval)
-def _polyval(cx: Context, p: Symbol, x: Symbol) -> Symbol:
-    coefficients, points = array_term(cx, p), array_term(cx, x)
-    if len(coefficients.sizes) != 1:
+def _polyval(cx: Context, p: Term, x: Term) -> Symbol:
+    if len(p.sizes) != 1:
         raise WrongForm("`polyval` is native for a vector of coefficients")
-    (count,), dtype = coefficients.sizes, np.result_type(coefficients.dtype, points.dtype)
+    (count,), dtype = p.sizes, np.result_type(p.dtype, x.dtype)
     if isinstance(count, int):
         cx.ir.guard(count > 0)
-    points, zero = points.astype(dtype), term(cx, 0).astype(dtype)
-    if not points.sizes:
-        return fold(cx, 0, count, zero, lambda k, y: y * points + coefficients[k]).symbol
+    x, zero = x.astype(dtype), term(cx, 0).astype(dtype)
+    if not x.sizes:
+        return fold(cx, 0, count, zero, lambda k, y: y * x + p[k]).symbol
     if isinstance(count, int) and count <= _MOST_UNROLLED:
-        return functools.reduce(
-            lambda y, k: y * points + coefficients[k], range(count), zero
-        ).symbol
-    result = call(cx, np.zeros_like, points)
+        return functools.reduce(lambda y, k: y * x + p[k], range(count), zero).symbol
+    result = call(cx, np.zeros_like, x)
 
     @loop(cx, 0, count)
     def _(k: Term) -> None:
-        indexing.store(cx, result.value, (result * points + coefficients[k]).value)
+        indexing.store(cx, result.value, (result * x + p[k]).value)
 
     return result.symbol

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from recursive.annotations.types import BOOL, DType
 from recursive.core.ir import Value
 from recursive.core.ops.reductions import MAX
-from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, is_default, rule
+from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, gathers, indexing, ufuncs, views
 from recursive.core.rules.numpy.notation import Term, array_term, call, loop, term
 from recursive.core.rules.numpy.operands import (
@@ -22,9 +24,7 @@ from recursive.core.rules.numpy.operands import (
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import (
-    FALSE,
     NONE,
-    ZERO,
     array_type,
     is_array,
     is_tuple,
@@ -38,29 +38,28 @@ _COUNTS_IN_PYTHON_INTS = not isinstance(np.count_nonzero(np.ones(1)), np.generic
 
 
 @rule(np.nonzero, np.ndarray.nonzero)
-def _nonzero(cx: Context, a: Symbol) -> Symbol:
-    array = as_array(cx, a)
-    cx.ir.guard(array_type(array).rank > 0)
-    return tuple_of(gathers.positions_of(cx, array))
+def _nonzero(cx: Context, a: Value) -> Symbol:
+    cx.ir.guard(array_type(a).rank > 0)
+    return tuple_of(gathers.positions_of(cx, a))
 
 
 @rule(np.where)
 def _where(cx: Context, condition: Symbol, /, *choices: Symbol) -> Symbol:
     cx.ir.guard(len(choices) in (0, 2))
-    return ufuncs.where(cx, condition, *choices) if choices else _nonzero(cx, condition)
+    return (
+        ufuncs.where(cx, condition, *choices) if choices else _nonzero(cx, as_array(cx, condition))
+    )
 
 
 @rule(np.flatnonzero)
-def _flatnonzero(cx: Context, a: Symbol) -> Symbol:
-    return gathers.positions_of(cx, views.flattened(cx, as_array(cx, a)))[0]
+def _flatnonzero(cx: Context, a: Value) -> Symbol:
+    return gathers.positions_of(cx, views.flattened(cx, a))[0]
 
 
 @rule(np.count_nonzero)
-def _count_nonzero(
-    cx: Context, a: Symbol, axis: Symbol = NONE, *, keepdims: Symbol = FALSE
-) -> Symbol:
-    count = call(cx, np.sum, array_term(cx, a).astype(bool), axis, keepdims=keepdims)
-    is_plain = is_default(axis) and not cx.constant(keepdims, "`keepdims`")
+def _count_nonzero(cx: Context, a: Term, axis: Symbol = NONE, *, keepdims: bool = False) -> Symbol:
+    count = call(cx, np.sum, a.astype(bool), axis, keepdims=keepdims)
+    is_plain = is_default(axis) and not keepdims
     return as_symbol(count.index) if is_plain and _COUNTS_IN_PYTHON_INTS else count.symbol
 
 
@@ -86,12 +85,12 @@ def _take_accepts(dtype: DType) -> bool:
 
 
 @rule(np.take, np.ndarray.take)
-def _take(cx: Context, a: Symbol, indices: Symbol, axis: Symbol = NONE) -> Symbol:
-    array, chosen = as_array(cx, a), _positions(cx, indices)
+def _take(cx: Context, a: Value, indices: Symbol, axis: Symbol = NONE) -> Symbol:
+    chosen = _positions(cx, indices)
     cx.ir.guard(not is_array(indices) or _take_accepts(dtype_of(indices)))
-    if not (is_default(axis) or array_type(array).rank):
+    if not (is_default(axis) or array_type(a).rank):
         raise Unsupported("taking along an axis of a scalar has no native form")
-    array, along = views.along(cx, array, axis)
+    array, along = views.along(cx, a, axis)
     if not is_array(chosen):
         item = indexing.get(cx, array, tuple_of([*[lift(slice(None))] * along, chosen]))
         return copy(cx, item) if is_array(item) else item
@@ -123,18 +122,17 @@ def _put_along_axis(
 
 
 @rule(np.ufunc.at)
-def _at(cx: Context, ufunc: Symbol, a: Symbol, indices: Symbol, b: Symbol, /) -> None:
-    function = cx.constant(ufunc, "the ufunc")
+def _at(cx: Context, ufunc: Any, a: Symbol, indices: Symbol, b: Symbol, /) -> None:
     parts = indices.parts if is_tuple(indices) else [indices]
     if (
-        function not in (np.add, np.subtract, np.multiply)
+        ufunc not in (np.add, np.subtract, np.multiply)
         or not is_array(a)
         or all(map(indexing.is_basic, parts))
         or not all(is_array(part) or indexing.is_integer(part) for part in parts)
         or not np.can_cast(dtype_of(operand := as_operand(cx, b)), dtype_of(a))
     ):
         raise Unsupported("this use of `ufunc.at` has no native form")
-    gathers.scatter(cx, a, parts, operand, function)
+    gathers.scatter(cx, a, parts, operand, ufunc)
 
 
 @rule(np.unravel_index)
@@ -161,20 +159,18 @@ def _unravel_index(cx: Context, indices: Symbol, shape: Symbol) -> Symbol:
 
 
 @rule(np.bincount)
-def _bincount(
-    cx: Context, x: Symbol, /, weights: Symbol = NONE, minlength: Symbol = ZERO
-) -> Symbol:
-    ir, bins, least = cx.ir, array_term(cx, x), as_index(cx, minlength)
-    if len(bins.sizes) != 1 or not np.can_cast(bins.dtype, np.intp):
+def _bincount(cx: Context, x: Term, /, weights: Symbol = NONE, minlength: Size = 0) -> Symbol:
+    ir = cx.ir
+    if len(x.sizes) != 1 or not np.can_cast(x.dtype, np.intp):
         raise WrongForm("`bincount` is native for a vector of integers")
-    bins, amounts = bins.astype(np.intp), None
+    bins, amounts = x.astype(np.intp), None
     if not is_default(weights):
         amounts = array_term(cx, weights)
         ir.guard(len(amounts.sizes) == 1)
         ir.same_size(amounts.sizes[0], bins.sizes[0])
-    ir.guard(ir.at_most(0, least))
+    ir.guard(ir.at_most(0, minlength))
     (bins >= 0).guard()
-    length = ir.maximum(ir.checked("add", bins.reduce(MAX).index, 1), least)
+    length = ir.maximum(ir.checked("add", bins.reduce(MAX).index, 1), minlength)
     totals = Term(cx, creation.zeros(cx, [length], np.dtype(np.intp if amounts is None else float)))
 
     @loop(cx, 0, bins.sizes[0])

@@ -8,25 +8,16 @@ side exit where the order of equal elements would show.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
-from recursive.core.ir import Attributes
+from recursive.core.ir import Attributes, Value
 from recursive.core.library.c_routines import sorter
 from recursive.core.ops import tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, views
-from recursive.core.rules.numpy.notation import (
-    Term,
-    array_term,
-    fold,
-    iterate,
-    limit,
-    loop,
-    nest,
-    new,
-    term,
-)
+from recursive.core.rules.numpy.notation import Term, fold, iterate, limit, loop, nest, new, term
 from recursive.core.rules.numpy.operands import as_array, as_operand, empty, in_order, order_of
 from recursive.core.specialise.symbols import NONE, Known, array_type, is_array
 
@@ -34,24 +25,22 @@ _LAST = Known(-1)
 _MOST_COMPARISONS = 256
 _COMPARISONS_FOR_MEDIAN = _LONGEST_FOR_MEDIAN = 4096
 """`np.median` only partitions, but takes long to get started."""
-_LEFT = Known("left")
 _CHECKS_FOR_A_CALL, _CHECKS_FOR_A_KEY = 2048, 64
 """How many entries of a table can be checked in the time that NumPy takes for each."""
 _MOST_INTERPOLATED = 256
 
 
-def _along(cx: Context, a: Symbol, axis: Symbol) -> tuple[Term, int]:
-    if not (array_type(array := as_array(cx, a)).rank or is_default(axis)):
+def _along(cx: Context, a: Value, axis: Symbol) -> tuple[Term, int]:
+    if not (array_type(a).rank or is_default(axis)):
         raise Unsupported("sorting a scalar has no native form")
-    array, along = views.along(cx, array, axis)
+    array, along = views.along(cx, a, axis)
     return Term(cx, array), along
 
 
-def _is_stable(cx: Context, kind: Symbol, stable: Symbol) -> bool:
-    options = cx.constant(kind, "`kind`"), cx.constant(stable, "`stable`")
-    if options in (("stable", None), ("mergesort", None), (None, True)):
+def _is_stable(kind: object, stable: object) -> bool:
+    if (kind, stable) in (("stable", None), ("mergesort", None), (None, True)):
         return True
-    if options not in ((None, None), ("quicksort", None), (None, False)):
+    if (kind, stable) not in ((None, None), ("quicksort", None), (None, False)):
         raise Unsupported("this kind of sort has no native form")
     return False
 
@@ -127,31 +116,31 @@ def _sorted(
 
 @rule(np.sort)
 def _sort(
-    cx: Context, a: Symbol, axis: Symbol = _LAST, kind: Symbol = NONE, *, stable: Symbol = NONE
+    cx: Context, a: Value, axis: Symbol = _LAST, kind: Any = None, *, stable: Any = None
 ) -> Symbol:
     array, along = _along(cx, a, axis)
-    result = _sorted(array, along, _is_stable(cx, kind, stable))
+    result = _sorted(array, along, _is_stable(kind, stable))
     return in_order(cx, result.value, order_of(np.array, array.value))
 
 
 @rule(np.ndarray.sort)
 def _sort_in_place(
-    cx: Context, a: Symbol, /, axis: Symbol = _LAST, kind: Symbol = NONE, *, stable: Symbol = NONE
+    cx: Context, a: Symbol, /, axis: Symbol = _LAST, kind: Any = None, *, stable: Any = None
 ) -> None:
     cx.ir.guard(not is_default(axis))
-    indexing.fill(cx, cx.ir.value(a), _sort(cx, a, axis, kind, stable=stable))
+    indexing.fill(cx, cx.ir.value(a), _sort(cx, as_array(cx, a), axis, kind, stable=stable))
 
 
 @rule(np.argsort, np.ndarray.argsort)
 def _argsort(
-    cx: Context, a: Symbol, axis: Symbol = _LAST, kind: Symbol = NONE, *, stable: Symbol = NONE
+    cx: Context, a: Value, axis: Symbol = _LAST, kind: Any = None, *, stable: Any = None
 ) -> Symbol:
-    is_stable = _is_stable(cx, kind, stable)
+    is_stable = _is_stable(kind, stable)
     return in_order(cx, _sorted(*_along(cx, a, axis), is_stable, gives_positions=True).value)
 
 
 @rule(np.median)
-def _median(cx: Context, a: Symbol, axis: Symbol = NONE) -> Symbol:
+def _median(cx: Context, a: Value, axis: Symbol = NONE) -> Symbol:
     if not (is_default(axis) or indexing.is_integer(axis)):
         raise Unsupported("the median over several axes has no native form")
     ir, (array, along) = cx.ir, _along(cx, a, axis)
@@ -219,9 +208,9 @@ def _bisect_together(table: Term, keys: Term, goes_after: Callable[[Term, Term],
 
 
 @rule(np.searchsorted, np.ndarray.searchsorted)
-def _searchsorted(cx: Context, a: Symbol, v: Symbol, side: Symbol = _LEFT) -> Symbol:
-    table, keys, end = array_term(cx, a), Term(cx, as_operand(cx, v)), cx.constant(side, "`side`")
-    cx.ir.guard(len(table.sizes) == 1 and end in ("left", "right"))
+def _searchsorted(cx: Context, a: Term, v: Symbol, side: Any = "left") -> Symbol:
+    table, keys = a, Term(cx, as_operand(cx, v))
+    cx.ir.guard(len(table.sizes) == 1 and side in ("left", "right"))
     dtype = np.result_type(table.dtype, keys.dtype)
 
     def precedes(first: Term, second: Term) -> Term:
@@ -229,7 +218,7 @@ def _searchsorted(cx: Context, a: Symbol, v: Symbol, side: Symbol = _LEFT) -> Sy
         return (x < y) | (y.differs(y) & x.equals(x))  # NaN goes last
 
     def goes_after(key: Term, entry: Term) -> Term:
-        return precedes(entry, key) if end == "left" else ~precedes(key, entry)
+        return precedes(entry, key) if side == "left" else ~precedes(key, entry)
 
     if not keys.sizes:
         return bisect(table, lambda entry: goes_after(keys, entry)).astype(np.intp).symbol
@@ -239,10 +228,10 @@ def _searchsorted(cx: Context, a: Symbol, v: Symbol, side: Symbol = _LEFT) -> Sy
 
 @rule(np.interp)
 def _interp(
-    cx: Context, x: Symbol, xp: Symbol, fp: Symbol, left: Symbol = NONE, right: Symbol = NONE
+    cx: Context, x: Symbol, xp: Term, fp: Term, left: Symbol = NONE, right: Symbol = NONE
 ) -> Symbol:
     ir, keys = cx.ir, Term(cx, x).astype(np.float64)
-    knots, values = (array_term(cx, table).astype(np.float64) for table in (xp, fp))
+    knots, values = xp.astype(np.float64), fp.astype(np.float64)
     ir.guard(len(knots.sizes) == len(values.sizes) == 1)
     last = term(cx, ir.same_size(knots.sizes[0], values.sizes[0])) - 1
     (last >= 0).guard()

@@ -277,8 +277,8 @@ def where(cx: Context, *arguments: Symbol) -> Symbol:
 
 
 @rule(np.clip)
-def _clip(cx: Context, a: Symbol, a_min: Symbol, a_max: Symbol, out: Symbol = NONE) -> Symbol:
-    return _clip_method(cx, as_array(cx, a), a_min, a_max, out)
+def _clip(cx: Context, a: Value, a_min: Symbol, a_max: Symbol, out: Symbol = NONE) -> Symbol:
+    return _clip_method(cx, a, a_min, a_max, out)
 
 
 @rule(np.ndarray.clip)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -41,7 +42,6 @@ from recursive.core.specialise.symbols import (
     tuple_of,
 )
 
-_C = Known("C")
 _SHAPE_KEYWORD = list(inspect.signature(np.reshape).parameters)[1]
 """It is `newshape` in NumPy 2.0."""
 
@@ -287,7 +287,7 @@ def _reshape_method(cx: Context, a: Symbol, /, *shape: Symbol) -> Symbol:
 
 
 @rule(np.ravel, np.ndarray.ravel)
-def _ravel(cx: Context, a: Symbol, order: Symbol = _C) -> Symbol:
+def _ravel(cx: Context, a: Value, order: Any = "C") -> Symbol:
     type = array_type(array := _read_in(cx, a, order))
     if type.layout.is_c_contiguous(type.shape):
         return reshaped(cx, array, [cx.ir.product(cx.ir.sizes(array))])
@@ -298,7 +298,7 @@ def _ravel(cx: Context, a: Symbol, order: Symbol = _C) -> Symbol:
 
 
 @rule(np.ndarray.flatten)
-def _flatten(cx: Context, a: Symbol, /, order: Symbol = _C) -> Symbol:
+def _flatten(cx: Context, a: Value, /, order: Any = "C") -> Symbol:
     return _flat_copy(cx, _read_in(cx, a, order))
 
 
@@ -314,17 +314,16 @@ def _flat_copy(cx: Context, array: Value) -> Value:
     return flat
 
 
-def _read_in(cx: Context, a: Symbol, order: Symbol) -> Value:
-    """A view whose C order is that order of `a`."""
-    array, letter = as_array(cx, a), cx.constant(order, "the order")
-    axes = named_order(letter, array_type(array).rank)
-    return array if letter == "C" else transposed(cx, array, axes)
+def _read_in(cx: Context, array: Value, order: object) -> Value:
+    """A view whose C order is that order of `array`."""
+    axes = named_order(order, array_type(array).rank)
+    return array if order == "C" else transposed(cx, array, axes)
 
 
 @rule(np.expand_dims)
-def _expand_dims(cx: Context, a: Symbol, axis: Symbol) -> Symbol:
-    array, added = as_array(cx, a), tuple_of(map(as_symbol, as_sizes(cx, axis)))
-    return insert_axes(cx, array, as_axes(cx, added, array_type(array).rank + len(added.parts)))
+def _expand_dims(cx: Context, a: Value, axis: Symbol) -> Symbol:
+    added = tuple_of(map(as_symbol, as_sizes(cx, axis)))
+    return insert_axes(cx, a, as_axes(cx, added, array_type(a).rank + len(added.parts)))
 
 
 @rule(np.squeeze, np.ndarray.squeeze)
@@ -343,16 +342,16 @@ def _squeeze(cx: Context, a: Symbol, axis: Symbol = NONE) -> Symbol:
 
 
 @rule({np.atleast_1d: 1, np.atleast_2d: 2})
-def _at_least(rank: int, cx: Context, a: Symbol, /) -> Symbol:
-    return with_rank(cx, as_array(cx, a), rank)
+def _at_least(rank: int, cx: Context, a: Value, /) -> Symbol:
+    return with_rank(cx, a, rank)
 
 
 @rule(np.broadcast_to)
-def _broadcast_to(cx: Context, array: Symbol, shape: Symbol) -> Symbol:
+def _broadcast_to(cx: Context, array: Value, shape: Symbol) -> Symbol:
     sizes = as_sizes(cx, shape)
     for size in sizes:
         cx.ir.guard(cx.ir.at_most(0, size))
-    return broadcast_to(cx, as_array(cx, array), sizes)
+    return broadcast_to(cx, array, sizes)
 
 
 def diagonal(cx: Context, matrix: Value, offset: Size = 0, writeable: bool = False) -> Value:
@@ -367,8 +366,8 @@ def diagonal(cx: Context, matrix: Value, offset: Size = 0, writeable: bool = Fal
 
 
 @rule(np.diagonal, np.ndarray.diagonal)
-def _diagonal(cx: Context, a: Symbol, /) -> Value:
-    return diagonal(cx, as_array(cx, a))
+def _diagonal(cx: Context, a: Value, /) -> Value:
+    return diagonal(cx, a)
 
 
 @rule(np.flip)
@@ -381,18 +380,18 @@ def _flip(cx: Context, m: Symbol, axis: Symbol = NONE) -> Symbol:
 
 
 @rule({np.flipud: 0, np.fliplr: 1})
-def _flip_along(axis: int, cx: Context, m: Symbol) -> Symbol:
-    return _flip(cx, as_array(cx, m), Known(axis))
+def _flip_along(axis: int, cx: Context, m: Value) -> Symbol:
+    return _flip(cx, m, Known(axis))
 
 
 @rule(sliding_window_view)
-def _windows(cx: Context, x: Symbol, window_shape: Symbol, axis: Symbol = NONE) -> Symbol:
-    ir, array = cx.ir, as_array(cx, x)
-    sizes, widths = list(ir.sizes(array)), as_sizes(cx, window_shape)
+def _windows(cx: Context, x: Value, window_shape: Symbol, axis: Symbol = NONE) -> Symbol:
+    ir = cx.ir
+    sizes, widths = list(ir.sizes(x)), as_sizes(cx, window_shape)
     axes = as_axes(cx, axis, len(sizes))
     ir.guard(len(axes) == len(widths))
     for k, width in zip(axes, widths, strict=True):
         ir.guard(ir.both(ir.less(0, width), ir.at_most(width, sizes[k])))
         sizes[k] = ir.add(ir.subtract(sizes[k], width), 1)
     sources = [(k,) for k in (*range(len(sizes)), *axes)]
-    return remap(cx, array, sources, [*sizes, *widths], writeable=False)
+    return remap(cx, x, sources, [*sizes, *widths], writeable=False)

@@ -29,7 +29,7 @@ from recursive.core.specialise.symbols import (
 )
 from recursive.core.support.remedies import Remedy
 
-_LAST, _EMPTY = Known(-1), tuple_of(())
+_EMPTY = tuple_of(())
 
 
 @rule(list.append, forwards=True)
@@ -62,10 +62,10 @@ def _insert(cx: Context, target: Symbol, index: Symbol, item: Symbol, /) -> None
 
 
 @rule(list.pop)
-def _pop(cx: Context, target: Symbol, index: Symbol = _LAST, /) -> Symbol:
-    items, position = list(sequences.items(cx, target)), cx.constant(index, "the index")
-    cx.ir.guard(isinstance(position, int) and -len(items) <= position < len(items))
-    item = items.pop(position)
+def _pop(cx: Context, target: Symbol, index: Any = -1, /) -> Symbol:
+    items = list(sequences.items(cx, target))
+    cx.ir.guard(isinstance(index, int) and -len(items) <= index < len(items))
+    item = items.pop(index)
     sequences.replace_items(cx, target, items)
     return item
 

@@ -13,16 +13,10 @@ from recursive.core.ops import elementwise
 from recursive.core.ops.reductions import MAX
 from recursive.core.rules import Context, Symbol, WrongForm, probing, rule
 from recursive.core.rules.numpy import ufuncs
-from recursive.core.rules.numpy.notation import Term, array_term, call
-from recursive.core.rules.numpy.operands import (
-    as_flag,
-    as_operand,
-    in_order,
-    is_numeric,
-    memory_order,
-)
+from recursive.core.rules.numpy.notation import Term, call
+from recursive.core.rules.numpy.operands import as_operand, in_order, is_numeric, memory_order
 from recursive.core.specialise import sequences
-from recursive.core.specialise.symbols import FALSE, TRUE, Known, no_native_form
+from recursive.core.specialise.symbols import FALSE, Known, no_native_form
 
 _MOST_ROWS = 12
 _WORST_CONDITION = 1e12
@@ -55,9 +49,8 @@ def _erf(cx: Context, x: Symbol, /) -> Symbol:
     return ufuncs.emit(cx, elementwise.ERF, np.exp, [given.symbol], [given.dtype], given.dtype)
 
 
-def _small(cx: Context, a: Symbol) -> Term:
+def _small(cx: Context, array: Term) -> Term:
     """SciPy checks and branches more than NumPy does, so only the plainest case is native."""
-    array = array_term(cx, a)
     is_small = all(isinstance(size, int) and 1 < size <= _MOST_ROWS for size in array.sizes)
     if cx.is_cautious or not (is_small and len(array.sizes) <= 2 and array.dtype == np.float64):
         raise WrongForm("`scipy.linalg` is native for small matrices of float64")
@@ -74,19 +67,15 @@ def _as_from(name: str, result: Term, given: Sequence[Term], **options: Any) -> 
 
 
 @rule("scipy.linalg.inv")
-def _inv(cx: Context, a: Symbol, *, check_finite: Symbol = TRUE) -> Symbol:
-    as_flag(cx, check_finite, "check_finite")
+def _inv(cx: Context, a: Term, *, check_finite: bool = True) -> Symbol:
     inverse = call(cx, np.linalg.inv, matrix := _small(cx, a))
     (abs(matrix).reduce(MAX) * abs(inverse).reduce(MAX) < _WORST_CONDITION).guard()
     return _as_from("inv", inverse, [matrix])
 
 
 @rule("scipy.linalg.cholesky")
-def _cholesky(
-    cx: Context, a: Symbol, lower: Symbol = FALSE, *, check_finite: Symbol = TRUE
-) -> Symbol:
-    as_flag(cx, check_finite, "check_finite")
-    matrix, is_lower = _small(cx, a), as_flag(cx, lower, "lower")
-    factor = call(cx, np.linalg.cholesky, matrix if is_lower else call(cx, np.transpose, matrix))
-    factor = factor if is_lower else call(cx, np.transpose, factor)
-    return _as_from("cholesky", factor, [matrix], lower=is_lower)
+def _cholesky(cx: Context, a: Term, lower: bool = False, *, check_finite: bool = True) -> Symbol:
+    matrix = _small(cx, a)
+    factor = call(cx, np.linalg.cholesky, matrix if lower else call(cx, np.transpose, matrix))
+    factor = factor if lower else call(cx, np.transpose, factor)
+    return _as_from("cholesky", factor, [matrix], lower=lower)

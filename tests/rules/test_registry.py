@@ -1,0 +1,66 @@
+"""How rules are declared, and in what form they get their arguments."""
+
+from typing import Any
+
+import numpy as np
+import pytest
+
+import recursive
+from recursive.core.ir import Value
+from recursive.core.rules import Size, Symbol, registry, rule, rulebook  # noqa: F401
+from recursive.core.rules.numpy.notation import Term
+from recursive.core.specialise.symbols import Known, is_array
+
+
+@recursive.ignore
+def first(*args, **kwargs):
+    raise AssertionError("its rule stands in for it")
+
+
+@recursive.ignore
+def second(*args, **kwargs):
+    raise AssertionError("its rule stands in for it")
+
+
+@pytest.fixture(autouse=True)
+def _forget_rules():
+    yield
+    for function in (first, second):
+        registry.rules().pop(function, None)
+
+
+def test_each_member_of_a_family_brings_its_own_value():
+    @rule({first: 1, second: 2})
+    def _(number, cx):
+        return Known(number)
+
+    assert recursive.script(lambda: (first(), second()), require_native=True)() == (1, 2)
+
+
+def test_annotations_convert_arguments_and_no_result_is_none():
+    seen = []
+
+    @rule(first)
+    def _(cx, a: Value, b: Term, n: Size, plain: Symbol, *, keep: bool, mode: Any, k: int = 7):
+        seen[:] = is_array(a), b.sizes, n, plain.value, keep, mode, k
+
+    def function(x):
+        return first([1.0, 2.0], x, np.int8(2), 5, mode=("same", 1), keep=1)
+
+    assert recursive.script(function, require_native=True)(np.ones(3)) is None
+    assert seen == [True, (3,), 2, 5, True, ("same", 1), 7]
+
+
+def test_a_constant_that_depends_on_the_data_is_named():
+    @rule(first)
+    def _(cx, keep: bool):
+        return Known(keep)
+
+    report = recursive.explain(recursive.script(lambda x: first(x[0] > 0)), np.ones(3))
+    assert "`keep` is `np.bool`, known only at run time" in str(report)
+
+
+def test_no_rule_that_forwards_its_arguments_asks_for_a_conversion():
+    for callee, found in registry.rules().items():
+        annotations = {parameter.annotation for parameter in found.signature.parameters.values()}
+        assert not (found.forwards and annotations & registry.CONVERSIONS.keys()), callee

@@ -27,7 +27,7 @@ from recursive.core.objects.mro import class_member
 from recursive.core.objects.policy import unguarded
 from recursive.core.ops import control, python
 from recursive.core.ops.linalg import FACTORISATIONS, SOLVE, Factorisation
-from recursive.core.rules import probing, python_calls, registry
+from recursive.core.rules import python_calls, registry
 from recursive.core.rules.differentiable import formula_for
 from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.operands import as_array, broadcast, cast, dtype_of
@@ -120,7 +120,7 @@ def _call_outside(
     if Fact.REPORTS.holds_for(unguarded(function)) and all(_is_data(cx, it) for it in given):
         examples: Sequence[object] = [None]
     elif registry.allows_python_call(function):
-        examples = probing.results_of(cx, _leaving_arrays_alone(function), args, kwargs)
+        examples = python_calls.results_of(cx, _leaving_arrays_alone(function), args, kwargs)
     else:
         raise obstacle
     if not python_calls.have_one_type(examples):

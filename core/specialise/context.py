@@ -18,7 +18,7 @@ from recursive.core.ops import control, objects
 from recursive.core.specialise import patterns
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder, as_condition
-from recursive.core.specialise.flow import ControlFlow, GraphBreak, Label, Symbols
+from recursive.core.specialise.flow import ControlFlow, GraphBreak, Label, Symbols, Visit
 from recursive.core.specialise.frames import InlinedFrame, Subroutine
 from recursive.core.specialise.heap import Heap
 from recursive.core.specialise.loading import Loader
@@ -37,7 +37,6 @@ from recursive.core.specialise.symbols import (
     static_value,
 )
 from recursive.core.specialise.target import Target
-from recursive.core.specialise.visits import Visit
 from recursive.core.support.errors import CallSite
 from recursive.core.support.remedies import Remedy
 

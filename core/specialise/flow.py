@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from recursive.annotations.join import members
 from recursive.annotations.types import DYNAMIC, INT, Singleton, Type
-from recursive.core.ir import Attributes, Block, Node, Op, Span, Value
+from recursive.core.ir import Attributes, Block, Graph, Node, Op, Span, Value
 from recursive.core.ops import checks, control
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder
@@ -28,7 +28,6 @@ from recursive.core.specialise.symbols import (
     runtime_type,
     scalar_type,
 )
-from recursive.core.specialise.visits import Visit
 from recursive.core.support.errors import CallSite
 from recursive.core.support.remedies import Remedy
 
@@ -48,6 +47,24 @@ class GraphBreak:
     node: Node
     """The node of the outermost function that led here."""
     remedy: Remedy = Remedy.REWRITE
+
+
+@dataclass(slots=True)
+class Visit:
+    """One node of the user's generic graph, at one place where it was inlined, for `explain`."""
+
+    graph: Graph
+    site: tuple[Node, ...]
+    """The calls that led to the node, outermost first, and then the node."""
+    inputs: Sequence[Symbol]
+    results: Sequence[Symbol] = ()
+    is_blocked: bool = False
+    is_undecided: bool = False
+    """It uses what a blocked node gives."""
+
+    @property
+    def node(self) -> Node:
+        return self.site[-1]
 
 
 class Label:

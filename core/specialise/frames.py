@@ -15,9 +15,8 @@ from recursive.core.base.tracebacks import takes_over
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops.subroutines import Unwinding
 from recursive.core.specialise.boxing import Recipe, WriteBack
-from recursive.core.specialise.flow import Label, Pattern
+from recursive.core.specialise.flow import Label, Pattern, Visit
 from recursive.core.specialise.symbols import Record, Symbol
-from recursive.core.specialise.visits import Visit
 from recursive.core.support.recipes import Step, follow
 
 _OUR_FRAMES = 40

@@ -25,11 +25,10 @@ from recursive.core.ir import Block, Graph
 from recursive.core.ops import control, python, routines
 from recursive.core.specialise import subroutines
 from recursive.core.specialise.context import Context, Rules
-from recursive.core.specialise.flow import GraphBreak
+from recursive.core.specialise.flow import GraphBreak, Visit
 from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
 from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.target import Target
-from recursive.core.specialise.visits import Visit
 from recursive.core.support.errors import CallSite
 from recursive.core.support.remedies import Remedy
 
@@ -93,10 +92,8 @@ def specialise(
                     raise TooLarge
                 cx.program.classes.update(cx.assumptions.classes)
                 if shared or speculation.count == learned:
-                    graph_breaks, returns = (
-                        [*dict.fromkeys(cx.flow.graph_breaks)],
-                        bool(cx.flow.edges),
-                    )
+                    graph_breaks = [*dict.fromkeys(cx.flow.graph_breaks)]
+                    returns = bool(cx.flow.edges)
                     return Specialised(typed, graph_breaks, returns, cx.flow.visits, cx.assumptions)
     return Specialised(graph, _too_large(graph), returns=True)
 

@@ -11,10 +11,10 @@ from recursive.core.ir import Graph, Node, Source, Span, Value
 from recursive.core.ops import control, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.runtime.regions import find_regions
+from recursive.core.specialise.flow import Visit
 from recursive.core.specialise.patterns import Mismatch
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.symbols import Known, Symbol, class_of, is_tuple, scalar_type
-from recursive.core.specialise.visits import Visit
 from recursive.report.findings import MEANINGS, Line, Listing, Mark
 
 _NO_WORK = (control.CONSTANT, control.CONTINUE, control.BREAK, control.RAISE)

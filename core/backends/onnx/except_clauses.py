@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from recursive.core.ir import Block, Node, Span
 from recursive.core.ops import control
-from recursive.core.specialise.visits import Visit
+from recursive.core.specialise.flow import Visit
 
 _LEAPS = (control.RETURN, control.BREAK, control.CONTINUE)
 

@@ -11,7 +11,7 @@ import numpy as np
 from recursive.core.library.facts import find
 from recursive.core.ops import elementwise
 from recursive.core.ops.reductions import MAX
-from recursive.core.rules import Context, Symbol, WrongForm, probing, rule
+from recursive.core.rules import Context, Symbol, WrongForm, python_calls, rule
 from recursive.core.rules.numpy import ufuncs
 from recursive.core.rules.numpy.notation import Term, call
 from recursive.core.rules.numpy.operands import as_operand, in_order, is_numeric, memory_order
@@ -61,7 +61,7 @@ def _small(cx: Context, array: Term) -> Term:
 def _as_from(name: str, result: Term, given: Sequence[Term], **options: Any) -> Symbol:
     """`result`, in the memory order that this version of SciPy gives."""
     cx, function = result.cx, functools.partial(find(f"scipy.linalg.{name}"), **options)
-    if not (examples := probing.results_of(cx, function, [x.symbol for x in given], {})):
+    if not (examples := python_calls.results_of(cx, function, [x.symbol for x in given], {})):
         cx.ir.exit()
     return in_order(cx, result.value, memory_order(examples[0]))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -241,7 +240,10 @@ class TypedBuilder:
         return self._arithmetic(elementwise.MINIMUM, min, a, b)
 
     def product(self, sizes: Sequence[Size]) -> Size:
-        return functools.reduce(self.multiply, sizes, 1)
+        total: Size = 1
+        for size in sizes:
+            total = self.multiply(total, size)
+        return total
 
     def checked(self, operation: str, a: Size, b: Size) -> Size:
         """`a + b`, `a - b` or `a * b` of any ints, with an exit past 64 bits."""

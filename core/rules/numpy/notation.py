@@ -24,7 +24,7 @@ from recursive.core.rules.numpy import indexing, ufuncs
 from recursive.core.rules.numpy.operands import as_array, as_operand, cast, dtype_of, empty
 from recursive.core.rules.registry import CONVERSIONS
 from recursive.core.specialise import calls
-from recursive.core.specialise.builder import as_condition
+from recursive.core.specialise.builder import Condition, as_condition
 from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import Built, Known, Record, is_array
@@ -87,6 +87,10 @@ class Term:
         return as_index(self.cx, self.symbol)
 
     @property
+    def condition(self) -> Condition:
+        return as_condition(self.symbol)
+
+    @property
     def dtype(self) -> DType:
         return dtype_of(self.symbol)
 
@@ -120,7 +124,7 @@ class Term:
 
     def guard(self) -> None:
         """That this holds for every element."""
-        self.cx.ir.guard(as_condition(self.reduce(ALL).symbol))
+        self.cx.ir.guard(self.reduce(ALL).condition)
 
 
 Operand = Term | Symbol | int | float

@@ -29,7 +29,7 @@ class Dataflow:
         return _NONE.union(*(self.assigned[block] for block in blocks))
 
     def _find_writes(self, block: Block) -> None:
-        assigned = {n.attrs["variable"] for n in block.nodes if n.op in scopes.WRITES} - {None}
+        assigned = {n.attrs["variable"] for n in block.nodes if n.op in scopes.WRITES}
         for node in block.nodes:
             for inner in node.blocks:
                 self._find_writes(inner)

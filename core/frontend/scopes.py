@@ -12,14 +12,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from recursive.core.ir import Effect, Graph, Node, Op
+from recursive.core.ops import python
 
 LOAD = Op("load", Effect.ANY, attrs="name scope variable? never_global?")
-"""`load[name, scope]()`. Resolving adds the attribute `variable`, which is None for a global."""
+"""`load[name, scope]()`. Resolving adds the attribute `variable`, or makes it a `global`."""
 STORE = Op("store", Effect.ANY, attrs="name scope variable?")
 DELETE = Op("delete", Effect.ANY, attrs="name scope variable?")
 WRITES = (STORE, DELETE)
 ENTER = Op("enter", Effect.ANY, attrs="scope")
 """`enter[scope]()`: a comprehension begins, with new and unbound variables."""
+_ON_GLOBAL = {LOAD: python.GLOBAL, STORE: python.SET_GLOBAL, DELETE: python.DEL_GLOBAL}
 
 
 @dataclass(eq=False)
@@ -79,7 +81,9 @@ def resolve_names(root: Draft) -> None:
     for draft in root.walk():
         for node in draft.mentions:
             variable = node.attrs["variable"] = node.attrs["scope"].lookup(node.attrs["name"])
-            if variable and variable.owner is not draft:
+            if not (variable or node.attrs.get("never_global")):
+                node.op, node.attrs = _ON_GLOBAL[node.op], {"name": node.attrs["name"]}
+            elif variable and variable.owner is not draft:
                 variable.is_captured = True
                 variable.is_written_by_closure |= node.op is not LOAD
                 _pass_down(variable, draft)

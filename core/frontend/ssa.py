@@ -184,12 +184,10 @@ class _Converter:
 
     def _load(self, node: Node) -> Value:
         name, variable = node.attrs["name"], node.attrs["variable"]
-        if variable is None and node.attrs.get("never_global"):
+        if variable is None:  # and `never_global`
             absent = self._unbound(node.span)
             self._emit(python.CHECK_BOUND, node.span, absent, name=self._fresh(name))
             return absent
-        if variable is None:
-            return self._emit(python.GLOBAL, node.span, name=name).add_result()
         if not self._is_value(variable):
             cell, naming = self.cells[variable], _naming(variable, node)
             return self._emit(python.CELL_GET, node.span, cell, **naming).add_result()
@@ -200,9 +198,6 @@ class _Converter:
 
     def _store(self, node: Node, outlives_variable: bool) -> None:
         name, variable, (value,) = node.attrs["name"], node.attrs["variable"], node.inputs
-        if variable is None:
-            self._emit(python.SET_GLOBAL, node.span, value, name=name)
-            return
         if self._is_value(variable):
             if outlives_variable or not self._can_become(value, variable):
                 value = self._emit(python.BIND, node.span, value).add_result()
@@ -221,9 +216,6 @@ class _Converter:
 
     def _delete(self, node: Node) -> None:
         name, variable = node.attrs["name"], node.attrs["variable"]
-        if variable is None:
-            self._emit(python.DEL_GLOBAL, node.span, name=name)
-            return
         if self._is_value(variable):
             self._checked(variable, node)
             self._hold(variable, self._unbound(node.span), is_bound=False)

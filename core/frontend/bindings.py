@@ -10,7 +10,14 @@ from collections.abc import Callable, Sequence
 import libcst as cst
 
 from recursive.core.frontend.builder import DraftBuilder
-from recursive.core.frontend.expressions import condition, expression, iterable, subscript_key
+from recursive.core.frontend.expressions import (
+    Item,
+    add_items,
+    condition,
+    expression,
+    iterable,
+    subscript_key,
+)
 from recursive.core.frontend.literals import docstring_of
 from recursive.core.frontend.scopes import Draft
 from recursive.core.frontend.syntax import parameters_of
@@ -60,20 +67,13 @@ def scoped_expression(ir: DraftBuilder, node: cst.Lambda | cst.BaseComp) -> Valu
     if isinstance(node, cst.GeneratorExp):
         return _generator_expression(ir, node)
     displays = {cst.ListComp: python.LIST, cst.SetComp: python.SET, cst.DictComp: python.DICT}
-    result = ir.value(displays[type(node)], node)
-
-    def add() -> None:
-        if isinstance(node, cst.DictComp):
-            key, value = expression(ir, node.key), expression(ir, node.value)
-            ir.emit(python.SETITEM, node, result, key, value)
-        elif isinstance(node, cst.SetComp):
-            ir.call_method(node, result, "add", expression(ir, node.elt))
-        else:
-            ir.emit(python.APPEND, node, result, expression(ir, node.elt))
-
+    result = ir.value(op := displays[type(node)], node)
+    item = Item(
+        node, False, [node.key, node.value] if isinstance(node, cst.DictComp) else [node.elt]
+    )
     items = iterable(ir, node.for_in.iter)  # the one part that is outside the new scope
     with ir.comprehension_scope(node):
-        _clause(ir, node, node.for_in, items, add)
+        _clause(ir, node, node.for_in, items, lambda: add_items(ir, op, result, [item]))
     return result
 
 
@@ -95,7 +95,7 @@ def _clause(
     at: cst.BaseComp,
     clause: cst.CompFor,
     items: Value,
-    innermost: Callable[[], None],
+    innermost: Callable[[], object],
 ) -> None:
     def filtered(tests: Sequence[cst.CompIf]) -> None:
         if tests:

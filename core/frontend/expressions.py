@@ -6,6 +6,7 @@ import enum
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import libcst as cst
 
@@ -14,14 +15,22 @@ from recursive.core.frontend.builder import DraftBuilder
 from recursive.core.frontend.literals import NOT_A_LITERAL, folded_set, literal_value
 from recursive.core.frontend.locals import frame_call
 from recursive.core.frontend.syntax import op_of, spelling
-from recursive.core.ir import Value
+from recursive.core.ir import Op, Value
 from recursive.core.ops import python
+
+_DISPLAYS = {cst.List: python.LIST, cst.Set: python.SET, cst.Dict: python.DICT}
 
 # For the value of `a and b or c` on one line, Python 3.11 tests a false `a` once, and later twice.
 _REMEMBERS_TRUTH = sys.version_info < (3, 12)
 
-Item = tuple[cst.CSTNode, bool]
-"""An element of a display, and whether it is starred."""
+
+class Item(NamedTuple):
+    """An element of a display."""
+
+    at: cst.CSTNode
+    is_starred: bool
+    parts: Sequence[cst.CSTNode]
+    """Its value, after its key if it has one."""
 
 
 class _Wanted(enum.Flag):
@@ -61,12 +70,9 @@ def expression(ir: DraftBuilder, node: cst.CSTNode) -> Value:
             return _conditional(ir, node, expression)
         case cst.Tuple():
             return _tuple(ir, node, _items(node.elements))
-        case cst.List():
-            return _list(ir, node, _items(node.elements))
-        case cst.Set():
-            return _set(ir, node)
-        case cst.Dict():
-            return _dict(ir, node)
+        case cst.List() | cst.Set() | cst.Dict():
+            result = _display(ir, _DISPLAYS[type(node)], node, _items(node.elements))
+            return _folded(ir, node, result, is_copied=True) if len(node.elements) > 2 else result
         case cst.FormattedString() | cst.ConcatenatedString():
             return _joined(ir, node, _strings(ir, node))
         case cst.NamedExpr(target=cst.Name() as target):
@@ -171,75 +177,64 @@ def _comparison(
 # Displays
 
 
-def _leading(ir: DraftBuilder, items: Sequence[Item]) -> list[Value]:
-    """The values of the items before the first starred one."""
-    plain = itertools.takewhile(lambda item: not item[1], items)
-    return [expression(ir, node) for node, _ in plain]
+def _items(elements: Iterable[cst.BaseElement | cst.BaseDictElement]) -> list[Item]:
+    return [
+        Item(it, False, [it.key, it.value])
+        if isinstance(it, cst.DictElement)
+        else Item(it.value, not isinstance(it, cst.Element), [it.value])
+        for it in elements
+    ]
 
 
-def _list(ir: DraftBuilder, at: cst.CSTNode, items: Sequence[Item]) -> Value:
-    leading = _leading(ir, items)
-    return _extended(ir, ir.value(python.LIST, at, *leading), items[len(leading) :])
-
-
-def _extended(ir: DraftBuilder, result: Value, items: Sequence[Item]) -> Value:
-    for node, is_starred in items:
-        op = python.EXTEND if is_starred else python.APPEND
-        ir.emit(op, node, result, expression(ir, node))
+def add_items(ir: DraftBuilder, op: Op, result: Value, items: Iterable[Item]) -> Value:
+    """Put more into a list, a set or a dict that `op` has made."""
+    for at, is_starred, parts in items:
+        values = [expression(ir, part) for part in parts]
+        if op is python.LIST:
+            ir.emit(python.EXTEND if is_starred else python.APPEND, at, result, *values)
+        elif op is python.SET:
+            ir.call_method(at, result, "update" if is_starred else "add", *values)
+        elif is_starred:
+            ir.call(at, support.merge_mapping, result, *values)
+        else:
+            ir.emit(python.SETITEM, at, result, *values)
     return result
 
 
+def _display(ir: DraftBuilder, op: Op, at: cst.CSTNode, items: Sequence[Item]) -> Value:
+    leading = list(itertools.takewhile(lambda item: not item.is_starred, items))
+    result = ir.value(op, at, *[expression(ir, part) for item in leading for part in item.parts])
+    return add_items(ir, op, result, items[len(leading) :])
+
+
 def _tuple(ir: DraftBuilder, at: cst.CSTNode, items: Sequence[Item]) -> Value:
-    if any(is_starred for _, is_starred in items):
-        return ir.value(python.TO_TUPLE, at, _list(ir, at, items))
-    return ir.value(python.TUPLE, at, *_leading(ir, items))
+    if any(item.is_starred for item in items):
+        return ir.value(python.TO_TUPLE, at, _display(ir, python.LIST, at, items))
+    return _display(ir, python.TUPLE, at, items)
 
 
 def iterable(ir: DraftBuilder, node: cst.BaseExpression) -> Value:
     """What a `for` runs over. For a set of constants, Python takes its `frozenset` as it is."""
-    value = expression(ir, node)
+    return _folded(ir, node, expression(ir, node), is_copied=False)
+
+
+def _folded(ir: DraftBuilder, node: cst.CSTNode, value: Value, is_copied: bool) -> Value:
     if isinstance(node, cst.Set) and value.node and (folded := folded_set(ir.syntax, node)):
-        value.node.attrs |= {"_folded": folded, "_is_copied": False}
+        value.node.attrs |= {"_folded": folded, "_is_copied": is_copied}
     return value
-
-
-def _set(ir: DraftBuilder, node: cst.Set) -> Value:
-    items = _items(node.elements)
-    leading = _leading(ir, items)
-    result = ir.value(python.SET, node, *leading)
-    if len(items) > 2 and result.node and (folded := folded_set(ir.syntax, node)):
-        result.node.attrs |= {"_folded": folded, "_is_copied": True}
-    for item, is_starred in items[len(leading) :]:
-        ir.call_method(item, result, "update" if is_starred else "add", expression(ir, item))
-    return result
-
-
-def _dict(ir: DraftBuilder, node: cst.Dict) -> Value:
-    leading: list[Value] = []
-    for element in node.elements:
-        if not isinstance(element, cst.DictElement):
-            break
-        leading += [expression(ir, element.key), expression(ir, element.value)]
-    result = ir.value(python.DICT, node, *leading)
-    for element in node.elements[len(leading) // 2 :]:
-        if isinstance(element, cst.DictElement):
-            key, value = expression(ir, element.key), expression(ir, element.value)
-            ir.emit(python.SETITEM, element, result, key, value)
-        else:
-            ir.call(element, support.merge_mapping, result, expression(ir, element.value))
-    return result
 
 
 def subscript_key(ir: DraftBuilder, node: cst.Subscript) -> Value:
     """What is between the brackets."""
-    parts = [element.slice for element in node.slice]
     items = [
-        (it.value, bool(it.star)) if isinstance(it, cst.Index) else (it, False) for it in parts
+        Item(it, bool(it.star), [it.value]) if isinstance(it, cst.Index) else Item(it, False, [it])
+        for it in (element.slice for element in node.slice)
     ]
-    if any(is_starred for _, is_starred in items):
-        return ir.value(python.TO_TUPLE, node, _extended(ir, ir.value(python.LIST, node), items))
+    if any(item.is_starred for item in items):
+        parts = add_items(ir, python.LIST, ir.value(python.LIST, node), items)
+        return ir.value(python.TO_TUPLE, node, parts)
     if len(items) == 1 and not isinstance(node.slice[0].comma, cst.Comma):
-        return expression(ir, items[0][0])
+        return expression(ir, *items[0].parts)
     return _tuple(ir, node, items)
 
 
@@ -295,21 +290,17 @@ def _call(ir: DraftBuilder, node: cst.Call) -> Value:
             isinstance(later.value, cst.Name) or literal_value(later.value) is not NOT_A_LITERAL
             for later in arguments[position + 1 :]
         )
+        spread = [Item(argument, True, [argument.value])]
         if is_exposed and argument.star == "**":
-            values.append(copy := ir.value(python.DICT, argument))
-            ir.call(argument, support.merge_mapping, copy, expression(ir, argument.value))
+            values.append(_display(ir, python.DICT, argument, spread))
         elif is_exposed and len(positional) > 1:
-            values.append(_tuple(ir, argument, [(argument.value, True)]))
+            values.append(_tuple(ir, argument, spread))
         else:
             values.append(expression(ir, argument.value))
     keywords = tuple(
         spelling(one.keyword) if one.keyword else one.star or None for one in arguments
     )
     return ir.value(python.CALL, node, callee, *values, keywords=keywords)
-
-
-def _items(elements: Iterable[cst.BaseElement]) -> list[Item]:
-    return [(element.value, isinstance(element, cst.StarredElement)) for element in elements]
 
 
 def _operands(node: cst.BooleanOperation) -> list[cst.BaseExpression]:

@@ -1,30 +1,95 @@
-"""Which arrays may share memory, which are written, and which Python gets to see.
+"""Which values may be one object, or share memory.
 
     %a = unbox(%p)          roots: outside
     %b = add(%a, %a)        roots: %b
     %c = pick(%b, %i)       roots: %b
     %d = if ... end(%a) ... end(%c)        roots: outside, %b
 
-A root is an allocation, or `OUTSIDE`, which stands for all the arrays that come from Python. An
-allocation that is boxed may come back as one of those. The analysis ignores the order of nodes,
-except that nothing comes back before it has left.
+A `FlowGraph` carries roots from where they arise to all that may hold them. Each analysis chooses
+its roots: allocations for `Aliases`, views for `views_with_several_names`, objects for the C back
+end, and any one member of a group for derivatives.
 """
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
+from typing import Any, Generic, TypeVar
 
 from recursive.core.analysis import queries
 from recursive.core.ir import Effect, Graph, Node, Value
-from recursive.core.ops import checks, objects
+from recursive.core.ops import checks, control, objects
 
+Root = TypeVar("Root", bound=Hashable)
+_RENAMING = (objects.WIDEN, objects.NARROW)
 OUTSIDE = Value(variable="outside")
 
 
+class FlowGraph(Generic[Root]):
+    """Places, such as values and fields, with the roots that each may hold, in order of arrival.
+
+    Edges lead along the jumps of `nodes`, and from the first input to the result of each node that
+    `passes_on` picks. `across` says what a root is once a node has passed it on.
+    """
+
+    def __init__(
+        self,
+        nodes: Iterable[Node] = (),
+        passes_on: Callable[[Node], bool] = lambda node: False,
+        across: Callable[[Root, Node], Root] | None = None,
+    ) -> None:
+        self.held: dict[Any, dict[Root, None]] = {}
+        self.edges: dict[Any, list[tuple[Hashable, Node | None]]] = {}
+        self._across = across
+        for node in nodes:
+            own = [(node.inputs[0], node.result)] if passes_on(node) else queries.transfers(node)
+            for source, receiver in own:
+                self.edges.setdefault(source, []).append((receiver, node))
+
+    def roots(self, place: Hashable) -> Set[Root]:
+        return self.held.get(place, {}).keys()
+
+    def add(self, place: Hashable, roots: Iterable[Root]) -> None:
+        """Put them there, and in all the places to which that leads."""
+        pending = [(place, roots)]
+        for place, roots in pending:
+            known = self.held.setdefault(place, {})
+            known.update(new := {root: None for root in roots if root not in known})
+            for receiver, node in self.edges.get(place, ()) if new else ():
+                sent = [self._across(it, node) for it in new] if self._across and node else new
+                pending.append((receiver, sent))
+
+
+class Groups(FlowGraph[Hashable]):
+    """Edges lead both ways, so each place has one root, which names its group."""
+
+    def join(self, a: Hashable, b: Hashable) -> None:
+        """All joins must come before the first look-up."""
+        for source, receiver in ((a, b), (b, a)):
+            self.edges.setdefault(source, []).append((receiver, None))
+
+    def __getitem__(self, place: Hashable) -> Hashable:
+        self.add(place, self.roots(place) or [place])
+        return next(iter(self.roots(place)))
+
+
 class Aliases:
+    """Which arrays may share memory, which are written, and which Python gets to see.
+
+    A root is an allocation, or `OUTSIDE`, which stands for all the arrays that come from Python. An
+    allocation that is boxed may come back as one of those. The analysis ignores the order of nodes,
+    except that nothing comes back before it has left.
+    """
+
     def __init__(self, graph: Graph) -> None:
         nodes = list(graph.body.walk())
-        self._roots = _find_roots(nodes)
+        flows = FlowGraph[Value](nodes, lambda node: _is_view(node) and not _receives_array(node))
+        for node in nodes:
+            if _receives_array(node):
+                flows.add(node.result, [OUTSIDE])
+            for result in node.results if queries.allocates_array(node) else ():
+                flows.add(result, [result])
+        self.roots = flows.roots
         self._shared = self._find_shared(nodes)
         self.written = {root for node in nodes for root in self.written_by(node)}
         self.escaping = {
@@ -34,9 +99,6 @@ class Aliases:
             for value in node.inputs
             for root in self.roots(value)
         }
-
-    def roots(self, value: Value) -> Set[Value]:
-        return self._roots.get(value, frozenset())
 
     def reach(self, value: Value) -> Set[Value]:
         """The roots of all the arrays that may overlap this one."""
@@ -67,7 +129,7 @@ class Aliases:
             if node.op is objects.BOX:
                 # In a loop, what comes earlier also comes later.
                 pool = shared if queries.enclosing_loops(node) else boxed
-                pool |= self.roots(node.inputs[0])
+                pool.update(self.roots(node.inputs[0]))
             elif runs_foreign_code(node) or _receives_array(node):
                 shared |= boxed
                 boxed.clear()
@@ -96,24 +158,34 @@ def _receives_array(node: Node) -> bool:
     return node.op is objects.UNBOX and queries.holds_array(node.result.type)
 
 
-def _find_roots(nodes: list[Node]) -> dict[Value, frozenset[Value]]:
-    roots: dict[Value, frozenset[Value]] = {}
-    flows: dict[Value, list[Value]] = {}
-    for node in nodes:
-        if _receives_array(node):
-            roots[node.result] = frozenset([OUTSIDE])
-        elif queries.allocates_array(node):
-            roots.update((result, frozenset([result])) for result in node.results)
-        elif _is_view(node):
-            flows.setdefault(node.inputs[0], []).append(node.result)
-        for source, receiver in queries.transfers(node):
-            flows.setdefault(source, []).append(receiver)
+def views_with_several_names(nodes: Sequence[Node]) -> set[Value]:
+    """The views that Python may come to see by way of more than one value.
 
-    pending = list(roots)
-    for source in pending:  # grows until nothing changes
-        for receiver in flows.get(source, ()):
-            known = roots.get(receiver, frozenset())
-            if not roots[source] <= known:
-                roots[receiver] = known | roots[source]
-                pending.append(receiver)
-    return roots
+    A view is only an address and strides until it is boxed, so it could become two objects. A root
+    is a view, and whether it comes from an earlier iteration.
+    """
+
+    def across(root: tuple[Value, bool], node: Node) -> tuple[Value, bool]:
+        view, is_earlier = root
+        loops = queries.enclosing_loops(view.node) if view.node else ()
+        return view, is_earlier or (node.op is control.CONTINUE and node.attrs["target"] in loops)
+
+    flows = FlowGraph(nodes, lambda node: node.op in _RENAMING, across)
+    for view in filter(_is_new_view, flows.edges):
+        flows.add(view, [(view, False)])
+
+    def count(names: Set[Value]) -> Counter[tuple[Value, bool]]:
+        return Counter(root for name in names for root in flows.roots(name))
+
+    boxed = {node.inputs[0] for node in nodes if node.op is objects.BOX}
+    saved = Counter[tuple[Value, bool]]()
+    for node in (node for node in nodes if node.op is checks.DEOPT_STATE and flows.held):
+        saved |= count({*node.inputs} - boxed)  # only one exit is ever taken
+    return {view for (view, _), names in (count(boxed) + saved).items() if names > 1}
+
+
+def _is_new_view(value: Value) -> bool:
+    node = value.node
+    if not node or node.op in (*_RENAMING, objects.UNBOX) or Effect.VIEWS not in node.op.effects:
+        return False
+    return queries.holds_array(value.type)

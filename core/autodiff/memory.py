@@ -11,6 +11,7 @@ import operator
 from collections.abc import Hashable, Iterator
 
 from recursive.annotations.types import Array, Instance
+from recursive.core.analysis.aliases import Groups
 from recursive.core.autodiff.normal.ops import (
     SCAN,
     base_of,
@@ -25,25 +26,6 @@ from recursive.core.ops import arrays, objects, python
 from recursive.core.ops.routines import PYTHON_CALL
 
 _LIST_FUNCTIONS = (operator.mul, operator.getitem, list.reverse)
-
-
-class Groups:
-    """Disjoint sets."""
-
-    def __init__(self) -> None:
-        self._parents: dict[Hashable, Hashable] = {}
-
-    def __getitem__(self, member: Hashable) -> Hashable:
-        root = member
-        while root in self._parents:
-            root = self._parents[root]
-        if root is not member:
-            self._parents[member] = root
-        return root
-
-    def join(self, a: Hashable, b: Hashable) -> None:
-        if (first := self[a]) != (second := self[b]):
-            self._parents[first] = second
 
 
 class ArrayAliases:
@@ -136,16 +118,10 @@ class ArrayAliases:
             self.arrays.join(base_of(array), other)
             passed.setdefault(base_of(array), []).append(node)
         names = {_slot_name(value) for value in self.picked}
-        for node in self.nodes:
-            is_loaded = node.op is objects.UNBOX and (
-                node in self.prologue or node.result in self.picked
-            )
-            if (
-                is_loaded
-                and isinstance(node.result.type, Array)
-                and _slot_name(node.result) in names
-            ):
-                self.arrays.join(node.result, _slot_name(node.result))
+        unboxed = (node.result for node in self.prologue if node.op is objects.UNBOX)
+        for array in (*self.picked, *unboxed):
+            if isinstance(array.type, Array) and (name := _slot_name(array)) in names:
+                self.arrays.join(array, name)
         shared = {self.arrays[name] for name in names}
         for node in self.nodes:
             if node.op in (arrays.STORE, arrays.SET_ELEMENT):

@@ -15,8 +15,7 @@ from dataclasses import dataclass
 
 from recursive.annotations.types import Array, Type, Union
 from recursive.core.analysis import queries
-from recursive.core.analysis.aliases import viewed_array
-from recursive.core.analysis.identity import views_with_several_names
+from recursive.core.analysis.aliases import viewed_array, views_with_several_names
 from recursive.core.analysis.lifetimes import LastUses, find_last_uses, find_lenders
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import arrays, checks, control, kernels, objects

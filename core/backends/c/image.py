@@ -20,16 +20,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type
-from recursive.core.backends.c.origins import (
-    ITEMS,
-    Content,
-    Origins,
-    Place,
-    Root,
-    class_of,
-    room_of,
-    type_of_constant,
-)
+from recursive.core.backends.c.origins import ITEMS, Origins, class_of, room_of, type_of_constant
 from recursive.core.specialise.heap import Field
 
 WORD, LINE = 8, 64
@@ -64,7 +55,8 @@ class Image:
         for root, fields in self._reached.items():
             known = self._fields[class_of(root)]
             known.update((f, len(known)) for f in fields if f not in known)
-        contents = [content for place in self._places() for content in self._contents(*place)]
+        places = ((root, field) for root, fields in self._reached.items() for field in fields)
+        contents = [content for place in places for content in origins.contents_at(*place)]
         types = origins.types_of(contents)
         self.cell_words = SIZES + 2 * max(
             (t.rank for t in types if isinstance(t, Array)), default=0
@@ -72,13 +64,6 @@ class Image:
         self._groups = _by_memory(
             c for c in (*origins.existing, *contents) if isinstance(c, Singleton)
         )
-
-    def _places(self) -> Iterator[Place]:
-        return ((root, field) for root, fields in self._reached.items() for field in fields)
-
-    def _contents(self, root: Root, field: Field) -> list[Content]:
-        origins = self._origins
-        return [*origins.first_contents(root, field), *origins.stored.get((root, field), ())]
 
     def reserve(self, size: int, alignment: int = WORD) -> int:
         start = aligned(self.size, alignment)

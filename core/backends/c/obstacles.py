@@ -10,7 +10,8 @@ import numpy as np
 
 from recursive.annotations.types import Array
 from recursive.core.analysis import queries
-from recursive.core.backends.c.bounds import UNBOUNDED, Bounds
+from recursive.core.analysis.ranges import UNBOUNDED
+from recursive.core.backends.c.bounds import Bounds
 from recursive.core.backends.c.failures import CheckFailure
 from recursive.core.backends.c.methods import Variant
 from recursive.core.backends.c.origins import (
@@ -42,7 +43,7 @@ def find_obstacles(
 ) -> Iterator[GraphBreak]:
     for variant in variants:
         yield from variant.graph_breaks
-        nodes = list(nodes_of(variant.graph))
+        nodes = nodes_of(variant.graph)
         for node in nodes:
             if node.op is routines.PYTHON_CALL:
                 yield node.attrs["_graph_break"]

@@ -22,6 +22,7 @@ from recursive.annotations.join import members
 from recursive.annotations.types import DYNAMIC, Array, Instance, Singleton, Type
 from recursive.annotations.values import type_of
 from recursive.core.analysis import queries
+from recursive.core.analysis.aliases import FlowGraph
 from recursive.core.backends.c.phases import Phases, StateField
 from recursive.core.ir import Effect, Graph, Node, Value
 from recursive.core.ops import checks, control, kernels, objects, python
@@ -36,6 +37,8 @@ Ordered = dict[Root, None]
 
 ITEMS = "<items>"
 """The one field of a list or a tuple."""
+_CHANGED = "<changed>"
+"""The place in the flow graph for all that is written in place."""
 STORES = (objects.STORE_ATTRIBUTE, objects.STORE_ITEM, python.APPEND)
 ON_CONSTANTS = (getattr, tuple, np.asarray)
 """The builtins that the prologue calls."""
@@ -86,16 +89,15 @@ def type_of_constant(value: object) -> Type:
     return Singleton(value) if type(value) is str else type_of(value)
 
 
-def nodes_of(graph: Graph) -> Iterator[Node]:
+def nodes_of(graph: Graph) -> list[Node]:
     """All but those inside kernels and tiles, which use nothing from outside."""
+    sealed = (*kernels.KERNELS, kernels.TILES)
+    return [n for n in graph.body.walk() if not any(it.op in sealed for it in n.ancestors())]
 
-    def walk(nodes: Iterable[Node]) -> Iterator[Node]:
-        for node in nodes:
-            yield node
-            for block in () if node.op in (*kernels.KERNELS, kernels.TILES) else node.blocks:
-                yield from walk(block.nodes)
 
-    return walk(graph.body.nodes)
+def _keeps_roots(node: Node) -> bool:
+    is_view = node.op.effects & (Effect.VIEWS | Effect.CAPTURES) == Effect.VIEWS
+    return is_view and node.op not in (objects.UNBOX, objects.NARROW)
 
 
 class Origins:
@@ -104,41 +106,43 @@ class Origins:
     ) -> None:
         self.memory, self.overwrites = Singleton(phases.memory), overwrites
         self.nodes = [node for graph in graphs for node in nodes_of(graph)]
-        self.arguments = [param for graph in graphs for param in graph.body.params]
-        self.stored: dict[Place, Ordered] = defaultdict(dict)
-        self.changed: Ordered = {}
-        """The arrays and lists that are written in place."""
-        self._found: dict[Value, Ordered] = defaultdict(dict)
-        self._found.update((p, {p: None}) for p in self.arguments if isinstance(p.type, Array))
         self._answers: dict[Node, Singleton] = {}
         self._first: dict[Place, Singleton] = {}
-        self._has_grown = True
-        while self._has_grown:
-            self._has_grown = False
-            for node in self.nodes:
+        flows = FlowGraph[Root](self.nodes, _keeps_roots)
+        self._found, self._add, self._held = flows.roots, flows.add, flows.held
+        self.changed = flows.held[_CHANGED] = {}
+        """The arrays and lists that are written in place."""
+        for param in (param for graph in graphs for param in graph.body.params):
+            self._add(param, [param] if isinstance(param.type, Array) else [])
+        count = -1
+        while count != (count := sum(1 + len(roots) for roots in flows.held.values())):
+            for node in self.nodes:  # what a load or a store reaches depends on the roots so far
                 self._visit(node)
+        stored = [place for place in flows.held if isinstance(place, tuple)]
+        self.places = stored + [(n.result, ITEMS) for n in self.nodes if n.op is python.TUPLE]
+        """The fields that calls fill."""
         self.lasting = self._find_lasting()
         """The sites whose objects may outlive a call."""
-        written = (*self.changed, *(root for root, _ in self.stored))
-        owners = (root for root in (*written, *phases.owners) if isinstance(root, Singleton))
-        self.changed_objects = [root for root in dict.fromkeys(owners) if root != self.memory]
+        written = (*self.changed, *(root for root, _ in stored), *phases.owners)
+        owners = (root for root in dict.fromkeys(written) if isinstance(root, Singleton))
+        self.changed_objects = [root for root in owners if root != self.memory]
         """The state: all that exists before any call, and that some call may change."""
 
     def contents(self, value: Value) -> Iterable[Content]:
         if isinstance(value.type, Singleton):
             return [value.type]
-        return self._found[value] if value.type == DYNAMIC else [value]
+        return self._found(value) if value.type == DYNAMIC else [value]
 
     def roots(self, value: Content) -> Iterable[Root]:
         if isinstance(value, Singleton):
             has_parts = isinstance(type_of_constant(value.value), Array | Instance)
             return [value] if has_parts or isinstance(value.value, FunctionType) else []
         if value.type != DYNAMIC or (value.node and makes_sequence(value.node)):
-            return self._found[value]
-        return {root: None for content in self._found[value] for root in self._roots_in(content)}
+            return self._found(value)
+        return {root: None for content in self._found(value) for root in self._roots_in(content)}
 
     def _roots_in(self, content: Content) -> Iterable[Root]:
-        return self._found[content] if isinstance(content, Value) else self.roots(content)
+        return self._found(content) if isinstance(content, Value) else self.roots(content)
 
     def constant(self, value: Value) -> Singleton | None:
         """The one object that `value` can be. An array's views share its root, but are not it."""
@@ -153,7 +157,7 @@ class Origins:
         return [
             root
             for content in self.contents(value)
-            for root in (self._found[content] if _is_reference(content) else [content])
+            for root in (self._found(content) if _is_reference(content) else [content])
         ]
 
     @staticmethod
@@ -195,31 +199,27 @@ class Origins:
         )
         return [] if found.value is UNBOUND and root == self.memory else [found]
 
-    def _add(self, found: Ordered, new: Iterable[Root]) -> None:
-        count = len(found)
-        found.update(dict.fromkeys(new))
-        self._has_grown |= len(found) > count
+    def contents_at(self, root: Root, field: Field, index: int | None = None) -> list[Content]:
+        return [*self.first_contents(root, field, index), *self._found((root, field))]
 
     def _visit(self, node: Node) -> None:
-        for sent, receiver in queries.transfers(node):
-            self._add(self._found[receiver], self._found[sent])
         if node.op is control.CONSTANT and node.result.type == DYNAMIC:
-            self._add(self._found[node.result], [Singleton(node.attrs["value"])])
+            self._add(node.result, [Singleton(node.attrs["value"])])
         elif node.op is objects.BOX:
-            self._add(self._found[node.result], self.contents(node.inputs[0]))
+            self._add(node.result, self.contents(node.inputs[0]))
         elif node.op in (objects.UNBOX, objects.NARROW):
             kinds = [getattr(t, "cls", np.ndarray) for t in members(node.result.type)]
             roots = [root for root in self.roots(node.inputs[0]) if class_of(root) in kinds]
-            self._add(self._found[node.result], roots)
+            self._add(node.result, roots)
         elif is_load(node):
-            self._add(self._found[node.result], self._loaded(node))
+            self._add(node.result, self._loaded(node))
         elif node.op in STORES or calls(node, *PUSHES):
             for root in self.roots(node.inputs[0]):
-                self._add(self.stored[root, self.field(node)], self.contents(node.inputs[1]))
-                self._add(self.changed, [root])
+                self._add((root, self.field(node)), self.contents(node.inputs[1]))
+                self._add(_CHANGED, [root])
         elif node.op is checks.DEOPT_STATE and "_failure" in node.attrs:
             for name, value in zip(node.attrs["_failure"].cells, node.inputs, strict=True):
-                self._add(self.stored[self.memory, name], self.contents(value))
+                self._add((self.memory, name), self.contents(value))
         elif makes_sequence(node):
             self._make(node)
         elif node.op.effects == Effect.ANY:
@@ -227,63 +227,49 @@ class Origins:
         else:
             self._compute(node)
 
-    def _loaded(self, load: Node, index: int | None = None) -> list[Content]:
-        field, position = self.field(load), load.inputs[-1].node
-        if load.op is objects.LOAD_ITEM and position and position.op is control.CONSTANT:
-            index = int(position.attrs["value"])
-        found: list[Content] = []
+    def _loaded(self, load: Node) -> Iterator[Content]:
+        index = queries.constant_of(load.inputs[-1]) if load.op is objects.LOAD_ITEM else None
         for root in self.roots(load.inputs[0]):
-            found += self.first_contents(root, field, None if root in self.changed else index)
-            found += self.stored.get((root, field), ())
-        return found
+            position = None if root in self.changed else index
+            yield from self.contents_at(root, self.field(load), position)
 
     def _make(self, node: Node) -> None:
-        self._add(self._found[node.result], [node.result])
+        self._add(node.result, [node.result])
         if node.op is objects.CALL_BUILTIN:
-            items = self._loaded(node)
-        else:
-            items = [content for item in node.inputs for content in self.contents(item)]
-        if node.op is not python.TUPLE:
-            self._add(self.stored[node.result, ITEMS], items)
+            self._add((node.result, ITEMS), self._loaded(node))
+        elif node.op is python.LIST:
+            self._add((node.result, ITEMS), (c for it in node.inputs for c in self.contents(it)))
 
     def _call(self, node: Node) -> None:
         if calls(node, *REARRANGING):
-            self._add(self.changed, self.roots(node.inputs[0]))
+            self._add(_CHANGED, self.roots(node.inputs[0]))
         elif calls(node, np.may_share_memory):
             pairs = itertools.product(*map(self.roots, node.inputs))
-            self._add(self._found[node.result], [Singleton(False)])
-            self._add(self._found[node.result], (Singleton(_overlap(*pair)) for pair in pairs))
+            self._add(node.result, [Singleton(False)])
+            self._add(node.result, (Singleton(_overlap(*pair)) for pair in pairs))
         elif calls(node, *ON_CONSTANTS) and node not in self._answers:
             arguments = [found.value for value in node.inputs if (found := self.constant(value))]
             if len(arguments) == len(node.inputs):
                 self._answers[node] = Singleton(node.attrs["function"](*arguments))
-                self._add(self._found[node.result], [self._answers[node]])
+                self._add(node.result, [self._answers[node]])
 
     def _compute(self, node: Node) -> None:
         if Effect.WRITES in node.op.effects:
-            self._add(self.changed, self._found[node.inputs[0]])
-        if Effect.VIEWS in node.op.effects:
-            self._add(self._found[node.result], self._found[node.inputs[0]])
+            self._add(_CHANGED, self._found(node.inputs[0]))
         for result in node.results if queries.allocates_array(node) else ():
             taken = self.overwrites.get(result)
-            self._add(self._found[result], self._found[taken] if taken else [result])
+            self._add(result, self._found(taken) if taken else [result])
 
     def held_at(self, place: Place) -> Ordered:
         """The roots that calls may put in a field."""
         first = self.first_contents(*place) if isinstance(place[0], Value) else []
-        contents = (*first, *self.stored.get(place, ()))
+        contents = (*first, *self._found(place))
         return {root: None for content in contents for root in self._roots_in(content)}
-
-    @property
-    def places(self) -> list[Place]:
-        """The fields that calls fill."""
-        tuples = [(node.result, ITEMS) for node in self.nodes if node.op is python.TUPLE]
-        return [*self.stored, *tuples]
 
     @property
     def existing(self) -> list[Singleton]:
         """All the objects that some value may be."""
-        found = (root for roots in self._found.values() for root in roots)
+        found = (root for roots in self._held.values() for root in roots)
         return [root for root in dict.fromkeys(found) if isinstance(root, Singleton)]
 
     def reached_at_run_time(self) -> dict[Root, dict[Field, None]]:
@@ -300,7 +286,7 @@ class Origins:
 
     def _find_lasting(self) -> Ordered:
         lasting: Ordered = {}
-        pending = [place for place in self.stored if isinstance(place[0], Singleton)]
+        pending = [place for place in self.places if isinstance(place[0], Singleton)]
         for place in pending:
             for root in self.held_at(place):
                 if isinstance(root, Value) and root not in lasting:

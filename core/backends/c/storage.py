@@ -69,7 +69,7 @@ class Storage:
 
     def plan(self, variant: Variant, outputs: Sequence[Port]) -> int:
         """Gives the bytes of scratch memory that the variant's arrays take."""
-        nodes, origins = list(nodes_of(variant.graph)), self.origins
+        nodes, origins = nodes_of(variant.graph), self.origins
         made = [
             v for n in nodes if queries.allocates_array(n) or makes_sequence(n) for v in n.results
         ]

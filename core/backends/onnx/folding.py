@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.types import DType
+from recursive.core.analysis.ranges import interval_of
 from recursive.core.ops.onnx_tensors import HIGHEST, I64, LOWEST, Tensor
 
 EXACT: dict[str, Callable[..., Any]] = {
@@ -17,10 +16,6 @@ EXACT: dict[str, Callable[..., Any]] = {
     **{"Max": np.maximum, "Min": np.minimum, "Where": np.where, "Cast": np.asarray},
     **{"Less": np.less, "LessOrEqual": np.less_equal, "Equal": np.equal},
     **{"And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor, "Not": np.logical_not},
-}
-_MONOTONE: dict[str, Callable[[int, int], int]] = {
-    **{"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul},
-    **{"Max": max, "Min": min, "Less": operator.lt, "LessOrEqual": operator.le},
 }
 _NEUTRAL = {"Add": 0, "Mul": 1, "And": True, "Or": False, "Xor": False}
 _NEUTRAL_ON_THE_RIGHT = {**_NEUTRAL, "Sub": 0, "Div": 1}
@@ -68,14 +63,15 @@ def bounds(op: str, inputs: Sequence[Tensor]) -> tuple[int, int] | None:
     if any(tensor.shape for tensor in inputs) or inputs[-1].dtype != I64:
         return None
     if op == "Where":
-        ends = [*inputs[1].bounds, *inputs[2].bounds]
-    elif op == "Div" and inputs[0].bounds[0] >= 0 and inputs[1].bounds[0] > 0:
-        ends = [a // b for a, b in itertools.product(*(tensor.bounds for tensor in inputs))]
-    elif op in _MONOTONE:
-        ends = [_MONOTONE[op](*pair) for pair in itertools.product(*(t.bounds for t in inputs))]
+        ends: Sequence[float] = [*inputs[1].bounds, *inputs[2].bounds]
+    elif len(inputs) == 2:
+        a, b = (tensor.bounds for tensor in inputs)
+        rounds_down = op == "Div" and a[0] >= 0 and b[0] > 0
+        ends = interval_of(np.floor_divide if rounds_down else EXACT.get(op), a, b)
     else:
         return None
-    return (min(ends), max(ends)) if min(ends) >= LOWEST and max(ends) <= HIGHEST else None
+    low, high = min(ends), max(ends)
+    return (int(low), int(high)) if low >= LOWEST and high <= HIGHEST else None
 
 
 def supposing(tensor: Tensor, tag: Tensor, value: int, depth: int = _FURTHEST) -> Any:

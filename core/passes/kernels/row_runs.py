@@ -11,10 +11,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from recursive.annotations.types import Array
+from recursive.core.analysis.affine import space_axes
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.analysis.costs import is_streamed, weight
 from recursive.core.analysis.queries import array_type, has_distinct_elements
-from recursive.core.analysis.sizes import Size, Sizes, product, space_axes
+from recursive.core.analysis.sizes import Size, Sizes, product
 from recursive.core.ir import Effect, Node, Value
 from recursive.core.ops import arrays, control, kernels
 from recursive.core.ops.kernels import Cut

@@ -13,9 +13,10 @@ from dataclasses import replace
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array
+from recursive.core.analysis.affine import space_axes
 from recursive.core.analysis.aliases import Aliases
 from recursive.core.analysis.queries import array_type, enclosing_loops, known_trips
-from recursive.core.analysis.sizes import Sizes, space_axes
+from recursive.core.analysis.sizes import Sizes
 from recursive.core.ir import Graph, Node
 from recursive.core.ops import arrays, kernels
 from recursive.core.passes.building import insert_before

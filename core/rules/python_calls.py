@@ -19,7 +19,7 @@ import math
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ from recursive.core.rules import Context, Symbol, Unsupported, registry
 from recursive.core.specialise import calls, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.examples import laid_out
-from recursive.core.specialise.loading import is_plain_tuple
+from recursive.core.specialise.loading import is_plain_tuple, without_sizes
 from recursive.core.specialise.symbols import (
     NONE,
     Built,
@@ -140,9 +140,8 @@ def _expect(cx: Context, pointer: Value, examples: Sequence[Any], is_ragged: boo
         ir.guard(ir.is_object(pointer, None))
         return NONE
     joined = join(*map(type_of, examples))
-    if isinstance(joined, Array) and is_ragged:
-        joined = replace(joined, shape=tuple(1 if size == 1 else None for size in joined.shape))
-    value = ir.emit(objects.UNBOX, [pointer, ir.exit_target()], joined)
+    expected = without_sizes(joined) if is_ragged else joined
+    value = ir.emit(objects.UNBOX, [pointer, ir.exit_target()], expected)
     if not is_plain_tuple(cls):
         return value
     columns = list(zip(*examples, strict=True))

@@ -68,7 +68,7 @@ CONVERSIONS: dict[object, Callable[[Context, Symbol, str], object]] = {}
 """By a parameter's annotation: what the rule gets in place of the symbol, given its name too."""
 
 
-def rule(*callees: dict[Any, object] | object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
+def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
     """Declare the rule of these functions, methods or attributes, or of those with these paths.
 
     A dict declares a family: the rule gets the value for the callee, before the context. A rule

@@ -15,7 +15,6 @@ from recursive.core.rules.numpy import (
     rearranging,
     reductions,
     rounding,
-    scans,
     selections,
     sorting,
     ufuncs,

@@ -23,7 +23,7 @@ from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of
 from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.loading import is_plain_class, is_plain_tuple
-from recursive.core.specialise.outcomes import Restart, Unsupported
+from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     NO_KEYWORDS,
     Built,
@@ -253,8 +253,8 @@ def inline(cx: Context, function: Function, values: Sequence[Symbol], **roles: A
     """A function that recurses deeply is called instead, if the target can."""
     depth = sum(frame.function is function for frame in cx.frames)
     if depth >= MAX_RECURSION or function in cx.speculation.recursive:
-        if cx.speculation.learn(cx.speculation.recursive, function):
-            raise Restart  # rather than try every path down to the limit
+        # Starting again saves trying every path down to the limit.
+        cx.speculation.restart_if_new(cx.speculation.recursive, function)
         may_call = cx.target.has_subroutines and cx.profile.calls_subroutines
         if may_call and not (cx.is_atomic or any(roles.values())):
             return subroutines.call(cx, function, values)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from recursive.annotations.types import DYNAMIC, INT, Singleton, Union
 from recursive.core.analysis.liveness import Entry, leaves
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
 from recursive.core.ir import Block, Effect, Graph, Node, Value
-from recursive.core.objects.policy import NativePolicy
+from recursive.core.objects.policy import NativePolicy, Policy
 from recursive.core.ops import control, objects
 from recursive.core.specialise import patterns
 from recursive.core.specialise.boxing import Boxer
@@ -39,9 +39,6 @@ from recursive.core.specialise.symbols import (
 from recursive.core.specialise.target import Target
 from recursive.core.support.errors import CallSite
 from recursive.core.support.remedies import Remedy
-
-if TYPE_CHECKING:
-    from recursive.core.objects.policy import Policy
 
 MAX_SPLITS = 5
 """Unions that one operation may use, since the copies multiply."""

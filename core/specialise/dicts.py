@@ -66,13 +66,9 @@ def keys(cx: Context, mapping: Symbol) -> list[Symbol]:
         raise Unsupported(_PICKED, Remedy.ROWS)
     if len(mapping.example or ()) > _MAX_KEYS:
         raise Unsupported(f"this dict has more than {_MAX_KEYS} keys", Remedy.ARRAY)
-    if not all(_is_plain_key(key) for key in mapping.example or ()):
+    if not all(type(key) in (str, int) for key in mapping.example or ()):
         raise Unsupported("this dict has keys other than strings and ints")
     return [lift(key) for key in cx.heap.keys(mapping)]
-
-
-def _is_plain_key(key: object) -> bool:
-    return type(key) in (str, int)
 
 
 def _field(cx: Context, key: Symbol) -> Item:

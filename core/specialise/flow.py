@@ -19,7 +19,7 @@ from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder
 from recursive.core.specialise.heap import Field, Heap, Item, State, had_field
 from recursive.core.specialise.outcomes import PathEnded
-from recursive.core.specialise.patterns import Mismatch, fill, generalise, hole, holes
+from recursive.core.specialise.patterns import Hole, Mismatch, fill, generalise, holes
 from recursive.core.specialise.symbols import (
     Built,
     Known,
@@ -201,7 +201,7 @@ class ControlFlow:
         fresh = {record for record in self._heap.state if record.cls is Variables} - self._carried
         self._carried |= fresh
         return {
-            slot: hole(runtime_type(symbol))
+            slot: Hole(runtime_type(symbol))
             for slot, symbol in pattern.items()
             if isinstance(slot, tuple) and slot[0] in fresh and slot[1] is not _EXISTS
             if isinstance(symbol, Value) or scalar_type(symbol)
@@ -269,7 +269,7 @@ class ControlFlow:
         if isinstance(pattern, Built):
             return pattern.with_parts(self._hide_inner(part, start) for part in pattern.parts)
         is_inner = isinstance(pattern, Value) and self._ir.born(pattern) > start.clock
-        return hole(pattern.type) if isinstance(pattern, Value) and is_inner else pattern
+        return Hole(pattern.type) if isinstance(pattern, Value) and is_inner else pattern
 
     def _slots(self, edges: Sequence[Edge]) -> list[Slot]:
         """An object that only some paths have made is out of reach where they meet."""

@@ -132,8 +132,8 @@ class Heap:
             for record in leaves(culprit)
             if isinstance(record, Record) and record.cls is list and not record.pointer
         ]
-        if mismatch.short_loop and speculation.learn(speculation.unrolled, mismatch.short_loop):
-            raise Restart
+        if mismatch.short_loop:
+            speculation.restart_if_new(speculation.unrolled, mismatch.short_loop)
         if sum(speculation.learn(speculation.real_lists, site) for site in lists):
             raise Restart
         raise Unsupported(str(mismatch), mismatch.remedy)

@@ -26,7 +26,7 @@ from recursive.core.specialise.context import Context, RolledLoop
 from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.loading import contents
-from recursive.core.specialise.outcomes import Restart, Unsupported
+from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import MAX_UNROLLED, as_index
 from recursive.core.specialise.symbols import (
     DICT_VIEWS,
@@ -169,10 +169,8 @@ def iterate(cx: Context, iterable: Symbol, body: Body, head: Callable[[Symbol], 
     is_short = isinstance(trips, int) and trips <= UNROLLED_FILTERS
     if is_short and cx.target.joins_loops and sequences.is_sequence(source):
         loops = (node for node in cx.ir.block.nodes[start:] if node.op in control.LOOPS)
-        if any(map(_chains_recurrences, loops)) and cx.speculation.learn(
-            cx.speculation.unrolled, cx.site
-        ):
-            raise Restart
+        if any(map(_chains_recurrences, loops)):
+            cx.speculation.restart_if_new(cx.speculation.unrolled, cx.site)
 
 
 def for_each(cx: Context, iterable: Symbol, consume: Callable[[Symbol], None]) -> None:

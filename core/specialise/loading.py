@@ -247,7 +247,7 @@ class Loader:
         found += inputs
         if not found:
             raise Unsupported("nothing shows what type this item has", Remedy.SEED)
-        if (joined := join(*(found if trusted else map(_without_sizes, found)))) == DYNAMIC:
+        if (joined := join(*(found if trusted else map(without_sizes, found)))) == DYNAMIC:
             raise Unsupported("this holds values of too many types", Remedy.ONE_TYPE)
         value = self._unbox(pointer, joined)
         if not stored and isinstance(joined, Array) and all(map(is_sealed, examples)):
@@ -323,11 +323,9 @@ class Loader:
         """The maker of an immutable object, and a pointer and examples for each of its parts."""
         ir, cls = self._ir, type(examples[0])
         if cls in PARTS:
-            return Partial() if cls is functools.partial else cls, [
-                (
-                    ir.load_attribute(pointer, name),
-                    [getattr(example, name) for example in examples],
-                )
+            maker = Partial() if cls is functools.partial else cls
+            return maker, [
+                (ir.load_attribute(pointer, name), [getattr(it, name) for it in examples])
                 for name in PARTS[cls]
             ]
         if not is_plain_tuple(cls) or len({len(example) for example in examples}) > 1:
@@ -376,9 +374,9 @@ def _type_of_example(example: object) -> Type:
     return Singleton(example) if type(example) is str else type_of(example)
 
 
-def _without_sizes(type: Type) -> Type:
+def without_sizes(type: Type) -> Type:
     if isinstance(type, Union):
-        return join(*map(_without_sizes, members(type)))
+        return join(*map(without_sizes, members(type)))
     if isinstance(type, Array):
         return replace(type, shape=tuple(1 if size == 1 else None for size in type.shape))
     return type

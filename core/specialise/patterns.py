@@ -37,12 +37,8 @@ class Mismatch(Unsupported):
         """The loop at whose head they met, if unrolling it is an option."""
 
 
-def hole(type: Type) -> Value:
-    return _Hole(type)
-
-
 @dataclass(eq=False, repr=False, slots=True)
-class _Hole(Value):
+class Hole(Value):
     """A place in a pattern that differs from path to path."""
 
 
@@ -50,7 +46,7 @@ def abstract(symbol: Symbol) -> Symbol:
     """The pattern with a hole for each run-time value."""
     if isinstance(symbol, Built):
         return symbol.with_parts(map(abstract, symbol.parts))
-    return hole(symbol.type) if isinstance(symbol, Value) else symbol
+    return Hole(symbol.type) if isinstance(symbol, Value) else symbol
 
 
 def generalise(pattern: Symbol, symbol: Symbol) -> Symbol:
@@ -74,12 +70,12 @@ def generalise(pattern: Symbol, symbol: Symbol) -> Symbol:
             raise Mismatch(reason, remedy, pattern, symbol) from None
         if joined == DYNAMIC:
             raise Mismatch("a variable takes too many types", Remedy.ONE_TYPE)
-    return pattern if isinstance(pattern, _Hole) and pattern.type == joined else hole(joined)
+    return pattern if isinstance(pattern, Hole) and pattern.type == joined else Hole(joined)
 
 
 def holes(pattern: Symbol, symbol: Symbol) -> Iterator[tuple[Type, Symbol]]:
     """The type of each hole, and what `symbol` has there."""
-    if isinstance(pattern, _Hole):
+    if isinstance(pattern, Hole):
         yield pattern.type, symbol
     elif isinstance(pattern, Built):
         assert isinstance(symbol, Built)
@@ -88,7 +84,7 @@ def holes(pattern: Symbol, symbol: Symbol) -> Iterator[tuple[Type, Symbol]]:
 
 
 def fill(pattern: Symbol, values: Iterator[Value]) -> Symbol:
-    if isinstance(pattern, _Hole):
+    if isinstance(pattern, Hole):
         return next(values)
     if isinstance(pattern, Built):
         return pattern.with_parts(fill(part, values) for part in pattern.parts)

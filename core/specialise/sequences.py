@@ -304,13 +304,8 @@ def unroll_loop_behind(cx: Context, value: Value, limit: int = MAX_UNROLLED) -> 
 
     sources = reachable([value], operands)
     for loop in reversed(cx.rolled):
-        is_short = loop.trips is not None and loop.trips <= limit
-        if (
-            is_short
-            and loop.counter in sources
-            and cx.speculation.learn(cx.speculation.unrolled, loop.site)
-        ):
-            raise Restart
+        if loop.trips is not None and loop.trips <= limit and loop.counter in sources:
+            cx.speculation.restart_if_new(cx.speculation.unrolled, loop.site)
 
 
 def as_index(cx: Context, symbol: Symbol) -> Size:

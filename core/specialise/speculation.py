@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from recursive.annotations.join import join
 from recursive.annotations.types import Array, Type
-from recursive.core.specialise.outcomes import TooLarge
+from recursive.core.specialise.outcomes import Restart, TooLarge
 
 MAX_WORK = 150_000
 """Nodes visited and emitted in all the attempts at one graph, which bounds them to seconds."""
@@ -41,6 +41,10 @@ class Speculation:
         kind.add(key)
         self.count += is_new
         return is_new
+
+    def restart_if_new(self, kind: set[Hashable], key: Hashable) -> None:
+        if self.learn(kind, key):
+            raise Restart
 
     def learn_stored(self, key: Hashable, type: Type) -> None:
         joined = join(self.stored.get(key, type), type)

@@ -78,7 +78,7 @@ def order_like(model: Value, order: object) -> Sequence[int] | None:
     return named_order(order, array_type(model).rank)
 
 
-@rule({np.empty_like: NONE, np.zeros_like: ZERO, np.ones_like: ONE})
+@rule({np.empty_like: NONE}, {np.zeros_like: ZERO, np.ones_like: ONE})
 def _new_like(
     fill: Symbol, cx: Context, a: Value, /, dtype: Symbol = NONE, order: Any = "K"
 ) -> Value:

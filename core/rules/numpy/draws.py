@@ -17,7 +17,7 @@ from recursive.core.library.c_routines import stream_layout
 from recursive.core.ops import routines
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, indexing, views
-from recursive.core.rules.numpy.notation import Term, array_term, call, loop, nest, new, term
+from recursive.core.rules.numpy.notation import Term, array_term, call, loop, new, term
 from recursive.core.rules.numpy.operands import as_dtype, as_flag, as_sizes, broadcast
 from recursive.core.rules.numpy.sorting import bisect
 from recursive.core.rules.registry import check_arguments
@@ -196,14 +196,8 @@ def _integers(
 
 def _rows(cx: Context, array: Term, positions: Term) -> Symbol:
     """`array.take(positions, 0)`, with no check that could fail."""
-    result = new(cx, [*positions.sizes, *array.sizes[1:]], array.dtype)
-
-    @nest(cx, positions.sizes)
-    def _(*at: Term) -> None:
-        @nest(cx, array.sizes[1:])
-        def _(*rest: Term) -> None:
-            result[*at, *rest] = array[positions[at], *rest]
-
+    result, rank = new(cx, [*positions.sizes, *array.sizes[1:]], array.dtype), len(positions.sizes)
+    result.tabulate(lambda *at: array[positions[at[:rank]], *at[rank:]])
     return result.symbol
 
 

@@ -327,11 +327,9 @@ class Heap:
         ir, pointer, example = self._ir, record.pointer, record.example
         assert pointer
         if isinstance(field, str):
-            loaded = ir.load_attribute(pointer, field)
-            return loaded, peek(example, field)
+            return ir.load_attribute(pointer, field), peek(example, field)
         if isinstance(example, dict):
-            loaded = ir.lookup(pointer, field.key)
-            return loaded, example.get(field.key, UNBOUND)
+            return ir.lookup(pointer, field.key), example.get(field.key, UNBOUND)
         assert isinstance(field.key, int) and field.key < self.length(record)
         return ir.emit(objects.LOAD_ITEM, [pointer, field.key], DYNAMIC), example[field.key]
 

@@ -217,7 +217,7 @@ def sliced(cx: Context, sequence: Symbol, part: slice) -> Symbol:
     return new_list(cx, items(cx, sequence)[part])
 
 
-def reverse(cx: Context, target: Symbol) -> None:
+def reverse(cx: Context, target: Symbol, /) -> None:
     if isinstance(target := _writable(cx, target), Record):
         replace_items(cx, target, reversed(items(cx, target)))
     else:

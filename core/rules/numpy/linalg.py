@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.types import BOOL, DType, Scalar
+from recursive.core.ir import Value
 from recursive.core.library.c_routines import lapack
 from recursive.core.ops import elementwise, routines
 from recursive.core.ops.reductions import ANY, MAX, MIN, SUM, Reduction
@@ -42,12 +43,9 @@ def _side(matrix: Term) -> Size:
 def _is_small(cx: Context, n: Size, sides: Size = 0) -> bool:
     if cx.is_cautious or cx.target.takes(routines.LAPACK):
         return False
-    return (
-        isinstance(n, int)
-        and isinstance(sides, int)
-        and n <= _MOST_ROWS
-        and n * n * sides <= _MOST_STEPS
-    )
+    if isinstance(n, Value) or isinstance(sides, Value):
+        return False
+    return n <= _MOST_ROWS and n * n * sides <= _MOST_STEPS
 
 
 def _lapack(task: str, matrix: Term, n: Size, sides: Term | None = None) -> tuple[Term, Term, Term]:

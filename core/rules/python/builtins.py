@@ -21,7 +21,7 @@ from recursive.core.ops import elementwise, objects, python
 from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, rule
 from recursive.core.rules.numpy import indexing, ufuncs
 from recursive.core.rules.numpy.operands import is_numeric, truncate, type_of_operand
-from recursive.core.rules.python import numbers, operators, subscripts
+from recursive.core.rules.python import numbers, operators
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.heap import CONTENTS
@@ -114,9 +114,6 @@ def _divmod(cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
 @rule({pow: python.BINARY["**"]})
 def _operator(op: python.Operator, cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
     return operators.binary(cx, op, a, b)
-
-
-rule(operator.getitem)(subscripts.get_item)
 
 
 def _special(cx: Context, owner: Symbol, name: str) -> Symbol:

@@ -13,7 +13,7 @@ from recursive.core.datamodel.objects import reads_mode
 from recursive.core.ir import Node, Op
 from recursive.core.ops import control, python
 from recursive.core.rules import Context, Symbol, Unsupported, python_calls
-from recursive.core.rules.python import operators, preconditions, subscripts
+from recursive.core.rules.python import containers, operators, preconditions
 from recursive.core.specialise import attributes, calls, dicts, iteration, names, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import as_symbol
@@ -42,6 +42,7 @@ _REMEDIES = {
     python.IMPORT: Remedy.IMPORT,
 }
 """For the ops that have no handler."""
+_BINARY = (*python.BINARY.values(), *python.AUGMENTED.values(), *python.COMPARISONS.values())
 _CELL = "cell_contents"
 
 
@@ -67,8 +68,8 @@ def _present(cx: Context, symbol: Symbol) -> Symbol:
 
 _SAME_AS: dict[Op, Callable[..., Symbol | None]] = {
     python.CHECK_BOUND: _present,
-    python.GETITEM: subscripts.get_item,
-    python.SETITEM: subscripts.set_item,
+    python.GETITEM: containers.get_item,
+    python.SETITEM: containers.set_item,
 }
 _BUILTINS: dict[Op, object] = {
     python.APPEND: list.append,
@@ -175,16 +176,11 @@ def spread_arguments(
 # Operators
 
 
-@_handles(*python.UNARY.values())
-def _unary(cx: Context, node: Node, operand: Symbol) -> Symbol:
+@_handles(*python.UNARY.values(), *_BINARY)
+def _operator(cx: Context, node: Node, *operands: Symbol) -> Symbol:
     assert isinstance(node.op, python.Operator)
-    return operators.unary(cx, node.op, operand)
-
-
-@_handles(*python.BINARY.values(), *python.AUGMENTED.values(), *python.COMPARISONS.values())
-def _binary(cx: Context, node: Node, left: Symbol, right: Symbol) -> Symbol:
-    assert isinstance(node.op, python.Operator)
-    return operators.binary(cx, node.op, left, right)
+    apply = operators.unary if len(operands) == 1 else operators.binary
+    return apply(cx, node.op, *operands)
 
 
 @_handles(python.NOT)
@@ -200,7 +196,7 @@ def _is(cx: Context, node: Node, left: Symbol, right: Symbol) -> Symbol:
 
 @_handles(python.IN, python.NOT_IN)
 def _in(cx: Context, node: Node, item: Symbol, container: Symbol) -> Symbol:
-    found = subscripts.contains(cx, container, item)
+    found = containers.contains(cx, container, item)
     return as_symbol(found if node.op is python.IN else cx.ir.negate(found))
 
 

@@ -32,22 +32,11 @@ from recursive.core.ir import Attributes, Value
 from recursive.core.library.facts import Fact
 from recursive.core.ops import objects, routines
 from recursive.core.rules import Context, Symbol, Unsupported, registry
-from recursive.core.specialise import calls, sequences
+from recursive.core.specialise import calls, sequences, symbols
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.examples import laid_out
 from recursive.core.specialise.loading import is_plain_tuple, without_sizes
-from recursive.core.specialise.symbols import (
-    NONE,
-    Built,
-    Known,
-    array_type,
-    class_of,
-    is_array,
-    is_built,
-    is_tuple,
-    scalar_type,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import NONE, Built, Known, array_type, class_of, is_array
 
 _SMALL = 4
 _SIZES = (_SMALL + 1, _SMALL + 2)
@@ -77,7 +66,7 @@ def call(
 
 def _has_lost_strides(argument: Symbol) -> bool:
     """Native code does not keep those of an empty array, yet they can decide a result's order."""
-    if is_tuple(argument):
+    if symbols.is_tuple(argument):
         return any(map(_has_lost_strides, argument.parts))
     if not is_array(argument) or not argument.node or argument.node.op is objects.UNBOX:
         return False
@@ -85,10 +74,10 @@ def _has_lost_strides(argument: Symbol) -> bool:
 
 
 def unbound(cx: Context, callee: Symbol, args: Sequence[Symbol]) -> tuple[Any, Sequence[Symbol]]:
-    if is_built(callee, getattr):
+    if symbols.is_built(callee, getattr):
         owner, name = callee.parts[0], cx.constant(callee.parts[1], "the method's name")
         return getattr(class_of(owner), name, None), [owner, *args]
-    if is_built(callee, types.MethodType) and isinstance(callee.parts[0], Known):
+    if symbols.is_built(callee, types.MethodType) and isinstance(callee.parts[0], Known):
         return callee.parts[0].value, [callee.parts[1], *args]
     if not isinstance(callee, Known) or not callable(callee.value):
         return None, args
@@ -131,7 +120,7 @@ def python_call(
 def _is_brief(function: object, args: Sequence[Symbol], result: object) -> bool:
     """Whether it is C code on a few numbers, which runs no bytecode and keeps the GIL."""
     is_in_c = isinstance(function, np.ufunc | types.BuiltinFunctionType)
-    return is_in_c and np.isscalar(result) and all(map(scalar_type, args))
+    return is_in_c and np.isscalar(result) and all(map(symbols.scalar_type, args))
 
 
 def _expect(cx: Context, pointer: Value, examples: Sequence[Any], is_ragged: bool) -> Symbol:
@@ -148,7 +137,7 @@ def _expect(cx: Context, pointer: Value, examples: Sequence[Any], is_ragged: boo
     ir.guard(ir.equal(ir.emit(objects.LENGTH, [value], INT), len(columns)))
     load = functools.partial(ir.emit, objects.LOAD_ITEM, type=DYNAMIC)
     items = [_expect(cx, load([value, i]), column, is_ragged) for i, column in enumerate(columns)]
-    return tuple_of(items, cls)
+    return symbols.tuple_of(items, cls)
 
 
 class _NoStandIn(Exception):
@@ -187,7 +176,7 @@ class _Trial:
         if not sequences.is_sequence(symbol) or isinstance(symbol, Value):
             raise _NoStandIn
         items = [self.stand_in(item) for item in sequences.items(self.cx, symbol)]
-        return tuple(items) if is_tuple(symbol) or class_of(symbol) is not list else items
+        return tuple(items) if symbols.is_tuple(symbol) or class_of(symbol) is not list else items
 
     def _array(self, type: Array) -> Any:
         """Of values that most functions accept: positions, probabilities or a definite matrix."""

@@ -24,24 +24,11 @@ from recursive.annotations.values import is_compiled_function
 from recursive.core.ir import Value
 from recursive.core.library.facts import Fact, find
 from recursive.core.objects.libraries import is_library, user_bases
+from recursive.core.specialise import symbols
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.patterns import leaves
-from recursive.core.specialise.symbols import (
-    DICTS,
-    NO_KEYWORDS,
-    NONE,
-    Known,
-    Symbol,
-    array_type,
-    class_of,
-    is_array,
-    is_static,
-    lift,
-    name_of,
-    no_native_form,
-    static_value,
-)
+from recursive.core.specialise.symbols import NONE, Known, Symbol, array_type, name_of, static_value
 from recursive.core.support.remedies import Remedy
 
 RuleT = TypeVar("RuleT", bound=Callable[..., Symbol | None])
@@ -98,13 +85,13 @@ def rules() -> Mapping[object, _Rule]:
 
 def supported_member(owner: Symbol, name: str) -> object:
     """The descriptor under which the rule for a method or attribute is declared."""
-    cls = class_of(owner)
+    cls = symbols.class_of(owner)
     if issubclass(cls, np.generic) and name in _SCALAR_MEMBERS:
         cls = np.ndarray
     found = getattr(cls, name, None)
     is_member = isinstance(found, types.GetSetDescriptorType) or is_compiled_function(found)
     if not (is_member and (found in _rules or _is_pure(found) or allows_python_call(found))):
-        raise no_native_form(f"`.{name}` of", owner)
+        raise symbols.no_native_form(f"`.{name}` of", owner)
     return found
 
 
@@ -132,8 +119,8 @@ def apply(
     if "out" in kwargs and Fact.STORES_OUT.holds_for(callee):
         return _into(cx, callee, args, **kwargs)
     check_arguments(found.signature, name_of(callee), [cx, *args], kwargs, Remedy.about(callee))
-    if (owner := getattr(callee, "__objclass__", None)) in (list, *DICTS):
-        cx.ir.guard(issubclass(class_of(cx.member(args[0])), owner))
+    if (owner := getattr(callee, "__objclass__", None)) in (list, *symbols.DICTS):
+        cx.ir.guard(issubclass(symbols.class_of(cx.member(args[0])), owner))
     if found.forwards:
         return found.function(cx, *args, **kwargs) or NONE
     with cx.atomically():
@@ -153,7 +140,9 @@ def _into(
         result = apply(cx, callee, args, kwargs)
         if is_default(out := cx.member(out)):
             return result
-        if not (result and is_array(result) and is_array(out) and _is_alike(result, out)):
+        if not (
+            result and symbols.is_array(result) and symbols.is_array(out) and _is_alike(result, out)
+        ):
             raise Unsupported(f"this `out` of `{name_of(callee)}` has no native form")
         cx.ir.same_sizes(cx.ir.sizes(result), cx.ir.sizes(out))
         apply(cx, np.copyto, [out, result], {})
@@ -186,10 +175,10 @@ def _rule_of(callee: object) -> _Rule | None:
 
 
 def fold(
-    callee: Any, args: Sequence[Symbol], kwargs: Mapping[str, Symbol] = NO_KEYWORDS
+    callee: Any, args: Sequence[Symbol], kwargs: Mapping[str, Symbol] = symbols.NO_KEYWORDS
 ) -> Symbol | None:
     """Call a pure function now, if its arguments are known and it neither fails nor warns."""
-    if not all(map(is_static, (*args, *kwargs.values()))):
+    if not all(map(symbols.is_static, (*args, *kwargs.values()))):
         return None
     if any(map(runs_user_code, args)):
         return None
@@ -198,7 +187,7 @@ def fold(
         warnings.simplefilter("error")
         result = callee(*values, **{name: static_value(value) for name, value in kwargs.items()})
         if not isinstance(result, np.ndarray | list | dict):
-            return lift(result)
+            return symbols.lift(result)
     return None
 
 
@@ -207,7 +196,7 @@ def runs_user_code(symbol: Symbol) -> bool:
     return any(
         name.startswith("__") and name not in ("__init__", "__new__") and not is_library(member)
         for leaf in leaves(symbol)
-        for base in user_bases(class_of(leaf))
+        for base in user_bases(symbols.class_of(leaf))
         for name, member in vars(base).items()
         if isinstance(member, types.FunctionType)
     )

@@ -20,25 +20,12 @@ from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member, super_member
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise import calls, names, sequences
+from recursive.core.specialise import calls, names, sequences, symbols
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.heap import check_replaceable, would_gain
 from recursive.core.specialise.loading import Trust, is_plain_class, is_plain_tuple, peek
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import (
-    MISSING,
-    Built,
-    Known,
-    Record,
-    Symbol,
-    class_of,
-    describe,
-    is_built,
-    is_missing,
-    lift,
-    no_native_form,
-    scalar_type,
-)
+from recursive.core.specialise.symbols import MISSING, Built, Known, Record, Symbol, class_of, lift
 from recursive.core.support.remedies import Remedy
 
 _TUPLE_FIELD = type(vars(collections.namedtuple("_", "field"))["field"])
@@ -84,9 +71,9 @@ def get_attribute(cx: Context, owner: Symbol, name: str) -> Symbol:
     if cx.confinement and (held := cx.confinement.read(cx, owner, name)) is not None:
         return held
     cls = class_of(owner)
-    if isinstance(owner, Known) and not scalar_type(owner):
+    if isinstance(owner, Known) and not symbols.scalar_type(owner):
         return _of_constant(cx, owner.value, name)
-    if is_built(owner, super):
+    if symbols.is_built(owner, super):
         return _of_super(cx, owner, name)
     if issubclass(cls, ScriptedObject):
         return _of_handle(cx, owner, name)
@@ -108,7 +95,7 @@ def behind_handle(cx: Context, handle: Symbol) -> Symbol:
     """The object that a `ScriptModule` is on."""
     found = load_member(cx, handle, "__target__")
     if not (isinstance(found, Value) and isinstance(found.type, Instance)):
-        raise no_native_form("this scripted", handle)
+        raise symbols.no_native_form("this scripted", handle)
     return found
 
 
@@ -117,7 +104,7 @@ def _of_handle(cx: Context, handle: Symbol, name: str) -> Symbol:
     member = class_member(class_of(handle), name)
     if member is ABSENT or (type(member) is Forwarded and name != "__call__"):
         found = get_attribute(cx, behind_handle(cx, handle), name)
-        if name != "training" or not is_missing(found):
+        if name != "training" or not symbols.is_missing(found):
             return found
     raise Unsupported(f"`.{name}` of a `ScriptModule` has no native form")
 
@@ -142,7 +129,7 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
     if isinstance(owner, enum.Enum) and name in ("name", "value"):
         return cx.loader.adopt_constant(getattr(owner, name), (owner, name))
     if not isinstance(owner, _FROZEN):
-        raise no_native_form(f"attribute `{name}` of", Known(owner))
+        raise symbols.no_native_form(f"attribute `{name}` of", Known(owner))
     value = getattr(owner, name, UNBOUND)
     if isinstance(value, types.BuiltinMethodType):
         return Built(getattr, (Known(owner), Known(name)))
@@ -189,7 +176,7 @@ def _of_object(cx: Context, owner: Symbol, name: str) -> Symbol:
     cls = class_of(owner)
     member = class_member(cls, name)
     if isinstance(class_member(cls, "__getattribute__"), types.FunctionType):
-        raise Unsupported(f"{describe(owner)} defines `__getattribute__`", Remedy.LOCAL)
+        raise Unsupported(f"{symbols.describe(owner)} defines `__getattribute__`", Remedy.LOCAL)
     if overloads := declared_overloads(cls).get(name):
         return Built(calls.Overloaded(overloads, cx.program, name), (owner,))
     if type(member) is property and member.fget:
@@ -208,9 +195,9 @@ def _of_object(cx: Context, owner: Symbol, name: str) -> Symbol:
     value = read_field(cx, owner, name)
     was_loaded = isinstance(owner, Value) or (isinstance(owner, Record) and owner.pointer)
     is_slot = isinstance(member, types.MemberDescriptorType)
-    if is_missing(value) and not (was_loaded or is_slot):
+    if symbols.is_missing(value) and not (was_loaded or is_slot):
         value = MISSING if member is ABSENT else _of_constant(cx, cls, name)
-    if is_missing(value) and (fallback := special_method(owner, "__getattr__")):
+    if symbols.is_missing(value) and (fallback := special_method(owner, "__getattr__")):
         return calls.call(cx, fallback, [Known(name)])
     return value
 
@@ -246,10 +233,10 @@ def has_method(cx: Context, owner: Symbol, name: str, function: object) -> bool:
 
 
 def _of_builtin(cx: Context, owner: Symbol, name: str) -> Symbol:
-    if is_built(owner, slice, range) and name in ("start", "stop", "step"):
+    if symbols.is_built(owner, slice, range) and name in ("start", "stop", "step"):
         return owner.parts[("start", "stop", "step").index(name)]
     cls = class_of(owner)
-    if not hasattr(cls, name) and (cls in _CLOSED or scalar_type(owner)):
+    if not hasattr(cls, name) and (cls in _CLOSED or symbols.scalar_type(owner)):
         return MISSING
     member = cx.rules.member(owner, name)
     if isinstance(member, types.GetSetDescriptorType):
@@ -313,7 +300,7 @@ def set_plainly(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
     """`object.__setattr__`"""
     cls = class_of(owner)
     if isinstance(owner, Known) or not is_plain_class(cls):
-        raise no_native_form("assigning to an attribute of", owner)
+        raise symbols.no_native_form("assigning to an attribute of", owner)
     former = peek(owner.example, name) if isinstance(owner, Record) and owner.pointer else None
     if hasattr(type(former), "__del__"):  # which must run now, and not when the call ends
         raise Unsupported(f"`{name}` holds an object with `__del__`, so Python must replace it")

@@ -18,27 +18,13 @@ from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignor
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.libraries import is_generated
 from recursive.core.objects.mro import class_member
-from recursive.core.specialise import attributes, dicts, sequences, subroutines
+from recursive.core.specialise import attributes, dicts, sequences, subroutines, symbols
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of
 from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.loading import is_plain_class, is_plain_tuple
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import (
-    NO_KEYWORDS,
-    Built,
-    Known,
-    Partial,
-    Record,
-    Symbol,
-    class_of,
-    is_built,
-    is_constant,
-    is_missing,
-    no_native_form,
-    no_rule_for,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import Built, Known, Record, Symbol, class_of, no_native_form
 from recursive.core.support.errors import ArgumentError, CompileError
 from recursive.core.support.remedies import Remedy
 
@@ -91,16 +77,16 @@ class Overloaded:
 
 
 def call(
-    cx: Context, callee: Symbol, args: Sequence[Symbol], kwargs: Keywords = NO_KEYWORDS
+    cx: Context, callee: Symbol, args: Sequence[Symbol], kwargs: Keywords = symbols.NO_KEYWORDS
 ) -> Symbol:
     callee = cx.member(callee)
-    if is_built(callee, types.MethodType):
+    if symbols.is_built(callee, types.MethodType):
         return call(cx, callee.parts[0], [callee.parts[1], *args], kwargs)
-    if is_built(callee, getattr):
+    if symbols.is_built(callee, getattr):
         owner, name = callee.parts[0], cx.constant(callee.parts[1], "the method's name")
         owner = cx.member(owner)
         return call(cx, Known(cx.rules.member(owner, name)), [owner, *args], kwargs)
-    if is_built(callee, Partial()):
+    if symbols.is_built(callee, symbols.Partial()):
         function, leading, preset = callee.parts
         all_args = [*sequences.items(cx, leading), *args]
         return call(cx, function, all_args, {**spread_keywords(cx, preset), **kwargs})
@@ -123,14 +109,14 @@ def call(
         return call(cx, method, args, kwargs)
     examples = cx.loader.examples.get(callee) if isinstance(callee, Value) else None
     if examples and hasattr(type(examples[0]), "__get__"):  # a function of an extension module
-        raise no_rule_for(examples[0])
+        raise symbols.no_rule_for(examples[0])
     raise no_native_form("calling", callee)
 
 
 def _main_method(cx: Context, model: Symbol) -> Symbol:
     """What a call of the handle on `model` runs."""
     name = "__call__" if attributes.special_method(model, "__call__") else "forward"
-    if is_missing(method := attributes.get_attribute(cx, model, name)):
+    if symbols.is_missing(method := attributes.get_attribute(cx, model, name)):
         raise no_native_form("calling", model)
     return method
 
@@ -155,7 +141,7 @@ def _call_constant(cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Key
         return _call_function(cx, callee, args, kwargs)
     if isinstance(callee, type):
         return _construct(cx, callee, args, kwargs)
-    raise no_rule_for(callee)
+    raise symbols.no_rule_for(callee)
 
 
 def _call_function(
@@ -172,7 +158,7 @@ def _call_function(
     if is_ignored(fn):
         raise Unsupported(f"`{fn.__qualname__}` is marked `@ignore`", Remedy.UNIGNORE)
     if not (cx.program.is_compiled(fn) or cx.rules.is_inlined(fn)):
-        raise no_rule_for(fn)
+        raise symbols.no_rule_for(fn)
     if overloads := overloads_of(fn):
         _select(cx, overloads, args, kwargs)
     try:
@@ -220,7 +206,7 @@ def _bind(
     values: list[Symbol] = []
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_POSITIONAL:
-            values.append(tuple_of(given.get(name, ())))
+            values.append(symbols.tuple_of(given.get(name, ())))
         elif parameter.kind is parameter.VAR_KEYWORD:
             values.append(
                 dicts.new_dict(cx, ((Known(k), v) for k, v in given.get(name, {}).items()))
@@ -244,7 +230,7 @@ def _enter(
         started = Built(Started(function), values)
         return cx.heap.new(types.GeneratorType, cx.site, {CONTENTS: started})
     result = inline(cx, function, values, replacement=replacement)
-    if replacement and not is_constant(cx.member(result), None):
+    if replacement and not symbols.is_constant(cx.member(result), None):
         cx.ir.exit()
     return replacement or result
 
@@ -268,7 +254,7 @@ def _construct(cx: Context, cls: type, args: Sequence[Symbol], kwargs: Keywords)
     cx.assumptions.about_class(cls)
     new, init = (class_member(cls, name) for name in ("__new__", "__init__"))
     if is_plain_tuple(cls) and hasattr(cls, "_fields") and is_generated(cls.__new__):  # type: ignore[arg-type]
-        return tuple_of(_bind_generated(cx, cls, args, kwargs).values(), cls)
+        return symbols.tuple_of(_bind_generated(cx, cls, args, kwargs).values(), cls)
     if (
         not is_plain_class(cls)
         or type(cls) not in (type, abc.ABCMeta)

@@ -15,7 +15,7 @@ from recursive.core.base.program import Function
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.objects.policy import NativePolicy, Policy
 from recursive.core.ops import control, objects
-from recursive.core.specialise import patterns
+from recursive.core.specialise import patterns, symbols
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder, as_condition
 from recursive.core.specialise.flow import ControlFlow, GraphBreak, Label, Symbols, Visit
@@ -25,17 +25,7 @@ from recursive.core.specialise.loading import Loader
 from recursive.core.specialise.outcomes import NeedsSplit, PathEnded, Undecided, Unsupported
 from recursive.core.specialise.patterns import Mismatch
 from recursive.core.specialise.speculation import Profile, Speculation
-from recursive.core.specialise.symbols import (
-    Built,
-    Known,
-    Record,
-    Symbol,
-    describe,
-    is_dynamic,
-    is_static,
-    remedy_for,
-    static_value,
-)
+from recursive.core.specialise.symbols import Built, Known, Record, Symbol, describe, remedy_for
 from recursive.core.specialise.target import Target
 from recursive.core.support.errors import CallSite
 from recursive.core.support.remedies import Remedy
@@ -196,7 +186,7 @@ class Context:
 
     def member(self, symbol: Symbol) -> Symbol:
         """Like `concrete`, but without looking inside tuples."""
-        if is_dynamic(symbol):
+        if symbols.is_dynamic(symbol):
             raise Undecided
         if isinstance(symbol, Value) and isinstance(symbol.type, Union):
             if symbol not in self._narrowed:
@@ -206,17 +196,17 @@ class Context:
 
     def constant(self, symbol: Symbol, role: str) -> Any:
         """The value of something that must be known while compiling, such as an axis."""
-        if isinstance(symbol, Built) and not is_static(symbol):
+        if isinstance(symbol, Built) and not symbols.is_static(symbol):
             return symbol.maker(*(self.constant(part, role) for part in symbol.parts))
         if isinstance(symbol, Value):
             symbol = self.loader.pin(symbol) or self.member(symbol)
-        if not is_static(symbol):
+        if not symbols.is_static(symbol):
             raise Unsupported(
                 f"{role} is {describe(symbol)}, known only at run time",
                 Remedy.CONSTANT,
                 remedy_for(symbol),
             )
-        return static_value(symbol)
+        return symbols.static_value(symbol)
 
     def box(self, symbol: Symbol) -> Value:
         """The Python object, to be stored in another while the plan runs."""
@@ -304,17 +294,17 @@ class Context:
         is_member = ir.equal(ir.emit(objects.TAG, [union], INT), tag)
         return self.flow.branch(is_member, narrowed, lambda: self._switch(union, body, tag + 1))
 
-    def for_each_member(self, symbols: Symbols, body: Callable[[], Symbols]) -> Symbols:
-        """Specialise `body` for each way that the unions among `symbols` can turn out."""
-        for symbol in symbols:
+    def for_each_member(self, subjects: Symbols, body: Callable[[], Symbols]) -> Symbols:
+        """Specialise `body` for each way that the unions among `subjects` can turn out."""
+        for symbol in subjects:
             is_union = isinstance(symbol, Value) and isinstance(symbol.type, Union)
             if isinstance(symbol, Value) and is_union and symbol not in self._narrowed:
-                return self._switch(symbol, lambda: self.for_each_member(symbols, body))
+                return self._switch(symbol, lambda: self.for_each_member(subjects, body))
         return body()
 
     def decide(self, subject: Symbol, test: Callable[[], Symbol]) -> Condition:
         """A test of `subject`, split by itself so that the code it controls is not copied."""
-        if isinstance(subject, Value) and is_dynamic(subject):
+        if isinstance(subject, Value) and symbols.is_dynamic(subject):
             return subject
         return as_condition(self.for_each_member([subject], lambda: [test()])[0])
 

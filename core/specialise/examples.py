@@ -10,18 +10,10 @@ from numpy.lib.stride_tricks import as_strided
 
 from recursive.annotations.types import Array, Scalar
 from recursive.core.ir import Value
-from recursive.core.specialise import sequences
+from recursive.core.specialise import sequences, symbols
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import (
-    Known,
-    Record,
-    Symbol,
-    class_of,
-    describe,
-    is_tuple,
-    remedy_for,
-)
+from recursive.core.specialise.symbols import Known, Record, Symbol, class_of, describe, is_tuple
 from recursive.core.support.remedies import Remedy
 
 
@@ -59,5 +51,5 @@ def example_of(cx: Context, symbol: Symbol) -> Any:
     raise Unsupported(
         f"what this {describe(symbol)} holds is known only at run time",
         Remedy.CONSTANT,
-        remedy_for(symbol),
+        symbols.remedy_for(symbol),
     )

@@ -16,18 +16,12 @@ from recursive.annotations.types import DYNAMIC, INT, Singleton, Type
 from recursive.core.ir import Attributes, Block, Graph, Node, Op, Span, Value
 from recursive.core.ops import checks, control
 from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder
 from recursive.core.specialise.heap import Field, Heap, Item, State, had_field
 from recursive.core.specialise.outcomes import PathEnded
 from recursive.core.specialise.patterns import Hole, Mismatch, fill, generalise, holes
-from recursive.core.specialise.symbols import (
-    Built,
-    Known,
-    Record,
-    Symbol,
-    runtime_type,
-    scalar_type,
-)
+from recursive.core.specialise.symbols import Built, Known, Record, Symbol, scalar_type
 from recursive.core.support.errors import CallSite
 from recursive.core.support.remedies import Remedy
 
@@ -201,7 +195,7 @@ class ControlFlow:
         fresh = {record for record in self._heap.state if record.cls is Variables} - self._carried
         self._carried |= fresh
         return {
-            slot: Hole(runtime_type(symbol))
+            slot: Hole(symbols.runtime_type(symbol))
             for slot, symbol in pattern.items()
             if isinstance(slot, tuple) and slot[0] in fresh and slot[1] is not _EXISTS
             if isinstance(symbol, Value) or scalar_type(symbol)
@@ -334,9 +328,9 @@ _EXISTS, _PRESENT = "<exists>", Known(True)
 """A slot that every object has, so that one with no fields survives a merge."""
 
 
-def holes_in(pattern: Pattern, symbols: Pattern | None = None) -> Iterator[tuple[Type, Symbol]]:
+def holes_in(pattern: Pattern, actual: Pattern | None = None) -> Iterator[tuple[Type, Symbol]]:
     for slot, inner in pattern.items():
-        yield from holes(inner, (symbols or pattern)[slot])
+        yield from holes(inner, (actual or pattern)[slot])
 
 
 def _added_in_another_order(state: State, other: State) -> Iterator[Slot]:

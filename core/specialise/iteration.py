@@ -19,7 +19,7 @@ from recursive.core.analysis import queries
 from recursive.core.ir import Node, Value
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import checks, control
-from recursive.core.specialise import attributes, calls, dicts, sequences
+from recursive.core.specialise import attributes, calls, dicts, sequences, symbols
 from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context, RolledLoop
@@ -28,23 +28,7 @@ from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.loading import contents
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import MAX_UNROLLED, as_index
-from recursive.core.specialise.symbols import (
-    DICT_VIEWS,
-    Built,
-    Known,
-    Record,
-    Symbol,
-    array_type,
-    class_of,
-    describe,
-    is_array,
-    is_atom,
-    is_built,
-    is_tuple,
-    no_native_form,
-    remedy_for,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import Built, Known, Record, Symbol, array_type, is_built
 from recursive.core.support.remedies import Remedy
 
 ALWAYS_UNROLLED = 4
@@ -92,7 +76,7 @@ def _dicts_under(sources: Iterable[Symbol]) -> Iterator[Record]:
     for source in sources:
         if isinstance(source, Record) and dicts.is_dict(source):
             yield source
-        elif is_built(source, iter, enumerate, zip, StrictZip(), map, *DICT_VIEWS):
+        elif is_built(source, iter, enumerate, zip, StrictZip(), map, *symbols.DICT_VIEWS):
             yield from _dicts_under(source.parts)
 
 
@@ -118,16 +102,16 @@ def source_of(cx: Context, iterable: Symbol) -> Symbol:
             iterator = cx.member(calls.call(cx, method, []))
         if not is_iterator(cx, iterator):
             raise Unsupported(
-                f"iterating with {describe(iterator)} has no native form",
+                f"iterating with {symbols.describe(iterator)} has no native form",
                 Remedy.CONSUME,
-                remedy_for(iterator),
+                symbols.remedy_for(iterator),
             )
         return source_of(cx, iterator)
-    if is_array(iterable):
+    if symbols.is_array(iterable):
         cx.ir.guard(array_type(iterable).rank > 0)
-    if not callable(class_member(class_of(iterable), "__iter__")):
-        cx.ir.guard(not is_atom(iterable))
-        raise no_native_form("iterating over", iterable)
+    if not callable(class_member(symbols.class_of(iterable), "__iter__")):
+        cx.ir.guard(not symbols.is_atom(iterable))
+        raise symbols.no_native_form("iterating over", iterable)
     return iterable
 
 
@@ -295,7 +279,7 @@ def _push(cx: Context, source: Symbol, consume: Callable[[Symbol], None]) -> Non
         def numbered(item: Symbol) -> None:
             (number,) = counter.get()
             counter.set(as_symbol(cx.ir.checked("add", as_index(cx, number), 1)))
-            consume(tuple_of([number, item]))
+            consume(symbols.tuple_of([number, item]))
 
         _push(cx, source.parts[0], numbered)
     else:
@@ -304,7 +288,7 @@ def _push(cx: Context, source: Symbol, consume: Callable[[Symbol], None]) -> Non
 
 def _traverse(cx: Context, source: Symbol) -> Traversal:
     ir = cx.ir
-    if is_array(source):
+    if symbols.is_array(source):
         ir.guard(array_type(source).rank > 0)
         rows = ir.sizes(source)[0]
         return Traversal(lambda: rows, lambda i: cx.rules.row(cx, source, i), is_fixed=True)
@@ -320,7 +304,7 @@ def _traverse(cx: Context, source: Symbol) -> Traversal:
         inner, first = _traverse(cx, source.parts[0]), as_index(cx, source.parts[1])
         return Traversal(
             inner.length,
-            lambda i: tuple_of([as_symbol(ir.checked("add", i, first)), inner.item(i)]),
+            lambda i: symbols.tuple_of([as_symbol(ir.checked("add", i, first)), inner.item(i)]),
             inner.unroll,
             inner.is_fixed,
         )
@@ -329,18 +313,18 @@ def _traverse(cx: Context, source: Symbol) -> Traversal:
         combine = ir.minimum if source.maker is zip else functools.partial(_same_length, cx)
         return Traversal(
             lambda: functools.reduce(combine, [column.length() for column in columns]),
-            lambda i: tuple_of([column.item(i) for column in columns]),
+            lambda i: symbols.tuple_of([column.item(i) for column in columns]),
             any(column.unroll for column in columns),
             all(column.is_fixed for column in columns),
         )
     if is_built(source, reversed):
         return _backwards(cx, source.parts[0])
-    if is_built(source, *DICT_VIEWS):
+    if is_built(source, *symbols.DICT_VIEWS):
         return _over_dict(cx, source.parts[0], source.maker.__name__)
     if isinstance(source, Known) and isinstance(text := source.value, str):
         if len(text) > 4 * MAX_UNROLLED:
             raise Unsupported(f"{len(text)} characters are too many to unroll", Remedy.ARRAY)
-        return _traverse(cx, tuple_of(map(Known, text)))
+        return _traverse(cx, symbols.tuple_of(map(Known, text)))
     if _pushes(source):
         raise Unsupported(
             "a generator is native only where a loop uses it directly", Remedy.CONSUME
@@ -350,7 +334,7 @@ def _traverse(cx: Context, source: Symbol) -> Traversal:
     if sequences.is_deque(source) or sequences.is_sequence(source):
         length_of = functools.partial(sequences.length, cx, source)
         return Traversal(length_of, functools.partial(_item, cx, source), _unrolls(cx, source))
-    raise no_native_form("iterating over", source)
+    raise symbols.no_native_form("iterating over", source)
 
 
 def _item(cx: Context, sequence: Symbol, position: Size) -> Symbol:
@@ -378,7 +362,7 @@ def range_length(cx: Context, start: Size, stop: Size, step: Size) -> Size:
 
 
 def _backwards(cx: Context, source: Symbol) -> Traversal:
-    if isinstance(source, Value) and class_of(source) is list:
+    if isinstance(source, Value) and symbols.class_of(source) is list:
         raise Unsupported(
             "`reversed` of a list that changes has no native form", Remedy.PREALLOCATE
         )
@@ -400,11 +384,11 @@ def _over_dict(cx: Context, mapping: Symbol, view: str) -> Traversal:
         return len(keys)
 
     def item(position: Size) -> Symbol:
-        key = sequences.item(cx, tuple_of(keys), position)
+        key = sequences.item(cx, symbols.tuple_of(keys), position)
         if view == "keys":
             return key
         value = dicts.lookup(cx, mapping, key)
-        return value if view == "values" else tuple_of([key, value])
+        return value if view == "values" else symbols.tuple_of([key, value])
 
     return Traversal(length, item, unroll=True)
 
@@ -413,7 +397,7 @@ def _unrolls(cx: Context, sequence: Symbol) -> bool:
     """Equal items make a loop, unless they are few."""
     if isinstance(sequence, Value) or sequences.is_uniform(cx, sequence):
         return False
-    if is_tuple(sequence) or not (found := sequences.window(cx, sequence)):
+    if symbols.is_tuple(sequence) or not (found := sequences.window(cx, sequence)):
         return True
     record, positions = found
     if len(positions) <= (UNROLLED_IN_A_LOOP if cx.rolled else ALWAYS_UNROLLED):

@@ -28,19 +28,11 @@ from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import all_members
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import TypedBuilder
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.speculation import Profile, Speculation
-from recursive.core.specialise.symbols import (
-    DICTS,
-    Built,
-    Known,
-    Partial,
-    Record,
-    Symbol,
-    same_constant,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import DICTS, Built, Known, Partial, Record, Symbol, tuple_of
 from recursive.core.support.reachable import depth_first
 from recursive.core.support.remedies import Remedy
 from recursive.core.support.sealed import is_sealed
@@ -177,11 +169,11 @@ class Loader:
         pointer = self._unbox(pointer, Instance(cls))
         if depth < MAX_DEPTH and (parts := self._take_apart(pointer, [example])):
             maker, loaded = parts
-            symbols = [
+            items = [
                 self.adopt(part, value, (path, position), trust, depth + 1)
                 for position, (part, (value,)) in enumerate(loaded)
             ]
-            return Built(maker, tuple(symbols), pointer)
+            return Built(maker, tuple(items), pointer)
         if not self._can_track(example, path):
             self.examples[pointer], self.sources[pointer] = [example], path
             return pointer
@@ -237,7 +229,7 @@ class Loader:
             first = examples[0]
             may_fold = _is_immutable(first) and not isinstance(first, float | np.floating)
             may_fold &= trusted or type(first) is not int
-            if may_fold and all(same_constant(first, other) for other in examples):
+            if may_fold and all(symbols.same_constant(first, other) for other in examples):
                 return self._expect(pointer, first)
         plain = examples
         if self.sees_through_marks and any(isinstance(it, Marked) for it in examples):
@@ -255,8 +247,8 @@ class Loader:
         is_uniform = not stored and isinstance(joined, Instance)
         if is_uniform and (parts := self._take_apart(value, examples)):
             maker, loaded = parts
-            symbols = [self.load(*part, (source, i)) for i, part in enumerate(loaded)]
-            return Built(maker, tuple(symbols))
+            items = [self.load(*part, (source, i)) for i, part in enumerate(loaded)]
+            return Built(maker, tuple(items))
         self.examples[value], self.sources[value] = examples, (source, "items")
         return Known(joined.value) if isinstance(joined, Singleton) else value
 

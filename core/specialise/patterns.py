@@ -13,17 +13,9 @@ from dataclasses import dataclass
 from recursive.annotations.join import join
 from recursive.annotations.types import DYNAMIC, Type
 from recursive.core.ir import Value
+from recursive.core.specialise import symbols
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.symbols import (
-    Built,
-    Items,
-    Known,
-    Record,
-    Symbol,
-    is_dynamic,
-    runtime_type,
-    same_constant,
-)
+from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, runtime_type
 from recursive.core.support.remedies import Remedy
 
 
@@ -54,11 +46,11 @@ def generalise(pattern: Symbol, symbol: Symbol) -> Symbol:
     if pattern is symbol:
         return pattern
     match pattern, symbol:
-        case Known(value=a), Known(value=b) if same_constant(a, b):
+        case Known(value=a), Known(value=b) if symbols.same_constant(a, b):
             return pattern
         case Built() as a, Built() as b if a.maker == b.maker and len(a.parts) == len(b.parts):
             return a.with_parts(map(generalise, a.parts, b.parts))
-    if is_dynamic(pattern) or is_dynamic(symbol):
+    if symbols.is_dynamic(pattern) or symbols.is_dynamic(symbol):
         joined: Type = DYNAMIC
     else:
         try:

@@ -18,27 +18,13 @@ from recursive.annotations.types import DYNAMIC, INT, Instance
 from recursive.annotations.values import INT_RANGE
 from recursive.core.ir import Value
 from recursive.core.ops import checks, objects, python
+from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.heap import CONTENTS, Item, check_replaceable
 from recursive.core.specialise.loading import contents, is_plain_tuple
 from recursive.core.specialise.outcomes import Restart, Unsupported
-from recursive.core.specialise.symbols import (
-    Built,
-    Items,
-    Known,
-    Record,
-    Symbol,
-    class_of,
-    describe,
-    is_built,
-    is_tuple,
-    lift,
-    no_native_form,
-    runtime_type,
-    scalar_type,
-    static_value,
-)
+from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, class_of, lift
 from recursive.core.support.reachable import reachable
 from recursive.core.support.remedies import Remedy
 
@@ -100,11 +86,11 @@ def repeated(cx: Context, value: Symbol, count: Size) -> Symbol:
 
 
 def _repetition(cx: Context, sequence: Symbol) -> tuple[Symbol, Size] | None:
-    if not is_built(contents := _unwrap(cx, sequence), operator.mul):
+    if not symbols.is_built(contents := _unwrap(cx, sequence), operator.mul):
         return None
     single, count = contents.parts
     assert isinstance(single, Built)
-    return single.parts[0], count if isinstance(count, Value) else static_value(count)
+    return single.parts[0], count if isinstance(count, Value) else symbols.static_value(count)
 
 
 def is_uniform(cx: Context, sequence: Symbol) -> bool:
@@ -119,9 +105,11 @@ def _unwrap(cx: Context, sequence: Symbol) -> Symbol:
 def window(cx: Context, sequence: Symbol) -> tuple[Record, range] | None:
     """For a list from outside or a slice of one: that list, and the positions in it."""
     contents = _unwrap(cx, sequence)
-    whole, part = contents.parts if is_built(contents, operator.getitem) else (contents, _ALL)
+    whole, part = (
+        contents.parts if symbols.is_built(contents, operator.getitem) else (contents, _ALL)
+    )
     if isinstance(whole, Record):
-        return whole, range(cx.heap.length(whole))[static_value(part)]
+        return whole, range(cx.heap.length(whole))[symbols.static_value(part)]
     return None
 
 
@@ -133,7 +121,7 @@ def length(cx: Context, sequence: Symbol) -> Size:
     sequence = _unwrap(cx, sequence)
     if isinstance(sequence, Value):
         return cx.ir.emit(objects.LENGTH, [sequence], INT)
-    assert is_tuple(sequence)
+    assert symbols.is_tuple(sequence)
     return len(sequence.parts)
 
 
@@ -182,16 +170,17 @@ def _select(cx: Context, parts: Sequence[Symbol], index: Size, first: int) -> Sy
 
 def items(cx: Context, sequence: Symbol) -> Sequence[Symbol]:
     """All the items, of a sequence whose length is known."""
-    if is_tuple(unwrapped := _unwrap(cx, sequence)):
+    if symbols.is_tuple(unwrapped := _unwrap(cx, sequence)):
         return unwrapped.parts
     count = length(cx, sequence)
     if not isinstance(count, int):
         raise Unsupported(
-            f"the length of this {describe(sequence)} is known only at run time", Remedy.PREALLOCATE
+            f"the length of this {symbols.describe(sequence)} is known only at run time",
+            Remedy.PREALLOCATE,
         )
     if count > 4 * MAX_UNROLLED:
         raise Unsupported(
-            f"a {describe(sequence)} of {count} items is too long to unroll", Remedy.ARRAY
+            f"a {symbols.describe(sequence)} of {count} items is too long to unroll", Remedy.ARRAY
         )
     return [item(cx, sequence, i) for i in range(count)]
 
@@ -291,7 +280,7 @@ def _box_item(cx: Context, source: Hashable, value: Symbol) -> Value:
 
 
 def note_stored(cx: Context, key: Hashable, value: Symbol) -> None:
-    type = Instance(class_of(value)) if isinstance(value, Built) else runtime_type(value)
+    type = Instance(class_of(value)) if isinstance(value, Built) else symbols.runtime_type(value)
     cx.speculation.learn_stored(key, type)
 
 
@@ -310,9 +299,9 @@ def unroll_loop_behind(cx: Context, value: Value, limit: int = MAX_UNROLLED) -> 
 
 def as_index(cx: Context, symbol: Symbol) -> Size:
     """`operator.index`"""
-    type = scalar_type(symbol := cx.member(symbol))
+    type = symbols.scalar_type(symbol := cx.member(symbol))
     if not type or not (type.dtype.kind in "iu" or type.cls is bool):
-        raise no_native_form(symbol, "as an index or size")
+        raise symbols.no_native_form(symbol, "as an index or size")
     if isinstance(symbol, Known):
         cx.ir.guard(int(symbol.value) in INT_RANGE)
         return int(symbol.value)

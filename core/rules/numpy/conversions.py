@@ -19,33 +19,10 @@ from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, 
 from recursive.core.rules.numpy import indexing, operands, ufuncs, views
 from recursive.core.rules.numpy.creation import int_range, order_like
 from recursive.core.rules.numpy.notation import Term, call
-from recursive.core.rules.numpy.operands import (
-    as_array,
-    as_dtype,
-    as_operand,
-    cast,
-    cast_for_storing,
-    copy,
-    dtype_of,
-    empty,
-    machine_dtype,
-    order_of,
-    sizes_of,
-    type_of_operand,
-)
-from recursive.core.specialise import iteration, sequences
+from recursive.core.rules.numpy.operands import as_array, as_operand, cast, copy, dtype_of, sizes_of
+from recursive.core.specialise import iteration, sequences, symbols
 from recursive.core.specialise.loading import Trust
-from recursive.core.specialise.symbols import (
-    FALSE,
-    NONE,
-    TRUE,
-    ZERO,
-    Known,
-    array_type,
-    is_array,
-    is_built,
-    scalar_type,
-)
+from recursive.core.specialise.symbols import FALSE, NONE, TRUE, ZERO, Known, array_type, is_array
 from recursive.core.support.remedies import Remedy
 
 
@@ -56,7 +33,7 @@ def _copy_method(cx: Context, a: Value, /, order: Any = "C") -> Symbol:
 
 @rule(np.ndarray.astype)
 def _astype(cx: Context, a: Symbol, /, dtype: Symbol, *, copy: bool = True) -> Symbol:
-    wanted = as_dtype(cx, dtype, float)
+    wanted = operands.as_dtype(cx, dtype, float)
     if not is_array(a):
         return cast(cx, a, wanted)
     return _array(cx, a, Known(wanted), copy=copy or None)
@@ -103,7 +80,7 @@ def _array(
     ndmin: int = 0,
 ) -> Symbol:
     """`subok` makes no difference, since no subclass gets this far."""
-    wanted = None if is_default(dtype) else as_dtype(cx, dtype)
+    wanted = None if is_default(dtype) else operands.as_dtype(cx, dtype)
     if copy not in (True, None):
         raise Unsupported("`copy=False` has no native form")
     if order not in ("K", None):
@@ -111,7 +88,7 @@ def _array(
         return _in_named_order(cx, plain, order, may_stay=copy is None)
     if sequences.is_deque(object):
         result = _from_list_in_memory(cx, sequences.deque_as_list(cx, object), wanted)
-    elif is_built(object, range):
+    elif symbols.is_built(object, range):
         result = as_array(cx, int_range(cx, *object.parts, dtype=dtype))
         cx.ir.guard(cx.ir.less(0, cx.ir.sizes(result)[0]))  # else it is of floats
     elif not is_array(object):
@@ -119,7 +96,7 @@ def _array(
     elif copy is None and (wanted is None or wanted == dtype_of(object)):
         result = object
     else:
-        result = operands.copy(cx, object, wanted, order_of(np.array, object))
+        result = operands.copy(cx, object, wanted, operands.order_of(np.array, object))
     return views.with_rank(cx, result, ndmin)
 
 
@@ -138,8 +115,10 @@ def _from_nested(cx: Context, nested: Symbol, dtype: DType | None) -> Value:
     leaves: dict[tuple[int, ...], Symbol] = {}
     sizes = _collect(cx, nested, (), leaves, dtype)
     if dtype is None:
-        dtype = machine_dtype(np.result_type(*map(dtype_of, leaves.values())) if leaves else float)
-    result = empty(cx, sizes, dtype)
+        dtype = operands.machine_dtype(
+            np.result_type(*map(dtype_of, leaves.values())) if leaves else float
+        )
+    result = operands.empty(cx, sizes, dtype)
     for position, leaf in leaves.items():
         _put(cx, result, position, leaf)
     return result
@@ -151,7 +130,7 @@ def _is_long(cx: Context, nested: Symbol) -> bool:
 
 
 def _put(cx: Context, array: Value, position: Sequence[Size], leaf: Symbol) -> None:
-    value = cast_for_storing(cx, as_operand(cx, leaf), array_type(array).dtype)
+    value = operands.cast_for_storing(cx, as_operand(cx, leaf), array_type(array).dtype)
     indexing.write(cx, array, 0, position, value)
 
 
@@ -166,7 +145,7 @@ def _collect(
     if isinstance(nested := cx.member(nested), Value) and sequences.is_sequence(nested):
         nested = _from_list_in_memory(cx, nested, dtype)
     if not sequences.is_sequence(nested):
-        type_of_operand(nested)
+        operands.type_of_operand(nested)
         leaves[position] = nested
         return sizes_of(cx, nested)
     items = sequences.items(cx, nested)
@@ -189,7 +168,7 @@ def _from_list_in_memory(cx: Context, items: Symbol, dtype: DType | None) -> Val
     def hollow() -> Sequence[Symbol]:
         wanted = np.dtype(dtype)
         cx.ir.guard(all(dtype_of(x) == wanted and len(sizes_of(cx, x)) == 1 for x in found))
-        return [empty(cx, [0], wanted)]
+        return [operands.empty(cx, [0], wanted)]
 
     (array,) = cx.flow.branch(cx.ir.less(0, sequences.length(cx, items)), full, hollow)
     return cx.ir.value(array)
@@ -199,7 +178,9 @@ def _from_full_list(cx: Context, items: Symbol, dtype: DType | None) -> Value:
     ir, length = cx.ir, sequences.length(cx, items)
     ir.guard(ir.less(0, length))
     first = sequences.item(cx, items, ir.value(ZERO))
-    types: Sequence[Any] = members(first.type) if isinstance(first, Value) else [scalar_type(first)]
+    types: Sequence[Any] = (
+        members(first.type) if isinstance(first, Value) else [symbols.scalar_type(first)]
+    )
     if not all(isinstance(type, Scalar) for type in types) and not is_array(first):
         raise WrongForm("only a list of numbers or of like arrays becomes an array natively")
     if dtype is None and len({type.dtype for type in types}) > 1:
@@ -209,7 +190,7 @@ def _from_full_list(cx: Context, items: Symbol, dtype: DType | None) -> Value:
     inner, is_uniform = sizes_of(cx, first), len(types) == 1 and dtype is None
     if is_uniform and isinstance(items, Value) and cx.target.takes(tensors.JOIN_ITEMS):
         return ir.new_array(tensors.JOIN_ITEMS, [items], types[0].dtype, [length, *inner], axis=0)
-    result = empty(cx, [length, *inner], types[0].dtype if dtype is None else dtype)
+    result = operands.empty(cx, [length, *inner], types[0].dtype if dtype is None else dtype)
 
     def put(index: Size) -> None:
         item = sequences.item(cx, items, index)
@@ -229,15 +210,15 @@ def _from_full_list(cx: Context, items: Symbol, dtype: DType | None) -> Value:
 def _scalar(cls: type, cx: Context, value: Symbol, /) -> Symbol:
     if is_array(value) and array_type(value).rank:
         return _array(cx, value, Known(cls), copy=None)
-    return cast_for_storing(cx, as_operand(cx, value), np.dtype(cls))
+    return operands.cast_for_storing(cx, as_operand(cx, value), np.dtype(cls))
 
 
 @rule(np.copyto)
 def _copyto(cx: Context, dst: Symbol, src: Symbol) -> None:
     cx.ir.guard(is_array(dst))
     target, value = as_array(cx, dst), as_operand(cx, src)
-    if scalar_type(value) in (INT, FLOAT):
-        example = 0 if scalar_type(value) == INT else 0.0
+    if symbols.scalar_type(value) in (INT, FLOAT):
+        example = 0 if symbols.scalar_type(value) == INT else 0.0
         cx.ir.guard(bool(np.result_type(dtype_of(target), example) == dtype_of(target)))
         indexing.fill(cx, target, value)
     elif is_array(value) and array_type(value).rank > array_type(target).rank:
@@ -267,7 +248,7 @@ def _is_real(answer: Symbol, cx: Context, x: Symbol) -> Symbol:
 @rule(np.result_type)
 def _result_type(cx: Context, *given: Symbol) -> Symbol:
     def example(x: Symbol) -> object:
-        if type := scalar_type(x):
+        if type := symbols.scalar_type(x):
             return type.cls(0)
         return dtype_of(x) if is_array(x) else cx.constant(x, "the dtype")
 
@@ -277,7 +258,7 @@ def _result_type(cx: Context, *given: Symbol) -> Symbol:
 
 @rule(np.generic.copy, np.generic.conj, np.generic.conjugate, np.generic.squeeze, np.generic.T)
 def _itself(cx: Context, number: Symbol, /) -> Symbol:
-    type = type_of_operand(number)
+    type = operands.type_of_operand(number)
     if not isinstance(type, Scalar) or type.is_python or type.dtype.kind == "b":
         raise Unsupported(f"this method of `{type}` has no native form")
     return number

@@ -11,34 +11,13 @@ from recursive.annotations.types import FLOAT, INT, DType, Scalar
 from recursive.core.ir import Value
 from recursive.core.ops import tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
-from recursive.core.rules.numpy import indexing, views
+from recursive.core.rules.numpy import indexing, operands, views
 from recursive.core.rules.numpy.notation import Term, call, loop
-from recursive.core.rules.numpy.operands import (
-    EXACT_IN_FLOAT,
-    as_array,
-    as_dtype,
-    as_operand,
-    as_sizes,
-    cast,
-    copy,
-    dtype_of,
-    empty,
-    named_order,
-    order_of,
-)
-from recursive.core.specialise import iteration
+from recursive.core.rules.numpy.operands import as_dtype, as_operand, as_sizes, cast, copy, dtype_of
+from recursive.core.specialise import iteration, symbols
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    NONE,
-    ONE,
-    ZERO,
-    Known,
-    array_type,
-    is_array,
-    scalar_type,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import NONE, ONE, ZERO, Known, array_type, scalar_type
 
 _LARGEST_ARRAY = 2**32
 """In elements. A larger request may fail, and must then do so in the base tier."""
@@ -54,7 +33,7 @@ def allocate(cx: Context, sizes: Sequence[Size], dtype: DType, order: Any = "C")
         ir.guard(ir.at_most(0, size))
         total = ir.checked("mul", total, ir.maximum(size, 1))
     ir.guard(ir.at_most(total, _LARGEST_ARRAY))
-    return empty(cx, sizes, dtype, named_order(order, len(sizes)))
+    return operands.empty(cx, sizes, dtype, operands.named_order(order, len(sizes)))
 
 
 def _filled(cx: Context, array: Value, value: Symbol) -> Value:
@@ -74,16 +53,16 @@ def _new(fill: Symbol, cx: Context, shape: Symbol, dtype: Symbol = NONE, order: 
 
 def order_like(model: Value, order: object) -> Sequence[int] | None:
     if order in ("K", None):
-        return order_of(np.empty_like, model)
-    return named_order(order, array_type(model).rank)
+        return operands.order_of(np.empty_like, model)
+    return operands.named_order(order, array_type(model).rank)
 
 
-@rule({np.empty_like: NONE}, {np.zeros_like: ZERO, np.ones_like: ONE})
+@rule({np.empty_like: NONE}, {np.zeros_like: ZERO}, {np.ones_like: ONE})
 def _new_like(
     fill: Symbol, cx: Context, a: Value, /, dtype: Symbol = NONE, order: Any = "K"
 ) -> Value:
     element = as_dtype(cx, dtype, dtype_of(a))
-    return _filled(cx, empty(cx, cx.ir.sizes(a), element, order_like(a, order)), fill)
+    return _filled(cx, operands.empty(cx, cx.ir.sizes(a), element, order_like(a, order)), fill)
 
 
 @rule(np.full)
@@ -101,7 +80,7 @@ def _full_like(cx: Context, a: Value, fill_value: Symbol, dtype: Symbol = NONE) 
 
 @rule(np.ndarray.fill)
 def _fill_method(cx: Context, a: Value, value: Symbol, /) -> None:
-    cx.ir.guard(not is_array(value := as_operand(cx, value)))
+    cx.ir.guard(not symbols.is_array(value := as_operand(cx, value)))
     indexing.fill(cx, a, value)
 
 
@@ -191,11 +170,11 @@ def _float_range(cx: Context, start: Symbol, stop: Symbol, step: Symbol, dtype: 
     if as_dtype(cx, dtype, float) != np.float64:
         raise WrongForm("a range with float bounds is native in float64")
     for bound in (first, end, stride):
-        (abs(bound) < EXACT_IN_FLOAT).guard()
+        (abs(bound) < operands.EXACT_IN_FLOAT).guard()
     steps = (end - first) / stride
     (steps.differs(0) | end.equals(first)).guard()
     whole = steps.apply(np.ceil)
-    (abs(whole) < EXACT_IN_FLOAT).guard()
+    (abs(whole) < operands.EXACT_IN_FLOAT).guard()
     length = cx.ir.maximum(whole.astype(np.int64).index, 0)
     result = Term(cx, allocate(cx, [length], np.dtype(np.float64)))
     second = first + stride
@@ -209,7 +188,7 @@ def _float_range(cx: Context, start: Symbol, stop: Symbol, step: Symbol, dtype: 
 
 @rule(np.meshgrid)
 def _meshgrid(cx: Context, *xi: Symbol, indexing: Any = "xy") -> Symbol:
-    vectors, axes = [as_array(cx, x) for x in xi], list(range(len(xi)))
+    vectors, axes = [operands.as_array(cx, x) for x in xi], list(range(len(xi)))
     cx.ir.guard(indexing in ("xy", "ij"))
     if len(xi) < 2 or any(array_type(vector).rank != 1 for vector in vectors):
         raise WrongForm("`meshgrid` is native for two or more vectors")
@@ -217,6 +196,6 @@ def _meshgrid(cx: Context, *xi: Symbol, indexing: Any = "xy") -> Symbol:
         axes[:2] = 1, 0
     sizes = [cx.ir.sizes(vectors[k])[0] for k in axes]
     sources = [[(0,) if axis == k else () for axis in axes] for k in range(len(xi))]
-    return tuple_of(
+    return symbols.tuple_of(
         copy(cx, views.remap(cx, *pair, sizes)) for pair in zip(vectors, sources, strict=True)
     )

@@ -21,20 +21,9 @@ from recursive.core.rules.numpy.notation import Term, array_term, call, loop, ne
 from recursive.core.rules.numpy.operands import as_dtype, as_flag, as_sizes, broadcast
 from recursive.core.rules.numpy.sorting import bisect
 from recursive.core.rules.registry import check_arguments
+from recursive.core.specialise import symbols
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    FALSE,
-    NONE,
-    ONE,
-    TRUE,
-    ZERO,
-    array_type,
-    class_of,
-    is_array,
-    no_native_form,
-    scalar_type,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import FALSE, NONE, ONE, TRUE, ZERO, array_type, is_array
 
 _SUM_TOLERANCE = {np.dtype(name): 0.99 * float(np.finfo(name).eps) ** 0.5 for name in "fd"}
 """How far probabilities may be from adding up to 1: a little less than NumPy allows."""
@@ -42,8 +31,8 @@ _SUM_TOLERANCE = {np.dtype(name): 0.99 * float(np.finfo(name).eps) ** 0.5 for na
 
 class Stream:
     def __init__(self, cx: Context, generator: Symbol, owner: type) -> None:
-        if class_of(generator) is not owner or not stream_layout(owner):
-            raise no_native_form("drawing from", generator)
+        if symbols.class_of(generator) is not owner or not stream_layout(owner):
+            raise symbols.no_native_form("drawing from", generator)
         self.cx, self.is_legacy = cx, owner is RandomState
         self._generator = cx.ir.value(generator)
 
@@ -126,7 +115,7 @@ def _standard(kind: str, stream: Stream, size: Symbol = NONE, dtype: Symbol = NO
 
 
 def _of_sizes(kind: str, stream: Stream, *sizes: Symbol) -> Symbol:
-    return _standard(kind, stream, tuple_of(sizes) if sizes else NONE)
+    return _standard(kind, stream, symbols.tuple_of(sizes) if sizes else NONE)
 
 
 draws("random")(functools.partial(_standard, "uniform"))
@@ -206,7 +195,7 @@ def _population(cx: Context, x: Symbol) -> Term:
     array = array_term(cx, x)
     type = array_type(array.value)
     if not type.rank or (type.rank > 1 and not type.layout.is_c_contiguous(type.shape)):
-        raise no_native_form("drawing from", array.value)
+        raise symbols.no_native_form("drawing from", array.value)
     return array
 
 
@@ -214,7 +203,7 @@ def _population(cx: Context, x: Symbol) -> Term:
 def _shuffle(stream: Stream, x: Symbol) -> None:
     cx = stream.cx
     if not is_array(x):
-        raise no_native_form("shuffling", x)
+        raise symbols.no_native_form("shuffling", x)
     array = _population(cx, x)
     if len(array.sizes) == 1:
         stream.shuffle(array)
@@ -225,7 +214,7 @@ def _shuffle(stream: Stream, x: Symbol) -> None:
 
 @draws("permutation")
 def _permutation(stream: Stream, x: Symbol) -> Symbol:
-    if scalar_type(x) in (INT, Scalar(np.int64)):
+    if symbols.scalar_type(x) in (INT, Scalar(np.int64)):
         return stream.permutation(as_index(stream.cx, x)).symbol
     array = _population(stream.cx, x)
     return _rows(stream.cx, array, stream.permutation(array.sizes[0]))
@@ -236,7 +225,9 @@ def _choice(
     stream: Stream, a: Symbol, size: Symbol = NONE, replace: Symbol = TRUE, p: Symbol = NONE
 ) -> Symbol:
     cx, ir = stream.cx, stream.cx.ir
-    array = None if scalar_type(a) and scalar_type(a) != BOOL else _population(cx, a)
+    array = (
+        None if symbols.scalar_type(a) and symbols.scalar_type(a) != BOOL else _population(cx, a)
+    )
     length = as_index(cx, a) if array is None else array.sizes[0]
     ir.guard(ir.less(0, length))
     if (array is not None and len(array.sizes) > 1) or not (is_default(size) or as_sizes(cx, size)):

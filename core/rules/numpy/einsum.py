@@ -20,20 +20,8 @@ from recursive.annotations.types import Array
 from recursive.core.ir import Value
 from recursive.core.ops.reductions import SUM
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, rule
-from recursive.core.rules.numpy import indexing, matrices, ufuncs, views
-from recursive.core.rules.numpy.operands import (
-    as_array,
-    as_axis,
-    as_operand,
-    as_sizes,
-    broadcast,
-    cast,
-    copy,
-    dtype_of,
-    full_order,
-    in_order,
-    memory_order,
-)
+from recursive.core.rules.numpy import indexing, matrices, operands, ufuncs, views
+from recursive.core.rules.numpy.operands import as_array, as_operand, cast, copy, dtype_of, in_order
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.examples import probe
@@ -63,11 +51,11 @@ class _Contraction:
     def __init__(self, cx: Context, sizes: Mapping[Label, Size], output: Labels) -> None:
         self._cx, self._sizes, self._output = cx, sizes, output
 
-    def run(self, operands: Sequence[tuple[Value, Labels]]) -> _Tensor:
-        dtype = np.result_type(*(dtype_of(array) for array, _ in operands))
+    def run(self, labelled: Sequence[tuple[Value, Labels]]) -> _Tensor:
+        dtype = np.result_type(*(dtype_of(array) for array, _ in labelled))
         if dtype.kind == "b":
             raise Unsupported("contracting booleans has no native form")
-        tensors = [self._tensor(cast(self._cx, x, dtype), labels) for x, labels in operands]
+        tensors = [self._tensor(cast(self._cx, x, dtype), labels) for x, labels in labelled]
         while len(tensors) > 1:
             a, b = min(itertools.combinations(tensors, 2), key=lambda p: self._cost(p, tensors))
             tensors = [tensor for tensor in tensors if tensor is not a and tensor is not b]
@@ -126,7 +114,7 @@ class _Contraction:
             a, b, rows, columns = b, a, columns, rows
         batch = [x for x in labels if x in needed and x not in rows and x not in columns]
         model = max((a, b), key=self._cost_of_copying)
-        inner = [model.labels[axis] for axis in full_order(array_type(model.value))]
+        inner = [model.labels[axis] for axis in operands.full_order(array_type(model.value))]
         inner = [label for label in inner if label not in needed]
         left = self._matrices(a, batch, rows, inner)
         right = self._matrices(b, batch, inner, columns)
@@ -148,7 +136,7 @@ class _Contraction:
             """No copy at all, or else one whose inner loop is long and has a short stride."""
             type = array_type(self.arranged(tensor, [*batch, *groups[0], *groups[1]]))
             length = min(self._estimate([*groups[0], *groups[1]][-1]), _SHORT_ROW)
-            depth = full_order(type).index(type.rank - 1)
+            depth = operands.full_order(type).index(type.rank - 1)
             return type.layout.is_c_contiguous(type.shape), length, depth
 
         outer, inner = max((rows, columns), (columns, rows), key=preference)
@@ -161,27 +149,27 @@ class _Contraction:
 
 def _contract(
     cx: Context,
-    operands: Sequence[tuple[Value, Labels]],
+    labelled: Sequence[tuple[Value, Labels]],
     output: Labels,
     order: Sequence[int] | None = None,
 ) -> Value:
     """A new array, which may be 0-d."""
-    sizes = _sizes_of_labels(cx, operands)
+    sizes = _sizes_of_labels(cx, labelled)
     contraction = _Contraction(cx, sizes, [output[axis] for axis in order] if order else output)
-    result = contraction.run(operands)
+    result = contraction.run(labelled)
     arranged = contraction.arranged(result, output)
-    is_new = len(operands) > 1 or any(x not in output and sizes[x] != 1 for x in sizes)
+    is_new = len(labelled) > 1 or any(x not in output and sizes[x] != 1 for x in sizes)
     return in_order(cx, arranged, order) if is_new else copy(cx, arranged, order=order)
 
 
-def _sizes_of_labels(cx: Context, operands: Sequence[tuple[Value, Labels]]) -> dict[Label, Size]:
+def _sizes_of_labels(cx: Context, labelled: Sequence[tuple[Value, Labels]]) -> dict[Label, Size]:
     sizes: dict[Label, Size] = {}
-    for array, labels in operands:
+    for array, labels in labelled:
         own: dict[Label, Size] = {}
         for label, size in zip(labels, cx.ir.sizes(array), strict=True):
             own[label] = cx.ir.same_size(own.get(label, size), size)
         for label, size in own.items():
-            (sizes[label],) = broadcast(cx, [sizes.get(label, 1)], [size])
+            (sizes[label],) = operands.broadcast(cx, [sizes.get(label, 1)], [size])
     return sizes
 
 
@@ -230,8 +218,8 @@ def _einsum(cx: Context, subscripts: Any, /, *given: Symbol, optimize: Any = Fal
     with cx.ir.exiting_on(ValueError):
         inputs, output = _parse(subscripts, [type.rank for type in types])
     _ask_numpy(subscripts, types, False)
-    operands = list(zip(arrays, inputs, strict=True))
-    sizes, model = _sizes_of_labels(cx, operands), _ask_numpy(subscripts, types, optimize)
+    labelled = list(zip(arrays, inputs, strict=True))
+    sizes, model = _sizes_of_labels(cx, labelled), _ask_numpy(subscripts, types, optimize)
 
     if len(arrays) == 1 and output and sizes.keys() == set(output):
         sources = [tuple(k for k, x in enumerate(inputs[0]) if x == label) for label in output]
@@ -247,7 +235,7 @@ def _einsum(cx: Context, subscripts: Any, /, *given: Symbol, optimize: Any = Fal
         cx.ir.guard(cx.ir.less(0, cx.ir.product(summed)))
     if optimize is not False and len(arrays) == 2:  # which may go by `tensordot`
         matrices.guard_no_skipped_zero(cx, *arrays)
-    result = _contract(cx, operands, output, memory_order(model))
+    result = _contract(cx, labelled, output, operands.memory_order(model))
     if optimize is False and not summed:  # NumPy adds to zeros, which loses the sign of -0.0
         result = as_array(cx, ufuncs.apply(cx, np.add, result, ZERO))
     if dtype_of(result) != model.dtype:
@@ -276,14 +264,14 @@ def _tensor_product(
 @rule(np.tensordot)
 def _tensordot(cx: Context, a: Value, b: Value, axes: Symbol = _TWO) -> Symbol:
     if sequences.is_sequence(axes):
-        sides = [as_sizes(cx, side) for side in sequences.items(cx, axes)]
+        sides = [operands.as_sizes(cx, side) for side in sequences.items(cx, axes)]
         cx.ir.guard(len(sides) == 2)
     else:
         count = cx.constant(axes, "`axes`")
         cx.ir.guard(type(count) is int and count >= 0)
         sides = [list(range(-count, 0)), list(range(count))]
     left, right = (
-        [as_axis(cx, as_symbol(axis), array_type(array).rank) for axis in side]
+        [operands.as_axis(cx, as_symbol(axis), array_type(array).rank) for axis in side]
         for array, side in zip((a, b), sides, strict=True)
     )
     return _tensor_product(cx, a, b, left, right)

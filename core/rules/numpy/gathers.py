@@ -23,31 +23,13 @@ from recursive.core.ir import Value
 from recursive.core.ops import arrays, tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, is_default
 from recursive.core.rules.numpy import indexing, notation, operands, ufuncs, views
-from recursive.core.rules.numpy.operands import (
-    as_array,
-    as_operand,
-    broadcast,
-    cast,
-    cast_for_storing,
-    copy,
-    dtype_of,
-    empty,
-    sizes_of,
-)
-from recursive.core.specialise import sequences
+from recursive.core.rules.numpy.operands import as_array, as_operand, cast, copy, dtype_of, empty
+from recursive.core.specialise import sequences, symbols
 from recursive.core.specialise.examples import probe
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    Known,
-    array_type,
-    is_array,
-    is_built,
-    is_constant,
-    lift,
-    no_native_form,
-)
+from recursive.core.specialise.symbols import Known, array_type, is_array, is_built, is_constant
 
-_WHOLE = lift(slice(None))
+_WHOLE = symbols.lift(slice(None))
 MANY = 8192
 """Elements of a gather that is worth an op of its own."""
 _SHORT_MASK = 128
@@ -246,14 +228,14 @@ def _as_part(cx: Context, part: Symbol) -> Symbol:
         type = array_type(array := as_array(cx, part))
         if type.rank and np.can_cast(type.dtype, np.intp):
             return array
-    raise no_native_form("indexing an array with", part)
+    raise symbols.no_native_form("indexing an array with", part)
 
 
 def _as_stored(cx: Context, value: Symbol, target: Value) -> Symbol:
     operand, dtype = as_operand(cx, value), dtype_of(target)
     if sequences.is_sequence(value) and dtype.kind in "iu" and dtype_of(operand) != dtype:
         raise Unsupported("assigning this sequence to an array of integers has no native form")
-    return cast_for_storing(cx, operand, dtype)
+    return operands.cast_for_storing(cx, operand, dtype)
 
 
 def _is_mask(part: Symbol) -> bool:
@@ -314,7 +296,7 @@ def _select(cx: Context, array: Value, parts: Sequence[Symbol]) -> _Selection:
     if max(advanced) - min(advanced) >= len(advanced):  # they are apart, so they go to the front
         rest = [axis for axis in range(array_type(view).rank) if axis not in indices]
         view, first = views.transposed(cx, view, [*indices, *rest]), 0
-    shape = broadcast(cx, *(sizes_of(cx, index) for index in indices.values()))
+    shape = operands.broadcast(cx, *(operands.sizes_of(cx, index) for index in indices.values()))
     return _Selection(view, first, list(indices.values()), shape)
 
 

@@ -9,27 +9,11 @@ from recursive.annotations.types import Scalar
 from recursive.core.ir import Value
 from recursive.core.ops import arrays, checks, control
 from recursive.core.rules import Context, Size, Symbol, Unsupported, is_default
-from recursive.core.rules.numpy import gathers, views
-from recursive.core.rules.numpy.operands import (
-    as_operand,
-    cast_for_storing,
-    guard_fits,
-    sizes_of,
-    view,
-)
-from recursive.core.specialise import sequences
+from recursive.core.rules.numpy import gathers, operands, views
+from recursive.core.rules.numpy.operands import as_operand, cast_for_storing, sizes_of, view
+from recursive.core.specialise import sequences, symbols
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    Built,
-    Known,
-    array_type,
-    is_array,
-    is_built,
-    is_constant,
-    is_tuple,
-    scalar_type,
-    static_value,
-)
+from recursive.core.specialise.symbols import Built, Known, array_type, is_built, is_constant
 
 
 def get(cx: Context, array: Value, key: Symbol) -> Symbol:
@@ -47,7 +31,7 @@ def assign(cx: Context, array: Value, key: Symbol, value: Symbol) -> None:
         gathers.scatter(cx, array, parts, value)
     elif (positions := _element_positions(cx, array, parts)) is not None:
         value = as_operand(cx, value)
-        cx.ir.guard(not is_array(value))
+        cx.ir.guard(not symbols.is_array(value))
         set_element(cx, array, positions, cast_for_storing(cx, value, type.dtype))
     else:
         fill(cx, select(cx, array, parts), value)
@@ -59,10 +43,10 @@ def fill(cx: Context, target: Value, value: Symbol) -> None:
     if sequences.is_sequence(value) and type.dtype.kind in "iu":
         raise Unsupported("assigning a sequence to an array of integers has no native form")
     value = as_operand(cx, value)
-    while is_array(value) and array_type(value).rank > type.rank:
+    while symbols.is_array(value) and array_type(value).rank > type.rank:
         cx.ir.guard(cx.ir.equal(cx.ir.sizes(value)[0], 1))
         value = as_operand(cx, pick(cx, value, 0, 0))
-    guard_fits(cx, sizes_of(cx, value), cx.ir.sizes(target), is_stored=True)
+    operands.guard_fits(cx, sizes_of(cx, value), cx.ir.sizes(target), is_stored=True)
     store(cx, target, cast_for_storing(cx, value, type.dtype))
 
 
@@ -150,7 +134,7 @@ def _guard_order_survives(cx: Context, size: Size, step: int) -> None:
 
 
 def _parts(cx: Context, key: Symbol) -> Sequence[Symbol]:
-    return [cx.concrete(part) for part in key.parts] if is_tuple(key) else [key]
+    return [cx.concrete(part) for part in key.parts] if symbols.is_tuple(key) else [key]
 
 
 def is_basic(part: Symbol) -> bool:
@@ -158,7 +142,7 @@ def is_basic(part: Symbol) -> bool:
 
 
 def is_integer(part: Symbol) -> bool:
-    type = scalar_type(part)
+    type = symbols.scalar_type(part)
     return type is not None and type.dtype.kind in "iu"
 
 
@@ -223,4 +207,7 @@ def _has_width_one(part: Built) -> bool:
         is_sum = stop.node.attrs["operation"] == "add" and base is start
         return bool(is_sum and offset.node and offset.node.attrs.get("value") == 1)
     is_known = isinstance(start, Known) and isinstance(stop, Known)
-    return is_known and (static_value(start), static_value(stop)) in ((None, 1), (-1, None))
+    return is_known and (symbols.static_value(start), symbols.static_value(stop)) in (
+        (None, 1),
+        (-1, None),
+    )

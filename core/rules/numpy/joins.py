@@ -13,33 +13,13 @@ from recursive.core.ir import Value
 from recursive.core.ops import tensors
 from recursive.core.ops.arrays import REMAP
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
-from recursive.core.rules.numpy import indexing, views
+from recursive.core.rules.numpy import indexing, operands, views
 from recursive.core.rules.numpy.notation import Term, fold
-from recursive.core.rules.numpy.operands import (
-    as_array,
-    as_axis,
-    as_dtype,
-    cast,
-    dtype_of,
-    empty,
-    guard_has_elements,
-    type_of_operand,
-)
-from recursive.core.specialise import sequences
+from recursive.core.rules.numpy.operands import as_array, as_axis, as_dtype, cast, dtype_of, empty
+from recursive.core.specialise import sequences, symbols
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.examples import probe
-from recursive.core.specialise.symbols import (
-    NONE,
-    ZERO,
-    Built,
-    Known,
-    array_type,
-    class_of,
-    is_array,
-    no_native_form,
-    scalar_type,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import NONE, ZERO, Built, Known, array_type, is_array
 
 BY_SUBSCRIPT: dict[type, object] = {type(np.r_): np.r_, type(np.c_): np.c_}
 _MOST_UNROLLED = 16
@@ -54,7 +34,7 @@ def concatenated(cx: Context, parts: Sequence[Value], axis: int, dtype: Symbol =
     guard_orders_count(cx, parts)
     if sum(size != 1 for size in sizes) > 1 and not _is_surely_in_c_order(parts, axis):
         for part in parts:
-            guard_has_elements(cx, part, [axis])
+            operands.guard_has_elements(cx, part, [axis])
     return ir.new_array(tensors.CONCATENATE, parts, joint, sizes, order, axis=axis, to=joint)
 
 
@@ -143,7 +123,7 @@ def _join(
     """Concatenate `shaped(item)` for each item, along `axis_of(their rank)`."""
     items = sequences.deque_as_list(cx, items) if sequences.is_deque(items) else items
     if not sequences.is_sequence(items):
-        raise no_native_form("joining the items of", items)
+        raise symbols.no_native_form("joining the items of", items)
     ir, count = cx.ir, sequences.length(cx, items)
     ir.guard(ir.less(0, count))
 
@@ -221,15 +201,15 @@ def _as_columns(cx: Context, part: Value) -> Value:
 
 def by_subscript(cx: Context, joiner: Symbol, key: Symbol) -> Value:
     """`np.r_[...]` and `np.c_[...]`, in which Python's numbers adopt the dtype of the arrays."""
-    ir, expected = cx.ir, BY_SUBSCRIPT[class_of(joiner)]
+    ir, expected = cx.ir, BY_SUBSCRIPT[symbols.class_of(joiner)]
     ir.guard(ir.is_object(cx.box(joiner), expected))
-    items = [*map(cx.member, sequences.items(cx, key) if class_of(key) is tuple else [key])]
-    if not items or any(class_of(item) in (slice, str) for item in items):
+    items = [*map(cx.member, sequences.items(cx, key) if symbols.class_of(key) is tuple else [key])]
+    if not items or any(symbols.class_of(item) in (slice, str) for item in items):
         raise WrongForm("only arrays and numbers are joined natively by `np.r_` and `np.c_`")
-    items = [item if scalar_type(item) else as_array(cx, item) for item in items]
-    dtype = np.result_type(*(probe(type_of_operand(item)) for item in items))
-    parts = tuple_of(
-        as_array(cx, cast(cx, item, dtype) if scalar_type(item) else item) for item in items
+    items = [item if symbols.scalar_type(item) else as_array(cx, item) for item in items]
+    dtype = np.result_type(*(probe(operands.type_of_operand(item)) for item in items))
+    parts = symbols.tuple_of(
+        as_array(cx, cast(cx, item, dtype) if symbols.scalar_type(item) else item) for item in items
     )
 
     def shaped(part: Value) -> Value:
@@ -240,7 +220,7 @@ def by_subscript(cx: Context, joiner: Symbol, key: Symbol) -> Value:
 
 @rule(np.append)
 def _append(cx: Context, arr: Value, values: Value, axis: Symbol = NONE) -> Value:
-    return _concatenate(cx, tuple_of([arr, values]), axis)
+    return _concatenate(cx, symbols.tuple_of([arr, values]), axis)
 
 
 @rule({np.split: True, np.array_split: False})
@@ -248,7 +228,7 @@ def _cut(
     is_even: bool, cx: Context, ary: Symbol, indices_or_sections: Symbol, axis: Symbol = ZERO
 ) -> Symbol:
     if not is_array(ary):
-        raise no_native_form("splitting", ary)
+        raise symbols.no_native_form("splitting", ary)
     ir, along = cx.ir, as_axis(cx, axis, array_type(ary).rank)
     length = ir.sizes(ary)[along]
     if sequences.is_sequence(indices_or_sections):

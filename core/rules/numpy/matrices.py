@@ -15,20 +15,9 @@ from recursive.core.ir import Value
 from recursive.core.ops import arrays, elementwise, kernels
 from recursive.core.ops.reductions import ALL, SUM
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
-from recursive.core.rules.numpy import creation, indexing, ufuncs, views
+from recursive.core.rules.numpy import creation, indexing, operands, ufuncs, views
 from recursive.core.rules.numpy.notation import Term, call, new
-from recursive.core.rules.numpy.operands import (
-    as_array,
-    as_dtype,
-    as_operand,
-    broadcast,
-    cast,
-    dtype_of,
-    has_one_element,
-    in_order,
-    machine_dtype,
-    order_of,
-)
+from recursive.core.rules.numpy.operands import as_array, cast, dtype_of, has_one_element, order_of
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import NONE, Known, array_type, is_array, tuple_of
 from recursive.core.support.remedies import Remedy
@@ -44,9 +33,9 @@ def matmul(cx: Context, x1: Symbol, x2: Symbol, /) -> Value:
     left, right = ir.sizes(a), ir.sizes(b)
     ir.guard(bool(left and right))
     ir.same_size(left[-1], right[-min(2, len(right))])
-    batch = broadcast(cx, left[:-2], right[:-2])
+    batch = operands.broadcast(cx, left[:-2], right[:-2])
     sizes = (*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
-    dtype = machine_dtype(np.result_type(dtype_of(a), dtype_of(b)))
+    dtype = operands.machine_dtype(np.result_type(dtype_of(a), dtype_of(b)))
     inputs = [cast(cx, a, dtype), cast(cx, b, dtype)]
     if not sizes:
         return ir.emit(arrays.MATMUL, inputs, Scalar(dtype.type))
@@ -152,7 +141,7 @@ def _diag(cx: Context, v: Value, k: Size = 0) -> Symbol:
 
 @rule(np.fill_diagonal)
 def _fill_diagonal(cx: Context, a: Symbol, val: Symbol) -> None:
-    if not is_array(a) or is_array(val := as_operand(cx, val)):
+    if not is_array(a) or is_array(val := operands.as_operand(cx, val)):
         raise WrongForm("`fill_diagonal` is native with an array and a number")
     indexing.fill(cx, views.diagonal(cx, a, 0, writeable=True), val)
 
@@ -165,7 +154,7 @@ def _lower_mask(cx: Context, rows: Size, columns: Size, offset: Size) -> Term:
 @rule(np.tri)
 def _tri(cx: Context, N: Size, M: Symbol = NONE, k: Size = 0, dtype: Symbol = NONE) -> Symbol:
     columns = N if is_default(M) else as_index(cx, M)
-    result = creation.allocate(cx, [N, columns], as_dtype(cx, dtype, float))
+    result = creation.allocate(cx, [N, columns], operands.as_dtype(cx, dtype, float))
     indexing.fill(cx, result, _lower_mask(cx, N, columns, _offset(cx, k)).value)
     return result
 
@@ -185,7 +174,7 @@ def _cross(cx: Context, a: Term, b: Term) -> Symbol:
         if not sizes or (is_spatial := cx.ir.equal(sizes[-1], 3)) is False:
             raise WrongForm("only the cross product in three dimensions has a native form")
         cx.ir.guard(is_spatial)
-    batch = broadcast(cx, a.sizes[:-1], b.sizes[:-1])
+    batch = operands.broadcast(cx, a.sizes[:-1], b.sizes[:-1])
     result = new(cx, [*batch, 3], np.promote_types(a.dtype, b.dtype))
 
     def component(vectors: Term, k: int) -> Term:
@@ -207,7 +196,7 @@ def _kron(cx: Context, a: Value, b: Value) -> Symbol:
     sizes = list(map(cx.ir.multiply, cx.ir.sizes(left), cx.ir.sizes(right)))
     spread = views.insert_axes(cx, left, range(1, 2 * rank, 2))
     product = Term(cx, spread) * views.insert_axes(cx, right, range(0, 2 * rank, 2))
-    return views.reshaped(cx, in_order(cx, product.value), sizes)
+    return views.reshaped(cx, operands.in_order(cx, product.value), sizes)
 
 
 @rule(np.ufunc.outer)

@@ -17,18 +17,11 @@ from recursive.core.ops import arrays, elementwise, scalar_rules
 from recursive.core.ops.reductions import ALL
 from recursive.core.rules import Context, Size, Symbol, Unsupported
 from recursive.core.rules.registry import CONVERSIONS
-from recursive.core.specialise import calls, sequences
+from recursive.core.specialise import calls, sequences, symbols
 from recursive.core.specialise.builder import Condition, as_symbol, known_sizes
 from recursive.core.specialise.examples import probe
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    Known,
-    array_type,
-    class_of,
-    is_array,
-    no_native_form,
-    scalar_type,
-)
+from recursive.core.specialise.symbols import Known, array_type, class_of, is_array, scalar_type
 from recursive.core.support.remedies import Remedy
 
 EXACT_IN_FLOAT = 2**53
@@ -42,7 +35,7 @@ def is_numeric(symbol: Symbol) -> bool:
 def type_of_operand(operand: Symbol) -> Array | Scalar:
     found = array_type(operand) if is_array(operand) else scalar_type(operand)
     if not found:
-        raise no_native_form("computing with", operand)
+        raise symbols.no_native_form("computing with", operand)
     return found
 
 
@@ -75,7 +68,7 @@ def as_flag(cx: Context, symbol: Symbol, role: str) -> bool:
 
 def as_constant_int(cx: Context, symbol: Symbol, role: str) -> int:
     if not isinstance(value := cx.constant(symbol, f"`{role}`"), int | np.integer):
-        raise no_native_form(symbol, f"as `{role}`")
+        raise symbols.no_native_form(symbol, f"as `{role}`")
     return int(value)
 
 

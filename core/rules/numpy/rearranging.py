@@ -10,19 +10,9 @@ import numpy as np
 from recursive.annotations.layout import Layout
 from recursive.core.ir import Value
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
-from recursive.core.rules.numpy import creation, indexing, joins, views
+from recursive.core.rules.numpy import creation, indexing, joins, operands, views
 from recursive.core.rules.numpy.notation import call, term
-from recursive.core.rules.numpy.operands import (
-    as_array,
-    as_axis,
-    as_sizes,
-    cast_for_storing,
-    copy,
-    dtype_of,
-    empty,
-    guard_has_elements,
-    order_of,
-)
+from recursive.core.rules.numpy.operands import as_array, as_sizes, copy, dtype_of, empty, order_of
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
@@ -77,7 +67,7 @@ def _pad(
         raise Unsupported(f"this padding, with mode {mode!r}, has no native form")
     joins.guard_orders_count(cx, [array])
     if order:
-        guard_has_elements(cx, array)
+        operands.guard_has_elements(cx, array)
     given = _pairs(cx, pad_width, rank)
     ir.guard(all(dtype_of(width).kind == "i" for pair in given for width in pair))
     widths, sizes = [[as_index(cx, width) for width in pair] for pair in given], []
@@ -113,7 +103,7 @@ def _resized(cx: Context, array: Value, axis: int, size: Size) -> list[Size]:
 
 
 def _constant_border(cx: Context, array: Value, axis: int, width: Size, value: Symbol) -> Value:
-    element = as_array(cx, cast_for_storing(cx, value, dtype_of(array)))
+    element = as_array(cx, operands.cast_for_storing(cx, value, dtype_of(array)))
     return views.broadcast_to(cx, element, _resized(cx, array, axis, width))
 
 
@@ -161,7 +151,7 @@ def _roll(cx: Context, a: Value, shift: Symbol, axis: Symbol = NONE) -> Value:
     if is_default(axis):
         flat = _roll(cx, views.flattened(cx, a), shift, Known(0))
         return views.reshaped(cx, flat, cx.ir.sizes(a))
-    axes = [as_axis(cx, as_symbol(k), array_type(a).rank) for k in as_sizes(cx, axis)]
+    axes = [operands.as_axis(cx, as_symbol(k), array_type(a).rank) for k in as_sizes(cx, axis)]
     if len(axes) != len(shifts) or not axes:
         raise WrongForm("`roll` is native with one shift for each axis")
     order = order_of(np.empty_like, a)
@@ -207,7 +197,7 @@ def _tile(cx: Context, A: Value, reps: Symbol) -> Symbol:
     array = views.with_rank(cx, A, len(counts))
     if not counts or order_of(np.array, array):
         raise Unsupported("only an array in C order is tiled natively", Remedy.CONTIGUOUS)
-    guard_has_elements(cx, array)  # else NumPy gives a view
+    operands.guard_has_elements(cx, array)  # else NumPy gives a view
     return _repeated(cx, array, [*[1] * (array_type(array).rank - len(counts)), *counts], True)
 
 

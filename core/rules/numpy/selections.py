@@ -10,28 +10,13 @@ from recursive.annotations.types import BOOL, DType
 from recursive.core.ir import Value
 from recursive.core.ops.reductions import MAX
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
-from recursive.core.rules.numpy import creation, gathers, indexing, ufuncs, views
+from recursive.core.rules.numpy import creation, gathers, indexing, operands, ufuncs, views
 from recursive.core.rules.numpy.notation import Term, array_term, call, loop, term
-from recursive.core.rules.numpy.operands import (
-    as_array,
-    as_axis,
-    as_operand,
-    as_sizes,
-    copy,
-    dtype_of,
-    in_order,
-)
+from recursive.core.rules.numpy.operands import as_array, as_operand, as_sizes, copy, dtype_of
+from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    NONE,
-    array_type,
-    is_array,
-    is_tuple,
-    lift,
-    scalar_type,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import NONE, array_type, is_array, scalar_type, tuple_of
 
 _COUNTS_IN_PYTHON_INTS = not isinstance(np.count_nonzero(np.ones(1)), np.generic)
 """Until NumPy 2.3."""
@@ -92,10 +77,10 @@ def _take(cx: Context, a: Value, indices: Symbol, axis: Symbol = NONE) -> Symbol
         raise Unsupported("taking along an axis of a scalar has no native form")
     array, along = views.along(cx, a, axis)
     if not is_array(chosen):
-        item = indexing.get(cx, array, tuple_of([*[lift(slice(None))] * along, chosen]))
+        item = indexing.get(cx, array, tuple_of([*[symbols.lift(slice(None))] * along, chosen]))
         return copy(cx, item) if is_array(item) else item
     outer = [_counting(cx, array, k, along + array_type(chosen).rank) for k in range(along)]
-    return in_order(cx, as_array(cx, gathers.gather(cx, array, [*outer, chosen])))
+    return operands.in_order(cx, as_array(cx, gathers.gather(cx, array, [*outer, chosen])))
 
 
 def _key_along(cx: Context, arr: Symbol, indices: Symbol, axis: Symbol) -> list[Symbol]:
@@ -103,7 +88,7 @@ def _key_along(cx: Context, arr: Symbol, indices: Symbol, axis: Symbol) -> list[
         raise WrongForm("indexing along an axis is native for arrays and one axis")
     rank = array_type(arr).rank
     cx.ir.guard(array_type(indices).rank == rank and dtype_of(indices).kind in "iu")
-    along = as_axis(cx, axis, rank)
+    along = operands.as_axis(cx, axis, rank)
     return [indices if k == along else _counting(cx, arr, k, rank) for k in range(rank)]
 
 
@@ -123,7 +108,7 @@ def _put_along_axis(
 
 @rule(np.ufunc.at)
 def _at(cx: Context, ufunc: Any, a: Symbol, indices: Symbol, b: Symbol, /) -> None:
-    parts = indices.parts if is_tuple(indices) else [indices]
+    parts = indices.parts if symbols.is_tuple(indices) else [indices]
     if (
         ufunc not in (np.add, np.subtract, np.multiply)
         or not is_array(a)

@@ -29,16 +29,9 @@ from recursive.core.rules.numpy.operands import (
     type_of_operand,
 )
 from recursive.core.rules.registry import fold
+from recursive.core.specialise import symbols
 from recursive.core.specialise.examples import probe
-from recursive.core.specialise.symbols import (
-    NONE,
-    TRUE,
-    ZERO,
-    Known,
-    array_type,
-    is_array,
-    scalar_type,
-)
+from recursive.core.specialise.symbols import NONE, TRUE, ZERO, Known, array_type, is_array
 
 _BINARY = (python.BINARY | python.COMPARISONS).values()
 _SPECIAL_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
@@ -60,7 +53,7 @@ UFUNC_OF: dict[python.Operator, np.ufunc] = {
 def apply(cx: Context, ufunc: np.ufunc, *arguments: Symbol, spelled: Any = None) -> Symbol:
     """`spelled` is what the user called, if that was not the ufunc."""
     operands = [as_operand(cx, argument) for argument in arguments]
-    if (folded := fold(ufunc, operands)) and scalar_type(folded):
+    if (folded := fold(ufunc, operands)) and symbols.scalar_type(folded):
         return folded
     op = elementwise.UFUNCS[ufunc]
     *inputs, output = _loop_dtypes(cx, ufunc, operands)
@@ -87,7 +80,7 @@ def power(cx: Context, base: Symbol, exponent: Symbol) -> Symbol:
             return apply(cx, special, base)
         if dtype_of(base).kind == "b":
             raise Unsupported("a power of booleans has no native form")
-        if scalar_type(number := as_operand(cx, exponent)):
+        if symbols.scalar_type(number := as_operand(cx, exponent)):
             for value in _unpromoted_exponents(base, number):
                 if not isinstance(number, Known):
                     cx.ir.guard(cx.ir.value(apply(cx, np.not_equal, number, Known(value))))

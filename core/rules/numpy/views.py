@@ -16,31 +16,11 @@ from recursive.core.analysis.aliases import viewed_array
 from recursive.core.ir import Value
 from recursive.core.ops import arrays
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
-from recursive.core.rules.numpy import indexing
-from recursive.core.rules.numpy.operands import (
-    as_array,
-    as_axes,
-    as_axis,
-    as_sizes,
-    copy,
-    dtype_of,
-    empty,
-    guard_fits,
-    in_order,
-    named_order,
-    sizes_of,
-    view,
-)
+from recursive.core.rules.numpy import indexing, operands
+from recursive.core.rules.numpy.operands import as_axes, as_axis, as_sizes, copy, dtype_of, view
+from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import as_symbol, known_sizes
-from recursive.core.specialise.symbols import (
-    NONE,
-    Built,
-    Known,
-    array_type,
-    lift,
-    scalar_type,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import NONE, Built, Known, array_type, scalar_type, tuple_of
 
 _SHAPE_KEYWORD = list(inspect.signature(np.reshape).parameters)[1]
 """It is `newshape` in NumPy 2.0."""
@@ -95,7 +75,7 @@ def with_rank(cx: Context, array: Value, rank: int) -> Value:
 
 def broadcast_to(cx: Context, array: Value, sizes: Sequence[Size]) -> Value:
     old = cx.ir.sizes(array)
-    guard_fits(cx, old, sizes)
+    operands.guard_fits(cx, old, sizes)
     extra = len(sizes) - len(old)
     sources = [() if a < 0 or old[a] == 1 else (a,) for a in range(-extra, len(old))]
     return remap(cx, array, sources, sizes, writeable=False)
@@ -151,7 +131,7 @@ def flattened(cx: Context, array: Value) -> Value:
     """In C order, for a caller that only reads it."""
     if array_type(array).rank == 1:
         return array
-    return reshaped(cx, in_order(cx, array), [cx.ir.product(cx.ir.sizes(array))])
+    return reshaped(cx, operands.in_order(cx, array), [cx.ir.product(cx.ir.sizes(array))])
 
 
 def along(cx: Context, array: Value, axis: Symbol) -> tuple[Value, int]:
@@ -162,22 +142,22 @@ def along(cx: Context, array: Value, axis: Symbol) -> tuple[Value, int]:
 
 
 def _as_numeric(cx: Context, a: Symbol) -> Symbol:
-    return a if scalar_type(a) else as_array(cx, a)
+    return a if scalar_type(a) else operands.as_array(cx, a)
 
 
 @rule(np.ndarray.shape, np.shape)
 def _shape(cx: Context, a: Symbol) -> Symbol:
-    return tuple_of(map(as_symbol, sizes_of(cx, _as_numeric(cx, a))))
+    return tuple_of(map(as_symbol, operands.sizes_of(cx, _as_numeric(cx, a))))
 
 
 @rule(np.ndarray.ndim, np.ndim)
 def _ndim(cx: Context, a: Symbol) -> Symbol:
-    return Known(len(sizes_of(cx, _as_numeric(cx, a))))
+    return Known(len(operands.sizes_of(cx, _as_numeric(cx, a))))
 
 
 @rule(np.ndarray.size, np.size)
 def _size(cx: Context, a: Symbol, axis: Symbol = NONE) -> Symbol:
-    sizes = sizes_of(cx, _as_numeric(cx, a))
+    sizes = operands.sizes_of(cx, _as_numeric(cx, a))
     return as_symbol(
         cx.ir.product(sizes) if is_default(axis) else sizes[as_axis(cx, axis, len(sizes))]
     )
@@ -215,7 +195,7 @@ def _only_array(cx: Context, a: Symbol) -> Value:
     """A NumPy scalar stays a scalar under many of these functions."""
     if (type := scalar_type(a)) and not type.is_python:
         raise Unsupported("rearranging a NumPy scalar has no native form")
-    return as_array(cx, a)
+    return operands.as_array(cx, a)
 
 
 def _one_or_many(arguments: Sequence[Symbol]) -> Symbol:
@@ -264,7 +244,7 @@ def _reshape_function(cx: Context, a: Symbol, /, *args: Symbol, **kwargs: Symbol
 
 def _reshape(cx: Context, a: Symbol, shape: Symbol) -> Symbol:
     ir, sizes = cx.ir, as_sizes(cx, shape)
-    array = as_array(cx, a) if sizes else _only_array(cx, a)
+    array = operands.as_array(cx, a) if sizes else _only_array(cx, a)
     total = ir.product(ir.sizes(array))
     rest: Size = 1
     ir.guard(sizes.count(-1) <= 1)
@@ -309,14 +289,14 @@ def _flat_copy(cx: Context, array: Value) -> Value:
         return copy(cx, array)
     if not cx.target.defers_to_numpy or not sizes:
         return reshaped(cx, copy(cx, array), [cx.ir.product(sizes)])
-    flat = empty(cx, [cx.ir.product(sizes)], dtype_of(array))
+    flat = operands.empty(cx, [cx.ir.product(sizes)], dtype_of(array))
     indexing.store(cx, reshaped(cx, flat, sizes), array)
     return flat
 
 
 def _read_in(cx: Context, array: Value, order: object) -> Value:
     """A view whose C order is that order of `array`."""
-    axes = named_order(order, array_type(array).rank)
+    axes = operands.named_order(order, array_type(array).rank)
     return array if order == "C" else transposed(cx, array, axes)
 
 
@@ -375,7 +355,7 @@ def _flip(cx: Context, m: Symbol, axis: Symbol = NONE) -> Symbol:
     array = _only_array(cx, m)
     rank = array_type(array).rank
     axes = as_axes(cx, axis, rank)
-    parts = [lift(slice(None, None, -1 if k in axes else None)) for k in range(rank)]
+    parts = [symbols.lift(slice(None, None, -1 if k in axes else None)) for k in range(rank)]
     return indexing.get(cx, array, tuple_of(parts))
 
 

@@ -22,39 +22,20 @@ from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, rule
 from recursive.core.rules.numpy import indexing, ufuncs
 from recursive.core.rules.numpy.operands import is_numeric, truncate, type_of_operand
 from recursive.core.rules.python import numbers, operators
-from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
+from recursive.core.specialise import attributes, calls, dicts, iteration, sequences, symbols
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    MISSING,
-    NONE,
-    ONE,
-    TRUE,
-    ZERO,
-    Built,
-    Known,
-    array_type,
-    class_of,
-    describe,
-    is_array,
-    is_atom,
-    is_built,
-    is_missing,
-    is_static,
-    no_native_form,
-    scalar_type,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import MISSING, NONE, ONE, TRUE, ZERO, Built, Known, class_of
 from recursive.core.support.remedies import Remedy
 
 
 def _number(cx: Context, x: Symbol) -> Symbol:
-    if is_array(x):
-        cx.ir.guard(array_type(x).rank == 0)
+    if symbols.is_array(x):
+        cx.ir.guard(symbols.array_type(x).rank == 0)
         return indexing.first_element(cx, x)
-    if not scalar_type(x):
-        raise no_native_form("converting", x, "to a number")
+    if not symbols.scalar_type(x):
+        raise symbols.no_native_form("converting", x, "to a number")
     return x
 
 
@@ -79,7 +60,7 @@ def _bool(cx: Context, x: Symbol, /) -> Symbol:
 
 @rule(np.ndarray.item)
 def _item(cx: Context, a: Symbol, /) -> Symbol:
-    if is_array(a):
+    if symbols.is_array(a):
         cx.ir.guard(cx.ir.equal(cx.ir.product(cx.ir.sizes(a)), 1))
         a = indexing.first_element(cx, a)
     return {"f": _float, "b": _bool}.get(type_of_operand(a).dtype.kind, _int)(cx, a)
@@ -87,7 +68,7 @@ def _item(cx: Context, a: Symbol, /) -> Symbol:
 
 @rule(abs)
 def _abs(cx: Context, x: Symbol, /) -> Symbol:
-    ir, type = cx.ir, scalar_type(x)
+    ir, type = cx.ir, symbols.scalar_type(x)
     if type == FLOAT:
         return ir.emit(elementwise.ABSOLUTE, [ir.value(x)], FLOAT)
     if type in (BOOL, INT):
@@ -99,15 +80,17 @@ def _abs(cx: Context, x: Symbol, /) -> Symbol:
 
 @rule(round)
 def _round(cx: Context, number: Symbol) -> Symbol:
-    if not scalar_type(number):
-        raise no_native_form("rounding", number)
+    if not symbols.scalar_type(number):
+        raise symbols.no_native_form("rounding", number)
     return numbers.to_integer(elementwise.RINT, cx, number)
 
 
 @rule(divmod)
 def _divmod(cx: Context, a: Symbol, b: Symbol, /) -> Symbol:
     type_of_operand(a), type_of_operand(b)
-    return tuple_of(operators.binary(cx, python.BINARY[symbol], a, b) for symbol in ("//", "%"))
+    return symbols.tuple_of(
+        operators.binary(cx, python.BINARY[symbol], a, b) for symbol in ("//", "%")
+    )
 
 
 @rule({op.reference: op for op in (python.BINARY | python.COMPARISONS).values()})
@@ -118,7 +101,7 @@ def _operator(op: python.Operator, cx: Context, a: Symbol, b: Symbol, /) -> Symb
 
 def _special(cx: Context, owner: Symbol, name: str) -> Symbol:
     if not (method := attributes.special_method(owner, name)):
-        raise no_native_form(f"`{name.strip('_')}` of", owner)
+        raise symbols.no_native_form(f"`{name.strip('_')}` of", owner)
     return calls.call(cx, method, [])
 
 
@@ -127,9 +110,9 @@ def _len(cx: Context, sized: Symbol, /) -> Symbol:
     ir, sized = cx.ir, cx.member(sized)
     if sequences.is_sequence(sized) or sequences.is_deque(sized):
         return as_symbol(sequences.length(cx, sized))
-    if is_array(sized) or dicts.is_dict(sized) or is_built(sized, range):
+    if symbols.is_array(sized) or dicts.is_dict(sized) or symbols.is_built(sized, range):
         return as_symbol(iteration.length_of(cx, sized))
-    ir.guard(not is_atom(sized))
+    ir.guard(not symbols.is_atom(sized))
     with cx.atomically():
         length = as_index(cx, _special(cx, sized, "__len__"))
     ir.guard(ir.at_most(0, length))
@@ -168,7 +151,7 @@ def _isinstance(cx: Context, x: Symbol, classes: Symbol, /) -> Symbol:
     wanted = cx.constant(classes, "the class")
     cls = _exact_class(cx, x)
     if not attributes.shows_its_class(cls):
-        raise Unsupported(f"{describe(x)} defines `__class__`")
+        raise Unsupported(f"{symbols.describe(x)} defines `__class__`")
     if not all(map(_goes_by_class, _classes_in(wanted))):
         raise Unsupported("`isinstance` with a custom check has no native form")
     ir, is_instance = cx.ir, issubclass(cls, wanted)
@@ -201,7 +184,7 @@ def _isscalar(cx: Context, element: Symbol) -> Symbol:
         return Known(np.isscalar(element.value))
     if is_numeric(element) or sequences.is_sequence(element) or dicts.is_dict(element):
         return Known(isinstance(getattr(element, "type", None), Scalar))
-    raise no_native_form("`np.isscalar` of", element)
+    raise symbols.no_native_form("`np.isscalar` of", element)
 
 
 @rule(callable, forwards=True)
@@ -218,7 +201,7 @@ def _name(cx: Context, name: Symbol) -> str:
 def _getattr(cx: Context, owner: Symbol, name: Symbol, default: Symbol = MISSING, /) -> Symbol:
     with cx.atomically():  # the default also stands in when a property raises
         found = cx.member(attributes.get_attribute(cx, owner, _name(cx, name)))
-    result = default if is_missing(found) else found
+    result = default if symbols.is_missing(found) else found
     cx.ir.guard(result is not MISSING)
     return result
 
@@ -229,7 +212,7 @@ def _hasattr(cx: Context, owner: Symbol, name: Symbol, /) -> Symbol:
     is_builtin = is_numeric(owner) or cls in (list, tuple, dict, str, types.NoneType)
     if is_builtin and text != "mT":  # the only one that depends on the value
         return Known(class_member(cls, text) is not ABSENT)
-    return Known(not is_missing(cx.member(attributes.get_attribute(cx, owner, text))))
+    return Known(not symbols.is_missing(cx.member(attributes.get_attribute(cx, owner, text))))
 
 
 @rule(
@@ -271,13 +254,13 @@ def _copy(cx: Context, x: Symbol) -> Symbol:
 
 @rule(copy.deepcopy)
 def _deepcopy(cx: Context, x: Symbol) -> Symbol:
-    if is_array(x):
+    if symbols.is_array(x):
         return calls.call(cx, Known(np.copy), [x])
-    if scalar_type(x) or is_static(x):
+    if symbols.scalar_type(x) or symbols.is_static(x):
         return x
-    if class_of(x) in (list, tuple) and all(map(scalar_type, sequences.items(cx, x))):
+    if class_of(x) in (list, tuple) and all(map(symbols.scalar_type, sequences.items(cx, x))):
         return _copy(cx, x)
-    raise no_native_form("copying", x)
+    raise symbols.no_native_form("copying", x)
 
 
 @rule(directives.is_scripting)

@@ -20,28 +20,14 @@ from recursive.core.rules.numpy.notation import Term, call, loop, new
 from recursive.core.rules.numpy.operands import as_flag
 from recursive.core.rules.python import operators
 from recursive.core.rules.registry import fold
-from recursive.core.specialise import attributes, calls, dicts, iteration, sequences
+from recursive.core.specialise import attributes, calls, dicts, iteration, sequences, symbols
 from recursive.core.specialise.builder import Condition, as_condition, as_symbol
 from recursive.core.specialise.loading import is_type_expression
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    DICT_VIEWS,
-    FALSE,
-    NONE,
-    Built,
-    Known,
-    class_of,
-    is_array,
-    is_atom,
-    is_built,
-    is_missing,
-    no_native_form,
-    scalar_type,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import FALSE, NONE, Built, Known, class_of, is_array, is_atom
 from recursive.core.support.remedies import Remedy
 
-_EMPTY = tuple_of(())
+_EMPTY = symbols.tuple_of(())
 _MOST_COMPARED = 16
 
 
@@ -51,7 +37,7 @@ def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
     if is_array(container):
         with cx.atomically():
             return indexing.get(cx, container, _array_key(cx, key))
-    if sequences.is_sequence(container) and is_built(key, slice):
+    if sequences.is_sequence(container) and symbols.is_built(key, slice):
         return sequences.sliced(cx, container, cx.constant(key, "a bound of this slice"))
     if sequences.is_sequence(container) or sequences.is_deque(container):
         return sequences.item(cx, container, _position(cx, container, key))
@@ -65,16 +51,16 @@ def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
     if method := attributes.special_method(container, "__getitem__"):
         return calls.call(cx, method, [key])
     cx.ir.guard(not is_atom(container))
-    raise no_native_form("indexing", container)
+    raise symbols.no_native_form("indexing", container)
 
 
 def _look_up(cx: Context, mapping: Symbol, key: Symbol, otherwise: Callable[[], Symbol]) -> Symbol:
     """An int that is known only at run time is compared with each key of a small dict."""
     if not (isinstance(key, Value) and indexing.is_integer(key)) or cx.loader.pin(key):
         found = dicts.lookup(cx, mapping, key)
-        return otherwise() if is_missing(found) else found
+        return otherwise() if symbols.is_missing(found) else found
     wanted, keys = as_index(cx, key), dicts.keys(cx, mapping)
-    if len(keys) > _MOST_COMPARED or not all(scalar_type(k) == INT for k in keys):
+    if len(keys) > _MOST_COMPARED or not all(symbols.scalar_type(k) == INT for k in keys):
         raise Unsupported(
             "a key known only at run time is native in a small dict of ints", Remedy.CONSTANT
         )
@@ -113,7 +99,7 @@ def set_item(cx: Context, container: Symbol, key: Symbol, value: Symbol) -> None
         calls.call(cx, method, [key, value])
     else:
         cx.ir.guard(not is_atom(container))
-        raise no_native_form("assigning to an item of", container)
+        raise symbols.no_native_form("assigning to an item of", container)
 
 
 def _array_key(cx: Context, key: Symbol) -> Symbol:
@@ -133,18 +119,18 @@ def _position(cx: Context, sequence: Symbol, key: Symbol) -> Size:
 def contains(cx: Context, container: Symbol, item: Symbol) -> Condition:
     ir, container = cx.ir, cx.member(container)
     if dicts.is_dict(container):
-        return not is_missing(dicts.lookup(cx, container, item))
+        return not symbols.is_missing(dicts.lookup(cx, container, item))
     if isinstance(container, Known) and (folded := fold(lambda c, i: i in c, [container, item])):
         return as_condition(folded)
     with cx.atomically():
         if method := attributes.special_method(container, "__contains__"):
             return operators.truth(cx, calls.call(cx, method, [item]))
-        if sequences.is_sequence(container) or is_built(container, dict.keys):
+        if sequences.is_sequence(container) or symbols.is_built(container, dict.keys):
             absent: Condition = True
             for candidate in iteration.items_of(cx, container):
                 absent = ir.both(absent, ir.negate(operators.is_equal_item(cx, candidate, item)))
             return ir.negate(absent)
-    raise no_native_form("`in` on", container)
+    raise symbols.no_native_form("`in` on", container)
 
 
 # Lists and dicts
@@ -174,7 +160,7 @@ def _consume(cx: Context, iterable: Symbol, store: Callable[[Symbol], None]) -> 
 def _insert(cx: Context, target: Symbol, index: Symbol, item: Symbol, /) -> None:
     items, position = list(sequences.items(cx, target)), cx.constant(index, "the index")
     if not isinstance(position, int):
-        raise no_native_form("inserting at", index)
+        raise symbols.no_native_form("inserting at", index)
     items.insert(position, item)
     sequences.replace_items(cx, target, items)
 
@@ -209,7 +195,7 @@ def _update(cx: Context, target: Symbol, source: Symbol = _EMPTY, /, **entries: 
     if not (
         dicts.is_dict(source) or sequences.is_sequence(source) or iteration.is_iterator(cx, source)
     ):
-        raise no_native_form("a dict made from", source)
+        raise symbols.no_native_form("a dict made from", source)
     with cx.atomically():
         pairs = Built(dict.items, (source,)) if dicts.is_dict(source) else source
         _consume(cx, pairs, lambda pair: dicts.store(cx, target, *iteration.unpack(cx, pair, 2)))
@@ -228,7 +214,7 @@ def _setdefault(cx: Context, mapping: Symbol, key: Symbol, default: Symbol = NON
     return value
 
 
-@rule({view: view for view in DICT_VIEWS})
+@rule({view: view for view in symbols.DICT_VIEWS})
 def _view(kind: Any, cx: Context, mapping: Symbol, /) -> Symbol:
     return Built(kind, (mapping,))
 
@@ -244,7 +230,7 @@ def _keys(cx: Context, items: Value, length: Size, key: Symbol) -> Term:
         return cx.member(item if is_default(key) else calls.call(cx, key, [item]))
 
     mark = cx.flow.mark()
-    type = scalar_type(key_of(length))  # only to learn the type
+    type = symbols.scalar_type(key_of(length))  # only to learn the type
     nodes = [inner for node in mark.block.nodes[mark.nodes :] for inner in node.walk()]
     cx.flow.roll_back(mark)
     if any(n.op is objects.LENGTH and n.inputs[0].type == Instance(list) for n in nodes):
@@ -255,7 +241,7 @@ def _keys(cx: Context, items: Value, length: Size, key: Symbol) -> Term:
 
     def store(position: Size) -> None:
         keys[position] = (found := key_of(position))
-        if scalar_type(found) != type:
+        if symbols.scalar_type(found) != type:
             raise WrongForm("sorting a list is native for keys of one type")
 
     iteration.count(cx, length, store)

@@ -11,26 +11,14 @@ from recursive.core.ops.python import BINARY, COMPARISONS
 from recursive.core.rules import Context, Symbol, is_default, rule
 from recursive.core.rules.numpy.operands import as_flag
 from recursive.core.rules.python import operators
-from recursive.core.specialise import attributes, calls, iteration, sequences
+from recursive.core.specialise import attributes, calls, iteration, sequences, symbols
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.flow import Label, Variables
 from recursive.core.specialise.iteration import for_each, new_iterator, source_of
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    FALSE,
-    MISSING,
-    NONE,
-    ZERO,
-    Known,
-    is_array,
-    is_built,
-    is_missing,
-    no_native_form,
-    scalar_type,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import FALSE, MISSING, NONE, ZERO, Known, is_array, is_built
 
-_EMPTY = tuple_of(())
+_EMPTY = symbols.tuple_of(())
 
 
 @rule(iter, forwards=True)
@@ -44,7 +32,7 @@ def _iter(cx: Context, iterable: Symbol, /) -> Symbol:
 def _next(cx: Context, iterator: Symbol, default: Symbol = MISSING, /) -> Symbol:
     """Of one that is not used again, as in `next(iter(x))` and `next(y for y in x if test(y))`."""
     if not iteration.is_iterator(cx, iterator := cx.member(iterator)):
-        raise no_native_form("`next` of", iterator)
+        raise symbols.no_native_form("`next` of", iterator)
 
     def search(found: Label) -> Sequence[Symbol]:
         for_each(cx, iterator, lambda item: cx.flow.jump(found, [item]))
@@ -74,7 +62,7 @@ def _reversed(cx: Context, sequence: Symbol, /) -> Symbol:
     if method := attributes.special_method(sequence, "__reversed__"):
         return calls.call(cx, method, [])
     if not (is_array(sequence) or is_built(sequence, range) or sequences.is_sequence(sequence)):
-        raise no_native_form("reversing", sequence)
+        raise symbols.no_native_form("reversing", sequence)
     iteration.length_of(cx, sequence)
     cx.heap.reversed.add(sequence)
     return new_iterator(cx, reversed, sequence)
@@ -95,7 +83,7 @@ def _list(cx: Context, iterable: Symbol = _EMPTY, /) -> Symbol:
 @rule(tuple, forwards=True)
 def _tuple(cx: Context, iterable: Symbol = _EMPTY, /) -> Symbol:
     with cx.atomically():
-        return tuple_of(iteration.items_of(cx, iterable))
+        return symbols.tuple_of(iteration.items_of(cx, iterable))
 
 
 @rule(sum, forwards=True)
@@ -115,16 +103,16 @@ def _sum(cx: Context, iterable: Symbol, /, start: Symbol = ZERO) -> Symbol:
 def _add(cx: Context, total: Symbol, error: Symbol, item: Symbol) -> Sequence[Symbol]:
     """From Python 3.12, `sum` carries the rounding error of its floats."""
     total, item = cx.member(total), cx.member(item)
-    if sys.version_info >= (3, 12) and scalar_type(total) == FLOAT:
-        if scalar_type(item) == FLOAT:
+    if sys.version_info >= (3, 12) and symbols.scalar_type(total) == FLOAT:
+        if symbols.scalar_type(item) == FLOAT:
             return sequences.items(cx, calls.call(cx, Known(_add_carrying), [total, error, item]))
-        if scalar_type(item) not in (BOOL, INT):
+        if symbols.scalar_type(item) not in (BOOL, INT):
             total, error = _settled(cx, total, error), Known(0.0)
     return operators.binary(cx, BINARY["+"], total, item), error
 
 
 def _settled(cx: Context, total: Symbol, error: Symbol) -> Symbol:
-    if sys.version_info < (3, 12) or scalar_type(total) != FLOAT:
+    if sys.version_info < (3, 12) or symbols.scalar_type(total) != FLOAT:
         return total
     with cx.atomically():
         return calls.call(cx, Known(_add_error), [total, error])
@@ -148,7 +136,7 @@ def _reduce(cx: Context, fn: Symbol, iterable: Symbol, initial: Symbol = MISSING
         (total,) = state.get()
 
         def combine() -> Sequence[Symbol]:
-            is_first = is_missing(so_far := cx.member(total))
+            is_first = symbols.is_missing(so_far := cx.member(total))
             return [item if is_first else calls.call(cx, fn, [so_far, item])]
 
         state.set(*cx.for_each_member([total], combine))
@@ -161,7 +149,7 @@ def _found(cx: Context, result: Symbol, default: Symbol = MISSING) -> Symbol:
     """The result of a fold, which is still `MISSING` if there were no items."""
 
     def settle() -> Sequence[Symbol]:
-        found = default if is_missing(cx.member(result)) else cx.member(result)
+        found = default if symbols.is_missing(cx.member(result)) else cx.member(result)
         cx.ir.guard(found is not MISSING)
         return [found]
 
@@ -180,14 +168,14 @@ def _extreme(
         best, to_beat = state.get()
 
         def choose() -> Sequence[Symbol]:
-            if is_missing(cx.member(to_beat)):
+            if symbols.is_missing(cx.member(to_beat)):
                 return [item, cx.member(score)]
             wins = operators.truth(cx, operators.binary(cx, COMPARISONS[symbol], score, to_beat))
             return cx.flow.branch(wins, lambda: [item, score], lambda: [best, to_beat])
 
         state.set(*cx.for_each_member([to_beat, score], choose))
 
-    for_each(cx, args[0] if len(args) == 1 else tuple_of(args), consider)
+    for_each(cx, args[0] if len(args) == 1 else symbols.tuple_of(args), consider)
     return _found(cx, state.finish()[is_default(key)], default)
 
 

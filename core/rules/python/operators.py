@@ -22,22 +22,10 @@ from recursive.core.rules.numpy import indexing, matrices, ufuncs
 from recursive.core.rules.numpy.operands import as_operand, is_numeric
 from recursive.core.rules.python import numbers
 from recursive.core.rules.registry import fold, runs_user_code
-from recursive.core.specialise import attributes, calls, dicts, sequences
+from recursive.core.specialise import attributes, calls, dicts, sequences, symbols
 from recursive.core.specialise.builder import Condition, as_condition, as_symbol
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import (
-    Built,
-    Known,
-    Record,
-    class_of,
-    is_array,
-    is_constant,
-    is_static,
-    no_native_form,
-    scalar_type,
-    static_value,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import Built, Known, Record, class_of, is_array, scalar_type
 from recursive.core.support.remedies import Remedy
 
 _LARGEST_FOLDED_COUNT = 4096
@@ -53,7 +41,7 @@ def unary(cx: Context, operator: Operator, operand: Symbol) -> Symbol:
     if method := attributes.special_method(operand, operator.method):
         return calls.call(cx, method, [])
     if not is_numeric(operand):
-        raise no_native_form(f"`{operator.symbol}` of", operand)
+        raise symbols.no_native_form(f"`{operator.symbol}` of", operand)
     return ufuncs.apply(cx, ufuncs.UFUNC_OF[operator], operand)
 
 
@@ -83,9 +71,9 @@ def _is_python_number(symbol: Symbol) -> bool:
 
 
 def _is_cheap_to_fold(operator: Operator, left: Symbol, right: Symbol) -> bool:
-    if not (is_static(left) and is_static(right)):
+    if not (symbols.is_static(left) and symbols.is_static(right)):
         return False
-    values = static_value(left), static_value(right)
+    values = symbols.static_value(left), symbols.static_value(right)
     if not all(is_library(type(value)) or isinstance(value, enum.Enum) for value in values):
         return False
     grows = operator.symbol in ("**", "<<") or not (scalar_type(left) and scalar_type(right))
@@ -147,8 +135,8 @@ def _of_sequences(cx: Context, operator: Operator, left: Symbol, right: Symbol) 
             raise Unsupported("this repetition is too long to unroll", Remedy.ARRAY)
         items *= count
     else:
-        raise no_native_form(f"`{symbol}` of", left, "and", right)
-    return sequences.new_list(cx, items) if is_list else tuple_of(items)
+        raise symbols.no_native_form(f"`{symbol}` of", left, "and", right)
+    return sequences.new_list(cx, items) if is_list else symbols.tuple_of(items)
 
 
 def _equal_items(cx: Context, left: Symbol, right: Symbol) -> Condition:
@@ -169,7 +157,7 @@ def is_equal_item(cx: Context, a: Symbol, b: Symbol) -> Condition:
         for side in (a, b)
     ]
     if not any(is_reflexive):
-        raise no_native_form("finding", a, "in a container")
+        raise symbols.no_native_form("finding", a, "in a container")
     return truth(cx, binary(cx, COMPARISONS["=="], a, b))
 
 
@@ -185,7 +173,7 @@ def _of_objects(cx: Context, operator: Operator, left: Symbol, right: Symbol) ->
     for owner, name, other in [(left, operator.method, right)] * bool(operator.plain) + attempts:
         if method := attributes.special_method(owner, name):
             result = cx.member(calls.call(cx, method, [other]))
-            if not is_constant(result, NotImplemented):
+            if not symbols.is_constant(result, NotImplemented):
                 return result
         elif not _declines(owner, name, other):
             break
@@ -194,7 +182,7 @@ def _of_objects(cx: Context, operator: Operator, left: Symbol, right: Symbol) ->
             cx.ir.exit()
         same = is_same(cx, left, right)
         return as_symbol(same if plain.symbol == "==" else cx.ir.negate(same))
-    raise no_native_form(f"`{operator.symbol}` of", left, "and", right)
+    raise symbols.no_native_form(f"`{operator.symbol}` of", left, "and", right)
 
 
 def _declines(owner: Symbol, name: str, other: Symbol) -> bool:
@@ -227,7 +215,7 @@ def truth(cx: Context, symbol: Symbol) -> Condition:
         if is_sized or attributes.special_method(symbol, "__len__"):
             return truth(cx, calls.call(cx, Known(len), [symbol]))
     if hasattr(cls, "__bool__") or hasattr(cls, "__len__"):
-        raise no_native_form("the truth of", symbol)
+        raise symbols.no_native_form("the truth of", symbol)
     return True
 
 
@@ -254,7 +242,7 @@ def is_same(cx: Context, left: Symbol, right: Symbol) -> Condition:
         first, second = _address(cx, left), _address(cx, right)
         if first and second:
             return cx.ir.emit(objects.SAME, [first, second], BOOL)
-    raise no_native_form("`is` between two of", left)
+    raise symbols.no_native_form("`is` between two of", left)
 
 
 def _address(cx: Context, symbol: Symbol) -> Value | None:

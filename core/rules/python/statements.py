@@ -14,24 +14,14 @@ from recursive.core.ir import Node, Op
 from recursive.core.ops import control, python
 from recursive.core.rules import Context, Symbol, Unsupported, python_calls
 from recursive.core.rules.python import containers, operators, preconditions
-from recursive.core.specialise import attributes, calls, dicts, iteration, names, sequences
+from recursive.core.specialise import attributes, calls, dicts, iteration, names, sequences, symbols
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import RolledLoop
 from recursive.core.specialise.flow import Label, Symbols, Variables
 from recursive.core.specialise.frames import OpenLoop
 from recursive.core.specialise.outcomes import PathEnded, Undecided
-from recursive.core.specialise.symbols import (
-    MISSING,
-    NONE,
-    Built,
-    Known,
-    class_of,
-    is_dynamic,
-    is_missing,
-    lift,
-    tuple_of,
-)
+from recursive.core.specialise.symbols import MISSING, NONE, Built, Known, class_of, lift, tuple_of
 from recursive.core.support.remedies import Remedy
 
 HANDLERS: dict[Op, Callable[..., Any]] = {}
@@ -61,7 +51,7 @@ def visit(cx: Context, node: Node, *inputs: Symbol) -> Symbols:
 
 
 def _present(cx: Context, symbol: Symbol) -> Symbol:
-    if not is_dynamic(symbol):
+    if not symbols.is_dynamic(symbol):
         cx.ir.guard(cx.ir.negate(operators.is_same(cx, symbol, MISSING)))
     return symbol
 
@@ -140,7 +130,7 @@ def _closure(cx: Context, node: Node, *parts: Symbol) -> Symbol:
 @_handles(python.GETATTR)
 def _getattr(cx: Context, node: Node, owner: Symbol) -> Symbol:
     found = attributes.get_attribute(cx, owner := cx.member(owner), node.attrs["name"])
-    if is_missing(found) and reads_mode(node) and class_of(owner) in cx.program.with_mode:
+    if symbols.is_missing(found) and reads_mode(node) and class_of(owner) in cx.program.with_mode:
         return Known(True)
     return _present(cx, found)
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from recursive.annotations.types import Array, Singleton
 from recursive.core.analysis import queries
@@ -184,19 +184,14 @@ class MethodFrame(FunctionContext):
         copy_bytes(copy := self.temporary(most), start, size)
         return (copy + (data.address - start.address)).view(data.dtype)
 
+    @contextmanager
     def parallel_for(
-        self,
-        count: Index,
-        body: Callable[..., None],
-        captured: Sequence[Any],
-        *,
-        scratch_bytes: Index = 0,
-        cost: Index,
-    ) -> None:
+        self, count: Index, *, scratch_bytes: Index = 0, cost: Index
+    ) -> Iterator[tuple[Reg, Pointer]]:
         code, scratch, was_hot = self.code, self.temporary(scratch_bytes), self.code.is_hot
         code.is_hot = True
         with code.range(0, count) as index:
-            body(code, code.index(index), scratch, *captured)
+            yield code.index(index), scratch
         code.is_hot = was_hot
 
     # Ways out

@@ -8,7 +8,7 @@ from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type
 from recursive.core.backends.llvm import abi, ndarrays, values
 from recursive.core.backends.llvm.emit import BOOL, I32, I64, POINTER, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper
-from recursive.core.backends.llvm.values import ArrayValue, Held, Junction, UnionValue
+from recursive.core.backends.llvm.values import ArrayValue, Bundle, Held, Junction, UnionValue
 
 
 def has_type(rt: Runtime, type: Type, candidate: Pointer) -> Reg:
@@ -57,12 +57,9 @@ def box(rt: Runtime, type: Type, held: Held) -> Pointer:
         case Array() as array_type, ArrayValue() as array:
             return ndarrays.box_array(rt, array_type, array)
         case Union() as union, UnionValue():
-            parts = values.take_apart(rt, union, held)
+            parts = Bundle(rt, [union]).take_apart([held])
             # A helper's parameters need only the right machine types.
-            pieces = [
-                Pointer(rt, parts[name]) if part == POINTER else Reg(rt, parts[name], I64)
-                for name, part in values.part_types(union).items()
-            ]
+            pieces = [Pointer(rt, p) if p.type == POINTER else Reg(rt, p, I64) for p in parts]
             return _box_union(rt, union, *pieces)
         case Singleton(value), _:
             return rt.retain(rt.object(value))

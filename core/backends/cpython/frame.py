@@ -159,10 +159,9 @@ class PlanFrame(FunctionContext):
     def arrive(self, junction: Junction, receivers: Sequence[Value]) -> None:
         """Go on from `junction`, whose jumps have each counted a reference for its owners."""
         arrived = junction.enter()
-        for position, owner in junction.owners.items():
+        for position, owner in junction.owners(arrived).items():
             put(self.rt, self.new_slot(receivers[position]), owner)
-        for value, held in zip(receivers, arrived, strict=True):
-            self.define(value, held)
+        self.define_all(receivers, arrived)
 
     def release_all(self, numbers: range) -> None:
         """Empty these slots, at the end of a construct that is in no loop."""
@@ -240,11 +239,21 @@ class PlanFrame(FunctionContext):
                 self.returning.jump([self.code.null()])
         self._branch_off(condition, self._failure)
 
+    def fail_for_memory_if(self, condition: Reg) -> None:
+        with self.rt.when(condition, likely=False):
+            self.rt.call("PyErr_NoMemory")
+        self.fail_if(condition)
+
     def exit_if(self, condition: Reg, deopt_state: Value) -> None:
         self._branch_off(condition, self._exit_block(deopt_state))
 
     def exit(self, deopt_state: Value) -> None:
         self.code.builder.branch(self._exit_block(deopt_state))
+
+    def _branch_off(self, condition: Reg, cold: ir.Block) -> None:
+        builder, onward = self.code.builder, self.code.function.append_basic_block()
+        builder.cbranch(condition.ir, cold, onward).set_weights([1, 1 << 20])
+        builder.position_at_end(onward)
 
     @contextmanager
     def _aside(self) -> Iterator[Any]:

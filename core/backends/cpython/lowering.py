@@ -10,7 +10,6 @@ from llvmlite import ir
 from recursive.core.analysis import queries
 from recursive.core.backends.cpython import (
     boxing,
-    calling,
     check_rules,
     object_rules,
     packed_weights,
@@ -19,14 +18,14 @@ from recursive.core.backends.cpython import (
 )
 from recursive.core.backends.cpython.calling import Shared
 from recursive.core.backends.cpython.frame import SAFEPOINT_INTERVAL, PlanFrame
-from recursive.core.backends.cpython.memo_tables import MemoRow, MemoTable, new_table, read_row
+from recursive.core.backends.cpython.memo_tables import MemoTable
 from recursive.core.backends.llvm import plain_rules
 from recursive.core.backends.llvm.arrays import jobs
 from recursive.core.backends.llvm.control_flow import BlockLowering
-from recursive.core.backends.llvm.emit import Index, Pointer
+from recursive.core.backends.llvm.emit import I64, POINTER, Index, Pointer, new_function
 from recursive.core.backends.llvm.runtime import Runtime, put
-from recursive.core.backends.llvm.values import ArrayValue, Held, Junction
-from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
+from recursive.core.backends.llvm.values import ArrayValue, Bundle, Held, Junction
+from recursive.core.ir import Block, Effect, Graph, Node, Op
 from recursive.core.ops import arrays, checks, control, objects, routines, subroutines
 
 _RULES: dict[Op, Callable[[PlanFrame, Node], Held | list[Held]]] = {
@@ -60,7 +59,8 @@ class PlanLowering(BlockLowering[PlanFrame]):
                 (value,) = node.inputs
                 frame.returning.jump([boxing.box(frame.rt, value.type, frame.held[value])])
             case objects.MEMOISE:
-                self._memoise(node)
+                index = frame.index(node.inputs[0])
+                frame.define_all(node.results, self._remember(node, index).read(index))
             case control.FOR_RANGE if parallel.suits_threads(node):
                 self._share_out(node)
             case checks.SAFEPOINT:
@@ -88,14 +88,11 @@ class PlanLowering(BlockLowering[PlanFrame]):
         if not (node.op is control.END and owner and owner.op is objects.MEMOISE):
             # A view's object must be read from its slot before that is emptied.
             sent = [held.settled() if isinstance(held, ArrayValue) else held for held in sent]
-            for reference in junction.owners_in(sent):
+            for reference in junction.owners(sent).values():
                 frame.rt.retain(reference)
         receivers = queries.destination(node) or ()
         frame.release(v for v in frame.memory.last_uses.get(node, ()) if v not in receivers)
         junction.jump(sent)
-
-    def _arrive(self, junction: Junction, receivers: Sequence[Value]) -> None:
-        self.frame.arrive(junction, receivers)
 
     def _construct(self, node: Node) -> None:
         frame, first_slot = self.frame, self.frame.slot_count
@@ -107,41 +104,46 @@ class PlanLowering(BlockLowering[PlanFrame]):
                 frame.release_all(inner_slots)
 
     def _call(self, node: Node) -> None:
-        frame, rt, code, callee = self.frame, self.frame.rt, self.code, node.attrs["callee"]
+        frame, rt, callee = self.frame, self.frame.rt, node.attrs["callee"]
         assert frame.link
-        taken, given = ([value.type for value in it] for it in (callee.body.params, node.results))
-        arguments, room = self._conformed(node.inputs[:-1], taken), calling.room_for(code, given)
-        link = frame.link._replace(levels=frame.link.levels - node.attrs["_levels"])
-        (countdown := link.word(Shared.COUNTDOWN)).store(frame.countdown.get())
-        outcome = calling.call(rt, self._subroutine(callee), link, taken, arguments, room)
-        with code.when(~outcome.eq(room), likely=False):
+        taken = Bundle(rt, [param.type for param in callee.body.params])
+        given = Junction(rt, [value.type for value in node.results])
+        arguments = taken.take_apart(self._conformed(node.inputs[:-1], taken.types))
+        room, levels = (
+            rt.stack(I64, len(given.part_types)),
+            frame.link.levels - node.attrs["_levels"],
+        )
+        (countdown := frame.link.word(Shared.COUNTDOWN)).store(frame.countdown.get())
+        passed = [*(it.ir for it in (rt.table, frame.link.shared, levels, room)), *arguments]
+        if callee not in rt.module.helpers:
+            self._define_subroutine(callee, [value.type for value in passed])
+        outcome = Pointer(rt, rt.builder.call(rt.module.helpers[callee], passed))
+        with rt.when(~outcome.eq(room), likely=False):
             frame.fail_if(outcome.is_null)
             put(rt, frame.error_slot, outcome)
             frame.exit(node.inputs[-1])
         frame.countdown.set(countdown.load())
-        (junction := Junction(code, given)).jump(calling.read_results(code, given, room))
-        frame.arrive(junction, node.results)
+        given.jump(given.load(room))
+        frame.arrive(given, node.results)
 
-    def _subroutine(self, graph: Graph) -> ir.Function:
-        rt, plan = self.frame.rt, self.frame.plan or self.frame
-        if graph not in rt.module.helpers:
-            function = rt.module.helpers[graph] = calling.declare(rt.module, graph)
-            frame, params = PlanFrame(Runtime(function), graph, plan), graph.body.params
-            held = calling.parameters(frame.code, [param.type for param in params])
-            for param, value in zip(params, held, strict=True):
-                frame.define(param, value)
-            PlanLowering(frame).block(graph.body)
-            frame.finish(frame.code.null, lambda: frame.rt.object(subroutines.Unwinding))
-        return rt.module.helpers[graph]
+    def _define_subroutine(self, graph: Graph, types: Sequence[ir.Type]) -> None:
+        module, params = self.frame.rt.module, graph.body.params
+        name = module.get_unique_name("subroutine")
+        function = module.helpers[graph] = new_function(module, name, POINTER, types)
+        frame = PlanFrame(rt := Runtime(function), graph, self.frame.plan or self.frame)
+        frame.define_all(params, Bundle(rt, [p.type for p in params]).assemble(function.args[4:]))
+        PlanLowering(frame).block(graph.body)
+        frame.finish(rt.null, lambda: rt.object(subroutines.Unwinding))
 
     def _return_to_caller(self, node: Node) -> None:
-        frame, types = self.frame, node.attrs["_types"]
+        frame, given = self.frame, Bundle(self.code, node.attrs["_types"])
         assert frame.link
-        results = self._conformed(node.inputs, types)
-        for reference in Junction(self.code, types).owners_in(results):
+        results = self._conformed(node.inputs, given.types)
+        for reference in given.owners(results).values():
             frame.rt.retain(reference)
         frame.link.word(Shared.COUNTDOWN).store(frame.countdown.get())
-        frame.returning.jump([calling.write_results(self.code, types, results)])
+        given.store(room := Pointer(self.code, self.code.function.args[3], I64), results)
+        frame.returning.jump([room])
 
     def _share_out(self, loop: Node) -> None:
         with self.code.range(0, self.frame.index(loop.inputs[1])) as index:
@@ -149,26 +151,19 @@ class PlanLowering(BlockLowering[PlanFrame]):
             tables = {node: self._remember(node, index) for node in parallel.memos(loop)}
         parallel.lower(self.frame, loop, tables)
 
-    def _memoise(self, node: Node) -> None:
-        types, index = [value.type for value in node.results], self.frame.index(node.inputs[0])
-        row = read_row(self.code, self._remember(node, index), types, index)
-        for value, held in zip(node.results, row, strict=True):
-            self.frame.define(value, held)
+    def _remember(self, memo: Node, index: Index) -> MemoTable:
+        """Run the block of a `memoise`, unless it has run for this index."""
+        table = self._table(memo)
+        with self.code.when(table.mark(index).load_pointer().is_null, likely=False):
+            end = self._ends[memo] = Junction(self.code, table.row.types)
+            self.block(memo.blocks[0])
+            table.fill(index, end.enter())
+        return table
 
-    def _remember(self, node: Node, index: Index) -> Pointer:
-        """Run the block of a `memoise`, unless it has run for this index. Gives the table."""
-        row, types = self._row(node, index), [value.type for value in node.results]
-        with self.code.when(row.is_empty(), likely=False):
-            end = self._ends[node] = Junction(self.code, types)
-            self.block(node.blocks[0])
-            row.fill(end.enter())
-        return self._tables[node.attrs["_table"]].words
-
-    def _row(self, memo: Node, index: Index) -> MemoRow:
-        types = [value.type for value in memo.results]
+    def _table(self, memo: Node) -> MemoTable:
         if (key := memo.attrs["_table"]) not in self._tables:
-            self._tables[key] = new_table(self.frame, types, memo.attrs["length"])
-        return MemoRow(self.frame, self._tables[key], types, index)
+            self._tables[key] = MemoTable(self.frame, memo)
+        return self._tables[key]
 
     def _forget_rows(self, nest: Node) -> None:
         """Python has run, and may have changed what the `memoise` nodes have read.
@@ -179,7 +174,7 @@ class PlanLowering(BlockLowering[PlanFrame]):
         users = Counter(node.attrs["_table"] for node in memos)
         for memo in (node for node in memos if users[node.attrs["_table"]] == 1):
             with self.code.range(0, memo.attrs["length"]) as index:
-                self._row(memo, index).forget()
+                self._table(memo).forget(index)
 
     def _safepoint(self, node: Node) -> None:
         frame, loops = self.frame, queries.enclosing_loops(node)

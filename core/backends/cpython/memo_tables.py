@@ -3,74 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from recursive.annotations.types import Type
 from recursive.core.backends.cpython.frame import PlanFrame
-from recursive.core.backends.llvm import values
-from recursive.core.backends.llvm.emit import I64, Code, Index, Pointer, Reg
+from recursive.core.backends.llvm.emit import I64, Index, Pointer
 from recursive.core.backends.llvm.runtime import put
-from recursive.core.backends.llvm.values import OWNER, Held
+from recursive.core.backends.llvm.values import OWNER, Bundle, Held, part_types
+from recursive.core.ir import Node
 
 
-class MemoTable(NamedTuple):
-    words: Pointer
-    first_slot: int
-    """The owners go when the frame's slots are cleared."""
+class MemoTable:
+    """A row has words for its values. In the frame's slots it has a mark, and then their owners."""
 
+    def __init__(self, frame: PlanFrame, memo: Node) -> None:
+        self._frame, self.row = frame, Bundle(frame.rt, [value.type for value in memo.results])
+        self._width = len(self.row.part_types)
+        self._slot_count = 1 + sum(OWNER in part_types(type) for type in self.row.types)
+        self._words = frame.rt.stack(I64, memo.attrs["length"] * self._width)
+        self._first_slot = frame.reserve_slots(memo.attrs["length"] * self._slot_count)
 
-def _widths(types: Sequence[Type]) -> tuple[int, int]:
-    """The words and the slots in a row."""
-    parts = [values.part_types(type) for type in types]
-    return sum(map(len, parts)), 1 + sum(OWNER in names for names in parts)
+    def mark(self, index: Index) -> Pointer:
+        """The slot that is null while the row is empty."""
+        return self._frame.slot(self._first_slot + index * self._slot_count)
 
+    def read(self, index: Index) -> list[Held]:
+        """The row must have been filled."""
+        return self.row.load(self._words + index * self._width)
 
-def new_table(frame: PlanFrame, types: Sequence[Type], length: int) -> MemoTable:
-    words, slots = _widths(types)
-    return MemoTable(frame.code.stack(I64, length * words), frame.reserve_slots(length * slots))
+    def fill(self, index: Index, held: Sequence[Held]) -> None:
+        rt, slots = self._frame.rt, self.mark(index)
+        self.row.store(self._words + index * self._width, held)
+        for position, owner in enumerate([rt.object(None), *self.row.owners(held).values()]):
+            put(rt, slots + position, rt.retain(owner))
 
-
-def _places(
-    words: Pointer, types: Sequence[Type], index: Index
-) -> list[dict[values.PartName, Pointer]]:
-    width, _ = _widths(types)
-    start, offsets = words + index * width, iter(range(width))
-    return [{name: start + next(offsets) for name in values.part_types(type)} for type in types]
-
-
-def read_row(code: Code, words: Pointer, types: Sequence[Type], index: Index) -> list[Held]:
-    """The row must have been filled."""
-
-    def parts(type: Type, places: dict[values.PartName, Pointer]) -> values.Parts:
-        machine_types = values.part_types(type)
-        return {n: code.builder.load(p.ir, typ=machine_types[n]) for n, p in places.items()}
-
-    pairs = zip(types, _places(words, types, index), strict=True)
-    return [values.assemble(code, type, parts(type, places)) for type, places in pairs]
-
-
-class MemoRow:
-    def __init__(
-        self, frame: PlanFrame, table: MemoTable, types: Sequence[Type], index: Index
-    ) -> None:
-        self._frame, self._types = frame, types
-        self._places = _places(table.words, types, index)
-        self._slots = frame.slot(table.first_slot + index * _widths(types)[1])
-
-    def is_empty(self) -> Reg:
-        return self._slots.load_pointer().is_null
-
-    def forget(self) -> None:
+    def forget(self, index: Index) -> None:
         """Its owners stay until it is filled again, as its values may still be in use."""
-        put(self._frame.rt, self._slots, self._frame.code.null())
-
-    def fill(self, held: Sequence[Held]) -> None:
-        rt, code = self._frame.rt, self._frame.code
-        owners = [rt.object(None)]  # marks the row as filled
-        for type, value, places in zip(self._types, held, self._places, strict=True):
-            parts = values.take_apart(code, type, value)
-            for name, place in places.items():
-                code.builder.store(parts[name], place.ir)
-            owners += [Pointer(code, parts[OWNER])] if OWNER in parts else []
-        for position, owner in enumerate(owners):
-            put(rt, self._slots + position, rt.retain(owner))
+        put(self._frame.rt, self.mark(index), self._frame.rt.null())

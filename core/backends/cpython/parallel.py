@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from recursive.annotations.types import INT, Array, Dynamic, Instance, Scalar
 from recursive.core.analysis.liveness import free_values
 from recursive.core.backends.cpython.frame import PlanFrame
-from recursive.core.backends.cpython.memo_tables import read_row
+from recursive.core.backends.cpython.memo_tables import MemoTable
 from recursive.core.backends.llvm import abi, plain_rules
 from recursive.core.backends.llvm.contexts import BlockContext
 from recursive.core.backends.llvm.control_flow import BlockLowering
-from recursive.core.backends.llvm.emit import I64, Code, Index, Pointer, Reg, Strided
-from recursive.core.backends.llvm.values import ArrayValue, Junction, unowned
+from recursive.core.backends.llvm.emit import I64, Reg
+from recursive.core.backends.llvm.values import Junction, unowned
 from recursive.core.ir import Node, Value
 from recursive.core.ops import control, objects
 from recursive.core.ops.elementwise import Elementwise
@@ -43,34 +43,22 @@ def suits_threads(loop: Node) -> bool:
     )
 
 
-def lower(frame: PlanFrame, loop: Node, tables: Mapping[Node, Pointer]) -> None:
+def lower(frame: PlanFrame, loop: Node, tables: Mapping[Node, MemoTable]) -> None:
     """`tables` has the filled table of each `memoise`.
 
     Only the data knows what an iteration costs, so the first one of the last run stands for all.
     """
-    captured, count = _captured(loop), frame.index(loop.inputs[1])
+    task, count = BlockContext(frame.code), frame.index(loop.inputs[1])
     last_work = frame.constant(np.zeros(1, np.int64)).pointer_at(abi.NdArray.DATA, I64)
-
-    def body(
-        code: Code,
-        index: Reg,
-        scratch: Pointer,
-        operands: Sequence[Strided | Reg],
-        filled: Sequence[Pointer],
-        last_work: Pointer,
-    ) -> None:
-        task = _TaskContext(code)
-        for value, operand in zip(captured, operands, strict=True):
-            task.define(value, operand if isinstance(operand, Reg) else unowned(code, operand))
-        for memo, table in zip(tables, filled, strict=True):
-            row = read_row(code, table, [value.type for value in memo.results], index)
-            task.held.update(zip(memo.results, row, strict=True))
+    for value in _captured(loop):
+        operand = frame.operand(value)
+        task.define(value, operand if isinstance(operand, Reg) else unowned(operand))
+    with frame.parallel_for(count, cost=last_work.load() * count) as (index, _):
+        for memo, table in tables.items():
+            task.define_all(memo.results, table.read(index))
         work = _TaskLowering(task, plain_rules.FLOW_RULES).run(loop, index)
-        with code.when(index.eq(0)):
+        with frame.code.when(index.eq(0)):
             last_work.store(work)
-
-    shared = [frame.held[value] for value in captured], [*tables.values()], last_work
-    frame.parallel_for(count, body, shared, cost=last_work.load() * count)
 
 
 def _is_scalar_arithmetic(node: Node) -> bool:
@@ -86,19 +74,11 @@ def _captured(loop: Node) -> list[Value]:
     return [value for value in free_values(_own_nodes(loop)) if value in outside]
 
 
-class _TaskContext(BlockContext):
-    def allocate(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
-        raise AssertionError("a loop that makes arrays does not suit threads")
-
-    def constant(self, value: object) -> Pointer:
-        raise AssertionError("a loop that uses objects does not suit threads")
-
-
-class _TaskLowering(BlockLowering[_TaskContext]):
+class _TaskLowering(BlockLowering[BlockContext]):
     def run(self, loop: Node, index: Reg) -> Reg:
         """Emit one iteration, and give its estimate of its own work."""
         block, code = loop.blocks[0], self.code
-        self.frame.held.update(zip(block.params, (index, code.index(0)), strict=True))
+        self.frame.define_all(block.params, (index, code.index(0)))
         finished = self._heads[loop] = Junction(code, [INT])
         for node in _own_nodes(loop):
             self._node(node)

@@ -48,9 +48,7 @@ def _sort(frame: PlanFrame, node: Node) -> None:
     address = c_routines.sorter(dtype, bool(positions), is_stable)
     name = rt.link(f"{node.op.name}.{dtype}.{is_stable}", address)
     status = rt.number(name, vector.data, *positions, code.index(length), code.null())
-    with code.when(status < 0, likely=False):
-        rt.call("PyErr_NoMemory")
-    frame.fail_if(status < 0)
+    frame.fail_for_memory_if(status < 0)
     frame.charge(length * _SORT_WORK)
 
 

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from contextlib import AbstractContextManager
+from typing import Generic, TypeVar
 
 from llvmlite import ir
 
+from recursive.annotations.types import Array
 from recursive.core.analysis.aliases import Aliases
 from recursive.core.backends.llvm.emit import I64, Code, Index, Pointer, Reg
-from recursive.core.backends.llvm.values import ArrayValue, Held
+from recursive.core.backends.llvm.values import ArrayValue, Held, Junction
 from recursive.core.ir import Graph, Node, Op, Value
 
-Where = TypeVar("Where", bound="ArrayContext")
+Where = TypeVar("Where", bound="BlockContext")
 Made = TypeVar("Made")
+Rule = Callable[[Where, Node], Made]
 
 
-class ArrayContext(abc.ABC):
-    """Straight-line code on arrays, and what holds each of its values."""
+class BlockContext:
+    """Code with no way out, and what holds each of its values."""
+
+    loop_depth = 0
 
     def __init__(self, code: Code) -> None:
         self.code = code
@@ -39,25 +44,25 @@ class ArrayContext(abc.ABC):
         assert isinstance(held, ArrayValue), f"{value} is not an array"
         return held
 
-    @abc.abstractmethod
-    def allocate(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
-        """Memory for a new array."""
-
-
-class BlockContext(ArrayContext):
-    """Code with branches, loops and unions."""
-
-    loop_depth = 0
+    def operand(self, value: Value) -> ArrayValue | Reg:
+        return self.array(value) if isinstance(value.type, Array) else self.reg(value)
 
     def define(self, value: Value, held: Held) -> None:
         self.held[value] = held
 
-    @abc.abstractmethod
+    def define_all(self, values: Sequence[Value], holders: Sequence[Held]) -> None:
+        for value, held in zip(values, holders, strict=True):
+            self.define(value, held)
+
+    def arrive(self, junction: Junction, receivers: Sequence[Value]) -> None:
+        self.define_all(receivers, junction.enter())
+
     def constant(self, value: object) -> Pointer:
         """The address of a constant object."""
+        raise AssertionError("only a whole function has objects")
 
 
-class FunctionContext(BlockContext):
+class FunctionContext(BlockContext, abc.ABC):
     """A whole function, with ways out: a plan's, or one that C calls."""
 
     def __init__(self, code: Code, graph: Graph) -> None:
@@ -74,6 +79,10 @@ class FunctionContext(BlockContext):
     def exit(self, deopt_state: Value) -> None: ...
 
     @abc.abstractmethod
+    def allocate(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
+        """Memory for a new array."""
+
+    @abc.abstractmethod
     def temporary(self, size: Index) -> Pointer:
         """`size` bytes, which last until the present node is done."""
 
@@ -83,32 +92,19 @@ class FunctionContext(BlockContext):
 
     @abc.abstractmethod
     def parallel_for(
-        self,
-        count: Index,
-        body: Callable[..., None],
-        captured: Sequence[Any],
-        *,
-        scratch_bytes: Index = 0,
-        cost: Index,
-    ) -> None:
-        """Run `body(code, index, scratch, *captured)` for each index, in any order or at once.
+        self, count: Index, *, scratch_bytes: Index = 0, cost: Index
+    ) -> AbstractContextManager[tuple[Reg, Pointer]]:
+        """A loop that gives an index and scratch memory, and may run in any order or at once.
 
-        `captured` holds all the registers and pointers that it needs. It must not touch Python.
+        Its body may use the registers and pointers from before it, but must not touch Python.
         """
 
-    def _branch_off(self, condition: Reg, cold: ir.Block) -> None:
-        builder, onward = self.code.builder, self.code.function.append_basic_block()
-        builder.cbranch(condition.ir, cold, onward).set_weights([1, 1 << 20])
-        builder.position_at_end(onward)
 
-
-class LoweringTable(dict[Op, Callable[[Where, Node], Made]], Generic[Where, Made]):
+class LoweringTable(dict[Op, Rule[Where, Made]], Generic[Where, Made]):
     """A rule for each op."""
 
-    def of(
-        self, *ops: Op
-    ) -> Callable[[Callable[[Where, Node], Made]], Callable[[Where, Node], Made]]:
-        def register(rule: Callable[[Where, Node], Made]) -> Callable[[Where, Node], Made]:
+    def of(self, *ops: Op) -> Callable[[Rule[Where, Made]], Rule[Where, Made]]:
+        def register(rule: Rule[Where, Made]) -> Rule[Where, Made]:
             self.update(dict.fromkeys(ops, rule))
             return rule
 

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Generic
 
 from recursive.annotations.types import Scalar, Singleton, Type
 from recursive.core.analysis import queries
 from recursive.core.backends.llvm import arithmetic, values
-from recursive.core.backends.llvm.contexts import BlockContext
+from recursive.core.backends.llvm.contexts import Rule, Where
 from recursive.core.backends.llvm.emit import Local, Reg
 from recursive.core.backends.llvm.values import Held, Junction
 from recursive.core.ir import Block, Node, Op, Value
 from recursive.core.ops import control
 
-Where = TypeVar("Where", bound=BlockContext)
-
 
 class BlockLowering(Generic[Where]):
-    def __init__(
-        self, frame: Where, rules: Mapping[Op, Callable[[Where, Node], Held | list[Held]]]
-    ) -> None:
+    def __init__(self, frame: Where, rules: Mapping[Op, Rule[Where, Held | list[Held]]]) -> None:
         self.frame, self.code, self._rules = frame, frame.code, rules
         self._ends: dict[Node, Junction] = {}
         self._heads: dict[Node, Junction] = {}
@@ -48,8 +44,7 @@ class BlockLowering(Generic[Where]):
             case _:
                 made = self._compute(node)
                 outcome = made if isinstance(made, list) else [made] * len(node.results)
-                for result, held in zip(node.results, outcome, strict=True):
-                    self.frame.define(result, held)
+                self.frame.define_all(node.results, outcome)
 
     def _compute(self, node: Node) -> Held | list[Held]:
         frame = self.frame
@@ -78,13 +73,9 @@ class BlockLowering(Generic[Where]):
     def _send(self, node: Node, junction: Junction, sent: Sequence[Held]) -> None:
         junction.jump(sent)
 
-    def _arrive(self, junction: Junction, receivers: Sequence[Value]) -> None:
-        for value, held in zip(receivers, junction.enter(), strict=True):
-            self.frame.define(value, held)
-
     def _construct(self, node: Node) -> None:
         if (end := self._lower_blocks(node)).is_reached:
-            self._arrive(end, node.results)
+            self.frame.arrive(end, node.results)
 
     def _lower_blocks(self, node: Node) -> Junction:
         end = self._ends[node] = Junction(self.code, [value.type for value in node.results])
@@ -114,7 +105,7 @@ class BlockLowering(Generic[Where]):
         self._jump(node, head)
         frame.loop_depth += 1
         self.code.is_hot = True
-        self._arrive(head, carried)
+        frame.arrive(head, carried)
         if bounds:
             frame.define(queries.counter_of(node), counter := self._counts[node].get())
             self._branches(node, counter < bounds[1])

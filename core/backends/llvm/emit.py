@@ -312,6 +312,14 @@ class Code:
     def callee(self, function: ir.Function) -> Code:
         return Code(function)
 
+    @contextmanager
+    def writing(self, function: ir.Function) -> Iterator[None]:
+        """Emit into another function for a while."""
+        outer = vars(self).copy()
+        Code.__init__(self, function)
+        yield
+        vars(self).update(outer)
+
     def constant(self, value: float, dtype: DType, lanes: int = 1) -> Reg:
         if lanes == 1 and dtype.kind != "f":
             return Reg(self, _integer(int(value), dtype), dtype)

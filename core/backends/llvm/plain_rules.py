@@ -5,15 +5,7 @@ from __future__ import annotations
 from llvmlite import ir
 
 from recursive.core.backends.llvm import values
-from recursive.core.backends.llvm.arrays import (
-    array_rules,
-    compress,
-    jobs,
-    partials,
-    stores,
-    streams,
-    tiles,
-)
+from recursive.core.backends.llvm.arrays import array_rules, compress, jobs, partials, stores, tiles
 from recursive.core.backends.llvm.contexts import BlockContext, FunctionContext, LoweringTable
 from recursive.core.backends.llvm.emit import BOOL, I64, U64, Local, Reg, llvm_type
 from recursive.core.backends.llvm.values import Held, UnionValue
@@ -56,9 +48,9 @@ def _narrow(frame: BlockContext, node: Node) -> Held:
 
 RULES = LoweringTable[FunctionContext, Held | list[Held]](FLOW_RULES)
 RULES.of(*jobs.JOBS)(jobs.lower)
-RULES.of(kernels.MAP_REDUCE)(partials.lower)
+RULES.of(kernels.MAP_REDUCE)(partials.lower_reduction)
 RULES.of(kernels.MAP_INTO)(stores.lower)
-RULES.of(arrays.MATMUL)(streams.lower)
+RULES.of(arrays.MATMUL)(partials.lower_product)
 RULES.of(kernels.TILES)(tiles.lower)
 RULES.of(arrays.COMPRESS)(compress.lower)
 

@@ -29,7 +29,6 @@ from recursive.core.support import threads
 
 RUN = "recursive.run"
 _WORD = emit.llvm_type(I64)
-TASK_PARAMETERS = POINTER, _WORD, POINTER
 
 _STATE, _LIMIT = "recursive.pool", "recursive.thread_limit"
 _LINE = 8

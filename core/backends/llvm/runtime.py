@@ -192,7 +192,8 @@ def _callee(
     rt: Runtime, build: Callable[..., Any], returns: ir.Type, arguments: Sequence[Any]
 ) -> tuple[ir.Function, Pointer]:
     """The helper as this module knows it, and the table that it takes."""
-    key: Hashable = build, tuple((type(a), a.dtype) if _is_passed(a) else a for a in arguments)
+    kinds = ((type(a), a.dtype) if _is_passed(a) else a for a in arguments)
+    key: tuple[object, ...] = build, *kinds
     is_own = not all(isinstance(argument, Reg | Pointer | Array) for argument in arguments)
 
     def declare(module: LlvmModule) -> ir.Function:

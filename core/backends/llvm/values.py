@@ -12,26 +12,16 @@ the object, if any, that keeps the value alive.
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from llvmlite import ir
 
 from recursive.annotations.types import Array, Dynamic, Instance, Scalar, Singleton, Type, Union
-from recursive.core.backends.llvm.emit import (
-    BOOL,
-    I64,
-    POINTER,
-    Code,
-    Index,
-    Pointer,
-    Reg,
-    Strided,
-    llvm_type,
-)
+from recursive.core.backends.llvm import emit
+from recursive.core.backends.llvm.emit import BOOL, I64, POINTER, Code, Index, Pointer, Reg, Strided
 
 PartName = tuple[str, int]
 Parts = dict[PartName, Any]
@@ -69,8 +59,8 @@ class UnionValue:
 Held = Reg | Pointer | ArrayValue | UnionValue | None
 
 
-def unowned(code: Code, array: Strided) -> ArrayValue:
-    return ArrayValue(array.data, array.shape, array.strides, code.null(), False)
+def unowned(array: Strided) -> ArrayValue:
+    return ArrayValue(array.data, array.shape, array.strides, array.data.code.null(), False)
 
 
 def flag(code: Code, value: bool | Reg) -> Reg:
@@ -117,14 +107,14 @@ def part_types(type: Type) -> dict[PartName, ir.Type]:
     match type:
         case Union(members):
             shared = {name: t for member in members for name, t in part_types(member).items()}
-            return {TAG: llvm_type(I64), **shared}
+            return {TAG: emit.llvm_type(I64), **shared}
         case Scalar():
-            types = [llvm_type(type.dtype)]
+            types = [emit.llvm_type(type.dtype)]
         case Dynamic() | Instance():
             types = [POINTER]
         case Array():
             unknown = type.shape.count(None) + len(loose_axes(type))
-            types = [POINTER, POINTER, llvm_type(BOOL), *[llvm_type(I64)] * unknown]
+            types = [POINTER, POINTER, emit.llvm_type(BOOL), *[emit.llvm_type(I64)] * unknown]
     names = [str(machine_type) for machine_type in types]
     return {(name, names[:i].count(name)): types[i] for i, name in enumerate(names)}
 
@@ -212,38 +202,55 @@ def _select(tag: Reg, cases: Sequence[Parts]) -> Parts:
     return merged
 
 
-class Junction:
+class Bundle:
+    """Values of these types as one list of parts: in phis, parameters, or words of memory."""
+
+    def __init__(self, code: Code, types: Sequence[Type]) -> None:
+        self._code, self.types = code, types
+        self.part_types = [part for type in types for part in part_types(type).values()]
+
+    def _parts(self, values: Sequence[Held]) -> Iterator[tuple[Type, Parts]]:
+        pairs = zip(self.types, values, strict=True)
+        return ((type, take_apart(self._code, type, held)) for type, held in pairs)
+
+    def take_apart(self, values: Sequence[Held]) -> list[Any]:
+        return [parts[name] for type, parts in self._parts(values) for name in part_types(type)]
+
+    def assemble(self, parts: Iterable[Any]) -> list[Held]:
+        rest, code = iter(parts), self._code
+        return [assemble(code, t, {name: next(rest) for name in part_types(t)}) for t in self.types]
+
+    def owners(self, values: Sequence[Held]) -> dict[int, Pointer]:
+        """By position, the objects that keep the values alive. Some may be null."""
+        found = enumerate(self._parts(values))
+        return {i: Pointer(self._code, parts[OWNER]) for i, (_, parts) in found if OWNER in parts}
+
+    def store(self, words: Pointer, values: Sequence[Held]) -> None:
+        for position, part in enumerate(self.take_apart(values)):
+            self._code.builder.store(part, (words + position).ir)
+
+    def load(self, words: Pointer) -> list[Held]:
+        load, types = self._code.builder.load, enumerate(self.part_types)
+        return self.assemble(load((words + position).ir, typ=part) for position, part in types)
+
+
+class Junction(Bundle):
     """A place where control meets, bringing values of these types."""
 
     def __init__(self, code: Code, types: Sequence[Type]) -> None:
-        self._code, self._types = code, types
+        super().__init__(code, types)
         self._block = ir.Block(code.function, "")
-        builder = ir.IRBuilder(self._block)
-        self._phis = [{n: builder.phi(t) for n, t in part_types(type).items()} for type in types]
+        self._phis = [*map(ir.IRBuilder(self._block).phi, self.part_types)]
         self.is_reached = False
 
     def jump(self, values: Sequence[Held]) -> None:
-        code = self._code
-        for type, held, phis in zip(self._types, values, self._phis, strict=True):
-            for name, part in take_apart(code, type, held).items():
-                phis[name].add_incoming(part, code.builder.block)
-        code.builder.branch(self._block)
+        for phi, part in zip(self._phis, self.take_apart(values), strict=True):
+            phi.add_incoming(part, self._code.builder.block)
+        self._code.builder.branch(self._block)
         self.is_reached = True
-
-    def owners_in(self, values: Sequence[Held]) -> list[Pointer]:
-        """What `owners` would be after a jump with these values."""
-        parts = map(functools.partial(take_apart, self._code), self._types, values)
-        return [Pointer(self._code, pieces[OWNER]) for pieces in parts if OWNER in pieces]
 
     def enter(self) -> list[Held]:
         """Go on from here. More jumps may be made later."""
-        code = self._code
-        code.function.blocks.append(self._block)
-        code.builder.position_at_end(self._block)
-        return [assemble(code, t, phis) for t, phis in zip(self._types, self._phis, strict=True)]
-
-    @property
-    def owners(self) -> dict[int, Pointer]:
-        """By position, the objects that keep the values alive. Some may be null."""
-        positions = enumerate(self._phis)
-        return {i: Pointer(self._code, phis[OWNER]) for i, phis in positions if OWNER in phis}
+        self._code.function.blocks.append(self._block)
+        self._code.builder.position_at_end(self._block)
+        return self.assemble(self._phis)

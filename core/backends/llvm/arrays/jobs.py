@@ -10,7 +10,7 @@ from recursive.annotations.types import Array, Scalar
 from recursive.core.analysis.queries import array_type
 from recursive.core.backends.llvm.arithmetic import body_key, evaluate
 from recursive.core.backends.llvm.arrays.array_rules import spliced
-from recursive.core.backends.llvm.contexts import ArrayContext, FunctionContext, LoweringTable
+from recursive.core.backends.llvm.contexts import BlockContext, FunctionContext, LoweringTable
 from recursive.core.backends.llvm.emit import Code, Index, Reg, Strided, is_known
 from recursive.core.backends.llvm.kernels import emit_gather, emit_map, emit_matmul, emit_reduce
 from recursive.core.backends.llvm.values import ArrayValue, Held, element_count, known_shape
@@ -31,7 +31,7 @@ class Job:
 Reducer = Callable[[Node, list[Strided], list[Strided | Reg]], None]
 Multiplier = Callable[[Strided, Strided, Strided], None]
 
-JOBS = LoweringTable[ArrayContext, Job]()
+JOBS = LoweringTable[BlockContext, Job]()
 
 
 def lower(frame: FunctionContext, node: Node, job: Job | None = None) -> list[Held]:
@@ -47,7 +47,7 @@ def lower(frame: FunctionContext, node: Node, job: Job | None = None) -> list[He
     return [out if isinstance(out, ArrayValue) else out.data.load() for out in outputs]
 
 
-def _aligned(scope: ArrayContext, value: Value, rank: int) -> Strided:
+def _aligned(scope: BlockContext, value: Value, rank: int) -> Strided:
     """With exactly `rank` axes, and a known size of 1 on just those that broadcasting stretches."""
     array, type = scope.array(value), array_type(value)
     # A size that only happens to be a constant 1 equals the others: guards have seen to that.
@@ -57,7 +57,7 @@ def _aligned(scope: ArrayContext, value: Value, rank: int) -> Strided:
     return Strided(array.data, shape, (*[0] * missing, *strides[extra:]))
 
 
-def operands_of(scope: ArrayContext, values: Sequence[Value], rank: int) -> list[Strided | Reg]:
+def operands_of(scope: BlockContext, values: Sequence[Value], rank: int) -> list[Strided | Reg]:
     return [
         _aligned(scope, value, rank) if isinstance(value.type, Array) else scope.reg(value)
         for value in values
@@ -104,7 +104,7 @@ def fill_map(code: Code, node: Node, out: Strided, operands: Sequence[Strided | 
 
 
 @JOBS.of(arrays.EMPTY)
-def _empty(scope: ArrayContext, node: Node) -> Job:
+def _empty(scope: BlockContext, node: Node) -> Job:
     sizes = [scope.index(size) for size in node.inputs]
     shape = _shape_of(node.result, sizes)
 
@@ -116,7 +116,7 @@ def _empty(scope: ArrayContext, node: Node) -> Job:
 
 
 @JOBS.of(kernels.MAP)
-def _map(scope: ArrayContext, node: Node) -> Job:
+def _map(scope: BlockContext, node: Node) -> Job:
     type = array_type(node.result)
     operands = operands_of(scope, node.inputs, type.rank)
     shape = _common_shape(type, operands)
@@ -124,7 +124,7 @@ def _map(scope: ArrayContext, node: Node) -> Job:
 
 
 @JOBS.of(kernels.MAP_INTO)
-def _map_into(scope: ArrayContext, node: Node) -> Job:
+def _map_into(scope: BlockContext, node: Node) -> Job:
     """Where nothing overlaps the target but itself. `stores.py` has the general case."""
     target = scope.array(node.inputs[0])
     operands = operands_of(scope, node.inputs[1:], len(target.shape))
@@ -142,7 +142,7 @@ def fill_reduction(
     emit_reduce(code, out, *kernel, *fold, *(x.data for x in extreme))
 
 
-def reduction(scope: ArrayContext, node: Node, emit: Reducer | None = None) -> Job:
+def reduction(scope: BlockContext, node: Node, emit: Reducer | None = None) -> Job:
     over, axes = node.attrs["over"], node.attrs["axes"]
     operands = operands_of(scope, node.inputs, over.rank)
     space = _common_shape(over, operands)
@@ -160,7 +160,7 @@ JOBS[kernels.MAP_REDUCE] = reduction
 
 
 @JOBS.of(arrays.GATHER)
-def _gather(scope: ArrayContext, node: Node) -> Job:
+def _gather(scope: BlockContext, node: Node) -> Job:
     (source, *given), type, first = node.inputs, array_type(node.result), node.attrs["first"]
     table = scope.array(source)
     before, after = table.shape[:first], table.shape[first + len(given) :]
@@ -172,7 +172,7 @@ def _gather(scope: ArrayContext, node: Node) -> Job:
     return Job(shape, shape, lambda out: emit_gather(scope.code, out[0], table, indices, first))
 
 
-def product(scope: ArrayContext, node: Node, emit: Multiplier | None = None) -> Job:
+def product(scope: BlockContext, node: Node, emit: Multiplier | None = None) -> Job:
     left_rank, right_rank = (array_type(value).rank for value in node.inputs)
     rank = max(left_rank, right_rank, 2)
     a = _aligned(scope, node.inputs[0], rank)

@@ -10,17 +10,15 @@ operands are not simply shifted, one band has all the rows.
 
 from __future__ import annotations
 
-from typing import Any
-
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array
 from recursive.core.analysis import costs
 from recursive.core.analysis.queries import array_type
 from recursive.core.backends.llvm import ndarrays
-from recursive.core.backends.llvm.arrays.array_rules import band, spliced
+from recursive.core.backends.llvm.arrays.array_rules import band, nth_band
 from recursive.core.backends.llvm.arrays.jobs import fill_map, loop_order
 from recursive.core.backends.llvm.contexts import FunctionContext
-from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided
+from recursive.core.backends.llvm.emit import Index, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels import emit_map
 from recursive.core.backends.llvm.kernels.axes import divided_up, larger, rounded_up, smaller
 from recursive.core.backends.llvm.kernels.bodies import unchanged
@@ -32,29 +30,13 @@ BANDS_IN_GROUP, _MOST_GROUPS = 48, 32
 
 
 def lower(frame: FunctionContext, node: Node, out: Strided, operands: list[Strided | Reg]) -> None:
-    code, type = frame.code, array_type(node.inputs[0])
-    axis, itemsize = type.layout.order[0], type.dtype.itemsize
-    length = code.index(out.shape[axis])
-    row_bytes = element_count(band(out, axis, 0, 1).shape) * itemsize
-    height = larger(BAND_BYTES // larger(row_bytes, 1), 1)
-    for operand in operands:
-        if isinstance(operand, Strided):
-            height = larger(height, _reach(out, operand, axis))
-    height = smaller(height, larger(length, 1))
-    bands = divided_up(length, height)
-    groups = smaller(larger(bands // BANDS_IN_GROUP, 1), _MOST_GROUPS)
-    size = rounded_up(row_bytes * height + 64, 64)
-    edges = frame.temporary(smaller(2 * groups, bands) * size)
-    captured = height, bands, groups, size, edges, out, operands
-
-    def compute(code: Code, group: Reg, scratch: Pointer, *captured: Any) -> None:
-        _BandGroup(code, node, type, group, *captured).compute(scratch)
-
-    total = element_count(out.shape) * int(costs.weight(node))
-    scratch_bytes = (bands > 2).select(code.index(size) * 2, 0)
-    frame.parallel_for(groups, compute, captured, scratch_bytes=scratch_bytes, cost=total)
-    with code.range(0, groups) as group:
-        _BandGroup(code, node, type, group, *captured).write_edges()
+    code, stencil = frame.code, _Stencil(frame, node, out, operands)
+    cost = element_count(out.shape) * int(costs.weight(node))
+    ring = (stencil.bands > 2).select(code.index(stencil.band_bytes) * 2, 0)
+    with frame.parallel_for(stencil.groups, scratch_bytes=ring, cost=cost) as (index, scratch):
+        stencil.compute(index, scratch)
+    with code.range(0, stencil.groups) as group:
+        stencil.write_edges(group)
 
 
 def _reach(out: Strided, operand: Strided, axis: int) -> Reg:
@@ -69,60 +51,61 @@ def _reach(out: Strided, operand: Strided, axis: int) -> Reg:
     return ndarrays.may_overlap(operand, out).select(rows, 0)
 
 
-class _BandGroup:
+class _Stencil:
     def __init__(
-        self,
-        code: Code,
-        node: Node,
-        type: Array,
-        number: Index,
-        height: Index,
-        bands: Reg,
-        groups: Index,
-        size: Index,
-        edges: Pointer,
-        out: Strided,
-        operands: list[Strided | Reg],
+        self, frame: FunctionContext, node: Node, out: Strided, operands: list[Strided | Reg]
     ) -> None:
-        self._code, self._node, self._out, self._operands = code, node, out, operands
-        self._order, self._axis = loop_order(type), type.layout.order[0]
+        self._code, self._node, self._out, self._operands = frame.code, node, out, operands
+        type = array_type(node.inputs[0])
+        self._order, self._axis = loop_order(type), (axis := type.layout.order[0])
         self._dense = Array(type.dtype, type.shape, Layout.dense(type.shape, self._order))
-        self._height, self._size, self._edges = height, size, edges + number * 2 * size
-        self._first, self._stop = bands * number // groups, bands * (number + 1) // groups
+        length = frame.code.index(out.shape[axis])
+        row_bytes = element_count(band(out, axis, 0, 1).shape) * type.dtype.itemsize
+        height = larger(BAND_BYTES // larger(row_bytes, 1), 1)
+        for operand in operands:
+            if isinstance(operand, Strided):
+                height = larger(height, _reach(out, operand, axis))
+        self._height = smaller(height, larger(length, 1))
+        self.bands = divided_up(length, self._height)
+        self.groups = smaller(larger(self.bands // BANDS_IN_GROUP, 1), _MOST_GROUPS)
+        self.band_bytes = rounded_up(row_bytes * self._height + 64, 64)
+        self._edges = frame.temporary(smaller(2 * self.groups, self.bands) * self.band_bytes)
+
+    def _group(self, number: Index) -> tuple[Pointer, Reg, Reg]:
+        """The buffers of its two edges, its first band, and the one after its last."""
+        edges = self._edges + number * 2 * self.band_bytes
+        return edges, self.bands * number // self.groups, self.bands * (number + 1) // self.groups
 
     def _parts(
         self, position: Index, buffer: Pointer
     ) -> tuple[Strided, Strided, list[Strided | Reg]]:
         """The band in `buffer`, and then in the target and each operand."""
-        axis, start = self._axis, position * self._height
-        count = smaller(self._out.shape[axis] - start, self._height)
-        shape = spliced(self._out.shape, axis, axis + 1, count)
-        parts = [band(x, axis, start, count) for x in self._operands]
-        target = band(self._out, axis, start, count)
+        rows = nth_band(position, self._height, self._out.shape[self._axis])
+        parts = [band(x, self._axis, *rows) for x in self._operands]
+        target = band(self._out, self._axis, *rows)
         data = buffer + ((target.data.address - buffer.address) & 63)  # aligned as the target is
-        staged = Strided(data.view(self._dense.dtype), shape, known_strides(self._dense, shape))
-        return staged, target, parts
+        strides = known_strides(self._dense, target.shape)
+        return Strided(data.view(self._dense.dtype), target.shape, strides), target, parts
 
     def _write(self, position: Index, buffer: Pointer) -> None:
         staged, target, _ = self._parts(position, buffer)
         emit_map(self._code, target, [staged], unchanged, self._order, unchanged, is_disjoint=True)
 
-    def compute(self, scratch: Pointer) -> None:
-        code, first, last = self._code, self._first, self._stop - 1
-        with code.range(first, self._stop) as index:
-            position = code.index(index)
-            buffer = position.eq(last).choose(self._edges + self._size, self._ring(scratch, index))
-            buffer = position.eq(first).choose(self._edges, buffer)
-            staged, _, operands = self._parts(position, buffer)
+    def compute(self, group: Index, scratch: Pointer) -> None:
+        code, (edges, first, stop) = self._code, self._group(group)
+
+        def ring(position: Index) -> Pointer:
+            return scratch + (position & 1) * self.band_bytes
+
+        with code.range(first, stop) as position:
+            buffer = (stop - 1).eq(position).choose(edges + self.band_bytes, ring(position))
+            staged, _, operands = self._parts(position, first.eq(position).choose(edges, buffer))
             fill_map(code, self._node, staged, operands)
-            with code.when(position - 1 > first):
-                self._write(position - 1, self._ring(scratch, position - 1))
+            with code.when(first < position - 1):
+                self._write(position - 1, ring(position - 1))
 
-    def _ring(self, scratch: Pointer, position: Index) -> Pointer:
-        return scratch + (position & 1) * self._size
-
-    def write_edges(self) -> None:
-        code = self._code
-        with code.range(0, smaller(self._stop - self._first, 2)) as edge:
-            position = code.index(edge).eq(0).select(self._first, self._stop - 1)
-            self._write(position, self._edges + edge * self._size)
+    def write_edges(self, group: Index) -> None:
+        code, (edges, first, stop) = self._code, self._group(group)
+        with code.range(0, smaller(stop - first, 2)) as edge:
+            position = code.index(edge).eq(0).select(first, stop - 1)
+            self._write(position, edges + edge * self.band_bytes)

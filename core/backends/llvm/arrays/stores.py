@@ -8,11 +8,11 @@ from recursive.core.analysis import costs
 from recursive.core.analysis.queries import array_type, has_distinct_elements
 from recursive.core.backends.llvm import ndarrays
 from recursive.core.backends.llvm.arrays import stencils
-from recursive.core.backends.llvm.arrays.array_rules import band
+from recursive.core.backends.llvm.arrays.array_rules import band, nth_band
 from recursive.core.backends.llvm.arrays.jobs import fill_map, operands_of
 from recursive.core.backends.llvm.contexts import FunctionContext
-from recursive.core.backends.llvm.emit import Code, Local, Pointer, Reg, Strided
-from recursive.core.backends.llvm.kernels.axes import divided_up, larger, smaller
+from recursive.core.backends.llvm.emit import Local, Reg, Strided
+from recursive.core.backends.llvm.kernels.axes import divided_up, larger
 from recursive.core.backends.llvm.values import element_count
 from recursive.core.ir import Node
 
@@ -22,8 +22,7 @@ _BANDS_AT_THRESHOLD = 8
 
 def lower(frame: FunctionContext, node: Node) -> None:
     target, *sources = node.inputs
-    type, view = array_type(target), frame.array(target)
-    out = Strided(view.data, view.shape, view.strides)
+    type, out = array_type(target), frame.array(target)
     operands = operands_of(frame, sources, type.rank)
     frame.charge(element_count(out.shape))
     if node.attrs.get("staged"):
@@ -77,14 +76,7 @@ def _in_bands(
     axis = array_type(node.inputs[0]).layout.order[0]
     length, total = out.shape[axis], element_count(out.shape) * int(costs.weight(node))
     height = larger(length * costs.WORTH_THREADS // larger(total * _BANDS_AT_THRESHOLD, 1), 1)
-
-    def body(code: Code, index: Reg, _: Pointer, height: Reg, *arrays: Strided | Reg) -> None:
-        out, *operands = arrays
-        assert isinstance(out, Strided)
-        start = index * height
-        count = smaller(out.shape[axis] - start, height)
-        parts = [band(x, axis, start, count) for x in operands]
-        fill_map(code, node, band(out, axis, start, count), parts)
-
-    count = divided_up(length, height)
-    frame.parallel_for(count, body, [height, out, *operands], cost=total)
+    with frame.parallel_for(divided_up(length, height), cost=total) as (index, _):
+        rows = nth_band(index, height, length)
+        parts = [band(x, axis, *rows) for x in operands]
+        fill_map(frame.code, node, band(out, axis, *rows), parts)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from recursive.core.analysis import costs
 from recursive.core.analysis.queries import array_type
 from recursive.core.backends.llvm.arrays import array_rules
-from recursive.core.backends.llvm.arrays.array_rules import band, spliced
+from recursive.core.backends.llvm.arrays.array_rules import band, nth_band, spliced
 from recursive.core.backends.llvm.arrays.jobs import JOBS, Job
-from recursive.core.backends.llvm.contexts import ArrayContext, FunctionContext
+from recursive.core.backends.llvm.contexts import BlockContext, FunctionContext
 from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels.axes import divided_up, larger, rounded_up, smaller
 from recursive.core.backends.llvm.kernels.gemm import panel_width
@@ -43,7 +43,7 @@ Operand = Strided | Reg
 
 def lower(frame: FunctionContext, node: Node) -> list[Held]:
     length, joins = frame.index(node.inputs[0]), node.attrs["joins"]
-    operands = [_operand(frame.held[value]) for value in node.inputs[1:]]
+    operands = [frame.operand(value) for value in node.inputs[1:]]
     row = _RowNeeds(_Tile(frame.code, node, operands, start=0, count=1))
     results = [
         frame.allocate(result, _repeated(row.tile.array(value).shape, cut.axis, length))
@@ -55,43 +55,23 @@ def lower(frame: FunctionContext, node: Node) -> list[Held]:
         if cut and value.node and value.node.op is kernels.PACKED_WEIGHTS:
             height = rounded_up(height, panel_width(array_type(value).dtype))
     offsets = [*itertools.accumulate((rounded_up(n * height, 64) for n in row.bytes), initial=0)]
-
-    def body(
-        code: Code,
-        index: Reg,
-        scratch: Pointer,
-        operands: Sequence[Operand],
-        results: Sequence[Strided],
-        offsets: Sequence[Index],
-        length: Index,
-        height: Index,
-    ) -> None:
-        is_even = isinstance(length, int) and isinstance(height, int) and length % height == 0
-        start = index * height
-        count = height if is_even else smaller(length - start, height)
-        tile = _Tile(code, node, operands, start, count)
+    frame.charge(cost := row.work * length)
+    tiles = divided_up(length, height)
+    with frame.parallel_for(tiles, scratch_bytes=offsets[-1], cost=cost) as (index, scratch):
+        start, count = nth_band(index, height, length)
+        tile = _Tile(frame.code, node, operands, start, count)
         for value, result, cut in zip(tile.given, results, joins, strict=True):
             tile.outputs[value] = band(result, cut.axis, start * cut.step, count * cut.step)
         tile.buffers = {value: scratch + offsets[i] for value, i in row.buffers.items()}
         tile.walk(lambda node, job, made: job.fill(made))
-
-    frame.charge(cost := row.work * length)
-    captured = operands, results, offsets, length, height
-    count = divided_up(length, height)
-    frame.parallel_for(count, body, captured, scratch_bytes=offsets[-1], cost=cost)
     return list(results)
-
-
-def _operand(held: Held) -> Operand:
-    assert isinstance(held, ArrayValue | Reg)
-    return held
 
 
 def _repeated(shape: tuple[Index, ...], axis: int, times: Index) -> tuple[Index, ...]:
     return spliced(shape, axis, axis + 1, shape[axis] * times)
 
 
-class _Tile(ArrayContext):
+class _Tile(BlockContext):
     """The block of `node`, on `count` rows from `start`."""
 
     def __init__(
@@ -112,15 +92,15 @@ class _Tile(ArrayContext):
                 operand = code.index(count * cut.step)
             else:
                 operand = band(operand, cut.axis, start * cut.step, count * cut.step)
-            self.held[param] = operand if isinstance(operand, Reg) else unowned(code, operand)
+            self.held[param] = operand if isinstance(operand, Reg) else unowned(operand)
 
     def allocate(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
         if value in self.outputs:
-            return unowned(self.code, self.outputs[value])
+            return unowned(self.outputs[value])
         type = array_type(value)
         data = self.buffers.get(value, self.code.null()).view(type.dtype)
         unknown = [0] * type.rank  # for a result, while a row is only measured
-        return unowned(self.code, Strided(data, shape, known_strides(type, shape, unknown)))
+        return unowned(Strided(data, shape, known_strides(type, shape, unknown)))
 
     def walk(self, visit: Callable[[Node, Job, list[Strided]], None]) -> None:
         for node in self.block.nodes[:-1]:

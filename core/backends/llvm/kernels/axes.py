@@ -66,16 +66,17 @@ def merged(axes: Iterable[Axis]) -> list[Axis]:
 
 
 def same_product(left: Sequence[Index], right: Sequence[Index]) -> bool:
-    """Whether two products are sure to be equal, looking through emitted multiplications."""
+    """Whether two products are surely equal, looking through this function's multiplications."""
     return _factorise(left) == _factorise(right)
 
 
 def _factorise(factors: Sequence[Index]) -> tuple[int, list[int]]:
     known = math.prod(factor for factor in factors if isinstance(factor, int))
-    pending, unknown = [factor.ir for factor in factors if isinstance(factor, Reg)], []
+    regs = [factor for factor in factors if isinstance(factor, Reg)]
+    pending, unknown = [reg.ir for reg in regs], []
     while pending:
         value = pending.pop()
-        if getattr(value, "opname", None) == "mul":
+        if getattr(value, "opname", None) == "mul" and value.function is regs[0].code.function:
             pending.extend(value.operands)
         elif isinstance(getattr(value, "constant", None), int):
             known *= value.constant

@@ -6,17 +6,9 @@ Vectors run along the shared axis, so neither operand is packed, and no lane is 
 from __future__ import annotations
 
 from recursive.core.backends.llvm import jit
-from recursive.core.backends.llvm.emit import (
-    BOOL,
-    Code,
-    Index,
-    Local,
-    Pointer,
-    Reg,
-    Strided,
-    is_known,
-)
+from recursive.core.backends.llvm.emit import BOOL, Code, Local, Pointer, Reg, Strided, is_known
 from recursive.core.backends.llvm.kernels.axes import smaller
+from recursive.core.backends.llvm.kernels.gemm import spill, store_or_add
 from recursive.core.backends.llvm.kernels.microkernel import register_lanes
 from recursive.core.backends.llvm.kernels.outline import call_kernel
 
@@ -72,17 +64,10 @@ def _tail(row: Pointer, column: Pointer, length: int, is_wanted: Reg) -> Reg:
     return (is_new & is_wanted).select(products, nothing)
 
 
-def _write(code: Code, block: Strided, sums: list[Reg], width: Index, is_first: Reg) -> None:
-    """Going through memory keeps the loops rolled."""
-    lanes = sums[0].lanes
-    spilled = code.stack(block.data.dtype, len(sums) * lanes)
-    for position, vector in enumerate(sums):
-        (spilled + position * lanes).store(vector)
+def _write(code: Code, block: Strided, sums: list[Reg], width: int, is_first: Reg) -> None:
+    lanes, spilled = sums[0].lanes, spill(sums)
     with code.range(0, block.shape[0]) as i, code.range(0, block.shape[1]) as j:
         total, target = (spilled + (i * width + j) * lanes).load(lanes), block.at((i, j))
         while half := total.lanes // 2:
             total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
-        result = Local(total)
-        with code.when(~is_first):
-            result.set(total + target.load())
-        target.store(result.get())
+        store_or_add(target, total, ~is_first)

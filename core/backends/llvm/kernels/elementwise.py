@@ -31,8 +31,6 @@ from recursive.core.backends.llvm.kernels.microkernel import (
 )
 from recursive.core.backends.llvm.kernels.outline import call_kernel
 
-TINY = 16
-"""Up to this many elements, a call costs about as much as the work."""
 LARGE = 16384
 """From this many elements, speed is worth more than compile time."""
 _ALIGNED_FROM = 16
@@ -62,7 +60,7 @@ def emit_map(
     if count := known_count(axes):
         arguments = places_of(arrays), axes, code.is_hot or count >= LARGE, is_disjoint
         emit = partial(_emit, body=body)
-        call_kernel(code, emit, arguments, name="map", key=key, tiny=count <= TINY)
+        call_kernel(code, emit, arguments, name="map", key=key, elements=count)
 
 
 def _in_memory_order(axes: list[Axis]) -> list[Axis]:

@@ -47,9 +47,7 @@ class Sum(Fold):
     block = 16
     """How many floats one lane may add up naively. NumPy's pairwise sum allows as many."""
 
-    @property
-    def identity(self) -> float:
-        return -0.0  # unlike 0.0, LLVM can drop it from a sum
+    identity = -0.0  # unlike 0.0, LLVM can drop it from a sum
 
     def combine(self, a: Reg, b: Reg) -> Reg:
         return a + b
@@ -68,9 +66,7 @@ class Dot(Sum):
 
 
 class Product(Fold):
-    @property
-    def identity(self) -> float:
-        return 1
+    identity = 1
 
     def combine(self, a: Reg, b: Reg) -> Reg:
         return a * b
@@ -177,7 +173,7 @@ class BlockedSum(Accumulator):
             self.total.set(after := before + block)
             # What rounding lost starts the next block. Past an infinity it means nothing.
             lost = block - (after - before)
-            self.variables[0].set((self.code.intrinsic("fabs", lost) < math.inf).select(lost, 0))
+            self.variables[0].set((abs(lost) < math.inf).select(lost, 0))
 
 
 def accumulator(code: Code, fold: Fold, lanes: int, steps: float) -> Accumulator:

@@ -1,7 +1,9 @@
 """Products of two float matrices, a block of the result at a time held in registers.
 
 `direct_gemm` is compiled for one shape and reads the operands where they are. `packed_gemm` takes
-any sizes and strides, so a module needs one copy of it for each dtype.
+any sizes and strides, so a module needs one copy of it for each dtype. It copies blocks of the
+operands into the order in which its inner loop reads them. Weights that are larger than the cache
+come in runs too short for the hardware to prefetch, so the copies ask for what is next themselves.
 """
 
 from __future__ import annotations
@@ -11,10 +13,9 @@ from collections.abc import Sequence
 from recursive.annotations.types import DType
 from recursive.core.backends.llvm import jit
 from recursive.core.backends.llvm.emit import Code, Index, Local, Pointer, Reg, Strided
-from recursive.core.backends.llvm.kernels.axes import Axis, smaller, strips
+from recursive.core.backends.llvm.kernels.axes import Axis, rounded_up, smaller, strips
 from recursive.core.backends.llvm.kernels.microkernel import load, padded, register_lanes, store
 from recursive.core.backends.llvm.kernels.outline import call_kernel
-from recursive.core.backends.llvm.kernels.packing import pack_panels, pack_rows
 
 DEPTH = 256
 """How many products are added up in one run. It bounds both rounding error and cache use."""
@@ -22,6 +23,8 @@ UNROLLED = 8
 """Products with no size above this have no loop over the shared axis."""
 PACKED_BYTES = 128 * 1024
 """Stack space for a block of the right operand, which should stay in the second-level cache."""
+ROWS_AHEAD = 16
+_SQUARE = 8
 
 
 def panel_width(dtype: DType) -> int:
@@ -116,7 +119,7 @@ def _emit_packed(
     if is_packed:
         with code.when(m.eq(1)):
             _multiply_row(code, out, a, a_across, Strided(b, (k, n), (b_down, b_across)))
-            code.builder.ret_void()
+            code.give()
 
     # With nothing to add up, one empty run still writes the zeros.
     with code.range(0, code.intrinsic("smax", k, 1), DEPTH) as done:
@@ -127,13 +130,11 @@ def _emit_packed(
             panels, step = (corner, b_across) if is_packed else (room, depth)
             if not is_packed:
                 source = Strided(corner, (depth, columns), (b_down, b_across))
-                pack_panels(code, room, source, width)
+                _pack_panels(code, room, source, width)
             with code.range(0, m, height) as top:
                 rows = smaller(m - top, height)
                 corner = a + top * a_down + done * a_across
-                lines = pack_rows(
-                    code, Strided(corner, (rows, depth), (a_down, a_across)), height, DEPTH
-                )
+                lines = _pack_rows(code, Strided(corner, (rows, depth), (a_down, a_across)), height)
                 with code.range(0, columns, width) as column:
                     panel = Strided(panels + column * step, (depth, width), (width, 1))
                     sums = _multiply_block(code, lines, 1, panel)
@@ -155,27 +156,84 @@ def _multiply_row(code: Code, out: Pointer, row: Pointer, step: Index, panels: S
 def _write_block(code: Code, block: Strided, sums: Sequence[Reg], accumulate: Reg) -> None:
     """Write as much of `sums` as `block` has room for."""
     (rows, columns), width = block.shape, sums[0].lanes
-
-    def write(i: Index, j: Index, part: Reg) -> None:
-        target, value = block.at((i, j)), Local(part)
-        with code.when(accumulate):
-            value.set(part + target.load(part.lanes))
-        target.store(value.get())
-
     is_wide = code.index(columns).eq(width)
-    with code.builder.if_else((is_wide & code.index(rows).eq(len(sums))).ir, True) as (
-        whole,
-        ragged,
-    ):
+    is_whole = is_wide & code.index(rows).eq(len(sums))
+    with code.builder.if_else(is_whole.ir, likely=True) as (whole, ragged):
         with whole:
             for known, row in enumerate(sums):
-                write(known, 0, row)
-        with ragged:  # going through memory keeps the loops rolled
-            spilled = code.stack(block.data.dtype, len(sums) * width)
-            for known, row in enumerate(sums):
-                (spilled + known * width).store(row)
+                store_or_add(block.at((known, 0)), row, accumulate)
+        with ragged:
+            spilled = spill(sums)
             with code.range(0, rows) as i:
                 with code.when(is_wide):
-                    write(i, 0, (spilled + i * width).load(width))
+                    store_or_add(block.at((i, 0)), (spilled + i * width).load(width), accumulate)
                 with code.range(0, is_wide.select(0, code.index(columns))) as j:
-                    write(i, j, (spilled + (i * width + j)).load())
+                    store_or_add(block.at((i, j)), (spilled + (i * width + j)).load(), accumulate)
+
+
+def spill(vectors: Sequence[Reg]) -> Pointer:
+    """Going through memory keeps the loops over them rolled."""
+    code, lanes = vectors[0].code, vectors[0].lanes
+    spilled = code.stack(vectors[0].dtype, len(vectors) * lanes)
+    for position, vector in enumerate(vectors):
+        (spilled + position * lanes).store(vector)
+    return spilled
+
+
+def store_or_add(target: Pointer, part: Reg, is_later: Reg) -> None:
+    total = Local(part)
+    with part.code.when(is_later):
+        total.set(part + target.load(part.lanes))
+    target.store(total.get())
+
+
+def _pack_panels(code: Code, panels: Pointer, b: Strided, width: int) -> None:
+    """Copy `b` as contiguous panels of `width` columns, padding the last."""
+    (depth, columns), (down, across) = map(code.index, b.shape), map(code.index, b.strides)
+    whole, side = columns & -width, min(_SQUARE, width // 2)
+    by_rows, by_columns = across.eq(1), across.ne(1) & down.eq(1)
+
+    def target(i: Index, j: Index) -> Pointer:
+        return panels + ((j & -width) * depth + i * width + (j & (width - 1)))
+
+    with code.when(by_rows), code.range(0, depth) as i, code.range(0, whole, width) as j:
+        b.at((i + ROWS_AHEAD, j)).prefetch()
+        target(i, j).store(b.at((i, j)).load(width))
+    squares = by_columns.select(depth & -side, 0)
+    with code.range(0, rounded_up(columns, width), side) as j, code.range(0, squares, side) as i:
+        lines = [b.data + i + smaller(j + line, columns - 1) * across for line in range(side)]
+        for line in lines:
+            (line + across * ROWS_AHEAD).prefetch()
+        for row, elements in enumerate(_transposed([line.load(side) for line in lines])):
+            (target(i, j) + row * width).store(elements)
+
+    with code.range(squares, depth) as i:  # what is left, one element at a time
+        with code.when(whole < columns):
+            target(i, whole).store(code.constant(0, panels.dtype, width))
+        with code.range(by_rows.select(whole, 0), columns) as j:
+            target(i, j).store(b.at((i, j)).load())
+
+
+def _transposed(rows: list[Reg]) -> list[Reg]:
+    """Each round swaps one bit of the row's number with that bit of the lane's."""
+    size = len(rows)
+    for bit in (1 << power for power in range(size.bit_length() - 1)):
+        low = [size + (lane ^ bit) if lane & bit else lane for lane in range(size)]
+        high = [size + lane if lane & bit else lane ^ bit for lane in range(size)]
+        rows = [
+            rows[i & ~bit].shuffle(high if i & bit else low, rows[i | bit]) for i in range(size)
+        ]
+    return rows
+
+
+def _pack_rows(code: Code, a: Strided, height: int) -> list[Pointer]:
+    """`height` contiguous rows: those of `a`, copied if need be, and then its last again."""
+    rows, depth = a.shape
+    first, stride = Local(a.data), Local(code.index(a.strides[0]))
+    with code.when(code.index(a.strides[1]).ne(1)):
+        copy = code.stack(a.data.dtype, height * DEPTH)
+        with code.range(0, depth) as j, code.range(0, rows) as i:
+            (copy + (i * DEPTH + j)).store(a.at((i, j)).load())
+        first.set(copy)
+        stride.set(code.index(DEPTH))
+    return [first.get() + smaller(rows - 1, i) * stride.get() for i in range(height)]

@@ -5,7 +5,7 @@ None calls BLAS, which measures no faster, and whose threads would compete with 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -15,8 +15,6 @@ from recursive.core.backends.llvm.kernels.dots import dot_gemm, suits_dots
 from recursive.core.backends.llvm.kernels.gemm import direct_gemm, is_tiny, packed_gemm
 from recursive.core.backends.llvm.kernels.reduce import emit_reduce
 from recursive.core.ops.reductions import SUM
-
-Case = tuple[Reg, Callable[[], None]]
 
 CACHED_BYTES = 64 * 1024
 """A right operand that spans no more than this gains nothing from packing."""
@@ -84,31 +82,22 @@ def _multiply_matrices(code: Code, out: Strided, a: Strided, b: Strided) -> None
         return
 
     # An unknown size may turn out to be 1, and packing a matrix for one vector is wasted work.
-    cases: list[Case] = []
+    vectors: list[tuple[Reg, Strided, Strided, Strided]] = []
     if isinstance(m, Reg) and _has_unit_stride(b):
-        row, vector = replace(out, shape=(1, n)), replace(a, shape=(1, k))
-        cases.append((m.eq(1), partial(_as_reduction, code, row, vector, b)))
+        vectors.append((m.eq(1), replace(out, shape=(1, n)), replace(a, shape=(1, k)), b))
     if isinstance(n, Reg) and _has_unit_stride(a):
-        column, vector = replace(out, shape=(m, 1)), replace(b, shape=(k, 1))
-        cases.append((n.eq(1), partial(_as_reduction, code, column, a, vector)))
-    _first_that_holds(code, cases, partial(packed_gemm, code, out, a, b))
+        vectors.append((n.eq(1), replace(out, shape=(m, 1)), a, replace(b, shape=(k, 1))))
+    with ExitStack() as chain:  # if, elif, else
+        for condition, *matrices in vectors:
+            then, otherwise = chain.enter_context(code.builder.if_else(condition.ir))
+            with then:
+                _as_reduction(code, *matrices)
+            chain.enter_context(otherwise)
+        packed_gemm(code, out, a, b)
 
 
 def _has_unit_stride(matrix: Strided) -> bool:
     return any(is_known(stride, 1) for stride in matrix.strides)
-
-
-def _first_that_holds(code: Code, cases: Sequence[Case], default: Callable[[], None]) -> None:
-    """Emit an `if`/`elif`/`else` chain."""
-    if not cases:
-        default()
-        return
-    (condition, emit), *others = cases
-    with code.builder.if_else(condition.ir) as (then, otherwise):
-        with then:
-            emit()
-        with otherwise:
-            _first_that_holds(code, others, default)
 
 
 def _needs_no_packing(m: Index, b: Strided) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,6 +12,8 @@ from llvmlite import ir
 from recursive.core.backends.llvm.emit import VOID, Code, Pointer, Reg, Strided, new_function
 from recursive.core.backends.llvm.kernels.axes import Axis
 
+TINY = 16
+"""Up to this many elements, a call costs about as much as the work."""
 # Names, not functions, which would keep their module alive.
 _names: WeakKeyDictionary[ir.Module, dict[Hashable, str]] = WeakKeyDictionary()
 
@@ -22,7 +25,7 @@ def call_kernel(
     *,
     name: str,
     key: Hashable = None,
-    tiny: bool = False,
+    elements: float = math.inf,
     fresh: Pointer | None = None,
 ) -> None:
     """Call a function whose body is `emit(its_code, *arguments)`.
@@ -46,7 +49,7 @@ def call_kernel(
     if signature not in names:
         unique = code.module.get_unique_name(f"kernel.{name}")
         function = new_function(code.module, unique, VOID, [value.ir.type for value in passed])
-        if not tiny:
+        if elements > TINY:
             function.attributes.add("noinline")
         if fresh is not None:
             function.args[number(fresh)].add_attribute("noalias")
@@ -56,7 +59,7 @@ def call_kernel(
             return type(value)(inner, function.args[number(value)], value.dtype)
 
         emit(inner, *substitute(arguments, parameter))
-        inner.builder.ret_void()
+        inner.give()
         names[signature] = unique
     code.run(names[signature], *passed)
 

@@ -64,9 +64,6 @@ from recursive.core.backends.llvm.kernels.microkernel import (
 from recursive.core.backends.llvm.kernels.outline import call_kernel
 from recursive.core.ops.reductions import ARGMAX, ARGMIN, SUM, Reduction
 
-TINY = 16
-"""Up to this many elements, a call costs about as much as the work."""
-
 
 def emit_reduce(
     code: Code,
@@ -110,7 +107,7 @@ def emit_reduce(
         (places_of(operands), out.data, extremes, kept, reduced, reduction, ends_reduced),
         name=reduction.name if body else "dot",
         key=key,
-        tiny=known_count(space) <= TINY,
+        elements=known_count(space),
         fresh=out.data,
     )
 

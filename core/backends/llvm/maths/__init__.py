@@ -11,25 +11,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from recursive.core.backends.llvm.emit import Reg
-from recursive.core.backends.llvm.maths.angles import arccos, arcsin, arctan, arctan2, hypot
-from recursive.core.backends.llvm.maths.exponential import cosh, exp, exp2, expm1, sinh, tanh
-from recursive.core.backends.llvm.maths.logarithm import (
-    arccosh,
-    arcsinh,
-    arctanh,
-    log,
-    log1p,
-    log2,
-    log10,
-)
-from recursive.core.backends.llvm.maths.outline import call_outlined
-from recursive.core.backends.llvm.maths.power import power
-from recursive.core.backends.llvm.maths.trigonometric import cos, sin, tan
+from recursive.core.backends.llvm.maths import exponential as exp
+from recursive.core.backends.llvm.maths import trigonometric as trig
+from recursive.core.backends.llvm.maths.floats import call_outlined
 
 _ALL: tuple[Callable[..., Reg], ...] = (
-    *(exp, exp2, expm1, log, log2, log10, log1p, power),
-    *(sin, cos, tan, arcsin, arccos, arctan, arctan2, hypot),
-    *(sinh, cosh, tanh, arcsinh, arccosh, arctanh),
+    *(exp.exp, exp.exp2, exp.expm1, exp.log, exp.log2, exp.log10, exp.log1p, exp.power),
+    *(exp.sinh, exp.cosh, exp.tanh, exp.arcsinh, exp.arccosh, exp.arctanh),
+    *(trig.sin, trig.cos, trig.tan, trig.hypot),
+    *(trig.arcsin, trig.arccos, trig.arctan, trig.arctan2),
 )
 FUNCTIONS = {function.__name__: function for function in _ALL}
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 import numpy as np
 
 from recursive.annotations.types import DType
-from recursive.core.backends.llvm.emit import F32, F64, U32, U64, Reg
+from recursive.core.backends.llvm.emit import F32, F64, U32, U64, Code, Reg, new_function
 
 MANTISSA_BITS = {F32: 23, F64: 52}
 BIAS = {F32: 127, F64: 1023}
@@ -93,3 +93,21 @@ def subtract_multiple(x: Reg, n: Reg, pieces: Sequence[float]) -> Reg:
     for piece in pieces:
         x = muladd(n, -piece, x)
     return x
+
+
+def call_outlined(
+    name: str, body: Callable[..., Reg], operands: Sequence[Reg], inlining: str
+) -> Reg:
+    """`body(*operands)`, as a call of a function that has the attribute `inlining`.
+
+    That is written once for each module, dtype and number of lanes, however often it is used.
+    """
+    x = operands[0]
+    module, type = x.code.module, x.ir.type
+    symbol = f"maths.{name}.{x.dtype}x{x.lanes}"
+    if symbol not in module.globals:
+        function = new_function(module, symbol, type, [type] * len(operands))
+        function.attributes.add(inlining)
+        code = Code(function)
+        code.give(body(*(Reg(code, each, x.dtype, x.lanes) for each in function.args)))
+    return Reg(x.code, x.code.call_typed(symbol, type, *operands), x.dtype, x.lanes)

@@ -236,6 +236,7 @@ class Context:
             if isinstance(error, Unsupported) or not self.flow.graph_breaks:
                 obstacle = error if isinstance(error, Unsupported) else Unsupported(_UNKNOWN_TYPE)
                 self.flow.graph_breaks.append(self.graph_break(obstacle))
+                del obstacle  # or a cycle through its traceback keeps the user's objects alive
                 visit.is_blocked = True
             else:
                 visit.is_undecided = True

@@ -9,15 +9,6 @@ from recursive.core.ir.op import Effect
 from recursive.core.ir.printer import Printer
 from recursive.core.ops import control, python, subroutines
 
-_BLOCK_COUNTS = {
-    control.IF: 2,
-    control.FOR: 2,
-    control.LOOP: 1,
-    control.FOR_RANGE: 2,
-    control.SCOPE: 1,
-    control.TRY: 4,
-    control.WITH: 1,
-}
 _LOOPS = {control.FOR: 1, control.LOOP: 0, control.FOR_RANGE: 2}
 """With the number of inputs that each does not carry."""
 _INPUT_COUNTS = {
@@ -100,19 +91,18 @@ class _Verifier:
             counts = (len(node.attrs["callee"].body.params) + 1,)
         if counts and inputs not in counts:
             self.fail(node, f"has {inputs} inputs")
-        if op in _BLOCK_COUNTS and len(node.blocks) != _BLOCK_COUNTS[op]:
-            self.fail(node, f"has {len(node.blocks)} blocks, not {_BLOCK_COUNTS[op]}")
         found = [len(block.params) for block in node.blocks]
-        if op is control.TRY:
-            expected = [0, 1, found[2], 0]
-        else:
-            expected = {
-                control.IF: [0, 0],
-                control.FOR: [inputs, inputs - 1],
-                control.LOOP: [inputs],
-                control.FOR_RANGE: [inputs - 1, 0],
-                control.WITH: [1],
-            }.get(op, found)
+        expected = {
+            control.IF: [0, 0],
+            control.FOR: [inputs, inputs - 1],
+            control.LOOP: [inputs],
+            control.FOR_RANGE: [inputs - 1, 0],
+            control.SCOPE: [0],
+            control.TRY: [0, 1, sum(found[2:3]), 0],
+            control.WITH: [1],
+        }.get(op, found)
+        if len(found) != len(expected):
+            self.fail(node, f"has {len(found)} blocks, not {len(expected)}")
         if found != expected:
             self.fail(node, f"has blocks with {found} parameters, not {expected}")
         if node.results and (op is control.WITH or op.effects & Effect.JUMPS):

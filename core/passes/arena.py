@@ -6,6 +6,7 @@ not allocate it, nor fault its pages in.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -24,28 +25,24 @@ class Arena:
 
 
 def plan_arena(nodes: Sequence[Node], sizes: Mapping[Value, int], lenders: Lenders) -> Arena:
-    """Each array takes the lowest gap that holds it. None of them may be made in a loop."""
-    arena, live, dying = Arena(), dict[Value, range](), _ends_of_lives(nodes, sizes, lenders)
-    for node in nodes:
-        for result in filter(sizes.__contains__, node.results):
-            start, size = 0, -(-sizes[result] // ALIGNMENT) * ALIGNMENT
-            for taken in sorted(live.values(), key=lambda place: place.start):
-                if start + size > taken.start:
-                    start = taken.stop
-            if start + size <= MAX_BYTES:
-                live[result], arena.offsets[result] = range(start, start + size), start
-                arena.size = max(arena.size, start + size)
-        for value in dying.get(node, ()):
-            live.pop(value, None)
+    """None of the arrays may be made in a loop, though its last use may be in one."""
+    uses = ((at, value) for at, node in enumerate(nodes) for value in node.inputs)
+    last = {owner: at for at, value in uses for owner in lenders.get(value, ())}
+    made = {value: at for at, node in enumerate(nodes) for value in node.results if value in sizes}
+    lives = {value: range(at, last.get(value, len(nodes)) + 1) for value, at in made.items()}
+    return pack(sizes, lives, MAX_BYTES)
+
+
+def pack(sizes: Mapping[Value, int], lives: Mapping[Value, range], most: float = math.inf) -> Arena:
+    """Each array in turn takes the lowest gap that holds it and is free for all its life."""
+    arena, ends = Arena(), dict[Value, int]()
+    for value, size in sizes.items():
+        start, life, size = 0, lives[value], -(-size // ALIGNMENT) * ALIGNMENT
+        rivals = (v for v in ends if life.start < lives[v].stop and lives[v].start < life.stop)
+        for rival in sorted(rivals, key=arena.offsets.__getitem__):
+            if arena.offsets[rival] < start + size:
+                start = max(start, ends[rival])
+        if start + size <= most:
+            arena.offsets[value], ends[value] = start, start + size
+            arena.size = max(arena.size, start + size)
     return arena
-
-
-def _ends_of_lives(
-    nodes: Sequence[Node], sizes: Mapping[Value, int], lenders: Lenders
-) -> dict[Node, list[Value]]:
-    """What each node is the last to use. That may be in a loop, where nothing else is placed."""
-    last = {owner: node for node in nodes for v in node.inputs for owner in lenders.get(v, ())}
-    dying: dict[Node, list[Value]] = {}
-    for value in filter(last.__contains__, sizes):
-        dying.setdefault(last[value], []).append(value)
-    return dying

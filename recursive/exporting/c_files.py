@@ -14,7 +14,7 @@ from recursive.convert.object_graph import Share
 from recursive.core.backends.c.library import INIT, MESSAGE, STATE, compile_library
 from recursive.core.backends.c.machines import machine_for
 from recursive.core.backends.c.methods import ExportedMethod
-from recursive.core.backends.c.obstacles import RefusedForC
+from recursive.core.backends.c.signatures import RefusedForC
 from recursive.core.support.errors import ExportError
 from recursive.core.support.files import replacing
 from recursive.exporting.examples import Example, examples_of, located, state_paths

@@ -72,9 +72,8 @@ def is_reserved(name: str) -> bool:
 
 
 def header_of(name: str, library: Library, machine: Machine) -> str:
-    platform = machine.platform
-    details = ", ".join(filter(None, (platform.cpu, platform.abi)))
-    target = f"{platform.triple} ({details})" if details else platform.triple
+    details = ", ".join(filter(None, (machine.cpu, machine.abi)))
+    target = f"{machine.triple} ({details})" if details else machine.triple
     return _TEMPLATE.format(
         title=_commented(f"Exported by recursive.to_native for {target}."),
         name=name,

@@ -11,15 +11,13 @@ from llvmlite import ir
 from recursive.annotations.types import Array
 from recursive.core.backends.c.bounds import Bounds
 from recursive.core.backends.c.frame import MethodFrame
-from recursive.core.backends.c.image import LINE, PHASE, Image
+from recursive.core.backends.c.image import LINE, PHASE
 from recursive.core.backends.c.interface import Port
 from recursive.core.backends.c.machines import Machine
 from recursive.core.backends.c.methods import ExportedMethod, Variant, specialise_all
-from recursive.core.backends.c.obstacles import RefusedForC, find_obstacles
 from recursive.core.backends.c.origins import Origins
-from recursive.core.backends.c.phases import Phases
 from recursive.core.backends.c.rules import MethodLowering
-from recursive.core.backends.c.signatures import CSignature, signature_of
+from recursive.core.backends.c.signatures import CSignature, RefusedForC, signature_of
 from recursive.core.backends.c.static_checks import optimise
 from recursive.core.backends.c.storage import Storage
 from recursive.core.backends.c.unit import BROKEN, FrugalCode, ObjectFile, copy_bytes
@@ -54,43 +52,37 @@ class Library:
 
 
 def compile_library(name: str, methods: Sequence[ExportedMethod], machine: Machine) -> Library:
-    phases, variants, unoptimised = specialise_all(methods)
-    origins, bounds = _analyse(phases, variants, unoptimised)
+    variants, bounds = _analyse(methods)
     graph_breaks, signatures = list[GraphBreak](), list[CSignature]()
     for method in methods:
         own = [variant for variant in variants if variant.method is method]
         try:
-            if found := [*find_obstacles(own, origins, bounds)]:
-                raise RefusedForC(found)
-            signatures.append(signature_of(method, own, origins, bounds))
+            signatures.append(signature_of(method, own, bounds))
         except RefusedForC as refusal:
             graph_breaks += refusal.graph_breaks
     if graph_breaks:
         raise RefusedForC(graph_breaks)
     with compiler_at_work(), jit.writing_for(machine.vectors):
-        unit = ObjectFile(Storage(origins, bounds, Image(origins), machine.stack_bytes))
+        unit = ObjectFile(Storage(bounds, machine.stack_bytes))
         for signature in signatures:
             _emit_method(unit, f"{name}_{signature.method.name}", signature)
         state_bytes = unit.close()
         _emit_init(unit, f"{name}_{INIT}", state_bytes)
         _emit_messages(unit, f"{name}_{MESSAGE}")
         target = machine.llvm()
-        return Library(
-            target.emit_object(jit.optimise(_text(unit), target)), state_bytes, signatures
-        )
+        object_file = target.emit_object(jit.optimise(_text(unit), target))
+    return Library(object_file, state_bytes, signatures)
 
 
-def _analyse(
-    phases: Phases, variants: Sequence[Variant], unoptimised: Origins
-) -> tuple[Origins, Bounds]:
+def _analyse(methods: Sequence[ExportedMethod]) -> tuple[list[Variant], Bounds]:
     """Optimise the graphs and analyse them, blocked ones too, so that one error lists all."""
+    phases, variants, unoptimised = specialise_all(methods)
     graphs, overwrites = [variant.graph for variant in variants], dict[Value, Value]()
     for variant in variants:
         if not variant.graph_breaks:
             optimise(variant.graph, unoptimised)
             overwrites.update(plan_memory(variant.graph).overwrites)
-    origins = Origins(graphs, phases, overwrites)
-    return origins, Bounds(graphs, origins)
+    return variants, Bounds(graphs, Origins(graphs, phases, overwrites))
 
 
 def _new_function(
@@ -115,16 +107,14 @@ def _emit_method(unit: ObjectFile, name: str, signature: CSignature) -> None:
         body = _new_function(unit, f"{name}.{variant.phase}", llvm_type(I32), types)
         body.linkage = "internal"
         body.args[0].add_attribute("noalias")
-        _emit_variant(
-            MethodFrame(FrugalCode(body, unit), unit, variant, signature.outputs), variant
-        )
+        _emit_variant(MethodFrame(FrugalCode(body, unit), unit, variant, signature.outputs))
         with code.when(phase.eq(variant.phase), likely=True):
             code.builder.ret(code.builder.call(body, entry.args))
     code.builder.ret(code.constant(BROKEN, I32).ir)
 
 
-def _emit_variant(frame: MethodFrame, variant: Variant) -> None:
-    code = frame.code
+def _emit_variant(frame: MethodFrame) -> None:
+    code, variant = frame.code, frame.variant
     frame.check_arguments_disjoint()
     passed = zip(variant.graph.body.params, variant.inputs, code.function.args[1:], strict=False)
     for param, port, value in passed:
@@ -140,20 +130,22 @@ def _emit_variant(frame: MethodFrame, variant: Variant) -> None:
     MethodLowering(frame).block(variant.graph.body)
 
 
+def _table(unit: ObjectFile, code: Code, numbers: object) -> Pointer:
+    return unit.data(code, unit.image.add_constant(np.array(numbers, "<i8").tobytes())).view(I64)
+
+
 def _emit_init(unit: ObjectFile, name: str, state_bytes: int) -> None:
     """Write `_init`. It touches all of the struct, so that no later call waits for a page."""
     code, image = Code(_new_function(unit, name, ir.VoidType(), [POINTER])), unit.image
     state = Pointer(code, code.function.args[0])
     state.clear(state_bytes)
-
-    def table(numbers: object) -> Pointer:
-        return unit.data(code, image.add_constant(np.array(numbers, "<i8").tobytes())).view(I64)
-
-    pieces = table([(at, image.add_constant(data), len(data)) for at, data in image.pieces])
+    pieces = _table(
+        unit, code, [(at, image.add_constant(data), len(data)) for at, data in image.pieces]
+    )
     with code.range(0, 3 * len(image.pieces), 3) as i:
         at, source, size = ((pieces + i + column).load() for column in range(3))
         copy_bytes(state + at, unit.data(code, source), size)
-    relocations = table(image.relocations)
+    relocations = _table(unit, code, image.relocations)
     with code.range(0, len(image.relocations)) as i:
         word = state.view(I64) + (relocations + i).load()
         word.store(word.load() + unit.data(code).address)
@@ -167,7 +159,7 @@ def _emit_messages(unit: ObjectFile, name: str) -> None:
         text.replace("\0", " ") + "\0" for text in (*unit.statuses, "not a status of this model")
     ]
     starts = [unit.image.add_constant(text.encode(errors="replace"), 1) for text in texts]
-    table = unit.data(code, unit.image.add_constant(np.array(starts, "<i8").tobytes())).view(I64)
+    table = _table(unit, code, starts)
     status = Reg(code, code.function.args[0], U32)
     position = (status < len(starts)).select(status, len(starts) - 1).cast(I64)
     code.builder.ret(unit.data(code, (table + position).load()).ir)

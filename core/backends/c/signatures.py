@@ -1,10 +1,14 @@
-"""One C signature for each method, which all its phases and all its `return`s must fit."""
+"""Give each method one C signature, or else find all that stands in the way.
+
+All its phases and all its `return`s must fit the signature, and no node may need Python, NumPy, or
+more memory than can be set aside.
+"""
 
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +17,34 @@ import numpy as np
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Scalar, Singleton, Type
 from recursive.core.analysis import queries
+from recursive.core.analysis.ranges import UNBOUNDED
 from recursive.core.backends.c.bounds import Bounds
+from recursive.core.backends.c.failures import CheckFailure
 from recursive.core.backends.c.interface import Path, Port, dotted, part_at
 from recursive.core.backends.c.methods import ExportedMethod, Variant
-from recursive.core.backends.c.obstacles import RefusedForC
-from recursive.core.backends.c.origins import Origins
+from recursive.core.backends.c.origins import (
+    ON_CONSTANTS,
+    PUSHES,
+    REARRANGING,
+    Origins,
+    calls,
+    makes_sequence,
+    nodes_of,
+)
+from recursive.core.backends.c.routines import TASKS
 from recursive.core.backends.c.static_checks import sure_failure
-from recursive.core.ir import Graph, Node
-from recursive.core.ops import objects
+from recursive.core.ir import Effect, Graph, Node
+from recursive.core.ops import arrays, objects, python, routines
+from recursive.core.specialise.flow import GraphBreak
+
+_NO_HEAP = "C has no heap to grow into"
+_RING = "an array or a deque with a `maxlen` can keep the latest items"
+_LIMIT = f"nothing limits the size of this {{}}, and {_NO_HEAP}; `min(size, limit)` would"
+
+
+class RefusedForC(Exception):
+    def __init__(self, graph_breaks: Sequence[GraphBreak]) -> None:
+        self.graph_breaks = graph_breaks
 
 
 @dataclass(frozen=True)
@@ -32,11 +56,11 @@ class CSignature:
     outputs: Sequence[Port]
 
 
-def signature_of(
-    method: ExportedMethod, variants: Sequence[Variant], origins: Origins, bounds: Bounds
-) -> CSignature:
+def signature_of(method: ExportedMethod, variants: Sequence[Variant], bounds: Bounds) -> CSignature:
     """Raises `RefusedForC` if there is none."""
-    returns = [node for variant in variants for node in variant.returns]
+    if obstacles := [found for variant in variants for found in _obstacles(variant, bounds)]:
+        raise RefusedForC(obstacles)
+    origins, returns = bounds.origins, [node for variant in variants for node in variant.returns]
     failures = [sure_failure(variant.graph, origins) for variant in variants]
     if all(failures) or not returns:
         reason = "every call with arguments like the example's would raise, or need NumPy"
@@ -57,6 +81,11 @@ def signature_of(
         raise RefusedForC(
             [method.graph_break(f"{reason.format(dotted(p.path))}; {hint}") for p in odd]
         )
+    return CSignature(method, variants, variants[0].inputs, _outputs(variants[0], returns, bounds))
+
+
+def _outputs(variant: Variant, returns: Sequence[Node], bounds: Bounds) -> list[Port]:
+    method, origins, first = variant.method, bounds.origins, returns[0]
 
     @functools.cache
     def example() -> Any:
@@ -75,16 +104,13 @@ def signature_of(
         shape = part_at(example(), path).shape if known is None else known
         port = Port(path, Array(types[0].dtype, shape, Layout.dense(shape)))
         for node, value in zip(returns, values, strict=True):
-            if bounds.bytes(value, node) > port.bytes and not _picks_sizes(
-                variants[0].graph, origins
-            ):
+            if bounds.bytes(value, node) > port.bytes and not _picks_sizes(variant.graph, origins):
                 reason = f"the shape of `{dotted(path)}` may differ from call to call"
                 hint = "return an array of fixed size, and how much of it is filled"
                 raise RefusedForC([method.graph_break(f"{reason}; {hint}", node)])
         return port
 
-    outputs = [*itertools.starmap(output, enumerate(first.attrs["_paths"]))]
-    return CSignature(method, variants, variants[0].inputs, outputs)
+    return [output(position, path) for position, path in enumerate(first.attrs["_paths"])]
 
 
 def _picks_sizes(graph: Graph, origins: Origins) -> bool:
@@ -116,3 +142,63 @@ def _could_be_one(a: Type, b: Type) -> bool:
     return (a.dtype, a.rank) == (b.dtype, b.rank) and all(
         m == n or None in (m, n) for m, n in sizes
     )
+
+
+def _obstacles(variant: Variant, bounds: Bounds) -> Iterator[GraphBreak]:
+    yield from variant.graph_breaks
+    for node in (nodes := nodes_of(variant.graph)):
+        if node.op is routines.PYTHON_CALL:
+            yield node.attrs["_graph_break"]
+        elif handled := _handled(node):
+            yield handled
+        elif reason := _needs_python(node) or _grows(node, bounds.origins, bounds):
+            yield variant.method.graph_break(reason, node)
+    for node in _oversized(nodes, bounds):
+        yield variant.method.graph_break(_LIMIT.format("array"), node)
+
+
+def _handled(node: Node) -> GraphBreak | None:
+    mark = node.inputs[-1].node if Effect.CHECKS in node.op.effects and node.inputs else None
+    failure: CheckFailure | None = mark.attrs.get("_failure") if mark else None
+    return failure.handled if failure else None
+
+
+def _needs_python(node: Node) -> str | None:
+    if node.op is routines.CLAIM_STREAM:
+        return "NumPy's random generators are not exported; pass the random numbers in"
+    if node.op is routines.LAPACK and node.attrs["task"] not in TASKS:
+        return f"`{node.attrs['task']}` needs LAPACK"
+    if node.op is not objects.CALL_BUILTIN:
+        return None
+    if calls(node, *ON_CONSTANTS, *REARRANGING, operator.mul, operator.getitem, list):
+        return None
+    if calls(node, np.may_share_memory):
+        return "this mask may overlap the array that it is used to write; copy it"
+    if calls(node, tuple.__new__):
+        return "a named tuple in a list that a loop builds needs Python; use a plain tuple"
+    name = getattr(node.attrs["function"], "__name__", "this")
+    is_clock = getattr(node.attrs["function"], "__module__", None) == "time"
+    return f"`{name}` needs Python" if is_clock else "making this object needs Python"
+
+
+def _grows(node: Node, origins: Origins, bounds: Bounds) -> str | None:
+    if node.op is python.APPEND:
+        if any(bounds.appended(root, node) == UNBOUNDED for root in origins.roots(node.inputs[0])):
+            return f"nothing limits how long this list grows, and {_NO_HEAP}; {_RING}"
+    elif calls(node, *PUSHES):
+        rings: list[Any] = [*origins.roots(node.inputs[0])]
+        if any(ring.value.maxlen is None for ring in rings):
+            return f"this deque has no `maxlen`, and {_NO_HEAP}"
+    elif makes_sequence(node) and bounds.first_length(node.result) == UNBOUNDED:
+        return _LIMIT.format("list")
+    return None
+
+
+def _oversized(nodes: Sequence[Node], bounds: Bounds) -> list[Node]:
+    """Most arrays take their sizes from others, so only those that are given one are blamed."""
+    found = [
+        node
+        for node in filter(queries.allocates_array, nodes)
+        if any(isinstance(v.type, Array) and bounds.bytes(v) == UNBOUNDED for v in node.results)
+    ]
+    return [node for node in found if node.op is arrays.EMPTY] or found[:1]

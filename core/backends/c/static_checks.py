@@ -12,9 +12,10 @@ from recursive.annotations.join import is_subtype, members
 from recursive.annotations.types import Instance, Singleton, Type
 from recursive.core.analysis import queries
 from recursive.core.backends.c.origins import Origins, calls
-from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.ir import Block, Graph, Node
 from recursive.core.ops import checks, control, objects
 from recursive.core.passes import hoisting, load_forwarding
+from recursive.core.passes.building import insert_before
 from recursive.core.passes.pipeline import PASSES
 from recursive.core.passes.running import run_passes
 from recursive.core.specialise.symbols import same_constant
@@ -23,7 +24,7 @@ from recursive.core.specialise.symbols import same_constant
 def optimise(graph: Graph, origins: Origins) -> None:
     """As for a plan, but a check must not move to where it could fail needlessly."""
     doubts = _drop_sure_checks(graph, origins)
-    _lift_deopt_states(graph.body)
+    _lift_deopt_states(graph)
     skipped = [load_forwarding.memoise_item_loads]  # loads are cheap here
     skipped += [hoisting.hoist_invariant_loads] * any(map(queries.enclosing_loops, doubts))
     for run in PASSES:
@@ -37,19 +38,14 @@ def optimise(graph: Graph, origins: Origins) -> None:
         node.attrs.pop("large", None)
 
 
-def _lift_deopt_states(block: Block) -> None:
+def _lift_deopt_states(graph: Graph) -> None:
     """Move deopt states out of branches, where they would keep one from becoming a select."""
-    nodes = []
-    for node in block.nodes:
-        for inner in node.blocks:
-            _lift_deopt_states(inner)
-        for arm in node.blocks if node.op is control.IF else ():
+    for branch in reversed([node for node in graph.body.walk() if node.op is control.IF]):
+        for arm in branch.blocks:
             own = {value for step in arm.nodes for value in step.results}
             lifted = [n for n in arm.nodes if "_failure" in n.attrs and own.isdisjoint(n.inputs)]
             arm.replace_nodes(step for step in arm.nodes if step not in lifted)
-            nodes += lifted
-        nodes.append(node)
-    block.replace_nodes(nodes)
+            insert_before(branch, lifted)
 
 
 def _drop_sure_checks(graph: Graph, origins: Origins) -> list[Node]:
@@ -76,21 +72,16 @@ def _drop_sure_checks(graph: Graph, origins: Origins) -> list[Node]:
 def _answer(test: Node, origins: Origins) -> bool | None:
     if test.op is objects.HAS_METHOD:
         return True  # the specialiser has looked at every example
-    left, right = ([*map(_existing, origins.contents_or_roots(value))] for value in test.inputs)
-    if test.op is objects.SAME and _are_all_different(test.inputs, origins):
+    are_objects = all(isinstance(value.type, Instance) for value in test.inputs)
+    left, right = ({*origins.roots(value)} for value in test.inputs)
+    if test.op is objects.SAME and are_objects and left.isdisjoint(right):
         return False
     compare = same_constant if test.op is objects.EQUAL else operator.is_
-    answers = {compare(a.value, b.value) if a and b else None for a in left for b in right}
+    answers = {
+        compare(a.value, b.value) if isinstance(a, Singleton) and isinstance(b, Singleton) else None
+        for a, b in itertools.product(*map(origins.contents_or_roots, test.inputs))
+    }
     return answers.pop() if len(answers) == 1 else None
-
-
-def _existing(content: Singleton | Value) -> Singleton | None:
-    return content if isinstance(content, Singleton) else None
-
-
-def _are_all_different(values: Sequence[Value], origins: Origins) -> bool:
-    left, right = ({*origins.roots(value)} for value in values)
-    return all(isinstance(value.type, Instance) for value in values) and left.isdisjoint(right)
 
 
 def sure_failure(graph: Graph, origins: Origins) -> Node | None:
@@ -105,15 +96,12 @@ def sure_failure(graph: Graph, origins: Origins) -> Node | None:
                 return
             jumps = [jump for inner in node.blocks for jump in reached(inner)]
             yield from jumps if node is not block.terminator else [node]
-            if node.op is control.IF and not any(j.parent in node.blocks for j in _ends(jumps)):
+            ends = (jump for jump in jumps if jump.op is control.END and jump.parent in node.blocks)
+            if node.op is control.IF and not any(ends):
                 return
 
     returns = [jump for jump in reached(graph.body) if jump.op is control.RETURN]
     return None if returns or not failures else failures[0]
-
-
-def _ends(jumps: Sequence[Node]) -> list[Node]:
-    return [jump for jump in jumps if jump.op is control.END]
 
 
 def _always_fails(node: Node, origins: Origins) -> bool:
@@ -121,10 +109,8 @@ def _always_fails(node: Node, origins: Origins) -> bool:
         possible = origins.types_of(origins.contents(node.inputs[0]))
         pairs = itertools.product(possible, members(node.result.type))
         return bool(possible) and not any(itertools.starmap(fits, pairs))
-    test = node.inputs[0].node if node.op is checks.GUARD else None
-    return node.op is checks.EXIT or bool(
-        test and test.op is control.CONSTANT and not test.attrs["value"]
-    )
+    holds = queries.constant_of(node.inputs[0]) if node.op is checks.GUARD else None
+    return node.op is checks.EXIT or (holds is not None and not holds)
 
 
 def fits(found: Type, wanted: Type) -> bool:

@@ -8,7 +8,7 @@ and nothing is copied to be kept. Other arrays share scratch memory, by their li
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from recursive.annotations.types import Array
 from recursive.core.analysis import queries
@@ -16,15 +16,9 @@ from recursive.core.backends.c.bounds import Bounds
 from recursive.core.backends.c.image import CELLS, LINE, WORD, Image, aligned
 from recursive.core.backends.c.interface import Port
 from recursive.core.backends.c.methods import Variant
-from recursive.core.backends.c.origins import (
-    ITEMS,
-    Origins,
-    Root,
-    is_load,
-    makes_sequence,
-    nodes_of,
-)
+from recursive.core.backends.c.origins import ITEMS, Root, is_load, makes_sequence, nodes_of
 from recursive.core.ir import Node, Value
+from recursive.core.passes.arena import pack
 
 MAX_STACK_ARRAY = 512
 """In bytes. LLVM may keep so small an array in registers."""
@@ -52,16 +46,11 @@ class Site:
         return aligned(self.capacity, LINE if self.capacity >= LINE else WORD)
 
 
-@dataclass
 class Storage:
-    origins: Origins
-    bounds: Bounds
-    image: Image
-    stack_bytes: int
-    """How much of the stack the arrays of one call may take."""
-    sites: dict[Value, Site] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
+    def __init__(self, bounds: Bounds, stack_bytes: int) -> None:
+        """The arrays of one call may take `stack_bytes` of the stack."""
+        self.origins, self.bounds, self.image = bounds.origins, bounds, Image(bounds.origins)
+        self.stack_bytes, self.sites = stack_bytes, dict[Value, Site]()
         self._places: dict[Root, list[tuple[Root, object]]] = {}
         for place in self.origins.places:
             for root in self.origins.held_at(place):
@@ -85,7 +74,12 @@ class Storage:
             if is_small and site.count == 1 and site.output is None:
                 room -= site.stride
                 del passing[value]
-        return _share(passing, self._lifetimes(nodes, passing))
+        sizes = {value: site.count * site.stride for value, site in passing.items()}
+        largest_first = dict(sorted(sizes.items(), key=lambda item: -item[1]))
+        scratch = pack(largest_first, self._lifetimes(nodes, passing))
+        for value, offset in scratch.offsets.items():
+            passing[value].offset = offset
+        return scratch.size
 
     def _site(self, value: Value) -> Site:
         if value in self.sites:
@@ -155,17 +149,3 @@ class Storage:
                     stop = ends[loops[-1]] if loops else starts[node]
                     spans[root] = range(spans[root].start, max(spans[root].stop, stop + 1))
         return spans
-
-
-def _share(sites: dict[Value, Site], lifetimes: dict[Value, range]) -> int:
-    """Largest first, each at the lowest offset that is free for all its life."""
-    placed: list[tuple[int, int, range]] = []
-    for value, site in sorted(sites.items(), key=lambda item: -item[1].count * item[1].stride):
-        life, size, site.offset = lifetimes[value], aligned(site.count * site.stride), 0
-        for start, stop, other in placed:
-            meets = life.start < other.stop and other.start < life.stop
-            if meets and start < site.offset + size:
-                site.offset = max(site.offset, stop)
-        placed.append((site.offset, site.offset + size, life))
-        placed.sort(key=lambda item: item[0])
-    return max((stop for _, stop, _ in placed), default=0)

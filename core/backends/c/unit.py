@@ -86,10 +86,8 @@ class FrugalCode(Code):
     def stack(self, dtype: DType, count: int) -> Pointer:
         if (size := count * dtype.itemsize) <= MAX_STACK_ARRAY:
             return super().stack(dtype, count)
-        offset, self._unit.kernel_bytes = (
-            self._unit.kernel_bytes,
-            self._unit.kernel_bytes + aligned(size),
-        )
+        offset = self._unit.kernel_bytes
+        self._unit.kernel_bytes += aligned(size)
         return (self.room + offset).view(dtype)
 
 

@@ -89,13 +89,14 @@ def destination(node: Node) -> list[Value] | None:
     """The values that receive the inputs of `node`, if it passes them on to a construct."""
     if node.op is control.END:
         assert node.parent and node.parent.owner
-        return node.parent.owner.results
+        owner = node.parent.owner
+        return destination(owner) if owner.op is control.SCAN else owner.results
     if node.op is control.BREAK:
         target: Node = node.attrs["target"]
         return target.results
-    if node.op is control.CONTINUE or node.op in control.LOOPS:
+    if node.op is control.CONTINUE or node.op in (*control.LOOPS, control.SCAN):
         loop: Node = node.attrs.get("target", node)
-        return loop.blocks[0].params[loop.op is control.FOR_RANGE :]
+        return loop.blocks[0].params[loop.op in (control.FOR_RANGE, control.SCAN) :]
     return None
 
 
@@ -111,7 +112,7 @@ def bounds_of(node: Node) -> Sequence[Value]:
 def transfers(node: Node) -> Iterator[tuple[Value, Value]]:
     """Each value that `node` passes on, with the one that receives it."""
     if (receivers := destination(node)) is not None:
-        yield from zip(node.inputs[len(bounds_of(node)) :], receivers, strict=True)
+        yield from zip(node.inputs[len(node.inputs) - len(receivers) :], receivers, strict=True)
 
 
 def substitute(node: Node, replacements: Mapping[Value, Value]) -> None:

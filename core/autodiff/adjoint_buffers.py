@@ -17,26 +17,19 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import DYNAMIC, FLOAT, Array, Instance, Type
 from recursive.core.autodiff.activity import Activity
 from recursive.core.autodiff.memory import ArrayAliases, is_list_op
-from recursive.core.autodiff.normal.ops import (
-    AS_ARRAY,
-    FIND,
-    SCAN,
-    ZEROS_LIKE,
-    is_floating,
-    is_object,
-    origin_of,
-)
-from recursive.core.autodiff.normal.overlaps import repeating_axes
-from recursive.core.autodiff.normal.rewriting import Rewriter
-from recursive.core.ir import Block, Graph, Node, Value
-from recursive.core.ops import arrays, objects, python
+from recursive.core.autodiff.normal import ops
+from recursive.core.autodiff.normal.ops import is_floating, is_object, origin_of
+from recursive.core.ir import Block, Graph, Node, Op, Value
+from recursive.core.ops import arrays, control, objects, python
+from recursive.core.passes.building import NodeBuilder
 from recursive.core.rules.numpy.operands import full_order
 from recursive.core.support.errors import GradientError
 
 _CELL = Array(FLOAT.dtype, (1,), Layout.dense((1,)))
+_OVERLAPPING = "a gradient cannot pass this view, whose elements overlap, and which is written"
 
 
-class AdjointBuffers(Rewriter):
+class AdjointBuffers(NodeBuilder):
     """Adds the buffers to a graph. `candidates` has the parameters that a picked array may be."""
 
     def __init__(
@@ -63,8 +56,9 @@ class AdjointBuffers(Rewriter):
             return self._memory.is_listed(value) and value in self._active
         return value in self._active and self._memory.may_alias(value)
 
-    def _visit(self, block: Block) -> None:
-        with self.rebuilding(block) as nodes:
+    def _visit(self, block: Block, slots: Sequence[int] = ()) -> None:
+        """`slots` are those of its `end` whose buffers go along."""
+        with self.rebuilding(block) as (*nodes, end):
             if prologue := [node for node in nodes if node in self._memory.prologue]:
                 self._start(prologue)
             for node in nodes[len(prologue) :]:
@@ -72,38 +66,30 @@ class AdjointBuffers(Rewriter):
                 if node.blocks:
                     self._construct(node)
                 else:
-                    self.keep(node)
-                    self._mirror(node)
+                    self._mirror(block.append(node))
+            end.inputs += tuple(self._buffer_of(end.inputs[k]) for k in slots)
+            block.append(end)
 
     def _start(self, prologue: list[Node]) -> None:
-        for node in prologue:
-            self.keep(node)
-        for node in prologue:
+        for node in [*map(self.block.append, prologue)]:
             self._mirror(node)
         for found in self._candidates.values():
             if found not in self._tables:
                 columns = [*map(origin_of, found)], [self._box(self.of[it]) for it in found]
                 self._tables[found] = [
-                    self.emit(python.LIST, column, Instance(list)) for column in columns
+                    self.value(python.LIST, *column, type=Instance(list)) for column in columns
                 ]
 
     def _construct(self, node: Node) -> None:
-        skipped = int(node.op is SCAN)
         slots = [k for k, value in enumerate(node.results) if self._is_carried(value)]
-        if node.op is SCAN:
+        if node.op is control.SCAN:
             params = node.blocks[0].params
             slots = [k for k in range(1, len(params)) if k in slots or self._is_carried(params[k])]
-            node.inputs += tuple(self._buffer_of(node.inputs[k + skipped]) for k in slots)
+            node.inputs += tuple(self._buffer_of(node.inputs[k + 1]) for k in slots)
             for param in [params[k] for k in slots]:
                 self.of[param] = node.blocks[0].add_param(_buffer_type(param))
-        self.keep(node)
-        for block in node.blocks:
-            self._visit(block)
-            outer, self.block, end = self.block, block, block.terminator
-            end.erase()
-            end.inputs += tuple(self._buffer_of(end.inputs[k]) for k in slots)
-            self.keep(end)
-            self.block = outer
+        for block in self.block.append(node).blocks:
+            self._visit(block, slots)
         for result in [node.results[k] for k in slots]:
             self.of[result] = node.add_result(_buffer_type(result))
 
@@ -115,21 +101,23 @@ class AdjointBuffers(Rewriter):
                 self._buffer_of(value) if is_object(value) and not (is_builtin and k) else value
                 for k, value in enumerate(node.inputs)
             ]
-            mirror = self.node(node.op, inputs, **node.attrs)
+            mirror = self.node(node.op, *inputs, **node.attrs)
             self.of.update((result, mirror.add_result(result.type)) for result in node.results)
         elif node.op is objects.BOX and self._is_carried(node.result):
             self._mirror_box(node)
         elif node.op is objects.UNBOX and self._is_carried(node.inputs[0]):
             if is_floating(node.result):
-                pointer = self._buffer_of(node.inputs[0])
-                self.of[node.result] = self.emit(AS_ARRAY, [pointer], _buffer_type(node.result))
+                self._set_buffer(node.result, ops.AS_ARRAY, self._buffer_of(node.inputs[0]))
         elif node.op not in arrays.VIEWS:
             for result in filter(is_floating, node.results):
                 if found := self._candidates.get(result):
-                    inputs = [result, origin_of(result), *self._tables[found]]
-                    self.of[result] = self.emit(FIND, inputs, _buffer_type(result))
+                    table = self._tables[found]
+                    self._set_buffer(result, ops.FIND, result, origin_of(result), *table)
                 elif self._is_carried(result) or result in self._listed:
                     self.of[result] = self._zeros(result)
+
+    def _set_buffer(self, value: Value, op: Op, *inputs: Value) -> None:
+        self.of[value] = self.value(op, *inputs, type=_buffer_type(value))
 
     def _mirror_box(self, node: Node) -> None:
         (value,) = node.inputs
@@ -145,26 +133,19 @@ class AdjointBuffers(Rewriter):
         node = value.node
         if is_object(value):  # it has no gradient, but what is loaded in its place may add to one
             is_float = node and isinstance(node.attrs.get("value"), float | np.floating)
-            return (
-                self._box(self._zeros(self.constant(0.0, FLOAT)))
-                if is_float
-                else self.filler(DYNAMIC)
-            )
+            return self._box(self._zeros(self.filler(FLOAT))) if is_float else self.filler(DYNAMIC)
         assert node and node.op in arrays.VIEWS, f"{value} has no buffer"
-        if repeating_axes(value):
-            message = (
-                "a gradient cannot pass this view, whose elements overlap, and which is written"
-            )
-            raise GradientError(node.span, message, "make a copy of it")
+        if ops.repeating_axes(value):
+            raise GradientError(node.span, _OVERLAPPING, "make a copy of it")
         source = self._buffer_of(node.inputs[0])
         type = replace(value.type, writeable=True)  # type: ignore[type-var]
-        return self.emit(node.op, [source, *node.inputs[1:]], type, **node.attrs)
+        return self.value(node.op, source, *node.inputs[1:], type=type, **node.attrs)
 
     def _zeros(self, value: Value) -> Value:
-        return self.emit(ZEROS_LIKE, [value], _buffer_type(value))
+        return self.value(ops.ZEROS_LIKE, value, type=_buffer_type(value))
 
     def _box(self, value: Value) -> Value:
-        return self.emit(objects.BOX, [value], DYNAMIC)
+        return self.value(objects.BOX, value, type=DYNAMIC)
 
 
 def _buffer_type(value: Value) -> Type:

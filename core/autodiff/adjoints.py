@@ -16,8 +16,7 @@ from dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar
 from recursive.core.autodiff import runtime, spelling
 from recursive.core.autodiff.activity import Activity
-from recursive.core.autodiff.normal.ops import base_of, is_floating, shape_of
-from recursive.core.autodiff.normal.overlaps import repeating_axes
+from recursive.core.autodiff.normal.ops import base_of, is_floating, repeating_axes, shape_of
 from recursive.core.autodiff.spelling import NUMPY, WHOLE
 from recursive.core.autodiff.tapes import Tapes
 from recursive.core.autodiff.writer import DerivativeWriter, Expression, Variable, call

@@ -11,13 +11,13 @@ from recursive.core.autodiff.adjoint_buffers import AdjointBuffers
 from recursive.core.autodiff.adjoints import Adjoints
 from recursive.core.autodiff.cotangents import Cotangent, RuleNamespace
 from recursive.core.autodiff.memory import ArrayAliases
-from recursive.core.autodiff.normal.ops import RESUME, SCAN, base_of, shape_of
+from recursive.core.autodiff.normal.ops import RESUME, base_of, shape_of
 from recursive.core.autodiff.products import Products
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.tapes import Tapes
 from recursive.core.autodiff.writer import DerivativeWriter, Expression, call
 from recursive.core.ir import Block, Node, Value
-from recursive.core.ops import arrays, elementwise, objects
+from recursive.core.ops import arrays, control, elementwise, objects
 from recursive.core.ops.gradient_rules import summed_to
 from recursive.core.ops.linalg import EIGH
 
@@ -67,7 +67,7 @@ class Backward:
             self._code.stand_at(node.span)
             if node.blocks:
                 if self._has_work(node):
-                    (self._scan if node.op is SCAN else self._if)(node)
+                    (self._scan if node.op is control.SCAN else self._if)(node)
             elif node.op in (arrays.STORE, arrays.SET_ELEMENT):
                 self._store(node)
             elif node.op in (objects.BOX, objects.UNBOX):

@@ -18,10 +18,7 @@ from recursive.core.autodiff.effects import VisibleEffects
 from recursive.core.autodiff.forward import Forward
 from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.normal.ops import is_floating
-from recursive.core.autodiff.normal.pruning import prune
-from recursive.core.autodiff.normal.simplify import simplify
-from recursive.core.autodiff.normal.structure import remove_jumps
-from recursive.core.autodiff.normal.unions import split_unions
+from recursive.core.autodiff.normal.simplify import simplify, structure
 from recursive.core.autodiff.prologue import Prologue, candidates_for, find_picked_parameters
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.tapes import Tapes
@@ -31,9 +28,6 @@ from recursive.core.base.program import Function, Program
 from recursive.core.ir import Graph, Node, Span, Value
 from recursive.core.objects.gradients import cut_by_trace
 from recursive.core.ops import python
-from recursive.core.passes.counted_loops import find_counted_loops
-from recursive.core.passes.dead_code import remove_dead_code
-from recursive.core.passes.running import run_passes
 
 
 @dataclass(frozen=True)
@@ -46,7 +40,7 @@ class Derivative:
 
 
 class NormalForm:
-    """The graph of a capture, rewritten in place. See `add_resume_points` for `can_resume`."""
+    """The graph of a capture, rewritten in place. With `can_resume`, it has `resume` nodes."""
 
     def __init__(self, capture: Capture, graph: Graph, can_resume: bool) -> None:
         self.capture, self.graph = capture, graph
@@ -54,7 +48,7 @@ class NormalForm:
         self.picked_parameters = find_picked_parameters(graph, capture)
         simplify(graph, self.prologue.nodes, can_resume)
         self.prologue.tie_parameters(capture)
-        run_passes(graph, split_unions, remove_dead_code, find_counted_loops, remove_jumps, prune)
+        structure(graph)
         self.memory = ArrayAliases(graph, self.prologue.nodes)
         self.effects = VisibleEffects(self.memory)
 

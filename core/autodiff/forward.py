@@ -12,7 +12,6 @@ from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.normal.ops import (
     LIMIT,
     RESUME,
-    SCAN,
     SILENCE,
     is_floating,
     is_unmarking,
@@ -27,7 +26,7 @@ from recursive.core.ops import arrays, checks, control, objects, python
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.ops.reductions import SUM
 
-_WRITTEN_IN_PLACE = (control.CONSTANT, objects.BOX, python.TUPLE)
+_WRITTEN_IN_PLACE = (control.CONSTANT, control.FILLER, objects.BOX, python.TUPLE)
 """Too simple to be given a variable."""
 _OVERLAPPING = (
     "this writes to an array that shares memory with another input, which hides a gradient"
@@ -79,7 +78,7 @@ class Forward:
             code.stand_at(node.span)
             if node.blocks:
                 self.before[node] = code.gap()
-                (self._scan if node.op is SCAN else self._if)(node)
+                (self._scan if node.op is control.SCAN else self._if)(node)
             elif not block.owner and self._may_wait(node):
                 self._write_movably(node)
                 self.after[node] = code.gap()

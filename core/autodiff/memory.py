@@ -13,7 +13,6 @@ from collections.abc import Hashable, Iterator
 from recursive.annotations.types import Array, Instance
 from recursive.core.analysis.aliases import Groups
 from recursive.core.autodiff.normal.ops import (
-    SCAN,
     base_of,
     constructs_round,
     homes,
@@ -23,6 +22,7 @@ from recursive.core.autodiff.normal.ops import (
 )
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import arrays, objects, python
+from recursive.core.ops.control import SCAN
 from recursive.core.ops.routines import PYTHON_CALL
 
 _LIST_FUNCTIONS = (operator.mul, operator.getitem, list.reverse)

@@ -232,7 +232,15 @@ def _zeros_like(node: Node, model: Expression) -> Expression:
     return new_array(NUMPY.zeros, type, sizes)
 
 
+def _filler(node: Node) -> Expression:
+    type = node.result.type
+    if isinstance(type, Array):
+        return new_array(NUMPY.empty, type, [2 if size is None else size for size in type.shape])
+    return _constant_of(type.cls(0) if isinstance(type, Scalar) else None, type)
+
+
 _SPELLINGS: dict[Op, Callable[..., Expression]] = {
+    control.FILLER: _filler,
     control.CONSTANT: lambda node: _constant_of(node.attrs["value"], node.result.type),
     checks.CHECKED: lambda node, a, b: _CHECKED[node.attrs["operation"]](a, b),
     checks.POSITION: lambda node, *inputs: call(runtime.position, *inputs, node.attrs["check"]),
@@ -246,7 +254,7 @@ _SPELLINGS: dict[Op, Callable[..., Expression]] = {
     objects.LOAD_ITEM: lambda node, sequence, index: sequence[index],
     objects.LOOKUP: lambda node, mapping, key: call(dict.get, mapping, key, python.UNBOUND),
     objects.CALL_BUILTIN: _call_builtin,
-    ops.FITS: lambda node, pointer: fits(pointer, node.attrs["wanted"]),
+    objects.FITS: lambda node, pointer: fits(pointer, node.attrs["wanted"]),
     routines.PYTHON_CALL: _python_call,
     ops.SORTING_ORDER: lambda node, vector: vector.argsort(stable=node.attrs["is_stable"]),
     ops.TRUE_POSITIONS: lambda node, mask: NUMPY.flatnonzero(mask),

@@ -16,7 +16,7 @@ from recursive.annotations.types import BOOL, INT, Array, Scalar
 from recursive.core.autodiff import runtime, spelling
 from recursive.core.autodiff.forward import Forward
 from recursive.core.autodiff.memory import ArrayAliases
-from recursive.core.autodiff.normal.ops import SCAN, constructs_round, is_floating, shape_of
+from recursive.core.autodiff.normal.ops import constructs_round, is_floating, shape_of
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.writer import DerivativeWriter, Expression, Variable, call
 from recursive.core.ir import Block, Node, Value
@@ -99,7 +99,7 @@ class Tapes:
         if value not in self._known:
             if node and self._is_recomputed(node):
                 term = spelling.spell(node, [self.restore(operand) for operand in node.inputs])
-            elif node and node.op is SCAN and node.attrs["is_counted"] and value is node.results[0]:
+            elif node and node.attrs.get("is_counted") and value is node.results[0]:
                 term = call(int, NUMPY.maximum(*map(self.restore, node.inputs[:2])))
             else:
                 if value not in self._readers:
@@ -140,7 +140,7 @@ class Tapes:
         if not (constructs := constructs_round(block)):
             with code.inside(gap):
                 return code.let("before", term.copy())
-        scans = [it for it in constructs if it.op is SCAN]
+        scans = [it for it in constructs if it.op is control.SCAN]
         opening = self._forward.before[constructs[0]]
         lengths = [self._length(scan) for scan in scans]
         type = value.type

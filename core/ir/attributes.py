@@ -23,6 +23,8 @@ class Attributes(TypedDict, total=False):
     value: Any
     target: Node
     parallel: bool
+    is_counted: bool
+    _label: object
     _likely: bool
     _unpredictable: bool
     _trips: int
@@ -58,6 +60,7 @@ class Attributes(TypedDict, total=False):
     # Checks, objects and routines
     operation: str
     tag: int
+    wanted: Type
     tags: tuple[int, ...]
     function: Any
     length: int
@@ -96,9 +99,7 @@ class Attributes(TypedDict, total=False):
     joins: list[Any]  # ops: Cut
 
     # The normal form of autodiff
-    is_counted: bool
     is_start: bool
     highest: int
-    wanted: Type
     point: Any  # autodiff: Resumption
     check: Any  # autodiff: Check

@@ -7,7 +7,7 @@ travel along jumps.
 Each value knows its `users`: the nodes that take it as an input and are in a graph. Setting a
 node's `inputs`, and the methods that add and drop nodes and blocks, keep that right. So a pass may
 build nodes on the side, and they count once it puts them in. Only a block that is in no graph may
-have its list of `nodes` edited directly.
+have its list of `nodes` edited directly, unless `replace_nodes` then finds the old list.
 """
 
 from __future__ import annotations

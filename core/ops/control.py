@@ -6,8 +6,10 @@ Early exits stay as jumps that carry values, because both targets have them: Pyt
 
 from recursive.core.ir import Effect, Op
 
-CONSTANT = Op("constant", attrs="value")
-"""`constant[value]`"""
+CONSTANT = Op("constant", attrs="value _label?")
+"""`constant[value]`. With a `_label`, it only tells one of a few cases from the others."""
+FILLER = Op("filler")
+"""`filler()`: a value for a jump to carry in a place that will not be read."""
 
 IF = Op("if", attrs="_likely?")
 """`if(condition)` with two blocks. It tests the truth of `condition` once."""
@@ -34,6 +36,14 @@ the work that threads could share of it, which no node uses.
 
 LOOPS = (LOOP, FOR_RANGE)
 """The loops of typed graphs."""
+
+SCAN = Op("scan", attrs="is_counted _label")
+"""`scan[is_counted](start, stop, *initial)` with the block `body(counter, *carried)`.
+
+What `passes/legalise/jumps.py` makes of any loop. The body ends with `end(goes_on, *carried)`. It
+runs until `goes_on` is false, or a counted one reaches `stop`. The results are the counter's next
+value and what is carried last. `_label` is that of the constant which stands for going on.
+"""
 
 SCOPE = Op("scope")
 """One block that a `break` may leave from any depth: an inlined call. Typed graphs only."""

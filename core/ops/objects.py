@@ -26,6 +26,8 @@ UNBOX = Op("unbox", Effect.VIEWS | Effect.CHECKS)
 That covers an int's range, and an array's class, dtype, byte order, alignment, rank, known sizes,
 layout and writeability. Strides do not matter on an axis of size 1, nor in an empty array.
 """
+FITS = Op("fits", attrs="wanted")
+"""`fits[wanted](object)`: whether `unbox` would take it."""
 
 LOAD_ATTRIBUTE = Op("load_attribute", Effect.READS_HEAP, attrs="name")
 """`load_attribute[name](object)`, as `object.__getattribute__`, but `UNBOUND` if it is missing."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Unpack
 
-from recursive.annotations.types import BOOL, INT, Type
+from recursive.annotations.types import BOOL, INT, Singleton, Type
 from recursive.core.ir import Attributes, Block, Effect, Node, Op, Span, Value
 from recursive.core.ops import control
 
@@ -42,6 +42,11 @@ class NodeBuilder:
     def test(self, op: Op, *inputs: Operand) -> Value:
         return self.value(op, *inputs, type=BOOL)
 
+    def filler(self, type: Type) -> Value:
+        if isinstance(type, Singleton):
+            return self.value(control.CONSTANT, type=type, value=type.value)
+        return self.value(control.FILLER, type=type)
+
     @property
     def enclosing_loop(self) -> Node:
         assert self.block.owner
@@ -54,6 +59,21 @@ class NodeBuilder:
         outer, self.block = self.block, node.add_block()
         yield self.block
         self.block = outer
+
+    @contextmanager
+    def rebuilding(self, block: Block) -> Iterator[list[Node]]:
+        """Write `block` anew. Gives its old nodes, which count as users until the end."""
+        outer, self.block, old, block.nodes = self.block, block, block.nodes, []
+        yield old
+        self.block, new, block.nodes = outer, block.nodes, old
+        block.replace_nodes(new)
+
+    def rewriting(self, block: Block) -> Iterator[Node]:
+        """Each node in turn, to be appended again or replaced by others at its span."""
+        with self.rebuilding(block) as nodes:
+            for node in nodes:
+                self.span = node.span
+                yield node
 
     @contextmanager
     def when(self, condition: Value, holds: bool = True) -> Iterator[None]:

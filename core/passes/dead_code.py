@@ -17,6 +17,8 @@ from recursive.core.analysis import queries
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import control, kernels
 
+_ONLY_END_BLOCKS = (control.END, kernels.GIVE)
+
 
 def remove_dead_code(graph: Graph) -> None:
     _sweep(graph.body, *_mark(graph))
@@ -28,10 +30,12 @@ def _mark(graph: Graph) -> tuple[set[Node], set[Value]]:
     for node in graph.body.walk():
         for source, receiver in queries.transfers(node):
             senders.setdefault(receiver, []).append(source)
-        only_ends_block = node.op in (control.END, kernels.GIVE)
-        if node.op in control.LOOPS or (
-            node.op.effects & Effect.OBSERVABLE and not only_ends_block
-        ):
+        if node.op is control.SCAN:  # a parameter and its result stay or go together
+            for param, result in zip(node.blocks[0].params, node.results, strict=True):
+                senders[result] = [param]
+                senders.setdefault(param, []).append(result)
+        is_observable = node.op.effects & Effect.OBSERVABLE and node.op not in _ONLY_END_BLOCKS
+        if is_observable or node.op in (*control.LOOPS, control.SCAN):
             pending.append(node)
 
     nodes: set[Node] = set()
@@ -46,10 +50,15 @@ def _mark(graph: Graph) -> tuple[set[Node], set[Value]]:
             nodes.add(item)
             pending += [block.terminator for block in item.blocks]
             pending += [item.parent.owner] if item.parent and item.parent.owner else []
-            pending += item.inputs if queries.destination(item) is None else []
-            if bounds := queries.bounds_of(item):
-                pending += [*bounds, queries.counter_of(item)]
+            pending += _own_inputs(item)
+            if item.op in (control.FOR_RANGE, control.SCAN):
+                pending.append(queries.counter_of(item))
     return nodes, values
+
+
+def _own_inputs(node: Node) -> tuple[Value, ...]:
+    """Those that it does not merely pass on."""
+    return node.inputs[: len(node.inputs) - len(queries.destination(node) or ())]
 
 
 def _sweep(block: Block, nodes: set[Node], values: set[Value]) -> None:
@@ -57,7 +66,7 @@ def _sweep(block: Block, nodes: set[Node], values: set[Value]) -> None:
     for node in block.nodes:
         if queries.destination(node) is not None:
             kept = [sent for sent, receiver in queries.transfers(node) if receiver in values]
-            node.inputs = [*queries.bounds_of(node), *kept]
+            node.inputs = [*_own_inputs(node), *kept]
         for inner in node.blocks:
             _sweep(inner, nodes, values)
         # Only now, because the jumps inside were matched against the full lists.

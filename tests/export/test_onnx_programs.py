@@ -110,6 +110,31 @@ def test_function(function):
     check(function, (X,), (Y,), (-abs(Y),))
 
 
+def test_what_a_constant_rules_out_is_not_translated():
+    class Dormant:
+        def __init__(self):
+            self.rate = 0.0
+
+        def forward(self, x):
+            level, k = 1.0, 0
+            while True:
+                if level is None or self.rate > 0.5:
+                    return np.spacing(x)
+                level, k = None if self.rate > 0 else level * 2, k + 1
+                if x[k % 4] > 0:
+                    break
+            for value in x:
+                if value < self.rate:
+                    continue
+                if self.rate > 0:
+                    break
+            else:
+                return x * k
+            return np.spacing(x)
+
+    check(Dormant(), (X,), (Y,), (-X,))
+
+
 def test_result_whose_dtype_depends_on_the_path():
     exported = Exported(recursive.script(lambda x: x if x[0] > 0 else x > 0), X)
     assert_close(exported(X)["output"], X)

@@ -1,11 +1,16 @@
-"""Structural ops stay whole for a target that takes them, and are expanded for any other."""
+"""Structural ops, unions and early jumps go, for a target that cannot take them."""
 
 import numpy as np
 import pytest
 from differential import assert_same_behaviour
 
 import recursive
+from recursive.annotations.types import Union
 from recursive.core.ops import arrays, control, routines, tensors
+from recursive.core.passes.dead_code import remove_dead_code
+from recursive.core.passes.legalise.jumps import drop_deopt_states, remove_jumps
+from recursive.core.passes.legalise.unions import split_unions
+from recursive.core.passes.running import run_passes
 from recursive.core.specialise.target import Target
 from recursive.exporting.examples import examples_of
 
@@ -39,3 +44,25 @@ def test_expansions_feed_each_other_inside_a_loop():
         return x
 
     assert_same_behaviour(grow, lambda: [(X, 2), (X[:, :9], 3), (X, 0)])
+
+
+def searches(x):
+    best = None
+    for row in x:
+        for value in row:
+            if value > 0.99:
+                return value
+            if value < 0.01:
+                break
+            best = value if best is None else max(best, value)
+    return best
+
+
+def test_no_union_or_early_jump_is_left():
+    (example,) = examples_of(recursive.script(searches), (X,), "a test")
+    graph = example.specialise().graph
+    run_passes(graph, drop_deopt_states, split_unions, remove_jumps, remove_dead_code)
+    nodes = list(graph.body.walk())
+    assert {node.op for node in nodes if node.blocks} == {control.IF, control.SCAN}
+    assert {block.terminator.op for block in graph.all_blocks()[1:]} == {control.END}
+    assert not any(isinstance(value.type, Union) for node in nodes for value in node.results)

@@ -18,15 +18,6 @@ from recursive.core.ops import arrays, control, objects
 RESULT = Op("result", Effect.JUMPS | Effect.CAPTURES)
 """`result(object, number, *leaves)`: what the call gives, as a float64, and what it varies with."""
 
-SCAN = Op("scan", attrs="is_counted")
-"""`scan[is_counted](start, stop, *initial)` with the block `body(counter, *carried)`.
-
-The body ends with `end(goes_on, *carried)`. A counted one runs up to `stop`, and any other until
-`goes_on` is false. The results are the counter's next value and what is carried last.
-"""
-
-FITS = Op("fits", attrs="wanted")
-"""`fits[wanted](object)`: whether `unbox` would take it."""
 LIMIT = Op("limit", Effect.CHECKS, attrs="highest name")
 """`limit[highest, name]()`: how many more times the derivative itself may be differentiated."""
 SILENCE = Op("silence", Effect.CHECKS | Effect.WRITES_HEAP, attrs="is_start")
@@ -51,6 +42,10 @@ AS_ARRAY = Op("as_array", Effect.VIEWS)
 """`as_array(object)`, of one that is known to be an array."""
 FIND = Op("find", Effect.READS_HEAP)
 """`find(array, key, keys, others)`: the item of `others` at the place of `key`, or else zeros."""
+DISTINCT = Op("distinct")
+"""`distinct(*objects)`: whether no two are the same one."""
+DISJOINT = Op("disjoint")
+"""`disjoint(array, *others)`: whether it shares memory with none of them."""
 
 
 def base_of(value: Value) -> Value:
@@ -89,7 +84,7 @@ def transfers(node: Node) -> Iterator[tuple[Value, Value]]:
     if node.op is control.IF:
         for arm in node.blocks:
             yield from zip(arm.terminator.inputs, node.results, strict=True)
-    elif node.op is SCAN:
+    elif node.op is control.SCAN:
         (body,) = node.blocks
         for senders in (node.inputs[2:], body.terminator.inputs[1:]):
             yield from zip(senders, body.params[1:], strict=True)
@@ -111,7 +106,22 @@ def constructs_round(block: Block) -> list[Node]:
     return [*reversed([block.owner, *block.owner.ancestors()])] if block.owner else []
 
 
-DISTINCT = Op("distinct")
-"""`distinct(*objects)`: whether no two are the same one."""
-DISJOINT = Op("disjoint")
-"""`disjoint(array, *others)`: whether it shares memory with none of them."""
+def repeating_axes(view: Value) -> list[int]:
+    """Axes such that, with a position picked on each, the rest of the view has no element twice."""
+    node, shape = view.node, shape_of(view)
+    if not node or node.op not in (arrays.PICK, arrays.SLICE, arrays.REMAP):
+        return []
+    inner = repeating_axes(node.inputs[0])
+    if node.op is arrays.PICK:
+        picked = node.attrs["axis"]
+        return [axis - (axis > picked) for axis in inner if axis != picked]
+    if node.op is arrays.SLICE:
+        return [axis for axis in inner if shape[axis] != 1]
+    sources, taken, repeating = node.attrs["sources"], set[int](), []
+    longest_first = sorted(range(len(shape)), key=lambda axis: -(shape[axis] or 2**63))
+    for axis in (axis for axis in longest_first if shape[axis] != 1):
+        if sources[axis] and taken.union(inner).isdisjoint(sources[axis]):
+            taken.update(sources[axis])
+        else:
+            repeating.append(axis)
+    return sorted(repeating)

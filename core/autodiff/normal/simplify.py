@@ -1,32 +1,41 @@
-"""From a fresh typed graph to one with no deopt states, in which a number has only one name."""
+"""From a fresh typed graph to the normal form, in which a number has only one name."""
 
 from __future__ import annotations
 
 from collections import ChainMap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from recursive.annotations.join import members
-from recursive.annotations.types import BOOL, DYNAMIC, Array, Scalar
+from recursive.annotations.layout import Layout
+from recursive.annotations.types import BOOL, DYNAMIC, FLOAT, Array, Scalar, Type, Union
 from recursive.core.analysis import queries
-from recursive.core.autodiff.normal.ops import RESULT, homes
-from recursive.core.autodiff.normal.resuming import add_resume_points
-from recursive.core.autodiff.normal.routines import expand_routines
+from recursive.core.analysis.liveness import leaves
+from recursive.core.autodiff.normal import ops
 from recursive.core.ir import Block, Graph, Node, Value
-from recursive.core.ops import checks, control, objects, python
-from recursive.core.ops.routines import PYTHON_CALL
+from recursive.core.ops import arrays, checks, control, objects, python, routines
+from recursive.core.passes.building import NodeBuilder
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
+from recursive.core.passes.counted_loops import find_counted_loops, make_test_explicit
 from recursive.core.passes.dead_code import remove_dead_code
+from recursive.core.passes.legalise.jumps import drop_deopt_states, remove_jumps
+from recursive.core.passes.legalise.unions import split_unions
 from recursive.core.passes.running import run_passes
 from recursive.core.passes.scopes import dissolve_scopes
 
+_MAY_FAIL = (checks.GUARD, checks.POSITION, checks.EXIT, objects.UNBOX)
 _TAKE_OBJECTS = (
-    *(python.LIST, python.TUPLE, python.APPEND, python.FORMAT, PYTHON_CALL, RESULT),
+    *(python.LIST, python.TUPLE, python.APPEND, python.FORMAT, routines.PYTHON_CALL, ops.RESULT),
     *(objects.STORE_ITEM, objects.STORE_ATTRIBUTE, objects.CALL_BUILTIN),
 )
 
 
 def simplify(graph: Graph, prologue: set[Node], can_resume: bool) -> None:
-    run_passes(graph, dissolve_scopes, *[add_resume_points] * can_resume)
-    run_passes(graph, _drop_deopt_states, expand_routines, remove_dead_code)
+    run_passes(graph, dissolve_scopes, *[_add_resume_points] * can_resume)
+    run_passes(graph, drop_deopt_states, _expand_routines, remove_dead_code)
     while _bypass_idle_jumps(graph):
         run_passes(graph, remove_dead_code)
     run_passes(graph, merge_common_subexpressions)
@@ -34,14 +43,79 @@ def simplify(graph: Graph, prologue: set[Node], can_resume: bool) -> None:
     run_passes(graph, remove_dead_code)
 
 
-def _drop_deopt_states(graph: Graph) -> None:
-    idle = checks.SAFEPOINT, checks.DEOPT_STATE, checks.MISS
+def structure(graph: Graph) -> None:
+    run_passes(graph, split_unions, remove_dead_code, find_counted_loops, _uncount_loops_with_exits)
+    run_passes(graph, remove_jumps, remove_dead_code)
+
+
+def _uncount_loops_with_exits(graph: Graph) -> None:
+    """Only if a body has no way out are the loop's bounds enough to run it backwards."""
+    for loop in [node for node in graph.body.walk() if node.op is control.FOR_RANGE]:
+        if any(
+            leaves(node, [loop]) or (node.op, node.attrs.get("target")) == (control.BREAK, loop)
+            for node in loop.blocks[0].walk()
+        ):
+            make_test_explicit(loop)
+
+
+@dataclass(frozen=True, eq=False)
+class Resumption:
+    side_exit: Callable[..., Any]
+    types: Sequence[Type]
+    """Of the live values."""
+
+    def __call__(self, *parts: Any) -> Any:
+        """Takes the inputs of a `resume`, as the derivative holds them."""
+        rest, live = iter(parts), []
+        for type in self.types:
+            held = next(rest)
+            if isinstance(type, Union):
+                type, held = [(member, next(rest)) for member in type.members][held]
+            live.append(float(held) if type == FLOAT else held)
+        return self.side_exit(None, *live)
+
+
+def _add_resume_points(graph: Graph) -> None:
+    """Keep what the function needs to go on from a check that fails after a write or a draw.
+
+    It then raises its own error, and does nothing twice.
+    """
+    ir = NodeBuilder(graph.span)
     for block in graph.all_blocks():
-        block.replace_nodes(node for node in block.nodes if node.op not in idle)
-        for node in block.nodes:
-            node.inputs = queries.operands(node)
-            if node.op is checks.FLOAT_ERRORS_PASS:  # a derivative tests that for itself
-                node.op, node.attrs = control.CONSTANT, {"value": True}
+        for node in ir.rewriting(block):
+            deopt_state = node.inputs[-1].node if node.op in _MAY_FAIL else None
+            if deopt_state and deopt_state.op is checks.DEOPT_STATE:
+                side_exit, live = deopt_state.attrs.get("_resume"), deopt_state.inputs
+                point = side_exit and Resumption(side_exit, [value.type for value in live])
+                ir.node(ops.RESUME, *live, point=point)
+            block.append(node)
+
+
+def _expand_routines(graph: Graph) -> None:
+    """Replace the ops that call C routines with ones that give values, and so can have gradients.
+
+    sort(%v)        becomes        store(%v, take(%v, sorting_order(%v)))
+    """
+    ir = NodeBuilder(graph.span)
+    for block in graph.all_blocks():
+        for node in ir.rewriting(block):
+            if node.op in (routines.SORT, routines.ARGSORT, arrays.COMPRESS):
+                ir.node(arrays.STORE, node.inputs[0], _stored_by(ir, node))
+            else:
+                block.append(node)
+
+
+def _stored_by(ir: NodeBuilder, node: Node) -> Value:
+    target, *operands = node.inputs
+    stored = queries.array_type(target)
+    vector = Array(stored.dtype, stored.shape, Layout.dense(stored.shape))
+    indices = replace(vector, dtype=np.dtype(np.intp))
+    if node.op is arrays.COMPRESS:
+        positions, sources = ir.value(ops.TRUE_POSITIONS, operands[0], type=indices), operands[1:]
+    else:
+        positions = ir.value(ops.SORTING_ORDER, node.inputs[-1], type=indices, **node.attrs)
+        sources = [] if operands else [target]
+    return ir.value(ops.TAKE, *sources, positions, type=vector) if sources else positions
 
 
 def _bypass_idle_jumps(graph: Graph) -> bool:
@@ -50,7 +124,7 @@ def _bypass_idle_jumps(graph: Graph) -> bool:
     for node in graph.body.walk():
         for source, receiver in queries.transfers(node):
             senders.setdefault(receiver, set()).add(source)
-    home, replacements = homes(graph.body), {}
+    home, replacements = ops.homes(graph.body), {}
     for receiver, sources in senders.items():
         if len(others := sources - {receiver}) == 1:
             owner = home[source := others.pop()].owner
@@ -65,17 +139,14 @@ def _bypass_idle_jumps(graph: Graph) -> bool:
 
 def _box_again(block: Block, unboxed: ChainMap[Value, Value], prologue: set[Node]) -> None:
     """Where an object is passed on as it came, pass on its value, so that this use is seen."""
-    nodes = []
-    for node in block.nodes:
+    ir = NodeBuilder(block.terminator.span)
+    for node in ir.rewriting(block):
         if node.op is objects.UNBOX:
             if any(isinstance(type, Array | Scalar) for type in members(node.result.type)):
                 unboxed[node.inputs[0]] = node.result
         elif node.op in _TAKE_OBJECTS and node not in prologue:
             for position, pointer in enumerate(node.inputs):
                 if pointer in unboxed and unboxed[pointer].type != BOOL:
-                    nodes.append(Node(objects.BOX, [unboxed[pointer]], node.span))
-                    node.set_input(position, nodes[-1].add_result(DYNAMIC))
-        for inner in node.blocks:
+                    node.set_input(position, ir.value(objects.BOX, unboxed[pointer], type=DYNAMIC))
+        for inner in block.append(node).blocks:
             _box_again(inner, unboxed.new_child(), prologue)
-        nodes.append(node)
-    block.replace_nodes(nodes)

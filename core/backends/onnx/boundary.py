@@ -31,10 +31,10 @@ from recursive.core.backends.onnx.state_types import changing, settled
 from recursive.core.backends.onnx.values import (
     Cell,
     CellContents,
-    Group,
     Item,
     Object,
     as_tensor,
+    parts_of,
     tensors_in,
 )
 from recursive.core.ir import Span
@@ -95,8 +95,7 @@ class Boundary:
     # Once all paths have met
 
     def signature(self, outcome: Item) -> ModelSignature:
-        assert isinstance(outcome, Group)
-        returned, arguments, *state, checked = outcome.parts
+        returned, arguments, *state, checked = parts_of(outcome)
         flow, outside, unread = self._flow, self._outside, dict[str, Item]()
         inputs = [outside.inputs[name][0] for name, x in self._on_entry.items() if is_numeric(x)]
         flow.memory, signature = CellContents(), ModelSignature(inputs, {}, {})

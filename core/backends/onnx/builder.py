@@ -46,6 +46,10 @@ class TensorType:
     is_sequence: bool = False
 
 
+LOOP_HEADER = TensorType(I64, ()), TensorType(BOOL, ())
+"""The first parameters of a loop's body: the number of the trip, and whether to go on."""
+
+
 @dataclass(eq=False)
 class Subgraph:
     """The main graph or a subgraph."""
@@ -242,17 +246,18 @@ class ModelBuilder:
     ) -> list[Tensor]:
         """With nothing to compute and only numbers to give, it takes no `If`."""
         if not any([*(arm.nodes for arm in arms), *(x.shape or x.is_sequence for x in slots)]):
-            pairs = zip(*(arm.results for arm in arms), strict=True)
-            return [
-                self.stack([b, a]).take(test.cast(I64))
-                if a.dtype.kind == "f"
-                else test.select(a, b)
-                for a, b in pairs
-            ]
+            return [self._pick(test, *it) for it in zip(*(x.results for x in arms), strict=True)]
         results = self.emit("If", [test], slots, then_branch=arms[0], else_branch=arms[1])
         for result, *sources in zip(results, *(arm.results for arm in arms), strict=True):
             result.needs += sources
         return results
+
+    def _pick(self, test: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        if test.op == "Gather" and (a.dtype, a.known, b.known) == (I64, 0, 1):
+            table, tag = test.needs  # a branch on a tag often gives that tag again
+            if table is self.literal([True, False], BOOL):
+                return tag
+        return self.stack([b, a]).take(test.cast(I64)) if a.dtype.kind == "f" else test.select(a, b)
 
     def either(self, test: Tensor, *ways: Callable[[], Tensor]) -> Tensor:
         """What the first way gives if `test` holds, or else the second. They agree in shape."""
@@ -286,9 +291,7 @@ class ModelBuilder:
         """`for i in range(count): state = step(i, *state)`, for tensors that keep their shapes."""
         slots = [TensorType(tensor.dtype, tensor.shape) for tensor in initial]
         with self.inside(Subgraph()) as body:
-            index, goes_on, *state = map(
-                self.parameter, [TensorType(I64, ()), TensorType(BOOL, ()), *slots]
-            )
+            index, goes_on, *state = map(self.parameter, [*LOOP_HEADER, *slots])
             body.results = [goes_on, *step(index, *state)]
         return self.loop([self.tensor(count), self.literal(True, BOOL)], initial, body, slots)
 

@@ -17,12 +17,15 @@ from recursive.core.backends.onnx.except_clauses import handled_spans
 from recursive.core.backends.onnx.flow import ControlFlow
 from recursive.core.backends.onnx.outcomes import Raises, Refusal, Stale
 from recursive.core.backends.onnx.outside import Interface, Outside
-from recursive.core.backends.onnx.translator import DRAWS, Translator, lack
+from recursive.core.backends.onnx.translator import DRAWS, OUTPUTS, Translator, lack
 from recursive.core.ir import Graph, Node, Span
-from recursive.core.ops import arrays, checks, routines, tensors
+from recursive.core.ops import arrays, control, routines, tensors
 from recursive.core.ops.elementwise import Elementwise
+from recursive.core.passes.building import insert_before
 from recursive.core.passes.counted_loops import find_counted_loops
 from recursive.core.passes.dead_code import remove_dead_code
+from recursive.core.passes.legalise.jumps import drop_deopt_states, remove_jumps
+from recursive.core.passes.legalise.unions import split_unions
 from recursive.core.passes.running import run_passes
 from recursive.core.passes.scopes import dissolve_scopes
 from recursive.core.specialise.specialiser import Specialised
@@ -101,10 +104,11 @@ def _prepared(specialised: Specialised) -> Graph:
         places = [CompileError(b.span, b.reason, None, b.calls) for b in specialised.obstacles]
         places += [lack(node) for node in graph.body.walk() if _surely_lacks_rule(node)]
         raise Refused(places)
-    for node in graph.body.walk():
-        if node.op is checks.DEOPT_STATE:  # nothing resumes, so it need keep nothing alive
-            node.inputs = []
-    run_passes(graph, dissolve_scopes, remove_dead_code, find_counted_loops, remove_dead_code)
+    for node in [node for node in graph.body.walk() if node.op is control.RETURN]:
+        insert_before(node, [outputs := Node(OUTPUTS, node.inputs, node.span)])
+        node.inputs = [outputs.add_result()]
+    run_passes(graph, dissolve_scopes, drop_deopt_states, split_unions, remove_dead_code)
+    run_passes(graph, find_counted_loops, remove_jumps, remove_dead_code)
     return graph
 
 
@@ -128,7 +132,7 @@ def _attempt(
         outcome = translator.run(typed.body, outside.arguments)
         places += [CompileError(span, *_UNHANDLED) for span in {*flow.may_raise} & handled]
         if not places:
-            signature = boundary.signature(outcome)
+            signature = boundary.signature(*outcome.parts)
             if not (places := boundary.refusals):
                 return Translation(graph, signature)
     except Refusal as refusal:

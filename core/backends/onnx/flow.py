@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from recursive.core.backends.onnx import folding, outlines, views
-from recursive.core.backends.onnx.builder import ModelBuilder, Subgraph, TensorType
+from recursive.core.backends.onnx.builder import LOOP_HEADER, ModelBuilder, Subgraph, TensorType
 from recursive.core.backends.onnx.outcomes import Raises
 from recursive.core.backends.onnx.outlines import Outliner, Sample
 from recursive.core.backends.onnx.values import (
     FINISHED,
+    NOTHING,
     Cell,
     CellContents,
     Choice,
@@ -23,10 +24,10 @@ from recursive.core.backends.onnx.values import (
     View,
     as_tensor,
     choose,
-    each,
+    parts_of,
 )
 from recursive.core.ir import Span
-from recursive.core.ops.onnx_tensors import BOOL, I64, Tensor
+from recursive.core.ops.onnx_tensors import BOOL, Tensor
 
 
 class Merge:
@@ -44,8 +45,8 @@ class Merge:
                 if cell.born <= outliner.start and value is not before.changed.get(cell)
             )
         }
-        self._outline = outlines.Parts(Merge, (outliner.outline(paths), *self._cells.values()))
-        self.slots = outlines.slots(self._outline)
+        self._outline = outlines.grouped(Merge, [outliner.outline(paths), *self._cells.values()])
+        self.slots = self._outline.slots
         self._aliases, self._stale = self._find_aliases()
 
     def __eq__(self, other: object) -> bool:
@@ -57,30 +58,27 @@ class Merge:
 
     def _find_aliases(self) -> tuple[set[tuple[int, Cell | int]], set[Cell | int]]:
         """A number stands for the new cell that is made in that place."""
-        start, moves = self._outliner.start, [*outlines.moves(self._outline)]
+        start, moves = self._outliner.start, self._outline.moves()
         aliases: set[tuple[int, Cell | int]] = set()
         stale: set[Cell | int] = {c for m in self._memories for c in m.stale if c.born <= start}
         takers: dict[tuple[Cell, CellContents], list[int]] = {}
-        for place, move in enumerate(moves):
-            for cell, memory in move.sources:
+        for place, sources in enumerate(moves):
+            for cell, memory in sources:
                 for other in memory.reach([cell]):
                     aliases.update((place, taker) for taker in takers.get((other, memory), ()))
                     aliases.update([(place, other)] if other.born <= start else [])
                 stale.update([place] if cell in memory.stale else [])
-            for source in move.sources:
+            for source in sources:
                 takers.setdefault(source, []).append(place)
         return aliases, stale
 
     def flatten(self, item: Item, memory: CellContents) -> list[Tensor]:
-        held = [None if memory is FINISHED else memory[cell] for cell in self._cells]
-        pairs = zip(self._outline.parts, [item, *held], strict=True)
-        return [tensor for pair in pairs for tensor in self._outliner.flatten(*pair, memory)]
+        held = [NOTHING if memory is FINISHED else memory[cell] for cell in self._cells]
+        return self._outliner.flatten(self._outline, Group(Merge, (item, *held)), memory)
 
     def fill(self, tensors: Sequence[Tensor]) -> Sample:
         made: list[Cell] = []
-        whole = self._outliner.fill(self._outline, iter(tensors), made)
-        assert isinstance(whole, Group)
-        item, *held = whole.parts
+        item, *held = parts_of(self._outline.fill(iter(tensors), made))
         if not self._memories:
             return item, FINISHED
 
@@ -131,13 +129,13 @@ class ControlFlow:
         self.memory = self.memory.written(cell, value)
 
     def read(self, operand: Item) -> Tensor:
-        """A number, or what an array holds."""
+        """A number, boxed or not, or what an array holds."""
         if isinstance(operand, View):
             self.memory.require_fresh(operand.cell)
             return views.read(operand, self.memory)
-        return as_tensor(
-            self.switch(operand, self.read) if isinstance(operand, Choice) else operand
-        )
+        if isinstance(operand, Choice):
+            return as_tensor(self.switch(operand, self.read))
+        return as_tensor(operand.parts[0] if isinstance(operand, Group) else operand)
 
     def write(self, view: View, contents: Tensor) -> None:
         self._note_write(view.cell)
@@ -217,42 +215,39 @@ class ControlFlow:
     # Loops
 
     def loop(
-        self, first: Group, step: Callable[[Group, Tensor], Item], trips: Tensor | None
-    ) -> Item:
-        """Feed `step` what it last gave, for as long as that is of the kind of `first`.
+        self,
+        initial: Sequence[Item],
+        step: Callable[[Tensor, Sequence[Item]], Sequence[Item]],
+        trips: Tensor | None,
+    ) -> Sequence[Item]:
+        """`goes_on, *state = step(trip, state)`, at most `trips` times.
 
-        It also gets the number of the trip. The first guess is that nothing changes, and the body
-        is translated again until the guess covers all that it has given.
+        The first guess is that nothing changes, and the body is translated again until the guess
+        covers all that it has given.
         """
+        if trips is not None and trips.known == 0:
+            return initial
         graph, span, before, outliner = self.graph, self.graph.span, self.memory, self.outliner()
-        paths: list[Sample] = [(first, before)]
+        paths: list[Sample] = [(Group(tuple, (*initial,)), before)]
         wider = Merge(outliner, before, paths)
-
-        def goes_on(option: Group) -> bool:
-            return option.kind == first.kind
-
         while True:
             merge = wider
             with graph.inside(Subgraph()) as body:
-                trip, _, *carried = map(
-                    graph.parameter, [TensorType(I64, ()), TensorType(BOOL, ()), *merge.slots]
-                )
-                item, self.memory = merge.fill(carried)
-                state = each(item, lambda option: option if goes_on(option) else None)
-                assert isinstance(state, Group)
+                trip, _, *carried = map(graph.parameter, [*LOOP_HEADER, *merge.slots])
+                state, self.memory = merge.fill(carried)
                 try:
-                    paths.append((item := step(state, trip), self.memory))
+                    goes_on, *following = step(trip, parts_of(state))
                 except Raises:
                     self.memory = before
                     self.check(graph.literal(False, BOOL) if trips is None else trips <= 0)
-                    return first
+                    return initial
+                paths.append((Group(tuple, (*following,)), self.memory))
                 graph.span = span
                 if (wider := Merge(outliner, before, paths)) == merge:
-                    again = each(item, lambda option: graph.literal(goes_on(option), BOOL))
-                    body.results = [as_tensor(again), *merge.flatten(item, self.memory)]
+                    body.results = [as_tensor(goes_on), *merge.flatten(*paths[-1])]
                     break
         self.memory = before
         control = trips, self.checked.eq(0)
-        results = graph.loop(control, merge.flatten(first, before), body, merge.slots)
-        item, self.memory = merge.fill(results)
-        return item if trips is not None else each(item, lambda x: None if goes_on(x) else x)
+        results = graph.loop(control, merge.flatten(*paths[0]), body, merge.slots)
+        state, self.memory = merge.fill(results)
+        return parts_of(state)

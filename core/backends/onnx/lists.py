@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from recursive.core.backends.onnx import outlines
+from recursive.annotations.types import Scalar
 from recursive.core.backends.onnx.builder import TensorType
 from recursive.core.backends.onnx.flow import ControlFlow
 from recursive.core.backends.onnx.outcomes import Refusal
@@ -33,13 +33,12 @@ def item(flow: ControlFlow, items: Group | Series, index: Tensor) -> Item:
     if isinstance(items, Group):
         return choose(index, items.parts)
     flow.memory.require_fresh(items.cell)
-    outliner, cells = flow.outliner().for_items, list[Cell]()
-    outline = outliner.outline(items.samples)
+    outline, cells = flow.outliner().for_items.outline(items.samples), list[Cell]()
     tensors = [
         flow.graph.emit("SequenceAt", [sequence, index], [slot])[0]
-        for sequence, slot in zip(items.sequences, outlines.slots(outline), strict=True)
+        for sequence, slot in zip(items.sequences, outline.slots, strict=True)
     ]
-    found = outliner.fill(outline, iter(tensors), cells)
+    found = outline.fill(iter(tensors), cells)
     others = flow.memory.reach([items.cell, *cells])
     flow.memory = flow.memory.linked((a, b) for a in cells for b in others - {a})
     return found
@@ -54,27 +53,27 @@ def put(flow: ControlFlow, target: List, new: Item, index: Tensor | None = None)
         return
     graph, memory, outliner = flow.graph, flow.memory, flow.outliner().for_items
     outline = outliner.sequences([(items, memory), (Group(list, (new,)), memory)])
-    *sequences, length = outliner.flatten(outline, items, memory)
-    for column, tensor in enumerate(outliner.flatten(outline.item, new, memory)):
+    series = outline.fill(iter(outliner.flatten(outline, items, memory)), [])
+    assert isinstance(series, Series)
+    sequences, row = [*series.sequences], outliner.outline(series.samples)
+    for column, tensor in enumerate(outliner.flatten(row, new, memory)):
         sequence, slot = sequences[column], TensorType(tensor.dtype, tensor.shape, is_sequence=True)
         if index is not None:
             (sequence,) = graph.emit("SequenceErase", [sequence, index], [slot])
         inputs = [sequence, tensor] if index is None else [sequence, tensor, index]
         (sequences[column],) = graph.emit("SequenceInsert", inputs, [slot])
-    cell, held = outlines.new_list(graph, length).cell, {*cells_in(items), *cells_in(new)}
+    cell, held = series.cell, {*cells_in(items), *cells_in(new)}
     stale = [] if memory.stale.isdisjoint(held) else [cell]
     flow.memory = memory.linked(((cell, other) for other in memory.reach(held)), stale)
-    length = length + 1 if index is None else length
-    flow.store(target.cell, Series(outline.samples, tuple(sequences), length, cell))
+    length = series.length + int(index is None)
+    flow.store(target.cell, Series(series.samples, tuple(sequences), length, cell))
 
 
 def as_sequence(flow: ControlFlow, items: Series) -> Tensor:
     """The one sequence of a list of like numbers or arrays."""
     flow.memory.require_fresh(items.cell)
-    outline = flow.outliner().for_items.outline(items.samples)
-    is_number = isinstance(outline, outlines.Parts) and not isinstance(outline.kind, type)
-    is_array = isinstance(outline, outlines.Moved) and isinstance(outline.contents, TensorType)
-    if not (is_number or is_array):
+    cls, *kinds = flow.outliner().for_items.outline(items.samples).form
+    if not (cls is View or (cls is Group and isinstance(kinds[0], Scalar))):
         raise Refusal("a list whose length depends on the data must hold like numbers or arrays")
     return items.sequences[0]
 
@@ -83,8 +82,8 @@ def joined(flow: ControlFlow, container: Item, axis: int, slot: TensorType) -> V
     """`np.stack` if `slot` has one more axis than the items, and else `np.concatenate`."""
     items, rank = contents(flow, container), len(slot.shape)
     if isinstance(items, Group):
-        parts = [flow.read(x.parts[0] if isinstance(x, Group) else x) for x in items.parts]
-        parts = [part if part.rank == rank else part.unsqueeze(axis) for part in parts]
+        tensors = map(flow.read, items.parts)
+        parts = [part if part.rank == rank else part.unsqueeze(axis) for part in tensors]
         return View.holding(flow.graph.concatenate(parts, axis).cast(slot.dtype))
     sequence = as_sequence(flow, items)
     slots, is_new = [replace(slot, dtype=sequence.dtype)], int(sequence.rank < rank)

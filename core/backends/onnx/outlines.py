@@ -7,14 +7,16 @@ The slots become the results of an `If`, the state of a `Loop`, or the sequences
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any
 
 from recursive.core.backends.onnx import views
 from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.values import (
+    NOTHING,
     Cell,
     CellContents,
     Choice,
@@ -24,91 +26,68 @@ from recursive.core.backends.onnx.values import (
     Object,
     Series,
     View,
-    ViewStep,
     as_tensor,
     cells_in,
     choose,
     each,
     options_of,
+    parts_of,
 )
 from recursive.core.ops.onnx_tensors import I64, Size, Tensor
 
 Sample = tuple[Item, CellContents]
-Switch = Callable[[Item, Callable[[Item], Item]], Item]
-Outline: TypeAlias = "Unvarying | TensorType | Parts | OneOf | Moved | Reference | Sequences"
-_TAG = TensorType(I64, ())
+Sources = tuple[tuple[Cell, CellContents], ...]
+Split = Callable[[Any, CellContents], Sequence[Item]]
 
 
 @dataclass(frozen=True)
-class Unvarying:
-    item: Item
+class Outline:
+    """How an item is split into `parts`, and joined again. A tensor has a `slot` instead."""
+
+    form: tuple[Hashable, ...]
+    """The class of the item, or None if it never varies, and then what else must agree."""
+    parts: tuple[Outline, ...] = ()
+    split: Split = field(default=lambda *_: (), compare=False)
+    join: Callable[..., Item] = field(default=lambda: NOTHING, compare=False)
+    sources: Sources | None = field(default=None, compare=False)
+    """For an array or a list that goes by value, into a new cell: those that it comes from."""
+    slot: TensorType | None = None
+
+    @functools.cached_property
+    def slots(self) -> list[TensorType]:
+        return [self.slot] if self.slot else [slot for part in self.parts for slot in part.slots]
+
+    def moves(self) -> list[Sources]:
+        """For each new cell, in the order in which `fill` makes them."""
+        inner = [sources for part in self.parts for sources in part.moves()]
+        return inner if self.sources is None else [*inner, self.sources]
+
+    def fill(self, tensors: Iterator[Tensor], cells: list[Cell]) -> Item:
+        """The item that has these tensors. New cells are added to `cells`."""
+        if self.slot:
+            return next(tensors)
+        item = self.join(*[part.fill(tensors, cells) for part in self.parts])
+        cells += cells_in(item) if self.sources is not None else []
+        return item
+
+    def differs_only_in_sizes(self, wider: Outline) -> bool:
+        """Or in last options of `wider` that need no slot."""
+        fits = wider.form[: len(self.form)] == self.form and len(self.slots) == len(wider.slots)
+        return fits and all(map(Outline.differs_only_in_sizes, self.parts, wider.parts))
 
 
-@dataclass(frozen=True)
-class Parts:
-    kind: Hashable
-    parts: tuple[Outline, ...]
+def grouped(kind: Hashable, parts: Sequence[Outline]) -> Outline:
+    return Outline((Group, kind), tuple(parts), lambda it, _: it.parts, lambda *it: Group(kind, it))
 
 
-@dataclass(frozen=True)
-class OneOf:
-    forms: tuple[Hashable, ...]
-    options: tuple[Outline, ...]
-
-
-@dataclass(frozen=True)
-class Moved:
-    """An array or a list that goes by value, into a new cell."""
-
-    contents: Outline
-    sources: tuple[tuple[Cell, CellContents], ...] = field(compare=False)
-
-
-@dataclass(frozen=True)
-class Reference:
-    """Some view of this cell."""
-
-    cell: Cell
-    positions: TensorType
-
-
-@dataclass(frozen=True)
-class Sequences:
-    item: Outline
-    length: Outline
-    samples: tuple[Sample, ...] = field(compare=False)
-    sources: tuple[tuple[Cell, CellContents], ...] = field(compare=False)
-
-
-def slots(outline: Outline) -> list[TensorType]:
-    match outline:
-        case TensorType():
-            return [outline]
-        case Parts(parts=parts):
-            return [slot for part in parts for slot in slots(part)]
-        case OneOf(options=options):
-            return [_TAG, *(slot for option in options for slot in slots(option))]
-        case Moved(contents=inner) | Reference(positions=inner):
-            return slots(inner)
-        case Sequences(item=item, length=length):
-            return [*(replace(slot, is_sequence=True) for slot in slots(item)), *slots(length)]
-    return []
-
-
-def moves(outline: Outline) -> Iterator[Moved | Sequences]:
-    """All that gets a new cell, in the order in which `fill` makes them."""
-    if isinstance(outline, Parts | OneOf):
-        for part in outline.parts if isinstance(outline, Parts) else outline.options:
-            yield from moves(part)
-    elif isinstance(outline, Moved | Sequences):
-        yield from moves(outline.contents) if isinstance(outline, Moved) else ()
-        yield outline
+def _tensor(slot: TensorType) -> Outline:
+    return Outline((Tensor,), slot=slot)
 
 
 @dataclass(frozen=True)
 class Outliner:
     graph: ModelBuilder
-    switch: Switch
+    switch: Callable[[Item, Callable[[Item], Item]], Item]
     start: int = -1
     """What was born no later than this is visible where the items meet."""
     by_reference: bool = False
@@ -119,17 +98,42 @@ class Outliner:
         return Outliner(self.graph, self.switch)
 
     def outline(self, samples: Sequence[Sample]) -> Outline:
-        first = samples[0][0]
+        samples = [sample for sample in samples if sample[0] is not NOTHING]
+        first = samples[0][0] if samples else NOTHING
         if all(item == first for item, _ in samples) and self._is_visible(first):
-            return Unvarying(first)
+            return Outline((None, first), join=lambda: first)
         by_form: dict[Hashable, list[Sample]] = {}
         for item, memory in samples:
             for option in options_of(item):
                 by_form.setdefault(self._form(option), []).append((option, memory))
         if len(by_form) > 1:
-            return OneOf(tuple(by_form), tuple(map(self.outline, by_form.values())))
-        (samples,) = by_form.values()
-        return self._of_one_form(samples)
+            return self._one_of([*by_form], [*map(self.outline, by_form.values())])
+        return self._of_one_form(*by_form.values())
+
+    def flatten(self, outline: Outline, item: Item, memory: CellContents) -> list[Tensor]:
+        """A tensor for each slot. A path that has no such item gives blanks."""
+        if item is NOTHING or not outline.slots:
+            return [*map(self.graph.blank, outline.slots)]
+        if isinstance(item, Choice) and outline.form[0] is not Choice:
+            found = self.switch(item, lambda x: Group(Tensor, (*self.flatten(outline, x, memory),)))
+            return [*map(as_tensor, parts_of(found))]
+        if outline.slot:
+            return [as_tensor(item)]
+        pairs = zip(outline.parts, outline.split(item, memory), strict=True)
+        return [tensor for pair in pairs for tensor in self.flatten(*pair, memory)]
+
+    def _one_of(self, forms: list[Hashable], options: list[Outline]) -> Outline:
+        def narrowed(item: Item, form: Hashable, outline: Outline) -> Item:
+            if not (outline.slots and form in map(self._form, options_of(item))):
+                return NOTHING
+            return each(item, lambda option: option if self._form(option) == form else None)
+
+        def split(item: Item, _: CellContents) -> list[Item]:
+            tag = each(item, lambda option: self.graph.literal(forms.index(self._form(option))))
+            return [tag, *(narrowed(item, *pair) for pair in zip(forms, options, strict=True))]
+
+        parts = _tensor(TensorType(I64, ())), *options
+        return Outline((Choice, *forms), parts, split, lambda tag, *rest: choose(tag, rest))
 
     def _of_one_form(self, samples: Sequence[Sample]) -> Outline:
         first = samples[0][0]
@@ -137,35 +141,51 @@ class Outliner:
             shapes = [item.shape for item, _ in samples if isinstance(item, Tensor | View)]
             shape = tuple(map(self._size, zip(*shapes, strict=True)))
             if isinstance(first, Tensor):
-                return TensorType(first.dtype, shape, first.is_sequence)
-            if self._stays(first):
-                return Reference(first.cell, TensorType(I64, shape))
-            return Moved(TensorType(first.dtype, shape), _sources(samples))
+                return _tensor(TensorType(first.dtype, shape, first.is_sequence))
+            return self._of_views(first, shape, _sources(samples))
         if isinstance(first, List):
-            sources = _sources(samples)
-            return Moved(self.outline([(memory[c], memory) for c, memory in sources]), sources)
+            sources, join = _sources(samples), functools.partial(new_list, self.graph)
+            items = self.outline([(memory[cell], memory) for cell, memory in sources])
+            return Outline((List,), (items,), lambda it, memory: [memory[it.cell]], join, sources)
         groups = [(item, memory) for item, memory in samples if isinstance(item, Group)]
         if len(groups) < len(samples) or len({len(group.parts) for group, _ in groups}) > 1:
             return self.sequences(samples)
-        columns = zip(
-            *([(p, memory) for p in group.parts] for group, memory in groups), strict=True
-        )
-        return Parts(groups[0][0].kind, tuple(map(self.outline, columns)))
+        columns = zip(*(_items(*group) for group in groups), strict=True)
+        return grouped(groups[0][0].kind, [*map(self.outline, columns)])
 
-    def sequences(self, lists: Sequence[Sample]) -> Sequences:
-        samples: list[Sample] = []
-        for items, memory in lists:
-            assert isinstance(items, Group | Series)
-            if isinstance(items, Series):
-                samples += items.samples
-            else:
-                samples += [(item, memory) for item in items.parts]
+    def _of_views(self, first: View, shape: tuple[Size | None, ...], sources: Sources) -> Outline:
+        """The contents, or for views that stay in their cell, their positions in it."""
+        if not self._stays(first):
+            parts = (_tensor(TensorType(first.dtype, shape)),)
+            return Outline((View,), parts, lambda *it: [views.read(*it)], View.holding, sources)
+        parts, join = (_tensor(TensorType(I64, shape)),), functools.partial(views.at, first.cell)
+        return Outline((View, first.cell), parts, lambda it, _: [views.positions(it)], join)
+
+    def sequences(self, lists: Sequence[Sample]) -> Outline:
+        """For lists of several lengths: the length, and a sequence for each slot of the items."""
+        graph, samples = self.graph, tuple(dict.fromkeys(x for it in lists for x in _items(*it)))
         item = self.for_items.outline(samples)
-        if any(slot.is_sequence for slot in slots(item)):
+        if any(slot.is_sequence for slot in item.slots):
             raise Refusal("ONNX has no lists of lists whose lengths depend on the data")
-        lengths = [(length_of(self.graph, items), memory) for items, memory in lists]
-        return Sequences(
-            item, self.outline(lengths), tuple(dict.fromkeys(samples)), _sources(lists)
+        columns = [replace(slot, is_sequence=True) for slot in item.slots]
+
+        def sequences_of(items: Group | Series, memory: CellContents) -> Sequence[Tensor]:
+            if isinstance(items, Series):
+                if not self.for_items.outline(items.samples).differs_only_in_sizes(item):
+                    raise Refusal("the items of this list have types that differ too much for ONNX")
+                return items.sequences
+            if not (rows := [self.for_items.flatten(item, x, memory) for x in items.parts]):
+                return [*map(graph.blank, columns)]
+            pairs = zip(zip(*rows, strict=True), columns, strict=True)
+            return [graph.emit("SequenceConstruct", row, [slot])[0] for row, slot in pairs]
+
+        length = self.outline([(length_of(graph, items), memory) for items, memory in lists])
+        return Outline(
+            (Series, item),
+            (length, *map(_tensor, columns)),
+            lambda items, memory: [length_of(graph, items), *sequences_of(items, memory)],
+            lambda count, *held: Series(samples, held, count, new_list(graph, count).cell),
+            _sources(lists),
         )
 
     def _size(self, sizes: Sequence[Size]) -> Size | None:
@@ -206,90 +226,6 @@ class Outliner:
                 return item.kind, len(item.parts)
         return item if isinstance(item, Object) else list
 
-    # From items to tensors and back
-
-    def flatten(self, outline: Outline, item: Item | None, memory: CellContents) -> list[Tensor]:
-        """A tensor for each slot. A path that has no such item gives blanks."""
-        if item is None or isinstance(outline, Unvarying):
-            return [*map(self.graph.blank, slots(outline))]
-        if isinstance(outline, OneOf):
-            return self._flatten_options(outline, item, memory)
-        if isinstance(item, Choice):
-            found = self.switch(
-                item, lambda x: Group(TensorType, (*self.flatten(outline, x, memory),))
-            )
-            assert isinstance(found, Group)
-            return [*map(as_tensor, found.parts)]
-        match outline, item:
-            case Parts(), Group():
-                pairs = zip(outline.parts, item.parts, strict=True)
-                return [tensor for pair in pairs for tensor in self.flatten(*pair, memory)]
-            case Reference(), View():
-                return [views.positions(item)]
-            case Moved(), View():
-                return [views.read(item, memory)]
-            case Moved(), List():
-                return self.flatten(outline.contents, memory[item.cell], memory)
-            case Sequences(), _:
-                length = self.flatten(outline.length, length_of(self.graph, item), memory)
-                return [*self._flatten_items(outline.item, item, memory), *length]
-        return [as_tensor(item)]
-
-    def _flatten_options(self, outline: OneOf, item: Item, memory: CellContents) -> list[Tensor]:
-        tags = {form: self.graph.literal(tag) for tag, form in enumerate(outline.forms)}
-        tensors = [as_tensor(each(item, lambda option: tags[self._form(option)]))]
-        present = {*map(self._form, options_of(item))}
-        for form, inner in zip(outline.forms, outline.options, strict=True):
-            if slots(inner):
-                option = self._narrowed(item, form) if form in present else None
-                tensors += self.flatten(inner, option, memory)
-        return tensors
-
-    def _narrowed(self, item: Item, form: Hashable) -> Item:
-        return each(item, lambda option: option if self._form(option) == form else None)
-
-    def _flatten_items(self, outline: Outline, items: Item, memory: CellContents) -> list[Tensor]:
-        columns = [replace(slot, is_sequence=True) for slot in slots(outline)]
-        if isinstance(items, Series):
-            if not _only_sizes_differ(self.for_items.outline(items.samples), outline):
-                raise Refusal("the items of this list have types that differ too much for ONNX")
-            return [*items.sequences]
-        assert isinstance(items, Group)
-        if not (rows := [self.for_items.flatten(outline, x, memory) for x in items.parts]):
-            return [*map(self.graph.blank, columns)]
-        pairs = zip(zip(*rows, strict=True), columns, strict=True)
-        return [self.graph.emit("SequenceConstruct", row, [slot])[0] for row, slot in pairs]
-
-    def fill(self, outline: Outline, tensors: Iterator[Tensor], cells: list[Cell]) -> Item:
-        """The item that has these tensors. New cells are added to `cells`."""
-        made: View | List | Series
-        match outline:
-            case Unvarying():
-                return outline.item
-            case TensorType():
-                return next(tensors)
-            case Parts():
-                return Group(
-                    outline.kind, (*(self.fill(x, tensors, cells) for x in outline.parts),)
-                )
-            case OneOf():
-                return choose(
-                    next(tensors), [self.fill(x, tensors, cells) for x in outline.options]
-                )
-            case Reference(cell=cell):
-                positions, dtype = next(tensors), as_tensor(cell.initial).dtype
-                return View(cell, (ViewStep(views.AT, (positions,)),), dtype, positions.shape)
-            case Moved():
-                held = self.fill(outline.contents, tensors, cells)
-                is_array = isinstance(held, Tensor)
-                made = View.holding(as_tensor(held)) if is_array else new_list(self.graph, held)
-            case Sequences():
-                sequences = tuple(next(tensors) for _ in slots(outline.item))
-                length = as_tensor(self.fill(outline.length, tensors, cells))
-                made = Series(outline.samples, sequences, length, new_list(self.graph, length).cell)
-        cells.append(made.cell)
-        return made
-
 
 def new_list(graph: ModelBuilder, items: Item) -> List:
     return List(Cell(graph.tick(), lambda: items))
@@ -300,19 +236,9 @@ def length_of(graph: ModelBuilder, items: Item) -> Tensor:
     return items.length if isinstance(items, Series) else graph.literal(len(items.parts))
 
 
-def _sources(samples: Sequence[Sample]) -> tuple[tuple[Cell, CellContents], ...]:
+def _sources(samples: Sequence[Sample]) -> Sources:
     return tuple((cell, memory) for item, memory in samples for cell in cells_in(item))
 
 
-def _only_sizes_differ(narrow: Outline, wide: Outline) -> bool:
-    """Whether two outlines differ only in sizes, or in last options of `wide` that need no slot."""
-    match narrow, wide:
-        case Parts(), Parts():
-            return all(map(_only_sizes_differ, narrow.parts, wide.parts))
-        case OneOf(), OneOf():
-            keeps_tags = wide.forms[: len(narrow.forms)] == narrow.forms
-            fits = keeps_tags and len(slots(narrow)) == len(slots(wide))
-            return fits and all(map(_only_sizes_differ, narrow.options, wide.options))
-        case Moved(), Moved():
-            return _only_sizes_differ(narrow.contents, wide.contents)
-    return type(narrow) is type(wide)
+def _items(items: Item, memory: CellContents) -> Sequence[Sample]:
+    return items.samples if isinstance(items, Series) else [(x, memory) for x in parts_of(items)]

@@ -1,4 +1,4 @@
-"""The ops on unions and on Python objects, none of which is left when the model runs."""
+"""The ops on Python objects, none of which is left when the model runs."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.annotations.join import members
-from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type, Union
+from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type
 from recursive.core.analysis import queries
 from recursive.core.backends.onnx import lists, outlines, views
 from recursive.core.backends.onnx.builder import TensorType
@@ -19,6 +18,7 @@ from recursive.core.backends.onnx.flow import ControlFlow
 from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.outside import Outside
 from recursive.core.backends.onnx.values import (
+    NOTHING,
     Group,
     Item,
     List,
@@ -27,27 +27,16 @@ from recursive.core.backends.onnx.values import (
     ViewStep,
     as_tensor,
     cells_in,
-    choose,
     each,
 )
 from recursive.core.ir import Node, Op
-from recursive.core.ops import arrays, control, objects, python, tensors
+from recursive.core.ops import arrays, objects, python, tensors
 from recursive.core.ops.onnx_tensors import BOOL, Tensor
 from recursive.core.specialise import heap
 from recursive.core.specialise.loading import peek
 from recursive.core.specialise.symbols import same_constant
 
-NOTHING = Group(None, ())
 _LONGEST_REPETITION = 2**16
-
-
-def member(tag: int, item: Item) -> Group:
-    """What a union holds."""
-    return Group((Union, tag), (item,))
-
-
-def _tag(held: Any) -> int:
-    return int(held.kind[1])
 
 
 def _class_of(item: Item) -> object:
@@ -72,12 +61,9 @@ class Pointers:
     def __init__(self, flow: ControlFlow, outside: Outside) -> None:
         self._flow, self._graph, self._outside = flow, flow.graph, outside
         self.handlers: dict[Op, Callable[..., Item]] = {
-            control.CONSTANT: self._literal,
-            objects.WIDEN: self._widen,
-            objects.TAG: lambda _, union: each(union, lambda x: self._graph.literal(_tag(x))),
-            objects.NARROW: self._narrow,
-            objects.BOX: lambda node, item: self._box(item, node.inputs[0].type),
-            objects.UNBOX: lambda node, item: self._unbox(item, node.result.type),
+            objects.BOX: self._box,
+            objects.FITS: lambda node, item: self._fits(item, node.attrs["wanted"]),
+            objects.UNBOX: self._unbox,
             objects.SAME: self._compare,
             objects.EQUAL: self._compare,
             objects.HAS_METHOD: self._has_method,
@@ -94,44 +80,22 @@ class Pointers:
             tensors.JOIN_ITEMS: self._join,
         }
 
-    def _literal(self, node: Node) -> Item:
-        type, value = node.result.type, node.attrs["value"]
-        if isinstance(type, Scalar):
-            return self._graph.literal(value, type.dtype)
-        return self._outside.wrap(value)
+    # Boxes
 
-    # Unions and boxes
-
-    def _widen(self, node: Node, item: Item) -> Item:
-        tags = node.attrs["tags"]
-        if isinstance(node.inputs[0].type, Union):
-            return each(item, lambda held: member(tags[_tag(held)], held.parts[0]))
-        return member(tags[0], item) if tags else item
-
-    def _narrow(self, node: Node, union: Item) -> Item:
-        return each(union, lambda x: x.parts[0] if _tag(x) == node.attrs["tag"] else None)
-
-    def _box(self, item: Item, type: Type) -> Item:
-        if isinstance(type, Union):
-            return each(item, lambda held: self._box(held.parts[0], type.members[_tag(held)]))
+    def _box(self, node: Node, item: Item) -> Item:
+        type = node.inputs[0].type
         return Group(type, (item,)) if isinstance(type, Scalar) else item
 
-    def _unbox(self, item: Item, type: Type) -> Item:
-        found = {}
+    def _fits(self, item: Item, type: Type) -> Item:
+        return each(item, lambda option: self._as(option, type)[0])
 
-        def fits(option: Item) -> Tensor:
-            """Of several members that fit, the one with the most known sizes is taken."""
-            tag, is_any, held = self._graph.literal(0), self._truth(False), dict[int, Item]()
-            for at, wanted in sorted(enumerate(members(type)), key=lambda x: -_freedom(x[1])):
-                test, value = self._as(option, wanted)
-                if test.known is not False:
-                    tag, is_any = test.select(at, tag) if held else tag + at, is_any | test
-                    held[at] = member(at, value) if isinstance(type, Union) else value
-            found[option] = choose(tag, [*map(held.get, range(max(held) + 1))]) if held else None
-            return is_any
+    def _unbox(self, node: Node, item: Item) -> Item:
+        def unboxed(option: Item) -> Item | None:
+            test, value = self._as(option, node.result.type)
+            return None if test.known is False else value
 
-        self._flow.check(as_tensor(each(item, fits)))
-        return each(item, found.__getitem__)
+        self._flow.check(as_tensor(self._fits(item, node.result.type)))
+        return each(item, unboxed)
 
     def _as(self, item: Item, type: Type) -> tuple[Tensor, Item]:
         """Whether the item has this type, and what it is if so."""
@@ -259,10 +223,6 @@ class Pointers:
         if count is None or count > _LONGEST_REPETITION:
             raise Refusal("ONNX cannot make a list of this length", "use an array")
         return count
-
-
-def _freedom(type: Type) -> int:
-    return type.shape.count(None) if isinstance(type, Array) else 0
 
 
 def _share_origin(a: Group, b: Group) -> bool:

@@ -1,41 +1,43 @@
-"""Walks a typed graph, and appends the ONNX nodes that compute the same.
+"""Walks a typed graph that has no unions or early jumps, and appends ONNX nodes for it.
 
-A block gives the jump that ends it, as a group whose kind says where it goes. Paths that end in
-different jumps give a choice, so `break`, `continue` and `return` need nothing of their own.
+A tag, or the number of a way out, is a choice among labelled constants. So it is known which cases
+a path can have, and the others are never translated.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from recursive.annotations.types import Array, Scalar, Type, Union
+from recursive.annotations.types import Array, Scalar, Type
 from recursive.core.analysis import queries
 from recursive.core.backends.onnx import folding, views
 from recursive.core.backends.onnx.builder import TensorType
 from recursive.core.backends.onnx.flow import ControlFlow
-from recursive.core.backends.onnx.outcomes import Raises, Refusal, Stale
+from recursive.core.backends.onnx.outcomes import Refusal, Stale
 from recursive.core.backends.onnx.outside import Outside
-from recursive.core.backends.onnx.pointers import NOTHING, Pointers, member
+from recursive.core.backends.onnx.pointers import Pointers
 from recursive.core.backends.onnx.values import (
     FINISHED,
+    NOTHING,
     Choice,
     Group,
     Item,
     View,
     ViewStep,
     as_tensor,
-    choose,
     each,
     options_of,
+    parts_of,
 )
 from recursive.core.ir import Block, Effect, Node, Op, Value
-from recursive.core.ops import arrays, checks, control, reductions, routines
-from recursive.core.ops.onnx_tensors import BOOL, F64, I64, Tensor
+from recursive.core.ops import arrays, checks, control, elementwise, reductions, routines
+from recursive.core.ops.onnx_tensors import BOOL, F64, Tensor
+from recursive.core.passes.legalise.jumps import RETURNS
 from recursive.core.support.errors import CompileError
 
-_IDLE = (checks.DEOPT_STATE, checks.MISS, checks.SAFEPOINT)
+OUTPUTS = Op("outputs", Effect.CHECKS)
+"""`outputs(result)`, before each `return`: all that the model gives on that path."""
 DRAWS = (routines.CLAIM_STREAM, routines.DRAW, routines.DRAW_INTEGERS)
 
 
@@ -50,6 +52,10 @@ def lack(node: Node) -> CompileError:
     return CompileError(node.span, f"ONNX has no op for `{name}`")
 
 
+def _has_label(item: Item, label: object) -> bool:
+    return isinstance(item, Group) and isinstance(item.kind, tuple) and item.kind[0] == label
+
+
 class Translator:
     def __init__(
         self,
@@ -61,115 +67,69 @@ class Translator:
         """`finish` gives the outputs, from what a `return` gives."""
         self._flow, self._graph, self._finish = flow, flow.graph, finish
         self._items: dict[Value, Item] = {}
-        self._unknown = outside.new(object())
+        self._outside, self._unknown = outside, outside.new(object())
         self._refusals = refusals
         self.met_stale = False
         self._handlers: dict[Op, Callable[..., Item | None]] = {
             **Pointers(flow, outside).handlers,
+            control.CONSTANT: self._constant,
+            control.FILLER: lambda _: NOTHING,
+            OUTPUTS: self._outputs,
             arrays.DIM: self._dim,
             checks.GUARD: lambda _, condition: flow.check(condition.cast(BOOL)),
             checks.POSITION: self._position,
             checks.CHECKED: self._checked,
-            checks.FLOAT_ERRORS_PASS: lambda _: self._graph.literal(True, BOOL),
             checks.ASSUMPTIONS_HOLD: lambda _: self._graph.literal(True, BOOL),
         }
 
-    def run(self, block: Block, arguments: Sequence[Item] = (), start: int = 0) -> Item:
-        self._items.update(zip(block.params, arguments, strict=False))
-        for position in range(start, len(block.nodes) - 1):
-            self._graph.span = (node := block.nodes[position]).span
-            if not node.blocks:
+    def run(self, block: Block, arguments: Sequence[Item] = ()) -> Group:
+        """What the block ends with."""
+        self._items.update(zip(block.params, arguments, strict=True))
+        for node in block.nodes[:-1]:
+            self._graph.span = node.span
+            if node.blocks:
+                results = self._if(node) if node.op is control.IF else self._scan(node)
+                self._items.update(zip(node.results, results, strict=True))
+            else:
                 self._visit(node)
-                continue
-            go_on = functools.partial(self._go_on, block, position)
-            if self._is_early_exit(node):  # what follows belongs in the other arm
-                return self._if(node, go_on)
-            outcome = self._construct(node)
-            if not (isinstance(outcome, Group) and outcome.kind is node):
-                return go_on(outcome)
-            self._items.update(zip(node.results, outcome.parts, strict=True))
-        return self._jump(block.terminator)
-
-    def _go_on(self, block: Block, position: int, outcome: Item) -> Item:
-        """The rest of the block, on the paths that leave the node at `position` by its end."""
-        node = block.nodes[position]
-
-        def resume(jump: Group) -> Item:
-            if jump.kind is control.RETURN:
-                self._flow.memory = FINISHED
-            if jump.kind is not node:
-                return jump
-            self._items.update(zip(node.results, jump.parts, strict=True))
-            return self.run(block, start=position + 1)
-
-        if all(isinstance(jump, Group) and jump.kind is not node for jump in options_of(outcome)):
-            return outcome
-        return self._flow.switch(outcome, resume)
+        values = self._operands(block.terminator)
+        if any(_has_label(value, RETURNS) for value in values):
+            self._flow.memory = FINISHED
+        return Group(control.END, tuple(values))
 
     def _operands(self, node: Node) -> list[Item]:
-        return [self._flow.possible(self._items[value]) for value in queries.operands(node)]
+        return [self._flow.possible(self._items[value]) for value in node.inputs]
 
     # Control flow
 
-    def _jump(self, node: Node) -> Group:
-        self._graph.span, values = node.span, tuple(self._operands(node))
-        if node.op is checks.EXIT:
-            raise Raises
-        if node.op is control.RETURN:
-            outputs = () if self._refusals else self._finish(*values)
-            self._flow.memory = FINISHED
-            return Group(control.RETURN, tuple(outputs))
-        if node.op is control.CONTINUE:
-            return Group((control.CONTINUE, node.attrs["target"]), values)
-        assert node.parent
-        return Group(node.attrs.get("target", node.parent.owner), values)
-
-    def _is_early_exit(self, node: Node) -> bool:
-        if node.op is not control.IF or as_tensor(self._operands(node)[0]).known is not None:
-            return False
-        return sum(block.terminator.op is control.END for block in node.blocks) == 1
-
-    def _construct(self, node: Node) -> Item:
-        if node.op is control.IF:
-            return self._if(node, lambda outcome: outcome)
-        if node.op is control.SCOPE:
-            return self.run(node.blocks[0])
-        if node.op is control.FOR_RANGE:
-            return self._for_range(node)
-        first = Group((control.CONTINUE, node), tuple(self._operands(node)))
-        return self._flow.loop(first, lambda state, _: self.run(node.blocks[0], state.parts), None)
-
-    def _if(self, node: Node, then: Callable[[Item], Item]) -> Item:
+    def _if(self, node: Node) -> Sequence[Item]:
         test, (first, second) = as_tensor(self._operands(node)[0]).cast(BOOL), node.blocks
-        return self._flow.branch(
-            test, lambda: then(self.run(first)), lambda: then(self.run(second))
-        )
+        return parts_of(self._flow.branch(test, lambda: self.run(first), lambda: self.run(second)))
 
-    def _for_range(self, loop: Node) -> Item:
-        """A `Loop` with a number of trips."""
-        (body, exhausted), operands = loop.blocks, self._operands(loop)
-        first, start = Group((control.CONTINUE, loop), tuple(operands[2:])), as_tensor(operands[0])
-        stop = as_tensor(operands[1]).maximum(start)
-        trips = stop - start
+    def _scan(self, node: Node) -> Sequence[Item]:
+        operands, is_counted = self._operands(node), node.attrs["is_counted"]
+        start, limit = map(as_tensor, operands[:2])
+        stop = limit.maximum(start)
+        trips = stop - start if is_counted else None
 
-        def step(state: Group, trip: Tensor) -> Item:
-            trip.bounds = 0, trips.bounds[1] - 1
-            return self.run(body, [start + trip, *state.parts])
+        def step(trip: Tensor, state: Sequence[Item]) -> Sequence[Item]:
+            if trips is not None:
+                trip.bounds = 0, trips.bounds[1] - 1
+            return self.run(node.blocks[0], [start + trip, *state]).parts
 
-        def leave(jump: Group) -> Item:
-            if jump.kind != first.kind:
-                return jump
-            self._items.update(zip(body.params, [stop, *jump.parts], strict=True))
-            return self.run(exhausted)
+        def at_end(option: Item) -> Item | None:
+            return None if _has_label(option, node.attrs["_label"]) and not is_counted else option
 
-        outcome = first if trips.known == 0 else self._flow.loop(first, step, trips)
-        return self._flow.switch(outcome, leave)
+        return [stop, *(each(it, at_end) for it in self._flow.loop(operands[2:], step, trips))]
+
+    def _outputs(self, node: Node, result: Item) -> Item:
+        outputs = () if self._refusals else self._finish(result)
+        self._flow.memory = FINISHED
+        return Group(OUTPUTS, tuple(outputs))
 
     # Nodes without blocks
 
     def _visit(self, node: Node) -> None:
-        if node.op in _IDLE:
-            return
         operands, result = self._operands(node), None
         try:
             if not (handler := self._handlers.get(node.op, node.op.onnx and self._apply)):
@@ -184,11 +144,15 @@ class Translator:
         for value in node.results:
             self._items[value] = self._stand_in(value.type) if result is None else result
 
+    def _constant(self, node: Node) -> Item:
+        type, value = node.result.type, node.attrs["value"]
+        if not isinstance(type, Scalar):
+            return self._outside.wrap(value)
+        number, label = self._graph.literal(value, type.dtype), node.attrs.get("_label")
+        return Group((label, value), (number,)) if label else number
+
     def _stand_in(self, type: Type) -> Item:
         """A placeholder for what could not be translated, so that other refusals are found too."""
-        if isinstance(type, Union):
-            options = [member(tag, self._stand_in(x)) for tag, x in enumerate(type.members)]
-            return choose(self._graph.input("", TensorType(I64, ())), options)
         if isinstance(type, Array):
             return View.holding(self._graph.input("", TensorType(type.dtype, type.shape)))
         if isinstance(type, Scalar):
@@ -215,6 +179,8 @@ class Translator:
             return flow.switch(operands[0], write)
         if node.op is arrays.ELEMENT and isinstance(operands[0], Choice):  # so as to copy no array
             return flow.switch(operands[0], lambda view: self._apply(node, view, *operands[1:]))
+        if node.op is elementwise.EQUAL and isinstance(node.result.type, Scalar):  # as of a tag
+            return each(operands[0], lambda it: flow.read(it).eq(flow.read(operands[1])))
         if attrs.get("reduction") is reductions.SUM:
             attrs["order"] = queries.array_type(node.inputs[0]).layout.order
         type: Any = node.result.type

@@ -113,6 +113,15 @@ class Series:
     """Stands for the arrays in it, which it holds by value."""
 
 
+NOTHING = Group(None, ())
+"""What a path has in a place that it does not read. Where paths meet, the others decide."""
+
+
+def parts_of(item: Item) -> tuple[Item, ...]:
+    assert isinstance(item, Group), item
+    return item.parts
+
+
 def options_of(item: Item) -> Sequence[Item]:
     return item.options if isinstance(item, Choice) else (item,)
 

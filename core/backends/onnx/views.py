@@ -10,13 +10,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from recursive.core.backends.onnx.values import CellContents, View, ViewStep, as_tensor
+from recursive.core.backends.onnx.values import Cell, CellContents, View, ViewStep, as_tensor
 from recursive.core.ir import Effect, Op
 from recursive.core.ops import arrays
 from recursive.core.ops.onnx_tensors import Size, Tensor, product
 
-AT = Op("at", Effect.VIEWS, onnx=lambda graph, array, positions: array.ravel().take(positions))
-"""`at(array, positions)`: any view at all, as positions in the flattened array."""
+_AT = Op("at", Effect.VIEWS, onnx=lambda graph, array, positions: array.ravel().take(positions))
+
+
+def at(cell: Cell, positions: Tensor) -> View:
+    """Any view at all, as positions in the flattened array."""
+    return View(
+        cell, (ViewStep(_AT, (positions,)),), as_tensor(cell.initial).dtype, positions.shape
+    )
 
 
 def stepped(view: View, step: ViewStep) -> View:
@@ -30,7 +36,7 @@ def read(view: View, memory: CellContents) -> Tensor:
 
 
 def positions(view: View) -> Tensor:
-    """The flat position of each element, as the operand of `AT`."""
+    """The flat position of each element, as `at` takes them."""
     return _follow(view.steps, _numbered(as_tensor(view.cell.initial)))
 
 

@@ -103,7 +103,10 @@ def space_axes(node: Node) -> list[list[int]]:
 
 
 class AffineForms:
-    """The form of each int and size in some nodes. Tiles count as one tile of all the rows."""
+    """The form of each int and size in some nodes, which must broadcast only by type.
+
+    Tiles count as one tile of all the rows.
+    """
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self._known: dict[Atom, Affine] = {}

@@ -52,13 +52,10 @@ class MethodFrame(FunctionContext):
         unit.scratch_bytes = max(unit.scratch_bytes, self._planned)
         self._node = variant.graph.body.nodes[0]
         ports = zip([*variant.inputs, *outputs], parameters, strict=True)
-        self.parameters = [
-            (port, Pointer(code, value, port.type.dtype))
-            for position, (port, value) in enumerate(ports)
-            if position >= len(variant.inputs) or isinstance(port.type, Array)
-        ]
-        """All that are pointers."""
-        self.outputs = self.parameters[len(self.parameters) - len(outputs) :]
+        places = [(port, Pointer(code, value, port.type.dtype)) for port, value in ports]
+        inputs = zip(variant.graph.body.params, places, strict=False)
+        self._arrays = {param: place for param, place in inputs if isinstance(param.type, Array)}
+        self.outputs = places[len(variant.inputs) :]
 
     def stand_at(self, node: Node) -> None:
         self._node, self._used = node, self._planned
@@ -75,12 +72,9 @@ class MethodFrame(FunctionContext):
 
     def pointer(self, value: Value) -> Pointer:
         """The address of an object, as a pointer to words."""
-        held = self.held.get(value)
-        return (
-            held.view(I64)
-            if isinstance(held, Pointer)
-            else self.cells.state + self.cell(value)[OWNER]
-        )
+        if isinstance(held := self.held.get(value), Pointer):
+            return held.view(I64)
+        return self.cells.state + self.cell(value)[OWNER]
 
     def holds_objects(self, container: Value, field: Field) -> bool:
         """Whether stores to this field must keep the counts of what it holds."""
@@ -120,7 +114,7 @@ class MethodFrame(FunctionContext):
     def _is_disjoint(self, output: int) -> Reg:
         """Whether an output overlaps no input. A caller may pass one buffer as both."""
         is_disjoint = values.flag(self.code, True)
-        for argument in self.parameters[: -len(self.outputs)]:
+        for argument in self._arrays.values():
             is_disjoint &= _are_disjoint(self.outputs[output], argument)
         return is_disjoint
 
@@ -129,9 +123,7 @@ class MethodFrame(FunctionContext):
 
         One that the state keeps is copied, and a mask is read before any of it is written.
         """
-        arrays = (p for p in self.variant.graph.body.params if isinstance(p.type, Array))
-        pairs = itertools.permutations(zip(arrays, self.parameters, strict=False), 2)
-        for (target, written), (source, other) in pairs:
+        for (target, written), (source, other) in itertools.permutations(self._arrays.items(), 2):
             is_copied = target in self.origins.lasting or source in self.origins.lasting
             may_mask = other[0].type.dtype == BOOL and written[0].type.dtype.itemsize == 1
             if written[0].is_written and (is_copied or may_mask):
@@ -225,8 +217,7 @@ class MethodFrame(FunctionContext):
     def leave(self, phase: int, status: int = 0) -> None:
         """Give back what was written to copies of the arguments, and return."""
         code = self.code
-        arrays = (p for p in self.variant.graph.body.params if isinstance(p.type, Array))
-        for param, (port, place) in zip(arrays, self.parameters, strict=False):
+        for param, (port, place) in self._arrays.items():
             if port.is_written and param in self.origins.lasting and param in self.held:
                 copy_bytes(place, self.array(param).data, port.bytes)
         if phase != self.variant.phase:

@@ -14,7 +14,7 @@ import operator
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from types import FunctionType
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -64,10 +64,6 @@ def room_of(existing: Singleton) -> int:
     """The items that a sequence from outside can hold."""
     sequence: Any = existing.value
     return getattr(sequence, "maxlen", None) or len(sequence)
-
-
-def _is_reference(content: Content) -> TypeGuard[Value]:
-    return isinstance(content, Value) and isinstance(content.type, Instance)
 
 
 def _overlap(a: Root, b: Root) -> bool:
@@ -154,11 +150,11 @@ class Origins:
 
     def contents_or_roots(self, value: Value) -> list[Content]:
         """With each object that has been unboxed and boxed again as itself."""
-        return [
-            root
-            for content in self.contents(value)
-            for root in (self._found(content) if _is_reference(content) else [content])
-        ]
+        found: list[Content] = []
+        for content in self.contents(value):
+            is_reference = isinstance(content, Value) and isinstance(content.type, Instance)
+            found += self._found(content) if is_reference else [content]
+        return found
 
     @staticmethod
     def types_of(contents: Iterable[Content]) -> list[Type]:

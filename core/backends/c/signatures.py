@@ -151,7 +151,7 @@ def _obstacles(variant: Variant, bounds: Bounds) -> Iterator[GraphBreak]:
             yield node.attrs["_graph_break"]
         elif handled := _handled(node):
             yield handled
-        elif reason := _needs_python(node) or _grows(node, bounds.origins, bounds):
+        elif reason := _needs_python(node) or _grows(node, bounds):
             yield variant.method.graph_break(reason, node)
     for node in _oversized(nodes, bounds):
         yield variant.method.graph_break(_LIMIT.format("array"), node)
@@ -181,7 +181,8 @@ def _needs_python(node: Node) -> str | None:
     return f"`{name}` needs Python" if is_clock else "making this object needs Python"
 
 
-def _grows(node: Node, origins: Origins, bounds: Bounds) -> str | None:
+def _grows(node: Node, bounds: Bounds) -> str | None:
+    origins = bounds.origins
     if node.op is python.APPEND:
         if any(bounds.appended(root, node) == UNBOUNDED for root in origins.roots(node.inputs[0])):
             return f"nothing limits how long this list grows, and {_NO_HEAP}; {_RING}"

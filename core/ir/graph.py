@@ -13,7 +13,7 @@ have its list of `nodes` edited directly, unless `replace_nodes` then finds the 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from recursive.annotations.types import DYNAMIC, Type
@@ -90,6 +90,12 @@ class Node:
         self.results.append(Value(type, variable, self))
         return self.results[-1]
 
+    def take_results(self, values: Iterable[Value]) -> None:
+        """Define these too, in the place of a node that is about to go."""
+        for value in values:
+            value.node = self
+            self.results.append(value)
+
     def replace_results(self, values: Iterable[Value]) -> None:
         """Make the users of its results take these instead."""
         for result, value in zip(self.results, values, strict=True):
@@ -150,6 +156,16 @@ class Block:
         self.nodes.append(node)
         return node
 
+    def replace(self, old: Node, new: Sequence[Node]) -> None:
+        """Put `new` where `old` is. It may hold `old`, or what `old` held."""
+        position = self.nodes.index(old)
+        self.nodes[position : position + 1] = new
+        for node in new:
+            node.parent = self
+            node._set_in_graph(self._is_in_graph)
+        if old.parent is self and old not in new:
+            old._set_in_graph(False)
+
     def replace_nodes(self, nodes: Iterable[Node]) -> list[Node]:
         """Gives the old ones. A new one may come from another block, which must then drop it."""
         new, old, self.nodes = list(nodes), self.nodes, []
@@ -204,8 +220,8 @@ class Graph:
         return [self.body, *(block for node in self.body.walk() for block in node.blocks)]
 
     def __str__(self) -> str:
-        from recursive.core.ir.printer import format_graph
+        from recursive.core.ir.printer import Printer
 
-        return format_graph(self)
+        return Printer(self).text
 
     __repr__ = __str__

@@ -37,11 +37,6 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _MAX_ATTRIBUTE_DEPTH = 6
 
 
-def format_graph(graph: Graph) -> str:
-    """The graph, followed by those that its attributes hold."""
-    return Printer(graph).text
-
-
 class Printer:
     """Names values as it meets them. It takes malformed graphs too, for the verifier's sake."""
 
@@ -51,7 +46,7 @@ class Printer:
         self._names: dict[Value, str] = {}
         self._uses: Counter[str] = Counter()
         self._labels: dict[Node, str] = {}
-        # The list of graphs grows while it is being printed.
+        # The graphs that attributes hold join the list while it is being printed.
         self.text = "\n".join("".join(self._graph(each)) for each in self._graphs)
 
     def name(self, value: Value) -> str:

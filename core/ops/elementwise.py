@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,9 @@ Rule = Callable[..., Any]
 """`scalar(kernel, *operands)`: see `scalar_rules.py`."""
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Elementwise(Op):
-    effects: Effect = Effect.READS
+    effects: Effect = field(default=Effect.READS, kw_only=True)
     reference: Callable[..., Any]
     scalar: Rule
     """Emits the op. Its operands have the dtypes of the ufunc's loop, and equally many lanes."""
@@ -54,17 +54,8 @@ def _ufunc(
     vjp: Vjp | None = None,
     onnx: Onnx | None = None,
 ) -> Elementwise:
-    op = Elementwise(
-        name=ufunc.__name__,
-        reference=ufunc,
-        scalar=scalar,
-        kinds=kinds,
-        cost=cost,
-        vjp=vjp,
-        onnx=onnx,
-    )
-    UFUNCS[ufunc] = op
-    return op
+    UFUNCS[ufunc] = Elementwise(ufunc.__name__, ufunc, scalar, kinds, cost, vjp=vjp, onnx=onnx)
+    return UFUNCS[ufunc]
 
 
 def _maths(ufunc: np.ufunc, vjp: Vjp, onnx: Onnx) -> Elementwise:
@@ -101,15 +92,7 @@ def _from_math(
     function: Callable[..., float], scalar: Rule, vjp: Vjp | None = None, onnx: Onnx | None = None
 ) -> Elementwise:
     name = f"math_{function.__name__}"
-    return Elementwise(
-        name=name,
-        reference=function,
-        scalar=scalar,
-        kinds=_FLOATS,
-        cost=_CALL_COST,
-        vjp=vjp,
-        onnx=onnx,
-    )
+    return Elementwise(name, function, scalar, _FLOATS, _CALL_COST, vjp=vjp, onnx=onnx)
 
 
 def _like_ufunc(function: Callable[..., float]) -> Elementwise:
@@ -366,14 +349,7 @@ CLIP = Elementwise(
     vjp=grads.clip,
     onnx=lambda graph, x, low, high: x.maximum(low).minimum(high),
 )
-CAST = Elementwise(
-    name="cast",
-    reference=np.asarray,
-    scalar=rules.identity,
-    kinds=_ALL,
-    vjp=grads.identity,
-    onnx=onnx.identity,
-)
+CAST = Elementwise("cast", np.asarray, rules.identity, _ALL, vjp=grads.identity, onnx=onnx.identity)
 """The conversion is the `cast` of what `scalar` gives to the dtype of the node's result."""
 
 ERF = _from_math(

@@ -1,22 +1,72 @@
 """NumPy's arithmetic on one element, for the ops that take more than a line.
 
-An op's `scalar(kernel, *operands)` emits it: `registers.py` says what it is given. Each rule treats
-the lanes of its operands alike, and none can trap or give LLVM poison. Where C leaves a result
-undefined, they give what NumPy gives on x86-64.
+An op's `scalar(kernel, *operands)` emits it, given a back end's `ScalarBuilder` and `Register`s.
+Each rule treats the lanes of its operands alike, and none can trap or give LLVM poison. Where C
+leaves a result undefined, they give what NumPy gives on x86-64.
 """
 
 from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Sequence
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
 from recursive.annotations.types import DType
-from recursive.core.ops.registers import Register, ScalarBuilder
+
+_BOOL, _I32, _I64, _U8, _U64, _F64 = map(np.dtype, ("?", "i4", "i8", "u1", "u8", "f8"))
+
+
+class Register(Protocol):
+    """A scalar or a vector of one dtype, which picks the instruction that an operator emits.
+
+    A Python number takes the type of the other operand. `//` and `%` round as they do in C.
+    """
+
+    @property
+    def dtype(self) -> DType: ...
+    def like(self, other: float) -> Self: ...
+    def cast(self, dtype: DType) -> Self: ...
+    def view(self, dtype: DType) -> Self: ...
+    def select(self, chosen: Self | float, otherwise: Self | float) -> Self: ...
+    def eq(self, other: Self | float) -> Self: ...
+    def ne(self, other: Self | float) -> Self: ...
+    def __lt__(self, other: Self | float) -> Self: ...
+    def __gt__(self, other: Self | float) -> Self: ...
+    def __ge__(self, other: Self | float) -> Self: ...
+    def __neg__(self) -> Self: ...
+    def __abs__(self) -> Self: ...
+    def __add__(self, other: Self | float) -> Self: ...
+    def __sub__(self, other: Self | float) -> Self: ...
+    def __mul__(self, other: Self | float) -> Self: ...
+    def __truediv__(self, other: Self | float) -> Self: ...
+    def __rtruediv__(self, other: float) -> Self: ...
+    def __floordiv__(self, other: Self | int) -> Self: ...
+    def __mod__(self, other: Self | float) -> Self: ...
+    def __and__(self, other: Self | int) -> Self: ...
+    def __or__(self, other: Self | int) -> Self: ...
+    def __xor__(self, other: Self | int) -> Self: ...
+    def __lshift__(self, other: Self | int) -> Self: ...
+    def __rshift__(self, other: Self | int) -> Self: ...
+
+
+R = TypeVar("R", bound=Register)
+
+
+class ScalarBuilder(Protocol[R]):
+    """Emits what no operator can: LLVM's intrinsics, the C library's functions, and our own."""
+
+    def intrinsic(self, name: str, first: R, *rest: R) -> R: ...
+    def libm(self, name: str, *arguments: R) -> R: ...
+    def maths(self, name: str, *operands: R) -> R: ...
+
+    def iterate(self, step: Callable[..., Sequence[R]], start: Sequence[R]) -> list[R]:
+        """`while state[0]: state = step(*state)`, where each lane stops in its own time."""
+
 
 Kernel = ScalarBuilder[Register]
-_BOOL, _I32, _I64, _U8, _U64, _F64 = map(np.dtype, ("?", "i4", "i8", "u1", "u8", "f8"))
 
 
 def _bits(dtype: DType) -> int:
@@ -214,9 +264,8 @@ def bitwise_count(kernel: Kernel, x: Register) -> Register:
 
 def logaddexp(kernel: Kernel, a: Register, b: Register) -> Register:
     excess = kernel.maths("log1p", kernel.maths("exp", -abs(a - b)))
-    return maximum(kernel, a, b) + a.eq(b).select(
-        math.log(2), excess
-    )  # equal infinities differ by NaN
+    # Equal infinities differ by NaN.
+    return maximum(kernel, a, b) + a.eq(b).select(math.log(2), excess)
 
 
 def logaddexp2(kernel: Kernel, a: Register, b: Register) -> Register:

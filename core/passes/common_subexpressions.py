@@ -121,9 +121,7 @@ def _shortcut(node: Node) -> Sequence[Value] | None:
         return None
     if node.op is checks.GUARD and source.op is control.CONSTANT and source.attrs["value"]:
         return []
-    if node.op is objects.BOX and source.op is objects.UNBOX:
-        return source.inputs[:1] if source.inputs[0].type == node.result.type else None
-    if node.op is objects.UNBOX and source.op is objects.BOX:
+    if {node.op, source.op} == {objects.BOX, objects.UNBOX}:
         return source.inputs[:1] if source.inputs[0].type == node.result.type else None
     return None
 

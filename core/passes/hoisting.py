@@ -30,20 +30,17 @@ def hoist_invariant_loads(graph: Graph) -> None:
 
 def _visit(block: Block, deopt_state: Value | None) -> None:
     """`deopt_state` is one since which nothing visible has happened, if there is any."""
-    nodes = []
-    for node in block.nodes:
+    for node in list(block.nodes):
         is_loop = node.op in control.LOOPS
         writes = node.may(Effect.WRITES | Effect.WRITES_HEAP)
         for inner in node.blocks:  # first, so that a load climbs out of a whole nest
             _visit(inner, None if is_loop and writes else deopt_state)
         if is_loop:
-            nodes += _hoist(node, deopt_state)
-        nodes.append(node)
+            block.replace(node, [*_hoist(node, deopt_state), node])
         if node.results and queries.is_deopt_state(node.results[0]):
             deopt_state = node.result
         elif writes:
             deopt_state = None
-    block.replace_nodes(nodes)
 
 
 def _hoist(loop: Node, deopt_state: Value | None) -> list[Node]:
@@ -67,19 +64,16 @@ def _hoist(loop: Node, deopt_state: Value | None) -> list[Node]:
         return node.op is control.CONSTANT or node.op in objects.TESTS
 
     def sift(block: Block) -> None:
-        kept = []
-        for node in block.nodes:
+        for node in list(block.nodes):
             if is_invariant(node):
                 if deopt_state and Effect.CHECKS in node.op.effects:
                     node.set_input(-1, deopt_state)
+                node.erase()
                 hoisted.append(node)
                 varying.difference_update(node.results)
-                continue
-            kept.append(node)
-            if node.op is not checks.SAFEPOINT:
+            elif node.op is not checks.SAFEPOINT:
                 for inner in node.blocks:
                     sift(inner)
-        block.replace_nodes(kept)
 
     sift(loop.blocks[0])
     if loads := [node for node in hoisted if heap_effects.places_read(node)]:

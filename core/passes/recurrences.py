@@ -149,9 +149,7 @@ def _append(first: Node, second: Node) -> None:
     counter_of(second).replace_uses(counter_of(first))
     first.inputs += second.inputs[2:]
     first.blocks[0].params += second.blocks[0].params[1:]
-    for result in second.results:
-        result.node = first
-        first.results.append(result)
+    first.take_results(second.results)
     # A safepoint that has loads to check again must stay. Otherwise one is enough.
     spare = queries.safepoint_in(second) if queries.safepoint_in(first) else None
     for block, other in zip(first.blocks, second.blocks, strict=True):

@@ -23,12 +23,7 @@ def dissolve_scopes(graph: Graph) -> None:
         return breaks[scope] == 1 if breaks_at_end else last.op is control.END and not breaks[scope]
 
     for block in reversed(graph.all_blocks()):
-        nodes = []
-        for node in block.nodes:
-            if node.op is control.SCOPE and is_straight(node):
-                *body, last = node.blocks[0].nodes
-                node.replace_results(last.inputs)
-                nodes += body
-            else:
-                nodes.append(node)
-        block.replace_nodes(nodes)
+        for scope in [n for n in block.nodes if n.op is control.SCOPE and is_straight(n)]:
+            *body, last = scope.blocks[0].nodes
+            scope.replace_results(last.inputs)
+            block.replace(scope, body)

@@ -35,17 +35,13 @@ def turn_branches_into_selects(graph: Graph) -> None:
 
 
 def _visit(block: Block) -> None:
-    nodes = []
-    for node in block.nodes:
+    for node in list(block.nodes):
         for inner in node.blocks:
             _visit(inner)
         if node.op is control.IF and _is_short(node):
             writer = NodeBuilder(node.span)
             node.replace_results(_flatten(writer, node))
-            nodes += writer.block.nodes
-        else:
-            nodes.append(node)
-    block.replace_nodes(nodes)
+            block.replace(node, writer.block.nodes)
 
 
 def _steps(branch: Node) -> Iterator[Node]:

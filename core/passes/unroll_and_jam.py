@@ -44,6 +44,7 @@ _CHEAP = (
     *(checks.GUARD, checks.POSITION, checks.IN_RANGE, checks.CHECKED),
 )
 _JUMPS = (control.BREAK, control.CONTINUE, checks.EXIT)
+_ON_OBJECTS = (objects.UNBOX, *objects.TESTS)
 _RANGES = (checks.POSITION, checks.IN_RANGE)
 _PAUSES = (checks.DEOPT_STATE, checks.SAFEPOINT)
 
@@ -148,16 +149,10 @@ def _plan(walk: Node, nest: Sequence[Node], aliases: Aliases) -> _JamPlan | None
                 return None  # the checks that follow may be for only some iterations
             needs = [value for value in free_values([node]) if not queries.is_deopt_state(value)]
             is_cheap = node.op is objects.MEMOISE or all(map(_is_cheap, parts))
-            is_load = node.op.effects == Effect.READS_HEAP or node.op in (
-                objects.UNBOX,
-                *objects.TESTS,
-            )
+            is_load = node.op.effects == Effect.READS_HEAP or node.op in _ON_OBJECTS
             is_own = not varying.isdisjoint(needs)
-            if (
-                unknown.isdisjoint(needs)
-                and is_steady(parts)
-                and (is_cheap or (is_load and not is_own))
-            ):
+            may_repeat = is_cheap or (is_load and not is_own)
+            if may_repeat and unknown.isdisjoint(needs) and is_steady(parts):
                 (plan.own if is_own else plan.shared).append(node)
                 unknown.difference_update(node.results)
                 varying.update(node.results if is_own else ())
@@ -175,17 +170,15 @@ class _Jammer:
         self._groups = int(queries.known_trips(plan.nest[1])) if len(plan.nest) > 1 else 1
         safepoint, nodes = queries.safepoint_in(self._outer), self._outer.blocks[0].nodes
         assert safepoint
-        self._deopt_state, self._first_step = (
-            safepoint.inputs[-1],
-            nodes[nodes.index(safepoint) + 1],
-        )
+        self._deopt_state = safepoint.inputs[-1]
+        self._first_step = nodes[nodes.index(safepoint) + 1]
 
         def table(type: Scalar, size: int) -> Value:
             array = Array(type.dtype, (size,), Layout.dense((size,)))
             return writer.value(arrays.EMPTY, size, type=array)
 
-        self._types = [v.type for v in _state(plan.walk) if isinstance(v.type, Scalar)]
-        self._tables = [table(type, self._groups * LANES) for type in self._types]
+        types = [v.type for v in _state(plan.walk) if isinstance(v.type, Scalar)]
+        self._tables = [table(type, self._groups * LANES) for type in types]
         self._has_moved = table(BOOL, self._groups * LANES)
         self._active = table(INT, self._groups * LANES)
         self._insert_before(self._outer)

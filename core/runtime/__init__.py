@@ -1,6 +1,5 @@
 """Chooses what runs natively, caches plans, and resumes after side exits."""
 
-from recursive.core.runtime.entry import Entry
-from recursive.core.runtime.executor import Compilation, Executor
+from recursive.core.runtime.executor import Compilation, Entry, Executor
 
 __all__ = ["Compilation", "Entry", "Executor"]

@@ -10,9 +10,10 @@ place costs only time.
 
 from __future__ import annotations
 
-import types
+import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import ModuleType
 
 from recursive.core.analysis.liveness import free_values, leaves
 from recursive.core.base.program import Function
@@ -25,6 +26,7 @@ from recursive.core.support.call_slot import CallSlot
 
 _WORK = (python.CALL, python.GETITEM, python.SETITEM)
 _LOOPS = (control.FOR, control.LOOP)
+_WATCHERS = (weakref.ref, weakref.proxy, weakref.finalize)
 
 
 @dataclass(frozen=True)
@@ -147,18 +149,18 @@ class Outline:
         found = self._function.bindings.peek(chain[0].attrs["name"])
         for node in chain[1:]:
             found = getattr(found, node.attrs["name"], None)
-        return isinstance(found, types.ModuleType) and is_library(found)
+        return isinstance(found, ModuleType) and is_library(found)
 
-    def invoke(self, cache: CallSlot, cloner: Cloner, into: Block) -> None:
-        """Append the call that stands for the region."""
+    def invoke(self, cache: CallSlot, cloner: Cloner, into: Block) -> list[Node]:
+        """Append the call that stands for the region. Gives those of its nodes to repeat next."""
         first = self.region.nodes[0]
         inputs = [cloner.values[value] for value in self.inputs]
         call = into.append(Node(python.INVOKE, inputs, first.span, {"slot": cache}))
         if self.region.returns:
             _return(into, [call.add_result()], first)
-            return
+            return []
         cloner.results(self.outputs, call)
-        cloner.all([node for node in self._repeated_after if node in self.region.nodes], into)
+        return [node for node in self._repeated_after if node in self.region.nodes]
 
 
 def _return(block: Block, values: list[Value], place: Node) -> None:
@@ -175,17 +177,13 @@ def residual_of(graph: Graph, regions: Mapping[Outline, CallSlot]) -> Graph:
 class _ResidualCloner(Cloner):
     def __init__(self, regions: Mapping[Outline, CallSlot]) -> None:
         super().__init__()
-        self._starts = {
-            outline.region.nodes[0]: (outline, cache) for outline, cache in regions.items()
-        }
+        self._regions, self._starts = regions, {it.region.nodes[0]: it for it in regions}
         self._replaced = {node for outline in regions for node in outline.region.nodes}
 
     def node(self, node: Node, into: Block) -> None:
-        if node in self._starts:
-            outline, cache = self._starts.pop(node)
-            self._replaced.difference_update(outline.region.nodes)
-            outline.invoke(cache, self, into)
-            self._replaced.update(outline.region.nodes)
+        if outline := self._starts.get(node):
+            for repeated in outline.invoke(self._regions[outline], self, into):
+                super().node(repeated, into)
         elif node not in self._replaced:
             super().node(node, into)
 
@@ -196,3 +194,52 @@ def forwarding(graph: Graph, cache: CallSlot) -> Graph:
     call = body.append(Node(python.INVOKE, list(body.params), graph.span, {"slot": cache}))
     _return(body, [call.add_result()], call)
     return replace(graph, body=body, is_generator=False)
+
+
+def lifetime_cuts(function: Function, graph: Graph) -> set[Node]:
+    """The calls of `resize` in place, and what rebinds a variable whose object is watched.
+
+    There a program can tell how long an object lives. A region's caller holds its arguments, and
+    its own variables, until the region returns. Residual code counts references as Python does.
+    """
+    nodes = list(graph.body.walk())
+    cuts: set[Node] = set()
+    watched: set[str | None] = set()
+    for call in (node for node in nodes if node.op is python.CALL):
+        callee = _named(function, call.inputs[0])
+        if isinstance(callee, type) and hasattr(callee, "__del__"):
+            watched.add(call.result.variable)
+        elif any(callee is watcher for watcher in _WATCHERS):
+            watched.update(value.variable for value in call.inputs[1:2])
+        elif _is_resize(call) and not call.result.users:
+            cuts.update(_expression(call))
+    watched.discard(None)
+    for node in nodes:
+        if node.op is python.BIND and node.inputs[0].variable in watched:
+            watched.add(node.result.variable)
+        if not node.blocks and any(result.variable in watched for result in node.results):
+            cuts.add(node)
+    return cuts
+
+
+def _named(function: Function, value: Value) -> object:
+    """What a global, or a member of a global module, is now."""
+    if (node := value.node) and node.op is python.GLOBAL:
+        return function.namespace.get(node.attrs["name"])
+    if node and node.op is python.GETATTR:
+        owner = _named(function, node.inputs[0])
+        return vars(owner).get(node.attrs["name"]) if type(owner) is ModuleType else None
+    return None
+
+
+def _is_resize(call: Node) -> bool:
+    method = call.inputs[0].node
+    return method is not None and method.op is python.GETATTR and method.attrs["name"] == "resize"
+
+
+def _expression(node: Node) -> list[Node]:
+    """`node`, and those that compute its unnamed operands."""
+    found = [node]
+    for user in found:
+        found += [v.node for v in user.inputs if v.node and not v.variable and not v.node.blocks]
+    return found

@@ -17,10 +17,16 @@ from recursive.core.base.tracebacks import standing_in, takes_over
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control
 from recursive.core.runtime import plans
-from recursive.core.runtime.lifetimes import lifetime_cuts
 from recursive.core.runtime.plan_cache import PlanCache
 from recursive.core.runtime.plans import Plan
-from recursive.core.runtime.regions import Outline, Region, find_regions, forwarding, residual_of
+from recursive.core.runtime.regions import (
+    Outline,
+    Region,
+    find_regions,
+    forwarding,
+    lifetime_cuts,
+    residual_of,
+)
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.support.call_slot import CallSlot
 

@@ -53,3 +53,19 @@ def test_a_node_on_the_side_counts_once_it_is_put_in():
     add.parent.replace_nodes([*side.nodes, *add.parent.nodes])
     assert {*x.users} == {add, negation}
     verify(graph)
+
+
+def test_a_node_may_be_replaced_by_what_it_held():
+    graph, branch, add, x, y = branching()
+    branch.replace_results([add.result])
+    graph.body.replace(branch, [add])
+    assert list(x.users) == [add] and not y.users
+    verify(graph)
+
+
+def test_a_new_node_may_take_over_the_results_of_the_one_that_it_replaces():
+    graph, branch, _, x, y = branching()
+    (product := Node(elementwise.MULTIPLY, [y, y], SPAN)).take_results(branch.results)
+    graph.body.replace(branch, [product])
+    assert branch.result.node is product and not x.users
+    verify(graph)

@@ -25,16 +25,6 @@ _SHORT_DICT = 16
 """The most keys that are quicker to scan than to look up."""
 
 
-def load(rt: Runtime, slot: Pointer, owner: Pointer, name: str) -> Pointer:
-    """A reference that `slot` holds, or `UNBOUND`."""
-    return _load(rt, slot, owner, *_site(rt, name))
-
-
-def store(rt: Runtime, owner: Pointer, name: str, value: Pointer) -> Reg:
-    """Negative if there is an error."""
-    return _store(rt, owner, value, *_site(rt, name))
-
-
 def surely_lacks(rt: Runtime, owner: Pointer, name: Pointer) -> Reg:
     """A quick test that the instance's own dict has no such key. `name` must have been hashed."""
     wanted = name.number_at(abi.Object.STRING_HASH)
@@ -50,12 +40,14 @@ def surely_lacks(rt: Runtime, owner: Pointer, name: Pointer) -> Reg:
     return lacks.get()
 
 
-def _site(rt: Runtime, name: str) -> tuple[Pointer, Pointer]:
+def site(rt: Runtime, name: str) -> tuple[Pointer, Pointer]:
+    """The `name` and the `memory` for one place in the code."""
     return rt.object(sys.intern(name)), rt.object(np.zeros(2, np.int64))
 
 
 @helper(Pointer)
-def _load(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Pointer) -> Pointer:
+def load(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Pointer) -> Pointer:
+    """A reference that `slot` holds, or `UNBOUND`."""
     with _remembered(rt, owner, name, memory) as place:
         rt.give(keep(rt, slot, rt.retain(place.load_pointer())))
     found = rt.call("PyObject_GenericGetAttr", owner, name)
@@ -67,7 +59,8 @@ def _load(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Poi
 
 
 @helper(I32)
-def _store(rt: Runtime, owner: Pointer, value: Pointer, name: Pointer, memory: Pointer) -> Reg:
+def store(rt: Runtime, owner: Pointer, value: Pointer, name: Pointer, memory: Pointer) -> Reg:
+    """Negative if there is an error."""
     # A dict has to know when it comes to hold what could be part of a cycle.
     is_leaf = (class_of(value).number_at(Class.FLAGS) & abi.HAS_COLLECTOR).eq(0)
     with rt.when(is_leaf):

@@ -280,17 +280,15 @@ class PlanFrame(FunctionContext):
             value: self._off_stack(value, copies) for value in dict.fromkeys(deopt_state.inputs)
         }
         boxes: dict[Value, Pointer] = {}
-        resume, first = (
-            deopt_state.attrs["_resume"],
-            3 if deopt_state.attrs.get("_write_back") else 2,
-        )
+        resume, writes_back = deopt_state.attrs["_resume"], deopt_state.attrs.get("_write_back")
+        first = 3 if writes_back else 2
         for position, value in enumerate(deopt_state.inputs, start=first):
             if value in boxes:
                 self.rt.retain(boxes[value])
             else:
                 boxes[value] = boxing.box(self.rt, value.type, live[value])
             (self._exit_arguments + position).store_pointer(boxes[value])
-        if deopt_state.attrs.get("_write_back"):  # here, as Python code could let others in first
+        if writes_back:  # here, as Python code could let others in first
             written = self.safepoints.write_back(deopt_state, self._exit_arguments + first)
             (self._exit_arguments + 2).store_pointer(self.rt.retain(written))
             resume = resume.after_write_back

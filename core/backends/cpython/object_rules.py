@@ -46,13 +46,15 @@ def _unbox(frame: PlanFrame, node: Node) -> Held:
 @RULES.of(objects.LOAD_ATTRIBUTE)
 def _load_attribute(frame: PlanFrame, node: Node) -> Held:
     owner = frame.pointer(node.inputs[0])
-    return fields.load(frame.rt, frame.new_slot(), owner, node.attrs["name"])
+    return fields.load(
+        frame.rt, frame.new_slot(), owner, *fields.site(frame.rt, node.attrs["name"])
+    )
 
 
 @RULES.of(objects.STORE_ATTRIBUTE)
 def _store_attribute(frame: PlanFrame, node: Node) -> None:
-    owner, value = map(frame.pointer, node.inputs)
-    frame.fail_if(fields.store(frame.rt, owner, node.attrs["name"], value) < 0)
+    rt, (owner, value) = frame.rt, map(frame.pointer, node.inputs)
+    frame.fail_if(fields.store(rt, owner, value, *fields.site(rt, node.attrs["name"])) < 0)
 
 
 @RULES.of(objects.HAS_METHOD)

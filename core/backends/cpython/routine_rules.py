@@ -5,13 +5,23 @@ from __future__ import annotations
 from llvmlite import ir
 
 from recursive.annotations.types import DType, Instance, Scalar
-from recursive.core.backends.cpython import lapack
 from recursive.core.backends.cpython.check_rules import catch
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import BOOL, F32, F64, I32, I64, U8, Pointer, Reg
+from recursive.core.backends.llvm.emit import (
+    BOOL,
+    F32,
+    F64,
+    I32,
+    I64,
+    U8,
+    Index,
+    Local,
+    Pointer,
+    Reg,
+)
 from recursive.core.backends.llvm.runtime import Runtime, helper, put
-from recursive.core.backends.llvm.values import Held, element_count
+from recursive.core.backends.llvm.values import Held, element_count, flag
 from recursive.core.ir import Node, Value
 from recursive.core.library import c_routines
 from recursive.core.ops import python, routines
@@ -19,6 +29,7 @@ from recursive.core.ops import python, routines
 RULES = Rules()
 
 _SORT_WORK, _DRAW_WORK, _PYTHON_CALL_WORK = 50, 20, 20_000
+_EIGEN_JOBS = {"eigh": "V", "eigvalsh": "N"}
 
 
 @RULES.of(routines.PYTHON_CALL)
@@ -50,14 +61,6 @@ def _sort(frame: PlanFrame, node: Node) -> None:
     status = rt.number(name, vector.data, *positions, code.index(length), code.null())
     frame.fail_for_memory_if(status < 0)
     frame.charge(length * _SORT_WORK)
-
-
-@RULES.of(routines.LAPACK)
-def _lapack(frame: PlanFrame, node: Node) -> Held:
-    block = frame.array(node.inputs[0])
-    rows, columns = map(frame.code.index, block.shape)
-    frame.charge(rows * rows * columns)
-    return lapack.TASKS[node.attrs["task"]](frame.rt, block.data, rows, columns)
 
 
 def _generator(frame: PlanFrame, generator: Value) -> tuple[Pointer, c_routines.StreamLayout, bool]:
@@ -137,3 +140,59 @@ def _polar_normal(rt: Runtime, bitgen: Pointer, spare: Pointer) -> Reg:
     has_spare.store(rt.constant(1, I32))
     kept.store(x * stretch)
     return y * stretch
+
+
+@RULES.of(routines.LAPACK)
+def _lapack(frame: PlanFrame, node: Node) -> Held:
+    """Call the LAPACK that NumPy has loaded, as NumPy does, so that even vectors' signs agree."""
+    rt, task, block = frame.rt, node.attrs["task"], frame.array(node.inputs[0])
+    rows, columns = map(rt.index, block.shape)
+    frame.charge(rows * rows * columns)
+    if task in _EIGEN_JOBS:
+        return _symmetric(rt, block.data, rows, columns, _EIGEN_JOBS[task])
+    return {"solve": _solve, "cholesky": _cholesky}[task](rt, block.data, rows, columns)
+
+
+def _fortran(rt: Runtime, name: str, options: str, *arguments: Index | Pointer) -> Reg:
+    """Whether it succeeded. Fortran takes all by reference, and then the length of each string."""
+    status = rt.integers([0])
+    letters = [rt.stack(U8, 1) for _ in options]
+    for room, letter in zip(letters, options, strict=True):
+        room.store(rt.constant(ord(letter), U8))
+    references = [a if isinstance(a, Pointer) else rt.integers([a]) for a in arguments]
+    lengths = [rt.index(1)] * len(options)
+    rt.run(rt.link(name, c_routines.lapack(name)), *letters, *references, status, *lengths)
+    return status.load().eq(0)
+
+
+@helper(BOOL)
+def _solve(rt: Runtime, a: Pointer, n: Reg, columns: Reg) -> Reg:
+    spare, sides = a + n * (columns - 1), columns - n - 1
+    pivots, succeeded = spare.view(I64), Local(flag(rt, True))
+    with rt.when(sides.eq(0)):
+        succeeded.set(_fortran(rt, "dgetrf", "", n, n, a, n, pivots))
+    with rt.when(sides.ne(0)):
+        succeeded.set(_fortran(rt, "dgesv", "", n, sides, a, n, pivots, a + n * n, n))
+    sign = Local(rt.constant(1, F64))
+    with rt.range(0, n) as i:
+        sign.set((pivots + i).load().eq(i + 1).select(sign.get(), -sign.get()))
+    spare.store(sign.get())
+    return succeeded.get()
+
+
+@helper(BOOL)
+def _cholesky(rt: Runtime, a: Pointer, n: Reg, columns: Reg) -> Reg:
+    return _fortran(rt, "dpotrf", "L", n, a, n)
+
+
+@helper(BOOL)
+def _symmetric(rt: Runtime, a: Pointer, n: Reg, columns: Reg, job: str) -> Reg:
+    routine = "dsyevd", job + "L", n, a, n, a + n * (columns - 1)
+    wanted_floats, wanted_ints = rt.stack(F64, 1), rt.stack(I64, 1)
+    _fortran(rt, *routine, wanted_floats, -1, wanted_ints, -1)
+    floats, ints = wanted_floats.load().cast(I64), wanted_ints.load()
+    work = rt.call("PyMem_RawMalloc", (floats + ints) * 8).view(F64)
+    rt.give_if(work.is_null, False)
+    succeeded = _fortran(rt, *routine, work, floats, work + floats, ints)
+    rt.run("PyMem_RawFree", work)
+    return succeeded

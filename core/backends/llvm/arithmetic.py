@@ -9,7 +9,7 @@ from recursive.core.backends.llvm import maths
 from recursive.core.backends.llvm.emit import Code, Reg
 from recursive.core.ir import Block, Node
 from recursive.core.ops import control, elementwise
-from recursive.core.ops.registers import ScalarBuilder
+from recursive.core.ops.scalar_rules import ScalarBuilder
 from recursive.core.passes.common_subexpressions import constant_key
 
 

@@ -413,18 +413,13 @@ class Code:
 
     def iterate(self, step: Callable[..., Sequence[Reg]], start: Sequence[Reg]) -> list[Reg]:
         """`while state[0]: state = step(*state)`, where each lane stops in its own time."""
-        builder, variables = self.builder, [Local(value) for value in start]
-        test, body, done = (self.function.append_basic_block() for _ in range(3))
-        builder.branch(test)
-        builder.position_at_end(test)
-        state = [variable.get() for variable in variables]
-        is_running = state[0].cast(BOOL)
-        builder.cbranch(is_running.any().ir, body, done)
-        builder.position_at_end(body)
-        for variable, old, new in zip(variables, state, step(*state), strict=True):
-            variable.set(is_running.select(new, old))
-        builder.branch(test)
-        builder.position_at_end(done)
+        variables = [Local(value) for value in start]
+        with self.loop() as leave_if:
+            state = [variable.get() for variable in variables]
+            is_running = state[0].cast(BOOL)
+            leave_if(~is_running.any())
+            for variable, old, new in zip(variables, state, step(*state), strict=True):
+                variable.set(is_running.select(new, old))
         return state
 
     @contextmanager

@@ -13,7 +13,7 @@ the object, if any, that keeps the value alive.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -78,7 +78,7 @@ def loose_axes(type: Array) -> tuple[int, ...]:
 
 
 def known_strides(
-    type: Array, shape: Sequence[Index], strides: Sequence[Index] = ()
+    type: Array, shape: Sequence[Index], strides: Sequence[Index] | Mapping[int, Index] = ()
 ) -> tuple[Index, ...]:
     """The strides that `type` implies. Only those of its loose axes come from `strides`."""
     known = {axis: strides[axis] for axis in loose_axes(type)}
@@ -154,9 +154,7 @@ def _assemble_array(code: Code, type: Array, pieces: Iterator[Any]) -> ArrayValu
     owner, data = Pointer(code, next(pieces)), Pointer(code, next(pieces), type.dtype)
     is_whole = Reg(code, next(pieces), BOOL)
     shape = tuple(Reg(code, next(pieces), I64) if n is None else n for n in type.shape)
-    strides: list[Index] = [0] * type.rank
-    for axis in loose_axes(type):
-        strides[axis] = Reg(code, next(pieces), I64)
+    strides = {axis: Reg(code, next(pieces), I64) for axis in loose_axes(type)}
     return ArrayValue(data, shape, known_strides(type, shape, strides), owner, is_whole)
 
 

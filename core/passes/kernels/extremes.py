@@ -25,8 +25,7 @@ def pair_extremes(graph: Graph) -> None:
     aliases = Aliases(graph)
     for block in dict.fromkeys(node.parent for node in searches if node.parent):
         waiting: dict[Hashable, Node] = {}
-        kept = []
-        for node in block.nodes:
+        for node in list(block.nodes):
             if written := {root for inner in node.walk() for root in aliases.written_by(inner)}:
                 unchanged = ((k, n, aliases.roots(n.inputs[0])) for k, n in waiting.items())
                 waiting = {key: n for key, n, roots in unchanged if written.isdisjoint(roots)}
@@ -34,10 +33,9 @@ def pair_extremes(graph: Graph) -> None:
                 earlier = waiting.pop(key, None)
                 if earlier and earlier.attrs["reduction"] is not node.attrs["reduction"]:
                     _merge(earlier, node)
-                    continue
-                waiting[key] = node
-            kept.append(node)
-        block.replace_nodes(kept)
+                    node.erase()
+                else:
+                    waiting[key] = node
 
 
 def _key(node: Node) -> Hashable:

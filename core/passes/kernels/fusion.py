@@ -147,9 +147,7 @@ def _replace(group: _FusionGroup) -> list[Node]:
         _fill(kernel, members, root.inputs[0])
     else:
         kernel = _fill(Node(kernels.MAP, [], root.span), members, root.result)
-    kernel.results = root.results
-    for result in kernel.results:
-        result.node = kernel
+    kernel.take_results(root.results)
     return [kernel]
 
 
@@ -176,10 +174,14 @@ def _store(store: Node, members: list[Node]) -> list[Node]:
         direct.attrs["staged"] = True
         return [direct]
     compute = _fill(Node(kernels.MAP, [], store.span), members, source)
-    type = queries.array_type(source)
-    order = dict.fromkeys([*type.layout.order, *range(type.rank)])
-    temporary = compute.add_result(replace(type, layout=Layout.dense(type.shape, order)))
+    temporary = compute.add_result(dense_like(queries.array_type(source)))
     return [compute, copy_into(target, temporary, store)]
+
+
+def dense_like(type: Array) -> Array:
+    """The type of a copy, with its axes in the same order."""
+    order = dict.fromkeys([*type.layout.order, *range(type.rank)])
+    return replace(type, layout=Layout.dense(type.shape, order))
 
 
 def _is_strided_copy(target: Value, source: Value) -> bool:

@@ -13,8 +13,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Scalar
@@ -22,20 +22,15 @@ from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import Aliases
 from recursive.core.analysis.queries import array_type, element_type
 from recursive.core.analysis.sizes import Sizes
-from recursive.core.ir import Attributes, Graph, Node, Value
+from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, kernels, reductions
 from recursive.core.ops import elementwise as ew
-from recursive.core.passes.building import NodeBuilder, insert_before
+from recursive.core.passes.building import NodeBuilder
 from recursive.core.passes.kernels import boxes
-from recursive.core.passes.kernels.fusion import MAX_REPEATED_COST, copy_into
-from recursive.core.passes.kernels.joins import Join, join_of
-from recursive.core.passes.kernels.subdomains import (
-    Subdomain,
-    SubdomainKernel,
-    domain_of,
-    operands_of,
-    refined,
-)
+from recursive.core.passes.kernels.boxes import Box
+from recursive.core.passes.kernels.fusion import MAX_REPEATED_COST, copy_into, dense_like
+from recursive.core.passes.kernels.joins import Join, Piece, join_of
 
 SMALLEST_JOIN = 8192
 """Fewer elements are copied in less time than the extra loops take to compile."""
@@ -48,6 +43,7 @@ _COMBINING = {
 }
 LONG = 8
 """A partial result must stand for this many elements, or it is just another copy."""
+MAX_SUBDOMAINS = 16
 
 
 def fuse_through_joins(graph: Graph) -> None:
@@ -58,56 +54,40 @@ def fuse_through_joins(graph: Graph) -> None:
         if node.op is arrays.EMPTY
         and sizes.estimate(sizes.shape(node.result), SMALLEST_JOIN) >= SMALLEST_JOIN
     ]
-    if large:
-        _KernelSplitter(graph, large).run()
+    refused: set[Node] = set()
+    joins = [*filter(None, map(join_of, large))]
+    # In order, since a reader of one join may fill the next.
+    while reader := next((n for join in joins for n in join.readers if n not in refused), None):
+        own = [it for it in joins if reader in it.readers and refused.isdisjoint(it.readers)]
+        if made := _split(reader, own, Aliases(graph)):
+            joins = [*filter(None, map(join_of, large))]
+        refused.update(made or [reader])  # or the subdomains could multiply without end
 
 
-class _KernelSplitter:
-    def __init__(self, graph: Graph, candidates: Sequence[Value]) -> None:
-        self._graph, self._candidates = graph, candidates
-        self._refused: set[Node] = set()
-        self._survey()
-
-    def _survey(self) -> None:
-        self._joins = [*filter(None, map(join_of, self._candidates))]
-
-    def run(self) -> None:
-        """Split the readers of the joins in order, since a reader of one may fill the next."""
-        while reader := next(self._untried(), None):
-            joins = [join for join in self._joins if reader in join.readers]
-            if not self._split(reader, joins):
-                self._refused.add(reader)
-
-    def _untried(self) -> Iterator[Node]:
-        return (node for join in self._joins for node in join.readers if node not in self._refused)
-
-    def _split(self, reader: Node, joins: Sequence[Join]) -> bool:
-        aliases, subdomains, fused = Aliases(self._graph), [Subdomain({}, {})], list[Join]()
-        for join in joins:
-            if self._refused.isdisjoint(join.readers) and _may_move(join, reader, aliases):
-                finer = refined(subdomains, join, reader)
-                subdomains, fused = (finer, [*fused, join]) if finer else (subdomains, fused)
-        writer = NodeBuilder(reader.span)
-        if not fused or not _rewrite(writer, reader, subdomains, fused, aliases):
-            return False
-        spent = {reader, *(n for join in fused if len(join.readers) == 1 for n in join.stores)}
-        insert_before(reader, writer.block.nodes)
-        assert reader.parent
-        reader.parent.replace_nodes(n for n in reader.parent.nodes if n not in spent)
-        self._refused.update(writer.block.nodes)  # or the subdomains could multiply without end
-        self._survey()
-        return True
+def _split(reader: Node, joins: Sequence[Join], aliases: Aliases) -> list[Node]:
+    """The nodes that have replaced `reader`, if any."""
+    subdomains, fused, writer = [Subdomain({}, {})], list[Join](), NodeBuilder(reader.span)
+    for join in joins:
+        if _may_move(join, reader, aliases) and (finer := _refined(subdomains, join, reader)):
+            subdomains, fused = finer, [*fused, join]
+    if not fused or not _rewrite(writer, reader, subdomains, fused, aliases):
+        return []
+    assert reader.parent
+    reader.parent.replace(reader, writer.block.nodes)
+    for store in (store for join in fused if len(join.readers) == 1 for store in join.stores):
+        store.erase()
+    return writer.block.nodes
 
 
 def _may_move(join: Join, reader: Node, aliases: Aliases) -> bool:
     """Whether the work of the stores can wait for `reader`, and is not then repeated at a cost."""
-    reads = sum(operand in join.windows for node in join.readers for operand in operands_of(node))
+    reads = sum(operand in join.windows for node in join.readers for operand in _operands_of(node))
     assert reader.parent
     nodes = reader.parent.nodes
     for store in join.stores:
         steps = (node.op for node in store.blocks[0].nodes)
         cost = sum(op.cost for op in steps if isinstance(op, ew.Elementwise))
-        roots = {root for operand in operands_of(store) for root in aliases.roots(operand)}
+        roots = {root for operand in _operands_of(store) for root in aliases.roots(operand)}
         between = nodes[nodes.index(store) : nodes.index(reader)]
         writes = (aliases.written_by(inner) for node in between for inner in node.walk())
         if cost * (reads - 1) > MAX_REPEATED_COST or not all(map(roots.isdisjoint, writes)):
@@ -130,11 +110,7 @@ def _rewrite(
     elif not _may_overlap(reader, joins, aliases):
         _fill(writer, reader.inputs[0], reader, subdomains)
     elif len(joins) > 1:  # one temporary in the place of several
-        domain = domain_of(reader)
-        layout = Layout.dense(
-            domain.shape, dict.fromkeys([*domain.layout.order, *range(domain.rank)])
-        )
-        temporary = _allocate(writer, reader, joins[0], Value(replace(domain, layout=layout)))
+        temporary = _allocate(writer, reader, joins[0], Value(dense_like(_domain_of(reader))))
         _fill(writer, temporary, reader, subdomains)
         writer.block.append(copy_into(reader.inputs[0], temporary, reader))
     return bool(writer.block.nodes)
@@ -143,22 +119,20 @@ def _rewrite(
 def _may_overlap(store: Node, joins: Sequence[Join], aliases: Aliases) -> bool:
     """Whether one subdomain might overwrite what another has yet to read."""
     target = store.inputs[0]
-    read = [value for value in operands_of(store) if value is not target]
-    read += [value for join in joins for node in join.stores for value in operands_of(node)]
+    read = [value for value in _operands_of(store) if value is not target]
+    read += [value for join in joins for node in join.stores for value in _operands_of(node)]
     is_distinct = queries.has_distinct_elements(array_type(target))
     return not is_distinct or any(aliases.may_overlap(target, value) for value in read)
 
 
 def _allocate(writer: NodeBuilder, reader: Node, join: Join, result: Value) -> Value:
     """Define `result` as a new array, shaped as the slices that `reader` takes of `join`."""
-    window = next(join.windows[value] for value in operands_of(reader) if value in join.windows)
+    window = next(join.windows[value] for value in _operands_of(reader) if value in join.windows)
     assert join.array.node
     sizes = [window[i].length if i in window else n for i, n in enumerate(join.array.node.inputs)]
-    known = (
-        n if size is None else size for n, size in zip(sizes, array_type(result).shape, strict=True)
-    )
-    result.node = writer.node(arrays.EMPTY, *known)
-    result.node.results.append(result)
+    known = zip(sizes, array_type(result).shape, strict=True)
+    made = writer.node(arrays.EMPTY, *(n if size is None else size for n, size in known))
+    made.take_results([result])
     return result
 
 
@@ -168,50 +142,36 @@ def _fill(
     for subdomain in subdomains:
         part = boxes.sliced(writer, target, subdomain.box, array_type(target).rank)
         kernel = SubdomainKernel(writer, Node(kernels.MAP_INTO, [part], reader.span), reader)
-        if target in operands_of(
-            reader
-        ):  # the very same view, which tells that overlap is harmless
-            kernel.parts[target] = part
+        kernel.parts[target] = part  # as an operand, the very same view shows overlap is harmless
         kernel.finish(kernel.element(subdomain))
 
 
 def _reduce(writer: NodeBuilder, reader: Node, subdomains: Sequence[Subdomain]) -> bool:
     """Subdomains of one shape share a kernel, so a sum over a stack is one pass over its layers."""
-    over, axes = domain_of(reader), reader.attrs["axes"]
+    over, axes = _domain_of(reader), reader.attrs["axes"]
     combine = _COMBINING.get(reader.attrs["reduction"])
-    if not combine or not all(
-        boxes.is_known(c.box) and c.box.keys() <= {*axes} for c in subdomains
-    ):
+    is_known = all(boxes.is_known(it.box) and it.box.keys() <= {*axes} for it in subdomains)
+    if not (combine and is_known):
         return False
     groups: dict[tuple[int | None, ...], list[Subdomain]] = {}
     for subdomain in subdomains:
         lengths = {axis: boxes.volume({axis: part}) for axis, part in subdomain.box.items()}
-        groups.setdefault(tuple(map(lengths.get, range(over.rank), over.shape)), []).append(
-            subdomain
-        )
+        shape = tuple(map(lengths.get, range(over.rank), over.shape))
+        groups.setdefault(shape, []).append(subdomain)
     folded = math.prod(over.shape[axis] or LONG for axis in axes)
     if len(groups) > 1 and folded < LONG * len(groups):
         return False
-    partials, type = [], reader.result.type
+    partials, type = [], element_type(reader.result)
     for shape, group in groups.items():
-        attrs: Attributes = {
-            **reader.attrs,
-            "over": replace(over, shape=shape, layout=Layout.dense(shape, over.layout.order)),
-        }
-        kernel = SubdomainKernel(writer, Node(kernels.MAP_REDUCE, [], reader.span, attrs), reader)
-        elements = [
-            kernel.apply(ew.CAST, element_type(reader.result), kernel.element(subdomain))
-            for subdomain in group
-        ]
-        total = functools.reduce(
-            functools.partial(kernel.apply, combine, element_type(reader.result)), elements
-        )
-        partials.append(kernel.finish(total).add_result(type))
+        part = replace(over, shape=shape, layout=Layout.dense(shape, over.layout.order))
+        node = Node(kernels.MAP_REDUCE, [], reader.span, {**reader.attrs, "over": part})
+        kernel = SubdomainKernel(writer, node, reader)
+        elements = [kernel.apply(ew.CAST, type, kernel.element(it)) for it in group]
+        total = functools.reduce(functools.partial(kernel.apply, combine, type), elements)
+        partials.append(kernel.finish(total).add_result(reader.result.type))
         if not _spans(kernel.node.inputs, shape):
             return False
-    while len(partials) > 1:
-        partials[:2] = [_combined(writer, combine, *partials[:2])]
-    last = partials[0].node
+    last = functools.reduce(functools.partial(_combined, writer, combine), partials).node
     assert last
     last.results, reader.result.node = reader.results, last
     return True
@@ -231,3 +191,97 @@ def _combined(writer: NodeBuilder, op: ew.Elementwise, a: Value, b: Value) -> Va
         pair = [body.add_param(element_type(a)) for _ in kernel.inputs]
         writer.node(kernels.GIVE, writer.value(op, *pair, type=element_type(a)))
     return kernel.add_result(a.type)
+
+
+@dataclass(frozen=True)
+class Subdomain:
+    """A part of a kernel's loops, within which each joined operand comes from one piece."""
+
+    box: Box
+    sources: Mapping[Value, tuple[Piece, Box]]
+    """With the slice of the join that the kernel reads."""
+
+
+def _domain_of(kernel: Node) -> Array:
+    if kernel.op is kernels.MAP_REDUCE:
+        return kernel.attrs["over"]
+    return array_type((kernel.results or kernel.inputs)[0])
+
+
+def _operands_of(kernel: Node) -> Sequence[Value]:
+    return kernel.inputs[kernel.op is kernels.MAP_INTO :]
+
+
+def _refined(subdomains: list[Subdomain], join: Join, reader: Node) -> list[Subdomain]:
+    """The subdomains cut again by the pieces of `join`, or none if that cannot be done."""
+    stretched = [size == 1 for size in _domain_of(reader).shape]
+    for operand in (value for value in _operands_of(reader) if value in join.windows):
+        window = join.windows[operand]
+        if [size == 1 for size in array_type(operand).shape] != stretched:
+            return []
+        cuts = [window, *(it.box for it in subdomains), *(piece.box for piece in join.pieces)]
+        if all(map(boxes.is_known, cuts)):
+            subdomains = [finer for it in subdomains for finer in _cut(it, operand, window, join)]
+        elif not window and len(subdomains) == 1 and not subdomains[0].sources:
+            subdomains = [Subdomain(piece.box, {operand: (piece, {})}) for piece in join.pieces]
+        else:
+            return []
+    return subdomains if len(subdomains) <= MAX_SUBDOMAINS else []
+
+
+def _cut(subdomain: Subdomain, operand: Value, window: Box, join: Join) -> Iterator[Subdomain]:
+    for piece in join.pieces:
+        if (part := boxes.overlap(boxes.placed(subdomain.box, window), piece.box)) is not None:
+            sources = {**subdomain.sources, operand: (piece, window)}
+            yield Subdomain(boxes.relative(part, window), sources)
+
+
+class SubdomainKernel:
+    """A new kernel, whose body is that of `reader` with the bodies of stores inlined."""
+
+    def __init__(self, writer: NodeBuilder, node: Node, reader: Node) -> None:
+        self._writer, self.node, self._reader = writer, node, reader
+        self._body: Block = node.add_block()
+        self._rank = _domain_of(reader).rank
+        self.parts: dict[Value, Value] = {}
+        """Operands of `reader` that have been sliced already."""
+
+    def element(self, subdomain: Subdomain) -> Value:
+        def read(operand: Value) -> Value:
+            if operand not in subdomain.sources:
+                return self._load(self.parts.get(operand) or self._sliced(operand, subdomain.box))
+            piece, window = subdomain.sources[operand]
+            store = piece.store
+            box = boxes.relative(boxes.placed(subdomain.box, window), piece.target)
+            parts = (self._sliced(self._aligned(v, store), box) for v in _operands_of(store))
+            return self._inline(store, [*map(self._load, parts)])
+
+        return self._inline(self._reader, [*map(read, _operands_of(self._reader))])
+
+    def apply(self, op: ew.Elementwise, type: Scalar, *inputs: Value) -> Value:
+        return self._body.append(Node(op, list(inputs), self.node.span)).add_result(type)
+
+    def finish(self, element: Value) -> Node:
+        self._body.append(Node(kernels.GIVE, [element], self.node.span))
+        return self._writer.block.append(self.node)
+
+    def _aligned(self, operand: Value, store: Node) -> Value:
+        """With the axis that a store to one layer of a stack lacks."""
+        pick, type = store.inputs[0].node, operand.type
+        if not (pick and pick.op is arrays.PICK and isinstance(type, Array)):
+            return operand
+        axis = pick.attrs["axis"] + type.rank - _domain_of(store).rank
+        return boxes.with_new_axis(self._writer, operand, axis) if axis > 0 else operand
+
+    def _sliced(self, operand: Value, box: Box) -> Value:
+        return boxes.sliced(self._writer, operand, box, self._rank)
+
+    def _load(self, operand: Value) -> Value:
+        self.node.inputs += (operand,)
+        return self._body.add_param(element_type(operand))
+
+    def _inline(self, kernel: Node, elements: Sequence[Value]) -> Value:
+        (block,), cloner = kernel.blocks, Cloner()
+        cloner.values.update(zip(block.params, elements, strict=True))
+        cloner.all(block.nodes[:-1], self._body)
+        return cloner.values[block.terminator.inputs[0]]

@@ -116,7 +116,8 @@ def _wrap(run: RowRun) -> list[Node]:
     in_place = _made_in_place(results, members, run.cuts)
 
     before, length = _length(first, run.members[first])
-    tiles = Node(kernels.TILES, [length], first.span, {"cuts": [], "joins": []})
+    joins = [run.cuts[value] for value in results]
+    tiles = Node(kernels.TILES, [length], first.span, {"cuts": [], "joins": joins})
     body, parts = tiles.add_block(), dict[tuple[Value, Cut | None], Value]()
 
     def part(value: Value, cut: Cut | None) -> Value:
@@ -146,9 +147,7 @@ def _wrap(run: RowRun) -> list[Node]:
         if value not in in_place:
             made = body.append(copy_of(made, _sliced(value.type, run.cuts[value]), tiles)).result
         given.append(made)
-        value.node = tiles
-        tiles.results.append(value)
-        tiles.attrs["joins"].append(run.cuts[value])
+    tiles.take_results(results)
     body.append(Node(kernels.GIVE, given, first.span))
     views = [node for node in run.members if node.op in arrays.VIEWS and node.result in needed]
     return [*before, tiles, *views]

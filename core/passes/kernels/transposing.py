@@ -92,10 +92,8 @@ def _transpose(node: Node, sizes: Sizes) -> None:
         own = {loop for loop, n in zip(loops, type.shape, strict=True) if n != 1}
         if type.layout.packed_axes[-1:] == (axis,):
             continue
-        if (
-            sizes.estimate((size for loop, size in space.items() if loop not in own), _ENOUGH)
-            < _ENOUGH
-        ):
+        reuse = (size for loop, size in space.items() if loop not in own)
+        if sizes.estimate(reuse, _ENOUGH) < _ENOUGH:
             return
         layouts[value] = Layout.dense(type.shape, sorted(range(type.rank), key=axis.__eq__))
     copies = {v: copy_of(v, replace(array_type(v), layout=to), node) for v, to in layouts.items()}

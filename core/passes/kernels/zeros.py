@@ -33,12 +33,11 @@ def allocate_zeros(graph: Graph) -> None:
     for block in dict.fromkeys(fill.parent for fill in fills if fill.parent):
         stores = (n for n in block.nodes if n.op is kernels.MAP_INTO and n not in fills)
         covered = {viewed_array(n.inputs[0]) for n in stores if _covers_most(n.inputs[0], sizes)}
-        dropped = {n for n in block.nodes if n in fills and fills[n] not in covered}
-        for fill in dropped:
+        for fill in [n for n in block.nodes if n in fills and fills[n] not in covered]:
             made = fills[fill].node
             assert made
             made.attrs = {**made.attrs, "zeroed": True}
-        block.replace_nodes(node for node in block.nodes if node not in dropped)
+            fill.erase()
 
 
 def _first_use(made: Node) -> Node | None:

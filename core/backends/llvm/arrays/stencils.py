@@ -66,7 +66,7 @@ class _Stencil:
             if isinstance(operand, Strided):
                 height = larger(height, _reach(out, operand, axis))
         self._height = smaller(height, larger(length, 1))
-        self.bands = divided_up(length, self._height)
+        self.bands = frame.code.index(divided_up(length, self._height))
         self.groups = smaller(larger(self.bands // BANDS_IN_GROUP, 1), _MOST_GROUPS)
         self.band_bytes = rounded_up(row_bytes * self._height + 64, 64)
         self._edges = frame.temporary(smaller(2 * self.groups, self.bands) * self.band_bytes)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from recursive.core.analysis import costs
 from recursive.core.analysis.queries import array_type
 from recursive.core.backends.llvm.arrays import array_rules
-from recursive.core.backends.llvm.arrays.array_rules import band, nth_band, spliced
+from recursive.core.backends.llvm.arrays.array_rules import band, nth_band
 from recursive.core.backends.llvm.arrays.jobs import JOBS, Job
 from recursive.core.backends.llvm.contexts import BlockContext, FunctionContext
 from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided
@@ -45,10 +45,11 @@ def lower(frame: FunctionContext, node: Node) -> list[Held]:
     length, joins = frame.index(node.inputs[0]), node.attrs["joins"]
     operands = [frame.operand(value) for value in node.inputs[1:]]
     row = _RowNeeds(_Tile(frame.code, node, operands, start=0, count=1))
-    results = [
-        frame.allocate(result, _repeated(row.tile.array(value).shape, cut.axis, length))
-        for result, value, cut in zip(node.results, row.tile.given, joins, strict=True)
-    ]
+    results = []
+    for whole, value, cut in zip(node.results, row.tile.given, joins, strict=True):
+        shape = [*row.tile.array(value).shape]
+        shape[cut.axis] *= length
+        results.append(frame.allocate(whole, tuple(shape)))
     parts = zip([*operands, *results], [*node.attrs["cuts"], *joins], strict=True)
     height = _height(row, length, [(x, cut) for x, cut in parts if cut and isinstance(x, Strided)])
     for value, cut in zip(node.inputs[1:], node.attrs["cuts"], strict=True):
@@ -67,10 +68,6 @@ def lower(frame: FunctionContext, node: Node) -> list[Held]:
     return list(results)
 
 
-def _repeated(shape: tuple[Index, ...], axis: int, times: Index) -> tuple[Index, ...]:
-    return spliced(shape, axis, axis + 1, shape[axis] * times)
-
-
 class _Tile(BlockContext):
     """The block of `node`, on `count` rows from `start`."""
 
@@ -83,9 +80,8 @@ class _Tile(BlockContext):
         self.shared: set[Value] = set()
         self.outputs: dict[Value, Strided] = {}
         self.buffers: dict[Value, Pointer] = {}
-        for param, operand, cut in zip(
-            self.block.params, operands, node.attrs["cuts"], strict=True
-        ):
+        cuts = node.attrs["cuts"]
+        for param, operand, cut in zip(self.block.params, operands, cuts, strict=True):
             if not cut:
                 self.shared.add(param)
             elif isinstance(operand, Reg):

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import overload
 
 from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided, is_known
 
@@ -128,10 +127,6 @@ def larger(a: Index, b: Index) -> Index:
     return less.select(b, a)
 
 
-@overload
-def divided_up(size: Reg, part: Index) -> Reg: ...
-@overload
-def divided_up(size: Index, part: Index) -> Index: ...
 def divided_up(size: Index, part: Index) -> Index:
     return (size + part - 1) // part
 

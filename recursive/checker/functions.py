@@ -8,21 +8,23 @@ from __future__ import annotations
 
 import builtins
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from recursive.checker import hints, rules
-from recursive.checker.calls import Calls, CallTarget
+from recursive.checker import hints
 from recursive.checker.hints import NOTHING, PROFILED, UNKNOWN, Hint
 from recursive.checker.profiling import RESULT, Site
 from recursive.core.analysis.reachability import all_nodes, arguments_of
+from recursive.core.declarations.hints import signature_of
+from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node, Value
+from recursive.core.objects.directives import unscripted
 from recursive.core.objects.libraries import is_library
-from recursive.core.objects.mro import ABSENT, class_member
+from recursive.core.objects.mro import ABSENT, class_member, definitions
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
 
@@ -48,10 +50,10 @@ class FunctionHints:
     Code that `is_outside` the model is one caller among many, so only its known types count.
     """
 
-    def __init__(
-        self, inference: Inference, fn: FunctionType, owner: type | None, is_outside: bool
-    ) -> None:
-        self.inference, self.fn, self.owner, self.is_outside = inference, fn, owner, is_outside
+    def __init__(self, inference: Inference, fn: FunctionType, owner: type | None) -> None:
+        self.inference, self.fn, self.is_outside = inference, fn, inference.is_outside
+        self.owner = owner if vars(fn).get("__wrapped__") is None else None
+        self.signature = signature_of(fn, owner)
         self.graph: Graph | None = None
         self.error: CompileError | None = None
         try:
@@ -69,8 +71,9 @@ class FunctionHints:
 
     def read(self) -> None:
         self.stores = []
-        if self.graph is None:
+        if self.graph is None or self.graph.is_generator:
             self.inference.flow(Site(self.fn.__code__, RESULT), UNKNOWN)
+        if self.graph is None:
             return
         self._enter(self.graph)
         own = set(self.graph.body.walk())
@@ -82,7 +85,7 @@ class FunctionHints:
                 self._compound(node, inputs)
             elif node.op is python.UNPACK and node.attrs["star"] is None:
                 for index, value in enumerate(node.results):
-                    item = rules.of_unpacking(inputs[0], index, len(node.results))
+                    item = hints.of_unpacking(inputs[0], index, len(node.results))
                     self._define(value, self.unsure(node) if item is None else item)
             else:
                 found = self._evaluate(node, inputs)
@@ -104,9 +107,8 @@ class FunctionHints:
         """Record a store. If a run has made it, the profile has its value already."""
         self.stores.append(Store(site, hint, node, is_sure))
         hint = hints.settled(hint, NOTHING if self._ran(node) else UNKNOWN)
-        self.inference.flow(
-            site, hint - UNKNOWN if self.is_outside and site.name != RESULT else hint
-        )
+        is_partial = self.is_outside and site.name != RESULT
+        self.inference.flow(site, hint - UNKNOWN if is_partial else hint)
 
     def _ran(self, node: Node) -> bool:
         """Whether a run surely reached it. A profile has lines, and no branch within one."""
@@ -125,11 +127,9 @@ class FunctionHints:
 
     def _enter(self, graph: Graph) -> None:
         code, inference = self.fn.__code__, self.inference
-        if graph.is_generator:
-            inference.flow(Site(code, RESULT), UNKNOWN)
         for name in graph.free_variables:
             inference.grow(self._hints, ("cell", name), UNKNOWN)
-        parameters = inference.signature(code).python.parameters.values()
+        parameters = self.signature.python.parameters.values()
         for parameter, value in zip(parameters, arguments_of(graph), strict=True):
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 is_dict = parameter.kind is parameter.VAR_KEYWORD
@@ -148,7 +148,7 @@ class FunctionHints:
             return
         if node.op is not control.LOOP:  # each of the others hands its block something new
             fresh = node.blocks[node.op is control.TRY].params[0]
-            item = rules.of_iteration(inputs[0]) if node.op is control.FOR else None
+            item = hints.of_iteration(inputs[0]) if node.op is control.FOR else None
             self._define(fresh, self.unsure(node) if item is None else item)
             values.remove(fresh)
         for value in values:
@@ -181,11 +181,11 @@ class FunctionHints:
             self.add_to(node, node.inputs[0], "__setitem__", inputs[1:])
         elif op in (python.APPEND, python.EXTEND):
             self.add_to(node, node.inputs[0], op.name, inputs[1:])
-        return rules.of_operation(node, inputs)
+        return hints.of_operation(node, inputs)
 
     def add_to(self, node: Node, container: Value, method: str, arguments: list[Hint]) -> None:
         """Note a call that may put items in a container, and so in the attribute that holds it."""
-        grown = rules.after_adding(self.hint(container), method, arguments, self.unsure(node))
+        grown = hints.after_adding(self.hint(container), method, arguments, self.unsure(node))
         if not grown:
             return
         self._define(container, grown)
@@ -213,7 +213,7 @@ class FunctionHints:
 
     def _member(self, node: Node, owner: hints.Form, name: str) -> Hint | None:
         if owner.cls not in self.inference.classes:
-            return rules.of_attribute(owner, name)
+            return hints.of_attribute(owner, name)
         member = class_member(owner.cls, name)
         if type(member) is property and (getter := self.inference.add_function(member.fget)):
             return self.inference.held(Site(getter.__code__, RESULT))
@@ -251,3 +251,114 @@ def _names_tested(node: Node) -> Iterator[str]:
     elif node.op is python.CALL and _name_of(node.inputs[0]) in _TESTS:
         tested = node.inputs[1:2]
     return filter(None, map(_name_of, tested))
+
+
+class CallTarget(NamedTuple):
+    fn: FunctionType
+    bound: int
+    """How many parameters are filled before the arguments."""
+    is_sure: bool
+
+
+class Calls:
+    """The calls in one function."""
+
+    def __init__(self, function: FunctionHints) -> None:
+        self._function, self._inference = function, function.inference
+        self.misfits: dict[Node, str] = {}
+        """Why the arguments of a call fit none of its callees."""
+
+    def result(self, node: Node, arguments: list[Hint]) -> Hint | None:
+        function, target, keywords = self._function, node.inputs[0], node.attrs["keywords"]
+        callees = self._callees(target)
+        faults = [self.enter(node, callee, arguments, keywords) for callee in callees]
+        is_sure = bool(callees) and all(callee.is_sure for callee in callees)
+        self.misfits.pop(node, None)
+        if is_sure and all(faults):
+            self.misfits[node] = f"`{callees[0].fn.__qualname__}` cannot be called so: {faults[0]}"
+        named = function.named.get(target, ABSENT)
+        if type(named) is type and named in self._inference.classes:
+            is_plain = class_member(named, "__new__") is object.__new__
+            return hints.of_class(named) if is_plain else None
+        if is_sure:
+            results = (Site(callee.fn.__code__, RESULT) for callee in callees)
+            return hints.join(*map(self._inference.held, results))
+        if named is not ABSENT:
+            return None if "*" in keywords else hints.of_call(named, arguments)
+        if not function.hint(target):  # as yet
+            return hints.NOTHING
+        if (source := target.node) and source.op is python.GETATTR:
+            function.add_to(node, source.inputs[0], source.attrs["name"], arguments)
+            return hints.of_method(function.hint(source.inputs[0]), source.attrs["name"])
+        return None
+
+    def enter(
+        self, node: Node, callee: CallTarget, arguments: list[Hint], keywords: Sequence[str | None]
+    ) -> str | None:
+        """Let the arguments flow into the parameters, or else say why they do not fit."""
+        code = callee.fn.__code__
+        signature = self._inference.functions[code].signature.python
+        if "*" in keywords or "**" in keywords:
+            given = dict.fromkeys(signature.parameters, self._function.unsure(node))
+        else:
+            pairs = list(zip(keywords, arguments, strict=True))
+            positional = [hint for keyword, hint in pairs if keyword is None]
+            named = {keyword: hint for keyword, hint in pairs if keyword}
+            try:
+                given = signature.bind(*[None] * callee.bound, *positional, **named).arguments
+            except TypeError as error:
+                return str(error)
+        for name, hint in given.items():
+            if type(hint) is frozenset:  # and not what `*args` or `**kwargs` has gathered
+                self._function.put(Site(code, name), hint, node, callee.is_sure)
+        return None
+
+    def _callees(self, target: Value) -> list[CallTarget]:
+        function, source = self._function, target.node
+        if target in function.named:
+            return self._named(function.named[target])
+        if source and source.op is python.GETATTR:
+            owner, name = source.inputs[0], source.attrs["name"]
+            if function.owner and self._is_super(owner):
+                later = definitions(function.owner, name, after=function.owner)
+                return self._member(next(filter(None, later), None), is_sure=False)
+            if methods := self._methods(held := function.hint(owner), name):
+                return methods
+            if hints.is_known(held) and all(is_library(form.cls) for form in held):
+                return []
+        return self._methods(function.hint(target), "__call__")
+
+    def _named(self, callee: Any) -> list[CallTarget]:
+        callee = unscripted(callee)
+        if type(callee) is type and not is_library(callee):
+            init = class_member(callee, "__init__")
+            if type(init) is not FunctionType or self._inference.may_follow(init):
+                self._inference.add_class(callee)
+                return self._member(init, is_sure=True)
+        elif type(callee) is FunctionType and self._inference.may_follow(callee):
+            return self._member(staticmethod(callee), is_sure=True)
+        elif type(callee) in (staticmethod, classmethod):
+            return self._member(callee, is_sure=True)
+        return []
+
+    def _methods(self, owner: Hint, name: str) -> list[CallTarget]:
+        """On an object of unknown class, any method of this name."""
+        inference, is_sure = self._inference, hints.is_known(owner)
+        classes = [form.cls for form in owner] if is_sure or not owner else list(inference.classes)
+        found = []
+        for cls in classes:
+            is_plain = cls in inference.classes and name not in declared_overloads(cls)
+            is_plain = is_plain and not inference.is_assigned(Site(cls, name))
+            found.append(self._member(class_member(cls, name), True) if is_plain else [])
+        is_sure = is_sure and all(found)
+        return [it._replace(is_sure=is_sure) for callees in found for it in callees]
+
+    def _member(self, member: object, is_sure: bool) -> list[CallTarget]:
+        inner = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+        fn = self._inference.add_function(inner)
+        return [CallTarget(fn, int(type(member) is not staticmethod), is_sure)] if fn else []
+
+    def _is_super(self, value: Value) -> bool:
+        if value.node is None or value.node.op is not python.CALL:
+            return False
+        return self._function.named.get(value.node.inputs[0]) is super

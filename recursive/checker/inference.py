@@ -17,7 +17,7 @@ from recursive.checker import hints
 from recursive.checker.functions import FunctionHints
 from recursive.checker.hints import NOTHING, UNKNOWN, Hint
 from recursive.checker.profiling import RESULT, RunProfile, Site, is_installed
-from recursive.core.declarations.hints import declared_attributes, signature_of
+from recursive.core.declarations.hints import declared_attributes
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.introspection import functions_in
 from recursive.core.objects.libraries import is_foreign, is_generated, is_library
@@ -35,16 +35,15 @@ class Inference:
         self.classes: list[type] = []
         """The user's classes, with their bases and subclasses."""
         self.functions: dict[CodeType, FunctionHints] = {}
-        self._signatures: dict[CodeType, Signature] = {}
         self._flowing: dict[Site, Hint] = defaultdict(frozenset)
-        self._is_growing, self._is_outside = True, False
+        self._is_growing, self.is_outside = True, False
         self._add_root(root)
         self.present = set(map(type, self.instances))
         self._settle()
 
     def add_outside_code(self, others: Iterable[Any]) -> None:
         """Add the stores that code outside the model is known to make into it."""
-        self._is_outside = True
+        self.is_outside = True
         for other in others:
             if isinstance(other, type):
                 self.add_class(other)
@@ -57,11 +56,11 @@ class Inference:
         return [other for other in self.classes if cls in other.__mro__] or [cls]
 
     def signature(self, code: CodeType) -> Signature:
-        return self._signatures[code]
+        return self.functions[code].signature
 
     def declared(self, site: Site) -> Declared:
         if isinstance(site.owner, CodeType):
-            signature = self._signatures[site.owner]
+            signature = self.functions[site.owner].signature
             return signature.result if site.name == RESULT else signature.declared[site.name]
         declared = declared_attributes(site.owner).get(site.name, ANYTHING)
         return optional(declared) if class_member(site.owner, site.name) is None else declared
@@ -75,7 +74,7 @@ class Inference:
                 is_computed = hasattr(type(shared), "__get__")
                 found.append(UNKNOWN if is_computed else hints.of_value(shared))
         elif site.name != RESULT:
-            default = self._signatures[owner].python.parameters[site.name].default
+            default = self.functions[owner].signature.python.parameters[site.name].default
             found.append(NOTHING if default is inspect.Parameter.empty else hints.of_value(default))
             found.append(NOTHING if self.profile.seen[site] else UNKNOWN)  # anyone may call it
         return hints.join(*found)
@@ -109,9 +108,7 @@ class Inference:
         if is_library(fn) or is_generated(fn):
             return None
         if fn.__code__ not in self.functions:
-            self._signatures[fn.__code__] = signature_of(fn, owner)
-            receiver = owner if wrapped is None else None
-            self.functions[fn.__code__] = FunctionHints(self, fn, receiver, self._is_outside)
+            self.functions[fn.__code__] = FunctionHints(self, fn, owner)
             self._is_growing = True
         return fn if wrapped is None else None
 

@@ -9,28 +9,38 @@ import builtins
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from recursive.binding.session import exported_names
 from recursive.checker import hints
 from recursive.checker.functions import FunctionHints, Store
 from recursive.checker.inference import Inference
 from recursive.checker.profiling import RESULT, RunProfile, Site
-from recursive.checker.reach import Reach
 from recursive.checker.state import span_of_site, state_errors
 from recursive.core.analysis.assignments import Assignments
+from recursive.core.analysis.reachability import Worklist, compiled_nodes
 from recursive.core.base import facts
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.callees import constant_assigned
 from recursive.core.base.reach import no_attribute
 from recursive.core.declarations.hints import constants_of
+from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.ir import Node
-from recursive.core.objects.introspection import CONSTRUCTORS
+from recursive.core.objects.directives import is_ignored, is_scripting, is_unused
+from recursive.core.objects.introspection import CONSTRUCTORS, functions_in, is_dunder
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import all_members, definitions
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError, did_you_mean
+from recursive.state import tree
 
 _UNTRUE = "correct the annotation, or the value"
+_FOR_PYTHON = (
+    *(*CONSTRUCTORS, "__copy__", "__deepcopy__", "__del__", "__getstate__", "__init_subclass__"),
+    *("__prepare_scriptable__", "__reduce__", "__reduce_ex__"),
+)
+"""The methods that run as plain Python, unless compiled code calls for them."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ def find_problems(
 ) -> list[Problem]:
     """`root` is a function, or an object as `script` converts it."""
     inference = Inference(root, profile)
-    reach, finder = Reach(inference, root, entries), _ProblemFinder(inference)
+    reach, finder = _Reach(inference, root, entries), _ProblemFinder(inference)
     problems = [Problem(error) for error in state_errors(root, check_types)]
     for function in inference.functions.values():
         if reach.is_compiled(function):
@@ -87,7 +97,7 @@ class _ProblemFinder:
             if not _is_stub(function) and all(map(self._contradicts, (first, *others))):
                 reported.add(first.site)
                 yield CompileError(first.node.span, self._describe(first.site, first.hint), _UNTRUE)
-        signature = inference.signature(code)
+        signature = function.signature
         for name in (*signature.declared, RESULT):
             site, parameter = Site(code, name), signature.python.parameters.get(name)
             found = inference.profile.seen[site]
@@ -170,3 +180,73 @@ def _is_stub(function: FunctionHints) -> bool:
     ops = {node.op for node in function.nodes}
     constants = (node.attrs["value"] for node in function.nodes if node.op is control.CONSTANT)
     return ops == {control.CONSTANT, control.RETURN} and all(it in (None, ...) for it in constants)
+
+
+class _Reach:
+    """Which code may run compiled, and which of that an entry may reach. It goes by names."""
+
+    def __init__(self, inference: Inference, root: object, entries: Iterable[str]) -> None:
+        self.reached: set[FunctionHints] = set()
+        self._inference = inference
+        self._classes: set[type] = set()
+        self._pending: Worklist[object] = Worklist(key=id)
+        self._pending.add(root)
+        self._pending.mention(entries)
+        for instance in inference.instances:
+            self._open_class(type(instance))
+            self._pending.mention(exported_names(type(instance)))
+            held = (leaf.value for leaf in tree.leaves(instance))
+            self._pending.add(*(value for value in held if type(value) is FunctionType))
+        for found in self._pending:
+            self._reach(found)
+
+    def is_compiled(self, function: FunctionHints) -> bool:
+        """Whether it runs compiled, or would if it were called on the scripted model."""
+        fn, owner = function.fn, function.owner
+        if is_ignored(fn) or is_unused(fn):
+            return False
+        is_method = owner is not None and any(owner in cls.__mro__ for cls in self._classes)
+        return function in self.reached or (is_method and fn.__name__ not in _FOR_PYTHON)
+
+    def nodes_of(self, function: FunctionHints) -> list[Node]:
+        """Its nodes, less those that `is_scripting()` keeps for plain Python."""
+        if not function.graph:
+            return []
+        found = compiled_nodes(
+            function.graph.body, lambda it: function.named.get(it) is is_scripting
+        )
+        return [node for node, _ in found]
+
+    def _open_class(self, cls: type) -> None:
+        if cls in self._classes:
+            return
+        self._classes.add(cls)
+        for name, overloads in declared_overloads(cls).items():
+            self._pending.add_when_named(name, *overloads.functions)
+        for name, member in all_members(cls):
+            if is_dunder(name) and name not in (*_FOR_PYTHON, "__repr__", "__str__"):
+                self._pending.add(*functions_in(member))
+            else:
+                self._pending.add_when_named(name, *functions_in(member))
+
+    def _reach(self, found: object) -> None:
+        if type(found) is type and found in self._inference.classes:
+            self._open_class(found)
+        if type(found) is not FunctionType or is_ignored(found) or is_unused(found):
+            return
+        function = self._inference.functions.get(found.__code__)
+        self._pending.add(vars(found).get("__wrapped__"))
+        if function and function not in self.reached:
+            self.reached.add(function)
+            for node in self.nodes_of(function):
+                if node.op is python.GETATTR:
+                    self._pending.mention([node.attrs["name"]])
+                elif node.op is python.CALL:
+                    self._pending.add(*_constructors(function.named.get(node.inputs[0])))
+                for value in node.results:
+                    self._pending.add(*functions_in(function.named.get(value)))
+
+
+def _constructors(callee: Any) -> list[object]:
+    names = ("__init__", "__post_init__") if type(callee) is type else ()
+    return [member for name in names for member in definitions(callee, name)]

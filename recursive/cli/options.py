@@ -34,7 +34,7 @@ def command(takes_inputs: bool = True) -> Callable[[Command], click.Command]:
     def make(function: Command) -> click.Command:
         @click.command(
             epilog=f"{_TARGET}\n\n{_INPUT}" if takes_inputs else _TARGET,
-            # A negative number is no option. `inputs.py` refuses those that are.
+            # A negative number is no option. `values.py` refuses those that are.
             context_settings={"ignore_unknown_options": takes_inputs},
         )
         @click.argument("target")

@@ -45,10 +45,13 @@ class Arguments:
     def copy(self) -> Arguments:
         return copy.deepcopy(self)
 
-    def add(self, name: str, value: object) -> None:
-        if name in self.named:
+    def add(self, name: str | None, value: object) -> None:
+        if name is None:
+            self.positional.append(value)
+        elif name in self.named:
             raise Failure(f"the argument `{name}` is given twice")
-        self.named[name] = value
+        else:
+            self.named[name] = value
 
 
 def read_inputs(texts: Iterable[str], callee: Callable[..., Any]) -> Arguments:
@@ -58,15 +61,14 @@ def read_inputs(texts: Iterable[str], callee: Callable[..., Any]) -> Arguments:
     for text in texts:
         keyword = None if os.path.isfile(text) else _KEYWORD.fullmatch(text)
         value = _read(keyword[2] if keyword else text, rng)
-        arrays = value if type(value) is _Bundle else None
-        if keyword and arrays is not None and len(arrays) != 1:
-            raise Failure(f"{keyword[2]} has {len(arrays)} arrays, but `{keyword[1]}` takes one")
-        if keyword:
-            arguments.add(keyword[1], value if arrays is None else next(iter(arrays.values())))
-        elif arrays is None:
-            arguments.positional.append(value)
+        if type(value) is not _Bundle:
+            arguments.add(keyword[1] if keyword else None, value)
+        elif keyword and len(value) != 1:
+            raise Failure(f"{keyword[2]} has {len(value)} arrays, but `{keyword[1]}` takes one")
+        elif keyword:
+            arguments.add(keyword[1], *value.values())
         else:
-            _unpack(arrays, arguments, by_name=not parameters.keys().isdisjoint(arrays))
+            _unpack(value, arguments, by_name=not parameters.keys().isdisjoint(value))
     return arguments
 
 
@@ -84,10 +86,7 @@ class _Bundle(dict[str, Array]):
 def _unpack(arrays: _Bundle, arguments: Arguments, by_name: bool) -> None:
     for name, array in arrays.items():
         value = array.item() if array.ndim == 0 else array  # `savez` has made it of a scalar
-        if by_name and not re.fullmatch(r"arr_\d+", name):
-            arguments.add(name, value)
-        else:
-            arguments.positional.append(value)
+        arguments.add(name if by_name and not re.fullmatch(r"arr_\d+", name) else None, value)
 
 
 def _read(text: str, rng: np.random.Generator) -> Any:

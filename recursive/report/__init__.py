@@ -1,9 +1,102 @@
-"""What `explain` gives.
+"""What `explain` gives: whether a call is native, and all that there is to say about it.
 
-`listings` reads the specialiser's visits, and `core/drawing` reads the typed graph.
-`report` gathers what they find as plain data, which `text` and `page` lay out.
+`listings` reads the specialiser's visits, and `core/drawing` reads the typed graph. A `Report`
+gathers what they find as plain data, which `text` and `page` lay out.
 """
 
-from recursive.report.report import Report
+from __future__ import annotations
 
-__all__ = ["Report"]
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+from recursive.core.drawing.steps import Place, find_kernels, find_steps
+from recursive.core.ir import Graph
+from recursive.core.ops import routines
+from recursive.core.passes.memory import heap_allocations
+from recursive.core.specialise.flow import GraphBreak
+from recursive.core.specialise.specialiser import Specialised
+from recursive.report import page, text
+from recursive.report.findings import Findings, Note, Obstacle
+from recursive.report.listings import list_functions
+
+_ROUTINES = {
+    routines.SORT: "calls NumPy's C routine for sorting",
+    routines.ARGSORT: "calls NumPy's C routine for sorting",
+    routines.LAPACK: "calls LAPACK",
+    routines.DRAW: "calls NumPy's C routine for random numbers",
+    routines.DRAW_INTEGERS: "calls NumPy's C routine for random numbers",
+}
+
+
+class Report:
+    """For a function that is not compiled, `outcome` says why, as in "is marked `@ignore`"."""
+
+    def __init__(self, name: str, outcome: Specialised | str, optimize: bool = True) -> None:
+        result, self._why = (None, outcome) if isinstance(outcome, str) else (outcome, "")
+        self.name, self._result, self._optimize = name, result, optimize
+        self.graph: Graph | None = result.graph if result else None
+        graph_breaks = result.obstacles if result else ()
+        by_line = {(str(found.span), found.reason): found for found in graph_breaks}
+        self.graph_breaks: list[GraphBreak] = list(by_line.values())
+        """What stays outside native code, each with its `span` and `reason`."""
+        self.fully_native = optimize and bool(result and result.returns) and not graph_breaks
+        self.raises = bool(result and result.only_raises)
+        """Whether the types and shapes alone show that the call ends in an exception."""
+
+    def __str__(self) -> str:
+        return text.render(self._findings)
+
+    __repr__ = __str__
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same facts, as `json.dumps` takes them."""
+        return dataclasses.asdict(self._findings)
+
+    def to_html(self) -> str:
+        """A whole page, which needs no other file and has no script."""
+        return page.render(self._findings)
+
+    def _repr_html_(self) -> str:
+        return page.render_inline(self._findings)
+
+    @cached_property
+    def _findings(self) -> Findings:
+        findings = Findings(self.name, self.fully_native, self._summary())
+        if not (result := self._result):
+            return findings
+        is_compiled = self._optimize and not self.raises
+        findings.functions = list_functions(result, is_compiled)
+        if is_compiled:
+            findings.obstacles = sorted(map(_obstacle, self.graph_breaks), key=lambda it: it.place)
+        if is_compiled and result.visits:  # one that was too large has no typed graph
+            findings.graph, findings.ir = find_steps(result.graph), str(result.graph)
+        if is_compiled and not result.graph_breaks:
+            findings.is_one_plan = True
+            findings.kernels, findings.notes = find_kernels(result.graph), _notes(result.graph)
+        return findings
+
+    def _summary(self) -> str:
+        if not (result := self._result):
+            return f"{self.name} is not fully native: it {self._why}"
+        if not self._optimize:
+            return f"{self.name} runs through NumPy, because of `optimize=False`"
+        if self.raises:
+            where = f", at {result.visits[-1].node.span}" if result.visits else ""
+            return f"{self.name} raises an exception for these arguments{where}"
+        if self.graph_breaks:
+            count = len({str(graph_break.span) for graph_break in self.graph_breaks})
+            lines = f"{count} lines need" if count > 1 else "1 line needs"
+            return f"{self.name} is not fully native: {lines} Python and NumPy"
+        return f"{self.name} is fully native"
+
+
+def _obstacle(graph_break: GraphBreak) -> Obstacle:
+    calls = [str(call) for call in graph_break.calls if call.span]
+    return Obstacle(Place.of(graph_break.span), graph_break.reason, graph_break.remedy.value, calls)
+
+
+def _notes(graph: Graph) -> list[Note]:
+    made = [(node.span, f"allocates {array.type}") for node, array in heap_allocations(graph)]
+    called = [(node.span, _ROUTINES[node.op]) for node in graph.body.walk() if node.op in _ROUTINES]
+    return [*dict.fromkeys(Note(Place.of(span), text) for span, text in made + called)]

@@ -43,7 +43,7 @@ class CachedTrace:
 
     def attempt(self, args: tuple[Any, ...]) -> Any:
         """Gives `_MISSED`, with all state as it was, if one of the trace's own guards fails."""
-        snapshot = self.trace.snapshot(args) if self.trace.may_fail_late else None
+        snapshot = self.trace.snapshot(args) if self.trace.snapshot else None
         try:
             return self.compiled.direct(*args)
         except TraceMismatch as error:

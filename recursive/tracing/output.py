@@ -140,9 +140,6 @@ class _Filtered:
     def write(self, text: str) -> Any:
         return self._stream.write(text) if self._is_wanted() else len(text)
 
-    def flush(self) -> None:
-        self._stream.flush()
-
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 

@@ -9,7 +9,7 @@ import gc
 import inspect
 import keyword
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -46,10 +46,8 @@ class Trace:
     """How many of the guards come before any effect."""
     pinned: list[tuple[object, str]]
     conditions: Preconditions
-    may_fail_late: bool
-    """Whether a guard comes after a change to lasting state."""
-    writes_arrays: bool
-    calls_compiled_code: bool
+    snapshot: Callable[[tuple[Any, ...]], Snapshot] | None
+    """Keeps all that a call may change, if a guard comes after a change to lasting state."""
 
     @functools.cached_property
     def opening_guards(self) -> FunctionType:
@@ -63,12 +61,17 @@ class Trace:
         head.body.append(Node(control.RETURN, [nothing.add_result()], graph.span))
         return function_from(head, self.function.__globals__, "<trace>")
 
-    def snapshot(self, args: tuple[Any, ...]) -> Snapshot:
-        """A snapshot of all that a call may change."""
-        snapshot = Snapshot(copies_arrays=self.writes_arrays)
-        outside = [it for name, it in self.function.__globals__.items() if name.isidentifier()]
-        snapshot.add((*args, *outside, *global_generators()), "state", self.calls_compiled_code)
+
+def _snapshotter(function: FunctionType, recording: Recording) -> Callable[..., Snapshot]:
+    copies_arrays, follows_code = recording.writes_arrays, recording.calls_compiled_code
+
+    def keep(args: tuple[Any, ...]) -> Snapshot:
+        snapshot = Snapshot(copies_arrays)
+        outside = [it for name, it in function.__globals__.items() if name.isidentifier()]
+        snapshot.add((*args, *outside, *global_generators()), "state", follows_code)
         return snapshot
+
+    return keep
 
 
 def record(call: TracedCall, name: str, is_reused: bool) -> Trace:
@@ -172,17 +175,9 @@ class _Recorder:
             vars(function)[CUT_GRADIENTS] = cuts
         TRACED_FROM[function] = self._call.fn
         function.__doc__ = inspect.getdoc(self._call.fn)
-        messages = (*guards.opening, *guards.later)
-        return Trace(
-            function,
-            messages,
-            recording.tape.opening_count,
-            self._state.pinned,
-            conditions,
-            guards.may_fail_late,
-            recording.writes_arrays,
-            recording.calls_compiled_code,
-        )
+        messages, opening = (*guards.opening, *guards.later), recording.tape.opening_count
+        snapshot = _snapshotter(function, recording) if guards.may_fail_late else None
+        return Trace(function, messages, opening, self._state.pinned, conditions, snapshot)
 
     def _cut_gradients(self, parameters: list[Value]) -> tuple[tuple[int, int], ...]:
         lines: dict[int, int] = {}

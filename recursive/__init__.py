@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from recursive.binding.callables import ScriptFunction as ScriptFunction
     from recursive.binding.callables import ScriptMethod as ScriptMethod
     from recursive.binding.script_module import ScriptModule as ScriptModule
-    from recursive.binding.subclassing import script_method as script_method
+    from recursive.binding.script_module import script_method as script_method
     from recursive.containers import ModuleDict as ModuleDict
     from recursive.containers import ModuleList as ModuleList
     from recursive.containers import Sequential as Sequential
@@ -52,52 +52,33 @@ if TYPE_CHECKING:
     from recursive.markers import Parameter as Parameter
     from recursive.module import Module as Module
 
-_HOMES = {
-    "ArchiveError": "core.support.errors",
-    "ArgumentError": "core.support.errors",
-    "Attribute": "markers",
-    "Buffer": "markers",
-    "CompilationUnit": "api.units",
-    "CompileError": "core.support.errors",
-    "CompilerWarning": "core.support.errors",
-    "ExportError": "core.support.errors",
-    "GradientError": "core.support.errors",
-    "Module": "module",
-    "ModuleDict": "containers",
-    "ModuleList": "containers",
-    "Parameter": "markers",
-    "ScriptError": "core.support.errors",
-    "ScriptFunction": "binding.callables",
-    "ScriptMethod": "binding.callables",
-    "ScriptModule": "api.scripting",
-    "Sequential": "containers",
-    "TraceMismatch": "core.support.errors",
-    "TracerWarning": "core.support.errors",
-    "VerifyError": "core.support.errors",
-    "annotate": "core.objects.directives",
-    "compile": "api.compiling",
-    "differentiate": "core.autodiff.directives",
-    "explain": "api.scripting",
-    "export": "core.objects.directives",
-    "freeze": "api.freezing",
-    "get_num_threads": "core.support.threads",
-    "grad": "api.gradients",
-    "ignore": "core.objects.directives",
-    "is_scripting": "core.objects.directives",
-    "load": "archive",
-    "replicate": "api.replication",
-    "save": "api.scripting",
-    "script": "api.scripting",
-    "script_method": "binding.subclassing",
-    "set_num_threads": "core.support.threads",
-    "to_native": "exporting.native",
-    "to_onnx": "exporting",
-    "trace": "api.tracing",
-    "unused": "core.objects.directives",
-    "value_and_grad": "api.gradients",
-    "verify": "api.verifying",
+_PUBLIC = {
+    "api.compiling": ["compile"],
+    "api.freezing": ["freeze"],
+    "api.gradients": ["grad", "value_and_grad"],
+    "api.replication": ["replicate"],
+    "api.scripting": ["ScriptModule", "explain", "save", "script"],
+    "api.tracing": ["trace"],
+    "api.units": ["CompilationUnit"],
+    "api.verifying": ["verify"],
+    "archive": ["load"],
+    "binding.callables": ["ScriptFunction", "ScriptMethod"],
+    "binding.script_module": ["script_method"],
+    "containers": ["ModuleDict", "ModuleList", "Sequential"],
+    "core.autodiff.directives": ["differentiate"],
+    "core.objects.directives": ["annotate", "export", "ignore", "is_scripting", "unused"],
+    "core.support.errors": [
+        *("ArchiveError", "ArgumentError", "CompileError", "CompilerWarning", "ExportError"),
+        *("GradientError", "ScriptError", "TraceMismatch", "TracerWarning", "VerifyError"),
+    ],
+    "core.support.threads": ["get_num_threads", "set_num_threads"],
+    "exporting": ["to_onnx"],
+    "exporting.native": ["to_native"],
+    "markers": ["Attribute", "Buffer", "Parameter"],
+    "module": ["Module"],
 }
-"""The public names. Each is imported at its first use, to keep `import recursive` quick."""
+"""By module. Each name is imported at its first use, to keep `import recursive` quick."""
+_HOMES = {name: home for home, names in _PUBLIC.items() for name in names}
 
 
 def __dir__() -> list[str]:
@@ -105,7 +86,7 @@ def __dir__() -> list[str]:
 
 
 if not TYPE_CHECKING:  # or a misspelt name would pass
-    __all__ = list(_HOMES)
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name):
         if name not in _HOMES:

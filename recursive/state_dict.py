@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
@@ -15,8 +16,10 @@ from recursive.core.objects.instances import attributes, contents, store
 from recursive.core.support.errors import ArgumentError
 from recursive.markers import MarkedArray, unmark
 from recursive.state.arrays import Array, cast_together, copy_together, overlapping_groups
-from recursive.state.c_order import Refreshing, in_c_order
 from recursive.state.tree import Leaf, dotted, frozen_slots, leaves, modules, own_arrays, submodules
+
+_SOURCES: dict[int, Array] = {}
+"""What each live stand-in is a copy of, by its `id`."""
 
 
 class IncompatibleKeys(NamedTuple):
@@ -27,7 +30,7 @@ class IncompatibleKeys(NamedTuple):
 def state_dict(root: object) -> dict[str, Array]:
     """The arrays themselves, except that one which is not in C order has a stand-in that is."""
     named = [(name, leaf.value) for name, leaf in _named_leaves(root)]
-    packed = {id(array): in_c_order(unmark(array)) for _, array in named}
+    packed = {id(array): _in_c_order(unmark(array)) for _, array in named}
     state = {name: packed[id(array)] for name, array in named}
     return state if all(array.flags.c_contiguous for _, array in named) else Refreshing(state)
 
@@ -192,3 +195,62 @@ def _put(leaf: Leaf, value: Any) -> None:
         store(leaf.owner, {leaf.keys[0]: value})
     else:
         leaf.owner[leaf.keys[0]] = value
+
+
+def _in_c_order(array: Array) -> Array:
+    """safetensors writes an array's memory as it lies, and would scramble a transposed one."""
+    if array.flags.c_contiguous:
+        return array
+    copy = array.copy(order="C")
+    copy.flags.writeable = False  # a write to it would be lost
+    _SOURCES[id(copy)] = array
+    weakref.finalize(copy, _SOURCES.pop, id(copy)).atexit = False
+    return copy
+
+
+def source_of(value: Any) -> Any:
+    """The array that a stand-in is for. Anything else is its own source."""
+    return _SOURCES.get(id(value), value)
+
+
+def _refreshed(value: Any) -> Any:
+    if (source := source_of(value)) is not value:
+        value.flags.writeable = True
+        value[...] = source
+        value.flags.writeable = False
+    return value
+
+
+class Refreshing(dict[str, Array]):
+    """A state dict whose stand-ins are up to date when they are read, as its other arrays are."""
+
+    def __getitem__(self, name: str) -> Any:
+        return _refreshed(super().__getitem__(name))
+
+    def __iter__(self) -> Iterator[str]:
+        """Having this makes `dict(state)` and `**state` call `__getitem__`."""
+        return super().__iter__()
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def copy(self) -> Refreshing:
+        return Refreshing(self)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return _refreshed(super().get(name, default))
+
+    def pop(self, name: str, *default: Any) -> Any:
+        return _refreshed(super().pop(name, *default))
+
+    def items(self) -> Any:
+        self._refresh()
+        return super().items()
+
+    def values(self) -> Any:
+        self._refresh()
+        return super().values()
+
+    def _refresh(self) -> None:
+        for value in super().values():
+            _refreshed(value)

@@ -13,12 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.objects.introspection import (
-    code_objects,
-    functions_in,
-    per_class,
-    spelled_in,
-)
+from recursive.core.objects.introspection import code_objects, functions_in, per_class, spelled_in
 from recursive.core.objects.libraries import COMPILED_LIKE_USER_CODE, is_library
 from recursive.core.objects.mro import ABSENT, all_members
 
@@ -162,6 +157,16 @@ def nested_items(container: Any) -> Iterator[Any]:
                 yield item
                 if issubclass(type(item), CONTAINERS):
                     pending.append(item)
+
+
+def with_nested(value: Any) -> Iterator[Any]:
+    """The value itself and, if it is a container, its `nested_items`."""
+    yield value
+    yield from nested_items(value) if issubclass(type(value), CONTAINERS) else ()
+
+
+def containers_in(value: Any) -> Iterator[Any]:
+    return (part for part in with_nested(value) if issubclass(type(part), CONTAINERS))
 
 
 @per_class

@@ -16,7 +16,7 @@ from typing import Any
 
 from recursive.annotations.declared import ANYTHING
 from recursive.annotator.spelling import Annotation, Speller
-from recursive.binding.subclassing import ScriptClass
+from recursive.binding.script_module import ScriptClass
 from recursive.checker import hints
 from recursive.checker.functions import FunctionHints
 from recursive.checker.hints import Hint

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from recursive.annotations.declared import describe
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.disabling import is_disabled, left_callable
+from recursive.binding.script_module import Authored
 from recursive.binding.source_text import Text
-from recursive.binding.subclassing import Authored
 from recursive.core.objects.directives import Scripted, unscripted
 from recursive.core.objects.instances import Addition, instance_dict, is_model_class
 from recursive.core.objects.mro import ABSENT, class_member, definitions

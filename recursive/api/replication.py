@@ -7,9 +7,9 @@ from numbers import Integral
 from typing import Any
 
 from recursive.annotations.declared import describe
+from recursive.binding.conversion import Conversion
 from recursive.binding.disabling import is_disabled
 from recursive.binding.script_module import ScriptModule
-from recursive.convert.conversion import Conversion
 from recursive.convert.generators import branch_streams, global_generators
 from recursive.convert.object_graph import Share
 from recursive.core.support.errors import ArgumentError

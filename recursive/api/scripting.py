@@ -26,7 +26,7 @@ from recursive.slots import Handle, Record
 from recursive.state.checks import checked_names
 
 if TYPE_CHECKING:
-    from recursive.binding.static_types import PlainFunction, TypedFunction
+    from recursive.binding.callables import PlainFunction, TypedFunction
     from recursive.report import Report
 
 P = ParamSpec("P")

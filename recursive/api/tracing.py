@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from recursive.annotations.declared import describe
 from recursive.api.scripting import example_arguments
 from recursive.binding.callables import ScriptCallable
+from recursive.binding.conversion import Conversion
 from recursive.binding.disabling import is_disabled, left_callable
 from recursive.binding.extending import add_methods
 from recursive.binding.session import Options, Session
-from recursive.convert.conversion import Conversion
 from recursive.core.objects.directives import Scripted, unscripted
 from recursive.core.objects.instances import (
     Addition,

@@ -48,9 +48,6 @@ class ArchiveMarshaller(Marshaller):
         )
         self.diverting = [self._sees_every_call]
 
-    def after(self, finish: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        return lambda result: self.outward(finish(result))
-
     def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
         given = lent = [*args[skipped:], *kwargs.values()]
         twins: list[tuple[Any, Any]] = []

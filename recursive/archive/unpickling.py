@@ -17,9 +17,8 @@ from recursive.archive.container import ArchiveReader, Permissions
 from recursive.archive.loading import load
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.session import Session
-from recursive.convert.conversion import shares_state
 from recursive.convert.inventory import Inventory
-from recursive.convert.object_graph import Share
+from recursive.convert.object_graph import Share, shares_state
 from recursive.convert.writes import Writes
 from recursive.core.sandbox import Sandbox
 from recursive.core.support.locking import COMPILER

@@ -32,8 +32,5 @@ class Marshaller(Protocol):
     def outward(self, value: Any, is_state: bool = False) -> Any:
         """For a result, or for part of the state, which the caller may go on to change."""
 
-    def after(self, finish: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """What a trampoline does with a result."""
-
     def flush(self) -> None:
         """Carry the caller's changes into the program's state, before that is saved or copied."""

@@ -6,8 +6,8 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable
-from types import MethodType
-from typing import TYPE_CHECKING, Any, Self
+from types import CodeType, MethodType
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar
 
 from recursive.binding.archiving import Archives
 from recursive.binding.dispatchers import Call, Dispatcher, OverloadedDispatcher
@@ -190,3 +190,19 @@ class ScriptFunction(ScriptCallable):
 
     def __copy__(self) -> Self:
         return self
+
+
+if TYPE_CHECKING:  # what type checkers are told of the functions that `script` takes and gives
+    P = ParamSpec("P")
+    R = TypeVar("R", covariant=True)
+
+    class PlainFunction(Protocol[P, R]):
+        """As opposed to an object that has a `__call__`, which keeps its own type."""
+
+        @property
+        def __code__(self) -> CodeType: ...
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    class TypedFunction(ScriptFunction, Generic[P, R]):
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...

@@ -13,8 +13,8 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from recursive.binding.conversion import Conversion, note_markers
 from recursive.containers import ModuleList
-from recursive.convert.conversion import Conversion, note_markers
 from recursive.convert.object_graph import Share
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import (

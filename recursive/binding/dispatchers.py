@@ -146,8 +146,8 @@ class Dispatcher:
         with compiler_at_work():  # the import is late, as it brings in llvmlite
             from recursive.core.backends.cpython.trampoline import Trampoline
 
-            marshaller = self._marshaller
-            finish = marshaller.after(self._finish) if marshaller else self._finish
+            marshaller, expose = self._marshaller, self._finish
+            finish = (lambda it: marshaller.outward(expose(it))) if marshaller else expose
             diverting = marshaller.diverting if marshaller else [False]
             return Trampoline(self.fn.__name__, self._refresh_and_call, PLAIN, finish, diverting)
 
@@ -205,11 +205,11 @@ class Dispatcher:
             raise type_error(mismatch, f"{self._name(receiver)}(): argument {name}")
         return value
 
-    def _refuse(self, receiver: Any, extra: tuple[Any, ...], unknown: dict[str, Any]) -> None:
-        if extra:
-            count = f"{len(extra)} positional argument{'s' * (len(extra) > 1)}"
+    def _refuse(self, receiver: Any, surplus: tuple[Any, ...] | dict[str, Any]) -> None:
+        if isinstance(surplus, tuple):
+            count = f"{len(surplus)} positional argument{'s' * (len(surplus) > 1)}"
             raise self._bad_call(receiver, f"was given {count} too many")
-        raise self._bad_call(receiver, f"takes no keyword argument `{next(iter(unknown))}`")
+        raise self._bad_call(receiver, f"takes no keyword argument `{next(iter(surplus))}`")
 
     def _bad_call(self, receiver: Any, fault: str) -> ArgumentError:
         return ArgumentError(f"{self._name(receiver)}() {fault}: expected {self.signature}")

@@ -12,11 +12,12 @@ from weakref import WeakSet, WeakValueDictionary, ref
 from recursive.binding import sharing
 from recursive.binding.archiving import Marshaller
 from recursive.binding.callables import ScriptCallable
+from recursive.binding.conversion import Conversion
 from recursive.binding.crossing import Crossing
 from recursive.binding.handles import make_handle, refit
 from recursive.binding.methods import Methods
 from recursive.binding.script_module import ScriptModule
-from recursive.convert.conversion import Conversion
+from recursive.convert.memory import OwnArrays
 from recursive.convert.object_graph import Share
 from recursive.convert.originals import Originals
 from recursive.core.declarations.overloads import declared_overloads
@@ -27,7 +28,6 @@ from recursive.core.support.locking import compiler_at_work
 from recursive.slots import RECORDS, Place, Record, Slots, path_in_model, slots_of
 from recursive.state import parameters  # noqa: F401  (which tells derivatives of parameters)
 from recursive.state.arrays import Array
-from recursive.state.own_arrays import OwnArrays
 
 if TYPE_CHECKING:
     from recursive.core.objects.policy import Policy
@@ -57,12 +57,7 @@ class Session:
             from recursive.core.runtime import Executor  # late: it brings in libcst and llvmlite
 
         self.options, self.check_types = options, options.check_types
-        self.executor = executor or Executor(
-            optimize=options.optimize,
-            require_native=options.require_native,
-            check_types=options.check_types,
-            sandbox=sandbox,
-        )
+        self.executor = executor or Executor(**vars(options), sandbox=sandbox)
         self.executor.program.path_of = path_in_model
         self.crossing, self.methods = Crossing(self), Methods(self)
         self.records: dict[int, Record[Session]] = {}
@@ -126,7 +121,7 @@ class Session:
                 self._classes.add(cls)
 
     def extend(self, record: Record[Session], names: Collection[str]) -> None:
-        self.see(type(record.target))
+        self.executor.program.see(type(record.target))
         for name in names:
             self.compile(record, name)
         self.entry_names = list(dict.fromkeys([*self.entry_names, *names]))
@@ -138,13 +133,10 @@ class Session:
         targets = [it.target for it in list(self.records.values())]
         sharing.share(self.executor, self.options, targets, function, self.methods.relink)
 
-    def see(self, cls: type) -> None:
-        self.executor.program.see(cls)
-
     def meet(self, module: object) -> None:
         """Note the class of a module in the state, whether that is our copy or is shared."""
         self.code.add(cls := type(module))
-        self.see(cls)
+        self.executor.program.see(cls)
         if cls.__dictoffset__:
             self.executor.program.with_mode.add(cls)
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from recursive.core.objects.instances import CONTAINERS, contents, items_in, look_up, nested_items
+from recursive.core.objects.instances import containers_in, contents, items_in, look_up
 from recursive.core.support.locking import COMPILER
 
 if TYPE_CHECKING:
@@ -92,10 +92,7 @@ def _slot_types(target: object) -> Iterator[Hashable]:
     for name, value in contents(target).items():
         slot = id(type(target)), name if type(name) is str else None
         yield slot, _type(value)
-        if issubclass(type(value), CONTAINERS):
-            for container in (value, *nested_items(value)):
-                if issubclass(type(container), CONTAINERS):
-                    yield from ((slot, kind) for kind in _item_types(container))
+        yield from ((slot, kind) for held in containers_in(value) for kind in _item_types(held))
 
 
 def _item_types(container: object) -> set[Hashable]:

@@ -4,7 +4,8 @@ It takes the calls that the native trampoline does not, so it too is hot. It has
 parameters, and tests each argument with one set lookup. For `forward(self, x: np.ndarray)` it is:
 
     def wrapper(self=MISSING, x=MISSING, *extra, **unknown):
-        if extra or unknown: refuse(extra, unknown)
+        if extra: refuse(self, extra)
+        if unknown: refuse(self, unknown)
         if type(x) not in {np.ndarray}: x = admit(self, "x", x)
         result = callee.run(self, x)
         return result if type(result) in PLAIN else finish(result)
@@ -13,27 +14,21 @@ parameters, and tests each argument with one set lookup. For `forward(self, x: n
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from inspect import Parameter
 from types import CodeType, FunctionType
 from typing import Any
 
 from recursive.annotations.declared import ANYTHING, Declared
-from recursive.annotations.signatures import Signature
+from recursive.annotations.signatures import Signature, Verbatim
 from recursive.core.base.tracebacks import tidy
 from recursive.core.objects.instances import PLAIN
 from recursive.core.objects.mro import ABSENT
 from recursive.core.support.call_slot import CallSlot
 
-_KINDS = (
-    Parameter.POSITIONAL_ONLY,
-    Parameter.POSITIONAL_OR_KEYWORD,
-    Parameter.VAR_POSITIONAL,
-    Parameter.KEYWORD_ONLY,
-    Parameter.VAR_KEYWORD,
-)
 _MAX_PASSING = 128
-_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_VARIADIC: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
 
 _RETURN = """\
 if _recursive_type(_recursive_result) in _recursive_plain: return _recursive_result
@@ -72,7 +67,7 @@ def make_wrapper(
     expected: Mapping[str, Expectation],
     callee: CallSlot,
     admit: Callable[[Any, str, Any], Any],
-    refuse: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any],
+    refuse: Callable[[Any, Any], Any],
     finish: Callable[[Any], Any],
 ) -> FunctionType:
     """`admit` takes each argument that needs a closer look, and `ABSENT` for a missing one."""
@@ -103,34 +98,26 @@ def _wrapper_code(parameters: tuple[tuple[str, Any], ...], has_receiver: bool) -
     """Only the names of parameters, which are identifiers, go into the text."""
     has_receiver = has_receiver and bool(parameters) and parameters[0][1] not in _VARIADIC
     receiver = parameters[0][0] if has_receiver else "None"
-    spelled: dict[Any, list[str]] = {kind: [] for kind in _KINDS}
-    body, passed = [], []
+    listed, body, passed = [], [], []
     for index, (name, kind) in enumerate(parameters):
         admit = f"{name} = _recursive_admit({receiver}, {name!r}, {name})"
         if kind in _VARIADIC:
-            passed.append(("*" if kind is Parameter.VAR_POSITIONAL else "**") + name)
-            spelled[kind].append(passed[-1])
+            passed.append(_VARIADIC[kind] + name)
+            listed.append(Parameter(name, kind))
             body.append(f"if {name}: {admit}")
             continue
         passed.append(f"{name}={name}" if kind is Parameter.KEYWORD_ONLY else name)
-        spelled[kind].append(f"{name}=_recursive_default_{index}")
+        listed.append(Parameter(name, kind, default=Verbatim(f"_recursive_default_{index}")))
         if name != receiver:
             body.append(f"if _recursive_type({name}) not in _recursive_passes_{index}: {admit}")
-
-    if spelled[Parameter.POSITIONAL_ONLY]:
-        spelled[Parameter.POSITIONAL_ONLY].append("/")
-    if not spelled[Parameter.VAR_KEYWORD]:
-        spelled[Parameter.VAR_KEYWORD].append("**_recursive_unknown")
-        body.insert(
-            0, f"if _recursive_unknown: _recursive_refuse({receiver}, (), _recursive_unknown)"
-        )
-    if not spelled[Parameter.VAR_POSITIONAL]:
-        spelled[Parameter.VAR_POSITIONAL].append("*_recursive_extra")
-        body.insert(
-            0, f"if _recursive_extra: _recursive_refuse({receiver}, _recursive_extra, {{}})"
-        )
+    refusals = []
+    for kind, name in zip(_VARIADIC, ("_recursive_extra", "_recursive_unknown"), strict=True):
+        if all(it.kind is not kind for it in listed):
+            listed.append(Parameter(name, kind))
+            refusals.append(f"if {name}: _recursive_refuse({receiver}, {name})")
     lines = [
-        f"def _recursive_wrapper({', '.join(text for each in spelled.values() for text in each)}):",
+        f"def _recursive_wrapper{inspect.Signature(sorted(listed, key=lambda it: it.kind))}:",
+        *refusals,
         *body,
         f"try: _recursive_result = {CALLEE}.run({', '.join(passed)})",
         "except BaseException as _recursive_error: _recursive_tidy(_recursive_error); raise",

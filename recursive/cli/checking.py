@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from recursive.api.scripting import public_methods, script
+from recursive.binding.conversion import Conversion
 from recursive.binding.session import Options, Session
 from recursive.checker.problems import Problem, find_problems
 from recursive.checker.profiling import RunProfile
@@ -18,7 +19,6 @@ from recursive.cli import options, terminal
 from recursive.cli.targets import FoundTarget, Request
 from recursive.cli.terminal import reworded, users_code
 from recursive.cli.values import read_inputs
-from recursive.convert.conversion import Conversion
 from recursive.core.ir import Span
 from recursive.core.support.errors import ArgumentError, CompileError, ScriptError
 from recursive.slots import Handle

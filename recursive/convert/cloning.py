@@ -19,6 +19,7 @@ from recursive.convert.memory import foreign_buffers, is_mapping, parameters_amo
 from recursive.convert.object_graph import ObjectGraph, ObjectNode, Share
 from recursive.core.objects.instances import instance_dict, store
 from recursive.core.objects.parts import ARRAY, INSTANCE
+from recursive.core.support.reachable import depth_first
 from recursive.core.support.sealed import is_sealed, is_worth_sealing, sealed_copy
 from recursive.markers import MarkedArray, unmark
 from recursive.state.arrays import Array, copy_into, copy_together, overlapping_groups, owner_of
@@ -30,8 +31,8 @@ class ObjectCloner:
     def __init__(self, graph: ObjectGraph, share: Share, sealing: Container[int] = ()) -> None:
         self._graph, self._nodes, self._share, self._sealing = graph, graph.nodes, share, sealing
         self._clones: dict[int, Any] = {id(it): it for it in global_generators()}
-        self._first_clones: dict[int, Any] = {}
-        """For the `id` of a `__dict__`, the first copy of an instance that has it."""
+        self._namespaces: dict[int, dict[str, Any]] = {}
+        """The copy of each `__dict__`, by the `id` of the original."""
         if Share.SURROUNDINGS in share:  # a library's object may hold one of these too
             self._clones.update(graph.left_out)
         self.borrowed: set[int] = set()
@@ -44,14 +45,11 @@ class ObjectCloner:
         self._clones.update((key, memo[key]) for key in memo.keys() & self._nodes.keys())
         copied = [node for key, node in self._nodes.items() if node.is_copied and key not in memo]
         for node in copied:
-            if node.anatomy.empty:
-                self._clones[id(node.original)] = node.anatomy.empty(
-                    node.original, type(node.original)
-                )
+            if empty := node.anatomy.empty:
+                self._clones[id(node.original)] = empty(node.original, type(node.original))
         for node in copied:
             if node.anatomy is OPAQUE:
                 self._deepcopy(node.original)
-        self._tie_namespaces(copied)
         self._fill(copied)
         memo.update((id(node.original), self.clone_of(node.original)) for node in copied)
         memo.setdefault(id(memo), []).append([node.original for node in copied])  # as `copy` does
@@ -72,7 +70,8 @@ class ObjectCloner:
     def _copy_arrays(self) -> None:
         nodes = self._nodes
         held = [node.original for node in nodes.values() if node.anatomy is ARRAY]
-        outside, parameters = self._outside_arrays(held), self._parameters(held)
+        outside = self._outside_arrays(held)
+        parameters = parameters_among(held) if Share.PARAMETERS in self._share else []
         arrays = {id(array): array for array in (*held, *outside, *parameters)}
         outside_keys, parameter_keys = set(map(id, outside)), set(map(id, parameters))
         for overlapping in overlapping_groups(arrays.values()) if held else ():
@@ -108,9 +107,6 @@ class ObjectCloner:
     def _holds_buffer(self, owner: object) -> bool:
         node = self._nodes.get(id(owner))
         return bool(node and node.is_state) and type(owner) in (bytearray, typed_array)
-
-    def _parameters(self, held: list[Array]) -> list[Array]:
-        return parameters_among(held) if Share.PARAMETERS in self._share else []
 
     def _is_constant(self, arrays: list[Array]) -> bool:
         can_change = any(array.flags.writeable or array.dtype.hasobject for array in arrays)
@@ -166,18 +162,6 @@ class ObjectCloner:
             self._fill_parts(node)
             self._fill_attributes(node, set())
 
-    def _tie_namespaces(self, nodes: list[ObjectNode]) -> None:
-        """Instances that have one `__dict__` between them get copies that do."""
-        copies: dict[int, dict[str, Any]] = {}
-        for node in nodes:
-            if node.anatomy is INSTANCE and type(node.original).__dictoffset__:
-                clone, key = self.clone_of(node.original), id(instance_dict(node.original))
-                if (held := self._nodes.get(key)) and held.is_copied:
-                    copies[key] = self.clone_of(held.original)
-                if key in copies:
-                    object.__setattr__(clone, "__dict__", copies[key])
-                copies[key] = instance_dict(clone)
-
     def _fill_parts(self, node: ObjectNode) -> None:
         parts = [self.clone_of(part) for part in node.parts]
         node.anatomy.fill(clone := self.clone_of(node.original), parts)
@@ -186,33 +170,29 @@ class ObjectCloner:
 
     def _fill_attributes(self, node: ObjectNode, waiting: set[int]) -> None:
         """What is `waiting` goes in uncopied for now, which keeps the order of the attributes."""
-        if not (held := node.attributes):
+        if not (held := node.attributes) and node.anatomy is not INSTANCE:
             return
-        clone = self.clone_of(node.original)
-        namespace = self._nodes.get(id(own := instance_dict(node.original)))
-        if namespace and namespace.is_copied:  # as after `self.__dict__ = self`
-            object.__setattr__(clone, "__dict__", self.clone_of(namespace.original))
-        elif own and (first := self._first_clones.setdefault(id(own), clone)) is not clone:
-            object.__setattr__(clone, "__dict__", instance_dict(first))  # as the originals share it
-        store(
-            clone,
-            {name: it if id(it) in waiting else self.clone_of(it) for name, it in held.items()},
-        )
+        if type(clone := self.clone_of(node.original)).__dictoffset__:
+            self._tie_namespace(id(instance_dict(node.original)), clone)
+        values = {name: it if id(it) in waiting else self.clone_of(it) for name, it in held.items()}
+        store(clone, values)
+
+    def _tie_namespace(self, key: int, clone: object) -> None:
+        """A `__dict__` that is shared, or held as after `self.__dict__ = self`, stays so."""
+        own, held = instance_dict(clone), self._nodes.get(key)
+        first = self.clone_of(held.original) if held and held.is_copied else own
+        if (namespace := self._namespaces.setdefault(key, first)) is not own:
+            object.__setattr__(clone, "__dict__", namespace)
 
     def clone_of(self, value: Any) -> Any:
         """The copy of `value`. An immutable one is built now, after those that it is made of."""
-        pending = list(self._unbuilt([value])) if id(value) in self._nodes else []
-        while pending:
-            node = pending[-1]
-            if missing := list(self._unbuilt(node.parts)):
-                pending += missing
-                continue
-            pending.pop()
-            if node.anatomy.build and id(node.original) not in self._clones:
-                parts = [self._clones.get(id(part), part) for part in node.parts]
-                self._clones[id(node.original)] = node.anatomy.build(
-                    node.original, type(node.original), parts
-                )
+        if id(value) in self._nodes and id(value) not in self._clones:
+            start = self._unbuilt([value])
+            for node in depth_first(start, lambda it: self._unbuilt(it.parts), is_post_order=True):
+                old, build = node.original, node.anatomy.build
+                if build:
+                    parts = [self._clones.get(id(part), part) for part in node.parts]
+                    self._clones[id(old)] = build(old, type(old), parts)
         return self._clones.get(id(value), value)
 
     def _unbuilt(self, values: Iterable[Any]) -> Iterator[ObjectNode]:

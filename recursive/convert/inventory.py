@@ -23,7 +23,7 @@ from recursive.core.analysis.reachability import Worklist, all_nodes, arguments_
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.directives import is_unused
-from recursive.core.objects.instances import CONTAINERS, is_housekeeping, nested_items
+from recursive.core.objects.instances import CONTAINERS, is_housekeeping, with_nested
 from recursive.core.objects.introspection import CONSTRUCTORS, captured_by, functions_in
 from recursive.core.objects.libraries import is_generated, is_library, user_bases
 from recursive.core.objects.mro import ABSENT
@@ -145,11 +145,10 @@ class Inventory:
             self._refer(node.result, found)
 
     def _refer(self, holder: Hashable, value: object) -> None:
-        is_container = isinstance(value, CONTAINERS)
-        if is_container or isinstance(value, np.ndarray):
+        if isinstance(value, (*CONTAINERS, np.ndarray)):
             self.shared.append(holder)
         if id(value) not in self._surroundings:
-            for part in (value, *(nested_items(value) if is_container else ())):
+            for part in with_nested(value):
                 self._surroundings[id(part)] = part
                 self._meet(part)
 

@@ -1,4 +1,4 @@
-"""Whose memory an array is in: its own, a parameter's, a map's or another object's."""
+"""Whose memory an array is in: its own, a session's, a parameter's, a map's or another object's."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ import ctypes
 import mmap
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from recursive.core.objects.instances import CONTAINERS, contents, instance_dict
 from recursive.markers import PARAMETERS
-from recursive.slots import EAGER_MODULES, RECORDS, Kind, Slots, slots_of
+from recursive.slots import EAGER_MODULES, RECORDS, Kind, Owner, Record, Slots, slots_of
 from recursive.state.arrays import Array, base_chain, owner_of
+from recursive.state.tree import leaves
 
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes.Union, ctypes._SimpleCData)
 
@@ -90,3 +92,36 @@ def _item(container: Any, key: Any) -> Any:
         return dict.get(container if isinstance(container, dict) else vars(container), key)
     is_position = isinstance(container, CONTAINERS) and type(key) is int
     return container[key] if is_position and key < len(container) else None
+
+
+class OwnArrays:
+    """The arrays that are a session's own copies.
+
+    NumPy will not resize an array that has a weak reference, so one that lies in a slot goes by
+    its `id`. That may since have gone to another array, and is checked against the slots.
+    """
+
+    def __init__(self, records: Mapping[int, Record[Owner]]) -> None:
+        self._records = records
+        self._holders: dict[int, set[int]] = {}
+        """For the `id` of an array, those of the objects in whose slots it was."""
+        self._elsewhere: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+    def add(self, arrays: Iterable[Array], records: Iterable[Record[Owner]]) -> None:
+        new, holders = {id(array): array for array in arrays}, dict[int, set[int]]()
+        for record in records if new else ():
+            for leaf in leaves(record.target):
+                if id(leaf.value) in new:
+                    holders.setdefault(id(leaf.value), set()).add(id(record.target))
+        self._holders.update(holders)
+        self._elsewhere.update((key, array) for key, array in new.items() if key not in holders)
+
+    def __contains__(self, value: object) -> bool:
+        known = map(self._records.get, self._holders.get(id(value), ()))
+        if not (holders := [record for record in known if record]):
+            return id(value) in self._elsewhere
+        searched = (*holders, *self._records.values())  # it may have moved
+        if any(leaf.value is value for record in searched for leaf in leaves(record.target)):
+            return True
+        self._holders.pop(id(value), None)
+        return id(value) in self._elsewhere

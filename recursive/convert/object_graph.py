@@ -27,6 +27,7 @@ from recursive.core.objects.mro import class_member, class_members
 from recursive.core.objects.parts import INSTANCE, Anatomy
 from recursive.core.support.reachable import reachable
 from recursive.slots import RECORDS, Place, unwrap
+from recursive.state.arrays import owner_of
 
 _LEADING_OUTSIDE = (
     *(type, enum.Enum, types.ModuleType),
@@ -271,3 +272,13 @@ class ObjectGraph:
 def _would_be_copied(node: ObjectNode) -> bool:
     """A function or a tuple is copied only for the sake of what it holds."""
     return node.anatomy.build is None or issubclass(type(node.original), MARKERS)
+
+
+def shares_state(model: object) -> bool:
+    """Whether the model's code has another way to some of its state, which no copy would split."""
+    place = Place(type(model).__name__)
+    graph = ObjectGraph(model, place, Share.SURROUNDINGS | Share.ROOT, unwrap, lambda _: False)
+    reached = (it for it in graph.left_out.values() if issubclass(type(it), np.ndarray))
+    held = [it.original for it in graph.nodes.values() if issubclass(type(it.original), np.ndarray)]
+    overlaps = not {id(owner_of(it)) for it in reached}.isdisjoint(id(owner_of(it)) for it in held)
+    return overlaps or bool(graph.shared)

@@ -62,28 +62,28 @@ def overlapping_groups(arrays: Iterable[Array]) -> list[list[Array]]:
     return groups
 
 
+def view_in(memory: Array, dtype: Any, shape: Any, offset: int, strides: Any) -> Array:
+    if dtype.hasobject:
+        return as_strided(memory.reshape(-1)[offset // dtype.itemsize :], shape, strides)
+    return np.ndarray(shape, dtype, memory if memory.nbytes else None, offset, strides)
+
+
 def copy_together(group: list[Array]) -> list[Array]:
     """Plain, writeable copies of one group. The caller fills those of object arrays."""
     plain = list(map(np.asarray, group))
     if len(plain) == 1 and (plain[0].flags.forc or not plain[0].nbytes):
         return [_copy(plain[0])]
-    start, stop = _extent(plain)
+    start, stop = extent_of(plain)
+    whole = None
     if all(array.dtype == object for array in plain):
-        cells = np.empty((stop - start) // plain[0].itemsize, object)
-        return [
-            as_strided(cells[(_address(a) - start) // a.itemsize :], a.shape, a.strides)
-            for a in plain
-        ]
-    if any(array.dtype.hasobject for array in plain):  # references cannot be copied as bytes
+        memory = np.empty((stop - start) // plain[0].itemsize, object)
+    elif any(array.dtype.hasobject for array in plain):  # references cannot be copied as bytes
         return [array.copy(order="K") for array in plain]
-    whole = next((a for a in plain if a.flags.forc and _bounds(a) == (start, stop)), None)
-    memory = _read(start, stop) if whole is None else _copy(whole)
-    return [
-        memory
-        if a is whole
-        else np.ndarray(a.shape, a.dtype, memory, _address(a) - start, a.strides)
-        for a in plain
-    ]
+    else:
+        whole = next((a for a in plain if a.flags.forc and _bounds(a) == (start, stop)), None)
+        memory = _read(start, stop) if whole is None else _copy(whole)
+    views = (view_in(memory, a.dtype, a.shape, _address(a) - start, a.strides) for a in plain)
+    return [memory if array is whole else view for array, view in zip(plain, views, strict=True)]
 
 
 def copy_into(group: list[Array], buffer: Any, copy: Any) -> list[Array]:
@@ -95,7 +95,7 @@ def copy_into(group: list[Array], buffer: Any, copy: Any) -> list[Array]:
 def cast_together(group: list[Array], dtype: np.dtype[Any]) -> list[Array]:
     """Cast one group, whose arrays all have the same dtype."""
     plain = list(map(np.asarray, group))
-    start, stop = _extent(plain)
+    start, stop = extent_of(plain)
     old, new = plain[0].itemsize, dtype.itemsize
     steps = (step for array in plain for step in (_address(array) - start, *array.strides))
     if len(plain) == 1 or any(step % old for step in steps):
@@ -122,7 +122,7 @@ def _bounds(array: Array) -> tuple[int, int]:
     return byte_bounds(np.asarray(array))
 
 
-def _extent(group: list[Array]) -> tuple[int, int]:
+def extent_of(group: list[Array]) -> tuple[int, int]:
     starts, stops = zip(*map(_bounds, group), strict=True)
     return min(starts), max(stops)
 

@@ -14,12 +14,12 @@ from recursive.annotations.declared import Declared, Mismatch, describe, optiona
 from recursive.core.declarations.hints import constants_of, declared_attributes
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import (
-    CONTAINERS,
     SCALARS,
     attributes,
+    containers_in,
     is_module_class,
     items_in,
-    nested_items,
+    with_nested,
 )
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
@@ -43,11 +43,6 @@ def checked_names(given: Any, option: str, expected: str) -> list[str]:
 def type_error(mismatch: Mismatch, where: str) -> ArgumentError:
     hint = "hint: if the annotation is untrue, script with check_types=False"
     return ArgumentError(f"{mismatch.describe(where)}\n{hint}")
-
-
-def check_converted(record: Record[Owner]) -> None:
-    for _, error in first_value_errors(record, record.session.check_types):
-        raise error
 
 
 def first_value_errors(
@@ -90,7 +85,8 @@ def check_changeable(record: Record[Owner], name: str) -> None:
     """Whether the items of the container in a slot may change. Those of a `Final` one may."""
     if name in record.slots.frozen:
         raise frozen_error(f"{record.place}.{name}")
-    if _is_sealed(record) and _holds_submodule(attributes(record.target).get(name)):
+    held = with_nested(attributes(record.target).get(name)) if _is_sealed(record) else ()
+    if any(is_module_class(type(unwrap(part))) for part in held):
         raise ArgumentError(
             f"{record.place}.{name} is a compiled submodule, and cannot be replaced\n"
             "hint: change its state, as with `load_state_dict`, or make a new module"
@@ -105,11 +101,6 @@ def check_deletable(record: Record[Owner], name: str) -> None:
 
 def _is_sealed(record: Record[Owner]) -> bool:
     return class_member(type(record.target), "__is_sealed__") is True
-
-
-def _holds_submodule(value: object) -> bool:
-    parts = nested_items(value) if isinstance(value, CONTAINERS) else [value]
-    return any(is_module_class(type(unwrap(part))) for part in parts)
 
 
 def check_mode(record: Record[Owner], value: Any) -> None:
@@ -138,12 +129,10 @@ def _declared(record: Record[Owner], slots: Slots, name: str) -> Declared | None
 
 
 def _constant_errors(value: Any, record: Record[Owner], name: str) -> Iterator[ArgumentError]:
-    is_container = isinstance(value, CONTAINERS)
-    parts = [value, *nested_items(value)] if is_container else [value]
-    containers = (part for part in parts if isinstance(part, CONTAINERS))
-    if _is_state(value) or any(_is_state(it) for each in containers for it in items_in(each)):
+    items = (item for container in containers_in(value) for item in items_in(container))
+    if _is_state(value) or any(map(_is_state, items)):
         return  # it keeps its kind, and merely cannot be rebound
-    for part in parts:
+    for part in with_nested(value):
         if not is_constant(part):
             found = describe(value) + (f" holding {describe(part)}" if part is not value else "")
             yield ArgumentError(

@@ -99,7 +99,7 @@ def test_mypy_finds_the_users_mistakes_and_no_others(tmp_path):
     declaring = {
         "": ["__init__"],
         "api": ["__init__", "scripting"],
-        "binding": ["__init__", "callables", "script_module", "subclassing", "static_types"],
+        "binding": ["__init__", "callables", "script_module"],
     }
     for folder, names in declaring.items():
         (package / folder).mkdir()

@@ -19,7 +19,7 @@ from recursive.archive.kinds.modules import own_name
 from recursive.archive.packages import package_of
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, is_name, remakes
-from recursive.binding.subclassing import Authored, ScriptClass
+from recursive.binding.script_module import Authored, ScriptClass
 from recursive.core.declarations.hints import constants_of, own_declarations
 from recursive.core.objects.instances import Addition
 from recursive.core.objects.introspection import is_class

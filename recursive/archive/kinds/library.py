@@ -9,7 +9,7 @@ from typing import Any
 
 from recursive.archive.survey import Json, Survey
 from recursive.archive.table import Fields, remakes
-from recursive.binding.subclassing import Authored
+from recursive.binding.script_module import Authored
 from recursive.containers import ModuleDict, ModuleList, Sequential
 from recursive.convert.generators import global_generators
 from recursive.core.base.unsaved import Unsaved

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
-from numpy.lib.stride_tricks import as_strided
 
 from recursive.archive.container import bytes_of
 from recursive.archive.kinds.data import describe_attributes, restore_attributes
@@ -22,7 +21,7 @@ from recursive.archive.table import MAX_WEIGHT, Fields, Making, Stage, remakes
 from recursive.core.objects.libraries import is_library
 from recursive.core.support.sealed import is_sealed, is_worth_sealing, seal
 from recursive.markers import MarkedArray
-from recursive.state.arrays import Array, overlapping_groups
+from recursive.state.arrays import Array, extent_of, overlapping_groups, view_in
 
 _SIMPLE_DTYPE = re.compile(
     r"\|O|[<>|][biufcSUV]\d{1,9}|[<>][mM]8(\[([1-9]\d{0,8})?([YMWDhms]|[munpfa]s)\])?"
@@ -77,28 +76,27 @@ class _Views:
 
 def _gather(group: list[Array]) -> tuple[Array, list[tuple[int, tuple[int, ...]]]]:
     """One contiguous array for the group, and the offset and strides of each member in it."""
-    first = group[0]
-    starts, stops = zip(*map(byte_bounds, group), strict=True)
-    start, stop = min(starts), max(stops)
+    first, (start, stop) = group[0], extent_of(group)
     if len(group) == 1 and not first.nbytes:
         packed = first.copy()
         return packed, [(0, packed.strides)]
     if len(group) == 1 and stop - start > 4 * first.nbytes + _MAX_GAPS:
-        return _pack(first)
-    start -= start % max(array.dtype.alignment for array in group)
-    layouts = [(array.ctypes.data - start, array.strides) for array in group]
-    for array in group:
-        if array.flags.forc and byte_bounds(array) == (start, stop):
-            return array if array.flags.c_contiguous else array.T, layouts
+        size, layouts = _pack(first)
+    else:
+        start -= start % max(array.dtype.alignment for array in group)
+        size, layouts = stop - start, [(it.ctypes.data - start, it.strides) for it in group]
+        for array in group:
+            if array.flags.forc and byte_bounds(array) == (start, stop):
+                return array if array.flags.c_contiguous else array.T, layouts
     # What lies between the elements is not ours to save.
     unit = first.dtype if first.dtype.hasobject else np.dtype(np.uint8)
-    contents = np.zeros((stop - start) // unit.itemsize, unit)
+    contents = np.zeros(size // unit.itemsize, unit)
     for array, (offset, strides) in zip(group, layouts, strict=True):
-        _view(contents, array.dtype, array.shape, offset, strides)[...] = array
+        view_in(contents, array.dtype, array.shape, offset, strides)[...] = array
     return contents, layouts
 
 
-def _pack(array: Array) -> tuple[Array, list[tuple[int, tuple[int, ...]]]]:
+def _pack(array: Array) -> tuple[int, list[tuple[int, tuple[int, ...]]]]:
     """Shrink each gap to one element, so that `ravel` and `reshape` still copy where they did."""
     strides, extent, old_extent = [0] * array.ndim, array.itemsize, array.itemsize
     for axis in sorted(range(array.ndim), key=lambda axis: abs(array.strides[axis])):
@@ -109,16 +107,7 @@ def _pack(array: Array) -> tuple[Array, list[tuple[int, tuple[int, ...]]]]:
     offset = sum(
         (1 - size) * step for size, step in zip(array.shape, strides, strict=True) if step < 0
     )
-    unit = array.dtype if array.dtype.hasobject else np.dtype(np.uint8)
-    contents = np.zeros(extent // unit.itemsize, unit)
-    _view(contents, array.dtype, array.shape, offset, strides)[...] = array
-    return contents, [(offset, tuple(strides))]
-
-
-def _view(memory: Array, dtype: Any, shape: Any, offset: int, strides: Any) -> Array:
-    if dtype.hasobject:
-        return as_strided(memory.reshape(-1)[offset // dtype.itemsize :], shape, strides)
-    return np.ndarray(shape, dtype, memory if memory.nbytes else None, offset, strides)
+    return extent, [(offset, tuple(strides))]
 
 
 def describe(survey: Survey, array: Array) -> Json:
@@ -184,7 +173,7 @@ def _array(fields: Fields) -> Making:
     if is_whole and not offset and "class" not in fields and fields.table.claim(id(memory)):
         made = memory  # so that it owns its data, as most arrays do
     else:
-        made = _view(memory, dtype, shape, offset, strides)
+        made = view_in(memory, dtype, shape, offset, strides)
     if cls is not np.ndarray:
         made = np.ndarray.view(made, cls)
     if fields.flag("is_sealed") and is_worth_sealing(made):

@@ -16,8 +16,8 @@ from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, Stage, remakes
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.objects.instances import (
-    CONTAINERS,
     attributes,
+    containers_in,
     instance_dict,
     items_in,
     nested_items,
@@ -75,11 +75,7 @@ class Recipe:
     @functools.cached_property
     def withheld(self) -> set[str]:
         """The attributes of the subject whose values are nowhere in the recipe."""
-        parts = [self.arguments, self.items, self.pairs, self.state]
-        containers = [
-            parts,
-            *(it for it in nested_items(parts) if issubclass(type(it), CONTAINERS)),
-        ]
+        containers = containers_in([self.arguments, self.items, self.pairs, self.state])
         held = {id(item) for container in containers for item in items_in(container)}
         return {name for name, it in attributes(self.subject).items() if id(it) not in held}
 

@@ -5,28 +5,25 @@ Compiled code sees the clones, which are real instances of the user's classes.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
-from typing import Any, Protocol
-from weakref import WeakSet
+from collections.abc import Container
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from recursive.convert.anatomy import Wrapped
 from recursive.convert.cloning import ObjectCloner
 from recursive.convert.object_graph import ObjectGraph, ObjectNode, Share
-from recursive.convert.originals import Originals
 from recursive.core.analysis.mentions import Mentions
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import (
-    CONTAINERS,
     PLAIN,
     contents,
     instance_dict,
     is_model_class,
     is_module_class,
     names_used_by,
-    nested_items,
     store,
+    with_nested,
 )
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.markers import Attribute, MarkedArray, unmark
@@ -36,33 +33,20 @@ from recursive.slots import (
     SLOTS_ATTRIBUTE,
     Handle,
     Kind,
-    Owner,
     Place,
     Record,
     Slots,
     slots_of,
     unwrap,
 )
-from recursive.state.arrays import Array, owner_of
-from recursive.state.c_order import Refreshing, source_of
-from recursive.state.checks import check_converted
+from recursive.state.arrays import Array
+from recursive.state.checks import first_value_errors
 from recursive.state.tree import leaves
 from recursive.state.views import PROXIES, View
+from recursive.state_dict import Refreshing, source_of
 
-
-class Host(Owner, Protocol):
-    """What a conversion needs of the session that it is for."""
-
-    code: WeakSet[Any]
-    originals: Originals
-
-    def owns(self, value: object) -> bool: ...
-    def handle(self, record: Record[Any]) -> Handle: ...
-    def handle_on(self, target: object) -> Handle: ...
-    def see(self, cls: type) -> None: ...
-    def meet(self, module: object) -> None: ...
-    def expect_replacements(self) -> None: ...
-    def adopt(self, records: list[Record[Any]], arrays: Iterable[Array]) -> None: ...
+if TYPE_CHECKING:
+    from recursive.binding.session import Session
 
 
 class Conversion:
@@ -71,13 +55,13 @@ class Conversion:
     _cloner: ObjectCloner
 
     def __init__(
-        self, session: Host, share: Share = Share.PARTS, sealing: Container[int] = ()
+        self, session: Session, share: Share = Share.PARTS, sealing: Container[int] = ()
     ) -> None:
         self._session, self._share, self._sealing = session, share, sealing
         self._graph: ObjectGraph | None = None
         self._destination: Place | None = None
         """The slot that the value is being assigned to, if it is."""
-        self._records: dict[int, Record[Host]] = {}
+        self._records: dict[int, Record[Session]] = {}
         self._arrays: list[Array] = []
         self._classes: set[type] = set()
 
@@ -98,7 +82,8 @@ class Conversion:
         for record in self._records.values():
             if _may_hold_mode_unseen(type(record.target), graph.surroundings.mentions):
                 instance_dict(record.target).setdefault("training", record.training)
-            check_converted(record)
+            for _, error in first_value_errors(record, session.check_types):
+                raise error
         return clone
 
     def new_objects(self) -> list[Any]:
@@ -112,15 +97,14 @@ class Conversion:
             return source_of(unmark(value))
         if issubclass(type(value), (Scripted, View)):
             return value.original
-        parts = nested_items(value) if issubclass(type(value), CONTAINERS) else [value]
-        if not self._session.owns(value) and any(map(self._needs_converting, parts)):
+        if not self._session.owns(value) and any(map(self._needs_converting, with_nested(value))):
             self._destination = place
             return self.of_model(value)
         return value
 
     def commit(self) -> None:
         for cls in self._classes:  # a subclass of ndarray or dict is no module, but has methods
-            self._session.see(cls)
+            self._session.executor.program.see(cls)
         if graph := self._graph:
             self._session.code.update(graph.code)
             for shared in graph.shared:
@@ -179,7 +163,7 @@ class Conversion:
                 note_markers(record.slots, clone, name, value)
 
 
-def _record(session: Host, records: dict[int, Record[Host]], clone: object) -> Record[Host]:
+def _record(session: Session, records: dict[int, Record[Session]], clone: Any) -> Record[Session]:
     if id(clone) not in records:
         records[id(clone)] = Record(clone, Slots(), Place(type(clone).__name__), session)
     return records[id(clone)]
@@ -190,16 +174,6 @@ def note_markers(slots: Slots, owner: object, name: str, value: Any) -> None:
     for leaf in leaves(owner, {name: slots.note(type(owner), name, value)}):
         if kind := Kind.marked_on(leaf.value):
             slots.kinds[leaf.keys] = kind
-
-
-def shares_state(model: object) -> bool:
-    """Whether the model's code has another way to some of its state, which no copy would split."""
-    place = Place(type(model).__name__)
-    graph = ObjectGraph(model, place, Share.SURROUNDINGS | Share.ROOT, unwrap, lambda _: False)
-    reached = (it for it in graph.left_out.values() if issubclass(type(it), np.ndarray))
-    held = [it.original for it in graph.nodes.values() if issubclass(type(it.original), np.ndarray)]
-    overlaps = not {id(owner_of(it)) for it in reached}.isdisjoint(id(owner_of(it)) for it in held)
-    return overlaps or bool(graph.shared)
 
 
 def _may_hold_mode_unseen(cls: type, code: Mentions) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -14,6 +14,8 @@ from recursive.slots import EAGER_MODULES, SLOTS_ATTRIBUTE, Kind, Slots, slots_o
 from recursive.state import tree
 from recursive.state.arrays import Array
 from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
+
+T = TypeVar("T")
 
 
 class Module:
@@ -54,24 +56,25 @@ class Module:
     def add_module(self, name: str, module: object) -> None:
         setattr(self, _checked(name), module)
 
-    def train(self, mode: bool = True) -> Self:
+    def train(self: T, mode: bool = True) -> T:
+        """Set `training` on this module and on all below it."""
         tree.set_training(self, mode)
         return self
 
-    def eval(self) -> Self:
+    def eval(self: T) -> T:
         tree.set_training(self, False)
         return self
 
-    def named_parameters(self) -> Iterator[tuple[str, Array]]:
+    def named_parameters(self: object) -> Iterator[tuple[str, Array]]:
         return tree.named_arrays(self, Kind.PARAMETER)
 
-    def parameters(self) -> Iterator[Array]:
+    def parameters(self: object) -> Iterator[Array]:
         return (array for _, array in tree.named_arrays(self, Kind.PARAMETER))
 
-    def named_buffers(self) -> Iterator[tuple[str, Array]]:
+    def named_buffers(self: object) -> Iterator[tuple[str, Array]]:
         return tree.named_arrays(self, Kind.BUFFER)
 
-    def buffers(self) -> Iterator[Array]:
+    def buffers(self: object) -> Iterator[Array]:
         return (array for _, array in tree.named_arrays(self, Kind.BUFFER))
 
     def named_children(self) -> Iterator[tuple[str, Any]]:
@@ -95,10 +98,14 @@ class Module:
         astype(self, dtype)
         return self
 
-    def state_dict(self) -> dict[str, Array]:
+    def state_dict(self: object) -> dict[str, Array]:
+        """The parameters and buffers by dotted name. Only one not in C order is a copy."""
         return state_dict(self)
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+    def load_state_dict(
+        self: object, state: Mapping[str, Any], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Copy values into the parameters and buffers: all of them or, on an error, none."""
         return load_state_dict(self, state, strict)
 
     def __repr__(self) -> str:

@@ -15,6 +15,7 @@ from recursive.annotations.declared import describe
 from recursive.core.objects.instances import attributes, contents, store
 from recursive.core.support.errors import ArgumentError
 from recursive.markers import MarkedArray, unmark
+from recursive.slots import unwrap
 from recursive.state.arrays import Array, cast_together, copy_together, overlapping_groups
 from recursive.state.tree import Leaf, dotted, frozen_slots, leaves, modules, own_arrays, submodules
 
@@ -40,7 +41,7 @@ def _named_leaves(root: object) -> Iterator[tuple[str, Leaf]]:
 
     Within such a repeat each module comes only once, or a lattice would take exponential time.
     """
-    pending: list[tuple[int, str, Any, set[int] | None]] = [(0, "", root, None)]
+    pending: list[tuple[int, str, Any, set[int] | None]] = [(0, "", unwrap(root), None)]
     seen: set[int] = set()
     ancestors: dict[int, None] = {}
     while pending:

@@ -72,9 +72,7 @@ class ArchiveMarshaller(Marshaller):
         raise raised
 
     def inward(self, value: Any) -> Any:
-        if _is_flat(value):
-            return value
-        return self._enter([value])[0][0]
+        return value if _is_flat(value) else self._enter([value])[0][0]
 
     def outward(self, value: Any, is_state: bool = False) -> Any:
         is_watched = is_state and self._namesakes.has_enums and type(value) in (dict, list, set)

@@ -59,13 +59,11 @@ class Packages:
                 functions += kind is FunctionType
                 if functions > MAX_FOREIGN_FUNCTIONS:
                     return None
-                is_function = kind is FunctionType
-                pending += named_by(value) if is_function else _members_of(value)
+                if kind is FunctionType:
+                    pending += named_by(value)
+                else:
+                    pending += [*value.__bases__, *vars(value).values()]
         return found
-
-
-def _members_of(cls: type) -> list[object]:
-    return [*cls.__bases__, *vars(cls).values()]
 
 
 def named_by(fn: FunctionType) -> list[object]:

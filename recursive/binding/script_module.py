@@ -28,11 +28,10 @@ from recursive.core.objects.introspection import functions_in
 from recursive.core.support.errors import ArgumentError, ScriptError
 from recursive.core.support.files import File
 from recursive.module import Module
-from recursive.slots import Handle, Kind, unwrap
+from recursive.slots import Handle, unwrap
 from recursive.state import tree
-from recursive.state.arrays import Array
 from recursive.state.checks import check_deletable
-from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
+from recursive.state_dict import astype
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session
@@ -161,26 +160,11 @@ class ScriptModule(Handle, metaclass=ScriptClass):
     else:
         __init__ = Authored.__init__  # for a subclass that names this class in place of `super()`
 
-    def train(self, mode: bool = True) -> Self:
-        """Set `training` on this module and on all below it."""
-        tree.set_training(self, mode)
-        return self
-
-    def eval(self) -> Self:
-        tree.set_training(self, False)
-        return self
-
-    def named_parameters(self) -> Iterator[tuple[str, Array]]:
-        return tree.named_arrays(unwrap(self), Kind.PARAMETER)
-
-    def parameters(self) -> Iterator[Array]:
-        return (array for _, array in ScriptModule.named_parameters(self))
-
-    def named_buffers(self) -> Iterator[tuple[str, Array]]:
-        return tree.named_arrays(unwrap(self), Kind.BUFFER)
-
-    def buffers(self) -> Iterator[Array]:
-        return (array for _, array in ScriptModule.named_buffers(self))
+    # These work on the object behind a handle as they do on a `Module`.
+    train, eval = Module.train, Module.eval
+    named_parameters, parameters = Module.named_parameters, Module.parameters
+    named_buffers, buffers = Module.named_buffers, Module.buffers
+    state_dict, load_state_dict = Module.state_dict, Module.load_state_dict
 
     def named_children(self) -> Iterator[tuple[str, ScriptModule]]:
         handle_on = self.__record__.session.handle_on
@@ -207,14 +191,6 @@ class ScriptModule(Handle, metaclass=ScriptClass):
         astype(unwrap(self), dtype)
         self.__record__.session.executor.invalidate()  # a `Final` array may have been replaced
         return self
-
-    def state_dict(self) -> dict[str, Array]:
-        """The parameters and buffers by dotted name. Only one not in C order is a copy."""
-        return state_dict(unwrap(self))
-
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """Copy values into the parameters and buffers: all of them or, on an error, none."""
-        return load_state_dict(unwrap(self), state, strict)
 
     def define(self, source: str) -> None:
         """Compile the `def`s in a string as methods of this one module."""

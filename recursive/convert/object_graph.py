@@ -97,7 +97,10 @@ class ObjectGraph:
         held = [node.original for node in self.nodes.values()]
         functions = [it for it in held if type(it) is types.FunctionType]
         self.code: set[Any] = {*map(type, held), *functions}
-        self.surroundings = self._search_surroundings({*code, *self.code})
+        code = {*code, *self.code}
+        if Share.CAPTURED in share:
+            self._outside += self._callers_closures([it for it in code if isinstance(it, type)])
+        self.surroundings = Surroundings(code, self._outside, self._boundary)
         self.shared = self._reached_from_outside() if Share.SURROUNDINGS in share else []
         """What would have been in the graph, had the code no other way to it."""
         if Share.SURROUNDINGS in share:
@@ -219,15 +222,6 @@ class ObjectGraph:
             is_state = is_met or is_converted or issubclass(type(value), GENERATORS)
             if not is_state and anatomy_of(type(value)) and not inspect.isroutine(value):
                 yield value
-
-    def _search_surroundings(self, code: set[Any]) -> Surroundings:
-        surroundings = Surroundings(self._boundary)
-        classes = [it for it in code if isinstance(it, type)]
-        functions = [it for it in code if type(it) is types.FunctionType]
-        if Share.CAPTURED in self._share:
-            self._outside += self._callers_closures(classes)
-        surroundings.search(classes, functions, self._outside)
-        return surroundings
 
     def _callers_closures(self, classes: list[type]) -> Iterator[types.FunctionType]:
         """The stored functions that no method has made, and that do not merely wire up modules."""

@@ -14,8 +14,9 @@ from __future__ import annotations
 import dataclasses
 import enum
 import gc
+import inspect
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
 from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -27,6 +28,7 @@ from recursive.core.objects.instances import SCALARS, attributes
 from recursive.core.objects.introspection import (
     CONSTRUCTORS,
     captured_by,
+    is_class,
     is_dunder,
     per_class,
 )
@@ -41,32 +43,29 @@ _is_foreign = per_class(is_foreign)
 
 
 class Surroundings:
-    """`boundary` is an object that the search does not enter."""
+    """`code` has the model's own classes and functions, and `objects` are known to lie outside it.
 
-    def __init__(self, boundary: object = None) -> None:
+    `boundary` is an object that the search does not enter.
+    """
+
+    def __init__(self, code: Collection[Any], objects: Iterable[Any], boundary: object) -> None:
         self.objects: dict[int, Any] = {}
         self._pending: Worklist[Any] = Worklist()
         self._pending.mention(["forward"])
         self.mentions = Mentions(names={"forward"})
         """The names in all the functions that were reached."""
-        self._boundary = boundary
         self._functions: set[FunctionType] = set()
         self._classes: set[type] = set()
         self._unreflected: list[Any] = []
         """The data whose names no code has spelt, which `vars` or `getattr` could find."""
-
-    def search(
-        self, classes: Iterable[type], functions: Iterable[FunctionType], objects: Iterable[Any]
-    ) -> None:
-        """`classes` and `functions` are the model's own. `objects` are known to lie outside it."""
-        for cls in classes:
+        for cls in filter(is_class, code):
             self._open_class(cls, is_models=True)
-        for fn in functions:
+        for fn in filter(inspect.isfunction, code):
             self._read(fn)
         self._pending.add(*objects)
         for value in self._pending:
             is_new = type(value) not in SCALARS and id(value) not in self.objects
-            if is_new and value is not self._boundary:
+            if is_new and value is not boundary:
                 self.objects[id(value)] = value
                 self._open(value)
 

@@ -102,7 +102,7 @@ def nested_modules(root: object, is_post_order: bool = False) -> Iterator[tuple[
     def children(parent: tuple[int, str, Any]) -> list[tuple[int, str, Any]]:
         return [(parent[0] + 1, *child) for child in named_children(parent[2])]
 
-    return depth_first([(0, "", root)], children, lambda it: id(it[2]), is_post_order)
+    return depth_first([(0, "", unwrap(root))], children, lambda it: id(it[2]), is_post_order)
 
 
 def modules(root: object) -> Iterator[Any]:

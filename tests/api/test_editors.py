@@ -97,7 +97,7 @@ def test_mypy_finds_the_users_mistakes_and_no_others(tmp_path):
     pytest.importorskip("mypy")
     package = tmp_path / "recursive"
     declaring = {
-        "": ["__init__"],
+        "": ["__init__", "module"],
         "api": ["__init__", "scripting"],
         "binding": ["__init__", "callables", "script_module"],
     }

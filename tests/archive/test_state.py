@@ -380,3 +380,11 @@ def test_a_time_keeps_its_fold_and_the_name_of_its_zone():
     zone = datetime.timezone(datetime.timedelta(hours=1), "east")
     moment = datetime.datetime(2020, 1, 2, tzinfo=zone, fold=1)
     assert repr(through(moment)) == repr(moment)
+
+
+def test_the_padding_of_a_record_is_not_saved():
+    padded = np.dtype({"names": ["a"], "formats": ["u1"], "itemsize": 32})
+    scripted = script(Holder(value=None), optimize=False)
+    scripted.value = np.full(32, 255, np.uint8).view(padded)[0]
+    [np.full(32, 255, np.uint8) for _ in range(8)]  # memory that a copy would be given
+    assert b'"ff' + b"00" * 31 + b'"' in members_of(saved(scripted))["manifest.json"]

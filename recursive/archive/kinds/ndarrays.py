@@ -268,7 +268,8 @@ def describe_scalar(survey: Survey, scalar: np.generic) -> Json:
     if type(scalar) is not array.dtype.type:
         raise Unsavable("of a subclass of one of NumPy's scalars")
     dtype = survey.essential(array.dtype, ".dtype")
-    return {"kind": "scalar", "dtype": dtype, "bytes": bytes_of(array.copy()).tobytes().hex()}
+    (copy := np.zeros((), array.dtype))[...] = array  # with no stale bytes between its fields
+    return {"kind": "scalar", "dtype": dtype, "bytes": bytes_of(copy).tobytes().hex()}
 
 
 @remakes("scalar")

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 from array import array as typed_array
 from collections.abc import Container, Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,9 @@ class ObjectCloner:
         for node in copied:
             if empty := node.anatomy.empty:
                 self._clones[id(node.original)] = empty(node.original, type(node.original))
+        for it in (node.original for node in copied):  # a namespace can take no other `__dict__`
+            if issubclass(type(it), SimpleNamespace) and id(instance_dict(it)) in self._nodes:
+                self._clones[id(instance_dict(it))] = instance_dict(self._clones[id(it)])
         for node in copied:
             if node.anatomy is OPAQUE:
                 self._deepcopy(node.original)

@@ -275,3 +275,20 @@ def test_deepcopy_shares_nothing():
     assert isinstance(twin, ScriptModule) and twin() == 1
     assert [name for name, _ in twin.named_parameters()] == ["weight"]
     assert not np.shares_memory(twin.weight, fast.weight)
+
+
+@pytest.mark.parametrize("start", [{}, {"count": 1}])
+@pytest.mark.parametrize("kind", [SimpleNamespace, type("Plain", (), {})])
+def test_a_namespace_that_is_also_held_as_a_dict_stays_one(kind, start):
+    class Model:
+        def __init__(self):
+            self.options = kind()
+            self.table = vars(self.options)
+            self.table.update(start)
+
+        def forward(self):
+            self.table["count"] = 2
+            return self.options.count
+
+    assert script(model := Model(), optimize=False)() == Model().forward()
+    assert model.table == start

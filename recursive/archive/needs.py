@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from types import FunctionType, ModuleType
 
 from recursive.archive.kinds.callables import is_ours
-from recursive.archive.kinds.functions import Code
+from recursive.archive.kinds.code import Code
 from recursive.archive.survey import ASIDE, Item, reached_from
 from recursive.core.analysis.reachability import Worklist, compiled_nodes
 from recursive.core.ir import Span, Value

@@ -13,9 +13,9 @@ from typing import Any
 from recursive.annotations.declared import describe
 from recursive.archive import container, kinds
 from recursive.archive.container import Permissions
+from recursive.archive.kinds.modules import Packages, package_of
 from recursive.archive.loading import try_loading
 from recursive.archive.needs import check_needs, unused_constructors
-from recursive.archive.packages import package_of
 from recursive.archive.stubs import MAX_CODE_BYTES
 from recursive.archive.survey import (
     Item,
@@ -106,7 +106,7 @@ def _loadable_draft(session: Session, target: Any, label: str, entries: list[str
 
 def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> _Draft:
     session = survey.session
-    survey.packages.home.add(package_of(type(target)))
+    survey.helper(Packages).home.add(package_of(type(target)))
     root = survey.item(target, label)
     survey.finish()
     _make_callable(survey, root)

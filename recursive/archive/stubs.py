@@ -11,11 +11,11 @@ import ast
 import functools
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from inspect import Parameter, Signature
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from recursive.archive.printing import Listing
 from recursive.core.base.program import Function, Program
 from recursive.core.frontend.limits import deep_stack
 from recursive.core.frontend.source import Location, source_from_text
@@ -29,6 +29,16 @@ from recursive.core.unparse.writer import call_with
 
 MAX_CODE_BYTES = 1 << 22
 _SPREADS: dict[object, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
+
+
+@dataclass
+class Listing:
+    text: str
+    path: str
+    lines: list[int]
+    """The original line of each line of the text."""
+    spans: list[int] = field(default_factory=list)
+    """In fours: an expression's line and columns, and its original line, where that differs."""
 
 
 class StoredCode:

@@ -14,7 +14,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from recursive.archive.packages import Packages
 from recursive.core.support.errors import ArchiveError
 from recursive.core.support.reachable import breadth_first, depth_first
 from recursive.slots import Handle
@@ -76,7 +75,6 @@ class Survey:
         self.recipes: dict[int, Any] = earlier.recipes if earlier else {}
         """Kept, so that a class is asked for an object's state only once."""
         self.withholds_state = False
-        self.packages = Packages(session.executor.program)
         self.buffers: list[Array] = []
         self.code: dict[str, str] = {}
         self._items: dict[int, Item] = {}

@@ -13,6 +13,7 @@ from recursive.annotations.declared import Declared, class_name
 from recursive.archive.kinds import (
     callables,
     classes,
+    code,
     data,
     declarations,
     functions,
@@ -34,7 +35,7 @@ Describers = dict[type, Callable[[Survey, Any], Json]]
 
 _NAMELESS: Describers = {
     modules.Fork: modules.describe,
-    functions.Code: functions.describe_code,
+    code.Code: code.describe,
     ndarrays.ArrayMemory: ndarrays.describe_memory,
     np.dtype: ndarrays.describe_dtype,
     np.generic: ndarrays.describe_scalar,

@@ -14,9 +14,7 @@ import typing_extensions
 
 from recursive.annotations.declared import Declared
 from recursive.archive.kinds import generated
-from recursive.archive.kinds.functions import check_size
-from recursive.archive.kinds.modules import own_name
-from recursive.archive.packages import package_of
+from recursive.archive.kinds.modules import Packages, own_name, package_of
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, is_name, remakes
 from recursive.binding.script_module import Authored, ScriptClass
@@ -47,7 +45,7 @@ def describe(survey: Survey, cls: type) -> Json:
         raise Unsavable(f"`{cls.__module__}.{cls.__qualname__}`, which has no public name")
     if typing_extensions.is_typeddict(cls):
         return {"kind": "library", "name": "builtins:dict"}
-    check_size(survey, cls)
+    survey.helper(Packages).check_size(cls)
     bases = [base for base in cls.__bases__ if base not in (object, *_TYPING_BASES)]
     if Authored in bases and sum(issubclass(base, Module) for base in bases) > 1:
         bases.remove(Authored)  # it is saved as `Module`, which could not come before a subclass

@@ -1,4 +1,7 @@
-"""The globals of stored functions. A module is saved with only the members that code names."""
+"""The globals of stored functions, and which packages are worth storing.
+
+A module is saved with only the members that code names.
+"""
 
 from __future__ import annotations
 
@@ -7,22 +10,25 @@ import importlib.util
 import sys
 from collections import ChainMap
 from dataclasses import dataclass, field
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, is_name, remakes
+from recursive.core.analysis.mentions import with_module_members
 from recursive.core.base import runtime
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.ir import Node
-from recursive.core.objects.introspection import is_dunder
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.introspection import is_dunder, mentioned_names
+from recursive.core.objects.libraries import is_library, user_functions_in
 from recursive.core.objects.stored import STORED, Stored, stored_in
 from recursive.core.ops import python
 from recursive.core.sandbox.members import is_special
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "typing_extensions", "recursive"}
 _FILE = "<archive>"
+MAX_FOREIGN_FUNCTIONS = 500
+"""The most that one function or class of another package may bring along."""
 
 
 @dataclass(eq=False)
@@ -50,7 +56,7 @@ class Namespaces:
         """The attributes and the strings in all the code so far."""
         survey.chores.append(self._add_mentioned)
 
-    def place(self, namespace: dict[str, Any], bound: dict[str, Any], live: set[str]) -> Item:
+    def place(self, namespace: dict[str, Any], bound: dict[str, Any], live: set[str]) -> _Namespace:
         """The module for a function that needs these globals."""
         options = self._by_globals.setdefault(id(namespace), [])
         if not options:
@@ -68,10 +74,7 @@ class Namespaces:
         self._survey.link(option.item)
         for name, value in bound.items():
             self._add(option, name, value)
-        return option.item
-
-    def member(self, module: Item, name: str) -> object:
-        return self._by_item[module].members.get(name)
+        return option
 
     def constant(self, namespace: dict[str, Any], value: object, taken: set[str]) -> str:
         """A global for an object that printed code has to name."""
@@ -133,7 +136,7 @@ def imported(survey: Survey, namespace: dict[str, Any], node: Node) -> object:
     package = module.partition(".")[0]
     if stored_in(namespace):
         raise Unsavable("loaded code with an `import` in it")
-    is_near = level or package in _LIBRARIES or package in survey.packages.home
+    is_near = level or package in _LIBRARIES or package in survey.helper(Packages).home
     try:
         if not (is_near or module in sys.modules) and importlib.util.find_spec(package):
             return Unsaved(module, f"a part of `{package}`, which had not been imported")
@@ -163,3 +166,63 @@ def _module(fields: Fields) -> Making:
     if not all(map(_is_member_name, members)):
         raise ValueError("a member has a name that no global can have")
     vars(module).update(members)
+
+
+def package_of(subject: FunctionType | type) -> str:
+    name = subject.__module__ if isinstance(subject, type) else subject.__globals__.get("__name__")
+    return str(name).partition(".")[0]
+
+
+class Packages:
+    """Those that the program has been compiled from are stored as far as they are reached.
+
+    Any other is first sized up from its bytecode, so that one call of a plotting library, in a
+    method that never runs, does not bring in the whole of it.
+    """
+
+    def __init__(self, survey: Survey) -> None:
+        names = (it.namespace.get("__name__") for it in survey.session.executor.program.functions)
+        self.home = {str(name).partition(".")[0] for name in names}
+        self._small: set[int] = set()
+        self._large: set[str] = set()
+
+    def check_size(self, subject: FunctionType | type) -> None:
+        if self._is_settled(subject):
+            return
+        package = package_of(subject)
+        if package in self._large or not (found := self._footprint(subject)):
+            self._large.add(package)
+            raise Unsavable(f"a part of `{package}`, which is too large to be stored")
+        self._small |= found
+
+    def _is_settled(self, subject: FunctionType | type) -> bool:
+        if isinstance(subject, FunctionType) and stored_in(subject.__globals__):
+            return True
+        return id(subject) in self._small or package_of(subject) in self.home or is_library(subject)
+
+    def _footprint(self, subject: FunctionType | type) -> set[int] | None:
+        """The functions and classes that `subject` brings along, unless they are too many."""
+        found: set[int] = set()
+        functions = 0
+        for value in (pending := list[Any]([subject])):
+            kind = type(value)
+            if not issubclass(kind, (type, FunctionType)):
+                pending += [kind, *user_functions_in(value)]
+            elif id(value) not in found and not self._is_settled(value):
+                found.add(id(value))
+                functions += kind is FunctionType
+                if functions > MAX_FOREIGN_FUNCTIONS:
+                    return None
+                if kind is FunctionType:
+                    pending += named_by(value)
+                else:
+                    pending += [*value.__bases__, *vars(value).values()]
+        return found
+
+
+def named_by(fn: FunctionType) -> list[object]:
+    """The globals that a function names, also by way of the user's modules."""
+    names = mentioned_names(fn)
+    named = (fn.__globals__[name] for name in names if name in fn.__globals__)
+    found = (it for it in with_module_members(named, names) if type(it) is not ModuleType)
+    return [vars(fn).get("__wrapped__"), *found]

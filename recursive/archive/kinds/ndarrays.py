@@ -51,18 +51,13 @@ class _Views:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         self.items: dict[int, Item] = {}
-        survey.chores.append(self._place_objects)
-        survey.last_chores.append(self._place_numbers)
+        # Arrays of objects are placed early, because their items are still to be surveyed.
+        survey.chores.append(lambda: self._place(only_objects=True))
+        survey.last_chores.append(lambda: self._place(only_objects=False))
 
-    def _place_objects(self) -> None:
-        """Early, because their items are still to be surveyed."""
-        waiting = [item for item in self.items.values() if "memory" not in item.record]
-        self._place([item for item in waiting if item.original.dtype.hasobject])
-
-    def _place_numbers(self) -> None:
-        self._place([item for item in self.items.values() if "memory" not in item.record])
-
-    def _place(self, items: list[Item]) -> None:
+    def _place(self, only_objects: bool) -> None:
+        items = [item for item in self.items.values() if "memory" not in item.record]
+        items = [item for item in items if item.original.dtype.hasobject or not only_objects]
         order = {id(item.original): index for index, item in enumerate(items)}
         groups = overlapping_groups(item.original for item in items if not item.problem)
         for indices in sorted(sorted(order[id(array)] for array in group) for group in groups):

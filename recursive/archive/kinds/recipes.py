@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.archive.packages import named_by
+from recursive.archive.kinds.modules import named_by
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, Stage, remakes
 from recursive.core.base.unsaved import Unsaved

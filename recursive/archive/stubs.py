@@ -139,7 +139,8 @@ def take_apart(tree: ast.Module) -> tuple[ast.FunctionDef, list[str]]:
 
 def bare_signature(definition: ast.FunctionDef) -> Signature:
     """The names and kinds of its parameters, without their defaults or annotations."""
-    stored, kinds = definition.args, type(Parameter.POSITIONAL_ONLY)
+    stored = definition.args
+    kinds: Any = type(Parameter.POSITIONAL_ONLY)  # an enum, in this same order
     groups = stored.posonlyargs, stored.args, [stored.vararg], stored.kwonlyargs, [stored.kwarg]
     return Signature([Parameter(it.arg, kind) for kind in kinds for it in groups[kind] if it])
 

@@ -19,7 +19,6 @@ from libcst.helpers import get_full_name_for_node
 from libcst.metadata import CodePosition, MetadataWrapper, PositionProvider
 
 from recursive.annotator.proposals import Proposals
-from recursive.annotator.spelling import Annotation
 from recursive.checker.profiling import RESULT
 from recursive.core.frontend.syntax import parameters_of
 from recursive.core.support.errors import ScriptError
@@ -118,7 +117,7 @@ class _Planner:
             for child in node.children:
                 yield from self._within(child, prefix)
 
-    def _attributes(self, node: cst.ClassDef, found: dict[str, Annotation]) -> Iterator[_Insertion]:
+    def _attributes(self, node: cst.ClassDef, found: dict[str, str]) -> Iterator[_Insertion]:
         if not isinstance(suite := node.body, cst.IndentedBlock):
             return
         opening = _opening(suite.body, _DECLARATION)
@@ -129,9 +128,7 @@ class _Planner:
         above = "\n" * bool(opening and matchers.matches(opening[-1], _DOCSTRING))
         yield self._after(line, above + text + "\n" * self._is_filled(line + 1))
 
-    def _signature(
-        self, node: cst.FunctionDef, found: dict[str, Annotation]
-    ) -> Iterator[_Insertion]:
+    def _signature(self, node: cst.FunctionDef, found: dict[str, str]) -> Iterator[_Insertion]:
         for parameter, _ in parameters_of(node.params):
             if parameter.annotation or parameter.star or parameter.name.value not in found:
                 continue
@@ -145,12 +142,13 @@ class _Planner:
             start = self._start(node.whitespace_before_colon)
             yield _Insertion(start.line, start.column, f" -> {self._word(found[RESULT])}")
 
-    def _word(self, annotation: Annotation) -> str:
+    def _word(self, annotation: str) -> str:
         """In quotes if Python would come to it before one of its names exists."""
-        self._imports |= annotation.imports
-        imported = {statement.rpartition(" ")[2] for statement in annotation.imports}
-        is_ready = annotation.names <= self._bound | imported
-        return annotation.text if is_ready else f'"{annotation.text}"'
+        needs = self._proposals.needs
+        names = needs.keys() & re.findall(r"(?<![\w.])\w+", annotation)
+        self._imports.update(filter(None, map(needs.get, names)))
+        is_ready = all(needs[name] or name in self._bound for name in names)
+        return annotation if is_ready else f'"{annotation}"'
 
     def _import_block(self, block: str) -> _Insertion:
         if opening := _opening(self._module.body, _IMPORT):

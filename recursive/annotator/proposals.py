@@ -7,19 +7,20 @@ only where an annotation changes nothing else, as it would in a dataclass.
 from __future__ import annotations
 
 import abc
+import builtins
 import inspect
 import keyword
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, NoneType
 from typing import Any
 
 from recursive.annotations.declared import ANYTHING
-from recursive.annotator.spelling import Annotation, Speller
 from recursive.binding.script_module import ScriptClass
 from recursive.checker import hints
 from recursive.checker.functions import FunctionHints
-from recursive.checker.hints import Hint
+from recursive.checker.hints import Form, Hint
 from recursive.checker.inference import Inference
 from recursive.checker.profiling import RESULT, RunProfile, Site
 from recursive.core.declarations.hints import constants_of, own_declarations
@@ -27,17 +28,23 @@ from recursive.core.declarations.overloads import declared_overloads, overload_s
 from recursive.core.frontend import definition_of
 from recursive.core.objects.instances import is_model_class, names_used_by
 from recursive.core.objects.libraries import is_library
-from recursive.core.objects.mro import definers
+from recursive.core.objects.mro import ABSENT, definers
 from recursive.slots import SLOTS_ATTRIBUTE, unwrap
 
 _READERS = {"__annotations__", "get_annotations", "get_type_hints"}
+_MAX_MEMBERS = 4
 
 
 @dataclass
 class Proposals:
-    attributes: dict[tuple[str, int], dict[str, Annotation]] = field(default_factory=dict)
+    module: ModuleType
+    words: Collection[str]
+    """Those in its text."""
+    needs: dict[str, str | None] = field(default_factory=dict)
+    """The globals that annotations may name, with an import for each that the module lacks."""
+    attributes: dict[tuple[str, int], dict[str, str]] = field(default_factory=dict)
     """By the qualified name of the class and a line in it, since a file may define a name twice."""
-    signatures: dict[int, dict[str, Annotation]] = field(default_factory=dict)
+    signatures: dict[int, dict[str, str]] = field(default_factory=dict)
     """By the first line of the function."""
     unknown: list[str] = field(default_factory=list)
     """The attributes that are left as they are, for want of a type that is sure."""
@@ -47,7 +54,7 @@ def propose(
     root: Any, module: ModuleType, words: Collection[str], profile: RunProfile
 ) -> Proposals:
     """`module` defines the class of `root`, or the function. `words` are those in its text."""
-    inference, proposals = Inference(root, profile), Proposals()
+    inference, proposals = Inference(root, profile), Proposals(module, words)
     inference.add_outside_code(
         value for value in map(unwrap, list(vars(module).values())) if _is_of(module, value)
     )
@@ -56,7 +63,7 @@ def propose(
     ]
     for cls in classes:
         if cls.__module__ == module.__name__ and _takes_annotations(cls):
-            _propose_attributes(inference, cls, Speller(module, vars(cls), words), proposals)
+            _propose_attributes(inference, cls, proposals)
     wanted = {cls.__qualname__ for cls in classes if cls.__module__ == module.__name__}
     for function in inference.functions.values():
         fn = function.fn
@@ -64,8 +71,8 @@ def propose(
             type(root) is FunctionType and fn is inspect.unwrap(root)
         )
         if is_wanted and fn.__globals__ is vars(module) and _takes_signature(inference, function):
-            speller = Speller(module, _class_scope(inference, function.fn), words)
-            found = ((name, speller.spell(hint)) for name, hint in _signature(inference, function))
+            wording = _Wording(proposals, _class_scope(inference, function.fn))
+            found = ((name, wording.spell(hint)) for name, hint in _signature(inference, function))
             line = function.fn.__code__.co_firstlineno
             proposals.signatures[line] = {name: it for name, it in found if it}
     return proposals
@@ -77,16 +84,14 @@ def _is_of(module: ModuleType, value: Any) -> bool:
     return is_model_class(type(value))
 
 
-def _propose_attributes(
-    inference: Inference, cls: type, speller: Speller, proposals: Proposals
-) -> None:
-    family, found = inference.family(cls), {}
+def _propose_attributes(inference: Inference, cls: type, proposals: Proposals) -> None:
+    family, wording, found = inference.family(cls), _Wording(proposals, vars(cls)), {}
     inherited = {name for base in cls.__mro__[1:] for name in _assigned_by(inference, base)}
     for name in _assigned_by(inference, cls):
         if name in inherited or _is_declared(cls, family, name) or not _is_plain_name(name):
             continue
         hint = hints.join(*(inference.evidence(Site(member, name)) for member in family))
-        if annotation := hint != hints.NONE and speller.spell(hint):
+        if annotation := hint != hints.NONE and wording.spell(hint):
             prefix = f"_{cls.__name__.lstrip('_')}"
             is_private = name.startswith(f"{prefix}__")
             found[name.removeprefix(prefix) if is_private else name] = annotation
@@ -142,13 +147,12 @@ def _class_scope(inference: Inference, fn: FunctionType) -> Mapping[str, object]
 
 def _signature(inference: Inference, function: FunctionHints) -> Iterator[tuple[str, Hint]]:
     code, overriders = function.fn.__code__, _overriders(inference, function)
-    signature = inference.signature(code)
-    parameters = list(signature.python.parameters.values())
+    parameters = list(function.signature.python.parameters.values())
     member = _class_scope(inference, function.fn).get(code.co_name)
     is_bound = "." in code.co_qualname and not isinstance(member, staticmethod)
     for parameter in parameters[is_bound:]:
         hint = inference.evidence(Site(code, parameter.name))
-        if hint != hints.NONE and signature.declared[parameter.name] is ANYTHING:
+        if hint != hints.NONE and function.signature.declared[parameter.name] is ANYTHING:
             yield parameter.name, hint
     results = (inference.evidence(Site(it.fn.__code__, RESULT)) for it in (function, *overriders))
     yield RESULT, hints.join(*results)
@@ -163,3 +167,78 @@ def _overriders(inference: Inference, function: FunctionHints) -> list[FunctionH
         if other.owner in family and other.fn.__name__ == function.fn.__name__
         if other.owner is not function.owner
     ]
+
+
+class _Wording:
+    """Words hints so that they mean the right classes at one place in the user's module.
+
+    `hidden` are the names that a class body there gives other meanings.
+    """
+
+    def __init__(self, proposals: Proposals, hidden: Collection[str]) -> None:
+        self._proposals, self._hidden = proposals, hidden
+        self._namespace = vars(proposals.module)
+
+    def spell(self, hint: Hint) -> str | None:
+        """None if a member is unknown, or has no name here."""
+        numbers = [cls for cls in hints.NUMBERS if Form(cls) in hint]
+        forms = hint - {Form(cls) for cls in numbers[:-1]}  # the widest stands for the others
+        if not hints.is_known(hint) or len(forms) > _MAX_MEMBERS:
+            return None
+        members = sorted(filter(None, map(self._form, forms)), key=lambda it: (it == "None", it))
+        return " | ".join(members) if len(members) == len(forms) else None
+
+    def _form(self, form: Form) -> str | None:
+        name = "None" if form.cls is NoneType else self._name(form.cls)
+        parts = [self.spell(part) if part != hints.NONE else None for part in form.parts]
+        if not (name and parts and all(parts)):
+            return name
+        rest = ", ..." * (form.cls is tuple and not form.is_fixed)
+        return f"{name}[{', '.join(filter(None, parts))}{rest}]"
+
+    def _name(self, cls: type) -> str | None:
+        is_builtin = vars(builtins).get(name := cls.__name__) is cls
+        if is_builtin and name not in self._hidden and self._namespace.get(name, cls) is cls:
+            return name
+        for steps, statement in self._routes(cls):
+            if self._proposals.needs.setdefault(steps[0], statement) == statement:
+                return ".".join(steps)
+        return None
+
+    def _routes(self, cls: type) -> Iterator[tuple[list[str], str | None]]:
+        """Each dotted name, best first, with the import that it needs."""
+        visible = {name: it for name, it in self._namespace.items() if name not in self._hidden}
+        if visible.get(cls.__name__) is cls:
+            yield [cls.__name__], None
+        paths = list(_paths(cls))
+        for path in paths:
+            for length in range(len(path) - 1, 0, -1):
+                holder = _follow(path[:length])
+                for name in (name for name, it in visible.items() if it is holder):
+                    yield [name, *path[length:]], None
+        for path in paths if is_library(cls) else ():  # the user's own could make a cycle
+            options = [(path, f"import {path[0]}")]
+            if path[0] == "numpy":
+                options.insert(0, (["np", *path[1:]], "import numpy as np"))
+            elif path[0] != "builtins":
+                options.insert(0, (path[-1:], f"from {'.'.join(path[:-1])} import {path[-1]}"))
+            for steps, statement in options:
+                if steps[0] not in self._proposals.words and steps[0] not in self._namespace:
+                    yield steps, statement
+
+
+def _paths(cls: type) -> Iterator[list[str]]:
+    """The dotted names of a class, shortest first, and none through a library's private module."""
+    packages = cls.__module__.split(".")
+    for length in range(1, len(packages) + 1):
+        path = [*packages[:length], *cls.__qualname__.split(".")]
+        is_private = is_library(cls) and any(step.startswith("_") for step in path)
+        if not is_private and _follow(path) is cls:
+            yield path
+
+
+def _follow(path: list[str]) -> object:
+    found: object = sys.modules.get(path[0], ABSENT)
+    for step in path[1:]:
+        found = getattr(found, "__dict__", {}).get(step, ABSENT)
+    return found

@@ -12,7 +12,6 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from recursive.annotations.declared import ANYTHING, Declared, optional
-from recursive.annotations.signatures import Signature
 from recursive.checker import hints
 from recursive.checker.functions import FunctionHints
 from recursive.checker.hints import NOTHING, UNKNOWN, Hint
@@ -54,9 +53,6 @@ class Inference:
     def family(self, cls: type) -> list[type]:
         """The class, and those that derive from it."""
         return [other for other in self.classes if cls in other.__mro__] or [cls]
-
-    def signature(self, code: CodeType) -> Signature:
-        return self.functions[code].signature
 
     def declared(self, site: Site) -> Declared:
         if isinstance(site.owner, CodeType):

@@ -2,11 +2,11 @@
 
 import click
 
-from recursive.cli import annotating, benchmarking, checking, commands
+from recursive.cli import benchmarking, checking, commands
 from recursive.cli.terminal import Commands
 
 _ALL = [
-    *(checking.check, commands.explain, annotating.annotate, commands.save),
+    *(checking.check, commands.explain, checking.annotate, commands.save),
     *(commands.run, commands.inspect_archive, benchmarking.bench, commands.export),
 ]
 

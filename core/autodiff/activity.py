@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
 
 from recursive.annotations.types import Instance
 from recursive.core.autodiff.memory import ArrayAliases, is_list_op
@@ -24,31 +23,30 @@ from recursive.core.support.reachable import reachable
 _THROUGH_OBJECTS = (
     "a gradient cannot pass through the state of an object that is picked at run time"
 )
+_DEQUE = Instance(deque)
 _THROUGH_LISTS = "a gradient cannot pass through a list or deque that the function did not make"
-
-
-@dataclass(frozen=True)
-class _Dependence:
-    source: Hashable
-    target: Hashable
-    node: Node
-    problem: str | None = None
 
 
 class Activity:
     def __init__(self, memory: ArrayAliases, sources: Iterable[Value], result: Value) -> None:
-        self._memory = memory
-        flows = [flow for node in memory.nodes for flow in self._flows(node)]
+        self.memory = memory
         forwards: dict[Hashable, list[Hashable]] = {}
         backwards: dict[Hashable, list[Hashable]] = {}
-        for flow in flows:
-            forwards.setdefault(flow.source, []).append(flow.target)
-            backwards.setdefault(flow.target, []).append(flow.source)
+        flows = [
+            (self._key(source), self._key(target), node, problem)
+            for node in memory.nodes
+            if node not in memory.prologue
+            for source, target, problem in self._pairs(node)
+            if all(is_floating(value) or is_object(value) for value in (source, target))
+        ]
+        for source, target, _, _ in flows:
+            forwards.setdefault(source, []).append(target)
+            backwards.setdefault(target, []).append(source)
         varied = reachable(map(self._key, sources), lambda key: forwards.get(key, ()))
         useful = reachable([self._key(result)], lambda key: backwards.get(key, ()))
-        for flow in flows:
-            if flow.problem and flow.source in varied and flow.target in useful:
-                raise GradientError(flow.node.span, flow.problem)
+        for source, target, node, problem in flows:
+            if problem and source in varied and target in useful:
+                raise GradientError(node.span, problem)
         self._varied, self._active = varied, varied & useful
 
     def varies(self, value: Value) -> bool:
@@ -59,8 +57,8 @@ class Activity:
         return (is_floating(value) or is_object(value)) and self._key(value) in self._active
 
     def _key(self, value: Value) -> Hashable:
-        memory = self._memory
-        if value.type == Instance(deque):  # any of them may be any other
+        memory = self.memory
+        if value.type == _DEQUE:  # any of them may be any other
             return deque
         if is_object(value):
             return ("list", memory.lists[value]) if memory.is_listed(value) else value
@@ -68,13 +66,8 @@ class Activity:
             return "array", memory.arrays[base_of(value)]
         return base_of(value)
 
-    def _flows(self, node: Node) -> Iterator[_Dependence]:
-        for source, target, problem in () if node in self._memory.prologue else self._pairs(node):
-            if all(is_floating(value) or is_object(value) for value in (source, target)):
-                yield _Dependence(self._key(source), self._key(target), node, problem)
-
     def _pairs(self, node: Node) -> Iterator[tuple[Value, Value, str | None]]:
-        op, memory = node.op, self._memory
+        op, memory = node.op, self.memory
         if node.blocks:
             yield from ((source, receiver, None) for source, receiver in transfers(node))
         elif op in (arrays.STORE, arrays.SET_ELEMENT):
@@ -88,11 +81,7 @@ class Activity:
         elif op not in arrays.VIEWS and op.vjp is not gradient_rules.flat:
             problem = self._problem(node)
             yield from ((a, b, problem) for a in node.inputs for b in node.results)
-            if (
-                op is objects.CALL_BUILTIN
-                and node.inputs
-                and node.inputs[0].type == Instance(deque)
-            ):
+            if op is objects.CALL_BUILTIN and node.inputs and node.inputs[0].type == _DEQUE:
                 yield from ((item, node.inputs[0], _THROUGH_LISTS) for item in node.inputs[1:])
             for array in filter(memory.may_alias, memory.picked.intersection(node.results)):
                 yield array, array, _THROUGH_OBJECTS
@@ -102,17 +91,11 @@ class Activity:
         if op is PYTHON_CALL:
             return f"`{name_of(node.attrs['function'])}` has no gradient"
         if op is arrays.REDUCE:
-            return (
-                None
-                if node.attrs["reduction"].vjp
-                else f"`{node.attrs['reduction']}` has no gradient"
-            )
-        if isinstance(op, Elementwise) and not op.vjp:
-            return f"`{op.name.replace('math_', 'math.')}` has no gradient"
-        if op is objects.UNBOX and not self._memory.is_listed(node.inputs[0]):
-            return _THROUGH_LISTS
-        is_known = op in (arrays.ELEMENT, objects.BOX, objects.UNBOX, *objects.LOADS) or is_list_op(
-            node
-        )
-        is_opaque = any(map(is_floating, node.results)) and not (op.vjp or is_known)
-        return f"`{op.name}` has no gradient" if is_opaque else None
+            reduction = node.attrs["reduction"]
+            return None if reduction.vjp else f"`{reduction}` has no gradient"
+        if op is objects.UNBOX:
+            return None if self.memory.is_listed(node.inputs[0]) else _THROUGH_LISTS
+        if op.vjp or op in (arrays.ELEMENT, objects.BOX, *objects.LOADS) or is_list_op(node):
+            return None
+        is_opaque = isinstance(op, Elementwise) or any(map(is_floating, node.results))
+        return f"`{op.name.replace('math_', 'math.')}` has no gradient" if is_opaque else None

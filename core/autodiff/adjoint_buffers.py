@@ -16,7 +16,7 @@ import numpy as np
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import DYNAMIC, FLOAT, Array, Instance, Type
 from recursive.core.autodiff.activity import Activity
-from recursive.core.autodiff.memory import ArrayAliases, is_list_op
+from recursive.core.autodiff.memory import is_list_op
 from recursive.core.autodiff.normal import ops
 from recursive.core.autodiff.normal.ops import is_floating, is_object, origin_of
 from recursive.core.ir import Block, Graph, Node, Op, Value
@@ -33,14 +33,10 @@ class AdjointBuffers(NodeBuilder):
     """Adds the buffers to a graph. `candidates` has the parameters that a picked array may be."""
 
     def __init__(
-        self,
-        graph: Graph,
-        memory: ArrayAliases,
-        active: Activity,
-        candidates: Mapping[Value, Sequence[Value]],
+        self, graph: Graph, active: Activity, candidates: Mapping[Value, Sequence[Value]]
     ) -> None:
         super().__init__(graph.span)
-        self._memory, self._active = memory, active
+        self._memory, self.active = active.memory, active
         self._candidates = {it: tuple(found) for it, found in candidates.items() if it in active}
         self._listed = {parameter for found in self._candidates.values() for parameter in found}
         self._tables: dict[tuple[Value, ...], list[Value]] = {}
@@ -53,8 +49,8 @@ class AdjointBuffers(NodeBuilder):
     def _is_carried(self, value: Value) -> bool:
         """Whether a jump that carries `value` carries its buffer too."""
         if is_object(value):
-            return self._memory.is_listed(value) and value in self._active
-        return value in self._active and self._memory.may_alias(value)
+            return self._memory.is_listed(value) and value in self.active
+        return value in self.active and self._memory.may_alias(value)
 
     def _visit(self, block: Block, slots: Sequence[int] = ()) -> None:
         """`slots` are those of its `end` whose buffers go along."""

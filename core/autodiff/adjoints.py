@@ -14,12 +14,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from recursive.annotations.types import Array, Scalar
-from recursive.core.autodiff import runtime, spelling
+from recursive.core.autodiff import spelling
 from recursive.core.autodiff.activity import Activity
 from recursive.core.autodiff.normal.ops import base_of, is_floating, repeating_axes, shape_of
+from recursive.core.autodiff.runtime import numerics
 from recursive.core.autodiff.spelling import NUMPY, WHOLE
 from recursive.core.autodiff.tapes import Tapes
-from recursive.core.autodiff.writer import DerivativeWriter, Expression, Variable, call
+from recursive.core.autodiff.writer import Expression, Variable, call
 from recursive.core.ir import Node, Value
 from recursive.core.ops import arrays
 
@@ -29,19 +30,18 @@ _UNROLLED_WINDOW = 9
 
 @dataclass
 class _Adjoint:
-    variable: Variable
+    term: Expression
     is_buffer: bool = False
     is_own: bool = False
     """Whether nothing else refers to its memory."""
 
 
 class Adjoints:
-    def __init__(
-        self, code: DerivativeWriter, tapes: Tapes, active: Activity, forward: Mapping[Value, Value]
-    ) -> None:
-        self._code, self._tapes, self._active = code, tapes, active
-        self._forward = {it: buffer for it, buffer in forward.items() if isinstance(it.type, Array)}
-        self._found: dict[Value, _Adjoint] = {}
+    def __init__(self, tapes: Tapes, active: Activity, forward: Mapping[Value, Value]) -> None:
+        """`forward` has the buffers that the forward pass makes."""
+        self._code, self._tapes, self._active = tapes.code, tapes, active
+        self._forward = {it for it in forward if isinstance(it.type, Array)}
+        self._found = {it: _Adjoint(tapes.restore(forward[it]), True, True) for it in self._forward}
         self._pinned: set[Value] = set()
 
     def wants(self, value: Value) -> bool:
@@ -49,7 +49,7 @@ class Adjoints:
 
     def has(self, value: Value) -> bool:
         """Whether the gradient may be other than zero so far."""
-        return base_of(value) in self._found or base_of(value) in self._forward
+        return base_of(value) in self._found
 
     def has_forward_buffer(self, value: Value) -> bool:
         return base_of(value) in self._forward
@@ -60,10 +60,8 @@ class Adjoints:
 
     def take(self, value: Value) -> Expression | None:
         """The gradient of a value that is no view, which then starts again from zero."""
-        if value in self._forward:
-            return self._tapes.restore(self._forward[value])
-        found = self._found.pop(value, None)
-        return found.variable if found else None
+        found = self._found[value] if value in self._forward else self._found.pop(value, None)
+        return found.term if found else None
 
     def zeros(self, value: Value) -> Expression:
         type = value.type
@@ -74,35 +72,33 @@ class Adjoints:
 
     def final(self, value: Value) -> Expression:
         """The gradient of an input, in memory of its own."""
-        if value in self._forward:
-            return self._tapes.restore(self._forward[value])
         if not (found := self._found.get(value)):
             return self.zeros(value)
         is_shared = isinstance(value.type, Array) and not found.is_own
-        return found.variable.copy() if is_shared else found.variable
+        return found.term.copy() if is_shared else found.term
 
     def add(self, value: Value, gradient: Expression) -> None:
         """`gradient` has the shape and dtype of `value`."""
         if not self.wants(value):
             return
         code, node, found = self._code, value.node, self._found.get(value)
+        is_pinned_number = isinstance(value.type, Scalar) and value in self._pinned
         if node and node.op in arrays.VIEWS:
             if (undone := self._undo(node, gradient)) is not None:
                 self.add(node.inputs[0], undone)
             else:
                 self._add_to_part(value, gradient)
-        elif isinstance(value.type, Scalar) and found and value in self._pinned:
-            code.assign(found.variable, found.variable + gradient)
-        elif value in self._forward or (found and found.is_buffer) or _is_zero_dimensional(value):
+        elif found and isinstance(found.term, Variable) and is_pinned_number:
+            code.assign(found.term, found.term + gradient)
+        elif (found and found.is_buffer) or _is_zero_dimensional(value):
             code.add_into(self.buffer(value), gradient)
         else:
-            total = found.variable + gradient if found else gradient
+            total = found.term + gradient if found else gradient
             self._found[value] = _Adjoint(code.let("grad", total), is_own=total.is_new)
 
     def buffer(self, array: Value) -> Expression:
         """The memory in which the gradient of `array` adds up."""
-        if (base := base_of(array)) not in self._forward:
-            self._make_buffer(base)
+        self._make_buffer(base_of(array))
         return self.part(array)
 
     def part(self, array: Value) -> Expression:
@@ -111,16 +107,14 @@ class Adjoints:
             source, sizes = self.part(node.inputs[0]), [*map(self._tapes.restore, node.inputs[1:])]
             found = self._found.get(base_of(array))
             if node.op is arrays.RESHAPE and found and not found.is_buffer:
-                return call(runtime.reshaped, source, tuple(sizes))
+                return call(numerics.reshaped, source, tuple(sizes))
             return spelling.view(node, source, sizes)
-        if array in self._forward:
-            return self._tapes.restore(self._forward[array])
-        return self._found[array].variable
+        return self._found[array].term
 
     @contextlib.contextmanager
     def pinning(self, values: Iterable[Value]) -> Iterator[None]:
         """Keep each gradient in one variable, so that a construct can add to it."""
-        fresh = [it for it in values if it not in self._pinned and it not in self._forward]
+        fresh = [it for it in values if it not in self._pinned]
         for value in fresh:
             if isinstance(value.type, Array):
                 self._make_buffer(value)
@@ -132,22 +126,20 @@ class Adjoints:
         self._pinned.difference_update(fresh)
 
     def _make_buffer(self, array: Value) -> None:
-        code, found, type = self._code, self._found.get(array), array.type
+        found, type = self._found.get(array), array.type
         assert isinstance(type, Array)
-        if not found:
-            self._found[array] = _Adjoint(code.let("grad", self.zeros(array)), True, True)
-        elif not found.is_buffer:
-            buffer = code.let(
-                "grad", spelling.new_array(NUMPY.empty, type, self._tapes.sizes(array))
-            )
-            code.set_item(buffer, ..., found.variable)
+        if not (found and found.is_buffer):
+            maker, sizes = NUMPY.empty if found else NUMPY.zeros, self._tapes.sizes(array)
+            buffer = self._code.let("grad", spelling.new_array(maker, type, sizes))
+            if found:
+                self._code.set_item(buffer, ..., found.term)
             self._found[array] = _Adjoint(buffer, True, True)
 
     def _undo(self, view: Node, gradient: Expression) -> Expression | None:
         """The gradient of the viewed array, if the view shows all of it, and not in windows."""
         source, shape = view.inputs[0], shape_of(view.result)
         if view.op is arrays.RESHAPE:
-            return call(runtime.reshaped, gradient, self._tapes.sizes(source))
+            return call(numerics.reshaped, gradient, self._tapes.sizes(source))
         if view.op is not arrays.REMAP:
             return None
         sources, old = view.attrs["sources"], shape_of(source)

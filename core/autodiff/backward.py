@@ -5,23 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from recursive.annotations.types import Array, Scalar
-from recursive.core.autodiff import eigenvectors, spelling
-from recursive.core.autodiff.activity import Activity
+from recursive.core.autodiff import spelling
 from recursive.core.autodiff.adjoint_buffers import AdjointBuffers
 from recursive.core.autodiff.adjoints import Adjoints
 from recursive.core.autodiff.cotangents import Cotangent, RuleNamespace
-from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.normal.ops import RESUME, base_of, shape_of
 from recursive.core.autodiff.products import Products
+from recursive.core.autodiff.runtime import guards
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.tapes import Tapes
-from recursive.core.autodiff.writer import DerivativeWriter, Expression, call
+from recursive.core.autodiff.writer import Expression, call
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ops import arrays, control, elementwise, objects
 from recursive.core.ops.gradient_rules import summed_to
 from recursive.core.ops.linalg import EIGH
 
 _NO_USES = (*arrays.VIEWS, arrays.DIM, RESUME)
+_REPEATED = "the result depends on eigenvectors of a repeated eigenvalue, which have no gradient"
+_REPEATED_HINT = "use only the vectors of distinct eigenvalues, or `eigvalsh`"
 
 
 class _ForwardValue(Expression):
@@ -35,24 +36,16 @@ class _ForwardValue(Expression):
 
 
 class Backward:
-    def __init__(
-        self,
-        code: DerivativeWriter,
-        tapes: Tapes,
-        memory: ArrayAliases,
-        active: Activity,
-        buffers: AdjointBuffers,
-        rules: RuleNamespace,
-    ) -> None:
-        self._code, self._tapes, self._memory = code, tapes, memory
-        self._active, self._buffers, self._rules = active, buffers, rules
-        self.adjoints = Adjoints(code, tapes, active, buffers.of)
+    def __init__(self, tapes: Tapes, buffers: AdjointBuffers, rules: RuleNamespace) -> None:
+        self._tapes, self._buffers, self._rules = tapes, buffers, rules
+        self._code, self._memory = tapes.code, tapes.memory
+        self.adjoints = Adjoints(tapes, buffers.active, buffers.of)
         self._last: list[tuple[Value, Expression]] = []
         """Parts of the inputs' gradients. They sum over the batch, and so would split a run of
         kernels that can work on a few rows at a time."""
-        self._products = Products(code, tapes, memory, self.adjoints, rules)
+        self._products = Products(tapes, self.adjoints, rules)
         self._uses: dict[Value, list[Node]] = {}
-        for node in memory.nodes:
+        for node in tapes.memory.nodes:
             for value in node.inputs if node.op not in _NO_USES else ():
                 self._uses.setdefault(base_of(value), []).append(node)
 
@@ -125,14 +118,39 @@ class Backward:
                 adjoints.add(value, partial)
 
     def _require_distinct(self, eigh: Node, values: Expression, gradient: Expression) -> None:
-        """A gradient of zero shows that a vector is idle, unless its eigenvalue is the cause."""
+        """Refuse the gradient of eigenvectors whose eigenvalue is repeated.
+
+        Any basis of their space will do, so they have no derivative. A function of them may have
+        one, as a matrix logarithm has, but it takes second derivatives that this pass lacks. A
+        gradient of zero shows that a vector is idle, unless its eigenvalue is the cause.
+        """
         of_values, vectors = eigh.results
-        if self.adjoints.wants(of_values):
-            users = self._uses[vectors]
-            gradient = eigenvectors.elements_read(
-                self._code, self._tapes, self._memory, vectors, users
-            )
-        eigenvectors.require_distinct(self._code, eigh, values, gradient)
+        used = self._elements_read(vectors) if self.adjoints.wants(of_values) else gradient
+        check = guards.Check(eigh.span, reason=_REPEATED, hint=_REPEATED_HINT)
+        self._code.run(call(guards.require, call(guards.are_distinct, values, used), check))
+
+    def _elements_read(self, vectors: Value) -> Expression:
+        """Ones where the forward pass may read `vectors`, and zeros elsewhere."""
+        code, tapes, homes = self._code, self._tapes, self._memory.home
+
+        def part(view: Value) -> Expression:
+            if view is vectors or not (node := view.node):
+                return read
+            whole = part(node.inputs[0])
+            is_at_hand = homes[view] is homes[vectors] and node.op is not arrays.RESHAPE
+            if not is_at_hand or (whole is read and node.inputs[0] is not vectors):
+                return read
+            return spelling.view(node, whole, [*map(tapes.restore, node.inputs[1:])])
+
+        read = code.let("read", NUMPY.zeros(tapes.sizes(vectors)))
+        for user in self._uses[vectors]:
+            is_near = user.parent is homes[vectors]
+            if is_near and user.op is arrays.ELEMENT and user.inputs[0] is vectors:
+                code.set_item(read, tuple(map(tapes.restore, user.inputs[1:])), 1)
+                continue
+            for view in (it for it in user.inputs if base_of(it) is vectors):
+                code.set_item(part(view), ..., 1)
+        return read
 
     def _can_wait(self, value: Value, user: Node) -> bool:
         """Whether `value` is an input, so that the rest of the pass does not need its gradient."""

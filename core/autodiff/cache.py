@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 from recursive.annotations.types import BOOL, INT, Array, Scalar
 from recursive.core.autodiff.capture import Capture, GradientRequest
 from recursive.core.autodiff.derivative import Derivative, NormalForm, derive
-from recursive.core.autodiff.runtime import Misfit, own_error_state
+from recursive.core.autodiff.runtime.float_errors import own_error_state
+from recursive.core.autodiff.runtime.guards import Misfit
 from recursive.core.base.program import Program
 from recursive.core.ir import Graph, Span, Value
 from recursive.core.objects.gradients import Positions, as_written

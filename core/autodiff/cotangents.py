@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from recursive.core.autodiff import runtime
+from recursive.core.autodiff.runtime import numerics
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.writer import DerivativeWriter, Expression, call, reference
 from recursive.core.ir import Value
+from recursive.core.ops.linalg import cofactors
 
 
 class RuleNamespace(Expression):
@@ -22,7 +23,7 @@ class RuleNamespace(Expression):
     and the derivative must check that it gives no NaN.
     """
 
-    spread, cofactors = reference(runtime.spread), reference(runtime.cofactors)
+    spread, cofactors = reference(numerics.spread), reference(cofactors)
 
     def __init__(self, skips_zeros: bool) -> None:
         super().__init__(lambda code: code.value(NUMPY))
@@ -30,7 +31,7 @@ class RuleNamespace(Expression):
         self.has_plain_products = False
 
     def where(self, condition: object, *choices: object) -> Expression:
-        chosen = call(runtime.where, condition, *choices)
+        chosen = call(numerics.where, condition, *choices)
         is_gradient = any(isinstance(choice, Cotangent) for choice in choices)
         return Cotangent(chosen, self) if is_gradient else chosen
 
@@ -43,7 +44,7 @@ class RuleNamespace(Expression):
     def contract(self, product: Expression, *operands: object) -> Cotangent:
         def emit(code: DerivativeWriter) -> Value:
             if self._skips_zeros:
-                return code.value(call(runtime.contracted, product, *operands))
+                return code.value(call(numerics.contracted, product, *operands))
             self.has_plain_products = True
             return code.value(product(*operands))
 
@@ -66,12 +67,12 @@ class Cotangent(Expression):
     def __mul__(self, other: object) -> Cotangent:
         if not isinstance(other, Expression):  # a rule's own constant
             return Cotangent(self._term * other, self._rules)
-        return self._scaled(runtime.times, other)
+        return self._scaled(numerics.times, other)
 
     __rmul__ = __mul__
 
     def __truediv__(self, other: object) -> Cotangent:
-        return self._scaled(runtime.over, other)
+        return self._scaled(numerics.over, other)
 
     def __matmul__(self, other: object) -> Cotangent:
         return self._rules.contract(NUMPY.matmul, self, other)

@@ -8,18 +8,18 @@ from dataclasses import dataclass
 
 from recursive.annotations.types import FLOAT, INT
 from recursive.core.analysis import queries
-from recursive.core.autodiff import runtime
 from recursive.core.autodiff.activity import Activity
 from recursive.core.autodiff.adjoint_buffers import AdjointBuffers
 from recursive.core.autodiff.backward import Backward
 from recursive.core.autodiff.capture import Capture, Tree
 from recursive.core.autodiff.cotangents import RuleNamespace
-from recursive.core.autodiff.effects import VisibleEffects
-from recursive.core.autodiff.forward import Forward
+from recursive.core.autodiff.forward import Forward, VisibleEffects
 from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.normal.ops import is_floating
 from recursive.core.autodiff.normal.simplify import simplify, structure
 from recursive.core.autodiff.prologue import Prologue, candidates_for, find_picked_parameters
+from recursive.core.autodiff.runtime import guards
+from recursive.core.autodiff.runtime.float_errors import silence
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.tapes import Tapes
 from recursive.core.autodiff.writer import DerivativeWriter, Expression, apply, call
@@ -64,20 +64,20 @@ def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:
     }
     active = Activity(memory, [*leaves, *candidates], number)
     _refuse_cuts(memory.nodes, capture.cut_lines, active)
-    buffers = AdjointBuffers(graph, memory, active, candidates)
+    buffers = AdjointBuffers(graph, active, candidates)
     memory.include_new_nodes(graph)
 
     name = f"{graph.name.strip('<>')}_derivative"
     code = DerivativeWriter(name, graph.qualified_name, _home(memory.nodes), capture.names)
-    forward = Forward(code, graph, memory, form.effects, capture.is_exact)
-    code.run(call(runtime.silence, True))
-    tapes = Tapes(code, forward, memory, {*buffers.of.values(), *buffers.of_copy.values()})
+    forward = Forward(code, graph, form.effects, capture.is_exact)
+    code.run(call(silence, True))
+    tapes = Tapes(forward, {*buffers.of.values(), *buffers.of_copy.values()})
     rules = RuleNamespace(skips_zeros or bool(form.effects.nodes))
-    backward = Backward(code, tapes, memory, active, buffers, rules)
+    backward = Backward(tapes, buffers, rules)
     with tapes.reversing(graph.body):
         backward.run(graph.body, number)
         gradients = [code.let("gradient", backward.adjoints.final(leaf)) for leaf in leaves]
-        code.run(call(runtime.silence, False))
+        code.run(call(silence, False))
         forward.finish(tapes.read_directly)
         if rules.has_plain_products:
             _require_no_nan(code, gradients, graph.span)
@@ -100,8 +100,8 @@ def _require_no_nan(code: DerivativeWriter, gradients: Sequence[Expression], spa
     found = code.let("has_nan", False)
     for gradient in gradients:
         code.assign(found, found | NUMPY.isnan(gradient).any())
-    check = runtime.Check(span, is_for_nan=True)
-    code.run(call(runtime.require, apply(python.NOT, found), check))
+    check = guards.Check(span, is_for_nan=True)
+    code.run(call(guards.require, apply(python.NOT, found), check))
 
 
 def _home(nodes: list[Node]) -> Span:

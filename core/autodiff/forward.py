@@ -6,44 +6,67 @@ import operator
 
 from recursive.annotations.types import INT, Array
 from recursive.core.analysis.queries import array_type
-from recursive.core.autodiff import runtime, spelling
-from recursive.core.autodiff.effects import VisibleEffects
+from recursive.core.autodiff import spelling
 from recursive.core.autodiff.memory import ArrayAliases
+from recursive.core.autodiff.normal import ops
 from recursive.core.autodiff.normal.ops import (
-    LIMIT,
-    RESUME,
-    SILENCE,
+    base_of,
     is_floating,
     is_unmarking,
     origin_of,
     shape_of,
 )
-from recursive.core.autodiff.runtime import Check
+from recursive.core.autodiff.runtime import contents, guards
+from recursive.core.autodiff.runtime.float_errors import silence
+from recursive.core.autodiff.runtime.guards import Check
 from recursive.core.autodiff.writer import DerivativeWriter, Expression, Variable, apply, call
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.objects.gradients import limit_order
 from recursive.core.ops import arrays, checks, control, objects, python
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.ops.reductions import SUM
+from recursive.core.ops.routines import PYTHON_CALL
 
 _WRITTEN_IN_PLACE = (control.CONSTANT, control.FILLER, objects.BOX, python.TUPLE)
 """Too simple to be given a variable."""
 _OVERLAPPING = (
     "this writes to an array that shares memory with another input, which hides a gradient"
 )
+_CHECKS = (checks.GUARD, checks.POSITION, objects.UNBOX)
+
+
+class VisibleEffects:
+    """What a call does besides giving its result, and so must not do twice."""
+
+    def __init__(self, memory: ArrayAliases) -> None:
+        self.memory = memory
+        self.nodes = [node for node in memory.nodes if self._is_visible(node)]
+
+    def may_precede(self, node: Node) -> bool:
+        return any(self.memory.may_follow(node, effect) for effect in self.nodes)
+
+    def may_precede_a_check(self) -> bool:
+        return any(self.may_precede(node) for node in self.memory.nodes if node.op in _CHECKS)
+
+    def _is_visible(self, node: Node) -> bool:
+        memory = self.memory
+        if node.op in (arrays.STORE, arrays.SET_ELEMENT):
+            source = base_of(node.inputs[0]).node
+            return memory.may_alias(node.inputs[0]) or not source or source.op is objects.UNBOX
+        if node.op in (python.APPEND, objects.STORE_ITEM):
+            return not memory.is_listed(node.inputs[0])
+        if node.op is objects.CALL_BUILTIN:
+            is_idle = node in memory.prologue or is_unmarking(node)
+            return not (is_idle or memory.is_listed(node.result))
+        return node.op in (PYTHON_CALL, objects.STORE_ATTRIBUTE)
 
 
 class Forward:
     def __init__(
-        self,
-        code: DerivativeWriter,
-        graph: Graph,
-        memory: ArrayAliases,
-        effects: VisibleEffects,
-        is_exact: bool,
+        self, code: DerivativeWriter, graph: Graph, effects: VisibleEffects, is_exact: bool
     ) -> None:
-        self._guesses = not is_exact and any(_is_guess(it, memory) for it in memory.nodes)
-        self._code, self._memory = code, memory
+        self.code, self.memory = code, effects.memory
+        self._guesses = not is_exact and any(_is_guess(it, self.memory) for it in self.memory.nodes)
         self.terms: dict[Value, Expression] = dict(zip(graph.body.params, code.params, strict=True))
         self.after: dict[Node, Block] = {}
         self.at_end: dict[Block, Block] = {}
@@ -61,18 +84,18 @@ class Forward:
     def finish(self, needed: set[Value]) -> None:
         """Move here the steps that only lead to the result, which would keep the passes apart."""
         moved: list[Block] = []
-        for node in reversed(self._memory.nodes[:-1]):
+        for node in reversed(self.memory.nodes[:-1]):
             if node in self._tail and node.result not in needed:
                 moved.append(self._tail[node])
             elif node.op is not objects.BOX or node.result in needed:
                 needed.update(node.inputs)
         for gap in reversed(moved):
-            self._code.move_here(gap)
+            self.code.move_here(gap)
 
     def _block(self, block: Block) -> list[Expression]:
-        code = self._code
+        code = self.code
         for node in block.nodes[:-1]:
-            if self._is_in_prologue and node not in self._memory.prologue:
+            if self._is_in_prologue and node not in self.memory.prologue:
                 self._is_in_prologue = False
                 self._require_separate_inputs()
             code.stand_at(node.span)
@@ -97,7 +120,7 @@ class Forward:
 
     def _write_movably(self, node: Node) -> None:
         """Of a sum, only the part that goes across the rows can be moved."""
-        code, inputs = self._code, [self.terms[value] for value in node.inputs]
+        code, inputs = self.code, [self.terms[value] for value in node.inputs]
         if node.op is arrays.REDUCE:
             outermost = array_type(node.inputs[0]).layout.order[0]
             inner = tuple(axis for axis in node.attrs["axes"] if axis != outermost)
@@ -109,17 +132,17 @@ class Forward:
             self.terms[node.result] = code.let(_stem(node), term)
 
     def _simple(self, node: Node, inputs: list[Expression]) -> None:
-        code, op = self._code, node.op
+        code, op = self.code, node.op
         if op is checks.GUARD:
             self._require(inputs[0], node)
-        elif op is RESUME:
+        elif op is ops.RESUME:
             self._resume = node
-        elif op is SILENCE:
-            code.run(call(runtime.silence, node.attrs["is_start"]))
+        elif op is ops.SILENCE:
+            code.run(call(silence, node.attrs["is_start"]))
         elif op is checks.POSITION:
             node.attrs["check"], *live = self._check(node)
-            self._define(node, call(runtime.position, *inputs, node.attrs["check"], *live), inputs)
-        elif op is LIMIT:
+            self._define(node, call(guards.position, *inputs, node.attrs["check"], *live), inputs)
+        elif op is ops.LIMIT:
             code.run(call(limit_order, *node.attrs.values()))
         elif op is arrays.STORE:
             code.set_item(inputs[0], ..., inputs[1])
@@ -131,7 +154,7 @@ class Forward:
             code.set_item(inputs[0], inputs[1], self._with_mark(node.inputs[2]))
         elif op is objects.STORE_ATTRIBUTE:
             stored = self._with_mark(node.inputs[1])
-            code.run(call(runtime.set_field, inputs[0], node.attrs["name"], stored))
+            code.run(call(contents.set_field, inputs[0], node.attrs["name"], stored))
         elif op is python.APPEND:
             code.run(inputs[0].append(inputs[1]))
         else:
@@ -150,18 +173,18 @@ class Forward:
     def _define(self, node: Node, term: Expression, inputs: list[Expression]) -> None:
         is_test = self._is_in_prologue and node.op in (*objects.TESTS, objects.LENGTH)
         if not (node.op in _WRITTEN_IN_PLACE or is_test or any(term is it for it in inputs)):
-            term = self._code.let(_stem(node), term)
+            term = self.code.let(_stem(node), term)
         for position, result in enumerate(node.results):
             self.terms[result] = term if len(node.results) == 1 else term[position]
 
     def _if(self, node: Node) -> None:
-        code, results = self._code, self._variables(node.results, "chosen")
+        code, results = self.code, self._variables(node.results, "chosen")
         for arm, block in zip(code.branch(self.terms[node.inputs[0]]), node.blocks, strict=True):
             with arm:
                 self._assign(results, self._block(block))
 
     def _scan(self, node: Node) -> None:
-        code, (body,) = self._code, node.blocks
+        code, (body,) = self.code, node.blocks
         start, stop, *initial = (self.terms[value] for value in node.inputs)
         end, *state = self._variables(node.results, "state")
         counter, *carried = self._variables(body.params, "carried")
@@ -180,18 +203,18 @@ class Forward:
             self._assign(state, following)
 
     def _variables(self, values: list[Value], stem: str) -> list[Variable]:
-        variables = [self._code.variable(stem) for _ in values]
+        variables = [self.code.variable(stem) for _ in values]
         self.terms.update(zip(values, variables, strict=True))
         return variables
 
     def _assign(self, variables: list[Variable], terms: list[Expression]) -> None:
         for variable, term in zip(variables, terms, strict=True):
-            self._code.assign(variable, term)
+            self.code.assign(variable, term)
 
     # Checks
 
     def _require(self, condition: Expression, node: Node) -> None:
-        self._code.run(call(runtime.require, condition, *self._check(node)))
+        self.code.run(call(guards.require, condition, *self._check(node)))
 
     def _check(self, node: Node) -> list[object]:
         """The `Check`, and the live values for its `resume`."""
@@ -206,7 +229,7 @@ class Forward:
 
     def _require_separate_inputs(self) -> None:
         """The analyses take each array from outside to have memory of its own."""
-        memory = self._memory
+        memory = self.memory
         loaded = [node.result for node in memory.nodes if node in memory.prologue and node.results]
         used = (value for value in loaded if value.users.keys() - memory.nodes[-1:])
         inputs = [value for value in used if isinstance(value.type, Array)]
@@ -216,8 +239,8 @@ class Forward:
                 done.add(written)
                 check = Check(writes[0].span, reason=_OVERLAPPING, hint="pass a copy")
                 for other in (other for other in inputs if other not in done):
-                    overlap = call(runtime.overlap, self.terms[written], self.terms[other])
-                    self._code.run(call(runtime.require, apply(python.NOT, overlap), check))
+                    overlap = call(guards.overlap, self.terms[written], self.terms[other])
+                    self.code.run(call(guards.require, apply(python.NOT, overlap), check))
 
 
 def _is_guess(node: Node, memory: ArrayAliases) -> bool:

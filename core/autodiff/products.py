@@ -13,11 +13,10 @@ from dataclasses import dataclass
 
 from recursive.core.autodiff.adjoints import Adjoints
 from recursive.core.autodiff.cotangents import RuleNamespace
-from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.normal.ops import shape_of
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.tapes import Tapes
-from recursive.core.autodiff.writer import DerivativeWriter, Expression
+from recursive.core.autodiff.writer import Expression
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ops import arrays, control
 
@@ -34,16 +33,9 @@ class _Postponed:
 
 
 class Products:
-    def __init__(
-        self,
-        code: DerivativeWriter,
-        tapes: Tapes,
-        memory: ArrayAliases,
-        adjoints: Adjoints,
-        rules: RuleNamespace,
-    ) -> None:
-        self._rules = rules
-        self._code, self._tapes, self._memory, self._adjoints = code, tapes, memory, adjoints
+    def __init__(self, tapes: Tapes, adjoints: Adjoints, rules: RuleNamespace) -> None:
+        self._tapes, self._adjoints, self._rules = tapes, adjoints, rules
+        self._code, self._memory = tapes.code, tapes.memory
         self._postponed: dict[Node, _Postponed] = {}
 
     def postpones(self, product: Node, position: int) -> bool:

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.join import is_subtype
-from recursive.annotations.types import BOOL, Array, Singleton, Type
+from recursive.annotations.types import Array, Singleton, Type
 from recursive.core.analysis import queries
-from recursive.core.autodiff import runtime
 from recursive.core.autodiff.capture import Capture
 from recursive.core.autodiff.normal import ops
+from recursive.core.autodiff.runtime import contents, guards
 from recursive.core.autodiff.spelling import OBJECT_FUNCTIONS
-from recursive.core.ir import Graph, Node, Span, Value
+from recursive.core.ir import Graph, Node, Op, Span, Value
 from recursive.core.ops import checks, control, objects
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.ops.python import UNBOUND
+from recursive.core.passes.building import NodeBuilder, insert_before
+from recursive.core.specialise.symbols import same_constant
 from recursive.core.support.errors import GradientError
 
 
@@ -41,36 +43,33 @@ class Prologue:
 
     def tie_parameters(self, capture: Capture) -> None:
         """Make one value of a parameter that the code reaches in several ways."""
-        body, span = self._graph.body, self._graph.span
+        body, ir = self._graph.body, NodeBuilder(self._graph.span)
+
+        def require(test: Op, *arrays: Value) -> None:
+            ir.node(checks.GUARD, ir.test(test, *map(ops.origin_of, arrays)))
+
         leaves = body.terminator.inputs[2:]
         owners = {id(array): leaves[leaf] for leaf, (_, array) in capture.parameters.items()}
-        found, ties, guards = self.evaluate(capture.arguments), {}, []
+        found, others = self.evaluate(capture.arguments), dict[int, Value]()
         assert found is not None, "a prologue must hold for the call that it was made from"
-        others: dict[int, Value] = {}
         for value in found:
             if not isinstance(value.type, Array) or value in leaves:
                 continue
             if (pointer := ops.origin_of(value)) in body.params:  # an argument is its own variable
                 continue
             if owner := owners.get(id(array := found[pointer])):
-                ties[value], test = owner, Node(objects.SAME, [pointer, ops.origin_of(owner)], span)
-                guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
+                require(objects.SAME, value, owner)
+                value.replace_uses(owner)
             else:
                 _refuse_view(array, capture, _first_use(self._graph, value))
                 others.setdefault(id(array), value)
         for group in _alike(owners.values(), others.values()):  # or they may have been tied since
-            test = Node(ops.DISTINCT, [*map(ops.origin_of, group)], span)
-            guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
-        parameters = [*map(ops.origin_of, owners.values())]
+            require(ops.DISTINCT, *group)
         for value in others.values():  # the model's own arrays are checked with its parameters
-            if parameters and ops.is_floating(value) and not _is_from(value, body.params):
-                test = Node(ops.DISJOINT, [ops.origin_of(value), *parameters], span)
-                guards += [test, Node(checks.GUARD, [test.add_result(BOOL)], span)]
-        for value, owner in ties.items():
-            value.replace_uses(owner)
-        count = sum(node in self.nodes for node in body.nodes)
-        body.replace_nodes([*body.nodes[:count], *guards, *body.nodes[count:]])
-        self.nodes.update(guards)
+            if owners and ops.is_floating(value) and not _is_from(value, body.params):
+                require(ops.DISJOINT, value, *owners.values())
+        insert_before(next(it for it in body.nodes if it not in self.nodes), ir.block.nodes)
+        self.nodes.update(ir.block.nodes)
 
 
 def find_picked_parameters(graph: Graph, capture: Capture) -> set[Value]:
@@ -125,9 +124,9 @@ def _first_use(graph: Graph, value: Value) -> Span:
 
 def _fits(value: object, wanted: Type) -> bool:
     if isinstance(wanted, Array):
-        return runtime.is_array(value, runtime.describe_array(wanted), is_strict=True)
+        return guards.is_array(value, guards.describe_array(wanted), is_strict=True)
     if isinstance(wanted, Singleton):
-        return runtime.same(value, wanted.value)
+        return same_constant(value, wanted.value)
     return type(value) is getattr(wanted, "cls", None)
 
 
@@ -140,7 +139,7 @@ def _result(node: Node, inputs: list[Any]) -> Any:
     if op is objects.LOOKUP:
         return dict.get(inputs[0], inputs[1], UNBOUND)
     if op is objects.CALL_BUILTIN:
-        return (runtime.unmarked if ops.is_unmarking(node) else node.attrs["function"])(*inputs)
+        return (contents.unmarked if ops.is_unmarking(node) else node.attrs["function"])(*inputs)
     if isinstance(op, Elementwise):
         return op.reference(*inputs)
     assert op in (control.CONSTANT, objects.UNBOX), f"`{op}` is new to prologues"

@@ -14,40 +14,43 @@ import numpy as np
 
 from recursive.annotations.types import BOOL, FLOAT, INT, Array, DType, Instance, Scalar, Type
 from recursive.core.analysis.queries import array_type
-from recursive.core.autodiff import runtime
 from recursive.core.autodiff.normal import ops
+from recursive.core.autodiff.runtime import contents, guards, numerics
 from recursive.core.autodiff.writer import Expression, apply, call, reference
+from recursive.core.base.assumptions import Assumptions
 from recursive.core.ir import Node, Op
 from recursive.core.objects.directives import Marked
 from recursive.core.ops import arrays, checks, control, elementwise, objects, python, routines
 from recursive.core.ops.linalg import COFACTORS, Factorisation
 from recursive.core.rules.numpy.operands import full_order
 from recursive.core.rules.numpy.ufuncs import UFUNC_OF
+from recursive.core.specialise import heap
+from recursive.core.specialise.loading import peek
+from recursive.core.specialise.symbols import same_constant
 from recursive.core.support.errors import GradientError
 
 NUMPY = reference(np)
 WHOLE = slice(None)
 
 OBJECT_FUNCTIONS: dict[Op, Callable[..., Any]] = {
-    objects.LOAD_ATTRIBUTE: runtime.field,
-    objects.HAS_METHOD: runtime.has_method,
-    objects.OWNS_DICT: runtime.owns_dict,
-    checks.ASSUMPTIONS_HOLD: runtime.hold,
+    objects.LOAD_ATTRIBUTE: peek,
+    objects.HAS_METHOD: contents.has_method,
+    objects.OWNS_DICT: heap.owns_dict,
+    checks.ASSUMPTIONS_HOLD: Assumptions.hold,
     objects.LENGTH: len,
-    objects.SAME: runtime.same,
-    objects.EQUAL: runtime.same,
-    python.LIST: runtime.new_list,
-    ops.FIND: runtime.find,
-    ops.DISTINCT: runtime.distinct,
-    ops.DISJOINT: runtime.apart,
+    objects.SAME: same_constant,
+    objects.EQUAL: same_constant,
+    python.LIST: contents.new_list,
+    ops.FIND: contents.find,
+    ops.DISTINCT: guards.distinct,
+    ops.DISJOINT: guards.apart,
 }
 """Each takes the inputs of its op, and then the attributes."""
 
 _OPERATORS = {
     elementwise.UFUNCS[ufunc]: op for op, ufunc in UFUNC_OF.items() if ufunc is not np.power
 }
-_BUILTINS: dict[object, object] = {operator.mul: runtime.repeated, np.asarray: runtime.unmarked}
-_CHECKED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+_BUILTINS: dict[object, object] = {operator.mul: contents.repeated, np.asarray: contents.unmarked}
 
 
 def spell(node: Node, inputs: Sequence[Expression]) -> Expression:
@@ -57,9 +60,7 @@ def spell(node: Node, inputs: Sequence[Expression]) -> Expression:
     if isinstance(op, elementwise.Elementwise):
         return _elementwise(node, op, inputs)
     if isinstance(op, Factorisation):
-        return call(
-            getattr(NUMPY.linalg, op.name) if op is not COFACTORS else op.reference, *inputs
-        )
+        return call(op.reference if op is COFACTORS else getattr(NUMPY.linalg, op.name), *inputs)
     if op in arrays.VIEWS:
         return view(node, inputs[0], inputs[1:], array_type(node.result).writeable)
     if op in (python.TUPLE, python.FORMAT, python.CONCAT):
@@ -75,12 +76,12 @@ def scalar_class(dtype: DType) -> Expression:
 
 def fits(pointer: Expression, type: Type, is_strict: bool = False) -> Expression:
     if isinstance(type, Array):
-        return call(runtime.is_array, pointer, runtime.describe_array(type), *[True] * is_strict)
+        return call(guards.is_array, pointer, guards.describe_array(type), *[True] * is_strict)
     if isinstance(type, Instance) and issubclass(type.cls, Marked):
         return call(isinstance, pointer, np.ndarray)  # as a later order sees it without its mark
     if isinstance(type, Scalar | Instance):
         return apply(python.IS, call(builtins.type, pointer), type.cls)
-    return call(runtime.same, pointer, _constant_of(type.value, type))  # type: ignore[attr-defined]
+    return call(same_constant, pointer, _constant_of(type.value, type))  # type: ignore[attr-defined]
 
 
 def new_array(maker: Expression, type: Array, sizes: Sequence[object]) -> Expression:
@@ -107,7 +108,7 @@ def view(
     start, count = (it.node.attrs.get("value") if it.node else None for it in node.inputs[1:])
     if (step := node.attrs["step"]) > 0 and start is not None and count is not None:
         return array[*outer, start : start + count * step : None if step == 1 else step]
-    return call(runtime.window, array, len(outer), *sizes, step)
+    return call(numerics.window, array, len(outer), *sizes, step)
 
 
 def remapped(
@@ -119,7 +120,7 @@ def remapped(
     if writeable and is_simple and sorted(axes) == list(range(rank)):
         moved = _transposed(array, axes)
         return moved if len(sources) == rank else moved[*(WHOLE if a else None for a in sources)]
-    return call(runtime.remap, array, sources, tuple(sizes), *[False] * (not writeable))
+    return call(numerics.remap, array, sources, tuple(sizes), *[False] * (not writeable))
 
 
 def _order(type: Array) -> list[int]:
@@ -163,14 +164,14 @@ def _elementwise(
         result = apply(_OPERATORS[op], *inputs)
     elif op is elementwise.POWER and isinstance(type, Scalar) and ops.is_floating(node.result):
         result = inputs[0] ** inputs[1]  # `np.power` may take a square root
-    elif op in (runtime.TIMES, runtime.OVER):
+    elif op in (numerics.TIMES, numerics.OVER):
         result = call(op.reference, *inputs)
     elif op.name.startswith("math_"):
         if type != FLOAT:  # as `scipy.special` has it
-            return call(runtime.mapped, op.reference, *inputs)
+            return call(numerics.mapped, op.reference, *inputs)
         return _converted(call(op.reference, *inputs), FLOAT)
     else:
-        function = runtime.where if op is elementwise.WHERE else getattr(NUMPY, op.name)
+        function = numerics.where if op is elementwise.WHERE else getattr(NUMPY, op.name)
         result, is_python = call(function, *inputs), False
     return _converted(result, type) if type in (INT, BOOL) and not is_python else result
 
@@ -211,7 +212,7 @@ def _unbox(node: Node, pointer: Expression) -> Expression:
     type, source = node.result.type, node.inputs[0].node
     cls = np.ndarray if isinstance(type, Array) else getattr(type, "cls", None)
     if cls and source and source.op is objects.LOAD_ITEM:
-        pointer = call(runtime.narrowed, pointer, cls)
+        pointer = call(guards.narrowed, pointer, cls)
     return NUMPY.float64(pointer) if type == FLOAT else pointer
 
 
@@ -242,8 +243,8 @@ def _filler(node: Node) -> Expression:
 _SPELLINGS: dict[Op, Callable[..., Expression]] = {
     control.FILLER: _filler,
     control.CONSTANT: lambda node: _constant_of(node.attrs["value"], node.result.type),
-    checks.CHECKED: lambda node, a, b: _CHECKED[node.attrs["operation"]](a, b),
-    checks.POSITION: lambda node, *inputs: call(runtime.position, *inputs, node.attrs["check"]),
+    checks.CHECKED: lambda node, a, b: getattr(operator, node.attrs["operation"])(a, b),
+    checks.POSITION: lambda node, *inputs: call(guards.position, *inputs, node.attrs["check"]),
     arrays.DIM: lambda node, array: array.shape[node.attrs["axis"]],
     arrays.EMPTY: lambda node, *sizes: new_array(NUMPY.empty, array_type(node.result), sizes),
     arrays.ELEMENT: lambda node, array, *indices: array[indices],
@@ -260,5 +261,5 @@ _SPELLINGS: dict[Op, Callable[..., Expression]] = {
     ops.TRUE_POSITIONS: lambda node, mask: NUMPY.flatnonzero(mask),
     ops.TAKE: lambda node, vector, positions: vector[positions],
     ops.ZEROS_LIKE: _zeros_like,
-    ops.AS_ARRAY: lambda node, pointer: call(runtime.narrowed, pointer, np.ndarray),
+    ops.AS_ARRAY: lambda node, pointer: call(guards.narrowed, pointer, np.ndarray),
 }

@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from recursive.annotations.types import BOOL, INT, Array, Scalar
-from recursive.core.autodiff import runtime, spelling
+from recursive.core.autodiff import spelling
 from recursive.core.autodiff.forward import Forward
-from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.normal.ops import constructs_round, is_floating, shape_of
+from recursive.core.autodiff.runtime import contents
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.writer import DerivativeWriter, Expression, Variable, call
 from recursive.core.ir import Block, Node, Value
@@ -43,16 +43,10 @@ class _Reversal:
 class Tapes:
     """Saves and restores forward values. Those in `by_reference` are never copied or recomputed."""
 
-    def __init__(
-        self,
-        code: DerivativeWriter,
-        forward: Forward,
-        memory: ArrayAliases,
-        by_reference: set[Value],
-    ) -> None:
-        self._code, self._forward, self._memory = code, forward, memory
-        self._by_reference = by_reference
-        self._start = code.gap()
+    def __init__(self, forward: Forward, by_reference: set[Value]) -> None:
+        self.code, self.memory = forward.code, forward.memory
+        self._forward, self._by_reference = forward, by_reference
+        self._start = self.code.gap()
         self._known: ChainMap[Value, Expression] = ChainMap()
         self.read_directly: set[Value] = set()
         """What the backward pass reads straight from the variables of the forward pass."""
@@ -61,7 +55,7 @@ class Tapes:
 
     @contextmanager
     def reversing(self, block: Block, counter: Expression | None = None) -> Iterator[None]:
-        self._reversals[block] = _Reversal(self._code.gap())
+        self._reversals[block] = _Reversal(self.code.gap())
         self._known = self._known.new_child()
         if counter:
             self._known[block.params[0]] = counter
@@ -70,7 +64,7 @@ class Tapes:
 
     def contents(self, value: Value, node: Node) -> Expression:
         """`value` as it was just after `node`."""
-        if not (isinstance(value.type, Array) and self._memory.changes_after(value, node)):
+        if not (isinstance(value.type, Array) and self.memory.changes_after(value, node)):
             return self.restore(value)
         assert node.parent
         block, gap = node.parent, self._forward.after[node]
@@ -92,7 +86,7 @@ class Tapes:
         return tuple(self.restore(value).shape[axis] if n is None else n for axis, n in sizes)
 
     def _restore(self, value: Value) -> Expression:
-        node, block = value.node, self._memory.home[value]
+        node, block = value.node, self.memory.home[value]
         if not block.owner or (node and node.op is control.CONSTANT):
             self.read_directly.add(value)
             return self._forward.terms[value]
@@ -105,7 +99,7 @@ class Tapes:
                 if value not in self._readers:
                     self._readers[value] = self._save(value, block, self._forward.at_end[block])
                 term = self._readers[value]
-            self._known[value] = self._code.let("saved", term)
+            self._known[value] = self.code.let("saved", term)
         return self._known[value]
 
     def _is_recomputed(self, node: Node) -> bool:
@@ -116,27 +110,27 @@ class Tapes:
             return False
         if node.op is arrays.DIM:
             return True
-        if any(self._memory.changes_after(it, node) for it in node.inputs if shape_of(it)):
+        if any(self.memory.changes_after(it, node) for it in node.inputs if shape_of(it)):
             return False
         if node.op is arrays.ELEMENT:
-            return not self._memory.changes_after(node.inputs[0], node)
+            return not self.memory.changes_after(node.inputs[0], node)
         if not isinstance(node.op, elementwise.Elementwise) or node.result in self._by_reference:
             return False
         if not any(shape_of(value) or is_floating(value) for value in node.inputs):
             return True
         is_cheap = node.op.cost <= 1 and is_floating(node.result)
-        return is_cheap and len(set(inner)) <= 1 and not self._memory.writes_to(node.result)
+        return is_cheap and len(set(inner)) <= 1 and not self.memory.writes_to(node.result)
 
     def _is_at_hand(self, value: Value) -> bool:
         node = value.node
         if node and node.op in arrays.VIEWS:
             return self._is_at_hand(node.inputs[0])
         is_constant = node is not None and node.op is control.CONSTANT
-        return is_constant or not self._memory.home[value].owner or value in self._readers
+        return is_constant or not self.memory.home[value].owner or value in self._readers
 
     def _save(self, value: Value, block: Block, gap: Block, must_copy: bool = False) -> Expression:
         """Save `value` in `gap`, and give the expression that reads it back."""
-        code, term = self._code, self._forward.terms[value]
+        code, term = self.code, self._forward.terms[value]
         if not (constructs := constructs_round(block)):
             with code.inside(gap):
                 return code.let("before", term.copy())
@@ -155,7 +149,7 @@ class Tapes:
             read = tape[self._row(scans, self.restore)]
             return call(type.cls, read) if type in (INT, BOOL) else read
         with code.inside(opening):
-            tape = code.let("tape", call(runtime.new_list))
+            tape = code.let("tape", call(contents.new_list))
         with code.inside(gap):
             code.run(tape.append(term.copy() if must_copy else term))
         return tape[self._cursor(block, tape)]
@@ -170,7 +164,7 @@ class Tapes:
         return tuple(index(scan.blocks[0].params[0], scan.inputs[0]) for scan in scans)
 
     def _cursor(self, block: Block, tape: Expression) -> Variable:
-        code, reversal = self._code, self._reversals[block]
+        code, reversal = self.code, self._reversals[block]
         if reversal.cursor is None:
             with code.inside(self._start):
                 reversal.cursor = code.let("cursor", call(len, tape))
@@ -186,7 +180,7 @@ class Tapes:
         return call(int, NUMPY.maximum(stop - start, 0))
 
     def _in_advance(self, value: Value) -> Expression | None:
-        if not self._memory.home[value].owner:
+        if not self.memory.home[value].owner:
             return self._forward.terms[value]
         if not (node := value.node) or node.op not in _NEVER_FAIL:
             return None

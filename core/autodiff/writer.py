@@ -41,6 +41,10 @@ def _operator(
     return method
 
 
+def _unary(symbol: str) -> Callable[[Expression], Expression]:
+    return lambda operand: apply(python.UNARY[symbol], operand)
+
+
 class Expression:
     """An expression. Nothing is emitted until a statement uses it, and then at each use."""
 
@@ -61,6 +65,7 @@ class Expression:
     __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
     __mod__, __rmod__, __xor__ = _operator("%"), _operator("%", True), _operator("^")
     __lt__, __gt__, __le__, __ge__ = (_operator(symbol) for symbol in ("<", ">", "<=", ">="))
+    __neg__, __pos__, __invert__ = _unary("-"), _unary("+"), _unary("~")
 
     __hash__ = object.__hash__
 
@@ -69,15 +74,6 @@ class Expression:
 
     def __ne__(self, other: object) -> Any:
         return other is None or apply(python.COMPARISONS["!="], self, other)
-
-    def __neg__(self) -> Expression:
-        return apply(python.UNARY["-"], self)
-
-    def __pos__(self) -> Expression:
-        return apply(python.UNARY["+"], self)
-
-    def __invert__(self) -> Expression:
-        return apply(python.UNARY["~"], self)
 
     def __abs__(self) -> Expression:
         return call(abs, self)

@@ -1,71 +1,27 @@
 """What derivatives call besides NumPy. Each function has its rule for the specialiser beside it."""
 
-from recursive.core.autodiff.runtime.checks import (
-    Check,
-    Misfit,
-    apart,
-    are_distinct,
-    describe_array,
-    distinct,
-    is_array,
-    narrowed,
-    overlap,
-    position,
-    require,
-    same,
-)
-from recursive.core.autodiff.runtime.contents import (
-    field,
-    find,
-    has_method,
-    has_parameters,
-    hold,
-    new_list,
-    owns_dict,
-    repeated,
-    set_field,
-    unmarked,
-)
-from recursive.core.autodiff.runtime.determinants import cofactors
-from recursive.core.autodiff.runtime.float_errors import own_error_state, silence
-from recursive.core.autodiff.runtime.shapes import mapped, remap, reshaped, spread, where, window
-from recursive.core.autodiff.runtime.zeros import OVER, TIMES, contracted, over, times
+from __future__ import annotations
 
-__all__ = [
-    "OVER",
-    "TIMES",
-    "Check",
-    "Misfit",
-    "apart",
-    "are_distinct",
-    "cofactors",
-    "contracted",
-    "describe_array",
-    "distinct",
-    "field",
-    "find",
-    "has_method",
-    "has_parameters",
-    "hold",
-    "is_array",
-    "mapped",
-    "narrowed",
-    "new_list",
-    "over",
-    "overlap",
-    "own_error_state",
-    "owns_dict",
-    "position",
-    "remap",
-    "repeated",
-    "require",
-    "reshaped",
-    "same",
-    "set_field",
-    "silence",
-    "spread",
-    "times",
-    "unmarked",
-    "where",
-    "window",
-]
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from recursive.core.rules.registry import rule
+from recursive.core.specialise import calls
+from recursive.core.specialise.context import Context
+from recursive.core.specialise.symbols import Symbol
+
+NDArray = np.ndarray[Any, Any]
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+
+def inlined(function: FunctionT) -> FunctionT:
+    """For a function that the specialiser is to inline, as it does the user's."""
+
+    @rule(function, forwards=True)
+    def _(cx: Context, *args: Symbol) -> Symbol:
+        return calls.inline(cx, cx.program.function(cast(types.FunctionType, function)), args)
+
+    return function

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from recursive.annotations.types import BOOL, DYNAMIC
-from recursive.core.autodiff.runtime.checks import NDArray, same, same_symbols
-from recursive.core.autodiff.runtime.inlining import inlined
+from recursive.core.autodiff.runtime import NDArray, inlined
+from recursive.core.autodiff.runtime.guards import same_symbols
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Marked
 from recursive.core.objects.gradients import ParameterGuard
-from recursive.core.ops import objects
 from recursive.core.rules.registry import rule
 from recursive.core.specialise import attributes, heap, sequences
 from recursive.core.specialise.context import Context
@@ -31,15 +29,12 @@ from recursive.core.specialise.symbols import (
     Symbol,
     class_of,
     is_built,
+    same_constant,
 )
 from recursive.core.specialise.symbols import is_array as holds_array
 
 
-def field(owner: object, name: str) -> Any:
-    return peek(owner, name)
-
-
-@rule(field)
+@rule(peek)
 def _field(cx: Context, owner: Symbol, name: Symbol) -> Symbol:
     text = cx.constant(name, "the name")
     if isinstance(owner, Known) and isinstance(owner.value, types.FunctionType):
@@ -80,20 +75,12 @@ def _has_method(cx: Context, owner: Symbol, name: Symbol, function: Symbol) -> S
     return same_symbols(cx, found.parts[0], function)
 
 
-def owns_dict(owner: object) -> bool:
-    return heap.owns_dict(owner)
-
-
-@rule(owns_dict)
+@rule(heap.owns_dict)
 def _owns_dict(cx: Context, owner: Symbol) -> Symbol:
     return TRUE  # the heap keeps the fields that the derivative reads and writes apart
 
 
-def hold(assumptions: Assumptions) -> bool:
-    return assumptions.hold()
-
-
-@rule(hold)
+@rule(Assumptions.hold)
 def _hold(cx: Context, pointer: Symbol) -> Symbol:
     (assumptions,) = cx.loader.examples[cx.ir.value(pointer)]
     if not assumptions.hold():
@@ -111,9 +98,7 @@ def _has_parameters(cx: Context, guard: Symbol, model: Symbol) -> Symbol:
     ir, test = cx.ir, cx.constant(guard, "the guard")
 
     def is_found(pointer: Value, answer: bool) -> Value:
-        inputs = [ir.pointer(test), pointer]
-        found = ir.emit(objects.CALL_BUILTIN, inputs, DYNAMIC, function=has_parameters)
-        return ir.emit(objects.SAME, [found, ir.pointer(answer)], BOOL)
+        return ir.is_object(ir.call_builtin(has_parameters, ir.pointer(test), pointer), answer)
 
     if not (isinstance(model, Record) and model.pointer):
         return is_found(cx.box(model), True)
@@ -141,7 +126,7 @@ def _unmarked(cx: Context, value: Symbol) -> Symbol:
         return value
     examples = loader.examples_of(value)
     if cx.ir.born(value):
-        view = cx.ir.emit(objects.CALL_BUILTIN, [value], DYNAMIC, function=np.asarray)
+        view = cx.ir.call_builtin(np.asarray, value)
         return loader.load(view, [*map(np.asarray, examples)], (unmarked, cx.site))
     with cx.ir.at_entry():
         return loader.adopt(*loader.unmarked(value, *examples), loader.sources[value], Trust.NEVER)
@@ -172,6 +157,6 @@ def _repeated(cx: Context, single: Symbol, count: Symbol) -> Symbol:
 @inlined
 def find(array: NDArray, key: NDArray, keys: list[NDArray], others: list[NDArray]) -> NDArray:
     for position in range(len(keys)):
-        if same(keys[position], key):
+        if same_constant(keys[position], key):
             return others[position]
     return np.zeros_like(array)

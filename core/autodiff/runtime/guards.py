@@ -11,9 +11,9 @@ import numpy as np
 
 from recursive.annotations.join import is_subtype, members
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Type
+from recursive.annotations.types import BOOL, INT, Array, Instance, Type
 from recursive.annotations.values import Unique, type_of
-from recursive.core.autodiff.runtime.inlining import inlined
+from recursive.core.autodiff.runtime import NDArray, inlined
 from recursive.core.ir import Span, Value
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import COMPARISONS
@@ -38,7 +38,6 @@ from recursive.core.specialise.symbols import (
 from recursive.core.specialise.symbols import is_array as holds_array
 from recursive.core.support.remedies import Remedy
 
-NDArray = np.ndarray[Any, Any]
 _COMPARED_IN_PAIRS = 8
 _EIGENVALUE_NOISE = 16
 """How far rounding parts equal eigenvalues, in ulps of the largest."""
@@ -143,19 +142,13 @@ def _is_array(cx: Context, value: Symbol, description: Symbol, is_strict: Symbol
             return as_symbol(holds)
         if holds is False or array_type(array).dtype != wanted.dtype:
             return FALSE
-        raise Unsupported(
-            "the memory order of this array is known only at run time", Remedy.CONSTANT
-        )
+        reason = "the memory order of this array is known only at run time"
+        raise Unsupported(reason, Remedy.CONSTANT)
 
     return as_symbol(cx.decide(value, test))
 
 
-def same(a: object, b: object) -> bool:
-    """`a is b`, or else equal numbers or strings of one class."""
-    return same_constant(a, b)
-
-
-@rule(same)
+@rule(same_constant)
 def same_symbols(cx: Context, a: Symbol, b: Symbol) -> Symbol:
     if isinstance(a, Known) and isinstance(b, Known):
         return Known(same_constant(a.value, b.value))
@@ -181,9 +174,7 @@ def _distinct(cx: Context, *values: Symbol) -> Symbol:
             holds = ir.both(holds, ir.negate(ir.emit(objects.SAME, pair, BOOL)))
         return as_symbol(holds)
     items = ir.emit(python.TUPLE, pointers, Instance(tuple))
-    found = ir.emit(objects.CALL_BUILTIN, [ir.pointer(id), items], DYNAMIC, function=map)
-    found = ir.emit(objects.CALL_BUILTIN, [found], DYNAMIC, function=set)
-    count = ir.emit(objects.CALL_BUILTIN, [found], DYNAMIC, function=len)
+    count = ir.call_builtin(len, ir.call_builtin(set, ir.call_builtin(map, ir.pointer(id), items)))
     return ir.emit(objects.EQUAL, [count, ir.pointer(len(values))], BOOL)
 
 
@@ -197,8 +188,7 @@ def apart(array: NDArray, *others: NDArray) -> bool:
 def _apart(cx: Context, *arrays: Symbol) -> Symbol:
     if cx.target.is_exported:  # it held for the examples, and nothing can rebind them
         return Known(True)
-    found = cx.ir.emit(objects.CALL_BUILTIN, [*map(cx.box, arrays)], DYNAMIC, function=apart)
-    return cx.ir.emit(objects.SAME, [found, cx.ir.pointer(True)], BOOL)
+    return cx.ir.is_object(cx.ir.call_builtin(apart, *map(cx.box, arrays)), True)
 
 
 def overlap(a: NDArray, b: NDArray) -> bool:

@@ -70,8 +70,15 @@ def _calling(symbol: str) -> Rule:
     return lambda kernel, *operands: kernel.libm(symbol, *operands)
 
 
-def _plain(rule: Callable[..., Any]) -> Rule:
-    return lambda kernel, *operands: rule(*operands)
+def _formula(
+    ufunc: np.ufunc, kinds: str, formula: Rule, cost: int = 1, vjp: Vjp | None = None
+) -> Elementwise:
+    """One in the operators that registers and ONNX's tensors share."""
+
+    def rule(builder: object, *operands: object) -> Any:
+        return formula(*operands)
+
+    return _ufunc(ufunc, kinds, rule, cost, vjp, rule)
 
 
 def _libm(
@@ -85,7 +92,7 @@ def _rounding(intrinsic: str) -> Rule:
 
 
 def _logical(combine: Rule) -> Rule:
-    return lambda kernel, *operands: combine(*map(rules.truth, operands))
+    return lambda *operands: combine(*map(rules.truth, operands))
 
 
 def _from_math(
@@ -101,34 +108,20 @@ def _like_ufunc(function: Callable[..., float]) -> Elementwise:
     return _from_math(function, _calling(function.__name__), twin.vjp, in_onnx)
 
 
-ADD = _ufunc(
+ADD = _formula(
     np.add,
     _ALL,
-    lambda kernel, a, b: a | b if a.dtype.kind == "b" else a + b,
+    lambda a, b: a | b if a.dtype.kind == "b" else a + b,
     vjp=lambda ir, g, out, a, b: (g, g),
-    onnx=onnx.node("Add"),
 )
-SUBTRACT = _ufunc(
-    np.subtract,
-    _NUMBERS,
-    _plain(operator.sub),
-    vjp=lambda ir, g, out, a, b: (g, -g),
-    onnx=onnx.node("Sub"),
-)
-MULTIPLY = _ufunc(
-    np.multiply,
-    _ALL,
-    _plain(operator.mul),
-    vjp=lambda ir, g, out, a, b: (g * b, g * a),
-    onnx=onnx.node("Mul"),
-)
-DIVIDE = _ufunc(
+SUBTRACT = _formula(np.subtract, _NUMBERS, operator.sub, vjp=lambda ir, g, out, a, b: (g, -g))
+MULTIPLY = _formula(np.multiply, _ALL, operator.mul, vjp=lambda ir, g, out, a, b: (g * b, g * a))
+DIVIDE = _formula(
     np.divide,
     _FLOATS,
-    _plain(operator.truediv),
+    operator.truediv,
     _DIVISION_COST,
     vjp=lambda ir, g, out, a, b: (g / b, -(g / b) * out),
-    onnx=onnx.node("Div"),
 )
 FLOOR_DIVIDE = _ufunc(
     np.floor_divide,
@@ -145,26 +138,10 @@ FMOD = _ufunc(np.fmod, _NUMBERS, rules.fmod, _CALL_COST, vjp=grads.modulo, onnx=
 POWER = _ufunc(np.power, _NUMBERS, rules.power, _CALL_COST, vjp=grads.power, onnx=onnx.power)
 """NumPy raises for a negative integer exponent, so the caller must check for one."""
 FLOAT_POWER = _libm(np.float_power, "pow", vjp=grads.power, onnx=onnx.node("Pow"))
-NEGATIVE = _ufunc(
-    np.negative,
-    _NUMBERS,
-    _plain(operator.neg),
-    vjp=lambda ir, g, out, x: (-g,),
-    onnx=onnx.node("Neg"),
-)
-POSITIVE = _ufunc(
-    np.positive, _NUMBERS, rules.identity, cost=0, vjp=grads.identity, onnx=onnx.identity
-)
-CONJUGATE = _ufunc(
-    np.conjugate, _NUMBERS, rules.identity, cost=0, vjp=grads.identity, onnx=onnx.identity
-)
-SQUARE = _ufunc(
-    np.square,
-    _NUMBERS,
-    lambda kernel, x: x * x,
-    vjp=lambda ir, g, out, x: (2 * g * x,),
-    onnx=lambda graph, x: x * x,
-)
+NEGATIVE = _formula(np.negative, _NUMBERS, operator.neg, vjp=lambda ir, g, out, x: (-g,))
+POSITIVE = _formula(np.positive, _NUMBERS, lambda x: x, cost=0, vjp=grads.identity)
+CONJUGATE = _formula(np.conjugate, _NUMBERS, lambda x: x, cost=0, vjp=grads.identity)
+SQUARE = _formula(np.square, _NUMBERS, lambda x: x * x, vjp=lambda ir, g, out, x: (2 * g * x,))
 RECIPROCAL = _ufunc(
     np.reciprocal,
     _NUMBERS,
@@ -184,14 +161,8 @@ SQRT = _ufunc(
 GCD = _ufunc(np.gcd, _INTEGERS, rules.gcd, _CALL_COST)
 LCM = _ufunc(np.lcm, _INTEGERS, rules.lcm, _CALL_COST)
 
-ABSOLUTE = _ufunc(
-    np.absolute,
-    _ALL,
-    _plain(abs),
-    vjp=lambda ir, g, out, x: (g * ir.sign(x),),
-    onnx=lambda graph, x: abs(x),
-)
-FABS = _ufunc(np.fabs, _FLOATS, _plain(abs), vjp=ABSOLUTE.vjp, onnx=onnx.node("Abs"))
+ABSOLUTE = _formula(np.absolute, _ALL, abs, vjp=lambda ir, g, out, x: (g * ir.sign(x),))
+FABS = _formula(np.fabs, _FLOATS, abs, vjp=ABSOLUTE.vjp)
 SIGN = _ufunc(np.sign, _NUMBERS, rules.sign, cost=4, vjp=grads.flat, onnx=onnx.sign)
 SIGNBIT = _ufunc(np.signbit, _FLOATS, rules.signbit, onnx=onnx.signbit)
 COPYSIGN = _ufunc(
@@ -235,26 +206,24 @@ RINT = _ufunc(np.rint, _FLOATS, _rounding("rint"), vjp=grads.flat, onnx=onnx.nod
 NEXTAFTER = _libm(np.nextafter, "nextafter")
 SPACING = _ufunc(np.spacing, _FLOATS, rules.spacing, cost=3)
 
-LESS = _ufunc(np.less, _ALL, _plain(operator.lt), onnx=onnx.node("Less"))
-LESS_EQUAL = _ufunc(np.less_equal, _ALL, _plain(operator.le), onnx=onnx.node("LessOrEqual"))
-GREATER = _ufunc(np.greater, _ALL, _plain(operator.gt), onnx=lambda graph, a, b: a > b)
-GREATER_EQUAL = _ufunc(np.greater_equal, _ALL, _plain(operator.ge), onnx=lambda graph, a, b: a >= b)
-EQUAL = _ufunc(np.equal, _ALL, lambda kernel, a, b: a.eq(b), onnx=onnx.node("Equal"))
-NOT_EQUAL = _ufunc(
-    np.not_equal, _ALL, lambda kernel, a, b: a.ne(b), onnx=lambda graph, a, b: a.ne(b)
-)
+LESS = _formula(np.less, _ALL, operator.lt)
+LESS_EQUAL = _formula(np.less_equal, _ALL, operator.le)
+GREATER = _formula(np.greater, _ALL, operator.gt)
+GREATER_EQUAL = _formula(np.greater_equal, _ALL, operator.ge)
+EQUAL = _formula(np.equal, _ALL, lambda a, b: a.eq(b))
+NOT_EQUAL = _formula(np.not_equal, _ALL, lambda a, b: a.ne(b))
 ISNAN = _ufunc(np.isnan, _ALL, lambda kernel, x: x.ne(x), onnx=onnx.isnan)
 ISINF = _ufunc(np.isinf, _ALL, rules.isinf, onnx=onnx.isinf)
-ISFINITE = _ufunc(np.isfinite, _ALL, rules.isfinite, onnx=onnx.isfinite)
+ISFINITE = _ufunc(np.isfinite, _ALL, rules.isfinite, onnx=rules.isfinite)
 
-LOGICAL_AND = _ufunc(np.logical_and, _ALL, _logical(operator.and_), onnx=onnx.logical("And"))
-LOGICAL_OR = _ufunc(np.logical_or, _ALL, _logical(operator.or_), onnx=onnx.logical("Or"))
-LOGICAL_XOR = _ufunc(np.logical_xor, _ALL, _logical(operator.xor), onnx=onnx.logical("Xor"))
-LOGICAL_NOT = _ufunc(np.logical_not, _ALL, _logical(operator.invert), onnx=onnx.logical("Not"))
-BITWISE_AND = _ufunc(np.bitwise_and, _BITS, _plain(operator.and_), onnx=lambda graph, a, b: a & b)
-BITWISE_OR = _ufunc(np.bitwise_or, _BITS, _plain(operator.or_), onnx=lambda graph, a, b: a | b)
-BITWISE_XOR = _ufunc(np.bitwise_xor, _BITS, _plain(operator.xor), onnx=lambda graph, a, b: a ^ b)
-INVERT = _ufunc(np.invert, _BITS, _plain(operator.invert), onnx=lambda graph, x: ~x)
+LOGICAL_AND = _formula(np.logical_and, _ALL, _logical(operator.and_))
+LOGICAL_OR = _formula(np.logical_or, _ALL, _logical(operator.or_))
+LOGICAL_XOR = _formula(np.logical_xor, _ALL, _logical(operator.xor))
+LOGICAL_NOT = _formula(np.logical_not, _ALL, _logical(operator.invert))
+BITWISE_AND = _formula(np.bitwise_and, _BITS, operator.and_)
+BITWISE_OR = _formula(np.bitwise_or, _BITS, operator.or_)
+BITWISE_XOR = _formula(np.bitwise_xor, _BITS, operator.xor)
+INVERT = _formula(np.invert, _BITS, operator.invert)
 LEFT_SHIFT = _ufunc(np.left_shift, _INTEGERS, rules.left_shift, cost=2, onnx=onnx.left_shift)
 RIGHT_SHIFT = _ufunc(np.right_shift, _INTEGERS, rules.right_shift, cost=2, onnx=onnx.right_shift)
 BITWISE_COUNT = _ufunc(
@@ -314,19 +283,17 @@ ARCCOSH = _maths(
 ARCTANH = _maths(
     np.arctanh, vjp=lambda ir, g, out, x: (g / ((1 - x) * (1 + x)),), onnx=onnx.arctanh
 )
-DEG2RAD = _ufunc(
+DEG2RAD = _formula(
     np.deg2rad,
     _FLOATS,
-    lambda kernel, x: x * (x.like(math.pi) / 180),
+    lambda x: x * (x.like(math.pi) / 180),
     vjp=lambda ir, g, out, x: (ir.deg2rad(g),),
-    onnx=lambda graph, x: x * (x.like(math.pi) / 180),
 )
-RAD2DEG = _ufunc(
+RAD2DEG = _formula(
     np.rad2deg,
     _FLOATS,
-    lambda kernel, x: x * (180 / x.like(math.pi)),
+    lambda x: x * (180 / x.like(math.pi)),
     vjp=lambda ir, g, out, x: (ir.rad2deg(g),),
-    onnx=lambda graph, x: x * (180 / x.like(math.pi)),
 )
 RADIANS = _ufunc(np.radians, _FLOATS, DEG2RAD.scalar, vjp=DEG2RAD.vjp, onnx=DEG2RAD.onnx)
 DEGREES = _ufunc(np.degrees, _FLOATS, RAD2DEG.scalar, vjp=RAD2DEG.vjp, onnx=RAD2DEG.onnx)
@@ -349,7 +316,9 @@ CLIP = Elementwise(
     vjp=grads.clip,
     onnx=lambda graph, x, low, high: x.maximum(low).minimum(high),
 )
-CAST = Elementwise("cast", np.asarray, rules.identity, _ALL, vjp=grads.identity, onnx=onnx.identity)
+CAST = Elementwise(
+    "cast", np.asarray, rules.identity, _ALL, vjp=grads.identity, onnx=rules.identity
+)
 """The conversion is the `cast` of what `scalar` gives to the dtype of the node's result."""
 
 ERF = _from_math(

@@ -27,14 +27,6 @@ def node(op: str) -> Onnx:
     return lambda graph, *operands: graph.node(op, *operands)
 
 
-def identity(graph: OnnxBuilder, x: Tensor) -> Tensor:
-    return x
-
-
-def logical(op: str) -> Onnx:
-    return lambda graph, *operands: graph.node(op, *(x.cast(bool) for x in operands))
-
-
 def rounding(op: str) -> Onnx:
     return lambda graph, x: x.apply(op) if x.dtype.kind == "f" else x
 
@@ -74,10 +66,6 @@ def isnan(graph: OnnxBuilder, x: Tensor) -> Tensor:
 
 def isinf(graph: OnnxBuilder, x: Tensor) -> Tensor:
     return x.apply("IsInf") if x.dtype.kind == "f" else x.ne(x)
-
-
-def isfinite(graph: OnnxBuilder, x: Tensor) -> Tensor:
-    return abs(x) < math.inf if x.dtype.kind == "f" else x.eq(x)
 
 
 def signbit(graph: OnnxBuilder, x: Tensor) -> Tensor:
@@ -150,9 +138,7 @@ def power(graph: OnnxBuilder, base: Tensor, exponent: Tensor) -> Tensor:
     if exponent.known is None:
         return graph.repeat(8 * base.dtype.itemsize, state, take_bit)[-1]
     for position in range(exponent.known.bit_length()):
-        state = take_bit(
-            position, graph.literal(exponent.known >> position, base.dtype), *state[1:]
-        )
+        state = take_bit(position, base.like(exponent.known >> position), *state[1:])
     return state[-1]
 
 

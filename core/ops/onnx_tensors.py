@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
@@ -160,10 +161,7 @@ def as_shape(sizes: Sequence[Size]) -> tuple[Size, ...]:
 
 
 def product(sizes: Sequence[Size]) -> Size:
-    total: Size = 1
-    for size in sizes:
-        total = total * size
-    return as_size(total)
+    return as_size(functools.reduce(operator.mul, sizes, 1))
 
 
 def broadcast(*shapes: Sequence[Size]) -> tuple[Size, ...]:

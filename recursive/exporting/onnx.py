@@ -15,11 +15,11 @@ import numpy as np
 from recursive.annotations.declared import describe
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Type
-from recursive.core.backends.onnx.boundary import NEXT, argument_types
-from recursive.core.backends.onnx.exporter import Refused, Translation, translate
-from recursive.core.backends.onnx.outcomes import Refusal
+from recursive.core.backends.onnx.boundary import NEXT, Translation, argument_types
+from recursive.core.backends.onnx.exporter import translate
 from recursive.core.backends.onnx.outside import Interface
 from recursive.core.backends.onnx.state_types import dense
+from recursive.core.backends.onnx.values import Refusal
 from recursive.core.rules.numpy.operands import full_order
 from recursive.core.support.errors import ArgumentError, CompileError, ExportError
 from recursive.core.support.files import replacing
@@ -54,17 +54,16 @@ def export(
             labels = _free_axes(dynamic_axes, types)
             interface.types = {name: _freed(x, labels.get(name, {})) for name, x in types.items()}
             translation = translate(example.specialise, interface)
+        if isinstance(translation, list):
+            raise ExportError(headline, sorted(translation, key=_position))
         _label(translation, labels)
         _write(translation, example.name, file, path, external_data)
-    except Refused as refused:
-        raise ExportError(headline, sorted(refused.places, key=_position)) from None
     except Refusal as refusal:
-        place = CompileError(refusal.span or example.graph.span, refusal.reason, refusal.hint)
-        raise ExportError(headline, [place]) from None
+        raise ExportError(headline, [refusal.at(example.graph.span)]) from None
     except RecursionError:
         reason = "an argument is nested too deeply"
         raise ExportError(headline, [CompileError(example.graph.span, reason)]) from None
-    return translation.signature.state
+    return translation.state
 
 
 def _position(place: CompileError) -> tuple[str, int]:
@@ -120,7 +119,7 @@ def _freed(type: Type, axes: Container[int]) -> Type:
 
 
 def _label(translation: Translation, labels: Labels) -> None:
-    for tensor in translation.signature.inputs:
+    for tensor in translation.inputs:
         for axis, size in enumerate(tensor.shape):
             if not isinstance(size, int):
                 size.name = labels.get(tensor.name or "", {}).get(axis, f"{tensor.name}_{axis}")
@@ -129,8 +128,7 @@ def _label(translation: Translation, labels: Labels) -> None:
 def _write(
     translation: Translation, name: str, file: Any, path: str | None, external_data: bool | None
 ) -> None:
-    signature = translation.signature
-    writer = protos.ProtoWriter(translation.graph, signature.inputs, signature.outputs)
+    writer = protos.ProtoWriter(translation.graph, translation.inputs, translation.outputs)
     size = sum(array.nbytes for array in writer.weights.values())
     if external_data is None:
         external_data = size > (_MOST_INSIDE if path else _MOST_IN_A_PROTO)
@@ -138,7 +136,7 @@ def _write(
         raise ArgumentError("to_onnx: weights in a file of their own need a path, not an open file")
     if not external_data and size > _MOST_IN_A_PROTO:
         raise ExportError(f"to_onnx: {size >> 20} MiB of weights need `external_data=True`")
-    metadata = {"state": _described(signature.state)} if signature.state else {}
+    metadata = {"state": _described(translation.state)} if translation.state else {}
     with contextlib.ExitStack() as files:  # the data is put in place first, then the model
         stream = files.enter_context(replacing(path)) if path else file
         store: protos.Store = protos.inline

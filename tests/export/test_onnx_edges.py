@@ -73,6 +73,24 @@ def test_an_object_as_an_argument_has_free_axes_and_may_be_written(cls):
     assert found["it.count.next"] == 5
 
 
+def test_slots_that_are_one_string_or_private():
+    class Single:
+        __slots__ = "level"
+
+    class Private(Single):
+        __slots__ = ("__gain",)
+
+        def __init__(self):
+            self.level, self.__gain = X, 2.0
+
+        def scaled(self):
+            return self.level * self.__gain
+
+    exported = Exported(script(lambda it: it.scaled()), (Private(),))
+    assert exported.inputs == ["it._Private__gain", "it.level"]
+    assert_close(exported(3.0, -X)["output"], -X * 3)
+
+
 @pytest.mark.parametrize("length", [2, 70])
 def test_numbers_in_a_list_are_inputs(length):
     def weighted(items):

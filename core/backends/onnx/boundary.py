@@ -7,46 +7,57 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from recursive.annotations.types import Array, Scalar
+from recursive.annotations.declared import describe
+from recursive.annotations.types import Array, DType, Scalar
 from recursive.annotations.values import type_of
+from recursive.core.backends.onnx import lists
 from recursive.core.backends.onnx.builder import ModelBuilder
 from recursive.core.backends.onnx.flow import ControlFlow, after_check
-from recursive.core.backends.onnx.leaves import (
-    Flattener,
-    cast_exactly,
-    forms,
-    is_numeric,
-    tensor_of,
-    unpacked,
-)
-from recursive.core.backends.onnx.outcomes import Refusal
-from recursive.core.backends.onnx.outside import Interface, Outside, Role
-from recursive.core.backends.onnx.state_types import changing, settled
+from recursive.core.backends.onnx.outside import Interface, Outside, Role, dotted
+from recursive.core.backends.onnx.state_types import UNSETTLED, Forms, settled
 from recursive.core.backends.onnx.values import (
     Cell,
     CellContents,
+    Choice,
+    Group,
     Item,
+    List,
     Object,
+    Refusal,
+    Series,
+    View,
     as_tensor,
+    each,
+    options_of,
     parts_of,
-    tensors_in,
+    within,
 )
 from recursive.core.ir import Span
-from recursive.core.ops.onnx_tensors import Tensor
+from recursive.core.objects.instances import instance_dict, slot_descriptors
+from recursive.core.objects.mro import definitions
+from recursive.core.ops.onnx_array_rules import any_of
+from recursive.core.ops.onnx_tensors import I64, U64, Tensor
+from recursive.core.ops.python import UNBOUND
+from recursive.core.specialise import heap
+from recursive.core.specialise.loading import peek
+from recursive.core.specialise.symbols import same_constant
 from recursive.core.support.errors import CompileError
 
 RESULT, NEXT = "output", ".next"
 _INPUTS = (Role.ARGUMENT, Role.STATE)
+Leaves = dict[str, Item]
+"""Each is a constant, or a tensor in a group whose kind is its `Scalar` type or `np.ndarray`."""
 
 
 @dataclass(frozen=True)
-class ModelSignature:
+class Translation:
+    graph: ModelBuilder
     inputs: list[Tensor]
     outputs: dict[str, Tensor]
     state: dict[str, np.ndarray[Any, Any]]
@@ -59,7 +70,7 @@ class Boundary:
         self._may_hold: dict[str, set[Cell]] = {}
         self._may_share: set[tuple[str, ...]] = set()
         self._shared_containers: list[str] = []
-        self._on_entry = unpacked(self._arguments())
+        self._on_entry = _unpacked(self._arguments())
         self.refusals: list[CompileError] = []
         names = (*self._interface.given.values(), *self._interface.paths.values(), *outside.state)
         self._result, taken = RESULT, {name.partition(".")[0] for name in names}
@@ -69,8 +80,8 @@ class Boundary:
     # At each `return`
 
     def finish(self, result: Item) -> Sequence[Item]:
-        returned = Flattener(self._flow, self._outside).one(result, self._result)
-        met = Flattener(self._flow, self._outside)
+        returned = _Flattener(self._flow, self._outside).one(result, self._result)
+        met = _Flattener(self._flow, self._outside)
         state = [met.one(self._held(name), name) for name in self._outside.state]
         reach = {name: self._flow.memory.reach(cells) for name, cells in met.cells.items()}
         for name, cells in reach.items():
@@ -79,9 +90,8 @@ class Boundary:
         self._may_share.update((a, b) for a, b in pairs if not reach[a].isdisjoint(met.cells[b]))
         for container, names in met.containers.items():
             home = self._outside.home_of(container)
-            self._shared_containers += (
-                sorted(names) if len({*names, *filter(None, [home])}) > 1 else []
-            )
+            if len({*names, *filter(None, [home])}) > 1:
+                self._shared_containers += sorted(names)
         return [returned, self._arguments(), *state, self._flow.checked]
 
     def _held(self, name: str) -> Item:
@@ -90,58 +100,58 @@ class Boundary:
 
     def _arguments(self) -> Item:
         parts = ((self._outside.arguments[at], name) for at, name in self._interface.given.items())
-        return Flattener(self._flow, self._outside).all(parts)
+        return _Flattener(self._flow, self._outside).all(parts)
 
     # Once all paths have met
 
-    def signature(self, outcome: Item) -> ModelSignature:
+    def close(self, outcome: Item) -> Translation:
         returned, arguments, *state, checked = parts_of(outcome)
         flow, outside, unread = self._flow, self._outside, dict[str, Item]()
-        inputs = [outside.inputs[name][0] for name, x in self._on_entry.items() if is_numeric(x)]
-        flow.memory, signature = CellContents(), ModelSignature(inputs, {}, {})
-        for name, leaf in unpacked(returned).items():
+        inputs = [outside.inputs[name][0] for name, x in self._on_entry.items() if _is_numeric(x)]
+        flow.memory, model = CellContents(), Translation(flow.graph, inputs, {}, {})
+        for name, leaf in _unpacked(returned).items():
             if not (isinstance(leaf, Object) and leaf.example is None):
-                signature.outputs[name] = tensor_of(flow, name, leaf)
+                model.outputs[name] = _tensor_of(flow, name, leaf)
         spans = {place.name: span for place, span in self._interface.written.values()}
         for (root, holder), after in zip(outside.state.items(), state, strict=True):
             try:
                 if isinstance(holder, Cell) and not holder.is_read:
-                    unread |= {k: v for k, v in unpacked(after).items() if is_numeric(v)}
+                    unread |= {k: v for k, v in _unpacked(after).items() if _is_numeric(v)}
                 else:
-                    self._add_state(signature, root, after, outcome)
+                    self._add_state(model, root, after, outcome)
             except Refusal as refusal:
-                self.refusals.append(CompileError(spans[root], refusal.reason, refusal.hint))
-        written = changing("an argument", self._on_entry, arguments)
+                self.refusals.append(refusal.at(spans[root]))
+        written = _changing("an argument", self._on_entry, arguments)
         for name, leaf in [*(x for x in written if x[1] != self._on_entry[x[0]]), *unread.items()]:
-            signature.outputs[name + NEXT] = tensor_of(flow, name, leaf)
+            model.outputs[name + NEXT] = _tensor_of(flow, name, leaf)
         self._refuse_shared_memory()
         if self._shared_containers and outside.changes_replaced_state:
             raise Refusal(f"`{self._shared_containers[0]}` may change, and has another name too")
-        if not (signature.outputs or self.refusals):
+        if not (model.outputs or self.refusals):
             raise Refusal("this gives no numbers and writes none, and an ONNX model must")
-        for name, output in signature.outputs.items():
-            signature.outputs[name] = after_check(as_tensor(checked), output)
-        return signature
+        for name, output in model.outputs.items():
+            model.outputs[name] = after_check(as_tensor(checked), output)
+        return model
 
-    def _add_state(self, signature: ModelSignature, root: str, after: Item, outcome: Item) -> None:
-        before = unpacked(Flattener(self._flow, self._outside).one(self._held(root), root))
-        for name, leaf in changing(root, before, after):
+    def _add_state(self, model: Translation, root: str, after: Item, outcome: Item) -> None:
+        before = _unpacked(_Flattener(self._flow, self._outside).one(self._held(root), root))
+        for name, leaf in _changing(root, before, after):
             tensor, example = self._outside.inputs[name]
-            others = Counter(tensors_in(outcome)) - Counter(tensors_in(leaf))
-            type = settled(name, before[name], leaf, example, others)
+            others = Counter(within(outcome)) - Counter(within(leaf))
+            type = settled(name, _forms(before[name]), _forms(leaf), example, others)
             self._check_writes(name, leaf)
             is_new = (type.dtype, getattr(type, "shape", ())) != (tensor.dtype, np.shape(example))
             if is_new or isinstance(type, Scalar):  # or an int may be taken for a constant
                 self._interface.types[name] = type
-            signature.inputs.append(tensor)
-            signature.state[name] = np.array(example, tensor.dtype, order="C")
-            following = tensor_of(self._flow, name, leaf)
-            signature.outputs[name + NEXT] = cast_exactly(following, tensor.dtype)
+            model.inputs.append(tensor)
+            model.state[name] = np.array(example, tensor.dtype, order="C")
+            following = _tensor_of(self._flow, name, leaf)
+            model.outputs[name + NEXT] = _cast_exactly(following, tensor.dtype)
 
     def _check_writes(self, name: str, after: Item) -> None:
         """A store into an array of integers truncates, and one into an array of floats does not."""
         written = map(self._outside.arrays.__getitem__, self._outside.overwritten)
-        for (array, own, _), (_, later) in itertools.product(written, forms(after)):
+        for (array, own, _), (_, later) in itertools.product(written, _forms(after)):
             if own == name and array.dtype.kind != later.dtype.kind:
                 reason = f"`{name}` is written in place as {array.dtype}, and becomes {later.dtype}"
                 raise Refusal(reason, "give it one dtype, from its first value on")
@@ -176,3 +186,124 @@ def argument_types(interface: Interface, span: Span) -> dict[str, Array | Scalar
             interface.parts.setdefault(id(example), []).append(name)
     found = {name: type_of(example) for name, (_, example) in outside.inputs.items()}
     return {name: type for name, type in found.items() if isinstance(type, Array | Scalar)}
+
+
+class _Flattener:
+    def __init__(self, flow: ControlFlow, outside: Outside) -> None:
+        self._flow, self._records = flow, outside.records
+        self.cells: dict[str, set[Cell]] = {}
+        """Of the arrays that it has met, by name."""
+        self.containers: dict[Item, set[str]] = {}
+        """The lists and objects that it has met, with their names."""
+
+    def all(self, parts: Iterable[tuple[Item, str]]) -> Item:
+        return _packed({k: v for part in parts for k, v in _unpacked(self.one(*part)).items()})
+
+    def one(self, item: Item, name: str) -> Item:
+        """The leaves, packed as a group whose kind is their names, so that paths can merge them."""
+        flow = self._flow
+        if isinstance(item, Choice):
+            return flow.switch(item, lambda option: self.one(option, name))
+        if isinstance(item, View):
+            self.cells.setdefault(name, set()).add(item.cell)
+            return _packed({name: Group(np.ndarray, (flow.read(item),))})
+        if isinstance(item, List):
+            self.containers.setdefault(item, set()).add(name)
+            return self.one(flow.load(item.cell), name)
+        if isinstance(item, Series):
+            if item.length.known is None:
+                return _packed({name: Group(list, (lists.as_sequence(flow, item),))})
+            positions = map(flow.graph.literal, range(item.length.known))
+            item = Group(list, (*(lists.item(flow, item, at) for at in positions),))
+        if isinstance(item, Group) and isinstance(cls := item.kind, type):
+            return self.all((x, dotted(name, cls, i)) for i, x in enumerate(item.parts))
+        if isinstance(item, Object) and item in self._records:
+            self.containers.setdefault(item, set()).add(name)
+            keys = _data_keys(item)
+            return self.all((flow.load(item.cell(key)), dotted(name, object, key)) for key in keys)
+        return _packed({} if isinstance(item, Object) and item.example is UNBOUND else {name: item})
+
+
+def _tensor_of(flow: ControlFlow, name: str, leaf: Item) -> Tensor:
+    """A number whose type depends on the path gets one that holds them all."""
+    if not _is_numeric(leaf):
+        found = " or ".join(dict.fromkeys(map(_described, options_of(leaf))))
+        raise Refusal(f"`{name}` is {found}, but ONNX gives only numbers and arrays")
+    tensors = [tensor for _, tensor in _forms(leaf)]
+    if len({(tensor.rank, tensor.is_sequence) for tensor in tensors}) > 1:
+        raise Refusal(f"how many axes `{name}` has depends on the data")
+    dtype = np.result_type(*(tensor.dtype for tensor in tensors))
+    held = each(leaf, lambda option: option.parts[0])
+    return as_tensor(flow.switch(held, lambda tensor: _cast_exactly(tensor, dtype)))
+
+
+def _cast_exactly(tensor: Tensor, dtype: DType) -> Tensor:
+    """An integer that the float cannot hold fails the run."""
+    result = tensor.cast(dtype)
+    if dtype.kind != "f" or tensor.dtype not in (I64, U64):
+        return result
+    is_inexact = result.cast(tensor.dtype).ne(tensor) | (result >= np.iinfo(tensor.dtype).max + 1.0)
+    if is_inexact.shape:
+        is_inexact = any_of(tensor.graph, is_inexact, tuple(range(tensor.rank)), False)
+    return after_check(is_inexact.cast(I64), result)
+
+
+def _packed(leaves: Leaves) -> Group:
+    return Group(tuple(leaves), tuple(leaves.values()))
+
+
+def _unpacked(packed: Item) -> Leaves:
+    if isinstance(packed, Group) and isinstance(packed.kind, tuple):
+        return dict(zip(packed.kind, packed.parts, strict=True))
+    names = [set(_unpacked(option)) for option in options_of(packed)]
+    odd = min(set.union(*names) - set.intersection(*names), default="each part")
+    raise Refusal(f"whether there is `{odd}` depends on the data, and in ONNX it cannot")
+
+
+def _is_numeric(leaf: Item) -> bool:
+    return all(isinstance(option, Group) for option in options_of(leaf))
+
+
+def _described(leaf: Item) -> str:
+    return describe(leaf.example) if isinstance(leaf, Object) else "numeric"
+
+
+def _forms(leaf: Item) -> Forms:
+    groups = [option for option in options_of(leaf) if isinstance(option, Group)]
+    return [(group.kind, as_tensor(x)) for group in groups for x in options_of(group.parts[0])]
+
+
+def _data_keys(record: Object) -> list[Hashable]:
+    """Not what the code has looked up on the class, nor a `training` that it has never used."""
+    example = record.example
+    if isinstance(example, dict):
+        return [*dict.fromkeys([*map(heap.Item, example), *record.fields])]
+    slots = slot_descriptors(type(example))  # which Python has sorted
+    declared = (name for names in definitions(type(example), "__slots__") for name in names)
+    own = [*filter(slots.__contains__, declared), *slots, *instance_dict(example)]
+    added = (
+        key
+        for key, cell in record.fields.items()
+        if key in own or not cell.is_read or peek(example, str(key)) is UNBOUND
+    )
+    return [*dict.fromkeys([*(name for name in own if name != "training"), *added])]
+
+
+def _changing(root: str, before: Leaves, packed: Item) -> Iterator[tuple[str, Item]]:
+    """What the numbers and arrays become. All else must stay as it was."""
+    after = _unpacked(packed)
+    if before.keys() != after.keys():
+        is_new = bool(before) and not any(map(_is_numeric, before.values()))
+        hint = UNSETTLED if is_new else "keep it in an array"
+        raise Refusal(f"`{root}` grows or changes its form, and in ONNX it cannot", hint)
+    for name, old in before.items():
+        new = after[name]
+        if _is_numeric(old):
+            yield name, new
+        elif not _is_same_constant(old, new):
+            reason = f"`{name}` is {_described(old)} and changes, but only numbers and arrays can"
+            raise Refusal(reason, None if isinstance(new, Object) else UNSETTLED)
+
+
+def _is_same_constant(a: Item, b: Item) -> bool:
+    return isinstance(a, Object) and isinstance(b, Object) and same_constant(a.example, b.example)

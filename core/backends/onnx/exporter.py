@@ -7,17 +7,17 @@ So that is done again until it teaches nothing new.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 from recursive.annotations.types import BOOL, INT
-from recursive.core.backends.onnx.boundary import Boundary, ModelSignature
+from recursive.core.backends.onnx.boundary import Boundary, Translation
 from recursive.core.backends.onnx.builder import ModelBuilder
 from recursive.core.backends.onnx.except_clauses import handled_spans
 from recursive.core.backends.onnx.flow import ControlFlow
-from recursive.core.backends.onnx.outcomes import Raises, Refusal, Stale
 from recursive.core.backends.onnx.outside import Interface, Outside
 from recursive.core.backends.onnx.translator import DRAWS, OUTPUTS, Translator, lack
+from recursive.core.backends.onnx.values import STALE, Raises, Refusal
 from recursive.core.ir import Graph, Node, Span
 from recursive.core.ops import arrays, control, routines, tensors
 from recursive.core.ops.elementwise import Elementwise
@@ -33,6 +33,7 @@ from recursive.core.specialise.target import Target
 from recursive.core.support.errors import CompileError
 
 Specialise = Callable[[Target], Specialised]
+Outcome = Translation | list[CompileError]
 _UNHANDLED = "this may raise, and ONNX cannot run the `except`", "test for that case with `if`"
 
 
@@ -53,57 +54,45 @@ class OnnxTarget(Target):
         self.declared_types, self.unrolls_lists = interface, unrolls_lists
 
 
-@dataclass(frozen=True)
-class Translation:
-    graph: ModelBuilder
-    signature: ModelSignature
-
-
-class Refused(Exception):
-    def __init__(self, places: Iterable[CompileError], met_stale: bool = False) -> None:
-        self.places, self.met_stale = list(places), met_stale
-
-
-def translate(specialise: Specialise, interface: Interface) -> Translation:
+def translate(specialise: Specialise, interface: Interface) -> Outcome:
     """Tries what gives the better model first. `interface.types` has every argument's type."""
     fixed = {name: type for name, type in interface.types.items() if type not in (INT, BOOL)}
     choices = [interface.types, *([fixed] if fixed != interface.types else [])]
-    refusals: list[Refused] = []
+    refusals: list[list[CompileError]] = []
     for types, unrolls in itertools.product(choices, (True, False)):
-        try:
-            return _settle(specialise, replace(interface, types=dict(types), written={}), unrolls)
-        except Refused as refused:
-            refusals.append(refused)
-    raise min(reversed(refusals), key=lambda refused: len({str(x.span) for x in refused.places}))
+        outcome = _settle(specialise, replace(interface, types=dict(types), written={}), unrolls)
+        if isinstance(outcome, Translation):
+            return outcome
+        refusals.append(outcome)
+    return min(reversed(refusals), key=lambda places: len({str(x.span) for x in places}))
 
 
-def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Translation:
+def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Outcome:
     by_reference, types = False, None
     while True:
         if types != interface.types:
             types = dict(interface.types)
             specialised = specialise(OnnxTarget(interface, unrolls))
-            graph, handled = _prepared(specialised), handled_spans(specialised.visits)
+            if specialised.graph_breaks:
+                return _obstacles(specialised)
+            graph, handled = _legalised(specialised.graph), handled_spans(specialised.visits)
         written = len(interface.written)
-        try:
-            outcome: Translation | Refused = _attempt(graph, handled, interface, by_reference)
-        except Refused as refused:
-            outcome = refused
+        outcome = _attempt(graph, handled, interface, by_reference)
         if len(interface.written) > written or types != interface.types:
             continue
-        if isinstance(outcome, Translation):
+        if by_reference or not (
+            isinstance(outcome, list) and STALE in [x.message for x in outcome]
+        ):
             return outcome
-        if by_reference or not outcome.met_stale:
-            raise outcome
         by_reference = True
 
 
-def _prepared(specialised: Specialised) -> Graph:
-    graph = specialised.graph
-    if specialised.graph_breaks:
-        places = [CompileError(b.span, b.reason, None, b.calls) for b in specialised.obstacles]
-        places += [lack(node) for node in graph.body.walk() if _surely_lacks_rule(node)]
-        raise Refused(places)
+def _obstacles(specialised: Specialised) -> list[CompileError]:
+    places = [CompileError(b.span, b.reason, None, b.calls) for b in specialised.obstacles]
+    return [*places, *map(lack, filter(_surely_lacks_rule, specialised.graph.body.walk()))]
+
+
+def _legalised(graph: Graph) -> Graph:
     for node in [node for node in graph.body.walk() if node.op is control.RETURN]:
         insert_before(node, [outputs := Node(OUTPUTS, node.inputs, node.span)])
         node.inputs = [outputs.add_result()]
@@ -118,30 +107,19 @@ def _surely_lacks_rule(node: Node) -> bool:
     return node.op in DRAWS or node.attrs.get("task") in ("eigh", "eigvalsh")
 
 
-def _attempt(
-    typed: Graph, handled: set[Span], interface: Interface, by_reference: bool
-) -> Translation:
-    graph = ModelBuilder(typed.span)
-    places: list[CompileError] = []
-    translator = None
+def _attempt(typed: Graph, handled: set[Span], interface: Interface, by_reference: bool) -> Outcome:
+    graph, places = ModelBuilder(typed.span), list[CompileError]()
     try:
         outside = Outside(graph, interface)
         flow = ControlFlow(graph, by_reference, outside.note_write)
-        boundary = Boundary(flow, outside)
-        translator = Translator(flow, outside, boundary.finish, places)
-        outcome = translator.run(typed.body, outside.arguments)
+        places = (boundary := Boundary(flow, outside)).refusals
+        outcome = Translator(flow, outside, boundary).run(typed.body, outside.arguments)
         places += [CompileError(span, *_UNHANDLED) for span in {*flow.may_raise} & handled]
-        if not places:
-            signature = boundary.signature(*outcome.parts)
-            if not (places := boundary.refusals):
-                return Translation(graph, signature)
+        model = places or boundary.close(*outcome.parts)
+        return places or model
     except Refusal as refusal:
-        places.append(CompileError(graph.span, refusal.reason, refusal.hint))
-        raise Refused(places, isinstance(refusal, Stale)) from None
+        return [*places, refusal.at(graph.span)]
     except Raises:
-        places = places or [
-            CompileError(graph.span, "this raises an exception for these arguments")
-        ]
+        return places or [CompileError(graph.span, "this raises an exception for these arguments")]
     except RecursionError:
-        places.append(CompileError(graph.span, "this is nested too deeply, or refers to itself"))
-    raise Refused(places, bool(translator and translator.met_stale))
+        return [*places, CompileError(graph.span, "this is nested too deeply, or refers to itself")]

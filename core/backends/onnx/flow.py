@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from recursive.core.backends.onnx import folding, outlines, views
+from recursive.core.backends.onnx import folding, outlines
 from recursive.core.backends.onnx.builder import LOOP_HEADER, ModelBuilder, Subgraph, TensorType
-from recursive.core.backends.onnx.outcomes import Raises
 from recursive.core.backends.onnx.outlines import Outliner, Sample
 from recursive.core.backends.onnx.values import (
     FINISHED,
@@ -21,6 +20,7 @@ from recursive.core.backends.onnx.values import (
     Choice,
     Group,
     Item,
+    Raises,
     View,
     as_tensor,
     choose,
@@ -132,14 +132,14 @@ class ControlFlow:
         """A number, boxed or not, or what an array holds."""
         if isinstance(operand, View):
             self.memory.require_fresh(operand.cell)
-            return views.read(operand, self.memory)
+            return operand.read(self.memory)
         if isinstance(operand, Choice):
             return as_tensor(self.switch(operand, self.read))
         return as_tensor(operand.parts[0] if isinstance(operand, Group) else operand)
 
     def write(self, view: View, contents: Tensor) -> None:
         self._note_write(view.cell)
-        self.memory = views.written(view, self.memory, contents)
+        self.memory = view.written(self.memory, contents)
 
     def _note_write(self, cell: Cell) -> None:
         for written in self.memory.reach([cell]):

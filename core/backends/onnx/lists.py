@@ -7,12 +7,12 @@ from dataclasses import replace
 from recursive.annotations.types import Scalar
 from recursive.core.backends.onnx.builder import TensorType
 from recursive.core.backends.onnx.flow import ControlFlow
-from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.values import (
     Cell,
     Group,
     Item,
     List,
+    Refusal,
     Series,
     View,
     cells_in,

@@ -12,9 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from recursive.core.backends.onnx import views
 from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
-from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.values import (
     NOTHING,
     Cell,
@@ -24,12 +22,14 @@ from recursive.core.backends.onnx.values import (
     Item,
     List,
     Object,
+    Refusal,
     Series,
     View,
     as_tensor,
     cells_in,
     choose,
     each,
+    is_outside_list,
     options_of,
     parts_of,
 )
@@ -157,9 +157,9 @@ class Outliner:
         """The contents, or for views that stay in their cell, their positions in it."""
         if not self._stays(first):
             parts = (_tensor(TensorType(first.dtype, shape)),)
-            return Outline((View,), parts, lambda *it: [views.read(*it)], View.holding, sources)
-        parts, join = (_tensor(TensorType(I64, shape)),), functools.partial(views.at, first.cell)
-        return Outline((View, first.cell), parts, lambda it, _: [views.positions(it)], join)
+            return Outline((View,), parts, lambda *it: [View.read(*it)], View.holding, sources)
+        parts = (_tensor(TensorType(I64, shape)),)
+        return Outline((View, first.cell), parts, lambda it, _: [it.positions()], first.at)
 
     def sequences(self, lists: Sequence[Sample]) -> Outline:
         """For lists of several lengths: the length, and a sequence for each slot of the items."""
@@ -210,8 +210,7 @@ class Outliner:
         return True
 
     def _stays(self, item: View | List) -> bool:
-        is_from_outside = isinstance(item, List) and item.cell.born == 0
-        return is_from_outside or (self.by_reference and item.cell.born <= self.start)
+        return is_outside_list(item) or (self.by_reference and item.cell.born <= self.start)
 
     def _form(self, item: Item) -> Hashable:
         """Equal for items that one outline can cover with no tag."""

@@ -16,8 +16,7 @@ from recursive.annotations.join import join
 from recursive.annotations.types import Array, Scalar, Type
 from recursive.annotations.values import type_of
 from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
-from recursive.core.backends.onnx.outcomes import Refusal
-from recursive.core.backends.onnx.values import Cell, Group, Item, List, Object, View
+from recursive.core.backends.onnx.values import Cell, Group, Item, List, Object, Refusal, View
 from recursive.core.ir import Span
 from recursive.core.ops.onnx_tensors import Tensor
 from recursive.core.ops.python import UNBOUND
@@ -63,13 +62,9 @@ class Interface:
         return f"self.{name}" if name.partition(".")[0] in self.given.values() else name
 
     def name_inside(self, owner: object, name: str | None, key: Hashable) -> str | None:
-        if name is None:
-            return None
-        return (
-            dotted(name, type(owner), key)
-            if name
-            else self.unclashing(dotted("", type(owner), key))
-        )
+        if name == "":
+            return self.unclashing(dotted("", type(owner), key))
+        return name and dotted(name, type(owner), key)
 
     def assumed(self, path: Hashable) -> Type | None:
         """The type of the input at one of the specialiser's paths, if it is not the example's."""
@@ -118,10 +113,6 @@ def _is_of_class(owner: object, key: Hashable) -> bool:
     if key == heap.CONTENTS or not isinstance(key, str) or key in getattr(owner, "__dict__", ()):
         return False
     return not isinstance(getattr(type(owner), key, None), MemberDescriptorType)
-
-
-def _is_within(name: str, root: str) -> bool:
-    return f"{name}.".startswith(f"{root}.")
 
 
 def _outermost(places: Iterable[OutsideField]) -> dict[str, OutsideField]:
@@ -217,12 +208,12 @@ class Outside:
 
     def _usual_name(self, value: object) -> str | None:
         """Its first in `state_dict`, unless that comes to stand for something else."""
-        if (name := self.interface.name_of(value)) and (
-            id(value),
-            heap.CONTENTS,
-        ) not in self._written:
-            return None if any(_is_within(name, root) for root in self._roots) else name
-        return name
+        name, is_written = (
+            self.interface.name_of(value),
+            (id(value), heap.CONTENTS) in self._written,
+        )
+        is_replaced = any(f"{name}.".startswith(f"{root}.") for root in self._roots)
+        return None if name and is_replaced and not is_written else name
 
     def _items(self, sequence: Any, name: str | None, role: Role) -> tuple[Item, ...]:
         inside = functools.partial(self.interface.name_inside, sequence, name)
@@ -252,9 +243,8 @@ class Outside:
 
         def load(key: Hashable) -> Cell:
             inner = interface.name_inside(value, name, key)
-            return noted(
-                Cell(0, lambda: self.wrap(fetch(value, key), inner, role_of(key))), key, inner
-            )
+            cell = Cell(0, lambda: self.wrap(fetch(value, key), inner, role_of(key)))
+            return noted(cell, key, inner)
 
         def items() -> Item:
             return Group(list, self._items(value, name, role_of(heap.CONTENTS)))

@@ -12,10 +12,9 @@ import numpy as np
 
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type
 from recursive.core.analysis import queries
-from recursive.core.backends.onnx import lists, outlines, views
+from recursive.core.backends.onnx import lists, outlines
 from recursive.core.backends.onnx.builder import TensorType
 from recursive.core.backends.onnx.flow import ControlFlow
-from recursive.core.backends.onnx.outcomes import Refusal
 from recursive.core.backends.onnx.outside import Outside
 from recursive.core.backends.onnx.values import (
     NOTHING,
@@ -23,11 +22,13 @@ from recursive.core.backends.onnx.values import (
     Item,
     List,
     Object,
+    Refusal,
     View,
     ViewStep,
     as_tensor,
     cells_in,
     each,
+    is_outside_list,
 )
 from recursive.core.ir import Node, Op
 from recursive.core.ops import arrays, objects, python, tensors
@@ -108,7 +109,7 @@ class Pointers:
                 for own, size in zip(item.shape, sizes, strict=True):
                     test &= size.eq(own)
                 if test.known is None:
-                    return test, views.stepped(item, ViewStep(arrays.RESHAPE, tuple(sizes)))
+                    return test, item.stepped(ViewStep(arrays.RESHAPE, tuple(sizes)))
                 return test, item
             case Singleton(), Object():
                 return self._truth(same_constant(item.example, type.value)), item
@@ -121,14 +122,14 @@ class Pointers:
 
     def _compare(self, node: Node, left: Item, right: Item) -> Item:
         def test(a: Item, b: Item) -> Tensor:
-            if a == b or (isinstance(a, Group) and isinstance(b, Group) and _share_origin(a, b)):
+            if a == b or getattr(a, "origin", None) is getattr(b, "origin", None) is not None:
                 return self._truth(True)
             if isinstance(a, Group) and isinstance(b, Group) and a.kind == b.kind:
                 if isinstance(a.kind, Scalar):
                     return as_tensor(a.parts[0]).eq(as_tensor(b.parts[0]))
             elif isinstance(a, Object) and isinstance(b, Object):
                 return self._truth(node.op is objects.EQUAL and same_constant(a.example, b.example))
-            elif _class_of(a) != _class_of(b) or _are_from_outside(a, b):
+            elif _class_of(a) != _class_of(b) or (is_outside_list(a) and is_outside_list(b)):
                 return self._truth(False)
             raise Refusal("ONNX cannot tell whether these are the same object")
 
@@ -223,11 +224,3 @@ class Pointers:
         if count is None or count > _LONGEST_REPETITION:
             raise Refusal("ONNX cannot make a list of this length", "use an array")
         return count
-
-
-def _share_origin(a: Group, b: Group) -> bool:
-    return a.origin is b.origin is not None
-
-
-def _are_from_outside(*items: Item) -> bool:
-    return all(isinstance(item, List) and item.cell.born == 0 for item in items)

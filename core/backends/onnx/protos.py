@@ -13,8 +13,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from recursive.core.backends.onnx.builder import ModelBuilder, Operation, Subgraph
-from recursive.core.backends.onnx.outcomes import Refusal
+from recursive.core.backends.onnx.values import Refusal
 from recursive.core.ops.onnx_tensors import Tensor
+from recursive.core.support.reachable import reachable
 
 OPSET, _IR_VERSION = 18, 8
 _DEEPEST = 30
@@ -41,7 +42,7 @@ class ProtoWriter:
         self, graph: ModelBuilder, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]
     ) -> None:
         self._graph, self._inputs, self._outputs = graph, inputs, outputs
-        self._live = _needed(outputs.values())
+        self._live = reachable(outputs.values(), lambda tensor: tensor.needs)
         self.weights = {x: array for x, array in graph.weights.items() if x in self._live}
         self._numbers = itertools.count()
         self._names: dict[Tensor, str] = {}
@@ -150,15 +151,6 @@ class ProtoWriter:
         outputs = [*map(self._name, node.outputs)]
         name = f"{os.path.basename(node.span.source.path)}:{node.span.line} {outputs[0]}"
         return helper.make_node(node.op, [*map(use, node.inputs)], outputs, name, **attributes)
-
-
-def _needed(outputs: Iterable[Tensor]) -> set[Tensor]:
-    pending, live = list(outputs), set[Tensor]()
-    while pending:
-        if (tensor := pending.pop()) not in live:
-            live.add(tensor)
-            pending += tensor.needs
-    return live
 
 
 def _element(dtype: np.dtype[Any]) -> int:

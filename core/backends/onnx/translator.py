@@ -11,10 +11,10 @@ from typing import Any
 
 from recursive.annotations.types import Array, Scalar, Type
 from recursive.core.analysis import queries
-from recursive.core.backends.onnx import folding, views
+from recursive.core.backends.onnx import folding
+from recursive.core.backends.onnx.boundary import Boundary
 from recursive.core.backends.onnx.builder import TensorType
 from recursive.core.backends.onnx.flow import ControlFlow
-from recursive.core.backends.onnx.outcomes import Refusal, Stale
 from recursive.core.backends.onnx.outside import Outside
 from recursive.core.backends.onnx.pointers import Pointers
 from recursive.core.backends.onnx.values import (
@@ -23,6 +23,7 @@ from recursive.core.backends.onnx.values import (
     Choice,
     Group,
     Item,
+    Refusal,
     View,
     ViewStep,
     as_tensor,
@@ -57,19 +58,11 @@ def _has_label(item: Item, label: object) -> bool:
 
 
 class Translator:
-    def __init__(
-        self,
-        flow: ControlFlow,
-        outside: Outside,
-        finish: Callable[[Item], Sequence[Item]],
-        refusals: list[CompileError],
-    ) -> None:
-        """`finish` gives the outputs, from what a `return` gives."""
-        self._flow, self._graph, self._finish = flow, flow.graph, finish
+    def __init__(self, flow: ControlFlow, outside: Outside, boundary: Boundary) -> None:
+        self._flow, self._graph, self._boundary = flow, flow.graph, boundary
         self._items: dict[Value, Item] = {}
         self._outside, self._unknown = outside, outside.new(object())
-        self._refusals = refusals
-        self.met_stale = False
+        self._refusals = boundary.refusals
         self._handlers: dict[Op, Callable[..., Item | None]] = {
             **Pointers(flow, outside).handlers,
             control.CONSTANT: self._constant,
@@ -123,7 +116,7 @@ class Translator:
         return [stop, *(each(it, at_end) for it in self._flow.loop(operands[2:], step, trips))]
 
     def _outputs(self, node: Node, result: Item) -> Item:
-        outputs = () if self._refusals else self._finish(result)
+        outputs = () if self._refusals else self._boundary.finish(result)
         self._flow.memory = FINISHED
         return Group(OUTPUTS, tuple(outputs))
 
@@ -139,8 +132,7 @@ class Translator:
         except NotImplementedError:
             self._refusals.append(lack(node))
         except Refusal as refusal:
-            self.met_stale |= isinstance(refusal, Stale)
-            self._refusals.append(CompileError(node.span, refusal.reason, refusal.hint))
+            self._refusals.append(refusal.at(node.span))
         for value in node.results:
             self._items[value] = self._stand_in(value.type) if result is None else result
 
@@ -166,7 +158,7 @@ class Translator:
         assert rule
         if Effect.VIEWS in node.op.effects:
             step = ViewStep(node.op, tuple(map(as_tensor, operands[1:])), tuple(attrs.items()))
-            return each(operands[0], lambda view: views.stepped(view, step))
+            return each(operands[0], lambda view: view.stepped(step))
         if Effect.WRITES in node.op.effects:
             others = [*map(flow.read, operands[1:])]
 

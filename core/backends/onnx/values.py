@@ -1,19 +1,44 @@
-"""What a value of a typed graph is while it is being translated, and what memory holds."""
+"""What a value of a typed graph is while it is being translated, and what memory holds.
+
+Tensors never change, so a write through a view gives the whole array new contents:
+
+    v = a[2:5]                 a' = Concat(a[:2], x, a[5:])
+    v[...] = x
+"""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 from recursive.annotations.types import DType
-from recursive.core.backends.onnx.outcomes import Raises, Stale
-from recursive.core.ir import Op
-from recursive.core.ops.onnx_tensors import Size, Tensor
+from recursive.core.ir import Effect, Op, Span
+from recursive.core.ops import arrays
+from recursive.core.ops.onnx_tensors import Size, Tensor, product
+from recursive.core.support.errors import CompileError
 
 Item: TypeAlias = "Tensor | View | Object | List | Group | Choice | Series"
 """A bare tensor is a number, or what an array holds."""
+STALE = "this may have been written through another name, and ONNX cannot tell"
+_AT = Op("at", Effect.VIEWS, onnx=lambda graph, array, positions: array.ravel().take(positions))
+
+
+class Refusal(Exception):
+    """ONNX cannot express this."""
+
+    def __init__(self, reason: str, hint: str | None = None, span: Span | None = None) -> None:
+        self.reason, self.hint, self.span = reason, hint, span
+
+    def at(self, span: Span) -> CompileError:
+        """At its own span, if it has one."""
+        return CompileError(self.span or span, self.reason, self.hint)
+
+
+class Raises(Exception):
+    """This path fails whenever it is taken."""
 
 
 class Cell:
@@ -58,6 +83,31 @@ class View:
     def holding(tensor: Tensor, born: int | None = None) -> View:
         cell = Cell(tensor.graph.tick() if born is None else born, lambda: tensor)
         return View(cell, (), tensor.dtype, tensor.shape)
+
+    def at(self, positions: Tensor) -> View:
+        """Any other view of its cell, as positions in the flattened array."""
+        return View(self.cell, (ViewStep(_AT, (positions,)),), self.dtype, positions.shape)
+
+    def positions(self) -> Tensor:
+        return self._stages(_numbered(as_tensor(self.cell.initial)))[-1]
+
+    def stepped(self, step: ViewStep) -> View:
+        """The step is tried on a stand-in, for its shape. Nothing needs those nodes, so they go."""
+        shape = step(as_tensor(self.cell.initial).like(0).expand(self.shape)).shape
+        return View(self.cell, (*self.steps, step), self.dtype, shape)
+
+    def read(self, memory: CellContents) -> Tensor:
+        return self._stages(as_tensor(memory[self.cell]))[-1]
+
+    def written(self, memory: CellContents, new: Tensor) -> CellContents:
+        """By undoing the steps, from the last to the first."""
+        wholes = self._stages(as_tensor(memory[self.cell]))
+        for step, whole in reversed([*zip(self.steps, wholes, strict=False)]):
+            new = _put(step, whole, new)
+        return memory.written(self.cell, new)
+
+    def _stages(self, whole: Tensor) -> list[Tensor]:
+        return [*itertools.accumulate(self.steps, lambda array, step: step(array), initial=whole)]
 
 
 @dataclass(frozen=True)
@@ -157,25 +207,26 @@ def each(item: Item, function: Callable[[Any], Item | None]) -> Item:
     return result
 
 
+def is_outside_list(item: Item) -> bool:
+    return isinstance(item, List) and item.cell.born == 0
+
+
 def as_tensor(item: Item) -> Tensor:
     assert isinstance(item, Tensor), item
     return item
 
 
-def tensors_in(item: Item) -> Iterator[Tensor]:
-    if isinstance(item, Tensor):
+def within(item: Item) -> Iterator[Item]:
+    """What is left once all groups and choices are opened."""
+    if isinstance(item, Group | Choice):
+        for part in item.parts if isinstance(item, Group) else item.options:
+            yield from within(part)
+    else:
         yield item
-    elif isinstance(item, Group | Choice):
-        for part in item.parts if isinstance(item, Group) else item.options:
-            yield from tensors_in(part)
 
 
-def cells_in(item: Item) -> Iterator[Cell]:
-    if isinstance(item, View | List | Series):
-        yield item.cell
-    elif isinstance(item, Group | Choice):
-        for part in item.parts if isinstance(item, Group) else item.options:
-            yield from cells_in(part)
+def cells_in(item: Item) -> list[Cell]:
+    return [it.cell for it in within(item) if isinstance(it, View | List | Series)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,10 +247,7 @@ class CellContents:
 
     def require_fresh(self, cell: Cell) -> None:
         if cell in self.stale:
-            raise Stale(
-                "this may have been written through another name, and ONNX cannot tell",
-                "copy the array where it is stored or passed on",
-            )
+            raise Refusal(STALE, "copy the array where it is stored or passed on")
 
     def written(self, cell: Cell, value: Item) -> CellContents:
         stale = self.stale | self.aliases.get(cell, frozenset())
@@ -221,3 +269,38 @@ class CellContents:
 
 FINISHED = CellContents()
 """That of a path that has returned, and so has no more use for any."""
+
+
+def _numbered(array: Tensor) -> Tensor:
+    return array.graph.arange(product(array.shape)).reshape(array.shape)
+
+
+def _put(step: ViewStep, whole: Tensor, part: Tensor) -> Tensor:
+    attrs = dict(step.attrs)
+    if step.op is arrays.RESHAPE:
+        return part.reshape(whole.shape)
+    if step.op is arrays.PICK:
+        if attrs["axis"] == 0:
+            return whole.apply("ScatterND", step.operands, part, shape=whole.shape)
+        return _splice(whole, part.unsqueeze(attrs["axis"]), attrs["axis"], step.operands[0])
+    if step.op is arrays.SLICE and attrs["step"] == 1:
+        return _splice(whole, part, attrs["axis"], step.operands[0])
+    if step.op is arrays.REMAP and _only_reorders(attrs["sources"], part):
+        order = sorted(range(part.rank), key=attrs["sources"].__getitem__)
+        return part.transpose(order).reshape(whole.shape)
+    flat, places = whole.ravel(), step(_numbered(whole)).ravel()
+    flat = flat.apply("ScatterElements", places, part.ravel(), shape=flat.shape)
+    return flat.reshape(whole.shape)
+
+
+def _splice(whole: Tensor, part: Tensor, axis: int, start: Size) -> Tensor:
+    stop = start + part.shape[axis]
+    before, after = whole.narrow(axis, 0, start), whole.narrow(axis, stop, whole.shape[axis] - stop)
+    return whole.graph.concatenate([before, part, after], axis).reshape(whole.shape)
+
+
+def _only_reorders(sources: Sequence[tuple[int, ...]], part: Tensor) -> bool:
+    used = [source for along in sources for source in along]
+    pairs = zip(sources, part.shape, strict=True)
+    is_plain = all(len(along) == 1 or (not along and size == 1) for along, size in pairs)
+    return is_plain and len(set(used)) == len(used)

@@ -15,8 +15,7 @@ Operand = Value | int
 
 def insert_before(node: Node, new: Iterable[Node]) -> None:
     assert node.parent
-    nodes, position = node.parent.nodes, node.parent.nodes.index(node)
-    node.parent.replace_nodes([*nodes[:position], *new, *nodes[position:]])
+    node.parent.replace(node, [*new, node])
 
 
 class NodeBuilder:

@@ -33,6 +33,7 @@ from recursive.core.backends.llvm.emit import (
     Pointer,
     Reg,
     llvm_type,
+    new_function,
 )
 from recursive.core.backends.llvm.values import ArrayValue, known_strides
 from recursive.core.ir import Value
@@ -85,14 +86,6 @@ def _analyse(methods: Sequence[ExportedMethod]) -> tuple[list[Variant], Bounds]:
     return variants, Bounds(graphs, Origins(graphs, phases, overwrites))
 
 
-def _new_function(
-    unit: ObjectFile, name: str, returns: ir.Type, types: Sequence[ir.Type]
-) -> ir.Function:
-    function = ir.Function(unit.module, ir.FunctionType(returns, types), name)
-    function.attributes.add("nounwind")
-    return function
-
-
 def _passed_as(port: Port) -> ir.Type:
     if isinstance(port.type, Array):
         return POINTER
@@ -101,11 +94,10 @@ def _passed_as(port: Port) -> ir.Type:
 
 def _emit_method(unit: ObjectFile, name: str, signature: CSignature) -> None:
     types = [POINTER, *map(_passed_as, signature.inputs), *[POINTER] * len(signature.outputs)]
-    code = Code(entry := _new_function(unit, name, llvm_type(I32), types))
+    code = Code(entry := new_function(unit.module, name, llvm_type(I32), types, is_internal=False))
     phase = (Pointer(code, entry.args[0], I64) + PHASE).load()
     for variant in signature.variants:
-        body = _new_function(unit, f"{name}.{variant.phase}", llvm_type(I32), types)
-        body.linkage = "internal"
+        body = new_function(unit.module, f"{name}.{variant.phase}", llvm_type(I32), types)
         body.args[0].add_attribute("noalias")
         _emit_variant(MethodFrame(FrugalCode(body, unit), unit, variant, signature.outputs))
         with code.when(phase.eq(variant.phase), likely=True):
@@ -136,8 +128,8 @@ def _table(unit: ObjectFile, code: Code, numbers: object) -> Pointer:
 
 def _emit_init(unit: ObjectFile, name: str, state_bytes: int) -> None:
     """Write `_init`. It touches all of the struct, so that no later call waits for a page."""
-    code, image = Code(_new_function(unit, name, ir.VoidType(), [POINTER])), unit.image
-    state = Pointer(code, code.function.args[0])
+    code = Code(new_function(unit.module, name, ir.VoidType(), [POINTER], is_internal=False))
+    state, image = Pointer(code, code.function.args[0]), unit.image
     state.clear(state_bytes)
     pieces = _table(
         unit, code, [(at, image.add_constant(data), len(data)) for at, data in image.pieces]
@@ -154,7 +146,7 @@ def _emit_init(unit: ObjectFile, name: str, state_bytes: int) -> None:
 
 def _emit_messages(unit: ObjectFile, name: str) -> None:
     """Write the look-up of messages. It has offsets, as the loader would patch pointers."""
-    code = Code(_new_function(unit, name, POINTER, [llvm_type(I32)]))
+    code = Code(new_function(unit.module, name, POINTER, [llvm_type(I32)], is_internal=False))
     texts = [
         text.replace("\0", " ") + "\0" for text in (*unit.statuses, "not a status of this model")
     ]

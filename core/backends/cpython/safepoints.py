@@ -139,9 +139,8 @@ class Safepoints:
             frame.fail_if((answer := assumptions.hold(rt, rt.object(self.assumptions))) < 0)
             frame.exit_if(answer.eq(0), deopt_state)
         if write_back := deopt_state.node.attrs.get("_write_back"):
-            frame.exit_if(
-                ~_is_as_written(rt, self._slots, rt.object(write_back.reads)), deopt_state
-            )
+            is_intact = _is_as_written(rt, self._slots, rt.object(write_back.reads))
+            frame.exit_if(~is_intact, deopt_state)
         if self._loads:
             seen = (self._slots + _SafepointSlot.LOADS_SEEN).load_pointer()
             frame.exit_if(~_reads_alike(rt, seen, *self._load_arguments()), deopt_state)
@@ -217,9 +216,8 @@ def _note_loads(rt: Runtime, slots: Pointer, loads: Pointer, owners: Pointer, co
 
 @helper(BOOL)
 def _is_as_written(rt: Runtime, slots: Pointer, reads: Pointer) -> Reg:
-    written, seen = (
-        (slots + it).load_pointer() for it in (_SafepointSlot.WRITTEN, _SafepointSlot.WRITTEN_SEEN)
-    )
+    written = (slots + _SafepointSlot.WRITTEN).load_pointer()
+    seen = (slots + _SafepointSlot.WRITTEN_SEEN).load_pointer()
     return _reads_alike(rt, seen, reads, *_items(written))
 
 

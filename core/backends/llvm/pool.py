@@ -223,7 +223,7 @@ def _emit_run(module: ir.Module) -> None:
             _run_together(pool, team.get())
     with code.when(has_pool):
         pool.update("xchg", pool[_Word.IS_TAKEN], 0)
-    code.builder.ret((-memory.is_null.cast(I32)).ir)
+    code.give(-memory.is_null.cast(I32))
 
 
 @functools.cache

@@ -176,7 +176,8 @@ def gradient_function(
     while step in (*declared, inner):
         step += "_"
     name = f"{inner}_{'value_and_' * with_value}gradient"
-    passed = [_PASSING[it.kind].format(it.name) for it in declared.values()]
+    bare = (inspect.Parameter(it.name, it.kind) for it in declared.values())
+    passed = [f"{it}={it}" if it.kind is it.KEYWORD_ONLY else str(it) for it in bare]
     parameters = ast.unparse(syntax.parameters(signature.python, list(declared)))
     found, target = inner, fn
     if is_late_bound and (passed[0] + fn.__name__).isidentifier():
@@ -197,15 +198,6 @@ def gradient_function(
     wrapper.__annotations__ = dict(signature.declared)
     vars(wrapper)[GRADIENT_OF] = target, wrt
     return wrapper
-
-
-_PASSING = {
-    inspect.Parameter.POSITIONAL_ONLY: "{}",
-    inspect.Parameter.POSITIONAL_OR_KEYWORD: "{}",
-    inspect.Parameter.VAR_POSITIONAL: "*{}",
-    inspect.Parameter.KEYWORD_ONLY: "{0}={0}",
-    inspect.Parameter.VAR_KEYWORD: "**{}",
-}
 
 
 class CompiledGradient(Compiled, Scripted, RecordedWhole):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -113,6 +114,8 @@ def transfers(node: Node) -> Iterator[tuple[Value, Value]]:
     """Each value that `node` passes on, with the one that receives it."""
     if (receivers := destination(node)) is not None:
         yield from zip(node.inputs[len(node.inputs) - len(receivers) :], receivers, strict=True)
+    if node.op is control.SCAN:  # each result is what its parameter would be next
+        yield from zip(node.blocks[0].params, node.results, strict=True)
 
 
 def substitute(node: Node, replacements: Mapping[Value, Value]) -> None:
@@ -122,6 +125,12 @@ def substitute(node: Node, replacements: Mapping[Value, Value]) -> None:
 def enclosing_loops(node: Node) -> list[Node]:
     """The loops that hold `node`, innermost first."""
     return [owner for owner in node.ancestors() if owner.op in control.LOOPS]
+
+
+def enclosing_tries(node: Node) -> list[Node]:
+    """The `try` statements of a generic graph whose bodies hold `node`, innermost first."""
+    pairs = itertools.pairwise([node, *node.ancestors()])
+    return [it for inner, it in pairs if it.op is control.TRY and inner.parent is it.blocks[0]]
 
 
 def repeats_of(loop: Node) -> list[Node]:

@@ -1,6 +1,6 @@
 """Reverse-mode derivatives, as a transform from a typed graph to a generic one.
 
-    call ─capture→ typed graph ─simplify, structure→ normal form ─adjoint_buffers→
+    call ─capture→ typed graph ─normal_form, adjoint_buffers→ normal form
          ─forward, backward→ generic graph, which calls NumPy
 
 A derivative is thus code like any other: it runs in the base tier, is specialised and fused, takes

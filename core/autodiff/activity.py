@@ -10,10 +10,11 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 
 from recursive.annotations.types import Instance
+from recursive.core.analysis import queries
 from recursive.core.autodiff.memory import ArrayAliases, is_list_op
-from recursive.core.autodiff.normal.ops import base_of, is_floating, is_object, transfers
+from recursive.core.autodiff.ops import base_of, is_floating, is_object
 from recursive.core.ir import Node, Value
-from recursive.core.ops import arrays, gradient_rules, objects, python
+from recursive.core.ops import arrays, control, gradient_rules, objects, python
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.ops.routines import PYTHON_CALL
 from recursive.core.specialise.symbols import name_of
@@ -68,8 +69,8 @@ class Activity:
 
     def _pairs(self, node: Node) -> Iterator[tuple[Value, Value, str | None]]:
         op, memory = node.op, self.memory
-        if node.blocks:
-            yield from ((source, receiver, None) for source, receiver in transfers(node))
+        if queries.destination(node) is not None:
+            yield from ((source, receiver, None) for source, receiver in queries.transfers(node))
         elif op in (arrays.STORE, arrays.SET_ELEMENT):
             yield node.inputs[1], node.inputs[0], None
         elif op in (objects.STORE_ATTRIBUTE, objects.STORE_ITEM, python.APPEND):
@@ -78,7 +79,7 @@ class Activity:
                 for load in memory.loads_after(node):
                     if load.op is objects.LOAD_ATTRIBUTE or not memory.is_listed(load.result):
                         yield node.inputs[1], load.result, barrier
-        elif op not in arrays.VIEWS and op.vjp is not gradient_rules.flat:
+        elif op not in (*arrays.VIEWS, control.IF) and op.vjp is not gradient_rules.flat:
             problem = self._problem(node)
             yield from ((a, b, problem) for a in node.inputs for b in node.results)
             if op is objects.CALL_BUILTIN and node.inputs and node.inputs[0].type == _DEQUE:

@@ -15,10 +15,10 @@ import numpy as np
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import DYNAMIC, FLOAT, Array, Instance, Type
+from recursive.core.autodiff import ops
 from recursive.core.autodiff.activity import Activity
 from recursive.core.autodiff.memory import is_list_op
-from recursive.core.autodiff.normal import ops
-from recursive.core.autodiff.normal.ops import is_floating, is_object, origin_of
+from recursive.core.autodiff.ops import is_floating, is_object, origin_of
 from recursive.core.ir import Block, Graph, Node, Op, Value
 from recursive.core.ops import arrays, control, objects, python
 from recursive.core.passes.building import NodeBuilder

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar
 from recursive.core.autodiff import spelling
 from recursive.core.autodiff.activity import Activity
-from recursive.core.autodiff.normal.ops import base_of, is_floating, repeating_axes, shape_of
+from recursive.core.autodiff.ops import base_of, is_floating, repeating_axes, shape_of
 from recursive.core.autodiff.runtime import numerics
 from recursive.core.autodiff.spelling import NUMPY, WHOLE
 from recursive.core.autodiff.tapes import Tapes
@@ -64,11 +64,9 @@ class Adjoints:
         return found.term if found else None
 
     def zeros(self, value: Value) -> Expression:
-        type = value.type
-        if isinstance(type, Array):
-            return spelling.new_array(NUMPY.zeros, type, self._tapes.sizes(value))
-        assert isinstance(type, Scalar)
-        return spelling.scalar_class(type.dtype)(0.0)
+        if isinstance(value.type, Array):
+            return spelling.new_array(NUMPY.zeros, value.type, self._tapes.sizes(value))
+        return spelling.dtype_of(value)(0.0)
 
     def final(self, value: Value) -> Expression:
         """The gradient of an input, in memory of its own."""
@@ -161,19 +159,18 @@ class Adjoints:
             code.add_into(target, gradient)
             return
         target, gradient = code.let("windows", target), code.let("grad", gradient)
-        key: list[object] = [WHOLE] * len(shape_of(view))
-        counts = [shape_of(view)[axis] or math.inf for axis in repeating]
-        if math.prod(counts) <= _UNROLLED_WINDOW:
-            for positions in itertools.product(*(range(int(count)) for count in counts)):
-                for axis, known in zip(repeating, positions, strict=True):
-                    key[axis] = known
-                code.add_into(target[*key, ...], gradient[*key, ...])
-            return
+        shape = shape_of(view)
+        is_unrolled = math.prod(shape[axis] or math.inf for axis in repeating) <= _UNROLLED_WINDOW
+        places: list[Sequence[object]] = [[WHOLE]] * len(shape)
         with contextlib.ExitStack() as loops:
             for axis in repeating:
-                key[axis] = position = code.variable("position")
-                loops.enter_context(code.for_each(position, call(range, target.shape[axis])))
-            code.add_into(target[*key, ...], gradient[*key, ...])
+                if is_unrolled:
+                    places[axis] = range(shape[axis] or 0)
+                else:
+                    places[axis] = [position := code.variable("position")]
+                    loops.enter_context(code.for_each(position, call(range, target.shape[axis])))
+            for key in itertools.product(*places):
+                code.add_into(target[*key, ...], gradient[*key, ...])
 
 
 def _lone(sources: Sequence[tuple[int, ...]], axis: int) -> tuple[int, ...]:

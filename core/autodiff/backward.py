@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from recursive.annotations.types import Array, Scalar
+from recursive.core.analysis.queries import element_type
 from recursive.core.autodiff import spelling
 from recursive.core.autodiff.adjoint_buffers import AdjointBuffers
 from recursive.core.autodiff.adjoints import Adjoints
 from recursive.core.autodiff.cotangents import Cotangent, RuleNamespace
-from recursive.core.autodiff.normal.ops import RESUME, base_of, shape_of
+from recursive.core.autodiff.ops import RESUME, base_of, shape_of
 from recursive.core.autodiff.products import Products
 from recursive.core.autodiff.runtime import guards
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.tapes import Tapes
 from recursive.core.autodiff.writer import Expression, call
 from recursive.core.ir import Block, Node, Value
-from recursive.core.ops import arrays, control, elementwise, objects
+from recursive.core.ops import arrays, control, objects
+from recursive.core.ops.elementwise import CAST, Elementwise
 from recursive.core.ops.gradient_rules import summed_to
 from recursive.core.ops.linalg import EIGH
 
@@ -30,9 +32,8 @@ class _ForwardValue(Expression):
 
     def __init__(self, term: Expression, value: Value) -> None:
         super().__init__(lambda code: code.value(term))
-        assert isinstance(value.type, Array | Scalar)
-        shape, dtype = shape_of(value), spelling.scalar_class(value.type.dtype)
-        vars(self).update(shape=shape, ndim=len(shape), dtype=dtype)
+        shape = shape_of(value)
+        vars(self).update(shape=shape, ndim=len(shape), dtype=spelling.dtype_of(value))
 
 
 class Backward:
@@ -93,9 +94,9 @@ class Backward:
             return
         assert op.vjp, f"`{op}` has no gradient, which the activity analysis must refuse"
         inputs = [it for it in node.inputs if adjoints.wants(it) and self._can_wait(it, node)]
-        if isinstance(op, elementwise.Elementwise):
+        if isinstance(op, Elementwise):
             inputs = [it for it in inputs if shape_of(it) != shape_of(node.result)]
-        if inputs and isinstance(op, elementwise.Elementwise):
+        if inputs and isinstance(op, Elementwise):
             gradients = [gradients[0][...]]  # as a view, it is stored and not fused into each sum
         if op is EIGH and has_vectors:
             self._require_distinct(node, results[0], gradients[1])
@@ -108,10 +109,10 @@ class Backward:
             if self._products.postpones(node, position):
                 self._products.record(node, operands[1 - position], gradients[0])
                 continue
-            if isinstance(op, elementwise.Elementwise):
+            if isinstance(op, Elementwise):
                 partial = summed_to(partial, shape_of(node.result), shape_of(value))
-            if op is elementwise.CAST:
-                partial = _converted(partial, node.result, value)
+            if op is CAST and element_type(value).dtype != element_type(node.result).dtype:
+                partial = partial.astype(spelling.dtype_of(value))
             if value in inputs:
                 self._last.append((value, partial))
             else:
@@ -219,7 +220,7 @@ class Backward:
         if (buffer := buffers.of_copy.get(node)) and self.adjoints.wants(value):
             gradient = self._tapes.restore(buffer)
             if isinstance(value.type, Scalar):
-                gradient = spelling.scalar_class(value.type.dtype)(gradient[0])
+                gradient = spelling.dtype_of(value)(gradient[0])
             self.adjoints.add(value, gradient)
         elif isinstance(node.result.type, Scalar) and node.result in buffers.of:
             cell = self._tapes.restore(buffers.of[node.result])
@@ -282,16 +283,9 @@ class Backward:
 
     def _to_carry(self, value: Value) -> Expression:
         """An array is copied in C order, so that it has the same type in every iteration."""
-        gradient, type = self.adjoints.take(value), value.type
-        if not isinstance(type, Array):
+        gradient = self.adjoints.take(value)
+        if not isinstance(value.type, Array):
             return gradient or self.adjoints.zeros(value)
         if gradient:
             return gradient.copy()
-        return NUMPY.zeros(self._tapes.sizes(value), spelling.scalar_class(type.dtype))
-
-
-def _converted(gradient: Expression, old: Value, new: Value) -> Expression:
-    assert isinstance(old.type, Array | Scalar) and isinstance(new.type, Array | Scalar)
-    if old.type.dtype == new.type.dtype:
-        return gradient
-    return gradient.astype(spelling.scalar_class(new.type.dtype))
+        return NUMPY.zeros(self._tapes.sizes(value), spelling.dtype_of(value))

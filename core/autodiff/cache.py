@@ -11,15 +11,16 @@ from typing import Any, NoReturn
 
 from recursive.annotations.types import BOOL, INT, Array, Scalar
 from recursive.core.autodiff.capture import Capture, GradientRequest
-from recursive.core.autodiff.derivative import Derivative, NormalForm, derive
-from recursive.core.autodiff.runtime.float_errors import own_error_state
+from recursive.core.autodiff.derivative import Derivative, derive
+from recursive.core.autodiff.normal_form import NormalForm
 from recursive.core.autodiff.runtime.guards import Misfit
+from recursive.core.autodiff.runtime.numerics import own_error_state
 from recursive.core.base.program import Program
 from recursive.core.ir import Graph, Span, Value
 from recursive.core.objects.gradients import Positions, as_written
 from recursive.core.objects.libraries import user_functions_in
 from recursive.core.ops import objects
-from recursive.core.specialise import calls, dicts, sequences
+from recursive.core.specialise import calls, dicts
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of, laid_out
 from recursive.core.specialise.outcomes import Unsupported
@@ -30,7 +31,6 @@ from recursive.core.specialise.symbols import (
     Record,
     Symbol,
     class_of,
-    is_tuple,
     same_constant,
     tuple_of,
 )
@@ -108,9 +108,7 @@ class Derivatives:
         target, positions = cx.constant(function, "the function"), cx.constant(wrt, "`wrt`")
         request, symbols = _request(target, positions, len(args), kwargs), [*args, *kwargs.values()]
         family, examples = self._family(request), [_stand_in(cx, symbol) for symbol in symbols]
-        cannot_retry = (
-            not cx.target.defers_to_numpy
-        )  # as in another derivative, or in exported code
+        cannot_retry = not cx.target.defers_to_numpy  # as in another derivative, or in an export
         usable = (it for it in family.members if not (cannot_retry and it.has_plain_products))
         fitting = (it for it in usable if it.prologue.evaluate(examples) is not None)
         try:
@@ -256,11 +254,7 @@ def _stand_in(cx: Context, symbol: Symbol) -> Any:
         return array
     if isinstance(symbol, Value) and isinstance(symbol.type, Scalar):
         return _UNKNOWN if symbol.type == INT else symbol.type.cls(1)
-    if is_tuple(symbol):
-        return symbol.maker(*(_stand_in(cx, part) for part in symbol.parts))
-    if class_of(symbol) is list:
-        return [_stand_in(cx, item) for item in sequences.items(cx, symbol)]
     if class_of(symbol) is dict:
         keys = dicts.keys(cx, symbol)
         return {cx.constant(k, "a key"): _stand_in(cx, dicts.lookup(cx, symbol, k)) for k in keys}
-    return example_of(cx, symbol)
+    return example_of(cx, symbol, _stand_in)

@@ -13,7 +13,7 @@ import numpy as np
 from recursive.annotations.declared import describe as describe_object
 from recursive.annotations.types import DYNAMIC, INT, Array, Instance, Scalar
 from recursive.annotations.values import type_of
-from recursive.core.autodiff.normal.ops import RESULT
+from recursive.core.autodiff.ops import RESULT
 from recursive.core.autodiff.runtime.contents import has_parameters
 from recursive.core.autodiff.target import Differentiated
 from recursive.core.base.program import Function

@@ -35,13 +35,13 @@ class RuleNamespace(Expression):
         is_gradient = any(isinstance(choice, Cotangent) for choice in choices)
         return Cotangent(chosen, self) if is_gradient else chosen
 
-    def matmul(self, a: Expression, b: Expression) -> Expression:
-        return self.contract(NUMPY.matmul, a, b)
+    def matmul(self, a: object, b: object) -> Cotangent:
+        return self._contract(NUMPY.matmul, a, b)
 
     def tensordot(self, a: Expression, b: Expression, axes: object) -> Expression:
-        return self.contract(NUMPY.tensordot, a, b, axes)
+        return self._contract(NUMPY.tensordot, a, b, axes)
 
-    def contract(self, product: Expression, *operands: object) -> Cotangent:
+    def _contract(self, product: Expression, *operands: object) -> Cotangent:
         def emit(code: DerivativeWriter) -> Value:
             if self._skips_zeros:
                 return code.value(call(numerics.contracted, product, *operands))
@@ -75,10 +75,10 @@ class Cotangent(Expression):
         return self._scaled(numerics.over, other)
 
     def __matmul__(self, other: object) -> Cotangent:
-        return self._rules.contract(NUMPY.matmul, self, other)
+        return self._rules.matmul(self, other)
 
     def __rmatmul__(self, other: object) -> Cotangent:
-        return self._rules.contract(NUMPY.matmul, other, self)
+        return self._rules.matmul(other, self)
 
     def __neg__(self) -> Cotangent:
         return Cotangent(-self._term, self._rules)

@@ -7,25 +7,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from recursive.annotations.types import FLOAT, INT
-from recursive.core.analysis import queries
 from recursive.core.autodiff.activity import Activity
 from recursive.core.autodiff.adjoint_buffers import AdjointBuffers
 from recursive.core.autodiff.backward import Backward
-from recursive.core.autodiff.capture import Capture, Tree
+from recursive.core.autodiff.capture import Tree
 from recursive.core.autodiff.cotangents import RuleNamespace
-from recursive.core.autodiff.forward import Forward, VisibleEffects
-from recursive.core.autodiff.memory import ArrayAliases
-from recursive.core.autodiff.normal.ops import is_floating
-from recursive.core.autodiff.normal.simplify import simplify, structure
-from recursive.core.autodiff.prologue import Prologue, candidates_for, find_picked_parameters
+from recursive.core.autodiff.forward import Forward
+from recursive.core.autodiff.normal_form import NormalForm
+from recursive.core.autodiff.ops import is_floating
+from recursive.core.autodiff.prologue import Prologue, candidates_for
 from recursive.core.autodiff.runtime import guards
-from recursive.core.autodiff.runtime.float_errors import silence
+from recursive.core.autodiff.runtime.numerics import silence
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.tapes import Tapes
 from recursive.core.autodiff.writer import DerivativeWriter, Expression, apply, call
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.program import Function, Program
-from recursive.core.ir import Graph, Node, Span, Value
+from recursive.core.ir import Node, Span, Value
 from recursive.core.objects.gradients import cut_by_trace
 from recursive.core.ops import python
 
@@ -37,20 +35,6 @@ class Derivative:
     prologue: Prologue
     has_plain_products: bool
     """Then it gives up if it finds a NaN, which a product that skips zeros may not give."""
-
-
-class NormalForm:
-    """The graph of a capture, rewritten in place. With `can_resume`, it has `resume` nodes."""
-
-    def __init__(self, capture: Capture, graph: Graph, can_resume: bool) -> None:
-        self.capture, self.graph = capture, graph
-        self.prologue = Prologue(graph, set(queries.prologue(graph)))
-        self.picked_parameters = find_picked_parameters(graph, capture)
-        simplify(graph, self.prologue.nodes, can_resume)
-        self.prologue.tie_parameters(capture)
-        structure(graph)
-        self.memory = ArrayAliases(graph, self.prologue.nodes)
-        self.effects = VisibleEffects(self.memory)
 
 
 def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:

@@ -6,19 +6,12 @@ import operator
 
 from recursive.annotations.types import INT, Array
 from recursive.core.analysis.queries import array_type
-from recursive.core.autodiff import spelling
+from recursive.core.autodiff import ops, spelling
 from recursive.core.autodiff.memory import ArrayAliases
-from recursive.core.autodiff.normal import ops
-from recursive.core.autodiff.normal.ops import (
-    base_of,
-    is_floating,
-    is_unmarking,
-    origin_of,
-    shape_of,
-)
+from recursive.core.autodiff.ops import base_of, is_floating, is_unmarking, origin_of, shape_of
 from recursive.core.autodiff.runtime import contents, guards
-from recursive.core.autodiff.runtime.float_errors import silence
 from recursive.core.autodiff.runtime.guards import Check
+from recursive.core.autodiff.runtime.numerics import silence
 from recursive.core.autodiff.writer import DerivativeWriter, Expression, Variable, apply, call
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.objects.gradients import limit_order
@@ -137,13 +130,11 @@ class Forward:
             self._require(inputs[0], node)
         elif op is ops.RESUME:
             self._resume = node
-        elif op is ops.SILENCE:
-            code.run(call(silence, node.attrs["is_start"]))
         elif op is checks.POSITION:
             node.attrs["check"], *live = self._check(node)
             self._define(node, call(guards.position, *inputs, node.attrs["check"], *live), inputs)
-        elif op is ops.LIMIT:
-            code.run(call(limit_order, *node.attrs.values()))
+        elif op in (ops.SILENCE, ops.LIMIT):
+            code.run(call(silence if op is ops.SILENCE else limit_order, *node.attrs.values()))
         elif op is arrays.STORE:
             code.set_item(inputs[0], ..., inputs[1])
         elif op is arrays.SET_ELEMENT:

@@ -12,14 +12,8 @@ from collections.abc import Hashable, Iterator
 
 from recursive.annotations.types import Array, Instance
 from recursive.core.analysis.aliases import Groups
-from recursive.core.autodiff.normal.ops import (
-    base_of,
-    constructs_round,
-    homes,
-    is_object,
-    is_unmarking,
-    transfers,
-)
+from recursive.core.analysis.queries import transfers
+from recursive.core.autodiff.ops import base_of, constructs_round, homes, is_object, is_unmarking
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import arrays, objects, python
 from recursive.core.ops.control import SCAN
@@ -142,9 +136,7 @@ class ArrayAliases:
         for node in self.nodes:
             for source, receiver in transfers(node):
                 if isinstance(source.type, Array):
-                    ends = [block.terminator for block in node.blocks]
-                    senders = [it for it in (node, *ends) if source in it.inputs]
-                    yield from ((sender, source, receiver) for sender in senders)
+                    yield node, source, receiver
             if node.op is objects.BOX and isinstance(node.inputs[0].type, Array):
                 yield node, node.inputs[0], self.lists[node.result]
             elif node.op is objects.UNBOX and isinstance(node.result.type, Array):

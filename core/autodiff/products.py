@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from recursive.core.autodiff.adjoints import Adjoints
 from recursive.core.autodiff.cotangents import RuleNamespace
-from recursive.core.autodiff.normal.ops import shape_of
+from recursive.core.autodiff.ops import shape_of
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.tapes import Tapes
 from recursive.core.autodiff.writer import Expression

@@ -10,8 +10,8 @@ import numpy as np
 from recursive.annotations.join import is_subtype
 from recursive.annotations.types import Array, Singleton, Type
 from recursive.core.analysis import queries
+from recursive.core.autodiff import ops
 from recursive.core.autodiff.capture import Capture
-from recursive.core.autodiff.normal import ops
 from recursive.core.autodiff.runtime import contents, guards
 from recursive.core.autodiff.spelling import OBJECT_FUNCTIONS
 from recursive.core.ir import Graph, Node, Op, Span, Value

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.types import BOOL, FLOAT, INT, Array, DType, Instance, Scalar, Type
-from recursive.core.analysis.queries import array_type
-from recursive.core.autodiff.normal import ops
+from recursive.core.analysis.queries import array_type, element_type
+from recursive.core.autodiff import ops
 from recursive.core.autodiff.runtime import contents, guards, numerics
 from recursive.core.autodiff.writer import Expression, apply, call, reference
 from recursive.core.base.assumptions import Assumptions
-from recursive.core.ir import Node, Op
+from recursive.core.ir import Node, Op, Value
 from recursive.core.objects.directives import Marked
 from recursive.core.ops import arrays, checks, control, elementwise, objects, python, routines
 from recursive.core.ops.linalg import COFACTORS, Factorisation
@@ -61,6 +61,8 @@ def spell(node: Node, inputs: Sequence[Expression]) -> Expression:
         return _elementwise(node, op, inputs)
     if isinstance(op, Factorisation):
         return call(op.reference if op is COFACTORS else getattr(NUMPY.linalg, op.name), *inputs)
+    if op is objects.CALL_BUILTIN:
+        return call(_BUILTINS.get(attrs["function"], attrs["function"]), *inputs)
     if op in arrays.VIEWS:
         return view(node, inputs[0], inputs[1:], array_type(node.result).writeable)
     if op in (python.TUPLE, python.FORMAT, python.CONCAT):
@@ -72,6 +74,10 @@ def spell(node: Node, inputs: Sequence[Expression]) -> Expression:
 
 def scalar_class(dtype: DType) -> Expression:
     return getattr(NUMPY, dtype.name)  # type: ignore[no-any-return]
+
+
+def dtype_of(value: Value) -> Expression:
+    return scalar_class(element_type(value).dtype)
 
 
 def fits(pointer: Expression, type: Type, is_strict: bool = False) -> Expression:
@@ -194,31 +200,20 @@ def _cast(old: Type, new: Type, operand: Expression) -> Expression:
 
 
 def _reduce(node: Node, array: Expression) -> Expression:
-    reduction, axes, type = node.attrs["reduction"], node.attrs["axes"], node.result.type
-    assert isinstance(type, Array | Scalar)
+    reduction, axes = node.attrs["reduction"], node.attrs["axes"]
     options: dict[str, object] = {"keepdims": True} if node.attrs["keepdims"] else {}
-    if reduction.name in ("sum", "prod") and type.dtype.kind != "f":
-        options["dtype"] = scalar_class(type.dtype)
+    if reduction.name in ("sum", "prod") and not ops.is_floating(node.result):
+        options["dtype"] = dtype_of(node.result)
     is_whole = len(axes) == array_type(node.inputs[0]).rank
     along = () if is_whole else (axes if len(axes) > 1 else axes[0],)
     return call(apply(python.GETATTR, array, name=reduction.name), *along, **options)
 
 
-def _box(node: Node, value: Expression) -> Expression:
-    return call(float, value) if node.inputs[0].type == FLOAT else value
-
-
 def _unbox(node: Node, pointer: Expression) -> Expression:
     type, source = node.result.type, node.inputs[0].node
-    cls = np.ndarray if isinstance(type, Array) else getattr(type, "cls", None)
-    if cls and source and source.op is objects.LOAD_ITEM:
+    if (cls := guards.class_of_type(type)) and source and source.op is objects.LOAD_ITEM:
         pointer = call(guards.narrowed, pointer, cls)
     return NUMPY.float64(pointer) if type == FLOAT else pointer
-
-
-def _call_builtin(node: Node, *inputs: Expression) -> Expression:
-    function = node.attrs["function"]
-    return call(_BUILTINS.get(function, function), *inputs)
 
 
 def _python_call(node: Node, *arguments: Expression) -> Expression:
@@ -250,11 +245,10 @@ _SPELLINGS: dict[Op, Callable[..., Expression]] = {
     arrays.ELEMENT: lambda node, array, *indices: array[indices],
     arrays.REDUCE: _reduce,
     arrays.MATMUL: lambda node, a, b: a @ b,
-    objects.BOX: _box,
+    objects.BOX: lambda node, it: call(float, it) if node.inputs[0].type == FLOAT else it,
     objects.UNBOX: _unbox,
     objects.LOAD_ITEM: lambda node, sequence, index: sequence[index],
     objects.LOOKUP: lambda node, mapping, key: call(dict.get, mapping, key, python.UNBOUND),
-    objects.CALL_BUILTIN: _call_builtin,
     objects.FITS: lambda node, pointer: fits(pointer, node.attrs["wanted"]),
     routines.PYTHON_CALL: _python_call,
     ops.SORTING_ORDER: lambda node, vector: vector.argsort(stable=node.attrs["is_stable"]),

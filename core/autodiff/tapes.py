@@ -13,9 +13,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from recursive.annotations.types import BOOL, INT, Array, Scalar
+from recursive.core.analysis.queries import element_type
 from recursive.core.autodiff import spelling
 from recursive.core.autodiff.forward import Forward
-from recursive.core.autodiff.normal.ops import constructs_round, is_floating, shape_of
+from recursive.core.autodiff.ops import constructs_round, is_floating, shape_of
 from recursive.core.autodiff.runtime import contents
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.writer import DerivativeWriter, Expression, Variable, call
@@ -140,14 +141,13 @@ class Tapes:
         type = value.type
         is_regular = None not in (*lengths, *shape_of(value)) and value not in self._by_reference
         if is_regular and (isinstance(type, Scalar) or (scans and shape_of(value))):
-            assert isinstance(type, Array | Scalar)
             with code.inside(opening):
                 shape = (*lengths, *shape_of(value))
-                tape = code.let("tape", NUMPY.empty(shape, spelling.scalar_class(type.dtype)))
+                tape = code.let("tape", NUMPY.empty(shape, spelling.dtype_of(value)))
             with code.inside(gap):
                 code.set_item(tape, self._row(scans, self._forward.terms.__getitem__), term)
             read = tape[self._row(scans, self.restore)]
-            return call(type.cls, read) if type in (INT, BOOL) else read
+            return call(element_type(value).cls, read) if type in (INT, BOOL) else read
         with code.inside(opening):
             tape = code.let("tape", call(contents.new_list))
         with code.inside(gap):

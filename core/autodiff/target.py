@@ -17,8 +17,8 @@ import numpy as np
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Instance, Scalar
-from recursive.core.autodiff.normal.ops import LIMIT, SILENCE
-from recursive.core.autodiff.runtime.float_errors import silence
+from recursive.core.autodiff.ops import LIMIT, SILENCE
+from recursive.core.autodiff.runtime.numerics import silence
 from recursive.core.ir import Node, Value
 from recursive.core.library.facts import Fact
 from recursive.core.objects.directives import Scripted

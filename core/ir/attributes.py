@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, TypedDict
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     import numpy as np
 
@@ -101,5 +101,5 @@ class Attributes(TypedDict, total=False):
     # The normal form of autodiff
     is_start: bool
     highest: int
-    point: Any  # autodiff: Resumption
+    point: Callable[..., Any] | None
     check: Any  # autodiff: Check

@@ -211,11 +211,8 @@ def scatter(
     if combine is None:  # ONNX does not say which of several wins, so all get the last one's value
         size = merged.shape[first : first + 1]
         turns = graph.arange(places.shape[0])
-        last = (
-            turns.like(0)
-            .expand(size)
-            .apply("ScatterElements", places, turns, shape=size, reduction="max")
-        )
+        last = turns.like(0).expand(size)
+        last = last.apply("ScatterElements", places, turns, shape=size, reduction="max")
         values = values.take(last.take(places), first)
     values = -values if combine is np.subtract else values
     places = places.unsqueeze(*(k for k in range(merged.rank) if k != first)).expand(values.shape)

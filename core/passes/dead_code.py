@@ -30,10 +30,8 @@ def _mark(graph: Graph) -> tuple[set[Node], set[Value]]:
     for node in graph.body.walk():
         for source, receiver in queries.transfers(node):
             senders.setdefault(receiver, []).append(source)
-        if node.op is control.SCAN:  # a parameter and its result stay or go together
-            for param, result in zip(node.blocks[0].params, node.results, strict=True):
-                senders[result] = [param]
-                senders.setdefault(param, []).append(result)
+            if receiver.node is node:  # a scan keeps a parameter only along with its result
+                senders.setdefault(source, []).append(receiver)
         is_observable = node.op.effects & Effect.OBSERVABLE and node.op not in _ONLY_END_BLOCKS
         if is_observable or node.op in (*control.LOOPS, control.SCAN):
             pending.append(node)
@@ -64,9 +62,10 @@ def _own_inputs(node: Node) -> tuple[Value, ...]:
 def _sweep(block: Block, nodes: set[Node], values: set[Value]) -> None:
     block.replace_nodes(node for node in block.nodes if node in nodes)
     for node in block.nodes:
-        if queries.destination(node) is not None:
-            kept = [sent for sent, receiver in queries.transfers(node) if receiver in values]
-            node.inputs = [*_own_inputs(node), *kept]
+        if (receivers := queries.destination(node)) is not None:
+            own = _own_inputs(node)
+            pairs = zip(node.inputs[len(own) :], receivers, strict=True)
+            node.inputs = [*own, *(sent for sent, receiver in pairs if receiver in values)]
         for inner in node.blocks:
             _sweep(inner, nodes, values)
         # Only now, because the jumps inside were matched against the full lists.

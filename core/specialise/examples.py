@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,17 +33,17 @@ def laid_out(type: Array, shape: Sequence[int]) -> Any:
     return as_strided(np.ones(step, type.dtype), shape, [s * type.dtype.itemsize for s in strides])
 
 
-def example_of(cx: Context, symbol: Symbol) -> Any:
-    """An object of the same type as `symbol`."""
-    symbol = cx.member(symbol)
+def example_of(cx: Context, symbol: Symbol, of_part: Callable[..., Any] | None = None) -> Any:
+    """An object of the same type as `symbol`. `of_part` makes the items of a tuple or a list."""
+    symbol, of_part = cx.member(symbol), of_part or example_of
     if isinstance(symbol, Known):
         return symbol.value
     if isinstance(symbol, Value) and isinstance(symbol.type, Array | Scalar):
         return probe(symbol.type)
     if is_tuple(symbol):
-        return symbol.maker(*(example_of(cx, part) for part in symbol.parts))
+        return symbol.maker(*(of_part(cx, part) for part in symbol.parts))
     if class_of(symbol) is list:
-        return [example_of(cx, item) for item in sequences.items(cx, symbol)]
+        return [of_part(cx, item) for item in sequences.items(cx, symbol)]
     if isinstance(symbol, Record) and symbol.pointer and symbol.cls is not dict:
         return symbol.example
     if isinstance(symbol, Value) and (examples := cx.loader.examples_of(symbol)):

@@ -8,7 +8,7 @@ import json
 import math
 import os
 from collections.abc import Container, Iterable, Mapping
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +36,6 @@ Labels = dict[str, dict[int, str]]
 """For each input, the name of each free axis."""
 
 _MOST_INSIDE, _MOST_IN_A_PROTO = 64 << 20, (2 << 30) - (64 << 20)
-_SMALLEST_OUTSIDE, _ALIGNMENT = 1 << 10, 1 << 12
 
 
 def export(
@@ -142,18 +141,9 @@ def _write(
         store: protos.Store = protos.inline
         if path and external_data:
             data = files.enter_context(replacing(f"{path}.data"))
-            store = functools.partial(_store_outside, data, f"{os.path.basename(path)}.data")
+            store = functools.partial(protos.external, data, f"{os.path.basename(path)}.data")
         stream.write(writer.model(name, store, metadata).SerializeToString())
         stream.flush()
-
-
-def _store_outside(data: IO[bytes], location: str, name: str, array: NDArray) -> Any:
-    if array.nbytes < _SMALLEST_OUTSIDE:
-        return protos.inline(name, array)
-    data.write(bytes(-data.tell() % _ALIGNMENT))  # so that a runtime can map it
-    proto = protos.external(name, array, location, data.tell())
-    data.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
-    return proto
 
 
 def _described(state: Mapping[str, NDArray]) -> str:

@@ -208,7 +208,7 @@ def _narrowed(cx: Context, value: Symbol, cls: Symbol) -> Symbol:
     wanted = cx.constant(cls, "the class")
     if not isinstance(value, Value) or len(options := members(value.type)) == 1:
         return value
-    tags = [tag for tag, type in enumerate(options) if _class_of_type(type) is wanted]
+    tags = [tag for tag, type in enumerate(options) if class_of_type(type) is wanted]
     if len(tags) != 1:
         return value
     cx.ir.guard(cx.ir.equal(cx.ir.emit(objects.TAG, [value], INT), tags[0]))
@@ -217,5 +217,5 @@ def _narrowed(cx: Context, value: Symbol, cls: Symbol) -> Symbol:
     return member
 
 
-def _class_of_type(type: Type) -> type | None:
+def class_of_type(type: Type) -> type | None:
     return np.ndarray if isinstance(type, Array) else getattr(type, "cls", None)

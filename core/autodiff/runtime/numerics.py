@@ -9,7 +9,9 @@ every order.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FunctionType
 from typing import Any, cast
 
@@ -17,8 +19,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from recursive.core.autodiff.runtime import NDArray, inlined
-from recursive.core.ops import linalg, onnx_rules, scalar_rules
+from recursive.core.ops import linalg, scalar_rules
 from recursive.core.ops.elementwise import DIVIDE, LIBM, MULTIPLY, Elementwise
+from recursive.core.ops.onnx_rules import isinf
 from recursive.core.ops.reductions import ALL
 from recursive.core.rules.numpy import indexing, notation, operands, ufuncs, views
 from recursive.core.rules.numpy.operands import (
@@ -33,7 +36,9 @@ from recursive.core.specialise import calls
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import probe
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import TRUE, Symbol, tuple_of
+from recursive.core.specialise.symbols import NONE, TRUE, Symbol, tuple_of
+
+_earlier_modes: ContextVar[list[Any] | None] = ContextVar("earlier_modes", default=None)
 
 
 def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
@@ -130,17 +135,13 @@ def _times(builder: object, a: Any, b: Any) -> Any:
     return (a.eq(0) | b.eq(0)).select(a.like(0), a * b)
 
 
-TIMES = Elementwise(
-    name="times", reference=times, scalar=_times, kinds="f", vjp=MULTIPLY.vjp, onnx=_times
-)
+def _over(isinf: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda builder, a, b: (a.eq(0) | isinf(builder, b)).select(a.like(0), a / b)
+
+
+TIMES = Elementwise("times", times, _times, "f", vjp=MULTIPLY.vjp, onnx=_times)
 OVER = Elementwise(
-    name="over",
-    reference=over,
-    scalar=lambda kernel, a, b: (a.eq(0) | scalar_rules.isinf(kernel, b)).select(a.like(0), a / b),
-    kinds="f",
-    cost=DIVIDE.cost,
-    vjp=DIVIDE.vjp,
-    onnx=lambda graph, a, b: (a.eq(0) | onnx_rules.isinf(graph, b)).select(a.like(0), a / b),
+    "over", over, _over(scalar_rules.isinf), "f", DIVIDE.cost, vjp=DIVIDE.vjp, onnx=_over(isinf)
 )
 
 
@@ -190,3 +191,32 @@ def _cofactors(cx: Context, a: Symbol) -> Symbol:
     (abs(determinant) >= float(np.finfo(determinant.dtype).tiny)).guard()
     inverse = notation.call(cx, np.linalg.inv, notation.call(cx, np.transpose, a))
     return (inverse * determinant).symbol
+
+
+@contextmanager
+def own_error_state() -> Iterator[None]:
+    """Goes round a derivative, and undoes any `silence` that it has left in force."""
+    token = _earlier_modes.set([])
+    try:
+        with np.errstate():
+            yield
+    finally:
+        _earlier_modes.reset(token)
+
+
+def silence(is_start: bool) -> None:
+    """Start or end a stretch in which floating-point errors are ignored.
+
+    That is the backward pass, and where the function has an `np.errstate` that ignores them. Native
+    code reports none, so this matters only in the base tier.
+    """
+    earlier = _earlier_modes.get()
+    if earlier is not None and is_start:
+        earlier.append(np.seterr(all="ignore"))
+    elif earlier:
+        np.seterr(**earlier.pop())
+
+
+@rule(silence)
+def _silence(cx: Context, is_start: Symbol) -> Symbol:
+    return NONE

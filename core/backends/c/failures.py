@@ -5,10 +5,9 @@ from __future__ import annotations
 import ast
 import contextlib
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from recursive.core.ir import Node, Op, Span
+from recursive.core.ir import Op, Span
 from recursive.core.ops import checks, control, python
 from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.frames import InlinedFrame
@@ -75,14 +74,3 @@ def _raised(span: Span) -> str:
             case ast.Assert():
                 return "AssertionError"
     return "Python would raise here"
-
-
-def enclosing_tries(frames: Sequence[InlinedFrame]) -> list[Node]:
-    """The `try` statements, of any of the calls, whose bodies are running."""
-    return [
-        owner
-        for frame in frames
-        for node in (frame.node, *frame.node.ancestors())
-        if node.parent and (owner := node.parent.owner)
-        if owner.op is control.TRY and node.parent is owner.blocks[0]
-    ]

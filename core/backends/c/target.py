@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from recursive.annotations.types import Instance, Singleton, Type
 from recursive.core.analysis.liveness import Entry, free_values
+from recursive.core.analysis.queries import enclosing_tries
 from recursive.core.backends.c import failures
 from recursive.core.backends.c.failures import CheckFailure
 from recursive.core.backends.c.interface import Inputs, outputs_of
@@ -140,7 +141,8 @@ class CTarget(Target):
         }
 
     def _fail_here(self) -> Value:
-        span, tries = self.cx.ir.span, failures.enclosing_tries(self.cx.frames)
+        span = self.cx.ir.span
+        tries = [it for frame in self.cx.frames for it in enclosing_tries(frame.node)]
         frame = next((f for f in reversed(self.cx.frames) if f.node.span is span), self.cx.frame)
         try:
             skeleton, leaves = take_apart(self.cx, self._phases.slots)

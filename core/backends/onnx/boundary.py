@@ -16,10 +16,10 @@ import numpy as np
 from recursive.annotations.declared import describe
 from recursive.annotations.types import Array, DType, Scalar
 from recursive.annotations.values import type_of
-from recursive.core.backends.onnx import lists
-from recursive.core.backends.onnx.builder import ModelBuilder
-from recursive.core.backends.onnx.flow import ControlFlow, after_check
+from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
+from recursive.core.backends.onnx.flow import ControlFlow
 from recursive.core.backends.onnx.outside import Interface, Outside, Role, dotted
+from recursive.core.backends.onnx.pointers import as_sequence, item_at
 from recursive.core.backends.onnx.state_types import UNSETTLED, Forms, settled
 from recursive.core.backends.onnx.values import (
     Cell,
@@ -65,8 +65,9 @@ class Translation:
 
 
 class Boundary:
-    def __init__(self, flow: ControlFlow, outside: Outside) -> None:
-        self._flow, self._outside, self._interface = flow, outside, outside.interface
+    def __init__(self, graph: ModelBuilder, interface: Interface, by_reference: bool) -> None:
+        self.outside = outside = Outside(graph, interface)
+        self.flow, self._interface = ControlFlow(graph, by_reference, outside.note_write), interface
         self._may_hold: dict[str, set[Cell]] = {}
         self._may_share: set[tuple[str, ...]] = set()
         self._shared_containers: list[str] = []
@@ -80,33 +81,33 @@ class Boundary:
     # At each `return`
 
     def finish(self, result: Item) -> Sequence[Item]:
-        returned = _Flattener(self._flow, self._outside).one(result, self._result)
-        met = _Flattener(self._flow, self._outside)
-        state = [met.one(self._held(name), name) for name in self._outside.state]
-        reach = {name: self._flow.memory.reach(cells) for name, cells in met.cells.items()}
+        returned = _Flattener(self).one(result, self._result)
+        met = _Flattener(self)
+        state = [met.one(self._held(name), name) for name in self.outside.state]
+        reach = {name: self.flow.memory.reach(cells) for name, cells in met.cells.items()}
         for name, cells in reach.items():
             self._may_hold.setdefault(name, set()).update(cells)
         pairs = itertools.permutations(reach, 2)
         self._may_share.update((a, b) for a, b in pairs if not reach[a].isdisjoint(met.cells[b]))
         for container, names in met.containers.items():
-            home = self._outside.home_of(container)
+            home = self.outside.home_of(container)
             if len({*names, *filter(None, [home])}) > 1:
                 self._shared_containers += sorted(names)
-        return [returned, self._arguments(), *state, self._flow.checked]
+        return [returned, self._arguments(), *state, self.flow.checked]
 
     def _held(self, name: str) -> Item:
-        holder = self._outside.state[name]
-        return self._flow.load(holder) if isinstance(holder, Cell) else holder
+        holder = self.outside.state[name]
+        return self.flow.load(holder) if isinstance(holder, Cell) else holder
 
     def _arguments(self) -> Item:
-        parts = ((self._outside.arguments[at], name) for at, name in self._interface.given.items())
-        return _Flattener(self._flow, self._outside).all(parts)
+        parts = ((self.outside.arguments[at], name) for at, name in self._interface.given.items())
+        return _Flattener(self).all(parts)
 
     # Once all paths have met
 
     def close(self, outcome: Item) -> Translation:
         returned, arguments, *state, checked = parts_of(outcome)
-        flow, outside, unread = self._flow, self._outside, dict[str, Item]()
+        flow, outside, unread = self.flow, self.outside, dict[str, Item]()
         inputs = [outside.inputs[name][0] for name, x in self._on_entry.items() if _is_numeric(x)]
         flow.memory, model = CellContents(), Translation(flow.graph, inputs, {}, {})
         for name, leaf in _unpacked(returned).items():
@@ -130,13 +131,13 @@ class Boundary:
         if not (model.outputs or self.refusals):
             raise Refusal("this gives no numbers and writes none, and an ONNX model must")
         for name, output in model.outputs.items():
-            model.outputs[name] = after_check(as_tensor(checked), output)
+            model.outputs[name] = _after_check(flow.graph, as_tensor(checked), output)
         return model
 
     def _add_state(self, model: Translation, root: str, after: Item, outcome: Item) -> None:
-        before = _unpacked(_Flattener(self._flow, self._outside).one(self._held(root), root))
+        before = _unpacked(_Flattener(self).one(self._held(root), root))
         for name, leaf in _changing(root, before, after):
-            tensor, example = self._outside.inputs[name]
+            tensor, example = self.outside.inputs[name]
             others = Counter(within(outcome)) - Counter(within(leaf))
             type = settled(name, _forms(before[name]), _forms(leaf), example, others)
             self._check_writes(name, leaf)
@@ -145,12 +146,12 @@ class Boundary:
                 self._interface.types[name] = type
             model.inputs.append(tensor)
             model.state[name] = np.array(example, tensor.dtype, order="C")
-            following = _tensor_of(self._flow, name, leaf)
-            model.outputs[name + NEXT] = _cast_exactly(following, tensor.dtype)
+            following = _tensor_of(self.flow, name, leaf)
+            model.outputs[name + NEXT] = _cast_exactly(model.graph, following, tensor.dtype)
 
     def _check_writes(self, name: str, after: Item) -> None:
         """A store into an array of integers truncates, and one into an array of floats does not."""
-        written = map(self._outside.arrays.__getitem__, self._outside.overwritten)
+        written = map(self.outside.arrays.__getitem__, self.outside.overwritten)
         for (array, own, _), (_, later) in itertools.product(written, _forms(after)):
             if own == name and array.dtype.kind != later.dtype.kind:
                 reason = f"`{name}` is written in place as {array.dtype}, and becomes {later.dtype}"
@@ -158,7 +159,7 @@ class Boundary:
 
     def _refuse_shared_memory(self) -> None:
         """Inputs never share memory, so none that is written in place may, now or later."""
-        arrays, written = self._outside.arrays, self._outside.overwritten
+        arrays, written = self.outside.arrays, self.outside.overwritten
         pending = [(cell, span) for cell, span in written.items() if arrays[cell][2] in _INPUTS]
         for cell, span in pending:
             array, name, _ = arrays[cell]
@@ -179,8 +180,7 @@ class Boundary:
 
 def argument_types(interface: Interface, span: Span) -> dict[str, Array | Scalar]:
     """Of each number and array in the arguments. It also fills in `interface.parts`."""
-    outside = Outside(graph := ModelBuilder(span), interface)
-    Boundary(ControlFlow(graph, False, outside.note_write), outside)
+    outside = Boundary(ModelBuilder(span), interface, by_reference=False).outside
     for name, (_, example) in outside.inputs.items():
         if name not in interface.given.values():
             interface.parts.setdefault(id(example), []).append(name)
@@ -189,8 +189,8 @@ def argument_types(interface: Interface, span: Span) -> dict[str, Array | Scalar
 
 
 class _Flattener:
-    def __init__(self, flow: ControlFlow, outside: Outside) -> None:
-        self._flow, self._records = flow, outside.records
+    def __init__(self, boundary: Boundary) -> None:
+        self._flow, self._records = boundary.flow, boundary.outside.records
         self.cells: dict[str, set[Cell]] = {}
         """Of the arrays that it has met, by name."""
         self.containers: dict[Item, set[str]] = {}
@@ -212,9 +212,9 @@ class _Flattener:
             return self.one(flow.load(item.cell), name)
         if isinstance(item, Series):
             if item.length.known is None:
-                return _packed({name: Group(list, (lists.as_sequence(flow, item),))})
+                return _packed({name: Group(list, (as_sequence(flow, item),))})
             positions = map(flow.graph.literal, range(item.length.known))
-            item = Group(list, (*(lists.item(flow, item, at) for at in positions),))
+            item = Group(list, (*(item_at(flow, item, at) for at in positions),))
         if isinstance(item, Group) and isinstance(cls := item.kind, type):
             return self.all((x, dotted(name, cls, i)) for i, x in enumerate(item.parts))
         if isinstance(item, Object) and item in self._records:
@@ -234,18 +234,30 @@ def _tensor_of(flow: ControlFlow, name: str, leaf: Item) -> Tensor:
         raise Refusal(f"how many axes `{name}` has depends on the data")
     dtype = np.result_type(*(tensor.dtype for tensor in tensors))
     held = each(leaf, lambda option: option.parts[0])
-    return as_tensor(flow.switch(held, lambda tensor: _cast_exactly(tensor, dtype)))
+    return as_tensor(flow.switch(held, lambda tensor: _cast_exactly(flow.graph, tensor, dtype)))
 
 
-def _cast_exactly(tensor: Tensor, dtype: DType) -> Tensor:
+def _after_check(graph: ModelBuilder, checked: Tensor, output: Tensor) -> Tensor:
+    """`output`, by way of a node that fails the run unless `checked` is there and is zero."""
+    if checked.known == 0:
+        return output
+    if not output.is_sequence:
+        return output.unsqueeze(0).take(checked)
+    slots = [TensorType(output.dtype, output.shape, is_sequence=True)]
+    item = graph.blank(TensorType(output.dtype, output.shape))
+    (longer,) = graph.emit("SequenceInsert", [output, item, checked], slots)
+    return graph.emit("SequenceErase", [longer, checked], slots)[0]
+
+
+def _cast_exactly(graph: ModelBuilder, tensor: Tensor, dtype: DType) -> Tensor:
     """An integer that the float cannot hold fails the run."""
     result = tensor.cast(dtype)
     if dtype.kind != "f" or tensor.dtype not in (I64, U64):
         return result
     is_inexact = result.cast(tensor.dtype).ne(tensor) | (result >= np.iinfo(tensor.dtype).max + 1.0)
     if is_inexact.shape:
-        is_inexact = any_of(tensor.graph, is_inexact, tuple(range(tensor.rank)), False)
-    return after_check(is_inexact.cast(I64), result)
+        is_inexact = any_of(graph, is_inexact, tuple(range(tensor.rank)), False)
+    return _after_check(graph, is_inexact.cast(I64), result)
 
 
 def _packed(leaves: Leaves) -> Group:

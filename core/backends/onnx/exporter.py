@@ -7,18 +7,17 @@ So that is done again until it teaches nothing new.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from recursive.annotations.types import BOOL, INT
+from recursive.core.analysis.queries import enclosing_tries
 from recursive.core.backends.onnx.boundary import Boundary, Translation
 from recursive.core.backends.onnx.builder import ModelBuilder
-from recursive.core.backends.onnx.except_clauses import handled_spans
-from recursive.core.backends.onnx.flow import ControlFlow
-from recursive.core.backends.onnx.outside import Interface, Outside
+from recursive.core.backends.onnx.outside import Interface
 from recursive.core.backends.onnx.translator import DRAWS, OUTPUTS, Translator, lack
 from recursive.core.backends.onnx.values import STALE, Raises, Refusal
-from recursive.core.ir import Graph, Node, Span
+from recursive.core.ir import Block, Graph, Node, Span
 from recursive.core.ops import arrays, control, routines, tensors
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.passes.building import insert_before
@@ -28,12 +27,14 @@ from recursive.core.passes.legalise.jumps import drop_deopt_states, remove_jumps
 from recursive.core.passes.legalise.unions import split_unions
 from recursive.core.passes.running import run_passes
 from recursive.core.passes.scopes import dissolve_scopes
+from recursive.core.specialise.flow import Visit
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.target import Target
 from recursive.core.support.errors import CompileError
 
 Specialise = Callable[[Target], Specialised]
 Outcome = Translation | list[CompileError]
+_LEAPS = (control.RETURN, control.BREAK, control.CONTINUE)
 _UNHANDLED = "this may raise, and ONNX cannot run the `except`", "test for that case with `if`"
 
 
@@ -75,7 +76,7 @@ def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Outc
             specialised = specialise(OnnxTarget(interface, unrolls))
             if specialised.graph_breaks:
                 return _obstacles(specialised)
-            graph, handled = _legalised(specialised.graph), handled_spans(specialised.visits)
+            graph, handled = _legalised(specialised.graph), _handled_spans(specialised.visits)
         written = len(interface.written)
         outcome = _attempt(graph, handled, interface, by_reference)
         if len(interface.written) > written or types != interface.types:
@@ -107,14 +108,33 @@ def _surely_lacks_rule(node: Node) -> bool:
     return node.op in DRAWS or node.attrs.get("task") in ("eigh", "eigvalsh")
 
 
+def _handled_spans(visits: Iterable[Visit]) -> set[Span]:
+    """The code whose errors an `except` would recover from, which a failed run cannot do."""
+    return {
+        visit.node.span
+        for visit in visits
+        if any(_recovers(it.blocks[1]) for node in visit.site for it in enclosing_tries(node))
+    }
+
+
+def _recovers(handler: Block) -> bool:
+    """As opposed to one that only raises another error."""
+    return _may_end(handler) or any(node.op in _LEAPS for node in handler.walk())
+
+
+def _may_end(block: Block) -> bool:
+    branches = (node for node in block.nodes if node.op is control.IF)
+    return block.terminator.op is control.END and all(
+        any(map(_may_end, node.blocks)) for node in branches
+    )
+
+
 def _attempt(typed: Graph, handled: set[Span], interface: Interface, by_reference: bool) -> Outcome:
     graph, places = ModelBuilder(typed.span), list[CompileError]()
     try:
-        outside = Outside(graph, interface)
-        flow = ControlFlow(graph, by_reference, outside.note_write)
-        places = (boundary := Boundary(flow, outside)).refusals
-        outcome = Translator(flow, outside, boundary).run(typed.body, outside.arguments)
-        places += [CompileError(span, *_UNHANDLED) for span in {*flow.may_raise} & handled]
+        places = (boundary := Boundary(graph, interface, by_reference)).refusals
+        outcome = Translator(boundary).run(typed.body, boundary.outside.arguments)
+        places += [CompileError(it, *_UNHANDLED) for it in {*boundary.flow.may_raise} & handled]
         model = places or boundary.close(*outcome.parts)
         return places or model
     except Refusal as refusal:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from recursive.core.backends.onnx import folding, outlines
-from recursive.core.backends.onnx.builder import LOOP_HEADER, ModelBuilder, Subgraph, TensorType
+from recursive.core.backends.onnx.builder import LOOP_HEADER, ModelBuilder, Subgraph
 from recursive.core.backends.onnx.outlines import Outliner, Sample
 from recursive.core.backends.onnx.values import (
     FINISHED,
@@ -24,6 +24,7 @@ from recursive.core.backends.onnx.values import (
     View,
     as_tensor,
     choose,
+    options_of,
     parts_of,
 )
 from recursive.core.ir import Span
@@ -48,13 +49,8 @@ class Merge:
         self._outline = outlines.grouped(Merge, [outliner.outline(paths), *self._cells.values()])
         self.slots = self._outline.slots
         self._aliases, self._stale = self._find_aliases()
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Merge) and self._facts == other._facts
-
-    @property
-    def _facts(self) -> object:
-        return self._outline, [*self._cells], self._aliases, self._stale
+        self.key = self._outline, [*self._cells], self._aliases, self._stale
+        """Equal for two that fill in alike."""
 
     def _find_aliases(self) -> tuple[set[tuple[int, Cell | int]], set[Cell | int]]:
         """A number stands for the new cell that is made in that place."""
@@ -91,19 +87,6 @@ class Merge:
         return item, memory.linked(pairs, map(cell, self._stale))
 
 
-def after_check(checked: Tensor, output: Tensor) -> Tensor:
-    """`output`, by way of a node that fails the run unless `checked` is there and is zero."""
-    if checked.known == 0:
-        return output
-    if not output.is_sequence:
-        return output.unsqueeze(0).take(checked)
-    graph, slots = output.graph, [TensorType(output.dtype, output.shape, is_sequence=True)]
-    assert isinstance(graph, ModelBuilder)
-    item = graph.blank(TensorType(output.dtype, output.shape))
-    (longer,) = graph.emit("SequenceInsert", [output, item, checked], slots)
-    return graph.emit("SequenceErase", [longer, checked], slots)[0]
-
-
 class ControlFlow:
     def __init__(
         self, graph: ModelBuilder, by_reference: bool, on_write: Callable[[Cell], None]
@@ -114,7 +97,7 @@ class ControlFlow:
         self.may_raise: list[Span] = []
         """Where the checks are that stand for exceptions."""
 
-    def outliner(self) -> Outliner:
+    def _outliner(self) -> Outliner:
         """For paths that part here."""
         return Outliner(self.graph, self.switch, self.graph.clock, self._by_reference)
 
@@ -167,7 +150,7 @@ class ControlFlow:
     def branch(self, test: Tensor, then: Callable[[], Item], otherwise: Callable[[], Item]) -> Item:
         if test.known is not None:
             return then() if test.known else otherwise()
-        graph, span, before, outliner = self.graph, self.graph.span, self.memory, self.outliner()
+        graph, span, before, outliner = self.graph, self.graph.span, self.memory, self._outliner()
         arms, paths = (Subgraph(), Subgraph()), []
         for body, run, other in zip(arms, (then, otherwise), (otherwise, then), strict=True):
             try:
@@ -198,19 +181,16 @@ class ControlFlow:
                 options[tag] = options[tag] if found == outcome else None
         return choose(item.tag, options)
 
-    def switch(self, item: Item, body: Callable[[Any], Item]) -> Item:
-        """`body(item)`, with a branch for each option if it is a choice."""
-        if not isinstance(item, Choice):
-            return body(item)
+    def switch(self, item: Item, body: Callable[[Any], Item | None]) -> Item:
+        """`body(item)`, with a branch for each option if it is a choice. None gives `NOTHING`."""
 
         def among(low: int, high: int) -> Item:
-            if (middle := (low + high) // 2) == low:
-                return body(item.options[low])
-            return self.branch(
-                item.tag < middle, lambda: among(low, middle), lambda: among(middle, high)
-            )
+            if isinstance(item, Choice) and (middle := (low + high) // 2) > low:
+                test = item.tag < middle
+                return self.branch(test, lambda: among(low, middle), lambda: among(middle, high))
+            return NOTHING if (found := body(options_of(item)[low])) is None else found
 
-        return among(0, len(item.options))
+        return among(0, len(options_of(item)))
 
     # Loops
 
@@ -227,7 +207,7 @@ class ControlFlow:
         """
         if trips is not None and trips.known == 0:
             return initial
-        graph, span, before, outliner = self.graph, self.graph.span, self.memory, self.outliner()
+        graph, span, before, outliner = self.graph, self.graph.span, self.memory, self._outliner()
         paths: list[Sample] = [(Group(tuple, (*initial,)), before)]
         wider = Merge(outliner, before, paths)
         while True:
@@ -243,7 +223,7 @@ class ControlFlow:
                     return initial
                 paths.append((Group(tuple, (*following,)), self.memory))
                 graph.span = span
-                if (wider := Merge(outliner, before, paths)) == merge:
+                if (wider := Merge(outliner, before, paths)).key == merge.key:
                     body.results = [as_tensor(goes_on), *merge.flatten(*paths[-1])]
                     break
         self.memory = before

@@ -93,10 +93,6 @@ class Outliner:
     by_reference: bool = False
     """Whether an array that is visible there stays in its cell, which is slower but exact."""
 
-    @property
-    def for_items(self) -> Outliner:
-        return Outliner(self.graph, self.switch)
-
     def outline(self, samples: Sequence[Sample]) -> Outline:
         samples = [sample for sample in samples if sample[0] is not NOTHING]
         first = samples[0][0] if samples else NOTHING
@@ -164,17 +160,18 @@ class Outliner:
     def sequences(self, lists: Sequence[Sample]) -> Outline:
         """For lists of several lengths: the length, and a sequence for each slot of the items."""
         graph, samples = self.graph, tuple(dict.fromkeys(x for it in lists for x in _items(*it)))
-        item = self.for_items.outline(samples)
+        by_value = Outliner(graph, self.switch)
+        item = by_value.outline(samples)
         if any(slot.is_sequence for slot in item.slots):
             raise Refusal("ONNX has no lists of lists whose lengths depend on the data")
         columns = [replace(slot, is_sequence=True) for slot in item.slots]
 
         def sequences_of(items: Group | Series, memory: CellContents) -> Sequence[Tensor]:
             if isinstance(items, Series):
-                if not self.for_items.outline(items.samples).differs_only_in_sizes(item):
+                if not by_value.outline(items.samples).differs_only_in_sizes(item):
                     raise Refusal("the items of this list have types that differ too much for ONNX")
                 return items.sequences
-            if not (rows := [self.for_items.flatten(item, x, memory) for x in items.parts]):
+            if not (rows := [by_value.flatten(item, x, memory) for x in items.parts]):
                 return [*map(graph.blank, columns)]
             pairs = zip(zip(*rows, strict=True), columns, strict=True)
             return [graph.emit("SequenceConstruct", row, [slot])[0] for row, slot in pairs]

@@ -104,10 +104,6 @@ def fetch(owner: Any, key: Any) -> Any:
     return owner.get(key, UNBOUND) if isinstance(owner, dict) else owner[key]
 
 
-def is_record(cls: type) -> bool:
-    return cls in DICTS or (is_plain_class(cls) and not issubclass(cls, enum.Enum))
-
-
 def _is_of_class(owner: object, key: Hashable) -> bool:
     """Whether this is an attribute that the instance does not have itself."""
     if key == heap.CONTENTS or not isinstance(key, str) or key in getattr(owner, "__dict__", ()):
@@ -192,7 +188,7 @@ class Outside:
             return Group(cls, self._items(value, name, role), origin=value)
         if isinstance(found, Array) and role is not Role.CONSTANT:
             return self._array(value, name, role)
-        if not (cls in (list, deque) or is_record(cls)):
+        if not (cls in (list, deque, *DICTS) or is_plain_class(cls)) or issubclass(cls, enum.Enum):
             role = Role.CONSTANT
         if role is Role.ARGUMENT:
             if (other := self._containers.setdefault(id(value), name)) != name:

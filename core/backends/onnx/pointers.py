@@ -1,4 +1,7 @@
-"""The ops on Python objects, none of which is left when the model runs."""
+"""The ops on Python objects, none of which is left when the model runs.
+
+A list holds a group while its length is known, and else ONNX sequences.
+"""
 
 from __future__ import annotations
 
@@ -6,27 +9,30 @@ import operator
 import types
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type
 from recursive.core.analysis import queries
-from recursive.core.backends.onnx import lists, outlines
 from recursive.core.backends.onnx.builder import TensorType
 from recursive.core.backends.onnx.flow import ControlFlow
+from recursive.core.backends.onnx.outlines import Outliner, length_of, new_list
 from recursive.core.backends.onnx.outside import Outside
 from recursive.core.backends.onnx.values import (
-    NOTHING,
+    Cell,
     Group,
     Item,
     List,
     Object,
     Refusal,
+    Series,
     View,
     ViewStep,
     as_tensor,
     cells_in,
+    choose,
     each,
     is_outside_list,
 )
@@ -76,7 +82,7 @@ class Pointers:
             objects.STORE_ITEM: self._put,
             python.APPEND: self._put,
             python.TUPLE: lambda _, *parts: Group(tuple, parts),
-            python.LIST: lambda _, *parts: outlines.new_list(self._graph, Group(list, parts)),
+            python.LIST: lambda _, *parts: new_list(self._graph, Group(list, parts)),
             objects.CALL_BUILTIN: self._call,
             tensors.JOIN_ITEMS: self._join,
         }
@@ -151,34 +157,26 @@ class Pointers:
 
     def _store(self, owner: Item, value: Item, key: str | heap.Item) -> Item:
         flow = self._flow
-        return self._change(owner, lambda x: flow.store(_object(x).cell(key), flow.possible(value)))
-
-    def _change(self, target: Item, change: Callable[[Any], None]) -> Item:
-        def changed(option: Item) -> Item:
-            change(option)
-            return NOTHING
-
-        return self._flow.switch(target, changed)
+        return flow.switch(owner, lambda x: flow.store(_object(x).cell(key), flow.possible(value)))
 
     def _length(self, container: Item) -> Tensor:
         if isinstance(container, Object):
             return self._graph.literal(len(container.example))
-        return outlines.length_of(self._graph, lists.contents(self._flow, container))
+        return length_of(self._graph, _contents(self._flow, container))
 
     def _load_item(self, node: Node, container: Item, index: Tensor) -> Item:
         flow = self._flow
-        return flow.switch(container, lambda x: lists.item(flow, lists.contents(flow, x), index))
+        return flow.switch(container, lambda x: item_at(flow, _contents(flow, x), index))
 
     def _put(self, node: Node, target: Item, value: Item, index: Tensor | None = None) -> Item:
-        return self._change(target, lambda x: lists.put(self._flow, x, value, index))
+        return self._flow.switch(target, lambda x: _put(self._flow, x, value, index))
 
     def _join(self, node: Node, container: Item) -> Item:
-        type = queries.array_type(node.result)
-        slot, flow = TensorType(type.dtype, type.shape), self._flow
-        return flow.switch(container, lambda x: lists.joined(flow, x, node.attrs["axis"], slot))
+        axis, type = node.attrs["axis"], queries.array_type(node.result)
+        return self._flow.switch(container, lambda x: _joined(self._flow, x, axis, type))
 
     def _call(self, node: Node, *arguments: Item) -> Item:
-        function, outside = node.attrs["function"], self._outside
+        function, flow, outside = node.attrs["function"], self._flow, self._outside
         if function in (dict, types.SimpleNamespace):
             return outside.new(function())
         if function is object.__new__:
@@ -186,7 +184,7 @@ class Pointers:
         if function in (getattr, tuple, np.asarray):  # which the prologue calls, on constants
             return outside.wrap(function(*map(_constant, arguments)))
         if function is np.may_share_memory:
-            mask, target = (self._flow.memory.reach(cells_in(x)) for x in arguments)
+            mask, target = (flow.memory.reach(cells_in(x)) for x in arguments)
             if mask & target:
                 raise Refusal("this mask may overlap the array that it is used to write", "copy it")
             return outside.wrap(False)
@@ -195,24 +193,24 @@ class Pointers:
         if function is operator.setitem:
             return self._store(arguments[0], arguments[2], heap.Item(_constant(arguments[1])))
         if getattr(function, "__objclass__", None) in (list, deque):
-            return self._change(arguments[0], lambda x: self._rearrange(x, function, arguments[1:]))
+            return flow.switch(arguments[0], partial(self._rearrange, function, arguments[1:]))
         if function is list:
-            return outlines.new_list(self._graph, lists.contents(self._flow, arguments[0]))
+            return new_list(self._graph, _contents(flow, arguments[0]))
         if function is operator.getitem and isinstance(index := arguments[1], Group):
             return self._load_item(node, arguments[0], as_tensor(index.parts[0]))
         if function in (operator.getitem, operator.mul):
             items = function(self._items(arguments[0]), self._known(arguments[1]))
-            return outlines.new_list(self._graph, Group(list, items))
+            return new_list(self._graph, Group(list, items))
         raise Refusal(f"ONNX has nothing like `{getattr(function, '__name__', function)}`")
 
-    def _rearrange(self, target: List, method: Any, arguments: Sequence[Item]) -> None:
+    def _rearrange(self, method: Any, arguments: Sequence[Item], target: List) -> None:
         items = self._items(target)
         rehearsal = deque(items, target.maxlen) if target.cls is deque else list(items)
         method(rehearsal, *arguments)
         self._flow.store(target.cell, Group(list, tuple(rehearsal)))
 
     def _items(self, container: Item) -> tuple[Item, ...]:
-        if isinstance(items := lists.contents(self._flow, container), Group):
+        if isinstance(items := _contents(self._flow, container), Group):
             return items.parts
         raise Refusal("in ONNX this needs a list whose length does not depend on the data")
 
@@ -224,3 +222,73 @@ class Pointers:
         if count is None or count > _LONGEST_REPETITION:
             raise Refusal("ONNX cannot make a list of this length", "use an array")
         return count
+
+
+def _contents(flow: ControlFlow, container: Item) -> Group | Series:
+    """Of a list or a tuple."""
+    found = flow.load(container.cell) if isinstance(container, List) else container
+    if not isinstance(found, Group | Series):
+        raise Refusal("ONNX cannot hold the items of this container")
+    return found
+
+
+def item_at(flow: ControlFlow, items: Group | Series, index: Tensor) -> Item:
+    if isinstance(items, Group):
+        return choose(index, items.parts)
+    flow.memory.require_fresh(items.cell)
+    outline, cells = Outliner(flow.graph, flow.switch).outline(items.samples), list[Cell]()
+    tensors = [
+        flow.graph.emit("SequenceAt", [sequence, index], [slot])[0]
+        for sequence, slot in zip(items.sequences, outline.slots, strict=True)
+    ]
+    found = outline.fill(iter(tensors), cells)
+    others = flow.memory.reach([items.cell, *cells])
+    flow.memory = flow.memory.linked((a, b) for a in cells for b in others - {a})
+    return found
+
+
+def _put(flow: ControlFlow, target: List, new: Item, index: Tensor | None = None) -> None:
+    """Replace the item at `index`, or with none append."""
+    items = _contents(flow, target)
+    if isinstance(items, Group) and (index is None or index.known is not None):
+        at = len(items.parts) if index is None else index.known
+        flow.store(target.cell, Group(list, (*items.parts[:at], new, *items.parts[at + 1 :])))
+        return
+    graph, memory, outliner = flow.graph, flow.memory, Outliner(flow.graph, flow.switch)
+    outline = outliner.sequences([(items, memory), (Group(list, (new,)), memory)])
+    series = outline.fill(iter(outliner.flatten(outline, items, memory)), [])
+    assert isinstance(series, Series)
+    sequences, row = [*series.sequences], outliner.outline(series.samples)
+    for column, tensor in enumerate(outliner.flatten(row, new, memory)):
+        sequence, slot = sequences[column], TensorType(tensor.dtype, tensor.shape, is_sequence=True)
+        if index is not None:
+            (sequence,) = graph.emit("SequenceErase", [sequence, index], [slot])
+        inputs = [sequence, tensor] if index is None else [sequence, tensor, index]
+        (sequences[column],) = graph.emit("SequenceInsert", inputs, [slot])
+    cell, held = series.cell, {*cells_in(items), *cells_in(new)}
+    stale = [] if memory.stale.isdisjoint(held) else [cell]
+    flow.memory = memory.linked(((cell, other) for other in memory.reach(held)), stale)
+    length = series.length + int(index is None)
+    flow.store(target.cell, Series(series.samples, tuple(sequences), length, cell))
+
+
+def as_sequence(flow: ControlFlow, items: Series) -> Tensor:
+    """The one sequence of a list of like numbers or arrays."""
+    flow.memory.require_fresh(items.cell)
+    cls, *kinds = Outliner(flow.graph, flow.switch).outline(items.samples).form
+    if not (cls is View or (cls is Group and isinstance(kinds[0], Scalar))):
+        raise Refusal("a list whose length depends on the data must hold like numbers or arrays")
+    return items.sequences[0]
+
+
+def _joined(flow: ControlFlow, container: Item, axis: int, type: Array) -> View:
+    """`np.stack` if `type` has one more axis than the items, and else `np.concatenate`."""
+    items, rank = _contents(flow, container), type.rank
+    if isinstance(items, Group):
+        tensors = map(flow.read, items.parts)
+        parts = [part if part.rank == rank else part.unsqueeze(axis) for part in tensors]
+        return View.holding(flow.graph.concatenate(parts, axis).cast(type.dtype))
+    sequence = as_sequence(flow, items)
+    slots, is_new = [TensorType(sequence.dtype, type.shape)], int(sequence.rank < rank)
+    (whole,) = flow.graph.emit("ConcatFromSequence", [sequence], slots, axis=axis, new_axis=is_new)
+    return View.holding(whole.cast(type.dtype))

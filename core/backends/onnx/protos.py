@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import itertools
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import onnx
@@ -18,22 +19,29 @@ from recursive.core.ops.onnx_tensors import Tensor
 from recursive.core.support.reachable import reachable
 
 OPSET, _IR_VERSION = 18, 8
+_SMALLEST_OUTSIDE, _ALIGNMENT = 1 << 10, 1 << 12
 _DEEPEST = 30
 """Protocol buffers nest 100 deep, and each subgraph takes three of those."""
 
-Store = Callable[[str, np.ndarray[Any, Any]], onnx.TensorProto]
+NDArray = np.ndarray[Any, Any]
+Store = Callable[[str, NDArray], onnx.TensorProto]
 """Makes the initialiser of this name."""
 
 
-def inline(name: str, array: np.ndarray[Any, Any]) -> onnx.TensorProto:
+def inline(name: str, array: NDArray) -> onnx.TensorProto:
     return numpy_helper.from_array(array, name)
 
 
-def external(name: str, array: np.ndarray[Any, Any], file: str, offset: int) -> onnx.TensorProto:
+def external(data: IO[bytes], file: str, name: str, array: NDArray) -> onnx.TensorProto:
+    """Append the array to `data`, which is to have the name `file`, unless it is small."""
+    if array.nbytes < _SMALLEST_OUTSIDE:
+        return inline(name, array)
+    data.write(bytes(-data.tell() % _ALIGNMENT))  # so that a runtime can map it
     proto = onnx.TensorProto(name=name, dims=array.shape, data_type=_element(array.dtype))
     proto.data_location = onnx.TensorProto.EXTERNAL
-    for key, value in {"location": file, "offset": offset, "length": array.nbytes}.items():
+    for key, value in {"location": file, "offset": data.tell(), "length": array.nbytes}.items():
         proto.external_data.add(key=key, value=str(value))
+    data.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
     return proto
 
 
@@ -45,13 +53,11 @@ class ProtoWriter:
         self._live = reachable(outputs.values(), lambda tensor: tensor.needs)
         self.weights = {x: array for x, array in graph.weights.items() if x in self._live}
         self._numbers = itertools.count()
-        self._names: dict[Tensor, str] = {}
+        self._names: dict[Tensor, str] = defaultdict(self._new_name)
         taken = set(outputs)
         for tensor in (*inputs, *self.weights):
-            is_free = tensor.name and tensor.name not in taken
-            taken.add(
-                self._names.setdefault(tensor, str(tensor.name) if is_free else self._new_name())
-            )
+            if tensor.name and tensor.name not in taken:
+                taken.add(self._names.setdefault(tensor, tensor.name))
 
     def model(self, name: str, store: Store, metadata: dict[str, str]) -> onnx.ModelProto:
         main = Subgraph([*self._inputs], self._graph.main.nodes, [*self._outputs.values()])
@@ -81,11 +87,6 @@ class ProtoWriter:
     def _new_name(self) -> str:
         return f"%{next(self._numbers)}"
 
-    def _name(self, tensor: Tensor) -> str:
-        if tensor not in self._names:
-            self._names[tensor] = self._new_name()
-        return self._names[tensor]
-
     def _subgraph(
         self, body: Subgraph, name: str, depth: int, labels: Iterable[str] = ()
     ) -> onnx.GraphProto:
@@ -94,7 +95,7 @@ class ProtoWriter:
 
         def use(tensor: Tensor | None) -> str:
             if tensor is None or tensor.literal is None:
-                return "" if tensor is None else self._name(tensor)
+                return "" if tensor is None else self._names[tensor]
             if tensor not in literals:
                 literals[tensor] = self._new_name()
                 value = numpy_helper.from_array(tensor.literal)
@@ -113,7 +114,7 @@ class ProtoWriter:
                 nodes.append(helper.make_node("Identity", [use(tensor)], [label]))
             own.discard(tensor)
             results.append(_declared(label or use(tensor), tensor))
-        parameters = [_declared(self._name(tensor), tensor) for tensor in body.parameters]
+        parameters = [_declared(self._names[tensor], tensor) for tensor in body.parameters]
         return helper.make_graph(nodes, name, parameters, results)
 
     def _trimmed(self, node: Operation) -> Operation:
@@ -148,7 +149,7 @@ class ProtoWriter:
                     reason = f"ONNX cannot nest more than {_DEEPEST} branches and loops"
                     raise Refusal(reason, span=node.span)
                 attributes[key] = self._subgraph(value, key, depth + 1)
-        outputs = [*map(self._name, node.outputs)]
+        outputs = [self._names[tensor] for tensor in node.outputs]
         name = f"{os.path.basename(node.span.source.path)}:{node.span.line} {outputs[0]}"
         return helper.make_node(node.op, [*map(use, node.inputs)], outputs, name, **attributes)
 

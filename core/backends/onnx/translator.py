@@ -14,8 +14,6 @@ from recursive.core.analysis import queries
 from recursive.core.backends.onnx import folding
 from recursive.core.backends.onnx.boundary import Boundary
 from recursive.core.backends.onnx.builder import TensorType
-from recursive.core.backends.onnx.flow import ControlFlow
-from recursive.core.backends.onnx.outside import Outside
 from recursive.core.backends.onnx.pointers import Pointers
 from recursive.core.backends.onnx.values import (
     FINISHED,
@@ -58,7 +56,8 @@ def _has_label(item: Item, label: object) -> bool:
 
 
 class Translator:
-    def __init__(self, flow: ControlFlow, outside: Outside, boundary: Boundary) -> None:
+    def __init__(self, boundary: Boundary) -> None:
+        flow, outside = boundary.flow, boundary.outside
         self._flow, self._graph, self._boundary = flow, flow.graph, boundary
         self._items: dict[Value, Item] = {}
         self._outside, self._unknown = outside, outside.new(object())

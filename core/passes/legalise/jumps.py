@@ -143,7 +143,7 @@ class _Structurer(NodeBuilder):
         """What the loop's ways out carry goes round with the rest, and is read only at the end."""
         again, is_counted = (control.CONTINUE, loop), loop.op is control.FOR_RANGE
         bounds = [self._cast(it, INT) for it in queries.bounds_of(loop)] or [self.constant(0)] * 2
-        first = _Exits({again: [sent for sent, _ in queries.transfers(loop)]})
+        first = _Exits({again: loop.inputs[len(queries.bounds_of(loop)) :]})
         scan = self.node(control.SCAN, is_counted=is_counted, _label=again)
         with self.inside(scan) as body:
             counter, _, *carried = map(body.add_param, [INT, INT, *_types(again)])

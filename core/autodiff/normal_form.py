@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,11 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, DYNAMIC, FLOAT, Array, Scalar, Type, Union
 from recursive.core.analysis import queries
 from recursive.core.analysis.liveness import leaves
-from recursive.core.autodiff.normal import ops
+from recursive.core.autodiff import ops
+from recursive.core.autodiff.capture import Capture
+from recursive.core.autodiff.forward import VisibleEffects
+from recursive.core.autodiff.memory import ArrayAliases
+from recursive.core.autodiff.prologue import Prologue, find_picked_parameters
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import arrays, checks, control, objects, python, routines
 from recursive.core.passes.building import NodeBuilder
@@ -33,19 +38,25 @@ _TAKE_OBJECTS = (
 )
 
 
-def simplify(graph: Graph, prologue: set[Node], can_resume: bool) -> None:
-    run_passes(graph, dissolve_scopes, *[_add_resume_points] * can_resume)
-    run_passes(graph, drop_deopt_states, _expand_routines, remove_dead_code)
-    while _bypass_idle_jumps(graph):
+class NormalForm:
+    """The graph of a capture, rewritten in place. With `can_resume`, it has `resume` nodes."""
+
+    def __init__(self, capture: Capture, graph: Graph, can_resume: bool) -> None:
+        self.capture, self.graph = capture, graph
+        self.prologue = Prologue(graph, set(queries.prologue(graph)))
+        self.picked_parameters = find_picked_parameters(graph, capture)
+        run_passes(graph, dissolve_scopes, *[_add_resume_points] * can_resume)
+        run_passes(graph, drop_deopt_states, _expand_routines, remove_dead_code)
+        while _bypass_idle_jumps(graph):
+            run_passes(graph, remove_dead_code)
+        run_passes(graph, merge_common_subexpressions)
+        _box_again(graph.body, ChainMap(), self.prologue.nodes)
         run_passes(graph, remove_dead_code)
-    run_passes(graph, merge_common_subexpressions)
-    _box_again(graph.body, ChainMap(), prologue)
-    run_passes(graph, remove_dead_code)
-
-
-def structure(graph: Graph) -> None:
-    run_passes(graph, split_unions, remove_dead_code, find_counted_loops, _uncount_loops_with_exits)
-    run_passes(graph, remove_jumps, remove_dead_code)
+        self.prologue.tie_parameters(capture)
+        run_passes(graph, split_unions, remove_dead_code, find_counted_loops)
+        run_passes(graph, _uncount_loops_with_exits, remove_jumps, remove_dead_code)
+        self.memory = ArrayAliases(graph, self.prologue.nodes)
+        self.effects = VisibleEffects(self.memory)
 
 
 def _uncount_loops_with_exits(graph: Graph) -> None:
@@ -58,21 +69,15 @@ def _uncount_loops_with_exits(graph: Graph) -> None:
             make_test_explicit(loop)
 
 
-@dataclass(frozen=True, eq=False)
-class Resumption:
-    side_exit: Callable[..., Any]
-    types: Sequence[Type]
-    """Of the live values."""
-
-    def __call__(self, *parts: Any) -> Any:
-        """Takes the inputs of a `resume`, as the derivative holds them."""
-        rest, live = iter(parts), []
-        for type in self.types:
-            held = next(rest)
-            if isinstance(type, Union):
-                type, held = [(member, next(rest)) for member in type.members][held]
-            live.append(float(held) if type == FLOAT else held)
-        return self.side_exit(None, *live)
+def _resume(side_exit: Callable[..., Any], types: Sequence[Type], *parts: Any) -> Any:
+    """Takes the inputs of a `resume`, as the derivative holds them, for values of these types."""
+    rest, live = iter(parts), []
+    for type in types:
+        held = next(rest)
+        if isinstance(type, Union):
+            type, held = [(member, next(rest)) for member in type.members][held]
+        live.append(float(held) if type == FLOAT else held)
+    return side_exit(None, *live)
 
 
 def _add_resume_points(graph: Graph) -> None:
@@ -86,7 +91,7 @@ def _add_resume_points(graph: Graph) -> None:
             deopt_state = node.inputs[-1].node if node.op in _MAY_FAIL else None
             if deopt_state and deopt_state.op is checks.DEOPT_STATE:
                 side_exit, live = deopt_state.attrs.get("_resume"), deopt_state.inputs
-                point = side_exit and Resumption(side_exit, [value.type for value in live])
+                point = side_exit and partial(_resume, side_exit, [it.type for it in live])
                 ir.node(ops.RESUME, *live, point=point)
             block.append(node)
 

@@ -7,13 +7,11 @@ late to start the call again, a `resume` comes before each.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from recursive.annotations.types import Array, Scalar
 from recursive.core.ir import Block, Effect, Node, Op, Value
-from recursive.core.ops import arrays, control, objects
+from recursive.core.ops import arrays, objects
 
 RESULT = Op("result", Effect.JUMPS | Effect.CAPTURES)
 """`result(object, number, *leaves)`: what the call gives, as a float64, and what it varies with."""
@@ -77,18 +75,6 @@ def is_object(value: Value) -> bool:
 
 def shape_of(value: Value) -> tuple[int | None, ...]:
     return value.type.shape if isinstance(value.type, Array) else ()
-
-
-def transfers(node: Node) -> Iterator[tuple[Value, Value]]:
-    """Each value that a construct passes on, with one that receives it."""
-    if node.op is control.IF:
-        for arm in node.blocks:
-            yield from zip(arm.terminator.inputs, node.results, strict=True)
-    elif node.op is control.SCAN:
-        (body,) = node.blocks
-        for senders in (node.inputs[2:], body.terminator.inputs[1:]):
-            yield from zip(senders, body.params[1:], strict=True)
-            yield from zip(senders, node.results[1:], strict=True)
 
 
 def homes(body: Block) -> dict[Value, Block]:

@@ -1,1 +1,0 @@
-"""The normal form in which a typed graph is differentiated."""

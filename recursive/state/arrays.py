@@ -128,11 +128,12 @@ def extent_of(group: list[Array]) -> tuple[int, int]:
 
 
 def _copy(array: Array) -> Array:
-    """A copy of a contiguous array."""
-    if not is_large(array):
+    """A copy of a contiguous array, byte for byte: `copy` skips what lies between fields."""
+    has_fields = array.dtype.names and array.nbytes and not array.dtype.hasobject
+    if not (is_large(array) or has_fields):
         return array.copy(order="K")
     copy = np.zeros(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")
-    copy_pages(array, copy)
+    copy_pages(*(it.ravel("K").view(np.uint8) for it in (array, copy)))
     return copy
 
 

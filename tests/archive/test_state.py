@@ -382,6 +382,23 @@ def test_a_time_keeps_its_fold_and_the_name_of_its_zone():
     assert repr(through(moment)) == repr(moment)
 
 
+@pytest.mark.parametrize("count", [8, 100_000])
+def test_what_lies_between_the_fields_of_an_array_is_not_saved(count):
+    table = np.zeros(count, [("a", "u1"), ("left_out", "S7"), ("b", "f8")])
+    table["left_out"], table["b"] = b"private", np.arange(count)
+    scripted = script(Holder(value=table[["a", "b"]]), optimize=False)
+    assert b"private" not in saved(scripted)
+    assert loaded(saved(scripted)).value.tolist() == table[["a", "b"]].tolist()
+
+
+def test_a_copy_keeps_a_view_of_what_lies_between_the_fields_of_another():
+    table = np.zeros(8, [("a", "u1"), ("name", "S7"), ("b", "f8")])
+    table["name"] = b"between"
+    scripted = script(Holder(value=[table[["a", "b"]], table["name"]]), optimize=False)
+    for module in (scripted, loaded(saved(scripted))):
+        assert module.value[1].tolist() == table["name"].tolist()
+
+
 def test_the_padding_of_a_record_is_not_saved():
     padded = np.dtype({"names": ["a"], "formats": ["u1"], "itemsize": 32})
     scripted = script(Holder(value=None), optimize=False)

@@ -81,9 +81,9 @@ def _gather(group: list[Array]) -> tuple[Array, list[tuple[int, tuple[int, ...]]
         start -= start % max(array.dtype.alignment for array in group)
         size, layouts = stop - start, [(it.ctypes.data - start, it.strides) for it in group]
         for array in group:
-            if array.flags.forc and byte_bounds(array) == (start, stop):
+            if array.flags.forc and not array.dtype.names and byte_bounds(array) == (start, stop):
                 return array if array.flags.c_contiguous else array.T, layouts
-    # What lies between the elements is not ours to save.
+    # What lies between the elements, or between their fields, is not ours to save.
     unit = first.dtype if first.dtype.hasobject else np.dtype(np.uint8)
     contents = np.zeros(size // unit.itemsize, unit)
     for array, (offset, strides) in zip(group, layouts, strict=True):

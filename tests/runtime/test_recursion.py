@@ -272,7 +272,7 @@ def test_a_handler_can_stop_a_recursion_with_no_loop():
         signal.signal(signal.SIGVTALRM, former)
 
 
-def test_a_high_recursion_limit_does_not_overflow_the_stack(tmp_path):
+def test_a_high_recursion_limit_does_not_overflow_a_large_or_small_stack(tmp_path):
     program = """
         import sys, threading, recursive
 
@@ -280,13 +280,15 @@ def test_a_high_recursion_limit_does_not_overflow_the_stack(tmp_path):
             return 0 if n == 0 else n + total(n - 1)
 
         def run():
-            scripted = recursive.script(total)
             print({scripted(100_000) for _ in range(3)})
 
         sys.setrecursionlimit(200_000)
-        threading.stack_size(2 << 20)
-        threading.Thread(target=run).start()
+        for size in (2 << 20, 128 << 10):
+            (scripted := recursive.script(total)).prepare(100_000)
+            threading.stack_size(size)
+            (thread := threading.Thread(target=run)).start()
+            thread.join()
     """
     (path := tmp_path / "deep.py").write_text(textwrap.dedent(program))
     run = subprocess.run([sys.executable, path], capture_output=True, text=True, check=True)
-    assert run.stdout == "{5000050000}\n", run.stderr
+    assert run.stdout == "{5000050000}\n" * 2, run.stderr

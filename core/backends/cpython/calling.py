@@ -9,14 +9,17 @@ is a few words in the plan's frame, and `levels` is what is left of the recursio
 
 from __future__ import annotations
 
+import ctypes
 import enum
 from typing import NamedTuple
 
-from recursive.core.backends.llvm.emit import I64, Code, Pointer, Reg
-from recursive.core.backends.llvm.runtime import Runtime
+from recursive.core.backends.llvm.emit import I32, I64, Code, Pointer, Reg
+from recursive.core.backends.llvm.runtime import Runtime, helper
 
 MAX_STACK_BYTES = 256 * 1024
 """For all the subroutines under one plan. The base tier goes on from there, on Python's stack."""
+_ATTRIBUTE_WORDS = 16
+"""Room for any `pthread_attr_t`."""
 
 
 class Shared(enum.IntEnum):
@@ -33,7 +36,10 @@ class Link(NamedTuple):
     def of_plan(rt: Runtime, slots: Pointer, owners: Pointer) -> Link:
         """Emit this where it dominates all the plan's calls."""
         link = Link(rt.stack(I64, len(Shared)), rt.number("Py_GetRecursionLimit").cast(I64))
-        link.word(Shared.STACK_END).store(link.shared.address - MAX_STACK_BYTES)
+        here = link.shared.address
+        half = (here - _end_of_stack(rt).address) >> 1  # the rest is for what they call
+        share = rt.intrinsic("smin", half, rt.index(MAX_STACK_BYTES))
+        link.word(Shared.STACK_END).store(here - share)
         link.word(Shared.SAFEPOINT_SLOTS).store_pointer(slots)
         link.word(Shared.SAFEPOINT_OWNERS).store_pointer(owners)
         return link
@@ -49,3 +55,25 @@ class Link(NamedTuple):
     def has_room(self) -> Reg:
         here = self.shared.code.stack(I64, 1).address
         return (self.levels > 0) & (here > self.word(Shared.STACK_END).load())
+
+
+@helper(Pointer)
+def _end_of_stack(rt: Runtime) -> Pointer:
+    """The lowest address of this thread's stack, or null. Asking is slow, so it is kept."""
+    if not hasattr(ctypes.CDLL(None), "pthread_getattr_np"):
+        return rt.null()
+    key, end = rt.index(_new_thread_key()).cast(I32), rt.stack(I64, 2)
+    end.store_pointer(kept := rt.call("pthread_getspecific", key))
+    with rt.when(kept.is_null, likely=False):
+        thread, attributes = rt.call("pthread_self"), rt.stack(I64, _ATTRIBUTE_WORDS)
+        with rt.when(rt.number("pthread_getattr_np", thread, attributes).eq(0)):
+            rt.number("pthread_attr_getstack", attributes, end, end + 1)
+            rt.number("pthread_attr_destroy", attributes)
+            rt.number("pthread_setspecific", key, end.load_pointer())
+    return end.load_pointer()
+
+
+def _new_thread_key() -> int:
+    if ctypes.CDLL(None).pthread_key_create(ctypes.byref(key := ctypes.c_uint()), None):
+        raise OSError("no key is left for thread-specific data")
+    return key.value

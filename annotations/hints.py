@@ -64,17 +64,6 @@ class Scope:
         nested = {name: value for name, value in vars(cls).items() if isinstance(value, type)}
         return Scope(ChainMap(nested, {cls.__name__: cls}, module))
 
-    @staticmethod
-    def of_function(fn: types.FunctionType, owner: type | None = None) -> Scope:
-        local = {cls.__name__: cls for cls in reversed(owner.__mro__)} if owner else {}
-        local = {name: cls for name, cls in local.items() if name in fn.__qualname__.split(".")}
-        for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
-            try:
-                local[name] = cell.cell_contents
-            except ValueError:
-                continue
-        return Scope(ChainMap(local, fn.__globals__))
-
     def evaluate(self, text: str) -> Any:
         """The hint that `text` spells, as `typing.get_type_hints` finds it, or else `Any`."""
         try:

@@ -23,19 +23,13 @@ class Signature:
     """By parameter. For `*args` and `**kwargs`, the type of each item."""
     result: Declared
 
-    def binds(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    def fits(self, args: Sequence[Any], kwargs: Mapping[str, Any], by_type: bool = True) -> bool:
+        """Whether it takes such arguments, going also `by_type` or only by number and keyword."""
         try:
-            self.python.bind(*args, **kwargs)
+            bound = self.python.bind(*args, **kwargs).arguments
         except TypeError:
             return False
-        return True
-
-    def fits(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-        try:
-            bound = self.python.bind(*args, **kwargs)
-        except TypeError:
-            return False
-        return not any(self.mismatch(name, value) for name, value in bound.arguments.items())
+        return not (by_type and any(self.mismatch(name, value) for name, value in bound.items()))
 
     def mismatch(self, name: str, value: Any) -> Mismatch | None:
         """Test what the parameter `name` receives. Its own default always passes."""

@@ -8,10 +8,9 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
-from weakref import WeakKeyDictionary
 
 from recursive.core.analysis.mutators import CHANGING_MEMBERS
-from recursive.core.objects.introspection import code_objects
+from recursive.core.objects.introspection import code_objects, weakly_cached
 from recursive.core.objects.libraries import is_library
 from recursive.core.support.reachable import breadth_first
 
@@ -50,19 +49,15 @@ class Mentions:
     """Whether it may read an attribute that it does not spell out."""
 
 
-_summaries: WeakKeyDictionary[CodeType, Mentions] = WeakKeyDictionary()
-
-
+@weakly_cached
 def mentions_of(outermost: CodeType) -> Mentions:
     """Shared: never edit it."""
-    if (found := _summaries.get(outermost)) is None:
-        found = Mentions()
-        for code in code_objects(outermost):
-            found.names.update(code.co_names)
-            found.quoted.update(_strings_in(code.co_consts))
-            found.is_reflective |= not _REFLECTION.isdisjoint(code.co_names)
-            _read_instructions(code, found)
-        _summaries[outermost] = found
+    found = Mentions()
+    for code in code_objects(outermost):
+        found.names.update(code.co_names)
+        found.quoted.update(_strings_in(code.co_consts))
+        found.is_reflective |= not _REFLECTION.isdisjoint(code.co_names)
+        _read_instructions(code, found)
     return found
 
 

@@ -7,19 +7,17 @@ import re
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from recursive.core.analysis.mentions import mentions_of
 from recursive.core.analysis.reachability import all_nodes
 from recursive.core.ir import Graph, Source
-from recursive.core.objects.introspection import functions_in
+from recursive.core.objects.introspection import functions_in, weakly_cached
 from recursive.core.objects.libraries import is_library_namespace
 from recursive.core.objects.policy import Policy
 from recursive.core.objects.stored import stored_in
 from recursive.core.ops import python
 
 _DECLARATION = re.compile(r"(?:^|[:;])[ \t]*global[ \t]+((?:[\w, \t]|\\\n)+)(?:$|[#;])", re.M)
-_declared: WeakKeyDictionary[Source, frozenset[str]] = WeakKeyDictionary()
 
 
 class Bindings:
@@ -74,12 +72,11 @@ def _undefined(name: str) -> NameError:
     return NameError(f"name {name!r} is not defined", name=name)
 
 
+@weakly_cached
 def _declared_in(source: Source) -> frozenset[str]:
     """The names in `global` statements, found by a search. A false match costs only a look-up."""
-    if source not in _declared:
-        text = "\n".join(line.rstrip() for line in source.lines)
-        _declared[source] = frozenset(re.findall(r"\w+", " ".join(_DECLARATION.findall(text))))
-    return _declared[source]
+    text = "\n".join(line.rstrip() for line in source.lines)
+    return frozenset(re.findall(r"\w+", " ".join(_DECLARATION.findall(text))))
 
 
 def _written_by_members(namespace: dict[str, Any]) -> Iterator[str]:

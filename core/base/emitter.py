@@ -44,6 +44,7 @@ class Emitter(PythonWriter):
 
     uncatchable: Any = CompileError
     """The errors that no handler in the user's code gets to see."""
+    import_name: Callable[..., object] = staticmethod(runtime.import_name)
 
     def __init__(self, emission: Emission, graph: Graph) -> None:
         super().__init__(StatementBuilder(graph, self.constant))
@@ -72,7 +73,7 @@ class Emitter(PythonWriter):
         for cell in cells:
             self._expose(cell)
         self.out.move(params, map(syntax.load, names))
-        arguments = syntax.parameters(graph.signature, names)
+        arguments = syntax.parameters(graph.signature)
         return self.compile(arguments, self.function_body(), graph.free_variables)
 
     def compile_flat(self) -> CodeType:
@@ -173,8 +174,8 @@ class Emitter(PythonWriter):
         self.out.add(ast.Expr(self.helper(self.function.bindings.delete, node.attrs["name"])))
 
     def express_import(self, node: Node) -> ast.expr:
-        what = python.imported_by(node)
-        return self.helper(runtime.import_name, self.express_globals(node), *what)
+        namespace = self.reference(self.function.namespace)
+        return self.helper(self.import_name, namespace, *python.imported_by(node))
 
     def write_check_bound(self, node: Node) -> None:
         test = syntax.compare(

@@ -11,12 +11,12 @@ from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from recursive.core.analysis.liveness import Entry, ResumePoint
+from recursive.core.analysis.liveness import ResumePoint
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.emitter import Emitter
 from recursive.core.base.resume import Resumer
 from recursive.core.base.runtime import EMISSION
-from recursive.core.ir import Graph, Node
+from recursive.core.ir import Graph
 from recursive.core.objects.introspection import cells_of
 from recursive.core.ops import python
 
@@ -86,7 +86,8 @@ class Function:
         self.namespace, self.sandbox = bindings.namespace, bindings.sandbox
         self._installed = graph
         self._body = Emission(self, lambda e: self._emitter(e, self._installed).compile_direct())
-        self._points: dict[tuple[Node, Entry], ResumePoint] = {}
+        self.resume_point = functools.cache(ResumePoint)
+        """Interned, because a point caches its live values."""
         self._resumes: dict[ResumePoint, Callable[..., Any]] = {}
         free = graph.free_variables
         self._cell_order = [free.index(name) for name in sorted(free)]  # as Python sorts them
@@ -130,10 +131,6 @@ class Function:
     def emit(self, graph: Graph) -> Callable[..., Any]:
         """Any generic graph in this function's globals, taking its body's parameters in order."""
         return Emission(self, lambda e: self._emitter(e, graph).compile_flat()).follower()
-
-    def resume_point(self, node: Node, entry: Entry) -> ResumePoint:
-        """Interned, because a point caches its live values."""
-        return self._points.setdefault((node, entry), ResumePoint(node, entry))
 
     def emit_resume(self, graph: Graph, point: ResumePoint) -> Callable[..., Any]:
         """`resume(pending, *iterables, *values)`, which runs the rest of `graph` from `point`.

@@ -93,7 +93,8 @@ class _EntryChecker:
         self._disturbed: set[int] = set()
         """The lists and dicts that the walk has seen changed."""
         self._steps = 0
-        self._assignments_as_of: tuple[int, Assignments] | None = None
+        functions = program.hierarchy.functions
+        self._assignments_as_of = functools.lru_cache(1)(lambda version: Assignments(functions()))
 
     # Calls
 
@@ -280,10 +281,7 @@ class _EntryChecker:
         return facts.lacks(target, name) and not self._assignments().may_create(name)
 
     def _assignments(self) -> Assignments:
-        hierarchy = self._program.hierarchy
-        if not self._assignments_as_of or self._assignments_as_of[0] != hierarchy.version:
-            self._assignments_as_of = hierarchy.version, Assignments(hierarchy.functions())
-        return self._assignments_as_of[1]
+        return self._assignments_as_of(self._program.hierarchy.version)
 
 
 def _rebound_cells(graph: Graph) -> set[str]:

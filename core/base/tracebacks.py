@@ -47,14 +47,10 @@ def tidy(error: BaseException) -> None:
 
 def _shows(entry: TracebackType, following: TracebackType) -> bool:
     if not _is_generated(entry):
-        return not _module_of(entry).startswith("recursive.")
+        return not str(entry.tb_frame.f_globals.get("__name__")).startswith("recursive.")
     inner = following.tb_frame
     return not (inner.f_code in _take_over or _STANDS_IN in inner.f_globals)
 
 
 def _is_generated(entry: TracebackType) -> bool:
     return EMISSION in entry.tb_frame.f_globals
-
-
-def _module_of(entry: TracebackType) -> str:
-    return str(entry.tb_frame.f_globals.get("__name__"))

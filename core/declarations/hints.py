@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 import linecache
 import re
+from collections import ChainMap
 from types import FunctionType
 from typing import TYPE_CHECKING
 
 from recursive.annotations.declared import ANYTHING, Declared
 from recursive.annotations.hints import Scope, declare, is_final
 from recursive.annotations.signatures import Signature, read_signature
-from recursive.core.objects.introspection import per_class
+from recursive.core.objects.introspection import captured_by, weakly_cached
 from recursive.core.objects.stored import stored_in
 from recursive.core.support.errors import CompileError
 
@@ -22,7 +23,7 @@ _TYPE_COMMENT = re.compile(r"#\s*type:(?!\s*ignore)")
 _ATTRIBUTE_HINT = re.compile(rf"(^|[;:])\s*\w+\.\w+\s*:|{_TYPE_COMMENT.pattern}", re.MULTILINE)
 
 
-@per_class
+@weakly_cached
 def constants_of(cls: type) -> frozenset[str]:
     """The attributes that `Final` or `__constants__` names, anywhere in the MRO."""
     names: set[str] = set()
@@ -35,14 +36,14 @@ def constants_of(cls: type) -> frozenset[str]:
     return frozenset(names)
 
 
-@per_class
+@weakly_cached
 def declared_attributes(cls: type) -> dict[str, Declared]:
     """The types that annotations give to attributes, in class bodies and in `__init__`."""
     own = (pair for base in reversed(cls.__mro__) for pair in own_declarations(base).items())
     return {name: stated for name, stated in dict(own).items() if stated is not ANYTHING}
 
 
-@per_class
+@weakly_cached
 def own_declarations(cls: type) -> dict[str, Declared]:
     return {name: declare(hint, scope) for name, hint, scope in _own_hints(cls)}
 
@@ -51,17 +52,23 @@ def _own_hints(cls: type) -> list[tuple[str, object, Scope]]:
     """Not cached, since a scope would keep the class alive."""
     hints: list[tuple[str, object, Scope]] = []
     if written := _hints_in_init(cls):
-        scope = Scope.of_function(inspect.unwrap(vars(cls)["__init__"]), cls)
+        scope = _scope_of(inspect.unwrap(vars(cls)["__init__"]), cls)
         hints += [(name, text, scope) for name, text in written.items()]
     scope = Scope.of_class(cls)
     return hints + [(name, hint, scope) for name, hint in inspect.get_annotations(cls).items()]
 
 
-@per_class
+@weakly_cached
 def _hints_in_init(cls: type) -> dict[str, str]:
     init = inspect.unwrap(vars(cls).get("__init__", object))
     definition = isinstance(init, FunctionType) and _parsed_if(_ATTRIBUTE_HINT, init)
     return definition.attribute_annotations if definition else {}
+
+
+def _scope_of(fn: FunctionType, owner: type | None) -> Scope:
+    bases = reversed(owner.__mro__) if owner else ()
+    around = {cls.__name__: cls for cls in bases if cls.__name__ in fn.__qualname__.split(".")}
+    return Scope(ChainMap(captured_by(fn), around, fn.__globals__))
 
 
 def lists_names(value: object) -> bool:
@@ -72,7 +79,7 @@ def lists_names(value: object) -> bool:
 
 def signature_of(fn: FunctionType, owner: type | None = None) -> Signature:
     """What `fn` declares. `owner` is the class that it was found on, which hints may name."""
-    scope = Scope.of_function(fn, owner)
+    scope = _scope_of(fn, owner)
     if definition := _parsed_if(_TYPE_COMMENT, fn):
         return read_signature(fn, scope, definition.type_comment, definition.parameter_comments)
     return read_signature(fn, scope)

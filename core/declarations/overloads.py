@@ -11,7 +11,7 @@ from typing import Any, get_overloads
 from recursive.annotations.declared import describe
 from recursive.annotations.signatures import Signature
 from recursive.core.declarations.hints import lists_names, signature_for_callers, signature_of
-from recursive.core.objects.introspection import functions_in, per_class
+from recursive.core.objects.introspection import functions_in, weakly_cached
 from recursive.core.objects.mro import class_member
 from recursive.core.objects.stored import OVERLOADS, stored_in
 from recursive.core.support.errors import ArgumentError, CompileError
@@ -38,7 +38,7 @@ class Overloads:
             if self.implementation:
                 return self.implementation
             for signature, fn in self.candidates:
-                if signature.binds(args, kwargs):
+                if signature.fits(args, kwargs, by_type=False):
                     return fn
         found = [*map(describe, args), *(f"{k}={describe(v)}" for k, v in kwargs.items())]
         lines = [f"no overload of {self.name} takes ({', '.join(found)}); the candidates are"]
@@ -84,12 +84,12 @@ def declared_overloads(cls: type) -> dict[str, Overloads]:
     return {name: overloads for name, (_, overloads) in known.items()}
 
 
-@per_class
+@weakly_cached
 def _known_overloads(cls: type) -> dict[str, tuple[list[object], Overloads]]:
     return {}
 
 
-@per_class
+@weakly_cached
 def _overloaded_names(cls: type) -> dict[str, Sequence[str]]:
     """Over the MRO. A subclass's own `def` replaces an entry."""
     table: dict[str, Sequence[str]] = {}

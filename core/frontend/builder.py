@@ -41,6 +41,7 @@ class DraftBuilder:
         self._root_name, self._module_names = qualified_name, module_names
         self.scope = Scope(owner=None)
         self.block = Block()
+        self.drafts: list[Draft] = []
         self.loop: Node | None = None
         """What `break` and `continue` refer to."""
         self._depth = 0
@@ -61,8 +62,8 @@ class DraftBuilder:
             callee = self.constant(at, callee)
         return self.value(python.CALL, at, callee, *arguments, keywords=(None,) * len(arguments))
 
-    def call_method(self, at: cst.CSTNode, receiver: Value, name: str, argument: Value) -> Value:
-        return self.call(at, self.value(python.GETATTR, at, receiver, name=name), argument)
+    def call_method(self, at: cst.CSTNode, receiver: Value, name: str, *arguments: Value) -> Value:
+        return self.call(at, self.value(python.GETATTR, at, receiver, name=name), *arguments)
 
     def unpack(
         self, at: cst.CSTNode, iterable: Value, count: int, star: int | None = None
@@ -165,15 +166,13 @@ class DraftBuilder:
             qualified_name = f"{parent.graph.qualified_name}.<locals>.{name}"
         draft = Draft(Graph(name, qualified_name, self.syntax.span(at)), parent)
         draft.scopes.append(Scope(draft, scope))
+        self.drafts.append(draft)
         self.draft, self.scope, self.block = draft, draft.scopes[0], draft.graph.body
         for parameter, kind in [] if isinstance(at, cst.BaseComp) else parameters_of(at.params):
             self.add_parameter(self.syntax.identifier(parameter.name), kind)
         yield draft
         self.emit(control.RETURN, at, self.constant(at, None))
-        self.scope, self.block = scope, block
-        if parent:
-            parent.children.append(draft)
-            self.draft = parent
+        self.draft, self.scope, self.block = parent or draft, scope, block
 
     def add_parameter(self, name: str, kind: inspect._ParameterKind) -> None:
         self.scope.declare(name)

@@ -11,10 +11,14 @@ Variables = frozenset[Variable]
 _NONE: Variables = frozenset()
 
 
+def assigned_in(*blocks: Block) -> Variables:
+    """What these blocks, or any within them, store or delete."""
+    nodes = (node for block in blocks for node in block.walk())
+    return frozenset(node.attrs["variable"] for node in nodes if node.op in scopes.WRITES)
+
+
 class Dataflow:
     def __init__(self, body: Block) -> None:
-        self.assigned: dict[Block, Variables] = {}
-        """What a block, or one within it, stores or deletes."""
         self.live_after: dict[Node, Variables] = {}
         self.live_at_head: dict[Node, Variables] = {}
         """What the next iteration of a loop, or its exhaustion, may read."""
@@ -22,19 +26,7 @@ class Dataflow:
         self.exposed: set[Variable] = set()
         """What may be read after control has left a block at a point that carries no values."""
         self._is_estimate = False
-        self._find_writes(body)
         self._block(body, _NONE)
-
-    def assigned_in(self, *blocks: Block) -> Variables:
-        return _NONE.union(*(self.assigned[block] for block in blocks))
-
-    def _find_writes(self, block: Block) -> None:
-        assigned = {n.attrs["variable"] for n in block.nodes if n.op in scopes.WRITES}
-        for node in block.nodes:
-            for inner in node.blocks:
-                self._find_writes(inner)
-                assigned |= self.assigned[inner]
-        self.assigned[block] = frozenset(assigned)
 
     def _block(self, block: Block, at_end: Variables) -> Variables:
         jump = block.terminator
@@ -63,7 +55,7 @@ class Dataflow:
         if node.op is control.TRY:
             return self._try(node, after)
         if node.op is control.WITH:
-            self.exposed |= self.assigned_in(*node.blocks) & after
+            self.exposed |= assigned_in(*node.blocks) & after
             return self._block(node.blocks[0], after) | after
         return self._loop(node, after)
 
@@ -86,30 +78,27 @@ class Dataflow:
         for_cleanup = self._block(cleanup, _NONE)
         for_handler = self._block(handler, after)
         live = self._block(body, self._block(otherwise, after))
-        self.exposed |= self.assigned[body] & for_handler
-        self.exposed |= self.assigned_in(body, handler, otherwise) & for_cleanup
+        self.exposed |= assigned_in(body) & for_handler
+        self.exposed |= assigned_in(body, handler, otherwise) & for_cleanup
 
         # `cleanup` also runs on the way to wherever a `break` or `continue` is going.
         beyond = set(after)
         for outer in node.ancestors():
             if outer in self.live_at_head:
                 beyond |= self.live_at_head[outer] | self.live_after[outer]
-        self.exposed |= self.assigned[cleanup] & beyond
+        self.exposed |= assigned_in(cleanup) & beyond
         return live | for_handler | for_cleanup
 
 
-def remove_unreachable(block: Block) -> None:
+def remove_unreachable(block: Block, left: set[Node]) -> bool:
     """Afterwards each block ends with its only jump. A `raise` may be added for that reason alone.
 
-    if c: return a              becomes         if c: return a
-    else: return b                              else: return b
-    x = 1                                       raise
+        if c: return a              becomes         if c: return a
+        else: return b                              else: return b
+        x = 1                                       raise
+
+    Return whether the block reaches its `end`. `left` gathers the loops that have a `break`.
     """
-    _trim(block, set())
-
-
-def _trim(block: Block, left: set[Node]) -> bool:
-    """Return whether the block reaches its `end`. `left` gathers the loops that have a `break`."""
     for position, node in enumerate(block.nodes):
         if node.op.effects & Effect.JUMPS:
             block.replace_nodes(block.nodes[: position + 1])
@@ -126,9 +115,9 @@ def _trim(block: Block, left: set[Node]) -> bool:
 def _is_passed(node: Node, left: set[Node]) -> bool:
     if node.op is control.TRY:
         body, handler, otherwise, cleanup = node.blocks
-        if not _trim(body, left):
+        if not remove_unreachable(body, left):
             otherwise.replace_nodes([Node(control.RAISE, [], node.span)])
-        ends = [_trim(handler, left), _trim(otherwise, left)]
-        return _trim(cleanup, left) and any(ends)
-    ends = [_trim(block, left) for block in node.blocks]
+        ends = [remove_unreachable(handler, left), remove_unreachable(otherwise, left)]
+        return remove_unreachable(cleanup, left) and any(ends)
+    ends = [remove_unreachable(block, left) for block in node.blocks]
     return any(ends) or node in left or node.op is control.WITH  # a manager may swallow errors

@@ -59,9 +59,9 @@ def expression(ir: DraftBuilder, node: cst.CSTNode) -> Value:
             return ir.value(python.SLICE, node, *bounds)
         case cst.BinaryOperation():
             left, right = expression(ir, node.left), expression(ir, node.right)
-            return ir.value(op_of(node.operator), node, left, right)
+            return ir.value(op_of(type(node.operator)), node, left, right)
         case cst.UnaryOperation():
-            return ir.value(op_of(node.operator), node, expression(ir, node.expression))
+            return ir.value(op_of(type(node.operator)), node, expression(ir, node.expression))
         case cst.Comparison():
             return _comparison(ir, node, expression(ir, node.left), node.comparisons, False)
         case cst.BooleanOperation():
@@ -163,7 +163,7 @@ def _comparison(
     is_condition: bool,
 ) -> Value:
     right = expression(ir, links[0].comparator)
-    outcome = ir.value(op_of(links[0].operator), node, left, right)
+    outcome = ir.value(op_of(type(links[0].operator)), node, left, right)
     if len(links) == 1:
         return outcome
     return ir.choose(

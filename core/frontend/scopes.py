@@ -8,7 +8,8 @@ and `ssa.py` replaces those nodes.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from recursive.core.ir import Effect, Graph, Node, Op
@@ -44,12 +45,6 @@ class Draft:
     scopes: list[Scope] = field(default_factory=list)
     """Its own, then those of its inline comprehensions."""
     mentions: list[Node] = field(default_factory=list)
-    children: list[Draft] = field(default_factory=list)
-
-    def walk(self) -> Iterator[Draft]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
 
 
 @dataclass(eq=False)
@@ -77,8 +72,21 @@ class Scope:
         return self.parent.of_statement if self.is_comprehension and self.parent else self
 
 
-def resolve_names(root: Draft) -> None:
-    for draft in root.walk():
+class NameSupply:
+    """Gives names that are not `taken`, and none twice."""
+
+    def __init__(self, *taken: str) -> None:
+        self._taken = set(taken)
+
+    def fresh(self, stem: str) -> str:
+        numbered = (f"{stem}_{number}" for number in itertools.count(1))
+        options = itertools.chain([stem] if stem else [], numbered)
+        self._taken.add(name := next(one for one in options if one not in self._taken))
+        return name
+
+
+def resolve_names(drafts: Iterable[Draft]) -> None:
+    for draft in drafts:
         for node in draft.mentions:
             variable = node.attrs["variable"] = node.attrs["scope"].lookup(node.attrs["name"])
             if not (variable or node.attrs.get("never_global")):

@@ -17,7 +17,6 @@ from __future__ import annotations
 
 import bisect
 import inspect
-import itertools
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -25,14 +24,14 @@ from dataclasses import dataclass, field
 from typing import Any, Unpack, cast
 
 from recursive.core.frontend import scopes
-from recursive.core.frontend.dataflow import Dataflow, remove_unreachable
-from recursive.core.frontend.scopes import Draft, Variable
+from recursive.core.frontend.dataflow import Dataflow, assigned_in, remove_unreachable
+from recursive.core.frontend.scopes import Draft, NameSupply, Variable
 from recursive.core.ir import Attributes, Block, Node, Op, Span, Value
 from recursive.core.ops import control, python
 
 
 def convert_to_ssa(draft: Draft) -> None:
-    remove_unreachable(draft.graph.body)
+    remove_unreachable(draft.graph.body, set())
     _Converter(draft).convert()
 
 
@@ -83,8 +82,8 @@ class _Converter:
         self.joins: dict[tuple[Op, Node], _Join] = {}
 
         own = draft.scopes[0].variables
-        self.taken = {*own, *(node.attrs["name"] for node in draft.mentions)}
-        self.taken.update(variable.name for variable in draft.free)
+        mentioned = (node.attrs["name"] for node in draft.mentions)
+        self._fresh = NameSupply(*own, *mentioned, *(free.name for free in draft.free)).fresh
         self.names = {
             variable: name if name.isidentifier() else self._fresh(name.lstrip(".0") or "iterator")
             for name, variable in own.items()
@@ -107,12 +106,6 @@ class _Converter:
             self._hold(variable, graph.body.add_param())
         self._enter(draft.scopes[0].variables.values(), graph.span)
         self._nodes(nodes)
-
-    def _fresh(self, stem: str) -> str:
-        options = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(1)))
-        name = next(option for option in options if option not in self.taken)
-        self.taken.add(name)
-        return name
 
     def _cell_name(self, variable: Variable) -> str:
         return self._fresh(f"{variable.name}_cell")
@@ -241,11 +234,11 @@ class _Converter:
 
     def _construct(self, node: Node) -> None:
         flow = self.flow
-        after = self._join(flow.assigned_in(*node.blocks) & flow.live_after[node])
+        after = self._join(assigned_in(*node.blocks) & flow.live_after[node])
         self.joins[control.END, node] = self.joins[control.BREAK, node] = after
         if node.op in (control.FOR, control.LOOP):
             body = node.blocks[0]
-            head = self._join(flow.assigned[body] & flow.live_at_head[node])
+            head = self._join(assigned_in(body) & flow.live_at_head[node])
             head.maybe_unbound |= {
                 n.attrs["variable"] for n in body.walk() if n.op is scopes.DELETE
             }
@@ -255,7 +248,7 @@ class _Converter:
                 self._inner(block, head)
         elif node.op is control.TRY:
             body, handler, otherwise, cleanup = node.blocks
-            success = self._join(flow.assigned[body] & flow.live_into[otherwise])
+            success = self._join(assigned_in(body) & flow.live_into[otherwise])
             for block, entry, end in [
                 (body, _Join(), success),
                 (handler, _Join(), after),

@@ -50,8 +50,8 @@ def lower(
         )
     root = lambda_draft(ir, node) if isinstance(node, cst.Lambda) else _function_draft(ir, node)
     root.free = list(ir.scope.variables.values())
-    resolve_names(root)
-    for draft in root.walk():
+    resolve_names(ir.drafts)
+    for draft in ir.drafts:
         convert_to_ssa(draft)
     return root.graph
 
@@ -164,7 +164,7 @@ def _assignment(ir: DraftBuilder, node: cst.Assign) -> None:
 
 def _augmented_assignment(ir: DraftBuilder, node: cst.AugAssign) -> None:
     def updated(old: Value) -> Value:
-        return ir.value(op_of(node.operator), node, old, expression(ir, node.value))
+        return ir.value(op_of(type(node.operator)), node, old, expression(ir, node.value))
 
     match target := node.target:
         case cst.Attribute():

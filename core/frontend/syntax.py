@@ -172,12 +172,8 @@ def parameters_of(parameters: cst.Parameters) -> list[tuple[cst.Param, inspect._
     return [(one, kind) for group, kind in groups for one in group if isinstance(one, cst.Param)]
 
 
-def op_of(operator: cst.CSTNode) -> Op:
-    return _op_for(type(operator))
-
-
 @cache
-def _op_for(operator: type[cst.CSTNode]) -> Op:
+def op_of(operator: type[cst.CSTNode]) -> Op:
     symbol = cst.Module([]).code_for_node(operator()).strip()
     if issubclass(operator, cst.BaseUnaryOp):
         return python.UNARY.get(symbol, python.NOT)

@@ -13,7 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.objects.introspection import code_objects, functions_in, per_class, spelled_in
+from recursive.core.objects.introspection import (
+    code_objects,
+    functions_in,
+    spelled_in,
+    weakly_cached,
+)
 from recursive.core.objects.libraries import COMPILED_LIKE_USER_CODE, is_library
 from recursive.core.objects.mro import ABSENT, all_members
 
@@ -31,7 +36,7 @@ class Addition:
     """A member that we have put on a class of the user's, which a handle's own members hide."""
 
 
-@per_class
+@weakly_cached
 def is_module_class(cls: type) -> bool:
     """Whether instances are submodules: objects of the user's, made only of their attributes."""
     if is_library(cls) or issubclass(cls, _NOT_MODULES):
@@ -169,7 +174,7 @@ def containers_in(value: Any) -> Iterator[Any]:
     return (part for part in with_nested(value) if issubclass(type(part), CONTAINERS))
 
 
-@per_class
+@weakly_cached
 def names_used_by(cls: type) -> frozenset[str]:
     """Every global, attribute and string that the methods of a class spell out."""
     return frozenset(word for code in code_in(cls) for word in spelled_in(code))

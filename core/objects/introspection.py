@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from recursive.core.objects.stored import Facts
 
 T = TypeVar("T")
+SubjectT = TypeVar("SubjectT")
 
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__setstate__")
 
@@ -88,20 +89,20 @@ def functions_in(member: object) -> list[Any]:
     return [member]
 
 
-def per_class(compute: Callable[[type], T]) -> Callable[[type], T]:
-    """Cache a fact about a class."""
-    cache: WeakKeyDictionary[type, T] = WeakKeyDictionary()
+def weakly_cached(compute: Callable[[SubjectT], T]) -> Callable[[SubjectT], T]:
+    """Cache a fact about a class, a code object or the like, for as long as that lives."""
+    cache: WeakKeyDictionary[SubjectT, T] = WeakKeyDictionary()
 
     @functools.wraps(compute)
-    def cached(cls: type) -> T:
+    def cached(subject: SubjectT) -> T:
         try:
-            return cache[cls]
+            return cache[subject]
         except KeyError:
             pass
-        if (facts := Facts.about(cls)) is None:
-            return cache.setdefault(cls, compute(cls))
-        if (compute, cls) not in facts:
-            facts[compute, cls] = compute(cls)
-        return cast(T, facts[compute, cls])
+        if (facts := Facts.about(subject)) is None:
+            return cache.setdefault(subject, compute(subject))
+        if (compute, subject) not in facts:
+            facts[compute, subject] = compute(subject)
+        return cast(T, facts[compute, subject])
 
     return cached

@@ -19,13 +19,13 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.objects.introspection import is_python_class, per_class
+from recursive.core.objects.introspection import is_python_class, weakly_cached
 from recursive.core.objects.libraries import CACHE_WRAPPER
 
 Parts = list[Any]
 
 
-@per_class
+@weakly_cached
 def layout_of(cls: type) -> type:
     """The first class in the MRO that is written in C."""
     for base in cls.__mro__:

@@ -26,19 +26,19 @@ class HasGraph(Protocol):
     def graph(self) -> Graph: ...
 
 
-class Facts(dict[tuple[object, type], object]):
-    """The `per_class` cache for the classes of one archive, kept alive only by its code.
+class Facts(dict[tuple[object, object], object]):
+    """The `weakly_cached` cache for the classes of one archive, kept alive only by its code.
 
     An entry often refers to its class, so in a global cache it would keep every loaded program.
     """
 
-    _homes: ClassVar[WeakKeyDictionary[type, ref[Facts]]] = WeakKeyDictionary()
+    _homes: ClassVar[WeakKeyDictionary[object, ref[Facts]]] = WeakKeyDictionary()
 
     def adopt(self, cls: type) -> None:
         self._homes[cls] = ref(self)
 
     @classmethod
-    def about(cls, subject: type) -> Facts | None:
+    def about(cls, subject: object) -> Facts | None:
         home = cls._homes.get(subject)
         return home() if home else None
 

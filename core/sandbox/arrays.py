@@ -128,21 +128,11 @@ def _lies_within(view: Any, source: Any) -> bool:
     return 0 in view.shape or bool(start <= low and high + view.itemsize <= end)
 
 
-@guards.function("numpy:bmat")
-def _bmat(sandbox: Sandbox, original: Any, obj: Any) -> Any:
-    _refuse_text(sandbox, obj)
-    return original(obj)
-
-
-@guards.function("numpy:r_", "numpy:c_")
-def _concatenator(sandbox: Sandbox, original: Any, key: Any) -> Any:
-    _refuse_text(sandbox, key)
-    return original[key]
-
-
-def _refuse_text(sandbox: Sandbox, blocks: object) -> None:
-    if isinstance(blocks, str):
+@guards.function("numpy:bmat", "numpy:r_", "numpy:c_")
+def _from_blocks(sandbox: Sandbox, original: Any, obj: Any) -> Any:
+    if isinstance(obj, str):
         sandbox.require("numpy", "build a matrix from the names of variables")
+    return original(obj) if callable(original) else original[obj]
 
 
 # A generator's state has a position in it, which NumPy uses as an index without checking it.

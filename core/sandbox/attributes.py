@@ -81,7 +81,7 @@ class Attributes:
             return (_holds_anything(cls) and _may_be_own(name)) or members.is_readable(cls, name)
         if name == "__init__":
             return is_own(cls)
-        is_checked = guards.of_member(cls, name) or (definer, name) in members.MAY_HOLD_ANYTHING
+        is_checked = guards.member.of(cls, name) or (definer, name) in members.MAY_HOLD_ANYTHING
         return name in members.LABELS or (members.is_readable(cls, name) and not is_checked)
 
     def read(self, owner: Any, name: str) -> Any:
@@ -147,7 +147,7 @@ class Attributes:
             is_part = name in _OF_FUNCTIONS and not is_generated(function)
             if is_part or self.is_free_on(function, name):
                 return getattr(owner, name)
-        if guards.of_member(cls, name) and _library_definer(cls, name):
+        if guards.member.of(cls, name) and _library_definer(cls, name):
             first = next(definers(cls, name))
             if _is_programs(first, name):
                 return getattr(owner, name)
@@ -161,11 +161,9 @@ class Attributes:
     def _of_super(self, proxy: Any, name: str) -> Any:
         owner = proxy.__self__
         definer = next(definers(proxy.__self_class__, name, proxy.__thisclass__), None)
-        if definer is None and not is_special(name):
+        if _is_programs(definer, name) if definer else not is_special(name):
             return getattr(proxy, name)
-        if definer and _is_programs(definer, name):
-            return getattr(proxy, name)
-        if definer and guards.of_member(definer, name):
+        if definer and guards.member.of(definer, name):
             return self._bound(definer, name, None if is_class(owner) else owner)
         if definer and (members.is_readable(definer, name) or _is_constructor(definer, name)):
             return self._sandbox.admit(getattr(proxy, name))
@@ -185,7 +183,7 @@ class Attributes:
             return self._unlisted(cls, type(cls), name)
         if _is_programs(definer, name):
             return getattr(cls, name)
-        if guards.of_member(definer, name):
+        if guards.member.of(definer, name):
             return self._bound(definer, name, None)
         member = vars(definer)[name]
         is_listed = members.is_readable(cls, name) or _is_constructor(definer, name)
@@ -196,7 +194,7 @@ class Attributes:
         return getattr(cls, name)
 
     def _bound(self, definer: type, name: str, owner: object) -> Any:
-        check = guards.of_member(definer, name)
+        check = guards.member.of(definer, name)
         assert check
         method = self._method(definer, name, functools.partial(check, self._sandbox))
         return method if owner is None or name == "__new__" else types.MethodType(method, owner)
@@ -218,7 +216,7 @@ class Attributes:
     def is_freely_written(self, cls: type, name: str) -> bool:
         if cls in self.writable[name]:
             return True
-        if issubclass(cls, _JUDGED_SINGLY) or guards.of_setter(cls, name):
+        if issubclass(cls, _JUDGED_SINGLY) or guards.setter.of(cls, name):
             return False
         is_free = members.is_writable(cls, name) or (_holds_anything(cls) and _may_hide(cls, name))
         if is_free and name != VIEW:  # which has to come to `check_write`
@@ -258,7 +256,7 @@ class Attributes:
         self._require(needs, "assign", owner, name)
 
     def write(self, owner: object, name: str, value: object) -> None:
-        if check := guards.of_setter(type(owner), name := exact(name)):
+        if check := guards.setter.of(type(owner), name := exact(name)):
             value = check(self._sandbox, owner, value)
         else:
             self.check_write(owner, name)
@@ -270,7 +268,7 @@ class Attributes:
 
     def write_gate(self, owner: object, name: str) -> Any:
         """An object on which Python's own assignment or deletion of `name` is safe."""
-        if guards.of_setter(type(owner), name):
+        if guards.setter.of(type(owner), name):
             return with_methods({"__setattr__": functools.partial(self.write, owner)})
         self.check_write(owner, name)
         return owner

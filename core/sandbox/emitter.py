@@ -32,7 +32,7 @@ class ConfinedEmitter(Emitter):
     uncatchable = (Emitter.uncatchable, Forbidden)
 
     def __init__(self, emission: Emission, graph: Graph, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
+        self._sandbox, self.import_name = sandbox, sandbox.import_name
         super().__init__(emission, graph)
 
     def compile_direct(self) -> CodeType:
@@ -71,11 +71,6 @@ class ConfinedEmitter(Emitter):
     def write_del_global(self, node: Node) -> None:
         self.out.add(ast.Expr(self.helper(self._sandbox.check_global, node.attrs["name"])))
         super().write_del_global(node)
-
-    def express_import(self, node: Node) -> ast.expr:
-        what = python.imported_by(node)
-        namespace = self.reference(self.function.namespace)
-        return self.helper(self._sandbox.import_name, namespace, *what)
 
     # Attributes
 

@@ -23,8 +23,6 @@ Check = Callable[..., Any]
 CheckT = TypeVar("CheckT", bound=Check)
 
 _functions: dict[str, Check] = {}
-_members: dict[tuple[type | str, str], Check] = {}
-_setters: dict[tuple[type | str, str], Check] = {}
 
 
 def function(*names: str) -> Callable[[CheckT], CheckT]:
@@ -32,14 +30,24 @@ def function(*names: str) -> Callable[[CheckT], CheckT]:
     return functools.partial(_register, _functions, names)
 
 
-def member(cls: type | str, *names: str) -> Callable[[CheckT], CheckT]:
-    """Declare the guard of methods of a class, or of the classes of a module, and of subclasses."""
-    return functools.partial(_register, _members, [(cls, name) for name in names])
+class _MemberGuards:
+    """Guards by name and by a class, or the module of some classes. Subclasses inherit them."""
+
+    def __init__(self) -> None:
+        self._checks: dict[tuple[type | str, str], Check] = {}
+
+    def __call__(self, cls: type | str, *names: str) -> Callable[[CheckT], CheckT]:
+        return functools.partial(_register, self._checks, [(cls, name) for name in names])
+
+    def of(self, cls: type, name: str) -> Check | None:
+        keys = ((owner, name) for base in cls.__mro__ for owner in (base, base.__module__))
+        return next((self._checks[key] for key in keys if key in self._checks), None)
 
 
-def setter(cls: type, name: str) -> Callable[[CheckT], CheckT]:
-    """Declare `check(sandbox, owner, value)`, which gives the value to assign."""
-    return functools.partial(_register, _setters, [(cls, name)])
+member = _MemberGuards()
+"""Declares the guard of methods."""
+setter = _MemberGuards()
+"""Declares `check(sandbox, owner, value)`, which gives the value to assign."""
 
 
 def _register(table: dict[Any, Check], keys: Any, check: CheckT) -> CheckT:
@@ -58,16 +66,3 @@ def guard(sandbox: Sandbox, value: object) -> Guarded | None:
     if is_class(value) or value is NDArray:  # which kind of alias that is depends on the version
         return GuardedClass(value, check)
     return Guarded(value, check) if callable(value) else GuardedIndexer(value, check)
-
-
-def of_member(cls: type, name: str) -> Check | None:
-    return _inherited(_members, cls, name)
-
-
-def of_setter(cls: type, name: str) -> Check | None:
-    return _inherited(_setters, cls, name)
-
-
-def _inherited(table: dict[tuple[type | str, str], Check], cls: type, name: str) -> Check | None:
-    keys = ((owner, name) for base in cls.__mro__ for owner in (base, base.__module__))
-    return next((table[key] for key in keys if key in table), None)

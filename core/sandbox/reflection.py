@@ -13,6 +13,7 @@ from typing import Any
 
 from recursive.core.frontend import support
 from recursive.core.objects.introspection import is_class
+from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.policy import unguarded
 from recursive.core.sandbox import guards, members
 from recursive.core.sandbox.names import is_own
@@ -20,17 +21,15 @@ from recursive.core.sandbox.namespaces import Namespace, exact
 from recursive.core.sandbox.sandbox import Sandbox
 from recursive.core.sandbox.standins import Forbidden
 
-_ABSENT = object()
-
 # Attributes by name
 
 
 @guards.function("builtins:getattr")
-def _getattr(sandbox: Sandbox, _: Any, owner: object, name: str, default: Any = _ABSENT, /) -> Any:
+def _getattr(sandbox: Sandbox, _: Any, owner: object, name: str, default: Any = ABSENT, /) -> Any:
     try:
         return sandbox.read(owner, name)
     except AttributeError:
-        if default is _ABSENT:
+        if default is ABSENT:
             raise
         return default
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from recursive.core.support.reachable import depth_first
+
 
 @dataclass(frozen=True, eq=False)
 class Step:
@@ -44,15 +46,11 @@ class Flat(NamedTuple):
 
 def flatten(inputs: Sequence[Step], outputs: Sequence[Step]) -> Flat:
     """Its last call packs the outputs. The others come in the order in which they are needed."""
-    given, needed = set(inputs), dict[Step, None]()
-
-    def need(step: Step) -> None:
-        if step not in needed and step not in given:
-            for argument in step.arguments:
-                need(argument)
-            needed[step] = None
-
-    need(Step(pack, tuple(outputs)))
+    given, last = set(inputs), Step(pack, tuple(outputs))
+    reached = depth_first(
+        [last], lambda it: () if it in given else it.arguments, is_post_order=True
+    )
+    needed = [step for step in reached if step not in given]
     constants = [step for step in needed if not step.function]
     calls = [step for step in needed if step.function]
     positions = {step: i for i, step in enumerate([*constants, *inputs, *calls])}

@@ -113,8 +113,7 @@ class SourceWriter(PythonWriter):
                 for n in sorted(unassigned)
             ),
         ]
-        arguments = syntax.parameters(self.graph.signature, names)
-        return syntax.function(name, arguments, declarations + body)
+        return syntax.function(name, syntax.parameters(self.graph.signature), declarations + body)
 
     # Constants
 

@@ -26,17 +26,12 @@ MAX_NESTING = 50
 
 
 @dataclass
-class Waiting:
-    expression: ast.expr
-    depth: int
-
-
-@dataclass
 class Suite:
     """A list of statements in the making."""
 
     statements: list[ast.stmt] = field(default_factory=list)
-    waiting: dict[Value, Waiting] = field(default_factory=dict)
+    waiting: dict[Value, tuple[ast.expr, int]] = field(default_factory=dict)
+    """Each expression with its depth."""
     spent: list[str] = field(default_factory=list)
     """Locals to empty once the expressions that read them have been placed."""
 
@@ -89,14 +84,14 @@ class StatementBuilder:
         """Expressions for `values`, which the caller must evaluate once each and in this order."""
         waiting = self.suite.waiting
         wanted = [value for value in values if value in waiting]
-        taken: dict[Value, Waiting] = {}
+        taken: dict[Value, ast.expr] = {}
         while wanted and wanted[-1] is next(reversed(waiting)):
             value = wanted.pop()
-            taken[value] = waiting.pop(value)
+            taken[value], depth = waiting.pop(value)
+            self._depth = max(self._depth, depth)
         if wanted:
             self.flush()
-        self._depth = max([self._depth, *(entry.depth for entry in taken.values())])
-        return [taken[v].expression if v in taken else self._reference(v) for v in values]
+        return [taken.get(value) or self._reference(value) for value in values]
 
     def operand(self, value: Value) -> ast.expr:
         return self.operands([value])[0]
@@ -105,7 +100,7 @@ class StatementBuilder:
         """Note that evaluating `expression`, next, gives `value`."""
         depth, self._depth = self._depth + 1, 0
         if depth < MAX_NESTING and self._can_wait(value):
-            self.suite.waiting[value] = Waiting(syntax.locate(expression, self.span), depth)
+            self.suite.waiting[value] = syntax.locate(expression, self.span), depth
         elif value.variable is None and value not in self.users:
             self.add(ast.Expr(expression))
         elif not syntax.is_name(expression, self.name(value)):
@@ -128,10 +123,10 @@ class StatementBuilder:
 
     def flush(self) -> None:
         """Store every waiting expression, since something else has to run before its user."""
-        for value, entry in self.suite.waiting.items():
-            statement = syntax.assign(self.name(value), entry.expression)
-            ast.copy_location(statement.targets[0], entry.expression)
-            self.suite.statements.append(ast.copy_location(statement, entry.expression))
+        for value, (expression, _) in self.suite.waiting.items():
+            statement = syntax.assign(self.name(value), expression)
+            ast.copy_location(statement.targets[0], expression)
+            self.suite.statements.append(ast.copy_location(statement, expression))
         self.suite.waiting.clear()
 
     def retire(self, node: Node) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from recursive.core.ir import Span
@@ -63,22 +63,15 @@ def is_name(expression: ast.expr, name: str) -> bool:
     return isinstance(expression, ast.Name) and expression.id == name
 
 
-def parameters(signature: inspect.Signature, names: Sequence[str]) -> ast.arguments:
-    """The parameter list of `signature` under other names, without defaults."""
-    groups: dict[object, list[ast.arg]] = {}
-    for parameter, name in zip(signature.parameters.values(), names, strict=True):
-        groups.setdefault(parameter.kind, []).append(ast.arg(name))
-    kinds = inspect.Parameter
-    keyword_only = groups.get(kinds.KEYWORD_ONLY, [])
-    return ast.arguments(
-        posonlyargs=groups.get(kinds.POSITIONAL_ONLY, []),
-        args=groups.get(kinds.POSITIONAL_OR_KEYWORD, []),
-        vararg=next(iter(groups.get(kinds.VAR_POSITIONAL, [])), None),
-        kwonlyargs=keyword_only,
-        kw_defaults=[None] * len(keyword_only),
-        kwarg=next(iter(groups.get(kinds.VAR_KEYWORD, [])), None),
-        defaults=[],
-    )
+def parameters(signature: inspect.Signature) -> ast.arguments:
+    """The parameter list of `signature`, without defaults or annotations."""
+    groups: list[list[ast.arg]] = [[] for _ in inspect._ParameterKind]
+    for name, parameter in signature.parameters.items():
+        groups[parameter.kind].append(ast.arg(name))
+    positional_only, usual, rest, keyword_only, more = groups
+    vararg, kwarg = next(iter(rest), None), next(iter(more), None)
+    defaults: list[ast.expr | None] = [None] * len(keyword_only)
+    return ast.arguments(positional_only, usual, vararg, keyword_only, defaults, kwarg, [])
 
 
 def positional(names: Iterable[str]) -> ast.arguments:

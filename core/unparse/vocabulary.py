@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import sys
 from collections.abc import Iterator
 
+from recursive.core.frontend.scopes import NameSupply
 from recursive.core.ir import Graph, Node
 from recursive.core.ops import python
 
 
-class Vocabulary:
+class Vocabulary(NameSupply):
     """What a function and its closures share: one supply of names, and the objects they mention."""
 
     def __init__(self, graph: Graph, constants: dict[str, object]) -> None:
+        super().__init__(*constants, *names_in(graph))
         self._constants = constants
-        self._taken = {*constants, *names_in(graph)}
         self._names: dict[int, str] = {}
         self._imports: dict[str, ast.stmt] = {}
-
-    def fresh(self, stem: str) -> str:
-        numbered = (f"{stem}_{number}" for number in itertools.count(1))
-        options = itertools.chain([stem] if stem else [], numbered)
-        self._taken.add(name := next(one for one in options if one not in self._taken))
-        return name
 
     def name_for(self, value: object) -> str:
         """Even a builtin is imported, since the function's module may have its own `len`."""

@@ -317,25 +317,17 @@ class PythonWriter:
     def express_getattr(self, node: Node, owner: ast.expr) -> ast.expr:
         return syntax.attribute(owner, node.attrs["name"])
 
-    def write_setattr(self, node: Node) -> None:
-        value, owner = self.out.operands(node.inputs[::-1])
-        target = ast.Attribute(self.receiver(node, owner), node.attrs["name"], ast.Store())
-        self.out.add(ast.Assign([target], value))
-
-    def write_delattr(self, node: Node) -> None:
-        owner = self.receiver(node, self.out.operand(node.inputs[0]))
-        self.out.add(ast.Delete([ast.Attribute(owner, node.attrs["name"], ast.Del())]))
-
     def express_getitem(self, node: Node, container: ast.expr, key: ast.expr) -> ast.expr:
-        return self._item(node, container, key, ast.Load())
+        return self._place(node, ast.Load(), container, key)
 
     def write_setitem(self, node: Node) -> None:
-        value, container, key = self.out.operands([node.inputs[2], *node.inputs[:2]])
-        self.out.add(ast.Assign([self._item(node, container, key, ast.Store())], value))
+        value, *parts = self.out.operands([node.inputs[-1], *node.inputs[:-1]])
+        self.out.add(ast.Assign([self._place(node, ast.Store(), *parts)], value))
 
     def write_delitem(self, node: Node) -> None:
-        container, key = self.out.operands(node.inputs)
-        self.out.add(ast.Delete([self._item(node, container, key, ast.Del())]))
+        self.out.add(ast.Delete([self._place(node, ast.Del(), *self.out.operands(node.inputs))]))
+
+    write_setattr, write_delattr = write_setitem, write_delitem
 
     def express_slice(self, node: Node, *bounds: ast.expr) -> ast.expr:
         call = syntax.call(self.constant(slice), *bounds)
@@ -343,7 +335,11 @@ class PythonWriter:
         self._slices[call] = ast.Slice(*given)
         return call
 
-    def _item(self, node: Node, owner: ast.expr, key: ast.expr, use: ast.expr_context) -> ast.expr:
+    def _place(
+        self, node: Node, use: ast.expr_context, owner: ast.expr, key: ast.expr | None = None
+    ) -> ast.expr:
+        if key is None:
+            return ast.Attribute(self.receiver(node, owner), node.attrs["name"], use)
         if isinstance(key, ast.Tuple):
             key = syntax.tuple_of(self._slices.get(item, item) for item in key.elts)
         return ast.Subscript(self.receiver(node, owner), self._slices.get(key, key), use)

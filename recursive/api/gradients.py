@@ -178,7 +178,7 @@ def gradient_function(
     name = f"{inner}_{'value_and_' * with_value}gradient"
     bare = (inspect.Parameter(it.name, it.kind) for it in declared.values())
     passed = [f"{it}={it}" if it.kind is it.KEYWORD_ONLY else str(it) for it in bare]
-    parameters = ast.unparse(syntax.parameters(signature.python, list(declared)))
+    parameters = ast.unparse(syntax.parameters(signature.python))
     found, target = inner, fn
     if is_late_bound and (passed[0] + fn.__name__).isidentifier():
         if not fn.__name__.startswith("__"):

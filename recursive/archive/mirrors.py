@@ -28,7 +28,7 @@ from recursive.core.objects.instances import (
     slot_descriptors,
     store,
 )
-from recursive.core.objects.introspection import per_class
+from recursive.core.objects.introspection import weakly_cached
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.objects.parts import DATA, EXCEPTION, INSTANCE, WRAPPERS, Anatomy, layout_of
@@ -63,7 +63,7 @@ class Contents(NamedTuple):
         )
 
 
-@per_class
+@weakly_cached
 def _has_contents(cls: type) -> bool:
     """Whether instances are wholly their items and attributes."""
     if issubclass(cls, (*PROXIES, np.ma.MaskedArray)):
@@ -73,7 +73,7 @@ def _has_contents(cls: type) -> bool:
     return layout in _ANATOMIES
 
 
-@per_class
+@weakly_cached
 def _anatomy_of(cls: type) -> Anatomy:
     return EXCEPTION if issubclass(cls, BaseException) else _ANATOMIES.get(layout_of(cls), INSTANCE)
 
@@ -325,7 +325,7 @@ class _Transfer:
         self._mirrors.add(Pair([value, mirror][::order], seen[::order]))
 
 
-@per_class
+@weakly_cached
 def _is_only_a_dict(cls: type) -> bool:
     if issubclass(cls, enum.Enum) or _has_finaliser(cls):
         return False

@@ -119,8 +119,7 @@ class StoredCode:
             for name, it in signature.parameters.items()
         ]
         call = call_with(syntax.call(syntax.load(key), capture), passed)
-        arguments = syntax.parameters(signature, list(signature.parameters))
-        inner = syntax.function("<inner>", arguments, [ast.Return(call)])
+        inner = syntax.function("<inner>", syntax.parameters(signature), [ast.Return(call)])
         outer = syntax.function("<outer>", syntax.positional(self._free), [inner])
         span = _Original(self.listing).line(self._definition.lineno)
         module = ast.Module([syntax.locate(outer, span)], [])

@@ -31,7 +31,7 @@ from recursive.core.objects.instances import (
     instance_dict,
     is_housekeeping,
 )
-from recursive.core.objects.introspection import is_dunder, per_class
+from recursive.core.objects.introspection import is_dunder, weakly_cached
 from recursive.core.objects.mro import ABSENT, class_member, class_members
 from recursive.core.support.locking import compiler_at_work
 from recursive.markers import guarded
@@ -234,7 +234,7 @@ def _main_method(handle: ScriptModule) -> Any:
     return method
 
 
-@per_class
+@weakly_cached
 def _handle_classes(cls: type) -> Callable[..., type[Handle]]:
     members = {**class_members(cls), **declared_overloads(cls)}
     special = {

@@ -13,7 +13,7 @@ import numpy as np
 
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import is_module_class
-from recursive.core.objects.introspection import per_class
+from recursive.core.objects.introspection import weakly_cached
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import nearest_base
 from recursive.core.objects.parts import CODE, DATA, INSTANCE, Anatomy, built
@@ -49,7 +49,7 @@ _NEVER_COPIED = (
 )
 
 
-@per_class
+@weakly_cached
 def anatomy_of(cls: type) -> Anatomy | None:
     """None for what the clone shares with the original: values and sentinels."""
     if cls is object or issubclass(cls, _NEVER_COPIED):

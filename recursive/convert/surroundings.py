@@ -30,7 +30,7 @@ from recursive.core.objects.introspection import (
     captured_by,
     is_class,
     is_dunder,
-    per_class,
+    weakly_cached,
 )
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_foreign, is_generated, is_library
 from recursive.slots import SLOTS_ATTRIBUTE, Handle
@@ -39,7 +39,7 @@ from recursive.state.views import View, behind
 _BEFORE_SCRIPTING = (*CONSTRUCTORS, "__init_subclass__", "__prepare_scriptable__", "__set_name__")
 _DEAD_ENDS = (CodeType, GetSetDescriptorType, MemberDescriptorType, logging.Filterer)
 """A logger leads to every other, and through its streams to a notebook's variables."""
-_is_foreign = per_class(is_foreign)
+_is_foreign = weakly_cached(is_foreign)
 
 
 class Surroundings:
@@ -200,7 +200,7 @@ def _is_internal(cls: type) -> bool:
     return str(cls.__module__).startswith("recursive.")
 
 
-@per_class
+@weakly_cached
 def _is_read_by_name(cls: type) -> bool:
     """False where a library's code or generated code, which is not searched, reads attributes."""
     helpers = [base.__module__ for base in cls.__mro__[:-1] if _is_foreign(base)]

@@ -19,7 +19,7 @@ import numpy as np
 
 from recursive.core.ir import Op, Value
 from recursive.core.objects.instances import CONTAINERS, SCALARS, is_module_class
-from recursive.core.objects.introspection import per_class
+from recursive.core.objects.introspection import weakly_cached
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import python
@@ -296,7 +296,7 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
 _NUMERIC = {"__array__": _array, "__array_function__": _function, "__array_ufunc__": _ufunc}
 
 
-@per_class
+@weakly_cached
 def _tracer_class(cls: type) -> type[Tracer]:
     own = {name: class_member(cls, name) for name in _SPECIAL}
     namespace = {name: it and _SPECIAL[name] for name, it in own.items() if it is not ABSENT}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import itertools
 import sys
 from collections.abc import Collection, Iterable, Iterator
@@ -17,6 +18,7 @@ from recursive.core.support.reachable import breadth_first
 _REFLECTION = frozenset(
     {"__dict__", "__getattribute__", "attrgetter", "dir", "getattr_static", "getmembers", "vars"}
 )
+_REFLECTIVE_WRITES = ("setattr", "vars", "__dict__", "__setattr__")
 _MEMBER_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _CALLS = ("PRECALL", "CALL")
 _NAME_LOADS = ("LOAD_CONST", "LOAD_DEREF", "LOAD_FAST", "LOAD_GLOBAL")
@@ -59,6 +61,40 @@ def mentions_of(outermost: CodeType) -> Mentions:
         found.is_reflective |= not _REFLECTION.isdisjoint(code.co_names)
         _read_instructions(code, found)
     return found
+
+
+class Assignments:
+    """Which attributes a program's code could assign. It errs towards yes."""
+
+    def __init__(self, functions: Iterable[FunctionType]) -> None:
+        self._naming: dict[str, list[FunctionType]] = {}
+        self._quoted: set[str] = set()
+        self._assigning = functools.cache(functools.partial(_assigning, self._naming))
+        for fn in functions:
+            if str(fn.__module__).startswith("recursive."):
+                continue  # `Module` assigns by reflection, but only names that its callers quote
+            for code in code_objects(fn.__code__):
+                for name in code.co_names:
+                    self._naming.setdefault(name, []).append(fn)
+                self._quoted.update(text for text in code.co_consts if isinstance(text, str))
+        reflective = (fn for name in _REFLECTIVE_WRITES for fn in self._naming.get(name, ()))
+        self._assigns_anything = any(map(_runs_later, reflective))
+
+    def may_create(self, name: str) -> bool:
+        """Whether an object that lacks this attribute could come to have it."""
+        return self._assigns_anything or name in self._quoted or bool(self._assigning(name))
+
+    def may_change(self, name: str) -> bool:
+        """Whether the attribute of an object that has been constructed could be rebound."""
+        return self._assigns_anything or any(map(_runs_later, self._assigning(name)))
+
+
+def _assigning(naming: dict[str, list[FunctionType]], name: str) -> list[FunctionType]:
+    return [fn for fn in naming.get(name, ()) if name in mentions_of(fn.__code__).assigned]
+
+
+def _runs_later(fn: FunctionType) -> bool:
+    return fn.__name__ not in ("__init__", "__post_init__", "__setstate__")
 
 
 def imported_by(fn: FunctionType) -> Iterator[object]:

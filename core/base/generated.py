@@ -7,9 +7,9 @@ import builtins
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from recursive.core.frontend.limits import deep_stack
 from recursive.core.ir import Graph, Node
 from recursive.core.objects.stored import STORED, Facts, Stored
+from recursive.core.support.locking import deep_stack
 from recursive.core.unparse.source import definition_for
 from recursive.core.unparse.vocabulary import Vocabulary
 

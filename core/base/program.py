@@ -12,12 +12,11 @@ from recursive.core.base.function import Function
 from recursive.core.base.hierarchy import Hierarchy
 from recursive.core.base.runtime import EMISSION
 from recursive.core.frontend import graph_of
-from recursive.core.frontend.limits import deep_stack
 from recursive.core.ir import Graph
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.libraries import is_generated, is_library
 from recursive.core.objects.policy import Policy
-from recursive.core.support.locking import COMPILER
+from recursive.core.support.locking import COMPILER, deep_stack
 
 __all__ = ["INTRINSICS", "Function", "Program"]
 

@@ -17,8 +17,8 @@ from dataclasses import dataclass, field
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NoReturn
 
-from recursive.core.analysis.assignments import Assignments
 from recursive.core.analysis.liveness import leaves
+from recursive.core.analysis.mentions import Assignments
 from recursive.core.analysis.reachability import all_nodes
 from recursive.core.base import facts
 from recursive.core.base.callees import constant_assigned, unused_called

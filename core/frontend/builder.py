@@ -13,12 +13,14 @@ from typing import Any, Unpack
 import libcst as cst
 
 from recursive.core.frontend import scopes
-from recursive.core.frontend.limits import MAX_BLOCK_DEPTH
 from recursive.core.frontend.scopes import Draft, Scope
 from recursive.core.frontend.syntax import Syntax, parameters_of
 from recursive.core.ir import Attributes, Block, Graph, Node, Op, Value
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
+
+MAX_BLOCK_DEPTH = 150
+"""Blocks within blocks. Each `elif`, `case` and `except`, and each `and` or `or`, is one."""
 
 Arm = Callable[[], Sequence[Value] | None]
 """Writes one side of a branch, and returns what it gives to the results."""

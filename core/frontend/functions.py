@@ -12,14 +12,14 @@ from inspect import Parameter
 from types import FunctionType
 from typing import TypeVar
 
-from recursive.core.frontend.limits import deep_stack
 from recursive.core.frontend.source import Definition, Location, locate, parse, source_from_text
 from recursive.core.ir import Graph, Node
 from recursive.core.objects.introspection import captured_by
 from recursive.core.objects.stored import stored_in
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
-from recursive.core.support.meters import timed
+from recursive.core.support.locking import deep_stack
+from recursive.core.support.switches import timed
 
 T = TypeVar("T")
 _SPREADS: dict[object, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}

@@ -15,12 +15,12 @@ from types import CodeType
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
-from recursive.core.frontend.limits import check_syntax_depth
 from recursive.core.frontend.source import Location, source_from_text, span_of
 from recursive.core.ir import Op, Span
 from recursive.core.objects.introspection import code_objects
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
+from recursive.core.support.locking import MAX_SYNTAX_DEPTH
 
 
 class Syntax:
@@ -28,7 +28,7 @@ class Syntax:
 
     def __init__(self, location: Location, code: CodeType | None = None) -> None:
         """`code` is what Python has compiled it to, if that is running."""
-        check_syntax_depth(location)
+        _check_syntax_depth(location)
         self.location, self.code = location, code
         self._span = location.span
         self._respelling: _Respelling | None = None
@@ -178,3 +178,19 @@ def op_of(operator: type[cst.CSTNode]) -> Op:
     if issubclass(operator, cst.BaseUnaryOp):
         return python.UNARY.get(symbol, python.NOT)
     return {**python.BINARY, **python.AUGMENTED, **python.COMPARISONS, **python.TESTS}[symbol]
+
+
+def _check_syntax_depth(location: Location) -> None:
+    """Refuse before libcst sees the text, because its parser recurses on the C stack."""
+    pending: list[tuple[ast.AST, int]] = [(location.node, 0)]
+    while pending:
+        node, depth = pending.pop()
+        if isinstance(node, ast.BoolOp):  # flat here, but a chain in libcst
+            depth += len(node.values)
+        if depth > MAX_SYNTAX_DEPTH and isinstance(node, ast.stmt | ast.expr):
+            raise CompileError(
+                span_of(node, location.source),
+                f"this code is nested more than {MAX_SYNTAX_DEPTH} levels deep, which is the limit",
+                hint="split it into several statements",
+            )
+        pending += [(child, depth + 1) for child in ast.iter_child_nodes(node)]

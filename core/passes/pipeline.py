@@ -24,7 +24,7 @@ from recursive.core.passes.safepoints import drop_needless_safepoints
 from recursive.core.passes.scopes import dissolve_scopes
 from recursive.core.passes.selects import turn_branches_into_selects
 from recursive.core.passes.unroll_and_jam import unroll_and_jam
-from recursive.core.support.meters import timed
+from recursive.core.support.switches import timed
 
 PASSES = (
     dissolve_scopes,

@@ -26,8 +26,7 @@ from recursive.core.sandbox import classes, guards, members
 from recursive.core.sandbox.arrays import VIEW
 from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.names import home_of, is_own, referent
-from recursive.core.sandbox.namespaces import Namespace, exact
-from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, StandIn
+from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, Namespace, StandIn, exact
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox

@@ -21,9 +21,8 @@ import numpy as np
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.sandbox import guards, members
 from recursive.core.sandbox.names import home_of, is_own, referent
-from recursive.core.sandbox.namespaces import Namespace, exact
 from recursive.core.sandbox.sandbox import Sandbox
-from recursive.core.sandbox.standins import Forbidden, StandIn
+from recursive.core.sandbox.standins import Forbidden, Namespace, StandIn, exact
 
 _ATOMS = (bool, bytes, complex, float, int, range, str, types.NoneType, types.EllipsisType)
 _SHARED = (

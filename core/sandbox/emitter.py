@@ -20,7 +20,7 @@ from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.introspection import is_module
 from recursive.core.ops import control, python
 from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, is_special
-from recursive.core.sandbox.standins import Forbidden
+from recursive.core.sandbox.standins import Forbidden, Namespace
 from recursive.core.unparse import syntax
 from recursive.core.unparse.writer import Argument, call_with
 
@@ -66,7 +66,8 @@ class ConfinedEmitter(Emitter):
         return ast.IfExp(is_same, self.reference(bindings.read(name)), checked)
 
     def express_globals(self, node: Node) -> ast.expr:
-        return self.reference(self._sandbox.view_globals(self.function.namespace))
+        sandbox, names = self._sandbox, self.function.namespace
+        return self.reference(Namespace(names, sandbox.check_global, sandbox.admit_global))
 
     def write_del_global(self, node: Node) -> None:
         self.out.add(ast.Expr(self.helper(self._sandbox.check_global, node.attrs["name"])))

@@ -25,7 +25,6 @@ from recursive.core.sandbox.attributes import Attributes
 from recursive.core.sandbox.emitter import ConfinedEmitter
 from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.names import SAFE, home_of, is_own, is_within, listed_name
-from recursive.core.sandbox.namespaces import Namespace
 from recursive.core.sandbox.settings import Settings
 from recursive.core.sandbox.standins import Forbidden, GuardedClass, Inert, StandIn, Stream
 from recursive.core.support.errors import ArchiveError
@@ -113,9 +112,6 @@ class Sandbox:
         if is_special(name) or not name.isidentifier():
             self.require("builtins", f"assign the global `{name}`")
         self.masking.note_names([name])
-
-    def view_globals(self, namespace: dict[str, Any]) -> Namespace:
-        return Namespace(namespace, self.check_global, self.admit_global)
 
     def foresee(self, node: Node, subject: object) -> object:
         try:

@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from recursive.core.frontend import support
-from recursive.core.frontend.limits import deep_stack
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
+from recursive.core.support.locking import deep_stack
 from recursive.core.unparse import idioms, syntax
 from recursive.core.unparse.statements import StatementBuilder
 from recursive.core.unparse.vocabulary import Vocabulary

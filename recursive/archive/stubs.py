@@ -17,13 +17,13 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from recursive.core.base.program import Function, Program
-from recursive.core.frontend.limits import deep_stack
 from recursive.core.frontend.source import Location, source_from_text
 from recursive.core.ir import Graph, Source, Span
 from recursive.core.objects.introspection import code_objects, spelled_in
 from recursive.core.objects.stored import STORED
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
+from recursive.core.support.locking import deep_stack
 from recursive.core.unparse import syntax
 from recursive.core.unparse.writer import call_with
 

@@ -18,7 +18,7 @@ from recursive.checker.functions import FunctionHints, Store
 from recursive.checker.inference import Inference
 from recursive.checker.profiling import RESULT, RunProfile, Site
 from recursive.checker.state import span_of_site, state_errors
-from recursive.core.analysis.assignments import Assignments
+from recursive.core.analysis.mentions import Assignments
 from recursive.core.analysis.reachability import Worklist, compiled_nodes
 from recursive.core.base import facts
 from recursive.core.base.bindings import Bindings

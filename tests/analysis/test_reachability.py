@@ -6,8 +6,12 @@ import weakref
 from types import ModuleType
 
 from recursive import is_scripting
-from recursive.core.analysis.assignments import Assignments
-from recursive.core.analysis.mentions import imported_by, mentions_of, with_module_members
+from recursive.core.analysis.mentions import (
+    Assignments,
+    imported_by,
+    mentions_of,
+    with_module_members,
+)
 from recursive.core.analysis.reachability import Worklist, compiled_nodes
 from recursive.core.frontend import graph_of
 from recursive.core.ops import python

@@ -9,9 +9,10 @@ from python_constructs import CASES
 from recursive.core.analysis.liveness import Entry, ResumePoint
 from recursive.core.analysis.verifier import verify
 from recursive.core.frontend import graph_of, graphs_from_source
-from recursive.core.frontend.limits import MAX_BLOCK_DEPTH, MAX_SYNTAX_DEPTH
+from recursive.core.frontend.builder import MAX_BLOCK_DEPTH
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
+from recursive.core.support.locking import MAX_SYNTAX_DEPTH
 
 
 def graph(text):

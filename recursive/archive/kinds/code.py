@@ -27,13 +27,13 @@ from recursive.core.analysis.reachability import all_nodes
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.runtime import EMISSION
 from recursive.core.frontend import graph_of
-from recursive.core.frontend.limits import deep_stack
 from recursive.core.frontend.source import source_from_text, span_of
 from recursive.core.ir import Graph, Node
 from recursive.core.objects.introspection import is_dunder, spelled_in
 from recursive.core.objects.stored import stored_in
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
+from recursive.core.support.locking import deep_stack
 from recursive.core.unparse import syntax
 from recursive.core.unparse.source import CellVariable, SourceWriter, identifier
 from recursive.core.unparse.vocabulary import Vocabulary

@@ -28,7 +28,7 @@ from recursive.core.objects.libraries import holds_user_code, is_library
 from recursive.core.objects.mro import class_member, class_members, nearest_base
 from recursive.core.objects.parts import DATA
 from recursive.core.sandbox.copying import set_state
-from recursive.core.sandbox.namespaces import Namespace
+from recursive.core.sandbox.standins import Namespace
 from recursive.core.support.errors import ArchiveError
 from recursive.slots import SLOTS_ATTRIBUTE
 

@@ -145,7 +145,7 @@ class DerivativeWriter:
     def finish(self, result: object) -> Graph:
         self.statement(control.RETURN, result)
         _close_gaps(self._draft.graph.body)
-        scopes.resolve_names(self._draft)
+        scopes.resolve_names([self._draft])
         convert_to_ssa(self._draft)
         return self._draft.graph
 

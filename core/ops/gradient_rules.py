@@ -5,7 +5,7 @@ the result `out`. It is written as NumPy code, with `ir` for `np`, and only the 
 for are emitted. None stands for an operand that the result does not vary with, as for `floor`.
 While a rule runs, `shape` has None for each size that is known only at run time.
 
-In a product or quotient with `g`, a zero wins over infinity and NaN: see `gradients/cotangents.py`.
+In a product or quotient with `g`, a zero wins over infinity and NaN: see `autodiff/cotangents.py`.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ user declares is looser, and never picks a representation.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,15 @@ class Array(Type):
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def full_order(self) -> tuple[int, ...]:
+        """The memory order, with the axes that have no say in it first."""
+        return (*(a for a in range(self.rank) if a not in self.layout.order), *self.layout.order)
+
+    def without_sizes(self) -> Array:
+        """But for those of 1, which decide how it broadcasts."""
+        return replace(self, shape=tuple(1 if size == 1 else None for size in self.shape))
 
     def __str__(self) -> str:
         sizes = ", ".join("?" if size is None else str(size) for size in self.shape)

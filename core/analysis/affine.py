@@ -103,12 +103,13 @@ def space_axes(node: Node) -> list[list[int]]:
 
 
 class AffineForms:
-    """The form of each int and size in some nodes, which must broadcast only by type.
+    """The form of each int and size in some nodes. Tiles count as one tile of all the rows.
 
-    Tiles count as one tile of all the rows.
+    To follow sizes from array to array, the nodes must broadcast only by type.
     """
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    def __init__(self, nodes: Iterable[Node], follows_sizes: bool = True) -> None:
+        self._follows_sizes = follows_sizes
         self._known: dict[Atom, Affine] = {}
         self._untiled: dict[Value, Value] = {}
         for node in nodes:
@@ -145,7 +146,7 @@ class AffineForms:
             return self.of(node.inputs[0], axis)
         if axis is None:
             return self._number(node) if is_integer(value) else None
-        return self._size(node, axis) if isinstance(type, Array) else None
+        return self._size(node, axis) if self._follows_sizes and isinstance(type, Array) else None
 
     def _number(self, node: Node) -> Affine | None:
         if node.op is control.CONSTANT:

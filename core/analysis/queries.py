@@ -9,10 +9,11 @@ from typing import Any
 
 from recursive.annotations.join import members
 from recursive.annotations.types import Array, Scalar, Type, Union
-from recursive.core.ir import Effect, Graph, Node, Op, Value
+from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
 from recursive.core.ops import arrays, checks, control, objects, subroutines
 from recursive.core.ops.checks import DeoptStateType
 from recursive.core.ops.elementwise import Elementwise
+from recursive.core.support.reachable import breadth_first
 
 
 def array_type(value: Value) -> Array:
@@ -64,6 +65,10 @@ def is_array_arithmetic(node: Node) -> bool:
     return isinstance(node.op, Elementwise) and isinstance(node.result.type, Array)
 
 
+def is_scalar_arithmetic(node: Node) -> bool:
+    return isinstance(node.op, Elementwise) and isinstance(node.result.type, Scalar)
+
+
 def is_scalar_work(node: Node) -> bool:
     """Whether it takes a bounded time, makes no array, and changes at most one element."""
     if isinstance(node.op, Elementwise):
@@ -99,6 +104,10 @@ def destination(node: Node) -> list[Value] | None:
         loop: Node = node.attrs.get("target", node)
         return loop.blocks[0].params[loop.op in (control.FOR_RANGE, control.SCAN) :]
     return None
+
+
+def falls_through(block: Block) -> bool:
+    return bool(block.nodes) and block.terminator.op is control.END
 
 
 def counter_of(loop: Node) -> Value:
@@ -156,11 +165,11 @@ def safepoint_in(loop: Node) -> Node | None:
 
 def with_subroutines(graph: Graph) -> list[Graph]:
     """`graph`, then all that it leads to by calls."""
-    found = [graph]
-    for caller in found:
-        calls = (node for node in caller.body.walk() if node.op is subroutines.CALL)
-        found += [it for it in dict.fromkeys(n.attrs["callee"] for n in calls) if it not in found]
-    return found
+    return [*breadth_first([graph], lambda caller: callees_in(caller.body))]
+
+
+def callees_in(block: Block) -> Iterator[Graph]:
+    return (node.attrs["callee"] for node in block.walk() if node.op is subroutines.CALL)
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:

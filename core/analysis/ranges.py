@@ -29,6 +29,7 @@ from recursive.core.analysis.affine import (
     unchecked_op,
     unknown,
 )
+from recursive.core.analysis.queries import falls_through
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import arrays, checks, control, kernels, reductions
 from recursive.core.ops import elementwise as ew
@@ -150,7 +151,7 @@ class Ranges:
                 self._note_facts(inner, side)
             if node.op is checks.GUARD:
                 known = [*known, *self._implied(node.inputs[0], True)]
-            elif node.op is control.IF and sum(ends := [*map(_falls_through, node.blocks)]) == 1:
+            elif node.op is control.IF and sum(ends := [*map(falls_through, node.blocks)]) == 1:
                 known = sides[ends.index(True)]
 
     def _on_entry(self, node: Node, is_first_block: bool) -> Iterator[Affine]:
@@ -177,7 +178,7 @@ class Ranges:
 
     def _of_short_circuit(self, branch: Node, holds: bool) -> Iterator[Affine]:
         """In `a and b`, one arm gives `a` itself, which cannot be what holds."""
-        if not all(map(_falls_through, branch.blocks)):
+        if not all(map(falls_through, branch.blocks)):
             return
         test, taken, other = branch.inputs[0], *branch.blocks[:: 1 if holds else -1]
         given = other.terminator.inputs[0]
@@ -291,10 +292,6 @@ class Ranges:
                 break
         for key in [*table][old:] * 2:  # a leap may have gone too far
             table[key] = min(table[key], self._evaluate(*key))
-
-
-def _falls_through(block: Block) -> bool:
-    return bool(block.nodes) and block.terminator.op is control.END
 
 
 def _with_zero(interval: Interval) -> Interval:

@@ -39,10 +39,10 @@ class Sizes:
     """The symbolic sizes of a graph's arrays. Two that differ as symbols may still be equal."""
 
     def __init__(self, graph: Graph) -> None:
-        self._forms, self._bounds = AffineForms(graph.body.walk()), dict[Affine, int]()
+        self.forms, self._bounds = AffineForms(graph.body.walk()), dict[Affine, int]()
         for node in (node for node in graph.body.walk() if node.op is arrays.SLICE):
             if not (whole := self.shape(node.inputs[0])[node.attrs["axis"]]).unknowns:
-                self._bounds[self._forms.of(node.inputs[2])] = whole.factor
+                self._bounds[self.forms.of(node.inputs[2])] = whole.factor
 
     def estimate(self, sizes: Iterable[Size], typical: int) -> int:
         """Their product, if each unknown is `typical`, or as near to that as it can be."""
@@ -51,13 +51,13 @@ class Sizes:
         return size.factor * math.prod(guesses)
 
     def of(self, number: Value) -> Size:
-        return self._factorised(self._forms.of(number))
+        return self._factorised(self.forms.of(number))
 
     def shape(self, array: Value) -> list[Size]:
-        return [*map(self._factorised, self._forms.shape(array))]
+        return [*map(self._factorised, self.forms.shape(array))]
 
     def space(self, node: Node) -> dict[int, Size]:
-        return {loop: self._factorised(size) for loop, size in self._forms.space(node).items()}
+        return {loop: self._factorised(size) for loop, size in self.forms.space(node).items()}
 
     def _factorised(self, form: Affine) -> Size:
         if not form.terms:

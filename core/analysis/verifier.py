@@ -137,18 +137,13 @@ class _Verifier:
 
     def _expected_by_target(self, node: Node) -> int:
         target: Node | None = node.attrs.get("target")
-        inner = node
-        for outer in node.ancestors():
-            if outer is target:
-                break
-            inner = outer
-        else:
+        holders = {it.parent.owner: it.parent for it in (node, *node.ancestors()) if it.parent}
+        if not target or target not in holders:
             self.fail(node, "is not inside its target")
-        assert target
         if node.op is control.BREAK:
             if target.op not in (*_LOOPS, control.SCOPE):
                 self.fail(node, f"cannot leave `{target.op.name}`")
             return len(target.results)
-        if target.op not in _LOOPS or inner.parent is not target.blocks[0]:
+        if target.op not in _LOOPS or holders[target] is not target.blocks[0]:
             self.fail(node, "is not in the body of a loop that it targets")
         return len(target.inputs) - _LOOPS[target.op]

@@ -22,7 +22,6 @@ from recursive.core.autodiff.ops import is_floating, is_object, origin_of
 from recursive.core.ir import Block, Graph, Node, Op, Value
 from recursive.core.ops import arrays, control, objects, python
 from recursive.core.passes.building import NodeBuilder
-from recursive.core.rules.numpy.operands import full_order
 from recursive.core.support.errors import GradientError
 
 _CELL = Array(FLOAT.dtype, (1,), Layout.dense((1,)))
@@ -147,5 +146,5 @@ class AdjointBuffers(NodeBuilder):
 def _buffer_type(value: Value) -> Type:
     type = value.type
     if isinstance(type, Array):
-        return Array(type.dtype, type.shape, Layout.dense(type.shape, full_order(type)))
+        return Array(type.dtype, type.shape, Layout.dense(type.shape, type.full_order))
     return type if is_object(value) else _CELL

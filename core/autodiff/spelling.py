@@ -22,7 +22,6 @@ from recursive.core.ir import Node, Op, Value
 from recursive.core.objects.directives import Marked
 from recursive.core.ops import arrays, checks, control, elementwise, objects, python, routines
 from recursive.core.ops.linalg import COFACTORS, Factorisation
-from recursive.core.rules.numpy.operands import full_order
 from recursive.core.rules.numpy.ufuncs import UFUNC_OF
 from recursive.core.specialise import heap
 from recursive.core.specialise.loading import peek
@@ -132,7 +131,7 @@ def remapped(
 def _order(type: Array) -> list[int]:
     is_c = list(type.layout.order) == sorted(type.layout.order)
     stretched = any(n != 1 and axis not in type.layout.order for axis, n in enumerate(type.shape))
-    return list(range(type.rank) if is_c and not stretched else full_order(type))
+    return list(range(type.rank) if is_c and not stretched else type.full_order)
 
 
 def _transposed(array: Expression, axes: Sequence[int]) -> Expression:

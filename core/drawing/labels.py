@@ -7,8 +7,9 @@ import string
 from collections import Counter
 from collections.abc import Iterator
 
+from recursive.core.analysis.queries import constant_of
 from recursive.core.ir import Node, Value
-from recursive.core.ops import control, elementwise, kernels, objects
+from recursive.core.ops import elementwise, kernels, objects
 
 _SAME_OBJECT = (objects.UNBOX, objects.WIDEN, objects.NARROW)
 _INFIX = {
@@ -34,9 +35,7 @@ def path_of(value: Value) -> str | None:
 
 
 def literal_of(value: Value) -> str | None:
-    if not value.node or value.node.op is not control.CONSTANT:
-        return None
-    constant = value.node.attrs["value"]
+    constant = constant_of(value)
     if type(constant) is str:
         return repr(constant)
     is_number = type(constant) in (bool, int, float) or type(constant).__module__ == "numpy"

@@ -87,6 +87,16 @@ def _libm(
     return _ufunc(ufunc, _FLOATS, _calling(symbol), _CALL_COST, vjp, onnx)
 
 
+def _extreme(ufunc: np.ufunc, scalar: Rule, beats: Rule, name: str) -> Elementwise:
+    return _ufunc(ufunc, _ALL, scalar, 2, grads.extreme_of_two(beats), onnx.node(name))
+
+
+def _log_of_sum(ufunc: np.ufunc, exp: str, unit: float) -> Elementwise:
+    """`unit` is the natural logarithm of the base of `exp`."""
+    scalar, vjp = rules.logaddexp(exp, unit), grads.log_of_sum(exp)
+    return _ufunc(ufunc, _FLOATS, scalar, 2 * _MATHS_COST, vjp, onnx.logaddexp(unit))
+
+
 def _rounding(intrinsic: str) -> Rule:
     return lambda kernel, x: kernel.intrinsic(intrinsic, x) if x.dtype.kind == "f" else x
 
@@ -180,22 +190,8 @@ HEAVISIDE = _ufunc(
     vjp=lambda ir, g, out, a, b: (None, ir.where(ir.equal(a, 0), g, 0)),
     onnx=onnx.heaviside,
 )
-MAXIMUM = _ufunc(
-    np.maximum,
-    _ALL,
-    rules.maximum,
-    cost=2,
-    vjp=grads.extreme_of_two(operator.gt),
-    onnx=onnx.node("Max"),
-)
-MINIMUM = _ufunc(
-    np.minimum,
-    _ALL,
-    rules.minimum,
-    cost=2,
-    vjp=grads.extreme_of_two(operator.lt),
-    onnx=onnx.node("Min"),
-)
+MAXIMUM = _extreme(np.maximum, rules.maximum, operator.gt, "Max")
+MINIMUM = _extreme(np.minimum, rules.minimum, operator.lt, "Min")
 FMAX = _ufunc(np.fmax, _ALL, rules.fmax, cost=2, vjp=grads.choice, onnx=onnx.ignoring_nan("Max"))
 FMIN = _ufunc(np.fmin, _ALL, rules.fmin, cost=2, vjp=grads.choice, onnx=onnx.ignoring_nan("Min"))
 
@@ -241,22 +237,8 @@ LOG = _maths(np.log, vjp=lambda ir, g, out, x: (g / x,), onnx=onnx.node("Log"))
 LOG2 = _maths(np.log2, vjp=lambda ir, g, out, x: (g / (x * _LN2),), onnx=onnx.logarithm(2))
 LOG10 = _maths(np.log10, vjp=lambda ir, g, out, x: (g / x * (1 / _LN10),), onnx=onnx.logarithm(10))
 LOG1P = _maths(np.log1p, vjp=lambda ir, g, out, x: (g / (1 + x),), onnx=onnx.log1p)
-LOGADDEXP = _ufunc(
-    np.logaddexp,
-    _FLOATS,
-    rules.logaddexp,
-    2 * _MATHS_COST,
-    vjp=grads.log_of_sum("exp"),
-    onnx=onnx.logaddexp(1),
-)
-LOGADDEXP2 = _ufunc(
-    np.logaddexp2,
-    _FLOATS,
-    rules.logaddexp2,
-    2 * _MATHS_COST,
-    vjp=grads.log_of_sum("exp2"),
-    onnx=onnx.logaddexp(_LN2),
-)
+LOGADDEXP = _log_of_sum(np.logaddexp, "exp", 1)
+LOGADDEXP2 = _log_of_sum(np.logaddexp2, "exp2", _LN2)
 CBRT = _libm(np.cbrt, "cbrt", vjp=lambda ir, g, out, x: (g / (3 * out * out),), onnx=onnx.cbrt)
 HYPOT = _maths(np.hypot, vjp=grads.hypot, onnx=onnx.hypot)
 

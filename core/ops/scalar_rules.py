@@ -262,12 +262,10 @@ def bitwise_count(kernel: Kernel, x: Register) -> Register:
     return kernel.intrinsic("ctpop", abs(x)).cast(_U8)
 
 
-def logaddexp(kernel: Kernel, a: Register, b: Register) -> Register:
-    excess = kernel.maths("log1p", kernel.maths("exp", -abs(a - b)))
-    # Equal infinities differ by NaN.
-    return maximum(kernel, a, b) + a.eq(b).select(math.log(2), excess)
+def logaddexp(exp: str, unit: float) -> Callable[..., Register]:
+    def rule(kernel: Kernel, a: Register, b: Register) -> Register:
+        excess = kernel.maths("log1p", kernel.maths(exp, -abs(a - b))) * (1 / unit)
+        # Equal infinities differ by NaN.
+        return maximum(kernel, a, b) + a.eq(b).select(math.log(2) / unit, excess)
 
-
-def logaddexp2(kernel: Kernel, a: Register, b: Register) -> Register:
-    excess = kernel.maths("log1p", kernel.maths("exp2", -abs(a - b))) * math.log2(math.e)
-    return maximum(kernel, a, b) + a.eq(b).select(1, excess)
+    return rule

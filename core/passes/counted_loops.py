@@ -15,8 +15,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from recursive.annotations.types import INT, Scalar
+from recursive.annotations.types import Scalar
 from recursive.core.analysis import queries
+from recursive.core.analysis.affine import AffineForms, is_int64
 from recursive.core.analysis.liveness import free_values
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
@@ -26,24 +27,28 @@ from recursive.core.passes.building import NodeBuilder, insert_before
 
 
 def find_counted_loops(graph: Graph) -> None:
-    for loop in [node for node in graph.body.walk() if node.op is control.LOOP]:
-        _try_to_count(loop)
+    if loops := [node for node in graph.body.walk() if node.op is control.LOOP]:
+        forms = AffineForms(graph.body.walk(), follows_sizes=False)
+        for loop in loops:
+            _try_to_count(loop, forms)
 
 
-def _try_to_count(loop: Node) -> None:
+def _try_to_count(loop: Node, forms: AffineForms) -> None:
     (body,) = loop.blocks
     test = next(n for n in body.nodes if n.op is not checks.SAFEPOINT and n.may(Effect.OBSERVABLE))
     if not (compared := _compared_by(test)):
         return
     counter, stop = _uncast(compared[0]), compared[1]
-    if counter not in body.params or not (_is_index(counter) and _is_index(stop)):
+    if counter not in body.params or not (is_int64(counter) and is_int64(stop)):
         return
     slot, repeats = body.params.index(counter), queries.repeats_of(loop)
-    if any(test in n.ancestors() or not _is_next(n.inputs[slot], counter) for n in repeats):
+    following = forms.of(counter) + 1  # which cannot overflow below the bound
+    if any(test in n.ancestors() or forms.of(n.inputs[slot]) != following for n in repeats):
         return
     varying, invariant, header = set(body.params), list[Node](), list[Node]()
     for node in body.nodes[: body.nodes.index(test)]:
-        if _is_arithmetic(node) and varying.isdisjoint(node.inputs):
+        is_pure = queries.is_scalar_arithmetic(node) or node.op in (control.CONSTANT, arrays.DIM)
+        if is_pure and varying.isdisjoint(node.inputs):
             invariant.append(node)
         else:
             header.append(node)
@@ -100,28 +105,9 @@ def _compared_by(test: Node) -> Sequence[Value]:
     return queries.inputs_of(_uncast(negated[0]), ew.LESS) if negated else []
 
 
-def _is_arithmetic(node: Node) -> bool:
-    takes_scalars = all(isinstance(value.type, Scalar) for value in node.inputs)
-    is_scalar = isinstance(node.op, ew.Elementwise) and takes_scalars
-    return (is_scalar and queries.is_scalar_work(node)) or node.op in (control.CONSTANT, arrays.DIM)
-
-
-def _is_index(value: Value) -> bool:
-    """Whether it is an `int` or an `int64`."""
-    return isinstance(value.type, Scalar) and value.type.dtype == INT.dtype
-
-
 def _uncast(value: Value) -> Value:
     """As it was before any change between Python's type and NumPy's."""
     match queries.inputs_of(value, ew.CAST), value.type:
         case [Value(type=Scalar() as before) as source], Scalar() as after:
             return _uncast(source) if before.dtype == after.dtype else value
     return value
-
-
-def _is_next(value: Value, counter: Value) -> bool:
-    """Whether it is `counter + 1`. A check for overflow cannot fail below the bound."""
-    node = _uncast(value).node
-    if not node or not (node.op is ew.ADD or node.attrs.get("operation") == "add"):
-        return False
-    return _uncast(node.inputs[0]) is counter and queries.constant_of(node.inputs[1]) == 1

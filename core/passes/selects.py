@@ -22,6 +22,7 @@ from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, checks, control, elementwise, objects
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.passes.building import NodeBuilder
+from recursive.core.support.reachable import reachable
 
 MAX_COST = 6
 """Of both arms together."""
@@ -78,13 +79,8 @@ def _is_safe_once_in_range(load: Node, branch: Node) -> bool:
         checked = (index.node for index in load.inputs[1:])
         is_own = all(node in steps and node and node.op is checks.POSITION for node in checked)
         return is_own and load.inputs[0].node not in steps
-    pending = queries.operands(load)
-    for value in pending:
-        if (node := value.node) and node in steps:
-            if node.op in _LOADS:
-                return False
-            pending += node.inputs
-    return True
+    sources = reachable(load.inputs, lambda it: it.node.inputs if it.node in steps else ())
+    return not any(it.node in steps and it.node.op in _LOADS for it in sources)
 
 
 def _depends_on_data(value: Value, depth: int = _SEARCH_DEPTH) -> bool:
@@ -96,9 +92,8 @@ def _depends_on_data(value: Value, depth: int = _SEARCH_DEPTH) -> bool:
 
 
 def _tests_tag(condition: Value) -> bool:
-    test = condition.node
-    source = test and test.op is elementwise.EQUAL and test.inputs[0].node
-    return isinstance(source, Node) and source.op is objects.TAG
+    compared = queries.inputs_of(condition, elementwise.EQUAL)
+    return bool(compared and queries.inputs_of(compared[0], objects.TAG))
 
 
 def _flatten(writer: NodeBuilder, branch: Node) -> list[Value]:

@@ -61,8 +61,7 @@ def unroll_and_jam(graph: Graph) -> None:
 
 
 def _is_cheap(node: Node) -> bool:
-    is_scalar = isinstance(node.op, ew.Elementwise) and not queries.is_array_arithmetic(node)
-    return is_scalar or node.op in _CHEAP
+    return queries.is_scalar_arithmetic(node) or node.op in _CHEAP
 
 
 def _steps(walk: Node) -> list[Node]:

@@ -74,7 +74,11 @@ class _Materialiser(abc.ABC, Generic[Boxed]):
         if symbol.pointer:
             return self._leaf(symbol.pointer)
         if isinstance(symbol, Built):
-            return self._call(symbol.maker, *map(self.box, symbol.parts))
+            maker, parts = symbol.maker, map(self.box, symbol.parts)
+            if not isinstance(maker, Items) or maker.cls in (list, tuple):
+                return self._call(maker, *parts)
+            items = self._call(Items(tuple), *parts)
+            return self._call(tuple.__new__, self._constant(maker.cls), items)
         if CONTENTS in self._heap.state[symbol]:
             return self._build(self._heap.read(symbol, CONTENTS))
         if symbol.cls is types.CellType:
@@ -122,12 +126,8 @@ class Boxer(_Materialiser[Value]):
     def _call(self, function: Callable[..., Any], *arguments: Value) -> Value:
         if not isinstance(function, Items):
             return self._ir.call_builtin(function, *arguments)
-        if function.cls is list:
-            return self._ir.emit(python.LIST, arguments, Instance(list))
-        items = self._ir.emit(python.TUPLE, arguments, Instance(tuple))
-        if function.cls is tuple:
-            return items
-        return self._call(tuple.__new__, self._constant(function.cls), items)
+        op = python.LIST if function.cls is list else python.TUPLE
+        return self._ir.emit(op, arguments, Instance(function.cls))
 
     def _set_attribute(self, target: Value, name: str, value: Value) -> None:
         self._ir.node(objects.STORE_ATTRIBUTE, [target, value], name=name)
@@ -155,11 +155,7 @@ class Recipe(_Materialiser[Step]):
     def _call(self, function: Callable[..., Any], *arguments: Step) -> Step:
         if isinstance(function, Items):  # spelled with builtins, which native code can call at once
             items = self._call(pack, *arguments)
-            if function.cls is list:
-                return self._call(list, items)
-            if function.cls is tuple:
-                return items
-            return self._call(tuple.__new__, self._constant(function.cls), items)
+            return self._call(list, items) if function.cls is list else items
         self.steps.append(Step(function, arguments))
         return self.steps[-1]
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn, Unpack
 
@@ -240,10 +242,7 @@ class TypedBuilder:
         return self._arithmetic(elementwise.MINIMUM, min, a, b)
 
     def product(self, sizes: Sequence[Size]) -> Size:
-        total: Size = 1
-        for size in sizes:
-            total = self.multiply(total, size)
-        return total
+        return functools.reduce(self.multiply, [1, *sizes])
 
     def checked(self, operation: str, a: Size, b: Size) -> Size:
         """`a + b`, `a - b` or `a * b` of any ints, with an exit past 64 bits."""
@@ -276,6 +275,9 @@ class TypedBuilder:
         if isinstance(b, bool):
             return b and a
         return self.emit(elementwise.LOGICAL_AND, [a, b], BOOL)
+
+    def all(self, conditions: Iterable[Condition]) -> Condition:
+        return functools.reduce(self.both, itertools.chain([True], conditions))
 
     def select(self, condition: Condition, chosen: Size, otherwise: Size) -> Size:
         if isinstance(condition, bool):

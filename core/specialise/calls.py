@@ -86,7 +86,7 @@ def call(
         owner, name = callee.parts[0], cx.constant(callee.parts[1], "the method's name")
         owner = cx.member(owner)
         return call(cx, Known(cx.rules.member(owner, name)), [owner, *args], kwargs)
-    if symbols.is_built(callee, symbols.Partial()):
+    if symbols.is_built(callee, symbols.make_partial):
         function, leading, preset = callee.parts
         all_args = [*sequences.items(cx, leading), *args]
         return call(cx, function, all_args, {**spread_keywords(cx, preset), **kwargs})

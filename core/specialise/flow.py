@@ -20,8 +20,8 @@ from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder
 from recursive.core.specialise.heap import Field, Heap, Item, State, had_field
 from recursive.core.specialise.outcomes import PathEnded
-from recursive.core.specialise.patterns import Hole, Mismatch, fill, generalise, holes
-from recursive.core.specialise.symbols import Built, Known, Record, Symbol, scalar_type
+from recursive.core.specialise.patterns import Hole, Mismatch, abstract, fill, generalise, holes
+from recursive.core.specialise.symbols import Known, Record, Symbol, scalar_type
 from recursive.core.support.errors import CallSite
 from recursive.core.support.remedies import Remedy
 
@@ -245,8 +245,10 @@ class ControlFlow:
         if not edges:
             ir.node(checks.EXIT, [ir.miss])  # never reached
             raise PathEnded
-        pattern = self._generalise(edges, {})
-        pattern = {slot: self._hide_inner(symbol, start) for slot, symbol in pattern.items()}
+        pattern = {  # values from inside a construct get out only as its results
+            slot: abstract(symbol, lambda value: ir.born(value) > start.clock)
+            for slot, symbol in self._generalise(edges, {}).items()
+        }
         for edge in edges:
             self._emit_jump(edge, jump, node, pattern)
         results = (ir.define(node.add_result(type)) for type, _ in holes_in(pattern))
@@ -257,13 +259,6 @@ class ControlFlow:
             if isinstance(value, Known) and isinstance(value.value, Mismatch):
                 self._heap.resolve(value.value)
         return values
-
-    def _hide_inner(self, pattern: Symbol, start: Mark) -> Symbol:
-        """Values from inside a construct get out only as its results."""
-        if isinstance(pattern, Built):
-            return pattern.with_parts(self._hide_inner(part, start) for part in pattern.parts)
-        is_inner = isinstance(pattern, Value) and self._ir.born(pattern) > start.clock
-        return Hole(pattern.type) if isinstance(pattern, Value) and is_inner else pattern
 
     def _slots(self, edges: Sequence[Edge]) -> list[Slot]:
         """An object that only some paths have made is out of reach where they meet."""

@@ -10,7 +10,7 @@ import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -53,20 +53,10 @@ class Traversal:
     """Whether no loop can change the length."""
 
 
-@dataclass(frozen=True)
-class StrictZip:
-    """Makes a `zip(..., strict=True)`."""
-
-    cls: ClassVar[type] = zip
-
-    def __call__(self, *columns: Iterable[Any]) -> Iterator[Any]:
-        return zip(*columns, strict=True)
-
-
 def new_iterator(cx: Context, maker: Callable[..., Any], *parts: Symbol) -> Record:
     """`maker(*parts)`, which can be used once."""
-    cls = maker if isinstance(maker, type) else getattr(maker, "cls", type(iter(())))
-    iterator = cx.heap.new(cls, cx.site, {CONTENTS: Built(maker, parts)})
+    made = Built(maker, parts)
+    iterator = cx.heap.new(symbols.class_of(made), cx.site, {CONTENTS: made})
     for mapping in _dicts_under(parts):
         cx.heap.iterators.setdefault(mapping, []).append(iterator)
     return iterator
@@ -76,7 +66,7 @@ def _dicts_under(sources: Iterable[Symbol]) -> Iterator[Record]:
     for source in sources:
         if isinstance(source, Record) and dicts.is_dict(source):
             yield source
-        elif is_built(source, iter, enumerate, zip, StrictZip(), map, *symbols.DICT_VIEWS):
+        elif is_built(source, iter, enumerate, zip, symbols.strict_zip, map, *symbols.DICT_VIEWS):
             yield from _dicts_under(source.parts)
 
 
@@ -163,26 +153,26 @@ def for_each(cx: Context, iterable: Symbol, consume: Callable[[Symbol], None]) -
         iterate(cx, iterable, lambda item, _: consume(item), lambda _: None)
 
 
-def items_of(cx: Context, iterable: Symbol) -> Sequence[Symbol]:
-    """All the items, of which there must be a known number."""
+def items_of(cx: Context, iterable: Symbol, expected: int | None = None) -> Sequence[Symbol]:
+    """All the items, of which there must be a known number, or else the `expected` one."""
     source = source_of(cx, iterable)
     if _pushes(source):
-        collected = sequences.new_list(cx, [])
-        for_each(cx, source, lambda item: sequences.append(cx, collected, item))
-        return sequences.items(cx, collected)
-    traversal = _traverse(cx, source)
-    return [traversal.item(position) for position in range(_known_length(traversal))]
-
-
-def unpack(cx: Context, iterable: Symbol, targets: int) -> Sequence[Symbol]:
-    source = source_of(cx, iterable)
-    if _pushes(source):
-        items = items_of(cx, source)
-        cx.ir.guard(len(items) == targets)
+        items = sequences.items(cx, collect(cx, source))
+        cx.ir.guard(expected in (None, len(items)))
         return items
     traversal = _traverse(cx, source)
-    cx.ir.guard(cx.ir.equal(traversal.length(), targets))
-    return [traversal.item(position) for position in range(targets)]
+    if expected is None:
+        expected = _known_length(traversal)
+    else:
+        cx.ir.same_size(traversal.length(), expected)
+    return [traversal.item(position) for position in range(expected)]
+
+
+def collect(cx: Context, iterable: Symbol = symbols.EMPTY, /) -> Symbol:
+    """`list(iterable)`"""
+    result = sequences.new_list(cx, [])
+    for_each(cx, iterable, lambda item: sequences.append(cx, result, item))
+    return result
 
 
 def count(
@@ -308,7 +298,7 @@ def _traverse(cx: Context, source: Symbol) -> Traversal:
             inner.unroll,
             inner.is_fixed,
         )
-    if is_built(source, zip, StrictZip()) and source.parts:
+    if is_built(source, zip, symbols.strict_zip) and source.parts:
         columns = [_traverse(cx, part) for part in source.parts]
         combine = ir.minimum if source.maker is zip else functools.partial(_same_length, cx)
         return Traversal(

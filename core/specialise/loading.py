@@ -12,13 +12,12 @@ import functools
 import itertools
 import types
 from collections.abc import Hashable, Sequence, Sized
-from dataclasses import replace
 from typing import Any, Protocol, cast
 
 import numpy as np
 
 from recursive.annotations.join import join, members
-from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Singleton, Type, Union
+from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Singleton, Type
 from recursive.annotations.values import type_of
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.ir import Value
@@ -32,7 +31,7 @@ from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import TypedBuilder
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.speculation import Profile, Speculation
-from recursive.core.specialise.symbols import DICTS, Built, Known, Partial, Record, Symbol, tuple_of
+from recursive.core.specialise.symbols import DICTS, Built, Known, Record, Symbol, tuple_of
 from recursive.core.support.reachable import depth_first
 from recursive.core.support.remedies import Remedy
 from recursive.core.support.sealed import is_sealed
@@ -315,7 +314,7 @@ class Loader:
         """The maker of an immutable object, and a pointer and examples for each of its parts."""
         ir, cls = self._ir, type(examples[0])
         if cls in PARTS:
-            maker = Partial() if cls is functools.partial else cls
+            maker = symbols.make_partial if cls is functools.partial else cls
             return maker, [
                 (ir.load_attribute(pointer, name), [getattr(it, name) for it in examples])
                 for name in PARTS[cls]
@@ -367,8 +366,4 @@ def _type_of_example(example: object) -> Type:
 
 
 def without_sizes(type: Type) -> Type:
-    if isinstance(type, Union):
-        return join(*map(without_sizes, members(type)))
-    if isinstance(type, Array):
-        return replace(type, shape=tuple(1 if size == 1 else None for size in type.shape))
-    return type
+    return join(*(it.without_sizes() if isinstance(it, Array) else it for it in members(type)))

@@ -34,20 +34,15 @@ def read_global(cx: Context, name: str) -> Symbol:
         return _look_up(cx, namespace, name, value)
     if scope is not namespace:
         cx.assumptions.about_name(namespace, name)
-    return _read(cx, scope, name, value)
+    return read_name(cx, scope, name, value)
 
 
-def read_member(cx: Context, module: types.ModuleType, name: str) -> Symbol:
-    """Of a name that is in the module's own dict."""
-    return _read(cx, vars(module), name, vars(module)[name])
-
-
-def _read(cx: Context, scope: dict[str, Any], name: str, value: object) -> Symbol:
-    path = id(scope), Item(name)
+def read_name(cx: Context, scope: dict[str, Any], name: str, value: object) -> Symbol:
+    """Of a name that is in `scope` itself."""
     if not (cx.target.is_exported or _is_steady(cx, scope, name)):
         return _look_up(cx, scope, name, value)
     cx.assumptions.about_name(scope, name)
-    return cx.loader.adopt_constant(value, path)
+    return cx.loader.adopt_constant(value, (id(scope), Item(name)))
 
 
 def _is_steady(cx: Context, scope: dict[str, Any], name: str) -> bool:

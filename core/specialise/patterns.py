@@ -7,7 +7,7 @@ Each hole becomes a result of the `if` or a parameter of the loop. The rest need
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from recursive.annotations.join import join
@@ -34,11 +34,11 @@ class Hole(Value):
     """A place in a pattern that differs from path to path."""
 
 
-def abstract(symbol: Symbol) -> Symbol:
-    """The pattern with a hole for each run-time value."""
+def abstract(symbol: Symbol, is_hidden: Callable[[Value], bool] = lambda value: True) -> Symbol:
+    """The pattern with a hole for each run-time value that `is_hidden`."""
     if isinstance(symbol, Built):
-        return symbol.with_parts(map(abstract, symbol.parts))
-    return Hole(symbol.type) if isinstance(symbol, Value) else symbol
+        return symbol.with_parts(abstract(part, is_hidden) for part in symbol.parts)
+    return Hole(symbol.type) if isinstance(symbol, Value) and is_hidden(symbol) else symbol
 
 
 def generalise(pattern: Symbol, symbol: Symbol) -> Symbol:

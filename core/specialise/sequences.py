@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NoReturn
 
 import numpy as np
 
 from recursive.annotations.types import DYNAMIC, INT, Instance
 from recursive.annotations.values import INT_RANGE
+from recursive.core.analysis.queries import operands
 from recursive.core.ir import Value
-from recursive.core.ops import checks, objects, python
+from recursive.core.ops import objects, python
 from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
@@ -286,12 +287,7 @@ def note_stored(cx: Context, key: Hashable, value: Symbol) -> None:
 
 def unroll_loop_behind(cx: Context, value: Value, limit: int = MAX_UNROLLED) -> None:
     """Start again with a short loop unrolled, if that would make `value` better known."""
-
-    def operands(source: Value) -> Iterator[Value]:
-        inputs = source.node.inputs if source.node and not source.node.blocks else []
-        return (it for it in inputs if not isinstance(it.type, checks.DeoptStateType))
-
-    sources = reachable([value], operands)
+    sources = reachable([value], lambda v: operands(v.node) if v.node and not v.node.blocks else ())
     for loop in reversed(cx.rolled):
         if loop.trips is not None and loop.trips <= limit and loop.counter in sources:
             cx.speculation.restart_if_new(cx.speculation.unrolled, loop.site)

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 
 from recursive.annotations.types import BOOL, DYNAMIC, Type
 from recursive.core.analysis.liveness import Entry
-from recursive.core.analysis.queries import holds_array
+from recursive.core.analysis.queries import callees_in, holds_array
 from recursive.core.base.program import Function
 from recursive.core.ir import Block, Value
 from recursive.core.ops import checks, control, objects, subroutines
@@ -27,6 +27,7 @@ from recursive.core.specialise.heap import Field
 from recursive.core.specialise.outcomes import PathEnded
 from recursive.core.specialise.patterns import Mismatch, abstract, generalise, local_records
 from recursive.core.specialise.symbols import Record, Symbol, describe
+from recursive.core.support.reachable import breadth_first
 from recursive.core.support.remedies import Remedy
 
 
@@ -56,13 +57,10 @@ def call(cx: Context, function: Function, arguments: Symbols) -> Symbol:
 def finish(cx: Context, body: Block) -> None:
     """Put in their graphs the bodies that `body` leads to, once nothing more will be added."""
     bodies = {subroutine.graph: subroutine.body for subroutine in cx.subroutines}
-    pending = [body]
-    while pending:
-        for node in pending.pop().walk():
-            if node.op is subroutines.CALL and (graph := node.attrs["callee"]) in bodies:
-                pending.append(inner := bodies.pop(graph))
-                graph.body.params = inner.params
-                graph.body.replace_nodes(inner.nodes)
+    for graph in breadth_first(callees_in(body), lambda caller: callees_in(caller.body)):
+        if inner := bodies.get(graph):
+            graph.body.params = inner.params
+            graph.body.replace_nodes(inner.nodes)
 
 
 def _reach(cx: Context, arguments: Symbols) -> tuple[list[Record], Pattern]:

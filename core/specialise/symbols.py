@@ -12,7 +12,7 @@ import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -76,18 +76,18 @@ class Items:
         return list(items) if self.cls is list else tuple.__new__(self.cls, items)
 
 
-@dataclass(frozen=True)
-class Partial:
-    """Makes a `partial` from its function, arguments and keywords."""
+def make_partial(function: Any, args: Any, keywords: Any) -> object:
+    return functools.partial(function, *args, **keywords)
 
-    cls: ClassVar[type] = functools.partial
 
-    def __call__(self, function: Any, args: Any, keywords: Any) -> object:
-        return functools.partial(function, *args, **keywords)
+strict_zip = functools.partial(zip, strict=True)
 
 
 def tuple_of(items: Iterable[Symbol], cls: type = tuple) -> Built:
     return Built(Items(cls), tuple(items))
+
+
+EMPTY = tuple_of(())
 
 
 def is_tuple(symbol: Symbol) -> TypeGuard[Built]:
@@ -182,6 +182,8 @@ _MADE_BY: dict[object, type] = {
     iter: type(iter(())),
     operator.getitem: list,  # the lazy contents of a slice
     operator.mul: list,
+    make_partial: functools.partial,
+    strict_zip: zip,
     **{view: type(view(cls())) for view, cls in DICT_VIEWS.items()},
 }
 

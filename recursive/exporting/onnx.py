@@ -20,7 +20,6 @@ from recursive.core.backends.onnx.exporter import translate
 from recursive.core.backends.onnx.outside import Interface
 from recursive.core.backends.onnx.state_types import dense
 from recursive.core.backends.onnx.values import Refusal
-from recursive.core.rules.numpy.operands import full_order
 from recursive.core.support.errors import ArgumentError, CompileError, ExportError
 from recursive.core.support.files import replacing
 from recursive.exporting.examples import examples_of, state_paths
@@ -113,7 +112,7 @@ def _freed(type: Type, axes: Container[int]) -> Type:
     shape = tuple(None if k in axes else size for k, size in enumerate(type.shape))
     if type.layout.is_c_contiguous(type.shape):
         return dense(type.dtype, shape)
-    order = [k for k in full_order(type) if shape[k] != 1]
+    order = [k for k in type.full_order if shape[k] != 1]
     return Array(type.dtype, shape, Layout(tuple(order), type.layout.packed))
 
 

@@ -8,7 +8,7 @@ from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type
 from recursive.core.backends.llvm import abi, ndarrays, values
 from recursive.core.backends.llvm.emit import BOOL, I32, I64, POINTER, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper
-from recursive.core.backends.llvm.values import ArrayValue, Bundle, Held, Junction, UnionValue
+from recursive.core.backends.llvm.values import ArrayValue, Bundle, Held, UnionValue
 
 
 def has_type(rt: Runtime, type: Type, candidate: Pointer) -> Reg:
@@ -93,13 +93,3 @@ def _box_union(rt: Runtime, type: Union, *pieces: Reg | Pointer) -> Pointer:
         with rt.when(tag.eq(position)):
             rt.give(box(rt, member, values.assemble(rt, member, parts)))
     return box(rt, last, values.assemble(rt, last, parts))
-
-
-def try_members(rt: Runtime, type: Union, source: Pointer) -> Junction:
-    """Jump to the result with the first member that `source` is, or else fall through."""
-    found = Junction(rt, [type])
-    for tag, member in enumerate(type.members):
-        with rt.when(has_type(rt, member, source)):
-            held = read(rt, member, source)
-            found.jump([values.widen(rt, held, member, type, [tag], rt.object)])
-    return found

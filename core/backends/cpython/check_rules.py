@@ -9,7 +9,14 @@ from recursive.core.backends.cpython import assumptions
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import BOOL, I32, I64, Local, Pointer, Reg
-from recursive.core.backends.llvm.runtime import Runtime, helper, length_of, list_item, tuple_item
+from recursive.core.backends.llvm.runtime import (
+    Runtime,
+    catch,
+    helper,
+    length_of,
+    list_item,
+    tuple_item,
+)
 from recursive.core.backends.llvm.values import Held, flag
 from recursive.core.ir import Node
 from recursive.core.ops import checks, subroutines
@@ -29,18 +36,6 @@ def pause(rt: Runtime, error_slot: Pointer) -> Reg:
     rt.give_if(rt.number("PyErr_CheckSignals").eq(0), False, likely=True)
     catch(rt, error_slot)
     return flag(rt, True)
-
-
-@helper(None)
-def catch(rt: Runtime, error_slot: Pointer) -> None:
-    """Move the exception that is set to an empty slot."""
-    cls, traceback = rt.stack(I64, 1), rt.stack(I64, 1)
-    rt.run("PyErr_Fetch", cls, error_slot, traceback)
-    rt.run("PyErr_NormalizeException", cls, error_slot, traceback)
-    with rt.when(~traceback.load_pointer().is_null):
-        rt.number("PyException_SetTraceback", error_slot.load_pointer(), traceback.load_pointer())
-    rt.release(cls.load_pointer())
-    rt.release(traceback.load_pointer())
 
 
 def _review_errors() -> None:

@@ -45,9 +45,7 @@ def is_method(rt: Runtime, owner: Pointer, name: Pointer, function: Pointer) -> 
     room.store_pointer(rt.null())
     is_unbound = rt.number("_PyObject_GetMethod", owner, name, room).ne(0)
     found = room.load_pointer()
-    with rt.when(found.is_null, likely=False):
-        rt.run("PyErr_Clear")
-        rt.give(False)
+    rt.recover_if_null(found, False)
     with rt.when(~is_unbound & rt.has_class(found, MethodType), likely=False):
         matches = found.pointer_at(abi.Method.FUNCTION).eq(function)
         matches &= found.pointer_at(abi.Method.SELF).eq(owner)

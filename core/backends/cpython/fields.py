@@ -51,9 +51,7 @@ def load(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Poin
     with _remembered(rt, owner, name, memory) as place:
         rt.give(keep(rt, slot, rt.retain(place.load_pointer())))
     found = rt.call("PyObject_GenericGetAttr", owner, name)
-    with rt.when(found.is_null, likely=False):
-        rt.run("PyErr_Clear")
-        rt.give(rt.object(python.UNBOUND))
+    rt.recover_if_null(found, python.UNBOUND)
     _remember(rt, owner, name, memory)
     return keep(rt, slot, found)
 

@@ -8,10 +8,8 @@ last use of its value, unless that is a small array which its loop will use agai
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from llvmlite import ir
 
@@ -85,12 +83,11 @@ class PlanFrame(FunctionContext):
                 self.link = self.safepoints.link()
         self._arena_slot = self.new_slot(count=1 if self.memory.arena.offsets else 0)
         self._spares: Spares | None = None
-        self._exits: dict[Value, ir.Block] = {}
+        self._exits: dict[Value | None, ir.Block] = {}
         self.returning = Junction(self.code, [DYNAMIC])
         """Takes a new reference, or null with an error set."""
         self.missing = Junction(self.code, [])
         self._resuming = Junction(self.code, [DYNAMIC, INT])
-        self._failure: ir.Block | None = None
 
     def constant(self, value: object) -> Pointer:
         return self.rt.object(value)
@@ -211,7 +208,7 @@ class PlanFrame(FunctionContext):
     def _on_heap(
         self, type: Array, shape: tuple[Index, ...], make: Callable[..., Pointer], slot: Pointer
     ) -> ArrayValue:
-        array = make(self.rt, ndarrays.without_sizes(type), slot, *map(self.rt.index, shape))
+        array = make(self.rt, type.without_sizes(), slot, *map(self.rt.index, shape))
         self.fail_if(array.is_null)
         return ndarrays.whole_array(type, array, shape)
 
@@ -234,10 +231,7 @@ class PlanFrame(FunctionContext):
 
     def fail_if(self, condition: Reg) -> None:
         """Return null, with the error that is already set."""
-        if self._failure is None:
-            with self._aside() as self._failure:
-                self.returning.jump([self.code.null()])
-        self._branch_off(condition, self._failure)
+        self._branch_off(condition, self._exit_block(None))
 
     def fail_for_memory_if(self, condition: Reg) -> None:
         with self.rt.when(condition, likely=False):
@@ -255,23 +249,19 @@ class PlanFrame(FunctionContext):
         builder.cbranch(condition.ir, cold, onward).set_weights([1, 1 << 20])
         builder.position_at_end(onward)
 
-    @contextmanager
-    def _aside(self) -> Iterator[Any]:
-        """Write a new block, then come back."""
-        builder = self.code.builder
-        here, block = builder.block, self.code.function.append_basic_block()
-        builder.position_at_end(block)
-        yield block
-        builder.position_at_end(here)
-
-    def _exit_block(self, deopt_state: Value) -> ir.Block:
+    def _exit_block(self, deopt_state: Value | None) -> ir.Block:
+        """Written when it is first needed. With no deopt state, it returns null."""
         if deopt_state not in self._exits:
-            assert deopt_state.node
-            with self._aside() as self._exits[deopt_state]:
-                if deopt_state.node.op is checks.MISS:
-                    self.missing.jump([])
-                else:
-                    self._hand_over(deopt_state.node)
+            builder, here = self.code.builder, self.code.builder.block
+            self._exits[deopt_state] = self.code.function.append_basic_block()
+            builder.position_at_end(self._exits[deopt_state])
+            if not (node := deopt_state and deopt_state.node):
+                self.returning.jump([self.code.null()])
+            elif node.op is checks.MISS:
+                self.missing.jump([])
+            else:
+                self._hand_over(node)
+            builder.position_at_end(here)
         return self._exits[deopt_state]
 
     def _hand_over(self, deopt_state: Node) -> None:

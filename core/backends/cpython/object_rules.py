@@ -11,7 +11,7 @@ from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import BOOL, I64, U64, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper, keep, put
-from recursive.core.backends.llvm.values import ArrayValue, Held
+from recursive.core.backends.llvm.values import ArrayValue, Held, Junction, widen
 from recursive.core.ir import Node
 from recursive.core.ops import objects, python
 
@@ -35,12 +35,15 @@ def _box(frame: PlanFrame, node: Node) -> Held:
 @RULES.of(objects.UNBOX)
 def _unbox(frame: PlanFrame, node: Node) -> Held:
     source, deopt_state, type = frame.pointer(node.inputs[0]), node.inputs[1], node.result.type
-    if isinstance(type, Union):
-        found = boxing.try_members(frame.rt, type, source)
-        frame.exit(deopt_state)
-        return found.enter()[0]
-    frame.exit_if(~boxing.has_type(frame.rt, type, source), deopt_state)
-    return boxing.read(frame.rt, type, source)
+    if not isinstance(type, Union):
+        frame.exit_if(~boxing.has_type(frame.rt, type, source), deopt_state)
+        return boxing.read(frame.rt, type, source)
+    found = Junction(rt := frame.rt, [type])
+    for tag, member in enumerate(type.members):
+        with rt.when(boxing.has_type(rt, member, source)):
+            found.jump([widen(rt, boxing.read(rt, member, source), member, type, [tag], rt.object)])
+    frame.exit(deopt_state)
+    return found.enter()[0]
 
 
 @RULES.of(objects.LOAD_ATTRIBUTE)
@@ -71,9 +74,7 @@ def _owns_dict(frame: PlanFrame, node: Node) -> Held:
 @helper(BOOL)
 def _is_sole_owner(rt: Runtime, owner: Pointer) -> Reg:
     namespace = rt.call("PyObject_GenericGetDict", owner, rt.null())
-    with rt.when(namespace.is_null, likely=False):
-        rt.run("PyErr_Clear")
-        rt.give(False)
+    rt.recover_if_null(namespace, False)
     rt.release(namespace)
     return namespace.number_at(abi.Object.REFERENCES).eq(1)
 
@@ -123,9 +124,7 @@ def _lookup(frame: PlanFrame, node: Node) -> Held:
 @helper(Pointer)
 def _entry(rt: Runtime, slot: Pointer, mapping: Pointer, key: Pointer) -> Pointer:
     found = rt.call("PyDict_GetItemWithError", mapping, key)
-    with rt.when(found.is_null, likely=False):
-        rt.run("PyErr_Clear")
-        rt.give(rt.object(python.UNBOUND))
+    rt.recover_if_null(found, python.UNBOUND)
     return keep(rt, slot, rt.retain(found))
 
 

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from recursive.core.backends.cpython.check_rules import catch
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import Pointer
 from recursive.core.backends.llvm.kernels.gemm import panel_width
-from recursive.core.backends.llvm.runtime import Runtime, helper
+from recursive.core.backends.llvm.runtime import Runtime, catch, helper
 from recursive.core.backends.llvm.values import Held
 from recursive.core.ir import Node
 from recursive.core.ops import kernels

@@ -8,6 +8,7 @@ import numpy as np
 
 from recursive.annotations.types import INT, Array, Dynamic, Instance, Scalar
 from recursive.core.analysis.liveness import free_values
+from recursive.core.analysis.queries import is_scalar_arithmetic
 from recursive.core.backends.cpython.frame import PlanFrame
 from recursive.core.backends.cpython.memo_tables import MemoTable
 from recursive.core.backends.llvm import abi, plain_rules
@@ -17,7 +18,6 @@ from recursive.core.backends.llvm.emit import I64, Reg
 from recursive.core.backends.llvm.values import Junction, unowned
 from recursive.core.ir import Node, Value
 from recursive.core.ops import control, objects
-from recursive.core.ops.elementwise import Elementwise
 
 _TASK_OPS = {
     *plain_rules.FLOW_RULES,
@@ -37,7 +37,7 @@ def suits_threads(loop: Node) -> bool:
     steps = [node for top in _own_nodes(loop) for node in top.walk()]
     return (
         all(memo.inputs[0] is loop.blocks[0].params[0] for memo in memos(loop))
-        and all(node.op in _TASK_OPS or _is_scalar_arithmetic(node) for node in steps)
+        and all(node.op in _TASK_OPS or is_scalar_arithmetic(node) for node in steps)
         and not any(isinstance(v.type, Dynamic | Instance) for n in steps for v in n.results)
         and all(isinstance(value.type, Array | Scalar) for value in _captured(loop))
     )
@@ -59,10 +59,6 @@ def lower(frame: PlanFrame, loop: Node, tables: Mapping[Node, MemoTable]) -> Non
         work = _TaskLowering(task, plain_rules.FLOW_RULES).run(loop, index)
         with frame.code.when(index.eq(0)):
             last_work.store(work)
-
-
-def _is_scalar_arithmetic(node: Node) -> bool:
-    return isinstance(node.op, Elementwise) and isinstance(node.result.type, Scalar)
 
 
 def _own_nodes(loop: Node) -> list[Node]:

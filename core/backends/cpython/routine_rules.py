@@ -5,7 +5,6 @@ from __future__ import annotations
 from llvmlite import ir
 
 from recursive.annotations.types import DType, Instance, Scalar
-from recursive.core.backends.cpython.check_rules import catch
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import (
@@ -20,7 +19,7 @@ from recursive.core.backends.llvm.emit import (
     Pointer,
     Reg,
 )
-from recursive.core.backends.llvm.runtime import Runtime, helper, put
+from recursive.core.backends.llvm.runtime import Runtime, catch, helper, put
 from recursive.core.backends.llvm.values import Held, element_count, flag
 from recursive.core.ir import Node, Value
 from recursive.core.library import c_routines

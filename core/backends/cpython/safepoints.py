@@ -105,7 +105,9 @@ class Safepoints:
     def note_loads(self) -> None:
         """Other threads are about to run."""
         if self._loads:
-            self._frame.fail_if(~_note_loads(self._rt, self._slots, *self._load_arguments()))
+            rt, slot = self._rt, self._slots + _SafepointSlot.LOADS_SEEN
+            seen = _follow_once(rt, slot, *self._load_arguments(), flag(rt, True))
+            self._frame.fail_if(seen.is_null)
 
     def _load_arguments(self) -> tuple[Pointer, Pointer, Reg]:
         return self._rt.object(self._loads), self._table, self._rt.index(len(self._owners))
@@ -113,8 +115,9 @@ class Safepoints:
     def write_back(self, deopt_state: Node, boxes: Pointer) -> Pointer:
         """What the write-back of a side exit makes, or has made. Null if there is an error."""
         write_back, rt = deopt_state.attrs["_write_back"], self._rt
+        slot = self._slots + _SafepointSlot.WRITTEN
         stores, count = rt.object(write_back.stores), rt.index(write_back.count)
-        return _write_back(rt, self._slots, stores, boxes, count)
+        return _follow_once(rt, slot, stores, boxes, count, flag(rt, False))
 
     @contextmanager
     def around(self, deopt_state: Value) -> Iterator[None]:
@@ -183,13 +186,13 @@ def _follow(rt: Runtime, recipe: Pointer, inputs: Pointer, count: Reg, is_lenien
 
 
 @helper(Pointer)
-def _write_back(
-    rt: Runtime, slots: Pointer, stores: Pointer, boxes: Pointer, count: Reg
+def _follow_once(
+    rt: Runtime, slot: Pointer, recipe: Pointer, inputs: Pointer, count: Reg, is_lenient: Reg
 ) -> Pointer:
-    written = slots + _SafepointSlot.WRITTEN
-    with rt.when(written.load_pointer().is_null):
-        written.store_pointer(_follow(rt, stores, boxes, count, flag(rt, False)))
-    return written.load_pointer()
+    """What `slot` holds, after `_follow` has filled it if it was empty."""
+    with rt.when(slot.load_pointer().is_null):
+        slot.store_pointer(_follow(rt, recipe, inputs, count, is_lenient))
+    return slot.load_pointer()
 
 
 @helper(BOOL)
@@ -198,20 +201,13 @@ def _publish(
 ) -> Reg:
     """Takes over the references in `boxes`. False if there is an error."""
     put(rt, slots + _SafepointSlot.LOADS_SEEN, rt.null())
-    written = _write_back(rt, slots, stores, boxes, count)
+    written = _follow_once(
+        rt, slots + _SafepointSlot.WRITTEN, stores, boxes, count, flag(rt, False)
+    )
     clear(rt, boxes, count)
     rt.give_if(written.is_null, False)
     seen = _follow(rt, reads, *_items(written), flag(rt, True))
     return ~keep(rt, slots + _SafepointSlot.WRITTEN_SEEN, seen).is_null
-
-
-@helper(BOOL)
-def _note_loads(rt: Runtime, slots: Pointer, loads: Pointer, owners: Pointer, count: Reg) -> Reg:
-    """False if there is an error."""
-    seen = slots + _SafepointSlot.LOADS_SEEN
-    with rt.when(seen.load_pointer().is_null):
-        seen.store_pointer(_follow(rt, loads, owners, count, flag(rt, True)))
-    return ~seen.load_pointer().is_null
 
 
 @helper(BOOL)
@@ -224,9 +220,7 @@ def _is_as_written(rt: Runtime, slots: Pointer, reads: Pointer) -> Reg:
 @helper(BOOL)
 def _reads_alike(rt: Runtime, seen: Pointer, recipe: Pointer, inputs: Pointer, count: Reg) -> Reg:
     now = _follow(rt, recipe, inputs, count, flag(rt, True))
-    with rt.when(now.is_null, likely=False):
-        rt.run("PyErr_Clear")
-        rt.give(False)
+    rt.recover_if_null(now, False)
     with (
         rt.range(0, length_of(now)) as i,
         rt.when(~are_interchangeable(rt, tuple_item(now, i), tuple_item(seen, i)), likely=False),

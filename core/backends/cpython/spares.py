@@ -52,7 +52,7 @@ class Spares:
         """If such an array is large, move one to `slot`, or else make room for it."""
         rt = self.rt
         with rt.when(is_large(rt, type, shape)):
-            general = ndarrays.without_sizes(type)
+            general = type.without_sizes()
             _take(rt, general, self.slots, self.sizes, slot, *map(rt.index, shape))
 
     def trim(self) -> None:

@@ -23,6 +23,7 @@ from recursive.core.backends.llvm.runtime import (
     class_of,
     length_of,
     list_item,
+    take_error,
     tuple_item,
 )
 from recursive.core.base.assumptions import Assumptions
@@ -180,16 +181,13 @@ class _Emitter(Builtin):
         return passes.get()
 
     def _tidy_error(self) -> None:
-        cls, error, traceback = (self.stack(I64, 1) for _ in range(3))
-        self.run("PyErr_Fetch", cls, error, traceback)
-        self.run("PyErr_NormalizeException", cls, error, traceback)
-        with self.when(~traceback.load_pointer().is_null):
-            self.number("PyException_SetTraceback", error.load_pointer(), traceback.load_pointer())
-            self.release(traceback.load_pointer())
-            self.release(self.call("PyObject_CallOneArg", self.object(tidy), error.load_pointer()))
-            self.run("PyErr_Clear")  # there may be no room on the stack even for that
-            traceback.store_pointer(self.call("PyException_GetTraceback", error.load_pointer()))
-        self.run("PyErr_Restore", *(part.load_pointer() for part in (cls, error, traceback)))
+        take_error(self, slot := self.stack(I64, 1))
+        self.release(
+            self.call("PyObject_CallOneArg", self.object(tidy), error := slot.load_pointer())
+        )
+        self.run("PyErr_Clear")  # there may be no room on the stack even for that
+        traceback = self.call("PyException_GetTraceback", error)
+        self.run("PyErr_Restore", self.retain(class_of(error)), error, traceback)
 
     def _refuse_if(self, condition: Reg) -> None:
         with self.when(condition, likely=False):

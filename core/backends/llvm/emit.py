@@ -449,18 +449,11 @@ class Code:
         if isinstance(start, int) and isinstance(stop, int) and 0 < stop - start <= step:
             yield start
             return
-        builder = self.builder
-        test, body, done = (self.function.append_basic_block() for _ in range(3))
         counter = Local(self.index(start))
-        builder.branch(test)
-        builder.position_at_end(test)
-        position = counter.get()
-        builder.cbranch((position < stop).ir, body, done)
-        builder.position_at_end(body)
-        yield position
-        counter.set(position.advanced(step))
-        builder.branch(test)
-        builder.position_at_end(done)
+        with self.loop() as leave_if:
+            leave_if((position := counter.get()) >= stop)
+            yield position
+            counter.set(position.advanced(step))
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ _ANY_SIZE = -1
 
 def is_array(rt: Runtime, type: Array, candidate: Pointer) -> Reg:
     sizes = (rt.index(_ANY_SIZE if size is None else size) for size in type.shape)
-    return has_type(rt, without_sizes(type), candidate, *sizes)
+    return has_type(rt, type.without_sizes(), candidate, *sizes)
 
 
 @helper(BOOL)
@@ -98,12 +98,6 @@ def _create(rt: Runtime, type: Array, shape: Pointer, strides: Pointer, data: Po
     rank = rt.constant(type.rank, I32)
     arguments = rt.object(np.ndarray), dtype, rank, shape, strides, data, flags, rt.null()
     return rt.call("PyArray_NewFromDescr", *arguments)
-
-
-def without_sizes(type: Array) -> Array:
-    """So that arrays of many sizes share one helper."""
-    shape = tuple(1 if size == 1 else None for size in type.shape)
-    return Array(type.dtype, shape, type.layout, type.writeable)
 
 
 @helper(Pointer)

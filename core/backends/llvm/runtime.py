@@ -102,6 +102,12 @@ class Runtime(Code):
         names = keywords or self.null()
         return self.call("PyObject_Vectorcall", callee, arguments, self.index(count), names)
 
+    def recover_if_null(self, reference: Pointer, result: Hashable) -> None:
+        """If a call has failed, clear its error and return this bool or constant object."""
+        with self.when(reference.is_null, likely=False):
+            self.run("PyErr_Clear")
+            self.give(result if isinstance(result, bool) else self.object(result))
+
     def has_class(self, reference: Pointer, cls: type) -> Reg:
         return class_of(reference).eq(self.object(cls))
 
@@ -242,3 +248,18 @@ def clear(rt: Runtime, slots: Pointer, count: Reg) -> None:
         with rt.when(~(reference := slot.load_pointer()).is_null):
             slot.store_pointer(rt.null())
             rt.release(reference)
+
+
+def take_error(rt: Runtime, error_slot: Pointer) -> None:
+    """Move the exception that is set to an empty slot."""
+    cls, traceback = rt.stack(I64, 1), rt.stack(I64, 1)
+    rt.run("PyErr_Fetch", cls, error_slot, traceback)
+    rt.run("PyErr_NormalizeException", cls, error_slot, traceback)
+    with rt.when(~traceback.load_pointer().is_null):
+        rt.number("PyException_SetTraceback", error_slot.load_pointer(), traceback.load_pointer())
+    rt.release(cls.load_pointer())
+    rt.release(traceback.load_pointer())
+
+
+catch = helper(None)(take_error)
+"""`take_error`, out of line."""

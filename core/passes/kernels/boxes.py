@@ -21,35 +21,27 @@ class Range(NamedTuple):
 
 Box = Mapping[int, Range]
 """By axis. It spans the whole of any other."""
-_Bounds = dict[int, tuple[int, int]]
 
 
 def is_known(box: Box) -> bool:
     return all(isinstance(number, int) for part in box.values() for number in part)
 
 
-def _bounds(box: Box) -> _Bounds:
-    found = {}
-    for axis, (start, length) in box.items():
-        assert isinstance(start, int) and isinstance(length, int)
-        found[axis] = start, start + length
-    return found
-
-
-def _box(bounds: _Bounds) -> Box:
-    return {axis: Range(start, stop - start) for axis, (start, stop) in bounds.items()}
+def _ends(part: Range) -> tuple[int, int]:
+    assert isinstance(part.start, int) and isinstance(part.length, int)
+    return part.start, part.start + part.length
 
 
 def volume(box: Box) -> int:
-    return math.prod(stop - start for start, stop in _bounds(box).values())
+    return math.prod(stop - start for start, stop in map(_ends, box.values()))
 
 
 def overlap(a: Box, b: Box) -> Box | None:
-    found = _bounds(a)
-    for axis, (start, stop) in _bounds(b).items():
-        low, high = found.get(axis, (start, stop))
-        found[axis] = max(low, start), min(high, stop)
-    return _box(found) if all(start < stop for start, stop in found.values()) else None
+    found = dict(a)
+    for axis, part in b.items():
+        starts, stops = zip(_ends(part), _ends(a.get(axis, part)), strict=True)
+        found[axis] = Range(max(starts), max(min(stops) - max(starts), 0))
+    return found if volume(found) else None
 
 
 def without(box: Box, hole: Box) -> Iterator[Box]:
@@ -57,12 +49,12 @@ def without(box: Box, hole: Box) -> Iterator[Box]:
     if (shared := overlap(box, hole)) is None:
         yield box
         return
-    rest = _bounds(box)
-    for axis, (low, high) in sorted(_bounds(shared).items()):
-        for start, stop in ((rest[axis][0], low), (high, rest[axis][1])):
+    for axis, part in sorted(shared.items()):
+        (first, last), (low, high) = _ends(box[axis]), _ends(part)
+        for start, stop in ((first, low), (high, last)):
             if start < stop:
-                yield _box({**rest, axis: (start, stop)})
-        rest[axis] = low, high
+                yield {**box, axis: Range(start, stop - start)}
+        box = {**box, axis: part}
 
 
 def placed(part: Box, frame: Box) -> Box:
@@ -78,10 +70,7 @@ def relative(part: Box, frame: Box) -> Box:
 
 
 def _moved(own: Range, frame: Range | None, sign: int) -> Range:
-    if frame is None:
-        return own
-    assert isinstance(own.start, int) and isinstance(frame.start, int)
-    return Range(own.start + sign * frame.start, own.length)
+    return own if frame is None else Range(_ends(own)[0] + sign * _ends(frame)[0], own.length)
 
 
 def sliced(writer: NodeBuilder, operand: Value, box: Box, rank: int) -> Value:

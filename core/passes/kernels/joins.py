@@ -5,13 +5,13 @@ That is how the library writes `concatenate`, `stack`, `roll` and `pad`.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from recursive.core.analysis.affine import Affine, AffineForms
 from recursive.core.analysis.queries import array_type, constant_of
 from recursive.core.ir import Node, Value
-from recursive.core.ops import arrays, elementwise, kernels
+from recursive.core.ops import arrays, kernels
 from recursive.core.passes.building import Operand
 from recursive.core.passes.kernels import boxes
 from recursive.core.passes.kernels.boxes import Box, Range
@@ -37,7 +37,11 @@ class Join:
     """They cover the array exactly."""
 
 
-def join_of(array: Value) -> Join | None:
+def find_joins(arrays: Sequence[Value], forms: AffineForms) -> list[Join]:
+    return [join for array in arrays if (join := _join_of(array, forms))]
+
+
+def _join_of(array: Value, forms: AffineForms) -> Join | None:
     if not (made := array.node) or made.op is not arrays.EMPTY or not made.parent:
         return None
     if not (windows := _windows(array)):
@@ -54,7 +58,7 @@ def join_of(array: Value) -> Join | None:
         return None
     whole = [Piece(store, windows[store.inputs[0]], windows[store.inputs[0]]) for store in stores]
     is_known = all(boxes.is_known(piece.box) for piece in whole)
-    pieces = _left_visible(array, whole) if is_known else _end_to_end(made, whole)
+    pieces = _left_visible(array, whole) if is_known else _end_to_end(made, whole, forms)
     return Join(array, windows, stores, ordered[len(stores) :], pieces) if pieces else None
 
 
@@ -104,27 +108,14 @@ def _left_visible(array: Value, whole: Sequence[Piece]) -> list[Piece]:
     return visible if is_covered else []
 
 
-def _end_to_end(made: Node, whole: Sequence[Piece]) -> Sequence[Piece]:
+def _end_to_end(made: Node, whole: Sequence[Piece], forms: AffineForms) -> Sequence[Piece]:
     """Of pieces whose places only the run can tell, if each starts where the last one stopped."""
     if any(len(piece.box) != 1 or piece.box.keys() != whole[0].box.keys() for piece in whole):
         return []
-    (axis,) = whole[0].box
-    reached: list[Operand] = []
+    (axis,), reached = whole[0].box, Affine()
     for piece in whole:
-        if not _add_up_to(reached, piece.box[axis].start):
+        start, length = (Affine(n) if isinstance(n, int) else forms.of(n) for n in piece.box[axis])
+        if start != reached:
             return []
-        reached.append(piece.box[axis].length)
-    return whole if _add_up_to(reached, made.inputs[axis]) else []
-
-
-def _add_up_to(parts: Sequence[Operand], total: Operand) -> bool:
-    balance = Counter[Value | None]()
-    for number, sign in (pending := [(total, -1), *((part, 1) for part in parts)]):
-        if isinstance(known := number if isinstance(number, int) else _number(number), int):
-            balance[None] += sign * known
-        elif (node := known.node) and node.op in (elementwise.ADD, elementwise.SUBTRACT):
-            other = sign if node.op is elementwise.ADD else -sign
-            pending += [(node.inputs[0], sign), (node.inputs[1], other)]
-        else:
-            balance[known] += sign
-    return not any(balance.values())
+        reached += length
+    return whole if reached == forms.of(made.inputs[axis]) else []

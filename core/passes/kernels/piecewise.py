@@ -30,17 +30,10 @@ from recursive.core.passes.building import NodeBuilder
 from recursive.core.passes.kernels import boxes
 from recursive.core.passes.kernels.boxes import Box
 from recursive.core.passes.kernels.fusion import MAX_REPEATED_COST, copy_into, dense_like
-from recursive.core.passes.kernels.joins import Join, Piece, join_of
+from recursive.core.passes.kernels.joins import Join, Piece, find_joins
 
 SMALLEST_JOIN = 8192
 """Fewer elements are copied in less time than the extra loops take to compile."""
-_COMBINING = {
-    reductions.SUM: ew.ADD,
-    reductions.MAX: ew.MAXIMUM,
-    reductions.MIN: ew.MINIMUM,
-    reductions.ANY: ew.LOGICAL_OR,
-    reductions.ALL: ew.LOGICAL_AND,
-}
 LONG = 8
 """A partial result must stand for this many elements, or it is just another copy."""
 MAX_SUBDOMAINS = 16
@@ -55,12 +48,12 @@ def fuse_through_joins(graph: Graph) -> None:
         and sizes.estimate(sizes.shape(node.result), SMALLEST_JOIN) >= SMALLEST_JOIN
     ]
     refused: set[Node] = set()
-    joins = [*filter(None, map(join_of, large))]
+    joins = find_joins(large, sizes.forms)
     # In order, since a reader of one join may fill the next.
     while reader := next((n for join in joins for n in join.readers if n not in refused), None):
         own = [it for it in joins if reader in it.readers and refused.isdisjoint(it.readers)]
         if made := _split(reader, own, Aliases(graph)):
-            joins = [*filter(None, map(join_of, large))]
+            joins = find_joins(large, sizes.forms)
         refused.update(made or [reader])  # or the subdomains could multiply without end
 
 
@@ -148,10 +141,9 @@ def _fill(
 
 def _reduce(writer: NodeBuilder, reader: Node, subdomains: Sequence[Subdomain]) -> bool:
     """Subdomains of one shape share a kernel, so a sum over a stack is one pass over its layers."""
-    over, axes = _domain_of(reader), reader.attrs["axes"]
-    combine = _COMBINING.get(reader.attrs["reduction"])
+    over, axes, reduction = _domain_of(reader), reader.attrs["axes"], reader.attrs["reduction"]
     is_known = all(boxes.is_known(it.box) and it.box.keys() <= {*axes} for it in subdomains)
-    if not (combine and is_known):
+    if not (reduction in reductions.ASSOCIATIVE and is_known):
         return False
     groups: dict[tuple[int | None, ...], list[Subdomain]] = {}
     for subdomain in subdomains:
@@ -161,7 +153,7 @@ def _reduce(writer: NodeBuilder, reader: Node, subdomains: Sequence[Subdomain]) 
     folded = math.prod(over.shape[axis] or LONG for axis in axes)
     if len(groups) > 1 and folded < LONG * len(groups):
         return False
-    partials, type = [], element_type(reader.result)
+    partials, type, combine = [], element_type(reader.result), ew.UFUNCS[reduction.combine]
     for shape, group in groups.items():
         part = replace(over, shape=shape, layout=Layout.dense(shape, over.layout.order))
         node = Node(kernels.MAP_REDUCE, [], reader.span, {**reader.attrs, "over": part})

@@ -29,6 +29,10 @@ _CACHED_ELEMENTS, _ENOUGH_REUSE = 16384, 256
 Cuts = list[Cut | None]
 
 
+def work_of(node: Node, sizes: Sizes, typical: int) -> float:
+    return weight(node) * sizes.estimate(sizes.space(node).values(), typical)
+
+
 @dataclass
 class RowRun:
     sizes: Sizes
@@ -49,10 +53,7 @@ class RowRun:
 
     @property
     def work(self) -> float:
-        return sum(weight(n) * self._points(n) for n in self.members if n.op in LOOPS)
-
-    def _points(self, node: Node) -> int:
-        return self.sizes.estimate(self.sizes.space(node).values(), self.typical)
+        return sum(work_of(n, self.sizes, self.typical) for n in self.members if n.op in LOOPS)
 
     def start(self, node: Node, axis: int) -> bool:
         self._lengths.add(self.length)

@@ -26,11 +26,10 @@ from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, kernels, reductions
 from recursive.core.ops.kernels import Cut
 from recursive.core.passes.kernels.fusion import copy_of
-from recursive.core.passes.kernels.row_runs import LOOPS, RowRun
+from recursive.core.passes.kernels.row_runs import LOOPS, RowRun, work_of
 
 _TYPICAL, _TYPICAL_IN_LOOP = 1 << 20, 32
 """An unknown size may be huge, and tiles cost little if it is not. In a loop, even that counts."""
-_ASSOCIATIVE = (reductions.SUM, reductions.MAX, reductions.MIN, reductions.ANY, reductions.ALL)
 _TALL = 256
 """Partial results of fewer rows would take about as much room as the rows."""
 SMALLEST_START = 1024
@@ -58,8 +57,7 @@ def _cut_block(block: Block, sizes: Sizes) -> None:
             done.append(pending.popleft())
     block.replace_nodes(done)
     for node in filter(_can_be_banded, done):
-        points = sizes.estimate(sizes.space(node).values(), typical)
-        if costs.weight(node) * points >= costs.WORTH_THREADS:
+        if work_of(node, sizes, typical) >= costs.WORTH_THREADS:
             node.attrs["large"] = True
 
 
@@ -68,7 +66,7 @@ def _can_be_banded(node: Node) -> bool:
     if node.op is kernels.MAP_INTO:
         target = queries.array_type(node.inputs[0])
         return bool(target.layout.order) and queries.has_distinct_elements(target)
-    if node.op is not kernels.MAP_REDUCE or node.attrs["reduction"] not in _ASSOCIATIVE:
+    if node.op is not kernels.MAP_REDUCE or node.attrs["reduction"] not in reductions.ASSOCIATIVE:
         return False
     over: Array = node.attrs["over"]
     outermost = over.layout.order[:1]

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from recursive.annotations.types import DYNAMIC, INT, Type
 from recursive.core.analysis import queries
+from recursive.core.analysis.queries import falls_through
 from recursive.core.ir import Block, Graph, Node, Op, Span, Value
 from recursive.core.ops import checks, control, elementwise
 from recursive.core.passes.building import NodeBuilder
@@ -64,7 +65,7 @@ class _Structurer(NodeBuilder):
                 self.block.append(node)
                 continue
             rest = nodes[position + 1 :]
-            if node.op is control.IF and sum(map(_falls_through, node.blocks)) == 1:
+            if node.op is control.IF and sum(map(falls_through, node.blocks)) == 1:
                 return self._sink(node, rest)
             exits, own = self._construct(node), (control.BREAK, node)
             if own not in exits.carried:
@@ -92,7 +93,7 @@ class _Structurer(NodeBuilder):
         """Only one arm goes on, so what follows can be part of it."""
 
         def arm(block: Block) -> _Exits:
-            if not _falls_through(block):
+            if not falls_through(block):
                 return self.lower(block.nodes)
             node.replace_results(block.terminator.inputs)
             return self.lower([*block.nodes[:-1], *rest])
@@ -186,7 +187,3 @@ def _types(way: Way) -> list[Type]:
         return [DYNAMIC]
     places = queries.destination(target) if op is control.CONTINUE else target.results
     return [place.type for place in places or ()]
-
-
-def _falls_through(block: Block) -> bool:
-    return block.terminator.op is control.END

@@ -56,6 +56,6 @@ def _make_again(graph: Graph) -> None:
 
     replacements = {value: local(value) for value in _free_in(graph)}
     for node in graph.body.walk():
-        node.inputs = [replacements.get(value, value) for value in node.inputs]
+        queries.substitute(node, replacements)
     after = nodes.index(start) + 1
     graph.body.replace_nodes([*constants, *nodes[:after], *arrays, *nodes[after:]])

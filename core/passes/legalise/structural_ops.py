@@ -21,7 +21,7 @@ from recursive.core.ir import Block, Graph, Op, Value
 from recursive.core.ops import arrays, elementwise, routines, tensors
 from recursive.core.rules.numpy import joins, sorting, views
 from recursive.core.rules.numpy.notation import Term, loop, nest
-from recursive.core.rules.numpy.operands import full_order, in_order
+from recursive.core.rules.numpy.operands import in_order
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.symbols import array_type
 
@@ -44,8 +44,7 @@ def expand_structural_ops(cx: Context, graph: Graph) -> None:
 def _start(cx: Context, result: Value, source: Value | None = None) -> None:
     """Define `result` anew, as a copy of `source` or with nothing in it. Its users stay."""
     op, inputs = (elementwise.CAST, [source]) if source else (arrays.EMPTY, cx.ir.sizes(result))
-    node = cx.ir.node(op, inputs)
-    node.results, result.node = [result], node
+    cx.ir.node(op, inputs).take_results([result])
 
 
 def _concatenate(cx: Context, result: Value, *parts: Value, axis: int, to: DType) -> None:
@@ -59,7 +58,7 @@ def _accumulate(
     cx: Context, result: Value, array: Value, axis: int, combine: np.ufunc = np.add
 ) -> None:
     _start(cx, result, array)
-    order = full_order(array_type(result))
+    order = array_type(result).full_order
     totals, depth = Term(cx, views.transposed(cx, result, order)), order.index(axis)
 
     @nest(cx, totals.sizes[:depth])

@@ -114,7 +114,7 @@ class _Contraction:
             a, b, rows, columns = b, a, columns, rows
         batch = [x for x in labels if x in needed and x not in rows and x not in columns]
         model = max((a, b), key=self._cost_of_copying)
-        inner = [model.labels[axis] for axis in operands.full_order(array_type(model.value))]
+        inner = [model.labels[axis] for axis in array_type(model.value).full_order]
         inner = [label for label in inner if label not in needed]
         left = self._matrices(a, batch, rows, inner)
         right = self._matrices(b, batch, inner, columns)
@@ -136,7 +136,7 @@ class _Contraction:
             """No copy at all, or else one whose inner loop is long and has a short stride."""
             type = array_type(self.arranged(tensor, [*batch, *groups[0], *groups[1]]))
             length = min(self._estimate([*groups[0], *groups[1]][-1]), _SHORT_ROW)
-            depth = operands.full_order(type).index(type.rank - 1)
+            depth = type.full_order.index(type.rank - 1)
             return type.layout.is_c_contiguous(type.shape), length, depth
 
         outer, inner = max((rows, columns), (columns, rows), key=preference)

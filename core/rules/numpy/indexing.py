@@ -123,14 +123,10 @@ def narrow(cx: Context, array: Value, axis: int, start: Size, count: Size, step:
     elif axis in layout.order and (count != sizes[axis] or step != 1):
         layout = layout.narrowed(axis, has_gaps=step != 1)
         if abs(step) > 1 and sum(size != 1 for size in sizes) > 1 and not cx.target.is_exported:
-            _guard_order_survives(cx, sizes[axis], step)
+            # A step past the end would give the axis a longer stride than the one outside it.
+            cx.ir.guard(cx.ir.at_most(abs(step), cx.ir.maximum(sizes[axis], 2)))
     sizes[axis] = count
     return view(cx, arrays.SLICE, [array, start, count], sizes, layout, axis=axis, step=step)
-
-
-def _guard_order_survives(cx: Context, size: Size, step: int) -> None:
-    """A step past the end would give the axis a longer stride than the one outside it."""
-    cx.ir.guard(cx.ir.at_most(abs(step), cx.ir.maximum(size, 2)))
 
 
 def _parts(cx: Context, key: Symbol) -> Sequence[Symbol]:

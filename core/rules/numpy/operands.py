@@ -137,7 +137,7 @@ def cast(cx: Context, operand: Symbol, dtype: DType) -> Value:
     if isinstance(type, Array):
         if type.dtype == dtype:
             return value
-        return ir.new_array(elementwise.CAST, [value], dtype, ir.sizes(value), full_order(type))
+        return ir.new_array(elementwise.CAST, [value], dtype, ir.sizes(value), type.full_order)
     if type == INT and dtype.kind in "iu":
         _guard_range(cx, value, dtype)
     elif type == INT and dtype.kind == "f":
@@ -158,7 +158,7 @@ def _guard_castable(cx: Context, value: Value, dtype: DType) -> None:
         if not sizes:
             ir.guard(ir.emit(op, inputs, BOOL))
             continue
-        fits = ir.new_array(op, inputs, BOOL.dtype, sizes, full_order(array_type(value)))
+        fits = ir.new_array(op, inputs, BOOL.dtype, sizes, array_type(value).full_order)
         axes = tuple(range(len(sizes)))
         ir.guard(ir.emit(arrays.REDUCE, [fits], BOOL, reduction=ALL, axes=axes, keepdims=False))
 
@@ -235,11 +235,6 @@ def named_order(letter: object, rank: int) -> Sequence[int]:
     if letter not in ("C", "F"):
         raise Unsupported(f"order {letter!r} has no native form")
     return range(rank)[:: 1 if letter == "C" else -1]
-
-
-def full_order(type: Array) -> tuple[int, ...]:
-    """The memory order, with the axes that have no say in it first."""
-    return (*(a for a in range(type.rank) if a not in type.layout.order), *type.layout.order)
 
 
 def order_of(function: Callable[..., Any], *operands: Symbol) -> tuple[int, ...] | None:
@@ -320,4 +315,4 @@ def in_order(cx: Context, array: Value, order: Sequence[int] | None = None) -> V
 def memory_order(model: Any) -> tuple[int, ...]:
     """Of what NumPy made of some probes."""
     layout = Layout.of(model.shape, model.strides, model.itemsize)
-    return full_order(Array(model.dtype, model.shape, layout))
+    return Array(model.dtype, model.shape, layout).full_order

@@ -20,14 +20,7 @@ from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import NONE, ZERO, Known, array_type
 
 _FOLDS = (MAX, MIN, ANY, ALL, ARGMAX, ARGMIN)
-_OF_UFUNC = {
-    np.add: SUM,
-    np.multiply: PROD,
-    np.maximum: MAX,
-    np.minimum: MIN,
-    np.logical_or: ANY,
-    np.logical_and: ALL,
-}
+_OF_UFUNC = {it.combine: it for it in (SUM, PROD, *_FOLDS) if it.combine}
 _LAST = Known(-1)
 _MOST_UNROLLED = 16
 

@@ -12,7 +12,6 @@ from recursive.core.ops.reductions import ALL
 from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy.notation import Term, call
 from recursive.core.rules.numpy.operands import as_operand, copy, dtype_of, in_order, order_of
-from recursive.core.specialise.builder import Condition
 from recursive.core.specialise.symbols import FALSE, NONE, ZERO, Known, scalar_type
 
 _RTOL, _ATOL = Known(1e-5), Known(1e-8)
@@ -90,9 +89,5 @@ def _allclose(cx: Context, *args: Symbol, **kwargs: Symbol) -> Symbol:
 def _array_equal(cx: Context, a1: Term, a2: Term) -> Symbol:
     if len(a1.sizes) != len(a2.sizes):
         return FALSE
-    same_shape: Condition = True
-    for left, right in zip(a1.sizes, a2.sizes, strict=True):
-        same_shape = cx.ir.both(same_shape, cx.ir.equal(left, right))
-    return cx.flow.branch(same_shape, lambda: [a1.equals(a2).reduce(ALL).item()], lambda: [FALSE])[
-        0
-    ]
+    is_alike = cx.ir.all(map(cx.ir.equal, a1.sizes, a2.sizes))
+    return cx.flow.branch(is_alike, lambda: [a1.equals(a2).reduce(ALL).item()], lambda: [FALSE])[0]

@@ -282,12 +282,9 @@ _CLOCKS = (time.monotonic, time.perf_counter, time.process_time, time.time)
 _CLOCKS_IN_NS = (time.monotonic_ns, time.perf_counter_ns, time.process_time_ns, time.time_ns)
 
 
+# Only the real ones, and not a test's stand-ins.
+@rule({it: it for it in _CLOCKS + _CLOCKS_IN_NS if isinstance(it, types.BuiltinFunctionType)})
 def _read_clock(clock: object, cx: Context) -> Symbol:
     """A side exit may read it again, which is as if the first reading had come a little later."""
     type = FLOAT if clock in _CLOCKS else INT
     return cx.ir.emit(objects.UNBOX, [cx.ir.call_builtin(clock), cx.ir.exit_target()], type)
-
-
-for _clock in _CLOCKS + _CLOCKS_IN_NS:
-    if isinstance(_clock, types.BuiltinFunctionType):  # and not a test's stand-in
-        rule(_clock)(functools.partial(_read_clock, _clock))

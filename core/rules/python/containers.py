@@ -27,7 +27,6 @@ from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import FALSE, NONE, Built, Known, class_of, is_array, is_atom
 from recursive.core.support.remedies import Remedy
 
-_EMPTY = symbols.tuple_of(())
 _MOST_COMPARED = 16
 
 
@@ -116,7 +115,7 @@ def _position(cx: Context, sequence: Symbol, key: Symbol) -> Size:
     return cx.ir.position(as_index(cx, key), sequences.length(cx, sequence))
 
 
-def contains(cx: Context, container: Symbol, item: Symbol) -> Condition:
+def is_in(cx: Context, item: Symbol, container: Symbol) -> Condition:
     ir, container = cx.ir, cx.member(container)
     if dicts.is_dict(container):
         return not symbols.is_missing(dicts.lookup(cx, container, item))
@@ -126,10 +125,8 @@ def contains(cx: Context, container: Symbol, item: Symbol) -> Condition:
         if method := attributes.special_method(container, "__contains__"):
             return operators.truth(cx, calls.call(cx, method, [item]))
         if sequences.is_sequence(container) or symbols.is_built(container, dict.keys):
-            absent: Condition = True
-            for candidate in iteration.items_of(cx, container):
-                absent = ir.both(absent, ir.negate(operators.is_equal_item(cx, candidate, item)))
-            return ir.negate(absent)
+            hits = (operators.is_equal_item(cx, x, item) for x in iteration.items_of(cx, container))
+            return ir.negate(ir.all(map(ir.negate, hits)))
     raise symbols.no_native_form("`in` on", container)
 
 
@@ -183,14 +180,16 @@ def _copy(cx: Context, source: Symbol, /) -> Symbol:
 
 
 @rule(dict, dict.copy, forwards=True)
-def _dict(cx: Context, source: Symbol = _EMPTY, /, **entries: Symbol) -> Symbol:
+def _dict(cx: Context, source: Symbol = symbols.EMPTY, /, **entries: Symbol) -> Symbol:
     result = dicts.new_dict(cx, [])
     _update(cx, result, source, **entries)
     return result
 
 
 @rule(dict.update, forwards=True)
-def _update(cx: Context, target: Symbol, source: Symbol = _EMPTY, /, **entries: Symbol) -> None:
+def _update(
+    cx: Context, target: Symbol, source: Symbol = symbols.EMPTY, /, **entries: Symbol
+) -> None:
     source = cx.member(source)
     if not (
         dicts.is_dict(source) or sequences.is_sequence(source) or iteration.is_iterator(cx, source)
@@ -198,7 +197,7 @@ def _update(cx: Context, target: Symbol, source: Symbol = _EMPTY, /, **entries: 
         raise symbols.no_native_form("a dict made from", source)
     with cx.atomically():
         pairs = Built(dict.items, (source,)) if dicts.is_dict(source) else source
-        _consume(cx, pairs, lambda pair: dicts.store(cx, target, *iteration.unpack(cx, pair, 2)))
+        _consume(cx, pairs, lambda pair: dicts.store(cx, target, *iteration.items_of(cx, pair, 2)))
     for name, value in entries.items():
         dicts.store(cx, target, Known(name), value)
 

@@ -18,8 +18,6 @@ from recursive.core.specialise.iteration import for_each, new_iterator, source_o
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import FALSE, MISSING, NONE, ZERO, Known, is_array, is_built
 
-_EMPTY = symbols.tuple_of(())
-
 
 @rule(iter, forwards=True)
 def _iter(cx: Context, iterable: Symbol, /) -> Symbol:
@@ -52,7 +50,7 @@ def _zip(cx: Context, *iterables: Symbol, strict: Symbol = FALSE) -> Symbol:
     sources = [source_of(cx, iterable) for iterable in iterables]
     if as_flag(cx, strict, "strict"):
         functools.reduce(cx.ir.same_size, [iteration.length_of(cx, s) for s in sources] or [0])
-        return new_iterator(cx, iteration.StrictZip(), *sources)
+        return new_iterator(cx, symbols.strict_zip, *sources)
     return new_iterator(cx, zip, *sources)
 
 
@@ -73,15 +71,11 @@ def _map(cx: Context, function: Symbol, first: Symbol, /, *others: Symbol) -> Sy
     return new_iterator(cx, map, function, *(source_of(cx, x) for x in (first, *others)))
 
 
-@rule(list, forwards=True)
-def _list(cx: Context, iterable: Symbol = _EMPTY, /) -> Symbol:
-    result = sequences.new_list(cx, [])
-    for_each(cx, iterable, lambda item: sequences.append(cx, result, item))
-    return result
+rule(list, forwards=True)(iteration.collect)
 
 
 @rule(tuple, forwards=True)
-def _tuple(cx: Context, iterable: Symbol = _EMPTY, /) -> Symbol:
+def _tuple(cx: Context, iterable: Symbol = symbols.EMPTY, /) -> Symbol:
     with cx.atomically():
         return symbols.tuple_of(iteration.items_of(cx, iterable))
 

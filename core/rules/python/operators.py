@@ -122,7 +122,9 @@ def _of_sequences(cx: Context, operator: Operator, left: Symbol, right: Symbol) 
         is_list == (class_of(right) is list)
     )
     if symbol in ("==", "!=") and is_same_kind:
-        equal = _equal_items(cx, left, right)
+        lefts, rights = sequences.items(cx, left), sequences.items(cx, right)
+        pairs = map(functools.partial(is_equal_item, cx), lefts, rights)
+        equal = cx.ir.both(len(lefts) == len(rights), cx.ir.all(pairs))
         return as_symbol(equal if symbol == "==" else cx.ir.negate(equal))
     if symbol in ("+", "+=") and is_same_kind:
         items = [*sequences.items(cx, left), *sequences.items(cx, right)]
@@ -137,14 +139,6 @@ def _of_sequences(cx: Context, operator: Operator, left: Symbol, right: Symbol) 
     else:
         raise symbols.no_native_form(f"`{symbol}` of", left, "and", right)
     return sequences.new_list(cx, items) if is_list else symbols.tuple_of(items)
-
-
-def _equal_items(cx: Context, left: Symbol, right: Symbol) -> Condition:
-    lefts, rights = sequences.items(cx, left), sequences.items(cx, right)
-    equal: Condition = len(lefts) == len(rights)
-    for a, b in zip(lefts, rights, strict=False):
-        equal = cx.ir.both(equal, is_equal_item(cx, a, b))
-    return equal
 
 
 def is_equal_item(cx: Context, a: Symbol, b: Symbol) -> Condition:

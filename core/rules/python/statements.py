@@ -56,27 +56,29 @@ def _present(cx: Context, symbol: Symbol) -> Symbol:
     return symbol
 
 
+def _calling(builtin: object) -> Callable[..., Symbol]:
+    return lambda cx, *inputs: calls.call(cx, Known(builtin), inputs)
+
+
 _SAME_AS: dict[Op, Callable[..., Symbol | None]] = {
+    python.BIND: lambda cx, value: value,
     python.CHECK_BOUND: _present,
     python.GETITEM: containers.get_item,
     python.SETITEM: containers.set_item,
+    python.APPEND: _calling(list.append),
+    python.EXTEND: _calling(list.extend),
+    python.ITER: _calling(iter),
+    python.TO_TUPLE: _calling(tuple),
+    python.SLICE: lambda cx, *parts: Built(slice, parts),
+    python.TUPLE: lambda cx, *items: tuple_of(items),
+    python.LIST: lambda cx, *items: sequences.new_list(cx, items),
 }
-_BUILTINS: dict[Op, object] = {
-    python.APPEND: list.append,
-    python.EXTEND: list.extend,
-    python.ITER: iter,
-    python.TO_TUPLE: tuple,
-}
+"""The ops that need nothing of their nodes but the inputs."""
 
 
 @_handles(*_SAME_AS)
 def _same_as(cx: Context, node: Node, *inputs: Symbol) -> Symbol | None:
     return _SAME_AS[node.op](cx, *inputs)
-
-
-@_handles(*_BUILTINS)
-def _builtin(cx: Context, node: Node, *inputs: Symbol) -> Symbol:
-    return calls.call(cx, Known(_BUILTINS[node.op]), inputs)
 
 
 # Names
@@ -85,11 +87,6 @@ def _builtin(cx: Context, node: Node, *inputs: Symbol) -> Symbol:
 @_handles(control.CONSTANT)
 def _constant(cx: Context, node: Node) -> Symbol:
     return lift(node.attrs["value"])
-
-
-@_handles(python.BIND)
-def _bind(cx: Context, node: Node, value: Symbol) -> Symbol:
-    return value
 
 
 @_handles(python.GLOBAL)
@@ -173,39 +170,14 @@ def _operator(cx: Context, node: Node, *operands: Symbol) -> Symbol:
     return apply(cx, node.op, *operands)
 
 
-@_handles(python.NOT)
-def _not(cx: Context, node: Node, operand: Symbol) -> Symbol:
-    return as_symbol(cx.ir.negate(operators.truth(cx, operand)))
-
-
-@_handles(python.IS, python.IS_NOT)
-def _is(cx: Context, node: Node, left: Symbol, right: Symbol) -> Symbol:
-    same = operators.is_same(cx, left, right)
-    return as_symbol(same if node.op is python.IS else cx.ir.negate(same))
-
-
-@_handles(python.IN, python.NOT_IN)
-def _in(cx: Context, node: Node, item: Symbol, container: Symbol) -> Symbol:
-    found = containers.contains(cx, container, item)
-    return as_symbol(found if node.op is python.IN else cx.ir.negate(found))
+@_handles(python.NOT, *python.TESTS.values())
+def _test(cx: Context, node: Node, *operands: Symbol) -> Symbol:
+    test = containers.is_in if node.op in (python.IN, python.NOT_IN) else operators.is_same
+    holds = operators.truth(cx, *operands) if node.op is python.NOT else test(cx, *operands)
+    return as_symbol(holds if node.op in (python.IS, python.IN) else cx.ir.negate(holds))
 
 
 # Containers
-
-
-@_handles(python.TUPLE)
-def _tuple(cx: Context, node: Node, *items: Symbol) -> Symbol:
-    return tuple_of(items)
-
-
-@_handles(python.SLICE)
-def _slice(cx: Context, node: Node, *parts: Symbol) -> Symbol:
-    return Built(slice, parts)
-
-
-@_handles(python.LIST)
-def _list(cx: Context, node: Node, *items: Symbol) -> Symbol:
-    return sequences.new_list(cx, items)
 
 
 @_handles(python.DICT)
@@ -217,7 +189,7 @@ def _dict(cx: Context, node: Node, *flat: Symbol) -> Symbol:
 def _unpack(cx: Context, node: Node, iterable: Symbol) -> Symbols:
     targets, star = len(node.results), node.attrs.get("star")
     if star is None:
-        return list(iteration.unpack(cx, iterable, targets))
+        return list(iteration.items_of(cx, iterable, targets))
     items = iteration.items_of(cx, iterable)
     cx.ir.guard(len(items) >= targets - 1)
     end = len(items) - (targets - star - 1)

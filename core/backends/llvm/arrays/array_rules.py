@@ -67,17 +67,12 @@ def _slice(scope: BlockContext, node: Node) -> Held:
     return _view(node, base, base.data + start * stride, shape, strides)
 
 
-@RULES.of(arrays.REMAP)
+@RULES.of(arrays.REMAP, arrays.RESHAPE)
 def _remap(scope: BlockContext, node: Node) -> Held:
+    """A reshaped array is dense, so its type gives all its strides."""
     base = scope.array(node.inputs[0])
-    strides = [sum(base.strides[axis] for axis in axes) for axes in node.attrs["sources"]]
+    strides = [sum(base.strides[axis] for axis in axes) for axes in node.attrs.get("sources", ())]
     return _view(node, base, base.data, [scope.index(size) for size in node.inputs[1:]], strides)
-
-
-@RULES.of(arrays.RESHAPE)
-def _reshape(scope: BlockContext, node: Node) -> Held:
-    base = scope.array(node.inputs[0])
-    return _view(node, base, base.data, [scope.index(size) for size in node.inputs[1:]], ())
 
 
 @RULES.of(arrays.ELEMENT)

@@ -25,6 +25,8 @@ from recursive.core.backends.llvm.values import Held, element_count
 from recursive.core.ir import Node
 from recursive.core.ops.reductions import SUM, Reduction
 
+Axes = tuple[int, ...]
+
 _BANDS = 16
 """At most. Not the number of threads, since results must not depend on that."""
 _COLUMNS = 128
@@ -33,7 +35,7 @@ _COLUMNS = 128
 
 @contextmanager
 def _partial_results(
-    frame: FunctionContext, out: Strided, axis: int, bands: Index, fold: Reduction, order: list[int]
+    frame: FunctionContext, out: Strided, axis: int, bands: Index, fold: Reduction, order: Axes
 ) -> Iterator[Strided]:
     """Room for an `out` for each band along `axis`. Afterwards they are folded into `out`."""
     stride = rounded_up(element_count(out.shape), 16)  # so that threads share no cache line
@@ -57,7 +59,7 @@ def _reduce(
     wanted = smaller(larger(4 * cost // costs.WORTH_THREADS, 1), _BANDS)
     height = larger(divided_up(space[axis], wanted), 1)
     bands = larger(divided_up(space[axis], height), 1)
-    fold = node.attrs["reduction"], jobs.loop_order(over)
+    fold = node.attrs["reduction"], over.full_order
     with (
         _partial_results(frame, out, axis, bands, *fold) as partials,
         frame.parallel_for(bands, cost=cost) as (index, _),
@@ -114,7 +116,7 @@ def _stream(frame: FunctionContext, out: Pointer, vector: Strided, matrix: Strid
             emit_matmul(code, Strided(out + j, (1, 1), (0, 1)), row, column)
         return
     with (
-        _partial_results(frame, Strided(out, (1, width), (0, 1)), 0, bands, SUM, [0, 1]) as sums,
+        _partial_results(frame, Strided(out, (1, width), (0, 1)), 0, bands, SUM, (0, 1)) as sums,
         frame.parallel_for(bands, cost=cost) as (index, _),
     ):
         total = Strided(sums.at((index, 0)), (width,), (1,))

@@ -16,7 +16,7 @@ from recursive.core.analysis import costs
 from recursive.core.analysis.queries import array_type
 from recursive.core.backends.llvm import ndarrays
 from recursive.core.backends.llvm.arrays.array_rules import band, nth_band
-from recursive.core.backends.llvm.arrays.jobs import fill_map, loop_order
+from recursive.core.backends.llvm.arrays.jobs import fill_map
 from recursive.core.backends.llvm.contexts import FunctionContext
 from recursive.core.backends.llvm.emit import Index, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels import emit_map
@@ -57,7 +57,7 @@ class _Stencil:
     ) -> None:
         self._code, self._node, self._out, self._operands = frame.code, node, out, operands
         type = array_type(node.inputs[0])
-        self._order, self._axis = loop_order(type), (axis := type.layout.order[0])
+        self._order, self._axis = type.full_order, (axis := type.layout.order[0])
         self._dense = Array(type.dtype, type.shape, Layout.dense(type.shape, self._order))
         length = frame.code.index(out.shape[axis])
         row_bytes = element_count(band(out, axis, 0, 1).shape) * type.dtype.itemsize

@@ -111,20 +111,18 @@ def strips(
             yield axis.advance(places, position), axis.first(count)
 
 
+def _select(condition: bool | Reg, chosen: Index, otherwise: Index) -> Index:
+    if isinstance(condition, Reg):
+        return condition.select(chosen, otherwise)
+    return chosen if condition else otherwise
+
+
 def smaller(a: Index, b: Index) -> Index:
-    if isinstance(a, int) and isinstance(b, int):
-        return min(a, b)
-    less = a < b
-    assert isinstance(less, Reg)
-    return less.select(a, b)
+    return _select(a < b, a, b)
 
 
 def larger(a: Index, b: Index) -> Index:
-    if isinstance(a, int) and isinstance(b, int):
-        return max(a, b)
-    less = a < b
-    assert isinstance(less, Reg)
-    return less.select(b, a)
+    return _select(a < b, b, a)
 
 
 def divided_up(size: Index, part: Index) -> Index:

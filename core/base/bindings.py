@@ -1,11 +1,13 @@
-"""What a function's global names mean. As in Python, each use looks its name up again."""
+"""What a function's names mean. As in Python, each use of a global looks its name up again."""
 
 from __future__ import annotations
 
 import builtins
+import importlib
 import re
+import sys
 from collections.abc import Iterator
-from types import FunctionType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from recursive.core.analysis.mentions import mentions_of
@@ -86,3 +88,32 @@ def _written_by_members(namespace: dict[str, Any]) -> Iterator[str]:
                 for fn in functions_in(member):
                     if isinstance(fn, FunctionType) and fn.__globals__ is namespace:
                         yield from mentions_of(fn.__code__).rebound_globals
+
+
+def unbound_variable(name: str, is_free: bool = False) -> NameError:
+    """Python's own error for reading a variable that has no value."""
+    problem = f"variable {name!r} where it is not associated with a value"
+    if is_free:
+        return NameError(f"cannot access free {problem} in enclosing scope", name=name)
+    return UnboundLocalError(f"cannot access local {problem}")
+
+
+def read_cell(cell: CellType, name: str, is_free: bool) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        raise unbound_variable(name, is_free) from None
+
+
+def import_name(namespace: dict[str, Any], module: str, level: int, name: str | None) -> object:
+    """`from module import name`, or the module itself if there is no name."""
+    if name is None:
+        return importlib.import_module(module)
+    source: ModuleType = __import__(module, namespace, None, (name,), level)
+    try:
+        return getattr(source, name)
+    except AttributeError:
+        if submodule := sys.modules.get(f"{source.__name__}.{name}"):  # still being imported
+            return submodule
+    message = f"cannot import name {name!r} from {source.__name__!r}"
+    raise ImportError(message, name=source.__name__, path=getattr(source, "__file__", None))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from recursive.core.base import runtime
+from recursive.core.base import tracebacks
 from recursive.core.base.assumptions import definition_parts
 from recursive.core.datamodel import wrappers
 from recursive.core.datamodel.hooks import ORDER, delegating, is_mixin
@@ -48,11 +48,11 @@ def constant_assigned(span: Span | None, cls: type, name: str) -> CompileError:
 
 def _check_constant_write(target: object, name: str) -> None:
     """Only a constructor of `target` may assign or delete one of its constants."""
-    for function, frame in runtime.compiled_frames():
+    for function, frame in tracebacks.compiled_frames():
         is_constructor = function.graph.name in CONSTRUCTORS
         if is_constructor and any(it is target for it in frame.f_locals.values()):
             return
-    runtime.refuse(constant_assigned(None, type(target), name))
+    tracebacks.refuse(constant_assigned(None, type(target), name))
 
 
 class Callees:
@@ -137,7 +137,7 @@ class Callees:
         return self._selectors[overloads]
 
     def _function(self, fn: Any) -> Any:
-        emission = getattr(fn, "__globals__", {}).get(runtime.EMISSION)
+        emission = getattr(fn, "__globals__", {}).get(tracebacks.EMISSION)
         if emission and emission.function.program is self._program:
             if fn.__code__ is not emission.code:  # a closure from before the code was remade
                 fn.__code__ = emission.code
@@ -179,7 +179,7 @@ class Callees:
         if directives.is_unused(fn):
 
             def refuse(*args: object, **kwargs: object) -> NoReturn:
-                runtime.refuse(unused_called(None, fn))
+                tracebacks.refuse(unused_called(None, fn))
 
             return refuse
         if not self._program.is_compiled(fn):
@@ -187,7 +187,7 @@ class Callees:
         try:
             function = self._program.function(fn)
         except CompileError as error:
-            runtime.refuse(error, fn.__qualname__)
+            tracebacks.refuse(error, fn.__qualname__)
         return function.twin_of(fn)
 
     def _class(self, cls: Any) -> Any:

@@ -15,7 +15,8 @@ from collections.abc import Callable, Sequence
 from types import CellType, CodeType
 from typing import TYPE_CHECKING, Any
 
-from recursive.core.base import dispatch, runtime
+from recursive.core.base import dispatch, tracebacks
+from recursive.core.base.bindings import import_name, read_cell, unbound_variable
 from recursive.core.datamodel import hooks
 from recursive.core.datamodel.hooks import Hook, Property, Read, Special, Write
 from recursive.core.datamodel.objects import reads_mode
@@ -44,7 +45,7 @@ class Emitter(PythonWriter):
 
     uncatchable: Any = CompileError
     """The errors that no handler in the user's code gets to see."""
-    import_name: Callable[..., object] = staticmethod(runtime.import_name)
+    import_name: Callable[..., object] = staticmethod(import_name)
 
     def __init__(self, emission: Emission, graph: Graph) -> None:
         super().__init__(StatementBuilder(graph, self.constant))
@@ -181,7 +182,7 @@ class Emitter(PythonWriter):
         test = syntax.compare(
             self.out.operand(node.inputs[0]), "is", self.reference(python.UNBOUND)
         )
-        error = self.helper(runtime.unbound_variable, node.attrs["name"], _is_free(node))
+        error = self.helper(unbound_variable, node.attrs["name"], _is_free(node))
         self.out.add(ast.If(test, [ast.Raise(error)], []))
 
     # Operations that may call the user's special methods
@@ -361,7 +362,7 @@ class Emitter(PythonWriter):
         if cell in self.cell_variables and not _is_free(node):
             return syntax.load(self.cell_variables[cell])
         is_free = _is_free(node) or name in self.function.graph.free_variables
-        return self.helper(runtime.read_cell, self.out.operand(cell), name, is_free)
+        return self.helper(read_cell, self.out.operand(cell), name, is_free)
 
     def _contents(self, node: Node, use: ast.expr_context) -> ast.expr:
         if variable := self.cell_variables.get(node.inputs[0]):
@@ -393,7 +394,7 @@ class Emitter(PythonWriter):
         self.out.add(ast.Expr(syntax.call(check, *self.out.operands(node.inputs))))
 
     def write_unsupported(self, node: Node) -> None:
-        self.out.add(ast.Expr(self.helper(runtime.refuse, node.attrs["error"])))
+        self.out.add(ast.Expr(self.helper(tracebacks.refuse, node.attrs["error"])))
 
     # Python would not have raised a `CompileError`, so swallowing one would change the answer.
 

@@ -15,7 +15,7 @@ from recursive.core.analysis.liveness import ResumePoint
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.emitter import Emitter
 from recursive.core.base.resume import Resumer
-from recursive.core.base.runtime import EMISSION
+from recursive.core.base.tracebacks import EMISSION
 from recursive.core.ir import Graph
 from recursive.core.objects.introspection import cells_of
 from recursive.core.ops import python

@@ -10,7 +10,7 @@ from recursive.core.base.bindings import Bindings
 from recursive.core.base.callees import Callees
 from recursive.core.base.function import Function
 from recursive.core.base.hierarchy import Hierarchy
-from recursive.core.base.runtime import EMISSION
+from recursive.core.base.tracebacks import EMISSION
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph
 from recursive.core.objects.directives import is_ignored, is_unused

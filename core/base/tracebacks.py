@@ -1,18 +1,64 @@
-"""Makes a traceback read as plain Python's would: one entry for each of the user's calls."""
+"""Reads generated code's frames, so that an error shows one entry for each of the user's calls."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
-from types import CodeType, TracebackType
-from typing import Any, TypeVar
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType, FrameType, TracebackType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from recursive.core.base.runtime import EMISSION
+from recursive.core.ir import Span
+from recursive.core.support.errors import CallSite, CompileError
+
+if TYPE_CHECKING:
+    from recursive.core.base.function import Function
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
+EMISSION = "<emission>"
+"""The key under which the globals of generated code hold the `Emission` that made it."""
 _STANDS_IN = "<stands in>"
 _take_over: set[CodeType] = set()
+
+
+def compiled_frames() -> Iterator[tuple[Function, FrameType]]:
+    """The generated code that is running in this thread, innermost first."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if emission := frame.f_globals.get(EMISSION):
+            yield emission.function, frame
+        frame = frame.f_back
+
+
+def refuse(error: CompileError, callee: str | None = None) -> NoReturn:
+    """Raise `error` with the chain of running calls. It arose in `callee`, or else in the last."""
+    stack: list[tuple[str, Span]] = []
+    # A function's regions, or its recursion, are one link.
+    for _, group in itertools.groupby(compiled_frames(), lambda pair: pair[0].graph):
+        functions, frames = zip(*group, strict=True)
+        stack.append((_label(functions[0], frames), _line_of(functions[0], frames[0])))
+    names, spans = [name for name, _ in stack], [span for _, span in stack]
+    if error.span is None and stack:
+        error, callee = type(error)(spans[0], error.message, error.hint, error.chain), None
+    callers: list[Span | None] = [*spans, None]
+    links = zip([callee, *names], callers, strict=True)
+    raise error.reached_by(*(CallSite(name, span) for name, span in links if name)) from None
+
+
+def _label(function: Function, frames: Sequence[FrameType]) -> str:
+    """A method goes by the path of its object in the model, if that is known."""
+    receiver = next(iter(function.graph.signature.parameters), "")
+    is_method = function.name.rpartition(".")[0].rpartition(".")[2].isidentifier()
+    paths = (function.program.path_of(frame.f_locals.get(receiver)) for frame in frames)
+    path = next(filter(None, paths), None) if is_method else None
+    return f"{path}.{function.graph.name}" if path else function.name
+
+
+def _line_of(function: Function, frame: FrameType) -> Span:
+    line = frame.f_lineno or function.graph.span.line
+    text = Span(function.graph.span.source, line, 0, line, 0).text
+    return Span(function.graph.span.source, line, len(text) - len(text.lstrip()), line, len(text))
 
 
 def takes_over(function: FunctionT) -> FunctionT:

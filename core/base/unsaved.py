@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn, Self
 
-from recursive.core.base import runtime
+from recursive.core.base import tracebacks
 from recursive.core.objects.introspection import is_dunder
 from recursive.core.support.errors import ArchiveError, CompileError
 
@@ -45,7 +45,7 @@ def complaint(unsaved: Unsaved) -> str:
 
 
 def refuse(unsaved: Unsaved, *args: object, **kwargs: object) -> NoReturn:
-    runtime.refuse(NotSaved(None, complaint(unsaved)))
+    tracebacks.refuse(NotSaved(None, complaint(unsaved)))
 
 
 _OPERATORS = "add and floordiv lshift matmul mod mul or pow rshift sub truediv xor"

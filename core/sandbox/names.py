@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.base.runtime import EMISSION
+from recursive.core.base.tracebacks import EMISSION
 from recursive.core.library.facts import Fact
 from recursive.core.objects.introspection import is_class, is_module
 from recursive.core.objects.libraries import is_library

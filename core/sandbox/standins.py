@@ -8,7 +8,7 @@ from types import MethodType
 from typing import Any, NoReturn
 
 from recursive.annotations.values import Unique
-from recursive.core.base import runtime
+from recursive.core.base import tracebacks
 from recursive.core.ir import Span
 from recursive.core.objects.policy import CheckedStandIn, unguarded
 from recursive.core.support.errors import ArchiveError
@@ -33,7 +33,7 @@ class Forbidden(ArchiveError):
 
 
 def _running_line() -> str | None:
-    for _, frame in runtime.compiled_frames():
+    for _, frame in tracebacks.compiled_frames():
         return f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return None
 

@@ -13,7 +13,7 @@ import pytest
 import scipy.optimize
 
 from recursive.core.base.program import Program
-from recursive.core.base.runtime import EMISSION
+from recursive.core.base.tracebacks import EMISSION
 from recursive.core.objects.directives import ignore, is_scripting
 from recursive.core.support.errors import ArgumentError
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import recursive
-from recursive.core.base.runtime import EMISSION
+from recursive.core.base.tracebacks import EMISSION
 
 CASES = []
 

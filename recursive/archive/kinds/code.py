@@ -25,7 +25,7 @@ from recursive.archive.table import Fields, remakes
 from recursive.core.analysis.mentions import mentions_of
 from recursive.core.analysis.reachability import all_nodes
 from recursive.core.base.bindings import Bindings
-from recursive.core.base.runtime import EMISSION
+from recursive.core.base.tracebacks import EMISSION
 from recursive.core.frontend import graph_of
 from recursive.core.frontend.source import source_from_text, span_of
 from recursive.core.ir import Graph, Node

@@ -16,7 +16,7 @@ from typing import Any
 from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, is_name, remakes
 from recursive.core.analysis.mentions import with_module_members
-from recursive.core.base import runtime
+from recursive.core.base.bindings import import_name
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.ir import Node
 from recursive.core.objects.introspection import is_dunder, mentioned_names
@@ -140,7 +140,7 @@ def imported(survey: Survey, namespace: dict[str, Any], node: Node) -> object:
     try:
         if not (is_near or module in sys.modules) and importlib.util.find_spec(package):
             return Unsaved(module, f"a part of `{package}`, which had not been imported")
-        return runtime.import_name(namespace, module, level, name)
+        return import_name(namespace, module, level, name)
     except ImportError as error:
         return error
     except Exception as error:

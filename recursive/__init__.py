@@ -45,8 +45,8 @@ if TYPE_CHECKING:
     from recursive.core.support.errors import VerifyError as VerifyError
     from recursive.core.support.threads import get_num_threads as get_num_threads
     from recursive.core.support.threads import set_num_threads as set_num_threads
+    from recursive.exporting import to_native as to_native
     from recursive.exporting import to_onnx as to_onnx
-    from recursive.exporting.native import to_native as to_native
     from recursive.markers import Attribute as Attribute
     from recursive.markers import Buffer as Buffer
     from recursive.markers import Parameter as Parameter
@@ -72,8 +72,7 @@ _PUBLIC = {
         *("GradientError", "ScriptError", "TraceMismatch", "TracerWarning", "VerifyError"),
     ],
     "core.support.threads": ["get_num_threads", "set_num_threads"],
-    "exporting": ["to_onnx"],
-    "exporting.native": ["to_native"],
+    "exporting": ["to_native", "to_onnx"],
     "markers": ["Attribute", "Buffer", "Parameter"],
     "module": ["Module"],
 }

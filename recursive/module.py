@@ -8,11 +8,11 @@ from typing import Any, Self, TypeVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
+from recursive.core.objects.arrays import Array
 from recursive.core.support.errors import ArgumentError, CompileError
 from recursive.markers import Attribute, Buffer, Parameter
 from recursive.slots import EAGER_MODULES, SLOTS_ATTRIBUTE, Kind, Slots, slots_of, unwrap
 from recursive.state import tree
-from recursive.state.arrays import Array
 from recursive.state_dict import IncompatibleKeys, astype, load_state_dict, state_dict
 
 T = TypeVar("T")

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from recursive.annotations.declared import describe
+from recursive.core.objects.arrays import Array, cast_together, copy_together, overlapping_groups
 from recursive.core.objects.instances import attributes, contents, store
 from recursive.core.support.errors import ArgumentError
 from recursive.markers import MarkedArray, unmark
 from recursive.slots import unwrap
-from recursive.state.arrays import Array, cast_together, copy_together, overlapping_groups
 from recursive.state.tree import Leaf, dotted, frozen_slots, leaves, modules, own_arrays, submodules
 
 _SOURCES: dict[int, Array] = {}

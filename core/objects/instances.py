@@ -60,7 +60,7 @@ def is_housekeeping(member: object) -> bool:
 def look_up(module: str, qualified_name: str) -> Any:
     """What a module that is already imported has under a dotted name, or None."""
     found: Any = sys.modules.get(module)
-    for name in qualified_name.split("."):
+    for name in filter(None, qualified_name.split(".")):
         found = getattr(found, "__dict__", {}).get(name)
     return found
 

@@ -10,7 +10,6 @@ import abc
 import builtins
 import inspect
 import keyword
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import FunctionType, ModuleType, NoneType
@@ -26,9 +25,9 @@ from recursive.checker.profiling import RESULT, RunProfile, Site
 from recursive.core.declarations.hints import constants_of, own_declarations
 from recursive.core.declarations.overloads import declared_overloads, overload_stubs
 from recursive.core.frontend import definition_of
-from recursive.core.objects.instances import is_model_class, names_used_by
+from recursive.core.objects.instances import is_model_class, look_up, names_used_by
 from recursive.core.objects.libraries import is_library
-from recursive.core.objects.mro import ABSENT, definers
+from recursive.core.objects.mro import definers
 from recursive.slots import SLOTS_ATTRIBUTE, unwrap
 
 _READERS = {"__annotations__", "get_annotations", "get_type_hints"}
@@ -213,7 +212,7 @@ class _Wording:
         paths = list(_paths(cls))
         for path in paths:
             for length in range(len(path) - 1, 0, -1):
-                holder = _follow(path[:length])
+                holder = look_up(path[0], ".".join(path[1:length]))
                 for name in (name for name, it in visible.items() if it is holder):
                     yield [name, *path[length:]], None
         for path in paths if is_library(cls) else ():  # the user's own could make a cycle
@@ -233,12 +232,5 @@ def _paths(cls: type) -> Iterator[list[str]]:
     for length in range(1, len(packages) + 1):
         path = [*packages[:length], *cls.__qualname__.split(".")]
         is_private = is_library(cls) and any(step.startswith("_") for step in path)
-        if not is_private and _follow(path) is cls:
+        if not is_private and look_up(path[0], ".".join(path[1:])) is cls:
             yield path
-
-
-def _follow(path: list[str]) -> object:
-    found: object = sys.modules.get(path[0], ABSENT)
-    for step in path[1:]:
-        found = getattr(found, "__dict__", {}).get(step, ABSENT)
-    return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import weakref
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -60,6 +61,10 @@ def compile(
     return CompiledFunction(unscripted(target), nderivs, optimize)
 
 
+def _of_traces(path: str) -> Any:
+    return property(operator.attrgetter(f"traces.{path}"))
+
+
 class Compiled:
     """What a compiled function and a compiled instance have in common."""
 
@@ -72,24 +77,11 @@ class Compiled:
     def call_with(self, /, *args: Any, **kwargs: Any) -> TracedCall:
         return call_of(self.fn, (*self.receiver, *args), kwargs, bool(self.receiver))
 
-    @property
-    def hits(self) -> int:
-        """How many calls have found a trace ready."""
-        return self.traces.hits
-
-    @property
-    def misses(self) -> int:
-        return self.traces.misses
-
-    @property
-    def graph(self) -> Graph:
-        """The graph of the latest trace."""
-        graph: Graph = self.traces.latest.graph
-        return graph
-
-    @property
-    def code(self) -> str:
-        return str(self.traces.latest.code)
+    hits: int = _of_traces("hits")
+    """How many calls have found a trace ready."""
+    misses: int = _of_traces("misses")
+    graph: Graph = _of_traces("latest.graph")
+    code: str = _of_traces("latest.code")
 
     def has_trace_for(self, /, *args: Any, **kwargs: Any) -> bool:
         return self.traces.find(self.call_with(*args, **kwargs)) is not None

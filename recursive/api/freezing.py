@@ -14,12 +14,12 @@ import numpy as np
 
 from recursive.annotations.declared import describe
 from recursive.binding.disabling import is_disabled
-from recursive.binding.handles import has_member
 from recursive.binding.script_module import ScriptModule
 from recursive.binding.session import Session
 from recursive.convert.inventory import Inventory
 from recursive.convert.object_graph import Share
 from recursive.convert.writes import ITEM, Writes
+from recursive.core.objects.arrays import Array, overlapping_groups
 from recursive.core.objects.instances import (
     CONTAINERS,
     SCALARS,
@@ -32,7 +32,6 @@ from recursive.core.support.errors import ArgumentError
 from recursive.core.support.sealed import is_worth_sealing
 from recursive.slots import SLOTS_ATTRIBUTE, unwrap
 from recursive.state import tree
-from recursive.state.arrays import Array, overlapping_groups
 from recursive.state.checks import is_constant
 
 
@@ -65,11 +64,7 @@ def freeze(module: Any) -> Any:
         if record := session.records.get(id(owner)):
             record.slots.frozen = frozenset(_unwritten_names(owner, writes))
             session.offer_constants(record)
-    frozen = session.handle_on(root)
-    for name in session.entry_names:  # now, as `script` does
-        if has_member(frozen.__record__, name):
-            session.compile(frozen.__record__, name)
-    return frozen
+    return session.enter(root, session.entry_names)
 
 
 def _enter_eval_mode(root: object, session: Session) -> None:

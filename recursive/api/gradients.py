@@ -20,10 +20,9 @@ from recursive.api.compiling import Compiled, compiled_behind
 from recursive.api.scripting import script_with
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.disabling import is_disabled
-from recursive.binding.handles import has_member
 from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import main_entry
-from recursive.binding.session import Options, Session, exported_names
+from recursive.binding.session import Options, Session, entries_of, exported_names
 from recursive.binding.source_text import Text
 from recursive.core.autodiff.directives import differentiate
 from recursive.core.declarations.hints import signature_for_callers
@@ -83,7 +82,7 @@ def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
     is_module = _is_plain_model(target) or isinstance(target, Handle)
     is_late_bound = is_module and class_member(owner, fn.__name__) is fn
     wrapper = gradient_function(fn, positions, with_value, owner, is_late_bound)
-    return methods.bind(MethodType(wrapper, *receiver), *receiver)
+    return methods.method(wrapper, *receiver)
 
 
 def unbound(fn: Any) -> tuple[Any, tuple[Any, ...]]:
@@ -103,11 +102,10 @@ def _in_place(target: Any) -> ScriptCallable | None:
     for module in modules(model):
         session.meet(module)
     if receiver:
-        method = session.methods.bind(MethodType(unscripted(fn), model), model)
+        method = session.methods.method(unscripted(fn), model)
     else:
-        handle, session.entry_names = session.handle_on(model), exported_names(type(model))
-        names = ("forward", "__call__", *session.entry_names)
-        method = any(has_member(handle.__record__, it) for it in names) and main_entry(handle)
+        session.entry_names = exported_names(type(model))
+        method = entries_of(model) and main_entry(session.handle_on(model))
     if not isinstance(method, ScriptCallable):  # `script` says what is wrong
         return None
     method.compile()

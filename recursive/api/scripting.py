@@ -11,10 +11,9 @@ from recursive import archive
 from recursive.annotations.declared import describe
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.disabling import is_disabled, left_callable
-from recursive.binding.handles import has_member
 from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import ScriptModule, main_entry
-from recursive.binding.session import Options, Session, exported_names
+from recursive.binding.session import Options, Session, entries_of
 from recursive.core.declarations.overloads import declared_overloads
 from recursive.core.objects.directives import unscripted
 from recursive.core.objects.instances import instance_dict, is_housekeeping, is_model_class
@@ -91,8 +90,7 @@ def script_with(
         raise ArgumentError(f"`methods` is for scripting an object, but this is {found}")
     session = Session(options)
     if is_method:
-        owner = session.convert(target.__self__)
-        scripted = session.methods.bind(MethodType(target.__func__, owner), owner)
+        scripted = session.methods.method(target.__func__, session.convert(target.__self__))
     else:
         scripted = session.methods.function(target)
     scripted.compile()
@@ -156,12 +154,9 @@ def _script_object(model: Any, options: Options, methods: list[str], examples: A
     record = module.__record__
     for name in methods:
         check_method(record, name, "methods")
-    main = [name for name in ("forward", "__call__") if has_member(record, name)]
-    session.entry_names = [*main, *methods, *exported_names(type(clone))]
-    if not session.entry_names:
+    if not (entries := entries_of(clone, methods)):
         raise _no_entry(record)
-    for name in session.entry_names:
-        session.compile(record, name)
+    session.enter(clone, entries)
     session.share_program()
     if isinstance(examples, Mapping):
         for name, arguments in examples.items():

@@ -111,31 +111,23 @@ def _trace_method(
     add_methods(clone, {name: made.function})
     conversion.pin(made.pinned)
     conversion.commit()
-    module = session.handle_on(clone)
-    session.entry_names = [name]
-    session.compile(module.__record__, name)
-    return module
+    return session.enter(clone, [name])
 
 
 def _record(fn: Any, name: str, examples: tuple[Any, ...], is_method: bool) -> Trace:
     from recursive.tracing.recorder import record  # late, to keep `import recursive` quick
 
-    defaults = []
     try:
         signature = inspect.signature(fn)
     except (TypeError, ValueError):
-        signature = None
-    if signature:
-        try:
-            given = signature.bind(*examples).arguments
-        except TypeError as error:
-            raise ArgumentError(f"trace: the example inputs do not fit `{name}`: {error}") from None
-        defaults = [signature.parameters[it].default for it in given]
+        signature = inspect.signature(lambda *args: None)  # it is written in C, and may take any
+    try:
+        given = [signature.parameters[it] for it in signature.bind(*examples).arguments]
+    except TypeError as error:
+        raise ArgumentError(f"trace: the example inputs do not fit `{name}`: {error}") from None
     made = record(TracedCall(fn, examples, is_method=is_method), name, is_reused=True)
-    if defaults and defaults[-1] is not inspect.Parameter.empty:
-        made.function.__defaults__ = tuple(
-            it for it in defaults if it is not inspect.Parameter.empty
-        )
+    if given and given[-1].default is not inspect.Parameter.empty:
+        made.function.__defaults__ = tuple(it.default for it in given if it.default is not it.empty)
     return made
 
 

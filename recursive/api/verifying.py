@@ -21,11 +21,11 @@ from recursive.binding.session import Options, Session
 from recursive.binding.source_text import Text
 from recursive.convert.generators import global_generators
 from recursive.convert.object_graph import Share
+from recursive.core.objects.arrays import Array
 from recursive.core.objects.stored import stored_in
 from recursive.core.support.errors import ArgumentError, GradientError, VerifyError
 from recursive.slots import Kind
 from recursive.state import tree
-from recursive.state.arrays import Array
 from recursive.state_dict import astype
 from recursive.tracing.calls import TRACED_FROM
 from recursive.tracing.snapshot import Snapshot, difference

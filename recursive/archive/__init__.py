@@ -35,7 +35,8 @@ def load(
 
 def reduce(scripted: Any) -> tuple[Any, ...]:
     """How `pickle` saves a scripted module or function. A loaded one stays confined."""
-    return unpickle, _packed(scripted)
+    allow = save(scripted, stream := io.BytesIO())
+    return unpickle, (stream.getvalue(), allow)
 
 
 def unpickle(archive: bytes, allow: Permissions) -> Any:
@@ -47,7 +48,7 @@ def unpickle(archive: bytes, allow: Permissions) -> Any:
 
 def token(scripted: Any) -> str:
     """Equal for equal code, state and permissions. Dask names its tasks by it."""
-    archive, allow = _packed(scripted)
+    _, (archive, allow) = reduce(scripted)
     (digest := hashlib.sha256(archive)).update(repr(allow).encode())
     return digest.hexdigest()
 
@@ -58,11 +59,6 @@ def save(
     from recursive.archive import saving
 
     return saving.save(scripted, file, extra_files)
-
-
-def _packed(scripted: Any) -> tuple[bytes, Permissions]:
-    allow = save(scripted, stream := io.BytesIO(), None)
-    return stream.getvalue(), allow
 
 
 Archives.save, Archives.reduce, Archives.token = save, reduce, token

@@ -18,9 +18,9 @@ from typing import IO, Any
 import numpy as np
 
 from recursive.annotations.declared import describe
+from recursive.core.objects.arrays import Array
 from recursive.core.support.errors import ArchiveError, ArgumentError
 from recursive.core.support.files import File, replacing
-from recursive.state.arrays import Array
 
 Permissions = tuple[str, ...] | None
 """The `allow` of a program that came from `load`, or None for one that is not confined."""

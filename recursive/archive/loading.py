@@ -20,6 +20,7 @@ from recursive.archive.table import Fields, Table
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.handles import has_member
 from recursive.binding.session import Options, Session
+from recursive.core.objects.arrays import Array
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.stored import STORED, stored_in
 from recursive.core.sandbox import Forbidden, Sandbox
@@ -27,7 +28,6 @@ from recursive.core.sandbox.standins import Inert
 from recursive.core.support.errors import ArchiveError, ArgumentError, CompileError
 from recursive.core.support.files import File
 from recursive.slots import Place, Record, Slots
-from recursive.state.arrays import Array
 from recursive.state.checks import checked_names
 
 
@@ -123,10 +123,7 @@ def _scripted(session: Session, root: Any, entries: list[str]) -> Any:
         return scripted
     if not is_model_class(type(root)):
         raise ValueError("its root is neither a module nor a function")
-    module = session.handle_on(root)
-    session.entry_names = entries
     for name in entries:
-        if not has_member(module.__record__, name):
+        if not has_member(root, name):
             raise ValueError(f"its root has no entry {name!r}")
-        session.compile(module.__record__, name)
-    return module
+    return session.enter(root, entries)

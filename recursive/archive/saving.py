@@ -29,6 +29,7 @@ from recursive.archive.survey import (
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.handles import has_member
 from recursive.binding.session import Session
+from recursive.core.objects.arrays import Array
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.objects.policy import Policy
 from recursive.core.objects.stored import stored_in
@@ -36,7 +37,6 @@ from recursive.core.sandbox.standins import StandIn
 from recursive.core.support.errors import ArchiveError, ArgumentError
 from recursive.core.support.files import File
 from recursive.slots import Handle, Slots, attached_slots
-from recursive.state.arrays import Array
 
 _MAX_ATTEMPTS = 16
 _loadable: deque[bytes] = deque(maxlen=64)
@@ -49,7 +49,7 @@ def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | Non
     if issubclass(type(scripted), Handle):
         record = scripted.__record__
         session, target, label = record.session, record.target, str(record.place)
-        entries = [name for name in session.entry_names if has_member(record, name)]
+        entries = [name for name in session.entry_names if has_member(record.target, name)]
     elif isinstance(scripted, ScriptCallable):
         session, target, entries = scripted.session, scripted.original, []
         label = target.__qualname__

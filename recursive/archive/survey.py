@@ -14,10 +14,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from recursive.core.objects.arrays import Array
 from recursive.core.support.errors import ArchiveError
 from recursive.core.support.reachable import breadth_first, depth_first
 from recursive.slots import Handle
-from recursive.state.arrays import Array
 from recursive.state.views import PROXIES, behind
 
 if TYPE_CHECKING:

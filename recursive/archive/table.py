@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from recursive.archive.container import ArchiveReader, blaming
 from recursive.archive.survey import MAX_DEPTH, Json
+from recursive.core.objects.arrays import Array
 from recursive.core.objects.introspection import is_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.policy import unguarded
@@ -24,7 +25,6 @@ from recursive.core.objects.stored import Facts
 from recursive.core.sandbox.settings import SWITCHES
 from recursive.core.sandbox.standins import Inert
 from recursive.core.support.errors import ArchiveError
-from recursive.state.arrays import Array
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session

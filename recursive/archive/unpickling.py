@@ -10,7 +10,6 @@ from __future__ import annotations
 import hashlib
 import io
 from collections import OrderedDict
-from types import MethodType
 from typing import Any, NamedTuple
 
 from recursive.archive.container import ArchiveReader, Permissions
@@ -99,5 +98,5 @@ def _copy(template: Any) -> Any:
     has_parameters = any(tree.named_arrays(root, Kind.PARAMETER))
     root = session.convert(root, Share.NOTHING if has_parameters else Share.PARAMETERS)
     if is_callable:
-        return session.methods.bind(MethodType(template.original.__func__, root), root)
+        return session.methods.method(template.original.__func__, root)
     return session.handle_on(root)

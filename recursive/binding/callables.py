@@ -175,8 +175,7 @@ class ScriptMethod(ScriptCallable):
         module = copy.deepcopy(self.session.handle_on(self._receiver[0]), memo)
         if isinstance(self._dispatcher, OverloadedDispatcher):
             return getattr(module, self._dispatcher.name)
-        record, fn = module.__record__, self._dispatcher.fn
-        return record.session.methods.bind(MethodType(fn, record.target), record.target)
+        return module.__record__.session.methods.method(self._dispatcher.fn, module.__target__)
 
 
 class ScriptFunction(ScriptCallable):

@@ -14,6 +14,7 @@ from recursive.convert.anatomy import Wrapped
 from recursive.convert.cloning import ObjectCloner
 from recursive.convert.object_graph import ObjectGraph, ObjectNode, Share
 from recursive.core.analysis.mentions import Mentions
+from recursive.core.objects.arrays import Array
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import (
     PLAIN,
@@ -39,7 +40,6 @@ from recursive.slots import (
     slots_of,
     unwrap,
 )
-from recursive.state.arrays import Array
 from recursive.state.checks import first_value_errors
 from recursive.state.tree import leaves
 from recursive.state.views import PROXIES, View

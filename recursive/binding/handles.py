@@ -68,7 +68,7 @@ def read(handle: ScriptModule, name: str) -> Any:
         return method
     if getter := session.methods.getter(record, name):
         return getter()
-    if name == "training" and not has_member(record, name):
+    if name == "training" and not has_member(record.target, name):
         return record.training
     value = session.executor.program.get_attribute(target, name)
     if type(value) in plain:
@@ -91,7 +91,7 @@ def write(handle: ScriptModule, name: str, value: Any) -> None:
     record = handle.__record__
     if name == "training":
         check_mode(record, value)
-        if not (has_member(record, name) or type(record.target).__dictoffset__):
+        if not (has_member(record.target, name) or type(record.target).__dictoffset__):
             record.training = bool(value)
             return
     record.session.crossing.assign(record, name, value)
@@ -110,22 +110,22 @@ def forget(handle: ScriptModule, name: str) -> None:
         _set_call(handle, _main_caller(record))
 
 
-def has_member(record: Record[Session], name: str) -> bool:
+def has_member(target: object, name: str) -> bool:
     """Whether the user has given `name` a meaning."""
-    member = class_member(type(record.target), name)
+    member = class_member(type(target), name)
     if member is not ABSENT and not (is_housekeeping(member) or isinstance(member, Addition)):
         return True
-    return name in instance_dict(record.target) or name in declared_overloads(type(record.target))
+    return name in instance_dict(target) or name in declared_overloads(type(target))
 
 
-def main_name(record: Record[Session]) -> str | None:
-    """The method that calling the handle runs."""
-    return next((name for name in ("__call__", "forward") if has_member(record, name)), None)
+def main_name(target: object) -> str | None:
+    """The method that calling the handle on an object runs."""
+    return next((name for name in ("__call__", "forward") if has_member(target, name)), None)
 
 
 def make_handle(record: Record[Session], base: type[Handle]) -> Any:
     handle = object.__new__(
-        _handle_classes(type(record.target))(base, main_name(record) is not None)
+        _handle_classes(type(record.target))(base, main_name(record.target) is not None)
     )
     object.__setattr__(handle, "__record__", record)
     object.__setattr__(handle, "__target__", record.target)
@@ -140,7 +140,7 @@ def refit(handle: ScriptModule, names: Collection[str]) -> None:
     gained: dict[str, Any] = {
         name: _forwarder(name) for name in names if _is_forwarded(name, members[name])
     }
-    if main_name(handle.__record__) and not callable(handle):
+    if main_name(handle.__target__) and not callable(handle):
         gained["__call__"] = Forwarded(_main_method)
     namespace = {"__slots__": (), "__module__": cls.__module__, "__hash__": cls.__hash__, **gained}
     vars(object)["__class__"].__set__(handle, type(cls.__name__, (cls,), namespace))
@@ -216,7 +216,7 @@ def _main_caller(record: Record[Session]) -> Callable[..., Any]:
 
 
 def _reread(cls: type[ScriptModule], name: str, handle: ScriptModule) -> Any:
-    if has_member(handle.__record__, name):
+    if has_member(handle.__target__, name):
         return read(handle, name)
     return getattr(super(cls, handle), name)
 
@@ -226,7 +226,7 @@ def _main_method(handle: ScriptModule) -> Any:
     if method := _cached(handle, _MAIN):
         return method
     record = handle.__record__
-    if (name := main_name(record)) is None:
+    if (name := main_name(record.target)) is None:
         raise TypeError(f"{type(record.target).__name__!r} object is not callable")
     method = record.session.methods.entry(record, name)
     method = method.direct if isinstance(method, ScriptMethod) else method

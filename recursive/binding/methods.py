@@ -68,7 +68,7 @@ class Methods:
         member = class_member(type(record.target), name)
         if type(member) is not property or member.fget is None:
             return None
-        return self.bind(MethodType(member.fget, record.target), record.target)
+        return self.method(member.fget, record.target)
 
     def bind(self, callee: Any, target: object) -> Any:
         """The scripted form of a function or bound method that was found on `target`."""
@@ -77,6 +77,9 @@ class Methods:
         if not is_scriptable_function(fn):
             return self._session.executor.program.entry(callee)
         return ScriptMethod(self._dispatcher(fn, type(target), bound), callee)
+
+    def method(self, fn: Any, target: object) -> Any:
+        return self.bind(MethodType(fn, target), target)
 
     def function(self, fn: FunctionType) -> ScriptFunction:
         return ScriptFunction(self._dispatcher(fn, None, bound=False), fn)

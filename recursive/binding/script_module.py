@@ -107,14 +107,13 @@ class Authored(Module, metaclass=ScriptClass):
 
 def _scripted(instance: Authored, optimize: bool) -> Any:
     """Unlike `script`, it needs no entry, and leaves an unmarked `forward` to its first use."""
-    from recursive.binding.session import Options, Session, exported_names  # which imports this
+    from recursive.binding.session import Options, Session, entries_of  # which imports this
 
     if is_disabled():
         return instance
     session = Session(Options(optimize))
     module = session.handle_on(session.convert(instance))
-    main = [name for name in ("forward", "__call__") if handles.has_member(module.__record__, name)]
-    session.entry_names = list(dict.fromkeys([*main, *exported_names(type(instance))]))
+    session.entry_names = list(dict.fromkeys(entries_of(unwrap(module))))
     session.share_program()
     return module
 
@@ -126,7 +125,7 @@ class _Yielding:
         self._name, self._ours = name, ours
 
     def __get__(self, handle: ScriptModule | None, cls: type) -> Any:
-        if handle is not None and handles.has_member(handle.__record__, self._name):
+        if handle is not None and handles.has_member(handle.__target__, self._name):
             return handles.read(handle, self._name)
         return self._ours.__get__(handle, cls)
 
@@ -221,8 +220,8 @@ class ScriptModule(Handle, metaclass=ScriptClass):
         def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
     def __getattr__(self, name: str) -> Any:
-        if name == "__signature__" and (main := handles.main_name(record := self.__record__)):
-            return inspect.signature(record.session.methods.entry(record, main))
+        if name == "__signature__" and (main := handles.main_name(unwrap(self))):
+            return inspect.signature(self.__record__.session.methods.entry(self.__record__, main))
         return handles.read(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -269,9 +268,9 @@ class ScriptModule(Handle, metaclass=ScriptClass):
 def main_entry(module: ScriptModule) -> ScriptCallable:
     """The method that a call runs or, with none, the first of the entries."""
     record = module.__record__
-    names = (handles.main_name(record), *record.session.entry_names)
+    names = (handles.main_name(record.target), *record.session.entry_names)
     for name in names:
-        if name and handles.has_member(record, name):
+        if name and handles.has_member(record.target, name):
             method = record.session.methods.getter(record, name)
             method = method or record.session.methods.entry(record, name)
             if isinstance(method, ScriptCallable):

@@ -14,20 +14,20 @@ from recursive.binding.archiving import Marshaller
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.conversion import Conversion
 from recursive.binding.crossing import Crossing
-from recursive.binding.handles import make_handle, refit
+from recursive.binding.handles import has_member, make_handle, refit
 from recursive.binding.methods import Methods
 from recursive.binding.script_module import ScriptModule
 from recursive.convert.memory import OwnArrays
 from recursive.convert.object_graph import Share
 from recursive.convert.originals import Originals
 from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.objects.arrays import Array
 from recursive.core.objects.directives import is_exported
 from recursive.core.objects.instances import SCALARS, attributes
 from recursive.core.objects.mro import class_members
 from recursive.core.support.locking import compiler_at_work
 from recursive.slots import RECORDS, Place, Record, Slots, path_in_model, slots_of
 from recursive.state import parameters  # noqa: F401  (which tells derivatives of parameters)
-from recursive.state.arrays import Array
 
 if TYPE_CHECKING:
     from recursive.core.objects.policy import Policy
@@ -120,6 +120,14 @@ class Session:
                     self.compile(record, name)
                 self._classes.add(cls)
 
+    def enter(self, root: object, names: Iterable[str]) -> ScriptModule:
+        """Make these the entries, compile those that the root has, and give the handle on it."""
+        module, self.entry_names = self.handle_on(root), list(names)
+        for name in self.entry_names:
+            if has_member(root, name):
+                self.compile(module.__record__, name)
+        return module
+
     def extend(self, record: Record[Session], names: Collection[str]) -> None:
         self.executor.program.see(type(record.target))
         for name in names:
@@ -199,6 +207,12 @@ class Session:
         if receiver is None:
             return ""
         return receiver.__name__ if isinstance(receiver, type) else type(receiver).__name__
+
+
+def entries_of(root: object, methods: Iterable[str] = ()) -> list[str]:
+    """The main methods, then `methods`, then the exported ones."""
+    main = [name for name in ("forward", "__call__") if has_member(root, name)]
+    return [*main, *methods, *exported_names(type(root))]
 
 
 def exported_names(cls: type) -> list[str]:

@@ -18,8 +18,7 @@ from recursive.cli.terminal import Failure, users_code
 from recursive.cli.values import Arguments, read_inputs
 from recursive.core.support.errors import ArchiveError
 from recursive.core.support.files import replacing
-from recursive.exporting import to_onnx
-from recursive.exporting.native import to_native
+from recursive.exporting import to_native, to_onnx
 from recursive.slots import Handle
 
 

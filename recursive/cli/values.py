@@ -20,11 +20,11 @@ import numpy as np
 
 from recursive.annotations.declared import describe
 from recursive.cli.terminal import Failure
+from recursive.core.objects.arrays import Array
 from recursive.core.objects.instances import CONTAINERS, contents, entries, is_model_class
 from recursive.core.objects.introspection import declared_parameters
 from recursive.core.support.files import replacing
 from recursive.slots import unwrap
-from recursive.state.arrays import Array
 
 _KEYWORD = re.compile(r"([^\W\d]\w*)=(.*)", re.DOTALL)
 _SHAPE = re.compile(r"(?:np\.)?(\w+)\[(.*)\]")

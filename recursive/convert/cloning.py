@@ -18,12 +18,18 @@ from recursive.convert.anatomy import MARKERS, OPAQUE
 from recursive.convert.generators import global_generators
 from recursive.convert.memory import foreign_buffers, is_mapping, parameters_among
 from recursive.convert.object_graph import ObjectGraph, ObjectNode, Share
+from recursive.core.objects.arrays import (
+    Array,
+    copy_into,
+    copy_together,
+    overlapping_groups,
+    owner_of,
+)
 from recursive.core.objects.instances import instance_dict, store
 from recursive.core.objects.parts import ARRAY, INSTANCE
 from recursive.core.support.reachable import depth_first
 from recursive.core.support.sealed import is_sealed, is_worth_sealing, sealed_copy
 from recursive.markers import MarkedArray, unmark
-from recursive.state.arrays import Array, copy_into, copy_together, overlapping_groups, owner_of
 
 
 class ObjectCloner:

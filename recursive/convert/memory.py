@@ -13,10 +13,10 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from recursive.core.objects.arrays import Array, base_chain, owner_of
 from recursive.core.objects.instances import CONTAINERS, contents, instance_dict
 from recursive.markers import PARAMETERS
 from recursive.slots import EAGER_MODULES, RECORDS, Kind, Owner, Record, Slots, slots_of
-from recursive.state.arrays import Array, base_chain, owner_of
 from recursive.state.tree import leaves
 
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes.Union, ctypes._SimpleCData)

@@ -22,12 +22,12 @@ from recursive.convert.anatomy import MARKERS, OPAQUE, anatomy_of
 from recursive.convert.generators import GENERATORS, global_generators
 from recursive.convert.memory import held_elsewhere, is_mapping
 from recursive.convert.surroundings import Surroundings
+from recursive.core.objects.arrays import owner_of
 from recursive.core.objects.instances import SCALARS, attributes, code_in, is_module_class
 from recursive.core.objects.mro import class_member, class_members
 from recursive.core.objects.parts import INSTANCE, Anatomy
 from recursive.core.support.reachable import reachable
 from recursive.slots import RECORDS, Place, unwrap
-from recursive.state.arrays import owner_of
 
 _LEADING_OUTSIDE = (
     *(type, enum.Enum, types.ModuleType),

@@ -39,6 +39,8 @@ from recursive.state.views import View, behind
 _BEFORE_SCRIPTING = (*CONSTRUCTORS, "__init_subclass__", "__prepare_scriptable__", "__set_name__")
 _DEAD_ENDS = (CodeType, GetSetDescriptorType, MemberDescriptorType, logging.Filterer)
 """A logger leads to every other, and through its streams to a notebook's variables."""
+_ANY_NAME = "<any>"
+"""What code mentions if, by `vars` or `getattr`, it may find data that it does not name."""
 _is_foreign = weakly_cached(is_foreign)
 
 
@@ -56,8 +58,6 @@ class Surroundings:
         """The names in all the functions that were reached."""
         self._functions: set[FunctionType] = set()
         self._classes: set[type] = set()
-        self._unreflected: list[Any] = []
-        """The data whose names no code has spelt, which `vars` or `getattr` could find."""
         for cls in filter(is_class, code):
             self._open_class(cls, is_models=True)
         for fn in filter(inspect.isfunction, code):
@@ -108,7 +108,7 @@ class Surroundings:
             held = attributes(value)
             if _is_read_by_name(cls) and SLOTS_ATTRIBUTE not in held:
                 self._await_names(held)
-                self._await_reflection(held.values())
+                self._pending.add_when_named(_ANY_NAME, *held.values())
             else:
                 self._pending.add(*held.values())
 
@@ -124,7 +124,7 @@ class Surroundings:
                 if type(member) is classmethod:  # which may well call `cls(...)`
                     self._await_names({name: _members(cls, CONSTRUCTORS)})
                 if not hasattr(type(member), "__get__"):
-                    self._await_reflection(() if is_dunder(name) else [member])
+                    self._pending.add_when_named(_ANY_NAME, *(() if is_dunder(name) else [member]))
                 elif is_models or is_dunder(name):
                     self._pending.add(member)
                     if _may_construct_own_class(member):
@@ -169,18 +169,12 @@ class Surroundings:
         known.changed |= found.changed
         known.is_reflective |= found.is_reflective
         self._pending.mention(found.names | found.quoted)
-        self._await_reflection(())
+        self._pending.mention([_ANY_NAME] if found.is_reflective else ())
 
     def _await_names(self, members: Mapping[str, Any]) -> None:
         for name, member in list(members.items()):
             if type(member) not in SCALARS:
                 self._pending.add_when_named(name, member)
-
-    def _await_reflection(self, members: Iterable[Any]) -> None:
-        self._unreflected += members
-        if self.mentions.is_reflective:
-            self._pending.add(*self._unreflected)
-            self._unreflected.clear()
 
 
 def _members(cls: type, names: Iterable[str]) -> list[Any]:

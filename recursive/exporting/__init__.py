@@ -5,6 +5,7 @@ The rest of the package is imported on first use, to keep `import recursive` qui
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -33,3 +34,25 @@ def to_onnx(
     from recursive.exporting import onnx
 
     return onnx.export(scripted, file, example_inputs, dynamic_axes, external_data)
+
+
+def to_native(
+    scripted: Any,
+    folder: str | os.PathLike[str],
+    example_inputs: Any,
+    name: str = "model",
+    target: str | None = None,
+    *,
+    cpu: str | None = None,
+) -> None:
+    """Write `name.h` and `name.o`, which a C program links with only libc and libm.
+
+        to_native(script(Model()), "build", (x,))       # model_init, model_forward
+
+    `example_inputs`, a tuple of arguments or `{method: tuple}`, fixes the dtypes and shapes.
+    `target` is an LLVM triple. The code runs on any CPU of its architecture, unless `cpu` names
+    one, or is "native" for this machine's. The model's state is exported as it is, and not changed.
+    """
+    from recursive.exporting.c_files import export  # late: it brings in LLVM
+
+    export(scripted, folder, example_inputs, name, target, cpu)

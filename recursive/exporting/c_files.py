@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from recursive.annotations.declared import describe
 from recursive.binding.callables import ScriptFunction
 from recursive.binding.script_module import ScriptModule
-from recursive.convert.object_graph import Share
 from recursive.core.backends.c.library import INIT, MESSAGE, STATE, compile_library
 from recursive.core.backends.c.machines import machine_for
 from recursive.core.backends.c.methods import ExportedMethod
 from recursive.core.backends.c.signatures import RefusedForC
-from recursive.core.support.errors import ExportError
+from recursive.core.support.errors import ArgumentError, ExportError
 from recursive.core.support.files import replacing
-from recursive.exporting.examples import Example, examples_of, located, state_paths
+from recursive.exporting.examples import examples_of, located
 from recursive.exporting.header import header_of, is_identifier, is_reserved
 
 
 def export(
-    scripted: Any, folder: str, example_inputs: Any, name: str, target: str | None, cpu: str | None
+    scripted: Any, folder: Any, example_inputs: Any, name: str, target: str | None, cpu: str | None
 ) -> None:
+    _check_options(folder, name, target, cpu)
     examples = examples_of(scripted, example_inputs, "to_native")
     is_main = isinstance(scripted, ScriptModule) and not isinstance(example_inputs, Mapping)
     names = [
@@ -33,7 +33,7 @@ def export(
     names = ["forward" if own == "__call__" and "forward" not in names else own for own in names]
     _check_names(name, names)
     methods = [
-        ExportedMethod(own, it.function, it.graph, it.arguments, it.given, _rehearsal(scripted, it))
+        ExportedMethod(own, it.graph, it.given, it.specialise, it.rehearse)
         for own, it in zip(names, examples, strict=True)
     ]
     machine = machine_for(target, cpu)
@@ -43,11 +43,18 @@ def export(
         places = sorted(refusal.graph_breaks, key=lambda b: (b.span.source.path, b.span.line))
         entries = ", ".join(example.graph.qualified_name for example in examples)
         raise ExportError(f"{entries} cannot be exported to C", located(places)) from None
-    files = {
-        f"{name}.h": header_of(name, library, machine).encode(),
-        f"{name}.o": library.object_file,
-    }
-    _write(folder, files)
+    header = header_of(name, library, machine).encode()
+    _write(os.fspath(folder), {f"{name}.h": header, f"{name}.o": library.object_file})
+
+
+def _check_options(folder: object, name: object, target: object, cpu: object) -> None:
+    if not isinstance(folder, str | os.PathLike):
+        raise ArgumentError(f"to_native: expected a path for `folder`, found {describe(folder)}")
+    for option, value in {"name": name, "target": target, "cpu": cpu}.items():
+        if not isinstance(value, str) and (value is not None or option == "name"):
+            raise ArgumentError(
+                f"to_native: expected a str for `{option}`, found {describe(value)}"
+            )
 
 
 def _check_names(name: str, methods: Sequence[str]) -> None:
@@ -59,27 +66,6 @@ def _check_names(name: str, methods: Sequence[str]) -> None:
             raise ExportError(f"C cannot have a function called {function!r}")
         if method in (INIT, MESSAGE, STATE):
             raise ExportError(f"the method `{method}` needs another name: `{function}` is taken")
-
-
-def _rehearsal(scripted: Any, example: Example) -> Callable[[Sequence[object]], Any]:
-    """Runs the example on copies, given all the objects that the methods may change."""
-    session = (
-        scripted.__record__.session if isinstance(scripted, ScriptModule) else scripted.session
-    )
-
-    def result(changed: Sequence[object]) -> Any:
-        if not state_paths(example.root).keys() >= set(map(id, changed)):
-            raise ExportError("that would change more than the model's own state")
-        root = example.root
-        if root is not None:
-            root = session.fork().convert(root, Share.NOTHING)
-        arguments = [
-            copy.deepcopy(it) if position in example.given else root if it is example.root else it
-            for position, it in enumerate(example.arguments)
-        ]
-        return example.function.emit(example.graph)(*arguments)
-
-    return result
 
 
 def _write(folder: str, files: Mapping[str, bytes]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,13 +12,15 @@ from recursive.annotations.declared import describe
 from recursive.api.scripting import check_method, example_arguments
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.script_module import ScriptModule, main_entry
+from recursive.binding.session import Session
+from recursive.convert.object_graph import Share
 from recursive.core.base.program import Function
 from recursive.core.ir import Graph
 from recursive.core.objects.instances import CONTAINERS, contents, entries, is_model_class
 from recursive.core.passes.legalise import specialise_for
 from recursive.core.specialise.flow import GraphBreak
 from recursive.core.specialise.specialiser import Specialised
-from recursive.core.specialise.speculation import Profile
+from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.target import Target
 from recursive.core.support.errors import ArgumentError, CompileError, ExportError
 from recursive.slots import Keys, unwrap
@@ -38,13 +41,27 @@ class Example:
     """The position and name of each argument that the example itself gave."""
     root: object
     """The object whose state it uses, or None for a function."""
+    session: Session
 
-    def specialise(self, target: Target | None = None) -> Specialised:
+    def specialise(
+        self, target: Target | None = None, shared: Speculation | None = None
+    ) -> Specialised:
         """The typed graph, before any pass. No user code runs, and no plan is kept."""
         with self.function.program.compiling():
             return specialise_for(
-                target or Target(), self.function, self.graph, self.arguments, Profile()
+                target or Target(), self.function, self.graph, self.arguments, Profile(), shared
             )
+
+    def rehearse(self, changed: Iterable[object]) -> Any:
+        """Run the call on copies, given all the objects that it may change."""
+        if not state_paths(self.root).keys() >= set(map(id, changed)):
+            raise ExportError("that would change more than the model's own state")
+        root = None if self.root is None else self.session.fork().convert(self.root, Share.NOTHING)
+        arguments = [
+            copy.deepcopy(it) if position in self.given else root if it is self.root else it
+            for position, it in enumerate(self.arguments)
+        ]
+        return self.function.emit(self.graph)(*arguments)
 
 
 def examples_of(scripted: Any, example_inputs: Any, caller: str) -> list[Example]:
@@ -83,7 +100,8 @@ def _example(method: ScriptCallable, name: str | None, inputs: Any, root: object
     receivers = int(inspect.ismethod(method.original))
     bound = inspect.signature(fn, follow_wrapped=False).bind_partial(*[None] * receivers, *given)
     names = dict(list(enumerate(bound.arguments, len(entry.cells)))[receivers:])
-    return Example(name or fn.__name__, entry.function, entry.graph, arguments, names, root)
+    name = name or fn.__name__
+    return Example(name, entry.function, entry.graph, arguments, names, root, method.session)
 
 
 def state_paths(root: object) -> dict[int, str]:

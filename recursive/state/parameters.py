@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from recursive.core.objects.arrays import owner_of
 from recursive.core.objects.gradients import ParameterGuard, Step, guard_for, parameters_of
 from recursive.core.objects.instances import (
     CONTAINERS,
@@ -37,7 +38,6 @@ from recursive.slots import (
     slots_of,
     unwrap,
 )
-from recursive.state.arrays import owner_of
 from recursive.state.tree import (
     Leaf,
     dotted,

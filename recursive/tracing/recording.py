@@ -11,9 +11,9 @@ from typing import Any, NoReturn, Unpack
 import numpy as np
 
 from recursive.core.ir import Attributes, Node, Op, Span, Value
+from recursive.core.objects.arrays import is_same_array, owner_of
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
-from recursive.state.arrays import is_same_array, owner_of
 from recursive.tracing import contents, effects
 from recursive.tracing.calls import EffectError, unprofiled
 from recursive.tracing.effects import Effects

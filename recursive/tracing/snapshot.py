@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.base.preconditions import Slot
+from recursive.core.objects.arrays import is_same_array, owner_of
 from recursive.core.objects.instances import CONTAINERS, SCALARS, attributes, is_module_class
 from recursive.core.objects.introspection import cells_of, mentioned_names
 from recursive.core.objects.libraries import is_library, user_functions_in
@@ -20,7 +21,6 @@ from recursive.core.objects.mro import ABSENT, class_members
 from recursive.core.objects.parts import CODE
 from recursive.core.ops.python import UNBOUND
 from recursive.slots import Place
-from recursive.state.arrays import is_same_array, owner_of
 from recursive.state.views import PROXIES, View, behind
 from recursive.tracing import contents
 from recursive.tracing.contents import Contents

@@ -18,12 +18,12 @@ import numpy as np
 from recursive.annotations.declared import describe
 from recursive.convert.anatomy import anatomy_of
 from recursive.core.ir import Node, Value
+from recursive.core.objects.arrays import is_same_array
 from recursive.core.objects.instances import CONTAINERS, attributes, is_module_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
 from recursive.core.unparse.source import identifier
 from recursive.module import Module
-from recursive.state.arrays import is_same_array
 from recursive.tracing.tape import Tape
 from recursive.tracing.tracers import Intercepted, Tracer
 

@@ -12,15 +12,15 @@ offset of its data in the struct, or with no owner its address.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type
 from recursive.core.backends.c.origins import ITEMS, Origins, class_of, room_of, type_of_constant
+from recursive.core.objects.arrays import extent_of, overlapping_groups
 from recursive.core.specialise.heap import Field
 
 WORD, LINE = 8, 64
@@ -61,9 +61,9 @@ class Image:
         self.cell_words = SIZES + 2 * max(
             (t.rank for t in types if isinstance(t, Array)), default=0
         )
-        self._groups = _by_memory(
-            c for c in (*origins.existing, *contents) if isinstance(c, Singleton)
-        )
+        held = [c.value for c in (*origins.existing, *contents) if isinstance(c, Singleton)]
+        groups = overlapping_groups({id(it): it for it in held if type(it) is np.ndarray}.values())
+        self._groups = {Singleton(array): group for group in groups for array in group}
 
     def reserve(self, size: int, alignment: int = WORD) -> int:
         start = aligned(self.size, alignment)
@@ -102,11 +102,10 @@ class Image:
             self._place(self._groups[existing])
         return self._arrays[existing]
 
-    def _place(self, group: list[Singleton]) -> None:
-        arrays: list[Any] = [member.value for member in group]
-        starts, stops = zip(*map(byte_bounds, arrays), strict=True)
-        low = min(starts) // WORD * WORD
-        memory = bytearray(max(stops) - low)
+    def _place(self, arrays: list[Any]) -> None:
+        group, (low, high) = [*map(Singleton, arrays)], extent_of(arrays)
+        low -= low % WORD
+        memory = bytearray(high - low)
         offsets = [array.ctypes.data - low for array in arrays]
         for array, offset in zip(arrays, offsets, strict=True):
             if array.size:
@@ -163,16 +162,3 @@ class Image:
 
 def aligned(size: int, alignment: int = LINE) -> int:
     return size + -size % alignment
-
-
-def _by_memory(existing: Iterable[Singleton]) -> dict[Singleton, list[Singleton]]:
-    """Each array, with all those that it may overlap."""
-    arrays = [root for root in dict.fromkeys(existing) if type(root.value) is np.ndarray]
-    extents = {root: byte_bounds(np.asarray(root.value)) for root in arrays}
-    groups: dict[Singleton, list[Singleton]] = {}
-    group, end = list[Singleton](), -1
-    for root in sorted(arrays, key=extents.__getitem__):
-        group = group if extents[root][0] < end else []
-        group.append(root)
-        groups[root], end = group, max(end, extents[root][1])
-    return groups

@@ -12,12 +12,11 @@ from recursive.core.backends.c.origins import Origins
 from recursive.core.backends.c.phases import Phases, StateField
 from recursive.core.backends.c.static_checks import always_fit
 from recursive.core.backends.c.target import CTarget, Usage
-from recursive.core.base.program import Function
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control
-from recursive.core.passes.legalise import specialise_for
 from recursive.core.specialise.flow import GraphBreak
-from recursive.core.specialise.speculation import Profile, Speculation
+from recursive.core.specialise.specialiser import Specialised
+from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.symbols import Built, Known, Symbol, runtime_type
 from recursive.core.support.errors import CallSite
 
@@ -25,12 +24,11 @@ from recursive.core.support.errors import CallSite
 @dataclass(frozen=True, eq=False)
 class ExportedMethod:
     name: str
-    function: Function
     graph: Graph
     """The generic graph."""
-    arguments: Sequence[Any]
     given: Mapping[int, str]
     """The names of the arguments that C passes, by position. The others are constants."""
+    specialise: Callable[[CTarget, Speculation], Specialised]
     example_result: Callable[[Sequence[object]], Any]
     """Runs the example so that none of these objects changes, or raises."""
 
@@ -107,10 +105,7 @@ def _specialise(
     method: ExportedMethod, phases: Phases, phase: int, speculation: Speculation, usage: Usage
 ) -> Variant:
     target, graph = CTarget(method.given, phases, phase, usage), method.graph
-    with method.function.program.compiling():
-        result = specialise_for(
-            target, method.function, graph, method.arguments, Profile(), speculation
-        )
+    result = method.specialise(target, speculation)
     if result.graph is graph:  # it was too large
         empty = Graph(graph.name, graph.qualified_name, graph.span)
         return Variant(

@@ -18,10 +18,10 @@ from recursive.archive.kinds.data import describe_attributes, restore_attributes
 from recursive.archive.kinds.recipes import recipe_of
 from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, Making, Stage, remakes
+from recursive.core.objects.arrays import Array, extent_of, overlapping_groups, view_in
 from recursive.core.objects.libraries import is_library
 from recursive.core.support.sealed import is_sealed, is_worth_sealing, seal
 from recursive.markers import MarkedArray
-from recursive.state.arrays import Array, extent_of, overlapping_groups, view_in
 
 _SIMPLE_DTYPE = re.compile(
     r"\|O|[<>|][biufcSUV]\d{1,9}|[<>][mM]8(\[([1-9]\d{0,8})?([YMWDhms]|[munpfa]s)\])?"

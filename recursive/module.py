@@ -123,7 +123,7 @@ def _slots(module: Module, name: str) -> Slots:
     namespace = vars(unwrap(module))
     if SLOTS_ATTRIBUTE not in namespace:
         raise uninitialised(type(module), f"{type(module).__name__}.{name}")
-    namespace[SLOTS_ATTRIBUTE] = slots = slots_of(module) or Slots()
+    namespace[SLOTS_ATTRIBUTE] = slots = slots_of(module)
     with suppress(TypeError):  # a subclass of `tuple` has no weak references
         EAGER_MODULES[id(module)] = module
     return slots

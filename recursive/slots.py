@@ -155,10 +155,11 @@ def path_in_model(obj: object) -> str | None:
     return str(record.place) if record else None
 
 
-def slots_of(obj: object) -> Slots | None:
-    obj = unwrap(obj)
-    record = RECORDS.get(id(obj))
-    return record.slots if record else instance_dict(obj).get(SLOTS_ATTRIBUTE, attached_slots(obj))
+def slots_of(obj: object, otherwise: Callable[[object], Slots] = lambda _: Slots()) -> Slots:
+    """What is known of an object's slots. If nothing is, they come from `otherwise`."""
+    if record := RECORDS.get(id(obj := unwrap(obj))):
+        return record.slots
+    return instance_dict(obj).get(SLOTS_ATTRIBUTE) or attached_slots(obj) or otherwise(obj)
 
 
 def kinds_in_plain(obj: object) -> dict[Keys, Kind]:

@@ -16,8 +16,8 @@ from recursive.core.objects.arrays import Array, cast_together, copy_together, o
 from recursive.core.objects.instances import attributes, contents, store
 from recursive.core.support.errors import ArgumentError
 from recursive.markers import MarkedArray, unmark
-from recursive.slots import unwrap
-from recursive.state.tree import Leaf, dotted, frozen_slots, leaves, modules, own_arrays, submodules
+from recursive.slots import slots_of, unwrap
+from recursive.state.tree import Leaf, dotted, leaves, modules, own_arrays, submodules
 
 _SOURCES: dict[int, Array] = {}
 """What each live stand-in is a copy of, by its `id`."""
@@ -147,7 +147,7 @@ def _broken_ties(targets: dict[str, Array], values: dict[str, Array]) -> Iterato
 
 
 def _has_frozen_array(owner: object) -> bool:
-    frozen = frozen_slots(owner)
+    frozen = slots_of(owner).frozen
     return any(it.keys[0] in frozen and isinstance(it.value, np.ndarray) for it in leaves(owner))
 
 
@@ -245,13 +245,10 @@ class Refreshing(dict[str, Array]):
         return _refreshed(super().pop(name, *default))
 
     def items(self) -> Any:
-        self._refresh()
+        self.values()  # which refreshes them
         return super().items()
 
     def values(self) -> Any:
-        self._refresh()
-        return super().values()
-
-    def _refresh(self) -> None:
         for value in super().values():
             _refreshed(value)
+        return super().values()

@@ -150,8 +150,8 @@ class Conversion:
 
     def _describe(self, node: ObjectNode, clone: object) -> None:
         """Move what the markers in the original say into the record of its clone."""
-        record, known = _record(self._session, self._records, clone), slots_of(node.original)
-        record.place, record.slots = node.place, known.copy() if known else Slots()
+        record = _record(self._session, self._records, clone)
+        record.place, record.slots = node.place, slots_of(node.original).copy()
         if earlier := RECORDS.get(id(node.original)):
             record.training = earlier.training
         if isinstance(clone, Module):

@@ -26,7 +26,7 @@ from recursive.core.objects.directives import is_exported
 from recursive.core.objects.instances import SCALARS, attributes
 from recursive.core.objects.mro import class_members
 from recursive.core.support.locking import compiler_at_work
-from recursive.slots import RECORDS, Place, Record, Slots, path_in_model, slots_of
+from recursive.slots import RECORDS, Place, Record, path_in_model, slots_of
 from recursive.state import parameters  # noqa: F401  (which tells derivatives of parameters)
 
 if TYPE_CHECKING:
@@ -196,7 +196,7 @@ class Session:
         record = self.records.get(id(target)) or self._visitors.get(id(target))
         if record is None:
             place = place or Place(type(target).__name__)
-            record = Record(target, slots_of(target) or Slots(), place, self)
+            record = Record(target, slots_of(target), place, self)
             self._visitors[id(target)] = record
             self.executor.program.see(target)
         return self.handle(record)

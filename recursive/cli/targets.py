@@ -139,8 +139,7 @@ class FoundTarget:
                 raise Failure(f"--method is for an object, but {self.request.text} is a function")
             check_method(record := scripted.__record__, name, "--method")
             if name not in record.session.entry_names:
-                record.session.compile(record, name)
-                record.session.entry_names = [*record.session.entry_names, name]
+                record.session.enter(record.target, [*record.session.entry_names, name])
         return scripted
 
     def entry(self, scripted: Any) -> ScriptCallable:

@@ -72,8 +72,8 @@ def _all_parameters() -> Iterator[Array]:
         if (record := reference()) and record.slots.kinds:
             yield from _parameters_in(record.target, record.slots)
     for reference in EAGER_MODULES.valuerefs():
-        if (module := reference()) is not None and (slots := slots_of(module)):
-            yield from _parameters_in(module, slots)
+        if (module := reference()) is not None:
+            yield from _parameters_in(module, slots_of(module))
 
 
 def _parameters_in(module: object, slots: Slots) -> Iterator[Array]:

@@ -31,7 +31,6 @@ from recursive.markers import Parameter
 from recursive.slots import (
     RECORDS,
     Handle,
-    Keys,
     Kind,
     attach_slots,
     kinds_in_plain,
@@ -71,7 +70,7 @@ def _parameters_of(model: object) -> Iterator[tuple[str, tuple[Step, ...]]]:
 def _keep_kind(leaf: Leaf) -> None:
     """`model.weight = model.weight - step` takes the mark off a plain model's parameter."""
     if (kind := Kind.marked_on(leaf.value)) and id(leaf.owner) not in RECORDS:
-        (slots_of(leaf.owner) or attach_slots(leaf.owner)).kinds[leaf.keys] = kind
+        slots_of(leaf.owner, attach_slots).kinds[leaf.keys] = kind
 
 
 def _steps(leaf: Leaf) -> Iterator[Step]:
@@ -184,8 +183,8 @@ class _CheckGenerator:
         cls = type(holder)
         if is_root or not issubclass(cls, CONTAINERS):
             items, is_simple = _members(holder), _has_only_a_dict(holder)
-            kinds = self._call(kinds_in_plain if is_simple else _kinds, name)
-            self._require(f"{kinds} == {self._constant(dict(_kinds(holder)))}")
+            kinds = self._call(kinds_in_plain if is_simple else lambda it: slots_of(it).kinds, name)
+            self._require(f"{kinds} == {self._constant(dict(slots_of(holder).kinds))}")
             read = f"{name}.__dict__.values()" if is_simple else self._call(_members, name)
         else:
             items = [*items_in(holder)]
@@ -240,10 +239,6 @@ def _has_only_a_dict(module: object) -> bool:
         return False
     is_special = issubclass(cls, (Handle, *CONTAINERS))
     return not is_special and contents(module).keys() == instance_dict(module).keys()
-
-
-def _kinds(module: object) -> dict[Keys, Kind]:
-    return slots.kinds if (slots := slots_of(module)) else {}
 
 
 def _arrays_in_data(container: Any) -> list[Any] | None:

@@ -25,7 +25,7 @@ from recursive.core.objects.instances import (
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.reachable import depth_first
-from recursive.slots import RECORDS, Handle, Keys, Kind, Slots, slots_of, unwrap
+from recursive.slots import RECORDS, Handle, Keys, Kind, slots_of, unwrap
 from recursive.state.checks import frozen_error
 
 
@@ -44,8 +44,7 @@ class Leaf(NamedTuple):
     @property
     def kind(self) -> Kind:
         """Whether an array is a parameter or a buffer: by its mark, or else by its slot's kind."""
-        slots = slots_of(self.owner) or Slots()
-        return Kind.marked_on(self.value) or slots.kinds.get(self.keys, Kind.BUFFER)
+        return Kind.marked_on(self.value) or slots_of(self.owner).kinds.get(self.keys, Kind.BUFFER)
 
 
 def leaves(owner: object, held: dict[str, Any] | None = None) -> Iterator[Leaf]:
@@ -75,13 +74,9 @@ def _only_scalars(container: object) -> bool:
 
 def own_arrays(owner: object) -> Iterator[Leaf]:
     """The parameters and buffers. What is frozen is neither."""
-    frozen = frozen_slots(owner)
+    frozen = slots_of(owner).frozen
     arrays = (leaf for leaf in leaves(owner) if issubclass(type(leaf.value), np.ndarray))
     return (leaf for leaf in arrays if leaf.keys[0] not in frozen)
-
-
-def frozen_slots(owner: object) -> frozenset[str]:
-    return slots.frozen if (slots := slots_of(owner)) else frozenset()
 
 
 def submodules(owner: object) -> Iterator[Leaf]:
@@ -141,7 +136,7 @@ def set_training(root: object, mode: bool, only: Callable[[object], bool] | None
     if not isinstance(mode, (bool, np.bool_)):
         raise ArgumentError(f"{type(root).__name__}.train: expected bool, found {describe(mode)}")
     found = [module for module in modules(root) if only is None or only(module)]
-    if mode and any("training" in frozen_slots(module) for module in found):
+    if mode and any("training" in slots_of(module).frozen for module in found):
         raise frozen_error(f"{type(root).__name__}.training")
     may_add = is_scripted and not _reads_own_namespace(set(map(type, found)))
     for module in found:

@@ -245,10 +245,13 @@ class Refreshing(dict[str, Array]):
         return _refreshed(super().pop(name, *default))
 
     def items(self) -> Any:
-        self.values()  # which refreshes them
+        self._refresh()
         return super().items()
 
     def values(self) -> Any:
+        self._refresh()
+        return super().values()
+
+    def _refresh(self) -> None:
         for value in super().values():
             _refreshed(value)
-        return super().values()

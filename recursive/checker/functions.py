@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from recursive.checker import hints
 from recursive.checker.hints import NOTHING, PROFILED, UNKNOWN, Hint
 from recursive.checker.profiling import RESULT, Site
+from recursive.core.analysis.queries import inputs_of
 from recursive.core.analysis.reachability import all_nodes, arguments_of
 from recursive.core.declarations.hints import signature_of
 from recursive.core.declarations.overloads import declared_overloads
@@ -319,7 +320,8 @@ class Calls:
             return self._named(function.named[target])
         if source and source.op is python.GETATTR:
             owner, name = source.inputs[0], source.attrs["name"]
-            if function.owner and self._is_super(owner):
+            maker = next(iter(inputs_of(owner, python.CALL)), None)
+            if function.owner and maker and function.named.get(maker) is super:
                 later = definitions(function.owner, name, after=function.owner)
                 return self._member(next(filter(None, later), None), is_sure=False)
             if methods := self._methods(held := function.hint(owner), name):
@@ -357,8 +359,3 @@ class Calls:
         inner = member.__func__ if isinstance(member, staticmethod | classmethod) else member
         fn = self._inference.add_function(inner)
         return [CallTarget(fn, int(type(member) is not staticmethod), is_sure)] if fn else []
-
-    def _is_super(self, value: Value) -> bool:
-        if value.node is None or value.node.op is not python.CALL:
-            return False
-        return self._function.named.get(value.node.inputs[0]) is super

@@ -6,7 +6,6 @@ A problem is reported only where the code is wrong whenever that line runs.
 from __future__ import annotations
 
 import builtins
-import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
@@ -19,6 +18,7 @@ from recursive.checker.inference import Inference
 from recursive.checker.profiling import RESULT, RunProfile, Site
 from recursive.checker.state import span_of_site, state_errors
 from recursive.core.analysis.mentions import Assignments
+from recursive.core.analysis.queries import enclosing_tries
 from recursive.core.analysis.reachability import Worklist, compiled_nodes
 from recursive.core.base import facts
 from recursive.core.base.bindings import Bindings
@@ -167,12 +167,7 @@ def _quotes(function: FunctionHints, name: str) -> bool:
 
 def _is_tried(node: Node) -> bool:
     """Whether it lies in a `try` with a handler, which may be there to catch just this."""
-    return any(
-        outer.op is control.TRY
-        and inner.parent is outer.blocks[0]
-        and outer.blocks[1].nodes[0].op is not control.RAISE
-        for inner, outer in itertools.pairwise([node, *node.ancestors()])
-    )
+    return any(it.blocks[1].nodes[0].op is not control.RAISE for it in enclosing_tries(node))
 
 
 def _is_stub(function: FunctionHints) -> bool:

@@ -94,11 +94,7 @@ def _is_member(cls: type, name: object, member: object) -> bool:
     if type(member) is MemberDescriptorType:
         return not _is_slot(cls, member)
     fn = member.__func__ if type(member) is classmethod else member
-    return not (type(fn) is FunctionType and is_library(fn) and _home(fn).startswith("typing"))
-
-
-def _home(fn: FunctionType) -> str:
-    return str(fn.__globals__.get("__name__"))
+    return not (type(fn) is FunctionType and is_library(fn) and package_of(fn).startswith("typing"))
 
 
 def _describe_traits(survey: Survey, cls: type, members: dict[str, Any]) -> Json:
@@ -106,7 +102,7 @@ def _describe_traits(survey: Survey, cls: type, members: dict[str, Any]) -> Json
     derived = [
         name
         for name in _ORDERINGS
-        if type(fn := members.get(name)) is FunctionType and _home(fn) == "functools"
+        if type(fn := members.get(name)) is FunctionType and package_of(fn) == "functools"
     ]
     for name in derived:
         del members[name]

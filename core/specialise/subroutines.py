@@ -24,7 +24,7 @@ from recursive.core.specialise.context import Context
 from recursive.core.specialise.flow import Label, Pattern, Slot, Symbols, holes_in
 from recursive.core.specialise.frames import Subroutine
 from recursive.core.specialise.heap import Field
-from recursive.core.specialise.outcomes import PathEnded
+from recursive.core.specialise.outcomes import PathEnded, Unsupported
 from recursive.core.specialise.patterns import Mismatch, abstract, generalise, local_records
 from recursive.core.specialise.symbols import Record, Symbol, describe
 from recursive.core.support.reachable import breadth_first
@@ -32,6 +32,8 @@ from recursive.core.support.remedies import Remedy
 
 
 def call(cx: Context, function: Function, arguments: Symbols) -> Symbol:
+    if any(loop.site in cx.heap.loops_over_deques for loop in cx.rolled):  # it may change that
+        raise Unsupported("a recursive function is called in a loop over a deque", Remedy.COPY)
     cx.heap.keep_writes_in_memory()
     records, given = _reach(cx, arguments)
     subroutine = _find(cx, function, records, given) or _make(cx, function, records, given)

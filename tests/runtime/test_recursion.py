@@ -1,5 +1,6 @@
 """Recursion is native, and a side exit at any depth gives what Python gives."""
 
+import collections
 import dataclasses
 import math
 import signal
@@ -292,3 +293,20 @@ def test_a_high_recursion_limit_does_not_overflow_a_large_or_small_stack(tmp_pat
     (path := tmp_path / "deep.py").write_text(textwrap.dedent(program))
     run = subprocess.run([sys.executable, path], capture_output=True, text=True, check=True)
     assert run.stdout == "{5000050000}\n" * 2, run.stderr
+
+
+class Window:
+    def __init__(self):
+        self.recent = collections.deque([1.0, 2.0], maxlen=4)
+
+    def push(self, n):
+        return self.push(n - 1) if n else self.recent.append(3.0)
+
+    def forward(self, n):
+        self.push(n)
+        for _ in self.recent:
+            self.push(n)
+
+
+def test_a_recursion_that_changes_a_deque_stops_the_loop_over_it():
+    assert assert_same_behaviour(Window, lambda: [(9,), (10,)]).raised == [RuntimeError] * 2

@@ -24,7 +24,7 @@ from recursive.core.library.facts import Fact
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.gradients import limit_order, past_highest_order
 from recursive.core.objects.mro import class_member
-from recursive.core.objects.policy import unguarded
+from recursive.core.objects.stored import unguarded
 from recursive.core.ops import control, python
 from recursive.core.ops.linalg import FACTORISATIONS, SOLVE, Factorisation
 from recursive.core.rules import python_calls, registry

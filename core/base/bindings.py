@@ -15,8 +15,7 @@ from recursive.core.analysis.reachability import all_nodes
 from recursive.core.ir import Graph, Source
 from recursive.core.objects.introspection import functions_in, weakly_cached
 from recursive.core.objects.libraries import is_library_namespace
-from recursive.core.objects.policy import Policy
-from recursive.core.objects.stored import stored_in
+from recursive.core.objects.stored import Policy, stored_in
 from recursive.core.ops import python
 
 _DECLARATION = re.compile(r"(?:^|[:;])[ \t]*global[ \t]+((?:[\w, \t]|\\\n)+)(?:$|[#;])", re.M)

@@ -20,7 +20,7 @@ from recursive.core.datamodel.hooks import ORDER, delegating, is_mixin
 from recursive.core.datamodel.objects import Objects
 from recursive.core.datamodel.roles import KEYED, NAMES_WITH_ROLES, Callback, Role, Roles, roles_of
 from recursive.core.datamodel.substitutes import key_for, substitute_for
-from recursive.core.declarations.overloads import Overloads, overloads_of
+from recursive.core.declarations import Overloads, overloads_of
 from recursive.core.ir import Span
 from recursive.core.objects import directives
 from recursive.core.objects.gradients import follow_defaults

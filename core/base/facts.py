@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.declarations import declared_overloads
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member, super_member
 

@@ -31,6 +31,18 @@ def _compiled(annotation: str) -> CodeType:
     return compile(f"[{annotation}][0]", "<annotation>", "eval", dont_inherit=True)
 
 
+class CallSlot:
+    """Callers read `run` at each call, so no one has to tell them that it has changed.
+
+    It is the first slot, which native code finds straight after the object's header.
+    """
+
+    __slots__ = ("run",)
+
+    def __init__(self, run: Callable[..., Any]) -> None:
+        self.run = run
+
+
 class Emission:
     """Generated code with its globals. `refresh` gives new code to the functions made from it."""
 

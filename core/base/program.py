@@ -15,7 +15,7 @@ from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.libraries import is_generated, is_library
-from recursive.core.objects.policy import Policy
+from recursive.core.objects.stored import Policy
 from recursive.core.support.locking import COMPILER, deep_stack
 
 __all__ = ["INTRINSICS", "Function", "Program"]

@@ -24,7 +24,7 @@ from recursive.core.base import facts
 from recursive.core.base.callees import constant_assigned, unused_called
 from recursive.core.base.facts import Fact, Found
 from recursive.core.base.program import Function, Program
-from recursive.core.declarations.hints import constants_of
+from recursive.core.declarations import constants_of
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.objects.directives import is_scripting, is_unused
 from recursive.core.objects.introspection import CONSTRUCTORS, captured_by

@@ -15,8 +15,7 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from recursive.core.declarations.hints import constants_of
-from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.declarations import constants_of, declared_overloads
 from recursive.core.objects.libraries import holds_user_code, is_library
 from recursive.core.objects.mro import ABSENT, class_member, class_members
 from recursive.core.support.errors import CompileError

@@ -16,8 +16,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.datamodel.hooks import ORDER, Hook, Read
-from recursive.core.declarations.hints import constants_of
-from recursive.core.declarations.overloads import Overloads, declared_overloads
+from recursive.core.declarations import Overloads, constants_of, declared_overloads
 from recursive.core.ir import Node
 from recursive.core.objects.mro import ABSENT, class_member, super_member
 from recursive.core.ops import control, python

@@ -1,1 +1,225 @@
 """What classes and functions declare: constants, types and overloads."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import re
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, get_overloads
+
+from recursive.annotations.declared import ANYTHING, Declared, describe
+from recursive.annotations.hints import Scope, declare, is_final
+from recursive.annotations.signatures import Signature, read_signature
+from recursive.core.objects.introspection import captured_by, functions_in, weakly_cached
+from recursive.core.objects.mro import class_member
+from recursive.core.objects.stored import OVERLOADS, stored_in
+from recursive.core.support.errors import ArgumentError, CompileError
+
+if TYPE_CHECKING:
+    from recursive.core.frontend import Definition
+
+_TYPE_COMMENT = re.compile(r"#\s*type:(?!\s*ignore)")
+_ATTRIBUTE_HINT = re.compile(rf"(^|[;:])\s*\w+\.\w+\s*:|{_TYPE_COMMENT.pattern}", re.MULTILINE)
+
+
+@weakly_cached
+def constants_of(cls: type) -> frozenset[str]:
+    """The attributes that `Final` or `__constants__` names, anywhere in the MRO."""
+    names: set[str] = set()
+    for base in cls.__mro__:
+        listed = vars(base).get("__constants__", ())
+        if not _lists_names(listed):
+            raise CompileError(None, f"{base.__name__}.__constants__ must be a list of names")
+        names.update(listed)
+        names.update(name for name, hint, scope in _own_hints(base) if is_final(hint, scope))
+    return frozenset(names)
+
+
+@weakly_cached
+def declared_attributes(cls: type) -> dict[str, Declared]:
+    """The types that annotations give to attributes, in class bodies and in `__init__`."""
+    own = (pair for base in reversed(cls.__mro__) for pair in own_declarations(base).items())
+    return {name: stated for name, stated in dict(own).items() if stated is not ANYTHING}
+
+
+@weakly_cached
+def own_declarations(cls: type) -> dict[str, Declared]:
+    return {name: declare(hint, scope) for name, hint, scope in _own_hints(cls)}
+
+
+def _own_hints(cls: type) -> list[tuple[str, object, Scope]]:
+    """Not cached, since a scope would keep the class alive."""
+    hints: list[tuple[str, object, Scope]] = []
+    if written := _hints_in_init(cls):
+        scope = _scope_of(inspect.unwrap(vars(cls)["__init__"]), cls)
+        hints += [(name, text, scope) for name, text in written.items()]
+    scope = Scope.of_class(cls)
+    return hints + [(name, hint, scope) for name, hint in inspect.get_annotations(cls).items()]
+
+
+@weakly_cached
+def _hints_in_init(cls: type) -> dict[str, str]:
+    init = inspect.unwrap(vars(cls).get("__init__", object))
+    definition = isinstance(init, FunctionType) and _parsed_if(_ATTRIBUTE_HINT, init)
+    return definition.attribute_annotations if definition else {}
+
+
+def _scope_of(fn: FunctionType, owner: type | None) -> Scope:
+    bases = reversed(owner.__mro__) if owner else ()
+    around = {cls.__name__: cls for cls in bases if cls.__name__ in fn.__qualname__.split(".")}
+    return Scope(ChainMap(captured_by(fn), around, fn.__globals__))
+
+
+def _lists_names(value: object) -> bool:
+    if not isinstance(value, (list, tuple, set, frozenset)):
+        return False
+    return all(isinstance(name, str) for name in value)
+
+
+def signature_of(fn: FunctionType, owner: type | None = None) -> Signature:
+    """What `fn` declares. `owner` is the class that it was found on, which hints may name."""
+    scope = _scope_of(fn, owner)
+    if definition := _parsed_if(_TYPE_COMMENT, fn):
+        return read_signature(fn, scope, definition.type_comment, definition.parameter_comments)
+    return read_signature(fn, scope)
+
+
+def signature_for_callers(fn: FunctionType, owner: type | None = None) -> Signature:
+    """As `signature_of`, but it looks behind the wrappers that only pass their arguments on."""
+    seen = set()
+    while hasattr(fn, "__wrapped__") and fn not in seen:
+        from recursive.core.frontend.functions import forwards_to_wrapped
+
+        if not forwards_to_wrapped(fn):
+            break
+        seen.add(fn)
+        fn = fn.__wrapped__
+    return signature_of(fn, owner)
+
+
+def _parsed_if(pattern: re.Pattern[str], fn: FunctionType) -> Definition | None:
+    """The definition of `fn`, unless its text shows that parsing, which is slow, is no use."""
+    if stored_in(fn.__globals__):
+        return None
+    try:
+        if not pattern.search(_text_of(fn)):
+            return None
+    except Exception:  # no source, or a tokenizer's error in a file that has since changed
+        return None
+    from recursive.core.frontend import definition_of
+
+    try:
+        return definition_of(fn)
+    except CompileError:
+        return None
+
+
+def _text_of(fn: FunctionType) -> str:
+    """As `inspect.getsource`, which first goes through every module that is loaded."""
+    code = fn.__code__
+    linecache.checkcache(code.co_filename)
+    lines = linecache.getlines(code.co_filename, fn.__globals__)
+    return "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
+
+
+@dataclass(frozen=True, eq=False)
+class Overloads:
+    """The signatures that `typing.overload` or `__overloads__` gives a name, and what to run."""
+
+    name: str
+    candidates: tuple[tuple[Signature, FunctionType], ...]
+    implementation: FunctionType | None
+
+    @property
+    def functions(self) -> list[FunctionType]:
+        return list(dict.fromkeys(fn for _, fn in self.candidates))
+
+    def select(self, args: Sequence[Any], kwargs: Mapping[str, Any], strict: bool) -> FunctionType:
+        """The function for the first signature that fits. For a method, `args` start with self."""
+        for signature, fn in self.candidates:
+            if signature.fits(args, kwargs):
+                return fn
+        if not strict:
+            if self.implementation:
+                return self.implementation
+            for signature, fn in self.candidates:
+                if signature.fits(args, kwargs, by_type=False):
+                    return fn
+        found = [*map(describe, args), *(f"{k}={describe(v)}" for k, v in kwargs.items())]
+        lines = [f"no overload of {self.name} takes ({', '.join(found)}); the candidates are"]
+        lines += [f"  {signature}" for signature, _ in self.candidates]
+        if strict:
+            lines.append("hint: if the annotations are untrue, script with check_types=False")
+        raise ArgumentError("\n".join(lines))
+
+
+def overloads_of(fn: object) -> Overloads | None:
+    """The `typing.overload` signatures that `fn` implements."""
+    if not isinstance(fn, FunctionType):
+        return None
+    if not (stubs := overload_stubs(fn)):
+        return None
+    return Overloads(fn.__qualname__, tuple((signature_of(stub), fn) for stub in stubs), fn)
+
+
+def overload_stubs(fn: FunctionType) -> list[FunctionType]:
+    if stored_in(fn.__globals__):
+        return list(vars(fn).get(OVERLOADS, ()))
+    code = getattr(inspect.unwrap(fn), "__code__", fn.__code__)
+    # The registry goes by name, so it also remembers earlier definitions, as from other cells.
+    return [
+        stub
+        for member in get_overloads(fn)
+        for stub in functions_in(member)
+        if isinstance(stub, FunctionType)
+        and stub.__code__.co_filename == code.co_filename
+        and stub.__code__.co_firstlineno < code.co_firstlineno
+    ]
+
+
+def declared_overloads(cls: type) -> dict[str, Overloads]:
+    """What `__overloads__` declares, with the methods that the class has now."""
+    if not (table := _overloaded_names(cls)):
+        return {}
+    known = _known_overloads(cls)
+    for name, methods in table.items():
+        members = [getattr(cls, method, None) for method in (name, *methods)]
+        if name not in known or known[name][0] != members:
+            known[name] = members, _overloads_named(cls, name, methods)
+    return {name: overloads for name, (_, overloads) in known.items()}
+
+
+@weakly_cached
+def _known_overloads(cls: type) -> dict[str, tuple[list[object], Overloads]]:
+    return {}
+
+
+@weakly_cached
+def _overloaded_names(cls: type) -> dict[str, Sequence[str]]:
+    """Over the MRO. A subclass's own `def` replaces an entry."""
+    table: dict[str, Sequence[str]] = {}
+    for base in reversed(cls.__mro__):
+        table = {name: names for name, names in table.items() if name not in vars(base)}
+        listed = vars(base).get("__overloads__", {})
+        if not isinstance(listed, Mapping) or not all(map(_lists_names, listed.values())):
+            message = f"{base.__name__}.__overloads__ must map each name to a list of method names"
+            raise CompileError(None, message)
+        table.update(listed)
+    return table
+
+
+def _overloads_named(cls: type, name: str, methods: Sequence[str]) -> Overloads:
+    candidates = []
+    for method in methods:
+        fn = class_member(cls, method)
+        if not isinstance(fn, FunctionType):
+            where = f"{cls.__name__}.__overloads__[{name!r}]"
+            raise CompileError(None, f"{where} names `{method}`, which is not a method")
+        candidates.append((signature_for_callers(fn, cls), fn))
+    own = class_member(cls, name)
+    implementation = own if isinstance(own, FunctionType) else None
+    return Overloads(f"{cls.__name__}.{name}", tuple(candidates), implementation)

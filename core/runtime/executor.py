@@ -19,7 +19,7 @@ from recursive.core.specialise.specialiser import Specialised
 from recursive.core.support.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from recursive.core.objects.policy import Policy
+    from recursive.core.objects.stored import Policy
 
 
 class Compilation:

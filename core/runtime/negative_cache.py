@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from recursive.core.base.function import CallSlot
 from recursive.core.base.tracebacks import takes_over
-from recursive.core.support.call_slot import CallSlot
 
 _MAX_KINDS = 256
 _MAX_LINKS = 6

@@ -17,6 +17,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from recursive.core.base.function import CallSlot
 from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.ir import Graph, Node
@@ -26,7 +27,6 @@ from recursive.core.runtime.plans import Plan
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Profile
 from recursive.core.support import switches
-from recursive.core.support.call_slot import CallSlot
 from recursive.core.support.errors import CompilerWarning, ScriptError
 from recursive.core.support.float_errors import why_observed
 

@@ -16,13 +16,13 @@ from dataclasses import dataclass, replace
 from types import ModuleType
 
 from recursive.core.analysis.liveness import free_values, leaves
+from recursive.core.base.function import CallSlot
 from recursive.core.base.program import Function
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.objects.libraries import is_library, is_library_code
 from recursive.core.ops import control, python
 from recursive.core.rules.python.statements import HANDLERS
-from recursive.core.support.call_slot import CallSlot
 
 _WORK = (python.CALL, python.GETITEM, python.SETITEM)
 _LOOPS = (control.FOR, control.LOOP)

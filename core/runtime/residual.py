@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recursive.core.base.function import CallSlot
 from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import standing_in, takes_over
 from recursive.core.ir import Graph, Node, Value
@@ -28,7 +29,6 @@ from recursive.core.runtime.regions import (
     residual_of,
 )
 from recursive.core.specialise.specialiser import Specialised
-from recursive.core.support.call_slot import CallSlot
 
 WARM_UP = 32
 """Calls after which inner code with no loop and no large array is worth compiling.

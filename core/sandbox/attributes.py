@@ -21,7 +21,7 @@ from recursive.core.datamodel.hooks import with_methods
 from recursive.core.objects.introspection import is_class, is_module
 from recursive.core.objects.libraries import is_generated
 from recursive.core.objects.mro import ABSENT, class_member, definers
-from recursive.core.objects.policy import unguarded
+from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import classes, guards, members
 from recursive.core.sandbox.arrays import VIEW
 from recursive.core.sandbox.members import is_special

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.objects.policy import unguarded
+from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import members
 from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, is_special
 from recursive.core.sandbox.names import is_loaded, is_own, package_of

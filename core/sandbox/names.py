@@ -14,8 +14,7 @@ from recursive.core.base.tracebacks import EMISSION
 from recursive.core.library.facts import Fact
 from recursive.core.objects.introspection import is_class, is_module
 from recursive.core.objects.libraries import is_library
-from recursive.core.objects.policy import unguarded
-from recursive.core.objects.stored import STORED
+from recursive.core.objects.stored import STORED, unguarded
 from recursive.core.sandbox.standins import Inert
 
 _PUBLIC_FACES = {

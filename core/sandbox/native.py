@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recursive.core.objects.introspection import is_module
-from recursive.core.objects.policy import unguarded
+from recursive.core.objects.stored import unguarded
 from recursive.core.rules import registry
 from recursive.core.sandbox.standins import Forbidden, Guarded, StandIn, Stream
 from recursive.core.specialise.calls import Keywords

@@ -14,7 +14,7 @@ from typing import Any
 from recursive.core.frontend import support
 from recursive.core.objects.introspection import is_class
 from recursive.core.objects.mro import ABSENT
-from recursive.core.objects.policy import unguarded
+from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import guards, members
 from recursive.core.sandbox.names import is_own
 from recursive.core.sandbox.sandbox import Sandbox

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from recursive.annotations.values import Unique
 from recursive.core.base import tracebacks
 from recursive.core.ir import Span
-from recursive.core.objects.policy import CheckedStandIn, unguarded
+from recursive.core.objects.stored import CheckedStandIn, unguarded
 from recursive.core.support.errors import ArchiveError
 
 

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.types import BOOL, Instance
-from recursive.core.declarations.hints import constants_of
-from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.declarations import constants_of, declared_overloads
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Forwarded, Scripted, ScriptedObject
 from recursive.core.objects.libraries import is_library

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
 from recursive.core.base.program import Function, Program
-from recursive.core.declarations.overloads import Overloads, overloads_of
+from recursive.core.declarations import Overloads, overloads_of
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults

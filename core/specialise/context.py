@@ -13,7 +13,7 @@ from recursive.core.analysis.liveness import Entry, leaves
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
 from recursive.core.ir import Block, Effect, Graph, Node, Value
-from recursive.core.objects.policy import NativePolicy, Policy
+from recursive.core.objects.stored import NativePolicy, Policy
 from recursive.core.ops import control, objects
 from recursive.core.specialise import patterns, symbols
 from recursive.core.specialise.boxing import Boxer

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Instance
-from recursive.core.declarations.hints import constants_of
+from recursive.core.declarations import constants_of
 from recursive.core.ir import Node, Value
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import definitions

@@ -22,8 +22,12 @@ from recursive.checker.functions import FunctionHints
 from recursive.checker.hints import Form, Hint
 from recursive.checker.inference import Inference
 from recursive.checker.profiling import RESULT, RunProfile, Site
-from recursive.core.declarations.hints import constants_of, own_declarations
-from recursive.core.declarations.overloads import declared_overloads, overload_stubs
+from recursive.core.declarations import (
+    constants_of,
+    declared_overloads,
+    overload_stubs,
+    own_declarations,
+)
 from recursive.core.frontend import definition_of
 from recursive.core.objects.instances import is_model_class, look_up, names_used_by
 from recursive.core.objects.libraries import is_library

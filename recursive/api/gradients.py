@@ -25,7 +25,7 @@ from recursive.binding.script_module import main_entry
 from recursive.binding.session import Options, Session, entries_of, exported_names
 from recursive.binding.source_text import Text
 from recursive.core.autodiff.directives import differentiate
-from recursive.core.declarations.hints import signature_for_callers
+from recursive.core.declarations import signature_for_callers
 from recursive.core.frontend.source import place_of
 from recursive.core.ir import Span
 from recursive.core.objects.directives import Scripted, unscripted

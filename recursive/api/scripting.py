@@ -14,7 +14,7 @@ from recursive.binding.disabling import is_disabled, left_callable
 from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.binding.session import Options, Session, entries_of
-from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.declarations import declared_overloads
 from recursive.core.objects.directives import unscripted
 from recursive.core.objects.instances import instance_dict, is_housekeeping, is_model_class
 from recursive.core.objects.introspection import functions_in

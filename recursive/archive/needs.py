@@ -21,7 +21,7 @@ from recursive.core.objects.directives import is_scripting
 from recursive.core.objects.introspection import functions_in, mentioned_names
 from recursive.core.objects.libraries import is_generated, is_library
 from recursive.core.objects.mro import all_members
-from recursive.core.objects.policy import unguarded
+from recursive.core.objects.stored import unguarded
 from recursive.core.ops import python
 from recursive.core.support.errors import ArchiveError
 from recursive.core.support.reachable import reachable

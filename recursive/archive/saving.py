@@ -31,8 +31,7 @@ from recursive.binding.handles import has_member
 from recursive.binding.session import Session
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.mro import ABSENT, class_member
-from recursive.core.objects.policy import Policy
-from recursive.core.objects.stored import stored_in
+from recursive.core.objects.stored import Policy, stored_in
 from recursive.core.sandbox.standins import StandIn
 from recursive.core.support.errors import ArchiveError, ArgumentError
 from recursive.core.support.files import File

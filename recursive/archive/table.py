@@ -20,8 +20,7 @@ from recursive.archive.survey import MAX_DEPTH, Json
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.introspection import is_class
 from recursive.core.objects.libraries import is_library
-from recursive.core.objects.policy import unguarded
-from recursive.core.objects.stored import Facts
+from recursive.core.objects.stored import Facts, unguarded
 from recursive.core.sandbox.settings import SWITCHES
 from recursive.core.sandbox.standins import Inert
 from recursive.core.support.errors import ArchiveError

@@ -17,16 +17,15 @@ from recursive.annotations.declared import ANYTHING
 from recursive.binding.archiving import Marshaller
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
 from recursive.core.base.assumptions import Assumptions
+from recursive.core.base.function import CallSlot
 from recursive.core.base.reach import check_reach
 from recursive.core.base.tracebacks import tidy
-from recursive.core.declarations.hints import signature_for_callers
-from recursive.core.declarations.overloads import Overloads
+from recursive.core.declarations import Overloads, signature_for_callers
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.instances import PLAIN
 from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.stored import stored_in
-from recursive.core.support.call_slot import CallSlot
 from recursive.core.support.errors import ArgumentError, CompileError
 from recursive.core.support.locking import compiler_at_work
 from recursive.state.checks import type_error

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from recursive.binding.callables import ScriptMethod
 from recursive.core.base.unsaved import AttributeNotSaved, Unsaved, complaint
-from recursive.core.declarations.overloads import Overloads, declared_overloads
+from recursive.core.declarations import Overloads, declared_overloads
 from recursive.core.objects.directives import Forwarded, Scripted
 from recursive.core.objects.instances import (
     PLAIN,

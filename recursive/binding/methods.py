@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from recursive.binding.callables import ScriptFunction, ScriptMethod
 from recursive.binding.dispatchers import Dispatcher, OverloadedDispatcher
 from recursive.containers import ModuleDict, ModuleList
-from recursive.core.declarations.overloads import declared_overloads, overloads_of
+from recursive.core.declarations import declared_overloads, overloads_of
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import instance_dict, is_housekeeping, is_module_class
 from recursive.core.objects.libraries import holds_user_code, is_library

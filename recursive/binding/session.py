@@ -20,7 +20,7 @@ from recursive.binding.script_module import ScriptModule
 from recursive.convert.memory import OwnArrays
 from recursive.convert.object_graph import Share
 from recursive.convert.originals import Originals
-from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.declarations import declared_overloads
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.directives import is_exported
 from recursive.core.objects.instances import SCALARS, attributes
@@ -30,7 +30,7 @@ from recursive.slots import RECORDS, Place, Record, path_in_model, slots_of
 from recursive.state import parameters  # noqa: F401  (which tells derivatives of parameters)
 
 if TYPE_CHECKING:
-    from recursive.core.objects.policy import Policy
+    from recursive.core.objects.stored import Policy
     from recursive.core.runtime import Executor
 
 

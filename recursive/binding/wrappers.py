@@ -22,10 +22,10 @@ from typing import Any
 
 from recursive.annotations.declared import ANYTHING, Declared
 from recursive.annotations.signatures import Signature, Verbatim
+from recursive.core.base.function import CallSlot
 from recursive.core.base.tracebacks import tidy
 from recursive.core.objects.instances import PLAIN
 from recursive.core.objects.mro import ABSENT
-from recursive.core.support.call_slot import CallSlot
 
 _MAX_PASSING = 128
 _VARIADIC: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}

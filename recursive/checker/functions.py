@@ -19,8 +19,7 @@ from recursive.checker.hints import NOTHING, PROFILED, UNKNOWN, Hint
 from recursive.checker.profiling import RESULT, Site
 from recursive.core.analysis.queries import inputs_of
 from recursive.core.analysis.reachability import all_nodes, arguments_of
-from recursive.core.declarations.hints import signature_of
-from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.declarations import declared_overloads, signature_of
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.directives import unscripted

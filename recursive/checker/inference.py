@@ -16,7 +16,7 @@ from recursive.checker import hints
 from recursive.checker.functions import FunctionHints
 from recursive.checker.hints import NOTHING, UNKNOWN, Hint
 from recursive.checker.profiling import RESULT, RunProfile, Site, is_installed
-from recursive.core.declarations.hints import declared_attributes
+from recursive.core.declarations import declared_attributes
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.introspection import functions_in
 from recursive.core.objects.libraries import is_foreign, is_generated, is_library

@@ -24,8 +24,7 @@ from recursive.core.base import facts
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.callees import constant_assigned
 from recursive.core.base.reach import no_attribute
-from recursive.core.declarations.hints import constants_of
-from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.declarations import constants_of, declared_overloads
 from recursive.core.ir import Node
 from recursive.core.objects.directives import is_ignored, is_scripting, is_unused
 from recursive.core.objects.introspection import CONSTRUCTORS, functions_in, is_dunder

@@ -11,7 +11,7 @@ from typing import Any
 
 from recursive.binding.session import Options, Session
 from recursive.checker.profiling import RESULT
-from recursive.core.declarations.hints import declared_attributes
+from recursive.core.declarations import declared_attributes
 from recursive.core.frontend.source import source_from_text
 from recursive.core.ir import Span
 from recursive.core.objects.instances import is_model_class

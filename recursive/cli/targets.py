@@ -29,7 +29,7 @@ from recursive.checker.profiling import RunProfile
 from recursive.cli import terminal
 from recursive.cli.terminal import Failure, users_code
 from recursive.cli.values import required_parameters
-from recursive.core.declarations.overloads import declared_overloads
+from recursive.core.declarations import declared_overloads
 from recursive.core.objects.directives import Scripted, unscripted
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.libraries import is_library

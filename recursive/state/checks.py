@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.declared import Declared, Mismatch, describe, optional
-from recursive.core.declarations.hints import constants_of, declared_attributes
+from recursive.core.declarations import constants_of, declared_attributes
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import (
     SCALARS,

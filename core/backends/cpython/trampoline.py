@@ -27,8 +27,8 @@ from recursive.core.backends.llvm.runtime import (
     tuple_item,
 )
 from recursive.core.base.assumptions import Assumptions
+from recursive.core.base.function import CallSlot
 from recursive.core.base.tracebacks import tidy
-from recursive.core.support.call_slot import CallSlot
 
 MAX_PARAMETERS = 32
 

@@ -36,7 +36,7 @@ from recursive.core.objects.libraries import (
 )
 from recursive.core.objects.mro import class_member
 from recursive.core.objects.parts import CODE
-from recursive.core.objects.policy import unguarded
+from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.standins import Inert

@@ -18,11 +18,11 @@ from recursive.archive.kinds.modules import Packages, own_name, package_of
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, is_name, remakes
 from recursive.binding.script_module import Authored, ScriptClass
-from recursive.core.declarations.hints import constants_of, own_declarations
+from recursive.core.declarations import constants_of, own_declarations
 from recursive.core.objects.instances import Addition
 from recursive.core.objects.introspection import is_class
 from recursive.core.objects.libraries import is_library
-from recursive.core.objects.policy import unguarded
+from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.standins import Inert
 from recursive.module import Module

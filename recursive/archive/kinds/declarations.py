@@ -16,7 +16,7 @@ from recursive.archive.table import MAX_WEIGHT, Fields, remakes
 from recursive.core.objects.instances import SCALARS
 from recursive.core.objects.libraries import holds_user_code
 from recursive.core.objects.mro import class_member
-from recursive.core.objects.policy import unguarded
+from recursive.core.objects.stored import unguarded
 from recursive.slots import Kind, Slots
 
 

@@ -10,8 +10,7 @@ from recursive.archive.kinds.modules import Packages
 from recursive.archive.stubs import StoredCode
 from recursive.archive.survey import Item, Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, remakes
-from recursive.core.declarations.hints import signature_of
-from recursive.core.declarations.overloads import overload_stubs
+from recursive.core.declarations import overload_stubs, signature_of
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.introspection import cells_of, is_dunder

@@ -16,7 +16,7 @@ from recursive.core.base.unsaved import Unsaved
 from recursive.core.frontend import support
 from recursive.core.objects.instances import CONTAINERS, PLAIN
 from recursive.core.objects.libraries import is_library
-from recursive.core.objects.policy import unguarded
+from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.standins import StandIn
 from recursive.module import Module

@@ -120,7 +120,7 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
             return bind(member.__func__, Known(owner))
         value = getattr(owner, name, UNBOUND)
         if type(owner) is types.ModuleType and name in vars(owner):
-            return names.read_name(cx, vars(owner), name, member)
+            return names.read_name(cx, vars(owner), name, vars(owner)[name])
         is_data = not (callable(value) or isinstance(value, types.ModuleType | float | None))
         if isinstance(owner, enum.EnumType) or (is_library(owner) and not is_data):
             return cx.loader.adopt_constant(value, (owner, name))

@@ -1,5 +1,7 @@
 """An attribute is an entry of a `__dict__`, and may hide a method."""
 
+import types
+
 import numpy as np
 import pytest
 from differential import assert_same_behaviour
@@ -121,3 +123,19 @@ def test_object_picked_at_run_time_that_shares_a_dict():
 def test_dict_that_is_passed_beside_its_object():
     assert_same_behaviour(add_to_entry, lambda: [(vars(one := Left()), [one] * 9, 3)])
     assert_same_behaviour(counts_keys, lambda: [(Left(), {"count": 0}), (a := Left(), vars(a))])
+
+
+def test_member_that_a_module_defines_when_first_asked():
+    lazy = types.ModuleType("lazy")
+
+    def define(name):
+        if name != "gain":
+            raise AttributeError(name)
+        return vars(lazy).setdefault(name, 2.0)
+
+    lazy.__getattr__ = define
+
+    def scaled(x):
+        return x * lazy.gain
+
+    assert recursive.explain(recursive.script(scaled), 1.5).fully_native

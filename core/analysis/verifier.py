@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NoReturn
 
 from recursive.core.ir.graph import Block, Graph, Node, Value
 from recursive.core.ir.op import Effect
 from recursive.core.ir.printer import Printer
 from recursive.core.ops import control, python, subroutines
+from recursive.core.support.switches import is_on
 
 _LOOPS = {control.FOR: 1, control.LOOP: 0, control.FOR_RANGE: 2}
 """With the number of inputs that each does not carry."""
@@ -30,6 +32,17 @@ def verify(graph: Graph) -> None:
     verifier = _Verifier(graph)
     verifier.block(graph.body, None)
     verifier.check_users()
+
+
+def run_passes(graph: Graph, *passes: Callable[[Graph], object]) -> None:
+    """With the verifier after each if `RECURSIVE_VERIFY` is on, as it is in the tests."""
+    for run in passes:
+        run(graph)
+        if is_on("VERIFY"):
+            try:
+                verify(graph)
+            except InvalidGraph as error:
+                raise InvalidGraph(f"after {getattr(run, '__name__', run)}: {error}") from None
 
 
 class _Verifier:

@@ -15,6 +15,7 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, DYNAMIC, FLOAT, Array, Scalar, Type, Union
 from recursive.core.analysis import queries
 from recursive.core.analysis.liveness import leaves
+from recursive.core.analysis.verifier import run_passes
 from recursive.core.autodiff import ops
 from recursive.core.autodiff.capture import Capture
 from recursive.core.autodiff.forward import VisibleEffects
@@ -28,8 +29,6 @@ from recursive.core.passes.counted_loops import find_counted_loops, make_test_ex
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.legalise.jumps import drop_deopt_states, remove_jumps
 from recursive.core.passes.legalise.unions import split_unions
-from recursive.core.passes.running import run_passes
-from recursive.core.passes.scopes import dissolve_scopes
 
 _MAY_FAIL = (checks.GUARD, checks.POSITION, checks.EXIT, objects.UNBOX)
 _TAKE_OBJECTS = (
@@ -45,7 +44,7 @@ class NormalForm:
         self.capture, self.graph = capture, graph
         self.prologue = Prologue(graph, set(queries.prologue(graph)))
         self.picked_parameters = find_picked_parameters(graph, capture)
-        run_passes(graph, dissolve_scopes, *[_add_resume_points] * can_resume)
+        run_passes(graph, *[_add_resume_points] * can_resume)
         run_passes(graph, drop_deopt_states, _expand_routines, remove_dead_code)
         while _bypass_idle_jumps(graph):
             run_passes(graph, remove_dead_code)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from recursive.core.analysis.queries import with_subroutines
+from recursive.core.analysis.verifier import run_passes
 from recursive.core.ir import Graph
 from recursive.core.passes.bounds import drop_proved_bounds
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
@@ -19,15 +20,12 @@ from recursive.core.passes.kernels.transposing import transpose_reused_operands
 from recursive.core.passes.kernels.zeros import allocate_zeros
 from recursive.core.passes.load_forwarding import memoise_item_loads
 from recursive.core.passes.recurrences import join_recurrences
-from recursive.core.passes.running import run_passes
 from recursive.core.passes.safepoints import drop_needless_safepoints
-from recursive.core.passes.scopes import dissolve_scopes
 from recursive.core.passes.selects import turn_branches_into_selects
 from recursive.core.passes.unroll_and_jam import unroll_and_jam
 from recursive.core.support.switches import timed
 
 PASSES = (
-    dissolve_scopes,
     hoist_invariant_loads,  # while each loop still has its deopt state
     find_counted_loops,
     drop_proved_bounds,

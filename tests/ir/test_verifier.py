@@ -4,11 +4,10 @@ import pytest
 
 import recursive.core.autodiff.derivative
 import recursive.core.passes.legalise  # noqa: F401
-from recursive.core.analysis.verifier import InvalidGraph, verify
+from recursive.core.analysis.verifier import InvalidGraph, run_passes, verify
 from recursive.core.frontend import graphs_from_source
 from recursive.core.ir import Attributes, Node, Op
 from recursive.core.ops import control
-from recursive.core.passes.running import run_passes
 
 TEXT = """
 def f(xs, total):

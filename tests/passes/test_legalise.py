@@ -6,11 +6,11 @@ from differential import assert_same_behaviour
 
 import recursive
 from recursive.annotations.types import Union
+from recursive.core.analysis.verifier import run_passes
 from recursive.core.ops import arrays, control, routines, tensors
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.legalise.jumps import drop_deopt_states, remove_jumps
 from recursive.core.passes.legalise.unions import split_unions
-from recursive.core.passes.running import run_passes
 from recursive.core.specialise.target import Target
 from recursive.exporting.examples import examples_of
 

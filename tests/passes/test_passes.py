@@ -1,8 +1,10 @@
 from textwrap import dedent
 
+import numpy as np
 import pytest
 from typed_graphs import F64, Builder, dense
 
+import recursive
 from recursive.annotations.types import DYNAMIC, FLOAT, INT, Instance
 from recursive.core.analysis.aliases import Aliases
 from recursive.core.analysis.verifier import verify
@@ -155,12 +157,17 @@ def test_a_value_that_only_feeds_itself_goes():
 
 
 def test_a_chain_fuses_across_an_inlined_call():
-    b = Builder(VECTOR)
-    with b.inside(scope := b.add(control.SCOPE)):
-        b.add(control.BREAK, b.add(ew.EXP, *b.arguments, type=VECTOR), target=scope)
-    y = scope.add_result(VECTOR)
-    graph = b.returns(total(b, b.add(ew.MULTIPLY, y, y, type=VECTOR)))
-    assert kernel_bodies(after(graph)) == ["map_reduce exp multiply"]
+    def grown(x):
+        if x.ndim == 1:
+            return np.exp(x)
+        return x
+
+    def energy(x):
+        y = grown(x)
+        return (y * y).sum()
+
+    graph = recursive.script(energy).graph_for(np.ones(5))
+    assert kernel_bodies(graph) == ["map_reduce exp multiply"]
 
 
 def test_nothing_fuses_past_a_write_to_its_operand():

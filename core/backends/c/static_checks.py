@@ -11,13 +11,13 @@ import numpy as np
 from recursive.annotations.join import is_subtype, members
 from recursive.annotations.types import Instance, Singleton, Type
 from recursive.core.analysis import queries
+from recursive.core.analysis.verifier import run_passes
 from recursive.core.backends.c.origins import Origins, calls
 from recursive.core.ir import Block, Graph, Node
 from recursive.core.ops import checks, control, objects
 from recursive.core.passes import hoisting, load_forwarding
 from recursive.core.passes.building import insert_before
 from recursive.core.passes.pipeline import PASSES
-from recursive.core.passes.running import run_passes
 from recursive.core.specialise.symbols import same_constant
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from recursive.annotations.types import BOOL, INT
 from recursive.core.analysis.queries import enclosing_tries
+from recursive.core.analysis.verifier import run_passes
 from recursive.core.backends.onnx.boundary import Boundary, Translation
 from recursive.core.backends.onnx.builder import ModelBuilder
 from recursive.core.backends.onnx.outside import Interface
@@ -25,8 +26,6 @@ from recursive.core.passes.counted_loops import find_counted_loops
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.legalise.jumps import drop_deopt_states, remove_jumps
 from recursive.core.passes.legalise.unions import split_unions
-from recursive.core.passes.running import run_passes
-from recursive.core.passes.scopes import dissolve_scopes
 from recursive.core.specialise.flow import Visit
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.target import Target
@@ -97,7 +96,7 @@ def _legalised(graph: Graph) -> Graph:
     for node in [node for node in graph.body.walk() if node.op is control.RETURN]:
         insert_before(node, [outputs := Node(OUTPUTS, node.inputs, node.span)])
         node.inputs = [outputs.add_result()]
-    run_passes(graph, dissolve_scopes, drop_deopt_states, split_unions, remove_dead_code)
+    run_passes(graph, drop_deopt_states, split_unions, remove_dead_code)
     run_passes(graph, find_counted_loops, remove_jumps, remove_dead_code)
     return graph
 

@@ -23,13 +23,9 @@ class Signature:
     """By parameter. For `*args` and `**kwargs`, the type of each item."""
     result: Declared
 
-    def fits(self, args: Sequence[Any], kwargs: Mapping[str, Any], by_type: bool = True) -> bool:
-        """Whether it takes such arguments, going also `by_type` or only by number and keyword."""
-        try:
-            bound = self.python.bind(*args, **kwargs).arguments
-        except TypeError:
-            return False
-        return not (by_type and any(self.mismatch(name, value) for name, value in bound.items()))
+    def fits(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        bound = bind(self.python, args, kwargs)
+        return bound is not None and not any(self.mismatch(*it) for it in bound.arguments.items())
 
     def mismatch(self, name: str, value: Any) -> Mismatch | None:
         """Test what the parameter `name` receives. Its own default always passes."""
@@ -48,6 +44,16 @@ class Signature:
         ]
         shown = inspect.Signature(parameters, return_annotation=_shown(self.result))
         return f"{self.name}{shown}"
+
+
+def bind(
+    signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> inspect.BoundArguments | None:
+    """None if it takes no such arguments."""
+    try:
+        return signature.bind(*args, **kwargs)
+    except TypeError:
+        return None
 
 
 class Verbatim(str):

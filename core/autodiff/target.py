@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.layout import Layout
+from recursive.annotations.signatures import bind
 from recursive.annotations.types import Array, Instance, Scalar
 from recursive.core.autodiff.ops import LIMIT, SILENCE
 from recursive.core.autodiff.runtime.numerics import silence
@@ -96,7 +97,7 @@ def _call(cx: Context, callee: Symbol, args: Symbols, kwargs: Keywords) -> Symbo
             return _QUIET if "ignore" in modes else _IDLE
     if (op := FACTORISATIONS.get(function)) and not kwargs and len(args) == 1 + (op is SOLVE):
         return _factorise(cx, op, [as_array(cx, argument) for argument in args])
-    if (formula := formula_for(function)) and _takes(formula, args, kwargs):
+    if (formula := formula_for(function)) and bind(inspect.signature(formula), args, kwargs):
         with _silenced(cx):
             return calls.call(cx, Known(formula), args, kwargs)
     if Fact.DRAWS.holds_for(python_calls.unbound(cx, callee, ())[0]):
@@ -187,14 +188,6 @@ def _factorise(cx: Context, op: Factorisation, operands: list[Value]) -> Symbol:
     if len(node.results) > 1:
         return tuple_of(node.results, type(op.reference(np.eye(1))))
     return indexing.pick(cx, node.result, len(stack) + 1, 0) if is_vector else node.result
-
-
-def _takes(formula: Callable[..., Any], args: Symbols, kwargs: Keywords) -> bool:
-    try:
-        inspect.signature(formula).bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
 
 
 def _is_data(cx: Context, symbol: Symbol) -> bool:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from recursive.annotations.signatures import bind
 from recursive.core.datamodel.hooks import ORDER, Hook, Special
 from recursive.core.datamodel.objects import Objects
 from recursive.core.objects.libraries import is_library
@@ -36,11 +37,8 @@ class Substitute:
 
     def fits(self, positional: int, keywords: Collection[str]) -> bool:
         """Whether `run` takes such arguments. Other calls go to the library, to raise its error."""
-        try:
-            inspect.signature(self.run).bind(None, *range(positional), **dict.fromkeys(keywords))
-        except TypeError:
-            return False
-        return {"key", "*", "**"}.isdisjoint(keywords)  # which `**options` would take
+        bound = bind(inspect.signature(self.run), range(1 + positional), dict.fromkeys(keywords))
+        return bool(bound) and {"key", "*", "**"}.isdisjoint(keywords)  # `**options` takes those
 
 
 def hook_of(op: Operator) -> Special:

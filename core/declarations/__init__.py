@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, get_overloads
 
 from recursive.annotations.declared import ANYTHING, Declared, describe
 from recursive.annotations.hints import Scope, declare, is_final
-from recursive.annotations.signatures import Signature, read_signature
+from recursive.annotations.signatures import Signature, bind, read_signature
 from recursive.core.objects.introspection import captured_by, functions_in, weakly_cached
 from recursive.core.objects.mro import class_member
 from recursive.core.objects.stored import OVERLOADS, stored_in
@@ -147,7 +147,7 @@ class Overloads:
             if self.implementation:
                 return self.implementation
             for signature, fn in self.candidates:
-                if signature.fits(args, kwargs, by_type=False):
+                if bind(signature.python, args, kwargs):
                     return fn
         found = [*map(describe, args), *(f"{k}={describe(v)}" for k, v in kwargs.items())]
         lines = [f"no overload of {self.name} takes ({', '.join(found)}); the candidates are"]

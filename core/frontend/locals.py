@@ -71,6 +71,7 @@ def _copy_if_bound(ir: DraftBuilder, at: cst.Call, found: Value, name: str) -> N
         ir.emit(python.SETITEM, at, found, ir.constant(at, name), value)
 
     def remove(exception: Value) -> None:
-        ir.call_method(at, found, "pop", ir.constant(at, name), ir.constant(at, None))
+        pop = ir.value(python.GETATTR, at, found, name="pop")
+        ir.call(at, pop, ir.constant(at, name), ir.constant(at, None))
 
     ir.attempt(at, copy, remove)

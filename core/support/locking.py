@@ -14,6 +14,7 @@ MAX_SYNTAX_DEPTH = 500
 """Levels of syntax in one function. Each term of `a + b + ...` is one."""
 
 _FRAMES_PER_LEVEL = 12
+_FRAMES_FOR_FINALISERS = 100
 _OBJECTS_BETWEEN_COLLECTIONS = 30_000
 
 # A child has only the thread that forked. Any other would leave the lock taken, and its work half
@@ -48,4 +49,7 @@ def deep_stack() -> Iterator[None]:
         try:
             yield
         finally:
+            with contextlib.suppress(ValueError):  # unless the caller is near the limit
+                sys._getframe(max(limit - _FRAMES_FOR_FINALISERS, limit // 2))
+                gc.collect()  # while the finalisers of LLVM's objects have room to run
             sys.setrecursionlimit(limit)

@@ -51,7 +51,7 @@ _USUAL_NAMES = {**{name: getattr(typing, name) for name in typing.__all__}, "np"
 
 
 @dataclass(frozen=True)
-class Scope:
+class HintScope:
     """Where the names in a hint are looked up."""
 
     names: Mapping[str, Any] = field(default_factory=dict)
@@ -59,10 +59,10 @@ class Scope:
     """The hints being expanded, so that a recursive one ends."""
 
     @staticmethod
-    def of_class(cls: type) -> Scope:
+    def of_class(cls: type) -> HintScope:
         module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
         nested = {name: value for name, value in vars(cls).items() if isinstance(value, type)}
-        return Scope(ChainMap(nested, {cls.__name__: cls}, module))
+        return HintScope(ChainMap(nested, {cls.__name__: cls}, module))
 
     def evaluate(self, text: str) -> Any:
         """The hint that `text` spells, as `typing.get_type_hints` finds it, or else `Any`."""
@@ -71,11 +71,11 @@ class Scope:
         except Exception:
             return Any
 
-    def within(self, hint: object) -> Scope:
+    def within(self, hint: object) -> HintScope:
         return replace(self, expanding=(*self.expanding, hint))
 
 
-def is_final(hint: Any, scope: Scope) -> bool:
+def is_final(hint: Any, scope: HintScope) -> bool:
     if isinstance(hint, str):
         # The text decides first, since `Final[Unresolved]` is still final.
         if _FINAL_TEXT.match(hint):
@@ -87,7 +87,7 @@ def is_final(hint: Any, scope: Scope) -> bool:
     return _among(origin, _QUALIFIERS) and is_final(typing.get_args(hint)[0], scope)
 
 
-def declare(hint: Any, scope: Scope) -> Declared:
+def declare(hint: Any, scope: HintScope) -> Declared:
     if isinstance(hint, Declared):  # as the hints of loaded code are
         return hint
     if isinstance(hint, typing.ForwardRef):
@@ -117,7 +117,7 @@ def declare(hint: Any, scope: Scope) -> Declared:
     return ANYTHING
 
 
-def _declare_alias(alias: Any, arguments: tuple[Any, ...], scope: Scope) -> Declared:
+def _declare_alias(alias: Any, arguments: tuple[Any, ...], scope: HintScope) -> Declared:
     if _among(alias, scope.expanding):
         return ANYTHING
     try:
@@ -127,7 +127,7 @@ def _declare_alias(alias: Any, arguments: tuple[Any, ...], scope: Scope) -> Decl
     return declare(value, scope.within(alias))
 
 
-def _declare_class(cls: type, arguments: tuple[Any, ...], scope: Scope) -> Declared:
+def _declare_class(cls: type, arguments: tuple[Any, ...], scope: HintScope) -> Declared:
     if cls is np.ndarray and len(arguments) == 2:
         return _declare_array(arguments[1], scope)
     if typing_extensions.is_protocol(cls):
@@ -154,14 +154,14 @@ def _declare_class(cls: type, arguments: tuple[Any, ...], scope: Scope) -> Decla
     return InstanceOf(cls)
 
 
-def _declare_fields(cls: type, scope: Scope) -> dict[str, Declared]:
+def _declare_fields(cls: type, scope: HintScope) -> dict[str, Declared]:
     if _among(cls, scope.expanding):
         return {}
-    inner = replace(Scope.of_class(cls), expanding=(*scope.expanding, cls))
+    inner = replace(HintScope.of_class(cls), expanding=(*scope.expanding, cls))
     return {name: declare(hint, inner) for name, hint in inspect.get_annotations(cls).items()}
 
 
-def _declare_array(dtype: Any, scope: Scope) -> Declared:
+def _declare_array(dtype: Any, scope: HintScope) -> Declared:
     element = declare(next(iter(typing.get_args(dtype)), Any), scope)
     scalars = element.sure_classes
     if isinstance(element, InstanceOf) and element.cls is float:

@@ -61,7 +61,7 @@ class Layout:
         return self == Layout.dense(shape)
 
     def may_be_dense(self, shape: Shape, order: Iterable[int] | None = None) -> bool:
-        """Not knowing that axes are packed is not knowing that they have gaps."""
+        """Whether the array could be dense. An axis not known to be packed may still be."""
         return None in shape or 0 in shape or self.order == Layout.dense(shape, order).order
 
     def __str__(self) -> str:

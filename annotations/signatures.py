@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import Any
 
 from recursive.annotations.declared import ANYTHING, CollectionOf, Declared, Mismatch, optional
-from recursive.annotations.hints import Scope, declare
+from recursive.annotations.hints import HintScope, declare
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _shown(declared: Declared) -> object:
 
 def read_signature(
     fn: FunctionType,
-    scope: Scope,
+    scope: HintScope,
     type_comment: str | None = None,
     parameter_comments: Mapping[str, str] | None = None,
 ) -> Signature:

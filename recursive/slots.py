@@ -14,7 +14,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakValueDictionary, finalize, ref
 
 from recursive.annotations.declared import Declared, optional
-from recursive.annotations.hints import Scope, declare
+from recursive.annotations.hints import HintScope, declare
 from recursive.core.objects.directives import ScriptedObject
 from recursive.core.objects.instances import instance_dict
 from recursive.markers import Attribute, Buffer, Parameter
@@ -45,7 +45,7 @@ class Slots:
     def note(self, owner: type, name: str, value: Any) -> Any:
         """Remember what a marker says of the slot `name`, and give the value to store there."""
         if type(value) is Attribute:
-            declared = declare(value.type, Scope.of_class(owner))
+            declared = declare(value.type, HintScope.of_class(owner))
             value = value.value
             self.declared[name] = optional(declared) if value is None else declared
         if kind := Kind.marked_on(value):

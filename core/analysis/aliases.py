@@ -50,7 +50,7 @@ class FlowGraph(Generic[Root]):
         return self.held.get(place, {}).keys()
 
     def add(self, place: Hashable, roots: Iterable[Root]) -> None:
-        """Put them there, and in all the places to which that leads."""
+        """Add `roots` to `place`, and propagate them along its edges."""
         pending = [(place, roots)]
         for place, roots in pending:
             known = self.held.setdefault(place, {})
@@ -61,7 +61,7 @@ class FlowGraph(Generic[Root]):
 
 
 class Groups(FlowGraph[Hashable]):
-    """Edges lead both ways, so each place has one root, which names its group."""
+    """Equivalence classes of places. Edges lead both ways, so one root names each class."""
 
     def join(self, a: Hashable, b: Hashable) -> None:
         """All joins must come before the first look-up."""
@@ -117,7 +117,7 @@ class Aliases:
         return self.reach(node.inputs[0]) if Effect.WRITES in node.op.effects else frozenset()
 
     def written_within(self, loop: Node) -> Set[Value]:
-        """The roots that `loop` may write, leaving out what others do while it pauses."""
+        """The roots that `loop` may write, ignoring other threads' writes at its safepoints."""
         steps = (node for node in loop.walk() if node.op is not checks.SAFEPOINT)
         return {root for node in steps for root in self.written_by(node)}
 

@@ -32,7 +32,7 @@ def leaves(jump: Node, nodes: Collection[Node]) -> bool:
     return jump.op is control.RETURN
 
 
-class Entry(enum.Enum):
+class ResumeAt(enum.Enum):
     BEFORE = enum.auto()
     """Run the node."""
     INSIDE = enum.auto()
@@ -46,12 +46,12 @@ class ResumePoint:
     """Where the base tier takes over from native code."""
 
     node: Node
-    entry: Entry
+    entry: ResumeAt
 
     @cached_property
     def open_loops(self) -> list[Node]:
         """The `for` loops that are under way here, outermost first."""
-        inner = [self.node] if self.entry is Entry.LOOP_HEAD else []
+        inner = [self.node] if self.entry is ResumeAt.LOOP_HEAD else []
         node = self.node
         for owner in self.node.ancestors():
             if node.parent is owner.blocks[0]:
@@ -64,9 +64,9 @@ class ResumePoint:
         """The values that were defined before this point and may be used after it."""
         node = self.node
         live: list[Value] = []
-        if self.entry is Entry.BEFORE:
+        if self.entry is ResumeAt.BEFORE:
             live += free_values([node])
-        elif self.entry is Entry.LOOP_HEAD:
+        elif self.entry is ResumeAt.LOOP_HEAD:
             live += node.blocks[0].params[node.op is control.FOR :]
             live += _used_by_blocks(node, 0)
         while block := node.parent:

@@ -150,7 +150,7 @@ def _read_instructions(code: CodeType, found: Mentions) -> None:
 
 
 def _instructions(code: CodeType) -> list[tuple[str, int]]:
-    """`dis.get_instructions` takes far longer."""
+    """Decode the bytecode by hand, since `dis.get_instructions` takes far longer."""
     opcodes, arguments = code.co_code[::2], code.co_code[1::2]
     pairs = itertools.compress(zip(opcodes, arguments, strict=True), opcodes)  # `CACHE` is 0
     steps, prefix, names, extended = [], 0, dis.opname, dis.EXTENDED_ARG

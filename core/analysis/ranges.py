@@ -80,7 +80,7 @@ def interval_of(ufunc: object, a: Interval, b: Interval) -> Interval:
 
 
 class Ranges:
-    """A subclass that knows what is in memory extends `_extreme` and `_evaluate`."""
+    """Range analysis. A subclass that knows what is in memory extends `_extreme`, `_evaluate`."""
 
     def __init__(self, graphs: Sequence[Graph]) -> None:
         nodes = [node for graph in graphs for node in graph.body.walk()]

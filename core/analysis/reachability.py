@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Worklist(Generic[T]):
-    """Iterating gives the items in the order in which they are reached, until none is left.
+    """A worklist for reachability by name. It yields items in the order they are reached.
 
     With a `key`, it gives each only once.
     """

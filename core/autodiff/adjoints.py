@@ -20,7 +20,7 @@ from recursive.core.autodiff.ops import base_of, is_floating, repeating_axes, sh
 from recursive.core.autodiff.runtime import numerics
 from recursive.core.autodiff.spelling import NUMPY, WHOLE
 from recursive.core.autodiff.tapes import Tapes
-from recursive.core.autodiff.writer import Expression, Variable, call
+from recursive.core.autodiff.writer import Assignable, Expression, call
 from recursive.core.ir import Node, Value
 from recursive.core.ops import arrays
 
@@ -86,7 +86,7 @@ class Adjoints:
                 self.add(node.inputs[0], undone)
             else:
                 self._add_to_part(value, gradient)
-        elif found and isinstance(found.term, Variable) and is_pinned_number:
+        elif found and isinstance(found.term, Assignable) and is_pinned_number:
             code.assign(found.term, found.term + gradient)
         elif (found and found.is_buffer) or _is_zero_dimensional(value):
             code.add_into(self.buffer(value), gradient)

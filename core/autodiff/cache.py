@@ -13,7 +13,7 @@ from recursive.annotations.types import BOOL, INT, Array, Scalar
 from recursive.core.autodiff.capture import Capture, GradientRequest
 from recursive.core.autodiff.derivative import Derivative, derive
 from recursive.core.autodiff.normal_form import NormalForm
-from recursive.core.autodiff.runtime.guards import Misfit
+from recursive.core.autodiff.runtime.guards import GuardFailure
 from recursive.core.autodiff.runtime.numerics import own_error_state
 from recursive.core.base.program import Program
 from recursive.core.ir import Graph, Span, Value
@@ -88,7 +88,7 @@ class Derivatives:
         for derivative in self._family(request).members:
             try:
                 return _run(derivative, arguments)
-            except Misfit as error:
+            except GuardFailure as error:
                 if error.check.is_at_entry:
                     continue
                 misfit = error.with_traceback(None)
@@ -159,14 +159,14 @@ class Derivatives:
             self._fail(request, None, arguments)
         try:
             return _run(derivative, arguments)
-        except Misfit as error:
+        except GuardFailure as error:
             misfit = error.with_traceback(None)
         if misfit.check.is_at_entry:
             self._fail(request, misfit, arguments)
         return self._recover(request, misfit, arguments)
 
     def _recover(
-        self, request: GradientRequest, misfit: Misfit, arguments: Sequence[object]
+        self, request: GradientRequest, misfit: GuardFailure, arguments: Sequence[object]
     ) -> Any:
         """A check has failed: a guess was wrong, or else the function raises."""
         check, family = misfit.check, self._family(request)
@@ -183,7 +183,7 @@ class Derivatives:
         return self._start_afresh(request, arguments, _ExactProfile(trusts_examples=False))
 
     def _fail(
-        self, request: GradientRequest, misfit: Misfit | None, arguments: Sequence[object]
+        self, request: GradientRequest, misfit: GuardFailure | None, arguments: Sequence[object]
     ) -> NoReturn:
         """Let the function raise its own error. Where it has none, it has no gradient."""
         check = misfit and misfit.check
@@ -239,7 +239,7 @@ def _run_or_recover(derivative: Callable[..., Any], recover: Any, arguments: Any
     """Inlined round a derivative, so that a side exit has a handler to come to."""
     try:
         return derivative(*arguments)
-    except Misfit as error:
+    except GuardFailure as error:
         misfit = error.with_traceback(None)  # or a cycle would keep the tapes
     return recover(misfit, arguments)
 

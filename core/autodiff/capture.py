@@ -15,7 +15,7 @@ from recursive.annotations.types import DYNAMIC, INT, Array, Instance, Scalar
 from recursive.annotations.values import type_of
 from recursive.core.autodiff.ops import RESULT
 from recursive.core.autodiff.runtime.contents import has_parameters
-from recursive.core.autodiff.target import Differentiated
+from recursive.core.autodiff.target import GradientTarget
 from recursive.core.base.program import Function
 from recursive.core.frontend.source import place_of
 from recursive.core.ir import Effect, Graph, Node, Op, Span, Value
@@ -23,8 +23,8 @@ from recursive.core.objects.directives import Marked
 from recursive.core.objects.gradients import (
     CUT_GRADIENTS,
     STANDS_FOR,
+    PathStep,
     Positions,
-    Step,
     guard_for,
     parameters_of,
 )
@@ -75,7 +75,7 @@ class Branch:
 Tree = Branch | int | None
 
 
-class Capture(Differentiated):
+class Capture(GradientTarget):
     """Specialises one call for its gradient. `graph` is None if the call can only raise."""
 
     def __init__(
@@ -201,7 +201,7 @@ class Capture(Differentiated):
         return made, tree
 
     def _open_model(
-        self, cx: Context, position: int, parameters: list[tuple[str, tuple[Step, ...]]]
+        self, cx: Context, position: int, parameters: list[tuple[str, tuple[PathStep, ...]]]
     ) -> Tree:
         ir, parts = cx.ir, dict[str, Tree]()
         with ir.at_entry():
@@ -242,7 +242,7 @@ class Capture(Differentiated):
         raise GradientError(span or self._function.graph.span, message, hint)
 
 
-def _follow(cx: Context, pointer: Value, example: Any, step: Step) -> tuple[Value, Any]:
+def _follow(cx: Context, pointer: Value, example: Any, step: PathStep) -> tuple[Value, Any]:
     ir, key = cx.ir, step.key
     cls = type(example)
     owner = ir.emit(objects.UNBOX, [pointer, ir.miss], Instance(cls))

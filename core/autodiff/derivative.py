@@ -31,7 +31,7 @@ from recursive.core.ops import python
 @dataclass(frozen=True)
 class Derivative:
     function: Function
-    """Takes all the call's arguments by position. Raises `Misfit` if an assumption fails."""
+    """Takes all the call's arguments by position. Raises `GuardFailure` if a guard fails."""
     prologue: Prologue
     has_plain_products: bool
     """Then it gives up if it finds a NaN, which a product that skips zeros may not give."""

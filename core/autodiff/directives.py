@@ -1,4 +1,4 @@
-"""What code calls to ask for a derivative."""
+"""`differentiate`, the intrinsic that a gradient function calls."""
 
 from __future__ import annotations
 

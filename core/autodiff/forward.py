@@ -12,7 +12,7 @@ from recursive.core.autodiff.ops import base_of, is_floating, is_unmarking, orig
 from recursive.core.autodiff.runtime import contents, guards
 from recursive.core.autodiff.runtime.guards import Check
 from recursive.core.autodiff.runtime.numerics import silence
-from recursive.core.autodiff.writer import DerivativeWriter, Expression, Variable, apply, call
+from recursive.core.autodiff.writer import Assignable, DerivativeWriter, Expression, apply, call
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.objects.gradients import limit_order
 from recursive.core.ops import arrays, checks, control, objects, python
@@ -193,12 +193,12 @@ class Forward:
             goes_on, *following = self._block(body)
             self._assign(state, following)
 
-    def _variables(self, values: list[Value], stem: str) -> list[Variable]:
+    def _variables(self, values: list[Value], stem: str) -> list[Assignable]:
         variables = [self.code.variable(stem) for _ in values]
         self.terms.update(zip(values, variables, strict=True))
         return variables
 
-    def _assign(self, variables: list[Variable], terms: list[Expression]) -> None:
+    def _assign(self, variables: list[Assignable], terms: list[Expression]) -> None:
         for variable, term in zip(variables, terms, strict=True):
             self.code.assign(variable, term)
 

@@ -19,7 +19,7 @@ RESULT = Op("result", Effect.JUMPS | Effect.CAPTURES)
 LIMIT = Op("limit", Effect.CHECKS, attrs="highest name")
 """`limit[highest, name]()`: how many more times the derivative itself may be differentiated."""
 SILENCE = Op("silence", Effect.CHECKS | Effect.WRITES_HEAP, attrs="is_start")
-"""`silence[is_start]()`: one end of a stretch in which floating-point errors are ignored."""
+"""`silence[is_start]()`: start or stop ignoring floating-point errors."""
 RESUME = Op("resume", Effect.CHECKS | Effect.READS, attrs="point")
 """`resume[point](*live)`: how the function goes on if the next check fails.
 

@@ -1,4 +1,4 @@
-"""What a derivative's prologue loads from real arguments, and which of that are parameters."""
+"""The values that a derivative's prologue loads from its arguments, and which are parameters."""
 
 from __future__ import annotations
 

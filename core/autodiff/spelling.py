@@ -42,7 +42,7 @@ OBJECT_FUNCTIONS: dict[Op, Callable[..., Any]] = {
     python.LIST: contents.new_list,
     ops.FIND: contents.find,
     ops.DISTINCT: guards.distinct,
-    ops.DISJOINT: guards.apart,
+    ops.DISJOINT: guards.are_disjoint,
 }
 """Each takes the inputs of its op, and then the attributes."""
 

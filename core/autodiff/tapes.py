@@ -1,4 +1,4 @@
-"""How the backward pass gets at the values of the forward pass.
+"""Save or recompute the forward values that the backward pass needs.
 
 What is defined outside any construct is still in its variable. Views, indices and cheap arithmetic
 are computed again. The rest goes on a tape: an array with a row for each iteration if their number
@@ -19,7 +19,7 @@ from recursive.core.autodiff.forward import Forward
 from recursive.core.autodiff.ops import constructs_round, is_floating, shape_of
 from recursive.core.autodiff.runtime import contents
 from recursive.core.autodiff.spelling import NUMPY
-from recursive.core.autodiff.writer import DerivativeWriter, Expression, Variable, call
+from recursive.core.autodiff.writer import Assignable, DerivativeWriter, Expression, call
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ops import arrays, checks, control, elementwise
 
@@ -36,7 +36,7 @@ class _Reversal:
 
     start: Block
     """A gap at the start of its reversal."""
-    cursor: Variable | None = None
+    cursor: Assignable | None = None
     """Its present place in its lists."""
     snapshots: dict[tuple[Value, Node], Expression] = field(default_factory=dict)
 
@@ -163,7 +163,7 @@ class Tapes:
 
         return tuple(index(scan.blocks[0].params[0], scan.inputs[0]) for scan in scans)
 
-    def _cursor(self, block: Block, tape: Expression) -> Variable:
+    def _cursor(self, block: Block, tape: Expression) -> Assignable:
         code, reversal = self.code, self._reversals[block]
         if reversal.cursor is None:
             with code.inside(self._start):

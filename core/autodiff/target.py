@@ -57,7 +57,7 @@ _QUIET, _IDLE = Known(contextlib.nullcontext()), Known(contextlib.nullcontext())
 """Stand for an `np.errstate(...)` that changes no result, and does or does not ignore errors."""
 
 
-class Differentiated(Target):
+class GradientTarget(Target):
     """Reverse mode, which writes the graph out as Python, and so takes more than native code."""
 
     defers_to_numpy = False  # what is left to NumPy has no derivative

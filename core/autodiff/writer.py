@@ -113,10 +113,10 @@ def call(callee: object, /, *args: object, **kwargs: object) -> Expression:
 
 def reference(thing: object) -> Expression:
     """That very object, even if it is a tuple or a slice."""
-    return Expression(lambda code: code.value(Variable(code.global_name(thing))))
+    return Expression(lambda code: code.value(Assignable(code.global_name(thing))))
 
 
-class Variable(Expression):
+class Assignable(Expression):
     def __init__(self, name: str) -> None:
         super().__init__(lambda code: code.mention(scopes.LOAD, name).add_result())
         self._name = name
@@ -159,9 +159,9 @@ class DerivativeWriter:
         self._taken.add(name)
         return name
 
-    def variable(self, stem: str) -> Variable:
+    def variable(self, stem: str) -> Assignable:
         self._draft.scopes[0].declare(name := self._fresh(stem + "_" * hasattr(builtins, stem)))
-        return Variable(name)
+        return Assignable(name)
 
     def global_name(self, thing: object) -> str:
         if id(thing) not in self._globals:
@@ -209,10 +209,10 @@ class DerivativeWriter:
     def run(self, expression: Expression) -> None:
         self.statement(_DISCARD, expression)
 
-    def assign(self, variable: Variable, value: object) -> None:
+    def assign(self, variable: Assignable, value: object) -> None:
         self.mention(scopes.STORE, variable._name, value)
 
-    def let(self, stem: str, value: object) -> Variable:
+    def let(self, stem: str, value: object) -> Assignable:
         self.assign(variable := self.variable(stem), value)
         return variable
 
@@ -244,7 +244,7 @@ class DerivativeWriter:
         return [self._ending(node.add_block(), control.END) for _ in range(2)]
 
     @contextmanager
-    def for_each(self, variable: Variable, iterable: Expression) -> Iterator[None]:
+    def for_each(self, variable: Assignable, iterable: Expression) -> Iterator[None]:
         loop = self.statement(control.FOR, iterable)
         with self._ending(body := loop.add_block(), control.CONTINUE, target=loop):
             item = body.add_param()

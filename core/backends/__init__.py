@@ -1,1 +1,1 @@
-"""What typed graphs are turned into."""
+"""The back ends: LLVM code for this process or for C, and ONNX models."""

@@ -1,4 +1,4 @@
-"""What the walk in `reach.py` knows about values. It never runs the user's code to find out."""
+"""The abstract values of the walk in `reach.py`. It never runs the user's code to find out."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from recursive.core.ir import Graph, Node
-from recursive.core.objects.stored import STORED, Facts, Stored
+from recursive.core.objects.stored import STORED, ClassCache, Stored
 from recursive.core.support.locking import deep_stack
 from recursive.core.unparse.source import definition_for
 from recursive.core.unparse.vocabulary import Vocabulary
@@ -31,5 +31,5 @@ def function_from(graph: Graph, names: dict[str, Any], module_name: str) -> Func
     code = next(it for it in outer.co_consts if isinstance(it, CodeType))
     code = code.replace(co_qualname=graph.qualified_name)
     generated = SimpleNamespace(graph=graph, code=code)  # kept, since its `id` is the key
-    namespace[STORED] = Stored(module, None, frozenset(), Facts(), {id(code): generated})
+    namespace[STORED] = Stored(module, None, frozenset(), ClassCache(), {id(code): generated})
     return FunctionType(code, namespace)

@@ -13,7 +13,7 @@ from __future__ import annotations
 import ast
 from types import CodeType
 
-from recursive.core.analysis.liveness import Entry, ResumePoint
+from recursive.core.analysis.liveness import ResumeAt, ResumePoint
 from recursive.core.base.emitter import Emitter
 from recursive.core.ir import Block, Node
 from recursive.core.ops import control
@@ -51,12 +51,12 @@ class Resumer:
 
     def _resume_at(self, node: Node) -> None:
         pending = syntax.call(syntax.load(self._pending))
-        if self._point.entry is Entry.INSIDE:
+        if self._point.entry is ResumeAt.INSIDE:
             is_folded = len(node.results) == 1 and self._out.folded(node.result)
             self._emitter.define_all([] if is_folded else node.results, pending)
             return
         self._out.add(ast.Expr(pending))
-        if self._point.entry is Entry.LOOP_HEAD:
+        if self._point.entry is ResumeAt.LOOP_HEAD:
             self._repeat_remaining(node)
         else:
             self._emitter.write(node)

@@ -1,4 +1,4 @@
-"""What a loaded program holds in place of something that could not be saved."""
+"""Placeholders for objects that could not be saved. Any use of one raises `NotSaved`."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ _SEQUENCES = (list, tuple, str, bytes, bytearray, collections.deque, array.array
 
 @dataclass(eq=False)
 class Objects:
-    """The base tier supplies the functions, which lead to compiled code."""
+    """Python's object protocol, calling compiled methods by way of the base tier."""
 
     resolve: Callable[[Any], Any]
     concerned: Callable[[Hook], set[type]]

@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, get_overloads
 
 from recursive.annotations.declared import ANYTHING, Declared, describe
-from recursive.annotations.hints import Scope, declare, is_final
+from recursive.annotations.hints import HintScope, declare, is_final
 from recursive.annotations.signatures import Signature, bind, read_signature
 from recursive.core.objects.introspection import captured_by, functions_in, weakly_cached
 from recursive.core.objects.mro import class_member
@@ -51,13 +51,13 @@ def own_declarations(cls: type) -> dict[str, Declared]:
     return {name: declare(hint, scope) for name, hint, scope in _own_hints(cls)}
 
 
-def _own_hints(cls: type) -> list[tuple[str, object, Scope]]:
+def _own_hints(cls: type) -> list[tuple[str, object, HintScope]]:
     """Not cached, since a scope would keep the class alive."""
-    hints: list[tuple[str, object, Scope]] = []
+    hints: list[tuple[str, object, HintScope]] = []
     if written := _hints_in_init(cls):
         scope = _scope_of(inspect.unwrap(vars(cls)["__init__"]), cls)
         hints += [(name, text, scope) for name, text in written.items()]
-    scope = Scope.of_class(cls)
+    scope = HintScope.of_class(cls)
     return hints + [(name, hint, scope) for name, hint in inspect.get_annotations(cls).items()]
 
 
@@ -68,10 +68,10 @@ def _hints_in_init(cls: type) -> dict[str, str]:
     return definition.attribute_annotations if definition else {}
 
 
-def _scope_of(fn: FunctionType, owner: type | None) -> Scope:
+def _scope_of(fn: FunctionType, owner: type | None) -> HintScope:
     bases = reversed(owner.__mro__) if owner else ()
     around = {cls.__name__: cls for cls in bases if cls.__name__ in fn.__qualname__.split(".")}
-    return Scope(ChainMap(captured_by(fn), around, fn.__globals__))
+    return HintScope(ChainMap(captured_by(fn), around, fn.__globals__))
 
 
 def _lists_names(value: object) -> bool:

@@ -48,7 +48,7 @@ COLOURS = f"""
 
 @dataclass
 class _Box:
-    """`x` and `y` are from the corner of the box round it, until `_settle`."""
+    """A step's rectangle. `x` and `y` are relative to the enclosing box until `_settle`."""
 
     step: Step | None
     width: float

@@ -39,16 +39,16 @@ _SILENT = (control.CONSTANT, arrays.DIM, objects.TAG, checks.MISS, checks.DEOPT_
 
 
 @dataclass(frozen=True, order=True)
-class Place:
-    """Lines and columns count from 1."""
+class SourcePlace:
+    """A position in the source. Lines and columns count from 1."""
 
     file: str
     line: int
     column: int
 
     @staticmethod
-    def of(span: Span) -> Place:
-        return Place(span.source.path, span.line, span.column + 1)
+    def of(span: Span) -> SourcePlace:
+        return SourcePlace(span.source.path, span.line, span.column + 1)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -56,7 +56,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Kernel:
-    place: Place
+    place: SourcePlace
     formula: str
     type: str
     in_strips: bool
@@ -70,7 +70,7 @@ class Step:
     kind: Literal["input", "kernel", "native", "numpy", "output", "block"]
     label: str
     type: str
-    place: Place | None
+    place: SourcePlace | None
     inputs: list[int] = field(default_factory=list)
     """The steps that it uses. One that does not come before it is from the last time round."""
     steps: list[Step] = field(default_factory=list)
@@ -83,14 +83,14 @@ class Step:
 
 def find_steps(graph: Graph) -> list[Step]:
     """Numbered in the order in which they run. Each input comes just before its first use."""
-    return _Outline(graph).steps
+    return _StepFinder(graph).steps
 
 
 def find_kernels(graph: Graph) -> list[Kernel]:
     """Each once, though it may have been inlined many times."""
     found = (
         Kernel(
-            Place.of(node.span),
+            SourcePlace.of(node.span),
             formula_of(node),
             str((node.results or node.inputs)[0].type),
             any(owner.op is kernels.TILES for owner in node.ancestors()),
@@ -101,7 +101,7 @@ def find_kernels(graph: Graph) -> list[Kernel]:
     return [*dict.fromkeys(found)]
 
 
-class _Outline:
+class _StepFinder:
     def __init__(self, graph: Graph) -> None:
         self._senders: dict[Value, list[Value]] = defaultdict(list)
         self._writers: dict[Value, list[Node]] = defaultdict(list)
@@ -165,7 +165,7 @@ class _Outline:
             has_loop = any(part.op in control.LOOPS for part in parts)
             if has_loop and all(part.span == span for part in parts):  # one library function
                 yield from self._inputs(parts)
-                step = Step(next(self._ids), "native", _excerpt(span), "", Place.of(span))
+                step = Step(next(self._ids), "native", _excerpt(span), "", SourcePlace.of(span))
                 self._made.update(dict.fromkeys(parts, step))
                 for part in parts:
                     self._uses[part] = [it for it in self._uses[part] if self._made.get(it) != step]
@@ -201,12 +201,12 @@ class _Outline:
 
 
 def _step(id: int, node: Node) -> Step:
-    step = Step(id, "native", node.op.name, _type(node.results), Place.of(node.span))
+    step = Step(id, "native", node.op.name, _type(node.results), SourcePlace.of(node.span))
     if _is_construct(node):
         step.kind, step.type = "block", ""
         step.label = "loop" if node.op in control.LOOPS else step.label
         if node.op is control.IF and (test := node.inputs[0].node):  # its own span is an arm's
-            step.place = Place.of(test.span)
+            step.place = SourcePlace.of(test.span)
     elif node.op in kernels.KERNELS:
         step.kind, step.label = "kernel", formula_of(node)
     elif node.op is control.RETURN:

@@ -11,7 +11,7 @@ import libcst as cst
 
 from recursive.core.frontend.builder import DraftBuilder
 from recursive.core.frontend.expressions import (
-    Item,
+    DisplayItem,
     add_items,
     condition,
     expression,
@@ -68,7 +68,7 @@ def scoped_expression(ir: DraftBuilder, node: cst.Lambda | cst.BaseComp) -> Valu
         return _generator_expression(ir, node)
     displays = {cst.ListComp: python.LIST, cst.SetComp: python.SET, cst.DictComp: python.DICT}
     result = ir.value(op := displays[type(node)], node)
-    item = Item(
+    item = DisplayItem(
         node, False, [node.key, node.value] if isinstance(node, cst.DictComp) else [node.elt]
     )
     items = iterable(ir, node.for_in.iter)  # the one part that is outside the new scope

@@ -27,7 +27,7 @@ Arm = Callable[[], Sequence[Value] | None]
 
 
 class DraftBuilder:
-    """Methods take `at`, the syntax whose span the new nodes get."""
+    """Appends nodes to a draft. Methods take `at`, the syntax whose span the nodes get."""
 
     draft: Draft
 

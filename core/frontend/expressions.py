@@ -24,7 +24,7 @@ _DISPLAYS = {cst.List: python.LIST, cst.Set: python.SET, cst.Dict: python.DICT}
 _REMEMBERS_TRUTH = sys.version_info < (3, 12)
 
 
-class Item(NamedTuple):
+class DisplayItem(NamedTuple):
     """An element of a display."""
 
     at: cst.CSTNode
@@ -177,16 +177,16 @@ def _comparison(
 # Displays
 
 
-def _items(elements: Iterable[cst.BaseElement | cst.BaseDictElement]) -> list[Item]:
+def _items(elements: Iterable[cst.BaseElement | cst.BaseDictElement]) -> list[DisplayItem]:
     return [
-        Item(it, False, [it.key, it.value])
+        DisplayItem(it, False, [it.key, it.value])
         if isinstance(it, cst.DictElement)
-        else Item(it.value, not isinstance(it, cst.Element), [it.value])
+        else DisplayItem(it.value, not isinstance(it, cst.Element), [it.value])
         for it in elements
     ]
 
 
-def add_items(ir: DraftBuilder, op: Op, result: Value, items: Iterable[Item]) -> Value:
+def add_items(ir: DraftBuilder, op: Op, result: Value, items: Iterable[DisplayItem]) -> Value:
     """Put more into a list, a set or a dict that `op` has made."""
     for at, is_starred, parts in items:
         values = [expression(ir, part) for part in parts]
@@ -201,13 +201,13 @@ def add_items(ir: DraftBuilder, op: Op, result: Value, items: Iterable[Item]) ->
     return result
 
 
-def _display(ir: DraftBuilder, op: Op, at: cst.CSTNode, items: Sequence[Item]) -> Value:
+def _display(ir: DraftBuilder, op: Op, at: cst.CSTNode, items: Sequence[DisplayItem]) -> Value:
     leading = list(itertools.takewhile(lambda item: not item.is_starred, items))
     result = ir.value(op, at, *[expression(ir, part) for item in leading for part in item.parts])
     return add_items(ir, op, result, items[len(leading) :])
 
 
-def _tuple(ir: DraftBuilder, at: cst.CSTNode, items: Sequence[Item]) -> Value:
+def _tuple(ir: DraftBuilder, at: cst.CSTNode, items: Sequence[DisplayItem]) -> Value:
     if any(item.is_starred for item in items):
         return ir.value(python.TO_TUPLE, at, _display(ir, python.LIST, at, items))
     return _display(ir, python.TUPLE, at, items)
@@ -227,7 +227,9 @@ def _folded(ir: DraftBuilder, node: cst.CSTNode, value: Value, is_copied: bool) 
 def subscript_key(ir: DraftBuilder, node: cst.Subscript) -> Value:
     """What is between the brackets."""
     items = [
-        Item(it, bool(it.star), [it.value]) if isinstance(it, cst.Index) else Item(it, False, [it])
+        DisplayItem(it, bool(it.star), [it.value])
+        if isinstance(it, cst.Index)
+        else DisplayItem(it, False, [it])
         for it in (element.slice for element in node.slice)
     ]
     if any(item.is_starred for item in items):
@@ -290,7 +292,7 @@ def _call(ir: DraftBuilder, node: cst.Call) -> Value:
             isinstance(later.value, cst.Name) or literal_value(later.value) is not NOT_A_LITERAL
             for later in arguments[position + 1 :]
         )
-        spread = [Item(argument, True, [argument.value])]
+        spread = [DisplayItem(argument, True, [argument.value])]
         if is_exposed and argument.star == "**":
             values.append(_display(ir, python.DICT, argument, spread))
         elif is_exposed and len(positional) > 1:

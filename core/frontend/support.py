@@ -1,4 +1,4 @@
-"""What generic graphs call for the few steps of Python that have no op and no builtin."""
+"""Run-time helpers for the few steps of Python that have no op and no builtin."""
 
 from __future__ import annotations
 

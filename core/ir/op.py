@@ -1,4 +1,4 @@
-"""What passes may ask about an op."""
+"""`Op`, the declaration of an operation, and `Effect`, which passes ask about."""
 
 from __future__ import annotations
 

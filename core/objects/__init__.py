@@ -1,1 +1,1 @@
-"""What Python's objects, classes and functions say of themselves, read without running them."""
+"""Introspection that runs no user code, and the marks and protocols that stages share."""

@@ -74,7 +74,7 @@ def cut_by_trace(span: Span) -> GradientError:
 
 
 @dataclass(frozen=True)
-class Step:
+class PathStep:
     """From an object to one of its attributes or items."""
 
     key: Hashable
@@ -82,7 +82,7 @@ class Step:
 
 
 @functools.singledispatch
-def parameters_of(model: object) -> Iterable[tuple[str, tuple[Step, ...]]]:
+def parameters_of(model: object) -> Iterable[tuple[str, tuple[PathStep, ...]]]:
     """The name of each parameter, and the way to it. `recursive.state` registers this."""
     return ()
 

@@ -10,7 +10,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
-from recursive.core.objects.stored import Facts
+from recursive.core.objects.stored import ClassCache
 
 T = TypeVar("T")
 SubjectT = TypeVar("SubjectT")
@@ -25,7 +25,7 @@ def is_dunder(name: str) -> bool:
 
 
 def is_class(value: object) -> bool:
-    """Unlike `isinstance`, this does not ask the value."""
+    """Whether it is a class. Unlike `isinstance`, this never reads `__class__`."""
     return issubclass(type(value), type)
 
 
@@ -99,7 +99,7 @@ def weakly_cached(compute: Callable[[SubjectT], T]) -> Callable[[SubjectT], T]:
             return cache[subject]
         except KeyError:
             pass
-        if (facts := Facts.about(subject)) is None:
+        if (facts := ClassCache.about(subject)) is None:
             return cache.setdefault(subject, compute(subject))
         if (compute, subject) not in facts:
             facts[compute, subject] = compute(subject)

@@ -37,7 +37,7 @@ def layout_of(cls: type) -> type:
 
 @dataclass(frozen=True)
 class Anatomy:
-    """`empty` and `build` take an object to imitate, and the class of the one to make."""
+    """How to copy one kind of object. `empty` and `build` take an example and a class."""
 
     parts: Callable[[Any], Iterable[Any]] = lambda obj: ()
     """Those of a mapping are its keys and values in turn."""

@@ -83,19 +83,19 @@ class HasGraph(Protocol):
     def graph(self) -> Graph: ...
 
 
-class Facts(dict[tuple[object, object], object]):
+class ClassCache(dict[tuple[object, object], object]):
     """The `weakly_cached` cache for the classes of one archive, kept alive only by its code.
 
     An entry often refers to its class, so in a global cache it would keep every loaded program.
     """
 
-    _homes: ClassVar[WeakKeyDictionary[object, ref[Facts]]] = WeakKeyDictionary()
+    _homes: ClassVar[WeakKeyDictionary[object, ref[ClassCache]]] = WeakKeyDictionary()
 
     def adopt(self, cls: type) -> None:
         self._homes[cls] = ref(self)
 
     @classmethod
-    def about(cls, subject: object) -> Facts | None:
+    def about(cls, subject: object) -> ClassCache | None:
         home = cls._homes.get(subject)
         return home() if home else None
 
@@ -107,7 +107,7 @@ class Stored:
     """The one sandbox that this code may be compiled in, or None if it is trusted."""
     live: frozenset[str]
     """The globals that some code of the original module rebinds."""
-    facts: Facts
+    facts: ClassCache
     code: dict[int, HasGraph] = field(default_factory=dict)
     """By the identity of the code object."""
     marshaller: Any = None

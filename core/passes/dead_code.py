@@ -2,7 +2,7 @@
 
     %n, %unused = loop(%zero, %one):        becomes        %n = loop(%zero):
       body(%i, %product):                                    body(%i):
-        %exit = deopt state(%i, %product)                       ...
+        %exit = deopt_state(%i, %product)                      ...
         %next = multiply(%product, %i)                         continue(%j)
         ...
         continue(%j, %next)
@@ -55,7 +55,7 @@ def _mark(graph: Graph) -> tuple[set[Node], set[Value]]:
 
 
 def _own_inputs(node: Node) -> tuple[Value, ...]:
-    """Those that it does not merely pass on."""
+    """The inputs that `node` uses itself, as against passing them to a jump's target."""
     return node.inputs[: len(node.inputs) - len(queries.destination(node) or ())]
 
 

@@ -1,10 +1,10 @@
 """Load and unbox before a loop what the loop itself cannot change.
 
-    %before = deopt state()               becomes      %before = deopt state()
+    %before = deopt_state()              becomes      %before = deopt_state()
     loop:                                             %a = load_attribute[w](%self)
-      %inside = deopt state()                          %w = unbox(%a, %before)
-      safepoint(%inside)                                   loop:
-      %a = load_attribute[w](%self)                     %inside = deopt state()
+      %inside = deopt_state()                         %w = unbox(%a, %before)
+      safepoint(%inside)                              loop:
+      %a = load_attribute[w](%self)                     %inside = deopt_state()
       %w = unbox(%a, %inside)                           safepoint(%inside):
                                                           %now = load_attribute[w](%self)
                                                           guard(same(%now, %a), %inside)

@@ -1,7 +1,7 @@
 """Calls of NumPy and SciPy functions that have no native form, made without leaving the plan.
 
-    %r = Python call[percentile](box(%x), box(%q))
-    %c = deopt state(%r, ...)                     resumes just after the call
+    %r = python_call[percentile](box(%x), box(%q))
+    %c = deopt_state(%r, ...)                    resumes just after the call
     %y = unbox(%r, %c)                           as the type that trials predicted
 
 A wrong prediction or an exception takes that exit, so the function runs exactly once either way.
@@ -27,7 +27,7 @@ import numpy as np
 from recursive.annotations.join import join
 from recursive.annotations.types import DYNAMIC, INT, Array, Instance, Scalar, Union
 from recursive.annotations.values import type_of
-from recursive.core.analysis.liveness import Entry
+from recursive.core.analysis.liveness import ResumeAt
 from recursive.core.ir import Attributes, Value
 from recursive.core.library.facts import Fact
 from recursive.core.ops import objects, routines
@@ -48,7 +48,7 @@ _PLAIN = (int, float, complex, str, type(None), np.number, np.bool, np.dtype, np
 def call(
     cx: Context, callee: Symbol, args: Sequence[Symbol], kwargs: Mapping[str, Symbol]
 ) -> Symbol:
-    """A call in the user's code: natively if possible, else by a Python call if that is."""
+    """A call in the user's code: native if possible, and otherwise a `python_call` if allowed."""
     mark = cx.flow.mark()
     try:
         return calls.call(cx, callee, args, kwargs)
@@ -113,7 +113,7 @@ def python_call(
     }
     attrs["_runs_python"] = not _is_brief(function, [*args, *kwargs.values()], examples[0])
     result = cx.ir.emit(routines.PYTHON_CALL, boxed, DYNAMIC, **attrs)
-    cx.deopt_state(Entry.INSIDE, result)
+    cx.deopt_state(ResumeAt.INSIDE, result)
     return _expect(cx, result, examples, Fact.RAGGED.holds_for(function))
 
 

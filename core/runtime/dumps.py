@@ -17,7 +17,7 @@ _MAX_NAME = 100
 
 
 class Dump:
-    """It does nothing unless the switch is on. A folder that cannot be written stops only this."""
+    """Writes graphs if `RECURSIVE_DUMP` is set. An unwritable folder stops only the dump."""
 
     def __init__(self, generic: Graph) -> None:
         self._root = Path(os.environ["RECURSIVE_DUMP"]) if is_on("DUMP") else None

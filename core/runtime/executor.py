@@ -1,4 +1,4 @@
-"""One module's way into a program, which other modules may share, and its entries from Python."""
+"""Entry points from Python. Each module has an `Executor`; several may share a `Compilation`."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ def kinds_of(arguments: Sequence[Any]) -> Kinds:
 
 
 class _BackOff:
-    """Runs out after 1 call, after 64, after 4,096 and so on.
+    """A back-off counter, which expires after 1 call, after 64, after 4,096 and so on.
 
     The state may have changed by then, as when the first call made the weights.
     """

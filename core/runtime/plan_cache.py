@@ -38,7 +38,7 @@ _MAX_EVICTIONS = 64
 
 
 class PlanCache(CallSlot, abc.ABC):
-    """`run` takes the values of the graph's parameters. A subclass says which plans it wants."""
+    """The plans of one graph. `run` takes its arguments; a subclass picks what to compile."""
 
     def __init__(self, function: Function, graph: Graph, fallback: CallSlot) -> None:
         self.function, self.graph = function, graph
@@ -176,7 +176,7 @@ class PlanCache(CallSlot, abc.ABC):
 
     @takes_over
     def _side_exit(self, plan: Plan, resume: Callable[..., object], *arguments: object) -> object:
-        """Side exits that end in an exception are no wrong guesses, and do not count."""
+        """Resume in the base tier, and retire a plan that exits often. Raising does not count."""
         switches.count(self.graph.qualified_name, "side exits")
         result = resume(*arguments)
         plan.exits += 1

@@ -41,7 +41,7 @@ class Plan:
         """The thread that is running the very call that it was made for."""
 
     def copy(self) -> Plan:
-        """The same code, with no calls behind it."""
+        """The same machine code, with its counters at zero."""
         return Plan(self._name, self.native.copy(), self.assumptions, self.has_subroutines)
 
 

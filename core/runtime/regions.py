@@ -91,7 +91,7 @@ def _works(node: Node) -> bool:
     return node.op in _WORK or isinstance(node.op, python.Operator)
 
 
-class Outline:
+class Outlined:
     """A region as a graph of its own."""
 
     def __init__(self, function: Function, whole: Graph, region: Region) -> None:
@@ -169,13 +169,13 @@ def _return(block: Block, values: list[Value], place: Node) -> None:
     block.append(Node(control.RETURN, values, place.span))
 
 
-def residual_of(graph: Graph, regions: Mapping[Outline, CallSlot]) -> Graph:
+def residual_of(graph: Graph, regions: Mapping[Outlined, CallSlot]) -> Graph:
     """`graph`, with each region replaced by a call of its cache."""
     return replace(graph, body=_ResidualCloner(regions).block(graph.body, Block()))
 
 
 class _ResidualCloner(Cloner):
-    def __init__(self, regions: Mapping[Outline, CallSlot]) -> None:
+    def __init__(self, regions: Mapping[Outlined, CallSlot]) -> None:
         super().__init__()
         self._regions, self._starts = regions, {it.region.nodes[0]: it for it in regions}
         self._replaced = {node for outline in regions for node in outline.region.nodes}

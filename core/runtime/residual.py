@@ -21,7 +21,7 @@ from recursive.core.runtime import plans
 from recursive.core.runtime.plan_cache import PlanCache
 from recursive.core.runtime.plans import Plan
 from recursive.core.runtime.regions import (
-    Outline,
+    Outlined,
     Region,
     find_regions,
     forwarding,
@@ -42,11 +42,11 @@ class _Origin(NamedTuple):
     """Where a region's graph was cut from."""
 
     parent: Residual
-    outline: Outline
+    outline: Outlined
 
 
 class Residual(CallSlot):
-    """`run` calls a cache for each region between the cuts that are known so far."""
+    """Base-tier code that calls a plan cache for each region between the known graph breaks."""
 
     def __init__(self, function: Function, graph: Graph, origin: _Origin | None = None) -> None:
         super().__init__(self._emit_and_run)
@@ -85,10 +85,10 @@ class Residual(CallSlot):
         if self._origin:  # what outlining added would make regions that the parent has not got
             cuts.update(self._origin.outline.ending)
         regions = (it for it in find_regions(self.graph, cuts) if it not in self._too_small)
-        outlines = (Outline(self.function, self.graph, region) for region in regions)
+        outlines = (Outlined(self.function, self.graph, region) for region in regions)
         return residual_of(self.graph, {outline: self._cache_for(outline) for outline in outlines})
 
-    def _cache_for(self, outline: Outline) -> InnerCache:
+    def _cache_for(self, outline: Outlined) -> InnerCache:
         key = self._in_function(outline.region.nodes, outline.inputs, outline.outputs)
         if key not in self.regions or self.regions[key].residual.is_dissolved:
             residual = Residual(self.function, outline.graph, _Origin(self, outline))

@@ -109,7 +109,7 @@ class EntryCache(PlanCache):
 
     @takes_over
     def _decide(self, kinds: Kinds, arguments: Sequence[object]) -> Any:
-        """Only a plan's own guards can tell whether it fits, and if it does it has run."""
+        """Try the plans that other modules made here, by calling each, before compiling."""
         state = self._state
         for offer, following in state.offers:
             run = self._put_before(_does_not_fit, plan := offer.copy())

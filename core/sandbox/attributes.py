@@ -42,7 +42,7 @@ _OF_WRAPPERS = members.LABELS | {"__annotations__", "__wrapped__"}
 _MARKS = "_recursive_"
 
 
-class Attributes:
+class AttributePolicy:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self.readable: dict[str, set[type]] = collections.defaultdict(set)
@@ -107,7 +107,7 @@ class Attributes:
             return self._of_super(owner, name)
         return self._of_instance(owner, name)
 
-    def gate(self, owner: object, name: str) -> Any:
+    def for_reading(self, owner: object, name: str) -> Any:
         """An object on which Python's own look-up of `name`, which is not special, is safe."""
         if self.is_free_on(owner, name):
             return owner
@@ -265,7 +265,7 @@ class Attributes:
         self.check_write(owner, name := exact(name))
         delattr(owner, name)
 
-    def write_gate(self, owner: object, name: str) -> Any:
+    def for_writing(self, owner: object, name: str) -> Any:
         """An object on which Python's own assignment or deletion of `name` is safe."""
         if guards.setter.of(type(owner), name):
             return with_methods({"__setattr__": functools.partial(self.write, owner)})

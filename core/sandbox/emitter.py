@@ -1,6 +1,6 @@
 """The base tier's code for a confined function, which asks the sandbox before it acts.
 
-    x.name      becomes      (x if type(x) in readable["name"] else gate(x, "name")).name
+    x.name      becomes      (x if type(x) in readable["name"] else for_reading(x, "name")).name
 
 The set grows as classes prove to need no check, so code that has run once pays for one look-up.
 """
@@ -80,8 +80,10 @@ class ConfinedEmitter(Emitter):
         if is_special(name):
             return self.helper(attributes.read, owner, name)
         first, owner = self.hold(owner) if node.result in self.expected else (owner, owner)
-        gated = self._gated(owner, name, attributes.readable[name], attributes.gate)
-        checked = super().express_getattr(node, gated)
+        safe_owner = self._safe_owner(
+            owner, name, attributes.readable[name], attributes.for_reading
+        )
+        checked = super().express_getattr(node, safe_owner)
         if node.result not in self.expected:
             return checked
         module = self.expected[node.inputs[0]]
@@ -95,14 +97,14 @@ class ConfinedEmitter(Emitter):
     def receiver(self, node: Node, value: ast.expr) -> ast.expr:
         if node.op in (python.SETATTR, python.DELATTR):
             name, attributes = node.attrs["name"], self._sandbox.attributes
-            value = self._gated(value, name, attributes.writable[name], attributes.write_gate)
+            value = self._safe_owner(value, name, attributes.writable[name], attributes.for_writing)
         return super().receiver(node, value)
 
-    def _gated(
-        self, owner: ast.expr, name: str, free: set[type], gate: Callable[[Any, str], Any]
+    def _safe_owner(
+        self, owner: ast.expr, name: str, free: set[type], for_reading: Callable[[Any, str], Any]
     ) -> ast.expr:
         first, again = self.hold(owner)
-        return ast.IfExp(self.is_among(first, free), again, self.helper(gate, again, name))
+        return ast.IfExp(self.is_among(first, free), again, self.helper(for_reading, again, name))
 
     # Calls
 

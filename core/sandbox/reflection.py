@@ -163,7 +163,7 @@ def _match_class(
 
 @guards.function(f"{support.__name__}:match_keys", f"{support.__name__}:merge_mapping")
 def _on_mapping(sandbox: Sandbox, original: Any, mapping: object, other: object, /) -> Any:
-    """They would call the `get` or the `update` of any object."""
+    """Guard the functions that would call the `get` or the `update` of any object."""
     if not support.is_mapping(mapping):
         raise TypeError(f"{type(mapping).__name__!r} object is not a mapping")
     return original(mapping, other)

@@ -21,7 +21,7 @@ from recursive.core.objects.mro import ABSENT
 from recursive.core.ops import python
 from recursive.core.sandbox import classes, guards, members, names
 from recursive.core.sandbox.arrays import Masking
-from recursive.core.sandbox.attributes import Attributes
+from recursive.core.sandbox.attributes import AttributePolicy
 from recursive.core.sandbox.emitter import ConfinedEmitter
 from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.names import SAFE, home_of, is_own, is_within, listed_name
@@ -40,7 +40,7 @@ _DATA = (bool, bytes, complex, float, int, str, type(None), np.generic, np.ndarr
 
 
 class Sandbox:
-    """`allow` names the modules whose own members may be used, besides the safe ones."""
+    """The policy for loaded code. `allow` names the modules it may use besides the safe ones."""
 
     EVERYTHING: Final = ("*",)
     name_of = staticmethod(names.name_of)
@@ -50,7 +50,7 @@ class Sandbox:
     def __init__(self, allow: Iterable[str] = ()) -> None:
         self.is_open = allow is self.EVERYTHING
         self.allow = frozenset([allow] if isinstance(allow, str) else allow)
-        self.attributes, self.masking = Attributes(self), Masking(self)
+        self.attributes, self.masking = AttributePolicy(self), Masking(self)
         self.settings = Settings(threading.Event())
         self._admitted: dict[int, tuple[object, object]] = {}
         """By the identity of a library object: what is held in its place, and the object."""

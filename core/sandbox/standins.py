@@ -1,4 +1,4 @@
-"""What confined code gets in place of an object that it may not have: a stand-in, or an error."""
+"""The proxies and the error that confined code gets in place of a forbidden object."""
 
 from __future__ import annotations
 

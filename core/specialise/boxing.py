@@ -22,7 +22,7 @@ from recursive.core.specialise.builder import TypedBuilder
 from recursive.core.specialise.heap import CONTENTS, Heap, Item
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, is_missing
-from recursive.core.support.recipes import Flat, Step, flatten, pack
+from recursive.core.support.recipes import FlatRecipe, RecipeStep, flatten, pack
 from recursive.core.support.remedies import Remedy
 
 Boxed = TypeVar("Boxed")
@@ -133,30 +133,30 @@ class Boxer(_Materialiser[Value]):
         self._ir.node(objects.STORE_ATTRIBUTE, [target, value], name=name)
 
 
-class Recipe(_Materialiser[Step]):
+class Recipe(_Materialiser[RecipeStep]):
     """Records how to make the objects from the boxed values of `inputs`."""
 
     def __init__(self, heap: Heap) -> None:
         super().__init__(heap)
-        self.inputs: dict[Value, Step] = {}
-        self.steps: list[Step] = []
+        self.inputs: dict[Value, RecipeStep] = {}
+        self.steps: list[RecipeStep] = []
 
-    def given(self, record: Record) -> Step:
+    def given(self, record: Record) -> RecipeStep:
         """An input for an object that another recipe makes."""
-        return self._done.setdefault(record, Step())
+        return self._done.setdefault(record, RecipeStep())
 
-    def _leaf(self, value: Value) -> Step:
-        return self.inputs.setdefault(value, Step())
+    def _leaf(self, value: Value) -> RecipeStep:
+        return self.inputs.setdefault(value, RecipeStep())
 
-    def _constant(self, value: object) -> Step:
-        self.steps.append(Step(constant=value))
+    def _constant(self, value: object) -> RecipeStep:
+        self.steps.append(RecipeStep(constant=value))
         return self.steps[-1]
 
-    def _call(self, function: Callable[..., Any], *arguments: Step) -> Step:
+    def _call(self, function: Callable[..., Any], *arguments: RecipeStep) -> RecipeStep:
         if isinstance(function, Items):  # spelled with builtins, which native code can call at once
             items = self._call(pack, *arguments)
             return self._call(list, items) if function.cls is list else items
-        self.steps.append(Step(function, arguments))
+        self.steps.append(RecipeStep(function, arguments))
         return self.steps[-1]
 
 
@@ -166,34 +166,34 @@ class WriteBack:
     They are the start of its recipe, and their inputs are the first of its inputs.
     """
 
-    def __init__(self, inputs: Sequence[Step], steps: Sequence[Step]) -> None:
+    def __init__(self, inputs: Sequence[RecipeStep], steps: Sequence[RecipeStep]) -> None:
         self.count, self.steps = len(inputs), [*inputs, *steps]
 
     @cached_property
-    def stores(self) -> Flat:
+    def stores(self) -> FlatRecipe:
         """Gives the object of each of `steps`."""
         return flatten(self.steps[: self.count], self.steps)
 
     @cached_property
-    def reads(self) -> Flat:
+    def reads(self) -> FlatRecipe:
         """From those objects, gives what changes if Python overwrites a store or uses a new object.
 
         Native code goes on with its own copy of a new object, so one that Python keeps or changes
         ends the plan's run.
         """
-        given = {step: Step() for step in self.steps}
+        given = {step: RecipeStep() for step in self.steps}
         new = [step for step in self.steps if step.function in _MUTABLE]
-        counts = [Step(sys.getrefcount, (given[step],)) for step in new]
+        counts = [RecipeStep(sys.getrefcount, (given[step],)) for step in new]
         reads = [read for step in self.steps for read in _reads(step, given)]
         # Identities, since a reference would be counted. The stored objects stay alive meanwhile.
-        identities = [Step(id, (read,)) for read in reads]
-        lengths = [Step(len, (given[step],)) for step in new if step.function in (list, dict)]
+        identities = [RecipeStep(id, (read,)) for read in reads]
+        lengths = [RecipeStep(len, (given[step],)) for step in new if step.function in (list, dict)]
         return flatten([*given.values()], [*counts, *lengths, *identities])
 
 
-def _reads(step: Step, given: dict[Step, Step]) -> Iterator[Step]:
+def _reads(step: RecipeStep, given: dict[RecipeStep, RecipeStep]) -> Iterator[RecipeStep]:
     if reader := _READERS.get(step.function):
-        yield Step(reader, tuple(given[argument] for argument in step.arguments[:2]))
+        yield RecipeStep(reader, tuple(given[argument] for argument in step.arguments[:2]))
     elif step.function is list:
         for index in range(len(step.arguments[0].arguments)):
-            yield Step(operator.getitem, (given[step], Step(constant=index)))
+            yield RecipeStep(operator.getitem, (given[step], RecipeStep(constant=index)))

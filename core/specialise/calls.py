@@ -49,7 +49,7 @@ class Closure:
 
 
 @dataclass(frozen=True)
-class Started:
+class GeneratorMaker:
     """Makes a generator from the values of its graph's parameters."""
 
     cls: ClassVar[type] = types.GeneratorType
@@ -227,7 +227,7 @@ def _enter(
 ) -> Symbol:
     values = (*cells, *_bind(cx, function.graph.signature, defaults, args, kwargs))
     if function.graph.is_generator:
-        started = Built(Started(function), values)
+        started = Built(GeneratorMaker(function), values)
         return cx.heap.new(types.GeneratorType, cx.site, {CONTENTS: started})
     result = inline(cx, function, values, replacement=replacement)
     if replacement and not symbols.is_constant(cx.member(result), None):

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from recursive.annotations.types import DYNAMIC, INT, Singleton, Union
-from recursive.core.analysis.liveness import Entry, leaves
+from recursive.core.analysis.liveness import ResumeAt, leaves
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
 from recursive.core.ir import Block, Effect, Graph, Node, Value
@@ -23,7 +23,7 @@ from recursive.core.specialise.frames import InlinedFrame, Subroutine
 from recursive.core.specialise.heap import Heap
 from recursive.core.specialise.loading import Loader
 from recursive.core.specialise.outcomes import NeedsSplit, PathEnded, Undecided, Unsupported
-from recursive.core.specialise.patterns import Mismatch
+from recursive.core.specialise.patterns import JoinFailure
 from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.symbols import Built, Known, Record, Symbol, describe, remedy_for
 from recursive.core.specialise.target import Target
@@ -129,7 +129,7 @@ class Context:
             self.is_atomic = outer
 
     def deopt_state(
-        self, entry: Entry, result: Symbol | None = None, received: Sequence[Record] = ()
+        self, entry: ResumeAt, result: Symbol | None = None, received: Sequence[Record] = ()
     ) -> None:
         """With a `result`, it resumes just after the present node, which gave that.
 
@@ -213,7 +213,7 @@ class Context:
         if records := patterns.local_records(symbol):
             reason = f"a new {describe(records[0])} is stored in an object picked at run time"
             self.heap.resolve(
-                Mismatch(reason, Remedy.first(Remedy.ROWS, remedy_for(records[0]))), *records
+                JoinFailure(reason, Remedy.first(Remedy.ROWS, remedy_for(records[0]))), *records
             )
         return Boxer(self.ir, self.heap).box(symbol)
 
@@ -227,7 +227,7 @@ class Context:
             self.flow.visits.append(visit)
         try:
             if not self.ir.deopt_state or node.op in (control.FOR, control.LOOP, control.TRY):
-                self.deopt_state(Entry.BEFORE)
+                self.deopt_state(ResumeAt.BEFORE)
             visit.results = self._split(node, inputs)
             return visit.results
         except (Unsupported, Undecided) as error:
@@ -237,7 +237,7 @@ class Context:
                 obstacle = error if isinstance(error, Unsupported) else Unsupported(_UNKNOWN_TYPE)
                 self.flow.graph_breaks.append(self.graph_break(obstacle))
                 del obstacle  # or a cycle through its traceback keeps the user's objects alive
-                visit.is_blocked = True
+                visit.is_graph_break = True
             else:
                 visit.is_undecided = True
         return self._leave_generic(node, inputs)

@@ -20,7 +20,7 @@ from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder
 from recursive.core.specialise.heap import Field, Heap, Item, State, had_field
 from recursive.core.specialise.outcomes import PathEnded
-from recursive.core.specialise.patterns import Hole, Mismatch, abstract, fill, generalise, holes
+from recursive.core.specialise.patterns import Hole, JoinFailure, abstract, fill, generalise, holes
 from recursive.core.specialise.symbols import Known, Record, Symbol, scalar_type
 from recursive.core.support.errors import CallSite
 from recursive.core.support.remedies import Remedy
@@ -52,9 +52,9 @@ class Visit:
     """The calls that led to the node, outermost first, and then the node."""
     inputs: Sequence[Symbol]
     results: Sequence[Symbol] = ()
-    is_blocked: bool = False
+    is_graph_break: bool = False
     is_undecided: bool = False
-    """It uses what a blocked node gives."""
+    """It uses the result of a graph break."""
 
     @property
     def node(self) -> Node:
@@ -192,7 +192,9 @@ class ControlFlow:
 
     def _own_variables(self, pattern: Pattern) -> Pattern:
         """Holes for the variables that no loop has taken yet."""
-        fresh = {record for record in self._heap.state if record.cls is Variables} - self._carried
+        fresh = {
+            record for record in self._heap.state if record.cls is LoopVariables
+        } - self._carried
         self._carried |= fresh
         return {
             slot: Hole(symbols.runtime_type(symbol))
@@ -256,7 +258,7 @@ class ControlFlow:
         is_current = all(edge.deopt_state is start.deopt_state for edge in edges)
         ir.deopt_state = start.deopt_state if is_current else None
         for value in values:
-            if isinstance(value, Known) and isinstance(value.value, Mismatch):
+            if isinstance(value, Known) and isinstance(value.value, JoinFailure):
                 self._heap.resolve(value.value)
         return values
 
@@ -287,13 +289,13 @@ class ControlFlow:
                 pattern[slot] = _generalise_slot(slot, pattern[slot], symbol, short_loop)
             for slot in _added_in_another_order(edges[0].state, edge.state):
                 reason = "the order of these attributes or keys depends on the data"
-                pattern[slot] = Known(Mismatch(reason, Remedy.PRESET))
+                pattern[slot] = Known(JoinFailure(reason, Remedy.PRESET))
         return pattern
 
     def _arguments(self, edge: Edge, pattern: Pattern) -> list[Value]:
         ir = self._ir
         return [
-            ir.emit(control.CONSTANT, [], DYNAMIC, value=None)  # only in a blocked graph
+            ir.emit(control.CONSTANT, [], DYNAMIC, value=None)  # only after a graph break
             if type == DYNAMIC
             else ir.widen(ir.value(symbol), type)
             for type, symbol in holes_in(pattern, self._snapshot(edge, list(pattern)))
@@ -341,25 +343,25 @@ def _added_in_another_order(state: State, other: State) -> Iterator[Slot]:
 def _generalise_slot(slot: Slot, pattern: Symbol, symbol: Symbol, short_loop: Hashable) -> Symbol:
     """A mismatch is kept in the slot, and matters only if the slot is read."""
     for side in (pattern, symbol):
-        if isinstance(side, Known) and isinstance(side.value, Mismatch):
+        if isinstance(side, Known) and isinstance(side.value, JoinFailure):
             return side
     try:
         wider = generalise(pattern, symbol)
-        is_field = isinstance(slot, tuple) and slot[0].cls not in (types.CellType, Variables)
+        is_field = isinstance(slot, tuple) and slot[0].cls not in (types.CellType, LoopVariables)
         if is_field and isinstance(wider, Value) and Singleton(UNBOUND) in members(wider.type):
-            raise Mismatch("an attribute or key exists on only some paths", Remedy.PRESET)
-    except Mismatch as mismatch:
+            raise JoinFailure("an attribute or key exists on only some paths", Remedy.PRESET)
+    except JoinFailure as mismatch:
         mismatch.short_loop = short_loop
         return Known(mismatch.with_traceback(None))
     return wider
 
 
-class Variables:
+class LoopVariables:
     """Values that a loop carries round. They live in the heap's state, where merges see them."""
 
     def __init__(self, heap: Heap, initial: Symbols) -> None:
         self._heap, self._fields = heap, [Item(i) for i in range(len(initial))]
-        self._record = heap.new(Variables, None, dict(zip(self._fields, initial, strict=True)))
+        self._record = heap.new(LoopVariables, None, dict(zip(self._fields, initial, strict=True)))
 
     def get(self) -> list[Symbol]:
         return [self._heap.read(self._record, field) for field in self._fields]

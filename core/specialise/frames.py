@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from recursive.core.analysis.liveness import Entry, ResumePoint
+from recursive.core.analysis.liveness import ResumeAt, ResumePoint
 from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.ir import Block, Graph, Node, Value
@@ -17,7 +17,7 @@ from recursive.core.ops.subroutines import Unwinding
 from recursive.core.specialise.boxing import Recipe, WriteBack
 from recursive.core.specialise.flow import Label, Pattern, Visit
 from recursive.core.specialise.symbols import Record, Symbol
-from recursive.core.support.recipes import Step, follow
+from recursive.core.support.recipes import RecipeStep, follow
 
 _OUR_FRAMES = 40
 """What resuming a frame may need of the recursion limit."""
@@ -73,8 +73,8 @@ class _SavedFrame:
     function: Function
     graph: Graph
     point: ResumePoint
-    arguments: Sequence[Step]
-    replacement: Step | None
+    arguments: Sequence[RecipeStep]
+    replacement: RecipeStep | None
 
 
 class Resume:
@@ -87,7 +87,7 @@ class Resume:
     def __init__(
         self,
         frames: Sequence[InlinedFrame],
-        entry: Entry,
+        entry: ResumeAt,
         recipe: Recipe,
         result: Symbol | None,
         received: Sequence[Record],
@@ -98,7 +98,7 @@ class Resume:
         stores = recipe.steps and WriteBack([*recipe.inputs.values()], recipe.steps)
         self.write_back = stores or None
         self._frames = [
-            _save(frame, entry if frame is frames[-1] else Entry.INSIDE, recipe)
+            _save(frame, entry if frame is frames[-1] else ResumeAt.INSIDE, recipe)
             for frame in reversed(frames)
         ]
         self._result = recipe.box(result) if result else None
@@ -140,7 +140,7 @@ class Resume:
         return functools.partial(self._run, made)
 
     @takes_over
-    def _run(self, made: dict[Step, Any], error: BaseException | None, result: object) -> Any:
+    def _run(self, made: dict[RecipeStep, Any], error: BaseException | None, result: object) -> Any:
         given = made[self._result] if self._result else result
         pending: Callable[[], Any] = functools.partial(_raise_or_give, error, given)
         for frame in self._frames:
@@ -171,7 +171,7 @@ def _unwind(rests: Sequence[_Rest], last: int, room: int, error: BaseException |
     return rests[last](error, result)
 
 
-def _save(frame: InlinedFrame, entry: Entry, recipe: Recipe) -> _SavedFrame:
+def _save(frame: InlinedFrame, entry: ResumeAt, recipe: Recipe) -> _SavedFrame:
     point = frame.function.resume_point(frame.node, entry)
     remaining = [symbol for loop in point.open_loops if (symbol := frame.loops[loop].remaining)]
     symbols = [*remaining, *(frame.values[value] for value in point.live)]

@@ -26,7 +26,7 @@ from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import TypedBuilder
 from recursive.core.specialise.loading import Loader, Trust, is_plain_class, peek
 from recursive.core.specialise.outcomes import Restart, Unsupported
-from recursive.core.specialise.patterns import Mismatch, leaves
+from recursive.core.specialise.patterns import JoinFailure, leaves
 from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.symbols import DICTS, MISSING, Known, Record, Symbol, describe
 from recursive.core.support.remedies import Remedy
@@ -115,7 +115,7 @@ class Heap:
         """`MISSING` if there is no such field."""
         self._read.add((record, field))
         value = self.state.get(record, {}).get(field) or self.initial(record, field)
-        if isinstance(value, Known) and isinstance(value.value, Mismatch):
+        if isinstance(value, Known) and isinstance(value.value, JoinFailure):
             self.resolve(value.value, record)
         return value
 
@@ -123,7 +123,7 @@ class Heap:
         """The fields that were loaded on entry and are read, and not only written back."""
         return [slot for slot in self._initial if slot in self._read]
 
-    def resolve(self, mismatch: Mismatch, *culprits: Symbol) -> NoReturn:
+    def resolve(self, mismatch: JoinFailure, *culprits: Symbol) -> NoReturn:
         """Start again in a way that avoids the mismatch, if there is one."""
         speculation = self._speculation
         lists = [

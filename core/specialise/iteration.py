@@ -23,7 +23,7 @@ from recursive.core.specialise import attributes, calls, dicts, sequences, symbo
 from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context, RolledLoop
-from recursive.core.specialise.flow import Label, Variables
+from recursive.core.specialise.flow import Label, LoopVariables
 from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.loading import contents
 from recursive.core.specialise.outcomes import Unsupported
@@ -184,7 +184,7 @@ def count(
     """A rolled loop over `range(length)`. A callable is asked again before each iteration."""
     ir, site = cx.ir, cx.site
     trips = known if isinstance(known := length() if callable(length) else length, int) else None
-    counter = Variables(cx.heap, [ir.value(Known(0))]) if callable(length) else None
+    counter = LoopVariables(cx.heap, [ir.value(Known(0))]) if callable(length) else None
 
     def iteration(done: Label) -> None:
         position = counter.get()[0] if counter else ir.block.params[0]
@@ -241,13 +241,13 @@ def _skip(iterable: Iterable[Any], count: int) -> Iterable[Any]:
 def _pushes(source: Symbol) -> bool:
     if is_built(source, iter, enumerate):
         return _pushes(source.parts[0])
-    is_started = isinstance(source, Built) and isinstance(source.maker, calls.Started)
+    is_started = isinstance(source, Built) and isinstance(source.maker, calls.GeneratorMaker)
     return is_started or is_built(source, map)
 
 
 def _push(cx: Context, source: Symbol, consume: Callable[[Symbol], None]) -> None:
     assert isinstance(source, Built)
-    if isinstance(source.maker, calls.Started):
+    if isinstance(source.maker, calls.GeneratorMaker):
         frames = list(cx.frames)
 
         def in_consumer(item: Symbol) -> None:
@@ -264,7 +264,7 @@ def _push(cx: Context, source: Symbol, consume: Callable[[Symbol], None]) -> Non
         rows = Built(zip, tuple(columns))
         for_each(cx, rows, lambda row: consume(calls.call(cx, function, sequences.items(cx, row))))
     elif source.maker is enumerate:
-        counter = Variables(cx.heap, source.parts[1:])
+        counter = LoopVariables(cx.heap, source.parts[1:])
 
         def numbered(item: Symbol) -> None:
             (number,) = counter.get()

@@ -1,4 +1,4 @@
-"""The ways in which specialising a node can end without a result."""
+"""The exceptions by which specialising a node ends without a result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What several symbols have in common, where paths meet.
+"""Join symbols where paths meet, into a pattern with holes (anti-unification).
 
     (x, 1, self)  and  (y, 2.0, self)    give    (<float64[3]>, <int | float>, self)
 
@@ -19,7 +19,7 @@ from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbo
 from recursive.core.support.remedies import Remedy
 
 
-class Mismatch(Unsupported):
+class JoinFailure(Unsupported):
     """Two symbols have no common run-time form."""
 
     def __init__(self, reason: str, remedy: Remedy, *culprits: Symbol) -> None:
@@ -59,9 +59,9 @@ def generalise(pattern: Symbol, symbol: Symbol) -> Symbol:
             reason, remedy = str(error), error.remedy
             if isinstance(pattern, Built) and pattern.maker == Items(list):
                 reason, remedy = "the length of this list depends on the data", Remedy.PREALLOCATE
-            raise Mismatch(reason, remedy, pattern, symbol) from None
+            raise JoinFailure(reason, remedy, pattern, symbol) from None
         if joined == DYNAMIC:
-            raise Mismatch("a variable takes too many types", Remedy.ONE_TYPE)
+            raise JoinFailure("a variable takes too many types", Remedy.ONE_TYPE)
     return pattern if isinstance(pattern, Hole) and pattern.type == joined else Hole(joined)
 
 

@@ -54,13 +54,13 @@ class Specialised:
 
     @property
     def only_raises(self) -> bool:
-        """Making the exception is a graph break too, but beside the point."""
+        """Whether the call always raises, ignoring the graph break that makes the exception."""
         if self.returns:
             return False
         if not self.graph_breaks:
             return True
-        # What a blocked node changes is not known, so no branch after one is sure to be taken.
-        later = [it.node for it in dropwhile(lambda visit: not visit.is_blocked, self.visits)]
+        # What a graph break changes is not known, so no branch after one is sure to be taken.
+        later = [it.node for it in dropwhile(lambda visit: not visit.is_graph_break, self.visits)]
         is_raised = any(it.node.op is control.RAISE for it in self.visits[-1:])
         return is_raised and not any(node.blocks for node in later)
 

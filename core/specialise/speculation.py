@@ -1,4 +1,4 @@
-"""What specialising learns: within one graph (`Speculation`), and from plan to plan (`Profile`)."""
+"""Speculation facts for one graph (`Speculation`), and the profile kept from plan to plan."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 from recursive.annotations.types import BOOL, DYNAMIC, Type
-from recursive.core.analysis.liveness import Entry
+from recursive.core.analysis.liveness import ResumeAt
 from recursive.core.analysis.queries import callees_in, holds_array
 from recursive.core.base.program import Function
 from recursive.core.ir import Block, Value
@@ -25,7 +25,7 @@ from recursive.core.specialise.flow import Label, Pattern, Slot, Symbols, holes_
 from recursive.core.specialise.frames import Subroutine
 from recursive.core.specialise.heap import Field
 from recursive.core.specialise.outcomes import PathEnded, Unsupported
-from recursive.core.specialise.patterns import Mismatch, abstract, generalise, local_records
+from recursive.core.specialise.patterns import JoinFailure, abstract, generalise, local_records
 from recursive.core.specialise.symbols import Record, Symbol, describe
 from recursive.core.support.reachable import breadth_first
 from recursive.core.support.remedies import Remedy
@@ -42,7 +42,7 @@ def call(cx: Context, function: Function, arguments: Symbols) -> Symbol:
         subroutine.inputs = inputs
         cx.ir.exit()  # it is about to be specialised again, or else it never returns
     passed = _send(cx, inputs, given)
-    cx.deopt_state(Entry.INSIDE, received=records)
+    cx.deopt_state(ResumeAt.INSIDE, received=records)
     levels = len(cx.frames) - cx.activation.first_frame
     node = cx.ir.node(
         subroutines.CALL, [*passed, cx.ir.exit_target()], callee=subroutine.graph, _levels=levels
@@ -51,7 +51,7 @@ def call(cx: Context, function: Function, arguments: Symbols) -> Symbol:
         cx,
         subroutine.outputs,
         node.add_result,
-        lambda results: cx.deopt_state(Entry.INSIDE, results[0]),
+        lambda results: cx.deopt_state(ResumeAt.INSIDE, results[0]),
     )
     return result
 
@@ -85,7 +85,7 @@ def _find(
             _refuse(cx, *{*records}.symmetric_difference(known.records) or records)
         if known.is_open:
             return known
-        with contextlib.suppress(Mismatch):
+        with contextlib.suppress(JoinFailure):
             if is_alike and all(generalise(it, given[k]) is it for k, it in known.inputs.items()):
                 cx.flow.visits += known.visits
                 return known
@@ -120,7 +120,7 @@ def _specialise(cx: Context, subroutine: Subroutine) -> None:
     def check_in(arguments: Symbols) -> None:
         with cx.calling(subroutine.function, Label()) as frame:
             frame.values.update(zip(generic.body.params, arguments, strict=True))
-            cx.deopt_state(Entry.BEFORE)
+            cx.deopt_state(ResumeAt.BEFORE)
         ir.guard(ir.emit(subroutines.STACK_HAS_ROOM, [], BOOL))
         ir.node(checks.SAFEPOINT, [ir.exit_target()])
 
@@ -152,14 +152,14 @@ def _widened(cx: Context, pattern: Pattern, symbols: Pattern) -> Pattern:
     for slot, symbol in symbols.items():
         try:
             wider[slot] = generalise(wider[slot], symbol) if slot in wider else abstract(symbol)
-        except Mismatch as mismatch:
+        except JoinFailure as mismatch:
             cx.heap.resolve(mismatch, *([] if isinstance(slot, int) else slot[:1]))
     return wider
 
 
 def _refuse(cx: Context, *records: Record) -> None:
     reason = f"a recursive function makes or changes {describe(records[0])} that its calls share"
-    cx.heap.resolve(Mismatch(reason, Remedy.LOOP), *records)
+    cx.heap.resolve(JoinFailure(reason, Remedy.LOOP), *records)
 
 
 def _send(cx: Context, pattern: Pattern, symbols: Pattern) -> list[Value]:

@@ -1,4 +1,4 @@
-"""What the specialiser knows about a Python value.
+"""Symbols: the specialiser's abstract values.
 
 A `Value` exists at run time. Everything else exists only while compiling, and costs nothing unless
 it must be handed to Python: see `boxing.py`.

@@ -6,7 +6,7 @@ from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING
 
 from recursive.annotations.types import BOOL
-from recursive.core.analysis.liveness import Entry
+from recursive.core.analysis.liveness import ResumeAt
 from recursive.core.ir import Block, Node, Op, Value
 from recursive.core.ops import checks
 from recursive.core.specialise.boxing import Recipe
@@ -68,7 +68,7 @@ class Target:
         return cx.rules.visit(cx, node, *inputs)
 
     def deopt_state(
-        self, cx: Context, entry: Entry, result: Symbol | None, received: Sequence[Record], /
+        self, cx: Context, entry: ResumeAt, result: Symbol | None, received: Sequence[Record], /
     ) -> Value | None:
         """What the checks from here on exit to."""
         if cx.flow.graph_breaks:  # the graph will never run

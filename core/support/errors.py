@@ -18,7 +18,7 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """Lines count from 1 and columns, in characters, from 0."""
+    """A range of source text. Lines count from 1 and columns, in characters, from 0."""
 
     source: Source
     line: int

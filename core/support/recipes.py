@@ -11,11 +11,11 @@ from recursive.core.support.reachable import depth_first
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class RecipeStep:
     """One object of a recipe: a call, or with no function a constant or an input."""
 
     function: Callable[..., Any] | None = None
-    arguments: tuple[Step, ...] = ()
+    arguments: tuple[RecipeStep, ...] = ()
     constant: object = None
 
 
@@ -23,9 +23,11 @@ def pack(*items: object) -> tuple[object, ...]:
     return items
 
 
-def follow(steps: Iterable[Step], given: Mapping[Step, object]) -> dict[Step, Any]:
+def follow(
+    steps: Iterable[RecipeStep], given: Mapping[RecipeStep, object]
+) -> dict[RecipeStep, Any]:
     """Make each object that is not given."""
-    made: dict[Step, Any] = dict(given)
+    made: dict[RecipeStep, Any] = dict(given)
     for step in steps:
         if step not in made:
             arguments = [made[argument] for argument in step.arguments]
@@ -33,7 +35,7 @@ def follow(steps: Iterable[Step], given: Mapping[Step, object]) -> dict[Step, An
     return made
 
 
-class Flat(NamedTuple):
+class FlatRecipe(NamedTuple):
     """A recipe that can be followed with no bytecode, and so with no signal handler in between.
 
     A list starts with the constants and then the inputs. Each call adds an item to it.
@@ -44,9 +46,9 @@ class Flat(NamedTuple):
     """A function, or None for `pack`, and what picks its arguments from the list."""
 
 
-def flatten(inputs: Sequence[Step], outputs: Sequence[Step]) -> Flat:
+def flatten(inputs: Sequence[RecipeStep], outputs: Sequence[RecipeStep]) -> FlatRecipe:
     """Its last call packs the outputs. The others come in the order in which they are needed."""
-    given, last = set(inputs), Step(pack, tuple(outputs))
+    given, last = set(inputs), RecipeStep(pack, tuple(outputs))
     reached = depth_first(
         [last], lambda it: () if it in given else it.arguments, is_post_order=True
     )
@@ -55,13 +57,13 @@ def flatten(inputs: Sequence[Step], outputs: Sequence[Step]) -> Flat:
     calls = [step for step in needed if step.function]
     positions = {step: i for i, step in enumerate([*constants, *inputs, *calls])}
 
-    def picker(arguments: Sequence[Step]) -> Callable[..., Any]:
+    def picker(arguments: Sequence[RecipeStep]) -> Callable[..., Any]:
         indices = [positions[argument] for argument in arguments]
         if len(indices) > 1:
             return operator.itemgetter(*indices)
         return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
-    return Flat(
+    return FlatRecipe(
         tuple(step.constant for step in constants),
         tuple((None if it.function is pack else it.function, picker(it.arguments)) for it in calls),
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 
 class Remedy(enum.Enum):
-    """Where several apply to one construct, the first of these is shown."""
+    """The hint for a graph break. Where several apply, the first of these is shown."""
 
     UNIGNORE = "remove `@ignore`, or call it outside the hot loop"
     NOTHING = "nothing to do: this is the quicker way"

@@ -32,10 +32,10 @@ class Seal:
     __slots__ = ("__array_interface__", "_panels")
 
     def __init__(self, memory: Array) -> None:
-        self._panels, self.__array_interface__ = _Panels(memory), memory.__array_interface__
+        self._panels, self.__array_interface__ = _PackedWeights(memory), memory.__array_interface__
 
 
-class _Panels(dict[bytes, Array | None]):
+class _PackedWeights(dict[bytes, Array | None]):
     """For each matrix within `memory` that has been multiplied by, its columns in panels."""
 
     def __init__(self, memory: Array) -> None:

@@ -1,4 +1,4 @@
-"""The functions that users call: `script`, `explain` and `save`."""
+"""`script`, `explain` and `save`."""
 
 from __future__ import annotations
 

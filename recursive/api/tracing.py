@@ -1,4 +1,4 @@
-"""`trace`."""
+"""`trace`: record one run of a function or a model, and script the recording."""
 
 from __future__ import annotations
 

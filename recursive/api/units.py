@@ -1,4 +1,4 @@
-"""`CompilationUnit`."""
+"""`CompilationUnit`: compile functions from source text."""
 
 from __future__ import annotations
 

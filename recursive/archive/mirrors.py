@@ -122,7 +122,7 @@ class Pair:
 
 
 class Mirrors:
-    """`admit` hears of each class that the caller hands over. `wrap` mirrors its functions."""
+    """Pairs of mirrored objects. `admit` gets the caller's classes, and `wrap` its functions."""
 
     def __init__(
         self, namesakes: Namesakes, admit: Callable[[type], None], wrap: Callable[[Any], Any]

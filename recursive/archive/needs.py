@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 from types import FunctionType, ModuleType
 
 from recursive.archive.kinds.callables import is_ours
-from recursive.archive.kinds.code import Code
-from recursive.archive.survey import ASIDE, Item, reached_from
+from recursive.archive.kinds.code import SavedCode
+from recursive.archive.survey import ASIDE, Saved, reached_from
 from recursive.core.analysis.reachability import Worklist, compiled_nodes
 from recursive.core.ir import Span, Value
 from recursive.core.objects.directives import is_scripting
@@ -43,7 +43,7 @@ class _Use:
     """It lies in a traced model, whose trace has taken the place of its methods."""
 
 
-def check_needs(root: Item, entries: Iterable[str], restorers: Iterable[Item]) -> None:
+def check_needs(root: Saved, entries: Iterable[str], restorers: Iterable[Saved]) -> None:
     search = _NeedSearch()
     for name in (*entries, "__call__"):
         search.mention(name, _Use(None, is_sure=True))
@@ -52,12 +52,12 @@ def check_needs(root: Item, entries: Iterable[str], restorers: Iterable[Item]) -
 
 class _NeedSearch:
     def __init__(self) -> None:
-        self._pending: Worklist[tuple[Item, _Use]] = Worklist(key=lambda pair: pair)
+        self._pending: Worklist[tuple[Saved, _Use]] = Worklist(key=lambda pair: pair)
         self._mentions: dict[str, _Use] = {}
-        self._members: dict[str, list[tuple[Item, _Use]]] = {}
+        self._members: dict[str, list[tuple[Saved, _Use]]] = {}
         """By name: what the objects reached so far hold, and how each of those was reached."""
 
-    def run(self, root: Item, restorers: Iterable[Item]) -> None:
+    def run(self, root: Saved, restorers: Iterable[Saved]) -> None:
         self._pending.add((root, _Use(None, is_sure=True, is_state=True)))
         self._pending.add(*((code, _Use(None, is_sure=True)) for code in restorers))
         for item, use in self._pending:
@@ -69,13 +69,13 @@ class _NeedSearch:
             for member, holder in self._members.get(name, ()):
                 self._follow(member, holder, use)
 
-    def _follow(self, member: Item, holder: _Use, use: _Use) -> None:
+    def _follow(self, member: Saved, holder: _Use, use: _Use) -> None:
         joined = replace(
             holder, span=use.span or holder.span, is_sure=use.is_sure and holder.is_sure
         )
         self._pending.add((member, joined))
 
-    def _visit(self, item: Item, use: _Use) -> None:
+    def _visit(self, item: Saved, use: _Use) -> None:
         if use.is_traced and issubclass(type(item.original), (type, FunctionType)):
             return
         if traces := _traces_of(item):
@@ -91,7 +91,7 @@ class _NeedSearch:
                 use = _Use(use.span, use.is_sure)
             self._visit_links(item.links, use)
 
-    def _visit_links(self, links: Iterable[tuple[str | None, Item]], use: _Use) -> None:
+    def _visit_links(self, links: Iterable[tuple[str | None, Saved]], use: _Use) -> None:
         for name, linked in links:
             if name is None:
                 self._pending.add((linked, use))
@@ -100,8 +100,8 @@ class _NeedSearch:
                 if name in self._mentions:
                     self._follow(linked, use, self._mentions[name])
 
-    def _visit_function(self, item: Item, use: _Use) -> None:
-        code: Code = item.record["code"].original
+    def _visit_function(self, item: Saved, use: _Use) -> None:
+        code: SavedCode = item.record["code"].original
         cells = {name: linked for name, linked in item.links if linked in item.record["cells"]}
         others = [
             link for link in item.links if link[1] not in (item.record["code"], *cells.values())
@@ -117,19 +117,19 @@ class _NeedSearch:
                 self._pending.add((cells[name], here))
             elif node.op is python.GLOBAL:
                 found = code.globals.get(node.attrs["name"])
-                is_called = isinstance(found, Item) and type(found.original) is FunctionType
+                is_called = isinstance(found, Saved) and type(found.original) is FunctionType
                 self._use_global(found, replace(here, is_traced=is_trace and not is_called))
             elif node.op is python.IMPORT:
                 self._use_global(code.globals.get(code.imports.get(node, "")), here)
 
     def _use_global(self, found: object, use: _Use) -> None:
-        if isinstance(found, Item):
+        if isinstance(found, Saved):
             self._pending.add((found, use))
 
 
-def _traces_of(instance: Item) -> list[Item]:
+def _traces_of(instance: Saved) -> list[Saved]:
     cls = instance.record.get("class") if not instance.problem else None
-    members = (member for _, member in cls.links) if isinstance(cls, Item) else ()
+    members = (member for _, member in cls.links) if isinstance(cls, Saved) else ()
     return [
         it
         for it in members
@@ -137,7 +137,7 @@ def _traces_of(instance: Item) -> list[Item]:
     ]
 
 
-def _means_is_scripting(code: Code, callee: Value) -> bool:
+def _means_is_scripting(code: SavedCode, callee: Value) -> bool:
     if not (node := callee.node):
         return False
     if node.op is python.GLOBAL:
@@ -145,7 +145,7 @@ def _means_is_scripting(code: Code, callee: Value) -> bool:
     return node.op is python.GETATTR and node.attrs["name"] == "is_scripting"
 
 
-def _refusal(item: Item, use: _Use) -> ArchiveError:
+def _refusal(item: Saved, use: _Use) -> ArchiveError:
     assert item.problem
     lines = [f"cannot save {item.path}: it is {item.problem.reason}, and an entry needs it"]
     if use.span:
@@ -158,7 +158,7 @@ def _refusal(item: Item, use: _Use) -> ArchiveError:
     )
 
 
-def unused_constructors(root: Item) -> list[Item]:
+def unused_constructors(root: Saved) -> list[Saved]:
     """Those that no stored code can call, which may spell out what a class keeps out of its state.
 
     One that is called after all, as by `type(other)()`, is a placeholder and raises.
@@ -169,7 +169,7 @@ def unused_constructors(root: Item) -> list[Item]:
         for cls, item in classes.items()
     }
 
-    def successors(use: tuple[Item, bool]) -> Iterator[tuple[Item, bool]]:
+    def successors(use: tuple[Saved, bool]) -> Iterator[tuple[Saved, bool]]:
         item, is_held = use
         yield from _links(item)
         if item.record["kind"] == "class" and (is_held or _makes_itself(item.original)):
@@ -180,11 +180,11 @@ def unused_constructors(root: Item) -> list[Item]:
     return [it for each in constructors.values() for it in each if (it, True) not in seen]
 
 
-def _links(item: Item) -> Iterator[tuple[Item, bool]]:
+def _links(item: Saved) -> Iterator[tuple[Saved, bool]]:
     """What code that has `item` can get at, and whether as a value that it could call."""
     record = item.record
-    if isinstance(code := item.original, Code):  # its module has the globals of other code too
-        yield from ((it, True) for it in code.globals.values() if isinstance(it, Item))
+    if isinstance(code := item.original, SavedCode):  # its module has the globals of other code too
+        yield from ((it, True) for it in code.globals.values() if isinstance(it, Saved))
         return
     if record.get("state", {}).get("initialises"):
         yield record["object"].record["class"], True

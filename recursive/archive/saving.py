@@ -18,8 +18,8 @@ from recursive.archive.loading import try_loading
 from recursive.archive.needs import check_needs, unused_constructors
 from recursive.archive.stubs import MAX_CODE_BYTES
 from recursive.archive.survey import (
-    Item,
     Json,
+    Saved,
     Survey,
     Unsavable,
     in_order,
@@ -66,8 +66,8 @@ def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | Non
 
 @dataclass
 class _Draft:
-    root: Item
-    items: list[Item]
+    root: Saved
+    items: list[Saved]
     members: dict[str, bytes]
     buffers: list[Array]
     permissions: Permissions
@@ -135,14 +135,14 @@ def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> _Draf
     return _Draft(root, items, members, survey.buffers, permissions)
 
 
-def _order_of_restoring(root: Item, items: list[Item]) -> list[int]:
+def _order_of_restoring(root: Saved, items: list[Saved]) -> list[int]:
     """As in `pickle`, an object is restored, or a key hashed, after all that it holds."""
     indices = {item: index for index, item in enumerate(items)}
     late = ("dict", "recipe", "set", "wrapper")
     return [indices[item] for item in parts_first(root) if item.record["kind"] in late]
 
 
-def _permissions(sandbox: Policy | None, items: list[Item]) -> Permissions:
+def _permissions(sandbox: Policy | None, items: list[Saved]) -> Permissions:
     """An archive is loaded into one sandbox, so that allows only what those of all its parts do."""
     codes = (item.original for item in items if item.record["kind"] == "code")
     stored = filter(None, (stored_in(code.namespace) for code in codes))
@@ -169,7 +169,7 @@ def _checked_extras(extra_files: Mapping[str, str | bytes]) -> dict[str, bytes]:
     }
 
 
-def _make_callable(survey: Survey, root: Item) -> None:
+def _make_callable(survey: Survey, root: Saved) -> None:
     """A scripted module inside another is saved as its object, which must be as callable."""
     called = tuple(survey.called_through_handles)
     for item in reached_from(root) if called else ():
@@ -182,7 +182,7 @@ def _make_callable(survey: Survey, root: Item) -> None:
     survey.finish()
 
 
-def _describe_converted(survey: Survey, root: Item) -> list[Json]:
+def _describe_converted(survey: Survey, root: Saved) -> list[Json]:
     """What the session knows of its objects, beyond their attributes."""
     described = []
     for item in reached_from(root):
@@ -199,7 +199,7 @@ def _describe_converted(survey: Survey, root: Item) -> list[Json]:
     return described
 
 
-def _spell(manifest: Json, items: list[Item]) -> bytes:
+def _spell(manifest: Json, items: list[Saved]) -> bytes:
     """JSON with one line for each object, in which a reference is `[index]`."""
     references = {item: [index] for index, item in enumerate(items)}
     encode = json.JSONEncoder(separators=(",", ":"), default=references.__getitem__).encode

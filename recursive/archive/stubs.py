@@ -32,7 +32,7 @@ _SPREADS: dict[object, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYW
 
 
 @dataclass
-class Listing:
+class StoredText:
     text: str
     path: str
     lines: list[int]
@@ -46,7 +46,7 @@ class StoredCode:
 
     def __init__(
         self,
-        listing: Listing,
+        listing: StoredText,
         name: str,
         qualname: str,
         namespace: dict[str, Any],
@@ -147,7 +147,7 @@ def bare_signature(definition: ast.FunctionDef) -> Signature:
 class _Original:
     """Leads from places in the stored text back to the user's file."""
 
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: StoredText) -> None:
         self._source, self._lines = Source(listing.path, ()), listing.lines
         spans = listing.spans
         self._exact = {tuple(spans[i : i + 3]): spans[i + 3] for i in range(0, len(spans), 4)}

@@ -43,14 +43,14 @@ class Unsavable(Exception):
 
 
 @dataclass(eq=False)
-class Item:
+class Saved:
     """One object. Records hold items where the manifest has references."""
 
     original: Any
-    holder: Item | None
+    holder: Saved | None
     step: str
     record: Json = field(default_factory=dict)
-    links: list[tuple[str | None, Item]] = field(default_factory=list)
+    links: list[tuple[str | None, Saved]] = field(default_factory=list)
     """What it refers to, each with the name that code would have to spell to get there."""
     problem: Unsavable | None = None
     is_described: bool = False
@@ -77,21 +77,21 @@ class Survey:
         self.withholds_state = False
         self.buffers: list[Array] = []
         self.code: dict[str, str] = {}
-        self._items: dict[int, Item] = {}
-        self._pending: deque[Item] = deque()
-        self._open: list[Item] = []
+        self._items: dict[int, Saved] = {}
+        self._pending: deque[Saved] = deque()
+        self._open: list[Saved] = []
         self._helpers: dict[Callable[[Survey], Any], Any] = {}
         self.chores: list[Callable[[], object]] = []
         """Run again whenever no object is left to describe, until they find no more."""
         self.last_chores: list[Callable[[], object]] = []
         """Run when the others have found nothing."""
-        self.restorers: list[Item] = []
+        self.restorers: list[Saved] = []
         """The functions and classes that `load` will call."""
         self.called_through_handles: set[type] = set()
         self._is_aside = False
 
     @property
-    def current(self) -> Item:
+    def current(self) -> Saved:
         return self._open[-1]
 
     def helper(self, make: Callable[[Survey], T]) -> T:
@@ -128,25 +128,25 @@ class Survey:
         """Attributes, which code only gets at by name."""
         return {name: self.value(value, f".{name}", name) for name, value in members.items()}
 
-    def item(self, value: Any, step: str = "", name: str | None = None) -> Item:
+    def item(self, value: Any, step: str = "", name: str | None = None) -> Saved:
         item = self._find(value, step)
         item.is_held = True
         self.link(item, name)
         return item
 
-    def link(self, item: Item, name: str | None = None) -> None:
+    def link(self, item: Saved, name: str | None = None) -> None:
         if self._open:
             self.current.links.append((ASIDE if self._is_aside else name, item))
 
     def has_met(self, value: object) -> bool:
         return id(value) in self._items
 
-    def described(self, value: Any) -> Item:
+    def described(self, value: Any) -> Saved:
         """The item of an object, with its record made now. Nothing is said to refer to it."""
         self._examine(item := self._find(value, ""))
         return item
 
-    def essential(self, value: Any, step: str = "") -> Item:
+    def essential(self, value: Any, step: str = "") -> Saved:
         """The item of something, such as its class, without which an object is unsavable too."""
         self._examine(item := self.item(value, step))
         if item.problem:
@@ -154,7 +154,7 @@ class Survey:
         return item
 
     @contextmanager
-    def within(self, item: Item) -> Iterator[None]:
+    def within(self, item: Saved) -> Iterator[None]:
         self._open.append(item)
         try:
             with self.aside(False):
@@ -170,7 +170,7 @@ class Survey:
         finally:
             self._is_aside = before
 
-    def leave_out(self, item: Item, problem: Unsavable) -> None:
+    def leave_out(self, item: Saved, problem: Unsavable) -> None:
         """Have the surveys that follow this one save a placeholder for it."""
         self.left_out[id(item.original)] = problem, item.original
 
@@ -183,13 +183,13 @@ class Survey:
             for chore in () if self._pending else self.last_chores:
                 chore()
 
-    def _find(self, value: Any, step: str) -> Item:
+    def _find(self, value: Any, step: str) -> Saved:
         if (item := self._items.get(id(value))) is None:
-            item = self._items[id(value)] = Item(value, self.current if self._open else None, step)
+            item = self._items[id(value)] = Saved(value, self.current if self._open else None, step)
             self._pending.append(item)
         return item
 
-    def _examine(self, item: Item) -> None:
+    def _examine(self, item: Saved) -> None:
         if item.is_described:
             return
         item.is_described = True
@@ -203,18 +203,18 @@ class Survey:
             item.record = {"kind": "missing", "path": item.path, "reason": problem.reason}
 
 
-def reached_from(root: Item) -> list[Item]:
+def reached_from(root: Saved) -> list[Saved]:
     return list(breadth_first([root], _linked))
 
 
-def parts_first(root: Item) -> list[Item]:
+def parts_first(root: Saved) -> list[Saved]:
     """All that `root` leads to, each after all that it leads to, as far as cycles allow."""
     return list(depth_first([root], _linked, is_post_order=True))
 
 
-def in_order(root: Item) -> list[Item]:
+def in_order(root: Saved) -> list[Saved]:
     """All that `root` leads to, each after what it takes to make it."""
-    depths: dict[Item, int] = {}
+    depths: dict[Saved, int] = {}
     starts = reached_from(root)
     for item in depth_first(starts, _parts, is_post_order=True):
         # A part with no depth yet is in a cycle, which no order can make.
@@ -227,14 +227,14 @@ def in_order(root: Item) -> list[Item]:
     return list(depths)
 
 
-def _linked(item: Item) -> Iterator[Item]:
+def _linked(item: Saved) -> Iterator[Saved]:
     return (linked for _, linked in item.links)
 
 
-def _parts(item: Item) -> Iterator[Item]:
+def _parts(item: Saved) -> Iterator[Saved]:
     pending = [value for key, value in item.record.items() if key != "state"]
     for value in pending:
-        if type(value) is Item:
+        if type(value) is Saved:
             yield value
         elif type(value) in (list, dict):
             pending += value.values() if type(value) is dict else value

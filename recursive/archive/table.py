@@ -20,7 +20,7 @@ from recursive.archive.survey import MAX_DEPTH, Json
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.introspection import is_class
 from recursive.core.objects.libraries import is_library
-from recursive.core.objects.stored import Facts, unguarded
+from recursive.core.objects.stored import ClassCache, unguarded
 from recursive.core.sandbox.settings import SWITCHES
 from recursive.core.sandbox.standins import Inert
 from recursive.core.support.errors import ArchiveError
@@ -85,7 +85,7 @@ class Table:
         self.spelled: set[str] = set()
         """The names in its code, and those of the library's objects that it holds."""
         self._records: list[Json] = []
-        self.facts = Facts()
+        self.facts = ClassCache()
         self._claimed: set[object] = set()
         self.objects: list[Any] = []
         self.kinds: dict[int, str] = {}

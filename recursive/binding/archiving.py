@@ -1,4 +1,4 @@
-"""What scripted objects need of archives. `recursive.archive`, which builds on them, gives it."""
+"""The hooks by which scripted objects are saved and pickled. `recursive.archive` sets them."""
 
 from __future__ import annotations
 

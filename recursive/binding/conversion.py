@@ -42,7 +42,7 @@ from recursive.slots import (
 )
 from recursive.state.checks import first_value_errors
 from recursive.state.tree import leaves
-from recursive.state.views import PROXIES, View
+from recursive.state.views import PROXIES, ContainerView
 from recursive.state_dict import Refreshing, source_of
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Conversion:
             value = value.value
         if type(value) in PLAIN or issubclass(type(value), MarkedArray):
             return source_of(unmark(value))
-        if issubclass(type(value), (Scripted, View)):
+        if issubclass(type(value), (Scripted, ContainerView)):
             return value.original
         if not self._session.owns(value) and any(map(self._needs_converting, with_nested(value))):
             self._destination = place
@@ -124,7 +124,7 @@ class Conversion:
 
     def _substitute(self, value: Any) -> Any:
         cls = type(value)
-        if issubclass(cls, View):
+        if issubclass(cls, ContainerView):
             return value.original
         if cls is Refreshing:
             return dict(value)

@@ -1,4 +1,4 @@
-"""What happens to values as they cross between Python and a session's objects.
+"""Wrap and unwrap the values that pass between Python and a session's objects.
 
 Going in, handles and views give way to the real objects. Coming out, submodules become handles.
 Where that would cost a container its type or identity, the real objects come out instead, which
@@ -27,7 +27,7 @@ from recursive.core.objects.instances import (
 from recursive.markers import MarkedArray, guarded, unmark
 from recursive.slots import Handle, Place, Record
 from recursive.state.checks import check_assignment, check_changeable, check_rebindable
-from recursive.state.views import VIEW_CLASSES, View, replace_contents
+from recursive.state.views import VIEW_CLASSES, ContainerView, replace_contents
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session
@@ -41,7 +41,7 @@ VIEW_DEPTH = 32
 class Crossing:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._views: WeakValueDictionary[int, View] = WeakValueDictionary()
+        self._views: WeakValueDictionary[int, ContainerView] = WeakValueDictionary()
 
     def argument(self, value: Any, depth: int = TUPLE_DEPTH) -> Any:
         cls = type(value)
@@ -49,7 +49,7 @@ class Crossing:
             return _map_tuple(self.argument, value, depth)
         if issubclass(cls, Handle):
             value = value.__record__.target
-        elif issubclass(cls, (Scripted, View)):
+        elif issubclass(cls, (Scripted, ContainerView)):
             return value.original
         elif issubclass(cls, MarkedArray):
             return unmark(value)
@@ -61,7 +61,9 @@ class Crossing:
 
     def leaves_alone(self, cls: type) -> bool:
         """Whether `argument` has nothing to do for any instance, once it has seen one."""
-        is_special = cls is tuple or issubclass(cls, (Handle, Scripted, View, MarkedArray, type))
+        is_special = cls is tuple or issubclass(
+            cls, (Handle, Scripted, ContainerView, MarkedArray, type)
+        )
         return not is_special
 
     def _inward(self, value: Any) -> Any:

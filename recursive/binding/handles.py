@@ -1,4 +1,4 @@
-"""Make a handle act as the object that it is on.
+"""Make a handle act as a proxy for its converted object.
 
 Python finds special methods on the class, so each of the user's classes gets a class of handles,
 with the same name and the same special methods. It gains a property for each method that is read,
@@ -38,7 +38,7 @@ from recursive.markers import guarded
 from recursive.module import Module
 from recursive.slots import Handle, Record
 from recursive.state.checks import check_mode
-from recursive.state.views import View
+from recursive.state.views import ContainerView
 
 if TYPE_CHECKING:
     from recursive.binding.script_module import ScriptModule
@@ -76,7 +76,7 @@ def read(handle: ScriptModule, name: str) -> Any:
     if type(value) is Unsaved and name in attributes(target):
         raise AttributeNotSaved(None, complaint(value))
     exposed = session.crossing.attribute(value, record, name)
-    if issubclass(type(exposed), View):
+    if issubclass(type(exposed), ContainerView):
         session.keep(exposed)
     return exposed
 

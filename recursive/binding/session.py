@@ -42,7 +42,7 @@ class Options:
 
 
 class _Cache:
-    """A cycle, so that even with no owner it lasts until the garbage collector next looks at it."""
+    """Holds handles and views. It refers to itself, so it lasts until the next collection."""
 
     def __init__(self) -> None:
         self.held: dict[int, object] = {}

@@ -38,7 +38,7 @@ def scope_of(frame: FrameType) -> dict[str, Any]:
 
 
 def _mentioned(scope: dict[str, Any], text: str) -> dict[str, Any]:
-    """The rest would only be kept alive: the caller's arrays, or an earlier unit."""
+    """Only the names that the text mentions, so as to keep nothing else alive."""
     text = unicodedata.normalize("NFKC", text)  # as Python does to names
     if re.search(r"\b(globals|eval|exec|__globals__|f_globals)\b", text):
         return scope

@@ -43,7 +43,7 @@ CALLEE = "_recursive_callee"
 
 
 class Expectation:
-    """What one parameter takes with no closer look."""
+    """The arguments that one parameter accepts on the fast path."""
 
     def __init__(self, parameter: Parameter, declared: Declared) -> None:
         self.default = ABSENT if parameter.default is parameter.empty else parameter.default

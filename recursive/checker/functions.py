@@ -45,7 +45,7 @@ class Store:
 
 
 class FunctionHints:
-    """`owner` is the class of the first argument, for a method.
+    """Type inference for one function. For a method, `owner` is its first argument's class.
 
     Code that `is_outside` the model is one caller among many, so only its known types count.
     """

@@ -26,7 +26,7 @@ from recursive.state import tree
 
 
 class Inference:
-    """`root` is an instance or a function. All the methods of its classes are read."""
+    """Type inference for `root`, an instance or a function, over every method of its classes."""
 
     def __init__(self, root: Any, profile: RunProfile) -> None:
         self.profile = profile

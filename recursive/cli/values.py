@@ -1,4 +1,4 @@
-"""Values as the command line has them: INPUT is read, and results are taken apart and written."""
+"""Parse the INPUT arguments of the command line, and print or save results."""
 
 from __future__ import annotations
 

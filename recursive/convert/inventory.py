@@ -1,4 +1,4 @@
-"""All that a model holds, all the code that it may run, and what that code refers to.
+"""A model's objects, the code that it may run, and the objects that this code refers to.
 
 Every method counts except the constructors, whether or not an entry reaches it.
 """
@@ -37,7 +37,7 @@ _PASSIVE = (*CONTAINERS, np.ndarray, frozenset, range, slice, type, ModuleType)
 
 
 class Inventory:
-    """`root` is a converted object or a function.
+    """The objects and code that `root`, a converted object or a function, can reach.
 
     Its surroundings are what the code refers to and a copy of it would share: globals, class
     attributes, defaults and captured variables.

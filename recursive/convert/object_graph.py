@@ -68,7 +68,7 @@ class ObjectNode:
 
 
 class ObjectGraph:
-    """`substitute` gives what stands for an object, and `keep` leaves one out.
+    """A model's objects. `substitute` gives what stands for one, and `keep` leaves one out.
 
     `code` has the classes and functions of the model that `root` is to become a part of.
     """

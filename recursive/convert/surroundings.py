@@ -34,7 +34,7 @@ from recursive.core.objects.introspection import (
 )
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_foreign, is_generated, is_library
 from recursive.slots import SLOTS_ATTRIBUTE, Handle
-from recursive.state.views import View, behind
+from recursive.state.views import ContainerView, behind
 
 _BEFORE_SCRIPTING = (*CONSTRUCTORS, "__init_subclass__", "__prepare_scriptable__", "__set_name__")
 _DEAD_ENDS = (CodeType, GetSetDescriptorType, MemberDescriptorType, logging.Filterer)
@@ -89,7 +89,7 @@ class Surroundings:
                 self._await_names(vars(value))
         elif cls is ContextVar:  # its context holds the value
             self._pending.add(value.get(None), *gc.get_referents(value))
-        elif issubclass(cls, (Handle, View)):
+        elif issubclass(cls, (Handle, ContainerView)):
             self._pending.add(behind(value))
         elif not issubclass(cls, _DEAD_ENDS):
             self._open_instance(value)

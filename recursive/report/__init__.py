@@ -10,7 +10,7 @@ import dataclasses
 from functools import cached_property
 from typing import Any
 
-from recursive.core.drawing.steps import Place, find_kernels, find_steps
+from recursive.core.drawing.steps import SourcePlace, find_kernels, find_steps
 from recursive.core.ir import Graph
 from recursive.core.ops import routines
 from recursive.core.passes.memory import heap_allocations
@@ -30,7 +30,7 @@ _ROUTINES = {
 
 
 class Report:
-    """For a function that is not compiled, `outcome` says why, as in "is marked `@ignore`"."""
+    """The result of `explain`. If a function is not compiled, `outcome` says why."""
 
     def __init__(self, name: str, outcome: Specialised | str, optimize: bool = True) -> None:
         result, self._why = (None, outcome) if isinstance(outcome, str) else (outcome, "")
@@ -93,10 +93,12 @@ class Report:
 
 def _obstacle(graph_break: GraphBreak) -> Obstacle:
     calls = [str(call) for call in graph_break.calls if call.span]
-    return Obstacle(Place.of(graph_break.span), graph_break.reason, graph_break.remedy.value, calls)
+    return Obstacle(
+        SourcePlace.of(graph_break.span), graph_break.reason, graph_break.remedy.value, calls
+    )
 
 
 def _notes(graph: Graph) -> list[Note]:
     made = [(node.span, f"allocates {array.type}") for node, array in heap_allocations(graph)]
     called = [(node.span, _ROUTINES[node.op]) for node in graph.body.walk() if node.op in _ROUTINES]
-    return [*dict.fromkeys(Note(Place.of(span), text) for span, text in made + called)]
+    return [*dict.fromkeys(Note(SourcePlace.of(span), text) for span, text in made + called)]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from recursive.core.drawing.steps import Kernel, Place, Step
+from recursive.core.drawing.steps import Kernel, SourcePlace, Step
 
 Mark = Literal["native", "later", "numpy"]
 MEANINGS: dict[Mark, str] = {
@@ -51,7 +51,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Obstacle:
-    place: Place
+    place: SourcePlace
     reason: str
     remedy: str
     calls: list[str]
@@ -59,7 +59,7 @@ class Obstacle:
 
 @dataclass(frozen=True)
 class Note:
-    place: Place
+    place: SourcePlace
     text: str
 
 

@@ -12,7 +12,7 @@ from recursive.core.ops import control, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.runtime.regions import find_regions
 from recursive.core.specialise.flow import Visit
-from recursive.core.specialise.patterns import Mismatch
+from recursive.core.specialise.patterns import JoinFailure
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.symbols import Known, Symbol, class_of, is_tuple, scalar_type
 from recursive.report.findings import MEANINGS, Line, Listing, Mark
@@ -54,7 +54,7 @@ def _marks(result: Specialised) -> Iterator[tuple[Span, Mark]]:
     for visit in result.visits:
         if visit.node.op in _NO_WORK or _is_implicit_return(visit):
             continue
-        if visit.is_blocked or residual.issuperset(visit.site):
+        if visit.is_graph_break or residual.issuperset(visit.site):
             yield visit.node.span, "numpy"
         else:
             yield visit.node.span, "later" if visit.is_undecided else "native"
@@ -67,7 +67,7 @@ def _is_implicit_return(visit: Visit) -> bool:
 
 def _residual(result: Specialised) -> set[Node]:
     """The nodes that no region would hold, once the functions are cut at what blocks them."""
-    cuts = {node for visit in result.visits if visit.is_blocked for node in visit.site}
+    cuts = {node for visit in result.visits if visit.is_graph_break for node in visit.site}
     cuts.update(graph_break.node for graph_break in result.graph_breaks)
     residual: set[Node] = set()
     for graph in {visit.graph for visit in result.visits if visit.node in cuts}:
@@ -121,7 +121,7 @@ def _types_in(graph: Graph, visits: Sequence[Visit]) -> dict[str, str]:
 def _named(visit: Visit) -> Iterator[tuple[str, Symbol]]:
     node = visit.node
     values, symbols = (*node.inputs, *node.results), (*visit.inputs, *visit.results)
-    for value, symbol in zip(values, symbols, strict=False):  # a blocked node has no results
+    for value, symbol in zip(values, symbols, strict=False):  # a graph break has no results
         if value.variable and value.variable.isidentifier():
             yield value.variable, symbol
     if node.op in (python.GETATTR, python.SETATTR) and node.inputs[0].variable == "self":
@@ -138,7 +138,7 @@ def _spellings(symbol: Symbol) -> list[str]:
     if is_tuple(symbol):
         items = [" | ".join(_spellings(part)) or "?" for part in symbol.parts[: _MOST_SHOWN + 1]]
         return [f"{class_of(symbol).__name__}[{_some(', ', items) or '()'}]"]
-    if isinstance(symbol, Known) and (symbol.value is UNBOUND or class_of(symbol) is Mismatch):
+    if isinstance(symbol, Known) and (symbol.value is UNBOUND or class_of(symbol) is JoinFailure):
         return []
     if isinstance(symbol, Known) and symbol.value is None:
         return ["None"]

@@ -11,7 +11,7 @@ from html import escape
 from pathlib import PurePath
 
 from recursive.core.drawing import picture
-from recursive.core.drawing.steps import Place
+from recursive.core.drawing.steps import SourcePlace
 from recursive.report.findings import MEANINGS, REGIONS, Findings, Listing
 
 _STYLE = """
@@ -121,7 +121,7 @@ def _table(rows: Iterable[tuple[str, str]]) -> str:
     return f"<dl>{''.join(f'<dt>{key}</dt><dd>{value}</dd>' for key, value in rows)}</dl>"
 
 
-def _place(place: Place) -> str:
+def _place(place: SourcePlace) -> str:
     return _code(f"{PurePath(place.file).name}:{place.line}")
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.objects.arrays import owner_of
-from recursive.core.objects.gradients import ParameterGuard, Step, guard_for, parameters_of
+from recursive.core.objects.gradients import ParameterGuard, PathStep, guard_for, parameters_of
 from recursive.core.objects.instances import (
     CONTAINERS,
     PLAIN,
@@ -54,10 +54,10 @@ _LEVELS = 3
 
 
 @parameters_of.register(object)
-def _parameters_of(model: object) -> Iterator[tuple[str, tuple[Step, ...]]]:
+def _parameters_of(model: object) -> Iterator[tuple[str, tuple[PathStep, ...]]]:
     if not is_model_class(type(model)):
         return
-    ways: dict[int, tuple[Step, ...]] = {id(model): ()}
+    ways: dict[int, tuple[PathStep, ...]] = {id(model): ()}
     for module in modules(model):
         for leaf in leaves(module):
             _keep_kind(leaf)
@@ -73,21 +73,21 @@ def _keep_kind(leaf: Leaf) -> None:
         slots_of(leaf.owner, attach_slots).kinds[leaf.keys] = kind
 
 
-def _steps(leaf: Leaf) -> Iterator[Step]:
+def _steps(leaf: Leaf) -> Iterator[PathStep]:
     held = leaf.owner
     for key in leaf.keys:
         is_own = held is leaf.owner and (
             not isinstance(held, CONTAINERS) or key in attributes(held)
         )
         if is_own or type(held) is SimpleNamespace:
-            yield Step(key, is_attribute=True)
+            yield PathStep(key, is_attribute=True)
             held = attributes(held)[key]
         else:
             is_field = isinstance(held, tuple) and type(key) is str
-            yield Step(key := held._fields.index(key) if is_field else key, is_attribute=False)
+            yield PathStep(key := held._fields.index(key) if is_field else key, is_attribute=False)
             held = dict(entries(held))[key]
     if issubclass(type(held), Handle):
-        yield Step("__target__", is_attribute=True)
+        yield PathStep("__target__", is_attribute=True)
 
 
 @guard_for.register(object)

@@ -15,7 +15,7 @@ from recursive.core.objects.instances import CONTAINERS
 from recursive.slots import Handle
 
 
-class View:
+class ContainerView:
     original: Any
     expose: Callable[[Any], Any]
     """Turns an item of `original` into what Python sees."""
@@ -50,7 +50,7 @@ class View:
         return self.copy().__reduce_ex__(protocol)
 
 
-PROXIES = (Handle, Scripted, View)
+PROXIES = (Handle, Scripted, ContainerView)
 """What Python holds in place of an object, a function and a container of a session's."""
 
 
@@ -68,7 +68,7 @@ def _same_items(old: list[Any] | None, new: list[Any]) -> bool:
 
 
 def _writing(name: str) -> Callable[..., Any]:
-    def method(self: View, *args: Any, **kwargs: Any) -> Any:
+    def method(self: ContainerView, *args: Any, **kwargs: Any) -> Any:
         args = tuple(list(arg) if _is_lazy(name, arg) else arg for arg in args)
         result = self.edit(name, args, kwargs)
         self.refill()
@@ -84,15 +84,17 @@ def _is_lazy(method: str, argument: Any) -> bool:
     return method == "__setitem__" and isinstance(argument, Iterator)
 
 
-def _view_class(base: type, writers: str) -> type[View]:
+def _view_class(base: type, writers: str) -> type[ContainerView]:
     names = f"__setitem__ __delitem__ clear pop {writers}".split()
-    return type(base.__name__, (View, base), {"base": base, **{n: _writing(n) for n in names}})
+    return type(
+        base.__name__, (ContainerView, base), {"base": base, **{n: _writing(n) for n in names}}
+    )
 
 
 _SEQUENCE_WRITERS = "__iadd__ __imul__ append extend insert remove reverse"
 _DICT_WRITERS = "__ior__ popitem setdefault update"
 
-VIEW_CLASSES: dict[type, type[View]] = {
+VIEW_CLASSES: dict[type, type[ContainerView]] = {
     list: _view_class(list, f"{_SEQUENCE_WRITERS} sort"),
     deque: _view_class(deque, f"{_SEQUENCE_WRITERS} appendleft extendleft popleft rotate"),
     dict: _view_class(dict, _DICT_WRITERS),

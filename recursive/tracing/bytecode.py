@@ -1,4 +1,4 @@
-"""What the bytecode of a traced function shows that no stand-in would hear of."""
+"""Scan a traced function's bytecode for what no stand-in can intercept, such as `is`."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ from recursive.core.library.facts import Fact
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
 from recursive.slots import Handle
-from recursive.state.views import PROXIES, View
+from recursive.state.views import PROXIES, ContainerView
 from recursive.tracing.calls import RecordedWhole
 from recursive.tracing.snapshot import GENERATORS, is_holder
 from recursive.tracing.tracers import ARRAYS, NUMBERS, Tracer
@@ -95,7 +95,7 @@ def _is_opaque(value: Any) -> bool:
 def is_driven(value: object) -> bool:
     """Whether the trace calls on this object as a whole, and does not look inside it."""
     cls = type(value)
-    if issubclass(cls, (Handle, ScriptCallable, RecordedWhole, View, *GENERATORS)):
+    if issubclass(cls, (Handle, ScriptCallable, RecordedWhole, ContainerView, *GENERATORS)):
         return True
     if hasattr(cls, "__get__") or cls in (MethodType, BuiltinMethodType):
         owner = getattr(value, "__self__", None)

@@ -1,4 +1,4 @@
-"""What a trace has taken for granted, as code that raises `TraceMismatch`.
+"""A trace's guards, and its `try` and `np.errstate` blocks. Both raise `TraceMismatch`.
 
 Most guards are `if`s. A trace has no handlers either, so an error that the user's code might catch
 is a mismatch, and so is the lack of one that it did catch.
@@ -95,7 +95,7 @@ class Guards:
         self._add(value, fails, f"{{}} as of class `{expected.__name__}`", is_shown=False)
 
     def present(self, values: list[Value], is_sparing: bool) -> None:
-        """No `is None` can be seen. If `is_sparing`, leave those on which None fails by itself."""
+        """Guard that none is None. If `is_sparing`, skip those whose use would fail on None."""
         if is_sparing:
             users = (node for node in self._tape.users() if node.op in _ARITHMETIC)
             refusing = {v for n in users for v in n.inputs[: 1 if n.op is python.GETITEM else 2]}

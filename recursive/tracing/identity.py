@@ -1,6 +1,6 @@
 """`is`, `id` and `type`, which look at a tracer and not at its value.
 
-Nothing hears of an `is`. Its operands are looked up as the function starts, and if they may be
+`is` cannot be hooked. Its operands are looked up as the function starts, and if they may be
 arrays, the call is recorded again with one tracer for each array, and guards on which are one.
 """
 
@@ -28,7 +28,7 @@ _MAY_GIVE_THEIR_OPERAND = """
 """
 
 
-class Compared(enum.Flag):
+class IdentityTests(enum.Flag):
     """What the code may test the identity of."""
 
     NOTHING = 0
@@ -38,11 +38,11 @@ class Compared(enum.Flag):
 
 
 class Identities:
-    def __init__(self, recording: Recording, kept: Compared) -> None:
+    def __init__(self, recording: Recording, kept: IdentityTests) -> None:
         self._recording = recording
         self.kept = kept
         """What keeps its identity in this run."""
-        self.compared = Compared.NOTHING
+        self.compared = IdentityTests.NOTHING
         self._lasting: dict[int, tuple[Tracer, Value]] = {}
         """The arrays in the inputs and the state, by `id`."""
         self._numbered: dict[int, Tracer] = {}
@@ -54,19 +54,19 @@ class Identities:
 
     def note_tests(self, frame: FrameType) -> None:
         if not {"is_", "is_not"}.isdisjoint(frame.f_code.co_names):
-            self.compared |= Compared.ARRAYS
+            self.compared |= IdentityTests.ARRAYS
         for operands in summary_of(frame.f_code).identity_tests:
             left, right = (_look_up(operand, frame) for operand in operands)
             kinds = _kinds(left) & _kinds(right)
             are_tracers = all(issubclass(type(it), Tracer) for it in (left, right))
-            if kinds is Compared.ARRAYS and are_tracers and left._value is not right._value:
+            if kinds is IdentityTests.ARRAYS and are_tracers and left._value is not right._value:
                 self._recording.guards.distinct(left._node, right._node)
             else:
                 self.compared |= kinds
 
     def lasting(self, tracer: Tracer, node: Value) -> Tracer:
         """The one tracer for an array in the inputs or the state, which `node` is as it comes."""
-        if Compared.ARRAYS not in self.kept:
+        if IdentityTests.ARRAYS not in self.kept:
             return tracer
         first, original = self._lasting.setdefault(id(tracer._value), (tracer, node))
         if first is not tracer:
@@ -152,10 +152,14 @@ def _look_up(operand: Operand | None, frame: FrameType) -> Any:
     return value
 
 
-def _kinds(value: Any) -> Compared:
+def _kinds(value: Any) -> IdentityTests:
     if value is ABSENT:
-        return Compared.ARRAYS | Compared.SINGLETONS
+        return IdentityTests.ARRAYS | IdentityTests.SINGLETONS
     cls = type(value._value if issubclass(type(value), Tracer) else value)
     if issubclass(cls, np.ndarray):
-        return Compared.ARRAYS
-    return Compared.SINGLETONS if issubclass(cls, (bool, np.bool, np.dtype)) else Compared.NOTHING
+        return IdentityTests.ARRAYS
+    return (
+        IdentityTests.SINGLETONS
+        if issubclass(cls, (bool, np.bool, np.dtype))
+        else IdentityTests.NOTHING
+    )

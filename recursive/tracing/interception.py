@@ -1,4 +1,4 @@
-"""What traced code finds in its globals, closures, defaults and classes.
+"""Intercept traced code's reads of its globals, closures, defaults and classes.
 
 NumPy does not dispatch `np.asarray`, `np.zeros`, a random draw or most of SciPy. So as each of the
 user's functions starts, the variables that it names are given stand-ins, until the run ends. To any
@@ -45,14 +45,14 @@ from recursive.tracing.locations import is_ours
 from recursive.tracing.output import QUEUE_METHODS, Output
 from recursive.tracing.preconditions import TracePreconditions, functions_behind
 from recursive.tracing.recording import Recording
-from recursive.tracing.snapshot import Variable, is_holder
+from recursive.tracing.snapshot import NamedSlot, is_holder
 from recursive.tracing.tracers import (
     ClassData,
     Intercepted,
     LibraryStandIn,
     Operands,
-    StandIn,
     Tracer,
+    TraceStandIn,
     plain,
 )
 
@@ -80,9 +80,9 @@ class Interceptor:
         self._builtins: dict[int, Any] = {id(type): stand_in_for_type(recording.identities)}
         self._builtins.update((id(fn), Intercepted(fn, it)) for fn, it in handlers.items())
         self._stand_ins: dict[int, tuple[Any, Any]] = {}
-        self._patches: dict[Variable, tuple[Any, Any]] = {}
+        self._patches: dict[NamedSlot, tuple[Any, Any]] = {}
         """The real value of each variable that the code names, and its stand-in."""
-        self._cells: dict[CodeType, list[Variable]] = {}
+        self._cells: dict[CodeType, list[NamedSlot]] = {}
         self._is_users: dict[tuple[CodeType, int], bool] = {}
         self._mentioned: set[str] = set()
         self._strings: set[str] = set()
@@ -186,7 +186,7 @@ class Interceptor:
             if module and not is_library(module):
                 self.stand_in(module)
 
-    def _fix(self, variable: Variable, where: str | None = None) -> None:
+    def _fix(self, variable: NamedSlot, where: str | None = None) -> None:
         self.preconditions.fix(variable.home, variable.name, self._patches[variable][0], where)
 
     def _patch_members(self, home: Any, names: Iterable[str]) -> None:
@@ -212,7 +212,7 @@ class Interceptor:
 
     def _patch(
         self, home: Any, name: str, is_replaced: bool = True, is_global: bool = False
-    ) -> Variable:
+    ) -> NamedSlot:
         snapshot = self._recording.snapshot
         if (variable := snapshot.variable(home, name)) in self._patches:
             return variable
@@ -231,7 +231,7 @@ class Interceptor:
         variable.write(stand_in)
         return variable
 
-    def _read_class_data(self, variable: Variable, real: Any, *classes: type) -> Any:
+    def _read_class_data(self, variable: NamedSlot, real: Any, *classes: type) -> Any:
         if not self._recording.is_listening:
             return real
         self.preconditions.fix(variable.home, variable.name, real)
@@ -272,7 +272,11 @@ class Interceptor:
 
     def stand_in(self, value: Any, name: str = "constant") -> Any:
         """What the code gets in place of a value that is the same object on every call."""
-        if type(value) in SCALARS or value is ABSENT or issubclass(type(value), (Tracer, StandIn)):
+        if (
+            type(value) in SCALARS
+            or value is ABSENT
+            or issubclass(type(value), (Tracer, TraceStandIn))
+        ):
             return value
         if (found := self._state.find(value)) is not None:
             return found
@@ -413,7 +417,7 @@ class Interceptor:
         self.kept[id(holder)] = found.unwrap(value)
         made = (it._node.node for it in found.tracers if it._is_data)
         place = self._places.get(name, self._recording.locator.start)
-        if type(holder) is not Variable:
+        if type(holder) is not NamedSlot:
             place = next((node.span for node in made if node), place)
         self.changes.append((name, place))
 

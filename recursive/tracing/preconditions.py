@@ -17,7 +17,7 @@ from recursive.core.objects.mro import ABSENT
 from recursive.core.ops.python import UNBOUND
 from recursive.tracing.bytecode import summary_of
 from recursive.tracing.recording import Recording
-from recursive.tracing.snapshot import Variable
+from recursive.tracing.snapshot import NamedSlot
 
 Ask = Callable[[], Any]
 
@@ -35,7 +35,7 @@ class TracePreconditions:
 
     def fix(self, home: Any, name: str, value: Any, where: str | None = None) -> None:
         """Take for granted that a namespace, a class, a cell or a function has this value."""
-        variable, expected = Variable(home, name), UNBOUND if value is ABSENT else value
+        variable, expected = NamedSlot(home, name), UNBOUND if value is ABSENT else value
         self._bind(variable.slot, expected, f"what `{variable}` is bound to", where)
 
     def _bind(self, slot: Slot, value: Any, what: str, where: str | None = None) -> None:

@@ -27,7 +27,7 @@ from recursive.core.support.errors import CompileError, TraceMismatch, TracerWar
 from recursive.tracing.attribute_hooks import AttributeHooks
 from recursive.tracing.calls import TRACE_MARK, TRACED_FROM, TRACING, TracedCall, tracing
 from recursive.tracing.guards import ErrorBlocks
-from recursive.tracing.identity import Compared
+from recursive.tracing.identity import IdentityTests
 from recursive.tracing.locations import Locator
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import Snapshot, difference
@@ -97,7 +97,7 @@ def record(call: TracedCall, name: str, is_reused: bool) -> Trace:
 
 def _record_settled(call: TracedCall, name: str, is_reused: bool) -> tuple[_Recorder, Trace]:
     """Record again if the run has filled a global cache, imported a module, or compared arrays."""
-    compared, has_settled = Compared.NOTHING, False
+    compared, has_settled = IdentityTests.NOTHING, False
     with contextlib.ExitStack() as undo:
         while True:
             recorder = _Recorder(call, is_reused, compared)
@@ -127,7 +127,7 @@ def _record_settled(call: TracedCall, name: str, is_reused: bool) -> tuple[_Reco
 
 
 class _Recorder:
-    def __init__(self, call: TracedCall, is_reused: bool, compared: Compared) -> None:
+    def __init__(self, call: TracedCall, is_reused: bool, compared: IdentityTests) -> None:
         self._call, self._is_reused = call, is_reused
         self._names = _parameter_names(call)
         self.recording = Recording(Locator(call.fn), self._names, compared)

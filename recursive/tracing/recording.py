@@ -18,7 +18,7 @@ from recursive.tracing import contents, effects
 from recursive.tracing.calls import EffectError, unprofiled
 from recursive.tracing.effects import Effects
 from recursive.tracing.guards import ErrorHandling, Guards
-from recursive.tracing.identity import Compared, Identities
+from recursive.tracing.identity import Identities, IdentityTests
 from recursive.tracing.locations import Locator
 from recursive.tracing.snapshot import Snapshot
 from recursive.tracing.spelling import Speller
@@ -33,7 +33,7 @@ _PLAIN_STORE = (
 
 
 class Recording:
-    def __init__(self, locator: Locator, names: Iterable[str], compared: Compared) -> None:
+    def __init__(self, locator: Locator, names: Iterable[str], compared: IdentityTests) -> None:
         self.locator, self.snapshot, self.tape = locator, Snapshot(), Tape(locator.for_node)
         self.speller = Speller(self.tape, names, self.refuse)
         self.guards = Guards(self.tape, self.speller, locator.innermost)

@@ -21,14 +21,14 @@ from recursive.core.objects.mro import ABSENT, class_members
 from recursive.core.objects.parts import CODE
 from recursive.core.ops.python import UNBOUND
 from recursive.slots import Place
-from recursive.state.views import PROXIES, View, behind
+from recursive.state.views import PROXIES, ContainerView, behind
 from recursive.tracing import contents
 from recursive.tracing.contents import Contents
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
 
-class Variable:
+class NamedSlot:
     """A global, a closure's variable, or a member of a class, a module or a function."""
 
     def __init__(self, home: Any, name: str) -> None:
@@ -69,12 +69,12 @@ class Snapshot:
         self._copies_arrays = copies_arrays
         self.objects: dict[int, tuple[Any, Place]] = {}
         self.states: States = {}
-        self._variables: dict[tuple[int, str], Variable] = {}
+        self._variables: dict[tuple[int, str], NamedSlot] = {}
         self._memory: set[int] = set()
         self._followed: set[int] = set()
 
-    def variable(self, home: object, name: str) -> Variable:
-        return self._variables.setdefault((id(home), name), Variable(home, name))
+    def variable(self, home: object, name: str) -> NamedSlot:
+        return self._variables.setdefault((id(home), name), NamedSlot(home, name))
 
     def add(self, root: Any, name: str, follows_code: bool = False) -> None:
         """Keep what `root` holds as it is now. With `follows_code`, also what its code names."""
@@ -87,7 +87,7 @@ class Snapshot:
                 pending += [(it, Place(it.name)) for it in self._named_by(value)]
             if id(value) not in self.objects:
                 self.objects[id(value)] = value, place
-                if (state := self._state_of(value)) is not ABSENT or type(value) is Variable:
+                if (state := self._state_of(value)) is not ABSENT or type(value) is NamedSlot:
                     self.states[id(value)] = state
                 if issubclass(type(value), np.ndarray):
                     self._memory.add(id(owner_of(value)))
@@ -115,7 +115,7 @@ class Snapshot:
         if issubclass(cls, np.ndarray):
             is_kept = self._copies_arrays and (value.flags.writeable or id(value) in self.states)
             return np.array(value, order="K") if is_kept else ABSENT
-        if cls is Variable:
+        if cls is NamedSlot:
             return value.read()
         if issubclass(cls, np.random.BitGenerator):
             return value.state
@@ -127,7 +127,7 @@ class Snapshot:
             return set(value)
         return contents.of(value) if is_holder(cls) else ABSENT
 
-    def _named_by(self, value: object) -> Iterator[Variable]:
+    def _named_by(self, value: object) -> Iterator[NamedSlot]:
         members = class_members(type(value)).values() if is_module_class(type(value)) else [value]
         for fn in (fn for member in members for fn in user_functions_in(member)):
             names = mentioned_names(fn)
@@ -136,7 +136,7 @@ class Snapshot:
 
 
 def is_holder(cls: type) -> bool:
-    return (issubclass(cls, CONTAINERS) and not issubclass(cls, (tuple, View))) or (
+    return (issubclass(cls, CONTAINERS) and not issubclass(cls, (tuple, ContainerView))) or (
         is_module_class(cls) or cls is argparse.Namespace
     )
 
@@ -146,7 +146,7 @@ def _set_state(value: Any, state: Any) -> None:
     if issubclass(cls, np.ndarray):
         if not is_same_array(plain := np.asarray(value), state):
             np.copyto(plain, state)
-    elif cls is Variable:
+    elif cls is NamedSlot:
         value.write(state)
     elif issubclass(cls, np.random.BitGenerator):
         value.state = state
@@ -165,7 +165,7 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
     cls = type(value)
     if issubclass(cls, PROXIES):
         return [("", behind(value))]
-    if cls is Variable:
+    if cls is NamedSlot:
         return [("", value.read())]
     if issubclass(cls, tuple):
         return [(f"[{index}]", item) for index, item in enumerate(value)]

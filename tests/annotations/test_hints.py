@@ -11,10 +11,10 @@ import typing_extensions
 from numpy.typing import ArrayLike, NDArray
 
 from recursive.annotations.declared import ANYTHING
-from recursive.annotations.hints import Scope, declare, is_final
+from recursive.annotations.hints import HintScope, declare, is_final
 from recursive.annotations.signatures import read_signature
 
-SCOPE = Scope(globals())
+SCOPE = HintScope(globals())
 F32, F64, INTS = np.zeros(2, np.float32), np.zeros(2), np.zeros(2, np.int64)
 
 

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from recursive.core.analysis.liveness import Entry, ResumePoint
+from recursive.core.analysis.liveness import ResumeAt, ResumePoint
 from recursive.core.base.program import Program
 from recursive.core.ir import Node
 from recursive.core.ops import control, python
@@ -95,7 +95,7 @@ class Stepper:
     def block(self, block, arguments=()):
         self.values.update(zip(block.params, arguments, strict=True))
         for node in block.nodes:
-            self.reach(node, Entry.BEFORE)
+            self.reach(node, ResumeAt.BEFORE)
             inputs = [self.values[value] for value in node.inputs]
             if node is block.terminator:
                 return node, inputs
@@ -107,7 +107,7 @@ class Stepper:
     def simple(self, node, inputs):
         alone = self.function.emit(graph_of_one(self.function.graph, node))
         if len(node.results) < 2:
-            self.reach(node, Entry.INSIDE, lambda: (alone(*inputs) or [None])[0])
+            self.reach(node, ResumeAt.INSIDE, lambda: (alone(*inputs) or [None])[0])
         return None, alone(*inputs)
 
     def compound(self, node, inputs):
@@ -127,7 +127,7 @@ class Stepper:
         carried = inputs[is_for:]
         while True:
             self.values.update(zip(node.blocks[0].params[is_for:], carried, strict=True))
-            self.reach(node, Entry.LOOP_HEAD)
+            self.reach(node, ResumeAt.LOOP_HEAD)
             if not (item := list(itertools.islice(items, 1))):
                 return self.block(node.blocks[1], carried)
             jump, carried = self.block(node.blocks[0], item[:is_for] + carried)
@@ -157,7 +157,7 @@ def test_every_point_resumes(sample):
     function.emit = lambda graph: emitted.get(graph) or emitted.setdefault(graph, emit(graph))
     expected = sample(expected_log := [], 5)
     resumed = 0
-    for node, entry in itertools.product(function.graph.body.walk(), Entry):
+    for node, entry in itertools.product(function.graph.body.walk(), ResumeAt):
         for visit in range(4):
             result, has_left = Stepper(function, ResumePoint(node, entry), visit).run(log := [], 5)
             assert (result, log) == (expected, expected_log), (node, entry, visit)
@@ -170,7 +170,7 @@ def test_every_point_resumes(sample):
 def test_pending_raises_inside_the_enclosing_try():
     function = Program().function(guarded)
     division = next(n for n in function.graph.body.walk() if n.op is python.BINARY["//"])
-    point = ResumePoint(division, Entry.INSIDE)
+    point = ResumePoint(division, ResumeAt.INSIDE)
     stepper = Stepper(function, point, 0)
     reach = stepper.reach
     stepper.reach = lambda node, entry, pending=None: reach(node, entry, lambda: 1 // 0)

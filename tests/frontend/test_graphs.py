@@ -6,7 +6,7 @@ from textwrap import dedent
 import pytest
 from python_constructs import CASES
 
-from recursive.core.analysis.liveness import Entry, ResumePoint
+from recursive.core.analysis.liveness import ResumeAt, ResumePoint
 from recursive.core.analysis.verifier import verify
 from recursive.core.frontend import graph_of, graphs_from_source
 from recursive.core.frontend.builder import MAX_BLOCK_DEPTH
@@ -29,7 +29,7 @@ def nodes(text, op):
 def test_graph_is_valid_and_no_variable_holds_two_live_values(function):
     verify(result := graph_of(function))
     for node in result.body.walk():
-        names = [v.variable for v in ResumePoint(node, Entry.BEFORE).live if v.variable]
+        names = [v.variable for v in ResumePoint(node, ResumeAt.BEFORE).live if v.variable]
         assert len(names) == len(set(names)), f"before {node} in\n{result}"
 
 

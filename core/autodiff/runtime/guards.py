@@ -63,14 +63,14 @@ class Check(Unique):
     hint: str | None = None
 
 
-class Misfit(Exception):
+class GuardFailure(Exception):
     def __init__(self, check: Check, live: tuple[object, ...]) -> None:
         self.check, self.live = check, live
 
 
 def require(condition: object, check: Check, *live: object) -> None:
     if not condition:
-        raise Misfit(check, live)
+        raise GuardFailure(check, live)
 
 
 @rule(require, forwards=True)
@@ -178,17 +178,17 @@ def _distinct(cx: Context, *values: Symbol) -> Symbol:
     return ir.emit(objects.EQUAL, [count, ir.pointer(len(values))], BOOL)
 
 
-def apart(array: NDArray, *others: NDArray) -> bool:
+def are_disjoint(array: NDArray, *others: NDArray) -> bool:
     if array.base is None:  # then only a view can overlap it
         others = tuple([it for it in others if it.base is not None or it is array])
     return not any(map(np.shares_memory, itertools.repeat(array), others))
 
 
-@rule(apart)
-def _apart(cx: Context, *arrays: Symbol) -> Symbol:
+@rule(are_disjoint)
+def _are_disjoint(cx: Context, *arrays: Symbol) -> Symbol:
     if cx.target.is_exported:  # it held for the examples, and nothing can rebind them
         return Known(True)
-    return cx.ir.is_object(cx.ir.call_builtin(apart, *map(cx.box, arrays)), True)
+    return cx.ir.is_object(cx.ir.call_builtin(are_disjoint, *map(cx.box, arrays)), True)
 
 
 def overlap(a: NDArray, b: NDArray) -> bool:

@@ -205,7 +205,7 @@ def own_error_state() -> Iterator[None]:
 
 
 def silence(is_start: bool) -> None:
-    """Start or end a stretch in which floating-point errors are ignored.
+    """Start or stop ignoring floating-point errors.
 
     That is the backward pass, and where the function has an `np.errstate` that ignores them. Native
     code reports none, so this matters only in the base tier.

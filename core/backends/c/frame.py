@@ -15,7 +15,7 @@ from recursive.core.backends.c.image import LINE, OWNER, PHASE
 from recursive.core.backends.c.interface import Port
 from recursive.core.backends.c.methods import Variant
 from recursive.core.backends.c.phases import StateCells
-from recursive.core.backends.c.storage import Site
+from recursive.core.backends.c.storage import Allocation
 from recursive.core.backends.c.unit import FrugalCode, ObjectFile, copy_bytes
 from recursive.core.backends.llvm import values
 from recursive.core.backends.llvm.contexts import FunctionContext
@@ -129,7 +129,7 @@ class MethodFrame(FunctionContext):
             if written[0].is_written and (is_copied or may_mask):
                 self.fail_if(~_are_disjoint(written, other), _OVERLAP, self.variant.phase)
 
-    def take(self, site: Site) -> tuple[Index, Pointer]:
+    def take(self, site: Allocation) -> tuple[Index, Pointer]:
         """The number of a buffer that nothing holds, and its count."""
         assert site.cursor is not None
         code, cursor = self.code, self.cells.state + site.cursor

@@ -76,7 +76,7 @@ def compile_library(name: str, methods: Sequence[ExportedMethod], machine: Machi
 
 
 def _analyse(methods: Sequence[ExportedMethod]) -> tuple[list[Variant], Bounds]:
-    """Optimise the graphs and analyse them, blocked ones too, so that one error lists all."""
+    """Optimise the graphs and analyse them, even with graph breaks, so one error lists all."""
     phases, variants, unoptimised = specialise_all(methods)
     graphs, overwrites = [variant.graph for variant in variants], dict[Value, Value]()
     for variant in variants:

@@ -1,4 +1,4 @@
-"""What each value may point to, in any call of any method.
+"""Points-to analysis, over any call of any method.
 
 A *root* is an object that exists before any call, as a `Singleton`, or else a *site*: the value
 that makes an array, a list or a tuple, or that is an argument. Views have the roots of their bases.
@@ -67,7 +67,7 @@ def room_of(existing: Singleton) -> int:
 
 
 def _overlap(a: Root, b: Root) -> bool:
-    """Two arguments do not, which is checked on entry."""
+    """Whether they may overlap. Two arguments never do, which is checked on entry."""
     if isinstance(a, Singleton) and isinstance(b, Singleton):
         return bool(np.may_share_memory(a.value, b.value))
     return a is b

@@ -25,7 +25,7 @@ from recursive.core.specialise.context import Context
 from recursive.core.specialise.heap import Field, Item
 from recursive.core.specialise.loading import MAX_SPREAD_TUPLE, is_plain_tuple, peek
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.patterns import Mismatch
+from recursive.core.specialise.patterns import JoinFailure
 from recursive.core.specialise.symbols import (
     Built,
     Items,
@@ -158,7 +158,7 @@ def take_apart(cx: Context, slots: Sequence[StateField]) -> tuple[Skeleton, list
     def bone(symbol: Symbol) -> Bone:
         if isinstance(symbol, Built):
             return Immutable(symbol.maker, tuple(map(bone, symbol.parts)))
-        if isinstance(symbol, Known) and isinstance(symbol.value, Mismatch):
+        if isinstance(symbol, Known) and isinstance(symbol.value, JoinFailure):
             raise symbol.value
         if not isinstance(symbol, Record):
             leaves.append(symbol)

@@ -1,4 +1,4 @@
-"""Give each method one C signature, or else find all that stands in the way.
+"""Give each method one C signature, or list every reason why it cannot be exported.
 
 All its phases and all its `return`s must fit the signature, and no node may need Python, NumPy, or
 more memory than can be set aside.

@@ -25,7 +25,7 @@ MAX_STACK_ARRAY = 512
 
 
 @dataclass
-class Site:
+class Allocation:
     capacity: int
     """The bytes of an array, or the items of a list."""
     count: int = 1
@@ -50,7 +50,7 @@ class Storage:
     def __init__(self, bounds: Bounds, stack_bytes: int) -> None:
         """The arrays of one call may take `stack_bytes` of the stack."""
         self.origins, self.bounds, self.image = bounds.origins, bounds, Image(bounds.origins)
-        self.stack_bytes, self.sites = stack_bytes, dict[Value, Site]()
+        self.stack_bytes, self.sites = stack_bytes, dict[Value, Allocation]()
         self._places: dict[Root, list[tuple[Root, object]]] = {}
         for place in self.origins.places:
             for root in self.origins.held_at(place):
@@ -81,12 +81,14 @@ class Storage:
             passing[value].offset = offset
         return scratch.size
 
-    def _site(self, value: Value) -> Site:
+    def _site(self, value: Value) -> Allocation:
         if value in self.sites:
             return self.sites[value]
         is_array, node = isinstance(value.type, Array), value.node
         capacity = self.bounds.bytes(value) if is_array else self.bounds.length(value)
-        site = self.sites[value] = Site(int(capacity), is_lasting=value in self.origins.lasting)
+        site = self.sites[value] = Allocation(
+            int(capacity), is_lasting=value in self.origins.lasting
+        )
         if site.is_lasting or (node and queries.enclosing_loops(node)):
             site.holders = [v for v in self._visible(node) if value in self.origins.roots(v)]
             site.count += len(site.holders) + sum(
@@ -108,7 +110,7 @@ class Storage:
                 if is_load(node) or (node.blocks and not queries.allocates_array(node)):
                     yield from node.results
 
-    def _reserve(self, value: Value, site: Site) -> None:
+    def _reserve(self, value: Value, site: Allocation) -> None:
         image = self.image
         if not isinstance(value.type, Array):
             site.step = CELLS + site.capacity * image.cell_words
@@ -121,7 +123,7 @@ class Storage:
         site.cursor = image.reserve((1 + site.count * site.step) * WORD) // WORD
 
     def _choose_outputs(
-        self, variant: Variant, outputs: Sequence[Port], sites: dict[Value, Site]
+        self, variant: Variant, outputs: Sequence[Port], sites: dict[Value, Allocation]
     ) -> None:
         if len(returns := variant.returns) != 1:
             return
@@ -131,7 +133,9 @@ class Storage:
             if (site := sites.get(value)) and site.count == 1 and site.capacity == port.bytes:
                 site.output = position
 
-    def _lifetimes(self, nodes: Sequence[Node], sites: dict[Value, Site]) -> dict[Value, range]:
+    def _lifetimes(
+        self, nodes: Sequence[Node], sites: dict[Value, Allocation]
+    ) -> dict[Value, range]:
         starts = {node: position for position, node in enumerate(nodes)}
         ends = {owner: starts[node] for node in nodes for owner in (node, *node.ancestors())}
         spans: dict[Value, range] = {}

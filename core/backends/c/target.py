@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from recursive.annotations.types import Instance, Singleton, Type
-from recursive.core.analysis.liveness import Entry, free_values
+from recursive.core.analysis.liveness import ResumeAt, free_values
 from recursive.core.analysis.queries import enclosing_tries
 from recursive.core.backends.c import failures
 from recursive.core.backends.c.failures import CheckFailure
@@ -25,7 +25,7 @@ from recursive.core.specialise.flow import Symbols
 from recursive.core.specialise.heap import Field, Item
 from recursive.core.specialise.loading import Trust
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.patterns import Mismatch
+from recursive.core.specialise.patterns import JoinFailure
 from recursive.core.specialise.symbols import Known, Record, Symbol, is_dynamic
 from recursive.core.specialise.target import Target
 
@@ -78,7 +78,7 @@ class CTarget(Target):
         cx.ir.node(control.RETURN, [*outputs.values()], _paths=tuple(outputs), _phase=phase)
         cx.flow.jump(cx.frame.returned)
 
-    def deopt_state(self, cx: Context, entry: Entry, *_: object) -> Value:
+    def deopt_state(self, cx: Context, entry: ResumeAt, *_: object) -> Value:
         """No check uses it, until a pass moves one here."""
         return cx.ir.new_deopt_state([])
 
@@ -123,9 +123,9 @@ class CTarget(Target):
         ir, phases = self.cx.ir, self._phases
         try:
             skeleton, leaves = take_apart(self.cx, phases.slots)
-        except Mismatch as mismatch:
+        except JoinFailure as mismatch:
             self.cx.heap.resolve(mismatch)
-        if any(map(is_dynamic, leaves)):  # only in a blocked graph
+        if any(map(is_dynamic, leaves)):  # only after a graph break
             return self._phase
         phase = phases.admit(skeleton, leaves)
         for name, value in self._changes(phase, leaves).items():

@@ -1,4 +1,4 @@
-"""What the functions of one exported object file have in common."""
+"""One exported object file: its LLVM module, and the layout of its state struct."""
 
 from __future__ import annotations
 

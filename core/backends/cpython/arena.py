@@ -14,14 +14,14 @@ _kept = [b""]
 @helper(Pointer)
 def claim(rt: Runtime, slot: Pointer, size: Reg) -> Pointer:
     """The aligned start of the block in `slot`, which is filled if need be. Null on an error."""
-    place = rt.object(_kept).pointer_at(abi.Object.ITEMS)
+    place = rt.object(_kept).pointer_at(abi.PyObject.ITEMS)
     with rt.when(slot.load_pointer().is_null):
         kept, needed = place.load_pointer(), size + ALIGNMENT
-        is_free = kept.number_at(abi.Object.REFERENCES).eq(1)
-        with rt.when(~is_free | (kept.number_at(abi.Object.LENGTH) < needed), likely=False):
+        is_free = kept.number_at(abi.PyObject.REFERENCES).eq(1)
+        with rt.when(~is_free | (kept.number_at(abi.PyObject.LENGTH) < needed), likely=False):
             block = rt.call("PyBytes_FromStringAndSize", rt.null(), needed)
             rt.give_if(block.is_null, block, likely=None)
             keep(rt, place, block)
         slot.store_pointer(rt.retain(place.load_pointer()))
-    data = slot.load_pointer() + abi.Object.BYTES
+    data = slot.load_pointer() + abi.PyObject.BYTES
     return data + (-data.address & (ALIGNMENT - 1))

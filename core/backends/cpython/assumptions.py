@@ -34,8 +34,8 @@ class _Words(enum.IntEnum):
 class _Review:
     def __init__(self, assumptions: Assumptions) -> None:
         self._assumptions = assumptions
-        addresses = [id(cls) + abi.Class.VERSION for cls in assumptions.classes]
-        addresses += [id(fn) + field for fn in assumptions.functions for field in abi.Function]
+        addresses = [id(cls) + abi.PyType.VERSION for cls in assumptions.classes]
+        addresses += [id(fn) + field for fn in assumptions.functions for field in abi.PyFunction]
         self._cells = [ctypes.c_int64.from_address(address) for address in addresses]
         pairs = (word for address in addresses for word in (address, _NEVER))
         self.words = np.array([False, len(addresses), *pairs], np.int64)
@@ -81,7 +81,7 @@ def hold(rt: Runtime, table: Pointer) -> Reg:
     namespaces, versions = tuple_item(table, _Table.NAMESPACES), _numbers(table, _Table.VERSIONS)
     with rt.range(0, length_of(namespaces)) as i:
         namespace, names, values = (tuple_item(tuple_item(namespaces, i), k) for k in range(3))
-        version = namespace.number_at(abi.Dict.VERSION)
+        version = namespace.number_at(abi.PyDict.VERSION)
         with rt.when(version.ne((versions + i).load()), likely=False):
             with rt.range(0, length_of(names)) as k:
                 found = rt.call("PyDict_GetItem", namespace, tuple_item(names, k))

@@ -41,7 +41,7 @@ def read(rt: Runtime, type: Type, source: Pointer) -> Held:
         case Scalar(cls) if cls is bool:
             return source.eq(rt.object(True))
         case Scalar():
-            return source.number_at(abi.Object.NUMBER, type.dtype)
+            return source.number_at(abi.PyObject.NUMBER, type.dtype)
         case Singleton():
             return None
         case Array():

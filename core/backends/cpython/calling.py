@@ -22,7 +22,7 @@ _ATTRIBUTE_WORDS = 16
 """Room for any `pthread_attr_t`."""
 
 
-class Shared(enum.IntEnum):
+class SharedWord(enum.IntEnum):
     COUNTDOWN, STACK_END, SAFEPOINT_SLOTS, SAFEPOINT_OWNERS = range(4)
 
 
@@ -35,13 +35,13 @@ class Link(NamedTuple):
     @staticmethod
     def of_plan(rt: Runtime, slots: Pointer, owners: Pointer) -> Link:
         """Emit this where it dominates all the plan's calls."""
-        link = Link(rt.stack(I64, len(Shared)), rt.number("Py_GetRecursionLimit").cast(I64))
+        link = Link(rt.stack(I64, len(SharedWord)), rt.number("Py_GetRecursionLimit").cast(I64))
         here = link.shared.address
         half = (here - _end_of_stack(rt).address) >> 1  # the rest is for what they call
         share = rt.intrinsic("smin", half, rt.index(MAX_STACK_BYTES))
-        link.word(Shared.STACK_END).store(here - share)
-        link.word(Shared.SAFEPOINT_SLOTS).store_pointer(slots)
-        link.word(Shared.SAFEPOINT_OWNERS).store_pointer(owners)
+        link.word(SharedWord.STACK_END).store(here - share)
+        link.word(SharedWord.SAFEPOINT_SLOTS).store_pointer(slots)
+        link.word(SharedWord.SAFEPOINT_OWNERS).store_pointer(owners)
         return link
 
     @staticmethod
@@ -49,12 +49,12 @@ class Link(NamedTuple):
         _, shared, levels, *_ = code.function.args
         return Link(Pointer(code, shared, I64), Reg(code, levels, I64))
 
-    def word(self, which: Shared) -> Pointer:
+    def word(self, which: SharedWord) -> Pointer:
         return self.shared + which
 
     def has_room(self) -> Reg:
         here = self.shared.code.stack(I64, 1).address
-        return (self.levels > 0) & (here > self.word(Shared.STACK_END).load())
+        return (self.levels > 0) & (here > self.word(SharedWord.STACK_END).load())
 
 
 @helper(Pointer)

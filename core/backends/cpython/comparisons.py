@@ -25,7 +25,7 @@ def are_interchangeable(rt: Runtime, a: Pointer, b: Pointer) -> Reg:
     """Whether two reads gave one object, or equal ones of a class that each read makes anew."""
     rt.give_if(a.eq(b), True, likely=None)
     with rt.when(rt.has_class(a, MethodType) & rt.has_class(b, MethodType)):
-        functions, owners = ([it.pointer_at(field) for it in (a, b)] for field in abi.Method)
+        functions, owners = ([it.pointer_at(field) for it in (a, b)] for field in abi.PyMethod)
         rt.give(Pointer.eq(*functions) & Pointer.eq(*owners))
     with rt.when(rt.has_class(a, int) | rt.has_class(a, str) | rt.has_class(a, BuiltinMethodType)):
         rt.give(are_equal(rt, a, b))
@@ -47,8 +47,8 @@ def is_method(rt: Runtime, owner: Pointer, name: Pointer, function: Pointer) -> 
     found = room.load_pointer()
     rt.recover_if_null(found, False)
     with rt.when(~is_unbound & rt.has_class(found, MethodType), likely=False):
-        matches = found.pointer_at(abi.Method.FUNCTION).eq(function)
-        matches &= found.pointer_at(abi.Method.SELF).eq(owner)
+        matches = found.pointer_at(abi.PyMethod.FUNCTION).eq(function)
+        matches &= found.pointer_at(abi.PyMethod.SELF).eq(owner)
         rt.release(found)
         rt.give(matches)
     rt.release(found)
@@ -58,4 +58,4 @@ def is_method(rt: Runtime, owner: Pointer, name: Pointer, function: Pointer) -> 
 def has_plain_lookup(rt: Runtime, owner: Pointer) -> Reg:
     """Whether its class has no `__getattr__` or `__getattribute__`."""
     classes = class_of(owner), rt.object(object)
-    return Pointer.eq(*(cls.pointer_at(abi.Class.GET_ATTRIBUTE) for cls in classes))
+    return Pointer.eq(*(cls.pointer_at(abi.PyType.GET_ATTRIBUTE) for cls in classes))

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.abi import Class, Dict, Keys
+from recursive.core.backends.llvm.abi import PyDict, PyDictKeys, PyType
 from recursive.core.backends.llvm.emit import I32, I64, U8, U32, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, class_of, helper, keep
 from recursive.core.backends.llvm.values import flag
@@ -27,7 +27,7 @@ _SHORT_DICT = 16
 
 def surely_lacks(rt: Runtime, owner: Pointer, name: Pointer) -> Reg:
     """A quick test that the instance's own dict has no such key. `name` must have been hashed."""
-    wanted = name.number_at(abi.Object.STRING_HASH)
+    wanted = name.number_at(abi.PyObject.STRING_HASH)
     lacks = Local(flag(rt, False))
     with (
         rt.when(_has_managed_dict(owner), likely=True),
@@ -36,7 +36,7 @@ def surely_lacks(rt: Runtime, owner: Pointer, name: Pointer) -> Reg:
     ):
         lacks.set(flag(rt, True))
         with rt.range(0, count) as i, rt.when(~(key := entries.pointer_at(16 * i)).is_null):
-            lacks.set(lacks.get() & key.number_at(abi.Object.STRING_HASH).ne(wanted))
+            lacks.set(lacks.get() & key.number_at(abi.PyObject.STRING_HASH).ne(wanted))
     return lacks.get()
 
 
@@ -60,7 +60,7 @@ def load(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Poin
 def store(rt: Runtime, owner: Pointer, value: Pointer, name: Pointer, memory: Pointer) -> Reg:
     """Negative if there is an error."""
     # A dict has to know when it comes to hold what could be part of a cycle.
-    is_leaf = (class_of(value).number_at(Class.FLAGS) & abi.HAS_COLLECTOR).eq(0)
+    is_leaf = (class_of(value).number_at(PyType.FLAGS) & abi.HAS_COLLECTOR).eq(0)
     with rt.when(is_leaf):
         with _remembered(rt, owner, name, memory) as place:
             keep(rt, place, rt.retain(value))
@@ -79,7 +79,7 @@ def _remembered(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> 
             _entries(rt, owner) as (fields, entries, count),
             rt.when(position < count, likely=True),
         ):
-            entry, apart = entries + 2 * position, fields.pointer_at(Dict.VALUES)
+            entry, apart = entries + 2 * position, fields.pointer_at(PyDict.VALUES)
             among_values = (apart + abi.FIRST_VALUE).view(I64) + position
             place = apart.is_null.choose(entry + 1, among_values)
             is_there = entry.load_pointer().eq(name) & ~place.load_pointer().is_null
@@ -105,28 +105,28 @@ def _remember(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> No
 def _gives_way(rt: Runtime, member: Pointer) -> Reg:
     """Whether a class's member, if any, is a mere default, and of a type that cannot change."""
     cls = class_of(member.is_null.choose(rt.object(None), member))
-    is_fixed = (cls.number_at(Class.FLAGS) & abi.IS_HEAP_TYPE).eq(0)
-    return is_fixed & cls.pointer_at(Class.DESCRIPTOR_SET).is_null
+    is_fixed = (cls.number_at(PyType.FLAGS) & abi.IS_HEAP_TYPE).eq(0)
+    return is_fixed & cls.pointer_at(PyType.DESCRIPTOR_SET).is_null
 
 
 @contextmanager
 def _entries(rt: Runtime, owner: Pointer) -> Iterator[tuple[Pointer, Pointer, Reg]]:
     """Run the body if the managed dict is a real one, unwatched, with only strings for keys."""
-    fields = owner.pointer_at(abi.Object.MANAGED_DICT)
+    fields = owner.pointer_at(abi.PyObject.MANAGED_DICT)
     with rt.when(~fields.is_null & (fields.address & 1).eq(0), likely=True):
-        keys = fields.pointer_at(Dict.KEYS)
-        is_usual = keys.number_at(Keys.KIND, U8).ne(0)
-        is_usual &= (fields.number_at(Dict.VERSION) & abi.WATCHED).eq(0)
+        keys = fields.pointer_at(PyDict.KEYS)
+        is_usual = keys.number_at(PyDictKeys.KIND, U8).ne(0)
+        is_usual &= (fields.number_at(PyDict.VERSION) & abi.WATCHED).eq(0)
         with rt.when(is_usual, likely=True):
-            skipped = rt.index(1) << keys.number_at(Keys.LOG_INDEX_BYTES, U8).cast(I64)
-            entries = keys + (skipped + int(Keys.INDICES))
-            yield fields, entries.view(I64), keys.number_at(Keys.ENTRY_COUNT)
+            skipped = rt.index(1) << keys.number_at(PyDictKeys.LOG_INDEX_BYTES, U8).cast(I64)
+            entries = keys + (skipped + int(PyDictKeys.INDICES))
+            yield fields, entries.view(I64), keys.number_at(PyDictKeys.ENTRY_COUNT)
 
 
 def _has_managed_dict(owner: Pointer) -> Reg:
-    return (class_of(owner).number_at(Class.FLAGS) & abi.HAS_MANAGED_DICT).ne(0)
+    return (class_of(owner).number_at(PyType.FLAGS) & abi.HAS_MANAGED_DICT).ne(0)
 
 
 def _version_of(cls: Pointer) -> Reg:
     """It is new after any change to the class or its bases."""
-    return cls.number_at(Class.VERSION, U32).cast(I64) | _FILLED
+    return cls.number_at(PyType.VERSION, U32).cast(I64) | _FILLED

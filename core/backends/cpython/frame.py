@@ -17,7 +17,7 @@ from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.backends.cpython import arena, boxing, spares, tasks
-from recursive.core.backends.cpython.calling import Link, Shared
+from recursive.core.backends.cpython.calling import Link, SharedWord
 from recursive.core.backends.cpython.safepoints import Safepoints
 from recursive.core.backends.cpython.spares import Spares
 from recursive.core.backends.llvm import abi, ndarrays
@@ -75,7 +75,7 @@ class PlanFrame(FunctionContext):
         self.link: Link | None = None
         if plan:
             self.link = Link.of_subroutine(self.code)
-            self.countdown.set(self.link.word(Shared.COUNTDOWN).load())
+            self.countdown.set(self.link.word(SharedWord.COUNTDOWN).load())
             self.safepoints: Safepoints = plan.safepoints.inside(self, self.link)
         else:
             self.safepoints = Safepoints(self, graph)
@@ -215,7 +215,7 @@ class PlanFrame(FunctionContext):
     def temporary(self, size: Index) -> Pointer:
         self._temporaries.append(self.slot_count)
         buffer = self.rt.call("PyBytes_FromStringAndSize", self.code.null(), self.code.index(size))
-        return self.own(buffer) + abi.Object.BYTES
+        return self.own(buffer) + abi.PyObject.BYTES
 
     def snapshot(self, data: Pointer, start: Pointer, stop: Pointer) -> Pointer:
         copy = self.temporary(length := stop.address - start.address)

@@ -22,7 +22,7 @@ _FALLBACK, _ON_EXIT = range(2)
 
 
 class NativeFunction:
-    """`builtin` takes one positional argument for each parameter of the graph's body.
+    """A compiled graph. `builtin` takes one positional argument for each of its parameters.
 
     It holds its code, its constants and its fallback, and does not need this object.
     """

@@ -1,4 +1,4 @@
-"""Lower a plan: the walk over its graph, with the references that it holds and its pauses."""
+"""Lower a plan: the walk over its graph, with its reference counts and its safepoints."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from recursive.core.backends.cpython import (
     parallel,
     routine_rules,
 )
-from recursive.core.backends.cpython.calling import Shared
+from recursive.core.backends.cpython.calling import SharedWord
 from recursive.core.backends.cpython.frame import SAFEPOINT_INTERVAL, PlanFrame
 from recursive.core.backends.cpython.memo_tables import MemoTable
 from recursive.core.backends.llvm import plain_rules
@@ -113,7 +113,7 @@ class PlanLowering(BlockLowering[PlanFrame]):
             rt.stack(I64, len(given.part_types)),
             frame.link.levels - node.attrs["_levels"],
         )
-        (countdown := frame.link.word(Shared.COUNTDOWN)).store(frame.countdown.get())
+        (countdown := frame.link.word(SharedWord.COUNTDOWN)).store(frame.countdown.get())
         passed = [*(it.ir for it in (rt.table, frame.link.shared, levels, room)), *arguments]
         if callee not in rt.module.helpers:
             self._define_subroutine(callee, [value.type for value in passed])
@@ -141,7 +141,7 @@ class PlanLowering(BlockLowering[PlanFrame]):
         results = self._conformed(node.inputs, given.types)
         for reference in given.owners(results).values():
             frame.rt.retain(reference)
-        frame.link.word(Shared.COUNTDOWN).store(frame.countdown.get())
+        frame.link.word(SharedWord.COUNTDOWN).store(frame.countdown.get())
         given.store(room := Pointer(self.code, self.code.function.args[3], I64), results)
         frame.returning.jump([room])
 

@@ -62,10 +62,10 @@ def _caller_code() -> Linked:
     method = tuple_item(entry, _METHOD)
     is_usual = rt.has_class(method, MethodType) & rt.keywords.is_null & (rt.count < _MAX_ARGUMENTS)
     with rt.when(is_usual, likely=True):  # what the bound method would do, less one call
-        room.store_pointer(method.pointer_at(abi.Method.SELF))
+        room.store_pointer(method.pointer_at(abi.PyMethod.SELF))
         with rt.range(0, rt.count) as i:
             (room + (i + 1)).store_pointer((rt.arguments + i).load_pointer())
-        rt.give(rt.vectorcall(method.pointer_at(abi.Method.FUNCTION), room, rt.count + 1))
+        rt.give(rt.vectorcall(method.pointer_at(abi.PyMethod.FUNCTION), room, rt.count + 1))
     rt.give(rt.pass_on(method))
     return rt.load()
 
@@ -77,9 +77,9 @@ def _is_current(rt: Runtime, entry: Pointer) -> Reg:
     is_plain = comparisons.has_plain_lookup(rt, owner) & rt.has_class(expected, MethodType)
     with (
         rt.when(is_plain, likely=True),
-        rt.when(expected.pointer_at(abi.Method.SELF).eq(owner), likely=True),
+        rt.when(expected.pointer_at(abi.PyMethod.SELF).eq(owner), likely=True),
     ):
-        function = expected.pointer_at(abi.Method.FUNCTION)
+        function = expected.pointer_at(abi.PyMethod.FUNCTION)
         is_current.set(comparisons.is_method(rt, owner, name, function))
     with rt.when(~is_current.get(), likely=False):
         found = rt.call("PyObject_GenericGetAttr", owner, name)

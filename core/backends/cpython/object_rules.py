@@ -76,12 +76,12 @@ def _is_sole_owner(rt: Runtime, owner: Pointer) -> Reg:
     namespace = rt.call("PyObject_GenericGetDict", owner, rt.null())
     rt.recover_if_null(namespace, False)
     rt.release(namespace)
-    return namespace.number_at(abi.Object.REFERENCES).eq(1)
+    return namespace.number_at(abi.PyObject.REFERENCES).eq(1)
 
 
 @RULES.of(objects.LENGTH)
 def _length(frame: PlanFrame, node: Node) -> Held:
-    return frame.pointer(node.inputs[0]).number_at(abi.Object.LENGTH)
+    return frame.pointer(node.inputs[0]).number_at(abi.PyObject.LENGTH)
 
 
 @RULES.of(objects.LOAD_ITEM)
@@ -96,10 +96,10 @@ def _load_item(frame: PlanFrame, node: Node) -> Held:
 @helper(Pointer)
 def _item(rt: Runtime, sequence: Pointer, index: Reg) -> Pointer:
     """Out of range gives `UNBOUND`: the load may have been hoisted, or the list shortened."""
-    length = sequence.number_at(abi.Object.LENGTH, U64)
+    length = sequence.number_at(abi.PyObject.LENGTH, U64)
     with rt.when(index.view(U64) >= length, likely=False):
         rt.give(rt.object(python.UNBOUND))
-    items = sequence + abi.Object.ITEMS
+    items = sequence + abi.PyObject.ITEMS
     is_list = rt.has_class(sequence, list)
     return is_list.choose(items.load_pointer(), items).pointer_at(index * 8)
 
@@ -153,7 +153,7 @@ def _display(frame: PlanFrame, node: Node) -> Held:
     rt, is_list = frame.rt, node.op is python.LIST
     length = frame.code.index(len(node.inputs))
     display = frame.own(rt.call("PyList_New" if is_list else "PyTuple_New", length), node.result)
-    items = display + abi.Object.ITEMS
+    items = display + abi.PyObject.ITEMS
     items = (items.load_pointer() if is_list else items).view(I64)
     for position, value in enumerate(node.inputs):
         (items + position).store_pointer(rt.retain(frame.pointer(value)))

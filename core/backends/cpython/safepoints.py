@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 from recursive.annotations.types import Scalar
 from recursive.core.analysis import heap_effects, queries
 from recursive.core.backends.cpython import assumptions, boxing
-from recursive.core.backends.cpython.calling import Link, Shared
+from recursive.core.backends.cpython.calling import Link, SharedWord
 from recursive.core.backends.cpython.comparisons import are_interchangeable
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import BOOL, I64, Pointer, Reg
@@ -38,7 +38,7 @@ from recursive.core.backends.llvm.runtime import (
 from recursive.core.backends.llvm.values import flag
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control, objects, python
-from recursive.core.support.recipes import Flat, Step, flatten
+from recursive.core.support.recipes import FlatRecipe, RecipeStep, flatten
 
 if TYPE_CHECKING:
     from recursive.core.backends.cpython.frame import PlanFrame
@@ -62,7 +62,7 @@ class Safepoints:
         has_any = any(map(queries.safepoint_of, queries.all_nodes(graph)))
         prologue = queries.prologue(graph) if has_any else []
         self._last = prologue[-1] if prologue else None
-        self._owners: dict[Value, Step] = {}
+        self._owners: dict[Value, RecipeStep] = {}
         reads = [*filter(None, map(self._read_again, prologue))]
         self._loads = flatten([*self._owners.values()], reads) if reads else None
         self._table = frame.code.stack(I64, max(len(self._owners), 1))
@@ -74,11 +74,11 @@ class Safepoints:
         """The same checks, for a subroutine of the plan."""
         twin = copy.copy(self)
         twin._frame, twin._rt = frame, frame.rt
-        twin._slots = link.word(Shared.SAFEPOINT_SLOTS).load_pointer(I64)
-        twin._table = link.word(Shared.SAFEPOINT_OWNERS).load_pointer(I64)
+        twin._slots = link.word(SharedWord.SAFEPOINT_SLOTS).load_pointer(I64)
+        twin._table = link.word(SharedWord.SAFEPOINT_OWNERS).load_pointer(I64)
         return twin
 
-    def _read_again(self, node: Node) -> Step | None:
+    def _read_again(self, node: Node) -> RecipeStep | None:
         reader: Callable[..., Any] | None = None
         if heap_effects.places_read(node):
             reader = len if node.op is objects.LENGTH else operator.getitem
@@ -87,14 +87,14 @@ class Safepoints:
             reader = _READERS.get(node.attrs["function"])
         if reader is None:
             return None
-        name = [Step(constant=node.attrs["name"])] if "name" in node.attrs else []
-        return Step(reader, (*map(self._operand, node.inputs), *name))
+        name = [RecipeStep(constant=node.attrs["name"])] if "name" in node.attrs else []
+        return RecipeStep(reader, (*map(self._operand, node.inputs), *name))
 
-    def _operand(self, value: Value) -> Step:
+    def _operand(self, value: Value) -> RecipeStep:
         if value.node and value.node.op is control.CONSTANT:
-            return Step(constant=value.node.attrs["value"])
+            return RecipeStep(constant=value.node.attrs["value"])
         assert not isinstance(value.type, Scalar), "a prologue's indices are constants"
-        return self._owners.setdefault(value, Step())
+        return self._owners.setdefault(value, RecipeStep())
 
     def after(self, node: Node) -> None:
         """At the end of the prologue, note the objects that it has read from."""
@@ -151,8 +151,8 @@ class Safepoints:
 
 @helper(Pointer)
 def _follow(rt: Runtime, recipe: Pointer, inputs: Pointer, count: Reg, is_lenient: Reg) -> Pointer:
-    """A new reference to what a `Flat` gives, or null. If lenient, a failed call is `UNBOUND`."""
-    constants, calls = (tuple_item(recipe, i) for i in range(len(Flat._fields)))
+    """A new reference to the recipe's result, or null. If lenient, a failed call is `UNBOUND`."""
+    constants, calls = (tuple_item(recipe, i) for i in range(len(FlatRecipe._fields)))
     made = rt.call("PySequence_List", constants)
 
     def give_up_if(condition: Reg) -> None:
@@ -233,4 +233,4 @@ def _reads_alike(rt: Runtime, seen: Pointer, recipe: Pointer, inputs: Pointer, c
 
 def _items(sequence: Pointer) -> tuple[Pointer, Reg]:
     """Of a tuple: where they start, and how many there are."""
-    return (sequence + abi.Object.ITEMS).view(I64), length_of(sequence)
+    return (sequence + abi.PyObject.ITEMS).view(I64), length_of(sequence)

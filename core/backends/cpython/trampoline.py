@@ -52,7 +52,7 @@ class _Number(enum.IntEnum):
 
 
 class Trampoline:
-    """`finish` gets each result but those of a `plain` class and tuples of such.
+    """A native entry point. `finish` gets each result but `plain` ones and tuples of those.
 
     It hands on every call while the one item of `diverting` is true.
     """

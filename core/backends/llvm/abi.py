@@ -19,7 +19,7 @@ ERROR_STATE = _multiarray._extobj_contextvar
 """The context variable that `np.errstate` sets."""
 
 
-class Object(enum.IntEnum):
+class PyObject(enum.IntEnum):
     """Offsets in bytes, as are those below."""
 
     MANAGED_DICT = -24
@@ -35,21 +35,21 @@ class Object(enum.IntEnum):
     BYTES = 32
 
 
-class Class(enum.IntEnum):
+class PyType(enum.IntEnum):
     GET_ATTRIBUTE = 144
     FLAGS = 168
     DESCRIPTOR_SET = 280
     VERSION = 384
 
 
-class Dict(enum.IntEnum):
+class PyDict(enum.IntEnum):
     VERSION = 24
     KEYS = 32
     VALUES = 40
     """Null, unless the keys are shared with other instances."""
 
 
-class Keys(enum.IntEnum):
+class PyDictKeys(enum.IntEnum):
     LOG_INDEX_BYTES = 9
     KIND = 10
     ENTRY_COUNT = 24
@@ -57,13 +57,13 @@ class Keys(enum.IntEnum):
     """The entries follow them."""
 
 
-class Function(enum.IntEnum):
+class PyFunction(enum.IntEnum):
     CODE = 48
     DEFAULTS = 56
     KEYWORD_DEFAULTS = 64
 
 
-class Method(enum.IntEnum):
+class PyMethod(enum.IntEnum):
     FUNCTION = 16
     SELF = 24
 
@@ -111,15 +111,15 @@ def new_builtin(
     Its definition lies in bytes in that tuple, which the collector cannot clear too early.
     """
     text, flags = name.encode(errors="replace"), _METH_FASTCALL | _METH_KEYWORDS * takes_keywords
-    definition = struct.pack("PPiP", id(text) + Object.BYTES, address, flags, 0)
+    definition = struct.pack("PPiP", id(text) + PyObject.BYTES, address, flags, 0)
     pointer, handle = ctypes.c_void_p, ctypes.py_object
     create = c_function("PyCFunction_NewEx", handle, pointer, handle, pointer)
     held += definition, text
-    builtin: Callable[..., Any] = create(id(definition) + Object.BYTES, held, None)
+    builtin: Callable[..., Any] = create(id(definition) + PyObject.BYTES, held, None)
     return builtin
 
 
 def inherit_vectorcall(cls: type) -> None:
     """Let a class that leaves `__call__` to a builtin base be called as quickly, as 3.12 does."""
     owner = next(definers(cls, "__call__"))
-    ctypes.c_ulong.from_address(id(cls) + Class.FLAGS).value |= owner.__flags__ & _HAS_VECTORCALL
+    ctypes.c_ulong.from_address(id(cls) + PyType.FLAGS).value |= owner.__flags__ & _HAS_VECTORCALL

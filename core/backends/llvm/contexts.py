@@ -1,4 +1,4 @@
-"""What lowering rules need of the function that they emit into, from the least to the most."""
+"""The contexts that lowering rules emit into, a block's or a function's, and the rule table."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Rule = Callable[[Where, Node], Made]
 
 
 class BlockContext:
-    """Code with no way out, and what holds each of its values."""
+    """The lowering state of code that has no side exits: what holds each of its values."""
 
     loop_depth = 0
 
@@ -63,7 +63,7 @@ class BlockContext:
 
 
 class FunctionContext(BlockContext, abc.ABC):
-    """A whole function, with ways out: a plan's, or one that C calls."""
+    """The lowering state of a whole function, which may exit: a plan, or one that C calls."""
 
     def __init__(self, code: Code, graph: Graph) -> None:
         super().__init__(code)

@@ -140,7 +140,7 @@ def allocate_zeros(rt: Runtime, type: Array, slot: Pointer, *sizes: Reg) -> Poin
 
 def is_alone(array: Pointer) -> Reg:
     """Whether nothing but the caller's one reference can lead to it."""
-    is_held_once = array.number_at(abi.Object.REFERENCES).eq(1)
+    is_held_once = array.number_at(abi.PyObject.REFERENCES).eq(1)
     return is_held_once & array.number_at(NdArray.WEAK_REFERENCES).eq(0)
 
 

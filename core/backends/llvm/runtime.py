@@ -69,7 +69,7 @@ class Runtime(Code):
 
     def object(self, value: object) -> Pointer:
         """A borrowed reference to a constant."""
-        loaded = self.table.pointer_at(abi.Object.ITEMS + 8 * self.module.position_of(value))
+        loaded = self.table.pointer_at(abi.PyObject.ITEMS + 8 * self.module.position_of(value))
         loaded.ir.set_metadata("invariant.load", self.module.add_metadata([]))
         return loaded
 
@@ -148,20 +148,20 @@ class Builtin(Runtime):
 
 
 def class_of(reference: Pointer) -> Pointer:
-    return reference.pointer_at(abi.Object.TYPE)
+    return reference.pointer_at(abi.PyObject.TYPE)
 
 
 def tuple_item(sequence: Pointer, position: Index) -> Pointer:
-    return (sequence + abi.Object.ITEMS).pointer_at(position * 8)
+    return (sequence + abi.PyObject.ITEMS).pointer_at(position * 8)
 
 
 def list_item(sequence: Pointer, position: Index) -> Pointer:
-    return sequence.pointer_at(abi.Object.ITEMS).pointer_at(position * 8)
+    return sequence.pointer_at(abi.PyObject.ITEMS).pointer_at(position * 8)
 
 
 def length_of(sequence: Pointer) -> Reg:
     """The length of a tuple or a list."""
-    return sequence.number_at(abi.Object.LENGTH)
+    return sequence.number_at(abi.PyObject.LENGTH)
 
 
 def helper(returns: DType | type[Pointer] | None) -> Callable[[Build], Build]:

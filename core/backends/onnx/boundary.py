@@ -17,7 +17,7 @@ from recursive.annotations.declared import describe
 from recursive.annotations.types import Array, DType, Scalar
 from recursive.annotations.values import type_of
 from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
-from recursive.core.backends.onnx.flow import ControlFlow
+from recursive.core.backends.onnx.flow import OnnxControlFlow
 from recursive.core.backends.onnx.outside import Interface, Outside, Role, dotted
 from recursive.core.backends.onnx.pointers import as_sequence, item_at
 from recursive.core.backends.onnx.state_types import UNSETTLED, Forms, settled
@@ -67,7 +67,10 @@ class Translation:
 class Boundary:
     def __init__(self, graph: ModelBuilder, interface: Interface, by_reference: bool) -> None:
         self.outside = outside = Outside(graph, interface)
-        self.flow, self._interface = ControlFlow(graph, by_reference, outside.note_write), interface
+        self.flow, self._interface = (
+            OnnxControlFlow(graph, by_reference, outside.note_write),
+            interface,
+        )
         self._may_hold: dict[str, set[Cell]] = {}
         self._may_share: set[tuple[str, ...]] = set()
         self._shared_containers: list[str] = []
@@ -224,7 +227,7 @@ class _Flattener:
         return _packed({} if isinstance(item, Object) and item.example is UNBOUND else {name: item})
 
 
-def _tensor_of(flow: ControlFlow, name: str, leaf: Item) -> Tensor:
+def _tensor_of(flow: OnnxControlFlow, name: str, leaf: Item) -> Tensor:
     """A number whose type depends on the path gets one that holds them all."""
     if not _is_numeric(leaf):
         found = " or ".join(dict.fromkeys(map(_described, options_of(leaf))))

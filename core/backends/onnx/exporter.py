@@ -1,7 +1,7 @@
 """Export one call as an ONNX graph, or find every reason why that cannot be done.
 
 Which state is written, and what types it settles on, shows only once the code has been translated.
-So that is done again until it teaches nothing new.
+So translation is repeated to a fixed point.
 """
 
 from __future__ import annotations

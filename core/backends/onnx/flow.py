@@ -87,7 +87,7 @@ class Merge:
         return item, memory.linked(pairs, map(cell, self._stale))
 
 
-class ControlFlow:
+class OnnxControlFlow:
     def __init__(
         self, graph: ModelBuilder, by_reference: bool, on_write: Callable[[Cell], None]
     ) -> None:

@@ -1,4 +1,4 @@
-"""What is known of scalars while exporting, so that checks which cannot fail leave no nodes."""
+"""Constant folding and bounds for scalars, so that checks which cannot fail leave no nodes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What several items have in common, with a slot for each tensor in which they differ.
+"""Join items into one outline, with a slot for each tensor in which they differ.
 
     (x, 1, self)  and  (y, None, self)    give    (<array>, <tag>: <int64> | None, self)
 

@@ -17,7 +17,7 @@ import numpy as np
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type
 from recursive.core.analysis import queries
 from recursive.core.backends.onnx.builder import TensorType
-from recursive.core.backends.onnx.flow import ControlFlow
+from recursive.core.backends.onnx.flow import OnnxControlFlow
 from recursive.core.backends.onnx.outlines import Outliner, length_of, new_list
 from recursive.core.backends.onnx.outside import Outside
 from recursive.core.backends.onnx.values import (
@@ -65,7 +65,7 @@ def _object(item: Item) -> Object:
 
 
 class Pointers:
-    def __init__(self, flow: ControlFlow, outside: Outside) -> None:
+    def __init__(self, flow: OnnxControlFlow, outside: Outside) -> None:
         self._flow, self._graph, self._outside = flow, flow.graph, outside
         self.handlers: dict[Op, Callable[..., Item]] = {
             objects.BOX: self._box,
@@ -224,7 +224,7 @@ class Pointers:
         return count
 
 
-def _contents(flow: ControlFlow, container: Item) -> Group | Series:
+def _contents(flow: OnnxControlFlow, container: Item) -> Group | Series:
     """Of a list or a tuple."""
     found = flow.load(container.cell) if isinstance(container, List) else container
     if not isinstance(found, Group | Series):
@@ -232,7 +232,7 @@ def _contents(flow: ControlFlow, container: Item) -> Group | Series:
     return found
 
 
-def item_at(flow: ControlFlow, items: Group | Series, index: Tensor) -> Item:
+def item_at(flow: OnnxControlFlow, items: Group | Series, index: Tensor) -> Item:
     if isinstance(items, Group):
         return choose(index, items.parts)
     flow.memory.require_fresh(items.cell)
@@ -247,7 +247,7 @@ def item_at(flow: ControlFlow, items: Group | Series, index: Tensor) -> Item:
     return found
 
 
-def _put(flow: ControlFlow, target: List, new: Item, index: Tensor | None = None) -> None:
+def _put(flow: OnnxControlFlow, target: List, new: Item, index: Tensor | None = None) -> None:
     """Replace the item at `index`, or with none append."""
     items = _contents(flow, target)
     if isinstance(items, Group) and (index is None or index.known is not None):
@@ -272,7 +272,7 @@ def _put(flow: ControlFlow, target: List, new: Item, index: Tensor | None = None
     flow.store(target.cell, Series(series.samples, tuple(sequences), length, cell))
 
 
-def as_sequence(flow: ControlFlow, items: Series) -> Tensor:
+def as_sequence(flow: OnnxControlFlow, items: Series) -> Tensor:
     """The one sequence of a list of like numbers or arrays."""
     flow.memory.require_fresh(items.cell)
     cls, *kinds = Outliner(flow.graph, flow.switch).outline(items.samples).form
@@ -281,7 +281,7 @@ def as_sequence(flow: ControlFlow, items: Series) -> Tensor:
     return items.sequences[0]
 
 
-def _joined(flow: ControlFlow, container: Item, axis: int, type: Array) -> View:
+def _joined(flow: OnnxControlFlow, container: Item, axis: int, type: Array) -> View:
     """`np.stack` if `type` has one more axis than the items, and else `np.concatenate`."""
     items, rank = _contents(flow, container), type.rank
     if isinstance(items, Group):

@@ -29,7 +29,7 @@ _SUM_TOLERANCE = {np.dtype(name): 0.99 * float(np.finfo(name).eps) ** 0.5 for na
 """How far probabilities may be from adding up to 1: a little less than NumPy allows."""
 
 
-class Stream:
+class RandomStream:
     def __init__(self, cx: Context, generator: Symbol, owner: type) -> None:
         if symbols.class_of(generator) is not owner or not stream_layout(owner):
             raise symbols.no_native_form("drawing from", generator)
@@ -98,14 +98,14 @@ def draws(name: str, *owners: type) -> Callable[[Callable[..., Symbol | None]], 
         @rule({getattr(owner, name): owner for owner in owners or (Generator, RandomState)})
         def _(owner: type, cx: Context, /, *args: Symbol, **kwargs: Symbol) -> Symbol | None:
             cx.ir.guard(bool(args))
-            stream = Stream(cx, args[0], owner)
+            stream = RandomStream(cx, args[0], owner)
             check_arguments(inspect.signature(function), name, args, kwargs)
             return function(stream, *args[1:], **kwargs)
 
     return register
 
 
-def _standard(kind: str, stream: Stream, size: Symbol = NONE, dtype: Symbol = NONE) -> Symbol:
+def _standard(kind: str, stream: RandomStream, size: Symbol = NONE, dtype: Symbol = NONE) -> Symbol:
     element = as_dtype(stream.cx, dtype, float)
     stream.cx.ir.guard(element.kind == "f" and not (stream.is_legacy and dtype is not NONE))
     type = Scalar(element.type)
@@ -114,7 +114,7 @@ def _standard(kind: str, stream: Stream, size: Symbol = NONE, dtype: Symbol = NO
     )
 
 
-def _of_sizes(kind: str, stream: Stream, *sizes: Symbol) -> Symbol:
+def _of_sizes(kind: str, stream: RandomStream, *sizes: Symbol) -> Symbol:
     return _standard(kind, stream, symbols.tuple_of(sizes) if sizes else NONE)
 
 
@@ -125,7 +125,7 @@ draws("rand", RandomState)(functools.partial(_of_sizes, "uniform"))
 draws("randn", RandomState)(functools.partial(_of_sizes, "normal"))
 
 
-def _real(stream: Stream, parameter: Symbol) -> Term:
+def _real(stream: RandomStream, parameter: Symbol) -> Term:
     return Term(stream.cx, parameter).astype(np.float64)
 
 
@@ -135,7 +135,9 @@ def _spread(value: Term) -> Term:
 
 
 @draws("uniform")
-def _uniform(stream: Stream, low: Symbol = ZERO, high: Symbol = ONE, size: Symbol = NONE) -> Symbol:
+def _uniform(
+    stream: RandomStream, low: Symbol = ZERO, high: Symbol = ONE, size: Symbol = NONE
+) -> Symbol:
     start = _real(stream, low)
     span = _real(stream, high) - start
     span.apply(np.isfinite).guard()
@@ -144,19 +146,21 @@ def _uniform(stream: Stream, low: Symbol = ZERO, high: Symbol = ONE, size: Symbo
 
 
 @draws("normal")
-def _normal(stream: Stream, loc: Symbol = ZERO, scale: Symbol = ONE, size: Symbol = NONE) -> Symbol:
+def _normal(
+    stream: RandomStream, loc: Symbol = ZERO, scale: Symbol = ONE, size: Symbol = NONE
+) -> Symbol:
     parameters = _real(stream, loc), _spread(_real(stream, scale))
     return stream.sample(size, FLOAT, lambda a, b: a + b * stream.draw("normal"), *parameters)
 
 
 @draws("exponential")
-def _exponential(stream: Stream, scale: Symbol = ONE, size: Symbol = NONE) -> Symbol:
+def _exponential(stream: RandomStream, scale: Symbol = ONE, size: Symbol = NONE) -> Symbol:
     mean = _spread(_real(stream, scale))
     return stream.sample(size, FLOAT, lambda a: a * stream.draw("exponential"), mean)
 
 
 def _between(
-    stream: Stream, low: Symbol, high: Symbol, size: Symbol, is_closed: bool, type: Scalar
+    stream: RandomStream, low: Symbol, high: Symbol, size: Symbol, is_closed: bool, type: Scalar
 ) -> Symbol:
     cx, ir = stream.cx, stream.cx.ir
     first, last = (as_index(cx, x) for x in ((ZERO, low) if is_default(high) else (low, high)))
@@ -166,13 +170,13 @@ def _between(
 
 
 @draws("randint", RandomState)
-def _randint(stream: Stream, low: Symbol, high: Symbol = NONE, size: Symbol = NONE) -> Symbol:
+def _randint(stream: RandomStream, low: Symbol, high: Symbol = NONE, size: Symbol = NONE) -> Symbol:
     return _between(stream, low, high, size, False, INT)
 
 
 @draws("integers", Generator)
 def _integers(
-    stream: Stream,
+    stream: RandomStream,
     low: Symbol,
     high: Symbol = NONE,
     size: Symbol = NONE,
@@ -200,7 +204,7 @@ def _population(cx: Context, x: Symbol) -> Term:
 
 
 @draws("shuffle")
-def _shuffle(stream: Stream, x: Symbol) -> None:
+def _shuffle(stream: RandomStream, x: Symbol) -> None:
     cx = stream.cx
     if not is_array(x):
         raise symbols.no_native_form("shuffling", x)
@@ -213,7 +217,7 @@ def _shuffle(stream: Stream, x: Symbol) -> None:
 
 
 @draws("permutation")
-def _permutation(stream: Stream, x: Symbol) -> Symbol:
+def _permutation(stream: RandomStream, x: Symbol) -> Symbol:
     if symbols.scalar_type(x) in (INT, Scalar(np.int64)):
         return stream.permutation(as_index(stream.cx, x)).symbol
     array = _population(stream.cx, x)
@@ -222,7 +226,7 @@ def _permutation(stream: Stream, x: Symbol) -> Symbol:
 
 @draws("choice")
 def _choice(
-    stream: Stream, a: Symbol, size: Symbol = NONE, replace: Symbol = TRUE, p: Symbol = NONE
+    stream: RandomStream, a: Symbol, size: Symbol = NONE, replace: Symbol = TRUE, p: Symbol = NONE
 ) -> Symbol:
     cx, ir = stream.cx, stream.cx.ir
     array = (
@@ -244,7 +248,7 @@ def _choice(
     return _rows(cx, array, Term(cx, positions)) if is_array(positions) else array[positions].symbol
 
 
-def _distinct(stream: Stream, length: Size, size: Symbol, p: Symbol) -> Symbol:
+def _distinct(stream: RandomStream, length: Size, size: Symbol, p: Symbol) -> Symbol:
     cx = stream.cx
     if not (stream.is_legacy and is_default(p) and indexing.is_integer(size)):
         raise Unsupported("this choice without replacement has no native form")

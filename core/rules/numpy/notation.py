@@ -25,7 +25,7 @@ from recursive.core.rules.numpy.operands import as_array, as_operand, cast, dtyp
 from recursive.core.rules.registry import CONVERSIONS
 from recursive.core.specialise import calls
 from recursive.core.specialise.builder import Condition, as_condition
-from recursive.core.specialise.flow import Label, Variables
+from recursive.core.specialise.flow import Label, LoopVariables
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import Built, Known, Record, is_array
 from recursive.core.support.remedies import Remedy
@@ -172,7 +172,7 @@ def iterate(
     def typed(state: Sequence[Term]) -> list[Value]:
         return [item.astype(dtype).value for item, dtype in zip(state, dtypes, strict=True)]
 
-    variables = Variables(cx.heap, typed(initial))
+    variables = LoopVariables(cx.heap, typed(initial))
 
     def iteration(done: Label) -> None:
         state = [Term(cx, symbol) for symbol in variables.get()]

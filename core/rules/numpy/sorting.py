@@ -83,7 +83,7 @@ def _rank(target: Term, source: Term, gives_positions: bool, is_stable: bool) ->
 
 
 def _guard_one_zero(values: Term) -> None:
-    """The two zeros are equal, yet differ."""
+    """Guard that there is no -0.0, which equals 0.0 but can be told from it."""
     if values.dtype.kind == "f":
         (values.differs(0) | ~values.apply(np.signbit)).guard()
 

@@ -1,4 +1,4 @@
-"""Subscripts and `in`, by the type of the container, and the methods of lists, dicts and deques."""
+"""Rules for subscripts, `in`, `sorted`, and the methods of lists, dicts and deques."""
 
 from __future__ import annotations
 
@@ -222,7 +222,7 @@ def _view(kind: Any, cx: Context, mapping: Symbol, /) -> Symbol:
 
 
 def _keys(cx: Context, items: Value, length: Size, key: Symbol) -> Term:
-    """They are all found before anything is written, so the key may not write either."""
+    """The sort keys. All are computed before any write, so `key` must not write either."""
 
     def key_of(position: Size) -> Symbol:
         item = sequences.item(cx, items, position)

@@ -13,7 +13,7 @@ from recursive.core.rules.numpy.operands import as_flag
 from recursive.core.rules.python import operators
 from recursive.core.specialise import attributes, calls, iteration, sequences, symbols
 from recursive.core.specialise.builder import as_symbol
-from recursive.core.specialise.flow import Label, Variables
+from recursive.core.specialise.flow import Label, LoopVariables
 from recursive.core.specialise.iteration import for_each, new_iterator, source_of
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import FALSE, MISSING, NONE, ZERO, Known, is_array, is_built
@@ -83,7 +83,7 @@ def _tuple(cx: Context, iterable: Symbol = symbols.EMPTY, /) -> Symbol:
 @rule(sum, forwards=True)
 def _sum(cx: Context, iterable: Symbol, /, start: Symbol = ZERO) -> Symbol:
     cx.ir.guard(not (isinstance(start, Known) and isinstance(start.value, str | bytes)))
-    state = Variables(cx.heap, [start, Known(0.0)])
+    state = LoopVariables(cx.heap, [start, Known(0.0)])
 
     def add(item: Symbol) -> None:
         total, error = state.get()
@@ -124,7 +124,7 @@ def _add_error(total: float, error: float) -> float:
 
 @rule(functools.reduce, forwards=True)
 def _reduce(cx: Context, fn: Symbol, iterable: Symbol, initial: Symbol = MISSING, /) -> Symbol:
-    state = Variables(cx.heap, [initial])
+    state = LoopVariables(cx.heap, [initial])
 
     def step(item: Symbol) -> None:
         (total,) = state.get()
@@ -155,7 +155,7 @@ def _extreme(
     symbol: str, cx: Context, *args: Symbol, key: Symbol = NONE, default: Symbol = MISSING
 ) -> Symbol:
     cx.ir.guard(len(args) == 1 or (len(args) > 1 and default is MISSING))
-    state = Variables(cx.heap, [MISSING, MISSING])
+    state = LoopVariables(cx.heap, [MISSING, MISSING])
 
     def consider(item: Symbol) -> None:
         score = item if is_default(key) else calls.call(cx, key, [item])

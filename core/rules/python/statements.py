@@ -1,4 +1,4 @@
-"""What each op of a generic graph does to symbols."""
+"""The specialiser's rule for each op of a generic graph, expressions included."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.analysis.liveness import Entry, leaves
+from recursive.core.analysis.liveness import ResumeAt, leaves
 from recursive.core.datamodel.objects import reads_mode
 from recursive.core.ir import Node, Op
 from recursive.core.ops import control, python
@@ -18,7 +18,7 @@ from recursive.core.specialise import attributes, calls, dicts, iteration, names
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import RolledLoop
-from recursive.core.specialise.flow import Label, Symbols, Variables
+from recursive.core.specialise.flow import Label, LoopVariables, Symbols
 from recursive.core.specialise.frames import OpenLoop
 from recursive.core.specialise.outcomes import PathEnded, Undecided
 from recursive.core.specialise.symbols import MISSING, NONE, Built, Known, class_of, lift, tuple_of
@@ -211,12 +211,12 @@ def _for(cx: Context, node: Node, iterable: Symbol, *initial: Symbol) -> Symbols
     frame, (body, exhausted) = cx.frame, node.blocks
 
     def whole(done: Label) -> Symbols:
-        carried = Variables(cx.heap, initial)
+        carried = LoopVariables(cx.heap, initial)
 
         def head(remaining: Symbol) -> None:
             frame.node, frame.loops[node] = node, OpenLoop(done, Label(), remaining)
             frame.values.update(zip(body.params[1:], carried.get(), strict=True))
-            cx.deopt_state(Entry.LOOP_HEAD)
+            cx.deopt_state(ResumeAt.LOOP_HEAD)
 
         def step(item: Symbol, remaining: Symbol) -> None:
             def run(next: Label) -> Symbols:
@@ -238,13 +238,13 @@ def _for(cx: Context, node: Node, iterable: Symbol, *initial: Symbol) -> Symbols
 @_handles(control.LOOP)
 def _loop(cx: Context, node: Node, *initial: Symbol) -> Symbols:
     frame, (body,) = cx.frame, node.blocks
-    carried = Variables(cx.heap, initial)
+    carried = LoopVariables(cx.heap, initial)
 
     def step(done: Label) -> None:
         def run(next: Label) -> Symbols:
             frame.node, frame.loops[node] = node, OpenLoop(done, next, None)
             frame.values.update(zip(body.params, values := carried.get(), strict=True))
-            cx.deopt_state(Entry.LOOP_HEAD)
+            cx.deopt_state(ResumeAt.LOOP_HEAD)
             iteration.safepoint(cx)
             return cx.run(body, values)
 

@@ -35,11 +35,11 @@ Describers = dict[type, Callable[[Survey, Any], Json]]
 
 _NAMELESS: Describers = {
     modules.Fork: modules.describe,
-    code.Code: code.describe,
+    code.SavedCode: code.describe,
     ndarrays.ArrayMemory: ndarrays.describe_memory,
     np.dtype: ndarrays.describe_dtype,
     np.generic: ndarrays.describe_scalar,
-    recipes.Recipe: recipes.describe,
+    recipes.PickleRecipe: recipes.describe,
     Declared: declarations.describe,
     Slots: declarations.describe_slots,
     Enum: generated.describe_member,

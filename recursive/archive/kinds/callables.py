@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recursive.archive.kinds.library import OUR_CLASSES
-from recursive.archive.survey import Item, Json, Survey, Unsavable
+from recursive.archive.survey import Json, Saved, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.objects.directives import is_ignored
 from recursive.core.objects.instances import SCALARS
@@ -153,7 +153,7 @@ class _Caches:
 
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
-        self._waiting: dict[Item, list[_Entry]] = {}
+        self._waiting: dict[Saved, list[_Entry]] = {}
         survey.chores.append(self._add_entries)
 
     def add(self, cache: Any) -> None:

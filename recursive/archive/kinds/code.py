@@ -19,7 +19,7 @@ from typing import Any
 from recursive.archive.container import CODE
 from recursive.archive.kinds import modules
 from recursive.archive.kinds.modules import Namespaces
-from recursive.archive.stubs import MAX_CODE_BYTES, Listing, StoredCode
+from recursive.archive.stubs import MAX_CODE_BYTES, StoredCode, StoredText
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, remakes
 from recursive.core.analysis.mentions import mentions_of
@@ -40,7 +40,7 @@ from recursive.core.unparse.vocabulary import Vocabulary
 
 
 @dataclass(eq=False)
-class Code:
+class SavedCode:
     """What the closures of one `def` have in common."""
 
     example: FunctionType
@@ -58,18 +58,18 @@ class Code:
 
 class Codes:
     def __init__(self, survey: Survey) -> None:
-        self._codes: dict[tuple[int, int], Code] = {}
+        self._codes: dict[tuple[int, int], SavedCode] = {}
 
-    def of(self, fn: FunctionType) -> Code:
+    def of(self, fn: FunctionType) -> SavedCode:
         if emission := fn.__globals__.get(EMISSION):
             made = emission.function
-            code = Code(fn, made.namespace, made.graph)
+            code = SavedCode(fn, made.namespace, made.graph)
         else:
-            code = Code(fn, fn.__globals__, None)
+            code = SavedCode(fn, fn.__globals__, None)
         return self._codes.setdefault((id(code.generated or fn.__code__), id(code.namespace)), code)
 
 
-def describe(survey: Survey, code: Code) -> Json:
+def describe(survey: Survey, code: SavedCode) -> Json:
     namespaces, bytecode = survey.helper(Namespaces), code.example.__code__
     stored = stored_in(code.namespace)
     if stored and isinstance(loaded := stored.code.get(id(bytecode)), StoredCode):
@@ -100,7 +100,7 @@ def describe(survey: Survey, code: Code) -> Json:
     }
 
 
-def _print(survey: Survey, code: Code) -> tuple[Listing, dict[str, object], set[str]]:
+def _print(survey: Survey, code: SavedCode) -> tuple[StoredText, dict[str, object], set[str]]:
     """The text, the globals that it needs, and which of those are live."""
     namespaces, namespace, graph = survey.helper(Namespaces), code.namespace, code.graph
     names: set[str] = set()
@@ -123,7 +123,7 @@ def _print(survey: Survey, code: Code) -> tuple[Listing, dict[str, object], set[
 class _Globals(Vocabulary):
     """Makes a global of each object that the text has to name."""
 
-    def __init__(self, survey: Survey, code: Code) -> None:
+    def __init__(self, survey: Survey, code: SavedCode) -> None:
         super().__init__(code.graph, {})
         self._survey, self._code, self._variables = survey, code, {*self._taken}
         self.added: dict[str, object] = {}
@@ -146,7 +146,7 @@ class _Globals(Vocabulary):
         return ast.Raise(syntax.call(syntax.load(self.name_for(failure)), ast.Constant(str(found))))
 
 
-def _listing(graph: Graph, vocabulary: Vocabulary) -> Listing:
+def _listing(graph: Graph, vocabulary: Vocabulary) -> StoredText:
     with deep_stack():
         cells = [CellVariable(name) for name in graph.free_variables]
         writer = SourceWriter(vocabulary, graph, cells, {*graph.free_variables})
@@ -161,9 +161,9 @@ def _listing(graph: Graph, vocabulary: Vocabulary) -> Listing:
         return _map_lines(text, tree, graph)
 
 
-def _map_lines(text: str, tree: ast.AST, graph: Graph) -> Listing:
+def _map_lines(text: str, tree: ast.AST, graph: Graph) -> StoredText:
     source = source_from_text(text, "")
-    listing = Listing(text, graph.span.source.path, [0] * len(source.lines))
+    listing = StoredText(text, graph.span.source.path, [0] * len(source.lines))
     pairs = list(_corresponding(ast.parse(text).body[0], tree))
     for printed, line in pairs:
         if not isinstance(printed, ast.expr):
@@ -204,7 +204,7 @@ def _code(fields: Fields) -> StoredCode:
     path = fields.text("path")
     if not (path.endswith(".py") or (path.startswith("<") and path.endswith(">"))):
         path = f"<{path}>"
-    listing = Listing(table.reader.read(file, MAX_CODE_BYTES).decode(), path, lines, spans)
+    listing = StoredText(table.reader.read(file, MAX_CODE_BYTES).decode(), path, lines, spans)
     names = fields.text("name"), fields.text("qualname")
     code = StoredCode(listing, *names, vars(module), table.session.executor.program)
     table.note_names(code.spelled, may_change_settings=code.yields_in_with)

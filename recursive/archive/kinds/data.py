@@ -1,6 +1,6 @@
 """Containers, exceptions and instances: a built-in layout, of any class, and its attributes.
 
-Neither `__init__` nor `__setattr__` runs. A class that says how it is pickled has a `Recipe`.
+Neither `__init__` nor `__setattr__` runs. A class that says how it is pickled has a `PickleRecipe`.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ from collections.abc import Container, Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from recursive.archive.kinds.recipes import FILLED, REBUILT, Recipe, kept_by, recipe_of
-from recursive.archive.survey import Item, Json, Survey, Unsavable
+from recursive.archive.kinds.recipes import FILLED, REBUILT, PickleRecipe, kept_by, recipe_of
+from recursive.archive.survey import Json, Saved, Survey, Unsavable
 from recursive.archive.table import Absent, Fields, Making, Stage, remakes
 from recursive.core.objects.instances import (
     SCALARS,
@@ -82,7 +82,7 @@ def describe(survey: Survey, value: Any) -> Json | None:
 def describe_attributes(
     survey: Survey,
     value: object,
-    recipe: Recipe | None,
+    recipe: PickleRecipe | None,
     is_rebuilt: bool = False,
     without: Container[str] = _NOT_STATE,
 ) -> Json:
@@ -105,10 +105,10 @@ class _SharedDicts:
 
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
-        self._owners: dict[int, Item] = {}
+        self._owners: dict[int, Saved] = {}
         survey.last_chores.append(self._name_held)
 
-    def earlier_owner(self, value: object) -> Item | None:
+    def earlier_owner(self, value: object) -> Saved | None:
         if not (is_module_class(cls := type(value)) and cls.__dictoffset__):
             return None
         if len(attributes(value)) != len(namespace := instance_dict(value)):

@@ -8,7 +8,7 @@ from recursive.annotations.declared import ANYTHING, Declared
 from recursive.archive.kinds.code import Codes
 from recursive.archive.kinds.modules import Packages
 from recursive.archive.stubs import StoredCode
-from recursive.archive.survey import Item, Json, Survey, Unsavable
+from recursive.archive.survey import Json, Saved, Survey, Unsavable
 from recursive.archive.table import Fields, Making, remakes
 from recursive.core.declarations import overload_stubs, signature_of
 from recursive.core.objects.directives import is_ignored, is_unused
@@ -52,7 +52,7 @@ def describe(survey: Survey, fn: FunctionType) -> Json:
     }
 
 
-def _owner_of(item: Item | None) -> type | None:
+def _owner_of(item: Saved | None) -> type | None:
     """The class that a function was found in, which its hints may name."""
     for _ in range(3):  # it may be behind a descriptor
         if (item := item and item.holder) and isinstance(item.original, type):

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
 
-from recursive.archive.survey import Item, Json, Survey, Unsavable
+from recursive.archive.survey import Json, Saved, Survey, Unsavable
 from recursive.archive.table import Fields, Making, is_name, remakes
 from recursive.core.analysis.mentions import with_module_members
 from recursive.core.base.bindings import import_name
@@ -40,7 +40,7 @@ class Fork:
 
 @dataclass(eq=False)
 class _Namespace:
-    item: Item
+    item: Saved
     values: dict[str, Any] = field(default_factory=dict)
     members: Json = field(default_factory=dict)
     live: set[str] = field(default_factory=set)
@@ -49,7 +49,7 @@ class _Namespace:
 class Namespaces:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
-        self._by_item: dict[Item, _Namespace] = {}
+        self._by_item: dict[Saved, _Namespace] = {}
         self._by_globals: dict[int, list[_Namespace]] = {}
         self._constants: dict[int, dict[str, object]] = {}
         self.mentioned: set[str] = set()
@@ -89,7 +89,7 @@ class Namespaces:
         constants[name] = value
         return name
 
-    def record(self, item: Item) -> Json:
+    def record(self, item: Saved) -> Json:
         found = self._by_item.setdefault(item, _Namespace(item))
         name = _globals_of(item.original).get("__name__")
         return {"kind": "module", "name": str(name), "state": {"members": found.members}}
@@ -174,7 +174,7 @@ def package_of(subject: FunctionType | type) -> str:
 
 
 class Packages:
-    """Those that the program has been compiled from are stored as far as they are reached.
+    """Which packages to store: those that the program was compiled from, as far as reached.
 
     Any other is first sized up from its bytecode, so that one call of a plotting library, in a
     method that never runs, does not bring in the whole of it.

@@ -16,7 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 from recursive.archive.container import bytes_of
 from recursive.archive.kinds.data import describe_attributes, restore_attributes
 from recursive.archive.kinds.recipes import recipe_of
-from recursive.archive.survey import Item, Json, Survey, Unsavable
+from recursive.archive.survey import Json, Saved, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, Making, Stage, remakes
 from recursive.core.objects.arrays import Array, extent_of, overlapping_groups, view_in
 from recursive.core.objects.libraries import is_library
@@ -50,7 +50,7 @@ class _Views:
 
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
-        self.items: dict[int, Item] = {}
+        self.items: dict[int, Saved] = {}
         # Arrays of objects are placed early, because their items are still to be surveyed.
         survey.chores.append(lambda: self._place(only_objects=True))
         survey.last_chores.append(lambda: self._place(only_objects=False))

@@ -42,7 +42,7 @@ _KINDS = ("instance", "list", "deque", "set", "dict", "exception")
 
 
 @dataclass(eq=False)
-class Recipe:
+class PickleRecipe:
     """The steps that make `subject` again from a bare instance of its class, in their order."""
 
     subject: Any
@@ -80,14 +80,14 @@ class Recipe:
         return {name for name, it in attributes(self.subject).items() if id(it) not in held}
 
 
-def recipe_of(survey: Survey, value: Any, layout: type) -> Recipe | None:
+def recipe_of(survey: Survey, value: Any, layout: type) -> PickleRecipe | None:
     """None if the class leaves the matter to Python. Raises `Unsavable`."""
     if recipe := survey.recipes.get(id(value)) or _ask(value, layout):
         survey.recipes[id(value)] = recipe
     return recipe
 
 
-def _ask(value: Any, layout: type) -> Recipe | None:
+def _ask(value: Any, layout: type) -> PickleRecipe | None:
     cls: Any = type(value)
     if is_library(cls):
         return None
@@ -100,7 +100,7 @@ def _ask(value: Any, layout: type) -> Recipe | None:
         if is_reduced or layout is object:
             parts = reduce(value) if reduce else cls.__reduce_ex__(value, _PROTOCOL)
             recipe = None if isinstance(parts, str) else _from_parts(value, *parts[:5])
-        recipe = recipe or Recipe(value, state=cls.__getstate__(value))
+        recipe = recipe or PickleRecipe(value, state=cls.__getstate__(value))
     except Unsavable:
         raise
     except Exception as error:
@@ -121,9 +121,9 @@ def _own(cls: type, name: str) -> FunctionType | None:
 
 def _from_parts(
     value: Any, make: Any, arguments: Any, state: Any = None, items: Any = None, pairs: Any = None
-) -> Recipe | None:
+) -> PickleRecipe | None:
     """None for an object that `make` would look up, since the archive holds that very object."""
-    cls, recipe = type(value), Recipe(value, state=state)
+    cls, recipe = type(value), PickleRecipe(value, state=state)
     if make is vars(copyreg)["_reconstructor"]:
         return recipe
     recipe.items, recipe.pairs, recipe.has_contents = list(items or ()), list(pairs or ()), True
@@ -158,7 +158,7 @@ def _our_attributes(subject: object) -> dict[str, Any]:
     return {name: held[name] for name in names if name in held}
 
 
-def kept_by(survey: Survey, recipe: Recipe, is_rebuilt: bool) -> dict[str, Any]:
+def kept_by(survey: Survey, recipe: PickleRecipe, is_rebuilt: bool) -> dict[str, Any]:
     """The subject's attributes before any stored code runs. Call it while describing that."""
     value, ours = recipe.subject, _our_attributes(recipe.subject)
     survey.withholds_state |= bool(recipe.withheld - ours.keys())
@@ -178,7 +178,7 @@ def kept_by(survey: Survey, recipe: Recipe, is_rebuilt: bool) -> dict[str, Any]:
     return ours
 
 
-def describe(survey: Survey, recipe: Recipe) -> Json:
+def describe(survey: Survey, recipe: PickleRecipe) -> Json:
     subject = survey.current.holder
     assert subject
     state: Json = {}

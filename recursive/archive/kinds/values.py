@@ -32,7 +32,7 @@ _EXAMPLES: tuple[Any, ...] = ([], (), range(0), "a", "é")
 
 
 @dataclass(frozen=True)
-class Form:
+class ValueForm:
     cls: type
     parts: Callable[[Any], Any]
     make: Callable[..., Any] | None = None
@@ -57,7 +57,7 @@ def _arguments(value: Any) -> Any:
     return arguments
 
 
-def _moment(cls: Any) -> Form:
+def _moment(cls: Any) -> ValueForm:
     """ISO text has neither the fold nor the name of the zone."""
 
     def parts(moment: Any) -> list[Any]:
@@ -69,59 +69,61 @@ def _moment(cls: Any) -> Form:
         made = cls.fromisoformat(text)
         return made.replace(fold=fold, tzinfo=zone or made.tzinfo)
 
-    return Form(cls, parts, make, accepts=(str, int, datetime.timezone, type(None)))
+    return ValueForm(cls, parts, make, accepts=(str, int, datetime.timezone, type(None)))
 
 
 _NUMERIC = (np.ndarray, bool, str)
 _MAX_COEFFICIENTS = 1 << 20
 
 _FORMS = {
-    "int": Form(int, lambda n: [hex(n)], lambda text: int(text, 16)),
-    "float": Form(float, lambda x: [_bits(x)], _number),
-    "complex": Form(
+    "int": ValueForm(int, lambda n: [hex(n)], lambda text: int(text, 16)),
+    "float": ValueForm(float, lambda x: [_bits(x)], _number),
+    "complex": ValueForm(
         complex, lambda z: [_bits(z.real), _bits(z.imag)], lambda *z: complex(*map(_number, z))
     ),
-    "bytes": Form(bytes, lambda data: [data.hex()], bytes.fromhex),
-    "bytearray": Form(bytearray, lambda data: [data.hex()], bytearray.fromhex),
-    "array": Form(
+    "bytes": ValueForm(bytes, lambda data: [data.hex()], bytes.fromhex),
+    "bytearray": ValueForm(bytearray, lambda data: [data.hex()], bytearray.fromhex),
+    "array": ValueForm(
         array.array,
         lambda items: [items.typecode, items.tobytes().hex()],
         lambda code, text: array.array(code, bytes.fromhex(text)),
     ),
-    "range": Form(range, lambda r: [r.start, r.stop, r.step]),
-    "slice": Form(slice, lambda s: [s.start, s.stop, s.step], accepts=object),
-    "ChainMap": Form(collections.ChainMap, lambda chain: chain.maps, accepts=object),
-    "count": Form(itertools.count, _arguments, accepts=(int, float)),
-    "finfo": Form(np.finfo, lambda info: [info.dtype], accepts=np.dtype),
-    "iinfo": Form(np.iinfo, lambda info: [info.dtype], accepts=np.dtype),
-    "poly1d": Form(np.poly1d, lambda p: [p.coeffs, False, p.variable], accepts=_NUMERIC),
+    "range": ValueForm(range, lambda r: [r.start, r.stop, r.step]),
+    "slice": ValueForm(slice, lambda s: [s.start, s.stop, s.step], accepts=object),
+    "ChainMap": ValueForm(collections.ChainMap, lambda chain: chain.maps, accepts=object),
+    "count": ValueForm(itertools.count, _arguments, accepts=(int, float)),
+    "finfo": ValueForm(np.finfo, lambda info: [info.dtype], accepts=np.dtype),
+    "iinfo": ValueForm(np.iinfo, lambda info: [info.dtype], accepts=np.dtype),
+    "poly1d": ValueForm(np.poly1d, lambda p: [p.coeffs, False, p.variable], accepts=_NUMERIC),
     **{
-        name: Form(
+        name: ValueForm(
             getattr(np.polynomial, name),
             lambda series: [series.coef, series.domain, series.window, series.symbol],
             accepts=_NUMERIC,
         )
         for name in ("Chebyshev", "Hermite", "HermiteE", "Laguerre", "Legendre", "Polynomial")
     },
-    "fraction": Form(fractions.Fraction, lambda q: [q.numerator, q.denominator], accepts=int),
-    "date": Form(datetime.date, lambda day: [day.isoformat()], datetime.date.fromisoformat),
+    "fraction": ValueForm(fractions.Fraction, lambda q: [q.numerator, q.denominator], accepts=int),
+    "date": ValueForm(datetime.date, lambda day: [day.isoformat()], datetime.date.fromisoformat),
     "time": _moment(datetime.time),
     "datetime": _moment(datetime.datetime),
-    "timedelta": Form(datetime.timedelta, lambda t: [t.days, t.seconds, t.microseconds]),
-    "timezone": Form(
+    "timedelta": ValueForm(datetime.timedelta, lambda t: [t.days, t.seconds, t.microseconds]),
+    "timezone": ValueForm(
         datetime.timezone, lambda zone: zone.__getinitargs__(), accepts=(datetime.timedelta, str)
     ),
-    "decimal": Form(decimal.Decimal, lambda d: [str(d)]),
-    "uuid": Form(uuid.UUID, lambda it: [it.hex]),
-    "path": Form(type(pathlib.Path()), lambda path: [str(path)], permission="pathlib:Path"),
-    "pattern": Form(
+    "decimal": ValueForm(decimal.Decimal, lambda d: [str(d)]),
+    "uuid": ValueForm(uuid.UUID, lambda it: [it.hex]),
+    "path": ValueForm(type(pathlib.Path()), lambda path: [str(path)], permission="pathlib:Path"),
+    "pattern": ValueForm(
         re.Pattern,
         lambda pattern: [pattern.pattern, pattern.flags],
         accepts=(str, bytes, int),
         permission="re:compile",
     ),
     **{
-        cls.__name__: Form(cls, _arguments, accepts=object, permission=f"operator:{cls.__name__}")
+        cls.__name__: ValueForm(
+            cls, _arguments, accepts=object, permission=f"operator:{cls.__name__}"
+        )
         for cls in (operator.attrgetter, operator.itemgetter, operator.methodcaller)
     },
 }

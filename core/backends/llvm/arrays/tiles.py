@@ -110,7 +110,7 @@ class _Tile(BlockContext):
 
 
 class _RowNeeds:
-    """What one row needs. Everything grows in step with the rows."""
+    """The resources that one row needs. They grow linearly with the rows."""
 
     def __init__(self, tile: _Tile) -> None:
         self.tile, self.buffers = tile, share_buffers(tile.block)

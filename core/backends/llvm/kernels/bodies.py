@@ -1,4 +1,4 @@
-"""The caller's part of a kernel: the function from the operands' elements to the result's."""
+"""A kernel's loop body: the function from the operands' elements to the result's."""
 
 from __future__ import annotations
 

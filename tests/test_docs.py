@@ -75,3 +75,9 @@ def test_every_public_name_is_documented():
     manual = "".join(text_of(page) for page in PAGES if page.name not in aside)
     named = set(re.findall(r"`@?(?:recursive\.)?(\w+)", manual))
     assert sorted(set(recursive.__all__) - named) == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_paths_that_a_page_names_exist(page):
+    paths = re.findall(r"`((?:annotations|core|recursive|tests)/[\w./]*)`", text_of(page))
+    assert [path for path in paths if not (ROOT / path).exists()] == []

@@ -32,7 +32,7 @@ from recursive.core.rules import python_calls, registry
 from recursive.core.rules.differentiable import formula_for
 from recursive.core.rules.numpy import indexing, views
 from recursive.core.rules.numpy.operands import as_array, broadcast, cast, dtype_of
-from recursive.core.rules.python.statements import spread_arguments
+from recursive.core.rules.python.generic_ops import spread_arguments
 from recursive.core.specialise import calls, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import known_sizes

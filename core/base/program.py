@@ -47,7 +47,10 @@ def _key(fn: FunctionType) -> tuple[int, int]:
 
 
 class Program:
-    """`on_compile` gets each function before it first runs. `check_types` is for overloads."""
+    """`on_compile` gets each function before it first runs. `check_types` is for overloads.
+
+    `path_of` says where an object lies in its model, for errors.
+    """
 
     compiling = staticmethod(deep_stack)
     """Takes the lock, and room on the stack: a first call may come deep in a recursion."""
@@ -57,8 +60,9 @@ class Program:
         on_compile: Callable[[Function], None] | None = None,
         check_types: bool = True,
         sandbox: Policy | None = None,
+        path_of: Callable[[object], str | None] = lambda _: None,
     ) -> None:
-        self.check_types, self.sandbox = check_types, sandbox
+        self.check_types, self.sandbox, self.path_of = check_types, sandbox, path_of
         self.lock = COMPILER
         self.classes: set[type] = set()
         """The user's classes that its code may use. The program keeps them alive."""
@@ -70,8 +74,6 @@ class Program:
         self.callees = Callees(self)
         self.frozen: set[tuple[type, str]] = set()
         """The frozen attributes whose numbers are folded, besides those declared `Final`."""
-        self.path_of: Callable[[object], str | None] = lambda _: None
-        """Where an object lies in its model, for errors."""
         self._on_compile = on_compile
         self._intrinsics: dict[object, Intrinsic] = {}
         self._by_graph: dict[tuple[Graph, int], Function] = {}

@@ -24,6 +24,8 @@ from recursive.core.support.errors import Span
 
 @dataclass(eq=False, repr=False, slots=True)
 class Value:
+    """An SSA value: a node's result, or a block's parameter."""
+
     type: Type = DYNAMIC
     variable: str | None = None
     """The source variable that holds it. Values of one variable are never live together."""
@@ -41,6 +43,8 @@ class Value:
 
 
 class Node:
+    """One use of an op, with its inputs, attributes, blocks and results."""
+
     __slots__ = "_inputs", "_is_in_graph", "attrs", "blocks", "op", "parent", "results", "span"
 
     def __init__(
@@ -137,6 +141,8 @@ class Node:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Block:
+    """Nodes that run in order. Its `owner` is the node that holds it."""
+
     params: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     owner: Node | None = None

@@ -34,6 +34,8 @@ class Effect(enum.Flag):
 
 @dataclass(frozen=True, eq=False)
 class Op:
+    """A kind of node: its name, its effects, and its rules."""
+
     name: str
     effects: Effect = Effect.NONE
     attrs: str = field(default="", kw_only=True)

@@ -18,7 +18,7 @@ from recursive.core.passes.kernels.piecewise import fuse_through_joins
 from recursive.core.passes.kernels.tiling import cut_into_tiles
 from recursive.core.passes.kernels.transposing import transpose_reused_operands
 from recursive.core.passes.kernels.zeros import allocate_zeros
-from recursive.core.passes.load_forwarding import memoise_item_loads
+from recursive.core.passes.memoising import memoise_item_loads
 from recursive.core.passes.recurrences import join_recurrences
 from recursive.core.passes.safepoints import drop_needless_safepoints
 from recursive.core.passes.selects import turn_branches_into_selects

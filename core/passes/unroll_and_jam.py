@@ -31,7 +31,7 @@ from recursive.core.ops import arrays, checks, control, objects
 from recursive.core.ops import elementwise as ew
 from recursive.core.passes.building import NodeBuilder, insert_before
 from recursive.core.passes.counted_loops import make_test_explicit
-from recursive.core.passes.load_forwarding import MAX_ITEMS
+from recursive.core.passes.memoising import MAX_ITEMS
 
 LANES = 64
 FEWEST_LANES = 4

@@ -20,12 +20,12 @@ from recursive.core.rules.numpy import (
     ufuncs,
     views,
 )
-from recursive.core.rules.python import builtins, containers, iterators, statements
+from recursive.core.rules.python import builtins, containers, generic_ops, iterators
 from recursive.core.rules.scipy import functions
 from recursive.core.specialise.context import Rules
 
 RULES = Rules(
-    visit=statements.visit,
+    visit=generic_ops.visit,
     apply=registry.apply,
     member=registry.supported_member,
     is_inlined=registry.is_written_in_python,

@@ -6,7 +6,7 @@ import inspect
 import operator
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from recursive.core.base.assumptions import definition_parts
 from recursive.core.base.program import Function, Program
@@ -18,18 +18,15 @@ from recursive.core.runtime.shared_cache import EntryCache, SharedCache
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.support.errors import ArgumentError
 
-if TYPE_CHECKING:
-    from recursive.core.objects.stored import Policy
-
 
 class Compilation:
     """A program, with all that has been made of it that belongs to no one module."""
 
-    def __init__(self, optimize: bool, check_types: bool, sandbox: Policy | None) -> None:
+    def __init__(self, optimize: bool, **options: Any) -> None:
         self.is_shared = False
         self._callees: list[InnerCache] = []
         self._shared: dict[Function, SharedCache] = {}
-        self.program = Program(self._adopt if optimize else None, check_types, sandbox)
+        self.program = Program(self._adopt if optimize else None, **options)
 
     def shared_cache(self, function: Function) -> SharedCache:
         if function not in self._shared:
@@ -63,15 +60,10 @@ class Compilation:
 class Executor:
     """Runs one program. Without `optimize`, the base tier runs all of it."""
 
-    def __init__(
-        self,
-        optimize: bool = True,
-        require_native: bool = False,
-        check_types: bool = True,
-        sandbox: Policy | None = None,
-    ) -> None:
+    def __init__(self, optimize: bool = True, require_native: bool = False, **options: Any) -> None:
+        """`options` are those of `Program`."""
         self.optimize, self.require_native = optimize, require_native
-        self.join(Compilation(optimize, check_types, sandbox))
+        self.join(Compilation(optimize, **options))
 
     def join(self, compilation: Compilation) -> None:
         """Run this from now on, with new entries. It must have been made with the same options."""

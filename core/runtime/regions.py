@@ -22,7 +22,7 @@ from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.objects.libraries import is_library, is_library_code
 from recursive.core.ops import control, python
-from recursive.core.rules.python.statements import HANDLERS
+from recursive.core.rules.python.generic_ops import HANDLERS
 
 _WORK = (python.CALL, python.GETITEM, python.SETITEM)
 _LOOPS = (control.FOR, control.LOOP)

@@ -68,6 +68,8 @@ class Activation:
 
 
 class Context:
+    """All the state of one attempt. Every rule is handed it, as `cx`."""
+
     def __init__(
         self,
         function: Function,

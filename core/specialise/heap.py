@@ -76,6 +76,8 @@ def _key_of(field: Field) -> Hashable:
 
 
 class Heap:
+    """The fields of the objects that the specialiser tracks, as they are at the present node."""
+
     def __init__(
         self,
         ir: TypedBuilder,

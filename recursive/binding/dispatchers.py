@@ -17,8 +17,8 @@ from recursive.annotations.declared import ANYTHING
 from recursive.binding.archiving import Marshaller
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
 from recursive.core.base.assumptions import Assumptions
+from recursive.core.base.entry_checks import check_reach
 from recursive.core.base.function import CallSlot
-from recursive.core.base.reach import check_reach
 from recursive.core.base.tracebacks import tidy
 from recursive.core.declarations import Overloads, signature_for_callers
 from recursive.core.objects.directives import is_ignored, is_unused
@@ -46,6 +46,8 @@ class Call:
 
 
 class Dispatcher:
+    """Owns the trampoline and the wrapper of one function, and aims both at its plan cache."""
+
     def __init__(self, session: Session, fn: FunctionType, owner: type | None, bound: bool) -> None:
         """`bound` says that the first argument is the receiver, which needs no check."""
         self.session, self.fn, self._owner, self._bound = session, fn, owner, bound

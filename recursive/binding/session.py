@@ -50,6 +50,8 @@ class _Cache:
 
 
 class Session:
+    """The converted objects of one model, and the executor that runs their code."""
+
     def __init__(
         self, options: Options, executor: Executor | None = None, sandbox: Policy | None = None
     ) -> None:
@@ -57,8 +59,9 @@ class Session:
             from recursive.core.runtime import Executor  # late: it brings in libcst and llvmlite
 
         self.options, self.check_types = options, options.check_types
-        self.executor = executor or Executor(**vars(options), sandbox=sandbox)
-        self.executor.program.path_of = path_in_model
+        self.executor = executor or Executor(
+            **vars(options), sandbox=sandbox, path_of=path_in_model
+        )
         self.crossing, self.methods = Crossing(self), Methods(self)
         self.records: dict[int, Record[Session]] = {}
         """The converted objects that are alive, by `id`."""

@@ -20,10 +20,10 @@ from recursive.checker.state import span_of_site, state_errors
 from recursive.core.analysis.mentions import Assignments
 from recursive.core.analysis.queries import enclosing_tries
 from recursive.core.analysis.reachability import Worklist, compiled_nodes
-from recursive.core.base import facts
+from recursive.core.base import abstract_values
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.callees import constant_assigned
-from recursive.core.base.reach import no_attribute
+from recursive.core.base.entry_checks import no_attribute
 from recursive.core.declarations import constants_of, declared_overloads
 from recursive.core.ir import Node
 from recursive.core.objects.directives import is_ignored, is_scripting, is_unused
@@ -139,7 +139,11 @@ class _ProblemFinder:
             classes = [form.cls for form in owner]
             instances = [it for it in self._inference.instances if type(it) in classes]
             is_defined = any(hasattr(cls, name) for cls in classes)
-            if instances and not is_defined and all(facts.lacks(it, name) for it in instances):
+            if (
+                instances
+                and not is_defined
+                and all(abstract_values.lacks(it, name) for it in instances)
+            ):
                 yield no_attribute(node.span, instances[0], name)
 
 

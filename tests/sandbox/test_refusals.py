@@ -22,7 +22,7 @@ import scipy.special
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from recursive.core.base.reach import check_reach
+from recursive.core.base.entry_checks import check_reach
 from recursive.core.runtime import Executor
 from recursive.core.sandbox import Forbidden, Sandbox
 

@@ -15,7 +15,7 @@ from recursive.core.analysis.verifier import run_passes
 from recursive.core.backends.c.origins import Origins, calls
 from recursive.core.ir import Block, Graph, Node
 from recursive.core.ops import checks, control, objects
-from recursive.core.passes import hoisting, load_forwarding
+from recursive.core.passes import hoisting, memoising
 from recursive.core.passes.building import insert_before
 from recursive.core.passes.pipeline import PASSES
 from recursive.core.specialise.symbols import same_constant
@@ -25,7 +25,7 @@ def optimise(graph: Graph, origins: Origins) -> None:
     """As for a plan, but a check must not move to where it could fail needlessly."""
     doubts = _drop_sure_checks(graph, origins)
     _lift_deopt_states(graph)
-    skipped = [load_forwarding.memoise_item_loads]  # loads are cheap here
+    skipped = [memoising.memoise_item_loads]  # loads are cheap here
     skipped += [hoisting.hoist_invariant_loads] * any(map(queries.enclosing_loops, doubts))
     for run in PASSES:
         if run not in skipped:

@@ -5,8 +5,8 @@ from typing import Final
 import pytest
 
 from recursive.containers import Sequential
+from recursive.core.base.entry_checks import check_reach
 from recursive.core.base.program import Program
-from recursive.core.base.reach import check_reach
 from recursive.core.objects.directives import is_scripting, unused
 from recursive.core.support.errors import CompileError
 

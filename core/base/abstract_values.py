@@ -1,4 +1,4 @@
-"""The abstract values of the walk in `reach.py`. It never runs the user's code to find out."""
+"""What `entry_checks.py` knows about values. It never runs the user's code to find out."""
 
 from __future__ import annotations
 

@@ -20,9 +20,9 @@ from typing import Any, NoReturn
 from recursive.core.analysis.liveness import leaves
 from recursive.core.analysis.mentions import Assignments
 from recursive.core.analysis.reachability import all_nodes
-from recursive.core.base import facts
+from recursive.core.base import abstract_values
+from recursive.core.base.abstract_values import Fact, Found
 from recursive.core.base.callees import constant_assigned, unused_called
-from recursive.core.base.facts import Fact, Found
 from recursive.core.base.program import Function, Program
 from recursive.core.declarations import constants_of
 from recursive.core.ir import Block, Graph, Node, Span, Value
@@ -117,7 +117,7 @@ class _EntryChecker:
             _fail(error, caller, _site(caller, callee, fn.__qualname__))
         named = dict(keywords)
         given = (*arguments, *named.values())
-        key = (fn, facts.identity(given), *named)
+        key = (fn, abstract_values.identity(given), *named)
         if key not in self._results and not function.graph.is_generator:
             self._results[key] = None, given  # which keeps the identities in the key unique
             frame = _Activation(function, callee, caller)
@@ -133,7 +133,7 @@ class _EntryChecker:
             return (yield from self._call_builtin(frame, callee, args))
         keywords = [pair for pair in given if pair[0] not in (None, "*", "**")]
         if kind is MethodType:
-            args = [facts.receiver_of(callee), *args]
+            args = [abstract_values.receiver_of(callee), *args]
             target, kind = target.__func__, type(target.__func__)
         if target is is_scripting:
             return Found(True)
@@ -149,11 +149,11 @@ class _EntryChecker:
 
     def _call_builtin(self, frame: _Activation, callee: Found, args: list[Fact]) -> Steps:
         builtin, known = callee.value, [arg for arg in args if isinstance(arg, Found)]
-        if builtin in facts.REARRANGING:
+        if builtin in abstract_values.REARRANGING:
             sources = []
             for argument in args:
                 sources.append((yield from self._items(frame, argument)))
-            return None if None in sources else facts.rearranged(builtin, sources)
+            return None if None in sources else abstract_values.rearranged(builtin, sources)
         if len(known) == len(args) == 2 and builtin is super:
             with suppress(TypeError):
                 return Found(super(known[0].value, known[1].value), "", known[1])
@@ -164,7 +164,7 @@ class _EntryChecker:
             return Found(False) if self._is_absent(owner, name) else None
         if callee.parent and isinstance(callee.parent.value, (list, dict)):
             if builtin.__name__ in ("keys", "values", "items"):
-                return facts.view_of(callee.parent, builtin.__name__)
+                return abstract_values.view_of(callee.parent, builtin.__name__)
             self._disturbed.add(id(callee.parent.value))
         return None
 
@@ -238,7 +238,7 @@ class _EntryChecker:
         if op is python.GETATTR:
             return (yield from self._attribute(frame, first, name))
         if op is python.GETITEM and id(first.value) not in self._disturbed:
-            item = facts.item_of(first, inputs[1])
+            item = abstract_values.item_of(first, inputs[1])
             return item or (yield from self._special(frame, first, "__getitem__", inputs[1]))
         if op in (python.SETITEM, python.DELITEM):
             self._disturbed.add(id(first.value))
@@ -252,8 +252,10 @@ class _EntryChecker:
             return fact
         if id(fact.value) in self._disturbed:
             return None
-        items = facts.items_of(fact)
-        return items or facts.items_of((yield from self._special(frame, fact, "__iter__")))
+        items = abstract_values.items_of(fact)
+        return items or abstract_values.items_of(
+            (yield from self._special(frame, fact, "__iter__"))
+        )
 
     # Attributes
 
@@ -268,7 +270,7 @@ class _EntryChecker:
             return Found(vars(target)[name])
         if self._assignments().may_change(name):
             return None
-        member = facts.peek(target, name)
+        member = abstract_values.peek(target, name)
         if type(member) is property and type(member.fget) is FunctionType:
             callee = Found(member.fget, step, owner)
             return (yield self.enter(frame, callee, member.fget, [owner]))
@@ -278,7 +280,7 @@ class _EntryChecker:
     def _is_absent(self, target: object, name: str) -> bool:
         if name == "training" and type(target) in self._program.with_mode:
             return False
-        return facts.lacks(target, name) and not self._assignments().may_create(name)
+        return abstract_values.lacks(target, name) and not self._assignments().may_create(name)
 
     def _assignments(self) -> Assignments:
         return self._assignments_as_of(self._program.hierarchy.version)

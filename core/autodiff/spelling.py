@@ -63,7 +63,8 @@ def spell(node: Node, inputs: Sequence[Expression]) -> Expression:
     if op is objects.CALL_BUILTIN:
         return call(_BUILTINS.get(attrs["function"], attrs["function"]), *inputs)
     if op in arrays.VIEWS:
-        return view(node, inputs[0], inputs[1:], array_type(node.result).writeable)
+        made = view(node, inputs[0], inputs[1:], array_type(node.result).writeable)
+        return made[...] if made is inputs[0] else made  # a view of all of it is another object
     if op in (python.TUPLE, python.FORMAT, python.CONCAT):
         return apply(op, *inputs, **attrs)
     if op not in _SPELLINGS:

@@ -278,3 +278,26 @@ class Called:
 
 def test_the_gradient_of_a_callable_module_is_saved():
     assert loaded(saved(grad(script(Called(), optimize=False))))(3.0) == 6
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[:],
+        lambda x: x[...],
+        lambda x: x.T,
+        lambda x: x.reshape(-1),
+        lambda x: x.squeeze(),
+        lambda x: np.asarray(x),
+    ],
+)
+def test_a_kept_view_of_a_whole_array_has_its_identity_in_python(view, optimize):
+    class Keeper:
+        def forward(self, x):
+            self.kept = view(x)
+            return (self.kept * x).sum()
+
+    module, x = script(Keeper(), optimize=optimize), X.copy()[::-1]
+    assert_allclose(grad(module.forward, 0)(x), 2 * x)
+    assert (module.kept is x) == (view(x) is x) and np.shares_memory(module.kept, x)

@@ -352,6 +352,38 @@ def test_state_that_would_be_narrowed_is_refused(model, x):
     assert "`level` is " in refusal(model, x)
 
 
+@pytest.mark.parametrize(
+    "is_float",
+    [
+        lambda it: isinstance(it, float),
+        lambda it: isinstance(it + 1, float),
+        lambda it: type(it) is not int,
+        lambda it: it.__class__ is not int,
+    ],
+)
+@pytest.mark.parametrize(("first", "later"), [(0, 0.5), (0.5, 0), (0.25, 0.5)])
+def test_a_test_of_the_type_of_state_is_refused_if_the_type_changes(is_float, first, later):
+    class Asks(Follows):
+        def forward(self, x):
+            result, self.level = x * (self.level + is_float(self.level)), later
+            return result
+
+    if type(first) is type(later):
+        check(Asks(first), (X,), (X,))
+    else:
+        assert "tests the type of state" in refusal(Asks(first), X)
+
+
+def test_a_test_of_type_that_all_types_of_the_state_pass():
+    class Asks(Follows):
+        def forward(self, x):
+            assert isinstance(self.level, (int, float)) and isinstance(x, np.ndarray)
+            self.level += x[0]
+            return x * self.level
+
+    check(Asks(0), (X,), (X,))
+
+
 def test_state_that_stays_a_python_number_if_a_loop_makes_no_trip():
     class Smooths(Follows):
         def forward(self, x):
@@ -373,3 +405,12 @@ def test_the_metadata_is_json_whatever_the_state_holds():
     (entry,) = Exported(script(Follows(first)), X).model.metadata_props
     (state,) = json.loads(entry.value, parse_constant=pytest.fail)
     assert state["values"] == ["Infinity", "-Infinity", "NaN", 0.5]
+
+
+@pytest.mark.parametrize("other", [np.float32, np.int64, np.bool_])
+def test_a_returned_array_whose_dtype_depends_on_the_data_is_refused(other):
+    def mixed(x):
+        return x, (x.astype(other) if x[0] > 0 else x * 2)
+
+    assert "`output.1` is an array of" in refusal(mixed, X)
+    check(lambda x: mixed(x)[1].astype(np.float64), (X,), (-X,))

@@ -135,10 +135,10 @@ def test_what_a_constant_rules_out_is_not_translated():
     check(Dormant(), (X,), (Y,), (-X,))
 
 
-def test_result_whose_dtype_depends_on_the_path():
-    exported = Exported(recursive.script(lambda x: x if x[0] > 0 else x > 0), X)
-    assert_close(exported(X)["output"], X)
-    assert_close(exported(Y)["output"], (Y > 0) * 1.0)
+def test_number_whose_dtype_depends_on_the_path():
+    exported = Exported(recursive.script(lambda x: x[0] if x[0] > 0 else x[1] > 0), X)
+    assert_close(exported(X)["output"], X[0])
+    assert_close(exported(-X)["output"], (-X[1] > 0) * 1.0)
 
 
 def test_branches_and_loops_stay():

@@ -20,7 +20,7 @@ from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
 from recursive.core.backends.onnx.flow import OnnxControlFlow
 from recursive.core.backends.onnx.outside import Interface, Outside, Role, dotted
 from recursive.core.backends.onnx.pointers import as_sequence, item_at
-from recursive.core.backends.onnx.state_types import UNSETTLED, Forms, settled
+from recursive.core.backends.onnx.state_types import UNSETTLED, Forms, settled, type_of_form
 from recursive.core.backends.onnx.values import (
     Cell,
     CellContents,
@@ -116,6 +116,7 @@ class Boundary:
         for name, leaf in _unpacked(returned).items():
             if not (isinstance(leaf, Object) and leaf.example is None):
                 model.outputs[name] = _tensor_of(flow, name, leaf)
+                self._refuse_mixed_dtypes(name, leaf)
         spans = {place.name: span for place, span in self._interface.written.values()}
         for (root, holder), after in zip(outside.state.items(), state, strict=True):
             try:
@@ -137,6 +138,14 @@ class Boundary:
             model.outputs[name] = _after_check(flow.graph, as_tensor(checked), output)
         return model
 
+    def _refuse_mixed_dtypes(self, name: str, result: Item) -> None:
+        """Noted and not raised, since the state that it comes from may yet settle on one dtype."""
+        dtypes = sorted({str(tensor.dtype) for _, tensor in _forms(result) if tensor.rank})
+        if len(dtypes) > 1:
+            reason = f"`{name}` is an array of {' or '.join(dtypes)}, depending on the data"
+            hint = "give it one dtype, with `astype`"
+            self.refusals.append(Refusal(reason, hint).at(self.flow.graph.span))
+
     def _add_state(self, model: Translation, root: str, after: Item, outcome: Item) -> None:
         before = _unpacked(_Flattener(self).one(self._held(root), root))
         for name, leaf in _changing(root, before, after):
@@ -144,6 +153,7 @@ class Boundary:
             others = Counter(within(outcome)) - Counter(within(leaf))
             type = settled(name, _forms(before[name]), _forms(leaf), example, others)
             self._check_writes(name, leaf)
+            self._interface.later[name] = [*itertools.starmap(type_of_form, _forms(leaf))]
             is_new = (type.dtype, getattr(type, "shape", ())) != (tensor.dtype, np.shape(example))
             if is_new or isinstance(type, Scalar):  # or an int may be taken for a constant
                 self._interface.types[name] = type

@@ -17,6 +17,7 @@ from recursive.core.backends.onnx.boundary import Boundary, Translation
 from recursive.core.backends.onnx.builder import ModelBuilder
 from recursive.core.backends.onnx.outside import Interface
 from recursive.core.backends.onnx.translator import DRAWS, OUTPUTS, Translator, lack
+from recursive.core.backends.onnx.type_tests import Types, changed_answers
 from recursive.core.backends.onnx.values import STALE, Raises, Refusal
 from recursive.core.ir import Block, Graph, Node, Span
 from recursive.core.ops import arrays, control, routines, tensors
@@ -60,7 +61,8 @@ def translate(specialise: Specialise, interface: Interface) -> Outcome:
     choices = [interface.types, *([fixed] if fixed != interface.types else [])]
     refusals: list[list[CompileError]] = []
     for types, unrolls in itertools.product(choices, (True, False)):
-        outcome = _settle(specialise, replace(interface, types=dict(types), written={}), unrolls)
+        fresh = replace(interface, types=dict(types), written={}, later={})
+        outcome = _settle(specialise, fresh, unrolls)
         if isinstance(outcome, Translation):
             return outcome
         refusals.append(outcome)
@@ -68,11 +70,14 @@ def translate(specialise: Specialise, interface: Interface) -> Outcome:
 
 
 def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Outcome:
-    by_reference, types = False, None
+    def specialise_as(types: Types) -> Specialised:
+        return specialise(OnnxTarget(replace(interface, types=types), unrolls))
+
+    by_reference, types, first = False, None, dict(interface.types)
     while True:
         if types != interface.types:
             types = dict(interface.types)
-            specialised = specialise(OnnxTarget(interface, unrolls))
+            specialised = specialise_as(types)
             if specialised.graph_breaks:
                 return _obstacles(specialised)
             graph, handled = _legalised(specialised.graph), _handled_spans(specialised.visits)
@@ -80,9 +85,11 @@ def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Outc
         outcome = _attempt(graph, handled, interface, by_reference)
         if len(interface.written) > written or types != interface.types:
             continue
-        if by_reference or not (
-            isinstance(outcome, list) and STALE in [x.message for x in outcome]
-        ):
+        if isinstance(outcome, Translation):
+            later = [{**types, name: it} for name, found in interface.later.items() for it in found]
+            others = (it for it in (first, *later) if it != types)
+            return changed_answers(specialised, others, specialise_as) or outcome
+        if by_reference or STALE not in [x.message for x in outcome]:
             return outcome
         by_reference = True
 

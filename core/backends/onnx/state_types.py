@@ -46,7 +46,7 @@ def settled(
     `outputs` are the model's others.
     """
     ((kind, state),) = before
-    type, later = _type(kind, state), [*itertools.starmap(_type, after)]
+    type, later = type_of_form(kind, state), [*itertools.starmap(type_of_form, after)]
     for new in later:
         if not (wider := _common_type(type, new)):
             raise Refusal(f"`{name}` changes from {type} to {new}", UNSETTLED)
@@ -78,7 +78,7 @@ def dense(dtype: DType, shape: Sequence[int | None]) -> Array:
     return Array(dtype, tuple(shape), Layout.dense(shape))
 
 
-def _type(kind: object, tensor: Tensor) -> Array | Scalar:
+def type_of_form(kind: object, tensor: Tensor) -> Array | Scalar:
     if isinstance(kind, Scalar):
         return kind
     return dense(tensor.dtype, [size if isinstance(size, int) else None for size in tensor.shape])

@@ -112,6 +112,7 @@ def scatter(
 ) -> None:
     """`array[parts] = value`, or `combine.at(array, parts, value)`."""
     parts, value = [_as_part(cx, part) for part in parts], _as_stored(cx, value, array)
+    cx.ir.guard(array_type(array).writeable)  # even if nothing is selected
     if not (combine or is_array(value)) and _is_whole_mask(array, parts):
         (mask,) = parts
         assert isinstance(mask, Value)
@@ -130,7 +131,6 @@ def scatter(
         value = views.broadcast_to(cx, copy(cx, value), chosen.sizes(cx))
     lengths = cx.ir.sizes(chosen.view)[chosen.first :]
     if cx.target.takes(tensors.SCATTER):
-        cx.ir.guard(array_type(array).writeable)
         _guard_in_range(cx, chosen.indices, lengths)
         inputs = [chosen.view, cast(cx, value, dtype_of(array)), *chosen.indices]
         cx.ir.node(tensors.SCATTER, inputs, first=chosen.first, combine=combine)

@@ -156,7 +156,10 @@ class Facts(dict):
 
     def _add_array(self, place, array):
         self[f"dtype and shape of {place}"] = array.dtype, array.shape
-        self[place] = np.array(array)
+        if array.dtype == object:  # each run has its own
+            self._add_items(place, enumerate(array.flat))
+        else:
+            self[place] = np.array(array)
         self[f"writeability of {place}"] = array.flags.writeable
         self[f"memory order of {place}"] = _memory_order(array)
         start, end = byte_bounds(array)

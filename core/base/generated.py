@@ -9,12 +9,12 @@ from typing import Any
 
 from recursive.core.ir import Graph, Node
 from recursive.core.objects.stored import STORED, ClassCache, Stored
-from recursive.core.support.locking import deep_stack
+from recursive.core.support.stack import deep_stack
+from recursive.core.unparse.name_table import NameTable
 from recursive.core.unparse.source import definition_for
-from recursive.core.unparse.vocabulary import Vocabulary
 
 
-class _InProcess(Vocabulary):
+class _InProcess(NameTable):
     def for_precondition(self, node: Node) -> ast.expr:
         self._constants[name := "<precondition>"] = node.attrs["_conditions"].check
         return ast.Name(name, ast.Load())

@@ -16,7 +16,8 @@ from recursive.core.ir import Graph
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.libraries import is_generated, is_library
 from recursive.core.objects.stored import Policy
-from recursive.core.support.locking import COMPILER, deep_stack
+from recursive.core.support.locking import COMPILER
+from recursive.core.support.stack import deep_stack
 
 __all__ = ["INTRINSICS", "Function", "Program"]
 

@@ -18,8 +18,8 @@ from recursive.core.objects.introspection import captured_by
 from recursive.core.objects.stored import stored_in
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
-from recursive.core.support.locking import deep_stack
-from recursive.core.support.switches import timed
+from recursive.core.support.metrics import timed
+from recursive.core.support.stack import deep_stack
 
 T = TypeVar("T")
 _SPREADS: dict[object, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}

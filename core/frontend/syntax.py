@@ -20,7 +20,7 @@ from recursive.core.ir import Op, Span
 from recursive.core.objects.introspection import code_objects
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
-from recursive.core.support.locking import MAX_SYNTAX_DEPTH
+from recursive.core.support.stack import MAX_SYNTAX_DEPTH
 
 
 class Syntax:

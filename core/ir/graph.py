@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from recursive.annotations.types import DYNAMIC, Type
 from recursive.core.ir.attributes import Attributes
 from recursive.core.ir.op import Effect, Op
-from recursive.core.support.errors import Span
+from recursive.core.support.spans import Span
 
 
 @dataclass(eq=False, repr=False, slots=True)

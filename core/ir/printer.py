@@ -25,7 +25,7 @@ import numpy as np
 from recursive.annotations.types import DYNAMIC, Type
 from recursive.core.ir.graph import Block, Graph, Node, Value
 from recursive.core.ir.op import Op
-from recursive.core.support.errors import Span
+from recursive.core.support.spans import Span
 
 _BLOCK_LABELS = {
     "if": ("then", "else"),

@@ -23,7 +23,7 @@ from recursive.core.passes.recurrences import join_recurrences
 from recursive.core.passes.safepoints import drop_needless_safepoints
 from recursive.core.passes.selects import turn_branches_into_selects
 from recursive.core.passes.unroll_and_jam import unroll_and_jam
-from recursive.core.support.switches import timed
+from recursive.core.support.metrics import timed
 
 PASSES = (
     hoist_invariant_loads,  # while each loop still has its deopt state

@@ -51,7 +51,7 @@ class _Rule:
 
 _rules: dict[object, _Rule] = {}
 _paths: list[str] = []
-CONVERSIONS: dict[object, Callable[[Context, Symbol, str], object]] = {}
+Conversions = Mapping[object, Callable[[Context, Symbol, str], object]]
 """By a parameter's annotation: what the rule gets in place of the symbol, given its name too."""
 
 
@@ -109,7 +109,11 @@ def allows_python_call(function: object) -> bool:
 
 
 def apply(
-    cx: Context, callee: object, args: Sequence[Symbol], kwargs: Mapping[str, Symbol]
+    cx: Context,
+    callee: object,
+    args: Sequence[Symbol],
+    kwargs: Mapping[str, Symbol],
+    conversions: Conversions,
 ) -> Symbol | None:
     """The result of the call, or None if there is no rule for it."""
     if _is_pure(callee) and "key" not in kwargs and (folded := fold(callee, args, kwargs)):
@@ -127,7 +131,7 @@ def apply(
         keywords = {name: cx.concrete(value) for name, value in kwargs.items()}
         bound = found.signature.bind(cx, *map(cx.concrete, args), **keywords)
         for name, given in bound.arguments.items():
-            if convert := CONVERSIONS.get(found.signature.parameters[name].annotation):
+            if convert := conversions.get(found.signature.parameters[name].annotation):
                 bound.arguments[name] = convert(cx, given, name)
         return found.function(*bound.args, **bound.kwargs) or NONE
 
@@ -137,7 +141,7 @@ def _into(
 ) -> Symbol | None:
     """Only where `out` is just like the result: otherwise each function has rules of its own."""
     with cx.atomically():
-        result = apply(cx, callee, args, kwargs)
+        result = cx.rules.apply(cx, callee, args, kwargs)
         if is_default(out := cx.member(out)):
             return result
         if not (
@@ -145,7 +149,7 @@ def _into(
         ):
             raise Unsupported(f"this `out` of `{name_of(callee)}` has no native form")
         cx.ir.same_sizes(cx.ir.sizes(result), cx.ir.sizes(out))
-        apply(cx, np.copyto, [out, result], {})
+        cx.rules.apply(cx, np.copyto, [out, result], {})
     return out
 
 

@@ -2,7 +2,11 @@
 
 # ruff: noqa: F401
 
-from recursive.core.rules import registry
+import functools
+from typing import Any
+
+from recursive.core.ir import Value
+from recursive.core.rules import Size, registry
 from recursive.core.rules.numpy import (
     conversions,
     creation,
@@ -12,21 +16,32 @@ from recursive.core.rules.numpy import (
     joins,
     linalg,
     matrices,
+    operands,
     rearranging,
     reductions,
     rounding,
     selections,
     sorting,
+    terms,
     ufuncs,
     views,
 )
 from recursive.core.rules.python import builtins, containers, generic_ops, iterators
 from recursive.core.rules.scipy import functions
 from recursive.core.specialise.context import Rules
+from recursive.core.specialise.sequences import as_index
 
+CONVERSIONS: registry.Conversions = {
+    Any: lambda cx, given, name: cx.constant(given, f"`{name}`"),
+    bool: operands.as_flag,
+    int: operands.as_constant_int,
+    Size: lambda cx, given, _: as_index(cx, given),
+    Value: lambda cx, given, _: operands.as_array(cx, given),
+    terms.Term: lambda cx, given, _: terms.array_term(cx, given),
+}
 RULES = Rules(
     visit=generic_ops.visit,
-    apply=registry.apply,
+    apply=functools.partial(registry.apply, conversions=CONVERSIONS),
     member=registry.supported_member,
     is_inlined=registry.is_written_in_python,
     row=indexing.row,

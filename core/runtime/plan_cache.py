@@ -26,7 +26,7 @@ from recursive.core.runtime.negative_cache import Kinds, NegativeCache, kinds_of
 from recursive.core.runtime.plans import Plan
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Profile
-from recursive.core.support import switches
+from recursive.core.support import metrics
 from recursive.core.support.errors import CompilerWarning, ScriptError
 from recursive.core.support.float_errors import why_observed
 
@@ -177,7 +177,7 @@ class PlanCache(CallSlot, abc.ABC):
     @takes_over
     def _side_exit(self, plan: Plan, resume: Callable[..., object], *arguments: object) -> object:
         """Resume in the base tier, and retire a plan that exits often. Raising does not count."""
-        switches.count(self.graph.qualified_name, "side exits")
+        metrics.count(self.graph.qualified_name, "side exits")
         result = resume(*arguments)
         plan.exits += 1
         if plan.exits >= max(_EXITS_BEFORE_RETIRING, plan.native.hits // 4 + 1):
@@ -188,7 +188,7 @@ class PlanCache(CallSlot, abc.ABC):
         """A plan that keeps exiting has guessed wrongly. The next one guesses less."""
         with self.function.program.lock:
             if plan in self.plans:
-                switches.count(self.graph.qualified_name, "plans retired")
+                metrics.count(self.graph.qualified_name, "plans retired")
                 self._retirements += 1
                 self.profile.trusts_examples = False
                 self._remove(plan)

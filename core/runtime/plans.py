@@ -18,7 +18,7 @@ from recursive.core.runtime.dumps import Dump
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Profile
 from recursive.core.specialise.target import Target
-from recursive.core.support import switches
+from recursive.core.support import metrics
 
 if TYPE_CHECKING:
     from recursive.core.backends.cpython.function import NativeFunction
@@ -35,7 +35,7 @@ class Plan:
     ) -> None:
         self.has_subroutines = has_subroutines
         self._name, self.native, self.assumptions = name, native, assumptions
-        switches.count_at_exit(name, "native calls", native.read_hits)
+        metrics.count_at_exit(name, "native calls", native.read_hits)
         self.exits = 0
         self.tried_by: int | None = None
         """The thread that is running the very call that it was made for."""
@@ -53,9 +53,9 @@ def analyse(
         if gc.isenabled():
             gc.collect(1)  # the last plan's graphs and LLVM objects are megabytes, in cycles
         dump = Dump(graph)
-        with switches.timed(graph.qualified_name, "specialising"):
+        with metrics.timed(graph.qualified_name, "specialising"):
             result = specialise_for(Target(), function, graph, arguments, profile)
-        switches.count(graph.qualified_name, "blocked" if result.graph_breaks else "specialised")
+        metrics.count(graph.qualified_name, "blocked" if result.graph_breaks else "specialised")
         if result.graph is not graph:  # as it is if that was too large
             dump.after("specialise", result.graph)
         if not result.graph_breaks:
@@ -69,8 +69,8 @@ def build(result: Specialised) -> Plan:
 
     name = result.graph.qualified_name
     has_subroutines = len(with_subroutines(result.graph)) > 1
-    switches.count(name, "plans built")
-    with switches.timed(name, "machine code"):
+    metrics.count(name, "plans built")
+    with metrics.timed(name, "machine code"):
         return Plan(name, compile_graph(result.graph), result.assumptions, has_subroutines)
 
 

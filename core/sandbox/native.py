@@ -14,7 +14,6 @@ import numpy as np
 
 from recursive.core.objects.introspection import is_module
 from recursive.core.objects.stored import unguarded
-from recursive.core.rules import registry
 from recursive.core.sandbox.standins import Forbidden, Guarded, StandIn, Stream
 from recursive.core.specialise.calls import Keywords
 from recursive.core.specialise.context import Context
@@ -81,7 +80,7 @@ class NativeRules:
     ) -> Symbol | None:
         """The result, or None if the call may be made in the usual way."""
         if callee is isinstance and len(args) == 2 and not _is_stand_in(cx.member(args[0])):
-            return registry.apply(cx, isinstance, [args[0], _real_classes(args[1])], kwargs)
+            return cx.rules.apply(cx, isinstance, [args[0], _real_classes(args[1])], kwargs)
         if callee is isinstance or (callee is callable and any(map(_is_stand_in, args))):
             raise _checked(f"this call of `{callee.__name__}`")
         if not isinstance(callee, StandIn):
@@ -89,11 +88,11 @@ class NativeRules:
         if not isinstance(callee, Guarded):
             cx.ir.exit()
         if callee.original is type and len(args) == 1 and not _is_stand_in(cx.member(args[0])):
-            found = registry.apply(cx, type, args, kwargs)
+            found = cx.rules.apply(cx, type, args, kwargs)
             assert isinstance(found, Known)
             return Known(self._sandbox.admit(found.value))
         if any(callee.original is safe for safe in _SAFE_RULES):
-            return registry.apply(cx, callee.original, args, kwargs)
+            return cx.rules.apply(cx, callee.original, args, kwargs)
         raise _checked(f"`{name_of(callee.original)}`")
 
 

@@ -22,7 +22,7 @@ from recursive.core.specialise.builder import TypedBuilder
 from recursive.core.specialise.heap import CONTENTS, Heap, Item
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, is_missing
-from recursive.core.support.recipes import FlatRecipe, RecipeStep, flatten, pack
+from recursive.core.support.deopt_recipes import FlatRecipe, RecipeStep, flatten, pack
 from recursive.core.support.remedies import Remedy
 
 Boxed = TypeVar("Boxed")

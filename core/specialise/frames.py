@@ -17,7 +17,7 @@ from recursive.core.ops.subroutines import Unwinding
 from recursive.core.specialise.boxing import Recipe, WriteBack
 from recursive.core.specialise.flow import Label, Pattern, Visit
 from recursive.core.specialise.symbols import Record, Symbol
-from recursive.core.support.recipes import RecipeStep, follow
+from recursive.core.support.deopt_recipes import RecipeStep, follow
 
 _OUR_FRAMES = 40
 """What resuming a frame may need of the recursion limit."""

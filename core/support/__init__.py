@@ -1,1 +1,1 @@
-"""What every stage uses, and what knows of none: errors, the lock and the switches."""
+"""What every stage uses, and what knows of none: errors, spans, the lock and the switches."""

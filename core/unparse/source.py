@@ -17,10 +17,10 @@ from recursive.core.frontend import support
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
-from recursive.core.support.locking import deep_stack
-from recursive.core.unparse import idioms, syntax
+from recursive.core.support.stack import deep_stack
+from recursive.core.unparse import sugar, syntax
+from recursive.core.unparse.name_table import NameTable
 from recursive.core.unparse.statements import StatementBuilder
-from recursive.core.unparse.vocabulary import Vocabulary
 from recursive.core.unparse.writer import PythonWriter, carried, repeats
 
 _NOTHING = "<unbound>"
@@ -30,15 +30,15 @@ _NOTHING = "<unbound>"
 def code_of(graph: Graph, constants: dict[str, object] | None = None) -> str:
     """Objects that source cannot spell or import become globals, and are added to `constants`."""
     with deep_stack():
-        vocabulary = Vocabulary(graph, {} if constants is None else constants)
-        return ast.unparse(definition_for(graph, vocabulary)) + "\n"
+        name_table = NameTable(graph, {} if constants is None else constants)
+        return ast.unparse(definition_for(graph, name_table)) + "\n"
 
 
-def definition_for(graph: Graph, vocabulary: Vocabulary) -> ast.FunctionDef:
+def definition_for(graph: Graph, name_table: NameTable) -> ast.FunctionDef:
     """What `code_of` prints, at the lines of the graph's source."""
     cells = [CellVariable(name, is_global=True) for name in graph.free_variables]
-    function = SourceWriter(vocabulary, graph, cells, set()).definition(identifier(graph.name))
-    function.body[:0] = vocabulary.imports_for(function)
+    function = SourceWriter(name_table, graph, cells, set()).definition(identifier(graph.name))
+    function.body[:0] = name_table.imports_for(function)
     return ast.fix_missing_locations(syntax.locate(function, graph.span))
 
 
@@ -54,15 +54,15 @@ class CellVariable:
 
 class _ReadableStatements(StatementBuilder):
     def __init__(
-        self, graph: Graph, constant: Callable[[object], ast.expr], vocabulary: Vocabulary
+        self, graph: Graph, constant: Callable[[object], ast.expr], name_table: NameTable
     ) -> None:
         super().__init__(graph, constant)
-        self._vocabulary = vocabulary
+        self._name_table = name_table
         self.renamed: dict[str, str] = {}
         """The variables that would hide a captured one."""
 
     def fresh_name(self) -> str:
-        return self._vocabulary.fresh("")
+        return self._name_table.fresh("")
 
     def name(self, value: Value) -> str:
         name = super().name(value)
@@ -82,10 +82,10 @@ class _ReadableStatements(StatementBuilder):
 
 class SourceWriter(PythonWriter):
     def __init__(
-        self, vocabulary: Vocabulary, graph: Graph, free: Sequence[CellVariable], outer: set[str]
+        self, name_table: NameTable, graph: Graph, free: Sequence[CellVariable], outer: set[str]
     ) -> None:
-        super().__init__(out := _ReadableStatements(graph, self.constant, vocabulary))
-        self.vocabulary, self.outer = vocabulary, outer
+        super().__init__(out := _ReadableStatements(graph, self.constant, name_table))
+        self.name_table, self.outer = name_table, outer
         self.cells = dict(zip(graph.body.params, free, strict=False))
         self.locals = {*self.out.variables}
         self._globals: set[str] = set()
@@ -93,7 +93,7 @@ class SourceWriter(PythonWriter):
         self._needs_local: set[str] = set()
         self._generators: dict[Value, ast.GeneratorExp] = {}
         captured = {cell.name for cell in free}
-        out.renamed = {name: vocabulary.fresh(name) for name in self.locals & captured}
+        out.renamed = {name: name_table.fresh(name) for name in self.locals & captured}
         self._renamed = out.renamed
         for node in graph.body.walk():
             if node.op is python.CELL:
@@ -103,8 +103,8 @@ class SourceWriter(PythonWriter):
         names = list(self.graph.signature.parameters)
         params = self.graph.body.params[len(self.cells) :]
         self.out.names.update(zip(params, names, strict=True))
-        body = idioms.restore(self.function_body())
-        unassigned = self._needs_local - idioms.bound_names(body) - {*names}
+        body = sugar.restore(self.function_body())
+        unassigned = self._needs_local - sugar.bound_names(body) - {*names}
         declarations: list[ast.stmt] = [
             *([ast.Global(sorted(self._globals))] if self._globals else []),
             *([ast.Nonlocal(sorted(self._nonlocals))] if self._nonlocals else []),
@@ -129,7 +129,7 @@ class SourceWriter(PythonWriter):
             )  # so `(-1) ** n` keeps its brackets
         if syntax.is_literal(value):
             return ast.Constant(value)  # type: ignore[arg-type]
-        return syntax.load(self.vocabulary.name_for(value))
+        return syntax.load(self.name_table.name_for(value))
 
     def write_for(self, node: Node) -> None:
         for initial, param in zip(node.inputs[1:], carried(node), strict=True):
@@ -168,7 +168,7 @@ class SourceWriter(PythonWriter):
         self.out.add(ast.Delete([ast.Name(name, ast.Del())]))
 
     def write_import(self, node: Node) -> None:
-        match self.vocabulary.for_import(node):
+        match self.name_table.for_import(node):
             case ast.expr() as value:
                 return self.out.define(node.result, value)
             case ast.stmt() as failure:
@@ -186,7 +186,7 @@ class SourceWriter(PythonWriter):
         name = self._renamed.get(name, name)
         users = self.out.users.get(node.result, ())
         if repeats(node) and any(user.op is python.CLOSURE for user in users):
-            cell = CellVariable(self.vocabulary.fresh(f"{name}_box"), is_boxed=True)
+            cell = CellVariable(self.name_table.fresh(f"{name}_box"), is_boxed=True)
             self.cells[node.result] = cell
             self.out.add(syntax.assign(cell.name, ast.List([ast.Constant(None)], ast.Load())))
             return
@@ -225,7 +225,7 @@ class SourceWriter(PythonWriter):
         graph, result = node.attrs["graph"], node.result
         cells = [self.cells[value] for value in node.inputs[: len(graph.free_variables)]]
         defaults = self.out.operands(node.inputs[len(cells) :])
-        inner = SourceWriter(self.vocabulary, graph, cells, self.outer | self.locals)
+        inner = SourceWriter(self.name_table, graph, cells, self.outer | self.locals)
         function = inner.definition(graph.name)
         for name, text in graph.annotations.items():
             if text:
@@ -242,21 +242,21 @@ class SourceWriter(PythonWriter):
                 function.args.defaults.append(default)
 
         boxes = [cell.name for cell in cells if cell.is_boxed]
-        if not boxes and (expression := idioms.as_expression(function)):
+        if not boxes and (expression := sugar.as_expression(function)):
             if isinstance(expression, ast.GeneratorExp):
                 self._generators[result] = expression
             else:
                 self.out.define(result, expression)
             return
         if result.variable != graph.name or boxes:
-            function.name = self.vocabulary.fresh(identifier(graph.name))
+            function.name = self.name_table.fresh(identifier(graph.name))
         statements: list[ast.stmt] = [function]
         made: ast.expr = syntax.load(function.name)
         if function.name != graph.name:
             title = ast.Attribute(made, "__name__", ast.Store())
             statements.append(ast.Assign([title], ast.Constant(graph.name)))
         if boxes:  # a factory's parameters hold on to this round's boxes
-            factory, body = self.vocabulary.fresh("capture"), [*statements, ast.Return(made)]
+            factory, body = self.name_table.fresh("capture"), [*statements, ast.Return(made)]
             statements = [syntax.function(factory, syntax.positional(boxes), body)]
             made = syntax.call(syntax.load(factory), *map(syntax.load, boxes))
         for statement in statements:
@@ -299,18 +299,18 @@ class SourceWriter(PythonWriter):
         return ast.Set(list(items))
 
     def handlers(self, block: Block) -> list[ast.ExceptHandler]:
-        catches = self.vocabulary.name_for(support.catches)
-        return [one for every in super().handlers(block) for one in idioms.clauses(every, catches)]
+        catches = self.name_table.name_for(support.catches)
+        return [one for every in super().handlers(block) for one in sugar.clauses(every, catches)]
 
     def write_if(self, node: Node) -> None:
         super().write_if(node)
         if self.out.suite.statements:
-            failure = self.vocabulary.name_for(AssertionError)
-            self.out.suite.statements[-1] = idioms.as_assert(self.out.suite.statements[-1], failure)
+            failure = self.name_table.name_for(AssertionError)
+            self.out.suite.statements[-1] = sugar.as_assert(self.out.suite.statements[-1], failure)
 
     def write_precondition(self, node: Node) -> None:
         instances = self.out.operands(node.inputs)
-        if check := self.vocabulary.for_precondition(node):
+        if check := self.name_table.for_precondition(node):
             self.out.add(ast.Expr(syntax.call(check, *instances)))
 
     def write_unsupported(self, node: Node) -> None:

@@ -23,7 +23,7 @@ from recursive.core.objects.introspection import code_objects, spelled_in
 from recursive.core.objects.stored import STORED
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
-from recursive.core.support.locking import deep_stack
+from recursive.core.support.stack import deep_stack
 from recursive.core.unparse import syntax
 from recursive.core.unparse.writer import call_with
 

@@ -12,7 +12,7 @@ from recursive.core.frontend import graph_of, graphs_from_source
 from recursive.core.frontend.builder import MAX_BLOCK_DEPTH
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
-from recursive.core.support.locking import MAX_SYNTAX_DEPTH
+from recursive.core.support.stack import MAX_SYNTAX_DEPTH
 
 
 def graph(text):

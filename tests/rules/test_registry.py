@@ -7,8 +7,8 @@ import pytest
 
 import recursive
 from recursive.core.ir import Value
-from recursive.core.rules import Size, Symbol, registry, rule, rulebook  # noqa: F401
-from recursive.core.rules.numpy.notation import Term
+from recursive.core.rules import Size, Symbol, registry, rule, rulebook
+from recursive.core.rules.numpy.terms import Term
 from recursive.core.specialise.symbols import Known, is_array
 
 
@@ -63,4 +63,4 @@ def test_a_constant_that_depends_on_the_data_is_named():
 def test_no_rule_that_forwards_its_arguments_asks_for_a_conversion():
     for callee, found in registry.rules().items():
         annotations = {parameter.annotation for parameter in found.signature.parameters.values()}
-        assert not (found.forwards and annotations & registry.CONVERSIONS.keys()), callee
+        assert not (found.forwards and annotations & rulebook.CONVERSIONS.keys()), callee

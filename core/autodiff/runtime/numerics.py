@@ -23,7 +23,7 @@ from recursive.core.ops import linalg, scalar_rules
 from recursive.core.ops.elementwise import DIVIDE, LIBM, MULTIPLY, Elementwise
 from recursive.core.ops.onnx_rules import isinf
 from recursive.core.ops.reductions import ALL
-from recursive.core.rules.numpy import indexing, notation, operands, ufuncs, views
+from recursive.core.rules.numpy import indexing, operands, terms, ufuncs, views
 from recursive.core.rules.numpy.operands import (
     as_array,
     as_operand,
@@ -50,7 +50,7 @@ def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
 @rule(where)
 def _where(cx: Context, condition: Symbol, chosen: Symbol, otherwise: Symbol) -> Symbol:
     test, *choices = (as_operand(cx, symbol) for symbol in (condition, chosen, otherwise))
-    return notation.Term(cx, test).select(*choices).symbol
+    return terms.Term(cx, test).select(*choices).symbol
 
 
 def mapped(function: Callable[[float], float], x: Any) -> Any:
@@ -172,7 +172,7 @@ def _without_zero_terms(plain: Any, product: Callable[..., Any], a: Any, b: Any,
 
 @rule(contracted)
 def _contracted(cx: Context, product: Symbol, a: Symbol, b: Symbol, *axes: Symbol) -> Symbol:
-    plain = notation.Term(cx, calls.call(cx, product, [a, b, *axes]))
+    plain = terms.Term(cx, calls.call(cx, product, [a, b, *axes]))
     is_sound = plain.equals(plain).reduce(ALL)
     if cx.target.defers_to_numpy and not cx.is_cautious:  # a side exit is less to compile
         is_sound.guard()
@@ -187,9 +187,9 @@ def _contracted(cx: Context, product: Symbol, a: Symbol, b: Symbol, *axes: Symbo
 @rule(linalg.cofactors)
 def _cofactors(cx: Context, a: Symbol) -> Symbol:
     """The native form of the cofactors, which takes a side exit for a singular matrix."""
-    determinant = notation.call(cx, np.linalg.det, a)
+    determinant = terms.call(cx, np.linalg.det, a)
     (abs(determinant) >= float(np.finfo(determinant.dtype).tiny)).guard()
-    inverse = notation.call(cx, np.linalg.inv, notation.call(cx, np.transpose, a))
+    inverse = terms.call(cx, np.linalg.inv, terms.call(cx, np.transpose, a))
     return (inverse * determinant).symbol
 
 

@@ -38,7 +38,7 @@ from recursive.core.backends.llvm.runtime import (
 from recursive.core.backends.llvm.values import flag
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control, objects, python
-from recursive.core.support.recipes import FlatRecipe, RecipeStep, flatten
+from recursive.core.support.deopt_recipes import FlatRecipe, RecipeStep, flatten
 
 if TYPE_CHECKING:
     from recursive.core.backends.cpython.frame import PlanFrame

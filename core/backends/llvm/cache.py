@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from recursive.core.support.switches import count
+from recursive.core.support.metrics import count
 
 MAX_BYTES = 256 << 20
 _SUFFIX = ".code"

@@ -20,8 +20,8 @@ from recursive.annotations.types import DType
 from recursive.core.ir import Block, Graph, Op, Value
 from recursive.core.ops import arrays, elementwise, routines, tensors
 from recursive.core.rules.numpy import joins, sorting, views
-from recursive.core.rules.numpy.notation import Term, loop, nest
 from recursive.core.rules.numpy.operands import in_order
+from recursive.core.rules.numpy.terms import Term, loop, nest
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.symbols import array_type
 

@@ -18,8 +18,8 @@ from recursive.core.ops import tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, operands, ufuncs, views
 from recursive.core.rules.numpy.creation import int_range, order_like
-from recursive.core.rules.numpy.notation import Term, call
 from recursive.core.rules.numpy.operands import as_array, as_operand, cast, copy, dtype_of, sizes_of
+from recursive.core.rules.numpy.terms import Term, call
 from recursive.core.specialise import iteration, sequences, symbols
 from recursive.core.specialise.loading import Trust
 from recursive.core.specialise.symbols import FALSE, NONE, TRUE, ZERO, Known, array_type, is_array

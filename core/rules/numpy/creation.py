@@ -12,8 +12,8 @@ from recursive.core.ir import Value
 from recursive.core.ops import tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, operands, views
-from recursive.core.rules.numpy.notation import Term, call, loop
 from recursive.core.rules.numpy.operands import as_dtype, as_operand, as_sizes, cast, copy, dtype_of
+from recursive.core.rules.numpy.terms import Term, call, loop
 from recursive.core.specialise import iteration, symbols
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index

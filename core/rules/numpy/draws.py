@@ -17,9 +17,9 @@ from recursive.core.library.c_routines import stream_layout
 from recursive.core.ops import routines
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, indexing, views
-from recursive.core.rules.numpy.notation import Term, array_term, call, loop, new, term
 from recursive.core.rules.numpy.operands import as_dtype, as_flag, as_sizes, broadcast
 from recursive.core.rules.numpy.sorting import bisect
+from recursive.core.rules.numpy.terms import Term, array_term, call, loop, new, term
 from recursive.core.rules.registry import check_arguments
 from recursive.core.specialise import symbols
 from recursive.core.specialise.sequences import as_index

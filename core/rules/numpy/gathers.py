@@ -22,7 +22,7 @@ from recursive.core.analysis.queries import allocates_array
 from recursive.core.ir import Value
 from recursive.core.ops import arrays, tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, is_default
-from recursive.core.rules.numpy import indexing, notation, operands, ufuncs, views
+from recursive.core.rules.numpy import indexing, operands, terms, ufuncs, views
 from recursive.core.rules.numpy.operands import as_array, as_operand, cast, copy, dtype_of, empty
 from recursive.core.specialise import sequences, symbols
 from recursive.core.specialise.examples import probe
@@ -76,8 +76,8 @@ def gather(cx: Context, array: Value, parts: Sequence[Symbol]) -> Symbol:
         )
     result = empty(cx, sizes, dtype_of(array), chosen.order())
 
-    @notation.nest(cx, chosen.shape)
-    def _(*at: notation.Term) -> None:
+    @terms.nest(cx, chosen.shape)
+    def _(*at: terms.Term) -> None:
         here = [i.index for i in at]
         there = list(map(cx.ir.position, _indices_at(cx, chosen, here), lengths))
         indexing.write(
@@ -98,9 +98,9 @@ def _is_large(cx: Context, sizes: Sequence[Size]) -> bool:
 
 def _guard_in_range(cx: Context, indices: Sequence[Value], lengths: Sequence[Size]) -> None:
     for index, length in zip(indices, lengths, strict=False):
-        ir, positions = cx.ir, notation.Term(cx, index).astype(np.intp)
+        ir, positions = cx.ir, terms.Term(cx, index).astype(np.intp)
         is_outside = (positions < ir.subtract(0, length)) | (positions >= length)
-        ir.guard(ir.negate(ir.cast(notation.call(cx, np.any, is_outside).value, BOOL)))
+        ir.guard(ir.negate(ir.cast(terms.call(cx, np.any, is_outside).value, BOOL)))
 
 
 def scatter(
@@ -127,7 +127,7 @@ def scatter(
     if is_array(value):
         if array_type(value).rank > len(chosen.sizes(cx)) or not _is_written_in_order(parts):
             raise Unsupported("this assignment through index arrays has no native form")
-        notation.limit(cx, cx.ir.product(chosen.shape), _MOST_SCATTERED, "scattering an array")
+        terms.limit(cx, cx.ir.product(chosen.shape), _MOST_SCATTERED, "scattering an array")
         value = views.broadcast_to(cx, copy(cx, value), chosen.sizes(cx))
     lengths = cx.ir.sizes(chosen.view)[chosen.first :]
     if cx.target.takes(tensors.SCATTER):
@@ -142,8 +142,8 @@ def scatter(
                 cx.ir.guard(cx.ir.negate(may_share_memory(cx, array, part)))
     chosen = replace(chosen, indices=[*map(partial(_checked, cx), chosen.indices, lengths)])
 
-    @notation.nest(cx, chosen.shape)
-    def _(*at: notation.Term) -> None:
+    @terms.nest(cx, chosen.shape)
+    def _(*at: terms.Term) -> None:
         here = [i.index for i in at]
         there = _indices_at(cx, chosen, here)
         item = indexing.read(cx, value, chosen.first, here) if is_array(value) else value
@@ -164,25 +164,25 @@ def positions_of(cx: Context, mask: Value) -> list[Value]:
     """`np.nonzero`: the columns of one table."""
     if array_type(mask).rank == 1 and _is_long(cx, mask):
         return [_compressed(cx, mask)]
-    truths = notation.Term(cx, mask).astype(bool)
+    truths = terms.Term(cx, mask).astype(bool)
     if cx.target.takes(tensors.NONZERO):
         shape = (rank := len(truths.sizes), None)
         found = cx.ir.emit(
             tensors.NONZERO, [truths.value], Array(np.dtype(np.intp), shape, Layout.dense(shape))
         )
         return [indexing.pick(cx, found, 0, axis) for axis in range(rank)]
-    sizes, count = truths.sizes, notation.call(cx, np.sum, truths).index
+    sizes, count = truths.sizes, terms.call(cx, np.sum, truths).index
     # Each position is written to the next free row, which a spare row allows without a branch.
-    table = notation.new(cx, [cx.ir.add(count, 1), len(sizes)], np.intp)
+    table = terms.new(cx, [cx.ir.add(count, 1), len(sizes)], np.intp)
 
-    def scan(row: notation.Term, *at: notation.Term) -> notation.Term:
+    def scan(row: terms.Term, *at: terms.Term) -> terms.Term:
         if len(at) < len(sizes):
-            return notation.fold(cx, 0, sizes[len(at)], row, lambda i, row: scan(row, *at, i))
+            return terms.fold(cx, 0, sizes[len(at)], row, lambda i, row: scan(row, *at, i))
         for axis, position in enumerate(at):
             table[row, axis] = position
         return (row + truths[at]).minimum(count)
 
-    scan(notation.term(cx, 0))
+    scan(terms.term(cx, 0))
     filled = indexing.narrow(cx, table.value, 0, 0, count)
     return [indexing.pick(cx, filled, 1, axis) for axis in range(len(sizes))]
 
@@ -195,7 +195,7 @@ def _is_long(cx: Context, mask: Value) -> bool:
 
 
 def _compressed(cx: Context, mask: Value, *source: Value) -> Value:
-    truths = notation.Term(cx, mask).astype(bool).value
+    truths = terms.Term(cx, mask).astype(bool).value
     vectors = [views.flattened(cx, operands.in_order(cx, array)) for array in (truths, *source)]
     dtype = dtype_of(source[0]) if source else np.dtype(np.intp)
     result = empty(cx, [_count(cx, vectors[0])], dtype)
@@ -212,9 +212,9 @@ def _count(cx: Context, truths: Value) -> Size:
     tail = indexing.narrow(
         cx, truths, 0, ir.select(ir.less(split, length), split, 0), ir.subtract(length, split)
     )
-    subtotals = notation.call(cx, np.sum, head, 1, Known(np.uint8))
+    subtotals = terms.call(cx, np.sum, head, 1, Known(np.uint8))
     return ir.add(
-        *(notation.call(cx, np.sum, x, dtype=Known(np.intp)).index for x in (subtotals, tail))
+        *(terms.call(cx, np.sum, x, dtype=Known(np.intp)).index for x in (subtotals, tail))
     )
 
 
@@ -302,7 +302,7 @@ def _select(cx: Context, array: Value, parts: Sequence[Symbol]) -> _Selection:
 
 def _checked(cx: Context, index: Value, length: Size) -> Value:
     """A copy that is in range, and that no write can change."""
-    given, result = notation.Term(cx, index), notation.new(cx, cx.ir.sizes(index), np.intp)
+    given, result = terms.Term(cx, index), terms.new(cx, cx.ir.sizes(index), np.intp)
     result.tabulate(lambda *at: cx.ir.position(given[at].index, length))
     return result.value
 

@@ -14,8 +14,8 @@ from recursive.core.ops import tensors
 from recursive.core.ops.arrays import REMAP
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, operands, views
-from recursive.core.rules.numpy.notation import Term, fold
 from recursive.core.rules.numpy.operands import as_array, as_axis, as_dtype, cast, dtype_of, empty
+from recursive.core.rules.numpy.terms import Term, fold
 from recursive.core.specialise import sequences, symbols
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.examples import probe

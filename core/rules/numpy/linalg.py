@@ -20,8 +20,8 @@ from recursive.core.ops import elementwise, routines
 from recursive.core.ops.reductions import ANY, MAX, MIN, SUM, Reduction
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, ufuncs, views
-from recursive.core.rules.numpy.notation import Term, call, fold, iterate, loop, new, term
 from recursive.core.rules.numpy.operands import as_axes, copy, empty
+from recursive.core.rules.numpy.terms import Term, call, fold, iterate, loop, new, term
 from recursive.core.specialise.symbols import NONE, tuple_of
 
 _MOST_ROWS, _MOST_STEPS = 12, 4096

@@ -16,8 +16,8 @@ from recursive.core.ops import arrays, elementwise, kernels
 from recursive.core.ops.reductions import ALL, SUM
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, indexing, operands, ufuncs, views
-from recursive.core.rules.numpy.notation import Term, call, new
 from recursive.core.rules.numpy.operands import as_array, cast, dtype_of, has_one_element, order_of
+from recursive.core.rules.numpy.terms import Term, call, new
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import NONE, Known, array_type, is_array, tuple_of
 from recursive.core.support.remedies import Remedy

@@ -16,7 +16,6 @@ from recursive.core.ir import Attributes, Value
 from recursive.core.ops import arrays, elementwise, scalar_rules
 from recursive.core.ops.reductions import ALL
 from recursive.core.rules import Context, Size, Symbol, Unsupported
-from recursive.core.rules.registry import CONVERSIONS
 from recursive.core.specialise import calls, sequences, symbols
 from recursive.core.specialise.builder import Condition, as_symbol, known_sizes
 from recursive.core.specialise.examples import probe
@@ -104,13 +103,6 @@ def as_array(cx: Context, symbol: Symbol) -> Value:
     array = calls.call(cx, Known(np.array), [symbol])
     assert is_array(array)
     return array
-
-
-CONVERSIONS[Any] = lambda cx, given, name: cx.constant(given, f"`{name}`")
-CONVERSIONS[bool] = as_flag
-CONVERSIONS[int] = as_constant_int
-CONVERSIONS[Size] = lambda cx, given, _: as_index(cx, given)
-CONVERSIONS[Value] = lambda cx, given, _: as_array(cx, given)
 
 
 def as_operand(cx: Context, symbol: Symbol) -> Symbol:

@@ -11,8 +11,8 @@ from recursive.annotations.layout import Layout
 from recursive.core.ir import Value
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, indexing, joins, operands, views
-from recursive.core.rules.numpy.notation import call, term
 from recursive.core.rules.numpy.operands import as_array, as_sizes, copy, dtype_of, empty, order_of
+from recursive.core.rules.numpy.terms import call, term
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index

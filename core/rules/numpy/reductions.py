@@ -13,8 +13,8 @@ from recursive.core.ops import tensors
 from recursive.core.ops.reductions import ALL, ANY, ARGMAX, ARGMIN, MAX, MIN, PROD, SUM, Reduction
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, matrices, operands, ufuncs, views
-from recursive.core.rules.numpy.notation import Term, array_term, call, fold, loop, new, term
 from recursive.core.rules.numpy.operands import as_axes, as_axis, as_dtype, copy, dtype_of, order_of
+from recursive.core.rules.numpy.terms import Term, array_term, call, fold, loop, new, term
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import NONE, ZERO, Known, array_type

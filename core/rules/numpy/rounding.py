@@ -10,8 +10,8 @@ import numpy as np
 from recursive.annotations.types import BOOL, FLOAT, INT
 from recursive.core.ops.reductions import ALL
 from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, is_default, rule
-from recursive.core.rules.numpy.notation import Term, call
 from recursive.core.rules.numpy.operands import as_operand, copy, dtype_of, in_order, order_of
+from recursive.core.rules.numpy.terms import Term, call
 from recursive.core.specialise.symbols import FALSE, NONE, ZERO, Known, scalar_type
 
 _RTOL, _ATOL = Known(1e-5), Known(1e-8)

@@ -11,8 +11,8 @@ from recursive.core.ir import Value
 from recursive.core.ops.reductions import MAX
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, gathers, indexing, operands, ufuncs, views
-from recursive.core.rules.numpy.notation import Term, array_term, call, loop, term
 from recursive.core.rules.numpy.operands import as_array, as_operand, as_sizes, copy, dtype_of
+from recursive.core.rules.numpy.terms import Term, array_term, call, loop, term
 from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index

@@ -17,8 +17,8 @@ from recursive.core.library.c_routines import sorter
 from recursive.core.ops import tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, views
-from recursive.core.rules.numpy.notation import Term, fold, iterate, limit, loop, nest, new, term
 from recursive.core.rules.numpy.operands import as_array, as_operand, empty, in_order, order_of
+from recursive.core.rules.numpy.terms import Term, fold, iterate, limit, loop, nest, new, term
 from recursive.core.specialise.symbols import NONE, Known, array_type, is_array
 
 _LAST = Known(-1)

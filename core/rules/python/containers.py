@@ -16,8 +16,8 @@ from recursive.core.objects.libraries import is_library
 from recursive.core.ops import objects
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, joins
-from recursive.core.rules.numpy.notation import Term, call, loop, new
 from recursive.core.rules.numpy.operands import as_flag
+from recursive.core.rules.numpy.terms import Term, call, loop, new
 from recursive.core.rules.python import operators
 from recursive.core.rules.registry import fold
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences, symbols

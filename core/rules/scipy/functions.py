@@ -13,8 +13,8 @@ from recursive.core.ops import elementwise
 from recursive.core.ops.reductions import MAX
 from recursive.core.rules import Context, Symbol, WrongForm, python_calls, rule
 from recursive.core.rules.numpy import ufuncs
-from recursive.core.rules.numpy.notation import Term, call
 from recursive.core.rules.numpy.operands import as_operand, in_order, is_numeric, memory_order
+from recursive.core.rules.numpy.terms import Term, call
 from recursive.core.specialise import sequences
 from recursive.core.specialise.symbols import FALSE, Known, no_native_form
 

@@ -33,10 +33,10 @@ from recursive.core.objects.introspection import is_dunder, spelled_in
 from recursive.core.objects.stored import stored_in
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
-from recursive.core.support.locking import deep_stack
+from recursive.core.support.stack import deep_stack
 from recursive.core.unparse import syntax
+from recursive.core.unparse.name_table import NameTable
 from recursive.core.unparse.source import CellVariable, SourceWriter, identifier
-from recursive.core.unparse.vocabulary import Vocabulary
 
 
 @dataclass(eq=False)
@@ -113,14 +113,14 @@ def _print(survey: Survey, code: SavedCode) -> tuple[StoredText, dict[str, objec
             namespaces.mentioned.add(node.attrs["name"])
         elif node.op is control.CONSTANT and type(node.attrs["value"]) is str:
             namespaces.mentioned.add(node.attrs["value"])
-    listing = _listing(graph, vocabulary := _Globals(survey, code))
+    listing = _listing(graph, name_table := _Globals(survey, code))
     spelled = set(re.findall(r"\w+", listing.text))
     bound = {name: namespace[name] for name in names & namespace.keys()}
-    bound |= {name: it for name, it in vocabulary.added.items() if name in spelled}
+    bound |= {name: it for name, it in name_table.added.items() if name in spelled}
     return listing, dict(sorted(bound.items())), Bindings(graph, namespace).assigned & names
 
 
-class _Globals(Vocabulary):
+class _Globals(NameTable):
     """Makes a global of each object that the text has to name."""
 
     def __init__(self, survey: Survey, code: SavedCode) -> None:
@@ -146,13 +146,13 @@ class _Globals(Vocabulary):
         return ast.Raise(syntax.call(syntax.load(self.name_for(failure)), ast.Constant(str(found))))
 
 
-def _listing(graph: Graph, vocabulary: Vocabulary) -> StoredText:
+def _listing(graph: Graph, name_table: NameTable) -> StoredText:
     with deep_stack():
         cells = [CellVariable(name) for name in graph.free_variables]
-        writer = SourceWriter(vocabulary, graph, cells, {*graph.free_variables})
+        writer = SourceWriter(name_table, graph, cells, {*graph.free_variables})
         name = identifier(graph.name)
         if cells or name == "closure":  # its own name must not hide a global from it
-            name = writer.vocabulary.fresh(name if cells else "closure_")
+            name = writer.name_table.fresh(name if cells else "closure_")
         tree = writer.definition(name)
         if cells:
             tree = syntax.function("closure", syntax.positional(graph.free_variables), [tree])

@@ -1,4 +1,7 @@
-"""Straight-line calls that make or read Python objects, for Python or native code to follow."""
+"""How a deopt state makes, updates and reads again the objects that a plan keeps in registers.
+
+A recipe is a straight line of calls, which Python or native code follows.
+"""
 
 from __future__ import annotations
 

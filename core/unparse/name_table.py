@@ -11,7 +11,7 @@ from recursive.core.ir import Graph, Node
 from recursive.core.ops import python
 
 
-class Vocabulary(NameSupply):
+class NameTable(NameSupply):
     """What a function and its closures share: one supply of names, and the objects they mention."""
 
     def __init__(self, graph: Graph, constants: dict[str, object]) -> None:

@@ -1,4 +1,4 @@
-"""A notation for rules that spell out an algorithm: formulas, elements and bounded loops.
+"""`Term`, a symbol with NumPy's operators, and loops, for rules that spell out an algorithm.
 
     @loop(cx, k + 1, n)
     def _(j: Term) -> None:
@@ -22,7 +22,6 @@ from recursive.core.ops.reductions import ALL, Reduction
 from recursive.core.rules import Context, Size, Symbol, Unsupported
 from recursive.core.rules.numpy import indexing, ufuncs
 from recursive.core.rules.numpy.operands import as_array, as_operand, cast, dtype_of, empty
-from recursive.core.rules.registry import CONVERSIONS
 from recursive.core.specialise import calls
 from recursive.core.specialise.builder import Condition, as_condition
 from recursive.core.specialise.flow import Label, LoopVariables
@@ -142,9 +141,6 @@ def term(cx: Context, operand: Operand) -> Term:
 
 def array_term(cx: Context, symbol: Symbol) -> Term:
     return Term(cx, as_array(cx, symbol))
-
-
-CONVERSIONS[Term] = lambda cx, given, _: array_term(cx, given)
 
 
 def call(cx: Context, function: object, *arguments: Operand, **keywords: Operand) -> Term:

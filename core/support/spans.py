@@ -1,0 +1,36 @@
+"""Places in the user's source."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The text of one file or cell, as it was when it was compiled."""
+
+    path: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A range of source text. Lines count from 1 and columns, in characters, from 0."""
+
+    source: Source
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    scope: str = ""
+    """In a trace, the path of the submodule that was running."""
+
+    @property
+    def text(self) -> str:
+        """The whole line on which the span starts."""
+        lines = self.source.lines
+        return lines[self.line - 1].rstrip() if 0 < self.line <= len(lines) else ""
+
+    def __str__(self) -> str:
+        return f"{self.source.path}:{self.line}"

@@ -48,7 +48,7 @@ class Declared:
 ANYTHING = Declared()
 
 _INTEGERS = (int, np.integer, np.bool_)
-_STAND_INS: dict[type, tuple[type, ...]] = {
+_ACCEPTED_AS: dict[type, tuple[type, ...]] = {
     bool: (bool, np.bool_),
     int: _INTEGERS,
     float: (float, np.floating, *_INTEGERS),
@@ -64,7 +64,7 @@ class InstanceOf(Declared):
 
     @property
     def sure_classes(self) -> tuple[type, ...]:
-        return _STAND_INS.get(self.cls, (self.cls,))
+        return _ACCEPTED_AS.get(self.cls, (self.cls,))
 
     def mismatch(self, value: Any) -> Mismatch | None:
         return None if isinstance(value, self.sure_classes) else Mismatch(self, value)

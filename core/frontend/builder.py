@@ -74,7 +74,7 @@ class DraftBuilder:
         return [node.add_result() for _ in range(count)]
 
     def unsupported(self, at: cst.CSTNode, what: str, hint: str) -> Value:
-        """Refuse if control gets here. The result stands in for a value in the dead code after."""
+        """Refuse if control gets here. The result is a placeholder for the dead code after it."""
         error = CompileError(self.syntax.span(at), f"{what} cannot be compiled", hint)
         self.emit(python.UNSUPPORTED, at, error=error)
         self.emit(control.RAISE, at)

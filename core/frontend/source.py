@@ -179,8 +179,8 @@ class _File:
         running = function.__code__
         wanted = fingerprint(running)
         for code in self._recompiled(function):
-            is_namesake = code.co_qualname == running.co_qualname and code.co_name != "<lambda>"
-            if is_namesake and fingerprint(code) == wanted:
+            has_same_name = code.co_qualname == running.co_qualname and code.co_name != "<lambda>"
+            if has_same_name and fingerprint(code) == wanted:
                 return next(self._definitions_at(code.co_firstlineno, code.co_name), None)
 
         is_method = running.co_qualname.startswith(f"{_RELOADED_CLASS}.")

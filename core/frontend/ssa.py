@@ -36,7 +36,7 @@ def convert_to_ssa(draft: Draft) -> None:
 
 
 @dataclass
-class _Join:
+class _MergePoint:
     """A point where paths meet, and the variables that jumps carry to it."""
 
     variables: list[Variable] = field(default_factory=list)
@@ -79,7 +79,7 @@ class _Converter:
         self.surely_bound: set[Variable] = set()
         self.cells: dict[Variable, Value] = {}
         self.loaded: dict[Value, Value] = {}
-        self.joins: dict[tuple[Op, Node], _Join] = {}
+        self.joins: dict[tuple[Op, Node], _MergePoint] = {}
 
         own = draft.scopes[0].variables
         mentioned = (node.attrs["name"] for node in draft.mentions)
@@ -217,14 +217,14 @@ class _Converter:
 
     # Constructs
 
-    def _join(self, variables: Iterable[Variable]) -> _Join:
-        return _Join(sorted(filter(self._is_value, variables), key=self.names.__getitem__))
+    def _join(self, variables: Iterable[Variable]) -> _MergePoint:
+        return _MergePoint(sorted(filter(self._is_value, variables), key=self.names.__getitem__))
 
-    def _carry(self, join: _Join, span: Span) -> tuple[Value, ...]:
+    def _carry(self, join: _MergePoint, span: Span) -> tuple[Value, ...]:
         join.maybe_unbound.update(set(join.variables) - self.surely_bound)
         return tuple(self._current(variable, span) for variable in join.variables)
 
-    def _inner(self, block: Block, entry: _Join) -> None:
+    def _inner(self, block: Block, entry: _MergePoint) -> None:
         outer = self.block, self.values, self.surely_bound
         self.block, self.values, self.surely_bound = block, {**self.values}, {*self.surely_bound}
         for variable in entry.variables:
@@ -250,16 +250,16 @@ class _Converter:
             body, handler, otherwise, cleanup = node.blocks
             success = self._join(assigned_in(body) & flow.live_into[otherwise])
             for block, entry, end in [
-                (body, _Join(), success),
-                (handler, _Join(), after),
+                (body, _MergePoint(), success),
+                (handler, _MergePoint(), after),
                 (otherwise, success, after),
-                (cleanup, _Join(), _Join()),
+                (cleanup, _MergePoint(), _MergePoint()),
             ]:
                 self.joins[control.END, node] = end
                 self._inner(block, entry)
         else:
             for block in node.blocks:
-                self._inner(block, _Join())
+                self._inner(block, _MergePoint())
         self.block.append(node)
         for variable in after.variables:
             self._hold(variable, node.add_result(), variable not in after.maybe_unbound)

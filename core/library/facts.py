@@ -89,7 +89,7 @@ class Fact(enum.Enum):
         "numpy.linalg": "matrix_power multi_dot",
         "scipy.special": "expit log_softmax logsumexp softmax",
     }
-    """In a derivative it is replaced by its namesake in `rules/differentiable.py`."""
+    """A derivative uses the function of the same name in `rules/differentiable.py`."""
     REPORTS = {
         "builtins": "print",
         "warnings": "warn",

@@ -1,4 +1,4 @@
-"""Formulas that stand in for library functions in code that is being differentiated.
+"""Formulas that replace library functions in code that is being differentiated.
 
 They agree with the library only up to rounding, so other code calls the library itself.
 """

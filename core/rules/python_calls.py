@@ -7,8 +7,9 @@
 A wrong prediction or an exception takes that exit, so the function runs exactly once either way.
 It gets only numbers, arrays and constants, so it cannot reach the user's code or objects.
 
-The trials call the function on stand-ins for its arguments. There are two, which differ in whatever
-is known only at run time. What their results have in common is a good guess, and no more than that.
+The trials call the function on probes: small values of its arguments' types. There are two trials,
+which differ in whatever is known only at run time. What their results have in common is a good
+guess, and no more than that.
 """
 
 from __future__ import annotations
@@ -140,7 +141,7 @@ def _expect(cx: Context, pointer: Value, examples: Sequence[Any], is_ragged: boo
     return symbols.tuple_of(items, cls)
 
 
-class _NoStandIn(Exception):
+class _NoProbe(Exception):
     pass
 
 
@@ -155,7 +156,7 @@ class _Trial:
     fraction: float = 0.0
     work: int = 1
 
-    def stand_in(self, symbol: Symbol) -> Any:
+    def probe(self, symbol: Symbol) -> Any:
         match symbol := self.cx.member(symbol):
             case Known(value=int() as number) if type(number) is int:
                 self.work *= max(abs(number), 1)
@@ -172,10 +173,10 @@ class _Trial:
             case Value(type=Instance(cls=np.random.RandomState)):
                 return np.random.RandomState(self.size)
             case Built() if symbol.maker is range:
-                return range(*map(self.stand_in, symbol.parts))
+                return range(*map(self.probe, symbol.parts))
         if not sequences.is_sequence(symbol) or isinstance(symbol, Value):
-            raise _NoStandIn
-        items = [self.stand_in(item) for item in sequences.items(self.cx, symbol)]
+            raise _NoProbe
+        items = [self.probe(item) for item in sequences.items(self.cx, symbol)]
         return tuple(items) if symbols.is_tuple(symbol) or class_of(symbol) is not list else items
 
     def _array(self, type: Array) -> Any:
@@ -210,23 +211,23 @@ def _is_plain(value: object) -> bool:
 def results_of(
     cx: Context, function: Callable[..., Any], args: Sequence[Symbol], kwargs: Mapping[str, Symbol]
 ) -> list[Any]:
-    """One for each trial, or none if an argument has no stand-in or the function refuses it."""
+    """One for each trial, or none if an argument has no probe or the function refuses it."""
 
     def run(trial: _Trial) -> Any:
-        given = [trial.stand_in(value) for value in args]
-        named = {name: trial.stand_in(value) for name, value in kwargs.items()}
+        given = [trial.probe(value) for value in args]
+        named = {name: trial.probe(value) for name, value in kwargs.items()}
         if trial.is_exact and trial.work > _MOST_ELEMENTS:
             return run(_Trial(cx, trial.size, trial.number, is_exact=False))
         if getattr(function, "__name__", "") == "shuffle" and list in map(
             type, (*given, *named.values())
         ):
-            raise _NoStandIn  # the call would get a copy of the list
+            raise _NoProbe  # the call would get a copy of the list
         with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             return function(*given, **named)
-        raise _NoStandIn
+        raise _NoProbe
 
     for shortfall in (0, 3):  # an int may have to equal a size, or to be less than it
-        with contextlib.suppress(_NoStandIn, Unsupported):
+        with contextlib.suppress(_NoProbe, Unsupported):
             return [run(_Trial(cx, size, size - shortfall)) for size in _SIZES]
     return []

@@ -208,10 +208,12 @@ class SourceWriter(PythonWriter):
 
     def write_cell_set(self, node: Node) -> None:
         target, value = self._contents(node, ast.Store()), self.out.operand(node.inputs[1])
-        is_mirror = node.inputs[1].variable and syntax.is_name(
+        is_already_set = node.inputs[1].variable and syntax.is_name(
             value, self.cells[node.inputs[0]].name
         )
-        if not is_mirror:  # else the variable is a value as well as a cell, and has just been set
+        if (
+            not is_already_set
+        ):  # else the variable is a value as well as a cell, and has just been set
             self.out.add(ast.Assign([target], value))
 
     def write_cell_del(self, node: Node) -> None:

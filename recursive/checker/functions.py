@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from recursive.checker import hints
+from recursive.checker import hints, transfer
 from recursive.checker.hints import NOTHING, PROFILED, UNKNOWN, Hint
 from recursive.checker.profiling import RESULT, Site
 from recursive.core.analysis.queries import inputs_of
@@ -85,7 +85,7 @@ class FunctionHints:
                 self._compound(node, inputs)
             elif node.op is python.UNPACK and node.attrs["star"] is None:
                 for index, value in enumerate(node.results):
-                    item = hints.of_unpacking(inputs[0], index, len(node.results))
+                    item = transfer.of_unpacking(inputs[0], index, len(node.results))
                     self._define(value, self.unsure(node) if item is None else item)
             else:
                 found = self._evaluate(node, inputs)
@@ -148,7 +148,7 @@ class FunctionHints:
             return
         if node.op is not control.LOOP:  # each of the others hands its block something new
             fresh = node.blocks[node.op is control.TRY].params[0]
-            item = hints.of_iteration(inputs[0]) if node.op is control.FOR else None
+            item = transfer.of_iteration(inputs[0]) if node.op is control.FOR else None
             self._define(fresh, self.unsure(node) if item is None else item)
             values.remove(fresh)
         for value in values:
@@ -181,11 +181,11 @@ class FunctionHints:
             self.add_to(node, node.inputs[0], "__setitem__", inputs[1:])
         elif op in (python.APPEND, python.EXTEND):
             self.add_to(node, node.inputs[0], op.name, inputs[1:])
-        return hints.of_operation(node, inputs)
+        return transfer.of_operation(node, inputs)
 
     def add_to(self, node: Node, container: Value, method: str, arguments: list[Hint]) -> None:
         """Note a call that may put items in a container, and so in the attribute that holds it."""
-        grown = hints.after_adding(self.hint(container), method, arguments, self.unsure(node))
+        grown = transfer.after_adding(self.hint(container), method, arguments, self.unsure(node))
         if not grown:
             return
         self._define(container, grown)
@@ -213,7 +213,7 @@ class FunctionHints:
 
     def _member(self, node: Node, owner: hints.Form, name: str) -> Hint | None:
         if owner.cls not in self.inference.classes:
-            return hints.of_attribute(owner, name)
+            return transfer.of_attribute(owner, name)
         member = class_member(owner.cls, name)
         if type(member) is property and (getter := self.inference.add_function(member.fget)):
             return self.inference.held(Site(getter.__code__, RESULT))
@@ -284,12 +284,12 @@ class Calls:
             results = (Site(callee.fn.__code__, RESULT) for callee in callees)
             return hints.join(*map(self._inference.held, results))
         if named is not ABSENT:
-            return None if "*" in keywords else hints.of_call(named, arguments)
+            return None if "*" in keywords else transfer.of_call(named, arguments)
         if not function.hint(target):  # as yet
             return hints.NOTHING
         if (source := target.node) and source.op is python.GETATTR:
             function.add_to(node, source.inputs[0], source.attrs["name"], arguments)
-            return hints.of_method(function.hint(source.inputs[0]), source.attrs["name"])
+            return transfer.of_method(function.hint(source.inputs[0]), source.attrs["name"])
         return None
 
     def enter(

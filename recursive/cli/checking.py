@@ -47,14 +47,14 @@ def check(request: Request, inputs: tuple[str, ...], as_json: bool) -> None:
     with terminal.working("checking"):
         problems = list(_problems(target, inputs, profile))
     whole = span_of_definition(target.plain if target.is_function else type(target.plain))
-    records = {tuple(it.values())[:4]: it for it in (_record(p, whole, request) for p in problems)}
-    found = [records[key] for key in sorted(records)]
-    errors = sum(record["severity"] == "error" for record in found)
+    diagnostics = (_diagnostic(problem, whole, request) for problem in problems)
+    found = [it for _, it in sorted({tuple(it.values())[:4]: it for it in diagnostics}.items())]
+    errors = sum(diagnostic["severity"] == "error" for diagnostic in found)
     if as_json:
         terminal.echo_json(found)
     else:
-        for record in found:
-            terminal.echo(_line(record))
+        for diagnostic in found:
+            terminal.echo(_line(diagnostic))
         counts = [(errors, "error"), (len(found) - errors, "warning")]
         summary = ", ".join(terminal.count(*pair) for pair in counts if pair[0])
         terminal.echo(summary or "no problems", err=bool(found))
@@ -107,7 +107,7 @@ def _problems(
             yield Problem(CompileError(None, str(error).partition("\n")[0]))
 
 
-def _record(problem: Problem, whole: Span | None, request: Request) -> dict[str, Any]:
+def _diagnostic(problem: Problem, whole: Span | None, request: Request) -> dict[str, Any]:
     error, span = problem.error, problem.error.span or whole
     return {
         "file": terminal.short_path(span.source.path) if span else request.text,
@@ -119,10 +119,10 @@ def _record(problem: Problem, whole: Span | None, request: Request) -> dict[str,
     }
 
 
-def _line(record: dict[str, Any]) -> str:
-    place = terminal.printable("{file}:{line}:{column}:".format(**record))
-    label = click.style("warning: ", fg="yellow") * (record["severity"] == "warning")
-    text = record["message"] + (f" ({record['hint']})" if record["hint"] else "")
+def _line(diagnostic: dict[str, Any]) -> str:
+    place = terminal.printable("{file}:{line}:{column}:".format(**diagnostic))
+    label = click.style("warning: ", fg="yellow") * (diagnostic["severity"] == "warning")
+    text = diagnostic["message"] + (f" ({diagnostic['hint']})" if diagnostic["hint"] else "")
     return f"{click.style(place, bold=True)} {label}{terminal.printable(text)}"
 
 

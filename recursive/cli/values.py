@@ -61,7 +61,7 @@ def read_inputs(texts: Iterable[str], callee: Callable[..., Any]) -> Arguments:
     for text in texts:
         keyword = None if os.path.isfile(text) else _KEYWORD.fullmatch(text)
         value = _read(keyword[2] if keyword else text, rng)
-        if type(value) is not _Bundle:
+        if type(value) is not _NpzArrays:
             arguments.add(keyword[1] if keyword else None, value)
         elif keyword and len(value) != 1:
             raise Failure(f"{keyword[2]} has {len(value)} arrays, but `{keyword[1]}` takes one")
@@ -79,11 +79,11 @@ def required_parameters(callee: Callable[..., Any], bound: int = 0) -> list[str]
     return [it.name for it in named if it.default is it.empty]
 
 
-class _Bundle(dict[str, Array]):
+class _NpzArrays(dict[str, Array]):
     """The arrays of an `.npz` file."""
 
 
-def _unpack(arrays: _Bundle, arguments: Arguments, by_name: bool) -> None:
+def _unpack(arrays: _NpzArrays, arguments: Arguments, by_name: bool) -> None:
     for name, array in arrays.items():
         value = array.item() if array.ndim == 0 else array  # `savez` has made it of a scalar
         arguments.add(name if by_name and not re.fullmatch(r"arr_\d+", name) else None, value)
@@ -148,14 +148,14 @@ def _random(text: str, dtype: np.dtype[Any], sizes: str, rng: np.random.Generato
         raise Failure(f"cannot make `{text}`: {error}") from None
 
 
-def _load(path: str) -> Array | _Bundle:
+def _load(path: str) -> Array | _NpzArrays:
     with open(path, "rb") as stream:
         if not stream.read(6).startswith((b"\x93NUMPY", b"PK")):
             raise Failure(f"{path} is not a NumPy file", "write the array with `np.save`")
         stream.seek(0)
         try:
             loaded = np.load(stream, allow_pickle=False)
-            found = loaded if isinstance(loaded, np.ndarray) else _Bundle(loaded)
+            found = loaded if isinstance(loaded, np.ndarray) else _NpzArrays(loaded)
         except (
             *(ValueError, EOFError, MemoryError, RuntimeError, SyntaxError, TokenError),
             *(zipfile.BadZipFile, zlib.error),
@@ -163,7 +163,7 @@ def _load(path: str) -> Array | _Bundle:
             is_pickled = "allow_pickle" in str(error)
             reason = "it holds Python objects, and loading those runs code" if is_pickled else error
             raise Failure(f"cannot read {path}: {reason}") from None
-    if type(found) is _Bundle and not all(type(it) is np.ndarray for it in found.values()):
+    if type(found) is _NpzArrays and not all(type(it) is np.ndarray for it in found.values()):
         raise Failure(f"{path} is a zip file, but not of arrays")
     return found
 

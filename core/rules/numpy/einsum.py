@@ -38,7 +38,7 @@ _TWO = Known(2)
 
 
 @dataclass(frozen=True)
-class _Tensor:
+class _Factor:
     value: Value
     """A scalar if there are no labels."""
     labels: Labels
@@ -51,7 +51,7 @@ class _Contraction:
     def __init__(self, cx: Context, sizes: Mapping[Label, Size], output: Labels) -> None:
         self._cx, self._sizes, self._output = cx, sizes, output
 
-    def run(self, labelled: Sequence[tuple[Value, Labels]]) -> _Tensor:
+    def run(self, labelled: Sequence[tuple[Value, Labels]]) -> _Factor:
         dtype = np.result_type(*(dtype_of(array) for array, _ in labelled))
         if dtype.kind == "b":
             raise Unsupported("contracting booleans has no native form")
@@ -62,7 +62,7 @@ class _Contraction:
             tensors.append(self._pair(a, b, self._needed(tensors)))
         return self._summed(tensors[0], self._output)
 
-    def arranged(self, tensor: _Tensor, labels: Labels) -> Value:
+    def arranged(self, tensor: _Factor, labels: Labels) -> Value:
         """A view with these axes. Those that the tensor lacks have size 1."""
         if not tensor.labels:
             return views.with_rank(self._cx, as_array(self._cx, tensor.value), len(labels))
@@ -70,37 +70,37 @@ class _Contraction:
         sizes = [self._sizes[x] if x in tensor.labels else 1 for x in labels]
         return views.remap(self._cx, tensor.value, sources, sizes)
 
-    def _tensor(self, array: Value, labels: Labels) -> _Tensor:
+    def _tensor(self, array: Value, labels: Labels) -> _Factor:
         """Takes diagonals, and drops the axes of size 1, which may be broadcast."""
         axes = collections.defaultdict[Label, tuple[int, ...]](tuple)
         for axis, (label, size) in enumerate(zip(labels, array_type(array).shape, strict=True)):
             if size != 1 and self._sizes[label] != 1:
                 axes[label] += (axis,)
         if not axes:
-            return _Tensor(indexing.first_element(self._cx, array), [])
+            return _Factor(indexing.first_element(self._cx, array), [])
         sizes = [self._sizes[label] for label in axes]
-        return _Tensor(views.remap(self._cx, array, list(axes.values()), sizes), list(axes))
+        return _Factor(views.remap(self._cx, array, list(axes.values()), sizes), list(axes))
 
-    def _needed(self, tensors: Sequence[_Tensor]) -> set[Label]:
+    def _needed(self, tensors: Sequence[_Factor]) -> set[Label]:
         return {*self._output, *(label for tensor in tensors for label in tensor.labels)}
 
     def _estimate(self, label: Label) -> int:
         return size if isinstance(size := self._sizes[label], int) else _TYPICAL_SIZE
 
-    def _cost(self, pair: Sequence[_Tensor], tensors: Sequence[_Tensor]) -> int:
+    def _cost(self, pair: Sequence[_Factor], tensors: Sequence[_Factor]) -> int:
         needed = self._needed([t for t in tensors if all(t is not other for other in pair)])
         return math.prod(map(self._estimate, needed & {*pair[0].labels, *pair[1].labels}))
 
-    def _summed(self, tensor: _Tensor, needed: Collection[Label]) -> _Tensor:
+    def _summed(self, tensor: _Factor, needed: Collection[Label]) -> _Factor:
         if not (axes := [k for k, label in enumerate(tensor.labels) if label not in needed]):
             return tensor
         total = ufuncs.reduce(self._cx, SUM, tensor.value, axes, dtype=dtype_of(tensor.value))
-        return _Tensor(total, [label for label in tensor.labels if label in needed])
+        return _Factor(total, [label for label in tensor.labels if label in needed])
 
     def _place(self, label: Label) -> int:
         return self._output.index(label) if label in self._output else len(self._output)
 
-    def _pair(self, a: _Tensor, b: _Tensor, needed: set[Label]) -> _Tensor:
+    def _pair(self, a: _Factor, b: _Factor, needed: set[Label]) -> _Factor:
         cx = self._cx
         a, b = self._summed(a, {*needed, *b.labels}), self._summed(b, {*needed, *a.labels})
         labels = sorted(dict.fromkeys([*a.labels, *b.labels]), key=self._place)
@@ -109,7 +109,7 @@ class _Contraction:
         if needed.issuperset(labels) or not (rows or columns):
             factors = [self.arranged(x, labels) for x in (a, b)]
             product = cx.ir.value(ufuncs.apply(cx, np.multiply, *factors))
-            return self._summed(_Tensor(product, labels), needed)
+            return self._summed(_Factor(product, labels), needed)
         if rows and columns and self._place(columns[0]) < self._place(rows[0]):
             a, b, rows, columns = b, a, columns, rows
         batch = [x for x in labels if x in needed and x not in rows and x not in columns]
@@ -120,14 +120,14 @@ class _Contraction:
         right = self._matrices(b, batch, inner, columns)
         labels = [*batch, *rows, *columns]
         product = in_order(cx, matrices.matmul(cx, left, right))
-        return _Tensor(views.reshaped(cx, product, [self._sizes[x] for x in labels]), labels)
+        return _Factor(views.reshaped(cx, product, [self._sizes[x] for x in labels]), labels)
 
-    def _cost_of_copying(self, tensor: _Tensor) -> int:
+    def _cost_of_copying(self, tensor: _Factor) -> int:
         """Nothing, for one that has gaps and will be copied anyway."""
         type = array_type(tensor.value)
         return type.layout.is_dense(type.shape) * math.prod(map(self._estimate, tensor.labels))
 
-    def _matrices(self, tensor: _Tensor, batch: Labels, rows: Labels, columns: Labels) -> Value:
+    def _matrices(self, tensor: _Factor, batch: Labels, rows: Labels, columns: Labels) -> Value:
         cx = self._cx
         if len(rows) <= 1 and len(columns) <= 1:
             return self.arranged(tensor, [*batch, *(rows or [""]), *(columns or [""])])
@@ -189,10 +189,10 @@ def _parse(subscripts: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]
 
 
 def _ask_numpy(subscripts: str, types: Sequence[Array], optimize: Any) -> Any:
-    """The result for stand-ins. With three operands, `optimize` lets sizes decide its layout."""
-    stand_ins = [probe(type) for type in types]
+    """The result for probes. With three operands, `optimize` lets sizes decide its layout."""
+    probes = [probe(type) for type in types]
     try:
-        result = np.einsum(subscripts, *stand_ins, optimize=optimize)
+        result = np.einsum(subscripts, *probes, optimize=optimize)
     except (ValueError, TypeError, KeyError, IndexError):
         raise Unsupported(f"NumPy rejects {subscripts!r} for operands like these") from None
     if optimize is False or len(types) < 3 or np.ndim(result) < 2:
@@ -202,8 +202,8 @@ def _ask_numpy(subscripts: str, types: Sequence[Array], optimize: Any) -> Any:
         raise Unsupported(
             "the layout of this `einsum` depends on sizes known only at run time", Remedy.CONSTANT
         )
-    stand_ins = [np.zeros_like(x, shape=shape) for x, shape in zip(stand_ins, shapes, strict=True)]
-    return np.einsum(subscripts, *stand_ins, optimize=optimize)
+    probes = [np.zeros_like(x, shape=shape) for x, shape in zip(probes, shapes, strict=True)]
+    return np.einsum(subscripts, *probes, optimize=optimize)
 
 
 @rule(np.einsum)

@@ -113,9 +113,9 @@ def _sign_and_logarithm(cx: Context, matrix: Term, n: Size) -> list[Term]:
     if _is_small(cx, n):
         parity = _eliminate(cx, a := _workspace(matrix), n)
     else:
-        a, _, spare = _lapack("solve", matrix, n)
+        a, _, last_column = _lapack("solve", matrix, n)
         may_be_empty = cx.target.takes(routines.LAPACK)
-        parity = (spare < 0).reduce(ANY).select(-1.0, 1.0) if may_be_empty else spare[0]
+        parity = (last_column < 0).reduce(ANY).select(-1.0, 1.0) if may_be_empty else last_column[0]
 
     def step(i: Term, sign: Term, total: Term) -> list[Term]:
         return [i + 1, sign * a[i, i].apply(np.sign), total + _libm(math.log, abs(a[i, i]))]

@@ -46,10 +46,10 @@ def _nan_to_num(
             (given.equals(math.inf), posinf, largest),
             (given.equals(-math.inf), neginf, -largest),
         ):
-            stand_in = Known(default) if is_default(chosen) else chosen
-            if not scalar_type(stand_in):
+            replacement = Known(default) if is_default(chosen) else chosen
+            if not scalar_type(replacement):
                 raise WrongForm("`nan_to_num` is native with numbers as replacements")
-            result = is_odd.select(Term(cx, stand_in).astype(given.dtype), result)
+            result = is_odd.select(Term(cx, replacement).astype(given.dtype), result)
     if not given.sizes:
         return result.symbol
     return copy(cx, result.value, order=order_of(np.array, given.symbol))

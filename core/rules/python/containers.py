@@ -1,134 +1,22 @@
-"""Rules for subscripts, `in`, `sorted`, and the methods of lists, dicts and deques."""
+"""The methods of lists, dicts and deques, and `sorted`."""
 
 from __future__ import annotations
 
-import operator
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from recursive.annotations.join import members
 from recursive.annotations.types import DYNAMIC, INT, Instance, Scalar
 from recursive.core.ir import Value
-from recursive.core.objects.libraries import is_library
 from recursive.core.ops import objects
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
-from recursive.core.rules.numpy import indexing, joins
 from recursive.core.rules.numpy.operands import as_flag
 from recursive.core.rules.numpy.terms import Term, call, loop, new
-from recursive.core.rules.python import operators
-from recursive.core.rules.registry import fold
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences, symbols
-from recursive.core.specialise.builder import Condition, as_condition, as_symbol
-from recursive.core.specialise.loading import is_type_expression
-from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import FALSE, NONE, Built, Known, class_of, is_array, is_atom
+from recursive.core.specialise.symbols import FALSE, NONE, Built, Known, class_of
 from recursive.core.support.remedies import Remedy
-
-_MOST_COMPARED = 16
-
-
-@rule(operator.getitem)
-def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
-    container = cx.member(container)
-    if is_array(container):
-        with cx.atomically():
-            return indexing.get(cx, container, _array_key(cx, key))
-    if sequences.is_sequence(container) and symbols.is_built(key, slice):
-        return sequences.sliced(cx, container, cx.constant(key, "a bound of this slice"))
-    if sequences.is_sequence(container) or sequences.is_deque(container):
-        return sequences.item(cx, container, _position(cx, container, key))
-    if dicts.is_dict(container):
-        return _look_up(cx, container, key, cx.ir.exit)
-    if _has_constant_items(container) and (folded := fold(lambda c, k: c[k], [container, key])):
-        return folded
-    if class_of(container) in joins.BY_SUBSCRIPT:
-        with cx.atomically():
-            return joins.by_subscript(cx, container, cx.concrete(key))
-    if method := attributes.special_method(container, "__getitem__"):
-        return calls.call(cx, method, [key])
-    cx.ir.guard(not is_atom(container))
-    raise symbols.no_native_form("indexing", container)
-
-
-def _look_up(cx: Context, mapping: Symbol, key: Symbol, otherwise: Callable[[], Symbol]) -> Symbol:
-    """An int that is known only at run time is compared with each key of a small dict."""
-    if not (isinstance(key, Value) and indexing.is_integer(key)) or cx.loader.pin(key):
-        found = dicts.lookup(cx, mapping, key)
-        return otherwise() if symbols.is_missing(found) else found
-    wanted, keys = as_index(cx, key), dicts.keys(cx, mapping)
-    if len(keys) > _MOST_COMPARED or not all(symbols.scalar_type(k) == INT for k in keys):
-        raise Unsupported(
-            "a key known only at run time is native in a small dict of ints", Remedy.CONSTANT
-        )
-
-    def search(position: int) -> Symbol:
-        if position == len(keys):
-            return otherwise()
-        return cx.flow.branch(
-            cx.ir.equal(wanted, as_index(cx, keys[position])),
-            lambda: [dicts.lookup(cx, mapping, keys[position])],
-            lambda: [search(position + 1)],
-        )[0]
-
-    return search(0)
-
-
-def _has_constant_items(container: Symbol) -> bool:
-    """Generic types are among these, for the sake of `annotate(list[int], [])`."""
-    if not isinstance(container, Known):
-        return class_of(container) in (str, range)
-    value = container.value
-    is_generic = is_type_expression(value) or (isinstance(value, type) and is_library(value))
-    return is_generic or type(value) is str
-
-
-def set_item(cx: Context, container: Symbol, key: Symbol, value: Symbol) -> None:
-    container = cx.member(container)
-    if is_array(container):
-        with cx.atomically():
-            indexing.assign(cx, container, _array_key(cx, key), cx.member(value))
-    elif class_of(container) is list:
-        sequences.set_item(cx, container, _position(cx, container, key), value)
-    elif dicts.is_dict(container):
-        dicts.store(cx, container, key, value)
-    elif method := attributes.special_method(container, "__setitem__"):
-        calls.call(cx, method, [key, value])
-    else:
-        cx.ir.guard(not is_atom(container))
-        raise symbols.no_native_form("assigning to an item of", container)
-
-
-def _array_key(cx: Context, key: Symbol) -> Symbol:
-    """All kinds of integer index alike, so `node = 0; node = left[node]` needs no second copy."""
-    if isinstance(key, Built):
-        return key.with_parts(_array_key(cx, part) for part in key.parts)
-    kinds = members(key.type) if isinstance(key, Value) else ()
-    if len(kinds) > 1 and all(isinstance(k, Scalar) and k.dtype.kind in "iu" for k in kinds):
-        return cx.for_each_member([key], lambda: [as_symbol(as_index(cx, key))])[0]
-    return cx.member(key)
-
-
-def _position(cx: Context, sequence: Symbol, key: Symbol) -> Size:
-    return cx.ir.position(as_index(cx, key), sequences.length(cx, sequence))
-
-
-def is_in(cx: Context, item: Symbol, container: Symbol) -> Condition:
-    ir, container = cx.ir, cx.member(container)
-    if dicts.is_dict(container):
-        return not symbols.is_missing(dicts.lookup(cx, container, item))
-    if isinstance(container, Known) and (folded := fold(lambda c, i: i in c, [container, item])):
-        return as_condition(folded)
-    with cx.atomically():
-        if method := attributes.special_method(container, "__contains__"):
-            return operators.truth(cx, calls.call(cx, method, [item]))
-        if sequences.is_sequence(container) or symbols.is_built(container, dict.keys):
-            hits = (operators.is_equal_item(cx, x, item) for x in iteration.items_of(cx, container))
-            return ir.negate(ir.all(map(ir.negate, hits)))
-    raise symbols.no_native_form("`in` on", container)
-
 
 # Lists and dicts
 
@@ -200,17 +88,6 @@ def _update(
         _consume(cx, pairs, lambda pair: dicts.store(cx, target, *iteration.items_of(cx, pair, 2)))
     for name, value in entries.items():
         dicts.store(cx, target, Known(name), value)
-
-
-@rule(dict.get, forwards=True)
-def _get(cx: Context, mapping: Symbol, key: Symbol, default: Symbol = NONE, /) -> Symbol:
-    return _look_up(cx, mapping, key, lambda: default)
-
-
-@rule(dict.setdefault, forwards=True)
-def _setdefault(cx: Context, mapping: Symbol, key: Symbol, default: Symbol = NONE, /) -> Symbol:
-    dicts.store(cx, mapping, key, value := _get(cx, mapping, key, default))
-    return value
 
 
 @rule({view: view for view in symbols.DICT_VIEWS})

@@ -13,7 +13,7 @@ from recursive.core.datamodel.objects import reads_mode
 from recursive.core.ir import Node, Op
 from recursive.core.ops import control, python
 from recursive.core.rules import Context, Symbol, Unsupported, python_calls
-from recursive.core.rules.python import containers, operators, preconditions
+from recursive.core.rules.python import operators, preconditions, subscripts
 from recursive.core.specialise import attributes, calls, dicts, iteration, names, sequences, symbols
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import as_symbol
@@ -63,8 +63,8 @@ def _calling(builtin: object) -> Callable[..., Symbol]:
 _SAME_AS: dict[Op, Callable[..., Symbol | None]] = {
     python.BIND: lambda cx, value: value,
     python.CHECK_BOUND: _present,
-    python.GETITEM: containers.get_item,
-    python.SETITEM: containers.set_item,
+    python.GETITEM: subscripts.get_item,
+    python.SETITEM: subscripts.set_item,
     python.APPEND: _calling(list.append),
     python.EXTEND: _calling(list.extend),
     python.ITER: _calling(iter),
@@ -172,7 +172,7 @@ def _operator(cx: Context, node: Node, *operands: Symbol) -> Symbol:
 
 @_handles(python.NOT, *python.TESTS.values())
 def _test(cx: Context, node: Node, *operands: Symbol) -> Symbol:
-    test = containers.is_in if node.op in (python.IN, python.NOT_IN) else operators.is_same
+    test = subscripts.is_in if node.op in (python.IN, python.NOT_IN) else operators.is_same
     holds = operators.truth(cx, *operands) if node.op is python.NOT else test(cx, *operands)
     return as_symbol(holds if node.op in (python.IS, python.IN) else cx.ir.negate(holds))
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize, ref
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from recursive.annotations.declared import describe
+from recursive.core.objects.arrays import Array
 from recursive.core.objects.directives import Marked
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.sealed import is_sealed
@@ -99,6 +100,24 @@ class Attribute:
 
 def unmark(value: Any) -> Any:
     return np.ndarray.view(value, np.ndarray) if isinstance(value, MarkedArray) else value
+
+
+def stored_view(value: Any) -> Any:
+    """As `unmark`, but the same view each time, so that all who held the array hold one object."""
+    if not isinstance(value, MarkedArray):
+        return value
+    if id(value) not in _VIEWS:
+        finalize(value, _VIEWS.pop, id(value), None).atexit = False
+    view = unmark(value)
+    earlier = _VIEWS.setdefault(id(value), ref(view))()
+    if earlier is not None and earlier.__array_interface__ == view.__array_interface__:
+        return earlier
+    _VIEWS[id(value)] = ref(view)
+    return view
+
+
+_VIEWS: dict[int, ref[Array]] = {}
+"""The latest `stored_view` of each live marked array, by the `id` of that."""
 
 
 def _unmark_all(value: Any) -> Any:

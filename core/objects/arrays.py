@@ -86,9 +86,17 @@ def copy_together(group: list[Array]) -> list[Array]:
     return [memory if array is whole else view for array, view in zip(plain, views, strict=True)]
 
 
+def can_move(group: list[Array], whole: Any, copy: Any) -> bool:
+    """Whether the group lies within the array `whole`, so that `copy_into` can use its `copy`."""
+    if not all(type(it) is np.ndarray and it.flags.forc and it.size for it in (whole, copy)):
+        return False
+    is_alike = (whole.dtype, whole.shape, whole.strides) == (copy.dtype, copy.shape, copy.strides)
+    return is_alike and whole.dtype.kind in "biufc" and extent_of([whole, *group]) == _bounds(whole)
+
+
 def copy_into(group: list[Array], buffer: Any, copy: Any) -> list[Array]:
     """Arrays that lie in `copy` as those of the group do in `buffer`."""
-    start = _address(np.frombuffer(buffer, np.uint8))
+    start = _address(buffer if type(buffer) is np.ndarray else np.frombuffer(buffer, np.uint8))
     return [np.ndarray(a.shape, a.dtype, copy, _address(a) - start, a.strides) for a in group]
 
 

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import hashlib
-import io
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
@@ -35,30 +34,29 @@ def load(
 
 def reduce(scripted: Any) -> tuple[Any, ...]:
     """How `pickle` saves a scripted module or function. A loaded one stays confined."""
-    allow = save(scripted, stream := io.BytesIO())
-    return unpickle, (stream.getvalue(), allow)
+    from recursive.archive import unpickling
+
+    return unpickle, unpickling.pickled(scripted)
 
 
-def unpickle(archive: bytes, allow: Permissions) -> Any:
+def unpickle(archive: bytes, allow: Permissions, shared: Mapping[int, Any] | None = None) -> Any:
     with COMPILER:  # or a fork could leave its child with half an import
         from recursive.archive import unpickling
 
-    return unpickling.unpickle(archive, allow)
+    return unpickling.unpickle(archive, allow, shared or {})
 
 
 def token(scripted: Any) -> str:
     """Equal for equal code, state and permissions. Dask names its tasks by it."""
-    _, (archive, allow) = reduce(scripted)
+    _, (archive, allow, _) = reduce(scripted)
     (digest := hashlib.sha256(archive)).update(repr(allow).encode())
     return digest.hexdigest()
 
 
-def save(
-    scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None = None
-) -> Permissions:
+def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None = None) -> None:
     from recursive.archive import saving
 
-    return saving.save(scripted, file, extra_files)
+    saving.save(scripted, file, extra_files)
 
 
 Archives.save, Archives.reduce, Archives.token = save, reduce, token

@@ -31,7 +31,13 @@ from recursive.slots import Place, Record, Slots
 from recursive.state.checks import checked_names
 
 
-def load(file: File, extra_files: MutableMapping[str, Any] | None, allow: Iterable[str]) -> Any:
+def load(
+    file: File,
+    extra_files: MutableMapping[str, Any] | None,
+    allow: Iterable[str],
+    buffers: list[Array] | None = None,
+) -> Any:
+    """`buffers` is the memory for the arrays, if the caller has read it already."""
     if not isinstance(extra_files, MutableMapping | None):
         raise ArgumentError(f"extra_files: expected a dict, found {describe(extra_files)}")
     if allow is not Sandbox.EVERYTHING:
@@ -40,7 +46,7 @@ def load(file: File, extra_files: MutableMapping[str, Any] | None, allow: Iterab
     with container.reading(file) as reader:
         manifest = reader.manifest()
         extras = {name: _extra_file(reader, name) for name in extra_files or ()}
-        table = Table(reader, read_buffers(reader), sandbox)
+        table = Table(reader, buffers or read_buffers(reader), sandbox)
         with blaming(container.MANIFEST):
             scripted = _remake(Fields(manifest, table))
     if extra_files is not None:

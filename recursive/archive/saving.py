@@ -42,8 +42,8 @@ _loadable: deque[bytes] = deque(maxlen=64)
 """The digests of drafts that have loaded, so that a module which is sent often is tried once."""
 
 
-def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> Permissions:
-    """Write an archive. Gives the permissions that a copy may have, which the file omits."""
+def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> Draft:
+    """Write an archive. Its draft has a copy's permissions, which the file omits."""
     extras = _checked_extras({} if extra_files is None else extra_files)
     if issubclass(type(scripted), Handle):
         record = scripted.__record__
@@ -61,11 +61,11 @@ def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | Non
         session.marshaller.flush()
     draft = _loadable_draft(session, target, label, entries)
     container.write(file, {**draft.members, **extras}, draft.buffers)
-    return draft.permissions
+    return draft
 
 
 @dataclass
-class _Draft:
+class Draft:
     root: Saved
     items: list[Saved]
     members: dict[str, bytes]
@@ -79,7 +79,7 @@ class _Draft:
         return hashlib.sha256(b"".join(digests) + repr(self.permissions).encode()).digest()
 
 
-def _loadable_draft(session: Session, target: Any, label: str, entries: list[str]) -> _Draft:
+def _loadable_draft(session: Session, target: Any, label: str, entries: list[str]) -> Draft:
     """An object that `load` could not make becomes a placeholder, if the entries can do without."""
     draft = _draft(survey := Survey(session, kinds.describe, None), target, label, entries)
     if survey.withholds_state and (constructors := unused_constructors(draft.root)):
@@ -103,7 +103,7 @@ def _loadable_draft(session: Session, target: Any, label: str, entries: list[str
     raise ArchiveError(f"cannot save {path}, since it would not load: {reason}") from error
 
 
-def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> _Draft:
+def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> Draft:
     session = survey.session
     survey.helper(Packages).home.add(package_of(type(target)))
     root = survey.item(target, label)
@@ -132,7 +132,7 @@ def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> _Draf
         if len(data) > (MAX_CODE_BYTES if name != container.MANIFEST else container.MAX_JSON_BYTES):
             raise ArchiveError(f"cannot save {label}: {name} is too large, at {len(data)} bytes")
     permissions = _permissions(session.executor.program.sandbox, items)
-    return _Draft(root, items, members, survey.buffers, permissions)
+    return Draft(root, items, members, survey.buffers, permissions)
 
 
 def _order_of_restoring(root: Saved, items: list[Saved]) -> list[int]:

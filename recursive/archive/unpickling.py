@@ -3,6 +3,9 @@
 The first load of an archive is kept as a template, which is never run. Each unpickling gets a copy
 of its state, and shares its classes and plans. That shares globals, class attributes and captured
 variables too, so a program that may change those is loaded afresh each time.
+
+An array that something else holds too, such as an optimiser, also goes into the pickle beside the
+archive. `pickle` keeps that one object for all its holders, and the module takes it as its memory.
 """
 
 from __future__ import annotations
@@ -10,15 +13,22 @@ from __future__ import annotations
 import hashlib
 import io
 from collections import OrderedDict
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from recursive.archive.container import ArchiveReader, Permissions
+import numpy as np
+
+from recursive.archive.container import ArchiveReader, Permissions, read_buffers
 from recursive.archive.loading import load
+from recursive.archive.saving import save
 from recursive.binding.callables import ScriptCallable
+from recursive.binding.conversion import Conversion
 from recursive.binding.session import Session
 from recursive.convert.inventory import Inventory
+from recursive.convert.memory import held_elsewhere
 from recursive.convert.object_graph import Share, shares_state
 from recursive.convert.writes import Writes
+from recursive.core.objects.arrays import Array, extent_of
 from recursive.core.sandbox import Sandbox
 from recursive.core.support.locking import COMPILER
 from recursive.slots import Kind, unwrap
@@ -34,29 +44,69 @@ _Key = tuple[bytes, Permissions]
 class _Template(NamedTuple):
     scripted: Any
     """None for a program whose copies would not be independent."""
+    buffers: list[Array]
     size: int
 
 
 _templates: OrderedDict[_Key, _Template] = OrderedDict()
 
 
-def unpickle(archive: bytes, allow: Permissions) -> Any:
+def pickled(scripted: Any) -> tuple[bytes, Permissions, dict[int, Array]]:
+    """The archive, what it may do, and the arrays that others hold, by the buffer that each is."""
+    held = [
+        leaf.value
+        for module in tree.modules(_parts(scripted)[1])
+        for leaf in tree.own_arrays(module)
+        if _can_be_buffer(leaf.value)
+    ]
+    shared = {extent_of([array]): array for array in held_elsewhere(held)}
+    draft = save(scripted, stream := io.BytesIO(), None)
+    found = (shared.get(extent_of([buffer])) for buffer in draft.buffers if shared)
+    by_index = {index: array for index, array in enumerate(found) if array is not None}
+    return stream.getvalue(), draft.permissions, by_index
+
+
+def unpickle(archive: bytes, allow: Permissions, shared: Mapping[int, Array]) -> Any:
+    # joblib and Dask may deliver an array read-only, and then the archive's copy serves.
+    shared = {index: array for index, array in shared.items() if _can_be_buffer(array)}
     key = hashlib.sha256(archive).digest(), allow
     with COMPILER:  # a worker's threads often start on the same pickle together
         if key not in _templates:
-            scripted = _load(archive, allow)
-            if _has_recipes(archive) or not _is_reusable(scripted):
-                _keep(key, _Template(None, 0))
-                return scripted
-            _keep(key, _Template(scripted, len(archive)))
+            scripted, buffers = _load(archive, allow, {})
+            if not _has_recipes(archive) and _is_reusable(scripted):
+                _keep(key, _Template(scripted, buffers, len(archive)))
+            else:
+                _keep(key, _Template(None, [], 0))
+                if not shared:
+                    return scripted
         _templates.move_to_end(key)
-        template = _templates[key].scripted
-    return _load(archive, allow) if template is None else _copy(template)
+        template, buffers, _ = _templates[key]
+    if template is None:
+        return _load(archive, allow, shared)[0]
+    return _copy(template, {id(buffers[k]): _like(buffers[k], it) for k, it in shared.items()})
 
 
-def _load(archive: bytes, allow: Permissions) -> Any:
+def _load(
+    archive: bytes, allow: Permissions, shared: Mapping[int, Array]
+) -> tuple[Any, list[Array]]:
     """What was not confined is allowed everything, since a pickle can run anything anyway."""
-    return load(io.BytesIO(archive), None, Sandbox.EVERYTHING if allow is None else allow)
+    buffers = read_buffers(ArchiveReader(io.BytesIO(archive)))
+    for index, array in shared.items():
+        buffers[index] = _like(buffers[index], array)
+    allowed = Sandbox.EVERYTHING if allow is None else allow
+    return load(io.BytesIO(archive), None, allowed, buffers), buffers
+
+
+def _can_be_buffer(array: Any) -> bool:
+    is_plain = type(array) is np.ndarray and array.dtype.kind in "biufc"
+    return bool(is_plain and array.size and array.flags.forc and array.flags.writeable)
+
+
+def _like(buffer: Array, array: Array) -> Array:
+    """The memory of `array`, laid out as `buffer` is."""
+    if (array.dtype, array.shape, array.strides) == (buffer.dtype, buffer.shape, buffer.strides):
+        return array
+    return np.ndarray(buffer.shape, buffer.dtype, array.ravel("K"))
 
 
 def _keep(key: _Key, template: _Template) -> None:
@@ -88,7 +138,7 @@ def _is_reusable(scripted: Any) -> bool:
     return is_passive and not Writes(inventory).may_change_surroundings()
 
 
-def _copy(template: Any) -> Any:
+def _copy(template: Any, memo: dict[int, Any]) -> Any:
     session, root = _parts(template)
     is_callable = isinstance(template, ScriptCallable)
     if is_callable and root is template.original:
@@ -96,7 +146,9 @@ def _copy(template: Any) -> Any:
     session = session.fork(share_code=True)
     # Sharing spares a copy of what is read-only, but would tie the parameters as well.
     has_parameters = any(tree.named_arrays(root, Kind.PARAMETER))
-    root = session.convert(root, Share.NOTHING if has_parameters else Share.PARAMETERS)
+    conversion = Conversion(session, Share.NOTHING if has_parameters else Share.PARAMETERS)
+    root = conversion.of_model(root, memo)
+    conversion.commit()
     if is_callable:
         return session.methods.method(template.original.__func__, root)
     return session.handle_on(root)

@@ -27,7 +27,7 @@ from recursive.core.objects.instances import (
     with_nested,
 )
 from recursive.core.objects.mro import ABSENT, class_member
-from recursive.markers import Attribute, MarkedArray, unmark
+from recursive.markers import Attribute, MarkedArray, stored_view
 from recursive.module import Module, uninitialised
 from recursive.slots import (
     RECORDS,
@@ -94,7 +94,7 @@ class Conversion:
         if type(value) is Attribute:
             value = value.value
         if type(value) in PLAIN or issubclass(type(value), MarkedArray):
-            return source_of(unmark(value))
+            return source_of(stored_view(value))
         if issubclass(type(value), (Scripted, ContainerView)):
             return value.original
         if not self._session.owns(value) and any(map(self._needs_converting, with_nested(value))):

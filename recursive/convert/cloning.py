@@ -20,6 +20,7 @@ from recursive.convert.memory import foreign_buffers, is_mapping, parameters_amo
 from recursive.convert.object_graph import ObjectGraph, ObjectNode, Share
 from recursive.core.objects.arrays import (
     Array,
+    can_move,
     copy_into,
     copy_together,
     overlapping_groups,
@@ -29,7 +30,7 @@ from recursive.core.objects.instances import instance_dict, store
 from recursive.core.objects.parts import ARRAY, INSTANCE
 from recursive.core.support.reachable import depth_first
 from recursive.core.support.sealed import is_sealed, is_worth_sealing, sealed_copy
-from recursive.markers import MarkedArray, unmark
+from recursive.markers import MarkedArray, stored_view
 
 
 class ObjectCloner:
@@ -47,7 +48,7 @@ class ObjectCloner:
 
     def clone(self, memo: dict[int, Any]) -> Any:
         """`memo` has earlier copies, by the `id` of their originals, and gains ours."""
-        self._copy_arrays()
+        self._copy_arrays(memo)
         self._spread_copying()
         self._clones.update((key, memo[key]) for key in memo.keys() & self._nodes.keys())
         copied = [node for key, node in self._nodes.items() if node.is_copied and key not in memo]
@@ -77,7 +78,7 @@ class ObjectCloner:
 
     # Deciding what to copy
 
-    def _copy_arrays(self) -> None:
+    def _copy_arrays(self, memo: dict[int, Any]) -> None:
         nodes = self._nodes
         held = [node.original for node in nodes.values() if node.anatomy is ARRAY]
         outside = self._outside_arrays(held)
@@ -90,7 +91,7 @@ class ObjectCloner:
             is_borrowed = not outside_keys.isdisjoint(map(id, overlapping))
             is_parameter = not parameter_keys.isdisjoint(map(id, overlapping))
             is_shared = not state or is_borrowed or is_parameter or self._is_constant(state)
-            copies = map(unmark, group) if is_shared else self._copy_group(group)
+            copies = map(stored_view, group) if is_shared else self._copy_group(group, memo)
             for array, clone in zip(group, copies, strict=True):
                 if not is_shared and not isinstance(array, MarkedArray):
                     clone = clone if type(array) is np.ndarray else clone.view(type(array))
@@ -122,9 +123,13 @@ class ObjectCloner:
         can_change = any(array.flags.writeable or array.dtype.hasobject for array in arrays)
         return Share.PARAMETERS in self._share and not can_change
 
-    def _copy_group(self, group: list[Array]) -> list[Array]:
+    def _copy_group(self, group: list[Array], memo: dict[int, Any]) -> list[Array]:
         first, *others = group
-        if self._holds_buffer(owner := owner_of(first)):
+        owner = owner_of(first)
+        for whole in (owner, *group):
+            if id(whole) in memo and can_move(group, whole, memo[id(whole)]):
+                return copy_into(group, whole, memo[id(whole)])
+        if self._holds_buffer(owner):
             self._deepcopy(owner)
             return copy_into(group, owner, self._clones[id(owner)])
         is_constant = id(first) in self._sealing or is_sealed(first)

@@ -169,7 +169,7 @@ def _boxed(base: Any) -> Anatomy:
 
 
 def _over_a_mapping(make: Callable[[Any], Any]) -> Anatomy:
-    return built(gc.get_referents, lambda _, mapping: make(mapping))
+    return built(gc.get_referents, lambda _, mapping: make(mapping), owns=False)
 
 
 INSTANCE = Anatomy(empty=_bare(object))
@@ -203,12 +203,14 @@ DATA: dict[type, Anatomy] = {
 }
 """Containers and arrays, by base class."""
 
-WRAPPERS: dict[type, Anatomy] = {
-    **{base: _boxed(base) for base in (int, float, complex, str, bytes)},
+VIEWS: dict[type, Anatomy] = {
     types.MappingProxyType: _over_a_mapping(types.MappingProxyType),
     **{type(view({})): _over_a_mapping(view) for view in (dict.keys, dict.values, dict.items)},
 }
-"""Subclasses of numbers and strings, and views of mappings."""
+"""Views of mappings."""
+
+WRAPPERS = {**{base: _boxed(base) for base in (int, float, complex, str, bytes)}, **VIEWS}
+"""Subclasses of numbers and strings, and the views."""
 
 CODE: dict[type, Anatomy] = {
     functools.partial: Anatomy(
@@ -234,6 +236,7 @@ CODE: dict[type, Anatomy] = {
         lambda cached, fn: functools.lru_cache(**cached.cache_parameters())(fn),
     ),
     weakref.ref: built(lambda ref: [ref()], lambda _, target: weakref.ref(target), owns=False),
+    weakref.WeakMethod: built(lambda ref: [ref()], lambda ref, fn: type(ref)(fn), owns=False),
     weakref.ProxyType: _PROXY,
     weakref.CallableProxyType: _PROXY,
 }

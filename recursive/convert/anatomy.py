@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import enum
+import gc
+import logging
+import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +20,7 @@ from recursive.core.objects.instances import is_module_class
 from recursive.core.objects.introspection import weakly_cached
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import nearest_base
-from recursive.core.objects.parts import CODE, DATA, INSTANCE, Anatomy, built
+from recursive.core.objects.parts import CODE, DATA, INSTANCE, VIEWS, Anatomy, built
 from recursive.markers import Attribute
 
 
@@ -34,6 +38,34 @@ MARKERS = (Attribute, Scripted, Wrapped)
 OPAQUE = Anatomy(has_attributes=False)
 """A library's object, which `copy.deepcopy` copies if it can."""
 
+
+def _weak_collection(parts: Callable[[Any], Iterable[Any]], items: Callable[..., Any]) -> Anatomy:
+    """Its parts have a reference for each weak item, so that it does not make those state."""
+    return Anatomy(
+        parts,
+        empty=lambda _, cls: cls(),
+        fill=lambda collection, parts: collection.update(items(parts)),
+        has_attributes=False,
+        hashes_parts=True,
+    )
+
+
+_EXACT: dict[type, Anatomy] = {
+    **VIEWS,
+    weakref.WeakSet: _weak_collection(
+        lambda weak: map(weakref.ref, weak), lambda parts: [item() for item in parts]
+    ),
+    weakref.WeakKeyDictionary: _weak_collection(
+        lambda weak: [it for key, item in weak.items() for it in (weakref.ref(key), item)],
+        lambda parts: zip([key() for key in parts[::2]], parts[1::2], strict=True),
+    ),
+    weakref.WeakValueDictionary: _weak_collection(
+        lambda weak: [it for key, item in weak.items() for it in (key, weakref.ref(item))],
+        lambda parts: zip(parts[::2], [item() for item in parts[1::2]], strict=True),
+    ),
+}
+"""These do not serve for a subclass."""
+
 _ANATOMIES: dict[type, Anatomy] = {
     **DATA,
     **CODE,
@@ -45,7 +77,12 @@ _ANATOMIES: dict[type, Anatomy] = {
 
 _NEVER_COPIED = (
     *(int, float, complex, str, bytes, range, slice, type, enum.Enum, types.ModuleType),
-    *(np.number, np.bool_, np.dtype, np.ufunc, type(np.ma.masked), weakref.WeakMethod),
+    *(np.number, np.bool_, np.dtype, np.ufunc, type(np.ma.masked)),
+)
+
+_DEAD_ENDS = (
+    *(types.CodeType, types.GetSetDescriptorType, types.MemberDescriptorType),
+    logging.Filterer,
 )
 
 
@@ -54,6 +91,8 @@ def anatomy_of(cls: type) -> Anatomy | None:
     """None for what the clone shares with the original: values and sentinels."""
     if cls is object or issubclass(cls, _NEVER_COPIED):
         return None
+    if cls in _EXACT:
+        return _EXACT[cls]
     if is_module_class(cls):
         return INSTANCE
     is_library_tuple = issubclass(cls, tuple) and cls is not tuple and is_library(cls)
@@ -62,3 +101,22 @@ def anatomy_of(cls: type) -> Anatomy | None:
     if issubclass(cls, Scripted):
         return _ANATOMIES[Scripted]
     return _ANATOMIES[base] if (base := nearest_base(cls, _ANATOMIES)) else OPAQUE
+
+
+def referents(value: Any) -> list[Any]:
+    """What a library's object holds.
+
+    A logger leads to every other, and the standard streams to all of a notebook's variables.
+    """
+    cls = type(value)
+    is_ours = str(cls.__module__).startswith("recursive.")
+    if is_ours or issubclass(cls, _DEAD_ENDS) or value is sys.stdout or value is sys.stderr:
+        return []
+    if cls is np.flatiter:  # NumPy's objects tell the garbage collector nothing
+        return [value.base]
+    if cls is np.broadcast:
+        return list(value.iters)
+    if cls is np.nditer:
+        with suppress(ValueError):  # it is closed
+            return list(value.operands)
+    return [it for it in gc.get_referents(value) if it is not cls]

@@ -138,14 +138,18 @@ class ObjectCloner:
         return copy_together(group)
 
     def _spread_copying(self) -> None:
-        """Copy mutable state and markers, then whatever holds something that is copied."""
+        """Copy mutable state and markers, then whatever holds a copy or has its `__dict__`."""
         for node in self._nodes.values():
             is_mutable = node.anatomy.build is None and node.anatomy is not ARRAY
             is_marker = issubclass(type(node.original), MARKERS)
             node.is_copied |= node.is_state and (is_mutable or is_marker)
         copied = [node for node in self._nodes.values() if node.is_copied]
-        for node in self._graph.with_holders(copied, lambda holder: holder.anatomy is not ARRAY):
-            node.is_copied = True
+        while copied:
+            for node in self._graph.with_holders(copied, lambda it: it.anatomy is not ARRAY):
+                node.is_copied = True
+            namespaces = {node.namespace for node in self._nodes.values() if node.is_copied}
+            left = (node for node in self._nodes.values() if not node.is_copied)
+            copied = [node for node in left if node.namespace in namespaces]
 
     # Making the copies
 

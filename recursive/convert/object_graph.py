@@ -6,6 +6,7 @@ What the model's code can also reach from outside is left out, with all that it 
 
 from __future__ import annotations
 
+import copy
 import enum
 import inspect
 import queue
@@ -18,15 +19,21 @@ from typing import Any
 
 import numpy as np
 
-from recursive.convert.anatomy import MARKERS, OPAQUE, anatomy_of
+from recursive.convert.anatomy import MARKERS, OPAQUE, anatomy_of, referents
 from recursive.convert.generators import GENERATORS, global_generators
 from recursive.convert.memory import held_elsewhere, is_mapping
 from recursive.convert.surroundings import Surroundings
 from recursive.core.objects.arrays import owner_of
-from recursive.core.objects.instances import SCALARS, attributes, code_in, is_module_class
+from recursive.core.objects.instances import (
+    SCALARS,
+    attributes,
+    code_in,
+    instance_dict,
+    is_module_class,
+)
 from recursive.core.objects.mro import class_member, class_members
 from recursive.core.objects.parts import INSTANCE, Anatomy
-from recursive.core.support.reachable import reachable
+from recursive.core.support.reachable import breadth_first, reachable
 from recursive.slots import RECORDS, Place, unwrap
 
 _LEADING_OUTSIDE = (
@@ -66,6 +73,12 @@ class ObjectNode:
     """By `id`, since a cycle of nodes would keep the objects alive until the next collection."""
     is_copied: bool = False
 
+    @property
+    def namespace(self) -> int:
+        """The `id` of the dict that has its attributes or items, which others may have too."""
+        has_own = self.anatomy.has_attributes and type(self.original).__dictoffset__
+        return id(instance_dict(self.original) if has_own else self.original)
+
 
 class ObjectGraph:
     """A model's objects. `substitute` gives what stands for one, and `keep` leaves one out.
@@ -93,6 +106,7 @@ class ObjectGraph:
         self._unexplored: deque[ObjectNode] = deque()
         self.nodes: dict[int, ObjectNode] = {}
         self.root = self._explore(root, place)
+        self._outside += self._uncopyable()
         self._boundary = None if Share.ROOT in share else self.root
         held = [node.original for node in self.nodes.values()]
         functions = [it for it in held if type(it) is types.FunctionType]
@@ -144,7 +158,26 @@ class ObjectGraph:
         self._unexplored.extend(borrowers)
         while self._unexplored:
             self._take_apart(self._unexplored.popleft(), is_state=False)
+        for node in [node for node in self.nodes.values() if node.anatomy is OPAQUE]:
+            node.parts = [self._meet(it, node, "", node.is_state) for it in self._inside(node)]
+        while self._unexplored:
+            self._take_apart(node := self._unexplored.popleft(), node.is_state)
         return root
+
+    def _inside(self, opaque: ObjectNode) -> list[Any]:
+        """The arrays in a library's object, and those of the model's objects that it leads to."""
+
+        def is_part(value: Any) -> bool:
+            is_known = id(value) in self.nodes or issubclass(type(value), np.ndarray)
+            return is_known and value is not opaque.original
+
+        def held_by(value: Any) -> Iterable[Any]:
+            is_code = type(value) in (types.FunctionType, types.FrameType)
+            if is_code or is_part(value) or not anatomy_of(type(value)):
+                return ()
+            return (it for it in referents(value) if type(it) not in SCALARS)
+
+        return list(filter(is_part, breadth_first([opaque.original], held_by)))
 
     def _meet(self, value: Any, holder: ObjectNode | None, step: str, is_state: bool) -> Any:
         """Note that `holder` holds `value`, and give what is to be copied in its place."""
@@ -206,6 +239,17 @@ class ObjectGraph:
 
     # What lies outside
 
+    def _uncopyable(self) -> Iterator[Any]:
+        """The library's objects that the copy must share, and whose parts it so must share too."""
+        for node in self.nodes.values():
+            if node.anatomy is OPAQUE and node.parts and Share.SURROUNDINGS in self._share:
+                try:
+                    trial = copy.deepcopy(node.original, {id(it): it for it in node.parts})
+                except Exception:
+                    trial = node.original
+                if trial is node.original:
+                    yield trial
+
     def _leave_out_lent(self, binders: list[ObjectNode]) -> None:
         """The list behind a stored `log.append` is the caller's, unless no one else has it."""
         bound = [it for node in binders for it in self._bound_by(node)]
@@ -254,9 +298,21 @@ class ObjectGraph:
     def _reached_from_outside(self) -> list[Any]:
         reached = self.surroundings.objects
         met = (new for old, new in self._substitutes.values() if id(old) in reached)
-        keys = ({*map(id, met), *reached} & self.nodes.keys()) - {id(self._boundary)}
+        keys = {*map(id, met), *reached, *self._known_by_id()} & self.nodes.keys()
+        namespaces = {*reached, *self.surroundings.namespaces}
+        keys.update(key for key, node in self.nodes.items() if node.namespace in namespaces)
+        keys.discard(id(self._boundary))
         found = reachable(map(self.nodes.__getitem__, keys), self._held_by)
         return [node.original for node in found if _would_be_copied(node)]
+
+    def _known_by_id(self) -> set[int]:
+        """The numbers that the code could compare with an `id`, as in `TABLE[id(self)]`."""
+        if not self.surroundings.calls_id:
+            return set()
+        held = (
+            it for node in self.nodes.values() for it in (*node.parts, *node.attributes.values())
+        )
+        return self.surroundings.integers() | {it for it in held if type(it) is int}
 
     def _held_by(self, node: ObjectNode) -> Iterator[ObjectNode]:
         held = (self.nodes.get(id(it)) for it in (*node.parts, *node.attributes.values()))

@@ -18,13 +18,13 @@ import inspect
 import logging
 from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
-from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
-from recursive.convert.anatomy import OPAQUE, anatomy_of
+from recursive.convert.anatomy import OPAQUE, anatomy_of, referents
 from recursive.core.analysis.mentions import Mentions, imported_by, mentions_of
 from recursive.core.analysis.reachability import Worklist
-from recursive.core.objects.instances import SCALARS, attributes
+from recursive.core.objects.instances import SCALARS, attributes, instance_dict
 from recursive.core.objects.introspection import (
     CONSTRUCTORS,
     captured_by,
@@ -37,8 +37,6 @@ from recursive.slots import SLOTS_ATTRIBUTE, Handle
 from recursive.state.views import ContainerView, behind
 
 _BEFORE_SCRIPTING = (*CONSTRUCTORS, "__init_subclass__", "__prepare_scriptable__", "__set_name__")
-_DEAD_ENDS = (CodeType, GetSetDescriptorType, MemberDescriptorType, logging.Filterer)
-"""A logger leads to every other, and through its streams to a notebook's variables."""
 _ANY_NAME = "<any>"
 """What code mentions if, by `vars` or `getattr`, it may find data that it does not name."""
 _is_foreign = weakly_cached(is_foreign)
@@ -52,6 +50,10 @@ class Surroundings:
 
     def __init__(self, code: Collection[Any], objects: Iterable[Any], boundary: object) -> None:
         self.objects: dict[int, Any] = {}
+        self.namespaces: set[int] = set()
+        """The `id` of the `__dict__` of each, which an object of the model may have too."""
+        self.calls_id = False
+        self._parts: list[Iterable[Any]] = []
         self._pending: Worklist[Any] = Worklist()
         self._pending.mention(["forward"])
         self.mentions = Mentions(names={"forward"})
@@ -64,10 +66,16 @@ class Surroundings:
             self._read(fn)
         self._pending.add(*objects)
         for value in self._pending:
+            if type(value) is int:
+                self._parts.append([value])
             is_new = type(value) not in SCALARS and id(value) not in self.objects
             if is_new and value is not boundary:
                 self.objects[id(value)] = value
                 self._open(value)
+
+    def integers(self) -> set[int]:
+        """Those that the code can reach, any of which may be the `id` of an object."""
+        return {it for parts in self._parts for it in parts if type(it) is int}
 
     def _open(self, value: Any) -> None:
         cls = type(value)
@@ -91,7 +99,7 @@ class Surroundings:
             self._pending.add(value.get(None), *gc.get_referents(value))
         elif issubclass(cls, (Handle, ContainerView)):
             self._pending.add(behind(value))
-        elif not issubclass(cls, _DEAD_ENDS):
+        elif not issubclass(cls, logging.Filterer):
             self._open_instance(value)
 
     def _open_instance(self, value: Any) -> None:
@@ -99,13 +107,17 @@ class Surroundings:
         self._open_class(cls)
         anatomy = anatomy_of(cls)
         if anatomy is OPAQUE or cls is CACHE_WRAPPER:  # which holds the results too
-            if not _is_internal(cls):
-                self._pending.add(*(it for it in gc.get_referents(value) if it is not cls))
+            self._pending.add(*referents(value))
             return
-        if anatomy and not SCALARS.issuperset(map(type, parts := list(anatomy.parts(value)))):
+        parts = list(anatomy.parts(value)) if anatomy else []
+        self._parts.append(parts)
+        if not SCALARS.issuperset(map(type, parts)):
             self._pending.add(*parts)
         if (anatomy and anatomy.has_attributes) or issubclass(cls, enum.Enum):
             held = attributes(value)
+            if cls.__dictoffset__:
+                self.namespaces.add(id(instance_dict(value)))
+            self._parts.append(held.values())
             if _is_read_by_name(cls) and SLOTS_ATTRIBUTE not in held:
                 self._await_names(held)
                 self._pending.add_when_named(_ANY_NAME, *held.values())
@@ -146,6 +158,7 @@ class Surroundings:
         if not found.names.isdisjoint(("import_module", "modules")):  # it may find its own module
             self._await_names(namespace)
         self._pending.add(*imported_by(fn))
+        self.calls_id |= "id" in found.globals and "id" not in namespace
         self._note(found)
 
     def _follow(self, name: str, value: Any, user: Mentions) -> None:
@@ -173,7 +186,7 @@ class Surroundings:
 
     def _await_names(self, members: Mapping[str, Any]) -> None:
         for name, member in list(members.items()):
-            if type(member) not in SCALARS:
+            if type(member) is int or type(member) not in SCALARS:
                 self._pending.add_when_named(name, member)
 
 
@@ -188,10 +201,6 @@ def _may_construct_own_class(method: object) -> bool:
         return False
     names = mentions_of(method.__code__).names
     return not names.isdisjoint(("type", "__class__")) and "__name__" not in names
-
-
-def _is_internal(cls: type) -> bool:
-    return str(cls.__module__).startswith("recursive.")
 
 
 @weakly_cached

@@ -1,0 +1,214 @@
+"""Two ways to one object stay two ways to one object, in `script`, `deepcopy` and `pickle`."""
+
+import collections
+import copy
+import functools
+import io
+import pickle
+import threading
+import types
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from recursive import Parameter, script
+
+OUTSIDE = None
+
+
+class Part:
+    def __init__(self):
+        self.n = 0
+
+    def count(self):
+        return self.n
+
+
+class Model:
+    """`forward` changes all its state, and `look` has some other way to a piece of that."""
+
+    def __init__(self, way=lambda _: None):
+        self.n, self.part, self.table, self.array = 0, Part(), {"n": 0}, np.zeros(2)
+        self.items, self.stream = [0], io.BytesIO()
+        self.way = way(self)
+
+    def forward(self):
+        self.n += 1
+        self.part.n += 1
+        self.table["n"] += 1
+        self.array += 1
+        self.items[0] += 1
+        self.stream.write(b"a")
+        return self.look()
+
+    def capture(self, value):
+        return lambda: value
+
+
+def with_dict_of(owner):
+    other = Part()
+    other.__dict__ = owner.__dict__
+    return other
+
+
+WAYS = {
+    "the model's dict": (vars, lambda it, _: it["n"]),
+    "a part's dict": (lambda m: vars(m.part), lambda it, _: it["n"]),
+    "an object on the model's dict": (with_dict_of, lambda it, _: it.n),
+    "an object on a part's dict": (lambda m: with_dict_of(m.part), lambda it, _: it.n),
+    "values": (lambda m: m.table.values(), lambda it, _: sum(it)),
+    "mapping proxy": (lambda m: types.MappingProxyType(m.table), lambda it, _: it["n"]),
+    "proxy of a dict": (lambda m: types.MappingProxyType(vars(m.part)), lambda it, _: it["n"]),
+    "chain map": (lambda m: collections.ChainMap(m.table), lambda it, _: it["n"]),
+    "iterator": (lambda m: iter(m.items), lambda it, _: next(it)),
+    "flat iterator": (lambda m: m.array.flat, lambda it, _: it[0]),
+    "memoryview": (lambda m: memoryview(m.array), lambda it, _: it[0]),
+    "partial": (lambda m: functools.partial(np.sum, m.array[1:]), lambda it, _: it()),
+    "sparse": (
+        lambda m: sparse.csr_array((m.array[:], [0, 1], [0, 2]), copy=False),
+        lambda it, _: it.sum(),
+    ),
+    "thread": (lambda m: threading.Thread(args=m.items), lambda it, _: it._args[0]),
+    "text stream": (lambda m: io.TextIOWrapper(m.stream), lambda it, _: it.buffer.tell()),
+    "weak keys": (lambda m: weakref.WeakKeyDictionary({m.part: 1}), lambda it, m: it.get(m.part)),
+    "weak values": (lambda m: weakref.WeakValueDictionary(a=m.part), lambda it, _: it["a"].n),
+    "weak set": (lambda m: weakref.WeakSet([m.part]), lambda it, m: m.part in it),
+    "weak method": (lambda m: weakref.WeakMethod(m.part.count), lambda it, _: it()()),
+    "id of the model": (lambda m: {id(m): 1}, lambda it, m: it.get(id(m))),
+    "id of a part": (lambda m: {id(m.part)}, lambda it, m: id(m.part) in it),
+    "id of an array": (lambda m: id(m.array), lambda it, m: id(m.array) == it),
+}
+
+
+def by_attribute(way, read):
+    class Holding(Model):
+        def look(self):
+            return read(self.way, self)
+
+    return Holding(way)
+
+
+def by_own_closure(way, read):
+    class Capturing(Model):
+        def look(self):
+            return read(self.way(), self)
+
+    return Capturing(lambda model: model.capture(way(model)))
+
+
+def by_callers_closure(way, read):
+    model = by_own_closure(lambda _: None, read)
+    value = way(model)
+    model.way = lambda: value
+    return model
+
+
+def by_global(way, read):
+    class Naming(Model):
+        def look(self):
+            return read(OUTSIDE, self)
+
+    globals()["OUTSIDE"] = way(model := Naming())
+    return model
+
+
+def by_class_attribute(way, read):
+    class Borg(Model):
+        def look(self):
+            return read(Borg.shared, self)
+
+    Borg.shared = way(model := Borg())
+    return model
+
+
+@pytest.mark.parametrize(
+    "build", [by_attribute, by_own_closure, by_callers_closure, by_global, by_class_attribute]
+)
+@pytest.mark.parametrize("way", WAYS)
+def test_a_second_way_to_the_state_sees_a_change(way, build):
+    expected = build(*WAYS[way]).forward()
+    assert expected and script(build(*WAYS[way]), optimize=False)() == expected
+
+
+@pytest.mark.parametrize("way", [it for it in WAYS if it.startswith(("weak", "the", "val", "spa"))])
+def test_a_second_way_that_can_be_copied_leaves_the_original_alone(way):
+    script(model := by_attribute(*WAYS[way]), optimize=False)()
+    assert (model.n, model.part.n, model.table["n"], model.array[0]) == (0, 0, 0, 0)
+
+
+class Comparing(Part):
+    def forward(self):
+        self.n += 1
+        return OUTSIDE is self, OUTSIDE.n
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_global_that_is_bound_later_tells_the_original_from_the_copy(optimize, monkeypatch):
+    model = Comparing()
+    fast, plain = script(model, optimize=optimize), copy.deepcopy(model)
+    monkeypatch.setitem(globals(), "OUTSIDE", model)
+    assert fast() == plain.forward() == (False, 0)
+
+
+class Linear:
+    def __init__(self, order="C"):
+        self.weight = Parameter(np.zeros((2, 3), order=order))
+        self.row = self.weight[0]
+
+    def forward(self):
+        return self.weight.sum(), self.row.sum()
+
+
+class Restored(Linear):
+    def __getstate__(self):
+        return {name: it for name, it in vars(self).items() if name != "secret"}
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+
+
+class Optimiser:
+    def __init__(self, weight):
+        self.weights = [weight]
+
+    def forward(self):
+        for weight in self.weights:
+            weight += 1
+
+
+def repickled(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, repickled])
+@pytest.mark.parametrize("model", [Linear, Restored, functools.partial(Linear, "F")])
+@pytest.mark.parametrize(
+    "optimiser",
+    [
+        lambda plain, fast: script(Optimiser(plain.weight), optimize=False),
+        lambda plain, fast: script(Optimiser(fast.weight), optimize=False),
+        lambda plain, fast: Optimiser(fast.weight),
+    ],
+)
+def test_a_model_and_its_optimiser_are_copied_together(optimiser, model, duplicate, step):
+    fast = script(plain := model(), optimize=False)
+    pair = (fast, optimiser(plain, fast))
+    for _ in range(2):
+        new_model, new_optimiser = duplicate(pair[::step])[::step]
+        new_optimiser.forward()
+        assert new_model() == (6, 3)
+    assert fast() == (0, 0)
+
+
+def test_a_pickle_repeats_only_the_arrays_that_it_saves_and_that_others_hold():
+    model = Restored()
+    model.weight, model.secret = Parameter(np.arange(9.0, 99)), Parameter(np.arange(100.0, 200))
+    fast = script(model, optimize=False)
+    assert pickle.dumps(fast).count(model.weight.tobytes()) == 1
+    held = fast.weight, fast.secret
+    assert model.secret.tobytes() not in pickle.dumps(fast)
+    assert_array_equal(repickled(fast).weight, held[0])

@@ -50,19 +50,10 @@ class Query(NamedTuple):
     message: str
 
 
-class Method(NamedTuple):
-    """A method, or a name that `__getattr__` serves, which no instance attribute may hide."""
-
-    name: str
-    message: str
-
-
 @dataclass(eq=False)
 class Preconditions:
     bindings: Sequence[Binding]
     queries: Sequence[Query]
-    methods: Sequence[Method]
-    """One for each input of the node."""
     lock: contextlib.AbstractContextManager[Any]
     """Held by a thread that is tracing, and so has put stand-ins in the slots."""
 
@@ -88,12 +79,8 @@ class Preconditions:
                     return query.message
         return None
 
-    def check(self, *instances: object) -> None:
-        message = self.failure()
-        for instance, method in zip(instances, self.methods, strict=False):
-            if is_hidden(instance, method.name):
-                message = method.message
-        if message:
+    def check(self) -> None:
+        if message := self.failure():
             raise TraceMismatch(f"{message}, which no longer holds")
 
     def _are_untouched(self) -> bool:
@@ -103,10 +90,6 @@ class Preconditions:
         except ValueError:  # an empty cell
             return False
         return all(map(operator.is_, found, self._values))
-
-
-def is_hidden(instance: object, name: str) -> bool:
-    return name in object.__getattribute__(instance, "__dict__")
 
 
 def are_alike(one: Any, other: Any, by_contents: bool = False) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from recursive.core.objects.instances import instance_dict
+
 # The bits of `type.__flags__` that `match` itself consults.
 _SEQUENCE = 1 << 5
 _MAPPING = 1 << 6
@@ -23,6 +25,11 @@ def catches(exception: BaseException, classes: Any) -> bool:
     if not all(isinstance(one, type) and issubclass(one, BaseException) for one in options):
         raise TypeError("catching classes that do not inherit from BaseException is not allowed")
     return any(type.__subclasscheck__(one, type(exception)) for one in options)
+
+
+def is_hidden(instance: object, name: str) -> bool:
+    """Whether the instance's own `__dict__` has this name, and so hides what its class gives."""
+    return name in instance_dict(instance)
 
 
 def is_sequence(subject: object) -> bool:

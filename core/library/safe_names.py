@@ -285,6 +285,6 @@ SAFE_NAMES = {
         Sequential TraceMismatch annotate differentiate is_scripting
     """,
     "recursive.core.frontend.support": """
-        catches is_mapping is_sequence match_class match_keys merge_mapping without_keys
+        catches is_hidden is_mapping is_sequence match_class match_keys merge_mapping without_keys
     """,
 }

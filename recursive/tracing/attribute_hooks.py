@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator
-from types import FunctionType
 from typing import Any
 
-from recursive.core.base.preconditions import Method
 from recursive.core.objects.instances import attributes, instance_dict, overriding
 from recursive.core.objects.introspection import is_dunder
 from recursive.core.objects.mro import ABSENT, class_member
@@ -16,7 +15,6 @@ from recursive.core.ops import python
 from recursive.module import Module
 from recursive.slots import SLOTS_ATTRIBUTE
 from recursive.tracing.contents import Name
-from recursive.tracing.guards import describe
 from recursive.tracing.recording import Recording
 from recursive.tracing.state import Holder, Origin, TracedState
 from recursive.tracing.tracers import plain
@@ -30,8 +28,6 @@ class AttributeHooks:
         self._recording = recording
         self._classes: list[type] = []
         self._hooks = contextlib.ExitStack()
-        self.methods: dict[tuple[Holder, str], Method] = {}
-        """The methods that the code has looked up, which an attribute could come to hide."""
         self.state = TracedState(recording, self.watch, is_copied)
 
     def watch(self, cls: type) -> None:
@@ -83,6 +79,9 @@ class AttributeHooks:
         if name == "__dict__":
             for each in holder.first:
                 self._open(holder, each)
+            for probed in sorted(state.interceptor.probed):
+                if Name(probed) not in holder.first:
+                    self._guard_method(holder, probed)
         if is_dunder(name):
             return get(obj, name)
         if name in attributes(obj):
@@ -96,7 +95,7 @@ class AttributeHooks:
             return self._read_through_instance(holder, name, lambda: member)
         elif type(member) is functools.cached_property:
             return self._read_through_instance(holder, name, lambda: self._cached(member, obj))
-        elif type(member) in (FunctionType, classmethod, staticmethod):
+        elif not inspect.isdatadescriptor(member):
             self._guard_method(holder, name)
         if type(member) is property:
             state.interceptor.stand_in(member.fget)
@@ -134,13 +133,12 @@ class AttributeHooks:
 
     def _guard_method(self, holder: Holder, name: str) -> None:
         obj = holder.target
-        if not type(obj).__dictoffset__ or (holder, name) in self.methods:
+        if not type(obj).__dictoffset__:
             return
         if holder.node.node and holder.node.node.op is python.GLOBAL:  # the same on every call
             self.state.interceptor.preconditions.fix(instance_dict(obj), name, ABSENT)
         else:
-            what = f"`{describe(holder.node) or type(obj).__name__}.{name}` as what its class gives"
-            self.methods[holder, name] = Method(name, self._recording.guards.message(what))
+            self._recording.guards.unhidden(holder.node, name)
 
     def _housekeep(self, module: Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """`Module` finds its arrays without asking for attributes, so no hook hears of it."""

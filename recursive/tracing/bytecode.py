@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 _LASTING = ("_GLOBAL", "_ATTR", "_DEREF")
 _PAST_SETATTR = frozenset(("__delattr__", "__dict__", "__setattr__", "delattr", "vars"))
+_GETTERS = ("attrgetter", "getattr_static", "getmembers", "methodcaller")
 _TRUTH = ("__bool__", "__len__")
 _SPECIAL_METHODS = {
     "LOAD_ATTR": ("__getattribute__",),
@@ -55,6 +56,10 @@ class CodeSummary(NamedTuple):
     """Each module that it may import, with its leading dots."""
     identity_tests: list[tuple[Operand | None, Operand | None]]
     """The operands of each `is`. None for one that cannot be told as the function starts."""
+    namespace_reads: list[Operand | None]
+    """The objects in which it may look up a computed name, as through `__dict__`."""
+    probed_keys: frozenset[str]
+    """The strings that it may look for in a dict, and do without."""
     special_methods: frozenset[str]
     """The special methods that it can do without, and would use if a class gained them."""
     bypasses_setattr: bool
@@ -81,10 +86,35 @@ def summary_of(code: CodeType) -> CodeSummary:
         {it.argval: _line(it, code) for it in stores if it.opname.endswith(_LASTING)},
         list(_imports(steps)),
         tests,
+        list(_namespace_reads(steps, assigned)),
+        frozenset(_probed_keys(steps)),
         frozenset(name for step in steps for name in _special_methods(step)),
         not _PAST_SETATTR.isdisjoint(code.co_names)
         or any(step.opname == "DELETE_ATTR" for step in stores),
     )
+
+
+def _namespace_reads(
+    steps: Sequence[dis.Instruction], assigned: set[str]
+) -> Iterator[Operand | None]:
+    for index, step in enumerate(steps):
+        if step.opname == "LOAD_CONST" or not step.opname.startswith("LOAD_"):
+            continue
+        after = [it.opname for it in steps[index + 1 : index + 4] if it.opname != "PUSH_NULL"]
+        if step.argval == "__dict__" and after[:2] != ["LOAD_CONST", "BINARY_SUBSCR"]:
+            yield _operand(steps, index, assigned)[0]
+        elif step.argval == "__getattribute__":  # an unknown owner is mostly `super()`
+            yield from filter(None, _operand(steps, index, assigned)[:1])
+        elif step.argval in _GETTERS and after[:2] != ["LOAD_CONST", "CALL"]:
+            yield None
+
+
+def _probed_keys(steps: Sequence[dis.Instruction]) -> Iterator[str]:
+    for index, step in enumerate(steps):
+        if step.opname == "LOAD_CONST" and type(step.argval) is str:
+            is_tested = any(it.opname == "CONTAINS_OP" for it in steps[index : index + 6])
+            if is_tested or steps[index - 1].argval in ("get", "pop", "setdefault"):
+                yield step.argval
 
 
 def _special_methods(step: dis.Instruction) -> tuple[str, ...]:

@@ -131,6 +131,10 @@ class Traces:
             message = f"{error.message}, so this call of {self.name} runs as Python"
             warnings.warn_explicit(message, TracerWarning, span.source.path, span.line)
             return None
+        except ScriptError:
+            raise
+        except Exception:  # the code's own, which it must raise again with its effects kept
+            return None
         self._refusals = 0
         return variant
 

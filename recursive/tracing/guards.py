@@ -94,6 +94,12 @@ class Guards:
         fails = self._negated(self._tape.call(spell(isinstance), value, spell(expected)))
         self._add(value, fails, f"{{}} as of class `{expected.__name__}`", is_shown=False)
 
+    def unhidden(self, value: Value, name: str) -> None:
+        """Guard that an instance has no attribute of its own by this name."""
+        spell = self._speller.spell
+        fails = self._tape.call(spell(support.is_hidden), value, spell(name))
+        self._add(value, fails, f"{{}} as having no `{name}` of its own", is_shown=False)
+
     def present(self, values: list[Value], is_sparing: bool) -> None:
         """Guard that none is None. If `is_sparing`, skip those whose use would fail on None."""
         if is_sparing:

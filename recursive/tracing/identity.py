@@ -56,7 +56,7 @@ class Identities:
         if not {"is_", "is_not"}.isdisjoint(frame.f_code.co_names):
             self.compared |= IdentityTests.ARRAYS
         for operands in summary_of(frame.f_code).identity_tests:
-            left, right = (_look_up(operand, frame) for operand in operands)
+            left, right = (look_up(operand, frame) for operand in operands)
             kinds = _kinds(left) & _kinds(right)
             are_tracers = all(issubclass(type(it), Tracer) for it in (left, right))
             if kinds is IdentityTests.ARRAYS and are_tracers and left._value is not right._value:
@@ -133,7 +133,7 @@ def stand_in_for_type(identities: Identities) -> type:
     return Meta("type", (type,), {})
 
 
-def _look_up(operand: Operand | None, frame: FrameType) -> Any:
+def look_up(operand: Operand | None, frame: FrameType) -> Any:
     """The value of an operand, or `ABSENT` if only running code could tell."""
     if operand is None or operand.root is None:
         return operand.constant if operand else ABSENT

@@ -40,7 +40,7 @@ from recursive.markers import unmark
 from recursive.tracing import contents
 from recursive.tracing.bytecode import summary_of
 from recursive.tracing.effects import is_driven, is_intercepted
-from recursive.tracing.identity import stand_in_for_type
+from recursive.tracing.identity import look_up, stand_in_for_type
 from recursive.tracing.locations import is_ours
 from recursive.tracing.output import QUEUE_METHODS, Output
 from recursive.tracing.preconditions import TracePreconditions, functions_behind
@@ -87,6 +87,11 @@ class Interceptor:
         self._mentioned: set[str] = set()
         self._strings: set[str] = set()
         """The names that code may look up past any descriptor, as in `vars(cls)["name"]`."""
+        self.probed: set[str] = set()
+        """The names that code may look for in an instance's `__dict__`."""
+        self._reads_any_member = False
+        """Whether some code looks up a computed name in an object that cannot be told."""
+        self._exposed: set[int] = set()
         self._stored: set[str] = set()
         self._namespaces: list[Any] = []
         """Modules, classes and functions, of which any code may use any member that it mentions."""
@@ -146,6 +151,11 @@ class Interceptor:
         recording.locator.enter(frame, self._state.paths.get(id(first)))
         if not is_ours(namespace):
             recording.identities.note_tests(frame)
+            for operand in summary_of(code).namespace_reads:
+                owner = look_up(operand, frame)
+                self._reads_any_member |= owner is ABSENT
+                for home in list(self._namespaces) if owner is ABSENT else [owner]:
+                    self._expose(home)
 
     def _meet(self, code: CodeType, namespace: dict[str, Any]) -> None:
         summary, start = summary_of(code), self._recording.locator.innermost()
@@ -159,6 +169,7 @@ class Interceptor:
         is_reflective = not _REFLECTION.isdisjoint(code.co_names)
         strings = [it for it in code.co_consts if type(it) is str] if is_reflective else []
         self._strings.update(strings)
+        self.probed.update(summary.probed_keys if is_reflective and is_users else ())
         new = [name for name in (*code.co_names, *strings) if name not in self._mentioned]
         self._mentioned.update(new)
         self._stored |= summary.stored_attributes
@@ -241,11 +252,10 @@ class Interceptor:
 
     def _reflect(self, fn: Any, owner: Any, name: Any, /, *default: Any) -> Any:
         """`getattr` or `hasattr`, with a name that the code need not mention."""
-        is_namespace = issubclass(type(owner), (type, ModuleType))
-        if self._recording.is_listening and is_namespace and type(name) is str:
+        if self._recording.is_listening and self._is_namespace(owner) and type(name) is str:
             self.stand_in(owner)
             for home in getattr(owner, "__mro__", [owner]):
-                if not is_library(home):
+                if type(home) is argparse.Namespace or not is_library(home):
                     self._patch_members(home, [name])
             if issubclass(type(owner), type):
                 self.preconditions.fix_lookup(owner, name)
@@ -254,16 +264,31 @@ class Interceptor:
         return fn(owner, name, *default)
 
     def _vars(self, fn: Any, /, *owners: Any) -> Any:
-        """The code may go on to look up any name in a module or a class."""
         if not owners:
             return sys._getframe(2).f_locals
-        owner = owners[0]
-        is_namespace = issubclass(type(owner), (type, ModuleType))
-        if self._recording.is_listening and is_namespace and not is_library(owner):
-            names = [name for name in vars(owner) if not is_dunder(name)]
-            self._strings.update(names)
-            self._patch_members(owner, names)
+        if self._recording.is_listening:
+            self._expose(owners[0])
         return fn(*owners)
+
+    def _is_namespace(self, owner: object) -> bool:
+        is_known = any(owner is known for known in self._namespaces)
+        return is_known or issubclass(type(owner), (type, ModuleType))
+
+    def _expose(self, home: Any) -> None:
+        """The code may go on to look up any name in it, past any descriptor, or to list them."""
+        if id(home) in self._exposed or not self._is_namespace(home):
+            return
+        if is_library(home) and type(home) is not argparse.Namespace:
+            return
+        self._exposed.add(id(home))
+        self.preconditions.fix_names(home)
+        names = [name for name in vars(home) if not is_dunder(name)]
+        self._strings.update(names)
+        for variable, (real, proxy) in list(self._patches.items()):
+            if variable.home is home and type(proxy) is ClassData and variable.read() is proxy:
+                variable.write(real)
+                del self._patches[variable]
+        self._patch_members(home, names)
 
     def _globals(self, fn: Any) -> dict[str, Any]:
         if self._recording.is_listening:
@@ -335,6 +360,8 @@ class Interceptor:
                 if is_dunder(str(name)):  # which code runs without mentioning it
                     self._open_functions(member)
             self._patch_members(home, list(self._mentioned))
+            if self._reads_any_member:
+                self._expose(home)
 
     def _container(self, value: Any, name: str) -> Any:
         """Guard the contents of a container that is no dict, list or deque."""

@@ -12,6 +12,7 @@ from typing import Any
 from recursive.core.base.preconditions import Binding, Query, Slot, are_alike
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import SCALARS
+from recursive.core.objects.introspection import is_dunder
 from recursive.core.objects.libraries import is_generated, is_library, user_bases, user_functions_in
 from recursive.core.objects.mro import ABSENT
 from recursive.core.ops.python import UNBOUND
@@ -30,6 +31,7 @@ class TracePreconditions:
         self.classes: dict[int, type] = {}
         """The user's classes that the code has met."""
         self.functions: set[FunctionType] = set()
+        self._listed: dict[int, tuple[Any, str]] = {}
         self.started: dict[CodeType, str] = {}
         """The code that has run, and its first line."""
 
@@ -79,6 +81,11 @@ class TracePreconditions:
         slots = [Slot({name: members}, name)] if type(members) is set else []
         self.assume(id(members), ask, ask(), slots.copy, f"what `{name}` holds")
 
+    def fix_names(self, home: Any) -> None:
+        """Assume that a module, a class or a function neither gains nor loses a member."""
+        what = f"which members `{getattr(home, '__name__', type(home).__name__)}` has"
+        self._listed.setdefault(id(home), (vars(home).keys(), self._message(what)))
+
     def fix_environment(self, name: object) -> None:
         if type(name) is str:
             slot = Slot(vars(os.environ)["_data"], vars(os.environ)["encodekey"](name))
@@ -86,6 +93,9 @@ class TracePreconditions:
 
     def finish(self) -> list[Binding]:
         """Add the methods and functions that have run. All must be as it was before the run."""
+        for key, (names, message) in self._listed.items():
+            ask, slots = functools.partial(_own_names, names), [Slot({"": names}, "")]
+            self.queries[key] = Query(ask, ask(), slots.copy, message)
         special = {name for code in self.started for name in summary_of(code).special_methods}
         for cls in self.classes.values():
             for name in sorted(special):
@@ -128,6 +138,11 @@ def functions_behind(member: Any) -> list[FunctionType]:
     """The user's functions behind a member, which tracing follows into."""
     is_wrapped = issubclass(type(member), Scripted)
     return user_functions_in(getattr(member, "original", None) if is_wrapped else member)
+
+
+def _own_names(names: Iterable[str]) -> frozenset[str]:
+    """Less those that Python adds as it goes, such as `__warningregistry__`."""
+    return frozenset(name for name in names if not is_dunder(name))
 
 
 def _cache_entries(call: functools.partial[Any], result: object) -> list[Slot]:

@@ -16,7 +16,7 @@ from typing import Any
 
 from recursive.convert.generators import global_generators
 from recursive.core.base.generated import function_from
-from recursive.core.base.preconditions import Method, Preconditions
+from recursive.core.base.preconditions import Preconditions
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ir.clone import Cloner
@@ -149,7 +149,6 @@ class _Recorder:
             interceptor.finish()
             recording.identities.finish()
             recording.check_error_state()
-            methods = [(holder.node, it) for (holder, _), it in self._hooks.methods.items()]
         except Exception:
             if recording.failure:
                 raise recording.failure from None
@@ -159,13 +158,12 @@ class _Recorder:
             self._hooks.close()
             recording.snapshot.restore()
             self._state.close()
-            self._hooks.methods.clear()
             del recording.suspend, recording.catch_up
         if recording.failure:
             raise recording.failure
         guards = recording.guards
         guards.present(self._state.required, is_sparing=self._is_reused)
-        conditions = self._add_preconditions(methods)
+        conditions = self._add_preconditions()
         recording.tape.fixed(control.RETURN, [returned])
         graph = recording.tape.graph(name, recording.locator.start)
         ErrorBlocks(recording.speller).enclose(graph.body, recording.error_handling)
@@ -188,16 +186,13 @@ class _Recorder:
                     lines.setdefault(index, line)
         return tuple(lines.items())
 
-    def _add_preconditions(self, methods: list[tuple[Value, Method]]) -> Preconditions:
+    def _add_preconditions(self) -> Preconditions:
         """`compile` checks those of the process by itself, which spares a plan for each miss."""
-        recording, assumed = self.recording, self.interceptor.preconditions
-        bindings, queries = assumed.finish(), list(assumed.queries.values())
-        own = (bindings, queries) if self._is_reused else ([], [])
-        if methods or any(own):
-            conditions = Preconditions(*own, [method for _, method in methods], TRACING)
-            recording.tape.precondition([node for node, _ in methods], conditions)
-            recording.guards.opening += [method.message for _, method in methods]
-        return Preconditions(bindings, queries, [], TRACING)
+        assumed = self.interceptor.preconditions
+        conditions = Preconditions(assumed.finish(), list(assumed.queries.values()), TRACING)
+        if self._is_reused and (conditions.bindings or conditions.queries):
+            self.recording.tape.precondition(conditions)
+        return conditions
 
     def _run(self) -> Any:
         call, state, recording = self._call, self._state, self.recording

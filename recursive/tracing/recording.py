@@ -25,6 +25,11 @@ from recursive.tracing.spelling import Speller
 from recursive.tracing.tape import Tape
 from recursive.tracing.tracers import ARRAYS, NUMBERS, Operands, Tracer, make_tracer
 
+_DIVISIONS = frozenset(
+    op
+    for op in (*python.BINARY.values(), *python.AUGMENTED.values())
+    if op.symbol.rstrip("=") in ("/", "//", "%")
+)
 _ONLY_THAT = "and the trace holds only for data that takes the same one"
 _PLAIN_STORE = (
     "a traced value is stored in an array that the trace does not follow",
@@ -53,6 +58,8 @@ class Recording:
         """Shows the real objects to a callee that is not traced, given its arguments."""
         self.catch_up: Callable[[], None]
         """Records the assignments that the code has made since the last operation."""
+        self.unrecorded: str | None = None
+        """An assignment that the trace does not hold yet, and that an error would so lose."""
         self.writes_arrays = self.calls_compiled_code = False
         self._thread: int | None = threading.get_ident()
         self._is_busy = False
@@ -166,9 +173,12 @@ class Recording:
         is_data = is_data and not (known.is_metadata and _is_setting(result))
         reads_nothing = known.is_metadata or all(_is_setting(it._value) for it in found.tracers)
         may_float = reads_nothing and _is_setting(result) and not (is_data or known.is_opaque)
+        may_raise = op in _DIVISIONS and issubclass(type(operands[1]), Tracer)
+        may_float &= not (may_raise and (self.guards.undo or self.guards.has_effect))
         if may_float and (known.is_metadata or self._handling() == ErrorHandling()):
-            made = self._wrap(result, self.tape.shared(op, spelled, **attrs), False)
-            return self.identities.result(made, [], None)
+            value = self.tape.shared(op, spelled, **attrs)
+            self.tape.fallible += [value] * may_raise
+            return self.identities.result(self._wrap(result, value, False), [], None)
         node = self._fixed(op, spelled, attrs)
         self._writes += [node] * bool(known.written)
         if not node.results or (result is None and not known.is_opaque and op is python.CALL):
@@ -198,9 +208,12 @@ class Recording:
             modes = {kind: str(it) for kind, it in np.geterr().items() if it != self._errors[kind]}
         if not {"call", "log"}.isdisjoint(modes.values()):
             self.refuse_effect("the callback of an `np.errstate`")
-        if not self.locator.is_catching():
+        if self.locator.is_catching():
+            outcome = f"this raises `{raised.__name__}`" if raised else "this `try` catches nothing"
+        elif self.unrecorded:
+            outcome = f"nothing fails before it can assign `{self.unrecorded}`"
+        else:
             return ErrorHandling(tuple(modes.items()))
-        outcome = f"this raises `{raised.__name__}`" if raised else "this `try` catches nothing"
         message = self.guards.message(f"that {outcome}")
         return ErrorHandling(tuple(modes.items()), True, raised, message)
 

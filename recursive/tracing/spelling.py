@@ -19,15 +19,17 @@ from recursive.annotations.declared import describe
 from recursive.convert.anatomy import anatomy_of
 from recursive.core.ir import Node, Value
 from recursive.core.objects.arrays import is_same_array
-from recursive.core.objects.instances import CONTAINERS, attributes, is_module_class
+from recursive.core.objects.instances import CONTAINERS, SCALARS, attributes, is_module_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import python
 from recursive.core.unparse.source import identifier
 from recursive.module import Module
+from recursive.tracing import contents
 from recursive.tracing.tape import Tape
 from recursive.tracing.tracers import Intercepted, Tracer
 
 _LITERALS = (type(None), type(...), bool, int, str, bytes)
+_MAX_DEPTH = 16
 _NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.random", "numpy.lib.stride_tricks")
 
 
@@ -64,14 +66,35 @@ class Speller:
             return self._plain_array(value, built)
         if issubclass(cls, CONTAINERS) or is_module_class(cls):
             return self._once(value, built)
-        if cls is FunctionType and value.__closure__ and not is_library(value):
-            self._refuse(f"the closure `{value.__qualname__}` cannot be a value in a trace")
         if cls is set:
             return tape.fixed(python.SET, map(self.spell, value)).add_result()
-        is_bound = cls is functools.partial or (cls is MethodType and not is_library(value))
-        if is_bound or issubclass(cls, Iterator) or (built is not None and _has_state(value)):
+        if cls is FunctionType and _is_closure(value):
+            self._refuse(f"the closure `{value.__qualname__}` cannot be a value in a trace")
+        if _is_bound(value) or (built is not None and _has_state(value)):
             self._refuse(f"{describe(value)} cannot be a value in a trace")
         return self.named(value)
+
+    def new_parts(self, value: Any, depth: int = _MAX_DEPTH) -> list[Any] | None:
+        """The mutable objects that spelling it would make anew. None if it cannot be spelled."""
+        cls = type(value)
+        if cls in SCALARS or issubclass(cls, (Tracer, Intercepted)) or id(value) in self.known:
+            return []
+        if issubclass(cls, np.ndarray):
+            return [value]
+        if cls is tuple or cls is set or (issubclass(cls, tuple) and hasattr(cls, "_make")):
+            parts = list(value)
+        elif cls in (list, dict, OrderedDict, deque, SimpleNamespace) or is_module_class(cls):
+            parts = list(contents.of(value).values())
+        elif issubclass(cls, CONTAINERS) or _is_closure(value) or _is_bound(value):
+            return None
+        else:
+            return None if cls is not slice and _has_state(value) else []
+        found = [] if issubclass(cls, tuple) else [value]
+        for part in parts:
+            if not depth or (inner := self.new_parts(part, depth - 1)) is None:
+                return None
+            found += inner
+        return found
 
     def named(self, value: object, stem: str | None = None) -> Value:
         """The very object, as an attribute of NumPy or else as a global."""
@@ -171,6 +194,16 @@ class Speller:
         node = self._tape.fixed(python.CALL, inputs, keywords=keywords)
         node.add_result()
         return node
+
+
+def _is_closure(value: Any) -> bool:
+    return type(value) is FunctionType and bool(value.__closure__) and not is_library(value)
+
+
+def _is_bound(value: object) -> bool:
+    cls = type(value)
+    is_method = cls is MethodType and not is_library(value)
+    return is_method or cls is functools.partial or issubclass(cls, Iterator)
 
 
 def _has_state(value: object) -> bool:

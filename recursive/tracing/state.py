@@ -27,15 +27,16 @@ from recursive.state import tree
 from recursive.tracing import contents
 from recursive.tracing.contents import Contents, Name
 from recursive.tracing.effects import is_driven
+from recursive.tracing.guards import describe
 from recursive.tracing.interception import Interceptor
 from recursive.tracing.recording import Recording
 from recursive.tracing.snapshot import is_holder
-from recursive.tracing.tracers import NUMBERS, Operands, Tracer
+from recursive.tracing.tracers import NUMBERS, Operands
 
 _FEW = 16
 """A longer run of numbers or strings is one constant, with one guard."""
-_MAX_COMPARED = 4096
-"""Before each operation, a longer container is checked only for a change of length."""
+_MAX_REBUILDS = 64
+"""How often new containers that the code goes on changing are built again."""
 _UNFINISHED = object()
 """Stands for a new container or object that was assigned, and that the code may yet change."""
 
@@ -90,6 +91,9 @@ class TracedState:
         self.has_new_assignments = self.has_unheard_assignments = False
         self._containers: list[Any] = []
         self._last_items: tuple[list[int], list[Any]] = [], []
+        self._unfinished: list[tuple[Any, list[Any]]] = []
+        """The new objects that have been assigned, with what each held then."""
+        self._rebuilds = 0
         self._written: dict[type, dict[Holder, list[Any]]] = {}
 
     def open_model(self, model: object, node: Value) -> None:
@@ -118,7 +122,7 @@ class TracedState:
         self._arrays.clear()
         self._written.clear()
         self._guards.undo.clear()
-        self._containers, self._last_items = [], ([], [])
+        self._containers, self._last_items, self._unfinished = [], ([], []), []
         self.interceptor.close()
 
     def find(self, value: object) -> Any:
@@ -246,10 +250,11 @@ class TracedState:
     def catch_up(self) -> None:
         """Record the writes so far, if there are any. No hook reports those to containers."""
         lengths = [base.__len__(it) for base, it in self._containers]
-        pairs = zip(self._containers, lengths, strict=True)
-        items = gc.get_referents(*[it for (_, it), length in pairs if length <= _MAX_COMPARED])
+        items = gc.get_referents(*[it for _, it in self._containers])
         (last_lengths, last_items), self._last_items = self._last_items, (lengths, items)
-        is_same = lengths == last_lengths and all(map(operator.is_, items, last_items))
+        is_same = lengths == last_lengths and _are_identical(items, last_items)
+        if not all(_are_identical(_parts(it), held) for it, held in self._unfinished):
+            is_same, self._rebuilds = False, self._rebuilds + 1
         if self.has_new_assignments or self.has_unheard_assignments or not is_same:
             self.has_new_assignments = False
             self.flush({}, is_early=True)
@@ -258,6 +263,7 @@ class TracedState:
         self, built: dict[int, Value | None], is_last: bool = False, is_early: bool = False
     ) -> None:
         """Record the writes so far. If `is_early`, those that cannot be spelled yet may wait."""
+        self._unfinished, waiting = [], None
         for holder in list(self.holders.values()):
             held, placed = contents.of(holder.target), holder.placed
             changed = [key for key in {**placed, **held} if _is_changed(holder, held, key)]
@@ -270,7 +276,9 @@ class TracedState:
                 if is_last:
                     self.interceptor.keep(holder.target, holder.origin.outside, held)
                 continue
-            if is_early and not all(self._is_data(held.get(key)) for key in changed):
+            new = {key: self._recording.speller.new_parts(held.get(key)) for key in changed}
+            if is_early and (late := [key for key in changed if self._must_wait(holder, key, new)]):
+                waiting = f"{describe(holder.node) or 'state'}{contents.step(late[0])}"
                 continue
             written = self._written.setdefault(type(holder.target), {})
             written.setdefault(holder, []).extend(changed)
@@ -280,31 +288,15 @@ class TracedState:
             holder.seen.update((key, holder.seen.get(key)) for key in changed)
             holder.placed, holder.assigned = held, set()
             if is_early:
-                held.update((key, _UNFINISHED) for key in changed if self._is_new(held.get(key)))
+                held.update((key, _UNFINISHED) for key, made in new.items() if made)
+                self._unfinished += [(it, _parts(it)) for made in new.values() for it in made or ()]
+        self._recording.unrecorded = waiting
         for cls, changes in self._written.items() if is_last else ():
             self._guard_apart(cls, changes)
 
-    def _is_data(self, value: Any, depth: int = 8) -> bool:
-        """Whether it is made only of what a trace can always build."""
-        cls = type(value)
-        if cls in SCALARS or issubclass(cls, (Tracer, np.ndarray, np.number)):
-            return True
-        if id(value) in self.holders:
-            return True
-        if issubclass(cls, tuple):
-            parts = list(value)
-        elif cls in (dict, list) or is_module_class(cls):
-            parts = list(contents.of(value).values())
-        else:
-            return False
-        return depth > 0 and all(self._is_data(part, depth - 1) for part in parts)
-
-    def _is_new(self, value: Any) -> bool:
-        """Whether the call has made it, and it can change unrecorded."""
-        cls = type(value)
-        if issubclass(cls, tuple):
-            return any(map(self._is_new, value))
-        return not (cls in SCALARS or issubclass(cls, Tracer) or id(value) in self.holders)
+    def _must_wait(self, holder: Holder, key: Any, new: dict[Any, list[Any] | None]) -> bool:
+        is_rebuilt = holder.placed.get(key) is _UNFINISHED
+        return new[key] is None or (is_rebuilt and self._rebuilds > _MAX_REBUILDS)
 
     def _prepare_undo(self, holder: Holder, held: Contents, changed: list[Any]) -> None:
         self._guards.has_effect |= list(held) != list(holder.first)
@@ -377,6 +369,15 @@ class TracedState:
         finally:
             for target, held in traced:
                 contents.refill(target, held)
+
+
+def _parts(made: Any) -> list[Any]:
+    """A plain array counts as unchanged, since no traced value can be stored in one."""
+    return list(made) if type(made) is set else list(contents.of(made).values())
+
+
+def _are_identical(items: list[Any], others: list[Any]) -> bool:
+    return len(items) == len(others) and all(map(operator.is_, items, others))
 
 
 def _item_keys(held: Contents) -> list[Any]:

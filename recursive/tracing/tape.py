@@ -29,7 +29,9 @@ class Tape:
         self._shared: dict[Hashable, Value] = {}
         self._given: set[Value] = set()
         """The values that depend on no fixed node."""
-        self._earlier: dict[Node, Sequence[Value]] = {}
+        self._earlier: dict[Node, list[Value]] = {}
+        self.fallible: list[Value] = []
+        """Floating values that may raise, and so must come before the next fixed node."""
 
     def parameter(self, name: str) -> Value:
         self._parameters.append(value := Value(variable=name))
@@ -41,17 +43,19 @@ class Tape:
 
     def fixed(self, op: Op, inputs: Iterable[Value], **attrs: Unpack[Attributes]) -> Node:
         self._fixed.append(node := self.node(op, inputs, **attrs))
+        if self.fallible:
+            self._earlier[node], self.fallible = self.fallible, []
         return node
 
     @contextlib.contextmanager
     def inside(self, block: Block) -> Iterator[None]:
         """The nodes that are fixed meanwhile go at the start of this block."""
-        outer, self._fixed = self._fixed, []
+        outer, self._fixed, self.fallible = (self._fixed, self.fallible), [], []
         try:
             yield
             block.replace_nodes([*self._fixed, *block.nodes])
         finally:
-            self._fixed = outer
+            self._fixed, self.fallible = outer
 
     def floating(self, op: Op, inputs: Iterable[Value] = (), **attrs: Unpack[Attributes]) -> Value:
         node = self.node(op, inputs, **attrs)
@@ -98,7 +102,7 @@ class Tape:
 
     def keep_after(self, write: Node, reads: Sequence[Value]) -> None:
         """Make sure that these floating values, if they are used, are computed before `write`."""
-        self._earlier[write] = reads
+        self._earlier.setdefault(write, []).extend(reads)
 
     def guard(self, node: Node) -> bool:
         """Add an `if` that raises. Gives whether it comes before all effects."""
@@ -106,9 +110,8 @@ class Tape:
         (self._opening if is_opening else self._fixed).append(node)
         return is_opening
 
-    def precondition(self, instances: Iterable[Value], conditions: object) -> None:
-        """It comes last of the opening guards, which make sure that the instances are there."""
-        self._opening.append(self.node(python.PRECONDITION, instances, _conditions=conditions))
+    def precondition(self, conditions: object) -> None:
+        self._opening.append(self.node(python.PRECONDITION, [], _conditions=conditions))
 
     @property
     def opening_count(self) -> int:

@@ -16,7 +16,7 @@ from recursive import TraceMismatch
 X = array(3)
 
 PROGRAM = """
-import argparse, array, collections, dataclasses, functools, types
+import argparse, array, collections, dataclasses, functools, operator, types
 import numpy as np
 
 RATE, WEIGHT, UNUSED, NAMES = 0.5, np.ones(3), 1, {"a"}
@@ -68,6 +68,7 @@ class Base:
 class Part(Base):
     def __call__(self, x):
         return x - 1
+    shifted = functools.partialmethod(Base.act)
 outside, preset = Part(), functools.partial(helper, by=2.0)
 
 class Tuning(type):
@@ -105,6 +106,18 @@ GUARDED = [
     ("x * vars(Base)['gain']", "Base.gain = 3.0"),
     ("x * config.__dict__['RATE']", "config.RATE = 3.0"),
     ("x * vars(config)['rate'.upper()]", "config.RATE = 3.0"),
+    ("x * config.__dict__['rate'.upper()]", "config.RATE = 3.0"),
+    ("x * [config][0].__dict__['rate'.upper()]", "config.RATE = 3.0"),
+    ("x * Base.__dict__['GAIN'.lower()]", "Base.gain = 3.0"),
+    ("x * helper.__dict__['GAIN'.lower()]", "helper.gain = 3.0"),
+    ("x * vars(OPTIONS)['RATE'.lower()]", "OPTIONS.rate = 3.0"),
+    ("x * getattr(helper, 'GAIN'.lower())", "helper.gain = 3.0"),
+    ("x * config.__dict__.get('late'.upper(), 1)", "config.LATE = 3.0"),
+    ("x * len(vars(config))", "config.LATE = 3.0"),
+    ("x * operator.attrgetter('rate'.upper())(config)", "config.RATE = 3.0"),
+    ("x * config.__getattribute__('rate'.upper())", "config.RATE = 3.0"),
+    ("x * self.__dict__.get('late', 1)", "model.late = 3.0"),
+    ("x * ('late' in vars(self.part))", "model.part.late = 3.0"),
     ("x * Options().gain", "Options.__init__.__defaults__ = (3.0,)"),
     ("x * Pair().gain", "Pair.__new__.__defaults__ = (3.0,)"),
     ("x * self.__version__", "Base.__version__ = 3"),
@@ -133,6 +146,7 @@ GUARDED = [
     ("self.part.act(x)", "model.part.act = other"),
     ("self.static(x)", "model.static = other"),
     ("self.shared(x)", "model.shared = other"),
+    ("self.part.shifted(x)", "model.part.shifted = other"),
     ("outside.act(x)", "outside.act = other"),
     ("x * table(3)", "SETTINGS['gain'] = 3.0; table.cache_clear()"),
     ("x * CHAIN['gain']", "CHAIN['gain'] = 3.0"),
@@ -141,6 +155,7 @@ HARMLESS = [
     ("x * RATE", "RATE = float('0.5'); UNUSED = 2"),
     ("x * WEIGHT", "WEIGHT *= 2"),
     ("x * self.gain", "Base.gain = 3.0"),
+    ("x * self.__dict__['part'].gain", "Base.gain = 3.0"),
     ("x * table(3)", "table.cache_clear()"),
     ("x * VIEW['gain'] + CHAIN['gain']", "SETTINGS['gain'] = 3.0"),
     ("self.part(x)", "Base.act = Part.other = other"),
@@ -180,9 +195,25 @@ def test_change_that_a_trace_can_follow(expression, statement):
     assert_same(traced(X), plain.forward(X))
 
 
+@pytest.mark.parametrize("optimize", [False, True])
+def test_loaded_trace_sees_an_attribute_that_hides_a_member(optimize):
+    scope = program("self.part.act(self.static(x)) * self.gain")
+    module = loaded(saved(quietly(plain := scope["Model"](), X, optimize=optimize)))
+    assert not optimize or recursive.explain(module, X).fully_native
+    for owner, name in ((module.part, "act"), (module, "static")):
+        assert_same(module(X), plain.forward(X))
+        setattr(owner, name, np.negative)
+        with pytest.raises(TraceMismatch, match=name):
+            module(X)
+        delattr(owner, name)
+    module.gain = plain.gain = 5.0
+    assert_same(module(X), plain.forward(X))
+
+
 def test_native_code_keeps_the_guards():
     scope = program(
         "self.act(self.static(scaled(helper(x)))) * Base.gain * table(3) * RATE * len(NAMES)"
+        " * len(config.__dict__)"
     )
     traced = quietly(plain := scope["Model"](), X, optimize=True)
     assert recursive.explain(traced, X).fully_native
@@ -192,6 +223,7 @@ def test_native_code_keeps_the_guards():
         ("rescale(3.0)", "rescale(2.0)"),
         ("helper.__defaults__ = (3.0,)", "helper.__defaults__ = (2.0,)"),
         ("NAMES.add('b')", "NAMES.remove('b')"),
+        ("config.LATE = 1", "del config.LATE"),
         ("model.act = other", "del model.act"),
         ("model.static = other", "del model.static"),
         (

@@ -1,4 +1,4 @@
-"""A trace's `precondition` node, as guards in the plan's prologue."""
+"""A trace's `precondition` node, and its tests for hidden members, as guards."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from types import FunctionType
 
 from recursive.annotations.types import BOOL
-from recursive.core.base.preconditions import Preconditions, Slot, is_hidden
+from recursive.core.base.preconditions import Preconditions, Slot
+from recursive.core.frontend.support import is_hidden
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
-from recursive.core.rules import Context, Symbol, Unsupported
+from recursive.core.rules import Context, Symbol, Unsupported, rule
 from recursive.core.specialise import attributes
-from recursive.core.specialise.symbols import Record, class_of
+from recursive.core.specialise.symbols import FALSE, Record, class_of
+
+_KEYS = type({}.keys())
 
 
 def guard(cx: Context, conditions: Preconditions, instances: Sequence[Symbol]) -> None:
@@ -27,8 +30,6 @@ def guard(cx: Context, conditions: Preconditions, instances: Sequence[Symbol]) -
             for slot in slots:
                 _guard_slot(cx, slot)
     cx.ir.guard(failure is None)
-    for instance, method in zip(instances, conditions.methods, strict=True):
-        cx.ir.guard(_has_method(cx, cx.member(instance), method.name))
 
 
 def _guard_slot(cx: Context, slot: Slot) -> None:
@@ -38,8 +39,15 @@ def _guard_slot(cx: Context, slot: Slot) -> None:
     else:
         found = ir.load_attribute(ir.pointer(slot.owner), slot.key)
     value = set(value) if type(value) is set else value
-    is_value = type(value) in (int, str, set) or (type(value) is float and abs(value) > 0)
+    value = dict.fromkeys(value).keys() if type(value) is _KEYS else value
+    is_value = type(value) in (int, str, set, _KEYS) or (type(value) is float and abs(value) > 0)
     ir.guard(ir.emit(objects.EQUAL if is_value else objects.SAME, [found, ir.pointer(value)], BOOL))
+
+
+@rule(is_hidden)
+def _is_hidden(cx: Context, instance: Symbol, name: Symbol, /) -> Symbol:
+    cx.ir.guard(_has_method(cx, cx.member(instance), cx.constant(name, "the name")))
+    return FALSE
 
 
 def _has_method(cx: Context, instance: Symbol, name: str) -> bool:

@@ -26,6 +26,7 @@ OUR_CLASSES = {cls.__name__: cls for cls in (Module, ModuleDict, ModuleList, Seq
 
 STEPS = {
     "catches": support.catches,
+    "is_hidden": support.is_hidden,
     "is_mapping": support.is_mapping,
     "is_sequence": support.is_sequence,
     "match_class": support.match_class,

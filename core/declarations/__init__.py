@@ -159,9 +159,7 @@ class Overloads:
 
 def overloads_of(fn: object) -> Overloads | None:
     """The `typing.overload` signatures that `fn` implements."""
-    if not isinstance(fn, FunctionType):
-        return None
-    if not (stubs := overload_stubs(fn)):
+    if not isinstance(fn, FunctionType) or not (stubs := overload_stubs(fn)):
         return None
     return Overloads(fn.__qualname__, tuple((signature_of(stub), fn) for stub in stubs), fn)
 

@@ -4,7 +4,7 @@
 `DraftBuilder`, and `ssa` finishes that. libcst is imported only at the first parse.
 """
 
-from recursive.core.frontend.functions import definition_of, graph_of, graphs_from_source
+from recursive.core.frontend.functions import definition_of, graph_of
 from recursive.core.frontend.source import Definition, NoSourceError
 
-__all__ = ["Definition", "NoSourceError", "definition_of", "graph_of", "graphs_from_source"]
+__all__ = ["Definition", "NoSourceError", "definition_of", "graph_of"]

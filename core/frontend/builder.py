@@ -64,8 +64,8 @@ class DraftBuilder:
             callee = self.constant(at, callee)
         return self.value(python.CALL, at, callee, *arguments, keywords=(None,) * len(arguments))
 
-    def call_method(self, at: cst.CSTNode, receiver: Value, name: str, argument: Value) -> Value:
-        return self.call(at, self.value(python.GETATTR, at, receiver, name=name), argument)
+    def call_method(self, at: cst.CSTNode, receiver: Value, name: str, *args: Value) -> Value:
+        return self.call(at, self.value(python.GETATTR, at, receiver, name=name), *args)
 
     def unpack(
         self, at: cst.CSTNode, iterable: Value, count: int, star: int | None = None

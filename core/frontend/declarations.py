@@ -16,7 +16,7 @@ _TYPE_COMMENT = re.compile(r"#\s*type:\s*(?!\s|ignore\b)([^#]*[^#\s])")
 def read_definition(location: Location) -> Definition:
     syntax = Syntax(location)
     if isinstance(function := syntax.function, cst.Lambda):
-        return Definition(location.span)
+        return Definition()
     parameters = [parameter for parameter, _ in parameters_of(function.params)]
     parameter_comments = {
         syntax.identifier(parameter.name): comment
@@ -30,9 +30,7 @@ def read_definition(location: Location) -> Definition:
                 parameters and owner == parameters[0].name.value
             ):
                 attributes.setdefault(syntax.identifier(name), annotation)
-    return Definition(
-        location.span, _signature_comment(function.body), parameter_comments, attributes
-    )
+    return Definition(_signature_comment(function.body), parameter_comments, attributes)
 
 
 def _first_type(comments: Iterable[cst.Comment | None]) -> str | None:

@@ -232,10 +232,7 @@ def subscript_key(ir: DraftBuilder, node: cst.Subscript) -> Value:
         else DisplayItem(it, False, [it])
         for it in (element.slice for element in node.slice)
     ]
-    if any(item.is_starred for item in items):
-        parts = add_items(ir, python.LIST, ir.value(python.LIST, node), items)
-        return ir.value(python.TO_TUPLE, node, parts)
-    if len(items) == 1 and not isinstance(node.slice[0].comma, cst.Comma):
+    if len(items) == 1 and not (items[0].is_starred or isinstance(node.slice[0].comma, cst.Comma)):
         return expression(ir, *items[0].parts)
     return _tuple(ir, node, items)
 

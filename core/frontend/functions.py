@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
-import re
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from inspect import Parameter
 from types import FunctionType
 from typing import TypeVar
 
-from recursive.core.frontend.source import Definition, Location, locate, parse, source_from_text
+from recursive.core.frontend.source import Definition, locate
 from recursive.core.ir import Graph, Node
 from recursive.core.objects.introspection import captured_by
 from recursive.core.objects.stored import stored_in
@@ -25,22 +22,16 @@ T = TypeVar("T")
 _SPREADS: dict[object, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
 
 
-@contextlib.contextmanager
-def _parsing() -> Iterator[None]:
-    """Python has already warned about this text, and one thread parses at a time."""
-    with deep_stack(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", category=SyntaxWarning)
-        warnings.filterwarnings("ignore", "invalid (octal )?escape", DeprecationWarning)
-        yield
-
-
 def _per_code(compute: Callable[[FunctionType], T]) -> Callable[[FunctionType], T]:
     """A cache by identity, because code objects from different files can be equal."""
     results: dict[int, T] = {}
 
     def cached(function: FunctionType) -> T:
         if (key := id(function.__code__)) not in results:
-            with _parsing():
+            # One thread parses at a time, and Python has already warned about this text.
+            with deep_stack(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", category=SyntaxWarning)
+                warnings.filterwarnings("ignore", "invalid (octal )?escape", DeprecationWarning)
                 if key not in results:
                     results[key] = compute(function)
                     weakref.finalize(function.__code__, results.pop, key).atexit = False
@@ -73,35 +64,9 @@ def _graph_of(function: FunctionType) -> Graph:
 @_per_code
 def definition_of(function: FunctionType) -> Definition:
     """Raises `CompileError`, as `graph_of` does, if the source is missing or has changed."""
-    location = _location_of(function)
-    span = location.span
-    text = "".join(span.source.lines[span.line - 1 : span.end_line])
-    has_annotation = any(isinstance(node, ast.AnnAssign) for node in ast.walk(location.node))
-    if not has_annotation and not re.search(r"#\s*type:", text):
-        return Definition(span)  # as most do, and so spares libcst the work
-
     from recursive.core.frontend.declarations import read_definition
 
-    return read_definition(location)
-
-
-def graphs_from_source(text: str, path: str, module_names: Iterable[str] = ()) -> dict[str, Graph]:
-    """The graphs of the top-level `def`s. Nothing is run: not decorators, nor other statements.
-
-    `module_names` are the globals that the functions will have besides those in the text.
-    """
-    from recursive.core.frontend.statements import lower
-
-    source = source_from_text(text, path)
-    with _parsing():
-        tree = parse(source)
-        module = compile(tree, path, "exec", dont_inherit=True)
-        names = {*module_names, *module.co_names}
-        return {
-            node.name: lower(Location(source, node), node.name, (), names)
-            for node in tree.body
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-        }
+    return read_definition(_location_of(function))
 
 
 def forwards_to_wrapped(wrapper: FunctionType) -> bool:

@@ -57,9 +57,8 @@ def _frame_dict(ir: DraftBuilder, at: cst.Call) -> Value:
     if _FRAME_DICT not in ir.scope.variables:
         body, current, ir.block = ir.draft.graph.body, ir.block, Block()
         ir.store(at, _FRAME_DICT, ir.value(python.DICT, at))
-        for node in ir.block.nodes:
-            node.parent = body
-        body.nodes[:0], ir.block = ir.block.nodes, current
+        body.replace_nodes([*ir.block.nodes, *body.nodes])
+        ir.block = current
     return ir.load(at, _FRAME_DICT)
 
 
@@ -71,7 +70,6 @@ def _copy_if_bound(ir: DraftBuilder, at: cst.Call, found: Value, name: str) -> N
         ir.emit(python.SETITEM, at, found, ir.constant(at, name), value)
 
     def remove(exception: Value) -> None:
-        pop = ir.value(python.GETATTR, at, found, name="pop")
-        ir.call(at, pop, ir.constant(at, name), ir.constant(at, None))
+        ir.call_method(at, found, "pop", ir.constant(at, name), ir.constant(at, None))
 
     ir.attempt(at, copy, remove)

@@ -117,9 +117,8 @@ def _sequence(ir: DraftBuilder, node: cst.MatchList | cst.MatchTuple, subject: V
         items = [_item(ir, node, subject, i - len(parts) * (i > star)) for i in wanted]
         return _all(ir, node, [parts[i] for i in wanted], items)
 
-    if star is None:
-        return _provided(ir, node, _has_length(ir, node, subject, "==", len(parts)), elements)
-    return _provided(ir, node, _has_length(ir, node, subject, ">=", len(parts) - 1), elements)
+    test, size = ("==", len(parts)) if star is None else (">=", len(parts) - 1)
+    return _provided(ir, node, _has_length(ir, node, subject, test, size), elements)
 
 
 def _item(ir: DraftBuilder, at: cst.CSTNode, sequence: Value, position: int) -> Value:

@@ -54,7 +54,6 @@ class Location:
 class Definition:
     """What only the text of a function declares. Types are as written, and names are mangled."""
 
-    span: Span
     type_comment: str | None = None
     """What follows `# type:` under the `def`, such as `(int, str) -> float`."""
     parameter_comments: dict[str, str] = field(default_factory=dict)

@@ -28,7 +28,7 @@ from recursive.core.specialise import symbols
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.patterns import leaves
-from recursive.core.specialise.symbols import NONE, Known, Symbol, array_type, name_of, static_value
+from recursive.core.specialise.symbols import NONE, Symbol, array_type, name_of, static_value
 from recursive.core.support.remedies import Remedy
 
 RuleT = TypeVar("RuleT", bound=Callable[..., Symbol | None])
@@ -219,4 +219,4 @@ def is_written_in_python(function: types.FunctionType) -> bool:
 
 
 def is_default(symbol: Symbol) -> bool:
-    return isinstance(symbol, Known) and symbol.value is None
+    return symbols.is_constant(symbol, None)

@@ -13,6 +13,10 @@ class Source:
     path: str
     lines: Sequence[str]
 
+    def line(self, number: int) -> str:
+        """Its text, or nothing if there is no such line."""
+        return self.lines[number - 1] if 0 < number <= len(self.lines) else ""
+
 
 @dataclass(frozen=True, slots=True)
 class Span:
@@ -29,8 +33,7 @@ class Span:
     @property
     def text(self) -> str:
         """The whole line on which the span starts."""
-        lines = self.source.lines
-        return lines[self.line - 1].rstrip() if 0 < self.line <= len(lines) else ""
+        return self.source.line(self.line).rstrip()
 
     def __str__(self) -> str:
         return f"{self.source.path}:{self.line}"

@@ -13,9 +13,10 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from recursive.core.analysis.queries import constant_of
 from recursive.core.frontend import support
 from recursive.core.ir import Block, Graph, Node, Value
-from recursive.core.ops import control, python
+from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
 from recursive.core.support.stack import deep_stack
 from recursive.core.unparse import sugar, syntax
@@ -93,8 +94,9 @@ class SourceWriter(PythonWriter):
         self._needs_local: set[str] = set()
         self._generators: dict[Value, ast.GeneratorExp] = {}
         captured = {cell.name for cell in free}
-        out.renamed = {name: name_table.fresh(name) for name in self.locals & captured}
-        self._renamed = out.renamed
+        self._renamed = out.renamed = {
+            name: name_table.fresh(name) for name in self.locals & captured
+        }
         for node in graph.body.walk():
             if node.op is python.CELL:
                 self.locals.add(node.attrs.get("_variable", node.attrs["name"]))
@@ -336,10 +338,7 @@ def _annotate(function: ast.FunctionDef, name: str, annotation: ast.expr) -> Non
 
 
 def _is_unbound(value: Value) -> bool:
-    node = value.node
-    return (
-        node is not None and node.op is control.CONSTANT and node.attrs["value"] is python.UNBOUND
-    )
+    return constant_of(value) is python.UNBOUND
 
 
 def _is_dead_end(jump: Node) -> bool:

@@ -103,6 +103,5 @@ def locate(tree: Tree, span: Span) -> Tree:
 
 
 def _byte_offset(span: Span, line: int, column: int) -> int:
-    lines = span.source.lines
-    text = lines[line - 1] if 0 < line <= len(lines) else ""
+    text = span.source.line(line)
     return column if text.isascii() else len(text[:column].encode(errors="replace"))

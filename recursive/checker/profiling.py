@@ -111,9 +111,8 @@ class RunProfile:
 @functools.lru_cache(maxsize=1024)
 def _stores(code: CodeType) -> dict[int | None, frozenset[str]]:
     """The attributes that each line assigns."""
-    stores: dict[int | None, frozenset[str]] = {}
+    stores: dict[int | None, frozenset[str]] = defaultdict(frozenset)
     for step in dis.get_instructions(code):
         if step.opname == "STORE_ATTR" and step.positions:
-            line = step.positions.lineno
-            stores[line] = stores.get(line, frozenset()) | {step.argval}
+            stores[step.positions.lineno] |= {step.argval}
     return stores

@@ -41,7 +41,7 @@ def list_functions(result: Specialised, is_compiled: bool) -> list[Listing]:
         Listing(
             graph.qualified_name,
             source.path,
-            [Line(n, _text(source, n), marks.get((source.path, n))) for n in sorted(numbers)],
+            [Line(n, source.line(n).rstrip(), marks.get((source.path, n))) for n in numbers],
             _types_in(graph, own) if position == 0 else {},
         )
         for graph, own in visits.items()
@@ -88,7 +88,7 @@ def _outermost(graph: Graph, graphs: Sequence[Graph]) -> Graph:
     return min(holders, key=lambda other: len(other.qualified_name), default=graph)
 
 
-def _lines_of(graph: Graph, visits: Sequence[Visit]) -> list[tuple[Source, set[int]]]:
+def _lines_of(graph: Graph, visits: Sequence[Visit]) -> list[tuple[Source, list[int]]]:
     """A trace has lines from anywhere."""
     whole = graph.span
     sources = {whole.source.path: whole.source}
@@ -96,11 +96,7 @@ def _lines_of(graph: Graph, visits: Sequence[Visit]) -> list[tuple[Source, set[i
     for span in (visit.node.span for visit in visits):
         sources.setdefault(span.source.path, span.source)
         numbers[span.source.path].add(span.line)
-    return [(source, numbers[path]) for path, source in sources.items()]
-
-
-def _text(source: Source, number: int) -> str:
-    return Span(source, number, 0, number, 0).text
+    return [(source, sorted(numbers[path])) for path, source in sources.items()]
 
 
 def _types_in(graph: Graph, visits: Sequence[Visit]) -> dict[str, str]:

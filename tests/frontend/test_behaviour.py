@@ -3,13 +3,14 @@
 from textwrap import dedent
 
 import pytest
+from generic_graphs import graphs_from_source
 from python_constructs import CASES, run
 from random_control_flow import RandomFunction
 
 from recursive.core.analysis.verifier import verify
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.program import Program
-from recursive.core.frontend import graph_of, graphs_from_source
+from recursive.core.frontend import graph_of
 from recursive.core.support.errors import CompileError
 from recursive.core.unparse.source import code_of
 

@@ -4,11 +4,12 @@ import sys
 from textwrap import dedent
 
 import pytest
+from generic_graphs import graphs_from_source
 from python_constructs import CASES
 
 from recursive.core.analysis.liveness import ResumeAt, ResumePoint
 from recursive.core.analysis.verifier import verify
-from recursive.core.frontend import graph_of, graphs_from_source
+from recursive.core.frontend import graph_of
 from recursive.core.frontend.builder import MAX_BLOCK_DEPTH
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError

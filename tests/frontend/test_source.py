@@ -164,7 +164,6 @@ def test_definition_has_comments_and_attribute_annotations():
             rest.other: int = 0
 
     definition = definition_of(Layer.__init__)
-    assert definition.span.text.strip() == "def __init__("
     assert definition.type_comment == "(...) -> None"
     assert definition.parameter_comments == {"size": "int", "_Layer__scale": "float"}
     assert definition.attribute_annotations == {

@@ -1,9 +1,9 @@
 from textwrap import dedent
 
 import numpy as np
+from generic_graphs import graphs_from_source
 
 from recursive.annotations.types import Scalar
-from recursive.core.frontend import graphs_from_source
 from recursive.core.ir import Graph, Node, Op, Source, Span
 from recursive.core.ops import control
 

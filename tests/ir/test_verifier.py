@@ -1,11 +1,11 @@
 import gc
 
 import pytest
+from generic_graphs import graphs_from_source
 
 import recursive.core.autodiff.derivative
 import recursive.core.passes.legalise  # noqa: F401
 from recursive.core.analysis.verifier import InvalidGraph, run_passes, verify
-from recursive.core.frontend import graphs_from_source
 from recursive.core.ir import Attributes, Node, Op
 from recursive.core.ops import control
 

@@ -97,11 +97,15 @@ def _identity(cx: Context, n: Size, dtype: Symbol = NONE) -> Symbol:
     return _eye(cx, n, dtype=dtype)
 
 
+def range_bounds(given: Sequence[Symbol]) -> list[Symbol]:
+    """The start, stop and step that one to three arguments mean."""
+    return [ZERO, *given, ONE] if len(given) == 1 else [*given, ONE][:3]
+
+
 def int_range(cx: Context, *bounds: Symbol, dtype: Symbol = NONE) -> Symbol:
     if not 1 <= len(bounds) <= 3 or any(scalar_type(bound) not in _INTS for bound in bounds):
         raise WrongForm("only `np.arange` of ints has a native form")
-    padded = [ZERO, *bounds] if len(bounds) == 1 else bounds
-    start, stop, step = (as_index(cx, bound) for bound in [*padded, ONE][:3])
+    start, stop, step = (as_index(cx, bound) for bound in range_bounds(bounds))
     ir, element = cx.ir, as_dtype(cx, dtype, np.int64)
     if element.kind == "b" or (element.itemsize < 8 and len(bounds) > 1):
         raise Unsupported(f"this `np.arange` of {element} has no native form")
@@ -161,12 +165,7 @@ def _arange(cx: Context, *bounds: Symbol, dtype: Symbol = NONE, **named: Symbol)
     bounds = (*bounds, *map(named.__getitem__, names))
     if len(bounds) > 3 or not any(scalar_type(bound) in _DOUBLES for bound in bounds):
         return int_range(cx, *bounds, dtype=dtype)
-    start, stop, step = [*([ZERO] if len(bounds) == 1 else []), *bounds, ONE][:3]
-    return _float_range(cx, start, stop, step, dtype)
-
-
-def _float_range(cx: Context, start: Symbol, stop: Symbol, step: Symbol, dtype: Symbol) -> Symbol:
-    first, end, stride = _doubles(cx, start, stop, step)
+    first, end, stride = _doubles(cx, *range_bounds(bounds))
     if as_dtype(cx, dtype, float) != np.float64:
         raise WrongForm("a range with float bounds is native in float64")
     for bound in (first, end, stride):

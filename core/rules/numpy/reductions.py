@@ -15,7 +15,6 @@ from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, 
 from recursive.core.rules.numpy import indexing, matrices, operands, ufuncs, views
 from recursive.core.rules.numpy.operands import as_axes, as_axis, as_dtype, copy, dtype_of, order_of
 from recursive.core.rules.numpy.terms import Term, array_term, call, fold, loop, new, term
-from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import NONE, ZERO, Known, array_type
 
@@ -72,9 +71,7 @@ def _mean_along(cx: Context, array: Value, axes: Sequence[int], keep: bool, ddof
         count = ir.maximum(count, 0)
     else:
         ir.guard(ir.less(0, count))  # NumPy warns
-    return ufuncs.apply(
-        cx, np.divide, ufuncs.reduce(cx, SUM, array, axes, keep, dtype), as_symbol(count)
-    )
+    return (Term(cx, ufuncs.reduce(cx, SUM, array, axes, keep, dtype)) / count).symbol
 
 
 @rule(np.mean, np.ndarray.mean)

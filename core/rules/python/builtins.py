@@ -13,13 +13,13 @@ from recursive.annotations.types import BOOL, FLOAT, INT, Scalar
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import elementwise, python
 from recursive.core.rules import Context, Symbol, Unsupported, rule
-from recursive.core.rules.numpy import indexing, ufuncs
+from recursive.core.rules.numpy import creation, indexing, ufuncs
 from recursive.core.rules.numpy.operands import is_numeric, truncate, type_of_operand
 from recursive.core.rules.python import numbers, operators
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences, symbols
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import MISSING, NONE, ONE, ZERO, Built, Known, class_of
+from recursive.core.specialise.symbols import MISSING, NONE, Built, Known, class_of
 from recursive.core.support.remedies import Remedy
 
 
@@ -115,8 +115,7 @@ def _len(cx: Context, sized: Symbol, /) -> Symbol:
 @rule(range)
 def _range(cx: Context, *bounds: Symbol) -> Symbol:
     cx.ir.guard(1 <= len(bounds) <= 3)
-    padded = [ZERO, *bounds] if len(bounds) == 1 else bounds
-    start, stop, step = (as_index(cx, bound) for bound in [*padded, ONE][:3])
+    start, stop, step = (as_index(cx, bound) for bound in creation.range_bounds(bounds))
     cx.ir.guard(cx.ir.negate(cx.ir.equal(step, 0)))
     return Built(range, tuple(map(as_symbol, (start, stop, step))))
 

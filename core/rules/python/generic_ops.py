@@ -63,6 +63,9 @@ def _calling(builtin: object) -> Callable[..., Symbol]:
 _SAME_AS: dict[Op, Callable[..., Symbol | None]] = {
     python.BIND: lambda cx, value: value,
     python.CHECK_BOUND: _present,
+    python.CELL: lambda cx, initial=MISSING: cx.heap.new(types.CellType, cx.site, {_CELL: initial}),
+    python.CELL_GET: lambda cx, it: _present(cx, attributes.read_field(cx, cx.member(it), _CELL)),
+    python.CELL_SET: lambda cx, it, value: attributes.write_field(cx, cx.member(it), _CELL, value),
     python.GETITEM: subscripts.get_item,
     python.SETITEM: subscripts.set_item,
     python.APPEND: _calling(list.append),
@@ -72,6 +75,8 @@ _SAME_AS: dict[Op, Callable[..., Symbol | None]] = {
     python.SLICE: lambda cx, *parts: Built(slice, parts),
     python.TUPLE: lambda cx, *items: tuple_of(items),
     python.LIST: lambda cx, *items: sequences.new_list(cx, items),
+    python.DICT: lambda cx, *flat: dicts.new_dict(cx, zip(flat[::2], flat[1::2], strict=True)),
+    control.RAISE: lambda cx, *_: cx.ir.exit(),
 }
 """The ops that need nothing of their nodes but the inputs."""
 
@@ -98,21 +103,6 @@ def _global(cx: Context, node: Node) -> Symbol:
 @_handles(python.PRECONDITION)
 def _precondition(cx: Context, node: Node, *instances: Symbol) -> None:
     preconditions.guard(cx, node.attrs["_conditions"], instances)
-
-
-@_handles(python.CELL)
-def _cell(cx: Context, node: Node, initial: Symbol = MISSING) -> Symbol:
-    return cx.heap.new(types.CellType, cx.site, {_CELL: initial})
-
-
-@_handles(python.CELL_GET)
-def _cell_get(cx: Context, node: Node, cell: Symbol) -> Symbol:
-    return _present(cx, attributes.read_field(cx, cx.member(cell), _CELL))
-
-
-@_handles(python.CELL_SET)
-def _cell_set(cx: Context, node: Node, cell: Symbol, value: Symbol) -> None:
-    attributes.write_field(cx, cx.member(cell), _CELL, value)
 
 
 @_handles(python.CLOSURE)
@@ -178,11 +168,6 @@ def _test(cx: Context, node: Node, *operands: Symbol) -> Symbol:
 
 
 # Containers
-
-
-@_handles(python.DICT)
-def _dict(cx: Context, node: Node, *flat: Symbol) -> Symbol:
-    return dicts.new_dict(cx, zip(flat[::2], flat[1::2], strict=True))
 
 
 @_handles(python.UNPACK)
@@ -273,11 +258,6 @@ def _return(cx: Context, node: Node, value: Symbol) -> None:
     boxer.write_back()
     cx.ir.node(control.RETURN, [boxer.box(value)])
     cx.flow.jump(cx.frame.returned)
-
-
-@_handles(control.RAISE)
-def _raise(cx: Context, node: Node, *_: Symbol) -> None:
-    cx.ir.exit()
 
 
 @_handles(control.TRY)

@@ -173,7 +173,12 @@ class ObjectGraph:
 
         def held_by(value: Any) -> Iterable[Any]:
             is_code = type(value) in (types.FunctionType, types.FrameType)
-            if is_code or is_part(value) or not anatomy_of(type(value)):
+            if (
+                is_code
+                or is_part(value)
+                or id(value) in self.left_out
+                or not anatomy_of(type(value))
+            ):
                 return ()
             return (it for it in referents(value) if type(it) not in SCALARS)
 

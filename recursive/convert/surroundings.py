@@ -51,7 +51,7 @@ class Surroundings:
     def __init__(self, code: Collection[Any], objects: Iterable[Any], boundary: object) -> None:
         self.objects: dict[int, Any] = {}
         self.namespaces: set[int] = set()
-        """The `id` of the `__dict__` of each, which an object of the model may have too."""
+        """The `id` of each object's `__dict__`, which one of the model's may have too."""
         self.calls_id = False
         self._parts: list[Iterable[Any]] = []
         self._pending: Worklist[Any] = Worklist()

@@ -14,7 +14,7 @@ from recursive.core.rules import Context, Symbol, Unsupported, rule
 from recursive.core.specialise import attributes
 from recursive.core.specialise.symbols import FALSE, Record, class_of
 
-_KEYS = type({}.keys())
+_KEYS: type = type({}.keys())
 
 
 def guard(cx: Context, conditions: Preconditions, instances: Sequence[Symbol]) -> None:

@@ -8,6 +8,7 @@ from traces import assert_same, quietly
 
 import recursive
 from recursive import TraceMismatch
+from recursive.slots import unwrap
 
 X = np.arange(1.0, 4.0)
 
@@ -43,7 +44,7 @@ class Gated:
 
 def state(model):
     names = ("calls", "last", "totals", "window", "parts")
-    return [getattr(model, name, None) for name in names]
+    return [unwrap(getattr(model, name, None)) for name in names]
 
 
 @pytest.mark.parametrize("optimize", [False, True])

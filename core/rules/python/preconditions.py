@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import KeysView, Sequence
 from types import FunctionType
 
 from recursive.annotations.types import BOOL
@@ -14,7 +14,7 @@ from recursive.core.rules import Context, Symbol, Unsupported, rule
 from recursive.core.specialise import attributes
 from recursive.core.specialise.symbols import FALSE, Record, class_of
 
-_KEYS: type = type({}.keys())
+_KEYS: type[KeysView[object]] = type({}.keys())
 
 
 def guard(cx: Context, conditions: Preconditions, instances: Sequence[Symbol]) -> None:

@@ -18,7 +18,7 @@ from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import viewed_array, views_with_several_names
 from recursive.core.analysis.lifetimes import LastUses, find_last_uses, find_lenders
 from recursive.core.ir import Block, Effect, Graph, Node, Value
-from recursive.core.ops import arrays, checks, control, kernels, objects
+from recursive.core.ops import checks, control, kernels, objects
 from recursive.core.passes.arena import Arena, plan_arena
 
 MAX_STACK_ARRAY = 16 * 1024
@@ -60,7 +60,7 @@ def plan_memory(graph: Graph, stack_bytes: int = MAX_STACK_TOTAL) -> MemoryPlan:
         if result not in owned
     }
     on_stack = _choose_stack_arrays(sizes, stack_bytes)
-    overwrites = _choose_overwrites(nodes, on_stack)
+    overwrites = _choose_overwrites(nodes, sizes.keys() - on_stack, on_stack)
     renamed = views_with_several_names(nodes)
     views = {v for v in boxed | renamed if queries.holds_array(v.type)}
     lenders = find_lenders(nodes, overwrites, views, _is_worth_releasing)
@@ -138,8 +138,12 @@ def share_buffers(block: Block) -> dict[Value, int]:
 
 
 def _may_overwrite(node: Node, operand: Value) -> bool:
-    is_only_view = all(v is operand or viewed_array(v) is not operand for v in node.inputs)
-    return node.op is kernels.MAP and operand.type == node.result.type and is_only_view
+    is_alike = node.op is kernels.MAP and operand.type == node.result.type
+    return is_alike and _is_only_view(operand, node)
+
+
+def _is_only_view(operand: Value, node: Node) -> bool:
+    return all(value is operand or viewed_array(value) is not operand for value in node.inputs)
 
 
 def _is_in_tiles(node: Node) -> bool:
@@ -163,27 +167,32 @@ def _needs_owners(node: Node) -> bool:
     return makes_union or queries.destination(node) is not None
 
 
-def _choose_overwrites(nodes: list[Node], on_stack: set[Value]) -> dict[Value, Value]:
-    positions = {node: position for position, node in enumerate(nodes)}
+def _choose_overwrites(
+    nodes: list[Node], private: set[Value], on_stack: set[Value]
+) -> dict[Value, Value]:
+    """`private` are the new arrays that only their views and deopt states lead to."""
+    last = {viewed_array(value): node for node in nodes for value in _needed_by(node)}
+    made = {value: position for position, node in enumerate(nodes) for value in node.results}
 
     def is_spent(operand: Value, node: Node) -> bool:
-        source = operand.node
-        return (
-            source is not None
-            and queries.allocates_array(source)
-            and source.parent is node.parent
-            and operand not in on_stack
-            and max(operand.users, key=positions.__getitem__) is node
-            and all(Effect.READS in u.op.effects or u.op is arrays.DIM for u in operand.users)
-            and not any(Effect.CAPTURES in user.op.effects for user in operand.users)
-        )
+        is_local = operand in private and operand.node and operand.node.parent is node.parent
+        return bool(is_local) and last[operand] is node and _is_only_view(operand, node)
 
-    return {
-        result: operand
+    spent = [
+        (result, operand)
         for node in nodes
         for result, operand in _element_for_element(node)
         if operand.type == result.type and result not in on_stack and is_spent(operand, node)
-    }
+    ]
+    # The oldest operand wins, so that a running total stays in one place.
+    oldest = dict(sorted(spent, key=lambda pair: -made[pair[1]]))
+    return {result: oldest[result] for result, _ in spent}
+
+
+def _needed_by(node: Node) -> Iterator[Value]:
+    """Its inputs, and those of its deopt state."""
+    for value in node.inputs:
+        yield from value.node.inputs if value.node and queries.is_deopt_state(value) else [value]
 
 
 def _element_for_element(node: Node) -> Iterator[tuple[Value, Value]]:
@@ -192,14 +201,10 @@ def _element_for_element(node: Node) -> Iterator[tuple[Value, Value]]:
         yield from ((node.result, operand) for operand in node.inputs)
     elif node.op is kernels.TILES:
         (block,), operands = node.blocks, node.inputs[1:]
-        last = {value: inner for inner in block.nodes for value in inner.inputs}
-        readers = {
-            reader: whole
-            for part, whole in zip(block.params, operands, strict=True)
-            if (reader := last[part]).op is kernels.MAP
-            and part.type == reader.result.type
-            and operands.count(whole) == 1
-        }
-        for result, given in zip(node.results, block.terminator.inputs, strict=True):
-            if given.node in readers:
-                yield result, readers[given.node]
+        last = {viewed_array(value): inner for inner in block.nodes for value in inner.inputs}
+        results = dict(zip(block.terminator.inputs, node.results, strict=True))
+        for part, whole in zip(block.params, operands, strict=True):
+            reader = last[part]
+            is_alone = operands.count(whole) == 1 and _may_overwrite(reader, part)
+            if is_alone and reader.result in results:
+                yield results[reader.result], whole

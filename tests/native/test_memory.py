@@ -88,6 +88,19 @@ def test_temporaries_peak_near_those_of_numpy(function, monkeypatch):
     assert native < 1.75 * plain
 
 
+def six_terms(x):
+    sums = x.cumsum(0) + x.cumsum(1) + x.cumprod(0) + x.cumprod(1)
+    return sums + np.maximum.accumulate(x, 0) + np.minimum.accumulate(x, 1)
+
+
+def test_a_long_sum_holds_its_total_and_two_terms():
+    x, fast = np.ones((40_000, 32)), recursive.script(six_terms)
+    fast.prepare(x)
+    arena._kept[0] = b""
+    native, found = peak(fast, x)
+    assert native < 3.1 * x.nbytes and np.array_equal(found, six_terms(x))
+
+
 def addresses(x, n):
     seen = []
     for _ in range(n):

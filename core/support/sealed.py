@@ -6,7 +6,6 @@ array whose base offers no buffer.
 
 from __future__ import annotations
 
-import struct
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,7 @@ from recursive.core.support.pages import copy_pages
 
 Array = NDArray[Any]
 
-PANEL_KEY = struct.Struct("7q")
-"""A matrix's address, item size, two sizes and two strides in elements, and a panel's width."""
-
-_ALIGNMENT = 64
+ALIGNMENT = 64
 """A cache line. A vector that straddles two costs two loads."""
 _SMALLEST = 1024
 _MOST_COPIES = 3
@@ -27,33 +23,14 @@ _MOST_COPIES = 3
 
 
 class Seal:
-    """The base of a sealed array."""
+    """The base of a sealed array. Native code keeps the packed weights of its matrices here."""
 
-    __slots__ = ("__array_interface__", "_panels")
-
-    def __init__(self, memory: Array) -> None:
-        self._panels, self.__array_interface__ = _PackedWeights(memory), memory.__array_interface__
-
-
-class _PackedWeights(dict[bytes, Array | None]):
-    """For each matrix within `memory` that has been multiplied by, its columns in panels."""
+    __slots__ = ("__array_interface__", "_memory", "_panels", "_room")
 
     def __init__(self, memory: Array) -> None:
-        self._memory, self._room = memory, _MOST_COPIES * memory.nbytes
-
-    def __missing__(self, key: bytes) -> Array | None:
-        if self._room <= 0:
-            return None
-        address, size, depth, columns, down, across, width = PANEL_KEY.unpack(key)
-        memory, dtype = self._memory, np.dtype(f"f{size}")  # a view may have another dtype
-        offset, strides = address - memory.ctypes.data, (down * size, across * size)
-        matrix = np.ndarray((depth, columns), dtype, memory, offset, strides)
-        starts = range(0, columns, width)
-        panels = _aligned(len(starts) * depth * width, dtype).reshape(-1, depth, width)
-        for panel, start in zip(panels, starts, strict=True):
-            panel[:, : columns - start] = matrix[:, start : start + width]
-        self._room -= panels.nbytes
-        return self.setdefault(key, panels)  # another thread may be using its own already
+        self._memory, self.__array_interface__ = memory, memory.__array_interface__
+        self._panels: dict[bytes, Array] = {}
+        self._room = np.array([_MOST_COPIES * memory.nbytes], np.int64)
 
 
 def is_worth_sealing(array: Array) -> bool:
@@ -87,6 +64,6 @@ def is_sealed(value: object) -> bool:
 
 
 def _aligned(count: int, dtype: np.dtype[Any]) -> Array:
-    block = np.zeros(count + _ALIGNMENT // dtype.itemsize, dtype)
-    start = -block.ctypes.data % _ALIGNMENT // dtype.itemsize
+    block = np.zeros(count + ALIGNMENT // dtype.itemsize, dtype)
+    start = -block.ctypes.data % ALIGNMENT // dtype.itemsize
     return block[start : start + count]

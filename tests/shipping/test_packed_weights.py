@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import recursive
 from recursive import freeze, replicate, script
-from recursive.core.support import sealed
+from recursive.slots import unwrap
 
 
 def normal(*shape, dtype="f4", seed=0):
@@ -140,23 +141,24 @@ def test_a_window_that_moves_leaves_a_bounded_number_of_copies():
     assert 3 < len(kept) < 10
 
 
-def test_an_interrupt_while_packing_keeps_the_state_whole(monkeypatch):
+def test_packing_runs_no_python_that_could_see_pending_assignments():
     class Counting(Dense):
         def forward(self, x):
             self.calls += 1
             self.seen += 1
             return x @ self.weight
 
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    model = Counting(normal(200, 200))
+    model, x, seen = Counting(normal(200, 200)), normal(4, 200), set()
     model.calls, model.seen = 0, np.zeros(1)
     frozen = freeze(script(model))
-    monkeypatch.setattr(sealed, "_aligned", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        frozen(normal(4, 200))
-    assert frozen.calls == frozen.seen[0] == 1
+    frozen.forward.prepare(x)
+    state = unwrap(frozen)
+    sys.setprofile(lambda *_: seen.add((state.calls, state.seen[0])))
+    try:
+        frozen(x)
+    finally:
+        sys.setprofile(None)
+    assert seen == {(0, 0), (1, 1)} and frozen.weight.base._panels
 
 
 def test_loaded_code_cannot_reach_the_panels():

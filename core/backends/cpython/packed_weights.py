@@ -1,4 +1,7 @@
-"""Lower `panels`, which finds the packed form of a sealed matrix."""
+"""Lower `panels`, which finds the packed form of a sealed matrix, or makes it.
+
+No Python runs meanwhile, so no other thread or signal handler can see the plan's state half made.
+"""
 
 from __future__ import annotations
 
@@ -6,31 +9,33 @@ from dataclasses import replace
 
 import numpy as np
 
+from recursive.annotations.layout import Layout
+from recursive.annotations.types import Array
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
-from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import Pointer
-from recursive.core.backends.llvm.kernels.gemm import panel_width
-from recursive.core.backends.llvm.runtime import Runtime, catch, helper
+from recursive.core.backends.llvm import abi, ndarrays
+from recursive.core.backends.llvm.emit import I64, U8, Local, Pointer, Reg, Strided
+from recursive.core.backends.llvm.kernels.axes import rounded_up
+from recursive.core.backends.llvm.kernels.gemm import pack_panels, panel_width
+from recursive.core.backends.llvm.runtime import Runtime, helper
 from recursive.core.backends.llvm.values import Held
 from recursive.core.ir import Node
 from recursive.core.ops import kernels
-from recursive.core.support.sealed import PANEL_KEY, Seal
+from recursive.core.support.sealed import ALIGNMENT, Seal
 
 RULES = Rules()
+
+_BYTES = Array(U8, (None,), Layout.dense((None,)))
+_FIELDS = "_panels", "_room"
 
 
 @RULES.of(kernels.PACKED_WEIGHTS)
 def _packed_weights(frame: PlanFrame, node: Node) -> Held:
     rt, matrix, deopt_state = frame.rt, frame.array(node.inputs[0]), node.inputs[1]
     frame.exit_if(~rt.has_class(seal := _base(rt, matrix.owner), Seal), deopt_state)
-    dtype, width = matrix.data.dtype, panel_width(matrix.data.dtype)
-    key = rt.integers([matrix.data.address, dtype.itemsize, *matrix.shape, *matrix.strides, width])
-    panels = _look_up(rt, seal, key)
-    with rt.when(panels.is_null, likely=False):  # packing runs Python, so Ctrl-C can stop it
-        catch(rt, frame.error_slot)
-    frame.exit_if(panels.is_null | panels.eq(rt.object(None)), deopt_state)
-    data = panels.pointer_at(abi.NdArray.DATA, dtype)
-    return replace(matrix, data=data, strides=(width, matrix.shape[0]), is_whole=False)
+    panels = _panels(rt, seal, matrix.data, *map(rt.index, (*matrix.shape, *matrix.strides)))
+    frame.exit_if(panels.is_null, deopt_state)
+    strides = panel_width(dtype := matrix.data.dtype), matrix.shape[0]
+    return replace(matrix, data=panels.view(dtype), strides=strides, is_whole=False)
 
 
 @helper(Pointer)
@@ -45,15 +50,31 @@ def _base(rt: Runtime, array: Pointer) -> Pointer:
 
 
 @helper(Pointer)
-def _look_up(rt: Runtime, seal: Pointer, words: Pointer) -> Pointer:
-    """A reference that the seal holds, or null with an error set."""
-    key = rt.call("PyBytes_FromStringAndSize", words, rt.index(PANEL_KEY.size))
-    rt.give_if(key.is_null, key)
-    table = rt.call("PyObject_GetAttr", seal, rt.object("_panels"))
-    with rt.when(table.is_null, likely=False):
-        rt.release(key)
-        rt.give(table)
-    panels = rt.call("PyObject_GetItem", table, key)
-    for reference in (key, table, panels):
+def _panels(rt: Runtime, seal: Pointer, data: Pointer, *numbers: Reg) -> Pointer:
+    """Memory that the seal holds, or null if there is no room. `numbers` are sizes and strides."""
+    matrix, slot = Strided(data, numbers[:2], numbers[2:]), rt.integers([0])
+    table, room = (rt.call("PyObject_GetAttr", seal, rt.object(name)) for name in _FIELDS)
+    words = [data.address, data.dtype.itemsize, *numbers]
+    key = rt.call("PyBytes_FromStringAndSize", rt.integers(words), rt.index(8 * len(words)))
+    found = Local(rt.null())
+    with rt.when(~(table.is_null | room.is_null | key.is_null), likely=True):
+        found.set(rt.call("PyDict_GetItem", table, key))
+        left = room.pointer_at(abi.NdArray.DATA, I64)
+        with rt.when(found.get().is_null & (left.load() > 0), likely=False):
+            (depth, columns), width = matrix.shape, panel_width(data.dtype)
+            size = rt.index(depth * rounded_up(columns, width) * data.dtype.itemsize + ALIGNMENT)
+            with rt.when(~(made := ndarrays.allocate(rt, _BYTES, slot, size)).is_null):
+                pack_panels(rt, _aligned(made).view(data.dtype), matrix, width)
+                left.store(left.load() - size)
+                found.set(rt.call("PyDict_SetDefault", table, key, made))
+    for reference in (table, room, key, slot.load_pointer()):
         rt.release(reference)
-    return panels
+    with rt.when(found.get().is_null, likely=False):
+        rt.run("PyErr_Clear")
+        rt.give(rt.null())
+    return _aligned(found.get())
+
+
+def _aligned(array: Pointer) -> Pointer:
+    data = array.pointer_at(abi.NdArray.DATA)
+    return data + (-data.address & (ALIGNMENT - 1))

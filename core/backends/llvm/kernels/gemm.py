@@ -130,7 +130,7 @@ def _emit_packed(
             panels, step = (corner, b_across) if is_packed else (room, depth)
             if not is_packed:
                 source = Strided(corner, (depth, columns), (b_down, b_across))
-                _pack_panels(code, room, source, width)
+                pack_panels(code, room, source, width)
             with code.range(0, m, height) as top:
                 rows = smaller(m - top, height)
                 corner = a + top * a_down + done * a_across
@@ -187,7 +187,7 @@ def store_or_add(target: Pointer, part: Reg, is_later: Reg) -> None:
     target.store(total.get())
 
 
-def _pack_panels(code: Code, panels: Pointer, b: Strided, width: int) -> None:
+def pack_panels(code: Code, panels: Pointer, b: Strided, width: int) -> None:
     """Copy `b` as contiguous panels of `width` columns, padding the last."""
     (depth, columns), (down, across) = map(code.index, b.shape), map(code.index, b.strides)
     whole, side = columns & -width, min(_SQUARE, width // 2)

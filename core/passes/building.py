@@ -60,6 +60,16 @@ class NodeBuilder:
         self.block = outer
 
     @contextmanager
+    def after_pause(self, safepoint: Node) -> Iterator[None]:
+        """Add to what a `safepoint` runs once other code has had its turn."""
+        block = safepoint.blocks[0] if safepoint.blocks else safepoint.add_block()
+        with self.rebuilding(block) as nodes:
+            for node in nodes[:-1]:
+                block.append(node)
+            yield
+            self.node(control.END)
+
+    @contextmanager
     def rebuilding(self, block: Block) -> Iterator[list[Node]]:
         """Write `block` anew. Gives its old nodes, which count as users until the end."""
         outer, self.block, old, block.nodes = self.block, block, block.nodes, []

@@ -18,10 +18,10 @@ the loop to the base tier. Arithmetic is left to LLVM.
 
 from __future__ import annotations
 
-from recursive.annotations.types import BOOL
 from recursive.core.analysis import heap_effects, queries
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import checks, control, objects
+from recursive.core.passes.building import NodeBuilder
 
 
 def hoist_invariant_loads(graph: Graph) -> None:
@@ -84,12 +84,9 @@ def _hoist(loop: Node, deopt_state: Value | None) -> list[Node]:
 
 
 def _recheck(loads: list[Node], safepoint: Node) -> None:
-    if not safepoint.blocks:
-        safepoint.add_block().append(Node(control.END, [], safepoint.span))
-    *nodes, end = safepoint.blocks[0].nodes
-    for load in loads:
-        again = Node(load.op, list(load.inputs), load.span, load.attrs)
-        same = Node(objects.SAME, [again.add_result(load.result.type), load.result], load.span)
-        guard = Node(checks.GUARD, [same.add_result(BOOL), safepoint.inputs[-1]], load.span)
-        nodes += [again, same, guard]
-    safepoint.blocks[0].replace_nodes([*nodes, end])
+    writer = NodeBuilder(safepoint.span)
+    with writer.after_pause(safepoint):
+        for load in loads:
+            again = writer.value(load.op, *load.inputs, type=load.result.type, **load.attrs)
+            is_same = writer.test(objects.SAME, again, load.result)
+            writer.node(checks.GUARD, is_same, safepoint.inputs[-1])

@@ -134,7 +134,7 @@ def _anchor(nodes: list[Node], start: int) -> Value | None:
         node = nodes[position]
         if node.op is checks.DEOPT_STATE and position < start and not older:
             return node.result
-        if node.may(Effect.WRITES_HEAP):
+        if node.may(Effect.WRITES_HEAP) or (position < start and _may_write_back(node)):
             return None
         older.update(
             viewed_array(n.inputs[0]) for n in node.walk() if Effect.WRITES in n.op.effects
@@ -142,6 +142,12 @@ def _anchor(nodes: list[Node], start: int) -> Value | None:
         if queries.allocates_array(node):
             older.difference_update(node.results)
     return None
+
+
+def _may_write_back(node: Node) -> bool:
+    """Whether a pause in it may make assignments, which going back would make a second time."""
+    states = filter(None, map(queries.safepoint_of, node.walk()))
+    return any(state.node and state.node.attrs.get("_write_back") for state in states)
 
 
 def _append(first: Node, second: Node) -> None:

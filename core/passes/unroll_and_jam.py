@@ -10,6 +10,7 @@ Each step of one walk waits for the loads of the last, but steps of different wa
 walk itself stays, and merely starts further on. So the jammed copy may stop anywhere: it does at
 whatever is unusual, and leaves that to the real loop. If a short loop lies between the two, as over
 the trees of a forest, each of its iterations gets walks of its own, and threads may share them out.
+After a pause, in which other code may have changed the way, the walks taken so far are forgotten.
 """
 
 from __future__ import annotations
@@ -206,6 +207,13 @@ class _Jammer:
             writer.node(control.END, *self._walk.inputs)
         self._walk.inputs = [branch.add_result(v.type) for v in self._walk.blocks[0].params]
         self._insert_before(self._walk)
+        for safepoint in [node for node in outer.walk() if node.op is checks.SAFEPOINT]:
+            with writer.after_pause(safepoint):
+                writer.count(self._groups * LANES, self._forget)
+
+    def _forget(self, place: Value) -> list[Value]:
+        self._writer.node(arrays.SET_ELEMENT, self._has_moved, False, place)
+        return []
 
     def _place(self, group: Value, lane: Value) -> Value:
         return self._writer.value(ew.ADD, self._writer.value(ew.MULTIPLY, group, LANES), lane)

@@ -224,3 +224,87 @@ def test_the_items_of_a_long_list_are_read_again():
     fast, crew = native(Crew)
     with handling(lambda: setattr(crew.members[7], "stop", crew.members[7].steps > 0)):
         assert fast(5_000_000)
+
+
+def test_a_handler_makes_errors_of_warnings():
+    def divide_when_told(model, n):
+        for _ in range(n):
+            model.position[0] += 1
+            if model.velocity[0]:
+                break
+        return model.position / 0
+
+    def change():
+        if model.position[0]:
+            warnings.simplefilter("error")
+            model.velocity[0] = 1
+
+    fast, model = recursive.script(divide_when_told, require_native=True), Simulation()
+    fast.prepare(model, FOR_EVER)
+    with warnings.catch_warnings(), handling(change), pytest.raises(RuntimeWarning):
+        fast(model, FOR_EVER)
+
+
+class Maze:
+    def __init__(self, length):
+        self.next = np.append(np.arange(1, length), -1)
+
+
+class Mazes:
+    def __init__(self):
+        self.mazes, self.done = [Maze(9) for _ in range(20)], 0
+
+    def forward(self, starts, ends):
+        for i in range(len(starts)):
+            total = 0.0
+            for maze in self.mazes:
+                node = starts[i]
+                while maze.next[node] >= 0:
+                    node = maze.next[node]
+                total += node
+            ends[i] = total
+            self.done += 1
+
+
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_walks_that_were_taken_ahead_are_taken_again(is_in_place):
+    starts, ends, changed_at = np.zeros(200_000, int), np.zeros(200_000), []
+    fast, model = native(Mazes, example=(starts, ends))
+    assert "scope" in str(fast.graph_for(starts, ends))
+
+    def shorten():
+        if model.done and not changed_at:
+            changed_at.append(model.done)
+            for maze in model.mazes:
+                maze.next = maze.next if is_in_place else maze.next.copy()
+                maze.next[2] = -1
+
+    with handling(shorten):
+        fast(starts, ends)
+    (row,) = changed_at
+    assert {*ends[:row]} == {20 * 8} and {*ends[row + 1 :]} == {20 * 2}
+
+
+class Stages:
+    def __init__(self):
+        self.count, self.gain = 0, 0.5
+
+    def forward(self, x):
+        a, b, s, t = np.empty(len(x)), np.empty(len(x)), 0.0, 0.0
+        for i in range(len(x)):
+            a[i] = i
+            self.count += 1
+        for i in range(len(x)):
+            a[i] = s = s * self.gain + a[i]
+        for i in range(len(x)):
+            b[i] = t = t * self.gain + a[i]
+        return b[-1]
+
+
+def test_joined_loops_do_not_go_back_past_an_assignment_that_was_made():
+    x = np.zeros(6_000_000, bool)
+    (fast, model), seen = native(Stages, example=(x,)), []
+    with handling(lambda: seen.append(model.count)):
+        fast(x)
+    partial = [count for count in seen if 0 < count < len(x)]
+    assert len(partial) == len(set(partial)) and model.count == len(x)

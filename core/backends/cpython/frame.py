@@ -233,6 +233,11 @@ class PlanFrame(FunctionContext):
         """Return null, with the error that is already set."""
         self._branch_off(condition, self._exit_block(None))
 
+    def truth_of(self, answer: Reg) -> Reg:
+        """Of a test that gives -1 when it has set an error."""
+        self.fail_if(answer < 0)
+        return answer > 0
+
     def fail_for_memory_if(self, condition: Reg) -> None:
         with self.rt.when(condition, likely=False):
             self.rt.call("PyErr_NoMemory")

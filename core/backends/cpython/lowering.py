@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from llvmlite import ir
@@ -15,6 +14,7 @@ from recursive.core.backends.cpython import (
     packed_weights,
     parallel,
     routine_rules,
+    safepoints,
 )
 from recursive.core.backends.cpython.calling import SharedWord
 from recursive.core.backends.cpython.frame import SAFEPOINT_INTERVAL, PlanFrame
@@ -166,13 +166,8 @@ class PlanLowering(BlockLowering[PlanFrame]):
         return self._tables[key]
 
     def _forget_rows(self, nest: Node) -> None:
-        """Python has run, and may have changed what the `memoise` nodes have read.
-
-        A table that unroll-and-jam shares stays: walks that are under way belong to its arrays.
-        """
-        memos = [node for node in nest.walk() if node.op is objects.MEMOISE]
-        users = Counter(node.attrs["_table"] for node in memos)
-        for memo in (node for node in memos if users[node.attrs["_table"]] == 1):
+        """Python has run, and may have changed what the `memoise` nodes have read."""
+        for memo in (node for node in nest.walk() if node.op is objects.MEMOISE):
             with self.code.range(0, memo.attrs["length"]) as index:
                 self._table(memo).forget(index)
 
@@ -183,7 +178,7 @@ class PlanLowering(BlockLowering[PlanFrame]):
         with self.code.when(frame.countdown.get() < 0, likely=False):
             frame.countdown.set(self.code.index(SAFEPOINT_INTERVAL))
             with frame.safepoints.around(deopt_state := node.inputs[0]):
-                frame.exit_if(check_rules.pause(frame.rt, frame.error_slot), deopt_state)
+                frame.exit_if(safepoints.pause(frame.rt, frame.error_slot), deopt_state)
                 frame.safepoints.check(deopt_state)
                 for block in node.blocks:
                     for recheck in block.nodes[:-1]:

@@ -20,13 +20,14 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.types import Scalar
 from recursive.core.analysis import heap_effects, queries
-from recursive.core.backends.cpython import assumptions, boxing
+from recursive.core.backends.cpython import assumptions, boxing, error_state
 from recursive.core.backends.cpython.calling import Link, SharedWord
 from recursive.core.backends.cpython.comparisons import are_interchangeable
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import BOOL, I64, Pointer, Reg
 from recursive.core.backends.llvm.runtime import (
     Runtime,
+    catch,
     clear,
     helper,
     keep,
@@ -138,15 +139,26 @@ class Safepoints:
         """Exit if Python has changed what the plan relies on."""
         assert deopt_state.node
         frame, rt = self._frame, self._rt
-        if self.assumptions:  # first, as it may run Python itself
-            frame.fail_if((answer := assumptions.hold(rt, rt.object(self.assumptions))) < 0)
-            frame.exit_if(answer.eq(0), deopt_state)
+        # These two first, as they may run Python themselves.
+        frame.exit_if(~frame.truth_of(error_state.errors_may_pass(rt)), deopt_state)
+        if self.assumptions:
+            table = rt.object(self.assumptions)
+            frame.exit_if(~frame.truth_of(assumptions.hold(rt, table)), deopt_state)
         if write_back := deopt_state.node.attrs.get("_write_back"):
             is_intact = _is_as_written(rt, self._slots, rt.object(write_back.reads))
             frame.exit_if(~is_intact, deopt_state)
         if self._loads:
             seen = (self._slots + _SafepointSlot.LOADS_SEEN).load_pointer()
             frame.exit_if(~_reads_alike(rt, seen, *self._load_arguments()), deopt_state)
+
+
+@helper(BOOL)
+def pause(rt: Runtime, error_slot: Pointer) -> Reg:
+    """Let other threads and signal handlers run. If one raises, say so and keep the exception."""
+    rt.run("PyEval_RestoreThread", rt.call("PyEval_SaveThread"))
+    rt.give_if(rt.number("PyErr_CheckSignals").eq(0), False, likely=True)
+    catch(rt, error_slot)
+    return flag(rt, True)
 
 
 @helper(Pointer)

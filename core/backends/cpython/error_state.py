@@ -1,0 +1,59 @@
+"""Check that NumPy would not now raise for a floating-point error, usually in a few loads."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+from recursive.core.backends.llvm import abi
+from recursive.core.backends.llvm.emit import I32, I64, Local, Pointer, Reg
+from recursive.core.backends.llvm.runtime import (
+    Runtime,
+    helper,
+    length_of,
+    list_item,
+    tuple_item,
+)
+from recursive.core.backends.llvm.values import flag
+from recursive.core.support.float_errors import why_observed
+
+_last_review: list[object] = [False, object(), ()]
+"""Whether errors may pass, under this error state of NumPy's and these warning filters."""
+_VERDICT, _STATE, _FILTERS = range(3)
+
+
+def _review_errors() -> None:
+    state, filters = abi.ERROR_STATE.get(None), tuple(warnings.filters)
+    _last_review[:] = why_observed() is None, state, filters
+
+
+@helper(I32)
+def errors_may_pass(rt: Runtime) -> Reg:
+    """1 or 0, or -1 with an error set."""
+    room, unset = rt.stack(I64, 1), rt.object(None)
+    status = rt.number("PyContextVar_Get", rt.object(abi.ERROR_STATE), unset, room)
+    rt.give_if(status < 0, -1, likely=None)
+    state, review = room.load_pointer(), rt.object(_last_review)
+    rt.release(state)  # only its address is needed
+    is_reviewed = state.eq(list_item(review, _STATE))
+    with rt.when(~(is_reviewed & _are_filters(rt, list_item(review, _FILTERS))), likely=False):
+        answer = rt.vectorcall(rt.object(_review_errors), rt.null(), 0)
+        rt.give_if(answer.is_null, -1, likely=None)
+        rt.release(answer)
+    return list_item(review, _VERDICT).eq(rt.object(True)).cast(I32)
+
+
+def _are_filters(rt: Runtime, expected: Pointer) -> Reg:
+    """Whether `warnings.filters` has the items of this tuple."""
+    namespace, name = rt.object(vars(warnings)), rt.object(sys.intern("filters"))
+    filters = rt.call("PyDict_GetItemWithError", namespace, name)
+    is_same = Local(flag(rt, False))
+    with (
+        rt.when(~filters.is_null, likely=True),
+        rt.when(rt.has_class(filters, list), likely=True),
+        rt.when(length_of(filters).eq(length_of(expected)), likely=True),
+    ):
+        is_same.set(flag(rt, True))
+        with rt.range(0, length_of(expected)) as i:
+            is_same.set(is_same.get() & list_item(filters, i).eq(tuple_item(expected, i)))
+    return is_same.get()

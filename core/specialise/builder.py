@@ -37,8 +37,10 @@ def as_condition(symbol: Symbol) -> Condition:
 
 
 class TypedBuilder:
-    def __init__(self, span: Span, spend: Callable[[], None]) -> None:
-        self.span, self._spend = span, spend
+    def __init__(
+        self, span: Span, spend: Callable[[], None], failure_state: Callable[[], Value | None]
+    ) -> None:
+        self.span, self._spend, self._failure_state = span, spend, failure_state
         self.block = self.prologue = Block()
         self.clock = 0
         self._births: dict[Value, int] = {}
@@ -46,8 +48,6 @@ class TypedBuilder:
         self.miss = self.emit(checks.MISS, [], checks.DeoptStateType())
         self.deopt_state: Value | None = None
         """Where a failed check resumes, or None just after a visible effect."""
-        self.failure: Callable[[], Value] | None = None
-        """Where nothing resumes, this makes each check a state of its own to fail with."""
 
     def node(self, op: Op, inputs: Sequence[Value | int], **attrs: Unpack[Attributes]) -> Node:
         self._spend()
@@ -132,13 +132,11 @@ class TypedBuilder:
         return self.emit(checks.DEOPT_STATE, live, checks.DeoptStateType(), **attrs)
 
     def exit_target(self) -> Value:
-        if self.failure:
-            return self.miss if self.block is self.prologue else self.failure()
-        if not self.deopt_state:
+        if not (state := self._failure_state() or self.deopt_state):
             raise Unsupported(
                 "this could fail halfway, after a write that cannot be undone", Remedy.SPLIT
             )
-        return self.deopt_state
+        return state
 
     def guard(self, condition: Condition) -> None:
         if condition is False:

@@ -18,7 +18,8 @@ from recursive.core.ops import control, objects
 from recursive.core.specialise import patterns, symbols
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder, as_condition
-from recursive.core.specialise.flow import ControlFlow, GraphBreak, Label, Symbols, Visit
+from recursive.core.specialise.findings import GraphBreak, Visit
+from recursive.core.specialise.flow import ControlFlow, Label, Symbols
 from recursive.core.specialise.frames import InlinedFrame, Subroutine
 from recursive.core.specialise.heap import Heap
 from recursive.core.specialise.loading import Loader
@@ -82,13 +83,13 @@ class Context:
     ) -> None:
         self.program, self.speculation = function.program, speculation
         self.rules, self.target = rules, target
-        self.ir = TypedBuilder(graph.span, speculation.spend)
+        self.ir = TypedBuilder(graph.span, speculation.spend, target.failure_state)
         self.profile, self.assumptions = profile, Assumptions()
         self.loader = Loader(
             self.ir, speculation, profile, arguments, self.assumptions, target.declared_types
         )
         self.heap = Heap(self.ir, self.loader, speculation, self.program.frozen, target.is_exported)
-        self.flow = ControlFlow(self.ir, self.heap)
+        self.flow = ControlFlow(self.ir, self.heap, target.keeps_raising_arm)
         self.called: set[Callable[..., object]] = set()
         """The Python functions that have been inlined."""
         self.frames = [InlinedFrame(function, graph, Label(), graph.body.nodes[0])]

@@ -6,74 +6,27 @@ Bodies are callbacks, so Python's statements and the library's own loops use the
 from __future__ import annotations
 
 import contextlib
-import types
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
-from recursive.annotations.join import members
-from recursive.annotations.types import DYNAMIC, INT, Singleton, Type
-from recursive.core.ir import Attributes, Block, Graph, Node, Op, Span, Value
+from recursive.annotations.types import DYNAMIC, INT
+from recursive.core.ir import Attributes, Block, Node, Op, Value
 from recursive.core.ops import checks, control
-from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise import symbols
+from recursive.core.specialise import merges, symbols
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder
-from recursive.core.specialise.heap import Field, Heap, Item, State, had_field
+from recursive.core.specialise.findings import GraphBreak, Visit
+from recursive.core.specialise.heap import Heap, Item, LoopVariables, State
+from recursive.core.specialise.merges import Edge, Pattern, holes_in
 from recursive.core.specialise.outcomes import PathEnded
-from recursive.core.specialise.patterns import Hole, JoinFailure, abstract, fill, generalise, holes
+from recursive.core.specialise.patterns import Hole, JoinFailure, abstract
 from recursive.core.specialise.symbols import Known, Record, Symbol, scalar_type
-from recursive.core.support.errors import CallSite
-from recursive.core.support.remedies import Remedy
 
 Symbols = Sequence[Symbol]
-Slot = tuple[Record, Field] | int
-"""A field of the heap, or the position of a value that a jump carries."""
-Pattern = dict[Slot, Symbol]
-
-
-@dataclass(frozen=True)
-class GraphBreak:
-    """Something that keeps code from running natively."""
-
-    span: Span
-    reason: str
-    calls: tuple[CallSite, ...]
-    node: Node
-    """The node of the outermost function that led here."""
-    remedy: Remedy = Remedy.REWRITE
-
-
-@dataclass(slots=True)
-class Visit:
-    """One node of the user's generic graph, at one place where it was inlined, for `explain`."""
-
-    graph: Graph
-    site: tuple[Node, ...]
-    """The calls that led to the node, outermost first, and then the node."""
-    inputs: Sequence[Symbol]
-    results: Sequence[Symbol] = ()
-    is_graph_break: bool = False
-    is_undecided: bool = False
-    """It uses the result of a graph break."""
-
-    @property
-    def node(self) -> Node:
-        return self.site[-1]
 
 
 class Label:
     """The destination of some jumps."""
-
-
-@dataclass(frozen=True)
-class Edge:
-    """A jump from the end of `block`. It is emitted when all jumps to its label are known."""
-
-    label: Label
-    block: Block
-    values: Symbols
-    state: State
-    deopt_state: Value | None
 
 
 @dataclass(frozen=True)
@@ -89,13 +42,12 @@ class Mark:
 
 
 class ControlFlow:
-    def __init__(self, ir: TypedBuilder, heap: Heap) -> None:
-        self._ir, self._heap = ir, heap
+    def __init__(self, ir: TypedBuilder, heap: Heap, keeps: Callable[[Block], bool]) -> None:
+        """`keeps` is `Target.keeps_raising_arm`."""
+        self._ir, self._heap, self._keeps = ir, heap, keeps
         self.edges: list[Edge] = []
         self.graph_breaks: list[GraphBreak] = []
         self.visits: list[Visit] = []
-        self.trim: Callable[[Block], None] | None = None
-        """If this is set, an arm that can only raise goes through it and stays, and is no guard."""
         self._carried: set[Record] = set()
 
     def mark(self) -> Mark:
@@ -160,21 +112,22 @@ class ControlFlow:
         """
         ir, start = self._ir, self.mark()
         entry = Edge(Label(), ir.block, (), start.state, start.deopt_state)
-        pattern = self._snapshot(entry, self._slots([entry]))
+        pattern = merges.join(self._heap, [entry], {})
         pattern |= self._own_variables(pattern)
         deopt_state = start.deopt_state
         while True:
             again, done, block = Label(), Label(), Block()
             if trips is not None:
                 ir.define(block.add_param(INT))
-            self.enter(pattern, (ir.define(block.add_param(t)) for t, _ in holes_in(pattern)), {})
+            params = (ir.define(block.add_param(type)) for type, _ in holes_in(pattern))
+            merges.enter(self._heap, pattern, params, {})
             ir.deopt_state = deopt_state
             exhausted = Edge(done, Block(), (), self._heap.state, deopt_state)
             with ir.inside(block), contextlib.suppress(PathEnded):
                 body(done)
                 self.jump(again)
             back = self._take(again)
-            wider = self._generalise([entry, *back], pattern, short_loop)
+            wider = merges.join(self._heap, [entry, *back], pattern, short_loop)
             keeps_deopt_state = all(edge.deopt_state is deopt_state for edge in back)
             if wider == pattern and (keeps_deopt_state or not deopt_state):
                 break
@@ -199,7 +152,7 @@ class ControlFlow:
         return {
             slot: Hole(symbols.runtime_type(symbol))
             for slot, symbol in pattern.items()
-            if isinstance(slot, tuple) and slot[0] in fresh and slot[1] is not _EXISTS
+            if isinstance(slot, tuple) and slot[0] in fresh and isinstance(slot[1], Item)
             if isinstance(symbol, Value) or scalar_type(symbol)
         }
 
@@ -212,9 +165,8 @@ class ControlFlow:
     def _leave_if(self, condition: Condition, arm: Block, before: Mark, taken: int = 0) -> None:
         ir = self._ir
         only_raises = len(self.edges) + taken == before.edges
-        if only_raises and self.trim:
+        if only_raises and self._keeps(arm):
             del self.graph_breaks[before.graph_breaks :]
-            self.trim(arm)
         elif only_raises and ir.deopt_state:
             del self.graph_breaks[before.graph_breaks :], self.visits[before.visits :]
             ir.guard(ir.negate(condition))
@@ -249,12 +201,12 @@ class ControlFlow:
             raise PathEnded
         pattern = {  # values from inside a construct get out only as its results
             slot: abstract(symbol, lambda value: ir.born(value) > start.clock)
-            for slot, symbol in self._generalise(edges, {}).items()
+            for slot, symbol in merges.join(self._heap, edges, {}).items()
         }
         for edge in edges:
             self._emit_jump(edge, jump, node, pattern)
         results = (ir.define(node.add_result(type)) for type, _ in holes_in(pattern))
-        values = self.enter(pattern, results, {})
+        values = merges.enter(self._heap, pattern, results, {})
         is_current = all(edge.deopt_state is start.deopt_state for edge in edges)
         ir.deopt_state = start.deopt_state if is_current else None
         for value in values:
@@ -262,118 +214,16 @@ class ControlFlow:
                 self._heap.resolve(value.value)
         return values
 
-    def _slots(self, edges: Sequence[Edge]) -> list[Slot]:
-        """An object that only some paths have made is out of reach where they meet."""
-        slots: dict[Slot, None] = dict.fromkeys(range(len(edges[0].values)))
-        for edge in edges:
-            for record, fields in edge.state.items():
-                if record.pointer or all(record in other.state for other in edges):
-                    slots.update(dict.fromkeys((record, field) for field in [_EXISTS, *fields]))
-        return list(slots)
-
-    def _snapshot(self, edge: Edge, slots: Sequence[Slot]) -> Pattern:
-        def at(slot: Slot) -> Symbol:
-            if isinstance(slot, int):
-                return edge.values[slot]
-            if slot[1] is _EXISTS:
-                return _PRESENT
-            return edge.state.get(slot[0], {}).get(slot[1]) or self._heap.unwritten(*slot)
-
-        return {slot: at(slot) for slot in slots}
-
-    def _generalise(self, edges: list[Edge], seed: Pattern, short_loop: Hashable = None) -> Pattern:
-        slots = list(dict.fromkeys([*seed, *self._slots(edges)]))
-        pattern = self._snapshot(edges[0], slots) | seed
-        for edge in edges[1:]:
-            for slot, symbol in self._snapshot(edge, slots).items():
-                pattern[slot] = _generalise_slot(slot, pattern[slot], symbol, short_loop)
-            for slot in _added_in_another_order(edges[0].state, edge.state):
-                reason = "the order of these attributes or keys depends on the data"
-                pattern[slot] = Known(JoinFailure(reason, Remedy.PRESET))
-        return pattern
-
     def _arguments(self, edge: Edge, pattern: Pattern) -> list[Value]:
         ir = self._ir
         return [
             ir.emit(control.CONSTANT, [], DYNAMIC, value=None)  # only after a graph break
             if type == DYNAMIC
             else ir.widen(ir.value(symbol), type)
-            for type, symbol in holes_in(pattern, self._snapshot(edge, list(pattern)))
+            for type, symbol in holes_in(pattern, merges.snapshot(self._heap, edge, pattern))
         ]
 
     def _emit_jump(self, edge: Edge, jump: Op, target: Node, pattern: Pattern) -> None:
         with self._ir.inside(edge.block):
             attrs: Attributes = {} if jump is control.END else {"target": target}
             self._ir.node(jump, self._arguments(edge, pattern), **attrs)
-
-    def enter(self, pattern: Pattern, values: Iterator[Value], base: State) -> list[Symbol]:
-        """Make the state `base` with the fields of `pattern`, and give its other slots."""
-        carried: list[Symbol] = []
-        state = {record: dict(fields) for record, fields in base.items()}
-        for slot, symbol in pattern.items():
-            if isinstance(slot, int):
-                carried.append(fill(symbol, values))
-            elif slot[1] is _EXISTS:
-                state[slot[0]] = {}
-            else:
-                state[slot[0]][slot[1]] = fill(symbol, values)
-        self._heap.state = state
-        return carried
-
-
-_EXISTS, _PRESENT = "<exists>", Known(True)
-"""A slot that every object has, so that one with no fields survives a merge."""
-
-
-def holes_in(pattern: Pattern, actual: Pattern | None = None) -> Iterator[tuple[Type, Symbol]]:
-    for slot, inner in pattern.items():
-        yield from holes(inner, (actual or pattern)[slot])
-
-
-def _added_in_another_order(state: State, other: State) -> Iterator[Slot]:
-    """Dicts and objects keep their fields in the order in which they first got them."""
-    for record, fields in state.items():
-        if (others := other.get(record, fields)) is not fields:
-            added = [f for f in fields if f in others and not had_field(record, f)]
-            for field, rival in zip(added, filter(set(added).__contains__, others), strict=True):
-                if field != rival:
-                    yield record, field
-
-
-def _generalise_slot(slot: Slot, pattern: Symbol, symbol: Symbol, short_loop: Hashable) -> Symbol:
-    """A mismatch is kept in the slot, and matters only if the slot is read."""
-    for side in (pattern, symbol):
-        if isinstance(side, Known) and isinstance(side.value, JoinFailure):
-            return side
-    try:
-        wider = generalise(pattern, symbol)
-        is_field = isinstance(slot, tuple) and slot[0].cls not in (types.CellType, LoopVariables)
-        if is_field and isinstance(wider, Value) and Singleton(UNBOUND) in members(wider.type):
-            raise JoinFailure("an attribute or key exists on only some paths", Remedy.PRESET)
-    except JoinFailure as mismatch:
-        mismatch.short_loop = short_loop
-        return Known(mismatch.with_traceback(None))
-    return wider
-
-
-class LoopVariables:
-    """Values that a loop carries round. They live in the heap's state, where merges see them."""
-
-    def __init__(self, heap: Heap, initial: Symbols) -> None:
-        self._heap, self._fields = heap, [Item(i) for i in range(len(initial))]
-        self._record = heap.new(LoopVariables, None, dict(zip(self._fields, initial, strict=True)))
-
-    def get(self) -> list[Symbol]:
-        return [self._heap.read(self._record, field) for field in self._fields]
-
-    def set(self, *values: Symbol) -> None:
-        for field, value in zip(self._fields, values, strict=True):
-            self._heap.write(self._record, field, value)
-
-    def finish(self) -> list[Symbol]:
-        values = self.get()
-        self.discard()
-        return values
-
-    def discard(self) -> None:
-        self._heap.forget(self._record)

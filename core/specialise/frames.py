@@ -15,7 +15,9 @@ from recursive.core.base.tracebacks import takes_over
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops.subroutines import Unwinding
 from recursive.core.specialise.boxing import Recipe, WriteBack
-from recursive.core.specialise.flow import Label, Pattern, Visit
+from recursive.core.specialise.findings import Visit
+from recursive.core.specialise.flow import Label
+from recursive.core.specialise.merges import Pattern
 from recursive.core.specialise.symbols import Record, Symbol
 from recursive.core.support.deopt_recipes import RecipeStep, follow
 

@@ -12,7 +12,7 @@ import sys
 import types
 import weakref
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -360,3 +360,26 @@ def _has_finaliser(example: object) -> bool:
             pending = callback.peek() if type(callback) is weakref.finalize else None
             hooks.append(pending[1] if pending else callback)
     return any(hook is not None and not is_library(hook) for hook in hooks)
+
+
+class LoopVariables:
+    """Values that a loop carries round. They live in the heap's state, where merges see them."""
+
+    def __init__(self, heap: Heap, initial: Sequence[Symbol]) -> None:
+        self._heap, self._fields = heap, [Item(i) for i in range(len(initial))]
+        self._record = heap.new(LoopVariables, None, dict(zip(self._fields, initial, strict=True)))
+
+    def get(self) -> list[Symbol]:
+        return [self._heap.read(self._record, field) for field in self._fields]
+
+    def set(self, *values: Symbol) -> None:
+        for field, value in zip(self._fields, values, strict=True):
+            self._heap.write(self._record, field, value)
+
+    def finish(self) -> list[Symbol]:
+        values = self.get()
+        self.discard()
+        return values
+
+    def discard(self) -> None:
+        self._heap.forget(self._record)

@@ -23,8 +23,8 @@ from recursive.core.specialise import attributes, calls, dicts, sequences, symbo
 from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context, RolledLoop
-from recursive.core.specialise.flow import Label, LoopVariables
-from recursive.core.specialise.heap import CONTENTS
+from recursive.core.specialise.flow import Label
+from recursive.core.specialise.heap import CONTENTS, LoopVariables
 from recursive.core.specialise.loading import contents
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.sequences import MAX_UNROLLED, as_index

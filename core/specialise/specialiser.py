@@ -25,7 +25,7 @@ from recursive.core.ir import Block, Graph
 from recursive.core.ops import control, python, routines
 from recursive.core.specialise import subroutines
 from recursive.core.specialise.context import Context, Rules
-from recursive.core.specialise.flow import GraphBreak, Visit
+from recursive.core.specialise.findings import GraphBreak, Visit
 from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
 from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.target import Target

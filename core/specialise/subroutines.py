@@ -19,11 +19,13 @@ from recursive.core.analysis.queries import callees_in, holds_array
 from recursive.core.base.program import Function
 from recursive.core.ir import Block, Value
 from recursive.core.ops import checks, control, objects, subroutines
+from recursive.core.specialise import merges
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.flow import Label, Pattern, Slot, Symbols, holes_in
+from recursive.core.specialise.flow import Label, Symbols
 from recursive.core.specialise.frames import Subroutine
 from recursive.core.specialise.heap import Field
+from recursive.core.specialise.merges import Pattern, Slot, holes_in
 from recursive.core.specialise.outcomes import PathEnded, Unsupported
 from recursive.core.specialise.patterns import JoinFailure, abstract, generalise, local_records
 from recursive.core.specialise.symbols import Record, Symbol, describe
@@ -176,12 +178,12 @@ def _receive(
     """The inverse of `_send`. `check_in` makes a deopt state, while the arrays are objects."""
     ir, types = cx.ir, [type for type, _ in holes_in(pattern)]
     sent = [ir.define(new(DYNAMIC if _is_boxed(type) else type)) for type in types]
-    check_in(cx.flow.enter(pattern, iter(sent), cx.heap.state))
+    check_in(merges.enter(cx.heap, pattern, iter(sent), cx.heap.state))
     unboxed = (
         ir.emit(objects.UNBOX, [value, ir.exit_target()], type) if holds_array(type) else value
         for value, type in zip(sent, types, strict=True)
     )
-    return cx.flow.enter(pattern, unboxed, cx.heap.state)
+    return merges.enter(cx.heap, pattern, unboxed, cx.heap.state)
 
 
 def _is_boxed(type: Type) -> bool:

@@ -81,6 +81,14 @@ class Target:
             [*recipe.inputs], _resume=resume, _write_back=resume.write_back
         )
 
+    def failure_state(self) -> Value | None:
+        """Where nothing resumes: a state for the next check alone, in place of the deopt state."""
+        return None
+
+    def keeps_raising_arm(self, arm: Block) -> bool:
+        """Whether an arm that can only raise stays, perhaps trimmed, and is no guard."""
+        return False
+
     def leave(self, cx: Context, body: Block) -> None:
         """Finish an attempt, once every path through `body` has ended."""
         cx.heap.finish()

@@ -14,7 +14,7 @@ from recursive.core.drawing.steps import SourcePlace, find_kernels, find_steps
 from recursive.core.ir import Graph
 from recursive.core.ops import routines
 from recursive.core.passes.memory import heap_allocations
-from recursive.core.specialise.flow import GraphBreak
+from recursive.core.specialise.findings import GraphBreak
 from recursive.core.specialise.specialiser import Specialised
 from recursive.report import page, text
 from recursive.report.findings import Findings, Note, Obstacle

@@ -11,7 +11,7 @@ from recursive.core.ir import Graph, Node, Source, Span, Value
 from recursive.core.ops import control, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.runtime.regions import find_regions
-from recursive.core.specialise.flow import Visit
+from recursive.core.specialise.findings import Visit
 from recursive.core.specialise.patterns import JoinFailure
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.symbols import Known, Symbol, class_of, is_tuple, scalar_type

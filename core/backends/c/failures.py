@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from recursive.core.ir import Op, Span
 from recursive.core.ops import checks, control, python
-from recursive.core.specialise.flow import GraphBreak
+from recursive.core.specialise.findings import GraphBreak
 from recursive.core.specialise.frames import InlinedFrame
 from recursive.core.specialise.symbols import Known
 

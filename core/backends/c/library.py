@@ -38,7 +38,7 @@ from recursive.core.backends.llvm.emit import (
 from recursive.core.backends.llvm.values import ArrayValue, known_strides
 from recursive.core.ir import Value
 from recursive.core.passes.memory import plan_memory
-from recursive.core.specialise.flow import GraphBreak
+from recursive.core.specialise.findings import GraphBreak
 from recursive.core.support.locking import compiler_at_work
 
 INIT, STATE, MESSAGE = "init", "state", "status_message"

@@ -14,7 +14,7 @@ from recursive.core.backends.c.static_checks import always_fit
 from recursive.core.backends.c.target import CTarget, Usage
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control
-from recursive.core.specialise.flow import GraphBreak
+from recursive.core.specialise.findings import GraphBreak
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.symbols import Built, Known, Symbol, runtime_type

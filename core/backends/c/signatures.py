@@ -35,7 +35,7 @@ from recursive.core.backends.c.routines import TASKS
 from recursive.core.backends.c.static_checks import sure_failure
 from recursive.core.ir import Effect, Graph, Node
 from recursive.core.ops import arrays, objects, python, routines
-from recursive.core.specialise.flow import GraphBreak
+from recursive.core.specialise.findings import GraphBreak
 
 _NO_HEAP = "C has no heap to grow into"
 _RING = "an array or a deque with a `maxlen` can keep the latest items"

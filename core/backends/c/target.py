@@ -56,9 +56,9 @@ class CTarget(Target):
 
     def enter(self, cx: Context, arguments: Sequence[object]) -> Symbols:
         self.cx, self.inputs, ir = cx, Inputs(cx), cx.ir
+        self._has_left = False
         cx.heap.in_memory = self._usage.in_memory
         cx.heap.stored_in_memory = self._usage.stored_in_memory
-        cx.flow.trim = self._trim
         symbols = [
             self.inputs.symbol(argument, (self._given[position],))
             if position in self._given
@@ -66,7 +66,6 @@ class CTarget(Target):
             for position, argument in enumerate(arguments)
         ]
         self._load_state()
-        ir.failure = self._fail_here
         return symbols
 
     def visit(self, cx: Context, node: Node, *inputs: Symbol) -> Symbols:
@@ -82,9 +81,17 @@ class CTarget(Target):
         """No check uses it, until a pass moves one here."""
         return cx.ir.new_deopt_state([])
 
+    def failure_state(self) -> Value:
+        ir = self.cx.ir
+        return ir.miss if self._has_left or ir.block is ir.prologue else self._fail_here()
+
+    def keeps_raising_arm(self, arm: Block) -> bool:
+        self._trim(arm)
+        return True
+
     def leave(self, cx: Context, body: Block) -> None:
         """An attribute that no call reads before writing it need not be kept."""
-        cx.ir.failure = lambda: cx.ir.miss
+        self._has_left = True
         if not cx.flow.edges:
             self._trim(body)
             cx.flow.graph_breaks.clear()

@@ -27,7 +27,7 @@ from recursive.core.passes.counted_loops import find_counted_loops
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.legalise.jumps import drop_deopt_states, remove_jumps
 from recursive.core.passes.legalise.unions import split_unions
-from recursive.core.specialise.flow import Visit
+from recursive.core.specialise.findings import Visit
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.target import Target
 from recursive.core.support.errors import CompileError

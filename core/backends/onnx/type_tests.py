@@ -15,7 +15,7 @@ import numpy as np
 from recursive.annotations.types import Type
 from recursive.core.ir import Node
 from recursive.core.ops import python
-from recursive.core.specialise.flow import Visit
+from recursive.core.specialise.findings import Visit
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.symbols import Known
 from recursive.core.support.errors import CompileError

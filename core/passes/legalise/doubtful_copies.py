@@ -12,7 +12,7 @@ from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import OUTSIDE, Aliases
 from recursive.core.ir import Effect, Graph, Value
 from recursive.core.passes.dead_code import remove_dead_code
-from recursive.core.specialise.flow import GraphBreak
+from recursive.core.specialise.findings import GraphBreak
 
 
 def observable_copies(

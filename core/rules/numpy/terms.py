@@ -24,7 +24,8 @@ from recursive.core.rules.numpy import indexing, ufuncs
 from recursive.core.rules.numpy.operands import as_array, as_operand, cast, dtype_of, empty
 from recursive.core.specialise import calls
 from recursive.core.specialise.builder import Condition, as_condition
-from recursive.core.specialise.flow import Label, LoopVariables
+from recursive.core.specialise.flow import Label
+from recursive.core.specialise.heap import LoopVariables
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import Built, Known, Record, is_array
 from recursive.core.support.remedies import Remedy

@@ -18,8 +18,9 @@ from recursive.core.specialise import attributes, calls, dicts, iteration, names
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.context import RolledLoop
-from recursive.core.specialise.flow import Label, LoopVariables, Symbols
+from recursive.core.specialise.flow import Label, Symbols
 from recursive.core.specialise.frames import OpenLoop
+from recursive.core.specialise.heap import LoopVariables
 from recursive.core.specialise.outcomes import PathEnded, Undecided
 from recursive.core.specialise.symbols import MISSING, NONE, Built, Known, class_of, lift, tuple_of
 from recursive.core.support.remedies import Remedy

@@ -13,7 +13,8 @@ from recursive.core.rules.numpy.operands import as_flag
 from recursive.core.rules.python import operators
 from recursive.core.specialise import attributes, calls, iteration, sequences, symbols
 from recursive.core.specialise.builder import as_symbol
-from recursive.core.specialise.flow import Label, LoopVariables
+from recursive.core.specialise.flow import Label
+from recursive.core.specialise.heap import LoopVariables
 from recursive.core.specialise.iteration import for_each, new_iterator, source_of
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import FALSE, MISSING, NONE, ZERO, Known, is_array, is_built

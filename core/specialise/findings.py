@@ -1,0 +1,41 @@
+"""What specialising finds out about the user's code, for the runtime and for reports."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from recursive.core.ir import Graph, Node, Span
+from recursive.core.specialise.symbols import Symbol
+from recursive.core.support.errors import CallSite
+from recursive.core.support.remedies import Remedy
+
+
+@dataclass(frozen=True)
+class GraphBreak:
+    """Something that keeps code from running natively."""
+
+    span: Span
+    reason: str
+    calls: tuple[CallSite, ...]
+    node: Node
+    """The node of the outermost function that led here."""
+    remedy: Remedy = Remedy.REWRITE
+
+
+@dataclass(slots=True)
+class Visit:
+    """One node of the user's generic graph, at one place where it was inlined, for `explain`."""
+
+    graph: Graph
+    site: tuple[Node, ...]
+    """The calls that led to the node, outermost first, and then the node."""
+    inputs: Sequence[Symbol]
+    results: Sequence[Symbol] = ()
+    is_graph_break: bool = False
+    is_undecided: bool = False
+    """It uses the result of a graph break."""
+
+    @property
+    def node(self) -> Node:
+        return self.site[-1]

@@ -26,7 +26,7 @@ from recursive.core.objects.instances import attributes
 from recursive.core.passes import memory
 from recursive.core.passes.kernels import fusion, piecewise, tiling
 from recursive.core.rules.numpy import gathers
-from recursive.core.runtime import residual
+from recursive.core.runtime import plan_cache
 from recursive.slots import unwrap
 
 _WITHOUT_IDENTITY = (int, str, bytes, range, slice, np.dtype, types.NoneType)
@@ -60,7 +60,7 @@ def assert_same_behaviour(target, calls, *, method="forward", rtol=0.0, **option
     entry, state = scripted(True)
     arguments = calls()
     fully_native = recursive.explain(entry, *arguments[0]).fully_native
-    with mock.patch.object(residual, "WARM_UP", 0):  # so that a few calls reach every region
+    with mock.patch.object(plan_cache, "WARM_UP", 0):  # so that a few calls reach every region
         compare("optimize=True", observe(entry, state, arguments), expected, rtol)
     return Summary(fully_native, [facts["raised"] for facts in expected])
 

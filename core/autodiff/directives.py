@@ -6,7 +6,7 @@ import functools
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from recursive.core.base.program import INTRINSICS, Program
+from recursive.core.base.program import Program
 from recursive.core.objects.gradients import Positions
 
 if TYPE_CHECKING:
@@ -27,5 +27,5 @@ def derivatives_of(program: Program) -> Derivatives:
     return program.instance_of(Derivatives)
 
 
-INTRINSICS[differentiate] = derivatives_of
-_plain_program = functools.cache(Program)
+INTRINSICS = {differentiate: derivatives_of}
+_plain_program = functools.cache(lambda: Program(intrinsics=INTRINSICS))

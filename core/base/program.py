@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Protocol, TypeVar, cast
 
@@ -19,7 +19,7 @@ from recursive.core.objects.stored import Policy
 from recursive.core.support.locking import COMPILER
 from recursive.core.support.stack import deep_stack
 
-__all__ = ["INTRINSICS", "Function", "Program"]
+__all__ = ["Function", "Program"]
 
 
 class Intrinsic(Protocol):
@@ -39,9 +39,6 @@ class Intrinsic(Protocol):
 
 IntrinsicT = TypeVar("IntrinsicT", bound=Intrinsic)
 
-INTRINSICS: dict[object, Callable[[Program], Intrinsic]] = {}
-"""By function. The module that defines one enters it here."""
-
 
 def _key(fn: FunctionType) -> tuple[int, int]:
     return id(fn.__code__), id(fn.__globals__)
@@ -50,7 +47,8 @@ def _key(fn: FunctionType) -> tuple[int, int]:
 class Program:
     """`on_compile` gets each function before it first runs. `check_types` is for overloads.
 
-    `path_of` says where an object lies in its model, for errors.
+    `intrinsics` gives the implementation of each function that has one. `path_of` says where an
+    object lies in its model, for errors.
     """
 
     compiling = staticmethod(deep_stack)
@@ -59,6 +57,7 @@ class Program:
     def __init__(
         self,
         on_compile: Callable[[Function], None] | None = None,
+        intrinsics: Mapping[Any, Callable[[Program], Intrinsic]] | None = None,
         check_types: bool = True,
         sandbox: Policy | None = None,
         path_of: Callable[[object], str | None] = lambda _: None,
@@ -68,14 +67,12 @@ class Program:
         self.classes: set[type] = set()
         """The user's classes that its code may use. The program keeps them alive."""
         self.hierarchy = Hierarchy(self.lock, self.classes.add)
-        self.is_popular = False
-        """Whether its code has been scripted more than once, and so is worth compiling at once."""
         self.with_mode: set[type] = set()
         """The classes on whose instances a missing `training` reads as true."""
         self.callees = Callees(self)
         self.frozen: set[tuple[type, str]] = set()
         """The frozen attributes whose numbers are folded, besides those declared `Final`."""
-        self._on_compile = on_compile
+        self._on_compile, self._intrinsic_for = on_compile, intrinsics or {}
         self._intrinsics: dict[object, Intrinsic] = {}
         self._by_graph: dict[tuple[Graph, int], Function] = {}
         self._by_code: dict[tuple[int, int], tuple[Function, CodeType]] = {}
@@ -87,7 +84,7 @@ class Program:
         return list(self._by_graph.values())
 
     def intrinsic(self, fn: object) -> Intrinsic | None:
-        make = INTRINSICS.get(fn) if type(fn) is FunctionType else None
+        make = self._intrinsic_for.get(fn) if type(fn) is FunctionType else None
         return make(self) if make else None
 
     def instance_of(self, cls: Callable[[Program], IntrinsicT]) -> IntrinsicT:

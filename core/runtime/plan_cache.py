@@ -1,8 +1,8 @@
 """The plans of one graph, and what happens to a call that none of them fits.
 
-    run -> plan -> plan -> negative cache -> _miss -> the compiler
+    run -> plan -> plan -> negative cache -> _miss -> the shared cache -> the compiler
                                   |            |
-                                  +------------+----> the fallback, in the base tier
+                                  +------------+----> the residual code, in the base tier
 
 Each plan checks its own guards in native code, and passes a call that does not fit to the next
 link, so a hit runs no Python.
@@ -10,24 +10,27 @@ link, so a hit runs no Python.
 
 from __future__ import annotations
 
-import abc
 import functools
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from recursive.core.base.function import CallSlot
-from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import takes_over
-from recursive.core.ir import Graph, Node
+from recursive.core.ir import Node
+from recursive.core.ops import control
 from recursive.core.runtime import plans
 from recursive.core.runtime.negative_cache import Kinds, NegativeCache, kinds_of
 from recursive.core.runtime.plans import Plan
+from recursive.core.runtime.residual import Residual
+from recursive.core.runtime.shared_cache import Decision, SharedCache, kinds_with_fields
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Profile
 from recursive.core.support import metrics
-from recursive.core.support.errors import CompilerWarning, ScriptError
+from recursive.core.support.errors import CompileError, CompilerWarning, ScriptError
 from recursive.core.support.float_errors import why_observed
 
 MAX_PLANS = 16
@@ -35,54 +38,86 @@ MAX_PLANS = 16
 _EXITS_BEFORE_RETIRING = 16
 _MAX_RETIREMENTS = 3
 _MAX_EVICTIONS = 64
+WARM_UP = 32
+"""Calls after which inner code with no loop and no large array is worth compiling.
+
+It is a count, not a time, so that the same calls always give the same last bits.
+"""
+_LARGE_ARRAY = 1 << 16
+_FORBIDDEN = "`require_native=True` forbids leaving native code; `explain` lists all such places"
 
 
-class PlanCache(CallSlot, abc.ABC):
-    """The plans of one graph. `run` takes its arguments; a subclass picks what to compile."""
+class PlanCache(CallSlot):
+    """The plans of the graph that `residual` runs otherwise. `run` takes its arguments."""
 
-    def __init__(self, function: Function, graph: Graph, fallback: CallSlot) -> None:
-        self.function, self.graph = function, graph
-        self._empty(fallback)
+    def __init__(
+        self,
+        residual: Residual,
+        shared: SharedCache | None = None,
+        optimize: bool = True,
+        require_native: bool = False,
+    ) -> None:
+        self.function, self.graph = residual.function, residual.graph
+        self._optimize, self._require_native = optimize, require_native
+        loops = (node.op in (control.FOR, control.LOOP) for node in self.graph.body.walk())
+        self._warms_up = residual.is_inner and not any(loops)
+        self.reset(residual, shared)
 
-    def _empty(self, fallback: CallSlot) -> None:
-        self._fallback, self.profile = fallback, Profile()
+    def reset(self, residual: Residual, shared: SharedCache | None = None) -> None:
+        self._residual, self._shared, self._profile = residual, shared, Profile()
         self.plans: list[Plan] = []
         self.negative = NegativeCache()
-        self.misses = self._retirements = self._evictions = 0
+        self.misses = self._prepared = self._retirements = self._evictions = 0
         self._other_calls = 0
         """Those that neither a plan nor the negative cache still counts."""
         self._link()
 
     @property
-    def calls(self) -> int:
-        native = sum(plan.native.hits for plan in self.plans)
-        return native + self.negative.calls + self._other_calls
+    def hits(self) -> int:
+        calls = sum(plan.native.hits for plan in self.plans) + self.negative.calls
+        return calls + self._other_calls - (self.misses - self._prepared)
+
+    def skip_warm_up(self) -> None:
+        self._warms_up = False
 
     def analyse(self, arguments: Sequence[object]) -> Specialised:
         """What a call would run, leaving the cache as it is."""
-        return plans.analyse(self.function, self.graph, arguments, self.profile.copy())
+        return plans.analyse(self.function, self.graph, arguments, self._profile.copy())
 
-    @abc.abstractmethod
-    def _accepts(self, result: Specialised) -> bool:
-        """Whether to make a plan of this."""
+    def prepare(self, arguments: Sequence[object]) -> None:
+        """Compile now, and run nothing."""
+        with self.function.program.lock:
+            if self._compile(arguments):
+                self.misses += 1
+                self._prepared += 1
 
-    @abc.abstractmethod
-    def _decline(self, graph_breaks: set[Node]) -> None:
-        """There is to be no plan for the whole graph, because of these nodes if any."""
-
-    @abc.abstractmethod
-    def _give_up(self, reason: str) -> None:
-        """This call is about to run in the base tier, whatever its code is."""
+    # A miss
 
     @takes_over
     def _miss(self, *arguments: Any) -> Any:
+        if self._residual.is_dissolved:  # a call that began before that still comes here
+            self.run = self._residual.emit()
+            return self.run(*arguments)
+        if self._warms_up and self._other_calls < WARM_UP and not any(map(_is_large, arguments)):
+            self._other_calls += 1
+            return self._residual.run(*arguments)
         if self.negative.skips(kinds := kinds_of(arguments)):
-            return self._fallback.run(*arguments)
+            return self._residual.run(*arguments)
         return self._decide(kinds, arguments)
 
     @takes_over
     def _decide(self, kinds: Kinds, arguments: Sequence[object]) -> Any:
         chain = self.run
+        # Only a call tells whether another module's plan fits.
+        for plan, profile in self._shared.find(self._state()) if self._shared else ():
+            assert plan
+            try:
+                result = self._put_before(lambda *_: None, plan)(*arguments)
+            finally:
+                if plan.native.hits:
+                    self._borrow(plan, profile, kinds, chain)
+            if plan.native.hits:
+                return result
         with self.function.program.lock:
             is_stale = self.run != chain  # another thread has decided something meanwhile
             plan = None if is_stale else self._compile(arguments)
@@ -90,7 +125,20 @@ class PlanCache(CallSlot, abc.ABC):
                 self._count(kinds, plan)
         if is_stale:
             return self.run(*arguments)
-        return self._try(plan, arguments) if plan else self._fallback.run(*arguments)
+        return self._try(plan, arguments) if plan else self._residual.run(*arguments)
+
+    def _state(self) -> Hashable:
+        """All that the compiler's next decision rests on, besides the call."""
+        return self._profile.key(), len(self.plans), self._retirements
+
+    def _borrow(self, plan: Plan, profile: Profile, kinds: Kinds, chain: object) -> None:
+        with self.function.program.lock:
+            if self.run != chain:  # another thread was quicker
+                self._other_calls += 1
+                return
+            self._profile = profile
+            self._add(plan)
+            self._count(kinds, plan)
 
     def _count(self, kinds: Kinds, plan: Plan | None) -> None:
         was_known = kinds in self.negative
@@ -108,6 +156,8 @@ class PlanCache(CallSlot, abc.ABC):
             return plan.native.builtin(*arguments)
         finally:
             plan.tried_by = None
+
+    # Compiling
 
     def _compile(self, arguments: Sequence[object]) -> Plan | None:
         self._make_room()
@@ -135,6 +185,8 @@ class PlanCache(CallSlot, abc.ABC):
 
     def _obstacle(self) -> str | None:
         """Why no plan should be made now, whatever the code is."""
+        if not self._optimize:
+            return "nothing is native with `optimize=False`"
         if reason := why_observed():
             return reason
         if len(self.plans) >= MAX_PLANS:
@@ -146,14 +198,52 @@ class PlanCache(CallSlot, abc.ABC):
         return None
 
     def _make_plan(self, arguments: Sequence[object]) -> Plan | None:
-        result = plans.analyse(self.function, self.graph, arguments, self.profile)
+        # A plan is filed under the state alone, since it has guards. The lack of one has none.
+        state, retries = self._state(), self.negative.limit(kinds_of(arguments))
+        call = self._shared and (state, retries, kinds_with_fields(arguments))
+        if self._shared and (declined := self._shared.find(call)):
+            self._profile = declined[0].profile
+            return None
+        result = plans.analyse(self.function, self.graph, arguments, self._profile)
         if not (result.returns or result.graph_breaks):  # this call raises, but others need not
             return None
-        if not self._accepts(result):
+        if self._require_native and result.obstacles:
+            first = result.obstacles[0]
+            raise CompileError(first.span, first.reason, _FORBIDDEN, first.calls)
+        plan = None
+        if result.graph_breaks or (
+            self._residual.is_inner and not plans.is_worthwhile(result.graph)
+        ):
             self._decline({graph_break.node for graph_break in result.graph_breaks})
-            return None
-        self._add(plan := plans.build(result))
+        else:
+            self._add(plan := plans.build(result))
+        if self._shared:
+            self._shared.add(state if plan else call, Decision(plan, self._profile))
         return plan
+
+    def _decline(self, graph_breaks: set[Node]) -> None:
+        """There is to be no plan for the whole graph, because of these nodes if any."""
+        self._stop_recursing()
+        self._residual.cut_at(graph_breaks, may_dissolve=not self.plans)
+
+    def _give_up(self, reason: str) -> None:
+        """This call is about to run in the base tier, whatever its code is."""
+        if self._require_native:
+            raise CompileError(self.graph.span, reason, _FORBIDDEN)
+        self._stop_recursing()
+
+    def _stop_recursing(self) -> None:
+        """The base tier is about to take over a recursion, whose calls come back to inner code.
+
+        If each of them passed through a plan, a deep one would overflow the C stack.
+        """
+        if self._residual.is_inner:
+            with self.function.program.lock:
+                for plan in [plan for plan in self.plans if plan.has_subroutines]:
+                    self._profile.calls_subroutines = False
+                    self._remove(plan)
+
+    # The chain
 
     def _add(self, plan: Plan) -> None:
         self.plans.append(plan)
@@ -165,7 +255,10 @@ class PlanCache(CallSlot, abc.ABC):
         self._link()
 
     def _link(self) -> None:
-        head = self.negative.chain(self._fallback, self._miss)
+        if self._residual.is_dissolved:
+            self.run = self._miss
+            return
+        head = self.negative.chain(self._residual, self._miss)
         for plan in self.plans:
             head = self._put_before(head, plan)
         self.run = head
@@ -178,6 +271,8 @@ class PlanCache(CallSlot, abc.ABC):
     def _side_exit(self, plan: Plan, resume: Callable[..., object], *arguments: object) -> object:
         """Resume in the base tier, and retire a plan that exits often. Raising does not count."""
         metrics.count(self.graph.qualified_name, "side exits")
+        if plan.has_subroutines:
+            self._stop_recursing()
         result = resume(*arguments)
         plan.exits += 1
         if plan.exits >= max(_EXITS_BEFORE_RETIRING, plan.native.hits // 4 + 1):
@@ -190,5 +285,9 @@ class PlanCache(CallSlot, abc.ABC):
             if plan in self.plans:
                 metrics.count(self.graph.qualified_name, "plans retired")
                 self._retirements += 1
-                self.profile.trusts_examples = False
+                self._profile.trusts_examples = False
                 self._remove(plan)
+
+
+def _is_large(argument: object) -> bool:
+    return type(argument) is np.ndarray and argument.size >= _LARGE_ARRAY

@@ -178,11 +178,11 @@ class _ResidualCloner(Cloner):
     def __init__(self, regions: Mapping[Outlined, CallSlot]) -> None:
         super().__init__()
         self._regions, self._starts = regions, {it.region.nodes[0]: it for it in regions}
-        self._replaced = {node for outline in regions for node in outline.region.nodes}
+        self._replaced = {node for outlined in regions for node in outlined.region.nodes}
 
     def node(self, node: Node, into: Block) -> None:
-        if outline := self._starts.get(node):
-            for repeated in outline.invoke(self._regions[outline], self, into):
+        if outlined := self._starts.get(node):
+            for repeated in outlined.invoke(self._regions[outlined], self, into):
                 super().node(repeated, into)
         elif node not in self._replaced:
             super().node(node, into)

@@ -64,6 +64,9 @@ class Profile:
     def copy(self) -> Profile:
         return replace(self, _seen=dict(self._seen))
 
+    def key(self) -> Hashable:
+        return frozenset(self._seen.items()), self.trusts_examples, self.calls_subroutines
+
     def has_varied(self, path: Hashable, value: int) -> bool:
         if self._seen.setdefault(path, value) != value:
             self._seen[path] = None

@@ -104,14 +104,15 @@ class ScriptCallable(functools.partial[Any], Scripted):
 
     def clear_cache(self) -> None:
         for entry in self._compiled_entries():
-            entry.cache.clear()
+            entry.clear()
         if request := getattr(self.original, GRADIENT_OF, None):
             derivatives_of(self.session.executor.program).forget(*request)
 
     def graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph as specialised and optimised for these arguments. Runs nothing."""
         call = self.admit(*args, **kwargs)
-        return self.entry_of(call.dispatcher).graph_for(*call.args, **call.kwargs)
+        entry = self.entry_of(call.dispatcher)
+        return entry.cache.analyse(entry.flatten(call.args, call.kwargs)).graph
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What would run natively for these arguments, and why the rest would not."""
@@ -121,14 +122,15 @@ class ScriptCallable(functools.partial[Any], Scripted):
         if not call.dispatcher.is_compiled:
             return Report(call.dispatcher.fn.__qualname__, call.dispatcher.why_uncompiled)
         entry = self.entry_of(call.dispatcher)
-        result = entry.analyse(*call.args, **call.kwargs)
+        result = entry.cache.analyse(entry.flatten(call.args, call.kwargs))
         return Report(entry.graph.qualified_name, result, entry.optimize)
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
         """Specialise for these arguments now, so that the first call is quick. Runs nothing."""
         call = self.admit(*args, **kwargs)
         if call.dispatcher.is_compiled:
-            self.entry_of(call.dispatcher).prepare(*call.args, **call.kwargs)
+            entry = self.entry_of(call.dispatcher)
+            entry.cache.prepare(entry.flatten(call.args, call.kwargs))
 
     def compile(self) -> None:
         """Compile now, and report mistakes in what the function reaches."""

@@ -25,7 +25,7 @@ from recursive.core.objects.arrays import Array
 from recursive.core.objects.directives import is_exported
 from recursive.core.objects.instances import SCALARS, attributes
 from recursive.core.objects.mro import class_members
-from recursive.core.support.locking import compiler_at_work
+from recursive.core.support.locking import COMPILER, compiler_at_work
 from recursive.slots import RECORDS, Place, Record, path_in_model, slots_of
 from recursive.state import parameters  # noqa: F401  (which tells derivatives of parameters)
 
@@ -142,7 +142,9 @@ class Session:
     def share_program(self, function: FunctionType | None = None) -> None:
         """Take over an earlier program that is the same. Call it after compiling, before a run."""
         targets = [it.target for it in list(self.records.values())]
-        sharing.share(self.executor, self.options, targets, function, self.methods.relink)
+        with COMPILER:
+            if sharing.share(self.executor, self.options, targets, function):
+                self.methods.relink()
 
     def meet(self, module: object) -> None:
         """Note the class of a module in the state, whether that is our copy or is shared."""

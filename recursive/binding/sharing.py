@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -36,13 +36,9 @@ _kept: OrderedDict[Hashable, _Kept] = OrderedDict()
 
 
 def share(
-    executor: Executor,
-    options: Hashable,
-    targets: list[Any],
-    function: FunctionType | None,
-    relink: Callable[[], None],
-) -> None:
-    """`targets` are the converted objects. `relink` is called if the executor changes program."""
+    executor: Executor, options: Hashable, targets: list[Any], function: FunctionType | None
+) -> bool:
+    """Gives whether the executor has changed program. `targets` are the converted objects."""
     state = frozenset(slot for target in targets for slot in _slot_types(target))
     with COMPILER:
         code = options, executor.program.fingerprint()
@@ -50,12 +46,13 @@ def share(
         if earlier := _known.get(key):
             earlier.share()
             executor.join(earlier)
-            relink()
-        executor.program.is_popular |= code in _known
+        if earlier or code in _known:
+            executor.compilation.skip_warm_up()
         _known[key] = _known[code] = executor.compilation
         origins: list[Any] = [*dict.fromkeys(map(type, targets)), *filter(None, [function])]
         _keep(key, _Kept(executor.compilation, origins))
     weakref.finalize(executor, _tidy, weakref.ref(executor.compilation)).atexit = False
+    return earlier is not None
 
 
 def forget() -> None:

@@ -15,7 +15,7 @@ from fuzz.exactness import Watch
 from fuzz.verdict import Verdict
 
 from recursive.core.backends.cpython import frame, lowering
-from recursive.core.runtime import plans, residual
+from recursive.core.runtime import plan_cache, plans
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def check(source):
     check_route = importlib.import_module(f"fuzz.routes.{route}").check  # late, as some are slow
     with (
         everything_is_large() if rng.random() < 0.5 else nullcontext(),
-        mock.patch.object(residual, "WARM_UP", 0),  # so that a few calls reach every region
+        mock.patch.object(plan_cache, "WARM_UP", 0),  # so that a few calls reach every region
         _frequent_pauses() if "signals" in features or rng.random() < 0.2 else nullcontext(),
         mock.patch.object(plans, "build", wraps=plans.build) as build,
     ):

@@ -12,7 +12,7 @@ from differential import assert_same_behaviour
 import recursive
 from recursive.core.analysis.verifier import verify
 from recursive.core.ops import control
-from recursive.core.runtime import plan_cache, plans, residual
+from recursive.core.runtime import plan_cache, plans
 
 
 def affine(x, shift=1.0):
@@ -114,9 +114,9 @@ def test_short_regions_are_compiled_once_they_are_warm(monkeypatch):
     built, build = [], plans.build
     monkeypatch.setattr(plans, "build", lambda result: built.append(result) or build(result))
     scripted, x = recursive.script(smooth), np.arange(8.0)
-    for call in range(residual.WARM_UP + 1):
+    for call in range(plan_cache.WARM_UP + 1):
         np.testing.assert_allclose(scripted(x), smooth(x), rtol=1e-12)
-        assert len(built) == (call == residual.WARM_UP)
+        assert len(built) == (call == plan_cache.WARM_UP)
 
 
 def test_explain_and_require_native_name_the_line():

@@ -58,11 +58,9 @@ def _check_constant_write(target: object, name: str) -> None:
 class Callees:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._twins: dict[int, tuple[Any, ...]] = {}
-        """By the identity of a live function: a watcher, its twin, and its `definition_parts`.
-
-        A twin is a function object with generated code. None means the function itself.
-        """
+        self._functions: dict[int, tuple[Any, ...]] = {}
+        """By the identity of a live function: a weak reference, its replacement, and its
+        `definition_parts`. None stands for the function itself, which must not be kept alive."""
         self._classes: dict[type, Any] = {}
         self._selectors: dict[Overloads, Callable[..., Any]] = {}
         self.concerned = program.hierarchy.concerned
@@ -75,13 +73,13 @@ class Callees:
         kind = type(callee)
         if kind is FunctionType:
             try:
-                _, twin, code, defaults, by_keyword = self._twins[id(callee)]
+                _, compiled, code, defaults, by_keyword = self._functions[id(callee)]
             except KeyError:
                 pass
             else:
                 is_current = callee.__code__ is code and callee.__defaults__ is defaults
                 if is_current and callee.__kwdefaults__ is by_keyword:
-                    return twin or callee
+                    return compiled or callee
             return self._function(callee)
         if kind is MethodType:
             return MethodType(self.resolve(callee.__func__), callee.__self__)
@@ -111,7 +109,7 @@ class Callees:
             is_function = type(argument) in (FunctionType, MethodType, functools.partial)
             return self.resolve(argument) if is_function or role is Callback.CALLED else argument
         if type(argument) in self.concerned(role):
-            return role.stand_in(self.objects, argument)
+            return role.proxy(self.objects, argument)
         return argument
 
     def _substitute(self, callee: Any) -> Callable[..., Any] | None:
@@ -144,19 +142,19 @@ class Callees:
             return fn
         with self._program.lock:
             if follow_defaults(fn):  # not kept, since they are another function's
-                return self._make_twin(fn)
-            parts, twin = definition_parts(fn), self._make_twin(fn)
-            watcher = weakref.ref(fn, functools.partial(self._twins.pop, id(fn)))
-            self._twins[id(fn)] = watcher, None if twin is fn else twin, *parts
-            return twin
+                return self._replacement(fn)
+            parts, compiled = definition_parts(fn), self._replacement(fn)
+            reference = weakref.ref(fn, functools.partial(self._functions.pop, id(fn)))
+            self._functions[id(fn)] = reference, None if compiled is fn else compiled, *parts
+            return compiled
 
     def forget_closures(self) -> None:
-        """A twin holds its function's cells, and so perhaps the module that holds the function."""
-        for key, (watcher, *_) in self._twins.copy().items():
-            if (fn := watcher()) and "<locals>" in fn.__code__.co_qualname:
-                self._twins.pop(key, None)
+        """A compiled closure holds the cells, and so perhaps the module that holds the closure."""
+        for key, (reference, *_) in self._functions.copy().items():
+            if (fn := reference()) and "<locals>" in fn.__code__.co_qualname:
+                self._functions.pop(key, None)
 
-    def _make_twin(self, fn: Any) -> Any:
+    def _replacement(self, fn: Any) -> Any:
         if fn is directives.is_scripting:
             return lambda: True
         if intrinsic := self._program.intrinsic(fn):
@@ -188,7 +186,7 @@ class Callees:
             function = self._program.function(fn)
         except CompileError as error:
             tracebacks.refuse(error, fn.__qualname__)
-        return function.twin_of(fn)
+        return function.closure_like(fn)
 
     def _class(self, cls: Any) -> Any:
         self._program.see(cls)

@@ -291,8 +291,8 @@ class Emitter(PythonWriter):
         if not (classes := self.concerned(role)):
             return value
         first, again = self.hold(value)
-        stand_in = self.helper(role.stand_in, self._objects, again)
-        return ast.IfExp(self.is_among(first, classes), stand_in, again)
+        proxy = self.helper(role.proxy, self._objects, again)
+        return ast.IfExp(self.is_among(first, classes), proxy, again)
 
     def is_among(self, value: ast.expr, classes: set[type] | frozenset[type]) -> ast.expr:
         return syntax.compare(self.helper(type, value), "in", self.reference(classes))

@@ -51,7 +51,7 @@ class Emission:
         namespace = function.namespace
         self.scope: dict[str, Any] = {k: namespace[k] for k in _MODULE_IDENTITY if k in namespace}
         self.scope.update({"__builtins__": builtins, EMISSION: self})
-        self.followers: WeakSet[FunctionType] = WeakSet()
+        self._instances: WeakSet[FunctionType] = WeakSet()
         self._generate = generate
         self._code: CodeType | None = None
         self._names: dict[object, str] = {}
@@ -68,8 +68,8 @@ class Emission:
         with self.function.program.compiling():
             if self._code is not None:
                 self._code = self._generate(self)
-                for follower in list(self.followers):
-                    follower.__code__ = self._code
+                for function in list(self._instances):
+                    function.__code__ = self._code
 
     def reserve(self) -> str:
         """A new global, holding None. Old code may still be running, so none is ever reused."""
@@ -83,9 +83,9 @@ class Emission:
             self.scope[name] = value
         return self._names[id(value)]
 
-    def follower(self, cells: tuple[CellType, ...] = ()) -> FunctionType:
+    def new_function(self, cells: tuple[CellType, ...] = ()) -> FunctionType:
         with self.function.program.lock:
-            self.followers.add(made := FunctionType(self.code, self.scope, None, None, cells))
+            self._instances.add(made := FunctionType(self.code, self.scope, None, None, cells))
         return made
 
 
@@ -132,17 +132,17 @@ class Function:
             for name, text in self.graph.annotations.items()
         }
 
-    def twin_of(self, fn: FunctionType) -> FunctionType:
+    def closure_like(self, fn: FunctionType) -> FunctionType:
         """This function with the cells, defaults and attributes of `fn`, which has its code."""
         cells = cells_of(fn)
-        twin = self._body.follower(tuple(cells[name] for name in self._body.code.co_freevars))
+        made = self._body.new_function(tuple(cells[name] for name in self._body.code.co_freevars))
         for name in ("defaults", "kwdefaults", "name", "qualname", "doc", "annotations", "dict"):
-            setattr(twin, f"__{name}__", getattr(fn, f"__{name}__"))
-        return twin
+            setattr(made, f"__{name}__", getattr(fn, f"__{name}__"))
+        return made
 
     def emit(self, graph: Graph) -> Callable[..., Any]:
         """Any generic graph in this function's globals, taking its body's parameters in order."""
-        return Emission(self, lambda e: self._emitter(e, graph).compile_flat()).follower()
+        return Emission(self, lambda e: self._emitter(e, graph).compile_flat()).new_function()
 
     def emit_resume(self, graph: Graph, point: ResumePoint) -> Callable[..., Any]:
         """`resume(pending, *iterables, *values)`, which runs the rest of `graph` from `point`.
@@ -152,7 +152,7 @@ class Function:
         """
         if point not in self._resumes:
             emission = Emission(self, lambda e: Resumer(self._emitter(e, graph), point).compile())
-            self._resumes[point] = emission.follower()
+            self._resumes[point] = emission.new_function()
         return self._resumes[point]
 
     def prepare(self) -> CodeType:

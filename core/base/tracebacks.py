@@ -18,7 +18,7 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 EMISSION = "<emission>"
 """The key under which the globals of generated code hold the `Emission` that made it."""
-_STANDS_IN = "<stands in>"
+_CONTINUES = "<continues>"
 _take_over: set[CodeType] = set()
 
 
@@ -67,9 +67,9 @@ def takes_over(function: FunctionT) -> FunctionT:
     return function
 
 
-def standing_in(code: Callable[..., Any]) -> Callable[..., Any]:
+def as_continuation(code: Callable[..., Any]) -> Callable[..., Any]:
     """Mark generated code that carries on for the frame that calls it."""
-    code.__globals__[_STANDS_IN] = True
+    code.__globals__[_CONTINUES] = True
     return code
 
 
@@ -95,7 +95,7 @@ def _shows(entry: TracebackType, following: TracebackType) -> bool:
     if not _is_generated(entry):
         return not str(entry.tb_frame.f_globals.get("__name__")).startswith("recursive.")
     inner = following.tb_frame
-    return not (inner.f_code in _take_over or _STANDS_IN in inner.f_globals)
+    return not (inner.f_code in _take_over or _CONTINUES in inner.f_globals)
 
 
 def _is_generated(entry: TracebackType) -> bool:

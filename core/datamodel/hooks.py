@@ -1,6 +1,6 @@
 """The ways in which an operation can reach code in the user's classes without naming it.
 
-A hook says which classes it concerns. For an instance of one it gives a stand-in: an object on
+A hook says which classes it concerns. For an instance of one it gives a proxy: an object on
 which the same operation calls the compiled method. Python itself then carries the operation out,
 with its own checks and errors.
 """
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 
 VIEWS = (abc.KeysView, abc.ValuesView, abc.ItemsView)
 
-_LENDERS: dict[object, type] = {
-    vars(lender)[name]: lender
-    for lender, names in [
+_MIXINS: dict[object, type] = {
+    vars(base)[name]: base
+    for base, names in [
         (abc.Mapping, "get __contains__"),
         (abc.MutableMapping, "pop popitem clear update setdefault"),
         (abc.Sequence, "__iter__ __contains__ __reversed__ index count"),
@@ -47,7 +47,7 @@ class Hook:
     def concerns(self, cls: type) -> bool:
         raise NotImplementedError
 
-    def stand_in(self, objects: Objects, target: Any) -> Any:
+    def proxy(self, objects: Objects, target: Any) -> Any:
         raise NotImplementedError
 
 
@@ -61,7 +61,7 @@ class Special(Hook):
     def concerns(self, cls: type) -> bool:
         return defines(cls, *self.names)
 
-    def stand_in(self, objects: Objects, target: Any) -> Any:
+    def proxy(self, objects: Objects, target: Any) -> Any:
         methods = {}
         for name in self.names:
             member = class_member(type(target), name)
@@ -77,12 +77,12 @@ class Special(Hook):
 class Iteration(Special):
     """Iteration in which the user's code never sees the iterator itself."""
 
-    def stand_in(self, objects: Objects, target: Any) -> Any:
+    def proxy(self, objects: Objects, target: Any) -> Any:
         if type(target) in VIEWS:
             if abc.Mapping in type(target._mapping).__mro__:  # a new view, as this one may be kept
                 target = type(target)(_Delegate(objects, target._mapping))
             return iter(target)
-        iterator = iter(super().stand_in(objects, target))
+        iterator = iter(super().proxy(objects, target))
         advance = class_member(type(iterator), "__next__")
         if type(advance) is FunctionType:
             return _CompiledIterator(iterator, objects.bind(advance, iterator))
@@ -104,16 +104,16 @@ class Pairs(Iteration):
             not issubclass(cls, dict) and super().concerns(cls) and not Read("keys").concerns(cls)
         )
 
-    def stand_in(self, objects: Objects, target: Any) -> Any:
+    def proxy(self, objects: Objects, target: Any) -> Any:
         if (keys := getattr(target, "keys", ABSENT)) is ABSENT:
-            return super().stand_in(objects, target)
+            return super().proxy(objects, target)
         if class_member(type(target), "__getitem__") is ABSENT:
             return target
 
         def list_keys() -> object:
             found = objects.resolve(keys)()
             is_hooked = type(found) in objects.concerned(ITERATION)
-            return ITERATION.stand_in(objects, found) if is_hooked else found
+            return ITERATION.proxy(objects, found) if is_hooked else found
 
         item = objects.special(target, "__getitem__")
         return with_methods({"keys": list_keys, "__getitem__": item})
@@ -127,9 +127,9 @@ class Subscripting(Special):
             return cls is collections.defaultdict or defines(cls, "__missing__")
         return super().concerns(cls)
 
-    def stand_in(self, objects: Objects, target: Any) -> Any:
+    def proxy(self, objects: Objects, target: Any) -> Any:
         if class_member(type(target), "__getitem__") is not dict.__getitem__:
-            return super().stand_in(objects, target)
+            return super().proxy(objects, target)
         is_default = type(target) is collections.defaultdict
         if is_default and is_library(target.default_factory):
             return target
@@ -154,9 +154,9 @@ class ArrayConversion(Special):
         has_other = any(class_member(cls, name) is not ABSENT for name in preferred)
         return is_plain and not has_other and super().concerns(cls)
 
-    def stand_in(self, objects: Objects, target: Any) -> Any:
+    def proxy(self, objects: Objects, target: Any) -> Any:
         is_overridden = any(name.startswith("__array") for name in getattr(target, "__dict__", ()))
-        return target if is_overridden else super().stand_in(objects, target)
+        return target if is_overridden else super().proxy(objects, target)
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class Read(Hook):
         may_be_absent = not self.name or type(class_member(cls, self.name)) is not FunctionType
         return may_be_absent and defines(cls, "__getattr__")
 
-    def stand_in(self, objects: Objects, target: Any) -> Any:
+    def proxy(self, objects: Objects, target: Any) -> Any:
         return with_methods({"__getattribute__": functools.partial(objects.read, target)})
 
 
@@ -211,7 +211,7 @@ class Write(Hook):
             for name in ([self.name] if self.name else [*class_members(cls), *constants])
         )
 
-    def stand_in(self, objects: Objects, target: Any) -> Any:
+    def proxy(self, objects: Objects, target: Any) -> Any:
         write = functools.partial(objects.write, target)
         delete = functools.partial(objects.delete, target)
         return with_methods({"__setattr__": write, "__delattr__": delete})
@@ -230,7 +230,7 @@ STR = Special(("__str__", "__repr__"))
 FORMAT = Special(("__format__", "__str__", "__repr__"))
 
 _INHERITED = {name: vars(object)[name] for name in FORMAT.names}
-"""Defaults that defer to the next method in line, and so must be run on the stand-in."""
+"""Defaults that defer to the next method in line, and so must be run on the proxy."""
 
 
 def _is_computed(member: object, *methods: str) -> bool:
@@ -258,7 +258,7 @@ def with_methods(methods: dict[str, Any]) -> object:
 
 @functools.cache
 def _class_with(names: tuple[str, ...]) -> tuple[type, dict[str, Callable[..., None]]]:
-    cls = type("StandIn", (), {"__slots__": names})
+    cls = type("Proxy", (), {"__slots__": names})
     return cls, {name: vars(cls)[name].__set__ for name in names}
 
 
@@ -283,13 +283,13 @@ class _CompiledIterator:
 
 
 def is_mixin(member: object) -> bool:
-    return type(member) is FunctionType and member in _LENDERS
+    return type(member) is FunctionType and member in _MIXINS
 
 
 def delegating(mixin: FunctionType, objects: Objects) -> Callable[..., Any]:
     def call(owner: object, /, *args: Any, **kwargs: Any) -> Any:
-        is_heir = _LENDERS[mixin] in type(owner).__mro__
-        return mixin(_Delegate(objects, owner) if is_heir else owner, *args, **kwargs)
+        inherits = _MIXINS[mixin] in type(owner).__mro__
+        return mixin(_Delegate(objects, owner) if inherits else owner, *args, **kwargs)
 
     return call
 

@@ -1,6 +1,6 @@
 """The library functions that call back into their arguments, and how.
 
-Only these get compiled functions and stand-ins. Any other library function receives the user's own
+Only these get compiled functions and proxies. Any other library function receives the user's own
 objects, since it may keep them, compare them or look inside.
 """
 

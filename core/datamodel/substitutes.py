@@ -1,4 +1,4 @@
-"""Our own versions of the library functions whose callbacks no stand-in argument can redirect.
+"""Our own versions of the library functions whose callbacks no proxy argument can redirect.
 
 One is used only once the program has met a class that its hook concerns.
 """
@@ -173,12 +173,12 @@ def _deep(objects: Objects, x: Any, memo: dict[int, Any] | None = None) -> Any:
 
 def _is_plain(cls: type) -> bool:
     """Whether `copy` would make an empty instance and give it a state, unless a hook steps in."""
-    lenders = {base.__module__ for base in cls.__mro__[:-1] if is_library(base)}
+    libraries = {base.__module__ for base in cls.__mro__[:-1] if is_library(base)}
     return (
         not is_library(cls)
         and cls not in copyreg.dispatch_table
         and all(class_member(cls, name) is class_member(object, name) for name in _UNUSUAL)
-        and lenders <= {"abc", "typing"}
+        and libraries <= {"abc", "typing"}
     )
 
 

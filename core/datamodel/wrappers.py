@@ -85,9 +85,9 @@ def _with_post_init(init: FunctionType, resolve: Resolve) -> Any:
 
 
 def rewrap_vectorize(original: Any, resolve: Resolve) -> np.vectorize:
-    twin: Any = copy.copy(original)
-    twin.pyfunc, twin._ufunc = resolve(original.pyfunc), {}
-    return twin  # type: ignore[no-any-return]
+    made: Any = copy.copy(original)
+    made.pyfunc, made._ufunc = resolve(original.pyfunc), {}
+    return made  # type: ignore[no-any-return]
 
 
 def _calling(callee: object, resolve: Resolve) -> Callable[..., Any]:
@@ -95,6 +95,6 @@ def _calling(callee: object, resolve: Resolve) -> Callable[..., Any]:
 
 
 def _copy(fn: FunctionType, code: Any, cells: tuple[CellType, ...] | None) -> FunctionType:
-    twin = FunctionType(code, fn.__globals__, fn.__name__, fn.__defaults__, cells)
-    twin.__kwdefaults__, twin.__dict__ = fn.__kwdefaults__, fn.__dict__
-    return twin
+    made = FunctionType(code, fn.__globals__, fn.__name__, fn.__defaults__, cells)
+    made.__kwdefaults__, made.__dict__ = fn.__kwdefaults__, fn.__dict__
+    return made

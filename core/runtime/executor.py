@@ -123,7 +123,7 @@ class Entry:
         # A function of its own, so that recursive calls do not come through the entry.
         stub = Function(self.function.program, self.graph, self.function.bindings)
         stub.install(forwarding(self.graph, self.cache))
-        self.call: Callable[..., Any] = stub.twin_of(fn)
+        self.call: Callable[..., Any] = stub.closure_like(fn)
 
     @property
     def is_current(self) -> bool:

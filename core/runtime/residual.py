@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from recursive.core.base.function import CallSlot
 from recursive.core.base.program import Function
-from recursive.core.base.tracebacks import standing_in, takes_over
+from recursive.core.base.tracebacks import as_continuation, takes_over
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.runtime.regions import (
     Outlined,
@@ -106,7 +106,7 @@ class Residual(CallSlot):
     def emit(self) -> Callable[..., Any]:
         with self.function.program.compiling():
             if self.run == self._emit_and_run:
-                self.run, self._has_run = standing_in(self.function.emit(self._cut())), True
+                self.run, self._has_run = as_continuation(self.function.emit(self._cut())), True
             return self.run
 
     def catch_up(self) -> None:

@@ -1,4 +1,4 @@
-"""Small stand-ins for run-time values, so that NumPy and the type hints can be asked about them."""
+"""Small examples of run-time values, so that NumPy and the type hints can be asked about them."""
 
 from __future__ import annotations
 

@@ -394,15 +394,15 @@ def _unrolls(cx: Context, sequence: Symbol) -> bool:
         return True
     if len(positions) > MAX_UNROLLED:
         return False
-    return len({_outline(record.example[i], depth=4) for i in positions}) > 1
+    return len({_structure(record.example[i], depth=4) for i in positions}) > 1
 
 
-def _outline(example: object, depth: int) -> Hashable:
+def _structure(example: object, depth: int) -> Hashable:
     """Equal for objects that the same code suits. Tables of different lengths count as equal."""
     if isinstance(example, np.ndarray):
         return example.dtype, example.shape[1:]
     inner = contents(example) if depth else []
-    return type_of(example), tuple(_outline(item, depth - 1) for item in inner[:MAX_UNROLLED])
+    return type_of(example), tuple(_structure(item, depth - 1) for item in inner[:MAX_UNROLLED])
 
 
 def _chains_recurrences(loop: Node) -> bool:

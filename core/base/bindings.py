@@ -24,11 +24,17 @@ _DECLARATION = re.compile(r"(?:^|[:;])[ \t]*global[ \t]+((?:[\w, \t]|\\\n)+)(?:$
 class Bindings:
     """The globals of one function, shared with the closures inside it."""
 
-    def __init__(self, graph: Graph, namespace: dict[str, Any], is_fixed: bool = False) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        namespace: dict[str, Any],
+        is_fixed: bool = False,
+        sandbox: Policy | None = None,
+    ) -> None:
         self.namespace = namespace
         self.is_fixed = is_fixed or is_library_namespace(namespace)
         """Whether they are a library's, which nothing rebinds."""
-        self.sandbox: Policy | None = None
+        self.sandbox = sandbox
         """What confines the functions that have these globals, in whichever program they run."""
         self.assigned = set(_declared_in(graph.span.source))
         """The names that the module's own code assigns, and that so are likely to change."""
@@ -41,11 +47,6 @@ class Bindings:
             self.assigned.update(stored.live)
         elif namespace.get("__file__") != graph.span.source.path:  # a notebook has other cells
             self.assigned.update(_written_by_members(namespace))
-
-    def confine(self, default: Policy | None) -> None:
-        stored = stored_in(self.namespace)  # loaded code takes its sandbox along
-        if (sandbox := stored.sandbox if stored else default) and sandbox.confines(self.namespace):
-            self.sandbox = sandbox
 
     def scope_of(self, name: str) -> dict[str, Any]:
         """The dict that Python would now take the name from."""

@@ -15,7 +15,7 @@ from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.libraries import is_generated, is_library
-from recursive.core.objects.stored import Policy
+from recursive.core.objects.stored import Policy, stored_in
 from recursive.core.support.locking import COMPILER
 from recursive.core.support.stack import deep_stack
 
@@ -111,10 +111,14 @@ class Program:
                 with self.compiling():
                     graph = graph_of(fn)
                     self.hierarchy.explore(fn)
-                    bindings = Bindings(graph, fn.__globals__)
-                    bindings.confine(self.sandbox)
+                    bindings = Bindings(graph, fn.__globals__, sandbox=self._sandbox_for(fn))
                     self._by_code[key] = self.function_for(graph, bindings), fn.__code__
             return self._by_code[key][0]
+
+    def _sandbox_for(self, fn: FunctionType) -> Policy | None:
+        stored = stored_in(fn.__globals__)  # loaded code takes its sandbox along
+        sandbox = stored.sandbox if stored else self.sandbox
+        return sandbox if sandbox and sandbox.confines(fn.__globals__) else None
 
     def fingerprint(self) -> Hashable:
         """Equal for programs that have reached the same code."""

@@ -22,9 +22,9 @@ from recursive.annotations.values import type_of
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Marked
+from recursive.core.objects.instances import attributes
 from recursive.core.objects.introspection import is_python_class
 from recursive.core.objects.libraries import is_library
-from recursive.core.objects.mro import all_members
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import symbols
@@ -105,20 +105,11 @@ def peek(example: object, name: str) -> Any:
 
 def contents(example: object) -> list[Any]:
     """What a container or a plain object holds directly."""
-    cls = type(example)
     if isinstance(example, list | tuple):
         return list(example)
     if isinstance(example, dict):
         return list(example.values())
-    if not is_plain_class(cls):
-        return []
-    slots = [
-        peek(example, name)
-        for name, member in all_members(cls)
-        if isinstance(member, types.MemberDescriptorType)
-    ]
-    fields = peek(example, "__dict__")
-    return slots if fields is UNBOUND else [*slots, *fields.values()]
+    return list(attributes(example).values()) if is_plain_class(type(example)) else []
 
 
 class Loader:

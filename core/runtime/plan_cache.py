@@ -198,7 +198,7 @@ class PlanCache(CallSlot):
         return None
 
     def _make_plan(self, arguments: Sequence[object]) -> Plan | None:
-        # A plan is filed under the state alone, since it has guards. The lack of one has none.
+        # A shared plan guards itself, so the state is key enough. A refusal needs the call's kinds.
         state, retries = self._state(), self.negative.limit(kinds_of(arguments))
         call = self._shared and (state, retries, kinds_with_fields(arguments))
         if self._shared and (declined := self._shared.find(call)):
@@ -210,10 +210,8 @@ class PlanCache(CallSlot):
         if self._require_native and result.obstacles:
             first = result.obstacles[0]
             raise CompileError(first.span, first.reason, _FORBIDDEN, first.calls)
-        plan = None
-        if result.graph_breaks or (
-            self._residual.is_inner and not plans.is_worthwhile(result.graph)
-        ):
+        plan, must_pay = None, self._residual.is_inner  # an entry is called in any case
+        if result.graph_breaks or (must_pay and not plans.is_worthwhile(result.graph)):
             self._decline({graph_break.node for graph_break in result.graph_breaks})
         else:
             self._add(plan := plans.build(result))

@@ -103,6 +103,19 @@ def test_each_module_keeps_the_sizes_that_it_has_seen():
     assert program_of(script(Filter(3))) is not program_of(script(Filter(4)))
 
 
+def test_a_module_has_the_plans_that_it_would_have_had_alone():
+    def drive(sizes):
+        fast, misses = script(damp), []
+        for size in sizes:
+            assert_allclose(fast(np.ones(size)), damp(np.ones(size)))
+            misses.append(fast.misses)
+        return misses, fast.hits, str(fast.graph_for(np.ones(sizes[0])))
+
+    histories = [(3, 3), (3, 4, 5), (4, 3, 4), (5, 5), (1, 3, 3), (3, 1, 4)]
+    alone = [sharing.forget() or drive(sizes) for sizes in histories]
+    assert [drive(sizes) for sizes in histories * 2] == alone * 2
+
+
 def test_clear_cache_and_options_belong_to_one_module(analysed):
     first, second = script(Filter()), script(Filter())
     first(X), second(X)
@@ -115,7 +128,7 @@ def test_clear_cache_and_options_belong_to_one_module(analysed):
         script(Filter(), methods=["mixed"], require_native=True).mixed(X)
 
 
-def test_a_call_that_raises_sets_no_precedent():
+def test_a_call_that_raises_decides_nothing_for_later_modules():
     with pytest.raises(IndexError):
         script(Filter(), methods=["pick"]).pick(7)
     fast = script(Filter(), methods=["pick"])

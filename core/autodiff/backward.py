@@ -10,7 +10,7 @@ from recursive.core.autodiff import spelling
 from recursive.core.autodiff.adjoint_buffers import AdjointBuffers
 from recursive.core.autodiff.adjoints import Adjoints
 from recursive.core.autodiff.cotangents import Cotangent, RuleNamespace
-from recursive.core.autodiff.ops import RESUME, base_of, shape_of
+from recursive.core.autodiff.ops import RESUME, base_of, rough_size, shape_of
 from recursive.core.autodiff.products import Products
 from recursive.core.autodiff.runtime import guards
 from recursive.core.autodiff.spelling import NUMPY
@@ -41,9 +41,12 @@ class Backward:
         self._tapes, self._buffers, self._rules = tapes, buffers, rules
         self._code, self._memory = tapes.code, tapes.memory
         self.adjoints = Adjoints(tapes, buffers.active, buffers.of)
-        self._last: list[tuple[Value, Expression]] = []
-        """Parts of the inputs' gradients. They sum over the batch, and so would split a run of
-        kernels that can work on a few rows at a time."""
+        self._last: list[tuple[Value, Expression, Node, Expression]] = []
+        """Parts of the inputs' gradients, each with its node and the gradient that it is made of.
+        They sum over the batch, and so would split a run of kernels that work on a few rows."""
+        self.factors: dict[Value, list[Expression]] = {}
+        """For an input whose gradient is made of smaller ones with no plain product, as an outer
+        product is: those. It takes less to look for a NaN in them."""
         self._products = Products(tapes, self.adjoints, rules)
         self._uses: dict[Value, list[Node]] = {}
         for node in tapes.memory.nodes:
@@ -53,8 +56,13 @@ class Backward:
     def run(self, body: Block, result: Value) -> None:
         self.adjoints.add(result, NUMPY.float64(1.0))
         self._reverse(body)
-        for value, partial in self._last:
+        for value, partial, node, gradient in self._last:
+            base, count = base_of(value), self._rules.plain_products
+            earlier = self.factors.pop(base, None) if self.adjoints.has(base) else []
             self.adjoints.add(value, partial)
+            is_smaller = node.op is arrays.MATMUL and rough_size(node.result) < rough_size(base)
+            if earlier is not None and is_smaller and count == self._rules.plain_products:
+                self.factors[base] = [*earlier, gradient]
 
     def _reverse(self, block: Block) -> None:
         for node in reversed(block.nodes[:-1]):
@@ -114,7 +122,7 @@ class Backward:
             if op is CAST and element_type(value).dtype != element_type(node.result).dtype:
                 partial = partial.astype(spelling.dtype_of(value))
             if value in inputs:
-                self._last.append((value, partial))
+                self._last.append((value, partial, node, gradients[0]))
             else:
                 adjoints.add(value, partial)
 

@@ -14,7 +14,7 @@ from recursive.core.autodiff.capture import Tree
 from recursive.core.autodiff.cotangents import RuleNamespace
 from recursive.core.autodiff.forward import Forward
 from recursive.core.autodiff.normal_form import NormalForm
-from recursive.core.autodiff.ops import is_floating
+from recursive.core.autodiff.ops import is_floating, rough_size
 from recursive.core.autodiff.prologue import Prologue, candidates_for
 from recursive.core.autodiff.runtime import guards
 from recursive.core.autodiff.runtime.numerics import silence
@@ -26,6 +26,10 @@ from recursive.core.base.program import Function, Program
 from recursive.core.ir import Node, Span, Value
 from recursive.core.objects.gradients import cut_by_trace
 from recursive.core.ops import python
+from recursive.core.ops.linalg import EIGH
+
+_WORTH_A_CHECK = 4096
+"""With arrays smaller than this, plain arithmetic saves too little to risk a second derivative."""
 
 
 @dataclass(frozen=True)
@@ -56,19 +60,21 @@ def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:
     forward = Forward(code, graph, form.effects, capture.is_exact)
     code.run(call(silence, True))
     tapes = Tapes(forward, {*buffers.of.values(), *buffers.of_copy.values()})
-    rules = RuleNamespace(skips_zeros or bool(form.effects.nodes))
+    may_retry = not (skips_zeros or form.effects.nodes)
+    rules = RuleNamespace(may_retry, may_retry and _outweighs_a_check(memory.nodes, leaves))
     backward = Backward(tapes, buffers, rules)
     with tapes.reversing(graph.body):
         backward.run(graph.body, number)
         gradients = [code.let("gradient", backward.adjoints.final(leaf)) for leaf in leaves]
         code.run(call(silence, False))
         forward.finish(tapes.read_directly)
-        if rules.has_plain_products:
-            _require_no_nan(code, gradients, graph.span)
+        if rules.plain_products:
+            checked = map(backward.factors.get, leaves, ([it] for it in gradients))
+            _require_no_nan(code, [it for parts in checked for it in parts], graph.span)
         gradient = _assemble(capture.tree, leaves, gradients, set())
         generic = code.finish((forward.terms[value], gradient))
     function = program.function_for(generic, Bindings(generic, code.namespace, is_fixed=True))
-    return Derivative(function, form.prologue, rules.has_plain_products)
+    return Derivative(function, form.prologue, rules.plain_products > 0)
 
 
 def _refuse_cuts(nodes: list[Node], lines: set[tuple[str, int]], active: Activity) -> None:
@@ -78,6 +84,16 @@ def _refuse_cuts(nodes: list[Node], lines: set[tuple[str, int]], active: Activit
             is_test = any(not is_floating(it) and it.type != INT for it in node.results)
             if is_test and any(map(active.varies, node.inputs)):
                 raise cut_by_trace(node.span)
+
+
+def _outweighs_a_check(nodes: list[Node], leaves: list[Value]) -> bool:
+    """Whether the arithmetic is on larger arrays than the gradients, which the check would read.
+
+    The rule of `eigh` tests its gradient for zeros, and so cannot wait for that check.
+    """
+    largest = max((rough_size(it) for node in nodes for it in node.results), default=0)
+    is_large = largest >= max(_WORTH_A_CHECK, 2 * sum(map(rough_size, leaves)))
+    return is_large and all(node.op is not EIGH for node in nodes)
 
 
 def _require_no_nan(code: DerivativeWriter, gradients: Sequence[Expression], span: Span) -> None:

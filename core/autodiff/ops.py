@@ -7,6 +7,8 @@ late to start the call again, a `resume` comes before each.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from recursive.annotations.types import Array, Scalar
@@ -75,6 +77,11 @@ def is_object(value: Value) -> bool:
 
 def shape_of(value: Value) -> tuple[int | None, ...]:
     return value.type.shape if isinstance(value.type, Array) else ()
+
+
+def rough_size(value: Value) -> int:
+    """Its number of elements, with a guess for each axis whose size is not known."""
+    return math.prod(64 if size is None else size for size in shape_of(value))
 
 
 def homes(body: Block) -> dict[Value, Block]:

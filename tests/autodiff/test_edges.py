@@ -228,3 +228,20 @@ def test_a_rule_may_use_any_arithmetic(monkeypatch):
     monkeypatch.setitem(vars(elementwise.ARCTAN), "vjp", vjp)
     x = np.array([-2.0, 0.5])
     assert_allclose(grad(plainly(lambda x: np.arctan(x).sum()))(x), 1 / (1 + x * x))
+
+
+def test_zeros_win_in_arrays_that_are_large_enough_for_plain_arithmetic():
+    gradient = grad(lambda w, x: np.where(x > 0, np.sqrt(w * x) / x, 0).sum())
+    x = np.ones(5000)
+    assert gradient(4.0, x) == 1250
+    assert "times(" not in gradient.code
+    x[:1000] = 0
+    assert gradient(4.0, x) == 1000
+
+
+def test_zeros_win_in_an_outer_product_that_follows_a_plain_one():
+    def loss(w, v, x):
+        return (np.tanh(x @ w) @ v)[0]
+
+    w, v = np.zeros((3, 2)), np.array([[1.0, INF], [2.0, NAN]])
+    assert_allclose(grad(loss)(w, v, np.array(X)), np.outer(X, [1, 2]))

@@ -53,7 +53,7 @@ class Check(Unique):
     may_be_a_guess: bool = False
     """Then a derivative for exactly these arguments may do, and it is not too late to run one."""
     is_for_nan: bool = False
-    """Then it is not too late to run a derivative whose matrix products skip zeros."""
+    """Then it is not too late to run a derivative whose products skip zeros."""
     is_late: bool = False
     """Then the call has written state or drawn a number, and must not start again."""
     resume: Callable[..., Any] | None = None

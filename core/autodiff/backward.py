@@ -10,7 +10,7 @@ from recursive.core.autodiff import spelling
 from recursive.core.autodiff.adjoint_buffers import AdjointBuffers
 from recursive.core.autodiff.adjoints import Adjoints
 from recursive.core.autodiff.cotangents import Cotangent, RuleNamespace
-from recursive.core.autodiff.ops import RESUME, base_of, rough_size, shape_of
+from recursive.core.autodiff.ops import KEEP, RESUME, base_of, rough_size, shape_of
 from recursive.core.autodiff.products import Products
 from recursive.core.autodiff.runtime import guards
 from recursive.core.autodiff.spelling import NUMPY
@@ -22,7 +22,7 @@ from recursive.core.ops.elementwise import CAST, Elementwise
 from recursive.core.ops.gradient_rules import summed_to
 from recursive.core.ops.linalg import EIGH
 
-_NO_USES = (*arrays.VIEWS, arrays.DIM, RESUME)
+_NO_USES = (*arrays.VIEWS, arrays.DIM, KEEP, RESUME)
 _REPEATED = "the result depends on eigenvectors of a repeated eigenvalue, which have no gradient"
 _REPEATED_HINT = "use only the vectors of distinct eigenvalues, or `eigvalsh`"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import FunctionType, MethodType
 from typing import Any, NoReturn
@@ -19,6 +19,7 @@ from recursive.core.base.program import Program
 from recursive.core.ir import Graph, Span, Value
 from recursive.core.objects.gradients import Positions, as_written
 from recursive.core.objects.libraries import user_functions_in
+from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
 from recursive.core.specialise import calls, dicts
 from recursive.core.specialise.context import Context
@@ -212,22 +213,29 @@ def _request(
 
 
 def _refuse_other_defaults(function: FunctionType, arguments: Sequence[object], span: Span) -> None:
-    """A gradient fills in the defaults of the method that it was made for."""
+    """A gradient binds its arguments as the method that it was made for does."""
     if (first := as_written(function)) is function or not arguments:
         return
-    found = inspect.getattr_static(arguments[0], first.__name__, None)
-    found = found.__func__ if type(found) is MethodType else found
-    if found is first or not (old := _defaults(first)):
+    if (found := inspect.getattr_static(arguments[0], first.__name__, None)) is first:
         return
-    new = _defaults(found) if type(found) is FunctionType else {}
-    if not all(name in new and same_constant(new[name], it) for name, it in old.items()):
-        message = f"`{first.__qualname__}` has been replaced by a function with other defaults"
-        raise GradientError(span, message, "call `grad` again")
+    if type(found) is FunctionType and found is class_member(type(arguments[0]), first.__name__):
+        found = MethodType(found, arguments[0])
+    old = inspect.signature(MethodType(first, arguments[0])).parameters
+    new = inspect.signature(found).parameters if type(found) in (FunctionType, MethodType) else {}
+    filled = (it for it in old.values() if it.default is not it.empty)
+    if not all(it.name in new and same_constant(new[it.name].default, it.default) for it in filled):
+        difference = "other defaults"
+    elif _places(old, new) != _places(new, old):
+        difference = "its parameters in another order"
+    else:
+        return
+    message = f"`{first.__qualname__}` has been replaced by a function with {difference}"
+    raise GradientError(span, message, "call `grad` again")
 
 
-def _defaults(function: FunctionType) -> dict[str, object]:
-    declared = inspect.signature(function).parameters.values()
-    return {it.name: it.default for it in declared if it.default is not it.empty}
+def _places(parameters: Mapping[str, inspect.Parameter], among: Container[str]) -> dict[str, int]:
+    names = [it.name for it in parameters.values() if it.kind < it.VAR_POSITIONAL]
+    return {name: at for at, name in enumerate(names) if name in among}
 
 
 def _run(derivative: Derivative, arguments: Sequence[object]) -> Any:

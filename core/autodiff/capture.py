@@ -25,6 +25,7 @@ from recursive.core.objects.gradients import (
     STANDS_FOR,
     PathStep,
     Positions,
+    as_written,
     guard_for,
     parameters_of,
 )
@@ -61,7 +62,7 @@ class GradientRequest:
     keywords: tuple[str, ...]
     """Of the arguments after the positional ones."""
     arithmetic_may_raise: bool = False
-    """Then attributes are stored as soon as they are assigned, and not at the end."""
+    """Then no arithmetic is dropped, and attributes are stored as soon as they are assigned."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Capture(GradientTarget):
         arguments: Sequence[object],
         profile: Profile,
     ) -> None:
-        super().__init__(stores_at_once=request.arithmetic_may_raise)
+        super().__init__(request.arithmetic_may_raise)
         self.request, self._function = request, function
         self.positions = request.wrt if isinstance(request.wrt, tuple) else (request.wrt,)
         self.names = self._name_arguments()
@@ -96,6 +97,8 @@ class Capture(GradientTarget):
         self.is_exact = not profile.trusts_examples
         """Whether it guesses nothing from earlier calls or from examples."""
         self.tree: Tree = None
+        self.models: list[int] = []
+        """The positions of the arguments whose parameters are in `wrt`."""
         self.parameters: dict[int, tuple[str, object]] = {}
         """The name and array of each leaf that is a parameter, by its position."""
         self.examples: dict[Value, Sequence[Any]] = {}
@@ -112,6 +115,15 @@ class Capture(GradientTarget):
         names = [it.name for it in declared if it.kind < inspect.Parameter.VAR_POSITIONAL]
         names += [f"argument_{position}" for position in range(len(names), self.request.positional)]
         return [*names[: self.request.positional], *self.request.keywords]
+
+    def is_own_variable(self, position: int) -> bool:
+        """Whether this argument stays fixed as the parameters vary, even if it is one of them.
+
+        An array that is a default belongs to the function instead, as a global does.
+        """
+        declared = inspect.signature(as_written(self.request.function)).parameters
+        default = getattr(declared.get(self.names[position]), "default", None)
+        return position in self.positions or not isinstance(default, np.ndarray)
 
     def _outer_graph(self) -> Graph:
         inner = self._function.graph
@@ -204,6 +216,7 @@ class Capture(GradientTarget):
         self, cx: Context, position: int, parameters: list[tuple[str, tuple[PathStep, ...]]]
     ) -> Tree:
         ir, parts = cx.ir, dict[str, Tree]()
+        self.models.append(position)
         with ir.at_entry():
             model = [ir.pointer(guard_for(self.arguments[position])), ir.prologue.params[position]]
             holds = ir.call_builtin(has_parameters, *model)

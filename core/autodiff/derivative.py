@@ -15,7 +15,7 @@ from recursive.core.autodiff.cotangents import RuleNamespace
 from recursive.core.autodiff.forward import Forward
 from recursive.core.autodiff.normal_form import NormalForm
 from recursive.core.autodiff.ops import is_floating, rough_size
-from recursive.core.autodiff.prologue import Prologue, candidates_for
+from recursive.core.autodiff.prologue import Prologue, candidates_for, may_become_a_view
 from recursive.core.autodiff.runtime import guards
 from recursive.core.autodiff.runtime.numerics import silence
 from recursive.core.autodiff.spelling import NUMPY
@@ -57,7 +57,9 @@ def derive(program: Program, form: NormalForm, skips_zeros: bool) -> Derivative:
 
     name = f"{graph.name.strip('<>')}_derivative"
     code = DerivativeWriter(name, graph.qualified_name, _home(memory.nodes), capture.names)
-    forward = Forward(code, graph, form.effects, capture.is_exact)
+    unchecked = (it for it in memory.picked if may_become_a_view(it, graph, capture))
+    apart = {it: {x: x in candidates.get(it, ()) for x in parameters} for it in unchecked}
+    forward = Forward(code, graph, form.effects, capture.is_exact, apart)
     code.run(call(silence, True))
     tapes = Tapes(forward, {*buffers.of.values(), *buffers.of_copy.values()})
     may_retry = not (skips_zeros or form.effects.nodes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping
 
 from recursive.annotations.types import INT, Array
 from recursive.core.analysis.queries import array_type
@@ -19,12 +20,14 @@ from recursive.core.ops import arrays, checks, control, objects, python
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.ops.reductions import SUM
 from recursive.core.ops.routines import PYTHON_CALL
+from recursive.core.specialise.symbols import same_constant
 
 _WRITTEN_IN_PLACE = (control.CONSTANT, control.FILLER, objects.BOX, python.TUPLE)
 """Too simple to be given a variable."""
 _OVERLAPPING = (
     "this writes to an array that shares memory with another input, which hides a gradient"
 )
+_VIEW = "this array is a stored view of a parameter, which hides a gradient"
 _CHECKS = (checks.GUARD, checks.POSITION, objects.UNBOX)
 
 
@@ -56,9 +59,18 @@ class VisibleEffects:
 
 class Forward:
     def __init__(
-        self, code: DerivativeWriter, graph: Graph, effects: VisibleEffects, is_exact: bool
+        self,
+        code: DerivativeWriter,
+        graph: Graph,
+        effects: VisibleEffects,
+        is_exact: bool,
+        apart: Mapping[Value, Mapping[Value, bool]],
     ) -> None:
-        self.code, self.memory = code, effects.memory
+        """`apart` has the parameters of which an array that is picked at run time must be no view.
+
+        For each, it tells whether the array may be that very parameter.
+        """
+        self.code, self.memory, self._apart = code, effects.memory, apart
         self._guesses = not is_exact and any(_is_guess(it, self.memory) for it in self.memory.nodes)
         self.terms: dict[Value, Expression] = dict(zip(graph.body.params, code.params, strict=True))
         self.after: dict[Node, Block] = {}
@@ -130,6 +142,8 @@ class Forward:
             self._require(inputs[0], node)
         elif op is ops.RESUME:
             self._resume = node
+        elif op is ops.KEEP:
+            pass  # each value is computed where it is defined
         elif op is checks.POSITION:
             node.attrs["check"], *live = self._check(node)
             self._define(node, call(guards.position, *inputs, node.attrs["check"], *live), inputs)
@@ -153,6 +167,8 @@ class Forward:
                 is_strict = self._is_in_prologue and None in getattr(node.result.type, "shape", ())
                 self._require(spelling.fits(inputs[0], node.result.type, is_strict), node)
             self._define(node, spelling.spell(node, inputs), inputs)
+            if op is objects.UNBOX and node.result in self._apart:
+                self._require_no_view(node.result, node.span)
 
     def _with_mark(self, value: Value) -> Expression:
         """`self.weight *= 2` stores the `Parameter` again, and not a view of it."""
@@ -230,8 +246,19 @@ class Forward:
                 done.add(written)
                 check = Check(writes[0].span, reason=_OVERLAPPING, hint="pass a copy")
                 for other in (other for other in inputs if other not in done):
-                    overlap = call(guards.overlap, self.terms[written], self.terms[other])
-                    self.code.run(call(guards.require, apply(python.NOT, overlap), check))
+                    self.code.run(call(guards.require, self._are_apart(written, other), check))
+
+    def _require_no_view(self, array: Value, span: Span) -> None:
+        check = Check(span, reason=_VIEW, hint="take the view where it is used")
+        for parameter, may_be_it in self._apart[array].items():
+            holds = self._are_apart(array, parameter)
+            if may_be_it:
+                origins = (self.terms[origin_of(it)] for it in (array, parameter))
+                holds |= call(same_constant, *origins)
+            self.code.run(call(guards.require, holds, check))
+
+    def _are_apart(self, a: Value, b: Value) -> Expression:
+        return apply(python.NOT, call(guards.overlap, self.terms[a], self.terms[b]))
 
 
 def _is_guess(node: Node, memory: ArrayAliases) -> bool:

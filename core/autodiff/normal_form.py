@@ -12,7 +12,7 @@ import numpy as np
 
 from recursive.annotations.join import members
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import BOOL, DYNAMIC, FLOAT, Array, Scalar, Type, Union
+from recursive.annotations.types import BOOL, DYNAMIC, FLOAT, INT, Array, Scalar, Type, Union
 from recursive.core.analysis import queries
 from recursive.core.analysis.liveness import leaves
 from recursive.core.analysis.verifier import run_passes
@@ -23,6 +23,7 @@ from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.prologue import Prologue, find_picked_parameters
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import arrays, checks, control, objects, python, routines
+from recursive.core.ops.elementwise import Elementwise
 from recursive.core.passes.building import NodeBuilder
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
 from recursive.core.passes.counted_loops import find_counted_loops, make_test_explicit
@@ -44,6 +45,8 @@ class NormalForm:
         self.capture, self.graph = capture, graph
         self.prologue = Prologue(graph, set(queries.prologue(graph)))
         self.picked_parameters = find_picked_parameters(graph, capture)
+        if capture.request.arithmetic_may_raise:
+            _keep_float_errors(graph, self.prologue.nodes)
         run_passes(graph, *[_add_resume_points] * can_resume)
         run_passes(graph, drop_deopt_states, _expand_routines, remove_dead_code)
         while _bypass_idle_jumps(graph):
@@ -93,6 +96,24 @@ def _add_resume_points(graph: Graph) -> None:
                 point = side_exit and partial(_resume, side_exit, [it.type for it in live])
                 ir.node(ops.RESUME, *live, point=point)
             block.append(node)
+
+
+def _keep_float_errors(graph: Graph, prologue: set[Node]) -> None:
+    """NumPy's arithmetic raises even if nothing uses it. Python's has guards, and must not."""
+    ir = NodeBuilder(graph.span)
+    for block in graph.all_blocks():
+        for node in ir.rewriting(block):
+            computes = isinstance(node.op, Elementwise) or node.op in (arrays.REDUCE, arrays.MATMUL)
+            if not computes or node in prologue or node.result.type in (BOOL, INT):
+                block.append(node)
+            elif node.result.type == FLOAT:
+                ir.node(ops.SILENCE, is_start=True)
+                block.append(node)
+                ir.node(ops.KEEP, node.result)
+                ir.node(ops.SILENCE, is_start=False)
+            else:
+                block.append(node)
+                ir.node(ops.KEEP, node.result)
 
 
 def _expand_routines(graph: Graph) -> None:

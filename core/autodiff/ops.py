@@ -22,6 +22,8 @@ LIMIT = Op("limit", Effect.CHECKS, attrs="highest name")
 """`limit[highest, name]()`: how many more times the derivative itself may be differentiated."""
 SILENCE = Op("silence", Effect.CHECKS | Effect.WRITES_HEAP, attrs="is_start")
 """`silence[is_start]()`: start or stop ignoring floating-point errors."""
+KEEP = Op("keep", Effect.CHECKS)
+"""`keep(value)`: it must be computed here, for the floating-point error that this may raise."""
 RESUME = Op("resume", Effect.CHECKS | Effect.READS, attrs="point")
 """`resume[point](*live)`: how the function goes on if the next check fails.
 

@@ -52,10 +52,11 @@ class Prologue:
         owners = {id(array): leaves[leaf] for leaf, (_, array) in capture.parameters.items()}
         found, others = self.evaluate(capture.arguments), dict[int, Value]()
         assert found is not None, "a prologue must hold for the call that it was made from"
+        variables = [it for at, it in enumerate(body.params) if capture.is_own_variable(at)]
         for value in found:
             if not isinstance(value.type, Array) or value in leaves:
                 continue
-            if (pointer := ops.origin_of(value)) in body.params:  # an argument is its own variable
+            if (pointer := ops.origin_of(value)) in variables:
                 continue
             if owner := owners.get(id(array := found[pointer])):
                 require(objects.SAME, value, owner)
@@ -65,8 +66,8 @@ class Prologue:
                 others.setdefault(id(array), value)
         for group in _alike(owners.values(), others.values()):  # or they may have been tied since
             require(ops.DISTINCT, *group)
-        for value in others.values():  # the model's own arrays are checked with its parameters
-            if owners and ops.is_floating(value) and not _is_from(value, body.params):
+        for value in others.values():
+            if owners and may_become_a_view(value, self._graph, capture):
                 require(ops.DISJOINT, value, *owners.values())
         insert_before(next(it for it in body.nodes if it not in self.nodes), ir.block.nodes)
         self.nodes.update(ir.block.nodes)
@@ -103,10 +104,12 @@ def _alike(parameters: Iterable[Value], others: Iterable[Value]) -> list[list[Va
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _is_from(value: Value, arguments: Sequence[Value]) -> bool:
-    while value.node and value.node.inputs:
-        value = value.node.inputs[0]
-    return value in arguments
+def may_become_a_view(array: Value, graph: Graph, capture: Capture) -> bool:
+    """Of a parameter, unnoticed. A model's own arrays are checked with its parameters."""
+    root = array
+    while root.node and root.node.inputs:
+        root = root.node.inputs[0]
+    return ops.is_floating(array) and all(root is not graph.body.params[k] for k in capture.models)
 
 
 def _refuse_view(array: Any, capture: Capture, span: Span) -> None:

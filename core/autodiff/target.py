@@ -63,12 +63,13 @@ class GradientTarget(Target):
     defers_to_numpy = False  # what is left to NumPy has no derivative
     speculates = has_subroutines = False
 
-    def __init__(self, stores_at_once: bool) -> None:
-        self._stores = (python.SETATTR, python.SETITEM) if stores_at_once else ()
+    def __init__(self, arithmetic_may_raise: bool) -> None:
+        self._arithmetic_may_raise = arithmetic_may_raise
 
     def visit(self, cx: Context, node: Node, *inputs: Symbol) -> Symbols:
         if node.op is python.CALL:
-            return [_call(cx, cx.member(inputs[0]), *spread_arguments(cx, node, inputs[1:]))]
+            call = cx, cx.member(inputs[0]), *spread_arguments(cx, node, inputs[1:])
+            return [_call(*call, self._arithmetic_may_raise)]
         if node.op in (python.FORMAT, python.CONCAT):
             return [_text(cx, node, inputs)]
         if node.op is python.GETATTR and _is_logging(owner := cx.member(inputs[0]), node):
@@ -77,12 +78,12 @@ class GradientTarget(Target):
             with _silenced(cx) if inputs[0] is _QUIET else contextlib.nullcontext():
                 return cx.run(node.blocks[0], [NONE])
         results = super().visit(cx, node, *inputs)
-        if node.op in self._stores:
+        if self._arithmetic_may_raise and node.op in (python.SETATTR, python.SETITEM):
             _write_back(cx)
         return results
 
 
-def _call(cx: Context, callee: Symbol, args: Symbols, kwargs: Keywords) -> Symbol:
+def _call(cx: Context, callee: Symbol, args: Symbols, kwargs: Keywords, may_raise: bool) -> Symbol:
     function = unguarded(callee.value) if isinstance(callee, Known) else None
     if function is limit_order:
         return _limit(cx, *(cx.constant(it, "the limit") for it in (*args, *kwargs.values())))
@@ -98,6 +99,8 @@ def _call(cx: Context, callee: Symbol, args: Symbols, kwargs: Keywords) -> Symbo
     if (op := FACTORISATIONS.get(function)) and not kwargs and len(args) == 1 + (op is SOLVE):
         return _factorise(cx, op, [as_array(cx, argument) for argument in args])
     if (formula := formula_for(function)) and bind(inspect.signature(formula), args, kwargs):
+        if may_raise:
+            _call_for_errors(cx, callee, args, kwargs)
         with _silenced(cx):
             return calls.call(cx, Known(formula), args, kwargs)
     if Fact.DRAWS.holds_for(python_calls.unbound(cx, callee, ())[0]):
@@ -110,6 +113,15 @@ def _call(cx: Context, callee: Symbol, args: Symbols, kwargs: Keywords) -> Symbo
     except Unsupported as obstacle:
         cx.flow.roll_back(mark)
         return _call_outside(cx, callee, args, kwargs, obstacle)
+
+
+def _call_for_errors(cx: Context, callee: Symbol, args: Symbols, kwargs: Keywords) -> None:
+    """A formula has other floating-point errors than the function that it replaces."""
+    mark = cx.flow.mark()
+    try:
+        _call_outside(cx, callee, args, kwargs, Unsupported("this call computes nothing"))
+    except Unsupported:  # it gives a view, or fails for all arguments of these types
+        cx.flow.roll_back(mark)
 
 
 def _call_outside(

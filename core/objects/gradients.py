@@ -19,6 +19,8 @@ CUT_GRADIENTS = "_recursive_cut_gradients"
 """On a trace that has made constants of floats: pairs of an argument and a line."""
 STANDS_FOR = "_recursive_stands_for"
 """On a function that only calls a method by its name: the method that it first found."""
+_MOST_DECORATORS = 100
+"""`__wrapped__` may lead round in a circle."""
 
 
 def as_written(function: FunctionType) -> FunctionType:
@@ -37,7 +39,13 @@ def follow_defaults(gradient: FunctionType) -> FunctionType | None:
         chain.append(inner)
     if (function := chain[-1]) is gradient:
         return None
-    gradient.__defaults__, gradient.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    # With new code, the function may have other parameters. Those that it is passed still line up.
+    defaults = function.__defaults__ or ()
+    missing = function.__code__.co_argcount - gradient.__code__.co_argcount
+    if missing:
+        defaults = defaults[:-missing] if missing > 0 else ()
+    gradient.__defaults__ = defaults or None
+    gradient.__kwdefaults__ = function.__kwdefaults__
     return function
 
 
@@ -46,12 +54,17 @@ def _differentiated(gradient: FunctionType) -> FunctionType | None:
     function = request[0] if type(request) is tuple and request else None
     if type(function) is not FunctionType:
         return None
-    function = as_written(function)
+    function, names = as_written(function), _names_in(gradient)
+    for _ in range(_MOST_DECORATORS):  # a gradient has the signature that is behind them
+        inner = vars(function).get("__wrapped__")
+        if _names_in(function) == names or type(inner) is not FunctionType:
+            break
+        function = inner
     if stored := stored_in(gradient.__globals__):
         other = stored_in(function.__globals__)
         if not other or other.facts is not stored.facts:
             return None
-    return function if _names_in(function) == _names_in(gradient) else None  # not a decorator's
+    return function
 
 
 def _names_in(function: FunctionType) -> tuple[str, ...]:

@@ -177,16 +177,13 @@ def gradient_function(
     bare = (inspect.Parameter(it.name, it.kind) for it in declared.values())
     passed = [f"{it}={it}" if it.kind is it.KEYWORD_ONLY else str(it) for it in bare]
     parameters = ast.unparse(syntax.parameters(signature.python))
-    found, target = inner, fn
+    target = fn
     if is_late_bound and (passed[0] + fn.__name__).isidentifier():
-        if not fn.__name__.startswith("__"):
-            call = f"{passed[0]}.{fn.__name__}({', '.join(passed[1:])})"
-            text = f"def {inner}({parameters}):\n    return {call}\n"
-            target = Text(text, {}).define((), False)[inner]
-            target.__qualname__, vars(target)[STANDS_FOR] = fn.__qualname__, fn
-        elif "type" not in declared:  # Python looks for a special method only in the class
-            found = f"type({passed[0]}).{fn.__name__}"
-    result = f"{step}({', '.join([found, repr(wrt), *passed])}){'' if with_value else '[1]'}"
+        callee = passed[0] if fn.__name__ == "__call__" else f"{passed[0]}.{fn.__name__}"
+        text = f"def {inner}({parameters}):\n    return {callee}({', '.join(passed[1:])})\n"
+        target = Text(text, {}).define((), False)[inner]
+        target.__qualname__, vars(target)[STANDS_FOR] = fn.__qualname__, fn
+    result = f"{step}({', '.join([inner, repr(wrt), *passed])}){'' if with_value else '[1]'}"
     text = f"def {name}({parameters}):\n    return {result}\n"
     scope = {inner: target, step: differentiate}
     wrapper: FunctionType = Text(text, scope).define((), False)[name]

@@ -35,7 +35,7 @@ from recursive.core.rules.numpy.operands import as_operand, cast
 from recursive.core.specialise import calls, dicts, sequences
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.flow import GraphBreak
+from recursive.core.specialise.findings import GraphBreak
 from recursive.core.specialise.loading import is_plain_tuple, peek
 from recursive.core.specialise.speculation import Profile
 from recursive.core.specialise.symbols import (

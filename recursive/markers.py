@@ -42,7 +42,7 @@ class MarkedArray(np.ndarray[Any, Any], Marked):
         types = tuple(np.ndarray if issubclass(cls, MarkedArray) else cls for cls in types)
         plain = unmark(self)
         made = plain.__array_function__(func, types, _unmark_all(args), _unmark_options(kwargs))
-        return guarded(made)
+        return protected(made)
 
 
 class Parameter(MarkedArray):
@@ -77,17 +77,17 @@ class Sealed(MarkedArray):
         return getattr(unmark(self).base, "base", None)
 
 
-def guarded(value: Any) -> Any:
+def protected(value: Any) -> Any:
     """What Python gets for a value that may be a sealed array."""
     if not is_sealed(value):
         return value
-    if (guard := _GUARDS.get(id(value))) is None:
-        guard = _GUARDS[id(value)] = value.view(Sealed)
-        guard._source = value  # so that no other array comes to have its `id`
-    return guard
+    if (view := _PROTECTED.get(id(value))) is None:
+        view = _PROTECTED[id(value)] = value.view(Sealed)
+        view._source = value  # so that no other array comes to have its `id`
+    return view
 
 
-_GUARDS: WeakValueDictionary[int, Sealed] = WeakValueDictionary()
+_PROTECTED: WeakValueDictionary[int, Sealed] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,14 +130,14 @@ def _unmark_options(options: dict[str, Any]) -> dict[str, Any]:
 
 def _on_plain_view(name: str) -> Callable[..., Any]:
     def method(self: NDArray[Any], *args: Any, **kwargs: Any) -> Any:
-        return guarded(getattr(unmark(self), name)(*_unmark_all(args), **_unmark_options(kwargs)))
+        return protected(getattr(unmark(self), name)(*_unmark_all(args), **_unmark_options(kwargs)))
 
     return method
 
 
 def _plain_attribute(name: str) -> property:
     return property(
-        lambda self: guarded(getattr(unmark(self), name)), getattr(np.ndarray, name).__set__
+        lambda self: protected(getattr(unmark(self), name)), getattr(np.ndarray, name).__set__
     )
 
 

@@ -109,7 +109,7 @@ class Module:
         return load_state_dict(self, state, strict)
 
     def __repr__(self) -> str:
-        return tree.outline(self)
+        return tree.format_tree(self)
 
 
 def uninitialised(cls: type, where: str) -> CompileError:

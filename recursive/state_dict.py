@@ -20,7 +20,7 @@ from recursive.slots import slots_of, unwrap
 from recursive.state.tree import Leaf, dotted, leaves, modules, own_arrays, submodules
 
 _SOURCES: dict[int, Array] = {}
-"""What each live stand-in is a copy of, by its `id`."""
+"""The source of each live copy in C order, by the `id` of the copy."""
 
 
 class IncompatibleKeys(NamedTuple):
@@ -29,7 +29,7 @@ class IncompatibleKeys(NamedTuple):
 
 
 def state_dict(root: object) -> dict[str, Array]:
-    """The arrays themselves, except that one which is not in C order has a stand-in that is."""
+    """The arrays themselves, except that one which is not in C order is a read-only copy."""
     named = [(name, leaf.value) for name, leaf in _named_leaves(root)]
     packed = {id(array): _in_c_order(unmark(array)) for _, array in named}
     state = {name: packed[id(array)] for name, array in named}
@@ -210,7 +210,7 @@ def _in_c_order(array: Array) -> Array:
 
 
 def source_of(value: Any) -> Any:
-    """The array that a stand-in is for. Anything else is its own source."""
+    """The array behind a state dict's copy in C order. Anything else is its own source."""
     return _SOURCES.get(id(value), value)
 
 
@@ -223,7 +223,7 @@ def _refreshed(value: Any) -> Any:
 
 
 class Refreshing(dict[str, Array]):
-    """A state dict whose stand-ins are up to date when they are read, as its other arrays are."""
+    """A state dict whose copies are up to date when they are read, as its other arrays are."""
 
     def __getitem__(self, name: str) -> Any:
         return _refreshed(super().__getitem__(name))

@@ -14,14 +14,10 @@ from recursive.binding.callables import ScriptCallable
 from recursive.binding.conversion import Conversion
 from recursive.binding.disabling import is_disabled, left_callable
 from recursive.binding.extending import add_methods
+from recursive.binding.handles import main_name
 from recursive.binding.session import Options, Session
 from recursive.core.objects.directives import Scripted, unscripted
-from recursive.core.objects.instances import (
-    Addition,
-    instance_dict,
-    is_housekeeping,
-    is_model_class,
-)
+from recursive.core.objects.instances import instance_dict, is_model_class
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
 from recursive.slots import Handle
@@ -88,13 +84,9 @@ def _trace(target: Any, examples: tuple[Any, ...], optimize: bool) -> Any:
 
 def main_method(model: object) -> tuple[str, Callable[..., Any]]:
     """The name of what calling the model runs, and that as a function of the model."""
-    for name in ("__call__", "forward"):
-        member = class_member(type(model), name)
-        if name == "forward" and name in instance_dict(model):
-            member = None
-        if member is ABSENT or is_housekeeping(member) or isinstance(member, Addition):
-            continue
-        return name, fn if type(fn := unscripted(member)) is FunctionType else calling(name)
+    if name := main_name(model):
+        fn = None if name in instance_dict(model) else unscripted(class_member(type(model), name))
+        return name, fn if type(fn) is FunctionType else calling(name)
     raise ArgumentError(
         f"{type(model).__name__} has no `forward` or `__call__` to trace\n"
         "hint: name a method, as in `trace(model.predict, inputs)`"

@@ -24,7 +24,7 @@ from recursive.core.objects.instances import (
     items_in,
     nested_items,
 )
-from recursive.markers import MarkedArray, guarded, unmark
+from recursive.markers import MarkedArray, protected, unmark
 from recursive.slots import Handle, Place, Record
 from recursive.state.checks import check_assignment, check_changeable, check_rebindable
 from recursive.state.views import VIEW_CLASSES, ContainerView, replace_contents
@@ -109,7 +109,7 @@ class Crossing:
     ) -> Any:
         cls, session = type(value), self._session
         if cls in PLAIN:
-            return self._outward(guarded(value))
+            return self._outward(protected(value))
         if is_module_class(cls) and (session.owns(value) or record):
             return session.handle_on(value, Place(f".{name}", record.place) if record else None)
         if cls is MethodType and (owner := session.records.get(id(value.__self__))):

@@ -34,7 +34,7 @@ from recursive.core.objects.instances import (
 from recursive.core.objects.introspection import is_dunder, weakly_cached
 from recursive.core.objects.mro import ABSENT, class_member, class_members
 from recursive.core.support.locking import compiler_at_work
-from recursive.markers import guarded
+from recursive.markers import protected
 from recursive.module import Module
 from recursive.slots import Handle, Record
 from recursive.state.checks import check_mode
@@ -60,7 +60,7 @@ def read(handle: ScriptModule, name: str) -> Any:
     session, target, cls = record.session, record.target, type(record.target)
     plain = SCALARS if session.marshaller else PLAIN  # an array may hold remade objects
     if type(value := instance_dict(target).get(name, ABSENT)) in plain and _is_bare(cls, name):
-        return guarded(value) if record.slots.frozen else value
+        return protected(value) if record.slots.frozen else value
     if method := _cached(handle, name):
         return method
     if method := session.methods.find(record, name):
@@ -72,7 +72,7 @@ def read(handle: ScriptModule, name: str) -> Any:
         return record.training
     value = session.executor.program.get_attribute(target, name)
     if type(value) in plain:
-        return guarded(value)
+        return protected(value)
     if type(value) is Unsaved and name in attributes(target):
         raise AttributeNotSaved(None, complaint(value))
     exposed = session.crossing.attribute(value, record, name)

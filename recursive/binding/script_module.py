@@ -118,7 +118,7 @@ def _scripted(instance: Authored, optimize: bool) -> Any:
     return module
 
 
-class _Yielding:
+class _Overridable:
     """A member of `ScriptModule` that the user's member of the same name overrides."""
 
     def __init__(self, name: str, ours: Any) -> None:
@@ -130,10 +130,10 @@ class _Yielding:
         return self._ours.__get__(handle, cls)
 
 
-def _yielding_to_the_user(cls: H) -> H:
+def _overridable(cls: H) -> H:
     for name, member in list(vars(cls).items()):
         if not name.startswith("_"):
-            setattr(cls, name, _Yielding(name, member))
+            setattr(cls, name, _Overridable(name, member))
     return cls
 
 
@@ -141,7 +141,7 @@ def _of_main_entry(name: str) -> Any:
     return property(lambda module: getattr(main_entry(module), name))
 
 
-@_yielding_to_the_user
+@_overridable
 class ScriptModule(Handle, metaclass=ScriptClass):
     """What `script` gives for an object: its state and its compiled methods, by name.
 
@@ -262,7 +262,7 @@ class ScriptModule(Handle, metaclass=ScriptClass):
         return Archives.token(self)
 
     def __repr__(self) -> str:
-        return f"ScriptModule {tree.outline(unwrap(self))}"
+        return f"ScriptModule {tree.format_tree(unwrap(self))}"
 
 
 def main_entry(module: ScriptModule) -> ScriptCallable:

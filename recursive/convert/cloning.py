@@ -55,9 +55,9 @@ class ObjectCloner:
         for node in copied:
             if empty := node.anatomy.empty:
                 self._clones[id(node.original)] = empty(node.original, type(node.original))
-        for it in (node.original for node in copied):  # a namespace can take no other `__dict__`
-            if issubclass(type(it), SimpleNamespace) and id(instance_dict(it)) in self._nodes:
-                self._clones[id(instance_dict(it))] = instance_dict(self._clones[id(it)])
+        for node in copied:  # a `SimpleNamespace` can take no other `__dict__`
+            if issubclass(type(node.original), SimpleNamespace) and node.namespace in self._nodes:
+                self._clones[node.namespace] = instance_dict(self._clones[id(node.original)])
         for node in copied:
             if node.anatomy is OPAQUE:
                 self._deepcopy(node.original)
@@ -192,7 +192,7 @@ class ObjectCloner:
         if not (held := node.attributes) and node.anatomy is not INSTANCE:
             return
         if type(clone := self.clone_of(node.original)).__dictoffset__:
-            self._tie_namespace(id(instance_dict(node.original)), clone)
+            self._tie_namespace(node.namespace, clone)
         values = {name: it if id(it) in waiting else self.clone_of(it) for name, it in held.items()}
         store(clone, values)
 

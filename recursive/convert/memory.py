@@ -7,14 +7,13 @@ import mmap
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from types import SimpleNamespace
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from recursive.core.objects.arrays import Array, base_chain, owner_of
-from recursive.core.objects.instances import CONTAINERS, contents, instance_dict
+from recursive.core.objects.instances import contents
 from recursive.markers import PARAMETERS
 from recursive.slots import EAGER_MODULES, RECORDS, Kind, Owner, Record, Slots, slots_of
 from recursive.state.tree import leaves
@@ -77,21 +76,11 @@ def _all_parameters() -> Iterator[Array]:
 
 
 def _parameters_in(module: object, slots: Slots) -> Iterator[Array]:
-    namespace = instance_dict(module)
-    for keys, kind in list(slots.kinds.items()):
-        held = namespace[keys[0]] if keys[0] in namespace else contents(module).get(keys[0])
-        for key in keys[1:]:
-            held = _item(held, key)
-        if kind is Kind.PARAMETER and isinstance(held, np.ndarray):
-            yield held
-
-
-def _item(container: Any, key: Any) -> Any:
-    """The item under `key`, or None if the slot has been given something else since."""
-    if isinstance(container, dict | SimpleNamespace):
-        return dict.get(container if isinstance(container, dict) else vars(container), key)
-    is_position = isinstance(container, CONTAINERS) and type(key) is int
-    return container[key] if is_position and key < len(container) else None
+    kinds, held = dict(slots.kinds), contents(module)
+    names = {keys[0] for keys, kind in kinds.items() if kind is Kind.PARAMETER}
+    for leaf in leaves(module, {name: held.get(name) for name in names}):
+        if kinds.get(leaf.keys) is Kind.PARAMETER and isinstance(leaf.value, np.ndarray):
+            yield leaf.value
 
 
 class OwnArrays:

@@ -74,6 +74,10 @@ class ObjectNode:
     is_copied: bool = False
 
     @property
+    def held(self) -> list[Any]:
+        return [*self.parts, *self.attributes.values()]
+
+    @property
     def namespace(self) -> int:
         """The `id` of the dict that has its attributes or items, which others may have too."""
         has_own = self.anatomy.has_attributes and type(self.original).__dictoffset__
@@ -314,13 +318,11 @@ class ObjectGraph:
         """The numbers that the code could compare with an `id`, as in `TABLE[id(self)]`."""
         if not self.surroundings.calls_id:
             return set()
-        held = (
-            it for node in self.nodes.values() for it in (*node.parts, *node.attributes.values())
-        )
+        held = (it for node in self.nodes.values() for it in node.held)
         return self.surroundings.integers() | {it for it in held if type(it) is int}
 
     def _held_by(self, node: ObjectNode) -> Iterator[ObjectNode]:
-        held = (self.nodes.get(id(it)) for it in (*node.parts, *node.attributes.values()))
+        held = (self.nodes.get(id(it)) for it in node.held)
         return (it for it in held if it and it.original is not self._boundary)
 
 

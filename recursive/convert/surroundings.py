@@ -33,6 +33,7 @@ from recursive.core.objects.introspection import (
     weakly_cached,
 )
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_foreign, is_generated, is_library
+from recursive.core.objects.mro import definers
 from recursive.slots import SLOTS_ATTRIBUTE, Handle
 from recursive.state.views import ContainerView, behind
 
@@ -191,8 +192,7 @@ class Surroundings:
 
 
 def _members(cls: type, names: Iterable[str]) -> list[Any]:
-    bases = [base for base in cls.__mro__ if not _is_foreign(base)]
-    return [vars(base)[name] for base in bases for name in names if name in vars(base)]
+    return [vars(it)[name] for name in names for it in definers(cls, name) if not _is_foreign(it)]
 
 
 def _may_construct_own_class(method: object) -> bool:

@@ -85,7 +85,7 @@ def check_changeable(record: Record[Owner], name: str) -> None:
     """Whether the items of the container in a slot may change. Those of a `Final` one may."""
     if name in record.slots.frozen:
         raise frozen_error(f"{record.place}.{name}")
-    held = with_nested(attributes(record.target).get(name)) if _is_sealed(record) else ()
+    held = with_nested(attributes(record.target).get(name)) if _is_authored(record) else ()
     if any(is_module_class(type(unwrap(part))) for part in held):
         raise ArgumentError(
             f"{record.place}.{name} is a compiled submodule, and cannot be replaced\n"
@@ -94,12 +94,12 @@ def check_changeable(record: Record[Owner], name: str) -> None:
 
 
 def check_deletable(record: Record[Owner], name: str) -> None:
-    if _is_sealed(record):
+    if _is_authored(record):
         raise ArgumentError(f"{record.place}.{name} cannot be deleted from a ScriptModule subclass")
     check_rebindable(record, name)
 
 
-def _is_sealed(record: Record[Owner]) -> bool:
+def _is_authored(record: Record[Owner]) -> bool:
     return class_member(type(record.target), "__is_sealed__") is True
 
 

@@ -160,7 +160,7 @@ def _reads_own_namespace(classes: set[type]) -> bool:
     return "training" not in names and not names.isdisjoint({"vars", "__dict__", "dir"})
 
 
-def outline(root: object) -> str:
+def format_tree(root: object) -> str:
     """One line for each module, indented under its parent."""
     return "\n".join(
         f"{'  ' * depth}{name}{': ' * bool(depth)}{type(module).__name__}"

@@ -23,15 +23,15 @@ class ContainerView:
     """Calls a method of `original` on converted arguments, and checks the outcome."""
     base: Any
 
-    _mirrored: list[Any] | None = None
+    _last_items: list[Any] | None = None
     """What a flat list held when it was last copied, so that `m.layers[i]` in a loop is quick."""
 
     def refill(self) -> None:
         if isinstance(self, list):
-            if not _same_items(self._mirrored, self.original):
+            if not _same_items(self._last_items, self.original):
                 list.__setitem__(self, slice(None), list(map(self.expose, self.original)))
                 is_flat = not any(issubclass(type(item), CONTAINERS) for item in self.original)
-                self._mirrored = list(self.original) if is_flat else None
+                self._last_items = list(self.original) if is_flat else None
             return
         if isinstance(self, deque):
             deque.__init__(self, map(self.expose, self.original), self.original.maxlen)

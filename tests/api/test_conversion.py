@@ -271,10 +271,10 @@ def test_scripted_submodule_is_copied_and_still_callable():
 
 def test_deepcopy_shares_nothing():
     fast = script(Bag(weight=Parameter(np.ones(2))))
-    twin = copy.deepcopy(fast)
-    assert isinstance(twin, ScriptModule) and twin() == 1
-    assert [name for name, _ in twin.named_parameters()] == ["weight"]
-    assert not np.shares_memory(twin.weight, fast.weight)
+    copied = copy.deepcopy(fast)
+    assert isinstance(copied, ScriptModule) and copied() == 1
+    assert [name for name, _ in copied.named_parameters()] == ["weight"]
+    assert not np.shares_memory(copied.weight, fast.weight)
 
 
 @pytest.mark.parametrize("start", [{}, {"count": 1}])

@@ -360,9 +360,9 @@ def test_memory_that_others_can_see_is_shared(buffers):
 def test_a_map_is_shared_as_it_is(buffers):
     for buffer in buffers[:4]:
         assert script(Holder(buffer), optimize=False).held is buffer
-    twin = copy.deepcopy(script(Holder(buffers[0]), optimize=False))
-    twin(1.0)
-    assert (twin.held[0], twin.held.filename, buffers[0][0]) == (1, None, 0)
+    copied = copy.deepcopy(script(Holder(buffers[0]), optimize=False))
+    copied(1.0)
+    assert (copied.held[0], copied.held.filename, buffers[0][0]) == (1, None, 0)
 
 
 @pytest.mark.parametrize("protocol", [4, 5])
@@ -423,7 +423,7 @@ def test_a_submodule_that_has_changed_can_replace_its_copy_but_not_join_it():
 def test_one_deepcopy_keeps_a_model_and_its_optimiser_together():
     model = script(Holder(Linear()), optimize=False)
     optimiser = script(Holder(model.held.w), optimize=False)
-    twin, part, step, weight = copy.deepcopy((model, model.held, optimiser, model.held.w))
+    copied, part, step, weight = copy.deepcopy((model, model.held, optimiser, model.held.w))
     step(5.0)
-    assert (twin.held.w[0], model.held.w[0]) == (5, 0)
-    assert part is twin.held and weight is part.w
+    assert (copied.held.w[0], model.held.w[0]) == (5, 0)
+    assert part is copied.held and weight is part.w

@@ -9,6 +9,7 @@ from recursive.core.analysis.verifier import run_passes
 from recursive.core.ir import Graph
 from recursive.core.passes.bounds import drop_proved_bounds
 from recursive.core.passes.common_subexpressions import merge_common_subexpressions
+from recursive.core.passes.copy_elision import elide_copies
 from recursive.core.passes.counted_loops import find_counted_loops
 from recursive.core.passes.dead_code import remove_dead_code
 from recursive.core.passes.hoisting import hoist_invariant_loads
@@ -34,6 +35,7 @@ PASSES = (
     turn_branches_into_selects,
     merge_common_subexpressions,
     remove_dead_code,
+    elide_copies,
     memoise_item_loads,
     pair_extremes,
     fuse,

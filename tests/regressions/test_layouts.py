@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 from differential import assert_same_behaviour
+from numpy.lib.stride_tricks import as_strided
+
+import recursive
 
 PACKERS = [
     np.ravel,
@@ -51,3 +54,41 @@ def test_slices_that_turn_out_to_have_no_gaps(pack):
 @pytest.mark.parametrize("counts", [[0], [2, 3, 0]])
 def test_results_made_from_empty_arrays(function, counts):
     assert_same_behaviour(function, lambda: [(np.ones((n, 3), order="F"),) for n in counts])
+
+
+def with_unit_axes(x):
+    fresh = np.zeros((3, 1, 2), order="F"), x.T[:, None] + 1, (x + 1)[1:2]
+    reshaped = x.reshape(-1, 1), x.reshape(1, -1), np.expand_dims(x, 1)
+    return x[:1], x[:, :1], x[::-2][:1].T, x[None], x[None][:, 1], *reshaped, *fresh
+
+
+def test_an_axis_of_size_one_has_the_stride_that_numpy_gives_it():
+    x, fast = np.arange(12.0).reshape(3, 4), recursive.script(with_unit_axes, require_native=True)
+    assert [it.strides for it in fast(x)] == [it.strides for it in with_unit_axes(x)]
+
+
+def test_windows_from_the_strides_of_a_column():
+    def column(x):
+        return x.reshape(-1, 1)[:4]
+
+    x = np.arange(6.0)
+    found, expected = recursive.script(column, require_native=True)(x), column(x)
+    assert (as_strided(found, (4, 3), found.strides) == as_strided(expected, (4, 3), (8, 8))).all()
+
+
+def test_a_contraction_owns_its_memory_and_is_copied_only_for_that():
+    def contractions(x):
+        return np.einsum("ij,kj->ki", x, x), np.inner(x, x), np.einsum("ij,kl->ijkl", x, x)
+
+    def passed_on(x):
+        return np.einsum("ij,kj->ik", x, x) @ x
+
+    def inside(x):
+        first = np.einsum("ij,kj->ik", x, x)
+        first += 1
+        return first @ np.einsum("ij,kj->ik", x, x)
+
+    x = np.arange(12.0).reshape(3, 4)
+    assert all(it.flags.owndata for it in recursive.script(contractions, require_native=True)(x))
+    assert_same_behaviour(inside, lambda: [(x,)])
+    assert " = map(" not in str(recursive.script(passed_on).graph_for(x))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type, Union
@@ -89,7 +91,15 @@ def _box_union(rt: Runtime, type: Union, *pieces: Reg | Pointer) -> Pointer:
     parts = {name: piece.ir for name, piece in zip(values.part_types(type), pieces, strict=True)}
     tag = Reg(rt, parts[values.TAG], I64)
     *others, last = type.members
+
+    def box_member(member: Type) -> Pointer:
+        if isinstance(held := values.assemble(rt, member, parts), ArrayValue):
+            assert isinstance(member, Array)
+            strides = ndarrays.with_unit_strides(member, held.shape, held.strides)
+            held = replace(held, strides=tuple(strides))
+        return box(rt, member, held)
+
     for position, member in enumerate(others):
         with rt.when(tag.eq(position)):
-            rt.give(box(rt, member, values.assemble(rt, member, parts)))
-    return box(rt, last, values.assemble(rt, last, parts))
+            rt.give(box_member(member))
+    return box_member(last)

@@ -20,6 +20,7 @@ from recursive.core.backends.cpython import arena, boxing, spares, tasks
 from recursive.core.backends.cpython.calling import Link, SharedWord
 from recursive.core.backends.cpython.safepoints import Safepoints
 from recursive.core.backends.cpython.spares import Spares
+from recursive.core.backends.cpython.unit_strides import numpy_strides
 from recursive.core.backends.llvm import abi, ndarrays
 from recursive.core.backends.llvm.contexts import FunctionContext, LoweringTable
 from recursive.core.backends.llvm.emit import I32, I64, POINTER, U8, Index, Local, Pointer, Reg
@@ -99,18 +100,23 @@ class PlanFrame(FunctionContext):
         assert isinstance(held, Pointer), f"{value} is not an object"
         return held
 
+    def box(self, value: Value, held: Held = None) -> Pointer:
+        """A new reference, or null with an error set. `held` is a copy to box in its place."""
+        held = held or self.held[value]
+        if isinstance(held, ArrayValue) and held.is_whole is not True:
+            held = replace(held, strides=tuple(numpy_strides(self, value)))
+        return boxing.box(self.rt, value.type, held)
+
     def define(self, value: Value, held: Held) -> None:
-        may_be_view = isinstance(held, ArrayValue) and held.is_whole is not True
-        if may_be_view and value in self.memory.boxed_at_once:
-            assert isinstance(held, ArrayValue)
-            owner = self.own(boxing.box(self.rt, value.type, held), value)
-            held = replace(held, owner=owner, is_whole=True)
-        elif may_be_view and value in self.memory.boxed:
-            assert isinstance(held, ArrayValue)
-            held = replace(held, box_slot=(slot := self.new_slot(value)))
+        self.held[value] = held
+        if not isinstance(held, ArrayValue) or held.is_whole is True:
+            return
+        if value in self.memory.boxed_at_once:
+            self.held[value] = replace(held, owner=self.own(self.box(value), value), is_whole=True)
+        elif value in self.memory.boxed:
+            self.held[value] = replace(held, box_slot=(slot := self.new_slot(value)))
             if self.loop_depth:
                 put(self.rt, slot, self.code.null())
-        self.held[value] = held
 
     def new_slot(self, value: Value | None = None, count: int = 1) -> Pointer:
         """The first of `count` slots. It is emptied when `value` is released."""
@@ -281,7 +287,7 @@ class PlanFrame(FunctionContext):
             if value in boxes:
                 self.rt.retain(boxes[value])
             else:
-                boxes[value] = boxing.box(self.rt, value.type, live[value])
+                boxes[value] = self.box(value, live[value])
             (self._exit_arguments + position).store_pointer(boxes[value])
         if writes_back:  # here, as Python code could let others in first
             written = self.safepoints.write_back(deopt_state, self._exit_arguments + first)

@@ -8,7 +8,6 @@ from llvmlite import ir
 
 from recursive.core.analysis import queries
 from recursive.core.backends.cpython import (
-    boxing,
     check_rules,
     object_rules,
     packed_weights,
@@ -56,8 +55,7 @@ class PlanLowering(BlockLowering[PlanFrame]):
             case control.RETURN if frame.plan:
                 self._return_to_caller(node)
             case control.RETURN:
-                (value,) = node.inputs
-                frame.returning.jump([boxing.box(frame.rt, value.type, frame.held[value])])
+                frame.returning.jump([frame.box(node.inputs[0])])
             case objects.MEMOISE:
                 index = frame.index(node.inputs[0])
                 frame.define_all(node.results, self._remember(node, index).read(index))

@@ -26,7 +26,7 @@ def _box(frame: PlanFrame, node: Node) -> Held:
         return frame.pointer(value)
     if isinstance(held, ArrayValue) and held.is_whole is True:
         return held.owner
-    boxed = frame.own(boxing.box(frame.rt, value.type, held), node.result)
+    boxed = frame.own(frame.box(value), node.result)
     if isinstance(held, ArrayValue) and held.box_slot:
         put(frame.rt, held.box_slot, frame.rt.retain(boxed))
     return boxed

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.types import Scalar
 from recursive.core.analysis import heap_effects, queries
-from recursive.core.backends.cpython import assumptions, boxing, error_state
+from recursive.core.backends.cpython import assumptions, error_state
 from recursive.core.backends.cpython.calling import Link, SharedWord
 from recursive.core.backends.cpython.comparisons import are_interchangeable
 from recursive.core.backends.llvm import abi
@@ -127,7 +127,7 @@ class Safepoints:
         frame, rt, write_back = self._frame, self._rt, deopt_state.node.attrs.get("_write_back")
         if write_back:
             values = queries.written_back(deopt_state.node)
-            boxes = rt.integers([boxing.box(rt, v.type, frame.held[v]).address for v in values])
+            boxes = rt.integers([frame.box(value).address for value in values])
             recipes = rt.object(write_back.stores), rt.object(write_back.reads)
             frame.fail_if(~_publish(rt, self._slots, *recipes, boxes, rt.index(len(values))))
         self.note_loads()

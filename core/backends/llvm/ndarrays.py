@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -78,18 +78,43 @@ def read_array(type: Array, array: Pointer) -> ArrayValue:
         (array.pointer_at(NdArray.SHAPE, I64) + axis).load() if size is None else size
         for axis, size in enumerate(type.shape)
     )
-    strides: list[Index] = [0] * type.rank
-    for axis in loose_axes(type):
-        in_bytes = (array.pointer_at(NdArray.STRIDES, I64) + axis).load()
-        strides[axis] = in_bytes >> (type.dtype.itemsize.bit_length() - 1)
+    strides = {axis: stride_of(type, array, axis) for axis in loose_axes(type)}
     return whole_array(type, array, shape, strides)
 
 
+def stride_of(type: Array, array: Pointer, axis: int) -> Index:
+    """In elements."""
+    in_bytes = (array.pointer_at(NdArray.STRIDES, I64) + axis).load()
+    return in_bytes >> (type.dtype.itemsize.bit_length() - 1)
+
+
+def with_unit_strides(type: Array, shape: Sequence[Index], strides: Sequence[Index]) -> list[Index]:
+    """An axis of size 1 steps over the whole of its inner neighbour, as in NumPy's new arrays."""
+    order, filled = type.layout.order, list(strides)
+    is_fortran = len(order) > 1 and list(order) == sorted(order, reverse=True)
+    step: Index = 1
+    for axis in sorted(range(type.rank), reverse=not is_fortran):
+        if type.shape[axis] == 1:
+            filled[axis] = step
+        elif 1 in type.shape:
+            step = filled[axis] * shape[axis]
+    return filled
+
+
+def _dense_strides(type: Array, shape: Sequence[Index]) -> list[Index]:
+    """In bytes."""
+    strides = with_unit_strides(type, shape, known_strides(type, shape))
+    return [stride * type.dtype.itemsize for stride in strides]
+
+
 def whole_array(
-    type: Array, array: Pointer, shape: tuple[Index, ...], strides: Sequence[Index] = ()
+    type: Array,
+    array: Pointer,
+    shape: tuple[Index, ...],
+    strides: Mapping[int, Index] | None = None,
 ) -> ArrayValue:
     data = array.pointer_at(NdArray.DATA, type.dtype)
-    return ArrayValue(data, shape, known_strides(type, shape, strides), array, True)
+    return ArrayValue(data, shape, known_strides(type, shape, strides or {}), array, True)
 
 
 def _create(rt: Runtime, type: Array, shape: Pointer, strides: Pointer, data: Pointer) -> Pointer:
@@ -107,7 +132,7 @@ def allocate(rt: Runtime, type: Array, slot: Pointer, *sizes: Reg) -> Pointer:
     put(rt, slot, rt.null())  # first, so that its memory can be used again
     strides = rt.null()
     if not type.layout.is_c_contiguous(type.shape):
-        strides = rt.integers([s * type.dtype.itemsize for s in known_strides(type, shape)])
+        strides = rt.integers(_dense_strides(type, shape))
     array = _create(rt, type, rt.integers(shape), strides, rt.null())
     return _install(rt, type, slot, array)
 
@@ -132,8 +157,8 @@ def allocate_zeros(rt: Runtime, type: Array, slot: Pointer, *sizes: Reg) -> Poin
     if not type.layout.is_c_contiguous(type.shape):
         with rt.when(~array.is_null):
             strides = array.pointer_at(NdArray.STRIDES, I64)
-            for axis, stride in enumerate(known_strides(type, shape)):
-                (strides + axis).store(rt.index(stride * type.dtype.itemsize))
+            for axis, stride in enumerate(_dense_strides(type, shape)):
+                (strides + axis).store(rt.index(stride))
             rt.run("PyArray_UpdateFlags", array, rt.constant(abi.CONTIGUOUS_EITHER_WAY, I32))
     return _install(rt, type, slot, array)
 

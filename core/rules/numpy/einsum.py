@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.types import Array
+from recursive.core.analysis.aliases import viewed_array
 from recursive.core.ir import Value
 from recursive.core.ops.reductions import SUM
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, rule
@@ -240,7 +241,16 @@ def _einsum(cx: Context, subscripts: Any, /, *given: Symbol, optimize: Any = Fal
         result = as_array(cx, ufuncs.apply(cx, np.add, result, ZERO))
     if dtype_of(result) != model.dtype:
         raise Unsupported(f"this `einsum` gives {model.dtype}, which its operands do not")
-    return result if isinstance(model, np.ndarray) else as_operand(cx, result)
+    if not isinstance(model, np.ndarray):
+        return as_operand(cx, result)
+    return _owning(cx, result) if model.flags.owndata else result
+
+
+def _owning(cx: Context, array: Value) -> Value:
+    """With no `base`, where Python could tell. A pass drops the copy if Python never gets it."""
+    if not cx.target.defers_to_numpy or viewed_array(array) is array:
+        return array
+    return copy(cx, array, None, array_type(array).full_order)
 
 
 def _tensor_product(
@@ -282,4 +292,4 @@ def _inner(cx: Context, a: Value, b: Value, /) -> Symbol:
     left, right = array_type(a).rank - 1, array_type(b).rank - 1
     if min(left, right) < 0:
         raise Unsupported("`inner` of a scalar has no native form")
-    return as_operand(cx, _tensor_product(cx, a, b, [left], [right]))
+    return as_operand(cx, _owning(cx, _tensor_product(cx, a, b, [left], [right])))

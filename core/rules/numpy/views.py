@@ -303,7 +303,10 @@ def _read_in(cx: Context, array: Value, order: object) -> Value:
 @rule(np.expand_dims)
 def _expand_dims(cx: Context, a: Value, axis: Symbol) -> Symbol:
     added = tuple_of(map(as_symbol, as_sizes(cx, axis)))
-    return insert_axes(cx, a, as_axes(cx, added, array_type(a).rank + len(added.parts)))
+    wider = insert_axes(cx, a, as_axes(cx, added, array_type(a).rank + len(added.parts)))
+    # NumPy reshapes, so the new axes have the strides of a dense array, and not 0.
+    is_dense = array_type(a).layout.is_c_contiguous(array_type(a).shape)
+    return reshaped(cx, a, cx.ir.sizes(wider)) if is_dense and cx.target.defers_to_numpy else wider
 
 
 @rule(np.squeeze, np.ndarray.squeeze)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from recursive.core.analysis.queries import array_type
 from recursive.core.backends.llvm.contexts import BlockContext, LoweringTable
-from recursive.core.backends.llvm.emit import Index, Pointer, Reg, Strided
+from recursive.core.backends.llvm.emit import Index, Reg, Strided
 from recursive.core.backends.llvm.kernels.axes import smaller
 from recursive.core.backends.llvm.values import ArrayValue, Held, conform
 from recursive.core.ir import Node
@@ -21,13 +21,6 @@ RULES = LoweringTable[BlockContext, Held]()
 @RULES.of(arrays.DIM)
 def _dim(scope: BlockContext, node: Node) -> Held:
     return scope.code.index(scope.array(node.inputs[0]).shape[node.attrs["axis"]])
-
-
-def _view(
-    node: Node, base: ArrayValue, data: Pointer, shape: Sequence[Index], strides: Sequence[Index]
-) -> ArrayValue:
-    view = ArrayValue(data, tuple(shape), tuple(strides), base.owner, is_whole=False)
-    return conform(view, array_type(node.result))
 
 
 def spliced(items: Sequence[Index], start: int, stop: int, *new: Index) -> tuple[Index, ...]:
@@ -49,30 +42,23 @@ def nth_band(index: Index, height: Index, length: Index) -> tuple[Index, Index]:
     return start, height if is_even else smaller(length - start, height)
 
 
-@RULES.of(arrays.PICK)
-def _pick(scope: BlockContext, node: Node) -> Held:
-    base, axis = scope.array(node.inputs[0]), node.attrs["axis"]
-    data = base.data + scope.index(node.inputs[1]) * base.strides[axis]
-    shape, strides = spliced(base.shape, axis, axis + 1), spliced(base.strides, axis, axis + 1)
-    return _view(node, base, data, shape, strides)
+def strides_of_view(view: Node, strides: Sequence[Index]) -> tuple[Index, ...]:
+    """From those of its input. A reshaped array is dense, so its type gives all of them."""
+    if (axis := view.attrs.get("axis")) is None:
+        return tuple(sum(strides[i] for i in axes) for axes in view.attrs.get("sources", ()))
+    kept = [strides[axis] * view.attrs["step"]] if view.op is arrays.SLICE else []
+    return spliced(strides, axis, axis + 1, *kept)
 
 
-@RULES.of(arrays.SLICE)
-def _slice(scope: BlockContext, node: Node) -> Held:
-    base, axis = scope.array(node.inputs[0]), node.attrs["axis"]
-    start, count = map(scope.index, node.inputs[1:])
-    stride = base.strides[axis]
-    strides = spliced(base.strides, axis, axis + 1, stride * node.attrs["step"])
-    shape = spliced(base.shape, axis, axis + 1, count)
-    return _view(node, base, base.data + start * stride, shape, strides)
-
-
-@RULES.of(arrays.REMAP, arrays.RESHAPE)
-def _remap(scope: BlockContext, node: Node) -> Held:
-    """A reshaped array is dense, so its type gives all its strides."""
-    base = scope.array(node.inputs[0])
-    strides = [sum(base.strides[axis] for axis in axes) for axes in node.attrs.get("sources", ())]
-    return _view(node, base, base.data, [scope.index(size) for size in node.inputs[1:]], strides)
+@RULES.of(*arrays.VIEWS)
+def _view(scope: BlockContext, node: Node) -> Held:
+    base, numbers = scope.array(node.inputs[0]), tuple(map(scope.index, node.inputs[1:]))
+    data, shape = base.data, numbers
+    if (axis := node.attrs.get("axis")) is not None:
+        data += numbers[0] * base.strides[axis]
+        shape = spliced(base.shape, axis, axis + 1, *numbers[1:])
+    view = ArrayValue(data, shape, strides_of_view(node, base.strides), base.owner, is_whole=False)
+    return conform(view, array_type(node.result))
 
 
 @RULES.of(arrays.ELEMENT)

@@ -205,6 +205,7 @@ class ObjectGraph:
             if holder and anatomy is INSTANCE and self._is_sentinel(value):
                 return value
             if anatomy is OPAQUE and is_mapping(value):
+                self._outside.append(value)
                 return value
             if holder and Share.CAPTURED not in self._share:  # a replica needs a stream of its own
                 is_captured = type(holder.original) is types.CellType or bool(holder.anatomy.bound)
@@ -261,14 +262,19 @@ class ObjectGraph:
 
     def _leave_out_lent(self, binders: list[ObjectNode]) -> None:
         """The list behind a stored `log.append` is the caller's, unless no one else has it."""
-        bound = [it for node in binders for it in self._bound_by(node)]
-        for lent in held_elsewhere(bound) if bound else ():
+        if not (bound := [it for node in binders for it in self._bound_by(node)]):
+            return
+        own = set(map(id, _owners(node.original for node in self.nodes.values())))
+        views = {id(it): it for it in bound if type(it) is np.ndarray and it.base is not None}
+        bound += [it for it in _owners(views.values()) if id(it) not in own]
+        del views  # which would count as a holder
+        for lent in held_elsewhere(bound):
             self.left_out[id(lent)] = lent
             self._outside.append(lent)
 
     def _bound_by(self, node: ObjectNode) -> Iterator[Any]:
         assert node.anatomy.bound
-        for value in node.anatomy.bound(node.original):
+        for value in _flattened(node.anatomy.bound(node.original)):
             is_met = id(value) in self._substitutes or id(unwrap(value)) in self.nodes
             record = RECORDS.get(id(value))
             is_converted = record is not None and record.session is self._source
@@ -315,15 +321,27 @@ class ObjectGraph:
         return [node.original for node in found if _would_be_copied(node)]
 
     def _known_by_id(self) -> set[int]:
-        """The numbers that the code could compare with an `id`, as in `TABLE[id(self)]`."""
-        if not self.surroundings.calls_id:
+        """The `id` of each object that the code may know by number, as in `TABLE[id(self)]`."""
+        if not self.surroundings.takes_addresses:
             return set()
         held = (it for node in self.nodes.values() for it in node.held)
-        return self.surroundings.integers() | {it for it in held if type(it) is int}
+        numbers = self.surroundings.integers() | {it for it in held if type(it) is int}
+        hashed = (key for key, it in self.nodes.items() if object.__hash__(it.original) in numbers)
+        return {*numbers, *hashed}
 
     def _held_by(self, node: ObjectNode) -> Iterator[ObjectNode]:
         held = (self.nodes.get(id(it)) for it in node.held)
         return (it for it in held if it and it.original is not self._boundary)
+
+
+def _flattened(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from _flattened(value) if type(value) is tuple else (value,)
+
+
+def _owners(values: Iterable[Any]) -> Iterator[Any]:
+    """What owns the memory of each array among these."""
+    return (owner_of(it) for it in values if issubclass(type(it), np.ndarray))
 
 
 def _would_be_copied(node: ObjectNode) -> bool:
@@ -335,7 +353,6 @@ def shares_state(model: object) -> bool:
     """Whether the model's code has another way to some of its state, which no copy would split."""
     place = Place(type(model).__name__)
     graph = ObjectGraph(model, place, Share.SURROUNDINGS | Share.ROOT, unwrap, lambda _: False)
-    reached = (it for it in graph.left_out.values() if issubclass(type(it), np.ndarray))
-    held = [it.original for it in graph.nodes.values() if issubclass(type(it.original), np.ndarray)]
-    overlaps = not {id(owner_of(it)) for it in reached}.isdisjoint(id(owner_of(it)) for it in held)
+    held = _owners(node.original for node in graph.nodes.values())
+    overlaps = not set(map(id, _owners(graph.left_out.values()))).isdisjoint(map(id, held))
     return overlaps or bool(graph.shared)

@@ -53,7 +53,8 @@ class Surroundings:
         self.objects: dict[int, Any] = {}
         self.namespaces: set[int] = set()
         """The `id` of each object's `__dict__`, which one of the model's may have too."""
-        self.calls_id = False
+        self.takes_addresses = False
+        """Whether the code calls `id` or `hash`."""
         self._parts: list[Iterable[Any]] = []
         self._pending: Worklist[Any] = Worklist()
         self._pending.mention(["forward"])
@@ -142,6 +143,8 @@ class Surroundings:
                     self._pending.add(member)
                     if _may_construct_own_class(member):
                         self._pending.add(*_members(cls, CONSTRUCTORS))
+        if not _is_foreign(cls):
+            self._pending.add_when_named("__subclasses__", *type.__subclasses__(cls))
         if isinstance(cls, enum.EnumType) and not _is_foreign(cls):
             self._pending.add(*cls.__members__.values())
         if not _is_foreign(type(cls)):
@@ -159,7 +162,7 @@ class Surroundings:
         if not found.names.isdisjoint(("import_module", "modules")):  # it may find its own module
             self._await_names(namespace)
         self._pending.add(*imported_by(fn))
-        self.calls_id |= "id" in found.globals and "id" not in namespace
+        self.takes_addresses |= not found.globals.keys().isdisjoint(("id", "hash"))
         self._note(found)
 
     def _follow(self, name: str, value: Any, user: Mentions) -> None:

@@ -79,6 +79,8 @@ WAYS = {
     "weak method": (lambda m: weakref.WeakMethod(m.part.count), lambda it, _: it()()),
     "id of the model": (lambda m: {id(m): 1}, lambda it, m: it.get(id(m))),
     "id of a part": (lambda m: {id(m.part)}, lambda it, m: id(m.part) in it),
+    "hash of a part": (lambda m: {hash(m.part)}, lambda it, m: hash(m.part) in it),
+    "ctypes": (lambda m: np.ctypeslib.as_ctypes(m.array), lambda it, _: it[0]),
     "id of an array": (lambda m: id(m.array), lambda it, m: id(m.array) == it),
 }
 
@@ -137,6 +139,52 @@ def test_a_second_way_to_the_state_sees_a_change(way, build):
 def test_a_second_way_that_can_be_copied_leaves_the_original_alone(way):
     script(model := by_attribute(*WAYS[way]), optimize=False)()
     assert (model.n, model.part.n, model.table["n"], model.array[0]) == (0, 0, 0, 0)
+
+
+class Calling:
+    def __init__(self, callback):
+        self.callback = callback
+
+    def forward(self):
+        self.callback(1)
+
+
+@pytest.mark.parametrize(
+    "bind",
+    [
+        lambda array: array[1:].fill,
+        lambda array: functools.partial(np.copyto, array[1:]),
+        lambda array: functools.partial(lambda arrays, x: arrays[0][1:].fill(x), (array,)),
+    ],
+)
+def test_a_callback_on_a_view_or_a_tuple_reaches_the_callers_array(bind):
+    script(Calling(bind(array := np.zeros(2))), optimize=False)()
+    assert_array_equal(array, [0, 1])
+
+
+def test_a_callback_on_a_view_of_the_models_own_memory_is_bound_to_the_copy():
+    model = Calling(None)
+    model.array = np.zeros(3)[1:]
+    model.callback = model.array[1:].fill
+    (fast := script(model, optimize=False))()
+    assert_array_equal([fast.array, model.array], [[0, 1], [0, 0]])
+
+
+def test_a_class_attribute_is_found_through_subclasses():
+    class Plugin:
+        pass
+
+    class Logging(Plugin):
+        pass
+
+    Logging.log = []
+
+    class Host(Calling):
+        def forward(self):
+            self.callback.append(1)
+            return len(Plugin.__subclasses__()[0].log)
+
+    assert script(Host(Logging.log), optimize=False)() == 1
 
 
 class Comparing(Part):

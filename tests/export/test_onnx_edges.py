@@ -374,6 +374,59 @@ def test_a_test_of_the_type_of_state_is_refused_if_the_type_changes(is_float, fi
         assert "tests the type of state" in refusal(Asks(first), X)
 
 
+class Steps:
+    def __init__(self, level, step):
+        self.level, self.step = level, step
+
+    def forward(self, x):
+        self.level, result = self.step(self.level, x)
+        return result
+
+
+def smooth_in_a_loop(level, x):
+    for item in x:
+        level = 0.9 * level + item
+    return level, level
+
+
+ZEROS32, THIRDS32 = np.zeros(len(X), np.float32), np.full(len(X), 1 / 3, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("first", "step"),
+    [
+        (THIRDS32, lambda level, x: (level + x, level[::-1] * x)),
+        (THIRDS32, lambda level, x: (x, np.maximum(level, 0.5) - x)),
+        (ZEROS32, lambda level, x: (0.9 * level + x, np.tanh(level * 0.1) + x)),
+        (ZEROS32, smooth_in_a_loop),
+        (np.arange(len(X)), lambda level, x: (2 * level + x, x)),
+        (0, lambda level, x: (level + x[0], x * (level + 0.1))),
+    ],
+)
+def test_state_whose_wider_dtype_changes_no_result(first, step):
+    check(Steps(first, step), (X,), (-X,), (X / 3,))
+
+
+@pytest.mark.parametrize(
+    ("first", "step"),
+    [
+        (THIRDS32, lambda level, x: (0.9 * level + x, x)),
+        (THIRDS32, smooth_in_a_loop),
+        (THIRDS32, lambda level, x: (x, level)),
+        (THIRDS32, lambda level, x: (x, x * (level > 1 / 3))),
+        (THIRDS32, lambda level, x: (x, x * level.itemsize)),
+        (ZEROS32, lambda level, x: (x, x * (level.dtype == np.float32))),
+        (ZEROS32, lambda level, x: (x, level + 0.1 + x)),
+        (np.float32(1 / 3), lambda level, x: (x[0], level * level)),
+        (np.zeros(len(X)), lambda level, x: (x.astype(np.float32), level * level + x)),
+        (np.full(len(X), 100, np.int8), lambda level, x: (x, level + level + x)),
+        (0.1, lambda level, x: (x[0], THIRDS32 * level + x)),
+    ],
+)
+def test_state_whose_wider_dtype_would_show_is_refused(first, step):
+    assert "give it one type" in refusal(Steps(first, step), X)
+
+
 def test_a_test_of_type_that_all_types_of_the_state_pass():
     class Asks(Follows):
         def forward(self, x):

@@ -20,7 +20,7 @@ from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
 from recursive.core.backends.onnx.flow import OnnxControlFlow
 from recursive.core.backends.onnx.outside import Interface, Outside, Role, dotted
 from recursive.core.backends.onnx.pointers import as_sequence, item_at
-from recursive.core.backends.onnx.state_types import UNSETTLED, Forms, settled, type_of_form
+from recursive.core.backends.onnx.state_types import ONE_TYPE, UNSETTLED, Forms, settled
 from recursive.core.backends.onnx.values import (
     Cell,
     CellContents,
@@ -62,6 +62,18 @@ class Translation:
     outputs: dict[str, Tensor]
     state: dict[str, np.ndarray[Any, Any]]
     """The inputs that are state, as they are now."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A translation whose state need not keep its type, and which so makes no model."""
+
+    graph: ModelBuilder
+    results: list[Tensor]
+    dtypes: dict[str, set[DType]]
+    """Those that each array in the result may have."""
+    zeros: dict[Tensor, list[Tensor]]
+    """The state that starts as zeros, with what it may become while it keeps this dtype."""
 
 
 class Boundary:
@@ -138,10 +150,21 @@ class Boundary:
             model.outputs[name] = _after_check(flow.graph, as_tensor(checked), output)
         return model
 
+    def close_trial(self, outcome: Item) -> Trial:
+        returned, _, *state, _ = parts_of(outcome)
+        dtypes = {name: _array_dtypes(leaf) for name, leaf in _unpacked(returned).items()}
+        trial = Trial(self.flow.graph, [*_tensors_in(outcome)], dtypes, {})
+        for name, leaf in (pair for packed in state for pair in _unpacked(packed).items()):
+            if name in self._interface.later:
+                tensor, example = self.outside.inputs[name]
+                comes_back = any(it.dtype == tensor.dtype for it in self._interface.later[name])
+                if not (np.any(example) or comes_back):
+                    trial.zeros[tensor] = [it for _, it in _forms(leaf) if it.dtype == tensor.dtype]
+        return trial
+
     def _refuse_mixed_dtypes(self, name: str, result: Item) -> None:
         """Noted and not raised, since the state that it comes from may yet settle on one dtype."""
-        dtypes = sorted({str(tensor.dtype) for _, tensor in _forms(result) if tensor.rank})
-        if len(dtypes) > 1:
+        if len(dtypes := sorted(map(str, _array_dtypes(result)))) > 1:
             reason = f"`{name}` is an array of {' or '.join(dtypes)}, depending on the data"
             hint = "give it one dtype, with `astype`"
             self.refusals.append(Refusal(reason, hint).at(self.flow.graph.span))
@@ -151,9 +174,9 @@ class Boundary:
         for name, leaf in _changing(root, before, after):
             tensor, example = self.outside.inputs[name]
             others = Counter(within(outcome)) - Counter(within(leaf))
-            type = settled(name, _forms(before[name]), _forms(leaf), example, others)
+            type, later = settled(name, _forms(before[name]), _forms(leaf), example, others)
             self._check_writes(name, leaf)
-            self._interface.later[name] = [*itertools.starmap(type_of_form, _forms(leaf))]
+            self._interface.first[name], self._interface.later[name] = type_of(example), later
             is_new = (type.dtype, getattr(type, "shape", ())) != (tensor.dtype, np.shape(example))
             if is_new or isinstance(type, Scalar):  # or an int may be taken for a constant
                 self._interface.types[name] = type
@@ -168,7 +191,7 @@ class Boundary:
         for (array, own, _), (_, later) in itertools.product(written, _forms(after)):
             if own == name and array.dtype.kind != later.dtype.kind:
                 reason = f"`{name}` is written in place as {array.dtype}, and becomes {later.dtype}"
-                raise Refusal(reason, "give it one dtype, from its first value on")
+                raise Refusal(reason, ONE_TYPE)
 
     def _refuse_shared_memory(self) -> None:
         """Inputs never share memory, so none that is written in place may, now or later."""
@@ -296,6 +319,18 @@ def _described(leaf: Item) -> str:
 def _forms(leaf: Item) -> Forms:
     groups = [option for option in options_of(leaf) if isinstance(option, Group)]
     return [(group.kind, as_tensor(x)) for group in groups for x in options_of(group.parts[0])]
+
+
+def _array_dtypes(leaf: Item) -> set[DType]:
+    return {tensor.dtype for _, tensor in _forms(leaf) if tensor.rank}
+
+
+def _tensors_in(item: Item) -> Iterator[Tensor]:
+    if isinstance(item, Tensor):
+        yield item
+    elif isinstance(item, Group | Choice):
+        for part in item.parts if isinstance(item, Group) else (item.tag, *item.options):
+            yield from _tensors_in(part)
 
 
 def _data_keys(record: Object) -> list[Hashable]:

@@ -58,6 +58,12 @@ class Subgraph:
     nodes: list[Operation] = field(default_factory=list)
     results: list[Tensor] = field(default_factory=list)
 
+    def walk(self) -> Iterator[Operation]:
+        for node in self.nodes:
+            yield node
+            for body in node.bodies:
+                yield from body.walk()
+
 
 @dataclass(eq=False)
 class Operation:
@@ -66,6 +72,14 @@ class Operation:
     attributes: dict[str, Any]
     span: Span
     outputs: list[Tensor] = field(default_factory=list)
+
+    @property
+    def bodies(self) -> list[Subgraph]:
+        return [it for it in self.attributes.values() if isinstance(it, Subgraph)]
+
+    @property
+    def defined(self) -> list[Tensor]:
+        return [*self.outputs, *(it for body in self.bodies for it in body.parameters)]
 
 
 class ModelBuilder:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 from recursive.annotations.types import BOOL, INT
 from recursive.core.analysis.queries import enclosing_tries
@@ -17,8 +18,13 @@ from recursive.core.backends.onnx.boundary import Boundary, Translation
 from recursive.core.backends.onnx.builder import ModelBuilder
 from recursive.core.backends.onnx.outside import Interface
 from recursive.core.backends.onnx.translator import DRAWS, OUTPUTS, Translator, lack
-from recursive.core.backends.onnx.type_tests import Types, changed_answers
-from recursive.core.backends.onnx.values import STALE, Raises, Refusal
+from recursive.core.backends.onnx.values import STALE, Item, Raises, Refusal
+from recursive.core.backends.onnx.widening import (
+    Types,
+    changed_answers,
+    changed_results,
+    narrower_types,
+)
 from recursive.core.ir import Block, Graph, Node, Span
 from recursive.core.ops import arrays, control, routines, tensors
 from recursive.core.ops.elementwise import Elementwise
@@ -32,6 +38,7 @@ from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.target import Target
 from recursive.core.support.errors import CompileError
 
+T = TypeVar("T")
 Specialise = Callable[[Target], Specialised]
 Outcome = Translation | list[CompileError]
 _LEAPS = (control.RETURN, control.BREAK, control.CONTINUE)
@@ -61,7 +68,7 @@ def translate(specialise: Specialise, interface: Interface) -> Outcome:
     choices = [interface.types, *([fixed] if fixed != interface.types else [])]
     refusals: list[list[CompileError]] = []
     for types, unrolls in itertools.product(choices, (True, False)):
-        fresh = replace(interface, types=dict(types), written={}, later={})
+        fresh = replace(interface, types=dict(types), written={}, first={}, later={})
         outcome = _settle(specialise, fresh, unrolls)
         if isinstance(outcome, Translation):
             return outcome
@@ -73,22 +80,33 @@ def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Outc
     def specialise_as(types: Types) -> Specialised:
         return specialise(OnnxTarget(replace(interface, types=types), unrolls))
 
-    by_reference, types, first = False, None, dict(interface.types)
+    def widening_errors(specialised: Specialised, model: Translation) -> list[CompileError]:
+        later = [{**types, name: it} for name, found in interface.later.items() for it in found]
+        others = (specialise_as(it).visits for it in (first, *later) if it != types)
+        errors = changed_answers(specialised.visits, others)
+        for narrower in () if errors else narrower_types(interface):
+            if (narrow := specialise_as(narrower)).graph_breaks:
+                return _obstacles(narrow)
+            other, typed = replace(interface, types=narrower), _legalised(narrow.graph)
+            trial = _attempt(typed, set(), other, by_reference, Boundary.close_trial)
+            errors = errors or (trial if isinstance(trial, list) else changed_results(model, trial))
+        return errors
+
+    by_reference, types, first = False, dict(interface.types), dict(interface.types)
+    specialised = None
     while True:
-        if types != interface.types:
+        if not specialised or types != interface.types:
             types = dict(interface.types)
             specialised = specialise_as(types)
             if specialised.graph_breaks:
                 return _obstacles(specialised)
             graph, handled = _legalised(specialised.graph), _handled_spans(specialised.visits)
         written = len(interface.written)
-        outcome = _attempt(graph, handled, interface, by_reference)
+        outcome = _attempt(graph, handled, interface, by_reference, Boundary.close)
         if len(interface.written) > written or types != interface.types:
             continue
         if isinstance(outcome, Translation):
-            later = [{**types, name: it} for name, found in interface.later.items() for it in found]
-            others = (it for it in (first, *later) if it != types)
-            return changed_answers(specialised, others, specialise_as) or outcome
+            return widening_errors(specialised, outcome) or outcome
         if by_reference or STALE not in [x.message for x in outcome]:
             return outcome
         by_reference = True
@@ -135,13 +153,19 @@ def _may_end(block: Block) -> bool:
     )
 
 
-def _attempt(typed: Graph, handled: set[Span], interface: Interface, by_reference: bool) -> Outcome:
+def _attempt(
+    typed: Graph,
+    handled: set[Span],
+    interface: Interface,
+    by_reference: bool,
+    close: Callable[[Boundary, Item], T],
+) -> T | list[CompileError]:
     graph, places = ModelBuilder(typed.span), list[CompileError]()
     try:
         places = (boundary := Boundary(graph, interface, by_reference)).refusals
         outcome = Translator(boundary).run(typed.body, boundary.outside.arguments)
         places += [CompileError(it, *_UNHANDLED) for it in {*boundary.flow.may_raise} & handled]
-        model = places or boundary.close(*outcome.parts)
+        model = places or close(boundary, *outcome.parts)
         return places or model
     except Refusal as refusal:
         return [*places, refusal.at(graph.span)]

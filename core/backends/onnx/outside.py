@@ -53,8 +53,9 @@ class Interface:
     parts: dict[int, list[str]] = field(default_factory=dict)
     """By the `id` of its example, the names of an input that is part of an argument."""
     written: dict[Hashable, tuple[OutsideField, Span]] = field(default_factory=dict)
+    first: dict[str, Type] = field(default_factory=dict)
     later: dict[str, list[Array | Scalar]] = field(default_factory=dict)
-    """By the name of the state, the types that a call may leave it with in Python."""
+    """By the name of the state, its type in Python, and those that a call may leave it with."""
 
     def name_of(self, value: object, otherwise: str | None = None) -> str | None:
         name = self.paths.get(id(value))

@@ -12,7 +12,7 @@ That is judged on a translation in which the number still has its Python type.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import FLOAT, INT, Array, DType, Scalar
 from recursive.annotations.values import type_of
 from recursive.core.backends.onnx import folding
-from recursive.core.backends.onnx.builder import ModelBuilder, Subgraph
+from recursive.core.backends.onnx.builder import ModelBuilder
 from recursive.core.backends.onnx.values import Refusal
 from recursive.core.ops.onnx_tensors import Tensor
 
@@ -35,13 +35,14 @@ _PASSED_ON = {
     **{"Gather": slice(1), "Unsqueeze": slice(1), "Concat": slice(None), "": slice(None)},
 }
 """Of a tensor's `needs`, those that its elements are taken from. A parameter has no op."""
+ONE_TYPE = "give it one type, from its first value on"
 UNSETTLED = "give it a first value like those that it gets later, or call the module once first"
 
 
 def settled(
     name: str, before: Forms, after: Forms, example: Any, outputs: Iterable[object]
-) -> Array | Scalar:
-    """The type of an input, widened to hold what the next call will be given too.
+) -> tuple[Array | Scalar, list[Array | Scalar]]:
+    """The type of an input, widened to hold what the next call is given too, and the types of that.
 
     `outputs` are the model's others.
     """
@@ -65,13 +66,13 @@ def settled(
     elif kind in _NUMBERS:
         is_exact = False
     elif set(later) == {FLOAT} and isinstance(kind, Scalar):
-        return FLOAT
+        return FLOAT, later
     else:
         is_exact = not numbers or _are_held(type.dtype, numbers)
     if not is_exact:
         reason = f"`{name}` is sometimes {type}, which cannot hold its other values"
-        raise Refusal(reason, "give it one type, from its first value on")
-    return type
+        raise Refusal(reason, ONE_TYPE)
+    return type, later
 
 
 def dense(dtype: DType, shape: Sequence[int | None]) -> Array:
@@ -127,7 +128,7 @@ def _is_harmless(
     return state.dtype != dtype and is_only_cast and copies.isdisjoint(outputs)
 
 
-def _sources(tensor: Tensor) -> Sequence[Tensor]:
+def sources_of(tensor: Tensor) -> Sequence[Tensor]:
     return tensor.needs[_PASSED_ON.get(tensor.op, slice(0))]
 
 
@@ -142,7 +143,7 @@ def _values(results: Sequence[Tensor], state: Tensor, first: Any) -> set[Any] | 
         for tensor, values in [*found.items()]:
             if tensor.literal is not None and tensor is not state:
                 values.update(tensor.literal.ravel().tolist())
-            elif sources := results if tensor is state else _sources(tensor):
+            elif sources := results if tensor is state else sources_of(tensor):
                 values.update(*(found.setdefault(source, set()) for source in sources))
             elif function := folding.EXACT.get(tensor.op):
                 operands = [found.setdefault(operand, set()) for operand in tensor.needs]
@@ -158,15 +159,7 @@ def _values(results: Sequence[Tensor], state: Tensor, first: Any) -> set[Any] | 
 def _uses(state: Tensor) -> tuple[set[Tensor], list[Tensor]]:
     """The tensors that may be `state` unchanged, and those that are computed from one of them."""
     assert isinstance(state.graph, ModelBuilder)
-    tensors, copies = [*_tensors_in(state.graph.main)], {state}
-    while new := {x for x in tensors if not copies.isdisjoint(_sources(x))} - copies:
+    tensors, copies = [it for node in state.graph.main.walk() for it in node.defined], {state}
+    while new := {x for x in tensors if not copies.isdisjoint(sources_of(x))} - copies:
         copies |= new
     return copies, [x for x in tensors if x not in copies and not copies.isdisjoint(x.needs)]
-
-
-def _tensors_in(body: Subgraph) -> Iterator[Tensor]:
-    yield from body.parameters
-    for operation in body.nodes:
-        yield from operation.outputs
-        for inner in operation.attributes.values():
-            yield from _tensors_in(inner) if isinstance(inner, Subgraph) else ()

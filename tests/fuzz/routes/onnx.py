@@ -22,8 +22,6 @@ def check(trial):
             return refused(error.places)
     with Run(trial.code) as run:
         for number in range(trial.count):
-            if any(_is_narrower(_follow(run.model, it), x) for it, x in exported.state.items()):
-                return Verdict(calls=number)  # and so Python would round differently
             try:
                 found, failure = exported(*run.calls[number]), None
             except (Fail, InvalidArgument) as error:

@@ -40,6 +40,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import recursive
+from recursive.core.frontend import support
 
 ALLOW = ("pathlib",)
 SERIES = ("Chebyshev", "Hermite", "HermiteE", "Laguerre", "Legendre", "Polynomial")
@@ -247,6 +248,7 @@ class Everything:
         self.bits = [getattr(np.random, name)(1) for name in ALGORITHMS]
         self.draws = np.random.default_rng(1).random, np.random.RandomState(1).rand
         self.python, self.shared = random.Random(1), np.random.mtrand._rand
+        self.step_of_traces = support.is_hidden
         offset = next(self.iterators[0])
         self.shift, self.bound = lambda x: x + offset, self.rank.name
 

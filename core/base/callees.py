@@ -27,6 +27,7 @@ from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.introspection import CONSTRUCTORS
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
 from recursive.core.objects.mro import class_member
+from recursive.core.objects.stored import ClassCache, marshaller_of
 from recursive.core.support.errors import CompileError
 
 if TYPE_CHECKING:
@@ -186,7 +187,19 @@ class Callees:
             function = self._program.function(fn)
         except CompileError as error:
             tracebacks.refuse(error, fn.__qualname__)
-        return function.closure_like(fn)
+        compiled, marshaller = function.closure_like(fn), marshaller_of(fn.__globals__)
+        if not (marshaller and marshaller.stands_before(self._program)):
+            return compiled
+
+        @functools.wraps(compiled)
+        def enter(*args: Any, **kwargs: Any) -> Any:
+            caller, _ = next(tracebacks.compiled_frames(), (None, None))
+            if caller and marshaller_of(caller.namespace) is marshaller:
+                return compiled(*args, **kwargs)
+            has_receiver = bool(args) and ClassCache.about(type(args[0])) is not None
+            return marshaller.call(compiled, has_receiver, *args, **kwargs)
+
+        return enter
 
     def _class(self, cls: Any) -> Any:
         self._program.see(cls)

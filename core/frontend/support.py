@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from recursive.core.objects.instances import instance_dict
+from recursive.core.objects import instances
 
 # The bits of `type.__flags__` that `match` itself consults.
 _SEQUENCE = 1 << 5
@@ -29,7 +29,7 @@ def catches(exception: BaseException, classes: Any) -> bool:
 
 def is_hidden(instance: object, name: str) -> bool:
     """Whether the instance's own `__dict__` has this name, and so hides what its class gives."""
-    return name in instance_dict(instance)
+    return name in instances.instance_dict(instance)
 
 
 def is_sequence(subject: object) -> bool:

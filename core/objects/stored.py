@@ -6,8 +6,9 @@ Such a function has no source file. Its globals hold a `Stored`, which has its g
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from types import ModuleType
 from typing import Any, ClassVar, Protocol, TypeVar
 from weakref import WeakKeyDictionary, ref
@@ -100,6 +101,35 @@ class ClassCache(dict[tuple[object, object], object]):
         return home() if home else None
 
 
+def is_loaded_enum(value: object) -> bool:
+    return issubclass(type(value), Enum) and ClassCache.about(type(value)) is not None
+
+
+class Marshaller(Protocol):
+    """Translates the values that pass between loaded code and all other code."""
+
+    diverting: list[bool]
+    """Its one item says whether even calls with only numbers and arrays must come to `call`."""
+
+    def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
+        """The first `skipped` arguments are the program's own already."""
+
+    def inward(self, value: Any) -> Any:
+        """For a value that the caller stores in the program's state, or asks about."""
+
+    def outward(self, value: Any, is_state: bool = False) -> Any:
+        """For a result, or for part of the state, which the caller may go on to change."""
+
+    def flush(self) -> None:
+        """Carry the caller's changes into the program's state, before that is saved or copied."""
+
+    def adopt(self, program: object) -> None:
+        """Note a program that is entered only by way of this marshaller."""
+
+    def stands_before(self, program: object) -> bool:
+        """Whether the calls that this program makes into the loaded code need translating."""
+
+
 @dataclass(eq=False)
 class Stored:
     module: ModuleType
@@ -110,10 +140,15 @@ class Stored:
     facts: ClassCache
     code: dict[int, HasGraph] = field(default_factory=dict)
     """By the identity of the code object."""
-    marshaller: Any = None
-    """What Python's calls go through, in whichever session the code has ended up."""
+    marshaller: Marshaller | None = None
+    """What other code's calls go through, in whichever session this has ended up."""
 
 
 def stored_in(namespace: Mapping[str, Any]) -> Stored | None:
     stored = namespace.get(STORED)
     return stored if type(stored) is Stored else None
+
+
+def marshaller_of(namespace: Mapping[str, Any]) -> Marshaller | None:
+    stored = stored_in(namespace)
+    return stored.marshaller if stored else None

@@ -184,6 +184,10 @@ class Masking:
         self._feature: str | None = None
         """The one of the two that the program has asked for."""
 
+    @property
+    def excludes_masks(self) -> bool:
+        return self._feature == VIEW and not self._sandbox.allows("numpy")
+
     def note_member(self, value: object) -> None:
         """Call before the program gets a listed member of a module."""
         if value is collections.namedtuple:  # which makes attributes of any name

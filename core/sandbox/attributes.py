@@ -133,6 +133,9 @@ class AttributePolicy:
         if is_class(owner) and is_own(owner):
             names = [name for name in vars(owner) if self.is_free_on(owner, name)]
             return types.MappingProxyType({name: vars(owner)[name] for name in names})
+        if is_class(cls := unguarded(owner)) and not self._sandbox.allows("builtins"):
+            check = functools.partial(self.check_write, owner)
+            return Namespace(dict.fromkeys(vars(cls)), check, lambda it, _: self.read(owner, it))
         if not _holds_anything(type(owner)):
             self._require("builtins", "read", owner, "__dict__")
             return vars(owner)

@@ -13,7 +13,7 @@ import numpy as np
 
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import members
-from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, is_special
+from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, SUBCLASS_HOOK, is_special
 from recursive.core.sandbox.names import is_loaded, is_own, package_of
 from recursive.core.sandbox.standins import Forbidden, Inert
 from recursive.core.support.reachable import breadth_first
@@ -54,6 +54,29 @@ class _ConstructorLock:
             type.__setattr__(cls, "_create_", self._resolve("enum:Enum._create_"))
 
 
+class HookedABCMeta(abc.ABCMeta):
+    """For a loaded class with a `__subclasshook__`, which `isinstance(x, Sized)` must not run.
+
+    An abstract class asks all its subclasses, so any test in the process could come here.
+    """
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        frame: Any = sys._getframe().f_back
+        while frame and frame.f_code.co_name == "__subclasscheck__":
+            if not is_own(frame.f_locals.get("cls", abc.ABC)):
+                return type.__subclasscheck__(cls, subclass)
+            frame = frame.f_back
+        return super().__subclasscheck__(subclass)
+
+
+def metaclass_with_hook(sandbox: Sandbox, name: str, metaclass: type) -> type:
+    """The metaclass for a class that defines `__subclasshook__`."""
+    if metaclass is abc.ABCMeta and not sandbox.allows("builtins"):
+        return HookedABCMeta
+    sandbox.require("builtins", f"define `{name}.{SUBCLASS_HOOK}`")
+    return metaclass
+
+
 def check(sandbox: Sandbox, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
     """Call on a class's members, and first on the namespace that it is to be made from.
 
@@ -74,7 +97,7 @@ def check(sandbox: Sandbox, name: str, bases: tuple[type, ...], namespace: dict[
         if _may_define(key, member, is_metaclass) or sandbox.allows(needs):
             continue
         is_method = is_loaded(member) or type(member) is Inert
-        if is_metaclass or key in ATTRIBUTE_HOOKS or not is_method:
+        if is_metaclass or key in (*ATTRIBUTE_HOOKS, SUBCLASS_HOOK) or not is_method:
             raise Forbidden(f"define `{name}.{key}`", needs)
         namespace[key] = Inert(f"{name}:{key}", needs)  # a method that may never be called
     for slot in namespace.get("__slots__", ()):
@@ -97,8 +120,7 @@ def check_names(
     """
     is_metaclass = any(issubclass(unguarded(base), type) for base in bases)
     for key, is_function in keys.items():
-        # Any `isinstance` in the process may call this hook, so no stand-in can be left in it.
-        is_replaceable = is_function and not is_metaclass and key != "__subclasshook__"
+        is_replaceable = (is_function or key == SUBCLASS_HOOK) and not is_metaclass
         if not (is_replaceable or _may_define(key, "", is_metaclass)):
             sandbox.require(_permission_for(key), f"define `{name}.{key}`")
 
@@ -137,7 +159,9 @@ def _may_define(name: str, member: Any, is_metaclass: bool) -> bool:
         return True
     if is_metaclass:
         return name in members.OF_METACLASSES
-    if name in ATTRIBUTE_HOOKS:
+    if name == SUBCLASS_HOOK:
+        member = member.__func__ if type(member) is classmethod else None
+    if name in (*ATTRIBUTE_HOOKS, SUBCLASS_HOOK):
         return is_loaded(member) and member.__code__.co_name == name and _takes_two(member.__code__)
     return name in members.PROTOCOLS or name in members.OWN_SPECIALS
 

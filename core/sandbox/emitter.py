@@ -19,7 +19,7 @@ from recursive.core.frontend import support
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.introspection import is_module
 from recursive.core.ops import control, python
-from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, is_special
+from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, SUBCLASS_HOOK, is_special
 from recursive.core.sandbox.standins import Forbidden, Namespace
 from recursive.core.unparse import syntax
 from recursive.core.unparse.writer import Argument, call_with
@@ -36,13 +36,16 @@ class ConfinedEmitter(Emitter):
         super().__init__(emission, graph)
 
     def compile_direct(self) -> CodeType:
-        """An attribute hook starts by passing on the names that it may not answer for."""
+        """A hook starts by checking what Python hands it, which may be any name or class."""
         parameters = list(self.graph.signature.parameters)
         if (hook := self.function.graph.name) in ATTRIBUTE_HOOKS and len(parameters) >= 2:
             owner, name = map(syntax.load, parameters[:2])
             answer = self.helper(self._sandbox.attributes.read_reserved, owner, name)
             is_reserved = self.helper(self._sandbox.attributes.is_reserved, hook, name)
             self.out.add(ast.If(is_reserved, [ast.Return(answer)], []))
+        elif hook == SUBCLASS_HOOK and len(parameters) >= 2:
+            admitted = self.helper(self._sandbox.admit, syntax.load(parameters[1]))
+            self.out.add(ast.Assign([ast.Name(parameters[1], ast.Store())], admitted))
         return super().compile_direct()
 
     # Names

@@ -54,7 +54,7 @@ _OPERATORS = (python.UNARY, python.BINARY, python.AUGMENTED, python.COMPARISONS)
 PROTOCOLS = _dunders("""
     abs array array_finalize array_priority array_ufunc array_wrap bool bytes call ceil complex
     contains delitem dir divmod enter exit float floor format getitem hash index init_subclass int
-    iter len length_hint missing next rdivmod repr reversed round setitem str trunc
+    iter len length_hint missing next rdivmod repr reversed round setitem str subclasshook trunc
 """) | {n for ops in _OPERATORS for op in ops.values() for n in (op.method, op.reflected) if n}
 """Special members that do no more than the syntax that uses them, so any object may show them."""
 
@@ -62,6 +62,8 @@ OF_METACLASSES = _dunders("call contains getitem init iter len new prepare repr 
 """All that a loaded metaclass may define. Its classes must hash and compare by identity."""
 ATTRIBUTE_HOOKS = ("__getattr__", "__getattribute__")
 """Methods that could make up any special attribute. Generated code keeps them from it, by name."""
+SUBCLASS_HOOK = "__subclasshook__"
+"""It is handed classes by `abc`. Generated code checks each before the hook sees it."""
 LABELS = _dunders("doc module name qualname")
 OWN_SPECIALS = _dunders("""
     aenter aexit aiter anext await class_getitem constants copy deepcopy del delattr delete get

@@ -45,7 +45,7 @@ class Sandbox:
     EVERYTHING: Final = ("*",)
     name_of = staticmethod(names.name_of)
     check_class, check_member_names = classes.check, classes.check_names
-    check_dataclass = classes.check_dataclass
+    check_dataclass, metaclass_with_hook = classes.check_dataclass, classes.metaclass_with_hook
 
     def __init__(self, allow: Iterable[str] = ()) -> None:
         self.is_open = allow is self.EVERYTHING

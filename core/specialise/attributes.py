@@ -17,6 +17,7 @@ from recursive.core.ir import Value
 from recursive.core.objects.directives import Forwarded, Scripted, ScriptedObject
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member, super_member
+from recursive.core.objects.stored import is_loaded_enum
 from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import calls, names, sequences, symbols
@@ -103,6 +104,8 @@ def _of_handle(cx: Context, handle: Symbol, name: str) -> Symbol:
     member = class_member(class_of(handle), name)
     if member is ABSENT or (type(member) is Forwarded and name != "__call__"):
         found = get_attribute(cx, behind_handle(cx, handle), name)
+        if isinstance(found, Known) and is_loaded_enum(found.value):
+            raise Unsupported(f"`.{name}` is translated from loaded code", Remedy.USE_ORIGINAL)
         if name != "training" or not symbols.is_missing(found):
             return found
     raise Unsupported(f"`.{name}` of a `ScriptModule` has no native form")

@@ -16,8 +16,10 @@ from recursive.core.declarations import Overloads, overloads_of
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
+from recursive.core.objects.instances import PLAIN
 from recursive.core.objects.libraries import is_generated
 from recursive.core.objects.mro import class_member
+from recursive.core.objects.stored import ClassCache, marshaller_of
 from recursive.core.specialise import attributes, dicts, sequences, subroutines, symbols
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of
@@ -185,7 +187,29 @@ def _call_function(
     if holder:
         cx.heap.expect_same(holder, "__code__", "__globals__")
     cells = sequences.items(cx, part("__closure__")) if fn.__closure__ else ()
-    return _enter(cx, function, cells, default, args, kwargs, replacement)
+    marshaller = marshaller_of(fn.__globals__)
+    is_inside = marshaller is marshaller_of(cx.frame.function.namespace)
+    if is_inside or not (marshaller and marshaller.stands_before(cx.program)):
+        return _enter(cx, function, cells, default, args, kwargs, replacement)
+    given = [it for it in (*args, *kwargs.values()) if not _is_loaded(cx, it)]
+    _expect_plain(cx, fn, given)
+    result = _enter(cx, function, cells, default, args, kwargs, replacement)
+    _expect_plain(cx, fn, [result])
+    return result
+
+
+def _is_loaded(cx: Context, symbol: Symbol) -> bool:
+    return ClassCache.about(class_of(cx.member(symbol))) is not None
+
+
+def _expect_plain(cx: Context, fn: types.FunctionType, crossing: Sequence[Symbol]) -> None:
+    """Loaded code has its own copies of the caller's classes, which only the base tier converts."""
+    for symbol in map(cx.member, crossing):
+        if isinstance(symbol, Built) and class_of(symbol) is tuple:
+            _expect_plain(cx, fn, symbol.parts)
+        elif class_of(symbol) not in PLAIN:
+            what = f"{symbols.describe(symbol)} is translated for the loaded `{fn.__qualname__}`"
+            raise Unsupported(what, Remedy.USE_ORIGINAL)
 
 
 def _select(cx: Context, overloads: Overloads, args: Sequence[Symbol], kwargs: Keywords) -> object:

@@ -15,7 +15,6 @@ from recursive.archive import container
 from recursive.archive.container import ArchiveReader, Permissions, blaming, read_buffers
 from recursive.archive.manifest import check_chains
 from recursive.archive.marshalling import ArchiveMarshaller
-from recursive.archive.namesakes import Namesakes
 from recursive.archive.table import Fields, Table
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.handles import has_member
@@ -103,8 +102,8 @@ def _remake(manifest: Fields) -> Any:
 
 def _marshaller(table: Table) -> ArchiveMarshaller:
     classes = [made for made in table.objects if table.kinds[id(made)] == "class"]
-    namesakes = Namesakes(classes, table.spelled, is_trusted=table.sandbox.is_open)
-    marshaller = ArchiveMarshaller(namesakes, table.sandbox)
+    marshaller = ArchiveMarshaller(classes, table.spelled, table.sandbox)
+    marshaller.adopt(table.session.executor.program)
     for module in (made for made in table.objects if table.kinds[id(made)] == "module"):
         vars(module)[STORED].marshaller = marshaller
     return marshaller

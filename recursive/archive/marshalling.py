@@ -9,21 +9,27 @@ import enum
 import itertools
 import operator
 import sys
+from collections import deque
 from collections.abc import Callable
 from types import GeneratorType
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
 from recursive.archive.mirrors import INNER, OUTER, Mirrors, Pair, is_fixed
 from recursive.archive.namesakes import Namesakes, same_member
-from recursive.binding.archiving import Marshaller
 from recursive.core.base.tracebacks import tidy
 from recursive.core.objects.instances import PLAIN, SCALARS, instance_dict
+from recursive.core.objects.libraries import user_functions_in
+from recursive.core.objects.stored import Marshaller
 from recursive.core.sandbox import Sandbox
+from recursive.core.sandbox.names import is_loaded
 from recursive.core.sandbox.settings import stepwise
 from recursive.core.support.locking import COMPILER
 
+_CLASS_TESTS = {"__class__", "isinstance", "match_class", "type"}
+_WATCHED = (list, dict, set, deque)
 _ITERABLES: list[Any] = [[], (), set(), {}, {}.values(), {}.items(), reversed([])]
 _ITERATORS = {
     *(GeneratorType, enumerate, filter, map, zip, itertools.chain, itertools.cycle),
@@ -34,14 +40,17 @@ _ITERATORS = {
 class ArchiveMarshaller(Marshaller):
     """The marshaller of one loaded archive."""
 
-    def __init__(self, namesakes: Namesakes, sandbox: Sandbox) -> None:
-        self._namesakes, may_change = namesakes, sandbox.settings.may_change.is_set()
+    def __init__(self, classes: list[type], spelled: set[str], sandbox: Sandbox) -> None:
+        self._namesakes = namesakes = Namesakes(classes, spelled, sandbox.is_open, self._callback)
+        self._masking, may_change = sandbox.masking, sandbox.settings.may_change.is_set()
         self._run: Callable[..., Any] = sandbox.settings.run if may_change else operator.call
-        self._mirrors = Mirrors(namesakes, sandbox.masking.note_class, self._callback)
+        self._mirrors = Mirrors(namesakes, sandbox.masking.note_class, self._if_needed)
         self._exposed: dict[int, Any] = {}
-        """Containers of the program's that the caller has read since the last call."""
+        """The containers that both sides hold as they are, and so may put their classes in."""
         self._running: list[object] = []
         """The calls that are under way. Unlike a count, a list needs no lock."""
+        self._programs: WeakSet[Any] = WeakSet()
+        self._tests_classes = namesakes.has_values or bool(spelled & _CLASS_TESTS and classes)
         self._sees_every_call = may_change or any(
             issubclass(cls, BaseException) and namesakes.outer_class(cls)
             for cls in namesakes.remade
@@ -57,6 +66,8 @@ class ArchiveMarshaller(Marshaller):
             args = (*args[:skipped], *given[:count])
             kwargs = dict(zip(kwargs, given[count:], strict=True))
         self._running.append(callee)
+        watched = [it for it in lent if type(it) in _WATCHED] if self._namesakes.has_values else []
+        counts = list(map(sys.getrefcount, watched))
         try:
             outcome = [self._run(callee, *args, **kwargs)]
         except BaseException as error:
@@ -67,15 +78,22 @@ class ArchiveMarshaller(Marshaller):
             for name in ("__traceback__", "__cause__", "__context__", "__suppress_context__"):
                 object.__setattr__(raised, name, getattr(error, name))
         else:
-            del given, args, kwargs  # or their mirrors would count as held
+            if watched:  # a container that has gained a reference was kept
+                pairs = zip(map(sys.getrefcount, watched), counts, strict=True)
+                self._watch(list(itertools.compress(watched, [now > was for now, was in pairs])))
+            del given, args, kwargs, watched  # or their mirrors would count as held
             return self._stepped(self._leave(outcome, lent, twins).pop())
         raise raised
 
     def inward(self, value: Any) -> Any:
-        return value if _is_flat(value) else self._enter([value])[0][0]
+        if _is_flat(value) and not (self._namesakes.has_values and type(value) in _WATCHED):
+            return value
+        (value,), lent = self._enter([value])
+        self._watch(lent)
+        return value
 
     def outward(self, value: Any, is_state: bool = False) -> Any:
-        is_watched = is_state and self._namesakes.has_enums and type(value) in (dict, list, set)
+        is_watched = is_state and self._namesakes.has_values and type(value) in _WATCHED
         if not (is_watched or self.diverting[0]):
             if _is_flat(value):
                 return value
@@ -83,20 +101,38 @@ class ArchiveMarshaller(Marshaller):
                 outer = self._namesakes.outer_class(type(value))
                 return same_member(value, outer) if outer else value
         with COMPILER:
-            (value,), passed = self._mirrors.carry(INNER, [value], (), not self._running)
-            if is_watched:
-                self._exposed.update((id(it), it) for it in passed)
-            self._divert()
+            shared = list(self._exposed.values())
+            (value,), passed = self._mirrors.carry(INNER, [value], shared, not self._running)
+            self._watch(passed if is_watched else [])
         return value if is_state else self._stepped(value)
 
     def flush(self) -> None:
         if self.diverting[0]:
             self._enter([])
 
+    def adopt(self, program: object) -> None:
+        self._programs.add(program)
+
+    def stands_before(self, program: object) -> bool:
+        return self._tests_classes and program not in self._programs
+
+    def _watch(self, shared: list[Any]) -> None:
+        self._exposed.update((id(it), it) for it in shared if type(it) in _WATCHED)
+        self._divert()
+
+    def _if_needed(self, callee: Any) -> Callable[..., Any] | None:
+        """A callback stays as it is, and so may be compiled, if nothing needs translating."""
+        is_callers = user_functions_in(getattr(callee, "func", callee)) and not is_loaded(callee)
+        if (is_callers and self._masking.excludes_masks) or self._namesakes.is_reached_by(callee):
+            return self._callback(callee)
+        return None
+
     def _callback(self, callee: Callable[..., Any]) -> Callable[..., Any]:
         """A function that tests for the caller's classes has to be given those."""
 
         def call_back(*args: Any, **kwargs: Any) -> Any:
+            if all(map(_is_number, (*args, *kwargs.values()))) and not self._mirrors.has_state:
+                return self.inward(callee(*args, **kwargs))
             with COMPILER:
                 given, lent = self._mirrors.carry(INNER, [*args, *kwargs.values()], (), False)
             named = dict(zip(kwargs, given[len(args) :], strict=True))
@@ -108,10 +144,14 @@ class ArchiveMarshaller(Marshaller):
 
     def _enter(self, values: list[Any]) -> tuple[list[Any], list[Any]]:
         with COMPILER:  # since hashing a key may compile
-            exposed, self._exposed = self._exposed, {}
             try:
-                return self._mirrors.carry(OUTER, values, exposed.values())
+                return self._mirrors.carry(OUTER, values, self._exposed.values())
             finally:
+                for key in list(self._exposed):
+                    # Our dict has one reference, the argument another, and one side the third.
+                    is_let_go = sys.getrefcount(self._exposed[key]) <= 3
+                    if is_let_go or key in self._mirrors.pairs[OUTER]:
+                        del self._exposed[key]
                 self._divert()
 
     def _twin(
@@ -140,7 +180,7 @@ class ArchiveMarshaller(Marshaller):
         if twins and sys.getrefcount(twins[0][1]) <= 2 and _is_flat(instance_dict(twins[0][0])):
             twins.clear()
         if twins or self.diverting[0] or not all(map(_is_flat, [*outcome, *lent])):
-            mutable = [it for it in lent if not is_fixed(type(it))]
+            mutable = [it for it in (*lent, *self._exposed.values()) if not is_fixed(type(it))]
             with COMPILER:
                 if twins and id(twins[0][0]) not in self._mirrors.pairs[OUTER]:
                     self._mirrors.add(Pair([*twins.pop()], []))
@@ -161,11 +201,15 @@ class ArchiveMarshaller(Marshaller):
 
     def _lazily(self, value: Any) -> Any:
         """An iterator's items are translated as they come."""
-        if not (self._namesakes.has_enums and type(value) in _ITERATORS):
+        if not (self._namesakes.has_values and type(value) in _ITERATORS):
             return value
         if type(value) is GeneratorType:
             return stepwise(value, lambda step, *args: self.inward(step(*args)))
         return map(self.inward, value)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in PLAIN and _is_flat(value)
 
 
 def _is_flat(value: Any) -> bool:

@@ -14,12 +14,12 @@ from collections import ChainMap, Counter, UserDict, UserList, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from types import FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from recursive.archive.namesakes import Namesakes, same_member
+from recursive.archive.namesakes import Namesakes, refusal, same_member
 from recursive.core.objects.instances import (
     SCALARS,
     attributes,
@@ -122,7 +122,7 @@ class Pair:
 
 
 class Mirrors:
-    """Pairs of mirrored objects. `admit` gets the caller's classes, and `wrap` its functions."""
+    """Pairs of mirrored objects. `admit` gets the caller's classes, and `wrap` its callbacks."""
 
     def __init__(
         self, namesakes: Namesakes, admit: Callable[[type], None], wrap: Callable[[Any], Any]
@@ -149,6 +149,11 @@ class Mirrors:
         if not is_alone:
             pairs = [pair for pair in pairs if not pair.is_shared]
         return _Transfer(self, side).run(values, pairs, lent)
+
+    @property
+    def has_state(self) -> bool:
+        """Whether any pair is of more than a callback and its wrapper."""
+        return any(type(it.sides[INNER]) is not FunctionType for it in self.pairs[OUTER].values())
 
     def bare_twin(self, value: Any) -> Any:
         """An empty mirror, if this is a namesake of the caller's with nothing but a `__dict__`."""
@@ -246,9 +251,9 @@ class _Transfer:
             other = (other_class(value) if side == OUTER or is_known else None) or value
         elif issubclass(cls, enum.Enum):
             other = same_member(value, found) if (found := other_class(cls)) else value
-        elif cls in (FunctionType, MethodType):
-            if side == OUTER and self._namesakes.is_named_by(value):
-                other = self._mirrors.wrap(value)
+        elif cls in (FunctionType, MethodType, BuiltinMethodType, partial):
+            if side == OUTER and key not in pairs[INNER] and (wrapped := self._mirrors.wrap(value)):
+                other = wrapped
                 self._pair(value, other, [_contents_of(value), _contents_of(other)])
         elif _has_contents(cls) and key not in pairs[1 - side] and key not in RECORDS:
             return self._take_apart(value, other_class(cls))
@@ -263,29 +268,17 @@ class _Transfer:
         self._found[id(value)] = value, (contents := _contents_of(value))
         if other_class:
             self._classes[id(value)] = other_class
-        if self._runs_callers_code(cls):
-            read = (it for name, it in contents.attributes.items() if name in namesakes.spelled)
-            return [*contents.items, *read]
         return contents.parts()
-
-    def _runs_callers_code(self, cls: type) -> bool:
-        namesakes = self._namesakes
-        if self._side == INNER or is_library(cls) or namesakes.inner_class(cls) in namesakes.remade:
-            return False
-        return namesakes.names_an_original(cls)
 
     def _spread(self, in_place: dict[int, Any]) -> set[int]:
         """What holds something that is replaced needs a mirror too. Gives those `in_place`."""
         changed = set()
         for key in (pending := [*self._made, *self._classes]):
             for holder in self._holders[key]:
-                cls = type(self._found[holder][0])
-                if self._runs_callers_code(cls):
-                    raise _refusal(cls, "both its own methods and loaded code test what it holds")
                 if holder in in_place and holder not in self._classes:
                     changed.add(holder)
                 elif holder not in self._classes:
-                    self._classes[holder] = cls
+                    self._classes[holder] = type(self._found[holder][0])
                     pending.append(holder)
         return changed
 
@@ -294,13 +287,15 @@ class _Transfer:
         keys = [key for key in reversed(self._found) if key in self._classes]
         mutable = [key for key in keys if not is_fixed(self._classes[key])]
         for cls in filter(_has_finaliser, self._classes.values()):
-            raise _refusal(cls, "a copy of it would run its `__del__`")
+            raise refusal(cls, "a copy of it would run its `__del__`")
         for key in mutable:
             self._made[key] = _empty_like(self._found[key][0], self._classes[key])
         for key in sorted(mutable, key=lambda key: _anatomy_of(self._classes[key]).hashes_parts):
             (value, contents), mirror = self._found[key], self._made[key]
             translated = contents.map(self._other)
-            if _is_only_a_dict(type(value)) and translated.is_same(contents):
+            # The methods of a subclass of ours run on the original, which must keep its classes.
+            may_share = _is_only_a_dict(type(value)) and type(value) not in type(mirror).__bases__
+            if may_share and translated.is_same(contents):
                 object.__setattr__(mirror, "__dict__", instance_dict(value))
                 self._pair(value, mirror, [])
                 continue
@@ -335,13 +330,6 @@ def _is_only_a_dict(cls: type) -> bool:
 
 def _has_finaliser(cls: type) -> bool:
     return class_member(cls, "__del__") is not ABSENT
-
-
-def _refusal(cls: type, reason: str) -> ArgumentError:
-    return ArgumentError(
-        f"a `{cls.__name__}` cannot be given the classes of the loaded code: {reason}\n"
-        "hint: pass what the code needs of it in a dict or a plain dataclass"
-    )
 
 
 def _conflict(value: object) -> ArgumentError:

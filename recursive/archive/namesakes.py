@@ -3,20 +3,36 @@
 from __future__ import annotations
 
 import enum
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
+from types import CellType, FunctionType
 from typing import Any
 
+import numpy as np
+
 from recursive.annotations.declared import InstanceOf, Mismatch
-from recursive.core.objects.instances import look_up, slot_descriptors
-from recursive.core.objects.introspection import mentioned_names
+from recursive.core.objects.directives import Scripted
+from recursive.core.objects.instances import (
+    SCALARS,
+    attributes,
+    look_up,
+    slot_descriptors,
+)
+from recursive.core.objects.introspection import is_class, is_dunder, is_module, mentioned_names
 from recursive.core.objects.libraries import holds_user_code, is_library, user_functions_in
 from recursive.core.objects.mro import class_member, class_members
-from recursive.core.objects.parts import layout_of
+from recursive.core.objects.parts import CODE, DATA, INSTANCE, layout_of
 from recursive.core.sandbox.names import is_loaded
+from recursive.core.support.errors import ArgumentError
+from recursive.core.support.reachable import breadth_first
+from recursive.state.views import PROXIES
 
 _MAKERS = {"__init__", "__post_init__"}
+_IMPLICIT = {"__call__", "__contains__", "__enter__", "__getitem__", "__iter__", "__next__"}
+_MAX_REACH = 500
+"""A callback that leads to more objects is taken to reach anything."""
 
 
 def full_name(cls: type) -> tuple[str, str]:
@@ -36,13 +52,22 @@ class InstanceOfNamesake(InstanceOf):
 class Namesakes:
     """`spelled` has the names in the archive's code. A trusted archive may name any class."""
 
-    def __init__(self, classes: Collection[type], spelled: set[str], is_trusted: bool) -> None:
+    def __init__(
+        self,
+        classes: Collection[type],
+        spelled: set[str],
+        is_trusted: bool,
+        wrap: Callable[[Any], Any],
+    ) -> None:
+        """`wrap` gives a function that calls one of the caller's with the caller's classes."""
         self.remade, self.spelled, self._is_trusted = {*classes}, spelled, is_trusted
         # A name that several classes have, as those from one factory do, tells none apart.
         counts = Counter(map(full_name, classes))
         self._by_name = {full_name(cls): cls for cls in classes if counts[full_name(cls)] == 1}
         self.has_enums = any(issubclass(cls, enum.Enum) for cls in classes)
-        self._short_names = {cls.__name__ for cls in classes}
+        self.has_values = self.has_enums or any(map(_is_mere_data, classes))
+        """Whether it has classes whose instances the caller is likely to make and test."""
+        self._wrap = wrap
         self._inner: dict[type, type | None] = {}
         self._outer: dict[type, type] = {}
 
@@ -61,8 +86,8 @@ class Namesakes:
         if self._by_name.get(full_name(cls)) is not cls:
             return None
         found = look_up(*full_name(cls))
-        is_class = issubclass(type(found), type) and not is_library(found)
-        if not (is_class and full_name(found) == full_name(cls) and _are_alike(found, cls)):
+        is_users = is_class(found) and not is_library(found)
+        if not (is_users and full_name(found) == full_name(cls) and _are_alike(found, cls)):
             return None
         # A stranger must not get to make an object whose methods would trust its attributes.
         is_safe = self._is_trusted or issubclass(cls, enum.Enum) or _is_mere_data(found)
@@ -71,28 +96,92 @@ class Namesakes:
     def was_passed(self, remade: type) -> bool:
         return remade in self._outer
 
-    def names_an_original(self, cls: type) -> bool:
-        """Whether loaded code may call a method of `cls` that tells a remade class from its own."""
-        members = (it for name, it in class_members(cls).items() if name in self.spelled - _MAKERS)
-        return any(map(self.is_named_by, members))
+    def is_reached_by(self, callback: object) -> bool:
+        """Whether a callback may give or test a class of the archive's, or give a masked array."""
+        for count, value in enumerate(breadth_first([callback], _reach_of)):
+            cls = value if is_class(value) else type(value)
+            is_masking = issubclass(cls, np.ma.MaskedArray) or value is np.ma
+            may_keep = self.has_enums and issubclass(type(value), (list, dict, set, deque))
+            is_named = cls not in self.remade and any(
+                full_name(base) in self._by_name for base in cls.__mro__
+            )
+            if is_masking or may_keep or is_named or count > _MAX_REACH:
+                return True
+        return False
 
-    def is_named_by(self, member: object) -> bool:
-        """Whether this is code of the caller's that spells the name of a remade class."""
-        functions = (fn for fn in user_functions_in(member) if not is_loaded(fn))
-        words = (it for fn in functions for it in (*mentioned_names(fn), *fn.__code__.co_freevars))
-        return not self._short_names.isdisjoint(words)
+    def _callbacks_of(self, cls: type) -> dict[str, Any]:
+        """Wrappers for those methods of a class of the caller's that need its own classes."""
+        names, found = (self.spelled | _IMPLICIT) - _MAKERS, dict[str, Any]()
+        for name, member in class_members(cls).items():
+            if name in names and holds_user_code(member) and self.is_reached_by(member):
+                if type(member) is FunctionType:
+                    found[name] = self._wrap(member)
+                elif type(member) is property and member.fget:
+                    found[name] = member.getter(self._wrap(member.fget))
+                elif type(member) in (staticmethod, classmethod):
+                    found[name] = staticmethod(self._wrap(getattr(cls, name)))
+        return found
 
     def _match(self, cls: type) -> type | None:
         if (remade := self._by_name.get(full_name(cls))) is not None:
             return remade if _are_alike(cls, remade) else None
         bases = (self._by_name.get(full_name(base)) for base in cls.__mro__[1:])
-        if issubclass(cls, enum.Enum) or not (base := next(filter(None, bases), None)):
+        if issubclass(cls, (enum.Enum, type)):
+            return None
+        inherited, callbacks = [*filter(None, bases)][:1], self._callbacks_of(cls)
+        if not (inherited or callbacks):
             return None
         try:  # the caller's own subclass keeps its methods, and passes `isinstance`
-            namespace = {"__module__": cls.__module__, "__slots__": ()}
-            return type(cls)(cls.__name__, (cls, base), namespace)  # type: ignore[misc,no-any-return]
-        except TypeError:
+            namespace = {"__module__": cls.__module__, "__slots__": (), **callbacks}
+            return type(cls)(cls.__name__, (_Unannounced, cls, *inherited), namespace)  # type: ignore[misc,no-any-return]
+        except TypeError as error:
+            if callbacks:
+                raise refusal(cls, str(error)) from None
             return None
+
+
+class _Unannounced:
+    """A first base, which keeps the caller's `__init_subclass__` from running."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+
+def refusal(cls: type, reason: str) -> ArgumentError:
+    return ArgumentError(
+        f"a `{cls.__name__}` cannot be given the classes of the loaded code: {reason}\n"
+        "hint: pass what the code needs of it in a dict or a plain dataclass"
+    )
+
+
+def _reach_of(value: Any) -> Iterator[Any]:
+    """What code that holds this value can get at. Loaded code gives only what is the program's."""
+    cls = type(value)
+    if is_loaded(value) or issubclass(cls, (Scripted, *PROXIES, enum.Enum)):
+        return
+    if cls is FunctionType and not is_library(value):
+        names = mentioned_names(value)
+        held = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        held += [it for cell in value.__closure__ or () for it in CODE[CellType].parts(cell)]
+        held += [value.__globals__[name] for name in names & value.__globals__.keys()]
+        yield from breadth_first(held, partial(_members, names))
+    elif cls is partial:
+        yield from (value.func, *value.args, *value.keywords.values())
+    elif is_class(value):
+        members = () if is_library(value) else class_members(value).items()
+        yield from (it for name, it in members if name in _IMPLICIT or not is_dunder(name))
+    elif cls in (property, staticmethod, classmethod, FunctionType):
+        yield from user_functions_in(value)
+    elif not is_module(value):
+        anatomy = (CODE | DATA).get(layout_of(cls), INSTANCE)
+        parts = [cls, *anatomy.parts(value), *attributes(value).values()]
+        yield from (it for it in parts if type(it) not in SCALARS)
+
+
+def _members(names: set[str], module: Any) -> list[Any]:
+    return [vars(module)[it] for it in names & vars(module).keys()] if is_module(module) else []
 
 
 def same_member(member: enum.Enum, cls: Any) -> Any:

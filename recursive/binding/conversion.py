@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from recursive.binding.loaded_enums import check_loaded_enums
 from recursive.convert.anatomy import Wrapped
 from recursive.convert.cloning import ObjectCloner
 from recursive.convert.object_graph import ObjectGraph, ObjectNode, Share
@@ -84,6 +85,7 @@ class Conversion:
                 instance_dict(record.target).setdefault("training", record.training)
             for _, error in first_value_errors(record, session.check_types):
                 raise error
+        check_loaded_enums([record.target for record in self._records.values()])
         return clone
 
     def new_objects(self) -> list[Any]:

@@ -14,7 +14,6 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.declared import ANYTHING
-from recursive.binding.archiving import Marshaller
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.entry_checks import check_reach
@@ -25,7 +24,7 @@ from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.instances import PLAIN
 from recursive.core.objects.mro import ABSENT
-from recursive.core.objects.stored import stored_in
+from recursive.core.objects.stored import marshaller_of
 from recursive.core.support.errors import ArgumentError, CompileError
 from recursive.core.support.locking import compiler_at_work
 from recursive.state.checks import type_error
@@ -56,9 +55,7 @@ class Dispatcher:
         self._check_types = session.options.check_types and fn.__name__ not in ("__eq__", "__ne__")
         is_iterator = fn.__name__ in ("__iter__", "__reversed__")
         self._finish = session.crossing.iterated if is_iterator else session.crossing.result
-        stored = stored_in(fn.__globals__)
-        own = stored.marshaller if stored else None
-        self._marshaller: Marshaller | None = session.marshaller or own
+        self._marshaller = session.marshaller or marshaller_of(fn.__globals__)
         self._trampoline = self._new_trampoline() if session.options.optimize else None
         self.call: Callable[..., Any] = (
             self._trampoline.builtin if self._trampoline else self._refresh_and_call

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, WeakValueDictionary, ref
 
 from recursive.binding import sharing
-from recursive.binding.archiving import Marshaller
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.conversion import Conversion
 from recursive.binding.crossing import Crossing
@@ -30,7 +29,7 @@ from recursive.slots import RECORDS, Place, Record, path_in_model, slots_of
 from recursive.state import parameters  # noqa: F401  (which tells derivatives of parameters)
 
 if TYPE_CHECKING:
-    from recursive.core.objects.stored import Policy
+    from recursive.core.objects.stored import Marshaller, Policy
     from recursive.core.runtime import Executor
 
 
@@ -105,6 +104,8 @@ class Session:
             self.options, self.executor if share_code else None, self.executor.program.sandbox
         )
         fork.entry_names, fork.marshaller = self.entry_names, self.marshaller
+        if self.marshaller:
+            self.marshaller.adopt(fork.executor.program)
         return fork
 
     def adopt(self, records: list[Record[Session]], arrays: Iterable[Array]) -> None:

@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import enum
+import functools
 import gc
 import pickle
 import types
@@ -234,13 +235,138 @@ def test_inside_another_model(archive):
     assert script(Outer())()
 
 
-def test_what_cannot_be_mirrored_is_refused(machine):
+def test_an_object_whose_own_methods_test_what_it_holds(machine):
     class Judge(Stranger):
-        def append(self):
-            return self.op is Op.ADD
+        def __init_subclass__(cls):
+            raise AssertionError
 
-    with pytest.raises(ArgumentError, match=r"`Judge`.*its own methods"):
-        machine(Judge(Op.ADD))
-    ops = [Op.ADD]
+        def append(self, op):
+            self.verdicts = self.op is Op.ADD, op is Op.ADD
+
+    judge = Judge(Op.ADD)
+    assert machine(judge)
+    machine.run(int, judge)
+    assert judge.verdicts == (True, True)
+
+
+def test_a_callback_that_changes_an_argument(machine, monkeypatch):
+    ops = [Op.MULTIPLY]
+    machine.run(ops.clear, ops)
+    assert ops == [Op.ADD]
+    monkeypatch.setitem(globals(), "unseen", ops)
     with pytest.raises(ArgumentError, match="at once"):
-        machine.run(ops.clear, ops)
+        machine.run(lambda: globals()["unseen"].clear(), ops)
+
+
+DEFAULTS = {"op": Op.MULTIPLY}
+
+
+class Policy:
+    def __call__(self, ops):
+        return DEFAULTS["op"] if ops[0] is Op.ADD else None
+
+
+class Holding:
+    def __init__(self):
+        self._ops = [Op.MULTIPLY]
+
+    def choose(self, ops):
+        return self._ops[0]
+
+
+def returning(op):
+    return lambda ops: op
+
+
+@pytest.mark.parametrize(
+    "callback",
+    [
+        *(lambda ops: DEFAULTS["op"], returning(Op.MULTIPLY), lambda ops, op=Op.MULTIPLY: op),
+        *(Policy(), Holding().choose, functools.partial(Policy())),
+        functools.partial(lambda op, ops: op, Op.MULTIPLY),
+    ],
+)
+def test_a_callback_that_reaches_the_callers_enum(machine, callback):
+    assert machine.ask(callback) == Machine().ask(callback)
+
+
+def test_a_callback_that_keeps_what_it_is_given(machine):
+    seen = []
+    machine.ask(seen.extend)
+    machine.ask(lambda ops: seen.extend(ops))
+    assert seen == [Op.ADD] * 2
+
+
+def test_a_list_that_both_sides_hold_before_it_has_an_enum(archive):
+    def use(model):
+        plan = model.plan
+        model.keep(ops := [])
+        model.forward(Op.ADD), model.forward(Op.ADD)
+        plan.append(Op.ADD)
+        first = model.advance()
+        ops.append(Op.ADD)
+        return first, model.advance(), ops
+
+    def assign(model):
+        model.kept = ops = []
+        model.forward(Op.ADD)
+        return model.advance(), ops
+
+    assert use(loaded(archive)) == use(Machine())
+    assert assign(loaded(archive)) == assign(Machine())
+
+
+class Scale:
+    def __init__(self):
+        self.mode = Op.ADD
+
+    def __call__(self, x, op=None):
+        return x + 2 if self.is_adding(op or self.mode) else x * 3
+
+    def is_adding(self, op):
+        return op is Op.ADD
+
+    def other(self):
+        return Op.MULTIPLY if self.is_adding(self.mode) else Op.ADD
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_direct_calls_from_compiled_code(optimize):
+    class Outer:
+        def __init__(self, inner):
+            self.inner, self.op = inner, Op.ADD
+
+        def forward(self, x, op):
+            inner = self.inner
+            return inner(x, op), inner(x, self.op), inner.other() is Op.MULTIPLY, inner.other()
+
+        @recursive.export
+        def numbers(self, x):
+            return self.inner(x) + 1
+
+    inner = loaded(saved(script(Scale())))
+    fast, plain = script(Outer(inner), optimize=optimize), Outer(Scale())
+    for op in (Op.ADD, Op.MULTIPLY):
+        assert fast(2.0, op) == plain.forward(2.0, op)
+        assert script(lambda op: inner(2.0, op), optimize=optimize)(op) == Scale()(2.0, op)
+    assert fast.numbers(2.0) == plain.numbers(2.0)
+    assert not optimize or recursive.explain(fast.numbers, 2.0).fully_native
+
+
+def test_an_enum_in_an_attribute_of_a_loaded_module():
+    class Outer:
+        def __init__(self, inner):
+            self.inner = inner
+
+        def forward(self):
+            return self.inner.mode.value
+
+    class Comparing(Outer):
+        def forward(self):
+            return self.inner.mode is Op.ADD
+
+    inner = loaded(saved(script(Scale())))
+    assert script(lambda: inner.mode is Op.ADD)()
+    assert script(Outer(inner))() == 1
+    with pytest.raises(recursive.CompileError, match=r"py:\d+.*`mode` holds its own copy"):
+        script(Comparing(inner))

@@ -405,3 +405,19 @@ def test_the_padding_of_a_record_is_not_saved():
     scripted.value = np.full(32, 255, np.uint8).view(padded)[0]
     [np.full(32, 255, np.uint8) for _ in range(8)]  # memory that a copy would be given
     assert b'"ff' + b"00" * 31 + b'"' in members_of(saved(scripted))["manifest.json"]
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant != 63, reason="only x87's numbers are padded")
+@pytest.mark.parametrize("dtype", ["g", "G", ">g", [("a", "g", 2), ("b", "G")]])
+def test_the_padding_of_long_doubles_is_not_saved(dtype):
+    def archive_with(filler):
+        size = np.dtype("g").itemsize
+        number = np.longdouble(1.5).tobytes()[:10].ljust(size, filler)
+        data = np.frombuffer(bytearray((number[::-1] if dtype == ">g" else number) * 8), dtype)
+        parts = data, data[0], data.copy()[::2]
+        archive = saved(recursive.script(lambda: parts))
+        for found, expected in zip(loaded(archive)(), parts, strict=True):
+            np.testing.assert_array_equal(found, expected, strict=True)
+        return archive
+
+    assert archive_with(b"a") == archive_with(b"b")

@@ -1,11 +1,13 @@
 """Ordinary code gives the same answers when it is confined."""
 
+import abc
 import collections
 import contextlib
 import copy
 import dataclasses
 import enum
 import functools
+import gc
 import heapq
 import inspect
 import logging
@@ -20,6 +22,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pytest
+from archives import reloaded
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from numpy.typing import NDArray
 
@@ -189,3 +192,42 @@ def test_confined_numerics_stay_native():
     layer, x = Layer(np.ones(3)), np.arange(3.0)
     entry = Executor(require_native=True, sandbox=Sandbox()).entry(Layer.forward)
     assert entry.call(layer, x) == layer.forward(x)
+
+
+class Shaped(abc.ABC):  # noqa: B024
+    @classmethod
+    def __subclasshook__(cls, other):
+        if cls is not Shaped:
+            return super().__subclasshook__(other)
+        return any("shape" in base.__dict__ for base in other.__mro__) or NotImplemented
+
+
+class Boxed(Shaped):
+    pass
+
+
+def test_a_subclass_hook_answers_for_its_own_class_only():
+    def classify(x):
+        return [isinstance(it, cls) for it in (x, 1, Boxed()) for cls in (Shaped, Boxed)]
+
+    module = reloaded(classify)
+    assert module(np.ones(1)) == classify(np.ones(1))
+
+
+def test_the_hosts_own_tests_never_run_a_loaded_hook(capsys):
+    def make():
+        class Greedy(collections.abc.Sized):
+            @classmethod
+            def __subclasshook__(cls, other):
+                print("asked")
+                return NotImplemented
+
+        return lambda x: isinstance(x, Greedy)
+
+    module = reloaded(make())
+    gc.collect()
+    assert not isinstance(type("Fresh", (), {})(), collections.abc.Sized)
+    before = capsys.readouterr().out.count("asked")
+    assert before <= 1  # the original's, if it is still alive
+    assert not module(1)
+    assert "asked" in capsys.readouterr().out

@@ -186,6 +186,16 @@ def test_a_masked_array_that_is_handed_over_excludes_a_view_too(archive, hold):
         module.kept = masked
 
 
+@pytest.mark.parametrize("is_view_first", [False, True])
+def test_a_masked_array_that_a_callback_gives_excludes_a_view_too(archive, is_view_first):
+    masked, lines = np.ma.masked_less(np.arange(3), 1), ["y = x()", "self.plain.view = str"]
+    data = with_body(archive, *lines[:: -1 if is_view_first else 1], "return 3")
+    assert loaded(data)(lambda: np.ones(1)) == 3
+    for callback in (lambda: masked, lambda: np.ma.ones(1), functools.partial(copy.copy, masked)):
+        with pytest.raises(Forbidden, match="`view`"):
+            loaded(data)(callback)
+
+
 def test_an_array_named_view_may_be_saved_beside_a_masked_one():
     class Windowed:
         def __init__(self):

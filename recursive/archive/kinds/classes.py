@@ -24,6 +24,8 @@ from recursive.core.objects.introspection import is_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import Forbidden
+from recursive.core.sandbox.classes import HookedABCMeta
+from recursive.core.sandbox.members import SUBCLASS_HOOK
 from recursive.core.sandbox.standins import Inert
 from recursive.module import Module
 
@@ -37,6 +39,7 @@ _NOT_MEMBERS = frozenset(
     __dataclass_fields__ __dataclass_params__ __weakref__ _abc_impl
     _is_protocol _is_runtime_protocol""".split()  # noqa: SIM905
 )
+_IMPLIED_METACLASSES = (type, abc.ABCMeta, HookedABCMeta, enum.EnumType, ScriptClass)
 _ORDERINGS = ("__lt__", "__le__", "__gt__", "__ge__")
 
 
@@ -58,7 +61,7 @@ def describe(survey: Survey, cls: type) -> Json:
     }
     metaclass = type(cls)
     is_typing = metaclass.__module__ in ("typing", "typing_extensions")
-    if not (is_typing or metaclass in (type, abc.ABCMeta, enum.EnumType, ScriptClass)):
+    if not (is_typing or metaclass in _IMPLIED_METACLASSES):
         record["metaclass"] = survey.essential(metaclass, metaclass.__name__)
     if isinstance(cls, abc.ABCMeta):
         record["abstract"] = sorted(cls.__abstractmethods__)
@@ -187,6 +190,9 @@ def _bare_class(
             fields.table.sandbox.require(
                 package_of(metaclass), f"use it as the metaclass of `{name}`"
             )
+    if SUBCLASS_HOOK in fields.state.plain("members", dict, {}):
+        metaclass = type if "namedtuple" in fields else metaclass
+        metaclass = fields.table.sandbox.metaclass_with_hook(name, metaclass)
     if "enum" in fields:
         metaclass = enum.EnumType if metaclass is type else metaclass
         return generated.bare_enum(fields.group("enum"), metaclass, name, bases, namespace)

@@ -34,6 +34,7 @@ _KEPT_BY_NUMPY: dict[type, tuple[str, ...]] = {
         *("_baseclass", "_basedict", "_isfield", "_optinfo"),
     ),
 }
+_X87_MANTISSA, _X87_BYTES = 63, 10
 _MAX_GAPS = 1 << 16
 """A lone view that skips more than three times its own size, and so many bytes, is packed."""
 
@@ -81,14 +82,34 @@ def _gather(group: list[Array]) -> tuple[Array, list[tuple[int, tuple[int, ...]]
         start -= start % max(array.dtype.alignment for array in group)
         size, layouts = stop - start, [(it.ctypes.data - start, it.strides) for it in group]
         for array in group:
-            if array.flags.forc and not array.dtype.names and byte_bounds(array) == (start, stop):
+            is_whole = array.flags.forc and byte_bounds(array) == (start, stop)
+            if is_whole and not _has_padding(array.dtype):
                 return array if array.flags.c_contiguous else array.T, layouts
     # What lies between the elements, or between their fields, is not ours to save.
     unit = first.dtype if first.dtype.hasobject else np.dtype(np.uint8)
     contents = np.zeros(size // unit.itemsize, unit)
     for array, (offset, strides) in zip(group, layouts, strict=True):
-        view_in(contents, array.dtype, array.shape, offset, strides)[...] = array
+        _copy_values(view_in(contents, array.dtype, array.shape, offset, strides), array)
     return contents, layouts
+
+
+def _has_padding(dtype: np.dtype[Any]) -> bool:
+    return bool(dtype.names) or (dtype.char in "gG" and np.finfo("g").nmant == _X87_MANTISSA)
+
+
+def _copy_values(target: Array, source: Array) -> None:
+    """Padding holds whatever was in that memory before, so it is left out."""
+    dtype = source.dtype
+    if not _has_padding(dtype):
+        target[...] = source
+    elif dtype.names:
+        for name in dtype.names:
+            _copy_values(target[name], source[name])
+    else:
+        size, count = np.dtype("g").itemsize, 2 if dtype.kind == "c" else 1
+        used = slice(_X87_BYTES) if dtype.isnative else slice(-_X87_BYTES, None)
+        as_bytes = np.dtype((np.uint8, (count, size)))
+        target.view(as_bytes)[..., used] = source.view(as_bytes)[..., used]
 
 
 def _pack(array: Array) -> tuple[int, list[tuple[int, tuple[int, ...]]]]:
@@ -263,7 +284,7 @@ def describe_scalar(survey: Survey, scalar: np.generic) -> Json:
     if type(scalar) is not array.dtype.type:
         raise Unsavable("of a subclass of one of NumPy's scalars")
     dtype = survey.essential(array.dtype, ".dtype")
-    (copy := np.zeros((), array.dtype))[...] = array  # with no stale bytes between its fields
+    _copy_values(copy := np.zeros((), array.dtype), array)
     return {"kind": "scalar", "dtype": dtype, "bytes": bytes_of(copy).tobytes().hex()}
 
 

@@ -174,3 +174,9 @@ def test_mingw_gets_an_object_for_windows(tmp_path):
 def test_a_target_whose_convention_is_in_doubt_is_refused(target, cpu, cause):
     with pytest.raises(ExportError, match=cause):
         machine_for(target, cpu)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@needs("gcc")
+def test_the_median_of_what_may_be_nothing(tmp_path):
+    check(lambda x: np.median(x[x > 0]), [(X,), (-abs(X),), (abs(X),)], tmp_path)

@@ -467,3 +467,38 @@ def test_a_returned_array_whose_dtype_depends_on_the_data_is_refused(other):
 
     assert "`output.1` is an array of" in refusal(mixed, X)
     check(lambda x: mixed(x)[1].astype(np.float64), (X,), (-X,))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.bincount((x.ravel() > 0).astype(np.int64), minlength=1),
+        lambda x: (np.median(x), np.median(x, 0), np.median(x, 1)),
+        pytest.param(
+            lambda x: (
+                np.linalg.norm(x, np.inf, 0),
+                np.linalg.norm(x, np.inf),
+                np.linalg.norm(x, 1),
+            ),
+            marks=pytest.mark.skipif(
+                np.lib.NumpyVersion(np.__version__) < "2.3.0", reason="raises"
+            ),
+        ),
+        lambda x: (x.sum(0), x.T @ x, np.sort(x, 0), np.cumsum(x, 0), x[x > 0], np.roll(x, 1)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_free_axis_may_be_empty(function):
+    x = np.arange(-5, 7, dtype=np.float32).reshape(4, 3)
+    check(function, (x,), (x[:0],), (x[:, :0],), (x[:0, :0],), dynamic_axes={"x": [0, 1]})
+
+
+def test_a_stable_sort_keeps_the_order_of_ties():
+    def orders(x):
+        return (
+            np.argsort(x, kind="stable"),
+            np.argsort(-x, stable=True),
+            (x > 0).argsort(0, "stable"),
+        )
+
+    check(orders, (np.tile([0.0, np.nan, -0.0, np.inf, 1.0, -np.inf, np.nan], 40),))

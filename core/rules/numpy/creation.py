@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,27 @@ def _filled(cx: Context, array: Value, value: Symbol) -> Value:
 
 def zeros(cx: Context, sizes: Sequence[Size], dtype: DType) -> Value:
     return _filled(cx, allocate(cx, sizes, dtype), ZERO)
+
+
+def unless_empty(
+    cx: Context,
+    array: Value,
+    axes: Sequence[int],
+    keepdims: bool,
+    fill: np.generic,
+    reduce: Callable[[], Symbol],
+) -> Symbol:
+    """`reduce()`, or `fill` if there is nothing along `axes`, which native code leaves to NumPy."""
+    if not cx.target.is_exported:
+        return reduce()
+    sizes = cx.ir.sizes(array)
+    kept = [1 if k in axes else size for k, size in enumerate(sizes) if keepdims or k not in axes]
+
+    def filled() -> Symbol:
+        return _filled(cx, allocate(cx, kept, fill.dtype), Known(fill)) if kept else Known(fill)
+
+    has_elements = cx.ir.less(0, cx.ir.product([sizes[axis] for axis in axes]))
+    return cx.flow.branch(has_elements, lambda: [reduce()], lambda: [filled()])[0]
 
 
 @rule({np.empty: NONE, np.zeros: ZERO, np.ones: ONE})

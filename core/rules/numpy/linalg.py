@@ -7,6 +7,7 @@ decides the answer, and even whether there is one.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,11 +20,13 @@ from recursive.core.library.c_routines import lapack
 from recursive.core.ops import elementwise, routines
 from recursive.core.ops.reductions import ANY, MAX, MIN, SUM, Reduction
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
-from recursive.core.rules.numpy import indexing, ufuncs, views
+from recursive.core.rules.numpy import creation, indexing, ufuncs, views
 from recursive.core.rules.numpy.operands import as_axes, copy, empty
 from recursive.core.rules.numpy.terms import Term, call, fold, iterate, loop, new, term
 from recursive.core.specialise.symbols import NONE, tuple_of
 
+_EMPTY_NORMS_ARE_ZERO = np.lib.NumpyVersion(np.__version__) >= "2.3.0"
+"""Before that, the largest of no elements raises."""
 _MOST_ROWS, _MOST_STEPS = 12, 4096
 _SLOGDET_RESULT, _EIGH_RESULT = (type(f(np.eye(1))) for f in (np.linalg.slogdet, np.linalg.eigh))
 _CANCELLATION = 1e-8
@@ -168,7 +171,11 @@ def _norm(
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
 
     def along(reduction: Reduction, values: Term) -> Term:
-        return Term(cx, ufuncs.reduce(cx, reduction, values.value, axes, keepdims))
+        reduce = functools.partial(ufuncs.reduce, cx, reduction, values.value, axes, keepdims)
+        if reduction is MAX and _EMPTY_NORMS_ARE_ZERO:
+            zero = values.dtype.type(0)
+            return Term(cx, creation.unless_empty(cx, values.value, axes, keepdims, zero, reduce))
+        return Term(cx, reduce())
 
     if ord is None or ord == (2 if len(axes) == 1 else "fro"):
         return along(SUM, x * x).apply(np.sqrt).symbol

@@ -155,7 +155,10 @@ def _bincount(cx: Context, x: Term, /, weights: Symbol = NONE, minlength: Size =
         ir.same_size(amounts.sizes[0], bins.sizes[0])
     ir.guard(ir.at_most(0, minlength))
     (bins >= 0).guard()
-    length = ir.maximum(ir.checked("add", bins.reduce(MAX).index, 1), minlength)
+    highest = creation.unless_empty(
+        cx, bins.value, [0], False, np.intp(-1), lambda: bins.reduce(MAX).symbol
+    )
+    length = ir.maximum(ir.checked("add", as_index(cx, highest), 1), minlength)
     totals = Term(cx, creation.zeros(cx, [length], np.dtype(np.intp if amounts is None else float)))
 
     @loop(cx, 0, bins.sizes[0])

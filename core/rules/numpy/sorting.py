@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from recursive.annotations.types import DType
 from recursive.core.ir import Attributes, Value
 from recursive.core.library.c_routines import sorter
 from recursive.core.ops import tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
-from recursive.core.rules.numpy import indexing, views
+from recursive.core.rules.numpy import creation, indexing, views
 from recursive.core.rules.numpy.operands import as_array, as_operand, empty, in_order, order_of
 from recursive.core.rules.numpy.terms import Term, fold, iterate, limit, loop, nest, new, term
 from recursive.core.specialise.symbols import NONE, Known, array_type, is_array
@@ -143,7 +144,15 @@ def _argsort(
 def _median(cx: Context, a: Value, axis: Symbol = NONE) -> Symbol:
     if not (is_default(axis) or indexing.is_integer(axis)):
         raise Unsupported("the median over several axes has no native form")
-    ir, (array, along) = cx.ir, _along(cx, a, axis)
+    array, along = _along(cx, a, axis)
+    nan = (array.dtype.type if array.dtype.kind == "f" else np.float64)(np.nan)
+    return creation.unless_empty(
+        cx, array.value, [along], False, nan, lambda: _middle(array, along, nan.dtype)
+    )
+
+
+def _middle(array: Term, along: int, dtype: DType) -> Symbol:
+    cx, ir = array.cx, array.cx.ir
     ir.guard(ir.less(0, length := array.sizes[along]))
     limit(cx, length, _LONGEST_FOR_MEDIAN, "the median of a row")
     if not cx.target.is_exported:
@@ -151,7 +160,6 @@ def _median(cx: Context, a: Value, axis: Symbol = NONE) -> Symbol:
         _guard_one_zero(array)
     ordered = _sorted(array, along, is_stable=False, most=_COMPARISONS_FOR_MEDIAN)
     middle = ir.divide(ir.subtract(length, 1), 2), ir.divide(length, 2)
-    dtype = array.dtype if array.dtype.kind == "f" else np.float64
 
     def at(position: Size) -> Term:
         return Term(cx, indexing.pick(cx, ordered.value, along, position)).astype(dtype)

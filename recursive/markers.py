@@ -14,7 +14,7 @@ from recursive.annotations.declared import describe
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.directives import Marked
 from recursive.core.support.errors import ArgumentError
-from recursive.core.support.sealed import is_sealed
+from recursive.core.support.sealed import is_sealed, on_loan
 
 
 class MarkedArray(np.ndarray[Any, Any], Marked):
@@ -61,7 +61,7 @@ class Buffer(MarkedArray):
 
 
 class Sealed(MarkedArray):
-    """Python's view of a frozen weight, whose packed copies would not see a write.
+    """Python's view of a frozen weight.
 
     `np.add.at` and its like pay no heed to the read-only flag, so they are refused here.
     """
@@ -82,7 +82,7 @@ def protected(value: Any) -> Any:
     if not is_sealed(value):
         return value
     if (view := _PROTECTED.get(id(value))) is None:
-        view = _PROTECTED[id(value)] = value.view(Sealed)
+        view = _PROTECTED[id(value)] = on_loan(value).view(Sealed)
         view._source = value  # so that no other array comes to have its `id`
     return view
 

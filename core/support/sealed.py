@@ -1,12 +1,15 @@
 """Arrays that stay read-only, so that a rearranged copy of one stays true.
 
 A read-only flag is not enough, since anyone may set it again. NumPy refuses to do that for an
-array whose base offers no buffer.
+array whose base offers no buffer. `np.add.at` and its like ignore the flag, so Python gets a weight
+only on loan, and each product packs it afresh for as long as some view of that loan lives.
 """
 
 from __future__ import annotations
 
+import copy
 from typing import Any
+from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +20,8 @@ Array = NDArray[Any]
 
 ALIGNMENT = 64
 """A cache line. A vector that straddles two costs two loads."""
+FIELDS = "_panels", "_room", "_fresh", "_loans"
+"""Those of a `Seal` that native code reads."""
 _SMALLEST = 1024
 _MOST_COPIES = 3
 """A window that moves over a weight would leave a copy in each place that it had been."""
@@ -25,12 +30,25 @@ _MOST_COPIES = 3
 class Seal:
     """The base of a sealed array. Native code keeps the packed weights of its matrices here."""
 
-    __slots__ = ("__array_interface__", "_memory", "_panels", "_room")
+    __slots__ = (
+        "__array_interface__",
+        "__weakref__",
+        "_fresh",
+        "_loans",
+        "_memory",
+        "_panels",
+        "_room",
+    )
+    __array_interface__: dict[str, Any]
 
     def __init__(self, memory: Array) -> None:
-        self._memory, self.__array_interface__ = memory, memory.__array_interface__
+        self._memory = memory
         self._panels: dict[bytes, Array] = {}
         self._room = np.array([_MOST_COPIES * memory.nbytes], np.int64)
+        self._fresh: dict[bytes, object] = {}
+        """The keys of the panels that are sure to be up to date."""
+        self._loans: set[ref[Seal]] = set()
+        """Copies of this seal, each the base of what Python has been given."""
 
 
 def is_worth_sealing(array: Array) -> bool:
@@ -43,7 +61,21 @@ def is_worth_sealing(array: Array) -> bool:
 def seal(memory: Array) -> Array:
     """A sealed array in the memory of one that nothing else will write."""
     memory.flags.writeable = False
-    array = np.asarray(base := Seal(memory))
+    return _based_on(Seal(memory), memory)
+
+
+def on_loan(array: Array) -> Array:
+    """A sealed array again, for code that might write to it in spite of its flag."""
+    if ref(base := _base_of(array)) in base._loans:
+        return array
+    base._loans.add(ref(loan := copy.copy(base), base._loans.discard))
+    base._fresh.clear()
+    return _based_on(loan, array)
+
+
+def _based_on(base: Seal, like: Array) -> Array:
+    base.__array_interface__ = like.__array_interface__
+    array = np.asarray(base)
     del base.__array_interface__
     return array
 
@@ -57,10 +89,11 @@ def sealed_copy(array: Array) -> Array:
 
 def is_sealed(value: object) -> bool:
     """True for views too, whose base is the sealed array."""
-    if type(value) is not np.ndarray:
-        return False
-    base: object = value.base
-    return type(base.base if type(base) is np.ndarray else base) is Seal
+    return type(value) is np.ndarray and type(_base_of(value)) is Seal
+
+
+def _base_of(array: Array) -> Any:
+    return array.base.base if type(array.base) is np.ndarray else array.base
 
 
 def _aligned(count: int, dtype: np.dtype[Any]) -> Array:

@@ -185,3 +185,20 @@ def test_ufunc_at_cannot_write_behind_the_panels(view):
     assert_array_equal(frozen.weight, model.weight, strict=True)
     with pytest.raises(recursive.ArgumentError, match="constant of a frozen module"):
         frozen.others["a"].clear()
+
+
+@pytest.mark.parametrize("view", [np.asarray, lambda it: np.asarray(it.T)[5:]])
+def test_a_product_sees_what_ufunc_at_writes_through_a_plain_view(view):
+    model, x = Dense(normal(200, 200) / 20), normal(4, 200)
+    frozen = freeze(script(model))
+    assert is_packed(frozen, x)
+    frozen(x)
+    for weight in (model.weight, frozen.weight):
+        np.add.at(view(weight), ([0], [0]), 1)
+    del weight
+    assert_allclose(frozen(x), model.forward(x), atol=1e-5)
+    kept = view(model.weight), view(frozen.weight)
+    for _ in range(2):
+        for weight in kept:
+            np.subtract.at(weight, ([1], [1]), 1)
+        assert_allclose(frozen(x), model.forward(x), atol=1e-5)

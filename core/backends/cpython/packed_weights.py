@@ -20,12 +20,11 @@ from recursive.core.backends.llvm.runtime import Runtime, helper
 from recursive.core.backends.llvm.values import Held
 from recursive.core.ir import Node
 from recursive.core.ops import kernels
-from recursive.core.support.sealed import ALIGNMENT, Seal
+from recursive.core.support.sealed import ALIGNMENT, FIELDS, Seal
 
 RULES = Rules()
 
 _BYTES = Array(U8, (None,), Layout.dense((None,)))
-_FIELDS = "_panels", "_room"
 
 
 @RULES.of(kernels.PACKED_WEIGHTS)
@@ -53,21 +52,27 @@ def _base(rt: Runtime, array: Pointer) -> Pointer:
 def _panels(rt: Runtime, seal: Pointer, data: Pointer, *numbers: Reg) -> Pointer:
     """Memory that the seal holds, or null if there is no room. `numbers` are sizes and strides."""
     matrix, slot = Strided(data, numbers[:2], numbers[2:]), rt.integers([0])
-    table, room = (rt.call("PyObject_GetAttr", seal, rt.object(name)) for name in _FIELDS)
+    fields = [rt.call("PyObject_GetAttr", seal, rt.object(name)) for name in FIELDS]
+    table, room, fresh, loans = fields
     words = [data.address, data.dtype.itemsize, *numbers]
     key = rt.call("PyBytes_FromStringAndSize", rt.integers(words), rt.index(8 * len(words)))
-    found = Local(rt.null())
-    with rt.when(~(table.is_null | room.is_null | key.is_null), likely=True):
+    found, (depth, columns), width = Local(rt.null()), matrix.shape, panel_width(data.dtype)
+    is_missing = table.is_null | room.is_null | fresh.is_null | loans.is_null | key.is_null
+    with rt.when(~is_missing, likely=True):
         found.set(rt.call("PyDict_GetItem", table, key))
         left = room.pointer_at(abi.NdArray.DATA, I64)
         with rt.when(found.get().is_null & (left.load() > 0), likely=False):
-            (depth, columns), width = matrix.shape, panel_width(data.dtype)
             size = rt.index(depth * rounded_up(columns, width) * data.dtype.itemsize + ALIGNMENT)
             with rt.when(~(made := ndarrays.allocate(rt, _BYTES, slot, size)).is_null):
-                pack_panels(rt, _aligned(made).view(data.dtype), matrix, width)
                 left.store(left.load() - size)
                 found.set(rt.call("PyDict_SetDefault", table, key, made))
-    for reference in (table, room, key, slot.load_pointer()):
+        is_stale = rt.call("PyDict_GetItem", fresh, key).is_null
+        with rt.when(is_stale & ~found.get().is_null, likely=False):
+            pack_panels(rt, _aligned(found.get()).view(data.dtype), matrix, width)
+            with rt.when(rt.number("PyObject_IsTrue", loans).eq(0)):
+                is_noted = ~rt.call("PyDict_SetDefault", fresh, key, key).is_null
+                found.set(is_noted.choose(found.get(), rt.null()))
+    for reference in (*fields, key, slot.load_pointer()):
         rt.release(reference)
     with rt.when(found.get().is_null, likely=False):
         rt.run("PyErr_Clear")

@@ -91,6 +91,8 @@ class ClassCache(dict[tuple[object, object], object]):
     """
 
     _homes: ClassVar[WeakKeyDictionary[object, ref[ClassCache]]] = WeakKeyDictionary()
+    marshaller: Marshaller | None = None
+    """That of the archive, in whichever session its code and its objects have ended up."""
 
     def adopt(self, cls: type) -> None:
         self._homes[cls] = ref(self)
@@ -140,8 +142,6 @@ class Stored:
     facts: ClassCache
     code: dict[int, HasGraph] = field(default_factory=dict)
     """By the identity of the code object."""
-    marshaller: Marshaller | None = None
-    """What other code's calls go through, in whichever session this has ended up."""
 
 
 def stored_in(namespace: Mapping[str, Any]) -> Stored | None:
@@ -151,4 +151,4 @@ def stored_in(namespace: Mapping[str, Any]) -> Stored | None:
 
 def marshaller_of(namespace: Mapping[str, Any]) -> Marshaller | None:
     stored = stored_in(namespace)
-    return stored.marshaller if stored else None
+    return stored.facts.marshaller if stored else None

@@ -21,7 +21,7 @@ from recursive.binding.handles import has_member
 from recursive.binding.session import Options, Session
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.instances import is_model_class
-from recursive.core.objects.stored import STORED, stored_in
+from recursive.core.objects.stored import stored_in
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.standins import Inert
 from recursive.core.support.errors import ArchiveError, ArgumentError, CompileError
@@ -86,7 +86,10 @@ def _remake(manifest: Fields) -> Any:
     table.remake(objects, manifest.plains("order", int))
     if table.is_trial and table.order:
         return None  # the entries are checked against state that is not restored
-    session.marshaller = _marshaller(table)
+    classes = [made for made in table.objects if table.kinds[id(made)] == "class"]
+    marshaller = ArchiveMarshaller(classes, table.spelled, table.sandbox)
+    marshaller.adopt(session.executor.program)
+    session.marshaller = table.facts.marshaller = marshaller
     root = manifest.value("root")
     if type(root) is Inert:
         raise root.refusal()
@@ -98,15 +101,6 @@ def _remake(manifest: Fields) -> Any:
         return _scripted(session, root, manifest.plains("entries", str))
     except CompileError as error:
         raise ArchiveError(f"the archive's code cannot be compiled: {error}") from error
-
-
-def _marshaller(table: Table) -> ArchiveMarshaller:
-    classes = [made for made in table.objects if table.kinds[id(made)] == "class"]
-    marshaller = ArchiveMarshaller(classes, table.spelled, table.sandbox)
-    marshaller.adopt(table.session.executor.program)
-    for module in (made for made in table.objects if table.kinds[id(made)] == "module"):
-        vars(module)[STORED].marshaller = marshaller
-    return marshaller
 
 
 def _record(fields: Fields, session: Session) -> Record[Session] | None:

@@ -66,7 +66,7 @@ class ArchiveMarshaller(Marshaller):
             args = (*args[:skipped], *given[:count])
             kwargs = dict(zip(kwargs, given[count:], strict=True))
         self._running.append(callee)
-        watched = [it for it in lent if type(it) in _WATCHED] if self._namesakes.has_values else []
+        watched = list(filter(self._is_watched, lent))
         counts = list(map(sys.getrefcount, watched))
         try:
             outcome = [self._run(callee, *args, **kwargs)]
@@ -81,19 +81,21 @@ class ArchiveMarshaller(Marshaller):
             if watched:  # a container that has gained a reference was kept
                 pairs = zip(map(sys.getrefcount, watched), counts, strict=True)
                 self._watch(list(itertools.compress(watched, [now > was for now, was in pairs])))
+            if self._is_watched(outcome[0]) and not outcome[0]:  # the program may yet fill it
+                self._watch(outcome)
             del given, args, kwargs, watched  # or their mirrors would count as held
             return self._stepped(self._leave(outcome, lent, twins).pop())
         raise raised
 
     def inward(self, value: Any) -> Any:
-        if _is_flat(value) and not (self._namesakes.has_values and type(value) in _WATCHED):
+        if _is_flat(value) and not self._is_watched(value):
             return value
         (value,), lent = self._enter([value])
         self._watch(lent)
         return value
 
     def outward(self, value: Any, is_state: bool = False) -> Any:
-        is_watched = is_state and self._namesakes.has_values and type(value) in _WATCHED
+        is_watched = self._is_watched(value) and (is_state or not value)
         if not (is_watched or self.diverting[0]):
             if _is_flat(value):
                 return value
@@ -116,8 +118,11 @@ class ArchiveMarshaller(Marshaller):
     def stands_before(self, program: object) -> bool:
         return self._tests_classes and program not in self._programs
 
+    def _is_watched(self, value: Any) -> bool:
+        return type(value) in _WATCHED and self._namesakes.has_values
+
     def _watch(self, shared: list[Any]) -> None:
-        self._exposed.update((id(it), it) for it in shared if type(it) in _WATCHED)
+        self._exposed.update((id(it), it) for it in filter(self._is_watched, shared))
         self._divert()
 
     def _if_needed(self, callee: Any) -> Callable[..., Any] | None:

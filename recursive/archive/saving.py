@@ -15,6 +15,7 @@ from recursive.archive import container, kinds
 from recursive.archive.container import Permissions
 from recursive.archive.kinds.modules import Packages, package_of
 from recursive.archive.loading import try_loading
+from recursive.archive.namesakes import full_name
 from recursive.archive.needs import check_needs, unused_constructors
 from recursive.archive.stubs import MAX_CODE_BYTES
 from recursive.archive.survey import (
@@ -31,7 +32,7 @@ from recursive.binding.handles import has_member
 from recursive.binding.session import Session
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.mro import ABSENT, class_member
-from recursive.core.objects.stored import Policy, stored_in
+from recursive.core.objects.stored import ClassCache, Policy, stored_in
 from recursive.core.sandbox.standins import StandIn
 from recursive.core.support.errors import ArchiveError, ArgumentError
 from recursive.core.support.files import File
@@ -113,7 +114,7 @@ def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> Draft
     if root.problem:
         raise ArchiveError(f"cannot save {label}: it is {root.problem.reason}")
     converted = _describe_converted(survey, root)
-    items = in_order(root)
+    _check_enums(items := in_order(root))
     manifest = {
         "format": container.FORMAT,
         "version": container.VERSION,
@@ -133,6 +134,18 @@ def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> Draft
             raise ArchiveError(f"cannot save {label}: {name} is too large, at {len(data)} bytes")
     permissions = _permissions(session.executor.program.sandbox, items)
     return Draft(root, items, members, survey.buffers, permissions)
+
+
+def _check_enums(items: list[Saved]) -> None:
+    """In one archive, nothing would translate between an enum and a loaded module's copy of it."""
+    origins: dict[tuple[str, str], object] = {}
+    for item in (it for it in items if "enum" in it.record):
+        origin = ClassCache.about(cls := item.original)
+        if origins.setdefault(full_name(cls), origin) is not origin:
+            raise ArchiveError(
+                f"cannot save {item.path}: the model has `{cls.__name__}` and a loaded copy of it\n"
+                "hint: save the loaded module by itself, or build the model from its source"
+            )
 
 
 def _order_of_restoring(root: Saved, items: list[Saved]) -> list[int]:

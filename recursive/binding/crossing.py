@@ -24,6 +24,7 @@ from recursive.core.objects.instances import (
     items_in,
     nested_items,
 )
+from recursive.core.objects.stored import ClassCache, Marshaller
 from recursive.markers import MarkedArray, protected, unmark
 from recursive.slots import Handle, Place, Record
 from recursive.state.checks import check_assignment, check_changeable, check_rebindable
@@ -66,12 +67,19 @@ class Crossing:
         )
         return not is_special
 
-    def _inward(self, value: Any) -> Any:
-        marshaller = self._session.marshaller
+    def _marshaller(self, owner: Record[Session] | None) -> Marshaller | None:
+        """A loaded submodule keeps its own, in a model that was not loaded."""
+        origin = ClassCache.about(type(owner.target)) if owner else None
+        return origin.marshaller if origin is not None else self._session.marshaller
+
+    def _inward(self, value: Any, owner: Record[Session] | None = None) -> Any:
+        marshaller = self._marshaller(owner)
         return marshaller.inward(value) if marshaller else value
 
-    def _outward(self, value: Any, is_state: bool = True) -> Any:
-        marshaller = self._session.marshaller
+    def _outward(
+        self, value: Any, owner: Record[Session] | None = None, is_state: bool = True
+    ) -> Any:
+        marshaller = self._marshaller(owner)
         return marshaller.outward(value, is_state) if marshaller else value
 
     def result(self, value: Any, depth: int = TUPLE_DEPTH) -> Any:
@@ -116,9 +124,9 @@ class Crossing:
             return session.methods.bind(value, owner.target)
         is_tuple = issubclass(cls, tuple) and (cls is tuple or hasattr(cls, "_make"))
         if not (is_tuple or cls in VIEW_CLASSES) or not depth:
-            return self._outward(value)
+            return self._outward(value, record)
         if not (_holds_modules(value) or (record and name in record.slots.frozen)):
-            return self._outward(value)
+            return self._outward(value, record)
         expose = partial(self._expose, record, name, open_views, depth - 1)
         if is_tuple:
             return tuple.__new__(cls, map(expose, value))
@@ -138,7 +146,7 @@ class Crossing:
     def assign(self, record: Record[Session], name: str, value: Any) -> None:
         """Nothing changes until every check has passed."""
         check_rebindable(record, name)
-        value = self._inward(value)
+        value = self._inward(value, record)
         conversion, slots = Conversion(self._session, Share.ALL), record.slots.copy()
         note_markers(slots, record.target, name, value)
         converted = conversion.of_assigned(value, Place(f".{name}", record.place))

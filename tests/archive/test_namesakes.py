@@ -370,3 +370,27 @@ def test_an_enum_in_an_attribute_of_a_loaded_module():
     assert script(Outer(inner))() == 1
     with pytest.raises(recursive.CompileError, match=r"py:\d+.*`mode` holds its own copy"):
         script(Comparing(inner))
+    fast = script(Outer(inner))
+    assert fast.inner.mode is Op.ADD
+    fast.inner.mode = Op.MULTIPLY
+    assert fast.inner(2.0) == 6.0
+
+
+def test_an_enum_and_its_loaded_copy_are_not_saved_together():
+    inner = loaded(saved(script(Scale())))
+    with pytest.raises(recursive.ArchiveError, match=r"cannot save .*`Op` and a loaded copy"):
+        saved(script(lambda x: inner(x, Op.ADD)))
+
+
+def test_an_empty_list_that_a_call_gives_and_keeps():
+    class Planner(Machine):
+        def forward(self):
+            return self.plan
+
+    def use(model):
+        model.keep([])
+        for _ in range(2):
+            model.forward().append(Op.ADD)
+        return model.advance()
+
+    assert use(loaded(saved(script(Planner())))) == use(Planner())

@@ -21,8 +21,10 @@ from recursive.core.base.program import Function
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.objects.libraries import is_library, is_library_code
+from recursive.core.objects.mro import definitions
 from recursive.core.ops import control, python
 from recursive.core.rules.python.generic_ops import HANDLERS
+from recursive.core.support.reachable import reachable
 
 _WORK = (python.CALL, python.GETITEM, python.SETITEM)
 _LOOPS = (control.FOR, control.LOOP)
@@ -196,8 +198,8 @@ def forwarding(graph: Graph, cache: CallSlot) -> Graph:
     return replace(graph, body=body, is_generator=False)
 
 
-def lifetime_cuts(function: Function, graph: Graph) -> set[Node]:
-    """The calls of `resize` in place, and what rebinds a variable whose object is watched.
+def lifetime_cuts(function: Function, graph: Graph, graph_breaks: Collection[Node]) -> set[Node]:
+    """What makes an array that is asked who owns it, and what rebinds a watched variable.
 
     There a program can tell how long an object lives. A region's caller holds its arguments, and
     its own variables, until the region returns. Residual code counts references as Python does.
@@ -205,14 +207,21 @@ def lifetime_cuts(function: Function, graph: Graph) -> set[Node]:
     nodes = list(graph.body.walk())
     cuts: set[Node] = set()
     watched: set[str | None] = set()
-    for call in (node for node in nodes if node.op is python.CALL):
-        callee = _named(function, call.inputs[0])
-        if isinstance(callee, type) and hasattr(callee, "__del__"):
-            watched.add(call.result.variable)
-        elif any(callee is watcher for watcher in _WATCHERS):
-            watched.update(value.variable for value in call.inputs[1:2])
-        elif _is_resize(call) and not call.result.users:
-            cuts.update(_expression(call))
+    may_be_finalised = any(map(_has_hook, [*function.program.classes]))
+    replaced = {node.attrs["name"] for node in graph_breaks if node.op is python.SETATTR}
+    for node in nodes:
+        if node.op is python.GETATTR and node.attrs["name"] in replaced:
+            watched.add(node.result.variable)
+        elif node in graph_breaks and _asks_for_owner(node):
+            cuts.update(_sources(node))
+        elif node.op is python.CALL:
+            callee = _named(function, node.inputs[0])
+            if _has_hook(callee) or (may_be_finalised and node in graph_breaks):
+                watched.add(node.result.variable)
+            if any(callee is watcher for watcher in _WATCHERS):
+                watched.update(value.variable for value in node.inputs[1:2])
+            elif _is_member(node.inputs[0].node, "resize") and not node.result.users:
+                cuts.update(_sources(node))
     watched.discard(None)
     for node in nodes:
         if node.op is python.BIND and node.inputs[0].variable in watched:
@@ -232,14 +241,19 @@ def _named(function: Function, value: Value) -> object:
     return None
 
 
-def _is_resize(call: Node) -> bool:
-    method = call.inputs[0].node
-    return method is not None and method.op is python.GETATTR and method.attrs["name"] == "resize"
+def _has_hook(cls: object) -> bool:
+    return isinstance(cls, type) and any(definitions(cls, "__del__"))
 
 
-def _expression(node: Node) -> list[Node]:
-    """`node`, and those that compute its unnamed operands."""
-    found = [node]
-    for user in found:
-        found += [v.node for v in user.inputs if v.node and not v.variable and not v.node.blocks]
-    return found
+def _is_member(node: Node | None, name: str) -> bool:
+    return node is not None and node.op is python.GETATTR and node.attrs["name"] == name
+
+
+def _asks_for_owner(node: Node) -> bool:
+    users = (user for result in node.results for user in result.users)
+    return _is_member(node, "base") or any(_is_member(user, "owndata") for user in users)
+
+
+def _sources(node: Node) -> set[Node]:
+    """`node`, and those that compute its operands since the last loop or branch."""
+    return reachable([node], lambda it: (v.node for v in it.inputs if v.node and not v.node.blocks))

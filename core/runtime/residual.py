@@ -78,7 +78,7 @@ class Residual(CallSlot):
     def _cut(self) -> Graph:
         if not (self._cuts or self.graph.is_generator):
             return self.graph
-        cuts = self._cuts | lifetime_cuts(self.function, self.graph)
+        cuts = self._cuts | lifetime_cuts(self.function, self.graph, self._cuts)
         if self._origin:  # what outlining added would make regions that the parent has not got
             cuts.update(self._origin.outlined.ending)
         regions = (it for it in find_regions(self.graph, cuts) if it not in self._too_small)

@@ -22,7 +22,7 @@ from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import calls, names, sequences, symbols
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.heap import check_replaceable, would_gain
+from recursive.core.specialise.heap import would_gain
 from recursive.core.specialise.loading import Trust, is_plain_class, is_plain_tuple, peek
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import MISSING, Built, Known, Record, Symbol, class_of, lift
@@ -268,12 +268,12 @@ def read_field(cx: Context, owner: Symbol, name: str) -> Symbol:
 
 
 def write_field(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
-    if not isinstance(owner, Record) or owner.pointer:
-        check_replaceable(peek(it, name) for it in _pointer_and_examples(cx, owner)[1])
     if isinstance(owner, Record) and cx.heap.tracks(owner, name):
         cx.heap.write(owner, name, value)
         return
     pointer, examples = _pointer_and_examples(cx, owner)
+    former = [peek(example, name) for example in examples]
+    cx.heap.check_replaceable(former, lambda: cx.ir.load_attribute(pointer, name))
     if any(would_gain(example, name) for example in examples):
         cx.heap.keep_order_of_additions(class_of(owner))
     if len(cx.rolled) > 1:  # a store to memory would dominate an inner loop

@@ -88,7 +88,14 @@ class Context:
         self.loader = Loader(
             self.ir, speculation, profile, arguments, self.assumptions, target.declared_types
         )
-        self.heap = Heap(self.ir, self.loader, speculation, self.program.frozen, target.is_exported)
+        self.heap = Heap(
+            self.ir,
+            self.loader,
+            speculation,
+            self.program.frozen,
+            target.is_exported,
+            target.speculates,
+        )
         self.flow = ControlFlow(self.ir, self.heap, target.keeps_raising_arm)
         self.called: set[Callable[..., object]] = set()
         """The Python functions that have been inlined."""

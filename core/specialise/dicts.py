@@ -8,7 +8,7 @@ from recursive.core.ir import Value
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.heap import CONTENTS, Item, check_replaceable
+from recursive.core.specialise.heap import CONTENTS, Item
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import DICTS, Record, Symbol, class_of, is_missing, lift
 from recursive.core.support.remedies import Remedy
@@ -50,8 +50,6 @@ def store(cx: Context, mapping: Symbol, key: Symbol, value: Symbol) -> None:
         raise Unsupported(
             "this dict changes size after an iterator over it is made", Remedy.CONSUME
         )
-    if mapping.pointer:
-        check_replaceable([mapping.example.get(field.key)])
     cx.heap.write(mapping, field, value)
 
 

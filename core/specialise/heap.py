@@ -7,20 +7,19 @@ A field that is written and reached both ways stays in memory.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 import types
-import weakref
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Instance
 from recursive.core.declarations import constants_of
 from recursive.core.ir import Node, Value
-from recursive.core.objects.libraries import is_library
-from recursive.core.objects.mro import definitions
+from recursive.core.objects.finalisers import has_finaliser, held_by, is_watched
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import TypedBuilder
@@ -28,10 +27,16 @@ from recursive.core.specialise.loading import Loader, Trust, is_plain_class, pee
 from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.patterns import JoinFailure, leaves
 from recursive.core.specialise.speculation import Speculation
-from recursive.core.specialise.symbols import DICTS, MISSING, Known, Record, Symbol, describe
+from recursive.core.specialise.symbols import (
+    DICTS,
+    MISSING,
+    Known,
+    Record,
+    Symbol,
+    describe,
+    scalar_type,
+)
 from recursive.core.support.remedies import Remedy
-
-_MAX_CHECKED = 1000
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,13 @@ def _has_dict(cls: type) -> bool:
     return is_plain_class(cls) and bool(cls.__dictoffset__)
 
 
+def _example_of(record: Record, field: Field) -> Any:
+    if isinstance(field, str):
+        return peek(record.example, field)
+    is_dict = isinstance(record.example, dict)
+    return record.example.get(field.key, UNBOUND) if is_dict else record.example[field.key]
+
+
 def _key_of(field: Field) -> Hashable:
     return field.key if isinstance(field, Item) else field
 
@@ -85,8 +97,9 @@ class Heap:
         speculation: Speculation,
         frozen: Set[tuple[type, str]],
         is_exported: bool,
+        speculates: bool,
     ) -> None:
-        self._is_exported = is_exported
+        self._is_exported, self._guards_deaths = is_exported, speculates and not is_exported
         self._ir, self._loader, self._speculation, self._frozen = ir, loader, speculation, frozen
         self.state: State = {}
         self.loops_over_deques: set[Hashable] = set()
@@ -140,7 +153,27 @@ class Heap:
             raise Restart
         raise Unsupported(str(mismatch), mismatch.remedy)
 
+    def check_replaceable(
+        self, examples: Sequence[object], load: Callable[[], Value] | None = None
+    ) -> None:
+        """Leave it to Python to drop any of these whose death could run the user's code.
+
+        Native code would do that at another moment, when the attributes are not yet, or no longer,
+        what the finaliser should see. `load` emits what is there at run time, for a guard.
+        """
+        if any(map(has_finaliser, held_by(examples, {*map(id, self._loader.roots)}))):
+            raise Unsupported("what this drops has a `__del__` or a weak reference's callback")
+        may_guard = self._guards_deaths and self._ir.deopt_state
+        if load and may_guard and not any(map(is_watched, held_by(examples))):
+            self._ir.guard(self._ir.negate(self._ir.emit(objects.IS_WATCHED, [load()], BOOL)))
+
     def write(self, record: Record, field: Field, value: Symbol) -> None:
+        if record.pointer and (record, field) not in self.written:
+            former = self._initial.get((record, field))
+            if not (former and scalar_type(former)):  # whose class has been checked
+                with self._ir.at_entry():
+                    load = functools.partial(self._load, record, field)
+                    self.check_replaceable([_example_of(record, field)], load)
         if record.cls in DICTS and field in self.state.get(record, {}):
             self.read(record, field)  # a key that only some paths have added has no one position
         self.state = {**self.state, record: {**self.state.get(record, {}), field: value}}
@@ -179,7 +212,7 @@ class Heap:
             return MISSING
         if (record, field) not in self._initial:
             with self._ir.at_entry():
-                pointer, example = self._fetch(record, field)
+                pointer, example = self._load(record, field), _example_of(record, field)
                 trust = self._trust(record, field)
                 symbol = self._loader.adopt(pointer, example, (record.place, field), trust)
             self._initial[record, field] = symbol
@@ -194,7 +227,7 @@ class Heap:
             return self.initial(record, field)
         self._owns_dict(record)  # now, before the plan itself holds the dict
         with self._ir.at_entry():  # writing back the value of the class would shadow it
-            own = self._fetch(record, "__dict__")[0]
+            own = self._load(record, "__dict__")
             found = self._ir.lookup(own, field)
             if field not in vars(record.example):
                 return MISSING
@@ -233,8 +266,7 @@ class Heap:
         ir = self._ir
         with ir.at_entry():
             for name in names:
-                found, expected = self._fetch(record, name)
-                ir.guard(ir.is_object(found, expected))
+                ir.guard(ir.is_object(self._load(record, name), peek(record.example, name)))
 
     def tracks(self, record: Record, field: Field) -> bool:
         """Whether the field is in the state, and not in memory."""
@@ -325,41 +357,21 @@ class Heap:
         assert a and b
         self._ir.guard(self._ir.negate(self._ir.emit(objects.SAME, [a, b], BOOL)))
 
-    def _fetch(self, record: Record, field: Field) -> tuple[Value, Any]:
-        ir, pointer, example = self._ir, record.pointer, record.example
+    def _load(self, record: Record, field: Field) -> Value:
+        ir, pointer = self._ir, record.pointer
         assert pointer
         if isinstance(field, str):
-            return ir.load_attribute(pointer, field), peek(example, field)
-        if isinstance(example, dict):
-            return ir.lookup(pointer, field.key), example.get(field.key, UNBOUND)
+            return ir.load_attribute(pointer, field)
+        if isinstance(record.example, dict):
+            return ir.lookup(pointer, field.key)
         assert isinstance(field.key, int) and field.key < self.length(record)
-        return ir.emit(objects.LOAD_ITEM, [pointer, field.key], DYNAMIC), example[field.key]
+        return ir.emit(objects.LOAD_ITEM, [pointer, field.key], DYNAMIC)
 
     def _trust(self, record: Record, field: Field) -> Trust:
         if (id(record.example), field) in self._speculation.written:
             return Trust.NEVER
         is_constant = field in constants_of(record.cls) or (record.cls, field) in self._frozen
         return Trust.ALWAYS if is_constant else Trust.UNTIL_IT_VARIES
-
-
-def check_replaceable(examples: Iterable[object]) -> None:
-    """Leave it to Python to overwrite any of these whose death runs the user's code.
-
-    Native code would drop it at another moment, when the attributes are not yet, or no longer, what
-    the finaliser should see.
-    """
-    if any(map(_has_finaliser, itertools.islice(examples, _MAX_CHECKED))):
-        raise Unsupported("what this replaces has a `__del__` or a weak reference's callback")
-
-
-def _has_finaliser(example: object) -> bool:
-    hooks = list(definitions(type(example), "__del__"))
-    for reference in weakref.getweakrefs(example):
-        if issubclass(type(reference), weakref.ref):  # a proxy would forward the look-up
-            callback = reference.__callback__
-            pending = callback.peek() if type(callback) is weakref.finalize else None
-            hooks.append(pending[1] if pending else callback)
-    return any(hook is not None and not is_library(hook) for hook in hooks)
 
 
 class LoopVariables:

@@ -123,7 +123,7 @@ class Loader:
         declared: DeclaredTypes | None,
     ) -> None:
         self._assumptions, self._declared = assumptions, declared
-        self._ir, self._speculation, self._profile, self._roots = ir, speculation, profile, roots
+        self._ir, self._speculation, self._profile, self.roots = ir, speculation, profile, roots
         self.records: dict[int, Record] = {}
         self.examples: dict[Value, Sequence[Any]] = {}
         self.sources: dict[Value, Hashable] = {}
@@ -253,7 +253,7 @@ class Loader:
         """Those that the arguments lead to."""
         if self._survey is None:
             self._survey = {}
-            found = depth_first(self._roots[::-1], lambda example: contents(example)[::-1])
+            found = depth_first(self.roots[::-1], lambda example: contents(example)[::-1])
             for example in itertools.islice(found, _MAX_SURVEYED_OBJECTS):
                 self._survey.setdefault(type(example), []).append(example)
         return self._survey.get(cls, [])

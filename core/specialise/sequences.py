@@ -7,6 +7,7 @@ are guarded as they are loaded. A deque is always in memory.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
@@ -22,7 +23,7 @@ from recursive.core.ops import objects, python
 from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.heap import CONTENTS, Item, check_replaceable
+from recursive.core.specialise.heap import CONTENTS, Item
 from recursive.core.specialise.loading import contents, is_plain_tuple
 from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, class_of, lift
@@ -240,8 +241,9 @@ def append(cx: Context, target: Symbol, value: Symbol) -> None:
 
 def set_item(cx: Context, target: Symbol, index: Size, value: Symbol) -> None:
     if isinstance(target := _writable(cx, target), Value):
-        lists = cx.loader.examples.get(target, ())
-        check_replaceable(item for it in lists for item in contents(it))
+        if former := [item for it in cx.loader.examples.get(target, ()) for item in contents(it)]:
+            load = functools.partial(cx.ir.emit, objects.LOAD_ITEM, [target, index], DYNAMIC)
+            cx.heap.check_replaceable(former, load)
         boxed = _box_item(cx, source_of(cx, target), value)
         cx.heap.note_list_write(cx.ir.node(objects.STORE_ITEM, [target, boxed, index]))
     elif isinstance(index, int):

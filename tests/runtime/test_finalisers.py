@@ -1,6 +1,8 @@
 """A finaliser runs at the assignment that lets go of its object, and sees what Python shows it."""
 
+import types
 import weakref
+from collections import deque
 
 import numpy as np
 import pytest
@@ -65,3 +67,133 @@ def test_a_finaliser_sees_and_changes_the_attributes(function, place, kind):
     scripted = recursive.script(function)
     for _ in range(3):
         assert observe(scripted, place, kind) == observe(function, place, kind)
+
+
+def scenario(function, fill):
+    """`fill` gets the holder, and a function that makes an object with a finaliser."""
+    seen, holder = [], Holder()
+
+    def on_death():
+        seen.append(holder.stage)
+        holder.gain = 10.0
+
+    holder.on_death = on_death
+    fill(holder, lambda: Resource(on_death))
+    return function(holder, np.ones(3)), seen.copy()
+
+
+def view_of_watched(make):
+    memory = np.ones(4)
+    weakref.finalize(memory, lambda resource: None, make())
+    return memory[1:]
+
+
+HOLDERS = {
+    "itself": lambda make: make(),
+    "list": lambda make: [1.0, (make(),)],
+    "object": lambda make: types.SimpleNamespace(parts={"a": make()}),
+    "view": view_of_watched,
+}
+
+
+@pytest.mark.parametrize("held", HOLDERS)
+@pytest.mark.parametrize(
+    ("function", "place"), [(in_attribute, "held"), (in_list, "items"), (in_dict, "table")]
+)
+def test_a_plan_does_not_replace_what_has_since_come_to_hold_a_finaliser(function, place, held):
+    def filling(make_value):
+        def fill(holder, make):
+            value = make_value(make)
+            setattr(
+                holder, place, {"held": value, "items": [value], "table": {"held": value}}[place]
+            )
+
+        return fill
+
+    scripted, plain = recursive.script(function), filling(lambda _: [np.ones(1)])
+    scenario(scripted, plain)
+    assert scripted.misses == 1 and scenario(scripted, plain) == scenario(function, plain)
+    for _ in range(2):
+        fill = filling(HOLDERS[held])
+        assert scenario(scripted, fill) == scenario(function, fill)
+
+
+def open_resource(holder):
+    return Resource(holder.on_death)
+
+
+def from_a_helper(holder, x):
+    resource = open_resource(holder)
+    holder.stage = 1
+    for item in x:
+        x = x + item
+    resource = None
+    holder.stage = 2
+    return x.sum() * holder.gain, resource
+
+
+def kept_in_a_local(holder, x):
+    for item in x:
+        x = x + item
+    former = holder.held  # noqa: F841
+    holder.stage = len(x)
+    holder.held = None
+    holder.stage = 2
+    return x.sum() * holder.gain
+
+
+def from_a_queue(holder, x):
+    holder.stage = 1
+    holder.items.append(None)
+    holder.stage = 2
+    return x.sum() * holder.gain
+
+
+def in_each_member(holder, x):
+    for member in holder.items:
+        holder.stage += 1
+        member.held = None
+    return x.sum() * holder.gain
+
+
+def members(holder, make):
+    holder.items = [Holder() for _ in range(40)]
+    holder.items[7].held = make()
+
+
+@pytest.mark.parametrize(
+    ("function", "fill"),
+    [
+        (from_a_helper, lambda holder, make: None),
+        (kept_in_a_local, lambda holder, make: setattr(holder, "held", make())),
+        (from_a_queue, lambda holder, make: setattr(holder, "items", deque([make()], 1))),
+        (in_each_member, members),
+    ],
+)
+def test_an_object_dies_when_it_does_in_python(function, fill):
+    scripted = recursive.script(function)
+    if function is in_each_member:
+        scenario(scripted, lambda holder, make: members(holder, lambda: None))
+    for _ in range(3):
+        assert scenario(scripted, fill) == scenario(function, fill)
+
+
+def test_a_finaliser_that_stays_alive_does_not_keep_code_from_being_native():
+    class Owner(Holder):
+        def __del__(self):
+            pass
+
+    owner = Owner()
+    owner.held = [owner]
+    recursive.script(in_attribute, require_native=True)(owner, np.ones(3))
+
+
+def test_code_that_asks_who_owns_an_array_hears_what_numpy_says():
+    def ask(x):
+        for _ in range(2):
+            x = x + 1
+        tiled = np.tile(x, 2)
+        spaced = np.linspace(0, 1, 4)
+        return tiled.base is None, spaced.flags.owndata
+
+    assert recursive.script(ask)(np.ones((2, 3))) == ask(np.ones((2, 3)))

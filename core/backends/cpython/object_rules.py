@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 
 from recursive.annotations.types import Instance, Singleton, Union
-from recursive.core.backends.cpython import boxing, fields
+from recursive.core.backends.cpython import boxing, fields, finalisers
 from recursive.core.backends.cpython.comparisons import are_equal, is_method
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import BOOL, I64, U64, Pointer, Reg
+from recursive.core.backends.llvm.emit import BOOL, I64, U64, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper, keep, put
-from recursive.core.backends.llvm.values import ArrayValue, Held, Junction, widen
+from recursive.core.backends.llvm.values import ArrayValue, Held, Junction, flag, widen
 from recursive.core.ir import Node
 from recursive.core.ops import objects, python
 
@@ -79,6 +79,15 @@ def _is_sole_owner(rt: Runtime, owner: Pointer) -> Reg:
     return namespace.number_at(abi.PyObject.REFERENCES).eq(1)
 
 
+@RULES.of(objects.IS_WATCHED)
+def _is_watched(frame: PlanFrame, node: Node) -> Held:
+    rt, subject = frame.rt, frame.pointer(node.inputs[0])
+    answer = Local(flag(rt, False))
+    with rt.when(~(rt.has_class(subject, float) | rt.has_class(subject, int))):
+        answer.set(finalisers.is_watched(rt, subject))
+    return answer.get()
+
+
 @RULES.of(objects.LENGTH)
 def _length(frame: PlanFrame, node: Node) -> Held:
     return frame.pointer(node.inputs[0]).number_at(abi.PyObject.LENGTH)
@@ -88,9 +97,17 @@ def _length(frame: PlanFrame, node: Node) -> Held:
 def _load_item(frame: PlanFrame, node: Node) -> Held:
     sequence, index = node.inputs
     arguments = frame.pointer(sequence), frame.reg(index)
-    if isinstance(sequence.type, Instance) and issubclass(sequence.type.cls, tuple):
-        return _item(frame.rt, *arguments)  # which the tuple keeps alive
+    is_tuple = isinstance(sequence.type, Instance) and issubclass(sequence.type.cls, tuple)
+    if is_tuple or _is_only_tested(node):
+        return _item(frame.rt, *arguments)  # which the sequence keeps alive
     return _kept_item(frame.rt, frame.new_slot(), *arguments)
+
+
+def _is_only_tested(load: Node) -> bool:
+    """Whether it needs no reference of its own, being used by just the next node."""
+    assert load.parent
+    following = load.parent.nodes[load.parent.nodes.index(load) + 1]
+    return following.op is objects.IS_WATCHED and [*load.result.users] == [following]
 
 
 @helper(Pointer)

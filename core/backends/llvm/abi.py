@@ -38,8 +38,12 @@ class PyObject(enum.IntEnum):
 class PyType(enum.IntEnum):
     GET_ATTRIBUTE = 144
     FLAGS = 168
+    TRAVERSE = 184
+    WEAK_REFERENCES = 208
+    """The offset of their list in an instance, or 0."""
     DESCRIPTOR_SET = 280
     VERSION = 384
+    FINALISE = 392
 
 
 class PyDict(enum.IntEnum):
@@ -91,7 +95,7 @@ class BitGenerator(enum.IntEnum):
     NEXT_DOUBLE = 24
 
 
-HAS_MANAGED_DICT, IS_HEAP_TYPE, HAS_COLLECTOR = 1 << 4, 1 << 9, 1 << 14
+HAS_MANAGED_DICT, IS_HEAP_TYPE, HAS_COLLECTOR, MAKES_CLASSES = 1 << 4, 1 << 9, 1 << 14, 1 << 31
 FIRST_VALUE = 8 if sys.version_info >= (3, 13) else 0
 WATCHED = 0xFF if sys.version_info >= (3, 12) else 0
 """The bits of a dict's version that say who wants to hear of changes."""

@@ -170,6 +170,9 @@ def _change(cx: Context, method: Callable[..., Any], queue: Symbol, *arguments: 
     cx.ir.guard(sequences.is_deque(queue))
     if any(loop.site in cx.heap.loops_over_deques for loop in cx.rolled):
         raise Unsupported("a deque changes in a loop over a deque", Remedy.COPY)
+    examples = cx.loader.examples.get(cx.ir.value(queue), ())
+    droppers = (it for it in examples if type(it) is deque and (not arguments or it.maxlen))
+    cx.heap.check_replaceable([item for it in droppers for item in it])
     cx.ir.call_builtin(method, *map(cx.box, (queue, *arguments)))
     cx.ir.deopt_state = None
 

@@ -61,13 +61,13 @@ class AdjointBuffers(NodeBuilder):
                 if node.blocks:
                     self._construct(node)
                 else:
-                    self._mirror(block.append(node))
+                    self._add_buffers(block.append(node))
             end.inputs += tuple(self._buffer_of(end.inputs[k]) for k in slots)
             block.append(end)
 
     def _start(self, prologue: list[Node]) -> None:
         for node in [*map(self.block.append, prologue)]:
-            self._mirror(node)
+            self._add_buffers(node)
         for found in self._candidates.values():
             if found not in self._tables:
                 columns = [*map(origin_of, found)], [self._box(self.of[it]) for it in found]
@@ -88,7 +88,7 @@ class AdjointBuffers(NodeBuilder):
         for result in [node.results[k] for k in slots]:
             self.of[result] = node.add_result(_buffer_type(result))
 
-    def _mirror(self, node: Node) -> None:
+    def _add_buffers(self, node: Node) -> None:
         subject = node.results[0] if node.results else next(iter(node.inputs), None)
         if is_list_op(node) and subject and self._is_carried(subject):
             is_builtin = node.op is objects.CALL_BUILTIN  # its other inputs are counts and slices
@@ -96,10 +96,10 @@ class AdjointBuffers(NodeBuilder):
                 self._buffer_of(value) if is_object(value) and not (is_builtin and k) else value
                 for k, value in enumerate(node.inputs)
             ]
-            mirror = self.node(node.op, *inputs, **node.attrs)
-            self.of.update((result, mirror.add_result(result.type)) for result in node.results)
+            repeat = self.node(node.op, *inputs, **node.attrs)
+            self.of.update((result, repeat.add_result(result.type)) for result in node.results)
         elif node.op is objects.BOX and self._is_carried(node.result):
-            self._mirror_box(node)
+            self._add_box_buffer(node)
         elif node.op is objects.UNBOX and self._is_carried(node.inputs[0]):
             if is_floating(node.result):
                 self._set_buffer(node.result, ops.AS_ARRAY, self._buffer_of(node.inputs[0]))
@@ -114,7 +114,7 @@ class AdjointBuffers(NodeBuilder):
     def _set_buffer(self, value: Value, op: Op, *inputs: Value) -> None:
         self.of[value] = self.value(op, *inputs, type=_buffer_type(value))
 
-    def _mirror_box(self, node: Node) -> None:
+    def _add_box_buffer(self, node: Node) -> None:
         (value,) = node.inputs
         if self._is_carried(value):
             self.of[node.result] = self._box(self._buffer_of(value))

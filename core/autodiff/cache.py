@@ -41,7 +41,7 @@ from recursive.core.support.float_errors import why_observed
 MAX_DERIVATIVES = 16
 """For one request. The oldest is evicted."""
 _UNKNOWN = 23
-"""In a stand-in, a size or an int that is known only at run time."""
+"""In an example, a size or an int that is known only at run time."""
 
 
 class _GradientProfile(Profile):
@@ -108,7 +108,7 @@ class Derivatives:
             function = Known(function.example)
         target, positions = cx.constant(function, "the function"), cx.constant(wrt, "`wrt`")
         request, symbols = _request(target, positions, len(args), kwargs), [*args, *kwargs.values()]
-        family, examples = self._family(request), [_stand_in(cx, symbol) for symbol in symbols]
+        family, examples = self._family(request), [_example_for(cx, symbol) for symbol in symbols]
         cannot_retry = not cx.target.defers_to_numpy  # as in another derivative, or in an export
         usable = (it for it in family.members if not (cannot_retry and it.has_plain_products))
         fitting = (it for it in usable if it.prologue.evaluate(examples) is not None)
@@ -175,10 +175,8 @@ class Derivatives:
             family.has_met_nan = True
             family.members = [it for it in family.members if not it.has_plain_products]
         if check.is_at_entry or check.is_for_nan:
-            named = dict(zip(request.keywords, arguments[request.positional :], strict=True))
-            return self.call(
-                request.function, request.wrt, *arguments[: request.positional], **named
-            )
+            args, kwargs = request.split(arguments)
+            return self.call(request.function, request.wrt, *args, **kwargs)
         if not check.may_be_a_guess:
             self._fail(request, misfit, arguments)
         return self._start_afresh(request, arguments, _ExactProfile(trusts_examples=False))
@@ -193,8 +191,8 @@ class Derivatives:
         if misfit and check and check.resume:
             check.resume(*misfit.live)
         elif not (check and check.is_late):
-            named = dict(zip(request.keywords, arguments[request.positional :], strict=True))
-            self._program.entry(request.function)(*arguments[: request.positional], **named)
+            args, kwargs = request.split(arguments)
+            self._program.entry(request.function)(*args, **kwargs)
         message = (
             "for these arguments the function leaves native code here, and no gradient follows"
         )
@@ -252,7 +250,7 @@ def _run_or_recover(derivative: Callable[..., Any], recover: Any, arguments: Any
     return recover(misfit, arguments)
 
 
-def _stand_in(cx: Context, symbol: Symbol) -> Any:
+def _example_for(cx: Context, symbol: Symbol) -> Any:
     """An object of the type that `symbol` has, with its sizes."""
     symbol = cx.member(symbol)
     if isinstance(symbol, Value) and isinstance(symbol.type, Array):
@@ -264,5 +262,7 @@ def _stand_in(cx: Context, symbol: Symbol) -> Any:
         return _UNKNOWN if symbol.type == INT else symbol.type.cls(1)
     if class_of(symbol) is dict:
         keys = dicts.keys(cx, symbol)
-        return {cx.constant(k, "a key"): _stand_in(cx, dicts.lookup(cx, symbol, k)) for k in keys}
-    return example_of(cx, symbol, _stand_in)
+        return {
+            cx.constant(k, "a key"): _example_for(cx, dicts.lookup(cx, symbol, k)) for k in keys
+        }
+    return example_of(cx, symbol, _example_for)

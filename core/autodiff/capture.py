@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -50,6 +50,7 @@ from recursive.core.specialise.symbols import (
 )
 from recursive.core.support.errors import GradientError
 
+T = TypeVar("T")
 _CALL_AND_FINISH = Op("call_and_finish", Effect.JUMPS)
 _FLOAT64 = np.dtype(np.float64)
 
@@ -63,6 +64,11 @@ class GradientRequest:
     """Of the arguments after the positional ones."""
     arithmetic_may_raise: bool = False
     """Then no arithmetic is dropped, and attributes are stored as soon as they are assigned."""
+
+    def split(self, arguments: Sequence[T]) -> tuple[Sequence[T], dict[str, T]]:
+        """Into the positional and the named ones."""
+        named = zip(self.keywords, arguments[self.positional :], strict=True)
+        return arguments[: self.positional], dict(named)
 
 
 @dataclass(frozen=True)
@@ -157,8 +163,7 @@ class Capture(GradientTarget):
         self.tree = Branch(tuple, parts) if isinstance(self.request.wrt, tuple) else parts[0]
         before = cx.heap.state
 
-        named = dict(zip(self.request.keywords, symbols[count:], strict=True))
-        result = calls.call(cx, Known(self.request.function), symbols[:count], named)
+        result = calls.call(cx, Known(self.request.function), *self.request.split(symbols))
         self.cut_lines = {
             (place_of(fn).source.path, line)
             for fn in cx.called

@@ -128,6 +128,12 @@ class Fact(enum.Enum):
         "numpy.ndarray": "dtype itemsize nbytes ndim shape size strides",
     }
     """It tells of an array's size or type, and not of its contents."""
+    TESTS_TYPE = {
+        "builtins": "hasattr isinstance type",
+        "numpy": "isscalar",
+        "numpy.ndarray": "dtype itemsize nbytes strides",
+    }
+    """Its answer depends on the class or the dtype of a number or an array."""
     TAKES_SHAPE = {"numpy": "empty full ones zeros"}
     """It makes an array of the shape that is its first argument."""
     GIVES_ARRAY = {

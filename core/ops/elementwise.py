@@ -113,9 +113,9 @@ def _from_math(
 
 
 def _like_ufunc(function: Callable[..., float]) -> Elementwise:
-    twin = UFUNCS[getattr(np, function.__name__)]
-    in_onnx = None if function is math.remainder else twin.onnx  # which rounds to the nearest
-    return _from_math(function, _calling(function.__name__), twin.vjp, in_onnx)
+    ufunc = UFUNCS[getattr(np, function.__name__)]
+    in_onnx = None if function is math.remainder else ufunc.onnx  # which rounds to the nearest
+    return _from_math(function, _calling(function.__name__), ufunc.vjp, in_onnx)
 
 
 ADD = _formula(

@@ -177,8 +177,8 @@ BINARY = {
 }
 AUGMENTED = {f"{s}=": _operator(f"i{op.name}", f"{s}=", plain=op) for s, op in BINARY.items()}
 COMPARISONS = {
-    symbol: _operator(name, symbol, mirror)
-    for symbol, name, mirror in [
+    symbol: _operator(name, symbol, reflected)
+    for symbol, name, reflected in [
         ("==", "eq", "eq"),
         ("!=", "ne", "ne"),
         ("<", "lt", "gt"),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from recursive.core.ir import Graph, Node, Span
 from recursive.core.specialise.symbols import Symbol
-from recursive.core.support.errors import CallSite
+from recursive.core.support.errors import CallSite, CompileError
 from recursive.core.support.remedies import Remedy
 
 
@@ -21,6 +21,9 @@ class GraphBreak:
     node: Node
     """The node of the outermost function that led here."""
     remedy: Remedy = Remedy.REWRITE
+
+    def as_error(self) -> CompileError:
+        return CompileError(self.span, self.reason, None, self.calls)
 
 
 @dataclass(slots=True)

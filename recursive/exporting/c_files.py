@@ -16,7 +16,7 @@ from recursive.core.backends.c.methods import ExportedMethod
 from recursive.core.backends.c.signatures import RefusedForC
 from recursive.core.support.errors import ArgumentError, ExportError
 from recursive.core.support.files import replacing
-from recursive.exporting.examples import examples_of, located
+from recursive.exporting.examples import examples_of, refusal
 from recursive.exporting.header import header_of, is_identifier, is_reserved
 
 
@@ -33,16 +33,16 @@ def export(
     names = ["forward" if own == "__call__" and "forward" not in names else own for own in names]
     _check_names(name, names)
     methods = [
-        ExportedMethod(own, it.graph, it.given, it.specialise, it.rehearse)
+        ExportedMethod(own, it.graph, it.given, it.specialise, it.dry_run)
         for own, it in zip(names, examples, strict=True)
     ]
     machine = machine_for(target, cpu)
     try:
         library = compile_library(name, methods, machine)
-    except RefusedForC as refusal:
-        places = sorted(refusal.graph_breaks, key=lambda b: (b.span.source.path, b.span.line))
+    except RefusedForC as error:
+        places = [found.as_error() for found in error.graph_breaks]
         entries = ", ".join(example.graph.qualified_name for example in examples)
-        raise ExportError(f"{entries} cannot be exported to C", located(places)) from None
+        raise refusal(f"{entries} cannot be exported to C", places) from None
     header = header_of(name, library, machine).encode()
     _write(os.fspath(folder), {f"{name}.h": header, f"{name}.o": library.object_file})
 

@@ -18,7 +18,6 @@ from recursive.core.base.program import Function
 from recursive.core.ir import Graph
 from recursive.core.objects.instances import CONTAINERS, contents, entries, is_model_class
 from recursive.core.passes.legalise import specialise_for
-from recursive.core.specialise.findings import GraphBreak
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.target import Target
@@ -52,7 +51,7 @@ class Example:
                 target or Target(), self.function, self.graph, self.arguments, Profile(), shared
             )
 
-    def rehearse(self, changed: Iterable[object]) -> Any:
+    def dry_run(self, changed: Iterable[object]) -> Any:
         """Run the call on copies, given all the objects that it may change."""
         if not state_paths(self.root).keys() >= set(map(id, changed)):
             raise ExportError("that would change more than the model's own state")
@@ -125,6 +124,8 @@ def state_paths(root: object) -> dict[int, str]:
     return paths
 
 
-def located(graph_breaks: Iterable[GraphBreak]) -> list[CompileError]:
-    """As the `places` of an `ExportError`."""
-    return [CompileError(found.span, found.reason, None, found.calls) for found in graph_breaks]
+def refusal(headline: str, places: Iterable[CompileError]) -> ExportError:
+    def position(place: CompileError) -> tuple[str, int]:
+        return (place.span.source.path, place.span.line) if place.span else ("", 0)
+
+    return ExportError(headline, sorted(places, key=position))

@@ -22,7 +22,7 @@ from recursive.core.backends.onnx.state_types import dense
 from recursive.core.backends.onnx.values import Refusal
 from recursive.core.support.errors import ArgumentError, CompileError, ExportError
 from recursive.core.support.files import replacing
-from recursive.exporting.examples import examples_of, state_paths
+from recursive.exporting.examples import examples_of, refusal, state_paths
 
 try:
     from recursive.core.backends.onnx import protos
@@ -53,19 +53,15 @@ def export(
             interface.types = {name: _freed(x, labels.get(name, {})) for name, x in types.items()}
             translation = translate(example.specialise, interface)
         if isinstance(translation, list):
-            raise ExportError(headline, sorted(translation, key=_position))
+            raise refusal(headline, translation)
         _label(translation, labels)
         _write(translation, example.name, file, path, external_data)
-    except Refusal as refusal:
-        raise ExportError(headline, [refusal.at(example.graph.span)]) from None
+    except Refusal as error:
+        raise ExportError(headline, [error.at(example.graph.span)]) from None
     except RecursionError:
         reason = "an argument is nested too deeply"
         raise ExportError(headline, [CompileError(example.graph.span, reason)]) from None
     return translation.state
-
-
-def _position(place: CompileError) -> tuple[str, int]:
-    return (place.span.source.path, place.span.line) if place.span else ("", 0)
 
 
 def _path_of(file: Any) -> str | None:

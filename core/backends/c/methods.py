@@ -61,7 +61,7 @@ def specialise_all(methods: Sequence[ExportedMethod]) -> tuple[Phases, list[Vari
         learned, before = speculation.count, (usage.count, phases.changes)
         variants = [
             _specialise(method, phases, phase, speculation, usage)
-            for phase, _ in enumerate(phases.skeletons)  # which grows meanwhile
+            for phase, _ in enumerate(phases.structures)  # which grows meanwhile
             for method in methods
         ]
         if (

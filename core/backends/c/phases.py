@@ -3,9 +3,9 @@
     self.state = None            phase 0:  None
     self.state = (h, c)          phase 1:  (float32[8], float32[8])
 
-A *skeleton* is what exists only while compiling: tuples, new objects, and which attributes there
-are. Each skeleton that calls can leave behind is a *phase*, for which every method is compiled. Its
-leaves are constants, or values in memory whose types are joined as at the head of a loop.
+A *structure* is what exists only while compiling: tuples, new objects, and which attributes there
+are. Each structure that calls can leave behind is a *phase*, for which every method is compiled.
+Its leaves are constants, or values in memory whose types are joined as at the head of a loop.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ class Immutable:
     """An immutable object."""
 
     maker: Callable[..., Any]
-    parts: tuple[Bone, ...]
+    parts: tuple[TreeDef, ...]
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,12 @@ class NewObject:
     """A mutable object that compiled code has made."""
 
     cls: type
-    fields: tuple[tuple[Field, Bone], ...]
+    fields: tuple[tuple[Field, TreeDef], ...]
 
 
-Bone = Immutable | NewObject | Singleton | None
+TreeDef = Immutable | NewObject | Singleton | None
 """A `Singleton` is an object that exists before any call, and None is a leaf."""
-Skeleton = tuple[tuple[StateField, Bone], ...]
+StateStructure = tuple[tuple[StateField, TreeDef], ...]
 Leaf = Value | Known
 
 
@@ -91,37 +91,37 @@ class Phases:
         self.owners = [*dict.fromkeys(slot.owner for slot in slots)]
         values: list[object] = []
         present = [slot for slot in slots if slot.first_value is not UNBOUND]
-        self.skeletons = [tuple((slot, _bone_of(slot.first_value, values)) for slot in present)]
+        self.structures = [tuple((slot, _treedef_of(slot.first_value, values)) for slot in present)]
         self.leaves: list[list[Known | Type]] = [
             [kind if isinstance(kind := type_of(v), Array) else Known(v) for v in values]
         ]
         vars(self.memory).update((cell_name(0, i), value) for i, value in enumerate(values))
         self.changes = 0
 
-    def tolerate(self, skeleton: Skeleton, leaves: Sequence[Leaf]) -> int | None:
+    def tolerate(self, structure: StateStructure, leaves: Sequence[Leaf]) -> int | None:
         """The phase of a state that an error leaves, unless it would take a new one.
 
         Nor may arrays change their types, as they often do halfway through a call.
         """
-        if skeleton not in self.skeletons:
+        if structure not in self.structures:
             return None
-        known = self.leaves[self.skeletons.index(skeleton)]
+        known = self.leaves[self.structures.index(structure)]
         for old, new in zip(known, map(_widened, known, leaves), strict=True):
             if new != old and not isinstance(new, Known) and (new == DYNAMIC or holds_array(new)):
                 return None
-        return self.admit(skeleton, leaves)
+        return self.admit(structure, leaves)
 
-    def admit(self, skeleton: Skeleton, leaves: Sequence[Leaf]) -> int:
+    def admit(self, structure: StateStructure, leaves: Sequence[Leaf]) -> int:
         """Make room for this state."""
-        if skeleton not in self.skeletons:
-            if len(self.skeletons) == MAX_PHASES:
-                last = self.skeletons[-1]
-                culprit = next(slot for slot, bone in skeleton if (slot, bone) not in last)
+        if structure not in self.structures:
+            if len(self.structures) == MAX_PHASES:
+                last = self.structures[-1]
+                culprit = next(slot for slot, treedef in structure if (slot, treedef) not in last)
                 raise Unsupported(f"{_name(culprit)} keeps changing its length or its structure")
             self.changes += 1
-            self.skeletons.append(skeleton)
+            self.structures.append(structure)
             self.leaves.append([leaf if isinstance(leaf, Known) else leaf.type for leaf in leaves])
-        phase = self.skeletons.index(skeleton)
+        phase = self.structures.index(structure)
         if DYNAMIC in (wider := [*map(_widened, self.leaves[phase], leaves)]):
             raise Unsupported("an attribute takes too many types or values from call to call")
         self.changes += wider != self.leaves[phase]
@@ -141,23 +141,23 @@ def _widened(known: Known | Type, leaf: Leaf) -> Known | Type:
     return join(runtime_type(known), runtime_type(leaf))
 
 
-def _bone_of(value: Any, leaves: list[object]) -> Bone:
+def _treedef_of(value: Any, leaves: list[object]) -> TreeDef:
     if is_plain_tuple(type(value)) and len(value) <= MAX_SPREAD_TUPLE:
-        return Immutable(Items(type(value)), tuple(_bone_of(item, leaves) for item in value))
+        return Immutable(Items(type(value)), tuple(_treedef_of(item, leaves) for item in value))
     if isinstance(type_of(value), Instance) and type(value) is not str:
         return Singleton(value)
     leaves.append(value)
     return None
 
 
-def take_apart(cx: Context, slots: Sequence[StateField]) -> tuple[Skeleton, list[Leaf]]:
+def take_apart(cx: Context, slots: Sequence[StateField]) -> tuple[StateStructure, list[Leaf]]:
     """The state at the present point of the code."""
     leaves: list[Leaf] = []
     seen: set[Record] = set()
 
-    def bone(symbol: Symbol) -> Bone:
+    def treedef(symbol: Symbol) -> TreeDef:
         if isinstance(symbol, Built):
-            return Immutable(symbol.maker, tuple(map(bone, symbol.parts)))
+            return Immutable(symbol.maker, tuple(map(treedef, symbol.parts)))
         if isinstance(symbol, Known) and isinstance(symbol.value, JoinFailure):
             raise symbol.value
         if not isinstance(symbol, Record):
@@ -169,9 +169,9 @@ def take_apart(cx: Context, slots: Sequence[StateField]) -> tuple[Skeleton, list
             raise Unsupported(f"one new {describe(symbol)} is kept in two places")
         seen.add(symbol)
         fields = cx.heap.state[symbol]
-        return NewObject(symbol.cls, tuple((field, bone(held)) for field, held in fields.items()))
+        return NewObject(symbol.cls, tuple((field, treedef(it)) for field, it in fields.items()))
 
-    return tuple((slot, bone(held)) for slot, held in _held(cx, slots)), leaves
+    return tuple((slot, treedef(held)) for slot, held in _held(cx, slots)), leaves
 
 
 def _held(cx: Context, slots: Sequence[StateField]) -> Iterator[tuple[StateField, Symbol]]:
@@ -185,13 +185,13 @@ def _held(cx: Context, slots: Sequence[StateField]) -> Iterator[tuple[StateField
                 yield StateField(owner, field), fields[field]
 
 
-def put_together(cx: Context, bone: Bone, leaves: Iterator[Symbol]) -> Symbol:
-    match bone:
+def put_together(cx: Context, treedef: TreeDef, leaves: Iterator[Symbol]) -> Symbol:
+    match treedef:
         case Immutable(maker, parts):
             return Built(maker, tuple(put_together(cx, part, leaves) for part in parts))
         case NewObject(cls, fields):
             held = {field: put_together(cx, inner, leaves) for field, inner in fields}
-            return cx.heap.new(cls, bone, held)
+            return cx.heap.new(cls, treedef, held)
         case Singleton(value):
-            return cx.loader.adopt_constant(value, bone)
+            return cx.loader.adopt_constant(value, treedef)
     return next(leaves)

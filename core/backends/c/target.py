@@ -113,9 +113,9 @@ class CTarget(Target):
             record = self.cx.loader.adopt(ir.pointer(owner.value), owner.value, owner, Trust.NEVER)
             assert isinstance(record, Record)
         leaves = iter(self._loaded)
-        for slot, bone in phases.skeletons[phase]:
+        for slot, treedef in phases.structures[phase]:
             record = self.cx.loader.records[id(slot.owner.value)]
-            self.cx.heap.write(record, slot.field, put_together(self.cx, bone, leaves))
+            self.cx.heap.write(record, slot.field, put_together(self.cx, treedef, leaves))
 
     def _load(self, name: str, type: Type) -> Value:
         ir = self.cx.ir
@@ -129,12 +129,12 @@ class CTarget(Target):
         """Store the state for the next call, and give its phase."""
         ir, phases = self.cx.ir, self._phases
         try:
-            skeleton, leaves = take_apart(self.cx, phases.slots)
+            structure, leaves = take_apart(self.cx, phases.slots)
         except JoinFailure as mismatch:
             self.cx.heap.resolve(mismatch)
         if any(map(is_dynamic, leaves)):  # only after a graph break
             return self._phase
-        phase = phases.admit(skeleton, leaves)
+        phase = phases.admit(structure, leaves)
         for name, value in self._changes(phase, leaves).items():
             ir.node(objects.STORE_ATTRIBUTE, [self._memory, self.cx.box(value)], name=name)
         return phase
@@ -152,8 +152,8 @@ class CTarget(Target):
         tries = [it for frame in self.cx.frames for it in enclosing_tries(frame.node)]
         frame = next((f for f in reversed(self.cx.frames) if f.node.span is span), self.cx.frame)
         try:
-            skeleton, leaves = take_apart(self.cx, self._phases.slots)
-            phase = self._phases.tolerate(skeleton, leaves)
+            structure, leaves = take_apart(self.cx, self._phases.slots)
+            phase = self._phases.tolerate(structure, leaves)
         except Unsupported:
             phase = None
         if any(len(node.blocks[-1].nodes) > 1 for node in tries):  # `finally` does not run

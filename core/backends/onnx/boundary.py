@@ -153,7 +153,8 @@ class Boundary:
     def close_trial(self, outcome: Item) -> Trial:
         returned, _, *state, _ = parts_of(outcome)
         dtypes = {name: _array_dtypes(leaf) for name, leaf in _unpacked(returned).items()}
-        trial = Trial(self.flow.graph, [*_tensors_in(outcome)], dtypes, {})
+        results = [it for it in within(outcome) if isinstance(it, Tensor)]
+        trial = Trial(self.flow.graph, results, dtypes, {})
         for name, leaf in (pair for packed in state for pair in _unpacked(packed).items()):
             if name in self._interface.later:
                 tensor, example = self.outside.inputs[name]
@@ -323,14 +324,6 @@ def _forms(leaf: Item) -> Forms:
 
 def _array_dtypes(leaf: Item) -> set[DType]:
     return {tensor.dtype for _, tensor in _forms(leaf) if tensor.rank}
-
-
-def _tensors_in(item: Item) -> Iterator[Tensor]:
-    if isinstance(item, Tensor):
-        yield item
-    elif isinstance(item, Group | Choice):
-        for part in item.parts if isinstance(item, Group) else (item.tag, *item.options):
-            yield from _tensors_in(part)
 
 
 def _data_keys(record: Object) -> list[Hashable]:

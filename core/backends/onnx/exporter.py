@@ -82,7 +82,9 @@ def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Outc
 
     def widening_errors(specialised: Specialised, model: Translation) -> list[CompileError]:
         later = [{**types, name: it} for name, found in interface.later.items() for it in found]
-        others = (specialise_as(it).visits for it in (first, *later) if it != types)
+        others = (
+            specialise_as(it).visits for it in (types | interface.first, *later) if it != types
+        )
         errors = changed_answers(specialised.visits, others)
         for narrower in () if errors else narrower_types(interface):
             if (narrow := specialise_as(narrower)).graph_breaks:
@@ -92,8 +94,7 @@ def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Outc
             errors = errors or (trial if isinstance(trial, list) else changed_results(model, trial))
         return errors
 
-    by_reference, types, first = False, dict(interface.types), dict(interface.types)
-    specialised = None
+    by_reference, types, specialised = False, interface.types, None
     while True:
         if not specialised or types != interface.types:
             types = dict(interface.types)
@@ -113,7 +114,7 @@ def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Outc
 
 
 def _obstacles(specialised: Specialised) -> list[CompileError]:
-    places = [CompileError(b.span, b.reason, None, b.calls) for b in specialised.obstacles]
+    places = [found.as_error() for found in specialised.obstacles]
     return [*places, *map(lack, filter(_surely_lacks_rule, specialised.graph.body.walk()))]
 
 

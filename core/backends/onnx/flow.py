@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from recursive.core.backends.onnx import folding, outlines
+from recursive.core.backends.onnx import folding, schemas
 from recursive.core.backends.onnx.builder import LOOP_HEADER, ModelBuilder, Subgraph
-from recursive.core.backends.onnx.outlines import Outliner, Sample
+from recursive.core.backends.onnx.schemas import Sample, SchemaBuilder
 from recursive.core.backends.onnx.values import (
     FINISHED,
     NOTHING,
@@ -34,27 +34,29 @@ from recursive.core.ops.onnx_tensors import BOOL, Tensor
 class Merge:
     """How the items and the memories of some paths become one of each."""
 
-    def __init__(self, outliner: Outliner, before: CellContents, paths: Sequence[Sample]) -> None:
-        self._outliner, self._before = outliner, before
+    def __init__(
+        self, builder: SchemaBuilder, before: CellContents, paths: Sequence[Sample]
+    ) -> None:
+        self._builder, self._before = builder, before
         self._memories = memories = [memory for _, memory in paths if memory is not FINISHED]
         self._cells = {
-            cell: outliner.outline([(other[cell], other) for other in memories])
+            cell: builder.schema_of([(other[cell], other) for other in memories])
             for cell in dict.fromkeys(
                 cell
                 for memory in memories
                 for cell, value in memory.changed.items()
-                if cell.born <= outliner.start and value is not before.changed.get(cell)
+                if cell.born <= builder.start and value is not before.changed.get(cell)
             )
         }
-        self._outline = outlines.grouped(Merge, [outliner.outline(paths), *self._cells.values()])
-        self.slots = self._outline.slots
+        self._schema = schemas.grouped(Merge, [builder.schema_of(paths), *self._cells.values()])
+        self.slots = self._schema.slots
         self._aliases, self._stale = self._find_aliases()
-        self.key = self._outline, [*self._cells], self._aliases, self._stale
+        self.key = self._schema, [*self._cells], self._aliases, self._stale
         """Equal for two that fill in alike."""
 
     def _find_aliases(self) -> tuple[set[tuple[int, Cell | int]], set[Cell | int]]:
         """A number stands for the new cell that is made in that place."""
-        start, moves = self._outliner.start, self._outline.moves()
+        start, moves = self._builder.start, self._schema.moves()
         aliases: set[tuple[int, Cell | int]] = set()
         stale: set[Cell | int] = {c for m in self._memories for c in m.stale if c.born <= start}
         takers: dict[tuple[Cell, CellContents], list[int]] = {}
@@ -70,11 +72,11 @@ class Merge:
 
     def flatten(self, item: Item, memory: CellContents) -> list[Tensor]:
         held = [NOTHING if memory is FINISHED else memory[cell] for cell in self._cells]
-        return self._outliner.flatten(self._outline, Group(Merge, (item, *held)), memory)
+        return self._builder.flatten(self._schema, Group(Merge, (item, *held)), memory)
 
     def fill(self, tensors: Sequence[Tensor]) -> Sample:
         made: list[Cell] = []
-        item, *held = parts_of(self._outline.fill(iter(tensors), made))
+        item, *held = parts_of(self._schema.fill(iter(tensors), made))
         if not self._memories:
             return item, FINISHED
 
@@ -97,9 +99,9 @@ class OnnxControlFlow:
         self.may_raise: list[Span] = []
         """Where the checks are that stand for exceptions."""
 
-    def _outliner(self) -> Outliner:
+    def _builder(self) -> SchemaBuilder:
         """For paths that part here."""
-        return Outliner(self.graph, self.switch, self.graph.clock, self._by_reference)
+        return SchemaBuilder(self.graph, self.switch, self.graph.clock, self._by_reference)
 
     # Memory
 
@@ -150,7 +152,7 @@ class OnnxControlFlow:
     def branch(self, test: Tensor, then: Callable[[], Item], otherwise: Callable[[], Item]) -> Item:
         if test.known is not None:
             return then() if test.known else otherwise()
-        graph, span, before, outliner = self.graph, self.graph.span, self.memory, self._outliner()
+        graph, span, before, builder = (self.graph, self.graph.span, self.memory, self._builder())
         arms, paths = (Subgraph(), Subgraph()), []
         for body, run, other in zip(arms, (then, otherwise), (otherwise, then), strict=True):
             try:
@@ -162,7 +164,7 @@ class OnnxControlFlow:
                 self.check(~test if run is then else test)
                 return other()
             self.memory = before
-        merge, graph.span = Merge(outliner, before, paths), span
+        merge, graph.span = Merge(builder, before, paths), span
         for body, (item, self.memory) in zip(arms, paths, strict=True):
             with graph.inside(body):
                 body.results = merge.flatten(item, self.memory)
@@ -207,9 +209,9 @@ class OnnxControlFlow:
         """
         if trips is not None and trips.known == 0:
             return initial
-        graph, span, before, outliner = self.graph, self.graph.span, self.memory, self._outliner()
+        graph, span, before, builder = (self.graph, self.graph.span, self.memory, self._builder())
         paths: list[Sample] = [(Group(tuple, (*initial,)), before)]
-        wider = Merge(outliner, before, paths)
+        wider = Merge(builder, before, paths)
         while True:
             merge = wider
             with graph.inside(Subgraph()) as body:
@@ -223,7 +225,7 @@ class OnnxControlFlow:
                     return initial
                 paths.append((Group(tuple, (*following,)), self.memory))
                 graph.span = span
-                if (wider := Merge(outliner, before, paths)).key == merge.key:
+                if (wider := Merge(builder, before, paths)).key == merge.key:
                     body.results = [as_tensor(goes_on), *merge.flatten(*paths[-1])]
                     break
         self.memory = before

@@ -18,8 +18,8 @@ from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type
 from recursive.core.analysis import queries
 from recursive.core.backends.onnx.builder import TensorType
 from recursive.core.backends.onnx.flow import OnnxControlFlow
-from recursive.core.backends.onnx.outlines import Outliner, length_of, new_list
 from recursive.core.backends.onnx.outside import Outside
+from recursive.core.backends.onnx.schemas import SchemaBuilder, length_of, new_list
 from recursive.core.backends.onnx.values import (
     Cell,
     Group,
@@ -205,9 +205,9 @@ class Pointers:
 
     def _rearrange(self, method: Any, arguments: Sequence[Item], target: List) -> None:
         items = self._items(target)
-        rehearsal = deque(items, target.maxlen) if target.cls is deque else list(items)
-        method(rehearsal, *arguments)
-        self._flow.store(target.cell, Group(list, tuple(rehearsal)))
+        rearranged = deque(items, target.maxlen) if target.cls is deque else list(items)
+        method(rearranged, *arguments)
+        self._flow.store(target.cell, Group(list, tuple(rearranged)))
 
     def _items(self, container: Item) -> tuple[Item, ...]:
         if isinstance(items := _contents(self._flow, container), Group):
@@ -236,12 +236,12 @@ def item_at(flow: OnnxControlFlow, items: Group | Series, index: Tensor) -> Item
     if isinstance(items, Group):
         return choose(index, items.parts)
     flow.memory.require_fresh(items.cell)
-    outline, cells = Outliner(flow.graph, flow.switch).outline(items.samples), list[Cell]()
+    schema, cells = SchemaBuilder(flow.graph, flow.switch).schema_of(items.samples), list[Cell]()
     tensors = [
         flow.graph.emit("SequenceAt", [sequence, index], [slot])[0]
-        for sequence, slot in zip(items.sequences, outline.slots, strict=True)
+        for sequence, slot in zip(items.sequences, schema.slots, strict=True)
     ]
-    found = outline.fill(iter(tensors), cells)
+    found = schema.fill(iter(tensors), cells)
     others = flow.memory.reach([items.cell, *cells])
     flow.memory = flow.memory.linked((a, b) for a in cells for b in others - {a})
     return found
@@ -254,12 +254,12 @@ def _put(flow: OnnxControlFlow, target: List, new: Item, index: Tensor | None = 
         at = len(items.parts) if index is None else index.known
         flow.store(target.cell, Group(list, (*items.parts[:at], new, *items.parts[at + 1 :])))
         return
-    graph, memory, outliner = flow.graph, flow.memory, Outliner(flow.graph, flow.switch)
-    outline = outliner.sequences([(items, memory), (Group(list, (new,)), memory)])
-    series = outline.fill(iter(outliner.flatten(outline, items, memory)), [])
+    graph, memory, builder = flow.graph, flow.memory, SchemaBuilder(flow.graph, flow.switch)
+    schema = builder.sequences([(items, memory), (Group(list, (new,)), memory)])
+    series = schema.fill(iter(builder.flatten(schema, items, memory)), [])
     assert isinstance(series, Series)
-    sequences, row = [*series.sequences], outliner.outline(series.samples)
-    for column, tensor in enumerate(outliner.flatten(row, new, memory)):
+    sequences, row = [*series.sequences], builder.schema_of(series.samples)
+    for column, tensor in enumerate(builder.flatten(row, new, memory)):
         sequence, slot = sequences[column], TensorType(tensor.dtype, tensor.shape, is_sequence=True)
         if index is not None:
             (sequence,) = graph.emit("SequenceErase", [sequence, index], [slot])
@@ -275,7 +275,7 @@ def _put(flow: OnnxControlFlow, target: List, new: Item, index: Tensor | None = 
 def as_sequence(flow: OnnxControlFlow, items: Series) -> Tensor:
     """The one sequence of a list of like numbers or arrays."""
     flow.memory.require_fresh(items.cell)
-    cls, *kinds = Outliner(flow.graph, flow.switch).outline(items.samples).form
+    cls, *kinds = SchemaBuilder(flow.graph, flow.switch).schema_of(items.samples).form
     if not (cls is View or (cls is Group and isinstance(kinds[0], Scalar))):
         raise Refusal("a list whose length depends on the data must hold like numbers or arrays")
     return items.sequences[0]

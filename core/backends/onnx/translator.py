@@ -33,6 +33,7 @@ from recursive.core.ir import Block, Effect, Node, Op, Value
 from recursive.core.ops import arrays, checks, control, elementwise, reductions, routines
 from recursive.core.ops.onnx_tensors import BOOL, F64, Tensor
 from recursive.core.passes.legalise.jumps import RETURNS
+from recursive.core.specialise.findings import GraphBreak
 from recursive.core.support.errors import CompileError
 
 OUTPUTS = Op("outputs", Effect.CHECKS)
@@ -42,8 +43,9 @@ DRAWS = (routines.CLAIM_STREAM, routines.DRAW, routines.DRAW_INTEGERS)
 
 def lack(node: Node) -> CompileError:
     """Why a node whose op has no rule cannot be exported."""
-    if graph_break := node.attrs.get("_graph_break"):
-        return CompileError(graph_break.span, graph_break.reason, None, graph_break.calls)
+    graph_break: GraphBreak | None = node.attrs.get("_graph_break")
+    if graph_break:
+        return graph_break.as_error()
     if node.op in DRAWS:
         hint = "draw the numbers outside, and pass them in"
         return CompileError(node.span, "ONNX cannot draw NumPy's random numbers", hint)
@@ -133,7 +135,7 @@ class Translator:
         except Refusal as refusal:
             self._refusals.append(refusal.at(node.span))
         for value in node.results:
-            self._items[value] = self._stand_in(value.type) if result is None else result
+            self._items[value] = self._placeholder(value.type) if result is None else result
 
     def _constant(self, node: Node) -> Item:
         type, value = node.result.type, node.attrs["value"]
@@ -142,7 +144,7 @@ class Translator:
         number, label = self._graph.literal(value, type.dtype), node.attrs.get("_label")
         return Group((label, value), (number,)) if label else number
 
-    def _stand_in(self, type: Type) -> Item:
+    def _placeholder(self, type: Type) -> Item:
         """A placeholder for what could not be translated, so that other refusals are found too."""
         if isinstance(type, Array):
             return View.holding(self._graph.input("", TensorType(type.dtype, type.shape)))

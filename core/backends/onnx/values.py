@@ -92,7 +92,7 @@ class View:
         return self._stages(_numbered(as_tensor(self.cell.initial)))[-1]
 
     def stepped(self, step: ViewStep) -> View:
-        """The step is tried on a stand-in, for its shape. Nothing needs those nodes, so they go."""
+        """The step is tried on zeros, for its shape. Nothing needs those nodes, so they go."""
         shape = step(as_tensor(self.cell.initial).like(0).expand(self.shape)).shape
         return View(self.cell, (*self.steps, step), self.dtype, shape)
 
@@ -154,7 +154,7 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """A list's items as ONNX sequences: one for each tensor in the outline of `samples`."""
+    """A list's items as ONNX sequences: one for each tensor in the schema of `samples`."""
 
     samples: tuple[tuple[Item, CellContents], ...]
     sequences: tuple[Tensor, ...]
@@ -217,9 +217,9 @@ def as_tensor(item: Item) -> Tensor:
 
 
 def within(item: Item) -> Iterator[Item]:
-    """What is left once all groups and choices are opened."""
+    """What is left once all groups and choices are opened, with the tags of the choices."""
     if isinstance(item, Group | Choice):
-        for part in item.parts if isinstance(item, Group) else item.options:
+        for part in item.parts if isinstance(item, Group) else (item.tag, *item.options):
             yield from within(part)
     else:
         yield item

@@ -19,15 +19,15 @@ from recursive.core.backends.onnx.builder import Operation
 from recursive.core.backends.onnx.outside import Interface
 from recursive.core.backends.onnx.state_types import ONE_TYPE, dense, sources_of
 from recursive.core.ir import Node
+from recursive.core.library.facts import Fact
 from recursive.core.ops import python
 from recursive.core.ops.onnx_tensors import Tensor
-from recursive.core.specialise.flow import Visit
+from recursive.core.specialise.findings import Visit
 from recursive.core.specialise.symbols import Known
 from recursive.core.support.errors import CompileError
 from recursive.core.support.reachable import reachable
 
 Types = dict[str, Type]
-_TESTS = (isinstance, type, hasattr, np.isscalar)
 _MOVES = frozenset(
     ("Reshape", "Transpose", "Slice", "Expand", "Unsqueeze", "Gather", "GatherND", "GatherElements")
 )
@@ -68,9 +68,9 @@ def _answers(visits: Iterable[Visit]) -> dict[tuple[Node, ...], set[object]]:
 def _asks_for_type(visit: Visit) -> bool:
     is_dtype = (isinstance(it, Known) and isinstance(it.value, np.dtype) for it in visit.results)
     if visit.node.op is python.GETATTR:
-        return visit.node.attrs["name"] in ("__class__", "dtype", "itemsize", "nbytes", "strides")
+        return visit.node.attrs["name"] in ("__class__", *Fact.TESTS_TYPE.names("numpy.ndarray"))
     callee = visit.inputs[0] if visit.node.op is python.CALL else None
-    return isinstance(callee, Known) and (any(callee.value is it for it in _TESTS) or any(is_dtype))
+    return isinstance(callee, Known) and (Fact.TESTS_TYPE.holds_for(callee.value) or any(is_dtype))
 
 
 def narrower_types(interface: Interface) -> list[Types]:

@@ -1,4 +1,4 @@
-"""Join items into one outline, with a slot for each tensor in which they differ.
+"""Join items into one schema, with a slot for each tensor in which they differ.
 
     (x, 1, self)  and  (y, None, self)    give    (<array>, <tag>: <int64> | None, self)
 
@@ -41,12 +41,12 @@ Split = Callable[[Any, CellContents], Sequence[Item]]
 
 
 @dataclass(frozen=True)
-class Outline:
+class Schema:
     """How an item is split into `parts`, and joined again. A tensor has a `slot` instead."""
 
     form: tuple[Hashable, ...]
     """The class of the item, or None if it never varies, and then what else must agree."""
-    parts: tuple[Outline, ...] = ()
+    parts: tuple[Schema, ...] = ()
     split: Split = field(default=lambda *_: (), compare=False)
     join: Callable[..., Item] = field(default=lambda: NOTHING, compare=False)
     sources: Sources | None = field(default=None, compare=False)
@@ -70,22 +70,22 @@ class Outline:
         cells += cells_in(item) if self.sources is not None else []
         return item
 
-    def differs_only_in_sizes(self, wider: Outline) -> bool:
+    def differs_only_in_sizes(self, wider: Schema) -> bool:
         """Or in last options of `wider` that need no slot."""
         fits = wider.form[: len(self.form)] == self.form and len(self.slots) == len(wider.slots)
-        return fits and all(map(Outline.differs_only_in_sizes, self.parts, wider.parts))
+        return fits and all(map(Schema.differs_only_in_sizes, self.parts, wider.parts))
 
 
-def grouped(kind: Hashable, parts: Sequence[Outline]) -> Outline:
-    return Outline((Group, kind), tuple(parts), lambda it, _: it.parts, lambda *it: Group(kind, it))
+def grouped(kind: Hashable, parts: Sequence[Schema]) -> Schema:
+    return Schema((Group, kind), tuple(parts), lambda it, _: it.parts, lambda *it: Group(kind, it))
 
 
-def _tensor(slot: TensorType) -> Outline:
-    return Outline((Tensor,), slot=slot)
+def _tensor(slot: TensorType) -> Schema:
+    return Schema((Tensor,), slot=slot)
 
 
 @dataclass(frozen=True)
-class Outliner:
+class SchemaBuilder:
     graph: ModelBuilder
     switch: Callable[[Item, Callable[[Item], Item]], Item]
     start: int = -1
@@ -93,34 +93,34 @@ class Outliner:
     by_reference: bool = False
     """Whether an array that is visible there stays in its cell, which is slower but exact."""
 
-    def outline(self, samples: Sequence[Sample]) -> Outline:
+    def schema_of(self, samples: Sequence[Sample]) -> Schema:
         samples = [sample for sample in samples if sample[0] is not NOTHING]
         first = samples[0][0] if samples else NOTHING
         if all(item == first for item, _ in samples) and self._is_visible(first):
-            return Outline((None, first), join=lambda: first)
+            return Schema((None, first), join=lambda: first)
         by_form: dict[Hashable, list[Sample]] = {}
         for item, memory in samples:
             for option in options_of(item):
                 by_form.setdefault(self._form(option), []).append((option, memory))
         if len(by_form) > 1:
-            return self._one_of([*by_form], [*map(self.outline, by_form.values())])
+            return self._one_of([*by_form], [*map(self.schema_of, by_form.values())])
         return self._of_one_form(*by_form.values())
 
-    def flatten(self, outline: Outline, item: Item, memory: CellContents) -> list[Tensor]:
+    def flatten(self, schema: Schema, item: Item, memory: CellContents) -> list[Tensor]:
         """A tensor for each slot. A path that has no such item gives blanks."""
-        if item is NOTHING or not outline.slots:
-            return [*map(self.graph.blank, outline.slots)]
-        if isinstance(item, Choice) and outline.form[0] is not Choice:
-            found = self.switch(item, lambda x: Group(Tensor, (*self.flatten(outline, x, memory),)))
+        if item is NOTHING or not schema.slots:
+            return [*map(self.graph.blank, schema.slots)]
+        if isinstance(item, Choice) and schema.form[0] is not Choice:
+            found = self.switch(item, lambda x: Group(Tensor, (*self.flatten(schema, x, memory),)))
             return [*map(as_tensor, parts_of(found))]
-        if outline.slot:
+        if schema.slot:
             return [as_tensor(item)]
-        pairs = zip(outline.parts, outline.split(item, memory), strict=True)
+        pairs = zip(schema.parts, schema.split(item, memory), strict=True)
         return [tensor for pair in pairs for tensor in self.flatten(*pair, memory)]
 
-    def _one_of(self, forms: list[Hashable], options: list[Outline]) -> Outline:
-        def narrowed(item: Item, form: Hashable, outline: Outline) -> Item:
-            if not (outline.slots and form in map(self._form, options_of(item))):
+    def _one_of(self, forms: list[Hashable], options: list[Schema]) -> Schema:
+        def narrowed(item: Item, form: Hashable, schema: Schema) -> Item:
+            if not (schema.slots and form in map(self._form, options_of(item))):
                 return NOTHING
             return each(item, lambda option: option if self._form(option) == form else None)
 
@@ -129,9 +129,9 @@ class Outliner:
             return [tag, *(narrowed(item, *pair) for pair in zip(forms, options, strict=True))]
 
         parts = _tensor(TensorType(I64, ())), *options
-        return Outline((Choice, *forms), parts, split, lambda tag, *rest: choose(tag, rest))
+        return Schema((Choice, *forms), parts, split, lambda tag, *rest: choose(tag, rest))
 
-    def _of_one_form(self, samples: Sequence[Sample]) -> Outline:
+    def _of_one_form(self, samples: Sequence[Sample]) -> Schema:
         first = samples[0][0]
         if isinstance(first, Tensor | View):
             shapes = [item.shape for item, _ in samples if isinstance(item, Tensor | View)]
@@ -141,34 +141,34 @@ class Outliner:
             return self._of_views(first, shape, _sources(samples))
         if isinstance(first, List):
             sources, join = _sources(samples), functools.partial(new_list, self.graph)
-            items = self.outline([(memory[cell], memory) for cell, memory in sources])
-            return Outline((List,), (items,), lambda it, memory: [memory[it.cell]], join, sources)
+            items = self.schema_of([(memory[cell], memory) for cell, memory in sources])
+            return Schema((List,), (items,), lambda it, memory: [memory[it.cell]], join, sources)
         groups = [(item, memory) for item, memory in samples if isinstance(item, Group)]
         if len(groups) < len(samples) or len({len(group.parts) for group, _ in groups}) > 1:
             return self.sequences(samples)
         columns = zip(*(_items(*group) for group in groups), strict=True)
-        return grouped(groups[0][0].kind, [*map(self.outline, columns)])
+        return grouped(groups[0][0].kind, [*map(self.schema_of, columns)])
 
-    def _of_views(self, first: View, shape: tuple[Size | None, ...], sources: Sources) -> Outline:
+    def _of_views(self, first: View, shape: tuple[Size | None, ...], sources: Sources) -> Schema:
         """The contents, or for views that stay in their cell, their positions in it."""
         if not self._stays(first):
             parts = (_tensor(TensorType(first.dtype, shape)),)
-            return Outline((View,), parts, lambda *it: [View.read(*it)], View.holding, sources)
+            return Schema((View,), parts, lambda *it: [View.read(*it)], View.holding, sources)
         parts = (_tensor(TensorType(I64, shape)),)
-        return Outline((View, first.cell), parts, lambda it, _: [it.positions()], first.at)
+        return Schema((View, first.cell), parts, lambda it, _: [it.positions()], first.at)
 
-    def sequences(self, lists: Sequence[Sample]) -> Outline:
+    def sequences(self, lists: Sequence[Sample]) -> Schema:
         """For lists of several lengths: the length, and a sequence for each slot of the items."""
         graph, samples = self.graph, tuple(dict.fromkeys(x for it in lists for x in _items(*it)))
-        by_value = Outliner(graph, self.switch)
-        item = by_value.outline(samples)
+        by_value = SchemaBuilder(graph, self.switch)
+        item = by_value.schema_of(samples)
         if any(slot.is_sequence for slot in item.slots):
             raise Refusal("ONNX has no lists of lists whose lengths depend on the data")
         columns = [replace(slot, is_sequence=True) for slot in item.slots]
 
         def sequences_of(items: Group | Series, memory: CellContents) -> Sequence[Tensor]:
             if isinstance(items, Series):
-                if not by_value.outline(items.samples).differs_only_in_sizes(item):
+                if not by_value.schema_of(items.samples).differs_only_in_sizes(item):
                     raise Refusal("the items of this list have types that differ too much for ONNX")
                 return items.sequences
             if not (rows := [by_value.flatten(item, x, memory) for x in items.parts]):
@@ -176,8 +176,8 @@ class Outliner:
             pairs = zip(zip(*rows, strict=True), columns, strict=True)
             return [graph.emit("SequenceConstruct", row, [slot])[0] for row, slot in pairs]
 
-        length = self.outline([(length_of(graph, items), memory) for items, memory in lists])
-        return Outline(
+        length = self.schema_of([(length_of(graph, items), memory) for items, memory in lists])
+        return Schema(
             (Series, item),
             (length, *map(_tensor, columns)),
             lambda items, memory: [length_of(graph, items), *sequences_of(items, memory)],
@@ -210,7 +210,7 @@ class Outliner:
         return is_outside_list(item) or (self.by_reference and item.cell.born <= self.start)
 
     def _form(self, item: Item) -> Hashable:
-        """Equal for items that one outline can cover with no tag."""
+        """Equal for items that one schema can cover with no tag."""
         match item:
             case Tensor():
                 return Tensor, item.dtype, item.rank, item.is_sequence

@@ -25,6 +25,7 @@ from recursive.core.objects.instances import (
     nested_items,
 )
 from recursive.core.objects.stored import ClassCache, Marshaller
+from recursive.core.support.sealed import is_sealed, on_loan
 from recursive.markers import MarkedArray, protected, unmark
 from recursive.slots import Handle, Place, Record
 from recursive.state.checks import check_assignment, check_changeable, check_rebindable
@@ -86,7 +87,9 @@ class Crossing:
         """Only converted objects become handles: one that a method has made is just a value."""
         cls, session = type(value), self._session
         if cls is tuple:
-            return _map_tuple(self.result, value, depth)
+            return _map_tuple(self.result, value, depth, session.plain_results)
+        if cls in PLAIN:
+            return on_loan(value) if is_sealed(value) else value
         if record := session.records.get(id(value)):
             return session.handle(record)
         if cls in VIEW_CLASSES:
@@ -198,11 +201,16 @@ def _holds_modules(container: Any) -> bool:
     return any(is_module_class(type(item)) for item in nested_items(container))
 
 
-def _map_tuple(change: abc.Callable[[Any, int], Any], items: tuple[Any, ...], depth: int) -> Any:
+def _map_tuple(
+    change: abc.Callable[[Any, int], Any],
+    items: tuple[Any, ...],
+    depth: int,
+    plain: frozenset[type] = PLAIN,
+) -> Any:
     """The very same tuple, unless an item changes."""
     changed = None
     for index, item in enumerate(items):
-        if type(item) not in PLAIN and depth and (new := change(item, depth - 1)) is not item:
+        if type(item) not in plain and depth and (new := change(item, depth - 1)) is not item:
             changed = changed or list(items)
             changed[index] = new
     return items if changed is None else tuple(changed)

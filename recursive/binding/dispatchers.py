@@ -147,7 +147,8 @@ class Dispatcher:
             marshaller, expose = self._marshaller, self._finish
             finish = (lambda it: marshaller.outward(expose(it))) if marshaller else expose
             diverting = marshaller.diverting if marshaller else [False]
-            return Trampoline(self.fn.__name__, self._refresh_and_call, PLAIN, finish, diverting)
+            plain = self.session.plain_results
+            return Trampoline(self.fn.__name__, self._refresh_and_call, plain, finish, diverting)
 
     def _trampoline_parameters(self) -> Iterator[Expected]:
         for index, (name, parameter) in enumerate(self.signature.python.parameters.items()):
@@ -186,6 +187,7 @@ class Dispatcher:
             callee=CallSlot(callee),
             admit=self._admit,
             refuse=self._refuse,
+            plain=self.session.plain_results,
             finish=self._finish,
         )
 

@@ -22,9 +22,10 @@ from recursive.convert.originals import Originals
 from recursive.core.declarations import declared_overloads
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.directives import is_exported
-from recursive.core.objects.instances import SCALARS, attributes
+from recursive.core.objects.instances import PLAIN, SCALARS, attributes
 from recursive.core.objects.mro import class_members
 from recursive.core.support.locking import COMPILER, compiler_at_work
+from recursive.core.support.sealed import is_sealed
 from recursive.slots import RECORDS, Place, Record, path_in_model, slots_of
 from recursive.state import parameters  # noqa: F401  (which tells derivatives of parameters)
 
@@ -67,6 +68,8 @@ class Session:
         self.code: WeakSet[Any] = WeakSet()
         """The classes and the functions in the state."""
         self.originals = Originals(self.records)
+        self.plain_results = PLAIN
+        """The classes that Python gets as they are. An array may be a view of a sealed one."""
         self.replicas_made = 0
         self.entry_names: list[str] = []
         self.marshaller: Marshaller | None = None
@@ -108,7 +111,7 @@ class Session:
             self.marshaller.adopt(fork.executor.program)
         return fork
 
-    def adopt(self, records: list[Record[Session]], arrays: Iterable[Array]) -> None:
+    def adopt(self, records: list[Record[Session]], arrays: list[Array]) -> None:
         """Take in converted objects, and compile the exported methods of classes new to us."""
         for record in records:
             self.meet(record.target)
@@ -118,6 +121,8 @@ class Session:
             if not record.is_weak:
                 self._strong[id(record.target)] = record
         self._arrays.add(arrays, records)
+        if any(map(is_sealed, arrays)):
+            self.plain_results = SCALARS
         for record in records:
             if (cls := type(record.target)) not in self._classes:
                 for name in exported_names(cls):

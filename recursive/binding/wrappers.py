@@ -8,7 +8,7 @@ parameters, and tests each argument with one set lookup. For `forward(self, x: n
         if unknown: refuse(self, unknown)
         if type(x) not in {np.ndarray}: x = admit(self, "x", x)
         result = callee.run(self, x)
-        return result if type(result) in PLAIN else finish(result)
+        return result if type(result) in plain else finish(result)
 """
 
 from __future__ import annotations
@@ -68,6 +68,7 @@ def make_wrapper(
     callee: CallSlot,
     admit: Callable[[Any, str, Any], Any],
     refuse: Callable[[Any, Any], Any],
+    plain: frozenset[type],
     finish: Callable[[Any], Any],
 ) -> FunctionType:
     """`admit` takes each argument that needs a closer look, and `ABSENT` for a missing one."""
@@ -78,7 +79,7 @@ def make_wrapper(
         "_recursive_admit": admit,
         "_recursive_refuse": refuse,
         "_recursive_finish": finish,
-        "_recursive_plain": PLAIN,
+        "_recursive_plain": plain,
         "_recursive_tidy": tidy,
         "_recursive_tuple": tuple,
         "_recursive_type": type,

@@ -202,3 +202,21 @@ def test_a_product_sees_what_ufunc_at_writes_through_a_plain_view(view):
         for weight in kept:
             np.subtract.at(weight, ([1], [1]), 1)
         assert_allclose(frozen(x), model.forward(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("derive", [lambda module: replicate(module, 1)[0], reloaded])
+def test_a_product_sees_what_ufunc_at_writes_through_a_result(derive):
+    class Lending(Dense):
+        def row(self):
+            return self.weight[0]
+
+        def rows(self):
+            return 1, (self.weight[1],)
+
+    model, x = Lending(normal(200, 200) / 20), normal(4, 200)
+    frozen = derive(freeze(script(model, methods=["row", "rows"])))
+    for take in (lambda it: it.row(), lambda it: it.rows()[1][0]) * 2:
+        frozen(x)
+        for module in (model, frozen):
+            np.add.at(take(module), [0], 1)
+        assert_allclose(frozen(x), model.forward(x), atol=1e-5)

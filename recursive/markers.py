@@ -66,6 +66,8 @@ class Sealed(MarkedArray):
     `np.add.at` and its like pay no heed to the read-only flag, so they are refused here.
     """
 
+    _source: Array
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "at" and isinstance(inputs[0], Sealed) and not inputs[0].flags.writeable:
             raise ValueError(f"{ufunc.__name__}.at: the weight of a frozen module is read-only")

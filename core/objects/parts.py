@@ -209,7 +209,7 @@ VIEWS: dict[type, Anatomy] = {
 }
 """Views of mappings."""
 
-WRAPPERS = {**{base: _boxed(base) for base in (int, float, complex, str, bytes)}, **VIEWS}
+WRAPPERS = VIEWS | {base: _boxed(base) for base in (int, float, complex, str, bytes)}
 """Subclasses of numbers and strings, and the views."""
 
 CODE: dict[type, Anatomy] = {

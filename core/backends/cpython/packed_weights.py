@@ -54,7 +54,7 @@ def _panels(rt: Runtime, seal: Pointer, data: Pointer, *numbers: Reg) -> Pointer
     matrix, slot = Strided(data, numbers[:2], numbers[2:]), rt.integers([0])
     fields = [rt.call("PyObject_GetAttr", seal, rt.object(name)) for name in FIELDS]
     table, room, fresh, loans = fields
-    words = [data.address, data.dtype.itemsize, *numbers]
+    words: list[int | Reg] = [data.address, data.dtype.itemsize, *numbers]
     key = rt.call("PyBytes_FromStringAndSize", rt.integers(words), rt.index(8 * len(words)))
     found, (depth, columns), width = Local(rt.null()), matrix.shape, panel_width(data.dtype)
     is_missing = table.is_null | room.is_null | fresh.is_null | loans.is_null | key.is_null

@@ -391,7 +391,7 @@ class Emitter(PythonWriter):
 
     def write_precondition(self, node: Node) -> None:
         check = syntax.attribute(self.reference(node.attrs["_conditions"]), "check")
-        self.out.add(ast.Expr(syntax.call(check, *self.out.operands(node.inputs))))
+        self.out.add(ast.Expr(syntax.call(check)))
 
     def write_unsupported(self, node: Node) -> None:
         self.out.add(ast.Expr(self.helper(tracebacks.refuse, node.attrs["error"])))

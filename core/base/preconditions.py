@@ -55,7 +55,7 @@ class Preconditions:
     bindings: Sequence[Binding]
     queries: Sequence[Query]
     lock: contextlib.AbstractContextManager[Any]
-    """Held by a thread that is tracing, and so has put stand-ins in the slots."""
+    """Held by a thread that is tracing, and so has put proxies in the slots."""
 
     def __post_init__(self) -> None:
         items = [it for it in self.bindings if type(it.slot.owner) is dict]

@@ -56,7 +56,7 @@ class Policy(Protocol):
         """Whether the functions that have these globals are confined."""
 
     def admit(self, value: Any) -> Any:
-        """What confined code gets for a value: the value itself, or a stand-in."""
+        """What confined code gets for a value: the value itself, or a proxy."""
 
     def admit_global(self, name: str, value: object) -> Any: ...
 
@@ -67,8 +67,8 @@ class Policy(Protocol):
         """
 
 
-class CheckedStandIn:
-    """A stand-in that checks the arguments of `original`."""
+class CheckingProxy:
+    """A proxy that checks the arguments of `original`."""
 
     __slots__ = ()
     original: Any
@@ -76,7 +76,7 @@ class CheckedStandIn:
 
 def unguarded(value: Any) -> Any:
     """The object behind a guard. Confined code must never get to see the result."""
-    return value.original if issubclass(type(value), CheckedStandIn) else value
+    return value.original if issubclass(type(value), CheckingProxy) else value
 
 
 class HasGraph(Protocol):

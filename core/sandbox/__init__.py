@@ -5,7 +5,7 @@ hand to a library. `names.py` and `members.py` list what it may obtain.
 """
 
 from recursive.core.sandbox import arrays, copying, reflection, settings  # noqa: F401 (the guards)
+from recursive.core.sandbox.proxies import Forbidden
 from recursive.core.sandbox.sandbox import Sandbox
-from recursive.core.sandbox.standins import Forbidden
 
 __all__ = ["Forbidden", "Sandbox"]

@@ -71,7 +71,7 @@ def _address(array: Any) -> int:
 
 @guards.member(np.ndarray, "view")
 def _view(sandbox: Sandbox, method: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """This only puts the real `ndarray` for its stand-in. NumPy itself refuses to view objects."""
+    """This only puts the real `ndarray` for its proxy. NumPy itself refuses to view objects."""
 
     def real(value: object) -> object:
         return np.ndarray if unguarded(value) is np.ndarray else value

@@ -26,13 +26,13 @@ from recursive.core.sandbox import classes, guards, members
 from recursive.core.sandbox.arrays import VIEW
 from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.names import home_of, is_own, referent
-from recursive.core.sandbox.standins import Guarded, GuardedMethod, Inert, Namespace, StandIn, exact
+from recursive.core.sandbox.proxies import Guarded, GuardedMethod, Inert, Namespace, Proxy, exact
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
 
 _JUDGED_SINGLY: tuple[Any, ...] = (
-    *(type, super, StandIn, *weakref.ProxyTypes),
+    *(type, super, Proxy, *weakref.ProxyTypes),
     *(types.FunctionType, types.MethodType, types.ModuleType),
 )
 """Classes for which the check depends on the instance, and so cannot be cached by class."""
@@ -154,7 +154,7 @@ class AttributePolicy:
             if _is_programs(first, name):
                 return getattr(owner, name)
             return self._bound(first, name, owner)
-        if not issubclass(cls, StandIn) and members.is_readable(cls, name):
+        if not issubclass(cls, Proxy) and members.is_readable(cls, name):
             return self._sandbox.admit(getattr(owner, name))
         if _is_absent(unguarded(owner), name):
             raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
@@ -249,7 +249,7 @@ class AttributePolicy:
                 return
         elif name in _OF_WRAPPERS and is_own(cls):
             return
-        elif not is_special(name) and not issubclass(cls, StandIn):
+        elif not is_special(name) and not issubclass(cls, Proxy):
             if not (_library_definer(cls, name) or cls.__dictoffset__):
                 return  # Python has its own error for this
             needs = home_of(_library_definer(cls, name) or cls)

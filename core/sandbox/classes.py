@@ -15,7 +15,7 @@ from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import members
 from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, SUBCLASS_HOOK, is_special
 from recursive.core.sandbox.names import is_loaded, is_own, package_of
-from recursive.core.sandbox.standins import Forbidden, Inert
+from recursive.core.sandbox.proxies import Forbidden, Inert
 from recursive.core.support.reachable import breadth_first
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def check(sandbox: Sandbox, name: str, bases: tuple[type, ...], namespace: dict[
     """Call on a class's members, and first on the namespace that it is to be made from.
 
     That one has `__module__` in it, and gains an entry that seals the class once it is made.
-    A special method that is not listed is replaced by a stand-in.
+    A special method that is not listed is replaced by a proxy.
     """
     if sandbox.is_open:
         return
@@ -114,7 +114,7 @@ def check(sandbox: Sandbox, name: str, bases: tuple[type, ...], namespace: dict[
 def check_names(
     sandbox: Sandbox, name: str, bases: tuple[type, ...], keys: dict[str, bool]
 ) -> None:
-    """Refuse early what `check` is sure to, so that a stand-in can take the place of the class.
+    """Refuse early what `check` is sure to, so that a proxy can take the place of the class.
 
     `keys` says of each member whether it is a function.
     """

@@ -21,12 +21,12 @@ import numpy as np
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.sandbox import guards, members
 from recursive.core.sandbox.names import home_of, is_own, referent
+from recursive.core.sandbox.proxies import Forbidden, Namespace, Proxy, exact
 from recursive.core.sandbox.sandbox import Sandbox
-from recursive.core.sandbox.standins import Forbidden, Namespace, StandIn, exact
 
 _ATOMS = (bool, bytes, complex, float, int, range, str, types.NoneType, types.EllipsisType)
 _SHARED = (
-    *(type, property, enum.Enum, re.Pattern, weakref.ref, StandIn),
+    *(type, property, enum.Enum, re.Pattern, weakref.ref, Proxy),
     *(np.bool, np.dtype, np.number, np.ufunc, type(np.ma.masked)),
     *(types.BuiltinFunctionType, types.FunctionType, type(np.sum), type(np.random.default_rng)),
 )

@@ -20,7 +20,7 @@ from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.introspection import is_module
 from recursive.core.ops import control, python
 from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, SUBCLASS_HOOK, is_special
-from recursive.core.sandbox.standins import Forbidden, Namespace
+from recursive.core.sandbox.proxies import Forbidden, Namespace
 from recursive.core.unparse import syntax
 from recursive.core.unparse.writer import Argument, call_with
 

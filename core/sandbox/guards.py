@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from recursive.core.objects.introspection import is_class
 from recursive.core.sandbox.names import listed_name
-from recursive.core.sandbox.standins import Guarded, GuardedClass, GuardedIndexer
+from recursive.core.sandbox.proxies import Guarded, GuardedClass, GuardedIndexer
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox

@@ -43,7 +43,7 @@ from recursive.core.objects.libraries import CACHE_WRAPPER
 from recursive.core.objects.mro import nearest_base
 from recursive.core.ops import python
 from recursive.core.sandbox.names import SAFE, is_own, listed_name
-from recursive.core.sandbox.standins import Namespace, Stream
+from recursive.core.sandbox.proxies import Namespace, Stream
 
 
 def _dunders(stems: str) -> frozenset[str]:

@@ -15,7 +15,7 @@ from recursive.core.library.facts import Fact
 from recursive.core.objects.introspection import is_class, is_module
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.stored import STORED, unguarded
-from recursive.core.sandbox.standins import Inert
+from recursive.core.sandbox.proxies import Inert
 
 _PUBLIC_FACES = {
     **dict.fromkeys(["posix", "nt"], "os"),

@@ -14,7 +14,7 @@ import numpy as np
 
 from recursive.core.objects.introspection import is_module
 from recursive.core.objects.stored import unguarded
-from recursive.core.sandbox.standins import Forbidden, Guarded, StandIn, Stream
+from recursive.core.sandbox.proxies import Forbidden, Guarded, Proxy, Stream
 from recursive.core.specialise.calls import Keywords
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
@@ -50,7 +50,7 @@ class NativeRules:
             return None
         if self._sandbox.attributes.is_free(cls, name) or (cls is np.ndarray and name == "view"):
             return None
-        if name == "__class__" and not (is_built(owner, super) or issubclass(cls, StandIn)):
+        if name == "__class__" and not (is_built(owner, super) or issubclass(cls, Proxy)):
             return Known(self._sandbox.admit(cls))
         if cls in _PLAIN and not hasattr(cls, name):
             return None
@@ -65,7 +65,7 @@ class NativeRules:
             found = None
         if (found is None and name not in vars(module)) or type(found) is Stream:
             raise _checked(f"`{module.__name__}.{name}`")
-        return Known(found) if isinstance(found, StandIn) else None
+        return Known(found) if isinstance(found, Proxy) else None
 
     def check_write(self, owner: Symbol, name: str) -> None:
         if not self._sandbox.attributes.is_freely_written(class_of(owner), name):
@@ -79,15 +79,15 @@ class NativeRules:
         self, cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Keywords
     ) -> Symbol | None:
         """The result, or None if the call may be made in the usual way."""
-        if callee is isinstance and len(args) == 2 and not _is_stand_in(cx.member(args[0])):
+        if callee is isinstance and len(args) == 2 and not _is_proxy(cx.member(args[0])):
             return cx.rules.apply(cx, isinstance, [args[0], _real_classes(args[1])], kwargs)
-        if callee is isinstance or (callee is callable and any(map(_is_stand_in, args))):
+        if callee is isinstance or (callee is callable and any(map(_is_proxy, args))):
             raise _checked(f"this call of `{callee.__name__}`")
-        if not isinstance(callee, StandIn):
+        if not isinstance(callee, Proxy):
             return None
         if not isinstance(callee, Guarded):
             cx.ir.exit()
-        if callee.original is type and len(args) == 1 and not _is_stand_in(cx.member(args[0])):
+        if callee.original is type and len(args) == 1 and not _is_proxy(cx.member(args[0])):
             found = cx.rules.apply(cx, type, args, kwargs)
             assert isinstance(found, Known)
             return Known(self._sandbox.admit(found.value))
@@ -100,8 +100,8 @@ def _checked(what: str) -> Unsupported:
     return Unsupported(f"{what} is checked in loaded code", Remedy.USE_ORIGINAL)
 
 
-def _is_stand_in(symbol: Symbol) -> bool:
-    return isinstance(symbol, Known) and isinstance(symbol.value, StandIn)
+def _is_proxy(symbol: Symbol) -> bool:
+    return isinstance(symbol, Known) and isinstance(symbol.value, Proxy)
 
 
 def _real_classes(classes: Symbol) -> Symbol:

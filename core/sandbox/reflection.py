@@ -17,8 +17,8 @@ from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import guards, members
 from recursive.core.sandbox.names import is_own
+from recursive.core.sandbox.proxies import Forbidden, Namespace, exact
 from recursive.core.sandbox.sandbox import Sandbox
-from recursive.core.sandbox.standins import Forbidden, Namespace, exact
 
 # Attributes by name
 

@@ -25,8 +25,8 @@ from recursive.core.sandbox.attributes import AttributePolicy
 from recursive.core.sandbox.emitter import ConfinedEmitter
 from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.names import SAFE, home_of, is_own, is_within, listed_name
+from recursive.core.sandbox.proxies import Forbidden, GuardedClass, Inert, Proxy, Stream
 from recursive.core.sandbox.settings import Settings
-from recursive.core.sandbox.standins import Forbidden, GuardedClass, Inert, StandIn, Stream
 from recursive.core.support.errors import ArchiveError
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Sandbox:
     # For the loader
 
     def resolve(self, name: str) -> Any:
-        """The object for a global or for state. It may be a stand-in, even for a safe class."""
+        """The object for a global or for state. It may be a proxy, even for a safe class."""
         module, _, path = name.partition(":")
         try:
             found = self.import_module(module)
@@ -148,7 +148,7 @@ class Sandbox:
             return known[0]
         kind = type(value)
         self.masking.note_class(kind)
-        if kind is MethodType or issubclass(kind, (StandIn, *_DATA)):
+        if kind is MethodType or issubclass(kind, (Proxy, *_DATA)):
             return value
         is_named = kind in _FUNCTIONS or is_class(value) or is_module(value)
         if is_own(value if is_named else kind) or _is_product(value):

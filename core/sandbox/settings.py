@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recursive.core.sandbox import guards
-from recursive.core.sandbox.standins import Forbidden
+from recursive.core.sandbox.proxies import Forbidden
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox

@@ -313,9 +313,8 @@ class SourceWriter(PythonWriter):
             self.out.suite.statements[-1] = sugar.as_assert(self.out.suite.statements[-1], failure)
 
     def write_precondition(self, node: Node) -> None:
-        instances = self.out.operands(node.inputs)
         if check := self.name_table.for_precondition(node):
-            self.out.add(ast.Expr(syntax.call(check, *instances)))
+            self.out.add(ast.Expr(syntax.call(check)))
 
     def write_unsupported(self, node: Node) -> None:
         error = node.attrs["error"]

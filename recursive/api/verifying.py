@@ -28,7 +28,8 @@ from recursive.slots import Kind
 from recursive.state import tree
 from recursive.state_dict import astype
 from recursive.tracing.calls import TRACED_FROM
-from recursive.tracing.snapshot import Snapshot, difference
+from recursive.tracing.outcomes import difference, outcome
+from recursive.tracing.snapshot import Snapshot
 
 _DIGITS = 0.5
 """The share of its digits in which a float must agree. Sums are made in another order."""
@@ -52,9 +53,9 @@ def verify(target: Any, args: Any, loss_fn: Callable[..., Any] = np.sum) -> None
         raise ArgumentError(f"verify: expected a function as `loss_fn`, found {describe(loss_fn)}")
     subject = _Subject(target, example_arguments(args))
     with subject.restoring() as snapshot:
-        expected = snapshot.outcome(subject.run_original)
+        expected = outcome(snapshot, subject.run_original)
         snapshot.restore()
-        found = snapshot.outcome(subject.run_compiled)
+        found = outcome(snapshot, subject.run_compiled)
         snapshot.restore()
         result = subject.run_original()
     if how := difference(expected, found, _DIGITS):

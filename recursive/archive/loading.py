@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-import recursive.archive.kinds  # noqa: F401 (it registers them)
 from recursive.annotations.declared import describe
-from recursive.archive import container
+from recursive.archive import container, kinds
 from recursive.archive.container import ArchiveReader, Permissions, blaming, read_buffers
 from recursive.archive.manifest import check_chains
 from recursive.archive.marshalling import ArchiveMarshaller
@@ -23,7 +22,7 @@ from recursive.core.objects.arrays import Array
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.stored import stored_in
 from recursive.core.sandbox import Forbidden, Sandbox
-from recursive.core.sandbox.standins import Inert
+from recursive.core.sandbox.proxies import Inert
 from recursive.core.support.errors import ArchiveError, ArgumentError, CompileError
 from recursive.core.support.files import File
 from recursive.slots import Place, Record, Slots
@@ -83,7 +82,7 @@ def _remake(manifest: Fields) -> Any:
     sandbox = None if table.sandbox.is_open else table.sandbox
     session = table.session = Session(options, sandbox=sandbox)
     check_chains(objects := manifest.plains("objects", dict))
-    table.remake(objects, manifest.plains("order", int))
+    table.remake(objects, manifest.plains("order", int), kinds.MAKERS)
     if table.is_trial and table.order:
         return None  # the entries are checked against state that is not restored
     classes = [made for made in table.objects if table.kinds[id(made)] == "class"]

@@ -17,8 +17,8 @@ from weakref import WeakSet
 
 import numpy as np
 
-from recursive.archive.mirrors import INNER, OUTER, Mirrors, Pair, is_fixed
-from recursive.archive.namesakes import Namesakes, same_member
+from recursive.archive.class_map import ClassMap, same_member
+from recursive.archive.copies import INNER, OUTER, Copies, Pair, is_fixed
 from recursive.core.base.tracebacks import tidy
 from recursive.core.objects.instances import PLAIN, SCALARS, instance_dict
 from recursive.core.objects.libraries import user_functions_in
@@ -41,27 +41,27 @@ class ArchiveMarshaller(Marshaller):
     """The marshaller of one loaded archive."""
 
     def __init__(self, classes: list[type], spelled: set[str], sandbox: Sandbox) -> None:
-        self._namesakes = namesakes = Namesakes(classes, spelled, sandbox.is_open, self._callback)
+        self._class_map = class_map = ClassMap(classes, spelled, sandbox.is_open, self._callback)
         self._masking, may_change = sandbox.masking, sandbox.settings.may_change.is_set()
         self._run: Callable[..., Any] = sandbox.settings.run if may_change else operator.call
-        self._mirrors = Mirrors(namesakes, sandbox.masking.note_class, self._if_needed)
+        self._copies = Copies(class_map, sandbox.masking.note_class, self._if_needed)
         self._exposed: dict[int, Any] = {}
         """The containers that both sides hold as they are, and so may put their classes in."""
         self._running: list[object] = []
         """The calls that are under way. Unlike a count, a list needs no lock."""
         self._programs: WeakSet[Any] = WeakSet()
-        self._tests_classes = namesakes.has_values or bool(spelled & _CLASS_TESTS and classes)
+        self._tests_classes = class_map.has_values or bool(spelled & _CLASS_TESTS and classes)
         self._sees_every_call = may_change or any(
-            issubclass(cls, BaseException) and namesakes.outer_class(cls)
-            for cls in namesakes.remade
+            issubclass(cls, BaseException) and class_map.outer_class(cls)
+            for cls in class_map.remade
         )
         self.diverting = [self._sees_every_call]
 
     def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
         given = lent = [*args[skipped:], *kwargs.values()]
-        twins: list[tuple[Any, Any]] = []
+        aliases: list[tuple[Any, Any]] = []
         if self.diverting[0] or not all(map(_is_flat, given)):
-            given, lent = self._twin(given, twins) or self._enter(list(map(self._lazily, given)))
+            given, lent = self._alias(given, aliases) or self._enter(list(map(self._lazily, given)))
             count = len(args) - skipped
             args = (*args[:skipped], *given[:count])
             kwargs = dict(zip(kwargs, given[count:], strict=True))
@@ -71,7 +71,7 @@ class ArchiveMarshaller(Marshaller):
         try:
             outcome = [self._run(callee, *args, **kwargs)]
         except BaseException as error:
-            (raised,) = self._leave([error], lent, twins)
+            (raised,) = self._leave([error], lent, aliases)
             tidy(error)
             if raised is error:
                 raise
@@ -83,8 +83,8 @@ class ArchiveMarshaller(Marshaller):
                 self._watch(list(itertools.compress(watched, [now > was for now, was in pairs])))
             if self._is_watched(outcome[0]) and not outcome[0]:  # the program may yet fill it
                 self._watch(outcome)
-            del given, args, kwargs, watched  # or their mirrors would count as held
-            return self._stepped(self._leave(outcome, lent, twins).pop())
+            del given, args, kwargs, watched  # or their copies would count as held
+            return self._stepped(self._leave(outcome, lent, aliases).pop())
         raise raised
 
     def inward(self, value: Any) -> Any:
@@ -100,11 +100,11 @@ class ArchiveMarshaller(Marshaller):
             if _is_flat(value):
                 return value
             if isinstance(value, enum.Enum):
-                outer = self._namesakes.outer_class(type(value))
+                outer = self._class_map.outer_class(type(value))
                 return same_member(value, outer) if outer else value
         with COMPILER:
             shared = list(self._exposed.values())
-            (value,), passed = self._mirrors.carry(INNER, [value], shared, not self._running)
+            (value,), passed = self._copies.carry(INNER, [value], shared, not self._running)
             self._watch(passed if is_watched else [])
         return value if is_state else self._stepped(value)
 
@@ -119,7 +119,7 @@ class ArchiveMarshaller(Marshaller):
         return self._tests_classes and program not in self._programs
 
     def _is_watched(self, value: Any) -> bool:
-        return type(value) in _WATCHED and self._namesakes.has_values
+        return type(value) in _WATCHED and self._class_map.has_values
 
     def _watch(self, shared: list[Any]) -> None:
         self._exposed.update((id(it), it) for it in filter(self._is_watched, shared))
@@ -128,7 +128,7 @@ class ArchiveMarshaller(Marshaller):
     def _if_needed(self, callee: Any) -> Callable[..., Any] | None:
         """A callback stays as it is, and so may be compiled, if nothing needs translating."""
         is_callers = user_functions_in(getattr(callee, "func", callee)) and not is_loaded(callee)
-        if (is_callers and self._masking.excludes_masks) or self._namesakes.is_reached_by(callee):
+        if (is_callers and self._masking.excludes_masks) or self._class_map.is_reached_by(callee):
             return self._callback(callee)
         return None
 
@@ -136,10 +136,10 @@ class ArchiveMarshaller(Marshaller):
         """A function that tests for the caller's classes has to be given those."""
 
         def call_back(*args: Any, **kwargs: Any) -> Any:
-            if all(map(_is_number, (*args, *kwargs.values()))) and not self._mirrors.has_state:
+            if all(map(_is_number, (*args, *kwargs.values()))) and not self._copies.has_state:
                 return self.inward(callee(*args, **kwargs))
             with COMPILER:
-                given, lent = self._mirrors.carry(INNER, [*args, *kwargs.values()], (), False)
+                given, lent = self._copies.carry(INNER, [*args, *kwargs.values()], (), False)
             named = dict(zip(kwargs, given[len(args) :], strict=True))
             result = callee(*given[: len(args)], **named)
             self._exposed.update((id(it), it) for it in lent)
@@ -150,63 +150,67 @@ class ArchiveMarshaller(Marshaller):
     def _enter(self, values: list[Any]) -> tuple[list[Any], list[Any]]:
         with COMPILER:  # since hashing a key may compile
             try:
-                return self._mirrors.carry(OUTER, values, self._exposed.values())
+                return self._copies.carry(OUTER, values, self._exposed.values())
             finally:
                 for key in list(self._exposed):
                     # Our dict has one reference, the argument another, and one side the third.
                     is_let_go = sys.getrefcount(self._exposed[key]) <= 3
-                    if is_let_go or key in self._mirrors.pairs[OUTER]:
+                    if is_let_go or key in self._copies.pairs[OUTER]:
                         del self._exposed[key]
                 self._divert()
 
-    def _twin(
-        self, given: list[Any], twins: list[tuple[Any, Any]]
+    def _alias(
+        self, given: list[Any], aliases: list[tuple[Any, Any]]
     ) -> tuple[list[Any], list[Any]] | None:
         """A short cut for the usual record of numbers, which needs no walk to share its dict."""
         others = [index for index, it in enumerate(given) if not _is_flat(it)]
         if self.diverting[0] or len(others) != 1:
             return None
         (index,) = others
-        if (twin := self._mirrors.bare_twin(value := given[index])) is None:
+        if (alias := self._copies.bare_alias(value := given[index])) is None:
             return None
         if not _is_flat(namespace := instance_dict(value)):
             return None
-        object.__setattr__(twin, "__dict__", namespace)
-        twins.append((value, twin))
+        object.__setattr__(alias, "__dict__", namespace)
+        aliases.append((value, alias))
         before, after = given[:index], given[index + 1 :]
-        return [*before, twin, *after], [*before, *after]
+        return [*before, alias, *after], [*before, *after]
 
     def _leave(
-        self, outcome: list[Any], lent: list[Any], twins: list[tuple[Any, Any]]
+        self, outcome: list[Any], lent: list[Any], aliases: list[tuple[Any, Any]]
     ) -> list[Any]:
         """`outcome` is changed in place, so that no one else holds the program's side of it."""
         self._running.pop()
-        # The tuple has one reference to a twin, and the argument here is the other.
-        if twins and sys.getrefcount(twins[0][1]) <= 2 and _is_flat(instance_dict(twins[0][0])):
-            twins.clear()
-        if twins or self.diverting[0] or not all(map(_is_flat, [*outcome, *lent])):
+        # The tuple has one reference to an alias, and the argument here is the other.
+        if (
+            aliases
+            and sys.getrefcount(aliases[0][1]) <= 2
+            and _is_flat(instance_dict(aliases[0][0]))
+        ):
+            aliases.clear()
+        if aliases or self.diverting[0] or not all(map(_is_flat, [*outcome, *lent])):
             mutable = [it for it in (*lent, *self._exposed.values()) if not is_fixed(type(it))]
             with COMPILER:
-                if twins and id(twins[0][0]) not in self._mirrors.pairs[OUTER]:
-                    self._mirrors.add(Pair([*twins.pop()], []))
-                outcome[:] = self._mirrors.carry(INNER, outcome, mutable, not self._running)[0]
-                self._mirrors.collect()
+                if aliases and id(aliases[0][0]) not in self._copies.pairs[OUTER]:
+                    self._copies.add(Pair([*aliases.pop()], []))
+                outcome[:] = self._copies.carry(INNER, outcome, mutable, not self._running)[0]
+                self._copies.collect()
                 self._divert()
         return outcome
 
     def _divert(self) -> None:
-        has_copies = bool(self._mirrors.pairs[OUTER] or self._exposed)
+        has_copies = bool(self._copies.pairs[OUTER] or self._exposed)
         self.diverting[0] = self._sees_every_call or has_copies
 
     def _stepped(self, result: Any) -> Any:
         """Each step of a generator is a call."""
-        if type(result) is not GeneratorType or not self._namesakes.remade:
+        if type(result) is not GeneratorType or not self._class_map.remade:
             return result
         return stepwise(result, lambda step, *args: self.call(step, 0, *args))
 
     def _lazily(self, value: Any) -> Any:
         """An iterator's items are translated as they come."""
-        if not (self._namesakes.has_values and type(value) in _ITERATORS):
+        if not (self._class_map.has_values and type(value) in _ITERATORS):
             return value
         if type(value) is GeneratorType:
             return stepwise(value, lambda step, *args: self.inward(step(*args)))

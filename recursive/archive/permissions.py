@@ -19,7 +19,7 @@ from recursive.archive.survey import Json
 from recursive.core.analysis.reachability import Worklist
 from recursive.core.objects.introspection import CONSTRUCTORS, is_dunder
 from recursive.core.sandbox import Sandbox
-from recursive.core.sandbox.standins import Inert
+from recursive.core.sandbox.proxies import Inert
 from recursive.core.support.errors import ArchiveError
 
 _ONE = (

@@ -12,10 +12,10 @@ from typing import Any
 
 from recursive.annotations.declared import describe
 from recursive.archive import container, kinds
+from recursive.archive.class_map import full_name
 from recursive.archive.container import Permissions
 from recursive.archive.kinds.modules import Packages, package_of
 from recursive.archive.loading import try_loading
-from recursive.archive.namesakes import full_name
 from recursive.archive.needs import check_needs, unused_constructors
 from recursive.archive.stubs import MAX_CODE_BYTES
 from recursive.archive.survey import (
@@ -33,7 +33,7 @@ from recursive.binding.session import Session
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.objects.stored import ClassCache, Policy, stored_in
-from recursive.core.sandbox.standins import StandIn
+from recursive.core.sandbox.proxies import Proxy
 from recursive.core.support.errors import ArchiveError, ArgumentError
 from recursive.core.support.files import File
 from recursive.slots import Handle, Slots, attached_slots
@@ -160,8 +160,8 @@ def _permissions(sandbox: Policy | None, items: list[Saved]) -> Permissions:
     codes = (item.original for item in items if item.record["kind"] == "code")
     stored = filter(None, (stored_in(code.namespace) for code in codes))
     sandboxes = set(filter(None, [sandbox, *(it.sandbox for it in stored)]))
-    if not sandboxes:  # a stand-in is saved by name, and must not come back as the real thing
-        return () if any(issubclass(type(item.original), StandIn) for item in items) else None
+    if not sandboxes:  # a proxy is saved by name, and must not come back as the real thing
+        return () if any(issubclass(type(item.original), Proxy) for item in items) else None
     names = {name for it in sandboxes for name in it.allow}
     return tuple(sorted(name for name in names if all(it.allows(name) for it in sandboxes)))
 

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Mapping
 from contextlib import AbstractContextManager
 from inspect import isgeneratorfunction
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from recursive.archive.container import ArchiveReader, blaming
 from recursive.archive.survey import MAX_DEPTH, Json
@@ -21,8 +21,8 @@ from recursive.core.objects.arrays import Array
 from recursive.core.objects.introspection import is_class
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.stored import ClassCache, unguarded
+from recursive.core.sandbox.proxies import Inert
 from recursive.core.sandbox.settings import SWITCHES
-from recursive.core.sandbox.standins import Inert
 from recursive.core.support.errors import ArchiveError
 
 if TYPE_CHECKING:
@@ -49,25 +49,22 @@ class Stage(enum.IntEnum):
     """Classes restore their own instances, in the manifest's `order`."""
 
 
-KINDS: dict[str, tuple[Callable[[Fields], Any], bool]] = {}
-"""The maker of each kind, and whether it has weight."""
+class Maker(NamedTuple):
+    kinds: tuple[str, ...]
+    make: Callable[[Fields], Any]
+    has_weight: bool
 
 
-def remakes(*kinds: str, has_weight: bool = False) -> Callable[[T], T]:
+def remakes(*kinds: str, has_weight: bool = False) -> Callable[[Callable[[Fields], Any]], Maker]:
     """`has_weight` is for kinds whose parts are all visited when one is hashed or compared."""
-
-    def register(make: Any) -> Any:
-        KINDS.update(dict.fromkeys(kinds, (make, has_weight)))
-        return make
-
-    return register
+    return lambda make: Maker(kinds, make, has_weight)
 
 
 class Absent(Exception):
-    """The object cannot be made, for want of its class, and `stand_in` takes its place."""
+    """The object cannot be made, for want of its class, and `placeholder` takes its place."""
 
-    def __init__(self, stand_in: object) -> None:
-        self.stand_in = stand_in
+    def __init__(self, placeholder: object) -> None:
+        self.placeholder = placeholder
 
 
 class Table:
@@ -94,15 +91,15 @@ class Table:
         self._depths: list[int] = []
         self._parts: list[int] = []
 
-    def remake(self, records: list[Json], order: list[int]) -> None:
+    def remake(self, records: list[Json], order: list[int], makers: Mapping[str, Maker]) -> None:
         self._records, self.order = records, {index: turn for turn, index in enumerate(order)}
         waiting: dict[Stage, list[tuple[int, Making]]] = {stage: [] for stage in Stage}
         for index, record in enumerate(records):
             name = record.get("kind")
-            if type(name) is not str or name not in KINDS:
+            if type(name) is not str or name not in makers:
                 raise ArchiveError(f"object {index} is of the unknown kind {reprlib.repr(name)}")
             with self._working_on(index):
-                if rest := self._make(name, record):
+                if rest := self._make(name, record, makers[name]):
                     waiting[Stage.ATTRIBUTES].append((index, rest))
         for stage in Stage:
             for index, rest in self._in_turn(stage, waiting[stage]):
@@ -158,12 +155,12 @@ class Table:
         if (may_change_settings or names & SWITCHES) and not self.sandbox.allows("numpy"):
             self.sandbox.settings.may_change.set()
 
-    def is_stand_in(self, value: object) -> bool:
+    def is_placeholder(self, value: object) -> bool:
         return self.kinds.get(id(value)) == "missing"
 
     def present(self, value: T) -> T:
         """A part that the object being made cannot do without."""
-        if self.is_stand_in(value):
+        if self.is_placeholder(value):
             raise Absent(value)
         return value
 
@@ -183,14 +180,14 @@ class Table:
         """The number of parts in the object being made, counting shared ones each time."""
         return 1 + sum(self._weights.get(id(self.objects[part]), 1) for part in self._parts)
 
-    def _make(self, name: str, record: Json) -> Making | None:
-        (make, has_weight), self._parts, rest = KINDS[name], [], None
+    def _make(self, name: str, record: Json, maker: Maker) -> Making | None:
+        (_, make, has_weight), self._parts, rest = maker, [], None
         try:
             made = make(Fields(record, self))
             if isgeneratorfunction(make):
                 rest, made = made, next(made)
         except Absent as absent:
-            made, name = absent.stand_in, "missing"
+            made, name = absent.placeholder, "missing"
         self._depths.append(1 + max((self._depths[part] for part in self._parts), default=0))
         if self._depths[-1] > MAX_DEPTH:
             raise ValueError(f"it is nested past the limit of {MAX_DEPTH} levels")

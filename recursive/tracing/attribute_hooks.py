@@ -34,7 +34,7 @@ class AttributeHooks:
         if cls not in self._classes:
             self._classes.append(cls)
             self._hook(cls)
-            self.state.interceptor.stand_in(cls)  # which `type(self)` leads to
+            self.state.interceptor.proxy_for(cls)  # which `type(self)` leads to
 
     def close(self) -> None:
         self._hooks.close()
@@ -98,9 +98,9 @@ class AttributeHooks:
         elif not inspect.isdatadescriptor(member):
             self._guard_method(holder, name)
         if type(member) is property:
-            state.interceptor.stand_in(member.fget)
+            state.interceptor.proxy_for(member.fget)
             return get(obj, name)
-        return get(obj, name) if member is ABSENT else state.interceptor.stand_in(get(obj, name))
+        return get(obj, name) if member is ABSENT else state.interceptor.proxy_for(get(obj, name))
 
     def _open(self, holder: Holder, key: Any) -> None:
         if key in holder.first and key not in holder.assigned and key != Name(SLOTS_ATTRIBUTE):

@@ -1,4 +1,4 @@
-"""Scan a traced function's bytecode for what no stand-in can intercept, such as `is`."""
+"""Scan a traced function's bytecode for what no proxy can intercept, such as `is`."""
 
 from __future__ import annotations
 

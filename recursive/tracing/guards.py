@@ -1,24 +1,17 @@
-"""A trace's guards, and its `try` and `np.errstate` blocks. Both raise `TraceMismatch`.
-
-Most guards are `if`s. A trace has no handlers either, so an error that the user's code might catch
-is a mismatch, and so is the lack of one that it did catch.
-"""
+"""A trace's guards: `if`s that raise `TraceMismatch`."""
 
 from __future__ import annotations
 
-import dataclasses
 import enum
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Unpack
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
-from recursive.core.analysis.queries import substitute
 from recursive.core.frontend import support
-from recursive.core.ir import Attributes, Block, Node, Op, Span, Value
+from recursive.core.ir import Span, Value
 from recursive.core.ops import control, python
-from recursive.core.support.errors import TraceMismatch
+from recursive.tracing.error_blocks import emit, raise_mismatch
 from recursive.tracing.spelling import Speller
 from recursive.tracing.tape import Tape
 
@@ -130,8 +123,8 @@ class Guards:
         subject = f"`{text}`" if text else "a value on this line"
         message = self.message(what.replace("{}", subject, 1))
         shown = value if is_shown else None
-        _raise_mismatch(node.add_block(), node.span, self._speller.name_for, message, shown)
-        _emit(node.add_block(), node.span, control.END)
+        raise_mismatch(node.add_block(), node.span, self._speller.name_for, message, shown)
+        emit(node.add_block(), node.span, control.END)
         if self._tape.guard(node):
             self.opening.append(message)
             return
@@ -165,137 +158,3 @@ def describe(value: Value, depth: int = 8) -> str | None:
         text = f"{parts[0]} {node.op.symbol} {parts[1]}"
         return text if depth == 8 else f"({text})"
     return None
-
-
-@dataclass(frozen=True)
-class ErrorHandling:
-    """What becomes of the errors of one operation."""
-
-    modes: tuple[tuple[str, str], ...] = ()
-    """The arguments of `np.errstate`."""
-    is_caught: bool = False
-    raised: type[Exception] | None = None
-    """The class of the error that the operation raised for the example."""
-    message: str = field(default="", compare=False)
-
-
-class ErrorBlocks:
-    """Puts the operations that ran under `np.errstate` or a `try` into blocks of their own.
-
-        %y = truediv(1, %x)     becomes     with np.errstate(divide="raise"): y = 1 / x
-
-    As in the frontend's graphs, values leave a block in cells.
-    """
-
-    def __init__(self, speller: Speller) -> None:
-        self._name_for, self._fresh_name = speller.name_for, speller.fresh_name
-
-    def enclose(self, body: Block, handling: Mapping[Node, ErrorHandling]) -> None:
-        if all(it == ErrorHandling() for it in handling.values()):
-            return
-        nodes = body.nodes
-        users = ((index, user) for index, node in enumerate(nodes) for user in node.walk())
-        last_use = {value: index for index, user in users for value in user.inputs}
-        body.nodes, renamed, done = [], dict[Value, Value](), 0
-        for start, stop in [*_runs(nodes, handling), (len(nodes), len(nodes))]:
-            for user in (user for node in nodes[done:stop] for user in node.walk()):
-                substitute(user, renamed)
-            for node in nodes[done:start]:
-                body.append(node)
-            if run := nodes[start:stop]:
-                kept = [v for node in run for v in node.results if last_use.get(v, 0) >= stop]
-                renamed.update(self._block(body, run, kept, handling[run[0]]))
-            done = stop
-
-    def _block(
-        self, body: Block, run: Sequence[Node], kept: Sequence[Value], how: ErrorHandling
-    ) -> dict[Value, Value]:
-        span, names = run[0].span, {value: self._fresh_name("value") for value in kept}
-        cells = {
-            value: _emit(body, span, python.CELL, name=name).add_result()
-            for value, name in names.items()
-        }
-        blocks = [self._try(body, span, how)] if how.is_caught else []
-        if how.modes:
-            blocks.append(self._errstate(blocks[-1] if blocks else body, span, dict(how.modes)))
-        for node in run:
-            blocks[-1].append(node)
-        for value, cell in cells.items():
-            _emit(blocks[-1], span, python.CELL_SET, cell, value, name=names[value])
-        for block in blocks:
-            _emit(block, span, control.END)
-        return {
-            value: _emit(body, span, python.CELL_GET, cell, name=names[value]).add_result()
-            for value, cell in cells.items()
-        }
-
-    def _errstate(self, into: Block, span: Span, modes: dict[str, str]) -> Block:
-        numpy = _emit(into, span, python.GLOBAL, name=self._name_for(np, "np")).add_result()
-        maker = _emit(into, span, python.GETATTR, numpy, name="errstate").add_result()
-        values = [_constant(into, span, mode) for mode in modes.values()]
-        manager = _emit(into, span, python.CALL, maker, *values, keywords=tuple(modes))
-        block = _emit(into, span, control.WITH, manager.add_result()).add_block()
-        block.add_param()
-        return block
-
-    def _try(self, into: Block, span: Span, how: ErrorHandling) -> Block:
-        node = _emit(into, span, control.TRY)
-        body, handler, otherwise, cleanup = (node.add_block() for _ in range(4))
-        error = handler.add_param()
-        if how.raised:
-            matched, handler = self._clause(handler, span, error, how.raised, control.END)
-            _emit(matched, span, control.END)
-            _raise_mismatch(otherwise, span, self._name_for, how.message)
-        else:
-            _emit(otherwise, span, control.END)
-        matched, other = self._clause(handler, span, error, Exception, control.RAISE)
-        _raise_mismatch(matched, span, self._name_for, how.message)
-        _emit(other, dataclasses.replace(span), control.RAISE)
-        _emit(cleanup, span, control.END)
-        return body
-
-    def _clause(self, into: Block, span: Span, error: Value, cls: type, end: Op) -> list[Block]:
-        """`except cls:`. The caller fills the two sides of its `if`."""
-        wanted = _emit(into, span, python.GLOBAL, name=self._name_for(cls)).add_result()
-        catches = _constant(into, span, support.catches)
-        test = _emit(into, span, python.CALL, catches, error, wanted, keywords=(None, None))
-        branch = _emit(into, span, control.IF, test.add_result())
-        _emit(into, span, end)
-        return [branch.add_block(), branch.add_block()]
-
-
-def _raise_mismatch(
-    into: Block, span: Span, name_for: Callable[..., str], message: str, found: Value | None = None
-) -> None:
-    """End a block by raising `TraceMismatch`. `found` is the value that the message is to show."""
-    cls = _emit(into, span, python.GLOBAL, name=name_for(TraceMismatch)).add_result()
-    ending = "which no longer holds" if found is None else "but it is now "
-    text = _constant(into, span, f"{message}, {ending}")
-    if found is not None:
-        shown = _emit(into, span, python.FORMAT, found, conversion=None).add_result()
-        text = _emit(into, span, python.CONCAT, text, shown).add_result()
-    error = _emit(into, span, python.CALL, cls, text, keywords=(None,)).add_result()
-    # A span of its own, or the printer would take it for a dead end.
-    _emit(into, dataclasses.replace(span), control.RAISE, error)
-
-
-def _runs(nodes: list[Node], handling: Mapping[Node, ErrorHandling]) -> Iterator[tuple[int, int]]:
-    """The slices that can each share a block. A guard stays outside, to keep its own message."""
-    current, start, stop = ErrorHandling(), 0, 0
-    for index, node in enumerate(nodes):
-        is_boundary = node.op in (control.IF, control.RETURN)
-        if (how := handling.get(node, ErrorHandling() if is_boundary else None)) is None:
-            continue
-        if how != current or how.raised:
-            if current != ErrorHandling():
-                yield start, stop
-            current, start = how, index
-        stop = index + 1
-
-
-def _emit(into: Block, span: Span, op: Op, /, *inputs: Value, **attrs: Unpack[Attributes]) -> Node:
-    return into.append(Node(op, list(inputs), span, attrs))
-
-
-def _constant(into: Block, span: Span, value: object) -> Value:
-    return _emit(into, span, control.CONSTANT, value=value).add_result()

@@ -116,8 +116,8 @@ class Identities:
         guard(one._node, other._node)
 
 
-def stand_in_for_type(identities: Identities) -> type:
-    """A stand-in for `type`. It is a class, since code also uses `type` as one."""
+def proxy_for_type(identities: Identities) -> type:
+    """A proxy for `type`. It is a class, since code also uses `type` as one."""
 
     class Meta(type):
         def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:

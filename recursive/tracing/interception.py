@@ -1,8 +1,8 @@
 """Intercept traced code's reads of its globals, closures, defaults and classes.
 
 NumPy does not dispatch `np.asarray`, `np.zeros`, a random draw or most of SciPy. So as each of the
-user's functions starts, the variables that it names are given stand-ins, until the run ends. To any
-other thread a stand-in acts as what it stands for.
+user's functions starts, the variables that it names are given proxies, until the run ends. To any
+other thread a proxy acts as what it stands for.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ from recursive.markers import unmark
 from recursive.tracing import contents
 from recursive.tracing.bytecode import summary_of
 from recursive.tracing.effects import is_driven, is_intercepted
-from recursive.tracing.identity import look_up, stand_in_for_type
+from recursive.tracing.identity import look_up, proxy_for_type
 from recursive.tracing.locations import is_ours
 from recursive.tracing.output import QUEUE_METHODS, Output
 from recursive.tracing.preconditions import TracePreconditions, functions_behind
@@ -49,10 +49,10 @@ from recursive.tracing.snapshot import NamedSlot, is_holder
 from recursive.tracing.tracers import (
     ClassData,
     Intercepted,
-    LibraryStandIn,
+    LibraryProxy,
     Operands,
+    TraceProxy,
     Tracer,
-    TraceStandIn,
     plain,
 )
 
@@ -77,11 +77,11 @@ class Interceptor:
             vars: self._vars,
             globals: self._globals,
         }
-        self._builtins: dict[int, Any] = {id(type): stand_in_for_type(recording.identities)}
+        self._builtins: dict[int, Any] = {id(type): proxy_for_type(recording.identities)}
         self._builtins.update((id(fn), Intercepted(fn, it)) for fn, it in handlers.items())
-        self._stand_ins: dict[int, tuple[Any, Any]] = {}
+        self._proxies: dict[int, tuple[Any, Any]] = {}
         self._patches: dict[NamedSlot, tuple[Any, Any]] = {}
-        """The real value of each variable that the code names, and its stand-in."""
+        """The real value of each variable that the code names, and its proxy."""
         self._cells: dict[CodeType, list[NamedSlot]] = {}
         self._is_users: dict[tuple[CodeType, int], bool] = {}
         self._mentioned: set[str] = set()
@@ -190,12 +190,12 @@ class Interceptor:
                 self._import(importlib.util.resolve_name(name, namespace.get("__package__")))
 
     def _import(self, name: str) -> None:
-        """What a function imports by itself is no stand-in, but its members may be."""
+        """What a function imports by itself is no proxy, but its members may be."""
         if name not in sys.modules:
             self._unimported.append(name)
         for module in (sys.modules.get(it) for it in (name, name.partition(".")[0])):
             if module and not is_library(module):
-                self.stand_in(module)
+                self.proxy_for(module)
 
     def _fix(self, variable: NamedSlot, where: str | None = None) -> None:
         self.preconditions.fix(variable.home, variable.name, self._patches[variable][0], where)
@@ -206,7 +206,7 @@ class Interceptor:
         is_librarys = type(home) is ModuleType and is_library(home)
         for name in list(names):
             member = members.get(name, ABSENT)
-            if name.startswith("__"):  # Python reads these too, so they get no stand-ins
+            if name.startswith("__"):  # Python reads these too, so they get no proxies
                 if type(member) in (*SCALARS, tuple) and not is_librarys:
                     self.preconditions.fix(home, name, member)
             elif member is ABSENT or (is_class and hasattr(type(member), "__get__")):
@@ -227,19 +227,19 @@ class Interceptor:
         snapshot = self._recording.snapshot
         if (variable := snapshot.variable(home, name)) in self._patches:
             return variable
-        real = stand_in = variable.read()
+        real = proxy = variable.read()
         self._patches[variable] = real, real
         self._places.setdefault(name, self._recording.locator.innermost())
         snapshot.add(variable, name)
         if real is ABSENT:
             builtin = vars(builtins).get(name, ABSENT) if is_global else ABSENT
-            stand_in = self._builtins.get(id(builtin), ABSENT)
+            proxy = self._builtins.get(id(builtin), ABSENT)
         elif is_replaced and issubclass(type(home), type) and name not in self._strings:
-            stand_in = ClassData(real, functools.partial(self._read_class_data, variable))
+            proxy = ClassData(real, functools.partial(self._read_class_data, variable))
         elif is_replaced:
-            stand_in = self.stand_in(real, name)
-        self._patches[variable] = real, stand_in
-        variable.write(stand_in)
+            proxy = self.proxy_for(real, name)
+        self._patches[variable] = real, proxy
+        variable.write(proxy)
         return variable
 
     def _read_class_data(self, variable: NamedSlot, real: Any, *classes: type) -> Any:
@@ -248,12 +248,12 @@ class Interceptor:
         self.preconditions.fix(variable.home, variable.name, real)
         for cls in classes:
             self.preconditions.fix_lookup(cls, variable.name)
-        return self.stand_in(real, variable.name)
+        return self.proxy_for(real, variable.name)
 
     def _reflect(self, fn: Any, owner: Any, name: Any, /, *default: Any) -> Any:
         """`getattr` or `hasattr`, with a name that the code need not mention."""
         if self._recording.is_listening and self._is_namespace(owner) and type(name) is str:
-            self.stand_in(owner)
+            self.proxy_for(owner)
             for home in getattr(owner, "__mro__", [owner]):
                 if type(home) is argparse.Namespace or not is_library(home):
                     self._patch_members(home, [name])
@@ -295,40 +295,40 @@ class Interceptor:
             self._recording.refuse_effect("what is done with `globals()`")
         return sys._getframe(2).f_globals
 
-    def stand_in(self, value: Any, name: str = "constant") -> Any:
+    def proxy_for(self, value: Any, name: str = "constant") -> Any:
         """What the code gets in place of a value that is the same object on every call."""
         if (
             type(value) in SCALARS
             or value is ABSENT
-            or issubclass(type(value), (Tracer, TraceStandIn))
+            or issubclass(type(value), (Tracer, TraceProxy))
         ):
             return value
         if (found := self._state.find(value)) is not None:
             return found
-        if id(value) not in self._stand_ins:
-            self._stand_ins[id(value)] = value, value
-            self._stand_ins[id(value)] = value, self._make(value, name)
-        return self._stand_ins[id(value)][1]
+        if id(value) not in self._proxies:
+            self._proxies[id(value)] = value, value
+            self._proxies[id(value)] = value, self._make(value, name)
+        return self._proxies[id(value)][1]
 
     def member(self, module: ModuleType, name: str) -> Any:
-        """`stand_in` for a member of a library's module."""
+        """`proxy_for` for a member of a library's module."""
         value = getattr(module, name)
         if not self._recording.is_listening:
             return value
         if vars(module).get(name) is value:
             self.preconditions.fix(module, name, value)
-        return self.stand_in(value, name)
+        return self.proxy_for(value, name)
 
     def _make(self, value: Any, name: str) -> Any:
         cls, recording = type(value), self._recording
         if issubclass(cls, ModuleType) and is_intercepted(value):
-            return LibraryStandIn(value, self.member)
+            return LibraryProxy(value, self.member)
         if issubclass(cls, (ModuleType, type, argparse.Namespace)):
             if not issubclass(cls, type):
                 self._add_namespace(value)
             elif not is_library(value):
                 self.preconditions.classes[id(value)] = value
-                self.stand_in(cls)
+                self.proxy_for(cls)
                 for home in user_bases(value):
                     self._add_namespace(home)
             return value
@@ -342,7 +342,7 @@ class Interceptor:
             tracer = recording.tracer(value, node, is_data=False)
             return recording.identities.lasting(tracer, node) if cls is np.ndarray else tracer
         if issubclass(cls, tuple):
-            return contents.with_items(value, [self.stand_in(item, name) for item in value])
+            return contents.with_items(value, [self.proxy_for(item, name) for item in value])
         if issubclass(cls, (Mapping, MutableSequence, set)):
             return self._container(value, name)
         if issubclass(cls, (threading.local, contextvars.ContextVar)):
@@ -367,10 +367,10 @@ class Interceptor:
         """Guard the contents of a container that is no dict, list or deque."""
         cls = type(value)
         if cls is MappingProxyType:
-            self.stand_in(gc.get_referents(value)[0], name)
+            self.proxy_for(gc.get_referents(value)[0], name)
         elif inner := contents.wrapped_name(cls):
             self.preconditions.fix(vars(value), inner, getattr(value, inner))
-            self.stand_in(getattr(value, inner), name)
+            self.proxy_for(getattr(value, inner), name)
         elif issubclass(cls, set):
             self.preconditions.fix_members(value, name)
             self._sets.append((value, name, frozenset(value)))
@@ -381,15 +381,15 @@ class Interceptor:
     def _callable(self, value: Any, name: str) -> Any:
         cls = type(value)
         if cls is MethodType:
-            owner, fn = self.stand_in(value.__self__, name), self.stand_in(value.__func__)
+            owner, fn = self.proxy_for(value.__self__, name), self.proxy_for(value.__func__)
             return (
                 value if fn is value.__func__ and owner is value.__self__ else MethodType(fn, owner)
             )
         if cls is functools.partial:
             for key, argument in value.keywords.items():
                 self.preconditions.fix(value.keywords, key, argument)
-            keywords = {key: self.stand_in(it, key) for key, it in value.keywords.items()}
-            return cls(self.stand_in(value.func), *self.stand_in(value.args, name), **keywords)
+            keywords = {key: self.proxy_for(it, key) for key, it in value.keywords.items()}
+            return cls(self.proxy_for(value.func), *self.proxy_for(value.args, name), **keywords)
         if cls is CACHE_WRAPPER:
             return functools.wraps(value)(functools.partial(self._call_cached, value))
         self._open_functions(value)
@@ -422,15 +422,15 @@ class Interceptor:
         with recording.suspend([]), recording.paused():
             result = fn(*args, **kwargs)
         self.preconditions.fix_result(fn, args, kwargs, result)
-        return self.stand_in(result)
+        return self.proxy_for(result)
 
     @contextlib.contextmanager
     def lifted(self) -> Iterator[None]:
         """Give every variable its real value, for a callee that is not traced."""
         unwrap = Operands(self._state.holders).unwrap
         held = {variable: variable.read() for variable in self._patches}
-        for variable, (real, stand_in) in self._patches.items():
-            variable.write(real if held[variable] is stand_in else unwrap(held[variable]))
+        for variable, (real, proxy) in self._patches.items():
+            variable.write(real if held[variable] is proxy else unwrap(held[variable]))
         shown = {variable: variable.read() for variable in self._patches}
         try:
             yield
@@ -453,8 +453,8 @@ class Interceptor:
         for items, name, before in self._sets:
             if items != before:
                 self.keep(items, name, set(items))
-        for variable, (real, stand_in) in list(self._patches.items()):
-            if (now := variable.read()) is stand_in:
+        for variable, (real, proxy) in list(self._patches.items()):
+            if (now := variable.read()) is proxy:
                 continue
             if issubclass(type(now), Tracer) and type(now._value) in SCALARS and not now._is_data:
                 now = self._recording.force(now, "assigning it to a global")
@@ -471,7 +471,7 @@ class Interceptor:
 
     def close(self) -> None:
         self._patches.clear()
-        self._stand_ins.clear()
+        self._proxies.clear()
 
 
 def _is_named_tuples(namespace: dict[str, Any]) -> bool:

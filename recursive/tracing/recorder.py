@@ -26,11 +26,12 @@ from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError, TraceMismatch, TracerWarning
 from recursive.tracing.attribute_hooks import AttributeHooks
 from recursive.tracing.calls import TRACE_MARK, TRACED_FROM, TRACING, TracedCall, tracing
-from recursive.tracing.guards import ErrorBlocks
+from recursive.tracing.error_blocks import ErrorBlocks
 from recursive.tracing.identity import IdentityTests
 from recursive.tracing.locations import Locator
+from recursive.tracing.outcomes import difference, outcome
 from recursive.tracing.recording import Recording
-from recursive.tracing.snapshot import Snapshot, difference
+from recursive.tracing.snapshot import Snapshot
 from recursive.tracing.state import Origin
 
 _GUARDS = (control.IF, python.PRECONDITION)
@@ -130,11 +131,11 @@ class _Recorder:
     def __init__(self, call: TracedCall, is_reused: bool, compared: IdentityTests) -> None:
         self._call, self._is_reused = call, is_reused
         self._names = _parameter_names(call)
-        self.recording = Recording(Locator(call.fn), self._names, compared)
-        self.recording.suspend = self._suspend
+        self.recording = Recording(
+            Locator(call.fn), self._names, compared, self._suspend, lambda: self._state.catch_up()
+        )
         self._hooks = AttributeHooks(self.recording, is_copied=is_reused)
         self._state = self._hooks.state
-        self.recording.catch_up = self._state.catch_up
         self.interceptor = self._state.interceptor
 
     def record(self, name: str) -> Trace:
@@ -158,7 +159,6 @@ class _Recorder:
             self._hooks.close()
             recording.snapshot.restore()
             self._state.close()
-            del recording.suspend, recording.catch_up
         if recording.failure:
             raise recording.failure
         guards = recording.guards
@@ -205,7 +205,7 @@ class _Recorder:
         origin = Origin(is_fixed=not self._is_reused)
         pairs = list(zip(call.args, nodes, strict=True))[call.is_method :]
         args += [state.open(value, node, origin) for value, node in pairs]
-        fn = state.interceptor.stand_in(call.fn)
+        fn = state.interceptor.proxy_for(call.fn)
         with state.interceptor.following():
             return call.run(fn, args)
 
@@ -264,12 +264,12 @@ def _check(call: TracedCall, trace: Trace, recording: Recording, is_reused: bool
     snapshot, span = recording.snapshot, recording.locator.start
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the recorded run has given them
-        expected = snapshot.outcome(lambda: call.run(call.fn, call.args))
+        expected = outcome(snapshot, lambda: call.run(call.fn, call.args))
         snapshot.restore()
         inputs = Snapshot()
         inputs.add(call.args[call.is_method :], "the inputs")
         try:
-            found = snapshot.outcome(lambda: trace.function(*call.args))
+            found = outcome(snapshot, lambda: trace.function(*call.args))
             how = difference(expected, found)
         except Exception as error:
             how = f"it raises {type(error).__name__}: {error}"

@@ -17,7 +17,8 @@ from recursive.core.support.errors import CompileError
 from recursive.tracing import contents, effects
 from recursive.tracing.calls import EffectError, unprofiled
 from recursive.tracing.effects import Effects
-from recursive.tracing.guards import ErrorHandling, Guards
+from recursive.tracing.error_blocks import ErrorHandling
+from recursive.tracing.guards import Guards
 from recursive.tracing.identity import Identities, IdentityTests
 from recursive.tracing.locations import Locator
 from recursive.tracing.snapshot import Snapshot
@@ -38,7 +39,20 @@ _PLAIN_STORE = (
 
 
 class Recording:
-    def __init__(self, locator: Locator, names: Iterable[str], compared: IdentityTests) -> None:
+    """`suspend` shows the real objects to a callee that is not traced, given its arguments.
+
+    `catch_up` records the assignments that the code has made since the last operation.
+    """
+
+    def __init__(
+        self,
+        locator: Locator,
+        names: Iterable[str],
+        compared: IdentityTests,
+        suspend: Callable[[Sequence[Any]], contextlib.AbstractContextManager[None]],
+        catch_up: Callable[[], None],
+    ) -> None:
+        self.suspend, self._catch_up = suspend, catch_up
         self.locator, self.snapshot, self.tape = locator, Snapshot(), Tape(locator.for_node)
         self.speller = Speller(self.tape, names, self.refuse)
         self.guards = Guards(self.tape, self.speller, locator.innermost)
@@ -54,10 +68,6 @@ class Recording:
         self.cut_gradients: list[tuple[set[Value], int]] = []
         """For each float that became a constant, what it was computed from, and its line."""
         self._writes: list[Node] = []
-        self.suspend: Callable[[Sequence[Any]], contextlib.AbstractContextManager[None]]
-        """Shows the real objects to a callee that is not traced, given its arguments."""
-        self.catch_up: Callable[[], None]
-        """Records the assignments that the code has made since the last operation."""
         self.unrecorded: str | None = None
         """An assignment that the trace does not hold yet, and that an error would so lose."""
         self.writes_arrays = self.calls_compiled_code = False
@@ -82,6 +92,7 @@ class Recording:
 
     def stop(self) -> None:
         self._thread = None
+        del self.suspend, self._catch_up  # which lead to all the state
         self._overwritten.clear()
         self.identities.close()
 
@@ -152,7 +163,7 @@ class Recording:
         if not self.is_listening:
             self._note_unheard(found.tracers)
             return perform(*values)
-        self.catch_up()
+        self._catch_up()
         is_data = known.is_random or known.is_opaque or any(map(self._is_data, found.tracers))
         self._note_writes(known, is_data)
         try:

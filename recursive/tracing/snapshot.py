@@ -1,12 +1,11 @@
-"""All the mutable state that a run may reach, kept so that it can be compared and put back."""
+"""All the mutable state that a run may reach, kept so that it can be put back."""
 
 from __future__ import annotations
 
 import argparse
 import gc
 import random
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from types import CellType, FunctionType
 from typing import Any
 
@@ -23,7 +22,6 @@ from recursive.core.ops.python import UNBOUND
 from recursive.slots import Place
 from recursive.state.views import PROXIES, ContainerView, behind
 from recursive.tracing import contents
-from recursive.tracing.contents import Contents
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
@@ -87,7 +85,7 @@ class Snapshot:
                 pending += [(it, Place(it.name)) for it in self._named_by(value)]
             if id(value) not in self.objects:
                 self.objects[id(value)] = value, place
-                if (state := self._state_of(value)) is not ABSENT or type(value) is NamedSlot:
+                if (state := self.state_of(value)) is not ABSENT or type(value) is NamedSlot:
                     self.states[id(value)] = state
                 if issubclass(type(value), np.ndarray):
                     self._memory.add(id(owner_of(value)))
@@ -96,21 +94,12 @@ class Snapshot:
     def holds_memory(self, array: Any) -> bool:
         return id(owner_of(array)) in self._memory
 
-    def outcome(self, run: Callable[[], Any]) -> Contents:
-        """A copy of a run's result and of the state that it leaves, by name."""
-        parts: Contents = {"the result": run()}
-        for key in self.states:
-            value, place = self.objects[key]
-            kind = "the generator " if issubclass(type(value), GENERATORS) else ""
-            parts[f"{kind}`{place}`", key] = self._state_of(value)
-        return {name: _copied(part, self, {}) for name, part in parts.items()}
-
     def restore(self, states: States | None = None) -> None:
         """Last to first: of two arrays that overlap, the first was kept before any write."""
         for key, state in reversed((self.states if states is None else states).items()):
             _set_state(self.objects[key][0], state)
 
-    def _state_of(self, value: Any) -> Any:
+    def state_of(self, value: Any) -> Any:
         cls = type(value)
         if issubclass(cls, np.ndarray):
             is_kept = self._copies_arrays and (value.flags.writeable or id(value) in self.states)
@@ -179,73 +168,3 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
     if is_library(cls) and cls.__module__.startswith("scipy.stats"):  # it has a generator inside
         return [(f".{name}", part) for name, part in attributes(value).items()]
     return []
-
-
-@dataclass(frozen=True)
-class _Made:
-    """A container or an object that the run has made."""
-
-    cls: type
-    parts: Contents
-
-
-def _copied(value: Any, snapshot: Snapshot, seen: dict[int, Any]) -> Any:
-    cls = type(value)
-    if issubclass(cls, np.ndarray):
-        is_masked = id(value) not in snapshot.objects and np.ma.isMA(value)
-        return value.copy() if is_masked else np.array(value)
-    if id(value) in snapshot.states or not (issubclass(cls, tuple) or is_holder(cls)):
-        return value
-    if id(value) not in seen:
-        made = seen[id(value)] = _Made(cls, {})
-        held = dict(enumerate(value)) if issubclass(cls, tuple) else contents.of(value)
-        made.parts.update((key, _copied(item, snapshot, seen)) for key, item in held.items())
-    return seen[id(value)]
-
-
-def difference(expected: Contents, found: Contents, digits: float = 0.7) -> str | None:
-    """The first difference, in words. Floats must agree in this share of their digits."""
-    for name, part in expected.items():
-        if how := _difference(part, found[name], digits):
-            return f"{name if isinstance(name, str) else name[0]}{how}"
-    return None
-
-
-def _difference(expected: Any, found: Any, digits: float) -> str | None:
-    cls = type(expected)
-    if expected is found:
-        return None
-    if _class_of(expected) is not _class_of(found):
-        return f" is a `{_class_of(found).__name__}`, and not a `{_class_of(expected).__name__}`"
-    if cls is _Made:
-        if expected.parts.keys() != found.parts.keys():
-            return " has other items or attributes"
-        for key, part in expected.parts.items():
-            if how := _difference(part, found.parts[key], digits):
-                return contents.step(key) + how
-        return None
-    if issubclass(cls, (np.ndarray, np.generic, float, complex)):
-        return _difference_of_arrays(np.asarray(expected), np.asarray(found), digits)
-    is_comparable = cls in SCALARS or issubclass(cls, (set, frozenset, range, slice, np.dtype))
-    return f" is {found!r}, and not {expected!r}" if is_comparable and expected != found else None
-
-
-def _class_of(value: object) -> type:
-    return value.cls if type(value) is _Made else type(value)
-
-
-def _difference_of_arrays(expected: Any, found: Any, digits: float) -> str | None:
-    if (expected.dtype, expected.shape) != (found.dtype, found.shape):
-        return (
-            f" is {found.dtype}{list(found.shape)}, and not {expected.dtype}{list(expected.shape)}"
-        )
-    if expected.tobytes() == found.tobytes():
-        return None
-    if expected.dtype.kind not in "fc":
-        return None if np.array_equal(expected, found) else " has other values"
-    # Even for the same calls, the last bits of a sum may depend on where an array lies.
-    scale = np.abs(expected).max(where=np.isfinite(expected), initial=0)
-    tolerance = scale * np.finfo(expected.dtype).eps ** digits
-    if np.allclose(found, expected, rtol=0, atol=tolerance, equal_nan=True):
-        return None
-    return f" differs by {np.abs(found - expected).max():.3g}"

@@ -178,7 +178,7 @@ class TracedState:
             self.open(inner, self._item(node, Name(name)), replace(origin, is_fixed=False))
             return value
         self._pin(value, node, origin)
-        return self.interceptor.stand_in(value)
+        return self.interceptor.proxy_for(value)
 
     def read(self, holder: Holder, key: Any) -> Any:
         """Open one slot, with what it held at the start."""

@@ -1,4 +1,4 @@
-"""Tracers and stand-ins: the proxies that traced code holds, and how to unwrap them.
+"""The tracers and other proxies that traced code holds, and how to unwrap them.
 
 A tracer is no subclass of its value's class, since C code could then read it unseen. It has the
 same special methods and passes the same `isinstance` tests. Every way of getting at the value
@@ -101,7 +101,7 @@ def make_tracer(recording: Recording, value: Any, node: Value, is_data: bool) ->
     return tracer
 
 
-class TraceStandIn:
+class TraceProxy:
     """Takes the place of a function, a module or a class's data, and hands its uses on."""
 
     def __init__(self, real: Any, handler: Callable[..., Any]) -> None:
@@ -109,7 +109,7 @@ class TraceStandIn:
         self.__wrapped__, self._handler = real, handler
 
 
-class Intercepted(TraceStandIn):
+class Intercepted(TraceProxy):
     """A library's function, whose calls are recorded even if NumPy would not dispatch them."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -125,14 +125,14 @@ class Intercepted(TraceStandIn):
         return hash(self.__wrapped__)
 
 
-class LibraryStandIn(TraceStandIn):
+class LibraryProxy(TraceProxy):
     """Stands in for a module of NumPy or SciPy, or for `random`."""
 
     def __getattr__(self, name: str) -> Any:
         return self._handler(self.__wrapped__, name)
 
 
-class ClassData(TraceStandIn):
+class ClassData(TraceProxy):
     """Stands in for data on a class, and reports the reads that bypass the attribute hooks."""
 
     def __get__(self, instance: object, owner: type) -> Any:
@@ -141,8 +141,8 @@ class ClassData(TraceStandIn):
 
 
 def plain(value: Any) -> Any:
-    """What a stand-in other than a tracer stands for."""
-    return value.__wrapped__ if issubclass(type(value), TraceStandIn) else value
+    """What a proxy other than a tracer stands for."""
+    return value.__wrapped__ if issubclass(type(value), TraceProxy) else value
 
 
 class Operands:

@@ -11,7 +11,7 @@ from archives import loaded, reloaded, saved, with_body, with_manifest
 
 from recursive import script
 from recursive.core.sandbox import Forbidden, Sandbox
-from recursive.core.sandbox.standins import Inert
+from recursive.core.sandbox.proxies import Inert
 
 
 class Tagged(np.ndarray):

@@ -102,8 +102,8 @@ def _global(cx: Context, node: Node) -> Symbol:
 
 
 @_handles(python.PRECONDITION)
-def _precondition(cx: Context, node: Node, *instances: Symbol) -> None:
-    preconditions.guard(cx, node.attrs["_conditions"], instances)
+def _precondition(cx: Context, node: Node) -> None:
+    preconditions.guard(cx, node.attrs["_conditions"])
 
 
 @_handles(python.CLOSURE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import KeysView, Sequence
+from collections.abc import KeysView
 from types import FunctionType
 
 from recursive.annotations.types import BOOL
@@ -17,7 +17,7 @@ from recursive.core.specialise.symbols import FALSE, Record, class_of
 _KEYS: type[KeysView[object]] = type({}.keys())
 
 
-def guard(cx: Context, conditions: Preconditions, instances: Sequence[Symbol]) -> None:
+def guard(cx: Context, conditions: Preconditions) -> None:
     """The guards expect what is there now, so a plan that exits serves only while that lasts."""
     failure = conditions.failure()
     if not cx.target.is_exported:  # an export keeps nothing of this process

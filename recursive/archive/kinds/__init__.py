@@ -26,12 +26,20 @@ from recursive.archive.kinds import (
     values,
 )
 from recursive.archive.survey import Json, Survey, Unsavable
+from recursive.archive.table import Maker
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import nearest_base
 from recursive.slots import Slots
 
 Describers = dict[type, Callable[[Survey, Any], Json]]
+
+_MODULES = (
+    *(callables, classes, code, data, declarations, functions, generated, generators, library),
+    *(modules, ndarrays, recipes, values),
+)
+_MEMBERS = (member for module in _MODULES for member in vars(module).values())
+MAKERS = {kind: it for it in _MEMBERS if type(it) is Maker for kind in it.kinds}
 
 _NAMELESS: Describers = {
     modules.Fork: modules.describe,

@@ -39,7 +39,7 @@ from recursive.core.objects.parts import CODE
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.members import is_special
-from recursive.core.sandbox.standins import Inert
+from recursive.core.sandbox.proxies import Inert
 
 _COPY_ATTRIBUTES = ("contextmanager", "errstate", "lru_cache", "singledispatch", "vectorize")
 _ERRSTATE_OPTIONS = ("all", "divide", "over", "under", "invalid")

@@ -26,7 +26,7 @@ from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.classes import HookedABCMeta
 from recursive.core.sandbox.members import SUBCLASS_HOOK
-from recursive.core.sandbox.standins import Inert
+from recursive.core.sandbox.proxies import Inert
 from recursive.module import Module
 
 MAX_ANCESTORS = 100

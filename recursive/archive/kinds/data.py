@@ -25,7 +25,7 @@ from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import class_member, definers
 from recursive.core.objects.parts import layout_of
 from recursive.core.sandbox import Forbidden, Sandbox
-from recursive.core.sandbox.standins import Inert
+from recursive.core.sandbox.proxies import Inert
 from recursive.core.support.reachable import breadth_first
 
 _NOT_STATE = ("__orig_class__",)

@@ -10,7 +10,7 @@ import numpy as np
 
 from recursive.annotations import declared as types
 from recursive.annotations.declared import ANYTHING, Declared
-from recursive.archive.namesakes import InstanceOfNamesake
+from recursive.archive.class_map import InstanceOfRemade
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, remakes
 from recursive.core.objects.instances import SCALARS
@@ -67,7 +67,7 @@ def _take_apart(survey: Survey, declared: Declared) -> tuple[str, Any, Any, Json
 def _instance_of(fields: Fields, cls: type) -> Declared:
     """The member of another enum is never as good: it is only ever told by its identity."""
     is_remade = fields.table.kinds.get(id(cls)) == "class" and not issubclass(cls, enum.Enum)
-    return InstanceOfNamesake(cls) if is_remade else types.InstanceOf(cls)
+    return InstanceOfRemade(cls) if is_remade else types.InstanceOf(cls)
 
 
 _FORMS: dict[str, Callable[[Fields, list[Any], list[Any]], Declared]] = {

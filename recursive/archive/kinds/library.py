@@ -18,7 +18,7 @@ from recursive.core.objects.instances import CONTAINERS, PLAIN
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import Sandbox
-from recursive.core.sandbox.standins import StandIn
+from recursive.core.sandbox.proxies import Proxy
 from recursive.module import Module
 
 OUR_CLASSES = {cls.__name__: cls for cls in (Module, ModuleDict, ModuleList, Sequential)}
@@ -53,12 +53,12 @@ def describe(survey: Survey, value: Any) -> Json | None:
         return {"kind": "step", "name": step}
     if issubclass(cls, logging.Logger):
         return {"kind": "logger", "name": "" if value is logging.root else value.name}
-    is_stand_in = issubclass(cls, StandIn)
-    if not (is_stand_in or is_library(value)):
+    is_proxy = issubclass(cls, Proxy)
+    if not (is_proxy or is_library(value)):
         return None
     name = Sandbox.name_of(value) or _name_of_instance(value) or _name_of_distribution(value)
     # A library's decorator gives its wrapper the name of the user's function.
-    if name and (is_stand_in or is_library(sys.modules.get(name.partition(":")[0]))):
+    if name and (is_proxy or is_library(sys.modules.get(name.partition(":")[0]))):
         return {"kind": "library", "name": name}
     return None
 

@@ -28,7 +28,7 @@ from recursive.core.objects.libraries import holds_user_code, is_library
 from recursive.core.objects.mro import class_member, class_members, nearest_base
 from recursive.core.objects.parts import DATA
 from recursive.core.sandbox.copying import set_state
-from recursive.core.sandbox.standins import Namespace
+from recursive.core.sandbox.proxies import Namespace
 from recursive.core.support.errors import ArchiveError
 from recursive.slots import SLOTS_ATTRIBUTE
 
@@ -214,7 +214,7 @@ def _describe_argument(survey: Survey, argument: Any) -> Any:
 def _recipe(fields: Fields) -> Making:
     table, state, subject = fields.table, fields.state, fields.value("object")
     yield object()
-    if table.is_stand_in(subject):
+    if table.is_placeholder(subject):
         return
     if table.kinds.get(id(type(subject))) != "class" or not table.claim((id(subject), "recipe")):
         raise ValueError("its object is a library's, or has another recipe")

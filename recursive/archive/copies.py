@@ -1,7 +1,7 @@
 """Give each side of a call into loaded code the objects in its own classes.
 
-The caller's side is OUTER, and the program's INNER. An object that holds no namesake at any depth
-is passed as it is. Any other gets a mirror on the other side, and for as long as both sides hold
+The caller's side is OUTER, and the program's INNER. An object that holds nothing to translate
+is passed as it is. Any other gets a copy on the other side, and for as long as both sides hold
 theirs, a change to one is carried to the other whenever control crosses.
 """
 
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recursive.archive.namesakes import Namesakes, refusal, same_member
+from recursive.archive.class_map import ClassMap, refusal, same_member
 from recursive.core.objects.instances import (
     SCALARS,
     attributes,
@@ -121,13 +121,13 @@ class Pair:
             yield from contents.parts()
 
 
-class Mirrors:
-    """Pairs of mirrored objects. `admit` gets the caller's classes, and `wrap` its callbacks."""
+class Copies:
+    """Pairs of copies. `admit` gets the caller's classes, and `wrap` its callbacks."""
 
     def __init__(
-        self, namesakes: Namesakes, admit: Callable[[type], None], wrap: Callable[[Any], Any]
+        self, class_map: ClassMap, admit: Callable[[type], None], wrap: Callable[[Any], Any]
     ) -> None:
-        self.namesakes, self.admit, self.wrap = namesakes, admit, wrap
+        self.class_map, self.admit, self.wrap = class_map, admit, wrap
         self.pairs: tuple[dict[int, Pair], dict[int, Pair]] = {}, {}
         """For each side, the pairs by the `id` of that side's object."""
 
@@ -155,11 +155,11 @@ class Mirrors:
         """Whether any pair is of more than a callback and its wrapper."""
         return any(type(it.sides[INNER]) is not FunctionType for it in self.pairs[OUTER].values())
 
-    def bare_twin(self, value: Any) -> Any:
-        """An empty mirror, if this is a namesake of the caller's with nothing but a `__dict__`."""
+    def bare_alias(self, value: Any) -> Any:
+        """An empty instance of the remade class, if `value` is nothing but a `__dict__`."""
         cls = type(value)
-        inner = self.namesakes.inner_class(cls) if _is_only_a_dict(cls) else None
-        if inner not in self.namesakes.remade or id(value) in RECORDS:
+        inner = self.class_map.inner_class(cls) if _is_only_a_dict(cls) else None
+        if inner not in self.class_map.remade or id(value) in RECORDS:
             return None
         return object.__new__(inner)
 
@@ -196,25 +196,25 @@ class Mirrors:
 class _Transfer:
     """One crossing, from `side`. Objects go by their identity."""
 
-    def __init__(self, mirrors: Mirrors, side: int) -> None:
-        self._mirrors, self._namesakes, self._side = mirrors, mirrors.namesakes, side
+    def __init__(self, copies: Copies, side: int) -> None:
+        self._copies, self._class_map, self._side = copies, copies.class_map, side
         self._found: dict[int, tuple[Any, Contents]] = {}
         self._holders: dict[int, list[int]] = defaultdict(list)
         self._classes: dict[int, type] = {}
-        """The class of the mirror, for each object that needs one."""
+        """The class of the copy, for each object that needs one."""
         self._made: dict[int, Any] = {}
 
     def run(
         self, values: list[Any], pairs: list[Pair], lent: Iterable[Any]
     ) -> tuple[list[Any], list[Any]]:
-        side, known = self._side, self._mirrors.pairs[self._side]
+        side, known = self._side, self._copies.pairs[self._side]
         in_place = {id(it): it for it in lent if id(it) not in known}
         sources = [(pair, _contents_of(pair.sides[side])) for pair in pairs]
         self._explore([*values, *in_place.values(), *(p for _, it in sources for p in it.parts())])
         for key in self._spread(in_place):
-            self._mirrors.add(pair := Pair([in_place[key]] * 2, []))
+            self._copies.add(pair := Pair([in_place[key]] * 2, []))
             sources.append((pair, self._found[key][1]))
-        self._make_mirrors()
+        self._make_copies()
         for pair, contents in sources:
             translated = contents.map(self._other)
             if not translated.is_same(contents if pair.is_shared else pair.seen[1 - side]):
@@ -237,22 +237,22 @@ class _Transfer:
 
     def _visit(self, value: Any) -> Iterable[Any]:
         """The parts that have to be looked at too."""
-        cls, key, side, pairs = type(value), id(value), self._side, self._mirrors.pairs
+        cls, key, side, pairs = type(value), id(value), self._side, self._copies.pairs
         if cls is np.ndarray and value.dtype != object:
             return ()
         if side == OUTER:
-            self._mirrors.admit(type(value.__self__) if cls is MethodType else cls)
-        other_class = self._namesakes.outer_class if side == INNER else self._namesakes.inner_class
+            self._copies.admit(type(value.__self__) if cls is MethodType else cls)
+        other_class = self._class_map.outer_class if side == INNER else self._class_map.inner_class
         other: Any = value
         if pair := pairs[side].get(key):
             other = pair.sides[1 - side]
         elif issubclass(cls, type):
-            is_known = issubclass(value, enum.Enum) or self._namesakes.was_passed(value)
+            is_known = issubclass(value, enum.Enum) or self._class_map.was_passed(value)
             other = (other_class(value) if side == OUTER or is_known else None) or value
         elif issubclass(cls, enum.Enum):
             other = same_member(value, found) if (found := other_class(cls)) else value
         elif cls in (FunctionType, MethodType, BuiltinMethodType, partial):
-            if side == OUTER and key not in pairs[INNER] and (wrapped := self._mirrors.wrap(value)):
+            if side == OUTER and key not in pairs[INNER] and (wrapped := self._copies.wrap(value)):
                 other = wrapped
                 self._pair(value, other, [_contents_of(value), _contents_of(other)])
         elif _has_contents(cls) and key not in pairs[1 - side] and key not in RECORDS:
@@ -262,8 +262,8 @@ class _Transfer:
         return ()
 
     def _take_apart(self, value: Any, other_class: type | None) -> Iterable[Any]:
-        cls, namesakes = type(value), self._namesakes
-        if cls in namesakes.remade and (other_class is None or _has_finaliser(cls)):
+        cls, class_map = type(value), self._class_map
+        if cls in class_map.remade and (other_class is None or _has_finaliser(cls)):
             return ()  # its methods are the program's, and so must be all that it holds
         self._found[id(value)] = value, (contents := _contents_of(value))
         if other_class:
@@ -271,7 +271,7 @@ class _Transfer:
         return contents.parts()
 
     def _spread(self, in_place: dict[int, Any]) -> set[int]:
-        """What holds something that is replaced needs a mirror too. Gives those `in_place`."""
+        """What holds something that is replaced needs a copy too. Gives those `in_place`."""
         changed = set()
         for key in (pending := [*self._made, *self._classes]):
             for holder in self._holders[key]:
@@ -282,7 +282,7 @@ class _Transfer:
                     pending.append(holder)
         return changed
 
-    def _make_mirrors(self) -> None:
+    def _make_copies(self) -> None:
         """Keys are hashed last, and from the inside out, since a hash may read what they hold."""
         keys = [key for key in reversed(self._found) if key in self._classes]
         mutable = [key for key in keys if not is_fixed(self._classes[key])]
@@ -291,33 +291,33 @@ class _Transfer:
         for key in mutable:
             self._made[key] = _empty_like(self._found[key][0], self._classes[key])
         for key in sorted(mutable, key=lambda key: _anatomy_of(self._classes[key]).hashes_parts):
-            (value, contents), mirror = self._found[key], self._made[key]
+            (value, contents), copy = self._found[key], self._made[key]
             translated = contents.map(self._other)
             # The methods of a subclass of ours run on the original, which must keep its classes.
-            may_share = _is_only_a_dict(type(value)) and type(value) not in type(mirror).__bases__
+            may_share = _is_only_a_dict(type(value)) and type(value) not in type(copy).__bases__
             if may_share and translated.is_same(contents):
-                object.__setattr__(mirror, "__dict__", instance_dict(value))
-                self._pair(value, mirror, [])
+                object.__setattr__(copy, "__dict__", instance_dict(value))
+                self._pair(value, copy, [])
                 continue
-            _fill(mirror, translated)
-            if isinstance(mirror, np.ndarray) and not value.flags.writeable:
-                mirror.flags.writeable = False
-            self._pair(value, mirror, [contents, _contents_of(mirror)])
+            _fill(copy, translated)
+            if isinstance(copy, np.ndarray) and not value.flags.writeable:
+                copy.flags.writeable = False
+            self._pair(value, copy, [contents, _contents_of(copy)])
 
     def _other(self, value: Any) -> Any:
         if (key := id(value)) in self._classes and key not in self._made:
             translated = (contents := self._found[key][1]).map(self._other)
             build: Any = _anatomy_of(cls := self._classes[key]).build
-            self._made[key] = mirror = build(value, cls, translated.items)
-            store(mirror, translated.attributes)
-            known = self._mirrors.pairs[self._side]
+            self._made[key] = copy = build(value, cls, translated.items)
+            store(copy, translated.attributes)
+            known = self._copies.pairs[self._side]
             if any(id(part) in self._classes or id(part) in known for part in contents.parts()):
-                self._pair(value, mirror, [contents, _contents_of(mirror)])  # it counts as a holder
+                self._pair(value, copy, [contents, _contents_of(copy)])  # it counts as a holder
         return self._made.get(key, value)
 
-    def _pair(self, value: Any, mirror: Any, seen: list[Contents]) -> None:
+    def _pair(self, value: Any, copy: Any, seen: list[Contents]) -> None:
         order = 1 if self._side == OUTER else -1
-        self._mirrors.add(Pair([value, mirror][::order], seen[::order]))
+        self._copies.add(Pair([value, copy][::order], seen[::order]))
 
 
 @weakly_cached

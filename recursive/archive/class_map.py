@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.declared import InstanceOf, Mismatch
+from recursive.core.analysis.mentions import with_module_members
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import (
     SCALARS,
@@ -41,7 +42,7 @@ def full_name(cls: type) -> tuple[str, str]:
 
 
 @dataclass(frozen=True)
-class InstanceOfNamesake(InstanceOf):
+class InstanceOfRemade(InstanceOf):
     """A remade class, as a declared type. An instance of the original passes too."""
 
     def mismatch(self, value: Any) -> Mismatch | None:
@@ -49,7 +50,7 @@ class InstanceOfNamesake(InstanceOf):
         return None if full_name(self.cls) in names else Mismatch(self, value)
 
 
-class Namesakes:
+class ClassMap:
     """`spelled` has the names in the archive's code. A trusted archive may name any class."""
 
     def __init__(
@@ -99,7 +100,7 @@ class Namesakes:
     def is_reached_by(self, callback: object) -> bool:
         """Whether a callback may give or test a class of the archive's, or give a masked array."""
         for count, value in enumerate(breadth_first([callback], _reach_of)):
-            cls = value if is_class(value) else type(value)
+            cls: Any = value if is_class(value) else type(value)
             is_masking = issubclass(cls, np.ma.MaskedArray) or value is np.ma
             may_keep = self.has_enums and issubclass(type(value), (list, dict, set, deque))
             is_named = cls not in self.remade and any(
@@ -166,7 +167,7 @@ def _reach_of(value: Any) -> Iterator[Any]:
         held = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
         held += [it for cell in value.__closure__ or () for it in CODE[CellType].parts(cell)]
         held += [value.__globals__[name] for name in names & value.__globals__.keys()]
-        yield from breadth_first(held, partial(_members, names))
+        yield from with_module_members([*held, *[np.ma] * ("ma" in names)], names)
     elif cls is partial:
         yield from (value.func, *value.args, *value.keywords.values())
     elif is_class(value):
@@ -178,10 +179,6 @@ def _reach_of(value: Any) -> Iterator[Any]:
         anatomy = (CODE | DATA).get(layout_of(cls), INSTANCE)
         parts = [cls, *anatomy.parts(value), *attributes(value).values()]
         yield from (it for it in parts if type(it) not in SCALARS)
-
-
-def _members(names: set[str], module: Any) -> list[Any]:
-    return [vars(module)[it] for it in names & vars(module).keys()] if is_module(module) else []
 
 
 def same_member(member: enum.Enum, cls: Any) -> Any:

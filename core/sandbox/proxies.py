@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from recursive.annotations.values import Unique
 from recursive.core.base import tracebacks
 from recursive.core.ir import Span
-from recursive.core.objects.stored import CheckedStandIn, unguarded
+from recursive.core.objects.stored import CheckingProxy, unguarded
 from recursive.core.support.errors import ArchiveError
 
 
@@ -38,17 +38,17 @@ def _running_line() -> str | None:
     return None
 
 
-class StandIn(Unique):
+class Proxy(Unique):
     __slots__ = ("__weakref__",)
 
-    def __copy__(self) -> StandIn:
+    def __copy__(self) -> Proxy:
         return self
 
-    def __deepcopy__(self, memo: object) -> StandIn:
+    def __deepcopy__(self, memo: object) -> Proxy:
         return self
 
 
-class Inert(StandIn):
+class Inert(Proxy):
     """A name that is not permitted. It can be stored and passed around, and nothing else."""
 
     __slots__ = ("action", "name", "needs")
@@ -74,7 +74,7 @@ class Inert(StandIn):
         return f"<forbidden {self.name}>"
 
 
-class Guarded(StandIn, CheckedStandIn):
+class Guarded(Proxy, CheckingProxy):
     """A callable whose arguments are checked: `check` is called in place of `original`."""
 
     __slots__ = ("check", "original")

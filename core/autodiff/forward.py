@@ -147,8 +147,10 @@ class Forward:
         elif op is checks.POSITION:
             node.attrs["check"], *live = self._check(node)
             self._define(node, call(guards.position, *inputs, node.attrs["check"], *live), inputs)
-        elif op in (ops.SILENCE, ops.LIMIT):
-            code.run(call(silence if op is ops.SILENCE else limit_order, *node.attrs.values()))
+        elif op is ops.SILENCE:
+            code.run(call(silence, node.attrs["is_start"], *node.attrs.get("errors", ())))
+        elif op is ops.LIMIT:
+            code.run(call(limit_order, *node.attrs.values()))
         elif op is arrays.STORE:
             code.set_item(inputs[0], ..., inputs[1])
         elif op is arrays.SET_ELEMENT:

@@ -20,8 +20,11 @@ RESULT = Op("result", Effect.JUMPS | Effect.CAPTURES)
 
 LIMIT = Op("limit", Effect.CHECKS, attrs="highest name")
 """`limit[highest, name]()`: how many more times the derivative itself may be differentiated."""
-SILENCE = Op("silence", Effect.CHECKS | Effect.WRITES_HEAP, attrs="is_start")
-"""`silence[is_start]()`: start or stop ignoring floating-point errors."""
+SILENCE = Op("silence", Effect.CHECKS | Effect.WRITES_HEAP, attrs="is_start errors?")
+"""`silence[is_start, errors]()`: start or stop ignoring floating-point errors.
+
+`errors` has the further arguments of the function `silence`.
+"""
 KEEP = Op("keep", Effect.CHECKS)
 """`keep(value)`: it must be computed here, for the floating-point error that this may raise."""
 RESUME = Op("resume", Effect.CHECKS | Effect.READS, attrs="point")

@@ -53,8 +53,9 @@ from recursive.core.specialise.symbols import (
 )
 from recursive.core.specialise.target import Target
 
-_QUIET, _IDLE = Known(contextlib.nullcontext()), Known(contextlib.nullcontext())
-"""Stand for an `np.errstate(...)` that changes no result, and does or does not ignore errors."""
+
+class _Lenient(contextlib.nullcontext[tuple[str, ...]]):
+    """An `np.errstate(...)` that changes no result. It holds the arguments for `silence`."""
 
 
 class GradientTarget(Target):
@@ -74,8 +75,9 @@ class GradientTarget(Target):
             return [_text(cx, node, inputs)]
         if node.op is python.GETATTR and _is_logging(owner := cx.member(inputs[0]), node):
             return [Built(getattr, (owner, Known(node.attrs["name"])))]
-        if node.op is control.WITH and inputs[0] in (_QUIET, _IDLE):
-            with _silenced(cx) if inputs[0] is _QUIET else contextlib.nullcontext():
+        manager = inputs[0] if node.op is control.WITH else None
+        if isinstance(manager, Known) and isinstance(manager.value, _Lenient):
+            with _silenced(cx, *manager.value.enter_result):
                 return cx.run(node.blocks[0], [NONE])
         results = super().visit(cx, node, *inputs)
         if self._arithmetic_may_raise and node.op in (python.SETATTR, python.SETITEM):
@@ -88,14 +90,16 @@ def _call(cx: Context, callee: Symbol, args: Symbols, kwargs: Keywords, may_rais
     if function is limit_order:
         return _limit(cx, *(cx.constant(it, "the limit") for it in (*args, *kwargs.values())))
     if function is silence:
-        cx.ir.node(SILENCE, [], is_start=cx.constant(args[0], "`is_start`"))
+        is_start, *errors = (cx.constant(it, "this argument") for it in args)
+        cx.ir.node(SILENCE, [], is_start=is_start, errors=tuple(errors))
         return NONE
     for scripted in _limited(cx, callee):
         _limit(cx, scripted.highest_order, getattr(scripted.original, "__qualname__", "this"))
     if function is np.errstate and not args:
-        modes = {cx.constant(mode, "the mode") for mode in kwargs.values()}
-        if modes <= {"ignore", "warn", None}:
-            return _QUIET if "ignore" in modes else _IDLE
+        modes = {error: cx.constant(mode, "the mode") for error, mode in kwargs.items()}
+        if {*modes.values()} <= {"ignore", "warn", None}:
+            named = ([error for error in modes if modes[error] == it] for it in ("ignore", "warn"))
+            return Known(_Lenient(tuple(map(" ".join, named))))
     if (op := FACTORISATIONS.get(function)) and not kwargs and len(args) == 1 + (op is SOLVE):
         return _factorise(cx, op, [as_array(cx, argument) for argument in args])
     if (formula := formula_for(function)) and bind(inspect.signature(formula), args, kwargs):
@@ -230,7 +234,7 @@ def _text(cx: Context, node: Node, parts: Symbols) -> Symbol:
 
 
 @contextlib.contextmanager
-def _silenced(cx: Context) -> Iterator[None]:
-    cx.ir.node(SILENCE, [], is_start=True)
+def _silenced(cx: Context, *errors: str) -> Iterator[None]:
+    cx.ir.node(SILENCE, [], is_start=True, errors=errors)
     yield
     cx.ir.node(SILENCE, [], is_start=False)

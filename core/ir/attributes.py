@@ -100,6 +100,7 @@ class Attributes(TypedDict, total=False):
 
     # The normal form of autodiff
     is_start: bool
+    errors: tuple[str, ...]
     highest: int
     point: Callable[..., Any] | None
     check: Any  # autodiff: Check

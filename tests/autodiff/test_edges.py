@@ -1,6 +1,7 @@
 """Gradients at zeros, ties and infinities, and past what does not affect the result."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -245,3 +246,19 @@ def test_zeros_win_in_an_outer_product_that_follows_a_plain_one():
 
     w, v = np.zeros((3, 2)), np.array([[1.0, INF], [2.0, NAN]])
     assert_allclose(grad(loss)(w, v, np.array(X)), np.outer(X, [1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("modes", "raises"),
+    [({"divide": "ignore"}, True), ({"divide": "ignore", "invalid": "ignore"}, False)],
+)
+def test_an_errstate_silences_only_the_errors_that_it_names(modes, raises):
+    def loss(x):
+        with np.errstate(**modes):
+            _unused = x / 0, (x - x) / 0
+        return x.sum()
+
+    for function in (loss, grad(loss)):
+        outcome = pytest.raises(FloatingPointError) if raises else nullcontext()
+        with np.errstate(all="raise"), outcome:
+            function(np.ones(2))

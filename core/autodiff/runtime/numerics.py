@@ -204,19 +204,21 @@ def own_error_state() -> Iterator[None]:
         _earlier_modes.reset(token)
 
 
-def silence(is_start: bool) -> None:
-    """Start or stop ignoring floating-point errors.
+def silence(is_start: bool, ignored: str = "all", warned: str = "") -> None:
+    """Start or stop ignoring, or only warning of, the floating-point errors that these list.
 
     That is the backward pass, and where the function has an `np.errstate` that ignores them. Native
     code reports none, so this matters only in the base tier.
     """
     earlier = _earlier_modes.get()
     if earlier is not None and is_start:
-        earlier.append(np.seterr(all="ignore"))
+        modes: dict[str, Any] = dict.fromkeys(ignored.split(), "ignore")
+        modes.update(dict.fromkeys(warned.split(), "warn"))
+        earlier.append(np.seterr(**modes))
     elif earlier:
         np.seterr(**earlier.pop())
 
 
 @rule(silence)
-def _silence(cx: Context, is_start: Symbol) -> Symbol:
+def _silence(cx: Context, is_start: Symbol, *errors: Symbol) -> Symbol:
     return NONE

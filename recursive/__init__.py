@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from recursive.archive import load as load
     from recursive.binding.callables import ScriptFunction as ScriptFunction
     from recursive.binding.callables import ScriptMethod as ScriptMethod
+    from recursive.binding.derivatives import differentiate as differentiate
     from recursive.binding.script_module import ScriptModule as ScriptModule
     from recursive.binding.script_module import script_method as script_method
     from recursive.containers import ModuleDict as ModuleDict
     from recursive.containers import ModuleList as ModuleList
     from recursive.containers import Sequential as Sequential
-    from recursive.core.autodiff.directives import differentiate as differentiate
     from recursive.core.objects.directives import annotate as annotate
     from recursive.core.objects.directives import export as export
     from recursive.core.objects.directives import ignore as ignore
@@ -63,9 +63,9 @@ _PUBLIC = {
     "api.verifying": ["verify"],
     "archive": ["load"],
     "binding.callables": ["ScriptFunction", "ScriptMethod"],
+    "binding.derivatives": ["differentiate"],
     "binding.script_module": ["script_method"],
     "containers": ["ModuleDict", "ModuleList", "Sequential"],
-    "core.autodiff.directives": ["differentiate"],
     "core.objects.directives": ["annotate", "export", "ignore", "is_scripting", "unused"],
     "core.support.errors": [
         *("ArchiveError", "ArgumentError", "CompileError", "CompilerWarning", "ExportError"),

@@ -17,7 +17,7 @@ from recursive.core.autodiff.runtime.guards import GuardFailure
 from recursive.core.autodiff.runtime.numerics import own_error_state
 from recursive.core.base.program import Program
 from recursive.core.ir import Graph, Span, Value
-from recursive.core.objects.gradients import Positions, as_written
+from recursive.core.objects.gradients import GuardFor, Positions, as_written
 from recursive.core.objects.libraries import user_functions_in
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
@@ -65,8 +65,8 @@ class _Family:
 
 
 class Derivatives:
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, guard_for: GuardFor) -> None:
+        self._program, self._guard_for = program, guard_for
         self._families: dict[GradientRequest, _Family] = {}
 
     def clear(self) -> None:
@@ -143,7 +143,7 @@ class Derivatives:
             function, family = self._program.function(written[0]), self._family(request)
             _refuse_other_defaults(request.function, arguments, function.graph.span)
             for can_resume in (False, True):  # few need it, and it keeps more values alive
-                capture = Capture(function, request, arguments, profile)
+                capture = Capture(function, request, arguments, profile, self._guard_for)
                 if not capture.graph:
                     return None
                 form = NormalForm(capture, capture.graph, can_resume)

@@ -23,11 +23,11 @@ from recursive.core.objects.directives import Marked
 from recursive.core.objects.gradients import (
     CUT_GRADIENTS,
     STANDS_FOR,
+    GuardFor,
+    ParameterGuard,
     PathStep,
     Positions,
     as_written,
-    guard_for,
-    parameters_of,
 )
 from recursive.core.ops import control, objects
 from recursive.core.passes.legalise import specialise_for
@@ -91,9 +91,10 @@ class Capture(GradientTarget):
         request: GradientRequest,
         arguments: Sequence[object],
         profile: Profile,
+        guard_for: GuardFor,
     ) -> None:
         super().__init__(request.arithmetic_may_raise)
-        self.request, self._function = request, function
+        self.request, self._function, self._guard_for = request, function, guard_for
         self.positions = request.wrt if isinstance(request.wrt, tuple) else (request.wrt,)
         self.names = self._name_arguments()
         self.arguments = [
@@ -155,8 +156,8 @@ class Capture(GradientTarget):
                     f"`wrt` names argument {position}, but the call has {count} by position"
                 )
             example, name = self.arguments[position], self.names[position]
-            if found := list(parameters_of(example)):
-                trees[position] = self._open_model(cx, position, found)
+            if guard := self._guard_for(example):
+                trees[position] = self._open_model(cx, position, guard)
             else:
                 symbols[position], trees[position] = self._open(cx, given[position], example, name)
         parts = {index: trees[position] for index, position in enumerate(self.positions)}
@@ -217,16 +218,14 @@ class Capture(GradientTarget):
             self._refuse(f"`{name}` is in `wrt`, so the function may not change or store it")
         return made, tree
 
-    def _open_model(
-        self, cx: Context, position: int, parameters: list[tuple[str, tuple[PathStep, ...]]]
-    ) -> Tree:
+    def _open_model(self, cx: Context, position: int, guard: ParameterGuard) -> Tree:
         ir, parts = cx.ir, dict[str, Tree]()
         self.models.append(position)
         with ir.at_entry():
-            model = [ir.pointer(guard_for(self.arguments[position])), ir.prologue.params[position]]
+            model = [ir.pointer(guard), ir.prologue.params[position]]
             holds = ir.call_builtin(has_parameters, *model)
             ir.guard(ir.is_object(holds, True))
-        for name, steps in parameters:
+        for name, steps in guard.parameters:
             pointer, example = ir.prologue.params[position], self.arguments[position]
             with ir.at_entry():
                 for step in steps:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import FunctionType
 
@@ -94,20 +93,15 @@ class PathStep:
     is_attribute: bool
 
 
-@functools.singledispatch
-def parameters_of(model: object) -> Iterable[tuple[str, tuple[PathStep, ...]]]:
-    """The name of each parameter, and the way to it. `recursive.state` registers this."""
-    return ()
-
-
 class ParameterGuard(Unique):
     """Tests that a model has the parameters that a derivative was made for."""
+
+    parameters: list[tuple[str, tuple[PathStep, ...]]]
+    """The name of each, and the way to it."""
 
     def holds(self, model: object) -> bool:
         raise NotImplementedError
 
 
-@functools.singledispatch
-def guard_for(model: object) -> ParameterGuard:
-    """`recursive.state` registers this too."""
-    raise NotImplementedError
+GuardFor = Callable[[object], ParameterGuard | None]
+"""Gives None for anything but a model that has parameters."""

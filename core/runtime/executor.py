@@ -9,7 +9,6 @@ from types import FunctionType
 from typing import Any
 from weakref import WeakSet
 
-from recursive.core.autodiff.directives import INTRINSICS
 from recursive.core.base.assumptions import definition_parts
 from recursive.core.base.program import Function, Program
 from recursive.core.objects.introspection import cells_of
@@ -28,7 +27,7 @@ class Compilation:
         self._entries: dict[Function, tuple[Residual, SharedCache]] = {}
         self._callees: list[Residual] = []
         self._inner_caches: WeakSet[PlanCache] = WeakSet()
-        self.program = Program(self._adopt if optimize else None, INTRINSICS, **options)
+        self.program = Program(self._adopt if optimize else None, **options)
 
     def for_entry(self, function: Function) -> tuple[Residual, SharedCache]:
         """What all the modules that enter this function have in common."""

@@ -19,12 +19,12 @@ from recursive.annotations.declared import describe
 from recursive.api.compiling import Compiled, compiled_behind
 from recursive.api.scripting import script_with
 from recursive.binding.callables import ScriptCallable
+from recursive.binding.derivatives import differentiate
 from recursive.binding.disabling import is_disabled
 from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import main_entry
 from recursive.binding.session import Options, Session, entries_of, exported_names
 from recursive.binding.source_text import Text
-from recursive.core.autodiff.directives import differentiate
 from recursive.core.declarations import signature_for_callers
 from recursive.core.frontend.source import place_of
 from recursive.core.ir import Span
@@ -35,7 +35,6 @@ from recursive.core.objects.gradients import (
     STANDS_FOR,
     Positions,
     cut_by_trace,
-    parameters_of,
     past_highest_order,
 )
 from recursive.core.objects.instances import is_model_class
@@ -44,6 +43,7 @@ from recursive.core.support.errors import ArgumentError, GradientError
 from recursive.core.unparse import syntax
 from recursive.core.unparse.source import identifier
 from recursive.slots import Handle
+from recursive.state.parameters import parameters_of
 from recursive.state.tree import modules
 from recursive.tracing.cache import Traces
 from recursive.tracing.calls import RecordedWhole, TracedCall

@@ -10,8 +10,8 @@ from types import CodeType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar
 
 from recursive.binding.archiving import Archives
+from recursive.binding.derivatives import derivatives_of
 from recursive.binding.dispatchers import Call, Dispatcher, OverloadedDispatcher
-from recursive.core.autodiff.directives import derivatives_of
 from recursive.core.backends.llvm.abi import inherit_vectorcall
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.gradients import GRADIENT_OF

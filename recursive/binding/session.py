@@ -13,6 +13,7 @@ from recursive.binding import sharing
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.conversion import Conversion
 from recursive.binding.crossing import Crossing
+from recursive.binding.derivatives import INTRINSICS
 from recursive.binding.handles import has_member, make_handle, refit
 from recursive.binding.methods import Methods
 from recursive.binding.script_module import ScriptModule
@@ -27,7 +28,6 @@ from recursive.core.objects.mro import class_members
 from recursive.core.support.locking import COMPILER, compiler_at_work
 from recursive.core.support.sealed import is_sealed
 from recursive.slots import RECORDS, Place, Record, path_in_model, slots_of
-from recursive.state import parameters  # noqa: F401  (which tells derivatives of parameters)
 
 if TYPE_CHECKING:
     from recursive.core.objects.stored import Marshaller, Policy
@@ -60,7 +60,7 @@ class Session:
 
         self.options, self.check_types = options, options.check_types
         self.executor = executor or Executor(
-            **vars(options), sandbox=sandbox, path_of=path_in_model
+            **vars(options), intrinsics=INTRINSICS, sandbox=sandbox, path_of=path_in_model
         )
         self.crossing, self.methods = Crossing(self), Methods(self)
         self.records: dict[int, Record[Session]] = {}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.objects.arrays import owner_of
-from recursive.core.objects.gradients import ParameterGuard, PathStep, guard_for, parameters_of
+from recursive.core.objects.gradients import ParameterGuard, PathStep
 from recursive.core.objects.instances import (
     CONTAINERS,
     attributes,
@@ -29,8 +29,12 @@ from recursive.state.tree import (
 )
 
 
-@parameters_of.register(object)
-def _parameters_of(model: object) -> Iterator[tuple[str, tuple[PathStep, ...]]]:
+def guard_for(model: object) -> ParameterGuard | None:
+    return _Guard(model) if any(parameters_of(model)) else None
+
+
+def parameters_of(model: object) -> Iterator[tuple[str, tuple[PathStep, ...]]]:
+    """The name of each parameter, and the way to it."""
     if not is_model_class(type(model)):
         return
     ways: dict[int, tuple[PathStep, ...]] = {id(model): ()}
@@ -66,7 +70,6 @@ def _steps(leaf: Leaf) -> Iterator[PathStep]:
         yield PathStep("__target__", is_attribute=True)
 
 
-@guard_for.register(object)
 class _Guard(ParameterGuard):
     """Listing the parameters takes longer than a small gradient, so it first compares structures.
 
@@ -74,13 +77,13 @@ class _Guard(ParameterGuard):
     """
 
     def __init__(self, model: object) -> None:
-        self._parameters, self._aliases = list(parameters_of(model)), _aliases_in(model)
+        self.parameters, self._aliases = list(parameters_of(model)), _aliases_in(model)
         self._structure = Structure(model)
 
     def holds(self, model: object) -> bool:
         if self._structure.fits(model):
             return True
-        if list(parameters_of(model)) != self._parameters or _aliases_in(model) != self._aliases:
+        if list(parameters_of(model)) != self.parameters or _aliases_in(model) != self._aliases:
             return False
         self._structure = Structure(model)
         return True

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.core.base.program import Program
 from recursive.core.objects.gradients import Positions
+from recursive.state.parameters import guard_for
 
 if TYPE_CHECKING:
     from recursive.core.autodiff.cache import Derivatives
@@ -22,9 +23,13 @@ def differentiate(function: FunctionType, wrt: Positions, /, *args: Any, **kwarg
 
 
 def derivatives_of(program: Program) -> Derivatives:
+    return program.instance_of(_new_derivatives)
+
+
+def _new_derivatives(program: Program) -> Derivatives:
     from recursive.core.autodiff.cache import Derivatives  # late: few programs have any
 
-    return program.instance_of(Derivatives)
+    return Derivatives(program, guard_for)
 
 
 INTRINSICS = {differentiate: derivatives_of}

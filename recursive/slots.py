@@ -1,7 +1,7 @@
 """What is known about the slots of an object, beyond the values in them.
 
 A slot's kind and declared type outlive its value. An eager `Module` keeps them in an attribute.
-A converted object has no marks left in it, so they are kept beside it, in a `Record`.
+A converted object has no marks left in it, so they are kept beside it, in a `ModuleRecord`.
 """
 
 from __future__ import annotations
@@ -77,17 +77,17 @@ class Place:
 class Owner(Protocol):
     """What a record needs of the session that has converted its object."""
 
-    records: dict[int, Record[Any]]
+    records: dict[int, ModuleRecord[Any]]
     check_types: bool
 
-    def extend(self, record: Record[Any], names: Collection[str]) -> None:
+    def extend(self, record: ModuleRecord[Any], names: Collection[str]) -> None:
         """Compile the methods that an object has gained."""
 
 
 S = TypeVar("S", bound=Owner, covariant=True)
 
 
-class Record(Generic[S]):
+class ModuleRecord(Generic[S]):
     """What is known of a converted object. It keeps neither that nor its handle alive.
 
     The exception is an object whose class has `__slots__` and allows no weak reference.
@@ -124,12 +124,12 @@ class Record(Generic[S]):
                 del table[key]
 
 
-def _forget(record: ref[Record[Owner]], key: int, _: object) -> None:
+def _forget(record: ref[ModuleRecord[Owner]], key: int, _: object) -> None:
     if live := record():
         live.forget(key)
 
 
-RECORDS: WeakValueDictionary[int, Record[Owner]] = WeakValueDictionary()
+RECORDS: WeakValueDictionary[int, ModuleRecord[Owner]] = WeakValueDictionary()
 """By the `id` of the object, for `Module.parameters` and the like when compiled code calls them."""
 _beside: dict[int, Slots] = {}
 """The slots of the plain objects that have been differentiated, by `id`."""
@@ -142,7 +142,7 @@ class Handle(ScriptedObject):
     """The part of a `ScriptModule` that the code below it needs."""
 
     __slots__ = ("__dict__", "__record__", "__target__", "__weakref__")
-    __record__: Record[Owner]
+    __record__: ModuleRecord[Owner]
     __target__: Any
 
 

@@ -21,7 +21,7 @@ from recursive.core.objects.introspection import functions_in
 from recursive.core.objects.mro import class_member, class_members
 from recursive.core.support.errors import ArgumentError, CompileError, did_you_mean
 from recursive.core.support.files import File
-from recursive.slots import Handle, Record
+from recursive.slots import Handle, ModuleRecord
 from recursive.state.checks import checked_names
 
 if TYPE_CHECKING:
@@ -173,7 +173,7 @@ def example_arguments(example: Any) -> tuple[Any, ...]:
     return example if type(example) is tuple else (example,)
 
 
-def check_method(record: Record[Session], name: str, option: str) -> None:
+def check_method(record: ModuleRecord[Session], name: str, option: str) -> None:
     cls = type(record.target)
     member = instance_dict(record.target).get(name, class_member(cls, name))
     is_method = any(map(callable, functions_in(member))) or inspect.ismethoddescriptor(member)
@@ -183,7 +183,7 @@ def check_method(record: Record[Session], name: str, option: str) -> None:
         raise CompileError(None, f"{option}: {record.place} has no method `{name}`", hint)
 
 
-def _no_entry(record: Record[Session]) -> CompileError:
+def _no_entry(record: ModuleRecord[Session]) -> CompileError:
     public = public_methods(type(record.target))
     listed = f"Its public methods are {', '.join(public)}" if public else "It has no public methods"
     message = f"{record.place} has no entry: no `forward`, `__call__` or `@export` method. {listed}"

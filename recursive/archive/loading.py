@@ -25,7 +25,7 @@ from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.proxies import Inert
 from recursive.core.support.errors import ArchiveError, ArgumentError, CompileError
 from recursive.core.support.files import File
-from recursive.slots import Place, Record, Slots
+from recursive.slots import ModuleRecord, Place, Slots
 from recursive.state.checks import checked_names
 
 
@@ -102,11 +102,11 @@ def _remake(manifest: Fields) -> Any:
         raise ArchiveError(f"the archive's code cannot be compiled: {error}") from error
 
 
-def _record(fields: Fields, session: Session) -> Record[Session] | None:
+def _record(fields: Fields, session: Session) -> ModuleRecord[Session] | None:
     if not is_model_class(type(target := fields.value("object"))):
         return None  # its class is not permitted
     slots = fields.value("slots", Slots | None) or Slots()
-    return Record(target, slots, Place(fields.text("path")), session, fields.flag("training"))
+    return ModuleRecord(target, slots, Place(fields.text("path")), session, fields.flag("training"))
 
 
 def _scripted(session: Session, root: Any, entries: list[str]) -> Any:

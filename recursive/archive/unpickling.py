@@ -22,7 +22,6 @@ from recursive.archive.container import ArchiveReader, Permissions, read_buffers
 from recursive.archive.loading import load
 from recursive.archive.saving import save
 from recursive.binding.callables import ScriptCallable
-from recursive.binding.conversion import Conversion
 from recursive.binding.session import Session
 from recursive.convert.inventory import Inventory
 from recursive.convert.memory import held_elsewhere
@@ -146,9 +145,7 @@ def _copy(template: Any, memo: dict[int, Any]) -> Any:
     session = session.fork(share_code=True)
     # Sharing spares a copy of what is read-only, but would tie the parameters as well.
     has_parameters = any(tree.named_arrays(root, Kind.PARAMETER))
-    conversion = Conversion(session, Share.NOTHING if has_parameters else Share.PARAMETERS)
-    root = conversion.of_model(root, memo)
-    conversion.commit()
+    root = session.convert(root, Share.NOTHING if has_parameters else Share.PARAMETERS, memo=memo)
     if is_callable:
         return session.methods.method(template.original.__func__, root)
     return session.handle_on(root)

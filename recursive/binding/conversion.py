@@ -35,8 +35,8 @@ from recursive.slots import (
     SLOTS_ATTRIBUTE,
     Handle,
     Kind,
+    ModuleRecord,
     Place,
-    Record,
     Slots,
     slots_of,
     unwrap,
@@ -62,7 +62,7 @@ class Conversion:
         self._graph: ObjectGraph | None = None
         self._destination: Place | None = None
         """The slot that the value is being assigned to, if it is."""
-        self._records: dict[int, Record[Session]] = {}
+        self._records: dict[int, ModuleRecord[Session]] = {}
         self._arrays: list[Array] = []
         self._classes: set[type] = set()
 
@@ -165,9 +165,11 @@ class Conversion:
                 note_markers(record.slots, clone, name, value)
 
 
-def _record(session: Session, records: dict[int, Record[Session]], clone: Any) -> Record[Session]:
+def _record(
+    session: Session, records: dict[int, ModuleRecord[Session]], clone: Any
+) -> ModuleRecord[Session]:
     if id(clone) not in records:
-        records[id(clone)] = Record(clone, Slots(), Place(type(clone).__name__), session)
+        records[id(clone)] = ModuleRecord(clone, Slots(), Place(type(clone).__name__), session)
     return records[id(clone)]
 
 

@@ -27,7 +27,7 @@ from recursive.core.objects.instances import (
 from recursive.core.objects.stored import ClassCache, Marshaller
 from recursive.core.support.sealed import is_sealed, on_loan
 from recursive.markers import MarkedArray, protected, unmark
-from recursive.slots import Handle, Place, Record
+from recursive.slots import Handle, ModuleRecord, Place
 from recursive.state.checks import check_assignment, check_changeable, check_rebindable
 from recursive.state.views import VIEW_CLASSES, ContainerView, replace_contents
 
@@ -68,17 +68,17 @@ class Crossing:
         )
         return not is_special
 
-    def _marshaller(self, owner: Record[Session] | None) -> Marshaller | None:
+    def _marshaller(self, owner: ModuleRecord[Session] | None) -> Marshaller | None:
         """A loaded submodule keeps its own, in a model that was not loaded."""
         origin = ClassCache.about(type(owner.target)) if owner else None
         return origin.marshaller if origin is not None else self._session.marshaller
 
-    def _inward(self, value: Any, owner: Record[Session] | None = None) -> Any:
+    def _inward(self, value: Any, owner: ModuleRecord[Session] | None = None) -> Any:
         marshaller = self._marshaller(owner)
         return marshaller.inward(value) if marshaller else value
 
     def _outward(
-        self, value: Any, owner: Record[Session] | None = None, is_state: bool = True
+        self, value: Any, owner: ModuleRecord[Session] | None = None, is_state: bool = True
     ) -> Any:
         marshaller = self._marshaller(owner)
         return marshaller.outward(value, is_state) if marshaller else value
@@ -106,13 +106,13 @@ class Crossing:
         items = map(partial(self._outward, is_state=False), map(self.result, value))
         return items if isinstance(value, abc.Iterator) else list(items)
 
-    def attribute(self, value: Any, record: Record[Session] | None, name: str) -> Any:
+    def attribute(self, value: Any, record: ModuleRecord[Session] | None, name: str) -> Any:
         """What Python sees of a value that was read from the slot `name`."""
         return self._expose(record, name, set(), VIEW_DEPTH, value)
 
     def _expose(
         self,
-        record: Record[Session] | None,
+        record: ModuleRecord[Session] | None,
         name: str,
         open_views: set[int],
         depth: int,
@@ -146,7 +146,7 @@ class Crossing:
                 open_views.remove(id(value))
         return view
 
-    def assign(self, record: Record[Session], name: str, value: Any) -> None:
+    def assign(self, record: ModuleRecord[Session], name: str, value: Any) -> None:
         """Nothing changes until every check has passed."""
         check_rebindable(record, name)
         value = self._inward(value, record)
@@ -172,7 +172,7 @@ class Crossing:
 
     def _edit(
         self,
-        record: Record[Session] | None,
+        record: ModuleRecord[Session] | None,
         name: str,
         container: Any,
         method: str,

@@ -36,7 +36,7 @@ from recursive.core.objects.mro import ABSENT, class_member, class_members
 from recursive.core.support.locking import compiler_at_work
 from recursive.markers import protected
 from recursive.module import Module
-from recursive.slots import Handle, Record
+from recursive.slots import Handle, ModuleRecord
 from recursive.state.checks import check_mode
 from recursive.state.views import ContainerView
 
@@ -123,7 +123,7 @@ def main_name(target: object) -> str | None:
     return next((name for name in ("__call__", "forward") if has_member(target, name)), None)
 
 
-def make_handle(record: Record[Session], base: type[Handle]) -> Any:
+def make_handle(record: ModuleRecord[Session], base: type[Handle]) -> Any:
     handle = object.__new__(
         _handle_classes(type(record.target))(base, main_name(record.target) is not None)
     )
@@ -207,7 +207,7 @@ def _set_call(handle: Handle, call: Callable[..., Any]) -> None:
         object.__setattr__(handle, "__call__", call)
 
 
-def _main_caller(record: Record[Session]) -> Callable[..., Any]:
+def _main_caller(record: ModuleRecord[Session]) -> Callable[..., Any]:
     """It keeps the object alive, as a bound method does, and not the handle, which holds it."""
     target, session = record.target, record.session
     return lambda *args, **kwargs: _main_method(session.handle_on(target, record.place))(

@@ -15,7 +15,7 @@ from recursive.core.objects.instances import instance_dict, is_housekeeping, is_
 from recursive.core.objects.libraries import holds_user_code, is_library
 from recursive.core.objects.mro import class_member
 from recursive.module import Module
-from recursive.slots import Place, Record
+from recursive.slots import ModuleRecord, Place
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session
@@ -35,7 +35,7 @@ class Methods:
         self._session = session
         self._dispatchers: dict[tuple[FunctionType, bool], Dispatcher] = {}
 
-    def find(self, record: Record[Session], name: str) -> Any:
+    def find(self, record: ModuleRecord[Session], name: str) -> Any:
         """The method that the object's class gives to `name`, unless an attribute hides it."""
         target, cls = record.target, type(record.target)
         if name in instance_dict(target):
@@ -54,7 +54,7 @@ class Methods:
             return self.bind(member.__get__(target, cls), target)
         return None
 
-    def entry(self, record: Record[Session], name: str) -> Any:
+    def entry(self, record: ModuleRecord[Session], name: str) -> Any:
         """The method `name`, or else the function that an attribute of that name holds."""
         if method := self.find(record, name):
             return method
@@ -63,7 +63,7 @@ class Methods:
             return self.bind(held, record.target)
         return self._session.crossing.attribute(held, record, name)
 
-    def getter(self, record: Record[Session], name: str) -> Any:
+    def getter(self, record: ModuleRecord[Session], name: str) -> Any:
         """The scripted getter of the property `name`, if there is one."""
         member = class_member(type(record.target), name)
         if type(member) is not property or member.fget is None:
@@ -102,7 +102,7 @@ class Methods:
             return OverloadedDispatcher(self._session, overloads, owner, bound)
         return self.dispatcher(fn, owner, bound)
 
-    def _housekeeping(self, fn: Any, record: Record[Session]) -> Callable[..., Any]:
+    def _housekeeping(self, fn: Any, record: ModuleRecord[Session]) -> Callable[..., Any]:
         """These only rearrange submodules, so there is nothing to gain from compiling them."""
         if fn in _REGISTRATIONS:  # they assign, and it is the handle that converts
             return MethodType(fn, self._session.handle(record))

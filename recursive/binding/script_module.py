@@ -36,7 +36,7 @@ from recursive.state_dict import astype
 if TYPE_CHECKING:
     from recursive.binding.session import Session
     from recursive.core.ir import Graph
-    from recursive.slots import Record
+    from recursive.slots import ModuleRecord
 
 T = TypeVar("T")
 H = TypeVar("H", bound=type)
@@ -152,7 +152,7 @@ class ScriptModule(Handle, metaclass=ScriptClass):
     __slots__ = ()
 
     if TYPE_CHECKING:  # mypy takes a class whose `__init__` is assigned for `Any`
-        __record__: Record[Session]
+        __record__: ModuleRecord[Session]
 
         def __init__(self, optimize: bool = True) -> None: ...
 

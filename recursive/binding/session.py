@@ -27,7 +27,7 @@ from recursive.core.objects.instances import PLAIN, SCALARS, attributes
 from recursive.core.objects.mro import class_members
 from recursive.core.support.locking import COMPILER, compiler_at_work
 from recursive.core.support.sealed import is_sealed
-from recursive.slots import RECORDS, Place, Record, path_in_model, slots_of
+from recursive.slots import RECORDS, ModuleRecord, Place, path_in_model, slots_of
 
 if TYPE_CHECKING:
     from recursive.core.objects.stored import Marshaller, Policy
@@ -63,7 +63,7 @@ class Session:
             **vars(options), intrinsics=INTRINSICS, sandbox=sandbox, path_of=path_in_model
         )
         self.crossing, self.methods = Crossing(self), Methods(self)
-        self.records: dict[int, Record[Session]] = {}
+        self.records: dict[int, ModuleRecord[Session]] = {}
         """The converted objects that are alive, by `id`."""
         self.code: WeakSet[Any] = WeakSet()
         """The classes and the functions in the state."""
@@ -74,18 +74,24 @@ class Session:
         self.entry_names: list[str] = []
         self.marshaller: Marshaller | None = None
         """That of the archive which the session was loaded from."""
-        self._visitors: WeakValueDictionary[int, Record[Session]] = WeakValueDictionary()
+        self._visitors: WeakValueDictionary[int, ModuleRecord[Session]] = WeakValueDictionary()
         """Objects that compiled code has put in the state, for as long as a handle is on them."""
         self._arrays = OwnArrays(self.records)
         self._classes: set[type] = set()
-        self._strong: dict[int, Record[Session]] = {}
+        self._strong: dict[int, ModuleRecord[Session]] = {}
         """The records that keep their objects alive."""
         self._lasting_cache: _Cache | None = _Cache()
         self._cache = ref(self._lasting_cache)
 
-    def convert(self, model: object, share: Share = Share.ALL, sealing: Container[int] = ()) -> Any:
+    def convert(
+        self,
+        model: object,
+        share: Share = Share.ALL,
+        sealing: Container[int] = (),
+        memo: dict[int, Any] | None = None,
+    ) -> Any:
         conversion = Conversion(self, share, sealing)
-        clone = conversion.of_model(model)
+        clone = conversion.of_model(model, memo)
         conversion.commit()
         return clone
 
@@ -94,10 +100,8 @@ class Session:
         record = RECORDS.get(id(memo[id(model)])) if id(model) in memo else None
         if record and isinstance(record.session, Session):
             return record.session.handle_on(record.target)
-        conversion = Conversion(fork := self.fork(), Share.SURROUNDINGS)
-        clone = conversion.of_model(model, memo)
-        conversion.commit()
-        return fork.handle_on(clone)
+        fork = self.fork()
+        return fork.handle_on(fork.convert(model, Share.SURROUNDINGS, memo=memo))
 
     def fork(self, share_code: bool = False) -> Session:
         """An empty session with the same settings."""
@@ -111,7 +115,7 @@ class Session:
             self.marshaller.adopt(fork.executor.program)
         return fork
 
-    def adopt(self, records: list[Record[Session]], arrays: list[Array]) -> None:
+    def adopt(self, records: list[ModuleRecord[Session]], arrays: list[Array]) -> None:
         """Take in converted objects, and compile the exported methods of classes new to us."""
         for record in records:
             self.meet(record.target)
@@ -137,7 +141,7 @@ class Session:
                 self.compile(module.__record__, name)
         return module
 
-    def extend(self, record: Record[Session], names: Collection[str]) -> None:
+    def extend(self, record: ModuleRecord[Session], names: Collection[str]) -> None:
         self.executor.program.see(type(record.target))
         for name in names:
             self.compile(record, name)
@@ -159,13 +163,13 @@ class Session:
         if cls.__dictoffset__:
             self.executor.program.with_mode.add(cls)
 
-    def offer_constants(self, record: Record[Session]) -> None:
+    def offer_constants(self, record: ModuleRecord[Session]) -> None:
         """Let the compiler fold the numbers in frozen slots."""
         cls, held = type(record.target), attributes(record.target) if record.slots.frozen else {}
         numbers = (name for name in record.slots.frozen if type(held.get(name)) in SCALARS)
         self.executor.program.frozen.update((cls, name) for name in numbers)
 
-    def compile(self, record: Record[Session], name: str) -> None:
+    def compile(self, record: ModuleRecord[Session], name: str) -> None:
         method = self.methods.getter(record, name) or self.methods.entry(record, name)
         if isinstance(method, ScriptCallable):
             method.compile()
@@ -175,7 +179,7 @@ class Session:
         key = id(value)
         return key in self.records or key in self._visitors or value in self._arrays
 
-    def handle(self, record: Record[Session]) -> ScriptModule:
+    def handle(self, record: ModuleRecord[Session]) -> ScriptModule:
         handle: ScriptModule | None = record.handle
         if handle is None:
             record.handle = handle = make_handle(record, ScriptModule)
@@ -207,7 +211,7 @@ class Session:
         record = self.records.get(id(target)) or self._visitors.get(id(target))
         if record is None:
             place = place or Place(type(target).__name__)
-            record = Record(target, slots_of(target), place, self)
+            record = ModuleRecord(target, slots_of(target), place, self)
             self._visitors[id(target)] = record
             self.executor.program.see(target)
         return self.handle(record)

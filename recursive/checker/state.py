@@ -17,7 +17,7 @@ from recursive.core.ir import Span
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError, CompileError
-from recursive.slots import RECORDS, Place, Record, slots_of
+from recursive.slots import RECORDS, ModuleRecord, Place, slots_of
 from recursive.state import tree
 from recursive.state.checks import first_value_errors, type_error
 
@@ -30,7 +30,7 @@ def state_errors(root: Any, check_types: bool) -> Iterator[CompileError]:
     for path, module in tree.named_modules(root):
         known = RECORDS.get(id(module))
         place = known.place if known else Place(f"{type(root).__name__}.{path}".rstrip("."))
-        record = Record(module, slots_of(module).copy(), place, session)
+        record = ModuleRecord(module, slots_of(module).copy(), place, session)
         shared = _class_errors(type(module)) if check_types else ()
         for name, error in [*first_value_errors(record, check_types), *shared]:
             if (key := (type(module), name)) not in reported:

@@ -15,7 +15,7 @@ import numpy as np
 from recursive.core.objects.arrays import Array, base_chain, owner_of
 from recursive.core.objects.instances import contents
 from recursive.markers import PARAMETERS
-from recursive.slots import EAGER_MODULES, RECORDS, Kind, Owner, Record, Slots, slots_of
+from recursive.slots import EAGER_MODULES, RECORDS, Kind, ModuleRecord, Owner, Slots, slots_of
 from recursive.state.tree import leaves
 
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes.Union, ctypes._SimpleCData)
@@ -90,13 +90,13 @@ class OwnArrays:
     its `id`. That may since have gone to another array, and is checked against the slots.
     """
 
-    def __init__(self, records: Mapping[int, Record[Owner]]) -> None:
+    def __init__(self, records: Mapping[int, ModuleRecord[Owner]]) -> None:
         self._records = records
         self._holders: dict[int, set[int]] = {}
         """For the `id` of an array, those of the objects in whose slots it was."""
         self._elsewhere: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
-    def add(self, arrays: Iterable[Array], records: Iterable[Record[Owner]]) -> None:
+    def add(self, arrays: Iterable[Array], records: Iterable[ModuleRecord[Owner]]) -> None:
         new, holders = {id(array): array for array in arrays}, dict[int, set[int]]()
         for record in records if new else ():
             for leaf in leaves(record.target):

@@ -20,7 +20,7 @@ from recursive.core.objects.parts import ARRAY
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.reachable import breadth_first
 from recursive.markers import unmark
-from recursive.slots import SLOTS_ATTRIBUTE, Owner, Place, Record, unwrap
+from recursive.slots import SLOTS_ATTRIBUTE, ModuleRecord, Owner, Place, unwrap
 from recursive.state.tree import submodules
 
 _DIFFERENT = object(), object()
@@ -29,13 +29,13 @@ _DIFFERENT = object(), object()
 class Originals:
     """Maps the user's submodules to their copies. `records` is the session's own table."""
 
-    def __init__(self, records: Mapping[int, Record[Owner]]) -> None:
+    def __init__(self, records: Mapping[int, ModuleRecord[Owner]]) -> None:
         self._records = records
         self._originals: WeakValueDictionary[int, Any] = WeakValueDictionary()
-        self._copies: WeakValueDictionary[int, Record[Owner]] = WeakValueDictionary()
+        self._copies: WeakValueDictionary[int, ModuleRecord[Owner]] = WeakValueDictionary()
         """Both tables go by the `id` of the original."""
 
-    def note(self, original: object, record: Record[Owner]) -> None:
+    def note(self, original: object, record: ModuleRecord[Owner]) -> None:
         if record.is_weak:
             self._originals[id(original)], self._copies[id(original)] = original, record
 

@@ -23,7 +23,7 @@ from recursive.core.objects.instances import (
 )
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
-from recursive.slots import Owner, Record, Slots, unwrap
+from recursive.slots import ModuleRecord, Owner, Slots, unwrap
 
 _CONSTANTS = (
     *(*SCALARS, enum.Enum, np.dtype, np.ufunc, type(np.sum)),
@@ -46,7 +46,7 @@ def type_error(mismatch: Mismatch, where: str) -> ArgumentError:
 
 
 def first_value_errors(
-    record: Record[Owner], check_types: bool
+    record: ModuleRecord[Owner], check_types: bool
 ) -> Iterator[tuple[str, ArgumentError]]:
     """What is wrong with an object's slots. One that starts as None may be None again."""
     cls, held = type(record.target), attributes(record.target)
@@ -72,7 +72,7 @@ def frozen_error(where: str) -> ArgumentError:
     )
 
 
-def check_rebindable(record: Record[Owner], name: str) -> None:
+def check_rebindable(record: ModuleRecord[Owner], name: str) -> None:
     if name in constants_of(type(record.target)) and name not in record.slots.frozen:
         raise ArgumentError(
             f"{record.place}.{name} is a constant, and cannot be changed\n"
@@ -81,7 +81,7 @@ def check_rebindable(record: Record[Owner], name: str) -> None:
     check_changeable(record, name)
 
 
-def check_changeable(record: Record[Owner], name: str) -> None:
+def check_changeable(record: ModuleRecord[Owner], name: str) -> None:
     """Whether the items of the container in a slot may change. Those of a `Final` one may."""
     if name in record.slots.frozen:
         raise frozen_error(f"{record.place}.{name}")
@@ -93,17 +93,17 @@ def check_changeable(record: Record[Owner], name: str) -> None:
         )
 
 
-def check_deletable(record: Record[Owner], name: str) -> None:
+def check_deletable(record: ModuleRecord[Owner], name: str) -> None:
     if _is_authored(record):
         raise ArgumentError(f"{record.place}.{name} cannot be deleted from a ScriptModule subclass")
     check_rebindable(record, name)
 
 
-def _is_authored(record: Record[Owner]) -> bool:
+def _is_authored(record: ModuleRecord[Owner]) -> bool:
     return class_member(type(record.target), "__is_sealed__") is True
 
 
-def check_mode(record: Record[Owner], value: Any) -> None:
+def check_mode(record: ModuleRecord[Owner], value: Any) -> None:
     """Check a value for `training`, unless the class uses that name for something else."""
     held = attributes(record.target).get("training", class_member(type(record.target), "training"))
     is_ours = held is ABSENT or type(held) is bool
@@ -111,7 +111,7 @@ def check_mode(record: Record[Owner], value: Any) -> None:
         raise ArgumentError(f"{record.place}.training: expected bool, found {describe(value)}")
 
 
-def check_assignment(record: Record[Owner], slots: Slots, name: str, value: Any) -> None:
+def check_assignment(record: ModuleRecord[Owner], slots: Slots, name: str, value: Any) -> None:
     """Check a value for the slot `name`, as `slots` describes it."""
     kind = slots.kinds.get((name,))
     if kind and value is not None and not isinstance(value, np.ndarray):
@@ -122,13 +122,13 @@ def check_assignment(record: Record[Owner], slots: Slots, name: str, value: Any)
         raise type_error(mismatch, f"{record.place}.{name}")
 
 
-def _declared(record: Record[Owner], slots: Slots, name: str) -> Declared | None:
+def _declared(record: ModuleRecord[Owner], slots: Slots, name: str) -> Declared | None:
     cls = type(record.target)
     declared = slots.declared.get(name) or declared_attributes(cls).get(name)
     return optional(declared) if declared and class_member(cls, name) is None else declared
 
 
-def _constant_errors(value: Any, record: Record[Owner], name: str) -> Iterator[ArgumentError]:
+def _constant_errors(value: Any, record: ModuleRecord[Owner], name: str) -> Iterator[ArgumentError]:
     items = (item for container in containers_in(value) for item in items_in(container))
     if _is_state(value) or any(map(_is_state, items)):
         return  # it keeps its kind, and merely cannot be rebound

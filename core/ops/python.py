@@ -117,7 +117,7 @@ YIELD_FROM = Op("yield_from", Effect.ANY)
 """`yield_from(iterable)` gives what the iterable returned."""
 
 PRECONDITION = Op("precondition", Effect.ANY, attrs="_conditions")
-"""`precondition[_conditions](*instances)` checks a trace's `Preconditions`. No result."""
+"""`precondition[_conditions]()` checks a trace's `Preconditions`. No result."""
 
 UNSUPPORTED = Op("unsupported", Effect.ANY, attrs="error")
 """`unsupported[error]` raises the `CompileError` of code that has no graph. No result.

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dis
 import enum
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
-from types import CellType, FunctionType
+from types import BuiltinMethodType, CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.declared import InstanceOf, Mismatch
 from recursive.core.analysis.mentions import with_module_members
+from recursive.core.analysis.mutators import CHANGING_MEMBERS
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import (
     SCALARS,
@@ -21,7 +23,13 @@ from recursive.core.objects.instances import (
     look_up,
     slot_descriptors,
 )
-from recursive.core.objects.introspection import is_class, is_dunder, is_module, mentioned_names
+from recursive.core.objects.introspection import (
+    code_objects,
+    is_class,
+    is_dunder,
+    is_module,
+    mentioned_names,
+)
 from recursive.core.objects.libraries import holds_user_code, is_library, user_functions_in
 from recursive.core.objects.mro import class_member, class_members
 from recursive.core.objects.parts import CODE, DATA, INSTANCE, layout_of
@@ -32,6 +40,7 @@ from recursive.state.views import PROXIES
 
 _MAKERS = {"__init__", "__post_init__"}
 _IMPLICIT = {"__call__", "__contains__", "__enter__", "__getitem__", "__iter__", "__next__"}
+_STORES = {dis.opmap[f"STORE_{it}"] for it in ("ATTR", "DEREF", "GLOBAL", "SUBSCR")}
 _MAX_REACH = 500
 """A callback that leads to more objects is taken to reach anything."""
 
@@ -102,7 +111,7 @@ class ClassMap:
         for count, value in enumerate(breadth_first([callback], _reach_of)):
             cls: Any = value if is_class(value) else type(value)
             is_masking = issubclass(cls, np.ma.MaskedArray) or value is np.ma
-            may_keep = self.has_enums and issubclass(type(value), (list, dict, set, deque))
+            may_keep = self.has_enums and _may_store(value)
             is_named = cls not in self.remade and any(
                 full_name(base) in self._by_name for base in cls.__mro__
             )
@@ -179,6 +188,14 @@ def _reach_of(value: Any) -> Iterator[Any]:
         anatomy = (CODE | DATA).get(layout_of(cls), INSTANCE)
         parts = [cls, *anatomy.parts(value), *attributes(value).values()]
         yield from (it for it in parts if type(it) not in SCALARS)
+
+
+def _may_store(callee: Any) -> bool:
+    """Whether it may leave what it is given in the caller's state."""
+    if type(callee) is FunctionType and not (is_library(callee) or is_loaded(callee)):
+        operations = {it for code in code_objects(callee.__code__) for it in code.co_code[::2]}
+        return bool(operations & _STORES or mentioned_names(callee) & CHANGING_MEMBERS)
+    return type(callee) is BuiltinMethodType and callee.__name__ in CHANGING_MEMBERS
 
 
 def same_member(member: enum.Enum, cls: Any) -> Any:

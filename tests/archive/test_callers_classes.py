@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import functools
 import gc
+import operator
 import pickle
 import types
 import weakref
@@ -255,7 +256,7 @@ def test_a_callback_that_changes_an_argument(machine, monkeypatch):
     assert ops == [Op.ADD]
     monkeypatch.setitem(globals(), "unseen", ops)
     with pytest.raises(ArgumentError, match="at once"):
-        machine.run(lambda: globals()["unseen"].clear(), ops)
+        machine.run(lambda: operator.methodcaller("clear")(globals()["unseen"]), ops)
 
 
 DEFAULTS = {"op": Op.MULTIPLY}
@@ -295,6 +296,13 @@ def test_a_callback_that_keeps_what_it_is_given(machine):
     machine.ask(seen.extend)
     machine.ask(lambda ops: seen.extend(ops))
     assert seen == [Op.ADD] * 2
+
+    def replace(ops):
+        nonlocal seen
+        seen = ops[0]
+
+    machine.ask(replace)
+    assert seen is Op.ADD
 
 
 def test_a_list_that_both_sides_hold_before_it_has_an_enum(archive):

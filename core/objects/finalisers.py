@@ -41,7 +41,8 @@ def is_watched(subject: object) -> bool:
 def has_finaliser(subject: object) -> bool:
     """Whether its death runs the user's code."""
     if type(subject) is GeneratorType:
-        return subject.gi_suspended and not is_library_namespace(subject.gi_frame.f_globals)
+        frame = subject.gi_frame if subject.gi_suspended else None
+        return frame is not None and not is_library_namespace(frame.f_globals)
     hooks = list(definitions(type(subject), "__del__"))
     for reference in weakref.getweakrefs(subject):
         if issubclass(type(reference), weakref.ref):  # a proxy would forward the look-up

@@ -17,7 +17,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from typing import Any, Generic, TypeVar
 
 from recursive.core.analysis import queries
-from recursive.core.ir import Effect, Graph, Node, Value
+from recursive.core.ir import Effect, Graph, Node, Trait, Value
 from recursive.core.ops import checks, control, objects
 
 Root = TypeVar("Root", bound=Hashable)
@@ -186,6 +186,6 @@ def views_with_several_names(nodes: Sequence[Node]) -> set[Value]:
 
 def _is_new_view(value: Value) -> bool:
     node = value.node
-    if not node or node.op in (*_RENAMING, objects.UNBOX) or Effect.VIEWS not in node.op.effects:
+    if not node or Trait.KEEPS_IDENTITY in node.op.traits:
         return False
-    return queries.holds_array(value.type)
+    return Effect.VIEWS in node.op.effects and queries.holds_array(value.type)

@@ -6,54 +6,54 @@ boxes and deopt states borrow from owners, and keep them live.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 
 from recursive.annotations.types import Scalar, Singleton
 from recursive.core.analysis import queries
-from recursive.core.ir import Block, Graph, Node, Value
-from recursive.core.ops import control, objects, python, routines, subroutines
+from recursive.core.analysis.liveness import defined_values
+from recursive.core.ir import Block, Graph, Node, Trait, Value
+from recursive.core.ops import control, objects
 
 Owners = dict[Value, None]
 """A set with an order, so that equal graphs give equal code."""
-Lenders = dict[Value, Owners]
+NeededOwners = dict[Value, Owners]
 LastUses = dict[Node | Block, list[Value]]
 """The owners that die after a node, at a jump (a loop is entered by one), or as a block starts."""
 
 _CONSTRUCTS = (control.IF, control.SCOPE, *control.LOOPS)
-_NEW_OBJECTS = (python.LIST, python.TUPLE, routines.PYTHON_CALL, subroutines.CALL)
 
 
-def find_lenders(
+def find_owners(
     nodes: Sequence[Node],
     overwrites: Mapping[Value, Value],
     boxed: Set[Value],
     is_tracked: Callable[[Value, Node], bool],
-) -> Lenders:
+) -> NeededOwners:
     """For each value, the owners that it needs. `is_tracked` is given the node that defines one.
 
     A view in `boxed` keeps its object, so it is an owner too.
     """
-    lenders: Lenders = {}
+    needed: NeededOwners = {}
     for node in nodes:
-        is_new = node.op in (*_CONSTRUCTS, *_NEW_OBJECTS) or queries.allocates_array(node)
-        borrowed = {} if is_new else _owners(node.inputs, lenders)
+        is_new = Trait.OWNS_RESULT in node.op.traits or queries.allocates_array(node)
+        borrowed = {} if is_new else _owners(node.inputs, needed)
         params = node.blocks[0].params if node.op in control.LOOPS else ()
         for value in (*params, *node.results):
             if value in overwrites:
-                lenders[value] = lenders[overwrites[value]]
+                needed[value] = needed[overwrites[value]]
             elif not isinstance(value.type, Scalar | Singleton):
                 has_object = is_new or node.op is objects.BOX or value in boxed
                 is_owner = has_object and is_tracked(value, node)
-                lenders[value] = borrowed | dict.fromkeys([value] * is_owner)
-    return lenders
+                needed[value] = borrowed | dict.fromkeys([value] * is_owner)
+    return needed
 
 
-def _owners(values: Iterable[Value], lenders: Lenders) -> Owners:
-    return {owner: None for value in values for owner in lenders.get(value, ())}
+def _owners(values: Iterable[Value], needed: NeededOwners) -> Owners:
+    return {owner: None for value in values for owner in needed.get(value, ())}
 
 
-def find_last_uses(graph: Graph, lenders: Lenders) -> LastUses:
-    liveness = _LastUseFinder(lenders)
+def find_last_uses(graph: Graph, needed: NeededOwners) -> LastUses:
+    liveness = _LastUseFinder(needed)
     liveness.before_block(graph.body)
     return liveness.last_uses
 
@@ -61,9 +61,9 @@ def find_last_uses(graph: Graph, lenders: Lenders) -> LastUses:
 class _LastUseFinder:
     """Liveness in one backward walk. All that a loop uses from outside is live throughout it."""
 
-    def __init__(self, lenders: Lenders) -> None:
+    def __init__(self, needed: NeededOwners) -> None:
         self.last_uses: LastUses = {}
-        self._lenders = lenders
+        self._needed = needed
         self._after: dict[Node, Owners] = {}
         self._at_head: dict[Node, Owners] = {}
 
@@ -97,11 +97,8 @@ class _LastUseFinder:
         live = self._used(inside[1:])
         for node in inside:
             live |= self._at_target(node)  # of jumps that leave: the others are yet to be seen
-        defined = [
-            v for n in inside for v in (*n.results, *(p for b in n.blocks for p in b.params))
-        ]
-        self._at_head[loop] = live = _without(live, defined)
-        initial = _owners(loop.inputs, self._lenders)
+        self._at_head[loop] = live = _without(live, defined_values(inside))
+        initial = _owners(loop.inputs, self._needed)
         self._note(loop, initial, live)
         for block in loop.blocks:
             start = self.before_block(block)
@@ -119,21 +116,18 @@ class _LastUseFinder:
         return {}
 
     def _used(self, nodes: Iterable[Node]) -> Owners:
-        return _owners((value for node in nodes for value in node.inputs), self._lenders)
+        return _owners((value for node in nodes for value in node.inputs), self._needed)
 
     def _defined(self, values: Iterable[Value]) -> Owners:
-        return {value: None for value in values if value in self._lenders.get(value, ())}
+        return {value: None for value in values if value in self._needed.get(value, ())}
 
     def _note(self, place: Node | Block, before: Owners, after: Owners) -> None:
         if dead := [owner for owner in before if owner not in after]:
             self.last_uses[place] = dead
 
 
-def _without(owners: Owners, values: Iterable[Value]) -> Owners:
-    left = dict(owners)
-    for value in values:
-        left.pop(value, None)
-    return left
+def _without(owners: Owners, values: Collection[Value]) -> Owners:
+    return {owner: None for owner in owners if owner not in values}
 
 
 def _soon_leaves(block: Block) -> bool:

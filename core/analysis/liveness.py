@@ -13,15 +13,15 @@ from recursive.core.ops import control
 
 def free_values(nodes: Iterable[Node]) -> list[Value]:
     """The values that `nodes` use and do not define, in order of first use."""
-    used: dict[Value, None] = {}
-    defined: set[Value] = set()
-    for top in nodes:
-        for node in top.walk():
-            used.update(dict.fromkeys(node.inputs))
-            defined.update(node.results)
-            for block in node.blocks:
-                defined.update(block.params)
-    return [value for value in used if value not in defined]
+    inside = [node for top in nodes for node in top.walk()]
+    defined = defined_values(inside)
+    return [*dict.fromkeys(v for node in inside for v in node.inputs if v not in defined)]
+
+
+def defined_values(nodes: Iterable[Node]) -> set[Value]:
+    """The results of these very nodes, and the parameters of their blocks."""
+    groups = (it for node in nodes for it in (node.results, *(b.params for b in node.blocks)))
+    return {value for group in groups for value in group}
 
 
 def leaves(jump: Node, nodes: Collection[Node]) -> bool:

@@ -38,7 +38,8 @@ def changed_by_member(name: str, keywords: Sequence[str | None]) -> list[int]:
     method = getattr(np.random.Generator, name, None) or getattr(np, name, None)
     if hasattr(np.ndarray, name) and not isinstance(method, np.ufunc) and method:
         return [index - 1 for index in changed_by(method, [None, *keywords]) if index]
-    return [i for i, keyword in enumerate(keywords) if keyword == "out" or name == "shuffle"]
+    writes_argument = name in Fact.WRITES_FIRST.names()
+    return [i for i, keyword in enumerate(keywords) if keyword == "out" or writes_argument]
 
 
 def gives_fresh(callee: object) -> bool:

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from recursive.annotations.join import members
-from recursive.annotations.types import Array, Scalar, Type, Union
-from recursive.core.ir import Block, Effect, Graph, Node, Op, Value
+from recursive.annotations.types import Array, Scalar, Type
+from recursive.core.ir import Block, Effect, Graph, Node, Op, Trait, Value
 from recursive.core.ops import arrays, checks, control, objects, subroutines
 from recursive.core.ops.checks import DeoptStateType
 from recursive.core.ops.elementwise import Elementwise
@@ -26,9 +26,7 @@ def element_type(value: Value) -> Scalar:
 
 
 def holds_array(type: Type) -> bool:
-    if isinstance(type, Union):
-        return any(map(holds_array, type.members))
-    return isinstance(type, Array)
+    return any(isinstance(member, Array) for member in members(type))
 
 
 def byte_count(type: Array) -> float:
@@ -104,6 +102,11 @@ def destination(node: Node) -> list[Value] | None:
         loop: Node = node.attrs.get("target", node)
         return loop.blocks[0].params[loop.op in (control.FOR_RANGE, control.SCAN) :]
     return None
+
+
+def jumps_away(node: Node) -> bool:
+    """Whether it ends its block other than by falling through."""
+    return Effect.JUMPS in node.op.effects and Trait.FALLS_THROUGH not in node.op.traits
 
 
 def falls_through(block: Block) -> bool:

@@ -30,7 +30,7 @@ from recursive.core.objects.gradients import (
     as_written,
 )
 from recursive.core.ops import control, objects
-from recursive.core.passes.legalise import specialise_for
+from recursive.core.passes.legalise.driver import specialise_for
 from recursive.core.rules.numpy.operands import as_operand, cast
 from recursive.core.specialise import calls, dicts, sequences
 from recursive.core.specialise.boxing import Boxer

@@ -8,8 +8,9 @@ from recursive.core.ir.graph import Block, Node, Value
 
 
 class Cloner:
-    def __init__(self) -> None:
-        self.values: dict[Value, Value] = {}
+    def __init__(self, kept: Iterable[Value] = ()) -> None:
+        """The copies use the `kept` values as they are."""
+        self.values: dict[Value, Value] = {value: value for value in kept}
         self.nodes: dict[Node, Node] = {}
 
     def parameters(self, values: Iterable[Value], into: Block) -> None:

@@ -1,4 +1,4 @@
-"""`Op`, the declaration of an operation, and `Effect`, which passes ask about."""
+"""`Op`, the declaration of an operation, with the effects and traits that passes ask about."""
 
 from __future__ import annotations
 
@@ -32,12 +32,27 @@ class Effect(enum.Flag):
     OBSERVABLE = WRITES | WRITES_HEAP | CHECKS | JUMPS
 
 
+class Trait(enum.Flag):
+    """What lets a pass do more with an op."""
+
+    NONE = 0
+    CHEAP = enum.auto()
+    """It takes a few instructions, and needs no Python and no new memory."""
+    KEEPS_IDENTITY = enum.auto()
+    """Its result is its input in another form, so equal nodes give one object."""
+    FALLS_THROUGH = enum.auto()
+    """It ends a block by giving the results of the block's owner."""
+    OWNS_RESULT = enum.auto()
+    """Its results hold references of their own, and borrow from no input."""
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     """A kind of node: its name, its effects, and its rules."""
 
     name: str
     effects: Effect = Effect.NONE
+    traits: Trait = field(default=Trait.NONE, kw_only=True)
     attrs: str = field(default="", kw_only=True)
     """The keys of `Attributes` that its nodes have, between spaces. Optional ones end in `?`."""
     vjp: Callable[..., Sequence[Any]] | None = field(default=None, kw_only=True)

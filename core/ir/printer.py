@@ -76,8 +76,8 @@ class Printer:
         if graph not in self._graphs:
             self._graphs.append(graph)
         earlier = self._graphs[: self._graphs.index(graph)]
-        namesakes = sum(other.name == graph.name for other in earlier)
-        return f"{graph.name}.{namesakes}" if namesakes else graph.name
+        clashes = sum(other.name == graph.name for other in earlier)
+        return f"{graph.name}.{clashes}" if clashes else graph.name
 
     def _block(self, block: Block, indent: str) -> Iterator[str]:
         for node in block.nodes:

@@ -7,15 +7,16 @@ is missing or is known to have size 1, and no other. A new array is dense in its
 Views, loads and stores need no gradient rules: they act on a gradient's memory as on the array's.
 """
 
-from recursive.core.ir import Effect, Op
+from recursive.core.ir import Effect, Op, Trait
 from recursive.core.ops import gradient_rules, onnx_array_rules
 
-DIM = Op("dim", attrs="axis")
+DIM = Op("dim", traits=Trait.CHEAP, attrs="axis")
 """`dim[axis](array)`"""
 
 PICK = Op(
     "pick",
     Effect.VIEWS,
+    traits=Trait.CHEAP,
     attrs="axis",
     onnx=lambda graph, array, index, axis: array.take(index, axis),
 )
@@ -23,6 +24,7 @@ PICK = Op(
 SLICE = Op(
     "slice_axis",
     Effect.VIEWS,
+    traits=Trait.CHEAP,
     attrs="axis step",
     onnx=lambda graph, array, start, count, axis, step: array.narrow(axis, start, count, step),
 )
@@ -44,7 +46,7 @@ EMPTY = Op(
     onnx=lambda graph, *sizes: graph.literal(0, bool).expand(sizes),
 )
 """`empty(*sizes)`. A late pass may mark it `zeroed`, in place of a store of zeros."""
-ELEMENT = Op("element", Effect.READS, onnx=onnx_array_rules.element)
+ELEMENT = Op("element", Effect.READS, traits=Trait.CHEAP, onnx=onnx_array_rules.element)
 """`element(array, *indices)` gives a scalar."""
 SET_ELEMENT = Op("set_element", Effect.WRITES, onnx=onnx_array_rules.set_element)
 """`set_element(array, scalar, *indices)`"""

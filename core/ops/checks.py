@@ -7,7 +7,7 @@ A failed check hands that point's values to the base tier, which runs on from th
 from dataclasses import dataclass
 
 from recursive.annotations.types import Type
-from recursive.core.ir import Effect, Op
+from recursive.core.ir import Effect, Op, Trait
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,17 @@ MISS = Op("miss", attrs="_defers_writes?")
 `_defers_writes` says whether the graph ever has an assignment pending.
 """
 
-GUARD = Op("guard", Effect.CHECKS)
+GUARD = Op("guard", Effect.CHECKS, traits=Trait.CHEAP)
 """`guard(condition, deopt_state)` exits unless `condition` holds."""
-POSITION = Op("position", Effect.CHECKS, attrs="check?")
+POSITION = Op("position", Effect.CHECKS, traits=Trait.CHEAP, attrs="check?")
 """`position(index, length, deopt_state)` wraps a negative index, and exits if out of range."""
-IN_RANGE = Op("in_range")
+IN_RANGE = Op("in_range", traits=Trait.CHEAP)
 """`in_range(index, length)`: `0 <= index < length`."""
 EXIT = Op("exit", Effect.CHECKS | Effect.JUMPS)
 """`exit(deopt_state)`"""
 SAFEPOINT = Op("safepoint", Effect.CHECKS)
 """`safepoint(deopt_state)` now and then lets other threads and signal handlers run."""
-CHECKED = Op("checked", attrs="operation")
+CHECKED = Op("checked", traits=Trait.CHEAP, attrs="operation")
 """`checked[operation](a, b, deopt_state)`: "add", "sub" or "mul" of ints, exiting past 64 bits.
 
 Overflow is no error in Python, so an unused one may go.

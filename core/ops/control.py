@@ -4,14 +4,14 @@ Early exits stay as jumps that carry values, because both targets have them: Pyt
 `continue` and `return`, and LLVM as branches.
 """
 
-from recursive.core.ir import Effect, Op
+from recursive.core.ir import Effect, Op, Trait
 
-CONSTANT = Op("constant", attrs="value _label?")
+CONSTANT = Op("constant", traits=Trait.CHEAP, attrs="value _label?")
 """`constant[value]`. With a `_label`, it only tells one of a few cases from the others."""
 FILLER = Op("filler")
 """`filler()`: a value for a jump to carry in a place that will not be read."""
 
-IF = Op("if", attrs="_likely?")
+IF = Op("if", traits=Trait.CHEAP | Trait.OWNS_RESULT, attrs="_likely?")
 """`if(condition)` with two blocks. It tests the truth of `condition` once."""
 
 FOR = Op("for", Effect.ANY)
@@ -20,10 +20,10 @@ FOR = Op("for", Effect.ANY)
 `exhausted` is Python's `else`. Its `end`, or a `break`, gives the results.
 """
 
-LOOP = Op("loop", attrs="_trips?")
+LOOP = Op("loop", traits=Trait.OWNS_RESULT, attrs="_trips?")
 """`loop(*initial)` with the block `body(*carried)`, repeated until a `break` gives the results."""
 
-FOR_RANGE = Op("for_range", attrs="parallel? _trips?")
+FOR_RANGE = Op("for_range", traits=Trait.OWNS_RESULT, attrs="parallel? _trips?")
 """`for_range(start, stop, *initial)` with blocks `body(counter, *carried)` and `exhausted`.
 
 The counter, an `int` or an `int64`, rises by one, and `continue` does not pass it. Once it is no
@@ -45,7 +45,7 @@ runs until `goes_on` is false, or a counted one reaches `stop`. The results are 
 value and what is carried last. `_label` is that of the constant which stands for going on.
 """
 
-SCOPE = Op("scope")
+SCOPE = Op("scope", traits=Trait.OWNS_RESULT)
 """One block that a `break` may leave from any depth: an inlined call. Typed graphs only."""
 
 TRY = Op("try", Effect.ANY)
@@ -60,7 +60,7 @@ assigned in the earlier blocks, it reads from cells.
 WITH = Op("with", Effect.ANY)
 """`with(manager)` with the block `body(entered)`. No results: the body may be cut short."""
 
-END = Op("end", Effect.JUMPS)
+END = Op("end", Effect.JUMPS, traits=Trait.CHEAP | Trait.FALLS_THROUGH)
 """`end(*values)` gives the owner's results. A loop's body ends with `continue` instead."""
 
 BREAK = Op("break", Effect.JUMPS, attrs="target")

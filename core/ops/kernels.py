@@ -6,7 +6,7 @@ only constants and element-wise ops, and uses no value from outside. Operands br
 
 from dataclasses import dataclass
 
-from recursive.core.ir import Effect, Op
+from recursive.core.ir import Effect, Op, Trait
 
 MAP = Op("map", Effect.READS | Effect.ALLOCATES)
 """`map(*operands)` gives a new array of the elements."""
@@ -41,7 +41,7 @@ It exits unless the matrix is sealed, and its seal has room. The strides of the 
 column that starts a panel.
 """
 
-GIVE = Op("give", Effect.JUMPS)
+GIVE = Op("give", Effect.JUMPS, traits=Trait.FALLS_THROUGH)
 """`give(*values)` ends the block of a kernel or of `tiles`."""
 
 KERNELS = (MAP, MAP_REDUCE, MAP_INTO)

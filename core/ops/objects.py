@@ -5,22 +5,22 @@ the graph and what it returns. A `Singleton` takes no room. Typed graphs also us
 and `append` from `python.py`, on pointers. No op here runs Python code.
 """
 
-from recursive.core.ir import Effect, Op
+from recursive.core.ir import Effect, Op, Trait
 
-WIDEN = Op("widen", Effect.VIEWS, attrs="tags")
+WIDEN = Op("widen", Effect.VIEWS, traits=Trait.CHEAP | Trait.KEEPS_IDENTITY, attrs="tags")
 """`widen[tags](value)` gives the same value a more general type.
 
 An array may forget sizes and strides. Into a union, `tags` has the index of the member that takes
 the value, or of one for each of its members if it is a union itself. Otherwise `tags` is empty.
 """
-TAG = Op("tag")
+TAG = Op("tag", traits=Trait.CHEAP)
 """`tag(union)`: the index of the member that it holds, as an `int`."""
-NARROW = Op("narrow", Effect.VIEWS, attrs="tag")
+NARROW = Op("narrow", Effect.VIEWS, traits=Trait.CHEAP | Trait.KEEPS_IDENTITY, attrs="tag")
 """`narrow[tag](union)`, where the tag is known."""
 
-BOX = Op("box", Effect.VIEWS | Effect.CAPTURES)
+BOX = Op("box", Effect.VIEWS | Effect.CAPTURES, traits=Trait.KEEPS_IDENTITY)
 """`box(value)`. An array that was unboxed or allocated whole gives that very object."""
-UNBOX = Op("unbox", Effect.VIEWS | Effect.CHECKS)
+UNBOX = Op("unbox", Effect.VIEWS | Effect.CHECKS, traits=Trait.KEEPS_IDENTITY)
 """`unbox(object, deopt_state)` exits unless the object has exactly the type of the result.
 
 That covers an int's range, and an array's class, dtype, byte order, alignment, rank, known sizes,

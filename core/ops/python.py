@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from recursive.core.ir import Effect, Node, Op
+from recursive.core.ir import Effect, Node, Op, Trait
 
 
 class Unbound(enum.Enum):
@@ -59,9 +59,9 @@ INVOKE = Op("invoke", Effect.ANY, attrs="slot")
 One result is the returned value. Several are unpacked from it, and with none it is dropped.
 """
 
-TUPLE = Op("tuple", Effect.CAPTURES)
+TUPLE = Op("tuple", Effect.CAPTURES, traits=Trait.OWNS_RESULT)
 """`tuple(*items)`. A display with starred items is a `list`, extended, then `to_tuple`."""
-LIST = Op("list", Effect.ALLOCATES | Effect.CAPTURES)
+LIST = Op("list", Effect.ALLOCATES | Effect.CAPTURES, traits=Trait.OWNS_RESULT)
 DICT = Op("dict", Effect.ANY)
 """`dict(key, value, key, value, ...)`"""
 SLICE = Op("slice", Effect.CAPTURES)

@@ -1,6 +1,6 @@
 """The ops that hand work to NumPy: to one of its C routines, or to a whole Python function."""
 
-from recursive.core.ir import Effect, Op
+from recursive.core.ir import Effect, Op, Trait
 from recursive.core.ops import onnx_array_rules
 
 SORT = Op("sort", Effect.READS | Effect.WRITES, attrs="is_stable")
@@ -35,7 +35,12 @@ from 0 to `highest`, as `shuffle` picks it.
 DRAW_INTEGERS = Op("draw_integers", Effect.WRITES | Effect.WRITES_HEAP, attrs="name")
 """`draw_integers[name](array, generator, lowest, span)` fills a dense array of int64."""
 
-PYTHON_CALL = Op("python_call", Effect.ANY, attrs="function keywords _graph_break _runs_python")
+PYTHON_CALL = Op(
+    "python_call",
+    Effect.ANY,
+    traits=Trait.OWNS_RESULT,
+    attrs="function keywords _graph_break _runs_python",
+)
 """`python_call[function, keywords, _graph_break](*objects)` calls a library function.
 
 If that raises, it gives `UNBOUND`, and the next side exit raises the error.

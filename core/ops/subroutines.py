@@ -5,9 +5,9 @@ another would be inlined. Its parameters and results are numbers, objects and un
 array crosses as its object. It starts with a deopt state, and ends with `return[_types](*results)`.
 """
 
-from recursive.core.ir import Effect, Op
+from recursive.core.ir import Effect, Op, Trait
 
-CALL = Op("call", Effect.ANY, attrs="callee _levels")
+CALL = Op("call", Effect.ANY, traits=Trait.OWNS_RESULT, attrs="callee _levels")
 """`call[callee, _levels](*arguments, deopt_state)` gives the results of the graph `callee`.
 
 If the callee takes a side exit, so does the caller, with an `Unwinding` for its error. The call

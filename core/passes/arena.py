@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from recursive.core.analysis.lifetimes import Lenders
+from recursive.core.analysis.lifetimes import NeededOwners
 from recursive.core.ir import Node, Value
 
 MAX_BYTES = 128 << 20
@@ -24,10 +24,10 @@ class Arena:
     size: int = 0
 
 
-def plan_arena(nodes: Sequence[Node], sizes: Mapping[Value, int], lenders: Lenders) -> Arena:
+def plan_arena(nodes: Sequence[Node], sizes: Mapping[Value, int], owners: NeededOwners) -> Arena:
     """None of the arrays may be made in a loop, though its last use may be in one."""
     uses = ((at, value) for at, node in enumerate(nodes) for value in node.inputs)
-    last = {owner: at for at, value in uses for owner in lenders.get(value, ())}
+    last = {owner: at for at, value in uses for owner in owners.get(value, ())}
     made = {value: at for at, node in enumerate(nodes) for value in node.results if value in sizes}
     lives = {value: range(at, last.get(value, len(nodes)) + 1) for value, at in made.items()}
     return pack(sizes, lives, MAX_BYTES)

@@ -22,11 +22,10 @@ import numpy as np
 from recursive.annotations.types import Array, Scalar, Singleton
 from recursive.core.analysis import heap_effects, queries
 from recursive.core.analysis.aliases import Aliases
-from recursive.core.ir import Block, Effect, Graph, Node, Value
+from recursive.core.ir import Block, Effect, Graph, Node, Trait, Value
 from recursive.core.ops import arrays, checks, control, objects
 
 _UNREPEATABLE = Effect.WRITES | Effect.WRITES_HEAP | Effect.CAPTURES | Effect.JUMPS
-_KEEP_IDENTITY = (objects.BOX, objects.UNBOX, objects.WIDEN, objects.NARROW)
 
 
 def merge_common_subexpressions(graph: Graph) -> None:
@@ -64,7 +63,7 @@ class _Merger:
         block.replace_nodes(kept)
 
     def _is_repeatable(self, node: Node) -> bool:
-        if node.op in _KEEP_IDENTITY:
+        if Trait.KEEPS_IDENTITY in node.op.traits:
             return True
         if node.blocks or node.op.effects & _UNREPEATABLE or node.op is checks.SAFEPOINT:
             return False
@@ -76,7 +75,7 @@ class _Merger:
     def _look_up(self, node: Node, known: ChainMap[Hashable, _Available]) -> list[Value] | None:
         """The results of an equal node that still hold. Failing that, remember these."""
         key = _key(node)
-        needs_own_object = node.op not in _KEEP_IDENTITY and any(
+        needs_own_object = Trait.KEEPS_IDENTITY not in node.op.traits and any(
             isinstance(result.type, Array) and any(map(_may_expose, result.users))
             for result in node.results
         )

@@ -72,8 +72,7 @@ def _fill_exhausted(block: Block, header: list[Node], leaving: Block) -> None:
     for node in reversed(header):
         if not set(node.results).isdisjoint(free_values([*needed, *leaving.nodes])):
             needed.insert(0, node)
-    cloner = Cloner()
-    cloner.values.update((value, value) for value in free_values(needed))
+    cloner = Cloner(free_values(needed))
     cloner.all(needed, block)
     for node in leaving.walk():
         queries.substitute(node, cloner.values)

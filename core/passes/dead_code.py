@@ -14,10 +14,8 @@ A loop always stays, because it may never end.
 from __future__ import annotations
 
 from recursive.core.analysis import queries
-from recursive.core.ir import Block, Effect, Graph, Node, Value
+from recursive.core.ir import Block, Effect, Graph, Node, Trait, Value
 from recursive.core.ops import control, kernels
-
-_ONLY_END_BLOCKS = (control.END, kernels.GIVE)
 
 
 def remove_dead_code(graph: Graph) -> None:
@@ -32,7 +30,8 @@ def _mark(graph: Graph) -> tuple[set[Node], set[Value]]:
             senders.setdefault(receiver, []).append(source)
             if receiver.node is node:  # a scan keeps a parameter only along with its result
                 senders.setdefault(source, []).append(receiver)
-        is_observable = node.op.effects & Effect.OBSERVABLE and node.op not in _ONLY_END_BLOCKS
+        only_ends_block = Trait.FALLS_THROUGH in node.op.traits
+        is_observable = node.op.effects & Effect.OBSERVABLE and not only_ends_block
         if is_observable or node.op in (*control.LOOPS, control.SCAN):
             pending.append(node)
 

@@ -19,6 +19,7 @@ the loop to the base tier. Arithmetic is left to LLVM.
 from __future__ import annotations
 
 from recursive.core.analysis import heap_effects, queries
+from recursive.core.analysis.liveness import defined_values
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import checks, control, objects
 from recursive.core.passes.building import NodeBuilder
@@ -47,8 +48,7 @@ def _hoist(loop: Node, deopt_state: Value | None) -> list[Node]:
     """Take the invariant nodes out of `loop`."""
     inside = list(loop.walk())
     written = heap_effects.places_written_within(loop)
-    varying = {value for node in inside for value in node.results}
-    varying.update(value for node in inside for block in node.blocks for value in block.params)
+    varying = defined_values(inside)
     hoisted: list[Node] = []
 
     def is_invariant(node: Node) -> bool:

@@ -25,7 +25,7 @@ def memoise_item_loads(graph: Graph) -> None:
         if len(loops) > 1 and 0 < load.attrs.get("_length", 0) <= MAX_ITEMS:
             chain = _chain(load, loops[-1])
             if any(node.op is objects.LOAD_ATTRIBUTE for node in chain):
-                _wrap(chain, loops[-1])
+                _wrap(chain)
 
 
 def _chain(load: Node, nest: Node) -> list[Node]:
@@ -51,7 +51,7 @@ def _chain(load: Node, nest: Node) -> list[Node]:
     return list(chain)
 
 
-def _wrap(chain: list[Node], nest: Node) -> None:
+def _wrap(chain: list[Node]) -> None:
     """Move `chain` into a `memoise`. All its checks run where the first did, and take its exit."""
     load, block = chain[0], chain[0].parent
     assert block

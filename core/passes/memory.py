@@ -13,10 +13,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from recursive.annotations.join import members
 from recursive.annotations.types import Array, Type, Union
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import viewed_array, views_with_several_names
-from recursive.core.analysis.lifetimes import LastUses, find_last_uses, find_lenders
+from recursive.core.analysis.lifetimes import LastUses, find_last_uses, find_owners
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.ops import checks, control, kernels, objects
 from recursive.core.passes.arena import Arena, plan_arena
@@ -63,7 +64,7 @@ def plan_memory(graph: Graph, stack_bytes: int = MAX_STACK_TOTAL) -> MemoryPlan:
     overwrites = _choose_overwrites(nodes, sizes.keys() - on_stack, on_stack)
     renamed = views_with_several_names(nodes)
     views = {v for v in boxed | renamed if queries.holds_array(v.type)}
-    lenders = find_lenders(nodes, overwrites, views, _is_worth_releasing)
+    owners = find_owners(nodes, overwrites, views, _is_worth_releasing)
     first_names: dict[Value, Value] = {}
     for result, operand in overwrites.items():
         first_names[result] = first_names.get(operand, operand)
@@ -73,17 +74,15 @@ def plan_memory(graph: Graph, stack_bytes: int = MAX_STACK_TOTAL) -> MemoryPlan:
         for value, size in sizes.items()
         if value not in placed and size < _limit_in_arena(value) and not _is_in_loop(value)
     }
-    arena = plan_arena(nodes, large, lenders)
-    last_uses = find_last_uses(graph, lenders)
+    arena = plan_arena(nodes, large, owners)
+    last_uses = find_last_uses(graph, owners)
     unowned = on_stack | {v for v in sizes if first_names.get(v, v) in arena.offsets}
     at_once = {v for v in renamed if viewed_array(v) not in unowned}
     return MemoryPlan(on_stack, arena, unowned, overwrites, last_uses, boxed, at_once)
 
 
 def may_be_large(type: Type) -> bool:
-    if isinstance(type, Union):
-        return any(map(may_be_large, type.members))
-    return isinstance(type, Array) and queries.byte_count(type) >= LARGE_BYTES
+    return any(isinstance(t, Array) and queries.byte_count(t) >= LARGE_BYTES for t in members(type))
 
 
 def _is_worth_releasing(value: Value, source: Node) -> bool:

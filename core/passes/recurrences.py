@@ -157,8 +157,8 @@ def _append(first: Node, second: Node) -> None:
     first.blocks[0].params += second.blocks[0].params[1:]
     first.take_results(second.results)
     # A safepoint that has loads to check again must stay. Otherwise one is enough.
-    spare = queries.safepoint_in(second) if queries.safepoint_in(first) else None
+    redundant = queries.safepoint_in(second) if queries.safepoint_in(first) else None
     for block, other in zip(first.blocks, second.blocks, strict=True):
-        added = [node for node in other.nodes[:-1] if node is not spare or node.blocks]
+        added = [node for node in other.nodes[:-1] if node is not redundant or node.blocks]
         block.terminator.inputs += other.terminator.inputs
         block.replace_nodes([*block.nodes[:-1], *added, block.terminator])

@@ -97,8 +97,7 @@ def _tests_tag(condition: Value) -> bool:
 
 
 def _flatten(writer: NodeBuilder, branch: Node) -> list[Value]:
-    cloner, later, tests = Cloner(), list[Node](), list[Value]()
-    cloner.values.update((value, value) for value in free_values([branch]))
+    cloner, later, tests = Cloner(free_values([branch])), list[Node](), list[Value]()
     loaded = set[Value]()
     for node in _steps(branch):
         if node.op is checks.POSITION:

@@ -24,9 +24,9 @@ from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, INT, Array, Scalar
 from recursive.core.analysis import costs, heap_effects, queries
 from recursive.core.analysis.aliases import Aliases
-from recursive.core.analysis.liveness import free_values
-from recursive.core.analysis.queries import counter_of
-from recursive.core.ir import Block, Effect, Graph, Node, Value
+from recursive.core.analysis.liveness import defined_values, free_values
+from recursive.core.analysis.queries import counter_of, jumps_away
+from recursive.core.ir import Block, Effect, Graph, Node, Trait, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, checks, control, objects
 from recursive.core.ops import elementwise as ew
@@ -39,12 +39,6 @@ FEWEST_LANES = 4
 MAX_ROUNDS = 64
 MAX_STEP_NODES = 160
 
-_CHEAP = (
-    *(control.CONSTANT, control.IF, control.END, objects.WIDEN, objects.TAG, objects.NARROW),
-    *(arrays.DIM, arrays.PICK, arrays.SLICE, arrays.ELEMENT),
-    *(checks.GUARD, checks.POSITION, checks.IN_RANGE, checks.CHECKED),
-)
-_JUMPS = (control.BREAK, control.CONTINUE, checks.EXIT)
 _ON_OBJECTS = (objects.UNBOX, *objects.TESTS)
 _RANGES = (checks.POSITION, checks.IN_RANGE)
 _PAUSES = (checks.DEOPT_STATE, checks.SAFEPOINT)
@@ -62,7 +56,7 @@ def unroll_and_jam(graph: Graph) -> None:
 
 
 def _is_cheap(node: Node) -> bool:
-    return queries.is_scalar_arithmetic(node) or node.op in _CHEAP
+    return queries.is_scalar_arithmetic(node) or Trait.CHEAP in node.op.traits
 
 
 def _steps(walk: Node) -> list[Node]:
@@ -78,11 +72,11 @@ def _state(walk: Node) -> list[Value]:
 def _is_walk(loop: Node) -> bool:
     """Whether a loop over scalars loads from a place that an earlier load has chosen."""
     block, steps = loop.blocks[0], _steps(loop)
-    if len(steps) > MAX_STEP_NODES or not all(_is_cheap(n) or n.op in _JUMPS for n in steps):
+    if len(steps) > MAX_STEP_NODES or not all(_is_cheap(n) or jumps_away(n) for n in steps):
         return False
-    if [node for node in steps if node.op is control.CONTINUE] != [block.terminator]:
+    if [n for n in steps if n.op in (control.CONTINUE, control.RETURN)] != [block.terminator]:
         return False
-    if block.terminator.attrs["target"] is not loop:
+    if block.terminator.attrs.get("target") is not loop:
         return False
     if not all(isinstance(value.type, Scalar) for value in _state(loop)):
         return False
@@ -125,12 +119,9 @@ class _JamPlan:
 
 
 def _plan(walk: Node, nest: Sequence[Node], aliases: Aliases) -> _JamPlan | None:
-    inside = list(nest[0].walk())
     written = aliases.written_within(nest[0])
     changed = heap_effects.places_written_within(nest[0])
-    unknown = {v for node in inside for block in node.blocks for v in block.params}
-    unknown.update(value for node in inside for value in node.results)
-    unknown.difference_update(counter_of(loop) for loop in nest)
+    unknown = defined_values(nest[0].walk()).difference(map(counter_of, nest))
     varying, plan = {counter_of(nest[0])}, _JamPlan(walk, nest, [], [])
 
     def is_steady(nodes: Iterable[Node]) -> bool:
@@ -145,7 +136,7 @@ def _plan(walk: Node, nest: Sequence[Node], aliases: Aliases) -> _JamPlan | None
             parts = list(node.walk())
             if node.op in _PAUSES:
                 continue
-            if any(part.op in _JUMPS or part.op is control.RETURN for part in parts):
+            if any(map(jumps_away, parts)):
                 return None  # the checks that follow may be for only some iterations
             needs = [value for value in free_values([node]) if not queries.is_deopt_state(value)]
             is_cheap = node.op is objects.MEMOISE or all(map(_is_cheap, parts))
@@ -157,7 +148,7 @@ def _plan(walk: Node, nest: Sequence[Node], aliases: Aliases) -> _JamPlan | None
                 unknown.difference_update(node.results)
                 varying.update(node.results if is_own else ())
     steps = _steps(walk)
-    local = {*walk.blocks[0].params, *(value for node in steps for value in node.results)}
+    local = {*walk.blocks[0].params, *defined_values(steps)}
     needs = [v for node in (walk, *steps) for v in queries.operands(node) if v not in local]
     lanes_differ = not varying.isdisjoint(needs)
     return plan if lanes_differ and unknown.isdisjoint(needs) and is_steady(steps) else None
@@ -291,7 +282,7 @@ class _Jammer:
         writer = self._writer
         for node in nodes:
             inputs = [cloner.values[value] for value in queries.operands(node)]
-            if node.op in _JUMPS:
+            if jumps_away(node):
                 stop()
             elif node.op in (checks.GUARD, checks.POSITION):
                 test = inputs[0] if node.op is checks.GUARD else self._in_range(node, cloner)

@@ -218,9 +218,8 @@ def results_of(
         named = {name: trial.probe(value) for name, value in kwargs.items()}
         if trial.is_exact and trial.work > _MOST_ELEMENTS:
             return run(_Trial(cx, trial.size, trial.number, is_exact=False))
-        if getattr(function, "__name__", "") == "shuffle" and list in map(
-            type, (*given, *named.values())
-        ):
+        operands = (it for it in (*given, *named.values()) if isinstance(it, list | np.ndarray))
+        if Fact.WRITES_FIRST.holds_for(function) and type(next(operands, None)) is list:
             raise _NoProbe  # the call would get a copy of the list
         with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")

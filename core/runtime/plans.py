@@ -12,7 +12,7 @@ from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
 from recursive.core.ir import Effect, Graph, Node
 from recursive.core.ops import control, subroutines
-from recursive.core.passes.legalise import specialise_for
+from recursive.core.passes.legalise.driver import specialise_for
 from recursive.core.passes.pipeline import optimise
 from recursive.core.runtime.dumps import Dump
 from recursive.core.specialise.specialiser import Specialised

@@ -17,7 +17,7 @@ from recursive.convert.object_graph import Share
 from recursive.core.base.program import Function
 from recursive.core.ir import Graph
 from recursive.core.objects.instances import CONTAINERS, contents, entries, is_model_class
-from recursive.core.passes.legalise import specialise_for
+from recursive.core.passes.legalise.driver import specialise_for
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.target import Target

@@ -10,7 +10,7 @@ import pytest
 from differential import assert_same_behaviour, everything_is_large
 
 import recursive
-from recursive.core.backends.cpython import arena, spares
+from recursive.core.backends.cpython import arena, free_list
 from recursive.core.passes.kernels import fusion
 
 
@@ -79,7 +79,7 @@ def long_sum(x, n):
 @pytest.mark.parametrize("function", [chain, branches, python_calls, lists, many_shapes, long_sum])
 def test_temporaries_peak_near_those_of_numpy(function, monkeypatch):
     monkeypatch.setattr(fusion, "MAX_HELD_BYTES", 0)
-    x = np.random.default_rng(0).random(spares.KEPT_BYTES // 8 + 100)
+    x = np.random.default_rng(0).random(free_list.KEPT_BYTES // 8 + 100)
     fast = recursive.script(function)
     fast.prepare(x, 2)
     arena._kept[0] = b""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from recursive.core.backends.llvm.contexts import FunctionContext
 from recursive.core.backends.llvm.emit import BOOL, F64, Code, Index, Local, Pointer, Reg
-from recursive.core.backends.llvm.kernels.outline import call_kernel
+from recursive.core.backends.llvm.kernels.functions import call_kernel
 from recursive.core.backends.llvm.values import Held, flag
 from recursive.core.ir import Node
 

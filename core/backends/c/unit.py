@@ -12,7 +12,6 @@ from recursive.core.backends.c.storage import MAX_STACK_ARRAY, Storage
 from recursive.core.backends.llvm.emit import (
     BOOL,
     I64,
-    POINTER,
     U8,
     Code,
     Index,
@@ -48,14 +47,14 @@ class ObjectFile:
         return self.statuses.setdefault(message, len(self.statuses))
 
     def data(self, code: Code, offset: Index = 0) -> Pointer:
-        return Pointer(code, code.builder.bitcast(self.constants, POINTER)) + offset
+        return code.address_of(self.constants) + offset
 
     def scratch_of(self, state: Pointer) -> tuple[Pointer, Pointer]:
         """Where the two start. The caller's struct may have any alignment, as from `malloc`."""
         code = state.code
         lasting, scratch = (Reg(code, code.builder.load(size), I64) for size in self._sizes)
         end = state.view(U8) + lasting
-        start = end + (-end.address & (LINE - 1))
+        start = end.aligned(LINE)
         return start, start + scratch
 
     def close(self) -> int:

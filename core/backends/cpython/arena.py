@@ -23,5 +23,4 @@ def claim(rt: Runtime, slot: Pointer, size: Reg) -> Pointer:
             rt.give_if(block.is_null, block, likely=None)
             keep(rt, place, block)
         slot.store_pointer(rt.retain(place.load_pointer()))
-    data = slot.load_pointer() + abi.PyObject.BYTES
-    return data + (-data.address & (ALIGNMENT - 1))
+    return (slot.load_pointer() + abi.PyObject.BYTES).aligned(ALIGNMENT)

@@ -18,8 +18,7 @@ def _float_errors_pass(frame: PlanFrame, node: Node) -> Held:
 
 @RULES.of(checks.ASSUMPTIONS_HOLD)
 def _assumptions_hold(frame: PlanFrame, node: Node) -> Held:
-    table = frame.safepoints.assumptions = assumptions.table_of(node.attrs["_assumptions"])
-    return frame.truth_of(assumptions.hold(frame.rt, frame.rt.object(table)))
+    return frame.truth_of(assumptions.hold(frame.rt, frame.rt.object(frame.safepoints.assumptions)))
 
 
 @RULES.of(subroutines.STACK_HAS_ROOM)

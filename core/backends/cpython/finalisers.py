@@ -58,7 +58,7 @@ def _visitor(rt: Runtime) -> Pointer:
         queue = Pointer(rt, function.args[1], I64)
         _enqueue(rt, Pointer(rt, function.args[0]), queue)
         rt.give(queue.load().eq(_MAX_SEARCHED).cast(I32))
-    return Pointer(rt, rt.builder.bitcast(function, POINTER))
+    return rt.address_of(function)
 
 
 def _enqueue(rt: Runtime, item: Pointer, queue: Pointer) -> None:

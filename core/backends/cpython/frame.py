@@ -8,20 +8,21 @@ last use of its value, unless that is a small array which its loop will use agai
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from llvmlite import ir
 
 from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
-from recursive.core.analysis import queries
+from recursive.core.analysis import costs, queries
 from recursive.core.analysis.aliases import viewed_array
-from recursive.core.backends.cpython import arena, boxing, spares, tasks
+from recursive.core.backends.cpython import arena, boxing, free_list, tasks
 from recursive.core.backends.cpython.calling import Link, SharedWord
+from recursive.core.backends.cpython.free_list import FreeList
 from recursive.core.backends.cpython.safepoints import Safepoints
-from recursive.core.backends.cpython.spares import Spares
 from recursive.core.backends.cpython.unit_strides import numpy_strides
-from recursive.core.backends.llvm import abi, ndarrays
+from recursive.core.backends.llvm import abi, ndarrays, pool
 from recursive.core.backends.llvm.contexts import FunctionContext, LoweringTable
 from recursive.core.backends.llvm.emit import I32, I64, POINTER, U8, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, clear, helper, keep, put
@@ -83,7 +84,7 @@ class PlanFrame(FunctionContext):
             if any(node.op is subroutines.CALL for node in graph.body.walk()):
                 self.link = self.safepoints.link()
         self._arena_slot = self.new_slot(count=1 if self.memory.arena.offsets else 0)
-        self._spares: Spares | None = None
+        self._free_list: FreeList | None = None
         self._exits: dict[Value | None, ir.Block] = {}
         self.returning = Junction(self.code, [DYNAMIC])
         """Takes a new reference, or null with an error set."""
@@ -143,17 +144,19 @@ class PlanFrame(FunctionContext):
             held = self.held.get(value)
             for slot in map(self.slot, self._slot_numbers.get(value, ())):
                 if isinstance(held, ArrayValue) and value in self._made_in_loops:
-                    self.spares.offer(slot, queries.array_type(value), held)
+                    self.free_list.offer(slot, queries.array_type(value), held)
                 else:
                     put(self.rt, slot, self.code.null())
 
     @property
-    def spares(self) -> Spares:
-        """Those of the outermost loop, which go with its other slots."""
-        if self._spares is None:
-            first, sizes = self.reserve_slots(spares.COUNT), self.code.stack(I64, spares.COUNT)
-            self._spares = Spares(self.rt, self._slots, first, sizes)
-        return self._spares
+    def free_list(self) -> FreeList:
+        """That of the outermost loop, which goes with its other slots."""
+        if self._free_list is None:
+            # The address is worked out in the entry block, which dominates all its uses.
+            with self.code.builder.goto_block(self._prologue):
+                slots = self.new_slot(count=free_list.COUNT)
+            self._free_list = FreeList(self.rt, slots, self.code.stack(I64, free_list.COUNT))
+        return self._free_list
 
     def release_temporaries(self) -> None:
         while self._temporaries:
@@ -168,7 +171,7 @@ class PlanFrame(FunctionContext):
 
     def release_all(self, numbers: range) -> None:
         """Empty these slots, at the end of a construct that is in no loop."""
-        self._spares = None
+        self._free_list = None
         if numbers:
             clear(self.rt, self._slots + numbers.start, self.code.index(len(numbers)))
 
@@ -188,7 +191,7 @@ class PlanFrame(FunctionContext):
         self.charge(100)
         slots = self.new_slot(value, 2)
         if may_be_large(type):
-            self.spares.take(slots, type, shape)
+            self.free_list.take(slots, type, shape)
         return self._on_heap(type, shape, ndarrays.recycle, slots)
 
     def allocate_zeros(self, value: Value, shape: tuple[Index, ...]) -> ArrayValue:
@@ -196,10 +199,10 @@ class PlanFrame(FunctionContext):
         type, code, in_loop = queries.array_type(value), self.code, self.loop_depth > 0
         slots = self.new_slot(value, 1 + in_loop)
         self.charge(100 + element_count(shape))
-        with code.builder.if_else(spares.is_large(code, type, shape).ir) as (large, small):
+        with code.builder.if_else(free_list.is_large(code, type, shape).ir) as (large, small):
             with large:
                 if in_loop:
-                    self.spares.trim()
+                    self.free_list.trim()
                 self._on_heap(type, shape, ndarrays.allocate_zeros, slots)
             with small:
                 make = ndarrays.recycle if in_loop else ndarrays.allocate
@@ -228,7 +231,29 @@ class PlanFrame(FunctionContext):
         self.rt.call("memcpy", copy, start, length)
         return copy + (data.address - start.address)
 
-    parallel_for = tasks.parallel_for
+    @contextmanager
+    def parallel_for(
+        self, count: Index, *, scratch_bytes: Index = 0, cost: Index
+    ) -> Iterator[tuple[Reg, Pointer]]:
+        """A large loop releases the GIL, unless other threads could miss a pending assignment."""
+        rt, task = self.rt, tasks.new_task(self.rt)
+        with rt.writing(task):
+            rt.is_hot = True
+            yield Reg(rt, task.args[1], I64), Pointer(rt, task.args[2])
+            rt.give()
+        context = tasks.capture(rt, task)
+        is_large, thread = rt.index(cost) >= costs.WORTH_THREADS, Local(rt.null())
+        if releases := not self.safepoints.defers_writes:
+            with rt.when(is_large):
+                self.safepoints.note_loads()
+                thread.set(rt.call("PyEval_SaveThread"))
+        sizes = rt.index(count), rt.index(scratch_bytes), is_large.cast(I64)
+        run = rt.link(pool.RUN, pool.address_of_run())
+        status = rt.number(run, rt.address_of(task), context, *sizes)
+        if releases:
+            with rt.when(is_large):
+                rt.run("PyEval_RestoreThread", thread.get())
+        self.fail_for_memory_if(status < 0)
 
     def charge(self, work: Index) -> None:
         """Bring the next pause of `safepoint` nearer."""

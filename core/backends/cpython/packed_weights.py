@@ -81,5 +81,4 @@ def _panels(rt: Runtime, seal: Pointer, data: Pointer, *numbers: Reg) -> Pointer
 
 
 def _aligned(array: Pointer) -> Pointer:
-    data = array.pointer_at(abi.NdArray.DATA)
-    return data + (-data.address & (ALIGNMENT - 1))
+    return array.pointer_at(abi.NdArray.DATA).aligned(ALIGNMENT)

@@ -38,7 +38,7 @@ def _python_call(frame: PlanFrame, node: Node) -> Held:
     function, count = rt.object(node.attrs["function"]), len(node.inputs) - len(keywords)
     names = rt.object(keywords) if keywords else code.null()
     if frame.loop_depth:
-        frame.spares.trim()
+        frame.free_list.trim()
     result = rt.vectorcall(function, arguments, count, names)
     with code.when(result.is_null, likely=False):
         catch(rt, frame.error_slot)

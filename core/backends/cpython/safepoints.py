@@ -58,8 +58,9 @@ class Safepoints:
         self._frame, self._rt = frame, frame.rt
         self._slots = frame.new_slot(count=len(_SafepointSlot))
         self.defers_writes: bool = graph.body.nodes[0].attrs.get("_defers_writes", False)
-        self.assumptions: tuple[object, ...] | None = None
-        """The table that the prologue has checked."""
+        checked = (n.attrs["_assumptions"] for n in graph.body.nodes if "_assumptions" in n.attrs)
+        self.assumptions = next(map(assumptions.table_of, checked), None)
+        """The table that the prologue checks."""
         has_any = any(map(queries.safepoint_of, queries.all_nodes(graph)))
         prologue = queries.prologue(graph) if has_any else []
         self._last = prologue[-1] if prologue else None
@@ -73,11 +74,11 @@ class Safepoints:
 
     def inside(self, frame: PlanFrame, link: Link) -> Safepoints:
         """The same checks, for a subroutine of the plan."""
-        twin = copy.copy(self)
-        twin._frame, twin._rt = frame, frame.rt
-        twin._slots = link.word(SharedWord.SAFEPOINT_SLOTS).load_pointer(I64)
-        twin._table = link.word(SharedWord.SAFEPOINT_OWNERS).load_pointer(I64)
-        return twin
+        inner = copy.copy(self)
+        inner._frame, inner._rt = frame, frame.rt
+        inner._slots = link.word(SharedWord.SAFEPOINT_SLOTS).load_pointer(I64)
+        inner._table = link.word(SharedWord.SAFEPOINT_OWNERS).load_pointer(I64)
+        return inner
 
     def _read_again(self, node: Node) -> RecipeStep | None:
         reader: Callable[..., Any] | None = None

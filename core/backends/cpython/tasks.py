@@ -1,44 +1,11 @@
-"""Loops whose iterations the thread pool may share out. Each body is a function of its own."""
+"""The body of a parallel loop as a function that the thread pool can call."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
 from llvmlite import ir
 
-from recursive.core.analysis import costs
-from recursive.core.backends.llvm import emit, pool
-from recursive.core.backends.llvm.emit import I64, POINTER, VOID, Code, Index, Local, Pointer, Reg
-
-if TYPE_CHECKING:
-    from recursive.core.backends.cpython.frame import PlanFrame
-
-
-@contextmanager
-def parallel_for(
-    frame: PlanFrame, count: Index, *, scratch_bytes: Index = 0, cost: Index
-) -> Iterator[tuple[Reg, Pointer]]:
-    """A large loop releases the GIL, unless other threads could miss a pending assignment."""
-    rt, task = frame.rt, new_task(frame.rt)
-    with rt.writing(task):
-        rt.is_hot = True
-        yield Reg(rt, task.args[1], I64), Pointer(rt, task.args[2])
-        rt.give()
-    context = capture(rt, task)
-    is_large, thread = rt.index(cost) >= costs.WORTH_THREADS, Local(rt.null())
-    if releases := not frame.safepoints.defers_writes:
-        with rt.when(is_large):
-            frame.safepoints.note_loads()
-            thread.set(rt.call("PyEval_SaveThread"))
-    entry = Pointer(rt, rt.builder.bitcast(task, POINTER))
-    sizes = rt.index(count), rt.index(scratch_bytes), is_large.cast(I64)
-    status = rt.number(rt.link(pool.RUN, pool.address_of_run()), entry, context, *sizes)
-    if releases:
-        with rt.when(is_large):
-            rt.run("PyEval_RestoreThread", thread.get())
-    frame.fail_for_memory_if(status < 0)
+from recursive.core.backends.llvm import emit
+from recursive.core.backends.llvm.emit import I64, POINTER, VOID, Code, Pointer
 
 
 def new_task(code: Code) -> ir.Function:

@@ -221,6 +221,10 @@ class Pointer:
     def address(self) -> Reg:
         return Reg(self.code, self.code.builder.ptrtoint(self.ir, llvm_type(I64)), I64)
 
+    def aligned(self, boundary: int) -> Pointer:
+        """The first multiple of this power of two from here on."""
+        return (self.view(U8) + (-self.address & (boundary - 1))).view(self.dtype)
+
     @property
     def is_null(self) -> Reg:
         return self.address.eq(0)
@@ -337,6 +341,9 @@ class Code:
 
     def null(self, dtype: DType = U8) -> Pointer:
         return Pointer(self, ir.Constant(POINTER, None), dtype)
+
+    def address_of(self, symbol: ir.GlobalValue) -> Pointer:
+        return Pointer(self, self.builder.bitcast(symbol, POINTER))
 
     def freeze(self, value: Any) -> Any:
         """Pin down a value that LLVM might treat as poison. llvmlite has no such instruction."""

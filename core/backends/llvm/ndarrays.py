@@ -175,7 +175,7 @@ def recycle(rt: Runtime, type: Array, slots: Pointer, *sizes: Reg) -> Pointer:
 
     With two, a loop can compute each array from the last one and still allocate nothing.
     """
-    spare = slots.view(I64) + 1
+    other = slots.view(I64) + 1
     with rt.range(0, 2):
         array = slots.load_pointer()
         with (
@@ -184,12 +184,12 @@ def recycle(rt: Runtime, type: Array, slots: Pointer, *sizes: Reg) -> Pointer:
             rt.when(has_type(rt, type, array, *sizes)),  # Python may have changed it
         ):
             rt.give(array)
-        slots.store_pointer(spare.load_pointer())
-        spare.store_pointer(array)
+        slots.store_pointer(other.load_pointer())
+        other.store_pointer(array)
     # The newer array is the likelier to be still in use, and to come free by the next time.
     newer = slots.load_pointer()
-    slots.store_pointer(spare.load_pointer())
-    spare.store_pointer(newer)
+    slots.store_pointer(other.load_pointer())
+    other.store_pointer(newer)
     return allocate(rt, type, slots, *sizes)
 
 

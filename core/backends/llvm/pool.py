@@ -152,7 +152,7 @@ def _hire(pool: _Pool, wanted: Reg, worker: ir.Function) -> Reg:
         with code.when(own.eq(1)):
             code.number("pthread_mutex_init", pool[_Word.MUTEX], null)
             code.number("pthread_cond_init", pool[_Word.CONDITION], null)
-        start = Pointer(code, code.builder.bitcast(worker, POINTER))
+        start = code.address_of(worker)
         leave_if(code.number("pthread_create", code.stack(I64, 1), null, start, null + own).ne(0))
         workers.store(own)
     return code.intrinsic("smin", workers.load() + 1, wanted)
@@ -212,7 +212,7 @@ def _emit_run(module: ir.Module) -> None:
         team.set(_hire(pool, code.intrinsic("smin", _external(code, _LIMIT).load(), count), worker))
     stride = (scratch_bytes + 63) & -64
     with _memory(pool, stride * team.get() + 64, has_pool & (stride <= _KEPT_SCRATCH)) as memory:
-        scratch = memory + (-memory.address & 63)
+        scratch = memory.aligned(64)
         with code.when(~memory.is_null & team.get().eq(1)), code.range(0, count) as index:
             code.call_at(task, VOID, context, code.index(index), scratch)
         with code.when(~memory.is_null & (team.get() > 1)):

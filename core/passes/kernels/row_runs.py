@@ -16,7 +16,7 @@ from recursive.core.analysis.aliases import viewed_array
 from recursive.core.analysis.costs import is_streamed, weight
 from recursive.core.analysis.queries import array_type, has_distinct_elements
 from recursive.core.analysis.sizes import Size, Sizes, product
-from recursive.core.ir import Effect, Node, Value
+from recursive.core.ir import Effect, Node, Trait, Value
 from recursive.core.ops import arrays, control, kernels
 from recursive.core.ops.kernels import Cut
 
@@ -76,7 +76,7 @@ class RowRun:
 
     def _can_go_first(self, node: Node) -> bool:
         def is_harmless(inner: Node) -> bool:
-            only_ends_block = inner.op in (control.END, kernels.GIVE)
+            only_ends_block = Trait.FALLS_THROUGH in inner.op.traits
             fills = inner.op is kernels.MAP_INTO and viewed_array(inner.inputs[0]) in self._unread
             is_movable = only_ends_block or fills or not inner.op.effects & _STAYS_BEHIND
             return is_movable and self.cuts.keys().isdisjoint(inner.inputs)

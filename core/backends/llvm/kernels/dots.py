@@ -8,9 +8,9 @@ from __future__ import annotations
 from recursive.core.backends.llvm import jit
 from recursive.core.backends.llvm.emit import BOOL, Code, Local, Pointer, Reg, Strided, is_known
 from recursive.core.backends.llvm.kernels.axes import smaller
+from recursive.core.backends.llvm.kernels.functions import call_kernel
 from recursive.core.backends.llvm.kernels.gemm import spill, store_or_add
 from recursive.core.backends.llvm.kernels.microkernel import register_lanes
-from recursive.core.backends.llvm.kernels.outline import call_kernel
 
 SHORTEST, MOST_ROWS = 1024, 64
 """Adding up the lanes takes too long for shorter rows, and more rows repay packing."""

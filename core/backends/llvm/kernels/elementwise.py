@@ -21,6 +21,7 @@ from recursive.core.backends.llvm.kernels.axes import (
     strips,
 )
 from recursive.core.backends.llvm.kernels.bodies import Body, evaluate, profile
+from recursive.core.backends.llvm.kernels.functions import call_kernel
 from recursive.core.backends.llvm.kernels.microkernel import (
     access_cost,
     extents,
@@ -29,7 +30,6 @@ from recursive.core.backends.llvm.kernels.microkernel import (
     register_lanes,
     store,
 )
-from recursive.core.backends.llvm.kernels.outline import call_kernel
 
 LARGE = 16384
 """From this many elements, speed is worth more than compile time."""

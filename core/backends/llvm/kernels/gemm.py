@@ -14,8 +14,8 @@ from recursive.annotations.types import DType
 from recursive.core.backends.llvm import jit
 from recursive.core.backends.llvm.emit import Code, Index, Local, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels.axes import Axis, rounded_up, smaller, strips
+from recursive.core.backends.llvm.kernels.functions import call_kernel
 from recursive.core.backends.llvm.kernels.microkernel import load, padded, register_lanes, store
-from recursive.core.backends.llvm.kernels.outline import call_kernel
 
 DEPTH = 256
 """How many products are added up in one run. It bounds both rounding error and cache use."""

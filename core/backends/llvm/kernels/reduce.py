@@ -53,6 +53,7 @@ from recursive.core.backends.llvm.kernels.folds import (
     accumulator,
     fold_for,
 )
+from recursive.core.backends.llvm.kernels.functions import call_kernel
 from recursive.core.backends.llvm.kernels.microkernel import (
     access_cost,
     extents,
@@ -62,7 +63,6 @@ from recursive.core.backends.llvm.kernels.microkernel import (
     register_lanes,
     store,
 )
-from recursive.core.backends.llvm.kernels.outline import call_kernel
 from recursive.core.ops.reductions import ARGMAX, ARGMIN, SUM, Reduction
 
 SHORT = 8

@@ -1,8 +1,8 @@
 """The large arrays that a loop is done with, kept for its next ones.
 
 A small array stays in the slot of the node that made it, for the next iteration. If large ones did
-too, a loop would hold all its temporaries at once. So each becomes a spare at its last use, and any
-node that needs that shape takes it. Before new memory is asked for, most spares are freed.
+too, a loop would hold all its temporaries at once. So each goes on a free list at its last use,
+and any node that needs that shape takes it. Before new memory is asked for, most of them are freed.
 """
 
 from __future__ import annotations
@@ -29,16 +29,11 @@ def is_large(code: Code, type: Array, shape: Sequence[Index]) -> Reg:
 
 
 @dataclass(frozen=True)
-class Spares:
+class FreeList:
     rt: Runtime
-    table: Pointer
-    first_slot: int
+    slots: Pointer
     sizes: Pointer
     """In bytes, for each slot that is not null."""
-
-    @property
-    def slots(self) -> Pointer:
-        return self.table + self.first_slot
 
     def offer(self, slot: Pointer, type: Array, array: ArrayValue) -> None:
         """If `array` is large, empty the slot that holds its owner."""
@@ -60,15 +55,15 @@ class Spares:
 
 
 @helper(None)
-def _offer(rt: Runtime, spares: Pointer, sizes: Pointer, slot: Pointer, size: Reg) -> None:
+def _offer(rt: Runtime, slots: Pointer, sizes: Pointer, slot: Pointer, size: Reg) -> None:
     array = slot.load_pointer()
     with (
         rt.when(~array.is_null & (size > 0)),
         rt.when(_is_reusable(rt, array)),
         rt.range(0, COUNT) as i,
-        rt.when((spares + i).load_pointer().is_null),
+        rt.when((slots + i).load_pointer().is_null),
     ):
-        (spares + i).store_pointer(array)
+        (slots + i).store_pointer(array)
         (sizes + i).store(size)
         slot.store_pointer(rt.null())
         rt.give()
@@ -84,22 +79,22 @@ def _is_reusable(rt: Runtime, array: Pointer) -> Reg:
 
 @helper(None)
 def _take(
-    rt: Runtime, type: Array, spares: Pointer, sizes: Pointer, slot: Pointer, *shape: Reg
+    rt: Runtime, type: Array, slots: Pointer, sizes: Pointer, slot: Pointer, *shape: Reg
 ) -> None:
     with rt.range(0, COUNT) as i:
-        array = (spares + i).load_pointer()
+        array = (slots + i).load_pointer()
         with rt.when(~array.is_null), rt.when(ndarrays.has_type(rt, type, array, *shape)):
-            (spares + i).store_pointer(rt.null())
+            (slots + i).store_pointer(rt.null())
             keep(rt, slot, array)
             rt.give()
-    _trim(rt, spares, sizes)
+    _trim(rt, slots, sizes)
 
 
 @helper(None)
-def _trim(rt: Runtime, spares: Pointer, sizes: Pointer) -> None:
+def _trim(rt: Runtime, slots: Pointer, sizes: Pointer) -> None:
     room = Local(rt.constant(KEPT_BYTES, I64))
-    with rt.range(0, COUNT) as i, rt.when(~(spares + i).load_pointer().is_null):
+    with rt.range(0, COUNT) as i, rt.when(~(slots + i).load_pointer().is_null):
         fits = (size := (sizes + i).load()) <= room.get()
         room.set(room.get() - fits.select(size, 0))
         with rt.when(~fits):
-            keep(rt, spares + i, rt.null())
+            keep(rt, slots + i, rt.null())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import recursive
-from recursive.exporting.examples import examples_of, located, state_paths
+from recursive.exporting.examples import examples_of, refusal, state_paths
 from recursive.slots import unwrap
 
 
@@ -41,7 +41,7 @@ def test_state_is_named_as_in_the_state_dict():
 
 def test_error_lists_every_place_and_survives_pickling():
     (example,) = examples_of(recursive.script(Net()), {"show": np.ones(2)}, "export")
-    error = recursive.ExportError("no", located(example.specialise().obstacles))
+    error = refusal("no", [found.as_error() for found in example.specialise().obstacles])
     text = str(pickle.loads(pickle.dumps(error)))
     assert "print(x)" in text and "print(x + 1)" in text
 

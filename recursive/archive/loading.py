@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.declared import describe
-from recursive.archive import container, kinds
+from recursive.archive import container, kinds  # noqa: F401 (the makers)
 from recursive.archive.container import ArchiveReader, Permissions, blaming, read_buffers
 from recursive.archive.manifest import check_chains
 from recursive.archive.marshalling import ArchiveMarshaller
@@ -82,7 +82,7 @@ def _remake(manifest: Fields) -> Any:
     sandbox = None if table.sandbox.is_open else table.sandbox
     session = table.session = Session(options, sandbox=sandbox)
     check_chains(objects := manifest.plains("objects", dict))
-    table.remake(objects, manifest.plains("order", int), kinds.MAKERS)
+    table.remake(objects, manifest.plains("order", int))
     if table.is_trial and table.order:
         return None  # the entries are checked against state that is not restored
     classes = [made for made in table.objects if table.kinds[id(made)] == "class"]

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Mapping
 from contextlib import AbstractContextManager
 from inspect import isgeneratorfunction
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from recursive.archive.container import ArchiveReader, blaming
 from recursive.archive.survey import MAX_DEPTH, Json
@@ -49,15 +49,14 @@ class Stage(enum.IntEnum):
     """Classes restore their own instances, in the manifest's `order`."""
 
 
-class Maker(NamedTuple):
-    kinds: tuple[str, ...]
-    make: Callable[[Fields], Any]
-    has_weight: bool
+Maker = Callable[["Fields"], Any]
+MAKERS: dict[str, tuple[Maker, bool]] = {}
+"""By kind, each with whether it has weight. Importing `kinds` fills it."""
 
 
-def remakes(*kinds: str, has_weight: bool = False) -> Callable[[Callable[[Fields], Any]], Maker]:
+def remakes(*kinds: str, has_weight: bool = False) -> Callable[[Maker], None]:
     """`has_weight` is for kinds whose parts are all visited when one is hashed or compared."""
-    return lambda make: Maker(kinds, make, has_weight)
+    return lambda make: MAKERS.update(dict.fromkeys(kinds, (make, has_weight)))
 
 
 class Absent(Exception):
@@ -91,15 +90,15 @@ class Table:
         self._depths: list[int] = []
         self._parts: list[int] = []
 
-    def remake(self, records: list[Json], order: list[int], makers: Mapping[str, Maker]) -> None:
+    def remake(self, records: list[Json], order: list[int]) -> None:
         self._records, self.order = records, {index: turn for turn, index in enumerate(order)}
         waiting: dict[Stage, list[tuple[int, Making]]] = {stage: [] for stage in Stage}
         for index, record in enumerate(records):
             name = record.get("kind")
-            if type(name) is not str or name not in makers:
+            if type(name) is not str or name not in MAKERS:
                 raise ArchiveError(f"object {index} is of the unknown kind {reprlib.repr(name)}")
             with self._working_on(index):
-                if rest := self._make(name, record, makers[name]):
+                if rest := self._make(name, record):
                     waiting[Stage.ATTRIBUTES].append((index, rest))
         for stage in Stage:
             for index, rest in self._in_turn(stage, waiting[stage]):
@@ -180,8 +179,8 @@ class Table:
         """The number of parts in the object being made, counting shared ones each time."""
         return 1 + sum(self._weights.get(id(self.objects[part]), 1) for part in self._parts)
 
-    def _make(self, name: str, record: Json, maker: Maker) -> Making | None:
-        (_, make, has_weight), self._parts, rest = maker, [], None
+    def _make(self, name: str, record: Json) -> Making | None:
+        (make, has_weight), self._parts, rest = MAKERS[name], [], None
         try:
             made = make(Fields(record, self))
             if isgeneratorfunction(make):

@@ -11,7 +11,7 @@ from archive_kinds import ALLOW, Everything, outcome
 from archives import loaded, members_of, saved
 
 import recursive
-from recursive.archive import container, kinds
+from recursive.archive import container, table
 from recursive.archive.kinds import callables, declarations, library, values
 from recursive.core.frontend import support
 from recursive.core.sandbox.names import SAFE
@@ -63,7 +63,7 @@ def test_this_version_has_a_fixture_with_every_kind_form_and_field(fresh):
         "wrapper": callables._WRAPPERS,
     }
     assert {(it["kind"], it.get("form")) for it in manifest["objects"]} == {
-        (kind, form) for kind in kinds.MAKERS for form in forms.get(kind, [None])
+        (kind, form) for kind in table.MAKERS for form in forms.get(kind, [None])
     }
     steps = {it["name"] for it in manifest["objects"] if it["kind"] == "step"}
     assert steps == library.STEPS.keys()

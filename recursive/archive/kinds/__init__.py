@@ -26,20 +26,12 @@ from recursive.archive.kinds import (
     values,
 )
 from recursive.archive.survey import Json, Survey, Unsavable
-from recursive.archive.table import Maker
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import nearest_base
 from recursive.slots import Slots
 
 Describers = dict[type, Callable[[Survey, Any], Json]]
-
-_MODULES = (
-    *(callables, classes, code, data, declarations, functions, generated, generators, library),
-    *(modules, ndarrays, recipes, values),
-)
-_MEMBERS = (member for module in _MODULES for member in vars(module).values())
-MAKERS = {kind: it for it in _MEMBERS if type(it) is Maker for kind in it.kinds}
 
 _NAMELESS: Describers = {
     modules.Fork: modules.describe,
@@ -66,20 +58,17 @@ def describe(survey: Survey, value: Any) -> Json:
     cls = type(value)
     if cls is Unsaved:
         raise Unsavable(value._unsaved[1])
-    if describer := _by_base(_NAMELESS, cls):
-        return describer(survey, value)
+    if base := nearest_base(cls, _NAMELESS):
+        return _NAMELESS[base](survey, value)
     if record := library.describe(survey, value):
         return record
     if cls is FunctionType:
         is_stored = not (is_library(value) or callables.is_ours(value))
         return (functions.describe if is_stored else callables.describe_decorated)(survey, value)
-    if describer := _BY_CLASS.get(cls) or _by_base(_BY_BASE, cls):
+    if describer := _BY_CLASS.get(cls):
         return describer(survey, value)
+    if base := nearest_base(cls, _BY_BASE):
+        return _BY_BASE[base](survey, value)
     if record := data.describe(survey, value):
         return record
     raise Unsavable(f"a `{class_name(cls)}`, whose state is not in Python")
-
-
-def _by_base(describers: Describers, cls: type) -> Callable[[Survey, Any], Json] | None:
-    base = nearest_base(cls, describers)
-    return describers[base] if base else None

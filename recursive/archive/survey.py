@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -79,7 +79,8 @@ class Survey:
         self.code: dict[str, str] = {}
         self._items: dict[int, Saved] = {}
         self._pending: deque[Saved] = deque()
-        self._open: list[Saved] = []
+        self._open: list[tuple[Saved, bool]] = []
+        """The items being described, each with whether what it refers to now is `ASIDE`."""
         self._helpers: dict[Callable[[Survey], Any], Any] = {}
         self.chores: list[Callable[[], object]] = []
         """Run again whenever no object is left to describe, until they find no more."""
@@ -88,11 +89,10 @@ class Survey:
         self.restorers: list[Saved] = []
         """The functions and classes that `load` will call."""
         self.called_through_handles: set[type] = set()
-        self._is_aside = False
 
     @property
     def current(self) -> Saved:
-        return self._open[-1]
+        return self._open[-1][0]
 
     def helper(self, make: Callable[[Survey], T]) -> T:
         """This survey's own instance of a class that keeps track of one kind."""
@@ -136,7 +136,8 @@ class Survey:
 
     def link(self, item: Saved, name: str | None = None) -> None:
         if self._open:
-            self.current.links.append((ASIDE if self._is_aside else name, item))
+            holder, is_aside = self._open[-1]
+            holder.links.append((ASIDE if is_aside else name, item))
 
     def has_met(self, value: object) -> bool:
         return id(value) in self._items
@@ -154,21 +155,15 @@ class Survey:
         return item
 
     @contextmanager
-    def within(self, item: Saved) -> Iterator[None]:
-        self._open.append(item)
-        try:
-            with self.aside(False):
-                yield
-        finally:
-            self._open.pop()
-
-    @contextmanager
-    def aside(self, is_aside: bool = True) -> Iterator[None]:
-        before, self._is_aside = self._is_aside, is_aside
+    def within(self, item: Saved, is_aside: bool = False) -> Iterator[None]:
+        self._open.append((item, is_aside))
         try:
             yield
         finally:
-            self._is_aside = before
+            self._open.pop()
+
+    def aside(self, is_aside: bool = True) -> AbstractContextManager[None]:
+        return self.within(self.current, is_aside)
 
     def leave_out(self, item: Saved, problem: Unsavable) -> None:
         """Have the surveys that follow this one save a placeholder for it."""

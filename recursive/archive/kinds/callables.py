@@ -145,47 +145,34 @@ class _Entry(NamedTuple):
     result: Any
 
 
-class _Caches:
-    """What each `lru_cache` holds is state: a result may have been drawn, shared or changed since.
+def _add_entries(survey: Survey, cache: Saved, waiting: list[_Entry]) -> None:
+    """What an `lru_cache` holds is state: a result may have been drawn, shared or changed since.
 
     An entry waits until its arguments are known to be ones that loaded code could pass.
     """
+    # A result may show what a class keeps out of its state.
+    entries = [] if survey.withholds_state else waiting.copy()
+    waiting.clear()
+    for entry in entries:
+        if not _can_recur(survey, (*entry.arguments, *entry.keywords.values())):
+            waiting.append(entry)
+        elif type(entry.result) in SCALARS or not survey.described(entry.result).problem:
+            with survey.within(cache, is_aside=True):
+                described = {
+                    "arguments": survey.values(entry.arguments),
+                    "keywords": survey.members(entry.keywords),
+                    "result": survey.value(entry.result),
+                }
+            cache.record.setdefault("state", {}).setdefault("entries", []).append(described)
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._waiting: dict[Saved, list[_Entry]] = {}
-        survey.chores.append(self._add_entries)
 
-    def add(self, cache: Any) -> None:
-        self._waiting[self._survey.current] = list(_entries(cache))
-
-    def _add_entries(self) -> None:
-        survey = self._survey
-        for item, entries in list(self._waiting.items()):
-            self._waiting[item] = []
-            # A result may show what a class keeps out of its state.
-            for entry in () if survey.withholds_state else entries:
-                if not all(map(self._can_recur, [*entry.arguments, *entry.keywords.values()])):
-                    self._waiting[item].append(entry)
-                elif type(entry.result) in SCALARS or not survey.described(entry.result).problem:
-                    with survey.within(item), survey.aside():
-                        described = self._describe(entry)
-                    item.record.setdefault("state", {}).setdefault("entries", []).append(described)
-
-    def _can_recur(self, argument: Any) -> bool:
-        """Whether loaded code could pass this argument. It could not pass another model."""
-        if type(argument) is tuple:
-            return all(map(self._can_recur, argument))
-        hashing = class_member(type(argument), "__hash__")
-        is_by_identity = hashing is vars(object)["__hash__"] and argument is not None
-        return not is_by_identity or self._survey.has_met(argument)
-
-    def _describe(self, entry: _Entry) -> Json:
-        return {
-            "arguments": self._survey.values(entry.arguments),
-            "keywords": self._survey.members(entry.keywords),
-            "result": self._survey.value(entry.result),
-        }
+def _can_recur(survey: Survey, argument: Any) -> bool:
+    """Whether loaded code could pass this argument. It could not pass another model."""
+    if type(argument) is tuple:
+        return all(_can_recur(survey, it) for it in argument)
+    hashing = class_member(type(argument), "__hash__")
+    is_by_identity = hashing is vars(object)["__hash__"] and argument is not None
+    return not is_by_identity or survey.has_met(argument)
 
 
 def _entries(cache: Any) -> Iterator[_Entry]:
@@ -282,7 +269,8 @@ def _wrap(fields: Fields) -> Making:
 
 def _describe_cache(survey: Survey, cache: Any) -> Json:
     record = _wrapper(survey, "lru_cache", cache.__wrapped__, **cache.cache_parameters())
-    survey.helper(_Caches).add(cache)
+    entries = list(_entries(cache))
+    survey.chores.append(functools.partial(_add_entries, survey, survey.current, entries))
     return record
 
 

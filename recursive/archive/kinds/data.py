@@ -121,7 +121,7 @@ class _SharedDicts:
             namespace = instance_dict(owner.original)
             if self._survey.has_met(namespace) and not owner.problem:
                 state = owner.record.setdefault("state", {})
-                with self._survey.within(owner), self._survey.aside():
+                with self._survey.within(owner, is_aside=True):
                     state["namespace"] = state.get("namespace") or self._survey.item(namespace)
 
 

@@ -43,7 +43,6 @@ class _Namespace:
     item: Saved
     values: dict[str, Any] = field(default_factory=dict)
     members: Json = field(default_factory=dict)
-    live: set[str] = field(default_factory=set)
 
 
 class Namespaces:
@@ -69,8 +68,7 @@ class Namespaces:
             options.append(option := self._of(Fork(namespace)))
         if option is not options[0] and live:
             raise Unsavable("code whose module has both shared and rebound globals")
-        option.live |= live
-        option.item.record["live"] = sorted(option.live)
+        option.item.record["live"] = sorted(live.union(option.item.record.get("live", ())))
         self._survey.link(option.item)
         for name, value in bound.items():
             self._add(option, name, value)

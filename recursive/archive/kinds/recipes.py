@@ -82,12 +82,9 @@ class PickleRecipe:
 
 def recipe_of(survey: Survey, value: Any, layout: type) -> PickleRecipe | None:
     """None if the class leaves the matter to Python. Raises `Unsavable`."""
-    if recipe := survey.recipes.get(id(value)) or _ask(value, layout):
-        survey.recipes[id(value)] = recipe
-    return recipe
-
-
-def _ask(value: Any, layout: type) -> PickleRecipe | None:
+    recipe: PickleRecipe | None = survey.recipes.get(id(value))
+    if recipe:
+        return recipe
     cls: Any = type(value)
     if is_library(cls):
         return None
@@ -96,7 +93,6 @@ def _ask(value: Any, layout: type) -> PickleRecipe | None:
     if not (is_reduced or _own(cls, "__getstate__") or _own(cls, "__setstate__")):
         return None
     try:
-        recipe = None
         if is_reduced or layout is object:
             parts = reduce(value) if reduce else cls.__reduce_ex__(value, _PROTOCOL)
             recipe = None if isinstance(parts, str) else _from_parts(value, *parts[:5])
@@ -110,6 +106,7 @@ def _ask(value: Any, layout: type) -> PickleRecipe | None:
         recipe.state = recipe.state.copy()
     if recipe.state is not None:
         recipe.setstate = _own(cls, "__setstate__")
+    survey.recipes[id(value)] = recipe
     return recipe
 
 

@@ -57,16 +57,12 @@ def _allocate(
     plain = np.ndarray(*layout)  # checked first, since a subclass's code would get to see it
     if not _lies_within(plain, np.asarray(buffer)):
         sandbox.require("numpy", action)
-    start = _address(plain) - _address(np.asarray(buffer))
+    start = plain.ctypes.data - np.asarray(buffer).ctypes.data
     return np.ndarray.__new__(cls, plain.shape, plain.dtype, buffer, start, plain.strides)
 
 
 def _holds_numbers(buffer: Any) -> bool:
     return issubclass(type(buffer), np.ndarray) and not np.asarray(buffer).dtype.hasobject
-
-
-def _address(array: Any) -> int:
-    return int(array.__array_interface__["data"][0])
 
 
 @guards.member(np.ndarray, "view")
@@ -121,7 +117,7 @@ def _lies_within(view: Any, source: Any) -> bool:
             if owner.dtype.hasobject:
                 return False
         link = getattr(link, "base", None)
-    low = high = _address(view)
+    low = high = view.ctypes.data
     for size, step in zip(view.shape, view.strides, strict=True):
         low, high = low + min(0, (size - 1) * step), high + max(0, (size - 1) * step)
     start, end = byte_bounds(owner)

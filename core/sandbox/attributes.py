@@ -264,10 +264,6 @@ class AttributePolicy:
             self.check_write(owner, name)
         setattr(owner, name, value)
 
-    def delete(self, owner: object, name: str) -> None:
-        self.check_write(owner, name := exact(name))
-        delattr(owner, name)
-
     def for_writing(self, owner: object, name: str) -> Any:
         """An object on which Python's own assignment or deletion of `name` is safe."""
         if guards.setter.of(type(owner), name):

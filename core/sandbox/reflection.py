@@ -57,7 +57,8 @@ def _setattr(sandbox: Sandbox, _: Any, owner: object, name: str, value: object, 
 
 @guards.function("builtins:delattr")
 def _delattr(sandbox: Sandbox, _: Any, owner: object, name: str, /) -> None:
-    sandbox.attributes.delete(owner, name)
+    sandbox.attributes.check_write(owner, name := exact(name))
+    delattr(owner, name)
 
 
 @guards.function("builtins:vars")

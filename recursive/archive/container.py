@@ -186,16 +186,15 @@ def write(file: File, members: Mapping[str, bytes], buffers: Sequence[Array]) ->
         _check_binary(file, "write", lambda: not isinstance(file, io.TextIOBase))
         archive = stack.enter_context(zipfile.ZipFile(file, "w"))
         for name, data in members.items():
-            with _new_member(archive, name, len(data)) as member:
-                member.write(data)
+            archive.writestr(_new_member(name, len(data)), data)
         _write_buffers(archive, buffers)
 
 
-def _new_member(archive: zipfile.ZipFile, name: str, size: int) -> IO[bytes]:
+def _new_member(name: str, size: int) -> zipfile.ZipInfo:
     """Members are stored uncompressed and undated, so equal contents give equal bytes."""
     info = zipfile.ZipInfo(name)
     info.file_size, info.create_system, info.external_attr = size, 3, 0o644 << 16
-    return archive.open(info, "w")
+    return info
 
 
 def _check_binary(file: object, method: str, is_binary: Callable[[], bool]) -> None:
@@ -215,7 +214,7 @@ def _write_buffers(archive: zipfile.ZipFile, buffers: Sequence[Array]) -> None:
         }
     header = json.dumps(tensors, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
-    with _new_member(archive, ARRAYS, 8 + len(header) + end) as member:
+    with archive.open(_new_member(ARRAYS, 8 + len(header) + end), "w") as member:
         member.write(len(header).to_bytes(8, "little") + header)
         for chunk in _chunks(buffers):
             # A copy, or another thread could change it between the checksum and the write.

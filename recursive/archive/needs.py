@@ -44,16 +44,13 @@ class _Use:
 
 
 def check_needs(root: Saved, entries: Iterable[str], restorers: Iterable[Saved]) -> None:
-    search = _NeedSearch()
-    for name in (*entries, "__call__"):
-        search.mention(name, _Use(None, is_sure=True))
-    search.run(root, restorers)
+    _NeedSearch([*entries, "__call__"]).run(root, restorers)
 
 
 class _NeedSearch:
-    def __init__(self) -> None:
+    def __init__(self, entries: list[str]) -> None:
         self._pending: Worklist[tuple[Saved, _Use]] = Worklist(key=lambda pair: pair)
-        self._mentions: dict[str, _Use] = {}
+        self._mentions = dict.fromkeys(entries, _Use(None, is_sure=True))
         self._members: dict[str, list[tuple[Saved, _Use]]] = {}
         """By name: what the objects reached so far hold, and how each of those was reached."""
 
@@ -63,7 +60,7 @@ class _NeedSearch:
         for item, use in self._pending:
             self._visit(item, use)
 
-    def mention(self, name: str, use: _Use) -> None:
+    def _mention(self, name: str, use: _Use) -> None:
         if name not in self._mentions or use.is_sure > self._mentions[name].is_sure:
             self._mentions[name] = use
             for member, holder in self._members.get(name, ()):
@@ -112,7 +109,7 @@ class _NeedSearch:
         for node, is_sure in compiled_nodes(code.graph.body, is_test, use.is_sure):
             name, here = node.attrs.get("name"), _Use(node.span, is_sure)
             if node.op is python.GETATTR:
-                self.mention(node.attrs["name"], here)
+                self._mention(node.attrs["name"], here)
             elif node.op is python.CELL_GET and name in cells:
                 self._pending.add((cells[name], here))
             elif node.op is python.GLOBAL:

@@ -121,7 +121,7 @@ class StoredCode:
         call = call_with(syntax.call(syntax.load(key), capture), passed)
         inner = syntax.function("<inner>", syntax.parameters(signature), [ast.Return(call)])
         outer = syntax.function("<outer>", syntax.positional(self._free), [inner])
-        span = _Original(self.listing).line(self._definition.lineno)
+        span = _Original(self.listing).at(self.listing.lines[self._definition.lineno - 1])
         module = ast.Module([syntax.locate(outer, span)], [])
         code = compile(module, self.listing.path, "exec", dont_inherit=True)
         return next(code for code in code_objects(code) if code.co_name == "<inner>")
@@ -154,13 +154,10 @@ class _Original:
         self._spans: dict[int, tuple[Span, Span]] = {}
         """By identity, which the printer relies on to tell a dead end."""
 
-    def line(self, printed: int) -> Span:
-        return self._at(self._lines[printed - 1])
-
     def span(self, printed: Span) -> Span:
         if id(printed) not in self._spans:
             exact = self._exact.get((printed.line, printed.column, printed.end_column))
-            self._spans[id(printed)] = printed, self._at(exact or self._lines[printed.line - 1])
+            self._spans[id(printed)] = printed, self.at(exact or self._lines[printed.line - 1])
         return self._spans[id(printed)][1]
 
     def error(self, error: CompileError) -> CompileError:
@@ -175,5 +172,5 @@ class _Original:
             elif node.op is python.UNSUPPORTED:
                 node.attrs["error"] = self.error(node.attrs["error"])
 
-    def _at(self, line: int) -> Span:
+    def at(self, line: int) -> Span:
         return Span(self._source, line, 0, line, 0)

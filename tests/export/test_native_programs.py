@@ -93,6 +93,27 @@ def structures(pose, gains, flag: bool, small, out, unused=None, scale=3):
     return {"pose": turned, "rest": [not flag, small + small, None, out[::-1]]}
 
 
+def factorised(x, count):
+    part = x[: min(max(count, 1), len(x))]
+    square = part @ part.T
+    sign, logarithm = np.linalg.slogdet(x)
+    inverse = np.linalg.inv(square).sum()
+    return np.linalg.solve(x, x[0]), np.linalg.cholesky(x @ x.T), sign, logarithm, inverse
+
+
+def test_factorisations_of_large_and_varying_sizes(tmp_path):
+    x = np.random.default_rng(0).normal(size=(20, 20))
+    singular = x * (np.arange(20) != 3)
+    check(factorised, [(x, 5), (x.T, 17), (x * 1e-9, 1), (singular, 5)], tmp_path)
+
+
+def test_large_matrix_that_is_nearly_singular_is_solved(tmp_path):
+    def solved(a):
+        return np.linalg.solve(a, a[:, 0])
+
+    check(solved, [(1 + np.eye(16) * 2.0**-32,)], tmp_path)
+
+
 def test_objects_picked_at_run_time(tmp_path):
     check(Trees(), normal(4), tmp_path)
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.types import DYNAMIC, Array, Instance, Singleton
-from recursive.core.backends.c import routines
+from recursive.core.backends.c import sorting
 from recursive.core.backends.c.frame import MethodFrame
 from recursive.core.backends.c.image import CELLS, HEAD, LENGTH, PAYLOAD, ROOM, SIZES, WORD
 from recursive.core.backends.c.origins import ITEMS, calls, class_of, is_load, makes_sequence
@@ -26,12 +26,10 @@ from recursive.core.backends.llvm.emit import Index, Pointer, Reg
 from recursive.core.backends.llvm.kernels.axes import larger, smaller
 from recursive.core.backends.llvm.values import Held, flag
 from recursive.core.ir import Node, Value
-from recursive.core.ops import checks, control, objects, python
-from recursive.core.ops import routines as routine_ops
+from recursive.core.ops import checks, control, objects, python, routines
 
 RULES = LoweringTable[MethodFrame, Held | list[Held]](plain_rules.RULES)
-RULES.of(routine_ops.SORT, routine_ops.ARGSORT)(routines.sort)
-RULES.of(routine_ops.LAPACK)(routines.factorise)
+RULES.of(routines.SORT, routines.ARGSORT)(sorting.sort)
 
 
 class MethodLowering(BlockLowering[MethodFrame]):

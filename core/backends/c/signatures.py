@@ -31,7 +31,6 @@ from recursive.core.backends.c.origins import (
     makes_sequence,
     nodes_of,
 )
-from recursive.core.backends.c.routines import TASKS
 from recursive.core.backends.c.static_checks import sure_failure
 from recursive.core.ir import Effect, Graph, Node
 from recursive.core.ops import arrays, objects, python, routines
@@ -166,7 +165,7 @@ def _handled(node: Node) -> GraphBreak | None:
 def _needs_python(node: Node) -> str | None:
     if node.op is routines.CLAIM_STREAM:
         return "NumPy's random generators are not exported; pass the random numbers in"
-    if node.op is routines.LAPACK and node.attrs["task"] not in TASKS:
+    if node.op is routines.LAPACK:  # for eigenvectors, whose signs only LAPACK itself can match
         return f"`{node.attrs['task']}` needs LAPACK"
     if node.op is not objects.CALL_BUILTIN:
         return None

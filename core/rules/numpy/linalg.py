@@ -3,6 +3,8 @@
 Matrices go to the LAPACK routines that NumPy would call, unless they are so small that the call
 would cost the most. A small one that is nearly singular takes a side exit, because there rounding
 decides the answer, and even whether there is one.
+
+C has no LAPACK, so it takes the loops of small matrices at any size.
 """
 
 from __future__ import annotations
@@ -33,6 +35,7 @@ _CANCELLATION = 1e-8
 """A pivot that is this much smaller than what it was computed from has lost half its digits."""
 _TINY = 1e-290
 """A pivot whose reciprocal is in no danger of overflowing."""
+_SMALLEST_NORMAL = float(np.finfo(np.float64).tiny)
 
 
 def _side(matrix: Term) -> Size:
@@ -49,6 +52,11 @@ def _is_small(cx: Context, n: Size, sides: Size = 0) -> bool:
     if isinstance(n, Value) or isinstance(sides, Value):
         return False
     return n <= _MOST_ROWS and n * n * sides <= _MOST_STEPS
+
+
+def _takes_loops(cx: Context, n: Size, sides: Size = 0) -> bool:
+    lacks_lapack = cx.target.is_exported and not cx.target.takes(routines.LAPACK)
+    return lacks_lapack or _is_small(cx, n, sides)
 
 
 def _lapack(task: str, matrix: Term, n: Size, sides: Term | None = None) -> tuple[Term, Term, Term]:
@@ -84,8 +92,8 @@ def _finished(result: Term, dtype: DType) -> Symbol:
 
 def _solve_in_place(matrix: Term, n: Size, sides: Term) -> None:
     cx = matrix.cx
-    if _is_small(cx, n, sides.sizes[1]):
-        _solve_small(cx, _workspace(matrix), n, sides)
+    if _takes_loops(cx, n, sides.sizes[1]):
+        _solve_in_loops(cx, _workspace(matrix), n, sides)
     else:
         indexing.store(cx, sides.value, _lapack("solve", matrix, n, sides)[1].value)
 
@@ -113,7 +121,7 @@ def _libm(function: Callable[[float], float], x: Term) -> Term:
 
 
 def _sign_and_logarithm(cx: Context, matrix: Term, n: Size) -> list[Term]:
-    if _is_small(cx, n):
+    if _takes_loops(cx, n):
         parity = _eliminate(cx, a := _workspace(matrix), n)
     else:
         a, _, last_column = _lapack("solve", matrix, n)
@@ -141,8 +149,8 @@ def _det(cx: Context, a: Term) -> Symbol:
 
 @rule(np.linalg.cholesky)
 def _cholesky(cx: Context, a: Term, /) -> Symbol:
-    if _is_small(cx, n := _side(a)):
-        return _finished(_cholesky_small(cx, a, n), _result_dtype(a))
+    if _takes_loops(cx, n := _side(a)):
+        return _finished(_cholesky_in_loops(cx, a, n), _result_dtype(a))
     lower = call(cx, np.tril, _workspace(_lapack("cholesky", a, n)[0]))
     return _finished(lower, _result_dtype(a))
 
@@ -189,11 +197,18 @@ def _norm(
     raise Unsupported(f"the norm of order {ord!r} has no native form")
 
 
-# Small matrices
+# Factorising in loops
+
+
+def _guard_pivot(pivot: Term, scale: Term, is_small: bool) -> None:
+    """It also fails if `scale`, the size of what the pivot was computed from, is not finite."""
+    share, least = (_CANCELLATION, _TINY) if is_small else (0.0, _SMALLEST_NORMAL)
+    (pivot > scale * share + least).guard()
 
 
 def _eliminate(cx: Context, a: Term, n: Size, b: Term | None = None) -> Term:
     """Make `a` upper triangular, doing the same to `b`. Gives the sign of the row permutation."""
+    is_small = _is_small(cx, n, 0 if b is None else b.sizes[1])
 
     def each_column(k: Term, change: Callable[[Term, Term], None]) -> None:
         loop(cx, k, n)(lambda j: change(a, j))
@@ -201,7 +216,7 @@ def _eliminate(cx: Context, a: Term, n: Size, b: Term | None = None) -> Term:
             loop(cx, 0, b.sizes[1])(lambda j: change(b, j))
 
     def clear_column(k: Term, sign: Term) -> Term:
-        best = _pivot_row(cx, a, n, k)
+        best = _pivot_row(cx, a, n, k, is_small)
 
         def swap(m: Term, j: Term) -> None:
             m[k, j], m[best, j] = m[best, j], m[k, j]
@@ -223,7 +238,7 @@ def _eliminate(cx: Context, a: Term, n: Size, b: Term | None = None) -> Term:
     return fold(cx, 0, n, 1.0, clear_column)
 
 
-def _pivot_row(cx: Context, a: Term, n: Size, k: Term) -> Term:
+def _pivot_row(cx: Context, a: Term, n: Size, k: Term, is_small: bool) -> Term:
     def step(i: Term, best: Term, pivot: Term, scale: Term) -> list[Term]:
         size = abs(a[i, k])
         wins = (i >= k) & (size > pivot)
@@ -231,11 +246,11 @@ def _pivot_row(cx: Context, a: Term, n: Size, k: Term) -> Term:
 
     start = [term(cx, 0), k, term(cx, 0.0), term(cx, 0.0)]
     _, best, pivot, scale = iterate(cx, start, lambda i, *_: i < n, step)
-    (pivot > scale * _CANCELLATION + _TINY).guard()  # also false if the column is not finite
+    _guard_pivot(pivot, scale, is_small)
     return best
 
 
-def _solve_small(cx: Context, a: Term, n: Size, b: Term) -> None:
+def _solve_in_loops(cx: Context, a: Term, n: Size, b: Term) -> None:
     _eliminate(cx, a, n, b)
 
     @loop(cx, 0, n)
@@ -257,7 +272,7 @@ def _solve_small(cx: Context, a: Term, n: Size, b: Term) -> None:
             b[i, j] /= pivot
 
 
-def _cholesky_small(cx: Context, matrix: Term, n: Size) -> Term:
+def _cholesky_in_loops(cx: Context, matrix: Term, n: Size) -> Term:
     lower = new(cx, [n, n], np.float64, 0)
 
     def remainder(i: Term, j: Term) -> Term:
@@ -267,7 +282,7 @@ def _cholesky_small(cx: Context, matrix: Term, n: Size) -> Term:
     @loop(cx, 0, n)
     def _(j: Term) -> None:
         pivot = remainder(j, j)
-        (pivot > abs(matrix[j, j].astype(np.float64)) * _CANCELLATION + _TINY).guard()
+        _guard_pivot(pivot, abs(matrix[j, j].astype(np.float64)), _is_small(cx, n))
         lower[j, j] = root = pivot.apply(np.sqrt)
 
         @loop(cx, j + 1, n)

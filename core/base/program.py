@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from types import CodeType, FunctionType, MethodType
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol
 
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.callees import Callees
@@ -37,9 +37,6 @@ class Intrinsic(Protocol):
         """Drop what has been compiled."""
 
 
-IntrinsicT = TypeVar("IntrinsicT", bound=Intrinsic)
-
-
 def _key(fn: FunctionType) -> tuple[int, int]:
     return id(fn.__code__), id(fn.__globals__)
 
@@ -47,7 +44,7 @@ def _key(fn: FunctionType) -> tuple[int, int]:
 class Program:
     """`on_compile` gets each function before it first runs. `check_types` is for overloads.
 
-    `intrinsics` gives the implementation of each function that has one. `path_of` says where an
+    `intrinsics` makes the implementation of each function that has one. `path_of` says where an
     object lies in its model, for errors.
     """
 
@@ -84,13 +81,10 @@ class Program:
         return list(self._by_graph.values())
 
     def intrinsic(self, fn: object) -> Intrinsic | None:
-        make = self._intrinsic_for.get(fn) if type(fn) is FunctionType else None
-        return make(self) if make else None
-
-    def instance_of(self, cls: Callable[[Program], IntrinsicT]) -> IntrinsicT:
-        """This program's one instance, made at the first request."""
-        made = self._intrinsics.get(cls) or self._intrinsics.setdefault(cls, cls(self))
-        return cast(IntrinsicT, made)
+        """This program's one implementation of `fn`, made at the first request."""
+        if type(fn) is not FunctionType or not (make := self._intrinsic_for.get(fn)):
+            return None
+        return self._intrinsics.get(fn) or self._intrinsics.setdefault(fn, make(self))
 
     def clear_intrinsics(self) -> None:
         for intrinsic in list(self._intrinsics.values()):

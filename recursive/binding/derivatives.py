@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from recursive.core.base.program import Program
 from recursive.core.objects.gradients import Positions
@@ -23,7 +23,7 @@ def differentiate(function: FunctionType, wrt: Positions, /, *args: Any, **kwarg
 
 
 def derivatives_of(program: Program) -> Derivatives:
-    return program.instance_of(_new_derivatives)
+    return cast("Derivatives", program.intrinsic(differentiate))
 
 
 def _new_derivatives(program: Program) -> Derivatives:
@@ -32,5 +32,5 @@ def _new_derivatives(program: Program) -> Derivatives:
     return Derivatives(program, guard_for)
 
 
-INTRINSICS = {differentiate: derivatives_of}
+INTRINSICS = {differentiate: _new_derivatives}
 _plain_program = functools.cache(lambda: Program(intrinsics=INTRINSICS))

@@ -23,12 +23,9 @@ class Dump:
         self._root = Path(os.environ["RECURSIVE_DUMP"]) if is_on("DUMP") else None
         self._folder: Path | None = None
         self._numbers = itertools.count()
-        self._write(generic, "generic", is_drawn=False)
+        self.write("generic", generic, is_drawn=False)
 
-    def after(self, stage: str, typed: Graph) -> None:
-        self._write(typed, stage, is_drawn=True)
-
-    def _write(self, graph: Graph, stage: str, is_drawn: bool) -> None:
+    def write(self, stage: str, graph: Graph, is_drawn: bool = True) -> None:
         if not self._root:
             return
         texts = {"ir": str(graph)}

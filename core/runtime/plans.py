@@ -57,9 +57,9 @@ def analyse(
             result = specialise_for(Target(), function, graph, arguments, profile)
         metrics.count(graph.qualified_name, "blocked" if result.graph_breaks else "specialised")
         if result.graph is not graph:  # as it is if that was too large
-            dump.after("specialise", result.graph)
+            dump.write("specialise", result.graph)
         if not result.graph_breaks:
-            optimise(result.graph, dump.after)
+            optimise(result.graph, dump.write)
     return result
 
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import ModuleType
 
 from recursive.core.analysis.liveness import free_values, leaves
@@ -30,16 +30,8 @@ _WORK = (python.CALL, python.GETITEM, python.SETITEM)
 _LOOPS = (control.FOR, control.LOOP)
 _WATCHERS = (weakref.ref, weakref.proxy, weakref.finalize)
 
-
-@dataclass(frozen=True)
-class Region:
-    """Consecutive nodes of one block. No jump leaves them, unless they end by returning."""
-
-    nodes: tuple[Node, ...]
-
-    @property
-    def returns(self) -> bool:
-        return self.nodes[-1].op is control.RETURN
+Region = tuple[Node, ...]
+"""Consecutive nodes of one block. No jump leaves them, unless they end by returning."""
 
 
 def find_regions(graph: Graph, cuts: Collection[Node]) -> list[Region]:
@@ -86,7 +78,7 @@ def _trimmed(run: list[Node]) -> Iterator[Region]:
         run.pop()
     nodes = [node for top in run for node in top.walk()]
     if any(node.op in _LOOPS for node in nodes) or sum(map(_works, nodes)) > 1:
-        yield Region(tuple(run))
+        yield tuple(run)
 
 
 def _works(node: Node) -> bool:
@@ -96,9 +88,9 @@ def _works(node: Node) -> bool:
 class Outlined:
     """A region as a graph of its own."""
 
-    def __init__(self, function: Function, whole: Graph, region: Region) -> None:
-        self._function, self.region = function, region
-        nodes, block = region.nodes, region.nodes[0].parent
+    def __init__(self, function: Function, whole: Graph, nodes: Region) -> None:
+        self._function, self.region = function, nodes
+        block, self._returns = nodes[0].parent, nodes[-1].op is control.RETURN
         assert block
         defined = {result for node in nodes for result in node.results}
         later = free_values(block.nodes[block.nodes.index(nodes[-1]) + 1 :])
@@ -111,7 +103,7 @@ class Outlined:
         cloner.nodes.clear()
         cloner.all(nodes, body)
         length = len(body.nodes)
-        if not region.returns:
+        if not self._returns:
             _return(body, [cloner.values[value] for value in self.outputs], nodes[-1])
         self.ending = body.nodes[length:]
         self.graph = Graph(whole.name, whole.qualified_name, nodes[0].span, body)
@@ -155,14 +147,14 @@ class Outlined:
 
     def invoke(self, cache: CallSlot, cloner: Cloner, into: Block) -> list[Node]:
         """Append the call that stands for the region. Gives those of its nodes to repeat next."""
-        first = self.region.nodes[0]
+        first = self.region[0]
         inputs = [cloner.values[value] for value in self.inputs]
         call = into.append(Node(python.INVOKE, inputs, first.span, {"slot": cache}))
-        if self.region.returns:
+        if self._returns:
             _return(into, [call.add_result()], first)
             return []
         cloner.results(self.outputs, call)
-        return [node for node in self._repeated_after if node in self.region.nodes]
+        return [node for node in self._repeated_after if node in self.region]
 
 
 def _return(block: Block, values: list[Value], place: Node) -> None:
@@ -179,8 +171,8 @@ def residual_of(graph: Graph, regions: Mapping[Outlined, CallSlot]) -> Graph:
 class _ResidualCloner(Cloner):
     def __init__(self, regions: Mapping[Outlined, CallSlot]) -> None:
         super().__init__()
-        self._regions, self._starts = regions, {it.region.nodes[0]: it for it in regions}
-        self._replaced = {node for outlined in regions for node in outlined.region.nodes}
+        self._regions, self._starts = regions, {it.region[0]: it for it in regions}
+        self._replaced = {node for outlined in regions for node in outlined.region}
 
     def node(self, node: Node, into: Block) -> None:
         if outlined := self._starts.get(node):

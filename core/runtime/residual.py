@@ -70,7 +70,7 @@ class Residual(CallSlot):
         if self.is_dissolved and self._origin:
             parent, outlined = self._origin
             outer_cuts = {*outlined.originals(cuts)}
-            small = [Region(outlined.originals(region.nodes)) for region in too_small]
+            small = [outlined.originals(region) for region in too_small]
             parent._learn(outer_cuts, small if outer_cuts or small else [outlined.region])
         elif self.is_dissolved:
             self.function.install(self._cut())
@@ -86,7 +86,7 @@ class Residual(CallSlot):
         return residual_of(self.graph, {it: self._cache_of(it) for it in outlined})
 
     def _cache_of(self, outlined: Outlined) -> CallSlot:
-        key = self._in_function(outlined.region.nodes, outlined.inputs, outlined.outputs)
+        key = self._in_function(outlined.region, outlined.inputs, outlined.outputs)
         if key not in self._regions or self._regions[key][0].is_dissolved:
             residual = Residual(self.function, self._cache_for, True, _Origin(self, outlined))
             self._regions[key] = residual, self._cache_for(residual)

@@ -72,7 +72,7 @@ def _residual(result: Specialised) -> set[Node]:
     residual: set[Node] = set()
     for graph in {visit.graph for visit in result.visits if visit.node in cuts}:
         regions = find_regions(graph, cuts)
-        inside = {node for region in regions for top in region.nodes for node in top.walk()}
+        inside = {node for region in regions for top in region for node in top.walk()}
         residual.update(node for node in graph.body.walk() if node not in inside)
     return residual
 

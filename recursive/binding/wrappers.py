@@ -15,14 +15,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from inspect import Parameter
 from types import CodeType, FunctionType
 from typing import Any
 
 from recursive.annotations.declared import ANYTHING, Declared
 from recursive.annotations.signatures import Signature, Verbatim
-from recursive.core.base.function import CallSlot
 from recursive.core.base.tracebacks import tidy
 from recursive.core.objects.instances import PLAIN
 from recursive.core.objects.mro import ABSENT
@@ -61,29 +60,15 @@ class Expectation:
 
 
 def make_wrapper(
-    signature: Signature,
-    *,
-    has_receiver: bool,
-    expected: Mapping[str, Expectation],
-    callee: CallSlot,
-    admit: Callable[[Any, str, Any], Any],
-    refuse: Callable[[Any, Any], Any],
-    plain: frozenset[type],
-    finish: Callable[[Any], Any],
+    signature: Signature, has_receiver: bool, expected: Mapping[str, Expectation], **helpers: object
 ) -> FunctionType:
-    """`admit` takes each argument that needs a closer look, and `ABSENT` for a missing one."""
-    namespace: dict[str, Any] = {
-        "__name__": __name__,
-        "__file__": __file__,
-        CALLEE: callee,
-        "_recursive_admit": admit,
-        "_recursive_refuse": refuse,
-        "_recursive_finish": finish,
-        "_recursive_plain": plain,
-        "_recursive_tidy": tidy,
-        "_recursive_tuple": tuple,
-        "_recursive_type": type,
-    }
+    """`helpers` are `refuse`, `admit`, `callee`, `plain` and `finish`, as in the example above.
+
+    `admit` takes each argument that needs a closer look, and `ABSENT` for a missing one.
+    """
+    helpers.update(tidy=tidy, tuple=tuple, type=type)
+    namespace: dict[str, Any] = {f"_recursive_{name}": it for name, it in helpers.items()}
+    namespace.update(__name__=__name__, __file__=__file__)
     parameters = list(signature.python.parameters.values())
     for index, expectation in enumerate(expected.values()):
         namespace[f"_recursive_passes_{index}"] = expectation.passing

@@ -101,21 +101,14 @@ class ModuleRecord(Generic[S]):
         """The mode of an object that has no `training` attribute to hold it."""
         self.is_weak = bool(type(target).__weakrefoffset__)
         self._target: Callable[[], Any] = lambda: target
-        self._handle: Callable[[], Any] = lambda: None
+        self.handle: Callable[[], Any] = lambda: None
+        """A weak reference, once it has had a handle."""
         if self.is_weak:
             self._target = ref(target, partial(_forget, ref(self), id(target)))
 
     @property
     def target(self) -> Any:
         return self._target()
-
-    @property
-    def handle(self) -> Any:
-        return self._handle()
-
-    @handle.setter
-    def handle(self, handle: Handle) -> None:
-        self._handle = ref(handle)
 
     def forget(self, key: int) -> None:
         """Leave the tables, before another object can come to have the `id` that is `key`."""

@@ -43,7 +43,7 @@ def _replica(module: ScriptModule, number: int) -> ScriptModule:
     session, model = module.__record__.session.fork(share_code=True), unwrap(module)
     conversion = Conversion(session, Share.PARTS & ~Share.CAPTURED)
     clone = conversion.of_model(model)
-    branch_streams(conversion.new_objects(), number)
+    branch_streams(conversion.cloner.new_objects(), number)
     conversion.commit()
     return session.handle_on(clone)
 

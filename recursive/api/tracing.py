@@ -134,6 +134,6 @@ class _AsTraced(Conversion):
     def pin(self, slots: list[tuple[object, str]]) -> None:
         """Make constants of the slots that hold functions, unless they hold state as well."""
         for owner, name in slots:
-            record = self._records.get(id(self._cloner.clone_of(owner)))
+            record = self._records.get(id(self.cloner.clone_of(owner)))
             if record and all(it.keys[0] != name for it in tree.own_arrays(record.target)):
                 record.slots.frozen |= {name}

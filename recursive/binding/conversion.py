@@ -53,7 +53,7 @@ if TYPE_CHECKING:
 class Conversion:
     """One value on its way into a session, which knows nothing of it until `commit`."""
 
-    _cloner: ObjectCloner
+    cloner: ObjectCloner
 
     def __init__(
         self, session: Session, share: Share = Share.PARTS, sealing: Container[int] = ()
@@ -71,14 +71,14 @@ class Conversion:
         session, share = self._session, self._share
         place = self._destination or Place(type(value).__name__)
         graph = ObjectGraph(value, place, share, self._substitute, session.owns, session.code)
-        self._graph, self._cloner = graph, ObjectCloner(graph, share, self._sealing)
-        clone = self._cloner.clone({} if memo is None else memo)
-        for node, copy in self._cloner.outcomes():
+        self._graph, self.cloner = graph, ObjectCloner(graph, share, self._sealing)
+        clone = self.cloner.clone({} if memo is None else memo)
+        for node, copy in self.cloner.outcomes():
             self._classes.add(type(copy))
             is_root = copy is clone and place.parent is None
             if (is_model_class if is_root else is_module_class)(type(copy)):
                 self._describe(node, copy)
-            elif isinstance(copy, np.ndarray) and id(copy) not in self._cloner.borrowed:
+            elif isinstance(copy, np.ndarray) and id(copy) not in self.cloner.borrowed:
                 self._arrays.append(copy)
         for record in self._records.values():
             if _may_hold_mode_unseen(type(record.target), graph.surroundings.mentions):
@@ -87,9 +87,6 @@ class Conversion:
                 raise error
         check_loaded_enums([record.target for record in self._records.values()])
         return clone
-
-    def new_objects(self) -> list[Any]:
-        return self._cloner.new_objects()
 
     def of_assigned(self, value: Any, place: Place) -> Any:
         """Submodules are cloned. Mere data is stored by reference, as Python would store it."""
@@ -112,7 +109,7 @@ class Conversion:
             for shared in graph.shared:
                 if is_module_class(type(shared)):
                     self._session.meet(shared)
-            for node, copy in self._cloner.outcomes() if self._share is Share.ALL else ():
+            for node, copy in self.cloner.outcomes() if self._share is Share.ALL else ():
                 if record := self._records.get(id(copy)):
                     self._session.originals.note(node.original, record)
             if _may_replace_submodules(graph):

@@ -29,7 +29,7 @@ from recursive.core.support.sealed import is_sealed, on_loan
 from recursive.markers import MarkedArray, protected, unmark
 from recursive.slots import Handle, ModuleRecord, Place
 from recursive.state.checks import check_assignment, check_changeable, check_rebindable
-from recursive.state.views import VIEW_CLASSES, ContainerView, replace_contents
+from recursive.state.views import PROXIES, VIEW_CLASSES, ContainerView, replace_contents
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session
@@ -63,10 +63,7 @@ class Crossing:
 
     def leaves_alone(self, cls: type) -> bool:
         """Whether `argument` has nothing to do for any instance, once it has seen one."""
-        is_special = cls is tuple or issubclass(
-            cls, (Handle, Scripted, ContainerView, MarkedArray, type)
-        )
-        return not is_special
+        return cls is not tuple and not issubclass(cls, (*PROXIES, MarkedArray, type))
 
     def _marshaller(self, owner: ModuleRecord[Session] | None) -> Marshaller | None:
         """A loaded submodule keeps its own, in a model that was not loaded."""

@@ -10,7 +10,7 @@ from recursive.binding.callables import ScriptFunction, ScriptMethod
 from recursive.binding.dispatchers import Dispatcher, OverloadedDispatcher
 from recursive.containers import ModuleDict, ModuleList
 from recursive.core.declarations import declared_overloads, overloads_of
-from recursive.core.objects.directives import Scripted
+from recursive.core.objects.directives import unscripted
 from recursive.core.objects.instances import instance_dict, is_housekeeping, is_module_class
 from recursive.core.objects.libraries import holds_user_code, is_library
 from recursive.core.objects.mro import class_member
@@ -48,8 +48,7 @@ class Methods:
         member = class_member(cls, name)
         if is_housekeeping(member):
             return self._housekeeping(member, record)
-        if isinstance(member, Scripted):
-            member = member.original
+        member = unscripted(member)
         if isinstance(member, (FunctionType, staticmethod, classmethod)):
             return self.bind(member.__get__(target, cls), target)
         return None

@@ -146,8 +146,8 @@ class Session:
         for name in names:
             self.compile(record, name)
         self.entry_names = list(dict.fromkeys([*self.entry_names, *names]))
-        if record.handle is not None:
-            refit(record.handle, names)
+        if (handle := record.handle()) is not None:
+            refit(handle, names)
 
     def share_program(self, function: FunctionType | None = None) -> None:
         """Take over an earlier program that is the same. Call it after compiling, before a run."""
@@ -180,9 +180,9 @@ class Session:
         return key in self.records or key in self._visitors or value in self._arrays
 
     def handle(self, record: ModuleRecord[Session]) -> ScriptModule:
-        handle: ScriptModule | None = record.handle
+        handle: ScriptModule | None = record.handle()
         if handle is None:
-            record.handle = handle = make_handle(record, ScriptModule)
+            record.handle = ref(handle := make_handle(record, ScriptModule))
             if id(record.target) in self.records:
                 self.keep(handle)
         return handle

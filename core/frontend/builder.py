@@ -31,15 +31,8 @@ class DraftBuilder:
 
     draft: Draft
 
-    def __init__(
-        self,
-        syntax: Syntax,
-        qualified_name: str,
-        module_names: Container[str],
-        lower_scoped: Callable[[DraftBuilder, cst.Lambda | cst.BaseComp], Value],
-    ) -> None:
-        """`lower_scoped` is for the expressions that bind names, and so hold statements."""
-        self.syntax, self.lower_scoped = syntax, lower_scoped
+    def __init__(self, syntax: Syntax, qualified_name: str, module_names: Container[str]) -> None:
+        self.syntax = syntax
         self._root_name, self._module_names = qualified_name, module_names
         self.scope = Scope(owner=None)
         self.block = Block()
@@ -82,23 +75,19 @@ class DraftBuilder:
 
     # Names
 
+    def mention(
+        self, use: Op, at: cst.CSTNode, name: str, *value: Value, binder: Scope | None = None
+    ) -> Node:
+        if use in scopes.WRITES:
+            (binder or self.scope).declare(name)
+        self.draft.mentions.append(self.emit(use, at, *value, name=name, scope=self.scope))
+        return self.draft.mentions[-1]
+
     def load(self, at: cst.CSTNode, name: str) -> Value:
-        return self._mention(scopes.LOAD, at, name).add_result()
-
-    def store(self, at: cst.CSTNode, name: str, value: Value, scope: Scope | None = None) -> None:
-        (scope or self.scope).declare(name)
-        self._mention(scopes.STORE, at, name, value)
-
-    def delete(self, at: cst.CSTNode, name: str) -> None:
-        self.scope.declare(name)
-        self._mention(scopes.DELETE, at, name)
+        return self.mention(scopes.LOAD, at, name).add_result()
 
     def is_builtin(self, name: str) -> bool:
         return name not in self._module_names and self.scope.lookup(name) is None
-
-    def _mention(self, op: Op, at: cst.CSTNode, name: str, *inputs: Value) -> Node:
-        self.draft.mentions.append(self.emit(op, at, *inputs, name=name, scope=self.scope))
-        return self.draft.mentions[-1]
 
     # Blocks and scopes
 

@@ -1,8 +1,9 @@
-"""Lower expressions, in Python's order of evaluation."""
+"""Lower expressions and targets, in Python's order of evaluation."""
 
 from __future__ import annotations
 
 import enum
+import inspect
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,17 +15,23 @@ from recursive.core.frontend import literals, support
 from recursive.core.frontend.builder import DraftBuilder
 from recursive.core.frontend.literals import NOT_A_LITERAL, folded_set, literal_value
 from recursive.core.frontend.locals import frame_call
-from recursive.core.frontend.syntax import op_of, spelling
-from recursive.core.ir import Op, Value
-from recursive.core.ops import python
+from recursive.core.frontend.scopes import DELETE, LOAD, STORE, Draft
+from recursive.core.frontend.syntax import op_of, parameters_of, spelling
+from recursive.core.ir import Node, Op, Value
+from recursive.core.ops import control, python
 
+_ITERATOR = ".0"
+"""The parameter of a generator expression, under a name that no user's code can mention."""
 _DISPLAYS = {cst.List: python.LIST, cst.Set: python.SET, cst.Dict: python.DICT}
+_COMPREHENSIONS = {cst.ListComp: python.LIST, cst.SetComp: python.SET, cst.DictComp: python.DICT}
+_ON_ATTRIBUTE = {LOAD: python.GETATTR, STORE: python.SETATTR, DELETE: python.DELATTR}
+_ON_ITEM = {LOAD: python.GETITEM, STORE: python.SETITEM, DELETE: python.DELITEM}
 
 # For the value of `a and b or c` on one line, Python 3.11 tests a false `a` once, and later twice.
 _REMEMBERS_TRUTH = sys.version_info < (3, 12)
 
 
-class DisplayItem(NamedTuple):
+class _DisplayItem(NamedTuple):
     """An element of a display."""
 
     at: cst.CSTNode
@@ -44,16 +51,10 @@ def expression(ir: DraftBuilder, node: cst.CSTNode) -> Value:
     if (literal := literal_value(node)) is not NOT_A_LITERAL:
         return ir.constant(node, literal)
     match node:
-        case cst.Name():
-            return ir.load(node, ir.syntax.identifier(node))
-        case cst.Attribute():
-            name = ir.syntax.identifier(node.attr)
-            return ir.value(python.GETATTR, node, expression(ir, node.value), name=name)
+        case cst.Name() | cst.Attribute() | cst.Subscript():
+            return place(ir, node)(LOAD).add_result()
         case cst.Call():
             return _call(ir, node)
-        case cst.Subscript():
-            container, key = expression(ir, node.value), subscript_key(ir, node)
-            return ir.value(python.GETITEM, node, container, key)
         case cst.Slice():
             bounds = [optional(ir, node, bound) for bound in (node.lower, node.upper, node.step)]
             return ir.value(python.SLICE, node, *bounds)
@@ -77,10 +78,16 @@ def expression(ir: DraftBuilder, node: cst.CSTNode) -> Value:
             return _joined(ir, node, _strings(ir, node))
         case cst.NamedExpr(target=cst.Name() as target):
             value = expression(ir, node.value)
-            ir.store(target, ir.syntax.identifier(target), value, ir.scope.of_statement)
+            ir.mention(
+                STORE, target, ir.syntax.identifier(target), value, binder=ir.scope.of_statement
+            )
             return value
-        case cst.Lambda() | cst.BaseComp():
-            return ir.lower_scoped(ir, node)
+        case cst.ListComp() | cst.SetComp() | cst.DictComp():
+            return _comprehension(ir, node)
+        case cst.GeneratorExp():
+            return _generator_expression(ir, node)
+        case cst.Lambda():
+            return closure(ir, node, defaults_of(ir, node), lambda_draft(ir, node))
         case cst.Yield():
             ir.draft.graph.is_generator = True
             if isinstance(node.value, cst.From):
@@ -91,6 +98,35 @@ def expression(ir: DraftBuilder, node: cst.CSTNode) -> Value:
 
 def optional(ir: DraftBuilder, at: cst.CSTNode, node: cst.BaseExpression | None) -> Value:
     return expression(ir, node) if node else ir.constant(at, None)
+
+
+# Targets
+
+
+def place(ir: DraftBuilder, node: cst.BaseExpression) -> Callable[..., Node]:
+    """Evaluate any owner and key. The result emits a `LOAD`, a `STORE` of a value or a `DELETE`."""
+    if isinstance(node, cst.Attribute):
+        owner, name = expression(ir, node.value), ir.syntax.identifier(node.attr)
+        return lambda use, *value: ir.emit(_ON_ATTRIBUTE[use], node, owner, *value, name=name)
+    if isinstance(node, cst.Subscript):
+        container, key = expression(ir, node.value), _subscript_key(ir, node)
+        return lambda use, *value: ir.emit(_ON_ITEM[use], node, container, key, *value)
+    name = ir.syntax.identifier(cst.ensure_type(node, cst.Name))
+    return lambda use, *value: ir.mention(use, node, name, *value)
+
+
+def assign(ir: DraftBuilder, target: cst.BaseExpression, value: Value) -> None:
+    if isinstance(target, cst.Tuple | cst.List):
+        items = ir.unpack(target, value, len(target.elements), star_position(target.elements))
+        for element, item in zip(target.elements, items, strict=True):
+            assign(ir, element.value, item)
+    else:
+        place(ir, target)(STORE, value)
+
+
+def star_position(elements: Sequence[cst.CSTNode]) -> int | None:
+    starred = (cst.StarredElement, cst.MatchStar)
+    return next((i for i, element in enumerate(elements) if isinstance(element, starred)), None)
 
 
 # Truth
@@ -177,16 +213,16 @@ def _comparison(
 # Displays
 
 
-def _items(elements: Iterable[cst.BaseElement | cst.BaseDictElement]) -> list[DisplayItem]:
+def _items(elements: Iterable[cst.BaseElement | cst.BaseDictElement]) -> list[_DisplayItem]:
     return [
-        DisplayItem(it, False, [it.key, it.value])
+        _DisplayItem(it, False, [it.key, it.value])
         if isinstance(it, cst.DictElement)
-        else DisplayItem(it.value, not isinstance(it, cst.Element), [it.value])
+        else _DisplayItem(it.value, not isinstance(it, cst.Element), [it.value])
         for it in elements
     ]
 
 
-def add_items(ir: DraftBuilder, op: Op, result: Value, items: Iterable[DisplayItem]) -> Value:
+def _add_items(ir: DraftBuilder, op: Op, result: Value, items: Iterable[_DisplayItem]) -> Value:
     """Put more into a list, a set or a dict that `op` has made."""
     for at, is_starred, parts in items:
         values = [expression(ir, part) for part in parts]
@@ -201,13 +237,13 @@ def add_items(ir: DraftBuilder, op: Op, result: Value, items: Iterable[DisplayIt
     return result
 
 
-def _display(ir: DraftBuilder, op: Op, at: cst.CSTNode, items: Sequence[DisplayItem]) -> Value:
+def _display(ir: DraftBuilder, op: Op, at: cst.CSTNode, items: Sequence[_DisplayItem]) -> Value:
     leading = list(itertools.takewhile(lambda item: not item.is_starred, items))
     result = ir.value(op, at, *[expression(ir, part) for item in leading for part in item.parts])
-    return add_items(ir, op, result, items[len(leading) :])
+    return _add_items(ir, op, result, items[len(leading) :])
 
 
-def _tuple(ir: DraftBuilder, at: cst.CSTNode, items: Sequence[DisplayItem]) -> Value:
+def _tuple(ir: DraftBuilder, at: cst.CSTNode, items: Sequence[_DisplayItem]) -> Value:
     if any(item.is_starred for item in items):
         return ir.value(python.TO_TUPLE, at, _display(ir, python.LIST, at, items))
     return _display(ir, python.TUPLE, at, items)
@@ -224,17 +260,90 @@ def _folded(ir: DraftBuilder, node: cst.CSTNode, value: Value, is_copied: bool) 
     return value
 
 
-def subscript_key(ir: DraftBuilder, node: cst.Subscript) -> Value:
+def _subscript_key(ir: DraftBuilder, node: cst.Subscript) -> Value:
     """What is between the brackets."""
     items = [
-        DisplayItem(it, bool(it.star), [it.value])
+        _DisplayItem(it, bool(it.star), [it.value])
         if isinstance(it, cst.Index)
-        else DisplayItem(it, False, [it])
+        else _DisplayItem(it, False, [it])
         for it in (element.slice for element in node.slice)
     ]
     if len(items) == 1 and not (items[0].is_starred or isinstance(node.slice[0].comma, cst.Comma)):
         return expression(ir, *items[0].parts)
     return _tuple(ir, node, items)
+
+
+# Comprehensions and closures
+
+
+def _comprehension(ir: DraftBuilder, node: cst.ListComp | cst.SetComp | cst.DictComp) -> Value:
+    result = ir.value(op := _COMPREHENSIONS[type(node)], node)
+    item = _DisplayItem(
+        node, False, [node.key, node.value] if isinstance(node, cst.DictComp) else [node.elt]
+    )
+    items = iterable(ir, node.for_in.iter)  # the one part that is outside the new scope
+    with ir.comprehension_scope(node):
+        _clause(ir, node, node.for_in, items, lambda: _add_items(ir, op, result, [item]))
+    return result
+
+
+def _generator_expression(ir: DraftBuilder, node: cst.GeneratorExp) -> Value:
+    def produce() -> None:
+        ir.value(python.YIELD, node.elt, expression(ir, node.elt))
+
+    with ir.function(node, "<genexpr>") as draft:
+        draft.graph.is_generator = ir.scope.is_comprehension = True
+        ir.add_parameter(_ITERATOR, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        _clause(ir, node, node.for_in, ir.load(node, _ITERATOR), produce)
+    function = closure(ir, node, {}, draft)
+    items = node.for_in.iter
+    return ir.call(node, function, ir.value(python.ITER, items, iterable(ir, items)))
+
+
+def _clause(
+    ir: DraftBuilder,
+    at: cst.BaseComp,
+    clause: cst.CompFor,
+    items: Value,
+    innermost: Callable[[], object],
+) -> None:
+    def filtered(tests: Sequence[cst.CompIf]) -> None:
+        if tests:
+            test = tests[0].test
+            ir.branch(test, condition(ir, test), lambda: filtered(tests[1:]), lambda: None)
+        elif inner := clause.inner_for_in:
+            _clause(ir, at, inner, iterable(ir, inner.iter), innermost)
+        else:
+            innermost()
+
+    if clause.asynchronous:
+        ir.unsupported(at, "`async for`", "move it to a function marked `@ignore`")
+    loop = ir.emit(control.FOR, at, items)
+    with ir.inside(loop) as body:
+        assign(ir, clause.target, body.add_param())
+        filtered(clause.ifs)
+        ir.emit(control.CONTINUE, at, target=loop)
+    with ir.inside(loop):
+        ir.emit(control.END, at)
+
+
+def defaults_of(ir: DraftBuilder, node: cst.Lambda | cst.FunctionDef) -> dict[str, Value]:
+    return {
+        ir.syntax.identifier(parameter.name): expression(ir, parameter.default)
+        for parameter, _ in parameters_of(node.params)
+        if parameter.default
+    }
+
+
+def closure(ir: DraftBuilder, at: cst.CSTNode, given: dict[str, Value], draft: Draft) -> Value:
+    """The function object. Its cells are added once names have been resolved."""
+    return ir.value(python.CLOSURE, at, *given.values(), draft=draft, defaults=tuple(given))
+
+
+def lambda_draft(ir: DraftBuilder, node: cst.Lambda) -> Draft:
+    with ir.function(node, "<lambda>") as draft:
+        ir.emit(control.RETURN, node.body, expression(ir, node.body))
+    return draft
 
 
 # F-strings
@@ -246,11 +355,13 @@ def _joined(ir: DraftBuilder, at: cst.CSTNode, pieces: Iterable[str | Value]) ->
 
 
 def _strings(ir: DraftBuilder, node: cst.BaseExpression) -> Iterator[str | Value]:
-    for string in literals.adjacent(node):
-        if isinstance(string, cst.FormattedString):
-            yield from _pieces(ir, string.parts, is_raw="r" in string.prefix)
-        else:
-            yield str(literal_value(string))
+    if isinstance(node, cst.ConcatenatedString):
+        yield from _strings(ir, node.left)
+        yield from _strings(ir, node.right)
+    elif isinstance(node, cst.FormattedString):
+        yield from _pieces(ir, node.parts, is_raw="r" in node.prefix)
+    else:
+        yield str(literal_value(node))
 
 
 def _pieces(
@@ -289,7 +400,7 @@ def _call(ir: DraftBuilder, node: cst.Call) -> Value:
             isinstance(later.value, cst.Name) or literal_value(later.value) is not NOT_A_LITERAL
             for later in arguments[position + 1 :]
         )
-        spread = [DisplayItem(argument, True, [argument.value])]
+        spread = [_DisplayItem(argument, True, [argument.value])]
         if is_exposed and argument.star == "**":
             values.append(_display(ir, python.DICT, argument, spread))
         elif is_exposed and len(positional) > 1:

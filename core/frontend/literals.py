@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
 
 import libcst as cst
 
@@ -32,10 +31,8 @@ def literal_value(node: cst.CSTNode) -> object:
             return -number.evaluated_value
         case cst.Ellipsis():
             return ...
-        case cst.ConcatenatedString():
-            strings = list(adjacent(node))
-            if all(isinstance(string, cst.SimpleString) for string in strings):
-                return ast.literal_eval(" ".join(getattr(s, "value", "") for s in strings))
+        case cst.ConcatenatedString() if (joined := node.evaluated_value) is not None:
+            return joined
     return NOT_A_LITERAL
 
 
@@ -60,13 +57,6 @@ def folded_set(syntax: Syntax, node: cst.Set) -> frozenset[object] | None:
     if alone.co_names != ("_",) or type(wanted := alone.co_consts[-1]) is not frozenset:
         return None
     return next((it for it in candidates if fingerprint(it) == fingerprint(wanted)), None)
-
-
-def adjacent(node: cst.BaseExpression) -> Iterator[cst.BaseExpression]:
-    while isinstance(node, cst.ConcatenatedString):
-        yield node.left
-        node = node.right
-    yield node
 
 
 def text_of(part: cst.FormattedStringText, is_raw: bool) -> str:

@@ -15,6 +15,7 @@ import libcst as cst
 
 from recursive.core.frontend.builder import DraftBuilder
 from recursive.core.frontend.literals import literal_value
+from recursive.core.frontend.scopes import STORE
 from recursive.core.ir import Block, Value
 from recursive.core.ops import python
 
@@ -56,7 +57,7 @@ def frame_call(ir: DraftBuilder, node: cst.Call, name: str) -> Value | None:
 def _frame_dict(ir: DraftBuilder, at: cst.Call) -> Value:
     if _FRAME_DICT not in ir.scope.variables:
         body, current, ir.block = ir.draft.graph.body, ir.block, Block()
-        ir.store(at, _FRAME_DICT, ir.value(python.DICT, at))
+        ir.mention(STORE, at, _FRAME_DICT, ir.value(python.DICT, at))
         body.replace_nodes([*ir.block.nodes, *body.nodes])
         ir.block = current
     return ir.load(at, _FRAME_DICT)

@@ -11,9 +11,8 @@ from typing import NamedTuple
 import libcst as cst
 
 from recursive.core.frontend import support
-from recursive.core.frontend.bindings import star_position
 from recursive.core.frontend.builder import DraftBuilder
-from recursive.core.frontend.expressions import expression
+from recursive.core.frontend.expressions import expression, star_position
 from recursive.core.frontend.syntax import spelling
 from recursive.core.ir import Value
 from recursive.core.ops import python

@@ -1,29 +1,36 @@
 """Lower statements, and with them whole functions."""
 
 from __future__ import annotations
+import __future__
 
+import ast
+import inspect
 from collections.abc import Container, Sequence
 from functools import partial
 from types import CodeType
 
 import libcst as cst
 
-from recursive.core.frontend import bindings, support
-from recursive.core.frontend.bindings import assign, lambda_draft, scoped_expression, star_position
+from recursive.core.frontend import support
 from recursive.core.frontend.builder import DraftBuilder
 from recursive.core.frontend.expressions import (
+    assign,
+    closure,
     condition,
+    defaults_of,
     expression,
     iterable,
+    lambda_draft,
     optional,
-    subscript_key,
+    place,
+    star_position,
 )
-from recursive.core.frontend.literals import NOT_A_LITERAL, literal_value
+from recursive.core.frontend.literals import NOT_A_LITERAL, docstring_of, literal_value
 from recursive.core.frontend.patterns import match_pattern
-from recursive.core.frontend.scopes import Draft, resolve_names
+from recursive.core.frontend.scopes import DELETE, LOAD, STORE, Draft, resolve_names
 from recursive.core.frontend.source import Location
 from recursive.core.frontend.ssa import convert_to_ssa
-from recursive.core.frontend.syntax import Syntax, op_of, spelling
+from recursive.core.frontend.syntax import Syntax, op_of, parameters_of, spelling
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
@@ -39,7 +46,7 @@ def lower(
     code: CodeType | None = None,
 ) -> Graph:
     """Run all the stages. `module_names` tells a module's own `eval` or `vars` from the builtin."""
-    ir = DraftBuilder(Syntax(location, code), qualified_name, module_names, scoped_expression)
+    ir = DraftBuilder(Syntax(location, code), qualified_name, module_names)
     for name in free_names:
         ir.scope.declare(name)
     if isinstance(node := ir.syntax.function, cst.FunctionDef) and node.asynchronous:
@@ -81,7 +88,9 @@ def _suite(ir: DraftBuilder, node: cst.CSTNode | None) -> None:
             test = condition(ir, node.test)
             ir.branch(node, test, lambda: _suite(ir, node.body), lambda: _suite(ir, node.orelse))
         case cst.AugAssign():
-            _augmented_assignment(ir, node)
+            access = place(ir, node.target)
+            old, change = access(LOAD).add_result(), expression(ir, node.value)
+            access(STORE, ir.value(op_of(type(node.operator)), node, old, change))
         case cst.For():
             _for(ir, node)
         case cst.While():
@@ -115,7 +124,7 @@ def _suite(ir: DraftBuilder, node: cst.CSTNode | None) -> None:
         case cst.FunctionDef(asynchronous=None, type_parameters=None):
             _definition(ir, node)
         case cst.Del():
-            bindings.delete(ir, node.target)
+            _delete(ir, node.target)
         case cst.Import():
             _import(ir, node)
         case cst.ImportFrom():
@@ -162,29 +171,46 @@ def _assignment(ir: DraftBuilder, node: cst.Assign) -> None:
                 assign(ir, target.target, value)
 
 
-def _augmented_assignment(ir: DraftBuilder, node: cst.AugAssign) -> None:
-    def updated(old: Value) -> Value:
-        return ir.value(op_of(type(node.operator)), node, old, expression(ir, node.value))
-
-    match target := node.target:
-        case cst.Attribute():
-            owner, name = expression(ir, target.value), ir.syntax.identifier(target.attr)
-            new = updated(ir.value(python.GETATTR, target, owner, name=name))
-            ir.emit(python.SETATTR, target, owner, new, name=name)
-        case cst.Subscript():
-            container, key = expression(ir, target.value), subscript_key(ir, target)
-            new = updated(ir.value(python.GETITEM, target, container, key))
-            ir.emit(python.SETITEM, target, container, key, new)
-        case _:
-            assign(ir, target, updated(expression(ir, target)))
+def _delete(ir: DraftBuilder, target: cst.BaseExpression) -> None:
+    if isinstance(target, cst.Tuple | cst.List):
+        for element in target.elements:
+            _delete(ir, element.value)
+    else:
+        place(ir, target)(DELETE)
 
 
 def _definition(ir: DraftBuilder, node: cst.FunctionDef) -> None:
     decorators = [(one.decorator, expression(ir, one.decorator)) for one in node.decorators]
-    function = bindings.closure(ir, node, lambda: _function_draft(ir, node))
+    defaults, written = defaults_of(ir, node), _annotations(ir, node)
+    values = {n + python.ANNOTATION: it for n, it in written.items() if isinstance(it, Value)}
+    draft = _function_draft(ir, node)
+    draft.graph.doc = docstring_of(node)
+    draft.graph.annotations = {n: it if type(it) is str else None for n, it in written.items()}
+    function = closure(ir, node, defaults | values, draft)
     for at, decorator in reversed(decorators):
         function = ir.call(at, decorator, function)
     assign(ir, node.name, function)
+
+
+def _annotations(ir: DraftBuilder, node: cst.FunctionDef) -> dict[str, Value | str]:
+    """In the order in which Python evaluates them."""
+    parameters = parameters_of(node.params)
+    parameters.sort(key=lambda it: it[1] is not inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    written = {ir.syntax.identifier(it.name): it.annotation for it, _ in parameters}
+    written["return"] = node.returns
+    return {name: _annotation(ir, it.annotation) for name, it in written.items() if it}
+
+
+def _annotation(ir: DraftBuilder, node: cst.BaseExpression) -> Value | str:
+    if (code := ir.syntax.code) is None or isinstance(node, cst.Yield):
+        return expression(ir, node)
+    tree = ast.parse(f"[{ir.syntax.text(node)}]", mode="eval")  # which may be starred
+    text = ast.unparse(tree)[1:-1]
+    if code.co_flags & __future__.annotations.compiler_flag:
+        return ir.constant(node, text)
+    names = {part.id for part in ast.walk(tree) if isinstance(part, ast.Name)}
+    is_global = names and names.isdisjoint(ir.syntax.variable_names) and "__" not in text
+    return text if is_global else expression(ir, node)
 
 
 def _import(ir: DraftBuilder, node: cst.Import) -> None:
@@ -197,7 +223,7 @@ def _import(ir: DraftBuilder, node: cst.Import) -> None:
         package = path.partition(".")[0]
         if package != path:
             module = ir.value(python.IMPORT, node, module=package, level=0)
-        ir.store(node, package, module)
+        ir.mention(STORE, node, package, module)
 
 
 def _import_from(ir: DraftBuilder, node: cst.ImportFrom) -> None:
@@ -285,7 +311,7 @@ def _handler(ir: DraftBuilder, node: cst.ExceptHandler, exception: Value) -> Non
 
     def unbind() -> None:
         assign(ir, name, ir.constant(name, None))  # the body may have deleted it already
-        bindings.delete(ir, name)
+        _delete(ir, name)
 
     assign(ir, name, exception)
     ir.attempt(
@@ -301,7 +327,7 @@ def _cases(ir: DraftBuilder, cases: Sequence[cst.MatchCase], subject: Value) -> 
 
     def bind() -> None:
         for name, value in captures.items():
-            ir.store(case, name, value)
+            ir.mention(STORE, case, name, value)
 
     def guarded(guard: cst.BaseExpression) -> Value:
         bind()

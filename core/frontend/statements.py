@@ -35,8 +35,6 @@ from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
 
-_MOVE_IT = "move it to module level, or into a function marked `@ignore`"
-
 
 def lower(
     location: Location,
@@ -132,26 +130,23 @@ def _suite(ir: DraftBuilder, node: cst.CSTNode | None) -> None:
         case cst.Global() | cst.Nonlocal():
             names = ir.scope.globals if isinstance(node, cst.Global) else ir.scope.nonlocals
             names.update(ir.syntax.identifier(item.name) for item in node.names)
-        case _:
-            _refuse(ir, node)
-
-
-def _refuse(ir: DraftBuilder, node: cst.CSTNode) -> None:
-    """Names that the statement binds are local all the same, on the paths that avoid it."""
-    if isinstance(node, cst.ClassDef | cst.FunctionDef | cst.TypeAlias):
-        ir.scope.declare(ir.syntax.identifier(node.name))
-    match node:
-        case cst.ClassDef():
-            ir.unsupported(node, "a class defined inside a function", _MOVE_IT)
-        case cst.FunctionDef():
-            what = "`async def`" if node.asynchronous else "a local generic function"
-            ir.unsupported(node, what, _MOVE_IT)
         case cst.TryStar():
             ir.unsupported(node, "`except*`", "catch `ExceptionGroup` with a plain `except`")
             for part in (node.body, *(h.body for h in node.handlers), node.orelse, node.finalbody):
-                _suite(ir, part)
+                _suite(ir, part)  # for the names that they make local
+        case cst.ClassDef():
+            _refuse(ir, node, "a class defined inside a function")
+        case cst.FunctionDef():
+            _refuse(ir, node, "`async def`" if node.asynchronous else "a local generic function")
         case _:
-            ir.unsupported(node, "this statement", _MOVE_IT)
+            _refuse(ir, node, "this statement")
+
+
+def _refuse(ir: DraftBuilder, node: cst.CSTNode, what: str) -> None:
+    """Names that the statement binds are local all the same, on the paths that avoid it."""
+    if isinstance(node, cst.ClassDef | cst.FunctionDef | cst.TypeAlias):
+        ir.scope.declare(ir.syntax.identifier(node.name))
+    ir.unsupported(node, what, "move it to module level, or into a function marked `@ignore`")
 
 
 # Assignments

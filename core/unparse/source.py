@@ -28,11 +28,10 @@ _NOTHING = "<unbound>"
 """Stands for `UNBOUND` until the move of it is dropped: in source, the variable is just not set."""
 
 
-def code_of(graph: Graph, constants: dict[str, object] | None = None) -> str:
-    """Objects that source cannot spell or import become globals, and are added to `constants`."""
+def code_of(graph: Graph) -> str:
+    """Objects that source cannot spell or import appear as globals."""
     with deep_stack():
-        name_table = NameTable(graph, {} if constants is None else constants)
-        return ast.unparse(definition_for(graph, name_table)) + "\n"
+        return ast.unparse(definition_for(graph, NameTable(graph, {}))) + "\n"
 
 
 def definition_for(graph: Graph, name_table: NameTable) -> ast.FunctionDef:
@@ -298,9 +297,6 @@ class SourceWriter(PythonWriter):
 
     def express_to_tuple(self, node: Node, items: ast.expr) -> ast.expr:
         return syntax.tuple_of([ast.Starred(items, ast.Load())])
-
-    def express_set(self, node: Node, *items: ast.expr) -> ast.expr:
-        return ast.Set(list(items))
 
     def handlers(self, block: Block) -> list[ast.ExceptHandler]:
         catches = self.name_table.name_for(support.catches)

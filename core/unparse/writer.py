@@ -149,8 +149,6 @@ class PythonWriter:
         for branch, block in zip(branches, node.blocks, strict=True):
             with self.out.inside(branch):
                 self.write_nodes(block.nodes[-1:])
-                if block.terminator.op is control.END:
-                    self.out.release()
         self.out.add(ast.If(test, branches[0].statements or [ast.Pass()], branches[1].statements))
 
     def _outcome(self, branch: Suite, block: Block) -> ast.expr:
@@ -369,7 +367,7 @@ class PythonWriter:
         return ast.List(list(items), ast.Load())
 
     def express_set(self, node: Node, *items: ast.expr) -> ast.expr:
-        return ast.Set(list(items)) if items else syntax.call(self.constant(set))
+        return ast.Set(list(items))
 
     def express_dict(self, node: Node, *parts: ast.expr) -> ast.expr:
         return ast.Dict(list(parts[::2]), list(parts[1::2]))

@@ -60,15 +60,17 @@ def read_inputs(texts: Iterable[str], callee: Callable[..., Any]) -> Arguments:
     parameters = declared_parameters(callee)
     for text in texts:
         keyword = None if os.path.isfile(text) else _KEYWORD.fullmatch(text)
-        value = _read(keyword[2] if keyword else text, rng)
-        if type(value) is not _NpzArrays:
-            arguments.add(keyword[1] if keyword else None, value)
-        elif keyword and len(value) != 1:
-            raise Failure(f"{keyword[2]} has {len(value)} arrays, but `{keyword[1]}` takes one")
-        elif keyword:
-            arguments.add(keyword[1], *value.values())
+        name, given = keyword.groups() if keyword else (None, text)
+        if not given.lower().endswith((".npy", ".npz")):
+            arguments.add(name, _read(given, rng))
+        elif isinstance(loaded := _load(given), np.ndarray):
+            arguments.add(name, loaded)
+        elif not name:
+            _unpack(loaded, arguments, by_name=not parameters.keys().isdisjoint(loaded))
+        elif len(loaded) == 1:
+            arguments.add(name, *loaded.values())
         else:
-            _unpack(value, arguments, by_name=not parameters.keys().isdisjoint(value))
+            raise Failure(f"{given} has {len(loaded)} arrays, but `{name}` takes one")
     return arguments
 
 
@@ -79,19 +81,13 @@ def required_parameters(callee: Callable[..., Any], bound: int = 0) -> list[str]
     return [it.name for it in named if it.default is it.empty]
 
 
-class _NpzArrays(dict[str, Array]):
-    """The arrays of an `.npz` file."""
-
-
-def _unpack(arrays: _NpzArrays, arguments: Arguments, by_name: bool) -> None:
+def _unpack(arrays: dict[str, Array], arguments: Arguments, by_name: bool) -> None:
     for name, array in arrays.items():
         value = array.item() if array.ndim == 0 else array  # `savez` has made it of a scalar
         arguments.add(name if by_name and not re.fullmatch(r"arr_\d+", name) else None, value)
 
 
 def _read(text: str, rng: np.random.Generator) -> Any:
-    if text.lower().endswith((".npy", ".npz")):
-        return _load(text)
     if shape := _SHAPE.fullmatch(text.strip()):
         return _random(text, _dtype(text, shape[1]), shape[2], rng)
     if typed := _TYPED.fullmatch(text.strip()):
@@ -148,14 +144,14 @@ def _random(text: str, dtype: np.dtype[Any], sizes: str, rng: np.random.Generato
         raise Failure(f"cannot make `{text}`: {error}") from None
 
 
-def _load(path: str) -> Array | _NpzArrays:
+def _load(path: str) -> Array | dict[str, Array]:
     with open(path, "rb") as stream:
         if not stream.read(6).startswith((b"\x93NUMPY", b"PK")):
             raise Failure(f"{path} is not a NumPy file", "write the array with `np.save`")
         stream.seek(0)
         try:
             loaded = np.load(stream, allow_pickle=False)
-            found = loaded if isinstance(loaded, np.ndarray) else _NpzArrays(loaded)
+            found = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
         except (
             *(ValueError, EOFError, MemoryError, RuntimeError, SyntaxError, TokenError),
             *(zipfile.BadZipFile, zlib.error),
@@ -163,7 +159,7 @@ def _load(path: str) -> Array | _NpzArrays:
             is_pickled = "allow_pickle" in str(error)
             reason = "it holds Python objects, and loading those runs code" if is_pickled else error
             raise Failure(f"cannot read {path}: {reason}") from None
-    if type(found) is _NpzArrays and not all(type(it) is np.ndarray for it in found.values()):
+    if type(found) is dict and not all(type(it) is np.ndarray for it in found.values()):
         raise Failure(f"{path} is a zip file, but not of arrays")
     return found
 

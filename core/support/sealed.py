@@ -12,11 +12,8 @@ from typing import Any
 from weakref import ref
 
 import numpy as np
-from numpy.typing import NDArray
 
-from recursive.core.support.pages import copy_pages
-
-Array = NDArray[Any]
+from recursive.core.support.pages import Array, copy_pages
 
 ALIGNMENT = 64
 """A cache line. A vector that straddles two costs two loads."""

@@ -44,8 +44,8 @@ class Seal:
         self._room = np.array([_MOST_COPIES * memory.nbytes], np.int64)
         self._fresh: dict[bytes, object] = {}
         """The keys of the panels that are sure to be up to date."""
-        self._loans: set[ref[Seal]] = set()
-        """Copies of this seal, each the base of what Python has been given."""
+        self._loans: set[ref[Seal] | None] = set()
+        """Copies of this seal, each the base of what Python has been given. None is for good."""
 
 
 def is_worth_sealing(array: Array) -> bool:
@@ -68,6 +68,14 @@ def on_loan(array: Array) -> Array:
     base._loans.add(ref(loan := copy.copy(base), base._loans.discard))
     base._fresh.clear()
     return _based_on(loan, array)
+
+
+def give_away(array: Array) -> None:
+    """Python is to have this very array, so there is no telling when its last view goes."""
+    base = _base_of(array)
+    if ref(base) not in base._loans:
+        base._loans.add(None)
+        base._fresh.clear()
 
 
 def _based_on(base: Seal, like: Array) -> Array:

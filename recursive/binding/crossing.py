@@ -13,6 +13,8 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from recursive.binding.conversion import Conversion, note_markers
 from recursive.containers import ModuleList
 from recursive.convert.object_graph import Share
@@ -20,12 +22,13 @@ from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import (
     PLAIN,
     attributes,
+    containers_in,
     is_module_class,
     items_in,
     nested_items,
 )
 from recursive.core.objects.stored import ClassCache, Marshaller
-from recursive.core.support.sealed import is_sealed, on_loan
+from recursive.core.support.sealed import give_away, is_sealed, on_loan
 from recursive.markers import MarkedArray, protected, unmark
 from recursive.slots import Handle, ModuleRecord, Place
 from recursive.state.checks import check_assignment, check_changeable, check_rebindable
@@ -89,6 +92,10 @@ class Crossing:
             return on_loan(value) if is_sealed(value) else value
         if record := session.records.get(id(value)):
             return session.handle(record)
+        if session.plain_results is not PLAIN:
+            for items in map(items_in, containers_in(value)):
+                for array in filter(is_sealed, items) if np.ndarray in map(type, items) else ():
+                    give_away(array)
         if cls in VIEW_CLASSES:
             if not session.records.keys().isdisjoint(map(id, items_in(value))):
                 return self.attribute(value, None, "")

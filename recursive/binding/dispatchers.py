@@ -147,8 +147,7 @@ class Dispatcher:
             marshaller, expose = self._marshaller, self._finish
             finish = (lambda it: marshaller.outward(expose(it))) if marshaller else expose
             diverting = marshaller.diverting if marshaller else [False]
-            plain = self.session.plain_results
-            return Trampoline(self.fn.__name__, self._refresh_and_call, plain, finish, diverting)
+            return Trampoline(self.fn.__name__, self._refresh_and_call, PLAIN, finish, diverting)
 
     def _trampoline_parameters(self) -> Iterator[Expected]:
         for index, (name, parameter) in enumerate(self.signature.python.parameters.items()):

@@ -220,3 +220,30 @@ def test_a_product_sees_what_ufunc_at_writes_through_a_result(derive):
         for module in (model, frozen):
             np.add.at(take(module), [0], 1)
         assert_allclose(frozen(x), model.forward(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("pack", [lambda it: [it], lambda it: {0: it}])
+def test_a_product_sees_what_ufunc_at_writes_through_an_item_of_a_result(pack):
+    class Lending(Dense):
+        def rows(self, pack):
+            return 1, [pack(self.weight[1])]
+
+    model, x = Lending(normal(200, 200) / 20), normal(4, 200)
+    frozen = freeze(script(model))
+    for _ in range(2):
+        frozen(x)
+        for module in (model, frozen):
+            np.add.at(module.rows(pack)[1][0][0], [0], 1)
+        assert_allclose(frozen(x), model.forward(x), atol=1e-5)
+
+
+def test_the_usual_call_runs_no_python():
+    frozen, x, events = freeze(script(Dense(normal(200, 200)))), normal(4, 200), []
+    for _ in range(3):
+        frozen(x)
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    try:
+        frozen(x)
+    finally:
+        sys.setprofile(None)
+    assert "call" not in events

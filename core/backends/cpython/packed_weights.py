@@ -30,7 +30,7 @@ _BYTES = Array(U8, (None,), Layout.dense((None,)))
 @RULES.of(kernels.PACKED_WEIGHTS)
 def _packed_weights(frame: PlanFrame, node: Node) -> Held:
     rt, matrix, deopt_state = frame.rt, frame.array(node.inputs[0]), node.inputs[1]
-    frame.exit_if(~rt.has_class(seal := _base(rt, matrix.owner), Seal), deopt_state)
+    frame.exit_if(~rt.has_class(seal := base_of(rt, matrix.owner), Seal), deopt_state)
     panels = _panels(rt, seal, matrix.data, *map(rt.index, (*matrix.shape, *matrix.strides)))
     frame.exit_if(panels.is_null, deopt_state)
     strides = panel_width(dtype := matrix.data.dtype), matrix.shape[0]
@@ -38,7 +38,7 @@ def _packed_weights(frame: PlanFrame, node: Node) -> Held:
 
 
 @helper(Pointer)
-def _base(rt: Runtime, array: Pointer) -> Pointer:
+def base_of(rt: Runtime, array: Pointer) -> Pointer:
     """Follow `base` at most twice: from a view to the array that it views, and from that."""
     for _ in range(2):
         with rt.when(array.is_null):

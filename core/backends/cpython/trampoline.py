@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.backends.cpython import assumptions
+from recursive.core.backends.cpython.packed_weights import base_of
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import I64, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import (
@@ -29,6 +30,7 @@ from recursive.core.backends.llvm.runtime import (
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.function import CallSlot
 from recursive.core.base.tracebacks import tidy
+from recursive.core.support.sealed import Seal
 
 MAX_PARAMETERS = 32
 
@@ -150,19 +152,22 @@ class _Emitter(Builtin):
             (self._bound + place.get()).store_pointer(value)
 
     def _return(self, result: Pointer) -> None:
-        plain = self._state(_State.PLAIN)
         self.give_if(self._is_plain_tuple(result), result, likely=None)
-        self.give_if(self._passes(result, plain, MAX_PARAMETERS), result, likely=None)
+        self.give_if(self._is_plain(result), result, likely=None)
         finished = self.call("PyObject_CallOneArg", self._state(_State.FINISH), result)
         self.release(result)
         self.give(finished)
 
     def _is_plain_tuple(self, value: Pointer) -> Reg:
-        plain = self._state(_State.PLAIN)
         is_plain = Local(self.has_class(value, tuple))
         with self.when(is_plain.get()), self.range(0, length_of(value)) as i:
-            is_plain.set(is_plain.get() & self._passes(tuple_item(value, i), plain, MAX_PARAMETERS))
+            is_plain.set(is_plain.get() & self._is_plain(tuple_item(value, i)))
         return is_plain.get()
+
+    def _is_plain(self, value: Pointer) -> Reg:
+        """A view of a sealed array is not, since Python may have that only on loan."""
+        is_sealed = self.has_class(base_of(self, value), Seal)
+        return self._passes(value, self._state(_State.PLAIN), MAX_PARAMETERS) & ~is_sealed
 
     def _passes(self, value: Pointer, classes: Pointer, place: Index) -> Reg:
         """No object array does, nor a class with a metaclass, whose hash could run anything."""

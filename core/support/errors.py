@@ -82,7 +82,10 @@ class ExportError(ScriptError):
     """A model cannot be exported. `places` has every place in its code that is in the way."""
 
     def __init__(self, message: str, places: Iterable[CompileError] = ()) -> None:
-        by_line = {(str(place.span), place.message): place for place in places}
+        def position(place: CompileError) -> tuple[str, int]:
+            return (place.span.source.path, place.span.line) if place.span else ("", 0)
+
+        by_line = {(str(it.span), it.message): it for it in sorted(places, key=position)}
         self.message, self.places = message, tuple(by_line.values())
         super().__init__(message, self.places)
 

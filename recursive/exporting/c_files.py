@@ -13,10 +13,9 @@ from recursive.binding.script_module import ScriptModule
 from recursive.core.backends.c.library import INIT, MESSAGE, STATE, compile_library
 from recursive.core.backends.c.machines import machine_for
 from recursive.core.backends.c.methods import ExportedMethod
-from recursive.core.backends.c.signatures import RefusedForC
 from recursive.core.support.errors import ArgumentError, ExportError
 from recursive.core.support.files import replacing
-from recursive.exporting.examples import examples_of, refusal
+from recursive.exporting.examples import examples_of
 from recursive.exporting.header import header_of, is_identifier, is_reserved
 
 
@@ -37,12 +36,7 @@ def export(
         for own, it in zip(names, examples, strict=True)
     ]
     machine = machine_for(target, cpu)
-    try:
-        library = compile_library(name, methods, machine)
-    except RefusedForC as error:
-        places = [found.as_error() for found in error.graph_breaks]
-        entries = ", ".join(example.graph.qualified_name for example in examples)
-        raise refusal(f"{entries} cannot be exported to C", places) from None
+    library = compile_library(name, methods, machine)
     header = header_of(name, library, machine).encode()
     _write(os.fspath(folder), {f"{name}.h": header, f"{name}.o": library.object_file})
 

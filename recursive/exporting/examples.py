@@ -21,7 +21,7 @@ from recursive.core.passes.legalise.driver import specialise_for
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.target import Target
-from recursive.core.support.errors import ArgumentError, CompileError, ExportError
+from recursive.core.support.errors import ArgumentError, ExportError
 from recursive.slots import Keys, unwrap
 from recursive.state import tree
 
@@ -122,10 +122,3 @@ def state_paths(root: object) -> dict[int, str]:
                 paths[id(value)] = tree.dotted(prefix, tree.Leaf(module, keys, value).name)
                 pending += [((*keys, key), item) for key, item in entries(value)]
     return paths
-
-
-def refusal(headline: str, places: Iterable[CompileError]) -> ExportError:
-    def position(place: CompileError) -> tuple[str, int]:
-        return (place.span.source.path, place.span.line) if place.span else ("", 0)
-
-    return ExportError(headline, sorted(places, key=position))

@@ -22,7 +22,7 @@ from recursive.core.backends.onnx.state_types import dense
 from recursive.core.backends.onnx.values import Refusal
 from recursive.core.support.errors import ArgumentError, CompileError, ExportError
 from recursive.core.support.files import replacing
-from recursive.exporting.examples import examples_of, refusal, state_paths
+from recursive.exporting.examples import examples_of, state_paths
 
 try:
     from recursive.core.backends.onnx import protos
@@ -53,7 +53,7 @@ def export(
             interface.types = {name: _freed(x, labels.get(name, {})) for name, x in types.items()}
             translation = translate(example.specialise, interface)
         if isinstance(translation, list):
-            raise refusal(headline, translation)
+            raise ExportError(headline, translation)
         _label(translation, labels)
         _write(translation, example.name, file, path, external_data)
     except Refusal as error:

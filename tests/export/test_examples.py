@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import recursive
-from recursive.exporting.examples import examples_of, refusal, state_paths
+from recursive.exporting.examples import examples_of, state_paths
 from recursive.slots import unwrap
 
 
@@ -41,7 +41,9 @@ def test_state_is_named_as_in_the_state_dict():
 
 def test_error_lists_every_place_and_survives_pickling():
     (example,) = examples_of(recursive.script(Net()), {"show": np.ones(2)}, "export")
-    error = refusal("no", [found.as_error() for found in example.specialise().obstacles])
+    error = recursive.ExportError(
+        "no", [found.as_error() for found in example.specialise().obstacles]
+    )
     text = str(pickle.loads(pickle.dumps(error)))
     assert "print(x)" in text and "print(x + 1)" in text
 

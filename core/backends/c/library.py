@@ -17,7 +17,7 @@ from recursive.core.backends.c.machines import Machine
 from recursive.core.backends.c.methods import ExportedMethod, Variant, specialise_all
 from recursive.core.backends.c.origins import Origins
 from recursive.core.backends.c.rules import MethodLowering
-from recursive.core.backends.c.signatures import CSignature, RefusedForC, signature_of
+from recursive.core.backends.c.signatures import CSignature, signature_of
 from recursive.core.backends.c.static_checks import optimise
 from recursive.core.backends.c.storage import Storage
 from recursive.core.backends.c.unit import BROKEN, FrugalCode, ObjectFile, copy_bytes
@@ -38,7 +38,7 @@ from recursive.core.backends.llvm.emit import (
 from recursive.core.backends.llvm.values import ArrayValue, known_strides
 from recursive.core.ir import Value
 from recursive.core.passes.memory import plan_memory
-from recursive.core.specialise.findings import GraphBreak
+from recursive.core.support.errors import ExportError
 from recursive.core.support.locking import compiler_at_work
 
 INIT, STATE, MESSAGE = "init", "state", "status_message"
@@ -54,15 +54,11 @@ class Library:
 
 def compile_library(name: str, methods: Sequence[ExportedMethod], machine: Machine) -> Library:
     variants, bounds = _analyse(methods)
-    graph_breaks, signatures = list[GraphBreak](), list[CSignature]()
-    for method in methods:
-        own = [variant for variant in variants if variant.method is method]
-        try:
-            signatures.append(signature_of(method, own, bounds))
-        except RefusedForC as refusal:
-            graph_breaks += refusal.graph_breaks
-    if graph_breaks:
-        raise RefusedForC(graph_breaks)
+    outcomes = [signature_of(method, variants, bounds) for method in methods]
+    if places := [place for it in outcomes if isinstance(it, list) for place in it]:
+        entries = ", ".join(method.graph.qualified_name for method in methods)
+        raise ExportError(f"{entries} cannot be exported to C", places)
+    signatures = [it for it in outcomes if isinstance(it, CSignature)]
     with compiler_at_work(), jit.writing_for(machine.vectors):
         unit = ObjectFile(Storage(bounds, machine.stack_bytes))
         for signature in signatures:
@@ -80,7 +76,7 @@ def _analyse(methods: Sequence[ExportedMethod]) -> tuple[list[Variant], Bounds]:
     phases, variants, unoptimised = specialise_all(methods)
     graphs, overwrites = [variant.graph for variant in variants], dict[Value, Value]()
     for variant in variants:
-        if not variant.graph_breaks:
+        if not variant.refusals:
             optimise(variant.graph, unoptimised)
             overwrites.update(plan_memory(variant.graph).overwrites)
     return variants, Bounds(graphs, Origins(graphs, phases, overwrites))

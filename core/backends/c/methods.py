@@ -14,11 +14,10 @@ from recursive.core.backends.c.static_checks import always_fit
 from recursive.core.backends.c.target import CTarget, Usage
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import control
-from recursive.core.specialise.findings import GraphBreak
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.symbols import Built, Known, Symbol, runtime_type
-from recursive.core.support.errors import CallSite
+from recursive.core.support.errors import CallSite, CompileError
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +31,9 @@ class ExportedMethod:
     example_result: Callable[[Sequence[object]], Any]
     """Runs the example so that none of these objects changes, or raises."""
 
-    def graph_break(self, reason: str, node: Node | None = None) -> GraphBreak:
-        graph = self.graph
-        span = node.span if node else graph.span
-        return GraphBreak(span, reason, (CallSite(graph.qualified_name),), graph.body.nodes[0])
+    def refusal(self, reason: str, node: Node | None = None) -> CompileError:
+        span = node.span if node else self.graph.span
+        return CompileError(span, reason, None, [CallSite(self.graph.qualified_name)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +44,7 @@ class Variant:
     phase: int
     graph: Graph
     inputs: list[Port]
-    graph_breaks: list[GraphBreak]
+    refusals: list[CompileError]
     loads: Mapping[Value, tuple[Hashable, Symbol]] = field(default_factory=dict)
     """Of each object that is loaded at run time: its source, and what it was taken to be."""
 
@@ -108,11 +106,10 @@ def _specialise(
     result = method.specialise(target, speculation)
     if result.graph is graph:  # it was too large
         empty = Graph(graph.name, graph.qualified_name, graph.span)
-        return Variant(
-            method, phase, empty, [], [method.graph_break(result.graph_breaks[0].reason)]
-        )
+        return Variant(method, phase, empty, [], [method.refusal(result.graph_breaks[0].reason)])
     for block in result.graph.all_blocks():  # so that the rest can be searched for more obstacles
         block.replace_nodes(node for node in block.nodes if node not in target.cx.left_generic)
-    refused = [*map(method.graph_break, target.inputs.refused), *result.graph_breaks]
+    refused = [*map(method.refusal, target.inputs.refused)]
+    refused += [found.as_error() for found in result.graph_breaks]
     ports, loads = target.inputs.ports, target.cx.loader.loads
     return Variant(method, phase, result.graph, ports, refused, loads)

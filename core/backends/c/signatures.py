@@ -35,15 +35,11 @@ from recursive.core.backends.c.static_checks import sure_failure
 from recursive.core.ir import Effect, Graph, Node
 from recursive.core.ops import arrays, objects, python, routines
 from recursive.core.specialise.findings import GraphBreak
+from recursive.core.support.errors import CompileError
 
 _NO_HEAP = "C has no heap to grow into"
 _RING = "an array or a deque with a `maxlen` can keep the latest items"
 _LIMIT = f"nothing limits the size of this {{}}, and {_NO_HEAP}; `min(size, limit)` would"
-
-
-class RefusedForC(Exception):
-    def __init__(self, graph_breaks: Sequence[GraphBreak]) -> None:
-        self.graph_breaks = graph_breaks
 
 
 @dataclass(frozen=True)
@@ -55,21 +51,21 @@ class CSignature:
     outputs: Sequence[Port]
 
 
-def signature_of(method: ExportedMethod, variants: Sequence[Variant], bounds: Bounds) -> CSignature:
-    """Raises `RefusedForC` if there is none."""
+def signature_of(
+    method: ExportedMethod, all_variants: Sequence[Variant], bounds: Bounds
+) -> CSignature | list[CompileError]:
+    variants = [variant for variant in all_variants if variant.method is method]
     if obstacles := [found for variant in variants for found in _obstacles(variant, bounds)]:
-        raise RefusedForC(obstacles)
+        return obstacles
     origins, returns = bounds.origins, [node for variant in variants for node in variant.returns]
     failures = [sure_failure(variant.graph, origins) for variant in variants]
     if all(failures) or not returns:
         reason = "every call with arguments like the example's would raise, or need NumPy"
-        raise RefusedForC([method.graph_break(reason, failures[0])])
+        return [method.refusal(reason, failures[0])]
     first = returns[0]
     if others := [node for node in returns if not _agree(node, first)]:
         reason = f"this returns {{}}, but line {first.span.line} may return {_describe(first)}"
-        raise RefusedForC(
-            [method.graph_break(reason.format(_describe(node)), node) for node in others]
-        )
+        return [method.refusal(reason.format(_describe(node)), node) for node in others]
     for position in range(len(variants[0].inputs)):
         is_written = any(v.graph.body.params[position] in origins.changed for v in variants)
         for variant in variants:
@@ -77,10 +73,12 @@ def signature_of(method: ExportedMethod, variants: Sequence[Variant], bounds: Bo
     if odd := [port for port in variants[0].inputs if port.is_written and port.is_reordered]:
         reason = "the example of `{}` is not in C order, which decides what a write to it changes"
         hint = "C passes arrays in C order, so give `np.ascontiguousarray` of it"
-        raise RefusedForC(
-            [method.graph_break(f"{reason.format(dotted(p.path))}; {hint}") for p in odd]
-        )
-    return CSignature(method, variants, variants[0].inputs, _outputs(variants[0], returns, bounds))
+        return [method.refusal(f"{reason.format(dotted(p.path))}; {hint}") for p in odd]
+    try:
+        outputs = _outputs(variants[0], returns, bounds)
+    except CompileError as refusal:
+        return [refusal]
+    return CSignature(method, variants, variants[0].inputs, outputs)
 
 
 def _outputs(variant: Variant, returns: Sequence[Node], bounds: Bounds) -> list[Port]:
@@ -92,7 +90,7 @@ def _outputs(variant: Variant, returns: Sequence[Node], bounds: Bounds) -> list[
             return method.example_result([root.value for root in origins.changed_objects])
         except Exception as error:
             reason = f"only running the example can tell the shape of this, and it failed: {error}"
-            raise RefusedForC([method.graph_break(reason, first)]) from error
+            raise method.refusal(reason, first) from error
 
     def output(position: int, path: Path) -> Port:
         values = [node.inputs[position] for node in returns]
@@ -106,7 +104,7 @@ def _outputs(variant: Variant, returns: Sequence[Node], bounds: Bounds) -> list[
             if bounds.bytes(value, node) > port.bytes and not _picks_sizes(variant.graph, origins):
                 reason = f"the shape of `{dotted(path)}` may differ from call to call"
                 hint = "return an array of fixed size, and how much of it is filled"
-                raise RefusedForC([method.graph_break(f"{reason}; {hint}", node)])
+                raise method.refusal(f"{reason}; {hint}", node)
         return port
 
     return [output(position, path) for position, path in enumerate(first.attrs["_paths"])]
@@ -143,17 +141,17 @@ def _could_be_one(a: Type, b: Type) -> bool:
     )
 
 
-def _obstacles(variant: Variant, bounds: Bounds) -> Iterator[GraphBreak]:
-    yield from variant.graph_breaks
+def _obstacles(variant: Variant, bounds: Bounds) -> Iterator[CompileError]:
+    yield from variant.refusals
     for node in (nodes := nodes_of(variant.graph)):
         if node.op is routines.PYTHON_CALL:
-            yield node.attrs["_graph_break"]
+            yield node.attrs["_graph_break"].as_error()
         elif handled := _handled(node):
-            yield handled
+            yield handled.as_error()
         elif reason := _needs_python(node) or _grows(node, bounds):
-            yield variant.method.graph_break(reason, node)
+            yield variant.method.refusal(reason, node)
     for node in _oversized(nodes, bounds):
-        yield variant.method.graph_break(_LIMIT.format("array"), node)
+        yield variant.method.refusal(_LIMIT.format("array"), node)
 
 
 def _handled(node: Node) -> GraphBreak | None:

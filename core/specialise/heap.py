@@ -54,6 +54,14 @@ State = Mapping[Record, Mapping[Field, Symbol]]
 """The fields written so far. It is never changed in place, so keeping one is free."""
 
 
+def peek_field(example: Any, field: Hashable) -> Any:
+    """What an object holds in a field, or a tuple at a bare position. It may be `UNBOUND`."""
+    if isinstance(field, str):
+        return peek(example, field)
+    key = field.key if isinstance(field, Item) else field
+    return example.get(key, UNBOUND) if isinstance(example, dict) else example[key]
+
+
 def had_field(record: Record, field: Field) -> bool:
     """Whether the example of an object from outside has this field."""
     if not record.pointer:

@@ -23,11 +23,11 @@ from recursive.annotations.types import DYNAMIC, Array, Instance, Singleton, Typ
 from recursive.annotations.values import type_of
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import FlowGraph
-from recursive.core.backends.c.phases import Phases, StateField
+from recursive.core.backends.c.phases import Phases
 from recursive.core.ir import Effect, Graph, Node, Value
 from recursive.core.ops import checks, control, kernels, objects, python
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise.heap import Field, Item
+from recursive.core.specialise.heap import Field, Item, peek_field
 
 Root = Singleton | Value
 Content = Singleton | Value
@@ -190,9 +190,7 @@ class Origins:
             owner: Any = root.value
             return [*map(Singleton, owner if index is None else owner[index : index + 1])]
         # Read once, since a class method is a new object each time.
-        found = self._first.setdefault(
-            (root, field), Singleton(StateField(root, field).first_value)
-        )
+        found = self._first.setdefault((root, field), Singleton(peek_field(root.value, field)))
         return [] if found.value is UNBOUND and root == self.memory else [found]
 
     def contents_at(self, root: Root, field: Field, index: int | None = None) -> list[Content]:

@@ -22,8 +22,8 @@ from recursive.core.analysis.queries import holds_array
 from recursive.core.ir import Value
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.heap import Field, Item
-from recursive.core.specialise.loading import MAX_SPREAD_TUPLE, is_plain_tuple, peek
+from recursive.core.specialise.heap import Field, peek_field
+from recursive.core.specialise.loading import MAX_SPREAD_TUPLE, is_plain_tuple
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.patterns import JoinFailure
 from recursive.core.specialise.symbols import (
@@ -46,13 +46,6 @@ class StateField:
 
     owner: Singleton
     field: Field
-
-    @property
-    def first_value(self) -> Any:
-        owner: Any = self.owner.value
-        if isinstance(self.field, Item):
-            return owner.get(self.field.key, UNBOUND)
-        return peek(owner, self.field)
 
 
 @dataclass(frozen=True)
@@ -90,8 +83,9 @@ class Phases:
         self.slots, self.memory = slots, StateCells()
         self.owners = [*dict.fromkeys(slot.owner for slot in slots)]
         values: list[object] = []
-        present = [slot for slot in slots if slot.first_value is not UNBOUND]
-        self.structures = [tuple((slot, _treedef_of(slot.first_value, values)) for slot in present)]
+        first = ((slot, peek_field(slot.owner.value, slot.field)) for slot in slots)
+        present = ((slot, value) for slot, value in first if value is not UNBOUND)
+        self.structures = [tuple((slot, _treedef_of(value, values)) for slot, value in present)]
         self.leaves: list[list[Known | Type]] = [
             [kind if isinstance(kind := type_of(v), Array) else Known(v) for v in values]
         ]

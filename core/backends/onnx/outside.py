@@ -21,7 +21,7 @@ from recursive.core.ir import Span
 from recursive.core.ops.onnx_tensors import Tensor
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import heap
-from recursive.core.specialise.loading import is_plain_class, is_plain_tuple, peek
+from recursive.core.specialise.loading import is_plain_class, is_plain_tuple
 from recursive.core.specialise.symbols import DICTS
 
 
@@ -88,7 +88,7 @@ class Interface:
         (owner, name, is_argument), key = self._follow(path[0]), path[1]
         if name is None or (isinstance(key, int) and not isinstance(owner, tuple)):
             return None, None, False
-        value, name = fetch(owner, key), self.name_inside(owner, name, key)
+        value, name = heap.peek_field(owner, key), self.name_inside(owner, name, key)
         keeps_name = is_argument or isinstance(value, tuple | np.ndarray)
         return value, name if keeps_name else self.name_of(value, name), is_argument
 
@@ -98,13 +98,6 @@ def dotted(prefix: str, cls: type, key: Any) -> str:
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         key = cls._fields[key]
     return f"{prefix}.{key}" if prefix else str(key)
-
-
-def fetch(owner: Any, key: Any) -> Any:
-    if isinstance(key, str):
-        return peek(owner, key)
-    key = key.key if isinstance(key, heap.Item) else key
-    return owner.get(key, UNBOUND) if isinstance(owner, dict) else owner[key]
 
 
 def _is_of_class(owner: object, key: Hashable) -> bool:
@@ -207,10 +200,8 @@ class Outside:
 
     def _usual_name(self, value: object) -> str | None:
         """Its first in `state_dict`, unless that comes to stand for something else."""
-        name, is_written = (
-            self.interface.name_of(value),
-            (id(value), heap.CONTENTS) in self._written,
-        )
+        name = self.interface.name_of(value)
+        is_written = (id(value), heap.CONTENTS) in self._written
         is_replaced = any(f"{name}.".startswith(f"{root}.") for root in self._roots)
         return None if name and is_replaced and not is_written else name
 
@@ -242,7 +233,7 @@ class Outside:
 
         def load(key: Hashable) -> Cell:
             inner = interface.name_inside(value, name, key)
-            cell = Cell(0, lambda: self.wrap(fetch(value, key), inner, role_of(key)))
+            cell = Cell(0, lambda: self.wrap(heap.peek_field(value, key), inner, role_of(key)))
             return noted(cell, key, inner)
 
         def items() -> Item:

@@ -34,11 +34,11 @@ class Cells:
             case Instance():
                 return self.state + self._image.object(existing)
             case Array():
-                address = self._image.array(existing)
-                base = self.state.view(U8) if address.is_in_state else self._unit.data(code)
-                owner = self.state + THE_STATE if address.is_in_state else code.null()
+                word, offset = self._image.array(existing)
+                base = self.state.view(U8) if word == THE_STATE else self._unit.data(code)
+                owner = self.state + word if word == THE_STATE else code.null()
                 strides = tuple(stride // value.itemsize for stride in value.strides)
-                array = ArrayValue(base + address.offset, value.shape, strides, owner, False)
+                array = ArrayValue(base + offset, value.shape, strides, owner, False)
                 return conform(array, type)
         return None
 

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,13 +31,6 @@ HEAD, ROOM = CELLS, CELLS + 1
 TAG, OWNER, PAYLOAD, SIZES = range(4)
 
 
-@dataclass(frozen=True)
-class Address:
-    is_in_state: bool
-    offset: int
-    """In bytes, from the struct or from the constant data."""
-
-
 class Image:
     def __init__(self, origins: Origins) -> None:
         self._origins, self._reached = origins, origins.reached_at_run_time()
@@ -50,7 +42,7 @@ class Image:
         """The words to which `_init` adds the address of the constant data."""
         self._tags: dict[Hashable, int] = {}
         self._objects: dict[Singleton, int] = {}
-        self._arrays: dict[Singleton, Address] = {}
+        self._arrays: dict[Singleton, tuple[int, int]] = {}
         self._fields: dict[type, dict[Field, int]] = defaultdict(dict)
         for root, fields in self._reached.items():
             known = self._fields[class_of(root)]
@@ -97,7 +89,8 @@ class Image:
             else:
                 yield self._fields[class_of(existing)][field], first
 
-    def array(self, existing: Singleton) -> Address:
+    def array(self, existing: Singleton) -> tuple[int, int]:
+        """Its owner, and its offset in the struct or, with no owner, in the constant data."""
         if existing not in self._arrays:
             self._place(self._groups[existing])
         return self._arrays[existing]
@@ -117,7 +110,7 @@ class Image:
         else:
             start = self.add_constant(memory, alignment)
         for member, offset in zip(group, offsets, strict=True):
-            self._arrays[member] = Address(is_written, start + offset)
+            self._arrays[member] = THE_STATE if is_written else NO_OWNER, start + offset
 
     def add_constant(self, data: bytes | bytearray, alignment: int = WORD) -> int:
         self.constants += bytes(-len(self.constants) % alignment)
@@ -153,10 +146,9 @@ class Image:
             bits = np.array(value, type.dtype).tobytes()
             return [tag, NO_OWNER, int.from_bytes(bits.ljust(WORD, b"\0"), "little", signed=True)]
         if isinstance(type, Array):
-            address, strides = self.array(content), [s // value.itemsize for s in value.strides]
-            self.relocations += [] if address.is_in_state else [at + PAYLOAD]
-            owner = THE_STATE if address.is_in_state else NO_OWNER
-            return [tag, owner, address.offset, *value.shape, *strides]
+            owner, offset = self.array(content)
+            self.relocations += [at + PAYLOAD] if owner == NO_OWNER else []
+            return [tag, owner, offset, *value.shape, *(s // value.itemsize for s in value.strides)]
         return [tag, self.object(content) if isinstance(type, Instance) else NO_OWNER]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,8 +24,6 @@ from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (
     DICTS,
     NONE,
-    Built,
-    Items,
     Known,
     Record,
     Symbol,
@@ -77,26 +75,22 @@ class Inputs:
             self.ports.append(Port(path, passed, is_reordered=is_reordered))
             return self._parameter(passed)
         if is_plain_tuple(cls) or cls is list:
-            names = getattr(cls, "_fields", range(len(example)))
-            items = [
-                self.symbol(it, (*path, name)) for name, it in zip(names, example, strict=True)
-            ]
+            pairs = zip(getattr(cls, "_fields", range(len(example))), example, strict=True)
+            items = self._inside(pairs, path).values()
             if cls is list:
-                return self._container(cls, path, {CONTENTS: Built(Items(list), tuple(items))})
+                return self._container(cls, path, {CONTENTS: tuple_of(items, list)})
             return tuple_of(items, cls)
         if cls in DICTS:
-            entries = example.items()
-            return self._container(
-                cls, path, {Item(key): self.symbol(it, (*path, key)) for key, it in entries}
-            )
+            entries = self._inside(example.items(), path).items()
+            return self._container(cls, path, {Item(key): it for key, it in entries})
         if is_plain_class(cls) and hasattr(example, "__dict__") and len(path) < _DEEPEST:
-            entries = vars(example).items()
-            return self._container(
-                cls, path, {name: self.symbol(it, (*path, name)) for name, it in entries}
-            )
+            return self._container(cls, path, self._inside(vars(example).items(), path))
         what = f"an array of {example.dtype}" if cls is np.ndarray else f"a `{cls.__name__}`"
         self.refused.append(f"`{dotted(path)}` is {what}, but C passes only numbers and arrays")
         return self._parameter(Instance(cls))  # so that the lines which use it are listed too
+
+    def _inside(self, parts: Iterable[tuple[Any, object]], path: Path) -> dict[Any, Symbol]:
+        return {key: self.symbol(part, (*path, key)) for key, part in parts}
 
     def _parameter(self, type: Type) -> Value:
         ir = self.cx.ir

@@ -79,10 +79,8 @@ class Trial:
 class Boundary:
     def __init__(self, graph: ModelBuilder, interface: Interface, by_reference: bool) -> None:
         self.outside = outside = Outside(graph, interface)
-        self.flow, self._interface = (
-            OnnxControlFlow(graph, by_reference, outside.note_write),
-            interface,
-        )
+        self.flow = OnnxControlFlow(graph, by_reference, outside.note_write)
+        self._interface = interface
         self._may_hold: dict[str, set[Cell]] = {}
         self._may_share: set[tuple[str, ...]] = set()
         self._shared_containers: list[str] = []

@@ -151,7 +151,7 @@ class ModelBuilder:
             return _integer_reciprocal(inputs[1]).expand(broadcast(*(x.shape for x in inputs)))
         is_narrow = common.str[1:] not in ("f4", "f8", "i4", "i8")
         if op in _WIDE_ONLY and is_narrow and (op, common) != ("Div", U64):
-            return self._widened(op, inputs, common, dtype, shape, attributes)
+            return self._widened(op, inputs, common, dtype, shape=shape, **attributes)
         key = op, *inputs, *attributes.items()
         if key not in self._done:
             shape = broadcast(*(x.shape for x in inputs)) if shape is None else shape
@@ -161,21 +161,15 @@ class ModelBuilder:
         return self._done[key]
 
     def _widened(
-        self,
-        op: str,
-        inputs: list[Tensor],
-        narrow: DType,
-        dtype: DType,
-        shape: Sequence[Size | None] | None,
-        attributes: dict[str, Any],
+        self, op: str, inputs: list[Tensor], narrow: DType, dtype: DType, **options: Any
     ) -> Tensor:
         is_offset = narrow == U64 and op in _ORDERING
         for position in range(op == "Where", len(inputs)):
             if (tensor := inputs[position]).dtype == narrow:
                 inputs[position] = _as_signed(tensor, op in _ORDERING)
         if dtype != narrow or op in _TESTS:
-            return self.node(op, *inputs, dtype=dtype, shape=shape, **attributes)
-        result = self.node(op, *inputs, shape=shape, **attributes)
+            return self.node(op, *inputs, dtype=dtype, **options)
+        result = self.node(op, *inputs, **options)
         return (result + LOWEST if is_offset else result).cast(narrow)
 
     def emit(

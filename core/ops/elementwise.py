@@ -315,8 +315,6 @@ ERFC = _from_math(
     vjp=lambda ir, g, out, x: (-g * _ERF_SLOPE * ir.exp(-x * x),),
     onnx=onnx.erfc,
 )
-GAMMA = _from_math(math.gamma, _calling("tgamma"))
-LGAMMA = _from_math(math.lgamma, _calling("lgamma"))
 MATH_HYPOT = _from_math(math.hypot, _calling("hypot"), vjp=grads.hypot, onnx=onnx.hypot)
 
 # CPython has its own `gamma`, `lgamma` and `hypot`, whose last bits differ from the C library's.

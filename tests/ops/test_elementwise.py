@@ -155,7 +155,7 @@ def test_llvm_does_not_rewrite_a_libm_call_with_a_constant_operand():
 
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
 def test_special_functions_match_math(dtype):
-    special = ops.ERF, ops.ERFC, ops.GAMMA, ops.LGAMMA
+    special = ops.ERF, ops.ERFC
     run = Kernels({op: (op.scalar, [dtype]) for op in special}, 8)
     x, tolerance = np.linspace(-4.95, 9.05, 141, dtype=dtype), 16 * np.finfo(dtype).eps
     for op in special:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from recursive.core.objects.instances import attributes, instance_dict, overriding
+from recursive.core.objects.instances import attributes, instance_dict, overriding, slot_descriptors
 from recursive.core.objects.introspection import is_dunder
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import python
 from recursive.module import Module
 from recursive.slots import SLOTS_ATTRIBUTE
+from recursive.tracing.bytecode import keys_probed
 from recursive.tracing.contents import Name
+from recursive.tracing.locations import is_ours
 from recursive.tracing.recording import Recording
 from recursive.tracing.state import Holder, Origin, TracedState
 from recursive.tracing.tracers import plain
@@ -77,11 +80,9 @@ class AttributeHooks:
         obj, state, key = holder.target, self.state, Name(name)
         member = plain(class_member(type(obj), name))
         if name == "__dict__":
+            self._guard_names(holder)
             for each in holder.first:
                 self._open(holder, each)
-            for probed in sorted(state.interceptor.probed):
-                if Name(probed) not in holder.first:
-                    self._guard_method(holder, probed)
         if is_dunder(name):
             return get(obj, name)
         if name in attributes(obj):
@@ -105,6 +106,21 @@ class AttributeHooks:
     def _open(self, holder: Holder, key: Any) -> None:
         if key in holder.first and key not in holder.assigned and key != Name(SLOTS_ATTRIBUTE):
             self.state.read(holder, key)
+
+    def _guard_names(self, holder: Holder) -> None:
+        """The code gets the real dict, so only its bytecode tells which names it depends on."""
+        reader = sys._getframe()
+        while reader.f_back and reader.f_globals.get("__package__") == __package__:
+            reader = reader.f_back
+        if is_ours(reader.f_globals) or not type(holder.target).__dictoffset__:
+            return
+        if (keys := keys_probed(reader.f_code, reader.f_lasti)) is None:
+            slots = slot_descriptors(type(holder.target))
+            names = [it.name for it in holder.first if type(it) is Name and it.name not in slots]
+            self._recording.guards.attributes(holder.node, names)
+        for key in keys or ():
+            if type(key) is str and Name(key) not in holder.first:
+                self._guard_method(holder, key)
 
     def _read_through_instance(self, holder: Holder, name: str, find: Callable[[], Any]) -> Any:
         """A value that the class supplies, and that an attribute could come to hide."""

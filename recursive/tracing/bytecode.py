@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from typing import NamedTuple
 _LASTING = ("_GLOBAL", "_ATTR", "_DEREF")
 _PAST_SETATTR = frozenset(("__delattr__", "__dict__", "__setattr__", "delattr", "vars"))
 _GETTERS = ("attrgetter", "getattr_static", "getmembers", "methodcaller")
+_LOOKUPS = ("get", "pop", "setdefault")
+_SIMPLE = ("LOAD_CONST", "LOAD_FAST", "LOAD_DEREF", "BUILD_LIST", "BUILD_MAP")
 _TRUTH = ("__bool__", "__len__")
 _SPECIAL_METHODS = {
     "LOAD_ATTR": ("__getattribute__",),
@@ -58,8 +61,6 @@ class CodeSummary(NamedTuple):
     """The operands of each `is`. None for one that cannot be told as the function starts."""
     namespace_reads: list[Operand | None]
     """The objects in which it may look up a computed name, as through `__dict__`."""
-    probed_keys: frozenset[str]
-    """The strings that it may look for in a dict, and do without."""
     special_methods: frozenset[str]
     """The special methods that it can do without, and would use if a class gained them."""
     bypasses_setattr: bool
@@ -87,7 +88,6 @@ def summary_of(code: CodeType) -> CodeSummary:
         list(_imports(steps)),
         tests,
         list(_namespace_reads(steps, assigned)),
-        frozenset(_probed_keys(steps)),
         frozenset(name for step in steps for name in _special_methods(step)),
         not _PAST_SETATTR.isdisjoint(code.co_names)
         or any(step.opname == "DELETE_ATTR" for step in stores),
@@ -109,12 +109,30 @@ def _namespace_reads(
             yield None
 
 
-def _probed_keys(steps: Sequence[dis.Instruction]) -> Iterator[str]:
-    for index, step in enumerate(steps):
-        if step.opname == "LOAD_CONST" and type(step.argval) is str:
-            is_tested = any(it.opname == "CONTAINS_OP" for it in steps[index : index + 6])
-            if is_tested or steps[index - 1].argval in ("get", "pop", "setdefault"):
-                yield step.argval
+@functools.lru_cache(maxsize=256)
+def keys_probed(code: CodeType, offset: int) -> tuple[object, ...] | None:
+    """The keys that the code may miss in the dict which this instruction gives. None for any."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    after = [(it.opname, it.argval) for it in steps if it.offset > offset]
+    match [step for step in after if step[0] != "PRECALL"]:
+        case [("LOAD_CONST", key), ("BINARY_SUBSCR", _), *_]:
+            return (key,)
+        case [(load, _), ("BINARY_SUBSCR" | "COPY" | "DELETE_SUBSCR", _), *_] if load in _SIMPLE:
+            return None if offset in caught_offsets(code) else ()
+        case [(load, _), ("STORE_SUBSCR", _), *_] if load in _SIMPLE:
+            return ()
+        case [("LOAD_ATTR" | "LOAD_METHOD", "update"), *_]:
+            return ()
+        case [("LOAD_ATTR" | "LOAD_METHOD", name), ("LOAD_CONST", key), (one, _), (two, _), *_]:
+            is_whole_argument = one == "CALL" or (one in _SIMPLE and two == "CALL")
+            return (key,) if name in _LOOKUPS and is_whole_argument else None
+        case [("CONTAINS_OP", _), *_]:
+            before = steps[: -len(after)][::-1]
+            depths = itertools.accumulate(dis.stack_effect(it.opcode, it.arg) for it in before)
+            start = next(index for index, depth in enumerate(depths) if depth >= 1)
+            if before[start + 1].opname == "LOAD_CONST" and not before[start].is_jump_target:
+                return (before[start + 1].argval,)
+    return None
 
 
 def _special_methods(step: dis.Instruction) -> tuple[str, ...]:

@@ -93,6 +93,12 @@ class Guards:
         fails = self._tape.call(spell(support.is_hidden), value, spell(name))
         self._add(value, fails, f"{{}} as having no `{name}` of its own", is_shown=False)
 
+    def attributes(self, value: Value, names: list[str]) -> None:
+        """Guard which names an instance has in its `__dict__`, and their order."""
+        found = self._builtin(list, self._builtin(vars, value))
+        fails = self._tape.floating(_NE, [found, self._speller.spell(names)])
+        self._add(value, fails, "which attributes {} has", is_shown=False)
+
     def present(self, values: list[Value], is_sparing: bool) -> None:
         """Guard that none is None. If `is_sparing`, skip those whose use would fail on None."""
         if is_sparing:

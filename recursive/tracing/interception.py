@@ -87,8 +87,6 @@ class Interceptor:
         self._mentioned: set[str] = set()
         self._strings: set[str] = set()
         """The names that code may look up past any descriptor, as in `vars(cls)["name"]`."""
-        self.probed: set[str] = set()
-        """The names that code may look for in an instance's `__dict__`."""
         self._reads_any_member = False
         """Whether some code looks up a computed name in an object that cannot be told."""
         self._exposed: set[int] = set()
@@ -169,7 +167,6 @@ class Interceptor:
         is_reflective = not _REFLECTION.isdisjoint(code.co_names)
         strings = [it for it in code.co_consts if type(it) is str] if is_reflective else []
         self._strings.update(strings)
-        self.probed.update(summary.probed_keys if is_reflective and is_users else ())
         new = [name for name in (*code.co_names, *strings) if name not in self._mentioned]
         self._mentioned.update(new)
         self._stored |= summary.stored_attributes

@@ -118,6 +118,13 @@ GUARDED = [
     ("x * config.__getattribute__('rate'.upper())", "config.RATE = 3.0"),
     ("x * self.__dict__.get('late', 1)", "model.late = 3.0"),
     ("x * ('late' in vars(self.part))", "model.part.late = 3.0"),
+    ("x * len(vars(self))", "model.late = 3.0"),
+    ("x * len(dir(self.part))", "model.part.late = 3.0"),
+    ("x * sum(it for it in self.part.__dict__.values())", "model.part.late = 3.0"),
+    ("x * len([name for name in vars(outside)])", "outside.late = 3.0"),
+    ("x * len(vars(self))", "del model.fallback"),
+    ("x * vars(self).get('LATE'.lower(), 1)", "model.late = 3.0"),
+    ("x * ('la' + 'TE'.lower() in vars(self))", "model.late = 3.0"),
     ("x * Options().gain", "Options.__init__.__defaults__ = (3.0,)"),
     ("x * Pair().gain", "Pair.__new__.__defaults__ = (3.0,)"),
     ("x * self.__version__", "Base.__version__ = 3"),
@@ -156,6 +163,7 @@ HARMLESS = [
     ("x * WEIGHT", "WEIGHT *= 2"),
     ("x * self.gain", "Base.gain = 3.0"),
     ("x * self.__dict__['part'].gain", "Base.gain = 3.0"),
+    ("x * vars(outside).get('gain', 2) * ('gain' not in vars(outside))", "outside.late = 3.0"),
     ("x * table(3)", "table.cache_clear()"),
     ("x * VIEW['gain'] + CHAIN['gain']", "SETTINGS['gain'] = 3.0"),
     ("self.part(x)", "Base.act = Part.other = other"),
@@ -208,6 +216,25 @@ def test_loaded_trace_sees_an_attribute_that_hides_a_member(optimize):
         delattr(owner, name)
     module.gain = plain.gain = 5.0
     assert_same(module(X), plain.forward(X))
+
+
+@pytest.mark.parametrize("base", [object, recursive.Module])
+def test_loaded_trace_sees_an_attribute_that_a_listing_gains(base):
+    class Gains(base):
+        def __init__(self):
+            super().__init__()
+            self.gain_a, self.gain_b = 2.0, 3.0
+
+        def forward(self, x):
+            return x * sum(it for name, it in vars(self).items() if name.startswith("gain"))
+
+    traced = quietly(plain := Gains(), X, optimize=True)
+    for module in (traced, loaded(saved(traced))):
+        module.gain_a = plain.gain_a = plain.gain_a + 1
+        assert_same(module(X), plain.forward(X))
+        module.gain_c = 4.0
+        with pytest.raises(TraceMismatch, match="which attributes `self` has"):
+            module(X)
 
 
 def test_native_code_keeps_the_guards():

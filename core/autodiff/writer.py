@@ -9,7 +9,6 @@ import builtins
 import inspect
 import keyword
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Unpack
@@ -131,8 +130,7 @@ class DerivativeWriter:
         self._block = draft.graph.body
         self._pending: list[Node] = []
         self._globals: dict[int, str] = {}
-        self._taken: set[str] = set()
-        self._counts = Counter[str]()
+        self._names = scopes.NameSupply(*keyword.kwlist)
         self.params = [self.variable(param) for param in params]
         for variable in draft.scopes[0].variables.values():
             draft.parameters[variable] = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -152,12 +150,7 @@ class DerivativeWriter:
     # Names
 
     def _fresh(self, stem: str) -> str:
-        name = stem = re.sub(r"\W|^(?=\d)|^_+", "_", stem, flags=re.ASCII) or "value"
-        while name in self._taken or keyword.iskeyword(name):
-            self._counts[stem] += 1
-            name = f"{stem}_{self._counts[stem]}"
-        self._taken.add(name)
-        return name
+        return self._names.fresh(re.sub(r"\W|^(?=\d)|^_+", "_", stem, flags=re.ASCII) or "value")
 
     def variable(self, stem: str) -> Assignable:
         self._draft.scopes[0].declare(name := self._fresh(stem + "_" * hasattr(builtins, stem)))

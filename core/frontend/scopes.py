@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from recursive.core.ir import Effect, Graph, Node, Op
@@ -77,9 +77,11 @@ class NameSupply:
 
     def __init__(self, *taken: str) -> None:
         self._taken = set(taken)
+        self._numbers: dict[str, Iterator[int]] = {}
 
     def fresh(self, stem: str) -> str:
-        numbered = (f"{stem}_{number}" for number in itertools.count(1))
+        numbers = self._numbers.setdefault(stem, itertools.count(1))
+        numbered = (f"{stem}_{number}" for number in numbers)
         options = itertools.chain([stem] if stem else [], numbered)
         self._taken.add(name := next(one for one in options if one not in self._taken))
         return name

@@ -6,7 +6,6 @@ import builtins
 import cmath
 import functools
 import inspect
-import itertools
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -17,10 +16,12 @@ import numpy as np
 
 from recursive.annotations.declared import describe
 from recursive.convert.anatomy import anatomy_of
+from recursive.core.frontend.scopes import NameSupply
 from recursive.core.ir import Node, Value
 from recursive.core.objects.arrays import is_same_array
 from recursive.core.objects.instances import CONTAINERS, SCALARS, attributes, is_module_class
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import ABSENT
 from recursive.core.ops import python
 from recursive.core.unparse.source import identifier
 from recursive.module import Module
@@ -36,7 +37,8 @@ _NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.random", "numpy.l
 class Speller:
     def __init__(self, tape: Tape, taken: Iterable[str], refuse: Callable[..., NoReturn]) -> None:
         self._tape, self._refuse = tape, refuse
-        self._taken = {*taken}
+        self._parameters = {*taken}
+        self.fresh_name = NameSupply(*self._parameters, *vars(builtins)).fresh
         self.namespace: dict[str, Any] = {}
         self._names: dict[int, str] = {}
         self._copies: dict[int, Any] = {}
@@ -108,20 +110,11 @@ class Speller:
     def name_for(self, value: object, stem: str | None = None) -> str:
         if id(value) not in self._names:
             own = getattr(value, "__name__", None) if callable(value) else None
-            name = stem = identifier((stem or (own if type(own) is str else "constant")).strip("_"))
-            count = 1
-            while name in self._taken or vars(builtins).get(name, value) is not value:
-                name = f"{stem}_{(count := count + 1)}"
-            self._taken.add(name)
+            name = identifier((stem or (own if type(own) is str else "constant")).strip("_"))
+            if name in self._parameters or vars(builtins).get(name, ABSENT) is not value:
+                self.namespace[name := self.fresh_name(name)] = value
             self._names[id(value)] = name
-            if name not in vars(builtins):
-                self.namespace[name] = value
         return self._names[id(value)]
-
-    def fresh_name(self, stem: str) -> str:
-        names = (f"{stem}_{count}" for count in itertools.count(len(self._taken)))
-        self._taken.add(name := next(name for name in names if name not in self._taken))
-        return name
 
     def attribute(self, owner: Value, name: str) -> Value:
         return self._tape.floating(python.GETATTR, [owner], name=name)

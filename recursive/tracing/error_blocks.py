@@ -13,14 +13,11 @@ from typing import Unpack
 
 import numpy as np
 
-from recursive.core.analysis.queries import substitute
 from recursive.core.frontend import support
 from recursive.core.ir import Attributes, Block, Node, Op, Span, Value
 from recursive.core.ops import control, python
 from recursive.core.support.errors import TraceMismatch
 from recursive.tracing.spelling import Speller
-
-_NE, _EQ = python.COMPARISONS["!="], python.COMPARISONS["=="]
 
 
 @dataclass(frozen=True)
@@ -47,26 +44,18 @@ class ErrorBlocks:
         self._name_for, self._fresh_name = speller.name_for, speller.fresh_name
 
     def enclose(self, body: Block, handling: Mapping[Node, ErrorHandling]) -> None:
-        if all(it == ErrorHandling() for it in handling.values()):
-            return
-        nodes = body.nodes
-        users = ((index, user) for index, node in enumerate(nodes) for user in node.walk())
-        last_use = {value: index for index, user in users for value in user.inputs}
-        body.nodes, renamed, done = [], dict[Value, Value](), 0
-        for start, stop in [*_runs(nodes, handling), (len(nodes), len(nodes))]:
-            for user in (user for node in nodes[done:stop] for user in node.walk()):
-                substitute(user, renamed)
+        nodes, head, done = body.nodes, Block(), 0
+        for start, stop in _runs(nodes, handling):
             for node in nodes[done:start]:
-                body.append(node)
-            if run := nodes[start:stop]:
-                kept = [v for node in run for v in node.results if last_use.get(v, 0) >= stop]
-                renamed.update(self._block(body, run, kept, handling[run[0]]))
+                head.append(node)
+            self._block(head, nodes[start:stop], handling[nodes[start]])
             done = stop
+        body.replace_nodes([*head.nodes, *nodes[done:]])
 
-    def _block(
-        self, body: Block, run: Sequence[Node], kept: Sequence[Value], how: ErrorHandling
-    ) -> dict[Value, Value]:
-        span, names = run[0].span, {value: self._fresh_name("value") for value in kept}
+    def _block(self, body: Block, run: Sequence[Node], how: ErrorHandling) -> None:
+        span, inside = run[0].span, set(run)
+        kept = (it for node in run for it in node.results if not inside.issuperset(it.users))
+        names = {value: self._fresh_name("value") for value in kept}
         cells = {
             value: emit(body, span, python.CELL, name=name).add_result()
             for value, name in names.items()
@@ -77,13 +66,11 @@ class ErrorBlocks:
         for node in run:
             blocks[-1].append(node)
         for value, cell in cells.items():
+            read = emit(body, span, python.CELL_GET, cell, name=names[value])
+            value.replace_uses(read.add_result())
             emit(blocks[-1], span, python.CELL_SET, cell, value, name=names[value])
         for block in blocks:
             emit(block, span, control.END)
-        return {
-            value: emit(body, span, python.CELL_GET, cell, name=names[value]).add_result()
-            for value, cell in cells.items()
-        }
 
     def _errstate(self, into: Block, span: Span, modes: dict[str, str]) -> Block:
         numpy = emit(into, span, python.GLOBAL, name=self._name_for(np, "np")).add_result()

@@ -102,7 +102,7 @@ class Guards:
     def present(self, values: list[Value], is_sparing: bool) -> None:
         """Guard that none is None. If `is_sparing`, skip those whose use would fail on None."""
         if is_sparing:
-            users = (node for node in self._tape.users() if node.op in _ARITHMETIC)
+            users = (node for node in self._tape.fixed_nodes if node.op in _ARITHMETIC)
             refusing = {v for n in users for v in n.inputs[: 1 if n.op is python.GETITEM else 2]}
             values = [value for value in values if value not in refusing]
         for value in values:

@@ -173,7 +173,7 @@ class _Recorder:
             vars(function)[CUT_GRADIENTS] = cuts
         TRACED_FROM[function] = self._call.fn
         function.__doc__ = inspect.getdoc(self._call.fn)
-        messages, opening = (*guards.opening, *guards.later), recording.tape.opening_count
+        messages, opening = (*guards.opening, *guards.later), len(recording.tape.opening)
         snapshot = _snapshotter(function, recording) if guards.may_fail_late else None
         return Trace(function, messages, opening, self._state.pinned, conditions, snapshot)
 

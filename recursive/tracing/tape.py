@@ -21,8 +21,8 @@ class Tape:
     def __init__(self, where: Callable[[], Span]) -> None:
         self._where = where
         self._parameters: list[Value] = []
-        self._fixed: list[Node] = []
-        self._opening: list[Node] = []
+        self.fixed_nodes: list[Node] = []
+        self.opening: list[Node] = []
         """Guards that need only the arguments and the state, and so come before any effect."""
         self._keys: dict[Value, Hashable] = {}
         """For each floating value, what it computes."""
@@ -42,7 +42,7 @@ class Tape:
         return Node(op, list(inputs), self._where(), attrs)
 
     def fixed(self, op: Op, inputs: Iterable[Value], **attrs: Unpack[Attributes]) -> Node:
-        self._fixed.append(node := self.node(op, inputs, **attrs))
+        self.fixed_nodes.append(node := self.node(op, inputs, **attrs))
         if self.fallible:
             self._earlier[node], self.fallible = self.fallible, []
         return node
@@ -50,12 +50,12 @@ class Tape:
     @contextlib.contextmanager
     def inside(self, block: Block) -> Iterator[None]:
         """The nodes that are fixed meanwhile go at the start of this block."""
-        outer, self._fixed, self.fallible = (self._fixed, self.fallible), [], []
+        outer, self.fixed_nodes, self.fallible = (self.fixed_nodes, self.fallible), [], []
         try:
             yield
-            block.replace_nodes([*self._fixed, *block.nodes])
+            block.replace_nodes([*self.fixed_nodes, *block.nodes])
         finally:
-            self._fixed, self.fallible = outer
+            self.fixed_nodes, self.fallible = outer
 
     def floating(self, op: Op, inputs: Iterable[Value] = (), **attrs: Unpack[Attributes]) -> Value:
         node = self.node(op, inputs, **attrs)
@@ -107,18 +107,11 @@ class Tape:
     def guard(self, node: Node) -> bool:
         """Add an `if` that raises. Gives whether it comes before all effects."""
         is_opening = self._given.issuperset(node.inputs)
-        (self._opening if is_opening else self._fixed).append(node)
+        (self.opening if is_opening else self.fixed_nodes).append(node)
         return is_opening
 
     def precondition(self, conditions: object) -> None:
-        self._opening.append(self.node(python.PRECONDITION, [], _conditions=conditions))
-
-    @property
-    def opening_count(self) -> int:
-        return len(self._opening)
-
-    def users(self) -> Iterator[Node]:
-        return iter(self._fixed)
+        self.opening.append(self.node(python.PRECONDITION, [], _conditions=conditions))
 
     def graph(self, qualified_name: str, span: Span) -> Graph:
         """The last fixed node must be the `return`."""
@@ -127,7 +120,7 @@ class Tape:
         name = qualified_name.rpartition(".")[2]
         graph = Graph(name, qualified_name, span, signature=inspect.Signature(names))
         graph.body.params = self._parameters
-        graph.body.replace_nodes(self._in_order([*self._opening, *self._fixed]))
+        graph.body.replace_nodes(self._in_order([*self.opening, *self.fixed_nodes]))
         return graph
 
     def _in_order(self, fixed: list[Node]) -> list[Node]:

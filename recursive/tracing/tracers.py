@@ -186,7 +186,7 @@ class Operands:
     def _unwrap_holder(self, holder: Any) -> Any:
         held = contents.of(holder)
         plain = {key: self.unwrap(item) for key, item in held.items()}
-        if all(map(operator.is_, held.values(), plain.values())):
+        if contents.are_same(held, plain):
             return holder
         cls = type(holder)
         made = copy.copy(holder) if issubclass(cls, CONTAINERS) else object.__new__(cls)
@@ -229,18 +229,12 @@ def _calling(fn: Callable[..., Any]) -> Callable[..., Any]:
 def _forcing(convert: Callable[..., Any], how: str) -> Callable[..., Any]:
     def method(self: Tracer, *args: Any, **kwargs: Any) -> Any:
         converted = convert(self._value, *args, **kwargs)  # first: NumPy probes for `__index__`
-        self._recording.force(self, how, is_copied=convert in (float, int, complex))
-        if convert in (float, complex):
+        self._recording.force(self, how, is_copied=convert in (float, int, complex, np.asarray))
+        if convert in (float, complex, np.asarray):
             self._recording.cut_gradient(self)
         return converted
 
     return method
-
-
-def _array(self: Tracer, dtype: Any = None, copy: bool | None = None) -> Any:
-    value = self._recording.force(self, "converting it to a plain array", is_copied=True)
-    self._recording.cut_gradient(self)
-    return np.array(value, dtype, copy=copy)
 
 
 def _ufunc(self: Tracer, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -293,6 +287,7 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "__len__": _length,
     "__iter__": _iterate,
 }
+_array = _forcing(np.asarray, "converting it to a plain array")
 _NUMERIC = {"__array__": _array, "__array_function__": _function, "__array_ufunc__": _ufunc}
 
 

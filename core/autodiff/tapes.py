@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from recursive.annotations.types import BOOL, INT, Array, Scalar
-from recursive.core.analysis.queries import element_type
+from recursive.core.analysis.queries import constant_of, element_type
 from recursive.core.autodiff import spelling
 from recursive.core.autodiff.forward import Forward
-from recursive.core.autodiff.ops import constructs_round, is_floating, shape_of
+from recursive.core.autodiff.ops import base_of, constructs_round, is_floating, shape_of
 from recursive.core.autodiff.runtime import contents
 from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.writer import Assignable, DerivativeWriter, Expression, call
@@ -123,11 +123,9 @@ class Tapes:
         return is_cheap and len(set(inner)) <= 1 and not self.memory.writes_to(node.result)
 
     def _is_at_hand(self, value: Value) -> bool:
-        node = value.node
-        if node and node.op in arrays.VIEWS:
-            return self._is_at_hand(node.inputs[0])
-        is_constant = node is not None and node.op is control.CONSTANT
-        return is_constant or not self.memory.home[value].owner or value in self._readers
+        base = base_of(value)
+        is_constant = base.node is not None and base.node.op is control.CONSTANT
+        return is_constant or not self.memory.home[base].owner or base in self._readers
 
     def _save(self, value: Value, block: Block, gap: Block, must_copy: bool = False) -> Expression:
         """Save `value` in `gap`, and give the expression that reads it back."""
@@ -158,7 +156,7 @@ class Tapes:
         self, scans: list[Node], term_of: Callable[[Value], Expression]
     ) -> tuple[Expression, ...]:
         def index(counter: Value, start: Value) -> Expression:
-            is_zero = start.node is not None and start.node.attrs.get("value") == 0
+            is_zero = constant_of(start) == 0
             return term_of(counter) if is_zero else term_of(counter) - term_of(start)
 
         return tuple(index(scan.blocks[0].params[0], scan.inputs[0]) for scan in scans)

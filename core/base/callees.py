@@ -99,6 +99,9 @@ class Callees:
 
     def adapt(self, role: Role, argument: Any) -> Any:
         """What a library function gets in place of an argument that it calls back into."""
+        if role is Callback.IDENTIFIED:
+            is_handle = issubclass(type(argument), directives.ScriptedObject)
+            return argument.__target__ if is_handle else argument
         if role is Callback.IN_LIST:
             is_list = type(argument) in (list, tuple)
             return (

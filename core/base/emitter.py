@@ -23,6 +23,7 @@ from recursive.core.datamodel.objects import reads_mode
 from recursive.core.datamodel.roles import Callback, Role
 from recursive.core.datamodel.substitutes import hook_of
 from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.objects.directives import ScriptedObject
 from recursive.core.objects.libraries import is_library_code, is_library_member
 from recursive.core.ops import control, python
 from recursive.core.ops.python import Operator
@@ -246,6 +247,14 @@ class Emitter(PythonWriter):
         hooked = self.helper(self._objects.operate, op, left, right)
         return ast.IfExp(test, hooked, super().operate(op, left, right))
 
+    def express_is(self, node: Node, left: ast.expr, right: ast.expr) -> ast.expr:
+        is_constant = isinstance(left, ast.Constant) or isinstance(right, ast.Constant)
+        if node.op in (python.IS, python.IS_NOT) and not is_constant:
+            left, right = (self.adapt(Callback.IDENTIFIED, it) for it in (left, right))
+        return super().express_is(node, left, right)
+
+    express_is_not = express_is
+
     def augment(self, result: Value, op: Operator, left: ast.expr, right: ast.expr) -> None:
         augment = super().augment
         if not (classes := self.concerned(hook_of(op))):
@@ -286,6 +295,10 @@ class Emitter(PythonWriter):
     def adapt(self, role: Role, value: ast.expr) -> ast.expr:
         if isinstance(value, ast.Constant):
             return value
+        if role is Callback.IDENTIFIED:
+            first, again = self.hold(value)
+            is_handle = self.helper(issubclass, self.helper(type, first), ScriptedObject)
+            return ast.IfExp(is_handle, syntax.attribute(again, "__target__"), again)
         if isinstance(role, Callback):
             return self.helper(self.callees.adapt, role, value)
         if not (classes := self.concerned(role)):

@@ -32,6 +32,8 @@ class Callback(enum.Enum):
     """The argument may be anything, but a function or a method is there to be called."""
     IN_LIST = enum.auto()
     """The same, for each item of a list."""
+    IDENTIFIED = enum.auto()
+    """Only its identity counts, and a handle has that of its object."""
 
 
 Role = Hook | Callback
@@ -117,6 +119,7 @@ _ROLES: dict[object, Roles] = {
     operator.getitem: Roles({0: hooks.ITEM}),
     operator.contains: Roles({0: hooks.MEMBERSHIP}),
     operator.call: Roles({0: CALLED}),
+    **dict.fromkeys([id, operator.is_, operator.is_not], Roles(others=Callback.IDENTIFIED)),
 }
 _BY_IDENTITY = {id(callee): roles for callee, roles in _ROLES.items()}  # not all callees hash
 NAMES_WITH_ROLES = {"sort", *(getattr(callee, "__name__", None) for callee in _ROLES)}

@@ -4,6 +4,7 @@ import collections
 import copy
 import functools
 import io
+import operator
 import pickle
 import threading
 import types
@@ -260,3 +261,39 @@ def test_a_pickle_repeats_only_the_arrays_that_it_saves_and_that_others_hold():
     held = fast.weight, fast.secret
     assert model.secret.tobytes() not in pickle.dumps(fast)
     assert_array_equal(repickled(fast).weight, held[0])
+
+
+class Registered:
+    def __init__(self):
+        self.part = Part()
+
+    def forward(self, items):
+        found = [OUTSIDE is self, self is not OUTSIDE, OUTSIDE is None]
+        for item in items:
+            found += [item is self, item is self.part, item is OUTSIDE]
+        return found
+
+    def addresses(self, items):
+        same = [operator.is_(it, self) for it in items]
+        return id(OUTSIDE) == id(self), [it == id(self) for it in map(id, items)], same
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_script_module_is_its_object_to_compiled_code(optimize, monkeypatch):
+    def use(model):
+        monkeypatch.setitem(globals(), "OUTSIDE", model)
+        lists = [model], [model.part], [model, Registered()]
+        return [(model.forward(items), model.addresses(items)) for items in lists]
+
+    assert use(script(Registered(), optimize=optimize)) == use(Registered())
+
+
+def test_native_code_tells_whether_a_script_module_is_its_object(monkeypatch):
+    class Asking:
+        def forward(self, items):
+            return OUTSIDE is self, items[0] is self
+
+    one, other = (script(Asking(), require_native=True) for _ in range(2))
+    for module in (one, other):
+        monkeypatch.setitem(globals(), "OUTSIDE", module)
+        assert one([module]) == (module is one, module is one)

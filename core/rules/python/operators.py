@@ -13,6 +13,7 @@ import numpy as np
 from recursive.annotations.join import members
 from recursive.annotations.types import BOOL, FLOAT, INT, Instance, Singleton, Union
 from recursive.core.ir import Value
+from recursive.core.objects.directives import ScriptedObject
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
@@ -221,6 +222,11 @@ def is_same(cx: Context, left: Symbol, right: Symbol) -> Condition:
                 return False
             return cx.decide(a, lambda a=a, b=b: as_symbol(is_same(cx, cx.member(a), b)))  # type: ignore[misc]
     left, right = cx.member(left), cx.member(right)
+    if types.NoneType not in (class_of(left), class_of(right)):
+        left, right = (
+            attributes.behind_handle(cx, it) if issubclass(class_of(it), ScriptedObject) else it
+            for it in (left, right)
+        )
     if class_of(left) is not class_of(right):
         return False
     if class_of(left) in (bool, np.bool):

@@ -30,7 +30,7 @@ def concatenated(cx: Context, parts: Sequence[Value], axis: int, dtype: Symbol =
     for part in parts[1:]:
         sizes = _matched(cx, sizes, part, axis)
     sizes[axis] = functools.reduce(ir.add, [ir.sizes(part)[axis] for part in parts])
-    joint, order = _joint_dtype(cx, parts, dtype), _joint_order(parts)
+    joint, order = _joint_dtype(cx, parts, dtype), _joint_order(parts, axis, sizes)
     guard_orders_count(cx, parts)
     if sum(size != 1 for size in sizes) > 1 and not _is_surely_in_c_order(parts, axis):
         for part in parts:
@@ -50,31 +50,10 @@ def _joint_dtype(cx: Context, parts: Sequence[Value], given: Symbol) -> DType:
     return dtype
 
 
-def _joint_order(parts: Sequence[Value]) -> tuple[int, ...] | None:
-    """NumPy's insertion sort: an axis moves outwards if all the parts that have a say agree."""
-    types = [array_type(part) for part in parts]
-
-    def is_outside(axis: int, other: int) -> bool | None:
-        votes = [
-            axis in type.layout.order
-            and (
-                other not in type.layout.order
-                or type.layout.order.index(axis) < type.layout.order.index(other)
-            )
-            for type in types
-            if 1 not in (type.shape[axis], type.shape[other])
-        ]
-        return all(votes) if votes else None
-
-    order: list[int] = []
-    for axis in range(types[0].rank):
-        place = axis
-        for position in reversed(range(axis)):
-            if (verdict := is_outside(axis, order[position])) is False:
-                break
-            place = position if verdict else place
-        order.insert(place, axis)
-    return tuple(order)
+def _joint_order(parts: Sequence[Value], axis: int, sizes: Sequence[Size]) -> Sequence[int] | None:
+    """The probes are cut to match, since only some of the parts may be known to have size 1."""
+    key = tuple(slice(1 if size == 1 and k != axis else None) for k, size in enumerate(sizes))
+    return operands.order_of(lambda *xs: np.concatenate([x[key] for x in xs], axis), *parts)
 
 
 def _is_surely_in_c_order(parts: Sequence[Value], axis: int) -> bool:
@@ -151,7 +130,7 @@ def _join(
     sizes[axis] = (
         ir.multiply(count, sizes[axis]) if is_regular else fold(cx, 0, count, 0, measure).index
     )
-    joint, order = _joint_dtype(cx, [first], dtype), _joint_order([first])
+    joint, order = _joint_dtype(cx, [first], dtype), _joint_order([first, first], axis, sizes)
     if cx.target.takes(tensors.JOIN_ITEMS) and isinstance(items, Value):
         item = as_array(cx, sequences.item(cx, items, ir.value(ZERO)))
         if array_type(item).rank >= len(sizes) - 1:

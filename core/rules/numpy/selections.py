@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.annotations.types import BOOL, DType
+from recursive.annotations.types import BOOL
 from recursive.core.ir import Value
 from recursive.core.ops.reductions import MAX
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
@@ -60,19 +60,12 @@ def _counting(cx: Context, array: Value, axis: int, rank: int) -> Value:
     return views.insert_axes(cx, positions, range(1, rank - axis))
 
 
-def _take_accepts(dtype: DType) -> bool:
-    """Older versions of NumPy refuse positions of `uint64`."""
-    try:
-        np.take([0], np.zeros(1, dtype))
-    except TypeError:
-        return False
-    return True
-
-
 @rule(np.take, np.ndarray.take)
 def _take(cx: Context, a: Value, indices: Symbol, axis: Symbol = NONE) -> Symbol:
     chosen = _positions(cx, indices)
-    cx.ir.guard(not is_array(indices) or _take_accepts(dtype_of(indices)))
+    if is_array(indices):
+        with cx.ir.exiting_on(TypeError):  # older versions of NumPy refuse positions of `uint64`
+            np.take([0], np.zeros(1, dtype_of(indices)))
     if not (is_default(axis) or array_type(a).rank):
         raise Unsupported("taking along an axis of a scalar has no native form")
     array, along = views.along(cx, a, axis)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL
@@ -18,7 +18,7 @@ from recursive.core.ops import arrays
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, operands
 from recursive.core.rules.numpy.operands import as_axes, as_axis, as_sizes, copy, dtype_of, view
-from recursive.core.specialise import symbols
+from recursive.core.specialise import sequences, symbols
 from recursive.core.specialise.builder import as_symbol, known_sizes
 from recursive.core.specialise.symbols import NONE, Built, Known, array_type, scalar_type, tuple_of
 
@@ -180,17 +180,6 @@ def _real(cx: Context, a: Symbol) -> Symbol:
     return _as_numeric(cx, a)
 
 
-@rule(np.ndarray.T, np.transpose)
-def _transpose(cx: Context, a: Symbol, axes: Symbol = NONE) -> Symbol:
-    array = _only_array(cx, a)
-    rank = array_type(array).rank
-    if is_default(axes):
-        return transposed(cx, array, reversed(range(rank)))
-    order = as_axes(cx, tuple_of(map(as_symbol, as_sizes(cx, axes))), rank)
-    cx.ir.guard(len(order) == rank)
-    return transposed(cx, array, order)
-
-
 def _only_array(cx: Context, a: Symbol) -> Value:
     """A NumPy scalar stays a scalar under many of these functions."""
     if (type := scalar_type(a)) and not type.is_python:
@@ -198,41 +187,29 @@ def _only_array(cx: Context, a: Symbol) -> Value:
     return operands.as_array(cx, a)
 
 
-def _one_or_many(arguments: Sequence[Symbol]) -> Symbol:
-    return arguments[0] if len(arguments) == 1 else tuple_of(arguments)
+_PERMUTATIONS = (np.transpose, np.ndarray.transpose, np.swapaxes, np.ndarray.swapaxes, np.moveaxis)
 
 
-@rule(np.ndarray.transpose)
-def _transpose_method(cx: Context, a: Symbol, /, *axes: Symbol) -> Symbol:
-    return _transpose(cx, a, _one_or_many(axes) if axes else NONE)
+@rule({function: function for function in _PERMUTATIONS}, {np.ndarray.T: np.transpose})
+def _permute(function: Any, cx: Context, /, a: Symbol, *args: Symbol, **kwargs: Symbol) -> Symbol:
+    """NumPy permutes an example in which the stride of each axis is its number."""
 
+    def axes(given: Symbol) -> Any:
+        if sequences.is_sequence(given):
+            return [*map(axes, sequences.items(cx, given))]
+        return cx.constant(given, "the axis")
 
-@rule(np.swapaxes, np.ndarray.swapaxes)
-def _swapaxes(cx: Context, a: Symbol, axis1: Symbol, axis2: Symbol, /) -> Symbol:
-    array = _only_array(cx, a)
-    order = list(range(array_type(array).rank))
-    first, second = as_axis(cx, axis1, len(order)), as_axis(cx, axis2, len(order))
-    order[first], order[second] = second, first
+    rank = array_type(array := _only_array(cx, a)).rank
+    example = as_strided(np.empty(1), [1] * rank, range(rank))
+    positional, named = [*map(axes, args)], {name: axes(it) for name, it in kwargs.items()}
+    with cx.ir.exiting_on(TypeError, ValueError, OverflowError):
+        order = function(example, *positional, **named).strides
     return transposed(cx, array, order)
 
 
 @rule(np.ndarray.mT, np.matrix_transpose)
 def _matrix_transpose(cx: Context, a: Symbol, /) -> Symbol:
-    return _swapaxes(cx, a, Known(-1), Known(-2))
-
-
-@rule(np.moveaxis)
-def _moveaxis(cx: Context, a: Symbol, source: Symbol, destination: Symbol) -> Symbol:
-    array = _only_array(cx, a)
-    rank = array_type(array).rank
-    moved, places = as_axes(cx, source, rank), as_axes(cx, destination, rank)
-    cx.ir.guard(
-        len(moved) == len(places) and not is_default(source) and not is_default(destination)
-    )
-    order = [axis for axis in range(rank) if axis not in moved]
-    for place, axis in sorted(zip(places, moved, strict=True)):
-        order.insert(place, axis)
-    return transposed(cx, array, order)
+    return _permute(np.matrix_transpose, cx, a)
 
 
 @rule(np.reshape)
@@ -263,7 +240,7 @@ def _reshape(cx: Context, a: Symbol, shape: Symbol) -> Symbol:
 @rule(np.ndarray.reshape)
 def _reshape_method(cx: Context, a: Symbol, /, *shape: Symbol) -> Symbol:
     cx.ir.guard(bool(shape))
-    return _reshape(cx, a, _one_or_many(shape))
+    return _reshape(cx, a, shape[0] if len(shape) == 1 else tuple_of(shape))
 
 
 @rule(np.ravel, np.ndarray.ravel)

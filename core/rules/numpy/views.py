@@ -196,8 +196,10 @@ def _permute(function: Any, cx: Context, /, a: Symbol, *args: Symbol, **kwargs: 
 
     def axes(given: Symbol) -> Any:
         if sequences.is_sequence(given):
-            return [*map(axes, sequences.items(cx, given))]
-        return cx.constant(given, "the axis")
+            return [axes(cx.member(item)) for item in sequences.items(cx, given)]
+        if not isinstance(axis := cx.constant(given, "the axis"), int | np.integer | None):
+            raise symbols.no_native_form(given, "as an axis")
+        return axis
 
     rank = array_type(array := _only_array(cx, a)).rank
     example = as_strided(np.empty(1), [1] * rank, range(rank))

@@ -141,10 +141,6 @@ def _expect(cx: Context, pointer: Value, examples: Sequence[Any], is_ragged: boo
     return symbols.tuple_of(items, cls)
 
 
-class _NoProbe(Exception):
-    pass
-
-
 @dataclass
 class _Trial:
     cx: Context
@@ -175,7 +171,7 @@ class _Trial:
             case Built() if symbol.maker is range:
                 return range(*map(self.probe, symbol.parts))
         if not sequences.is_sequence(symbol) or isinstance(symbol, Value):
-            raise _NoProbe
+            raise symbols.no_native_form("a probe of", symbol)
         items = [self.probe(item) for item in sequences.items(self.cx, symbol)]
         return tuple(items) if symbols.is_tuple(symbol) or class_of(symbol) is not list else items
 
@@ -220,13 +216,13 @@ def results_of(
             return run(_Trial(cx, trial.size, trial.number, is_exact=False))
         operands = (it for it in (*given, *named.values()) if isinstance(it, list | np.ndarray))
         if Fact.WRITES_FIRST.holds_for(function) and type(next(operands, None)) is list:
-            raise _NoProbe  # the call would get a copy of the list
+            raise Unsupported("the call would write to a copy of the list")
         with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             return function(*given, **named)
-        raise _NoProbe
+        raise Unsupported("the function refuses the probes")
 
     for shortfall in (0, 3):  # an int may have to equal a size, or to be less than it
-        with contextlib.suppress(_NoProbe, Unsupported):
+        with contextlib.suppress(Unsupported):
             return [run(_Trial(cx, size, size - shortfall)) for size in _SIZES]
     return []

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -292,12 +292,11 @@ def _traverse(cx: Context, source: Symbol) -> Traversal:
         return _traverse(cx, source.parts[0])
     if is_built(source, enumerate):
         inner, first = _traverse(cx, source.parts[0]), as_index(cx, source.parts[1])
-        return Traversal(
-            inner.length,
-            lambda i: symbols.tuple_of([as_symbol(ir.checked("add", i, first)), inner.item(i)]),
-            inner.unroll,
-            inner.is_fixed,
-        )
+
+        def numbered(i: Size) -> Symbol:
+            return symbols.tuple_of([as_symbol(ir.checked("add", i, first)), inner.item(i)])
+
+        return replace(inner, item=numbered)
     if is_built(source, zip, symbols.strict_zip) and source.parts:
         columns = [_traverse(cx, part) for part in source.parts]
         combine = ir.minimum if source.maker is zip else functools.partial(_same_length, cx)
@@ -385,7 +384,7 @@ def _over_dict(cx: Context, mapping: Symbol, view: str) -> Traversal:
 
 def _unrolls(cx: Context, sequence: Symbol) -> bool:
     """Equal items make a loop, unless they are few."""
-    if isinstance(sequence, Value) or sequences.is_uniform(cx, sequence):
+    if isinstance(sequence, Value) or sequences.repetition(cx, sequence):
         return False
     if symbols.is_tuple(sequence) or not (found := sequences.window(cx, sequence)):
         return True

@@ -11,7 +11,6 @@ import functools
 import operator
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
-from typing import NoReturn
 
 import numpy as np
 
@@ -87,16 +86,12 @@ def repeated(cx: Context, value: Symbol, count: Size) -> Symbol:
     return _in_memory(cx, _list_from(cx, operator.mul, *map(cx.box, inputs)))
 
 
-def _repetition(cx: Context, sequence: Symbol) -> tuple[Symbol, Size] | None:
+def repetition(cx: Context, sequence: Symbol) -> tuple[Symbol, Size] | None:
     if not symbols.is_built(contents := _unwrap(cx, sequence), operator.mul):
         return None
     single, count = contents.parts
     assert isinstance(single, Built)
     return single.parts[0], count if isinstance(count, Value) else symbols.static_value(count)
-
-
-def is_uniform(cx: Context, sequence: Symbol) -> bool:
-    return _repetition(cx, sequence) is not None
 
 
 def _unwrap(cx: Context, sequence: Symbol) -> Symbol:
@@ -118,8 +113,8 @@ def window(cx: Context, sequence: Symbol) -> tuple[Record, range] | None:
 def length(cx: Context, sequence: Symbol) -> Size:
     if found := window(cx, sequence):
         return len(found[1])
-    if repetition := _repetition(cx, sequence):
-        return repetition[1]
+    if repeats := repetition(cx, sequence):
+        return repeats[1]
     sequence = _unwrap(cx, sequence)
     if isinstance(sequence, Value):
         return cx.ir.emit(objects.LENGTH, [sequence], INT)
@@ -150,8 +145,8 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
             objects.LOAD_ITEM, [record.pointer, position], DYNAMIC, _length=len(record.example)
         )
         return cx.loader.load(loaded, examples, record.place)
-    if repetition := _repetition(cx, sequence):
-        return repetition[0]
+    if repeats := repetition(cx, sequence):
+        return repeats[0]
     parts = items(cx, sequence)
     if isinstance(index, int):
         return parts[index]
@@ -252,27 +247,24 @@ def set_item(cx: Context, target: Symbol, index: Size, value: Symbol) -> None:
         replace_items(cx, target, parts)
     else:
         unroll_loop_behind(cx, index)
-        _make_real(cx, target)
+        in_memory(cx, target)
 
 
 def in_memory(cx: Context, target: Symbol) -> Value:
     """The real list, starting again if it was not going to be one."""
-    return _make_real(cx, target) if isinstance(target, Record) else cx.ir.value(target)
-
-
-def _make_real(cx: Context, target: Record) -> NoReturn:
+    if not isinstance(target, Record):
+        return cx.ir.value(target)
     key = id(target.example) if target.pointer else target.place
     cx.speculation.learn(cx.speculation.real_lists, key)
     raise Restart
 
 
 def _writable(cx: Context, target: Symbol) -> Record | Value:
-    assert isinstance(target, Record | Value)
-    if isinstance(target, Record):
-        count = 0 if target.pointer or not is_uniform(cx, target) else length(cx, target)
-        if target.pointer or isinstance(count, Value) or count > MAX_UNROLLED:
-            _make_real(cx, target)
-    return target
+    if isinstance(target, Record) and not target.pointer:
+        _, count = repetition(cx, target) or (None, 0)
+        if isinstance(count, int) and count <= MAX_UNROLLED:
+            return target
+    return in_memory(cx, target)
 
 
 def _box_item(cx: Context, source: Hashable, value: Symbol) -> Value:

@@ -19,7 +19,7 @@ from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, 
 from recursive.core.rules.numpy import creation, indexing, views
 from recursive.core.rules.numpy.operands import as_dtype, as_flag, as_sizes, broadcast
 from recursive.core.rules.numpy.sorting import bisect
-from recursive.core.rules.numpy.terms import Term, array_term, call, loop, new, term
+from recursive.core.rules.numpy.terms import Term, array_term, call, loop, new
 from recursive.core.rules.registry import check_arguments
 from recursive.core.specialise import symbols
 from recursive.core.specialise.sequences import as_index
@@ -81,7 +81,7 @@ class RandomStream:
 
         @loop(self.cx, 1, vector.sizes[0])
         def _(done: Term) -> None:
-            i = term(self.cx, vector.sizes[0]) - done
+            i = Term(self.cx, vector.sizes[0]) - done
             j = self.draw("position", i.index, type=INT)
             vector[i], vector[j] = vector[j], vector[i]
 

@@ -182,7 +182,7 @@ def positions_of(cx: Context, mask: Value) -> list[Value]:
             table[row, axis] = position
         return (row + truths[at]).minimum(count)
 
-    scan(terms.term(cx, 0))
+    scan(terms.Term(cx, 0))
     filled = indexing.narrow(cx, table.value, 0, 0, count)
     return [indexing.pick(cx, filled, 1, axis) for axis in range(len(sizes))]
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Scalar
+from recursive.core.analysis.queries import constant_of
 from recursive.core.ir import Value
 from recursive.core.ops import arrays, checks, control
 from recursive.core.rules import Context, Size, Symbol, Unsupported, is_default
@@ -200,10 +201,6 @@ def _has_width_one(part: Built) -> bool:
     start, stop, _ = part.parts
     if isinstance(stop, Value) and stop.node and stop.node.op is checks.CHECKED:
         base, offset, _ = stop.node.inputs
-        is_sum = stop.node.attrs["operation"] == "add" and base is start
-        return bool(is_sum and offset.node and offset.node.attrs.get("value") == 1)
-    is_known = isinstance(start, Known) and isinstance(stop, Known)
-    return is_known and (symbols.static_value(start), symbols.static_value(stop)) in (
-        (None, 1),
-        (-1, None),
-    )
+        return stop.node.attrs["operation"] == "add" and base is start and constant_of(offset) == 1
+    known = [bound.value for bound in (start, stop) if isinstance(bound, Known)]
+    return known in ([None, 1], [-1, None])

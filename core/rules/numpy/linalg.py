@@ -24,7 +24,7 @@ from recursive.core.ops.reductions import ANY, MAX, MIN, SUM, Reduction
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, indexing, ufuncs, views
 from recursive.core.rules.numpy.operands import as_axes, copy, empty
-from recursive.core.rules.numpy.terms import Term, call, fold, iterate, loop, new, term
+from recursive.core.rules.numpy.terms import Term, call, fold, iterate, loop, new
 from recursive.core.specialise.symbols import NONE, tuple_of
 
 _EMPTY_NORMS_ARE_ZERO = np.lib.NumpyVersion(np.__version__) >= "2.3.0"
@@ -131,7 +131,7 @@ def _sign_and_logarithm(cx: Context, matrix: Term, n: Size) -> list[Term]:
     def step(i: Term, sign: Term, total: Term) -> list[Term]:
         return [i + 1, sign * a[i, i].apply(np.sign), total + _libm(math.log, abs(a[i, i]))]
 
-    start = [term(cx, 0), parity, term(cx, 0.0)]
+    start = [Term(cx, 0), parity, Term(cx, 0.0)]
     return iterate(cx, start, lambda i, *_: i < n, step)[1:]
 
 
@@ -244,7 +244,7 @@ def _pivot_row(cx: Context, a: Term, n: Size, k: Term, is_small: bool) -> Term:
         wins = (i >= k) & (size > pivot)
         return [i + 1, wins.select(i, best), wins.select(size, pivot), scale + size]
 
-    start = [term(cx, 0), k, term(cx, 0.0), term(cx, 0.0)]
+    start = [Term(cx, 0), k, Term(cx, 0.0), Term(cx, 0.0)]
     _, best, pivot, scale = iterate(cx, start, lambda i, *_: i < n, step)
     _guard_pivot(pivot, scale, is_small)
     return best
@@ -255,7 +255,7 @@ def _solve_in_loops(cx: Context, a: Term, n: Size, b: Term) -> None:
 
     @loop(cx, 0, n)
     def _(done: Term) -> None:
-        i = term(cx, n) - 1 - done
+        i = Term(cx, n) - 1 - done
 
         @loop(cx, i + 1, n)
         def _(k: Term) -> None:

@@ -93,8 +93,7 @@ def _vdot(cx: Context, a: Value, b: Value, /) -> Symbol:
 
 @rule(np.outer)
 def _outer(cx: Context, a: Value, b: Value) -> Symbol:
-    column, row = views.flattened(cx, a), views.flattened(cx, b)
-    return ufuncs.apply(cx, np.multiply, views.insert_axes(cx, column, [1]), row)
+    return _ufunc_outer(cx, np.multiply, views.flattened(cx, a), views.flattened(cx, b))
 
 
 def _packed_weights(cx: Context, left: Value, matrix: Value) -> Value | None:

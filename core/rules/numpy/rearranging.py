@@ -12,7 +12,7 @@ from recursive.core.ir import Value
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, indexing, joins, operands, views
 from recursive.core.rules.numpy.operands import as_array, as_sizes, copy, dtype_of, empty, order_of
-from recursive.core.rules.numpy.terms import call, term
+from recursive.core.rules.numpy.terms import Term, call
 from recursive.core.specialise import sequences
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
@@ -134,7 +134,7 @@ def _repeated_border(
     cx: Context, array: Value, axis: int, width: Size, kind: str, is_after: bool
 ) -> Value:
     """One that may be wider than the array."""
-    size = term(cx, cx.ir.sizes(array)[axis])
+    size = Term(cx, cx.ir.sizes(array)[axis])
     positions = call(cx, np.arange, width) + (size if is_after else cx.ir.subtract(0, width))
     if kind == "wrap":
         positions %= size

@@ -14,7 +14,7 @@ from recursive.core.ops.reductions import ALL, ANY, ARGMAX, ARGMIN, MAX, MIN, PR
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, matrices, operands, ufuncs, views
 from recursive.core.rules.numpy.operands import as_axes, as_axis, as_dtype, copy, dtype_of, order_of
-from recursive.core.rules.numpy.terms import Term, array_term, call, fold, loop, new, term
+from recursive.core.rules.numpy.terms import Term, array_term, call, fold, loop, new
 from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import NONE, ZERO, Known, array_type
 
@@ -226,7 +226,7 @@ def _slide(cx: Context, signal: Term, kernel: Term, mode: Any, is_flipped: bool 
     count = ir.add(ir.subtract(signal.sizes[0], width), 1)
     if isinstance(width, int) and width <= _MOST_UNROLLED:
         shifted = (Term(cx, indexing.narrow(cx, signal.value, 0, k, count)) for k in range(width))
-        return sum((x * kernel[k] for k, x in enumerate(shifted)), term(cx, 0)).symbol
+        return sum((x * kernel[k] for k, x in enumerate(shifted)), Term(cx, 0)).symbol
     windows = views.remap(cx, signal.value, [(0,), (0,)], [count, width])
     return matrices.matmul(cx, windows, kernel.value)
 
@@ -251,7 +251,7 @@ def _polyval(cx: Context, p: Term, x: Term) -> Symbol:
     (count,), dtype = p.sizes, np.result_type(p.dtype, x.dtype)
     if isinstance(count, int):
         cx.ir.guard(count > 0)
-    x, zero = x.astype(dtype), term(cx, 0).astype(dtype)
+    x, zero = x.astype(dtype), Term(cx, 0).astype(dtype)
     if not x.sizes:
         return fold(cx, 0, count, zero, lambda k, y: y * x + p[k]).symbol
     if isinstance(count, int) and count <= _MOST_UNROLLED:

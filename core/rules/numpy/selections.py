@@ -12,7 +12,7 @@ from recursive.core.ops.reductions import MAX
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, gathers, indexing, operands, ufuncs, views
 from recursive.core.rules.numpy.operands import as_array, as_operand, as_sizes, copy, dtype_of
-from recursive.core.rules.numpy.terms import Term, array_term, call, loop, term
+from recursive.core.rules.numpy.terms import Term, array_term, call, loop
 from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import as_symbol
 from recursive.core.specialise.sequences import as_index
@@ -121,7 +121,7 @@ def _unravel_index(cx: Context, indices: Symbol, shape: Symbol) -> Symbol:
         rest = Term(cx, _positions(cx, indices)).astype(np.intp)
         ir.guard(ir.less(0, rest.sizes[0]))
     else:
-        rest = term(cx, as_index(cx, indices)).astype(np.intp)
+        rest = Term(cx, as_index(cx, indices)).astype(np.intp)
     for size in sizes:
         ir.guard(ir.less(0, size))
         total = ir.checked("mul", total, size)  # type: ignore[assignment]

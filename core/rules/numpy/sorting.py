@@ -19,7 +19,7 @@ from recursive.core.ops import tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, indexing, views
 from recursive.core.rules.numpy.operands import as_array, as_operand, empty, in_order, order_of
-from recursive.core.rules.numpy.terms import Term, fold, iterate, limit, loop, nest, new, term
+from recursive.core.rules.numpy.terms import Term, fold, iterate, limit, loop, nest, new
 from recursive.core.specialise.symbols import NONE, Known, array_type, is_array
 
 _LAST = Known(-1)
@@ -165,7 +165,7 @@ def _middle(array: Term, along: int, dtype: DType) -> Symbol:
         return Term(cx, indexing.pick(cx, ordered.value, along, position)).astype(dtype)
 
     low, high = map(at, middle)
-    result = term(cx, ir.equal(*middle)).select(low, (low + high) / 2).symbol
+    result = Term(cx, ir.equal(*middle)).select(low, (low + high) / 2).symbol
     if cx.target.is_exported:  # a NaN is sorted last
         last = at(ir.subtract(length, 1))
         result = last.equals(last).select(result, last).symbol
@@ -182,7 +182,7 @@ def bisect(table: Term, goes_after: Callable[[Term], Term]) -> Term:
         is_past = goes_after(table[middle])
         return [is_past.select(middle + 1, low), is_past.select(high, middle)]
 
-    bounds = [term(table.cx, 0), term(table.cx, table.sizes[0])]
+    bounds = [Term(table.cx, 0), Term(table.cx, table.sizes[0])]
     return iterate(table.cx, bounds, lambda low, high: low < high, halve)[0]
 
 
@@ -211,7 +211,7 @@ def _bisect_together(table: Term, keys: Term, goes_after: Callable[[Term, Term],
 
         return [width - half]
 
-    iterate(cx, [term(cx, table.sizes[0])], lambda width: width > 0, halve)
+    iterate(cx, [Term(cx, table.sizes[0])], lambda width: width > 0, halve)
     return passed
 
 
@@ -241,7 +241,7 @@ def _interp(
     ir, keys = cx.ir, Term(cx, x).astype(np.float64)
     knots, values = xp.astype(np.float64), fp.astype(np.float64)
     ir.guard(len(knots.sizes) == len(values.sizes) == 1)
-    last = term(cx, ir.same_size(knots.sizes[0], values.sizes[0])) - 1
+    last = Term(cx, ir.same_size(knots.sizes[0], values.sizes[0])) - 1
     (last >= 0).guard()
     limit(cx, ir.product(keys.sizes), _MOST_INTERPOLATED, "interpolating an array")
     _guard_sorted(knots, keys)

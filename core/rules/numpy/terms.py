@@ -11,7 +11,6 @@ this compiles to less than the same lines of inlined Python would. The rule answ
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,20 @@ from recursive.core.ir import Value
 from recursive.core.ops.reductions import ALL, Reduction
 from recursive.core.rules import Context, Size, Symbol, Unsupported
 from recursive.core.rules.numpy import indexing, ufuncs
-from recursive.core.rules.numpy.operands import as_array, as_operand, cast, dtype_of, empty
+from recursive.core.rules.numpy.operands import (
+    as_array,
+    as_operand,
+    cast,
+    dtype_of,
+    empty,
+    sizes_of,
+)
 from recursive.core.specialise import calls
 from recursive.core.specialise.builder import Condition, as_condition
 from recursive.core.specialise.flow import Label
 from recursive.core.specialise.heap import LoopVariables
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import Built, Known, Record, is_array
+from recursive.core.specialise.symbols import Built, Known, Record
 from recursive.core.support.remedies import Remedy
 
 
@@ -35,12 +41,11 @@ def _operator(ufunc: np.ufunc) -> Callable[[Term, Operand], Term]:
     return lambda self, other: self.apply(ufunc, other)
 
 
-@dataclass(frozen=True, eq=False)
 class Term:
     """A number or an array."""
 
-    cx: Context
-    symbol: Symbol
+    def __init__(self, cx: Context, operand: Operand) -> None:
+        self.cx, self.symbol = cx, _symbol(operand)
 
     __add__ = _operator(np.add)
     __sub__ = _operator(np.subtract)
@@ -72,11 +77,11 @@ class Term:
         return Term(self.cx, indexing.element(self.cx, self.value, self._positions(key)))
 
     def __setitem__(self, key: Operand | tuple[Operand, ...], element: Operand) -> None:
-        value = term(self.cx, element).astype(self.dtype).value
+        value = Term(self.cx, element).astype(self.dtype).value
         indexing.set_element(self.cx, self.value, self._positions(key), value)
 
     def _positions(self, key: Operand | tuple[Operand, ...]) -> list[Size]:
-        return [term(self.cx, part).index for part in (key if isinstance(key, tuple) else [key])]
+        return [Term(self.cx, part).index for part in (key if isinstance(key, tuple) else [key])]
 
     @property
     def value(self) -> Value:
@@ -96,7 +101,7 @@ class Term:
 
     @property
     def sizes(self) -> tuple[Size, ...]:
-        return self.cx.ir.sizes(self.symbol) if is_array(self.symbol) else ()
+        return sizes_of(self.cx, self.symbol)
 
     def apply(self, ufunc: np.ufunc, *others: Operand) -> Term:
         return Term(self.cx, ufuncs.apply(self.cx, ufunc, self.symbol, *map(_symbol, others)))
@@ -134,10 +139,6 @@ def _symbol(operand: Operand) -> Symbol:
     if isinstance(operand, Term):
         return operand.symbol
     return operand if isinstance(operand, Value | Known | Built | Record) else Known(operand)
-
-
-def term(cx: Context, operand: Operand) -> Term:
-    return Term(cx, _symbol(operand))
 
 
 def array_term(cx: Context, symbol: Symbol) -> Term:
@@ -184,7 +185,7 @@ def fold(
     cx: Context, start: Operand, stop: Operand, initial: Operand, step: Callable[[Term, Term], Term]
 ) -> Term:
     """`for i in range(start, stop): total = step(i, total)`"""
-    state = [term(cx, start), term(cx, initial)]
+    state = [Term(cx, start), Term(cx, initial)]
     return iterate(cx, state, lambda i, _: i < stop, lambda i, total: [i + 1, step(i, total)])[1]
 
 
@@ -196,7 +197,7 @@ def loop(cx: Context, start: Operand, stop: Operand) -> Callable[[Callable[[Term
             body(i)
             return [i + 1]
 
-        iterate(cx, [term(cx, start)], lambda i: i < stop, step)
+        iterate(cx, [Term(cx, start)], lambda i: i < stop, step)
 
     return run
 
@@ -208,7 +209,7 @@ def nest(cx: Context, sizes: Sequence[Size]) -> Callable[[Callable[..., None]], 
         if len(outer) == len(sizes):
             body(*outer)
         elif sizes[len(outer)] == 1:
-            run(body, *outer, term(cx, 0))
+            run(body, *outer, Term(cx, 0))
         else:
             loop(cx, 0, sizes[len(outer)])(lambda i: run(body, *outer, i))
 

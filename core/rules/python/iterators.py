@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from recursive.annotations.types import BOOL, FLOAT, INT
 from recursive.core.ops.python import BINARY, COMPARISONS
@@ -13,7 +13,7 @@ from recursive.core.rules.numpy.operands import as_flag
 from recursive.core.rules.python import operators
 from recursive.core.specialise import attributes, calls, iteration, sequences, symbols
 from recursive.core.specialise.builder import as_symbol
-from recursive.core.specialise.flow import Label
+from recursive.core.specialise.flow import Label, Symbols
 from recursive.core.specialise.heap import LoopVariables
 from recursive.core.specialise.iteration import for_each, new_iterator, source_of
 from recursive.core.specialise.sequences import as_index
@@ -33,7 +33,7 @@ def _next(cx: Context, iterator: Symbol, default: Symbol = MISSING, /) -> Symbol
     if not iteration.is_iterator(cx, iterator := cx.member(iterator)):
         raise symbols.no_native_form("`next` of", iterator)
 
-    def search(found: Label) -> Sequence[Symbol]:
+    def search(found: Label) -> Symbols:
         for_each(cx, iterator, lambda item: cx.flow.jump(found, [item]))
         cx.ir.guard(default is not MISSING)
         return [default]
@@ -81,21 +81,25 @@ def _tuple(cx: Context, iterable: Symbol = symbols.EMPTY, /) -> Symbol:
         return symbols.tuple_of(iteration.items_of(cx, iterable))
 
 
+def _fold(cx: Context, iterable: Symbol, initial: Symbols, step: Callable[..., Symbols]) -> Symbols:
+    """`for item in iterable: state = step(item, *state)`"""
+    state = LoopVariables(cx.heap, initial)
+    for_each(cx, iterable, lambda item: state.set(*step(item, *state.get())))
+    return state.finish()
+
+
 @rule(sum, forwards=True)
 def _sum(cx: Context, iterable: Symbol, /, start: Symbol = ZERO) -> Symbol:
     cx.ir.guard(not (isinstance(start, Known) and isinstance(start.value, str | bytes)))
-    state = LoopVariables(cx.heap, [start, Known(0.0)])
 
-    def add(item: Symbol) -> None:
-        total, error = state.get()
-        state.set(*cx.for_each_member([total, item], lambda: _add(cx, total, error, item)))
+    def add(item: Symbol, total: Symbol, error: Symbol) -> Symbols:
+        return cx.for_each_member([total, item], lambda: _add(cx, total, error, item))
 
-    for_each(cx, iterable, add)
-    total, error = state.finish()
+    total, error = _fold(cx, iterable, [start, Known(0.0)], add)
     return cx.for_each_member([total], lambda: [_settled(cx, cx.member(total), error)])[0]
 
 
-def _add(cx: Context, total: Symbol, error: Symbol, item: Symbol) -> Sequence[Symbol]:
+def _add(cx: Context, total: Symbol, error: Symbol, item: Symbol) -> Symbols:
     """From Python 3.12, `sum` carries the rounding error of its floats."""
     total, item = cx.member(total), cx.member(item)
     if sys.version_info >= (3, 12) and symbols.scalar_type(total) == FLOAT:
@@ -125,25 +129,20 @@ def _add_error(total: float, error: float) -> float:
 
 @rule(functools.reduce, forwards=True)
 def _reduce(cx: Context, fn: Symbol, iterable: Symbol, initial: Symbol = MISSING, /) -> Symbol:
-    state = LoopVariables(cx.heap, [initial])
-
-    def step(item: Symbol) -> None:
-        (total,) = state.get()
-
-        def combine() -> Sequence[Symbol]:
+    def step(item: Symbol, total: Symbol) -> Symbols:
+        def combine() -> Symbols:
             is_first = symbols.is_missing(so_far := cx.member(total))
             return [item if is_first else calls.call(cx, fn, [so_far, item])]
 
-        state.set(*cx.for_each_member([total], combine))
+        return cx.for_each_member([total], combine)
 
-    for_each(cx, iterable, step)
-    return _found(cx, *state.finish())
+    return _found(cx, *_fold(cx, iterable, [initial], step))
 
 
 def _found(cx: Context, result: Symbol, default: Symbol = MISSING) -> Symbol:
     """The result of a fold, which is still `MISSING` if there were no items."""
 
-    def settle() -> Sequence[Symbol]:
+    def settle() -> Symbols:
         found = default if symbols.is_missing(cx.member(result)) else cx.member(result)
         cx.ir.guard(found is not MISSING)
         return [found]
@@ -156,27 +155,25 @@ def _extreme(
     symbol: str, cx: Context, *args: Symbol, key: Symbol = NONE, default: Symbol = MISSING
 ) -> Symbol:
     cx.ir.guard(len(args) == 1 or (len(args) > 1 and default is MISSING))
-    state = LoopVariables(cx.heap, [MISSING, MISSING])
 
-    def consider(item: Symbol) -> None:
+    def consider(item: Symbol, best: Symbol, to_beat: Symbol) -> Symbols:
         score = item if is_default(key) else calls.call(cx, key, [item])
-        best, to_beat = state.get()
 
-        def choose() -> Sequence[Symbol]:
+        def choose() -> Symbols:
             if symbols.is_missing(cx.member(to_beat)):
                 return [item, cx.member(score)]
             wins = operators.truth(cx, operators.binary(cx, COMPARISONS[symbol], score, to_beat))
             return cx.flow.branch(wins, lambda: [item, score], lambda: [best, to_beat])
 
-        state.set(*cx.for_each_member([to_beat, score], choose))
+        return cx.for_each_member([to_beat, score], choose)
 
-    for_each(cx, args[0] if len(args) == 1 else symbols.tuple_of(args), consider)
-    return _found(cx, state.finish()[is_default(key)], default)
+    iterable = args[0] if len(args) == 1 else symbols.tuple_of(args)
+    return _found(cx, _fold(cx, iterable, [MISSING, MISSING], consider)[is_default(key)], default)
 
 
 @rule({any: True, all: False}, forwards=True)
 def _search(wanted: bool, cx: Context, iterable: Symbol, /) -> Symbol:
-    def search(found: Label) -> Sequence[Symbol]:
+    def search(found: Label) -> Symbols:
         def test(item: Symbol) -> None:
             truth = cx.decide(item, lambda: as_symbol(operators.truth(cx, item)))
             hit = truth if wanted else cx.ir.negate(truth)

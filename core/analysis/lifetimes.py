@@ -107,13 +107,8 @@ class _LastUseFinder:
         return live | initial
 
     def _at_target(self, node: Node) -> Owners:
-        if node.op is control.CONTINUE:
-            return self._at_head.get(node.attrs["target"], {})
-        if node.op is control.BREAK:
-            return self._after.get(node.attrs["target"], {})
-        if node.op is control.END and node.parent and node.parent.owner:
-            return self._after.get(node.parent.owner, {})
-        return {}
+        known = self._at_head if node.op is control.CONTINUE else self._after
+        return known.get(target, {}) if (target := queries.target_of(node)) else {}
 
     def _used(self, nodes: Iterable[Node]) -> Owners:
         return _owners((value for node in nodes for value in node.inputs), self._needed)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from recursive.core.analysis.queries import bodies_around
 from recursive.core.ir.graph import Node, Value
 from recursive.core.ops import control
 
@@ -51,13 +52,8 @@ class ResumePoint:
     @cached_property
     def open_loops(self) -> list[Node]:
         """The `for` loops that are under way here, outermost first."""
-        inner = [self.node] if self.entry is ResumeAt.LOOP_HEAD else []
-        node = self.node
-        for owner in self.node.ancestors():
-            if node.parent is owner.blocks[0]:
-                inner.append(owner)
-            node = owner
-        return [loop for loop in reversed(inner) if loop.op is control.FOR]
+        at_head = self.entry is ResumeAt.LOOP_HEAD and self.node.op is control.FOR
+        return [*reversed(bodies_around(self.node, control.FOR)), *[self.node] * at_head]
 
     @cached_property
     def live(self) -> list[Value]:

@@ -15,6 +15,8 @@ from recursive.core.ops.checks import DeoptStateType
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.support.reachable import breadth_first
 
+_SENDERS = {control.END, control.BREAK, control.CONTINUE, control.SCAN, *control.LOOPS}
+
 
 def array_type(value: Value) -> Array:
     assert isinstance(value.type, Array), f"{value} is not an array"
@@ -89,19 +91,19 @@ def before_widening(value: Value) -> Value:
     return value
 
 
+def target_of(node: Node) -> Node | None:
+    """The construct that an `end`, a `break` or a `continue` leaves or repeats."""
+    return node.parent.owner if node.op is control.END and node.parent else node.attrs.get("target")
+
+
 def destination(node: Node) -> list[Value] | None:
     """The values that receive the inputs of `node`, if it passes them on to a construct."""
-    if node.op is control.END:
-        assert node.parent and node.parent.owner
-        owner = node.parent.owner
-        return destination(owner) if owner.op is control.SCAN else owner.results
-    if node.op is control.BREAK:
-        target: Node = node.attrs["target"]
+    if node.op not in _SENDERS:
+        return None
+    target = target_of(node) or node
+    if node.op in (control.END, control.BREAK) and target.op is not control.SCAN:
         return target.results
-    if node.op is control.CONTINUE or node.op in (*control.LOOPS, control.SCAN):
-        loop: Node = node.attrs.get("target", node)
-        return loop.blocks[0].params[loop.op in (control.FOR_RANGE, control.SCAN) :]
-    return None
+    return target.blocks[0].params[target.op in (control.FOR_RANGE, control.SCAN) :]
 
 
 def jumps_away(node: Node) -> bool:
@@ -139,10 +141,10 @@ def enclosing_loops(node: Node) -> list[Node]:
     return [owner for owner in node.ancestors() if owner.op in control.LOOPS]
 
 
-def enclosing_tries(node: Node) -> list[Node]:
-    """The `try` statements of a generic graph whose bodies hold `node`, innermost first."""
+def bodies_around(node: Node, op: Op) -> list[Node]:
+    """The constructs of this `op` whose first blocks hold `node`, innermost first."""
     pairs = itertools.pairwise([node, *node.ancestors()])
-    return [it for inner, it in pairs if it.op is control.TRY and inner.parent is it.blocks[0]]
+    return [it for inner, it in pairs if it.op is op and inner.parent is it.blocks[0]]
 
 
 def repeats_of(loop: Node) -> list[Node]:

@@ -28,8 +28,7 @@ def drop_proved_bounds(graph: Graph) -> None:
     for loop, trips in loops.items():
         counter = queries.counter_of(loop)
         for check in [node for node in counter.users if node.op is checks.POSITION]:
-            owners = (check, *check.ancestors())
-            is_in_body = any(owner.parent is loop.blocks[0] for owner in owners)
+            is_in_body = loop in queries.bodies_around(check, loop.op)
             if is_in_body and check.inputs[0] is counter and is_proved(check, trips):
                 check.result.replace_uses(counter)
                 check.erase()

@@ -18,7 +18,7 @@ from recursive.checker.inference import Inference
 from recursive.checker.profiling import RESULT, RunProfile, Site
 from recursive.checker.state import span_of_site, state_errors
 from recursive.core.analysis.mentions import Assignments
-from recursive.core.analysis.queries import enclosing_tries
+from recursive.core.analysis.queries import bodies_around
 from recursive.core.analysis.reachability import Worklist, compiled_nodes
 from recursive.core.base import abstract_values
 from recursive.core.base.bindings import Bindings
@@ -170,7 +170,8 @@ def _quotes(function: FunctionHints, name: str) -> bool:
 
 def _is_tried(node: Node) -> bool:
     """Whether it lies in a `try` with a handler, which may be there to catch just this."""
-    return any(it.blocks[1].nodes[0].op is not control.RAISE for it in enclosing_tries(node))
+    tries = bodies_around(node, control.TRY)
+    return any(it.blocks[1].nodes[0].op is not control.RAISE for it in tries)
 
 
 def _is_stub(function: FunctionHints) -> bool:

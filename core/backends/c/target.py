@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from recursive.annotations.types import Instance, Singleton, Type
 from recursive.core.analysis.liveness import ResumeAt, free_values
-from recursive.core.analysis.queries import enclosing_tries
+from recursive.core.analysis.queries import bodies_around
 from recursive.core.backends.c import failures
 from recursive.core.backends.c.failures import CheckFailure
 from recursive.core.backends.c.interface import Inputs, outputs_of
@@ -149,7 +149,7 @@ class CTarget(Target):
 
     def _fail_here(self) -> Value:
         span = self.cx.ir.span
-        tries = [it for frame in self.cx.frames for it in enclosing_tries(frame.node)]
+        tries = [it for frame in self.cx.frames for it in bodies_around(frame.node, control.TRY)]
         frame = next((f for f in reversed(self.cx.frames) if f.node.span is span), self.cx.frame)
         try:
             structure, leaves = take_apart(self.cx, self._phases.slots)

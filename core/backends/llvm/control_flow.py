@@ -32,11 +32,8 @@ class BlockLowering(Generic[Where]):
         match node.op:
             case control.IF | control.LOOP | control.FOR_RANGE | control.SCOPE:
                 self._construct(node)
-            case control.END:
-                assert node.parent and node.parent.owner
-                self._jump(node, self._ends[node.parent.owner])
-            case control.BREAK:
-                self._jump(node, self._ends[node.attrs["target"]])
+            case control.END | control.BREAK if target := queries.target_of(node):
+                self._jump(node, self._ends[target])
             case control.CONTINUE:
                 if count := self._counts.get(loop := node.attrs["target"]):
                     count.set(self.frame.reg(queries.counter_of(loop)).advanced(1))

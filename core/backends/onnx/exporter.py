@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from recursive.annotations.types import BOOL, INT
-from recursive.core.analysis.queries import enclosing_tries
+from recursive.core.analysis.queries import bodies_around
 from recursive.core.analysis.verifier import run_passes
 from recursive.core.backends.onnx.boundary import Boundary, Translation
 from recursive.core.backends.onnx.builder import ModelBuilder
@@ -138,7 +138,7 @@ def _handled_spans(visits: Iterable[Visit]) -> set[Span]:
     return {
         visit.node.span
         for visit in visits
-        if any(_recovers(it.blocks[1]) for node in visit.site for it in enclosing_tries(node))
+        if any(_recovers(it.blocks[1]) for n in visit.site for it in bodies_around(n, control.TRY))
     }
 
 

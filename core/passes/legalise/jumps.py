@@ -80,10 +80,8 @@ class _Structurer(NodeBuilder):
             self.span = node.span
             self.node(checks.GUARD, False)
             return _Exits({})
-        assert node.parent
-        if node.op is control.END:
-            return _Exits({(control.BREAK, node.parent.owner): node.inputs})
-        return _Exits({(node.op, node.attrs.get("target")): node.inputs})
+        op = control.BREAK if node.op is control.END else node.op
+        return _Exits({(op, queries.target_of(node)): node.inputs})
 
     def _if_taken(self, exits: _Exits, way: Way, rest: Sequence[Node]) -> _Exits:
         assert exits.way

@@ -9,8 +9,10 @@ import enum
 from collections.abc import Set
 
 from recursive.annotations.types import Instance, Singleton
+from recursive.core.analysis.aliases import runs_foreign_code
 from recursive.core.analysis.queries import constant_of
 from recursive.core.ir import Effect, Node, Value
+from recursive.core.ops.checks import SAFEPOINT
 
 
 class HeapPart(enum.Enum):
@@ -40,8 +42,8 @@ def places_read(node: Node) -> Set[Place]:
 
 
 def places_written(node: Node) -> Set[Place]:
-    """What `node` itself writes, whatever its blocks and other threads do."""
-    if node.op.effects == Effect.ANY:
+    """What may change at `node` itself, whatever its blocks do."""
+    if runs_foreign_code(node):
         return {HeapPart.EVERYTHING}
     if Effect.WRITES_HEAP not in node.op.effects:
         return set()
@@ -53,7 +55,8 @@ def places_written(node: Node) -> Set[Place]:
 
 
 def places_written_within(loop: Node) -> Set[Place]:
-    return {place for node in loop.walk() for place in places_written(node)}
+    """Ignoring other threads' writes at its safepoints."""
+    return {p for node in loop.walk() if node.op is not SAFEPOINT for p in places_written(node)}
 
 
 def _class_of(value: Value) -> type:

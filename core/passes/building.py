@@ -46,12 +46,6 @@ class NodeBuilder:
             return self.value(control.CONSTANT, type=type, value=type.value)
         return self.value(control.FILLER, type=type)
 
-    @property
-    def enclosing_loop(self) -> Node:
-        assert self.block.owner
-        owners = self.block.owner, *self.block.owner.ancestors()
-        return next(owner for owner in owners if owner.op in control.LOOPS)
-
     @contextmanager
     def inside(self, node: Node) -> Iterator[Block]:
         """Write a new block of `node`."""

@@ -90,13 +90,8 @@ class _Merger:
 
     def _note_writes(self, node: Node) -> None:
         self.time += 1
-        places = (
-            {heap_effects.HeapPart.EVERYTHING}
-            if node.op is checks.SAFEPOINT
-            else heap_effects.places_written(node)
-        )
+        places = *heap_effects.places_written(node), *self.aliases.written_by(node)
         self.last_write.update(dict.fromkeys(places, self.time))
-        self.last_write.update(dict.fromkeys(self.aliases.written_by(node), self.time))
 
     def _forward(self, store: Node, known: ChainMap[Hashable, _Available]) -> None:
         owner, value = store.inputs

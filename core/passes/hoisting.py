@@ -46,9 +46,10 @@ def _visit(block: Block, deopt_state: Value | None) -> None:
 
 def _hoist(loop: Node, deopt_state: Value | None) -> list[Node]:
     """Take the invariant nodes out of `loop`."""
-    inside = list(loop.walk())
+    safepoints = [node for node in loop.walk() if node.op is checks.SAFEPOINT]
+    rechecks = {node for safepoint in safepoints for node in safepoint.walk()}
     written = heap_effects.places_written_within(loop)
-    varying = defined_values(inside)
+    varying = defined_values(loop.walk())
     hoisted: list[Node] = []
 
     def is_invariant(node: Node) -> bool:
@@ -63,23 +64,16 @@ def _hoist(loop: Node, deopt_state: Value | None) -> list[Node]:
             return written.isdisjoint(heap_effects.places_read(node))
         return node.op is control.CONSTANT or node.op in objects.TESTS
 
-    def sift(block: Block) -> None:
-        for node in list(block.nodes):
-            if is_invariant(node):
-                if deopt_state and Effect.CHECKS in node.op.effects:
-                    node.set_input(-1, deopt_state)
-                node.erase()
-                hoisted.append(node)
-                varying.difference_update(node.results)
-            elif node.op is not checks.SAFEPOINT:
-                for inner in node.blocks:
-                    sift(inner)
-
-    sift(loop.blocks[0])
+    for node in list(loop.blocks[0].walk()):
+        if node not in rechecks and is_invariant(node):
+            if deopt_state and Effect.CHECKS in node.op.effects:
+                node.set_input(-1, deopt_state)
+            node.erase()
+            hoisted.append(node)
+            varying.difference_update(node.results)
     if loads := [node for node in hoisted if heap_effects.places_read(node)]:
-        for node in inside:
-            if node.op is checks.SAFEPOINT:
-                _recheck(loads, node)
+        for safepoint in safepoints:
+            _recheck(loads, safepoint)
     return hoisted
 
 

@@ -69,11 +69,7 @@ def plan_memory(graph: Graph, stack_bytes: int = MAX_STACK_TOTAL) -> MemoryPlan:
     for result, operand in overwrites.items():
         first_names[result] = first_names.get(operand, operand)
     placed = {*on_stack, *overwrites, *(first_names[v] for v in first_names if v in owned)}
-    large = {
-        value: int(size)
-        for value, size in sizes.items()
-        if value not in placed and size < _limit_in_arena(value) and not _is_in_loop(value)
-    }
+    large = {v: int(size) for v, size in sizes.items() if v not in placed and _suits_arena(v, size)}
     arena = plan_arena(nodes, large, owners)
     last_uses = find_last_uses(graph, owners)
     unowned = on_stack | {v for v in sizes if first_names.get(v, v) in arena.offsets}
@@ -96,12 +92,10 @@ def _is_worth_releasing(value: Value, source: Node) -> bool:
     return is_new_object or may_be_large(value.type)
 
 
-def _limit_in_arena(value: Value) -> float:
-    return MAX_ZEROED_IN_ARENA if value.node and value.node.attrs.get("zeroed") else math.inf
-
-
-def _is_in_loop(value: Value) -> bool:
-    return bool(value.node and queries.enclosing_loops(value.node))
+def _suits_arena(value: Value, size: float) -> bool:
+    assert value.node
+    limit = MAX_ZEROED_IN_ARENA if value.node.attrs.get("zeroed") else math.inf
+    return size < limit and not queries.enclosing_loops(value.node)
 
 
 def heap_allocations(graph: Graph) -> list[tuple[Node, Value]]:

@@ -230,8 +230,10 @@ class _Jammer:
         cloner.all(self._plan.shared, writer.block)
 
         def round(number: Value, active: Value, steps: Value) -> list[Value]:
+            rounds = writer.block.owner
+            assert rounds
             with writer.when(writer.test(ew.EQUAL, active, 0)):
-                writer.node(control.BREAK, active, steps, target=writer.enclosing_loop)
+                writer.node(control.BREAK, active, steps, target=rounds)
             kept = writer.count(active, partial(self._step, cloner, group, False), 0)
             return [*kept, writer.value(ew.ADD, steps, active)]
 

@@ -19,6 +19,7 @@ from dataclasses import replace
 
 from recursive.annotations.types import INT, Array, Scalar, Type
 from recursive.core.analysis import costs, queries
+from recursive.core.analysis.affine import space_axes
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.analysis.sizes import Sizes
 from recursive.core.ir import Block, Graph, Node, Value
@@ -131,7 +132,8 @@ def _wrap(run: RowRun) -> list[Node]:
         for block in node.blocks:
             Cloner().block(block, copy.add_block())
         if node.op is kernels.MAP_REDUCE:
-            copy.attrs["over"] = _resized(node.attrs["over"], _loop_of(node, run.members[node]))
+            loop = space_axes(node)[-1][run.cuts[node.results[0]].axis]
+            copy.attrs["over"] = _resized(node.attrs["over"], loop)
         for value in node.results:
             type, cut = queries.array_type(value), run.cuts[value]
             own = (
@@ -171,11 +173,6 @@ def _length(first: Node, cuts: list[Cut | None]) -> tuple[list[Node], Value]:
         return [], value
     size = Node(arrays.DIM, [value], first.span, {"axis": cut.axis})
     return [size], size.add_result(INT)
-
-
-def _loop_of(reduction: Node, cuts: list[Cut | None]) -> int:
-    value, cut = next((v, cut) for v, cut in zip(reduction.inputs, cuts, strict=True) if cut)
-    return cut.axis + int(reduction.attrs["over"].rank) - queries.array_type(value).rank
 
 
 def _resized(type: Array, axis: int) -> Array:

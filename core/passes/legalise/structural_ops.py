@@ -30,15 +30,11 @@ def expand_structural_ops(cx: Context, graph: Graph) -> None:
     illegal = _EXPANSIONS.keys() - cx.target.whole_ops
     cx.heap.state = {}  # so that the loops carry only their own variables
     for block in graph.all_blocks():
-        if any(node.op in illegal for node in block.nodes):
-            with cx.ir.inside(legal := Block()):
-                for node in block.nodes:
-                    if node.op in illegal:
-                        cx.ir.span = node.span
-                        _EXPANSIONS[node.op](cx, node.result, *node.inputs, **node.attrs)
-                    else:
-                        legal.append(node)
-            block.replace_nodes(legal.nodes)
+        for node in [node for node in block.nodes if node.op in illegal]:
+            cx.ir.span = node.span
+            with cx.ir.inside(expansion := Block()):
+                _EXPANSIONS[node.op](cx, node.result, *node.inputs, **node.attrs)
+            block.replace(node, expansion.nodes)
 
 
 def _start(cx: Context, result: Value, source: Value | None = None) -> None:

@@ -288,16 +288,14 @@ class PlanFrame(FunctionContext):
     def _exit_block(self, deopt_state: Value | None) -> ir.Block:
         """Written when it is first needed. With no deopt state, it returns null."""
         if deopt_state not in self._exits:
-            builder, here = self.code.builder, self.code.builder.block
-            self._exits[deopt_state] = self.code.function.append_basic_block()
-            builder.position_at_end(self._exits[deopt_state])
-            if not (node := deopt_state and deopt_state.node):
-                self.returning.jump([self.code.null()])
-            elif node.op is checks.MISS:
-                self.missing.jump([])
-            else:
-                self._hand_over(node)
-            builder.position_at_end(here)
+            block = self._exits[deopt_state] = self.code.function.append_basic_block()
+            with self.code.builder.goto_block(block):
+                if not (node := deopt_state and deopt_state.node):
+                    self.returning.jump([self.code.null()])
+                elif node.op is checks.MISS:
+                    self.missing.jump([])
+                else:
+                    self._hand_over(node)
         return self._exits[deopt_state]
 
     def _hand_over(self, deopt_state: Node) -> None:

@@ -7,18 +7,7 @@ from llvmlite import ir
 from recursive.annotations.types import DType, Instance, Scalar
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import (
-    BOOL,
-    F32,
-    F64,
-    I32,
-    I64,
-    U8,
-    Index,
-    Local,
-    Pointer,
-    Reg,
-)
+from recursive.core.backends.llvm.emit import BOOL, F32, F64, I32, I64, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, catch, helper, put
 from recursive.core.backends.llvm.values import Held, element_count, flag
 from recursive.core.ir import Node, Value
@@ -121,7 +110,7 @@ def _next_double(bitgen: Pointer) -> Reg:
 @helper(F64)
 def _polar_normal(rt: Runtime, bitgen: Pointer, spare: Pointer) -> Reg:
     """Marsaglia's method gives two numbers, of which `RandomState` keeps the first for later."""
-    has_spare, kept = spare.view(I32), (spare.view(U8) + 8).view(F64)
+    has_spare, kept = spare.view(I32), (spare + 8).view(F64)
     with rt.when(has_spare.load().ne(0)):
         number = kept.load()
         has_spare.store(rt.constant(0, I32))
@@ -155,9 +144,7 @@ def _lapack(frame: PlanFrame, node: Node) -> Held:
 def _fortran(rt: Runtime, name: str, options: str, *arguments: Index | Pointer) -> Reg:
     """Whether it succeeded. Fortran takes all by reference, and then the length of each string."""
     status = rt.integers([0])
-    letters = [rt.stack(U8, 1) for _ in options]
-    for room, letter in zip(letters, options, strict=True):
-        room.store(rt.constant(ord(letter), U8))
+    letters = [rt.object(letter.encode()) + abi.PyObject.BYTES for letter in options]
     references = [a if isinstance(a, Pointer) else rt.integers([a]) for a in arguments]
     lengths = [rt.index(1)] * len(options)
     rt.run(rt.link(name, c_routines.lapack(name)), *letters, *references, status, *lengths)

@@ -21,12 +21,14 @@ class RuleBuilder:
         self.maths = maths.call
 
 
-def apply(node: Node, operands: Sequence[Reg]) -> Reg:
+def apply(code: Code, node: Node, operands: Sequence[Reg]) -> Reg:
     op, type = node.op, node.result.type
-    assert isinstance(op, elementwise.Elementwise), f"{op} cannot be lowered"
     assert isinstance(type, Scalar), "arithmetic on arrays must first be made into kernels"
+    if op is control.CONSTANT:
+        return code.constant(node.attrs["value"], type.dtype)
+    assert isinstance(op, elementwise.Elementwise), f"{op} cannot be lowered"
     lanes = max(operand.lanes for operand in operands)
-    kernel: ScalarBuilder[Reg] = RuleBuilder(operands[0].code)
+    kernel: ScalarBuilder[Reg] = RuleBuilder(code)
     result = op.scalar(kernel, *(operand.splat(lanes) for operand in operands))
     if node.attrs.get("_unpredictable"):  # or LLVM may make a branch of the select again
         result.ir.set_metadata("unpredictable", result.code.module.add_metadata([]))
@@ -36,19 +38,10 @@ def apply(node: Node, operands: Sequence[Reg]) -> Reg:
     return result
 
 
-def number(code: Code, constant: Node) -> Reg:
-    type = constant.result.type
-    assert isinstance(type, Scalar)
-    return code.constant(constant.attrs["value"], type.dtype)
-
-
 def evaluate(block: Block, elements: list[Reg]) -> Reg:
     regs = dict(zip(block.params, elements, strict=True))
     for node in block.nodes[:-1]:
-        if node.op is control.CONSTANT:
-            regs[node.result] = number(elements[0].code, node)
-        else:
-            regs[node.result] = apply(node, [regs[value] for value in node.inputs])
+        regs[node.result] = apply(elements[0].code, node, [regs[value] for value in node.inputs])
     return regs[block.terminator.inputs[0]]
 
 

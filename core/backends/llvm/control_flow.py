@@ -47,10 +47,8 @@ class BlockLowering(Generic[Where]):
         frame = self.frame
         if node.op in self._rules:
             return self._rules[node.op](frame, node)
-        if node.op is not control.CONSTANT:
-            return arithmetic.apply(node, [frame.reg(value) for value in node.inputs])
-        if isinstance(type := node.result.type, Scalar):
-            return arithmetic.number(self.code, node)
+        if isinstance(type := node.result.type, Scalar) or node.op is not control.CONSTANT:
+            return arithmetic.apply(self.code, node, [*map(frame.reg, node.inputs)])
         return None if isinstance(type, Singleton) else frame.constant(node.attrs["value"])
 
     def _jump(self, node: Node, junction: Junction) -> None:

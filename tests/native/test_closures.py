@@ -4,7 +4,7 @@ import numpy as np
 from kernel_harness import Kernel
 
 from recursive.annotations.types import BOOL, FLOAT, INT
-from recursive.core.backends.cpython import tasks
+from recursive.core.backends.llvm import pool
 from recursive.core.backends.llvm.emit import F64, I64, Reg
 from recursive.core.backends.llvm.values import Bundle, Junction
 
@@ -13,12 +13,12 @@ def test_a_task_uses_the_values_of_the_function_around_it():
     kernel, found = Kernel(), np.zeros(3)
     code, out = kernel.code, kernel.array(found, [3]).data
     factor, only_in_phi, is_wanted = kernel.scalar(0.5), kernel.scalar(7), kernel.scalar(True)
-    with code.writing(task := tasks.new_task(code)):
+    with code.writing(task := pool.new_task(code)):
         (junction := Junction(code, [INT])).jump([only_in_phi])
         index, (offset,) = Reg(code, task.args[1], I64), junction.enter()
         (out + index).store(is_wanted.select((index + offset).cast(F64) * factor, 0))
         code.give()
-    context = tasks.capture(code, task)
+    context = pool.capture(code, task)
     with code.range(0, 3) as i:
         code.run(task.name, context, i, code.null())
     kernel.run()

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type, Union
+from recursive.core.analysis.queries import array_type
 from recursive.core.backends.llvm import abi, ndarrays, values
-from recursive.core.backends.llvm.emit import BOOL, I32, I64, POINTER, Pointer, Reg
+from recursive.core.backends.llvm.arrays.array_rules import strides_of_view
+from recursive.core.backends.llvm.contexts import BlockContext
+from recursive.core.backends.llvm.emit import BOOL, I32, I64, POINTER, Index, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper
 from recursive.core.backends.llvm.values import ArrayValue, Bundle, Held, UnionValue
+from recursive.core.ir import Value
+from recursive.core.ops import arrays, objects
 
 
 def has_type(rt: Runtime, type: Type, candidate: Pointer) -> Reg:
@@ -56,8 +62,8 @@ def box(rt: Runtime, type: Type, held: Held) -> Pointer:
     match type, held:
         case Scalar(cls), Reg() as number:
             return _box_number(rt, cls, number)
-        case Array() as array_type, ArrayValue() as array:
-            return ndarrays.box_array(rt, array_type, array)
+        case Array() as kind, ArrayValue() as array:
+            return ndarrays.box_array(rt, kind, array)
         case Union() as union, UnionValue():
             parts = Bundle(rt, [union]).take_apart([held])
             # A helper's parameters need only the right machine types.
@@ -103,3 +109,23 @@ def _box_union(rt: Runtime, type: Union, *pieces: Reg | Pointer) -> Pointer:
         with rt.when(tag.eq(position)):
             rt.give(box_member(member))
     return box_member(last)
+
+
+def numpy_strides(context: BlockContext, value: Value) -> Sequence[Index]:
+    """In elements, with the strides that NumPy gives to axes of size 1.
+
+    Native code has 0 there, so that it can broadcast. Python can read them, and `as_strided` walks
+    along them. A view that has come along a jump gets those of a reshape.
+    """
+    type, array, node = array_type(value), context.array(value), value.node
+    if node and node.op is objects.WIDEN and isinstance(node.inputs[0].type, Array):
+        return numpy_strides(context, node.inputs[0])
+    if 1 not in type.shape:
+        return array.strides
+    if array.is_whole is True:
+        found = [ndarrays.stride_of(type, array.owner, axis) for axis in range(type.rank)]
+    elif node and node.op in (arrays.PICK, arrays.SLICE, arrays.REMAP):
+        found = [*strides_of_view(node, numpy_strides(context, node.inputs[0]))]
+    else:
+        return ndarrays.with_unit_strides(type, array.shape, array.strides)
+    return [found[i] if size == 1 else array.strides[i] for i, size in enumerate(type.shape)]

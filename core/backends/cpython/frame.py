@@ -17,11 +17,10 @@ from llvmlite import ir
 from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
 from recursive.core.analysis import costs, queries
 from recursive.core.analysis.aliases import viewed_array
-from recursive.core.backends.cpython import arena, boxing, free_list, tasks
+from recursive.core.backends.cpython import arena, boxing, free_list
 from recursive.core.backends.cpython.calling import Link, SharedWord
 from recursive.core.backends.cpython.free_list import FreeList
 from recursive.core.backends.cpython.safepoints import Safepoints
-from recursive.core.backends.cpython.unit_strides import numpy_strides
 from recursive.core.backends.llvm import abi, ndarrays, pool
 from recursive.core.backends.llvm.contexts import FunctionContext, LoweringTable
 from recursive.core.backends.llvm.emit import I32, I64, POINTER, U8, Index, Local, Pointer, Reg
@@ -105,7 +104,7 @@ class PlanFrame(FunctionContext):
         """A new reference, or null with an error set. `held` is a copy to box in its place."""
         held = held or self.held[value]
         if isinstance(held, ArrayValue) and held.is_whole is not True:
-            held = replace(held, strides=tuple(numpy_strides(self, value)))
+            held = replace(held, strides=tuple(boxing.numpy_strides(self, value)))
         return boxing.box(self.rt, value.type, held)
 
     def define(self, value: Value, held: Held) -> None:
@@ -236,12 +235,12 @@ class PlanFrame(FunctionContext):
         self, count: Index, *, scratch_bytes: Index = 0, cost: Index
     ) -> Iterator[tuple[Reg, Pointer]]:
         """A large loop releases the GIL, unless other threads could miss a pending assignment."""
-        rt, task = self.rt, tasks.new_task(self.rt)
+        rt, task = self.rt, pool.new_task(self.rt)
         with rt.writing(task):
             rt.is_hot = True
             yield Reg(rt, task.args[1], I64), Pointer(rt, task.args[2])
             rt.give()
-        context = tasks.capture(rt, task)
+        context = pool.capture(rt, task)
         is_large, thread = rt.index(cost) >= costs.WORTH_THREADS, Local(rt.null())
         if releases := not self.safepoints.defers_writes:
             with rt.when(is_large):

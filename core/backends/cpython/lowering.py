@@ -8,7 +8,6 @@ from llvmlite import ir
 
 from recursive.core.analysis import queries
 from recursive.core.backends.cpython import (
-    check_rules,
     object_rules,
     packed_weights,
     parallel,
@@ -29,7 +28,6 @@ from recursive.core.ops import arrays, checks, control, objects, routines, subro
 
 _RULES: dict[Op, Callable[[PlanFrame, Node], Held | list[Held]]] = {
     **plain_rules.RULES,
-    **check_rules.RULES,
     **object_rules.RULES,
     **packed_weights.RULES,
     **routine_rules.RULES,

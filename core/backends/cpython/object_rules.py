@@ -1,11 +1,11 @@
-"""Lower the ops on Python objects."""
+"""Lower the ops on Python objects, and the checks of the interpreter's state."""
 
 from __future__ import annotations
 
 import sys
 
 from recursive.annotations.types import Instance, Singleton, Union
-from recursive.core.backends.cpython import boxing, fields, finalisers
+from recursive.core.backends.cpython import assumptions, boxing, error_state, fields, finalisers
 from recursive.core.backends.cpython.comparisons import are_equal, is_method
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
@@ -13,7 +13,7 @@ from recursive.core.backends.llvm.emit import BOOL, I64, U64, Local, Pointer, Re
 from recursive.core.backends.llvm.runtime import Runtime, helper, keep, put
 from recursive.core.backends.llvm.values import ArrayValue, Held, Junction, flag, widen
 from recursive.core.ir import Node
-from recursive.core.ops import objects, python
+from recursive.core.ops import checks, objects, python, subroutines
 
 RULES = Rules()
 
@@ -180,3 +180,19 @@ def _display(frame: PlanFrame, node: Node) -> Held:
 @RULES.of(python.APPEND)
 def _append(frame: PlanFrame, node: Node) -> None:
     frame.fail_if(frame.rt.number("PyList_Append", *map(frame.pointer, node.inputs)) < 0)
+
+
+@RULES.of(checks.FLOAT_ERRORS_PASS)
+def _float_errors_pass(frame: PlanFrame, node: Node) -> Held:
+    return frame.truth_of(error_state.errors_may_pass(frame.rt))
+
+
+@RULES.of(checks.ASSUMPTIONS_HOLD)
+def _assumptions_hold(frame: PlanFrame, node: Node) -> Held:
+    return frame.truth_of(assumptions.hold(frame.rt, frame.rt.object(frame.safepoints.assumptions)))
+
+
+@RULES.of(subroutines.STACK_HAS_ROOM)
+def _stack_has_room(frame: PlanFrame, node: Node) -> Held:
+    assert frame.link
+    return frame.link.has_room()

@@ -237,3 +237,33 @@ def address_of_run() -> int:
     # The child has none of the workers, and starts its own.
     os.register_at_fork(after_in_child=functools.partial(ctypes.memset, start, 0, _STATE_BYTES))
     return loaded.address
+
+
+def new_task(code: Code) -> ir.Function:
+    """A function that `run` can call. No name in it is also a name in `code`."""
+    parameters = POINTER, _WORD, POINTER
+    task = emit.new_function(code.module, code.module.get_unique_name("task"), VOID, parameters)
+    task.scope = code.function.scope
+    for argument in task.args:
+        argument.name = "argument"
+    return task
+
+
+def capture(code: Code, task: ir.Function) -> Pointer:
+    """The task's context: a word for each value of `code` that it uses.
+
+    The task loads each under its old name, since llvmlite cannot replace every kind of operand.
+    """
+    steps = [step for block in task.blocks for step in block.instructions]
+    used = [operand for step in steps for operand in step.operands]
+    used += [value for step in steps for value, _ in getattr(step, "incomings", ())]
+    values = dict.fromkeys(v for v in used if isinstance(v, ir.Instruction | ir.Argument))
+    own = {*task.args, *steps}
+    passed = [value for value in values if value not in own]
+    context, start = code.stack(I64, len(passed)), ir.IRBuilder()
+    start.position_at_start(task.entry_basic_block)
+    for position, value in enumerate(passed):
+        code.builder.store(value, (context + position).ir)
+        place = start.gep(task.args[0], [_WORD(position)], source_etype=_WORD)
+        start.load(place, typ=value.type)._name = value.name
+    return context

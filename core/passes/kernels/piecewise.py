@@ -22,7 +22,7 @@ from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import Aliases
 from recursive.core.analysis.queries import array_type, element_type
 from recursive.core.analysis.sizes import Sizes
-from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.ir import Graph, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.ops import arrays, kernels, reductions
 from recursive.core.ops import elementwise as ew
@@ -158,10 +158,10 @@ def _reduce(writer: NodeBuilder, reader: Node, subdomains: Sequence[Subdomain]) 
         part = replace(over, shape=shape, layout=Layout.dense(shape, over.layout.order))
         node = Node(kernels.MAP_REDUCE, [], reader.span, {**reader.attrs, "over": part})
         kernel = SubdomainKernel(writer, node, reader)
-        elements = [kernel.apply(ew.CAST, type, kernel.element(it)) for it in group]
-        total = functools.reduce(functools.partial(kernel.apply, combine, type), elements)
+        elements = [kernel.value(ew.CAST, kernel.element(it), type=type) for it in group]
+        total = functools.reduce(functools.partial(kernel.value, combine, type=type), elements)
         partials.append(kernel.finish(total).add_result(reader.result.type))
-        if not _spans(kernel.node.inputs, shape):
+        if not _spans(node.inputs, shape):
             return False
     last = functools.reduce(functools.partial(_combined, writer, combine), partials).node
     assert last
@@ -228,12 +228,13 @@ def _cut(subdomain: Subdomain, operand: Value, window: Box, join: Join) -> Itera
             yield Subdomain(boxes.relative(part, window), sources)
 
 
-class SubdomainKernel:
+class SubdomainKernel(NodeBuilder):
     """A new kernel, whose body is that of `reader` with the bodies of stores inlined."""
 
     def __init__(self, writer: NodeBuilder, node: Node, reader: Node) -> None:
-        self._writer, self.node, self._reader = writer, node, reader
-        self._body: Block = node.add_block()
+        super().__init__(node.span)
+        self._writer, self._kernel, self._reader = writer, node, reader
+        node.add_block(self.block)
         self._rank = _domain_of(reader).rank
         self.parts: dict[Value, Value] = {}
         """Operands of `reader` that have been sliced already."""
@@ -250,12 +251,9 @@ class SubdomainKernel:
 
         return self._inline(self._reader, [*map(read, _operands_of(self._reader))])
 
-    def apply(self, op: ew.Elementwise, type: Scalar, *inputs: Value) -> Value:
-        return self._body.append(Node(op, list(inputs), self.node.span)).add_result(type)
-
     def finish(self, element: Value) -> Node:
-        self._body.append(Node(kernels.GIVE, [element], self.node.span))
-        return self._writer.block.append(self.node)
+        self.node(kernels.GIVE, element)
+        return self._writer.block.append(self._kernel)
 
     def _aligned(self, operand: Value, store: Node) -> Value:
         """With the axis that a store to one layer of a stack lacks."""
@@ -269,11 +267,11 @@ class SubdomainKernel:
         return boxes.sliced(self._writer, operand, box, self._rank)
 
     def _load(self, operand: Value) -> Value:
-        self.node.inputs += (operand,)
-        return self._body.add_param(element_type(operand))
+        self._kernel.inputs += (operand,)
+        return self.block.add_param(element_type(operand))
 
     def _inline(self, kernel: Node, elements: Sequence[Value]) -> Value:
         (block,), cloner = kernel.blocks, Cloner()
         cloner.values.update(zip(block.params, elements, strict=True))
-        cloner.all(block.nodes[:-1], self._body)
+        cloner.all(block.nodes[:-1], self.block)
         return cloner.values[block.terminator.inputs[0]]

@@ -64,38 +64,30 @@ def is_tiny(*sizes: Index) -> bool:
 
 def direct_gemm(code: Code, out: Strided, a: Strided, b: Strided) -> None:
     """The sizes of `b` must be known."""
-    arguments = (a.data, b.data, out.data), (*a.shape, b.shape[1]), a.strides, b.strides
-    call_kernel(code, _emit_direct, (*arguments, out.strides[0]), name="matmul", fresh=out.data)
+    call_kernel(code, _emit_direct, (out, a, b), name="matmul", fresh=out.data)
 
 
-def _emit_direct(
-    code: Code,
-    places: Sequence[Pointer],
-    sizes: tuple[Index, int, int],
-    a_strides: tuple[Index, Index],
-    b_strides: tuple[Index, Index],
-    out_stride: Index,
-) -> None:
-    m, k, n = sizes
-    height, width = _block_shape(places[0].dtype)
+def _emit_direct(code: Code, out: Strided, a: Strided, b: Strided) -> None:
+    (m, k), n, dtype = a.shape, b.shape[1], out.data.dtype
+    height, width = _block_shape(dtype)
     if isinstance(m, int):  # a lower block that divides the rows saves a copy of the loop
         height = next((rows for rows in (height, 5, 4) if m % rows == 0 and m <= 128), height)
-    down, across = Axis(m, (a_strides[0], 0, out_stride)), Axis(n, (0, b_strides[1], 1))
-    for start, rows in strips(code, down, height, places):
-        for (a, b, out), columns in strips(code, across, width, start):
-            assert isinstance(a, Pointer) and isinstance(b, Pointer)
+    down, across = Axis(m, (a.strides[0], 0, out.strides[0])), Axis(n, (0, b.strides[1], 1))
+    for start, rows in strips(code, down, height, [a.data, b.data, out.data]):
+        for (left, right, to), columns in strips(code, across, width, start):
+            assert isinstance(left, Pointer) and isinstance(right, Pointer)
             assert isinstance(rows.size, int) and isinstance(columns.size, int)
-            zero = code.constant(-0.0, a.dtype, padded(columns.size))
+            zero = code.constant(-0.0, dtype, padded(columns.size))
             totals = [Local(zero) for _ in range(rows.size)]
             with code.range(0, k, DEPTH) as done:
-                lines = [a + i * a_strides[0] + done * a_strides[1] for i in range(rows.size)]
+                lines = [left + i * a.strides[0] + done * a.strides[1] for i in range(rows.size)]
                 shape = smaller(k - done, DEPTH), columns.size
-                panel = Strided(b + done * b_strides[0], shape, b_strides)
-                sums = _multiply_block(code, lines, a_strides[1], panel, is_tiny(*sizes))
+                panel = Strided(right + done * b.strides[0], shape, b.strides)
+                sums = _multiply_block(code, lines, a.strides[1], panel, is_tiny(m, k, n))
                 for total, part in zip(totals, sums, strict=True):
                     total.set(total.get() + part)
             for i, total in enumerate(totals):
-                store(out + i * out_stride, [(columns.size, 1)], total.get())
+                store(to + i * out.strides[0], [(columns.size, 1)], total.get())
 
 
 def packed_gemm(code: Code, out: Strided, a: Strided, b: Strided, is_packed: bool = False) -> None:

@@ -58,12 +58,25 @@ def fuse_through_joins(graph: Graph) -> None:
 
 
 def _split(reader: Node, joins: Sequence[Join], aliases: Aliases) -> list[Node]:
-    """The nodes that have replaced `reader`, if any."""
+    """The nodes that have replaced `reader`, if that pays."""
     subdomains, fused, writer = [Subdomain({}, {})], list[Join](), NodeBuilder(reader.span)
     for join in joins:
         if _may_move(join, reader, aliases) and (finer := _refined(subdomains, join, reader)):
             subdomains, fused = finer, [*fused, join]
-    if not fused or not _rewrite(writer, reader, subdomains, fused, aliases):
+    if not fused:
+        return []
+    if reader.op is kernels.MAP:
+        _fill(writer, _allocate(writer, reader, fused[0], reader.result), reader, subdomains)
+    elif reader.op is kernels.MAP_REDUCE:
+        if not _reduce(writer, reader, subdomains):
+            return []
+    elif not _may_overlap(reader, fused, aliases):
+        _fill(writer, reader.inputs[0], reader, subdomains)
+    elif len(fused) > 1:  # one temporary in the place of several
+        temporary = _allocate(writer, reader, fused[0], Value(dense_like(_domain_of(reader))))
+        _fill(writer, temporary, reader, subdomains)
+        writer.block.append(copy_into(reader.inputs[0], temporary, reader))
+    else:
         return []
     assert reader.parent
     reader.parent.replace(reader, writer.block.nodes)
@@ -86,27 +99,6 @@ def _may_move(join: Join, reader: Node, aliases: Aliases) -> bool:
         if cost * (reads - 1) > MAX_REPEATED_COST or not all(map(roots.isdisjoint, writes)):
             return False
     return True
-
-
-def _rewrite(
-    writer: NodeBuilder,
-    reader: Node,
-    subdomains: Sequence[Subdomain],
-    joins: Sequence[Join],
-    aliases: Aliases,
-) -> bool:
-    """Write what replaces `reader`, if that pays."""
-    if reader.op is kernels.MAP_REDUCE:
-        return _reduce(writer, reader, subdomains)
-    if reader.op is kernels.MAP:
-        _fill(writer, _allocate(writer, reader, joins[0], reader.result), reader, subdomains)
-    elif not _may_overlap(reader, joins, aliases):
-        _fill(writer, reader.inputs[0], reader, subdomains)
-    elif len(joins) > 1:  # one temporary in the place of several
-        temporary = _allocate(writer, reader, joins[0], Value(dense_like(_domain_of(reader))))
-        _fill(writer, temporary, reader, subdomains)
-        writer.block.append(copy_into(reader.inputs[0], temporary, reader))
-    return bool(writer.block.nodes)
 
 
 def _may_overlap(store: Node, joins: Sequence[Join], aliases: Aliases) -> bool:

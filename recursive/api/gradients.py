@@ -82,7 +82,9 @@ def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
     is_module = _is_plain_model(target) or isinstance(target, Handle)
     is_late_bound = is_module and class_member(owner, fn.__name__) is fn
     wrapper = gradient_function(fn, positions, with_value, owner, is_late_bound)
-    return methods.method(wrapper, *receiver)
+    gradient = methods.method(wrapper, *receiver)
+    gradient.recipe = value_and_grad if with_value else grad, (target, wrt)
+    return gradient
 
 
 def unbound(fn: Any) -> tuple[Any, tuple[Any, ...]]:

@@ -34,12 +34,14 @@ def load(
 
 def reduce(scripted: Any) -> tuple[Any, ...]:
     """How `pickle` saves a scripted module or function. A loaded one stays confined."""
-    from recursive.archive import unpickling
+    from recursive.archive import ties
 
-    return unpickle, unpickling.pickled(scripted)
+    return ties.reduce(scripted)
 
 
-def unpickle(archive: bytes, allow: Permissions, shared: Mapping[int, Any] | None = None) -> Any:
+def unpickle(
+    archive: bytes, allow: Permissions, shared: Mapping[int, Any] | None = None, mark: object = None
+) -> Any:
     with COMPILER:  # or a fork could leave its child with half an import
         from recursive.archive import unpickling
 
@@ -48,7 +50,9 @@ def unpickle(archive: bytes, allow: Permissions, shared: Mapping[int, Any] | Non
 
 def token(scripted: Any) -> str:
     """Equal for equal code, state and permissions. Dask names its tasks by it."""
-    _, (archive, allow, _) = reduce(scripted)
+    from recursive.archive import unpickling
+
+    archive, allow, *_ = unpickling.pickled(scripted)
     (digest := hashlib.sha256(archive)).update(repr(allow).encode())
     return digest.hexdigest()
 

@@ -50,11 +50,11 @@ class _Template(NamedTuple):
 _templates: OrderedDict[_Key, _Template] = OrderedDict()
 
 
-def pickled(scripted: Any) -> tuple[bytes, Permissions, dict[int, Array]]:
-    """The archive, what it may do, and the arrays that others hold, by the buffer that each is."""
+def pickled(scripted: Any) -> tuple[bytes, Permissions, dict[int, Array], set[int]]:
+    """The archive, what it may do, the arrays that others hold (by buffer), and each `id` saved."""
     held = [
         leaf.value
-        for module in tree.modules(_parts(scripted)[1])
+        for module in tree.modules(parts_of(scripted)[1])
         for leaf in tree.own_arrays(module)
         if _can_be_buffer(leaf.value)
     ]
@@ -62,7 +62,7 @@ def pickled(scripted: Any) -> tuple[bytes, Permissions, dict[int, Array]]:
     draft = save(scripted, stream := io.BytesIO(), None)
     found = (shared.get(extent_of([buffer])) for buffer in draft.buffers if shared)
     by_index = {index: array for index, array in enumerate(found) if array is not None}
-    return stream.getvalue(), draft.permissions, by_index
+    return stream.getvalue(), draft.permissions, by_index, {id(it.original) for it in draft.items}
 
 
 def unpickle(archive: bytes, allow: Permissions, shared: Mapping[int, Array]) -> Any:
@@ -117,7 +117,7 @@ def _keep(key: _Key, template: _Template) -> None:
     _templates[key] = template
 
 
-def _parts(scripted: Any) -> tuple[Session, Any]:
+def parts_of(scripted: Any) -> tuple[Session, Any]:
     """The session, and the object or function that was scripted."""
     if not isinstance(scripted, ScriptCallable):
         return scripted.__record__.session, unwrap(scripted)
@@ -130,7 +130,7 @@ def _has_recipes(archive: bytes) -> bool:
 
 
 def _is_reusable(scripted: Any) -> bool:
-    session, root = _parts(scripted)
+    session, root = parts_of(scripted)
     inventory = Inventory(root)
     is_passive = inventory.has_passive_surroundings(session.records)
     is_passive &= not shares_state(root)
@@ -138,7 +138,7 @@ def _is_reusable(scripted: Any) -> bool:
 
 
 def _copy(template: Any, memo: dict[int, Any]) -> Any:
-    session, root = _parts(template)
+    session, root = parts_of(template)
     is_callable = isinstance(template, ScriptCallable)
     if is_callable and root is template.original:
         return template  # a function has no state

@@ -33,6 +33,8 @@ class ScriptCallable(functools.partial[Any], Scripted):
     _receiver: list[Any]
     direct: Callable[..., Any]
     """The same call, with no `partial` in the way."""
+    recipe: tuple[Any, ...] | None = None
+    """Of a module's gradient: the function and the arguments that made it."""
 
     def __init_subclass__(cls) -> None:
         inherit_vectorcall(cls)
@@ -154,6 +156,9 @@ class ScriptCallable(functools.partial[Any], Scripted):
         entries = self.session.executor.entries
         return [entries[choice.fn] for choice in self._dispatcher.choices if choice.fn in entries]
 
+    def __copy__(self) -> Self:
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Archives.reduce(self)
 
@@ -187,9 +192,6 @@ class ScriptFunction(ScriptCallable):
         return self if instance is None else MethodType(self, instance)
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self
-
-    def __copy__(self) -> Self:
         return self
 
 

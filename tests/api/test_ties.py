@@ -4,6 +4,7 @@ import collections
 import copy
 import functools
 import io
+import itertools
 import operator
 import pickle
 import threading
@@ -15,7 +16,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from recursive import Parameter, script
+from recursive import ArchiveError, Parameter, grad, script
 
 OUTSIDE = None
 
@@ -297,3 +298,59 @@ def test_native_code_tells_whether_a_script_module_is_its_object(monkeypatch):
     for module in (one, other):
         monkeypatch.setitem(globals(), "OUTSIDE", module)
         assert one([module]) == (module is one, module is one)
+
+
+class Gain:
+    def __init__(self):
+        self.gain = 2.0
+
+    def forward(self, x):
+        return x * self.gain
+
+
+class Amplifier:
+    def __init__(self):
+        self.stages = [Gain(), Gain()]
+
+    def forward(self, x):
+        return self.stages[1].forward(x)
+
+    def first(self, x):
+        return self.stages[0].forward(x)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, repickled])
+def test_a_module_stays_one_with_its_parts_and_methods(duplicate):
+    def use(model):
+        first, model, stage, method = duplicate(
+            (model.first, model, model.stages[1], model.stages[1].forward)
+        )
+        stage.gain, model.stages[0].gain = 5.0, 7.0
+        return model.forward(1.0), method(1.0), first(1.0), model.stages[1] is stage
+
+    assert use(script(Amplifier())) == use(Amplifier())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, repickled])
+def test_a_module_stays_one_with_its_gradient(duplicate, order):
+    fast = script(Amplifier())
+    model, slope = duplicate((fast, grad(fast))[::order])[::order]
+    model.stages[1].gain = 5.0
+    assert (model(1.0), slope(1.0), fast(1.0)) == (5.0, 5.0, 2.0)
+
+
+def test_a_model_cannot_follow_its_part_in_one_pickle():
+    fast = script(Amplifier())
+    with pytest.raises(ArchiveError, match="put the whole model first"):
+        pickle.dumps((fast.stages[0], fast))
+
+
+def test_a_pickle_takes_nothing_from_another_that_is_still_open():
+    fast = script(Amplifier())
+    for earlier, later in itertools.permutations([fast, fast.stages[0]]):
+        alone = pickle.dumps(later)
+        (pickler := pickle.Pickler(io.BytesIO())).dump(earlier)
+        assert len(beside := pickle.dumps(later)) < len(alone) + 100
+        assert pickle.loads(beside)(1.0) == 2.0
+        pickler.clear_memo()

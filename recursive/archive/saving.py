@@ -138,11 +138,10 @@ def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> Draft
 
 def _check_enums(items: list[Saved]) -> None:
     """In one archive, nothing would translate between an enum and a loaded module's copy of it."""
-    enums = [it for it in items if "enum" in it.record]
-    loaded = [it for it in enums if ClassCache.about(it.original) is not None]
-    names = {full_name(it.original) for it in loaded}
-    for item in enums:
-        if item not in loaded and full_name(cls := item.original) in names:
+    homes: dict[object, ClassCache | None] = {}
+    for item in (it for it in items if "enum" in it.record):
+        home = ClassCache.about(cls := item.original)
+        if homes.setdefault(full_name(cls), home) is not home:
             raise ArchiveError(
                 f"cannot save {item.path}: the model has `{cls.__name__}` and a loaded copy of it\n"
                 "hint: save the loaded module by itself, or build the model from its source"

@@ -12,9 +12,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from enum import Enum, EnumType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from recursive.archive.class_map import full_name, same_member
 from recursive.core.objects.arrays import Array
+from recursive.core.objects.libraries import holds_user_code
+from recursive.core.objects.mro import class_members
+from recursive.core.objects.stored import ClassCache
 from recursive.core.support.errors import ArchiveError
 from recursive.core.support.reachable import breadth_first, depth_first
 from recursive.slots import Handle
@@ -78,6 +83,7 @@ class Survey:
         self.buffers: list[Array] = []
         self.code: dict[str, str] = {}
         self._items: dict[int, Saved] = {}
+        self._enums: dict[str, type] = {}
         self._pending: deque[Saved] = deque()
         self._open: list[tuple[Saved, bool]] = []
         """The items being described, each with whether what it refers to now is `ASIDE`."""
@@ -178,7 +184,20 @@ class Survey:
             for chore in () if self._pending else self.last_chores:
                 chore()
 
+    def _first_copy(self, value: Any) -> Any:
+        """Loaded modules each have a copy of an enum. In one archive they share the first."""
+        cls: Any = value if isinstance(value, type) else type(value)
+        if ClassCache.about(cls) is None or any(map(holds_user_code, class_members(cls).values())):
+            return value
+        members = {name: it._value_ for name, it in cls.__members__.items()}
+        first = self._enums.setdefault(repr([*map(full_name, cls.__mro__), members]), cls)
+        if ClassCache.about(first) is ClassCache.about(cls):  # itself, or another from one factory
+            return value
+        return first if value is cls else same_member(value, first)
+
     def _find(self, value: Any, step: str) -> Saved:
+        if issubclass(type(value), (Enum, EnumType)):
+            value = self._first_copy(value)
         if (item := self._items.get(id(value))) is None:
             item = self._items[id(value)] = Saved(value, self.current if self._open else None, step)
             self._pending.append(item)

@@ -402,3 +402,35 @@ def test_an_empty_list_that_a_call_gives_and_keeps():
         return model.advance()
 
     assert use(loaded(saved(script(Planner())))) == use(Planner())
+
+
+class Relay:
+    def __init__(self, source, sink):
+        self.source, self.sink = source, sink
+
+    def forward(self, x):
+        return self.sink(x, self.source.other()), self.sink(x, self.sink.other())
+
+
+def test_two_loaded_modules_share_one_copy_of_an_enum_when_saved_together():
+    fast = script(Relay(*(loaded(saved(script(Scale()))) for _ in range(2))))
+    fast.source.mode = (plain := Relay(Scale(), Scale())).source.mode = Op.MULTIPLY
+    again = pickle.loads(pickle.dumps(fast))
+    assert again(2.0) == plain.forward(2.0) == (4.0, 6.0)
+    assert again.source.other() is Op.ADD
+
+
+def test_two_loaded_copies_of_an_enum_with_methods_are_not_saved_together():
+    class Sign(enum.Enum):
+        PLUS = 1
+
+        def apply(self, x):
+            return x * self.value
+
+    class Signed:
+        def forward(self, x):
+            return Sign.PLUS.apply(x)
+
+    one, other = (loaded(saved(script(Signed()))) for _ in range(2))
+    with pytest.raises(recursive.ArchiveError, match="`Sign` and a loaded copy"):
+        saved(script(lambda x: one(other(x))))

@@ -16,7 +16,7 @@ from recursive.archive import unpickle
 from recursive.archive.unpickling import parts_of, pickled
 from recursive.binding.callables import ScriptCallable
 from recursive.core.objects.instances import attributes
-from recursive.core.objects.mro import class_members
+from recursive.core.objects.mro import ABSENT, class_members
 from recursive.core.support.errors import ArchiveError
 from recursive.slots import RECORDS
 from recursive.state import tree
@@ -77,8 +77,9 @@ def _as_part(scripted: Any, mark: _Mark) -> tuple[Any, ...]:
     elif scripted.recipe:
         return scripted.recipe
     else:
+        held = attributes(root)
         for name, member in class_members(type(root)).items():
-            if member is scripted.original.__func__ and name not in attributes(root):
+            if member is getattr(scripted.original, "__func__", ABSENT) and name not in held:
                 return getattr, (session.handle_on(root), name)
     raise ArchiveError(
         f"cannot pickle {session.path_of(root)}: something earlier in the pickle has a part of its "

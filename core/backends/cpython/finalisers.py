@@ -10,12 +10,13 @@ from types import FunctionType, ModuleType
 import numpy as np
 
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.abi import PyType
+from recursive.core.backends.llvm.abi import NdArray, PyType
 from recursive.core.backends.llvm.emit import (
     BOOL,
     I32,
     I64,
     POINTER,
+    Local,
     Pointer,
     Reg,
     llvm_type,
@@ -27,8 +28,19 @@ from recursive.core.backends.llvm.values import flag
 _MAX_SEARCHED = 32
 
 
-@helper(BOOL)
 def is_watched(rt: Runtime, subject: Pointer) -> Reg:
+    """Numbers, and arrays with neither a base nor a weak reference, need no search."""
+    answer = Local(~(rt.has_class(subject, float) | rt.has_class(subject, int)))
+    with rt.when(rt.has_class(subject, np.ndarray)):
+        base, references = map(subject.pointer_at, (NdArray.BASE, NdArray.WEAK_REFERENCES))
+        answer.set(~(base.is_null & references.is_null))
+    with rt.when(answer.get()):
+        answer.set(_search(rt, subject))
+    return answer.get()
+
+
+@helper(BOOL)
+def _search(rt: Runtime, subject: Pointer) -> Reg:
     """Breadth first, with a queue whose first word counts the rest."""
     queue, position, visitor = rt.stack(I64, 1 + _MAX_SEARCHED), rt.integers([0]), _visitor(rt)
     queue.store(rt.index(0))
@@ -42,7 +54,7 @@ def is_watched(rt: Runtime, subject: Pointer) -> Reg:
             rt.give_if(~item.pointer_at(offset).is_null, True)
         with (
             rt.when(rt.has_class(item, np.ndarray)),
-            rt.when(~(base := item.pointer_at(abi.NdArray.BASE)).is_null),
+            rt.when(~(base := item.pointer_at(NdArray.BASE)).is_null),
         ):
             _enqueue(rt, base, queue)
         is_code = rt.has_class(item, FunctionType) | rt.has_class(item, ModuleType)

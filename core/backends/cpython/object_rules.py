@@ -9,9 +9,9 @@ from recursive.core.backends.cpython import assumptions, boxing, error_state, fi
 from recursive.core.backends.cpython.comparisons import are_equal, is_method
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import BOOL, I64, U64, Local, Pointer, Reg
+from recursive.core.backends.llvm.emit import BOOL, I64, U64, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper, keep, put
-from recursive.core.backends.llvm.values import ArrayValue, Held, Junction, flag, widen
+from recursive.core.backends.llvm.values import ArrayValue, Held, Junction, widen
 from recursive.core.ir import Node
 from recursive.core.ops import checks, objects, python, subroutines
 
@@ -81,11 +81,7 @@ def _is_sole_owner(rt: Runtime, owner: Pointer) -> Reg:
 
 @RULES.of(objects.IS_WATCHED)
 def _is_watched(frame: PlanFrame, node: Node) -> Held:
-    rt, subject = frame.rt, frame.pointer(node.inputs[0])
-    answer = Local(flag(rt, False))
-    with rt.when(~(rt.has_class(subject, float) | rt.has_class(subject, int))):
-        answer.set(finalisers.is_watched(rt, subject))
-    return answer.get()
+    return finalisers.is_watched(frame.rt, frame.pointer(node.inputs[0]))
 
 
 @RULES.of(objects.LENGTH)

@@ -166,8 +166,13 @@ class _Emitter(Builtin):
 
     def _is_plain(self, value: Pointer) -> Reg:
         """A view of a sealed array is not, since Python may have that only on loan."""
-        is_sealed = self.has_class(base_of(self, value), Seal)
-        return self._passes(value, self._state(_State.PLAIN), MAX_PARAMETERS) & ~is_sealed
+        is_plain = Local(self._passes(value, self._state(_State.PLAIN), MAX_PARAMETERS))
+        with (
+            self.when(self.has_class(value, np.ndarray)),
+            self.when(~value.pointer_at(abi.NdArray.BASE).is_null),
+        ):
+            is_plain.set(is_plain.get() & ~self.has_class(base_of(self, value), Seal))
+        return is_plain.get()
 
     def _passes(self, value: Pointer, classes: Pointer, place: Index) -> Reg:
         """No object array does, nor a class with a metaclass, whose hash could run anything."""

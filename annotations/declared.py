@@ -9,10 +9,11 @@ from __future__ import annotations
 import inspect
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from recursive.annotations.lazy_dataclasses import dataclass
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import types
 import typing
 from collections import ChainMap, abc
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ from recursive.annotations.declared import (
     any_of,
     optional,
 )
+from recursive.annotations.lazy_dataclasses import dataclass
 
 
 def _spellings(*names: str) -> tuple[Any, ...]:

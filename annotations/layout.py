@@ -7,7 +7,8 @@ view or a copy. It also picks the axis that a kernel vectorises.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+from recursive.annotations.lazy_dataclasses import dataclass
 
 Shape = Sequence[int | None]
 

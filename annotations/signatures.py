@@ -6,13 +6,13 @@ import ast
 import inspect
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from inspect import Parameter
 from types import FunctionType
 from typing import Any
 
 from recursive.annotations.declared import ANYTHING, CollectionOf, Declared, Mismatch, optional
 from recursive.annotations.hints import HintScope, declare
+from recursive.annotations.lazy_dataclasses import dataclass
 
 
 @dataclass(frozen=True)

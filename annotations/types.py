@@ -6,12 +6,13 @@ user declares is looser, and never picks a representation.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.layout import Layout
+from recursive.annotations.lazy_dataclasses import dataclass
 
 DType = np.dtype[Any]
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakValueDictionary, finalize, ref
 
 from recursive.annotations.declared import Declared, optional
 from recursive.annotations.hints import HintScope, declare
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.objects.directives import ScriptedObject
 from recursive.core.objects.instances import instance_dict
 from recursive.markers import Attribute, Buffer, Parameter

@@ -10,11 +10,12 @@ A form is exact unless an int64 wraps round, and values with equal forms are equ
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from recursive.annotations.join import members
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar
 from recursive.annotations.values import INT_RANGE
 from recursive.core.analysis import queries

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from functools import cached_property
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.queries import bodies_around
 from recursive.core.ir.graph import Node, Value
 from recursive.core.ops import control

@@ -7,9 +7,10 @@ import functools
 import itertools
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType, FunctionType, ModuleType
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.mutators import CHANGING_MEMBERS
 from recursive.core.objects.introspection import code_objects, weakly_cached
 from recursive.core.objects.libraries import is_library

@@ -6,8 +6,8 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.affine import Affine, AffineForms, is_int64, unchecked_op
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import arrays, elementwise

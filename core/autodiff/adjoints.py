@@ -11,8 +11,8 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar
 from recursive.core.autodiff import spelling
 from recursive.core.autodiff.activity import Activity

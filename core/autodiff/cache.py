@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import BOOL, INT, Array, Scalar
 from recursive.core.autodiff.capture import Capture, GradientRequest
 from recursive.core.autodiff.derivative import Derivative, derive

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from recursive.annotations.declared import describe as describe_object
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, INT, Array, Instance, Scalar
 from recursive.annotations.values import type_of
 from recursive.core.autodiff.ops import RESULT

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import FLOAT, INT
 from recursive.core.autodiff.activity import Activity
 from recursive.core.autodiff.adjoint_buffers import AdjointBuffers

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.autodiff.adjoints import Adjoints
 from recursive.core.autodiff.cotangents import RuleNamespace
 from recursive.core.autodiff.ops import shape_of

@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import BOOL, INT, Array, Scalar
 from recursive.core.analysis.queries import constant_of, element_type
 from recursive.core.autodiff import spelling

@@ -7,10 +7,10 @@ import itertools
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.declarations import declared_overloads
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member, super_member

@@ -13,10 +13,11 @@ import functools
 import itertools
 from collections.abc import Generator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NoReturn
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.liveness import leaves
 from recursive.core.analysis.mentions import Assignments
 from recursive.core.analysis.reachability import all_nodes

@@ -11,10 +11,10 @@ import collections
 import functools
 from collections import abc
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.declarations import constants_of, declared_overloads
 from recursive.core.objects.libraries import holds_user_code, is_library
 from recursive.core.objects.mro import ABSENT, class_member, class_members

@@ -9,12 +9,12 @@ import array
 import collections
 import functools
 from collections.abc import Callable, Container
-from dataclasses import dataclass
 from types import FunctionType, MethodType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.datamodel.hooks import ORDER, Hook, Read
 from recursive.core.declarations import Overloads, constants_of, declared_overloads
 from recursive.core.ir import Node

@@ -16,11 +16,12 @@ import math
 import operator
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import BuiltinFunctionType, FunctionType
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.datamodel import hooks
 from recursive.core.datamodel.hooks import ITERATION, Hook, Read, Special, Write
 

@@ -11,9 +11,10 @@ import functools
 import heapq
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.signatures import bind
 from recursive.core.datamodel.hooks import ORDER, Hook, Special
 from recursive.core.datamodel.objects import Objects

@@ -7,12 +7,12 @@ import linecache
 import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, get_overloads
 
 from recursive.annotations.declared import ANYTHING, Declared, describe
 from recursive.annotations.hints import HintScope, declare, is_final
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.signatures import Signature, bind, read_signature
 from recursive.core.objects.introspection import captured_by, functions_in, weakly_cached
 from recursive.core.objects.mro import class_member

@@ -7,9 +7,10 @@ goes in the row just above its first user, so that weights stand beside the laye
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from html import escape
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.drawing.steps import Step
 
 MAX_STEPS = 600

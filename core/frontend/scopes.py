@@ -10,8 +10,9 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Effect, Graph, Node, Op
 from recursive.core.ops import python
 

@@ -17,11 +17,12 @@ import os
 import sys
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Source, Span
 from recursive.core.objects.introspection import code_objects
 from recursive.core.support.errors import CompileError

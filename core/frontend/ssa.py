@@ -20,9 +20,10 @@ import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Unpack, cast
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.frontend import scopes
 from recursive.core.frontend.dataflow import Dataflow, assigned_in, remove_unreachable
 from recursive.core.frontend.scopes import Draft, NameSupply, Variable

@@ -14,8 +14,9 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, Type
 from recursive.core.ir.attributes import Attributes
 from recursive.core.ir.op import Effect, Op

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
+
+from recursive.annotations.lazy_dataclasses import dataclass
 
 
 class Effect(enum.Flag):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from types import FunctionType
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.values import Unique
 from recursive.core.ir import Span
 from recursive.core.objects.stored import stored_in

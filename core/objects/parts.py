@@ -14,11 +14,12 @@ import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.objects.introspection import is_python_class, weakly_cached
 from recursive.core.objects.libraries import CACHE_WRAPPER
 

@@ -7,12 +7,13 @@ Such a function has no source file. Its globals hold a `Stored`, which has its g
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from types import ModuleType
 from typing import Any, ClassVar, Protocol, TypeVar
 from weakref import WeakKeyDictionary, ref
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Graph, Node
 
 STORED = "<stored>"

@@ -4,8 +4,7 @@ A check's last input is a deopt state: the latest point since which nothing visi
 A failed check hands that point's values to the base tier, which runs on from there.
 """
 
-from dataclasses import dataclass
-
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Type
 from recursive.core.ir import Effect, Op, Trait
 

@@ -10,11 +10,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Effect, Op
 from recursive.core.ops import gradient_rules as grads
 from recursive.core.ops import onnx_rules as onnx

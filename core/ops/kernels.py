@@ -4,8 +4,7 @@ A kernel's block has one scalar parameter for each operand, and gives one elemen
 only constants and element-wise ops, and uses no value from outside. Operands broadcast by type.
 """
 
-from dataclasses import dataclass
-
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Effect, Op, Trait
 
 MAP = Op("map", Effect.READS | Effect.ALLOCATES)

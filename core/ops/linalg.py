@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Effect, Op
 from recursive.core.ops.gradient_rules import Partials, Term, Vjp, summed_to
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import enum
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Effect, Node, Op, Trait
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ops import gradient_rules
 from recursive.core.ops import onnx_array_rules as onnx
 from recursive.core.ops.onnx_rules import Onnx

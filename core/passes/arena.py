@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.lifetimes import NeededOwners
 from recursive.core.ir import Node, Value
 

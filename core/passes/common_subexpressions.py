@@ -15,10 +15,10 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar, Singleton
 from recursive.core.analysis import heap_effects, queries
 from recursive.core.analysis.aliases import Aliases

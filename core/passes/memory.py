@@ -11,9 +11,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from recursive.annotations.join import members
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Type, Union
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import viewed_array, views_with_several_names

@@ -17,10 +17,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from recursive.annotations.layout import Layout
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import BOOL, INT, Array, Scalar
 from recursive.core.analysis import costs, heap_effects, queries
 from recursive.core.analysis.aliases import Aliases

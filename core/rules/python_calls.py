@@ -20,12 +20,12 @@ import math
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.join import join
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, INT, Array, Instance, Scalar, Union
 from recursive.annotations.values import type_of
 from recursive.core.analysis.liveness import ResumeAt

@@ -15,11 +15,11 @@ import math
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.values import is_compiled_function
 from recursive.core.ir import Value
 from recursive.core.library.facts import Fact, find

@@ -8,9 +8,9 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.base.program import Function, Program
 from recursive.core.declarations import Overloads, overloads_of
 from recursive.core.ir import Value

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, INT, Singleton, Union
 from recursive.core.analysis.liveness import ResumeAt, leaves
 from recursive.core.base.assumptions import Assumptions

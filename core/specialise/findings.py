@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Graph, Node, Span
 from recursive.core.specialise.symbols import Symbol
 from recursive.core.support.errors import CallSite, CompileError

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import NoReturn
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, INT
 from recursive.core.ir import Attributes, Block, Node, Op, Value
 from recursive.core.ops import checks, control

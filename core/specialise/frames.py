@@ -6,9 +6,10 @@ import functools
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.liveness import ResumeAt, ResumePoint
 from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import takes_over

@@ -13,9 +13,9 @@ import sys
 import types
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Instance
 from recursive.core.declarations import constants_of
 from recursive.core.ir import Node, Value

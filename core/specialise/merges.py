@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import types
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from recursive.annotations.join import members
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Singleton, Type
 from recursive.core.ir import Block, Value
 from recursive.core.ops.python import UNBOUND

@@ -8,9 +8,9 @@ Each hole becomes a result of the `if` or a parameter of the loop. The rest need
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 
 from recursive.annotations.join import join
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, Type
 from recursive.core.ir import Value
 from recursive.core.specialise import symbols

@@ -15,9 +15,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import dropwhile
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.queries import all_nodes
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function

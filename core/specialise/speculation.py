@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from recursive.annotations.join import join
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Type
 from recursive.core.specialise.outcomes import Restart, TooLarge
 

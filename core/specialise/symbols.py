@@ -11,12 +11,12 @@ import operator
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from recursive.annotations.join import members
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, Array, Instance, Scalar, Singleton, Type
 from recursive.annotations.values import type_of
 from recursive.core.ir import Value

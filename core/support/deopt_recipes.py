@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.support.reachable import depth_first
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.support.remedies import Remedy
 from recursive.core.support.spans import Span
 

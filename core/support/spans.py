@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from recursive.annotations.lazy_dataclasses import dataclass
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ import inspect
 import keyword
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.queries import constant_of
 from recursive.core.frontend import support
 from recursive.core.ir import Block, Graph, Node, Value

@@ -15,8 +15,9 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.ops import control
 from recursive.core.unparse import syntax

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Block, Node, Op, Value
 from recursive.core.ops import control
 from recursive.core.ops.python import Operator

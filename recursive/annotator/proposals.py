@@ -11,11 +11,12 @@ import builtins
 import inspect
 import keyword
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FunctionType, ModuleType, NoneType
 from typing import Any
 
 from recursive.annotations.declared import ANYTHING
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.binding.script_module import ScriptClass
 from recursive.checker import hints
 from recursive.checker.functions import FunctionHints

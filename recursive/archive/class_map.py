@@ -6,7 +6,6 @@ import dis
 import enum
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from functools import partial
 from types import BuiltinMethodType, CellType, FunctionType
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.declared import InstanceOf, Mismatch
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.mentions import with_module_members
 from recursive.core.analysis.mutators import CHANGING_MEMBERS
 from recursive.core.objects.directives import Scripted

@@ -12,13 +12,14 @@ import operator
 import sys
 from collections import ChainMap, Counter, UserDict, UserList, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.class_map import ClassMap, refusal, same_member
 from recursive.core.objects.instances import (
     SCALARS,

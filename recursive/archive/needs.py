@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import FunctionType, ModuleType
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.kinds.callables import is_ours
 from recursive.archive.kinds.code import SavedCode
 from recursive.archive.survey import ASIDE, Saved, reached_from

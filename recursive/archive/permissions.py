@@ -11,9 +11,9 @@ import builtins
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.manifest import Manifest
 from recursive.archive.survey import Json
 from recursive.core.analysis.reachability import Worklist

@@ -7,10 +7,10 @@ import json
 import re
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from recursive.annotations.declared import describe
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive import container, kinds
 from recursive.archive.class_map import full_name
 from recursive.archive.container import Permissions

@@ -11,11 +11,12 @@ import ast
 import functools
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from inspect import Parameter, Signature
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.base.program import Function, Program
 from recursive.core.frontend.source import Location, source_from_text
 from recursive.core.ir import Graph, Source, Span

@@ -11,10 +11,11 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, EnumType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.class_map import full_name, same_member
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.libraries import holds_user_code

@@ -7,11 +7,11 @@ told which pickler is asking, so a `_Mark` goes along with each archive.
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from threading import get_ident
 from typing import Any
 from weakref import WeakValueDictionary
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive import unpickle
 from recursive.archive.unpickling import parts_of, pickled
 from recursive.binding.callables import ScriptCallable

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property, partial
 from inspect import Parameter
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.declared import ANYTHING
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.entry_checks import check_reach

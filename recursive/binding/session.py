@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Container, Iterable
-from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, WeakValueDictionary, ref
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.binding import sharing
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.conversion import Conversion

@@ -10,10 +10,10 @@ import builtins
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.checker import hints, transfer
 from recursive.checker.hints import NOTHING, PROFILED, UNKNOWN, Hint
 from recursive.checker.profiling import RESULT, Site

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from types import NoneType
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from recursive.annotations import declared as types
 from recursive.annotations.declared import Declared, class_name
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.objects.instances import PLAIN
 from recursive.markers import Attribute, MarkedArray
 from recursive.slots import unwrap

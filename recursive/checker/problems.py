@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.binding.session import exported_names
 from recursive.checker import hints
 from recursive.checker.functions import FunctionHints, Store

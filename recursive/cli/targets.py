@@ -9,7 +9,6 @@ import os
 import re
 import sys
 from contextlib import nullcontext
-from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
@@ -19,6 +18,7 @@ import click
 
 from recursive import archive
 from recursive.annotations.declared import describe
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.api.scripting import check_method, script
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.disabling import is_disabled

@@ -11,7 +11,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from tokenize import TokenError
 from typing import Any
 
@@ -19,6 +19,7 @@ import click
 import numpy as np
 
 from recursive.annotations.declared import describe
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.cli.terminal import Failure
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.instances import CONTAINERS, contents, entries, is_model_class

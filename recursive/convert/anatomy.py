@@ -10,11 +10,11 @@ import types
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import is_module_class
 from recursive.core.objects.introspection import weakly_cached

@@ -14,11 +14,12 @@ import sys
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.convert.anatomy import MARKERS, OPAQUE, anatomy_of, referents
 from recursive.convert.generators import GENERATORS, global_generators
 from recursive.convert.memory import held_elsewhere, is_mapping

@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from recursive.annotations.declared import describe
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.api.scripting import check_method, example_arguments
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.script_module import ScriptModule, main_entry

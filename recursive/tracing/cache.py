@@ -7,12 +7,12 @@ import inspect
 import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Singleton
 from recursive.binding.callables import ScriptFunction
 from recursive.binding.session import Options, Session

@@ -5,9 +5,9 @@ from __future__ import annotations
 import operator
 from collections import ChainMap, OrderedDict, UserDict, UserList, deque
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.objects.instances import attributes, replace_attributes, store
 from recursive.core.objects.parts import DATA
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import BuiltinMethodType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.binding.callables import ScriptCallable
 from recursive.convert.generators import global_generators
 from recursive.core.analysis import mutators

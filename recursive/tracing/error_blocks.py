@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Unpack
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.frontend import support
 from recursive.core.ir import Attributes, Block, Node, Op, Span, Value
 from recursive.core.ops import control, python

@@ -10,10 +10,10 @@ import inspect
 import keyword
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.convert.generators import global_generators
 from recursive.core.base.generated import function_from
 from recursive.core.base.preconditions import Preconditions

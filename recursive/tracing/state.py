@@ -12,11 +12,12 @@ import functools
 import gc
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.convert.anatomy import anatomy_of
 from recursive.core.ir import Node, Value
 from recursive.core.objects.instances import SCALARS, is_module_class

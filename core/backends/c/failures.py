@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import contextlib
 import os
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Op, Span
 from recursive.core.ops import checks, control, python
 from recursive.core.specialise.findings import GraphBreak

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.layout import Layout
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type
 from recursive.annotations.values import is_machine_dtype, type_of
 from recursive.core.analysis import queries

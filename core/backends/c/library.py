@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from llvmlite import ir
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array
 from recursive.core.backends.c.bounds import Bounds
 from recursive.core.backends.c.frame import MethodFrame

@@ -10,11 +10,12 @@ from __future__ import annotations
 import re
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.backends.llvm import jit
 from recursive.core.support.errors import ExportError
 

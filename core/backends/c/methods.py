@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Singleton, Type
 from recursive.core.backends.c.interface import Port
 from recursive.core.backends.c.origins import Origins

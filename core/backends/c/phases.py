@@ -12,10 +12,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from recursive.annotations.join import join
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, Array, Instance, Singleton, Type
 from recursive.annotations.values import type_of
 from recursive.core.analysis.queries import holds_array

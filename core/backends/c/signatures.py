@@ -9,12 +9,12 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.layout import Layout
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar, Singleton, Type
 from recursive.core.analysis import queries
 from recursive.core.analysis.ranges import UNBOUNDED

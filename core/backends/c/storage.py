@@ -8,8 +8,8 @@ and nothing is copied to be kept. Other arrays share scratch memory, by their li
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array
 from recursive.core.analysis import queries
 from recursive.core.backends.c.bounds import Bounds

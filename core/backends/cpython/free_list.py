@@ -8,10 +8,10 @@ and any node that needs that shape takes it. Before new memory is asked for, mos
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array
 from recursive.core.backends.llvm import abi, ndarrays
 from recursive.core.backends.llvm.emit import I32, I64, Code, Index, Local, Pointer, Reg

@@ -10,12 +10,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from llvmlite import ir
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DType
 
 BOOL, I32, I64, U8, U32, U64, F32, F64 = (

@@ -7,7 +7,6 @@ import hashlib
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,6 +15,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.backends.llvm import cache
 from recursive.core.backends.llvm.linker import Loaded, link
 from recursive.core.support.locking import COMPILER

@@ -6,12 +6,12 @@ import functools
 import itertools
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.support.locking import COMPILER
 
 _LIBRARIES_PER_LINKER = 32

@@ -14,11 +14,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from llvmlite import ir
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Dynamic, Instance, Scalar, Singleton, Type, Union
 from recursive.core.backends.llvm import emit
 from recursive.core.backends.llvm.emit import BOOL, I64, POINTER, Code, Index, Pointer, Reg, Strided

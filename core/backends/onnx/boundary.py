@@ -8,12 +8,12 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.declared import describe
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, DType, Scalar
 from recursive.annotations.values import type_of
 from recursive.core.backends.onnx.builder import ModelBuilder, TensorType

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DType
 from recursive.core.backends.onnx import folding
 from recursive.core.ir import Span

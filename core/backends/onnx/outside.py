@@ -6,13 +6,14 @@ import enum
 import functools
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from recursive.annotations.join import join
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar, Type
 from recursive.annotations.values import type_of
 from recursive.core.backends.onnx.builder import ModelBuilder, TensorType

@@ -10,10 +10,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DType
 from recursive.core.ir import Effect, Op, Span
 from recursive.core.ops import arrays

@@ -12,9 +12,10 @@ little work is repeated, whether by broadcasting or by there being several consu
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from recursive.annotations.layout import Layout
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Type
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import Aliases, viewed_array

@@ -6,8 +6,8 @@ That is how the library writes `concatenate`, `stack`, `roll` and `pad`.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.affine import Affine, AffineForms
 from recursive.core.analysis.queries import array_type, constant_of
 from recursive.core.ir import Node, Value

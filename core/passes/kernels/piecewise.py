@@ -14,9 +14,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from recursive.annotations.layout import Layout
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import Aliases

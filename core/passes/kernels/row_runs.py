@@ -8,8 +8,9 @@ it, because the run writes only to its own new arrays.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array
 from recursive.core.analysis.affine import space_axes
 from recursive.core.analysis.aliases import viewed_array

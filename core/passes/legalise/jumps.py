@@ -12,8 +12,8 @@ check that fails ends the whole call, so an `exit` is a guard that always fails.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, INT, Type
 from recursive.core.analysis import queries
 from recursive.core.analysis.queries import falls_through

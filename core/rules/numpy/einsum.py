@@ -11,11 +11,11 @@ import itertools
 import math
 import string
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.ir import Value

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.layout import Layout
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import BOOL, Array
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.analysis.queries import allocates_array

@@ -12,10 +12,11 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FunctionType
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.container import CODE
 from recursive.archive.kinds import modules
 from recursive.archive.kinds.modules import Namespaces

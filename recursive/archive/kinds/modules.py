@@ -9,10 +9,11 @@ import importlib
 import importlib.util
 import sys
 from collections import ChainMap
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FunctionType, ModuleType
 from typing import Any
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.survey import Json, Saved, Survey, Unsavable
 from recursive.archive.table import Fields, Making, is_name, remakes
 from recursive.core.analysis.mentions import with_module_members

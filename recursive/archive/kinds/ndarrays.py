@@ -7,12 +7,12 @@ arrays are views of one list of cells instead, so that no bytes from a file beco
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.container import bytes_of
 from recursive.archive.kinds.data import describe_attributes, restore_attributes
 from recursive.archive.kinds.recipes import recipe_of

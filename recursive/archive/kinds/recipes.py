@@ -5,12 +5,13 @@ from __future__ import annotations
 import copyreg
 import functools
 from collections import OrderedDict, defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.kinds.modules import named_by
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, Stage, remakes

@@ -18,11 +18,11 @@ import struct
 import uuid
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, Stage, remakes
 from recursive.core.objects.parts import layout_of

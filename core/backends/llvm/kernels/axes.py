@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided, is_known
 
 Place = Pointer | Reg

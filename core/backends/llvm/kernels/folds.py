@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DType
 from recursive.core.backends.llvm.emit import I32, I64, Code, Local, Reg
 from recursive.core.ops import reductions

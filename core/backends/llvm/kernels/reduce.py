@@ -17,8 +17,8 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
 
+from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DType
 from recursive.core.backends.llvm.emit import (
     BOOL,

@@ -1,0 +1,151 @@
+"""`dataclass` for the compiler's own classes, which compiles each method at its first use.
+
+The standard one compiles up to six methods for each class as its module is imported, and a process
+calls few of them. The fields are the standard ones, so `field`, `fields` and `replace` all work.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import reprlib
+from collections.abc import Callable
+from dataclasses import MISSING
+from typing import Any, TypeVar, dataclass_transform, overload
+
+T = TypeVar("T")
+
+_Writer = Callable[[type, dict[str, Any]], list[str]]
+"""Gives the lines of a method of the class, and adds the globals that they need."""
+
+
+@overload
+def dataclass(cls: type[T], /) -> type[T]: ...
+@overload
+def dataclass(
+    *,
+    frozen: bool = ...,
+    eq: bool = ...,
+    repr: bool = ...,
+    slots: bool = ...,
+    kw_only: bool = ...,
+) -> Callable[[type[T]], type[T]]: ...
+@dataclass_transform(field_specifiers=(dataclasses.field,))
+def dataclass(
+    cls: type | None = None,
+    /,
+    *,
+    frozen: bool = False,
+    eq: bool = True,
+    repr: bool = True,
+    slots: bool = False,
+    kw_only: bool = False,
+) -> Any:
+    def declare(cls: type) -> type:
+        cls.__doc__ = cls.__doc__ or cls.__name__  # or the signature is worked out, to make one
+        cls = dataclasses.dataclass(
+            cls, init=False, repr=False, eq=False, slots=slots, kw_only=kw_only
+        )
+        methods: dict[str, object] = {"__init__": _LazyMethod(cls, "__init__", _write_init)}
+        if repr:
+            methods["__repr__"] = _repr
+        if eq:
+            methods["__eq__"] = _LazyMethod(cls, "__eq__", _write_eq)
+            methods["__hash__"] = _LazyMethod(cls, "__hash__", _write_hash) if frozen else None
+        if frozen:
+            methods["__setattr__"], methods["__delattr__"] = _set_frozen, _delete_frozen
+        if frozen and slots:
+            methods["__getstate__"], methods["__setstate__"] = _get_state, _set_state
+        for name, method in methods.items():
+            if vars(cls).get(name) is None:
+                setattr(cls, name, method)
+        return cls
+
+    return declare(cls) if cls else declare
+
+
+class _LazyMethod:
+    """Stands in a class until it is looked up, and then puts the method in its place."""
+
+    def __init__(self, cls: type, name: str, write: _Writer) -> None:
+        self._cls, self._name, self._write = cls, name, write
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        scope: dict[str, Any] = {"__name__": self._cls.__module__}
+        exec("\n ".join(self._write(self._cls, scope)), scope)
+        method = scope[self._name]
+        method.__qualname__ = f"{self._cls.__qualname__}.{self._name}"
+        setattr(self._cls, self._name, method)
+        return method.__get__(instance, owner)
+
+
+def _write_init(cls: type, scope: dict[str, Any]) -> list[str]:
+    scope.update(_MISSING=MISSING, _assign=object.__setattr__)
+    is_frozen = vars(cls).get("__setattr__") is _set_frozen
+    by_position, by_keyword, body = ["self"], ["*"], []
+    for field in dataclasses.fields(cls):
+        name, default = field.name, f"_default_{field.name}"
+        if field.default_factory is not MISSING:
+            scope[default], parameter = field.default_factory, f"{name}=_MISSING"
+            value = (
+                f"{default}() if {name} is _MISSING else {name}" if field.init else f"{default}()"
+            )
+        elif field.default is not MISSING:
+            scope[default], parameter = field.default, f"{name}={default}"
+            value = name if field.init else default
+        elif field.init:
+            parameter = value = name
+        else:
+            continue
+        if field.init:
+            (by_keyword if field.kw_only else by_position).append(parameter)
+        body.append(f"_assign(self, {name!r}, {value})" if is_frozen else f"self.{name} = {value}")
+    parameters = ", ".join(by_position + by_keyword).removesuffix("*")
+    last = "self.__post_init__()" if hasattr(cls, "__post_init__") else "pass"
+    return [f"def __init__({parameters}):", *body, last]
+
+
+def _write_eq(cls: type, scope: dict[str, Any]) -> list[str]:
+    return [
+        "def __eq__(self, other):",
+        "if other.__class__ is not self.__class__: return NotImplemented",
+        f"return {_compared(cls, 'self')} == {_compared(cls, 'other')}",
+    ]
+
+
+def _write_hash(cls: type, scope: dict[str, Any]) -> list[str]:
+    return ["def __hash__(self):", f"return hash({_compared(cls, 'self')})"]
+
+
+def _compared(cls: type, owner: str) -> str:
+    return f"({''.join(f'{owner}.{it.name},' for it in dataclasses.fields(cls) if it.compare)})"
+
+
+@reprlib.recursive_repr()
+def _repr(self: Any) -> str:
+    shown = [field for field in dataclasses.fields(self) if field.repr]
+    items = ", ".join(f"{field.name}={getattr(self, field.name)!r}" for field in shown)
+    return f"{type(self).__qualname__}({items})"
+
+
+def _set_frozen(self: Any, name: str, value: object) -> None:
+    _check_not_field(self, name)
+    object.__setattr__(self, name, value)
+
+
+def _delete_frozen(self: Any, name: str) -> None:
+    _check_not_field(self, name)
+    object.__delattr__(self, name)
+
+
+def _check_not_field(self: Any, name: str) -> None:
+    if name in self.__dataclass_fields__:
+        raise dataclasses.FrozenInstanceError(f"cannot change field {name!r}")
+
+
+def _get_state(self: Any) -> list[object]:
+    return [getattr(self, field.name) for field in dataclasses.fields(self)]
+
+
+def _set_state(self: Any, state: list[object]) -> None:
+    for field, value in zip(dataclasses.fields(self), state, strict=False):
+        object.__setattr__(self, field.name, value)

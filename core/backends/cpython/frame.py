@@ -288,7 +288,7 @@ class PlanFrame(FunctionContext):
         """Written when it is first needed. With no deopt state, it returns null."""
         if deopt_state not in self._exits:
             block = self._exits[deopt_state] = self.code.function.append_basic_block()
-            with self.code.builder.goto_block(block):
+            with self.code.builder.goto_block(block), self.code.cold():
                 if not (node := deopt_state and deopt_state.node):
                     self.returning.jump([self.code.null()])
                 elif node.op is checks.MISS:
@@ -354,9 +354,10 @@ class PlanFrame(FunctionContext):
             resume, length = self._resuming.enter()
             assert isinstance(resume, Pointer) and isinstance(length, Reg)
             error = self.error_slot.load_pointer()
-            error = rt.retain(error.is_null.choose(rt.object(None), error))
-            self._exit_arguments.store_pointer(rt.retain(resume))
-            (self._exit_arguments + 1).store_pointer(error)
+            error = error.is_null.choose(rt.object(None), error)
+            with rt.cold():
+                self._exit_arguments.store_pointer(rt.retain(resume))
+                (self._exit_arguments + 1).store_pointer(rt.retain(error))
             clear(rt, self._slots, count)
             rt.give(_call_and_release(rt, on_exit(), self._exit_arguments, length))
 

@@ -228,10 +228,10 @@ class Pointer:
 
     @property
     def is_null(self) -> Reg:
-        return self.address.eq(0)
+        return self.eq(self.code.null())
 
     def eq(self, other: Pointer) -> Reg:
-        return self.address.eq(other.address)
+        return Reg(self.code, self.code.builder.icmp_unsigned("==", self.ir, other.ir), BOOL)
 
     def number_at(self, byte: Index, dtype: DType = I64) -> Reg:
         return (self.view(U8) + byte).view(dtype).load()
@@ -305,6 +305,8 @@ class Code:
         self.function, self.module = function, function.module
         self.is_hot = False
         """Whether what is emitted now will run many times in a call."""
+        self.is_cold = False
+        """Whether it will seldom run at all, and had better be short than fast."""
         self._locals = ir.IRBuilder(function.append_basic_block())
         self.builder = ir.IRBuilder(function.append_basic_block())
         self._locals.position_before(self._locals.branch(self.builder.block))
@@ -432,8 +434,14 @@ class Code:
 
     @contextmanager
     def when(self, condition: Reg, likely: bool | None = None) -> Iterator[None]:
-        with self.builder.if_then(condition.ir, likely=likely):
+        with self.builder.if_then(condition.ir, likely=likely), self.cold(likely is False):
             yield
+
+    @contextmanager
+    def cold(self, is_cold: bool = True) -> Iterator[None]:
+        was_cold, self.is_cold = self.is_cold, self.is_cold or is_cold
+        yield
+        self.is_cold = was_cold
 
     @contextmanager
     def loop(self) -> Iterator[Callable[[Reg], None]]:

@@ -117,13 +117,13 @@ def _object_code(text: str, digest: bytes) -> bytes:
     return code
 
 
-def load(module: ir.Module, entry: str, symbols: Mapping[str, int] | None = None) -> Loaded:
+def load(module: ir.Module, *exports: str, symbols: Mapping[str, int] | None = None) -> Loaded:
     """Compile `module`, or find it compiled, and empty it. `symbols` adds to the process's."""
     text, symbols = str(module), symbols or {}
     for block in (block for function in module.functions for block in function.blocks):
         block.instructions.clear()  # megabytes, in cycles that the collector would find late
     digest = hashlib.sha256(text.encode()).digest()
     with COMPILER:
-        if (loaded := _loaded.get(key := (digest, entry, *symbols.items()))) is None:
-            loaded = _loaded[key] = link(_object_code(text, digest), entry, symbols, _machine())
+        if (loaded := _loaded.get(key := (digest, exports, *symbols.items()))) is None:
+            loaded = _loaded[key] = link(_object_code(text, digest), exports, symbols, _machine())
         return loaded

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -26,8 +26,14 @@ _unused: list[tuple[Any, Any]] = []
 class Loaded:
     """Machine code, which stays in memory while this object lives."""
 
-    address: int
+    addresses: tuple[int, ...]
+    """Of the functions that it exports."""
     _anchor: object
+
+    @property
+    def address(self) -> int:
+        (address,) = self.addresses
+        return address
 
 
 @functools.lru_cache(maxsize=1)
@@ -37,13 +43,15 @@ def _linker(machine: Any, generation: int) -> Any:
     return llvm.create_lljit_compiler(machine, use_jit_link=True, suppress_errors=True)
 
 
-def link(code: bytes, entry: str, symbols: Mapping[str, int], machine: Any) -> Loaded:
+def link(code: bytes, exports: Sequence[str], symbols: Mapping[str, int], machine: Any) -> Loaded:
     """The caller holds the compiler's lock."""
     _unload_unused()
     builder = llvm.JITLibraryBuilder().add_object_img(code)
     for name, address in symbols.items():
         builder.import_symbol(name, address)
-    builder.add_current_process().export_symbol(entry)
+    builder.add_current_process()
+    for name in exports:
+        builder.export_symbol(name)
     number = next(_library_numbers)
     linker = _linker(machine, number // _LIBRARIES_PER_LINKER)
     library = builder.link(linker, f"recursive{number}")
@@ -51,7 +59,7 @@ def link(code: bytes, entry: str, symbols: Mapping[str, int], machine: Any) -> L
     # code. It does not track arrays, so this one goes only with the last reference to it.
     anchor = np.empty(0)
     weakref.finalize(anchor, _retire, library, linker).atexit = False
-    return Loaded(library[entry], anchor)
+    return Loaded(tuple(library[name] for name in exports), anchor)
 
 
 def _retire(library: Any, linker: Any) -> None:

@@ -232,7 +232,8 @@ def address_of_run() -> int:
     module, state = ir.Module(), ctypes.create_string_buffer(_STATE_BYTES + 64)
     _emit_run(module)
     start = -(-ctypes.addressof(state) // 64) * 64
-    loaded = jit.load(module, RUN, {_STATE: start, _LIMIT: ctypes.addressof(threads.limit)})
+    symbols = {_STATE: start, _LIMIT: ctypes.addressof(threads.limit)}
+    loaded = jit.load(module, RUN, symbols=symbols)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((state, loaded)))  # workers outlive the interpreter
     # The child has none of the workers, and starts its own.
     os.register_at_fork(after_in_child=functools.partial(ctypes.memset, start, 0, _STATE_BYTES))

@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from recursive.annotations.types import Array, DType
 from recursive.core.backends.llvm import abi, emit, jit
-from recursive.core.backends.llvm.emit import I64, POINTER, VOID, Code, Index, Pointer, Reg
+from recursive.core.backends.llvm.emit import I64, POINTER, U64, VOID, Code, Index, Pointer, Reg
 from recursive.core.library import c_routines
 
 Build = TypeVar("Build", bound=Callable[..., Any])
@@ -32,6 +32,7 @@ class LlvmModule(ir.Module):  # type: ignore[misc]
         self.helpers: dict[Hashable, ir.Function] = {}
         self.imports: dict[str, int] = {}
         """The addresses of the helpers that other modules hold, and of NumPy's routines."""
+        self._new_helpers: _HelperLibrary | None = None
 
     def position_of(self, value: object) -> int:
         position = self._positions.setdefault(id(value), len(self.objects))
@@ -39,9 +40,33 @@ class LlvmModule(ir.Module):  # type: ignore[misc]
             self.objects.append(value)
         return position
 
-    def load(self, entry: ir.Function) -> Linked:
-        loaded = jit.load(self, entry.name, {**c_routines.numpy_symbols(), **self.imports})
-        return Linked(loaded.address, (*self.objects, loaded))
+    def library(self) -> LlvmModule:
+        """Where to define the shared helpers that the process does not have yet."""
+        self._new_helpers = self._new_helpers or _HelperLibrary()
+        return self._new_helpers
+
+    def load(self, *exports: ir.Function) -> list[Linked]:
+        if self._new_helpers:
+            self._new_helpers.share()
+        for key, function in self.helpers.items():
+            if function.is_declaration:
+                self.imports[function.name], table = _shared_helpers[key]
+                self.objects[self.position_of(function)] = table
+        names = (function.name for function in exports)
+        loaded = jit.load(self, *names, symbols={**c_routines.numpy_symbols(), **self.imports})
+        table = (*self.objects, loaded)
+        return [Linked(address, table) for address in loaded.addresses]
+
+
+class _HelperLibrary(LlvmModule):
+    """The shared helpers that one module is the first to use. Each trip through LLVM has a cost."""
+
+    def library(self) -> LlvmModule:
+        return self
+
+    def share(self) -> None:
+        shared = {key: it for key, it in self.helpers.items() if it.blocks and not it.linkage}
+        _shared_helpers.update(zip(shared, self.load(*shared.values()), strict=True))
 
 
 class Linked(NamedTuple):
@@ -89,12 +114,17 @@ class Runtime(Code):
 
     def _count(self, reference: Pointer, change: int, otherwise: str) -> None:
         """An object that is about to be freed, or may be immortal, is left to CPython."""
+        if self.is_cold:
+            self.run(otherwise, reference)
+            return
         with self.when(~reference.is_null, likely=True):
             count = reference.view(I64).load() + change
-            with self.when(is_usual := (count > 0) & (count < _MORTAL_BELOW), likely=True):
-                reference.view(I64).store(count)
-            with self.when(~is_usual, likely=False):
-                self.run(otherwise, reference)
+            is_usual = (count - 1).view(U64) < _MORTAL_BELOW - 1
+            with self.builder.if_else(is_usual.ir, likely=True) as (usual, unusual):
+                with usual:
+                    reference.view(I64).store(count)
+                with unusual:
+                    self.run(otherwise, reference)
 
     def vectorcall(
         self, callee: Pointer, arguments: Pointer, count: Index, keywords: Pointer | None = None
@@ -144,7 +174,7 @@ class Builtin(Runtime):
         return result
 
     def load(self) -> Linked:
-        return self.module.load(self.function)
+        return self.module.load(self.function)[0]
 
 
 def class_of(reference: Pointer) -> Pointer:
@@ -205,25 +235,21 @@ def _callee(
     def declare(module: LlvmModule) -> ir.Function:
         name = module.get_unique_name(f"helper.{build.__name__.lstrip('_')}")
         types = [POINTER, *(a.ir.type for a in filter(_is_passed, arguments))]
-        return emit.new_function(module, name, returns, types, is_internal=is_own)
+        module.helpers[key] = emit.new_function(module, name, returns, types, is_internal=is_own)
+        return module.helpers[key]
 
-    def define(function: ir.Function) -> ir.Function:
-        function.attributes.add("noinline")
-        inner, params = Runtime(function), iter(function.args[1:])
-        given = [type(a)(inner, next(params), a.dtype) if _is_passed(a) else a for a in arguments]
-        inner.give(build(inner, *given))
-        return function
-
-    if not is_own and key not in _shared_helpers:
-        function = define(declare(module := LlvmModule()))
-        _shared_helpers[key] = module.load(function)
-    if key not in rt.module.helpers:
-        function = rt.module.helpers[key] = declare(rt.module)
-        if is_own:
-            define(function)
-        else:
-            rt.link(function.name, _shared_helpers[key].address)
-    return rt.module.helpers[key], rt.table if is_own else rt.object(_shared_helpers[key].table)
+    if is_own or key not in _shared_helpers:
+        home = rt.module if is_own else rt.module.library()
+        if key not in home.helpers:
+            (function := declare(home)).attributes.add("noinline")
+            inner, params = Runtime(function), iter(function.args[1:])
+            given = [
+                type(a)(inner, next(params), a.dtype) if _is_passed(a) else a for a in arguments
+            ]
+            inner.give(build(inner, *given))
+    function = rt.module.helpers.get(key) or declare(rt.module)
+    # A declaration holds the place of its helper's table, until that is loaded.
+    return function, rt.object(function) if function.is_declaration else rt.table
 
 
 def keep(rt: Runtime, slot: Pointer, reference: Pointer) -> Pointer:

@@ -16,7 +16,6 @@ from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
-import typing_extensions
 
 from recursive.annotations.declared import (
     ANYTHING,
@@ -37,14 +36,12 @@ from recursive.annotations.lazy_dataclasses import dataclass
 
 
 def _spellings(*names: str) -> tuple[Any, ...]:
-    modules = (typing, typing_extensions)
+    """No hint can come from `typing_extensions` unless that has been imported."""
+    modules = (typing, sys.modules.get("typing_extensions"))
     return tuple(getattr(m, name) for m in modules for name in names if hasattr(m, name))
 
 
-_FINAL = _spellings("Final")
-_QUALIFIERS = _spellings("Annotated", "ClassVar", "Final", "NotRequired", "ReadOnly", "Required")
-_LITERAL = _spellings("Literal")
-_ALIASES = _spellings("TypeAliasType")
+_QUALIFIERS = "Annotated", "ClassVar", "Final", "NotRequired", "ReadOnly", "Required"
 _FINAL_TEXT = re.compile(r"""['"\s]*((\w+\.)*(Annotated|ClassVar)\[\s*)*(\w+\.)*Final\b""")
 
 # Type comments and strings often use these without importing them.
@@ -83,9 +80,9 @@ def is_final(hint: Any, scope: HintScope) -> bool:
             return True
         hint = scope.evaluate(hint)
     origin = typing.get_origin(hint)
-    if _among(hint, _FINAL) or _among(origin, _FINAL):
+    if _among(hint, _spellings("Final")) or _among(origin, _spellings("Final")):
         return True
-    return _among(origin, _QUALIFIERS) and is_final(typing.get_args(hint)[0], scope)
+    return _among(origin, _spellings(*_QUALIFIERS)) and is_final(typing.get_args(hint)[0], scope)
 
 
 def declare(hint: Any, scope: HintScope) -> Declared:
@@ -105,11 +102,11 @@ def declare(hint: Any, scope: HintScope) -> Declared:
         limits = hint.__constraints__ or (hint.__bound__ or Any,)
         return any_of(declare(limit, scope) for limit in limits)
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if isinstance(origin, _ALIASES):
+    if isinstance(origin, _spellings("TypeAliasType")):
         return _declare_alias(origin, arguments, scope)
-    if _among(origin, _QUALIFIERS):
+    if _among(origin, _spellings(*_QUALIFIERS)):
         return declare(arguments[0], scope) if arguments else ANYTHING
-    if _among(origin, _LITERAL) and arguments:
+    if _among(origin, _spellings("Literal")) and arguments:
         return OneOfValues(arguments)
     if _among(origin, (typing.Union, types.UnionType)) and arguments:
         return any_of(declare(argument, scope) for argument in arguments)
@@ -131,11 +128,14 @@ def _declare_alias(alias: Any, arguments: tuple[Any, ...], scope: HintScope) -> 
 def _declare_class(cls: type, arguments: tuple[Any, ...], scope: HintScope) -> Declared:
     if cls is np.ndarray and len(arguments) == 2:
         return _declare_array(arguments[1], scope)
-    if typing_extensions.is_protocol(cls):
-        return HasMembers(cls.__name__, typing_extensions.get_protocol_members(cls))
-    if typing_extensions.is_typeddict(cls):
-        fields = _declare_fields(cls, scope)
-        return Record(cls.__name__, tuple(fields.items()), vars(cls)["__required_keys__"])
+    if getattr(cls, "_is_protocol", False) or "__required_keys__" in vars(cls):
+        import typing_extensions  # late: it is slow to import
+
+        if typing_extensions.is_protocol(cls):
+            return HasMembers(cls.__name__, typing_extensions.get_protocol_members(cls))
+        if typing_extensions.is_typeddict(cls):
+            fields = _declare_fields(cls, scope)
+            return Record(cls.__name__, tuple(fields.items()), vars(cls)["__required_keys__"])
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         fields, defaults = _declare_fields(cls, scope), getattr(cls, "_field_defaults", {})
         for name in fields.keys() & {name for name in defaults if defaults[name] is None}:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from recursive.annotations.declared import describe
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.directives import Marked
+from recursive.core.objects.instances import derives_from
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.sealed import is_sealed, on_loan
 
@@ -24,7 +25,8 @@ class MarkedArray(np.ndarray[Any, Any], Marked):
         if array is None:
             return None
         data = np.asarray(array)
-        if data.dtype.hasobject or data.dtype.kind in "SU" or np.ma.isMaskedArray(array):
+        is_masked = derives_from(type(array), "numpy.ma.MaskedArray")
+        if data.dtype.hasobject or data.dtype.kind in "SU" or is_masked:
             message = f"{cls.__name__} takes a plain array of numbers, found {describe(array)}"
             raise ArgumentError(message)
         return data.view(cls)

@@ -11,7 +11,7 @@ from dataclasses import field
 from types import CodeType, FunctionType, ModuleType
 
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.core.analysis.mutators import CHANGING_MEMBERS
+from recursive.core.library.facts import Fact
 from recursive.core.objects.introspection import code_objects, weakly_cached
 from recursive.core.objects.libraries import is_library
 from recursive.core.support.reachable import breadth_first
@@ -119,7 +119,7 @@ def with_module_members(values: Iterable[object], names: Collection[str]) -> Ite
 def _read_instructions(code: CodeType, found: Mentions) -> None:
     steps = _instructions(code)
     variables = list(dict.fromkeys([*code.co_varnames, *code.co_cellvars, *code.co_freevars]))
-    changes_items, is_in_test = not CHANGING_MEMBERS.isdisjoint(code.co_names), False
+    changes_items, is_in_test = not Fact.WRITES_OWNER.names().isdisjoint(code.co_names), False
     for index, (operation, argument) in enumerate(steps):
         if operation not in _SUMMARISED:
             continue

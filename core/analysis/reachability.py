@@ -6,53 +6,10 @@ that is reached spells its name. Each client says what an item leads to, and `Wo
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterator
 
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops import control, python
-
-T = TypeVar("T")
-
-
-class Worklist(Generic[T]):
-    """A worklist for reachability by name. It yields items in the order they are reached.
-
-    With a `key`, it gives each only once.
-    """
-
-    def __init__(self, key: Callable[[T], Hashable] | None = None) -> None:
-        self.names: set[str] = set()
-        """Those mentioned so far."""
-        self._key = key
-        self._seen: dict[Hashable, T] = {}
-        self._pending: deque[T] = deque()
-        self._waiting: dict[str, list[T]] = {}
-
-    def add(self, *items: T) -> None:
-        self._pending += items
-
-    def add_when_named(self, name: str, *items: T) -> None:
-        (self._pending if name in self.names else self._waiting.setdefault(name, [])).extend(items)
-
-    def mention(self, names: Iterable[str]) -> None:
-        for name in names:
-            self.names.add(name)
-            self._pending += self._waiting.pop(name, ())
-
-    def waiting(self) -> list[T]:
-        """The items whose names nothing has mentioned."""
-        return [item for items in self._waiting.values() for item in items]
-
-    def __iter__(self) -> Iterator[T]:
-        while self._pending:
-            item = self._pending.popleft()
-            if self._key is None:
-                yield item
-            elif (key := self._key(item)) not in self._seen:
-                self._seen[key] = item  # which keeps an identity unique
-                yield item
 
 
 def arguments_of(graph: Graph) -> list[Value]:

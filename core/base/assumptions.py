@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from recursive.core.objects.introspection import is_dunder
 from recursive.core.objects.libraries import is_library
-from recursive.core.ops.python import UNBOUND
+from recursive.core.objects.unbound import UNBOUND
 
 _FILLED_IN_BY_PYTHON = frozenset(("__slotnames__", "__annotations__"))
 

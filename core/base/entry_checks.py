@@ -24,7 +24,8 @@ from recursive.core.analysis.reachability import all_nodes
 from recursive.core.base import abstract_values
 from recursive.core.base.abstract_values import Fact, Found
 from recursive.core.base.callees import constant_assigned, unused_called
-from recursive.core.base.program import Function, Program
+from recursive.core.base.function import Function
+from recursive.core.base.program import Program
 from recursive.core.declarations import constants_of
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.objects.directives import is_scripting, is_unused

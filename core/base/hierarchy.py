@@ -17,10 +17,10 @@ from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
 from recursive.core.analysis.mentions import imported_by, mentions_of, with_module_members
-from recursive.core.analysis.reachability import Worklist
 from recursive.core.datamodel.hooks import ITERATION, VIEWS, Hook, Read
 from recursive.core.objects.introspection import captured_by, is_class
 from recursive.core.objects.libraries import is_library, user_bases, user_functions_in
+from recursive.core.support.reachable import Worklist
 
 
 class Dependent(Protocol):

@@ -1,23 +1,28 @@
-"""All the code that one `script` call reaches, compiled as it is first needed."""
+"""All the code that one `script` call reaches, compiled as it is first needed.
+
+A process that finds its plans on disk has a program with no functions, so the frontend and the base
+tier are imported late.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from types import CodeType, FunctionType, MethodType
-from typing import Any, Protocol
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Protocol
 
-from recursive.core.base.bindings import Bindings
-from recursive.core.base.callees import Callees
 from recursive.core.base.function import Function
 from recursive.core.base.hierarchy import Hierarchy
 from recursive.core.base.tracebacks import EMISSION
-from recursive.core.frontend import graph_of
-from recursive.core.ir import Graph
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.libraries import is_generated, is_library
 from recursive.core.objects.stored import Policy, stored_in
-from recursive.core.support.locking import COMPILER
+from recursive.core.support.locking import COMPILER, on_demand
 from recursive.core.support.stack import deep_stack
+
+if TYPE_CHECKING:
+    from recursive.core.base.bindings import Bindings
+    from recursive.core.base.callees import Callees
+    from recursive.core.ir import Graph
 
 __all__ = ["Function", "Program"]
 
@@ -37,7 +42,7 @@ class Intrinsic(Protocol):
         """Drop what has been compiled."""
 
 
-def _key(fn: FunctionType) -> tuple[int, int]:
+def code_key(fn: FunctionType) -> tuple[int, int]:
     return id(fn.__code__), id(fn.__globals__)
 
 
@@ -66,7 +71,6 @@ class Program:
         self.hierarchy = Hierarchy(self.lock, self.classes.add)
         self.with_mode: set[type] = set()
         """The classes on whose instances a missing `training` reads as true."""
-        self.callees = Callees(self)
         self.frozen: set[tuple[type, str]] = set()
         """The frozen attributes whose numbers are folded, besides those declared `Final`."""
         self._on_compile, self._intrinsic_for = on_compile, intrinsics or {}
@@ -74,6 +78,16 @@ class Program:
         self._by_graph: dict[tuple[Graph, int], Function] = {}
         self._by_code: dict[tuple[int, int], tuple[Function, CodeType]] = {}
         """By the identities of the code and the globals, both of which the entry keeps alive."""
+
+    @on_demand
+    def callees(self) -> Callees:
+        from recursive.core.base.callees import Callees
+
+        return Callees(self)
+
+    def forget_closures(self) -> None:
+        if "callees" in vars(self):
+            self.callees.forget_closures()
 
     @property
     def functions(self) -> list[Function]:
@@ -101,13 +115,21 @@ class Program:
         if emission := fn.__globals__.get(EMISSION):
             return self.function_for(emission.function.graph, emission.function.bindings)
         with self.lock:
-            if (key := _key(fn)) not in self._by_code:
+            if (key := code_key(fn)) not in self._by_code:
                 with self.compiling():
+                    from recursive.core.base.bindings import Bindings
+                    from recursive.core.frontend import graph_of
+
                     graph = graph_of(fn)
                     self.hierarchy.explore(fn)
                     bindings = Bindings(graph, fn.__globals__, sandbox=self._sandbox_for(fn))
                     self._by_code[key] = self.function_for(graph, bindings), fn.__code__
             return self._by_code[key][0]
+
+    def function_of(self, code: CodeType, namespace: dict[str, Any]) -> Function:
+        """As `function`, for whichever function has or had this code and these globals."""
+        cells = tuple(CellType() for _ in code.co_freevars)
+        return self.function(FunctionType(code, namespace, closure=cells))
 
     def _sandbox_for(self, fn: FunctionType) -> Policy | None:
         stored = stored_in(fn.__globals__)  # loaded code takes its sandbox along
@@ -116,7 +138,7 @@ class Program:
 
     def fingerprint(self) -> Hashable:
         """Equal for programs that have reached the same code."""
-        functions = frozenset((_key(fn), is_unused(fn)) for fn in self.hierarchy.surveyed())
+        functions = frozenset((code_key(fn), is_unused(fn)) for fn in self.hierarchy.surveyed())
         frozen = frozenset((id(cls), name) for cls, name in self.frozen)
         return functions, frozenset(map(id, self.classes)), frozen
 

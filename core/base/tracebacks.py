@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from recursive.core.ir import Span
 from recursive.core.support.errors import CallSite, CompileError
+from recursive.core.support.spans import Span
 
 if TYPE_CHECKING:
     from recursive.core.base.function import Function

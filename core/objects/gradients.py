@@ -7,9 +7,9 @@ from types import FunctionType
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.values import Unique
-from recursive.core.ir import Span
 from recursive.core.objects.stored import stored_in
 from recursive.core.support.errors import GradientError
+from recursive.core.support.spans import Span
 
 Positions = int | tuple[int, ...]
 GRADIENT_OF = "_recursive_gradient_of"

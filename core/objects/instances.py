@@ -65,6 +65,12 @@ def look_up(module: str, qualified_name: str) -> Any:
     return found
 
 
+def derives_from(cls: type, *paths: str) -> bool:
+    """`issubclass` for classes such as `"queue.Queue"`, whose modules it does not import."""
+    bases = (look_up(*path.rsplit(".", 1)) for path in paths)
+    return issubclass(cls, tuple(base for base in bases if isinstance(base, type)))
+
+
 @contextmanager
 def overriding(cls: type, name: str, member: object) -> Iterator[None]:
     """Give a class another member for a while."""

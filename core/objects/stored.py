@@ -10,11 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from enum import Enum
 from types import ModuleType
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 from weakref import WeakKeyDictionary, ref
 
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.core.ir import Graph, Node
+
+if TYPE_CHECKING:
+    from recursive.core.ir import Graph, Node
 
 STORED = "<stored>"
 """The key in a loaded module's globals. No source can spell it."""

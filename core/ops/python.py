@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
-import enum
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Effect, Node, Op, Trait
-
-
-class Unbound(enum.Enum):
-    UNBOUND = enum.auto()
-
-    def __repr__(self) -> str:
-        return "UNBOUND"
-
-
-UNBOUND = Unbound.UNBOUND
-"""The constant that a variable holds on a path that has not assigned it."""
+from recursive.core.objects.unbound import UNBOUND as UNBOUND
 
 BIND = Op("bind", Effect.VIEWS)
 """`bind(value)`: the same object, in another variable."""

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from recursive.core.base.assumptions import definition_parts
-from recursive.core.base.program import Function, Program
+from recursive.core.base.function import CallSlot
+from recursive.core.base.program import Program, code_key
+from recursive.core.base.tracebacks import EMISSION
 from recursive.core.objects.introspection import cells_of
+from recursive.core.objects.stored import stored_in
 from recursive.core.runtime.plan_cache import PlanCache
-from recursive.core.runtime.regions import forwarding
 from recursive.core.runtime.residual import Residual
 from recursive.core.runtime.shared_cache import SharedCache
 from recursive.core.support.errors import ArgumentError
+from recursive.core.support.locking import on_demand
+
+if TYPE_CHECKING:
+    from recursive.core.base.function import Function
+    from recursive.core.ir import Graph
 
 
 class Compilation:
@@ -24,18 +32,19 @@ class Compilation:
 
     def __init__(self, optimize: bool, **options: Any) -> None:
         self._is_shared = self._is_popular = False
-        self._entries: dict[Function, tuple[Residual, SharedCache]] = {}
+        self._entries: dict[Hashable, tuple[Residual, SharedCache]] = {}
         self._callees: list[Residual] = []
         self._inner_caches: WeakSet[PlanCache] = WeakSet()
         self.program = Program(self._adopt if optimize else None, **options)
 
-    def for_entry(self, function: Function) -> tuple[Residual, SharedCache]:
+    def for_entry(self, fn: FunctionType) -> tuple[Residual, SharedCache]:
         """What all the modules that enter this function have in common."""
-        if function not in self._entries:
-            self._entries[function] = self.new_residual(function), SharedCache()
-        return self._entries[function]
+        if (key := code_key(fn)) not in self._entries:
+            function = functools.partial(self.program.function_of, fn.__code__, fn.__globals__)
+            self._entries[key] = self.new_residual(function), SharedCache()
+        return self._entries[key]
 
-    def new_residual(self, function: Function, is_inner: bool = False) -> Residual:
+    def new_residual(self, function: Callable[[], Function], is_inner: bool = False) -> Residual:
         return Residual(function, self._inner_cache, is_inner)
 
     def skip_warm_up(self) -> None:
@@ -66,7 +75,9 @@ class Compilation:
 
     def _adopt(self, function: Function) -> None:
         """Send all calls of the function from compiled code through a new cache."""
-        self._callees.append(residual := self.new_residual(function, is_inner=True))
+        from recursive.core.runtime.regions import forwarding
+
+        self._callees.append(residual := self.new_residual(lambda: function, is_inner=True))
         if function.graph.is_generator:  # which has no plan, but may have regions
             residual.cut_at((), may_dissolve=True)
         else:
@@ -106,23 +117,50 @@ class Executor:
                 entry.clear()
 
 
-class Entry:
+class Entry(CallSlot):
     """A function that Python calls: binds its arguments, and hands them to its plan cache.
 
-    `call` has the signature of the function.
+    `run` has the signature of the function, which is not parsed until something needs its graph.
     """
 
     def __init__(
         self, fn: FunctionType, compilation: Compilation, optimize: bool, require_native: bool
     ) -> None:
         self._fn, self.optimize, self._parts = fn, optimize, definition_parts(fn)
-        self._compilation, self.function = compilation, compilation.program.function(fn)
-        self.graph = self.function.graph
-        self.cache = PlanCache(*compilation.for_entry(self.function), optimize, require_native)
-        # A function of its own, so that recursive calls do not come through the entry.
+        super().__init__(self._bind_and_run)
+        self._compilation = compilation
+        compilation.program.function(fn)
+        self.cache = PlanCache(*compilation.for_entry(fn), optimize, require_native)
+
+    @property
+    def function(self) -> Function:
+        return self.cache.function
+
+    @property
+    def graph(self) -> Graph:
+        return self.cache.graph
+
+    @on_demand
+    def call(self) -> Callable[..., Any]:
+        """A function of its own, so that recursive calls do not come through the entry."""
+        from recursive.core.base.function import Function
+        from recursive.core.runtime.regions import forwarding
+
         stub = Function(self.function.program, self.graph, self.function.bindings)
         stub.install(forwarding(self.graph, self.cache))
-        self.call: Callable[..., Any] = stub.closure_like(fn)
+        return stub.closure_like(self._fn)
+
+    def _bind_and_run(self, /, *args: Any, **kwargs: Any) -> Any:
+        self.run = self.call
+        return self.call(*args, **kwargs)
+
+    def check(self, receiver: object, path: str) -> None:
+        """Compile what the function is sure to run, and raise for any of it that cannot."""
+        with (program := self._compilation.program).compiling():
+            from recursive.core.base.entry_checks import check_reach
+
+        program.function(self._fn)
+        check_reach(program, self._fn, receiver, path=path)
 
     @property
     def is_current(self) -> bool:
@@ -130,15 +168,29 @@ class Entry:
         return all(map(operator.is_, definition_parts(self._fn), self._parts))
 
     @property
+    def _has_source(self) -> bool:
+        """Then its code has the parameters and the cells of its graph."""
+        return not (stored_in(self._fn.__globals__) or EMISSION in self._fn.__globals__)
+
+    @property
+    def parameters(self) -> list[str]:
+        code, variadic = self._fn.__code__, inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+        if self._has_source and not code.co_flags & variadic:
+            return [*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
+        return [*self.graph.signature.parameters]
+
+    @property
     def cells(self) -> list[object]:
         """What the cache takes before the values of the parameters."""
         cells = cells_of(self._fn)
-        return [cells[name] for name in self.graph.free_variables]
+        return [cells[name] for name in (cells if self._has_source else self.graph.free_variables)]
 
     def clear(self) -> None:
         """Start again, and borrow nothing from other modules."""
-        with self.function.program.lock:
-            self.cache.reset(self._compilation.new_residual(self.function))
+        program, fn = self._compilation.program, self._fn
+        function = functools.partial(program.function_of, self._parts[0], fn.__globals__)
+        with program.lock:
+            self.cache.reset(self._compilation.new_residual(function))
 
     def flatten(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
         """The values of the graph's parameters."""

@@ -5,7 +5,7 @@
                                   +------------+----> the residual code, in the base tier
 
 Each plan checks its own guards in native code, and passes a call that does not fit to the next
-link, so a hit runs no Python.
+link, so a hit runs no Python. Only a call that gets as far as the compiler imports it.
 """
 
 from __future__ import annotations
@@ -14,24 +14,27 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from recursive.core.base.function import CallSlot
 from recursive.core.base.tracebacks import takes_over
-from recursive.core.ir import Node
-from recursive.core.ops import control
-from recursive.core.runtime import plans
 from recursive.core.runtime.negative_cache import Kinds, NegativeCache, kinds_of
-from recursive.core.runtime.plans import Plan
+from recursive.core.runtime.plan import Plan
 from recursive.core.runtime.residual import Residual
 from recursive.core.runtime.shared_cache import Decision, SharedCache, kinds_with_fields
-from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Profile
 from recursive.core.support import metrics
 from recursive.core.support.errors import CompileError, CompilerWarning, ScriptError
 from recursive.core.support.float_errors import why_observed
+from recursive.core.support.locking import COMPILER
+from recursive.core.support.stack import deep_stack
+
+if TYPE_CHECKING:
+    from recursive.core.base.function import Function
+    from recursive.core.ir import Graph, Node
+    from recursive.core.specialise.specialiser import Specialised
 
 MAX_PLANS = 16
 """For one graph. Calls that fit none of them run in the base tier."""
@@ -57,10 +60,8 @@ class PlanCache(CallSlot):
         optimize: bool = True,
         require_native: bool = False,
     ) -> None:
-        self.function, self.graph = residual.function, residual.graph
         self._optimize, self._require_native = optimize, require_native
-        loops = (node.op in (control.FOR, control.LOOP) for node in self.graph.body.walk())
-        self._warms_up = residual.is_inner and not any(loops)
+        self._warms_up = residual.is_inner and not _has_loop(residual.graph)
         self.reset(residual, shared)
 
     def reset(self, residual: Residual, shared: SharedCache | None = None) -> None:
@@ -73,6 +74,14 @@ class PlanCache(CallSlot):
         self._link()
 
     @property
+    def function(self) -> Function:
+        return self._residual.function
+
+    @property
+    def graph(self) -> Graph:
+        return self._residual.graph
+
+    @property
     def hits(self) -> int:
         calls = sum(plan.native.hits for plan in self.plans) + self.negative.calls
         return calls + self._other_calls - (self.misses - self._prepared)
@@ -82,11 +91,14 @@ class PlanCache(CallSlot):
 
     def analyse(self, arguments: Sequence[object]) -> Specialised:
         """What a call would run, leaving the cache as it is."""
-        return plans.analyse(self.function, self.graph, arguments, self._profile.copy())
+        with deep_stack():
+            from recursive.core.runtime import plans
+
+            return plans.analyse(self.function, self.graph, arguments, self._profile.copy())
 
     def prepare(self, arguments: Sequence[object]) -> None:
         """Compile now, and run nothing."""
-        with self.function.program.lock:
+        with COMPILER:
             if self._compile(arguments):
                 self.misses += 1
                 self._prepared += 1
@@ -118,7 +130,7 @@ class PlanCache(CallSlot):
                     self._borrow(plan, profile, kinds, chain)
             if plan.native.hits:
                 return result
-        with self.function.program.lock:
+        with COMPILER:
             is_stale = self.run != chain  # another thread has decided something meanwhile
             plan = None if is_stale else self._compile(arguments)
             if not is_stale:
@@ -132,7 +144,7 @@ class PlanCache(CallSlot):
         return self._profile.key(), len(self.plans), self._retirements
 
     def _borrow(self, plan: Plan, profile: Profile, kinds: Kinds, chain: object) -> None:
-        with self.function.program.lock:
+        with COMPILER:
             if self.run != chain:  # another thread was quicker
                 self._other_calls += 1
                 return
@@ -164,7 +176,7 @@ class PlanCache(CallSlot):
         if obstacle := self._obstacle():
             self._give_up(obstacle)
             return None
-        with self.function.program.compiling():  # which fails, as Python would, at the stack's end
+        with deep_stack():  # which fails, as Python would, at the stack's end
             try:
                 return self._make_plan(arguments)
             except ScriptError:
@@ -198,6 +210,8 @@ class PlanCache(CallSlot):
         return None
 
     def _make_plan(self, arguments: Sequence[object]) -> Plan | None:
+        from recursive.core.runtime import plans
+
         # A shared plan guards itself, so the state is key enough. A refusal needs the call's kinds.
         state, retries = self._state(), self.negative.limit(kinds_of(arguments))
         call = self._shared and (state, retries, kinds_with_fields(arguments))
@@ -236,7 +250,7 @@ class PlanCache(CallSlot):
         If each of them passed through a plan, a deep one would overflow the C stack.
         """
         if self._residual.is_inner:
-            with self.function.program.lock:
+            with COMPILER:
                 for plan in [plan for plan in self.plans if plan.has_subroutines]:
                     self._profile.calls_subroutines = False
                     self._remove(plan)
@@ -279,12 +293,18 @@ class PlanCache(CallSlot):
 
     def _retire(self, plan: Plan) -> None:
         """A plan that keeps exiting has guessed wrongly. The next one guesses less."""
-        with self.function.program.lock:
+        with COMPILER:
             if plan in self.plans:
                 metrics.count(self.graph.qualified_name, "plans retired")
                 self._retirements += 1
                 self._profile.trusts_examples = False
                 self._remove(plan)
+
+
+def _has_loop(graph: Graph) -> bool:
+    from recursive.core.ops import control
+
+    return any(node.op in (control.FOR, control.LOOP) for node in graph.body.walk())
 
 
 def _is_large(argument: object) -> bool:

@@ -4,45 +4,23 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from recursive.annotations.types import Array, Scalar
 from recursive.core.analysis.queries import with_subroutines
-from recursive.core.base.assumptions import Assumptions
-from recursive.core.base.program import Function
+from recursive.core.base.function import Function
 from recursive.core.ir import Effect, Graph, Node
 from recursive.core.ops import control, subroutines
 from recursive.core.passes.legalise.driver import specialise_for
 from recursive.core.passes.pipeline import optimise
 from recursive.core.runtime.dumps import Dump
+from recursive.core.runtime.plan import Plan
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Profile
 from recursive.core.specialise.target import Target
 from recursive.core.support import metrics
 
-if TYPE_CHECKING:
-    from recursive.core.backends.cpython.function import NativeFunction
-
 _ARRAY_OP, _BREAK_EVEN = 4, 8
 """The time that native code saves, and that entering it costs, in operations on NumPy scalars."""
-
-
-class Plan:
-    """Machine code for one graph, which checks that a call's arguments and names fit it."""
-
-    def __init__(
-        self, name: str, native: NativeFunction, assumptions: Assumptions, has_subroutines: bool
-    ) -> None:
-        self.has_subroutines = has_subroutines
-        self._name, self.native, self.assumptions = name, native, assumptions
-        metrics.count_at_exit(name, "native calls", native.read_hits)
-        self.exits = 0
-        self.tried_by: int | None = None
-        """The thread that is running the very call that it was made for."""
-
-    def copy(self) -> Plan:
-        """The same machine code, with its counters at zero."""
-        return Plan(self._name, self.native.copy(), self.assumptions, self.has_subroutines)
 
 
 def analyse(

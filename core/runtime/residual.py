@@ -8,19 +8,16 @@ cut again, and stops calling it.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from recursive.core.base.function import CallSlot
-from recursive.core.base.program import Function
 from recursive.core.base.tracebacks import as_continuation, takes_over
-from recursive.core.ir import Graph, Node, Value
-from recursive.core.runtime.regions import (
-    Outlined,
-    Region,
-    find_regions,
-    lifetime_cuts,
-    residual_of,
-)
+from recursive.core.support.locking import on_demand
+
+if TYPE_CHECKING:
+    from recursive.core.base.function import Function
+    from recursive.core.ir import Graph, Node, Value
+    from recursive.core.runtime.regions import Outlined, Region
 
 
 class _Origin(NamedTuple):
@@ -35,15 +32,14 @@ class Residual(CallSlot):
 
     def __init__(
         self,
-        function: Function,
+        function: Callable[[], Function],
         cache_for: Callable[[Residual], CallSlot],
         is_inner: bool,
         origin: _Origin | None = None,
     ) -> None:
         """`cache_for` makes the plan cache of a region, given the region's own residual code."""
         super().__init__(self._emit_and_run)
-        self.function, self._cache_for, self._origin = function, cache_for, origin
-        self.graph = origin.outlined.graph if origin else function.graph
+        self._function, self._cache_for, self._origin = function, cache_for, origin
         self.is_inner = is_inner
         """Whether compiled code calls it, and could run it as part of itself. An entry is not."""
         self._regions: dict[Hashable, tuple[Residual, CallSlot]]
@@ -52,6 +48,15 @@ class Residual(CallSlot):
         self.is_dissolved = self._has_run = False
         self._cuts: set[Node] = set()
         self._too_small: set[Region] = set()
+
+    @on_demand
+    def function(self) -> Function:
+        """An entry whose plans are on disk may never need it."""
+        return self._function()
+
+    @property
+    def graph(self) -> Graph:
+        return self._origin.outlined.graph if self._origin else self.function.graph
 
     def cut_at(self, cuts: Collection[Node], may_dissolve: bool) -> None:
         self.is_dissolved |= self.is_inner and may_dissolve
@@ -76,6 +81,13 @@ class Residual(CallSlot):
             self.function.install(self._cut())
 
     def _cut(self) -> Graph:
+        from recursive.core.runtime.regions import (
+            Outlined,
+            find_regions,
+            lifetime_cuts,
+            residual_of,
+        )
+
         if not (self._cuts or self.graph.is_generator):
             return self.graph
         cuts = self._cuts | lifetime_cuts(self.function, self.graph, self._cuts)
@@ -88,7 +100,7 @@ class Residual(CallSlot):
     def _cache_of(self, outlined: Outlined) -> CallSlot:
         key = self._in_function(outlined.region, outlined.inputs, outlined.outputs)
         if key not in self._regions or self._regions[key][0].is_dissolved:
-            residual = Residual(self.function, self._cache_for, True, _Origin(self, outlined))
+            residual = Residual(self._function, self._cache_for, True, _Origin(self, outlined))
             self._regions[key] = residual, self._cache_for(residual)
         return self._regions[key][1]
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from recursive.core.objects.instances import instance_dict
 from recursive.core.runtime.negative_cache import Kinds, kinds_of
-from recursive.core.runtime.plans import Plan
-from recursive.core.specialise.loading import peek
+from recursive.core.runtime.plan import Plan
 from recursive.core.specialise.speculation import Profile
 
 _MAX_DECISIONS = 256
@@ -44,6 +44,6 @@ class SharedCache:
 
 def kinds_with_fields(arguments: Sequence[object]) -> tuple[Kinds, ...]:
     """Calls that are alike in this are taken to have the same graph breaks."""
-    dicts = (peek(it, "__dict__") if type(it).__dictoffset__ else None for it in arguments)
+    dicts = map(instance_dict, arguments)
     fields = ([*it.values()] if type(it) is dict else [] for it in dicts)
     return kinds_of(arguments), *map(kinds_of, fields)

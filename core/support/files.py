@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import secrets
 import stat
 from collections.abc import Iterator
 from typing import IO
@@ -21,7 +20,7 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
         with open(path, "wb") as stream:
             yield stream
         return
-    draft = os.path.join(os.path.dirname(path), f".{secrets.token_hex(8)}.partial")
+    draft = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}.partial")
     try:
         with open(draft, "xb") as stream:
             if mode is not None:

@@ -4,7 +4,10 @@ import contextlib
 import gc
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 COMPILER = threading.RLock()
 """For all programs, since compiling in one may call another, and for what the process shares."""
@@ -29,3 +32,17 @@ def compiler_at_work() -> Iterator[None]:
             yield
         finally:
             gc.set_threshold(young, *older)
+
+
+class on_demand(Generic[T]):
+    """A `cached_property` that takes only the compiler's lock, so it may import and parse."""
+
+    def __init__(self, make: Callable[[Any], T]) -> None:
+        self._make, self._name, self.__doc__ = make, make.__name__, make.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        with compiler_at_work():
+            known: dict[str, T] = vars(instance)
+            if self._name not in known:
+                known[self._name] = self._make(instance)
+            return known[self._name]

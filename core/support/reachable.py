@@ -6,8 +6,9 @@ Items go by identity unless `key` says otherwise, and are kept alive until the t
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
@@ -56,3 +57,42 @@ def depth_first(
 def reachable(start: Iterable[H], successors: Callable[[H], Iterable[H]]) -> set[H]:
     """`start`, and all that it leads to. Items go by equality."""
     return set(breadth_first(start, successors, lambda item: item))
+
+
+class Worklist(Generic[T]):
+    """A worklist for reachability by name. It yields items in the order they are reached.
+
+    With a `key`, it gives each only once.
+    """
+
+    def __init__(self, key: Callable[[T], Hashable] | None = None) -> None:
+        self.names: set[str] = set()
+        """Those mentioned so far."""
+        self._key = key
+        self._seen: dict[Hashable, T] = {}
+        self._pending: deque[T] = deque()
+        self._waiting: dict[str, list[T]] = {}
+
+    def add(self, *items: T) -> None:
+        self._pending += items
+
+    def add_when_named(self, name: str, *items: T) -> None:
+        (self._pending if name in self.names else self._waiting.setdefault(name, [])).extend(items)
+
+    def mention(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.names.add(name)
+            self._pending += self._waiting.pop(name, ())
+
+    def waiting(self) -> list[T]:
+        """The items whose names nothing has mentioned."""
+        return [item for items in self._waiting.values() for item in items]
+
+    def __iter__(self) -> Iterator[T]:
+        while self._pending:
+            item = self._pending.popleft()
+            if self._key is None:
+                yield item
+            elif (key := self._key(item)) not in self._seen:
+                self._seen[key] = item  # which keeps an identity unique
+                yield item

@@ -16,7 +16,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.kinds.callables import is_ours
 from recursive.archive.kinds.code import SavedCode
 from recursive.archive.survey import ASIDE, Saved, reached_from
-from recursive.core.analysis.reachability import Worklist, compiled_nodes
+from recursive.core.analysis.reachability import compiled_nodes
 from recursive.core.ir import Span, Value
 from recursive.core.objects.directives import is_scripting
 from recursive.core.objects.introspection import functions_in, mentioned_names
@@ -25,7 +25,7 @@ from recursive.core.objects.mro import all_members
 from recursive.core.objects.stored import unguarded
 from recursive.core.ops import python
 from recursive.core.support.errors import ArchiveError
-from recursive.core.support.reachable import reachable
+from recursive.core.support.reachable import Worklist, reachable
 from recursive.tracing.calls import TRACE_MARK
 
 _CONSTRUCTORS = ("__init__", "__post_init__")

@@ -16,11 +16,11 @@ from typing import Any
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.manifest import Manifest
 from recursive.archive.survey import Json
-from recursive.core.analysis.reachability import Worklist
 from recursive.core.objects.introspection import CONSTRUCTORS, is_dunder
 from recursive.core.sandbox import Sandbox
 from recursive.core.sandbox.proxies import Inert
 from recursive.core.support.errors import ArchiveError
+from recursive.core.support.reachable import Worklist
 
 _ONE = (
     *("argument", "class", "code", "contents", "factory", "function", "inner", "maker"),

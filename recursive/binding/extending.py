@@ -7,7 +7,6 @@ from types import FrameType
 from typing import Any
 from weakref import WeakSet
 
-from recursive.binding.source_text import Text, scope_of
 from recursive.core.objects.directives import export
 from recursive.core.objects.instances import attributes, is_housekeeping, overriding
 from recursive.core.objects.mro import class_members
@@ -31,6 +30,8 @@ def add_methods(target: object, methods: dict[str, Any]) -> None:
 
 
 def define_methods(target: object, source: str, caller: FrameType) -> None:
+    from recursive.binding.source_text import Text, scope_of  # late: it brings in the frontend
+
     members = class_members(type(target)).items()
     taken = {*attributes(target), *(name for name, it in members if not is_housekeeping(it))}
     methods = Text(source, scope_of(caller)).define(taken, are_global=False)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from recursive.core.ir import Graph, Node
 from recursive.core.objects.instances import attributes, with_nested
 from recursive.core.objects.introspection import mentioned_names
 from recursive.core.objects.libraries import user_functions_in
 from recursive.core.objects.mro import class_members
 from recursive.core.objects.stored import ClassCache, is_loaded_enum
-from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
+
+if TYPE_CHECKING:
+    from recursive.core.ir import Graph, Node
 
 
 def check_loaded_enums(modules: Collection[object]) -> None:
@@ -40,6 +42,8 @@ def _graphs_naming(cls: type, names: set[str]) -> Iterator[Graph]:
 
 
 def _may_mix_enums(graph: Graph, node: Node, names: set[str]) -> bool:
+    from recursive.core.ops import python
+
     if node.op not in (python.GETATTR, python.SETATTR) or node.attrs["name"] not in names:
         return False
     if node.inputs[0] in graph.body.params:  # `self`, or an argument

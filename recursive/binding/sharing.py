@@ -81,7 +81,7 @@ def _is_lasting(kept: _Kept) -> bool:
 
 def _tidy(reference: weakref.ref[Compilation]) -> None:
     if compilation := reference():
-        compilation.program.callees.forget_closures()
+        compilation.program.forget_closures()
 
 
 def _slot_types(target: object) -> Iterator[Hashable]:

@@ -19,7 +19,7 @@ from recursive.checker.profiling import RESULT, RunProfile, Site
 from recursive.checker.state import span_of_site, state_errors
 from recursive.core.analysis.mentions import Assignments
 from recursive.core.analysis.queries import bodies_around
-from recursive.core.analysis.reachability import Worklist, compiled_nodes
+from recursive.core.analysis.reachability import compiled_nodes
 from recursive.core.base import abstract_values
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.callees import constant_assigned
@@ -32,6 +32,7 @@ from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import all_members, definitions
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError, did_you_mean
+from recursive.core.support.reachable import Worklist
 from recursive.state import tree
 
 _UNTRUE = "correct the annotation, or the value"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import gc
-import logging
 import sys
 import types
 import weakref
@@ -16,7 +15,7 @@ import numpy as np
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.objects.directives import Scripted
-from recursive.core.objects.instances import is_module_class
+from recursive.core.objects.instances import derives_from, is_module_class
 from recursive.core.objects.introspection import weakly_cached
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import nearest_base
@@ -77,19 +76,17 @@ _ANATOMIES: dict[type, Anatomy] = {
 
 _NEVER_COPIED = (
     *(int, float, complex, str, bytes, range, slice, type, enum.Enum, types.ModuleType),
-    *(np.number, np.bool_, np.dtype, np.ufunc, type(np.ma.masked)),
+    *(np.number, np.bool_, np.dtype, np.ufunc),
 )
 
-_DEAD_ENDS = (
-    *(types.CodeType, types.GetSetDescriptorType, types.MemberDescriptorType),
-    logging.Filterer,
-)
+_MASKED = "numpy.ma.core.MaskedConstant"
+_DEAD_ENDS = (types.CodeType, types.GetSetDescriptorType, types.MemberDescriptorType)
 
 
 @weakly_cached
 def anatomy_of(cls: type) -> Anatomy | None:
     """None for what the clone shares with the original: values and sentinels."""
-    if cls is object or issubclass(cls, _NEVER_COPIED):
+    if cls is object or issubclass(cls, _NEVER_COPIED) or derives_from(cls, _MASKED):
         return None
     if cls in _EXACT:
         return _EXACT[cls]
@@ -110,7 +107,8 @@ def referents(value: Any) -> list[Any]:
     """
     cls = type(value)
     is_ours = str(cls.__module__).startswith("recursive.")
-    if is_ours or issubclass(cls, _DEAD_ENDS) or value is sys.stdout or value is sys.stderr:
+    is_dead_end = issubclass(cls, _DEAD_ENDS) or derives_from(cls, "logging.Filterer")
+    if is_ours or is_dead_end or value is sys.stdout or value is sys.stderr:
         return []
     if cls is np.flatiter:  # NumPy's objects tell the garbage collector nothing
         return [value.base]

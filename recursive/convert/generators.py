@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import random
 from collections.abc import Iterable
 from typing import Any
@@ -43,5 +42,7 @@ def global_generators() -> list[object]:
 
 
 def _seed(state: object, branch: int) -> int:
+    import json  # late: only replicas need it
+
     text = json.dumps([state, branch], default=lambda numbers: np.asarray(numbers).tolist())
     return int.from_bytes(hashlib.sha256(text.encode()).digest())

@@ -19,7 +19,7 @@ import numpy as np
 
 from recursive.convert.anatomy import anatomy_of
 from recursive.convert.generators import global_generators
-from recursive.core.analysis.reachability import Worklist, all_nodes, arguments_of
+from recursive.core.analysis.reachability import all_nodes, arguments_of
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.directives import is_unused
@@ -29,7 +29,7 @@ from recursive.core.objects.libraries import is_generated, is_library, user_base
 from recursive.core.objects.mro import ABSENT
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
-from recursive.core.support.reachable import breadth_first
+from recursive.core.support.reachable import Worklist, breadth_first
 from recursive.state import tree
 from recursive.state.checks import is_constant
 

@@ -15,7 +15,6 @@ import dataclasses
 import enum
 import gc
 import inspect
-import logging
 from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
 from types import FunctionType, ModuleType
@@ -23,8 +22,7 @@ from typing import Any
 
 from recursive.convert.anatomy import OPAQUE, anatomy_of, referents
 from recursive.core.analysis.mentions import Mentions, imported_by, mentions_of
-from recursive.core.analysis.reachability import Worklist
-from recursive.core.objects.instances import SCALARS, attributes, instance_dict
+from recursive.core.objects.instances import SCALARS, attributes, derives_from, instance_dict
 from recursive.core.objects.introspection import (
     CONSTRUCTORS,
     captured_by,
@@ -34,6 +32,7 @@ from recursive.core.objects.introspection import (
 )
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_foreign, is_generated, is_library
 from recursive.core.objects.mro import definers
+from recursive.core.support.reachable import Worklist
 from recursive.slots import SLOTS_ATTRIBUTE, Handle
 from recursive.state.views import ContainerView, behind
 
@@ -101,7 +100,7 @@ class Surroundings:
             self._pending.add(value.get(None), *gc.get_referents(value))
         elif issubclass(cls, (Handle, ContainerView)):
             self._pending.add(behind(value))
-        elif not issubclass(cls, logging.Filterer):
+        elif not derives_from(cls, "logging.Filterer"):
             self._open_instance(value)
 
     def _open_instance(self, value: Any) -> None:

@@ -12,9 +12,10 @@ from recursive.core.analysis.mentions import (
     mentions_of,
     with_module_members,
 )
-from recursive.core.analysis.reachability import Worklist, compiled_nodes
+from recursive.core.analysis.reachability import compiled_nodes
 from recursive.core.frontend import graph_of
 from recursive.core.ops import python
+from recursive.core.support.reachable import Worklist
 
 COUNT = 0
 

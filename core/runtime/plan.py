@@ -1,0 +1,29 @@
+"""A plan, which needs nothing of the compiler that made it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from recursive.core.base.assumptions import Assumptions
+from recursive.core.support import metrics
+
+if TYPE_CHECKING:
+    from recursive.core.backends.cpython.function import NativeFunction
+
+
+class Plan:
+    """Machine code for one graph, which checks that a call's arguments and names fit it."""
+
+    def __init__(
+        self, name: str, native: NativeFunction, assumptions: Assumptions, has_subroutines: bool
+    ) -> None:
+        self.has_subroutines = has_subroutines
+        self._name, self.native, self.assumptions = name, native, assumptions
+        metrics.count_at_exit(name, "native calls", native.read_hits)
+        self.exits = 0
+        self.tried_by: int | None = None
+        """The thread that is running the very call that it was made for."""
+
+    def copy(self) -> Plan:
+        """The same machine code, with its counters at zero."""
+        return Plan(self._name, self.native.copy(), self.assumptions, self.has_subroutines)
